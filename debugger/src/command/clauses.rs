@@ -1,0 +1,128 @@
+//! Arguments of the form `HEAD keyword VALUE keyword VALUE`.
+
+use crate::control::{Action, BreakRequest, FocusRequest, Location};
+use crate::coordinates::{Dim3, Selection, Span};
+use crate::inspect::expression::Expression;
+use crate::{Error, Result};
+use std::str::FromStr;
+
+struct Clauses<'a> {
+    head: &'a str,
+    named: Vec<(&'static str, &'a str)>,
+}
+
+impl<'a> Clauses<'a> {
+    /// An expression may use any word, so after `if` only `print` counts, and after that nothing.
+    fn split(text: &'a str, keywords: &[&'static str]) -> Result<Self> {
+        let (mut starts, mut quoted, mut previous) =
+            (Vec::<(usize, &'static str)>::new(), false, ' ');
+        for (at, character) in text.char_indices() {
+            let allowed = |keyword: &str| match starts.last() {
+                Some((_, "print")) => false,
+                Some((_, "if")) => keyword == "print",
+                _ => true,
+            };
+            let is_here = |keyword: &&&str| {
+                let after = text[at..].strip_prefix(**keyword).filter(|_| allowed(keyword));
+                after.is_some_and(|after| {
+                    after.is_empty()
+                        || after.starts_with(|c: char| c.is_whitespace() || "(/".contains(c))
+                })
+            };
+            if !quoted
+                && previous.is_whitespace()
+                && let Some(keyword) = keywords.iter().find(is_here)
+            {
+                if starts.iter().any(|(_, known)| known == keyword) {
+                    return Err(Error::Syntax(format!("'{keyword}' is given twice")));
+                }
+                starts.push((at, keyword));
+            }
+            (quoted, previous) = (quoted != (character == '"'), character);
+        }
+        let ends = starts.iter().skip(1).map(|(at, _)| *at).chain([text.len()]);
+        let named = starts
+            .iter()
+            .zip(ends)
+            .map(|(&(at, keyword), end)| (keyword, text[at + keyword.len()..end].trim()));
+        Ok(Self {
+            head: text[..starts.first().map_or(text.len(), |(at, _)| *at)].trim(),
+            named: named.collect(),
+        })
+    }
+
+    fn parse<T>(&self, keyword: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+        self.named
+            .iter()
+            .find(|(known, _)| *known == keyword)
+            .map(|(_, value)| parse(value))
+            .transpose()
+    }
+}
+
+pub(super) fn number<T: FromStr>(text: &str) -> Result<T> {
+    text.parse().map_err(|_| Error::Syntax(format!("expected a number, not '{text}'")))
+}
+
+pub(super) fn optional_number<T: FromStr>(text: &str) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| number(text)).transpose()
+}
+
+pub(super) fn nothing(text: &str) -> Result<()> {
+    if text.is_empty() { Ok(()) } else { Err(Error::Syntax(format!("'{text}' is too much"))) }
+}
+
+/// `LOCATION [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR, …]`. With a
+/// `location`, the text has only the clauses, or only a condition.
+pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequest> {
+    let clauses = Clauses::split(text, &["block", "thread", "ignore", "limit", "if", "print"])?;
+    let (location, condition) = match location {
+        Some(location) if !clauses.head.is_empty() => {
+            return Ok(BreakRequest {
+                condition: Some(Expression::parse(text)?),
+                ..BreakRequest::at(location)
+            });
+        }
+        Some(location) => (location, clauses.parse("if", Expression::parse)?),
+        None => (Location::parse(clauses.head)?, clauses.parse("if", Expression::parse)?),
+    };
+    Ok(BreakRequest {
+        location,
+        selection: Selection {
+            blocks: clauses.parse("block", Span::parse)?,
+            threads: clauses.parse("thread", Span::parse)?,
+        },
+        condition,
+        action: clauses.parse("print", Expression::parse_list)?.map_or(Action::Stop, Action::Trace),
+        ignore: clauses.parse("ignore", number)?.unwrap_or(0),
+        limit: clauses.parse("limit", number::<std::num::NonZeroU64>)?.map(Into::into),
+    })
+}
+
+/// `[device D] [grid G] [block B] [thread T | warp W lane L]`
+pub fn focus_request(text: &str) -> Result<FocusRequest> {
+    let clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
+    nothing(clauses.head)?;
+    let index = |text: &str| Dim3::parse(text, 0);
+    Ok(FocusRequest {
+        device: clauses.parse("device", number)?,
+        grid: clauses.parse("grid", number)?,
+        block: clauses.parse("block", index)?,
+        thread: clauses.parse("thread", index)?,
+        warp: clauses.parse("warp", number)?,
+        lane: clauses.parse("lane", number)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keywords_are_plain_words_inside_expressions() {
+        let text = "\"my block.cu\":7\tblock( 1 , 2 ) thread 0..32 limit 9 if slot > limit print block, f(a, b)";
+        let request = break_request(text, None).unwrap();
+        let expected = "trace my block.cu:7 block (1,2,0) thread (0-31,0,0) limit 9 if slot > limit print block, f(a, b)";
+        assert_eq!(request.to_string(), expected);
+    }
+}

@@ -1,0 +1,56 @@
+//! Completes the last word of a command line.
+
+use super::{find, specs};
+use crate::Session;
+
+/// Where the last word starts, and what it may become. `names` are from [`Session::names`].
+pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
+    let start = line.trim_end_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c)).len();
+    let command = line[..start].split_whitespace().next();
+    let candidates: Vec<&str> = match command.map(|name| find(name).map(|spec| spec.names[0])) {
+        None | Some(Ok("help")) => specs().map(|spec| spec.names[0]).collect(),
+        Some(Ok("focus")) => vec!["block", "thread", "warp", "lane", "grid", "host"],
+        Some(Ok("threads")) if line[..start].split_whitespace().count() == 1 => vec!["where"],
+        Some(Ok("break" | "tbreak" | "trace")) => names
+            .iter()
+            .map(String::as_str)
+            .chain(["launch", "block", "thread", "limit", "if", "print"])
+            .collect(),
+        _ => names.iter().map(String::as_str).collect(),
+    };
+    let mut found: Vec<_> = candidates
+        .into_iter()
+        .filter(|word| word.starts_with(&line[start..]))
+        .map(str::to_owned)
+        .collect();
+    found.sort();
+    found.dedup();
+    (start, found)
+}
+
+impl Session {
+    /// The variables, members, functions and files that a command could name here.
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();
+        if let Ok(locals) = self.viewpoint().and_then(|at| self.locals(at)) {
+            let members = locals.variables.iter().flat_map(|variable| &variable.reading.children);
+            let all =
+                locals.variables.iter().chain(members).map(|variable| variable.expression.clone());
+            names.extend(all.filter(|name| !name.contains('[')).chain(locals.place.site.file));
+        }
+        for image in self.known_modules().0.iter().filter(|image| image.module.has_lines()) {
+            let symbols = image
+                .module
+                .symbols()
+                .filter(|(symbol, _)| !symbol.starts_with("__"))
+                .take(MAX_FUNCTIONS);
+            names.extend(symbols.map(|(symbol, _)| warpdbg_dwarf::names::short_name(symbol)));
+            names.extend(image.module.source_files().iter().map(|file| file.name()));
+        }
+        names
+    }
+}
+
+/// Demangling every function of a large library would keep the prompt waiting.
+const MAX_FUNCTIONS: usize = 2000;

@@ -1,0 +1,100 @@
+//! The commands. One table serves the screen, the prompt, scripts and the debug console.
+
+mod clauses;
+mod complete;
+mod inspecting;
+mod moving;
+mod script;
+mod stopping;
+mod table;
+
+use crate::error::closest;
+use crate::report::Report;
+use crate::{Error, Result, Session};
+pub use clauses::{break_request, focus_request};
+pub use complete::completions;
+pub use script::{LineReader, Script, ScriptLine};
+use std::sync::Arc;
+pub use table::{GROUPS, reference};
+
+/// What a command does once its arguments have been understood.
+type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
+
+pub struct Spec {
+    /// The first is the one to show.
+    pub names: &'static [&'static str],
+    pub usage: &'static str,
+    pub help: &'static str,
+    parse: fn(&str) -> Result<Action>,
+}
+
+/// A line that has been checked, and can be run any number of times.
+#[derive(Clone)]
+pub struct Command {
+    pub name: &'static str,
+    action: Action,
+}
+
+fn action(run: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> Result<Action> {
+    Ok(Arc::new(run))
+}
+
+/// An action that gives one report.
+fn reporting(
+    run: impl Fn(&mut Session) -> Result<Report> + Send + Sync + 'static,
+) -> Result<Action> {
+    action(move |session| run(session).map(|report| session.report(report)))
+}
+
+fn specs() -> impl Iterator<Item = &'static Spec> {
+    GROUPS.iter().flat_map(|(_, specs)| *specs)
+}
+
+/// By one of its names, or by a beginning that only it has.
+fn find(name: &str) -> Result<&'static Spec> {
+    let mut begun = specs().filter(|spec| spec.names[0].starts_with(name));
+    let only = begun.next().filter(|_| begun.next().is_none());
+    specs().find(|spec| spec.names.contains(&name)).or(only).ok_or_else(|| Error::UnknownCommand {
+        name: name.to_owned(),
+        suggestion: closest(name, specs().map(|spec| spec.names[0])),
+    })
+}
+
+impl Command {
+    pub fn parse(line: &str) -> Result<Self> {
+        let line = line.trim();
+        let (name, arguments) =
+            line.split_at(line.find(|c: char| c.is_whitespace() || c == '/').unwrap_or(line.len()));
+        let spec = find(name)?;
+        let action = (spec.parse)(arguments.trim()).map_err(|error| match error {
+            Error::Syntax(problem) => Error::Usage { problem, usage: spec.usage },
+            other => other,
+        })?;
+        Ok(Self { name: spec.names[0], action })
+    }
+
+    /// Whether an empty line at a prompt runs it again.
+    pub fn repeats(&self) -> bool {
+        ["next", "step", "stepi", "back", "continue"].contains(&self.name)
+            || self.name.starts_with("reverse-")
+    }
+
+    /// Whether it looks at earlier stops, which must then be kept in full.
+    pub fn uses_history(&self) -> bool {
+        ["back", "save", "history"].contains(&self.name) || self.name.starts_with("reverse-")
+    }
+}
+
+impl Session {
+    /// Runs a command, and then those of any breakpoint that it leads to.
+    pub fn execute(&mut self, command: &Command) -> Result<()> {
+        let mut result = (command.action)(self);
+        while result.is_ok()
+            && let Some(next) = self.queued.pop_front()
+        {
+            result = (next.action)(self);
+        }
+        self.queued.clear();
+        result
+    }
+}

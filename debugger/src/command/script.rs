@@ -1,0 +1,156 @@
+//! Turns lines into commands: comments, `commands … end`, and whole script files.
+
+use super::clauses::optional_number;
+use super::{Command, stopping};
+use crate::{Error, Result};
+use std::io::Read;
+use std::path::Path;
+
+/// Remembers an open `commands` from one line to the next.
+#[derive(Default)]
+pub struct LineReader {
+    open: Option<(Option<u32>, Vec<Command>)>,
+    /// Set once any command, nested or not, has wanted history.
+    uses_history: bool,
+}
+
+impl LineReader {
+    pub fn is_inside_commands(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// `None` for a comment, and for a line within `commands`.
+    pub fn read(&mut self, line: &str) -> Result<Option<Command>> {
+        let line = without_comment(line).trim();
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        match (word, self.open.is_some()) {
+            ("", _) | ("silent", true) => return Ok(None),
+            ("end", true) => {
+                return Ok(self
+                    .open
+                    .take()
+                    .map(|(number, commands)| stopping::attach(number, commands)));
+            }
+            ("end", false) => return Err(Error::Syntax("`end` without `commands`".into())),
+            ("commands", false) => {
+                self.open = Some((optional_number(rest.trim())?, Vec::new()));
+                return Ok(None);
+            }
+            _ => {}
+        }
+        let command = Command::parse(line)?;
+        self.uses_history |= command.uses_history();
+        let Some((_, commands)) = &mut self.open else { return Ok(Some(command)) };
+        commands.push(command);
+        Ok(None)
+    }
+}
+
+/// A `#` starts a comment at the start of a word, outside quotes.
+fn without_comment(line: &str) -> &str {
+    let starts_comment = |&at: &usize| {
+        let before = &line[..at];
+        (before.is_empty() || before.ends_with(char::is_whitespace))
+            && before.matches('"').count() % 2 == 0
+    };
+    &line[..line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len())]
+}
+
+pub struct ScriptLine {
+    pub command: Command,
+    file: String,
+    line: usize,
+    /// It came from a file, and not from the command line.
+    pub from_file: bool,
+}
+
+impl ScriptLine {
+    /// Adds where it stands, if it is in a file.
+    pub fn blame(&self, error: Error) -> Error {
+        if self.from_file {
+            Error::Script { file: self.file.clone(), line: self.line, source: error.into() }
+        } else {
+            error
+        }
+    }
+}
+
+/// Commands that have all been checked before the first one runs.
+#[derive(Default)]
+pub struct Script {
+    pub lines: Vec<ScriptLine>,
+    reader: LineReader,
+    /// Where the open `commands` began.
+    opened_at: (String, usize),
+}
+
+impl Script {
+    /// `-` is standard input. A BOM, UTF-16 and any kind of line end are fine.
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
+        let mut bytes = Vec::new();
+        let read = if path == Path::new("-") {
+            std::io::stdin().read_to_end(&mut bytes)
+        } else {
+            std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes))
+        };
+        read.map_err(Error::file("read", path))?;
+        self.add(&decode(&bytes), &path.display().to_string(), true)
+    }
+
+    pub fn add_command(&mut self, text: &str) -> Result<()> {
+        self.add(text, "-e", false)
+    }
+
+    fn add(&mut self, text: &str, file: &str, from_file: bool) -> Result<()> {
+        for (line, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
+            if !self.reader.is_inside_commands() {
+                self.opened_at = (file.to_owned(), line);
+            }
+            let located = |error: Error| {
+                if from_file {
+                    Error::Script { file: file.to_owned(), line, source: error.into() }
+                } else {
+                    error
+                }
+            };
+            let command = self.reader.read(text).map_err(located)?;
+            self.lines.extend(command.map(|command| ScriptLine {
+                command,
+                file: file.to_owned(),
+                line,
+                from_file,
+            }));
+        }
+        Ok(())
+    }
+
+    /// Fails if a `commands` has no `end`.
+    pub fn finish(self) -> Result<Self> {
+        if !self.reader.is_inside_commands() {
+            return Ok(self);
+        }
+        let (file, line) = self.opened_at;
+        Err(Error::Script {
+            file,
+            line,
+            source: Error::Syntax("this `commands` has no `end`".into()).into(),
+        })
+    }
+
+    pub fn uses_history(&self) -> bool {
+        self.reader.uses_history
+    }
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>(),
+        )
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}

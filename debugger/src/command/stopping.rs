@@ -1,0 +1,98 @@
+//! Commands that set and change breakpoints.
+
+use super::clauses::{break_request, nothing, number};
+use super::{Action, Command, action, reporting};
+use crate::control::{self, BreakRequest};
+use crate::inspect::expression::Expression;
+use crate::report::Report;
+use crate::{Error, Result, Session};
+
+fn adding(request: BreakRequest) -> Result<Action> {
+    reporting(move |session| session.add_breakpoint(request.clone()).map(Report::Breakpoint))
+}
+
+pub(super) fn set(text: &str, once: bool) -> Result<Action> {
+    let request = break_request(text, None)?;
+    if request.action != control::Action::Stop {
+        return Err(Error::Syntax("`print` belongs to `trace`".into()));
+    }
+    adding(if once {
+        BreakRequest { action: control::Action::StopOnce, ..request }
+    } else {
+        request
+    })
+}
+
+pub(super) fn trace(text: &str) -> Result<Action> {
+    let request = break_request(text, None)?;
+    if request.action == control::Action::Stop {
+        return Err(Error::Syntax("it needs `print` and what to print".into()));
+    }
+    adding(request)
+}
+
+/// The line reader deals with `commands` before it gets here, except inside another.
+pub(super) fn stray_commands(_: &str) -> Result<Action> {
+    Err(Error::Syntax("one list of commands cannot hold another".into()))
+}
+
+pub(super) fn attach(number: Option<u32>, commands: Vec<Command>) -> Command {
+    let action = move |session: &mut Session| {
+        session.breakpoints.get_mut(number)?.commands.clone_from(&commands);
+        Ok(())
+    };
+    Command { name: "commands", action: std::sync::Arc::new(action) }
+}
+
+fn number_and_rest(text: &str) -> Result<(u32, &str)> {
+    let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    Ok((number(first)?, rest.trim()))
+}
+
+pub(super) fn condition(text: &str) -> Result<Action> {
+    let (breakpoint, text) = number_and_rest(text)?;
+    let condition = (!text.is_empty()).then(|| Expression::parse(text)).transpose()?;
+    action(move |session| {
+        let request = BreakRequest {
+            condition: condition.clone(),
+            ..session.breakpoints.get_mut(Some(breakpoint))?.request.clone()
+        };
+        session.check_request(&request)?;
+        session.breakpoints.get_mut(Some(breakpoint))?.request = request;
+        Ok(())
+    })
+}
+
+pub(super) fn ignore(text: &str) -> Result<Action> {
+    let (breakpoint, count) = number_and_rest(text)?;
+    let count: u64 = number(count)?;
+    action(move |session| {
+        let breakpoint = session.breakpoints.get_mut(Some(breakpoint))?;
+        breakpoint.request.ignore = breakpoint.hits.saturating_add(count);
+        Ok(())
+    })
+}
+
+/// Applies to the numbered breakpoints, or to all.
+pub(super) fn each(text: &str, apply: fn(&mut Session, u32) -> Result<()>) -> Result<Action> {
+    let given: Vec<u32> = text.split_whitespace().map(number).collect::<Result<_>>()?;
+    action(move |session| {
+        let all = || session.breakpoint_list().iter().map(|breakpoint| breakpoint.number).collect();
+        let numbers = if given.is_empty() { all() } else { given.clone() };
+        numbers.into_iter().try_for_each(|number| apply(session, number))
+    })
+}
+
+pub(super) fn list(text: &str) -> Result<Action> {
+    nothing(text)?;
+    reporting(|session| Ok(Report::Breakpoints { breakpoints: session.breakpoint_list() }))
+}
+
+pub(super) fn catch(text: &str) -> Result<Action> {
+    let on = match text.split_whitespace().collect::<Vec<_>>()[..] {
+        ["api"] | ["api", "on"] => true,
+        ["api", "off"] => false,
+        _ => return Err(Error::Syntax("only `api` can be caught".into())),
+    };
+    action(move |session| session.catch_api_errors(on))
+}

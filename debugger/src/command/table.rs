@@ -1,0 +1,115 @@
+//! Every command, with its help. `docs/commands.md` is made from this table.
+
+use super::{Spec, action, find, inspecting, moving, reporting, stopping};
+use crate::Result;
+use crate::control::Movement::{Continue, Finish, Instruction, Next, Step};
+use crate::report::Report;
+
+macro_rules! commands {
+    ($($names:expr, $usage:literal, $help:literal, $parse:expr;)*) => {
+        &[$(Spec { names: &$names, usage: $usage, help: $help, parse: $parse }),*]
+    };
+}
+
+#[rustfmt::skip]
+pub static GROUPS: [(&str, &[Spec]); 6] = [
+    ("Running", commands! {
+        ["run", "r"], "run", "Start the program, or start it again.", moving::run;
+        ["continue", "c"], "continue [COUNT]", "Run on to the next stop.", |text| moving::forwards(text, Continue);
+        ["next", "n"], "next [COUNT]", "Step the thread in focus to its next line, over calls.", |text| moving::forwards(text, Next);
+        ["step", "s"], "step [COUNT]", "Step to the next line, into calls.", |text| moving::forwards(text, Step);
+        ["stepi", "si"], "stepi [COUNT]", "Step one machine instruction.", |text| moving::forwards(text, Instruction);
+        ["finish", "fin"], "finish", "Run until the selected frame returns.", |text| moving::forwards(text, Finish);
+        ["until", "u", "advance"], "until [LOCATION]", "Run this thread to a location, or past the current line.", moving::until;
+        ["input"], "input [TEXT]", "Type a line into the program.", moving::input;
+        ["kill"], "kill", "End the program.", |text| moving::release(text, true);
+        ["detach"], "detach", "Let the program run on without the debugger.", |text| moving::release(text, false);
+    }),
+    ("Breakpoints", commands! {
+        ["break", "b"], "break LOCATION [block B] [thread T] [ignore N] [limit N] [if EXPR]", "Stop at FILE:LINE, a function, or `launch` (every kernel).", |text| stopping::set(text, false);
+        ["tbreak"], "tbreak LOCATION [block B] [thread T] [if EXPR]", "Stop there once.", |text| stopping::set(text, true);
+        ["trace"], "trace LOCATION [block B] [thread T] [limit N] [if EXPR] print EXPR, …", "Record values in each thread that passes, without stopping.", stopping::trace;
+        ["commands"], "commands [NUMBER]", "Run the lines that follow, up to `end`, at each hit of a breakpoint.", stopping::stray_commands;
+        ["condition"], "condition NUMBER [EXPR]", "Set or remove a breakpoint's condition.", stopping::condition;
+        ["ignore"], "ignore NUMBER COUNT", "Let a breakpoint's next hits pass.", stopping::ignore;
+        ["delete", "d"], "delete [NUMBER…]", "Delete breakpoints, or all of them.", |text| stopping::each(text, |session, number| session.delete_breakpoint(number));
+        ["disable"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, false));
+        ["enable"], "enable [NUMBER…]", "Turn breakpoints on.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, true));
+        ["breakpoints"], "breakpoints", "List the breakpoints.", stopping::list;
+        ["catch"], "catch api [off]", "Stop when a CUDA call returns an error.", stopping::catch;
+    }),
+    ("One thread", commands! {
+        ["focus", "cuda"], "focus [grid G] [block B] [thread T | warp W lane L] | focus host [N]", "Choose a thread, or show the one in focus.", moving::focus;
+        ["backtrace", "bt", "where"], "backtrace", "Show the stack.", inspecting::backtrace;
+        ["frame", "f"], "frame [LEVEL]", "Select a frame.", |text| moving::frame(text, 0);
+        ["up"], "up [COUNT]", "Select the caller.", |text| moving::frame(text, 1);
+        ["down"], "down [COUNT]", "Select the callee.", |text| moving::frame(text, -1);
+        ["locals"], "locals", "Show each variable with its state, place and value.", inspecting::locals;
+        ["print", "p"], "print[/x] EXPR", "Show an expression, such as `l.count`, `p[0..16]` or `$R5`.", inspecting::print;
+        ["why"], "why VARIABLE", "Say where a variable is, or why it has no value.", inspecting::why;
+        ["set"], "set var PLACE = EXPR", "Change a live or spilled variable.", inspecting::set;
+        ["watch", "display"], "watch EXPR", "Show an expression at every stop.", inspecting::watch;
+        ["unwatch", "undisplay"], "unwatch [EXPR]", "Stop showing it, or any.", inspecting::unwatch;
+        ["array"], "array EXPR [by COLUMNS]", "Show an array or a slice as a table.", inspecting::array;
+        ["ranges"], "ranges", "Chart where each variable of this function lives.", inspecting::ranges;
+        ["list", "l"], "list [LINE]", "Show the source.", inspecting::list;
+        ["disassemble", "sass"], "disassemble [COUNT]", "Show the SASS around the PC, with the variables in its registers.", inspecting::disassemble;
+        ["registers"], "registers", "Show the registers.", inspecting::registers;
+    }),
+    ("Many threads", commands! {
+        ["lanes"], "lanes EXPR", "Show an expression in every lane of the warp.", inspecting::lanes;
+        ["threads"], "threads [where EXPR]", "Group the resident threads by line, or find them by value.", inspecting::threads;
+        ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads.", inspecting::stats;
+        ["explain"], "explain", "Say why the program crashed or hangs.", inspecting::explain;
+    }),
+    ("Going back", commands! {
+        ["back"], "back [COUNT]", "Show the stop before this one.", moving::back;
+        ["reverse-next", "rn"], "reverse-next [COUNT]", "Go to the thread's previous line, over calls.", |text| moving::backwards(text, Next);
+        ["reverse-step", "rs"], "reverse-step [COUNT]", "Go to its previous line, into calls.", |text| moving::backwards(text, Step);
+        ["reverse-finish"], "reverse-finish", "Go back to the call of this function.", |text| moving::backwards(text, Finish);
+        ["reverse-continue", "rc"], "reverse-continue", "Go back to the previous breakpoint hit.", |text| moving::backwards(text, Continue);
+        ["history"], "history EXPR", "List each change of a value or its state.", inspecting::history;
+        ["save"], "save FILE", "Write the stops so far as a recording.", moving::save;
+    }),
+    ("Other", commands! {
+        ["expect"], "expect EXPR", "Make the exit status 1 unless the expression is surely true.", inspecting::expect;
+        ["echo"], "echo TEXT", "Print a line.", |text| { let text = text.to_owned(); reporting(move |_| Ok(Report::message(&text))) };
+        ["info", "i"], "info locals|args|breakpoints|registers|threads|cuda threads", "gdb's names for the commands above.", inspecting::info;
+        ["gdb"], "gdb COMMAND", "Run a cuda-gdb command. Its values are not checked.", moving::gdb;
+        ["help", "h", "?"], "help [COMMAND]", "List the commands, or describe one.", help;
+        ["quit", "q", "exit"], "quit", "Leave. A program that was attached to runs on.", |_| action(|session| { session.quitting = true; Ok(()) });
+    }),
+];
+
+fn help(topic: &str) -> Result<super::Action> {
+    let mut text = String::new();
+    if topic.is_empty() {
+        for (title, specs) in &GROUPS {
+            text += &format!("{title}\n");
+            text.extend(specs.iter().map(|spec| format!("  {:<17}{}\n", spec.names[0], spec.help)));
+        }
+        text += "`help COMMAND` gives its arguments.";
+    } else {
+        let spec = find(topic)?;
+        text = format!("{}\n  {}\n  Names: {}", spec.usage, spec.help, spec.names.join(", "));
+    }
+    reporting(move |_| Ok(Report::message(&text)))
+}
+
+/// The tables of `docs/commands.md`.
+pub fn reference() -> String {
+    let mut text = String::new();
+    for (title, specs) in &GROUPS {
+        text += &format!("\n## {title}\n\n| Command | Also | Does |\n|---|---|---|\n");
+        for spec in *specs {
+            let aliases: Vec<_> = spec.names[1..].iter().map(|name| format!("`{name}`")).collect();
+            text += &format!(
+                "| `{}` | {} | {} |\n",
+                spec.usage.replace('|', "\\|"),
+                aliases.join(" "),
+                spec.help
+            );
+        }
+    }
+    text
+}

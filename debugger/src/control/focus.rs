@@ -1,0 +1,137 @@
+//! Chooses the thread and the frame.
+
+use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
+use crate::inspect::groups::is_users;
+use crate::report::{Frame, Place};
+use crate::target::Machine;
+use crate::{Absent, Error, Focus, Result, Session, WrongState};
+
+/// What is not named stays as it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FocusRequest {
+    pub device: Option<u32>,
+    /// The launch, where several kernels run at once.
+    pub grid: Option<u64>,
+    pub block: Option<Dim3>,
+    pub thread: Option<Dim3>,
+    /// Counted within the block.
+    pub warp: Option<u32>,
+    pub lane: Option<u32>,
+}
+
+impl FocusRequest {
+    fn apply(self, grid: Grid, current: Option<ThreadId>) -> Result<ThreadId> {
+        let block = self.block.or(current.map(|id| id.block)).unwrap_or_default();
+        let mut thread = self.thread.or(current.map(ThreadId::thread)).unwrap_or_default();
+        let lane = self.lane.unwrap_or(grid.threads.linear(thread) as u32 % WARP_SIZE);
+        if self.warp.is_some() || self.lane.is_some() {
+            let warp =
+                self.warp.map_or(grid.threads.linear(thread) / u64::from(WARP_SIZE), u64::from);
+            thread = grid.threads.unravel(warp * u64::from(WARP_SIZE) + u64::from(lane));
+        }
+        if lane >= WARP_SIZE {
+            return Err(Error::no_such("lane", format!("{lane}; a warp has lanes 0 to 31")));
+        }
+        if grid.blocks.contains(block) && grid.threads.contains(thread) {
+            return Ok(grid.thread(block, thread));
+        }
+        let size =
+            format!("{} blocks of {} threads", grid.blocks.as_size(), grid.threads.as_size());
+        Err(Error::CannotFocus {
+            thread: format!("block {block} thread {thread}"),
+            why: Absent::OutsideGrid(size),
+        })
+    }
+}
+
+/// The GPU starts blocks in order, so one that is not resident has finished if a later one is.
+fn why_absent(machine: &dyn Machine, id: ThreadId) -> Result<Absent> {
+    let warps = machine.warps(None)?;
+    let same_grid = warps.iter().filter(|warp| warp.first.grid == id.grid);
+    let resident: std::collections::BTreeSet<_> =
+        same_grid.map(|warp| warp.first.order().2).collect();
+    // A grid that fits on the GPU whole starts all its blocks at once.
+    let fits = id.grid.blocks.volume() <= SMALLEST_GPU_BLOCKS;
+    Ok(if fits || resident.last() >= Some(&id.order().2) {
+        Absent::Exited
+    } else {
+        Absent::NotStarted
+    })
+}
+
+/// So many blocks of any kernel are resident at once, on any GPU that CUDA supports today.
+const SMALLEST_GPU_BLOCKS: u64 = 14;
+
+impl Session {
+    pub fn focus_gpu(&mut self, request: FocusRequest) -> Result<Place> {
+        let (machine, current) = (self.machine()?, self.gpu_focus().ok());
+        let mut grids = machine.grids()?;
+        grids.sort_by_key(|grid| current.is_none_or(|id| id.grid != *grid));
+        let named = |grid: &Grid| {
+            request.grid.is_none_or(|id| id == grid.id)
+                && request.device.is_none_or(|d| d == grid.device)
+        };
+        let missing = || match grids.as_slice() {
+            [] => WrongState::NoGpuThread.into(),
+            _ => {
+                let running: Vec<_> = grids
+                    .iter()
+                    .map(|grid| format!("device {} grid {}", grid.device, grid.id))
+                    .collect();
+                Error::no_such("such grid; there is", running.join(", "))
+            }
+        };
+        let grid = grids.iter().copied().find(named).ok_or_else(missing)?;
+        let mut id = request.apply(grid, current.filter(|id| id.grid == grid))?;
+        if machine.lane(id)?.is_none() {
+            // Asked only for a block or a grid, any of its threads will do.
+            let is_vague =
+                request.thread.is_none() && request.warp.is_none() && request.lane.is_none();
+            let others = if is_vague { machine.warps(request.block)? } else { Vec::new() };
+            let why = match others.iter().find(|warp| warp.first.grid == grid) {
+                Some(warp) => Ok(warp.first.with_lane(warp.valid.trailing_zeros())),
+                None if self.history.shown().is_some() && machine.lanes(id)?.is_empty() => {
+                    Err(Absent::NotRecorded)
+                }
+                None => Err(why_absent(machine, id)?),
+            };
+            id = why
+                .map_err(|why| Error::CannotFocus { thread: id.coordinates().to_string(), why })?;
+        }
+        self.set_focus(Focus::Gpu(id))
+    }
+
+    pub fn set_focus(&mut self, focus: Focus) -> Result<Place> {
+        (self.frame, self.focus) = (self.users_level(focus)?, Some(focus));
+        self.place(self.viewpoint()?)
+    }
+
+    /// The innermost frame in the user's own code. A host library's lines count only with their source.
+    pub(crate) fn users_level(&self, focus: Focus) -> Result<usize> {
+        let has_source =
+            |frame: &Frame| matches!(focus, Focus::Gpu(_)) || self.source_of(&frame.site).is_some();
+        Ok(self
+            .backtrace(focus)?
+            .iter()
+            .position(|frame| is_users(&frame.site) && has_source(frame))
+            .unwrap_or(0))
+    }
+
+    pub fn select_frame(&mut self, level: usize) -> Result<Frame> {
+        let frames = self.backtrace(self.viewpoint()?.focus)?;
+        let missing = || {
+            Error::no_such(
+                "frame",
+                format!("{level}; the last is {}", frames.len().saturating_sub(1)),
+            )
+        };
+        let frame = frames.get(level).ok_or_else(missing)?;
+        self.frame = level;
+        Ok(Frame { selected: true, ..frame.clone() })
+    }
+
+    /// The number and name of each host thread.
+    pub fn host_threads(&self) -> Result<Vec<(u32, String)>> {
+        self.live()?.host_threads()
+    }
+}

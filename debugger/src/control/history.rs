@@ -1,0 +1,139 @@
+//! The earlier stops of a live run, or the steps of a recording.
+
+use super::capture::{Depth, capture};
+use crate::inspect::Thread;
+use crate::inspect::expression::Expression;
+use crate::report::Change;
+use crate::target::snapshot::Snapshot;
+use crate::target::{Machine, Modules};
+use crate::{Focus, Result, Session};
+use std::collections::VecDeque;
+
+/// When the earlier stops of a live run take more than this, the oldest go.
+const MAX_BYTES: usize = 64 << 20;
+/// How far back to look for a dead variable's last value.
+const SEEN_STOPS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct History {
+    pub(super) steps: VecDeque<Snapshot>,
+    bytes: usize,
+    /// The step that is shown in place of the live program.
+    pub(super) cursor: Option<usize>,
+    /// The live stop, as far as it has been captured.
+    pub(super) present: Option<(Snapshot, Depth)>,
+    /// The focus to go back to, on returning to the live stop.
+    pub(super) present_stop: Option<(Focus, crate::report::Stop)>,
+    pub(super) present_was_stepped: bool,
+    /// The first step of the current run. Thread numbers repeat from run to run.
+    run_start: usize,
+}
+
+impl History {
+    pub fn of_recording(steps: Vec<Snapshot>) -> Self {
+        Self { steps: steps.into(), cursor: Some(0), ..Self::default() }
+    }
+
+    pub fn shown(&self) -> Option<&Snapshot> {
+        self.steps.get(self.cursor?)
+    }
+
+    /// The stops before the one shown, latest first. Without `across_jumps`, only as far as an
+    /// unbroken row of steps leads back.
+    pub fn earlier(&self, across_jumps: bool) -> impl Iterator<Item = &Snapshot> {
+        let mut linked =
+            self.shown().map_or(self.present_was_stepped, |shown| shown.moment.stepped);
+        let end = self.cursor.unwrap_or(self.steps.len());
+        let before =
+            self.steps.range(if end >= self.run_start { self.run_start } else { 0 }..end).rev();
+        before.take(SEEN_STOPS).take_while(move |step| {
+            std::mem::replace(&mut linked, step.moment.stepped) || across_jumps
+        })
+    }
+
+    pub(super) fn modules(&self) -> Modules {
+        self.steps.back().map(|last| last.modules.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn begin_run(&mut self) {
+        self.run_start = self.steps.len();
+    }
+
+    pub(super) fn forget_present(&mut self) {
+        self.present = None;
+    }
+
+    pub(super) fn return_to_present(&mut self) {
+        (self.cursor, self.present_stop) = (None, None);
+    }
+
+    fn push(&mut self, snapshot: Snapshot) {
+        self.bytes += snapshot.size();
+        self.steps.push_back(snapshot);
+        while self.bytes > MAX_BYTES
+            && let Some(oldest) = self.steps.pop_front()
+        {
+            self.bytes -= oldest.size();
+            self.run_start = self.run_start.saturating_sub(1);
+        }
+    }
+}
+
+impl Session {
+    /// Makes sure that `history.present` holds the live stop, if a GPU thread is in focus.
+    pub(super) fn capture_present(&mut self, depth: Depth) -> Result<()> {
+        let (Ok(gdb), Ok(focus)) = (self.live(), self.gpu_focus()) else { return Ok(()) };
+        let enough =
+            |(snapshot, had): &(Snapshot, Depth)| *had >= depth && snapshot.moment.focus == focus;
+        if !self.history.present.as_ref().is_some_and(enough) {
+            self.history.present =
+                Some((capture(gdb, focus, depth, self.history.present_was_stepped)?, depth));
+        }
+        Ok(())
+    }
+
+    /// Adds the live stop to history, just before the program moves on.
+    pub(super) fn remember(&mut self) {
+        // History is a convenience, and no reason to refuse to move.
+        self.capture_present(if self.options.full_history { Depth::Warp } else { Depth::Thread })
+            .ok();
+        if let Some((snapshot, _)) = self.history.present.take() {
+            self.history.push(snapshot);
+        }
+    }
+
+    /// Uses a moment in which the user asks for nothing to capture the whole warp.
+    pub fn idle(&mut self) {
+        self.capture_present(Depth::Warp).ok();
+    }
+
+    /// The step that is shown, counted from 1, and how many there are. `None` at the live stop.
+    pub fn history_position(&self) -> Option<(usize, usize)> {
+        let live = usize::from(self.history.present_stop.is_some());
+        Some((self.history.cursor? + 1, self.history.steps.len() + live))
+    }
+
+    /// Each change of an expression's value or state, in the thread in focus, up to now.
+    pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
+        let (id, end) =
+            (self.gpu_focus()?, self.history.cursor.unwrap_or(self.history.steps.len()));
+        let (choice, mut changes, mut mistake) = (self.frame_choice()?, Vec::<Change>::new(), None);
+        let earlier = self.history.steps.range(..end).map(|step| step as &dyn Machine);
+        for (index, machine) in earlier.chain([self.machine()?]).enumerate() {
+            let Some(lane) = machine.lane(id)? else { continue };
+            let thread: Thread<'_> = self.thread_on(machine, lane);
+            match choice
+                .look(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
+            {
+                Ok((line, reading)) => {
+                    let same = |last: &Change| last.reading.looks_like(&reading);
+                    if !changes.last().is_some_and(same) {
+                        changes.push(Change { stop: index + 1, line, reading });
+                    }
+                }
+                Err(error) => mistake = Some(error),
+            }
+        }
+        mistake.filter(|_| changes.is_empty()).map_or(Ok(changes), Err)
+    }
+}

@@ -1,0 +1,292 @@
+//! Decides, once for each stop, which threads have hit which breakpoints.
+//!
+//! cuda-gdb reports one thread, but every warp that stands at a breakpoint passes it when the GPU
+//! resumes. So all of them are dealt with now.
+
+use super::running::Arrival;
+use super::{Action, BreakRequest, Location};
+use crate::coordinates::ThreadId;
+use crate::events::Event;
+use crate::inspect::ranges::modules_in;
+use crate::inspect::{Thread, host_site};
+use crate::report::{Report, Site, StopReason, Trace, Variable, plural};
+use crate::target::gdb::host::HostScope;
+use crate::target::gdb::{Cause, Halt};
+use crate::target::{Lane, Machine, Warp};
+use crate::{Focus, Result, Session};
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use warpdbg_dwarf::{Pc, Register, Space};
+
+/// How much of a thread's stack goes into its digest.
+const DIGEST_STACK_BYTES: usize = 256;
+
+/// A thread that a breakpoint may act on.
+pub(super) struct Hit {
+    pub focus: Focus,
+    /// Why its condition could not be decided.
+    pub problem: Option<String>,
+    pub site: Site,
+    pub values: Vec<Variable>,
+}
+
+impl Session {
+    /// Reports traces, and gives the stop if there is one. During a step, only the thread that is
+    /// being stepped can stop.
+    pub(super) fn process_hits(
+        &mut self,
+        halt: &Halt,
+        stepping: Option<ThreadId>,
+    ) -> Result<Option<Arrival>> {
+        let mut arrival = None;
+        for index in 0..self.breakpoints.all.len() {
+            if self.breakpoints.all[index].enabled {
+                let hits = self.hits_of(index, halt, stepping)?;
+                let stop = self.act_on(index, hits);
+                arrival = arrival.or(stop);
+            }
+        }
+        if self
+            .breakpoints
+            .all
+            .iter()
+            .any(|breakpoint| !breakpoint.enabled && breakpoint.in_gdb.is_some())
+        {
+            self.sync_breakpoints()?;
+        }
+        Ok(arrival)
+    }
+
+    pub(super) fn act_on(&mut self, index: usize, hits: Vec<Hit>) -> Option<Arrival> {
+        let others = hits.len().saturating_sub(1) as u64;
+        for hit in hits {
+            let breakpoint = &mut self.breakpoints.all[index];
+            if !breakpoint.enabled || !(breakpoint.count_hit() || hit.problem.is_some()) {
+                continue;
+            }
+            let (number, count) = (breakpoint.number, breakpoint.hits);
+            if breakpoint.request.stops() {
+                let crowd = (others > 0 && breakpoint.request.condition.is_some()).then(|| {
+                    format!("the condition also holds in {}", plural(others, "other thread"))
+                });
+                let arrival = Arrival::new(StopReason::Breakpoint, hit.focus);
+                return Some(Arrival {
+                    breakpoint: Some(number),
+                    detail: hit.problem.or(crowd),
+                    ..arrival
+                });
+            }
+            let coordinates =
+                if let Focus::Gpu(id) = hit.focus { Some(id.coordinates()) } else { None };
+            self.report(match hit.problem {
+                Some(problem) => {
+                    let who =
+                        coordinates.map_or_else(|| "the host".to_owned(), |at| at.to_string());
+                    Report::warning(format!("trace {number} in {who}: {problem}"))
+                }
+                None => Report::Trace(Trace {
+                    breakpoint: number,
+                    hit: count,
+                    coordinates,
+                    site: hit.site,
+                    variables: hit.values,
+                }),
+            });
+        }
+        None
+    }
+
+    fn hits_of(
+        &mut self,
+        index: usize,
+        halt: &Halt,
+        stepping: Option<ThreadId>,
+    ) -> Result<Vec<Hit>> {
+        let breakpoint = &self.breakpoints.all[index];
+        let request = breakpoint.request.clone();
+        let reported = match halt.cause {
+            Cause::Breakpoint(id @ Some(_)) => id == breakpoint.in_gdb,
+            Cause::Breakpoint(None) => request.location == Location::Launch,
+            _ => false,
+        };
+        if reported && halt.thread.is_none() {
+            return self.host_hit(index, HostScope { thread: halt.host_thread, frame: 0 });
+        }
+        let (gdb, addresses) = (self.live()?, self.binding(breakpoint).addresses);
+        let is_plain =
+            request.stops() && request.condition.is_none() && request.selection.is_everything();
+        let is_here = |lane: &Lane| lane.active && addresses.contains(&lane.pc);
+        let mut lanes: Vec<Lane> = match stepping.filter(|_| request.stops()) {
+            Some(id) => gdb.lane(id)?.into_iter().filter(is_here).collect(),
+            // Any thread will do, and the user would rather stay with the one in focus.
+            None if is_plain => {
+                let chosen = self
+                    .gpu_focus()
+                    .ok()
+                    .map(|id| gdb.lane(id))
+                    .transpose()?
+                    .flatten()
+                    .filter(is_here);
+                let first =
+                    halt.thread.filter(|_| reported).map(|id| gdb.lane(id)).transpose()?.flatten();
+                chosen
+                    .filter(|_| matches!(halt.cause, Cause::Breakpoint(_)))
+                    .or(first)
+                    .into_iter()
+                    .collect()
+            }
+            None if addresses.is_empty() => Vec::new(),
+            None => {
+                let warps = gdb
+                    .warps(request.selection.blocks.as_ref().and_then(|blocks| blocks.single()))?;
+                warps
+                    .iter()
+                    .filter(|warp| addresses.contains(&warp.pc))
+                    .flat_map(Warp::active_lanes)
+                    .collect()
+            }
+        };
+        lanes.retain(|lane| request.selection.contains(lane.thread));
+        let breakpoint = &mut self.breakpoints.all[index];
+        breakpoint.reached |= reported;
+        breakpoint.selected |= !lanes.is_empty();
+        if let Some(passing) =
+            halt.thread.filter(|_| reported && lanes.is_empty() && stepping.is_none())
+        {
+            let (at, all) =
+                (passing.grid.blocks.linear(passing.block), passing.grid.blocks.volume());
+            self.notify(Event::Progress(format!(
+                "waiting for {}; block {at} of {all} is running",
+                request.selection
+            )));
+        }
+        // A plain breakpoint stops each time that the GPU does.
+        let before = if is_plain && stepping.is_none() {
+            HashMap::new()
+        } else {
+            self.breakpoints.all[index].standing.clone()
+        };
+        let (hits, standing) = self.judge_lanes(&request, lanes, &before)?;
+        self.breakpoints.all[index].standing = standing;
+        Ok(hits)
+    }
+
+    /// A warp can be caught at a breakpoint's address just before it traps, and is then seen
+    /// again at the next stop. Its digest tells that from a second visit.
+    pub(super) fn judge_lanes(
+        &self,
+        request: &BreakRequest,
+        mut lanes: Vec<Lane>,
+        before: &HashMap<ThreadId, u64>,
+    ) -> Result<(Vec<Hit>, HashMap<ThreadId, u64>)> {
+        if let Some(condition) = &request.condition {
+            let is_false = |thread: &Thread<'_>| {
+                let known =
+                    thread.frames().next().and_then(|frame| frame.number(condition).ok()?);
+                known.is_some_and(|(value, _)| !value.is_true())
+            };
+            lanes.retain(|lane| !self.without_reading(*lane, is_false).unwrap_or(false));
+        }
+        let first_is_enough = request.stops() && request.condition.is_none() && request.ignore == 0;
+        self.reading_many(if first_is_enough { &[] } else { &lanes }, |machine| {
+            let (mut hits, mut standing) = (Vec::new(), HashMap::new());
+            for warp in lanes.chunk_by(|a, b| a.thread.with_lane(0) == b.thread.with_lane(0)) {
+                let (key, digest) = (warp[0].thread.with_lane(0), digest(machine, warp));
+                standing.insert(key, digest);
+                if before.get(&key) != Some(&digest) {
+                    hits.extend(
+                        warp.iter()
+                            .filter_map(|lane| judge(request, &self.thread_on(machine, *lane))),
+                    );
+                }
+                if first_is_enough && !hits.is_empty() {
+                    break;
+                }
+            }
+            // A thread in which the condition surely holds is the better one to stop at.
+            hits.sort_by_key(|hit| hit.problem.is_some());
+            Ok((hits, standing))
+        })
+    }
+
+    fn host_hit(&mut self, index: usize, scope: HostScope) -> Result<Vec<Hit>> {
+        let request = self.breakpoints.all[index].request.clone();
+        let frame = self.live()?.host_frames(scope.thread)?.into_iter().next();
+        // A kernel's name also names the host stub that launches it.
+        let is_stub = matches!(request.location, Location::Function(_))
+            && frame.as_ref().is_some_and(|frame| self.is_launch_stub(frame.pc));
+        if is_stub || !request.selection.is_everything() {
+            return Ok(Vec::new());
+        }
+        self.breakpoints.all[index].selected = true;
+        let read = |text: &str| self.host_evaluate(scope, text);
+        let condition =
+            request.condition.as_ref().map(|condition| read(&condition.text)).transpose();
+        let values: Result<Vec<_>> =
+            request.traced().iter().map(|expression| read(&expression.text)).collect();
+        let site = frame.as_ref().map(host_site).unwrap_or_default();
+        Ok(conclude(Focus::Host(scope.thread), site, condition, values).into_iter().collect())
+    }
+
+    fn is_launch_stub(&self, pc: Pc) -> bool {
+        let Some((file, symbol)) = self.live().ok().and_then(|gdb| gdb.host_symbol(pc.0)) else {
+            return false;
+        };
+        let modules = modules_in(&file, &self.sources).unwrap_or_default();
+        modules
+            .0
+            .iter()
+            .any(|image| image.module.functions_named(&symbol).iter().any(|found| found.is_kernel))
+    }
+
+    pub(super) fn is_temporary(&self, number: u32) -> bool {
+        self.breakpoints
+            .all
+            .iter()
+            .any(|found| found.number == number && found.request.action == Action::StopOnce)
+    }
+}
+
+fn judge(request: &BreakRequest, thread: &Thread<'_>) -> Option<Hit> {
+    let frame = thread.frames().next()?;
+    let condition = request.condition.as_ref().map(|condition| frame.read(condition)).transpose();
+    let values = request.traced().iter().map(|expression| frame.read(expression)).collect();
+    conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
+}
+
+/// A condition without a value is reported, never compared as garbage.
+fn conclude(
+    focus: Focus,
+    site: Site,
+    condition: Result<Option<Variable>>,
+    values: Result<Vec<Variable>>,
+) -> Option<Hit> {
+    let problem = match condition {
+        Ok(None) => None,
+        Ok(Some(Variable { name, reading, .. })) => match &reading.value {
+            Some(value) if !value.is_true() => return None,
+            Some(_) if reading.maybe_unassigned => {
+                Some(format!("{name} holds, but rests on a value that may be unassigned"))
+            }
+            Some(_) => None,
+            None => Some(format!("the condition {name} cannot be decided: {}", reading.labelled())),
+        },
+        Err(error) => Some(format!("the condition cannot be decided: {error}")),
+    };
+    let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
+    Some(Hit { focus, problem, site, values: values.unwrap_or_default() })
+}
+
+fn digest(machine: &dyn Machine, lanes: &[Lane]) -> u64 {
+    let (mut hasher, first) = (DefaultHasher::new(), lanes[0].thread);
+    lanes.iter().for_each(|lane| (lane.thread.rank, lane.pc).hash(&mut hasher));
+    if let Ok(state) = machine.state(first) {
+        let stack = state.registers.get(Register::STACK_POINTER).map(u64::from);
+        let stack =
+            stack.and_then(|top| machine.memory(first, Space::Local, top, DIGEST_STACK_BYTES).ok());
+        // A dump lists fewer registers than cuda-gdb, which pads with zeros.
+        let used = state.registers.words.iter().rposition(|&word| word != 0).unwrap_or(0);
+        (state.registers.words.get(..=used), &state.returns, stack).hash(&mut hasher);
+    }
+    hasher.finish()
+}

@@ -1,0 +1,58 @@
+//! Writes recordings.
+
+use super::Movement;
+use super::capture::Depth;
+use crate::events::Event;
+use crate::report::StopReason;
+use crate::target::recording::Writer;
+use crate::{Result, Session, WrongState};
+use std::path::Path;
+
+impl Session {
+    /// Writes every earlier stop and the present one, and gives their number.
+    pub fn save(&mut self, path: &Path) -> Result<usize> {
+        self.capture_present(Depth::Warp)?;
+        let present = self.history.present.as_ref().map(|(snapshot, _)| snapshot);
+        let steps: Vec<_> = self.history.steps.iter().chain(present).collect();
+        if steps.is_empty() {
+            return Err(if self.dump.is_some() {
+                WrongState::Dump
+            } else {
+                WrongState::NoGpuThread
+            }
+            .into());
+        }
+        let mut writer = Writer::create(path, self.sources.clone())?;
+        steps.into_iter().try_for_each(|step| writer.add(step))?;
+        Ok(writer.steps)
+    }
+
+    /// Steps the warp in focus until it ends, faults, or has taken `limit` steps.
+    pub fn record(&mut self, path: &Path, limit: usize) -> Result<usize> {
+        let warp = self.gpu_focus()?.with_lane(0);
+        self.live()?;
+        let mut writer = Writer::create(path, self.sources.clone())?;
+        while self.gpu_focus().is_ok_and(|id| id.with_lane(0) == warp) {
+            self.capture_present(Depth::Warp)?;
+            self.history.present.iter().try_for_each(|(snapshot, _)| writer.add(snapshot))?;
+            let Some(stop) = &self.stop else { break };
+            self.notify(Event::Progress(format!(
+                "step {} at {}",
+                writer.steps,
+                stop.place.site.location()
+            )));
+            let can_go_on = matches!(
+                stop.reason,
+                StopReason::Step
+                    | StopReason::Breakpoint
+                    | StopReason::ThreadExited
+                    | StopReason::Attached
+            );
+            if !can_go_on || writer.steps >= limit || self.context.interrupt.take() {
+                break;
+            }
+            self.resume(Movement::Step)?;
+        }
+        Ok(writer.steps)
+    }
+}

@@ -1,0 +1,160 @@
+//! What the program's code says about a breakpoint: whether it makes sense, and why it was not hit.
+
+use super::breakpoints::{Breakpoint, names_file};
+use super::{BreakRequest, Location};
+use crate::coordinates::{Dim3, Grid};
+use crate::inspect::ranges::modules_in;
+use crate::inspect::{groups::is_users, site_of};
+use crate::report::{Report, Site};
+use crate::target::snapshot::Snapshot;
+use crate::target::{Lane, Modules};
+use crate::{Error, Result, Session, Target};
+use std::sync::Arc;
+use warpdbg_dwarf::{Function, Module};
+
+/// How many functions are decoded in search of the first kernel.
+const OPENING_FUNCTIONS: usize = 50;
+
+/// The functions that have code at a location, each with the first offset of that code.
+fn resolve(module: &Module, location: &Location) -> Vec<(Arc<Function>, u32)> {
+    match location {
+        Location::Function(name) => {
+            module.functions_named(name).into_iter().map(|f| (f.clone(), f.body_start())).collect()
+        }
+        Location::Line { .. } => {
+            let starts = module.addresses_of(|source| location.is_line(source)).into_iter();
+            starts
+                .filter_map(|pc| {
+                    module.function_at(pc).map(|f| (f.clone(), f.offset(pc).max(f.body_start())))
+                })
+                .collect()
+        }
+        Location::Address(_) | Location::Launch => Vec::new(),
+    }
+}
+
+impl Session {
+    /// The modules that are loaded, or else those in the program's file.
+    pub(crate) fn known_modules(&self) -> Modules {
+        let mut modules = self.history.modules();
+        modules.0.extend(self.gdb.iter().flat_map(|gdb| gdb.modules().0));
+        let on_disk = || match &self.target {
+            Target::Program(launch) => {
+                modules_in(&launch.program, &self.sources).unwrap_or_default()
+            }
+            _ => Modules::default(),
+        };
+        modules.0.extend(self.modules_on_disk.get_or_init(on_disk).0.iter().cloned());
+        modules
+    }
+
+    /// The first line of the program's first kernel: something to show before it runs.
+    pub fn opening_site(&self) -> Option<Site> {
+        let modules = self.known_modules();
+        let modules =
+            modules.0.iter().map(|image| &image.module).filter(|module| module.has_lines());
+        let functions = modules
+            .flat_map(|module| module.symbols().filter_map(|(_, start)| module.function_at(start)));
+        let sites = functions
+            .take(OPENING_FUNCTIONS)
+            .filter(|f| f.is_kernel)
+            .map(|f| site_of(&f.frames(f.body_start())[0]));
+        sites.filter(is_users).min_by_key(|site| site.line)
+    }
+
+    /// Refuses an expression that cannot be evaluated at any place that the location stands for.
+    pub(crate) fn check_request(&self, request: &BreakRequest) -> Result<()> {
+        let is_plain =
+            request.selection.is_everything() && request.condition.is_none() && request.stops();
+        if request.location == Location::Launch && !is_plain {
+            return Err(Error::Syntax(
+                "`launch` takes no thread, condition or trace; name the kernel instead".into(),
+            ));
+        }
+        let one = Dim3([1; 3]);
+        let thread = Grid { device: 0, id: 0, blocks: one, threads: one }
+            .thread(Dim3::default(), Dim3::default());
+        for expression in request.condition.iter().chain(request.traced()) {
+            let mut outcomes = Vec::new();
+            for image in self.known_modules().0 {
+                let blank = Snapshot::blank(thread, Modules(vec![image.clone()]));
+                for (function, offset) in resolve(&image.module, &request.location) {
+                    let pc = function.pc(offset);
+                    let lane = Lane {
+                        thread,
+                        pc,
+                        active: true,
+                        halted: true,
+                        in_driver: false,
+                        exception: None,
+                    };
+                    let thread = self.thread_on(&blank, lane);
+                    outcomes.extend(
+                        thread.frames().next().map(|frame| frame.value(expression).map(drop)),
+                    );
+                }
+            }
+            // A slice whose bounds are variables cannot be checked without their values.
+            let is_certain =
+                |outcome: &Result<()>| outcome.is_err() && !expression.text.contains(['@', '[']);
+            let unknown_name =
+                |outcome: &Result<()>| matches!(outcome, Err(Error::NoSuchVariable { .. }));
+            if outcomes.iter().all(|outcome| is_certain(outcome) || unknown_name(outcome)) {
+                outcomes.into_iter().try_for_each(|outcome| outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn report_unreached(&self) {
+        for breakpoint in
+            self.breakpoints.all.iter().filter(|found| found.enabled && found.hits == 0)
+        {
+            let (number, location, why) =
+                (breakpoint.number, &breakpoint.request.location, self.why_unreached(breakpoint));
+            self.report(Report::warning(format!(
+                "breakpoint {number} ({location}) was never hit: {why}"
+            )));
+        }
+    }
+
+    fn why_unreached(&self, breakpoint: &Breakpoint) -> String {
+        let request = &breakpoint.request;
+        match (breakpoint.reached, breakpoint.selected, &request.condition) {
+            (_, true, Some(condition)) => {
+                return format!("{} was never true there", condition.text);
+            }
+            (true, ..) => return format!("threads came there, but none in {}", request.selection),
+            _ => {}
+        }
+        let modules = self.known_modules();
+        let modules: Vec<_> = modules.0.iter().map(|image| &image.module).collect();
+        let has_code = modules.iter().any(|module| !resolve(module, &request.location).is_empty());
+        let unlaunched = match crate::tools::has_gpu() {
+            true => "its kernel was never launched, or no thread came there",
+            false => "this machine has no NVIDIA GPU, so no kernel was launched",
+        };
+        let in_file = |file: &str, module: &Module| {
+            module.source_files().iter().any(|known| names_file(file, &known.path))
+        };
+        match &request.location {
+            _ if has_code => unlaunched.to_owned(),
+            _ if !self.binding(breakpoint).addresses.is_empty() => {
+                "the program never came there".to_owned()
+            }
+            Location::Line { file, line } if modules.iter().any(|module| in_file(file, module)) => {
+                format!("there is no GPU code on line {line}")
+            }
+            Location::Line { .. }
+                if !modules.is_empty() && !modules.iter().any(|module| module.has_lines()) =>
+            {
+                "the GPU code has no debug information; build it with nvcc -g -G".to_owned()
+            }
+            Location::Line { file, .. } => format!(
+                "no code from {file} was loaded; check the name, and build it with nvcc -g -G"
+            ),
+            Location::Function(name) => format!("no function {name} was loaded"),
+            Location::Address(_) | Location::Launch => unlaunched.to_owned(),
+        }
+    }
+}

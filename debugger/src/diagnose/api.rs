@@ -1,0 +1,237 @@
+//! CUDA calls that fail, or that should have.
+
+use super::Evidence;
+use super::address::Landmark;
+use crate::control::Location;
+use crate::inspect::groups::is_users;
+use crate::inspect::host_site;
+use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Site};
+use crate::target::gdb::host::HostScope;
+use crate::target::gdb::{self, Gdb, GdbBreakpoint, Halt};
+use crate::{Result, Session, files};
+use std::collections::BTreeMap;
+use warpdbg_dwarf::elf::Elf;
+use warpdbg_dwarf::names;
+
+const ALLOCATORS: [&str; 3] = ["cudaMalloc", "cudaMallocManaged", "cudaMallocAsync"];
+const RELEASERS: [&str; 2] = ["cudaFree", "cudaFreeAsync"];
+const SYMBOL_COPIES: [&str; 2] = ["cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync"];
+/// Each watched call stops the program, so after this many they are left alone.
+const MAX_WATCHED_CALLS: u32 = 400;
+/// The first four arguments of a host call.
+const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
+    ["$x0", "$x1", "$x2", "$x3"]
+} else {
+    ["$rdi", "$rsi", "$rdx", "$rcx"]
+};
+const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    entries: Vec<GdbBreakpoint>,
+    seen: u32,
+    /// Allocations that have not returned yet.
+    pending: Vec<PendingAllocation>,
+    /// Size and origin, by device address.
+    allocated: BTreeMap<u64, (u64, Site)>,
+    failure: Option<ApiFailure>,
+    /// What the driver logged about it.
+    details: Vec<String>,
+}
+
+struct PendingAllocation {
+    at_return: Vec<GdbBreakpoint>,
+    thread: u32,
+    /// Where the call puts the address.
+    result: u64,
+    size: u64,
+    site: Site,
+}
+
+impl Calls {
+    pub(super) fn failed_in_launch(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.call == "cudaLaunchKernel")
+    }
+
+    pub(super) fn landmarks(&self) -> impl Iterator<Item = Landmark> {
+        self.allocated.iter().map(|(&address, (size, site))| Landmark {
+            name: format!("the {size} bytes allocated at {}", site.location()),
+            address,
+            stride: 0,
+        })
+    }
+
+    fn by_site(&self) -> Vec<Allocation> {
+        let mut all = Vec::<Allocation>::new();
+        for (size, site) in self.allocated.values() {
+            match all.iter_mut().find(|known| known.site == *site) {
+                Some(known) => (known.count, known.bytes) = (known.count + 1, known.bytes + size),
+                None => all.push(Allocation { site: site.clone(), count: 1, bytes: *size }),
+            }
+        }
+        all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
+        all
+    }
+
+    fn enter(&mut self, gdb: &Gdb, scope: HostScope) -> Result<()> {
+        let frames = gdb.host_frames(scope.thread)?;
+        let [called, caller, ..] = frames.as_slice() else { return Ok(()) };
+        let [Some(first), Some(second), Some(third), Some(fourth)] =
+            ARGUMENTS.map(|name| gdb.host_number(scope, name))
+        else {
+            return Ok(());
+        };
+        // The C++ templates of the same names have a source line, and call these in turn.
+        let function =
+            called.source.is_none().then_some(called.function.as_str()).unwrap_or_default();
+        if ALLOCATORS.contains(&function) {
+            let site =
+                frames.iter().map(host_site).find(is_users).unwrap_or_else(|| host_site(caller));
+            let at_return = gdb.insert_at(&[caller.pc])?;
+            self.pending.push(PendingAllocation {
+                at_return,
+                thread: scope.thread,
+                result: first,
+                size: second,
+                site,
+            });
+        } else if RELEASERS.contains(&function) {
+            self.allocated.remove(&first);
+        } else if SYMBOL_COPIES.contains(&function) {
+            self.failure = overrun(gdb, first, third, fourth).map(|description| ApiFailure {
+                call: function.to_owned(),
+                error: "overrun".to_owned(),
+                description,
+            });
+        }
+        self.seen += 1;
+        if self.seen == MAX_WATCHED_CALLS {
+            gdb.delete_breakpoints(&std::mem::take(&mut self.entries))?;
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, gdb: &Gdb, scope: HostScope, index: usize) -> Result<()> {
+        let PendingAllocation { at_return, result, size, site, .. } = self.pending.remove(index);
+        if gdb.host_number(scope, RESULT) == Some(0) {
+            let address = gdb.host_number(scope, &format!("*(void**){result:#x}"));
+            self.allocated.extend(address.map(|address| (address, (size, site))));
+        }
+        gdb.delete_breakpoints(&at_return)
+    }
+}
+
+/// A `__device__` variable has a host twin of the same size, whose address the call is given.
+fn overrun(gdb: &Gdb, twin: u64, count: u64, offset: u64) -> Option<String> {
+    let (file, name) = gdb.host_symbol(twin)?;
+    let file = files::map(&file).ok()?;
+    let size = Elf::parse((*file).as_ref())
+        .ok()?
+        .symbols()
+        .iter()
+        .find(|symbol| symbol.name == name)?
+        .size;
+    let name = names::short_name(&name);
+    (offset.saturating_add(count) > size)
+        .then(|| format!("it copies {count} bytes to offset {offset} of {name}, which has {size}"))
+}
+
+/// From `Cuda Runtime API error detected: CALL returned ERROR(CUresult=1): description`.
+fn parse_failure(message: &str) -> ApiFailure {
+    let message = message.split_once("detected: ").map_or(message, |(_, rest)| rest).trim();
+    let (call, rest) = message.split_once(" returned ").unwrap_or(("a CUDA call", message));
+    let error = rest.split(['(', ':']).next().filter(|name| !name.is_empty()).unwrap_or(rest);
+    let description = rest.split_once(": ").map_or("", |(_, description)| description);
+    ApiFailure {
+        call: call.to_owned(),
+        error: error.trim().to_owned(),
+        description: description.to_owned(),
+    }
+}
+
+impl Evidence {
+    pub(crate) fn set_call_breakpoints(&mut self, gdb: &Gdb) -> Result<()> {
+        for function in
+            ALLOCATORS.iter().chain(&RELEASERS).chain(&SYMBOL_COPIES).filter(|_| self.watch_calls)
+        {
+            self.calls
+                .entries
+                .extend(gdb.insert_breakpoint(&Location::Function((*function).to_owned()))?);
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    /// Takes in a halt in a CUDA call. If the call fails, says how in a few words.
+    pub(crate) fn note_api_event(&mut self, halt: &Halt) -> Result<Option<String>> {
+        let (Some(gdb), calls) = (&self.gdb, &mut self.evidence.calls) else { return Ok(None) };
+        let scope = HostScope { thread: halt.host_thread, frame: 0 };
+        calls.failure = None;
+        match &halt.cause {
+            gdb::Cause::ApiError(message) => {
+                let messages = gdb.take_messages();
+                let logged =
+                    messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
+                calls.details = logged
+                    .map(|(_, text)| text.to_owned())
+                    .filter(|text| !text.starts_with("Returning "))
+                    .collect();
+                calls.details.dedup();
+                calls.failure = Some(parse_failure(message));
+            }
+            gdb::Cause::Breakpoint(Some(id)) if calls.entries.contains(id) => {
+                calls.enter(gdb, scope)?
+            }
+            gdb::Cause::Breakpoint(Some(id)) => {
+                let returns = |pending: &PendingAllocation| {
+                    pending.at_return.contains(id) && pending.thread == scope.thread
+                };
+                calls
+                    .pending
+                    .iter()
+                    .position(returns)
+                    .map_or(Ok(()), |index| calls.leave(gdb, scope, index))?;
+            }
+            _ => {}
+        }
+        Ok(calls.failure.as_ref().map(|failure| format!("{}: {}", failure.call, failure.error)))
+    }
+
+    pub(super) fn explain_api_error(&self) -> Result<Diagnosis> {
+        let calls = &self.evidence.calls;
+        let api = calls.failure.clone().unwrap_or_else(|| parse_failure(""));
+        let ApiFailure { call, error, description } = &api;
+        let mut found = self.on_host(Cause::ApiError, |site| match error.as_str() {
+            "overrun" => {
+                format!("{call} at {} overruns its symbol: {description}.", site.location())
+            }
+            _ => format!("{call} at {} returned {error}: {description}.", site.location()),
+        })?;
+        found.notes =
+            calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
+        if calls.failed_in_launch() {
+            let focus = self.viewpoint()?.focus;
+            found.kernel = self
+                .backtrace(focus)?
+                .into_iter()
+                .nth(self.users_level(focus)?)
+                .map(|frame| frame.site.function);
+        }
+        if error.contains("MemoryAllocation") || error.contains("OUT_OF_MEMORY") {
+            found.allocations = calls.by_site();
+            found.notes.extend(
+                calls
+                    .pending
+                    .last()
+                    .map(|failed| format!("The call asked for {} bytes.", failed.size)),
+            );
+            if calls.seen >= MAX_WATCHED_CALLS {
+                found.notes.push(format!(
+                    "Only the first {MAX_WATCHED_CALLS} allocation calls were followed."
+                ));
+            }
+        }
+        Ok(Diagnosis { api: Some(api), ..found })
+    }
+}

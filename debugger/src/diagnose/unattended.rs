@@ -1,0 +1,144 @@
+//! Runs a program at full speed with no debugger, and explains the dumps that the driver writes.
+
+use crate::events::Interrupt;
+use crate::report::{Cause, Diagnosis};
+use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(20);
+/// How long the driver may take over a dump that we asked for.
+const DUMP_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Runs to the end, with the program's output on our standard error. At the deadline or on an
+/// interrupt, `wind_up` may ask it to end by itself; otherwise it is killed. Says whether it came
+/// to that.
+pub(super) fn run_program(
+    command: &mut Command,
+    options: &Options,
+    interrupt: &Interrupt,
+    wind_up: impl Fn() -> bool,
+) -> Result<(ExitStatus, bool)> {
+    let program = PathBuf::from(command.get_program());
+    let mut child =
+        command.stdout(std::io::stderr()).spawn().map_err(Error::file("start", &program))?;
+    let mut kill_at = None;
+    loop {
+        if let Some(status) = child.try_wait().map_err(Error::file("wait for", &program))? {
+            return Ok((status, kill_at.is_some()));
+        }
+        let now = Instant::now();
+        if interrupt.take()
+            || (kill_at.is_none() && options.deadline.is_some_and(|deadline| now >= deadline))
+        {
+            kill_at = Some(if kill_at.is_none() && wind_up() { now + DUMP_PATIENCE } else { now });
+        }
+        if kill_at.is_some_and(|at| now >= at) {
+            child.kill().ok();
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+/// The dumps stay in `folder`. Global memory is left out of them, since it can be huge.
+pub fn run(
+    launch: &Launch,
+    options: &Options,
+    folder: &Path,
+    interrupt: &Interrupt,
+) -> Result<Vec<Diagnosis>> {
+    let (program, private) =
+        (tools::program(launch.program.as_os_str())?, files::private_folder()?);
+    std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
+    let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
+    let prefix = format!("warpdbg-{}-", std::process::id());
+    let mut command = Command::new(&program);
+    command.args(&launch.arguments);
+    command
+        .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
+        .env("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1");
+    command.env("CUDA_COREDUMP_FILE", folder.join(format!("{prefix}%h-%p.nvcudmp")));
+    command.env("CUDA_COREDUMP_PIPE", private.path().join("%p"));
+    command
+        .env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_nonrelocated_elf_images,skip_global_memory");
+    let ask_for_dumps = || {
+        let pipes = private.path().read_dir().into_iter().flatten().flatten();
+        let open = |path| {
+            std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(path)
+        };
+        pipes
+            .filter(|pipe| open(pipe.path()).and_then(|mut pipe| pipe.write_all(b"1")).is_ok())
+            .count()
+            > 0
+    };
+    let (status, stopped) = run_program(&mut command, options, interrupt, ask_for_dumps)?;
+    let mut dumps = files_in(&folder)?;
+    dumps.retain(|path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
+    });
+    if !dumps.is_empty() {
+        return fold(&dumps, &Options { executable: Some(program), ..options.clone() });
+    }
+    let (cause, summary) = match (stopped, status.success()) {
+        (true, _) => {
+            (Cause::Hang, "The program was still running, but had no kernel to dump.".to_owned())
+        }
+        (_, true) => (Cause::None, "The program ended normally, with no GPU fault.".to_owned()),
+        _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
+    };
+    Ok(vec![Diagnosis { cause, summary, ..Diagnosis::default() }])
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().map_err(Error::file("read", folder))?;
+    let mut paths: Vec<_> =
+        entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+/// Explains each dump in a folder. Those that tell the same story become one, the rarest first.
+pub fn fold_folder(folder: &Path, options: &Options) -> Result<Vec<Diagnosis>> {
+    let folded = fold(&files_in(folder)?, options)?;
+    if folded.is_empty() { Err(Error::bad_file(folder, FileProblem::NoDumps)) } else { Ok(folded) }
+}
+
+fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
+    let (mut all, mut unreadable) = (Vec::<Diagnosis>::new(), Vec::new());
+    for path in dumps {
+        let session = Session::open(
+            Target::Dump(path.clone()),
+            options.clone(),
+            Arc::new(drop),
+            Interrupt::default(),
+        );
+        let mut found = match session.and_then(|session| session.explain()) {
+            Ok(found) => found,
+            Err(Error::BadFile { problem: FileProblem::NotDump, .. }) => continue,
+            Err(error) => {
+                unreadable.push(error);
+                continue;
+            }
+        };
+        found.dumps.push(path.display().to_string());
+        let story =
+            |found: &Diagnosis| (found.cause, found.kernel.clone(), found.file.clone(), found.line);
+        match all.iter_mut().find(|known| story(known) == story(&found)) {
+            Some(known) => known.dumps.extend(found.dumps),
+            None => all.push(found),
+        }
+    }
+    // The ranks that only wait are seldom the cause.
+    all.sort_by_key(|found| (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None)));
+    match all.first_mut() {
+        Some(first) => {
+            first.notes.extend(unreadable.iter().map(|error| format!("Left out: {error}")))
+        }
+        None => unreadable.into_iter().try_for_each(Err)?,
+    }
+    Ok(all)
+}

@@ -1,0 +1,103 @@
+//! `set var`.
+
+use super::Viewpoint;
+use super::expression::Expression;
+use super::frame::Frame;
+use super::number;
+use super::thread::Raw;
+use super::value::{Storage, Value};
+use crate::report::{Reading, Variable};
+use crate::target::gdb::Gdb;
+use crate::target::gdb::host::HostScope;
+use crate::{Error, Focus, Result, Session};
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::{DeadReason, Piece, Place, Space};
+
+impl Session {
+    /// Gives the variable as it reads afterwards.
+    pub fn assign(
+        &mut self,
+        at: Viewpoint,
+        place: &Expression,
+        new: &Expression,
+    ) -> Result<Variable> {
+        if let Focus::Host(thread) = at.focus {
+            self.live()?.host_value(
+                HostScope { thread, frame: at.frame },
+                &format!("{} = {}", place.text, new.text),
+            )?;
+            return self.evaluate(at, place);
+        }
+        let refuse = |why: String| Error::CannotAssign { name: place.text.clone(), why };
+        self.in_frame(at, |frame| {
+            let target = frame.value(place)?;
+            match frame.load(&target) {
+                Err(gap) => {
+                    let reading = Reading::from(gap);
+                    let unassigned =
+                        reading.reason == Some(crate::report::Reason::Dead(DeadReason::Unassigned));
+                    let advice = if unassigned { "; step past its first assignment" } else { "" };
+                    return Err(refuse(format!(
+                        "it is {} ({}){advice}",
+                        reading.state.word(),
+                        reading.summary()
+                    )));
+                }
+                Ok(_) if target.bits.is_some() => {
+                    return Err(refuse("bit fields cannot be set".into()));
+                }
+                Ok(_) => {}
+            }
+            let (value, _) = frame
+                .number(new)?
+                .ok_or_else(|| refuse(format!("{} has no value here", new.text)))?;
+            let bits = number::encode(&target.ty, &value)
+                .ok_or_else(|| refuse("it is not a number".into()))?;
+            let bytes = &bits.to_le_bytes()[..target.ty.size.min(16) as usize];
+            store(self.live()?, frame, &target, bytes).map_err(|error| match error {
+                Error::GdbRefused(why) | Error::Type(why) => refuse(why),
+                other => other,
+            })
+        })?;
+        self.state_changed();
+        self.evaluate(at, place)
+    }
+}
+
+fn store(gdb: &Gdb, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<()> {
+    let cannot = |why: &str| Err(Error::Type(why.to_owned()));
+    match &target.storage {
+        Storage::Memory(Space::Parameter, _) => {
+            cannot("the kernel has already read its arguments, which are constant")
+        }
+        Storage::Memory(space, address) => {
+            let (space, address) = frame.thread.resolve(*space, *address);
+            gdb.write_memory(frame.thread.lane.thread, space, address, bytes)
+        }
+        Storage::Pieces(pieces, 0) => {
+            pieces.iter().zip(bytes.chunks(4)).try_for_each(|(piece, bytes)| {
+                store_piece(gdb, frame, piece, little_endian(bytes) as u32)
+            })
+        }
+        _ => cannot("it is not a variable"),
+    }
+}
+
+/// Writes every copy, since the code may read any of them next.
+fn store_piece(gdb: &Gdb, frame: &Frame<'_>, piece: &Piece, value: u32) -> Result<()> {
+    let thread = frame.thread;
+    for &place in piece.places.iter().flatten() {
+        let Ok(raw) = thread.locate(frame.depth, place) else { continue };
+        let shift = if matches!(place, Place::UpperHalf(_)) { 16 } else { 0 };
+        // A byte lives in a 16-bit PTX register, whose other half belongs to someone else.
+        let mask = if piece.size <= 2 { 0xffff << shift } else { u32::MAX };
+        let word = thread.word(raw).unwrap_or(0) & !mask | value << shift;
+        match raw {
+            Raw::Register(register) => gdb.write_register(thread.lane.thread, register, word)?,
+            Raw::Local(address) => {
+                gdb.write_memory(thread.lane.thread, Space::Local, address, &word.to_le_bytes())?
+            }
+        }
+    }
+    Ok(())
+}

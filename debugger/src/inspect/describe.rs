@@ -1,0 +1,279 @@
+//! Reads a value, with its members and elements, into a report.
+
+use super::expression::Format;
+use super::frame::Frame;
+use super::number;
+use super::value::{Gap, Storage, Value};
+use crate::report::{How, Last, Reading, Reason, Scalar, State, UnknownReason, Variable};
+use std::cell::Cell;
+use warpdbg_dwarf::types::Kind;
+use warpdbg_dwarf::{Assignment, DeadReason, Death, Register, Space, Verdict};
+
+/// How much of a large value is read at once.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Page {
+    /// The elements of each array.
+    pub elements: u64,
+    /// The members and elements of the whole value.
+    pub total: u64,
+}
+
+impl Page {
+    pub const NORMAL: Self = Self { elements: 100, total: 2000 };
+    /// For a slice, whose size the user chose.
+    pub const LARGE: Self = Self { elements: 1 << 16, total: 1 << 18 };
+}
+
+pub(crate) struct Describer<'a> {
+    frame: &'a Frame<'a>,
+    format: Option<Format>,
+    elements: u64,
+    left: Cell<u64>,
+    /// The next line that assigns the variable which is being read.
+    assigned_on: Option<u32>,
+}
+
+impl From<Gap> for Reading {
+    fn from(gap: Gap) -> Self {
+        let (state, reason, note) = match gap {
+            Gap::Dead(death) => (State::Dead, Reason::Dead(death.reason), death_note(death)),
+            Gap::Unknown(reason) => {
+                let note = match reason {
+                    UnknownReason::NoDebugInfo => "no debug information; build with -G",
+                    UnknownReason::NotInDump => "not in the dump or recording",
+                    UnknownReason::Unreadable => "cannot be read",
+                    UnknownReason::Unsupported => "its place or type cannot be decoded",
+                };
+                (State::Unknown, Reason::Unknown(reason), note.to_owned())
+            }
+        };
+        Self { state, reason: Some(reason), note: Some(note), ..Self::default() }
+    }
+}
+
+fn death_note(death: Death) -> String {
+    match (death.reason, death.line) {
+        (DeadReason::Unassigned, Some(line)) => format!("not assigned until line {line}"),
+        (DeadReason::Unassigned, None) => "not assigned yet".to_owned(),
+        (DeadReason::Overwritten, Some(line)) => format!("overwritten on line {line}"),
+        (DeadReason::Overwritten, None) => "overwritten".to_owned(),
+        (DeadReason::NotSaved, _) => "not saved by the called code".to_owned(),
+        (DeadReason::OptimizedAway, Some(line)) => format!("line {line}'s value was not kept"),
+        (DeadReason::OptimizedAway, None) => "optimized away".to_owned(),
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub fn describer(&'a self, format: Option<Format>, page: Page) -> Describer<'a> {
+        Describer {
+            frame: self,
+            format,
+            elements: page.elements,
+            left: page.total.into(),
+            assigned_on: None,
+        }
+    }
+
+    /// Every variable in the frame, innermost scope first.
+    pub fn locals(&'a self) -> Vec<Variable> {
+        self.source()
+            .variables
+            .iter()
+            .map(|variable| self.describer(None, Page::NORMAL).variable(variable))
+            .collect()
+    }
+}
+
+impl Describer<'_> {
+    pub fn variable(mut self, variable: &warpdbg_dwarf::Variable) -> Variable {
+        let (frame, verdict) = (self.frame, self.frame.verdict(variable));
+        if let (Verdict::InMemory(_), Some(code)) = (&*verdict, frame.code()) {
+            self.assigned_on = code
+                .function
+                .next_assignment(variable, code.offset)
+                .filter(|_| !variable.ty.is_aggregate());
+        }
+        let mut described =
+            self.describe(&variable.name, &variable.name, &frame.value_of(variable));
+        if let Kind::Reference(_) = variable.ty.kind {
+            described.type_name.clone_from(&variable.ty.name);
+        } else if let Verdict::Dead { copy: Some(pieces), .. } = &*verdict {
+            let copy =
+                Value::new(variable.ty.clone(), Storage::Pieces(pieces.as_slice().into(), 0));
+            described.reading.last = self.scalar(&copy).value.map(|value| Last {
+                value,
+                how: How::Recovered,
+                line: None,
+            });
+        }
+        described
+    }
+
+    pub fn describe(&self, name: &str, expression: &str, value: &Value) -> Variable {
+        let reading = match &value.storage {
+            Storage::Missing(gap) => Reading::from(*gap),
+            _ if value.ty.is_aggregate() => self.aggregate(expression, value),
+            _ => self.scalar(value),
+        };
+        Variable {
+            name: name.to_owned(),
+            type_name: value.ty.name.clone(),
+            reading,
+            expression: expression.to_owned(),
+        }
+    }
+
+    fn scalar(&self, value: &Value) -> Reading {
+        let unsupported = Gap::Unknown(UnknownReason::Unsupported);
+        if matches!(value.ty.kind, Kind::Unsupported | Kind::Void) || value.ty.size > 16 {
+            return unsupported.into();
+        }
+        let loaded = match self.frame.load(value) {
+            Ok(loaded) => loaded,
+            Err(Gap::UNASSIGNED) => {
+                return Gap::Dead(Death { reason: DeadReason::Unassigned, line: self.assigned_on })
+                    .into();
+            }
+            Err(gap) => return gap.into(),
+        };
+        let Some(number) = number::decode(&value.ty, &loaded.bytes) else {
+            return unsupported.into();
+        };
+        let places: Vec<_> = loaded.places.iter().map(ToString::to_string).collect();
+        let has_target = |kind: &Kind| matches!(kind, Kind::Pointer(to) if to.target().size > 0);
+        Reading {
+            state: if loaded.places.iter().any(|place| place.is_slot()) {
+                State::Spilled
+            } else {
+                State::Live
+            },
+            place: if places.is_empty() {
+                self.memory_place(value)
+            } else {
+                Some(places.join(","))
+            },
+            display: self
+                .format
+                .map(|format| format.apply(&number, &loaded.bytes))
+                .or_else(|| symbolic(value, &number)),
+            points_to_data: number.is_true() && has_target(&value.ty.kind),
+            value: Some(number),
+            maybe_unassigned: loaded.doubt,
+            ..Reading::default()
+        }
+    }
+
+    fn memory_place(&self, value: &Value) -> Option<String> {
+        let Storage::Memory(space, address) = value.storage else { return None };
+        let (space, address) = self.frame.thread.resolve(space, address);
+        let above_stack_pointer = || {
+            let pointer =
+                self.frame.thread.register(self.frame.depth, Register::STACK_POINTER).ok()?;
+            address.checked_sub(pointer.into())
+        };
+        Some(match (space == Space::Local).then(above_stack_pointer).flatten() {
+            Some(offset) => format!("local[R1+{offset:#x}]"),
+            None => format!("{space}[{address:#x}]"),
+        })
+    }
+
+    fn aggregate(&self, expression: &str, value: &Value) -> Reading {
+        if value.ty.size > 0 && self.frame.assignment(value) == Assignment::Never {
+            return Gap::UNASSIGNED.into();
+        }
+        let (children, length) = (self.children(expression, value), array_length(value));
+        let states = || children.iter().map(|child| child.reading.state);
+        let complete = length.is_none_or(|length| length == children.len() as u64);
+        match children.first() {
+            Some(first) if states().all(|state| state == State::Unknown) => {
+                return Reading { length, ..first.reading.clone() };
+            }
+            Some(first) if complete && states().all(|state| state == State::Dead) => {
+                return first.reading.clone();
+            }
+            _ => {}
+        }
+        Reading {
+            state: if states().any(|state| state == State::Spilled) {
+                State::Spilled
+            } else {
+                State::Live
+            },
+            place: self.memory_place(value),
+            maybe_unassigned: children.iter().any(|child| child.reading.maybe_unassigned),
+            length,
+            children,
+            ..Reading::default()
+        }
+    }
+
+    fn children(&self, expression: &str, value: &Value) -> Vec<Variable> {
+        let spend = || self.left.replace(self.left.get().saturating_sub(1)) > 0;
+        let simple = expression.chars().all(|c| c.is_alphanumeric() || "_.[]:".contains(c))
+            && !expression.contains("..");
+        let base = if simple { expression.to_owned() } else { format!("({expression})") };
+        match &value.ty.kind {
+            Kind::Array { element, count } => {
+                let indices = (0..count.unwrap_or(0).min(self.elements)).take_while(|_| spend());
+                let child = |index: u64| {
+                    let part = value.part(element.clone(), index.wrapping_mul(element.size));
+                    self.describe(&format!("[{index}]"), &format!("{base}[{index}]"), &part)
+                };
+                indices.map(child).collect()
+            }
+            Kind::Struct(members) => {
+                let mut children = Vec::new();
+                for member in members.iter().take_while(|_| spend()) {
+                    let part = self.frame.referent(value.member(member));
+                    // What a base class or an anonymous union holds is reached as if it were ours.
+                    if (member.is_base || member.name.is_empty()) && part.ty.is_aggregate() {
+                        children.extend(self.children(expression, &part));
+                    } else if matches!(member.ty.kind, Kind::Reference(_)) && part.ty.is_aggregate()
+                    {
+                        // Shown as a pointer, since references can form a cycle.
+                        children.push(self.describe(
+                            &member.name,
+                            &format!("&{base}.{}", member.name),
+                            &self.frame.address_of(&part).unwrap_or(part),
+                        ));
+                    } else {
+                        children.push(self.describe(
+                            &member.name,
+                            &format!("{base}.{}", member.name),
+                            &part,
+                        ));
+                    }
+                }
+                children
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn array_length(value: &Value) -> Option<u64> {
+    match value.ty.kind {
+        Kind::Array { count, .. } => Some(count.unwrap_or(0)),
+        _ => None,
+    }
+}
+
+/// An enumerator's name, or a character beside its code.
+fn symbolic(value: &Value, number: &Scalar) -> Option<String> {
+    let integer = number.as_integer()?;
+    match &value.ty.kind {
+        Kind::Enum { values, .. } => {
+            let mask = u64::MAX >> (64 - 8 * value.ty.size.clamp(1, 8));
+            values
+                .iter()
+                .find(|(_, known)| (*known ^ integer as i64) as u64 & mask == 0)
+                .map(|(name, _)| name.clone())
+        }
+        Kind::Integer { .. } if matches!(&*value.ty.name, "char" | "const char") => {
+            let character =
+                u8::try_from(integer).ok().filter(|code| (b' '..=b'~').contains(code))?;
+            Some(format!("{integer} '{}'", char::from(character)))
+        }
+        _ => None,
+    }
+}

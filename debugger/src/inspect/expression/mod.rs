@@ -1,0 +1,151 @@
+//! C expressions. We evaluate them ourselves, so that a value's state carries through.
+
+mod arithmetic;
+mod evaluate;
+mod parse;
+mod tokens;
+
+use super::describe::Page;
+use super::frame::Frame;
+use crate::report::{Scalar, Variable};
+use crate::{Error, Result};
+use warpdbg_dwarf::Space;
+use warpdbg_dwarf::bytes::{little_endian, sign_extend};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Expression {
+    /// As typed, without its format.
+    pub text: String,
+    pub(crate) format: Option<Format>,
+    root: Node,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Node {
+    /// A literal, with the name of its type.
+    Number(Scalar, &'static str),
+    Name(String),
+    Register(String),
+    Unary(&'static str, Box<Node>),
+    Binary(&'static str, Box<Node>, Box<Node>),
+    Choice(Box<[Node; 3]>),
+    /// Both `.` and `->`.
+    Member(Box<Node>, String),
+    Index(Box<Node>, Box<Node>),
+    /// `base[start..end]`
+    Slice(Box<[Node; 3]>),
+    Cast(TypeName, Box<Node>),
+    SizeOfType(TypeName),
+    Call(String, Vec<Node>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct TypeName {
+    base: String,
+    stars: usize,
+    /// From a qualifier such as `@shared`.
+    space: Space,
+}
+
+/// The letter after `print/`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Hex,
+    Signed,
+    Unsigned,
+    Octal,
+    Binary,
+    Character,
+}
+
+impl Format {
+    fn parse(letter: &str) -> Result<Self> {
+        Ok(match letter {
+            "x" => Self::Hex,
+            "d" => Self::Signed,
+            "u" => Self::Unsigned,
+            "o" => Self::Octal,
+            "t" => Self::Binary,
+            "c" => Self::Character,
+            _ => {
+                return Err(Error::Syntax(format!(
+                    "unknown format /{letter}; use /x, /d, /u, /o, /t or /c"
+                )));
+            }
+        })
+    }
+
+    /// A float shows its bits.
+    pub fn apply(self, value: &Scalar, bytes: &[u8]) -> String {
+        let bits = little_endian(bytes);
+        match self {
+            _ if bytes.len() > 8 => value.to_string(),
+            Self::Hex => format!("{bits:#x}"),
+            Self::Signed => sign_extend(bits, 8 * bytes.len() as u32).to_string(),
+            Self::Unsigned => bits.to_string(),
+            Self::Octal => format!("0{bits:o}"),
+            Self::Binary => format!("{bits:b}"),
+            Self::Character => format!("'{}'", (bits as u8).escape_ascii()),
+        }
+    }
+}
+
+impl Expression {
+    /// It may start with a format, as in `/x flags`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (format, text) = match text.trim().strip_prefix('/') {
+            Some(rest) => {
+                let (letter, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+                (Some(Format::parse(letter)?), rest.trim())
+            }
+            None => (None, text.trim()),
+        };
+        Ok(Self { text: text.to_owned(), format, root: parse::parse(text)? })
+    }
+
+    /// Parses `a, f(b, c)` as two.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>> {
+        let mut depth = 0_i32;
+        let parts = text.split(|character| {
+            depth += i32::from("([".contains(character)) - i32::from(")]".contains(character));
+            character == ',' && depth == 0
+        });
+        parts.map(Self::parse).collect()
+    }
+
+    /// The variable that it names, if it is nothing more than that.
+    pub(crate) fn as_name(&self) -> Option<&str> {
+        if let Node::Name(name) = &self.root { Some(name) } else { None }
+    }
+}
+
+impl Frame<'_> {
+    pub fn value(&self, expression: &Expression) -> Result<super::value::Value> {
+        self.evaluate(&expression.root)
+    }
+
+    pub fn read(&self, expression: &Expression) -> Result<Variable> {
+        let is_slice = matches!(expression.root, Node::Slice(_) | Node::Binary("@", ..));
+        let describer =
+            self.describer(expression.format, if is_slice { Page::LARGE } else { Page::NORMAL });
+        if let Some(variable) = expression.as_name().and_then(|name| self.variable(name)) {
+            return Ok(describer.variable(variable));
+        }
+        let mut variable =
+            describer.describe(&expression.text, &expression.text, &self.value(expression)?);
+        // The elements of a slice keep the numbers that they have in the whole.
+        if let Node::Slice(parts) = &expression.root {
+            let start = self.known_integer(&parts[1]).unwrap_or(0);
+            for (index, child) in (start..).zip(&mut variable.reading.children) {
+                child.name = format!("[{index}]");
+            }
+        }
+        Ok(variable)
+    }
+
+    /// Only the number, if there is one, and whether it is in doubt.
+    pub fn number(&self, expression: &Expression) -> Result<Option<(Scalar, bool)>> {
+        let operand = self.operand(&expression.root)?;
+        Ok(operand.number.ok().map(|number| (number, operand.doubt)))
+    }
+}

@@ -1,0 +1,187 @@
+//! Builds an expression's tree, by precedence climbing.
+
+use super::tokens::{Token, tokens};
+use super::{Node, TypeName};
+use crate::report::Scalar;
+use crate::{Error, Result};
+use warpdbg_dwarf::Space;
+use warpdbg_dwarf::types::Type;
+
+/// It bounds the depth of the tree, and so of all recursion over it.
+const MAX_TOKENS: usize = 256;
+
+/// Loosest first.
+const LEVELS: [&[&str]; 11] = [
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", ">", "<=", ">="],
+    &["<<", ">>"],
+    &["@"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
+
+pub(super) fn parse(text: &str) -> Result<Node> {
+    let tokens = tokens(text)?;
+    if tokens.len() > MAX_TOKENS {
+        return Err(Error::Syntax(format!("an expression may have at most {MAX_TOKENS} parts")));
+    }
+    let mut parser = Parser { text, tokens: &tokens };
+    let root = parser.choice()?;
+    if parser.tokens.is_empty() { Ok(root) } else { Err(parser.expected("an operator")) }
+}
+
+#[derive(Clone, Copy)]
+struct Parser<'a> {
+    text: &'a str,
+    tokens: &'a [Token],
+}
+
+impl<'a> Parser<'a> {
+    fn expected(&self, what: &str) -> Error {
+        let found = match self.tokens.first() {
+            None => "at the end".to_owned(),
+            Some(Token::Number(number, _)) => format!("before '{number}'"),
+            Some(Token::Word(word)) => format!("before '{word}'"),
+            Some(Token::Symbol(symbol)) => format!("before '{symbol}'"),
+        };
+        Error::Syntax(format!("expected {what} {found} of '{}'", self.text))
+    }
+
+    fn symbol(&mut self, among: &[&str]) -> Option<&'static str> {
+        let [Token::Symbol(symbol), rest @ ..] = self.tokens else { return None };
+        among.contains(symbol).then(|| {
+            self.tokens = rest;
+            *symbol
+        })
+    }
+
+    fn require(&mut self, symbol: &str) -> Result<()> {
+        self.symbol(&[symbol]).map(drop).ok_or_else(|| self.expected(&format!("'{symbol}'")))
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let [Token::Word(word), rest @ ..] = self.tokens else { return None };
+        self.tokens = rest;
+        Some(word)
+    }
+
+    fn choice(&mut self) -> Result<Node> {
+        let condition = self.binary(0)?;
+        if self.symbol(&["?"]).is_none() {
+            return Ok(condition);
+        }
+        let yes = self.choice()?;
+        self.require(":")?;
+        Ok(Node::Choice(Box::new([condition, yes, self.choice()?])))
+    }
+
+    fn binary(&mut self, loosest: usize) -> Result<Node> {
+        let mut left = self.unary()?;
+        while let Some((level, operator)) =
+            (loosest..LEVELS.len()).find_map(|level| Some((level, self.symbol(LEVELS[level])?)))
+        {
+            left = Node::Binary(operator, Box::new(left), Box::new(self.binary(level + 1)?));
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Result<Node> {
+        if let Some(operator) = self.symbol(&["-", "+", "!", "~", "*", "&"]) {
+            return Ok(Node::Unary(operator, Box::new(self.unary()?)));
+        }
+        let mut ahead = *self;
+        if ahead.word() == Some("sizeof") {
+            *self = ahead;
+            return Ok(match self.type_in_parentheses() {
+                Some(name) => Node::SizeOfType(name),
+                None => Node::Unary("sizeof", Box::new(self.unary()?)),
+            });
+        }
+        match self.type_in_parentheses() {
+            Some(name) => Ok(Node::Cast(name, Box::new(self.unary()?))),
+            None => self.postfix(),
+        }
+    }
+
+    /// Takes `(unsigned int)` or `(Link *)`, and `(Link)` only where an operand follows.
+    fn type_in_parentheses(&mut self) -> Option<TypeName> {
+        let mut ahead = *self;
+        ahead.symbol(&["("])?;
+        let space = match ahead.symbol(&["@"]).and_then(|_| ahead.word()) {
+            None | Some("generic") => Space::Generic,
+            Some("global") => Space::Global,
+            Some("shared") => Space::Shared,
+            Some("local") => Space::Local,
+            Some("parameter") => Space::Parameter,
+            Some(_) => return None,
+        };
+        let words = std::iter::from_fn(|| ahead.word());
+        let words: Vec<_> =
+            words.filter(|word| !["const", "volatile", "struct", "enum"].contains(word)).collect();
+        let stars = std::iter::from_fn(|| ahead.symbol(&["*"])).count();
+        ahead.symbol(&[")"]).filter(|_| !words.is_empty())?;
+        let base = words.join(" ");
+        // `half` and `size_t` may as well be variables.
+        let is_keyword = Type::builtin(&base).is_some() && base != "half";
+        let operand_follows = matches!(
+            ahead.tokens.first(),
+            Some(Token::Word(_) | Token::Number(..) | Token::Symbol("("))
+        );
+        (stars > 0 || is_keyword || operand_follows).then(|| {
+            *self = ahead;
+            TypeName { base, stars, space }
+        })
+    }
+
+    fn postfix(&mut self) -> Result<Node> {
+        let mut node = self.primary()?;
+        while let Some(symbol) = self.symbol(&[".", "->", "["]) {
+            if symbol != "[" {
+                let member = self.word().ok_or_else(|| self.expected("a member's name"))?;
+                node = Node::Member(Box::new(node), member.to_owned());
+                continue;
+            }
+            let from_start = matches!(self.tokens.first(), Some(Token::Symbol("..")));
+            let index =
+                if from_start { Node::Number(Scalar::Signed(0), "int") } else { self.choice()? };
+            node = match self.symbol(&[".."]) {
+                Some(_) => Node::Slice(Box::new([node, index, self.choice()?])),
+                None => Node::Index(Box::new(node), Box::new(index)),
+            };
+            self.require("]")?;
+        }
+        Ok(node)
+    }
+
+    fn primary(&mut self) -> Result<Node> {
+        if let [Token::Number(number, ty), rest @ ..] = self.tokens {
+            self.tokens = rest;
+            return Ok(Node::Number(number.clone(), ty));
+        }
+        if self.symbol(&["("]).is_some() {
+            let inner = self.choice()?;
+            return self.require(")").map(|()| inner);
+        }
+        let word = self.word().ok_or_else(|| self.expected("a value"))?;
+        if self.symbol(&["("]).is_some() {
+            let mut arguments = vec![self.choice()?];
+            while self.symbol(&[","]).is_some() {
+                arguments.push(self.choice()?);
+            }
+            return self.require(")").map(|()| Node::Call(word.to_owned(), arguments));
+        }
+        Ok(match word {
+            "true" | "false" => Node::Number(Scalar::Bool(word == "true"), "bool"),
+            "nullptr" | "NULL" => Node::Number(Scalar::Signed(0), "long long"),
+            _ => word.strip_prefix('$').map_or_else(
+                || Node::Name(word.to_owned()),
+                |name| Node::Register(name.to_owned()),
+            ),
+        })
+    }
+}

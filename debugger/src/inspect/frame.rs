@@ -1,0 +1,151 @@
+//! One frame of a thread, inlined or not, and the variables in it.
+
+use super::thread::{Call, Code, Thread};
+use super::value::{Gap, Storage, Value};
+use crate::report::{Site, UnknownReason};
+use std::sync::Arc;
+use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::{Address, SourceFrame, Space, Variable, Verdict};
+
+#[derive(Clone)]
+pub(crate) struct Frame<'a> {
+    pub thread: &'a Thread<'a>,
+    /// How many real calls lie inside it.
+    pub depth: usize,
+    pub call: &'a Call,
+    /// The frames of that call, outermost first, and which of them this is.
+    chain: Arc<[SourceFrame]>,
+    pub inline_depth: usize,
+}
+
+pub(crate) fn site_of(frame: &SourceFrame) -> Site {
+    Site {
+        function: frame.function.to_string(),
+        file: frame.line.as_ref().map(|at| at.file.name()),
+        line: frame.line.as_ref().map(|at| at.line),
+        source: frame.line.as_ref().map(|at| at.file.clone()),
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// Innermost first.
+    pub(super) fn all_of(
+        thread: &'a Thread<'a>,
+        depth: usize,
+        call: &'a Call,
+    ) -> impl Iterator<Item = Self> {
+        let unknown = || {
+            [SourceFrame {
+                function: call.pc.to_string().into(),
+                line: None,
+                variables: Vec::new(),
+            }]
+        };
+        let chain = call
+            .code
+            .as_ref()
+            .map_or_else(|| unknown().into(), |code| code.function.frames(code.offset));
+        (0..chain.len()).rev().map(move |inline_depth| Self {
+            thread,
+            depth,
+            call,
+            chain: chain.clone(),
+            inline_depth,
+        })
+    }
+
+    pub fn source(&self) -> &SourceFrame {
+        &self.chain[self.inline_depth]
+    }
+
+    /// It and the frames that it was inlined into, outermost first.
+    pub fn chain(&self) -> &[SourceFrame] {
+        &self.chain[..=self.inline_depth]
+    }
+
+    pub fn site(&self) -> Site {
+        site_of(self.source())
+    }
+
+    pub fn code(&self) -> Option<&'a Code> {
+        self.call.code.as_ref()
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.code().is_some_and(|code| code.function.has_variables())
+    }
+
+    pub fn globals(&self) -> &'a [Arc<Variable>] {
+        self.code().map_or(&[], |code| code.image.module.globals())
+    }
+
+    /// A local variable, or else a global, whose namespaces may be left out.
+    pub fn variable(&self, name: &str) -> Option<&Arc<Variable>> {
+        let mut all = self.source().variables.iter().chain(self.globals());
+        all.find(|variable| variable.name == name)
+    }
+
+    pub fn variable_in_namespace(&self, name: &str) -> Option<&Arc<Variable>> {
+        let in_namespace =
+            |full: &str| full.strip_suffix(name).is_some_and(|prefix| prefix.ends_with("::"));
+        self.globals().iter().find(|variable| in_namespace(&variable.name))
+    }
+
+    pub fn verdict(&self, variable: &Variable) -> Arc<Verdict> {
+        self.code().map_or_else(
+            || Verdict::Unsupported.into(),
+            |code| code.function.verdict(variable, code.offset),
+        )
+    }
+
+    pub fn value_of(&self, variable: &Variable) -> Value {
+        let stored = |storage| Value::new(variable.ty.clone(), storage);
+        self.referent(match &*self.verdict(variable) {
+            Verdict::Held { pieces, maybe_unassigned } => Value {
+                doubt: *maybe_unassigned,
+                ..stored(Storage::Pieces(pieces.as_slice().into(), 0))
+            },
+            Verdict::InMemory(address) => self
+                .in_memory(variable, address)
+                .unwrap_or_else(|gap| stored(Storage::Missing(gap))),
+            Verdict::Constant(bits) => Value::computed(variable.ty.clone(), (*bits).into()),
+            Verdict::Dead { death, .. } => stored(Storage::Missing(Gap::Dead(*death))),
+            Verdict::Unsupported => {
+                stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported)))
+            }
+        })
+    }
+
+    fn in_memory(&self, variable: &Variable, address: &Address) -> Result<Value, Gap> {
+        let mut ty = variable.ty.clone();
+        let (space, address) = match address {
+            Address::Frame(offset) => {
+                (Space::Local, self.thread.frame_address(self.depth)?.wrapping_add_signed(*offset))
+            }
+            Address::Static(space, address) => (*space, *address),
+            Address::DynamicShared => {
+                let start =
+                    self.thread.kernel().and_then(|kernel| kernel.function.dynamic_shared_start);
+                let start = start.ok_or(Gap::Unknown(UnknownReason::Unsupported))?;
+                // The launch decides its length.
+                let size = self.thread.machine.shared_size(self.thread.lane.thread);
+                if let (Kind::Array { element, .. }, Some(size)) = (&variable.ty.kind, size) {
+                    ty = Type::array_of(
+                        element.clone(),
+                        size.saturating_sub(start).checked_div(element.size),
+                    );
+                }
+                (Space::Shared, start)
+            }
+            Address::Behind(pieces, offset) => {
+                let pointer = Type::pointer_to(ty.clone(), Space::Generic);
+                let target =
+                    self.follow(&Value::new(pointer, Storage::Pieces(pieces.as_slice().into(), 0)));
+                return Ok(target
+                    .ok_or(Gap::Unknown(UnknownReason::Unsupported))?
+                    .part(ty, *offset as u64));
+            }
+        };
+        Ok(Value::new(ty, Storage::Memory(space, address)))
+    }
+}

@@ -1,0 +1,125 @@
+//! Folds many threads into a few groups, by where they stand.
+
+use super::expression::Expression;
+use super::{Call, every_lane, site_of};
+use crate::coordinates::{Grid, ThreadId};
+use crate::report::{Group, Site, ThreadRange, Threads, Waiting};
+use crate::target::{Lane, Machine, Warp};
+use crate::{Result, Session};
+use std::collections::{HashMap, HashSet};
+use warpdbg_dwarf::sass::Control;
+use warpdbg_dwarf::{Pc, SourceFrame};
+
+const MAX_RANGES: usize = 64;
+
+/// The innermost frame that is not in a system or toolkit header.
+pub(crate) fn users_frame(frames: &[SourceFrame]) -> Option<&SourceFrame> {
+    frames.iter().rfind(|frame| is_users(&site_of(frame))).or(frames.last())
+}
+
+pub(crate) fn is_users(site: &Site) -> bool {
+    let system = [
+        "/usr/include/",
+        "-linux/include/",
+        "/cuda/include/",
+        "/include/crt/",
+        "/lib/clang/",
+        "/tmpxft_",
+    ];
+    site.source
+        .as_ref()
+        .is_some_and(|file| !system.iter().any(|part| file.path.to_string_lossy().contains(part)))
+}
+
+fn standing(machine: &dyn Machine, pc: Pc, halted: bool) -> (Site, Option<Waiting>) {
+    let Some(code) = Call::at(machine, pc).code else {
+        return (Site { function: pc.to_string(), ..Site::default() }, None);
+    };
+    // A warp that waits at a barrier shows the PC after it, which is often on the next line.
+    let waits = !halted && code.previous_control() == Some(Control::Barrier);
+    let frames = code.function.frames(code.function.offset(if waits { pc.previous() } else { pc }));
+    (users_frame(&frames).map(site_of).unwrap_or_default(), waits.then_some(Waiting::Barrier))
+}
+
+/// `lanes` must be in order. The largest group comes first.
+pub(crate) fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
+    let (mut by_pc, mut by_place) = (HashMap::new(), HashMap::new());
+    let mut members: Vec<(_, Vec<ThreadId>)> = Vec::new();
+    for lane in lanes {
+        let index = *by_pc.entry((lane.pc, lane.halted)).or_insert_with(|| {
+            let place = standing(machine, lane.pc, lane.halted);
+            *by_place.entry(place.clone()).or_insert_with(|| {
+                members.push((place, Vec::new()));
+                members.len() - 1
+            })
+        });
+        members[index].1.push(lane.thread);
+    }
+    let group = |((site, waiting), threads): (_, Vec<_>)| {
+        let mut ranges = ranges(&threads);
+        let more_ranges = ranges.len().saturating_sub(MAX_RANGES);
+        ranges.truncate(MAX_RANGES);
+        Group { count: threads.len() as u64, site, waiting, ranges, more_ranges }
+    };
+    let mut groups: Vec<_> = members.into_iter().map(group).collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+    groups
+}
+
+fn ranges(threads: &[ThreadId]) -> Vec<ThreadRange> {
+    let runs = |block: &[ThreadId]| {
+        let runs = block.chunk_by(|a, b| a.rank + 1 == b.rank);
+        (
+            block[0],
+            runs.map(|run| [run[0].thread(), run[run.len() - 1].thread()]).collect::<Vec<_>>(),
+        )
+    };
+    let blocks: Vec<_> =
+        threads.chunk_by(|a, b| (a.grid, a.block) == (b.grid, b.block)).map(runs).collect();
+    let follows = |a: ThreadId, b: ThreadId| {
+        a.grid == b.grid && a.order().2.checked_add(1) == Some(b.order().2)
+    };
+    let mut ranges = Vec::new();
+    for alike in blocks.chunk_by(|(a, a_runs), (b, b_runs)| follows(*a, *b) && a_runs == b_runs) {
+        let blocks = [alike[0].0.block, alike[alike.len() - 1].0.block];
+        ranges.extend(alike[0].1.iter().map(|&threads| ThreadRange { blocks, threads }));
+    }
+    ranges
+}
+
+impl Session {
+    /// Every resident warp, in order.
+    pub fn warps(&self) -> Result<Vec<Warp>> {
+        self.machine()?.warps(None)
+    }
+
+    /// All resident threads, or those in which `condition` holds.
+    pub fn threads(&self, condition: Option<&Expression>) -> Result<Threads> {
+        let (machine, warps) = (self.machine()?, self.warps()?);
+        let (mut lanes, mut unevaluated, mut doubtful) = (Vec::new(), 0, 0);
+        match condition {
+            None => lanes = every_lane(machine, &warps)?,
+            Some(condition) => self.survey(condition, |lane, sample| match sample {
+                Some((value, doubt)) if value.is_true() => {
+                    lanes.push(*lane);
+                    doubtful += u64::from(doubt);
+                }
+                Some(_) => {}
+                None => unevaluated += 1,
+            })?,
+        }
+        let resident: HashSet<_> =
+            warps.iter().map(|warp| (warp.first.grid, warp.first.block)).collect();
+        let grids: HashSet<Grid> = resident.iter().map(|(grid, _)| *grid).collect();
+        let launched =
+            grids.iter().fold(0_u64, |all, grid| all.saturating_add(grid.blocks.volume()));
+        Ok(Threads {
+            condition: condition.map(|condition| condition.text.clone()),
+            count: lanes.len() as u64,
+            unevaluated,
+            doubtful,
+            blocks_not_resident: launched.saturating_sub(resident.len() as u64),
+            groups: fold(machine, &lanes),
+        })
+    }
+}

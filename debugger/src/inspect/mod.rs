@@ -1,0 +1,28 @@
+//! Turns raw state into variables, for one thread or for many.
+
+mod arguments;
+mod assign;
+mod describe;
+mod disassembly;
+pub mod expression;
+mod frame;
+pub(crate) mod groups;
+mod host;
+mod lanes;
+mod number;
+pub mod ranges;
+mod reach;
+mod stats;
+mod survey;
+mod thread;
+mod value;
+mod variables;
+mod why;
+
+pub(crate) use arguments::{ArgumentNames, kernel_arguments};
+pub(crate) use disassembly::Listings;
+pub(crate) use frame::{Frame, site_of};
+pub(crate) use host::host_site;
+pub(crate) use survey::every_lane;
+pub(crate) use thread::{Call, Code, Thread};
+pub use variables::Viewpoint;

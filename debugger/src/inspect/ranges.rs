@@ -1,0 +1,148 @@
+//! Where each variable of a function lives, line by line. It needs no thread and no GPU.
+
+use super::value::Gap;
+use crate::report::{LineState, Ranges, Reading, State, UnknownReason, VariableRanges};
+use crate::sources::Sources;
+use crate::target::dump::Dump;
+use crate::target::{Image, Modules};
+use crate::{Error, FileProblem, Result, files};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use warpdbg_dwarf::{Address, Assignment, Function, Variable, Verdict, fatbin, names};
+
+/// The modules in an executable, library, object file, fatbin, cubin or dump.
+pub fn modules_in(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
+    match Dump::open(path, &sources.reader()) {
+        Err(Error::BadFile { problem: FileProblem::NotDump, .. }) => {}
+        dump => return Ok(dump?.modules().clone()),
+    }
+    let file = files::unpacked(files::map(path)?).map_err(Error::file("unpack", path))?;
+    let parse = |cubins: Vec<_>| {
+        cubins.into_iter().map(|cubin| Image::parse(cubin, sources.reader())).collect()
+    };
+    fatbin::cubins((*file).as_ref())
+        .and_then(parse)
+        .map(Modules)
+        .map_err(|error| Error::bad_file(path, error))
+}
+
+/// A chart for each function with this name, or for every function that has variables.
+pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Result<Vec<Ranges>> {
+    let modules = modules_in(path, sources)?;
+    let modules: Vec<_> =
+        modules.0.iter().map(|image| &image.module).filter(|m| m.has_variables()).collect();
+    let mut charts = Vec::new();
+    for module in &modules {
+        let functions = match function {
+            Some(name) => module.functions_named(name),
+            None => module.symbols().filter_map(|(_, start)| module.function_at(start)).collect(),
+        };
+        charts.extend(
+            functions.iter().filter(|f| f.has_variables()).map(|f| chart(f, module.sm(), sources)),
+        );
+    }
+    match function {
+        _ if modules.is_empty() => Err(Error::NoDebugInfo(path.display().to_string())),
+        Some(name) if charts.is_empty() => {
+            let known: Vec<_> = modules
+                .iter()
+                .flat_map(|m| m.symbols())
+                .map(|(s, _)| names::short_name(s))
+                .collect();
+            let near = crate::error::closest(name, known.iter().map(String::as_str));
+            let hint = near.map(|near| format!("; did you mean '{near}'?")).unwrap_or_default();
+            Err(Error::no_such(
+                "function",
+                format!("'{name}' with debug information in {}{hint}", path.display()),
+            ))
+        }
+        _ => Ok(charts),
+    }
+}
+
+pub(crate) fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
+    let file = function.frames(0)[0].line.as_ref().map(|at| at.file.clone());
+    let source = file.as_ref().and_then(|file| sources.find(file)).filter(|source| !source.changed);
+    let mut lines = BTreeMap::new();
+    for offset in function.line_starts() {
+        let line = function.frames(offset)[0].line.as_ref().map_or(0, |at| at.line);
+        lines.insert(
+            line,
+            source.as_ref().and_then(|source| source.line(line)).unwrap_or_default().to_owned(),
+        );
+    }
+    let mut own: Vec<_> =
+        function.variables().iter().filter(|variable| !function.is_inlined(variable)).collect();
+    own.sort_by_key(|variable| variable.declared.as_ref().map(|at| at.line));
+    let ranges = |variable: &Arc<Variable>| VariableRanges {
+        name: variable.name.clone(),
+        type_name: variable.ty.name.clone(),
+        lines: line_states(function, variable),
+    };
+    Ranges {
+        function: function.name.to_string(),
+        architecture: format!("sm_{sm}"),
+        file: file.map(|file| file.name()),
+        variables: own.into_iter().map(ranges).collect(),
+        lines: lines.into_iter().collect(),
+    }
+}
+
+/// Its state where a breakpoint on each line of its scope would stop.
+pub(super) fn line_states(function: &Function, variable: &Variable) -> Vec<LineState> {
+    let mut starts = BTreeMap::new();
+    let in_body =
+        |&offset: &u32| offset >= function.body_start() && function.in_scope(variable, offset);
+    for offset in function.line_starts().filter(in_body) {
+        if let Some(line) = function.line_for(variable, offset) {
+            starts.entry(line).or_insert(offset);
+        }
+    }
+    starts
+        .into_iter()
+        .map(|(line, offset)| LineState { line, reading: state_at(function, variable, offset) })
+        .collect()
+}
+
+fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
+    let live =
+        |place: String| Reading { state: State::Live, place: Some(place), ..Reading::default() };
+    match &*function.verdict(variable, offset) {
+        Verdict::Held { pieces, maybe_unassigned } => {
+            let places: std::result::Result<Vec<_>, _> =
+                pieces.iter().map(|p| p.places.as_ref().map(|all| all[0])).collect();
+            places.map_or_else(
+                |death| Gap::Dead(*death).into(),
+                |places| Reading {
+                    state: if places.iter().any(|place| place.is_slot()) {
+                        State::Spilled
+                    } else {
+                        State::Live
+                    },
+                    maybe_unassigned: *maybe_unassigned,
+                    ..live(places.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+                },
+            )
+        }
+        Verdict::InMemory(Address::Frame(start)) => {
+            let bits = start.saturating_mul(8)
+                ..start.saturating_add_unsigned(variable.ty.size).saturating_mul(8);
+            let from_pointer =
+                start.wrapping_add(function.unwind_row(offset).map_or(0, |row| row.cfa_offset));
+            match function.stack_assignment(offset, &bits) {
+                Some(Assignment::Never) => Gap::UNASSIGNED.into(),
+                assignment => Reading {
+                    maybe_unassigned: assignment != Some(Assignment::Always),
+                    ..live(format!("local[R1+{from_pointer:#x}]"))
+                },
+            }
+        }
+        Verdict::InMemory(Address::Static(space, _)) => live(space.to_string()),
+        Verdict::InMemory(Address::DynamicShared) => live("shared".to_owned()),
+        Verdict::InMemory(Address::Behind(..)) => live("memory".to_owned()),
+        Verdict::Constant(_) => live("constant".to_owned()),
+        Verdict::Dead { death, .. } => Gap::Dead(*death).into(),
+        Verdict::Unsupported => Gap::Unknown(UnknownReason::Unsupported).into(),
+    }
+}

@@ -1,0 +1,141 @@
+//! Evaluates one expression in many threads.
+
+use super::expression::Expression;
+use super::{Frame, Thread};
+use crate::events::Event;
+use crate::report::Scalar;
+use crate::target::dump::Dump;
+use crate::target::overlay::Overlay;
+use crate::target::snapshot::Snapshot;
+use crate::target::{Lane, Machine, Modules, Warp};
+use crate::{Error, Result, Session};
+
+/// Up to this many live threads are read one by one. For more, a dump is quicker.
+const DUMP_THRESHOLD: usize = 128;
+const PROGRESS_EVERY: usize = 1 << 14;
+
+/// The lanes of these warps, in order.
+pub(crate) fn every_lane(machine: &dyn Machine, warps: &[Warp]) -> Result<Vec<Lane>> {
+    let mut lanes = Vec::new();
+    for warp in warps {
+        if warp.valid == warp.active {
+            lanes.extend(warp.active_lanes());
+        } else {
+            lanes.extend(machine.lanes(warp.first.with_lane(warp.valid.trailing_zeros()))?);
+        }
+    }
+    Ok(lanes)
+}
+
+/// Picks the frame of any thread that corresponds to the selected one.
+pub(crate) struct FrameChoice {
+    function: String,
+    /// How many frames of that function lie further in, as they do in recursion.
+    skip: usize,
+}
+
+impl FrameChoice {
+    /// A thread that is not in that function answers from its first frame that knows the names.
+    pub fn look<T>(
+        &self,
+        thread: &Thread<'_>,
+        look: impl Fn(&Frame<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut alike = thread.frames().filter(|frame| *frame.source().function == self.function);
+        if let Some(frame) = alike.nth(self.skip) {
+            return look(&frame);
+        }
+        let answers = thread.frames().map(|frame| look(&frame));
+        answers
+            .reduce(|best, next| best.or(next))
+            .unwrap_or_else(|| Err(Error::no_such("frame", 0)))
+    }
+}
+
+/// A number, and whether it may be unassigned. `None` if the thread has none.
+pub(super) type Sample = Option<(Scalar, bool)>;
+
+impl Session {
+    pub(crate) fn frame_choice(&self) -> Result<FrameChoice> {
+        self.in_frame(self.viewpoint()?, |frame| {
+            let function = frame.source().function.to_string();
+            let inner = frame.thread.frames().take(self.frame);
+            Ok(FrameChoice {
+                skip: inner.filter(|inner| *inner.source().function == function).count(),
+                function,
+            })
+        })
+    }
+
+    /// Gives `read` a machine on which all these lanes can be read quickly.
+    pub(crate) fn reading_many<T>(
+        &self,
+        lanes: &[Lane],
+        read: impl FnOnce(&dyn Machine) -> Result<T>,
+    ) -> Result<T> {
+        let machine = self.machine()?;
+        let wants_dump = lanes.len() > DUMP_THRESHOLD || self.wide_dump.get().is_some();
+        let Some(live) = self.live().ok().filter(|_| wants_dump) else {
+            machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
+            return read(machine);
+        };
+        let dump = match self.wide_dump.get() {
+            Some(dump) => dump,
+            None => {
+                self.notify(Event::Progress(format!("reading {} threads", lanes.len())));
+                let folder = crate::files::private_folder()?;
+                let path = folder.path().join("threads.nvcudmp");
+                live.write_dump(&path, &["global"])?;
+                let dump = Dump::open(&path, &self.context.sources)?;
+                self.wide_dump.get_or_init(|| dump)
+            }
+        };
+        read(&Overlay { dump, live })
+    }
+
+    /// Looks at a lane with code but no state. What is known that way costs no reading.
+    pub(crate) fn without_reading<T>(
+        &self,
+        lane: Lane,
+        look: impl FnOnce(&Thread<'_>) -> T,
+    ) -> Result<T> {
+        let blank = Snapshot::blank(
+            lane.thread,
+            Modules(self.machine()?.image_at(lane.pc).into_iter().collect()),
+        );
+        Ok(look(&self.thread_on(&blank, lane)))
+    }
+
+    /// The value in every resident thread. A mistake counts only if it is one in all of them.
+    pub(super) fn survey(
+        &self,
+        expression: &Expression,
+        mut visit: impl FnMut(&Lane, Sample),
+    ) -> Result<()> {
+        let (machine, choice) = (self.machine()?, self.frame_choice()?);
+        let lanes = every_lane(machine, &machine.warps(None)?)?;
+        let sample = |thread: &Thread<'_>| choice.look(thread, |frame| frame.number(expression));
+        let needs_state =
+            |lane: &Lane| !matches!(self.without_reading(*lane, sample), Ok(Ok(Some(_))));
+        let to_read = if lanes.iter().any(needs_state) { lanes.as_slice() } else { &[] };
+        self.reading_many(to_read, |machine| {
+            let (mut mistake, mut understood) = (None, false);
+            for (done, lane) in lanes.iter().enumerate() {
+                self.show_progress(done, lanes.len())?;
+                let result = sample(&self.thread_on(machine, *lane));
+                understood |= result.is_ok();
+                visit(lane, result.unwrap_or_else(|error| mistake.replace(error).and(None)));
+            }
+            mistake.filter(|_| !understood).map_or(Ok(()), Err)
+        })
+    }
+
+    /// Also the place where long work is cancelled.
+    pub(crate) fn show_progress(&self, done: usize, all: usize) -> Result<()> {
+        if done % PROGRESS_EVERY == PROGRESS_EVERY - 1 {
+            self.notify(Event::Progress(format!("{done} of {all} threads")));
+            self.context.interrupt.check()?;
+        }
+        Ok(())
+    }
+}

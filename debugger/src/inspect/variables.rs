@@ -1,0 +1,287 @@
+//! What one thread shows: its place, its stack and its variables.
+
+use super::describe::Page;
+use super::expression::Expression;
+use super::{Frame, Thread, host_site, kernel_arguments};
+use crate::coordinates::ThreadId;
+use crate::report::{
+    self, DeadReason, GpuThread, How, Last, Locals, Place, Reason, Scalar, Site, Table, Variable,
+};
+use crate::sources::Source;
+use crate::target::gdb::host::HostScope;
+use crate::target::{Lane, Machine};
+use crate::{Absent, Error, Focus, Result, Session, WrongState};
+use std::sync::Arc;
+use warpdbg_dwarf::types::Kind;
+
+const DEFAULT_COLUMNS: usize = 8;
+
+/// One frame of one thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Viewpoint {
+    pub focus: Focus,
+    pub frame: usize,
+}
+
+impl Session {
+    /// The selected frame of the thread in focus.
+    pub fn viewpoint(&self) -> Result<Viewpoint> {
+        let none =
+            if self.machine().is_ok() { WrongState::NoGpuThread } else { WrongState::NotRunning };
+        Ok(Viewpoint { focus: self.focus.ok_or(none)?, frame: self.frame })
+    }
+
+    pub(crate) fn gpu_focus(&self) -> Result<ThreadId> {
+        match self.viewpoint()?.focus {
+            Focus::Gpu(thread) => Ok(thread),
+            Focus::Host(_) => Err(WrongState::NoGpuThread.into()),
+        }
+    }
+
+    pub(crate) fn thread_on<'a>(&'a self, machine: &'a dyn Machine, lane: Lane) -> Thread<'a> {
+        let mut thread = Thread::new(machine, lane);
+        thread.argument_names = Some(&self.argument_names);
+        thread
+    }
+
+    pub(crate) fn thread(&self, id: ThreadId) -> Result<Thread<'_>> {
+        let machine = self.machine()?;
+        let gone =
+            || Error::CannotFocus { thread: id.coordinates().to_string(), why: Absent::Exited };
+        Ok(self.thread_on(machine, machine.lane(id)?.ok_or_else(gone)?))
+    }
+
+    pub(crate) fn in_frame<T>(
+        &self,
+        at: Viewpoint,
+        look: impl FnOnce(&Frame<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Focus::Gpu(id) = at.focus else { return Err(WrongState::NoGpuThread.into()) };
+        let thread = self.thread(id)?;
+        let frame = thread.frames().nth(at.frame);
+        look(&frame.ok_or_else(|| Error::no_such("frame", at.frame))?)
+    }
+
+    pub fn source_of(&self, site: &Site) -> Option<Arc<Source>> {
+        self.sources.find(site.source.as_ref()?)
+    }
+
+    /// Nothing if the file has changed, since the line may then be another.
+    pub(crate) fn line_text(&self, site: &Site) -> Option<String> {
+        Some(self.source_of(site).filter(|source| !source.changed)?.line(site.line?)?.to_owned())
+    }
+
+    pub fn place(&self, at: Viewpoint) -> Result<Place> {
+        let mut place = Place::default();
+        match at.focus {
+            Focus::Host(thread) => {
+                let frame = self.backtrace(at.focus)?.into_iter().nth(at.frame);
+                (place.host_thread, place.site) =
+                    (Some(thread), frame.map(|frame| frame.site).unwrap_or_default());
+            }
+            Focus::Gpu(id) => self.in_frame(at, |frame| {
+                place.site = frame.site();
+                place.gpu = Some(GpuThread {
+                    coordinates: id.coordinates(),
+                    warp: id.warp(),
+                    lane: id.lane(),
+                    kernel: frame
+                        .thread
+                        .kernel()
+                        .map_or("??", |code| &code.function.name)
+                        .to_owned(),
+                    grid_dim: id.grid.blocks,
+                    block_dim: id.grid.threads,
+                });
+                Ok(())
+            })?,
+        }
+        place.text = self.line_text(&place.site);
+        Ok(place)
+    }
+
+    /// Innermost first.
+    pub fn backtrace(&self, of: Focus) -> Result<Vec<report::Frame>> {
+        let frames: Vec<_> = match of {
+            Focus::Host(thread) => self
+                .live()?
+                .host_frames(thread)?
+                .iter()
+                .map(|f| (host_site(f), f.pc, false))
+                .collect(),
+            Focus::Gpu(id) => self
+                .thread(id)?
+                .frames()
+                .map(|f| (f.site(), f.call.pc, f.inline_depth > 0))
+                .collect(),
+        };
+        let frame = |(level, (site, pc, inlined)): (usize, (Site, warpdbg_dwarf::Pc, bool))| {
+            report::Frame {
+                level,
+                site,
+                pc: Scalar::Address(pc.0),
+                inlined,
+                selected: self.focus == Some(of) && self.frame == level,
+            }
+        };
+        Ok(frames.into_iter().enumerate().map(frame).collect())
+    }
+
+    pub fn locals(&self, at: Viewpoint) -> Result<Locals> {
+        let (place, mut note) = (self.place(at)?, None);
+        let variables = match at.focus {
+            Focus::Host(thread) => self.host_locals(HostScope { thread, frame: at.frame })?,
+            Focus::Gpu(_) => self.in_frame(at, |frame| {
+                if !frame.has_debug_info() {
+                    let problem = Error::NoDebugInfo(frame.site().function);
+                    note = Some(format!("{problem}. These are the kernel's arguments."));
+                    return Ok(kernel_arguments(frame.thread)
+                        .into_iter()
+                        .map(|(argument, _)| argument)
+                        .collect());
+                }
+                let mut variables = frame.locals();
+                for (variable, declared) in variables.iter_mut().zip(&frame.source().variables) {
+                    self.add_seen_value(frame, declared, variable);
+                }
+                Ok(variables)
+            })?,
+        };
+        Ok(Locals { place, variables, note })
+    }
+
+    /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
+    pub fn globals(&self, at: Viewpoint) -> Result<Vec<Variable>> {
+        self.in_frame(at, |frame| {
+            Ok(frame
+                .globals()
+                .iter()
+                .map(|g| frame.describer(None, Page::NORMAL).variable(g))
+                .collect())
+        })
+    }
+
+    pub fn evaluate(&self, at: Viewpoint, expression: &Expression) -> Result<Variable> {
+        match at.focus {
+            Focus::Host(thread) => {
+                self.host_evaluate(HostScope { thread, frame: at.frame }, &expression.text)
+            }
+            Focus::Gpu(_) => self.in_frame(at, |frame| {
+                let mut variable = frame.read(expression)?;
+                if let Some(declared) = expression.as_name().and_then(|name| frame.variable(name)) {
+                    self.add_seen_value(frame, declared, &mut variable);
+                }
+                Ok(variable)
+            }),
+        }
+    }
+
+    /// Host code gets gdb's own syntax, which is wider than ours.
+    pub fn evaluate_text(&self, at: Viewpoint, text: &str) -> Result<Variable> {
+        match at.focus {
+            Focus::Host(thread) if !text.starts_with('/') => {
+                self.host_evaluate(HostScope { thread, frame: at.frame }, text)
+            }
+            _ => self.evaluate(at, &Expression::parse(text)?),
+        }
+    }
+
+    pub fn registers(&self, at: Viewpoint) -> Result<Vec<Variable>> {
+        self.in_frame(at, |frame| {
+            let count = frame.thread.state().map_or(0, |state| state.registers.words.len());
+            let names =
+                (0..count).map(|n| format!("/x $R{n}")).chain((0..7).map(|n| format!("$P{n}")));
+            ["$pc".to_owned()]
+                .into_iter()
+                .chain(names)
+                .map(|name| frame.read(&Expression::parse(&name)?))
+                .collect()
+        })
+    }
+
+    /// An array in rows. One of two dimensions keeps its own rows unless `columns` is given.
+    pub fn table(
+        &self,
+        at: Viewpoint,
+        expression: &Expression,
+        columns: Option<usize>,
+    ) -> Result<Table> {
+        self.in_frame(at, |frame| {
+            let value = frame.value(expression)?;
+            let Kind::Array { element, count } = &value.ty.kind else {
+                let text = &expression.text;
+                return Err(Error::Type(format!(
+                    "{text} is no array; for a pointer, give a slice such as {text}[0..64]"
+                )));
+            };
+            let row_length =
+                if let Kind::Array { count, .. } = element.kind { count } else { None };
+            let whole = frame
+                .describer(expression.format, Page::LARGE)
+                .describe("", &expression.text, &value)
+                .reading;
+            let length = count.unwrap_or(0).saturating_mul(row_length.unwrap_or(1));
+            let cells_of = |row: Variable| match row_length {
+                // A row without any value has no elements of its own.
+                Some(length) if row.reading.children.is_empty() => {
+                    vec![row.reading; length.min(Page::NORMAL.total) as usize]
+                }
+                Some(_) => row.reading.children.into_iter().map(|cell| cell.reading).collect(),
+                None => vec![row.reading],
+            };
+            let cells: Vec<_> = match whole.children.is_empty() {
+                true => vec![whole; length.min(Page::NORMAL.elements) as usize],
+                false => whole.children.into_iter().flat_map(cells_of).collect(),
+            };
+            let columns = columns
+                .or(row_length.map(|length| length as usize))
+                .unwrap_or(DEFAULT_COLUMNS)
+                .max(1);
+            Ok(Table {
+                expression: expression.text.clone(),
+                length,
+                rows: cells.chunks(columns).map(<[_]>::to_vec).collect(),
+            })
+        })
+    }
+
+    /// Gives a dead variable the value that it had at an earlier stop within the same call.
+    fn add_seen_value(
+        &self,
+        frame: &Frame<'_>,
+        declared: &Arc<warpdbg_dwarf::Variable>,
+        variable: &mut Variable,
+    ) {
+        let had_value = matches!(variable.reading.reason, Some(Reason::Dead(why)) if why != DeadReason::Unassigned);
+        if !had_value || variable.reading.last.is_some() {
+            return;
+        }
+        let outer_calls = |frame: &Frame<'_>| {
+            frame.thread.calls().skip(frame.depth + 1).map(|c| c.pc).collect::<Vec<_>>()
+        };
+        // Only steps prove that a function was not left and called again. A kernel runs once.
+        let runs_once = outer_calls(frame).is_empty() && frame.inline_depth == 0;
+        for snapshot in self.history.earlier(runs_once) {
+            let Ok(Some(lane)) = snapshot.lane(frame.thread.lane.thread) else { return };
+            let thread = Thread::new(snapshot, lane);
+            let declares =
+                |then: &Frame<'_>| then.source().variables.iter().any(|v| Arc::ptr_eq(v, declared));
+            let Some(then) = thread
+                .frames()
+                .find(|then| declares(then) && outer_calls(then) == outer_calls(frame))
+            else {
+                return;
+            };
+            let reading = then.describer(None, Page::NORMAL).variable(declared).reading;
+            match (reading.value.or(reading.last.map(|last| last.value)), reading.reason) {
+                (Some(value), _) if !reading.maybe_unassigned => {
+                    variable.reading.last =
+                        Some(Last { value, how: How::Seen, line: then.site().line });
+                    return;
+                }
+                (Some(_), _) | (_, Some(Reason::Dead(DeadReason::Unassigned))) => return,
+                _ => {}
+            }
+        }
+    }
+}

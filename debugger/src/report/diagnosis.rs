@@ -1,0 +1,115 @@
+//! The answers of `explain` and `compare`.
+
+use super::{Group, Scalar, Site, Variable};
+use crate::coordinates::Coordinates;
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    #[default]
+    None,
+    IllegalAddress,
+    MisalignedAddress,
+    StackOverflow,
+    IllegalInstruction,
+    Assert,
+    Trap,
+    /// A GPU exception that has no cause of its own here.
+    Exception,
+    Hang,
+    ApiError,
+    HostSignal,
+    /// The program exited with a failure status, and nothing else was seen.
+    ExitStatus,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// The answer in one sentence.
+    pub summary: String,
+    pub kernel: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    /// Innermost first, inlined calls included.
+    pub frames: Vec<Site>,
+    pub culprits: Vec<Culprit>,
+    pub arguments: Vec<Variable>,
+    /// The guilty thread's variables, in a `-G` build.
+    pub variables: Vec<Variable>,
+    pub groups: Vec<Group>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api: Option<ApiFailure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allocations: Vec<Allocation>,
+    /// When dumps are folded: those that this answer stands for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dumps: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Culprit {
+    #[serde(flatten)]
+    pub coordinates: Coordinates,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Scalar>,
+    /// The instruction overwrote part of its address, which is shown with zeros there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial_address: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Nearest>,
+}
+
+/// How far an address lies from a pointer argument or an allocation.
+#[derive(Debug, Clone, Serialize)]
+pub struct Nearest {
+    pub name: String,
+    /// In bytes; negative means before it.
+    pub offset: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ApiFailure {
+    pub call: String,
+    pub error: String,
+    pub description: String,
+}
+
+/// The device memory that one host line has allocated and not freed.
+#[derive(Debug, Clone, Serialize)]
+pub struct Allocation {
+    #[serde(flatten)]
+    pub site: Site,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The answer of `compare`.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Comparison {
+    pub compared: u64,
+    pub differences: u64,
+    /// Pairs in which a value is dead, unknown, in doubt or an address.
+    pub skipped: u64,
+    /// Values that only one of the runs has.
+    pub unpaired: u64,
+    pub first_difference: Option<Difference>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Difference {
+    pub expression: String,
+    #[serde(flatten)]
+    pub coordinates: Option<Coordinates>,
+    #[serde(flatten)]
+    pub site: Site,
+    pub values: [Scalar; 2],
+}

@@ -1,0 +1,129 @@
+//! Text for reports about many threads or many values.
+
+use super::plural;
+use crate::coordinates::Dim3;
+use crate::report::{Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads};
+use std::fmt::{self, Display, Formatter, Write};
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const HISTOGRAM_WIDTH: u64 = 40;
+const SHOWN_RANGES: usize = 3;
+const SHOWN_GROUPS: usize = 12;
+
+/// A character for each lane: a bar, `N` for NaN, `∞`, `·` for no value, or `x` if it has exited.
+pub fn sparkline(lanes: &[LaneValue]) -> Vec<char> {
+    let number = |lane: &LaneValue| lane.reading.value.as_ref().and_then(Scalar::as_f64);
+    let finite = lanes.iter().filter_map(number).filter(|value| value.is_finite());
+    let (low, high) = (finite.clone().fold(f64::MAX, f64::min), finite.fold(f64::MIN, f64::max));
+    let character = |lane| match number(lane) {
+        None if lane.exited => 'x',
+        None => '·',
+        Some(value) if value.is_nan() => 'N',
+        Some(value) if value.is_infinite() => '∞',
+        Some(value) => BARS[(((value - low) / (high - low) * 7.0).round() as usize).min(7)],
+    };
+    lanes.iter().map(character).collect()
+}
+
+pub(super) fn lanes(out: &mut String, lanes: &Lanes) -> fmt::Result {
+    let line: String = sparkline(&lanes.lanes).into_iter().collect();
+    writeln!(out, "{} in block {} warp {}  {line}", lanes.expression, lanes.block, lanes.warp)?;
+    lanes.lanes.iter().try_for_each(|lane| {
+        let value = if lane.exited { "exited".to_owned() } else { lane.reading.labelled() };
+        write!(out, "{:>4}  {:<10} {value}", lane.lane, lane.thread.to_string())?;
+        if let Some(line) = lane.line.filter(|_| lane.diverged) {
+            write!(out, "  (diverged, line {line})")?;
+        }
+        writeln!(out, "{}", if lane.outlier { "  ◀ outlier" } else { "" })
+    })
+}
+
+pub(super) fn threads(out: &mut String, found: &Threads) -> fmt::Result {
+    write!(out, "{}", plural(found.count, "thread"))?;
+    found.condition.iter().try_for_each(|condition| write!(out, " where {condition}"))?;
+    asides(out, found.unevaluated, found.doubtful)?;
+    if found.blocks_not_resident > 0 {
+        write!(out, "; {} not resident", plural(found.blocks_not_resident, "block"))?;
+    }
+    writeln!(out)?;
+    groups(out, &found.groups)
+}
+
+fn asides(out: &mut String, unevaluated: u64, doubtful: u64) -> fmt::Result {
+    let asides = [(unevaluated, "more could not be evaluated"), (doubtful, "may be unassigned")];
+    asides
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .try_for_each(|(count, what)| write!(out, "; {count} {what}"))
+}
+
+pub(super) fn groups(out: &mut String, groups: &[Group]) -> fmt::Result {
+    for group in groups.iter().take(SHOWN_GROUPS) {
+        let waiting = if group.waiting.is_some() { ", waiting at the barrier" } else { "" };
+        let mut ranges: Vec<_> =
+            group.ranges.iter().take(SHOWN_RANGES).map(ToString::to_string).collect();
+        if let more @ 1.. = group.ranges.len() + group.more_ranges - ranges.len() {
+            ranges.push(format!("{more} more"));
+        }
+        writeln!(out, "{:>8}  {}{waiting}: {}", group.count, group.site, ranges.join("; "))?;
+    }
+    match &groups[groups.len().min(SHOWN_GROUPS)..] {
+        [] => Ok(()),
+        rest => writeln!(
+            out,
+            "{:>8}  on {} other lines",
+            rest.iter().map(|g| g.count).sum::<u64>(),
+            rest.len()
+        ),
+    }
+}
+
+impl Display for ThreadRange {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let short = |index: Dim3| match index.0 {
+            [x, 0, 0] => x.to_string(),
+            _ => index.to_string(),
+        };
+        let range = |noun: &str, [first, last]: [Dim3; 2]| match first == last {
+            true => format!("{noun} {}", short(first)),
+            false => format!("{noun}s {}-{}", short(first), short(last)),
+        };
+        write!(f, "{} {}", range("block", self.blocks), range("thread", self.threads))
+    }
+}
+
+pub(super) fn stats(out: &mut String, stats: &Stats) -> fmt::Result {
+    write!(out, "{} in {}", stats.expression, plural(stats.count, "thread"))?;
+    asides(out, stats.unevaluated, stats.doubtful)?;
+    writeln!(out)?;
+    for (name, extreme) in [("min", &stats.min), ("max", &stats.max)] {
+        extreme.iter().try_for_each(|found| {
+            writeln!(out, "  {name}   {}  in {}", found.value, found.holder)
+        })?;
+    }
+    stats
+        .mean
+        .iter()
+        .try_for_each(|&mean| writeln!(out, "  mean  {}", Scalar::Single(mean as f32)))?;
+    write!(out, "  NaN   {}", stats.nan)?;
+    stats.first_nan.iter().try_for_each(|first| write!(out, "  first in {first}"))?;
+    writeln!(out, "\n  inf   {}", stats.infinite)?;
+    let tallest = stats.histogram.iter().map(|bin| bin.count).max().unwrap_or(1).max(1);
+    stats.histogram.iter().try_for_each(|bin| {
+        let bar = "█".repeat((bin.count * HISTOGRAM_WIDTH).div_ceil(tallest) as usize);
+        writeln!(out, "  {:>12} {bar} {}", Scalar::Single(bin.from as f32).to_string(), bin.count)
+    })
+}
+
+pub(super) fn table(out: &mut String, table: &Table) -> fmt::Result {
+    let cells = table.rows.iter().flatten();
+    let width = cells.clone().map(|cell| cell.brief().chars().count()).max().unwrap_or(0);
+    let mut index = 0;
+    for row in &table.rows {
+        write!(out, "{:>7}", format!("[{index}]"))?;
+        row.iter().try_for_each(|cell| write!(out, "  {:>width$}", cell.brief()))?;
+        writeln!(out)?;
+        index += row.len() as u64;
+    }
+    if index < table.length { write!(out, "… {} more", table.length - index) } else { Ok(()) }
+}

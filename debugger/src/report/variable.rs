@@ -1,0 +1,282 @@
+//! A value with its state.
+
+use serde::{Serialize, Serializer};
+use std::fmt;
+use warpdbg_dwarf::DeadReason;
+
+/// How many children a one-line summary shows.
+const SUMMARY_CHILDREN: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Variable {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    #[serde(flatten)]
+    pub reading: Reading,
+    /// An expression that gives it again.
+    #[serde(skip)]
+    pub expression: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Live,
+    Spilled,
+    Dead,
+    #[default]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UnknownReason {
+    NoDebugInfo,
+    NotInDump,
+    Unreadable,
+    Unsupported,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Reason {
+    Dead(DeadReason),
+    Unknown(UnknownReason),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Reading {
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// The reason in words, such as `overwritten on line 8`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Scalar>,
+    /// The value as a person would write it, where that differs: `Green`, `'a'`, `0x1f`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub maybe_unassigned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last: Option<Last>,
+    /// The number of elements of an array. `children` may hold only the first of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub length: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Variable>,
+    /// It is a pointer that can be followed.
+    #[serde(skip)]
+    pub points_to_data: bool,
+}
+
+/// The last value of a dead variable.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Last {
+    pub value: Scalar,
+    pub how: How,
+    /// The line at which it was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum How {
+    Seen,
+    Recovered,
+}
+
+#[derive(Debug, Clone)]
+pub enum Scalar {
+    Bool(bool),
+    Signed(i128),
+    Unsigned(u128),
+    Single(f32),
+    Double(f64),
+    Address(u64),
+    /// A host value that gdb printed, and that is no number.
+    Text(String),
+}
+
+impl Scalar {
+    pub fn as_f64(&self) -> Option<f64> {
+        Some(match *self {
+            Self::Bool(value) => u8::from(value).into(),
+            Self::Signed(value) => value as f64,
+            Self::Unsigned(value) => value as f64,
+            Self::Single(value) => value.into(),
+            Self::Double(value) => value,
+            Self::Address(value) => value as f64,
+            Self::Text(_) => return None,
+        })
+    }
+
+    /// Exact, where a float could not tell two 64-bit numbers apart.
+    pub fn as_integer(&self) -> Option<i128> {
+        match *self {
+            Self::Bool(value) => Some(value.into()),
+            Self::Signed(value) => Some(value),
+            Self::Unsigned(value) => value.try_into().ok(),
+            Self::Address(value) => Some(value.into()),
+            _ => None,
+        }
+    }
+
+    /// `None` if either is NaN or no number.
+    pub fn compare(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        match self.as_integer().zip(other.as_integer()) {
+            Some((left, right)) => Some(left.cmp(&right)),
+            None => self.as_f64()?.partial_cmp(&other.as_f64()?),
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.as_f64() != Some(0.0)
+    }
+}
+
+/// A NaN that stays a NaN has not changed.
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+fn write_float<F: fmt::Display + fmt::LowerExp + Into<f64> + Copy>(
+    f: &mut fmt::Formatter<'_>,
+    value: F,
+) -> fmt::Result {
+    let size = value.into().abs();
+    if size != 0.0 && !(1e-5..1e16).contains(&size) {
+        write!(f, "{value:e}")
+    } else {
+        write!(f, "{value}")
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Signed(value) => value.fmt(f),
+            Self::Unsigned(value) => value.fmt(f),
+            Self::Single(value) => write_float(f, *value),
+            Self::Double(value) => write_float(f, *value),
+            Self::Address(value) => write!(f, "{value:#x}"),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl Serialize for Scalar {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Bool(value) => serializer.serialize_bool(value),
+            Self::Signed(value) => serializer.serialize_i128(value),
+            Self::Unsigned(value) => serializer.serialize_u128(value),
+            Self::Single(value) if value.is_finite() => serializer.serialize_f32(value),
+            Self::Double(value) if value.is_finite() => serializer.serialize_f64(value),
+            _ => serializer.collect_str(self),
+        }
+    }
+}
+
+impl State {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Spilled => "spilled",
+            Self::Dead => "dead",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub fn glyph(self) -> char {
+        match self {
+            Self::Live => '●',
+            Self::Spilled => '◐',
+            Self::Dead => '○',
+            Self::Unknown => '?',
+        }
+    }
+
+    pub fn has_value(self) -> bool {
+        matches!(self, Self::Live | Self::Spilled)
+    }
+}
+
+impl fmt::Display for Last {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "was {} on line {line}", self.value),
+            None => write!(f, "was {}", self.value),
+        }
+    }
+}
+
+impl Reading {
+    /// The value on one line, or why there is none. A doubtful value ends in `?`.
+    pub fn summary(&self) -> String {
+        if self.state.has_value() {
+            return self.brief();
+        }
+        let note = self.note.as_deref().unwrap_or(self.state.word());
+        self.last.as_ref().map_or_else(|| note.to_owned(), |last| format!("{note}; {last}"))
+    }
+
+    /// As `summary`, but with one word for a missing value.
+    pub fn brief(&self) -> String {
+        if !self.state.has_value() {
+            return format!("<{}>", self.state.word());
+        }
+        if let Some(value) = &self.value {
+            let doubt = if self.maybe_unassigned { "?" } else { "" };
+            return self.display.clone().unwrap_or_else(|| value.to_string()) + doubt;
+        }
+        let child = |child: &Variable| match self.length {
+            Some(_) => child.reading.brief(),
+            None => format!("{}: {}", child.name, child.reading.brief()),
+        };
+        let mut parts: Vec<_> = self.children.iter().take(SUMMARY_CHILDREN).map(child).collect();
+        if self.length.unwrap_or(self.children.len() as u64) > parts.len() as u64 {
+            parts.push("…".to_owned());
+        }
+        format!("{{{}}}", parts.join(", "))
+    }
+
+    /// The same state and values, wherever they are kept.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let alike = |(a, b): (&Variable, &Variable)| a.reading.looks_like(&b.reading);
+        (self.state, self.reason, &self.value) == (other.state, other.reason, &other.value)
+            && self.children.len() == other.children.len()
+            && self.children.iter().zip(&other.children).all(alike)
+    }
+
+    /// `101`, `1303 (spilled)` or `<dead: not assigned yet>`.
+    pub fn labelled(&self) -> String {
+        let doubt =
+            if self.maybe_unassigned && self.value.is_some() { " (maybe unassigned)" } else { "" };
+        let text = self.summary();
+        let text = if doubt.is_empty() { &text } else { text.trim_end_matches('?') };
+        match self.state {
+            State::Live => format!("{text}{doubt}"),
+            State::Spilled => format!("{text} (spilled){doubt}"),
+            State::Dead | State::Unknown => format!("<{}: {text}>", self.state.word()),
+        }
+    }
+}
+
+impl Variable {
+    /// It and all below it that have no children of their own.
+    pub fn leaves(&self) -> Vec<&Self> {
+        match self.reading.children.as_slice() {
+            [] => vec![self],
+            children => children.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! One debugging session: a target, a focus, and what the user has set.
+
+use crate::command::Command;
+use crate::control::{Breakpoints, History};
+use crate::coordinates::ThreadId;
+use crate::diagnose::Evidence;
+use crate::events::{Event, Interrupt, Listener};
+use crate::files::{self, Bytes};
+use crate::inspect::expression::Expression;
+use crate::inspect::{ArgumentNames, Listings};
+use crate::report::{Report, Stop, StopReason};
+use crate::sources::Sources;
+use crate::target::dump::Dump;
+use crate::target::gdb::{self, Gdb, Launch, ProgramInput, Subject};
+use crate::target::{Machine, Modules, recording};
+use crate::{Error, Result, WrongState, tools};
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+#[derive(Debug, Clone)]
+pub enum Target {
+    Program(Launch),
+    Process(u32),
+    Dump(PathBuf),
+    Recording(PathBuf),
+    /// A recording that is built into the program.
+    Bundled(&'static [u8]),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub cuda_gdb: Option<PathBuf>,
+    pub source_folders: Vec<PathBuf>,
+    /// Read a dump through cuda-gdb, and not directly.
+    pub via_cuda_gdb: bool,
+    /// The host program that a dump came from. It has the names of kernel arguments.
+    pub executable: Option<PathBuf>,
+    /// When to stop a program that is still running.
+    pub deadline: Option<Instant>,
+    /// Keep all 32 lanes at every stop, and not only when there is time to spare.
+    pub full_history: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Focus {
+    Gpu(ThreadId),
+    Host(u32),
+}
+
+pub struct Session {
+    pub(crate) target: Target,
+    pub(crate) options: Options,
+    pub(crate) context: gdb::Context,
+    pub(crate) sources: Arc<Sources>,
+    pub(crate) gdb: Option<Gdb>,
+    /// Whether `gdb` has started its program, so that another run needs a new one.
+    pub(crate) has_run: bool,
+    pub(crate) dump: Option<Dump>,
+    /// A dump of the live GPU at this stop, made to read many threads.
+    pub(crate) wide_dump: OnceCell<Dump>,
+    pub(crate) history: History,
+    pub(crate) focus: Option<Focus>,
+    pub(crate) frame: usize,
+    pub(crate) stop: Option<Stop>,
+    pub(crate) breakpoints: Breakpoints,
+    pub(crate) watches: Vec<Expression>,
+    pub(crate) evidence: Evidence,
+    pub(crate) argument_names: ArgumentNames,
+    pub(crate) listings: Listings,
+    /// What the breakpoint that was just hit still wants run.
+    pub(crate) queued: VecDeque<Command>,
+    pub(crate) failed: bool,
+    pub(crate) quitting: bool,
+    /// The modules in the program's file, which say what a breakpoint can bind to.
+    pub(crate) modules_on_disk: OnceCell<Modules>,
+}
+
+impl Session {
+    pub fn open(
+        target: Target,
+        options: Options,
+        listener: Listener,
+        interrupt: Interrupt,
+    ) -> Result<Self> {
+        let sources = Sources::new(options.source_folders.clone());
+        let input = ProgramInput::default();
+        let mut session = Self {
+            context: gdb::Context { sources: sources.reader(), listener, interrupt, input },
+            argument_names: ArgumentNames::new(sources.clone(), options.executable.clone()),
+            target: target.clone(),
+            options,
+            sources,
+            gdb: None,
+            has_run: false,
+            dump: None,
+            wide_dump: OnceCell::new(),
+            history: History::default(),
+            focus: None,
+            frame: 0,
+            stop: None,
+            breakpoints: Breakpoints::default(),
+            watches: Vec::new(),
+            evidence: Evidence::default(),
+            listings: Listings::default(),
+            queued: VecDeque::new(),
+            failed: false,
+            quitting: false,
+            modules_on_disk: OnceCell::new(),
+        };
+        match target {
+            Target::Program(mut launch) => {
+                launch.program = tools::program(launch.program.as_os_str())?;
+                session.gdb = Some(session.start_gdb(&Subject::Program(&launch))?);
+                session.target = Target::Program(launch);
+            }
+            Target::Process(pid) => {
+                session.gdb = Some(session.start_gdb(&Subject::Process(pid))?);
+                session.settle(StopReason::Attached)?;
+            }
+            Target::Dump(path) => session.open_dump(&path, files::map(&path)?)?,
+            Target::Recording(path) => {
+                session.open_recording(&path, (*files::map(&path)?).as_ref())?
+            }
+            Target::Bundled(bytes) => {
+                session.open_recording(Path::new("the bundled recording"), bytes)?
+            }
+        }
+        Ok(session)
+    }
+
+    pub(crate) fn start_gdb(&self, subject: &Subject<'_>) -> Result<Gdb> {
+        Gdb::start(
+            &tools::cuda_gdb(self.options.cuda_gdb.as_deref())?,
+            subject,
+            self.context.clone(),
+        )
+    }
+
+    fn open_dump(&mut self, path: &Path, bytes: Bytes) -> Result<()> {
+        let bytes = files::unpacked(bytes).map_err(Error::file("unpack", path))?;
+        if self.options.via_cuda_gdb {
+            // cuda-gdb takes the name unquoted, and reads no compressed file.
+            let copy = || {
+                let mut copy = tempfile::Builder::new().prefix("warpdbg-").tempfile()?;
+                copy.write_all((*bytes).as_ref()).map(|()| copy)
+            };
+            let copy = copy().map_err(Error::file("copy", path))?;
+            // Our reader gives the better message for a damaged file.
+            Dump::from_bytes(path, bytes, &self.context.sources)?;
+            self.gdb = Some(self.start_gdb(&Subject::Dump(copy.path()))?);
+        } else {
+            self.dump = Some(Dump::from_bytes(path, bytes, &self.context.sources)?);
+        }
+        self.settle(StopReason::Dump)
+    }
+
+    fn open_recording(&mut self, name: &Path, bytes: &[u8]) -> Result<()> {
+        let recording = recording::read(name, bytes, &self.sources)?;
+        if recording.cut_short {
+            let steps = recording.steps.len();
+            self.report(Report::warning(format!(
+                "{} is cut short; its first {steps} steps are whole",
+                name.display()
+            )));
+        }
+        self.history = History::of_recording(recording.steps);
+        self.show_step(0, None, None)
+    }
+
+    /// What is being looked at: an earlier stop if one is shown, or else the target.
+    pub(crate) fn machine(&self) -> Result<&dyn Machine> {
+        match (self.history.shown(), &self.dump, &self.gdb) {
+            (Some(snapshot), ..) => Ok(snapshot),
+            (_, Some(dump), _) => Ok(dump),
+            (_, _, Some(gdb)) if gdb.is_running() => Ok(gdb),
+            _ => Err(WrongState::NotRunning.into()),
+        }
+    }
+
+    /// cuda-gdb, if there is a program that can be moved and changed.
+    pub(crate) fn live(&self) -> Result<&Gdb> {
+        match (&self.target, &self.gdb) {
+            (Target::Dump(_), _) => Err(WrongState::Dump.into()),
+            _ if self.history.shown().is_some() => Err(WrongState::Past.into()),
+            (_, Some(gdb)) if gdb.is_running() => Ok(gdb),
+            _ => Err(WrongState::NotRunning.into()),
+        }
+    }
+
+    pub(crate) fn report(&self, report: Report) {
+        self.notify(Event::Report(Box::new(report)));
+    }
+
+    pub(crate) fn notify(&self, event: Event) {
+        (self.context.listener)(event);
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub fn sources(&self) -> &Arc<Sources> {
+        &self.sources
+    }
+
+    pub fn focus(&self) -> Option<Focus> {
+        self.focus
+    }
+
+    /// The level of the selected frame.
+    pub fn frame(&self) -> usize {
+        self.frame
+    }
+
+    /// Why the program last stopped; `None` before it runs and after it ends.
+    pub fn stop(&self) -> Option<&Stop> {
+        self.stop.as_ref()
+    }
+
+    pub fn watches(&self) -> &[Expression] {
+        &self.watches
+    }
+
+    /// Where to send what the user types for the program.
+    pub fn program_input(&self) -> ProgramInput {
+        self.context.input.clone()
+    }
+
+    /// The program failed, or an `expect` did not hold.
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    pub fn is_quitting(&self) -> bool {
+        self.quitting
+    }
+}

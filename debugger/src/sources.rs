@@ -1,0 +1,102 @@
+//! Finds source files, and notices when they are not the ones that were compiled.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use warpdbg_dwarf::{SourceFile, SourceReader};
+
+/// A larger file is not source code that a person steps through.
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub struct Source {
+    /// Where it was found; `None` if it came with a recording.
+    pub path: Option<PathBuf>,
+    pub text: Arc<str>,
+    /// Its size is not the one that the compiler saw.
+    pub changed: bool,
+}
+
+impl Source {
+    pub fn line(&self, number: u32) -> Option<&str> {
+        self.text.lines().nth(number.checked_sub(1)? as usize)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Sources {
+    folders: Vec<PathBuf>,
+    known: Mutex<HashMap<PathBuf, Option<Arc<Source>>>>,
+    mentioned: Mutex<HashSet<PathBuf>>,
+}
+
+impl Sources {
+    /// `folders` are searched before the path that the compiler recorded.
+    pub fn new(folders: Vec<PathBuf>) -> Arc<Self> {
+        Arc::new(Self { folders, ..Self::default() })
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Option<Arc<Source>>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn embed(&self, path: PathBuf, text: &str) {
+        let source = Source { path: None, text: text.into(), changed: false };
+        self.known().insert(path, Some(Arc::new(source)));
+    }
+
+    /// After a rebuild, files must be read again.
+    pub(crate) fn forget_files(&self) {
+        self.known().retain(|_, source| source.as_ref().is_some_and(|found| found.path.is_none()));
+    }
+
+    pub fn find(&self, file: &SourceFile) -> Option<Arc<Source>> {
+        self.known().entry(file.path.clone()).or_insert_with(|| self.search(file)).clone()
+    }
+
+    /// What is wrong with a file, if it is missing or has changed.
+    pub fn problem(&self, file: &SourceFile) -> Option<String> {
+        let path = file.path.display();
+        match self.find(file) {
+            None => Some(format!("{path} was not found; name its folder with --source-dir")),
+            Some(found) if found.changed => Some(format!(
+                "{path} has changed since it was compiled; rebuild, or name the right copy's folder with --source-dir"
+            )),
+            Some(_) => None,
+        }
+    }
+
+    /// As `problem`, but only the first time.
+    pub(crate) fn new_problem(&self, file: &SourceFile) -> Option<String> {
+        let is_new =
+            |_: &String| self.mentioned.lock().is_ok_and(|mut all| all.insert(file.path.clone()));
+        self.problem(file).filter(is_new)
+    }
+
+    fn search(&self, file: &SourceFile) -> Option<Arc<Source>> {
+        let parts: Vec<_> = file.path.iter().skip(usize::from(file.path.has_root())).collect();
+        let tails: Vec<PathBuf> =
+            (0..parts.len()).map(|skip| parts[skip..].iter().collect()).collect();
+        let under = |folder: &Path| tails.iter().map(|tail| folder.join(tail)).collect::<Vec<_>>();
+        let mut candidates: Vec<_> = self.folders.iter().flat_map(|folder| under(folder)).collect();
+        candidates.push(file.path.clone());
+        let size = |path: &Path| Some(path.metadata().ok().filter(|found| found.is_file())?.len());
+        let unchanged = |path: &Path| file.size.is_none_or(|expected| size(path) == Some(expected));
+        // A namesake in the current folder is taken only if its size is right.
+        candidates.extend(under(Path::new(".")).into_iter().filter(|path| unchanged(path)));
+        candidates.retain(|path| size(path).is_some_and(|size| size <= MAX_SOURCE_BYTES));
+        let path = candidates.iter().find(|path| unchanged(path)).or(candidates.first())?;
+        Some(Arc::new(Source {
+            text: String::from_utf8_lossy(&std::fs::read(path).ok()?).into(),
+            changed: !unchanged(path),
+            path: std::path::absolute(path).ok(),
+        }))
+    }
+
+    pub fn reader(self: &Arc<Self>) -> SourceReader {
+        let sources = self.clone();
+        Arc::new(move |file| {
+            sources.find(file).filter(|found| !found.changed).map(|found| found.text.clone())
+        })
+    }
+}

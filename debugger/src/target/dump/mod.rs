@@ -1,0 +1,246 @@
+//! A GPU core dump, read directly.
+
+mod tables;
+
+use super::{Exception, Image, Lane, Machine, Modules, Read, Registers, ThreadState};
+use super::{Unavailable, Warp, Windows, gather, tail_of};
+use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
+use crate::error::FileProblem;
+use crate::files::{self, Bytes};
+use crate::{Error, Result};
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use tables::{Kind, Row, RowId, Tables};
+use warpdbg_dwarf::Error::Damaged;
+use warpdbg_dwarf::{Pc, SourceReader, Space};
+
+/// CUDA allows 1,024 threads in a block; far more is damage.
+const MAX_BLOCK_THREADS: u64 = 1 << 16;
+
+pub struct Dump {
+    tables: Tables,
+    grids: Vec<GridEntry>,
+    /// By lane 0.
+    warps: HashMap<ThreadId, WarpEntry>,
+    /// The address and section of each piece of global memory, sorted.
+    global: Vec<(u64, u32)>,
+    modules: Modules,
+}
+
+struct GridEntry {
+    grid: Grid,
+    row: RowId,
+    parameters_start: u64,
+    windows: Windows,
+}
+
+struct WarpEntry {
+    warp: Warp,
+    row: RowId,
+    block_row: RowId,
+    error_pc: Option<Pc>,
+    lanes_in_driver: u32,
+}
+
+impl Dump {
+    pub fn open(path: &Path, sources: &SourceReader) -> Result<Self> {
+        Self::from_bytes(path, files::map(path)?, sources)
+    }
+
+    /// `name` is for messages. The bytes may be compressed with gzip or zstd.
+    pub fn from_bytes(name: &Path, bytes: Bytes, sources: &SourceReader) -> Result<Self> {
+        let bytes = files::unpacked(bytes).map_err(Error::file("unpack", name))?;
+        Self::index(bytes, sources).map_err(|problem| Error::bad_file(name, problem))
+    }
+
+    fn index(bytes: Bytes, sources: &SourceReader) -> std::result::Result<Self, FileProblem> {
+        let tables = Tables::index(bytes)?;
+        let (mut grids, mut warps) = (Vec::new(), HashMap::new());
+        let devices = tables.all(Kind::Devices).next().ok_or(Damaged("dump's device table"))?;
+        for (number, device) in (0..).zip(devices.rows()) {
+            let first = grids.len();
+            for row in tables.rows(device.id, Kind::Grids) {
+                grids.push(
+                    read_grid(&tables, number, device, row).ok_or(Damaged("dump's grid table"))?,
+                );
+            }
+            for sm in tables.rows(device.id, Kind::Sms) {
+                for block in tables.rows(sm.id, Kind::Blocks) {
+                    read_block(&tables, &grids[first..], block, &mut warps)
+                        .ok_or(Damaged("dump's warp table"))?;
+                }
+            }
+        }
+        let memory = tables.all(Kind::GlobalMemory).chain(tables.all(Kind::ManagedMemory));
+        let mut global: Vec<_> = memory.map(|section| (section.address, section.index)).collect();
+        global.sort_unstable();
+        let cubins = tables.all(Kind::RelocatedCubin);
+        let images =
+            cubins.filter_map(|cubin| Image::parse(cubin.bytes.to_vec(), sources.clone()).ok());
+        let modules = Modules(images.collect());
+        Ok(Self { tables, grids, warps, global, modules })
+    }
+
+    pub fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    fn warp(&self, thread: ThreadId) -> Read<&WarpEntry> {
+        self.warps.get(&thread.with_lane(0)).ok_or(Unavailable::NotCaptured)
+    }
+
+    fn grid(&self, thread: ThreadId) -> Option<&GridEntry> {
+        self.grids.iter().find(|entry| entry.grid == thread.grid)
+    }
+
+    /// A lane's row is not its number, once an earlier lane has exited.
+    fn lane_row(&self, thread: ThreadId) -> Read<RowId> {
+        let mut rows = self.tables.rows(self.warp(thread)?.row, Kind::Lanes);
+        let row = rows.find(|row| row.u32(16) == Some(thread.lane()));
+        row.map(|row| row.id).ok_or(Unavailable::NotCaptured)
+    }
+
+    fn registers(&self, owner: RowId, words: Kind, predicates: Kind) -> Read<Registers> {
+        let read = |kind| {
+            let words = self.tables.child(owner, kind)?.bytes.as_chunks().0.iter();
+            Some(words.map(|word| u32::from_le_bytes(*word)))
+        };
+        Ok(Registers {
+            words: read(words).ok_or(Unavailable::NotCaptured)?.collect(),
+            predicates: read(predicates).into_iter().flatten().map(|word| word != 0).collect(),
+        })
+    }
+
+    fn global_memory(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        gather(address, size, |at| {
+            let piece = self.global.partition_point(|(start, _)| *start <= at).checked_sub(1)?;
+            let section = self.tables.section(self.global[piece].1)?;
+            tail_of(section.bytes, section.address, at)
+        })
+    }
+}
+
+fn read_grid(tables: &Tables, device: u32, device_row: Row<'_>, row: Row<'_>) -> Option<GridEntry> {
+    let (blocks, threads) = (Dim3(row.triple(72)?), Dim3(row.triple(84)?));
+    let context =
+        tables.rows(device_row.id, Kind::Contexts).find(|found| found.u64(0) == row.u64(8));
+    // In a cluster, the shared window spans several blocks.
+    let in_cluster = row.triple(104).is_some_and(|cluster| Dim3(cluster).volume() > 1);
+    let windows = Windows {
+        shared: context.and_then(|context| context.u64(8)).filter(|_| !in_cluster),
+        local: context.and_then(|context| context.u64(16)),
+    };
+    let grid = Grid { device, id: row.u64(0)?, blocks, threads };
+    let entry = GridEntry { grid, row: row.id, parameters_start: row.u64(48)?, windows };
+    (threads.volume() <= MAX_BLOCK_THREADS).then_some(entry)
+}
+
+fn read_block(
+    tables: &Tables,
+    grids: &[GridEntry],
+    block: Row<'_>,
+    warps: &mut HashMap<ThreadId, WarpEntry>,
+) -> Option<()> {
+    let grid = grids.iter().find(|entry| Some(entry.grid.id) == block.u64(0))?.grid;
+    let block_index = Dim3(block.triple(8)?);
+    for row in tables.rows(block.id, Kind::Warps) {
+        let (valid, active) = (row.u32(12)?, row.u32(16)?);
+        let mut lanes = tables.rows(row.id, Kind::Lanes);
+        let is_leader =
+            |lane: &Row<'_>| active == 0 || lane.u32(16) == Some(active.trailing_zeros());
+        let Some(leader) = lanes.find(is_leader) else { continue };
+        let thread =
+            Some(Dim3(leader.triple(20)?)).filter(|&thread| grid.threads.contains(thread))?;
+        let first = grid.thread(block_index, thread).with_lane(0);
+        let entry = WarpEntry {
+            warp: Warp { first, valid, active, pc: Pc(leader.u64(0)?), halted: row.u32(20)? != 0 },
+            row: row.id,
+            block_row: block.id,
+            error_pc: row.u64(0).filter(|_| row.u32(24) != Some(0)).map(Pc),
+            lanes_in_driver: row.u32(48).unwrap_or(0),
+        };
+        warps.insert(first, entry);
+    }
+    Some(())
+}
+
+impl Machine for Dump {
+    fn grids(&self) -> Result<Vec<Grid>> {
+        Ok(self.grids.iter().map(|entry| entry.grid).collect())
+    }
+
+    fn warps(&self, block: Option<Dim3>) -> Result<Vec<Warp>> {
+        let all = self.warps.values().map(|entry| entry.warp);
+        let mut warps: Vec<_> =
+            all.filter(|warp| block.is_none_or(|b| b == warp.first.block)).collect();
+        warps.sort_by_key(|warp| warp.first.order());
+        Ok(warps)
+    }
+
+    fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>> {
+        let Ok(entry) = self.warp(thread) else { return Ok(Vec::new()) };
+        let lane = |row: Row<'_>| {
+            let number = row.u32(16).filter(|&number| number < WARP_SIZE)?;
+            let active = entry.warp.active >> number & 1 == 1;
+            let exception = Exception::from_code(row.u32(32)?);
+            Some(Lane {
+                thread: thread.with_lane(number),
+                pc: Pc(row.u64(0)?),
+                active,
+                halted: entry.warp.halted && active,
+                in_driver: row.u32(40)? > 0 || entry.lanes_in_driver >> number & 1 == 1,
+                exception,
+            })
+        };
+        Ok(self.tables.rows(entry.row, Kind::Lanes).filter_map(lane).collect())
+    }
+
+    fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>> {
+        let row = self.lane_row(thread)?;
+        let calls = self.tables.rows(row, Kind::Backtrace);
+        let mut calls: Vec<_> = calls.filter_map(|call| call.u32(16).zip(call.u64(8))).collect();
+        calls.sort_unstable();
+        Ok(Arc::new(ThreadState {
+            registers: self.registers(row, Kind::Registers, Kind::Predicates)?,
+            returns: calls.into_iter().map(|(_level, address)| Pc(address)).collect(),
+        }))
+    }
+
+    fn uniform_registers(&self, thread: ThreadId) -> Read<Registers> {
+        self.registers(self.warp(thread)?.row, Kind::UniformRegisters, Kind::UniformPredicates)
+    }
+
+    fn memory(&self, thread: ThreadId, space: Space, address: u64, size: usize) -> Read<Vec<u8>> {
+        let missing = Unavailable::NotCaptured;
+        let (owner, kind, start) = match space {
+            Space::Local => (self.lane_row(thread)?, Kind::LocalMemory, None),
+            Space::Shared => (self.warp(thread)?.block_row, Kind::SharedMemory, None),
+            Space::Parameter => {
+                let grid = self.grid(thread).ok_or(missing)?;
+                (grid.row, Kind::Parameters, Some(grid.parameters_start))
+            }
+            _ => return self.global_memory(address, size).ok_or(missing),
+        };
+        let section = self.tables.child(owner, kind).ok_or(missing)?;
+        let start = start.unwrap_or(section.address);
+        gather(address, size, |at| tail_of(section.bytes, start, at)).ok_or(Unavailable::Unreadable)
+    }
+
+    fn shared_size(&self, thread: ThreadId) -> Option<u64> {
+        let shared = self.tables.child(self.warp(thread).ok()?.block_row, Kind::SharedMemory)?;
+        Some(shared.bytes.len() as u64)
+    }
+
+    fn windows(&self, thread: ThreadId) -> Windows {
+        self.grid(thread).map(|entry| entry.windows).unwrap_or_default()
+    }
+
+    fn image_at(&self, pc: Pc) -> Option<Arc<Image>> {
+        self.modules.at(pc)
+    }
+
+    fn error_pc(&self, thread: ThreadId) -> Option<Pc> {
+        self.warp(thread).ok()?.error_pc
+    }
+}

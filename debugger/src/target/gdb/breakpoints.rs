@@ -1,0 +1,94 @@
+//! cuda-gdb's breakpoints. They are all unconditional; conditions are ours.
+
+use super::Gdb;
+use crate::Result;
+use crate::control::Location;
+use crate::mi::{self, Value};
+use warpdbg_dwarf::Pc;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct GdbBreakpoint(pub(super) u64);
+
+/// Where a breakpoint has come to lie. It is empty while its module is not loaded.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Binding {
+    /// Host and device addresses alike.
+    pub addresses: Vec<Pc>,
+    pub line: Option<u32>,
+}
+
+/// Below this, an address is an offset in code that is not loaded yet.
+const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;
+
+fn insertion(location: &Location) -> Option<String> {
+    let linespec = match location {
+        Location::Line { file, line } if file.contains('\'') => {
+            return Some(format!("-break-insert -f --source {} --line {line}", mi::quote(file)));
+        }
+        Location::Line { file, line } => format!("'{file}':{line}"),
+        Location::Function(name) => {
+            return Some(format!("-break-insert -f --function {}", mi::quote(name)));
+        }
+        Location::Address(pc) => format!("*{pc}"),
+        Location::Launch => return None,
+    };
+    Some(format!("-break-insert -f {}", mi::quote(&linespec)))
+}
+
+impl Gdb {
+    /// `None` for a launch, which is a setting and no breakpoint.
+    pub fn insert_breakpoint(&self, location: &Location) -> Result<Option<GdbBreakpoint>> {
+        let Some(command) = insertion(location) else { return Ok(None) };
+        Ok(self.note_binding(self.ask(command)?.fields.get("bkpt")))
+    }
+
+    pub fn insert_at(&self, addresses: &[Pc]) -> Result<Vec<GdbBreakpoint>> {
+        let commands: Vec<_> =
+            addresses.iter().filter_map(|&pc| insertion(&Location::Address(pc))).collect();
+        let answers = self.connection.borrow_mut().ask_all(&commands)?;
+        let numbers =
+            answers.into_iter().flatten().filter_map(|a| a.fields.get("bkpt").number("number"));
+        Ok(numbers.map(GdbBreakpoint).collect())
+    }
+
+    pub fn delete_breakpoints(&self, breakpoints: &[GdbBreakpoint]) -> Result<()> {
+        if breakpoints.is_empty() || self.is_lost() {
+            return Ok(());
+        }
+        self.bindings.borrow_mut().retain(|number, _| !breakpoints.contains(number));
+        let numbers: String = breakpoints.iter().map(|number| format!(" {}", number.0)).collect();
+        self.ask(format!("-break-delete{numbers}")).map(drop)
+    }
+
+    pub fn stop_at_launches(&self, on: bool) -> Result<()> {
+        self.console(&format!(
+            "set cuda break_on_launch {}",
+            if on { "application" } else { "none" }
+        ))
+        .map(drop)
+    }
+
+    pub fn stop_at_api_errors(&self, on: bool) -> Result<()> {
+        self.console(&format!("set cuda api_failures {}", if on { "stop" } else { "hide" }))
+            .map(drop)
+    }
+
+    pub fn binding(&self, breakpoint: GdbBreakpoint) -> Binding {
+        self.bindings.borrow().get(&breakpoint).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn note_binding(&self, record: &Value) -> Option<GdbBreakpoint> {
+        let number = GdbBreakpoint(record.number("number")?);
+        // Until its module loads, a kernel's line is bound, disabled, to the host stub.
+        let places = std::iter::once(record).chain(record.get("locations").items());
+        let bound =
+            |place: &&Value| place.text("enabled") == Some("y") && place.number("addr").is_some();
+        let places: Vec<_> = places.filter(bound).collect();
+        let addresses = places.iter().filter_map(|place| place.number("addr"));
+        let addresses: Vec<_> =
+            addresses.filter(|&at| at >= LOWEST_LOADED_ADDRESS).map(Pc).collect();
+        let line = places.iter().find_map(|place| place.number("line")).map(|line| line as u32);
+        self.bindings.borrow_mut().insert(number, Binding { addresses, line });
+        Some(number)
+    }
+}

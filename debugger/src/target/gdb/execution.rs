@@ -1,0 +1,153 @@
+//! Resumes the program, and waits for it to stop.
+
+use super::{Gdb, GdbBreakpoint};
+use crate::coordinates::ThreadId;
+use crate::mi::Value;
+use crate::target::Exception;
+use crate::{Error, Result};
+use std::time::{Duration, Instant};
+use warpdbg_dwarf::Pc;
+
+/// How long an interrupt may take before we ask again, and before we give up on cuda-gdb.
+const INTERRUPT_RETRY: Duration = Duration::from_secs(3);
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Motion {
+    Run,
+    Continue,
+    Next,
+    Step,
+    Instruction,
+    Finish,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// `None` is a kernel launch.
+    Breakpoint(Option<GdbBreakpoint>),
+    Stepped,
+    Interrupted,
+    TimedOut,
+    Fault(Exception),
+    ApiError(String),
+    Signal(String),
+    Exited(i32),
+    Killed(String),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Halt {
+    pub cause: Cause,
+    /// The GPU thread that cuda-gdb reports. `None` means that the host stopped.
+    pub thread: Option<ThreadId>,
+    pub host_thread: u32,
+}
+
+impl Gdb {
+    pub fn resume(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
+        self.absorb_notices();
+        self.take_messages();
+        self.invalidate();
+        self.ask(match motion {
+            Motion::Run => "-exec-run",
+            Motion::Continue => "-exec-continue",
+            Motion::Next => "-exec-next",
+            Motion::Step => "-exec-step",
+            Motion::Instruction => "-exec-step-instruction",
+            Motion::Finish => "-exec-finish",
+        })?;
+        let stopped = self.wait_for_stop(deadline);
+        if let Some(terminal) = &self.terminal {
+            terminal.flush();
+        }
+        let (record, asked) = stopped?;
+        let cause = match (cause(&record), asked) {
+            (Cause::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
+            (cause, Some(Cause::Interrupted)) => {
+                // It stopped by itself first. Whoever would go on must still see the request.
+                self.context.interrupt.raise();
+                cause
+            }
+            (cause, _) => cause,
+        };
+        if matches!(cause, Cause::Exited(_) | Cause::Killed(_)) {
+            self.pid.set(None);
+        }
+        let thread = self.thread_in(record.get("CudaFocus"));
+        self.selected.set(thread);
+        if matches!(cause, Cause::Breakpoint(_) | Cause::Stepped) {
+            self.cache.borrow_mut().halt_pc = record.get("frame").number("addr").map(Pc);
+        }
+        Ok(Halt { cause, thread, host_thread: record.number("thread-id").unwrap_or(1) as u32 })
+    }
+
+    /// The `*stopped` record, and why we asked for the stop if we did.
+    fn wait_for_stop(&self, deadline: Option<Instant>) -> Result<(Value, Option<Cause>)> {
+        let mut asked: Option<(Cause, Instant)> = None;
+        let mut last_request: Option<Instant> = None;
+        loop {
+            let notice = self.connection.borrow_mut().next_notice()?;
+            match notice {
+                Some((class, record)) if class == "stopped" => {
+                    return Ok((record, asked.map(|(why, _)| why)));
+                }
+                Some((class, record)) if class == "error" && asked.is_none() => {
+                    return Err(Error::GdbRefused(
+                        record.text("msg").unwrap_or_default().to_owned(),
+                    ));
+                }
+                Some((class, record)) => self.note(&class, &record),
+                None => {}
+            }
+            if asked.is_none() && self.context.interrupt.take() {
+                asked = Some((Cause::Interrupted, Instant::now()));
+            } else if asked.is_none() && deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            {
+                asked = Some((Cause::TimedOut, Instant::now()));
+            }
+            let Some((_, since)) = &asked else { continue };
+            if since.elapsed() > INTERRUPT_PATIENCE {
+                return Err(self.connection.borrow_mut().give_up("did not stop the program"));
+            }
+            if last_request.is_none_or(|at| at.elapsed() > INTERRUPT_RETRY) {
+                self.connection.borrow_mut().send(&["-exec-interrupt".to_owned()]);
+                last_request = Some(Instant::now());
+            }
+        }
+    }
+
+    pub(super) fn absorb_notices(&self) {
+        let notices = self.connection.borrow_mut().take_notices();
+        notices.iter().for_each(|(class, record)| self.note(class, record));
+    }
+
+    fn note(&self, class: &str, record: &Value) {
+        match class {
+            "breakpoint-modified" => drop(self.note_binding(record.get("bkpt"))),
+            "thread-group-started" => self.pid.set(record.number("pid").map(|pid| pid as u32)),
+            _ => {}
+        }
+    }
+}
+
+fn cause(record: &Value) -> Cause {
+    let signal = record.text("signal-name").unwrap_or("0");
+    match record.text("reason").unwrap_or_default() {
+        "breakpoint-hit" => Cause::Breakpoint(record.number("bkptno").map(GdbBreakpoint)),
+        "exited-normally" | "exited" => {
+            let octal = record.text("exit-code").unwrap_or("0");
+            Cause::Exited(i32::from_str_radix(octal, 8).unwrap_or(1))
+        }
+        "exited-signalled" => Cause::Killed(signal.to_owned()),
+        "signal-received" if signal == "CUDA API ERROR" => {
+            Cause::ApiError(record.text("signal-meaning").unwrap_or_default().to_owned())
+        }
+        "signal-received" if signal.starts_with("CUDA_EXCEPTION") => {
+            let described = record.text("signal-meaning").and_then(Exception::from_description);
+            Cause::Fault(described.unwrap_or(Exception::Other))
+        }
+        "signal-received" => Cause::Signal(signal.to_owned()),
+        _ => Cause::Stepped,
+    }
+}

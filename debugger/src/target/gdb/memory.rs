@@ -1,0 +1,164 @@
+//! Reads and writes GPU memory through cuda-gdb.
+
+use super::Gdb;
+use super::state::evaluate;
+use crate::Result;
+use crate::coordinates::{Dim3, ThreadId};
+use crate::target::{Machine, WINDOW_BYTES, gather, tail_of};
+use std::collections::HashMap;
+use std::ops::Range;
+use warpdbg_dwarf::{Register, Space};
+
+/// Memory is read in pages of this size, since a round trip costs as much as a page.
+const PAGE_BYTES: u64 = 2048;
+const MAX_READ_BYTES: usize = 64 << 20;
+
+/// Where the readable part of a page starts, and its bytes.
+type Page = (u64, Vec<u8>);
+
+#[derive(Default)]
+pub(super) struct MemoryCache {
+    /// By owner, space and page number.
+    pages: HashMap<(ThreadId, Space, u64), Option<Page>>,
+}
+
+fn qualifier(space: Space) -> &'static str {
+    match space {
+        Space::Generic => "@generic",
+        Space::Global | Space::Constant => "@global",
+        Space::Shared => "@shared",
+        Space::Local => "@local",
+        Space::Parameter => "@parameter",
+    }
+}
+
+/// The first of the threads that see the same bytes in this space.
+fn owner(thread: ThreadId, space: Space) -> ThreadId {
+    match space {
+        Space::Local | Space::Generic => thread,
+        Space::Shared => ThreadId { rank: 0, ..thread },
+        Space::Parameter | Space::Global | Space::Constant => {
+            ThreadId { rank: 0, block: Dim3::default(), ..thread }
+        }
+    }
+}
+
+impl Gdb {
+    pub(super) fn read_memory(
+        &self,
+        thread: ThreadId,
+        space: Space,
+        address: u64,
+        size: usize,
+    ) -> Option<Vec<u8>> {
+        let wanted =
+            address..address.checked_add(size as u64).filter(|_| size <= MAX_READ_BYTES)?;
+        if space == Space::Shared && wanted.end > self.shared_size(thread)? {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        for page in wanted.start / PAGE_BYTES..wanted.end.div_ceil(PAGE_BYTES) {
+            let whole = page * PAGE_BYTES..(page * PAGE_BYTES).checked_add(PAGE_BYTES)?;
+            let part = wanted.start.max(whole.start)..wanted.end.min(whole.end);
+            let key = (owner(thread, space), space, page);
+            if !self.cache.borrow().memory.pages.contains_key(&key) {
+                let readable = self.readable(thread, space).unwrap_or(0..0);
+                let range = whole.start.max(readable.start)..whole.end.min(readable.end);
+                let read = self.fetch(thread, space, &range).map(|bytes| (range.start, bytes));
+                self.cache.borrow_mut().memory.pages.insert(key, read);
+            }
+            let cached =
+                self.cache.borrow().memory.pages.get(&key)?.as_ref().and_then(|(start, page)| {
+                    gather(part.start, (part.end - part.start) as usize, |at| {
+                        tail_of(page, *start, at)
+                    })
+                });
+            bytes.extend(cached.or_else(|| self.fetch(thread, space, &part))?);
+        }
+        Some(bytes)
+    }
+
+    /// The part of a space that is worth reading ahead.
+    fn readable(&self, thread: ThreadId, space: Space) -> Option<Range<u64>> {
+        Some(match space {
+            Space::Shared => 0..self.shared_size(thread)?,
+            Space::Local => {
+                self.state(thread).ok()?.registers.get(Register::STACK_POINTER)?.into()
+                    ..WINDOW_BYTES
+            }
+            Space::Parameter => {
+                let pc = self.state(thread).ok()?.returns.last().copied();
+                let pc = pc.or_else(|| Some(self.lane(thread).ok()??.pc))?;
+                let kernel = self.find_image(pc)?.module.function_at(pc)?;
+                let last = kernel.parameters.last()?;
+                kernel.parameters.first()?.address..last.address + last.size
+            }
+            Space::Generic => return None,
+            Space::Global | Space::Constant => 0..u64::MAX,
+        })
+    }
+
+    /// Where a GPU read fails, cuda-gdb answers with host memory at the same address. The host's
+    /// heap, stack and program are what a pointer that was never copied to the GPU points to.
+    fn is_host_only(&self, address: u64) -> bool {
+        let maps =
+            self.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/maps")).ok());
+        maps.unwrap_or_default().lines().any(|line| {
+            let mut fields = line.split_whitespace();
+            let bound = |hex| u64::from_str_radix(hex, 16).ok();
+            let range = fields.next().and_then(|range| range.split_once('-'));
+            let inside = range.and_then(|(start, end)| Some(bound(start)?..bound(end)?));
+            let name = fields.nth(4).unwrap_or_default();
+            let is_host =
+                name.starts_with('[') || (name.starts_with('/') && !name.starts_with("/dev/"));
+            is_host && inside.is_some_and(|inside| inside.contains(&address))
+        })
+    }
+
+    fn fetch(&self, thread: ThreadId, space: Space, range: &Range<u64>) -> Option<Vec<u8>> {
+        let size = range.end.checked_sub(range.start).filter(|&size| size > 0)?;
+        if matches!(space, Space::Generic | Space::Global) && self.is_host_only(range.start) {
+            return None;
+        }
+        let word = [8, 4, 2, 1].into_iter().find(|word| size % word == 0)?;
+        // The newer -data-read-memory-bytes ignores the address space.
+        let place = format!("\"({} char*){:#x}\"", qualifier(space), range.start);
+        let answers = self.ask_as(
+            thread,
+            vec![format!("-data-read-memory {place} x {word} 1 {}", size / word)],
+        )?;
+        let mut bytes = Vec::new();
+        for value in answers[0].fields.get("memory").items().flat_map(|row| row.get("data").items())
+        {
+            bytes.extend(&value.as_number()?.to_le_bytes()[..word as usize]);
+        }
+        (bytes.len() as u64 == size).then_some(bytes)
+    }
+
+    pub fn write_memory(
+        &self,
+        thread: ThreadId,
+        space: Space,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let store = |(at, byte): (u64, &u8)| {
+            format!("*({} unsigned char*){at:#x}={byte}", qualifier(space))
+        };
+        self.assign(thread, (address..).zip(bytes).map(store))
+    }
+
+    pub fn write_register(&self, thread: ThreadId, register: Register, value: u32) -> Result<()> {
+        self.assign(thread, [format!("${register}={value:#x}")].into_iter())
+    }
+
+    fn assign(&self, thread: ThreadId, assignments: impl Iterator<Item = String>) -> Result<()> {
+        // Focus first, so that a failed switch cannot send the writes to another thread.
+        self.select(thread)?;
+        let commands: Vec<_> = assignments.map(|assignment| evaluate(&assignment)).collect();
+        let answers = self.connection.borrow_mut().ask_all(&commands);
+        let halt_pc = self.cache.take().halt_pc;
+        self.cache.borrow_mut().halt_pc = halt_pc;
+        answers?.into_iter().try_for_each(|answer| answer.map(drop))
+    }
+}

@@ -1,0 +1,252 @@
+//! cuda-gdb, with a program or a dump. It moves the GPU and reads raw state.
+
+mod breakpoints;
+mod cubins;
+mod execution;
+pub(crate) mod host;
+mod memory;
+mod state;
+mod terminal;
+
+use crate::coordinates::ThreadId;
+use crate::events::{Interrupt, Listener};
+use crate::mi::{self, Answer, Connection};
+use crate::{Error, Result};
+pub(crate) use breakpoints::{Binding, GdbBreakpoint};
+pub(crate) use execution::{Cause, Halt, Motion};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+pub use terminal::ProgramInput;
+use terminal::Terminal;
+use warpdbg_dwarf::SourceReader;
+
+/// How to start the program.
+#[derive(Debug, Clone, Default)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub folder: Option<PathBuf>,
+    pub environment: Vec<(String, String)>,
+    /// A terminal to run it in. Without one, its output comes as events.
+    pub terminal: Option<PathBuf>,
+}
+
+pub(crate) enum Subject<'a> {
+    Program(&'a Launch),
+    Process(u32),
+    Dump(&'a Path),
+}
+
+/// What a session shares with each cuda-gdb that it starts.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub sources: SourceReader,
+    pub listener: Listener,
+    pub interrupt: Interrupt,
+    pub input: ProgramInput,
+}
+
+pub(crate) struct Gdb {
+    connection: RefCell<Connection>,
+    context: Context,
+    terminal: Option<Terminal>,
+    cubins: RefCell<cubins::Cubins>,
+    /// Dropped whenever the GPU moves.
+    cache: RefCell<state::Cache>,
+    register_numbers: RefCell<HashMap<String, usize>>,
+    /// The GPU thread that cuda-gdb has in focus, if we know.
+    selected: Cell<Option<ThreadId>>,
+    bindings: RefCell<HashMap<GdbBreakpoint, Binding>>,
+    /// The program's process, while there is one.
+    pid: Cell<Option<u32>>,
+    attached: bool,
+    temporary_folder: PathBuf,
+}
+
+/// Errors are ignored, since not every cuda-gdb has every setting.
+const SETTINGS: [&str; 16] = [
+    "set mi-async on",
+    "set confirm off",
+    "set width 0",
+    "set height 0",
+    "set debuginfod enabled off",
+    "set auto-load off",
+    "set print frame-arguments none",
+    "set print thread-events off",
+    "set print repeats unlimited",
+    "set print symbol off",
+    "unset environment LINES",
+    "unset environment COLUMNS",
+    "set cuda ptx_cache off",
+    // Otherwise a step single-steps the other lanes for as long as ours waits for them.
+    "set cuda step_divergent_lanes off",
+    "set cuda api_failures hide",
+    "maint set cuda preserve_tmp_data on",
+];
+
+/// These would change cuda-gdb itself, so only the program gets them.
+fn is_for_program_only(name: &str) -> bool {
+    name == "SHELL" || name.starts_with("LD_") || name.starts_with("PYTHON")
+}
+
+impl Gdb {
+    pub fn start(cuda_gdb: &Path, subject: &Subject<'_>, context: Context) -> Result<Self> {
+        let mut command = Command::new(cuda_gdb);
+        command.args(["--nx", "--quiet", "--interpreter=mi3"]);
+        command.args(SETTINGS.iter().flat_map(|setting| ["-iex", setting]));
+        // cuda-gdb runs nvdisasm and cuobjdump, which are installed beside it.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).chain(cuda_gdb.parent().map(Path::to_owned));
+        command.env("PATH", std::env::join_paths(folders).unwrap_or(path));
+        let (mut setup, mut terminal, mut temporary) = (Vec::new(), None, std::env::temp_dir());
+        match subject {
+            Subject::Program(launch) => {
+                let tty = match &launch.terminal {
+                    Some(tty) => tty.clone(),
+                    None => terminal.insert(Terminal::open(&context)?).path.clone(),
+                };
+                setup.push(format!("-inferior-tty-set {}", mi::quote(&tty.to_string_lossy())));
+                setup.extend(prepare_launch(&mut command, launch));
+            }
+            // `-target-attach` crashes cuda-gdb 13.0. The driver in the process finds its debugger
+            // through files in the process's own temporary folder.
+            Subject::Process(pid) => {
+                temporary = temporary_folder_of(*pid)?;
+                command.env("TMPDIR", &temporary).arg("-p").arg(pid.to_string());
+            }
+            Subject::Dump(path) => {
+                setup.push(mi::console(&format!("target cudacore {}", path.display())))
+            }
+        }
+        let connection = Connection::spawn(command, context.interrupt.clone())?;
+        let gdb = Self {
+            temporary_folder: temporary,
+            connection: RefCell::new(connection),
+            context,
+            terminal,
+            cubins: RefCell::default(),
+            cache: RefCell::default(),
+            register_numbers: RefCell::default(),
+            selected: Cell::new(None),
+            bindings: RefCell::default(),
+            pid: Cell::new(None),
+            attached: !matches!(subject, Subject::Program(_)),
+        };
+        setup.push("-gdb-version".to_owned());
+        for answer in gdb.connection.borrow_mut().ask_all(&setup)? {
+            answer?;
+        }
+        gdb.absorb_notices();
+        if matches!(subject, Subject::Process(_)) && !gdb.is_running() {
+            let said = gdb.take_messages().into_iter().find(|line| line.contains("ptrace"));
+            let hint =
+                "it may be traced already, or /proc/sys/kernel/yama/ptrace_scope may forbid it";
+            let message = format!("cannot attach: {}", said.as_deref().unwrap_or(hint));
+            return Err(Error::ToolFailed { tool: "cuda-gdb", message });
+        }
+        Ok(gdb)
+    }
+
+    pub fn ask(&self, command: impl Into<String>) -> Result<Answer> {
+        self.connection.borrow_mut().ask(command)
+    }
+
+    /// Runs one line of gdb's own language, and gives what it printed.
+    pub fn console(&self, line: &str) -> Result<String> {
+        Ok(self.ask(mi::console(line))?.printed)
+    }
+
+    /// What cuda-gdb has printed since the last call.
+    pub fn take_messages(&self) -> Vec<String> {
+        self.connection.borrow_mut().take_messages()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.connection.borrow().is_lost()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.pid.get().is_some() && !self.is_lost()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.pid.get()
+    }
+
+    /// Lets the program run on when cuda-gdb exits, or kills it, whoever started it.
+    pub fn release(&self, kill: bool) -> Result<()> {
+        self.ask(if kill { mi::console("kill") } else { "-target-detach".to_owned() })?;
+        self.pid.set(None);
+        Ok(())
+    }
+
+    /// Forgets all state, after something that may have changed it.
+    pub fn invalidate(&self) {
+        self.cache.take();
+        self.selected.set(None);
+        self.cubins.borrow_mut().may_have_changed();
+    }
+
+    /// Writes a GPU core dump without the named kinds of memory.
+    pub fn write_dump(&self, path: &Path, skip: &[&str]) -> Result<()> {
+        let flags = skip.iter().map(|kind| format!(",skip_{kind}_memory")).collect::<String>();
+        let path = path.to_string_lossy();
+        let path =
+            shlex::try_quote(&path).map_err(|_| Error::Syntax("a path holds a NUL".into()))?;
+        // Without --no-cpu it also writes a host core, of many gigabytes.
+        let options = format!("--no-cpu --cuda-flags skip_nonrelocated_elf_images{flags}");
+        self.console(&format!("generate-core-file {options} --cuda-core-file {path}")).map(drop)
+    }
+}
+
+/// Returns the commands that finish the job.
+fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
+    let shell = std::env::var("SHELL").ok().map(|shell| ("SHELL".to_owned(), shell));
+    let variables = shell.iter().chain(&launch.environment);
+    let (late, early): (Vec<_>, Vec<_>) =
+        variables.partition(|(name, _)| is_for_program_only(name));
+    // gdb quotes the arguments for a POSIX shell, which the user's own may not be.
+    command.env("SHELL", "/bin/sh").envs(early.into_iter().cloned());
+    if let Some(folder) = &launch.folder {
+        command.current_dir(folder);
+    }
+    command.arg("--args").arg(&launch.program).args(&launch.arguments);
+    let single_line =
+        late.into_iter().filter(|(name, value)| !(name.contains('\n') || value.contains('\n')));
+    single_line
+        .map(|(name, value)| mi::console(&format!("set environment {name}={value}")))
+        .collect()
+}
+
+fn temporary_folder_of(pid: u32) -> Result<PathBuf> {
+    if !Path::new(&format!("/proc/{pid}")).exists() {
+        return Err(Error::no_such("process", pid));
+    }
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let named =
+        environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(b"TMPDIR="));
+    Ok(String::from_utf8_lossy(named.unwrap_or(b"/tmp")).into_owned().into())
+}
+
+impl Drop for Gdb {
+    fn drop(&mut self) {
+        let connection = self.connection.get_mut();
+        let orphan = self.pid.get().filter(|_| !self.attached && connection.is_lost());
+        connection.close();
+        if let Some(pid) = orphan {
+            kill(Pid::from_raw(pid as i32), Signal::SIGKILL).ok();
+        }
+        // cuda-gdb leaves these behind if it is killed, or was told to keep its cubins.
+        let pid = connection.pid().to_string();
+        std::fs::remove_dir_all(self.temporary_folder.join("cuda-dbg").join(&pid)).ok();
+        let agent = self.temporary_folder.join(&pid);
+        if agent.join("session1").is_dir() {
+            std::fs::remove_dir_all(agent).ok();
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! Reads threads and registers through cuda-gdb, and keeps them until the GPU moves.
+
+use super::Gdb;
+use super::memory::MemoryCache;
+use crate::coordinates::{Dim3, Grid, ThreadId};
+use crate::mi::{Answer, Value};
+use crate::target::{Exception, Image, Lane, Machine, Read, Registers, ThreadState};
+use crate::target::{Unavailable, WINDOW_BYTES, Warp, Windows};
+use crate::{Error, Result};
+use std::collections::HashMap;
+use std::sync::Arc;
+use warpdbg_dwarf::{Pc, Register, Space};
+
+const PREDICATES: u8 = 7;
+const UNIFORM_REGISTERS: u8 = 63;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    /// Each grid with cuda-gdb's kernel number.
+    kernels: Option<Vec<(u64, Grid)>>,
+    lanes: HashMap<ThreadId, Vec<Lane>>,
+    states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
+    uniform: HashMap<ThreadId, Read<Registers>>,
+    limits: HashMap<Grid, Option<Limits>>,
+    windows: HashMap<Grid, Windows>,
+    pub memory: MemoryCache,
+    /// Where a breakpoint or step stopped the GPU.
+    pub halt_pc: Option<Pc>,
+}
+
+/// cuda-gdb reads zeros past these, with no error.
+#[derive(Clone, Copy)]
+struct Limits {
+    registers: u8,
+    shared_bytes: u64,
+}
+
+/// The answers to one thread's commands; `None` if it could not be focused or one failed.
+type Answers = Option<Vec<Answer>>;
+
+fn triple(row: &Value, name: &str) -> Option<Dim3> {
+    Dim3::parse(row.text(name)?, 0).ok()
+}
+
+pub(super) fn evaluate(expression: &str) -> String {
+    format!("-data-evaluate-expression {}", crate::mi::quote(expression))
+}
+
+impl Gdb {
+    fn kernels(&self) -> Result<Vec<(u64, Grid)>> {
+        if let Some(kernels) = &self.cache.borrow().kernels {
+            return Ok(kernels.clone());
+        }
+        let kernel = |row: &Value| {
+            let (device, id) = (row.number("device")? as u32, row.number("grid")?);
+            let (blocks, threads) = (triple(row, "gridDim")?, triple(row, "blockDim")?);
+            Some((row.number("kernel")?, Grid { device, id, blocks, threads }))
+        };
+        let kernels: Vec<_> = match self.is_running() {
+            true => self.ask("-cuda-info-kernels")?.fields.rows().filter_map(kernel).collect(),
+            false => Vec::new(),
+        };
+        self.cache.borrow_mut().kernels = Some(kernels.clone());
+        Ok(kernels)
+    }
+
+    /// The thread that a `CudaFocus` tuple or a table row names.
+    pub(super) fn thread_in(&self, row: &Value) -> Option<ThreadId> {
+        let number = row.number("kernel")?;
+        let (_, grid) = self.kernels().ok()?.into_iter().find(|(found, _)| *found == number)?;
+        Some(grid.thread(triple(row, "blockIdx")?, triple(row, "threadIdx")?))
+    }
+
+    /// The GPU thread that cuda-gdb chose, after attaching or opening a dump.
+    pub fn current_thread(&self) -> Option<ThreadId> {
+        let answer = self.ask("-cuda-focus-query kernel block thread").ok()?;
+        self.thread_in(answer.fields.get("CudaFocus"))
+    }
+
+    /// Runs each thread's commands with that thread in focus, all in one pipeline.
+    pub(super) fn ask_each(&self, requests: &[(ThreadId, Vec<String>)]) -> Result<Vec<Answers>> {
+        let kernels = self.kernels()?;
+        let (mut commands, mut switches, mut selected) =
+            (Vec::new(), Vec::new(), self.selected.take());
+        for (thread, own) in requests {
+            let switch = selected.replace(*thread) != Some(*thread);
+            if switch {
+                let kernel = kernels.iter().find(|(_, grid)| *grid == thread.grid);
+                let kernel = kernel.map_or(u32::MAX.into(), |(number, _)| *number);
+                commands
+                    .push(format!("-cuda-focus-switch kernel {kernel} {}", thread.coordinates()));
+            }
+            switches.push(switch);
+            commands.extend(own.iter().cloned());
+        }
+        let mut answers = self.connection.borrow_mut().ask_all(&commands)?.into_iter();
+        let (mut all, mut in_focus) = (Vec::new(), true);
+        for ((thread, own), switch) in requests.iter().zip(switches) {
+            // After a failed switch, the answers are those of some other thread.
+            if switch {
+                let focus = answers.next().and_then(Result::ok);
+                in_focus =
+                    focus.and_then(|f| self.thread_in(f.fields.get("CudaFocus"))) == Some(*thread);
+            }
+            let own: Vec<_> = answers.by_ref().take(own.len()).collect();
+            all.push(own.into_iter().collect::<Result<_>>().ok().filter(|_| in_focus));
+            self.selected.set(in_focus.then_some(*thread));
+        }
+        Ok(all)
+    }
+
+    pub(super) fn ask_as(&self, thread: ThreadId, commands: Vec<String>) -> Answers {
+        self.ask_each(&[(thread, commands)]).ok()?.pop()?
+    }
+
+    pub fn select(&self, thread: ThreadId) -> Result<()> {
+        let focused = self.ask_each(&[(thread, Vec::new())])?.pop().flatten();
+        focused.map(drop).ok_or(Error::GdbAnswer("the thread in focus"))
+    }
+
+    fn limits(&self, thread: ThreadId) -> Option<Limits> {
+        if let Some(known) = self.cache.borrow().limits.get(&thread.grid) {
+            return *known;
+        }
+        let commands = ["$cuda_num_registers_allocated", "$cuda_shared_memory_size"].map(evaluate);
+        let answers = self.ask_as(thread, commands.into())?;
+        let number = |index: usize| answers[index].fields.number("value");
+        let limits =
+            Some(Limits { registers: number(0)?.min(255) as u8, shared_bytes: number(1)? });
+        self.cache.borrow_mut().limits.insert(thread.grid, limits);
+        limits
+    }
+
+    fn read_registers_command(
+        &self,
+        thread: ThreadId,
+        wanted: impl Iterator<Item = Register>,
+    ) -> Option<String> {
+        if self.register_numbers.borrow().is_empty() {
+            let answers = self.ask_as(thread, vec!["-data-list-register-names".to_owned()])?;
+            let names = answers[0].fields.get("register-names").items().enumerate();
+            let names =
+                names.filter_map(|(number, name)| Some((name.as_text()?.to_owned(), number)));
+            self.register_numbers.replace(names.collect());
+        }
+        let numbers = self.register_numbers.borrow();
+        let wanted =
+            wanted.map(|register| Some(format!(" {}", numbers.get(&register.to_string())?)));
+        Some(format!("-data-list-register-values x{}", wanted.collect::<Option<String>>()?))
+    }
+
+    fn load_states(&self, threads: &[ThreadId]) -> Option<()> {
+        let missing = |thread: &&ThreadId| !self.cache.borrow().states.contains_key(thread);
+        let mut requests = Vec::new();
+        for &thread in threads.iter().filter(missing) {
+            let words = (0..self.limits(thread)?.registers).map(Register::General);
+            let wanted = (0..PREDICATES).map(Register::Predicate).chain(words);
+            requests.push((
+                thread,
+                vec![self.read_registers_command(thread, wanted)?, evaluate("$cuda_call_depth")],
+            ));
+        }
+        let read = |answers: Answers| {
+            let answers = answers?;
+            Some((registers(&answers[0])?, answers[1].fields.number("value")? as usize))
+        };
+        let first: Vec<_> = self.ask_each(&requests).ok()?.into_iter().map(read).collect();
+        let called = requests.iter().zip(&first).filter(|(_, read)| matches!(read, Some((_, 1..))));
+        let called: Vec<_> =
+            called.map(|((id, _), _)| (*id, vec!["-stack-list-frames".to_owned()])).collect();
+        let mut stacks = self.ask_each(&called).ok()?.into_iter();
+        for ((thread, _), read) in requests.iter().zip(first) {
+            let state = read.and_then(|(registers, depth)| {
+                let returns = match depth {
+                    0 => Vec::new(),
+                    _ => self.return_addresses(stacks.next()??[0].fields.get("stack"), depth)?,
+                };
+                Some(Arc::new(ThreadState { registers, returns }))
+            });
+            self.cache.borrow_mut().states.insert(*thread, state.ok_or(Unavailable::Unreadable));
+        }
+        Some(())
+    }
+
+    /// gdb repeats an address for each call that is inlined there, and so does recursion.
+    fn return_addresses(&self, frames: &Value, depth: usize) -> Option<Vec<Pc>> {
+        let listed: Vec<_> =
+            frames.items().filter_map(|frame| frame.number("addr").map(Pc)).collect();
+        let mut returns = Vec::new();
+        for run in listed.chunk_by(|a, b| a == b).rev() {
+            let call = run[0].previous();
+            let function = self.find_image(call).and_then(|image| image.module.function_at(call));
+            let inlined = function
+                .filter(|f| f.has_variables())
+                .map_or(1, |f| f.frames(f.offset(call)).len());
+            returns.extend(std::iter::repeat_n(run[0], run.len().div_ceil(inlined)));
+        }
+        // What is left over is the innermost frame.
+        (returns.len() > depth).then(|| returns.into_iter().take(depth).rev().collect())
+    }
+
+    fn read_windows(&self, thread: ThreadId) -> Option<Windows> {
+        let pc = self.lane(thread).ok()??.pc;
+        // The driver passes the windows in constant bank 0.
+        let (shared, local) = match self.find_image(pc)?.module.sm() {
+            ..100 => (Some(0x18), 0x20),
+            _ => (None, 0x2f8),
+        };
+        let read = |offset: u32| {
+            let command = format!("-data-read-memory \"$_cuda_const_bank(0,{offset})\" x 8 1 1");
+            let answers = self.ask_as(thread, vec![command])?;
+            let base = answers[0]
+                .fields
+                .get("memory")
+                .items()
+                .next()?
+                .get("data")
+                .items()
+                .next()?
+                .as_number();
+            base.filter(|&base| base != 0 && base % WINDOW_BYTES == 0)
+        };
+        // In a cluster, the shared window spans several blocks.
+        let in_cluster =
+            self.ask_as(thread, vec![evaluate("$cluster_nctarank")]).is_some_and(|answers| {
+                answers[0].fields.number("value").is_some_and(|blocks| blocks > 1)
+            });
+        Some(Windows { local: read(local), shared: shared.filter(|_| !in_cluster).and_then(read) })
+    }
+}
+
+/// Decodes the predicates, followed by the registers.
+fn registers(answer: &Answer) -> Option<Registers> {
+    let values = answer.fields.get("register-values").items().map(|item| item.number("value"));
+    let values: Vec<_> = values.collect::<Option<_>>()?;
+    let (predicates, words) = values.split_at_checked(PREDICATES.into())?;
+    Some(Registers {
+        words: words.iter().map(|&word| word as u32).collect(),
+        predicates: predicates.iter().map(|&set| set != 0).collect(),
+    })
+}
+
+impl Machine for Gdb {
+    fn grids(&self) -> Result<Vec<Grid>> {
+        Ok(self.kernels()?.into_iter().map(|(_, grid)| grid).collect())
+    }
+
+    fn warps(&self, block: Option<Dim3>) -> Result<Vec<Warp>> {
+        if self.kernels()?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let filter = block.map(|block| format!(" block {block}")).unwrap_or_default();
+        let answer = self.ask(format!("-cuda-info-warps device any sm any{filter}"))?;
+        let halt_pc = self.cache.borrow().halt_pc;
+        let warp = |row: &Value| {
+            let (active, pc) =
+                (row.number("active_lanes_mask")? as u32, Pc(row.number("active_physical_pc")?));
+            let valid = active | row.number("divergent_lanes_mask")? as u32;
+            let first = self.thread_in(row).filter(|_| valid != 0)?.with_lane(0);
+            Some(Warp { first, valid, active, pc, halted: halt_pc == Some(pc) })
+        };
+        let mut warps: Vec<_> = answer.fields.rows().filter_map(warp).collect();
+        warps.sort_by_key(|warp| warp.first.order());
+        Ok(warps)
+    }
+
+    fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>> {
+        if let Some(known) = self.cache.borrow().lanes.get(&thread.with_lane(0)) {
+            return Ok(known.clone());
+        }
+        let list =
+            |id| Ok(self.ask_each(&[(id, vec!["-cuda-info-lanes".to_owned()])])?.pop().flatten());
+        let mut answers: Answers = list(thread)?;
+        if answers.is_none() {
+            // This lane has exited, but others of its warp may not have.
+            let warps = self.warps(Some(thread.block))?;
+            if let Some(warp) = warps.iter().find(|warp| warp.first == thread.with_lane(0)) {
+                answers = (list(thread.with_lane(warp.valid.trailing_zeros())) as Result<_>)?;
+            }
+        }
+        let halt_pc = self.cache.borrow().halt_pc;
+        let lane = |row: &Value| {
+            let pc = Pc(row.number("physical_pc")?);
+            Some(Lane {
+                thread: thread.with_lane(row.number("lane")? as u32),
+                pc,
+                active: row.text("state")? == "active",
+                halted: halt_pc == Some(pc),
+                in_driver: false,
+                exception: row.text("exception").and_then(Exception::from_description),
+            })
+        };
+        let rows = answers.iter().flatten().flat_map(|answer| answer.fields.rows());
+        let lanes: Vec<_> = rows.filter_map(lane).collect();
+        self.cache.borrow_mut().lanes.insert(thread.with_lane(0), lanes.clone());
+        Ok(lanes)
+    }
+
+    fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>> {
+        if !self.cache.borrow().states.contains_key(&thread) {
+            self.load_states(&[thread]);
+        }
+        self.cache.borrow().states.get(&thread).cloned().unwrap_or(Err(Unavailable::Unreadable))
+    }
+
+    fn uniform_registers(&self, thread: ThreadId) -> Read<Registers> {
+        if let Some(known) = self.cache.borrow().uniform.get(&thread.with_lane(0)) {
+            return known.clone();
+        }
+        let words = (0..UNIFORM_REGISTERS).map(Register::Uniform);
+        let command = self.read_registers_command(
+            thread,
+            (0..PREDICATES).map(Register::UniformPredicate).chain(words),
+        );
+        let read = command.and_then(|command| registers(&self.ask_as(thread, vec![command])?[0]));
+        let read = read.ok_or(Unavailable::Unreadable);
+        self.cache.borrow_mut().uniform.insert(thread.with_lane(0), read.clone());
+        read
+    }
+
+    fn memory(&self, thread: ThreadId, space: Space, address: u64, size: usize) -> Read<Vec<u8>> {
+        self.read_memory(thread, space, address, size).ok_or(Unavailable::Unreadable)
+    }
+
+    fn shared_size(&self, thread: ThreadId) -> Option<u64> {
+        Some(self.limits(thread)?.shared_bytes)
+    }
+
+    fn windows(&self, thread: ThreadId) -> Windows {
+        let known = self.cache.borrow().windows.get(&thread.grid).copied();
+        let windows = known.or_else(|| self.read_windows(thread)).unwrap_or_default();
+        self.cache.borrow_mut().windows.insert(thread.grid, windows);
+        windows
+    }
+
+    fn image_at(&self, pc: Pc) -> Option<Arc<Image>> {
+        self.find_image(pc)
+    }
+
+    fn error_pc(&self, thread: ThreadId) -> Option<Pc> {
+        let answers = self.ask_as(thread, vec![evaluate("(unsigned long long)$errorpc")])?;
+        answers[0].fields.number("value").filter(|&pc| pc != 0).map(Pc)
+    }
+
+    fn prefetch(&self, threads: &[ThreadId]) {
+        self.load_states(threads);
+    }
+}

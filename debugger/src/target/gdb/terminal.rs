@@ -1,0 +1,118 @@
+//! The program's own terminal. Without one, its output would land in the middle of MI records.
+
+use super::Context;
+use crate::events::{Event, Listener};
+use crate::{Error, Result};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::termios::{self, LocalFlags, OutputFlags, SetArg};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const POLL_MILLISECONDS: u8 = 30;
+const END_OF_FILE: u8 = 4;
+
+/// What the user types for the program. It waits here until the program's terminal takes it.
+#[derive(Debug, Clone, Default)]
+pub struct ProgramInput(Arc<Mutex<VecDeque<u8>>>);
+
+impl ProgramInput {
+    pub fn send(&self, bytes: &[u8]) {
+        self.queue().extend(bytes);
+    }
+
+    /// The first sign ends an unfinished line, and the second the input.
+    pub fn close(&self) {
+        self.send(&[END_OF_FILE; 2]);
+    }
+
+    /// Passes on what the user has typed at our own terminal, waiting at most `patience` for it.
+    pub fn take_from_terminal(&self, patience: std::time::Duration) {
+        let (stdin, mut buffer) = (std::io::stdin(), [0; 4096]);
+        let patience = u16::try_from(patience.as_millis()).unwrap_or(u16::MAX);
+        if poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], patience) == Ok(1) {
+            match nix::unistd::read(&stdin, &mut buffer) {
+                Ok(0) => self.send(&[END_OF_FILE]),
+                Ok(count) => self.send(&buffer[..count]),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// How many bytes the program has not taken yet.
+    pub fn backlog(&self) -> usize {
+        self.queue().len()
+    }
+
+    fn queue(&self) -> MutexGuard<'_, VecDeque<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Terminal {
+    pub path: PathBuf,
+    pump: Arc<Pump>,
+    /// Held open, so that the master sees no hang-up between runs.
+    _slave: OwnedFd,
+}
+
+struct Pump {
+    master: File,
+    /// Held while pumping, so that output keeps its order.
+    listener: Mutex<Listener>,
+    input: ProgramInput,
+}
+
+impl Terminal {
+    pub fn open(context: &Context) -> Result<Self> {
+        let open = || -> nix::Result<_> {
+            let pty = nix::pty::openpty(None, None)?;
+            let mut modes = termios::tcgetattr(&pty.slave)?;
+            modes.local_flags.remove(LocalFlags::ECHO | LocalFlags::ISIG);
+            modes.output_flags.remove(OutputFlags::OPOST);
+            termios::tcsetattr(&pty.slave, SetArg::TCSANOW, &modes)?;
+            fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            for end in [&pty.master, &pty.slave] {
+                fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+            }
+            Ok((nix::unistd::ttyname(&pty.slave)?, pty))
+        };
+        let (path, pty) =
+            open().map_err(|errno| Error::file("open", "a terminal")(errno.into()))?;
+        let listener = Mutex::new(context.listener.clone());
+        let pump =
+            Arc::new(Pump { master: pty.master.into(), listener, input: context.input.clone() });
+        let weak = Arc::downgrade(&pump);
+        std::thread::spawn(move || {
+            while let Some(pump) = weak.upgrade() {
+                poll(&mut [PollFd::new(pump.master.as_fd(), PollFlags::POLLIN)], POLL_MILLISECONDS)
+                    .ok();
+                pump.pump();
+            }
+        });
+        Ok(Self { path, pump, _slave: pty.slave })
+    }
+
+    /// Delivers what the program has written so far.
+    pub fn flush(&self) {
+        self.pump.pump();
+    }
+}
+
+impl Pump {
+    fn pump(&self) {
+        let listener = self.listener.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buffer = [0; 16 * 1024];
+        while let Ok(count @ 1..) = (&self.master).read(&mut buffer) {
+            listener(Event::Output(buffer[..count].to_vec()));
+        }
+        let mut queue = self.input.queue();
+        while let Ok(count @ 1..) = (&self.master).write(queue.as_slices().0) {
+            queue.drain(..count);
+        }
+    }
+}

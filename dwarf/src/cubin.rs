@@ -1,0 +1,122 @@
+//! A cubin's ELF layer: gives every function an address, and relocates the debug sections.
+
+use crate::bytes::{Cursor, little_endian};
+use crate::elf::{Elf, MACHINE_CUDA, SECTION_REL, SECTION_RELA, Section, Symbol};
+use crate::{Error, Pc, Result};
+use std::collections::HashMap;
+use std::ops::Range;
+
+/// Code that the driver has not loaded is given addresses from here on, far from any real one.
+const UNLOADED_BASE: u64 = 0x7000_0000_0000_0000;
+
+pub(crate) struct Cubin {
+    /// The file, with its debug sections relocated.
+    bytes: Vec<u8>,
+    pub sm: u32,
+    sections: HashMap<String, Section>,
+    /// Sorted by address.
+    pub functions: Vec<CodeSymbol>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct CodeSymbol {
+    pub name: String,
+    pub start: Pc,
+    pub is_kernel: bool,
+    code: Range<usize>,
+}
+
+impl CodeSymbol {
+    pub fn addresses(&self) -> Range<u64> {
+        self.start.0..self.start.0.saturating_add(self.code.len() as u64)
+    }
+}
+
+impl Cubin {
+    pub fn parse(file: &[u8]) -> Result<Self> {
+        let elf = Elf::parse(file)?;
+        if elf.machine() != MACHINE_CUDA {
+            return Err(Error::NotCubin(elf.machine()));
+        }
+        let symbols = elf.symbols();
+        let mut bytes = file.to_vec();
+        for section in elf.sections() {
+            if matches!(section.kind, SECTION_REL | SECTION_RELA) {
+                relocate(&elf, &section, &symbols, &mut bytes);
+            }
+        }
+        let mut functions: Vec<_> = symbols.iter().filter_map(|s| code_symbol(&elf, s)).collect();
+        functions.sort_by_key(|function| function.start);
+        let named = |section| (elf.name(&section).to_owned(), section);
+        Ok(Self { bytes, sm: elf.sm(), sections: elf.sections().map(named).collect(), functions })
+    }
+
+    /// The bytes of a section; empty if there is none.
+    pub fn section(&self, name: &str) -> &[u8] {
+        let range = self.sections.get(name).and_then(|section| section.range.clone());
+        range.map_or(&[], |range| &self.bytes[range])
+    }
+
+    pub fn section_size(&self, name: &str) -> Option<u64> {
+        Some(self.sections.get(name)?.size)
+    }
+
+    pub fn section_names(&self) -> impl Iterator<Item = &str> {
+        self.sections.keys().map(String::as_str)
+    }
+
+    pub fn code(&self, function: &CodeSymbol) -> &[u8] {
+        &self.bytes[function.code.clone()]
+    }
+}
+
+/// The address that we give to a symbol's section, if that is code which is not loaded.
+fn stand_in_address(elf: &Elf<'_>, symbol: &Symbol) -> Option<u64> {
+    let section = elf.section(symbol.section)?;
+    let unloaded = section.address == 0 && elf.name(&section).starts_with(".text");
+    // Doubling the file offset leaves a gap after each function, so an end is never a start.
+    unloaded.then_some(UNLOADED_BASE + 2 * section.range?.start as u64)
+}
+
+fn code_symbol(elf: &Elf<'_>, symbol: &Symbol) -> Option<CodeSymbol> {
+    let section = elf.section(symbol.section).filter(|_| symbol.is_function)?;
+    // Optimised code has subroutines inside a kernel's section. They count as part of it.
+    if symbol.value != section.address {
+        return None;
+    }
+    Some(CodeSymbol {
+        name: symbol.name.clone(),
+        start: Pc(stand_in_address(elf, symbol).unwrap_or(symbol.value)),
+        is_kernel: symbol.is_kernel,
+        code: section.range.filter(|range| !range.is_empty())?,
+    })
+}
+
+/// Applies the relocations that the driver has not: those against code that is not loaded.
+fn relocate(elf: &Elf<'_>, table: &Section, symbols: &[Symbol], bytes: &mut [u8]) -> Option<()> {
+    let target = elf.section(table.info as usize)?;
+    if !elf.name(&target).contains("debug") {
+        return None;
+    }
+    let target = &mut bytes[target.range?];
+    let has_addend = table.kind == SECTION_RELA;
+    let mut apply = |mut row: Cursor<'_>| {
+        let (offset, kind, symbol) = (row.u64()? as usize, row.u32()?, row.u32()?);
+        let symbol = symbols.get(symbol as usize)?;
+        let base = stand_in_address(elf, symbol)?.wrapping_add(symbol.value);
+        let width = match kind {
+            1 | 3 => 4,
+            2 | 4 => 8,
+            _ => return None,
+        };
+        let field = target.get_mut(offset..offset.checked_add(width)?)?;
+        // With an explicit addend, the field itself holds a stale address.
+        let addend = if has_addend { row.u64()? } else { little_endian(field) };
+        field.copy_from_slice(&base.wrapping_add(addend).to_le_bytes()[..width]);
+        Some(())
+    };
+    for row in elf.data(table).chunks_exact(if has_addend { 24 } else { 16 }) {
+        apply(Cursor(row));
+    }
+    Some(())
+}

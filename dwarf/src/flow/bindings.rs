@@ -1,0 +1,284 @@
+//! Which PTX registers hold the current value of one variable.
+
+use super::{Analysis, Assignment, Entrance, Flow};
+use crate::location::Location;
+use crate::ptx::{Phase, Position, Virtual};
+use crate::scopes::{Locations, Scope, Variable};
+use crate::types::Kind;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Holder {
+    Register(Virtual),
+    /// Any other location, by its index in the variable's list.
+    Other(usize),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Held {
+    pub assignment: Assignment,
+    /// Each holds the value on every path that assigns one.
+    pub holders: BTreeSet<Holder>,
+    /// The source line of an assignment whose result the compiler did not keep.
+    pub dropped_on: Option<u32>,
+}
+
+impl Held {
+    const UNASSIGNED: Self =
+        Self { assignment: Assignment::Never, holders: BTreeSet::new(), dropped_on: None };
+
+    fn lost(dropped_on: Option<u32>) -> Self {
+        Self { assignment: Assignment::Always, holders: BTreeSet::new(), dropped_on }
+    }
+}
+
+/// Just before or just after a statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub statement: usize,
+    pub after: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Event {
+    /// The variable takes this value.
+    Bind(Held),
+    /// It takes a value that is kept nowhere.
+    Lose(Option<u32>),
+}
+
+#[derive(Debug)]
+pub(crate) struct VariableFlow {
+    events: BTreeMap<Moment, Event>,
+    /// The registers that the compiler set aside for it. Other holders are mere copies.
+    own: BTreeSet<Virtual>,
+    entrance: Option<Entrance>,
+    states: Vec<Option<Held>>,
+}
+
+impl VariableFlow {
+    /// Collects the events. `solve` must follow.
+    pub fn new(flow: &Flow, variable: &Variable, scope: &Scope) -> Self {
+        let mut this = Self {
+            events: BTreeMap::new(),
+            own: BTreeSet::new(),
+            // Parameters are set before their scope starts.
+            entrance: if variable.is_parameter { None } else { flow.entrance(scope) },
+            states: Vec::new(),
+        };
+        let locations = variable.locations.all();
+        let register_of = |location: &Location| match location {
+            Location::Register(name) | Location::Indirect { register: name, .. } => {
+                flow.body.register(name)
+            }
+            _ => None,
+        };
+        this.own = locations.iter().filter_map(|location| register_of(location)).collect();
+        let holder = |index: usize| {
+            let first_alike = || locations.iter().position(|other| *other == locations[index]);
+            let other = || Holder::Other(first_alike().unwrap_or(index));
+            register_of(locations[index]).map_or_else(other, Holder::Register)
+        };
+
+        match &variable.locations {
+            Locations::Listed(list) => {
+                for (range, _) in list {
+                    let continued = list.iter().any(|(other, _)| other.contains(&range.end));
+                    if !continued && scope.contains(range.end) {
+                        this.end_range(flow, range.end);
+                    }
+                }
+                for (index, (range, _)) in list.iter().enumerate() {
+                    if let Some(moment) = moment_at(flow, range.start, holder(index)) {
+                        this.bind(flow, moment, holder(index));
+                    }
+                }
+            }
+            Locations::Everywhere(_) if this.own.is_empty() => {
+                this.entrance = None;
+                this.bind(flow, Moment { statement: 0, after: false }, holder(0));
+            }
+            Locations::Everywhere(_) => {}
+        }
+        // A range says nothing about when its register is written, and equal neighbours merge.
+        for register in this.own.clone() {
+            for &statement in flow.body.definitions(register) {
+                let described = variable.locations.at(flow.positions.span(statement).end);
+                if described.and_then(register_of) == Some(register) {
+                    this.bind(flow, Moment { statement, after: true }, Holder::Register(register));
+                }
+            }
+        }
+        if matches!(variable.ty.kind, Kind::Bool) {
+            this.infer_bool_assignments(flow);
+        }
+        this
+    }
+
+    /// A range that ends within a block marks a value that is kept nowhere. At the end of a
+    /// block it marks nothing.
+    fn end_range(&mut self, flow: &Flow, end: u32) {
+        let Some(position) = flow.positions.at(end) else { return };
+        let (statement, after) = (position.statements.start, position.phase == Phase::Middle);
+        if after || !flow.body.starts_block(statement) {
+            self.events.insert(Moment { statement, after }, Event::Lose(None));
+        }
+    }
+
+    fn bind(&mut self, flow: &Flow, moment: Moment, holder: Holder) {
+        let mut held = Held::lost(None);
+        held.holders.insert(holder);
+        if let Holder::Register(register) = holder {
+            held.assignment = flow.defined.at(&flow.body, register, moment.statement, moment.after);
+            held.holders.extend(copy_source(flow, register, moment).map(Holder::Register));
+        }
+        let held = if held.assignment == Assignment::Never { Held::UNASSIGNED } else { held };
+        self.events.insert(moment, Event::Bind(held));
+    }
+
+    /// nvcc describes a `bool` only where paths merge, and not where it is assigned. The
+    /// assignments are the comparisons that feed those merges.
+    fn infer_bool_assignments(&mut self, flow: &Flow) {
+        let body = &flow.body;
+        let (mut pending, mut seen) = (Vec::from_iter(self.own.clone()), self.own.clone());
+        while let Some(register) = pending.pop() {
+            let merges = body.definitions(register).len() > 1;
+            for &statement in body.definitions(register) {
+                let Some((_, source)) = body.statements[statement].copy() else { continue };
+                match body.only_definition(source) {
+                    Some((at, definition)) if merges && definition.operation() == "selp" => {
+                        self.own.insert(source);
+                        self.bind(
+                            flow,
+                            Moment { statement: at, after: true },
+                            Holder::Register(source),
+                        );
+                    }
+                    Some(_) if !merges => {}
+                    _ if seen.insert(source) => {
+                        self.own.insert(source);
+                        pending.push(source);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn drop_value(&mut self, moment: Moment, line: u32) {
+        self.events.entry(moment).or_insert(Event::Lose(Some(line)));
+    }
+
+    pub fn solve(&mut self, flow: &Flow) {
+        self.states = Bindings { flow, variable: self }.solve(&flow.body, Held::UNASSIGNED);
+    }
+
+    pub fn owns(&self, register: Virtual) -> bool {
+        self.own.contains(&register)
+    }
+
+    /// The statements that give it a new value, leaving out the copies that merge paths.
+    pub fn assigning_statements<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = usize> + 'a {
+        let bound = self.events.values().filter_map(|event| match event {
+            Event::Bind(held) => Some(&held.holders),
+            Event::Lose(_) => None,
+        });
+        bound.flatten().filter_map(|holder| match holder {
+            Holder::Register(own) if self.owns(*own) => Some(flow.body.only_definition(*own)?.0),
+            _ => None,
+        })
+    }
+
+    /// Where the DWARF moves it to a new place, whatever that place is.
+    pub fn binding_moments(&self) -> impl Iterator<Item = Moment> + '_ {
+        self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(_))).map(|(at, _)| *at)
+    }
+
+    /// `None` in code that no path reaches.
+    pub fn at(&self, flow: &Flow, position: &Position) -> Option<Held> {
+        let (analysis, statement) = (Bindings { flow, variable: self }, position.statements.start);
+        let mut held = analysis.before(&flow.body, &self.states, statement)?;
+        analysis.happen(Moment { statement, after: false }, &mut held);
+        if position.phase == Phase::Middle {
+            let statements = &flow.body.statements[position.statements.clone()];
+            for half_written in statements.iter().flat_map(|statement| &statement.defines) {
+                held.holders.remove(&Holder::Register(*half_written));
+            }
+        }
+        Some(held)
+    }
+}
+
+/// The moment that a label at this address stands for.
+fn moment_at(flow: &Flow, offset: u32, holder: Holder) -> Option<Moment> {
+    let position = flow.positions.at(offset)?;
+    if position.phase == Phase::Middle {
+        return Some(Moment { statement: position.statements.end - 1, after: true });
+    }
+    // At the start of a block, it may belong to the end of the block that falls into it.
+    let statement = position.statements.start;
+    let follows_definition = statement.checked_sub(1).filter(|&before| {
+        let defines = &flow.body.statements[before].defines;
+        defines.iter().any(|&register| Holder::Register(register) == holder)
+    });
+    Some(match follows_definition {
+        Some(statement) => Moment { statement, after: true },
+        None => Moment { statement, after: false },
+    })
+}
+
+/// The register that `register` was copied from by the statement that has just run.
+fn copy_source(flow: &Flow, register: Virtual, moment: Moment) -> Option<Virtual> {
+    let (to, from) = flow.body.statements[moment.statement].copy()?;
+    (moment.after && to == register).then_some(from)
+}
+
+struct Bindings<'a> {
+    flow: &'a Flow,
+    variable: &'a VariableFlow,
+}
+
+impl Bindings<'_> {
+    fn happen(&self, moment: Moment, held: &mut Held) {
+        match self.variable.events.get(&moment) {
+            Some(Event::Bind(new)) => {
+                let same_value =
+                    held.assignment == new.assignment && !held.holders.is_disjoint(&new.holders);
+                if same_value { held.holders.extend(&new.holders) } else { held.clone_from(new) }
+            }
+            Some(Event::Lose(line)) => *held = Held::lost(*line),
+            None => {}
+        }
+    }
+}
+
+impl Analysis for Bindings<'_> {
+    type State = Held;
+
+    fn step(&self, statement: usize, held: &mut Held) {
+        self.happen(Moment { statement, after: false }, held);
+        let code = &self.flow.body.statements[statement];
+        let copy = code.copy().filter(|(_, from)| held.holders.contains(&Holder::Register(*from)));
+        for register in &code.defines {
+            held.holders.remove(&Holder::Register(*register));
+        }
+        held.holders.extend(copy.map(|(to, _)| Holder::Register(to)));
+        self.happen(Moment { statement, after: true }, held);
+    }
+
+    fn cross_edge(&self, from: usize, to: usize, held: &mut Held) {
+        if self.variable.entrance.as_ref().is_some_and(|entrance| entrance.is(from, to)) {
+            *held = Held::UNASSIGNED;
+        }
+    }
+
+    fn join(&self, into: &mut Held, other: &Held) {
+        match (into.assignment, other.assignment) {
+            (_, Assignment::Never) => {}
+            (Assignment::Never, _) => into.holders.clone_from(&other.holders),
+            _ => into.holders.retain(|holder| other.holders.contains(holder)),
+        }
+        into.assignment = into.assignment.join(other.assignment);
+        into.dropped_on = into.dropped_on.max(other.dropped_on);
+    }
+}

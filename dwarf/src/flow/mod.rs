@@ -1,0 +1,124 @@
+//! Data flow over a function's PTX: what has been assigned, and which registers hold it.
+//!
+//! DWARF describes a variable by address ranges, as if code ran in a straight line. Here the
+//! start of each range is taken as an event, and followed along the real control flow.
+
+mod bindings;
+mod defined;
+mod dropped;
+mod effects;
+mod pointers;
+mod stack;
+
+use crate::ptx::{Body, Positions};
+use crate::scopes::Scope;
+pub(crate) use bindings::{Held, Holder, VariableFlow};
+use defined::Defined;
+pub(crate) use dropped::dropped_assignments;
+pub(crate) use stack::{StackFlow, StackState};
+use std::collections::BTreeSet;
+
+/// On how many of the paths to an instruction something has been assigned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Assignment {
+    Never,
+    Sometimes,
+    Always,
+}
+
+impl Assignment {
+    /// Where two paths meet, or for two parts of one value.
+    pub fn join(self, other: Self) -> Self {
+        if self == other { self } else { Self::Sometimes }
+    }
+}
+
+/// What all analyses of one function share.
+#[derive(Debug)]
+pub(crate) struct Flow {
+    pub body: Body,
+    pub positions: Positions,
+    defined: Defined,
+}
+
+impl Flow {
+    pub fn new(body: Body, positions: Positions) -> Self {
+        Self { defined: Defined::new(&body), body, positions }
+    }
+
+    pub fn address(&self, statement: usize) -> u32 {
+        self.positions.span(statement).start
+    }
+
+    /// Where a scope's variables begin a new life, as they do in each turn of a loop.
+    fn entrance(&self, scope: &Scope) -> Option<Entrance> {
+        let inside = |statement| scope.contains(self.address(statement));
+        let first = (0..self.body.statements.len()).find(|&statement| inside(statement))?;
+        let block = self.body.block_of(first);
+        let blocks = self.body.blocks.iter().enumerate();
+        let sources = blocks.filter(|(_, from)| from.successors.contains(&block));
+        // A jump from inside to the very first statement may be an inner loop.
+        let entering = sources
+            .filter(|(_, from)| !inside(from.statements.end - 1) || !self.body.starts_block(first));
+        Some(Entrance { block, from: entering.map(|(index, _)| index).collect() })
+    }
+}
+
+#[derive(Debug)]
+struct Entrance {
+    block: usize,
+    from: Vec<usize>,
+}
+
+impl Entrance {
+    fn is(&self, from: usize, to: usize) -> bool {
+        to == self.block && self.from.contains(&from)
+    }
+}
+
+/// A forward analysis.
+trait Analysis {
+    type State: Clone + PartialEq;
+
+    fn step(&self, statement: usize, state: &mut Self::State);
+
+    fn cross_edge(&self, _from: usize, _to: usize, _state: &mut Self::State) {}
+
+    fn join(&self, into: &mut Self::State, other: &Self::State);
+
+    /// The state at the start of each block; `None` where no path leads.
+    fn solve(&self, body: &Body, entry: Self::State) -> Vec<Option<Self::State>> {
+        let mut states = vec![None; body.blocks.len()];
+        states[0] = Some(entry);
+        let mut pending = BTreeSet::from([0]);
+        while let Some(from) = pending.pop_first() {
+            let Some(mut state) = states[from].clone() else { continue };
+            body.blocks[from].statements.clone().for_each(|index| self.step(index, &mut state));
+            for &to in &body.blocks[from].successors {
+                let mut arriving = state.clone();
+                self.cross_edge(from, to, &mut arriving);
+                if let Some(known) = &states[to] {
+                    self.join(&mut arriving, known);
+                }
+                if states[to].as_ref() != Some(&arriving) {
+                    states[to] = Some(arriving);
+                    pending.insert(to);
+                }
+            }
+        }
+        states
+    }
+
+    fn before(
+        &self,
+        body: &Body,
+        states: &[Option<Self::State>],
+        statement: usize,
+    ) -> Option<Self::State> {
+        let block = body.block_of(statement);
+        let mut state = states[block].clone()?;
+        let earlier = body.blocks[block].statements.start..statement;
+        earlier.for_each(|index| self.step(index, &mut state));
+        Some(state)
+    }
+}

@@ -1,0 +1,47 @@
+//! CUDA debug information: bytes in, answers out.
+//!
+//! Invariants:
+//! - Nothing here starts a process, opens a file or knows a debugger.
+//! - A [`Verdict`] depends only on the module and a PC. It names the raw bytes to read, so one
+//!   verdict serves every thread at that PC.
+//! - What cannot be decoded is reported as such, never guessed. Damaged input gives an [`Error`]
+//!   or less information, never a panic.
+//! - Functions are decoded on first use, so a module with thousands of kernels opens at once.
+
+mod assignments;
+pub mod bytes;
+mod cubin;
+pub mod elf;
+mod error;
+pub mod fatbin;
+mod flow;
+mod function;
+mod holding;
+pub mod host;
+mod info;
+mod lines;
+mod location;
+mod machine;
+mod module;
+pub mod names;
+mod parameters;
+mod ptx;
+mod regmap;
+pub mod sass;
+mod scopes;
+mod stepping;
+pub mod types;
+mod unwind;
+mod verdict;
+
+pub use error::{Error, Result};
+pub use flow::Assignment;
+pub use function::{Function, SourceFrame};
+pub use lines::{SourceFile, SourceLine};
+pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
+pub use module::{Module, SourceReader};
+pub use parameters::Parameter;
+pub use scopes::Variable;
+pub use stepping::{Callee, Step, StepPlan};
+pub use unwind::{Saved, UnwindRow};
+pub use verdict::{Address, DeadReason, Death, Piece, Verdict};

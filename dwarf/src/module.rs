@@ -1,0 +1,183 @@
+//! One cubin: its functions, globals and types.
+
+use crate::assignments::{self, Site};
+use crate::cubin::{CodeSymbol, Cubin};
+use crate::function::{Cache, Function, Memo};
+use crate::info::Info;
+use crate::lines::{LineTable, SourceFile, SourceLine};
+use crate::ptx::PtxIndex;
+use crate::regmap::RegisterMap;
+use crate::sass::Code;
+use crate::scopes::{ScopeReader, Variable};
+use crate::types::{Type, TypeTable};
+use crate::unwind::FrameProgram;
+use crate::{Pc, Result, names, parameters};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+const REGISTER_MAP: &str = ".nv_debug_info_reg_sass";
+const FRAMES: &str = ".debug_frame";
+/// `extern __shared__` arrays start at a multiple of this.
+const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
+
+/// Gives the text that a file had when it was compiled, if that can be had. Only the source
+/// shows the assignments that the compiler dropped.
+pub type SourceReader = Arc<dyn Fn(&SourceFile) -> Option<Arc<str>> + Send + Sync>;
+
+pub struct Module {
+    shared: Arc<Shared>,
+    functions: Vec<OnceLock<Arc<Function>>>,
+    lines: OnceLock<LineTable>,
+    types: OnceLock<Arc<TypeTable>>,
+    globals: OnceLock<Vec<Arc<Variable>>>,
+    register_maps: OnceLock<HashMap<String, usize>>,
+    frame_programs: OnceLock<HashMap<u64, usize>>,
+}
+
+/// What a function needs of its module after it has been decoded.
+pub(crate) struct Shared {
+    cubin: Arc<Cubin>,
+    ptx: OnceLock<PtxIndex>,
+    ptx_lines: OnceLock<LineTable>,
+    sources: SourceReader,
+    sites: Memo<Arc<SourceFile>, Arc<HashMap<String, Vec<Site>>>>,
+}
+
+impl Shared {
+    pub fn ptx(&self) -> &PtxIndex {
+        self.ptx.get_or_init(|| PtxIndex::new(self.cubin.clone()))
+    }
+
+    pub fn ptx_lines(&self) -> &LineTable {
+        self.ptx_lines
+            .get_or_init(|| LineTable::parse(self.cubin.section(".nv_debug_line_sass"), &[]))
+    }
+
+    pub fn assignments(&self, file: &Arc<SourceFile>, name: &str) -> Vec<Site> {
+        let scan = || Arc::new(assignments::find(&(self.sources)(file).unwrap_or_default()));
+        self.sites.get(file.clone(), scan).get(name).cloned().unwrap_or_default()
+    }
+}
+
+impl Module {
+    /// Takes a cubin from disk, or one that the driver has relocated.
+    pub fn parse(cubin: &[u8], sources: SourceReader) -> Result<Self> {
+        let cubin = Arc::new(Cubin::parse(cubin)?);
+        Ok(Self {
+            functions: cubin.functions.iter().map(|_| OnceLock::new()).collect(),
+            shared: Arc::new(Shared {
+                cubin,
+                ptx: OnceLock::new(),
+                ptx_lines: OnceLock::new(),
+                sources,
+                sites: Memo::default(),
+            }),
+            lines: OnceLock::new(),
+            types: OnceLock::new(),
+            globals: OnceLock::new(),
+            register_maps: OnceLock::new(),
+            frame_programs: OnceLock::new(),
+        })
+    }
+
+    /// The architecture: 90 for sm_90.
+    pub fn sm(&self) -> u32 {
+        self.shared.cubin.sm
+    }
+
+    pub fn has_variables(&self) -> bool {
+        !self.shared.cubin.section(".debug_info").is_empty()
+    }
+
+    pub fn has_lines(&self) -> bool {
+        !self.shared.cubin.section(".debug_line").is_empty()
+    }
+
+    /// The mangled name and address of each function, without decoding any.
+    pub fn symbols(&self) -> impl Iterator<Item = (&str, Pc)> {
+        self.shared.cubin.functions.iter().map(|symbol| (symbol.name.as_str(), symbol.start))
+    }
+
+    pub fn function_at(&self, pc: Pc) -> Option<Arc<Function>> {
+        let symbols = &self.shared.cubin.functions;
+        let index = symbols.partition_point(|symbol| symbol.start <= pc).checked_sub(1)?;
+        let symbol = Some(&symbols[index]).filter(|symbol| symbol.addresses().contains(&pc.0))?;
+        Some(self.functions[index].get_or_init(|| Arc::new(self.decode(symbol))).clone())
+    }
+
+    /// By mangled name, or by C++ name with or without its namespaces and template arguments.
+    pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
+        let named = self.symbols().filter(|(symbol, _)| names::is_named(symbol, name));
+        named.filter_map(|(_, start)| self.function_at(start)).collect()
+    }
+
+    /// Every source file that has code.
+    pub fn source_files(&self) -> HashSet<Arc<SourceFile>> {
+        self.lines().all_rows().filter_map(|row| row.file.clone()).collect()
+    }
+
+    /// Where the code of the wanted lines starts.
+    pub fn addresses_of(&self, wanted: impl Fn(&SourceLine) -> bool) -> Vec<Pc> {
+        let rows =
+            self.lines().all_rows().filter(|row| row.source().is_some_and(|line| wanted(&line)));
+        rows.map(|row| Pc(row.address)).collect()
+    }
+
+    /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
+    pub fn globals(&self) -> &[Arc<Variable>] {
+        self.globals.get_or_init(|| {
+            let global = |&root| self.reader(root, 0).global().map(Arc::new);
+            self.types().info.globals.iter().filter_map(global).collect()
+        })
+    }
+
+    pub fn type_named(&self, name: &str) -> Option<Arc<Type>> {
+        Some(self.types().get(Some(*self.types().info.named_types.get(name)?)))
+    }
+
+    fn lines(&self) -> &LineTable {
+        let section = |name| self.shared.cubin.section(name);
+        self.lines.get_or_init(|| LineTable::parse(section(".debug_line"), section(".debug_str")))
+    }
+
+    fn types(&self) -> &Arc<TypeTable> {
+        self.types.get_or_init(|| TypeTable::new(Info::index(self.shared.cubin.clone())))
+    }
+
+    fn reader(&self, root: crate::info::EntryId, start: u64) -> ScopeReader<'_> {
+        ScopeReader { types: self.types(), lines: self.lines(), root, start }
+    }
+
+    fn decode(&self, symbol: &CodeSymbol) -> Function {
+        let cubin = &self.shared.cubin;
+        let (registers, frames) = (cubin.section(REGISTER_MAP), cubin.section(FRAMES));
+        let register_map = self.register_maps.get_or_init(|| RegisterMap::index(registers));
+        let frame_program = self.frame_programs.get_or_init(|| FrameProgram::index(frames));
+        let entry = self.types().info.functions.get(&symbol.start.0);
+        let static_shared = cubin.section_size(&format!(".nv.shared.{}", symbol.name));
+        Function {
+            name: names::short_name(&symbol.name).into(),
+            symbol: symbol.name.clone(),
+            start: symbol.start,
+            is_kernel: symbol.is_kernel,
+            code: Code::decode(cubin.code(symbol), cubin.sm),
+            parameters: parameters::parse(cubin.section(&format!(".nv.info.{}", symbol.name)))
+                .unwrap_or_default(),
+            dynamic_shared_start: static_shared
+                .and_then(|size| size.checked_next_multiple_of(DYNAMIC_SHARED_ALIGNMENT)),
+            rows: self.lines().rows(&symbol.addresses()).to_vec(),
+            scopes: entry
+                .map(|&root| self.reader(root, symbol.start.0).function())
+                .unwrap_or_default(),
+            register_map: register_map
+                .get(&symbol.name)
+                .map(|&start| RegisterMap::parse(registers, start))
+                .unwrap_or_default(),
+            frame_program: frame_program
+                .get(&symbol.start.0)
+                .and_then(|&start| FrameProgram::parse(frames, start)),
+            shared: self.shared.clone(),
+            cache: Cache::default(),
+        }
+    }
+}

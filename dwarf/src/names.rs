@@ -1,0 +1,65 @@
+//! C++ symbol names.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// `ns::scale<float>`, without parameters or return type. A C name stays as it is.
+pub fn short_name(symbol: &str) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    demangle(symbol, &options).unwrap_or_else(|| symbol.to_owned())
+}
+
+/// Whether `name` is this symbol, or its C++ name with or without namespaces and template arguments.
+pub fn is_named(symbol: &str, name: &str) -> bool {
+    let last_word = name.split('<').next().and_then(|plain| plain.rsplit("::").next());
+    if !symbol.contains(last_word.unwrap_or(name)) {
+        return false;
+    }
+    let full = short_name(symbol);
+    let matches =
+        |known: &str| known.strip_suffix(name).is_some_and(|s| s.is_empty() || s.ends_with("::"));
+    symbol == name || matches(&full) || matches(full.split('<').next().unwrap_or_default())
+}
+
+/// The parameter types of a mangled function, as C++ spells them.
+pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
+    let signature = demangle(symbol, &DemangleOptions::new().no_return_type())?;
+    let list = signature.strip_suffix(')')?;
+    let (mut types, mut depth, mut end) = (Vec::new(), 0, list.len());
+    for (at, character) in list.char_indices().rev() {
+        match character {
+            ')' | '>' | '}' => depth += 1,
+            '(' | ',' if depth == 0 => {
+                types.insert(0, list[at + 1..end].trim().to_owned());
+                end = at;
+                if character == '(' {
+                    types.retain(|name| !name.is_empty());
+                    return Some(types);
+                }
+            }
+            '(' | '<' | '{' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+fn demangle(symbol: &str, options: &DemangleOptions) -> Option<String> {
+    // The demangler would read a C name such as `f` as the type `float`.
+    let symbol = Symbol::new(Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?).ok()?;
+    symbol.demangle_with_options(options).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_parameters() {
+        assert_eq!(short_name("_Z9propagatePK3NetPfi"), "propagate");
+        assert_eq!(short_name("f"), "f");
+        let types = parameter_types("_Z1kIiEvPK4PairIT_fEi").unwrap();
+        assert_eq!(types, ["Pair<int, float> const*", "int"]);
+        assert_eq!(parameter_types("_Z1kv").unwrap(), [""; 0]);
+        assert_eq!(parameter_types("k"), None);
+    }
+}

@@ -1,0 +1,117 @@
+//! The address operand of a load, store or atomic.
+
+use super::instruction::{Instruction, LDL, STL};
+use crate::bytes::sign_extend;
+use crate::{Register, Space};
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AccessKind {
+    Load,
+    Store,
+    Atomic,
+}
+
+/// The address is `base * scale + uniform + offset`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Access {
+    pub kind: AccessKind,
+    pub space: Space,
+    pub size: u32,
+    /// The registers of the base, low word first. There may be none.
+    pub base: Vec<Register>,
+    pub scale: u64,
+    pub uniform: Vec<Register>,
+    pub offset: i64,
+    /// The registers that receive the result, which may include those of the base.
+    pub results: Vec<Register>,
+}
+
+impl Instruction {
+    pub fn access(self) -> Option<Access> {
+        use AccessKind::{Atomic, Load, Store};
+        let operation = self.operation();
+        let (kind, space) = match operation {
+            0x180 => (Load, Space::Generic),
+            0x181 => (Load, Space::Global),
+            LDL => (Load, Space::Local),
+            0x184 => (Load, Space::Shared),
+            0x185 => (Store, Space::Generic),
+            0x186 => (Store, Space::Global),
+            STL => (Store, Space::Local),
+            0x188 => (Store, Space::Shared),
+            0x18a | 0x18b | 0x1a2 => (Atomic, Space::Generic),
+            0x18c | 0x18d => (Atomic, Space::Shared),
+            0x18e | 0x1a3 | 0x1a6 | 0x1a8 | 0x1a9 => (Atomic, Space::Global),
+            _ => return None,
+        };
+        let is_float_atomic = matches!(operation, 0x1a2 | 0x1a3 | 0x1a6);
+        let size = match (kind, self.field(73, 3)) {
+            (Atomic, 7) if is_float_atomic => 8,
+            (Atomic, 2 | 5 | 6) if !is_float_atomic => 8,
+            (Atomic, _) => 4,
+            _ => self.transfer_size(),
+        };
+        let far = matches!(space, Space::Generic | Space::Global) && self.bit(72);
+        let has_uniform = self.bit(11) && self.bit(91);
+        let is_reduction = matches!(operation, 0x18e | 0x1a6);
+        let wide_flag = if kind == Atomic && !is_reduction { 70 } else { 90 };
+        // From sm_80 on, the uniform register is mostly a descriptor, and no part of the address.
+        let is_descriptor = far && self.sm >= 80 && self.bit(if kind == Atomic { 71 } else { 76 });
+        let wide_base = far && (!has_uniform || is_descriptor || self.bit(wide_flag));
+        let uniform = self.field(if kind == Load { 32 } else { 64 }, 6);
+        let offset = match operation {
+            0x180 | 0x185 if !has_uniform => sign_extend(self.field(32, 32), 32),
+            _ if kind == Atomic && self.sm >= 100 && far => sign_extend(self.field(40, 23), 23),
+            _ => sign_extend(self.field(40, 24), 24),
+        };
+        let has_result = kind != Store && !is_reduction;
+        Some(Access {
+            kind,
+            space,
+            size,
+            base: registers(Register::General, self.field(24, 8), 1 + u32::from(wide_base), 255),
+            scale: if space == Space::Shared {
+                [1, 4, 8, 16][self.field(78, 2) as usize]
+            } else {
+                1
+            },
+            uniform: match has_uniform && !is_descriptor {
+                true => registers(Register::Uniform, uniform, 1 + u32::from(far), 63),
+                false => Vec::new(),
+            },
+            offset,
+            results: match has_result {
+                true => registers(Register::General, self.field(16, 8), size.div_ceil(4), 255),
+                false => Vec::new(),
+            },
+        })
+    }
+}
+
+/// Consecutive registers, or none for the one numbered `zero`.
+fn registers(class: fn(u8) -> Register, first: u64, count: u32, zero: u64) -> Vec<Register> {
+    (first..zero).take(count as usize).map(|number| class(number as u8)).collect()
+}
+
+impl fmt::Display for Access {
+    /// `4-byte global load from [R4.64+0x10]`
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let action = match self.kind {
+            AccessKind::Load => "load from",
+            AccessKind::Store => "store to",
+            AccessKind::Atomic => "atomic on",
+        };
+        let width = if self.base.len() == 2 { ".64" } else { "" };
+        let scale = if self.scale > 1 { format!("*{}", self.scale) } else { String::new() };
+        let mut terms: Vec<_> =
+            self.base.first().map(|r| format!("{r}{width}{scale}")).into_iter().collect();
+        terms.extend(self.uniform.first().map(Register::to_string));
+        if self.offset != 0 || terms.is_empty() {
+            let sign = if self.offset < 0 { "-" } else { "" };
+            terms.push(format!("{sign}{:#x}", self.offset.unsigned_abs()));
+        }
+        let address = terms.join("+").replace("+-", "-");
+        write!(f, "{}-byte {} {action} [{address}]", self.size, self.space)
+    }
+}

@@ -1,0 +1,191 @@
+//! One 128-bit instruction.
+
+use crate::bytes::sign_extend;
+use crate::{INSTRUCTION_BYTES, Place, Register};
+use std::ops::Range;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Instruction {
+    pub(super) word: u128,
+    pub(super) sm: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    Next,
+    Jump {
+        target: u32,
+        conditional: bool,
+    },
+    IndirectJump,
+    Call,
+    Return,
+    Exit,
+    /// `__syncthreads()` and its relatives.
+    Barrier,
+    Trap,
+}
+
+/// The instruction runs only in lanes where this predicate has this value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Guard {
+    pub predicate: Register,
+    pub wanted: bool,
+}
+
+/// Which general registers an instruction writes.
+enum Writes {
+    Nothing,
+    /// So many, from its destination on.
+    Words(u32),
+    Unknown,
+}
+
+const ALWAYS: u64 = 7;
+const MOV: u64 = 0x002;
+const MOV_REGISTER: u64 = 0x202;
+pub(super) const LDL: u64 = 0x183;
+pub(super) const STL: u64 = 0x187;
+
+impl Instruction {
+    pub(super) fn new(word: u128, sm: u32) -> Self {
+        Self { word, sm }
+    }
+
+    pub(super) fn field(self, first: u32, width: u32) -> u64 {
+        (self.word >> first & ((1 << width) - 1)) as u64
+    }
+
+    pub(super) fn bit(self, position: u32) -> bool {
+        self.field(position, 1) == 1
+    }
+
+    /// The operation. The three bits above it say where its operands come from.
+    pub(super) fn operation(self) -> u64 {
+        self.field(0, 9)
+    }
+
+    pub fn guard(self) -> Option<Guard> {
+        let predicate = Register::Predicate(self.field(12, 3) as u8);
+        (self.field(12, 4) != ALWAYS).then_some(Guard { predicate, wanted: !self.bit(15) })
+    }
+
+    pub fn control(self, offset: u32) -> Control {
+        match self.operation() {
+            0x147 => {
+                let words = match self.sm {
+                    ..90 => sign_extend(self.field(34, 48), 48),
+                    _ => sign_extend(self.field(34, 48) << 8 | self.field(16, 8), 56),
+                };
+                let target = i64::from(offset) + i64::from(INSTRUCTION_BYTES) + words * 4;
+                // A branch can also test a second predicate, or the warp's convergence.
+                let tests_more = self.field(87, 4) != ALWAYS || self.field(32, 2) != 0;
+                Control::Jump {
+                    target: u32::try_from(target).unwrap_or(u32::MAX),
+                    conditional: self.guard().is_some() || tests_more || self.field(9, 3) != 4,
+                }
+            }
+            0x149 | 0x14a | 0x14c | 0x158 | 0x159 => Control::IndirectJump,
+            0x143 | 0x144 => Control::Call,
+            0x150 => Control::Return,
+            0x14d => Control::Exit,
+            0x11d => Control::Barrier,
+            0x15c => Control::Trap,
+            _ => Control::Next,
+        }
+    }
+
+    /// The bytes that a load or store moves.
+    pub(super) fn transfer_size(self) -> u32 {
+        [1, 1, 2, 2, 4, 8, 16, 32][self.field(73, 3) as usize]
+    }
+
+    fn writes(self) -> Writes {
+        match self.operation() {
+            MOV if self.field(0, 12) == MOV_REGISTER => Writes::Words(1 + u32::from(self.bit(80))),
+            // Compares, uniform arithmetic, stores, reductions, fences and control flow.
+            0x00b | 0x00c | 0x01c | 0x02a | 0x102 | 0x080..=0x0ff | 0x1ac | 0x1c2 | 0x1c3 => {
+                Writes::Nothing
+            }
+            0x185..=0x188 | 0x18e | 0x1a6 | 0x18f | 0x192 | 0x1ab | 0x118 | 0x11b | 0x11d => {
+                Writes::Nothing
+            }
+            0x141..=0x148 | 0x14d | 0x150 | 0x15c => Writes::Nothing,
+            0x180..=0x184 => Writes::Words(self.transfer_size().div_ceil(4)),
+            // These have 64-bit forms from sm_120 on.
+            MOV | 0x007 | 0x017 | 0x035 => Writes::Words(if self.sm >= 120 { 2 } else { 1 }),
+            0x003 | 0x006 | 0x008 | 0x009 | 0x010..=0x013 | 0x016 | 0x019 | 0x01a | 0x020 => {
+                Writes::Words(1)
+            }
+            0x021 | 0x023 | 0x024 | 0x027 | 0x030..=0x032 | 0x036 | 0x045 | 0x046 | 0x048 => {
+                Writes::Words(1)
+            }
+            0x104..=0x106 | 0x108 | 0x119 | 0x155 | 0x189 => Writes::Words(1),
+            0x005 | 0x025 | 0x028 | 0x029 | 0x02b | 0x110..=0x112 | 0x14e => Writes::Words(2),
+            _ => Writes::Unknown,
+        }
+    }
+
+    /// The general registers that it may write; `None` if we do not know the operation.
+    pub fn written_registers(self) -> Option<Range<u32>> {
+        let first = self.field(16, 8) as u32;
+        match self.writes() {
+            Writes::Nothing => Some(0..0),
+            // A result of several words starts at an even register.
+            Writes::Words(count) => Some(first..first + if first % 2 == 1 { 1 } else { count }),
+            Writes::Unknown => None,
+        }
+    }
+
+    /// False only if it is certain that `place` keeps its value. What a call does is left out.
+    pub(crate) fn may_write(self, place: Place) -> bool {
+        let register = |number: u8| {
+            self.written_registers().is_none_or(|written| written.contains(&number.into()))
+        };
+        match place {
+            Place::Register(Register::General(number))
+            | Place::UpperHalf(Register::General(number)) => register(number),
+            Place::Slot { base, offset } => {
+                let stored = self.slots(STL).filter(|(stored_base, _)| *stored_base == base);
+                let overlaps = |bytes: Range<u32>| bytes.start < offset + 4 && offset < bytes.end;
+                register(base) || stored.is_some_and(|(_, bytes)| overlaps(bytes))
+            }
+            _ => true,
+        }
+    }
+
+    /// The place whose value this instruction always copies to `place`: a move, spill or reload.
+    pub(crate) fn copied_into(self, place: Place) -> Option<Place> {
+        let general = |first: u32, word: u32| {
+            let number = u8::try_from(self.field(first, 8) as u32 + word).ok()?;
+            Some(Place::Register(Register::General(number)))
+        };
+        if self.guard().is_some() {
+            return None;
+        }
+        match place {
+            Place::Register(Register::General(number)) => {
+                let written = self.written_registers().filter(|w| w.contains(&number.into()))?;
+                let word = u32::from(number) - written.start;
+                if self.field(0, 12) == MOV_REGISTER {
+                    return general(32, word);
+                }
+                let (base, bytes) = self.slots(LDL).filter(|(_, bytes)| bytes.len() >= 4)?;
+                Some(Place::Slot { base, offset: bytes.start + word * 4 })
+            }
+            Place::Slot { base, offset } => {
+                let (stored_base, bytes) = self.slots(STL)?;
+                let whole = stored_base == base && bytes.len() >= 4 && bytes.contains(&offset);
+                general(32, whole.then(|| (offset - bytes.start) / 4)?)
+            }
+            _ => None,
+        }
+    }
+
+    /// The base register and bytes of a local load or store.
+    fn slots(self, operation: u64) -> Option<(u8, Range<u32>)> {
+        let offset = self.field(40, 24) as u32;
+        let bytes = offset..offset + self.transfer_size();
+        (self.operation() == operation).then_some((self.field(24, 8) as u8, bytes))
+    }
+}

@@ -1,0 +1,87 @@
+//! Machine code, sm_70 and later: only control flow, what an instruction overwrites, and address
+//! operands. NVIDIA does not document the encoding; the tests compare it with `nvdisasm`.
+
+mod access;
+mod instruction;
+
+use crate::INSTRUCTION_BYTES;
+pub use access::{Access, AccessKind};
+pub use instruction::{Control, Guard, Instruction};
+
+/// A function's instructions and the edges between them.
+#[derive(Debug)]
+pub struct Code {
+    instructions: Vec<Instruction>,
+    predecessors: Vec<Vec<u32>>,
+    /// False if there is a jump whose target we cannot tell.
+    pub edges_known: bool,
+}
+
+impl Code {
+    pub(crate) fn decode(bytes: &[u8], sm: u32) -> Self {
+        let words = bytes.as_chunks().0.iter().map(|word| u128::from_le_bytes(*word));
+        let instructions: Vec<_> = words.map(|word| Instruction::new(word, sm)).collect();
+        let mut code = Self { instructions, predecessors: Vec::new(), edges_known: sm >= 70 };
+        let mut predecessors = vec![Vec::new(); code.instructions.len()];
+        let mut edges_known = code.edges_known;
+        for (offset, instruction) in code.iter() {
+            edges_known &= match instruction.control(offset) {
+                Control::IndirectJump => false,
+                Control::Jump { target, .. } => code.at(target).is_some(),
+                _ => true,
+            };
+            for next in code.successors(offset) {
+                predecessors[index(next)].push(offset);
+            }
+        }
+        (code.predecessors, code.edges_known) = (predecessors, edges_known);
+        code
+    }
+
+    pub fn size(&self) -> u32 {
+        self.instructions.len() as u32 * INSTRUCTION_BYTES
+    }
+
+    pub fn at(&self, offset: u32) -> Option<Instruction> {
+        self.instructions.get(index(offset)).copied()
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.instructions.iter().flat_map(|instruction| instruction.word.to_le_bytes()).collect()
+    }
+
+    /// Each instruction with its offset.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, Instruction)> + '_ {
+        (0..self.size()).step_by(INSTRUCTION_BYTES as usize).zip(self.instructions.iter().copied())
+    }
+
+    /// Where a thread can be next in this function, after a call has returned.
+    pub fn successors(&self, offset: u32) -> impl Iterator<Item = u32> + '_ {
+        let instruction = self.at(offset);
+        let guarded = instruction.is_some_and(|instruction| instruction.guard().is_some());
+        let (target, falls_through) = match instruction.map(|i| i.control(offset)) {
+            Some(Control::Jump { target, conditional }) => (Some(target), conditional),
+            Some(Control::Return | Control::Exit | Control::IndirectJump) => (None, guarded),
+            _ => (None, true),
+        };
+        let next = offset.checked_add(INSTRUCTION_BYTES).filter(|_| falls_through);
+        target.into_iter().chain(next).filter(|&offset| offset < self.size())
+    }
+
+    /// False after an unconditional jump, return or exit.
+    pub(crate) fn falls_into(&self, offset: u32) -> bool {
+        let Some(before) = offset.checked_sub(INSTRUCTION_BYTES) else { return false };
+        match self.at(before).map(|instruction| instruction.control(before)) {
+            Some(Control::Jump { conditional, .. }) => conditional,
+            _ => self.predecessors(offset).contains(&before),
+        }
+    }
+
+    pub fn predecessors(&self, offset: u32) -> &[u32] {
+        self.predecessors.get(index(offset)).map_or(&[], Vec::as_slice)
+    }
+}
+
+pub(crate) fn index(offset: u32) -> usize {
+    (offset / INSTRUCTION_BYTES) as usize
+}

@@ -1,0 +1,201 @@
+//! A function's blocks, inlined calls and variables.
+
+use crate::info::{Entry, EntryId, RawLocation};
+use crate::lines::{LineTable, SourceLine};
+use crate::location::Location;
+use crate::types::{Type, TypeTable};
+use crate::{Space, names};
+use gimli::constants as dw;
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub struct Variable {
+    pub name: String,
+    pub ty: Arc<Type>,
+    pub declared: Option<SourceLine>,
+    pub is_parameter: bool,
+    /// Its index among the function's variables; `None` for a global.
+    pub(crate) id: Option<usize>,
+    pub(crate) scope: usize,
+    pub(crate) space: Option<Space>,
+    pub(crate) locations: Locations,
+}
+
+#[derive(Debug)]
+pub(crate) enum Locations {
+    Everywhere(Location),
+    /// By offset in the function.
+    Listed(Vec<(Range<u32>, Location)>),
+}
+
+impl Locations {
+    /// What the DWARF says, read in address order with no regard to control flow.
+    pub fn at(&self, offset: u32) -> Option<&Location> {
+        match self {
+            Self::Everywhere(location) => Some(location),
+            Self::Listed(list) => list.iter().find(|(at, _)| at.contains(&offset)).map(|(_, l)| l),
+        }
+    }
+
+    pub fn all(&self) -> Vec<&Location> {
+        match self {
+            Self::Everywhere(location) => vec![location],
+            Self::Listed(list) => list.iter().map(|(_, location)| location).collect(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub ranges: Vec<Range<u32>>,
+    /// Set if this scope is the body of an inlined call.
+    pub inlined: Option<Inlined>,
+    /// How many inlined calls it lies in, counting itself.
+    pub inline_depth: usize,
+    pub variables: Range<usize>,
+    children: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inlined {
+    pub function: Arc<str>,
+    pub call: Option<SourceLine>,
+}
+
+impl Scope {
+    pub fn contains(&self, offset: u32) -> bool {
+        self.ranges.iter().any(|range| range.contains(&offset))
+    }
+
+    fn size(&self) -> usize {
+        self.ranges.iter().map(Range::len).sum()
+    }
+}
+
+/// Scope 0 is the function itself. Without debug information there are none.
+#[derive(Debug, Default)]
+pub(crate) struct Scopes {
+    pub scopes: Vec<Scope>,
+    pub variables: Vec<Arc<Variable>>,
+}
+
+impl Scopes {
+    /// The scopes around `offset`, outermost first.
+    pub fn chain(&self, offset: u32) -> Vec<&Scope> {
+        let inner = |scope: &&Scope| {
+            let children = scope.children.iter().map(|&child| &self.scopes[child]);
+            // DWARF 2 gives a scattered scope as one range, which can cover its siblings.
+            children.filter(|child| child.contains(offset)).min_by_key(|child| child.size())
+        };
+        std::iter::successors(self.scopes.first(), inner).collect()
+    }
+}
+
+/// Reads the entries of one function, or one global.
+pub(crate) struct ScopeReader<'a> {
+    pub types: &'a Arc<TypeTable>,
+    pub lines: &'a LineTable,
+    pub root: EntryId,
+    /// The function's address.
+    pub start: u64,
+}
+
+impl ScopeReader<'_> {
+    pub fn function(&self) -> Scopes {
+        let mut scopes = Scopes::default();
+        if let Some(entry) = self.types.info.tree(self.root) {
+            self.add_scope(&entry, 0, &mut scopes);
+        }
+        scopes
+    }
+
+    pub fn global(&self) -> Option<Variable> {
+        let entry = self.types.info.entry(self.root).filter(|entry| entry.location.is_some())?;
+        self.variable(&entry, None, 0)
+    }
+
+    fn add_scope(&self, entry: &Entry, inline_depth: usize, all: &mut Scopes) -> usize {
+        let (index, first) = (all.scopes.len(), all.variables.len());
+        for child in &entry.children {
+            if child.is(dw::DW_TAG_variable) || child.is(dw::DW_TAG_formal_parameter) {
+                let variable = self.variable(child, Some(all.variables.len()), index);
+                all.variables.extend(variable.map(Arc::new));
+            }
+        }
+        all.scopes.push(Scope {
+            ranges: entry.ranges.iter().map(|range| self.offsets(range)).collect(),
+            inlined: entry.is(dw::DW_TAG_inlined_subroutine).then(|| Inlined {
+                function: self.function_name(entry).into(),
+                call: self.source(self.root, entry, dw::DW_AT_call_file, dw::DW_AT_call_line),
+            }),
+            inline_depth,
+            variables: first..all.variables.len(),
+            children: Vec::new(),
+        });
+        for child in &entry.children {
+            if child.is(dw::DW_TAG_lexical_block) || child.is(dw::DW_TAG_inlined_subroutine) {
+                let depth = inline_depth + usize::from(child.is(dw::DW_TAG_inlined_subroutine));
+                let child = self.add_scope(child, depth, all);
+                all.scopes[index].children.push(child);
+            }
+        }
+        index
+    }
+
+    fn offsets(&self, range: &Range<u64>) -> Range<u32> {
+        let offset = |address: u64| address.saturating_sub(self.start).min(u32::MAX.into()) as u32;
+        offset(range.start)..offset(range.end)
+    }
+
+    /// The entries that this one takes its name and type from, nearest first.
+    fn origins(&self, entry: &Entry) -> Vec<(EntryId, Entry)> {
+        let load = |id: Option<EntryId>| Some((id?, self.types.info.entry(id?)?));
+        std::iter::successors(load(entry.origin), |(_, entry)| load(entry.origin)).take(4).collect()
+    }
+
+    fn function_name(&self, call: &Entry) -> String {
+        let origins = self.origins(call);
+        let linkage = origins.iter().find_map(|(_, entry)| entry.linkage_name.as_deref());
+        let plain = || origins.iter().find_map(|(_, entry)| entry.name.as_deref());
+        names::short_name(linkage.or_else(plain).unwrap_or("??"))
+    }
+
+    fn source(
+        &self,
+        id: EntryId,
+        entry: &Entry,
+        file: gimli::DwAt,
+        line: gimli::DwAt,
+    ) -> Option<SourceLine> {
+        let file = self.lines.file(self.types.info.line_program(id), entry.number(file)?)?;
+        Some(SourceLine { file, line: entry.number(line)? as u32 })
+    }
+
+    fn variable(&self, entry: &Entry, id: Option<usize>, scope: usize) -> Option<Variable> {
+        let origins = self.origins(entry);
+        let inherited = origins.iter().map(|(id, origin)| (*id, origin));
+        let mut chain = std::iter::once((self.root, entry)).chain(inherited);
+        let name = chain.clone().find_map(|(_, entry)| entry.name.as_deref())?;
+        let ty = chain.clone().find_map(|(_, entry)| entry.ty);
+        let constant = chain.clone().find_map(|(_, entry)| entry.number(dw::DW_AT_const_value));
+        let locations = match &entry.location {
+            Some(RawLocation::Expression(bytes)) => Locations::Everywhere(Location::parse(bytes)),
+            Some(RawLocation::List(list)) => Locations::Listed(
+                list.iter().map(|(at, bytes)| (self.offsets(at), Location::parse(bytes))).collect(),
+            ),
+            None => Locations::Everywhere(constant.map_or(Location::Nowhere, Location::Constant)),
+        };
+        Some(Variable {
+            name: names::short_name(name),
+            ty: self.types.get(ty),
+            declared: chain
+                .find_map(|(id, e)| self.source(id, e, dw::DW_AT_decl_file, dw::DW_AT_decl_line)),
+            is_parameter: entry.is(dw::DW_TAG_formal_parameter),
+            id,
+            scope,
+            space: entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class),
+            locations,
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! Where a source-level step can end, worked out from the machine code.
+
+use crate::function::{Function, SourceFrame};
+use crate::sass::Control;
+use std::collections::HashSet;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// To another line, entering calls.
+    Into,
+    /// To another line of this frame or an outer one.
+    Over,
+    /// Out of this frame.
+    Out,
+}
+
+/// What a thread can meet within one function before its step ends.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct StepPlan {
+    /// The instructions at which the step is over.
+    pub stops: Vec<u32>,
+    pub calls: Vec<(u32, Callee)>,
+    pub exits: Vec<u32>,
+    pub returns: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Callee {
+    Symbol(String),
+    /// Called through a pointer, or from code without PTX.
+    Unknown,
+    /// A routine that the assembler brings in, such as a division.
+    Helper,
+}
+
+impl Function {
+    /// The first instruction after the prologue, where the parameters are in place.
+    pub fn body_start(&self) -> u32 {
+        self.line_starts().nth(1).unwrap_or(0)
+    }
+
+    /// Whether a step that began in the frames `origin`, outermost first, is over at `offset`.
+    pub fn step_ends_at(&self, step: Step, origin: &[SourceFrame], offset: u32) -> bool {
+        let frames = self.frames(offset);
+        let same = |count: usize| {
+            frames.len() >= count
+                && frames.iter().zip(origin).take(count).all(|(a, b)| a.line == b.line)
+        };
+        let starts_row =
+            || self.rows.binary_search_by_key(&self.pc(offset).0, |row| row.address).is_ok();
+        match step {
+            Step::Into => (frames.len() != origin.len() || !same(origin.len())) && starts_row(),
+            Step::Over => !same(origin.len()) && starts_row(),
+            Step::Out => frames.len() < origin.len() || !same(origin.len().saturating_sub(1)),
+        }
+    }
+
+    pub fn plan_step(&self, step: Step, origin: &[SourceFrame], from: u32) -> StepPlan {
+        let mut plan = StepPlan::default();
+        let (mut pending, mut seen) = (vec![from], HashSet::from([from]));
+        while let Some(at) = pending.pop() {
+            let mut next: Vec<_> = self.code.successors(at).collect();
+            match self.code.at(at).map(|instruction| instruction.control(at)) {
+                Some(Control::Call) => plan.calls.push((at, self.callee(at))),
+                Some(Control::Return) => plan.returns = true,
+                Some(Control::Exit) => plan.exits.push(at),
+                Some(Control::IndirectJump) => next.extend(self.line_starts()),
+                _ => {}
+            }
+            for next in next.into_iter().filter(|&next| seen.insert(next)) {
+                if self.step_ends_at(step, origin, next) { &mut plan.stops } else { &mut pending }
+                    .push(next);
+            }
+        }
+        plan
+    }
+
+    /// What the call instruction at `offset` calls.
+    pub fn callee(&self, offset: u32) -> Callee {
+        let Some(flow) = self.flow() else { return Callee::Unknown };
+        let statements =
+            flow.positions.at(offset).map(|at| &flow.body.statements[at.statements.clone()]);
+        match statements.unwrap_or_default().iter().find_map(|statement| statement.call()) {
+            Some((Some(symbol), _)) => Callee::Symbol(symbol.to_owned()),
+            Some((None, _)) => Callee::Unknown,
+            None => Callee::Helper,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! C++ types, as far as reading a value needs them.
+
+mod builtin;
+mod table;
+
+use crate::Space;
+use crate::info::EntryId;
+use std::sync::{Arc, Weak};
+pub(crate) use table::TypeTable;
+
+#[derive(Debug, Clone)]
+pub struct Type {
+    pub name: String,
+    pub size: u64,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone)]
+pub enum Kind {
+    Void,
+    Bool,
+    Integer {
+        signed: bool,
+    },
+    Float(FloatFormat),
+    Enum {
+        signed: bool,
+        values: Arc<[(String, i64)]>,
+    },
+    Pointer(Pointer),
+    Reference(Pointer),
+    /// `count` is `None` for an array of unknown length, such as `extern __shared__`.
+    Array {
+        element: Arc<Type>,
+        count: Option<u64>,
+    },
+    Struct(Arc<[Member]>),
+    Unsupported,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FloatFormat {
+    Double,
+    Single,
+    Half,
+    Bfloat16,
+    Fp8E4m3,
+    Fp8E5m2,
+}
+
+#[derive(Debug, Clone)]
+pub struct Member {
+    /// Empty for an anonymous struct or union.
+    pub name: String,
+    pub ty: Arc<Type>,
+    pub offset: u64,
+    pub bits: Option<BitField>,
+    pub is_base: bool,
+}
+
+/// Counted from the lowest bit of the byte at the member's offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BitField {
+    pub shift: u32,
+    pub width: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pointer {
+    pub space: Space,
+    target: Target,
+}
+
+/// Pointees are decoded late, since types can be cyclic.
+#[derive(Debug, Clone)]
+enum Target {
+    Known(Arc<Type>),
+    Pending(Weak<TypeTable>, EntryId),
+}
+
+impl Pointer {
+    pub fn target(&self) -> Arc<Type> {
+        match &self.target {
+            Target::Known(ty) => ty.clone(),
+            Target::Pending(table, id) => {
+                table.upgrade().map_or_else(Type::void, |table| table.get(Some(*id)))
+            }
+        }
+    }
+}
+
+impl Type {
+    pub fn new(name: impl Into<String>, size: u64, kind: Kind) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), size, kind })
+    }
+
+    pub fn pointer_to(target: Arc<Self>, space: Space) -> Arc<Self> {
+        let name = pointer_name(&target.name, '*');
+        Self::new(name, 8, Kind::Pointer(Pointer { space, target: Target::Known(target) }))
+    }
+
+    pub fn array_of(element: Arc<Self>, count: Option<u64>) -> Arc<Self> {
+        let bound = count.map_or_else(|| "[]".to_owned(), |count| format!("[{count}]"));
+        // The outermost bound is written first.
+        let inner_bounds = match element.kind {
+            Kind::Array { .. } => element.name.find('['),
+            _ => None,
+        };
+        let mut name = element.name.clone();
+        name.insert_str(inner_bounds.unwrap_or(name.len()), &bound);
+        let size = element.size.saturating_mul(count.unwrap_or(0));
+        Self::new(name, size, Kind::Array { element, count })
+    }
+
+    pub fn is_aggregate(&self) -> bool {
+        matches!(self.kind, Kind::Array { .. } | Kind::Struct(_))
+    }
+}
+
+fn pointer_name(target: &str, sigil: char) -> String {
+    let gap = if target.ends_with('*') { "" } else { " " };
+    format!("{target}{gap}{sigil}")
+}

@@ -1,0 +1,201 @@
+//! Decodes type entries, each once.
+
+use super::{BitField, FloatFormat, Kind, Member, Pointer, Target, Type, pointer_name};
+use crate::info::{Entry, EntryId, Info, RawLocation};
+use crate::{Space, location, names};
+use gimli::constants as dw;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Types that nest deeper by value are unsupported. It also ends a cycle in damaged input.
+const MAX_NESTING: u32 = 100;
+/// nvcc writes a base class as a member whose name starts like this.
+const BASE_PREFIX: &str = "__b_";
+
+pub(crate) struct TypeTable {
+    pub info: Info,
+    decoded: Mutex<HashMap<EntryId, Arc<Type>>>,
+}
+
+impl TypeTable {
+    pub fn new(info: Info) -> Arc<Self> {
+        Arc::new(Self { info, decoded: Mutex::default() })
+    }
+
+    /// No entry means `void`.
+    pub fn get(self: &Arc<Self>, id: Option<EntryId>) -> Arc<Type> {
+        self.nested(id, 0)
+    }
+
+    fn decoded(&self) -> MutexGuard<'_, HashMap<EntryId, Arc<Type>>> {
+        self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn nested(self: &Arc<Self>, id: Option<EntryId>, depth: u32) -> Arc<Type> {
+        let Some(id) = id else { return Type::void() };
+        if let Some(known) = self.decoded().get(&id) {
+            return known.clone();
+        }
+        let entry = self.info.tree(id).filter(|_| depth < MAX_NESTING);
+        let ty = entry.and_then(|entry| self.decode(&entry, depth + 1));
+        let ty = ty.unwrap_or_else(|| Type::new("?", 0, Kind::Unsupported));
+        self.decoded().insert(id, ty.clone());
+        ty
+    }
+
+    fn decode(self: &Arc<Self>, entry: &Entry, depth: u32) -> Option<Arc<Type>> {
+        let name = self.name(entry, 0);
+        let size = entry.number(dw::DW_AT_byte_size).unwrap_or(0);
+        Some(match entry.tag? {
+            dw::DW_TAG_base_type => {
+                let kind = base_kind(entry, &name, size);
+                Type::new(name, size, kind)
+            }
+            dw::DW_TAG_unspecified_type => Type::new(name, 0, Kind::Void),
+            dw::DW_TAG_typedef
+            | dw::DW_TAG_const_type
+            | dw::DW_TAG_volatile_type
+            | dw::DW_TAG_restrict_type => {
+                let inner = self.nested(entry.ty, depth);
+                let unnamed_array =
+                    entry.name.is_none() && matches!(inner.kind, Kind::Array { .. });
+                if unnamed_array { inner } else { Type::new(name, inner.size, inner.kind.clone()) }
+            }
+            dw::DW_TAG_pointer_type => Type::new(name, 8, Kind::Pointer(self.pointer(entry))),
+            dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type => {
+                Type::new(name, 8, Kind::Reference(self.pointer(entry)))
+            }
+            dw::DW_TAG_array_type => {
+                let bounds = entry.children.iter().filter(|c| c.is(dw::DW_TAG_subrange_type));
+                let element = self.nested(entry.ty, depth);
+                bounds.rev().fold(element, |inner, bound| Type::array_of(inner, length(bound)))
+            }
+            dw::DW_TAG_enumeration_type => Type::new(name, size, self.enumeration(entry, depth)),
+            dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type => {
+                let kind = match FloatFormat::named(&name) {
+                    Some((format, expected)) if expected == size => Kind::Float(format),
+                    _ if entry.number(dw::DW_AT_declaration).is_some() => Kind::Unsupported,
+                    _ => {
+                        let members = entry.children.iter().filter_map(|c| self.member(c, depth));
+                        Kind::Struct(members.collect())
+                    }
+                };
+                Type::new(name, size, kind)
+            }
+            _ => Type::new(name, size, Kind::Unsupported),
+        })
+    }
+
+    fn name(&self, entry: &Entry, depth: u32) -> String {
+        let inner = || match entry.ty {
+            None => "void".to_owned(),
+            Some(id) => match self.info.entry(id).filter(|_| depth < MAX_NESTING) {
+                Some(inner) => self.name(&inner, depth + 1),
+                None => "?".to_owned(),
+            },
+        };
+        let qualified = |qualifier| match inner() {
+            pointer if pointer.ends_with('*') => format!("{pointer}{qualifier}"),
+            plain => format!("{qualifier} {plain}"),
+        };
+        match (entry.tag, &entry.name) {
+            (Some(dw::DW_TAG_pointer_type), _) => pointer_name(&inner(), '*'),
+            (_, Some(name)) => names::short_name(name),
+            (Some(dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type), _) => {
+                pointer_name(&inner(), '&')
+            }
+            (Some(dw::DW_TAG_const_type), _) => qualified("const"),
+            (Some(dw::DW_TAG_volatile_type), _) => qualified("volatile"),
+            (Some(dw::DW_TAG_restrict_type), _) => inner(),
+            (Some(dw::DW_TAG_array_type), _) => format!("{}[]", inner()),
+            (Some(dw::DW_TAG_subroutine_type), _) => format!("{}()", inner()),
+            _ => "(anonymous)".to_owned(),
+        }
+    }
+
+    fn pointer(self: &Arc<Self>, entry: &Entry) -> Pointer {
+        let space = entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class);
+        let target = match entry.ty {
+            Some(id) => Target::Pending(Arc::downgrade(self), id),
+            None => Target::Known(Type::void()),
+        };
+        Pointer { space: space.unwrap_or(Space::Generic), target }
+    }
+
+    fn enumeration(self: &Arc<Self>, entry: &Entry, depth: u32) -> Kind {
+        let value = |child: &Entry| {
+            Some((child.name.clone()?, child.number(dw::DW_AT_const_value)? as i64))
+        };
+        let values: Arc<[_]> = entry.children.iter().filter_map(value).collect();
+        let signed = match self.nested(entry.ty, depth).kind {
+            Kind::Integer { signed } => signed,
+            _ => values.iter().any(|(_, value)| *value < 0),
+        };
+        Kind::Enum { signed, values }
+    }
+
+    fn member(self: &Arc<Self>, entry: &Entry, depth: u32) -> Option<Member> {
+        let inherited = entry.is(dw::DW_TAG_inheritance);
+        let is_static = entry.number(dw::DW_AT_declaration).is_some();
+        if is_static || !(inherited || entry.is(dw::DW_TAG_member)) {
+            return None;
+        }
+        let mut ty = self.nested(entry.ty, depth);
+        let mut offset = entry.number(dw::DW_AT_data_member_location).unwrap_or(0);
+        if let Some(RawLocation::Expression(expression)) = &entry.location {
+            match location::member_offset(expression) {
+                Some(fixed) => offset = fixed,
+                // A virtual base lies at an offset that only the vtable knows.
+                None => ty = Type::new(&ty.name, ty.size, Kind::Unsupported),
+            }
+        }
+        let mut bits = None;
+        if let Some(width) = entry.number(dw::DW_AT_bit_size) {
+            let first = first_bit(entry, offset, &ty, width).filter(|_| width <= 64)?;
+            offset = first / 8;
+            bits = Some(BitField { shift: (first % 8) as u32, width: width as u32 });
+        }
+        let name = entry.name.clone().unwrap_or_default();
+        let is_base = inherited || name.starts_with(BASE_PREFIX);
+        Some(Member {
+            name: if is_base { ty.name.clone() } else { name },
+            ty,
+            offset,
+            bits,
+            is_base,
+        })
+    }
+}
+
+/// A bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top instead.
+fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
+    let Some(from_top) = entry.number(dw::DW_AT_bit_offset) else {
+        return entry.number(dw::DW_AT_data_bit_offset);
+    };
+    let unit = entry.number(dw::DW_AT_byte_size).unwrap_or(ty.size);
+    let top = offset.checked_add(unit)?.checked_mul(8)?;
+    top.wrapping_sub(from_top).checked_sub(width)
+}
+
+fn length(bound: &Entry) -> Option<u64> {
+    let from_last = || bound.number(dw::DW_AT_upper_bound)?.checked_add(1);
+    bound.number(dw::DW_AT_count).or_else(from_last).filter(|&count| count > 0)
+}
+
+fn base_kind(entry: &Entry, name: &str, size: u64) -> Kind {
+    let encoding = gimli::DwAte(entry.number(dw::DW_AT_encoding).unwrap_or(0) as u8);
+    match (encoding, size) {
+        (dw::DW_ATE_boolean, 1..=8) => Kind::Bool,
+        (dw::DW_ATE_signed | dw::DW_ATE_signed_char, 1..=16) => Kind::Integer { signed: true },
+        (dw::DW_ATE_unsigned | dw::DW_ATE_unsigned_char | dw::DW_ATE_UTF, 1..=16) => {
+            Kind::Integer { signed: false }
+        }
+        (dw::DW_ATE_float, 8) => Kind::Float(FloatFormat::Double),
+        (dw::DW_ATE_float, 4) => Kind::Float(FloatFormat::Single),
+        (dw::DW_ATE_float, 2) => match FloatFormat::named(name) {
+            Some((format, 2)) => Kind::Float(format),
+            _ => Kind::Unsupported,
+        },
+        _ => Kind::Unsupported,
+    }
+}

@@ -1,0 +1,220 @@
+//! Where a variable is at an instruction, or why it is nowhere.
+
+use crate::flow::{Assignment, Held, Holder, VariableFlow};
+use crate::function::Function;
+use crate::holding::Word;
+use crate::location::Location;
+use crate::scopes::{Locations, Variable};
+use crate::{Place, Space};
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    /// In registers and spill slots. `maybe_unassigned` is set if only some paths assign it.
+    Held {
+        pieces: Vec<Piece>,
+        maybe_unassigned: bool,
+    },
+    /// In memory. For the stack, [`Function::stack_assignment`] says which parts are assigned.
+    InMemory(Address),
+    Constant(u64),
+    /// `copy` is where another PTX register provably still has the last value.
+    Dead {
+        death: Death,
+        copy: Option<Vec<Piece>>,
+    },
+    Unsupported,
+}
+
+/// Up to four bytes of a value. Pieces follow each other, low bytes first.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Piece {
+    pub size: u32,
+    /// Each of them holds these bytes; the first is the one to name.
+    pub places: Result<Vec<Place>, Death>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Address {
+    /// Local memory, at this offset from the canonical frame address.
+    Frame(i64),
+    Static(Space, u64),
+    /// The start of the running kernel's dynamic shared memory.
+    DynamicShared,
+    /// At an offset from the generic address that these pieces hold.
+    Behind(Vec<Piece>, i64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Death {
+    pub reason: DeadReason,
+    /// The source line that overwrote it, or whose assignment was dropped, or that will assign it.
+    pub line: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeadReason {
+    Unassigned,
+    Overwritten,
+    /// A called function reused the register without saving it.
+    NotSaved,
+    OptimizedAway,
+}
+
+/// More than any register variable has; a larger size is damage.
+const MAX_HELD_BYTES: u64 = 4096;
+
+impl Verdict {
+    fn dead(reason: DeadReason, line: Option<u32>) -> Self {
+        Self::Dead { death: Death { reason, line }, copy: None }
+    }
+
+    /// For a variable whose place does not depend on the PC.
+    pub fn of_static(variable: &Variable) -> Self {
+        match &variable.locations {
+            Locations::Everywhere(location) => fixed(variable, location),
+            Locations::Listed(_) => Self::Unsupported,
+        }
+    }
+}
+
+fn fixed(variable: &Variable, location: &Location) -> Verdict {
+    match *location {
+        Location::Frame { depot, offset } => {
+            Verdict::InMemory(Address::Frame(depot.wrapping_add(offset)))
+        }
+        Location::Static { address, space } => match space.or(variable.space) {
+            // Its address differs by kernel, and the DWARF has only one of them.
+            Some(Space::Shared) if variable.ty.size == 0 => {
+                Verdict::InMemory(Address::DynamicShared)
+            }
+            Some(Space::Local) | None => Verdict::Unsupported,
+            Some(space) => Verdict::InMemory(Address::Static(space, address)),
+        },
+        Location::Constant(value) if variable.ty.size <= 8 => Verdict::Constant(value),
+        Location::Nowhere => Verdict::dead(DeadReason::OptimizedAway, None),
+        _ => Verdict::Unsupported,
+    }
+}
+
+pub(crate) struct Judge<'a> {
+    pub function: &'a Function,
+    pub variable: &'a Variable,
+    pub offset: u32,
+}
+
+impl Judge<'_> {
+    pub fn verdict(&self) -> Verdict {
+        let Some(bindings) = self.function.variable_flow(self.variable) else {
+            return self.without_flow();
+        };
+        let held = self.function.flow().and_then(|f| bindings.at(f, f.positions.at(self.offset)?));
+        match held {
+            Some(held) => self.judge(bindings, &held),
+            None => self.without_flow(),
+        }
+    }
+
+    /// Takes the DWARF at its word, and so cannot promise that a register has been assigned.
+    fn without_flow(&self) -> Verdict {
+        match self.variable.locations.at(self.offset) {
+            Some(location) => self.at(location, true),
+            None => Verdict::Unsupported,
+        }
+    }
+
+    fn judge(&self, bindings: &VariableFlow, held: &Held) -> Verdict {
+        if held.assignment == Assignment::Never {
+            let line = self.function.next_assignment(self.variable, self.offset);
+            return Verdict::dead(DeadReason::Unassigned, line);
+        }
+        let doubt = held.assignment == Assignment::Sometimes;
+        let locations = self.variable.locations.all();
+        let (mut own, mut copies) = (Vec::new(), Vec::new());
+        for holder in &held.holders {
+            match *holder {
+                Holder::Other(index) => return self.at(locations[index], doubt),
+                Holder::Register(register) => {
+                    let name = self.function.register_name(register);
+                    if bindings.owns(register) { &mut own } else { &mut copies }.push(name);
+                }
+            }
+        }
+        let indirect = locations.iter().find(|location| {
+            matches!(location, Location::Indirect { register, .. } if own.contains(&register.as_str()))
+        });
+        if let Some(location) = indirect {
+            return self.at(location, doubt);
+        }
+        let size = self.variable.ty.size;
+        let Some(pieces) = self.pieces(&own, size) else { return Verdict::Unsupported };
+        let Some(mut death) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
+            return Verdict::Held { pieces, maybe_unassigned: doubt };
+        };
+        death.line = held.dropped_on.filter(|_| own.is_empty()).or(death.line);
+        copies.extend(own);
+        let whole = |pieces: &Vec<Piece>| pieces.iter().all(|piece| piece.places.is_ok());
+        Verdict::Dead {
+            death,
+            copy: self.pieces(&copies, size).filter(|copy| whole(copy) && !doubt),
+        }
+    }
+
+    fn at(&self, location: &Location, maybe_unassigned: bool) -> Verdict {
+        let held = |pieces| Verdict::Held { pieces, maybe_unassigned };
+        let verdict = match location {
+            Location::Register(name) => self.pieces(&[name], self.variable.ty.size).map(held),
+            Location::Indirect { register, offset } => self
+                .pieces(&[register], 8)
+                .map(|pointer| Verdict::InMemory(Address::Behind(pointer, *offset))),
+            Location::Pieces(parts) => {
+                let parts = parts.iter().map(|(part, size)| match part {
+                    Location::Register(name) => self.pieces(&[name], *size),
+                    Location::Nowhere => self.pieces(&[], *size),
+                    _ => None,
+                });
+                // The flow analysis does not follow the parts one by one.
+                let parts: Option<Vec<_>> = parts.collect();
+                parts.map(|parts| Verdict::Held { pieces: parts.concat(), maybe_unassigned: true })
+            }
+            other => Some(fixed(self.variable, other)),
+        };
+        verdict.unwrap_or(Verdict::Unsupported)
+    }
+
+    /// The first `size` bytes of the value that all these PTX registers hold.
+    fn pieces(&self, registers: &[&str], size: u64) -> Option<Vec<Piece>> {
+        let function = self.function;
+        let too_narrow = size > 2 && registers.iter().any(|name| name.starts_with("%rs"));
+        if too_narrow || size > MAX_HELD_BYTES || function.register_map.is_empty() {
+            return None;
+        }
+        let piece = |word: u32| {
+            let of = |name: &&str| {
+                Word::new(&function.code, &function.register_map, function.flow(), name, word)
+            };
+            let words: Vec<_> = registers.iter().map(of).collect();
+            let mut places: Vec<_> =
+                words.iter().flat_map(|word| word.places(self.offset)).collect();
+            let undecoded = places.contains(&Place::Unsupported);
+            places.retain(|place| *place != Place::Unsupported);
+            let places = match places.is_empty() {
+                true if undecoded => return None,
+                true => Err(self.death(&words)),
+                false => Ok(places),
+            };
+            Some(Piece { size: (size as u32 - word * 4).min(4), places })
+        };
+        (0..size.div_ceil(4) as u32).map(piece).collect()
+    }
+
+    fn death(&self, words: &[Word<'_>]) -> Death {
+        if !words.iter().any(Word::was_ever_kept) {
+            return Death { reason: DeadReason::OptimizedAway, line: None };
+        }
+        let destroyer = words.iter().filter_map(|word| word.destroyer(self.offset)).max();
+        let line = destroyer.and_then(|offset| self.function.line_for(self.variable, offset));
+        Death { reason: DeadReason::Overwritten, line }
+    }
+}

@@ -1,0 +1,201 @@
+//! Turns `--arg` values into the bytes that a kernel's parameters call for.
+
+use crate::{Error, Result};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use warpdbg_dwarf::Function;
+use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+
+const MAX_BUFFER_BYTES: u64 = 16 << 30;
+/// Random integers lie below this; random floats lie in [0, 1).
+const RANDOM_INTEGERS: f64 = 100.0;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Argument {
+    Scalar(String),
+    Zeros(u64),
+    /// 0, 1, 2 and so on.
+    Count(u64),
+    Random {
+        length: u64,
+        seed: u64,
+    },
+    Npy(PathBuf),
+}
+
+impl FromStr for Argument {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number =
+            |digits: &str| digits.parse().map_err(|_| Error::ArgumentSyntax(text.to_owned()));
+        Ok(match text.split(':').collect::<Vec<_>>()[..] {
+            _ if text.ends_with(".npy") => Self::Npy(text.into()),
+            ["zeros", length] => Self::Zeros(number(length)?),
+            ["count" | "iota", length] => Self::Count(number(length)?),
+            ["random", length] => Self::Random { length: number(length)?, seed: 0 },
+            ["random", length, seed] => {
+                Self::Random { length: number(length)?, seed: number(seed)? }
+            }
+            [value] if value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok() => {
+                Self::Scalar(value.to_owned())
+            }
+            _ => return Err(Error::ArgumentSyntax(text.to_owned())),
+        })
+    }
+}
+
+pub(crate) struct Encoded {
+    /// The bytes go to GPU memory, and the kernel gets their address.
+    pub is_buffer: bool,
+    pub bytes: Vec<u8>,
+}
+
+/// What is wrong with one argument.
+type Checked<T> = std::result::Result<T, String>;
+
+pub(crate) fn encode(kernel: &Function, given: &[Argument]) -> Result<Vec<Encoded>> {
+    let parameters: Vec<_> =
+        kernel.variables().iter().filter(|v| v.is_parameter && !kernel.is_inlined(v)).collect();
+    let declaration = |index: usize| {
+        format!("{} {}", parameters[index].ty.name, parameters[index].name).replace("* ", "*")
+    };
+    if kernel.parameters.len() != given.len() || parameters.len() != given.len() {
+        let signature = (0..parameters.len()).map(declaration).collect::<Vec<_>>().join(", ");
+        let (expected, given) = (kernel.parameters.len(), given.len());
+        return Err(Error::ArgumentCount {
+            kernel: kernel.name.to_string(),
+            signature,
+            expected,
+            given,
+        });
+    }
+    let one = |(index, argument): (usize, &Argument)| {
+        encode_one(&parameters[index].ty, argument)
+            .map_err(|problem| Error::Argument { parameter: declaration(index), problem })
+    };
+    given.iter().enumerate().map(one).collect()
+}
+
+fn encode_one(ty: &Type, argument: &Argument) -> Checked<Encoded> {
+    let target = match (&ty.kind, argument) {
+        (Kind::Pointer(_), Argument::Scalar(text)) if text == "0" => {
+            return Ok(Encoded { is_buffer: false, bytes: vec![0; 8] });
+        }
+        (Kind::Pointer(pointer), _) => pointer.target(),
+        (_, Argument::Scalar(text)) => {
+            return Ok(Encoded { is_buffer: false, bytes: scalar(ty, text)? });
+        }
+        _ => return Err("must be a number, not a buffer".into()),
+    };
+    let element = innermost(&target);
+    let size = |length: u64| {
+        let bytes = length
+            .checked_mul(target.size.max(1))
+            .filter(|bytes| (1..=MAX_BUFFER_BYTES).contains(bytes));
+        bytes.ok_or(format!("must have from 1 element to {} GiB", MAX_BUFFER_BYTES >> 30))
+    };
+    let fill = |length, value: &mut dyn FnMut(u64) -> f64| -> Checked<Vec<u8>> {
+        let values =
+            (0..size(length)? / element.size.max(1)).map(|index| bits(&element, value(index)));
+        let values: Option<Vec<_>> = values.collect();
+        let values = values.ok_or(format!(
+            "points to {}, which can only be zeros:N or a .npy file",
+            target.name
+        ))?;
+        Ok(values
+            .iter()
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(element.size as usize))
+            .collect())
+    };
+    let bytes = match argument {
+        Argument::Scalar(_) => {
+            return Err("must be a buffer: zeros:N, count:N, random:N[:SEED] or FILE.npy".into());
+        }
+        Argument::Zeros(length) => vec![0; size(*length)? as usize],
+        Argument::Count(length) => fill(*length, &mut |index| index as f64)?,
+        Argument::Random { length, seed } => {
+            let scale = if matches!(element.kind, Kind::Float(_)) { 1.0 } else { RANDOM_INTEGERS };
+            let mut random = fastrand::Rng::with_seed(*seed);
+            fill(*length, &mut |_| f64::from(random.f32()) * scale)?
+        }
+        Argument::Npy(path) => read_npy(path, &element)
+            .map_err(|problem| format!("is {}, but {problem}", path.display()))?,
+    };
+    Ok(Encoded { is_buffer: true, bytes })
+}
+
+/// `float` for a `float4`, and for any struct or array whose parts are all alike.
+fn innermost(ty: &Arc<Type>) -> Arc<Type> {
+    match &ty.kind {
+        Kind::Array { element, .. } => innermost(element),
+        Kind::Struct(members)
+            if !members.is_empty() && members.iter().all(|m| m.ty.name == members[0].ty.name) =>
+        {
+            innermost(&members[0].ty)
+        }
+        _ => ty.clone(),
+    }
+}
+
+fn bits(ty: &Type, value: f64) -> Option<u64> {
+    Some(match ty.kind {
+        Kind::Integer { .. } | Kind::Enum { .. } if ty.size <= 8 => value as u64,
+        Kind::Bool => value as u64 % 2,
+        Kind::Float(FloatFormat::Double) => value.to_bits(),
+        Kind::Float(FloatFormat::Single) => (value as f32).to_bits().into(),
+        Kind::Float(FloatFormat::Half) => half::f16::from_f64(value).to_bits().into(),
+        Kind::Float(FloatFormat::Bfloat16) => half::bf16::from_f64(value).to_bits().into(),
+        _ => return None,
+    })
+}
+
+fn scalar(ty: &Type, text: &str) -> Checked<Vec<u8>> {
+    let value = match ty.kind {
+        Kind::Bool => ["0", "1", "false", "true"]
+            .iter()
+            .position(|word| *word == text)
+            .map(|index| index as u64 % 2),
+        Kind::Integer { signed } | Kind::Enum { signed, .. } if (1..=8).contains(&ty.size) => {
+            let values = 1_i128 << (8 * ty.size);
+            let range = if signed { -values / 2..values / 2 } else { 0..values };
+            text.parse().ok().filter(|value| range.contains(value)).map(|value: i128| value as u64)
+        }
+        _ => text.parse().ok().and_then(|value| bits(ty, value)),
+    };
+    let value = value.ok_or(format!("is {text}, which does not fit that type"))?;
+    Ok(value.to_le_bytes()[..ty.size as usize].to_vec())
+}
+
+fn read_npy(path: &Path, element: &Type) -> Checked<Vec<u8>> {
+    let file = std::fs::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
+    let mut data = file.as_slice();
+    let header = npyz::NpyHeader::from_reader(&mut data)
+        .map_err(|error| format!("that is no .npy file: {error}"))?;
+    let found = header.dtype().descr().replace('\'', "");
+    let letter = match element.kind {
+        Kind::Bool => Some('b'),
+        Kind::Integer { signed } => Some(if signed { 'i' } else { 'u' }),
+        Kind::Float(FloatFormat::Double | FloatFormat::Single | FloatFormat::Half) => Some('f'),
+        // NumPy has no such type, so the bytes are taken as they are.
+        _ => None,
+    };
+    let wanted = letter.map(|letter| {
+        format!("{}{letter}{}", if element.size == 1 { '|' } else { '<' }, element.size)
+    });
+    if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
+        return Err(format!(
+            "its dtype is {found} and not {wanted}; convert it with .astype('{wanted}')"
+        ));
+    }
+    if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
+        return Err("it is in Fortran order; save numpy.ascontiguousarray of it".into());
+    }
+    let item = header.dtype().num_bytes().unwrap_or(0) as u64;
+    match header.shape().iter().try_fold(item, |size, &side| size.checked_mul(side)) {
+        Some(0) => Err("it is empty".into()),
+        Some(size) if size == data.len() as u64 => Ok(data.to_vec()),
+        _ => Err("its size does not match its shape; it may be cut short".into()),
+    }
+}

@@ -1,0 +1,99 @@
+//! Compiles one kernel with NVRTC.
+
+use crate::{Error, Request, Result};
+use cudarc::nvrtc::{result, sys};
+use std::ffi::{CStr, CString};
+use std::path::{Path, PathBuf};
+
+/// A toolkit keeps `lib` and `include` at its top, or under `targets`.
+fn folders(toolkit: Option<&Path>, names: &[&str]) -> Vec<PathBuf> {
+    let target = format!("targets/{}-linux", std::env::consts::ARCH);
+    let roots = toolkit.into_iter().flat_map(|root| [root.to_owned(), root.join(&target)]);
+    roots
+        .flat_map(|root| names.iter().map(move |name| root.join(name)))
+        .filter(|path| path.is_dir())
+        .collect()
+}
+
+fn load_nvrtc(toolkit: Option<&Path>) -> Result<()> {
+    let folders = folders(toolkit, &["lib64", "lib"]);
+    let mut files = folders
+        .iter()
+        .flat_map(|folder| ["libnvrtc.so.13", "libnvrtc.so.12"].map(|name| folder.join(name)));
+    // SAFETY: NVRTC's initialisers have no preconditions. Once loaded, it is found by its name.
+    unsafe {
+        if !sys::is_culib_present() {
+            std::mem::forget(files.find_map(|file| libloading::Library::new(file).ok()));
+        }
+        if sys::is_culib_present() { Ok(()) } else { Err(Error::NoCompiler) }
+    }
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is valid, and is not used again.
+        unsafe { result::destroy_program(self.0).ok() };
+    }
+}
+
+/// The cubin, and the kernel's mangled name.
+pub(crate) fn compile(request: &Request, sm: u32) -> Result<(Vec<u8>, String)> {
+    let path = std::path::absolute(&request.source).map_err(Error::file(&request.source))?;
+    let text = std::fs::read(&path).map_err(Error::file(&request.source))?;
+    load_nvrtc(request.toolkit.as_deref())?;
+    let includes = path
+        .parent()
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(folders(request.toolkit.as_deref(), &["include", "include/cccl"]));
+    let mut options = vec!["-G".to_owned(), format!("-arch=sm_{sm}")];
+    options.extend(
+        includes
+            .map(|folder| format!("-I{}", folder.display()))
+            .chain(request.options.iter().cloned()),
+    );
+
+    let c_string = |bytes: &[u8]| {
+        CString::new(bytes).map_err(|_| Error::Compile("it holds a NUL byte".into()))
+    };
+    let (source, name) = (c_string(&text)?, c_string(path.as_os_str().as_encoded_bytes())?);
+    let kernel = c_string(request.kernel.as_bytes())?;
+    let failed = |error: result::NvrtcError| Error::Compile(error.to_string());
+    let program = Program(result::create_program(&source, Some(&name)).map_err(failed)?);
+    // SAFETY: the program and the strings outlive these calls, and the buffer has the size asked for.
+    unsafe {
+        sys::nvrtcAddNameExpression(program.0, kernel.as_ptr()).result().map_err(failed)?;
+        if result::compile_program(program.0, &options).is_err() {
+            let log = result::get_program_log(program.0).map_err(failed)?;
+            return Err(explain_log(&CStr::from_ptr(log.as_ptr()).to_string_lossy(), request));
+        }
+        let (mut size, mut symbol) = (0, std::ptr::null());
+        sys::nvrtcGetCUBINSize(program.0, &raw mut size).result().map_err(failed)?;
+        let mut cubin = vec![0_u8; size];
+        sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
+        sys::nvrtcGetLoweredName(program.0, kernel.as_ptr(), &raw mut symbol)
+            .result()
+            .map_err(failed)?;
+        Ok((cubin, CStr::from_ptr(symbol).to_string_lossy().into_owned()))
+    }
+}
+
+fn explain_log(log: &str, request: &Request) -> Error {
+    // NVRTC looks the kernel's name up in a file of its own making.
+    if log
+        .lines()
+        .find(|line| line.contains("error"))
+        .is_some_and(|line| line.starts_with("__nv_name_map"))
+    {
+        return Error::NoKernel(request.kernel.clone());
+    }
+    let has_host_code = log.contains("cannot open source file") || log.contains("host functions");
+    let advice = if has_host_code {
+        "\nNVRTC has no host headers or host code; put those under #ifndef __CUDACC_RTC__."
+    } else {
+        ""
+    };
+    Error::Compile(format!("{}{advice}", log.trim_end()))
+}

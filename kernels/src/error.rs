@@ -1,0 +1,36 @@
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {}: {source}", path.display())]
+    File { path: PathBuf, source: std::io::Error },
+    #[error(
+        "NVRTC (libnvrtc.so) was not found; install the CUDA toolkit, or add its folder to LD_LIBRARY_PATH"
+    )]
+    NoCompiler,
+    #[error("no NVIDIA GPU can be used: {0}; `warpdbg doctor` says more")]
+    NoGpu(String),
+    #[error("the kernel does not compile:\n{0}")]
+    Compile(String),
+    #[error("there is no __global__ function {0} in the file")]
+    NoKernel(String),
+    #[error("{kernel} takes {expected} arguments ({signature}), but {given} were given with --arg")]
+    ArgumentCount { kernel: String, signature: String, expected: usize, given: usize },
+    #[error("the argument for `{parameter}` {problem}")]
+    Argument { parameter: String, problem: String },
+    #[error("'{0}' is no argument; give a number, zeros:N, count:N, random:N[:SEED] or FILE.npy")]
+    ArgumentSyntax(String),
+    #[error("the launch failed: {0}")]
+    Driver(#[from] cudarc::driver::DriverError),
+    #[error(transparent)]
+    Cubin(#[from] warpdbg_dwarf::Error),
+}
+
+impl Error {
+    pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        let path = path.into();
+        move |source| Self::File { path, source }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

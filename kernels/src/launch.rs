@@ -1,0 +1,90 @@
+//! Launches a prepared kernel through cudarc.
+
+use crate::arguments::Encoded;
+use crate::{Error, Result};
+use cudarc::driver::{CudaContext, DevicePtr, result, sys};
+use std::ffi::{CString, c_void};
+use std::path::{Path, PathBuf};
+
+const CUBIN: &str = "kernel.cubin";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// The first GPU's name and SM number.
+pub fn gpu() -> Result<(String, u32)> {
+    use sys::CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    // SAFETY: it only tries to load the driver's library.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::NoGpu("the driver (libcuda.so.1) is not installed".into()));
+    }
+    let query = || {
+        result::init()?;
+        let device = result::device::get(0)?;
+        // SAFETY: the device is one that the driver has just given us.
+        let attribute = |which| unsafe { result::device::get_attribute(device, which) };
+        Ok((result::device::get_name(device)?, (attribute(MAJOR)? * 10 + attribute(MINOR)?) as u32))
+    };
+    query().map_err(|error: cudarc::driver::DriverError| Error::NoGpu(error.to_string()))
+}
+
+fn argument_file(folder: &Path, index: usize, is_buffer: bool) -> PathBuf {
+    folder.join(format!("{index}.{}", if is_buffer { "buffer" } else { "scalar" }))
+}
+
+pub(crate) fn store(folder: &Path, cubin: &[u8], arguments: &[Encoded]) -> Result<()> {
+    let arguments = arguments
+        .iter()
+        .enumerate()
+        .map(|(i, a)| (argument_file(folder, i, a.is_buffer), &a.bytes[..]));
+    let mut files = arguments.chain([(folder.join(CUBIN), cubin)]);
+    files.try_for_each(|(path, bytes)| std::fs::write(&path, bytes).map_err(Error::file(path)))
+}
+
+/// Runs the kernel that [`crate::prepare`] left in `folder`, and waits for it.
+pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
+    gpu()?;
+    let read = |path: PathBuf| std::fs::read(&path).map_err(Error::file(path));
+    let stream = CudaContext::new(0)?.default_stream();
+    let (mut buffers, mut values) = (Vec::new(), Vec::new());
+    for index in 0.. {
+        let Some(is_buffer) =
+            [true, false].into_iter().find(|&kind| argument_file(folder, index, kind).exists())
+        else {
+            break;
+        };
+        let bytes = read(argument_file(folder, index, is_buffer))?;
+        if is_buffer {
+            let buffer = stream.clone_htod(&bytes)?;
+            values.push(buffer.device_ptr(&stream).0);
+            buffers.push(buffer);
+        } else {
+            values.push(warpdbg_dwarf::bytes::little_endian(&bytes));
+        }
+    }
+    let mut pointers: Vec<*mut c_void> =
+        values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
+    let (cubin, Geometry { grid, block, shared_bytes }) = (read(folder.join(CUBIN))?, geometry);
+    let name = CString::new(symbol).map_err(|_| Error::NoKernel(symbol.to_owned()))?;
+    // SAFETY: `prepare` checked the arguments against the kernel, and they outlive the launch.
+    unsafe {
+        let function =
+            result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?;
+        result::launch_kernel(
+            function,
+            grid.into(),
+            block.into(),
+            shared_bytes,
+            stream.cu_stream(),
+            &mut pointers,
+        )?;
+    }
+    Ok(stream.synchronize()?)
+}

@@ -1,0 +1,48 @@
+//! Runs one kernel without a host program.
+//!
+//! The work is split between two processes. [`prepare`] compiles the kernel and checks its
+//! arguments, so that mistakes show before a debugger starts. [`launch`] is all that the debugged
+//! process does. CUDA's libraries are loaded on first use, so this builds and starts without them.
+
+mod arguments;
+mod compile;
+mod error;
+mod launch;
+
+pub use arguments::Argument;
+pub use error::{Error, Result};
+pub use launch::{Geometry, gpu, launch};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use warpdbg_dwarf::Module;
+
+/// The kernel of `warpdbg demo`, and a recording of it that was made on an H100.
+pub const DEMO_SOURCE: &str = include_str!("../samples/demo.cu");
+pub const DEMO_RECORDING: &[u8] = include_bytes!("../samples/demo.wdr");
+
+/// Without a GPU, a kernel is still compiled and checked, for this architecture.
+const FALLBACK_SM: u32 = 90;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub source: PathBuf,
+    /// As C++ spells it, such as `scale<float>`.
+    pub kernel: String,
+    pub arguments: Vec<Argument>,
+    /// More options for NVRTC.
+    pub options: Vec<String>,
+    /// The CUDA toolkit, if it is known. Its headers and its NVRTC are used.
+    pub toolkit: Option<PathBuf>,
+}
+
+/// Writes what [`launch`] needs into `folder`, and gives the kernel's mangled name.
+pub fn prepare(request: &Request, folder: &Path) -> Result<String> {
+    let (cubin, symbol) = compile::compile(request, gpu().map_or(FALLBACK_SM, |(_, sm)| sm))?;
+    let module = Module::parse(&cubin, Arc::new(|_| None))?;
+    let kernel = module
+        .functions_named(&symbol)
+        .pop()
+        .ok_or_else(|| Error::NoKernel(request.kernel.clone()))?;
+    launch::store(folder, &cubin, &arguments::encode(&kernel, &request.arguments)?)?;
+    Ok(symbol)
+}

@@ -1,0 +1,111 @@
+//! `warpdbg batch`
+
+use crate::cli::{Commands, Scripted};
+use crate::failure::{Failure, Status};
+use crate::output::Output;
+use crate::signals;
+use std::io::{IsTerminal, Read};
+use std::time::Duration;
+use warpdbg_debugger::command::{Command, Script};
+use warpdbg_debugger::report::{Report, StopReason};
+use warpdbg_debugger::{Error, Options, ProgramInput, Session, Target};
+
+/// We stop reading standard input while the program has this much of it waiting.
+const INPUT_BACKLOG: usize = 1 << 16;
+
+/// `first` runs before the user's commands.
+pub fn load(commands: &Commands, first: &[String]) -> Result<Script, Failure> {
+    let mut script = Script::default();
+    first.iter().try_for_each(|line| script.add_command(line))?;
+    commands.files.iter().try_for_each(|path| script.add_file(path))?;
+    commands.commands.iter().try_for_each(|line| script.add_command(line))?;
+    if commands.files.is_empty() && commands.commands.is_empty() {
+        return Err(Failure::Usage(
+            "there is nothing to do; give commands with -e COMMAND or -x FILE".into(),
+        ));
+    }
+    Ok(script.finish()?)
+}
+
+pub fn run(
+    arguments: &Scripted,
+    target: Target,
+    options: Options,
+    first: &[String],
+) -> Result<Status, Failure> {
+    let script = load(&arguments.commands, first)?;
+    let output = Output::open(
+        arguments.format(),
+        arguments.output.as_deref(),
+        arguments.program_output.as_deref(),
+    )?;
+    let options = Options {
+        deadline: arguments.timeout.deadline(),
+        full_history: script.uses_history(),
+        ..options
+    };
+    let mut session =
+        Session::open(target, options, output.listener(|_| true), signals::watch(true).interrupt)?;
+    forward_input(session.program_input());
+    let status = execute(&mut session, &script, true, |error| output.report(&Report::error(error)));
+    output.finish()?;
+    Ok(status)
+}
+
+/// A mistake in a file ends the script if `strict`; one in an `-e` command never does.
+pub fn execute(
+    session: &mut Session,
+    script: &Script,
+    strict: bool,
+    complain: impl Fn(&Error),
+) -> Status {
+    let (signals, mut status) = (signals::watch(true), Status::Success);
+    let is_over = |session: &Session| {
+        session.is_quitting()
+            || signals.shutdown.is_raised()
+            || session.stop().is_some_and(|stop| stop.reason == StopReason::Timeout)
+    };
+    for line in &script.lines {
+        if let Err(error) = session.execute(&line.command) {
+            status = status.max(Status::of(&error));
+            complain(&line.blame(error));
+            if status == Status::DebuggerFailed || (strict && line.from_file) {
+                break;
+            }
+        }
+        if is_over(session) {
+            break;
+        }
+    }
+    // A script that only sets traces is meant to be run.
+    let never_ran = matches!(session.target(), Target::Program(_))
+        && script.lines.iter().all(|line| line.command.name != "run");
+    let wants_run = never_ran
+        && status == Status::Success
+        && !session.breakpoint_list().is_empty()
+        && !is_over(session);
+    if wants_run && let Err(error) = Command::parse("run").and_then(|run| session.execute(&run)) {
+        status = Status::of(&error);
+        complain(&error);
+    }
+    let failed = session.has_failed() || signals.shutdown.is_raised();
+    if failed && status != Status::DebuggerFailed { Status::Failed } else { status }
+}
+
+/// Gives the program our standard input.
+pub fn forward_input(input: ProgramInput) {
+    // Reading the terminal from the background would stop the whole job.
+    if std::io::stdin().is_terminal() && !warpdbg_debugger::tools::is_in_foreground() {
+        return;
+    }
+    std::thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = std::io::stdin().read(&mut buffer) {
+            input.send(&buffer[..count]);
+            while input.backlog() > INPUT_BACKLOG {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+        input.close();
+    });
+}

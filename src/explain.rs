@@ -1,0 +1,44 @@
+//! `warpdbg explain`
+
+use crate::cli::Explain;
+use crate::failure::{Failure, Status};
+use crate::output::{Format, Output};
+use crate::{batch, signals};
+use warpdbg_debugger::diagnose::{memcheck, unattended};
+use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::{Options, Session, Target};
+
+pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Status, Failure> {
+    let output = Output::open(format, arguments.output.as_deref(), None)?;
+    let options = Options { deadline: arguments.timeout.deadline(), ..options };
+    let (target, interrupt) = (arguments.target.resolve()?, signals::watch(true).interrupt);
+    let answers = match &target {
+        Target::Program(launch) if arguments.memcheck => {
+            memcheck::run(launch, &options, &interrupt)?
+        }
+        Target::Program(launch) if arguments.unattended => {
+            unattended::run(launch, &options, &arguments.dump_dir, &interrupt)?
+        }
+        Target::Dump(folder) if folder.is_dir() => unattended::fold_folder(folder, &options)?,
+        _ => {
+            let listener = output.listener(move |report| {
+                matches!(report, Report::Warning { .. }) && format == Format::Text
+            });
+            let mut session = Session::open(target.clone(), options, listener, interrupt)?;
+            if matches!(target, Target::Program(_)) {
+                batch::forward_input(session.program_input());
+                session.run_to_failure()?;
+            }
+            vec![session.explain()?]
+        }
+    };
+    let failed = answers.iter().any(|answer| answer.cause != Cause::None);
+    for (index, answer) in answers.into_iter().enumerate() {
+        if index > 0 && format == Format::Text {
+            output.write(b"\n");
+        }
+        output.report(&Report::Explain(Box::new(answer)));
+    }
+    output.finish()?;
+    Ok(Status::failed_if(failed && matches!(target, Target::Program(_) | Target::Process(_))))
+}

@@ -1,0 +1,76 @@
+//! Argument parsing and wiring.
+
+mod batch;
+mod cli;
+mod compare;
+mod demo;
+mod doctor;
+mod explain;
+mod failure;
+mod kernel;
+mod output;
+mod record;
+mod signals;
+
+use clap::{CommandFactory, Parser};
+use cli::{Cli, Subcommand};
+use failure::{Failure, Status};
+use output::{Format, Output};
+use std::process::ExitCode;
+use warpdbg_debugger::inspect::ranges;
+use warpdbg_debugger::report::Report;
+use warpdbg_debugger::sources::Sources;
+use warpdbg_tui::Start;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let format = cli.format();
+    ExitCode::from(match dispatch(cli) {
+        Ok(status) => status as u8,
+        Err(failure) => {
+            Output::standard(format).report(&Report::error(&failure));
+            failure.status()
+        }
+    })
+}
+
+fn dispatch(cli: Cli) -> Result<Status, Failure> {
+    let (options, format) = (cli.common.options(), cli.format());
+    match cli.subcommand {
+        None => interact(Start::new(cli.target.resolve()?, options), &cli.interface),
+        Some(Subcommand::Batch(arguments)) => {
+            batch::run(&arguments.script, arguments.target.resolve()?, options, &[])
+        }
+        Some(Subcommand::Explain(arguments)) => explain::run(&arguments, options, format),
+        Some(Subcommand::Ranges(arguments)) => {
+            let sources = Sources::new(options.source_folders);
+            let output = Output::standard(format);
+            let charts = ranges::charts(&arguments.file, arguments.function.as_deref(), &sources)?;
+            charts.into_iter().for_each(|chart| output.report(&Report::Ranges(chart)));
+            Ok(Status::Success)
+        }
+        Some(Subcommand::Record(arguments)) => record::run(&arguments, options),
+        Some(Subcommand::Compare(arguments)) => compare::run(&arguments, &options, format),
+        Some(Subcommand::Kernel(arguments)) => kernel::run(&arguments, options),
+        Some(Subcommand::Demo(arguments)) => demo::run(&arguments, options),
+        Some(Subcommand::Doctor) => Ok(doctor::run(&options)),
+        Some(Subcommand::Dap) => {
+            warpdbg_dap::serve(std::io::stdin(), std::io::stdout(), options, &signals::watch(true));
+            Ok(Status::Success)
+        }
+        Some(Subcommand::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "warpdbg", &mut script);
+            Output::standard(Format::Text).write(&script);
+            Ok(Status::Success)
+        }
+        Some(Subcommand::Launch(arguments)) => kernel::launch(&arguments),
+    }
+}
+
+/// The screen or, with `--plain` or without a terminal, the prompt.
+fn interact(mut start: Start, interface: &cli::Interface) -> Result<Status, Failure> {
+    start.commands.extend(interface.commands.iter().cloned());
+    let failed = warpdbg_tui::run(start, interface.plain, &signals::watch(false))?;
+    Ok(Status::failed_if(failed))
+}

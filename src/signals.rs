@@ -1,0 +1,28 @@
+//! Turns signals into flags, so that warpdbg always leaves by its normal way out.
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use std::sync::OnceLock;
+use warpdbg_debugger::events::Signals;
+
+static SIGNALS: OnceLock<Signals> = OnceLock::new();
+
+/// With `interrupt_quits`, Ctrl-C does not only stop the program, but ends warpdbg too.
+pub fn watch(interrupt_quits: bool) -> Signals {
+    let install = || {
+        let signals = Signals::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+            // Registering fails only for signals that cannot be caught.
+            if signal != SIGINT || interrupt_quits {
+                signal_hook::flag::register(signal, signals.shutdown.0.clone()).ok();
+            }
+            signal_hook::flag::register(signal, signals.interrupt.0.clone()).ok();
+        }
+        signals
+    };
+    SIGNALS.get_or_init(install).clone()
+}
+
+/// For when nobody reads our output any more.
+pub fn shut_down() {
+    SIGNALS.get().iter().for_each(|signals| signals.shut_down());
+}

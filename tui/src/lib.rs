@@ -1,0 +1,44 @@
+//! The two interactive front ends: the screen and the prompt.
+//!
+//! Invariants:
+//! - They draw what the engine reports, and decide nothing about values.
+//! - The screen never waits for the engine, which runs on a thread of its own.
+//! - A state is told by its word and glyph. Colour only adds to that.
+//! - The terminal is restored on every way out.
+
+mod prompt;
+mod screen;
+mod spinner;
+
+pub use spinner::Spinner;
+use std::io::IsTerminal;
+use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::{Options, Result, Target};
+
+pub struct Start {
+    pub target: Target,
+    pub options: Options,
+    /// Run before the user's first command.
+    pub commands: Vec<String>,
+    /// Said once.
+    pub greeting: Option<String>,
+    /// A line of advice that stays on the screen.
+    pub guide: Option<String>,
+}
+
+impl Start {
+    pub fn new(target: Target, options: Options) -> Self {
+        Self { target, options, commands: Vec::new(), greeting: None, guide: None }
+    }
+}
+
+/// Runs until the user leaves, and says whether the program or an `expect` failed.
+pub fn run(start: Start, plain: bool, signals: &Signals) -> Result<bool> {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    if plain || is_dumb || !has_terminal {
+        prompt::run(start, signals)
+    } else {
+        screen::run(start, signals)
+    }
+}

@@ -1,0 +1,130 @@
+//! Lays out the screen.
+
+mod bars;
+mod log;
+mod overlays;
+mod picker;
+mod source;
+mod variables;
+mod warp;
+
+use super::app::{App, Mode, Pane};
+use super::theme::{BOLD, DIM};
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length, Percentage};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph};
+use warpdbg_debugger::report::printable;
+
+/// From this width on, source and variables stand side by side.
+const WIDE: u16 = 110;
+
+pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
+    let area = frame.area();
+    let heights = [Length(1), Fill(1), Length(app.guide.is_some().into()), Length(1)];
+    let [header, body, guide, command] = Layout::vertical(heights).areas(area);
+    let (code, variables, warp, stack, log);
+    if area.width >= WIDE {
+        let [top, bottom] =
+            Layout::vertical([Fill(1), Length((body.height / 4).max(5))]).areas(body);
+        let columns = Layout::horizontal([Percentage(55), Fill(1)]).spacing(1);
+        let [left, right] = columns.areas(top);
+        (code, [variables, warp]) = (left, Layout::vertical([Fill(1), Length(3)]).areas(right));
+        [log, stack] = columns.areas(bottom);
+    } else {
+        let bottom;
+        [code, variables, warp, bottom] =
+            Layout::vertical([Fill(1), Fill(1), Length(2), Length((body.height / 6).max(3))])
+                .areas(body);
+        [log, stack] = Layout::horizontal([Percentage(66), Fill(1)]).spacing(1).areas(bottom);
+    }
+    bars::header(frame, header, app);
+    source::draw(frame, code, app);
+    variables::draw(frame, variables, app);
+    warp::draw(frame, warp, app);
+    log::stack(frame, stack, app);
+    log::output(frame, log, app);
+    frame.render_widget(
+        Span::styled(format!(" {}", app.guide.as_deref().unwrap_or_default()), app.theme.accent()),
+        guide,
+    );
+    bars::command_line(frame, command, app);
+    match app.mode {
+        Mode::Page { .. } => overlays::page(frame, body, app),
+        Mode::Array { .. } => overlays::array(frame, body, app),
+        Mode::Picker { .. } => picker::draw(frame, body, app),
+        Mode::Panes | Mode::Command | Mode::ProgramInput => {}
+    }
+}
+
+/// Draws a pane's title rule, and gives the area under it.
+fn titled(
+    frame: &mut Frame<'_>,
+    area: Rect,
+    app: &App,
+    pane: Option<Pane>,
+    title: &str,
+    aside: &str,
+) -> Rect {
+    let is_active = pane == Some(app.pane);
+    let (style, rule) = if is_active { (app.theme.accent(), "━") } else { (BOLD, "─") };
+    let set =
+        ratatui::symbols::border::Set { horizontal_top: rule, ..ratatui::symbols::border::PLAIN };
+    let mut block = Block::new().borders(Borders::TOP).border_set(set).border_style(if is_active {
+        style
+    } else {
+        DIM
+    });
+    block = block.title(Line::from(vec![
+        Span::raw(rule),
+        Span::styled(
+            format!(" {} ", plain(title)),
+            style.remove_modifier(ratatui::style::Modifier::DIM),
+        ),
+    ]));
+    if !aside.is_empty() {
+        block = block.title(Line::raw(format!(" {aside} ")).right_aligned());
+    }
+    let inner = block.inner(area);
+    frame.render_widget(block, area);
+    inner
+}
+
+/// Text from outside, made safe for one row.
+fn plain(text: &str) -> String {
+    printable(text).replace('\t', "    ").replace('\n', " ")
+}
+
+/// The rows to show of `count`, so that row `centre` is near the middle.
+fn window(count: usize, centre: usize, area: Rect) -> std::ops::Range<usize> {
+    let height = usize::from(area.height);
+    let first =
+        centre.saturating_sub(height.saturating_sub(1) / 2).min(count.saturating_sub(height));
+    first..count.min(first + height)
+}
+
+fn rows(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
+    frame.render_widget(Paragraph::new(lines), area);
+}
+
+/// A sentence in place of a pane's content.
+fn notice(frame: &mut Frame<'_>, area: Rect, text: &str) {
+    frame.render_widget(
+        Paragraph::new(plain(text)).wrap(ratatui::widgets::Wrap { trim: true }),
+        area,
+    );
+}
+
+/// Breaks a line at spaces where it can.
+fn wrapped(line: &str, width: u16) -> Vec<String> {
+    let (mut rest, width, mut parts) =
+        (line.replace('\t', "    "), usize::from(width.max(1)), Vec::new());
+    while let Some((limit, _)) = rest.char_indices().nth(width) {
+        let cut = rest[..limit].rfind(' ').filter(|&at| at > limit / 2).map_or(limit, |at| at + 1);
+        let tail = rest.split_off(cut);
+        parts.push(std::mem::replace(&mut rest, tail));
+    }
+    parts.push(rest);
+    parts
+}

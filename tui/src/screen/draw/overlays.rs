@@ -1,0 +1,86 @@
+//! What opens over the panes: long answers, and arrays.
+
+use super::{notice, rows, titled, wrapped};
+use crate::screen::app::{App, Mode};
+use crate::screen::theme::{DIM, REVERSED};
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Clear;
+use warpdbg_debugger::report::{Reading, Scalar, Table};
+
+const INDEX_WIDTH: usize = 8;
+
+/// Scrolls no further than to the last page, and draws as much of `area` as the lines need.
+fn scrolled(frame: &mut Frame<'_>, area: Rect, app: &mut App, title: &str, lines: Vec<Line<'_>>) {
+    let (Mode::Page { scroll, .. } | Mode::Array { scroll }) = &mut app.mode else { return };
+    let room = usize::from(area.height.saturating_sub(1));
+    *scroll = lines.len().saturating_sub(room).min(*scroll);
+    let (first, height) = (*scroll, (lines.len().min(room) as u16 + 1).min(area.height));
+    let area = Rect { y: area.bottom() - height, height, ..area };
+    let below = lines.len().saturating_sub(first + room);
+    frame.render_widget(Clear, area);
+    let area = titled(
+        frame,
+        area,
+        app,
+        Some(app.pane),
+        title,
+        &if below > 0 { format!("{below} more ↓") } else { String::new() },
+    );
+    rows(frame, area, lines.into_iter().skip(first).take(room).collect());
+}
+
+pub fn page(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
+    let Mode::Page { title, text, .. } = &app.mode else { return };
+    let lines = text.lines().flat_map(|line| wrapped(line, area.width)).map(Line::raw).collect();
+    scrolled(frame, area, app, &title.clone(), lines);
+}
+
+pub fn array(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
+    let title = app.wants.array.clone().unwrap_or_default();
+    match &app.details.array {
+        Some(Ok(table)) => {
+            let lines = heat_map(table, area.width.into(), app);
+            scrolled(frame, area, app, &title, lines);
+        }
+        other => {
+            frame.render_widget(Clear, area);
+            let problem = other.as_ref().and_then(|result| result.as_ref().err());
+            let area = titled(frame, area, app, Some(app.pane), &title, "");
+            notice(frame, area, problem.map_or("…", String::as_str));
+        }
+    }
+}
+
+fn heat_map(table: &Table, width: usize, app: &App) -> Vec<Line<'static>> {
+    let number = |cell: &Reading| cell.value.as_ref().and_then(Scalar::as_f64);
+    let finite = table.rows.iter().flatten().filter_map(number).filter(|value| value.is_finite());
+    let (low, high) = (finite.clone().fold(f64::MAX, f64::min), finite.fold(f64::MIN, f64::max));
+    let cell_width =
+        table.rows.iter().flatten().map(|cell| cell.brief().chars().count()).max().unwrap_or(0) + 1;
+    let cell = |cell: &Reading| {
+        let style = match number(cell) {
+            Some(value) if !value.is_finite() => app.theme.alarm().patch(REVERSED),
+            Some(value) if !cell.maybe_unassigned => {
+                app.theme.heat(if high > low { (value - low) / (high - low) } else { 0.5 })
+            }
+            _ => DIM,
+        };
+        Span::styled(format!("{:>cell_width$} ", super::plain(&cell.brief())), style)
+    };
+    // A row that is too wide goes on over several lines, in pieces of a round size.
+    let fitting = (width.saturating_sub(INDEX_WIDTH) / (cell_width + 1)).max(1);
+    let (mut lines, mut index) = (Vec::new(), 0);
+    for row in &table.rows {
+        for part in row.chunks(if row.len() <= fitting { fitting } else { 1 << fitting.ilog2() }) {
+            let label = Span::styled(
+                format!("{:>width$} ", format!("[{index}]"), width = INDEX_WIDTH - 1),
+                DIM,
+            );
+            lines.push([label].into_iter().chain(part.iter().map(cell)).collect());
+            index += part.len();
+        }
+    }
+    lines
+}

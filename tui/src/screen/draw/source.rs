@@ -1,0 +1,123 @@
+//! The source, and the SASS beside it.
+
+use super::{notice, plain, rows, titled, window};
+use crate::screen::app::{App, Pane};
+use crate::screen::highlight::highlight;
+use crate::screen::theme::{BOLD, DIM, REVERSED};
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+/// How far above the window we look for the start of a comment.
+const COMMENT_LOOKBACK: usize = 200;
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    if !app.wants.sass {
+        return source(frame, area, app);
+    }
+    let [left, right] = Layout::horizontal([Constraint::Percentage(42), Constraint::Fill(1)])
+        .spacing(1)
+        .areas(area);
+    source(frame, left, app);
+    sass(frame, right, app);
+}
+
+fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let view = &app.view;
+    let changed = if view.source.as_ref().is_some_and(|source| source.changed) {
+        "changed since it was compiled"
+    } else {
+        ""
+    };
+    let area = titled(
+        frame,
+        area,
+        app,
+        Some(Pane::Source),
+        view.site.file.as_deref().unwrap_or("Source"),
+        changed,
+    );
+    let Some(source) = &view.source else {
+        let text = match (&view.source_problem, &view.place) {
+            (Some(problem), _) => format!("{}: {problem}", view.site),
+            (_, Some(place)) => format!("{} has no line information. Build with nvcc -g -G, or with -lineinfo.", place.site.function),
+            _ => "No kernel with debug information was found in the program's file. Build with nvcc -g -G. \
+                  For kernels that are loaded later, type :break launch and then :run.".to_owned(),
+        };
+        return notice(frame, area, &text);
+    };
+    let shown =
+        window(source.text.lines().count(), app.source_cursor.saturating_sub(1) as usize, area);
+    let (mut lines, mut in_comment) = (Vec::new(), false);
+    for (index, text) in source
+        .text
+        .lines()
+        .enumerate()
+        .take(shown.end)
+        .skip(shown.start.saturating_sub(COMMENT_LOOKBACK))
+    {
+        let code = highlight(&plain(text), &mut in_comment, app.theme);
+        let number = index as u32 + 1;
+        let is_current = view.place.is_some() && view.site.line == Some(number);
+        let mark =
+            view.breakpoint_on(number).map_or(" ", |found| if found.enabled { "●" } else { "○" });
+        let has_cursor = app.pane == Pane::Source && number == app.source_cursor;
+        let mut spans = vec![
+            Span::styled(mark, app.theme.alarm()),
+            Span::styled(
+                format!("{number:>4}"),
+                if has_cursor {
+                    REVERSED
+                } else if is_current {
+                    BOLD
+                } else {
+                    DIM
+                },
+            ),
+            Span::styled(if is_current { " ▶ " } else { "   " }, app.theme.accent()),
+        ];
+        spans.extend(code);
+        if index >= shown.start {
+            lines.push(Line::from(spans).style(if is_current { BOLD } else { Style::new() }));
+        }
+    }
+    rows(frame, area, lines);
+    // In a warp that has not split, the count would only say what the arrow says.
+    for (&line, count) in view.lanes_on_line.iter().filter(|(_, count)| **count < 32) {
+        if let Some(row) = shown.clone().position(|index| index + 1 == line as usize) {
+            let label = format!(" {count} lane{} ", if *count == 1 { "" } else { "s" });
+            let width = (label.len() as u16).min(area.width);
+            let at = Rect { x: area.right() - width, y: area.y + row as u16, width, height: 1 };
+            frame.render_widget(Span::styled(label, app.theme.accent()), at);
+        }
+    }
+}
+
+fn sass(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let area = titled(frame, area, app, None, "SASS", "");
+    let instructions = match &app.details.sass {
+        Some(Ok(code)) => &code.instructions,
+        Some(Err(problem)) => return notice(frame, area, problem),
+        None => return notice(frame, area, "…"),
+    };
+    let current = instructions.iter().position(|instruction| instruction.current).unwrap_or(0);
+    let lines = instructions[window(instructions.len(), current, area)].iter().map(|instruction| {
+        let style = if instruction.current {
+            BOLD
+        } else if instruction.line == app.view.site.line {
+            Style::new()
+        } else {
+            DIM
+        };
+        Line::styled(
+            format!(
+                "{} {}",
+                if instruction.current { '▶' } else { ' ' },
+                plain(&instruction.to_string())
+            ),
+            style,
+        )
+    });
+    rows(frame, area, lines.collect());
+}

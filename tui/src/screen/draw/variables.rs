@@ -1,0 +1,77 @@
+//! The tree of variables.
+
+use super::{notice, plain, rows, titled, window};
+use crate::screen::app::{App, Pane};
+use crate::screen::theme::{BOLD, DIM, FORMER, REVERSED};
+use crate::screen::tree::Row;
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+const MAX_NAME_WIDTH: usize = 22;
+const VALUE_WIDTH: usize = 16;
+
+fn label(row: &Row) -> String {
+    let handle = match row.open {
+        Some(true) => '▾',
+        Some(false) => '▸',
+        None => ' ',
+    };
+    let watched = if row.is_watch && row.depth == 0 { "◆" } else { "" };
+    format!("{}{handle} {watched}{}", "  ".repeat(row.depth), plain(&row.name))
+}
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let all = &app.tree.rows;
+    let shown =
+        window(all.len(), app.selected_row, Rect { height: area.height.saturating_sub(1), ..area });
+    let hidden = match (shown.start, all.len() - shown.end) {
+        (0, 0) => String::new(),
+        (0, below) => format!("{below} more ↓"),
+        (above, below) => format!("{above} ↑ {below} ↓"),
+    };
+    let area = titled(frame, area, app, Some(Pane::Variables), "Variables", &hidden);
+    if app.running {
+        return notice(frame, area, "…");
+    }
+    let width =
+        all.iter().map(|row| label(row).chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
+    let mut lines: Vec<_> =
+        shown.map(|index| line(app, &all[index], width, index == app.selected_row)).collect();
+    let note = app.view.note.iter().flat_map(|note| super::wrapped(&plain(note), area.width));
+    lines.extend(note.map(|part| Line::styled(part, DIM)));
+    rows(frame, area, lines);
+}
+
+fn line(app: &App, row: &Row, name_width: usize, is_selected: bool) -> Line<'static> {
+    let (reading, state) = (&row.reading, row.reading.state);
+    let selection = if app.pane == Pane::Variables { REVERSED } else { BOLD };
+    let mut spans = vec![
+        Span::styled(format!("{} {:<8}", state.glyph(), state.word()), app.theme.state(state)),
+        Span::styled(
+            format!("{:<name_width$}", label(row)),
+            if is_selected { selection } else { Style::new() },
+        ),
+        Span::styled(if row.changed { " *" } else { "  " }, app.theme.accent()),
+    ];
+    if state.has_value() {
+        let style = if reading.maybe_unassigned {
+            DIM
+        } else if row.changed {
+            app.theme.accent()
+        } else {
+            BOLD
+        };
+        let doubt = if reading.maybe_unassigned { "maybe unassigned  " } else { "" };
+        spans.push(Span::styled(format!("{:<VALUE_WIDTH$}", plain(&reading.summary())), style));
+        spans.push(Span::styled(
+            format!(" {doubt}{}", reading.place.as_deref().unwrap_or_default()),
+            DIM,
+        ));
+    } else {
+        spans.push(Span::raw(reading.note.clone().unwrap_or_default()));
+        spans.extend(reading.last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));
+    }
+    Line::from(spans)
+}

@@ -1,0 +1,287 @@
+//! What each key does.
+
+use super::app::{App, Mode, Pane, Tone};
+use super::view::Wants;
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use warpdbg_debugger::coordinates::WARP_SIZE;
+
+const PAGE: i64 = 10;
+/// How many elements behind a pointer the array pane shows.
+const POINTER_ELEMENTS: u32 = 256;
+/// A held key must not queue up steps that run on after it is let go.
+const MAX_PENDING: usize = 3;
+
+const HELP: &str = "\
+Running                              Looking
+  r  run from the start                Tab    next pane
+  c  continue                          ↑ ↓    move (also k j, PgUp PgDn)
+  n  next line, over calls             Enter  open a variable (also → ←)
+  s  step into calls                   w      why it has this state
+  i  step one instruction              +  -   add or remove a watch
+  o  step out of the function          a      as a table with heat colours
+  u  run to the source cursor          d      SASS beside the source
+  N  back to the stop before           e      explain a crash or hang
+  b  breakpoint at the cursor          t      all threads, grouped by line
+  I  type into the program
+  Ctrl-C  stop the program           Choosing a thread
+                                       f      pick from a map of the grid
+  :  command line (`help` lists)       [  ]   previous or next lane
+  q  quit                              !      next NaN or outlier lane
+
+● live     in its home: a register or memory
+◐ spilled  moved from a register to local memory
+○ dead     no place holds its value, so none is shown
+? unknown  we cannot tell          12?  may be unassigned    *  just changed";
+
+/// The keys that only run a command.
+fn command_for(key: char) -> Option<&'static str> {
+    Some(match key {
+        'r' => "run",
+        'c' => "continue",
+        'n' => "next",
+        's' => "step",
+        'i' => "stepi",
+        'o' => "finish",
+        'N' => "back",
+        'e' => "explain",
+        't' => "threads",
+        _ => return None,
+    })
+}
+
+/// How far a key moves a cursor up or down.
+fn distance(key: KeyCode) -> Option<i64> {
+    Some(match key {
+        KeyCode::Up | KeyCode::Char('k') => -1,
+        KeyCode::Down | KeyCode::Char('j') => 1,
+        KeyCode::PageUp => -PAGE,
+        KeyCode::PageDown => PAGE,
+        KeyCode::Home => i32::MIN.into(),
+        KeyCode::End => i32::MAX.into(),
+        _ => return None,
+    })
+}
+
+fn moved(from: usize, distance: i64, count: usize) -> usize {
+    from.saturating_add_signed(distance as isize).min(count.saturating_sub(1))
+}
+
+impl App {
+    pub fn press(&mut self, key: KeyEvent) {
+        if key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL) {
+            if self.pending > 0 {
+                self.signals.interrupt.raise();
+            } else if self.mode == Mode::Panes {
+                self.say(Tone::Plain, "Nothing is running. q quits.");
+            }
+            self.mode = Mode::Panes;
+            return;
+        }
+        match (&mut self.mode, distance(key.code)) {
+            (Mode::Panes, Some(distance)) => self.move_cursor(distance),
+            (Mode::Panes, None) => self.press_in_panes(key.code),
+            (Mode::Command | Mode::ProgramInput, _) => self.type_key(key),
+            (Mode::Page { scroll, .. } | Mode::Array { scroll }, Some(distance)) => {
+                *scroll = moved(*scroll, distance, usize::MAX)
+            }
+            (Mode::Picker { .. }, _) => self.pick(key.code),
+            (Mode::Array { .. }, None)
+                if matches!(key.code, KeyCode::Char('n' | 's' | 'c' | 'N')) =>
+            {
+                self.press_in_panes(key.code)
+            }
+            (Mode::Page { .. } | Mode::Array { .. }, None) => {
+                self.mode = Mode::Panes;
+                self.want(Wants { array: None, ..self.wants.clone() });
+                if key.code == KeyCode::Char(':') {
+                    self.press_in_panes(key.code);
+                }
+            }
+        }
+    }
+
+    fn move_cursor(&mut self, distance: i64) {
+        match self.pane {
+            Pane::Source => {
+                let lines =
+                    self.view.source.as_ref().map_or(0, |source| source.text.lines().count());
+                self.source_cursor =
+                    moved(self.source_cursor as usize, distance, lines + 1).max(1) as u32;
+            }
+            Pane::Variables => {
+                self.selected_row = moved(self.selected_row, distance, self.tree.rows.len())
+            }
+            Pane::Stack if self.view.frames.is_empty() => {}
+            Pane::Stack => {
+                let level = self.view.frames.iter().position(|frame| frame.selected).unwrap_or(0);
+                self.run(&format!("frame {}", moved(level, distance, self.view.frames.len())));
+            }
+            Pane::Log => self.log_scroll = moved(self.log_scroll, -distance, self.log.len()),
+        }
+    }
+
+    fn press_in_panes(&mut self, key: KeyCode) {
+        let selected = self.row().map(|row| row.expression.clone());
+        match (key, selected) {
+            (KeyCode::Char(key), _) if command_for(key).is_some() => {
+                if self.pending < MAX_PENDING {
+                    self.run(command_for(key).unwrap_or_default());
+                }
+            }
+            (KeyCode::Char('q'), _) => self.closing = true,
+            (KeyCode::Char(':'), _) => self.start_typing(Mode::Command, ""),
+            (KeyCode::Char('p'), _) => self.start_typing(Mode::Command, "print "),
+            (KeyCode::Char('+'), _) => self.start_typing(Mode::Command, "watch "),
+            (KeyCode::Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
+            (KeyCode::Char('?') | KeyCode::F(1), _) => {
+                self.mode = Mode::Page { title: "Help".into(), text: HELP.into(), scroll: 0 }
+            }
+            (KeyCode::Tab | KeyCode::BackTab, _) => {
+                let order = [Pane::Source, Pane::Variables, Pane::Stack, Pane::Log];
+                let index = order.iter().position(|pane| *pane == self.pane).unwrap_or(0);
+                self.pane = order
+                    [(index + if key == KeyCode::Tab { 1 } else { order.len() - 1 }) % order.len()];
+            }
+            (KeyCode::Char('b'), _) => self.toggle_breakpoint(),
+            (KeyCode::Char('u'), _) => self.at_cursor("until"),
+            (KeyCode::Char('d'), _) => {
+                self.want(Wants { sass: !self.wants.sass, ..self.wants.clone() })
+            }
+            (KeyCode::Char('f'), _) => match self.view.thread {
+                Some(id) => {
+                    self.mode = Mode::Picker {
+                        block: id.order().2,
+                        thread: id.rank.into(),
+                        on_threads: false,
+                    }
+                }
+                None => self.start_typing(Mode::Command, "focus "),
+            },
+            (KeyCode::Char('['), _) => self.change_lane(WARP_SIZE - 1, false),
+            (KeyCode::Char(']'), _) => self.change_lane(1, false),
+            (KeyCode::Char('!'), _) => self.change_lane(1, true),
+            (KeyCode::Char('w'), Some(expression)) => self.run(&format!("why {expression}")),
+            (KeyCode::Char('-'), Some(expression)) => self.run(&format!("unwatch {expression}")),
+            (KeyCode::Char('a'), Some(expression)) => {
+                let is_pointer = self.row().is_some_and(|row| row.reading.points_to_data);
+                let array = if is_pointer {
+                    format!("{expression}[0..{POINTER_ELEMENTS}]")
+                } else {
+                    expression
+                };
+                (self.mode, self.details.array) = (Mode::Array { scroll: 0 }, None);
+                self.want(Wants { array: Some(array), ..self.wants.clone() });
+            }
+            (KeyCode::Enter | KeyCode::Char(' ') | KeyCode::Right | KeyCode::Left, Some(_)) => {
+                let path = self.row().map(|row| row.path.clone()).unwrap_or_default();
+                let was_open = self.tree.opened.remove(&path);
+                if key == KeyCode::Right || (key != KeyCode::Left && !was_open) {
+                    self.tree.opened.insert(path);
+                }
+                self.tree.rebuild(&self.view);
+            }
+            _ => {}
+        }
+    }
+
+    fn start_typing(&mut self, mode: Mode, text: &str) {
+        self.mode = mode;
+        self.input.set(text);
+    }
+
+    fn type_key(&mut self, key: KeyEvent) {
+        match (key.code, self.mode == Mode::Command) {
+            (KeyCode::Esc, _) => self.mode = Mode::Panes,
+            (KeyCode::Enter, true) => {
+                let line = self.input.submit();
+                self.mode = Mode::Panes;
+                self.say(Tone::Echo, &format!("(warpdbg) {line}"));
+                self.run(&line);
+            }
+            (KeyCode::Enter, false) => {
+                let line = self.input.submit() + "\n";
+                self.mode = Mode::Panes;
+                self.say(Tone::Echo, &line);
+                self.program_input.send(line.as_bytes());
+            }
+            (KeyCode::Char('d'), false) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                self.program_input.close()
+            }
+            (KeyCode::Tab, true) => {
+                let candidates = self.input.complete(&self.details.names);
+                self.say(Tone::Echo, &candidates.join("  "));
+            }
+            _ => self.input.edit(key),
+        }
+    }
+
+    fn toggle_breakpoint(&mut self) {
+        match self.view.breakpoint_on(self.source_cursor).map(|breakpoint| breakpoint.number) {
+            Some(number) => self.run(&format!("delete {number}")),
+            None => self.at_cursor("break"),
+        }
+    }
+
+    fn at_cursor(&mut self, command: &str) {
+        match self.view.site.file.clone().filter(|_| self.view.source.is_some()) {
+            Some(file) => self.run(&format!("{command} \"{file}\":{}", self.source_cursor)),
+            None => self.start_typing(Mode::Command, &format!("{command} ")),
+        }
+    }
+
+    /// Goes round the warp in strides, to the first lane that is still there.
+    fn change_lane(&mut self, stride: u32, outliers_only: bool) {
+        let Some(id) = self.view.thread else { return };
+        let is_wanted = |&number: &u32| match &self.details.lanes {
+            Some(known) => known
+                .lanes
+                .iter()
+                .any(|lane| lane.lane == number && !lane.exited && lane.outlier >= outliers_only),
+            None => !outliers_only,
+        };
+        match (1..WARP_SIZE).map(|count| (id.lane() + count * stride) % WARP_SIZE).find(is_wanted) {
+            Some(lane) => self.run(&format!("focus lane {lane}")),
+            None => self.say(Tone::Plain, "There is no other such lane."),
+        }
+    }
+
+    fn pick(&mut self, key: KeyCode) {
+        let (Mode::Picker { block, thread, on_threads }, Some(id)) =
+            (&mut self.mode, self.view.thread)
+        else {
+            self.mode = Mode::Panes;
+            return;
+        };
+        let (cursor, count) = if *on_threads {
+            (&mut *thread, id.grid.threads)
+        } else {
+            (&mut *block, id.grid.blocks)
+        };
+        let step = match key {
+            KeyCode::Left | KeyCode::Char('h') => Some(-1),
+            KeyCode::Right | KeyCode::Char('l') => Some(1),
+            _ => distance(key).map(|rows| rows.saturating_mul(self.picker_columns as i64)),
+        };
+        match (step, key) {
+            (Some(step), _) => {
+                *cursor = moved(*cursor as usize, step, count.volume() as usize) as u64
+            }
+            (_, KeyCode::Tab | KeyCode::BackTab) => *on_threads = !*on_threads,
+            (_, KeyCode::Enter) if !*on_threads => *on_threads = true,
+            (_, KeyCode::Enter) => {
+                let line = format!(
+                    "focus block {} thread {}",
+                    id.grid.blocks.unravel(*block),
+                    id.grid.threads.unravel(*thread)
+                );
+                self.mode = Mode::Panes;
+                self.run(&line);
+            }
+            (_, KeyCode::Char(':')) => self.start_typing(Mode::Command, "focus block "),
+            (_, KeyCode::Char(digit @ '0'..='9')) => {
+                self.start_typing(Mode::Command, &format!("focus block {digit}"))
+            }
+            _ => self.mode = Mode::Panes,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The full-screen interface.
+
+mod app;
+mod draw;
+mod highlight;
+mod input;
+mod keys;
+mod theme;
+mod tree;
+mod view;
+mod worker;
+
+use crate::Start;
+use app::App;
+use crossterm::event::{self, Event, KeyEventKind};
+use std::sync::mpsc::{self, Receiver, Sender};
+use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::{Error, Result};
+use worker::{Message, Request};
+
+/// How often an idle screen looks for a signal.
+const TICK: std::time::Duration = std::time::Duration::from_millis(100);
+
+/// Restores the terminal when it is dropped. After a panic, ratatui's hook has done so already.
+struct Terminal(ratatui::DefaultTerminal);
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.0.show_cursor().ok();
+        ratatui::try_restore().ok();
+    }
+}
+
+pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
+    let ((requests, inbox), (outbox, messages)) = (mpsc::channel(), mpsc::channel());
+    let mut app = App::new(&start, requests.clone(), signals.clone());
+    let (opened, is_open) = mpsc::channel();
+    let (worker_outbox, interrupt) = (outbox.clone(), signals.interrupt.clone());
+    let worker =
+        std::thread::spawn(move || worker::run(start, &inbox, &worker_outbox, interrupt, &opened));
+    // A target that cannot be opened is reported on the normal screen.
+    let drawn = match is_open.recv() {
+        Ok(input) => {
+            app.program_input = input;
+            show(&mut app, &messages, outbox, signals)
+        }
+        Err(_) => Ok(()),
+    };
+    signals.shut_down();
+    requests.send(Request::Quit).ok();
+    let failed = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    drawn.map(|()| failed).map_err(Error::Terminal)
+}
+
+fn show(
+    app: &mut App,
+    messages: &Receiver<Message>,
+    outbox: Sender<Message>,
+    signals: &Signals,
+) -> std::io::Result<()> {
+    let mut terminal = Terminal(ratatui::try_init()?);
+    std::thread::spawn(move || {
+        while let Ok(event) = event::read() {
+            let message = match event {
+                Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
+                _ => Message::Redraw,
+            };
+            outbox.send(message).ok()?;
+        }
+        outbox.send(Message::Closed).ok()
+    });
+    while !app.closing && !signals.shutdown.is_raised() {
+        terminal.0.draw(|frame| draw::draw(frame, app))?;
+        let first = messages.recv_timeout(TICK).ok();
+        first
+            .into_iter()
+            .chain(messages.try_iter().take(10_000))
+            .for_each(|message| app.receive(message));
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! What the screen shows of a session. The worker gathers it; the screen only draws it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use warpdbg_debugger::coordinates::ThreadId;
+use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::report::{
+    BreakpointInfo, Disassembly, Frame, Lanes, Place, Site, Stop, Table, Variable,
+};
+use warpdbg_debugger::sources::Source;
+use warpdbg_debugger::target::Warp;
+use warpdbg_debugger::{Focus, Session};
+
+const SASS_REACH: u32 = 40;
+
+/// What the user has opened, and so what else to read.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Wants {
+    /// Expressions for the targets of opened pointers and for later pages of arrays.
+    pub extra: BTreeSet<String>,
+    /// The selected variable.
+    pub selected: Option<String>,
+    pub array: Option<String>,
+    pub sass: bool,
+    pub grid: bool,
+}
+
+/// What is read at once after each command.
+#[derive(Default)]
+pub struct View {
+    pub stop: Option<Stop>,
+    pub thread: Option<ThreadId>,
+    pub place: Option<Place>,
+    /// The line in the source pane. Before the program runs, that is where its kernels start.
+    pub site: Site,
+    pub source: Option<Arc<Source>>,
+    pub source_problem: Option<String>,
+    pub frames: Vec<Frame>,
+    pub watches: Vec<Variable>,
+    pub variables: Vec<Variable>,
+    pub note: Option<String>,
+    pub extra: BTreeMap<String, Variable>,
+    pub breakpoints: Vec<BreakpointInfo>,
+    /// How many lanes of the warp stand on each line of the file that is shown.
+    pub lanes_on_line: BTreeMap<u32, usize>,
+    pub history: Option<(usize, usize)>,
+}
+
+/// What takes longer, and is read only when no command is waiting.
+#[derive(Default)]
+pub struct Details {
+    pub lanes: Option<Lanes>,
+    pub array: Option<Result<Table, String>>,
+    pub sass: Option<Result<Disassembly, String>>,
+    pub warps: Vec<Warp>,
+    pub names: Vec<String>,
+}
+
+impl View {
+    /// The breakpoint on this line of the file that is shown.
+    pub fn breakpoint_on(&self, line: u32) -> Option<&BreakpointInfo> {
+        let in_file = |file: &String| file.rsplit('/').next() == self.site.file.as_deref();
+        self.breakpoints
+            .iter()
+            .find(|found| found.line == Some(line) && found.file.as_ref().is_some_and(in_file))
+    }
+
+    pub fn of(session: &Session, wants: &Wants) -> Self {
+        let mut view = Self {
+            stop: session.stop().cloned(),
+            thread: session
+                .focus()
+                .and_then(|focus| if let Focus::Gpu(id) = focus { Some(id) } else { None }),
+            breakpoints: session.breakpoint_list(),
+            history: session.history_position(),
+            ..Self::default()
+        };
+        if let Ok(at) = session.viewpoint() {
+            view.frames = session.backtrace(at.focus).unwrap_or_default();
+            match session.locals(at) {
+                Ok(locals) => {
+                    (view.place, view.variables, view.note) =
+                        (Some(locals.place), locals.variables, locals.note)
+                }
+                Err(error) => view.note = Some(error.to_string()),
+            }
+            view.watches = session
+                .watches()
+                .iter()
+                .filter_map(|watch| session.evaluate(at, watch).ok())
+                .collect();
+            let read = |text: &String| Some((text.clone(), session.evaluate_text(at, text).ok()?));
+            view.extra = wants.extra.iter().filter_map(read).collect();
+        }
+        view.site = view
+            .place
+            .as_ref()
+            .map(|place| place.site.clone())
+            .or_else(|| session.opening_site())
+            .unwrap_or_default();
+        view.source = session.source_of(&view.site);
+        view.source_problem =
+            view.site.source.as_ref().and_then(|file| session.sources().problem(file));
+        for site in session
+            .lane_sites()
+            .unwrap_or_default()
+            .iter()
+            .filter(|site| site.source == view.site.source)
+        {
+            *view.lanes_on_line.entry(site.line.unwrap_or(0)).or_default() += 1;
+        }
+        view
+    }
+}
+
+impl Details {
+    pub fn of(session: &Session, wants: &Wants) -> Self {
+        let table =
+            |text: &String| session.table(session.viewpoint()?, &Expression::parse(text)?, None);
+        let sass = || session.disassemble(session.viewpoint()?, SASS_REACH);
+        Self {
+            lanes: wants
+                .selected
+                .as_ref()
+                .and_then(|text| session.lanes(&Expression::parse(text).ok()?).ok()),
+            array: wants.array.as_ref().map(|text| table(text).map_err(|error| error.to_string())),
+            sass: wants.sass.then(|| sass().map_err(|error| error.to_string())),
+            warps: if wants.grid { session.warps().unwrap_or_default() } else { Vec::new() },
+            names: session.names(),
+        }
+    }
+}

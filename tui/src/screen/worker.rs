@@ -1,0 +1,89 @@
+//! The thread that owns the session.
+
+use super::view::{Details, View, Wants};
+use crate::Start;
+use crossterm::event::KeyEvent;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use warpdbg_debugger::command::LineReader;
+use warpdbg_debugger::events::{Event, Interrupt};
+use warpdbg_debugger::report::Report;
+use warpdbg_debugger::{ProgramInput, Result, Session};
+
+pub enum Request {
+    Line(String),
+    Want(Wants),
+    Quit,
+}
+
+/// Everything that the screen reacts to.
+pub enum Message {
+    Key(KeyEvent),
+    Redraw,
+    Event(Event),
+    /// A line has been run.
+    Done,
+    View(Box<View>),
+    Details(Box<Details>),
+    Closed,
+}
+
+/// Tells the screen when the worker ends, even by a panic.
+struct Farewell<'a>(&'a Sender<Message>);
+
+impl Drop for Farewell<'_> {
+    fn drop(&mut self) {
+        self.0.send(Message::Closed).ok();
+    }
+}
+
+pub fn run(
+    start: Start,
+    requests: &Receiver<Request>,
+    outbox: &Sender<Message>,
+    interrupt: Interrupt,
+    opened: &Sender<ProgramInput>,
+) -> Result<bool> {
+    let (_farewell, events) = (Farewell(outbox), outbox.clone());
+    // A send fails only once the screen has gone, and `Quit` is then on its way.
+    let send = |message| drop(outbox.send(message));
+    let listener = Arc::new(move |event| drop(events.send(Message::Event(event))));
+    let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
+    opened.send(session.program_input()).ok();
+    if let Ok(found) = session.explain()
+        && found.cause != warpdbg_debugger::report::Cause::None
+    {
+        send(Message::Event(Event::Report(Box::new(Report::Explain(Box::new(found))))));
+    }
+    let (mut reader, mut wants, mut next) = (LineReader::default(), Wants::default(), None);
+    loop {
+        match next {
+            Some(Request::Line(line)) => {
+                let result = reader
+                    .read(&line)
+                    .and_then(|command| command.map_or(Ok(()), |c| session.execute(&c)));
+                result.unwrap_or_else(|error| {
+                    send(Message::Event(Event::Report(Box::new(Report::error(&error)))))
+                });
+                interrupt.take();
+                send(Message::Done);
+            }
+            Some(Request::Want(new)) => wants = new,
+            Some(Request::Quit) => break,
+            None => {}
+        }
+        if session.is_quitting() {
+            break;
+        }
+        send(Message::View(Box::new(View::of(&session, &wants))));
+        next = requests.try_recv().ok().or_else(|| {
+            send(Message::Details(Box::new(Details::of(&session, &wants))));
+            requests.try_recv().ok()
+        });
+        if next.is_none() {
+            session.idle();
+            next = Some(requests.recv().unwrap_or(Request::Quit));
+        }
+    }
+    Ok(session.has_failed())
+}
