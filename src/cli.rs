@@ -374,4 +374,7 @@ pub struct Demo {
     /// Replay the recording even if there is a GPU
     #[arg(long)]
     pub recorded: bool,
+    /// Make the recording that is bundled
+    #[arg(long, hide = true, value_name = "FILE")]
+    pub record: Option<PathBuf>,
 }

@@ -2,18 +2,20 @@
 
 use crate::cli::{Demo, Shape};
 use crate::failure::{Failure, Status};
-use crate::{interact, kernel};
+use crate::{interact, kernel, signals};
 use std::path::Path;
+use std::sync::Arc;
+use warpdbg_debugger::command::Command;
 use warpdbg_debugger::coordinates::Dim3;
-use warpdbg_debugger::{Error, Options, Target, files, tools};
+use warpdbg_debugger::{Error, Options, Session, Target, files, tools};
 use warpdbg_kernels::{Argument, DEMO_RECORDING, DEMO_SOURCE, Request};
 use warpdbg_tui::Start;
 
 const START_MARK: &str = "The demo starts here.";
-const GUIDE: &str = "Step with n and watch `ticket`: unassigned, live, spilled, dead. N goes back.";
+const GUIDE: &str = "Step with n and watch `peak`: unassigned, live, spilled, dead. N goes back.";
 
 /// The program that runs the demo's kernel, and the command that stops it at the start.
-pub fn live(options: &Options, folder: &Path) -> Result<(Target, String), Failure> {
+fn live(options: &Options, folder: &Path) -> Result<(Target, String), Failure> {
     warpdbg_kernels::gpu()?;
     tools::cuda_gdb(options.cuda_gdb.as_deref())?;
     let source = folder.join("demo.cu");
@@ -33,7 +35,23 @@ pub fn live(options: &Options, folder: &Path) -> Result<(Target, String), Failur
     ))
 }
 
+/// A session that stands at the start of the demo's kernel.
+pub fn stopped(options: Options, folder: &Path) -> Result<Session, Failure> {
+    let (target, stop) = live(&options, folder)?;
+    let mut session =
+        Session::open(target, options, Arc::new(drop), signals::watch(true).interrupt)?;
+    [stop.as_str(), "run"]
+        .into_iter()
+        .try_for_each(|line| session.execute(&Command::parse(line)?))?;
+    Ok(session)
+}
+
 pub fn run(arguments: &Demo, options: Options) -> Result<Status, Failure> {
+    if let Some(path) = &arguments.record {
+        let folder = files::private_folder()?;
+        stopped(options, folder.path())?.record(path, usize::MAX)?;
+        return Ok(Status::Success);
+    }
     let folder = files::private_folder().ok().filter(|_| !arguments.recorded);
     let (target, commands, greeting) =
         match folder.as_ref().map(|folder| live(&options, folder.path())) {

@@ -1,14 +1,14 @@
 //! `warpdbg doctor`
 
+use crate::demo;
 use crate::failure::{Failure, Status};
 use crate::output::{Format, Output};
-use crate::{demo, signals};
 use std::process::Command;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
-use warpdbg_debugger::command::Command as DebuggerCommand;
+
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Focus, Options, Session, files, tools};
+use warpdbg_debugger::{Focus, Options, files, tools};
 
 const KERNEL_PATIENCE: Duration = Duration::from_secs(60);
 /// The demo stops in block 1, thread 5, of blocks of 32.
@@ -100,14 +100,8 @@ fn gpu() -> Check {
 fn kernel_breakpoint(options: &Options) -> Check {
     let attempt = || -> Result<_, Failure> {
         let folder = files::private_folder()?;
-        let (target, stop) = demo::live(options, folder.path())?;
-        let options =
-            Options { deadline: Some(Instant::now() + KERNEL_PATIENCE), ..options.clone() };
-        let mut session =
-            Session::open(target, options, Arc::new(drop), signals::watch(true).interrupt)?;
-        [stop.as_str(), "run"]
-            .into_iter()
-            .try_for_each(|line| session.execute(&DebuggerCommand::parse(line)?))?;
+        let deadline = Some(Instant::now() + KERNEL_PATIENCE);
+        let session = demo::stopped(Options { deadline, ..options.clone() }, folder.path())?;
         let in_kernel = session.viewpoint().ok().filter(|at| matches!(at.focus, Focus::Gpu(_)));
         let index = in_kernel.map(|at| session.evaluate_text(at, "me")).transpose()?;
         Ok(index.and_then(|index| index.reading.value?.as_integer()))

@@ -9,6 +9,8 @@ pub(crate) struct Site {
     /// The lines of the whole statement.
     pub lines: RangeInclusive<u32>,
     pub is_declaration: bool,
+    /// The line of the brace that closes its block.
+    pub block_end: u32,
 }
 
 /// Longest first, so that the first match is the right one.
@@ -21,7 +23,17 @@ const ASSIGNING: [&str; 11] = ["=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^
 pub(crate) fn find(source: &str) -> HashMap<String, Vec<Site>> {
     let tokens = tokens(source);
     let mut sites = HashMap::<_, Vec<_>>::new();
-    for statement in tokens.split_inclusive(|(token, _)| matches!(*token, ";" | "{" | "}")) {
+    let statements: Vec<_> =
+        tokens.split_inclusive(|(token, _)| matches!(*token, ";" | "{" | "}")).collect();
+    // Backwards, so that the end of each block is known before its statements.
+    let mut block_ends = Vec::new();
+    for statement in statements.into_iter().rev() {
+        match statement[statement.len() - 1] {
+            ("}", line) => block_ends.push(line),
+            ("{", _) => drop(block_ends.pop()),
+            _ => {}
+        }
+        let block_end = block_ends.last().copied().unwrap_or(u32::MAX);
         let lines = statement[0].1..=statement[statement.len() - 1].1;
         for (index, &(name, line)) in statement.iter().enumerate().filter(|(_, (t, _))| is_name(t))
         {
@@ -36,7 +48,7 @@ pub(crate) fn find(source: &str) -> HashMap<String, Vec<Site>> {
             };
             if assigns {
                 let is_declaration = is_name(before) && !matches!(before, "else" | "do" | "return");
-                let site = Site { line, lines: lines.clone(), is_declaration };
+                let site = Site { line, lines: lines.clone(), is_declaration, block_end };
                 sites.entry(name.to_owned()).or_default().push(site);
             }
         }
@@ -96,8 +108,9 @@ mod tests {
     fn only_assignments_to_the_name_itself_count() {
         let source = "int a = 1;\n*a = 2; s.a = 3; a[0] = 4; ++a[1]; a == 5; // a = 6\n\
                       #define M a = 7\nf(\"a = 8\"); /* a++\n*/ *a++ = 9;\nif (x)\n  a <<=\n 2;";
-        let site = |line, lines, is_declaration| Site { line, lines, is_declaration };
-        let expected = [site(1, 1..=1, true), site(5, 5..=5, false), site(7, 6..=8, false)];
+        let site =
+            |line, lines, is_declaration| Site { line, lines, is_declaration, block_end: u32::MAX };
+        let expected = [site(7, 6..=8, false), site(5, 5..=5, false), site(1, 1..=1, true)];
         assert_eq!(find(source)["a"], expected);
     }
 }

@@ -11,18 +11,18 @@ __device__ __noinline__ float clamp(float value, Range range) {
 
 __global__ void score(const float *samples, float *scores) {
   int me = blockIdx.x * blockDim.x + threadIdx.x;
-  double a = samples[me], b = samples[me + 1], c = samples[me + 2];
-  double spread = a * a + b * b + c * c;
-  long long ticket = me * 1000003ll + 7;  // The demo starts here.
+  double peak = samples[me], mid = samples[me + 1], low = samples[me + 2];  // The demo starts here.
+  double spread = peak * peak + mid * mid + low * low;
+  long long ticket = me * 1000003ll + 7;
   int bucket = ticket % 16;
   Range range = {0.f, 40.f};
-  float total = 0.f;
+  float total = peak;
+  peak -= low;
   for (int i = 0; i < 2 + me % 2; ++i) {
     float sample = samples[me + i];
     total += clamp(sample, range);
   }
-  ticket += bucket;
   if (me % 4 == 0)
     total = -total;
-  scores[me] = total + bucket + (float)(spread - a * b * c);
+  scores[me] = total + bucket + (float)(spread - mid * low);
 }

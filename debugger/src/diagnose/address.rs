@@ -59,9 +59,18 @@ impl Inquiry<'_> {
         let code = code.ok_or("the GPU did not record the instruction")?;
         let instruction =
             code.function.code.at(code.offset).ok_or("the GPU did not record the instruction")?;
-        let access = instruction.access().ok_or("we cannot decode this instruction's address")?;
+        let mut access =
+            instruction.access().ok_or("we cannot decode this instruction's address")?;
         let later = written_since(&code, code.function.offset(first.pc))
             .ok_or("the warp has run on too far")?;
+        // Debug code often copies an address from registers that outlive the access.
+        let survives =
+            |register: &Register| !later.contains(register) && !access.results.contains(register);
+        let stand_in = |&register: &Register| {
+            let copies = code.function.code.copies_of(register, code.offset);
+            [register].into_iter().chain(copies).find(survives).unwrap_or(register)
+        };
+        access.base = access.base.iter().map(stand_in).collect();
         self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
         let took_part = |lane: &&Lane| {
             let guard = instruction.guard().filter(|_| later.is_empty());

@@ -7,7 +7,7 @@ use crate::report::{Group, Site, ThreadRange, Threads, Waiting};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Result, Session};
 use std::collections::{HashMap, HashSet};
-use warpdbg_dwarf::sass::Control;
+
 use warpdbg_dwarf::{Pc, SourceFrame};
 
 const MAX_RANGES: usize = 64;
@@ -35,10 +35,10 @@ fn standing(machine: &dyn Machine, pc: Pc, halted: bool) -> (Site, Option<Waitin
     let Some(code) = Call::at(machine, pc).code else {
         return (Site { function: pc.to_string(), ..Site::default() }, None);
     };
-    // A warp that waits at a barrier shows the PC after it, which is often on the next line.
-    let waits = !halted && code.previous_control() == Some(Control::Barrier);
-    let frames = code.function.frames(code.function.offset(if waits { pc.previous() } else { pc }));
-    (users_frame(&frames).map(site_of).unwrap_or_default(), waits.then_some(Waiting::Barrier))
+    // A warp that waits at a barrier shows a PC after it, which is often on the next line.
+    let barrier = code.function.code.pending_barrier(code.offset).filter(|_| !halted);
+    let frames = code.function.frames(barrier.unwrap_or(code.offset));
+    (users_frame(&frames).map(site_of).unwrap_or_default(), barrier.map(|_| Waiting::Barrier))
 }
 
 /// `lanes` must be in order. The largest group comes first.

@@ -4,7 +4,7 @@ use super::arguments::ArgumentNames;
 use super::frame::Frame;
 use super::value::Gap;
 use crate::report::UnknownReason;
-use crate::target::{Exception, Image, Lane, Machine, ThreadState};
+use crate::target::{Image, Lane, Machine, ThreadState};
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
@@ -80,7 +80,9 @@ const UNSUPPORTED: Gap = Gap::Unknown(UnknownReason::Unsupported);
 
 impl<'a> Thread<'a> {
     pub fn new(machine: &'a dyn Machine, lane: Lane) -> Self {
-        let innermost = Call::at(machine, lane.pc);
+        // In the driver, a thread's PC is the address that it will return to.
+        let innermost =
+            Call::at(machine, if lane.is_in_driver() { lane.pc.previous() } else { lane.pc });
         let (state, callers, frame_addresses) = Default::default();
         Self { machine, lane, argument_names: None, innermost, state, callers, frame_addresses }
     }
@@ -119,9 +121,7 @@ impl<'a> Thread<'a> {
     /// The backtrace leaves out driver code, which does not keep registers as `.debug_frame` says.
     fn is_in_driver(&self) -> bool {
         let after_call = || self.innermost.code.as_ref().is_some_and(Code::follows_driver_call);
-        self.lane.in_driver
-            || self.lane.exception == Some(Exception::Assert)
-            || (!self.lane.halted && after_call())
+        self.lane.is_in_driver() || (!self.lane.halted && after_call())
     }
 
     fn unwind_row(&self, depth: usize) -> Result<Arc<UnwindRow>, Gap> {

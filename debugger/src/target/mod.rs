@@ -114,6 +114,13 @@ pub struct Lane {
     pub exception: Option<Exception>,
 }
 
+impl Lane {
+    /// A failed assertion is raised from inside the driver, though no flag says so.
+    pub fn is_in_driver(&self) -> bool {
+        self.in_driver || self.exception == Some(Exception::Assert)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Registers {
     pub words: Vec<u32>,

@@ -45,6 +45,8 @@ pub(crate) fn dropped_assignments(
             lines.iter().filter(|(_, line)| *line > last).min_by_key(|(at, line)| (*line, *at));
         let has_code = before.is_some_and(|(_, line)| *line >= first);
         let after = after.filter(|_| !has_code || site.is_declaration);
+        // If the next code is in the same block, that is the place. The code before may be a loop.
+        let before = before.filter(|_| after.is_none_or(|(_, line)| *line > site.block_end));
         let moments = [before.map(|(at, _)| (*at, true)), after.map(|(at, _)| (*at, false))];
         for (statement, after) in moments.into_iter().flatten() {
             let moment = Moment { statement, after };

@@ -4,7 +4,7 @@
 mod access;
 mod instruction;
 
-use crate::INSTRUCTION_BYTES;
+use crate::{INSTRUCTION_BYTES, Place, Register};
 pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
 
@@ -75,6 +75,51 @@ impl Code {
             Some(Control::Jump { conditional, .. }) => conditional,
             _ => self.predecessors(offset).contains(&before),
         }
+    }
+
+    /// The instructions that must have run just before this one, latest first.
+    fn straight_line_before(&self, offset: u32) -> impl Iterator<Item = (u32, Instruction)> + '_ {
+        let earlier = |&at: &u32| {
+            at.checked_sub(INSTRUCTION_BYTES).filter(|before| self.predecessors(at) == [*before])
+        };
+        std::iter::successors(earlier(&offset), earlier).filter_map(|at| Some((at, self.at(at)?)))
+    }
+
+    /// The barrier that a warp at `offset` may be waiting for. The hardware lets a warp run on
+    /// past a barrier as far as its next memory access.
+    pub fn pending_barrier(&self, offset: u32) -> Option<u32> {
+        let holds_up = |(at, found): &(u32, Instruction)| {
+            found.control(*at) != Control::Next || found.access().is_some()
+        };
+        let (at, instruction) = self.straight_line_before(offset).find(holds_up)?;
+        (instruction.control(at) == Control::Barrier).then_some(at)
+    }
+
+    /// The registers that `register` was copied from, and that still equal it at `offset`.
+    pub fn copies_of(&self, register: Register, offset: u32) -> Vec<Register> {
+        let (mut place, mut copies, mut passed) =
+            (Place::Register(register), Vec::new(), Vec::<Instruction>::new());
+        for (at, instruction) in self.straight_line_before(offset) {
+            match instruction.copied_into(place) {
+                Some(source) => place = source,
+                None if instruction.may_write(place)
+                    || instruction.control(at) == Control::Call =>
+                {
+                    break;
+                }
+                None => {}
+            }
+            if let Place::Register(source) = place
+                && source != register
+                && passed
+                    .iter()
+                    .all(|later| !later.may_write(place) || later.copied_into(place) == Some(place))
+            {
+                copies.push(source);
+            }
+            passed.push(instruction);
+        }
+        copies
     }
 
     pub fn predecessors(&self, offset: u32) -> &[u32] {
