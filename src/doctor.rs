@@ -69,7 +69,12 @@ fn cuda_gdb(options: &Options) -> Check {
     } else {
         &output.stderr
     });
-    let first = text.lines().next().unwrap_or_default();
+    // The launcher script prints lines of its own first.
+    let first = text
+        .lines()
+        .find(|line| line.starts_with("NVIDIA"))
+        .or(text.lines().next())
+        .unwrap_or_default();
     match output.status.success() && text.to_lowercase().contains("cuda") {
         true => Ok(format!("{first} at {}", path.display())),
         false => Err(format!(

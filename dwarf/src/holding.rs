@@ -1,54 +1,79 @@
 //! Which hardware places hold a PTX register at an instruction.
 //!
-//! The register map ends at a value's last use. A register usually keeps the value for a while
-//! after that, which the machine code can prove.
+//! The register map only proposes places; the machine code must bear each one out. The map lists
+//! spill slots that are never stored to, and it ends at a value's last use although a register
+//! usually keeps the value for longer.
 
-use crate::flow::Flow;
+use crate::function::Function;
 use crate::ptx::{Phase, Virtual};
-use crate::regmap::{RegisterMap, Residence};
-use crate::sass::{Code, Control};
-use crate::{Place, Register};
+use crate::regmap::Residence;
+use crate::sass::{Control, Instruction};
+use crate::{Place, Register, Saved};
 use std::collections::HashSet;
 
 /// One 32-bit word of one PTX register.
 pub(crate) struct Word<'a> {
-    code: &'a Code,
+    function: &'a Function,
     residences: Vec<Residence>,
-    ptx: Option<(&'a Flow, Virtual)>,
+    /// `None` if the code cannot be followed, and the map must be taken at its word.
+    register: Option<Virtual>,
+    /// How many of its low bytes matter.
+    size: u32,
+    /// Some paths give it no value. What its place holds on those does not count.
+    may_be_unset: bool,
+}
+
+/// What one instruction means for a search backwards.
+enum Finding {
+    /// It puts the value there.
+    Origin,
+    /// Before it, the value would have to be in this place.
+    Earlier(Place),
+    Overwrites,
+    /// It gives the register a new value, which has not reached this place.
+    Outdates,
 }
 
 impl<'a> Word<'a> {
     pub fn new(
-        code: &'a Code,
-        map: &RegisterMap,
-        flow: Option<&'a Flow>,
+        function: &'a Function,
         name: &str,
         word: u32,
+        size: u32,
+        may_be_unset: bool,
     ) -> Self {
-        let residences = map.residences(name).iter().filter(|found| found.word == word);
-        let ptx = flow.filter(|_| code.edges_known).and_then(|f| Some((f, f.body.register(name)?)));
-        Self { code, residences: residences.copied().collect(), ptx }
+        let residences =
+            function.register_map.residences(name).iter().filter(|found| found.word == word);
+        let register = function
+            .flow()
+            .filter(|_| function.code.edges_known)
+            .and_then(|flow| flow.body.register(name));
+        Self { function, residences: residences.copied().collect(), register, size, may_be_unset }
     }
 
     /// Best first: mapped registers, then spill slots, then registers that merely kept the value.
     pub fn places(&self, offset: u32) -> Vec<Place> {
-        let mapped = self.residences.iter().filter(|residence| residence.covers(offset));
-        let mut places: Vec<_> = mapped.map(|residence| residence.place).collect();
-        places.retain(|&place| !self.is_stale(offset, place));
-        places.sort_by_key(|place| place.is_slot());
+        let mut proposed = Vec::new();
         for Residence { place, start, .. } in &self.residences {
+            let is_general = matches!(place, Place::Register(Register::General(_)));
+            let is_mapped = self.is_mapped(offset, *place);
             // A slot's last reload may let the cache discard it, so slots end with their range.
-            let can_outlive = matches!(place, Place::Register(Register::General(_)));
-            if (can_outlive || *start == offset)
-                && !places.contains(place)
-                && self.ptx.is_some()
-                && self.trace(offset, *place).is_ok()
+            if is_mapped
+                || (self.register.is_some()
+                    && (is_general || (place.is_slot() && *start == offset)))
             {
-                places.push(*place);
+                proposed.push((!is_mapped, place.is_slot(), *place));
             }
         }
-        places.dedup();
-        places
+        proposed.sort_unstable();
+        proposed.dedup();
+        let can_follow = |place: Place| {
+            place.is_slot() || matches!(place, Place::Register(Register::General(_)))
+        };
+        let holds = |&place: &Place| {
+            self.register.is_none() || !can_follow(place) || self.trace(offset, place).is_ok()
+        };
+        proposed.into_iter().map(|(_, _, place)| place).filter(holds).collect()
     }
 
     /// The instruction that destroyed the value, as far as we can tell.
@@ -62,63 +87,103 @@ impl<'a> Word<'a> {
         !self.residences.is_empty()
     }
 
+    fn is_mapped(&self, offset: u32, place: Place) -> bool {
+        self.residences.iter().any(|residence| residence.place == place && residence.covers(offset))
+    }
+
     fn phase_if_defining(&self, offset: u32) -> Option<Phase> {
-        let (flow, register) = self.ptx?;
+        let (flow, register) = (self.function.flow()?, self.register?);
         let position = flow.positions.at(offset).filter(|at| at.phase != Phase::Approaching)?;
         let mut statements = flow.body.statements[position.statements.clone()].iter();
         statements.any(|statement| statement.defines.contains(&register)).then_some(position.phase)
     }
 
-    /// Whether some path gives the register a new value and has not yet brought it to `place`.
-    fn is_stale(&self, offset: u32, place: Place) -> bool {
-        let elsewhere = self.residences.iter().any(|residence| residence.place != place);
-        let (mut pending, mut seen) = (vec![offset], HashSet::new());
-        while let Some(at) = pending.pop().filter(|_| elsewhere && self.ptx.is_some()) {
-            for &before in self.code.predecessors(at) {
-                let writes = self.code.at(before).is_none_or(|found| found.may_write(place));
-                if writes || !seen.insert(before) {
-                    continue;
-                }
-                if self.phase_if_defining(before) == Some(Phase::First) {
-                    return true;
-                }
-                pending.push(before);
-            }
-        }
-        false
-    }
-
-    /// Follows `place` backwards, through copies, until every path meets the register map.
+    /// Follows `place` backwards, through copies, to where the value is put there on every path.
     /// The error is the instruction that overwrites it, if there is one.
     fn trace(&self, offset: u32, place: Place) -> Result<(), Option<u32>> {
-        let (mut pending, mut seen) = (vec![(offset, place)], HashSet::new());
+        let (code, claimed) = (&self.function.code, self.is_mapped(offset, place));
+        let (mut pending, mut seen, mut has_origin) =
+            (vec![(offset, place)], HashSet::new(), false);
         while let Some((at, place)) = pending.pop() {
-            let mapped = self.residences.iter().any(|r| r.place == place && r.covers(at));
-            if mapped && !self.is_stale(at, place) {
-                continue;
-            }
-            let predecessors = self.code.predecessors(at);
-            if at == 0 || mapped || (at == offset && predecessors.is_empty()) {
+            if at == 0 && !self.may_be_unset {
                 return Err(None);
             }
-            for &before in predecessors {
-                let instruction = self.code.at(before).ok_or(None)?;
-                let source = instruction.copied_into(place);
-                let is_call = instruction.control(before) == Control::Call;
-                if source.is_none()
-                    && (instruction.may_write(place) || (is_call && !place.is_slot()))
-                {
-                    return Err(Some(before));
-                }
-                if self.phase_if_defining(before) == Some(Phase::First) {
-                    return Err(None);
-                }
-                let earlier = (before, source.unwrap_or(place));
-                if seen.insert(earlier) {
-                    pending.push(earlier);
+            for &before in code.predecessors(at) {
+                match self.examine(before, code.at(before).ok_or(None)?, (at, place), claimed) {
+                    Finding::Origin => has_origin = true,
+                    Finding::Earlier(source) if seen.insert((before, source)) => {
+                        pending.push((before, source))
+                    }
+                    Finding::Earlier(_) => {}
+                    Finding::Overwrites if self.may_be_unset && !self.is_set_by(before) => {}
+                    Finding::Overwrites => return Err(Some(before)),
+                    Finding::Outdates => return Err(None),
                 }
             }
         }
-        Ok(())
+        if has_origin { Ok(()) } else { Err(None) }
+    }
+
+    /// `claimed` says that the search began at a place which the map names.
+    fn examine(
+        &self,
+        offset: u32,
+        instruction: Instruction,
+        (next, place): (u32, Place),
+        claimed: bool,
+    ) -> Finding {
+        let (is_mapped, phase) = (self.is_mapped(next, place), self.phase_if_defining(offset));
+        let is_known = instruction.written_registers().is_some();
+        let starts_range =
+            |residence: &Residence| residence.place == place && residence.start == offset;
+        if instruction.may_write(place)
+            && (is_known
+                || phase.is_some()
+                || !is_mapped
+                || self.residences.iter().any(starts_range))
+        {
+            // A slot's range may start long before anything is stored to it.
+            let by_map = !place.is_slot()
+                && (self.residences.iter().any(starts_range) || (is_mapped && phase.is_some()));
+            return match instruction.copied_into(place, self.size) {
+                _ if by_map => Finding::Origin,
+                Some(source) if phase != Some(Phase::First) => Finding::Earlier(source),
+                _ if claimed && phase.is_some() => Finding::Origin,
+                _ => Finding::Overwrites,
+            };
+        }
+        let has_one_place = self.residences.iter().all(|residence| residence.place == place);
+        match phase {
+            Some(Phase::First) if is_mapped && has_one_place && !place.is_slot() => Finding::Origin,
+            Some(Phase::First) => Finding::Outdates,
+            _ if instruction.control(offset) == Control::Call
+                && !is_mapped
+                && !self.survives_calls(place) =>
+            {
+                Finding::Overwrites
+            }
+            _ => Finding::Earlier(place),
+        }
+    }
+
+    fn survives_calls(&self, place: Place) -> bool {
+        let Place::Register(register) = place else { return true };
+        self.function
+            .unwind_row(0)
+            .is_some_and(|entry| entry.saved(register) == Saved::In(register))
+    }
+
+    /// Whether some path to this instruction has given the register a value.
+    fn is_set_by(&self, offset: u32) -> bool {
+        let (mut pending, mut seen) = (vec![offset], HashSet::new());
+        while let Some(at) = pending.pop() {
+            if self.phase_if_defining(at).is_some() {
+                return true;
+            }
+            pending.extend(
+                self.function.code.predecessors(at).iter().filter(|&&before| seen.insert(before)),
+            );
+        }
+        false
     }
 }

@@ -4,6 +4,7 @@ use crate::flow::{Assignment, Held, Holder, VariableFlow};
 use crate::function::Function;
 use crate::holding::Word;
 use crate::location::Location;
+use crate::ptx::Operand;
 use crate::scopes::{Locations, Variable};
 use crate::{Place, Space};
 use serde::Serialize;
@@ -148,30 +149,49 @@ impl Judge<'_> {
             return self.at(location, doubt);
         }
         let size = self.variable.ty.size;
-        let Some(pieces) = self.pieces(&own, size) else { return Verdict::Unsupported };
+        let Some(pieces) = self.pieces(&own, size, doubt) else { return Verdict::Unsupported };
         let Some(mut death) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
             return Verdict::Held { pieces, maybe_unassigned: doubt };
         };
+        if let Some(address) = self.unchanged_argument(held) {
+            return Verdict::InMemory(Address::Static(Space::Parameter, address));
+        }
         death.line = held.dropped_on.filter(|_| own.is_empty()).or(death.line);
         copies.extend(own);
         let whole = |pieces: &Vec<Piece>| pieces.iter().all(|piece| piece.places.is_ok());
         Verdict::Dead {
             death,
-            copy: self.pieces(&copies, size).filter(|copy| whole(copy) && !doubt),
+            copy: self.pieces(&copies, size, doubt).filter(|copy| whole(copy) && !doubt),
         }
+    }
+
+    /// A kernel's parameter that has not been assigned to is still in constant memory.
+    fn unchanged_argument(&self, held: &Held) -> Option<u64> {
+        let body = &self.function.flow().filter(|_| self.variable.is_parameter)?.body;
+        held.holders.iter().find_map(|holder| {
+            let Holder::Register(register) = holder else { return None };
+            let (_, load) = body.only_definition(*register)?;
+            let [Operand::Address(name, 0)] = load.sources() else { return None };
+            let index =
+                body.parameters.iter().position(|known| Some(known.as_str()) == name.name())?;
+            let parameter = self.function.parameters.get(index)?;
+            (parameter.size == self.variable.ty.size).then_some(parameter.address)
+        })
     }
 
     fn at(&self, location: &Location, maybe_unassigned: bool) -> Verdict {
         let held = |pieces| Verdict::Held { pieces, maybe_unassigned };
         let verdict = match location {
-            Location::Register(name) => self.pieces(&[name], self.variable.ty.size).map(held),
+            Location::Register(name) => {
+                self.pieces(&[name], self.variable.ty.size, maybe_unassigned).map(held)
+            }
             Location::Indirect { register, offset } => self
-                .pieces(&[register], 8)
+                .pieces(&[register], 8, maybe_unassigned)
                 .map(|pointer| Verdict::InMemory(Address::Behind(pointer, *offset))),
             Location::Pieces(parts) => {
                 let parts = parts.iter().map(|(part, size)| match part {
-                    Location::Register(name) => self.pieces(&[name], *size),
-                    Location::Nowhere => self.pieces(&[], *size),
+                    Location::Register(name) => self.pieces(&[name], *size, true),
+                    Location::Nowhere => self.pieces(&[], *size, true),
                     _ => None,
                 });
                 // The flow analysis does not follow the parts one by one.
@@ -184,16 +204,15 @@ impl Judge<'_> {
     }
 
     /// The first `size` bytes of the value that all these PTX registers hold.
-    fn pieces(&self, registers: &[&str], size: u64) -> Option<Vec<Piece>> {
+    fn pieces(&self, registers: &[&str], size: u64, may_be_unset: bool) -> Option<Vec<Piece>> {
         let function = self.function;
         let too_narrow = size > 2 && registers.iter().any(|name| name.starts_with("%rs"));
         if too_narrow || size > MAX_HELD_BYTES || function.register_map.is_empty() {
             return None;
         }
         let piece = |word: u32| {
-            let of = |name: &&str| {
-                Word::new(&function.code, &function.register_map, function.flow(), name, word)
-            };
+            let size = (size as u32 - word * 4).min(4);
+            let of = |name: &&str| Word::new(function, name, word, size, may_be_unset);
             let words: Vec<_> = registers.iter().map(of).collect();
             let mut places: Vec<_> =
                 words.iter().flat_map(|word| word.places(self.offset)).collect();
@@ -204,7 +223,7 @@ impl Judge<'_> {
                 true => Err(self.death(&words)),
                 false => Ok(places),
             };
-            Some(Piece { size: (size as u32 - word * 4).min(4), places })
+            Some(Piece { size, places })
         };
         (0..size.div_ceil(4) as u32).map(piece).collect()
     }

@@ -21,8 +21,10 @@ pub fn gpu() -> Result<(String, u32)> {
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
     };
-    // SAFETY: it only tries to load the driver's library.
-    if !unsafe { sys::is_culib_present() } {
+    // It must stay loaded: cuda-gdb loses track of a driver that is unloaded and loaded again,
+    // which cudarc's own probe would do.
+    // SAFETY: the driver's initialisers have no preconditions.
+    if unsafe { libloading::Library::new("libcuda.so.1") }.map(std::mem::forget).is_err() {
         return Err(Error::NoGpu("the driver (libcuda.so.1) is not installed".into()));
     }
     let query = || {

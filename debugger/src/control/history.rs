@@ -102,9 +102,18 @@ impl Session {
         }
     }
 
-    /// Uses a moment in which the user asks for nothing to capture the whole warp.
+    /// Uses a moment in which the user asks for nothing: captures the whole warp, and gets
+    /// cuda-gdb ready for a step.
     pub fn idle(&mut self) {
         self.capture_present(Depth::Warp).ok();
+        if let (Ok(gdb), Ok(thread)) =
+            (self.live(), self.gpu_focus().and_then(|id| self.thread(id)))
+            && let Some(code) = thread.call(0).and_then(|call| call.code.as_ref())
+            && !gdb.is_ready_to_step(code.function.start)
+            && gdb.select(thread.lane.thread).is_ok()
+        {
+            gdb.get_ready_to_step(code.function.start);
+        }
     }
 
     /// The step that is shown, counted from 1, and how many there are. `None` at the live stop.

@@ -29,6 +29,13 @@ pub(super) struct Goal {
     has_moved: bool,
 }
 
+#[derive(Clone, Copy)]
+struct WarpState {
+    converged: bool,
+    /// cuda-gdb has disassembled its function.
+    ready: bool,
+}
+
 enum Tactic {
     Arrived,
     /// Only the thread's warp moves.
@@ -38,7 +45,7 @@ enum Tactic {
 }
 
 impl Goal {
-    fn tactic(&mut self, thread: &Thread<'_>, converged: bool) -> Tactic {
+    fn tactic(&mut self, thread: &Thread<'_>, warp: WarpState) -> Tactic {
         let (lane, calls) = (thread.lane, thread.calls().collect::<Vec<_>>());
         let one_instruction = if lane.active {
             Tactic::Native(Motion::Instruction)
@@ -57,6 +64,14 @@ impl Goal {
             }
             // It has returned into the middle of a line, which the step now finishes.
             (self.height, self.origin) = (height, self.callers[height].clone());
+            // In `return f(x);` there is nothing left to finish, and it would only return again.
+            let rest = calls[0]
+                .code
+                .as_ref()
+                .map(|code| code.function.plan_step(step, &self.origin, code.offset));
+            if rest.is_none_or(|rest| rest.returns && rest.stops.is_empty()) {
+                return Tactic::Arrived;
+            }
         }
         let inside = height - self.height;
         if step == Step::Into
@@ -88,7 +103,7 @@ impl Goal {
         if inside == 0
             && lane.active
             && entries.is_empty()
-            && let Some(motion) = self.native(step, code, &plan, converged)
+            && let Some(motion) = self.native(step, code, &plan, warp)
         {
             return Tactic::Native(motion);
         }
@@ -102,7 +117,7 @@ impl Goal {
     }
 
     /// The step of cuda-gdb's own that cannot carry the thread too far, if there is one.
-    fn native(&self, step: Step, code: &Code, plan: &StepPlan, converged: bool) -> Option<Motion> {
+    fn native(&self, step: Step, code: &Code, plan: &StepPlan, warp: WarpState) -> Option<Motion> {
         let function = &code.function;
         let recurses =
             plan.calls.iter().any(|(_, callee)| *callee == Callee::Symbol(function.symbol.clone()));
@@ -119,8 +134,10 @@ impl Goal {
             _ if !function.has_lines() || recurses || (plan.returns && step == Step::Into) => None,
             // Passing an exit, gdb would go on with another warp, or with the host.
             _ if !plan.exits.is_empty() => None,
+            // Stepping through a split is slow enough without waiting for a disassembly first.
+            _ if !warp.ready && (!warp.converged || plan.stops.len() > 1) => None,
             _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
-            _ if enters || goes_deeper || !(converged || plan.calls.is_empty()) => None,
+            _ if enters || goes_deeper || !(warp.converged || plan.calls.is_empty()) => None,
             _ => Some(Motion::Next),
         }
     }
@@ -189,12 +206,18 @@ impl Session {
                     .at(code.offset)
                     .is_some_and(|next| next.control(code.offset) == Control::Exit)
             });
-            let halt = match goal.tactic(&thread, converged) {
+            let function = thread.call(0).and_then(|call| Some(call.code.as_ref()?.function.start));
+            let ready = function
+                .is_some_and(|start| self.live().is_ok_and(|gdb| gdb.is_ready_to_step(start)));
+            let halt = match goal.tactic(&thread, WarpState { converged, ready }) {
                 Tactic::Arrived => {
                     return Ok(Outcome::Stopped(Arrival::new(StopReason::Step, Focus::Gpu(id))));
                 }
                 Tactic::Native(motion) => {
                     self.live()?.select(id)?;
+                    if let Some(start) = function.filter(|_| motion != Motion::Instruction) {
+                        self.live()?.get_ready_to_step(start);
+                    }
                     self.move_gdb(motion)?
                 }
                 Tactic::RunTo(addresses) => self.run_to(&addresses)?,

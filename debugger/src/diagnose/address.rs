@@ -152,7 +152,16 @@ impl Inquiry<'_> {
             (Exception::InvalidAddressSpace, space) => {
                 matches!(space, Space::Local | Space::Shared)
             }
-            (_, Space::Shared | Space::Local) => !self.is_readable(suspect, suspect.address),
+            // After a fault, cuda-gdb can no longer read these, so go by their bounds.
+            (_, Space::Shared) => self
+                .machine
+                .shared_size(suspect.lane.thread)
+                .is_some_and(|size| suspect.address + u64::from(access.size) > size),
+            (_, Space::Local) => {
+                let state = self.machine.state(suspect.lane.thread).ok();
+                let top = state.and_then(|state| state.registers.get(Register::STACK_POINTER));
+                top.is_some_and(|top| suspect.address < top.into())
+            }
             _ if self.sees_global_memory(suspect) => !self.is_readable(suspect, suspect.address),
             // The dump has no global memory, so only an address that stands out can be blamed.
             _ => {

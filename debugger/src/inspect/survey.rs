@@ -35,15 +35,16 @@ pub(crate) struct FrameChoice {
 }
 
 impl FrameChoice {
-    /// A thread that is not in that function answers from its first frame that knows the names.
+    /// Failing that frame, a thread answers from its first that knows the names.
     pub fn look<T>(
         &self,
         thread: &Thread<'_>,
         look: impl Fn(&Frame<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut alike = thread.frames().filter(|frame| *frame.source().function == self.function);
-        if let Some(frame) = alike.nth(self.skip) {
-            return look(&frame);
+        match alike.nth(self.skip).map(|frame| look(&frame)) {
+            None | Some(Err(Error::NoSuchVariable { .. })) => {}
+            Some(answer) => return answer,
         }
         let answers = thread.frames().map(|frame| look(&frame));
         answers

@@ -82,10 +82,10 @@ impl VariableFlow {
 
         match &variable.locations {
             Locations::Listed(list) => {
-                for (range, _) in list {
+                for (range, location) in list {
                     let continued = list.iter().any(|(other, _)| other.contains(&range.end));
                     if !continued && scope.contains(range.end) {
-                        this.end_range(flow, range.end);
+                        this.end_range(flow, range.end, register_of(location));
                     }
                 }
                 for (index, (range, _)) in list.iter().enumerate() {
@@ -116,11 +116,15 @@ impl VariableFlow {
     }
 
     /// A range that ends within a block marks a value that is kept nowhere. At the end of a
-    /// block it marks nothing.
-    fn end_range(&mut self, flow: &Flow, end: u32) {
+    /// block, or where its register is written again, it marks nothing.
+    fn end_range(&mut self, flow: &Flow, end: u32, register: Option<Virtual>) {
         let Some(position) = flow.positions.at(end) else { return };
         let (statement, after) = (position.statements.start, position.phase == Phase::Middle);
-        if after || !flow.body.starts_block(statement) {
+        let last_run =
+            (statement + usize::from(after)).checked_sub(1).map(|at| &flow.body.statements[at]);
+        let rewritten =
+            last_run.zip(register).is_some_and(|(last, own)| last.defines.contains(&own));
+        if !rewritten && (after || !flow.body.starts_block(statement)) {
             self.events.insert(Moment { statement, after }, Event::Lose(None));
         }
     }

@@ -154,8 +154,9 @@ impl Instruction {
         }
     }
 
-    /// The place whose value this instruction always copies to `place`: a move, spill or reload.
-    pub(crate) fn copied_into(self, place: Place) -> Option<Place> {
+    /// The place whose low `size` bytes this instruction always copies to `place`: a move, spill
+    /// or reload.
+    pub(crate) fn copied_into(self, place: Place, size: u32) -> Option<Place> {
         let general = |first: u32, word: u32| {
             let number = u8::try_from(self.field(first, 8) as u32 + word).ok()?;
             Some(Place::Register(Register::General(number)))
@@ -170,12 +171,14 @@ impl Instruction {
                 if self.field(0, 12) == MOV_REGISTER {
                     return general(32, word);
                 }
-                let (base, bytes) = self.slots(LDL).filter(|(_, bytes)| bytes.len() >= 4)?;
+                let (base, bytes) =
+                    self.slots(LDL).filter(|(_, bytes)| bytes.len() >= size as usize)?;
                 Some(Place::Slot { base, offset: bytes.start + word * 4 })
             }
             Place::Slot { base, offset } => {
                 let (stored_base, bytes) = self.slots(STL)?;
-                let whole = stored_base == base && bytes.len() >= 4 && bytes.contains(&offset);
+                let whole =
+                    stored_base == base && bytes.len() >= size as usize && bytes.contains(&offset);
                 general(32, whole.then(|| (offset - bytes.start) / 4)?)
             }
             _ => None,

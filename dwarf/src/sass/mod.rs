@@ -100,7 +100,7 @@ impl Code {
         let (mut place, mut copies, mut passed) =
             (Place::Register(register), Vec::new(), Vec::<Instruction>::new());
         for (at, instruction) in self.straight_line_before(offset) {
-            match instruction.copied_into(place) {
+            match instruction.copied_into(place, 4) {
                 Some(source) => place = source,
                 None if instruction.may_write(place)
                     || instruction.control(at) == Control::Call =>
@@ -111,9 +111,9 @@ impl Code {
             }
             if let Place::Register(source) = place
                 && source != register
-                && passed
-                    .iter()
-                    .all(|later| !later.may_write(place) || later.copied_into(place) == Some(place))
+                && passed.iter().all(|later| {
+                    !later.may_write(place) || later.copied_into(place, 4) == Some(place)
+                })
             {
                 copies.push(source);
             }

@@ -124,7 +124,8 @@ impl TypeTable {
 
     fn enumeration(self: &Arc<Self>, entry: &Entry, depth: u32) -> Kind {
         let value = |child: &Entry| {
-            Some((child.name.clone()?, child.number(dw::DW_AT_const_value)? as i64))
+            let name = names::short_name(child.name.as_ref()?).rsplit("::").next()?.to_owned();
+            Some((name, child.number(dw::DW_AT_const_value)? as i64))
         };
         let values: Arc<[_]> = entry.children.iter().filter_map(value).collect();
         let signed = match self.nested(entry.ty, depth).kind {

@@ -82,6 +82,20 @@ impl Gdb {
         Ok(Halt { cause, thread, host_thread: record.number("thread-id").unwrap_or(1) as u32 })
     }
 
+    /// Whether cuda-gdb can step in this function at once. The first time, it takes up to a
+    /// second to disassemble it.
+    pub fn is_ready_to_step(&self, function: Pc) -> bool {
+        self.disassembled.borrow().contains(&function)
+    }
+
+    /// The thread in focus must be one of that function's module.
+    pub fn get_ready_to_step(&self, function: Pc) {
+        if self.disassembled.borrow_mut().insert(function) {
+            // If it fails, stepping is only slower.
+            self.ask(format!("-data-disassemble -s {function} -e {function}+16 -- 0")).ok();
+        }
+    }
+
     /// The `*stopped` record, and why we asked for the stop if we did.
     fn wait_for_stop(&self, deadline: Option<Instant>) -> Result<(Value, Option<Cause>)> {
         let mut asked: Option<(Cause, Instant)> = None;

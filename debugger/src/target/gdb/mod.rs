@@ -17,13 +17,13 @@ pub(crate) use execution::{Cause, Halt, Motion};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 pub use terminal::ProgramInput;
 use terminal::Terminal;
-use warpdbg_dwarf::SourceReader;
+use warpdbg_dwarf::{Pc, SourceReader};
 
 /// How to start the program.
 #[derive(Debug, Clone, Default)]
@@ -62,6 +62,8 @@ pub(crate) struct Gdb {
     /// The GPU thread that cuda-gdb has in focus, if we know.
     selected: Cell<Option<ThreadId>>,
     bindings: RefCell<HashMap<GdbBreakpoint, Binding>>,
+    /// The functions that cuda-gdb has disassembled, by their address.
+    disassembled: RefCell<HashSet<Pc>>,
     /// The program's process, while there is one.
     pid: Cell<Option<u32>>,
     attached: bool,
@@ -134,6 +136,7 @@ impl Gdb {
             register_numbers: RefCell::default(),
             selected: Cell::new(None),
             bindings: RefCell::default(),
+            disassembled: RefCell::default(),
             pid: Cell::new(None),
             attached: !matches!(subject, Subject::Program(_)),
         };
@@ -200,7 +203,10 @@ impl Gdb {
             shlex::try_quote(&path).map_err(|_| Error::Syntax("a path holds a NUL".into()))?;
         // Without --no-cpu it also writes a host core, of many gigabytes.
         let options = format!("--no-cpu --cuda-flags skip_nonrelocated_elf_images{flags}");
-        self.console(&format!("generate-core-file {options} --cuda-core-file {path}")).map(drop)
+        let write = || {
+            self.console(&format!("generate-core-file {options} --cuda-core-file {path}")).map(drop)
+        };
+        self.terminal.as_ref().map_or_else(write, |terminal| terminal.muted(write))
     }
 }
 

@@ -97,6 +97,21 @@ impl Terminal {
         Ok(Self { path, pump, _slave: pty.slave })
     }
 
+    /// Drops what is written during `work`. While the program is stopped, that is the driver's talk.
+    pub fn muted<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.flush();
+        let swap = |new| {
+            std::mem::replace(
+                &mut *self.pump.listener.lock().unwrap_or_else(PoisonError::into_inner),
+                new,
+            )
+        };
+        let (listener, result) = (swap(Arc::new(drop)), work());
+        self.flush();
+        swap(listener);
+        result
+    }
+
     /// Delivers what the program has written so far.
     pub fn flush(&self) {
         self.pump.pump();

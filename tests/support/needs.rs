@@ -1,0 +1,85 @@
+//! Tests that need a GPU or the toolkit. Without it they are listed as ignored, never as passed.
+
+use super::{Run, source};
+use libtest_mimic::{Arguments, Trial};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use warpdbg_debugger::tools;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Gpu,
+    /// A program of the toolkit, or on `PATH`.
+    Tool(&'static str),
+    /// A path in this environment variable.
+    Named(&'static str),
+}
+
+pub fn tool(name: &str) -> PathBuf {
+    tools::toolkit_program(name, None).unwrap()
+}
+
+pub fn named_path(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap().into()
+}
+
+impl Need {
+    fn is_met(self) -> bool {
+        // With this set, a test whose tool is missing runs and fails.
+        let required = std::env::var_os("WARPDBG_REQUIRE_TOOLKIT").is_some();
+        match self {
+            Self::Gpu => tools::has_gpu(),
+            Self::Tool(name) => required || tools::toolkit_program(name, None).is_ok(),
+            Self::Named(variable) => required || std::env::var_os(variable).is_some(),
+        }
+    }
+}
+
+pub fn trial(name: impl Into<String>, needs: &[Need], test: impl FnOnce() + Send + 'static) -> Trial {
+    let run = move || {
+        test();
+        Ok(())
+    };
+    Trial::test(name, run).with_ignored_flag(!needs.iter().all(|need| need.is_met()))
+}
+
+/// A trial for each of these functions.
+#[macro_export]
+macro_rules! trials {
+    ($needs:expr; $($test:path),* $(,)?) => {
+        vec![$($crate::support::needs::trial(stringify!($test), $needs, $test)),*]
+    };
+}
+
+static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
+
+/// A folder that lasts as long as the tests.
+pub fn scratch() -> &'static Path {
+    SCRATCH.path()
+}
+
+pub fn run_trials(arguments: &Arguments, trials: Vec<Trial>) -> ExitCode {
+    let conclusion = libtest_mimic::run(arguments, trials);
+    std::fs::remove_dir_all(scratch()).ok();
+    conclusion.exit_code()
+}
+
+pub const DEBUG: &str = "-g -G";
+pub const SPILL: &str = "-g -G -maxrregcount=24";
+pub const OPTIMISED: &str = "-g -O3 -lineinfo";
+
+/// Builds a sample with nvcc, once for each set of flags.
+pub fn build(name: &str, flags: &str) -> String {
+    static BUILT: LazyLock<Mutex<HashMap<String, Arc<OnceLock<String>>>>> = LazyLock::new(Mutex::default);
+    let key = format!("{name}{flags}").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let slot = BUILT.lock().unwrap().entry(key.clone()).or_default().clone();
+    let compile = || {
+        let (output, architecture) = (scratch().join(&key), if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" });
+        let mut nvcc = Command::new(tool("nvcc"));
+        Run::of(nvcc.args(["-w", architecture]).args(flags.split_whitespace()).arg(source(name)).arg("-o").arg(&output)).expect_status(0);
+        output.display().to_string()
+    };
+    slot.get_or_init(compile).clone()
+}
