@@ -68,7 +68,11 @@ impl<'a> Word<'a> {
         proposed.sort_unstable();
         proposed.dedup();
         let can_follow = |place: Place| {
-            place.is_slot() || matches!(place, Place::Register(Register::General(_)))
+            place.is_slot()
+                || matches!(
+                    place,
+                    Place::Register(Register::General(_)) | Place::UpperHalf(Register::General(_))
+                )
         };
         let holds = |&place: &Place| {
             self.register.is_none() || !can_follow(place) || self.trace(offset, place).is_ok()
@@ -136,7 +140,11 @@ impl<'a> Word<'a> {
         let is_known = instruction.written_registers().is_some();
         let starts_range =
             |residence: &Residence| residence.place == place && residence.start == offset;
+        // It writes the register's other half.
+        let leaves_alone =
+            instruction.is_permute() && instruction.copied_into(place, self.size) == Some(place);
         if instruction.may_write(place)
+            && !leaves_alone
             && (is_known
                 || phase.is_some()
                 || !is_mapped

@@ -1,7 +1,9 @@
 //! What the end-to-end tests share. Each test program uses only part of it.
 #![allow(dead_code)]
 
+pub mod failures;
 pub mod needs;
+pub mod net;
 pub mod pty;
 
 use serde_json::Value;
@@ -11,7 +13,8 @@ use std::process::{Command, Stdio};
 
 /// The checkout. Prebuilt tests on another machine take it from `WARPDBG_ROOT`.
 pub fn root() -> PathBuf {
-    std::env::var_os("WARPDBG_ROOT").map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
+    std::env::var_os("WARPDBG_ROOT")
+        .map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from)
 }
 
 /// The program under test, or the one that `WARPDBG` names.
@@ -37,11 +40,18 @@ pub fn source(name: &str) -> PathBuf {
 /// The number of the first line of a source file that holds this text.
 pub fn line_of(name: &str, text: &str) -> u64 {
     let source = std::fs::read_to_string(source(name)).unwrap();
-    source.lines().position(|line| line.contains(text)).unwrap_or_else(|| panic!("no '{text}' in {name}")) as u64 + 1
+    source
+        .lines()
+        .position(|line| line.contains(text))
+        .unwrap_or_else(|| panic!("no '{text}' in {name}")) as u64
+        + 1
 }
 
 pub fn source_flags() -> Vec<String> {
-    SOURCE_FOLDERS.iter().map(|folder| format!("--source-dir={}", root().join(folder).display())).collect()
+    SOURCE_FOLDERS
+        .iter()
+        .map(|folder| format!("--source-dir={}", root().join(folder).display()))
+        .collect()
 }
 
 pub fn warpdbg() -> Command {
@@ -60,12 +70,17 @@ impl Run {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     /// Every line of standard output must be JSON.
     pub fn reports(&self) -> Vec<Value> {
-        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+        let parse =
+            |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
         self.stdout.lines().map(parse).collect()
     }
 
@@ -76,7 +91,9 @@ impl Run {
     /// The last report of this kind.
     #[track_caller]
     pub fn one(&self, kind: &str) -> Value {
-        let Some(report) = self.all(kind).pop() else { panic!("no {kind} in:\n{}{}", self.stdout, self.stderr) };
+        let Some(report) = self.all(kind).pop() else {
+            panic!("no {kind} in:\n{}{}", self.stdout, self.stderr)
+        };
         report
     }
 
@@ -100,7 +117,11 @@ pub fn run(arguments: &[impl AsRef<OsStr>]) -> Run {
 /// `batch --json` with these commands.
 pub fn batch(target: &[&str], commands: &[&str]) -> Run {
     let commands = commands.iter().flat_map(|command| ["-e", command]);
-    run(&["batch", "--json"].into_iter().chain(commands).chain(target.iter().copied()).collect::<Vec<_>>())
+    run(&["batch", "--json"]
+        .into_iter()
+        .chain(commands)
+        .chain(target.iter().copied())
+        .collect::<Vec<_>>())
 }
 
 pub fn on_dump(name: &str, commands: &[&str]) -> Run {
@@ -109,7 +130,9 @@ pub fn on_dump(name: &str, commands: &[&str]) -> Run {
 
 #[track_caller]
 pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    let Some(found) = list.as_array().unwrap().iter().find(|item| item["name"] == name) else { panic!("no {name} in {list}") };
+    let Some(found) = list.as_array().unwrap().iter().find(|item| item["name"] == name) else {
+        panic!("no {name} in {list}")
+    };
     found
 }
 
@@ -117,7 +140,9 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 pub fn plain(variable: &Value) -> Value {
     match variable["children"].as_array() {
         Some(children) if variable.get("length").is_some() => children.iter().map(plain).collect(),
-        Some(children) => children.iter().map(|child| (child["name"].as_str().unwrap(), plain(child))).collect(),
+        Some(children) => {
+            children.iter().map(|child| (child["name"].as_str().unwrap(), plain(child))).collect()
+        }
         // So that 2.0 equals 2.
         None => match variable["value"].as_f64() {
             Some(real) if variable["value"].is_f64() && real.fract() == 0.0 => (real as i64).into(),
@@ -139,4 +164,14 @@ pub fn assert_locals(locals: &Value, expected: &Value) {
 
 pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
+}
+
+/// A one-dimensional `.npy` file, as NumPy's format description has it.
+pub fn npy(dtype: &str, data: &[u8]) -> Vec<u8> {
+    let length = data.len() / dtype[2..].parse::<usize>().unwrap();
+    let header = format!(
+        "{:<117}\n",
+        format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({length},), }}")
+    );
+    [b"\x93NUMPY\x01\x00", &118_u16.to_le_bytes()[..], header.as_bytes(), data].concat()
 }

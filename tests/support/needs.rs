@@ -37,7 +37,11 @@ impl Need {
     }
 }
 
-pub fn trial(name: impl Into<String>, needs: &[Need], test: impl FnOnce() + Send + 'static) -> Trial {
+pub fn trial(
+    name: impl Into<String>,
+    needs: &[Need],
+    test: impl FnOnce() + Send + 'static,
+) -> Trial {
     let run = move || {
         test();
         Ok(())
@@ -72,13 +76,22 @@ pub const OPTIMISED: &str = "-g -O3 -lineinfo";
 
 /// Builds a sample with nvcc, once for each set of flags.
 pub fn build(name: &str, flags: &str) -> String {
-    static BUILT: LazyLock<Mutex<HashMap<String, Arc<OnceLock<String>>>>> = LazyLock::new(Mutex::default);
+    static BUILT: LazyLock<Mutex<HashMap<String, Arc<OnceLock<String>>>>> =
+        LazyLock::new(Mutex::default);
     let key = format!("{name}{flags}").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let slot = BUILT.lock().unwrap().entry(key.clone()).or_default().clone();
     let compile = || {
-        let (output, architecture) = (scratch().join(&key), if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" });
+        let (output, architecture) =
+            (scratch().join(&key), if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" });
         let mut nvcc = Command::new(tool("nvcc"));
-        Run::of(nvcc.args(["-w", architecture]).args(flags.split_whitespace()).arg(source(name)).arg("-o").arg(&output)).expect_status(0);
+        Run::of(
+            nvcc.args(["-w", architecture])
+                .args(flags.split_whitespace())
+                .arg(source(name))
+                .arg("-o")
+                .arg(&output),
+        )
+        .expect_status(0);
         output.display().to_string()
     };
     slot.get_or_init(compile).clone()

@@ -34,8 +34,15 @@ impl Terminal {
         Self::start_with((80, 24), &[], arguments)
     }
 
-    pub fn start_with((cols, rows): (u16, u16), environment: &[(&str, &str)], arguments: &[&str]) -> Self {
-        let (pty, home) = (native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap(), tempfile::tempdir().unwrap());
+    pub fn start_with(
+        (cols, rows): (u16, u16),
+        environment: &[(&str, &str)],
+        arguments: &[&str],
+    ) -> Self {
+        let (pty, home) = (
+            native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
         let mut command = CommandBuilder::new(super::binary());
         command.args(super::source_flags());
         command.args(arguments);
@@ -43,9 +50,13 @@ impl Terminal {
         command.env("XDG_STATE_HOME", home.path());
         command.env("TERM", "xterm-256color");
         command.env_remove("NO_COLOR");
-        environment.iter().for_each(|(name, value)| command.env(name, value));
+        environment.iter().for_each(|&(name, value)| command.env(name, value));
         let child = pty.slave.spawn_command(command).unwrap();
-        let parser = Arc::new(Mutex::new(vt100::Parser::new(rows, cols, 0)));
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(
+            rows.try_into().unwrap(),
+            cols.try_into().unwrap(),
+            0,
+        )));
         let (mut reader, shared) = (pty.master.try_clone_reader().unwrap(), parser.clone());
         std::thread::spawn(move || {
             let mut buffer = [0; 8192];
@@ -53,7 +64,13 @@ impl Terminal {
                 shared.lock().unwrap().process(&buffer[..count]);
             }
         });
-        Self { parser, child, keys: pty.master.take_writer().unwrap(), master: pty.master, _home: home }
+        Self {
+            parser,
+            child,
+            keys: pty.master.take_writer().unwrap(),
+            master: pty.master,
+            _home: home,
+        }
     }
 
     /// Each row, with every run of spaces made one.
@@ -70,7 +87,11 @@ impl Terminal {
 
     #[track_caller]
     pub fn shows(&mut self, words: &str) -> &mut Self {
-        assert!(eventually(|| self.text().contains(words).then_some(())).is_some(), "no '{words}' in:\n{}", self.text());
+        assert!(
+            eventually(|| self.text().contains(words).then_some(())).is_some(),
+            "no '{words}' in:\n{}",
+            self.text()
+        );
         self
     }
 
@@ -82,8 +103,11 @@ impl Terminal {
     /// Back on the normal screen, with a cursor and in the usual input mode.
     #[track_caller]
     pub fn assert_restored(&self) {
-        let is_normal = |screen: &vt100::Screen| !screen.alternate_screen() && !screen.hide_cursor();
-        assert!(eventually(|| is_normal(self.parser.lock().unwrap().screen()).then_some(())).is_some());
+        let is_normal =
+            |screen: &vt100::Screen| !screen.alternate_screen() && !screen.hide_cursor();
+        assert!(
+            eventually(|| is_normal(self.parser.lock().unwrap().screen()).then_some(())).is_some()
+        );
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         assert!(modes.contains("ICANON") && modes.contains("ECHO "), "{modes}");
     }

@@ -165,6 +165,9 @@ pub(super) fn list(text: &str) -> Result<Action> {
         let source = session.sources.find(file).ok_or_else(|| {
             Error::no_such("source:", session.sources.problem(file).unwrap_or_default())
         })?;
+        if let Some(problem) = session.sources.new_problem(file) {
+            session.report(Report::warning(problem));
+        }
         let first = centre.or(site.line).unwrap_or(1).saturating_sub(LISTED_LINES / 2).max(1);
         let lines = (1..)
             .zip(source.text.lines().map(str::to_owned))

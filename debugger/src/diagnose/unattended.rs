@@ -2,6 +2,8 @@
 
 use crate::events::Interrupt;
 use crate::report::{Cause, Diagnosis};
+use crate::sources::Sources;
+use crate::target::dump::Dump;
 use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -81,6 +83,7 @@ pub fn run(
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
     });
     if !dumps.is_empty() {
+        dumps.iter().for_each(|dump| wait_until_written(dump));
         return fold(&dumps, &Options { executable: Some(program), ..options.clone() });
     }
     let (cause, summary) = match (stopped, status.success()) {
@@ -91,6 +94,16 @@ pub fn run(
         _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
     };
     Ok(vec![Diagnosis { cause, summary, ..Diagnosis::default() }])
+}
+
+/// The driver may still be writing when the program has gone.
+fn wait_until_written(dump: &Path) {
+    let (size, mut last) = (|| dump.metadata().map(|found| found.len()).ok(), None);
+    while Dump::open(dump, &Sources::new(Vec::new()).reader()).is_err()
+        && std::mem::replace(&mut last, size()) != last
+    {
+        std::thread::sleep(Duration::from_secs(1));
+    }
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {

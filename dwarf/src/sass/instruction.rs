@@ -44,6 +44,7 @@ enum Writes {
 const ALWAYS: u64 = 7;
 const MOV: u64 = 0x002;
 const MOV_REGISTER: u64 = 0x202;
+const PRMT_IMMEDIATE: u64 = 0x816;
 pub(super) const LDL: u64 = 0x183;
 pub(super) const STL: u64 = 0x187;
 
@@ -164,7 +165,14 @@ impl Instruction {
         if self.guard().is_some() {
             return None;
         }
+        if self.is_permute() {
+            return self.permuted_into(place, size);
+        }
         match place {
+            Place::UpperHalf(whole) => match self.copied_into(Place::Register(whole), 4)? {
+                Place::Register(source) => Some(Place::UpperHalf(source)),
+                _ => None,
+            },
             Place::Register(Register::General(number)) => {
                 let written = self.written_registers().filter(|w| w.contains(&number.into()))?;
                 let word = u32::from(number) - written.start;
@@ -183,6 +191,26 @@ impl Instruction {
             }
             _ => None,
         }
+    }
+
+    /// It picks each byte of its result from two registers, which is how halves are moved.
+    pub(crate) fn is_permute(self) -> bool {
+        self.field(0, 12) == PRMT_IMMEDIATE && self.field(72, 3) == 0
+    }
+
+    fn permuted_into(self, place: Place, size: u32) -> Option<Place> {
+        let (half, Register::General(number)) = (match place {
+            Place::Register(register) => (0, register),
+            Place::UpperHalf(register) => (1, register),
+            _ => return None,
+        }) else {
+            return None;
+        };
+        let (low, high) = (self.field(32 + 8 * half, 4), self.field(36 + 8 * half, 4));
+        let is_half = matches!(low, 0 | 2 | 4 | 6) && (size == 1 || (size == 2 && high == low + 1));
+        let source = Register::General(self.field(if low < 4 { 24 } else { 64 }, 8) as u8);
+        let source = if low % 4 == 0 { Place::Register(source) } else { Place::UpperHalf(source) };
+        (is_half && self.field(16, 8) == number.into()).then_some(source)
     }
 
     /// The base register and bytes of a local load or store.

@@ -1,0 +1,226 @@
+//! Prints the speed table for warpdbg beside stock cuda-gdb. It needs a GPU and nvcc.
+//!
+//! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
+//! that its screen makes. Name rows (`start`, `next`, `step`, `late`, `all`) to run only those.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
+use support::line_of;
+use support::needs::{DEBUG, build, scratch, tool};
+use warpdbg_debugger::events::Interrupt;
+use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::mi::{Record, parse_line};
+use warpdbg_debugger::{Launch, Options, Session, Target, command};
+
+/// How many threads stock cuda-gdb reads, to get its time for each.
+const SAMPLED_THREADS: u32 = 2000;
+
+struct Stock(Child, BufReader<ChildStdout>);
+
+impl Stock {
+    fn start(program: &[&str]) -> Self {
+        let mut gdb = Command::new(tool("cuda-gdb"));
+        gdb.args(["--nx", "-q", "-i=mi3", "--tty=/dev/null", "--args"])
+            .args(program)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut child = gdb.stderr(Stdio::null()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        Self(child, output)
+    }
+
+    /// Sends all at once, and waits for each answer and for any stop.
+    fn run(&mut self, commands: &[impl AsRef<str>]) {
+        for batch in commands.chunks(200) {
+            batch.iter().for_each(|line| {
+                writeln!(self.0.stdin.as_ref().unwrap(), "{}", line.as_ref()).unwrap()
+            });
+            let is_answer = |line: &Vec<u8>| match parse_line(line) {
+                Record::Result { class, fields, .. } if class == "error" => panic!("{fields:?}"),
+                Record::Result { class, .. } => class != "running",
+                Record::Notice { class, .. } => class == "stopped",
+                _ => false,
+            };
+            (&mut self.1)
+                .split(b'\n')
+                .map(Result::unwrap)
+                .filter(is_answer)
+                .take(batch.len())
+                .for_each(drop);
+        }
+    }
+}
+
+impl Drop for Stock {
+    fn drop(&mut self) {
+        self.0.wait().ok();
+    }
+}
+
+fn ours(program: &[&str], commands: &[&str]) -> Session {
+    let launch = Launch {
+        program: program[0].into(),
+        arguments: program[1..].iter().map(Into::into).collect(),
+        ..Launch::default()
+    };
+    let mut session = Session::open(
+        Target::Program(launch),
+        Options::default(),
+        Arc::new(drop),
+        Interrupt::default(),
+    )
+    .unwrap();
+    commands.iter().for_each(|line| execute(&mut session, line));
+    session
+}
+
+/// With what the screen reads before it shows a stop.
+fn execute(session: &mut Session, line: &str) {
+    session.execute(&command::Command::parse(line).unwrap()).unwrap();
+    if let Ok(at) = session.viewpoint() {
+        session.backtrace(at.focus).and(session.locals(at)).and(session.lane_sites()).unwrap();
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let result = work();
+    (start.elapsed().as_secs_f64(), result)
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+fn row(work: &str, stock: f64, ours: f64) {
+    println!("| {work} | {stock:.3} s | {ours:.3} s | {:.2} |", stock / ours);
+}
+
+fn stock_at(program: &[&str], place: &str) -> Stock {
+    let mut stock = Stock::start(program);
+    stock.run(&[&format!("-break-insert -t -f {place}"), "-exec-run"]);
+    stock
+}
+
+/// The time of each of so many moves of one thread, for stock cuda-gdb and for us.
+fn moves(program: &str, place: &str, thread: &str, movement: &str, count: usize) -> [Vec<f64>; 2] {
+    let mut stock = stock_at(&[program], place);
+    stock.run(&[format!("-cuda-focus-switch {thread}")]);
+    let theirs =
+        (0..count).map(|_| timed(|| stock.run(&[format!("-exec-{movement}")])).0).collect();
+    drop(stock);
+    let mut session = ours(&[program], &[&format!("tbreak {place} {thread}"), "run"]);
+    [theirs, (0..count).map(|_| timed(|| execute(&mut session, movement)).0).collect()]
+}
+
+fn all_threads(program: &str, place: &str) {
+    // With 24 registers, the kernel fills the GPU.
+    let big = [program, "x", "16384"];
+    let mut session = ours(&big, &[&format!("tbreak {place}"), "run"]);
+    let (seconds, stats) = timed(|| session.stats(&Expression::parse("me").unwrap()).unwrap());
+    let dump = scratch().join("all.nvcudmp");
+    session
+        .raw_gdb(&format!(
+            "generate-core-file --no-cpu --cuda-flags skip_global_memory --cuda-core-file {}",
+            dump.display()
+        ))
+        .unwrap();
+    drop(session);
+    let read = |rank| {
+        [
+            format!("-cuda-focus-switch block ({},0,0) thread ({},0,0)", rank / 64, rank % 64),
+            "-data-evaluate-expression me".into(),
+        ]
+    };
+    let mut stock = stock_at(&big, place);
+    let (sampled, ()) =
+        timed(|| stock.run(&(0..SAMPLED_THREADS).flat_map(read).collect::<Vec<_>>()));
+    drop(stock);
+    let work = format!(
+        "One variable over {} resident threads (stock: scaled from {SAMPLED_THREADS})",
+        stats.count
+    );
+    row(&work, sampled / f64::from(SAMPLED_THREADS) * stats.count as f64, seconds);
+
+    let finishes =
+        |command: &mut Command| timed(|| assert!(command.output().unwrap().status.success())).0;
+    let stock = finishes(Command::new(tool("cuda-gdb")).args([
+        "--nx",
+        "-batch",
+        "-ex",
+        &format!("target cudacore {}", dump.display()),
+        "-ex",
+        "print me",
+    ]));
+    // The limit is on the heap: a mapped file does not count as data.
+    let limited = format!("ulimit -d {}; exec \"$0\" batch -e 'print me' --core \"$1\"", 100 << 10);
+    let seconds =
+        finishes(Command::new("sh").args(["-c", &limited]).arg(support::binary()).arg(&dump));
+    row(
+        &format!(
+            "Open a {} MiB dump and print a variable (warpdbg: heap limited to 100 MiB)",
+            dump.metadata().unwrap().len() >> 20
+        ),
+        stock,
+        seconds,
+    );
+}
+
+fn main() {
+    if !warpdbg_debugger::tools::has_gpu() {
+        return eprintln!("skipped: this benchmark needs a GPU");
+    }
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted = |name: &str| named.is_empty() || named.iter().any(|word| word == name);
+    let (net, place) =
+        (build("net.cu", DEBUG), format!("net.cu:{}", line_of("net.cu", "int early")));
+    println!("| Work | cuda-gdb | warpdbg | Times faster |\n|---|---|---|---|");
+    if wanted("start") {
+        let stock = median((0..3).map(|_| timed(|| stock_at(&[&net], &place)).0).collect());
+        row(
+            "Start to first kernel breakpoint",
+            stock,
+            median(
+                (0..3)
+                    .map(|_| timed(|| ours(&[&net], &[&format!("tbreak {place}"), "run"])).0)
+                    .collect(),
+            ),
+        );
+    }
+    if wanted("next") {
+        let [stock, ours] =
+            moves(&net, &place, "block (1,0,0) thread (37,0,0)", "next", 19).map(median);
+        row("Median `next` (warpdbg: with what the screen reads)", stock, ours);
+    }
+    if wanted("step") {
+        let split = format!("diverge.cu:{}", line_of("diverge.cu", "// split"));
+        let [stock, ours] =
+            moves(&build("diverge.cu", DEBUG), &split, "block (0,0,0) thread (3,0,0)", "step", 18);
+        let worst = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
+        row("Worst `step` in a diverged warp with recursion", worst(stock), worst(ours));
+    }
+    if wanted("late") {
+        let big = [net.as_str(), "x", "16384"];
+        let condition = "-break-condition --force 1 blockIdx.x == 16383 && threadIdx.x == 37";
+        let (stock, gdb) = timed(|| {
+            let mut stock = Stock::start(&big);
+            stock.run(&[&format!("-break-insert -f {place}"), condition, "-exec-run"]);
+            stock
+        });
+        drop(gdb);
+        let (seconds, session) =
+            timed(|| ours(&big, &[&format!("break {place} block 16383 thread 37"), "run"]));
+        assert!(session.stop().is_some());
+        row("Stop at one thread in the last of 16,384 blocks of 64", stock, seconds);
+    }
+    if wanted("all") {
+        all_threads(&build("net.cu", support::needs::SPILL), &place);
+    }
+    std::fs::remove_dir_all(scratch()).ok();
+}

@@ -1,0 +1,111 @@
+//! `explain` and `compare` on real dumps.
+
+mod support;
+
+use serde_json::json;
+use support::failures::assert_explained;
+use support::{Run, dump, on_dump, run, text, warpdbg};
+
+#[test]
+fn each_failure_is_explained_in_both_builds() {
+    let crashes = ["G", "O3"].into_iter().flat_map(|build| {
+        ["store", "assert", "hang"].map(|failure| (format!("crash_{build}"), failure))
+    });
+    let debug = ["misaligned", "shared", "local", "overflow", "null"]
+        .map(|failure| ("bugs_G".to_owned(), failure));
+    let optimised = ["misaligned", "shared"].map(|failure| ("bugs_O3".to_owned(), failure));
+    for (program, failure) in crashes.chain(debug).chain(optimised) {
+        let found = run(&["explain", "--json", "--core", &dump(&format!("{program}.{failure}"))])
+            .expect_status(0);
+        assert_explained(failure, &found.one("explain"));
+    }
+}
+
+#[test]
+fn focus_goes_to_the_guilty_thread_and_arguments_can_be_printed() {
+    let found = on_dump("crash_O3.store", &["focus", "print stride + arg1", "print me"]);
+    assert_eq!(found.one("focus")["thread"], json!([6, 0, 0]));
+    assert_eq!(found.one("print")["variable"]["value"], 2 << 25);
+    found.expect_error(2, "build it with nvcc -g -G");
+}
+
+#[test]
+fn without_the_source_arguments_keep_their_types() {
+    let found = Run::of(warpdbg().args(["explain", "--json", "--core", &dump("crash_O3.store")]))
+        .one("explain");
+    let arguments: Vec<_> = found["arguments"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|a| json!([a["name"], a["type"]]))
+        .collect();
+    assert_eq!(arguments, [json!(["arg0", "float*"]), json!(["arg1", "int"])]);
+}
+
+#[test]
+fn the_answer_fits_one_screen_and_a_healthy_dump_has_no_cause() {
+    let answer = run(&["explain", "--core", &dump("crash_G.store")]).stdout;
+    assert!(
+        answer.lines().count() <= 24 && answer.contains("block (1,0,0) thread (6,0,0)"),
+        "{answer}"
+    );
+    assert_eq!(
+        run(&["explain", "--json", "--core", &dump("net_G.line31")]).one("explain")["cause"],
+        "none"
+    );
+}
+
+#[test]
+fn many_ranks_fold_with_the_odd_one_first() {
+    let folder = tempfile::tempdir().unwrap();
+    for rank in 0..4 {
+        let story = if rank == 2 { "crash_O3.store" } else { "crash_O3.hang" };
+        std::fs::copy(dump(story), folder.path().join(format!("rank{rank}"))).unwrap();
+    }
+    std::fs::write(folder.path().join("notes.txt"), "no dump").unwrap();
+    let found =
+        run(&["explain", "--json", "--core", text(folder.path())]).expect_status(0).all("explain");
+    let stories: Vec<_> = found
+        .iter()
+        .map(|story| json!([story["cause"], story["dumps"].as_array().unwrap().len()]))
+        .collect();
+    assert_eq!(stories, [json!(["illegal-address", 1]), json!(["hang", 3])]);
+    assert!(found[0]["dumps"][0].as_str().unwrap().ends_with("rank2"));
+}
+
+fn compare(first: &str, second: &str, more: &[&str]) -> Run {
+    run(&[
+        &["compare", "--json", "-e", "focus block 1 thread 37"],
+        more,
+        &[&dump(first), &dump(second)],
+    ]
+    .concat())
+}
+
+#[test]
+fn compare_skips_dead_values_and_finds_the_first_difference() {
+    let same = compare("net_G.line31", "net_spill.line31", &["-e", "locals"])
+        .expect_status(0)
+        .one("compare");
+    assert!(same["compared"].as_u64() > Some(64) && same["skipped"].as_u64() >= Some(2), "{same}");
+    let found =
+        compare("net_G.line31", "net_G.line44", &["-e", "locals"]).expect_status(1).one("compare");
+    assert_eq!(
+        (&found["differences"], &found["first_difference"]["expression"]),
+        (&json!(1), &json!("sum"))
+    );
+    assert_eq!(found["first_difference"]["values"], json!([0.0, 33.0]));
+}
+
+#[test]
+fn compare_has_a_tolerance_and_reads_arguments_where_there_are_no_variables() {
+    compare("net_G.line31", "net_G.line44", &["-e", "print sum + 1e9"]).expect_status(0);
+    compare("net_G.line31", "net_G.line44", &["-e", "print sum + 1e9", "--tolerance=0"])
+        .expect_status(1);
+    let found = compare(
+        "crash_G.store",
+        "crash_O3.store",
+        &["-e", "focus thread 6", "-e", "print cells[200..204]"],
+    );
+    assert_eq!(found.expect_status(0).one("compare")["compared"], 4);
+}

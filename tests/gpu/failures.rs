@@ -1,0 +1,94 @@
+//! Each kind of failure, explained on a live GPU.
+
+use crate::support::failures::assert_explained;
+use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
+use crate::support::{batch, named, run, text};
+use std::process::Command;
+use std::time::Duration;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let mut all = crate::trials![crate::NEEDS;
+        an_assert_keeps_its_variables, memcheck_finds_a_small_overrun, unattended_runs_leave_dumps,
+        attaching_explains_a_hang_and_lets_go, a_build_without_line_information_still_names_the_thread,
+    ];
+    let crashes = ["store", "assert", "hang"].map(|failure| ("crash.cu", failure));
+    let bugs = ["misaligned", "shared", "local", "overflow", "null", "launch", "symbol", "memory"]
+        .map(|failure| ("bugs.cu", failure));
+    for (source, failure) in crashes.into_iter().chain(bugs) {
+        // Optimised, the wild local store does not fault. API errors do not depend on the build.
+        let builds: &[_] = match failure {
+            "local" => &[("G", DEBUG)],
+            "launch" | "symbol" | "memory" => &[("O3", OPTIMISED)],
+            _ => &[("G", DEBUG), ("O3", OPTIMISED)],
+        };
+        for &(name, flags) in builds {
+            let timeout = if failure == "hang" { "--timeout=3" } else { "--timeout=60" };
+            all.push(trial(format!("explains_{failure}_{name}"), crate::NEEDS, move || {
+                let found =
+                    run(&["explain", "--json", timeout, "--", &build(source, flags), failure])
+                        .expect_status(1);
+                assert_explained(failure, &found.one("explain"));
+            }));
+        }
+    }
+    all
+}
+
+fn an_assert_keeps_its_variables() {
+    let found = batch(&[&build("crash.cu", DEBUG), "assert"], &["run", "locals"]).expect_status(1);
+    for variables in [&found.one("explain")["variables"], &found.one("locals")["variables"]] {
+        assert_eq!(
+            [&named(variables, "me")["value"], &named(variables, "slot")["value"]],
+            [200, 999]
+        );
+    }
+}
+
+fn memcheck_finds_a_small_overrun() {
+    let found =
+        run(&["explain", "--json", "--memcheck", "--", &build("bugs.cu", OPTIMISED), "overrun"])
+            .expect_status(1)
+            .one("explain");
+    assert_explained("overrun", &found);
+    assert_eq!(found["culprits"][0]["nearest"]["offset"], 32 * 4);
+}
+
+fn unattended_runs_leave_dumps() {
+    for failure in ["store", "hang"] {
+        let (folder, program) = (scratch().join(failure), build("crash.cu", OPTIMISED));
+        let found = run(&[
+            "explain",
+            "--json",
+            "--unattended",
+            "--timeout=3",
+            "--dump-dir",
+            text(&folder),
+            "--",
+            &program,
+            failure,
+        ]);
+        assert_explained(failure, &found.expect_status(1).one("explain"));
+        assert_eq!(folder.read_dir().unwrap().count(), 1);
+    }
+}
+
+fn attaching_explains_a_hang_and_lets_go() {
+    let mut program = Command::new(build("crash.cu", OPTIMISED)).arg("hang").spawn().unwrap();
+    std::thread::sleep(Duration::from_secs(2));
+    let found = run(&["explain", "--json", "--pid", &program.id().to_string()]);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap();
+    program.kill().and_then(|()| program.wait()).unwrap();
+    assert_explained("hang", &found.one("explain"));
+    assert!(
+        status.contains("TracerPid:\t0") && !status.contains("stop") && !status.contains("zombie"),
+        "{status}"
+    );
+}
+
+fn a_build_without_line_information_still_names_the_thread() {
+    let found = run(&["explain", "--json", "--", &build("crash.cu", "-O3"), "store"])
+        .expect_status(1)
+        .one("explain");
+    assert_eq!([&found["culprits"][0]["thread"][0], &found["arguments"][1]["value"]], [6, 1 << 25]);
+    assert!(found["kernel"] == "scatter" && found["line"].is_null());
+}
