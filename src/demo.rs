@@ -53,7 +53,7 @@ pub fn run(arguments: &Demo, options: Options) -> Result<Status, Failure> {
         return Ok(Status::Success);
     }
     let folder = files::private_folder().ok().filter(|_| !arguments.recorded);
-    let (target, commands, greeting) =
+    let (target, mut commands, greeting) =
         match folder.as_ref().map(|folder| live(&options, folder.path())) {
             Some(Ok((target, stop))) => (
                 target,
@@ -75,7 +75,8 @@ pub fn run(arguments: &Demo, options: Options) -> Result<Status, Failure> {
                 )
             }
         };
-    let start = Start {
+    commands.push("watch samples[me]".to_owned());
+let start = Start {
         commands,
         greeting: Some(greeting),
         guide: Some(GUIDE.to_owned()),

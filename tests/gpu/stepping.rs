@@ -106,7 +106,7 @@ fn net_steps_in_the_screen() {
                 );
             }
         }
-        screen.shows("sum * 33").press("c").shows("│ status no error").press("q");
+        screen.shows("sum *33").press("c").shows("│ status no error").press("q");
         assert_eq!(screen.exit_status(), 0);
         screen.assert_restored();
     }
@@ -287,7 +287,7 @@ fn the_demo_runs_live() {
         .shows("○ dead peak")
         .shows("● live")
         .press("n")
-        .shows("peak * 37")
+        .shows("peak *37")
         .press("q");
     assert_eq!(screen.exit_status(), 0);
     run(&["doctor"]).expect_status(0);
