@@ -9,6 +9,7 @@ mod frame;
 pub(crate) mod groups;
 mod host;
 mod lanes;
+pub mod memory;
 mod number;
 pub mod ranges;
 mod reach;

@@ -1,0 +1,272 @@
+//! The client sends whole lists of breakpoints; the engine adds and deletes them one by one.
+
+use super::Adapter;
+use super::memory::code_address;
+use crate::client::lock;
+use crate::configuration::OnApiError;
+use crate::error::{Error, Result};
+use crate::log_message::LogMessage;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::path::Path;
+use warpdbg_debugger::Target;
+use warpdbg_debugger::command::break_request;
+use warpdbg_debugger::control::{Action, BreakRequest, Location};
+
+pub const API_FILTER: &str = "api";
+
+#[derive(Default)]
+pub struct Breakpoints {
+    entries: Vec<Entry>,
+    last_id: u32,
+    /// The engine's number for `stopAtEntry`.
+    entry: Option<u32>,
+    catch_api_errors: bool,
+}
+
+struct Entry {
+    /// Ours, since the engine's numbers change on a restart.
+    id: u32,
+    list: List,
+    wish: Wish,
+    /// The engine's number, or why there is none.
+    number: Result<u32>,
+    /// What the client has last heard of it.
+    told: Value,
+}
+
+/// Each request replaces one of these.
+#[derive(Clone, PartialEq)]
+enum List {
+    File(String),
+    Functions,
+    Instructions,
+}
+
+/// The fields of source, function and instruction breakpoints together.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wish {
+    line: Option<u32>,
+    name: String,
+    instruction_reference: String,
+    offset: i64,
+    condition: Option<String>,
+    hit_condition: Option<String>,
+    log_message: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SetBreakpoints {
+    source: Source,
+    breakpoints: Vec<Wish>,
+}
+
+#[derive(Default, Deserialize)]
+struct Source {
+    path: Option<String>,
+    name: Option<String>,
+    #[serde(rename = "sourceReference")]
+    reference: Option<i64>,
+}
+
+#[derive(Deserialize)]
+pub struct SetFilters {
+    filters: Vec<String>,
+}
+
+impl Breakpoints {
+    /// The client's id for the engine's breakpoint, and the reason to give for stopping there.
+    pub fn describe_hit(&self, number: Option<u32>) -> (Option<u32>, &'static str) {
+        let is_hit =
+            |entry: &&Entry| number.is_some() && entry.number.as_ref().ok() == number.as_ref();
+        let entry = self.entries.iter().find(is_hit);
+        let reason = match entry.map(|entry| &entry.list) {
+            Some(List::Functions) => "function breakpoint",
+            Some(List::Instructions) => "instruction breakpoint",
+            None if number.is_some() && number == self.entry => "entry",
+            _ => "breakpoint",
+        };
+        (entry.map(|entry| entry.id), reason)
+    }
+}
+
+impl Adapter {
+    pub(super) fn set_source_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
+        let Source { path, name, reference } = set.source;
+        // For a file out of a recording, a client makes up a path of its own.
+        let file = path.filter(|_| reference.unwrap_or(0) == 0).or(name);
+        let file = file.filter(|file| !file.is_empty()).ok_or(Error::NoLine)?;
+        self.replace(List::File(file), set.breakpoints)
+    }
+
+    pub(super) fn set_function_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
+        self.replace(List::Functions, set.breakpoints)
+    }
+
+    pub(super) fn set_instruction_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
+        self.replace(List::Instructions, set.breakpoints)
+    }
+
+    pub(super) fn set_exception_breakpoints(&mut self, set: SetFilters) -> Result<Value> {
+        self.breakpoints.catch_api_errors = set.filters.iter().any(|name| name == API_FILTER);
+        self.catch_api_errors().map(|()| Value::Null)
+    }
+
+    fn catch_api_errors(&mut self) -> Result<()> {
+        let on = self.breakpoints.catch_api_errors
+            || self.configuration.on_api_error == OnApiError::Stop;
+        let on = on && !self.configuration.no_debug;
+        Ok(self.session_mut()?.catch_api_errors(on)?)
+    }
+
+    /// The stops that launch attributes ask for.
+    pub(super) fn set_configured_stops(&mut self) -> Result<()> {
+        let (wanted, target) = (self.configuration.clone(), self.session()?.target());
+        let is_program = matches!(target, Target::Program(_));
+        self.breakpoints.entry = None;
+        if wanted.no_debug || !(is_program || wanted.attaches) {
+            return Ok(());
+        }
+        if wanted.stop_at_entry && is_program {
+            let main = BreakRequest::at(Location::Function("main".to_owned()));
+            let once = BreakRequest { action: Action::StopOnce, ..main };
+            self.breakpoints.entry = Some(self.session_mut()?.add_breakpoint(once)?.number);
+        }
+        if wanted.break_on_launch {
+            self.session_mut()?.add_breakpoint(BreakRequest::at(Location::Launch))?;
+        }
+        self.catch_api_errors()
+    }
+
+    /// A breakpoint that has not changed stays, and keeps its count of hits.
+    fn replace(&mut self, list: List, wishes: Vec<Wish>) -> Result<Value> {
+        self.session()?;
+        let mut old: Vec<_> =
+            self.breakpoints.entries.extract_if(.., |entry| entry.list == list).collect();
+        let mut answers = Vec::new();
+        for wish in wishes {
+            let kept = old.iter().position(|entry| entry.wish == wish && entry.number.is_ok());
+            let mut entry = kept.map(|index| old.swap_remove(index)).unwrap_or_else(|| {
+                self.breakpoints.last_id += 1;
+                let (id, number) = (self.breakpoints.last_id, self.insert(&list, &wish));
+                Entry { id, list: list.clone(), wish, number, told: Value::Null }
+            });
+            entry.told = self.describe(&mut entry);
+            answers.push(entry.told.clone());
+            self.breakpoints.entries.push(entry);
+        }
+        for number in old.into_iter().flat_map(|entry| entry.number) {
+            lock(&self.relay.log_messages).remove(&number);
+            self.session_mut()?.delete_breakpoint(number)?;
+        }
+        Ok(json!({"breakpoints": answers}))
+    }
+
+    fn insert(&mut self, list: &List, wish: &Wish) -> Result<u32> {
+        if self.configuration.no_debug {
+            return Err(Error::NoDebug);
+        }
+        let location = match list {
+            List::File(file) => {
+                let line = wish.line.map(|line| self.peer.line_from_client(line));
+                let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
+                Location::Line { file: self.name_as_compiled(file), line }
+            }
+            List::Functions => Location::parse(wish.name.trim())?,
+            List::Instructions => {
+                Location::Address(code_address(&wish.instruction_reference, wish.offset)?)
+            }
+        };
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
+        let mut request =
+            break_request(&given(&wish.condition).unwrap_or_default(), Some(location))?;
+        if let Some(text) = given(&wish.hit_condition) {
+            (request.ignore, request.limit) = hit_range(&text).ok_or(Error::HitCount(text))?;
+        }
+        let message = given(&wish.log_message).map(|text| LogMessage::parse(&text)).transpose()?;
+        if let Some(message) = &message {
+            request.action = Action::Trace(message.expressions.clone());
+        }
+        let number = self.session_mut()?.add_breakpoint(request)?.number;
+        lock(&self.relay.log_messages).extend(message.map(|message| (number, message)));
+        Ok(number)
+    }
+
+    /// A file in a source folder was compiled somewhere else, so only the end of its path counts.
+    fn name_as_compiled(&self, file: &str) -> String {
+        let folders = self.configuration.options(self.options.clone()).source_folders;
+        let within = |folder| Path::new(file).strip_prefix(std::path::absolute(folder).ok()?).ok();
+        let tails = folders.iter().filter_map(within).filter_map(Path::to_str);
+        tails.filter(|tail| !tail.is_empty()).min_by_key(|tail| tail.len()).unwrap_or(file).into()
+    }
+
+    fn describe(&self, entry: &mut Entry) -> Value {
+        let all = self.session.iter().flat_map(|session| session.breakpoint_list());
+        let found = all.into_iter().find(|info| entry.number.as_ref().ok() == Some(&info.number));
+        if found.is_none() && entry.number.is_ok() {
+            entry.number = Err(Error::Deleted);
+        }
+        let is_pending = found.as_ref().is_some_and(|info| info.pending);
+        let (reason, message) = match &entry.number {
+            Err(error) => (Some("failed"), Some(error.to_string())),
+            Ok(_) if is_pending => (Some("pending"), Some("its code is not loaded yet".to_owned())),
+            Ok(_) => (None, None),
+        };
+        let line = found.and_then(|info| info.line).filter(|_| matches!(entry.list, List::File(_)));
+        json!({
+            "id": entry.id,
+            "verified": reason.is_none(),
+            "line": line.map(|line| self.peer.line_to_client(line)),
+            "reason": reason,
+            "message": message,
+        })
+    }
+
+    /// Tells of those that have been bound, moved or deleted since the client last heard.
+    pub(super) fn announce_breakpoints(&mut self) {
+        let mut entries = std::mem::take(&mut self.breakpoints.entries);
+        for entry in &mut entries {
+            let now = self.describe(entry);
+            if std::mem::replace(&mut entry.told, now.clone()) != now {
+                self.client.event("breakpoint", json!({"reason": "changed", "breakpoint": now}));
+            }
+        }
+        self.breakpoints.entries = entries;
+    }
+
+    /// Gives a new session the breakpoints of the old one.
+    pub(super) fn restore_breakpoints(&mut self) {
+        lock(&self.relay.log_messages).clear();
+        let mut entries = std::mem::take(&mut self.breakpoints.entries);
+        entries.iter_mut().for_each(|entry| entry.number = self.insert(&entry.list, &entry.wish));
+        self.breakpoints.entries = entries;
+        self.announce_breakpoints();
+    }
+}
+
+/// How many hits to let pass, and how many to act on after that.
+fn hit_range(text: &str) -> Option<(u64, Option<u64>)> {
+    let (relation, count) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
+    let count: u64 = count.trim().parse().ok()?;
+    let range = match relation.trim() {
+        "" | "=" | "==" => (count.checked_sub(1)?, Some(1)),
+        ">" => (count, None),
+        ">=" => (count.saturating_sub(1), None),
+        "<" => (0, Some(count.checked_sub(1)?)),
+        "<=" => (0, Some(count)),
+        _ => return None,
+    };
+    (range.1 != Some(0)).then_some(range)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn hit_counts_start_at_one() {
+        let ranges = ["3", "> 3", ">=3", "<3", "<= 3"].map(|text| super::hit_range(text).unwrap());
+        assert_eq!(ranges, [(2, Some(1)), (3, None), (2, None), (0, Some(2)), (0, Some(3))]);
+        assert_eq!(["0", "<1", "%2", "-1", "é", "3x"].map(super::hit_range), [None; 6]);
+    }
+}

@@ -1,0 +1,171 @@
+//! Moves the program, and tells the client where it has come to rest.
+
+use super::threads::thread_id;
+use super::{Adapter, Phase};
+use crate::client::lock;
+use crate::error::{Error, Result};
+use crate::relay::Journey;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warpdbg_debugger::Error as EngineError;
+use warpdbg_debugger::command::Command;
+use warpdbg_debugger::report::{Cause, Report, StopReason};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    thread_id: i64,
+    granularity: Option<String>,
+}
+
+impl Adapter {
+    pub(super) fn resume(&mut self) -> Result<Value> {
+        self.travel("continue", json!({"allThreadsContinued": true}))
+    }
+
+    pub(super) fn step(&mut self, step: Step, line: &str, instruction: &str) -> Result<Value> {
+        let focus = self.thread(step.thread_id)?;
+        let session = self.session_mut()?;
+        if session.focus() != Some(focus) {
+            session.set_focus(focus)?;
+        }
+        // The protocol steps threads, not frames.
+        session.select_frame(0)?;
+        let by_instruction = step.granularity.as_deref() == Some("instruction");
+        self.travel(if by_instruction { instruction } else { line }, Value::Null)
+    }
+
+    /// The inbox pauses a program that really runs.
+    pub(super) fn pause(&mut self) -> Result<Value> {
+        self.session()?;
+        self.inbox.respond(Ok(Value::Null));
+        if self.phase == Phase::Borrowed {
+            self.phase = Phase::Debugging;
+            self.announce_stop();
+        }
+        Ok(Value::Null)
+    }
+
+    /// Moves by way of the command table, so that a breakpoint's own commands run too.
+    pub(super) fn travel(&mut self, command: &str, response: Value) -> Result<Value> {
+        self.execute(&Command::parse(command)?, Journey { response, ..Journey::default() })
+    }
+
+    /// Runs a command, responds, and then tells the client of all that has changed.
+    pub(super) fn execute(&mut self, command: &Command, journey: Journey) -> Result<Value> {
+        let is_free = matches!(command.name, "run" | "continue");
+        *lock(&self.relay.journey) = Journey { is_free, ..journey };
+        let session = self.session_mut()?;
+        let (focus, was_stopped) = (session.focus(), session.stop().is_some());
+        let result = session.execute(command);
+        let (reason, refocused) = (session.stop().map(|s| s.reason), session.focus() != focus);
+        let has_ended =
+            session.is_quitting() || reason.is_none() && (was_stopped || command.name == "run");
+        let (run, journey) =
+            (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.journey)));
+        let moved = journey.moved || self.phase == Phase::Borrowed;
+        let is_lost = matches!(result, Err(EngineError::GdbLost { .. }));
+        self.conclude(match result {
+            Ok(()) => Ok(journey.response),
+            // A pause that came just as the program stopped by itself.
+            Err(EngineError::Cancelled) if moved => Ok(journey.response),
+            Err(error) => Err(error.into()),
+        });
+        if moved {
+            self.phase = Phase::Debugging;
+        }
+        self.announce_breakpoints();
+        if let Some(exit) = journey.exit {
+            self.client.event("exited", json!({"exitCode": exit.status.unwrap_or(-1)}));
+            self.announce_end();
+        } else if is_lost {
+            // The session stays, so that history can be read and the program restarted.
+            self.forget_stop();
+            let body = json!({"reason": "cuda-gdb was lost", "allThreadsStopped": true});
+            self.client.event("stopped", body);
+        } else if has_ended || moved && reason.is_none() {
+            self.announce_end();
+        } else if run.borrowed && !run.paused && reason == Some(StopReason::Interrupt) {
+            self.forget_stop();
+            self.phase = Phase::Borrowed;
+        } else if moved {
+            self.announce_stop();
+        } else if refocused {
+            self.announce_focus();
+        }
+        Ok(Value::Null)
+    }
+
+    pub(super) fn forget_stop(&mut self) {
+        (self.gpu, self.stopped) = (None, None);
+        self.frames.expire();
+        self.nodes.expire();
+    }
+
+    pub(super) fn announce_end(&mut self) {
+        self.forget_stop();
+        if std::mem::replace(&mut self.phase, Phase::Terminated) != Phase::Terminated {
+            self.client.event("terminated", Value::Null);
+        }
+    }
+
+    pub(super) fn announce_stop(&mut self) {
+        self.forget_stop();
+        self.stopped = self.session.as_ref().and_then(|session| session.focus());
+        self.announce_focus();
+    }
+
+    /// The body of the `stopped` event, for the thread in focus.
+    pub(super) fn stop_event(&self) -> Option<Value> {
+        let session = self.session.as_ref()?;
+        let (stop, focus) = (session.stop()?, session.focus()?);
+        let mut body = json!({"threadId": thread_id(focus), "allThreadsStopped": true});
+        if self.stopped != Some(focus) {
+            body["reason"] = "focus".into();
+            return Some(body);
+        }
+        let may_have_failed =
+            !matches!(stop.reason, StopReason::Step | StopReason::Replay | StopReason::Interrupt);
+        let failure = may_have_failed.then(|| session.explain().ok()).flatten();
+        let failure = failure.filter(|found| found.cause != Cause::None);
+        let (id, kind) = self.breakpoints.describe_hit(stop.breakpoint);
+        let reason = match stop.reason {
+            StopReason::Fault | StopReason::ApiError | StopReason::Signal => "exception",
+            StopReason::Dump if failure.is_some() => "exception",
+            StopReason::Dump => "dump",
+            StopReason::Breakpoint => kind,
+            StopReason::Step | StopReason::ThreadExited | StopReason::Replay => "step",
+            StopReason::Interrupt | StopReason::Timeout | StopReason::Attached => "pause",
+        };
+        // Why a condition stopped here, or that another thread is shown, must not go unseen.
+        if stop.reason == StopReason::ThreadExited
+            || stop.reason == StopReason::Breakpoint && stop.detail.is_some()
+        {
+            self.client.say("console", &Report::Stopped(stop.clone()).text());
+        }
+        body["reason"] = reason.into();
+        body["hitBreakpointIds"] = json!(id.map(|id| [id]));
+        body["text"] = json!(failure.map(|found| found.summary).or(stop.detail.clone()));
+        body["description"] = json!(
+            session.history_position().map(|(at, count)| format!("Replay: stop {at} of {count}"))
+        );
+        Some(body)
+    }
+
+    pub(super) fn exception_info(&self) -> Result<Value> {
+        let found = self.session()?.explain()?;
+        if found.cause == Cause::None {
+            return Err(Error::NoFailure);
+        }
+        let (cause, summary) = (json!(found.cause), found.summary.clone());
+        let text = Report::Explain(Box::new(found)).text();
+        // Clients show `stackTrace` below the description, so it has the rest of the answer.
+        let rest = text.strip_prefix(&summary).unwrap_or(&text).trim_start_matches('\n');
+        Ok(json!({
+            "exceptionId": cause,
+            "description": summary,
+            "breakMode": "always",
+            "details": {"message": summary, "stackTrace": rest},
+        }))
+    }
+}

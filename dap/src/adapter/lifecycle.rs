@@ -1,0 +1,196 @@
+//! From `initialize` to `disconnect`.
+
+use super::{Adapter, Phase};
+use crate::configuration::{Configuration, Console};
+use crate::error::{Error, Result};
+use crate::terminal::Terminal;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::sync::Arc;
+use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::{Session, Target};
+
+/// What the client says about itself.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Peer {
+    lines_start_at1: Option<bool>,
+    columns_start_at1: Option<bool>,
+    path_format: Option<String>,
+    supports_run_in_terminal_request: bool,
+    supports_progress_reporting: bool,
+    pub supports_invalidated_event: bool,
+    pub supports_memory_references: bool,
+}
+
+impl Peer {
+    pub fn line_to_client(&self, line: u32) -> u32 {
+        line.saturating_sub((self.lines_start_at1 == Some(false)).into())
+    }
+
+    pub fn line_from_client(&self, line: u32) -> u32 {
+        line.saturating_add((self.lines_start_at1 == Some(false)).into())
+    }
+
+    pub fn first_column(&self) -> usize {
+        self.columns_start_at1.unwrap_or(true).into()
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Restart {
+    arguments: Option<Configuration>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disconnect {
+    terminate_debuggee: Option<bool>,
+}
+
+impl Adapter {
+    pub(super) fn initialize(&mut self, peer: Peer) -> Result<Value> {
+        if let Some(format) = peer.path_format.clone().filter(|format| format != "path") {
+            return Err(Error::PathFormat(format));
+        }
+        self.inbox.allow_progress(peer.supports_progress_reporting);
+        self.peer = peer;
+        Ok(json!({
+            "supportsConfigurationDoneRequest": true,
+            "supportsFunctionBreakpoints": true,
+            "supportsInstructionBreakpoints": true,
+            "supportsConditionalBreakpoints": true,
+            "supportsHitConditionalBreakpoints": true,
+            "supportsLogPoints": true,
+            "exceptionBreakpointFilters": [{
+                "filter": super::breakpoints::API_FILTER,
+                "label": "CUDA API errors",
+                "description": "Stop when a CUDA call returns an error",
+            }],
+            "supportsExceptionInfoRequest": true,
+            "supportsSteppingGranularity": true,
+            "supportsEvaluateForHovers": true,
+            "supportsCompletionsRequest": true,
+            "supportsReadMemoryRequest": true,
+            "supportsDisassembleRequest": true,
+            "supportsCancelRequest": true,
+            "supportsRestartRequest": true,
+            "supportsTerminateRequest": true,
+            "supportTerminateDebuggee": true,
+        }))
+    }
+
+    pub(super) fn launch(&mut self, mut given: Configuration, attaches: bool) -> Result<Value> {
+        if self.session.is_some() {
+            return Err(Error::SecondSession);
+        }
+        given.attaches = attaches;
+        self.open(given)?;
+        self.inbox.respond(Ok(Value::Null));
+        // Only now, since breakpoints need a session to be checked against.
+        self.client.event("initialized", Value::Null);
+        Ok(Value::Null)
+    }
+
+    fn open(&mut self, configuration: Configuration) -> Result<()> {
+        let mut target = configuration.target()?;
+        if let Target::Program(launch) = &mut target {
+            launch.terminal = self.terminal_for(configuration.console)?;
+        }
+        let capabilities = json!({
+            "supportsStepBack": !matches!(target, Target::Dump(_)),
+            "supportsSetVariable": matches!(target, Target::Program(_) | Target::Process(_)),
+        });
+        let (relay, options) = (self.relay.clone(), configuration.options(self.options.clone()));
+        let listener = Arc::new(move |event| relay.pass(event));
+        let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
+        for line in &configuration.init_commands {
+            match session.raw_gdb(line) {
+                Ok(printed) if printed.is_empty() => {}
+                Ok(printed) => self.client.say("console", &Report::message(printed).text()),
+                Err(error) => self.client.say("important", &format!("`{line}`: {error}")),
+            }
+        }
+        self.inbox.set_input(session.program_input());
+        self.client.event("capabilities", json!({"capabilities": capabilities}));
+        (self.session, self.configuration) = (Some(session), configuration);
+        Ok(())
+    }
+
+    fn terminal_for(&mut self, console: Console) -> Result<Option<std::path::PathBuf>> {
+        if console == Console::Internal || !self.peer.supports_run_in_terminal_request {
+            self.terminal = None;
+        } else if self.terminal.as_ref().is_none_or(|terminal| !terminal.path.exists()) {
+            let kind = if console == Console::External { "external" } else { "integrated" };
+            self.terminal =
+                Some(Terminal::borrow(kind, &self.client, &self.inbox, &self.interrupt)?);
+        }
+        Ok(self.terminal.as_ref().map(|terminal| terminal.path.clone()))
+    }
+
+    pub(super) fn configuration_done(&mut self) -> Result<Value> {
+        self.session()?;
+        if self.phase == Phase::Configuring { self.start() } else { Ok(Value::Null) }
+    }
+
+    fn start(&mut self) -> Result<Value> {
+        self.phase = Phase::Debugging;
+        self.inbox.respond(Ok(Value::Null));
+        self.set_configured_stops()?;
+        let session = self.session()?;
+        if let Target::Program(launch) = session.target() {
+            let name = launch.program.to_string_lossy();
+            self.client.event("process", json!({"name": name, "startMethod": "launch"}));
+            // A client needs some thread to ask for a pause.
+            self.inbox.set_threads(vec![json!({"id": 1, "name": "Host 1"})]);
+            return self.travel("run", Value::Null);
+        }
+        if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
+            self.client.say("console", &Report::Explain(Box::new(found)).text());
+        }
+        if session.stop().is_none() {
+            self.client.say("important", "No kernel was running, so there is nothing to show.");
+            self.announce_end();
+        }
+        self.announce_stop();
+        Ok(Value::Null)
+    }
+
+    /// Opens the target afresh, since the program and its attributes may both have changed.
+    pub(super) fn restart(&mut self, restart: Restart) -> Result<Value> {
+        self.session()?;
+        let mut configuration = restart.arguments.unwrap_or_else(|| self.configuration.clone());
+        configuration.attaches = self.configuration.attaches;
+        (self.session, self.phase) = (None, Phase::Debugging);
+        self.forget_stop();
+        if let Err(error) = self.open(configuration) {
+            self.conclude(Err(error));
+            self.announce_end();
+            return Ok(Value::Null);
+        }
+        self.restore_breakpoints();
+        self.client.event("continued", json!({"threadId": 1, "allThreadsContinued": true}));
+        self.start()
+    }
+
+    pub(super) fn terminate(&mut self) -> Result<Value> {
+        self.close(Some(true));
+        self.inbox.respond(Ok(Value::Null));
+        self.announce_end();
+        Ok(Value::Null)
+    }
+
+    pub(super) fn disconnect(&mut self, disconnect: Disconnect) -> Result<Value> {
+        self.close(disconnect.terminate_debuggee);
+        (self.session, self.terminal, self.phase) = (None, None, Phase::Disconnected);
+        Ok(Value::Null)
+    }
+
+    /// Left to itself, a session kills what it started and detaches from the rest.
+    fn close(&mut self, kill: Option<bool>) {
+        if let Some((session, kill)) = self.session.as_mut().zip(kill) {
+            // It fails if there is no process, which is as good.
+            session.release(kill).ok();
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Raw memory and machine code.
+//!
+//! A memory reference is `0x…` for the GPU's global memory and code. Other memory has its space
+//! in front, as in `shared:0x40`, and is that of the GPU thread in focus.
+
+use super::Adapter;
+use super::variables::Item;
+use crate::error::{Error, Result};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::memory::{INSTRUCTION_BYTES, Pc, Space};
+use warpdbg_debugger::report::Scalar;
+use warpdbg_debugger::{Error as EngineError, Focus, WrongState};
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_INSTRUCTIONS: u32 = 10_000;
+const NAMED_SPACES: [Space; 3] = [Space::Shared, Space::Local, Space::Parameter];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReadMemory {
+    memory_reference: String,
+    offset: Option<i64>,
+    count: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Disassemble {
+    memory_reference: String,
+    offset: Option<i64>,
+    instruction_offset: Option<i32>,
+    instruction_count: u32,
+}
+
+fn address(text: &str, offset: i64) -> Result<u64> {
+    let base = text.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    base.and_then(|base| base.checked_add_signed(offset))
+        .ok_or_else(|| Error::MemoryReference(text.to_owned()))
+}
+
+pub fn code_address(reference: &str, offset: i64) -> Result<Pc> {
+    address(reference, offset).map(Pc)
+}
+
+impl Adapter {
+    /// Pointers and arrays have one.
+    pub(super) fn memory_reference(&self, item: &Item) -> Option<String> {
+        let at = item.at.filter(|_| self.peer.supports_memory_references)?;
+        let reading = &item.variable.reading;
+        match (at.focus, &reading.value) {
+            (Focus::Host(_), Some(Scalar::Address(to @ 1..))) => Some(format!("host:{to:#x}")),
+            (Focus::Gpu(_), value)
+                if reading.length.is_some() || matches!(value, Some(Scalar::Address(_))) =>
+            {
+                let expression = Expression::parse(&item.variable.expression).ok()?;
+                Some(match self.session.as_ref()?.memory_behind(at, &expression)? {
+                    (space, to) if NAMED_SPACES.contains(&space) => format!("{space}:{to:#x}"),
+                    (_, to) => format!("{to:#x}"),
+                })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn read_memory(&self, wanted: ReadMemory) -> Result<Value> {
+        let (session, reference) = (self.session()?, &wanted.memory_reference);
+        let (prefix, start) = reference.split_once(':').unwrap_or(("", reference));
+        let start = address(start, wanted.offset.unwrap_or(0))?;
+        let gpu = self.gpu.ok_or(WrongState::NoGpuThread);
+        let named = NAMED_SPACES.into_iter().find(|space| space.to_string() == prefix);
+        let (of, space) = match (prefix, named) {
+            (_, Some(space)) => (gpu?, space),
+            ("", _) => (gpu?, Space::Generic),
+            ("host", _) => {
+                let thread = session.host_threads()?.first().map_or(1, |(number, _)| *number);
+                (Focus::Host(thread), Space::Generic)
+            }
+            _ => return Err(Error::MemoryReference(reference.clone())),
+        };
+        let size = wanted.count.min(MAX_BYTES);
+        let bytes = session.read_memory(of, space, start, size)?;
+        Ok(json!({
+            "address": format!("{start:#x}"),
+            "data": STANDARD.encode(&bytes),
+            "unreadableBytes": size - bytes.len(),
+        }))
+    }
+
+    /// The protocol wants exactly as many as were asked for, so the function is padded.
+    pub(super) fn disassemble(&mut self, wanted: Disassemble) -> Result<Value> {
+        let base = code_address(&wanted.memory_reference, wanted.offset.unwrap_or(0))?;
+        let first = wanted.instruction_offset.unwrap_or(0);
+        let count = wanted.instruction_count.min(MAX_INSTRUCTIONS);
+        let reach = first.unsigned_abs().saturating_add(count);
+        let listing = match self.session()?.disassemble_around(base, reach) {
+            Ok(found) => found.instructions,
+            Err(EngineError::NoSuch { .. }) => Vec::new(),
+            Err(error) => return Err(error.into()),
+        };
+        let mut rows = Vec::new();
+        for index in (i64::from(first)..).take(count as usize) {
+            let pc = base.0.wrapping_add_signed(index * i64::from(INSTRUCTION_BYTES));
+            let address = format!("{pc:#x}");
+            let found = listing.binary_search_by_key(&Some(pc.into()), |i| i.address.as_integer());
+            let Ok(instruction) = found.map(|index| &listing[index]) else {
+                rows.push(
+                    json!({"address": address, "instruction": "??", "presentationHint": "invalid"}),
+                );
+                continue;
+            };
+            let site = self.session()?.site_at(Pc(pc)).unwrap_or_default();
+            let held: Vec<_> = instruction
+                .variables
+                .iter()
+                .map(|(place, name)| format!("{place} = {name}"))
+                .collect();
+            let comment =
+                if held.is_empty() { String::new() } else { format!("  // {}", held.join(", ")) };
+            rows.push(json!({
+                "address": address,
+                "instruction": instruction.text.clone() + &comment,
+                "symbol": site.function,
+                "location": self.source(&site),
+                "line": site.line.map(|line| self.peer.line_to_client(line)),
+            }));
+        }
+        Ok(json!({"instructions": rows}))
+    }
+}

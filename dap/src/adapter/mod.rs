@@ -1,0 +1,178 @@
+//! Owns the session, and hands each request to its topic.
+
+mod breakpoints;
+mod console;
+mod execution;
+mod inline_values;
+mod lifecycle;
+mod memory;
+mod references;
+mod stack;
+mod threads;
+mod variables;
+mod warp;
+
+use crate::client::Client;
+use crate::configuration::Configuration;
+use crate::error::{Error, Result};
+use crate::inbox::{Inbox, Next};
+use crate::relay::Relay;
+use crate::terminal::Terminal;
+use crate::wire::Request;
+use references::References;
+use serde_json::Value;
+use std::sync::Arc;
+use std::time::Duration;
+use warpdbg_debugger::command::LineReader;
+use warpdbg_debugger::events::Interrupt;
+use warpdbg_debugger::inspect::Viewpoint;
+use warpdbg_debugger::report::Site;
+use warpdbg_debugger::{Focus, Options, Session};
+
+/// After this much quiet, the client has asked all that it wants to know about a stop.
+const IDLE_AFTER: Duration = Duration::from_millis(250);
+
+pub struct Adapter {
+    client: Arc<Client>,
+    inbox: Arc<Inbox>,
+    relay: Arc<Relay>,
+    interrupt: Interrupt,
+    /// From the command line.
+    options: Options,
+    peer: lifecycle::Peer,
+    configuration: Configuration,
+    session: Option<Session>,
+    terminal: Option<Terminal>,
+    phase: Phase,
+    breakpoints: breakpoints::Breakpoints,
+    console: LineReader,
+    /// The one GPU thread that is listed. It stays while a host thread is in focus.
+    gpu: Option<Focus>,
+    /// The thread that this stop is about.
+    stopped: Option<Focus>,
+    frames: References<Viewpoint>,
+    nodes: References<variables::Node>,
+    /// The files that came inside a recording. These references outlive stops.
+    embedded: Vec<Site>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Configuring,
+    Debugging,
+    /// The client takes the program to be running, but we have stopped it to change breakpoints.
+    Borrowed,
+    Terminated,
+    Disconnected,
+}
+
+impl Adapter {
+    pub fn new(
+        client: Arc<Client>,
+        inbox: Arc<Inbox>,
+        options: Options,
+        interrupt: Interrupt,
+    ) -> Self {
+        Self {
+            relay: Arc::new(Relay::new(client.clone(), inbox.clone())),
+            client,
+            inbox,
+            interrupt,
+            options,
+            peer: Default::default(),
+            configuration: Default::default(),
+            session: None,
+            terminal: None,
+            phase: Phase::Configuring,
+            breakpoints: Default::default(),
+            console: Default::default(),
+            gpu: None,
+            stopped: None,
+            frames: References::new("frame"),
+            nodes: References::new("variable reference"),
+            embedded: Vec::new(),
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut has_idled = false;
+        while self.phase != Phase::Disconnected {
+            let is_borrowed = self.phase == Phase::Borrowed;
+            match self.inbox.next(if is_borrowed { Duration::ZERO } else { IDLE_AFTER }) {
+                Next::Request(request) => {
+                    let result = self.handle(&request);
+                    self.conclude(result);
+                    has_idled = false;
+                }
+                Next::Nothing if is_borrowed => {
+                    let result = self.travel("continue", Value::Null);
+                    self.conclude(result);
+                }
+                Next::Nothing if !has_idled => {
+                    self.session.iter_mut().for_each(Session::idle);
+                    has_idled = true;
+                }
+                Next::Nothing => {}
+                Next::Closed => break,
+            }
+        }
+    }
+
+    /// A handler that has events to send after its response responds by itself. What fails after
+    /// that can only be told in the console.
+    fn conclude(&self, result: Result<Value>) {
+        let problem = result.as_ref().err().map(ToString::to_string);
+        if let (false, Some(problem)) = (self.inbox.respond(result), problem) {
+            self.client.say("important", &problem);
+        }
+    }
+
+    fn handle(&mut self, request: &Request) -> Result<Value> {
+        match &*request.command {
+            "initialize" => self.initialize(request.parse()?),
+            "launch" => self.launch(request.parse()?, false),
+            "attach" => self.launch(request.parse()?, true),
+            "configurationDone" => self.configuration_done(),
+            "restart" => self.restart(request.parse()?),
+            "terminate" => self.terminate(),
+            "disconnect" => self.disconnect(request.parse()?),
+
+            "setBreakpoints" => self.set_source_breakpoints(request.parse()?),
+            "setFunctionBreakpoints" => self.set_function_breakpoints(request.parse()?),
+            "setInstructionBreakpoints" => self.set_instruction_breakpoints(request.parse()?),
+            "setExceptionBreakpoints" => self.set_exception_breakpoints(request.parse()?),
+
+            "continue" => self.resume(),
+            "reverseContinue" => self.travel("reverse-continue", Value::Null),
+            "next" => self.step(request.parse()?, "next", "stepi"),
+            "stepIn" => self.step(request.parse()?, "step", "stepi"),
+            "stepOut" => self.step(request.parse()?, "finish", "finish"),
+            "stepBack" => self.step(request.parse()?, "reverse-next", "back"),
+            "pause" => self.pause(),
+            "exceptionInfo" => self.exception_info(),
+
+            "threads" => self.threads(),
+            "warpdbg/focus" => self.focus(request.parse()?),
+            "stackTrace" => self.stack_trace(request.parse()?),
+            "source" => self.source_text(request.parse()?),
+
+            "scopes" => self.scopes(request.parse()?),
+            "variables" => self.variables(request.parse()?),
+            "setVariable" => self.set_variable(request.parse()?),
+            "warpdbg/inlineValues" => self.inline_values(request.parse()?),
+            "evaluate" => self.evaluate(request.parse()?),
+            "completions" => self.completions(request.parse()?),
+            "readMemory" => self.read_memory(request.parse()?),
+            "disassemble" => self.disassemble(request.parse()?),
+            other => Err(Error::UnknownRequest(other.to_owned())),
+        }
+    }
+
+    fn session(&self) -> Result<&Session> {
+        self.session.as_ref().ok_or(Error::NoSession)
+    }
+
+    fn session_mut(&mut self) -> Result<&mut Session> {
+        self.session.as_mut().ok_or(Error::NoSession)
+    }
+}

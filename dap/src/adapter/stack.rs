@@ -1,0 +1,89 @@
+//! Frames, and the source files that they are in.
+
+use super::Adapter;
+use crate::error::{Error, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warpdbg_debugger::Focus;
+use warpdbg_debugger::inspect::Viewpoint;
+use warpdbg_debugger::report::Site;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StackTrace {
+    thread_id: i64,
+    start_frame: Option<usize>,
+    levels: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InFrame {
+    pub frame_id: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceText {
+    source_reference: i64,
+}
+
+impl Adapter {
+    pub(super) fn stack_trace(&mut self, wanted: StackTrace) -> Result<Value> {
+        let focus = self.thread(wanted.thread_id)?;
+        let frames = self.session()?.backtrace(focus)?;
+        let levels = wanted.levels.filter(|&levels| levels > 0).unwrap_or(usize::MAX);
+        let mut rows = Vec::new();
+        for frame in frames.iter().skip(wanted.start_frame.unwrap_or(0)).take(levels) {
+            let (site, source) = (&frame.site, self.source(&frame.site));
+            let mut name = site.function.clone();
+            if frame.inlined {
+                name += " [inlined]";
+            }
+            if let (None, Some(file), Some(line)) = (&source, &site.file, site.line) {
+                name += &format!(" ({file}:{line}, not found)");
+            }
+            let line = site.line.filter(|_| source.is_some());
+            rows.push(json!({
+                "id": self.frames.add(Viewpoint { focus, frame: frame.level }),
+                "name": name,
+                "line": line.map_or(0, |line| self.peer.line_to_client(line)),
+                "column": line.map_or(0, |_| self.peer.first_column()),
+                "presentationHint": source.is_none().then_some("subtle"),
+                "source": source,
+                // Only GPU code can be disassembled.
+                "instructionPointerReference": matches!(focus, Focus::Gpu(_)).then_some(&frame.pc),
+            }));
+        }
+        Ok(json!({"stackFrames": rows, "totalFrames": frames.len()}))
+    }
+
+    pub(super) fn source(&mut self, site: &Site) -> Option<Value> {
+        let source = self.session.as_ref()?.source_of(site)?;
+        if let Some(path) = &source.path {
+            let origin = source.changed.then_some("changed since it was compiled");
+            return Some(json!({"name": site.file, "path": path.to_str(), "origin": origin}));
+        }
+        let known = self.embedded.iter().position(|known| known.source == site.source);
+        let index = known.unwrap_or_else(|| {
+            self.embedded.push(site.clone());
+            self.embedded.len() - 1
+        });
+        Some(json!({"name": site.file, "sourceReference": index + 1, "origin": "recording"}))
+    }
+
+    pub(super) fn source_text(&self, wanted: SourceText) -> Result<Value> {
+        let (session, id) = (self.session()?, wanted.source_reference);
+        let site = usize::try_from(id).ok().and_then(|id| self.embedded.get(id.checked_sub(1)?));
+        let source = site.and_then(|site| session.source_of(site));
+        Ok(json!({"content": *source.ok_or(Error::Stale { what: "source", id })?.text}))
+    }
+
+    /// The frame that the client names, or else the selected one.
+    pub(super) fn viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
+        match frame_id {
+            Some(id) => self.frames.get(id).copied(),
+            None => Ok(self.session()?.viewpoint()?),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The thread list, and the focus. A grid has too many threads to list, so one row stands for
+//! whichever of them is in focus.
+
+use super::Adapter;
+use crate::error::{Error, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warpdbg_debugger::Focus;
+use warpdbg_debugger::command::focus_request;
+
+/// Host threads keep gdb's numbers, which count up from 1.
+const GPU_THREAD: i64 = 1_000_000_000;
+
+#[derive(Deserialize)]
+pub struct ChangeFocus {
+    /// As after the `focus` command. Without it, the focus is only reported.
+    to: Option<String>,
+}
+
+pub fn thread_id(focus: Focus) -> i64 {
+    match focus {
+        Focus::Gpu(_) => GPU_THREAD,
+        Focus::Host(number) => number.into(),
+    }
+}
+
+fn label(focus: Focus) -> String {
+    match focus {
+        Focus::Gpu(thread) => thread.coordinates().to_string(),
+        Focus::Host(number) => format!("Host {number}"),
+    }
+}
+
+impl Adapter {
+    pub(super) fn thread(&self, id: i64) -> Result<Focus> {
+        let focus = match id {
+            GPU_THREAD => self.gpu,
+            _ => u32::try_from(id).ok().map(Focus::Host),
+        };
+        focus.ok_or(Error::Stale { what: "thread", id })
+    }
+
+    pub(super) fn threads(&self) -> Result<Value> {
+        let gpu = self.gpu.map(|focus| json!({"id": GPU_THREAD, "name": label(focus)}));
+        // A dump, a recording and an earlier stop have none.
+        let hosts = self.session.as_ref().and_then(|session| session.host_threads().ok());
+        let host = |(id, name)| json!({"id": id, "name": format!("Host {id}: {name}")});
+        let threads: Vec<_> =
+            gpu.into_iter().chain(hosts.into_iter().flatten().map(host)).collect();
+        if !threads.is_empty() {
+            self.inbox.set_threads(threads.clone());
+        }
+        Ok(json!({"threads": threads}))
+    }
+
+    pub(super) fn focus(&mut self, change: ChangeFocus) -> Result<Value> {
+        let Some(to) = change.to else { return self.describe_focus() };
+        self.session_mut()?.focus_gpu(focus_request(&to)?)?;
+        self.inbox.respond(self.describe_focus());
+        self.announce_focus();
+        Ok(Value::Null)
+    }
+
+    fn describe_focus(&self) -> Result<Value> {
+        let session = self.session()?;
+        let at = session.viewpoint()?;
+        let mut body = json!(session.place(at)?);
+        body["threadId"] = thread_id(at.focus).into();
+        body["label"] = label(at.focus).into();
+        Ok(body)
+    }
+
+    /// A new focus is told as a new stop, which makes every client read stack and variables again.
+    pub(super) fn announce_focus(&mut self) {
+        let Some(stop) = self.stop_event() else { return };
+        let focus = self.session.as_ref().and_then(|session| session.focus());
+        self.gpu = focus.filter(|focus| matches!(focus, Focus::Gpu(_))).or(self.gpu);
+        self.frames.expire();
+        self.nodes.expire();
+        if let Ok(body) = self.describe_focus() {
+            self.client.event("warpdbg/focus", body);
+        }
+        self.client.event("stopped", stop);
+    }
+}

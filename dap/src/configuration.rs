@@ -1,0 +1,136 @@
+//! The attributes of `launch` and `attach`. Those that Nsight has too carry its names.
+
+use crate::error::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use warpdbg_debugger::{Launch, Options, Target};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Configuration {
+    /// Which request it came with.
+    #[serde(skip)]
+    pub attaches: bool,
+    program: PathBuf,
+    core_file: PathBuf,
+    recording: PathBuf,
+    process_id: Value,
+    args: Option<Arguments>,
+    cwd: PathBuf,
+    environment: Vec<Setting>,
+    env: BTreeMap<String, String>,
+    env_file: PathBuf,
+    debugger_path: PathBuf,
+    source_dirs: Vec<PathBuf>,
+    pub init_commands: Vec<String>,
+    pub stop_at_entry: bool,
+    pub break_on_launch: bool,
+    #[serde(rename = "onAPIError")]
+    pub on_api_error: OnApiError,
+    pub console: Console,
+    pub no_debug: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "`args` is a string or a list of strings")]
+enum Arguments {
+    Line(String),
+    Words(Vec<String>),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Setting {
+    name: String,
+    value: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnApiError {
+    Stop,
+    #[default]
+    #[serde(alias = "hide")]
+    Ignore,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub enum Console {
+    #[default]
+    #[serde(rename = "internalConsole")]
+    Internal,
+    #[serde(rename = "integratedTerminal")]
+    Integrated,
+    #[serde(rename = "externalTerminal")]
+    External,
+}
+
+impl Configuration {
+    /// Templates leave unused attributes empty. Relative paths start at `cwd`.
+    fn path(&self, path: &Path) -> Option<PathBuf> {
+        (!path.as_os_str().is_empty()).then(|| self.cwd.join(path))
+    }
+
+    pub fn target(&self) -> Result<Target> {
+        if self.attaches {
+            // A process picker gives its answer as a string.
+            let id = &self.process_id;
+            let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
+            return id.trim().parse().map(Target::Process).map_err(|_| Error::ProcessId(id));
+        }
+        match (self.path(&self.core_file), self.path(&self.recording), self.path(&self.program)) {
+            (Some(dump), None, _) => Ok(Target::Dump(dump)),
+            (None, Some(recording), _) => Ok(Target::Recording(recording)),
+            (None, None, Some(program)) => self.launch(program).map(Target::Program),
+            _ => Err(Error::NoTarget),
+        }
+    }
+
+    fn launch(&self, program: PathBuf) -> Result<Launch> {
+        let folder = Some(self.cwd.clone()).filter(|folder| !folder.as_os_str().is_empty());
+        if folder.as_ref().is_some_and(|folder| !folder.is_dir()) {
+            return Err(Error::NoFolder(self.cwd.clone()));
+        }
+        let arguments = match &self.args {
+            Some(Arguments::Line(line)) => shlex::split(line).ok_or(Error::UnclosedQuote)?,
+            Some(Arguments::Words(words)) => words.clone(),
+            None => Vec::new(),
+        };
+        let from_file = self.path(&self.env_file).map(|path| read_environment(&path));
+        let mut environment = from_file.transpose()?.unwrap_or_default();
+        environment.extend(self.environment.iter().cloned().map(|set| (set.name, set.value)));
+        environment.extend(self.env.clone());
+        Ok(Launch {
+            // A bare name, such as `python3`, may be on PATH.
+            program: if program.exists() { program } else { self.program.clone() },
+            arguments: arguments.into_iter().map(Into::into).collect(),
+            folder,
+            environment,
+            ..Launch::default()
+        })
+    }
+
+    /// Adds to what the command line has set.
+    pub fn options(&self, mut options: Options) -> Options {
+        let debugger = Some(self.debugger_path.clone()).filter(|path| !path.as_os_str().is_empty());
+        options.cuda_gdb = debugger.or(options.cuda_gdb);
+        options.source_folders.extend(self.source_dirs.iter().filter_map(|path| self.path(path)));
+        options.executable =
+            self.path(&self.core_file).and(self.path(&self.program)).or(options.executable);
+        options
+    }
+}
+
+fn read_environment(path: &Path) -> Result<Vec<(String, String)>> {
+    let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let setting = |(line, text): (usize, &str)| {
+        let parts = text.strip_prefix("export ").unwrap_or(text).split_once('=');
+        let (name, value) = parts.ok_or(Error::EnvironmentFile { path: path.into(), line })?;
+        let within = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+        let value = within('"').or(within('\'')).unwrap_or(value.trim());
+        Ok((name.trim().to_owned(), value.to_owned()))
+    };
+    lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).map(setting).collect()
+}

@@ -1,0 +1,46 @@
+//! A terminal of the client's, lent to the program.
+
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::inbox::{Inbox, TICK};
+use serde_json::json;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use warpdbg_debugger::events::Interrupt;
+use warpdbg_debugger::files;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Names its terminal, then keeps the user's shell from reading there until we are done or dead.
+const HOLDER: &str =
+    r#"tty > "$1"; while [ -e "$1" ] && kill -0 "$2" 2> /dev/null; do sleep 0.2; done"#;
+
+pub struct Terminal {
+    pub path: PathBuf,
+    /// Removing it ends the holder.
+    _folder: tempfile::TempDir,
+}
+
+impl Terminal {
+    pub fn borrow(kind: &str, client: &Client, inbox: &Inbox, cancel: &Interrupt) -> Result<Self> {
+        let folder = files::private_folder()?;
+        let (note, pid) = (folder.path().join("tty"), std::process::id().to_string());
+        let args = ["/bin/sh", "-c", HOLDER, "warpdbg", &note.to_string_lossy(), &pid];
+        let arguments = json!({"kind": kind, "title": "warpdbg", "cwd": "", "args": args});
+        client.request("runInTerminal", arguments);
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let written = std::fs::read_to_string(&note).unwrap_or_default();
+            match (written.strip_suffix('\n'), inbox.take_refusal()) {
+                (Some(path), _) if path.starts_with('/') => {
+                    return Ok(Self { path: path.into(), _folder: folder });
+                }
+                (Some(problem), _) => return Err(Error::Terminal(problem.to_owned())),
+                (_, Some(refusal)) => return Err(Error::Terminal(refusal)),
+                _ if cancel.take() => return Err(Error::CANCELLED),
+                _ => std::thread::sleep(TICK),
+            }
+        }
+        Err(Error::Terminal("it did not open one in time".to_owned()))
+    }
+}
