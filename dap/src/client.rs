@@ -7,6 +7,10 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpdbg_debugger::events::Signals;
 
+/// A client has nowhere to put the error of one of these, so it is asked to show it.
+const BUTTONS: [&str; 7] =
+    ["continue", "next", "stepIn", "stepOut", "stepBack", "reverseContinue", "restart"];
+
 pub struct Client {
     /// With the last sequence number, under one lock so that numbers go out in order.
     output: Mutex<(Box<dyn Write + Send>, i64)>,
@@ -29,7 +33,8 @@ impl Client {
             response["message"] = error.short().into();
             // `format` is a template, in which a brace of the text itself would be misread.
             let variables = json!({"_text": error.to_string()});
-            json!({"error": {"id": 1, "format": "{_text}", "variables": variables}})
+            let show = BUTTONS.contains(&&*request.command).then_some(true);
+            json!({"error": {"id": 1, "format": "{_text}", "variables": variables, "showUser": show}})
         });
         self.send(response);
     }

@@ -25,7 +25,10 @@ impl Terminal {
     pub fn borrow(kind: &str, client: &Client, inbox: &Inbox, cancel: &Interrupt) -> Result<Self> {
         let folder = files::private_folder()?;
         let (note, pid) = (folder.path().join("tty"), std::process::id().to_string());
-        let args = ["/bin/sh", "-c", HOLDER, "warpdbg", &note.to_string_lossy(), &pid];
+        // A file, since the client shows the command line to the user.
+        let script = folder.path().join("lend-terminal");
+        std::fs::write(&script, HOLDER).map_err(Error::file("write", &script))?;
+        let args = ["/bin/sh", &script.to_string_lossy(), &note.to_string_lossy(), &pid];
         let arguments = json!({"kind": kind, "title": "warpdbg", "cwd": "", "args": args});
         client.request("runInTerminal", arguments);
         let started = Instant::now();

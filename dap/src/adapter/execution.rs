@@ -124,8 +124,9 @@ impl Adapter {
             body["reason"] = "focus".into();
             return Some(body);
         }
-        let may_have_failed =
-            !matches!(stop.reason, StopReason::Step | StopReason::Replay | StopReason::Interrupt);
+        let has_failed =
+            matches!(stop.reason, StopReason::Fault | StopReason::ApiError | StopReason::Signal);
+        let may_have_failed = has_failed || stop.reason == StopReason::Dump;
         let failure = may_have_failed.then(|| session.explain().ok()).flatten();
         let failure = failure.filter(|found| found.cause != Cause::None);
         let (id, kind) = self.breakpoints.describe_hit(stop.breakpoint);
