@@ -12,8 +12,7 @@ use warpdbg_debugger::files;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Names its terminal, then keeps the user's shell from reading there until we are done or dead.
-const HOLDER: &str =
-    r#"tty > "$1"; while [ -e "$1" ] && kill -0 "$2" 2> /dev/null; do sleep 0.2; done"#;
+const HOLDER: &str = r#"trap '' INT; tty > "$1"; while [ -e "$1" ] && kill -0 "$2" 2> /dev/null; do sleep 0.2; done"#;
 
 pub struct Terminal {
     pub path: PathBuf,

@@ -48,11 +48,18 @@ impl Adapter {
             }
             Err(error) => return Err(error.into()),
         };
+        let before = self.session()?.viewpoint().ok();
         if let Some(id) = frame_id {
             let at = *self.frames.get(id)?;
             look_from(self.session_mut()?, at)?;
         }
         self.execute(&command, Journey { response, is_surprise: true, ..Journey::default() })?;
+        // The frame is still known only if the command moved neither the program nor the focus.
+        if let Some(before) =
+            before.filter(|_| frame_id.is_some_and(|id| self.frames.get(id).is_ok()))
+        {
+            look_from(self.session_mut()?, before)?;
+        }
         if matches!(command.name, "set" | "gdb") {
             self.announce_new_values();
         }
