@@ -8,8 +8,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpdbg_debugger::events::Signals;
 
 /// A client has nowhere to put the error of one of these, so it is asked to show it.
-const BUTTONS: [&str; 7] =
-    ["continue", "next", "stepIn", "stepOut", "stepBack", "reverseContinue", "restart"];
+const BUTTONS: [&str; 8] = [
+    "continue",
+    "next",
+    "stepIn",
+    "stepOut",
+    "stepBack",
+    "reverseContinue",
+    "restart",
+    "disassemble",
+];
 
 pub struct Client {
     /// With the last sequence number, under one lock so that numbers go out in order.

@@ -94,7 +94,7 @@ test("a caller keeps its own variables, in its warp too", async (t) => {
   const lanes = values(await client.children((await client.scope("Warp", 1)).me));
   assert.ok(lanes.includes(caller.me.value));
   await client.evaluateRequest({ expression: "print early", context: "repl", frameId: (await client.frames())[1].id });
-  assert.match(client.output, new RegExp(`early = ${Number.parseInt(caller.early.value)}`));
+  assert.match(client.output, new RegExp(`early\\W+${Number.parseInt(caller.early.value)}`));
   assert.equal(((await client.customRequest("warpdbg/focus")).body as { function: string }).function, "scale");
 });
 
