@@ -76,7 +76,7 @@ pub fn run(arguments: &Demo, options: Options) -> Result<Status, Failure> {
             }
         };
     commands.push("watch samples[me]".to_owned());
-let start = Start {
+    let start = Start {
         commands,
         greeting: Some(greeting),
         guide: Some(GUIDE.to_owned()),

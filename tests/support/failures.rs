@@ -68,11 +68,14 @@ pub fn assert_explained(failure: &str, found: &Value) {
         "misaligned" => assert_blame(found, "misaligned-address", bugs(), (0, 5)),
         "shared" => assert_blame(found, "illegal-address", bugs(), (0, 9)),
         // The warp runs on past a wild local store, and overwrites its address.
-"local" if found["culprits"] == json!([]) => {
- assert_eq!((&found["cause"], &found["line"]), (&json!("illegal-address"), &json!(bugs())));
- assert!(found["notes"].to_string().contains("cannot be told"), "{found}");
-}
-"local" => assert_blame(found, "illegal-address", bugs(), (0, 11)),
+        "local" if found["culprits"] == json!([]) => {
+            assert_eq!(
+                (&found["cause"], &found["line"]),
+                (&json!("illegal-address"), &json!(bugs()))
+            );
+            assert!(found["notes"].to_string().contains("cannot be told"), "{found}");
+        }
+        "local" => assert_blame(found, "illegal-address", bugs(), (0, 11)),
         "null" => assert_blame(found, "illegal-address", bugs(), (0, 7)),
         "overrun" => assert_blame(found, "illegal-address", bugs(), (0, 31)),
         "overflow" => {
