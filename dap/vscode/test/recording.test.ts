@@ -37,7 +37,7 @@ test("stepping back shows what stepping forwards showed", async (t) => {
 test("breakpoints stop both ways, and calls are entered and left", async (t) => {
   const client = await replay(t);
   const [early, call] = [lineOf(source, "int bucket"), lineOf(source, "total += clamp")];
-  const set = await client.breakAt(source, { line: early }, { line: call, condition: "thread 37 if i == 2" });
+  const set = await client.breakAt(source, { line: early }, { line: call, condition: "block 1 thread 5 if i == 2" });
   assert.deepEqual((await client.stopAfter("continue")).hitBreakpointIds, [set[0].id]);
   assert.deepEqual((await client.stopAfter("continue")).hitBreakpointIds, [set[1].id]);
   assert.equal(parseInt(await client.value("i")), 2);
@@ -65,8 +65,8 @@ test("the source comes out of the recording, and takes log points", async (t) =>
   const embedded = (await client.top()).source ?? {};
   const { body } = await client.sourceRequest({ sourceReference: embedded.sourceReference ?? 0 });
   assert.equal(body.content, readFileSync(source, "utf8"));
-  const point = { line: lineOf(source, "int bucket"), condition: "thread 33", logMessage: "got {ticket}" };
+  const point = { line: lineOf(source, "int bucket"), condition: "me == 33", logMessage: "got {ticket}" };
   await client.setBreakpointsRequest({ source: embedded, breakpoints: [point] });
   await client.stopAfter("continue");
-  assert.match(client.output, new RegExp(`thread \\(33,0,0\\): got ${33 * 1000003 + 7}`));
+  assert.match(client.output, new RegExp(`thread \\(1,0,0\\): got ${33 * 1000003 + 7}`));
 });
