@@ -51,7 +51,7 @@ fn without_comment(line: &str) -> &str {
     let starts_comment = |&at: &usize| {
         let before = &line[..at];
         (before.is_empty() || before.ends_with(char::is_whitespace))
-            && before.matches('"').count() % 2 == 0
+            && before.matches('"').count().is_multiple_of(2)
     };
     &line[..line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len())]
 }

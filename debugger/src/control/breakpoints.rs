@@ -228,12 +228,19 @@ impl Session {
 
     pub fn breakpoint_list(&self) -> Vec<BreakpointInfo> {
         let describe = |breakpoint: &Breakpoint| {
-            let (binding, location) = (self.binding(breakpoint), &breakpoint.request.location);
+            let (mut binding, location) = (self.binding(breakpoint), &breakpoint.request.location);
             let given = if let Location::Line { file, line } = location {
                 Some((file, *line))
             } else {
                 None
             };
+            // Until its module loads, gdb moves a line of a device function on to the next host code.
+            let is_moved = |(file, line): (&String, u32)| {
+                (file.ends_with(".cu") || file.ends_with(".cuh")) && binding.line != Some(line)
+            };
+            if self.stop().is_none() && given.is_some_and(is_moved) {
+                binding = Binding::default();
+            }
             BreakpointInfo {
                 number: breakpoint.number,
                 command: breakpoint.request.to_string(),

@@ -148,7 +148,7 @@ impl Inquiry<'_> {
 
     fn judge<'s>(&self, suspects: &'s [Suspect], access: &Access) -> Vec<&'s Suspect> {
         let is_guilty = |suspect: &&Suspect| match (self.exception, suspect.space) {
-            (Exception::Misaligned, _) => suspect.address % u64::from(access.size) != 0,
+            (Exception::Misaligned, _) => !suspect.address.is_multiple_of(access.size.into()),
             (Exception::InvalidAddressSpace, space) => {
                 matches!(space, Space::Local | Space::Shared)
             }

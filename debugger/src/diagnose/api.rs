@@ -82,8 +82,7 @@ impl Calls {
             return Ok(());
         };
         // The C++ templates of the same names have a source line, and call these in turn.
-        let function =
-            called.source.is_none().then_some(called.function.as_str()).unwrap_or_default();
+        let function = if called.source.is_none() { called.function.as_str() } else { "" };
         if ALLOCATORS.contains(&function) {
             let site =
                 frames.iter().map(host_site).find(is_users).unwrap_or_else(|| host_site(caller));

@@ -119,7 +119,7 @@ fn type_named(name: &str, size: u64) -> Arc<Type> {
     } else if let Some(base) = base.filter(|base| base.size == size) {
         base.kind.clone()
     } else {
-        let word = [8, 4, 1].into_iter().find(|word| size % word == 0).unwrap_or(1);
+        let word = [8, 4, 1].into_iter().find(|word| size.is_multiple_of(*word)).unwrap_or(1);
         let element = Type::integer(word, false);
         if word == size {
             element.kind.clone()

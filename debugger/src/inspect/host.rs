@@ -103,9 +103,18 @@ fn read_printed(printed: &str, expression: &str, depth: u32) -> Reading {
         let reading = read_printed(field.map_or(part, |(_, value)| value), &expression, depth + 1);
         Variable { name, type_name: String::new(), reading, expression }
     };
+    // gdb cuts a long array short, so its length is not known.
+    let whole = inside.strip_suffix("...");
+    let (inside, is_cut) = (whole.unwrap_or(inside), whole.is_some());
     let children: Vec<_> = split_fields(inside).into_iter().enumerate().map(child).collect();
     let is_array = children.first().is_some_and(|first| first.name == "[0]");
-    Reading { length: is_array.then_some(children.len() as u64), children, ..live }
+    let note = is_cut.then(|| format!("only the first {} were read", children.len()));
+    Reading {
+        length: (is_array && !is_cut).then_some(children.len() as u64),
+        note,
+        children,
+        ..live
+    }
 }
 
 fn scalar(printed: &str) -> Scalar {

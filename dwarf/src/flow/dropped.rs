@@ -84,8 +84,8 @@ fn own_sites(
     });
     // Assigning to a reference changes its target, and a parameter's `=` is a default value.
     sites.retain(|site| {
-        !matches!(variable.ty.kind, Kind::Reference(_))
-            && !(variable.is_parameter && site.is_declaration)
+        !(matches!(variable.ty.kind, Kind::Reference(_))
+            || variable.is_parameter && site.is_declaration)
     });
     for other in function.variables().iter().filter(|other| other.name == variable.name) {
         let declared_inside = other.declared.as_ref().is_some_and(|at| at.line > declared.line);

@@ -165,13 +165,14 @@ impl Parser {
     }
 
     fn directive(&mut self, directive: &str, rest: &str) {
-        let words = rest.split([' ', '\t', ',']).filter(|w| !w.is_empty() && !w.starts_with('.'));
+        let mut words =
+            rest.split([' ', '\t', ',']).filter(|w| !w.is_empty() && !w.starts_with('.'));
         if directive.starts_with(".reg") {
             self.declared.extend(words.map(str::to_owned));
         } else if directive == ".branchtargets" {
             self.jump_tables.insert(self.last_label.clone(), words.map(str::to_owned).collect());
         } else if directive == ".local"
-            && let Some((name, size)) = words.last().and_then(|word| word.split_once('['))
+            && let Some((name, size)) = words.next_back().and_then(|word| word.split_once('['))
             && name.starts_with("__local_depot")
         {
             let size = size.trim_end_matches(']').parse::<u32>().ok();

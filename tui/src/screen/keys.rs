@@ -123,10 +123,8 @@ impl App {
     fn press_in_panes(&mut self, key: KeyCode) {
         let selected = self.row().map(|row| row.expression.clone());
         match (key, selected) {
-            (KeyCode::Char(key), _) if command_for(key).is_some() => {
-                if self.pending < MAX_PENDING {
-                    self.run(command_for(key).unwrap_or_default());
-                }
+            (KeyCode::Char(key), _) if command_for(key).is_some() && self.pending < MAX_PENDING => {
+                self.run(command_for(key).unwrap_or_default());
             }
             (KeyCode::Char('q'), _) => self.closing = true,
             (KeyCode::Char(':'), _) => self.start_typing(Mode::Command, ""),

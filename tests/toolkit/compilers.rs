@@ -1,0 +1,68 @@
+//! What each compiler, architecture and container makes of `net.cu` is decoded alike.
+
+use crate::support::needs::{Need, named_path, scratch, tool, trial};
+use crate::support::{Run, line_of, named, run, source, text};
+use libtest_mimic::Trial;
+use std::process::Command;
+
+const OLD_TOOLKIT: &str = "WARPDBG_OLD_TOOLKIT";
+
+/// Where the source reads a variable, it has a value. Before its assignment, it has none.
+fn assert_decodes(mut compiler: Command, name: &str, flags: &str) {
+    let output = scratch().join(name.replace(' ', "_"));
+    compiler.args(flags.split(' ')).args(["-w", "-o", text(&output), text(&source("net.cu"))]);
+    Run::of(&mut compiler).expect_status(0);
+    let ranges =
+        run(&["ranges", "--json", text(&output), "propagate"]).expect_status(0).one("ranges");
+    let state = |variable, words| {
+        let lines = named(&ranges["variables"], variable)["lines"].as_array().unwrap();
+        let found = lines.iter().find(|found| found["line"] == line_of("net.cu", words));
+        found.unwrap_or_else(|| panic!("{ranges}"))["state"].as_str().unwrap()
+    };
+    for (variable, words) in [("me", "int early"), ("late", "out[me] = sum"), ("w", "sum += scale")]
+    {
+        assert!(["live", "spilled"].contains(&state(variable, words)), "{variable}: {ranges}");
+    }
+    for (variable, words) in [("late", "bool odd"), ("mid", "int early"), ("w", "float w =")] {
+        assert_eq!(state(variable, words), "dead", "{variable}");
+    }
+}
+
+pub fn trials() -> Vec<Trial> {
+    let mut all = Vec::new();
+    let architectures = [75, 80, 86, 89, 90, 100, 120].map(|sm| format!("-G -cubin -arch=sm_{sm}"));
+    let containers = [
+        "-c -rdc=true",
+        "-fatbin -no-compress",
+        "-fatbin -compress-mode=speed",
+        "-fatbin -compress-mode=size",
+    ];
+    for flags in
+        architectures.into_iter().chain(containers.map(|flags| format!("-G -arch=sm_90 {flags}")))
+    {
+        all.push(trial(format!("nvcc {flags}"), &[Need::Tool("nvcc")], move || {
+            assert_decodes(Command::new(tool("nvcc")), &flags, &flags);
+        }));
+    }
+    all.push(trial("an older nvcc", &[Need::Named(OLD_TOOLKIT)], || {
+        let folder = named_path(OLD_TOOLKIT).join("bin");
+        assert_decodes(Command::new(folder.join("nvcc")), "old", "-G -fatbin -arch=sm_80");
+    }));
+    all.push(trial(
+        "clang",
+        &[Need::Named(OLD_TOOLKIT), Need::Tool("clang-19"), Need::Tool("ptxas")],
+        || {
+            let (mut clang, toolkit) = (Command::new(tool("clang-19")), named_path(OLD_TOOLKIT));
+            clang
+                .arg(format!("--cuda-path={}", toolkit.display()))
+                .arg(format!("--ptxas-path={}", tool("ptxas").display()));
+            clang.arg("-isystem").arg(toolkit.join("targets/x86_64-linux/include"));
+            assert_decodes(
+                clang,
+                "clang",
+                "-x cuda -g -O0 --cuda-gpu-arch=sm_90 --cuda-device-only -c",
+            );
+        },
+    ));
+    all
+}

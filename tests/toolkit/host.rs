@@ -1,0 +1,106 @@
+//! A host program under real cuda-gdb: arguments, failures and cleaning up.
+
+use crate::support::needs::{Need, scratch};
+use crate::support::pty::{Terminal, eventually};
+use crate::support::{Run, batch, line_of, named, source, text};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
+        odd_names_and_arguments_arrive_intact, host_variables_are_read,
+        a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
+    ]
+}
+
+fn program(name: &str) -> PathBuf {
+    let path = scratch().join(name);
+    Run::of(Command::new("cc").arg("-g").arg(source("host.c")).arg("-o").arg(&path))
+        .expect_status(0);
+    path
+}
+
+fn stop() -> String {
+    format!("tbreak host.c:{}", line_of("host.c", "// filled"))
+}
+
+/// Every live process below this one, parents first.
+fn descendants(pid: u32) -> Vec<u32> {
+    let all = std::fs::read_dir("/proc").unwrap().flatten();
+    let children = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let children = children.filter(|&child| parent(child) == Some(pid));
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+}
+
+/// `None` once the process has ended.
+fn parent(pid: u32) -> Option<u32> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and(fields.next()?.parse().ok())
+}
+
+fn kill(signal: &str, pid: u32) {
+    Command::new("sh").args(["-c", &format!("kill -{signal} {pid}")]).status().unwrap();
+}
+
+fn odd_names_and_arguments_arrive_intact() {
+    let (program, arguments) =
+        (program("é \"a' $(b)"), ["a b", "", "\"'\\", "$(echo no)", "x\ny", "*", "ü;>z"]);
+    let found = batch(&[&["--", text(&program)], &arguments[..]].concat(), &["run"]);
+    assert_eq!(found.stderr, arguments.map(|word| format!("[{word}]\n")).concat());
+    assert_eq!(found.expect_status(1).one("exited")["status"], 8 * 8);
+}
+
+fn host_variables_are_read() {
+    let found = batch(&[text(&program("variables")), "a"], &[&stop(), "run", "locals"]);
+    let variables = &found.one("locals")["variables"];
+    assert_eq!(named(variables, "argc")["value"], 2);
+    let squares = named(variables, "squares");
+    assert!(squares.get("length").is_none_or(|length| length == 300), "{squares}");
+    for (index, element) in squares["children"].as_array().unwrap().iter().enumerate() {
+        assert_eq!(element["value"], index * index);
+    }
+}
+
+fn waiting(program: &Path, temporary: &Path) -> (Terminal, Vec<u32>) {
+    let arguments = ["-e", "break puts", "-e", "run", text(program), "wait"];
+    let mut screen = Terminal::start_with((120, 40), &[("TMPDIR", text(temporary))], &arguments);
+    let processes = descendants(screen.shows("│ [wait]").child.process_id().unwrap());
+    assert!(processes.len() >= 2, "cuda-gdb and the program: {processes:?}");
+    (screen, processes)
+}
+
+fn a_signal_leaves_no_process() {
+    for signal in ["TERM", "HUP"] {
+        let temporary = tempfile::tempdir().unwrap();
+        let (mut screen, processes) = waiting(&program("signalled"), temporary.path());
+        kill(signal, screen.child.process_id().unwrap());
+        screen.exit_status();
+        assert!(
+            eventually(|| processes.iter().all(|&pid| parent(pid).is_none()).then_some(()))
+                .is_some()
+        );
+        // cuda-gdb makes `cuda-dbg`, and shares it between runs.
+        let left: Vec<_> = temporary
+            .path()
+            .read_dir()
+            .unwrap()
+            .flatten()
+            .filter(|entry| entry.file_name() != "cuda-dbg")
+            .collect();
+        assert!(left.is_empty(), "{left:?}");
+    }
+}
+
+fn a_crash_of_cuda_gdb_keeps_the_breakpoints() {
+    let (mut screen, processes) = waiting(&program("orphan"), scratch());
+    kill("KILL", parent(*processes.last().unwrap()).unwrap());
+    screen
+        .shows("`run`")
+        .press(&format!(":{}\r", stop()))
+        .shows("Breakpoint 2")
+        .press("r")
+        .shows("argc 2");
+    screen.press(":breakpoints\r").shows("1 break puts");
+    assert!(processes.iter().all(|&pid| parent(pid).is_none()));
+}

@@ -1,0 +1,32 @@
+//! Tests that need the CUDA toolkit, but no GPU.
+
+mod compilers;
+mod host;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::needs::{Need, named_path, run_trials, tool, trial};
+use support::net::{CASES, assert_case};
+
+const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
+
+fn main() -> std::process::ExitCode {
+    let mut trials = compilers::trials();
+    trials.extend(host::trials());
+    for case in CASES {
+        let check = move |gdb: std::path::PathBuf| {
+            assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", support::text(&gdb)])
+        };
+        trials.push(trial(
+            format!("{case} through cuda-gdb"),
+            &[Need::Tool("cuda-gdb")],
+            move || check(tool("cuda-gdb")),
+        ));
+        trials.push(trial(
+            format!("{case} through an older cuda-gdb"),
+            &[Need::Named(OLD_GDB)],
+            move || check(named_path(OLD_GDB)),
+        ));
+    }
+    run_trials(&libtest_mimic::Arguments::from_args(), trials)
+}
