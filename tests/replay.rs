@@ -41,7 +41,7 @@ fn each_move_has_its_reverse() {
     let [call, inside, before] =
         ["total += clamp", "float raised", "float sample ="].map(|words| line_of("demo.cu", words));
     assert_eq!(json!(lines), json!([call, call, inside, call, before, call]));
-    assert_eq!(found.one("print")["variable"]["value"], 37);
+    assert_eq!(found.one("print")["variable"]["value"], 37.0);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_cut_file_opens_and_a_newer_one_is_refused() {
     let path = folder.path().join("run.wdr");
     std::fs::write(&path, &bytes[..bytes.len() - 100]).unwrap();
     let found = batch(&["--replay", text(&path)], &["next", "locals"]).expect_status(0);
-    assert_eq!(named(&found.one("locals")["variables"], "peak")["value"], 37);
+    assert_eq!(named(&found.one("locals")["variables"], "peak")["value"], 37.0);
 
     bytes[b"warpdbg recording\n".len()] = 2;
     std::fs::write(&path, bytes).unwrap();

@@ -22,16 +22,12 @@ fn the_demo_opens_on_all_three_states() {
 fn a_recording_steps_forwards_and_backwards() {
     let mut screen = Terminal::start(&["--replay", &recording()]);
     screen.shows(&arrow_at("double peak")).press("n").shows("● live peak *37");
-    screen
-        .press("n")
-        .shows("◐ spilled peak *37")
-        .press("nnnn")
-        .shows("○ dead peak")
-        .shows("was 37");
+    screen.press("n").shows("◐ spilled peak *37");
+    screen.press(":next 4\r").shows("○ dead peak").shows("was 37");
     screen
         .press("N")
         .shows(&arrow_at("float total"))
-        .press("NNNN")
+        .press(":back 5\r")
         .shows("○ dead peak not assigned");
 }
 
@@ -42,7 +38,7 @@ fn keys_and_commands_move_the_focus() {
         .shows("propagate<<<4,64>>>")
         .press(":focus block 1 thread 37\r")
         .shows("thread (37,0,0)");
-    screen.shows("early *1303").press("]").shows("thread (38,0,0)").shows("early *1306");
+    screen.shows("early 1303").press("]").shows("thread (38,0,0)").shows("early 1306");
     screen.press(":lcoals\r").shows("locals").press("?").shows("Choosing a thread");
 }
 

@@ -57,7 +57,7 @@ pub fn steps_a_kernel(warpdbg: &Path, net_program: &Path, net_source: &Path) {
     let line_of = |code: &str| text.lines().position(|line| line.contains(code)).unwrap() + 1;
     let break_at = |editor: &mut Editor, breakpoints: Value| {
         let arguments = json!({"source": {"path": source}, "breakpoints": breakpoints});
-        editor.client.request("setBreakpoints", arguments)["breakpoints"][0]["id"].take()
+        editor.client.request("setBreakpoints", arguments)["breakpoints"][0]["id"].clone()
     };
 
     let mut editor = Editor { client: Client::start(warpdbg), thread: Value::Null };

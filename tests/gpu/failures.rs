@@ -15,9 +15,10 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     let bugs = ["misaligned", "shared", "local", "overflow", "null", "launch", "symbol", "memory"]
         .map(|failure| ("bugs.cu", failure));
     for (source, failure) in crashes.into_iter().chain(bugs) {
-        // Optimised, the wild local store does not fault. API errors do not depend on the build.
+        // Optimised, the wild local store and the null access do not fault, and the GPU reports the
+        // overflow as a bad local address. API errors do not depend on the build.
         let builds: &[_] = match failure {
-            "local" => &[("G", DEBUG)],
+            "local" | "null" | "overflow" => &[("G", DEBUG)],
             "launch" | "symbol" | "memory" => &[("O3", OPTIMISED)],
             _ => &[("G", DEBUG), ("O3", OPTIMISED)],
         };

@@ -282,7 +282,7 @@ fn a_replay_gives_the_same_locals_as_the_live_run() {
 fn the_demo_runs_live() {
     let mut screen = Terminal::start(&["demo"]);
     screen
-        .shows("running live")
+        .shows("breakpoint 1")
         .shows("◐ spilled me 37")
         .shows("○ dead peak")
         .shows("● live")

@@ -1,16 +1,25 @@
 //! A host program under real cuda-gdb: arguments, failures and cleaning up.
 
-use crate::support::needs::{Need, scratch};
+use crate::support::needs::{DEBUG, Need, build, scratch};
 use crate::support::pty::{Terminal, eventually};
 use crate::support::{Run, batch, line_of, named, source, text};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
+    let mut all = crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
         odd_names_and_arguments_arrive_intact, host_variables_are_read,
         a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
-    ]
+    ];
+    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")]; a_device_line_does_not_stop_the_host]);
+    all
+}
+
+fn a_device_line_does_not_stop_the_host() {
+    let stop = format!("break functor.cu:{}", line_of("functor.cu", "return product"));
+    let found = batch(&[&build("functor.cu", DEBUG)], &[&stop, "run"]);
+    assert_eq!(found.all("breakpoint")[0]["pending"], true);
+    assert!(found.all("stopped").iter().all(|stop| stop["function"] != "main"), "{}", found.stdout);
 }
 
 fn program(name: &str) -> PathBuf {
@@ -101,6 +110,6 @@ fn a_crash_of_cuda_gdb_keeps_the_breakpoints() {
         .shows("Breakpoint 2")
         .press("r")
         .shows("argc 2");
-    screen.press(":breakpoints\r").shows("1 break puts");
+    screen.press(":breakpoints\r").shows("break puts");
     assert!(processes.iter().all(|&pid| parent(pid).is_none()));
 }

@@ -234,11 +234,7 @@ impl Session {
             } else {
                 None
             };
-            // Until its module loads, gdb moves a line of a device function on to the next host code.
-            let is_moved = |(file, line): (&String, u32)| {
-                (file.ends_with(".cu") || file.ends_with(".cuh")) && binding.line != Some(line)
-            };
-            if self.stop().is_none() && given.is_some_and(is_moved) {
+            if self.stop().is_none() && self.has_slid(breakpoint) {
                 binding = Binding::default();
             }
             BreakpointInfo {
@@ -255,6 +251,25 @@ impl Session {
             }
         };
         self.breakpoints.all.iter().map(describe).collect()
+    }
+
+    /// Until its module loads, gdb moves a line of a device function on to the next host code.
+    /// That shows in a closing brace on the way.
+    pub(super) fn has_slid(&self, breakpoint: &Breakpoint) -> bool {
+        let (
+            Location::Line { line: asked, .. },
+            Binding { line: Some(bound), path: Some(path), .. },
+        ) = (&breakpoint.request.location, self.binding(breakpoint))
+        else {
+            return false;
+        };
+        let source = (bound > *asked && !path.ends_with(".c"))
+            .then(|| std::fs::read(path).ok())
+            .flatten()
+            .unwrap_or_default();
+        let mut passed =
+            source.split(|&byte| byte == b'\n').zip(1..bound).filter(|(_, line)| line >= asked);
+        passed.any(|(text, _)| text.contains(&b'}'))
     }
 
     pub(super) fn binding(&self, breakpoint: &Breakpoint) -> Binding {

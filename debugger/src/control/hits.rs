@@ -215,7 +215,10 @@ impl Session {
         // A kernel's name also names the host stub that launches it.
         let is_stub = matches!(request.location, Location::Function(_))
             && frame.as_ref().is_some_and(|frame| self.is_launch_stub(frame.pc));
-        if is_stub || !request.selection.is_everything() {
+        if is_stub
+            || self.has_slid(&self.breakpoints.all[index])
+            || !request.selection.is_everything()
+        {
             return Ok(Vec::new());
         }
         self.breakpoints.all[index].selected = true;

@@ -13,6 +13,17 @@ use std::collections::BTreeMap;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::names;
 
+/// After a kernel faults, every later call returns one of these.
+const KERNEL_FAULTS: [&str; 8] = [
+    "cudaErrorIllegalAddress",
+    "cudaErrorMisalignedAddress",
+    "cudaErrorInvalidAddressSpace",
+    "cudaErrorIllegalInstruction",
+    "cudaErrorInvalidPc",
+    "cudaErrorHardwareStackError",
+    "cudaErrorLaunchFailure",
+    "cudaErrorAssert",
+];
 const ALLOCATORS: [&str; 3] = ["cudaMalloc", "cudaMallocManaged", "cudaMallocAsync"];
 const RELEASERS: [&str; 2] = ["cudaFree", "cudaFreeAsync"];
 const SYMBOL_COPIES: [&str; 2] = ["cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync"];
@@ -209,7 +220,10 @@ impl Session {
         })?;
         found.notes =
             calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
-        if calls.failed_in_launch() {
+        if KERNEL_FAULTS.contains(&error.as_str()) {
+            let note = "This error comes from a fault in an earlier kernel, and not from this call. To find that kernel, set CUDA_LAUNCH_BLOCKING=1 or use `explain --unattended`.";
+            found.notes.insert(0, note.to_owned());
+        } else if calls.failed_in_launch() {
             let focus = self.viewpoint()?.focus;
             found.kernel = self
                 .backtrace(focus)?

@@ -2,8 +2,7 @@
 
 use crate::events::Interrupt;
 use crate::report::{Cause, Diagnosis};
-use crate::sources::Sources;
-use crate::target::dump::Dump;
+
 use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -65,8 +64,11 @@ pub fn run(
         .env("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1");
     command.env("CUDA_COREDUMP_FILE", folder.join(format!("{prefix}%h-%p.nvcudmp")));
     command.env("CUDA_COREDUMP_PIPE", private.path().join("%p"));
-    command
-        .env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_nonrelocated_elf_images,skip_global_memory");
+    // Asked for constant banks without global memory, driver 580 leaves the dump unfinished.
+    command.env(
+        "CUDA_COREDUMP_GENERATION_FLAGS",
+        "skip_nonrelocated_elf_images,skip_global_memory,skip_constbank_memory",
+    );
     let ask_for_dumps = || {
         let pipes = private.path().read_dir().into_iter().flatten().flatten();
         let open = |path| {
@@ -83,7 +85,6 @@ pub fn run(
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
     });
     if !dumps.is_empty() {
-        dumps.iter().for_each(|dump| wait_until_written(dump));
         return fold(&dumps, &Options { executable: Some(program), ..options.clone() });
     }
     let (cause, summary) = match (stopped, status.success()) {
@@ -94,16 +95,6 @@ pub fn run(
         _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
     };
     Ok(vec![Diagnosis { cause, summary, ..Diagnosis::default() }])
-}
-
-/// The driver may still be writing when the program has gone.
-fn wait_until_written(dump: &Path) {
-    let (size, mut last) = (|| dump.metadata().map(|found| found.len()).ok(), None);
-    while Dump::open(dump, &Sources::new(Vec::new()).reader()).is_err()
-        && std::mem::replace(&mut last, size()) != last
-    {
-        std::thread::sleep(Duration::from_secs(1));
-    }
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -15,6 +15,8 @@ pub(crate) struct Binding {
     /// Host and device addresses alike.
     pub addresses: Vec<Pc>,
     pub line: Option<u32>,
+    /// The source file of that line.
+    pub path: Option<String>,
 }
 
 /// Below this, an address is an offset in code that is not loaded yet.
@@ -88,7 +90,8 @@ impl Gdb {
         let addresses: Vec<_> =
             addresses.filter(|&at| at >= LOWEST_LOADED_ADDRESS).map(Pc).collect();
         let line = places.iter().find_map(|place| place.number("line")).map(|line| line as u32);
-        self.bindings.borrow_mut().insert(number, Binding { addresses, line });
+        let path = places.iter().find_map(|place| place.text("fullname")).map(str::to_owned);
+        self.bindings.borrow_mut().insert(number, Binding { addresses, line, path });
         Some(number)
     }
 }

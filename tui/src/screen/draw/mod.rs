@@ -104,8 +104,19 @@ fn window(count: usize, centre: usize, area: Rect) -> std::ops::Range<usize> {
     first..count.min(first + height)
 }
 
+/// A row that is cut short ends in `…`, so that the start of a number cannot pass for the number.
 fn rows(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
+    let is_cut =
+        |line: &Line<'_>| Line::from(line.to_string().trim_end()).width() > area.width.into();
+    let cut: Vec<_> = (area.top()..area.bottom())
+        .zip(&lines)
+        .filter(|(_, line)| is_cut(line))
+        .map(|(y, _)| y)
+        .collect();
     frame.render_widget(Paragraph::new(lines), area);
+    for y in cut.into_iter().filter(|_| area.width > 0) {
+        frame.buffer_mut()[(area.right() - 1, y)].set_char('…');
+    }
 }
 
 /// A sentence in place of a pane's content.

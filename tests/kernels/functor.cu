@@ -1,0 +1,15 @@
+// A device function whose next host code is main.
+template <class Function> __global__ void apply(Function function) { function(threadIdx.x); }
+
+struct Scale {
+  float factor;
+  __device__ float operator()(int x) const {
+    float product = factor * x;
+    return product;
+  }
+};
+
+int main() {
+  apply<<<1, 32>>>(Scale{2.f});
+  cudaDeviceSynchronize();
+}
