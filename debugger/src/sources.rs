@@ -57,13 +57,16 @@ impl Sources {
     /// What is wrong with a file, if it is missing or has changed.
     pub fn problem(&self, file: &SourceFile) -> Option<String> {
         let path = file.path.display();
-        match self.find(file) {
-            None => Some(format!("{path} was not found; name its folder with --source-dir")),
-            Some(found) if found.changed => Some(format!(
-                "{path} has changed since it was compiled; rebuild, or name the right copy's folder with --source-dir"
-            )),
-            Some(_) => None,
-        }
+        let problem = match self.find(file) {
+            None => "was not found; name its folder",
+            Some(found) if found.changed => {
+                "has changed since it was compiled; rebuild, or name the right copy's folder"
+            }
+            Some(_) => return None,
+        };
+        Some(format!(
+            "{path} {problem} with --source-dir. Without it, a variable whose last assignment is never read may show its earlier value"
+        ))
     }
 
     /// As `problem`, but only the first time.

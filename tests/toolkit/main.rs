@@ -2,6 +2,7 @@
 
 mod compilers;
 mod host;
+mod kernel;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -13,6 +14,7 @@ const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
     trials.extend(host::trials());
+    trials.extend(kernel::trials());
     for case in CASES {
         let check = move |gdb: std::path::PathBuf| {
             assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", support::text(&gdb)])
