@@ -226,7 +226,7 @@ impl Describer<'_> {
                 for member in members.iter().take_while(|_| spend()) {
                     let part = self.frame.referent(value.member(member));
                     // What a base class or an anonymous union holds is reached as if it were ours.
-                    if (member.is_base || member.name.is_empty()) && part.ty.is_aggregate() {
+                    if (member.is_base || member.name.is_empty()) && member.ty.is_aggregate() {
                         children.extend(self.children(expression, &part));
                     } else if matches!(member.ty.kind, Kind::Reference(_)) && part.ty.is_aggregate()
                     {

@@ -68,7 +68,7 @@ pub(crate) fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
 
 fn ranges(threads: &[ThreadId]) -> Vec<ThreadRange> {
     let runs = |block: &[ThreadId]| {
-        let runs = block.chunk_by(|a, b| a.rank + 1 == b.rank);
+        let runs = block.chunk_by(|a, b| a.rank.checked_add(1) == Some(b.rank));
         (
             block[0],
             runs.map(|run| [run[0].thread(), run[run.len() - 1].thread()]).collect::<Vec<_>>(),

@@ -26,8 +26,8 @@ impl Session {
                     .map(|at| at.line)
                     .collect();
                 let lines = |lines: &[u32], bridge: bool| {
-                    let ranges = line_ranges(lines, |line| {
-                        bridge && states.iter().all(|at| at.line != line)
+                    let ranges = line_ranges(lines, |gap| {
+                        bridge && states.iter().all(|at| !gap.contains(&at.line))
                     });
                     format!("{} {ranges}", if lines.len() == 1 { "line" } else { "lines" })
                 };

@@ -24,26 +24,29 @@ impl TypeTable {
 
     /// No entry means `void`.
     pub fn get(self: &Arc<Self>, id: Option<EntryId>) -> Arc<Type> {
-        self.nested(id, 0)
+        self.nested(id, &[])
     }
 
     fn decoded(&self) -> MutexGuard<'_, HashMap<EntryId, Arc<Type>>> {
         self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn nested(self: &Arc<Self>, id: Option<EntryId>, depth: u32) -> Arc<Type> {
+    /// `outer` lists the types that hold this one by value.
+    fn nested(self: &Arc<Self>, id: Option<EntryId>, outer: &[EntryId]) -> Arc<Type> {
         let Some(id) = id else { return Type::void() };
         if let Some(known) = self.decoded().get(&id) {
             return known.clone();
         }
-        let entry = self.info.tree(id).filter(|_| depth < MAX_NESTING);
-        let ty = entry.and_then(|entry| self.decode(&entry, depth + 1));
+        // Unrolling a type that holds itself twice would double its members at each level.
+        let is_sound = outer.len() < MAX_NESTING as usize && !outer.contains(&id);
+        let entry = self.info.tree(id).filter(|_| is_sound);
+        let ty = entry.and_then(|entry| self.decode(&entry, &[outer, &[id]].concat()));
         let ty = ty.unwrap_or_else(|| Type::new("?", 0, Kind::Unsupported));
         self.decoded().insert(id, ty.clone());
         ty
     }
 
-    fn decode(self: &Arc<Self>, entry: &Entry, depth: u32) -> Option<Arc<Type>> {
+    fn decode(self: &Arc<Self>, entry: &Entry, outer: &[EntryId]) -> Option<Arc<Type>> {
         let name = self.name(entry, 0);
         let size = entry.number(dw::DW_AT_byte_size).unwrap_or(0);
         Some(match entry.tag? {
@@ -56,7 +59,7 @@ impl TypeTable {
             | dw::DW_TAG_const_type
             | dw::DW_TAG_volatile_type
             | dw::DW_TAG_restrict_type => {
-                let inner = self.nested(entry.ty, depth);
+                let inner = self.nested(entry.ty, outer);
                 let unnamed_array =
                     entry.name.is_none() && matches!(inner.kind, Kind::Array { .. });
                 if unnamed_array { inner } else { Type::new(name, inner.size, inner.kind.clone()) }
@@ -67,16 +70,16 @@ impl TypeTable {
             }
             dw::DW_TAG_array_type => {
                 let bounds = entry.children.iter().filter(|c| c.is(dw::DW_TAG_subrange_type));
-                let element = self.nested(entry.ty, depth);
+                let element = self.nested(entry.ty, outer);
                 bounds.rev().fold(element, |inner, bound| Type::array_of(inner, length(bound)))
             }
-            dw::DW_TAG_enumeration_type => Type::new(name, size, self.enumeration(entry, depth)),
+            dw::DW_TAG_enumeration_type => Type::new(name, size, self.enumeration(entry, outer)),
             dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type => {
                 let kind = match FloatFormat::named(&name) {
                     Some((format, expected)) if expected == size => Kind::Float(format),
                     _ if entry.number(dw::DW_AT_declaration).is_some() => Kind::Unsupported,
                     _ => {
-                        let members = entry.children.iter().filter_map(|c| self.member(c, depth));
+                        let members = entry.children.iter().filter_map(|c| self.member(c, outer));
                         Kind::Struct(members.collect())
                     }
                 };
@@ -122,26 +125,26 @@ impl TypeTable {
         Pointer { space: space.unwrap_or(Space::Generic), target }
     }
 
-    fn enumeration(self: &Arc<Self>, entry: &Entry, depth: u32) -> Kind {
+    fn enumeration(self: &Arc<Self>, entry: &Entry, outer: &[EntryId]) -> Kind {
         let value = |child: &Entry| {
             let name = names::short_name(child.name.as_ref()?).rsplit("::").next()?.to_owned();
             Some((name, child.number(dw::DW_AT_const_value)? as i64))
         };
         let values: Arc<[_]> = entry.children.iter().filter_map(value).collect();
-        let signed = match self.nested(entry.ty, depth).kind {
+        let signed = match self.nested(entry.ty, outer).kind {
             Kind::Integer { signed } => signed,
             _ => values.iter().any(|(_, value)| *value < 0),
         };
         Kind::Enum { signed, values }
     }
 
-    fn member(self: &Arc<Self>, entry: &Entry, depth: u32) -> Option<Member> {
+    fn member(self: &Arc<Self>, entry: &Entry, outer: &[EntryId]) -> Option<Member> {
         let inherited = entry.is(dw::DW_TAG_inheritance);
         let is_static = entry.number(dw::DW_AT_declaration).is_some();
         if is_static || !(inherited || entry.is(dw::DW_TAG_member)) {
             return None;
         }
-        let mut ty = self.nested(entry.ty, depth);
+        let mut ty = self.nested(entry.ty, outer);
         let mut offset = entry.number(dw::DW_AT_data_member_location).unwrap_or(0);
         if let Some(RawLocation::Expression(expression)) = &entry.location {
             match location::member_offset(expression) {

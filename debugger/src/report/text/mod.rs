@@ -6,6 +6,7 @@ mod threads;
 
 use super::{BreakpointInfo, Frame, Place, Report, Site, Stop, StopReason, Variable};
 use std::fmt::{self, Display, Formatter, Write};
+use std::ops::Range;
 pub use threads::sparkline;
 
 /// A value longer than this does not push the column after it.
@@ -24,12 +25,16 @@ pub fn printable(text: &str) -> String {
     text.chars().filter_map(visible).collect()
 }
 
-/// `23-27, 31`. Lines that `skipped` accepts do not break a range.
-pub(crate) fn line_ranges(lines: &[u32], skipped: impl Fn(u32) -> bool) -> String {
-    let runs = lines.chunk_by(|&a, &b| (a + 1..b).all(&skipped)).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
+/// `23-27, 31`. A gap that `skipped` accepts does not break a range. It is asked about the whole
+/// gap at once, since a damaged line table can make one of billions of lines.
+pub(crate) fn line_ranges(lines: &[u32], skipped: impl Fn(Range<u32>) -> bool) -> String {
+    let runs =
+        lines.chunk_by(|&a, &b| b.saturating_sub(a) <= 1 || skipped(a + 1..b)).map(
+            |run| match run {
+                [first, .., last] => format!("{first}-{last}"),
+                _ => run[0].to_string(),
+            },
+        );
     runs.collect::<Vec<_>>().join(", ")
 }
 
@@ -248,6 +253,7 @@ mod tests {
 
     #[test]
     fn ranges_bridge_lines_without_code() {
-        assert_eq!(line_ranges(&[3, 4, 6, 9], |line| line == 5), "3-6, 9");
+        assert_eq!(line_ranges(&[3, 4, 6, 9], |gap| gap == (5..6)), "3-6, 9");
+        assert_eq!(line_ranges(&[3, u32::MAX], |_| true), "3-4294967295");
     }
 }
