@@ -1,6 +1,6 @@
 //! Turns `--arg` values into the bytes that a kernel's parameters call for.
 
-use crate::{Error, Result};
+use crate::{Error, Result, npy};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -171,8 +171,8 @@ fn scalar(ty: &Type, text: &str) -> Checked<Vec<u8>> {
 fn read_npy(path: &Path, element: &Type) -> Checked<Vec<u8>> {
     let file = std::fs::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
     let mut data = file.as_slice();
-    let header = npyz::NpyHeader::from_reader(&mut data)
-        .map_err(|error| format!("that is no .npy file: {error}"))?;
+    let header =
+        npy::read_header(&mut data).map_err(|error| format!("that is no .npy file: {error}"))?;
     let found = header.dtype().descr().replace('\'', "");
     let letter = match element.kind {
         Kind::Bool => Some('b'),

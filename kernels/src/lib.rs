@@ -8,6 +8,7 @@ mod arguments;
 mod compile;
 mod error;
 mod launch;
+mod npy;
 
 pub use arguments::Argument;
 pub use error::{Error, Result};

@@ -1,0 +1,79 @@
+//! Reads the header of a `.npy` file, with the checks that `npyz` leaves out.
+
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: usize = 10_000;
+/// The parser's time doubles with each level. A struct of arrays needs four.
+const MAX_NESTING: i32 = 6;
+
+/// Leaves `file` at the first element.
+pub(crate) fn read_header(file: &mut &[u8]) -> Result<npyz::NpyHeader, String> {
+    check(file)?;
+    npyz::NpyHeader::from_reader(file).map_err(|error| error.to_string())
+}
+
+fn check(file: &[u8]) -> Result<(), &'static str> {
+    let (length, rest) = match file.strip_prefix(b"\x93NUMPY") {
+        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
+        Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
+        _ => return Err("it does not start like one"),
+    };
+    let header = rest.get(..length as usize).ok_or("its header is cut short")?;
+    let mut depths = header.iter().scan(0, |depth, byte| {
+        *depth += i32::from(b"([{".contains(byte)) - i32::from(b")]}".contains(byte));
+        Some(*depth)
+    });
+    if header.len() > MAX_HEADER_BYTES || depths.any(|depth| depth > MAX_NESTING) {
+        return Err("its header is too long or too deeply nested");
+    }
+    // `npyz` multiplies the sides unchecked.
+    let header = String::from_utf8_lossy(header);
+    let shape = header.rsplit_once("shape").and_then(|(_, rest)| rest.split([')', ']']).next());
+    let sides = shape.unwrap_or_default().split(|c: char| !c.is_ascii_digit());
+    let mut sides = sides.filter(|side| !side.is_empty());
+    let volume =
+        sides.try_fold(1_u64, |all, side| all.checked_mul(side.parse::<u64>().ok()?.max(1)));
+    volume.map(drop).ok_or("its shape is too large")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    fn file(shape: &str) -> Vec<u8> {
+        let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}\n");
+        [b"\x93NUMPY\x02\x00", &(header.len() as u32).to_le_bytes()[..], header.as_bytes()].concat()
+    }
+
+    fn refusal(file: &[u8]) -> String {
+        read_header(&mut &file[..]).err().unwrap()
+    }
+
+    #[test]
+    fn sizes_and_nesting_are_checked_first() {
+        assert!(refusal(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{").contains("cut short"));
+        assert!(refusal(&file("(4294967296, 4294967296)")).contains("too large"));
+        assert!(refusal(&file("(0, 4294967296, 4294967296)")).contains("too large"));
+        assert!(refusal(&file(&"[".repeat(5000))).contains("nested"));
+    }
+
+    proptest! {
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        })]
+
+        #[test]
+        fn only_a_whole_header_is_read(shape: [u16; 3], at: prop::sample::Index, byte: u8) {
+            let mut file = file(&format!("({}, {}, {})", shape[0], shape[1], shape[2]));
+            let (at, mut rest) = (at.index(file.len()), &file[..]);
+            let header = read_header(&mut rest).unwrap();
+            prop_assert_eq!((header.shape(), rest.len()), (&shape.map(u64::from)[..], 0));
+            prop_assert!(read_header(&mut &file[..at]).is_err());
+            file[at] = byte;
+            let _ = read_header(&mut &file[..]);
+        }
+    }
+}
