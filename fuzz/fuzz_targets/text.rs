@@ -1,0 +1,37 @@
+//! The input is tried as MI output, a script, coordinates, a `.npy` header and an expression.
+#![no_main]
+
+#[path = "../../kernels/src/npy.rs"]
+mod npy;
+
+use std::cell::RefCell;
+use warpdbg_debugger::command::{Script, completions};
+use warpdbg_debugger::coordinates::{Dim3, Span};
+use warpdbg_debugger::{Target, mi};
+use warpdbg_fuzz::{dump, exercise::Probe};
+
+thread_local! {
+    static PROBE: RefCell<Probe> = {
+        let mut probe = Probe::open(Target::Dump, &dump("types_G")).unwrap();
+        // The kernel's frame has a variable of each kind of type.
+        probe.run("up").unwrap();
+        probe.into()
+    };
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    mi::parse_line(input);
+    let length = (input.len() as u16).to_le_bytes();
+    let _ = npy::read_header(&mut &[b"\x93NUMPY\x01\x00", &length[..], input].concat()[..]);
+    let _ = npy::read_header(&mut &input[..]);
+    let Ok(text) = str::from_utf8(input) else { return };
+    // A script is only parsed: running one could write files and start programs.
+    let _ = Script::default().add_command(text);
+    completions(text, &[]);
+    let _ = Dim3::parse(text, 0);
+    let _ = Span::parse(text);
+    PROBE.with_borrow_mut(|probe| {
+        probe.run_all(&[format!("print {text}"), format!("array {text}")]);
+        probe.reports();
+    });
+});
