@@ -28,7 +28,7 @@ fn a_recording_steps_forwards_and_backwards() {
         .press("N")
         .shows(&arrow_at("float total"))
         .press(":back 5\r")
-        .shows("○ dead peak not assigned");
+        .shows("○ dead peak *not assigned");
 }
 
 #[test]

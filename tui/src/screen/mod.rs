@@ -18,6 +18,9 @@ use warpdbg_debugger::events::Signals;
 use warpdbg_debugger::{Error, Result};
 use worker::{Message, Request};
 
+/// As much as a main thread has: deeply nested expressions recurse.
+const WORKER_STACK_BYTES: usize = 8 << 20;
+
 /// How often an idle screen looks for a signal.
 const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -36,8 +39,10 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     let mut app = App::new(&start, requests.clone(), signals.clone());
     let (opened, is_open) = mpsc::channel();
     let (worker_outbox, interrupt) = (outbox.clone(), signals.interrupt.clone());
-    let worker =
-        std::thread::spawn(move || worker::run(start, &inbox, &worker_outbox, interrupt, &opened));
+    let worker = std::thread::Builder::new()
+        .stack_size(WORKER_STACK_BYTES)
+        .spawn(move || worker::run(start, &inbox, &worker_outbox, interrupt, &opened))
+        .map_err(Error::Terminal)?;
     // A target that cannot be opened is reported on the normal screen.
     let drawn = match is_open.recv() {
         Ok(input) => {
