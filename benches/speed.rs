@@ -20,6 +20,9 @@ use warpdbg_debugger::{Launch, Options, Session, Target, command};
 /// How many threads stock cuda-gdb reads, to get its time for each.
 const SAMPLED_THREADS: u32 = 2000;
 
+/// The steps from `int early` in `net.cu` to the end of the first turn of its loop.
+const CONVERGED_STEPS: usize = 12;
+
 struct Stock(Child, BufReader<ChildStdout>);
 
 impl Stock {
@@ -194,9 +197,12 @@ fn main() {
         );
     }
     if wanted("next") {
-        let [stock, ours] =
-            moves(&net, &place, "block (1,0,0) thread (37,0,0)", "next", 19).map(median);
-        row("Median `next` (warpdbg: with what the screen reads)", stock, ours);
+        let times = moves(&net, &place, "block (1,0,0) thread (37,0,0)", "next", 19);
+        // Once the warp diverges, the two debuggers no longer make the same steps.
+        let [stock, ours] = times.clone().map(|times| median(times[..CONVERGED_STEPS].to_vec()));
+        row("Median `next`, until the warp diverges", stock, ours);
+        let [stock, ours] = times.map(median);
+        row("Median `next`, on through a diverging loop", stock, ours);
     }
     if wanted("step") {
         let split = format!("diverge.cu:{}", line_of("diverge.cu", "// split"));

@@ -22,8 +22,9 @@ pub fn run(arguments: &Record, options: Options) -> Result<Status, Failure> {
     let target =
         cli::program(&arguments.program).ok_or_else(|| Failure::Usage("name a program".into()))?;
     let output = Output::open(Format::Text, None, None)?;
-    let listener =
-        output.listener(|report| matches!(report, Report::Warning { .. } | Report::Explain(_)));
+    let listener = output.listener(|report| {
+        matches!(report, Report::Warning { .. } | Report::Explain(_) | Report::Exited(_))
+    });
     let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
     batch::forward_input(session.program_input());
     session.add_breakpoint(start)?;

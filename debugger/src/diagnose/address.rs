@@ -149,9 +149,7 @@ impl Inquiry<'_> {
     fn judge<'s>(&self, suspects: &'s [Suspect], access: &Access) -> Vec<&'s Suspect> {
         let is_guilty = |suspect: &&Suspect| match (self.exception, suspect.space) {
             (Exception::Misaligned, _) => !suspect.address.is_multiple_of(access.size.into()),
-            (Exception::InvalidAddressSpace, space) => {
-                matches!(space, Space::Local | Space::Shared)
-            }
+            (Exception::InvalidAddressSpace, Space::Local | Space::Shared) => true,
             // After a fault, cuda-gdb can no longer read these, so go by their bounds.
             (_, Space::Shared) => self
                 .machine

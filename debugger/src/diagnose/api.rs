@@ -13,16 +13,17 @@ use std::collections::BTreeMap;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::names;
 
-/// After a kernel faults, every later call returns one of these.
-const KERNEL_FAULTS: [&str; 8] = [
-    "cudaErrorIllegalAddress",
-    "cudaErrorMisalignedAddress",
-    "cudaErrorInvalidAddressSpace",
-    "cudaErrorIllegalInstruction",
-    "cudaErrorInvalidPc",
-    "cudaErrorHardwareStackError",
-    "cudaErrorLaunchFailure",
-    "cudaErrorAssert",
+/// After a kernel faults, every later call returns an error that ends in one of these.
+const KERNEL_FAULTS: [&str; 9] = [
+    "illegaladdress",
+    "misalignedaddress",
+    "invalidaddressspace",
+    "illegalinstruction",
+    "invalidpc",
+    "hardwarestackerror",
+    "launchfailure",
+    "launchfailed",
+    "assert",
 ];
 const ALLOCATORS: [&str; 3] = ["cudaMalloc", "cudaMallocManaged", "cudaMallocAsync"];
 const RELEASERS: [&str; 2] = ["cudaFree", "cudaFreeAsync"];
@@ -48,6 +49,8 @@ pub(crate) struct Calls {
     failure: Option<ApiFailure>,
     /// What the driver logged about it.
     details: Vec<String>,
+    /// The first call that returned a kernel's fault.
+    pub passed_fault: Option<ApiFailure>,
 }
 
 struct PendingAllocation {
@@ -188,7 +191,14 @@ impl Session {
                     .filter(|text| !text.starts_with("Returning "))
                     .collect();
                 calls.details.dedup();
-                calls.failure = Some(parse_failure(message));
+                let failure = parse_failure(message);
+                // Such a call is innocent, and cuda-gdb can report it before the fault itself.
+                let error = failure.error.replace('_', "").to_lowercase();
+                if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
+                    calls.passed_fault.get_or_insert(failure);
+                } else {
+                    calls.failure = Some(failure);
+                }
             }
             gdb::Cause::Breakpoint(Some(id)) if calls.entries.contains(id) => {
                 calls.enter(gdb, scope)?
@@ -220,10 +230,7 @@ impl Session {
         })?;
         found.notes =
             calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
-        if KERNEL_FAULTS.contains(&error.as_str()) {
-            let note = "This error comes from a fault in an earlier kernel, and not from this call. To find that kernel, set CUDA_LAUNCH_BLOCKING=1 or use `explain --unattended`.";
-            found.notes.insert(0, note.to_owned());
-        } else if calls.failed_in_launch() {
+        if calls.failed_in_launch() {
             let focus = self.viewpoint()?.focus;
             found.kernel = self
                 .backtrace(focus)?

@@ -42,6 +42,15 @@ impl Session {
         let plain =
             |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
         let Some(stop) = &self.stop else {
+            if let Some(failure) = &self.evidence.calls.passed_fault {
+                return plain(
+                    Cause::Exception,
+                    format!(
+                        "A kernel faulted ({}), but cuda-gdb did not stop there. Try `explain --unattended`.",
+                        failure.error
+                    ),
+                );
+            }
             return match &self.evidence.exit {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
                 Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
