@@ -251,12 +251,6 @@ impl Machine for Gdb {
         }
         let filter = block.map(|block| format!(" block {block}")).unwrap_or_default();
         let answer = self.ask(format!("-cuda-info-warps device any sm any{filter}"))?;
-        // A warp of a kernel that the list lacks would be left out.
-        let known = self.kernels()?;
-        let is_known = |number| known.iter().any(|(listed, _)| *listed == number);
-        if !answer.fields.rows().filter_map(|row| row.number("kernel")).all(is_known) {
-            self.cache.borrow_mut().kernels = None;
-        }
         let halt_pc = self.cache.borrow().halt_pc;
         let warp = |row: &Value| {
             let (active, pc) =
