@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::pty::Terminal;
+use support::pty::{Terminal, kill};
 use support::{dump, line_of, recording};
 
 fn arrow_at(text: &str) -> String {
@@ -66,13 +66,10 @@ fn no_color_is_obeyed() {
 
 #[test]
 fn a_signal_restores_the_terminal() {
-    for signal in ["-TERM", "-HUP"] {
+    for signal in ["TERM", "HUP"] {
         let mut screen = Terminal::start(&["demo", "--recorded"]);
         let pid = screen.shows("◐ spilled me").child.process_id().unwrap();
-        std::process::Command::new("sh")
-            .args(["-c", &format!("kill {signal} {pid}")])
-            .status()
-            .unwrap();
+        kill(signal, pid);
         screen.exit_status();
         screen.assert_restored();
     }

@@ -28,6 +28,13 @@ pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
     None
 }
 
+pub fn kill(signal: &str, pid: u32) {
+    std::process::Command::new("sh")
+        .args(["-c", &format!("kill -{signal} {pid}")])
+        .status()
+        .unwrap();
+}
+
 impl Terminal {
     /// At 80 by 24, in an empty folder.
     pub fn start(arguments: &[&str]) -> Self {

@@ -1,7 +1,7 @@
 //! A host program under real cuda-gdb: arguments, failures and cleaning up.
 
 use crate::support::needs::{DEBUG, Need, build, scratch};
-use crate::support::pty::{Terminal, eventually};
+use crate::support::pty::{Terminal, eventually, kill};
 use crate::support::{Run, batch, line_of, named, source, text};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -46,10 +46,6 @@ fn parent(pid: u32) -> Option<u32> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     fields.next().filter(|state| *state != "Z").and(fields.next()?.parse().ok())
-}
-
-fn kill(signal: &str, pid: u32) {
-    Command::new("sh").args(["-c", &format!("kill -{signal} {pid}")]).status().unwrap();
 }
 
 fn odd_names_and_arguments_arrive_intact() {

@@ -12,6 +12,7 @@ use std::path::Path;
 use warpdbg_debugger::Target;
 use warpdbg_debugger::command::break_request;
 use warpdbg_debugger::control::{Action, BreakRequest, Location};
+use warpdbg_debugger::report::BreakpointInfo;
 
 pub const API_FILTER: &str = "api";
 
@@ -153,7 +154,7 @@ impl Adapter {
                 let (id, number) = (self.breakpoints.last_id, self.insert(&list, &wish));
                 Entry { id, list: list.clone(), wish, number, told: Value::Null }
             });
-            entry.told = self.describe(&mut entry);
+            entry.told = self.describe(&mut entry, &self.engine_breakpoints());
             answers.push(entry.told.clone());
             self.breakpoints.entries.push(entry);
         }
@@ -202,13 +203,16 @@ impl Adapter {
         tails.filter(|tail| !tail.is_empty()).min_by_key(|tail| tail.len()).unwrap_or(file).into()
     }
 
-    fn describe(&self, entry: &mut Entry) -> Value {
-        let all = self.session.iter().flat_map(|session| session.breakpoint_list());
-        let found = all.into_iter().find(|info| entry.number.as_ref().ok() == Some(&info.number));
+    fn engine_breakpoints(&self) -> Vec<BreakpointInfo> {
+        self.session.iter().flat_map(|session| session.breakpoint_list()).collect()
+    }
+
+    fn describe(&self, entry: &mut Entry, all: &[BreakpointInfo]) -> Value {
+        let found = all.iter().find(|info| entry.number.as_ref().ok() == Some(&info.number));
         if found.is_none() && entry.number.is_ok() {
             entry.number = Err(Error::Deleted);
         }
-        let is_pending = found.as_ref().is_some_and(|info| info.pending);
+        let is_pending = found.is_some_and(|info| info.pending);
         let (reason, message) = match &entry.number {
             Err(error) => (Some("failed"), Some(error.to_string())),
             Ok(_) if is_pending => (Some("pending"), Some("its code is not loaded yet".to_owned())),
@@ -227,8 +231,9 @@ impl Adapter {
     /// Tells of those that have been bound, moved or deleted since the client last heard.
     pub(super) fn announce_breakpoints(&mut self) {
         let mut entries = std::mem::take(&mut self.breakpoints.entries);
+        let all = self.engine_breakpoints();
         for entry in &mut entries {
-            let now = self.describe(entry);
+            let now = self.describe(entry, &all);
             if std::mem::replace(&mut entry.told, now.clone()) != now {
                 self.client.event("breakpoint", json!({"reason": "changed", "breakpoint": now}));
             }

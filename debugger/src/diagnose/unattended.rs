@@ -2,7 +2,6 @@
 
 use crate::events::Interrupt;
 use crate::report::{Cause, Diagnosis};
-
 use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;

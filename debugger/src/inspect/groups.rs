@@ -7,7 +7,6 @@ use crate::report::{Group, Site, ThreadRange, Threads, Waiting};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Result, Session};
 use std::collections::{HashMap, HashSet};
-
 use warpdbg_dwarf::{Pc, SourceFrame};
 
 const MAX_RANGES: usize = 64;
