@@ -1,12 +1,14 @@
 //! Prints the speed table for warpdbg beside stock cuda-gdb. It needs a GPU and nvcc.
 //!
 //! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
-//! that its screen makes. Name rows (`start`, `next`, `step`, `late`, `all`) to run only those.
+//! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`) to run only
+//! those.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
@@ -122,18 +124,41 @@ fn moves(program: &str, place: &str, thread: &str, movement: &str, count: usize)
     [theirs, (0..count).map(|_| timed(|| execute(&mut session, movement)).0).collect()]
 }
 
-fn all_threads(program: &str, place: &str) {
-    // With 24 registers, the kernel fills the GPU.
-    let big = [program, "x", "16384"];
-    let mut session = ours(&big, &[&format!("tbreak {place}"), "run"]);
-    let (seconds, stats) = timed(|| session.stats(&Expression::parse("me").unwrap()).unwrap());
-    let dump = scratch().join("all.nvcudmp");
+fn finishes(command: &mut Command) -> f64 {
+    timed(|| assert!(command.output().unwrap().status.success())).0
+}
+
+/// It goes in the scratch folder, with all that the threads own.
+fn write_dump(session: &mut Session, name: &str) -> PathBuf {
+    let (path, options) = (scratch().join(name), "--no-cpu --cuda-flags skip_global_memory");
     session
-        .raw_gdb(&format!(
-            "generate-core-file --no-cpu --cuda-flags skip_global_memory --cuda-core-file {}",
-            dump.display()
-        ))
+        .raw_gdb(&format!("generate-core-file {options} --cuda-core-file {}", path.display()))
         .unwrap();
+    path
+}
+
+fn on_dump(dump: &Path, command: &str) -> f64 {
+    // The limit is on the heap: a mapped file does not count as data.
+    let limited = format!("ulimit -d {}; exec \"$0\" batch -e \"$1\" --core \"$2\"", 100 << 10);
+    let once = |_| {
+        finishes(
+            Command::new("sh").args(["-c", &limited]).arg(support::binary()).arg(command).arg(dump),
+        )
+    };
+    median((0..3).map(once).collect())
+}
+
+fn mebibytes(path: &Path) -> u64 {
+    path.metadata().unwrap().len() >> 20
+}
+
+/// Prints its rows, and gives notes for under the table.
+fn all_threads(program: &str, place: &str) -> Vec<String> {
+    // With 24 registers, the kernel fills the GPU.
+    let (big, stop) = ([program, "x", "16384"], format!("tbreak {place}"));
+    let mut session = ours(&big, &[&stop, "run"]);
+    let (seconds, stats) = timed(|| session.stats(&Expression::parse("me").unwrap()).unwrap());
+    let (writing, dump) = timed(|| write_dump(&mut session, "all.nvcudmp"));
     drop(session);
     let read = |rank| {
         [
@@ -145,34 +170,86 @@ fn all_threads(program: &str, place: &str) {
     let (sampled, ()) =
         timed(|| stock.run(&(0..SAMPLED_THREADS).flat_map(read).collect::<Vec<_>>()));
     drop(stock);
-    let work = format!(
-        "One variable over {} resident threads (stock: scaled from {SAMPLED_THREADS})",
-        stats.count
-    );
+    let work = format!("One variable over {} resident threads", stats.count);
     row(&work, sampled / f64::from(SAMPLED_THREADS) * stats.count as f64, seconds);
 
-    let finishes =
-        |command: &mut Command| timed(|| assert!(command.output().unwrap().status.success())).0;
-    let stock = finishes(Command::new(tool("cuda-gdb")).args([
-        "--nx",
-        "-batch",
-        "-ex",
-        &format!("target cudacore {}", dump.display()),
-        "-ex",
-        "print me",
-    ]));
-    // The limit is on the heap: a mapped file does not count as data.
-    let limited = format!("ulimit -d {}; exec \"$0\" batch -e 'print me' --core \"$1\"", 100 << 10);
-    let seconds =
-        finishes(Command::new("sh").args(["-c", &limited]).arg(support::binary()).arg(&dump));
-    row(
-        &format!(
-            "Open a {} MiB dump and print a variable (warpdbg: heap limited to 100 MiB)",
-            dump.metadata().unwrap().len() >> 20
-        ),
-        stock,
-        seconds,
+    let open = format!("target cudacore {}", dump.display());
+    let stock = finishes(
+        Command::new(tool("cuda-gdb")).args(["--nx", "-batch", "-ex", &open, "-ex", "print me"]),
     );
+    row(
+        &format!("Open a {} MiB dump and print a variable", mebibytes(&dump)),
+        stock,
+        on_dump(&dump, "print me"),
+    );
+
+    let tenth = (stats.count / 640).to_string();
+    let small = write_dump(&mut ours(&[program, "x", &tenth], &[&stop, "run"]), "tenth.nvcudmp");
+    let scaling = |command| {
+        let [small, large] = [&small, &dump]
+            .map(|dump| format!("{:.3} s on {} MiB", on_dump(dump, command), mebibytes(dump)));
+        format!("`{command}` takes {small}, and {large} with ten times the threads.")
+    };
+    vec![
+        format!("cuda-gdb alone takes {writing:.2} s to write that dump."),
+        scaling("print me"),
+        scaling("stats me"),
+    ]
+}
+
+fn late_block(program: &str, place: &str) -> String {
+    let big = [program, "x", "16384"];
+    let condition = "-break-condition --force 1 blockIdx.x == 16383 && threadIdx.x == 37";
+    let (stock, gdb) = timed(|| {
+        let mut stock = Stock::start(&big);
+        stock.run(&[&format!("-break-insert -f {place}"), condition, "-exec-run"]);
+        stock
+    });
+    drop(gdb);
+    let stop = format!("break {place} block 16383 thread 37");
+    let (seconds, session) = timed(|| ours(&big, &[&stop, "run"]));
+    assert!(session.stop().is_some());
+    row("Stop at one thread in the last of 16,384 blocks of 64", stock, seconds);
+    drop(session);
+    // The least that a stop costs on a full GPU: no breakpoint to pass, and nothing read.
+    let (first, mut stock) = timed(|| stock_at(&big, place));
+    let next_line = format!("-break-insert -t net.cu:{}", line_of("net.cu", "int mid"));
+    let (later, ()) = timed(|| stock.run(&[&next_line, "-exec-continue"]));
+    drop(stock);
+    let resident = ours(&big, &[&format!("tbreak {place}"), "run"]).warps().unwrap().len() / 2;
+    let stops = 16384_usize.div_ceil(resident);
+    format!(
+        "With {resident} blocks resident at once, the GPU must stop {stops} times to reach the last. cuda-gdb alone takes {first:.2} s for the first stop and {later:.2} s for another, so {:.2} s in all.",
+        first + later * (stops - 1) as f64
+    )
+}
+
+fn many_kernels() -> String {
+    let (source, cubin) = (scratch().join("many.cu"), scratch().join("many.cubin"));
+    let template = "template <int N> __global__ void kernel(float *out, int n) {
+        float sum = N;
+        for (int i = 0; i < n; ++i) sum += out[i];
+        out[threadIdx.x] = sum;
+    }";
+    let instance = |n| format!("template __global__ void kernel<{n}>(float *, int);\n");
+    std::fs::write(&source, format!("{template}\n{}", (0..2000).map(instance).collect::<String>()))
+        .unwrap();
+    finishes(
+        Command::new(tool("nvcc"))
+            .args(["-G", "-cubin", "-arch=sm_90", "-o"])
+            .args([&cubin, &source]),
+    );
+    let [one, all] = [&["kernel<1500>"][..], &[]].map(|function| {
+        median(
+            (0..3)
+                .map(|_| finishes(support::warpdbg().arg("ranges").arg(&cubin).args(function)))
+                .collect(),
+        )
+    });
+    format!(
+        "In a {} MiB cubin with 2,000 kernels, `ranges` takes {one:.3} s for one of them, and {all:.3} s for all.",
+        mebibytes(&cubin)
+    )
 }
 
 fn main() {
@@ -183,22 +260,16 @@ fn main() {
     let wanted = |name: &str| named.is_empty() || named.iter().any(|word| word == name);
     let (net, place) =
         (build("net.cu", DEBUG), format!("net.cu:{}", line_of("net.cu", "int early")));
+    let mut notes = Vec::new();
     println!("| Work | cuda-gdb | warpdbg | Times faster |\n|---|---|---|---|");
     if wanted("start") {
+        let stop = format!("tbreak {place}");
         let stock = median((0..3).map(|_| timed(|| stock_at(&[&net], &place)).0).collect());
-        row(
-            "Start to first kernel breakpoint",
-            stock,
-            median(
-                (0..3)
-                    .map(|_| timed(|| ours(&[&net], &[&format!("tbreak {place}"), "run"])).0)
-                    .collect(),
-            ),
-        );
+        let seconds = median((0..3).map(|_| timed(|| ours(&[&net], &[&stop, "run"])).0).collect());
+        row("Start to first kernel breakpoint", stock, seconds);
     }
     if wanted("next") {
         let times = moves(&net, &place, "block (1,0,0) thread (37,0,0)", "next", 19);
-        // Once the warp diverges, the two debuggers no longer make the same steps.
         let [stock, ours] = times.clone().map(|times| median(times[..CONVERGED_STEPS].to_vec()));
         row("Median `next`, until the warp diverges", stock, ours);
         let [stock, ours] = times.map(median);
@@ -211,22 +282,12 @@ fn main() {
         let worst = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
         row("Worst `step` in a diverged warp with recursion", worst(stock), worst(ours));
     }
-    if wanted("late") {
-        let big = [net.as_str(), "x", "16384"];
-        let condition = "-break-condition --force 1 blockIdx.x == 16383 && threadIdx.x == 37";
-        let (stock, gdb) = timed(|| {
-            let mut stock = Stock::start(&big);
-            stock.run(&[&format!("-break-insert -f {place}"), condition, "-exec-run"]);
-            stock
-        });
-        drop(gdb);
-        let (seconds, session) =
-            timed(|| ours(&big, &[&format!("break {place} block 16383 thread 37"), "run"]));
-        assert!(session.stop().is_some());
-        row("Stop at one thread in the last of 16,384 blocks of 64", stock, seconds);
-    }
+    notes.extend(wanted("late").then(|| late_block(&net, &place)));
     if wanted("all") {
-        all_threads(&build("net.cu", support::needs::SPILL), &place);
+        notes.extend(all_threads(&build("net.cu", support::needs::SPILL), &place));
     }
+    notes.extend(wanted("lazy").then(many_kernels));
+    println!();
+    notes.iter().for_each(|note| println!("- {note}"));
     std::fs::remove_dir_all(scratch()).ok();
 }

@@ -60,8 +60,9 @@ cases() {
   wait
   dump_at types_G "$(marked types in-method)" "$work/types_G"
   dump_at diverge_G "$(marked diverge odd-done)" "$work/diverge_G"
-  for failure in misaligned shared local overflow null; do dump_failure bugs G $failure; done
-  for failure in misaligned shared; do dump_failure bugs O3 $failure; done
+  for build in G O3; do
+    for failure in misaligned shared local overflow null; do dump_failure bugs $build $failure; done
+  done
 }
 
 # The one fixture that warpdbg writes itself.

@@ -3,22 +3,25 @@
 mod support;
 
 use serde_json::json;
-use support::failures::assert_explained;
+use support::failures::{ON_THE_GPU, assert_explained};
 use support::{Run, dump, on_dump, run, text, warpdbg};
 
 #[test]
 fn each_failure_is_explained_in_both_builds() {
-    let crashes = ["G", "O3"].into_iter().flat_map(|build| {
-        ["store", "assert", "hang"].map(|failure| (format!("crash_{build}"), failure))
-    });
-    let debug = ["misaligned", "shared", "local", "overflow", "null"]
-        .map(|failure| ("bugs_G".to_owned(), failure));
-    let optimised = ["misaligned", "shared"].map(|failure| ("bugs_O3".to_owned(), failure));
-    for (program, failure) in crashes.chain(debug).chain(optimised) {
-        let found = run(&["explain", "--json", "--core", &dump(&format!("{program}.{failure}"))])
-            .expect_status(0);
-        assert_explained(failure, &found.one("explain"));
+    for (program, failure) in ON_THE_GPU {
+        for build in ["G", "O3"] {
+            let core = dump(&format!("{program}_{build}.{failure}"));
+            let found = run(&["explain", "--json", "--core", &core]).expect_status(0);
+            assert_explained(failure, &found.one("explain"));
+        }
     }
+}
+
+#[test]
+fn an_optimised_wild_local_store_names_its_lane_and_is_no_overflow() {
+    let found = run(&["explain", "--json", "--core", &dump("bugs_O3.local")]).one("explain");
+    assert_eq!(found["culprits"][0]["thread"], json!([11, 0, 0]));
+    assert_eq!(found["cause"], "illegal-address");
 }
 
 #[test]

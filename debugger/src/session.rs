@@ -7,7 +7,7 @@ use crate::diagnose::Evidence;
 use crate::events::{Event, Interrupt, Listener};
 use crate::files::{self, Bytes};
 use crate::inspect::expression::Expression;
-use crate::inspect::{ArgumentNames, Listings};
+use crate::inspect::{ArgumentNames, Listings, LiveDumps};
 use crate::report::{Report, Stop, StopReason};
 use crate::sources::Sources;
 use crate::target::dump::Dump;
@@ -60,8 +60,7 @@ pub struct Session {
     /// Whether `gdb` has started its program, so that another run needs a new one.
     pub(crate) has_run: bool,
     pub(crate) dump: Option<Dump>,
-    /// A dump of the live GPU at this stop, made to read many threads.
-    pub(crate) wide_dump: OnceCell<Dump>,
+    pub(crate) live_dumps: LiveDumps,
     pub(crate) history: History,
     pub(crate) focus: Option<Focus>,
     pub(crate) frame: usize,
@@ -97,7 +96,7 @@ impl Session {
             gdb: None,
             has_run: false,
             dump: None,
-            wide_dump: OnceCell::new(),
+            live_dumps: LiveDumps::default(),
             history: History::default(),
             focus: None,
             frame: 0,

@@ -23,7 +23,15 @@ pub(crate) struct CodeSymbol {
     pub name: String,
     pub start: Pc,
     pub is_kernel: bool,
+    /// Optimised code keeps the functions that a kernel calls inside the kernel's own section.
+    pub subroutines: Vec<Subroutine>,
     code: Range<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Subroutine {
+    pub symbol: String,
+    pub offsets: Range<u64>,
 }
 
 impl CodeSymbol {
@@ -45,8 +53,7 @@ impl Cubin {
                 relocate(&elf, &section, &symbols, &mut bytes);
             }
         }
-        let mut functions: Vec<_> = symbols.iter().filter_map(|s| code_symbol(&elf, s)).collect();
-        functions.sort_by_key(|function| function.start);
+        let functions = code_symbols(&elf, &symbols);
         let named = |section| (elf.name(&section).to_owned(), section);
         Ok(Self { bytes, sm: elf.sm(), sections: elf.sections().map(named).collect(), functions })
     }
@@ -78,18 +85,32 @@ fn stand_in_address(elf: &Elf<'_>, symbol: &Symbol) -> Option<u64> {
     unloaded.then_some(UNLOADED_BASE + 2 * section.range?.start as u64)
 }
 
-fn code_symbol(elf: &Elf<'_>, symbol: &Symbol) -> Option<CodeSymbol> {
-    let section = elf.section(symbol.section).filter(|_| symbol.is_function)?;
-    // Optimised code has subroutines inside a kernel's section. They count as part of it.
-    if symbol.value != section.address {
-        return None;
+fn code_symbols(elf: &Elf<'_>, symbols: &[Symbol]) -> Vec<CodeSymbol> {
+    let (mut whole, mut subroutines) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for symbol in symbols.iter().filter(|symbol| symbol.is_function) {
+        let Some(section) = elf.section(symbol.section) else { continue };
+        match symbol.value.checked_sub(section.address) {
+            Some(0) => whole.push((symbol, section)),
+            Some(start) => subroutines.entry(symbol.section).or_default().push(Subroutine {
+                // It is named `$KERNEL$FUNCTION`.
+                symbol: symbol.name.rsplit('$').next().unwrap_or_default().to_owned(),
+                offsets: start..start.saturating_add(symbol.size),
+            }),
+            None => {}
+        }
     }
-    Some(CodeSymbol {
-        name: symbol.name.clone(),
-        start: Pc(stand_in_address(elf, symbol).unwrap_or(symbol.value)),
-        is_kernel: symbol.is_kernel,
-        code: section.range.filter(|range| !range.is_empty())?,
-    })
+    let function = |(symbol, section): (&Symbol, Section)| {
+        Some(CodeSymbol {
+            name: symbol.name.clone(),
+            start: Pc(stand_in_address(elf, symbol).unwrap_or(symbol.value)),
+            is_kernel: symbol.is_kernel,
+            subroutines: subroutines.remove(&symbol.section).unwrap_or_default(),
+            code: section.range.filter(|range| !range.is_empty())?,
+        })
+    };
+    let mut functions: Vec<_> = whole.into_iter().filter_map(function).collect();
+    functions.sort_by_key(|function| function.start);
+    functions
 }
 
 /// Applies the relocations that the driver has not: those against code that is not loaded.

@@ -1,5 +1,6 @@
 //! One device function, decoded. The costly analyses run on first use.
 
+use crate::cubin::Subroutine;
 use crate::flow::{self, Assignment, Flow, StackFlow, StackState, VariableFlow};
 use crate::lines::{Row, SourceLine};
 use crate::location::Location;
@@ -10,7 +11,7 @@ use crate::sass::Code;
 use crate::scopes::{Locations, Scopes, Variable};
 use crate::unwind::{FrameProgram, UnwindRow};
 use crate::verdict::{Judge, Verdict};
-use crate::{Parameter, Pc};
+use crate::{Parameter, Pc, names};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::Range;
@@ -27,6 +28,7 @@ pub struct Function {
     pub parameters: Vec<Parameter>,
     /// Where a kernel's dynamic shared memory starts, if it uses shared memory.
     pub dynamic_shared_start: Option<u64>,
+    pub(crate) subroutines: Vec<Subroutine>,
     pub(crate) rows: Vec<Row>,
     pub(crate) scopes: Scopes,
     pub(crate) register_map: RegisterMap,
@@ -111,7 +113,7 @@ impl Function {
             let row = earlier.iter().rfind(|row| row.line != 0);
             match self.has_variables() {
                 true => self.frames_from_scopes(offset, row),
-                false => self.frames_from_rows(row),
+                false => self.frames_from_rows(offset, row),
             }
             .into()
         })
@@ -137,11 +139,19 @@ impl Function {
         frames
     }
 
-    fn frames_from_rows<'a>(&'a self, mut row: Option<&'a Row>) -> Vec<SourceFrame> {
+    fn frames_from_rows<'a>(&'a self, offset: u32, mut row: Option<&'a Row>) -> Vec<SourceFrame> {
+        let mut name = self.name.clone();
+        if let Some(inner) =
+            self.subroutines.iter().find(|found| found.offsets.contains(&offset.into()))
+        {
+            name = names::short_name(&inner.symbol).into();
+            // The assembler's own routines have no rows, and the one before is not theirs.
+            row = row.filter(|row| inner.offsets.contains(&self.offset(Pc(row.address)).into()));
+        }
         let mut frames = Vec::new();
         loop {
             let call = row.and_then(|row| row.inlined.as_ref());
-            let function = call.map_or(&self.name, |call| &call.function).clone();
+            let function = call.map_or(&name, |call| &call.function).clone();
             frames.insert(
                 0,
                 SourceFrame { function, line: row.and_then(Row::source), variables: Vec::new() },

@@ -160,6 +160,7 @@ impl Module {
             symbol: symbol.name.clone(),
             start: symbol.start,
             is_kernel: symbol.is_kernel,
+            subroutines: symbol.subroutines.clone(),
             code: Code::decode(cubin.code(symbol), cubin.sm),
             parameters: parameters::parse(cubin.section(&format!(".nv.info.{}", symbol.name)))
                 .unwrap_or_default(),

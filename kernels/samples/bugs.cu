@@ -19,7 +19,8 @@ __global__ void shared(int *out, int far) {
 
 // Only thread 11 leaves its stack.
 __global__ void local(int *out, int far) {
-  volatile int slots[8] = {};
+  int slots[200];
+  for (int i = 0; i < out[0] + 8; ++i) slots[i] = i;
   slots[threadIdx.x == 11 ? far : threadIdx.x % 8] = 1; // bug-local
   out[threadIdx.x] = slots[out[0] % 8];
 }
@@ -39,8 +40,8 @@ __global__ void overrun(int *out) {
 }
 
 // Thread 7 follows a null pointer.
-__global__ void null(int *out) {
-  int *from = threadIdx.x == 7 ? nullptr : out;
+__global__ void null(int *out, int *spare) {
+  int *from = threadIdx.x == 7 ? spare : out;
   out[threadIdx.x] = from[threadIdx.x] + 1; // bug-null
 }
 
@@ -56,7 +57,7 @@ int main(int, char **argv) {
   if (is("local")) local<<<1, 32>>>(out, -(1 << 18));
   if (is("overflow")) overflow<<<1, 32>>>(out);
   if (is("overrun")) overrun<<<1, 32>>>(out);
-  if (is("null")) null<<<1, 32>>>(out);
+  if (is("null")) null<<<1, 32>>>(out, nullptr);
   if (is("launch")) overrun<<<1, 2048>>>(out); // bug-launch
   if (is("symbol")) {
     float values[4] = {};

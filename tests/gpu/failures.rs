@@ -1,6 +1,6 @@
 //! Each kind of failure, explained on a live GPU.
 
-use crate::support::failures::assert_explained;
+use crate::support::failures::{ON_THE_GPU, assert_explained};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
 use crate::support::{batch, named, run, text};
 use std::process::Command;
@@ -8,26 +8,26 @@ use std::time::Duration;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![crate::NEEDS;
-        an_assert_keeps_its_variables, memcheck_finds_a_small_overrun, unattended_runs_leave_dumps,
-        attaching_explains_a_hang_and_lets_go, a_build_without_line_information_still_names_the_thread,
+           an_assert_keeps_its_variables, memcheck_finds_a_small_overrun, unattended_runs_leave_dumps,
+           attaching_explains_a_hang_and_lets_go, a_build_without_line_information_still_names_the_thread, an_api_error_without_host_lines_names_the_caller,
     ];
-    let crashes = ["store", "assert", "hang"].map(|failure| ("crash.cu", failure));
-    let bugs = ["misaligned", "shared", "local", "overflow", "null", "launch", "symbol", "memory"]
-        .map(|failure| ("bugs.cu", failure));
-    for (source, failure) in crashes.into_iter().chain(bugs) {
-        // Optimised, the wild local store and the null access do not fault, and the GPU reports the
-        // overflow as a bad local address. API errors do not depend on the build.
-        let builds: &[_] = match failure {
-            "local" | "null" | "overflow" => &[("G", DEBUG)],
-            "launch" | "symbol" | "memory" => &[("O3", OPTIMISED)],
-            _ => &[("G", DEBUG), ("O3", OPTIMISED)],
-        };
+    let calls = ["launch", "symbol", "memory"].map(|failure| ("bugs", failure));
+    for (program, failure) in ON_THE_GPU.into_iter().chain(calls) {
+        // API errors do not depend on the build.
+        let builds = &[("O3", OPTIMISED), ("G", DEBUG)]
+            [..if calls.contains(&(program, failure)) { 1 } else { 2 }];
         for &(name, flags) in builds {
             let timeout = if failure == "hang" { "--timeout=3" } else { "--timeout=60" };
             all.push(trial(format!("explains_{failure}_{name}"), crate::NEEDS, move || {
-                let found =
-                    run(&["explain", "--json", timeout, "--", &build(source, flags), failure])
-                        .expect_status(1);
+                let found = run(&[
+                    "explain",
+                    "--json",
+                    timeout,
+                    "--",
+                    &build(&format!("{program}.cu"), flags),
+                    failure,
+                ])
+                .expect_status(1);
                 assert_explained(failure, &found.one("explain"));
             }));
         }
@@ -92,4 +92,14 @@ fn a_build_without_line_information_still_names_the_thread() {
         .one("explain");
     assert_eq!([&found["culprits"][0]["thread"][0], &found["arguments"][1]["value"]], [6, 1 << 25]);
     assert!(found["kernel"] == "scatter" && found["line"].is_null());
+}
+
+fn an_api_error_without_host_lines_names_the_caller() {
+    let found = run(&["explain", "--json", "--", &build("bugs.cu", "-O3"), "memory"])
+        .expect_status(1)
+        .one("explain");
+    assert!(
+        found["api"]["call"] == "cudaMalloc" && found["frames"][0]["function"] == "main",
+        "{found}"
+    );
 }

@@ -7,9 +7,9 @@ use serde_json::json;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
-        net_steps_with_right_values, net_steps_in_the_screen, calls_are_entered_and_left,
-        a_step_stays_on_its_thread_in_a_diverged_warp, variables_can_be_set_and_history_shows_the_past,
-        a_replay_gives_the_same_locals_as_the_live_run, the_demo_runs_live,
+           net_steps_with_right_values, net_steps_in_the_screen, calls_are_entered_and_left,
+           a_step_stays_on_its_thread_in_a_diverged_warp, variables_can_be_set_and_history_shows_the_past,
+           a_replay_gives_the_same_locals_as_the_live_run, the_demo_runs_live, a_thousand_steps_stay_right_and_small,
     ]
 }
 
@@ -291,4 +291,23 @@ fn the_demo_runs_live() {
         .press("q");
     assert_eq!(screen.exit_status(), 0);
     run(&["doctor"]).expect_status(0);
+}
+
+fn a_thousand_steps_stay_right_and_small() {
+    let start = format!("tbreak loop.cu:{} thread 3", line_of("loop.cu", "// added"));
+    // The shell that cuda-gdb starts is a child of a child of warpdbg.
+    let memory = "gdb shell grep VmRSS /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/status >>";
+    let log = scratch().join("memory");
+    let measure = format!("{memory} {}", log.display());
+    let commands =
+        [&start, "run", "next 100", &measure, "next 900", &measure, "print i", "print sum"];
+    let found = batch(&[&build("loop.cu", DEBUG), "1"], &commands).expect_status(0);
+    // A turn of the loop takes five steps.
+    let values: Vec<_> =
+        found.all("print").iter().map(|print| print["variable"]["value"].clone()).collect();
+    assert_eq!(values, [200, (0..200).sum()]);
+    let log = std::fs::read_to_string(log).unwrap();
+    let kibibytes: Vec<u64> = log.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+    // History keeps a few kilobytes of each stop.
+    assert!(kibibytes[1] < kibibytes[0] + 900 * 10, "{log}");
 }

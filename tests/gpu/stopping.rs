@@ -7,9 +7,10 @@ use std::collections::HashSet;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
-        a_breakpoint_waits_for_a_late_block, conditions_are_ours, no_traced_hit_is_lost_or_doubled,
-        functions_and_launches, an_unreached_breakpoint_says_why,
-    ]
+           a_breakpoint_waits_for_a_late_block, conditions_are_ours, no_traced_hit_is_lost_or_doubled,
+           kernels_that_start_during_a_stop_are_traced, a_late_block_is_reached_past_long_loops,
+    functions_and_launches, an_unreached_breakpoint_says_why,
+       ]
 }
 
 fn at(text: &str) -> String {
@@ -64,6 +65,34 @@ fn no_traced_hit_is_lost_or_doubled() {
     }
     assert_eq!(hits.len() as u64, (0..96 * 64).map(|me| me % 8 % 3 + 1).sum::<u64>());
     assert_eq!(found.stderr, "status no error\n");
+}
+
+fn kernels_that_start_during_a_stop_are_traced() {
+    let place = format!("streams.cu:{}", line_of("streams.cu", "// stamped"));
+    let (trace, stop) =
+        (format!("trace {place} thread 1 print mark"), format!("tbreak {place} thread 1"));
+    for commands in [&[&trace, "run"][..], &[&trace, &stop, "run", "next", "continue"]] {
+        let found = batch(&[&build("streams.cu", DEBUG)], commands).expect_status(0);
+        let mut marks: Vec<_> = found
+            .all("trace")
+            .iter()
+            .map(|hit| hit["variables"][0]["value"].as_u64().unwrap())
+            .collect();
+        marks.sort_unstable();
+        assert_eq!(marks, (0..6 * 4 * 2).collect::<Vec<_>>());
+    }
+}
+
+/// Stopping for each turn of each earlier block would run into the timeout.
+fn a_late_block_is_reached_past_long_loops() {
+    let stop = format!("break loop.cu:{} block 9000 thread 3", line_of("loop.cu", "// added"));
+    let found = batch(
+        &["--timeout=60", &build("loop.cu", DEBUG), "10000"],
+        &[&stop, "run", "print sum", "continue", "print sum", "continue", "print sum"],
+    )
+    .expect_status(0);
+    let sums: Vec<_> = found.all("print").iter().map(|print| plain(&print["variable"])).collect();
+    assert_eq!(sums, [9000, 9000, 9000 + 1]);
 }
 
 fn functions_and_launches() {

@@ -9,7 +9,10 @@ struct Scale {
   }
 };
 
-int main() {
-  apply<<<1, 32>>>(Scale{2.f});
+int main(int argc, char **) {
+  if (argc > 0) {
+    apply<<<1, 32>>>(Scale{2.f});
+    // no code
+  }
   cudaDeviceSynchronize();
 }

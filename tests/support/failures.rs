@@ -3,6 +3,18 @@
 use super::{line_of, named};
 use serde_json::{Value, json};
 
+/// Each sample, with a failure that it can cause in a kernel.
+pub const ON_THE_GPU: [(&str, &str); 8] = [
+    ("crash", "store"),
+    ("crash", "assert"),
+    ("crash", "hang"),
+    ("bugs", "misaligned"),
+    ("bugs", "shared"),
+    ("bugs", "local"),
+    ("bugs", "overflow"),
+    ("bugs", "null"),
+];
+
 fn address(text: &Value) -> i64 {
     i64::from_str_radix(text.as_str().unwrap().trim_start_matches("0x"), 16).unwrap()
 }
@@ -67,7 +79,7 @@ pub fn assert_explained(failure: &str, found: &Value) {
         }
         "misaligned" => assert_blame(found, "misaligned-address", bugs(), (0, 5)),
         "shared" => assert_blame(found, "illegal-address", bugs(), (0, 9)),
-        // The warp runs on past a wild local store, and overwrites its address.
+        // With -G, the warp runs on past a wild local store, and overwrites its address.
         "local" if found["culprits"] == json!([]) => {
             assert_eq!(
                 (&found["cause"], &found["line"]),
@@ -84,6 +96,13 @@ pub fn assert_explained(failure: &str, found: &Value) {
                 (&json!("stack-overflow"), &json!([2, 0, 0])),
                 "{found}"
             );
+            let frames = found["frames"].as_array().unwrap();
+            let (kernel, called) = frames.split_last().unwrap();
+            assert!(
+                called.len() > 5 && called.iter().all(|f| f["function"] == "descend"),
+                "{found}"
+            );
+            assert_eq!(kernel["function"], "overflow");
         }
         _ => {
             assert_eq!(

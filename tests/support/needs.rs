@@ -85,7 +85,8 @@ pub fn build(name: &str, flags: &str) -> String {
             (scratch().join(&key), if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" });
         let mut nvcc = Command::new(tool("nvcc"));
         Run::of(
-            nvcc.args(["-w", architecture])
+            nvcc.arg("-w")
+                .args(Some(architecture).filter(|_| !flags.contains("-arch")))
                 .args(flags.split_whitespace())
                 .arg(source(name))
                 .arg("-o")

@@ -2,16 +2,18 @@
 
 use crate::support::needs::{DEBUG, Need, build, scratch};
 use crate::support::pty::{Terminal, eventually, kill};
-use crate::support::{Run, batch, line_of, named, source, text};
+use crate::support::{Run, batch, line_of, named, source, text, warpdbg};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
-        odd_names_and_arguments_arrive_intact, host_variables_are_read,
-        a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
-    ];
-    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")]; a_device_line_does_not_stop_the_host]);
+           odd_names_and_arguments_arrive_intact, host_variables_are_read,
+           a_closed_pipe_leaves_no_process, attaching_lets_the_program_run_on,
+    a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
+       ];
+    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")]; a_device_line_does_not_stop_the_host, a_host_line_without_code_stops_at_the_next]);
     all
 }
 
@@ -20,6 +22,13 @@ fn a_device_line_does_not_stop_the_host() {
     let found = batch(&[&build("functor.cu", DEBUG)], &[&stop, "run"]);
     assert_eq!(found.all("breakpoint")[0]["pending"], true);
     assert!(found.all("stopped").iter().all(|stop| stop["function"] != "main"), "{}", found.stdout);
+}
+
+fn a_host_line_without_code_stops_at_the_next() {
+    let comment = line_of("functor.cu", "// no code");
+    let found =
+        batch(&[&build("functor.cu", DEBUG)], &[&format!("break functor.cu:{comment}"), "run"]);
+    assert_eq!(found.one("stopped")["line"], line_of("functor.cu", "cudaDeviceSynchronize"));
 }
 
 fn program(name: &str) -> PathBuf {
@@ -95,6 +104,32 @@ fn a_signal_leaves_no_process() {
             .collect();
         assert!(left.is_empty(), "{left:?}");
     }
+}
+
+fn a_closed_pipe_leaves_no_process() {
+    let mut command = warpdbg();
+    command.args(["batch", "-e", "trace printf print 6 * 7"]);
+    command.arg(program("piped")).args(["wait"; 3000]).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("= 42")));
+    let processes = descendants(child.id());
+    drop(lines);
+    assert!(eventually(|| child.try_wait().unwrap()).is_some() && processes.len() >= 2);
+    assert!(processes.iter().all(|&pid| parent(pid).is_none()));
+}
+
+fn attaching_lets_the_program_run_on() {
+    let mut child =
+        Command::new(program("attached")).arg("wait").stdout(Stdio::null()).spawn().unwrap();
+    let found = batch(&["--pid", &child.id().to_string()], &["backtrace"]);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(found.expect_status(0).one("backtrace").to_string().contains("main"));
+    assert!(
+        status.contains("TracerPid:\t0") && !status.contains("stop") && !status.contains("zombie"),
+        "{status}"
+    );
 }
 
 fn a_crash_of_cuda_gdb_keeps_the_breakpoints() {

@@ -3,6 +3,7 @@
 mod compilers;
 mod host;
 mod kernel;
+mod sass;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
     trials.extend(host::trials());
     trials.extend(kernel::trials());
+    trials.extend(sass::trials());
     for case in CASES {
         let check = move |gdb: std::path::PathBuf| {
             assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", support::text(&gdb)])

@@ -253,23 +253,9 @@ impl Session {
         self.breakpoints.all.iter().map(describe).collect()
     }
 
-    /// Until its module loads, gdb moves a line of a device function on to the next host code.
-    /// That shows in a closing brace on the way.
-    pub(super) fn has_slid(&self, breakpoint: &Breakpoint) -> bool {
-        let (
-            Location::Line { line: asked, .. },
-            Binding { line: Some(bound), path: Some(path), .. },
-        ) = (&breakpoint.request.location, self.binding(breakpoint))
-        else {
-            return false;
-        };
-        let source = (bound > *asked && !path.ends_with(".c"))
-            .then(|| std::fs::read(path).ok())
-            .flatten()
-            .unwrap_or_default();
-        let mut passed =
-            source.split(|&byte| byte == b'\n').zip(1..bound).filter(|(_, line)| line >= asked);
-        passed.any(|(text, _)| text.contains(&b'}'))
+    pub(super) fn is_traced(&self, pc: Pc) -> bool {
+        let mut traces = self.breakpoints.all.iter().filter(|found| !found.request.stops());
+        traces.any(|trace| self.binding(trace).addresses.contains(&pc))
     }
 
     pub(super) fn binding(&self, breakpoint: &Breakpoint) -> Binding {

@@ -6,10 +6,11 @@
 use super::running::Arrival;
 use super::{Action, BreakRequest, Location};
 use crate::coordinates::ThreadId;
-use crate::events::Event;
+
 use crate::inspect::ranges::modules_in;
 use crate::inspect::{Thread, host_site};
 use crate::report::{Report, Site, StopReason, Trace, Variable, plural};
+use crate::target::dump::Extent;
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt};
 use crate::target::{Lane, Machine, Warp};
@@ -150,16 +151,6 @@ impl Session {
         let breakpoint = &mut self.breakpoints.all[index];
         breakpoint.reached |= reported;
         breakpoint.selected |= !lanes.is_empty();
-        if let Some(passing) =
-            halt.thread.filter(|_| reported && lanes.is_empty() && stepping.is_none())
-        {
-            let (at, all) =
-                (passing.grid.blocks.linear(passing.block), passing.grid.blocks.volume());
-            self.notify(Event::Progress(format!(
-                "waiting for {}; block {at} of {all} is running",
-                request.selection
-            )));
-        }
         // A plain breakpoint stops each time that the GPU does.
         let before = if is_plain && stepping.is_none() {
             HashMap::new()
@@ -188,25 +179,29 @@ impl Session {
             lanes.retain(|lane| !self.without_reading(*lane, is_false).unwrap_or(false));
         }
         let first_is_enough = request.stops() && request.condition.is_none() && request.ignore == 0;
-        self.reading_many(if first_is_enough { &[] } else { &lanes }, |machine| {
-            let (mut hits, mut standing) = (Vec::new(), HashMap::new());
-            for warp in lanes.chunk_by(|a, b| a.thread.with_lane(0) == b.thread.with_lane(0)) {
-                let (key, digest) = (warp[0].thread.with_lane(0), digest(machine, warp));
-                standing.insert(key, digest);
-                if before.get(&key) != Some(&digest) {
-                    hits.extend(
-                        warp.iter()
-                            .filter_map(|lane| judge(request, &self.thread_on(machine, *lane))),
-                    );
+        self.reading_many(
+            if first_is_enough { &[] } else { &lanes },
+            || Extent::Memory,
+            |machine| {
+                let (mut hits, mut standing) = (Vec::new(), HashMap::new());
+                for warp in lanes.chunk_by(|a, b| a.thread.with_lane(0) == b.thread.with_lane(0)) {
+                    let (key, digest) = (warp[0].thread.with_lane(0), digest(machine, warp));
+                    standing.insert(key, digest);
+                    if before.get(&key) != Some(&digest) {
+                        hits.extend(
+                            warp.iter()
+                                .filter_map(|lane| judge(request, &self.thread_on(machine, *lane))),
+                        );
+                    }
+                    if first_is_enough && !hits.is_empty() {
+                        break;
+                    }
                 }
-                if first_is_enough && !hits.is_empty() {
-                    break;
-                }
-            }
-            // A thread in which the condition surely holds is the better one to stop at.
-            hits.sort_by_key(|hit| hit.problem.is_some());
-            Ok((hits, standing))
-        })
+                // A thread in which the condition surely holds is the better one to stop at.
+                hits.sort_by_key(|hit| hit.problem.is_some());
+                Ok((hits, standing))
+            },
+        )
     }
 
     fn host_hit(&mut self, index: usize, scope: HostScope) -> Result<Vec<Hit>> {

@@ -3,6 +3,7 @@
 mod breakpoints;
 mod capture;
 mod focus;
+mod gates;
 mod history;
 mod hits;
 mod record;

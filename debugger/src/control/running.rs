@@ -4,7 +4,7 @@ use super::{Location, Movement};
 use crate::coordinates::ThreadId;
 use crate::diagnose::Evidence;
 use crate::events::Event;
-use crate::inspect::Viewpoint;
+use crate::inspect::{LiveDumps, Viewpoint};
 use crate::report::{Exit, Report, Stop, StopReason};
 use crate::target::Exception;
 use crate::target::gdb::host::HostScope;
@@ -134,8 +134,12 @@ impl Session {
     }
 
     fn run_freely(&mut self, mut motion: Motion) -> Result<Outcome> {
+        let mut gates = Vec::new();
         loop {
-            let halt = self.move_gdb(motion)?;
+            let halt = self.move_gdb(motion);
+            let opened = self.open_gates(gates);
+            let halt = halt?;
+            opened?;
             if let Some(outcome) = self.examine(&halt, None)? {
                 return Ok(outcome);
             }
@@ -143,6 +147,7 @@ impl Session {
                 return Ok(Outcome::Stopped(Arrival::new(StopReason::Step, halt.focus())));
             }
             motion = Motion::Continue;
+            gates = halt.thread.map_or(Ok(Vec::new()), |passing| self.close_gates(passing))?;
         }
     }
 
@@ -202,10 +207,8 @@ impl Session {
 
     pub(super) fn arrive(&mut self, arrival: Arrival) -> Result<()> {
         let Arrival { reason, mut focus, breakpoint, detail } = arrival;
-        if let Some(pid) =
-            self.live().ok().and_then(|gdb| gdb.pid()).filter(|_| reason != StopReason::Step)
-        {
-            self.argument_names.look_in_process(pid);
+        if let Some(gdb) = self.live().ok().filter(|_| reason != StopReason::Step) {
+            self.argument_names.look_in(gdb.code_files());
         }
         if self.evidence.fault.is_some() && self.history.shown().is_none() {
             focus = self.guilty_thread()?.map_or(focus, Focus::Gpu);
@@ -283,7 +286,7 @@ impl Session {
 
     /// After anything that moved the GPU or wrote to it.
     pub(crate) fn state_changed(&mut self) {
-        self.wide_dump.take();
+        self.live_dumps = LiveDumps::default();
         self.history.forget_present();
     }
 

@@ -34,6 +34,8 @@ struct WarpState {
     converged: bool,
     /// cuda-gdb has disassembled its function.
     ready: bool,
+    /// It stands on a trace. cuda-gdb takes that out to step, and other warps would run through.
+    on_trace: bool,
 }
 
 enum Tactic {
@@ -129,15 +131,23 @@ impl Goal {
             .is_some_and(|before| inline_depth(before) < self.origin.len());
         let goes_deeper = step == Step::Into
             && plan.stops.iter().any(|&stop| inline_depth(stop) > self.origin.len());
+        let is_straight = || {
+            let is_plain =
+                |at| function.code.at(at).is_some_and(|found| found.control(at) == Control::Next);
+            matches!(plan.stops[..], [stop] if stop > code.offset && (code.offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain))
+        };
         match step {
             Step::Out => None,
+            _ if warp.on_trace => None,
+            // cuda-gdb stops the GPU at each branch, and then tends to go on with the other lanes.
+            _ if !warp.converged && !is_straight() => None,
             _ if !function.has_lines() || recurses || (plan.returns && step == Step::Into) => None,
             // Passing an exit, gdb would go on with another warp, or with the host.
             _ if !plan.exits.is_empty() => None,
             // Stepping through a split is slow enough without waiting for a disassembly first.
             _ if !warp.ready && (!warp.converged || plan.stops.len() > 1) => None,
             _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
-            _ if enters || goes_deeper || !(warp.converged || plan.calls.is_empty()) => None,
+            _ if enters || goes_deeper => None,
             _ => Some(Motion::Next),
         }
     }
@@ -209,7 +219,8 @@ impl Session {
             let function = thread.call(0).and_then(|call| Some(call.code.as_ref()?.function.start));
             let ready = function
                 .is_some_and(|start| self.live().is_ok_and(|gdb| gdb.is_ready_to_step(start)));
-            let halt = match goal.tactic(&thread, WarpState { converged, ready }) {
+            let on_trace = self.is_traced(thread.lane.pc);
+            let halt = match goal.tactic(&thread, WarpState { converged, ready, on_trace }) {
                 Tactic::Arrived => {
                     return Ok(Outcome::Stopped(Arrival::new(StopReason::Step, Focus::Gpu(id))));
                 }

@@ -6,11 +6,12 @@ use crate::coordinates::{Dim3, Grid};
 use crate::inspect::ranges::modules_in;
 use crate::inspect::{groups::is_users, site_of};
 use crate::report::{Report, Site};
+use crate::target::gdb::Binding;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Modules};
 use crate::{Error, Result, Session, Target};
 use std::sync::Arc;
-use warpdbg_dwarf::{Function, Module};
+use warpdbg_dwarf::{Function, Module, SourceLine};
 
 /// How many functions are decoded in search of the first kernel.
 const OPENING_FUNCTIONS: usize = 50;
@@ -31,6 +32,10 @@ fn resolve(module: &Module, location: &Location) -> Vec<(Arc<Function>, u32)> {
         }
         Location::Address(_) | Location::Launch => Vec::new(),
     }
+}
+
+fn has_file(module: &Module, name: &str) -> bool {
+    module.source_files().iter().any(|known| names_file(name, &known.path))
 }
 
 impl Session {
@@ -106,6 +111,34 @@ impl Session {
         Ok(())
     }
 
+    /// Until its module loads, gdb moves a line of a device function on to the next host code.
+    pub(super) fn has_slid(&self, breakpoint: &Breakpoint) -> bool {
+        let (
+            Location::Line { file, line: asked },
+            Binding { line: Some(bound), path: Some(path), .. },
+        ) = (&breakpoint.request.location, self.binding(breakpoint))
+        else {
+            return false;
+        };
+        let passed = *asked..bound;
+        if passed.is_empty() {
+            return false;
+        }
+        let mut modules = self.known_modules().0;
+        modules.retain(|image| has_file(&image.module, file));
+        if !modules.is_empty() {
+            let is_passed = |source: &SourceLine| {
+                passed.contains(&source.line) && names_file(file, &source.file.path)
+            };
+            return modules.iter().any(|image| !image.module.addresses_of(is_passed).is_empty());
+        }
+        // With no line table to ask, go by whether it has left a function of a CUDA source.
+        let is_cuda = [".cu", ".cuh", ".h", ".hpp"].iter().any(|ending| path.ends_with(ending));
+        let source = is_cuda.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
+        let mut lines = (1..).zip(source.split(|&byte| byte == b'\n'));
+        lines.any(|(line, text)| passed.contains(&line) && text.contains(&b'}'))
+    }
+
     pub(super) fn report_unreached(&self) {
         for breakpoint in
             self.breakpoints.all.iter().filter(|found| found.enabled && found.hits == 0)
@@ -134,15 +167,15 @@ impl Session {
             true => "its kernel was never launched, or no thread came there",
             false => "this machine has no NVIDIA GPU, so no kernel was launched",
         };
-        let in_file = |file: &str, module: &Module| {
-            module.source_files().iter().any(|known| names_file(file, &known.path))
-        };
+
         match &request.location {
             _ if has_code => unlaunched.to_owned(),
             _ if !self.binding(breakpoint).addresses.is_empty() => {
                 "the program never came there".to_owned()
             }
-            Location::Line { file, line } if modules.iter().any(|module| in_file(file, module)) => {
+            Location::Line { file, line }
+                if modules.iter().any(|module| has_file(module, file)) =>
+            {
                 format!("there is no GPU code on line {line}")
             }
             Location::Line { .. }

@@ -120,6 +120,7 @@ impl Inquiry<'_> {
         Ok(Findings {
             culprits: guilty.iter().map(|s| (s.lane.thread, self.culprit(s, partial))).collect(),
             notes,
+            overflowed: false,
         })
     }
 

@@ -63,8 +63,12 @@ struct PendingAllocation {
 }
 
 impl Calls {
+    pub(super) fn is_failed_call(&self, function: &str) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.call == function)
+    }
+
     pub(super) fn failed_in_launch(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| failure.call == "cudaLaunchKernel")
+        self.is_failed_call("cudaLaunchKernel")
     }
 
     pub(super) fn landmarks(&self) -> impl Iterator<Item = Landmark> {

@@ -5,8 +5,10 @@ use crate::coordinates::ThreadId;
 use crate::inspect::groups::is_users;
 use crate::inspect::{Call, Code, Thread, kernel_arguments, site_of};
 use crate::report::{Cause, Culprit, Diagnosis, Scalar, Site, Variable};
+use crate::target::dump::Extent;
 use crate::target::{Exception, Lane, Machine};
 use crate::{Result, Session};
+use warpdbg_dwarf::Register;
 use warpdbg_dwarf::sass::Control;
 
 /// Of a dump's faulted warps, only so many are examined.
@@ -17,6 +19,8 @@ const MAX_WARPS: usize = 256;
 pub(super) struct Findings {
     pub culprits: Vec<(ThreadId, Culprit)>,
     pub notes: Vec<String>,
+    /// The bad address came from a stack that has run out.
+    pub overflowed: bool,
 }
 
 impl Findings {
@@ -28,11 +32,11 @@ impl Findings {
                 Culprit { coordinates, address: None, partial_address: false, nearest: None },
             )
         };
-        Self { culprits: lanes.iter().map(culprit).collect(), notes: Vec::new() }
+        Self { culprits: lanes.iter().map(culprit).collect(), ..Self::default() }
     }
 
     pub fn none(why: impl Into<String>) -> Self {
-        Self { culprits: Vec::new(), notes: vec![why.into()] }
+        Self { notes: vec![why.into()], ..Self::default() }
     }
 }
 
@@ -68,7 +72,15 @@ impl Session {
             // At the entry of `__assert_fail`, no lane has an exception yet.
             let any_marked = lanes.iter().any(|lane| lane.exception.is_some());
             lanes.retain(|lane| if any_marked { lane.exception.is_some() } else { lane.active });
+            let past_stack = if exception == Exception::OutOfRange {
+                self.past_their_stack(&lanes)
+            } else {
+                Vec::new()
+            };
             let found = match exception {
+                _ if !past_stack.is_empty() => {
+                    Findings { overflowed: true, ..Findings::accusing(&past_stack) }
+                }
                 Exception::IllegalAddress
                 | Exception::OutOfRange
                 | Exception::Misaligned
@@ -77,6 +89,7 @@ impl Session {
                 }
                 _ => Findings::accusing(&lanes),
             };
+            all.overflowed |= found.overflowed;
             all.culprits.extend(found.culprits);
             all.notes.extend(
                 found
@@ -87,6 +100,24 @@ impl Session {
             );
         }
         Ok(all)
+    }
+
+    /// Optimised code does not check its stack, so the GPU reports only a bad local address. A dump
+    /// shows where each stack ends.
+    fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
+        let is_called =
+            |lane: &Lane| self.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some());
+        let mut called: Vec<_> = lanes.iter().copied().filter(is_called).collect();
+        called.retain(|lane| {
+            let Ok(dump) = self.as_dump(Extent::Memory) else { return false };
+            let top = dump
+                .state(lane.thread)
+                .ok()
+                .and_then(|state| state.registers.get(Register::STACK_POINTER));
+            top.zip(dump.stack_limit(lane.thread))
+                .is_some_and(|(top, limit)| u64::from(top) < limit)
+        });
+        called
     }
 
     fn landmarks(&self, thread: &Thread<'_>) -> Vec<Landmark> {
@@ -137,6 +168,7 @@ impl Session {
             .unwrap_or_default();
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
 
+        let exception = if findings.overflowed { Exception::StackOverflow } else { exception };
         let (cause, what) = name(exception, code.as_ref());
         let mut notes = findings.notes;
         if site.line.is_none() {

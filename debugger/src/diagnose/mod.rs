@@ -94,6 +94,13 @@ impl Session {
         if self.evidence.calls.failed_in_launch() && frames.len() > 1 {
             frames.remove(0);
         }
+        // Without any line of the user's, a failed call's stack starts in the driver's reporting.
+        if cause == Cause::ApiError && frames.first().is_some_and(|site| site.line.is_none()) {
+            frames.retain(|site| site.function != "??" && !site.function.starts_with("cudbg"));
+            let call =
+                frames.iter().position(|site| self.evidence.calls.is_failed_call(&site.function));
+            frames.drain(..call.map_or(0, |call| call + 1));
+        }
         let site = frames.first().cloned().unwrap_or_default();
         Ok(Diagnosis { cause, summary: summary(&site), frames, ..self.pointing_at(&site) })
     }

@@ -34,12 +34,9 @@ impl ArgumentNames {
         }
     }
 
-    /// Looks in the files that this process has loaded, from now on.
-    pub fn look_in_process(&self, pid: u32) {
-        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let code = maps.lines().filter(|line| line.contains(" r-xp "));
-        self.programs
-            .replace(code.filter_map(|line| Some(line[line.find('/')?..].into())).collect());
+    /// Looks in these programs and libraries from now on.
+    pub fn look_in(&self, programs: Vec<PathBuf>) {
+        self.programs.replace(programs);
     }
 
     fn of(&self, kernel: &Function) -> Vec<String> {

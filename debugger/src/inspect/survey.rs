@@ -4,14 +4,11 @@ use super::expression::Expression;
 use super::{Frame, Thread};
 use crate::events::Event;
 use crate::report::Scalar;
-use crate::target::dump::Dump;
-use crate::target::overlay::Overlay;
+
 use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Machine, Modules, Warp};
 use crate::{Error, Result, Session};
 
-/// Up to this many live threads are read one by one. For more, a dump is quicker.
-const DUMP_THRESHOLD: usize = 128;
 const PROGRESS_EVERY: usize = 1 << 14;
 
 /// The lanes of these warps, in order.
@@ -68,32 +65,6 @@ impl Session {
         })
     }
 
-    /// Gives `read` a machine on which all these lanes can be read quickly.
-    pub(crate) fn reading_many<T>(
-        &self,
-        lanes: &[Lane],
-        read: impl FnOnce(&dyn Machine) -> Result<T>,
-    ) -> Result<T> {
-        let machine = self.machine()?;
-        let wants_dump = lanes.len() > DUMP_THRESHOLD || self.wide_dump.get().is_some();
-        let Some(live) = self.live().ok().filter(|_| wants_dump) else {
-            machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
-            return read(machine);
-        };
-        let dump = match self.wide_dump.get() {
-            Some(dump) => dump,
-            None => {
-                self.notify(Event::Progress(format!("reading {} threads", lanes.len())));
-                let folder = crate::files::private_folder()?;
-                let path = folder.path().join("threads.nvcudmp");
-                live.write_dump(&path, &["global"])?;
-                let dump = Dump::open(&path, &self.context.sources)?;
-                self.wide_dump.get_or_init(|| dump)
-            }
-        };
-        read(&Overlay { dump, live })
-    }
-
     /// Looks at a lane with code but no state. What is known that way costs no reading.
     pub(crate) fn without_reading<T>(
         &self,
@@ -119,7 +90,8 @@ impl Session {
         let needs_state =
             |lane: &Lane| !matches!(self.without_reading(*lane, sample), Ok(Ok(Some(_))));
         let to_read = if lanes.iter().any(needs_state) { lanes.as_slice() } else { &[] };
-        self.reading_many(to_read, |machine| {
+        let extent = || self.extent_for(&lanes, |thread| drop(sample(thread)));
+        self.reading_many(to_read, extent, |machine| {
             let (mut mistake, mut understood) = (None, false);
             for (done, lane) in lanes.iter().enumerate() {
                 self.show_progress(done, lanes.len())?;

@@ -42,7 +42,7 @@ impl Machine for Overlay<'_> {
     }
 
     fn shared_size(&self, thread: ThreadId) -> Option<u64> {
-        self.dump.shared_size(thread)
+        self.dump.shared_size(thread).or_else(|| self.live.shared_size(thread))
     }
 
     fn windows(&self, thread: ThreadId) -> Windows {

@@ -160,7 +160,16 @@ impl Site {
     pub fn location(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
-            _ => self.function.clone(),
+            // A library's function comes with its parameters, which can fill a screen.
+            _ => match self
+                .function
+                .rsplit("(anonymous namespace)::")
+                .next()
+                .and_then(|name| name.split_once('('))
+            {
+                Some((name, _)) if !name.is_empty() => name.to_owned(),
+                _ => self.function.clone(),
+            },
         }
     }
 }

@@ -18,6 +18,15 @@ use warpdbg_dwarf::{Pc, SourceReader, Space};
 /// CUDA allows 1,024 threads in a block; far more is damage.
 const MAX_BLOCK_THREADS: u64 = 1 << 16;
 
+/// How much a dump of the live GPU holds. It never holds global memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// It takes about a quarter less time to write.
+    Registers,
+    /// Local and shared memory too.
+    Memory,
+}
+
 pub struct Dump {
     tables: Tables,
     grids: Vec<GridEntry>,
@@ -84,6 +93,11 @@ impl Dump {
 
     pub fn modules(&self) -> &Modules {
         &self.modules
+    }
+
+    /// The lowest local address that a thread's stack may use.
+    pub(crate) fn stack_limit(&self, thread: ThreadId) -> Option<u64> {
+        Some(self.tables.child(self.lane_row(thread).ok()?, Kind::LocalMemory)?.address)
     }
 
     fn warp(&self, thread: ThreadId) -> Read<&WarpEntry> {

@@ -1,9 +1,9 @@
 //! cuda-gdb's breakpoints. They are all unconditional; conditions are ours.
 
 use super::Gdb;
-use crate::Result;
 use crate::control::Location;
 use crate::mi::{self, Value};
+use crate::{Error, Result};
 use warpdbg_dwarf::Pc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,6 +60,37 @@ impl Gdb {
         self.bindings.borrow_mut().retain(|number, _| !breakpoints.contains(number));
         let numbers: String = breakpoints.iter().map(|number| format!(" {}", number.0)).collect();
         self.ask(format!("-break-delete{numbers}")).map(drop)
+    }
+
+    /// Turns some of a breakpoint's addresses on or off.
+    pub fn enable_addresses(
+        &self,
+        breakpoint: GdbBreakpoint,
+        on: bool,
+        which: impl Fn(Pc) -> bool,
+    ) -> Result<()> {
+        let describe = || {
+            let answer = self.ask(format!("-break-info {}", breakpoint.0))?;
+            answer.fields.rows().next().cloned().ok_or(Error::GdbAnswer("a breakpoint"))
+        };
+        let record = describe()?;
+        // With one address, the record has no list.
+        let listed: Vec<_> = record.get("locations").items().collect();
+        let places = if listed.is_empty() { vec![&record] } else { listed };
+        let chosen =
+            (1..).zip(places).filter(|(_, place)| place.number("addr").map(Pc).is_some_and(&which));
+        let mut numbers: String =
+            chosen.map(|(number, _)| format!(" {}.{number}", breakpoint.0)).collect();
+        // Turning off its only address has turned off the whole breakpoint.
+        if on {
+            numbers += &format!(" {}", breakpoint.0);
+        }
+        if !numbers.is_empty() {
+            self.ask(format!("-break-{}{numbers}", if on { "enable" } else { "disable" }))?;
+        }
+        self.absorb_notices();
+        self.note_binding(&describe()?);
+        Ok(())
     }
 
     pub fn stop_at_launches(&self, on: bool) -> Result<()> {

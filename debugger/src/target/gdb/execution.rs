@@ -49,6 +49,12 @@ impl Gdb {
         self.absorb_notices();
         self.take_messages();
         self.invalidate();
+        if motion == Motion::Continue {
+            // From a GPU thread, cuda-gdb would take the breakpoint out to step that warp past it,
+            // and kernels that start meanwhile would run through. From the host, it leaves that to
+            // the driver, which is also quicker.
+            self.console(&format!("thread {}", self.host_thread.get())).ok();
+        }
         self.ask(match motion {
             Motion::Run => "-exec-run",
             Motion::Continue => "-exec-continue",
@@ -79,7 +85,8 @@ impl Gdb {
         if matches!(cause, Cause::Breakpoint(_) | Cause::Stepped) {
             self.cache.borrow_mut().halt_pc = record.get("frame").number("addr").map(Pc);
         }
-        Ok(Halt { cause, thread, host_thread: record.number("thread-id").unwrap_or(1) as u32 })
+        self.host_thread.set(record.number("thread-id").unwrap_or(1) as u32);
+        Ok(Halt { cause, thread, host_thread: self.host_thread.get() })
     }
 
     /// Whether cuda-gdb can step in this function at once. The first time, it takes up to a

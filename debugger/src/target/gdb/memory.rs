@@ -20,6 +20,7 @@ type Page = (u64, Vec<u8>);
 pub(super) struct MemoryCache {
     /// By owner, space and page number.
     pages: HashMap<(ThreadId, Space, u64), Option<Page>>,
+    private_reads: u64,
 }
 
 fn qualifier(space: Space) -> &'static str {
@@ -53,6 +54,9 @@ impl Gdb {
     ) -> Option<Vec<u8>> {
         let wanted =
             address..address.checked_add(size as u64).filter(|_| size <= MAX_READ_BYTES)?;
+        if matches!(space, Space::Local | Space::Shared | Space::Generic) {
+            self.cache.borrow_mut().memory.private_reads += 1;
+        }
         if space == Space::Shared && wanted.end > self.shared_size(thread)? {
             return None;
         }
@@ -98,25 +102,14 @@ impl Gdb {
         })
     }
 
-    /// Where a GPU read fails, cuda-gdb answers with host memory at the same address. The host's
-    /// heap, stack and program are what a pointer that was never copied to the GPU points to.
-    fn is_host_only(&self, address: u64) -> bool {
-        let maps =
-            self.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/maps")).ok());
-        maps.unwrap_or_default().lines().any(|line| {
-            let mut fields = line.split_whitespace();
-            let bound = |hex| u64::from_str_radix(hex, 16).ok();
-            let range = fields.next().and_then(|range| range.split_once('-'));
-            let inside = range.and_then(|(start, end)| Some(bound(start)?..bound(end)?));
-            let name = fields.nth(4).unwrap_or_default();
-            let is_host =
-                name.starts_with('[') || (name.starts_with('/') && !name.starts_with("/dev/"));
-            is_host && inside.is_some_and(|inside| inside.contains(&address))
-        })
+    /// How often local or shared memory has been asked for since the GPU last moved.
+    pub fn private_reads(&self) -> u64 {
+        self.cache.borrow().memory.private_reads
     }
 
     fn fetch(&self, thread: ThreadId, space: Space, range: &Range<u64>) -> Option<Vec<u8>> {
         let size = range.end.checked_sub(range.start).filter(|&size| size > 0)?;
+        // Where a GPU read fails, cuda-gdb answers with host memory at the same address.
         if matches!(space, Space::Generic | Space::Global) && self.is_host_only(range.start) {
             return None;
         }

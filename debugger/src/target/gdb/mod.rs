@@ -4,6 +4,7 @@ mod breakpoints;
 mod cubins;
 mod execution;
 pub(crate) mod host;
+mod mappings;
 mod memory;
 mod state;
 mod terminal;
@@ -11,6 +12,7 @@ mod terminal;
 use crate::coordinates::ThreadId;
 use crate::events::{Interrupt, Listener};
 use crate::mi::{self, Answer, Connection};
+use crate::target::dump::Extent;
 use crate::{Error, Result};
 pub(crate) use breakpoints::{Binding, GdbBreakpoint};
 pub(crate) use execution::{Cause, Halt, Motion};
@@ -58,9 +60,12 @@ pub(crate) struct Gdb {
     cubins: RefCell<cubins::Cubins>,
     /// Dropped whenever the GPU moves.
     cache: RefCell<state::Cache>,
+    launches: RefCell<state::Launches>,
     register_numbers: RefCell<HashMap<String, usize>>,
     /// The GPU thread that cuda-gdb has in focus, if we know.
     selected: Cell<Option<ThreadId>>,
+    /// The host thread that the last stop was reported in.
+    host_thread: Cell<u32>,
     bindings: RefCell<HashMap<GdbBreakpoint, Binding>>,
     /// The functions that cuda-gdb has disassembled, by their address.
     disassembled: RefCell<HashSet<Pc>>,
@@ -133,8 +138,10 @@ impl Gdb {
             terminal,
             cubins: RefCell::default(),
             cache: RefCell::default(),
+            launches: RefCell::default(),
             register_numbers: RefCell::default(),
             selected: Cell::new(None),
+            host_thread: Cell::new(1),
             bindings: RefCell::default(),
             disassembled: RefCell::default(),
             pid: Cell::new(None),
@@ -195,14 +202,16 @@ impl Gdb {
         self.cubins.borrow_mut().may_have_changed();
     }
 
-    /// Writes a GPU core dump without the named kinds of memory.
-    pub fn write_dump(&self, path: &Path, skip: &[&str]) -> Result<()> {
-        let flags = skip.iter().map(|kind| format!(",skip_{kind}_memory")).collect::<String>();
+    pub fn write_dump(&self, path: &Path, extent: Extent) -> Result<()> {
+        let flags = match extent {
+            Extent::Registers => "skip_global_memory,skip_local_memory,skip_shared_memory",
+            Extent::Memory => "skip_global_memory",
+        };
         let path = path.to_string_lossy();
         let path =
             shlex::try_quote(&path).map_err(|_| Error::Syntax("a path holds a NUL".into()))?;
         // Without --no-cpu it also writes a host core, of many gigabytes.
-        let options = format!("--no-cpu --cuda-flags skip_nonrelocated_elf_images{flags}");
+        let options = format!("--no-cpu --cuda-flags skip_nonrelocated_elf_images,{flags}");
         let write = || {
             self.console(&format!("generate-core-file {options} --cuda-core-file {path}")).map(drop)
         };

@@ -1,6 +1,7 @@
 //! Reads threads and registers through cuda-gdb, and keeps them until the GPU moves.
 
 use super::Gdb;
+use super::mappings::Mapping;
 use super::memory::MemoryCache;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::mi::{Answer, Value};
@@ -8,6 +9,7 @@ use crate::target::{Exception, Image, Lane, Machine, Read, Registers, ThreadStat
 use crate::target::{Unavailable, WINDOW_BYTES, Warp, Windows};
 use crate::{Error, Result};
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_dwarf::{Pc, Register, Space};
 
@@ -21,11 +23,19 @@ pub(super) struct Cache {
     lanes: HashMap<ThreadId, Vec<Lane>>,
     states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
     uniform: HashMap<ThreadId, Read<Registers>>,
-    limits: HashMap<Grid, Option<Limits>>,
-    windows: HashMap<Grid, Windows>,
+    pub mappings: Option<Rc<[Mapping]>>,
     pub memory: MemoryCache,
     /// Where a breakpoint or step stopped the GPU.
     pub halt_pc: Option<Pc>,
+}
+
+/// What stays the same for as long as a grid runs.
+#[derive(Default)]
+pub(super) struct Launches {
+    /// The grids that the rest belongs to.
+    kernels: Vec<(u64, Grid)>,
+    limits: HashMap<Grid, Limits>,
+    windows: HashMap<Grid, Windows>,
 }
 
 /// cuda-gdb reads zeros past these, with no error.
@@ -60,6 +70,9 @@ impl Gdb {
             true => self.ask("-cuda-info-kernels")?.fields.rows().filter_map(kernel).collect(),
             false => Vec::new(),
         };
+        if self.launches.borrow().kernels != kernels {
+            self.launches.replace(Launches { kernels: kernels.clone(), ..Launches::default() });
+        }
         self.cache.borrow_mut().kernels = Some(kernels.clone());
         Ok(kernels)
     }
@@ -79,6 +92,9 @@ impl Gdb {
 
     /// Runs each thread's commands with that thread in focus, all in one pipeline.
     pub(super) fn ask_each(&self, requests: &[(ThreadId, Vec<String>)]) -> Result<Vec<Answers>> {
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
         let kernels = self.kernels()?;
         let (mut commands, mut switches, mut selected) =
             (Vec::new(), Vec::new(), self.selected.take());
@@ -119,16 +135,15 @@ impl Gdb {
     }
 
     fn limits(&self, thread: ThreadId) -> Option<Limits> {
-        if let Some(known) = self.cache.borrow().limits.get(&thread.grid) {
-            return *known;
+        if let Some(known) = self.launches.borrow().limits.get(&thread.grid) {
+            return Some(*known);
         }
         let commands = ["$cuda_num_registers_allocated", "$cuda_shared_memory_size"].map(evaluate);
         let answers = self.ask_as(thread, commands.into())?;
         let number = |index: usize| answers[index].fields.number("value");
-        let limits =
-            Some(Limits { registers: number(0)?.min(255) as u8, shared_bytes: number(1)? });
-        self.cache.borrow_mut().limits.insert(thread.grid, limits);
-        limits
+        let limits = Limits { registers: number(0)?.min(255) as u8, shared_bytes: number(1)? };
+        self.launches.borrow_mut().limits.insert(thread.grid, limits);
+        Some(limits)
     }
 
     fn read_registers_command(
@@ -327,9 +342,11 @@ impl Machine for Gdb {
     }
 
     fn windows(&self, thread: ThreadId) -> Windows {
-        let known = self.cache.borrow().windows.get(&thread.grid).copied();
-        let windows = known.or_else(|| self.read_windows(thread)).unwrap_or_default();
-        self.cache.borrow_mut().windows.insert(thread.grid, windows);
+        let known = self.launches.borrow().windows.get(&thread.grid).copied();
+        let Some(windows) = known.or_else(|| self.read_windows(thread)) else {
+            return Windows::default();
+        };
+        self.launches.borrow_mut().windows.insert(thread.grid, windows);
         windows
     }
 
