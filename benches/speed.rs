@@ -22,8 +22,14 @@ use warpdbg_debugger::{Launch, Options, Session, Target, command};
 /// How many threads stock cuda-gdb reads, to get its time for each.
 const SAMPLED_THREADS: u32 = 2000;
 
-/// The steps from `int early` in `net.cu` to the end of the first turn of its loop.
-const CONVERGED_STEPS: usize = 12;
+/// Kernels with loops, branches, calls and 64-bit arithmetic, each with a thread and a number of
+/// steps that keeps it from exiting.
+const STEPPED: [(&str, &str, usize); 4] = [
+    ("net.cu", "block (1,0,0) thread (37,0,0)", 24),
+    ("branches.cu", "block (0,0,0) thread (3,0,0)", 14),
+    ("loops.cu", "block (0,0,0) thread (3,0,0)", 24),
+    ("wide.cu", "block (0,0,0) thread (3,0,0)", 20),
+];
 
 struct Stock(Child, BufReader<ChildStdout>);
 
@@ -122,6 +128,28 @@ fn moves(program: &str, place: &str, thread: &str, movement: &str, count: usize)
     drop(stock);
     let mut session = ours(&[program], &[&format!("tbreak {place} {thread}"), "run"]);
     [theirs, (0..count).map(|_| timed(|| execute(&mut session, movement)).0).collect()]
+}
+
+fn next() -> String {
+    let (mut stock, mut ours) = (Vec::new(), Vec::new());
+    for (source, thread, count) in STEPPED {
+        let place = format!("{source}:{}", line_of(source, "int me ="));
+        let [theirs, own] = moves(&build(source, DEBUG), &place, thread, "next", count);
+        stock.extend(theirs);
+        ours.extend(own);
+    }
+    row(
+        &format!("Median of {} `next` steps, screen refreshed", ours.len()),
+        median(stock.clone()),
+        median(ours.clone()),
+    );
+    let [stock, ours] = [stock, ours].map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        format!("{:.3} s and {:.2} s", times[times.len() / 4], times.iter().sum::<f64>())
+    });
+    format!(
+        "The lower quartile and the sum of those steps are {stock} in cuda-gdb, and {ours} in warpdbg."
+    )
 }
 
 fn finishes(command: &mut Command) -> f64 {
@@ -269,11 +297,7 @@ fn main() {
         row("Start to first kernel breakpoint", stock, seconds);
     }
     if wanted("next") {
-        let times = moves(&net, &place, "block (1,0,0) thread (37,0,0)", "next", 19);
-        let [stock, ours] = times.clone().map(|times| median(times[..CONVERGED_STEPS].to_vec()));
-        row("Median `next`, until the warp diverges", stock, ours);
-        let [stock, ours] = times.map(median);
-        row("Median `next`, on through a diverging loop", stock, ours);
+        notes.push(next());
     }
     if wanted("step") {
         let split = format!("diverge.cu:{}", line_of("diverge.cu", "// split"));

@@ -3,6 +3,8 @@
 //! `demo.plain.fatbin`, `demo.lz4.fatbin` and `demo.zstd.fatbin` are made in `kernels/samples`,
 //! with `none`, `speed` and `size` as MODE:
 //! `nvcc -fatbin -gencode arch=compute_90,code=sm_90 -Xfatbin -compress-all --compress-mode=MODE demo.cu`
+//!
+//! `crash.so.gz` comes from `nvcc -arch=sm_90 -g -shared -cudart none -Xcompiler -fPIC crash.cu`.
 
 #[path = "support/edits.rs"]
 mod edits;
@@ -19,7 +21,7 @@ use proptest::sample::Index;
 use std::sync::LazyLock;
 use support::root;
 use warpdbg_debugger::{Error, FileProblem, Target};
-use warpdbg_dwarf::{Error as Format, fatbin};
+use warpdbg_dwarf::{Error as Format, fatbin, host};
 
 /// Where a fatbin's first entry gives the size that it unpacks to.
 const UNPACKED_SIZE: std::ops::Range<usize> = 72..80;
@@ -31,6 +33,7 @@ static DUMPS: LazyLock<[Sample; 4]> = LazyLock::new(|| {
 static FATBINS: LazyLock<[Sample; 3]> = LazyLock::new(|| {
     ["plain", "lz4", "zstd"].map(|name| Sample::plain(fixture(&format!("demo.{name}.fatbin"))))
 });
+static LIBRARY: LazyLock<Sample> = LazyLock::new(|| Sample::elf(gunzip(&fixture("crash.so.gz"))));
 static RECORDING: LazyLock<Vec<u8>> = LazyLock::new(|| fixture("format1.wdr"));
 static ENTRIES: LazyLock<Entries> = LazyLock::new(|| Entries::of(&RECORDING, 8));
 
@@ -92,6 +95,9 @@ fn sound_files_answer_everything() {
     assert_eq!(Probe::open(Target::Dump, &DUMPS[0].damaged(&[])).unwrap().look(0), LOOKING.len());
     let mut replay = Probe::open(Target::Recording, &ENTRIES.damaged(&[])).unwrap();
     assert_eq!(replay.run_all(&["next", "locals", "back"]), 3);
+    let declared = host::declarations(&LIBRARY.bytes, |name| name == "main").unwrap();
+    assert!(declared.iter().any(|found| found.name == "cells"));
+    assert!(!fatbin::cubins(&LIBRARY.bytes).unwrap().is_empty());
     let cubins = FATBINS.each_ref().map(|file| fatbin::cubins(&file.bytes).unwrap());
     for found in &cubins {
         // Only the compiler's options, which a cubin notes, differ.
@@ -114,6 +120,19 @@ proptest! {
         match Probe::open(Target::Dump, &pick.get(&*DUMPS).damaged(&script)) {
             Ok(mut probe) => drop(probe.look(variable)),
             Err(error) => prop_assert!(matches!(error, Error::BadFile { .. }), "{error}"),
+        }
+    }
+
+    #[test]
+    fn a_damaged_gzipped_dump_is_refused(at: Index, bit in 0..8) {
+        let mut file = fixture("bugs_O3.shared.nvcudmp.gz");
+        // No checksum covers the ten bytes of the header.
+        let at = 10 + at.index(file.len() - 20);
+        file[at] ^= 1_u8 << bit;
+        let whole = || gunzip(&file) == gunzip(&fixture("bugs_O3.shared.nvcudmp.gz"));
+        match Probe::open(Target::Dump, &file) {
+            Ok(_) => prop_assert!(whole()),
+            Err(error) => prop_assert!(error.to_string().contains("cannot unpack"), "{error}"),
         }
     }
 
@@ -143,6 +162,14 @@ proptest! {
     fn a_cut_fatbin_is_refused(pick: Index, end: Index) {
         let whole = &pick.get(&*FATBINS).bytes;
         prop_assert!(fatbin::cubins(&whole[..end.index(whole.len())]).is_err());
+    }
+
+    #[test]
+    fn a_damaged_host_library_stays_small(script in script(8)) {
+        let file = LIBRARY.damaged(&script);
+        let declared = host::declarations(&file, |name| name == "main").unwrap_or_default();
+        let cubins = fatbin::cubins(&file).unwrap_or_default();
+        prop_assert!(declared.len() < file.len() && cubins.concat().len() <= 256 * file.len());
     }
 
     #[test]

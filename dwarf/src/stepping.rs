@@ -2,6 +2,7 @@
 
 use crate::function::{Function, SourceFrame};
 use crate::sass::Control;
+use crate::verdict::Verdict;
 use std::collections::HashSet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +37,23 @@ pub enum Callee {
 impl Function {
     /// The first instruction after the prologue, where the parameters are in place.
     pub fn body_start(&self) -> u32 {
-        self.line_starts().nth(1).unwrap_or(0)
+        self.line_starts().nth(1).unwrap_or_else(|| self.parameters_arrived())
+    }
+
+    /// A function on one line can have a single row in the line table, prologue and all.
+    fn parameters_arrived(&self) -> u32 {
+        let straight = || {
+            self.code
+                .iter()
+                .take_while(|(at, found)| found.control(*at) == Control::Next)
+                .map(|(at, _)| at)
+        };
+        let arrival = |variable| {
+            straight().find(|&at| !matches!(*self.verdict(variable, at), Verdict::Dead { .. }))
+        };
+        let own =
+            self.variables().iter().filter(|variable| variable.is_parameter && variable.scope == 0);
+        own.filter_map(|variable| arrival(variable)).max().unwrap_or(0)
     }
 
     /// Whether a step that began in the frames `origin`, outermost first, is over at `offset`.

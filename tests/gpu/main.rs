@@ -4,6 +4,7 @@
 mod dap;
 mod dap_client;
 mod failures;
+mod manual;
 mod programs;
 mod stepping;
 mod stopping;
@@ -31,7 +32,7 @@ fn main() -> std::process::ExitCode {
         stopping::trials(),
         failures::trials(),
         programs::trials(),
-        trials![NEEDS; a_dap_client_steps_a_kernel],
+        trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())
 }

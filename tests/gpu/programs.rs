@@ -25,7 +25,7 @@ fn streams_graphs_and_libraries() {
         let mut marks: Vec<_> =
             hits.iter().map(|hit| hit["variables"][0]["value"].as_u64().unwrap()).collect();
         marks.sort_unstable();
-        assert_eq!(marks, [1000, 2000, 3000].map(|tag| tag + (1 + 2 * 4 + 3 * 12) + 100));
+        assert_eq!(marks, [1000, 2000, 3000, 3000].map(|tag| tag + (1 + 2 * 4 + 3 * 12) + 100));
     }
 }
 

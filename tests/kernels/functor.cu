@@ -9,6 +9,8 @@ struct Scale {
   }
 };
 
+__device__ float doubled(float number) { return number * 2; }
+
 int main(int argc, char **) {
   if (argc > 0) {
     apply<<<1, 32>>>(Scale{2.f});

@@ -1,5 +1,5 @@
-// One template kernel, launched in three dimensions on two streams and then from a graph. It is
-// built as a program, or as a shared library.
+// One template kernel, launched in three dimensions on two streams and then twice from a graph.
+// It is built as a program, or as a shared library.
 #include <cooperative_groups.h>
 #include <cstdio>
 
@@ -27,7 +27,7 @@ extern "C" int launch_all() {
   stamp<<<grid, block, 0, streams[0]>>>(out, 3000);
   cudaStreamEndCapture(streams[0], &graph);
   cudaGraphInstantiate(&ready, graph, 0);
-  cudaGraphLaunch(ready, streams[0]);
+  for (int i = 0; i < 2; ++i) cudaGraphLaunch(ready, streams[0]);
   return cudaDeviceSynchronize();
 }
 

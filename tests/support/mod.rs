@@ -30,7 +30,7 @@ pub fn recording() -> String {
     root().join("tests/fixtures/format1.wdr").display().to_string()
 }
 
-const SOURCE_FOLDERS: [&str; 2] = ["kernels/samples", "tests/kernels"];
+const SOURCE_FOLDERS: [&str; 3] = ["kernels/samples", "tests/kernels", "tests/truth/kernels"];
 
 pub fn source(name: &str) -> PathBuf {
     let mut paths = SOURCE_FOLDERS.iter().map(|folder| root().join(folder).join(name));

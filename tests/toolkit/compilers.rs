@@ -1,9 +1,11 @@
 //! What each compiler, architecture and container makes of `net.cu` is decoded alike.
 
-use crate::support::needs::{Need, named_path, scratch, tool, trial};
+use crate::support::needs::{Need, build, named_path, scratch, tool, trial};
 use crate::support::{Run, line_of, named, run, source, text};
 use libtest_mimic::Trial;
 use std::process::Command;
+use std::sync::Arc;
+use warpdbg_dwarf::{Module, Verdict};
 
 const OLD_TOOLKIT: &str = "WARPDBG_OLD_TOOLKIT";
 
@@ -28,6 +30,14 @@ fn assert_decodes(mut compiler: Command, name: &str, flags: &str) {
     }
 }
 
+fn a_step_into_a_one_line_function_finds_its_parameter() {
+    let cubin = std::fs::read(build("functor.cu", "-G -cubin -rdc=true")).unwrap();
+    let function =
+        &Module::parse(&cubin, Arc::new(|_| None)).unwrap().functions_named("doubled")[0];
+    let verdict = function.verdict(&function.variables()[0], function.body_start());
+    assert!(matches!(*verdict, Verdict::Held { maybe_unassigned: false, .. }), "{verdict:?}");
+}
+
 pub fn trials() -> Vec<Trial> {
     let mut all = Vec::new();
     let architectures = [75, 80, 86, 89, 90, 100, 120].map(|sm| format!("-G -cubin -arch=sm_{sm}"));
@@ -44,6 +54,9 @@ pub fn trials() -> Vec<Trial> {
             assert_decodes(Command::new(tool("nvcc")), &flags, &flags);
         }));
     }
+    all.extend(
+        crate::trials![&[Need::Tool("nvcc")]; a_step_into_a_one_line_function_finds_its_parameter],
+    );
     all.push(trial("an older nvcc", &[Need::Named(OLD_TOOLKIT)], || {
         let folder = named_path(OLD_TOOLKIT).join("bin");
         assert_decodes(Command::new(folder.join("nvcc")), "old", "-G -fatbin -arch=sm_80");

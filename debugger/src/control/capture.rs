@@ -88,7 +88,10 @@ pub(super) fn capture(
     } else {
         QUICK_SHARED_BYTES
     });
-    let starts = (0..shared).step_by(PAGE_BYTES as usize);
+    // From sm_90 on, the first page is the driver's.
+    let is_reserved = snapshot.modules.0.iter().all(|image| image.module.sm() >= 90);
+    let first = if depth == Depth::Thread && is_reserved { PAGE_BYTES } else { 0 };
+    let starts = (first..shared).step_by(PAGE_BYTES as usize);
     memory.extend(
         starts
             .filter_map(|start| read(focus, Space::Shared, start, PAGE_BYTES.min(shared - start))),

@@ -1,7 +1,7 @@
 //! Gets quickly past the blocks that run before the one that a breakpoint waits for.
 //!
-//! Each of them would stop the GPU every time that it came to the line. So until a wanted block is
-//! resident, the breakpoint gives way to a gate at the kernel's entry, which a block passes once.
+//! In a loop, each of them would stop the GPU on every turn. So until a wanted block is resident,
+//! the breakpoint gives way to a gate at the kernel's entry, which a block passes once.
 
 use super::breakpoints::Breakpoint;
 use crate::coordinates::{Span, ThreadId};
@@ -10,8 +10,8 @@ use crate::inspect::{Call, Code};
 use crate::target::Machine;
 use crate::target::gdb::{Gdb, GdbBreakpoint};
 use crate::{Result, Session};
-use warpdbg_dwarf::sass::Control;
-use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc};
+
+use warpdbg_dwarf::Pc;
 
 pub(super) struct Gate {
     replaced: GdbBreakpoint,
@@ -37,12 +37,15 @@ impl Session {
             if !request.stops() {
                 continue;
             }
-            let standing = gdb.lane(passing)?.map(|lane| lane.pc);
-            let gate_for = |pc| gate_before(&Call::at(gdb, pc).code?, standing);
+
+            let gate_for = |pc| gate_before(&Call::at(gdb, pc).code?);
             let entries: Vec<_> =
                 gdb.binding(*id).addresses.into_iter().filter_map(gate_for).collect();
+            if entries.is_empty() {
+                continue;
+            }
             let at_entries = gdb.insert_at(&entries)?;
-            if !entries.is_empty() && at_entries.len() == entries.len() {
+            if at_entries.len() == entries.len() {
                 gdb.enable_addresses(*id, false, |pc| gate_for(pc).is_some())?;
             }
             gates.push(Gate { replaced: *id, at_entries });
@@ -66,16 +69,8 @@ fn is_still_to_come(gdb: &Gdb, blocks: &Span, passing: ThreadId) -> Result<bool>
         && !gdb.warps(blocks.single())?.iter().any(|warp| blocks.contains(warp.first.block)))
 }
 
-/// An instruction that every thread runs on its way to `code`. Only a kernel has one that is run
-/// just once. It lies behind the blocks that stand at the last gate, since the driver is slow to
-/// take a GPU full of warps past a breakpoint that is still there.
-fn gate_before(code: &Code, standing: Option<Pc>) -> Option<Pc> {
-    let function = Some(&code.function).filter(|function| function.is_kernel)?;
-    let straight = function
-        .code
-        .iter()
-        .take_while(|(at, found)| *at < code.offset && found.control(*at) == Control::Next);
-    let (last, _) = straight.last()?;
-    let behind = standing.and_then(|pc| pc.0.checked_sub(function.pc(INSTRUCTION_BYTES).0));
-    Some(function.pc(behind.map_or(last, |behind| behind.min(last.into()) as u32)))
+/// Outside a loop, a gate would only add a stop. Only a kernel's entry is passed just once.
+fn gate_before(code: &Code) -> Option<Pc> {
+    let function = &code.function;
+    (function.is_kernel && function.code.is_in_loop(code.offset)).then_some(function.start)
 }

@@ -256,7 +256,7 @@ impl Session {
 
     fn run_to(&mut self, addresses: &[Pc]) -> Result<Halt> {
         let temporary = self.live()?.insert_at(addresses)?;
-        let halt = self.move_gdb(Motion::Continue);
+        let halt = self.move_gdb(Motion::ContinueStep);
         self.gdb.iter().try_for_each(|gdb| gdb.delete_breakpoints(&temporary))?;
         halt
     }

@@ -7,6 +7,7 @@ mod instruction;
 use crate::{INSTRUCTION_BYTES, Place, Register};
 pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
+use std::collections::HashSet;
 
 /// A function's instructions and the edges between them.
 #[derive(Debug)]
@@ -66,6 +67,15 @@ impl Code {
         };
         let next = offset.checked_add(INSTRUCTION_BYTES).filter(|_| falls_through);
         target.into_iter().chain(next).filter(|&offset| offset < self.size())
+    }
+
+    /// Whether a thread can come back to this instruction without leaving the function.
+    pub fn is_in_loop(&self, offset: u32) -> bool {
+        let (mut pending, mut seen) = (vec![offset], HashSet::new());
+        while let Some(at) = pending.pop() {
+            pending.extend(self.successors(at).filter(|&next| seen.insert(next)));
+        }
+        seen.contains(&offset)
     }
 
     /// False after an unconditional jump, return or exit.

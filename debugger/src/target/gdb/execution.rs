@@ -16,6 +16,8 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) enum Motion {
     Run,
     Continue,
+    /// As `Continue`, but to the end of a step, so the grid that is being stepped is still there.
+    ContinueStep,
     Next,
     Step,
     Instruction,
@@ -48,8 +50,13 @@ impl Gdb {
     pub fn resume(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
         self.absorb_notices();
         self.take_messages();
-        self.invalidate();
+        // A graph can be launched again with other arguments.
         if motion == Motion::Continue {
+            self.invalidate()
+        } else {
+            self.forget_stop()
+        }
+        if matches!(motion, Motion::Continue | Motion::ContinueStep) {
             // From a GPU thread, cuda-gdb would take the breakpoint out to step that warp past it,
             // and kernels that start meanwhile would run through. From the host, it leaves that to
             // the driver, which is also quicker.
@@ -57,7 +64,7 @@ impl Gdb {
         }
         self.ask(match motion {
             Motion::Run => "-exec-run",
-            Motion::Continue => "-exec-continue",
+            Motion::Continue | Motion::ContinueStep => "-exec-continue",
             Motion::Next => "-exec-next",
             Motion::Step => "-exec-step",
             Motion::Instruction => "-exec-step-instruction",
@@ -80,7 +87,7 @@ impl Gdb {
         if matches!(cause, Cause::Exited(_) | Cause::Killed(_)) {
             self.pid.set(None);
         }
-        let thread = self.thread_in(record.get("CudaFocus"));
+        let thread = self.stopped_thread(record.get("CudaFocus"));
         self.selected.set(thread);
         if matches!(cause, Cause::Breakpoint(_) | Cause::Stepped) {
             self.cache.borrow_mut().halt_pc = record.get("frame").number("addr").map(Pc);

@@ -5,21 +5,26 @@ use super::state::evaluate;
 use crate::Result;
 use crate::coordinates::{Dim3, ThreadId};
 use crate::target::{Machine, WINDOW_BYTES, gather, tail_of};
+use std::cell::RefMut;
 use std::collections::HashMap;
 use std::ops::Range;
 use warpdbg_dwarf::{Register, Space};
 
-/// Memory is read in pages of this size, since a round trip costs as much as a page.
-const PAGE_BYTES: u64 = 2048;
+/// Memory is read in pages of this size, since a round trip costs about as much as a page.
+const PAGE_BYTES: u64 = 1024;
+/// The driver keeps at least so much of local memory above the stack, for itself.
+const ABOVE_STACK_BYTES: u64 = 512;
 const MAX_READ_BYTES: usize = 64 << 20;
 
 /// Where the readable part of a page starts, and its bytes.
 type Page = (u64, Vec<u8>);
 
+/// By owner, space and page number.
+pub(super) type Pages = HashMap<(ThreadId, Space, u64), Option<Page>>;
+
 #[derive(Default)]
 pub(super) struct MemoryCache {
-    /// By owner, space and page number.
-    pages: HashMap<(ThreadId, Space, u64), Option<Page>>,
+    pages: Pages,
     private_reads: u64,
 }
 
@@ -65,21 +70,27 @@ impl Gdb {
             let whole = page * PAGE_BYTES..(page * PAGE_BYTES).checked_add(PAGE_BYTES)?;
             let part = wanted.start.max(whole.start)..wanted.end.min(whole.end);
             let key = (owner(thread, space), space, page);
-            if !self.cache.borrow().memory.pages.contains_key(&key) {
+            if !self.pages(space).contains_key(&key) {
                 let readable = self.readable(thread, space).unwrap_or(0..0);
                 let range = whole.start.max(readable.start)..whole.end.min(readable.end);
                 let read = self.fetch(thread, space, &range).map(|bytes| (range.start, bytes));
-                self.cache.borrow_mut().memory.pages.insert(key, read);
+                self.pages(space).insert(key, read);
             }
-            let cached =
-                self.cache.borrow().memory.pages.get(&key)?.as_ref().and_then(|(start, page)| {
-                    gather(part.start, (part.end - part.start) as usize, |at| {
-                        tail_of(page, *start, at)
-                    })
-                });
+            let cached = self.pages(space).get(&key)?.as_ref().and_then(|(start, page)| {
+                gather(part.start, (part.end - part.start) as usize, |at| tail_of(page, *start, at))
+            });
             bytes.extend(cached.or_else(|| self.fetch(thread, space, &part))?);
         }
         Some(bytes)
+    }
+
+    fn pages(&self, space: Space) -> RefMut<'_, Pages> {
+        match space {
+            Space::Parameter => {
+                RefMut::map(self.launches.borrow_mut(), |kept| &mut kept.parameters)
+            }
+            _ => RefMut::map(self.cache.borrow_mut(), |cache| &mut cache.memory.pages),
+        }
     }
 
     /// The part of a space that is worth reading ahead.
@@ -88,7 +99,7 @@ impl Gdb {
             Space::Shared => 0..self.shared_size(thread)?,
             Space::Local => {
                 self.state(thread).ok()?.registers.get(Register::STACK_POINTER)?.into()
-                    ..WINDOW_BYTES
+                    ..WINDOW_BYTES - ABOVE_STACK_BYTES
             }
             Space::Parameter => {
                 let pc = self.state(thread).ok()?.returns.last().copied();
@@ -150,6 +161,7 @@ impl Gdb {
         self.select(thread)?;
         let commands: Vec<_> = assignments.map(|assignment| evaluate(&assignment)).collect();
         let answers = self.connection.borrow_mut().ask_all(&commands);
+        self.launches.take();
         let halt_pc = self.cache.take().halt_pc;
         self.cache.borrow_mut().halt_pc = halt_pc;
         answers?.into_iter().try_for_each(|answer| answer.map(drop))

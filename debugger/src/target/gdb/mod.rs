@@ -195,8 +195,13 @@ impl Gdb {
         Ok(())
     }
 
-    /// Forgets all state, after something that may have changed it.
+    /// Forgets all state, after something that may have changed any of it.
     pub fn invalidate(&self) {
+        self.launches.take();
+        self.forget_stop();
+    }
+
+    fn forget_stop(&self) {
         self.cache.take();
         self.selected.set(None);
         self.cubins.borrow_mut().may_have_changed();

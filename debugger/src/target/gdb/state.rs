@@ -2,7 +2,7 @@
 
 use super::Gdb;
 use super::mappings::Mapping;
-use super::memory::MemoryCache;
+use super::memory::{MemoryCache, Pages};
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::mi::{Answer, Value};
 use crate::target::{Exception, Image, Lane, Machine, Read, Registers, ThreadState};
@@ -20,6 +20,8 @@ const UNIFORM_REGISTERS: u8 = 63;
 pub(super) struct Cache {
     /// Each grid with cuda-gdb's kernel number.
     kernels: Option<Vec<(u64, Grid)>>,
+    /// The one of them that stopped, which can be known without listing them.
+    stopped_kernel: Option<(u64, Grid)>,
     lanes: HashMap<ThreadId, Vec<Lane>>,
     states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
     uniform: HashMap<ThreadId, Read<Registers>>,
@@ -36,6 +38,7 @@ pub(super) struct Launches {
     kernels: Vec<(u64, Grid)>,
     limits: HashMap<Grid, Limits>,
     windows: HashMap<Grid, Windows>,
+    pub parameters: Pages,
 }
 
 /// cuda-gdb reads zeros past these, with no error.
@@ -77,10 +80,29 @@ impl Gdb {
         Ok(kernels)
     }
 
+    fn find_kernel(&self, wanted: impl Fn(&(u64, Grid)) -> bool) -> Option<(u64, Grid)> {
+        let stopped = self.cache.borrow().stopped_kernel;
+        stopped.filter(&wanted).or_else(|| self.kernels().ok()?.into_iter().find(wanted))
+    }
+
+    /// The thread that a stop names.
+    pub(super) fn stopped_thread(&self, focus: &Value) -> Option<ThreadId> {
+        let named = focus.number("kernel").zip(focus.number("grid"));
+        let known = self
+            .launches
+            .borrow()
+            .kernels
+            .iter()
+            .copied()
+            .find(|(number, grid)| named == Some((*number, grid.id)));
+        self.cache.borrow_mut().stopped_kernel = known;
+        self.thread_in(focus)
+    }
+
     /// The thread that a `CudaFocus` tuple or a table row names.
     pub(super) fn thread_in(&self, row: &Value) -> Option<ThreadId> {
         let number = row.number("kernel")?;
-        let (_, grid) = self.kernels().ok()?.into_iter().find(|(found, _)| *found == number)?;
+        let (_, grid) = self.find_kernel(|(found, _)| *found == number)?;
         Some(grid.thread(triple(row, "blockIdx")?, triple(row, "threadIdx")?))
     }
 
@@ -95,14 +117,13 @@ impl Gdb {
         if requests.is_empty() {
             return Ok(Vec::new());
         }
-        let kernels = self.kernels()?;
         let (mut commands, mut switches, mut selected) =
             (Vec::new(), Vec::new(), self.selected.take());
         for (thread, own) in requests {
             let switch = selected.replace(*thread) != Some(*thread);
             if switch {
-                let kernel = kernels.iter().find(|(_, grid)| *grid == thread.grid);
-                let kernel = kernel.map_or(u32::MAX.into(), |(number, _)| *number);
+                let kernel = self.find_kernel(|(_, grid)| *grid == thread.grid);
+                let kernel = kernel.map_or(u32::MAX.into(), |(number, _)| number);
                 commands
                     .push(format!("-cuda-focus-switch kernel {kernel} {}", thread.coordinates()));
             }

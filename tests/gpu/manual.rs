@@ -1,0 +1,63 @@
+//! The commands that the manual shows.
+
+use crate::support::needs::{scratch, tool};
+use crate::support::{Run, binary, root};
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+const PAGES: [&str; 5] = ["tutorial", "states", "scripts", "crashes", "recordings"];
+/// A command with one of these is about the reader's own program.
+const PLACEHOLDERS: [&str; 2] = ["PID", "train.py"];
+
+pub fn its_examples_run() {
+    let folder = scratch().join("manual");
+    std::fs::create_dir(&folder).unwrap();
+    for (target, name) in [(root().join("kernels"), "kernels"), (binary(), "warpdbg")] {
+        symlink(target, folder.join(name)).unwrap();
+    }
+    let mut count = 0;
+    for page in PAGES {
+        let text = std::fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap();
+        let (mut commands, mut typed) = (Vec::new(), String::new());
+        for (index, part) in text.split("```").enumerate() {
+            match (index % 2, part.split_once('\n').unwrap_or_default()) {
+                (0, _) => {
+                    commands.extend(part.split('`').filter(|code| {
+                        code.starts_with("warpdbg ") && code.matches(' ').count() > 1
+                    }))
+                }
+                (_, ("sh", lines)) => commands.extend(lines.lines()),
+                (_, ("text", script)) if script.starts_with("# ") => {
+                    std::fs::write(folder.join(&script.lines().next().unwrap()[2..]), script)
+                        .unwrap();
+                }
+                (_, ("text", lines)) if page == "tutorial" => typed += lines,
+                _ => {}
+            }
+        }
+        commands.retain(|command| !PLACEHOLDERS.iter().any(|word| command.contains(word)));
+        for command in commands {
+            // Without a terminal, warpdbg gives a prompt, which reads what the page has you type.
+            let input = if command == "warpdbg ./net" { &typed } else { "" };
+            let line = format!("PATH=$PWD:$PATH:$1; printf %s \"$0\" | {command}");
+            let done = Run::of(
+                Command::new("sh")
+                    .args(["-c", &line, input])
+                    .arg(tool("nvcc").parent().unwrap())
+                    .current_dir(&folder),
+            );
+            let finds_a_bug = ["explain", "compare"].iter().any(|word| command.contains(word))
+                && !command.contains("--core");
+            assert_eq!(
+                done.status,
+                i32::from(finds_a_bug),
+                "{command}\n{}{}",
+                done.stdout,
+                done.stderr
+            );
+            assert!(!done.stderr.contains("error:"), "{command}\n{}", done.stderr);
+            count += 1;
+        }
+    }
+    assert!(count > 20, "only {count} examples");
+}
