@@ -198,8 +198,9 @@ fn all_threads(program: &str, place: &str) -> Vec<String> {
     let (sampled, ()) =
         timed(|| stock.run(&(0..SAMPLED_THREADS).flat_map(read).collect::<Vec<_>>()));
     drop(stock);
-    let work = format!("One variable over {} resident threads", stats.count);
-    row(&work, sampled / f64::from(SAMPLED_THREADS) * stats.count as f64, seconds);
+    let resident = stats.count + stats.unevaluated;
+    let work = format!("One variable over {resident} resident threads");
+    row(&work, sampled / f64::from(SAMPLED_THREADS) * resident as f64, seconds);
 
     let open = format!("target cudacore {}", dump.display());
     let stock = finishes(
@@ -211,7 +212,7 @@ fn all_threads(program: &str, place: &str) -> Vec<String> {
         on_dump(&dump, "print me"),
     );
 
-    let tenth = (stats.count / 640).to_string();
+    let tenth = (resident / 640).to_string();
     let small = write_dump(&mut ours(&[program, "x", &tenth], &[&stop, "run"]), "tenth.nvcudmp");
     let scaling = |command| {
         let [small, large] = [&small, &dump]
@@ -219,7 +220,9 @@ fn all_threads(program: &str, place: &str) -> Vec<String> {
         format!("`{command}` takes {small}, and {large} with ten times the threads.")
     };
     vec![
-        format!("cuda-gdb alone takes {writing:.2} s to write that dump."),
+        format!(
+            "cuda-gdb alone takes {writing:.2} s to write a dump with local and shared memory, which a spilled variable needs."
+        ),
         scaling("print me"),
         scaling("stats me"),
     ]

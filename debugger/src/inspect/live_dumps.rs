@@ -12,7 +12,7 @@ use std::collections::HashSet;
 /// Up to this many live threads are read one by one. For more, a dump is quicker.
 const DUMP_THRESHOLD: usize = 128;
 /// With threads at more places than this, we do not try out what they need.
-const MAX_TRIED_PLACES: usize = 16;
+const MAX_TRIED_PLACES: usize = 256;
 
 /// The dumps that were made at this stop.
 #[derive(Default)]
