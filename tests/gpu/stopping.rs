@@ -7,10 +7,11 @@ use std::collections::HashSet;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
-           a_breakpoint_waits_for_a_late_block, conditions_are_ours, no_traced_hit_is_lost_or_doubled,
-           kernels_that_start_during_a_stop_are_traced, a_late_block_is_reached_past_long_loops,
+               a_breakpoint_waits_for_a_late_block, conditions_are_ours, no_traced_hit_is_lost_or_doubled, a_crowded_gpu_doubles_no_hit,
+               kernels_that_start_during_a_stop_are_traced, a_late_block_is_reached_past_long_loops,
+        visits_that_look_alike_all_count, a_trace_does_not_hide_a_breakpoint,
     functions_and_launches, an_unreached_breakpoint_says_why,
-       ]
+           ]
 }
 
 fn at(text: &str) -> String {
@@ -67,6 +68,16 @@ fn no_traced_hit_is_lost_or_doubled() {
     assert_eq!(found.stderr, "status no error\n");
 }
 
+/// With many warps on each multiprocessor, some are caught just before they trap.
+fn a_crowded_gpu_doubles_no_hit() {
+    let trace = format!("trace {} thread 2 print i", at("sum += scale"));
+    let found = batch(&[&build("net.cu", DEBUG), "x", "1000"], &[&trace, "run"]).expect_status(0);
+    let hits = found.all("trace");
+    let distinct: HashSet<_> =
+        hits.iter().map(|hit| json!([hit["block"], hit["variables"][0]["value"]])).collect();
+    assert_eq!([hits.len(), distinct.len()], [3 * 1000; 2]);
+}
+
 fn kernels_that_start_during_a_stop_are_traced() {
     let place = format!("streams.cu:{}", line_of("streams.cu", "// stamped"));
     let (trace, stop) =
@@ -93,6 +104,31 @@ fn a_late_block_is_reached_past_long_loops() {
     .expect_status(0);
     let sums: Vec<_> = found.all("print").iter().map(|print| plain(&print["variable"])).collect();
     assert_eq!(sums, [9000, 9000, 9000 + 1]);
+}
+
+fn in_repeat(mark: &str) -> String {
+    format!("repeat.cu:{}", line_of("repeat.cu", mark))
+}
+
+fn visits_that_look_alike_all_count() {
+    for (mark, visits) in [("// turn", 3 * 5), ("// end", 3)] {
+        let trace = format!("trace {} thread 0 print 1", in_repeat(mark));
+        let found = batch(&[&build("repeat.cu", DEBUG)], &[&trace, "run"]).expect_status(0);
+        assert_eq!(found.all("trace").len(), visits, "{mark}");
+    }
+}
+
+fn a_trace_does_not_hide_a_breakpoint() {
+    let (trace, stop) = (
+        format!("trace {} print 1", in_repeat("// turn")),
+        format!("break {}", in_repeat("// alone")),
+    );
+    let found =
+        batch(&[&build("repeat.cu", DEBUG)], &[&trace, &stop, "run", "continue", "continue"])
+            .expect_status(0);
+    let threads: Vec<_> =
+        found.all("stopped").iter().map(|stop| stop["thread"][0].as_u64().unwrap() / 32).collect();
+    assert_eq!(threads, [1, 1, 1]);
 }
 
 fn functions_and_launches() {

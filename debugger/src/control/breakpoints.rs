@@ -102,6 +102,11 @@ impl BreakRequest {
         if let Action::Trace(expressions) = &self.action { expressions } else { &[] }
     }
 
+    /// It stops any thread.
+    pub(super) fn is_plain(&self) -> bool {
+        self.stops() && self.condition.is_none() && self.selection.is_everything()
+    }
+
     pub(super) fn stops(&self) -> bool {
         !matches!(self.action, Action::Trace(_))
     }
@@ -137,8 +142,8 @@ pub(crate) struct Breakpoint {
     pub(super) reached: bool,
     /// A thread of the selection came here, whatever the condition said.
     pub(super) selected: bool,
-    /// A digest of each warp that stood here at the last stop, by its lane 0.
-    pub(super) standing: HashMap<ThreadId, u64>,
+    /// The threads that stood here at the last stop, and whose visit has been dealt with.
+    pub(super) counted: HashMap<ThreadId, Pc>,
 }
 
 impl Breakpoint {
@@ -200,7 +205,7 @@ impl Session {
             in_gdb: None,
             reached: false,
             selected: false,
-            standing: HashMap::new(),
+            counted: HashMap::new(),
         });
         if let Err(error) = self.sync_breakpoints() {
             self.breakpoints.all.pop();
@@ -217,7 +222,9 @@ impl Session {
     }
 
     pub fn enable_breakpoint(&mut self, number: u32, enabled: bool) -> Result<()> {
-        self.breakpoints.get_mut(Some(number))?.enabled = enabled;
+        let breakpoint = self.breakpoints.get_mut(Some(number))?;
+        breakpoint.enabled = enabled;
+        breakpoint.counted.retain(|_, _| enabled);
         self.sync_breakpoints()
     }
 
@@ -292,7 +299,7 @@ impl Session {
                 breakpoint.request.limit.is_some_and(|limit| breakpoint.hits >= limit);
             (breakpoint.in_gdb, breakpoint.hits) = (None, 0);
             (breakpoint.reached, breakpoint.selected) = (false, false);
-            breakpoint.standing.clear();
+            breakpoint.counted.clear();
         }
     }
 }

@@ -10,17 +10,13 @@ use crate::coordinates::ThreadId;
 use crate::inspect::ranges::modules_in;
 use crate::inspect::{Thread, host_site};
 use crate::report::{Report, Site, StopReason, Trace, Variable, plural};
-use crate::target::dump::Extent;
+
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Focus, Result, Session};
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use warpdbg_dwarf::{Pc, Register, Space};
-
-/// How much of a thread's stack goes into its digest.
-const DIGEST_STACK_BYTES: usize = 256;
+use std::collections::HashSet;
+use warpdbg_dwarf::Pc;
 
 /// A thread that a breakpoint may act on.
 pub(super) struct Hit {
@@ -29,6 +25,12 @@ pub(super) struct Hit {
     pub problem: Option<String>,
     pub site: Site,
     pub values: Vec<Variable>,
+}
+
+impl Hit {
+    fn warp(&self) -> Option<ThreadId> {
+        if let Focus::Gpu(id) = self.focus { Some(id.with_lane(0)) } else { None }
+    }
 }
 
 impl Session {
@@ -114,30 +116,19 @@ impl Session {
             return self.host_hit(index, HostScope { thread: halt.host_thread, frame: 0 });
         }
         let (gdb, addresses) = (self.live()?, self.binding(breakpoint).addresses);
-        let is_plain =
-            request.stops() && request.condition.is_none() && request.selection.is_everything();
+        let is_plain = request.is_plain();
         let is_here = |lane: &Lane| lane.active && addresses.contains(&lane.pc);
-        let mut lanes: Vec<Lane> = match stepping.filter(|_| request.stops()) {
-            Some(id) => gdb.lane(id)?.into_iter().filter(is_here).collect(),
+        let trapped = halt.thread.filter(|_| matches!(halt.cause, Cause::Breakpoint(_)));
+        let mut lanes: Vec<Lane> = match (stepping.filter(|_| request.stops()), trapped) {
+            (Some(id), _) => gdb.lane(id)?.into_iter().filter(is_here).collect(),
             // Any thread will do, and the user would rather stay with the one in focus.
-            None if is_plain => {
-                let chosen = self
-                    .gpu_focus()
-                    .ok()
-                    .map(|id| gdb.lane(id))
-                    .transpose()?
-                    .flatten()
-                    .filter(is_here);
-                let first =
-                    halt.thread.filter(|_| reported).map(|id| gdb.lane(id)).transpose()?.flatten();
-                chosen
-                    .filter(|_| matches!(halt.cause, Cause::Breakpoint(_)))
-                    .or(first)
-                    .into_iter()
-                    .collect()
+            (None, Some(first)) if is_plain && reported => {
+                let chosen = self.gpu_focus().ok().map(|id| gdb.lane(id)).transpose()?.flatten();
+                chosen.filter(is_here).or(gdb.lane(first)?).into_iter().collect()
             }
-            None if addresses.is_empty() => Vec::new(),
-            None => {
+            (None, None) if is_plain => Vec::new(),
+            _ if addresses.is_empty() => Vec::new(),
+            _ => {
                 let warps = gdb
                     .warps(request.selection.blocks.as_ref().and_then(|blocks| blocks.single()))?;
                 warps
@@ -148,28 +139,30 @@ impl Session {
             }
         };
         lanes.retain(|lane| request.selection.contains(lane.thread));
+        if is_plain {
+            lanes.truncate(1);
+        }
         let breakpoint = &mut self.breakpoints.all[index];
         breakpoint.reached |= reported;
         breakpoint.selected |= !lanes.is_empty();
         // A plain breakpoint stops each time that the GPU does.
-        let before = if is_plain && stepping.is_none() {
-            HashMap::new()
-        } else {
-            self.breakpoints.all[index].standing.clone()
+        let before = std::mem::take(&mut self.breakpoints.all[index].counted);
+        let is_new = |lane: &Lane| {
+            (is_plain && stepping.is_none()) || before.get(&lane.thread) != Some(&lane.pc)
         };
-        let (hits, standing) = self.judge_lanes(&request, lanes, &before)?;
-        self.breakpoints.all[index].standing = standing;
+        let hits = self.judge_lanes(&request, lanes.iter().copied().filter(is_new).collect())?;
+        let warps: HashSet<_> = hits.iter().filter_map(Hit::warp).collect();
+        lanes.retain(|lane| !is_new(lane) || warps.contains(&lane.thread.with_lane(0)));
+        self.breakpoints.all[index].counted =
+            lanes.iter().map(|lane| (lane.thread, lane.pc)).collect();
         Ok(hits)
     }
 
-    /// A warp can be caught at a breakpoint's address just before it traps, and is then seen
-    /// again at the next stop. Its digest tells that from a second visit.
     pub(super) fn judge_lanes(
         &self,
         request: &BreakRequest,
         mut lanes: Vec<Lane>,
-        before: &HashMap<ThreadId, u64>,
-    ) -> Result<(Vec<Hit>, HashMap<ThreadId, u64>)> {
+    ) -> Result<Vec<Hit>> {
         if let Some(condition) = &request.condition {
             let is_false = |thread: &Thread<'_>| {
                 let known =
@@ -178,30 +171,17 @@ impl Session {
             };
             lanes.retain(|lane| !self.without_reading(*lane, is_false).unwrap_or(false));
         }
-        let first_is_enough = request.stops() && request.condition.is_none() && request.ignore == 0;
-        self.reading_many(
-            if first_is_enough { &[] } else { &lanes },
-            || Extent::Memory,
-            |machine| {
-                let (mut hits, mut standing) = (Vec::new(), HashMap::new());
-                for warp in lanes.chunk_by(|a, b| a.thread.with_lane(0) == b.thread.with_lane(0)) {
-                    let (key, digest) = (warp[0].thread.with_lane(0), digest(machine, warp));
-                    standing.insert(key, digest);
-                    if before.get(&key) != Some(&digest) {
-                        hits.extend(
-                            warp.iter()
-                                .filter_map(|lane| judge(request, &self.thread_on(machine, *lane))),
-                        );
-                    }
-                    if first_is_enough && !hits.is_empty() {
-                        break;
-                    }
-                }
-                // A thread in which the condition surely holds is the better one to stop at.
-                hits.sort_by_key(|hit| hit.problem.is_some());
-                Ok((hits, standing))
-            },
-        )
+        if request.stops() && request.condition.is_none() && request.ignore == 0 {
+            lanes.truncate(1);
+        }
+        let extent = || self.extent_for(&lanes, |thread| drop(judge(request, thread)));
+        self.reading_many(&lanes, extent, |machine| {
+            let judge = |lane: &Lane| judge(request, &self.thread_on(machine, *lane));
+            let mut hits: Vec<_> = lanes.iter().filter_map(judge).collect();
+            // A thread in which the condition surely holds is the better one to stop at.
+            hits.sort_by_key(|hit| hit.problem.is_some());
+            Ok(hits)
+        })
     }
 
     fn host_hit(&mut self, index: usize, scope: HostScope) -> Result<Vec<Hit>> {
@@ -273,18 +253,4 @@ fn conclude(
     };
     let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
     Some(Hit { focus, problem, site, values: values.unwrap_or_default() })
-}
-
-fn digest(machine: &dyn Machine, lanes: &[Lane]) -> u64 {
-    let (mut hasher, first) = (DefaultHasher::new(), lanes[0].thread);
-    lanes.iter().for_each(|lane| (lane.thread.rank, lane.pc).hash(&mut hasher));
-    if let Ok(state) = machine.state(first) {
-        let stack = state.registers.get(Register::STACK_POINTER).map(u64::from);
-        let stack =
-            stack.and_then(|top| machine.memory(first, Space::Local, top, DIGEST_STACK_BYTES).ok());
-        // A dump lists fewer registers than cuda-gdb, which pads with zeros.
-        let used = state.registers.words.iter().rposition(|&word| word != 0).unwrap_or(0);
-        (state.registers.words.get(..=used), &state.returns, stack).hash(&mut hasher);
-    }
-    hasher.finish()
 }

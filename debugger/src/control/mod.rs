@@ -2,6 +2,7 @@
 
 mod breakpoints;
 mod capture;
+mod fences;
 mod focus;
 mod gates;
 mod history;

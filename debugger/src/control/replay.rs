@@ -8,7 +8,7 @@ use crate::inspect::Thread;
 use crate::report::{Report, StopReason};
 use crate::target::{Lane, Machine};
 use crate::{Focus, Result, Session, WrongState};
-use std::collections::HashMap;
+
 use warpdbg_dwarf::{Pc, SourceLine, names};
 
 /// Where one lane stands at one step.
@@ -163,7 +163,7 @@ impl Session {
             if breakpoint.request.stops() {
                 lanes.sort_by_key(|lane| Some(Focus::Gpu(lane.thread)) != self.focus);
             }
-            let (hits, _) = self.judge_lanes(&breakpoint.request, lanes, &HashMap::new())?;
+            let hits = self.judge_lanes(&breakpoint.request, lanes)?;
             arrival = arrival.or(self.act_on(number, hits));
         }
         self.history.cursor = shown;

@@ -10,6 +10,7 @@ use crate::target::Exception;
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt, Motion, Subject};
 use crate::{Error, Focus, Result, Session, Target, WrongState, tools};
+use warpdbg_dwarf::Pc;
 
 /// A stop that the user is to see.
 #[derive(Debug, Clone)]
@@ -136,7 +137,7 @@ impl Session {
     fn run_freely(&mut self, mut motion: Motion) -> Result<Outcome> {
         let mut gates = Vec::new();
         loop {
-            let halt = self.move_gdb(motion);
+            let halt = self.run_to(motion, &[]);
             let opened = self.open_gates(gates);
             let halt = halt?;
             opened?;
@@ -149,6 +150,17 @@ impl Session {
             motion = Motion::Continue;
             gates = halt.thread.map_or(Ok(Vec::new()), |passing| self.close_gates(passing))?;
         }
+    }
+
+    /// Moves the whole program, with breakpoints at these addresses for as long as that takes.
+    pub(super) fn run_to(&mut self, motion: Motion, addresses: &[Pc]) -> Result<Halt> {
+        let gdb = self.gdb.as_ref().ok_or(WrongState::NotRunning)?;
+        let mut all = self.fences(gdb, motion);
+        all.extend(addresses);
+        let temporary = gdb.insert_at(&Vec::from_iter(all))?;
+        let halt = self.move_gdb(motion);
+        self.gdb.iter().try_for_each(|gdb| gdb.delete_breakpoints(&temporary))?;
+        halt
     }
 
     pub(super) fn move_gdb(&mut self, motion: Motion) -> Result<Halt> {

@@ -9,7 +9,7 @@ use super::{Action, BreakRequest, Location, Movement};
 use crate::coordinates::{Selection, ThreadId};
 use crate::inspect::{Code, Thread};
 use crate::report::StopReason;
-use crate::target::gdb::{Halt, Motion};
+use crate::target::gdb::Motion;
 use crate::{Error, Focus, Result, Session, WrongState};
 use warpdbg_dwarf::sass::Control;
 use warpdbg_dwarf::{Callee, INSTRUCTION_BYTES, Pc, SourceFrame, Step, StepPlan};
@@ -229,9 +229,10 @@ impl Session {
                     if let Some(start) = function.filter(|_| motion != Motion::Instruction) {
                         self.live()?.get_ready_to_step(start);
                     }
+                    self.forget_visits(id);
                     self.move_gdb(motion)?
                 }
-                Tactic::RunTo(addresses) => self.run_to(&addresses)?,
+                Tactic::RunTo(addresses) => self.run_to(Motion::ContinueStep, &addresses)?,
             };
             let is_present = self.live().is_ok() && self.machine()?.lane(id)?.is_some();
             let exited = format!("{} has exited", id.coordinates());
@@ -252,13 +253,6 @@ impl Session {
                 return Ok(Outcome::Stopped(Arrival { detail: Some(exited), ..arrival }));
             }
         }
-    }
-
-    fn run_to(&mut self, addresses: &[Pc]) -> Result<Halt> {
-        let temporary = self.live()?.insert_at(addresses)?;
-        let halt = self.move_gdb(Motion::ContinueStep);
-        self.gdb.iter().try_for_each(|gdb| gdb.delete_breakpoints(&temporary))?;
-        halt
     }
 
     /// Runs the thread in focus to a location, or until its frame returns. Without a location,

@@ -69,9 +69,7 @@ impl Session {
 
     /// Refuses an expression that cannot be evaluated at any place that the location stands for.
     pub(crate) fn check_request(&self, request: &BreakRequest) -> Result<()> {
-        let is_plain =
-            request.selection.is_everything() && request.condition.is_none() && request.stops();
-        if request.location == Location::Launch && !is_plain {
+        if request.location == Location::Launch && !request.is_plain() {
             return Err(Error::Syntax(
                 "`launch` takes no thread, condition or trace; name the kernel instead".into(),
             ));

@@ -57,7 +57,7 @@ impl Session {
 
     /// What `look` needs, going by one lane at each place. What another lane needs beyond that is
     /// read from the live GPU.
-    pub(super) fn extent_for(&self, lanes: &[Lane], look: impl Fn(&Thread<'_>)) -> Extent {
+    pub(crate) fn extent_for(&self, lanes: &[Lane], look: impl Fn(&Thread<'_>)) -> Extent {
         let Ok(live) = self.live() else { return Extent::Memory };
         let (before, mut places) = (live.private_reads(), HashSet::new());
         for lane in lanes.iter().filter(|lane| places.insert(lane.pc)).take(MAX_TRIED_PLACES) {
