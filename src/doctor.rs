@@ -114,7 +114,10 @@ fn kernel_breakpoint(options: &Options) -> Check {
     match attempt().map_err(|failure| failure.to_string())? {
         Some(EXPECTED_INDEX) => Ok("stopped in a kernel and read the right value".into()),
         Some(other) => Err(format!("read {other} and not {EXPECTED_INDEX}; please report this")),
-        None => Err("the kernel did not stop. cuda-gdb must be as new as the driver, ptrace must be allowed \
-                     (in Docker: --cap-add=SYS_PTRACE), and a sandbox such as gVisor cannot debug GPUs".into()),
+        None => Err(
+            "the kernel did not stop. cuda-gdb must be as new as the driver, and ptrace must be \
+                     allowed (in Docker: --cap-add=SYS_PTRACE)"
+                .into(),
+        ),
     }
 }

@@ -18,3 +18,11 @@ fn a_broken_cuda_gdb_is_reported_with_its_last_words() {
         Run::of(warpdbg().env("WARPDBG_GDB_TIMEOUT", "2").args(arguments)).expect_error(3, words);
     }
 }
+
+#[test]
+fn doctor_names_what_is_broken_and_the_fix() {
+    let found = Run::of(warpdbg().args(["doctor", "--cuda-gdb", "/bin/true"])).expect_status(1);
+    let line = |name| found.stdout.lines().find(|line| line.contains(name)).unwrap();
+    assert!(line("cuda-gdb").starts_with("FAILED") && line("cuda-gdb").contains("--cuda-gdb"));
+    assert!(line("kernel breakpoint").contains("not tried"), "{}", found.stdout);
+}

@@ -2,15 +2,20 @@
 
 use crate::support::needs::{DEBUG, Need, build, scratch};
 use crate::support::pty::{Terminal, eventually, kill};
-use crate::support::{Run, batch, line_of, named, source, text, warpdbg};
+use crate::support::{Run, batch, dump, line_of, named, source, text, warpdbg};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use warpdbg_debugger::events::Interrupt;
+use warpdbg_debugger::{Launch, Options, Session, Target, command};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
            odd_names_and_arguments_arrive_intact, host_variables_are_read,
-           a_closed_pipe_leaves_no_process, attaching_lets_the_program_run_on,
+           a_panic_leaves_no_process, temporary_files_are_private, program_output_cannot_drive_the_terminal, a_closed_pipe_leaves_no_process, attaching_lets_the_program_run_on,
     a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
        ];
     all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")]; a_device_line_does_not_stop_the_host, a_host_line_without_code_stops_at_the_next]);
@@ -103,6 +108,45 @@ fn a_signal_leaves_no_process() {
             .filter(|entry| entry.file_name() != "cuda-dbg")
             .collect();
         assert!(left.is_empty(), "{left:?}");
+    }
+}
+
+fn a_panic_leaves_no_process() {
+    let (program, pids) = (program("panicked"), scratch().join("pids"));
+    let note_gdb = format!("gdb shell echo $PPID >{}", pids.display());
+    let mut processes = Vec::new();
+    let panicked = catch_unwind(AssertUnwindSafe(|| {
+        let target = Target::Program(Launch { program, ..Launch::default() });
+        let mut session =
+            Session::open(target, Options::default(), Arc::new(drop), Interrupt::default())
+                .unwrap();
+        for line in [&stop(), "run", &note_gdb] {
+            session.execute(&command::Command::parse(line).unwrap()).unwrap();
+        }
+        let gdb = std::fs::read_to_string(&pids).unwrap().trim().parse().unwrap();
+        processes = [vec![gdb], descendants(gdb)].concat();
+        resume_unwind(Box::new(()));
+    }));
+    assert!(panicked.is_err() && processes.len() >= 2, "{processes:?}");
+    assert!(processes.iter().all(|&pid| parent(pid).is_none()));
+}
+
+fn temporary_files_are_private() {
+    let (temporary, list) = (tempfile::tempdir().unwrap(), scratch().join("modes"));
+    let find = format!("gdb shell find $TMPDIR -type f -printf '%m ' >{}", list.display());
+    let arguments = ["batch", "--via-cuda-gdb", "--core", &dump("net_G.line24"), "-e", &find];
+    Run::of(warpdbg().env("TMPDIR", temporary.path()).args(arguments)).expect_status(0);
+    let modes = std::fs::read_to_string(list).unwrap();
+    assert!(!modes.is_empty() && modes.split_whitespace().all(|mode| mode == "600"), "{modes}");
+    let ours = warpdbg_debugger::files::private_folder().unwrap();
+    assert_eq!(ours.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+}
+
+fn program_output_cannot_drive_the_terminal() {
+    let program = program("escaping");
+    for mode in [&["-e", "run"][..], &["--plain", "-e", "run"], &["batch", "-e", "run"]] {
+        let arguments = [mode, &[text(&program), "a\x1b[2Jb"]].concat();
+        Terminal::start_with((120, 40), &[], &arguments).shows("[a␛[2Jb]");
     }
 }
 

@@ -13,6 +13,7 @@ mod worker;
 use crate::Start;
 use app::App;
 use crossterm::event::{self, Event, KeyEventKind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
 use warpdbg_debugger::events::Signals;
 use warpdbg_debugger::{Error, Result};
@@ -47,14 +48,15 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     let drawn = match is_open.recv() {
         Ok(input) => {
             app.program_input = input;
-            show(&mut app, &messages, outbox, signals)
+            // Even after a panic here, the worker must get to close the session.
+            catch_unwind(AssertUnwindSafe(|| show(&mut app, &messages, outbox, signals)))
         }
-        Err(_) => Ok(()),
+        Err(_) => Ok(Ok(())),
     };
     signals.shut_down();
     requests.send(Request::Quit).ok();
-    let failed = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    drawn.map(|()| failed).map_err(Error::Terminal)
+    let failed = worker.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+    drawn.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| failed).map_err(Error::Terminal)
 }
 
 fn show(

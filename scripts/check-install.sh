@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Installs from the checkout and from its last commit, runs each demo from another folder, and packages.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}
+
+install_and_run() { # NAME SOURCE...
+  cargo install --quiet --locked --debug --root "$work/$1" "${@:2}"
+  # The demo stops in block 1, thread 5, of blocks of 32.
+  (cd "$work" && echo "print me" | "$1/bin/warpdbg" demo --recorded) | grep "me  *37"
+}
+
+install_and_run path --path "$root"
+install_and_run git --git "file://$root" warpdbg
+cargo package --quiet --manifest-path "$root/Cargo.toml" --workspace --allow-dirty
