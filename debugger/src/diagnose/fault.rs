@@ -107,17 +107,17 @@ impl Session {
     fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
         let is_called =
             |lane: &Lane| self.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some());
-        let mut called: Vec<_> = lanes.iter().copied().filter(is_called).collect();
-        called.retain(|lane| {
-            let Ok(dump) = self.as_dump(Extent::Memory) else { return false };
-            let top = dump
-                .state(lane.thread)
-                .ok()
-                .and_then(|state| state.registers.get(Register::STACK_POINTER));
-            top.zip(dump.stack_limit(lane.thread))
-                .is_some_and(|(top, limit)| u64::from(top) < limit)
-        });
-        called
+        let dump = lanes.iter().any(is_called).then(|| self.as_dump(Extent::Memory));
+        let Some(Ok(dump)) = dump else { return Vec::new() };
+        let is_past = |lane: &Lane| {
+            let top = dump.state(lane.thread).ok()?.registers.get(Register::STACK_POINTER)?;
+            Some(u64::from(top) < dump.stack_limit(lane.thread)?)
+        };
+        lanes
+            .iter()
+            .copied()
+            .filter(|lane| is_called(lane) && is_past(lane) == Some(true))
+            .collect()
     }
 
     fn landmarks(&self, thread: &Thread<'_>) -> Vec<Landmark> {

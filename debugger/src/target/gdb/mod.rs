@@ -1,8 +1,10 @@
 //! cuda-gdb, with a program or a dump. It moves the GPU and reads raw state.
 
 mod breakpoints;
+mod cache;
 mod cubins;
 mod execution;
+mod focus;
 pub(crate) mod host;
 mod mappings;
 mod memory;
@@ -58,9 +60,8 @@ pub(crate) struct Gdb {
     context: Context,
     terminal: Option<Terminal>,
     cubins: RefCell<cubins::Cubins>,
-    /// Dropped whenever the GPU moves.
-    cache: RefCell<state::Cache>,
-    launches: RefCell<state::Launches>,
+    cache: RefCell<cache::Cache>,
+    launches: RefCell<cache::Launches>,
     register_numbers: RefCell<HashMap<String, usize>>,
     /// The GPU thread that cuda-gdb has in focus, if we know.
     selected: Cell<Option<ThreadId>>,

@@ -1,0 +1,43 @@
+//! What has been read from cuda-gdb, by how long it stays true.
+
+use super::mappings::Mapping;
+use super::memory::{MemoryCache, Pages};
+use crate::coordinates::{Grid, ThreadId};
+use crate::target::{Lane, Read, Registers, ThreadState, Windows};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_dwarf::Pc;
+
+/// What holds until the GPU moves.
+#[derive(Default)]
+pub(super) struct Cache {
+    /// Each grid with cuda-gdb's kernel number.
+    pub kernels: Option<Vec<(u64, Grid)>>,
+    /// The one of them that stopped, which can be known without listing them.
+    pub stopped_kernel: Option<(u64, Grid)>,
+    pub lanes: HashMap<ThreadId, Vec<Lane>>,
+    pub states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
+    pub uniform: HashMap<ThreadId, Read<Registers>>,
+    pub mappings: Option<Rc<[Mapping]>>,
+    pub memory: MemoryCache,
+    /// Where a breakpoint or step stopped the GPU.
+    pub halt_pc: Option<Pc>,
+}
+
+/// What stays the same for as long as a grid runs.
+#[derive(Default)]
+pub(super) struct Launches {
+    /// The grids that the rest belongs to.
+    pub kernels: Vec<(u64, Grid)>,
+    pub limits: HashMap<Grid, Limits>,
+    pub windows: HashMap<Grid, Windows>,
+    pub parameters: Pages,
+}
+
+/// cuda-gdb reads zeros past these, with no error.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub registers: u8,
+    pub shared_bytes: u64,
+}
