@@ -78,8 +78,8 @@ pub fn execute(
         }
     }
     // A script that only sets traces is meant to be run.
-    let never_ran = matches!(session.target(), Target::Program(_))
-        && script.lines.iter().all(|line| line.command.name != "run");
+    let never_ran = !matches!(session.target(), Target::Dump(_) | Target::Process(_))
+        && !script.lines.iter().any(|line| line.command.moves());
     let wants_run = never_ran
         && status == Status::Success
         && !session.breakpoint_list().is_empty()

@@ -112,3 +112,16 @@ fn compare_has_a_tolerance_and_reads_arguments_where_there_are_no_variables() {
     );
     assert_eq!(found.expect_status(0).one("compare")["compared"], 4);
 }
+
+#[test]
+fn compare_reads_arrays() {
+    let found = compare("net_G.line31", "net_spill.line31", &["-e", "array tile"]);
+    assert_eq!(found.expect_status(0).one("compare")["compared"], 64);
+}
+
+#[test]
+fn a_dump_without_its_source_warns() {
+    let found =
+        Run::of(warpdbg().current_dir("/").args(["explain", "--core", &dump("crash_G.store")]));
+    assert!(found.stderr.contains("crash.cu was not found"), "{}", found.stderr);
+}

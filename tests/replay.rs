@@ -63,3 +63,11 @@ fn a_cut_file_opens_and_a_newer_one_is_refused() {
     let refused = batch(&["--replay", text(&path)], &["locals"]).expect_status(2);
     assert!(refused.one("error")["message"].as_str().unwrap().contains("newer"));
 }
+
+#[test]
+fn a_breakpoint_that_the_recording_lacks_is_said_so() {
+    let found =
+        support::batch(&["--replay", &support::recording()], &["trace demo.cu:999 print 1"]);
+    let warnings = json!(found.all("warning")).to_string();
+    assert!(warnings.contains("holds one warp") && warnings.contains("never hit"), "{warnings}");
+}

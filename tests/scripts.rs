@@ -52,15 +52,18 @@ fn expect_fails_unless_surely_true() {
 #[test]
 fn csv_has_a_row_for_each_number_and_no_formula() {
     let table =
-        script(b"focus block 1 thread 37\nprint hist[0..2]\nprint -me\nprint late\n", &["--csv"])
+        script(b"focus block 1 thread 37\nprint hist[0..2]\nprint -me\nprint late\nexpect me > 0\narray hist[2..4]\n", &["--csv"])
             .expect_status(0)
             .stdout;
     insta::assert_snapshot!(table, @r"
     kind,hit,file,line,block_x,block_y,block_z,thread_x,thread_y,thread_z,name,type,state,value,maybe_unassigned,reason
-    print,,,,,,,,,,(hist[0..2])[0],int,live,101,false,
-    print,,,,,,,,,,(hist[0..2])[1],int,live,102,false,
-    print,,,,,,,,,,'-me,int,live,-101,false,
-    print,,,,,,,,,,late,int,dead,,false,unassigned
+    print,,net.cu,31,1,0,0,37,0,0,(hist[0..2])[0],int,live,101,false,
+    print,,net.cu,31,1,0,0,37,0,0,(hist[0..2])[1],int,live,102,false,
+    print,,net.cu,31,1,0,0,37,0,0,'-me,int,live,-101,false,
+    print,,net.cu,31,1,0,0,37,0,0,late,int,dead,,false,unassigned
+    expect,,net.cu,31,1,0,0,37,0,0,me > 0,bool,live,true,false,
+    array,,,,,,,,,,hist[2..4][0],,live,103,false,
+    array,,,,,,,,,,hist[2..4][1],,live,104,false,
     ");
 }
 

@@ -109,3 +109,37 @@ fn an_array_keeps_its_rows() {
         rows.map(|row| row.as_array().unwrap().iter().map(plain).collect::<Value>()).collect();
     assert_eq!(rows, json!([[0, 10, 20], [30, 40, 50]]));
 }
+
+#[test]
+fn whole_numbers_get_whole_bins_and_an_exact_mean() {
+    let found = on_dump("net_G.line31", &["stats me % 2 + 2"]).one("stats");
+    let bins =
+        json!([{"from": 2.0, "to": 3.0, "count": 128}, {"from": 3.0, "to": 4.0, "count": 128}]);
+    assert_eq!((&found["histogram"], &found["mean"]), (&bins, &json!(2.5)));
+    let text = support::run(&[
+        "batch",
+        "--core",
+        &support::dump("net_G.line31"),
+        "-e",
+        "stats me + 1000000001",
+    ])
+    .stdout;
+    assert!(text.contains("mean  1000000128.5\n"), "{text}");
+}
+
+#[test]
+fn a_thread_at_a_barrier_names_its_line() {
+    for name in ["crash_G.hang", "crash_O3.hang"] {
+        let found = on_dump(name, &["focus block 0 thread 0", "backtrace", "focus thread 64"]);
+        let barrier = support::line_of("crash.cu", "__syncthreads");
+        assert_eq!(found.one("backtrace")["frames"][0]["barrier_line"], barrier);
+        assert!(found.one("focus")["barrier_line"].is_null());
+    }
+}
+
+#[test]
+fn the_frame_stays_from_lane_to_lane() {
+    let found = on_dump("net_G.line12", &["print me", "up", "focus lane 3", "print me"]);
+    assert_eq!(found.one("print")["variable"]["value"], 3);
+    found.expect_error(2, "`frame 1` has one");
+}

@@ -36,6 +36,8 @@ pub enum Error {
     Script { file: String, line: usize, source: Box<Error> },
     #[error("no variable '{name}' here{}", suggest(suggestion))]
     NoSuchVariable { name: String, suggestion: Option<String> },
+    #[error("no variable '{name}' here; `frame {level}` has one")]
+    InOuterFrame { name: String, level: usize },
     #[error("{0} has no variables in its debug information; build it with nvcc -g -G")]
     NoDebugInfo(String),
     /// An expression parses, but its types do not fit.
@@ -69,7 +71,7 @@ pub enum FileProblem {
     EmptyRecording,
     #[error("the folder holds no GPU core dump")]
     NoDumps,
-    #[error("not an executable program")]
+    #[error("not an executable program; a dump needs --core, and a recording --replay")]
     NotExecutable,
     #[error(transparent)]
     Format(#[from] warpdbg_dwarf::Error),

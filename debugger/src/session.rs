@@ -154,7 +154,9 @@ impl Session {
         } else {
             self.dump = Some(Dump::from_bytes(path, bytes, &self.context.sources)?);
         }
-        self.settle(StopReason::Dump)
+        self.settle(StopReason::Dump)?;
+        self.warn_about_source();
+        Ok(())
     }
 
     fn open_recording(&mut self, name: &Path, bytes: &[u8]) -> Result<()> {

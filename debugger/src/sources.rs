@@ -24,9 +24,16 @@ impl Source {
 }
 
 #[derive(Debug, Default)]
+struct Known {
+    embedded: HashMap<PathBuf, Arc<Source>>,
+    /// By path and compiled size. Host code names the same files without a size.
+    searched: HashMap<(PathBuf, Option<u64>), Option<Arc<Source>>>,
+}
+
+#[derive(Debug, Default)]
 pub struct Sources {
     folders: Vec<PathBuf>,
-    known: Mutex<HashMap<PathBuf, Option<Arc<Source>>>>,
+    known: Mutex<Known>,
     mentioned: Mutex<HashSet<PathBuf>>,
 }
 
@@ -36,22 +43,29 @@ impl Sources {
         Arc::new(Self { folders, ..Self::default() })
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Option<Arc<Source>>>> {
+    fn known(&self) -> MutexGuard<'_, Known> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn embed(&self, path: PathBuf, text: &str) {
         let source = Source { path: None, text: text.into(), changed: false };
-        self.known().insert(path, Some(Arc::new(source)));
+        self.known().embedded.insert(path, Arc::new(source));
     }
 
     /// After a rebuild, files must be read again.
     pub(crate) fn forget_files(&self) {
-        self.known().retain(|_, source| source.as_ref().is_some_and(|found| found.path.is_none()));
+        self.known().searched.clear();
     }
 
     pub fn find(&self, file: &SourceFile) -> Option<Arc<Source>> {
-        self.known().entry(file.path.clone()).or_insert_with(|| self.search(file)).clone()
+        let mut known = self.known();
+        known.embedded.get(&file.path).cloned().or_else(|| {
+            known
+                .searched
+                .entry((file.path.clone(), file.size))
+                .or_insert_with(|| self.search(file))
+                .clone()
+        })
     }
 
     /// What is wrong with a file, if it is missing or has changed.
@@ -101,5 +115,18 @@ impl Sources {
         Arc::new(move |file| {
             sources.find(file).filter(|found| !found.changed).map(|found| found.text.clone())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_look_from_host_code_does_not_hide_a_change() {
+        let (sources, edited) = (Sources::default(), tempfile::NamedTempFile::new().unwrap());
+        let changed =
+            |size| sources.find(&SourceFile { path: edited.path().into(), size }).unwrap().changed;
+        assert_eq!([changed(None), changed(Some(9)), changed(Some(0))], [false, true, false]);
     }
 }

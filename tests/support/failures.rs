@@ -77,7 +77,11 @@ pub fn assert_explained(failure: &str, found: &Value) {
             );
             assert_eq!(found["cause"], "hang");
         }
-        "misaligned" => assert_blame(found, "misaligned-address", bugs(), (0, 5)),
+        "misaligned" => {
+            assert_blame(found, "misaligned-address", bugs(), (0, 5));
+            let bytes = address(&named(&found["arguments"], "bytes")["value"]);
+            assert_eq!(address(&found["culprits"][0]["address"]), bytes + 4 * 5 + 1, "{found}");
+        }
         "shared" => assert_blame(found, "illegal-address", bugs(), (0, 9)),
         // With -G, the warp runs on past a wild local store, and overwrites its address.
         "local" if found["culprits"] == json!([]) => {
@@ -88,7 +92,12 @@ pub fn assert_explained(failure: &str, found: &Value) {
             assert!(found["notes"].to_string().contains("cannot be told"), "{found}");
         }
         "local" => assert_blame(found, "illegal-address", bugs(), (0, 11)),
-        "null" => assert_blame(found, "illegal-address", bugs(), (0, 7)),
+        "null" => {
+            assert_blame(found, "illegal-address", bugs(), (0, 7));
+            let culprit = &found["culprits"][0];
+            let expected = if culprit["partial_address"] == true { 0 } else { 4 * 7 };
+            assert_eq!(address(&culprit["address"]), expected, "{found}");
+        }
         "overrun" => assert_blame(found, "illegal-address", bugs(), (0, 31)),
         "overflow" => {
             assert_eq!(

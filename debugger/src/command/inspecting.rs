@@ -45,7 +45,7 @@ pub(super) fn explain(text: &str) -> Result<Action> {
 
 pub(super) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
-        Ok(Report::Print { variable: session.evaluate(session.viewpoint()?, expression)? })
+        session.printed(session.evaluate(session.viewpoint()?, expression)?).map(Report::Print)
     })
 }
 
@@ -80,7 +80,7 @@ pub(super) fn expect(text: &str) -> Result<Action> {
         };
         let holds = variable.as_ref().is_ok_and(|variable| is_true(&variable.reading));
         session.failed |= !holds;
-        Ok(Report::Expect { holds, variable: variable? })
+        Ok(Report::Expect { holds, printed: session.printed(variable?)? })
     })
 }
 
@@ -91,7 +91,7 @@ pub(super) fn watch(text: &str) -> Result<Action> {
         }
         // It may well name a variable of a frame that is yet to come.
         Ok(match session.viewpoint().and_then(|at| session.evaluate(at, expression)) {
-            Ok(variable) => Report::Print { variable },
+            Ok(variable) => Report::Print(session.printed(variable)?),
             Err(_) => Report::message(format!(
                 "{} will be shown wherever it has a meaning.",
                 expression.text
@@ -133,7 +133,8 @@ pub(super) fn set(text: &str) -> Result<Action> {
     })?;
     let (place, value) = (Expression::parse(&text[..at])?, Expression::parse(&text[at + 1..])?);
     reporting(move |session| {
-        Ok(Report::Print { variable: session.assign(session.viewpoint()?, &place, &value)? })
+        let variable = session.assign(session.viewpoint()?, &place, &value)?;
+        session.printed(variable).map(Report::Print)
     })
 }
 

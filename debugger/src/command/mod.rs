@@ -79,6 +79,10 @@ impl Command {
             || self.name.starts_with("reverse-")
     }
 
+    pub fn moves(&self) -> bool {
+        self.repeats() || ["run", "finish", "until"].contains(&self.name)
+    }
+
     /// Whether it looks at earlier stops, which must then be kept in full.
     pub fn uses_history(&self) -> bool {
         ["back", "save", "history"].contains(&self.name) || self.name.starts_with("reverse-")
@@ -95,6 +99,7 @@ impl Session {
             result = (next.action)(self);
         }
         self.queued.clear();
+        self.warn_about_source();
         result
     }
 }

@@ -3,7 +3,7 @@
 use crate::command::Command;
 use crate::coordinates::{Selection, ThreadId};
 use crate::inspect::expression::Expression;
-use crate::report::BreakpointInfo;
+use crate::report::{BreakpointInfo, Report};
 use crate::target::gdb::{Binding, GdbBreakpoint};
 use crate::{Error, Result, Session, Target, WrongState};
 use std::collections::HashMap;
@@ -195,6 +195,9 @@ impl Session {
             })?;
         }
         self.check_request(&request)?;
+        if !request.stops() && matches!(self.target, Target::Recording(_) | Target::Bundled(_)) {
+            self.report(Report::warning("a recording holds one warp, at the stops of one thread; a trace sees no other visits"));
+        }
         let number = self.breakpoints.last_number + 1;
         self.breakpoints.all.push(Breakpoint {
             number,

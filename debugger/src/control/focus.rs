@@ -1,6 +1,7 @@
 //! Chooses the thread and the frame.
 
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
+use crate::inspect::Viewpoint;
 use crate::inspect::groups::is_users;
 use crate::report::{Frame, Place};
 use crate::target::Machine;
@@ -102,7 +103,17 @@ impl Session {
     }
 
     pub fn set_focus(&mut self, focus: Focus) -> Result<Place> {
-        (self.frame, self.focus) = (self.users_level(focus)?, Some(focus));
+        // Going from lane to lane, the user means to look at the same function in each.
+        let function = |focus| {
+            self.in_frame(Viewpoint { focus, frame: self.frame }, |frame| Ok(frame.site().function))
+                .ok()
+        };
+        let warp = |focus| if let Focus::Gpu(id) = focus { Some(id.with_lane(0)) } else { None };
+        let before =
+            self.focus.filter(|&old| self.frame > 0 && warp(old) == warp(focus)).and_then(function);
+        let stays = before.is_some() && before == function(focus);
+        (self.frame, self.focus) =
+            (if stays { self.frame } else { self.users_level(focus)? }, Some(focus));
         self.place(self.viewpoint()?)
     }
 

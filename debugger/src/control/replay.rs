@@ -116,7 +116,10 @@ impl Session {
                 })?;
             }
             (Some(&last), _) => {
-                self.show_step(last, Some(if backwards { "the first" } else { "the last" }), None)?
+                self.show_step(last, Some(if backwards { "the first" } else { "the last" }), None)?;
+                if movement == Movement::Continue && !backwards {
+                    self.report_unreached();
+                }
             }
             (None, _) => return Err(WrongState::EndOfRecording.into()),
         }

@@ -243,27 +243,31 @@ impl Session {
 
     pub(super) fn announce_stop(&mut self) -> Result<()> {
         let Some(stop) = self.stop.clone() else { return Ok(()) };
-        let (reason, site) = (stop.reason, stop.place.site.clone());
+        let reason = stop.reason;
         self.failed |= matches!(
             reason,
             StopReason::Fault | StopReason::Timeout | StopReason::Signal | StopReason::ApiError
         );
         self.report(Report::Stopped(stop));
-        self.warn_about_source(&site);
+        self.warn_about_source();
         if matches!(reason, StopReason::Fault | StopReason::Timeout) {
             self.report(Report::Explain(Box::new(self.explain()?)));
         }
         for watch in &self.watches {
             if let Ok(variable) = self.viewpoint().and_then(|at| self.evaluate(at, watch)) {
-                self.report(Report::Print { variable });
+                self.report(Report::Print(self.printed(variable)?));
             }
         }
         Ok(())
     }
 
     /// Once for each file.
-    fn warn_about_source(&self, site: &crate::report::Site) {
-        if let Some(problem) = site.source.as_ref().and_then(|file| self.sources.new_problem(file))
+    pub(crate) fn warn_about_source(&self) {
+        let file =
+            self.viewpoint().and_then(|at| self.in_frame(at, |frame| Ok(frame.site().source)));
+        let host_file = || self.stop.as_ref()?.place.site.source.clone();
+        if let Some(problem) =
+            file.unwrap_or_else(|_| host_file()).and_then(|file| self.sources.new_problem(&file))
         {
             self.report(Report::warning(problem));
         }

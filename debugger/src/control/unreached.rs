@@ -151,6 +151,9 @@ impl Session {
 
     fn why_unreached(&self, breakpoint: &Breakpoint) -> String {
         let request = &breakpoint.request;
+        if self.history.shown().is_some() {
+            return "no thread that it applies to stands there at a recorded stop".to_owned();
+        }
         match (breakpoint.reached, breakpoint.selected, &request.condition) {
             (_, true, Some(condition)) => {
                 return format!("{} was never true there", condition.text);
@@ -181,8 +184,8 @@ impl Session {
             {
                 "the GPU code has no debug information; build it with nvcc -g -G".to_owned()
             }
-            Location::Line { file, .. } => format!(
-                "no code from {file} was loaded; check the name, and build it with nvcc -g -G"
+            Location::Line { file, line } => format!(
+                "no code from line {line} of {file} was loaded; check both, and build it with nvcc -g -G"
             ),
             Location::Function(name) => format!("no function {name} was loaded"),
             Location::Address(_) | Location::Launch => unlaunched.to_owned(),

@@ -34,6 +34,14 @@ struct Suspect {
     address: u64,
 }
 
+/// What has been overwritten of a 64-bit address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lost {
+    Nothing,
+    LowHalf,
+    HighHalf,
+}
+
 impl Inquiry<'_> {
     pub fn examine(&self, lanes: &[Lane]) -> Findings {
         let findings = self.by_address(lanes).unwrap_or_else(|why| {
@@ -81,34 +89,39 @@ impl Inquiry<'_> {
             lanes.iter().filter(took_part).map(|lane| self.suspect(*lane, &access)).collect();
         let suspects = suspects.ok_or("its registers cannot be read")?;
 
-        // Only a bad global address is found so late that the load has already delivered.
-        let delivered = self.exception == Exception::IllegalAddress
-            && !suspects.iter().all(|s| self.is_plausible(s));
+        // A fault can be found so late that the load has already delivered.
+        let delivered = !suspects.iter().all(|suspect| self.is_plausible(suspect));
         let is_lost = |register: &Register| {
             later.contains(register) || (delivered && access.results.contains(register))
         };
         let lost: Vec<_> = access.base.iter().map(is_lost).collect();
-        let (partial, guilty): (_, Vec<_>) = match lost.as_slice() {
-            [true, false] if self.exception == Exception::IllegalAddress => (
-                true,
+        let (lost, guilty): (_, Vec<_>) = match (lost.as_slice(), self.exception) {
+            ([true, false], Exception::IllegalAddress) => (
+                Lost::LowHalf,
                 suspects.iter().filter(|suspect| !self.has_good_upper_half(suspect)).collect(),
             ),
-            lost if lost.contains(&true) => {
+            // Alignment shows in the low half alone.
+            ([false, true], Exception::Misaligned) => {
+                (Lost::HighHalf, self.judge(&suspects, &access))
+            }
+            (lost, _) if lost.contains(&true) => {
                 return Err("its address registers have been overwritten");
             }
-            _ => (false, self.judge(&suspects, &access)),
+            _ => (Lost::Nothing, self.judge(&suspects, &access)),
         };
         if guilty.is_empty() {
-            return Err(if partial {
+            return Err(if lost == Lost::LowHalf {
                 "the load overwrote the low half of its address"
             } else {
                 "every address looks valid"
             });
         }
         let mut notes = Vec::new();
-        if partial {
-            notes.push("The load overwrote the low 32 bits of its own address, so distances hold to within 4 GiB.".to_owned());
-        }
+        match lost {
+ Lost::LowHalf => notes.push("The load overwrote the low 32 bits of its own address, so distances hold to within 4 GiB.".to_owned()),
+ Lost::HighHalf => notes.push("The load overwrote the high 32 bits of its own address. They are taken from a pointer that is near in the low ones, if there is one.".to_owned()),
+ Lost::Nothing => {}
+ }
         if let Some(size) =
             self.machine.shared_size(first.thread).filter(|_| guilty[0].space == Space::Shared)
         {
@@ -118,7 +131,7 @@ impl Inquiry<'_> {
             notes.push("The address is in local memory, outside the thread's stack.".to_owned());
         }
         Ok(Findings {
-            culprits: guilty.iter().map(|s| (s.lane.thread, self.culprit(s, partial))).collect(),
+            culprits: guilty.iter().map(|s| (s.lane.thread, self.culprit(s, lost))).collect(),
             notes,
             overflowed: false,
         })
@@ -184,8 +197,11 @@ impl Inquiry<'_> {
 
     /// A loaded value would hardly pass for the low half of such an address.
     fn is_plausible(&self, suspect: &Suspect) -> bool {
-        self.nearest(suspect.address)
-            .is_some_and(|(_, distance)| distance.unsigned_abs() < 4 * PAGE_BYTES)
+        self.is_near_landmark(suspect.address)
+    }
+
+    fn is_near_landmark(&self, address: u64) -> bool {
+        self.nearest(address).is_some_and(|(_, distance)| distance.unsigned_abs() < 4 * PAGE_BYTES)
     }
 
     fn has_good_upper_half(&self, suspect: &Suspect) -> bool {
@@ -205,10 +221,20 @@ impl Inquiry<'_> {
         distances.min_by_key(|(_, distance)| distance.unsigned_abs())
     }
 
-    fn culprit(&self, suspect: &Suspect, partial: bool) -> Culprit {
-        let address = if partial { suspect.address >> 32 << 32 } else { suspect.address };
+    fn culprit(&self, suspect: &Suspect, lost: Lost) -> Culprit {
+        let with_high_half =
+            |landmark: &Landmark| landmark.address >> 32 << 32 | suspect.address << 32 >> 32;
+        let address = match lost {
+            Lost::Nothing => Some(suspect.address),
+            Lost::LowHalf => Some(suspect.address >> 32 << 32),
+            Lost::HighHalf => {
+                self.landmarks.iter().map(with_high_half).find(|&at| self.is_near_landmark(at))
+            }
+        };
+        let partial = lost != Lost::Nothing;
         let is_global = !matches!(suspect.space, Space::Shared | Space::Local);
-        let nearest = self.nearest(address).filter(|_| is_global && address >= PAGE_BYTES);
+        let nearest =
+            address.filter(|&at| is_global && at >= PAGE_BYTES).and_then(|at| self.nearest(at));
         let nearest = nearest.map(|(Landmark { name, stride, .. }, offset)| {
             let whole = offset.checked_rem(*stride as i64) == Some(0) && !partial;
             Nearest { name: name.clone(), offset, element: whole.then(|| offset / *stride as i64) }
@@ -216,7 +242,7 @@ impl Inquiry<'_> {
         let coordinates = suspect.lane.thread.coordinates();
         Culprit {
             coordinates,
-            address: Some(Scalar::Address(address)),
+            address: address.map(Scalar::Address),
             partial_address: partial,
             nearest,
         }

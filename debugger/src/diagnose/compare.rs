@@ -39,7 +39,10 @@ fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
                 hit.variables.iter().collect()
             }
             Report::Locals(locals) => locals.variables.iter().collect(),
-            Report::Print { variable } => vec![variable],
+            Report::Print(printed) => {
+                (thread, site) = (printed.coordinates, printed.site.clone());
+                vec![&printed.variable]
+            }
             _ => Vec::new(),
         };
         let mut readings: Vec<_> = Vec::new();
@@ -64,6 +67,14 @@ fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
                     .lanes
                     .iter()
                     .map(|lane| (at(lane.thread), name.clone(), *count, &lane.reading)),
+            );
+            *count += 1;
+        }
+        if let Report::Array(table) = report {
+            let count =
+                counts.entry((None, thread, format!("array {}", table.expression))).or_insert(0);
+            readings.extend(
+                table.cells().map(|(name, cell)| (thread, format!("{name} (array)"), *count, cell)),
             );
             *count += 1;
         }

@@ -117,7 +117,7 @@ fn parse_frame(text: &str) -> Site {
             .to_owned(),
         file: place.map(|(file, _)| file.to_string_lossy().into_owned()),
         line: place.map(|(_, line)| line),
-        source: None,
+        ..Site::default()
     }
 }
 

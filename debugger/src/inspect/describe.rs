@@ -42,6 +42,7 @@ impl From<Gap> for Reading {
                     UnknownReason::NoDebugInfo => "no debug information; build with -G",
                     UnknownReason::NotInDump => "not in the dump or recording",
                     UnknownReason::Unreadable => "cannot be read",
+                    UnknownReason::Undefined => "C leaves the result undefined",
                     UnknownReason::Unsupported => "its place or type cannot be decoded",
                 };
                 (State::Unknown, Reason::Unknown(reason), note.to_owned())

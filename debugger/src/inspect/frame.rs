@@ -23,6 +23,7 @@ pub(crate) fn site_of(frame: &SourceFrame) -> Site {
         function: frame.function.to_string(),
         file: frame.line.as_ref().map(|at| at.file.name()),
         line: frame.line.as_ref().map(|at| at.line),
+        barrier_line: None,
         source: frame.line.as_ref().map(|at| at.file.clone()),
     }
 }
@@ -64,7 +65,17 @@ impl<'a> Frame<'a> {
     }
 
     pub fn site(&self) -> Site {
-        site_of(self.source())
+        Site { barrier_line: self.barrier_line(), ..site_of(self.source()) }
+    }
+
+    fn barrier_line(&self) -> Option<u32> {
+        let lane = self.thread.lane;
+        let is_waiting = self.depth == 0 && !lane.halted && lane.exception.is_none();
+        let Code { function, offset, .. } = self.code().filter(|_| is_waiting)?;
+        let frames = function.frames(function.code.pending_barrier(*offset)?);
+        let own =
+            frames.get(self.inline_depth).filter(|own| own.function == self.source().function)?;
+        Some(own.line.as_ref()?.line)
     }
 
     pub fn code(&self) -> Option<&'a Code> {

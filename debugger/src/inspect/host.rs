@@ -19,6 +19,7 @@ pub(crate) fn host_site(frame: &HostFrame) -> Site {
         function: frame.function.clone(),
         file: source.as_ref().map(|file| file.name()),
         line: frame.source.as_ref().map(|(_, line)| *line),
+        barrier_line: None,
         source,
     }
 }

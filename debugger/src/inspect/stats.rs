@@ -40,16 +40,30 @@ impl Session {
             extreme.as_ref().and_then(|found| Scalar::as_f64(&found.value))
         };
         if let (Some(low), Some(high)) = (bound(&stats.min), bound(&stats.max)) {
-            stats.mean = Some(finite.iter().map(|value| value / finite.len() as f64).sum());
-            stats.histogram = histogram(&finite, low, high);
+            // Dividing first loses digits, so it is kept for sums that overflow.
+            let (sum, count) = (finite.iter().sum::<f64>(), finite.len() as f64);
+            let mean = if sum.is_finite() {
+                sum / count
+            } else {
+                finite.iter().map(|value| value / count).sum()
+            };
+            stats.mean = Some(mean.clamp(low, high));
+            let is_whole = stats.min.as_ref().is_some_and(|min| min.value.as_integer().is_some());
+            stats.histogram = histogram(&finite, low, high, is_whole);
         }
         Ok(stats)
     }
 }
 
-fn histogram(values: &[f64], low: f64, high: f64) -> Vec<Bin> {
-    let count = if low == high { 1 } else { BINS };
-    let width = high / count as f64 - low / count as f64;
+fn histogram(values: &[f64], low: f64, high: f64, is_whole: bool) -> Vec<Bin> {
+    let (count, width) = match is_whole {
+        true => {
+            let width = ((high - low + 1.0) / BINS as f64).ceil();
+            (((high - low) / width) as usize + 1, width)
+        }
+        false if low == high => (1, 0.0),
+        false => (BINS, high / BINS as f64 - low / BINS as f64),
+    };
     let edge = |index: usize| low + width * index as f64;
     let mut bins: Vec<_> =
         (0..count).map(|index| Bin { from: edge(index), to: edge(index + 1), count: 0 }).collect();

@@ -5,7 +5,8 @@ use super::expression::Expression;
 use super::{Frame, Thread, host_site, kernel_arguments};
 use crate::coordinates::ThreadId;
 use crate::report::{
-    self, DeadReason, GpuThread, How, Last, Locals, Place, Reason, Scalar, Site, Table, Variable,
+    self, DeadReason, GpuThread, How, Last, Locals, Place, Printed, Reason, Scalar, Site, Table,
+    Variable,
 };
 use crate::sources::Source;
 use crate::target::gdb::host::HostScope;
@@ -21,6 +22,15 @@ const DEFAULT_COLUMNS: usize = 8;
 pub struct Viewpoint {
     pub focus: Focus,
     pub frame: usize,
+}
+
+fn look_further_out(frame: &Frame<'_>, level: usize, error: Error) -> Error {
+    let Error::NoSuchVariable { name, .. } = &error else { return error };
+    let mut outer = frame.thread.frames().enumerate().skip(level + 1);
+    match outer.find(|(_, outer)| outer.variable(name).is_some()) {
+        Some((level, _)) => Error::InOuterFrame { name: name.clone(), level },
+        None => error,
+    }
 }
 
 impl Session {
@@ -167,13 +177,21 @@ impl Session {
                 self.host_evaluate(HostScope { thread, frame: at.frame }, &expression.text)
             }
             Focus::Gpu(_) => self.in_frame(at, |frame| {
-                let mut variable = frame.read(expression)?;
+                let mut variable = frame
+                    .read(expression)
+                    .map_err(|error| look_further_out(frame, at.frame, error))?;
                 if let Some(declared) = expression.as_name().and_then(|name| frame.variable(name)) {
                     self.add_seen_value(frame, declared, &mut variable);
                 }
                 Ok(variable)
             }),
         }
+    }
+
+    /// Notes the selected frame as the one that a value came from.
+    pub(crate) fn printed(&self, variable: Variable) -> Result<Printed> {
+        let Place { gpu, site, .. } = self.place(self.viewpoint()?)?;
+        Ok(Printed { coordinates: gpu.map(|gpu| gpu.coordinates), site, variable })
     }
 
     /// Host code gets gdb's own syntax, which is wider than ours.

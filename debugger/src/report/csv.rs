@@ -77,8 +77,14 @@ pub fn rows(report: &Report) -> Option<Vec<Vec<String>>> {
             Origin { kind: "locals", hit: None, site: Some(&locals.place.site), coordinates }
                 .rows(&locals.variables)
         }
-        Report::Print { variable } => {
-            Origin { kind: "print", ..Origin::default() }.rows(std::slice::from_ref(variable))
+        Report::Print(printed) | Report::Expect { printed, .. } => {
+            let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
+            Origin { kind, hit: None, site: Some(&printed.site), coordinates: printed.coordinates }
+                .rows(std::slice::from_ref(&printed.variable))
+        }
+        Report::Array(table) => {
+            let origin = Origin { kind: "array", ..Origin::default() };
+            table.cells().map(|(name, cell)| origin.row(&name, "", cell)).collect()
         }
         Report::Lanes(lanes) => {
             let row = |lane: &super::LaneValue| {

@@ -23,29 +23,52 @@ pub enum Report {
     Stopped(Stop),
     Exited(Exit),
     Breakpoint(BreakpointInfo),
-    Breakpoints { breakpoints: Vec<BreakpointInfo> },
+    Breakpoints {
+        breakpoints: Vec<BreakpointInfo>,
+    },
     Focus(Place),
     Frame(Frame),
-    Backtrace { frames: Vec<Frame> },
+    Backtrace {
+        frames: Vec<Frame>,
+    },
     Locals(Locals),
-    Print { variable: Variable },
+    Print(Printed),
     Why(Why),
     Lanes(Lanes),
     Threads(Threads),
     Stats(Stats),
     Array(Table),
     Trace(Trace),
-    Expect { holds: bool, variable: Variable },
-    History { expression: String, changes: Vec<Change> },
+    Expect {
+        holds: bool,
+        #[serde(flatten)]
+        printed: Printed,
+    },
+    History {
+        expression: String,
+        changes: Vec<Change>,
+    },
     Explain(Box<Diagnosis>),
     Compare(Comparison),
     Ranges(Ranges),
-    Source { file: String, current: Option<u32>, lines: Vec<(u32, String)> },
+    Source {
+        file: String,
+        current: Option<u32>,
+        lines: Vec<(u32, String)>,
+    },
     Disassembly(Disassembly),
-    Registers { registers: Vec<Variable> },
-    Message { message: String },
-    Warning { message: String },
-    Error { message: String },
+    Registers {
+        registers: Vec<Variable>,
+    },
+    Message {
+        message: String,
+    },
+    Warning {
+        message: String,
+    },
+    Error {
+        message: String,
+    },
 }
 
 impl Report {
@@ -77,6 +100,9 @@ pub struct Site {
     /// Without its folder.
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The line of a barrier that the thread stands just after, as one that waits there does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub barrier_line: Option<u32>,
     #[serde(skip)]
     pub source: Option<Arc<SourceFile>>,
 }
@@ -177,6 +203,16 @@ pub struct Locals {
     pub note: Option<String>,
 }
 
+/// A value, and where it was read.
+#[derive(Debug, Clone, Serialize)]
+pub struct Printed {
+    #[serde(flatten)]
+    pub coordinates: Option<Coordinates>,
+    #[serde(flatten)]
+    pub site: Site,
+    pub variable: Variable,
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Why {
     pub variable: Variable,
@@ -211,6 +247,14 @@ pub struct Table {
     pub expression: String,
     pub length: u64,
     pub rows: Vec<Vec<Reading>>,
+}
+
+impl Table {
+    /// Each is named by its position, counted through all rows.
+    pub fn cells(&self) -> impl Iterator<Item = (String, &Reading)> {
+        let cells = self.rows.iter().flatten().enumerate();
+        cells.map(|(index, cell)| (format!("{}[{index}]", self.expression), cell))
+    }
 }
 
 /// Where each variable of a function lives, line by line.

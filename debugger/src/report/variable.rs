@@ -36,6 +36,7 @@ pub enum UnknownReason {
     NotInDump,
     Unreadable,
     Unsupported,
+    Undefined,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

@@ -214,9 +214,9 @@ impl App {
             }
             // The panes show these.
             Report::Focus(_) | Report::Frame(_) => {}
-            Report::Print { variable }
+            Report::Print(printed)
                 if self.has_stopped_anew
-                    && self.view.watches.iter().any(|w| w.name == variable.name) => {}
+                    && self.view.watches.iter().any(|w| w.name == printed.variable.name) => {}
             Report::Error { .. } | Report::Warning { .. } => self.say(Tone::Problem, &text),
             _ if text.lines().count() > INLINE_LINES || matches!(report, Report::Why(_)) => {
                 self.say(Tone::Plain, &text);

@@ -10,7 +10,7 @@ use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
 
 type Number = std::result::Result<Scalar, Gap>;
 
-const UNDEFINED: Gap = Gap::Unknown(UnknownReason::Unsupported);
+const UNDEFINED: Gap = Gap::Unknown(UnknownReason::Undefined);
 
 #[derive(Debug, Clone)]
 pub(super) struct Operand {

@@ -74,10 +74,10 @@ pub(super) fn comparison(out: &mut String, result: &Comparison) -> fmt::Result {
             "First difference: {} is {first} in the first run and {second} in the second",
             found.expression
         )?;
-        found
-            .coordinates
-            .iter()
-            .try_for_each(|at| write!(out, ", in {at} at {}", found.site.location()))?;
+        found.coordinates.iter().try_for_each(|at| write!(out, ", in {at}"))?;
+        if !found.site.function.is_empty() {
+            write!(out, " at {}", found.site.location())?;
+        }
         writeln!(out, ".")?;
     }
     let Comparison { compared, differences, skipped, unpaired, .. } = result;

@@ -4,7 +4,7 @@ mod diagnosis;
 mod ranges;
 mod threads;
 
-use super::{BreakpointInfo, Frame, Place, Report, Site, Stop, StopReason, Variable};
+use super::{BreakpointInfo, Frame, Place, Printed, Report, Site, Stop, StopReason, Variable};
 use std::fmt::{self, Display, Formatter, Write};
 use std::ops::Range;
 pub use threads::sparkline;
@@ -77,7 +77,7 @@ impl Report {
             }
             Self::Locals(locals) => variables(out, &locals.variables, ""),
             Self::Registers { registers } => variables(out, registers, ""),
-            Self::Print { variable } => print(out, variable),
+            Self::Print(printed) => print(out, &printed.variable),
             Self::Why(why) => write!(out, "{}", why.explanation),
             Self::Lanes(lanes) => threads::lanes(out, lanes),
             Self::Threads(found) => threads::threads(out, found),
@@ -92,8 +92,8 @@ impl Report {
                     .map(|v| format!("{} = {}", v.name, v.reading.labelled()));
                 write!(out, ": {}", values.collect::<Vec<_>>().join(", "))
             }
-            Self::Expect { holds: true, variable } => write!(out, "ok: {}", variable.name),
-            Self::Expect { variable, .. } => {
+            Self::Expect { holds: true, printed } => write!(out, "ok: {}", printed.variable.name),
+            Self::Expect { printed: Printed { variable, .. }, .. } => {
                 write!(out, "FAILED: {} is {}", variable.name, variable.reading.labelled())
             }
             Self::History { changes, .. } => changes.iter().try_for_each(|change| {
@@ -160,24 +160,22 @@ impl Site {
     pub fn location(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
-            // A library's function comes with its parameters, which can fill a screen.
-            _ => match self
-                .function
-                .rsplit("(anonymous namespace)::")
-                .next()
-                .and_then(|name| name.split_once('('))
-            {
-                Some((name, _)) if !name.is_empty() => name.to_owned(),
-                _ => self.function.clone(),
-            },
+            _ => without_parameters(&self.function).to_owned(),
         }
     }
+}
+
+/// gdb names a library's function with its parameters, which can fill a screen.
+fn without_parameters(function: &str) -> &str {
+    let name = function.strip_prefix("(anonymous namespace)::").unwrap_or(function);
+    name.split_once('(').map_or(name, |(name, _)| name.trim_end_matches("::"))
 }
 
 impl Display for Site {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(&self.function)?;
-        self.line.iter().try_for_each(|_| write!(f, " at {}", self.location()))
+        self.line.iter().try_for_each(|_| write!(f, " at {}", self.location()))?;
+        self.barrier_line.iter().try_for_each(|line| write!(f, ", at the barrier on line {line}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::plural;
 use crate::coordinates::Dim3;
-use crate::report::{Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads};
+use crate::report::{Extreme, Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads};
 use std::fmt::{self, Display, Formatter, Write};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -96,22 +96,31 @@ pub(super) fn stats(out: &mut String, stats: &Stats) -> fmt::Result {
     write!(out, "{} in {}", stats.expression, plural(stats.count, "thread"))?;
     asides(out, stats.unevaluated, stats.doubtful)?;
     writeln!(out)?;
+    if stats.count == 0 {
+        return write!(out, "  `print {}` says why it has no value.", stats.expression);
+    }
+    // Digits beyond a float's own would be noise, but other types need them.
+    let is_single = matches!(stats.min, Some(Extreme { value: Scalar::Single(_), .. }));
+    let number = |value: f64| {
+        if is_single {
+            Scalar::Single(value as f32)
+        } else {
+            Scalar::Double(format!("{value:.14e}").parse().unwrap_or(value))
+        }
+    };
     for (name, extreme) in [("min", &stats.min), ("max", &stats.max)] {
         extreme.iter().try_for_each(|found| {
             writeln!(out, "  {name}   {}  in {}", found.value, found.holder)
         })?;
     }
-    stats
-        .mean
-        .iter()
-        .try_for_each(|&mean| writeln!(out, "  mean  {}", Scalar::Single(mean as f32)))?;
+    stats.mean.iter().try_for_each(|&mean| writeln!(out, "  mean  {}", number(mean)))?;
     write!(out, "  NaN   {}", stats.nan)?;
     stats.first_nan.iter().try_for_each(|first| write!(out, "  first in {first}"))?;
     writeln!(out, "\n  inf   {}", stats.infinite)?;
     let tallest = stats.histogram.iter().map(|bin| bin.count).max().unwrap_or(1).max(1);
     stats.histogram.iter().try_for_each(|bin| {
         let bar = "█".repeat((bin.count * HISTOGRAM_WIDTH).div_ceil(tallest) as usize);
-        writeln!(out, "  {:>12} {bar} {}", Scalar::Single(bin.from as f32).to_string(), bin.count)
+        writeln!(out, "  {:>12} {bar} {}", number(bin.from).to_string(), bin.count)
     })
 }
 

@@ -91,6 +91,14 @@ fn hints(app: &App) -> Line<'static> {
         _ if app.view.stop.is_none() => {
             &[("b", "break"), ("r", "run"), (":", "command"), ("?", "help"), ("q", "quit")]
         }
+        _ if app.view.stop.as_ref().is_some_and(|stop| stop.reason == StopReason::Dump) => &[
+            ("e", "explain"),
+            ("t", "threads"),
+            ("f", "focus"),
+            ("w", "why"),
+            (":", "command"),
+            ("?", "help"),
+        ],
         _ => &[
             ("n", "next"),
             ("s", "step"),

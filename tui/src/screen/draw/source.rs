@@ -82,14 +82,18 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
             lines.push(Line::from(spans).style(if is_current { BOLD } else { Style::new() }));
         }
     }
+    let widths: Vec<_> = lines.iter().map(Line::width).collect();
     rows(frame, area, lines);
     // In a warp that has not split, the count would only say what the arrow says.
     for (&line, count) in view.lanes_on_line.iter().filter(|(_, count)| **count < 32) {
         if let Some(row) = shown.clone().position(|index| index + 1 == line as usize) {
             let label = format!(" {count} lane{} ", if *count == 1 { "" } else { "s" });
-            let width = (label.len() as u16).min(area.width);
+            let is_cut = widths.get(row).is_some_and(|text| text + label.len() > area.width.into());
+            let label =
+                Span::styled(if is_cut { format!("…{label}") } else { label }, app.theme.accent());
+            let width = (label.width() as u16).min(area.width);
             let at = Rect { x: area.right() - width, y: area.y + row as u16, width, height: 1 };
-            frame.render_widget(Span::styled(label, app.theme.accent()), at);
+            frame.render_widget(label, at);
         }
     }
 }
