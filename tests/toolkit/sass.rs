@@ -1,7 +1,7 @@
 //! Our decoding of machine code agrees with NVIDIA's disassembler.
 
-use crate::support::Run;
 use crate::support::needs::{Need, build, tool, trial};
+use crate::support::{Run, on_dump};
 use std::process::Command;
 use std::sync::Arc;
 use warpdbg_dwarf::Module;
@@ -21,7 +21,24 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
             assert!(checked > 2000, "only {checked} instructions");
         })
     };
-    [75, 80, 90, 100, 120].map(for_architecture).into()
+    let mut all = crate::trials![&[Need::Tool("nvdisasm")]; a_listing_names_callees_and_variables];
+    all.extend([75, 80, 90, 100, 120].map(for_architecture));
+    all
+}
+
+fn a_listing_names_callees_and_variables() {
+    let listing = on_dump("diverge_G", &["disassemble 4"]).expect_status(0).one("disassembly");
+    let instructions = listing["instructions"].as_array().unwrap();
+    assert!(
+        instructions.iter().any(|found| found["text"] == "CALL.ABS.NOINC fibonacci"),
+        "{listing}"
+    );
+    // The thread stands at `result += 1000`.
+    let current = instructions.iter().find(|found| found["current"] == true).unwrap();
+    assert!(
+        current["text"].as_str().unwrap().contains("0x3e8")
+            && current["variables"][0][1] == "result"
+    );
 }
 
 fn check_cubin(path: &str) -> usize {

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::{Function, INSTRUCTION_BYTES, Pc, Place, Verdict};
+use warpdbg_dwarf::{Callee, Function, INSTRUCTION_BYTES, Pc, Place, Verdict, names};
 
 /// The text of each instruction, by its offset.
 type Listing = Arc<BTreeMap<u32, String>>;
@@ -56,7 +56,7 @@ impl Session {
         let instruction = |(&offset, text): (&u32, &String)| Instruction {
             address: Scalar::Address(function.pc(offset).0),
             offset,
-            text: text.clone(),
+            text: with_callee(function, offset, text),
             line: function.frames(offset).last().and_then(|frame| Some(frame.line.as_ref()?.line)),
             current: offset == code.offset,
             variables: variables_in(function, offset, text),
@@ -74,6 +74,17 @@ fn parse_line(line: &str) -> Option<(u32, String)> {
     let (offset, rest) = line.trim().strip_prefix("/*")?.split_once("*/")?;
     let text = rest.split(';').next()?.split_whitespace().collect::<Vec<_>>().join(" ");
     Some((u32::from_str_radix(offset, 16).ok()?, text))
+}
+
+/// The image holds a placeholder for the address of an absolute call.
+fn with_callee(function: &Function, offset: u32, text: &str) -> String {
+    let Some((call, _)) = text.split_once(" 0x").filter(|_| text.contains("CALL.ABS")) else {
+        return text.to_owned();
+    };
+    match function.callee(offset) {
+        Callee::Symbol(symbol) => format!("{call} {}", names::short_name(&symbol)),
+        Callee::Unknown | Callee::Helper => format!("{call} ?"),
+    }
 }
 
 /// What the operands hold before the instruction, and what its result holds after it.

@@ -2,7 +2,9 @@
 
 use super::plural;
 use crate::coordinates::Dim3;
-use crate::report::{Extreme, Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads};
+use crate::report::{
+    Bin, Extreme, Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads,
+};
 use std::fmt::{self, Display, Formatter, Write};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -118,9 +120,16 @@ pub(super) fn stats(out: &mut String, stats: &Stats) -> fmt::Result {
     stats.first_nan.iter().try_for_each(|first| write!(out, "  first in {first}"))?;
     writeln!(out, "\n  inf   {}", stats.infinite)?;
     let tallest = stats.histogram.iter().map(|bin| bin.count).max().unwrap_or(1).max(1);
+    // An edge needs only the digits that tell it from the next.
+    let edge =
+        |bin: &Bin| match bin.from.fract() != 0.0 && bin.to - bin.from > bin.from.abs() * 1e-5 {
+            true => Scalar::Single(bin.from as f32).to_string(),
+            false => number(bin.from).to_string(),
+        };
+    let width = stats.histogram.iter().map(|bin| edge(bin).len()).fold(12, usize::max);
     stats.histogram.iter().try_for_each(|bin| {
         let bar = "█".repeat((bin.count * HISTOGRAM_WIDTH).div_ceil(tallest) as usize);
-        writeln!(out, "  {:>12} {bar} {}", number(bin.from).to_string(), bin.count)
+        writeln!(out, "  {:>width$} {bar} {}", edge(bin), bin.count)
     })
 }
 
