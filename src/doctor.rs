@@ -4,9 +4,7 @@ use crate::demo;
 use crate::failure::{Failure, Status};
 use crate::output::{Format, Output};
 use std::process::Command;
-
 use std::time::{Duration, Instant};
-
 use warpdbg_debugger::report::Report;
 use warpdbg_debugger::{Focus, Options, files, tools};
 

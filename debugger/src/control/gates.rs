@@ -10,7 +10,6 @@ use crate::inspect::{Call, Code};
 use crate::target::Machine;
 use crate::target::gdb::{Gdb, GdbBreakpoint};
 use crate::{Result, Session};
-
 use warpdbg_dwarf::Pc;
 
 pub(super) struct Gate {
@@ -37,7 +36,6 @@ impl Session {
             if !request.stops() {
                 continue;
             }
-
             let gate_for = |pc| gate_before(&Call::at(gdb, pc).code?);
             let entries: Vec<_> =
                 gdb.binding(*id).addresses.into_iter().filter_map(gate_for).collect();

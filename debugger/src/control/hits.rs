@@ -6,11 +6,9 @@
 use super::running::Arrival;
 use super::{Action, BreakRequest, Location};
 use crate::coordinates::ThreadId;
-
 use crate::inspect::ranges::modules_in;
 use crate::inspect::{Thread, host_site};
 use crate::report::{Report, Site, StopReason, Trace, Variable, plural};
-
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt};
 use crate::target::{Lane, Machine, Warp};

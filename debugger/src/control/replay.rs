@@ -8,7 +8,6 @@ use crate::inspect::Thread;
 use crate::report::{Report, StopReason};
 use crate::target::{Lane, Machine};
 use crate::{Focus, Result, Session, WrongState};
-
 use warpdbg_dwarf::{Pc, SourceLine, names};
 
 /// Where one lane stands at one step.

@@ -4,7 +4,6 @@ use super::expression::Expression;
 use super::{Frame, Thread};
 use crate::events::Event;
 use crate::report::Scalar;
-
 use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Machine, Modules, Warp};
 use crate::{Error, Result, Session};

@@ -50,11 +50,13 @@ impl Gdb {
     pub fn resume(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
         self.absorb_notices();
         self.take_messages();
-        // A graph can be launched again with other arguments.
-        if motion == Motion::Continue {
-            self.invalidate()
-        } else {
+        // Unless a GPU thread is being stepped, its graph may be launched again with other arguments.
+        let is_gpu_step = motion == Motion::ContinueStep
+            || (motion != Motion::Continue && self.selected.get().is_some());
+        if is_gpu_step {
             self.forget_stop()
+        } else {
+            self.invalidate()
         }
         if matches!(motion, Motion::Continue | Motion::ContinueStep) {
             // From a GPU thread, cuda-gdb would take the breakpoint out to step that warp past it,
