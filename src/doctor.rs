@@ -114,7 +114,7 @@ fn kernel_breakpoint(options: &Options) -> Check {
         Some(other) => Err(format!("read {other} and not {EXPECTED_INDEX}; please report this")),
         None => Err(
             "the kernel did not stop. cuda-gdb must be as new as the driver, and ptrace must be \
-                     allowed (in Docker: --cap-add=SYS_PTRACE)"
+             allowed (in Docker: --cap-add=SYS_PTRACE)"
                 .into(),
         ),
     }

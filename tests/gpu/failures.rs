@@ -2,14 +2,18 @@
 
 use crate::support::failures::{ON_THE_GPU, assert_explained};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
-use crate::support::{batch, named, run, text};
+use crate::support::{assert_runs_on_and_kill, batch, named, run, text};
 use std::process::Command;
 use std::time::Duration;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![crate::NEEDS;
-           an_assert_keeps_its_variables, memcheck_finds_a_small_overrun, unattended_runs_leave_dumps,
-           attaching_explains_a_hang_and_lets_go, a_build_without_line_information_still_names_the_thread, an_api_error_without_host_lines_names_the_caller,
+        an_assert_keeps_its_variables,
+        memcheck_finds_a_small_overrun,
+        unattended_runs_leave_dumps,
+        attaching_explains_a_hang_and_lets_go,
+        a_build_without_line_information_still_names_the_thread,
+        an_api_error_without_host_lines_names_the_caller,
     ];
     let calls = ["launch", "symbol", "memory"].map(|failure| ("bugs", failure));
     for (program, failure) in ON_THE_GPU.into_iter().chain(calls) {
@@ -74,16 +78,11 @@ fn unattended_runs_leave_dumps() {
 }
 
 fn attaching_explains_a_hang_and_lets_go() {
-    let mut program = Command::new(build("crash.cu", OPTIMISED)).arg("hang").spawn().unwrap();
+    let program = Command::new(build("crash.cu", OPTIMISED)).arg("hang").spawn().unwrap();
     std::thread::sleep(Duration::from_secs(2));
     let found = run(&["explain", "--json", "--pid", &program.id().to_string()]);
-    let status = std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap();
-    program.kill().and_then(|()| program.wait()).unwrap();
+    assert_runs_on_and_kill(program);
     assert_explained("hang", &found.one("explain"));
-    assert!(
-        status.contains("TracerPid:\t0") && !status.contains("stop") && !status.contains("zombie"),
-        "{status}"
-    );
 }
 
 fn a_build_without_line_information_still_names_the_thread() {

@@ -7,9 +7,14 @@ use serde_json::json;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
-           net_steps_with_right_values, net_steps_in_the_screen, calls_are_entered_and_left,
-           a_step_stays_on_its_thread_in_a_diverged_warp, variables_can_be_set_and_history_shows_the_past,
-           a_replay_gives_the_same_locals_as_the_live_run, the_demo_runs_live, a_thousand_steps_stay_right_and_small,
+        net_steps_with_right_values,
+        net_steps_in_the_screen,
+        calls_are_entered_and_left,
+        a_step_stays_on_its_thread_in_a_diverged_warp,
+        variables_can_be_set_and_history_shows_the_past,
+        a_replay_gives_the_same_locals_as_the_live_run,
+        the_demo_runs_live,
+        a_thousand_steps_stay_right_and_small,
     ]
 }
 

@@ -7,11 +7,17 @@ use std::collections::HashSet;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
-               a_breakpoint_waits_for_a_late_block, conditions_are_ours, no_traced_hit_is_lost_or_doubled, a_crowded_gpu_doubles_no_hit,
-               kernels_that_start_during_a_stop_are_traced, a_late_block_is_reached_past_long_loops,
-        visits_that_look_alike_all_count, a_trace_does_not_hide_a_breakpoint,
-    functions_and_launches, an_unreached_breakpoint_says_why,
-           ]
+        a_breakpoint_waits_for_a_late_block,
+        conditions_are_ours,
+        no_traced_hit_is_lost_or_doubled,
+        a_crowded_gpu_doubles_no_hit,
+        kernels_that_start_during_a_stop_are_traced,
+        a_late_block_is_reached_past_long_loops,
+        visits_that_look_alike_all_count,
+        a_trace_does_not_hide_a_breakpoint,
+        functions_and_launches,
+        an_unreached_breakpoint_says_why,
+    ]
 }
 
 fn at(text: &str) -> String {

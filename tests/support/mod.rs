@@ -9,7 +9,7 @@ pub mod pty;
 use serde_json::Value;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 /// The checkout. Prebuilt tests on another machine take it from `WARPDBG_ROOT`.
 pub fn root() -> PathBuf {
@@ -160,6 +160,17 @@ pub fn assert_locals(locals: &Value, expected: &Value) {
         assert_eq!(variable["state"] == "dead", value.is_null(), "{variable}");
         assert!(variable.get("maybe_unassigned").is_none(), "{variable}");
     }
+}
+
+/// For a program that a debugger has let go of.
+#[track_caller]
+pub fn assert_runs_on_and_kill(mut program: Child) {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap();
+    program.kill().and_then(|()| program.wait()).unwrap();
+    assert!(
+        status.contains("TracerPid:\t0") && !status.contains("stop") && !status.contains("zombie"),
+        "{status}"
+    );
 }
 
 pub fn text(path: &Path) -> &str {

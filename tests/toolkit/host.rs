@@ -2,7 +2,9 @@
 
 use crate::support::needs::{DEBUG, Need, build, scratch};
 use crate::support::pty::{Terminal, eventually, kill};
-use crate::support::{Run, batch, dump, line_of, named, source, text, warpdbg};
+use crate::support::{
+    Run, assert_runs_on_and_kill, batch, dump, line_of, named, source, text, warpdbg,
+};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -14,11 +16,20 @@ use warpdbg_debugger::{Launch, Options, Session, Target, command};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
-           odd_names_and_arguments_arrive_intact, host_variables_are_read,
-           a_panic_leaves_no_process, temporary_files_are_private, program_output_cannot_drive_the_terminal, a_closed_pipe_leaves_no_process, attaching_lets_the_program_run_on,
-    a_signal_leaves_no_process, a_crash_of_cuda_gdb_keeps_the_breakpoints,
-       ];
-    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")]; a_device_line_does_not_stop_the_host, a_host_line_without_code_stops_at_the_next]);
+        odd_names_and_arguments_arrive_intact,
+        host_variables_are_read,
+        a_panic_leaves_no_process,
+        temporary_files_are_private,
+        program_output_cannot_drive_the_terminal,
+        a_closed_pipe_leaves_no_process,
+        attaching_lets_the_program_run_on,
+        a_signal_leaves_no_process,
+        a_crash_of_cuda_gdb_keeps_the_breakpoints,
+    ];
+    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")];
+        a_device_line_does_not_stop_the_host,
+        a_host_line_without_code_stops_at_the_next,
+    ]);
     all
 }
 
@@ -164,16 +175,11 @@ fn a_closed_pipe_leaves_no_process() {
 }
 
 fn attaching_lets_the_program_run_on() {
-    let mut child =
+    let child =
         Command::new(program("attached")).arg("wait").stdout(Stdio::null()).spawn().unwrap();
     let found = batch(&["--pid", &child.id().to_string()], &["backtrace"]);
-    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    child.kill().and_then(|()| child.wait()).unwrap();
+    assert_runs_on_and_kill(child);
     assert!(found.expect_status(0).one("backtrace").to_string().contains("main"));
-    assert!(
-        status.contains("TracerPid:\t0") && !status.contains("stop") && !status.contains("zombie"),
-        "{status}"
-    );
 }
 
 fn a_crash_of_cuda_gdb_keeps_the_breakpoints() {

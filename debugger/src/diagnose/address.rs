@@ -42,6 +42,22 @@ enum Lost {
     HighHalf,
 }
 
+impl Lost {
+    fn note(self) -> Option<&'static str> {
+        match self {
+            Self::Nothing => None,
+            Self::LowHalf => Some(
+                "The load overwrote the low 32 bits of its own address, so distances hold to within \
+                 4 GiB.",
+            ),
+            Self::HighHalf => Some(
+                "The load overwrote the high 32 bits of its own address. They are taken from a \
+                 pointer that is near in the low ones, if there is one.",
+            ),
+        }
+    }
+}
+
 impl Inquiry<'_> {
     pub fn examine(&self, lanes: &[Lane]) -> Findings {
         let findings = self.by_address(lanes).unwrap_or_else(|why| {
@@ -90,7 +106,7 @@ impl Inquiry<'_> {
         let suspects = suspects.ok_or("its registers cannot be read")?;
 
         // A fault can be found so late that the load has already delivered.
-        let delivered = !suspects.iter().all(|suspect| self.is_plausible(suspect));
+        let delivered = !suspects.iter().all(|suspect| self.is_plausible(suspect.address));
         let is_lost = |register: &Register| {
             later.contains(register) || (delivered && access.results.contains(register))
         };
@@ -116,12 +132,7 @@ impl Inquiry<'_> {
                 "every address looks valid"
             });
         }
-        let mut notes = Vec::new();
-        match lost {
- Lost::LowHalf => notes.push("The load overwrote the low 32 bits of its own address, so distances hold to within 4 GiB.".to_owned()),
- Lost::HighHalf => notes.push("The load overwrote the high 32 bits of its own address. They are taken from a pointer that is near in the low ones, if there is one.".to_owned()),
- Lost::Nothing => {}
- }
+        let mut notes = Vec::from_iter(lost.note().map(str::to_owned));
         if let Some(size) =
             self.machine.shared_size(first.thread).filter(|_| guilty[0].space == Space::Shared)
         {
@@ -195,12 +206,8 @@ impl Inquiry<'_> {
         self.landmarks.iter().any(|landmark| self.is_readable(suspect, landmark.address))
     }
 
-    /// A loaded value would hardly pass for the low half of such an address.
-    fn is_plausible(&self, suspect: &Suspect) -> bool {
-        self.is_near_landmark(suspect.address)
-    }
-
-    fn is_near_landmark(&self, address: u64) -> bool {
+    /// A loaded value would hardly pass for half of such an address.
+    fn is_plausible(&self, address: u64) -> bool {
         self.nearest(address).is_some_and(|(_, distance)| distance.unsigned_abs() < 4 * PAGE_BYTES)
     }
 
@@ -228,7 +235,7 @@ impl Inquiry<'_> {
             Lost::Nothing => Some(suspect.address),
             Lost::LowHalf => Some(suspect.address >> 32 << 32),
             Lost::HighHalf => {
-                self.landmarks.iter().map(with_high_half).find(|&at| self.is_near_landmark(at))
+                self.landmarks.iter().map(with_high_half).find(|&at| self.is_plausible(at))
             }
         };
         let partial = lost != Lost::Nothing;

@@ -45,38 +45,34 @@ fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
             }
             _ => Vec::new(),
         };
-        let mut readings: Vec<_> = Vec::new();
+        let mut occurrence = |trace, thread, name: String| {
+            let count = counts.entry((trace, thread, name)).or_insert(0);
+            std::mem::replace(count, *count + 1)
+        };
+        let mut readings = Vec::new();
         for variable in variables {
             // Counted by variable, since a dead array has no elements to count.
-            let count = counts.entry((trace, thread, variable.name.clone())).or_insert(0);
-            readings.extend(
-                variable
-                    .leaves()
-                    .into_iter()
-                    .map(|leaf| (thread, leaf.expression.clone(), *count, &leaf.reading)),
-            );
-            *count += 1;
+            let count = occurrence(trace, thread, variable.name.clone());
+            let leaves = variable.leaves().into_iter();
+            readings
+                .extend(leaves.map(|leaf| (thread, leaf.expression.clone(), count, &leaf.reading)));
         }
         if let Report::Lanes(lanes) = report {
-            let count =
-                counts.entry((None, None, format!("lanes {}", lanes.expression))).or_insert(0);
+            let count = occurrence(None, None, format!("lanes {}", lanes.expression));
             let at = |thread| Some(Coordinates { block: lanes.block, thread });
             let name = format!("{} (lanes)", lanes.expression);
             readings.extend(
                 lanes
                     .lanes
                     .iter()
-                    .map(|lane| (at(lane.thread), name.clone(), *count, &lane.reading)),
+                    .map(|lane| (at(lane.thread), name.clone(), count, &lane.reading)),
             );
-            *count += 1;
         }
         if let Report::Array(table) = report {
-            let count =
-                counts.entry((None, thread, format!("array {}", table.expression))).or_insert(0);
+            let count = occurrence(None, thread, format!("array {}", table.expression));
             readings.extend(
-                table.cells().map(|(name, cell)| (thread, format!("{name} (array)"), *count, cell)),
+                table.cells().map(|(name, cell)| (thread, format!("{name} (array)"), count, cell)),
             );
-            *count += 1;
         }
         all.extend(readings.into_iter().map(|(thread, expression, occurrence, reading)| Sample {
             key: Key { trace, thread, expression, occurrence },
