@@ -2,6 +2,7 @@
 
 use crate::failure::Failure;
 use crate::output::Format;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -98,18 +99,18 @@ pub struct Common {
     #[arg(long, global = true, value_name = "PATH")]
     cuda_gdb: Option<PathBuf>,
     /// Also look for source files here
-    #[arg(long, global = true, value_name = "DIR", value_parser = existing)]
+    #[arg(long, global = true, value_name = "DIR", value_parser = existing())]
     source_dir: Vec<PathBuf>,
     /// Open a dump through cuda-gdb, and not directly
     #[arg(long, global = true)]
     via_cuda_gdb: bool,
     /// The program that a dump came from, for the names of kernel arguments
-    #[arg(long, global = true, value_name = "FILE", value_parser = existing)]
+    #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
     exe: Option<PathBuf>,
 }
 
-fn existing(path: &str) -> std::io::Result<PathBuf> {
-    std::fs::metadata(path).map(|_| path.into())
+fn existing() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| path.metadata().map(|_| path))
 }
 
 impl Common {

@@ -161,3 +161,14 @@ fn the_command_reference_is_current() {
         assert_eq!(page, current);
     }
 }
+
+#[test]
+fn a_source_folder_must_exist_and_may_have_any_name() {
+    use std::os::unix::ffi::OsStrExt;
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join(std::ffi::OsStr::from_bytes(b"caf\xe9"));
+    let attempt = || Run::of(warpdbg().args(["completions", "bash", "--source-dir"]).arg(&folder));
+    attempt().expect_error(2, "No such file");
+    std::fs::create_dir(&folder).unwrap();
+    attempt().expect_status(0);
+}
