@@ -110,6 +110,7 @@ fn main() {
     row("Garbage among them", &|t| {
         format!("{:.1}%", 100.0 * (t.garbage.len() + t.wrong.len()) as f64 / t.unmarked as f64)
     });
+    row("Earlier values, marked as maybe stale", &|tally| tally.stale.to_string());
     row("Assigned values shown rightly", &|tally| {
         format!("{:.1}%", tally.share_of_assigned(tally.shown))
     });

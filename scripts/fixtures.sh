@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Regenerates the test fixtures from their sources.
 #
-#   scripts/fixtures.sh [samples] [cases] [truth] [answers] [demo]    (default: all)
+#   scripts/fixtures.sh [samples] [cases] [faults] [truth] [answers] [demo]    (default: all)
 #
 # answers needs g++ and a gdb with Python. The others need an sm_90 GPU, nvcc and cuda-gdb; samples
 # also needs CuPy, and demo a release build. Dumps come from stock tools, and owe nothing to warpdbg.
@@ -65,6 +65,19 @@ cases() {
   done
 }
 
+# fill_O3.exited is kept as it is: it takes luck to catch a fault whose warp has exited.
+faults() {
+  cp "$root"/tests/kernels/* "$work"
+  for program in names buffers failures; do build "$work/$program.cu" G "$work/${program}_G" & done
+  for program in failures copies; do build "$work/$program.cu" O3 "$work/${program}_O3" & done
+  wait
+  dump_at names_G Counter::get "$work/names_G"
+  dump_at buffers_G "$(marked buffers filling)" "$work/buffers_G"
+  dump_failure failures G trap
+  for failure in assert cluster deep hostptr smem stale trap; do dump_failure failures O3 $failure; done
+  for failure in global shared misaligned askew distant; do dump_failure copies O3 $failure; done
+}
+
 # The one fixture that warpdbg writes itself.
 demo() {
   "${WARPDBG:-$root/target/release/warpdbg}" demo --record "${DEMO_RECORDING:-$root/kernels/samples/demo.wdr}"
@@ -118,10 +131,10 @@ answers() {
   done
 }
 
-(($#)) || set -- samples cases truth answers demo
+(($#)) || set -- samples cases faults truth answers demo
 for part in "$@"; do
   case $part in
-    samples | cases | truth | answers | demo) "$part" ;;
-    *) echo "unknown part '$part': choose from samples, cases, truth, answers, demo" >&2 && exit 2 ;;
+    samples | cases | faults | truth | answers | demo) "$part" ;;
+    *) echo "unknown part '$part': choose from samples, cases, faults, truth, answers, demo" >&2 && exit 2 ;;
   esac
 done

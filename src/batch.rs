@@ -5,10 +5,11 @@ use crate::failure::{Failure, Status};
 use crate::output::Output;
 use crate::signals;
 use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use warpdbg_debugger::command::{Command, Script};
 use warpdbg_debugger::report::{Report, StopReason};
-use warpdbg_debugger::{Error, Options, ProgramInput, Session, Target};
+use warpdbg_debugger::{Error, Options, Session, Target};
 
 /// We stop reading standard input while the program has this much of it waiting.
 const INPUT_BACKLOG: usize = 1 << 16;
@@ -32,12 +33,16 @@ pub fn run(
     target: Target,
     options: Options,
     first: &[String],
+    more_inputs: &[&Path],
 ) -> Result<Status, Failure> {
     let script = load(&arguments.commands, first)?;
+    let scripts = arguments.commands.files.iter().map(PathBuf::as_path);
+    let named = scripts.chain(target.file()).chain(options.executable.as_deref());
     let output = Output::open(
         arguments.format(),
         arguments.output.as_deref(),
         arguments.program_output.as_deref(),
+        &named.chain(more_inputs.iter().copied()).collect::<Vec<_>>(),
     )?;
     let options = Options {
         deadline: arguments.timeout.deadline(),
@@ -46,7 +51,8 @@ pub fn run(
     };
     let mut session =
         Session::open(target, options, output.listener(|_| true), signals::watch(true).interrupt)?;
-    forward_input(session.program_input());
+    session.listen_to_extended(output.extended_listener());
+    forward_input(&session);
     let status = execute(&mut session, &script, true, |error| output.report(&Report::error(error)));
     output.finish()?;
     Ok(status)
@@ -92,8 +98,9 @@ pub fn execute(
     if failed && status != Status::DebuggerFailed { Status::Failed } else { status }
 }
 
-/// Gives the program our standard input.
-pub fn forward_input(input: ProgramInput) {
+/// Gives our standard input to a program that we start. Otherwise it is left for whoever is next.
+pub fn forward_input(session: &Session) {
+    let (Target::Program(_), input) = (session.target(), session.program_input()) else { return };
     // Reading the terminal from the background would stop the whole job.
     if std::io::stdin().is_terminal() && !warpdbg_debugger::tools::is_in_foreground() {
         return;

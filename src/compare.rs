@@ -15,7 +15,7 @@ use warpdbg_debugger::{Error, Options, Session, Target, tools};
 
 pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Status, Failure> {
     let script = batch::load(&arguments.commands, &[])?;
-    let output = Output::open(format, None, None)?;
+    let output = Output::open(format, None, None, &[])?;
     let run = |which: &str| {
         let options = Options {
             deadline: arguments.timeout.deadline(),
@@ -29,6 +29,7 @@ pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Sta
     let result = compare(&run(&arguments.first)?, &run(&arguments.second)?, tolerance);
     let (compared, differ) = (result.compared, result.differences > 0);
     output.report(&Report::Compare(result));
+    output.finish()?;
     if compared == 0 {
         return Err(Failure::Usage("the script gave no value that both runs have".into()));
     }

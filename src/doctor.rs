@@ -15,7 +15,7 @@ const EXPECTED_INDEX: i128 = 37;
 /// What was found, or what is wrong and how to mend it.
 type Check = Result<String, String>;
 
-pub fn run(options: &Options) -> Status {
+pub fn run(options: &Options) -> Result<Status, Failure> {
     let output = Output::standard(Format::Text);
     let show = |name: &str, needed: bool, check: Check| {
         let mark = if check.is_ok() {
@@ -47,13 +47,14 @@ pub fn run(options: &Options) -> Status {
     } else {
         Err("not tried; mend the failures above first".into())
     };
-    if show("kernel breakpoint", true, tried) {
-        return Status::Success;
+    let works = show("kernel breakpoint", true, tried);
+    if !works {
+        output.report(&Report::message(
+            "Dumps, recordings, `ranges` and `demo` work without any of these.",
+        ));
     }
-    output.report(&Report::message(
-        "Dumps, recordings, `ranges` and `demo` work without any of these.",
-    ));
-    Status::Failed
+    output.finish()?;
+    Ok(Status::failed_if(!works))
 }
 
 fn cuda_gdb(options: &Options) -> Check {
@@ -67,6 +68,7 @@ fn cuda_gdb(options: &Options) -> Check {
     } else {
         &output.stderr
     });
+    tools::check_cuda_gdb_version(&text).map_err(|error| error.to_string())?;
     // The launcher script prints lines of its own first.
     let first = text
         .lines()

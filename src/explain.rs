@@ -4,14 +4,22 @@ use crate::cli::Explain;
 use crate::failure::{Failure, Status};
 use crate::output::{Format, Output};
 use crate::{batch, signals};
+use std::path::PathBuf;
 use warpdbg_debugger::diagnose::{memcheck, unattended};
 use warpdbg_debugger::report::{Cause, Report};
 use warpdbg_debugger::{Options, Session, Target};
 
 pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Status, Failure> {
-    let output = Output::open(format, arguments.output.as_deref(), None)?;
     let options = Options { deadline: arguments.timeout.deadline(), ..options };
     let (target, interrupt) = (arguments.target.resolve()?, signals::watch(true).interrupt);
+    let dumps = target.file().map(unattended::dumps_in).unwrap_or_default();
+    let inputs = dumps
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(target.file())
+        .chain(options.executable.as_deref());
+    let output =
+        Output::open(format, arguments.output.as_deref(), None, &inputs.collect::<Vec<_>>())?;
     let answers = match &target {
         Target::Program(launch) if arguments.memcheck => {
             memcheck::run(launch, &options, &interrupt)?
@@ -26,7 +34,7 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
             });
             let mut session = Session::open(target.clone(), options, listener, interrupt)?;
             if matches!(target, Target::Program(_)) {
-                batch::forward_input(session.program_input());
+                batch::forward_input(&session);
                 session.run_to_failure()?;
             }
             vec![session.explain()?]

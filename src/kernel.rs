@@ -5,7 +5,7 @@ use crate::failure::{Failure, Status};
 use crate::{batch, interact};
 use std::path::Path;
 use warpdbg_debugger::{Error, Launch, Options, Target, files, tools};
-use warpdbg_kernels::{Geometry, Request};
+use warpdbg_kernels::{Argument, Geometry, Request};
 use warpdbg_tui::Start;
 
 /// Compiles into `folder`, and gives the program that launches the result: ourselves.
@@ -41,7 +41,12 @@ pub fn run(arguments: &Kernel, options: Options) -> Result<Status, Failure> {
             &Interface { plain: arguments.plain, ..Interface::default() },
         );
     }
-    batch::run(&arguments.script, target, options, &commands)
+    let arrays = request.arguments.iter().filter_map(|argument| match argument {
+        Argument::Npy(path) => Some(path.as_path()),
+        _ => None,
+    });
+    let inputs: Vec<_> = arrays.chain([request.source.as_path()]).collect();
+    batch::run(&arguments.script, target, options, &commands, &inputs)
 }
 
 pub fn launch(KernelLaunch { folder, symbol, shape }: &KernelLaunch) -> Result<Status, Failure> {

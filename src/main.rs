@@ -4,6 +4,7 @@ mod batch;
 mod cli;
 mod compare;
 mod demo;
+mod destination;
 mod doctor;
 mod explain;
 mod failure;
@@ -39,7 +40,7 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
     match cli.subcommand {
         None => interact(Start::new(cli.target.resolve()?, options), &cli.interface),
         Some(Subcommand::Batch(arguments)) => {
-            batch::run(&arguments.script, arguments.target.resolve()?, options, &[])
+            batch::run(&arguments.script, arguments.target.resolve()?, options, &[], &[])
         }
         Some(Subcommand::Explain(arguments)) => explain::run(&arguments, options, format),
         Some(Subcommand::Ranges(arguments)) => {
@@ -47,13 +48,14 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
             let output = Output::standard(format);
             let charts = ranges::charts(&arguments.file, arguments.function.as_deref(), &sources)?;
             charts.into_iter().for_each(|chart| output.report(&Report::Ranges(chart)));
+            output.finish()?;
             Ok(Status::Success)
         }
         Some(Subcommand::Record(arguments)) => record::run(&arguments, options),
         Some(Subcommand::Compare(arguments)) => compare::run(&arguments, &options, format),
         Some(Subcommand::Kernel(arguments)) => kernel::run(&arguments, options),
         Some(Subcommand::Demo(arguments)) => demo::run(&arguments, options),
-        Some(Subcommand::Doctor) => Ok(doctor::run(&options)),
+        Some(Subcommand::Doctor) => doctor::run(&options),
         Some(Subcommand::Dap) => {
             warpdbg_dap::serve(std::io::stdin(), std::io::stdout(), options, &signals::watch(true));
             Ok(Status::Success)
@@ -61,7 +63,9 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
         Some(Subcommand::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "warpdbg", &mut script);
-            Output::standard(Format::Text).write(&script);
+            let output = Output::standard(Format::Text);
+            output.write(&script);
+            output.finish()?;
             Ok(Status::Success)
         }
         Some(Subcommand::Launch(arguments)) => kernel::launch(&arguments),

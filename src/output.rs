@@ -1,24 +1,16 @@
 //! Writes reports as text, JSON lines or CSV, each as soon as it comes.
 
+use crate::destination::Destination;
 use crate::failure::Failure;
 use crate::signals;
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use warpdbg_debugger::Error;
-use warpdbg_debugger::events::{Event, Listener};
+use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
 use warpdbg_debugger::report::{Report, csv, printable};
 use warpdbg_tui::Spinner;
-
-/// Where launchers put a process's rank: torchrun, Open MPI, MPICH, PMIx, MVAPICH and Slurm.
-const RANK_VARIABLES: [&str; 6] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "PMIX_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "SLURM_PROCID",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -31,23 +23,11 @@ pub struct Output {
     format: Format,
     reports: Mutex<Box<dyn Write + Send>>,
     /// Otherwise the program's output goes to standard error.
-    program: Option<File>,
+    program: Option<Mutex<Destination>>,
+    needs_header: AtomicBool,
     spinner: Spinner,
     /// The first write that failed, other than to a closed pipe.
     problem: Mutex<Option<io::Error>>,
-}
-
-/// Fills in `{rank}` and `{pid}`.
-pub fn file_name(pattern: &str) -> String {
-    let rank = RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
-    pattern
-        .replace("{rank}", &rank.unwrap_or(0).to_string())
-        .replace("{pid}", &std::process::id().to_string())
-}
-
-fn create(pattern: &str) -> Result<File, Error> {
-    let name = file_name(pattern);
-    File::create(&name).map_err(Error::file("create", name))
 }
 
 impl Output {
@@ -57,25 +37,37 @@ impl Output {
             format,
             reports,
             program: None,
+            needs_header: false.into(),
             spinner: Spinner::default(),
             problem: Mutex::default(),
         }
     }
 
+    /// Neither file may be one of `inputs`.
     pub fn open(
         format: Format,
         reports: Option<&str>,
         program: Option<&str>,
+        inputs: &[&Path],
     ) -> Result<Arc<Self>, Failure> {
-        let mut output =
-            Self { program: program.map(create).transpose()?, ..Self::standard(format) };
+        let open = |pattern| Destination::open(pattern, inputs);
+        let mut output = Self {
+            program: program.map(open).transpose()?.map(Mutex::new),
+            needs_header: (format == Format::Csv).into(),
+            ..Self::standard(format)
+        };
         if let Some(pattern) = reports {
-            output.reports = Mutex::new(Box::new(create(pattern)?));
-        }
-        if format == Format::Csv {
-            output.write(&csv::line(&csv::HEADER));
+            output.reports = Mutex::new(Box::new(open(pattern)?));
         }
         Ok(Arc::new(output))
+    }
+
+    pub fn extended_listener(self: &Arc<Self>) -> ExtendedListener {
+        let output = self.clone();
+        Arc::new(move |report| match output.format {
+            Format::Json => output.write(format!("{}\n", report.json()).as_bytes()),
+            _ => output.report(&Report::message(report.text())),
+        })
     }
 
     /// Passes on the reports that `wanted` accepts, and all other events.
@@ -110,13 +102,19 @@ impl Output {
 
     pub fn write(&self, bytes: &[u8]) {
         let mut reports = self.reports.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.needs_header.swap(false, Ordering::SeqCst) {
+            self.check(reports.write_all(&csv::line(&csv::HEADER)));
+        }
         self.check(reports.write_all(bytes).and_then(|()| reports.flush()));
     }
 
     fn program_output(&self, bytes: &[u8]) {
         self.spinner.clear();
         match self.program.as_ref() {
-            Some(mut file) => self.check(file.write_all(bytes)),
+            Some(file) => {
+                let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                self.check(file.write_all(bytes).and_then(|()| file.flush()))
+            }
             None if io::stderr().is_terminal() => {
                 aside(&printable(&String::from_utf8_lossy(bytes)))
             }
@@ -135,7 +133,9 @@ impl Output {
 
     /// Fails if something could not be written.
     pub fn finish(&self) -> Result<(), Error> {
-        self.spinner.clear();
+        // A run without results still replaces those of the last.
+        self.write(&[]);
+        self.program_output(&[]);
         let problem = self.problem.lock().unwrap_or_else(PoisonError::into_inner).take();
         problem.map_or(Ok(()), |error| Err(Error::file("write", "the output")(error)))
     }

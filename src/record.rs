@@ -1,14 +1,15 @@
 //! `warpdbg record`
 
 use crate::cli::{self, Record};
+use crate::destination::file_name;
 use crate::failure::{Failure, Status};
-use crate::output::{Format, Output, file_name};
+use crate::output::{Format, Output};
 use crate::{batch, signals};
 use std::path::Path;
 use warpdbg_debugger::control::{Action, BreakRequest, Location};
 use warpdbg_debugger::coordinates::{Selection, Span};
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Focus, Options, Session};
+use warpdbg_debugger::{Focus, Options, Session, files};
 
 pub fn run(arguments: &Record, options: Options) -> Result<Status, Failure> {
     let span = |text: &Option<String>| text.as_deref().map(Span::parse).transpose();
@@ -21,12 +22,14 @@ pub fn run(arguments: &Record, options: Options) -> Result<Status, Failure> {
     };
     let target =
         cli::program(&arguments.program).ok_or_else(|| Failure::Usage("name a program".into()))?;
-    let output = Output::open(Format::Text, None, None)?;
+    let output = Output::open(Format::Text, None, None, &[])?;
+    let path = file_name(&arguments.output);
+    files::check_not_input(Path::new(&path), target.file())?;
     let listener = output.listener(|report| {
         matches!(report, Report::Warning { .. } | Report::Explain(_) | Report::Exited(_))
     });
     let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
-    batch::forward_input(session.program_input());
+    batch::forward_input(&session);
     session.add_breakpoint(start)?;
     session.run()?;
     if !matches!(session.focus(), Some(Focus::Gpu(_))) {
@@ -36,10 +39,10 @@ pub fn run(arguments: &Record, options: Options) -> Result<Status, Failure> {
         )));
         return Ok(Status::Failed);
     }
-    let path = file_name(&arguments.output);
     let steps = session.record(Path::new(&path), arguments.steps)?;
     output.report(&Report::message(format!(
         "Recorded {steps} steps; `warpdbg --replay {path}` opens them."
     )));
+    output.finish()?;
     Ok(Status::failed_if(session.has_failed()))
 }

@@ -2,7 +2,10 @@
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use std::sync::OnceLock;
+use std::time::Duration;
 use warpdbg_debugger::events::Signals;
+
+const REMINDER: Duration = Duration::from_millis(200);
 
 static SIGNALS: OnceLock<Signals> = OnceLock::new();
 
@@ -17,6 +20,16 @@ pub fn watch(interrupt_quits: bool) -> Signals {
             }
             signal_hook::flag::register(signal, signals.interrupt.0.clone()).ok();
         }
+        // Whatever waits next must give up too, and not only what was waiting at the time.
+        let watched = signals.clone();
+        std::thread::spawn(move || {
+            loop {
+                std::thread::sleep(REMINDER);
+                if watched.shutdown.is_raised() {
+                    watched.interrupt.raise();
+                }
+            }
+        });
         signals
     };
     SIGNALS.get_or_init(install).clone()

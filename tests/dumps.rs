@@ -180,7 +180,7 @@ fn ranges_charts_a_function_from_a_dump() {
        11 ● ● · ·   float g = gain[k & 3];
        12 ● ● ● ·   float r = v * g;
        13 ● ● ● ●   return r;
-          ● live  ◐ spilled  ◌ maybe unassigned  · not assigned yet  ○ dead  ? unknown
+          ● live  ◐ spilled  ◌ maybe unassigned  ◍ maybe stale  · not assigned yet  ○ dead  ? unknown
     ");
 }
 

@@ -1,6 +1,6 @@
 //! How a session and its front end reach each other while a command is running.
 
-use crate::report::Report;
+use crate::report::{ExtendedReport, Report};
 use crate::{Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +18,9 @@ pub enum Event {
 
 /// Receives events, from any thread.
 pub type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Receives the reports that are no [`Event`].
+pub type ExtendedListener = Arc<dyn Fn(&ExtendedReport) + Send + Sync>;
 
 /// Stops a running program, or cancels long work. It is safe to raise in a signal handler.
 #[derive(Debug, Clone, Default)]

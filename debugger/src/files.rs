@@ -1,8 +1,10 @@
 //! Opens large input files without copying them.
 
 use crate::{Error, Result};
+use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The most that a compressed dump may unpack to: more than any GPU's memory.
@@ -29,29 +31,79 @@ fn map_file(file: &File) -> io::Result<Bytes> {
     Ok(Box::new(unsafe { memmap2::Mmap::map(file)? }))
 }
 
-/// Unpacks gzip or zstd data into `into`. False if it is neither.
-fn unpack(bytes: &[u8], into: &mut File) -> io::Result<bool> {
-    let decoder: Box<dyn Read> = match bytes {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            Box::new(ruzstd::decoding::StreamingDecoder::new(bytes).map_err(io::Error::other)?)
+/// ruzstd's reader ends with the first frame, and parallel compressors write many.
+struct ZstdFrames<'a> {
+    rest: &'a [u8],
+    frame: Option<StreamingDecoder<&'a [u8], FrameDecoder>>,
+}
+
+impl Read for ZstdFrames<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(frame) = &mut self.frame {
+                match frame.read(buffer)? {
+                    0 if !buffer.is_empty() => self.rest = frame.get_ref(),
+                    count => return Ok(count),
+                }
+            }
+            self.frame = None;
+            match *self.rest {
+                [] => return Ok(0),
+                // A skippable frame.
+                [0x50..=0x5f, 0x2a, 0x4d, 0x18, a, b, c, d, ref rest @ ..] => {
+                    let length = u32::from_le_bytes([a, b, c, d]) as usize;
+                    self.rest = rest.get(length..).ok_or(io::ErrorKind::UnexpectedEof)?;
+                }
+                _ => self.frame = Some(StreamingDecoder::new(self.rest).map_err(io::Error::other)?),
+            }
         }
-        _ => return Ok(false),
-    };
-    let mut limited = BufReader::with_capacity(1 << 20, decoder.take(MAX_UNPACKED_BYTES));
-    match io::copy(&mut limited, into)? {
-        MAX_UNPACKED_BYTES => Err(io::Error::other("it unpacks to more than 512 GiB")),
-        _ => Ok(true),
     }
+}
+
+/// `None` unless it is gzip or zstd data.
+fn decoder(bytes: &[u8]) -> Option<Box<dyn Read + '_>> {
+    Some(match bytes {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(ZstdFrames { rest: bytes, frame: None })
+        }
+        _ => return None,
+    })
+}
+
+pub(crate) fn may_be_elf(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x7fELF") || decoder(bytes).is_some()
 }
 
 /// The bytes themselves or, if they are compressed, what they unpack to.
 pub(crate) fn unpacked(bytes: Bytes) -> io::Result<Bytes> {
-    if (*bytes).as_ref().starts_with(b"\x7fELF") {
-        return Ok(bytes);
-    }
+    let unpacked = decoder((*bytes).as_ref()).map(unpack).transpose()?;
+    Ok(unpacked.unwrap_or(bytes))
+}
+
+fn unpack(decoder: impl Read) -> io::Result<Bytes> {
     let mut file = tempfile::tempfile()?;
-    if unpack((*bytes).as_ref(), &mut file)? { map_file(&file) } else { Ok(bytes) }
+    let mut limited = BufReader::with_capacity(1 << 20, decoder.take(MAX_UNPACKED_BYTES));
+    match io::copy(&mut limited, &mut file)? {
+        MAX_UNPACKED_BYTES => Err(io::Error::other("it unpacks to more than 512 GiB")),
+        _ => map_file(&file),
+    }
+}
+
+/// Refuses to write to a file that is being read, under whatever name.
+pub fn check_not_input<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    let identity = |path: &Path| {
+        path.metadata().ok().filter(|found| found.is_file()).map(|found| (found.dev(), found.ino()))
+    };
+    match identity(output) {
+        Some(own) if inputs.into_iter().any(|input| identity(input) == Some(own)) => {
+            Err(Error::file("write", output)(io::Error::other("it is also an input")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A temporary folder that only this user can enter. It goes when it is dropped.

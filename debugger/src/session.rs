@@ -4,18 +4,18 @@ use crate::command::Command;
 use crate::control::{Breakpoints, History};
 use crate::coordinates::ThreadId;
 use crate::diagnose::Evidence;
-use crate::events::{Event, Interrupt, Listener};
+use crate::events::{Event, ExtendedListener, Interrupt, Listener};
 use crate::files::{self, Bytes};
 use crate::inspect::expression::Expression;
 use crate::inspect::{ArgumentNames, Listings, LiveDumps};
-use crate::report::{Report, Stop, StopReason};
+use crate::report::{ExtendedReport, Report, Stop, StopReason};
 use crate::sources::Sources;
 use crate::target::dump::Dump;
 use crate::target::gdb::{self, Gdb, Launch, ProgramInput, Subject};
 use crate::target::{Machine, Modules, recording};
 use crate::{Error, Result, WrongState, tools};
-use std::cell::OnceCell;
-use std::collections::VecDeque;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashSet, VecDeque};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,6 +29,18 @@ pub enum Target {
     Recording(PathBuf),
     /// A recording that is built into the program.
     Bundled(&'static [u8]),
+}
+
+impl Target {
+    /// The file that it reads or runs.
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Program(Launch { program: path, .. })
+            | Self::Dump(path)
+            | Self::Recording(path) => Some(path),
+            Self::Process(_) | Self::Bundled(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -55,6 +67,9 @@ pub struct Session {
     pub(crate) target: Target,
     pub(crate) options: Options,
     pub(crate) context: gdb::Context,
+    extended_listener: Option<ExtendedListener>,
+    /// The warnings that are given only once.
+    warned: RefCell<HashSet<String>>,
     pub(crate) sources: Arc<Sources>,
     pub(crate) gdb: Option<Gdb>,
     /// Whether `gdb` has started its program, so that another run needs a new one.
@@ -88,10 +103,18 @@ impl Session {
         let sources = Sources::new(options.source_folders.clone());
         let input = ProgramInput::default();
         let mut session = Self {
-            context: gdb::Context { sources: sources.reader(), listener, interrupt, input },
+            context: gdb::Context {
+                sources: sources.clone(),
+                listener,
+                interrupt,
+                input,
+                deadline: options.deadline,
+            },
             argument_names: ArgumentNames::new(sources.clone(), options.executable.clone()),
             target: target.clone(),
             options,
+            extended_listener: None,
+            warned: RefCell::default(),
             sources,
             gdb: None,
             has_run: false,
@@ -149,10 +172,13 @@ impl Session {
             };
             let copy = copy().map_err(Error::file("copy", path))?;
             // Our reader gives the better message for a damaged file.
-            Dump::from_bytes(path, bytes, &self.context.sources)?;
+            self.evidence.fault = Dump::from_bytes(path, bytes, &self.sources.reader())?.fault();
             self.gdb = Some(self.start_gdb(&Subject::Dump(copy.path()))?);
         } else {
-            self.dump = Some(Dump::from_bytes(path, bytes, &self.context.sources)?);
+            let dump = Dump::from_bytes(path, bytes, &self.sources.reader())?;
+            dump.modules().0.iter().for_each(|image| self.sources.check_against(image, None));
+            self.evidence.fault = dump.fault();
+            self.dump = Some(dump);
         }
         self.settle(StopReason::Dump)?;
         self.warn_about_source();
@@ -194,6 +220,24 @@ impl Session {
 
     pub(crate) fn report(&self, report: Report) {
         self.notify(Event::Report(Box::new(report)));
+    }
+
+    /// Has [`ExtendedReport`]s delivered whole, and not as text.
+    pub fn listen_to_extended(&mut self, listener: ExtendedListener) {
+        self.extended_listener = Some(listener);
+    }
+
+    pub(crate) fn report_extended(&self, report: ExtendedReport) {
+        match &self.extended_listener {
+            Some(listener) => listener(&report),
+            None => self.report(report.into_report()),
+        }
+    }
+
+    pub(crate) fn warn_once(&self, message: String) {
+        if self.warned.borrow_mut().insert(message.clone()) {
+            self.report(Report::warning(message));
+        }
     }
 
     pub(crate) fn notify(&self, event: Event) {

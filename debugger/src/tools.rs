@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 /// Names cuda-gdb when no flag does.
 pub const CUDA_GDB_VARIABLE: &str = "WARPDBG_CUDA_GDB";
 
+/// The oldest that is known to work. 12.4 cannot tell how many registers a thread has.
+const OLDEST_CUDA_GDB: (u32, u32) = (12, 9);
+
 /// By flag, by environment, on `PATH`, then in the usual CUDA folders.
 pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
     let variable = [CUDA_GDB_VARIABLE, "CUDA_GDB"].into_iter().find_map(env::var_os);
@@ -24,6 +27,28 @@ pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
                         with --cuda-gdb PATH or WARPDBG_CUDA_GDB";
             missing("cuda-gdb".to_owned(), hint)
         }),
+    }
+}
+
+/// Refuses a cuda-gdb that is too old, going by what it prints for `--version`.
+pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
+    let version = |word: &str| {
+        let (major, minor) = word.split_once('.')?;
+        major.parse::<u32>().ok().zip(minor.parse::<u32>().ok())
+    };
+    let own = banner.split_once("NVIDIA (R)").map_or("", |(_, rest)| rest);
+    match own.split_whitespace().take(4).find_map(version) {
+        Some(found @ (major, minor)) if found < OLDEST_CUDA_GDB => {
+            let (oldest_major, oldest_minor) = OLDEST_CUDA_GDB;
+            Err(Error::ToolFailed {
+                tool: "cuda-gdb",
+                message: format!(
+                    "version {major}.{minor} is too old, and warpdbg needs {oldest_major}.{oldest_minor} or later. \
+                     A newer one debugs older programs too; name it with --cuda-gdb"
+                ),
+            })
+        }
+        _ => Ok(()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::bytes::{Cursor, little_endian};
 use crate::elf::{Elf, MACHINE_CUDA, SECTION_REL, SECTION_RELA, Section, Symbol};
+use crate::info::Sections;
 use crate::{Error, Pc, Result};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -74,6 +75,12 @@ impl Cubin {
 
     pub fn code(&self, function: &CodeSymbol) -> &[u8] {
         &self.bytes[function.code.clone()]
+    }
+}
+
+impl Sections for Cubin {
+    fn section(&self, name: &str) -> &[u8] {
+        self.section(name)
     }
 }
 

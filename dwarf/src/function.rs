@@ -1,17 +1,17 @@
 //! One device function, decoded. The costly analyses run on first use.
 
 use crate::cubin::Subroutine;
-use crate::flow::{self, Assignment, Flow, StackFlow, StackState, VariableFlow};
-use crate::lines::{Row, SourceLine};
+use crate::flow::{Assignment, Flow, StackFlow, StackState, VariableFlow, Writes};
+use crate::lines::Row;
 use crate::location::Location;
-use crate::module::Shared;
 use crate::ptx::{Positions, Virtual};
 use crate::regmap::RegisterMap;
 use crate::sass::Code;
 use crate::scopes::{Locations, Scopes, Variable};
+use crate::shared::Shared;
 use crate::unwind::{FrameProgram, UnwindRow};
 use crate::verdict::{Judge, Verdict};
-use crate::{Parameter, Pc, names};
+use crate::{Doubt, Parameter, Pc, SourceFrame, Staleness};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::Range;
@@ -42,8 +42,9 @@ pub(crate) struct Cache {
     flow: OnceLock<Option<Flow>>,
     stack: OnceLock<Option<StackFlow>>,
     variable_flows: OnceLock<Vec<OnceLock<Option<VariableFlow>>>>,
-    frames: Memo<u32, Arc<[SourceFrame]>>,
-    verdicts: Memo<(usize, u32), Arc<Verdict>>,
+    pub frames: Memo<u32, Arc<[SourceFrame]>>,
+    verdicts: Memo<(usize, u32), (Arc<Verdict>, Doubt)>,
+    writes: Memo<usize, Result<Arc<Writes>, Staleness>>,
     stack_states: Memo<u32, Option<Arc<StackState>>>,
     unwind_rows: Memo<u32, Option<Arc<UnwindRow>>>,
 }
@@ -66,15 +67,6 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         table().insert(key, value.clone());
         value
     }
-}
-
-/// The function itself, or a call that was inlined into it.
-#[derive(Debug, Clone)]
-pub struct SourceFrame {
-    pub function: Arc<str>,
-    pub line: Option<SourceLine>,
-    /// Innermost scope first; within a scope, in the order of the source.
-    pub variables: Vec<Arc<Variable>>,
 }
 
 impl Function {
@@ -105,71 +97,6 @@ impl Function {
         distinct.map(|rows| self.offset(Pc(rows[0].address)))
     }
 
-    /// The frames at an instruction, outermost first. There is always at least one.
-    pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
-        self.cache.frames.get(offset, || {
-            let earlier =
-                &self.rows[..self.rows.partition_point(|row| row.address <= self.pc(offset).0)];
-            let row = earlier.iter().rfind(|row| row.line != 0);
-            match self.has_variables() {
-                true => self.frames_from_scopes(offset, row),
-                false => self.frames_from_rows(offset, row),
-            }
-            .into()
-        })
-    }
-
-    fn frames_from_scopes(&self, offset: u32, row: Option<&Row>) -> Vec<SourceFrame> {
-        let new = |function: &Arc<str>| SourceFrame {
-            function: function.clone(),
-            line: row.and_then(Row::source),
-            variables: Vec::new(),
-        };
-        let (mut frames, mut current) = (Vec::new(), new(&self.name));
-        for scope in self.scopes.chain(offset) {
-            if let Some(inlined) = &scope.inlined {
-                let caller = std::mem::replace(&mut current, new(&inlined.function));
-                frames.push(SourceFrame { line: inlined.call.clone(), ..caller });
-            }
-            let mut own = self.scopes.variables[scope.variables.clone()].to_vec();
-            own.sort_by_key(|v| v.declared.as_ref().filter(|_| !v.is_parameter).map(|at| at.line));
-            current.variables.splice(0..0, own);
-        }
-        frames.push(current);
-        frames
-    }
-
-    fn frames_from_rows<'a>(&'a self, offset: u32, mut row: Option<&'a Row>) -> Vec<SourceFrame> {
-        let mut name = self.name.clone();
-        if let Some(inner) =
-            self.subroutines.iter().find(|found| found.offsets.contains(&offset.into()))
-        {
-            name = names::short_name(&inner.symbol).into();
-            // The assembler's own routines have no rows, and the one before is not theirs.
-            row = row.filter(|row| inner.offsets.contains(&self.offset(Pc(row.address)).into()));
-        }
-        let mut frames = Vec::new();
-        loop {
-            let call = row.and_then(|row| row.inlined.as_ref());
-            let function = call.map_or(&name, |call| &call.function).clone();
-            frames.insert(
-                0,
-                SourceFrame { function, line: row.and_then(Row::source), variables: Vec::new() },
-            );
-            match call {
-                Some(call) => row = self.rows.get(call.call_row),
-                None => return frames,
-            }
-        }
-    }
-
-    /// The line of an instruction in the frame that declares `variable`.
-    pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
-        let frames = self.frames(offset);
-        let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;
-        Some(frame.line.as_ref()?.line)
-    }
-
     /// Whether a variable belongs to a call that was inlined into this function.
     pub fn is_inlined(&self, variable: &Variable) -> bool {
         self.scopes.scopes.get(variable.scope).is_some_and(|scope| scope.inline_depth > 0)
@@ -180,11 +107,33 @@ impl Function {
     }
 
     /// For a thread that is about to run the instruction at `offset`. For a caller, that is the
-    /// call, and its registers are as they were then.
+    /// call, and its registers are as they were then. Show its value only with [`Self::doubt`].
     pub fn verdict(&self, variable: &Variable, offset: u32) -> Arc<Verdict> {
-        let Some(id) = variable.id else { return Arc::new(Verdict::of_static(variable)) };
-        let judge = || Arc::new(Judge { function: self, variable, offset }.verdict());
-        self.cache.verdicts.get((id, offset), judge)
+        self.judge(variable, offset).0
+    }
+
+    /// What speaks against the value that [`Self::verdict`] leads to.
+    pub fn doubt(&self, variable: &Variable, offset: u32) -> Doubt {
+        self.judge(variable, offset).1
+    }
+
+    fn judge(&self, variable: &Variable, offset: u32) -> (Arc<Verdict>, Doubt) {
+        let Some(id) = variable.id else {
+            return (Arc::new(Verdict::of_static(variable)), Doubt::NONE);
+        };
+        self.cache.verdicts.get((id, offset), || {
+            let (verdict, doubt) = Judge { function: self, variable, offset }.verdict();
+            (Arc::new(verdict), doubt)
+        })
+    }
+
+    pub(crate) fn writes(
+        &self,
+        variable: &Variable,
+        bindings: &VariableFlow,
+    ) -> Result<Arc<Writes>, Staleness> {
+        let id = variable.id.ok_or(Staleness::OpaqueSource)?;
+        self.cache.writes.get(id, || Writes::new(self, variable, bindings).map(Arc::new))
     }
 
     pub fn unwind_row(&self, offset: u32) -> Option<Arc<UnwindRow>> {
@@ -259,19 +208,7 @@ impl Function {
     }
 
     fn follow(&self, variable: &Variable) -> Option<VariableFlow> {
-        match variable.locations {
-            Locations::Everywhere(Location::Static { .. }) if !variable.is_parameter => {
-                return None;
-            }
-            Locations::Everywhere(Location::Frame { .. } | Location::Nowhere) => return None,
-            _ => {}
-        }
-        let flow = self.flow()?;
-        let mut bindings = VariableFlow::new(flow, variable, &self.scopes.scopes[variable.scope]);
-        for (moment, line) in flow::dropped_assignments(self, flow, variable, &bindings) {
-            bindings.drop_value(moment, line);
-        }
-        bindings.solve(flow);
-        Some(bindings)
+        let flow = self.flow().filter(|_| variable.can_move())?;
+        Some(VariableFlow::new(flow, variable, &self.scopes.scopes[variable.scope]))
     }
 }

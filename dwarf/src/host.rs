@@ -2,7 +2,12 @@
 
 use crate::bytes::{Slice, slice, text};
 use crate::elf::Elf;
+use crate::info::{EntryId, Info, Sections};
+use crate::types::{Kind, Type, TypeTable};
+use crate::{Assignment, names};
 use gimli::constants as dw;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 /// A parameter or local variable of a host function.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,66 +18,209 @@ pub struct Declaration {
     pub is_static: bool,
 }
 
+/// A variable that is in scope at some instruction.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Local {
+    pub name: String,
+    pub line: u32,
+    /// Whether its declaration has run.
+    pub assignment: Assignment,
+}
+
 /// The declarations in the first defined function that `wanted` accepts. It gets the function's
 /// mangled name, or its plain name if it has none.
 pub fn declarations(program: &[u8], wanted: impl Fn(&str) -> bool) -> Option<Vec<Declaration>> {
-    let elf = Elf::parse(program).ok()?;
-    let dwarf = gimli::Dwarf::load(|id| gimli::Result::Ok(slice(elf.named(id.name())))).ok()?;
-    let mut headers = dwarf.units();
-    while let Ok(Some(header)) = headers.next() {
-        let unit = dwarf.unit(header).ok()?;
-        if let Some(found) = search_unit(&dwarf, &unit, &wanted) {
-            return Some(found);
-        }
+    let all = HostFunction::find(program, false, wanted)?.declarations(None)?;
+    Some(all.into_iter().map(|(_, declaration)| declaration).collect())
+}
+
+/// The variables at this offset in a function, innermost scope first.
+pub fn locals_at(program: &[u8], symbol: &str, offset: u64) -> Option<Vec<Local>> {
+    let function = HostFunction::find(program, true, |found| found == symbol)?;
+    let start = function.ranges(&function.unit.entry(function.offset).ok()?).first()?.begin;
+    let address = start.checked_add(offset)?;
+    let rows = function.rows(start..=address)?;
+    let (&(row_start, file, line), earlier) = rows.split_last()?;
+    let earlier: Vec<_> = earlier.iter().filter(|row| row.1 == file).map(|row| row.2).collect();
+    let mut all = function.declarations(Some(address))?;
+    all.sort_by_key(|(depth, _)| std::cmp::Reverse(*depth));
+    let local = |(_, found): (isize, Declaration)| Local {
+        assignment: match found.line {
+            _ if found.is_parameter || found.is_static => Assignment::Always,
+            own if own < line => Assignment::Always,
+            own if own > line => Assignment::Never,
+            _ if row_start == address && !earlier.contains(&line) => Assignment::Never,
+            // It has come back from later lines, as a loop does to its head.
+            _ if earlier.iter().skip_while(|&&at| at != line).any(|&at| at > line) => {
+                Assignment::Always
+            }
+            _ => Assignment::Sometimes,
+        },
+        name: found.name,
+        line: found.line,
+    };
+    Some(all.into_iter().map(local).collect())
+}
+
+/// The names and types of a function's parameters.
+pub struct Parameters {
+    all: Vec<(String, Arc<Type>)>,
+    /// What their pointers lead to is decoded from this later.
+    _table: Arc<TypeTable>,
+}
+
+impl Parameters {
+    /// For a kernel, whose stub has the same parameters. A template's own stub is static and has
+    /// no mangled name, but nvcc has it call one that is named after the kernel.
+    pub fn of(program: &[u8], kernel: &str) -> Option<Self> {
+        let launcher = format!("__device_stub_{kernel}");
+        let function =
+            HostFunction::find(program, false, |found| found == kernel).or_else(|| {
+                HostFunction::find(program, false, |found| names::short_name(found) == launcher)
+            })?;
+        let offset = function.offset.to_debug_info_offset(&function.unit.header)?;
+        let elf = Elf::parse(program).ok()?;
+        let names = [".debug_info", ".debug_abbrev", ".debug_str", ".debug_str_offsets"];
+        let sections = HashMap::from(names.map(|name| (name, elf.named(name).to_vec())));
+        let table = TypeTable::new(Info::index(Arc::new(sections)));
+        let entries = table.info.tree(EntryId(offset.0))?.children.into_iter();
+        let parameter = |own: crate::info::Entry| {
+            let entry = own.origin.and_then(|origin| table.info.entry(origin)).unwrap_or(own);
+            let ty = table.get(entry.ty);
+            // That one takes a struct by reference.
+            let ty = if let Kind::Reference(to) = &ty.kind { to.target() } else { ty };
+            (entry.name.unwrap_or_default(), ty)
+        };
+        let all = entries.filter(|entry| entry.is(dw::DW_TAG_formal_parameter)).map(parameter);
+        Some(Self { all: all.collect(), _table: table })
     }
-    None
+
+    /// A name may be empty.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Arc<Type>)> {
+        self.all.iter().map(|(name, ty)| (name.as_str(), ty))
+    }
+}
+
+impl Sections for HashMap<&'static str, Vec<u8>> {
+    fn section(&self, name: &str) -> &[u8] {
+        self.get(name).map_or(&[], Vec::as_slice)
+    }
 }
 
 type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
-fn search_unit<'a>(
-    dwarf: &gimli::Dwarf<Slice<'a>>,
-    unit: &gimli::Unit<Slice<'a>>,
-    wanted: &impl Fn(&str) -> bool,
-) -> Option<Vec<Declaration>> {
-    let attribute = |entry: &Entry<'a>, name| {
-        let origin = entry
-            .attr_value(dw::DW_AT_specification)
-            .or(entry.attr_value(dw::DW_AT_abstract_origin));
-        entry.attr_value(name).or_else(|| match origin? {
-            gimli::AttributeValue::UnitRef(offset) => unit.entry(offset).ok()?.attr_value(name),
-            _ => None,
-        })
-    };
-    let string = |entry: &Entry<'a>, name| {
-        Some(text(dwarf.attr_string(unit, attribute(entry, name)?).ok()?.slice()))
-    };
-    let mut entries = unit.entries();
-    let depth = loop {
-        let entry = entries.next_dfs().ok()??;
-        let defined =
-            entry.tag() == dw::DW_TAG_subprogram && entry.attr(dw::DW_AT_declaration).is_none();
-        let name =
-            || string(entry, dw::DW_AT_linkage_name).or_else(|| string(entry, dw::DW_AT_name));
-        if defined && name().is_some_and(|name| wanted(&name)) {
-            break entry.depth();
+struct HostFunction<'a> {
+    dwarf: Arc<gimli::Dwarf<Slice<'a>>>,
+    unit: gimli::Unit<Slice<'a>>,
+    offset: gimli::UnitOffset,
+}
+
+impl<'a> HostFunction<'a> {
+    /// A function that is always inlined has an entry, but no code.
+    fn find(program: &'a [u8], needs_code: bool, wanted: impl Fn(&str) -> bool) -> Option<Self> {
+        let elf = Elf::parse(program).ok()?;
+        let dwarf = gimli::Dwarf::load(|id| gimli::Result::Ok(slice(elf.named(id.name())))).ok()?;
+        let dwarf = Arc::new(dwarf);
+        let mut headers = dwarf.units();
+        while let Ok(Some(header)) = headers.next() {
+            let (unit, offset) = (dwarf.unit(header).ok()?, gimli::UnitOffset(0));
+            let this = Self { dwarf: dwarf.clone(), unit, offset };
+            if let Some(offset) = this.search(needs_code, &wanted) {
+                return Some(Self { offset, ..this });
+            }
         }
-    };
-    let mut found = Vec::new();
-    while let Some(entry) = entries.next_dfs().ok()?.filter(|entry| entry.depth() > depth) {
-        let is_parameter = entry.tag() == dw::DW_TAG_formal_parameter && entry.depth() == depth + 1;
-        if is_parameter || entry.tag() == dw::DW_TAG_variable {
-            let location =
-                entry.attr_value(dw::DW_AT_location).and_then(|value| value.exprloc_value());
-            found.push(Declaration {
-                name: string(entry, dw::DW_AT_name).unwrap_or_default(),
-                line: attribute(entry, dw::DW_AT_decl_line)
-                    .and_then(|v| v.udata_value())
-                    .unwrap_or(0) as u32,
-                is_parameter,
-                is_static: location.is_some_and(|bytes| bytes.0.first() == Some(&dw::DW_OP_addr.0)),
-            });
+        None
+    }
+
+    fn search(&self, needs_code: bool, wanted: impl Fn(&str) -> bool) -> Option<gimli::UnitOffset> {
+        let mut entries = self.unit.entries();
+        loop {
+            let entry = entries.next_dfs().ok()??;
+            let defined = entry.tag() == dw::DW_TAG_subprogram
+                && entry.attr(dw::DW_AT_declaration).is_none()
+                && !(needs_code && self.ranges(entry).is_empty());
+            let name = || {
+                self.string(entry, dw::DW_AT_linkage_name)
+                    .or_else(|| self.string(entry, dw::DW_AT_name))
+            };
+            if defined && name().is_some_and(|name| wanted(&name)) {
+                return Some(entry.offset());
+            }
         }
     }
-    Some(found)
+
+    fn attribute(
+        &self,
+        entry: &Entry<'a>,
+        name: gimli::DwAt,
+    ) -> Option<gimli::AttributeValue<Slice<'a>>> {
+        let origin = |entry: &Entry<'a>| match entry
+            .attr_value(dw::DW_AT_specification)
+            .or(entry.attr_value(dw::DW_AT_abstract_origin))?
+        {
+            gimli::AttributeValue::UnitRef(offset) => self.unit.entry(offset).ok(),
+            _ => None,
+        };
+        entry.attr_value(name).or_else(|| {
+            std::iter::successors(origin(entry), origin)
+                .take(2)
+                .find_map(|from| from.attr_value(name))
+        })
+    }
+
+    fn string(&self, entry: &Entry<'a>, name: gimli::DwAt) -> Option<String> {
+        Some(text(self.dwarf.attr_string(&self.unit, self.attribute(entry, name)?).ok()?.slice()))
+    }
+
+    fn ranges(&self, entry: &Entry<'a>) -> Vec<gimli::Range> {
+        let Ok(mut ranges) = self.dwarf.die_ranges(&self.unit, entry) else { return Vec::new() };
+        std::iter::from_fn(|| ranges.next().ok()?).collect()
+    }
+
+    /// Each with the depth of its scope. With an address, only those that are in scope there.
+    fn declarations(&self, address: Option<u64>) -> Option<Vec<(isize, Declaration)>> {
+        let mut entries = self.unit.entries_at_offset(self.offset).ok()?;
+        let (top, mut found, mut skipped) = (entries.next_dfs().ok()??.depth(), Vec::new(), None);
+        while let Some(entry) = entries.next_dfs().ok()?.filter(|entry| entry.depth() > top) {
+            skipped = skipped.filter(|&depth| entry.depth() > depth);
+            let is_parameter =
+                entry.tag() == dw::DW_TAG_formal_parameter && entry.depth() == top + 1;
+            if skipped.is_some() {
+                continue;
+            } else if is_parameter || entry.tag() == dw::DW_TAG_variable {
+                let location =
+                    entry.attr_value(dw::DW_AT_location).and_then(|value| value.exprloc_value());
+                let line = self.attribute(entry, dw::DW_AT_decl_line).and_then(|v| v.udata_value());
+                found.push((
+                    entry.depth(),
+                    Declaration {
+                        name: self.string(entry, dw::DW_AT_name).unwrap_or_default(),
+                        line: line.unwrap_or(0) as u32,
+                        is_parameter,
+                        is_static: location
+                            .is_some_and(|bytes| bytes.0.first() == Some(&dw::DW_OP_addr.0)),
+                    },
+                ));
+            } else if let Some(address) = address {
+                let covers = |range: &gimli::Range| (range.begin..range.end).contains(&address);
+                let is_open = entry.tag() == dw::DW_TAG_lexical_block
+                    && self.ranges(entry).iter().any(covers);
+                skipped = (!is_open).then_some(entry.depth());
+            }
+        }
+        Some(found)
+    }
+
+    /// The address, file and line of each row that starts among these addresses, in order.
+    fn rows(&self, addresses: std::ops::RangeInclusive<u64>) -> Option<Vec<(u64, u64, u32)>> {
+        let (mut rows, mut found) = (self.unit.line_program.clone()?.rows(), Vec::new());
+        while let Some((_, row)) = rows.next_row().ok()? {
+            let line =
+                row.line().filter(|_| addresses.contains(&row.address()) && !row.end_sequence());
+            found.extend(line.map(|line| (row.address(), row.file_index(), line.get() as u32)));
+        }
+        found.sort_by_key(|(address, ..)| *address);
+        Some(found)
+    }
 }

@@ -1,9 +1,9 @@
 //! `.debug_info`: an index of functions, globals and types, and their entries on demand.
 
-use crate::bytes::{Cursor, Slice, slice, text};
-use crate::cubin::Cubin;
+use crate::bytes::{Cursor, Slice, little_endian, slice, text};
 use gimli::{AttributeValue as Value, DwTag, constants as dw};
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Entries that nest deeper are dropped. Heavy template code reaches about 100.
@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 512;
 
 /// The offset of an entry in `.debug_info`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct EntryId(usize);
+pub(crate) struct EntryId(pub usize);
 
 /// An entry, with the attributes that we use.
 #[derive(Debug, Default)]
@@ -43,19 +43,37 @@ impl Entry {
     }
 }
 
+pub(crate) struct Named {
+    pub name: String,
+    /// For a variable: its line program, file number and line.
+    pub declared: Option<(usize, u64, u32)>,
+}
+
 struct Unit {
     start: usize,
     abbreviations: gimli::Abbreviations,
     line_program: usize,
     base_address: u64,
+    /// Where its part of `.debug_str_offsets` starts.
+    strings: usize,
+}
+
+/// A file with debug information.
+pub(crate) trait Sections: Send + Sync {
+    /// Empty if there is none of this name.
+    fn section(&self, name: &str) -> &[u8];
 }
 
 pub(crate) struct Info {
-    cubin: Arc<Cubin>,
+    file: Arc<dyn Sections>,
     units: Vec<Unit>,
     /// By start address.
     pub functions: HashMap<u64, EntryId>,
-    pub globals: Vec<EntryId>,
+    /// Each with the namespaces around it, as in `a::b::`.
+    pub globals: Vec<(EntryId, String)>,
+    pub enumerations: Vec<EntryId>,
+    /// The file that each unit was compiled from.
+    pub main_files: Vec<PathBuf>,
     pub named_types: HashMap<String, EntryId>,
 }
 
@@ -63,15 +81,17 @@ type RawEntry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
 impl Info {
     /// Keeps what could be indexed before any damage.
-    pub fn index(cubin: Arc<Cubin>) -> Self {
+    pub fn index(file: Arc<dyn Sections>) -> Self {
         let mut info = Self {
-            cubin: cubin.clone(),
+            file: file.clone(),
             units: Vec::new(),
             functions: HashMap::new(),
             globals: Vec::new(),
+            enumerations: Vec::new(),
+            main_files: Vec::new(),
             named_types: HashMap::new(),
         };
-        let mut headers = gimli::DebugInfo::from(slice(cubin.section(".debug_info"))).units();
+        let mut headers = gimli::DebugInfo::from(slice(file.section(".debug_info"))).units();
         while let Ok(Some(header)) = headers.next() {
             info.index_unit(&header);
         }
@@ -79,26 +99,39 @@ impl Info {
     }
 
     fn index_unit(&mut self, header: &gimli::UnitHeader<Slice<'_>>) -> Option<()> {
-        let table = gimli::DebugAbbrev::from(slice(self.cubin.section(".debug_abbrev")));
+        let table = gimli::DebugAbbrev::from(slice(self.section(".debug_abbrev")));
         let abbreviations = header.abbreviations(&table).ok()?;
         let start = header.offset().0;
-        let (mut line_program, mut base_address) = (0, 0);
+        let (mut line_program, mut base_address, mut strings) = (0, 0, 0);
         let mut entries = header.entries(&abbreviations);
-        let mut function_depth = None;
+        let (mut function_depth, mut namespaces) = (None, Vec::<(isize, String)>::new());
         while let Ok(Some(entry)) = entries.next_dfs() {
             let id = EntryId(start + entry.offset().0);
             function_depth = function_depth.filter(|&depth| entry.depth() > depth);
             let number = |name| entry.attr(name).and_then(|found| number(&found.raw_value()));
+            let known = strings;
+            let name = || self.string(known, entry.attr_value(dw::DW_AT_name)?);
+            namespaces.retain(|(depth, _)| entry.depth() > *depth);
             match entry.tag() {
+                dw::DW_TAG_namespace => {
+                    namespaces.extend(name().map(|name| (entry.depth(), name + "::")));
+                }
                 dw::DW_TAG_compile_unit => {
+                    let folder =
+                        entry.attr_value(dw::DW_AT_comp_dir).and_then(|at| self.string(known, at));
+                    let path = name().map(|name| Path::new(&folder.unwrap_or_default()).join(name));
+                    self.main_files.extend(path);
                     line_program = number(dw::DW_AT_stmt_list).unwrap_or(0) as usize;
                     base_address = number(dw::DW_AT_low_pc).unwrap_or(0);
+                    strings = number(dw::DW_AT_str_offsets_base).unwrap_or(0) as usize;
                 }
                 dw::DW_TAG_subprogram => {
                     function_depth.get_or_insert(entry.depth());
                     self.functions.extend(number(dw::DW_AT_low_pc).map(|low| (low, id)));
                 }
-                dw::DW_TAG_variable if function_depth.is_none() => self.globals.push(id),
+                dw::DW_TAG_variable if function_depth.is_none() => {
+                    self.globals.push((id, namespaces.iter().map(|(_, name)| &**name).collect()));
+                }
                 dw::DW_TAG_structure_type
                 | dw::DW_TAG_class_type
                 | dw::DW_TAG_union_type
@@ -106,14 +139,20 @@ impl Info {
                 | dw::DW_TAG_typedef
                     if entry.attr(dw::DW_AT_declaration).is_none() =>
                 {
-                    let name = entry.attr_value(dw::DW_AT_name).and_then(|name| self.string(name));
-                    self.named_types.extend(name.map(|name| (name, id)));
+                    self.named_types.extend(name().map(|name| (name, id)));
+                    if entry.tag() == dw::DW_TAG_enumeration_type {
+                        self.enumerations.push(id);
+                    }
                 }
                 _ => {}
             }
         }
-        self.units.push(Unit { start, abbreviations, line_program, base_address });
+        self.units.push(Unit { start, abbreviations, line_program, base_address, strings });
         Some(())
+    }
+
+    fn section(&self, name: &str) -> &[u8] {
+        self.file.section(name)
     }
 
     fn unit(&self, id: EntryId) -> Option<&Unit> {
@@ -124,6 +163,31 @@ impl Info {
     /// The offset of the line program whose file numbers this entry uses.
     pub fn line_program(&self, id: EntryId) -> usize {
         self.unit(id).map_or(0, |unit| unit.line_program)
+    }
+
+    /// Every entry that has a name.
+    pub fn named_entries(&self) -> Vec<Named> {
+        let section = gimli::DebugInfo::from(slice(self.section(".debug_info")));
+        let mut found = Vec::new();
+        for unit in &self.units {
+            let Ok(header) = section.header_from_offset(gimli::DebugInfoOffset(unit.start)) else {
+                continue;
+            };
+            let mut entries = header.entries(&unit.abbreviations);
+            while let Ok(Some(entry)) = entries.next_dfs() {
+                let name = entry
+                    .attr_value(dw::DW_AT_name)
+                    .and_then(|name| self.string(unit.strings, name));
+                let number = |name| entry.attr(name).and_then(|found| number(&found.raw_value()));
+                let is_variable =
+                    matches!(entry.tag(), dw::DW_TAG_variable | dw::DW_TAG_formal_parameter);
+                let place = number(dw::DW_AT_decl_file).zip(number(dw::DW_AT_decl_line));
+                let declared = place.filter(|_| is_variable);
+                let declared = declared.map(|(file, line)| (unit.line_program, file, line as u32));
+                found.extend(name.map(|name| Named { name, declared }));
+            }
+        }
+        found
     }
 
     /// An entry without its children.
@@ -138,7 +202,7 @@ impl Info {
 
     fn read(&self, id: EntryId, with_children: bool) -> Option<Entry> {
         let unit = self.unit(id)?;
-        let section = gimli::DebugInfo::from(slice(self.cubin.section(".debug_info")));
+        let section = gimli::DebugInfo::from(slice(self.section(".debug_info")));
         let header = section.header_from_offset(gimli::DebugInfoOffset(unit.start)).ok()?;
         let offset = gimli::UnitOffset(id.0 - unit.start);
         let mut entries = header.entries_at_offset(&unit.abbreviations, offset).ok()?;
@@ -175,9 +239,9 @@ impl Info {
                 _ => None,
             };
             match attribute.name() {
-                dw::DW_AT_name => entry.name = self.string(value),
+                dw::DW_AT_name => entry.name = self.string(unit.strings, value),
                 dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name => {
-                    entry.linkage_name = self.string(value);
+                    entry.linkage_name = self.string(unit.strings, value);
                 }
                 dw::DW_AT_type => entry.ty = reference,
                 dw::DW_AT_abstract_origin | dw::DW_AT_specification => entry.origin = reference,
@@ -192,6 +256,12 @@ impl Info {
                     let list = number(&value).and_then(|at| self.range_list(unit, at));
                     entry.ranges = list.unwrap_or_default();
                 }
+                // A float is given as its bytes.
+                dw::DW_AT_const_value if block(&value).is_some() => {
+                    let bytes = block(&value).filter(|bytes| bytes.len() <= 8);
+                    let bits = bytes.map(|bytes| (dw::DW_AT_const_value, little_endian(&bytes)));
+                    entry.numbers.extend(bits);
+                }
                 dw::DW_AT_high_pc => high = Some(value),
                 name => entry.numbers.extend(number(&value).map(|number| (name, number))),
             }
@@ -205,18 +275,23 @@ impl Info {
         entry
     }
 
-    fn string(&self, value: Value<Slice<'_>>) -> Option<String> {
+    fn string(&self, offsets: usize, value: Value<Slice<'_>>) -> Option<String> {
         match value {
             Value::String(name) => Some(text(name.slice())),
+            Value::DebugStrOffsetsIndex(index) => {
+                let at = offsets.checked_add(index.0.checked_mul(4)?)?;
+                let at = Cursor::at(self.section(".debug_str_offsets"), at).u32()?;
+                self.string(offsets, Value::DebugStrRef(gimli::DebugStrOffset(at as usize)))
+            }
             Value::DebugStrRef(at) => {
-                Cursor::at(self.cubin.section(".debug_str"), at.0).c_string().map(text)
+                Cursor::at(self.section(".debug_str"), at.0).c_string().map(text)
             }
             _ => None,
         }
     }
 
     fn location_list(&self, unit: &Unit, at: u64) -> Option<Vec<(std::ops::Range<u64>, Vec<u8>)>> {
-        let list = Cursor::at(self.cubin.section(".debug_loc"), at as usize);
+        let list = Cursor::at(self.section(".debug_loc"), at as usize);
         read_list(list, unit.base_address, |range, list| {
             let length = list.u16()?;
             Some((range, list.take(length.into())?.to_vec()))
@@ -224,7 +299,7 @@ impl Info {
     }
 
     fn range_list(&self, unit: &Unit, at: u64) -> Option<Vec<std::ops::Range<u64>>> {
-        let list = Cursor::at(self.cubin.section(".debug_ranges"), at as usize);
+        let list = Cursor::at(self.section(".debug_ranges"), at as usize);
         read_list(list, unit.base_address, |range, _| Some(range))
     }
 }

@@ -8,13 +8,15 @@
 //!   or less information, never a panic.
 //! - Functions are decoded on first use, so a module with thousands of kernels opens at once.
 
-mod assignments;
+mod attributes;
 pub mod bytes;
 mod cubin;
+mod doubt;
 pub mod elf;
 mod error;
 pub mod fatbin;
 mod flow;
+mod frames;
 mod function;
 mod holding;
 pub mod host;
@@ -24,23 +26,27 @@ mod location;
 mod machine;
 mod module;
 pub mod names;
-mod parameters;
 mod ptx;
 mod regmap;
 pub mod sass;
 mod scopes;
+mod shared;
+pub mod source;
 mod stepping;
+mod templates;
 pub mod types;
 mod unwind;
 mod verdict;
 
+pub use attributes::Parameter;
+pub use doubt::{Doubt, Staleness};
 pub use error::{Error, Result};
 pub use flow::Assignment;
-pub use function::{Function, SourceFrame};
+pub use frames::SourceFrame;
+pub use function::Function;
 pub use lines::{SourceFile, SourceLine};
 pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 pub use module::{Module, SourceReader};
-pub use parameters::Parameter;
 pub use scopes::Variable;
 pub use stepping::{Callee, Step, StepPlan};
 pub use unwind::{Saved, UnwindRow};

@@ -57,6 +57,8 @@ pub(crate) struct LineTable {
     sequences: Vec<Vec<Row>>,
     /// By the program's offset in the section.
     files: HashMap<usize, Vec<Arc<SourceFile>>>,
+    /// When each file was last changed, in seconds since 1970, if the compiler recorded that.
+    pub modified: HashMap<Arc<SourceFile>, u64>,
 }
 
 impl LineTable {
@@ -75,6 +77,8 @@ impl LineTable {
         let mut program = lines.program(DebugLineOffset(offset), 8, None, None).ok()?;
         let header = program.header().clone();
         let files = self.files.entry(offset).insert_entry(read_files(&header)).into_mut();
+        let times = files.iter().cloned().zip(header.file_names().iter().map(|f| f.timestamp()));
+        self.modified.extend(times.filter(|(_, time)| *time != 0));
         let length = header.unit_length() + usize::from(header.format().initial_length_size());
         let strings = Cursor::at(strings, string_base(section, offset, &header)).0;
 
@@ -124,6 +128,10 @@ impl LineTable {
 
     pub fn file(&self, program: usize, index: u64) -> Option<Arc<SourceFile>> {
         file_at(self.files.get(&program)?, index)
+    }
+
+    pub fn all_files(&self) -> impl Iterator<Item = &Arc<SourceFile>> {
+        self.files.values().flatten()
     }
 
     pub fn all_rows(&self) -> impl Iterator<Item = &Row> {

@@ -1,17 +1,15 @@
 //! One cubin: its functions, globals and types.
 
-use crate::assignments::{self, Site};
 use crate::cubin::{CodeSymbol, Cubin};
-use crate::function::{Cache, Function, Memo};
-use crate::info::Info;
+use crate::function::{Cache, Function};
 use crate::lines::{LineTable, SourceFile, SourceLine};
-use crate::ptx::PtxIndex;
 use crate::regmap::RegisterMap;
 use crate::sass::Code;
 use crate::scopes::{ScopeReader, Variable};
-use crate::types::{Type, TypeTable};
+use crate::shared::Shared;
+use crate::types::{Kind, Type, TypeTable};
 use crate::unwind::FrameProgram;
-use crate::{Pc, Result, names, parameters};
+use crate::{Pc, Result, attributes, names, source};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
@@ -27,36 +25,9 @@ pub type SourceReader = Arc<dyn Fn(&SourceFile) -> Option<Arc<str>> + Send + Syn
 pub struct Module {
     shared: Arc<Shared>,
     functions: Vec<OnceLock<Arc<Function>>>,
-    lines: OnceLock<LineTable>,
-    types: OnceLock<Arc<TypeTable>>,
     globals: OnceLock<Vec<Arc<Variable>>>,
     register_maps: OnceLock<HashMap<String, usize>>,
     frame_programs: OnceLock<HashMap<u64, usize>>,
-}
-
-/// What a function needs of its module after it has been decoded.
-pub(crate) struct Shared {
-    cubin: Arc<Cubin>,
-    ptx: OnceLock<PtxIndex>,
-    ptx_lines: OnceLock<LineTable>,
-    sources: SourceReader,
-    sites: Memo<Arc<SourceFile>, Arc<HashMap<String, Vec<Site>>>>,
-}
-
-impl Shared {
-    pub fn ptx(&self) -> &PtxIndex {
-        self.ptx.get_or_init(|| PtxIndex::new(self.cubin.clone()))
-    }
-
-    pub fn ptx_lines(&self) -> &LineTable {
-        self.ptx_lines
-            .get_or_init(|| LineTable::parse(self.cubin.section(".nv_debug_line_sass"), &[]))
-    }
-
-    pub fn assignments(&self, file: &Arc<SourceFile>, name: &str) -> Vec<Site> {
-        let scan = || Arc::new(assignments::find(&(self.sources)(file).unwrap_or_default()));
-        self.sites.get(file.clone(), scan).get(name).cloned().unwrap_or_default()
-    }
 }
 
 impl Module {
@@ -65,15 +36,7 @@ impl Module {
         let cubin = Arc::new(Cubin::parse(cubin)?);
         Ok(Self {
             functions: cubin.functions.iter().map(|_| OnceLock::new()).collect(),
-            shared: Arc::new(Shared {
-                cubin,
-                ptx: OnceLock::new(),
-                ptx_lines: OnceLock::new(),
-                sources,
-                sites: Memo::default(),
-            }),
-            lines: OnceLock::new(),
-            types: OnceLock::new(),
+            shared: Arc::new(Shared::new(cubin, sources)),
             globals: OnceLock::new(),
             register_maps: OnceLock::new(),
             frame_programs: OnceLock::new(),
@@ -116,6 +79,11 @@ impl Module {
         self.lines().all_rows().filter_map(|row| row.file.clone()).collect()
     }
 
+    /// Every source file that the debug information names.
+    pub fn named_files(&self) -> Vec<Arc<SourceFile>> {
+        self.lines().all_files().cloned().collect()
+    }
+
     /// Where the code of the wanted lines starts.
     pub fn addresses_of(&self, wanted: impl Fn(&SourceLine) -> bool) -> Vec<Pc> {
         let rows =
@@ -126,7 +94,9 @@ impl Module {
     /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
     pub fn globals(&self) -> &[Arc<Variable>] {
         self.globals.get_or_init(|| {
-            let global = |&root| self.reader(root, 0).global().map(Arc::new);
+            let global = |(root, namespace): &(_, String)| {
+                self.reader(*root, 0).global(namespace).map(Arc::new)
+            };
             self.types().info.globals.iter().filter_map(global).collect()
         })
     }
@@ -135,13 +105,36 @@ impl Module {
         Some(self.types().get(Some(*self.types().info.named_types.get(name)?)))
     }
 
+    /// Every enumeration that has an enumerator of this name, with its value.
+    pub fn enumerators_named(&self, name: &str) -> Vec<(Arc<Type>, i64)> {
+        let types = self.types().info.enumerations.iter().map(|&id| self.types().get(Some(id)));
+        let value = |ty: Arc<Type>| {
+            let Kind::Enum { values, .. } = &ty.kind else { return None };
+            let (_, value) = *values.iter().find(|(known, _)| known == name).as_ref()?;
+            Some((ty.clone(), *value))
+        };
+        types.filter_map(value).collect()
+    }
+
+    /// When a source file had last been changed as it was compiled, in seconds since 1970.
+    pub fn source_modified(&self, file: &SourceFile) -> Option<u64> {
+        self.lines().modified.get(file).copied()
+    }
+
+    /// A line on which `text` lacks the variable that `file` declared there.
+    pub fn source_mismatch(&self, file: &SourceFile, text: &str) -> Option<u32> {
+        let declarations = self.shared.declarations_in(file);
+        (!declarations.is_empty()).then(|| {
+            source::first_missing(text, declarations.iter().map(|(n, line)| (&**n, *line)))
+        })?
+    }
+
     fn lines(&self) -> &LineTable {
-        let section = |name| self.shared.cubin.section(name);
-        self.lines.get_or_init(|| LineTable::parse(section(".debug_line"), section(".debug_str")))
+        self.shared.lines()
     }
 
     fn types(&self) -> &Arc<TypeTable> {
-        self.types.get_or_init(|| TypeTable::new(Info::index(self.shared.cubin.clone())))
+        self.shared.types()
     }
 
     fn reader(&self, root: crate::info::EntryId, start: u64) -> ScopeReader<'_> {
@@ -155,15 +148,15 @@ impl Module {
         let frame_program = self.frame_programs.get_or_init(|| FrameProgram::index(frames));
         let entry = self.types().info.functions.get(&symbol.start.0);
         let static_shared = cubin.section_size(&format!(".nv.shared.{}", symbol.name));
+        let attributes = cubin.section(&format!(".nv.info.{}", symbol.name));
         Function {
             name: names::short_name(&symbol.name).into(),
             symbol: symbol.name.clone(),
             start: symbol.start,
             is_kernel: symbol.is_kernel,
             subroutines: symbol.subroutines.clone(),
-            code: Code::decode(cubin.code(symbol), cubin.sm),
-            parameters: parameters::parse(cubin.section(&format!(".nv.info.{}", symbol.name)))
-                .unwrap_or_default(),
+            code: Code::decode(cubin.code(symbol), cubin.sm, attributes::jump_tables(attributes)),
+            parameters: attributes::parameters(attributes).unwrap_or_default(),
             dynamic_shared_start: static_shared
                 .and_then(|size| size.checked_next_multiple_of(DYNAMIC_SHARED_ALIGNMENT)),
             rows: self.lines().rows(&symbol.addresses()).to_vec(),

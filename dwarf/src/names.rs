@@ -8,6 +8,56 @@ pub fn short_name(symbol: &str) -> String {
     demangle(symbol, &options).unwrap_or_else(|| symbol.to_owned())
 }
 
+/// `k<(int)4>` for `void k<(int)4>(float *) const`, as other tools write a function.
+pub fn without_signature(function: &str) -> &str {
+    let (mut start, mut end, mut depth) = (0, function.len(), 0);
+    for (at, character) in function.char_indices() {
+        let (before, rest) = function.split_at(at);
+        match character {
+            '(' if depth == 0
+                && !before.ends_with("operator")
+                && !rest.starts_with("(anonymous") =>
+            {
+                end = at;
+                break;
+            }
+            '(' | '<' | '[' | '{' => depth += 1,
+            ')' | '>' | ']' | '}' => depth = 0.max(depth - 1),
+            ' ' if depth == 0 && !before.ends_with("operator") => start = at + 1,
+            _ => {}
+        }
+    }
+    function[start.min(end)..end].trim_start_matches(['*', '&'])
+}
+
+/// `scale` for `ns::Box<int>::scale<float>`.
+pub fn last_word(name: &str) -> &str {
+    let plain = &name[..arguments_start(name).unwrap_or(name.len())];
+    plain.rsplit("::").next().unwrap_or(plain)
+}
+
+/// Where the template arguments that end a name start.
+fn arguments_start(name: &str) -> Option<usize> {
+    let mut depth = 0;
+    let mut brackets = name.strip_suffix('>').map(|_| name.rmatch_indices(['<', '>']))?;
+    let opening = brackets.find(|(_, bracket)| {
+        depth += if *bracket == ">" { 1 } else { -1 };
+        depth == 0
+    });
+    opening.map(|(at, _)| at)
+}
+
+/// `64` and `Pair<int, int>` for `k<64, Pair<int, int> >`.
+pub(crate) fn template_arguments(name: &str) -> Vec<&str> {
+    let list = arguments_start(name).map_or("", |start| &name[start + 1..name.len() - 1]);
+    let mut depth = 0;
+    let arguments = list.split(|character| {
+        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+        character == ',' && depth == 0
+    });
+    arguments.map(str::trim).collect()
+}
+
 /// Whether `name` is this symbol, or its C++ name with or without namespaces and template arguments.
 pub fn is_named(symbol: &str, name: &str) -> bool {
     let last_word = name.split('<').next().and_then(|plain| plain.rsplit("::").next());
@@ -61,5 +111,17 @@ mod tests {
         assert_eq!(types, ["Pair<int, float> const*", "int"]);
         assert_eq!(parameter_types("_Z1kv").unwrap(), [""; 0]);
         assert_eq!(parameter_types("k"), None);
+    }
+
+    #[test]
+    fn parentheses_in_a_name_are_no_parameters() {
+        for (printed, name) in [
+            ("T1 *ns::k<float, (int)3>(const T1 *, int (*)(int))", "ns::k<float, (int)3>"),
+            ("void (anonymous namespace)::k(int)", "(anonymous namespace)::k"),
+            ("Op::operator()(int) const", "Op::operator()"),
+            ("main", "main"),
+        ] {
+            assert_eq!(without_signature(printed), name);
+        }
     }
 }

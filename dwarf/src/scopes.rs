@@ -20,6 +20,21 @@ pub struct Variable {
     pub(crate) scope: usize,
     pub(crate) space: Option<Space>,
     pub(crate) locations: Locations,
+    /// Nothing can assign to it after its declaration.
+    pub(crate) is_const: bool,
+}
+
+impl Variable {
+    /// False for one that stays at one place in memory, or is a constant.
+    pub(crate) fn can_move(&self) -> bool {
+        match self.locations {
+            Locations::Everywhere(Location::Static { .. }) => self.is_parameter,
+            Locations::Everywhere(Location::Constant(_)) => !self.is_const,
+            Locations::Everywhere(Location::Frame { .. } | Location::Nowhere) => false,
+            Locations::Everywhere(Location::Unsupported) => false,
+            _ => true,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -53,6 +68,8 @@ pub(crate) struct Scope {
     pub inlined: Option<Inlined>,
     /// How many inlined calls it lies in, counting itself.
     pub inline_depth: usize,
+    /// For a function or an inlined call: where that function is defined.
+    pub defined: Option<SourceLine>,
     pub variables: Range<usize>,
     children: Vec<usize>,
 }
@@ -110,15 +127,28 @@ impl ScopeReader<'_> {
         scopes
     }
 
-    pub fn global(&self) -> Option<Variable> {
-        let entry = self.types.info.entry(self.root).filter(|entry| entry.location.is_some())?;
-        self.variable(&entry, None, 0)
+    /// `namespace` ends in `::`, unless it is empty.
+    pub fn global(&self, namespace: &str) -> Option<Variable> {
+        let has_value = |entry: &Entry| {
+            entry.location.is_some() || entry.number(dw::DW_AT_const_value).is_some()
+        };
+        let mut variable =
+            self.variable(&self.types.info.entry(self.root).filter(has_value)?, None, 0)?;
+        if !variable.name.contains("::") {
+            variable.name.insert_str(0, namespace);
+        }
+        Some(variable)
     }
 
     fn add_scope(&self, entry: &Entry, inline_depth: usize, all: &mut Scopes) -> usize {
         let (index, first) = (all.scopes.len(), all.variables.len());
         for child in &entry.children {
-            if child.is(dw::DW_TAG_variable) || child.is(dw::DW_TAG_formal_parameter) {
+            let kinds = [
+                dw::DW_TAG_variable,
+                dw::DW_TAG_formal_parameter,
+                dw::DW_TAG_template_value_parameter,
+            ];
+            if kinds.into_iter().any(|kind| child.is(kind)) {
                 let variable = self.variable(child, Some(all.variables.len()), index);
                 all.variables.extend(variable.map(Arc::new));
             }
@@ -130,6 +160,7 @@ impl ScopeReader<'_> {
                 call: self.source(self.root, entry, dw::DW_AT_call_file, dw::DW_AT_call_line),
             }),
             inline_depth,
+            defined: self.declared(entry),
             variables: first..all.variables.len(),
             children: Vec::new(),
         });
@@ -172,30 +203,41 @@ impl ScopeReader<'_> {
         Some(SourceLine { file, line: entry.number(line)? as u32 })
     }
 
+    fn declared(&self, entry: &Entry) -> Option<SourceLine> {
+        let own =
+            |id, entry: &Entry| self.source(id, entry, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
+        own(self.root, entry).or_else(|| self.origins(entry).iter().find_map(|(id, e)| own(*id, e)))
+    }
+
     fn variable(&self, entry: &Entry, id: Option<usize>, scope: usize) -> Option<Variable> {
         let origins = self.origins(entry);
-        let inherited = origins.iter().map(|(id, origin)| (*id, origin));
-        let mut chain = std::iter::once((self.root, entry)).chain(inherited);
-        let name = chain.clone().find_map(|(_, entry)| entry.name.as_deref())?;
-        let ty = chain.clone().find_map(|(_, entry)| entry.ty);
-        let constant = chain.clone().find_map(|(_, entry)| entry.number(dw::DW_AT_const_value));
+        let chain = std::iter::once(entry).chain(origins.iter().map(|(_, origin)| origin));
+        let name = chain.clone().find_map(|entry| entry.name.as_deref())?;
+        let ty = chain.clone().find_map(|entry| entry.ty);
+        let constant = chain.clone().find_map(|entry| entry.number(dw::DW_AT_const_value));
         let locations = match &entry.location {
             Some(RawLocation::Expression(bytes)) => Locations::Everywhere(Location::parse(bytes)),
             Some(RawLocation::List(list)) => Locations::Listed(
                 list.iter().map(|(at, bytes)| (self.offsets(at), Location::parse(bytes))).collect(),
             ),
+            // A static variable exists, whether or not its place is told.
+            None if constant.is_none() && entry.linkage_name.is_some() => {
+                Locations::Everywhere(Location::Unsupported)
+            }
             None => Locations::Everywhere(constant.map_or(Location::Nowhere, Location::Constant)),
         };
         Some(Variable {
             name: names::short_name(name),
             ty: self.types.get(ty),
-            declared: chain
-                .find_map(|(id, e)| self.source(id, e, dw::DW_AT_decl_file, dw::DW_AT_decl_line)),
+            declared: self.declared(entry),
             is_parameter: entry.is(dw::DW_TAG_formal_parameter),
             id,
             scope,
             space: entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class),
             locations,
+            is_const: name == "this"
+                || entry.is(dw::DW_TAG_template_value_parameter)
+                || self.types.is_const(ty),
         })
     }
 }

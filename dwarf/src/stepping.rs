@@ -1,8 +1,8 @@
 //! Where a source-level step can end, worked out from the machine code.
 
-use crate::function::{Function, SourceFrame};
+use crate::ptx::{Operand, Statement};
 use crate::sass::Control;
-use crate::verdict::Verdict;
+use crate::{Function, SourceFrame};
 use std::collections::HashSet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,23 +37,34 @@ pub enum Callee {
 impl Function {
     /// The first instruction after the prologue, where the parameters are in place.
     pub fn body_start(&self) -> u32 {
-        self.line_starts().nth(1).unwrap_or_else(|| self.parameters_arrived())
+        self.line_starts().nth(1).or_else(|| self.parameters_arrived()).unwrap_or(0)
     }
 
     /// A function on one line can have a single row in the line table, prologue and all.
-    fn parameters_arrived(&self) -> u32 {
-        let straight = || {
-            self.code
-                .iter()
-                .take_while(|(at, found)| found.control(*at) == Control::Next)
-                .map(|(at, _)| at)
+    fn parameters_arrived(&self) -> Option<u32> {
+        let flow = self.flow()?;
+        let body = &flow.body;
+        let loads_parameter = |statement: &Statement| {
+            let [Operand::Address(name, _)] = statement.sources() else { return false };
+            body.parameters.iter().any(|known| Some(known.as_str()) == name.name())
         };
-        let arrival = |variable| {
-            straight().find(|&at| !matches!(*self.verdict(variable, at), Verdict::Dead { .. }))
+        let is_parameter = |operand: &Operand| {
+            let load = operand.register().and_then(|register| body.only_definition(register));
+            load.is_some_and(|(_, load)| loads_parameter(load))
         };
-        let own =
-            self.variables().iter().filter(|variable| variable.is_parameter && variable.scope == 0);
-        own.filter_map(|variable| arrival(variable)).max().unwrap_or(0)
+        let stores_parameter = |statement: &Statement| match statement.operands.as_slice() {
+            [Operand::Address(base, _), value] => {
+                base.register().is_some()
+                    && base.register() == body.register("%SP")
+                    && value.items().iter().any(is_parameter)
+            }
+            _ => false,
+        };
+        let entry = &body.statements[body.blocks[0].statements.clone()];
+        let first = entry.iter().position(loads_parameter)?;
+        let arriving =
+            entry[first..].iter().take_while(|s| loads_parameter(s) || stores_parameter(s));
+        Some(flow.address((first + arriving.count()).min(body.statements.len() - 1)))
     }
 
     /// Whether a step that began in the frames `origin`, outermost first, is over at `offset`.

@@ -1,12 +1,11 @@
 //! Where a variable is at an instruction, or why it is nowhere.
 
-use crate::flow::{Assignment, Held, Holder, VariableFlow};
+use crate::flow::{Assignment, Freshness, Held, Holder, VariableFlow};
 use crate::function::Function;
 use crate::holding::Word;
 use crate::location::Location;
-use crate::ptx::Operand;
 use crate::scopes::{Locations, Variable};
-use crate::{Place, Space};
+use crate::{Doubt, Place, Space, Staleness};
 use serde::Serialize;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -106,30 +105,110 @@ pub(crate) struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub fn verdict(&self) -> Verdict {
-        let Some(bindings) = self.function.variable_flow(self.variable) else {
-            return self.without_flow();
+    pub fn verdict(&self) -> (Verdict, Doubt) {
+        let (function, variable) = (self.function, self.variable);
+        let followed = function.flow().zip(function.variable_flow(variable));
+        let state = followed.and_then(|(flow, bindings)| {
+            Some((bindings, bindings.at(flow, flow.positions.at(self.offset)?)?))
+        });
+        let Some((bindings, held)) = state else { return self.without_flow() };
+        let lost = |line| (Verdict::dead(DeadReason::OptimizedAway, Some(line)), Doubt::NONE);
+        let mut maybe_stale = match (self.freshness(bindings, &held), held.assignment) {
+            (Freshness::Replaced(line), _)
+            | (Freshness::Unproved(Staleness::Assignment(line)), Assignment::Never) => {
+                return lost(line);
+            }
+            // In the prologue, it is still where the caller put it.
+            (_, Assignment::Never) if variable.is_parameter => {
+                return (Verdict::Unsupported, Doubt::NONE);
+            }
+            // Past its declaration, an assignment may have been dropped.
+            (Freshness::Unproved(_), Assignment::Never) if self.is_past_declaration() => {
+                return (Verdict::dead(DeadReason::OptimizedAway, None), Doubt::NONE);
+            }
+            (_, Assignment::Never) => {
+                let line = function.next_assignment(variable, self.offset);
+                return (Verdict::dead(DeadReason::Unassigned, line), Doubt::NONE);
+            }
+            (Freshness::Unproved(why), _) => Some(why),
+            (Freshness::Current, _) => None,
         };
-        let held = self.function.flow().and_then(|f| bindings.at(f, f.positions.at(self.offset)?));
-        match held {
-            Some(held) => self.judge(bindings, &held),
-            None => self.without_flow(),
+        let mut verdict = self.place(bindings, &held);
+        if !function.code.edges_known && !matches!(verdict, Verdict::InMemory(Address::Static(..)))
+        {
+            maybe_stale = maybe_stale.or(Some(Staleness::OpaqueCode));
+        }
+        let mut maybe_unassigned = held.assignment == Assignment::Sometimes;
+        match &mut verdict {
+            Verdict::Dead { copy, .. } if maybe_stale.is_some() => *copy = None,
+            Verdict::Held { maybe_unassigned: partly, .. } => maybe_unassigned |= *partly,
+            _ => {}
+        }
+        (verdict, Doubt { maybe_unassigned, maybe_stale })
+    }
+
+    /// Takes the DWARF at its word, which for a variable that moves is no promise.
+    fn without_flow(&self) -> (Verdict, Doubt) {
+        let location = self.variable.locations.at(self.offset);
+        let verdict = location.map_or(Verdict::Unsupported, |location| self.at(location, true));
+        if let Verdict::InMemory(Address::Frame(start)) = verdict
+            && self.variable.is_parameter
+        {
+            let end = start.saturating_add_unsigned(self.variable.ty.size);
+            let bits = start.saturating_mul(8)..end.saturating_mul(8);
+            // It has a value, which has not been copied here.
+            if self.function.stack_assignment(self.offset, &bits) == Some(Assignment::Never) {
+                return (Verdict::Unsupported, Doubt::NONE);
+            }
+        }
+        let is_argument = matches!(verdict, Verdict::InMemory(Address::Static(..)));
+        let doubt = Doubt {
+            maybe_unassigned: !is_argument,
+            maybe_stale: Some(Staleness::OpaqueCode)
+                .filter(|_| !(is_argument && self.variable.is_const)),
+        };
+        (verdict, if self.variable.can_move() { doubt } else { Doubt::NONE })
+    }
+
+    fn is_past_declaration(&self) -> bool {
+        let declared = self.variable.declared.as_ref().map(|at| at.line);
+        self.function.line_for(self.variable, self.offset) > declared
+    }
+
+    fn freshness(&self, bindings: &VariableFlow, held: &Held) -> Freshness {
+        let (function, variable) = (self.function, self.variable);
+        let has_value = held.assignment != Assignment::Never;
+        if has_value && (variable.is_const || self.is_read_later(bindings, held)) {
+            return Freshness::Current;
+        }
+        match function.writes(variable, bindings) {
+            Ok(writes) => writes.freshness(function, variable, self.offset),
+            Err(why) => Freshness::Unproved(why),
         }
     }
 
-    /// Takes the DWARF at its word, and so cannot promise that a register has been assigned.
-    fn without_flow(&self) -> Verdict {
-        match self.variable.locations.at(self.offset) {
-            Some(location) => self.at(location, true),
-            None => Verdict::Unsupported,
-        }
+    /// Had the source assigned to it since, the code would read that value and not this one. A
+    /// register that it was copied to or from proves nothing, as that may be another variable.
+    fn is_read_later(&self, bindings: &VariableFlow, held: &Held) -> bool {
+        let Some(flow) = self.function.flow() else { return false };
+        let Some(position) = flow.positions.at(self.offset) else { return false };
+        let locations = self.variable.locations.all();
+        let register_of = |holder: &Holder| match *holder {
+            Holder::Register(register) => Some(register).filter(|&own| bindings.owns(own)),
+            Holder::Other(index) => {
+                let Location::Static { address, .. } = *locations[index] else { return None };
+                let argument =
+                    self.function.parameters.iter().position(|p| p.address == address)?;
+                let mut loads = flow.body.statements.iter();
+                let load = loads.find(|load| flow.body.loaded_parameter(load) == Some(argument))?;
+                load.defines.first().copied()
+            }
+        };
+        let mut registers = held.holders.iter().filter_map(register_of);
+        registers.any(|register| flow.is_read_from(register, position.statements.start))
     }
 
-    fn judge(&self, bindings: &VariableFlow, held: &Held) -> Verdict {
-        if held.assignment == Assignment::Never {
-            let line = self.function.next_assignment(self.variable, self.offset);
-            return Verdict::dead(DeadReason::Unassigned, line);
-        }
+    fn place(&self, bindings: &VariableFlow, held: &Held) -> Verdict {
         let doubt = held.assignment == Assignment::Sometimes;
         let locations = self.variable.locations.all();
         let (mut own, mut copies) = (Vec::new(), Vec::new());
@@ -150,13 +229,12 @@ impl Judge<'_> {
         }
         let size = self.variable.ty.size;
         let Some(pieces) = self.pieces(&own, size, doubt) else { return Verdict::Unsupported };
-        let Some(mut death) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
+        let Some(death) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
             return Verdict::Held { pieces, maybe_unassigned: doubt };
         };
         if let Some(address) = self.unchanged_argument(held) {
             return Verdict::InMemory(Address::Static(Space::Parameter, address));
         }
-        death.line = held.dropped_on.filter(|_| own.is_empty()).or(death.line);
         copies.extend(own);
         let whole = |pieces: &Vec<Piece>| pieces.iter().all(|piece| piece.places.is_ok());
         Verdict::Dead {
@@ -171,10 +249,7 @@ impl Judge<'_> {
         held.holders.iter().find_map(|holder| {
             let Holder::Register(register) = holder else { return None };
             let (_, load) = body.only_definition(*register)?;
-            let [Operand::Address(name, 0)] = load.sources() else { return None };
-            let index =
-                body.parameters.iter().position(|known| Some(known.as_str()) == name.name())?;
-            let parameter = self.function.parameters.get(index)?;
+            let parameter = self.function.parameters.get(body.loaded_parameter(load)?)?;
             (parameter.size == self.variable.ty.size).then_some(parameter.address)
         })
     }

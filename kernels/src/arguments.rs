@@ -120,7 +120,7 @@ fn encode_one(ty: &Type, argument: &Argument) -> Checked<Encoded> {
             let mut random = fastrand::Rng::with_seed(*seed);
             fill(*length, &mut |_| f64::from(random.f32()) * scale)?
         }
-        Argument::Npy(path) => read_npy(path, &element)
+        Argument::Npy(path) => read_npy(path, &target)
             .map_err(|problem| format!("is {}, but {problem}", path.display()))?,
     };
     Ok(Encoded { is_buffer: true, bytes })
@@ -168,26 +168,45 @@ fn scalar(ty: &Type, text: &str) -> Checked<Vec<u8>> {
     Ok(value.to_le_bytes()[..ty.size as usize].to_vec())
 }
 
-fn read_npy(path: &Path, element: &Type) -> Checked<Vec<u8>> {
+/// The dtypes that hold this type. NumPy has no bfloat16, fp8 or CUDA struct, so those come as
+/// integers or records of their size. Empty means any.
+fn dtypes(target: &Arc<Type>) -> Vec<String> {
+    let element = innermost(target);
+    let dtype = |letter, size| format!("{}{letter}{size}", if size == 1 { '|' } else { '<' });
+    let letters: &[char] = match element.kind {
+        Kind::Bool => &['b'],
+        Kind::Integer { signed: true } => &['i'],
+        Kind::Integer { signed: false } => &['u'],
+        Kind::Enum { .. } => &['i', 'u'],
+        Kind::Float(FloatFormat::Double | FloatFormat::Single | FloatFormat::Half) => &['f'],
+        Kind::Float(_) => &['u', 'i', 'V'],
+        _ => &[],
+    };
+    let mut all: Vec<_> = letters.iter().map(|&letter| dtype(letter, element.size)).collect();
+    if letters == ['f'] && element.size >= 4 && target.size == 2 * element.size {
+        all.push(dtype('c', target.size));
+    }
+    all
+}
+
+fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<Vec<u8>> {
     let file = std::fs::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
     let mut data = file.as_slice();
     let header =
         npy::read_header(&mut data).map_err(|error| format!("that is no .npy file: {error}"))?;
-    let found = header.dtype().descr().replace('\'', "");
-    let letter = match element.kind {
-        Kind::Bool => Some('b'),
-        Kind::Integer { signed } => Some(if signed { 'i' } else { 'u' }),
-        Kind::Float(FloatFormat::Double | FloatFormat::Single | FloatFormat::Half) => Some('f'),
-        // NumPy has no such type, so the bytes are taken as they are.
-        _ => None,
+    let (found, wanted) = (header.dtype().descr().replace('\'', ""), dtypes(target));
+    let is_alike = |dtype: &String| {
+        *dtype == found || (dtype.contains('V') && found.get(1..) == dtype.get(1..))
     };
-    let wanted = letter.map(|letter| {
-        format!("{}{letter}{}", if element.size == 1 { '|' } else { '<' }, element.size)
-    });
-    if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
-        return Err(format!(
-            "its dtype is {found} and not {wanted}; convert it with .astype('{wanted}')"
-        ));
+    if let Some(first) = wanted.first().filter(|_| !wanted.iter().any(is_alike)) {
+        let advice = match wanted.iter().any(|dtype| dtype.contains('V')) {
+            true => format!(
+                "convert it to {}, and save .view('{first}')",
+                innermost(target).name.trim_start_matches("const ")
+            ),
+            false => format!("convert it with .astype('{first}')"),
+        };
+        return Err(format!("its dtype is {found} and not {first}; {advice}"));
     }
     if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
         return Err("it is in Fortran order; save numpy.ascontiguousarray of it".into());
@@ -195,6 +214,9 @@ fn read_npy(path: &Path, element: &Type) -> Checked<Vec<u8>> {
     let item = header.dtype().num_bytes().unwrap_or(0) as u64;
     match header.shape().iter().try_fold(item, |size, &side| size.checked_mul(side)) {
         Some(0) => Err("it is empty".into()),
+        Some(size) if size == data.len() as u64 && !size.is_multiple_of(target.size.max(1)) => {
+            Err(format!("its {size} bytes are no whole number of {}", target.name))
+        }
         Some(size) if size == data.len() as u64 => Ok(data.to_vec()),
         _ => Err("its size does not match its shape; it may be cut short".into()),
     }

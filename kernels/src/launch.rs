@@ -79,6 +79,17 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
     unsafe {
         let function =
             result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?;
+        // Past 48 KiB in all, a kernel has to ask.
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        result::function::set_function_attribute(
+            function,
+            limit,
+            shared_bytes.try_into().unwrap_or(i32::MAX),
+        )
+        .map_err(|_| Error::Argument {
+            parameter: "--shared".to_owned(),
+            problem: format!("is {shared_bytes} bytes, which is more than this GPU gives a block"),
+        })?;
         result::launch_kernel(
             function,
             grid.into(),

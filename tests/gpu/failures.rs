@@ -1,6 +1,6 @@
 //! Each kind of failure, explained on a live GPU.
 
-use crate::support::failures::{ON_THE_GPU, assert_explained};
+use crate::support::failures::{HARD_CASES, ON_THE_GPU, assert_explained, assert_hard_case};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
 use crate::support::{assert_runs_on_and_kill, batch, named, run, text};
 use std::process::Command;
@@ -11,6 +11,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         an_assert_keeps_its_variables,
         memcheck_finds_a_small_overrun,
         unattended_runs_leave_dumps,
+        a_trap_fails_an_unattended_run,
         attaching_explains_a_hang_and_lets_go,
         a_build_without_line_information_still_names_the_thread,
         an_api_error_without_host_lines_names_the_caller,
@@ -36,7 +37,29 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
             }));
         }
     }
+    for (program, case) in HARD_CASES {
+        all.push(trial(format!("explains_hard_{case}"), crate::NEEDS, move || {
+            let program = build(&format!("{program}.cu"), OPTIMISED);
+            let found = batch(&["--timeout=60", &program, case], &["run"]).expect_status(1);
+            assert_hard_case(case, &found.one("explain"));
+        }));
+    }
     all
+}
+
+fn a_trap_fails_an_unattended_run() {
+    let (folder, program) = (scratch().join("trap"), build("failures.cu", OPTIMISED));
+    let found = run(&[
+        "explain",
+        "--json",
+        "--unattended",
+        "--dump-dir",
+        text(&folder),
+        "--",
+        &program,
+        "trap",
+    ]);
+    assert_hard_case("trap", &found.expect_status(1).one("explain"));
 }
 
 fn an_assert_keeps_its_variables() {
@@ -56,6 +79,7 @@ fn memcheck_finds_a_small_overrun() {
             .one("explain");
     assert_explained("overrun", &found);
     assert_eq!(found["culprits"][0]["nearest"]["offset"], 32 * 4);
+    assert!(found["notes"].to_string().contains("Launched from main at bugs.cu:"), "{found}");
 }
 
 fn unattended_runs_leave_dumps() {

@@ -6,7 +6,8 @@ use serde_json::json;
 use std::process::Command;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let mut all = crate::trials![crate::NEEDS; streams_graphs_and_libraries, a_kernel_runs_without_a_host_program, two_inputs_are_compared];
+    let mut all = crate::trials![crate::NEEDS; streams_graphs_and_libraries, a_kernel_runs_without_a_host_program, two_inputs_are_compared,
+        host_code_reads_device_memory, a_kernel_gets_more_than_48_kib_of_shared_memory];
     all.extend(crate::trials![&[Need::Gpu, Need::Tool("mpirun")]; each_rank_has_its_file]);
     all
 }
@@ -112,4 +113,32 @@ fn each_rank_has_its_file() {
                 .contains("me = 101")
         );
     }
+}
+
+fn host_code_reads_device_memory() {
+    let stop = format!("break buffers.cu:{}", line_of("buffers.cu", "// filled"));
+    let prints =
+        ["*cells", "cells[2..4]", "*particles[3].cell + 1", "particles->id", "name[0..2]", "*gone"];
+    let prints = prints.map(|expression| format!("print {expression}"));
+    let mut commands =
+        vec![&stop, "run", "array cells[0..n]", "stats cells[0..n]", "expect *cells == 0"];
+    commands.extend(prints.iter().map(String::as_str));
+    let found = batch(&[&build("buffers.cu", DEBUG)], &commands).expect_status(1);
+    let values: Vec<_> = found.all("print").iter().map(|p| plain(&p["variable"])).collect();
+    assert_eq!(json!(values), json!([1, [2, 2.5], 3.5, 100, "\"ke\"", null]), "{}", found.stdout);
+    assert_eq!(found.one("array")["rows"][37][3]["value"], 150.5);
+    assert_eq!(
+        json!([found.one("stats")["first_nan"], found.one("expect")["holds"]]),
+        json!([7, false])
+    );
+}
+
+fn a_kernel_gets_more_than_48_kib_of_shared_memory() {
+    let file = scratch().join("roomy.cu");
+    let code = "__global__ void roomy(int at) {\n  extern __shared__ int cells[];\n  cells[at] = 7;\n  cells[0] = 1;\n}\n";
+    std::fs::write(&file, code).unwrap();
+    let commands = ["-e", "until roomy.cu:4", "-e", "expect cells[16383] == 7"];
+    run(&[&["kernel", text(&file), "roomy", "--shared=65536", "--arg=16383"], &commands[..]]
+        .concat())
+    .expect_status(0);
 }

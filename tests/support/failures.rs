@@ -135,3 +135,70 @@ pub fn assert_explained(failure: &str, found: &Value) {
         }
     }
 }
+
+/// Faults whose guilty threads are hard to tell, each with its program.
+pub const HARD_CASES: [(&str, &str); 12] = [
+    ("failures", "assert"),
+    ("failures", "cluster"),
+    ("failures", "deep"),
+    ("failures", "hostptr"),
+    ("failures", "smem"),
+    ("failures", "stale"),
+    ("failures", "trap"),
+    ("copies", "global"),
+    ("copies", "shared"),
+    ("copies", "misaligned"),
+    ("copies", "askew"),
+    ("copies", "distant"),
+];
+
+/// Block and thread, in order.
+pub fn guilty_threads(found: &Value) -> Vec<(u64, u64)> {
+    let thread = |c: &Value| c["block"][0].as_u64().zip(c["thread"][0].as_u64()).unwrap();
+    let mut all: Vec<_> = found["culprits"].as_array().unwrap().iter().map(thread).collect();
+    all.sort_unstable();
+    all
+}
+
+/// No innocent thread is named, and where a guilty one is left out, the answer says so.
+#[track_caller]
+pub fn assert_hard_case(case: &str, found: &Value) {
+    let (failures, copies) =
+        (|mark| line_of("failures.cu", mark), |mark| line_of("copies.cu", mark));
+    let (cause, line, block, threads, words) = match case {
+        "assert" => ("assert", failures("@assert"), 0, 128..256, ""),
+        "cluster" => {
+            ("illegal-address", failures("@cluster"), 1, 0..32, "block (0,0,0) has exited")
+        }
+        "deep" => ("illegal-address", failures("@deep0"), 1, 13..14, ""),
+        "hostptr" | "stale" => ("illegal-address", failures("@twice"), 0, 0..64, "at src"),
+        "smem" => ("illegal-address", failures("@smem"), 0, 32..128, "2048 bytes"),
+        "trap" => ("trap", failures("@trap0"), 1, 43..44, ""),
+        "global" => ("illegal-address", copies("// copy"), 0, 37..38, ""),
+        "shared" => ("illegal-address", copies("// copy"), 0, 38..39, "1024 bytes"),
+        "misaligned" => ("misaligned-address", copies("// copy"), 0, 39..40, ""),
+        "askew" => ("misaligned-address", copies("// copy"), 0, 40..41, ""),
+        "distant" => ("illegal-address", copies("// store"), 0, 41..42, "256 bytes"),
+        _ => panic!("no case {case}"),
+    };
+    assert_eq!(json!([found["cause"], found["line"]]), json!([cause, line]), "{found}");
+    let (named, notes) = (guilty_threads(found), found["notes"].to_string());
+    let guilty: Vec<_> = threads.map(|thread| (block, thread)).collect();
+    let is_hedged =
+        guilty.len() > 1 && (notes.contains("More threads") || notes.contains("cannot be told"));
+    assert!(named.iter().all(|thread| guilty.contains(thread)), "{found}");
+    assert!((named == guilty || is_hedged) && notes.contains(words), "{found}");
+
+    let offset = &found["culprits"][0]["nearest"]["offset"];
+    match case {
+        "trap" => assert_eq!(
+            found["frames"].as_array().unwrap().last().unwrap()["line"],
+            failures("@trap2")
+        ),
+        "shared" => assert_eq!(offset, 16 * 38 + (1 << 16)),
+        "misaligned" => assert_eq!(offset, 16 * 39 + 4),
+        "askew" => assert_eq!(offset, 16 * 40 + 4),
+        "distant" => assert_eq!(offset, 4 << 22),
+        _ => {}
+    }
+}

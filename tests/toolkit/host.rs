@@ -86,7 +86,7 @@ fn host_variables_are_read() {
     let variables = &found.one("locals")["variables"];
     assert_eq!(named(variables, "argc")["value"], 2);
     let squares = named(variables, "squares");
-    assert!(squares.get("length").is_none_or(|length| length == 300), "{squares}");
+    assert_eq!(squares["length"], 300);
     for (index, element) in squares["children"].as_array().unwrap().iter().enumerate() {
         assert_eq!(element["value"], index * index);
     }

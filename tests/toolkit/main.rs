@@ -2,8 +2,10 @@
 
 mod compilers;
 mod host;
+mod host_values;
 mod kernel;
 mod sass;
+mod states;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -15,8 +17,10 @@ const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
     trials.extend(host::trials());
+    trials.extend(host_values::trials());
     trials.extend(kernel::trials());
     trials.extend(sass::trials());
+    trials.extend(states::trials());
     for case in CASES {
         let check = move |gdb: std::path::PathBuf| {
             assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", support::text(&gdb)])

@@ -1,17 +1,19 @@
 //! Our decoding of machine code agrees with NVIDIA's disassembler.
 
-use crate::support::needs::{Need, build, tool, trial};
-use crate::support::{Run, on_dump};
+use crate::support::needs::{Need, build, scratch, tool, trial};
+use crate::support::{Run, on_dump, text};
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::Module;
+use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::sass::{Control, Instruction};
+use warpdbg_dwarf::{Module, Register};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let needs = [Need::Tool("nvcc"), Need::Tool("cuobjdump"), Need::Tool("nvdisasm")];
     let for_architecture = |sm: u32| {
         trial(format!("sm_{sm} is decoded as nvdisasm does"), &needs, move || {
-            let builds = [("net.cu", "-G"), ("types.cu", "-G"), ("bugs.cu", "-O3")];
+            let builds =
+                [("net.cu", "-G"), ("types.cu", "-G"), ("bugs.cu", "-O3"), ("accesses.cu", "-O3")];
             let checked: usize = builds
                 .iter()
                 .map(|(name, flags)| {
@@ -22,6 +24,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         })
     };
     let mut all = crate::trials![&[Need::Tool("nvdisasm")]; a_listing_names_callees_and_variables];
+    all.push(trial("uniform registers above 63", &needs, high_uniform_registers_are_decoded));
     all.extend([75, 80, 90, 100, 120].map(for_architecture));
     all
 }
@@ -39,6 +42,23 @@ fn a_listing_names_callees_and_variables() {
         current["text"].as_str().unwrap().contains("0x3e8")
             && current["variables"][0][1] == "result"
     );
+}
+
+/// No small kernel needs so many, so each instruction that has a uniform register gets UR70.
+fn high_uniform_registers_are_decoded() {
+    let mut cubin = std::fs::read(build("accesses.cu", "-O3 -cubin -arch=sm_100")).unwrap();
+    let code = Elf::parse(&cubin).map(|elf| {
+        elf.sections().find(|found| elf.name(found).starts_with(".text._Z7uniform"))?.range
+    });
+    let words = cubin[code.unwrap().unwrap()].as_chunks_mut::<16>().0.iter_mut();
+    let is_shared_load = |word: &&mut [u8; 16]| word[0] == 0x84 && word[1] & 0xf == 9;
+    assert!(
+        words.filter(is_shared_load).map(|word| (word[4], word[11]) = (70, word[11] | 8)).count()
+            > 0
+    );
+    let path = scratch().join("uniform.cubin");
+    std::fs::write(&path, cubin).unwrap();
+    assert!(check_cubin(text(&path)) > 100);
 }
 
 fn check_cubin(path: &str) -> usize {
@@ -92,17 +112,33 @@ fn check(ours: Instruction, offset: u32, text: &str) {
 
     let is_store = ["ST", "STG", "STL", "STS"].contains(&name);
     let has = |modifier| modifiers.contains(&modifier);
-    if is_store || ["LD", "LDG", "LDL", "LDS"].contains(&name) {
-        let sizes = [("U8", 1), ("S8", 1), ("U16", 2), ("S16", 2), ("64", 8), ("128", 16)];
+    if is_store || ["LD", "LDG", "LDL", "LDS", "LDGSTS"].contains(&name) {
+        let sizes =
+            [("U8", 1), ("S8", 1), ("U16", 2), ("S16", 2), ("64", 8), ("128", 16), ("256", 32)];
         let size = sizes.iter().find(|(modifier, _)| has(modifier)).map_or(4, |(_, size)| *size);
-        let access = ours.access().unwrap_or_else(|| panic!("{text}"));
         let address = |text: &str| {
             let inside = text.rsplit('[').next().unwrap().split(']').next().unwrap();
             let plain =
                 inside.replace(".64", "").replace(".U32", "").replace(".X", "*").replace("+-", "-");
             plain.replace("URZ", "0x0").replace("RZ+", "").replace("RZ", "0x0")
         };
-        assert_eq!((access.size, address(&access.to_string())), (size, address(text)), "{text}");
+        // A copy names its destination first.
+        let theirs = operands.iter().rev().filter(|operand| operand.contains('['));
+        let theirs: Vec<_> = theirs.map(|operand| (size, address(operand))).collect();
+        let accesses = ours.accesses();
+        let decoded: Vec<_> =
+            accesses.iter().map(|own| (own.size, address(&own.to_string()))).collect();
+        assert_eq!(decoded, theirs, "{text}");
+    }
+    let written = operands.iter().take(3).filter_map(|operand| Register::parse(operand));
+    let is_compare = name.ends_with("SETP") || ["IADD3", "LEA", "LOP3"].contains(&name);
+    for predicate in written.filter(|found| is_compare && matches!(found, Register::Predicate(_))) {
+        assert!(ours.may_write_predicate(predicate), "{text}");
+    }
+    if let Some(result @ Register::Uniform(_)) =
+        operands.first().and_then(|first| Register::parse(first))
+    {
+        assert!(ours.may_write_uniform(result) || ["BRA", "BRXU"].contains(&name), "{text}");
     }
 
     // Claiming that a register keeps its value when it does not would give a wrong number.

@@ -16,6 +16,8 @@ use warpdbg_debugger::{Options, Session, Target};
 pub struct Claim {
     pub value: Option<Scalar>,
     pub doubtful: bool,
+    /// The mark that allows an assigned value to be wrong.
+    pub maybe_stale: bool,
     /// The last value that it claims to have recovered.
     pub recovered: Option<Scalar>,
     pub called_unassigned: bool,
@@ -36,6 +38,8 @@ pub struct Tally {
     /// Those of them that are not assigned yet, or that differ from the truth.
     pub garbage: Vec<String>,
     pub wrong: Vec<String>,
+    /// Earlier values that are shown with the mark `maybe_stale`.
+    pub stale: u64,
     /// Assigned, but not shown.
     pub hidden: Vec<String>,
     pub miscalled_unassigned: Vec<String>,
@@ -62,6 +66,7 @@ impl Tally {
                 self.shown += 1;
                 self.certain += u64::from(unmarked);
             }
+            Some(false) if is_assigned && claim.maybe_stale => self.stale += 1,
             Some(false) if is_assigned => self.wrong.push(described()),
             Some(false) if !claim.doubtful => self.garbage.push(described()),
             _ if is_assigned && claim.called_unassigned => {
@@ -100,7 +105,8 @@ pub fn warpdbg(
             let reading = variable.reading;
             Claim {
                 called_unassigned: reading.reason == Some(Reason::Dead(DeadReason::Unassigned)),
-                doubtful: reading.maybe_unassigned,
+                doubtful: reading.doubt().is_some(),
+                maybe_stale: reading.maybe_stale(),
                 recovered: reading.last.map(|last| last.value),
                 value: reading.value,
             }

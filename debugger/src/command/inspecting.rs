@@ -4,7 +4,7 @@ use super::clauses::{nothing, number, optional_number};
 use super::{Action, action, reporting, stopping};
 use crate::inspect::Viewpoint;
 use crate::inspect::expression::Expression;
-use crate::report::{Report, Scalar};
+use crate::report::{ExtendedReport, Report, Scalar};
 use crate::{Error, Result, Session, Target};
 
 const LISTED_LINES: u32 = 15;
@@ -60,7 +60,16 @@ pub(super) fn lanes(text: &str) -> Result<Action> {
 }
 
 pub(super) fn stats(text: &str) -> Result<Action> {
-    evaluating(text, |session, expression| session.stats(expression).map(Report::Stats))
+    let expression = Expression::parse(text)?;
+    action(move |session| {
+        if session.is_array(&expression) {
+            let stats = session.element_stats(session.viewpoint()?, &expression)?;
+            session.report_extended(ExtendedReport::ElementStats(stats));
+        } else {
+            session.report(Report::Stats(session.stats(&expression)?));
+        }
+        Ok(())
+    })
 }
 
 pub(super) fn history(text: &str) -> Result<Action> {
@@ -75,10 +84,8 @@ pub(super) fn history(text: &str) -> Result<Action> {
 pub(super) fn expect(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
         let variable = session.viewpoint().and_then(|at| session.evaluate(at, expression));
-        let is_true = |reading: &crate::report::Reading| {
-            reading.value.as_ref().is_some_and(Scalar::is_true) && !reading.maybe_unassigned
-        };
-        let holds = variable.as_ref().is_ok_and(|variable| is_true(&variable.reading));
+        let value = variable.as_ref().ok().and_then(|variable| variable.reading.certain_value());
+        let holds = value.is_some_and(Scalar::is_true);
         session.failed |= !holds;
         Ok(Report::Expect { holds, printed: session.printed(variable?)? })
     })

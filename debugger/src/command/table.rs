@@ -59,7 +59,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
     ("Many threads", commands! {
         ["lanes"], "lanes EXPR", "Show an expression in every lane of the warp.", inspecting::lanes;
         ["threads"], "threads [where EXPR]", "Group the resident threads by line, or find them by value.", inspecting::threads;
-        ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads.", inspecting::stats;
+        ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads, or over the elements of an array or a slice.", inspecting::stats;
         ["explain"], "explain", "Say why the program crashed or hangs.", inspecting::explain;
     }),
     ("Going back", commands! {

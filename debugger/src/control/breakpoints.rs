@@ -4,11 +4,11 @@ use crate::command::Command;
 use crate::coordinates::{Selection, ThreadId};
 use crate::inspect::expression::Expression;
 use crate::report::{BreakpointInfo, Report};
+use crate::sources::Sources;
 use crate::target::gdb::{Binding, GdbBreakpoint};
 use crate::{Error, Result, Session, Target, WrongState};
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
 use warpdbg_dwarf::{Pc, SourceLine};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,15 +48,9 @@ impl Location {
         }
     }
 
-    pub(super) fn is_line(&self, source: &SourceLine) -> bool {
-        matches!(self, Self::Line { file, line } if *line == source.line && names_file(file, &source.file.path))
+    pub(super) fn is_line(&self, source: &SourceLine, sources: &Sources) -> bool {
+        matches!(self, Self::Line { file, line } if *line == source.line && sources.is_named(&source.file, file))
     }
-}
-
-/// An absolute path is matched by its name alone, since the file may have been built elsewhere.
-pub(super) fn names_file(given: &str, path: &Path) -> bool {
-    let given = Path::new(given.trim_start_matches("./"));
-    if given.is_absolute() { given.file_name() == path.file_name() } else { path.ends_with(given) }
 }
 
 impl fmt::Display for Location {
@@ -189,7 +183,7 @@ impl Session {
                 .viewpoint()
                 .and_then(|at| self.place(at))
                 .ok()
-                .and_then(|place| place.site.file);
+                .and_then(|place| Some(self.sources.short_name(&*place.site.source?)));
             *file = current.ok_or_else(|| {
                 Error::Syntax(format!("there is no current file; write FILE:{line}"))
             })?;

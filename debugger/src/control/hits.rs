@@ -165,16 +165,16 @@ impl Session {
             let is_false = |thread: &Thread<'_>| {
                 let known =
                     thread.frames().next().and_then(|frame| frame.number(condition).ok()?);
-                known.is_some_and(|(value, _)| !value.is_true())
+                known.is_some_and(|(value, doubt)| !value.is_true() && !doubt)
             };
             lanes.retain(|lane| !self.without_reading(*lane, is_false).unwrap_or(false));
         }
         if request.stops() && request.condition.is_none() && request.ignore == 0 {
             lanes.truncate(1);
         }
-        let extent = || self.extent_for(&lanes, |thread| drop(judge(request, thread)));
+        let extent = || self.extent_for(&lanes, |thread| drop(self.judge(request, thread)));
         self.reading_many(&lanes, extent, |machine| {
-            let judge = |lane: &Lane| judge(request, &self.thread_on(machine, *lane));
+            let judge = |lane: &Lane| self.judge(request, &self.thread_on(machine, *lane));
             let mut hits: Vec<_> = lanes.iter().filter_map(judge).collect();
             // A thread in which the condition surely holds is the better one to stop at.
             hits.sort_by_key(|hit| hit.problem.is_some());
@@ -195,13 +195,11 @@ impl Session {
             return Ok(Vec::new());
         }
         self.breakpoints.all[index].selected = true;
-        let read = |text: &str| self.host_evaluate(scope, text);
-        let condition =
-            request.condition.as_ref().map(|condition| read(&condition.text)).transpose();
-        let values: Result<Vec<_>> =
-            request.traced().iter().map(|expression| read(&expression.text)).collect();
+        let read = |expression| self.host_evaluate(scope, expression);
+        let condition = request.condition.as_ref().map(read).transpose();
+        let values: Result<Vec<_>> = request.traced().iter().map(read).collect();
         let site = frame.as_ref().map(host_site).unwrap_or_default();
-        Ok(conclude(Focus::Host(scope.thread), site, condition, values).into_iter().collect())
+        Ok(self.conclude(Focus::Host(scope.thread), site, condition, values).into_iter().collect())
     }
 
     fn is_launch_stub(&self, pc: Pc) -> bool {
@@ -221,34 +219,42 @@ impl Session {
             .iter()
             .any(|found| found.number == number && found.request.action == Action::StopOnce)
     }
-}
 
-fn judge(request: &BreakRequest, thread: &Thread<'_>) -> Option<Hit> {
-    let frame = thread.frames().next()?;
-    let condition = request.condition.as_ref().map(|condition| frame.read(condition)).transpose();
-    let values = request.traced().iter().map(|expression| frame.read(expression)).collect();
-    conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
-}
+    fn judge(&self, request: &BreakRequest, thread: &Thread<'_>) -> Option<Hit> {
+        let frame = thread.frames().next()?;
+        let condition =
+            request.condition.as_ref().map(|condition| frame.read(condition)).transpose();
+        let values = request.traced().iter().map(|expression| frame.read(expression)).collect();
+        self.conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
+    }
 
-/// A condition without a value is reported, never compared as garbage.
-fn conclude(
-    focus: Focus,
-    site: Site,
-    condition: Result<Option<Variable>>,
-    values: Result<Vec<Variable>>,
-) -> Option<Hit> {
-    let problem = match condition {
-        Ok(None) => None,
-        Ok(Some(Variable { name, reading, .. })) => match &reading.value {
-            Some(value) if !value.is_true() => return None,
-            Some(_) if reading.maybe_unassigned => {
-                Some(format!("{name} holds, but rests on a value that may be unassigned"))
-            }
-            Some(_) => None,
-            None => Some(format!("the condition {name} cannot be decided: {}", reading.labelled())),
-        },
-        Err(error) => Some(format!("the condition cannot be decided: {error}")),
-    };
-    let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
-    Some(Hit { focus, problem, site, values: values.unwrap_or_default() })
+    /// A condition without a value is reported, never compared as garbage.
+    fn conclude(
+        &self,
+        focus: Focus,
+        site: Site,
+        condition: Result<Option<Variable>>,
+        values: Result<Vec<Variable>>,
+    ) -> Option<Hit> {
+        let problem = match condition {
+            Ok(None) => None,
+            Ok(Some(Variable { name, reading, .. })) => match &reading.value {
+                Some(value) if !value.is_true() => {
+                    if let Some(doubt) = reading.doubt() {
+                        self.warn_once(format!(
+                            "{name} was taken as false, but is {doubt}; a hit may be missed"
+                        ));
+                    }
+                    return None;
+                }
+                Some(_) => reading.doubt().map(|doubt| format!("{name} holds, but is {doubt}")),
+                None => {
+                    Some(format!("the condition {name} cannot be decided: {}", reading.labelled()))
+                }
+            },
+            Err(error) => Some(format!("the condition cannot be decided: {error}")),
+        };
+        let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
+        Some(Hit { focus, problem, site, values: values.unwrap_or_default() })
+    }
 }

@@ -5,10 +5,15 @@ use super::capture::Depth;
 use crate::events::Event;
 use crate::report::StopReason;
 use crate::target::recording::Writer;
-use crate::{Result, Session, WrongState};
+use crate::{Result, Session, WrongState, files};
 use std::path::Path;
 
 impl Session {
+    fn writer(&self, path: &Path) -> Result<Writer> {
+        files::check_not_input(path, self.target.file())?;
+        Writer::create(path, self.sources.clone())
+    }
+
     /// Writes every earlier stop and the present one, and gives their number.
     pub fn save(&mut self, path: &Path) -> Result<usize> {
         self.capture_present(Depth::Warp)?;
@@ -22,7 +27,7 @@ impl Session {
             }
             .into());
         }
-        let mut writer = Writer::create(path, self.sources.clone())?;
+        let mut writer = self.writer(path)?;
         steps.into_iter().try_for_each(|step| writer.add(step))?;
         Ok(writer.steps)
     }
@@ -31,7 +36,7 @@ impl Session {
     pub fn record(&mut self, path: &Path, limit: usize) -> Result<usize> {
         let warp = self.gpu_focus()?.with_lane(0);
         self.live()?;
-        let mut writer = Writer::create(path, self.sources.clone())?;
+        let mut writer = self.writer(path)?;
         while self.gpu_focus().is_ok_and(|id| id.with_lane(0) == warp) {
             self.capture_present(Depth::Warp)?;
             self.history.present.iter().try_for_each(|(snapshot, _)| writer.add(snapshot))?;

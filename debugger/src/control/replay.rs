@@ -191,7 +191,7 @@ impl Session {
                         && now
                             .last()
                             .and_then(Option::as_ref)
-                            .is_some_and(|l| request.location.is_line(l))
+                            .is_some_and(|l| request.location.is_line(l, &self.sources))
                 }
                 Location::Function(name) => {
                     let named = |function: &str| names::is_named(function, name);

@@ -2,13 +2,13 @@
 
 use super::{Location, Movement};
 use crate::coordinates::ThreadId;
-use crate::diagnose::Evidence;
+use crate::diagnose::trap_at;
 use crate::events::Event;
 use crate::inspect::{LiveDumps, Viewpoint};
 use crate::report::{Exit, Report, Stop, StopReason};
-use crate::target::Exception;
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt, Motion, Subject};
+use crate::target::{Exception, Fault, Machine, NamedException};
 use crate::{Error, Focus, Result, Session, Target, WrongState, tools};
 use warpdbg_dwarf::Pc;
 
@@ -58,7 +58,7 @@ impl Session {
             self.history.begin_run();
         }
         self.has_run = true;
-        self.evidence = Evidence { watch_calls: self.evidence.watch_calls, ..Evidence::default() };
+        self.evidence = self.evidence.restarted();
         self.sync_breakpoints()?;
         if !tools::has_gpu() {
             self.report(Report::warning("this machine has no NVIDIA GPU or driver, so only host code can be debugged; `warpdbg doctor` says more"));
@@ -189,15 +189,22 @@ impl Session {
                     signal: Some(signal.clone()),
                 })));
             }
-            Cause::Fault(exception) => Some(*exception),
-            Cause::Signal(name) if name == "SIGTRAP" && halt.thread.is_some() => {
-                Some(Exception::Other)
+            Cause::Fault(exception, pc) => {
+                Some(Fault { exception: exception.clone(), thread: halt.thread, pc: *pc })
             }
-            Cause::Breakpoint(Some(_)) if at_assert => Some(Exception::Assert),
+            Cause::Signal(name) if name == "SIGTRAP" && halt.thread.is_some() => {
+                let lane = halt.thread.map(|id| self.live()?.lane(id)).transpose()?.flatten();
+                lane.map(|lane| trap_at(&lane))
+            }
+            Cause::Breakpoint(Some(_)) if at_assert => Some(Fault {
+                exception: NamedException::of_kind(Exception::Assert),
+                thread: halt.thread,
+                pc: None,
+            }),
             _ => None,
         };
-        if let Some(exception) = fault {
-            self.evidence.fault = Some((exception, halt.thread));
+        if fault.is_some() {
+            self.evidence.fault = fault;
             return stop(StopReason::Fault, None);
         }
         if let Some(failure) = self.note_api_event(halt)? {
@@ -206,6 +213,10 @@ impl Session {
         let arrival = self.process_hits(halt, stepping)?;
         let overdue =
             self.options.deadline.is_some_and(|deadline| std::time::Instant::now() >= deadline);
+        let has_breakpoints = self.breakpoints.all.iter().any(|found| found.enabled);
+        if has_breakpoints && matches!(halt.cause, Cause::Breakpoint(_)) && arrival.is_none() {
+            self.evidence.note_passed_stop();
+        }
         match (&halt.cause, arrival) {
             (Cause::Signal(name), _) => stop(StopReason::Signal, Some(name.clone())),
             (_, Some(arrival)) => Ok(Some(Outcome::Stopped(arrival))),
@@ -279,19 +290,15 @@ impl Session {
         let warps = machine.warps(None)?;
         let leader =
             |warp: &crate::target::Warp| warp.first.with_lane(warp.active.trailing_zeros());
-        let chosen = self.gdb.as_ref().and_then(|gdb| gdb.current_thread());
-        let suspects: Vec<_> = match chosen {
-            Some(thread) => vec![thread],
-            None => warps.iter().map(leader).collect(),
-        };
-        for thread in suspects {
-            if let Some(lane) =
-                machine.lanes(thread)?.into_iter().find(|lane| lane.exception.is_some())
-            {
-                self.evidence.fault =
-                    lane.exception.map(|exception| (exception, Some(lane.thread)));
-                return self.arrive(Arrival::new(reason, Focus::Gpu(lane.thread)));
-            }
+        let mut fault = self.evidence.fault.clone();
+        if fault.is_none()
+            && let Some(chosen) = self.gdb.as_ref().and_then(|gdb| gdb.current_thread())
+        {
+            fault = machine.lanes(chosen)?.iter().find_map(Fault::of_lane);
+        }
+        self.evidence.fault = fault.or_else(|| self.find_trap(&warps));
+        if let Some(thread) = self.evidence.fault.as_ref().and_then(|fault| fault.thread) {
+            return self.arrive(Arrival::new(reason, Focus::Gpu(thread)));
         }
         let first = warps.iter().find(|warp| warp.halted).or(warps.first()).map(leader);
         match first.map(Focus::Gpu).or(self.live().ok().map(|_| Focus::Host(1))) {

@@ -1,11 +1,12 @@
 //! What the program's code says about a breakpoint: whether it makes sense, and why it was not hit.
 
-use super::breakpoints::{Breakpoint, names_file};
+use super::breakpoints::Breakpoint;
 use super::{BreakRequest, Location};
 use crate::coordinates::{Dim3, Grid};
 use crate::inspect::ranges::modules_in;
 use crate::inspect::{groups::is_users, site_of};
 use crate::report::{Report, Site};
+use crate::sources::Sources;
 use crate::target::gdb::Binding;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Modules};
@@ -17,13 +18,14 @@ use warpdbg_dwarf::{Function, Module, SourceLine};
 const OPENING_FUNCTIONS: usize = 50;
 
 /// The functions that have code at a location, each with the first offset of that code.
-fn resolve(module: &Module, location: &Location) -> Vec<(Arc<Function>, u32)> {
+fn resolve(module: &Module, location: &Location, sources: &Sources) -> Vec<(Arc<Function>, u32)> {
     match location {
         Location::Function(name) => {
             module.functions_named(name).into_iter().map(|f| (f.clone(), f.body_start())).collect()
         }
         Location::Line { .. } => {
-            let starts = module.addresses_of(|source| location.is_line(source)).into_iter();
+            let starts =
+                module.addresses_of(|source| location.is_line(source, sources)).into_iter();
             starts
                 .filter_map(|pc| {
                     module.function_at(pc).map(|f| (f.clone(), f.offset(pc).max(f.body_start())))
@@ -34,8 +36,8 @@ fn resolve(module: &Module, location: &Location) -> Vec<(Arc<Function>, u32)> {
     }
 }
 
-fn has_file(module: &Module, name: &str) -> bool {
-    module.source_files().iter().any(|known| names_file(name, &known.path))
+fn has_file(module: &Module, name: &str, sources: &Sources) -> bool {
+    module.source_files().iter().any(|known| sources.is_named(known, name))
 }
 
 impl Session {
@@ -81,7 +83,7 @@ impl Session {
             let mut outcomes = Vec::new();
             for image in self.known_modules().0 {
                 let blank = Snapshot::blank(thread, Modules(vec![image.clone()]));
-                for (function, offset) in resolve(&image.module, &request.location) {
+                for (function, offset) in resolve(&image.module, &request.location, &self.sources) {
                     let pc = function.pc(offset);
                     let lane = Lane {
                         thread,
@@ -123,18 +125,17 @@ impl Session {
             return false;
         }
         let mut modules = self.known_modules().0;
-        modules.retain(|image| has_file(&image.module, file));
+        modules.retain(|image| has_file(&image.module, file, &self.sources));
         if !modules.is_empty() {
             let is_passed = |source: &SourceLine| {
-                passed.contains(&source.line) && names_file(file, &source.file.path)
+                passed.contains(&source.line) && self.sources.is_named(&source.file, file)
             };
             return modules.iter().any(|image| !image.module.addresses_of(is_passed).is_empty());
         }
         // With no line table to ask, go by whether it has left a function of a CUDA source.
         let is_cuda = [".cu", ".cuh", ".h", ".hpp"].iter().any(|ending| path.ends_with(ending));
         let source = is_cuda.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
-        let mut lines = (1..).zip(source.split(|&byte| byte == b'\n'));
-        lines.any(|(line, text)| passed.contains(&line) && text.contains(&b'}'))
+        warpdbg_dwarf::source::closes_block(&String::from_utf8_lossy(&source), passed)
     }
 
     pub(super) fn report_unreached(&self) {
@@ -163,7 +164,9 @@ impl Session {
         }
         let modules = self.known_modules();
         let modules: Vec<_> = modules.0.iter().map(|image| &image.module).collect();
-        let has_code = modules.iter().any(|module| !resolve(module, &request.location).is_empty());
+        let has_code = modules
+            .iter()
+            .any(|module| !resolve(module, &request.location, &self.sources).is_empty());
         let unlaunched = match crate::tools::has_gpu() {
             true => "its kernel was never launched, or no thread came there",
             false => "this machine has no NVIDIA GPU, so no kernel was launched",
@@ -175,7 +178,7 @@ impl Session {
                 "the program never came there".to_owned()
             }
             Location::Line { file, line }
-                if modules.iter().any(|module| has_file(module, file)) =>
+                if modules.iter().any(|module| has_file(module, file, &self.sources)) =>
             {
                 format!("there is no GPU code on line {line}")
             }

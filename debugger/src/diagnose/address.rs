@@ -1,37 +1,41 @@
-//! Finds the lane behind a bad access. The GPU blames the whole warp, but each lane's address is
-//! still in its registers, unless the warp has overwritten them since.
+//! Finds the lanes behind a bad access. The GPU blames a whole warp, and only the first, but each
+//! lane's address is still in its registers, unless the warp has overwritten them since.
 
-use super::fault::Findings;
-use crate::inspect::{Call, Code};
+use super::guilt::Findings;
+use super::since::Since;
+use crate::inspect::{Code, PointerArgument};
 use crate::report::{Culprit, Nearest, Scalar};
 use crate::target::{Exception, Lane, Machine, WINDOW_BYTES};
-use warpdbg_dwarf::sass::{Access, Control};
-use warpdbg_dwarf::{INSTRUCTION_BYTES, Register, Space};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use warpdbg_dwarf::sass::{Access, AccessKind, Instruction};
+use warpdbg_dwarf::{Register, Space};
 
 /// The GPU maps memory in pages of this size.
 const PAGE_BYTES: u64 = 2 << 20;
 /// Without a memory map, an address this far from every pointer stands out.
 const FAR_BYTES: u64 = 64 << 20;
-
-/// An address that is known to be good.
-pub(super) struct Landmark {
-    pub name: String,
-    pub address: u64,
-    /// The size of what it points to, or 0.
-    pub stride: u64,
-}
+/// No two bytes within a stretch of this size differ in whether they can be read.
+const PROBE_BYTES: u64 = 4096;
 
 pub(super) struct Inquiry<'a> {
     pub machine: &'a dyn Machine,
     pub exception: Exception,
-    pub landmarks: &'a [Landmark],
+    /// The faulting instruction.
+    pub code: &'a Code,
+    pub pointers: &'a [PointerArgument],
+    pub probed: RefCell<HashMap<u64, bool>>,
 }
 
 /// One lane's address, as its registers give it now.
-struct Suspect {
+struct Attempt {
     lane: Lane,
     space: Space,
     address: u64,
+    size: u32,
+    lost: Lost,
+    /// It surely ran the instruction.
+    took_part: bool,
 }
 
 /// What has been overwritten of a 64-bit address.
@@ -40,12 +44,22 @@ enum Lost {
     Nothing,
     LowHalf,
     HighHalf,
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Judgement {
+    Good,
+    Unknown,
+    /// It looks bad, but that cannot be checked.
+    Odd,
+    Bad,
 }
 
 impl Lost {
     fn note(self) -> Option<&'static str> {
         match self {
-            Self::Nothing => None,
+            Self::Nothing | Self::All => None,
             Self::LowHalf => Some(
                 "The load overwrote the low 32 bits of its own address, so distances hold to within \
                  4 GiB.",
@@ -58,97 +72,195 @@ impl Lost {
     }
 }
 
+/// From sm_90 on, the driver keeps the start of each block's shared memory for itself.
+pub(super) fn reserved_shared_bytes(code: &Code) -> u64 {
+    if code.image.module.sm() >= 90 { 1024 } else { 0 }
+}
+
 impl Inquiry<'_> {
-    pub fn examine(&self, lanes: &[Lane]) -> Findings {
-        let findings = self.by_address(lanes).unwrap_or_else(|why| {
-            let warp = lanes
-                .first()
-                .map(|lane| format!("warp {} of block {}", lane.thread.warp(), lane.thread.block));
-            let warp = warp.unwrap_or_default();
-            Findings::none(format!(
-                "The guilty lane of {warp} cannot be told: {why}. `explain --memcheck` can tell it."
-            ))
-        });
-        if findings.culprits.is_empty() && lanes.len() == 1 {
-            Findings::accusing(lanes)
-        } else {
-            findings
+    /// `lanes` are of one warp, and stand together. `is_blamed` says that the GPU has found at
+    /// least one of them guilty.
+    pub fn examine(&self, lanes: &[Lane], is_blamed: bool) -> Findings {
+        let judged = match self.judge_all(lanes, is_blamed) {
+            Ok(judged) => judged,
+            Err(why) if is_blamed => return Findings::among(lanes, why),
+            Err(_) => return Findings::default(),
+        };
+        let those = |least: Judgement| -> Vec<_> {
+            judged
+                .iter()
+                .filter(|(_, judgement)| *judgement >= least)
+                .map(|(found, _)| found)
+                .collect()
+        };
+        let (mut guilty, odd, open) =
+            (those(Judgement::Bad), those(Judgement::Odd), those(Judgement::Unknown));
+        guilty.retain(|attempt| attempt.took_part);
+        if is_blamed && guilty.is_empty() {
+            guilty =
+                [&odd, &open].into_iter().find(|few| few.len() == 1).cloned().unwrap_or_default();
+        }
+        let lanes_of = |attempts: &[&Attempt]| attempts.iter().map(|a| a.lane).collect::<Vec<_>>();
+        if is_blamed && guilty.is_empty() {
+            return match (odd.as_slice(), open.first().map(|attempt| attempt.lost)) {
+                ([_, ..], _) => {
+                    Findings::among(&lanes_of(&odd), "several addresses look bad, and none is sure")
+                }
+                (_, Some(Lost::Nothing)) => {
+                    Findings::among(&lanes_of(&open), "the memory map is not known")
+                }
+                (_, Some(_)) => {
+                    Findings::among(&lanes_of(&open), "its address has been overwritten")
+                }
+                _ => Findings::among(lanes, "every address looks valid"),
+            };
+        }
+        let is_guilty = |lane: &Lane| guilty.iter().any(|attempt| attempt.lane == *lane);
+        let mut findings = Findings {
+            culprits: guilty.iter().map(|found| (found.lane.thread, self.culprit(found))).collect(),
+            judged: (lanes.len() - open.len() + guilty.len()) as u64,
+            suspects: lanes_of(&odd).into_iter().filter(|lane| !is_guilty(lane)).collect(),
+            ..Findings::default()
+        };
+        if let Some(first) = guilty.first() {
+            findings.notes.extend(first.lost.note().map(str::to_owned));
+            findings.notes.extend(self.space_note(first));
+        }
+        findings
+    }
+
+    fn space_note(&self, attempt: &Attempt) -> Option<String> {
+        match attempt.space {
+            Space::Local => {
+                Some("The address is in local memory, outside the thread's stack.".into())
+            }
+            Space::Shared if self.exception == Exception::Misaligned => None,
+            Space::Shared => {
+                let size = self.machine.shared_size(attempt.lane.thread)?;
+                let own = size.saturating_sub(reserved_shared_bytes(self.code));
+                let start = self.code.function.dynamic_shared_start;
+                // Less than that can be mere rounding.
+                let given = match start
+                    .and_then(|start| size.checked_sub(start))
+                    .filter(|&bytes| bytes >= 128)
+                {
+                    Some(given) if given == own => ", all given by its launch".to_owned(),
+                    Some(given) => format!(", of which its launch gave {given}"),
+                    None => String::new(),
+                };
+                Some(format!(
+                    "The block has {own} bytes of shared memory{given}. The driver may have rounded that up."
+                ))
+            }
+            _ => {
+                let (pointer, distance) = self.nearest(attempt.address)?;
+                let is_near = distance.unsigned_abs() < 1 << 32 && attempt.lost == Lost::LowHalf;
+                (self.has_unclear_origin(distance) && !is_near && attempt.address >= PAGE_BYTES)
+                    .then(|| {
+                        format!(
+                            "{} is only the nearest pointer; the address may come from another.",
+                            pointer.name
+                        )
+                    })
+            }
         }
     }
 
-    fn by_address(&self, lanes: &[Lane]) -> Result<Findings, &'static str> {
-        let first = lanes.first().ok_or("no lane is left")?;
-        let code =
-            self.machine.error_pc(first.thread).and_then(|pc| Call::at(self.machine, pc).code);
-        let code = code.ok_or("the GPU did not record the instruction")?;
+    /// So far from the nearest pointer, an address may as well have come from another.
+    fn has_unclear_origin(&self, distance: i64) -> bool {
+        self.pointers.iter().any(|other| other.address != self.pointers[0].address)
+            && distance.unsigned_abs() > FAR_BYTES
+    }
+
+    /// The worst address of each lane that may have run the instruction.
+    fn judge_all(
+        &self,
+        lanes: &[Lane],
+        is_blamed: bool,
+    ) -> Result<Vec<(Attempt, Judgement)>, &'static str> {
+        let (first, code) = (lanes.first().ok_or("no lane is left")?, &self.code.function.code);
         let instruction =
-            code.function.code.at(code.offset).ok_or("the GPU did not record the instruction")?;
-        let mut access =
-            instruction.access().ok_or("we cannot decode this instruction's address")?;
-        let later = written_since(&code, code.function.offset(first.pc))
+            code.at(self.code.offset).ok_or("the GPU did not record the instruction")?;
+        let accesses = Some(instruction.accesses()).filter(|all| !all.is_empty());
+        let accesses = accesses.ok_or("we cannot decode this instruction's address")?;
+        let since = Since::of(self.code, self.code.function.offset(first.pc))
             .ok_or("the warp has run on too far")?;
+        self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
+        let mut worst = Vec::<(Attempt, Judgement)>::new();
+        for access in accesses {
+            let attempts = self.attempts(lanes, instruction, access, &since, is_blamed);
+            for attempt in attempts.ok_or("its registers cannot be read")? {
+                let judgement = self.judge(&attempt);
+                match worst.iter_mut().find(|(known, _)| known.lane == attempt.lane) {
+                    Some(known) if known.1 < judgement => *known = (attempt, judgement),
+                    Some(_) => {}
+                    None => worst.push((attempt, judgement)),
+                }
+            }
+        }
+        Ok(worst)
+    }
+
+    fn attempts(
+        &self,
+        lanes: &[Lane],
+        instruction: Instruction,
+        mut access: Access,
+        since: &Since,
+        is_blamed: bool,
+    ) -> Option<Vec<Attempt>> {
         // Debug code often copies an address from registers that outlive the access.
         let survives =
-            |register: &Register| !later.contains(register) && !access.results.contains(register);
+            |register: &Register| !since.writes(*register) && !access.results.contains(register);
         let stand_in = |&register: &Register| {
-            let copies = code.function.code.copies_of(register, code.offset);
+            let copies = self.code.function.code.copies_of(register, self.code.offset);
             [register].into_iter().chain(copies).find(survives).unwrap_or(register)
         };
         access.base = access.base.iter().map(stand_in).collect();
-        self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
-        let took_part = |lane: &&Lane| {
-            let guard = instruction.guard().filter(|_| later.is_empty());
-            let value = |register| self.machine.state(lane.thread).ok()?.registers.get(register);
-            guard.is_none_or(|guard| value(guard.predicate) != Some((!guard.wanted).into()))
-        };
-        let suspects: Option<Vec<_>> =
-            lanes.iter().filter(took_part).map(|lane| self.suspect(*lane, &access)).collect();
-        let suspects = suspects.ok_or("its registers cannot be read")?;
-
+        let second = instruction.second_guard().filter(|_| access.kind == AccessKind::Load);
+        let mut guards: Vec<_> = instruction.guard().into_iter().chain(second).collect();
+        let all_guards = guards.len();
+        guards.retain(|guard| {
+            !since.instructions.iter().any(|later| later.may_write_predicate(guard.predicate))
+        });
+        let mut attempts = Vec::new();
+        for lane in lanes {
+            let registers = &self.machine.state(lane.thread).ok()?.registers;
+            if guards
+                .iter()
+                .all(|guard| registers.get(guard.predicate) != Some((!guard.wanted).into()))
+            {
+                let (space, address) = self.address(lane, &access)?;
+                let took_part =
+                    guards.len() == all_guards && !since.has_join && (is_blamed || since.has_run);
+                attempts.push(Attempt {
+                    lane: *lane,
+                    space,
+                    address,
+                    size: access.size,
+                    lost: Lost::Nothing,
+                    took_part,
+                });
+            }
+        }
         // A fault can be found so late that the load has already delivered.
-        let delivered = !suspects.iter().all(|suspect| self.is_plausible(suspect.address));
+        let delivered =
+            !is_blamed || !attempts.iter().all(|found| self.is_plausible(found.address));
         let is_lost = |register: &Register| {
-            later.contains(register) || (delivered && access.results.contains(register))
+            since.writes(*register) || (delivered && access.results.contains(register))
         };
-        let lost: Vec<_> = access.base.iter().map(is_lost).collect();
-        let (lost, guilty): (_, Vec<_>) = match (lost.as_slice(), self.exception) {
-            ([true, false], Exception::IllegalAddress) => (
-                Lost::LowHalf,
-                suspects.iter().filter(|suspect| !self.has_good_upper_half(suspect)).collect(),
-            ),
-            // Alignment shows in the low half alone.
-            ([false, true], Exception::Misaligned) => {
-                (Lost::HighHalf, self.judge(&suspects, &access))
-            }
-            (lost, _) if lost.contains(&true) => {
-                return Err("its address registers have been overwritten");
-            }
-            _ => (Lost::Nothing, self.judge(&suspects, &access)),
+        let lost = match access.base.iter().map(is_lost).collect::<Vec<_>>()[..] {
+            _ if since.writes_uniform(&access.uniform) => Lost::All,
+            [true, false] => Lost::LowHalf,
+            [false, true] => Lost::HighHalf,
+            [true, ..] => Lost::All,
+            _ => Lost::Nothing,
         };
-        if guilty.is_empty() {
-            return Err(if lost == Lost::LowHalf {
-                "the load overwrote the low half of its address"
-            } else {
-                "every address looks valid"
-            });
-        }
-        let mut notes = Vec::from_iter(lost.note().map(str::to_owned));
-        if let Some(size) =
-            self.machine.shared_size(first.thread).filter(|_| guilty[0].space == Space::Shared)
-        {
-            notes.push(format!("The address is in shared memory, of which the block has {size} bytes, the driver's own included."));
-        }
-        if guilty[0].space == Space::Local {
-            notes.push("The address is in local memory, outside the thread's stack.".to_owned());
-        }
-        Ok(Findings {
-            culprits: guilty.iter().map(|s| (s.lane.thread, self.culprit(s, lost))).collect(),
-            notes,
-            overflowed: false,
-        })
+        attempts.iter_mut().for_each(|attempt| attempt.lost = lost);
+        Some(attempts)
     }
 
-    fn suspect(&self, lane: Lane, access: &Access) -> Option<Suspect> {
+    fn address(&self, lane: &Lane, access: &Access) -> Option<(Space, u64)> {
         let join = |words: Option<Vec<u32>>| {
             Some(words?.iter().rev().fold(0, |sum, &word| sum << 32 | u64::from(word)))
         };
@@ -163,47 +275,94 @@ impl Inquiry<'_> {
             .wrapping_mul(access.scale)
             .wrapping_add(join(uniform.collect())?)
             .wrapping_add_signed(access.offset);
-        let (space, address) = match access.space {
-            Space::Generic => self.machine.windows(lane.thread).classify(address),
+        let windows = self.machine.windows(lane.thread);
+        Some(match access.space {
+            Space::Generic => windows.classify(address),
+            // In a cluster, the top byte is the number of the block.
+            Space::Shared
+                if self.machine.cluster_size(lane.thread).is_none()
+                    && self.code.image.module.sm() >= 90 =>
+            {
+                (Space::Shared, address as u32 as u64)
+            }
             Space::Shared | Space::Local => (access.space, address % WINDOW_BYTES),
             space => (space, address),
-        };
-        Some(Suspect { lane, space, address })
+        })
     }
 
-    fn judge<'s>(&self, suspects: &'s [Suspect], access: &Access) -> Vec<&'s Suspect> {
-        let is_guilty = |suspect: &&Suspect| match (self.exception, suspect.space) {
-            (Exception::Misaligned, _) => !suspect.address.is_multiple_of(access.size.into()),
-            (Exception::InvalidAddressSpace, Space::Local | Space::Shared) => true,
+    fn judge(&self, attempt: &Attempt) -> Judgement {
+        let bad_if = |is_bad: Option<bool>| match is_bad {
+            Some(true) => Judgement::Bad,
+            Some(false) => Judgement::Good,
+            None => Judgement::Unknown,
+        };
+        let (id, is_misaligned) =
+            (attempt.lane.thread, !attempt.address.is_multiple_of(attempt.size.into()));
+        let is_private = matches!(attempt.space, Space::Shared | Space::Local);
+        match (self.exception, attempt.lost, attempt.space) {
+            // Alignment shows in the low half alone.
+            (Exception::Misaligned, Lost::Nothing | Lost::HighHalf, _) => {
+                bad_if(Some(is_misaligned))
+            }
+            (Exception::IllegalAddress, Lost::LowHalf, _) if !is_private => {
+                self.judge_upper_half(attempt)
+            }
+            (_, Lost::LowHalf | Lost::HighHalf | Lost::All, _) => Judgement::Unknown,
+            (Exception::InvalidAddressSpace, ..) => bad_if(Some(is_private)),
+            (Exception::IllegalInstruction, ..) if is_misaligned => Judgement::Bad,
             // After a fault, cuda-gdb can no longer read these, so go by their bounds.
-            (_, Space::Shared) => self
-                .machine
-                .shared_size(suspect.lane.thread)
-                .is_some_and(|size| suspect.address + u64::from(access.size) > size),
-            (_, Space::Local) => {
-                let state = self.machine.state(suspect.lane.thread).ok();
+            (.., Space::Shared) => bad_if(
+                self.machine
+                    .shared_size(id)
+                    .map(|size| attempt.address + u64::from(attempt.size) > size),
+            ),
+            (.., Space::Local) => {
+                let state = self.machine.state(id).ok();
                 let top = state.and_then(|state| state.registers.get(Register::STACK_POINTER));
-                top.is_some_and(|top| suspect.address < top.into())
+                bad_if(top.map(|top| attempt.address < top.into()))
             }
-            _ if self.sees_global_memory(suspect) => !self.is_readable(suspect, suspect.address),
-            // The dump has no global memory, so only an address that stands out can be blamed.
-            _ => {
-                let distance = |suspect: &Suspect| {
-                    self.nearest(suspect.address).map_or(0, |(_, by)| by.unsigned_abs())
-                };
-                let others_are_near = suspects.iter().any(|other| distance(other) < FAR_BYTES);
-                suspect.address < PAGE_BYTES || (distance(suspect) > FAR_BYTES && others_are_near)
+            (Exception::OutOfRange, _, Space::Global) => Judgement::Good,
+            // It may lie in a window that we do not know.
+            (.., Space::Generic) if !self.is_readable(attempt, attempt.address) => Judgement::Odd,
+            _ if attempt.address < PAGE_BYTES => Judgement::Bad,
+            _ if self.sees_global_memory(attempt) => {
+                bad_if(Some(!self.is_readable(attempt, attempt.address)))
             }
-        };
-        suspects.iter().filter(is_guilty).collect()
+            _ => self.judge_by_distance(attempt.address, FAR_BYTES),
+        }
     }
 
-    fn is_readable(&self, suspect: &Suspect, address: u64) -> bool {
-        self.machine.memory(suspect.lane.thread, suspect.space, address, 1).is_ok()
+    fn judge_upper_half(&self, attempt: &Attempt) -> Judgement {
+        let start = attempt.address >> 32 << 32;
+        match self.machine.has_global_memory(start..=start + u64::from(u32::MAX)) {
+            _ if start == 0 => Judgement::Bad,
+            Some(false) => Judgement::Bad,
+            _ if self.pointers.iter().any(|pointer| pointer.address >> 32 == start >> 32) => {
+                Judgement::Unknown
+            }
+            Some(true) => Judgement::Unknown,
+            None => self.judge_by_distance(start, 0),
+        }
     }
 
-    fn sees_global_memory(&self, suspect: &Suspect) -> bool {
-        self.landmarks.iter().any(|landmark| self.is_readable(suspect, landmark.address))
+    fn judge_by_distance(&self, address: u64, far: u64) -> Judgement {
+        match self.nearest(address) {
+            Some((_, distance)) if distance.unsigned_abs() > far => Judgement::Odd,
+            _ => Judgement::Unknown,
+        }
+    }
+
+    fn is_readable(&self, attempt: &Attempt, address: u64) -> bool {
+        let probe = || self.machine.memory(attempt.lane.thread, Space::Global, address, 1).is_ok();
+        let known = self.machine.has_global_memory(address..=address);
+        known.unwrap_or_else(|| {
+            *self.probed.borrow_mut().entry(address / PROBE_BYTES).or_insert_with(probe)
+        })
+    }
+
+    fn sees_global_memory(&self, attempt: &Attempt) -> bool {
+        self.machine.has_global_memory(0..=u64::MAX) == Some(true)
+            || self.pointers.iter().any(|pointer| self.is_readable(attempt, pointer.address))
     }
 
     /// A loaded value would hardly pass for half of such an address.
@@ -211,42 +370,41 @@ impl Inquiry<'_> {
         self.nearest(address).is_some_and(|(_, distance)| distance.unsigned_abs() < 4 * PAGE_BYTES)
     }
 
-    fn has_good_upper_half(&self, suspect: &Suspect) -> bool {
-        let start = suspect.address >> 32 << 32;
-        matches!(suspect.space, Space::Shared | Space::Local)
-            || self.landmarks.iter().any(|landmark| landmark.address >> 32 == start >> 32)
-            || (start..=start + u64::from(u32::MAX))
-                .step_by(FAR_BYTES as usize)
-                .any(|at| self.is_readable(suspect, at))
-    }
-
-    fn nearest(&self, address: u64) -> Option<(&Landmark, i64)> {
-        let distances = self
-            .landmarks
-            .iter()
-            .map(|landmark| (landmark, address.wrapping_sub(landmark.address) as i64));
+    fn nearest(&self, address: u64) -> Option<(&PointerArgument, i64)> {
+        let distances =
+            self.pointers.iter().map(|to| (to, address.wrapping_sub(to.address) as i64));
         distances.min_by_key(|(_, distance)| distance.unsigned_abs())
     }
 
-    fn culprit(&self, suspect: &Suspect, lost: Lost) -> Culprit {
+    fn culprit(&self, attempt: &Attempt) -> Culprit {
         let with_high_half =
-            |landmark: &Landmark| landmark.address >> 32 << 32 | suspect.address << 32 >> 32;
-        let address = match lost {
-            Lost::Nothing => Some(suspect.address),
-            Lost::LowHalf => Some(suspect.address >> 32 << 32),
+            |pointer: &PointerArgument| pointer.address >> 32 << 32 | attempt.address << 32 >> 32;
+        let address = match attempt.lost {
+            Lost::Nothing => Some(attempt.address),
+            Lost::LowHalf => Some(attempt.address >> 32 << 32),
             Lost::HighHalf => {
-                self.landmarks.iter().map(with_high_half).find(|&at| self.is_plausible(at))
+                self.pointers.iter().map(with_high_half).find(|&at| self.is_plausible(at))
             }
+            Lost::All => None,
         };
-        let partial = lost != Lost::Nothing;
-        let is_global = !matches!(suspect.space, Space::Shared | Space::Local);
-        let nearest =
-            address.filter(|&at| is_global && at >= PAGE_BYTES).and_then(|at| self.nearest(at));
-        let nearest = nearest.map(|(Landmark { name, stride, .. }, offset)| {
-            let whole = offset.checked_rem(*stride as i64) == Some(0) && !partial;
-            Nearest { name: name.clone(), offset, element: whole.then(|| offset / *stride as i64) }
+        let partial = attempt.lost != Lost::Nothing && address.is_some();
+        let nearest = address.and_then(|address| match attempt.space {
+            Space::Local => None,
+            Space::Shared => Some(Nearest {
+                name: "shared memory".to_owned(),
+                offset: i64::from(address as i32) - reserved_shared_bytes(self.code) as i64,
+                element: None,
+            }),
+            _ => {
+                let (pointer, offset) = self.nearest(address).filter(|_| address >= PAGE_BYTES)?;
+                let whole = offset.checked_rem(pointer.stride as i64) == Some(0)
+                    && !partial
+                    && !self.has_unclear_origin(offset);
+                let element = whole.then(|| offset / pointer.stride as i64);
+                Some(Nearest { name: pointer.name.clone(), offset, element })
+            }
         });
-        let coordinates = suspect.lane.thread.coordinates();
+        let coordinates = attempt.lane.thread.coordinates();
         Culprit {
             coordinates,
             address: address.map(Scalar::Address),
@@ -254,20 +412,4 @@ impl Inquiry<'_> {
             nearest,
         }
     }
-}
-
-/// The registers written after the faulting instruction, up to where the warp stands. `None` if
-/// the way there is not a straight line of known instructions.
-fn written_since(fault: &Code, now: u32) -> Option<Vec<Register>> {
-    let mut written = Vec::new();
-    let between = fault.offset + INSTRUCTION_BYTES..Some(now).filter(|&now| now >= fault.offset)?;
-    for offset in between.step_by(INSTRUCTION_BYTES as usize) {
-        let instruction = fault.function.code.at(offset)?;
-        if matches!(instruction.control(offset), Control::Call | Control::IndirectJump) {
-            return None;
-        }
-        written
-            .extend(instruction.written_registers()?.map(|number| Register::General(number as u8)));
-    }
-    Some(written)
 }

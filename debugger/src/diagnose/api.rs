@@ -1,10 +1,9 @@
 //! CUDA calls that fail, or that should have.
 
 use super::Evidence;
-use super::address::Landmark;
 use crate::control::Location;
 use crate::inspect::groups::is_users;
-use crate::inspect::host_site;
+use crate::inspect::{PointerArgument, host_site};
 use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Site};
 use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{self, Gdb, GdbBreakpoint, Halt};
@@ -71,8 +70,8 @@ impl Calls {
         self.is_failed_call("cudaLaunchKernel")
     }
 
-    pub(super) fn landmarks(&self) -> impl Iterator<Item = Landmark> {
-        self.allocated.iter().map(|(&address, (size, site))| Landmark {
+    pub(super) fn allocations(&self) -> impl Iterator<Item = PointerArgument> {
+        self.allocated.iter().map(|(&address, (size, site))| PointerArgument {
             name: format!("the {size} bytes allocated at {}", site.location()),
             address,
             stride: 0,

@@ -83,12 +83,9 @@ fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
     all
 }
 
-/// Addresses differ from run to run, and a value that may be unassigned proves nothing.
+/// Addresses differ from run to run, and a value in doubt proves nothing.
 fn comparable(reading: &Reading) -> Option<&Scalar> {
-    reading
-        .value
-        .as_ref()
-        .filter(|value| !reading.maybe_unassigned && !matches!(value, Scalar::Address(_)))
+    reading.certain_value().filter(|value| !matches!(value, Scalar::Address(_)))
 }
 
 fn agree(first: &Scalar, second: &Scalar, tolerance: Tolerance) -> bool {

@@ -1,164 +1,36 @@
 //! A GPU exception: the instruction, its line, and the guilty threads.
 
-use super::address::{Inquiry, Landmark};
-use crate::coordinates::ThreadId;
-use crate::inspect::groups::is_users;
-use crate::inspect::{Call, Code, Thread, kernel_arguments, site_of};
-use crate::report::{Cause, Culprit, Diagnosis, Scalar, Site, Variable};
-use crate::target::dump::Extent;
-use crate::target::{Exception, Lane, Machine};
+use super::guilt::{Findings, MAX_LIVE_WARPS};
+use crate::coordinates::{Dim3, ThreadId};
+use crate::inspect::groups::{fold, is_users};
+use crate::inspect::{Code, kernel_arguments, pointer_arguments, site_of};
+use crate::report::{Cause, Diagnosis, Group, Site, plural};
+use crate::target::{Exception, Fault};
 use crate::{Result, Session};
-use warpdbg_dwarf::Register;
-use warpdbg_dwarf::sass::Control;
-
-/// Of a dump's faulted warps, only so many are examined.
-const MAX_WARPS: usize = 256;
-
-/// The guilty threads of one or more warps.
-#[derive(Default)]
-pub(super) struct Findings {
-    pub culprits: Vec<(ThreadId, Culprit)>,
-    pub notes: Vec<String>,
-    /// The bad address came from a stack that has run out.
-    pub overflowed: bool,
-}
-
-impl Findings {
-    pub fn accusing(lanes: &[Lane]) -> Self {
-        let culprit = |lane: &Lane| {
-            let coordinates = lane.thread.coordinates();
-            (
-                lane.thread,
-                Culprit { coordinates, address: None, partial_address: false, nearest: None },
-            )
-        };
-        Self { culprits: lanes.iter().map(culprit).collect(), ..Self::default() }
-    }
-
-    pub fn none(why: impl Into<String>) -> Self {
-        Self { notes: vec![why.into()], ..Self::default() }
-    }
-}
+use warpdbg_dwarf::Space;
 
 impl Session {
-    /// The thread that focus should go to.
-    pub(crate) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
-        let Some((exception, Some(reported))) = self.evidence.fault else { return Ok(None) };
-        Ok(self.examine_warps(exception, reported)?.culprits.first().map(|(id, _)| *id))
-    }
-
-    fn examine_warps(&self, exception: Exception, reported: ThreadId) -> Result<Findings> {
+    pub(super) fn explain_fault(&self, fault: &Fault) -> Result<Diagnosis> {
         let machine = self.machine()?;
-        let mut warps = vec![reported];
-        if let Some(dump) = &self.dump {
-            let same_fault = |id: &ThreadId| {
-                let has_exception =
-                    |lanes: Vec<Lane>| lanes.iter().any(|lane| lane.exception == Some(exception));
-                dump.error_pc(*id) == dump.error_pc(reported)
-                    && dump.lanes(*id).is_ok_and(has_exception)
-            };
-            warps = dump
-                .warps(None)?
-                .iter()
-                .map(|warp| warp.first)
-                .filter(same_fault)
-                .take(MAX_WARPS)
-                .collect();
-        }
-        let landmarks = self.landmarks(&self.thread(reported)?);
-        let mut all = Findings::default();
-        for warp in warps {
-            let mut lanes = machine.lanes(warp)?;
-            // At the entry of `__assert_fail`, no lane has an exception yet.
-            let any_marked = lanes.iter().any(|lane| lane.exception.is_some());
-            lanes.retain(|lane| if any_marked { lane.exception.is_some() } else { lane.active });
-            let past_stack = if exception == Exception::OutOfRange {
-                self.past_their_stack(&lanes)
-            } else {
-                Vec::new()
-            };
-            let found = match exception {
-                _ if !past_stack.is_empty() => {
-                    Findings { overflowed: true, ..Findings::accusing(&past_stack) }
-                }
-                Exception::IllegalAddress
-                | Exception::OutOfRange
-                | Exception::Misaligned
-                | Exception::InvalidAddressSpace => {
-                    Inquiry { machine, exception, landmarks: &landmarks }.examine(&lanes)
-                }
-                _ => Findings::accusing(&lanes),
-            };
-            all.overflowed |= found.overflowed;
-            all.culprits.extend(found.culprits);
-            all.notes.extend(
-                found
-                    .notes
-                    .into_iter()
-                    .filter(|note| !all.notes.contains(note))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        Ok(all)
-    }
-
-    /// Optimised code does not check its stack, so the GPU reports only a bad local address. A dump
-    /// shows where each stack ends.
-    fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
-        let is_called =
-            |lane: &Lane| self.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some());
-        let dump = lanes.iter().any(is_called).then(|| self.as_dump(Extent::Memory));
-        let Some(Ok(dump)) = dump else { return Vec::new() };
-        let is_past = |lane: &Lane| {
-            let top = dump.state(lane.thread).ok()?.registers.get(Register::STACK_POINTER)?;
-            Some(u64::from(top) < dump.stack_limit(lane.thread)?)
+        let most_warps = if self.dump.is_some() { usize::MAX } else { MAX_LIVE_WARPS };
+        let (mut findings, exact) = (self.findings(fault, most_warps)?, self.faulting_code(fault));
+        let guilty = findings.culprits.first().map(|(id, _)| *id);
+        let thread = guilty.or(self.witness(fault)).map(|id| self.thread(id)).transpose()?;
+        // A thread that only ran the same kernel says nothing of the way to the fault.
+        let involved = thread.as_ref().filter(|_| guilty.or(fault.thread).is_some());
+        let code = exact.clone().or_else(|| involved?.call(0)?.code.clone());
+        let inlined = code.iter().flat_map(|code| code.function.frames(code.offset).to_vec());
+        let mut frames: Vec<Site> = inlined.rev().map(|frame| site_of(&frame)).collect();
+        let is_in_function = |own: &Code| {
+            code.as_ref().is_some_and(|code| code.function.start == own.function.start)
         };
-        lanes
-            .iter()
-            .copied()
-            .filter(|lane| is_called(lane) && is_past(lane) == Some(true))
-            .collect()
-    }
-
-    fn landmarks(&self, thread: &Thread<'_>) -> Vec<Landmark> {
-        let mut landmarks = Vec::new();
-        for (argument, stride) in kernel_arguments(thread) {
-            for Variable { expression, reading, .. } in argument.leaves() {
-                if let Some(Scalar::Address(address @ 1..)) = reading.value {
-                    landmarks.push(Landmark { name: expression.clone(), address, stride });
-                }
-            }
-        }
-        landmarks.extend(self.evidence.calls.landmarks());
-        landmarks
-    }
-
-    pub(super) fn explain_fault(
-        &self,
-        exception: Exception,
-        reported: Option<ThreadId>,
-    ) -> Result<Diagnosis> {
-        let Some(reported) = reported else {
-            let (cause, what) = name(exception, None);
-            let summary = format!(
-                "{what}. The GPU reported it after the warp had gone; `explain --memcheck` finds the line."
-            );
-            return Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
-        };
-        let (machine, findings) = (self.machine()?, self.examine_warps(exception, reported)?);
-        let thread = self.thread(findings.culprits.first().map_or(reported, |(id, _)| *id))?;
-        // An assert's error PC lies in the driver.
-        let error_pc = machine.error_pc(reported).filter(|_| exception != Exception::Assert);
-        let code = error_pc
-            .and_then(|pc| Call::at(machine, pc).code)
-            .or_else(|| thread.call(0)?.code.clone());
-        let mut frames: Vec<Site> = code
-            .iter()
-            .flat_map(|code| code.function.frames(code.offset).to_vec())
-            .map(|f| site_of(&f))
-            .collect();
-        frames.reverse();
-        frames.extend(thread.frames().filter(|frame| frame.depth > 0).map(|frame| frame.site()));
+        let depth = involved.and_then(|thread| {
+            thread.calls().position(|call| call.code.as_ref().is_some_and(is_in_function))
+        });
+        let callers = involved.iter().flat_map(|thread| thread.frames());
+        frames.extend(
+            callers.filter(|frame| frame.depth > depth.unwrap_or(0)).map(|frame| frame.site()),
+        );
         frames.retain(|frame| !frame.function.starts_with("__assert"));
         let site = frames
             .iter()
@@ -166,48 +38,101 @@ impl Session {
             .or(frames.first())
             .cloned()
             .unwrap_or_default();
-        let kernel = thread.kernel().map(|code| code.function.name.to_string());
+        let kernel = thread.as_ref().and_then(|thread| thread.kernel());
+        let kernel = kernel.or(code.as_ref().filter(|code| code.function.is_kernel));
+        let kernel = kernel.map(|code| code.function.name.to_string());
 
-        let exception = if findings.overflowed { Exception::StackOverflow } else { exception };
-        let (cause, what) = name(exception, code.as_ref());
-        let mut notes = findings.notes;
-        if site.line.is_none() {
+        let (cause, what) = name(fault, &findings, code.as_ref());
+        let mut notes = std::mem::take(&mut findings.notes);
+        notes.extend(thread.as_ref().and_then(|thread| count_note(&findings, thread.lane.thread)));
+        notes.extend(match (fault.thread, &code) {
+            (None, _) => Some("The GPU reported it after the warp had exited; `explain --memcheck` can tell the thread."),
+            _ if exact.is_none() && !matches!(cause, Cause::Assert | Cause::StackOverflow) => {
+                Some("The line is where the warp had got to, which can be a little after the fault.")
+            }
+            _ => None,
+        }.map(str::to_owned));
+        if code.is_some() && site.line.is_none() {
             notes.push(
                 "There is no line information; building with -lineinfo adds it and costs no speed."
                     .to_owned(),
             );
         }
-        if cause == Cause::StackOverflow {
-            let depth = thread.calls().count();
-            notes.push(format!("The thread is {depth} calls deep. cudaDeviceSetLimit(cudaLimitStackSize, bytes) gives it more stack."));
+        if let Some(thread) = &thread {
+            match (cause, fault.exception.kind) {
+                (Cause::StackOverflow, _) => notes.push(format!(
+                    "The thread is {} calls deep. cudaDeviceSetLimit(cudaLimitStackSize, bytes) gives it more stack.",
+                    thread.calls().count()
+                )),
+                (_, Exception::IllegalAddress) => notes.extend(stray_pointers(thread)),
+                (_, Exception::OutOfRange | Exception::Other) => notes.extend(self.absent_neighbours(thread.lane.thread)),
+                _ => {}
+            }
         }
-        let users = thread.frames().find(|frame| frame.has_debug_info() && is_users(&frame.site()));
+        let frame = thread
+            .iter()
+            .filter(|_| guilty.is_some())
+            .flat_map(|thread| thread.frames())
+            .find(|frame| frame.has_debug_info() && is_users(&frame.site()));
+        let place = match (&kernel, &code) {
+            (Some(kernel), _) => format!(" in kernel {kernel}, at {}", site.location()),
+            (None, Some(_)) => format!(" at {}", site.location()),
+            (None, None) => String::new(),
+        };
+        findings.suspects.sort_by_key(|lane| lane.thread.order());
+        // They are suspected of the fault, wherever they stand now.
+        findings.suspects.iter_mut().for_each(|lane| {
+            lane.pc = code.as_ref().map_or(lane.pc, |code| code.function.pc(code.offset))
+        });
+        let suspects = fold(machine, &findings.suspects).into_iter();
         Ok(Diagnosis {
             cause,
-            summary: format!(
-                "{what} in kernel {}, at {}.",
-                kernel.as_deref().unwrap_or("??"),
-                site.location()
-            ),
+            summary: format!("{what}{place}."),
             kernel,
-            instruction: code
-                .filter(|_| error_pc.is_some())
+            instruction: exact
+                .filter(|_| fault.trap().is_none())
                 .and_then(|code| self.instruction_text(&code)),
             frames,
             culprits: findings.culprits.into_iter().map(|(_, culprit)| culprit).collect(),
-            arguments: kernel_arguments(&thread)
-                .into_iter()
-                .map(|(argument, _)| argument)
-                .collect(),
-            variables: users.as_ref().map(|frame| frame.locals()).unwrap_or_default(),
+            arguments: thread.as_ref().map(kernel_arguments).unwrap_or_default(),
+            variables: frame.as_ref().map(|frame| frame.locals()).unwrap_or_default(),
+            groups: suspects.map(|group| Group { waiting: None, ..group }).collect(),
             notes,
             ..self.pointing_at(&site)
         })
     }
 
+    /// The blocks of a cluster start together, so one that is missing has exited.
+    fn absent_neighbours(&self, thread: ThreadId) -> Option<String> {
+        let machine = self.machine().ok()?;
+        let size = machine.cluster_size(thread).filter(|size| size.volume() <= 64)?;
+        let member = |rank| {
+            let within = size.unravel(rank).0;
+            Dim3([0, 1, 2].map(|axis| {
+                (thread.block.0[axis] / size.0[axis] * size.0[axis]).saturating_add(within[axis])
+            }))
+        };
+        let has_exited = |block: &Dim3| {
+            machine
+                .warps(Some(*block))
+                .is_ok_and(|warps| warps.iter().all(|warp| warp.first.grid != thread.grid))
+        };
+        let gone: Vec<_> = (0..size.volume())
+            .map(member)
+            .filter(has_exited)
+            .map(|block| block.to_string())
+            .collect();
+        (!gone.is_empty()).then(|| format!(
+            "In the cluster of block {}, block {} has exited. A cluster.sync() before the end keeps its shared memory there.",
+            thread.block,
+            gone.join(" and block ")
+        ))
+    }
+
     /// nvdisasm's text where that is installed, and our own description of the access.
     fn instruction_text(&self, code: &Code) -> Option<String> {
-        let access = code.function.code.at(code.offset)?.access().map(|access| access.to_string());
+        let accesses = code.function.code.at(code.offset)?.accesses();
+        let access = accesses.iter().map(ToString::to_string);
         let text = self.listing(code).ok().and_then(|listing| listing.get(&code.offset).cloned());
         let parts: Vec<_> = text.into_iter().chain(access).collect();
         (!parts.is_empty())
@@ -215,32 +140,71 @@ impl Session {
     }
 }
 
-fn name(exception: Exception, code: Option<&Code>) -> (Cause, &'static str) {
-    let is_trap = |code: &&Code| {
-        let own =
-            code.function.code.at(code.offset).map(|instruction| instruction.control(code.offset));
-        own == Some(Control::Trap) || code.previous_control() == Some(Control::Trap)
+/// Says so if the culprits are likely to be only some of the guilty.
+fn count_note(findings: &Findings, thread: ThreadId) -> Option<String> {
+    let launched = thread.grid.blocks.volume().saturating_mul(thread.grid.threads.volume());
+    let (guilty, unseen) =
+        (findings.culprits.len() as u64, launched.saturating_sub(findings.judged));
+    let why = match findings.skipped_warps as u64 {
+        _ if guilty == 0 => return None,
+        skipped @ 1.. => {
+            format!("{} were not examined; in a dump, all are", plural(skipped, "other warp"))
+        }
+        _ if !findings.suspects.is_empty() => "the suspects cannot be told apart".to_owned(),
+        _ if guilty > 1 && unseen > 0 => {
+            let others = plural(unseen, "other thread");
+            format!("{others} had exited, had not come this far, or kept no evidence")
+        }
+        _ => return None,
     };
-    match (exception, code.filter(is_trap)) {
-        (Exception::Assert, _) => (Cause::Assert, "Failed assertion"),
-        (Exception::StackOverflow, _) => (Cause::StackOverflow, "Stack overflow"),
-        // With -G, each prologue checks the stack and traps.
-        (_, Some(code))
-            if code.function.has_variables() && code.offset < code.function.body_start() =>
-        {
-            (Cause::StackOverflow, "Stack overflow")
-        }
-        (_, Some(_)) => (Cause::Trap, "Trap"),
-        (Exception::IllegalAddress, _) => (Cause::IllegalAddress, "Illegal address"),
-        (Exception::OutOfRange, _) => {
-            (Cause::IllegalAddress, "Address outside shared or local memory")
-        }
-        (Exception::InvalidAddressSpace, _) => {
-            (Cause::IllegalAddress, "Address in the wrong memory space")
-        }
-        (Exception::Misaligned, _) => (Cause::MisalignedAddress, "Misaligned address"),
-        (Exception::IllegalInstruction, _) => (Cause::IllegalInstruction, "Illegal instruction"),
-        (Exception::InvalidPc, _) => (Cause::Exception, "Jump to an address that holds no code"),
-        (Exception::Other, _) => (Cause::Exception, "GPU exception"),
+    Some(Diagnosis::open_count_note(&why))
+}
+
+/// The pointer arguments at which the GPU has no memory, where others show that we can tell.
+fn stray_pointers(thread: &crate::inspect::Thread<'_>) -> Vec<String> {
+    let (machine, pointers) = (thread.machine, pointer_arguments(thread));
+    // One that ends a buffer points just past it.
+    let is_mapped = |address: u64| {
+        [address, address - 1].iter().any(|&at| thread.memory(Space::Global, at, 1).is_ok())
+    };
+    let can_tell = machine.has_global_memory(0..=u64::MAX) == Some(true)
+        || pointers.iter().any(|p| is_mapped(p.address));
+    let stray = pointers.iter().filter(|pointer| can_tell && !is_mapped(pointer.address));
+    stray
+        .map(|p| {
+            format!(
+                "No device memory lies at {}: it may be a host pointer, or have been freed.",
+                p.name
+            )
+        })
+        .collect()
+}
+
+fn name<'a>(fault: &'a Fault, findings: &Findings, code: Option<&Code>) -> (Cause, &'a str) {
+    // With -G, each prologue checks the stack and traps.
+    let is_prologue = |code: &Code| {
+        code.function.has_variables()
+            && code.offset < code.function.body_start()
+            && code.function.has_lines()
+    };
+    if findings.overflowed || (fault.trap().is_some() && code.is_some_and(is_prologue)) {
+        return (Cause::StackOverflow, "Stack overflow");
     }
+    let cause = match fault.exception.kind {
+        _ if fault.trap().is_some() => Cause::Trap,
+        Exception::Assert => Cause::Assert,
+        Exception::StackOverflow => Cause::StackOverflow,
+        Exception::IllegalAddress | Exception::OutOfRange | Exception::InvalidAddressSpace => {
+            Cause::IllegalAddress
+        }
+        Exception::Misaligned => Cause::MisalignedAddress,
+        Exception::IllegalInstruction
+            if findings.culprits.iter().any(|(_, c)| c.address.is_some()) =>
+        {
+            return (Cause::IllegalAddress, "Illegal address (reported as an illegal instruction)");
+        }
+        Exception::IllegalInstruction => Cause::IllegalInstruction,
+        Exception::InvalidPc | Exception::Other => Cause::Exception,
+    };
+    (cause, &fault.exception.words)
 }

@@ -46,10 +46,7 @@ impl Session {
             cause: Cause::Hang,
             summary: format!("Hang in kernel {}: {story}.", kernel.as_deref().unwrap_or("??")),
             kernel,
-            arguments: kernel_arguments(&thread)
-                .into_iter()
-                .map(|(argument, _)| argument)
-                .collect(),
+            arguments: kernel_arguments(&thread),
             notes: vec![
                 "This is one moment. A kernel that is only slow looks the same.".to_owned(),
             ],

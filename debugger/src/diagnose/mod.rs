@@ -4,20 +4,28 @@ mod address;
 mod api;
 pub mod compare;
 mod fault;
+mod guilt;
 mod hang;
 pub mod memcheck;
+mod since;
+mod trap;
 pub mod unattended;
 
-use crate::coordinates::ThreadId;
-use crate::report::{Cause, Diagnosis, Exit, Site, StopReason};
-use crate::target::Exception;
-use crate::{Focus, Result, Session};
+use crate::report::{Cause, Diagnosis, Exit, Site, Stop, StopReason, plural};
+use crate::target::Fault;
+use crate::{Error, Focus, Result, Session};
+use std::time::{Duration, Instant};
+pub(crate) use trap::trap_at;
+
+/// A program that came to a breakpoint so lately was not stuck at the timeout.
+const RECENT: Duration = Duration::from_secs(3);
 
 /// What a run has shown so far.
 #[derive(Default)]
 pub(crate) struct Evidence {
-    /// With the thread that the GPU reported, which need not be the guilty one.
-    pub fault: Option<(Exception, Option<ThreadId>)>,
+    pub fault: Option<Fault>,
+    /// How often a breakpoint has stopped the program unseen, and when it last did.
+    passed_stops: Option<(u64, Instant)>,
     pub exit: Option<Exit>,
     /// Follow allocations and copies to symbols. It slows the program down.
     pub watch_calls: bool,
@@ -25,6 +33,16 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
+    /// For a new run.
+    pub fn restarted(&self) -> Self {
+        Self { watch_calls: self.watch_calls, ..Self::default() }
+    }
+
+    pub fn note_passed_stop(&mut self) {
+        self.passed_stops =
+            Some((self.passed_stops.map_or(0, |(count, _)| count) + 1, Instant::now()));
+    }
+
     pub fn is_fatal(&self) -> bool {
         self.fault.is_some()
     }
@@ -41,7 +59,19 @@ impl Session {
     pub fn explain(&self) -> Result<Diagnosis> {
         let plain =
             |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
+        let is_present = self.history.shown().is_none();
+        if let Some(fault) =
+            self.evidence.fault.as_ref().filter(|_| is_present && self.evidence.exit.is_none())
+        {
+            return self.explain_fault(fault);
+        }
         let Some(stop) = &self.stop else {
+            if let Some(fault) = &self.evidence.fault {
+                return plain(
+                    Cause::Exception,
+                    format!("{}, and the program has ended since.", fault.exception.words),
+                );
+            }
             if let Some(failure) = &self.evidence.calls.passed_fault {
                 return plain(
                     Cause::Exception,
@@ -55,14 +85,9 @@ impl Session {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
                 Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
                 Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, with no GPU fault or failed CUDA call.", status.unwrap_or(1))),
-                None => self.machine().and_then(|_| plain(Cause::None, "No kernel was running.".into())),
+                None => self.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
             };
         };
-        if let Some((exception, thread)) =
-            self.evidence.fault.filter(|_| self.history.shown().is_none())
-        {
-            return self.explain_fault(exception, thread);
-        }
         match stop.reason {
             StopReason::ApiError => self.explain_api_error(),
             StopReason::Signal => {
@@ -71,17 +96,47 @@ impl Session {
                     format!("The host program got {signal} in {site}.")
                 })
             }
+            StopReason::Timeout if let Some(count) = self.recent_passed_stops() => plain(
+                Cause::None,
+                format!(
+                    "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
+                    plural(count, "time")
+                ),
+            ),
             StopReason::Timeout | StopReason::Interrupt | StopReason::Attached => {
                 self.explain_hang()
             }
             StopReason::Dump if self.warps()?.iter().all(|warp| !warp.halted) => {
                 self.explain_hang()
             }
+            _ if !is_present => self.explain_past(stop),
             _ => plain(
                 Cause::None,
-                format!("Nothing has failed. The program was stopped in {}.", stop.place.site),
+                format!(
+                    "The GPU has reported no fault so far. The program was stopped in {}.",
+                    stop.place.site
+                ),
             ),
         }
+    }
+
+    /// A recorded stop has only its lanes' exceptions to go by.
+    fn explain_past(&self, stop: &Stop) -> Result<Diagnosis> {
+        let lanes = self.machine()?.lanes(self.gpu_focus()?)?;
+        let fault =
+            lanes.iter().find_map(Fault::of_lane).or_else(|| self.find_trap(&self.warps().ok()?));
+        let summary = format!(
+            "This warp had not faulted at this stop, in {}. That says nothing of other warps, or of later.",
+            stop.place.site
+        );
+        fault.map_or(Ok(Diagnosis { summary, ..Diagnosis::default() }), |fault| {
+            self.explain_fault(&fault)
+        })
+    }
+
+    fn recent_passed_stops(&self) -> Option<u64> {
+        let ((count, last), deadline) = self.evidence.passed_stops.zip(self.options.deadline)?;
+        (deadline.saturating_duration_since(last) < RECENT).then_some(count)
     }
 
     /// A diagnosis that points at the user's own line in a host thread.

@@ -84,7 +84,17 @@ pub fn run(
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
     });
     if !dumps.is_empty() {
-        return fold(&dumps, &Options { executable: Some(program), ..options.clone() });
+        let mut found = fold(&dumps, &Options { executable: Some(program), ..options.clone() })?;
+        // The driver writes a dump only when something is wrong.
+        for unexplained in found.iter_mut().filter(|found| found.cause == Cause::None) {
+            unexplained.cause = Cause::Exception;
+            unexplained.summary =
+                format!("The program left a dump ({status}), but that shows no cause.");
+        }
+        if found.is_empty() {
+            return Err(Error::bad_file(&dumps[0], FileProblem::NotDump));
+        }
+        return Ok(found);
     }
     let (cause, summary) = match (stopped, status.success()) {
         (true, _) => {
@@ -102,6 +112,13 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
         entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     paths.sort();
     Ok(paths)
+}
+
+/// The files in a folder that start as a dump does, packed or not.
+pub fn dumps_in(folder: &Path) -> Vec<PathBuf> {
+    let is_dump =
+        |path: &PathBuf| files::map(path).is_ok_and(|bytes| files::may_be_elf((*bytes).as_ref()));
+    files_in(folder).unwrap_or_default().into_iter().filter(is_dump).collect()
 }
 
 /// Explains each dump in a folder. Those that tell the same story become one, the rarest first.
@@ -128,8 +145,11 @@ fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
             }
         };
         found.dumps.push(path.display().to_string());
-        let story =
-            |found: &Diagnosis| (found.cause, found.kernel.clone(), found.file.clone(), found.line);
+        let story = |found: &Diagnosis| {
+            let path =
+                found.frames.first().and_then(|site| Some(site.source.as_ref()?.path.clone()));
+            (found.cause, found.kernel.clone(), found.file.clone(), found.line, path)
+        };
         match all.iter_mut().find(|known| story(known) == story(&found)) {
             Some(known) => known.dumps.extend(found.dumps),
             None => all.push(found),

@@ -1,7 +1,7 @@
 //! A kernel's arguments, which even an optimised build keeps in constant memory. The cubin has
 //! their offsets and sizes, the mangled name their types, and the host program their names.
 
-use super::describe::Page;
+use super::describe::{Page, RAW_BYTE};
 use super::thread::Thread;
 use super::value::{Storage, Value};
 use crate::files;
@@ -10,19 +10,27 @@ use crate::sources::Sources;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Function, Space, host, names};
+use warpdbg_dwarf::{Function, Space, host, names, source};
 
-/// How many lines a kernel's parameter list may take.
-const SIGNATURE_LINES: usize = 60;
+/// For a C function, whose name says nothing of its parameters.
+const UNTYPED: &str = "(raw bytes)";
 
 pub(crate) struct ArgumentNames {
     sources: Arc<Sources>,
     /// The program and its libraries.
     programs: RefCell<Vec<PathBuf>>,
-    known: RefCell<HashMap<String, Vec<String>>>,
+    known: RefCell<HashMap<String, Rc<Signature>>>,
+}
+
+/// What the host program or the source says of a kernel's parameters.
+#[derive(Default)]
+struct Signature {
+    names: Vec<Option<String>>,
+    host: Option<host::Parameters>,
 }
 
 impl ArgumentNames {
@@ -39,70 +47,45 @@ impl ArgumentNames {
         self.programs.replace(programs);
     }
 
-    fn of(&self, kernel: &Function) -> Vec<String> {
-        let usable = |names: &Vec<String>| {
-            // nvcc's stub for a plain kernel calls them __cuda_0, __cuda_1 and so on.
-            names.len() == kernel.parameters.len()
-                && names.iter().all(|n| !n.is_empty() && !n.starts_with("__cuda_"))
-        };
+    fn of(&self, kernel: &Function) -> Rc<Signature> {
         let find = || {
-            self.in_host_programs(kernel)
-                .filter(usable)
-                .or_else(|| self.in_source(kernel).filter(usable))
+            let host = self.in_host_programs(kernel);
+            // nvcc's own stubs call them __cuda_0 or __par0.
+            let own =
+                |name: &str| (!name.is_empty() && !name.starts_with("__")).then(|| name.to_owned());
+            let mut names: Vec<_> =
+                host.iter().flat_map(|host| host.iter()).map(|(name, _)| own(name)).collect();
+            if names.iter().all(Option::is_none) {
+                let written =
+                    self.in_source(kernel).filter(|all| all.len() == kernel.parameters.len());
+                names = written.unwrap_or_default();
+            }
+            Rc::new(Signature { names, host })
         };
-        self.known
-            .borrow_mut()
-            .entry(kernel.symbol.clone())
-            .or_insert_with(|| find().unwrap_or_default())
-            .clone()
+        self.known.borrow_mut().entry(kernel.symbol.clone()).or_insert_with(find).clone()
     }
 
-    fn in_host_programs(&self, kernel: &Function) -> Option<Vec<String>> {
+    fn in_host_programs(&self, kernel: &Function) -> Option<host::Parameters> {
+        // A stub of other sizes is from another build.
+        let fits = |found: &host::Parameters| {
+            found.iter().map(|(_, ty)| ty.size).eq(kernel.parameters.iter().map(|p| p.size))
+        };
         self.programs.borrow().iter().find_map(|path| {
             let file = files::map(path).ok()?;
             let file = Some((*file).as_ref())
                 .filter(|f| Elf::parse(f).is_ok_and(|e| !e.named(".nv_fatbin").is_empty()))?;
-            let declarations =
-                host::declarations(file, |symbol| symbol == kernel.symbol)?.into_iter();
-            Some(declarations.filter(|found| found.is_parameter).map(|found| found.name).collect())
+            host::Parameters::of(file, &kernel.symbol).filter(fits)
         })
     }
 
-    fn in_source(&self, kernel: &Function) -> Option<Vec<String>> {
+    fn in_source(&self, kernel: &Function) -> Option<Vec<Option<String>>> {
         let start = kernel.frames(0)[0].line.clone()?;
         let source = self.sources.find(&start.file).filter(|source| !source.changed)?;
-        let lines =
-            source.text.lines().skip((start.line as usize).saturating_sub(1)).take(SIGNATURE_LINES);
-        let text: Vec<_> = lines.filter_map(|line| line.split("//").next()).collect();
-        let name = kernel.name.split('<').next()?.rsplit("::").next()?;
-        names_in_signature(&text.join(" "), name)
+        source::parameter_names(&source.text, start.line, names::last_word(&kernel.name))
     }
 }
 
-fn names_in_signature(text: &str, function: &str) -> Option<Vec<String>> {
-    let list = text.split_once(function)?.1.trim_start().strip_prefix('(')?;
-    let (mut names, mut outside_brackets, mut depth) = (Vec::new(), String::new(), 0);
-    for character in list.chars() {
-        match character {
-            ',' | ')' if depth == 0 => {
-                let declarator = outside_brackets.split('=').next()?.trim_end();
-                let (_, name) = declarator.trim_start().rsplit_once([' ', '*', '&', '\t'])?;
-                names.push(name.to_owned());
-                outside_brackets.clear();
-                if character == ')' {
-                    return Some(names);
-                }
-            }
-            '(' | '<' | '[' => depth += 1,
-            ')' | '>' | ']' => depth -= 1,
-            _ if depth == 0 => outside_brackets.push(character),
-            _ => {}
-        }
-    }
-    None
-}
-
-/// A type that we do not know shows as its raw words.
+/// A type that we do not know shows as its bytes.
 fn type_named(name: &str, size: u64) -> Arc<Type> {
     let words: Vec<_> = name
         .split([' ', '*'])
@@ -115,14 +98,11 @@ fn type_named(name: &str, size: u64) -> Arc<Type> {
         (0..stars).fold(base, |inner, _| Type::pointer_to(inner, Space::Generic)).kind.clone()
     } else if let Some(base) = base.filter(|base| base.size == size) {
         base.kind.clone()
+    } else if name == UNTYPED && [1, 4, 8].contains(&size) {
+        Kind::Integer { signed: false }
     } else {
-        let word = [8, 4, 1].into_iter().find(|word| size.is_multiple_of(*word)).unwrap_or(1);
-        let element = Type::integer(word, false);
-        if word == size {
-            element.kind.clone()
-        } else {
-            Kind::Array { element, count: Some(size / word) }
-        }
+        let byte = Type::new(RAW_BYTE, 1, Kind::Integer { signed: false });
+        Kind::Array { element: byte, count: Some(size) }
     };
     Type::new(name, size, kind)
 }
@@ -137,7 +117,7 @@ pub(super) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
     declared.retain(|_| complete);
     let types = names::parameter_types(&kernel.symbol)
         .filter(|types| types.len() == kernel.parameters.len());
-    let names = thread
+    let signature = thread
         .argument_names
         .filter(|_| !complete)
         .map(|names| names.of(kernel))
@@ -146,9 +126,17 @@ pub(super) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
         let (name, ty) = match declared.get(index) {
             Some(variable) => (variable.name.clone(), variable.ty.clone()),
             None => {
-                let type_name = types.as_ref().map_or("(raw bytes)", |types| &types[index]);
-                let name = names.get(index).cloned().unwrap_or_else(|| format!("arg{index}"));
-                (name, type_named(type_name, parameter.size))
+                let type_name = types.as_ref().map_or(UNTYPED, |types| &types[index]);
+                let name = signature.names.get(index).cloned().flatten();
+                let mut ty = type_named(type_name, parameter.size);
+                if let Some((_, full)) =
+                    signature.host.as_ref().and_then(|host| host.iter().nth(index))
+                    && !matches!(full.kind, Kind::Unsupported)
+                {
+                    let name = if types.is_some() { type_name } else { &full.name };
+                    ty = Type::new(name, full.size, full.kind.clone());
+                }
+                (name.unwrap_or_else(|| format!("arg{index}")), ty)
             }
         };
         (name, Value::new(ty, Storage::Memory(Space::Parameter, parameter.address)))
@@ -163,22 +151,50 @@ pub(super) fn argument_value(thread: &Thread<'_>, name: &str) -> Option<Value> {
         .map(|(_, (_, value))| value)
 }
 
-/// The arguments as they were at launch, each with the size of what it points to.
-pub(crate) fn kernel_arguments(thread: &Thread<'_>) -> Vec<(Variable, u64)> {
+/// The arguments as they were at launch.
+pub(crate) fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
     let Some(frame) = thread.frames().next() else { return Vec::new() };
     let describe = |(name, value): (String, Value)| {
-        let stride =
-            if let Kind::Pointer(pointer) = &value.ty.kind { pointer.target().size } else { 0 };
-        (frame.describer(None, Page::NORMAL).describe(&name, &name, &value), stride)
+        frame.describer(None, Page::NORMAL).describe(&name, &name, &value)
     };
     argument_values(thread).into_iter().map(describe).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn names_come_from_the_end_of_each_declarator() {
-        let text = "__global__ void k (const float *__restrict__ in, Pair<int, int> p, int v[4], int n = f(1, 2)) {";
-        assert_eq!(super::names_in_signature(text, "k").unwrap(), ["in", "p", "v", "n"]);
+/// A pointer among a kernel's arguments, or inside one.
+pub(crate) struct PointerArgument {
+    pub name: String,
+    pub address: u64,
+    /// The size of what it points to, or 0.
+    pub stride: u64,
+}
+
+/// Those that are not null.
+pub(crate) fn pointer_arguments(thread: &Thread<'_>) -> Vec<PointerArgument> {
+    let Some(frame) = thread.frames().next() else { return Vec::new() };
+    let (mut pending, mut found) = (argument_values(thread), Vec::new());
+    pending.reverse();
+    for _ in 0..Page::NORMAL.total {
+        let Some((name, value)) = pending.pop() else { break };
+        match &value.ty.kind {
+            Kind::Struct(members) => pending.extend(members.iter().rev().map(|member| {
+                let is_own = member.is_base || member.name.is_empty();
+                let name = if is_own { name.clone() } else { format!("{name}.{}", member.name) };
+                (name, value.member(member))
+            })),
+            Kind::Array { element, count } if element.size >= 8 => {
+                let indices = (0..count.unwrap_or(0).min(Page::NORMAL.elements)).rev();
+                let part =
+                    |index: u64| value.part(element.clone(), index.wrapping_mul(element.size));
+                pending.extend(indices.map(|index| (format!("{name}[{index}]"), part(index))));
+            }
+            _ => {
+                if let Some(target) = frame.follow(&value)
+                    && let Storage::Memory(_, address @ 1..) = target.storage
+                {
+                    found.push(PointerArgument { name, address, stride: target.ty.size });
+                }
+            }
+        }
     }
+    found
 }

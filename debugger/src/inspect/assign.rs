@@ -8,7 +8,7 @@ use super::thread::Raw;
 use super::value::{Storage, Value};
 use crate::report::{Reading, Variable};
 use crate::target::gdb::Gdb;
-use crate::target::gdb::host::HostScope;
+use crate::target::gdb::host::{HostScope, USUAL_ELEMENTS};
 use crate::{Error, Focus, Result, Session};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::{DeadReason, Piece, Place, Space};
@@ -22,9 +22,16 @@ impl Session {
         new: &Expression,
     ) -> Result<Variable> {
         if let Focus::Host(thread) = at.focus {
+            let scope = HostScope { thread, frame: at.frame };
+            let on_device = place.for_gdb(&|place| self.live()?.on_device(scope, place))?;
+            if on_device.contains("@global") {
+                let why = "it is in device memory; set it from a GPU thread".to_owned();
+                return Err(Error::CannotAssign { name: place.text.clone(), why });
+            }
             self.live()?.host_value(
-                HostScope { thread, frame: at.frame },
+                scope,
                 &format!("{} = {}", place.text, new.text),
+                USUAL_ELEMENTS,
             )?;
             return self.evaluate(at, place);
         }
@@ -51,6 +58,9 @@ impl Session {
             let (value, _) = frame
                 .number(new)?
                 .ok_or_else(|| refuse(format!("{} has no value here", new.text)))?;
+            if number::is_out_of_range(&target.ty, &value) {
+                return Err(refuse(format!("{value} does not fit in {}", target.ty.name)));
+            }
             let bits = number::encode(&target.ty, &value)
                 .ok_or_else(|| refuse("it is not a number".into()))?;
             let bytes = &bits.to_le_bytes()[..target.ty.size.min(16) as usize];

@@ -9,6 +9,9 @@ use std::cell::Cell;
 use warpdbg_dwarf::types::Kind;
 use warpdbg_dwarf::{Assignment, DeadReason, Death, Register, Space, Verdict};
 
+/// The name of the type that stands in for one whose layout is not known.
+pub(super) const RAW_BYTE: &str = "byte";
+
 /// How much of a large value is read at once.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Page {
@@ -47,6 +50,10 @@ impl From<Gap> for Reading {
                 };
                 (State::Unknown, Reason::Unknown(reason), note.to_owned())
             }
+            Gap::Outside { index, length } => {
+                let note = format!("index {index} is outside an array of {length}");
+                (State::Unknown, Reason::Unknown(UnknownReason::Undefined), note)
+            }
         };
         Self { state, reason: Some(reason), note: Some(note), ..Self::default() }
     }
@@ -60,7 +67,7 @@ fn death_note(death: Death) -> String {
         (DeadReason::Overwritten, None) => "overwritten".to_owned(),
         (DeadReason::NotSaved, _) => "not saved by the called code".to_owned(),
         (DeadReason::OptimizedAway, Some(line)) => format!("line {line}'s value was not kept"),
-        (DeadReason::OptimizedAway, None) => "optimized away".to_owned(),
+        (DeadReason::OptimizedAway, None) => "no value was kept".to_owned(),
     }
 }
 
@@ -124,7 +131,7 @@ impl Describer<'_> {
         }
     }
 
-    fn scalar(&self, value: &Value) -> Reading {
+    pub fn scalar(&self, value: &Value) -> Reading {
         let unsupported = Gap::Unknown(UnknownReason::Unsupported);
         if matches!(value.ty.kind, Kind::Unsupported | Kind::Void) || value.ty.size > 16 {
             return unsupported.into();
@@ -159,9 +166,9 @@ impl Describer<'_> {
                 .or_else(|| symbolic(value, &number)),
             points_to_data: number.is_true() && has_target(&value.ty.kind),
             value: Some(number),
-            maybe_unassigned: loaded.doubt,
             ..Reading::default()
         }
+        .with_doubt(loaded.doubt)
     }
 
     fn memory_place(&self, value: &Value) -> Option<String> {
@@ -206,6 +213,7 @@ impl Describer<'_> {
             children,
             ..Reading::default()
         }
+        .with_doubt(value.doubt)
     }
 
     fn children(&self, expression: &str, value: &Value) -> Vec<Variable> {
@@ -270,6 +278,7 @@ fn symbolic(value: &Value, number: &Scalar) -> Option<String> {
                 .find(|(_, known)| (*known ^ integer as i64) as u64 & mask == 0)
                 .map(|(name, _)| name.clone())
         }
+        Kind::Integer { .. } if value.ty.name == RAW_BYTE => Some(format!("{integer:#04x}")),
         Kind::Integer { .. } if matches!(&*value.ty.name, "char" | "const char") => {
             let character =
                 u8::try_from(integer).ok().filter(|code| (b' '..=b'~').contains(code))?;

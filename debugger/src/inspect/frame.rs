@@ -90,16 +90,8 @@ impl<'a> Frame<'a> {
         self.code().map_or(&[], |code| code.image.module.globals())
     }
 
-    /// A local variable, or else a global, whose namespaces may be left out.
-    pub fn variable(&self, name: &str) -> Option<&Arc<Variable>> {
-        let mut all = self.source().variables.iter().chain(self.globals());
-        all.find(|variable| variable.name == name)
-    }
-
-    pub fn variable_in_namespace(&self, name: &str) -> Option<&Arc<Variable>> {
-        let in_namespace =
-            |full: &str| full.strip_suffix(name).is_some_and(|prefix| prefix.ends_with("::"));
-        self.globals().iter().find(|variable| in_namespace(&variable.name))
+    pub fn local(&self, name: &str) -> Option<&Arc<Variable>> {
+        self.source().variables.iter().find(|variable| variable.name == name)
     }
 
     pub fn verdict(&self, variable: &Variable) -> Arc<Verdict> {
@@ -111,11 +103,8 @@ impl<'a> Frame<'a> {
 
     pub fn value_of(&self, variable: &Variable) -> Value {
         let stored = |storage| Value::new(variable.ty.clone(), storage);
-        self.referent(match &*self.verdict(variable) {
-            Verdict::Held { pieces, maybe_unassigned } => Value {
-                doubt: *maybe_unassigned,
-                ..stored(Storage::Pieces(pieces.as_slice().into(), 0))
-            },
+        let mut value = match &*self.verdict(variable) {
+            Verdict::Held { pieces, .. } => stored(Storage::Pieces(pieces.as_slice().into(), 0)),
             Verdict::InMemory(address) => self
                 .in_memory(variable, address)
                 .unwrap_or_else(|gap| stored(Storage::Missing(gap))),
@@ -124,7 +113,11 @@ impl<'a> Frame<'a> {
             Verdict::Unsupported => {
                 stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported)))
             }
-        })
+        };
+        if let Some(code) = self.code() {
+            value.doubt |= code.function.doubt(variable, code.offset);
+        }
+        self.referent(value)
     }
 
     fn in_memory(&self, variable: &Variable, address: &Address) -> Result<Value, Gap> {

@@ -5,7 +5,7 @@ use super::{Call, every_lane, site_of};
 use crate::coordinates::{Grid, ThreadId};
 use crate::report::{Group, Site, ThreadRange, Threads, Waiting};
 use crate::target::{Lane, Machine, Warp};
-use crate::{Result, Session};
+use crate::{Error, Result, Session};
 use std::collections::{HashMap, HashSet};
 use warpdbg_dwarf::{Pc, SourceFrame};
 
@@ -97,6 +97,12 @@ impl Session {
         let (machine, warps) = (self.machine()?, self.warps()?);
         let (mut lanes, mut unevaluated, mut doubtful) = (Vec::new(), 0, 0);
         match condition {
+            Some(condition) if self.is_array(condition) => {
+                return Err(Error::Type(format!(
+                    "{} is an array, not a condition",
+                    condition.text
+                )));
+            }
             None => lanes = every_lane(machine, &warps)?,
             Some(condition) => self.survey(condition, |lane, sample| match sample {
                 Some((value, doubt)) if value.is_true() => {

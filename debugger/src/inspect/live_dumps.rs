@@ -35,7 +35,7 @@ impl Session {
         self.notify(Event::Progress("reading all resident threads".to_owned()));
         let path = folder.path().join("threads.nvcudmp");
         live.write_dump(&path, extent)?;
-        let dump = Dump::open(&path, &self.context.sources)?;
+        let dump = Dump::open(&path, &self.sources.reader())?;
         Ok(slot.get_or_init(|| dump))
     }
 

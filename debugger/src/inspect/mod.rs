@@ -1,6 +1,7 @@
 //! Turns raw state into variables, for one thread or for many.
 
 mod arguments;
+mod arrays;
 mod assign;
 mod describe;
 mod disassembly;
@@ -12,6 +13,7 @@ mod lanes;
 mod live_dumps;
 pub mod memory;
 mod number;
+mod printed;
 pub mod ranges;
 mod reach;
 mod stats;
@@ -21,7 +23,7 @@ mod value;
 mod variables;
 mod why;
 
-pub(crate) use arguments::{ArgumentNames, kernel_arguments};
+pub(crate) use arguments::{ArgumentNames, PointerArgument, kernel_arguments, pointer_arguments};
 pub(crate) use disassembly::Listings;
 pub(crate) use frame::{Frame, site_of};
 pub(crate) use host::host_site;

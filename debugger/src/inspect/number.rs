@@ -25,6 +25,14 @@ pub(super) fn decode(ty: &Type, bytes: &[u8]) -> Option<Scalar> {
     })
 }
 
+/// Whether this is a float that an integer type cannot hold. C leaves the result undefined.
+pub(super) fn is_out_of_range(ty: &Type, value: &Scalar) -> bool {
+    let (Kind::Integer { signed } | Kind::Enum { signed, .. }) = ty.kind else { return false };
+    let real = value.as_f64().filter(|_| matches!(value, Scalar::Single(_) | Scalar::Double(_)));
+    let end = 2_f64.powi(8 * ty.size.min(16) as i32 - i32::from(signed));
+    real.is_some_and(|real| !(if signed { -end } else { 0.0 }..end).contains(&real.trunc()))
+}
+
 /// The bits of `value` after conversion to `ty`, by C's rules.
 pub(super) fn encode(ty: &Type, value: &Scalar) -> Option<u128> {
     let real = value.as_f64()?;

@@ -9,10 +9,17 @@ use crate::{Error, FileProblem, Result, files};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_dwarf::{Address, Assignment, Function, Variable, Verdict, fatbin, names};
+use warpdbg_dwarf::{Address, Assignment, Function, SourceLine, Variable, Verdict, fatbin, names};
 
 /// The modules in an executable, library, object file, fatbin, cubin or dump.
 pub fn modules_in(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
+    let modules = read_modules(path, sources)?;
+    let written = path.metadata().and_then(|found| found.modified()).ok();
+    modules.0.iter().for_each(|image| sources.check_against(image, written));
+    Ok(modules)
+}
+
+fn read_modules(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
     match Dump::open(path, &sources.reader()) {
         Err(Error::BadFile { problem: FileProblem::NotDump, .. }) => {}
         dump => return Ok(dump?.modules().clone()),
@@ -62,11 +69,15 @@ pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Re
 }
 
 pub(crate) fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
-    let file = function.frames(0)[0].line.as_ref().map(|at| at.file.clone());
+    // A prologue can have the line of a declaration in another file.
+    let file = function.frames(function.body_start())[0].line.as_ref().map(|at| at.file.clone());
     let source = file.as_ref().and_then(|file| sources.find(file)).filter(|source| !source.changed);
     let mut lines = BTreeMap::new();
     for offset in function.line_starts() {
-        let line = function.frames(offset)[0].line.as_ref().map_or(0, |at| at.line);
+        let at = function.frames(offset)[0].line.clone();
+        let Some(SourceLine { line, .. }) = at.filter(|at| Some(&at.file) == file.as_ref()) else {
+            continue;
+        };
         lines.insert(
             line,
             source.as_ref().and_then(|source| source.line(line)).unwrap_or_default().to_owned(),
@@ -94,7 +105,8 @@ pub(super) fn line_states(function: &Function, variable: &Variable) -> Vec<LineS
     let mut starts = BTreeMap::new();
     let in_body =
         |&offset: &u32| offset >= function.body_start() && function.in_scope(variable, offset);
-    for offset in function.line_starts().filter(in_body) {
+    for offset in [function.body_start()].into_iter().chain(function.line_starts()).filter(in_body)
+    {
         if let Some(line) = function.line_for(variable, offset) {
             starts.entry(line).or_insert(offset);
         }
@@ -108,8 +120,8 @@ pub(super) fn line_states(function: &Function, variable: &Variable) -> Vec<LineS
 fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
     let live =
         |place: String| Reading { state: State::Live, place: Some(place), ..Reading::default() };
-    match &*function.verdict(variable, offset) {
-        Verdict::Held { pieces, maybe_unassigned } => {
+    let reading = match &*function.verdict(variable, offset) {
+        Verdict::Held { pieces, .. } => {
             let places: std::result::Result<Vec<_>, _> =
                 pieces.iter().map(|p| p.places.as_ref().map(|all| all[0])).collect();
             places.map_or_else(
@@ -120,7 +132,6 @@ fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
                     } else {
                         State::Live
                     },
-                    maybe_unassigned: *maybe_unassigned,
                     ..live(places.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
                 },
             )
@@ -144,5 +155,6 @@ fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
         Verdict::Constant(_) => live("constant".to_owned()),
         Verdict::Dead { death, .. } => Gap::Dead(*death).into(),
         Verdict::Unsupported => Gap::Unknown(UnknownReason::Unsupported).into(),
-    }
+    };
+    Reading::with_doubt(reading, function.doubt(variable, offset))
 }

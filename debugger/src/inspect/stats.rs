@@ -1,57 +1,118 @@
-//! The distribution of a value over all resident threads.
+//! The distribution of a value over all resident threads, or of an array's elements.
 
+use super::Viewpoint;
 use super::expression::Expression;
-use crate::report::{Bin, Extreme, Scalar, Stats};
-use crate::{Result, Session};
+use super::survey::Sample;
+use crate::report::{Bin, Element, ElementStats, Extreme, Scalar, Stats};
+use crate::{Error, Result, Session};
 use std::cmp::Ordering;
 
 const BINS: usize = 10;
 
-impl Session {
-    pub fn stats(&self, expression: &Expression) -> Result<Stats> {
-        let mut stats = Stats { expression: expression.text.clone(), ..Stats::default() };
-        let mut finite = Vec::new();
-        self.survey(expression, |lane, sample| {
-            let Some((value, doubt)) = sample else {
-                stats.unevaluated += 1;
-                return;
-            };
-            let (holder, real) = (lane.thread.coordinates(), value.as_f64().unwrap_or(f64::NAN));
-            stats.count += 1;
-            stats.doubtful += u64::from(doubt);
-            if real.is_nan() {
-                stats.nan += 1;
-                stats.first_nan.get_or_insert(holder);
-            } else if real.is_infinite() {
-                stats.infinite += 1;
-            } else {
-                finite.push(real);
-                for (extreme, beats) in
-                    [(&mut stats.min, Ordering::Less), (&mut stats.max, Ordering::Greater)]
-                {
-                    if extreme.as_ref().is_none_or(|best| value.compare(&best.value) == Some(beats))
-                    {
-                        *extreme = Some(Extreme { value: value.clone(), holder });
-                    }
+/// `At` says where a value was found.
+struct Tally<At> {
+    /// Its counts; the rest is filled in at the end.
+    counts: Stats,
+    first_nan: Option<At>,
+    first_infinite: Option<At>,
+    min: Option<(Scalar, At)>,
+    max: Option<(Scalar, At)>,
+    finite: Vec<f64>,
+}
+
+impl<At: Copy> Tally<At> {
+    fn new(expression: &Expression) -> Self {
+        let counts = Stats { expression: expression.text.clone(), ..Stats::default() };
+        let (first_nan, first_infinite, min, max, finite) = Default::default();
+        Self { counts, first_nan, first_infinite, min, max, finite }
+    }
+
+    fn add(&mut self, at: At, sample: Sample) {
+        let Some((real, (value, doubt))) =
+            sample.and_then(|found| Some((found.0.as_f64()?, found)))
+        else {
+            self.counts.unevaluated += 1;
+            return;
+        };
+        self.counts.count += 1;
+        self.counts.doubtful += u64::from(doubt);
+        if real.is_nan() {
+            self.counts.nan += 1;
+            self.first_nan.get_or_insert(at);
+        } else if real.is_infinite() {
+            self.counts.infinite += 1;
+            self.first_infinite.get_or_insert(at);
+        } else {
+            self.finite.push(real);
+            for (extreme, beats) in
+                [(&mut self.min, Ordering::Less), (&mut self.max, Ordering::Greater)]
+            {
+                if extreme.as_ref().is_none_or(|(best, _)| value.compare(best) == Some(beats)) {
+                    *extreme = Some((value.clone(), at));
                 }
             }
-        })?;
-        let bound = |extreme: &Option<Extreme>| {
-            extreme.as_ref().and_then(|found| Scalar::as_f64(&found.value))
-        };
-        if let (Some(low), Some(high)) = (bound(&stats.min), bound(&stats.max)) {
+        }
+    }
+
+    /// Without the places of its values.
+    fn summary(&self) -> Stats {
+        let mut stats = self.counts.clone();
+        let bound = |extreme: &Option<(Scalar, At)>| extreme.as_ref()?.0.as_f64();
+        if let (Some(low), Some(high)) = (bound(&self.min), bound(&self.max)) {
             // Dividing first loses digits, so it is kept for sums that overflow.
-            let (sum, count) = (finite.iter().sum::<f64>(), finite.len() as f64);
+            let (sum, count) = (self.finite.iter().sum::<f64>(), self.finite.len() as f64);
             let mean = if sum.is_finite() {
                 sum / count
             } else {
-                finite.iter().map(|value| value / count).sum()
+                self.finite.iter().map(|value| value / count).sum()
             };
             stats.mean = Some(mean.clamp(low, high));
-            let is_whole = stats.min.as_ref().is_some_and(|min| min.value.as_integer().is_some());
-            stats.histogram = histogram(&finite, low, high, is_whole);
+            let is_whole = self.min.as_ref().is_some_and(|(min, _)| min.as_integer().is_some());
+            stats.histogram = histogram(&self.finite, low, high, is_whole);
         }
-        Ok(stats)
+        stats
+    }
+}
+
+impl Session {
+    /// Over all resident threads.
+    pub fn stats(&self, expression: &Expression) -> Result<Stats> {
+        if self.is_array(expression) {
+            return Err(Error::Type(format!("{} is an array, not one number", expression.text)));
+        }
+        let mut tally = Tally::new(expression);
+        self.survey(expression, |lane, sample| tally.add(lane.thread.coordinates(), sample))?;
+        let extreme =
+            |found: &Option<_>| found.clone().map(|(value, holder)| Extreme { value, holder });
+        let (min, max) = (extreme(&tally.min), extreme(&tally.max));
+        Ok(Stats { first_nan: tally.first_nan, min, max, ..tally.summary() })
+    }
+
+    /// Over the elements of an array or a slice.
+    pub(crate) fn element_stats(&self, at: Viewpoint, array: &Expression) -> Result<ElementStats> {
+        let mut tally = Tally::new(array);
+        self.each_element(at, array, |index, reading| {
+            tally.add(index, reading.value.clone().map(|value| (value, reading.doubt().is_some())));
+        })?;
+        let element =
+            |found: &Option<_>| found.clone().map(|(value, index)| Element { value, index });
+        let Stats {
+            expression, count, unevaluated, doubtful, nan, infinite, mean, histogram, ..
+        } = tally.summary();
+        Ok(ElementStats {
+            expression,
+            count,
+            unevaluated,
+            doubtful,
+            nan,
+            infinite,
+            first_nan: tally.first_nan,
+            first_infinite: tally.first_infinite,
+            min: element(&tally.min),
+            max: element(&tally.max),
+            mean,
+            histogram,
+        })
     }
 }
 

@@ -49,7 +49,7 @@ impl FrameChoice {
     }
 }
 
-/// A number, and whether it may be unassigned. `None` if the thread has none.
+/// A number, and whether it is in doubt. `None` if the thread has none.
 pub(super) type Sample = Option<(Scalar, bool)>;
 
 impl Session {
@@ -93,7 +93,7 @@ impl Session {
         self.reading_many(to_read, extent, |machine| {
             let (mut mistake, mut understood) = (None, false);
             for (done, lane) in lanes.iter().enumerate() {
-                self.show_progress(done, lanes.len())?;
+                self.show_progress(done, lanes.len(), "threads")?;
                 let result = sample(&self.thread_on(machine, *lane));
                 understood |= result.is_ok();
                 visit(lane, result.unwrap_or_else(|error| mistake.replace(error).and(None)));
@@ -103,9 +103,9 @@ impl Session {
     }
 
     /// Also the place where long work is cancelled.
-    pub(crate) fn show_progress(&self, done: usize, all: usize) -> Result<()> {
+    pub(crate) fn show_progress(&self, done: usize, all: usize, what: &str) -> Result<()> {
         if done % PROGRESS_EVERY == PROGRESS_EVERY - 1 {
-            self.notify(Event::Progress(format!("{done} of {all} threads")));
+            self.notify(Event::Progress(format!("{done} of {all} {what}")));
             self.context.interrupt.check()?;
         }
         Ok(())

@@ -20,7 +20,7 @@ pub(crate) struct Thread<'a> {
     pub lane: Lane,
     /// Lets expressions name a kernel's arguments in a build without `-G`.
     pub argument_names: Option<&'a ArgumentNames>,
-    innermost: Call,
+    pub(super) innermost: Call,
     state: OnceCell<Result<Arc<ThreadState>, Gap>>,
     callers: OnceCell<Vec<Call>>,
     /// The canonical frame address of each call, innermost first, as far as it has been needed.

@@ -6,13 +6,18 @@ use crate::target::Unavailable;
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::types::{BitField, Kind, Member, Type};
-use warpdbg_dwarf::{Assignment, DeadReason, Death, Piece, Place, Space};
+use warpdbg_dwarf::{Assignment, DeadReason, Death, Doubt, Piece, Place, Space};
 
 /// Why there is no value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Gap {
     Dead(Death),
     Unknown(UnknownReason),
+    /// An element that its array does not have.
+    Outside {
+        index: i64,
+        length: u64,
+    },
 }
 
 impl Gap {
@@ -42,8 +47,7 @@ pub(crate) struct Value {
     pub ty: Arc<Type>,
     pub storage: Storage,
     pub bits: Option<BitField>,
-    /// It rests on something that may be unassigned.
-    pub doubt: bool,
+    pub doubt: Doubt,
 }
 
 #[derive(Debug, Clone)]
@@ -60,12 +64,12 @@ pub(crate) struct Loaded {
     pub bytes: Vec<u8>,
     /// The registers and slots that they came from.
     pub places: Vec<Place>,
-    pub doubt: bool,
+    pub doubt: Doubt,
 }
 
 impl Value {
     pub fn new(ty: Arc<Type>, storage: Storage) -> Self {
-        Self { ty, storage, bits: None, doubt: false }
+        Self { ty, storage, bits: None, doubt: Doubt::NONE }
     }
 
     /// An integer, or the bits of a float, cut to the size of its type.
@@ -115,7 +119,7 @@ impl Frame<'_> {
             Storage::Memory(space, address) => {
                 match self.assignment(value) {
                     Assignment::Never => return Err(Gap::UNASSIGNED),
-                    Assignment::Sometimes => loaded.doubt = true,
+                    Assignment::Sometimes => loaded.doubt |= Doubt::UNASSIGNED,
                     Assignment::Always => {}
                 }
                 loaded.bytes = self.thread.memory(*space, *address, size)?;
@@ -169,8 +173,8 @@ impl Frame<'_> {
             match self.thread.locate(self.depth, place).and_then(|raw| self.thread.word(raw)) {
                 Ok(word) if matches!(place, Place::UpperHalf(_)) => return Ok((place, word >> 16)),
                 Ok(word) => return Ok((place, word)),
-                Err(unknown @ Gap::Unknown(_)) => worst = unknown,
                 Err(Gap::Dead(_)) => {}
+                Err(unknown) => worst = unknown,
             }
         }
         Err(worst)

@@ -2,20 +2,16 @@
 
 use super::describe::Page;
 use super::expression::Expression;
-use super::{Frame, Thread, host_site, kernel_arguments};
+use super::{Call, Frame, Thread, host_site, kernel_arguments};
 use crate::coordinates::ThreadId;
 use crate::report::{
-    self, DeadReason, GpuThread, How, Last, Locals, Place, Printed, Reason, Scalar, Site, Table,
-    Variable,
+    self, DeadReason, GpuThread, How, Last, Locals, Place, Printed, Reason, Scalar, Site, Variable,
 };
 use crate::sources::Source;
 use crate::target::gdb::host::HostScope;
 use crate::target::{Lane, Machine};
 use crate::{Absent, Error, Focus, Result, Session, WrongState};
 use std::sync::Arc;
-use warpdbg_dwarf::types::Kind;
-
-const DEFAULT_COLUMNS: usize = 8;
 
 /// One frame of one thread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +23,7 @@ pub struct Viewpoint {
 fn look_further_out(frame: &Frame<'_>, level: usize, error: Error) -> Error {
     let Error::NoSuchVariable { name, .. } = &error else { return error };
     let mut outer = frame.thread.frames().enumerate().skip(level + 1);
-    match outer.find(|(_, outer)| outer.variable(name).is_some()) {
+    match outer.find(|(_, outer)| outer.local(name).is_some()) {
         Some((level, _)) => Error::InOuterFrame { name: name.clone(), level },
         None => error,
     }
@@ -50,6 +46,14 @@ impl Session {
 
     pub(crate) fn thread_on<'a>(&'a self, machine: &'a dyn Machine, lane: Lane) -> Thread<'a> {
         let mut thread = Thread::new(machine, lane);
+        // A trap has run by the time that it stops its thread, and what follows is any line.
+        let fault =
+            self.evidence.fault.as_ref().filter(|_| lane.active && self.history.shown().is_none());
+        if let Some(trap) =
+            fault.and_then(|fault| fault.trap()).filter(|&at| at == lane.pc.previous())
+        {
+            thread.innermost = Call::at(machine, trap);
+        }
         thread.argument_names = Some(&self.argument_names);
         thread
     }
@@ -145,10 +149,7 @@ impl Session {
                 if !frame.has_debug_info() {
                     let problem = Error::NoDebugInfo(frame.site().function);
                     note = Some(format!("{problem}. These are the kernel's arguments."));
-                    return Ok(kernel_arguments(frame.thread)
-                        .into_iter()
-                        .map(|(argument, _)| argument)
-                        .collect());
+                    return Ok(kernel_arguments(frame.thread));
                 }
                 let mut variables = frame.locals();
                 for (variable, declared) in variables.iter_mut().zip(&frame.source().variables) {
@@ -174,13 +175,13 @@ impl Session {
     pub fn evaluate(&self, at: Viewpoint, expression: &Expression) -> Result<Variable> {
         match at.focus {
             Focus::Host(thread) => {
-                self.host_evaluate(HostScope { thread, frame: at.frame }, &expression.text)
+                self.host_evaluate(HostScope { thread, frame: at.frame }, expression)
             }
             Focus::Gpu(_) => self.in_frame(at, |frame| {
                 let mut variable = frame
                     .read(expression)
                     .map_err(|error| look_further_out(frame, at.frame, error))?;
-                if let Some(declared) = expression.as_name().and_then(|name| frame.variable(name)) {
+                if let Some(declared) = expression.as_name().and_then(|name| frame.local(name)) {
                     self.add_seen_value(frame, declared, &mut variable);
                 }
                 Ok(variable)
@@ -196,11 +197,11 @@ impl Session {
 
     /// Host code gets gdb's own syntax, which is wider than ours.
     pub fn evaluate_text(&self, at: Viewpoint, text: &str) -> Result<Variable> {
-        match at.focus {
-            Focus::Host(thread) if !text.starts_with('/') => {
-                self.host_evaluate(HostScope { thread, frame: at.frame }, text)
+        match (Expression::parse(text), at.focus) {
+            (Err(_), Focus::Host(thread)) if !text.starts_with('/') => {
+                self.host_evaluate_text(HostScope { thread, frame: at.frame }, text)
             }
-            _ => self.evaluate(at, &Expression::parse(text)?),
+            (expression, _) => self.evaluate(at, &expression?),
         }
     }
 
@@ -217,52 +218,6 @@ impl Session {
         })
     }
 
-    /// An array in rows. One of two dimensions keeps its own rows unless `columns` is given.
-    pub fn table(
-        &self,
-        at: Viewpoint,
-        expression: &Expression,
-        columns: Option<usize>,
-    ) -> Result<Table> {
-        self.in_frame(at, |frame| {
-            let value = frame.value(expression)?;
-            let Kind::Array { element, count } = &value.ty.kind else {
-                let text = &expression.text;
-                return Err(Error::Type(format!(
-                    "{text} is no array; for a pointer, give a slice such as {text}[0..64]"
-                )));
-            };
-            let row_length =
-                if let Kind::Array { count, .. } = element.kind { count } else { None };
-            let whole = frame
-                .describer(expression.format, Page::LARGE)
-                .describe("", &expression.text, &value)
-                .reading;
-            let length = count.unwrap_or(0).saturating_mul(row_length.unwrap_or(1));
-            let cells_of = |row: Variable| match row_length {
-                // A row without any value has no elements of its own.
-                Some(length) if row.reading.children.is_empty() => {
-                    vec![row.reading; length.min(Page::NORMAL.total) as usize]
-                }
-                Some(_) => row.reading.children.into_iter().map(|cell| cell.reading).collect(),
-                None => vec![row.reading],
-            };
-            let cells: Vec<_> = match whole.children.is_empty() {
-                true => vec![whole; length.min(Page::NORMAL.elements) as usize],
-                false => whole.children.into_iter().flat_map(cells_of).collect(),
-            };
-            let columns = columns
-                .or(row_length.map(|length| length as usize))
-                .unwrap_or(DEFAULT_COLUMNS)
-                .max(1);
-            Ok(Table {
-                expression: expression.text.clone(),
-                length,
-                rows: cells.chunks(columns).map(<[_]>::to_vec).collect(),
-            })
-        })
-    }
-
     /// Gives a dead variable the value that it had at an earlier stop within the same call.
     fn add_seen_value(
         &self,
@@ -270,7 +225,8 @@ impl Session {
         declared: &Arc<warpdbg_dwarf::Variable>,
         variable: &mut Variable,
     ) {
-        let had_value = matches!(variable.reading.reason, Some(Reason::Dead(why)) if why != DeadReason::Unassigned);
+        let had_value = !variable.reading.state.has_value()
+            && matches!(variable.reading.reason, Some(Reason::Dead(why)) if why != DeadReason::Unassigned);
         if !had_value || variable.reading.last.is_some() {
             return;
         }
@@ -291,8 +247,9 @@ impl Session {
                 return;
             };
             let reading = then.describer(None, Page::NORMAL).variable(declared).reading;
+            let is_certain = reading.doubt().is_none();
             match (reading.value.or(reading.last.map(|last| last.value)), reading.reason) {
-                (Some(value), _) if !reading.maybe_unassigned => {
+                (Some(value), _) if is_certain => {
                     variable.reading.last =
                         Some(Last { value, how: How::Seen, line: then.site().line });
                     return;

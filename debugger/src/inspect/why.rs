@@ -62,8 +62,12 @@ fn state_in_words(Variable { name, reading, .. }: &Variable) -> String {
         (State::Spilled, _, Some(place)) => format!(
             "{name} is spilled: the compiler ran short of registers, and keeps it in {place}. Its value is {summary}."
         ),
-        (_, None, Some(place)) => format!("{name} is live in {place}. Its value is {summary}."),
-        (_, None, None) => format!("{name} is worked out from live values. It is {summary}."),
+        (State::Live, _, Some(place)) => {
+            format!("{name} is live in {place}. Its value is {summary}.")
+        }
+        (State::Live | State::Spilled, _, None) => {
+            format!("{name} is worked out from live values. It is {summary}.")
+        }
         (_, Some(Reason::Dead(reason)), _) => {
             let cause = match reason {
                 DeadReason::Unassigned => {
@@ -88,6 +92,11 @@ fn state_in_words(Variable { name, reading, .. }: &Variable) -> String {
     };
     if reading.maybe_unassigned {
         text += " Only some of the paths to this line are sure to assign it, so the value may be garbage.";
+    }
+    if reading.maybe_stale() {
+        text += &format!(
+            " It may be out of date: {note}. The compiler removes an assignment whose result is never read, even with -G."
+        );
     }
     if let Some(last) = &reading.last {
         text += &match last.how {

@@ -9,7 +9,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,10 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long an answer may take before Ctrl-C gives up on it. Sooner, Ctrl-C is for the program.
 const CANCEL_AFTER: Duration = Duration::from_secs(2);
 const EXIT_GRACE: Duration = Duration::from_secs(5);
+/// How long an answer may take after the deadline. A dump of a full GPU takes half of it.
+const OVERDUE_PATIENCE: Duration = Duration::from_secs(20);
+/// Past this many unread records, cuda-gdb has to wait.
+const MAX_UNREAD: usize = 1 << 16;
 const KEPT_MESSAGES: usize = 40;
 const MAX_LINE_BYTES: u64 = 1 << 30;
 
@@ -37,13 +41,19 @@ pub(crate) struct Connection {
     /// What cuda-gdb has said lately, apart from answers.
     messages: VecDeque<String>,
     interrupt: Interrupt,
-    /// How long cuda-gdb may be silent while it owes an answer.
+    /// How long cuda-gdb may take over an answer.
     patience: Duration,
+    deadline: Option<Instant>,
+    has_answered: bool,
     lost: Option<&'static str>,
 }
 
 impl Connection {
-    pub fn spawn(mut command: Command, interrupt: Interrupt) -> Result<Self> {
+    pub fn spawn(
+        mut command: Command,
+        interrupt: Interrupt,
+        deadline: Option<Instant>,
+    ) -> Result<Self> {
         let program = PathBuf::from(command.get_program());
         let failed = || Error::file("start", &program);
         let (reader, writer) = std::io::pipe().map_err(failed())?;
@@ -53,7 +63,7 @@ impl Connection {
 
         let log = std::env::var_os("WARPDBG_MI_LOG");
         let log = || File::options().create(true).append(true).open(log.as_ref()?).ok();
-        let (records, from_gdb) = mpsc::channel();
+        let (records, from_gdb) = mpsc::sync_channel(MAX_UNREAD);
         let (to_gdb, commands) = mpsc::channel();
         let (read_log, write_log, stdin) = (log(), log(), child.stdin.take());
         thread::spawn(move || read_records(reader, &records, read_log));
@@ -69,6 +79,8 @@ impl Connection {
             messages: VecDeque::new(),
             interrupt,
             patience: Duration::from_secs(patience.unwrap_or(120)),
+            deadline,
+            has_answered: false,
             lost: None,
         })
     }
@@ -89,19 +101,20 @@ impl Connection {
     pub fn ask_all(&mut self, commands: &[String]) -> Result<Vec<Result<Answer>>> {
         let first = self.send(commands);
         let (mut answers, mut printed) = (Vec::new(), String::new());
-        let (started, mut last_heard) = (Instant::now(), Instant::now());
+        let (started, mut last_answer) = (Instant::now(), Instant::now());
         while answers.len() < commands.len() {
-            let Some(record) = self.receive()? else {
-                if started.elapsed() > CANCEL_AFTER {
-                    self.interrupt.check()?;
-                }
-                if last_heard.elapsed() > self.patience {
-                    return Err(self.give_up("stopped answering"));
-                }
-                continue;
-            };
-            last_heard = Instant::now();
-            match record {
+            let record = self.receive()?;
+            // Other output is no sign of progress.
+            if matches!(record, Some(Record::Result { token: Some(_), .. })) {
+                (last_answer, self.has_answered) = (Instant::now(), true);
+            }
+            if started.elapsed() > CANCEL_AFTER {
+                self.interrupt.check()?;
+            }
+            if last_answer.elapsed() > self.patience() {
+                return Err(self.give_up("stopped answering"));
+            }
+            match record.unwrap_or(Record::Prompt) {
                 Record::Console(text) => printed += &text,
                 Record::Result { token, class, fields } => {
                     let printed = std::mem::take(&mut printed);
@@ -119,6 +132,14 @@ impl Connection {
         Ok(answers)
     }
 
+    fn patience(&self) -> Duration {
+        match self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            true if self.has_answered => self.patience.min(OVERDUE_PATIENCE),
+            true => self.patience.min(CANCEL_AFTER),
+            false => self.patience,
+        }
+    }
+
     /// Sends commands without waiting, and gives the first one's token.
     pub fn send(&mut self, commands: &[String]) -> u64 {
         let first = self.next_token;
@@ -133,15 +154,12 @@ impl Connection {
 
     /// The next notice, if one comes within a moment.
     pub fn next_notice(&mut self) -> Result<Option<(String, Value)>> {
-        while self.notices.is_empty() {
-            match self.receive()? {
-                // A command that resumed the program can fail after it has said `running`.
-                Some(Record::Result { class, fields, .. }) if class == "error" => {
-                    return Ok(Some((class, fields)));
-                }
-                Some(_) => {}
-                None => break,
-            }
+        // A command that resumed the program can fail after it has said `running`.
+        if self.notices.is_empty()
+            && let Some(Record::Result { class, fields, .. }) = self.receive()?
+            && class == "error"
+        {
+            return Ok(Some((class, fields)));
         }
         Ok(self.notices.pop_front())
     }
@@ -195,7 +213,7 @@ impl Connection {
     pub fn close(&mut self) {
         self.send(&["-gdb-exit".to_owned()]);
         self.to_gdb = None;
-        let deadline = Instant::now() + EXIT_GRACE;
+        let deadline = Instant::now() + if self.has_answered { EXIT_GRACE } else { CANCEL_AFTER };
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(2));
         }
@@ -211,7 +229,11 @@ fn note(log: &mut Option<File>, direction: &str, text: &[u8]) {
     }
 }
 
-fn read_records(pipe: impl Read, records: &Sender<Record>, mut log: Option<File>) -> Option<()> {
+fn read_records(
+    pipe: impl Read,
+    records: &SyncSender<Record>,
+    mut log: Option<File>,
+) -> Option<()> {
     let (mut pipe, mut line) = (BufReader::with_capacity(1 << 16, pipe), Vec::new());
     while pipe.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()? > 0 {
         let record = parse_line(&line);

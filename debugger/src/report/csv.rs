@@ -42,7 +42,10 @@ impl Origin<'_> {
             value.map(|value| value.to_string()).unwrap_or_default()
         }
         let axes = self.coordinates.map(|at| [at.block.0, at.thread.0].concat());
-        let reason = serde_json::to_value(reading.reason).unwrap_or_default();
+        let reason = match reading.maybe_stale() {
+            true => "maybe-stale".into(),
+            false => serde_json::to_value(reading.reason).unwrap_or_default(),
+        };
         let mut row = vec![self.kind.to_owned(), shown(self.hit)];
         row.push(shown(self.site.and_then(|site| site.file.as_ref())));
         row.push(shown(self.site.and_then(|site| site.line)));

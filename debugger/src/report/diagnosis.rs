@@ -42,6 +42,7 @@ pub struct Diagnosis {
     pub arguments: Vec<Variable>,
     /// The guilty thread's variables, in a `-G` build.
     pub variables: Vec<Variable>,
+    /// In a hang, where the threads stand. At a fault, the suspects: they may be guilty.
     pub groups: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<ApiFailure>,
@@ -51,6 +52,19 @@ pub struct Diagnosis {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dumps: Vec<String>,
     pub notes: Vec<String>,
+}
+
+const OPEN_COUNT: &str = "More threads may be guilty";
+
+impl Diagnosis {
+    pub(crate) fn open_count_note(why: &str) -> String {
+        format!("{OPEN_COUNT}: {why}.")
+    }
+
+    /// Whether `culprits` may be only some of the guilty threads. A note says why.
+    pub fn may_have_more_culprits(&self) -> bool {
+        self.notes.iter().any(|note| note.starts_with(OPEN_COUNT))
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]

@@ -1,13 +1,16 @@
-//! What commands give. These types are the JSON interface: add fields, but never rename one.
+//! What commands give. These types are the JSON interface, and a released Rust one: never rename a
+//! field, and put new fields and kinds in [`ExtendedReport`].
 
 pub mod csv;
 mod diagnosis;
+mod extended;
 mod text;
 mod threads;
 mod variable;
 
 use crate::coordinates::{Coordinates, Dim3};
 pub use diagnosis::*;
+pub use extended::*;
 use serde::Serialize;
 use std::sync::Arc;
 pub(crate) use text::{line_ranges, plural};
@@ -71,13 +74,16 @@ pub enum Report {
     },
 }
 
+fn json_line(report: &impl Serialize) -> String {
+    let json = serde_json::to_string(report).unwrap_or_default();
+    let escaped = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    if json.contains(char::is_control) { json.chars().map(escaped).collect() } else { json }
+}
+
 impl Report {
     /// One line, without its line end. It has no raw control character.
     pub fn json(&self) -> String {
-        let json = serde_json::to_string(self).unwrap_or_default();
-        let escaped =
-            |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
-        if json.contains(char::is_control) { json.chars().map(escaped).collect() } else { json }
+        json_line(self)
     }
 
     pub fn message(message: impl Into<String>) -> Self {

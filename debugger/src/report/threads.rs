@@ -37,7 +37,7 @@ pub struct Threads {
     pub count: u64,
     /// Threads in which the condition has no value. They are not in `count`.
     pub unevaluated: u64,
-    /// Matches that rest on a value which may be unassigned.
+    /// Matches that rest on a value which may be unassigned or stale.
     pub doubtful: u64,
     /// Blocks that have finished or have not started.
     pub blocks_not_resident: u64,
@@ -76,7 +76,7 @@ pub struct Stats {
     /// The threads that have a value, NaN and infinities included.
     pub count: u64,
     pub unevaluated: u64,
-    /// The values that may be unassigned.
+    /// The values that may be unassigned or stale.
     pub doubtful: u64,
     pub nan: u64,
     pub infinite: u64,

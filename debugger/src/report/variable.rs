@@ -1,8 +1,9 @@
 //! A value with its state.
 
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use std::fmt;
-use warpdbg_dwarf::DeadReason;
+use warpdbg_dwarf::{DeadReason, Doubt};
 
 /// How many children a one-line summary shows.
 const SUMMARY_CHILDREN: usize = 8;
@@ -46,33 +47,51 @@ pub enum Reason {
     Unknown(UnknownReason),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reading {
     pub state: State,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Why there is no value. Beside a value, it is why that [may be stale](Self::maybe_stale).
     pub reason: Option<Reason>,
     /// The reason in words, such as `overwritten on line 8`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
-    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Scalar>,
     /// The value as a person would write it, where that differs: `Green`, `'a'`, `0x1f`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub display: Option<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub maybe_unassigned: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<Last>,
     /// The number of elements of an array. `children` may hold only the first of them.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub length: Option<u64>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Variable>,
     /// It is a pointer that can be followed.
-    #[serde(skip)]
     pub points_to_data: bool,
+}
+
+impl Serialize for Reading {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        macro_rules! optional {
+            ($($name:literal: $value:expr,)*) => {$(
+                if let Some(value) = &$value {
+                    map.serialize_entry($name, value)?;
+                }
+            )*};
+        }
+        optional! {
+            "state": Some(self.state),
+            "reason": self.missing_because(),
+            "note": self.note,
+            "where": self.place,
+            "value": self.value,
+            "display": self.display,
+            "maybe_unassigned": self.maybe_unassigned.then_some(true),
+            "maybe_stale": self.maybe_stale().then_some(true),
+            "last": self.last,
+            "length": self.length,
+            "children": Some(&self.children).filter(|children| !children.is_empty()),
+        }
+        map.end()
+    }
 }
 
 /// The last value of a dead variable.
@@ -221,6 +240,49 @@ impl fmt::Display for Last {
 }
 
 impl Reading {
+    /// The variable may have had a later value, which the compiler did not keep.
+    pub fn maybe_stale(&self) -> bool {
+        self.state.has_value() && self.reason.is_some()
+    }
+
+    /// Its mark of doubt, in words.
+    pub fn doubt(&self) -> Option<&'static str> {
+        match (self.maybe_unassigned, self.maybe_stale()) {
+            (true, true) => Some("maybe unassigned or stale"),
+            (true, false) => Some("maybe unassigned"),
+            (false, true) => Some("maybe stale"),
+            (false, false) => None,
+        }
+    }
+
+    /// Its value, if nothing speaks against that.
+    pub fn certain_value(&self) -> Option<&Scalar> {
+        self.value.as_ref().filter(|_| self.doubt().is_none())
+    }
+
+    pub(crate) fn with_doubt(mut self, doubt: Doubt) -> Self {
+        if self.state.has_value() {
+            self.maybe_unassigned |= doubt.maybe_unassigned;
+            if let Some(why) = doubt.maybe_stale {
+                self.reason = Some(Reason::Dead(DeadReason::OptimizedAway));
+                self.note = Some(why.to_string());
+            }
+        }
+        self
+    }
+
+    pub(super) fn missing_because(&self) -> Option<Reason> {
+        self.reason.filter(|_| !self.state.has_value())
+    }
+
+    /// It has more elements than `children` holds.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        match self.length {
+            Some(length) => length > self.children.len() as u64,
+            None => self.reason.is_none() && self.note.is_some(),
+        }
+    }
+
     /// The value on one line, or why there is none. A doubtful value ends in `?`.
     pub fn summary(&self) -> String {
         if self.state.has_value() {
@@ -236,7 +298,7 @@ impl Reading {
             return format!("<{}>", self.state.word());
         }
         if let Some(value) = &self.value {
-            let doubt = if self.maybe_unassigned { "?" } else { "" };
+            let doubt = if self.doubt().is_some() { "?" } else { "" };
             return self.display.clone().unwrap_or_else(|| value.to_string()) + doubt;
         }
         let child = |child: &Variable| match self.length {
@@ -244,7 +306,7 @@ impl Reading {
             None => format!("{}: {}", child.name, child.reading.brief()),
         };
         let mut parts: Vec<_> = self.children.iter().take(SUMMARY_CHILDREN).map(child).collect();
-        if self.length.unwrap_or(self.children.len() as u64) > parts.len() as u64 {
+        if self.is_cut_short() || self.children.len() > parts.len() {
             parts.push("…".to_owned());
         }
         format!("{{{}}}", parts.join(", "))
@@ -253,15 +315,16 @@ impl Reading {
     /// The same state and values, wherever they are kept.
     pub fn looks_like(&self, other: &Self) -> bool {
         let alike = |(a, b): (&Variable, &Variable)| a.reading.looks_like(&b.reading);
-        (self.state, self.reason, &self.value) == (other.state, other.reason, &other.value)
+        (self.state, self.missing_because(), &self.value)
+            == (other.state, other.missing_because(), &other.value)
             && self.children.len() == other.children.len()
             && self.children.iter().zip(&other.children).all(alike)
     }
 
     /// `101`, `1303 (spilled)` or `<dead: not assigned yet>`.
     pub fn labelled(&self) -> String {
-        let doubt =
-            if self.maybe_unassigned && self.value.is_some() { " (maybe unassigned)" } else { "" };
+        let doubt = self.doubt().filter(|_| self.value.is_some());
+        let doubt = doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
         let text = self.summary();
         let text = if doubt.is_empty() { &text } else { text.trim_end_matches('?') };
         match self.state {

@@ -11,8 +11,10 @@ pub(crate) mod snapshot;
 use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
 pub use exception::Exception;
+pub(crate) use exception::{Fault, NamedException};
 pub use modules::{Image, Modules};
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use warpdbg_dwarf::{Pc, Register, Space};
 
@@ -42,6 +44,16 @@ pub trait Machine {
 
     /// The instruction that faulted in this thread's warp.
     fn error_pc(&self, _thread: ThreadId) -> Option<Pc> {
+        None
+    }
+
+    /// The blocks in this thread's cluster, if it has several.
+    fn cluster_size(&self, _thread: ThreadId) -> Option<Dim3> {
+        None
+    }
+
+    /// Whether any global memory lies among these addresses, where that is known.
+    fn has_global_memory(&self, _addresses: RangeInclusive<u64>) -> Option<bool> {
         None
     }
 

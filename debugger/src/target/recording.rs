@@ -52,7 +52,11 @@ pub(crate) fn read(name: &Path, file: &[u8], sources: &Arc<Sources>) -> Result<R
     let mut cut_short = false;
     while !input.is_empty() && !cut_short {
         match read_entry(&mut input, &mut allowance) {
-            Some(Entry::Cubin(cubin)) => modules.0.extend(Image::parse(cubin, sources.reader())),
+            Some(Entry::Cubin(cubin)) => {
+                let image = Image::parse(cubin, sources.reader());
+                image.iter().for_each(|image| sources.check_against(image, None));
+                modules.0.extend(image);
+            }
             Some(Entry::Source { path, text }) => sources.embed(path.into(), &text),
             Some(Entry::Step { mut moment, unchanged }) => {
                 let before = steps.last().map_or(&[][..], |step: &Snapshot| &step.moment.memory);

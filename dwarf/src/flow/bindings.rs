@@ -19,24 +19,18 @@ pub(crate) struct Held {
     pub assignment: Assignment,
     /// Each holds the value on every path that assigns one.
     pub holders: BTreeSet<Holder>,
-    /// The source line of an assignment whose result the compiler did not keep.
-    pub dropped_on: Option<u32>,
 }
 
 impl Held {
-    const UNASSIGNED: Self =
-        Self { assignment: Assignment::Never, holders: BTreeSet::new(), dropped_on: None };
-
-    fn lost(dropped_on: Option<u32>) -> Self {
-        Self { assignment: Assignment::Always, holders: BTreeSet::new(), dropped_on }
-    }
+    const UNASSIGNED: Self = Self { assignment: Assignment::Never, holders: BTreeSet::new() };
+    const LOST: Self = Self { assignment: Assignment::Always, holders: BTreeSet::new() };
 }
 
 /// Just before or just after a statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment {
-    pub statement: usize,
-    pub after: bool,
+struct Moment {
+    statement: usize,
+    after: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -44,7 +38,7 @@ enum Event {
     /// The variable takes this value.
     Bind(Held),
     /// It takes a value that is kept nowhere.
-    Lose(Option<u32>),
+    Lose,
 }
 
 #[derive(Debug)]
@@ -57,7 +51,6 @@ pub(crate) struct VariableFlow {
 }
 
 impl VariableFlow {
-    /// Collects the events. `solve` must follow.
     pub fn new(flow: &Flow, variable: &Variable, scope: &Scope) -> Self {
         let mut this = Self {
             events: BTreeMap::new(),
@@ -112,6 +105,7 @@ impl VariableFlow {
         if matches!(variable.ty.kind, Kind::Bool) {
             this.infer_bool_assignments(flow);
         }
+        this.states = Bindings { flow, variable: &this }.solve(&flow.body, Held::UNASSIGNED);
         this
     }
 
@@ -125,12 +119,12 @@ impl VariableFlow {
         let rewritten =
             last_run.zip(register).is_some_and(|(last, own)| last.defines.contains(&own));
         if !rewritten && (after || !flow.body.starts_block(statement)) {
-            self.events.insert(Moment { statement, after }, Event::Lose(None));
+            self.events.insert(Moment { statement, after }, Event::Lose);
         }
     }
 
     fn bind(&mut self, flow: &Flow, moment: Moment, holder: Holder) {
-        let mut held = Held::lost(None);
+        let mut held = Held::LOST;
         held.holders.insert(holder);
         if let Holder::Register(register) = holder {
             held.assignment = flow.defined.at(&flow.body, register, moment.statement, moment.after);
@@ -169,14 +163,6 @@ impl VariableFlow {
         }
     }
 
-    pub fn drop_value(&mut self, moment: Moment, line: u32) {
-        self.events.entry(moment).or_insert(Event::Lose(Some(line)));
-    }
-
-    pub fn solve(&mut self, flow: &Flow) {
-        self.states = Bindings { flow, variable: self }.solve(&flow.body, Held::UNASSIGNED);
-    }
-
     pub fn owns(&self, register: Virtual) -> bool {
         self.own.contains(&register)
     }
@@ -185,7 +171,7 @@ impl VariableFlow {
     pub fn assigning_statements<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = usize> + 'a {
         let bound = self.events.values().filter_map(|event| match event {
             Event::Bind(held) => Some(&held.holders),
-            Event::Lose(_) => None,
+            Event::Lose => None,
         });
         bound.flatten().filter_map(|holder| match holder {
             Holder::Register(own) if self.owns(*own) => Some(flow.body.only_definition(*own)?.0),
@@ -193,9 +179,35 @@ impl VariableFlow {
         })
     }
 
-    /// Where the DWARF moves it to a new place, whatever that place is.
-    pub fn binding_moments(&self) -> impl Iterator<Item = Moment> + '_ {
-        self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(_))).map(|(at, _)| *at)
+    /// Where the DWARF moves it to a place, whether or not its value is new.
+    pub fn binding_statements(&self) -> impl Iterator<Item = usize> + '_ {
+        let bound = self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(_)));
+        bound.map(|(at, _)| at.statement)
+    }
+
+    /// One statement for each assignment of the source that the code has kept.
+    pub fn new_values<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = usize> + 'a {
+        let body = &flow.body;
+        let is_old = move |register| {
+            self.owns(register)
+                || body.definitions(register).is_empty()
+                || body
+                    .only_definition(register)
+                    .is_some_and(|(_, s)| body.loaded_parameter(s).is_some())
+        };
+        let copies_old =
+            move |&at: &usize| body.statements[at].copy().is_some_and(|(_, from)| is_old(from));
+        let merges_paths = move |at: usize| {
+            body.statements[at].copy().is_some_and(|(to, from)| {
+                let inputs =
+                    body.definitions(if body.definitions(to).len() > 1 { to } else { from });
+                inputs.len() > 1 && inputs.iter().all(copies_old)
+            })
+        };
+        let definitions = self.own.iter().flat_map(|&register| body.definitions(register)).copied();
+        definitions.filter(move |&at| {
+            !merges_paths(at) && body.loaded_parameter(&body.statements[at]).is_none()
+        })
     }
 
     /// `None` in code that no path reaches.
@@ -250,7 +262,7 @@ impl Bindings<'_> {
                     held.assignment == new.assignment && !held.holders.is_disjoint(&new.holders);
                 if same_value { held.holders.extend(&new.holders) } else { held.clone_from(new) }
             }
-            Some(Event::Lose(line)) => *held = Held::lost(*line),
+            Some(Event::Lose) => *held = Held::LOST,
             None => {}
         }
     }
@@ -283,6 +295,5 @@ impl Analysis for Bindings<'_> {
             _ => into.holders.retain(|holder| other.holders.contains(holder)),
         }
         into.assignment = into.assignment.join(other.assignment);
-        into.dropped_on = into.dropped_on.max(other.dropped_on);
     }
 }

@@ -1,8 +1,10 @@
 //! What each PTX statement does to the stack variables, in bits.
 
+use super::Assignment;
+use super::copies::{Copied, Pointee, copies, load_of};
 use super::pointers::{Pointers, Region, Target};
 use super::stack::StackFlow;
-use crate::ptx::{Body, Operand, PtxIndex, Statement};
+use crate::ptx::{Body, Operand, PtxIndex, Statement, Virtual};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -20,6 +22,8 @@ pub(super) enum Effect {
         to: Range<u64>,
         from: u64,
     },
+    /// Those of `to` fall into doubt, unless all of `from` is assigned.
+    MayCopy(Copied),
     /// A pointer to these bits goes where we cannot follow it.
     Escape(Range<u64>),
     /// A store or call that may use any pointer that has escaped.
@@ -36,11 +40,67 @@ pub(super) struct Callees<'a> {
     index: Option<&'a PtxIndex>,
     depth: u32,
     written: HashMap<(String, usize, u64), Vec<Range<u64>>>,
+    copied: HashMap<(String, [Pointee; 2]), Vec<Copied>>,
+    unsure_results: HashMap<String, Vec<Range<u64>>>,
 }
 
 impl<'a> Callees<'a> {
     pub fn new(index: Option<&'a PtxIndex>) -> Self {
-        Self { index, depth: 0, written: HashMap::new() }
+        let (written, copied, unsure_results) = Default::default();
+        Self { index, depth: 0, written, copied, unsure_results }
+    }
+
+    fn copied(&mut self, function: &str, pointees: [Pointee; 2]) -> &[Copied] {
+        let find = || copies(self.index?, function, pointees, MAX_CALL_DEPTH);
+        self.copied
+            .entry((function.to_owned(), pointees))
+            .or_insert_with(|| find().unwrap_or_default())
+    }
+
+    /// The bytes of its result that it takes from stack variables which may be unassigned.
+    fn unsure_result(&mut self, function: &str) -> Vec<Range<u64>> {
+        if !self.unsure_results.contains_key(function) && self.depth < MAX_CALL_DEPTH {
+            self.depth += 1;
+            let unsure = self.analyse_result(function).unwrap_or_default();
+            self.depth -= 1;
+            self.unsure_results.insert(function.to_owned(), unsure);
+        }
+        self.unsure_results.get(function).cloned().unwrap_or_default()
+    }
+
+    fn analyse_result(&mut self, function: &str) -> Option<Vec<Range<u64>>> {
+        let body = self.index?.body(function, None)?;
+        let (name, size) = body.depot.as_ref()?;
+        // Without its variables' bounds, each address that it takes counts as the start of one.
+        let starts = body.statements.iter().filter_map(|statement| match statement.sources() {
+            [base, Operand::Integer(start)] if base.register() == body.register("%SP") => {
+                u64::try_from(*start).ok().map(|start| start..*size)
+            }
+            _ => None,
+        });
+        let region = Region::Depot { name, size: *size, objects: starts.collect() };
+        let (flow, pointers) =
+            (StackFlow::solve(&body, &region, Vec::new(), self), Pointers::new(&body, &region));
+        let mut unsure = Vec::new();
+        for (index, statement) in body.statements.iter().enumerate() {
+            let [Operand::Address(place, start), values] = statement.operands.as_slice() else {
+                continue;
+            };
+            let is_result = place.name().is_some_and(|name| name.starts_with("func_retval"));
+            let Some(size) = statement.element_size().filter(|_| is_result) else { continue };
+            for (element, value) in (0..).zip(values.items()) {
+                let state = load_of(&body, value).and_then(|(load, loaded)| {
+                    let from = pointers.of(load.sources().first()?)?;
+                    let from = from.place(&bits(&(loaded * size..(loaded + 1) * size)));
+                    flow.assignment_before(&body, index, &from)
+                });
+                if state.is_some_and(|state| state != Assignment::Always) {
+                    let at = u64::try_from(*start).ok()?.checked_add(element * size)?;
+                    unsure.push(at..at.checked_add(size)?);
+                }
+            }
+        }
+        Some(unsure)
     }
 
     fn always_written(&mut self, function: &str, argument: usize, size: u64) -> Vec<Range<u64>> {
@@ -66,8 +126,13 @@ pub(super) fn effects(
     region: &Region<'_>,
     callees: &mut Callees<'_>,
 ) -> Vec<Vec<Effect>> {
-    let mut finder =
-        Finder { body, pointers: Pointers::new(body, region), arguments: HashMap::new() };
+    let mut finder = Finder {
+        body,
+        pointers: Pointers::new(body, region),
+        arguments: HashMap::new(),
+        callee: None,
+        results: HashMap::new(),
+    };
     body.statements.iter().map(|statement| finder.effects(statement, callees)).collect()
 }
 
@@ -76,13 +141,19 @@ struct Finder<'a> {
     pointers: Pointers<'a>,
     /// The pointers among the arguments of the next call.
     arguments: HashMap<&'a str, Target>,
+    /// The function that was called last.
+    callee: Option<&'a str>,
+    /// For a register that holds part of a call's result: the function, and the bytes.
+    results: HashMap<Virtual, (&'a str, Range<u64>)>,
 }
 
 impl<'a> Finder<'a> {
     fn effects(&mut self, statement: &'a Statement, callees: &mut Callees<'_>) -> Vec<Effect> {
         if let Some((callee, arguments)) = statement.call() {
+            self.callee = callee;
             return self.call(callee.filter(|_| !statement.guarded), arguments, callees);
         }
+        self.note_result(statement);
         let is_address = |operand: &&Operand| matches!(operand, Operand::Address(..));
         let address = statement.operands.iter().find(is_address);
         let Some(address) = address.filter(|_| statement.operation() != "ld") else {
@@ -104,7 +175,7 @@ impl<'a> Finder<'a> {
             (Some(Target { exact: Some(start), .. }), Some(size)) if is_plain_store => {
                 for (index, value) in (0..).zip(values) {
                     let at = start + index * size;
-                    effects.extend(self.store(bits(&(at..at + size)), value));
+                    effects.extend(self.store(bits(&(at..at + size)), value, callees));
                 }
             }
             (Some(target), _) => effects.push(Effect::MayWrite(bits(&target.reach))),
@@ -121,21 +192,44 @@ impl<'a> Finder<'a> {
         callees: &mut Callees<'_>,
     ) -> Vec<Effect> {
         let mut effects = vec![Effect::MayWriteEscaped];
-        for (position, argument) in arguments.iter().enumerate() {
-            let target = argument.name().and_then(|name| self.arguments.get(name));
-            if let (Some(callee), Some(Target { exact: Some(start), reach, .. })) = (callee, target)
-            {
-                let written =
-                    callees.always_written(callee, position, reach.end.saturating_sub(*start));
-                let placed = |part: &Range<u64>| start * 8 + part.start..start * 8 + part.end;
-                effects.extend(written.iter().map(placed).map(Effect::Write));
+        let target = |argument: &Operand| self.arguments.get(argument.name()?);
+        let pointers = arguments.iter().map(target).enumerate();
+        let pointers: Vec<_> = pointers.filter_map(|(at, target)| Some((at, target?))).collect();
+        for &(position, to) in pointers.iter().filter(|(_, to)| to.exact.is_some()) {
+            let Some(callee) = callee else { break };
+            let written = callees.always_written(callee, position, to.size_ahead());
+            effects.extend(written.iter().map(|part| Effect::Write(to.place(part))));
+            for &(other, from) in pointers.iter().filter(|(other, _)| *other != position) {
+                let pointees = [(position, to.size_ahead()), (other, from.size_ahead())];
+                let copied = callees.copied(callee, pointees).iter();
+                effects.extend(copied.map(|copied| Effect::MayCopy(copied.placed(to, from))));
             }
         }
         self.arguments.clear();
         effects
     }
 
-    fn store(&self, to: Range<u64>, value: &Operand) -> Vec<Effect> {
+    fn note_result(&mut self, statement: &Statement) -> Option<()> {
+        let [Operand::Address(place, start)] = statement.sources() else { return None };
+        let callee =
+            self.callee.filter(|_| place.name().is_some_and(|n| n.starts_with("retval")))?;
+        let (mut at, size) = (u64::try_from(*start).ok()?, statement.element_size()?);
+        for &register in &statement.defines {
+            self.results.insert(register, (callee, at..at + size));
+            at += size;
+        }
+        Some(())
+    }
+
+    fn store(&self, to: Range<u64>, value: &Operand, callees: &mut Callees<'_>) -> Vec<Effect> {
+        if let Some((callee, bytes)) = value.register().and_then(|found| self.results.get(&found))
+            && callees
+                .unsure_result(callee)
+                .iter()
+                .any(|u| u.start < bytes.end && bytes.start < u.end)
+        {
+            return vec![Effect::MayWrite(to)];
+        }
         match self.loaded_bits(value, 0) {
             Some((from, u64::MAX)) => vec![Effect::Copy { to, from }],
             // A bit field is set by loading its word, masking, and storing the word again.

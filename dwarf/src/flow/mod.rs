@@ -4,19 +4,20 @@
 //! start of each range is taken as an event, and followed along the real control flow.
 
 mod bindings;
+mod copies;
 mod defined;
-mod dropped;
 mod effects;
 mod pointers;
 mod stack;
+mod stale;
 
-use crate::ptx::{Body, Positions};
+use crate::ptx::{Body, Positions, Virtual};
 use crate::scopes::Scope;
 pub(crate) use bindings::{Held, Holder, VariableFlow};
 use defined::Defined;
-pub(crate) use dropped::dropped_assignments;
 pub(crate) use stack::{StackFlow, StackState};
-use std::collections::BTreeSet;
+pub(crate) use stale::{Freshness, Writes};
+use std::collections::{BTreeSet, HashSet};
 
 /// On how many of the paths to an instruction something has been assigned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +49,25 @@ impl Flow {
 
     pub fn address(&self, statement: usize) -> u32 {
         self.positions.span(statement).start
+    }
+
+    /// Whether some path from just before this statement reads the register before it writes it.
+    pub fn is_read_from(&self, register: Virtual, statement: usize) -> bool {
+        let body = &self.body;
+        let (mut pending, mut seen) = (vec![(body.block_of(statement), statement)], HashSet::new());
+        while let Some((block, first)) = pending.pop() {
+            let block = &body.blocks[block];
+            let mut rest = body.statements[first..block.statements.end].iter();
+            match rest.find(|next| next.reads(register) || next.defines.contains(&register)) {
+                Some(statement) if statement.reads(register) => return true,
+                Some(_) => {}
+                None => {
+                    let unseen = block.successors.iter().filter(|&&next| seen.insert(next));
+                    pending.extend(unseen.map(|&next| (next, body.blocks[next].statements.start)));
+                }
+            }
+        }
+        false
     }
 
     /// Where a scope's variables begin a new life, as they do in each turn of a loop.

@@ -38,6 +38,19 @@ pub(super) struct Target {
 }
 
 impl Target {
+    /// The bytes from where it points to the end of its reach.
+    pub fn size_ahead(&self) -> u64 {
+        self.reach.end.saturating_sub(self.exact.unwrap_or(self.reach.start))
+    }
+
+    /// Where these bits, counted from the pointer, can lie.
+    pub fn place(&self, bits: &Range<u64>) -> Range<u64> {
+        match self.exact {
+            Some(start) => start * 8 + bits.start..start * 8 + bits.end,
+            None => self.reach.start * 8..self.reach.end * 8,
+        }
+    }
+
     fn merge(self, other: &Self) -> Self {
         Self {
             reach: self.reach.start.min(other.reach.start)..self.reach.end.max(other.reach.end),

@@ -1,5 +1,6 @@
 //! Which bits of a function's stack variables have been assigned.
 
+use super::copies::Copied;
 use super::effects::{Callees, Effect, bits, effects};
 use super::pointers::Region;
 use super::{Analysis, Assignment, Entrance, Flow};
@@ -71,6 +72,7 @@ impl StackFlow {
                 Effect::Write(to)
                 | Effect::MayWrite(to)
                 | Effect::Escape(to)
+                | Effect::MayCopy(Copied { to, .. })
                 | Effect::Copy { to, .. } => {
                     cuts.extend([to.start, to.end]);
                 }
@@ -119,6 +121,13 @@ impl StackFlow {
                         set(&mut state[index], copied, finished);
                     }
                 }
+                Effect::MayCopy(Copied { to, from }) => {
+                    if self.assignment_of(state, from).is_some_and(|a| a != Assignment::Always) {
+                        state[self.segments(to)]
+                            .iter_mut()
+                            .for_each(|s| set(s, Assignment::Never, false));
+                    }
+                }
                 Effect::Escape(to) => {
                     state[self.segments(to)].iter_mut().for_each(|s| s.escaped = true)
                 }
@@ -155,9 +164,18 @@ impl StackFlow {
             | Effect::MayWrite(to)
             | Effect::Escape(to)
             | Effect::Copy { to, .. } => to.start < wanted.end && wanted.start < to.end,
-            Effect::MayWriteEscaped => false,
+            Effect::MayWriteEscaped | Effect::MayCopy(_) => false,
         };
         (0..self.effects.len()).filter(move |&index| self.effects[index].iter().any(&touches))
+    }
+
+    pub(super) fn assignment_before(
+        &self,
+        body: &Body,
+        statement: usize,
+        bits: &Range<u64>,
+    ) -> Option<Assignment> {
+        self.assignment_of(&self.before(body, &self.states, statement)?, bits)
     }
 
     /// The bits that are assigned at every `ret`.

@@ -145,6 +145,12 @@ impl Body {
         }
     }
 
+    /// Which of the function's parameters a statement loads from its start.
+    pub fn loaded_parameter(&self, statement: &Statement) -> Option<usize> {
+        let [Operand::Address(name, 0)] = statement.sources() else { return None };
+        self.parameters.iter().position(|known| Some(known.as_str()) == name.name())
+    }
+
     pub fn block_of(&self, statement: usize) -> usize {
         self.blocks.partition_point(|block| block.statements.start <= statement).saturating_sub(1)
     }

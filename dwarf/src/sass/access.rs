@@ -1,6 +1,6 @@
 //! The address operand of a load, store or atomic.
 
-use super::instruction::{Instruction, LDL, STL};
+use super::instruction::{Instruction, LDG_256, LDGSTS, LDL, STG_256, STL};
 use crate::bytes::sign_extend;
 use crate::{Register, Space};
 use std::fmt;
@@ -28,7 +28,75 @@ pub struct Access {
 }
 
 impl Instruction {
+    /// For a copy from global to shared memory, this is its load.
     pub fn access(self) -> Option<Access> {
+        match self.operation() {
+            LDGSTS => self.copy_accesses().map(|[load, _]| load),
+            LDG_256 | STG_256 if self.sm >= 100 => Some(self.wide_access()),
+            _ => self.plain_access(),
+        }
+    }
+
+    /// Every address that it uses.
+    pub fn accesses(self) -> Vec<Access> {
+        self.copy_accesses().map_or_else(|| self.access().into_iter().collect(), Vec::from)
+    }
+
+    /// From sm_100 on, there are more than 63 uniform registers.
+    fn uniform_registers(self, first: u32, count: u32) -> Vec<Register> {
+        let width = if self.sm >= 100 { 8 } else { 6 };
+        registers(Register::Uniform, self.field(first, width), count, (1 << width) - 1)
+    }
+
+    /// One whose address is a 64-bit register, with a descriptor or a uniform offset.
+    fn global_access(self, kind: AccessKind, size: u32, uniform: u32, offset: i64) -> Access {
+        Access {
+            kind,
+            space: Space::Global,
+            size,
+            base: registers(Register::General, self.field(24, 8), 2, 255),
+            scale: 1,
+            uniform: self.uniform_registers(uniform, if self.bit(76) { 0 } else { 2 }),
+            offset,
+            results: Vec::new(),
+        }
+    }
+
+    fn wide_access(self) -> Access {
+        let offset = |width| sign_extend(self.field(40, width), width) * 32;
+        if self.operation() == STG_256 {
+            return self.global_access(AccessKind::Store, 32, 64, offset(19));
+        }
+        let half = |first| registers(Register::General, self.field(first, 8), 4, 255);
+        let results = [half(16), half(64)].concat();
+        Access { results, ..self.global_access(AccessKind::Load, 32, 32, offset(17)) }
+    }
+
+    fn copy_accesses(self) -> Option<[Access; 2]> {
+        if self.operation() != LDGSTS {
+            return None;
+        }
+        let size = match self.sm {
+            ..100 => self.transfer_size(),
+            _ => 4 << self.field(74, 2),
+        };
+        let offset = sign_extend(self.field(32, 12), 12);
+        let mut load = self.global_access(AccessKind::Load, size, 64, offset);
+        // In this form, the uniform register belongs to the shared address.
+        let is_shared_uniform = !self.bit(9);
+        load.uniform.retain(|_| !is_shared_uniform);
+        let store = Access {
+            kind: AccessKind::Store,
+            space: Space::Shared,
+            base: registers(Register::General, self.field(16, 8), 1, 255),
+            uniform: self.uniform_registers(64, is_shared_uniform.into()),
+            offset: sign_extend(self.field(44, 20), 20),
+            ..load.clone()
+        };
+        Some([load, store])
+    }
+
+    fn plain_access(self) -> Option<Access> {
         use AccessKind::{Atomic, Load, Store};
         let operation = self.operation();
         let (kind, space) = match operation {
@@ -59,7 +127,7 @@ impl Instruction {
         // From sm_80 on, the uniform register is mostly a descriptor, and no part of the address.
         let is_descriptor = far && self.sm >= 80 && self.bit(if kind == Atomic { 71 } else { 76 });
         let wide_base = far && (!has_uniform || is_descriptor || self.bit(wide_flag));
-        let uniform = self.field(if kind == Load { 32 } else { 64 }, 6);
+        let uniform = if kind == Load { 32 } else { 64 };
         let offset = match operation {
             0x180 | 0x185 if !has_uniform => sign_extend(self.field(32, 32), 32),
             _ if kind == Atomic && self.sm >= 100 && far => sign_extend(self.field(40, 23), 23),
@@ -77,7 +145,7 @@ impl Instruction {
                 1
             },
             uniform: match has_uniform && !is_descriptor {
-                true => registers(Register::Uniform, uniform, 1 + u32::from(far), 63),
+                true => self.uniform_registers(uniform, 1 + u32::from(far)),
                 false => Vec::new(),
             },
             offset,

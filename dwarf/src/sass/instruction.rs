@@ -45,6 +45,10 @@ const ALWAYS: u64 = 7;
 const MOV: u64 = 0x002;
 const MOV_REGISTER: u64 = 0x202;
 const PRMT_IMMEDIATE: u64 = 0x816;
+const BRA: u64 = 0x147;
+pub(super) const LDG_256: u64 = 0x17e;
+pub(super) const STG_256: u64 = 0x17f;
+pub(super) const LDGSTS: u64 = 0x1ae;
 pub(super) const LDL: u64 = 0x183;
 pub(super) const STL: u64 = 0x187;
 
@@ -71,16 +75,48 @@ impl Instruction {
         (self.field(12, 4) != ALWAYS).then_some(Guard { predicate, wanted: !self.bit(15) })
     }
 
+    /// Without it, a branch is not taken, and a copy or a wide load reads nothing.
+    pub fn second_guard(self) -> Option<Guard> {
+        let predicate = Register::Predicate(self.field(87, 3) as u8);
+        let has_one =
+            matches!(self.operation(), BRA | LDGSTS | LDG_256) && self.field(87, 4) != ALWAYS;
+        has_one.then_some(Guard { predicate, wanted: !self.bit(90) })
+    }
+
+    /// False only if it is certain that the predicate keeps its value.
+    pub fn may_write_predicate(self, predicate: Register) -> bool {
+        let Register::Predicate(number) = predicate else { return true };
+        match (self.operation(), self.writes()) {
+            (_, Writes::Unknown) => true,
+            // Moves, float arithmetic, local and shared loads, stores and control flow.
+            (
+                MOV | 0x020 | 0x021 | 0x023 | LDL | 0x184..=0x188 | 0x118 | 0x11d | 0x141..=0x148,
+                _,
+            ) => false,
+            _ => [81, 84].iter().any(|&first| self.field(first, 3) == number.into()),
+        }
+    }
+
+    /// The same for a uniform register. An instruction writes at most four, from its destination on.
+    pub fn may_write_uniform(self, register: Register) -> bool {
+        let Register::Uniform(number) = register else { return true };
+        let first = self.field(16, 8);
+        match self.operation() {
+            0x080..=0x0ff | 0x1ac | 0x1c2 | 0x1c3 => (first..first + 4).contains(&number.into()),
+            _ => self.written_registers().is_none(),
+        }
+    }
+
     pub fn control(self, offset: u32) -> Control {
         match self.operation() {
-            0x147 => {
+            BRA => {
                 let words = match self.sm {
                     ..90 => sign_extend(self.field(34, 48), 48),
                     _ => sign_extend(self.field(34, 48) << 8 | self.field(16, 8), 56),
                 };
                 let target = i64::from(offset) + i64::from(INSTRUCTION_BYTES) + words * 4;
                 // A branch can also test a second predicate, or the warp's convergence.
-                let tests_more = self.field(87, 4) != ALWAYS || self.field(32, 2) != 0;
+                let tests_more = self.second_guard().is_some() || self.field(32, 2) != 0;
                 Control::Jump {
                     target: u32::try_from(target).unwrap_or(u32::MAX),
                     conditional: self.guard().is_some() || tests_more || self.field(9, 3) != 4,
@@ -108,9 +144,19 @@ impl Instruction {
             0x00b | 0x00c | 0x01c | 0x02a | 0x102 | 0x080..=0x0ff | 0x1ac | 0x1c2 | 0x1c3 => {
                 Writes::Nothing
             }
-            0x185..=0x188 | 0x18e | 0x1a6 | 0x18f | 0x192 | 0x1ab | 0x118 | 0x11b | 0x11d => {
-                Writes::Nothing
-            }
+            STG_256
+            | LDGSTS
+            | 0x1af
+            | 0x11a
+            | 0x185..=0x188
+            | 0x18e
+            | 0x1a6
+            | 0x18f
+            | 0x192
+            | 0x1ab
+            | 0x118
+            | 0x11b
+            | 0x11d => Writes::Nothing,
             0x141..=0x148 | 0x14d | 0x150 | 0x15c => Writes::Nothing,
             0x180..=0x184 => Writes::Words(self.transfer_size().div_ceil(4)),
             // These have 64-bit forms from sm_120 on.

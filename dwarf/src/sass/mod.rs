@@ -7,27 +7,30 @@ mod instruction;
 use crate::{INSTRUCTION_BYTES, Place, Register};
 pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// A function's instructions and the edges between them.
 #[derive(Debug)]
 pub struct Code {
     instructions: Vec<Instruction>,
     predecessors: Vec<Vec<u32>>,
+    /// The targets of indirect jumps.
+    jump_tables: HashMap<u32, Vec<u32>>,
     /// False if there is a jump whose target we cannot tell.
     pub edges_known: bool,
 }
 
 impl Code {
-    pub(crate) fn decode(bytes: &[u8], sm: u32) -> Self {
+    pub(crate) fn decode(bytes: &[u8], sm: u32, jump_tables: HashMap<u32, Vec<u32>>) -> Self {
         let words = bytes.as_chunks().0.iter().map(|word| u128::from_le_bytes(*word));
         let instructions: Vec<_> = words.map(|word| Instruction::new(word, sm)).collect();
-        let mut code = Self { instructions, predecessors: Vec::new(), edges_known: sm >= 70 };
+        let mut code =
+            Self { instructions, predecessors: Vec::new(), jump_tables, edges_known: sm >= 70 };
         let mut predecessors = vec![Vec::new(); code.instructions.len()];
         let mut edges_known = code.edges_known;
         for (offset, instruction) in code.iter() {
             edges_known &= match instruction.control(offset) {
-                Control::IndirectJump => false,
+                Control::IndirectJump => code.jump_tables.contains_key(&offset),
                 Control::Jump { target, .. } => code.at(target).is_some(),
                 _ => true,
             };
@@ -66,7 +69,8 @@ impl Code {
             _ => (None, true),
         };
         let next = offset.checked_add(INSTRUCTION_BYTES).filter(|_| falls_through);
-        target.into_iter().chain(next).filter(|&offset| offset < self.size())
+        let listed = self.jump_tables.get(&offset).into_iter().flatten().copied();
+        target.into_iter().chain(listed).chain(next).filter(|&offset| offset < self.size())
     }
 
     /// Whether a thread can come back to this instruction without leaving the function.
@@ -83,6 +87,7 @@ impl Code {
         let Some(before) = offset.checked_sub(INSTRUCTION_BYTES) else { return false };
         match self.at(before).map(|instruction| instruction.control(before)) {
             Some(Control::Jump { conditional, .. }) => conditional,
+            Some(Control::IndirectJump) => false,
             _ => self.predecessors(offset).contains(&before),
         }
     }

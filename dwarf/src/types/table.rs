@@ -27,6 +27,18 @@ impl TypeTable {
         self.nested(id, &[])
     }
 
+    /// A reference counts, since assigning to it changes its target.
+    pub fn is_const(&self, id: Option<EntryId>) -> bool {
+        let entry = |id: Option<EntryId>| self.info.entry(id?);
+        let mut chain =
+            std::iter::successors(entry(id), |outer| entry(outer.ty)).take(MAX_NESTING as usize);
+        let transparent = [dw::DW_TAG_typedef, dw::DW_TAG_volatile_type, dw::DW_TAG_restrict_type];
+        let fixed =
+            [dw::DW_TAG_const_type, dw::DW_TAG_reference_type, dw::DW_TAG_rvalue_reference_type];
+        let own = chain.find(|found| !transparent.iter().any(|&tag| found.is(tag)));
+        own.is_some_and(|own| fixed.iter().any(|&tag| own.is(tag)))
+    }
+
     fn decoded(&self) -> MutexGuard<'_, HashMap<EntryId, Arc<Type>>> {
         self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -221,7 +221,7 @@ impl App {
     }
 
     fn at_cursor(&mut self, command: &str) {
-        match self.view.site.file.clone().filter(|_| self.view.source.is_some()) {
+        match self.view.file_name.clone().filter(|_| self.view.source.is_some()) {
             Some(file) => self.run(&format!("{command} \"{file}\":{}", self.source_cursor)),
             None => self.start_typing(Mode::Command, &format!("{command} ")),
         }

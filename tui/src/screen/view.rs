@@ -34,6 +34,8 @@ pub struct View {
     /// The line in the source pane. Before the program runs, that is where its kernels start.
     pub site: Site,
     pub source: Option<Arc<Source>>,
+    /// What to call that file, so that no other is meant.
+    pub file_name: Option<String>,
     pub source_problem: Option<String>,
     pub frames: Vec<Frame>,
     pub watches: Vec<Variable>,
@@ -41,6 +43,8 @@ pub struct View {
     pub note: Option<String>,
     pub extra: BTreeMap<String, Variable>,
     pub breakpoints: Vec<BreakpointInfo>,
+    /// The numbers of those in the file that is shown.
+    breakpoints_here: Vec<u32>,
     /// How many lanes of the warp stand on each line of the file that is shown.
     pub lanes_on_line: BTreeMap<u32, usize>,
     pub history: Option<(usize, usize)>,
@@ -59,10 +63,8 @@ pub struct Details {
 impl View {
     /// The breakpoint on this line of the file that is shown.
     pub fn breakpoint_on(&self, line: u32) -> Option<&BreakpointInfo> {
-        let in_file = |file: &String| file.rsplit('/').next() == self.site.file.as_deref();
-        self.breakpoints
-            .iter()
-            .find(|found| found.line == Some(line) && found.file.as_ref().is_some_and(in_file))
+        let is_here = |found: &&BreakpointInfo| self.breakpoints_here.contains(&found.number);
+        self.breakpoints.iter().filter(is_here).find(|found| found.line == Some(line))
     }
 
     pub fn of(session: &Session, wants: &Wants) -> Self {
@@ -99,6 +101,14 @@ impl View {
             .or_else(|| session.opening_site())
             .unwrap_or_default();
         view.source = session.source_of(&view.site);
+        if let Some(file) = &view.site.source {
+            let is_here = |found: &&BreakpointInfo| {
+                found.file.as_ref().is_some_and(|name| session.sources().is_named(file, name))
+            };
+            view.breakpoints_here =
+                view.breakpoints.iter().filter(is_here).map(|found| found.number).collect();
+            view.file_name = Some(session.sources().short_name(file));
+        }
         view.source_problem =
             view.site.source.as_ref().and_then(|file| session.sources().problem(file));
         for site in session

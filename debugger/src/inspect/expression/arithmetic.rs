@@ -1,11 +1,12 @@
 //! C's operators and conversions. What needs a missing operand is missing, and doubt carries.
 
-use crate::inspect::number::{decode, encode};
+use crate::inspect::number::{decode, encode, is_out_of_range};
 use crate::inspect::value::{Gap, Storage, Value};
 use crate::report::{Scalar, UnknownReason};
 use crate::{Error, Result};
 use std::cmp::Ordering;
 use std::sync::Arc;
+use warpdbg_dwarf::Doubt;
 use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
 
 type Number = std::result::Result<Scalar, Gap>;
@@ -16,12 +17,12 @@ const UNDEFINED: Gap = Gap::Unknown(UnknownReason::Undefined);
 pub(super) struct Operand {
     pub ty: Arc<Type>,
     pub number: Number,
-    pub doubt: bool,
+    pub doubt: Doubt,
 }
 
 impl Operand {
     pub fn known(ty: Arc<Type>, number: Scalar) -> Self {
-        Self { ty, number: Ok(number), doubt: false }
+        Self { ty, number: Ok(number), doubt: Doubt::NONE }
     }
 
     pub fn into_value(self) -> Result<Value> {
@@ -38,10 +39,15 @@ impl Operand {
     /// Wraps or rounds as the type does.
     pub fn converted(self, ty: Arc<Type>) -> Self {
         let convert = |number: Scalar| {
+            if is_out_of_range(&ty, &number) {
+                return Err(UNDEFINED);
+            }
             let bytes = encode(&ty, &number).map(u128::to_le_bytes);
-            bytes.and_then(|bytes| decode(&ty, bytes.get(..ty.size as usize)?)).unwrap_or(number)
+            Ok(bytes
+                .and_then(|bytes| decode(&ty, bytes.get(..ty.size as usize)?))
+                .unwrap_or(number))
         };
-        Self { number: self.number.map(convert), ty, doubt: self.doubt }
+        Self { number: self.number.and_then(convert), ty, doubt: self.doubt }
     }
 
     fn is_float(&self) -> bool {
@@ -64,7 +70,7 @@ fn combined(
         (Ok(left), Ok(right)) => operate(left, right).ok_or(UNDEFINED),
         (Err(gap), _) | (_, Err(gap)) => Err(*gap),
     };
-    Operand { ty, number, doubt: left.doubt || right.doubt }
+    Operand { ty, number, doubt: left.doubt | right.doubt }
 }
 
 /// The usual arithmetic conversions.
@@ -189,7 +195,7 @@ fn pointer_arithmetic(operator: &str, left: &Operand, right: &Operand) -> Option
 pub(super) fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
     let settles =
         |side: &&Operand| side.number.as_ref().is_ok_and(|number| number.is_true() == decisive);
-    match [&left, &right].into_iter().filter(settles).min_by_key(|side| side.doubt) {
+    match [&left, &right].into_iter().filter(settles).min_by_key(|side| !side.doubt.is_none()) {
         Some(side) => {
             Operand { doubt: side.doubt, ..Operand::known(Type::bool(), Scalar::Bool(decisive)) }
         }

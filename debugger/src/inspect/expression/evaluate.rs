@@ -3,8 +3,6 @@
 
 use super::arithmetic::{self, Operand};
 use super::{Node, TypeName};
-use crate::error::closest;
-use crate::inspect::arguments::argument_value;
 use crate::inspect::frame::Frame;
 use crate::inspect::number;
 use crate::inspect::value::{Gap, Storage, Value};
@@ -28,7 +26,13 @@ impl Frame<'_> {
             Node::Name(name) => self.lookup(name),
             Node::Register(name) => self.hardware_register(name),
             Node::Unary("*", pointer) => self.element(&self.evaluate(pointer)?, Operand::zero()),
-            Node::Unary("&", place) => self.address_of(&self.evaluate(place)?),
+            // An address may lie outside the array, as its end does.
+            Node::Unary("&", place) => self.address_of(&match &**place {
+                Node::Index(base, index) => {
+                    self.element(&self.evaluate(base)?, self.operand(index)?)?
+                }
+                other => self.evaluate(other)?,
+            }),
             Node::Unary("sizeof", operand) => self.size_of(operand),
             Node::SizeOfType(name) => Ok(size(self.resolve_type(name)?.size)),
             Node::Unary(operator, operand) => {
@@ -54,13 +58,26 @@ impl Frame<'_> {
                 let whole = self.follow(&whole).unwrap_or(whole);
                 self.member_named(&whole, name).ok_or_else(|| no_member(&whole.ty, name))
             }
-            Node::Index(base, index) => self.element(&self.evaluate(base)?, self.operand(index)?),
+            Node::Index(base, index) => {
+                let (base, index) = (self.evaluate(base)?, self.operand(index)?);
+                let known = index.number.as_ref().ok().and_then(Scalar::as_integer);
+                let element = self.element(&base, index)?;
+                Ok(match known.and_then(|index| outside(&base, index)) {
+                    Some(gap) => Value::new(element.ty, Storage::Missing(gap)),
+                    None => element,
+                })
+            }
             Node::Slice(parts) => {
-                let first = self.element(&self.evaluate(&parts[0])?, self.operand(&parts[1])?)?;
-                self.array_from(
-                    &first,
-                    self.known_integer(&parts[2])?.saturating_sub(self.known_integer(&parts[1])?),
-                )
+                let (base, start) = (self.evaluate(&parts[0])?, self.known_integer(&parts[1])?);
+                let (end, last) = (self.known_integer(&parts[2])?, self.operand(&parts[2])?);
+                let mut first = self.element(&base, self.operand(&parts[1])?)?;
+                first.doubt |= last.doubt;
+                let mut ends = [start, end.saturating_sub(1)].into_iter().filter(|_| start < end);
+                if let Some(Gap::Outside { index, length }) = ends.find_map(|at| outside(&base, at))
+                {
+                    return mistake(format!("index {index} is outside an array of {length}"));
+                }
+                self.array_from(&first, end.saturating_sub(start))
             }
             Node::Cast(name, operand) => {
                 self.operand(operand)?.converted(self.resolve_type(name)?).into_value()
@@ -88,11 +105,19 @@ impl Frame<'_> {
             Kind::Unsupported => Err(Gap::Unknown(UnknownReason::Unsupported)),
             _ => self.load(&value),
         };
-        let doubt = loaded.as_ref().is_ok_and(|loaded| loaded.doubt);
+        let doubt = loaded.as_ref().map(|loaded| loaded.doubt).unwrap_or_default();
         let decode = |bytes: &[u8]| {
             number::decode(&value.ty, bytes).ok_or(Gap::Unknown(UnknownReason::Unsupported))
         };
-        Ok(Operand { number: loaded.and_then(|loaded| decode(&loaded.bytes)), doubt, ty: value.ty })
+        let number = loaded.and_then(|loaded| decode(&loaded.bytes));
+        // A bit field that an int can hold takes part in arithmetic as one.
+        let ty = match (&value.ty.kind, value.bits) {
+            (Kind::Integer { signed }, Some(bits)) if bits.width <= 32 => {
+                Type::integer(4, *signed || bits.width < 32)
+            }
+            _ => value.ty,
+        };
+        Ok(Operand { number, doubt, ty })
     }
 
     /// For the bounds of a slice, which decide its type.
@@ -102,59 +127,6 @@ impl Frame<'_> {
             Ok(None) => mistake("the bounds of a slice must be integers".to_owned()),
             Err(_) => mistake("a bound of the slice has no value here".to_owned()),
         }
-    }
-
-    fn lookup(&self, name: &str) -> Result<Value> {
-        let own_member = || {
-            let this = self.follow(&self.value_of(self.variable("this")?))?;
-            self.member_named(&this, name)
-        };
-        let is_local = self.source().variables.iter().any(|variable| variable.name == name);
-        let found = (!is_local).then(own_member).flatten();
-        let found = found.or_else(|| self.variable(name).map(|variable| self.value_of(variable)));
-        let found = found.or_else(|| self.built_in(name));
-        let found = found
-            .or_else(|| self.variable_in_namespace(name).map(|variable| self.value_of(variable)));
-        let found = found.or_else(|| self.enumerator(name));
-        if let Some(value) = found {
-            return Ok(value);
-        }
-        if !self.has_debug_info() {
-            return argument_value(self.thread, name)
-                .ok_or_else(|| Error::NoDebugInfo(self.site().function));
-        }
-        let known = self
-            .source()
-            .variables
-            .iter()
-            .chain(self.globals())
-            .map(|variable| variable.name.as_str());
-        let known = known.chain(["threadIdx", "blockIdx", "blockDim", "gridDim"]);
-        Err(Error::NoSuchVariable { name: name.to_owned(), suggestion: closest(name, known) })
-    }
-
-    fn built_in(&self, name: &str) -> Option<Value> {
-        let id = self.thread.lane.thread;
-        let (ty, axes) = match name {
-            "threadIdx" => ("uint3", id.thread()),
-            "blockIdx" => ("uint3", id.block),
-            "blockDim" => ("dim3", id.grid.threads),
-            "gridDim" => ("dim3", id.grid.blocks),
-            "warpSize" => return Some(Value::computed(Type::integer(4, true), 32)),
-            _ => return None,
-        };
-        let bytes = axes.0.iter().flat_map(|axis| axis.to_le_bytes()).collect();
-        Some(Value::new(Type::builtin(ty)?, Storage::Computed(bytes)))
-    }
-
-    /// An enumerator of the type of some variable in scope.
-    fn enumerator(&self, name: &str) -> Option<Value> {
-        let name = name.rsplit("::").next()?;
-        self.source().variables.iter().find_map(|variable| {
-            let Kind::Enum { values, .. } = &variable.ty.kind else { return None };
-            let (_, value) = values.iter().find(|(known, _)| known == name)?;
-            Some(Value::computed(variable.ty.clone(), *value as u128))
-        })
     }
 
     fn hardware_register(&self, name: &str) -> Result<Value> {
@@ -180,7 +152,7 @@ impl Frame<'_> {
         ))
     }
 
-    fn member_named(&self, whole: &Value, name: &str) -> Option<Value> {
+    pub(super) fn member_named(&self, whole: &Value, name: &str) -> Option<Value> {
         let Kind::Struct(members) = &whole.ty.kind else { return None };
         if let Some(member) = members.iter().find(|member| member.name == name) {
             return Some(self.referent(whole.member(member)));
@@ -259,6 +231,12 @@ impl Frame<'_> {
             .ok_or_else(|| Error::no_such("type", &name.base))?;
         Ok((0..name.stars).fold(base, |inner, _| Type::pointer_to(inner, name.space)))
     }
+}
+
+fn outside(array: &Value, index: i128) -> Option<Gap> {
+    let Kind::Array { count: Some(length), .. } = array.ty.kind else { return None };
+    let shown = index.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+    (!(0..length.into()).contains(&index)).then_some(Gap::Outside { index: shown, length })
 }
 
 fn size(bytes: u64) -> Value {

@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod evaluate;
+mod host;
+mod names;
 mod parse;
 mod tokens;
 
@@ -117,6 +119,10 @@ impl Expression {
     pub(crate) fn as_name(&self) -> Option<&str> {
         if let Node::Name(name) = &self.root { Some(name) } else { None }
     }
+
+    pub(crate) fn is_slice(&self) -> bool {
+        matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
+    }
 }
 
 impl Frame<'_> {
@@ -125,27 +131,33 @@ impl Frame<'_> {
     }
 
     pub fn read(&self, expression: &Expression) -> Result<Variable> {
-        let is_slice = matches!(expression.root, Node::Slice(_) | Node::Binary("@", ..));
-        let describer =
-            self.describer(expression.format, if is_slice { Page::LARGE } else { Page::NORMAL });
-        if let Some(variable) = expression.as_name().and_then(|name| self.variable(name)) {
+        let page = if expression.is_slice() { Page::LARGE } else { Page::NORMAL };
+        let describer = self.describer(expression.format, page);
+        if let Some(variable) = expression.as_name().and_then(|name| self.local(name)) {
             return Ok(describer.variable(variable));
         }
         let mut variable =
             describer.describe(&expression.text, &expression.text, &self.value(expression)?);
         // The elements of a slice keep the numbers that they have in the whole.
-        if let Node::Slice(parts) = &expression.root {
-            let start = self.known_integer(&parts[1]).unwrap_or(0);
-            for (index, child) in (start..).zip(&mut variable.reading.children) {
+        if matches!(expression.root, Node::Slice(_)) {
+            for (index, child) in
+                (self.first_index(expression)..).zip(&mut variable.reading.children)
+            {
                 child.name = format!("[{index}]");
             }
         }
         Ok(variable)
     }
 
+    /// Where a slice starts in its array; 0 for anything else.
+    pub fn first_index(&self, expression: &Expression) -> i64 {
+        let Node::Slice(parts) = &expression.root else { return 0 };
+        self.known_integer(&parts[1]).unwrap_or(0) as i64
+    }
+
     /// Only the number, if there is one, and whether it is in doubt.
     pub fn number(&self, expression: &Expression) -> Result<Option<(Scalar, bool)>> {
         let operand = self.operand(&expression.root)?;
-        Ok(operand.number.ok().map(|number| (number, operand.doubt)))
+        Ok(operand.number.ok().map(|number| (number, !operand.doubt.is_none())))
     }
 }

@@ -32,6 +32,10 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
             (length, Token::Word(rest[..length].to_owned()))
         } else if let [b'\'', code @ ..=127, b'\'', ..] = *rest.as_bytes() {
             (3, Token::Number(Scalar::Signed(code.into()), "char"))
+        } else if let Some(step) = ["++", "--"].iter().find(|step| rest.starts_with(**step)) {
+            return Err(Error::Syntax(format!(
+                "'{step}' would change a variable; assign with `set var`"
+            )));
         } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             (symbol.len(), Token::Symbol(symbol))
         } else if first == '=' {

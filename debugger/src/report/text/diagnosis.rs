@@ -1,7 +1,7 @@
 //! The answer of `explain`, on one screen.
 
 use super::{plural, threads, variables};
-use crate::report::{Comparison, Culprit, Diagnosis};
+use crate::report::{Cause, Comparison, Culprit, Diagnosis, Scalar};
 use std::fmt::{self, Write};
 
 const SHOWN_FRAMES: usize = 8;
@@ -22,9 +22,13 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
     more(out, found.frames.len(), SHOWN_FRAMES)?;
     found.instruction.iter().try_for_each(|text| writeln!(out, "Instruction: {text}"))?;
     if !found.culprits.is_empty() {
-        writeln!(out, "Guilty: {}", plural(found.culprits.len() as u64, "thread"))?;
+        let bound = if found.may_have_more_culprits() { "at least " } else { "" };
+        writeln!(out, "Guilty: {bound}{}", plural(found.culprits.len() as u64, "thread"))?;
         found.culprits.iter().take(SHOWN_CULPRITS).try_for_each(|guilty| culprit(out, guilty))?;
         more(out, found.culprits.len(), SHOWN_CULPRITS)?;
+    }
+    if found.cause != Cause::Hang && !found.groups.is_empty() {
+        writeln!(out, "Suspects:")?;
     }
     threads::groups(out, &found.groups)?;
     for (title, list) in [("Arguments", &found.arguments), ("Variables", &found.variables)] {
@@ -54,6 +58,13 @@ fn culprit(out: &mut String, guilty: &Culprit) -> fmt::Result {
     let about = if guilty.partial_address { "about " } else { "" };
     guilty.address.iter().try_for_each(|address| write!(out, " at {about}{address}"))?;
     if let Some(nearest) = &guilty.nearest {
+        // The zeros that stand for a lost half are no place to measure from.
+        if guilty.partial_address
+            && nearest.offset.unsigned_abs() < 1 << 32
+            && guilty.address.as_ref().and_then(Scalar::as_integer).is_some_and(|at| at as u32 == 0)
+        {
+            return writeln!(out, ", within 4 GiB of {}", nearest.name);
+        }
         let side = if nearest.offset < 0 { "before" } else { "after the start of" };
         write!(
             out,

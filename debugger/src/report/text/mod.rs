@@ -2,9 +2,11 @@
 
 mod diagnosis;
 mod ranges;
+mod stats;
 mod threads;
 
 use super::{BreakpointInfo, Frame, Place, Printed, Report, Site, Stop, StopReason, Variable};
+pub(super) use stats::element_stats;
 use std::fmt::{self, Display, Formatter, Write};
 use std::ops::Range;
 pub use threads::sparkline;
@@ -81,7 +83,7 @@ impl Report {
             Self::Why(why) => write!(out, "{}", why.explanation),
             Self::Lanes(lanes) => threads::lanes(out, lanes),
             Self::Threads(found) => threads::threads(out, found),
-            Self::Stats(stats) => threads::stats(out, stats),
+            Self::Stats(stats) => stats::thread_stats(out, stats),
             Self::Array(table) => threads::table(out, table),
             Self::Trace(trace) => {
                 write!(out, "{}", trace.site.location())?;
@@ -132,7 +134,7 @@ fn variables(out: &mut String, variables: &[Variable], indent: &str) -> fmt::Res
     let values = values.filter(|&width| width <= VALUE_COLUMN).max().unwrap_or(0);
     variables.iter().try_for_each(|Variable { name, reading, .. }| {
         let (state, place) = (reading.state, reading.place.as_deref().unwrap_or_default());
-        let doubt = if reading.maybe_unassigned { "  (maybe unassigned)" } else { "" };
+        let doubt = reading.doubt().map(|doubt| format!("  ({doubt})")).unwrap_or_default();
         let (glyph, word, value) = (state.glyph(), state.word(), reading.summary());
         let line =
             format!("{indent}{glyph} {word:<7} {name:<names$}  {value:<values$}  {place}{doubt}");
@@ -151,6 +153,7 @@ fn print(out: &mut String, variable: &Variable) -> fmt::Result {
         Some(length) => {
             write!(out, "  … {} more; print a slice such as [{shown}..{length}]", length - shown)
         }
+        None if reading.is_cut_short() && shown > 0 => write!(out, "  … and more; print a slice"),
         None => Ok(()),
     }
 }
@@ -160,15 +163,10 @@ impl Site {
     pub fn location(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
-            _ => without_parameters(&self.function).to_owned(),
+            // gdb names a library's function with its parameters, which can fill a screen.
+            _ => warpdbg_dwarf::names::without_signature(&self.function).to_owned(),
         }
     }
-}
-
-/// gdb names a library's function with its parameters, which can fill a screen.
-fn without_parameters(function: &str) -> &str {
-    let name = function.strip_prefix("(anonymous namespace)::").unwrap_or(function);
-    name.split_once('(').map_or(name, |(name, _)| name.trim_end_matches("::"))
 }
 
 impl Display for Site {

@@ -7,6 +7,7 @@ fn glyph(reading: &Reading) -> char {
     match reading.reason {
         Some(Reason::Dead(DeadReason::Unassigned)) => '·',
         _ if reading.maybe_unassigned => '◌',
+        _ if reading.maybe_stale() => '◍',
         _ => reading.state.glyph(),
     }
 }
@@ -27,6 +28,6 @@ pub(super) fn write(out: &mut String, chart: &Ranges) -> fmt::Result {
     }
     writeln!(
         out,
-        "      ● live  ◐ spilled  ◌ maybe unassigned  · not assigned yet  ○ dead  ? unknown"
+        "      ● live  ◐ spilled  ◌ maybe unassigned  ◍ maybe stale  · not assigned yet  ○ dead  ? unknown"
     )
 }

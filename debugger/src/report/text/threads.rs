@@ -2,13 +2,10 @@
 
 use super::plural;
 use crate::coordinates::Dim3;
-use crate::report::{
-    Bin, Extreme, Group, LaneValue, Lanes, Scalar, Stats, Table, ThreadRange, Threads,
-};
+use crate::report::{Group, LaneValue, Lanes, Scalar, Table, ThreadRange, Threads};
 use std::fmt::{self, Display, Formatter, Write};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const HISTOGRAM_WIDTH: u64 = 40;
 const SHOWN_RANGES: usize = 3;
 const SHOWN_GROUPS: usize = 12;
 
@@ -51,8 +48,9 @@ pub(super) fn threads(out: &mut String, found: &Threads) -> fmt::Result {
     groups(out, &found.groups)
 }
 
-fn asides(out: &mut String, unevaluated: u64, doubtful: u64) -> fmt::Result {
-    let asides = [(unevaluated, "more could not be evaluated"), (doubtful, "may be unassigned")];
+pub(super) fn asides(out: &mut String, unevaluated: u64, doubtful: u64) -> fmt::Result {
+    let asides =
+        [(unevaluated, "more could not be evaluated"), (doubtful, "may be unassigned or stale")];
     asides
         .iter()
         .filter(|(count, _)| *count > 0)
@@ -92,45 +90,6 @@ impl Display for ThreadRange {
         };
         write!(f, "{} {}", range("block", self.blocks), range("thread", self.threads))
     }
-}
-
-pub(super) fn stats(out: &mut String, stats: &Stats) -> fmt::Result {
-    write!(out, "{} in {}", stats.expression, plural(stats.count, "thread"))?;
-    asides(out, stats.unevaluated, stats.doubtful)?;
-    writeln!(out)?;
-    if stats.count == 0 {
-        return write!(out, "  `print {}` says why it has no value.", stats.expression);
-    }
-    // Digits beyond a float's own would be noise, but other types need them.
-    let is_single = matches!(stats.min, Some(Extreme { value: Scalar::Single(_), .. }));
-    let number = |value: f64| {
-        if is_single {
-            Scalar::Single(value as f32)
-        } else {
-            Scalar::Double(format!("{value:.14e}").parse().unwrap_or(value))
-        }
-    };
-    for (name, extreme) in [("min", &stats.min), ("max", &stats.max)] {
-        extreme.iter().try_for_each(|found| {
-            writeln!(out, "  {name}   {}  in {}", found.value, found.holder)
-        })?;
-    }
-    stats.mean.iter().try_for_each(|&mean| writeln!(out, "  mean  {}", number(mean)))?;
-    write!(out, "  NaN   {}", stats.nan)?;
-    stats.first_nan.iter().try_for_each(|first| write!(out, "  first in {first}"))?;
-    writeln!(out, "\n  inf   {}", stats.infinite)?;
-    let tallest = stats.histogram.iter().map(|bin| bin.count).max().unwrap_or(1).max(1);
-    // An edge needs only the digits that tell it from the next.
-    let edge =
-        |bin: &Bin| match bin.from.fract() != 0.0 && bin.to - bin.from > bin.from.abs() * 1e-5 {
-            true => Scalar::Single(bin.from as f32).to_string(),
-            false => number(bin.from).to_string(),
-        };
-    let width = stats.histogram.iter().map(|bin| edge(bin).len()).fold(12, usize::max);
-    stats.histogram.iter().try_for_each(|bin| {
-        let bar = "█".repeat((bin.count * HISTOGRAM_WIDTH).div_ceil(tallest) as usize);
-        writeln!(out, "  {:>width$} {bar} {}", edge(bin), bin.count)
-    })
 }
 
 pub(super) fn table(out: &mut String, table: &Table) -> fmt::Result {

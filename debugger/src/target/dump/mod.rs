@@ -2,13 +2,14 @@
 
 mod tables;
 
-use super::{Exception, Image, Lane, Machine, Modules, Read, Registers, ThreadState};
+use super::{Fault, Image, Lane, Machine, Modules, NamedException, Read, Registers, ThreadState};
 use super::{Unavailable, Warp, Windows, gather, tail_of};
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
 use crate::error::FileProblem;
 use crate::files::{self, Bytes};
 use crate::{Error, Result};
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use tables::{Kind, Row, RowId, Tables};
@@ -34,6 +35,7 @@ pub struct Dump {
     warps: HashMap<ThreadId, WarpEntry>,
     /// The address and section of each piece of global memory, sorted.
     global: Vec<(u64, u32)>,
+    holds_global_memory: bool,
     modules: Modules,
 }
 
@@ -42,6 +44,8 @@ struct GridEntry {
     row: RowId,
     parameters_start: u64,
     windows: Windows,
+    /// The blocks in a cluster.
+    cluster: Option<Dim3>,
 }
 
 struct WarpEntry {
@@ -88,11 +92,34 @@ impl Dump {
         let images =
             cubins.filter_map(|cubin| Image::parse(cubin.bytes.to_vec(), sources.clone()).ok());
         let modules = Modules(images.collect());
-        Ok(Self { tables, grids, warps, global, modules })
+        let holds_global_memory = tables.all(Kind::GlobalMemory).next().is_some();
+        Ok(Self { tables, grids, warps, global, holds_global_memory, modules })
     }
 
     pub fn modules(&self) -> &Modules {
         &self.modules
+    }
+
+    /// The first exception. Once every faulted warp has exited, only their SM's row has it.
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        let in_warp = |entry: &WarpEntry| {
+            self.tables.rows(entry.row, Kind::Lanes).find_map(|row| {
+                Some(Fault {
+                    exception: NamedException::from_code(row.u32(32)?)?,
+                    thread: Some(entry.warp.first.with_lane(row.u32(16)?)),
+                    pc: entry.error_pc,
+                })
+            })
+        };
+        let in_sm = |row: Row<'_>| {
+            let pc = row.u64(16).filter(|_| row.u32(12) != Some(0)).map(Pc);
+            Some(Fault { exception: NamedException::from_code(row.u32(8)?)?, thread: None, pc })
+        };
+        let faults = self.warps.values().filter_map(in_warp);
+        let sms = || self.tables.all(Kind::Sms).flat_map(|table| table.rows());
+        faults
+            .min_by_key(|fault| fault.thread.map(ThreadId::order))
+            .or_else(|| sms().find_map(in_sm))
     }
 
     /// The lowest local address that a thread's stack may use.
@@ -140,13 +167,13 @@ fn read_grid(tables: &Tables, device: u32, device_row: Row<'_>, row: Row<'_>) ->
     let context =
         tables.rows(device_row.id, Kind::Contexts).find(|found| found.u64(0) == row.u64(8));
     // In a cluster, the shared window spans several blocks.
-    let in_cluster = row.triple(104).is_some_and(|cluster| Dim3(cluster).volume() > 1);
+    let cluster = row.triple(104).map(Dim3).filter(|cluster| cluster.volume() > 1);
     let windows = Windows {
-        shared: context.and_then(|context| context.u64(8)).filter(|_| !in_cluster),
+        shared: context.and_then(|context| context.u64(8)).filter(|_| cluster.is_none()),
         local: context.and_then(|context| context.u64(16)),
     };
     let grid = Grid { device, id: row.u64(0)?, blocks, threads };
-    let entry = GridEntry { grid, row: row.id, parameters_start: row.u64(48)?, windows };
+    let entry = GridEntry { grid, row: row.id, parameters_start: row.u64(48)?, windows, cluster };
     (threads.volume() <= MAX_BLOCK_THREADS).then_some(entry)
 }
 
@@ -197,7 +224,7 @@ impl Machine for Dump {
         let lane = |row: Row<'_>| {
             let number = row.u32(16).filter(|&number| number < WARP_SIZE)?;
             let active = entry.warp.active >> number & 1 == 1;
-            let exception = Exception::from_code(row.u32(32)?);
+            let exception = NamedException::from_code(row.u32(32)?).map(|named| named.kind);
             Some(Lane {
                 thread: thread.with_lane(number),
                 pc: Pc(row.u64(0)?),
@@ -256,5 +283,18 @@ impl Machine for Dump {
 
     fn error_pc(&self, thread: ThreadId) -> Option<Pc> {
         self.warp(thread).ok()?.error_pc
+    }
+
+    fn cluster_size(&self, thread: ThreadId) -> Option<Dim3> {
+        self.grid(thread)?.cluster
+    }
+
+    fn has_global_memory(&self, addresses: RangeInclusive<u64>) -> Option<bool> {
+        let before_end = self.global.partition_point(|(start, _)| start <= addresses.end());
+        let last =
+            self.global[..before_end].last().and_then(|(_, index)| self.tables.section(*index));
+        let end = last.map_or(0, |last| last.address.saturating_add(last.bytes.len() as u64));
+        // Managed memory is kept even in a dump that leaves the rest out.
+        self.holds_global_memory.then_some(end > *addresses.start())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::mappings::Mapping;
 use super::memory::{MemoryCache, Pages};
-use crate::coordinates::{Grid, ThreadId};
+use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::target::{Lane, Read, Registers, ThreadState, Windows};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -32,6 +32,7 @@ pub(super) struct Launches {
     pub kernels: Vec<(u64, Grid)>,
     pub limits: HashMap<Grid, Limits>,
     pub windows: HashMap<Grid, Windows>,
+    pub clusters: HashMap<Grid, Dim3>,
     pub parameters: Pages,
 }
 

@@ -70,7 +70,8 @@ impl Gdb {
         if known.get(path).is_none_or(|(read_at, _)| *read_at != time) {
             // Read, not mapped: cuda-gdb truncates the file in place.
             let image =
-                Image::parse(std::fs::read(path).ok()?, self.context.sources.clone()).ok()?;
+                Image::parse(std::fs::read(path).ok()?, self.context.sources.reader()).ok()?;
+            self.context.sources.check_against(&image, None);
             known.insert(path.to_owned(), (time, image));
         }
         known.get(path).map(|(_, image)| image.clone())

@@ -3,7 +3,7 @@
 use super::{Gdb, GdbBreakpoint};
 use crate::coordinates::ThreadId;
 use crate::mi::Value;
-use crate::target::Exception;
+use crate::target::{Exception, NamedException};
 use crate::{Error, Result};
 use std::time::{Duration, Instant};
 use warpdbg_dwarf::Pc;
@@ -11,6 +11,8 @@ use warpdbg_dwarf::Pc;
 /// How long an interrupt may take before we ask again, and before we give up on cuda-gdb.
 const INTERRUPT_RETRY: Duration = Duration::from_secs(3);
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
+/// After this long, a second interrupt gives up on it.
+const URGED_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Motion {
@@ -31,7 +33,8 @@ pub(crate) enum Cause {
     Stepped,
     Interrupted,
     TimedOut,
-    Fault(Exception),
+    /// With its instruction, if that is known.
+    Fault(NamedException, Option<Pc>),
     ApiError(String),
     Signal(String),
     Exited(i32),
@@ -137,7 +140,8 @@ impl Gdb {
                 asked = Some((Cause::TimedOut, Instant::now()));
             }
             let Some((_, since)) = &asked else { continue };
-            if since.elapsed() > INTERRUPT_PATIENCE {
+            let is_urged = since.elapsed() > URGED_PATIENCE && self.context.interrupt.take();
+            if is_urged || since.elapsed() > INTERRUPT_PATIENCE {
                 return Err(self.connection.borrow_mut().give_up("did not stop the program"));
             }
             if last_request.is_none_or(|at| at.elapsed() > INTERRUPT_RETRY) {
@@ -174,8 +178,10 @@ fn cause(record: &Value) -> Cause {
             Cause::ApiError(record.text("signal-meaning").unwrap_or_default().to_owned())
         }
         "signal-received" if signal.starts_with("CUDA_EXCEPTION") => {
-            let described = record.text("signal-meaning").and_then(Exception::from_description);
-            Cause::Fault(described.unwrap_or(Exception::Other))
+            let described =
+                record.text("signal-meaning").and_then(NamedException::from_description);
+            let unnamed = || NamedException::of_kind(Exception::Other);
+            Cause::Fault(described.unwrap_or_else(unnamed), record.number("pc").map(Pc))
         }
         "signal-received" => Cause::Signal(signal.to_owned()),
         _ => Cause::Stepped,

@@ -57,6 +57,8 @@ impl Gdb {
     pub(super) fn thread_in(&self, row: &Value) -> Option<ThreadId> {
         let number = row.number("kernel")?;
         let (_, grid) = self.find_kernel(|(found, _)| *found == number)?;
+        let cluster = triple(row, "clusterDim").filter(|size| size.volume() > 1);
+        self.launches.borrow_mut().clusters.extend(cluster.map(|size| (grid, size)));
         Some(grid.thread(triple(row, "blockIdx")?, triple(row, "threadIdx")?))
     }
 

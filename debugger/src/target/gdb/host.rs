@@ -1,12 +1,15 @@
 //! The host's threads, frames and values. Unlike the GPU's, these come from gdb's evaluator.
 
 use super::Gdb;
-use crate::Result;
-use crate::mi::{Answer, Value, quote};
+use super::state::evaluate;
+use crate::mi::{self, Answer, Value};
+use crate::{Error, Result};
 use std::path::PathBuf;
 use warpdbg_dwarf::Pc;
 
 const MAX_FRAMES: usize = 200;
+/// How many elements of a value gdb prints, unless more are asked for.
+pub(crate) const USUAL_ELEMENTS: u64 = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct HostScope {
@@ -65,9 +68,24 @@ impl Gdb {
         Ok(answer.fields.get("stack").items().map(frame).collect())
     }
 
+    /// Runs a command that reads host values. It fails where it would take device memory for zeros.
+    fn read_host(&self, scope: HostScope, command: String, elements: u64) -> Result<Answer> {
+        self.select_host(scope)?;
+        let reserved = self.reserved_ranges().into_iter();
+        let mut commands: Vec<_> =
+            reserved.map(|at| format!("mem {:#x} {:#x} wo", at.start, at.end)).collect();
+        commands.push(format!("set print elements {elements}"));
+        let undo = ["delete mem".to_owned(), format!("set print elements {USUAL_ELEMENTS}")];
+        let console = |line: &String| mi::console(line);
+        let all: Vec<_> =
+            commands.iter().map(console).chain([command]).chain(undo.iter().map(console)).collect();
+        self.connection.borrow_mut().ask_all(&all)?.swap_remove(commands.len())
+    }
+
     pub fn host_variables(&self, scope: HostScope) -> Result<Vec<HostValue>> {
         let types = self.ask_host(scope, "-stack-list-variables --simple-values".to_owned())?;
-        let values = self.ask("-stack-list-variables --all-values")?;
+        let values =
+            self.read_host(scope, "-stack-list-variables --all-values".to_owned(), USUAL_ELEMENTS)?;
         let text = |row: &Value, name| row.text(name).unwrap_or_default().to_owned();
         let pairs =
             types.fields.get("variables").items().zip(values.fields.get("variables").items());
@@ -79,28 +97,63 @@ impl Gdb {
         Ok(pairs.map(value).collect())
     }
 
-    pub fn host_value(&self, scope: HostScope, expression: &str) -> Result<HostValue> {
-        let answer =
-            self.ask_host(scope, format!("-data-evaluate-expression {}", quote(expression)))?;
-        let described =
-            self.console(&format!("whatis {}", expression.replace('\n', " "))).unwrap_or_default();
+    pub fn host_value(
+        &self,
+        scope: HostScope,
+        expression: &str,
+        elements: u64,
+    ) -> Result<HostValue> {
+        let answer = self.read_host(scope, evaluate(expression), elements)?;
         Ok(HostValue {
             name: expression.to_owned(),
-            type_name: described.trim().trim_start_matches("type = ").to_owned(),
+            type_name: self.host_type(expression).unwrap_or_default().replace("@global ", ""),
             printed: answer.fields.text("value").unwrap_or_default().to_owned(),
         })
     }
 
+    fn host_type(&self, expression: &str) -> Result<String> {
+        let described = self.console(&format!("whatis {}", expression.replace('\n', " ")))?;
+        Ok(described.trim().trim_start_matches("type = ").to_owned())
+    }
+
     pub fn host_number(&self, scope: HostScope, expression: &str) -> Option<u64> {
-        let command = format!(
-            "-data-evaluate-expression {}",
-            quote(&format!("(unsigned long)({expression})"))
-        );
+        let command = evaluate(&format!("(unsigned long)({expression})"));
         self.ask_host(scope, command).ok()?.fields.number("value")
+    }
+
+    /// An expression that reads the same place from the GPU, if it lies in device memory.
+    pub fn on_device(&self, scope: HostScope, place: String) -> Result<String> {
+        let is_reserved = |at: &u64| self.reserved_ranges().iter().any(|range| range.contains(at));
+        let command = evaluate(&format!("(unsigned long)&{place}"));
+        let answer = self.read_host(scope, command, USUAL_ELEMENTS).ok();
+        let Some(address) = answer.and_then(|a| a.fields.number("value")).filter(is_reserved)
+        else {
+            return Ok(place);
+        };
+        // Without a context, cuda-gdb would read the host's zeros after all.
+        if self.ask("-cuda-info-contexts")?.fields.rows().next().is_none() {
+            return Ok(place);
+        }
+        // The qualifier would bind to a pointer's target, and a member of the result loses it.
+        let ty = self.host_type(&place)?.replace("@global ", "");
+        let (element, bounds) = ty.split_at(ty.find('[').unwrap_or(ty.len()));
+        match (element.contains('*'), bounds) {
+            (false, "") => Ok(format!("(*(@global {element}*){address:#x})")),
+            (false, _) => Ok(format!("(*(@global {element}(*){bounds}){address:#x})")),
+            (true, "") => Ok(format!("(({element})*(@global unsigned long*){address:#x})")),
+            (true, _) => {
+                Err(Error::Type(format!("a {ty} in device memory cannot be read from here")))
+            }
+        }
     }
 
     /// The executable or library that holds an address, and the symbol there.
     pub fn host_symbol(&self, address: u64) -> Option<(PathBuf, String)> {
+        self.host_symbol_offset(address).map(|(file, symbol, _)| (file, symbol))
+    }
+
+    /// The same, and how far the address lies in that symbol.
+    pub fn host_symbol_offset(&self, address: u64) -> Option<(PathBuf, String, u64)> {
         let answer =
             self.console(&format!("with print demangle off -- info symbol {address:#x}")).ok()?;
         let (symbol, section) = answer.trim_end().split_once(" in section ")?;
@@ -108,6 +161,7 @@ impl Gdb {
             Some((_, file)) => file.into(),
             None => std::fs::read_link(format!("/proc/{}/exe", self.pid()?)).ok()?,
         };
-        Some((file, symbol.split(" + ").next()?.to_owned()))
+        let (symbol, offset) = symbol.split_once(" + ").unwrap_or((symbol, "0"));
+        Some((file, symbol.to_owned(), offset.parse().ok()?))
     }
 }

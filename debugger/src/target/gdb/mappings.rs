@@ -1,13 +1,17 @@
 //! What the program has mapped on the host.
 
 use super::Gdb;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+/// Smaller gaps are the guards of stacks and libraries.
+const DEVICE_PAGE_BYTES: u64 = 2 << 20;
+
 pub(super) struct Mapping {
     addresses: Range<u64>,
-    executable: bool,
+    /// Such as `r-xp`.
+    permissions: String,
     /// A path, a name such as `[heap]`, or nothing.
     name: String,
 }
@@ -20,7 +24,7 @@ impl Mapping {
         let address = |hex| u64::from_str_radix(hex, 16).ok();
         Some(Self {
             addresses: address(start)?..address(end)?,
-            executable: fields.next()?.contains('x'),
+            permissions: fields.next()?.to_owned(),
             name: fields.nth(3).unwrap_or_default().trim_start().to_owned(),
         })
     }
@@ -43,8 +47,28 @@ impl Gdb {
     /// The program and its libraries.
     pub fn code_files(&self) -> Vec<PathBuf> {
         let mappings = self.mappings();
-        let code = mappings.iter().filter(|found| found.executable && found.is_file());
+        let code =
+            mappings.iter().filter(|found| found.permissions.contains('x') && found.is_file());
         code.map(|found| PathBuf::from(&found.name)).collect()
+    }
+
+    /// The addresses that are set aside but hold nothing on the host, as those of device memory
+    /// are. A debugger can read them all the same, and gets zeros.
+    pub(super) fn reserved_ranges(&self) -> Vec<Range<u64>> {
+        let is_reserved = |found: &&Mapping| {
+            found.permissions.starts_with("---")
+                && found.addresses.end - found.addresses.start >= DEVICE_PAGE_BYTES
+        };
+        self.mappings().iter().filter(is_reserved).map(|found| found.addresses.clone()).collect()
+    }
+
+    /// `None` without a process.
+    pub(super) fn may_hold_device_memory(&self, addresses: &RangeInclusive<u64>) -> Option<bool> {
+        let mappings = Some(self.mappings()).filter(|all| !all.is_empty())?;
+        let overlaps =
+            |at: &Range<u64>| at.start <= *addresses.end() && *addresses.start() < at.end;
+        let shared = mappings.iter().filter(|found| found.name.starts_with("/dev/"));
+        Some(shared.map(|found| &found.addresses).chain(&self.reserved_ranges()).any(overlaps))
     }
 
     /// The host's heap, stack and program are what a pointer that was never copied to the GPU
@@ -62,7 +86,7 @@ mod tests {
     #[test]
     fn a_name_keeps_its_spaces() {
         let found = Mapping::parse("1000-2a00 r-xp 00002000 08:01 77     /opt/my  app").unwrap();
-        assert_eq!((found.addresses, found.executable), (0x1000..0x2a00, true));
+        assert_eq!((found.addresses, &*found.permissions), (0x1000..0x2a00, "r-xp"));
         assert_eq!(found.name, "/opt/my  app");
         assert_eq!(Mapping::parse("1000-2000 rw-p 00000000 00:00 0").unwrap().name, "");
     }

@@ -161,7 +161,7 @@ impl Gdb {
         self.select(thread)?;
         let commands: Vec<_> = assignments.map(|assignment| evaluate(&assignment)).collect();
         let answers = self.connection.borrow_mut().ask_all(&commands);
-        self.launches.take();
+        self.launches.borrow_mut().parameters.clear();
         let halt_pc = self.cache.take().halt_pc;
         self.cache.borrow_mut().halt_pc = halt_pc;
         answers?.into_iter().try_for_each(|answer| answer.map(drop))

@@ -14,8 +14,9 @@ mod terminal;
 use crate::coordinates::ThreadId;
 use crate::events::{Interrupt, Listener};
 use crate::mi::{self, Answer, Connection};
+use crate::sources::Sources;
 use crate::target::dump::Extent;
-use crate::{Error, Result};
+use crate::{Error, Result, tools};
 pub(crate) use breakpoints::{Binding, GdbBreakpoint};
 pub(crate) use execution::{Cause, Halt, Motion};
 use nix::sys::signal::{Signal, kill};
@@ -25,9 +26,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Instant;
 pub use terminal::ProgramInput;
 use terminal::Terminal;
-use warpdbg_dwarf::{Pc, SourceReader};
+use warpdbg_dwarf::Pc;
 
 /// How to start the program.
 #[derive(Debug, Clone, Default)]
@@ -49,10 +52,11 @@ pub(crate) enum Subject<'a> {
 /// What a session shares with each cuda-gdb that it starts.
 #[derive(Clone)]
 pub(crate) struct Context {
-    pub sources: SourceReader,
+    pub sources: Arc<Sources>,
     pub listener: Listener,
     pub interrupt: Interrupt,
     pub input: ProgramInput,
+    pub deadline: Option<Instant>,
 }
 
 pub(crate) struct Gdb {
@@ -77,7 +81,7 @@ pub(crate) struct Gdb {
 }
 
 /// Errors are ignored, since not every cuda-gdb has every setting.
-const SETTINGS: [&str; 16] = [
+const SETTINGS: [&str; 18] = [
     "set mi-async on",
     "set confirm off",
     "set width 0",
@@ -88,6 +92,8 @@ const SETTINGS: [&str; 16] = [
     "set print thread-events off",
     "set print repeats unlimited",
     "set print symbol off",
+    "set max-value-size 268435456",
+    "set mem inaccessible-by-default off",
     "unset environment LINES",
     "unset environment COLUMNS",
     "set cuda ptx_cache off",
@@ -131,7 +137,7 @@ impl Gdb {
                 setup.push(mi::console(&format!("target cudacore {}", path.display())))
             }
         }
-        let connection = Connection::spawn(command, context.interrupt.clone())?;
+        let connection = Connection::spawn(command, context.interrupt.clone(), context.deadline)?;
         let gdb = Self {
             temporary_folder: temporary,
             connection: RefCell::new(connection),
@@ -148,7 +154,7 @@ impl Gdb {
             pid: Cell::new(None),
             attached: !matches!(subject, Subject::Program(_)),
         };
-        setup.push("-gdb-version".to_owned());
+        tools::check_cuda_gdb_version(&gdb.ask("-gdb-version")?.printed)?;
         for answer in gdb.connection.borrow_mut().ask_all(&setup)? {
             answer?;
         }

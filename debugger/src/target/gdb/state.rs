@@ -6,13 +6,13 @@ use super::focus::Answers;
 use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::mi::{Answer, Value};
-use crate::target::{Exception, Image, Lane, Machine, Read, Registers, ThreadState};
+use crate::target::{Image, Lane, Machine, NamedException, Read, Registers, ThreadState};
 use crate::target::{Unavailable, WINDOW_BYTES, Warp, Windows};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use warpdbg_dwarf::{Pc, Register, Space};
 
 const PREDICATES: u8 = 7;
-const UNIFORM_REGISTERS: u8 = 63;
 
 pub(super) fn evaluate(expression: &str) -> String {
     format!("-data-evaluate-expression {}", crate::mi::quote(expression))
@@ -44,9 +44,11 @@ impl Gdb {
             self.register_numbers.replace(names.collect());
         }
         let numbers = self.register_numbers.borrow();
+        // An older cuda-gdb lacks the last uniform registers.
         let wanted =
-            wanted.map(|register| Some(format!(" {}", numbers.get(&register.to_string())?)));
-        Some(format!("-data-list-register-values x{}", wanted.collect::<Option<String>>()?))
+            wanted.map_while(|register| Some(format!(" {}", numbers.get(&register.to_string())?)));
+        let wanted = Some(wanted.collect::<String>()).filter(|list| !list.is_empty())?;
+        Some(format!("-data-list-register-values x{wanted}"))
     }
 
     fn load_states(&self, threads: &[ThreadId]) -> Option<()> {
@@ -121,10 +123,7 @@ impl Gdb {
             base.filter(|&base| base != 0 && base % WINDOW_BYTES == 0)
         };
         // In a cluster, the shared window spans several blocks.
-        let in_cluster =
-            self.ask_as(thread, vec![evaluate("$cluster_nctarank")]).is_some_and(|answers| {
-                answers[0].fields.number("value").is_some_and(|blocks| blocks > 1)
-            });
+        let in_cluster = self.cluster_size(thread).is_some();
         Some(Windows { local: read(local), shared: shared.filter(|_| !in_cluster).and_then(read) })
     }
 }
@@ -187,7 +186,10 @@ impl Machine for Gdb {
                 active: row.text("state")? == "active",
                 halted: halt_pc == Some(pc),
                 in_driver: false,
-                exception: row.text("exception").and_then(Exception::from_description),
+                exception: row
+                    .text("exception")
+                    .and_then(NamedException::from_description)
+                    .map(|named| named.kind),
             })
         };
         let rows = answers.iter().flatten().flat_map(|answer| answer.fields.rows());
@@ -207,7 +209,9 @@ impl Machine for Gdb {
         if let Some(known) = self.cache.borrow().uniform.get(&thread.with_lane(0)) {
             return known.clone();
         }
-        let words = (0..UNIFORM_REGISTERS).map(Register::Uniform);
+        let image = self.lane(thread).ok().flatten().and_then(|lane| self.find_image(lane.pc));
+        let count = if image.is_some_and(|image| image.module.sm() >= 100) { 255 } else { 63 };
+        let words = (0..count).map(Register::Uniform);
         let command = self.read_registers_command(
             thread,
             (0..PREDICATES).map(Register::UniformPredicate).chain(words),
@@ -242,6 +246,16 @@ impl Machine for Gdb {
     fn error_pc(&self, thread: ThreadId) -> Option<Pc> {
         let answers = self.ask_as(thread, vec![evaluate("(unsigned long long)$errorpc")])?;
         answers[0].fields.number("value").filter(|&pc| pc != 0).map(Pc)
+    }
+
+    /// cuda-gdb tells it along with any thread in focus.
+    fn cluster_size(&self, thread: ThreadId) -> Option<Dim3> {
+        self.select(thread).ok()?;
+        self.launches.borrow().clusters.get(&thread.grid).copied()
+    }
+
+    fn has_global_memory(&self, addresses: RangeInclusive<u64>) -> Option<bool> {
+        self.may_hold_device_memory(&addresses).filter(|may| !may)
     }
 
     fn prefetch(&self, threads: &[ThreadId]) {

@@ -62,7 +62,7 @@ fn heat_map(table: &Table, width: usize, app: &App) -> Vec<Line<'static>> {
     let cell = |cell: &Reading| {
         let style = match number(cell) {
             Some(value) if !value.is_finite() => app.theme.alarm().patch(REVERSED),
-            Some(value) if !cell.maybe_unassigned => {
+            Some(value) if cell.doubt().is_none() => {
                 app.theme.heat(if high > low { (value - low) / (high - low) } else { 0.5 })
             }
             _ => DIM,

@@ -35,7 +35,7 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
         area,
         app,
         Some(Pane::Source),
-        view.site.file.as_deref().unwrap_or("Source"),
+        view.file_name.as_deref().unwrap_or("Source"),
         changed,
     );
     let Some(source) = &view.source else {

@@ -56,14 +56,14 @@ fn line(app: &App, row: &Row, name_width: usize, is_selected: bool) -> Line<'sta
         Span::styled(if row.changed { " *" } else { "  " }, app.theme.accent()),
     ];
     if state.has_value() {
-        let style = if reading.maybe_unassigned {
+        let style = if reading.doubt().is_some() {
             DIM
         } else if row.changed {
             app.theme.accent()
         } else {
             BOLD
         };
-        let doubt = if reading.maybe_unassigned { "maybe unassigned  " } else { "" };
+        let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
         spans.push(Span::styled(format!("{:<VALUE_WIDTH$}", plain(&reading.summary())), style));
         spans.push(Span::styled(
             format!(" {doubt}{}", reading.place.as_deref().unwrap_or_default()),

@@ -57,7 +57,7 @@ fn facts(lanes: &[LaneValue]) -> String {
     let is = |value: &Scalar, test: fn(f64) -> bool| value.as_f64().is_some_and(test);
     let finite = values.clone().filter(|value| is(value, f64::is_finite));
     let order = |a: &&Scalar, b: &&Scalar| a.compare(b).unwrap_or(std::cmp::Ordering::Equal);
-    let doubt = if lanes.iter().any(|lane| lane.reading.maybe_unassigned) { "?" } else { "" };
+    let doubt = if lanes.iter().any(|lane| lane.reading.doubt().is_some()) { "?" } else { "" };
     let mut facts = match finite.clone().min_by(order).zip(finite.max_by(order)) {
         Some((low, high)) if low == high => vec![format!("all {low}{doubt}")],
         Some((low, high)) => vec![format!("min {low}{doubt}  max {high}{doubt}")],

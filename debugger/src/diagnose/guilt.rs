@@ -1,0 +1,220 @@
+//! Which threads caused a fault. A thread is guilty only on evidence; the rest are suspects.
+
+use super::address::Inquiry;
+use super::trap::has_trapped;
+use crate::coordinates::ThreadId;
+use crate::inspect::{Call, Code, PointerArgument, pointer_arguments};
+use crate::report::Culprit;
+use crate::target::dump::Extent;
+use crate::target::{Exception, Fault, Lane, Machine, Warp};
+use crate::{Result, Session};
+use warpdbg_dwarf::{Pc, Register};
+
+/// A live warp takes some hundredths of a second to read. A dump has no such limit.
+pub(super) const MAX_LIVE_WARPS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    /// In order, but for those of the blamed warp, which come first.
+    pub culprits: Vec<(ThreadId, Culprit)>,
+    pub suspects: Vec<Lane>,
+    pub notes: Vec<String>,
+    /// The bad address came from a stack that has run out.
+    pub overflowed: bool,
+    /// How many threads were found guilty or innocent.
+    pub judged: u64,
+    /// How many warps were not, for lack of time.
+    pub skipped_warps: usize,
+}
+
+impl Findings {
+    fn accusing(lanes: &[Lane]) -> Self {
+        let culprit = |lane: &Lane| {
+            let coordinates = lane.thread.coordinates();
+            (
+                lane.thread,
+                Culprit { coordinates, address: None, partial_address: false, nearest: None },
+            )
+        };
+        Self {
+            culprits: lanes.iter().map(culprit).collect(),
+            judged: lanes.len() as u64,
+            ..Self::default()
+        }
+    }
+
+    /// At least one of these lanes is guilty, and `why` says why we cannot tell which.
+    pub fn among(lanes: &[Lane], why: &str) -> Self {
+        if lanes.len() == 1 {
+            return Self::accusing(lanes);
+        }
+        let note = format!(
+            "The guilty lanes of the warp that the GPU blames cannot be told: {why}. `explain --memcheck` may tell them."
+        );
+        Self { suspects: lanes.to_vec(), notes: vec![note], ..Self::default() }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.overflowed |= other.overflowed;
+        self.judged += other.judged;
+        self.culprits.extend(other.culprits);
+        self.suspects.extend(other.suspects);
+        for note in other.notes {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+    }
+}
+
+impl Session {
+    /// The thread that focus should go to.
+    pub(crate) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
+        let Some(fault) = &self.evidence.fault else { return Ok(None) };
+        // The blamed warp comes first, so the others need no reading.
+        Ok(self.findings(fault, 1)?.culprits.first().map(|(id, _)| *id))
+    }
+
+    /// An assert's own lies in the driver.
+    pub(super) fn faulting_code(&self, fault: &Fault) -> Option<Code> {
+        let machine = self.machine().ok().filter(|_| fault.exception.kind != Exception::Assert)?;
+        Call::at(machine, fault.pc.or_else(|| machine.error_pc(fault.thread?))?).code
+    }
+
+    /// A thread that shows the arguments of the launch that faulted.
+    pub(super) fn witness(&self, fault: &Fault) -> Option<ThreadId> {
+        fault.thread.or_else(|| {
+            let (function, warps) = (self.faulting_code(fault)?.function, self.warps().ok()?);
+            let mut inside =
+                warps.iter().filter(|warp| function.offset(warp.pc) < function.code.size());
+            let first = inside.next()?.active_lanes().next()?.thread;
+            // Another launch of the same kernel would have other arguments.
+            inside.all(|warp| warp.first.grid == first.grid).then_some(first)
+        })
+    }
+
+    pub(super) fn pointers_of(&self, thread: ThreadId) -> Result<Vec<PointerArgument>> {
+        let mut pointers = pointer_arguments(&self.thread(thread)?);
+        pointers.extend(self.evidence.calls.allocations());
+        Ok(pointers)
+    }
+
+    pub(super) fn findings(&self, fault: &Fault, most_warps: usize) -> Result<Findings> {
+        let (machine, mut all) = (self.machine()?, Findings::default());
+        let Some(witness) = self.witness(fault) else { return Ok(all) };
+        let (code, pointers) = (self.faulting_code(fault), self.pointers_of(witness)?);
+        let inquiry = code.as_ref().map(|code| Inquiry {
+            machine,
+            exception: fault.exception.kind,
+            code,
+            pointers: &pointers,
+            probed: Default::default(),
+        });
+        let (own, own_pc) = (witness.with_lane(0), self.thread(witness)?.lane.pc);
+        let is_past = |pc: Pc| {
+            code.as_ref().is_some_and(|code| {
+                (code.offset..code.function.code.size()).contains(&code.function.offset(pc))
+            })
+        };
+        let mut warps = machine.warps(None)?;
+        warps.retain(|warp| {
+            let may_have_faulted = self.dump.is_some() || warp.pc == own_pc || is_past(warp.pc);
+            warp.first == own || (warp.first.grid == own.grid && may_have_faulted)
+        });
+        warps.sort_by_key(|warp| warp.first != own);
+        all.skipped_warps = warps.len().saturating_sub(most_warps);
+        for (done, warp) in warps.iter().take(most_warps).enumerate() {
+            self.show_progress(done, warps.len(), "warps")?;
+            let (lanes, is_blamed) = self.lanes_at_fault(fault, warp, code.as_ref())?;
+            let past_stack = match fault.exception.kind {
+                Exception::OutOfRange if is_blamed => self.past_their_stack(&lanes),
+                _ => Vec::new(),
+            };
+            let concerns_all = fault.trap().is_some()
+                || matches!(
+                    fault.exception.kind,
+                    Exception::Assert | Exception::StackOverflow | Exception::InvalidPc
+                );
+            all.add(match &inquiry {
+                _ if !past_stack.is_empty() => {
+                    Findings { overflowed: true, ..Findings::accusing(&past_stack) }
+                }
+                _ if concerns_all => Findings::accusing(if is_blamed { &lanes } else { &[] }),
+                Some(inquiry) if is_blamed || is_past(warp.pc) => {
+                    inquiry.examine(&lanes, is_blamed)
+                }
+                None if is_blamed => {
+                    Findings::among(&lanes, "the GPU did not record the instruction")
+                }
+                _ => Findings::default(),
+            });
+        }
+        Ok(all)
+    }
+
+    /// The lanes of a warp that may have had a part in the fault, and whether one surely had.
+    fn lanes_at_fault(
+        &self,
+        fault: &Fault,
+        warp: &Warp,
+        code: Option<&Code>,
+    ) -> Result<(Vec<Lane>, bool)> {
+        let machine = self.machine()?;
+        let mut lanes = machine.lanes(warp.first.with_lane(warp.active.trailing_zeros()))?;
+        let is_marked = |lane: &Lane| lane.exception == Some(fault.exception.kind);
+        let is_reported = fault.thread.is_some_and(|thread| thread.with_lane(0) == warp.first);
+        // Every assert is raised from one place, and told apart by its caller.
+        let stands_with_reported = |lane: &Lane| {
+            let calls = |id| {
+                Some(self.thread(id).ok()?.calls().take(2).map(|call| call.pc).collect::<Vec<_>>())
+            };
+            calls(lane.thread) == fault.thread.and_then(calls)
+        };
+        if let Some(marked) = lanes.iter().copied().find(is_marked) {
+            let is_same = is_reported
+                || match code {
+                    Some(code) => {
+                        machine.error_pc(marked.thread) == Some(code.function.pc(code.offset))
+                    }
+                    None => stands_with_reported(&marked),
+                };
+            lanes.retain(|lane| is_same && is_marked(lane));
+            return Ok((lanes, is_same));
+        }
+        // A trap marks no lane, and nor does our stop at the entry of `__assert_fail`.
+        lanes.retain(|lane| lane.active);
+        let is_blamed = lanes.first().is_some_and(|lane| match fault.trap() {
+            Some(trap) => is_reported || (lane.pc.previous() == trap && has_trapped(machine, lane)),
+            None => {
+                let is_at_entry = || {
+                    fault
+                        .thread
+                        .and_then(|id| machine.lane(id).ok()?)
+                        .is_some_and(|own| own.exception.is_none())
+                };
+                fault.exception.kind == Exception::Assert
+                    && is_at_entry()
+                    && stands_with_reported(lane)
+            }
+        });
+        Ok((lanes, is_blamed))
+    }
+
+    /// Optimised code does not check its stack, so the GPU reports only a bad local address. A dump
+    /// shows where each stack ends.
+    fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
+        let is_called =
+            |lane: &Lane| self.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some());
+        let dump = lanes.iter().any(is_called).then(|| self.as_dump(Extent::Memory));
+        let Some(Ok(dump)) = dump else { return Vec::new() };
+        let is_past = |lane: &Lane| {
+            let top = dump.state(lane.thread).ok()?.registers.get(Register::STACK_POINTER)?;
+            Some(u64::from(top) < dump.stack_limit(lane.thread)?)
+        };
+        lanes
+            .iter()
+            .copied()
+            .filter(|lane| is_called(lane) && is_past(lane) == Some(true))
+            .collect()
+    }
+}

@@ -1,0 +1,79 @@
+//! An expression of host code, in gdb's own syntax.
+
+use super::{Expression, Node};
+use crate::Result;
+
+/// Gets an expression that reads memory, and gives the one to use for it.
+pub(crate) type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
+
+impl Expression {
+    /// gdb has no slices.
+    pub(crate) fn has_own_syntax(&self) -> bool {
+        self.text.contains("..")
+    }
+
+    pub(crate) fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
+        write(&self.root, relocate)
+    }
+
+    /// The variables whose values it needs.
+    pub(crate) fn names(&self) -> Vec<&str> {
+        let (mut pending, mut names) = (vec![&self.root], Vec::new());
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::Name(name) => names.push(name.as_str()),
+                Node::Unary("sizeof", _) => {}
+                Node::Unary("&", place) if matches!(**place, Node::Name(_)) => {}
+                Node::Unary(_, inner) | Node::Member(inner, _) | Node::Cast(_, inner) => {
+                    pending.push(inner)
+                }
+                Node::Binary(_, left, right) | Node::Index(left, right) => {
+                    pending.extend([&**left, right])
+                }
+                Node::Choice(parts) | Node::Slice(parts) => pending.extend(parts.iter()),
+                Node::Call(_, arguments) => pending.extend(arguments),
+                Node::Number(..) | Node::Register(_) | Node::SizeOfType(_) => {}
+            }
+        }
+        names
+    }
+
+    /// Where it starts, if it is a slice.
+    pub(crate) fn slice_start(&self) -> Option<Self> {
+        let Node::Slice(parts) = &self.root else { return None };
+        let text = write(&parts[1], &Ok).ok()?;
+        Some(Self { text, format: None, root: parts[1].clone() })
+    }
+}
+
+fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
+    let inner = |node| write(node, relocate);
+    let type_name = |name: &super::TypeName| format!("{}{}", name.base, "*".repeat(name.stars));
+    Ok(match node {
+        Node::Number(number, "int" | "bool") => number.to_string(),
+        Node::Number(number, ty) => format!("(({ty}){number})"),
+        Node::Name(name) => name.clone(),
+        Node::Register(name) => format!("${name}"),
+        Node::Unary("*", pointer) => relocate(format!("(*{})", inner(pointer)?))?,
+        Node::Unary(operator, operand) => format!("({operator} {})", inner(operand)?),
+        Node::Binary(operator, left, right) => {
+            format!("({} {operator} {})", inner(left)?, inner(right)?)
+        }
+        Node::Choice(parts) => {
+            format!("({} ? {} : {})", inner(&parts[0])?, inner(&parts[1])?, inner(&parts[2])?)
+        }
+        Node::Member(whole, name) => relocate(format!("{}.{name}", inner(whole)?))?,
+        Node::Index(base, index) => relocate(format!("{}[{}]", inner(base)?, inner(index)?))?,
+        Node::Slice(parts) => {
+            let (start, end) = (inner(&parts[1])?, inner(&parts[2])?);
+            let first = relocate(format!("{}[{start}]", inner(&parts[0])?))?;
+            format!("({first}@({end} - {start}))")
+        }
+        Node::Cast(name, operand) => format!("(({}){})", type_name(name), inner(operand)?),
+        Node::SizeOfType(name) => format!("sizeof({})", type_name(name)),
+        Node::Call(function, arguments) => {
+            let arguments: Result<Vec<_>> = arguments.iter().map(inner).collect();
+            format!("{function}({})", arguments?.join(", "))
+        }
+    })
+}

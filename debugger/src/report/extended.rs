@@ -1,0 +1,61 @@
+//! Reports that [`Report`] has no room for. Programs match on its variants and build its structs,
+//! so neither can grow. These can.
+
+use super::{Bin, Report, Scalar, json_line, printable, text};
+use serde::Serialize;
+
+/// A listener that does not ask for these gets each as a [`Report::Message`].
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ExtendedReport {
+    #[serde(rename = "stats")]
+    ElementStats(ElementStats),
+}
+
+impl ExtendedReport {
+    /// As [`Report::json`].
+    pub fn json(&self) -> String {
+        json_line(self)
+    }
+
+    /// As [`Report::text`].
+    pub fn text(&self) -> String {
+        let mut out = String::new();
+        // Writing to a string cannot fail.
+        match self {
+            Self::ElementStats(stats) => text::element_stats(&mut out, stats).ok(),
+        };
+        printable(out.trim_end())
+    }
+
+    pub(crate) fn into_report(self) -> Report {
+        Report::message(self.text())
+    }
+}
+
+/// As [`super::Stats`], over the elements of an array.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ElementStats {
+    pub expression: String,
+    pub count: u64,
+    pub unevaluated: u64,
+    pub doubtful: u64,
+    pub nan: u64,
+    pub infinite: u64,
+    /// An index.
+    pub first_nan: Option<i64>,
+    pub first_infinite: Option<i64>,
+    pub min: Option<Element>,
+    pub max: Option<Element>,
+    pub mean: Option<f64>,
+    pub histogram: Vec<Bin>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Element {
+    pub value: Scalar,
+    pub index: i64,
+}

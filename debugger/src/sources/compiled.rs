@@ -1,0 +1,93 @@
+//! What the loaded modules know of their source files: their names, and what was in them.
+
+use crate::target::Image;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use warpdbg_dwarf::SourceFile;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Each module, with the time at which its own file was written if it has one.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Compiled(Vec<(Weak<Image>, Option<SystemTime>)>);
+
+/// How a file on disk compares with the one that was compiled. The best comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Likeness {
+    /// It has the same place, size and time.
+    Original,
+    /// It has the size and the declarations. A copy's time says nothing.
+    Copy,
+    Changed,
+}
+
+/// How many parts two paths have in common at their ends.
+pub(super) fn shared_tail(a: &Path, b: &Path) -> usize {
+    a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
+}
+
+impl Compiled {
+    pub fn add(&mut self, image: &Arc<Image>, written: Option<SystemTime>) {
+        self.0.retain(|(known, _)| known.strong_count() > 0);
+        self.0.push((Arc::downgrade(image), written));
+    }
+
+    fn images(&self) -> impl Iterator<Item = (Arc<Image>, Option<SystemTime>)> {
+        self.0.iter().filter_map(|(image, written)| Some((image.upgrade()?, *written)))
+    }
+
+    /// The other files of this one's name.
+    pub fn namesakes(&self, file: &SourceFile) -> Vec<Arc<SourceFile>> {
+        let all = self.images().flat_map(|(image, _)| image.module.named_files());
+        all.filter(|other| {
+            other.path != file.path && other.path.file_name() == file.path.file_name()
+        })
+        .collect()
+    }
+
+    pub fn likeness(&self, file: &SourceFile, path: &Path, bytes: &[u8]) -> Likeness {
+        let Some(size) = file.size else { return Likeness::Copy };
+        let count = |ending: &[u8]| bytes.windows(ending.len()).filter(|w| *w == ending).count();
+        let (pairs, mark) =
+            (count(b"\r\n"), if bytes.starts_with(BYTE_ORDER_MARK) { 3 } else { 0 });
+        let (has_size, plain) = (bytes.len() as u64 == size, bytes.len() - pairs - mark);
+        let is_in_place = path
+            .canonicalize()
+            .ok()
+            .is_some_and(|path| Some(path) == file.path.canonicalize().ok());
+        // Line ends may have been converted either way, but only a conversion that shows explains
+        // why the original itself is newer.
+        let is_converted = !has_size
+            && (plain as u64 == size || (!is_in_place && (plain + count(b"\n")) as u64 == size));
+        let text = String::from_utf8_lossy(bytes);
+        let modified = path.metadata().and_then(|found| found.modified()).ok();
+        let mut likeness =
+            if has_size || is_converted { Likeness::Copy } else { Likeness::Changed };
+        for (image, written) in self.images() {
+            let stamp = image.module.source_modified(file);
+            let second = stamp.and_then(|stamp| {
+                let start = UNIX_EPOCH.checked_add(Duration::from_secs(stamp))?;
+                Some(start..start.checked_add(Duration::from_secs(1))?)
+            });
+            match second.zip(modified).filter(|_| is_in_place && has_size) {
+                // The stamp has whole seconds, and a build can take less than one.
+                Some((second, time))
+                    if time >= second.end
+                        || (second.contains(&time)
+                            && written.is_some_and(|at| second.contains(&at) && time > at)) =>
+                {
+                    return Likeness::Changed;
+                }
+                Some((second, time)) if second.contains(&time) => likeness = Likeness::Original,
+                _ if likeness == Likeness::Copy
+                    && image.module.source_mismatch(file, &text).is_some() =>
+                {
+                    return Likeness::Changed;
+                }
+                _ => {}
+            }
+        }
+        likeness
+    }
+}

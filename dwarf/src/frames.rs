@@ -1,0 +1,112 @@
+//! Which source functions and lines an instruction belongs to.
+
+use crate::function::Function;
+use crate::lines::{Row, SourceLine};
+use crate::scopes::{Inlined, Variable};
+use crate::{Pc, names};
+use std::sync::Arc;
+
+/// The function itself, or a call that was inlined into it.
+#[derive(Debug, Clone)]
+pub struct SourceFrame {
+    pub function: Arc<str>,
+    pub line: Option<SourceLine>,
+    /// Innermost scope first; within a scope, in the order of the source.
+    pub variables: Vec<Arc<Variable>>,
+}
+
+impl Function {
+    /// The frames at an instruction, outermost first. There is always at least one.
+    pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
+        self.cache.frames.get(offset, || {
+            let earlier =
+                &self.rows[..self.rows.partition_point(|row| row.address <= self.pc(offset).0)];
+            let row = earlier.iter().rfind(|row| row.line != 0);
+            match self.has_variables() {
+                true => self.frames_from_scopes(offset, row),
+                false => self.frames_from_rows(offset, row),
+            }
+            .into()
+        })
+    }
+
+    fn frames_from_scopes(&self, offset: u32, row: Option<&Row>) -> Vec<SourceFrame> {
+        let line = row.and_then(|row| self.own_line(offset, row));
+        let new = |function: &Arc<str>| SourceFrame {
+            function: function.clone(),
+            line: line.clone(),
+            variables: Vec::new(),
+        };
+        let (mut frames, mut current) = (Vec::new(), new(&self.name));
+        for scope in self.scopes.chain(offset) {
+            if let Some(inlined) = &scope.inlined {
+                let caller = std::mem::replace(&mut current, new(&inlined.function));
+                frames.push(SourceFrame { line: inlined.call.clone(), ..caller });
+            }
+            let mut own = self.scopes.variables[scope.variables.clone()].to_vec();
+            own.sort_by_key(|v| v.declared.as_ref().filter(|_| !v.is_parameter).map(|at| at.line));
+            current.variables.splice(0..0, own);
+        }
+        frames.push(current);
+        frames
+    }
+
+    /// Rows and scopes do not change at quite the same instructions, so the code on either side of
+    /// an inlined call can have a row of the called function. It is given the line of the call.
+    fn own_line(&self, offset: u32, row: &Row) -> Option<SourceLine> {
+        let calls = |at| -> Vec<&Inlined> {
+            self.scopes.chain(at).into_iter().filter_map(|scope| scope.inlined.as_ref()).collect()
+        };
+        let (here, line) = (calls(offset), row.source());
+        let deeper = |at| {
+            let mut there = calls(at).into_iter();
+            let is_inside =
+                here.iter().all(|call| there.next().is_some_and(|c| std::ptr::eq(c, *call)));
+            there.filter(|_| is_inside).collect::<Vec<_>>()
+        };
+        if let Some(left) = deeper(self.offset(Pc(row.address))).first() {
+            return left.call.clone();
+        }
+        let next = self.rows.partition_point(|next| next.address <= self.pc(offset).0);
+        let entered = self.rows.get(next).map(|next| deeper(self.offset(Pc(next.address))));
+        match entered.as_deref() {
+            Some([outer, nested @ ..]) if nested.iter().any(|inner| inner.call == line) => {
+                outer.call.clone()
+            }
+            _ => line,
+        }
+    }
+
+    fn frames_from_rows<'a>(&'a self, offset: u32, mut row: Option<&'a Row>) -> Vec<SourceFrame> {
+        let mut name = self.name.clone();
+        if let Some(inner) =
+            self.subroutines.iter().find(|found| found.offsets.contains(&offset.into()))
+        {
+            name = names::short_name(&inner.symbol).into();
+            // The assembler's own routines have no rows, and the one before is not theirs.
+            row = row.filter(|row| inner.offsets.contains(&self.offset(Pc(row.address)).into()));
+        }
+        let mut frames = Vec::new();
+        loop {
+            let call = row.and_then(|row| row.inlined.as_ref());
+            let function = call.map_or(&name, |call| &call.function).clone();
+            frames.insert(
+                0,
+                SourceFrame { function, line: row.and_then(Row::source), variables: Vec::new() },
+            );
+            match call {
+                Some(call) => row = self.rows.get(call.call_row),
+                None => return frames,
+            }
+        }
+    }
+
+    /// The line of an instruction in the frame that declares `variable`, if it is in the same file.
+    pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
+        let frames = self.frames(offset);
+        let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;
+        let is_own =
+            |at: &&SourceLine| variable.declared.as_ref().is_none_or(|own| own.file == at.file);
+        Some(frame.line.as_ref().filter(is_own)?.line)
+    }
+}

@@ -1,0 +1,107 @@
+//! What the functions of one module share. Each part is decoded on first use.
+
+use crate::cubin::Cubin;
+use crate::function::Memo;
+use crate::info::{Info, Named};
+use crate::lines::{LineTable, SourceFile};
+use crate::ptx::PtxIndex;
+use crate::source::Unit;
+use crate::types::TypeTable;
+use crate::{SourceReader, Staleness, names};
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) struct Shared {
+    pub cubin: Arc<Cubin>,
+    pub sources: SourceReader,
+    lines: OnceLock<LineTable>,
+    types: OnceLock<Arc<TypeTable>>,
+    ptx: OnceLock<PtxIndex>,
+    ptx_lines: OnceLock<LineTable>,
+    named_entries: OnceLock<Vec<Named>>,
+    names: OnceLock<HashSet<String>>,
+    units: Memo<Arc<SourceFile>, Result<Arc<Unit>, Staleness>>,
+}
+
+impl Shared {
+    pub fn new(cubin: Arc<Cubin>, sources: SourceReader) -> Self {
+        let (lines, types, ptx, ptx_lines, named_entries, names, units) = Default::default();
+        Self { cubin, sources, lines, types, ptx, ptx_lines, named_entries, names, units }
+    }
+
+    pub fn lines(&self) -> &LineTable {
+        let section = |name| self.cubin.section(name);
+        self.lines.get_or_init(|| LineTable::parse(section(".debug_line"), section(".debug_str")))
+    }
+
+    pub fn types(&self) -> &Arc<TypeTable> {
+        self.types.get_or_init(|| TypeTable::new(Info::index(self.cubin.clone())))
+    }
+
+    pub fn ptx(&self) -> &PtxIndex {
+        self.ptx.get_or_init(|| PtxIndex::new(self.cubin.clone()))
+    }
+
+    pub fn ptx_lines(&self) -> &LineTable {
+        self.ptx_lines
+            .get_or_init(|| LineTable::parse(self.cubin.section(".nv_debug_line_sass"), &[]))
+    }
+
+    fn named_entries(&self) -> &[Named] {
+        self.named_entries.get_or_init(|| self.types().info.named_entries())
+    }
+
+    /// Whether a function, type, member or variable has this name, without its qualifiers.
+    pub fn has_name(&self, name: &str) -> bool {
+        let collect = || {
+            let symbols = self.cubin.functions.iter().map(|symbol| &symbol.name);
+            let all = self.named_entries().iter().map(|entry| &entry.name).chain(symbols);
+            all.map(|name| names::last_word(&names::short_name(name)).to_owned()).collect()
+        };
+        self.names.get_or_init(collect).contains(name)
+    }
+
+    /// The variables that a file declares, each with its line. Those that the compiler made up
+    /// are left out.
+    pub fn declarations_in(&self, file: &SourceFile) -> Vec<(&str, u32)> {
+        let declaration = |entry: &'_ Named| {
+            let (program, number, line) = entry.declared?;
+            let is_written = !entry.name.starts_with('_') && entry.name != "this" && line > 0;
+            (is_written && *self.lines().file(program, number)? == *file).then_some(line)
+        };
+        let entries = self.named_entries().iter();
+        entries.filter_map(|entry| Some((entry.name.as_str(), declaration(entry)?))).collect()
+    }
+
+    pub fn source_unit(&self, file: &Arc<SourceFile>) -> Result<Arc<Unit>, Staleness> {
+        self.units.get(file.clone(), || {
+            let text = (self.sources)(file).ok_or(Staleness::NoSource)?;
+            let unit =
+                Unit::new(&file.path, &text, &self.types().info.main_files, &|name, from| {
+                    self.header(name, from)
+                });
+            unit.map(Arc::new).ok_or(Staleness::OpaqueSource)
+        })
+    }
+
+    /// The `-I` flags are not known, so it looks beside the files that are. The toolkit's own
+    /// macros have reserved names, and need no reading.
+    fn header(&self, name: &str, from: &Path) -> Option<(PathBuf, Arc<str>)> {
+        let files = || self.lines().all_files();
+        let is_toolkit = |folder: &&Path| {
+            let folder = folder.to_string_lossy();
+            ["/usr/include", "-linux/include", "/cuda/include"]
+                .iter()
+                .any(|part| folder.contains(part))
+        };
+        let others: BTreeSet<_> = files().filter_map(|file| file.path.parent()).collect();
+        let mut folders =
+            from.parent().into_iter().chain(others.into_iter().filter(|f| !is_toolkit(f)));
+        folders.find_map(|folder| {
+            let path = folder.join(name);
+            let size = files().find(|file| file.path == path).and_then(|file| file.size);
+            Some((path.clone(), (self.sources)(&SourceFile { path, size })?))
+        })
+    }
+}

@@ -1,0 +1,3 @@
+#pragma once
+constexpr int WIDTH = 8;
+#define ADVANCE x += WIDTH
