@@ -4,6 +4,7 @@ struct Particle { float mass; int id; const float *cell; };
 template <unsigned Size, bool Halve> __global__ void fill(float *cells, Particle *particles) {
   int i = threadIdx.x;
   cells[i] = i == 7 ? nanf("") : i * (Halve ? 0.5f : 1.f) + 1;
+  __syncthreads();
   particles[i] = {2.f * i, 100 + i, cells + i}; // filling
 }
 
