@@ -1,0 +1,308 @@
+//! The calls that are watched, and what is logged for each.
+
+use crate::interpose::{self, Target};
+use crate::log::{Completion, Failure, Module, Record, Source, Subject};
+use crate::stack::{self, Depth};
+use crate::{driver, fork, launches, memory, process, recorder, system};
+use std::cell::{Cell, RefCell};
+
+/// The longest NVRTC source that is kept.
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+const MAX_DETAILS: usize = 8;
+/// These results only say that the program is ending, or that work is not done yet.
+const HARMLESS: [u32; 2] = [4, 600];
+/// The runtime learns by this error that it has yet to set up a context.
+const NO_CONTEXT: u32 = 201;
+
+pub struct Watched {
+    /// As `cuGetProcAddress` knows it.
+    name: &'static str,
+    /// What the exported names add to that, for the signature that we expect.
+    suffixes: &'static [&'static str],
+    /// The CUDA version from which `cuGetProcAddress` gives that signature.
+    since: u32,
+    handle: fn(&Call) -> u32,
+}
+
+const fn plain(name: &'static str, handle: fn(&Call) -> u32) -> Watched {
+    Watched { name, suffixes: &[""], since: 0, handle }
+}
+
+const fn second(name: &'static str, since: u32, handle: fn(&Call) -> u32) -> Watched {
+    Watched { name, suffixes: &["_v2"], since, handle }
+}
+
+const fn either(name: &'static str, handle: fn(&Call) -> u32) -> Watched {
+    Watched { name, suffixes: &["", "_v2"], since: 0, handle }
+}
+
+static WATCHED: &[Watched] = &[
+    plain("cuInit", initialise),
+    either("cuGetProcAddress", hand_out),
+    plain("nvrtcCreateProgram", keep_source),
+    plain("cuLaunchKernel", launches::plain),
+    plain("cuLaunchCooperativeKernel", launches::cooperative),
+    plain("cuLaunchKernelEx", launches::configured),
+    either("cuGraphInstantiate", launches::instantiate),
+    plain("cuGraphInstantiateWithFlags", launches::instantiate),
+    plain("cuGraphInstantiateWithParams", launches::instantiate),
+    either("cuGraphExecUpdate", launches::update_graph),
+    either("cuGraphExecKernelNodeSetParams", launches::change_graph),
+    plain("cuGraphExecNodeSetParams", launches::change_graph),
+    plain("cuGraphExecChildGraphNodeSetParams", launches::change_graph),
+    plain("cuGraphNodeSetEnabled", launches::change_graph),
+    plain("cuGraphExecDestroy", launches::destroy_graph),
+    plain("cuGraphLaunch", launches::graph),
+    second("cuMemAlloc", 3020, memory::allocate),
+    plain("cuMemAllocManaged", memory::allocate),
+    plain("cuMemAllocAsync", memory::allocate),
+    plain("cuMemAllocFromPoolAsync", memory::allocate),
+    second("cuMemAllocPitch", 3020, memory::allocate_pitched),
+    plain("cuMemCreate", memory::create),
+    plain("cuMemMap", memory::map),
+    plain("cuMemUnmap", memory::unmap),
+    second("cuMemAllocHost", 3020, memory::allocate_on_host),
+    plain("cuMemHostAlloc", memory::allocate_on_host),
+    either("cuMemHostRegister", memory::register),
+    plain("cuMemHostUnregister", memory::free),
+    second("cuMemFree", 3020, memory::free),
+    plain("cuMemFreeHost", memory::free),
+    plain("cuMemFreeAsync", memory::free_in_stream),
+    second("cuModuleGetGlobal", 3020, memory::find_symbol),
+    plain("cuLibraryGetGlobal", memory::find_symbol),
+    second("cuMemcpyHtoD", 3020, Call::checked),
+    second("cuMemcpyHtoDAsync", 3020, Call::checked),
+    second("cuMemcpyDtoH", 3020, Call::checked),
+    plain("cuModuleLoad", load_module),
+    plain("cuModuleLoadData", load_module),
+    plain("cuModuleLoadDataEx", load_module),
+    plain("cuModuleLoadFatBinary", load_module),
+    plain("cuLibraryLoadData", load_module),
+    plain("cuLibraryLoadFromFile", load_module),
+    plain("cuModuleUnload", unload_module),
+    plain("cuLibraryUnload", unload_module),
+    either("cuCtxSynchronize", |call| wait(call, None)),
+    plain("cuStreamSynchronize", |call| wait(call, Some(call.stream(0)))),
+    plain("cuEventSynchronize", Call::checked),
+    either("cuCtxDestroy", reset),
+    either("cuDevicePrimaryCtxReset", reset),
+];
+
+pub fn exported_as(name: &str) -> Option<&'static Watched> {
+    let is_named = |found: &&Watched| {
+        name.strip_prefix(found.name).is_some_and(|s| found.suffixes.contains(&s))
+    };
+    WATCHED.iter().find(is_named)
+}
+
+pub struct Call {
+    pub target: Target,
+    pub arguments: [usize; 11],
+}
+
+thread_local! {
+    /// Set within a watched call, whose own calls to the driver are not the program's.
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
+    /// What the driver has logged during this thread's call.
+    static DETAILS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn run(call: &Call) -> u32 {
+    if IS_BUSY.replace(true) {
+        return call.pass();
+    }
+    let result = fork::held_back(|| (call.target.watched.handle)(call));
+    IS_BUSY.set(false);
+    result
+}
+
+/// The thread's storage may be gone, if this is a call from a destructor.
+fn take_details() -> Vec<String> {
+    DETAILS.try_with(RefCell::take).unwrap_or_default()
+}
+
+impl Call {
+    pub fn pass(&self) -> u32 {
+        take_details();
+        // SAFETY: these are the arguments that the program gave.
+        fork::allowed(|| unsafe { driver::invoke(self.target.real, &self.arguments) })
+    }
+
+    /// Passes it on, and logs a failure.
+    pub fn checked(&self) -> u32 {
+        self.checked_as(|_| None)
+    }
+
+    pub fn checked_as(&self, subject: impl FnOnce(u32) -> Option<Subject>) -> u32 {
+        let code = self.pass();
+        if code != 0 {
+            let details = take_details();
+            log_failure(self.target.watched.name, code, details, subject(code));
+        }
+        code
+    }
+
+    /// An argument that is a stream, with the default one spelled out.
+    pub fn stream(&self, index: usize) -> usize {
+        self.spelled_out(self.arguments[index])
+    }
+
+    pub fn spelled_out(&self, stream: usize) -> usize {
+        if stream == 0 { 1 + usize::from(self.target.is_per_thread) } else { stream }
+    }
+
+    /// # Safety
+    /// The argument must point to a word, as it does for a result once the call has succeeded.
+    pub unsafe fn result(&self, index: usize) -> usize {
+        // SAFETY: as the caller promises.
+        unsafe { *(self.arguments[index] as *const usize) }
+    }
+}
+
+fn log_failure(call: &str, code: u32, details: Vec<String>, subject: Option<Subject>) {
+    if HARMLESS.contains(&code) {
+        return;
+    }
+    let [error, description] = driver::error_text(code);
+    recorder::log_from(stack::capture(Depth::Whole), |recorder, stack| {
+        let (clock, call) = (recorder.tick(), call.to_owned());
+        Record::Failure(Failure { clock, call, code, error, description, details, stack, subject })
+    });
+}
+
+/// From CUDA 12.9 on, the driver tells of every call that fails, watched or not.
+extern "C" fn hear_driver(_: usize, _level: u32, message: *const u8, length: usize) {
+    // SAFETY: the driver gives so many bytes.
+    let message = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(message, length) });
+    let message = message.trim_end_matches(['\0', '\n']);
+    // As in `Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuMemsetD8_v2`.
+    let verdict = message.split_once("Returning ").and_then(|(_, rest)| {
+        let (code, rest) = rest.split_once(" (")?;
+        let (error, call) = rest.split_once(") from ")?;
+        Some((code.parse().ok()?, error, call.trim()))
+    });
+    match verdict {
+        None => {
+            DETAILS
+                .try_with(|all| {
+                    let mut all = all.borrow_mut();
+                    if all.len() == MAX_DETAILS {
+                        all.remove(0);
+                    }
+                    all.push(message.to_owned());
+                })
+                .ok();
+        }
+        Some(_) if IS_BUSY.get() => {}
+        Some((code, ..)) if HARMLESS.contains(&code) || code == NO_CONTEXT => drop(take_details()),
+        // The driver must not be called from here, so there is no description.
+        Some((code, error, call)) => {
+            let (call, error, details) = (call.to_owned(), error.to_owned(), take_details());
+            let record = |recorder: &mut recorder::Recorder, stack| {
+                let clock = recorder.tick();
+                Record::Failure(Failure {
+                    clock,
+                    call,
+                    code,
+                    error,
+                    details,
+                    stack,
+                    ..Failure::default()
+                })
+            };
+            fork::held_back(|| recorder::log_from(stack::capture(Depth::Whole), record));
+        }
+    }
+}
+
+fn initialise(call: &Call) -> u32 {
+    process::greet_debugger();
+    let code = call.checked();
+    if code == 0
+        && recorder::with(|recorder| !std::mem::replace(&mut recorder.hears_driver, true))
+            == Some(true)
+    {
+        let mut handle = 0_usize;
+        driver::ask!(c"cuLogsRegisterCallback", hear_driver as *const (), 0, &raw mut handle);
+    }
+    code
+}
+
+/// `cuGetProcAddress(name, &function, version, flags, …)`
+fn hand_out(call: &Call) -> u32 {
+    const PER_THREAD: usize = 2;
+    process::greet_debugger();
+    let ([name, result, version, flags, ..], code) = (call.arguments, call.pass());
+    if code == 0 {
+        // SAFETY: the call has succeeded, so both are what it takes.
+        let (name, real) = unsafe { (system::text(name), call.result(1)) };
+        let is_it =
+            |found: &&Watched| found.name == name && version as u32 >= found.since && real != 0;
+        if let Some(watched) = WATCHED.iter().find(is_it) {
+            let target = Target { real, watched, is_per_thread: flags & PER_THREAD != 0 };
+            // SAFETY: the driver has just written there.
+            unsafe { *(result as *mut usize) = interpose::wrap(target) };
+        }
+    }
+    code
+}
+
+/// `nvrtcCreateProgram(&program, text, name, count, header texts, header names)`
+fn keep_source(call: &Call) -> u32 {
+    let ([_, text, name, count, texts, names, ..], code) = (call.arguments, call.pass());
+    // SAFETY: the call has succeeded, so these are lists of so many strings.
+    let item = |list: usize, index| unsafe { *(list as *const usize).add(index) };
+    let headers = (0..count as u32 as usize).map(|index| (item(texts, index), item(names, index)));
+    for (text, name) in [(text, name)].into_iter().chain(headers).take_while(|_| code == 0) {
+        // SAFETY: as above.
+        let source = unsafe { Source { name: system::text(name), text: system::text(text) } };
+        if source.text.len() <= MAX_SOURCE_BYTES {
+            recorder::with(|recorder| {
+                recorder.append_alone(&Record::Source(source));
+                recorder.mark_new_sources()
+            });
+        }
+    }
+    code
+}
+
+fn load_module(call: &Call) -> u32 {
+    let code = call.checked();
+    if code == 0 {
+        let call = call.target.watched.name.to_owned();
+        recorder::log_from(stack::capture(Depth::Quick), |_, stack| {
+            Record::Module(Module { call, stack })
+        });
+    }
+    code
+}
+
+/// Its handles and addresses can be given out again.
+fn unload_module(call: &Call) -> u32 {
+    recorder::with(|recorder| {
+        recorder.launches.forget_handles();
+        recorder.memory.forget_symbols();
+    });
+    call.checked()
+}
+
+fn reset(call: &Call) -> u32 {
+    recorder::with(|recorder| {
+        recorder.memory = memory::Memory::default();
+        let clock = recorder.tick();
+        recorder.append_alone(&Record::Reset(clock));
+    });
+    unload_module(call)
+}
+
+fn wait(call: &Call, stream: Option<usize>) -> u32 {
+    const THREADS_OWN: usize = 2;
+    let (clock, code) = (recorder::with(|recorder| recorder.clock), call.checked());
+    // That handle names another stream in each thread.
+    if let Some(clock) = clock.filter(|_| code == 0 && stream != Some(THREADS_OWN)) {
+        let done =
+            Completion { clock, context: driver::context(), stream: stream.map(|s| s as u64) };
+        recorder::with(|recorder| recorder.append_alone(&Record::Completion(done)));
+    }
+    code
+}

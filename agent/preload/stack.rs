@@ -1,0 +1,79 @@
+//! Who made a call. Taking a trace is quick; naming its frames is done once for each.
+
+use crate::log::Frame;
+use crate::{python, system};
+
+/// The runtime's own frames and a kernel's stubs take about six.
+const QUICK_FRAMES: usize = 14;
+const MAX_FRAMES: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Python's frames if there are any, since unwinding PyTorch costs more than a launch does.
+    Quick,
+    Whole,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Trace {
+    native: Vec<usize>,
+    python: Vec<python::Position>,
+}
+
+fn return_addresses(most: usize) -> Vec<usize> {
+    let mut addresses = vec![0_usize; most];
+    // SAFETY: there is room for so many.
+    let count = unsafe { system::backtrace(addresses.as_mut_ptr().cast(), most as i32) };
+    addresses.truncate(count.max(0) as usize);
+    addresses
+}
+
+pub fn capture(depth: Depth) -> Trace {
+    let python = python::positions();
+    let native = match depth {
+        Depth::Quick if !python.is_empty() => Vec::new(),
+        Depth::Quick => return_addresses(QUICK_FRAMES + 6),
+        Depth::Whole => return_addresses(MAX_FRAMES),
+    };
+    Trace { native, python }
+}
+
+fn own_object() -> Option<String> {
+    Some(system::object_at(own_object as *const () as usize)?.0)
+}
+
+pub fn is_ours(address: usize) -> bool {
+    system::object_at(address).map(|(object, _)| object) == own_object()
+}
+
+/// The library that has called us.
+pub fn calling_object() -> Option<String> {
+    let caller = return_addresses(QUICK_FRAMES).into_iter().find(|&address| !is_ours(address))?;
+    Some(system::object_at(caller)?.0)
+}
+
+impl Trace {
+    /// Only for the thread that took it, and before that returns.
+    pub fn frames(&self) -> Vec<Frame> {
+        let own = own_object();
+        let native = |&address: &usize| {
+            let (object, address) = system::object_at(address.wrapping_sub(1))?;
+            let path = if object.is_empty() {
+                std::env::current_exe()
+            } else {
+                std::path::absolute(&object)
+            };
+            let frame = Frame {
+                object: path.ok()?.to_string_lossy().into_owned(),
+                address: address as u64,
+                ..Frame::default()
+            };
+            (Some(object) != own).then_some(frame)
+        };
+        self.native
+            .iter()
+            .filter_map(native)
+            .chain(self.python.iter().map(python::Position::frame))
+            .collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! The little of the C library that we use.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub const RTLD_DEFAULT: usize = 0;
+pub const RTLD_NEXT: usize = usize::MAX;
+const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
+
+#[repr(C)]
+struct ProgramHeader {
+    kind: u32,
+    flags: u32,
+    offset: u64,
+    address: u64,
+    physical: u64,
+    file_size: u64,
+    size: u64,
+    alignment: u64,
+}
+
+#[repr(C)]
+struct LoadedObject {
+    bias: usize,
+    name: *const c_char,
+    headers: *const ProgramHeader,
+    count: u16,
+}
+
+type Visitor = extern "C" fn(&LoadedObject, usize, &mut Search) -> c_int;
+
+unsafe extern "C" {
+    fn dlvsym(handle: usize, name: *const c_char, version: *const c_char) -> usize;
+    fn dlopen(name: *const c_char, flags: c_int) -> usize;
+    fn dlerror() -> *const c_char;
+    // The loader only hands `data` on to the visitor.
+    #[allow(improper_ctypes)]
+    fn dl_iterate_phdr(visit: Visitor, data: &mut Search) -> c_int;
+    fn mmap(
+        at: usize,
+        size: usize,
+        protection: c_int,
+        flags: c_int,
+        fd: c_int,
+        offset: i64,
+    ) -> *mut u8;
+    fn munmap(at: *mut u8, size: usize) -> c_int;
+    fn posix_fallocate(fd: c_int, offset: i64, size: i64) -> c_int;
+    fn process_vm_readv(
+        pid: c_int,
+        to: &[usize; 2],
+        one: usize,
+        from: &[usize; 2],
+        also_one: usize,
+        flags: usize,
+    ) -> isize;
+    pub fn prctl(option: c_int, ...) -> c_int;
+    pub fn pthread_atfork(
+        before: extern "C" fn(),
+        parent: extern "C" fn(),
+        child: extern "C" fn(),
+    ) -> c_int;
+    pub fn backtrace(addresses: *mut *mut c_void, most: c_int) -> c_int;
+}
+
+pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
+
+/// The C library's own `dlsym`, whose name we have taken.
+pub fn real_dlsym() -> Dlsym {
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
+    let versions = [c"GLIBC_2.2.5", c"GLIBC_2.17", c"GLIBC_2.34"];
+    if FOUND.load(Ordering::Relaxed) == 0 {
+        // SAFETY: both strings end in a NUL.
+        let mut found =
+            versions.iter().map(|v| unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), v.as_ptr()) });
+        FOUND.store(found.find(|&address| address != 0).unwrap_or(0), Ordering::Relaxed);
+    }
+    // SAFETY: every glibc has one of those versions, and it has this signature.
+    unsafe { std::mem::transmute(FOUND.load(Ordering::Relaxed)) }
+}
+
+/// Leaves no error behind for the program's next `dlerror`.
+pub fn symbol(handle: usize, name: &CStr) -> Option<usize> {
+    // SAFETY: the handle is the loader's, and the name ends in a NUL.
+    unsafe {
+        let found = Some(real_dlsym()(handle, name.as_ptr())).filter(|&address| address != 0);
+        found.or_else(|| {
+            dlerror();
+            None
+        })
+    }
+}
+
+/// The handle of a library that is loaded already.
+pub fn loaded_library(name: &CStr) -> Option<usize> {
+    // SAFETY: the name ends in a NUL, and nothing is loaded by this.
+    Some(unsafe { dlopen(name.as_ptr(), RTLD_LAZY_NOLOAD) }).filter(|&handle| handle != 0)
+}
+
+/// # Safety
+/// `pointer` must be null or lead to a C string.
+pub unsafe fn text(pointer: usize) -> String {
+    // SAFETY: as the caller promises.
+    let string = (pointer != 0).then(|| unsafe { CStr::from_ptr(pointer as *const c_char) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[repr(C)]
+struct Search {
+    address: usize,
+    found: Option<(String, usize)>,
+}
+
+/// The file that an address was loaded from, empty for the program, and the address in that file.
+pub fn object_at(address: usize) -> Option<(String, usize)> {
+    extern "C" fn visit(object: &LoadedObject, _: usize, search: &mut Search) -> c_int {
+        // SAFETY: the loader describes each object with these.
+        let headers = unsafe { std::slice::from_raw_parts(object.headers, object.count.into()) };
+        let own = search.address.wrapping_sub(object.bias);
+        let covers =
+            |h: &ProgramHeader| h.kind == 1 && (own as u64).wrapping_sub(h.address) < h.size;
+        // SAFETY: as above.
+        search.found =
+            headers.iter().any(covers).then(|| (unsafe { text(object.name as usize) }, own));
+        search.found.is_some().into()
+    }
+    let mut search = Search { address, found: None };
+    // SAFETY: the visitor has the signature that the loader expects.
+    unsafe { dl_iterate_phdr(visit, &mut search) };
+    search.found
+}
+
+/// Whether the host can read an address, without touching it.
+pub fn is_readable(address: usize) -> bool {
+    let mut byte = 0_u8;
+    let (to, from) = ([&raw mut byte as usize, 1], [address, 1]);
+    // SAFETY: the kernel checks the source, and the destination is ours.
+    unsafe { process_vm_readv(std::process::id() as c_int, &to, 1, &from, 1, 0) == 1 }
+}
+
+/// A file that other processes see as we write it.
+pub struct SharedMap {
+    pub start: *mut u8,
+    pub size: usize,
+}
+
+// SAFETY: it is plain memory, which its owner guards.
+unsafe impl Send for SharedMap {}
+
+impl SharedMap {
+    /// The disk space is taken first, since a write to a full disk would kill the program.
+    pub fn new(file: &File, size: usize) -> Option<Self> {
+        const READ_AND_WRITE: c_int = 3;
+        const SHARED_AND_POPULATED: c_int = 0x8001;
+        // SAFETY: a new mapping of an open file disturbs nothing.
+        unsafe {
+            (posix_fallocate(file.as_raw_fd(), 0, size as i64) == 0).then_some(())?;
+            let start = mmap(0, size, READ_AND_WRITE, SHARED_AND_POPULATED, file.as_raw_fd(), 0);
+            (start as isize != -1).then(|| Self { start, size })
+        }
+    }
+}
+
+impl Drop for SharedMap {
+    fn drop(&mut self) {
+        // SAFETY: it was mapped by `new`, and nothing borrows it.
+        unsafe { munmap(self.start, self.size) };
+    }
+}
