@@ -1,8 +1,8 @@
 //! Prints the speed table for warpdbg beside stock cuda-gdb. It needs a GPU and nvcc.
 //!
 //! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
-//! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`) to run only
-//! those.
+//! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`, `launch`,
+//! `pytorch`) to run only those.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -283,6 +283,44 @@ fn many_kernels() -> String {
     )
 }
 
+fn late_launch() -> String {
+    let program = [&*build("relaunch.cu", DEBUG), "5000"];
+    let reach = |number| {
+        let stop = format!("tbreak tick launch {number}");
+        median((0..3).map(|_| timed(|| ours(&program, &[&stop, "run"])).0).collect())
+    };
+    let (first, late) = (reach(1), reach(4000));
+    format!("Launch 1 of 5,000 is reached in {first:.2} s, and launch 4,000 in {late:.2} s.")
+}
+
+/// The program times itself.
+fn pytorch_loop() -> String {
+    let (script, gdb, own) =
+        (support::source("launch_loop.py"), tool("cuda-gdb"), support::binary());
+    let (gdb, own) = (support::text(&gdb), support::text(&own));
+    let ways: [&[&str]; 4] = [
+        &["env"],
+        &[own, "explain", "--unattended", "--"],
+        &[gdb, "--nx", "-batch", "-ex", "run", "--args"],
+        &[own, "explain", "--"],
+    ];
+    let microseconds = |way: &[&str]| {
+        let run =
+            support::Run::of(Command::new(way[0]).args(&way[1..]).arg("python3").arg(&script));
+        let printed = run.stdout + &run.stderr;
+        printed
+            .lines()
+            .find_map(|line| line.strip_prefix("microseconds ")?.trim().parse::<f64>().ok())
+            .unwrap()
+    };
+    let [bare, agent, stock, both] = ways.map(microseconds);
+    format!(
+        "A PyTorch launch takes {bare:.2} µs bare and {agent:.2} µs with the agent ({:.2} times); {stock:.2} µs under cuda-gdb and {both:.2} µs under warpdbg ({:.2} times).",
+        agent / bare,
+        both / stock
+    )
+}
+
 fn main() {
     if !warpdbg_debugger::tools::has_gpu() {
         return eprintln!("skipped: this benchmark needs a GPU");
@@ -314,6 +352,8 @@ fn main() {
         notes.extend(all_threads(&build("net.cu", support::needs::SPILL), &place));
     }
     notes.extend(wanted("lazy").then(many_kernels));
+    notes.extend(wanted("launch").then(late_launch));
+    notes.extend(wanted("pytorch").then(pytorch_loop));
     println!();
     notes.iter().for_each(|note| println!("- {note}"));
     std::fs::remove_dir_all(scratch()).ok();

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs from the checkout and from its last commit, runs each demo from another folder, and packages.
+# Installs from the checkout and from its last commit, runs each demo and agent from another folder, and packages.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -10,6 +10,8 @@ install_and_run() { # NAME SOURCE...
   cargo install --quiet --locked --debug --root "$work/$1" "${@:2}"
   # The demo stops in block 1, thread 5, of blocks of 32.
   (cd "$work" && echo "print me" | "$1/bin/warpdbg" demo --recorded) | grep "me  *37"
+  # The loader has mapped the agent only if the binary holds it whole.
+  (cd "$work" && "$1/bin/warpdbg" explain --unattended -- grep -m1 -o agent.so /proc/self/maps 2>&1) | grep -x agent.so
 }
 
 install_and_run path --path "$root"

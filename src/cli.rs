@@ -107,6 +107,9 @@ pub struct Common {
     /// The program that a dump came from, for the names of kernel arguments
     #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
     exe: Option<PathBuf>,
+    /// Do not preload the library that follows launches, allocations and children [also: $WARPDBG_NO_AGENT]
+    #[arg(long, global = true)]
+    pub no_agent: bool,
 }
 
 fn existing() -> impl TypedValueParser<Value = PathBuf> {

@@ -6,7 +6,7 @@ use crate::output::{Format, Output};
 use crate::{batch, signals};
 use std::path::PathBuf;
 use warpdbg_debugger::diagnose::{memcheck, unattended};
-use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::report::{Cause, ExtendedReport, Report};
 use warpdbg_debugger::{Options, Session, Target};
 
 pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Status, Failure> {
@@ -22,12 +22,12 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
         Output::open(format, arguments.output.as_deref(), None, &inputs.collect::<Vec<_>>())?;
     let answers = match &target {
         Target::Program(launch) if arguments.memcheck => {
-            memcheck::run(launch, &options, &interrupt)?
+            memcheck::run(launch, &options, &interrupt)?.into_iter().map(Into::into).collect()
         }
         Target::Program(launch) if arguments.unattended => {
-            unattended::run(launch, &options, &arguments.dump_dir, &interrupt)?
+            unattended::explain_run(launch, &options, &arguments.dump_dir, &interrupt)?
         }
-        Target::Dump(folder) if folder.is_dir() => unattended::fold_folder(folder, &options)?,
+        Target::Dump(folder) if folder.is_dir() => unattended::explain_folder(folder, &options)?,
         _ => {
             let listener = output.listener(move |report| {
                 matches!(report, Report::Warning { .. }) && format == Format::Text
@@ -37,15 +37,15 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
                 batch::forward_input(&session);
                 session.run_to_failure()?;
             }
-            vec![session.explain()?]
+            vec![session.explanation()?]
         }
     };
-    let failed = answers.iter().any(|answer| answer.cause != Cause::None);
+    let failed = answers.iter().any(|answer| answer.diagnosis.cause != Cause::None);
     for (index, answer) in answers.into_iter().enumerate() {
         if index > 0 && format == Format::Text {
             output.write(b"\n");
         }
-        output.report(&Report::Explain(Box::new(answer)));
+        output.report_extended(&ExtendedReport::Explain(Box::new(answer)));
     }
     output.finish()?;
     Ok(Status::failed_if(failed && matches!(target, Target::Program(_) | Target::Process(_))))

@@ -25,6 +25,10 @@ use warpdbg_tui::Start;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    if cli.common.no_agent {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var(warpdbg_debugger::NO_AGENT_VARIABLE, "1") };
+    }
     let format = cli.format();
     ExitCode::from(match dispatch(cli) {
         Ok(status) => status as u8,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use warpdbg_debugger::Error;
 use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
-use warpdbg_debugger::report::{Report, csv, printable};
+use warpdbg_debugger::report::{ExtendedReport, Report, csv, printable};
 use warpdbg_tui::Spinner;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,10 +64,15 @@ impl Output {
 
     pub fn extended_listener(self: &Arc<Self>) -> ExtendedListener {
         let output = self.clone();
-        Arc::new(move |report| match output.format {
-            Format::Json => output.write(format!("{}\n", report.json()).as_bytes()),
-            _ => output.report(&Report::message(report.text())),
-        })
+        Arc::new(move |report| output.report_extended(report))
+    }
+
+    pub fn report_extended(&self, report: &ExtendedReport) {
+        self.spinner.clear();
+        match self.format {
+            Format::Json => self.write(format!("{}\n", report.json()).as_bytes()),
+            _ => self.report(&report.clone().into_report()),
+        }
     }
 
     /// Passes on the reports that `wanted` accepts, and all other events.

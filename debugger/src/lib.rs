@@ -9,6 +9,7 @@
 //! - Looking never moves the focus.
 //! - A dead variable never has a value, and a gap in our knowledge is never called dead.
 
+mod agent;
 pub mod command;
 pub mod control;
 pub mod coordinates;
@@ -24,6 +25,7 @@ pub mod sources;
 pub mod target;
 pub mod tools;
 
+pub use agent::NO_AGENT_VARIABLE;
 pub use error::{Absent, Error, FileProblem, Result, WrongState};
 pub use session::{Focus, Options, Session, Target};
 pub use target::gdb::{Launch, ProgramInput};

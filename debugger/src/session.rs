@@ -1,7 +1,8 @@
 //! One debugging session: a target, a focus, and what the user has set.
 
+use crate::agent::Agent;
 use crate::command::Command;
-use crate::control::{Breakpoints, History};
+use crate::control::{Breakpoints, History, Parent};
 use crate::coordinates::ThreadId;
 use crate::diagnose::Evidence;
 use crate::events::{Event, ExtendedListener, Interrupt, Listener};
@@ -72,6 +73,10 @@ pub struct Session {
     warned: RefCell<HashSet<String>>,
     pub(crate) sources: Arc<Sources>,
     pub(crate) gdb: Option<Gdb>,
+    /// While `gdb` has a child of the program.
+    pub(crate) parent: Option<Parent>,
+    pub(crate) agent: Option<Arc<Agent>>,
+    pub(crate) logged_sources: Vec<warpdbg_agent::log::Source>,
     /// Whether `gdb` has started its program, so that another run needs a new one.
     pub(crate) has_run: bool,
     pub(crate) dump: Option<Dump>,
@@ -117,6 +122,9 @@ impl Session {
             warned: RefCell::default(),
             sources,
             gdb: None,
+            parent: None,
+            agent: None,
+            logged_sources: Vec::new(),
             has_run: false,
             dump: None,
             live_dumps: LiveDumps::default(),
@@ -136,7 +144,7 @@ impl Session {
         match target {
             Target::Program(mut launch) => {
                 launch.program = tools::program(launch.program.as_os_str())?;
-                session.gdb = Some(session.start_gdb(&Subject::Program(&launch))?);
+                session.load_program(&launch)?;
                 session.target = Target::Program(launch);
             }
             Target::Process(pid) => {
@@ -164,6 +172,7 @@ impl Session {
 
     fn open_dump(&mut self, path: &Path, bytes: Bytes) -> Result<()> {
         let bytes = files::unpacked(bytes).map_err(Error::file("unpack", path))?;
+        self.read_logged_sources();
         if self.options.via_cuda_gdb {
             // cuda-gdb takes the name unquoted, and reads no compressed file.
             let copy = || {

@@ -97,7 +97,7 @@ fn unattended_runs_leave_dumps() {
             failure,
         ]);
         assert_explained(failure, &found.expect_status(1).one("explain"));
-        assert_eq!(folder.read_dir().unwrap().count(), 1);
+        assert_eq!(folder.read_dir().unwrap().count(), 2, "a dump and its log");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tests that need a GPU, nvcc and cuda-gdb. `docs/testing.md` says how to run them from prebuilt
 //! executables.
 
+mod agent;
 mod dap;
 mod dap_client;
 mod failures;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         stopping::trials(),
         failures::trials(),
         programs::trials(),
+        agent::trials(),
         trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())

@@ -171,7 +171,7 @@ pub fn assert_hard_case(case: &str, found: &Value) {
             ("illegal-address", failures("@cluster"), 1, 0..32, "block (0,0,0) has exited")
         }
         "deep" => ("illegal-address", failures("@deep0"), 1, 13..14, ""),
-        "hostptr" | "stale" => ("illegal-address", failures("@twice"), 0, 0..64, "at src"),
+        "hostptr" | "stale" => ("illegal-address", failures("@twice"), 0, 0..64, "src"),
         "smem" => ("illegal-address", failures("@smem"), 0, 32..128, "2048 bytes"),
         "trap" => ("trap", failures("@trap0"), 1, 43..44, ""),
         "global" => ("illegal-address", copies("// copy"), 0, 37..38, ""),

@@ -15,6 +15,8 @@ pub enum Need {
     Tool(&'static str),
     /// A path in this environment variable.
     Named(&'static str),
+    /// A package that `python3` can import.
+    Python(&'static str),
 }
 
 pub fn tool(name: &str) -> PathBuf {
@@ -33,6 +35,14 @@ impl Need {
             Self::Gpu => tools::has_gpu(),
             Self::Tool(name) => required || tools::toolkit_program(name, None).is_ok(),
             Self::Named(variable) => required || std::env::var_os(variable).is_some(),
+            Self::Python(package) => {
+                let find =
+                    format!("import importlib.util as u; exit(not u.find_spec('{package}'))");
+                Command::new("python3")
+                    .args(["-c", &find])
+                    .status()
+                    .is_ok_and(|status| status.success())
+            }
         }
     }
 }

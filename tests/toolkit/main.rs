@@ -1,5 +1,6 @@
 //! Tests that need the CUDA toolkit, but no GPU.
 
+mod agent;
 mod compilers;
 mod host;
 mod host_values;
@@ -16,6 +17,7 @@ const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 
 fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
+    trials.extend(agent::trials());
     trials.extend(host::trials());
     trials.extend(host_values::trials());
     trials.extend(kernel::trials());

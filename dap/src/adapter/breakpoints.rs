@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 use warpdbg_debugger::Target;
-use warpdbg_debugger::command::break_request;
+use warpdbg_debugger::command::{break_request, take_launch};
 use warpdbg_debugger::control::{Action, BreakRequest, Location};
 use warpdbg_debugger::report::BreakpointInfo;
 
@@ -169,20 +169,21 @@ impl Adapter {
         if self.configuration.no_debug {
             return Err(Error::NoDebug);
         }
+        let (name, named_launch) = take_launch(wish.name.trim())?;
         let location = match list {
             List::File(file) => {
                 let line = wish.line.map(|line| self.peer.line_from_client(line));
                 let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
                 Location::Line { file: self.name_as_compiled(file), line }
             }
-            List::Functions => Location::parse(wish.name.trim())?,
+            List::Functions => Location::parse(&name)?,
             List::Instructions => {
                 Location::Address(code_address(&wish.instruction_reference, wish.offset)?)
             }
         };
         let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-        let mut request =
-            break_request(&given(&wish.condition).unwrap_or_default(), Some(location))?;
+        let (clauses, launch) = take_launch(&given(&wish.condition).unwrap_or_default())?;
+        let mut request = break_request(&clauses, Some(location))?;
         if let Some(text) = given(&wish.hit_condition) {
             (request.ignore, request.limit) = hit_range(&text).ok_or(Error::HitCount(text))?;
         }
@@ -190,7 +191,8 @@ impl Adapter {
         if let Some(message) = &message {
             request.action = Action::Trace(message.expressions.clone());
         }
-        let number = self.session_mut()?.add_breakpoint(request)?.number;
+        let number =
+            self.session_mut()?.add_breakpoint_for_launch(request, launch.or(named_launch))?.number;
         lock(&self.relay.log_messages).extend(message.map(|message| (number, message)));
         Ok(number)
     }

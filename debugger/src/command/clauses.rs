@@ -4,6 +4,7 @@ use crate::control::{Action, BreakRequest, FocusRequest, Location};
 use crate::coordinates::{Dim3, Selection, Span};
 use crate::inspect::expression::Expression;
 use crate::{Error, Result};
+use std::num::NonZeroU64;
 use std::str::FromStr;
 
 struct Clauses<'a> {
@@ -72,6 +73,29 @@ pub(super) fn nothing(text: &str) -> Result<()> {
     if text.is_empty() { Ok(()) } else { Err(Error::Syntax(format!("'{text}' is too much"))) }
 }
 
+/// Takes `launch N` out of a breakpoint's text, which leaves what [`break_request`] reads.
+pub fn take_launch(text: &str) -> Result<(String, Option<NonZeroU64>)> {
+    let mut words = text.split_inclusive(char::is_whitespace).peekable();
+    let is_blank = |word: &&str| word.trim().is_empty();
+    let (mut rest, mut is_quoted) = (String::new(), false);
+    while let Some(word) = words.next_if(|word| !["if", "print"].contains(&word.trim_end())) {
+        let blanks: String = std::iter::from_fn(|| words.next_if(is_blank)).collect();
+        let is_count = |next: &&str| next.starts_with(|c: char| c.is_ascii_digit());
+        if !is_quoted
+            && word.trim_end() == "launch"
+            && let Some(count) = words.next_if(is_count)
+        {
+            let counted = || Error::Syntax("launches are counted from 1".into());
+            let count = NonZeroU64::new(number(count.trim_end())?).ok_or_else(counted)?;
+            rest.extend(words);
+            return Ok((rest.trim_end().to_owned(), Some(count)));
+        }
+        is_quoted ^= word.matches('"').count() % 2 == 1;
+        rest.extend([word, &blanks]);
+    }
+    Ok((text.to_owned(), None))
+}
+
 /// `LOCATION [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR, …]`. With a
 /// `location`, the text has only the clauses, or only a condition.
 pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequest> {
@@ -95,7 +119,7 @@ pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequ
         condition,
         action: clauses.parse("print", Expression::parse_list)?.map_or(Action::Stop, Action::Trace),
         ignore: clauses.parse("ignore", number)?.unwrap_or(0),
-        limit: clauses.parse("limit", number::<std::num::NonZeroU64>)?.map(Into::into),
+        limit: clauses.parse("limit", number::<NonZeroU64>)?.map(Into::into),
     })
 }
 
@@ -117,6 +141,17 @@ pub fn focus_request(text: &str) -> Result<FocusRequest> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn launch_is_a_clause_only_before_a_number() {
+        let taken = |text| take_launch(text).map(|(rest, at)| (rest, at.map_or(0, u64::from))).ok();
+        assert_eq!(taken("k launch  40 block 1"), Some(("k block 1".into(), 40)));
+        assert_eq!(taken("launch 7"), Some((String::new(), 7)));
+        assert_eq!(taken("k launch 0"), None);
+        for text in ["launch", "launch > 3", "\"a launch 2.cu\":3", "k if launch 2"] {
+            assert_eq!(taken(text), Some((text.into(), 0)));
+        }
+    }
 
     #[test]
     fn keywords_are_plain_words_inside_expressions() {

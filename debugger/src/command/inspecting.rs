@@ -40,7 +40,18 @@ pub(super) fn registers(text: &str) -> Result<Action> {
 
 pub(super) fn explain(text: &str) -> Result<Action> {
     nothing(text)?;
-    reporting(|session| Ok(Report::Explain(Box::new(session.explain()?))))
+    action(|session| {
+        session.report_extended(ExtendedReport::Explain(Box::new(session.explanation()?)));
+        Ok(())
+    })
+}
+
+pub(super) fn launches(text: &str) -> Result<Action> {
+    let count = optional_number(text)?.unwrap_or(10);
+    action(move |session| {
+        session.report_extended(ExtendedReport::Launches(session.launches(count)?));
+        Ok(())
+    })
 }
 
 pub(super) fn print(text: &str) -> Result<Action> {
@@ -64,7 +75,7 @@ pub(super) fn stats(text: &str) -> Result<Action> {
     action(move |session| {
         if session.is_array(&expression) {
             let stats = session.element_stats(session.viewpoint()?, &expression)?;
-            session.report_extended(ExtendedReport::ElementStats(stats));
+            session.report_extended(ExtendedReport::ElementStats(Box::new(stats)));
         } else {
             session.report(Report::Stats(session.stats(&expression)?));
         }

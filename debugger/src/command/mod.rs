@@ -11,7 +11,7 @@ mod table;
 use crate::error::closest;
 use crate::report::Report;
 use crate::{Error, Result, Session};
-pub use clauses::{break_request, focus_request};
+pub use clauses::{break_request, focus_request, take_launch};
 pub use complete::completions;
 pub use script::{LineReader, Script, ScriptLine};
 use std::sync::Arc;

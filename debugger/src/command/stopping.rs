@@ -1,34 +1,41 @@
 //! Commands that set and change breakpoints.
 
-use super::clauses::{break_request, nothing, number};
+use super::clauses::{break_request, nothing, number, take_launch};
 use super::{Action, Command, action, reporting};
 use crate::control::{self, BreakRequest};
 use crate::inspect::expression::Expression;
 use crate::report::Report;
 use crate::{Error, Result, Session};
+use std::num::NonZeroU64;
 
-fn adding(request: BreakRequest) -> Result<Action> {
-    reporting(move |session| session.add_breakpoint(request.clone()).map(Report::Breakpoint))
+fn parse(text: &str) -> Result<(BreakRequest, Option<NonZeroU64>)> {
+    let (text, launch) = take_launch(text)?;
+    Ok((break_request(&text, None)?, launch))
 }
 
-pub(super) fn set(text: &str, once: bool) -> Result<Action> {
-    let request = break_request(text, None)?;
-    if request.action != control::Action::Stop {
-        return Err(Error::Syntax("`print` belongs to `trace`".into()));
-    }
-    adding(if once {
-        BreakRequest { action: control::Action::StopOnce, ..request }
-    } else {
-        request
+fn adding(request: BreakRequest, launch: Option<NonZeroU64>) -> Result<Action> {
+    reporting(move |session| {
+        session.add_breakpoint_for_launch(request.clone(), launch).map(Report::Breakpoint)
     })
 }
 
+pub(super) fn set(text: &str, once: bool) -> Result<Action> {
+    let (request, launch) = parse(text)?;
+    if request.action != control::Action::Stop {
+        return Err(Error::Syntax("`print` belongs to `trace`".into()));
+    }
+    adding(
+        if once { BreakRequest { action: control::Action::StopOnce, ..request } } else { request },
+        launch,
+    )
+}
+
 pub(super) fn trace(text: &str) -> Result<Action> {
-    let request = break_request(text, None)?;
+    let (request, launch) = parse(text)?;
     if request.action == control::Action::Stop {
         return Err(Error::Syntax("it needs `print` and what to print".into()));
     }
-    adding(request)
+    adding(request, launch)
 }
 
 /// The line reader deals with `commands` before it gets here, except inside another.

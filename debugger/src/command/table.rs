@@ -26,9 +26,9 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["detach"], "detach", "Let the program run on without the debugger.", |text| moving::release(text, false);
     }),
     ("Breakpoints", commands! {
-        ["break", "b"], "break LOCATION [block B] [thread T] [ignore N] [limit N] [if EXPR]", "Stop at FILE:LINE, a function, or `launch` (every kernel).", |text| stopping::set(text, false);
-        ["tbreak"], "tbreak LOCATION [block B] [thread T] [if EXPR]", "Stop there once.", |text| stopping::set(text, true);
-        ["trace"], "trace LOCATION [block B] [thread T] [limit N] [if EXPR] print EXPR, …", "Record values in each thread that passes, without stopping.", stopping::trace;
+        ["break", "b"], "break LOCATION [launch N] [block B] [thread T] [ignore N] [limit N] [if EXPR]", "Stop at FILE:LINE, a function, or `launch` (every kernel).", |text| stopping::set(text, false);
+        ["tbreak"], "tbreak LOCATION [launch N] [block B] [thread T] [if EXPR]", "Stop there once.", |text| stopping::set(text, true);
+        ["trace"], "trace LOCATION [launch N] [block B] [thread T] [limit N] [if EXPR] print EXPR, …", "Record values in each thread that passes, without stopping.", stopping::trace;
         ["commands"], "commands [NUMBER]", "Run the lines that follow, up to `end`, at each hit of a breakpoint.", stopping::stray_commands;
         ["condition"], "condition NUMBER [EXPR]", "Set or remove a breakpoint's condition.", stopping::condition;
         ["ignore"], "ignore NUMBER COUNT", "Let a breakpoint's next hits pass.", stopping::ignore;
@@ -60,6 +60,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["lanes"], "lanes EXPR", "Show an expression in every lane of the warp.", inspecting::lanes;
         ["threads"], "threads [where EXPR]", "Group the resident threads by line, or find them by value.", inspecting::threads;
         ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads, or over the elements of an array or a slice.", inspecting::stats;
+        ["launches"], "launches [COUNT]", "List the latest launches, each with its number and its host line.", inspecting::launches;
         ["explain"], "explain", "Say why the program crashed or hangs.", inspecting::explain;
     }),
     ("Going back", commands! {

@@ -1,5 +1,6 @@
 //! The user's breakpoints and traces.
 
+use super::launches::Wait;
 use crate::command::Command;
 use crate::coordinates::{Selection, ThreadId};
 use crate::inspect::expression::Expression;
@@ -9,6 +10,7 @@ use crate::target::gdb::{Binding, GdbBreakpoint};
 use crate::{Error, Result, Session, Target, WrongState};
 use std::collections::HashMap;
 use std::fmt;
+use std::num::NonZeroU64;
 use warpdbg_dwarf::{Pc, SourceLine};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -132,6 +134,8 @@ pub(crate) struct Breakpoint {
     pub hits: u64,
     pub commands: Vec<Command>,
     pub(super) in_gdb: Option<GdbBreakpoint>,
+    /// The one launch that it is for.
+    pub(super) launch: Option<Wait>,
     /// Some thread came here, whether or not it matched.
     pub(super) reached: bool,
     /// A thread of the selection came here, whatever the condition said.
@@ -141,6 +145,18 @@ pub(crate) struct Breakpoint {
 }
 
 impl Breakpoint {
+    fn belongs_in_gdb(&self) -> bool {
+        self.enabled && self.launch.as_ref().is_none_or(|wait| !wait.open.is_empty())
+    }
+
+    /// The command that would set it.
+    fn command(&self) -> String {
+        let (text, location) = (self.request.to_string(), self.request.location.to_string());
+        let Some(wait) = &self.launch else { return text };
+        let (verb, rest) = text.split_once(' ').unwrap_or_default();
+        format!("{verb} {location} launch {}{}", wait.number, &rest[location.len()..])
+    }
+
     /// Counts a hit, and says whether to act on it.
     pub(super) fn count_hit(&mut self) -> bool {
         self.hits += 1;
@@ -151,11 +167,18 @@ impl Breakpoint {
 }
 
 #[derive(Default)]
+pub(super) struct OwnBreakpoints {
+    /// At the entry of `__assert_fail`, where the thread's variables are still intact.
+    pub assert_entry: Option<GdbBreakpoint>,
+    /// In the agent, which has waited for the GPU by then.
+    pub before_launch: Option<GdbBreakpoint>,
+}
+
+#[derive(Default)]
 pub(crate) struct Breakpoints {
     pub all: Vec<Breakpoint>,
     last_number: u32,
-    /// Ours, at the entry of `__assert_fail`, where the thread's variables are still intact.
-    pub(super) assert_entry: Option<GdbBreakpoint>,
+    pub(super) own: OwnBreakpoints,
     /// Stop when a CUDA call returns an error.
     pub catch_api_errors: bool,
 }
@@ -172,7 +195,22 @@ impl Breakpoints {
 }
 
 impl Session {
-    pub fn add_breakpoint(&mut self, mut request: BreakRequest) -> Result<BreakpointInfo> {
+    pub fn add_breakpoint(&mut self, request: BreakRequest) -> Result<BreakpointInfo> {
+        self.add_breakpoint_for_launch(request, None)
+    }
+
+    /// With a number, it acts only in that launch of its kernel, counted from 1.
+    pub fn add_breakpoint_for_launch(
+        &mut self,
+        mut request: BreakRequest,
+        launch: Option<NonZeroU64>,
+    ) -> Result<BreakpointInfo> {
+        if launch.is_some() && request.location == Location::Launch {
+            return Err(Error::Syntax("launches are counted for each kernel; name one".into()));
+        }
+        if launch.is_some() && self.agent.is_none() {
+            return Err(Self::needs_agent("count of launches"));
+        }
         if matches!(self.target, Target::Dump(_)) {
             return Err(WrongState::Dump.into());
         }
@@ -200,11 +238,13 @@ impl Session {
             hits: 0,
             commands: Vec::new(),
             in_gdb: None,
+            launch: launch.map(|number| Wait::new(number.get())),
             reached: false,
             selected: false,
             counted: HashMap::new(),
         });
-        if let Err(error) = self.sync_breakpoints() {
+        let counted = launch.map_or(Ok(()), |_| self.count_launches());
+        if let Err(error) = counted.and_then(|()| self.sync_breakpoints()) {
             self.breakpoints.all.pop();
             return Err(error);
         }
@@ -243,7 +283,7 @@ impl Session {
             }
             BreakpointInfo {
                 number: breakpoint.number,
-                command: breakpoint.request.to_string(),
+                command: breakpoint.command(),
                 file: given.map(|(file, _)| file.clone()),
                 line: binding
                     .line
@@ -272,14 +312,18 @@ impl Session {
 
     /// Makes cuda-gdb's breakpoints those of ours that are enabled.
     pub(super) fn sync_breakpoints(&mut self) -> Result<()> {
+        if self.gdb.as_ref().is_some_and(|gdb| !gdb.is_lost()) {
+            self.sync_launch_stops()?;
+        }
         let Some(gdb) = self.gdb.as_ref().filter(|gdb| !gdb.is_lost()) else { return Ok(()) };
         let all = &mut self.breakpoints.all;
-        let disabled = all.iter_mut().filter(|breakpoint| !breakpoint.enabled);
+        let disabled = all.iter_mut().filter(|breakpoint| !breakpoint.belongs_in_gdb());
         gdb.delete_breakpoints(
             &disabled.filter_map(|breakpoint| breakpoint.in_gdb.take()).collect::<Vec<_>>(),
         )?;
-        for breakpoint in
-            all.iter_mut().filter(|breakpoint| breakpoint.enabled && breakpoint.in_gdb.is_none())
+        for breakpoint in all
+            .iter_mut()
+            .filter(|breakpoint| breakpoint.belongs_in_gdb() && breakpoint.in_gdb.is_none())
         {
             breakpoint.in_gdb = gdb.insert_breakpoint(&breakpoint.request.location)?;
         }
@@ -291,7 +335,9 @@ impl Session {
 
     /// For a cuda-gdb that has just been started.
     pub(super) fn reset_breakpoints(&mut self) {
+        self.breakpoints.own = OwnBreakpoints::default();
         for breakpoint in &mut self.breakpoints.all {
+            breakpoint.launch = breakpoint.launch.take().map(|wait| Wait::new(wait.number));
             breakpoint.enabled |=
                 breakpoint.request.limit.is_some_and(|limit| breakpoint.hits >= limit);
             (breakpoint.in_gdb, breakpoint.hits) = (None, 0);

@@ -13,7 +13,7 @@ use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{Cause, Halt};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Focus, Result, Session};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use warpdbg_dwarf::Pc;
 
 /// A thread that a breakpoint may act on.
@@ -137,6 +137,17 @@ impl Session {
             }
         };
         lanes.retain(|lane| request.selection.contains(lane.thread));
+        if let Some(wait) = &breakpoint.launch {
+            let is_open = |thread: Thread<'_>| {
+                thread.kernel().is_none_or(|code| wait.open.contains(&code.function.symbol))
+            };
+            let mut grids = HashMap::new();
+            lanes.retain(|lane| {
+                *grids
+                    .entry(lane.thread.grid)
+                    .or_insert_with(|| is_open(self.thread_on(gdb, *lane)))
+            });
+        }
         if is_plain {
             lanes.truncate(1);
         }
@@ -195,6 +206,7 @@ impl Session {
             return Ok(Vec::new());
         }
         self.breakpoints.all[index].selected = true;
+        self.mind_running_kernels();
         let read = |expression| self.host_evaluate(scope, expression);
         let condition = request.condition.as_ref().map(read).transpose();
         let values: Result<Vec<_>> = request.traced().iter().map(read).collect();

@@ -2,11 +2,13 @@
 
 mod breakpoints;
 mod capture;
+mod children;
 mod fences;
 mod focus;
 mod gates;
 mod history;
 mod hits;
+mod launches;
 mod record;
 mod replay;
 mod running;
@@ -15,8 +17,10 @@ mod unreached;
 
 pub(crate) use breakpoints::Breakpoints;
 pub use breakpoints::{Action, BreakRequest, Location};
+pub(crate) use children::Parent;
 pub use focus::FocusRequest;
 pub(crate) use history::History;
+pub(crate) use launches::LOST_FAULT_WARNING;
 
 /// A way to move.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

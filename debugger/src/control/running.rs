@@ -2,12 +2,12 @@
 
 use super::{Location, Movement};
 use crate::coordinates::ThreadId;
-use crate::diagnose::trap_at;
+use crate::diagnose::{trap_at, unattended};
 use crate::events::Event;
 use crate::inspect::{LiveDumps, Viewpoint};
-use crate::report::{Exit, Report, Stop, StopReason};
+use crate::report::{self, Exit, ExtendedReport, Report, Stop, StopReason};
 use crate::target::gdb::host::HostScope;
-use crate::target::gdb::{Cause, Halt, Motion, Subject};
+use crate::target::gdb::{Cause, Halt, Motion};
 use crate::target::{Exception, Fault, Machine, NamedException};
 use crate::{Error, Focus, Result, Session, Target, WrongState, tools};
 use warpdbg_dwarf::Pc;
@@ -50,25 +50,29 @@ impl Session {
         self.remember();
         self.leave_stop();
         if self.has_run || self.gdb.as_ref().is_none_or(|gdb| gdb.is_lost()) {
-            self.gdb = None;
             self.sources.forget_files();
             self.modules_on_disk.take();
             self.reset_breakpoints();
-            self.gdb = Some(self.start_gdb(&Subject::Program(&launch))?);
+            self.load_program(&launch)?;
             self.history.begin_run();
         }
         self.has_run = true;
         self.evidence = self.evidence.restarted();
-        self.sync_breakpoints()?;
+        self.set_own_breakpoints()?;
+        self.expect_children()?;
         if !tools::has_gpu() {
             self.report(Report::warning("this machine has no NVIDIA GPU or driver, so only host code can be debugged; `warpdbg doctor` says more"));
         }
-        if let Some(gdb) = &self.gdb {
-            self.breakpoints.assert_entry =
-                gdb.insert_breakpoint(&Location::Function("__assert_fail".into()))?;
-            self.evidence.set_call_breakpoints(gdb)?;
-        }
         self.drive(false, |session| session.run_freely(Motion::Run))
+    }
+
+    /// Gives a new cuda-gdb the user's breakpoints, and ours.
+    pub(super) fn set_own_breakpoints(&mut self) -> Result<()> {
+        self.sync_breakpoints()?;
+        let Some(gdb) = &self.gdb else { return Ok(()) };
+        self.breakpoints.own.assert_entry =
+            gdb.insert_breakpoint(&Location::Function("__assert_fail".into()))?;
+        self.evidence.set_call_breakpoints(gdb, self.agent.is_some())
     }
 
     pub fn resume(&mut self, movement: Movement) -> Result<()> {
@@ -122,7 +126,7 @@ impl Session {
                 self.evidence.exit = Some(exit.clone());
                 self.report_unreached();
                 self.report(Report::Exited(exit));
-                Ok(())
+                self.report_unseen_failure()
             }
             Err(error) => {
                 // The focus may be a thread that has moved on or gone.
@@ -134,6 +138,21 @@ impl Session {
         }
     }
 
+    /// At the end of a run, for what only the agent has seen.
+    fn report_unseen_failure(&mut self) -> Result<()> {
+        if self.agent.is_some() && !self.evidence.watch_calls && self.evidence.fault.is_none() {
+            let found = self.explain()?;
+            self.failed |= found.cause == report::Cause::Exception;
+            if !matches!(
+                found.cause,
+                report::Cause::None | report::Cause::ExitStatus | report::Cause::HostSignal
+            ) {
+                self.report(Report::warning(format!("{} `explain` says more", found.summary)));
+            }
+        }
+        Ok(())
+    }
+
     fn run_freely(&mut self, mut motion: Motion) -> Result<Outcome> {
         let mut gates = Vec::new();
         loop {
@@ -141,15 +160,36 @@ impl Session {
             let opened = self.open_gates(gates);
             let halt = halt?;
             opened?;
+            if let Some(next) = self.pass_unseen(&halt, motion)? {
+                (motion, gates) = (next, Vec::new());
+                continue;
+            }
             if let Some(outcome) = self.examine(&halt, None)? {
                 return Ok(outcome);
             }
             if halt.cause == Cause::Stepped {
+                self.mind_running_kernels();
                 return Ok(Outcome::Stopped(Arrival::new(StopReason::Step, halt.focus())));
             }
             motion = Motion::Continue;
             gates = halt.thread.map_or(Ok(Vec::new()), |passing| self.close_gates(passing))?;
         }
+    }
+
+    /// How to go on from a halt that only means a change of process, or a signal that the program
+    /// has provided for.
+    fn pass_unseen(&mut self, halt: &Halt, motion: Motion) -> Result<Option<Motion>> {
+        let is_free = matches!(motion, Motion::Run | Motion::Continue | Motion::Wait);
+        Ok(match &halt.cause {
+            Cause::Child(pid) => {
+                Some(if self.enter_child(*pid)? { Motion::Continue } else { Motion::Wait })
+            }
+            Cause::Exited(_) | Cause::Killed(_) => self.leave_child().then_some(Motion::Wait),
+            Cause::Signal(name) if is_free && halt.thread.is_none() => {
+                self.live()?.provides_for(name).then_some(Motion::Continue)
+            }
+            _ => None,
+        })
     }
 
     /// Moves the whole program, with breakpoints at these addresses for as long as that takes.
@@ -165,7 +205,14 @@ impl Session {
 
     pub(super) fn move_gdb(&mut self, motion: Motion) -> Result<Halt> {
         self.state_changed();
-        self.gdb.as_ref().ok_or(WrongState::NotRunning)?.resume(motion, self.options.deadline)
+        let gdb = self.gdb.as_ref().ok_or(WrongState::NotRunning)?;
+        let halt = gdb.resume(motion, self.options.deadline);
+        self.evidence.process = self.evidence.process.or(gdb.last_pid());
+        if self.agent.as_ref().zip(gdb.pid()).is_some_and(|(agent, pid)| agent.has_new_sources(pid))
+        {
+            self.read_logged_sources();
+        }
+        halt
     }
 
     /// What a halt means for the user; `None` if it is no reason to stop.
@@ -177,8 +224,8 @@ impl Session {
         let stop = |reason, detail| {
             Ok(Some(Outcome::Stopped(Arrival { detail, ..Arrival::new(reason, halt.focus()) })))
         };
-        let at_assert =
-            halt.thread.is_some() && halt.cause == Cause::Breakpoint(self.breakpoints.assert_entry);
+        let at_assert = halt.thread.is_some()
+            && halt.cause == Cause::Breakpoint(self.breakpoints.own.assert_entry);
         let fault = match &halt.cause {
             Cause::Exited(status) => {
                 return Ok(Some(Outcome::Ended(Exit { status: Some(*status), signal: None })));
@@ -207,7 +254,21 @@ impl Session {
             self.evidence.fault = fault;
             return stop(StopReason::Fault, None);
         }
-        if let Some(failure) = self.note_api_event(halt)? {
+        if self
+            .breakpoints
+            .own
+            .before_launch
+            .is_some_and(|id| halt.cause == Cause::Breakpoint(Some(id)))
+        {
+            if self.is_watching_setup() {
+                self.stop_watching_setup()?;
+            }
+            self.count_launches()?;
+            self.sync_breakpoints()?;
+        }
+        if let Some(failure) = self.note_api_event(halt)?
+            && !self.keep_setup_failure(halt)?
+        {
             return stop(StopReason::ApiError, Some(failure));
         }
         let arrival = self.process_hits(halt, stepping)?;
@@ -237,6 +298,9 @@ impl Session {
             focus = self.guilty_thread()?.map_or(focus, Focus::Gpu);
         }
         self.focus = Some(focus);
+        if let Focus::Gpu(thread) = focus {
+            self.show_logged_sources(thread);
+        }
         // A fault or an interrupt is often inside a library, and the user's line is further out.
         let by_choice =
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);
@@ -261,8 +325,11 @@ impl Session {
         );
         self.report(Report::Stopped(stop));
         self.warn_about_source();
+        if let Some(agent) = self.agent.as_ref().filter(|_| reason == StopReason::Timeout) {
+            unattended::collect_dumps(&agent.pipes());
+        }
         if matches!(reason, StopReason::Fault | StopReason::Timeout) {
-            self.report(Report::Explain(Box::new(self.explain()?)));
+            self.report_extended(ExtendedReport::Explain(Box::new(self.explanation()?)));
         }
         for watch in &self.watches {
             if let Ok(variable) = self.viewpoint().and_then(|at| self.evaluate(at, watch)) {
@@ -323,6 +390,12 @@ impl Session {
     pub fn release(&mut self, kill: bool) -> Result<()> {
         self.history.return_to_present();
         self.live()?.release(kill)?;
+        if self.leave_child() {
+            // cuda-gdb lets go only of a process that is stopped.
+            self.context.interrupt.raise();
+            self.move_gdb(Motion::Wait)?;
+            self.live().map_or(Ok(()), |parent| parent.release(kill))?;
+        }
         self.leave_stop();
         Ok(())
     }

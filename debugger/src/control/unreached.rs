@@ -155,6 +155,9 @@ impl Session {
         if self.history.shown().is_some() {
             return "no thread that it applies to stands there at a recorded stop".to_owned();
         }
+        if let Some(why) = self.missed_launch(breakpoint) {
+            return why;
+        }
         match (breakpoint.reached, breakpoint.selected, &request.condition) {
             (_, true, Some(condition)) => {
                 return format!("{} was never true there", condition.text);

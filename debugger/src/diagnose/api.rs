@@ -1,4 +1,5 @@
-//! CUDA calls that fail, or that should have.
+//! CUDA calls that fail, or that should have, as cuda-gdb shows them. It serves `catch api`, and
+//! runs without the agent.
 
 use super::Evidence;
 use crate::control::Location;
@@ -9,6 +10,7 @@ use crate::target::gdb::host::HostScope;
 use crate::target::gdb::{self, Gdb, GdbBreakpoint, Halt};
 use crate::{Result, Session, files};
 use std::collections::BTreeMap;
+use warpdbg_agent::protocol::PROBING_CALLS;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::names;
 
@@ -78,18 +80,6 @@ impl Calls {
         })
     }
 
-    fn by_site(&self) -> Vec<Allocation> {
-        let mut all = Vec::<Allocation>::new();
-        for (size, site) in self.allocated.values() {
-            match all.iter_mut().find(|known| known.site == *site) {
-                Some(known) => (known.count, known.bytes) = (known.count + 1, known.bytes + size),
-                None => all.push(Allocation { site: site.clone(), count: 1, bytes: *size }),
-            }
-        }
-        all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
-        all
-    }
-
     fn enter(&mut self, gdb: &Gdb, scope: HostScope) -> Result<()> {
         let frames = gdb.host_frames(scope.thread)?;
         let [called, caller, ..] = frames.as_slice() else { return Ok(()) };
@@ -122,9 +112,13 @@ impl Calls {
         }
         self.seen += 1;
         if self.seen == MAX_WATCHED_CALLS {
-            gdb.delete_breakpoints(&std::mem::take(&mut self.entries))?;
+            self.delete_breakpoints(gdb)?;
         }
         Ok(())
+    }
+
+    pub(super) fn delete_breakpoints(&mut self, gdb: &Gdb) -> Result<()> {
+        gdb.delete_breakpoints(&std::mem::take(&mut self.entries))
     }
 
     fn leave(&mut self, gdb: &Gdb, scope: HostScope, index: usize) -> Result<()> {
@@ -134,6 +128,31 @@ impl Calls {
             self.allocated.extend(address.map(|address| (address, (size, site))));
         }
         gdb.delete_breakpoints(&at_return)
+    }
+}
+
+/// Adds up those of each line. The largest comes first.
+pub(super) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation> {
+    let mut all = Vec::<Allocation>::new();
+    for part in parts {
+        match all.iter_mut().find(|known| known.site == part.site) {
+            Some(known) => {
+                known.count = known.count.saturating_add(part.count);
+                known.bytes = known.bytes.saturating_add(part.bytes);
+            }
+            None => all.push(part),
+        }
+    }
+    all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
+    all
+}
+
+pub(super) fn summary(failure: &ApiFailure, site: &Site) -> String {
+    let (ApiFailure { call, error, description }, place) = (failure, site.location());
+    match (error.as_str(), description.as_str()) {
+        ("overrun", _) => format!("{call} at {place} overruns its symbol: {description}."),
+        (_, "") => format!("{call} at {place} returned {error}."),
+        _ => format!("{call} at {place} returned {error}: {description}."),
     }
 }
 
@@ -166,10 +185,9 @@ fn parse_failure(message: &str) -> ApiFailure {
 }
 
 impl Evidence {
-    pub(crate) fn set_call_breakpoints(&mut self, gdb: &Gdb) -> Result<()> {
-        for function in
-            ALLOCATORS.iter().chain(&RELEASERS).chain(&SYMBOL_COPIES).filter(|_| self.watch_calls)
-        {
+    pub(crate) fn set_call_breakpoints(&mut self, gdb: &Gdb, has_agent: bool) -> Result<()> {
+        let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
+        for function in allocating.chain(&SYMBOL_COPIES).filter(|_| self.watch_calls) {
             self.calls
                 .entries
                 .extend(gdb.insert_breakpoint(&Location::Function((*function).to_owned()))?);
@@ -199,7 +217,8 @@ impl Session {
                 let error = failure.error.replace('_', "").to_lowercase();
                 if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
                     calls.passed_fault.get_or_insert(failure);
-                } else {
+                } else if !(self.agent.is_some() && PROBING_CALLS.contains(&failure.call.as_str()))
+                {
                     calls.failure = Some(failure);
                 }
             }
@@ -224,13 +243,8 @@ impl Session {
     pub(super) fn explain_api_error(&self) -> Result<Diagnosis> {
         let calls = &self.evidence.calls;
         let api = calls.failure.clone().unwrap_or_else(|| parse_failure(""));
-        let ApiFailure { call, error, description } = &api;
-        let mut found = self.on_host(Cause::ApiError, |site| match error.as_str() {
-            "overrun" => {
-                format!("{call} at {} overruns its symbol: {description}.", site.location())
-            }
-            _ => format!("{call} at {} returned {error}: {description}.", site.location()),
-        })?;
+        let (mut found, error) =
+            (self.on_host(Cause::ApiError, |site| summary(&api, site))?, &api.error);
         found.notes =
             calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
         if calls.failed_in_launch() {
@@ -242,7 +256,11 @@ impl Session {
                 .map(|frame| frame.site.function);
         }
         if error.contains("MemoryAllocation") || error.contains("OUT_OF_MEMORY") {
-            found.allocations = calls.by_site();
+            found.allocations = by_site(calls.allocated.values().map(|(bytes, site)| Allocation {
+                site: site.clone(),
+                count: 1,
+                bytes: *bytes,
+            }));
             found.notes.extend(
                 calls
                     .pending

@@ -170,14 +170,11 @@ fn stray_pointers(thread: &crate::inspect::Thread<'_>) -> Vec<String> {
     let can_tell = machine.has_global_memory(0..=u64::MAX) == Some(true)
         || pointers.iter().any(|p| is_mapped(p.address));
     let stray = pointers.iter().filter(|pointer| can_tell && !is_mapped(pointer.address));
-    stray
-        .map(|p| {
-            format!(
-                "No device memory lies at {}: it may be a host pointer, or have been freed.",
-                p.name
-            )
-        })
-        .collect()
+    stray.map(|pointer| no_memory_note(&pointer.name)).collect()
+}
+
+pub(super) fn no_memory_note(pointer: &str) -> String {
+    format!("No device memory lies at {pointer}: it may be a host pointer, or have been freed.")
 }
 
 fn name<'a>(fault: &'a Fault, findings: &Findings, code: Option<&Code>) -> (Cause, &'a str) {

@@ -96,6 +96,7 @@ impl Session {
     pub(super) fn pointers_of(&self, thread: ThreadId) -> Result<Vec<PointerArgument>> {
         let mut pointers = pointer_arguments(&self.thread(thread)?);
         pointers.extend(self.evidence.calls.allocations());
+        pointers.extend(self.log().ok().flatten().iter().flat_map(super::launch::allocations));
         Ok(pointers)
     }
 

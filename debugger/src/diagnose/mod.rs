@@ -6,7 +6,11 @@ pub mod compare;
 mod fault;
 mod guilt;
 mod hang;
+mod launch;
+mod logged;
 pub mod memcheck;
+mod processes;
+mod setup;
 mod since;
 mod trap;
 pub mod unattended;
@@ -27,9 +31,15 @@ pub(crate) struct Evidence {
     /// How often a breakpoint has stopped the program unseen, and when it last did.
     passed_stops: Option<(u64, Instant)>,
     pub exit: Option<Exit>,
-    /// Follow allocations and copies to symbols. It slows the program down.
+    /// The process that was started.
+    pub process: Option<u32>,
+    /// The user has stopped the host while a kernel was not known to have finished.
+    pub may_have_lost_fault: bool,
+    /// The run only looks for a failure. Breakpoints follow its calls: with the agent, until
+    /// the first launch.
     pub watch_calls: bool,
     pub calls: api::Calls,
+    setup_failures: Vec<Diagnosis>,
 }
 
 impl Evidence {
@@ -57,6 +67,11 @@ impl Session {
     }
 
     pub fn explain(&self) -> Result<Diagnosis> {
+        Ok(self.explanation()?.diagnosis)
+    }
+
+    /// From what the debugger itself has seen.
+    fn diagnose(&self) -> Result<Diagnosis> {
         let plain =
             |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
         let is_present = self.history.shown().is_none();
@@ -84,7 +99,7 @@ impl Session {
             return match &self.evidence.exit {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
                 Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
-                Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, with no GPU fault or failed CUDA call.", status.unwrap_or(1))),
+                Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
                 None => self.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
             };
         };

@@ -1,8 +1,12 @@
 //! Runs a program at full speed with no debugger, and explains the dumps that the driver writes.
 
+use super::processes::{point_at_caller, review};
+use crate::agent::{Agent, Log};
 use crate::events::Interrupt;
-use crate::report::{Cause, Diagnosis};
+use crate::report::{Cause, Diagnosis, Explanation};
+use crate::sources::Sources;
 use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +14,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) const DUMP_EXTENSION: &str = "nvcudmp";
 const POLL: Duration = Duration::from_millis(20);
 /// How long the driver may take over a dump that we asked for.
 const DUMP_PATIENCE: Duration = Duration::from_secs(120);
@@ -44,49 +49,89 @@ pub(super) fn run_program(
     }
 }
 
-/// The dumps stay in `folder`. Global memory is left out of them, since it can be huge.
+/// What has the driver write a dump, at a fault or when asked. Global memory is left out of it,
+/// since that can be huge.
+pub(crate) fn dump_variables(file: &Path, pipes: &Path) -> [(&'static str, OsString); 5] {
+    // Asked for constant banks without global memory, driver 580 leaves the dump unfinished. With
+    // skip_abort, the program is not told of its error.
+    let flags = "skip_nonrelocated_elf_images,skip_global_memory,skip_constbank_memory";
+    [
+        ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1".into()),
+        ("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1".into()),
+        ("CUDA_COREDUMP_FILE", file.into()),
+        ("CUDA_COREDUMP_PIPE", pipes.join("%p").into()),
+        ("CUDA_COREDUMP_GENERATION_FLAGS", flags.into()),
+    ]
+}
+
+/// The processes that were listening.
+fn ask_for_dumps(pipes: &Path) -> Vec<u32> {
+    let open =
+        |path| std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
+    let all = pipes.read_dir().into_iter().flatten().flatten();
+    let asked =
+        all.filter(|pipe| open(pipe.path()).and_then(|mut pipe| pipe.write_all(b"1")).is_ok());
+    asked.filter_map(|pipe| pipe.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Has each process that listens write a dump, and waits for it to end, as it then does.
+pub(crate) fn collect_dumps(pipes: &Path) {
+    let (asked, started) = (ask_for_dumps(pipes), Instant::now());
+    let is_alive = |pid: &u32| Path::new(&format!("/proc/{pid}/exe")).exists();
+    while asked.iter().any(is_alive) && started.elapsed() < DUMP_PATIENCE {
+        std::thread::sleep(POLL);
+    }
+}
+
+fn diagnoses(all: Vec<Explanation>) -> Vec<Diagnosis> {
+    all.into_iter().map(|found| found.diagnosis).collect()
+}
+
+/// As [`explain_run`], with only the diagnoses.
 pub fn run(
     launch: &Launch,
     options: &Options,
     folder: &Path,
     interrupt: &Interrupt,
 ) -> Result<Vec<Diagnosis>> {
+    explain_run(launch, options, folder, interrupt).map(diagnoses)
+}
+
+/// The dumps stay in `folder`, each with the agent's log of its process.
+pub fn explain_run(
+    launch: &Launch,
+    options: &Options,
+    folder: &Path,
+    interrupt: &Interrupt,
+) -> Result<Vec<Explanation>> {
     let (program, private) =
         (tools::program(launch.program.as_os_str())?, files::private_folder()?);
     std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
     let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
-    let prefix = format!("warpdbg-{}-", std::process::id());
+    let (prefix, agent) = (format!("warpdbg-{}-", std::process::id()), Agent::install(launch)?);
     let mut command = Command::new(&program);
-    command.args(&launch.arguments);
-    command
-        .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
-        .env("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1");
-    command.env("CUDA_COREDUMP_FILE", folder.join(format!("{prefix}%h-%p.nvcudmp")));
-    command.env("CUDA_COREDUMP_PIPE", private.path().join("%p"));
-    // Asked for constant banks without global memory, driver 580 leaves the dump unfinished.
-    command.env(
-        "CUDA_COREDUMP_GENERATION_FLAGS",
-        "skip_nonrelocated_elf_images,skip_global_memory,skip_constbank_memory",
-    );
-    let ask_for_dumps = || {
-        let pipes = private.path().read_dir().into_iter().flatten().flatten();
-        let open = |path| {
-            std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(path)
-        };
-        pipes
-            .filter(|pipe| open(pipe.path()).and_then(|mut pipe| pipe.write_all(b"1")).is_ok())
-            .count()
-            > 0
-    };
+    command.args(&launch.arguments).envs(agent.iter().flat_map(|agent| agent.environment(launch)));
+    command.envs(dump_variables(
+        &folder.join(format!("{prefix}%h-%p.{DUMP_EXTENSION}")),
+        private.path(),
+    ));
+    let ask_for_dumps = || !ask_for_dumps(private.path()).is_empty();
     let (status, stopped) = run_program(&mut command, options, interrupt, ask_for_dumps)?;
     let mut dumps = files_in(&folder)?;
     dumps.retain(|path| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
     });
+    for (agent, dump) in agent.iter().flat_map(|agent| dumps.iter().map(move |dump| (agent, dump)))
+    {
+        let pid = dump.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next()?.parse().ok());
+        let log = pid.map(|pid| agent.log(pid)).transpose()?.flatten();
+        log.map_or(Ok(()), |log| log.store(&Log::path_beside(dump)))?;
+    }
     if !dumps.is_empty() {
         let mut found = fold(&dumps, &Options { executable: Some(program), ..options.clone() })?;
         // The driver writes a dump only when something is wrong.
-        for unexplained in found.iter_mut().filter(|found| found.cause == Cause::None) {
+        let all = found.iter_mut().map(|found| &mut found.diagnosis);
+        for unexplained in all.filter(|found| found.cause == Cause::None) {
             unexplained.cause = Cause::Exception;
             unexplained.summary =
                 format!("The program left a dump ({status}), but that shows no cause.");
@@ -103,7 +148,12 @@ pub fn run(
         (_, true) => (Cause::None, "The program ended normally, with no GPU fault.".to_owned()),
         _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
     };
-    Ok(vec![Diagnosis { cause, summary, ..Diagnosis::default() }])
+    let found = Explanation::from(Diagnosis { cause, summary, ..Diagnosis::default() });
+    let Some(agent) = agent else { return Ok(vec![found]) };
+    // Where only one process has used CUDA, it needs no name.
+    let only = Some(agent.processes()).filter(|all| all.len() == 1).map(|all| all[0]);
+    let sources = Sources::new(options.source_folders.clone());
+    Ok(vec![point_at_caller(review(&agent, only, found)?, &sources)])
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -121,14 +171,19 @@ pub fn dumps_in(folder: &Path) -> Vec<PathBuf> {
     files_in(folder).unwrap_or_default().into_iter().filter(is_dump).collect()
 }
 
-/// Explains each dump in a folder. Those that tell the same story become one, the rarest first.
+/// As [`explain_folder`], with only the diagnoses.
 pub fn fold_folder(folder: &Path, options: &Options) -> Result<Vec<Diagnosis>> {
+    explain_folder(folder, options).map(diagnoses)
+}
+
+/// Explains each dump in a folder. Those that tell the same story become one, the rarest first.
+pub fn explain_folder(folder: &Path, options: &Options) -> Result<Vec<Explanation>> {
     let folded = fold(&files_in(folder)?, options)?;
     if folded.is_empty() { Err(Error::bad_file(folder, FileProblem::NoDumps)) } else { Ok(folded) }
 }
 
-fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
-    let (mut all, mut unreadable) = (Vec::<Diagnosis>::new(), Vec::new());
+pub(super) fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Explanation>> {
+    let (mut all, mut unreadable) = (Vec::<Explanation>::new(), Vec::new());
     for path in dumps {
         let session = Session::open(
             Target::Dump(path.clone()),
@@ -136,7 +191,7 @@ fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
             Arc::new(drop),
             Interrupt::default(),
         );
-        let mut found = match session.and_then(|session| session.explain()) {
+        let mut found = match session.and_then(|session| session.explanation()) {
             Ok(found) => found,
             Err(Error::BadFile { problem: FileProblem::NotDump, .. }) => continue,
             Err(error) => {
@@ -144,23 +199,26 @@ fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
                 continue;
             }
         };
-        found.dumps.push(path.display().to_string());
-        let story = |found: &Diagnosis| {
+        found.diagnosis.dumps.push(path.display().to_string());
+        let story = |Explanation { diagnosis: found, .. }: &Explanation| {
             let path =
                 found.frames.first().and_then(|site| Some(site.source.as_ref()?.path.clone()));
             (found.cause, found.kernel.clone(), found.file.clone(), found.line, path)
         };
         match all.iter_mut().find(|known| story(known) == story(&found)) {
-            Some(known) => known.dumps.extend(found.dumps),
+            Some(known) => known.diagnosis.dumps.extend(found.diagnosis.dumps),
             None => all.push(found),
         }
     }
     // The ranks that only wait are seldom the cause.
-    all.sort_by_key(|found| (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None)));
+    all.sort_by_key(|Explanation { diagnosis: found, .. }| {
+        (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None))
+    });
     match all.first_mut() {
-        Some(first) => {
-            first.notes.extend(unreadable.iter().map(|error| format!("Left out: {error}")))
-        }
+        Some(first) => first
+            .diagnosis
+            .notes
+            .extend(unreadable.iter().map(|error| format!("Left out: {error}"))),
         None => unreadable.into_iter().try_for_each(Err)?,
     }
     Ok(all)

@@ -1,16 +1,18 @@
 //! Reports that [`Report`] has no room for. Programs match on its variants and build its structs,
 //! so neither can grow. These can.
 
-use super::{Bin, Report, Scalar, json_line, printable, text};
+use super::{Bin, Explanation, Launches, Report, Scalar, json_line, printable, text};
 use serde::Serialize;
 
-/// A listener that does not ask for these gets each as a [`Report::Message`].
+/// A listener that does not ask for these gets each as [`ExtendedReport::into_report`] gives it.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ExtendedReport {
     #[serde(rename = "stats")]
-    ElementStats(ElementStats),
+    ElementStats(Box<ElementStats>),
+    Explain(Box<Explanation>),
+    Launches(Launches),
 }
 
 impl ExtendedReport {
@@ -25,12 +27,18 @@ impl ExtendedReport {
         // Writing to a string cannot fail.
         match self {
             Self::ElementStats(stats) => text::element_stats(&mut out, stats).ok(),
+            Self::Explain(_) => return self.clone().into_report().text(),
+            Self::Launches(list) => return printable(&list.to_string()),
         };
         printable(out.trim_end())
     }
 
-    pub(crate) fn into_report(self) -> Report {
-        Report::message(self.text())
+    /// The nearest that a [`Report`] comes: its own kind if it has one, or else a message.
+    pub fn into_report(self) -> Report {
+        match self {
+            Self::Explain(found) => Report::Explain(Box::new(found.diagnosis)),
+            other => Report::message(other.text()),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod csv;
 mod diagnosis;
 mod extended;
+mod launches;
 mod text;
 mod threads;
 mod variable;
@@ -11,6 +12,7 @@ mod variable;
 use crate::coordinates::{Coordinates, Dim3};
 pub use diagnosis::*;
 pub use extended::*;
+pub use launches::*;
 use serde::Serialize;
 use std::sync::Arc;
 pub(crate) use text::{line_ranges, plural};

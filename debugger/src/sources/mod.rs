@@ -31,6 +31,9 @@ impl Source {
 #[derive(Debug, Default)]
 struct Known {
     embedded: HashMap<PathBuf, Arc<Source>>,
+    /// Text from NVRTC, for the kernel in focus. Other kernels may give the same name to other
+    /// text, so it is only shown, and no verdict rests on it.
+    shown: Vec<(PathBuf, Arc<Source>)>,
     /// By path and compiled size. Host code names the same files without a size.
     searched: HashMap<(PathBuf, Option<u64>), Option<Arc<Source>>>,
     compiled: Compiled,
@@ -56,6 +59,12 @@ impl Sources {
     pub fn embed(&self, path: PathBuf, text: &str) {
         let source = Source { path: None, text: text.into(), changed: false };
         self.known().embedded.insert(path, Arc::new(source));
+    }
+
+    pub(crate) fn show_only<'a>(&self, texts: impl Iterator<Item = (PathBuf, &'a str)>) {
+        let source =
+            |text: &str| Arc::new(Source { path: None, text: text.into(), changed: false });
+        self.known().shown = texts.map(|(name, text)| (name, source(text))).collect();
     }
 
     /// After a rebuild, files must be read again.
@@ -89,7 +98,12 @@ impl Sources {
     }
 
     pub fn find(&self, file: &SourceFile) -> Option<Arc<Source>> {
-        let Known { embedded, searched, compiled } = &mut *self.known();
+        let shown = self.known().shown.iter().find(|(name, _)| file.path.ends_with(name)).cloned();
+        shown.map(|(_, source)| source).or_else(|| self.find_compiled(file))
+    }
+
+    fn find_compiled(&self, file: &SourceFile) -> Option<Arc<Source>> {
+        let Known { embedded, searched, compiled, .. } = &mut *self.known();
         embedded.get(&file.path).cloned().or_else(|| {
             let key = (file.path.clone(), file.size);
             searched.entry(key).or_insert_with(|| self.search(file, compiled)).clone()
@@ -157,7 +171,10 @@ impl Sources {
     pub fn reader(self: &Arc<Self>) -> SourceReader {
         let sources = self.clone();
         Arc::new(move |file| {
-            sources.find(file).filter(|found| !found.changed).map(|found| found.text.clone())
+            sources
+                .find_compiled(file)
+                .filter(|found| !found.changed)
+                .map(|found| found.text.clone())
         })
     }
 }

@@ -1,10 +1,13 @@
 //! Resumes the program, and waits for it to stop.
 
 use super::{Gdb, GdbBreakpoint};
+use crate::agent::Agent;
 use crate::coordinates::ThreadId;
 use crate::mi::Value;
 use crate::target::{Exception, NamedException};
 use crate::{Error, Result};
+use nix::sys::signal::Signal;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use warpdbg_dwarf::Pc;
 
@@ -24,6 +27,8 @@ pub(crate) enum Motion {
     Step,
     Instruction,
     Finish,
+    /// The program is running already.
+    Wait,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +44,8 @@ pub(crate) enum Cause {
     Signal(String),
     Exited(i32),
     Killed(String),
+    /// This child waits for a debugger. The program itself has not stopped.
+    Child(u32),
 }
 
 #[derive(Debug, Clone)]
@@ -51,8 +58,10 @@ pub(crate) struct Halt {
 
 impl Gdb {
     pub fn resume(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
-        self.absorb_notices();
-        self.take_messages();
+        if motion != Motion::Wait {
+            self.absorb_notices();
+            self.take_messages();
+        }
         // Unless a GPU thread is being stepped, its graph may be launched again with other arguments.
         let is_gpu_step = motion == Motion::ContinueStep
             || (motion != Motion::Continue && self.selected.get().is_some());
@@ -67,20 +76,27 @@ impl Gdb {
             // the driver, which is also quicker.
             self.console(&format!("thread {}", self.host_thread.get())).ok();
         }
-        self.ask(match motion {
+        let command = match motion {
+            Motion::Wait => "",
             Motion::Run => "-exec-run",
             Motion::Continue | Motion::ContinueStep => "-exec-continue",
             Motion::Next => "-exec-next",
             Motion::Step => "-exec-step",
             Motion::Instruction => "-exec-step-instruction",
             Motion::Finish => "-exec-finish",
-        })?;
+        };
+        if !command.is_empty() {
+            self.ask(command)?;
+        }
         let stopped = self.wait_for_stop(deadline);
         if let Some(terminal) = &self.terminal {
             terminal.flush();
         }
         let (record, asked) = stopped?;
         let cause = match (cause(&record), asked) {
+            (_, Some(cause @ Cause::Child(_))) => {
+                return Ok(Halt { cause, thread: None, host_thread: 1 });
+            }
             (Cause::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
             (cause, Some(Cause::Interrupted)) => {
                 // It stopped by itself first. Whoever would go on must still see the request.
@@ -99,6 +115,26 @@ impl Gdb {
         }
         self.host_thread.set(record.number("thread-id").unwrap_or(1) as u32);
         Ok(Halt { cause, thread, host_thread: self.host_thread.get() })
+    }
+
+    /// From now on, a child that accepts the agent's invitation ends the wait for a stop.
+    pub fn watch_for_children(&self, agent: Arc<Agent>) {
+        self.inviter.get_or_init(|| agent);
+    }
+
+    /// Whether the program handles or ignores a signal.
+    pub fn provides_for(&self, name: &str) -> bool {
+        // These two are the debugger's own.
+        let signal = name.parse().ok().filter(|s| ![Signal::SIGINT, Signal::SIGTRAP].contains(s));
+        let realtime = || name.strip_prefix("SIG")?.parse().ok().filter(|n| (32..=64).contains(n));
+        let number = signal.map(|signal| signal as u32).or_else(realtime);
+        let status =
+            self.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        let masks = status.iter().flat_map(|status| status.lines()).filter_map(|line| {
+            let mask = line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:"))?;
+            u64::from_str_radix(mask.trim(), 16).ok()
+        });
+        number.is_some_and(|number| masks.fold(0, |all, mask| all | mask) >> (number - 1) & 1 == 1)
     }
 
     /// Whether cuda-gdb can step in this function at once. The first time, it takes up to a
@@ -131,7 +167,16 @@ impl Gdb {
                     ));
                 }
                 Some((class, record)) => self.note(&class, &record),
-                None => {}
+                None => {
+                    let child = self
+                        .inviter
+                        .get()
+                        .filter(|_| asked.is_none())
+                        .and_then(|agent| agent.waiting_child());
+                    if let Some(pid) = child {
+                        return Ok((Value::Items(Vec::new()), Some(Cause::Child(pid))));
+                    }
+                }
             }
             if asked.is_none() && self.context.interrupt.take() {
                 asked = Some((Cause::Interrupted, Instant::now()));
@@ -159,7 +204,10 @@ impl Gdb {
     fn note(&self, class: &str, record: &Value) {
         match class {
             "breakpoint-modified" => drop(self.note_binding(record.get("bkpt"))),
-            "thread-group-started" => self.pid.set(record.number("pid").map(|pid| pid as u32)),
+            "thread-group-started" => {
+                self.pid.set(record.number("pid").map(|pid| pid as u32));
+                self.last_pid.set(self.pid.get());
+            }
             _ => {}
         }
     }

@@ -11,6 +11,7 @@ mod memory;
 mod state;
 mod terminal;
 
+use crate::agent::Agent;
 use crate::coordinates::ThreadId;
 use crate::events::{Interrupt, Listener};
 use crate::mi::{self, Answer, Connection};
@@ -21,9 +22,10 @@ pub(crate) use breakpoints::{Binding, GdbBreakpoint};
 pub(crate) use execution::{Cause, Halt, Motion};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -46,6 +48,8 @@ pub struct Launch {
 pub(crate) enum Subject<'a> {
     Program(&'a Launch),
     Process(u32),
+    /// A child of a program that we started, so it is ours to kill.
+    Child(u32),
     Dump(&'a Path),
 }
 
@@ -76,7 +80,11 @@ pub(crate) struct Gdb {
     disassembled: RefCell<HashSet<Pc>>,
     /// The program's process, while there is one.
     pid: Cell<Option<u32>>,
+    /// The same, but it outlasts the process.
+    last_pid: Cell<Option<u32>>,
+    inviter: OnceCell<Arc<Agent>>,
     attached: bool,
+    is_child: bool,
     temporary_folder: PathBuf,
 }
 
@@ -105,7 +113,9 @@ const SETTINGS: [&str; 18] = [
 
 /// These would change cuda-gdb itself, so only the program gets them.
 fn is_for_program_only(name: &str) -> bool {
-    name == "SHELL" || name.starts_with("LD_") || name.starts_with("PYTHON")
+    ["SHELL", "ASAN_OPTIONS"].contains(&name)
+        || name.starts_with("LD_")
+        || name.starts_with("PYTHON")
 }
 
 impl Gdb {
@@ -129,7 +139,7 @@ impl Gdb {
             }
             // `-target-attach` crashes cuda-gdb 13.0. The driver in the process finds its debugger
             // through files in the process's own temporary folder.
-            Subject::Process(pid) => {
+            Subject::Process(pid) | Subject::Child(pid) => {
                 temporary = temporary_folder_of(*pid)?;
                 command.env("TMPDIR", &temporary).arg("-p").arg(pid.to_string());
             }
@@ -152,14 +162,17 @@ impl Gdb {
             bindings: RefCell::default(),
             disassembled: RefCell::default(),
             pid: Cell::new(None),
+            last_pid: Cell::new(None),
+            inviter: OnceCell::new(),
             attached: !matches!(subject, Subject::Program(_)),
+            is_child: matches!(subject, Subject::Child(_)),
         };
         tools::check_cuda_gdb_version(&gdb.ask("-gdb-version")?.printed)?;
         for answer in gdb.connection.borrow_mut().ask_all(&setup)? {
             answer?;
         }
         gdb.absorb_notices();
-        if matches!(subject, Subject::Process(_)) && !gdb.is_running() {
+        if matches!(subject, Subject::Process(_) | Subject::Child(_)) && !gdb.is_running() {
             let said = gdb.take_messages().into_iter().find(|line| line.contains("ptrace"));
             let hint =
                 "it may be traced already, or /proc/sys/kernel/yama/ptrace_scope may forbid it";
@@ -193,6 +206,10 @@ impl Gdb {
 
     pub fn pid(&self) -> Option<u32> {
         self.pid.get()
+    }
+
+    pub fn last_pid(&self) -> Option<u32> {
+        self.last_pid.get()
     }
 
     /// Lets the program run on when cuda-gdb exits, or kills it, whoever started it.
@@ -231,6 +248,18 @@ impl Gdb {
     }
 }
 
+/// What a script's `#!` line runs it with. gdb loads only executables.
+fn interpreter(program: &Path) -> Option<Vec<OsString>> {
+    const MAX_LINE_BYTES: usize = 256;
+    let file = crate::files::map(program).ok()?;
+    let rest = (*file).as_ref().strip_prefix(b"#!")?;
+    let line =
+        rest[..rest.len().min(MAX_LINE_BYTES)].split(|&byte| byte == b'\n').next()?.trim_ascii();
+    // The system gives all that follows the name as one argument.
+    let words = line.splitn(2, u8::is_ascii_whitespace);
+    Some(words.map(|word| OsStr::from_bytes(word.trim_ascii()).to_owned()).collect())
+}
+
 /// Returns the commands that finish the job.
 fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
     let shell = std::env::var("SHELL").ok().map(|shell| ("SHELL".to_owned(), shell));
@@ -242,7 +271,11 @@ fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
     if let Some(folder) = &launch.folder {
         command.current_dir(folder);
     }
-    command.arg("--args").arg(&launch.program).args(&launch.arguments);
+    command
+        .arg("--args")
+        .args(interpreter(&launch.program).unwrap_or_default())
+        .arg(&launch.program)
+        .args(&launch.arguments);
     let single_line =
         late.into_iter().filter(|(name, value)| !(name.contains('\n') || value.contains('\n')));
     single_line
@@ -262,8 +295,12 @@ fn temporary_folder_of(pid: u32) -> Result<PathBuf> {
 
 impl Drop for Gdb {
     fn drop(&mut self) {
+        if self.is_child && self.is_running() {
+            self.release(true).ok();
+        }
         let connection = self.connection.get_mut();
-        let orphan = self.pid.get().filter(|_| !self.attached && connection.is_lost());
+        let orphan =
+            self.pid.get().filter(|_| self.is_child || (!self.attached && connection.is_lost()));
         connection.close();
         if let Some(pid) = orphan {
             kill(Pid::from_raw(pid as i32), Signal::SIGKILL).ok();

@@ -1,0 +1,134 @@
+//! Our side of the agent: the folder that it shares with us, and the logs in that.
+
+mod log;
+mod stacks;
+
+use crate::{Error, Launch, Result, files};
+pub(crate) use log::{Log, is_cuda_call};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use warpdbg_agent::protocol::*;
+
+/// Set to anything but nothing, in warpdbg's environment or a launch's, it keeps the agent out.
+pub const NO_AGENT_VARIABLE: &str = "WARPDBG_NO_AGENT";
+
+const LIBRARY_FILE: &str = "agent.so";
+
+pub(crate) struct Agent {
+    folder: tempfile::TempDir,
+}
+
+/// As the program would get it.
+fn variable(launch: &Launch, name: &str) -> Option<String> {
+    let own = launch.environment.iter().rfind(|(known, _)| known == name);
+    own.map(|(_, value)| value.clone()).or(std::env::var(name).ok()).filter(|set| !set.is_empty())
+}
+
+impl Agent {
+    /// `None` if the user wants none.
+    pub fn install(launch: &Launch) -> Result<Option<Self>> {
+        if variable(launch, NO_AGENT_VARIABLE).is_some() {
+            return Ok(None);
+        }
+        let agent = Self { folder: files::private_folder()? };
+        let flags = nix::sys::statvfs::statvfs(agent.folder()).map(|found| found.flags());
+        let is_unusable = flags.is_ok_and(|f| f.contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
+            || agent.folder().to_str().is_none_or(|path| path.contains([' ', ':', '\n']));
+        if is_unusable {
+            let why = "it is mounted noexec, or LD_PRELOAD cannot hold its name; set TMPDIR to another folder";
+            return Err(Error::file("load the agent from", std::env::temp_dir())(
+                std::io::Error::other(why),
+            ));
+        }
+        agent.write(LIBRARY_FILE, warpdbg_agent::LIBRARY)?;
+        agent.write(STOPS_FILE, &[0; MAX_STOPS * 8])?;
+        fs::create_dir(agent.pipes()).map_err(Error::file("create", agent.pipes()))?;
+        Ok(Some(agent))
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let path = self.folder().join(name);
+        fs::write(&path, bytes).map_err(Error::file("write", path))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Where processes without a debugger listen for the request to write a dump.
+    pub fn pipes(&self) -> PathBuf {
+        self.folder().join("pipes")
+    }
+
+    /// What the program's environment needs. The user's own libraries stay first.
+    pub fn environment(&self, launch: &Launch) -> Vec<(String, String)> {
+        let appended = |name: &str, ours: String| {
+            let all: Vec<_> = variable(launch, name).into_iter().chain([ours]).collect();
+            (name.to_owned(), all.join(":"))
+        };
+        vec![
+            appended("LD_PRELOAD", self.folder().join(LIBRARY_FILE).display().to_string()),
+            // AddressSanitizer would refuse to start behind a preloaded library.
+            appended("ASAN_OPTIONS", "verify_asan_link_order=0".to_owned()),
+            (FOLDER_VARIABLE.to_owned(), self.folder().display().to_string()),
+        ]
+    }
+
+    pub fn file_of(&self, pid: u32, extension: &str) -> PathBuf {
+        self.folder().join(format!("{pid}.{extension}"))
+    }
+
+    /// `None` if that process has not used CUDA.
+    pub fn log(&self, pid: u32) -> Result<Option<Log>> {
+        Log::open(&self.file_of(pid, LOG_EXTENSION))
+    }
+
+    /// The processes that have used CUDA.
+    pub fn processes(&self) -> Vec<u32> {
+        self.numbered(|name| name.strip_suffix(LOG_EXTENSION)?.strip_suffix('.'))
+    }
+
+    fn numbered(&self, number: impl Fn(&str) -> Option<&str>) -> Vec<u32> {
+        let entries = self.folder().read_dir().into_iter().flatten().flatten();
+        let mut all: Vec<_> =
+            entries.filter_map(|entry| number(entry.file_name().to_str()?)?.parse().ok()).collect();
+        all.sort();
+        all
+    }
+
+    /// Whether the process has given NVRTC new text since this was last asked.
+    pub fn has_new_sources(&self, pid: u32) -> bool {
+        fs::remove_file(self.file_of(pid, SOURCES_EXTENSION)).is_ok()
+    }
+
+    /// The program stops before each launch with one of these numbers.
+    pub fn stop_before(&self, numbers: &[u64]) -> Result<()> {
+        if numbers.len() > MAX_STOPS {
+            let most = MAX_STOPS / 2;
+            return Err(Error::Syntax(format!("at most {most} launches can be waited for")));
+        }
+        let mut bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+        bytes.resize(MAX_STOPS * 8, 0);
+        // The program has it mapped, so it must not be cut short.
+        let path = self.folder().join(STOPS_FILE);
+        let written =
+            File::options().write(true).open(&path).and_then(|f| f.write_all_at(&bytes, 0));
+        written.map_err(Error::file("write", path))
+    }
+
+    /// The next child to use CUDA waits for a debugger, unless the program itself comes first. None
+    /// waits while the child `after` lives, since that may need it.
+    pub fn invite(&self, after: Option<u32>) -> Result<()> {
+        let text = format!("{} {}", std::process::id(), after.unwrap_or(0));
+        self.write(INVITATION_FILE, text.as_bytes())
+    }
+
+    pub fn waiting_child(&self) -> Option<u32> {
+        self.numbered(|name| name.strip_prefix(INVITATION_FILE)?.strip_prefix('.')).pop()
+    }
+
+    pub fn let_child_go_on(&self, pid: u32) {
+        fs::remove_file(self.folder().join(format!("{INVITATION_FILE}.{pid}"))).ok();
+    }
+}

@@ -1,0 +1,160 @@
+//! Completes a diagnosis from the agent's logs, of the program and of its children.
+
+use super::{logged, unattended};
+use crate::agent::{Agent, Log};
+use crate::report::{Cause, Diagnosis, Explanation, StopReason};
+use crate::{Options, Result, Session, Target};
+use std::path::PathBuf;
+
+const NO_AGENT: &str = "Without the agent, nothing is known of launches or of child processes, and a fault can be lost at a stop in host code.";
+
+const UNSEEN_ERRORS: &str = "A call that the CUDA runtime refuses without asking the driver can go unseen. `batch -e 'catch api' -e run` stops at each.";
+
+/// The dumps that children have left in the agent's folder. They do not outlast the session.
+fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Explanation>> {
+    let dumps: Vec<PathBuf> = unattended::dumps_in(agent.folder())
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|end| end == unattended::DUMP_EXTENSION))
+        .collect();
+    let mut all = unattended::fold(&dumps, options)?.into_iter();
+    let Some(mut first) = all.find(|found| found.diagnosis.cause != Cause::None) else {
+        return Ok(None);
+    };
+    let process =
+        |dump: &String| Some(Log::open(&Log::path_beside(dump.as_ref())).ok()??.process());
+    let names =
+        |found: &Diagnosis| Vec::from_iter(found.dumps.iter().filter_map(process)).join(", and ");
+    let found = &mut first.diagnosis;
+    found.notes.insert(0, format!("This happened in a child: {}.", names(found)));
+    found.notes.extend(
+        all.map(|other| format!("In {}: {}", names(&other.diagnosis), other.diagnosis.summary)),
+    );
+    found.dumps.clear();
+    Ok(Some(first))
+}
+
+/// What the logs make of a run in which nothing faulted before our eyes. `own` is the process
+/// that was started.
+pub(super) fn review(
+    agent: &Agent,
+    own: Option<u32>,
+    mut found: Explanation,
+) -> Result<Explanation> {
+    let logs: Vec<_> =
+        agent.processes().into_iter().map(|pid| agent.log(pid)).collect::<Result<_>>()?;
+    let (logs, ending) = (Vec::from_iter(logs.into_iter().flatten()), found.diagnosis.cause);
+    if let Some(fault) = logs.iter().find_map(logged::unseen_fault) {
+        return Ok(fault.into());
+    }
+    let is_child = |log: &Log| Some(log.journal.process.pid) != own;
+    let has_ended = matches!(ending, Cause::None | Cause::ExitStatus | Cause::HostSignal);
+    let cause_in = |log| Some((log, logged::cause(log, ending == Cause::ExitStatus)?));
+    if let Some((log, mut cause)) = logs.iter().filter(|_| has_ended).find_map(cause_in) {
+        let notes = &mut cause.diagnosis.notes;
+        notes
+            .extend(is_child(log).then(|| format!("This happened in a child: {}.", log.process())));
+        notes.extend(
+            (ending == Cause::HostSignal).then(|| format!("Later: {}", found.diagnosis.summary)),
+        );
+        return Ok(cause);
+    }
+    for log in &logs {
+        let place = if is_child(log) { format!("In {}: ", log.process()) } else { String::new() };
+        found
+            .diagnosis
+            .notes
+            .extend(logged::notes(log).iter().map(|note| format!("{place}{note}")));
+    }
+    let is_alive = |log: &&Log| {
+        is_child(log) && PathBuf::from(format!("/proc/{}/exe", log.journal.process.pid)).exists()
+    };
+    let running = logs
+        .iter()
+        .filter(is_alive)
+        .map(|log| format!("Still running, so it may yet fail: {}.", log.process()));
+    found.diagnosis.notes.extend(running);
+    if !logs.is_empty() && matches!(ending, Cause::None | Cause::ExitStatus) {
+        found.diagnosis.notes.push(UNSEEN_ERRORS.to_owned());
+    }
+    if logs.is_empty() && ending == Cause::None {
+        found.diagnosis.notes.push(
+            "The agent saw no process use CUDA. It cannot follow one that is static, setuid, in a container, or started without LD_PRELOAD.".to_owned(),
+        );
+    }
+    Ok(found)
+}
+
+impl Session {
+    /// As [`Session::explain`], with the launch and its pointers as data too.
+    pub fn explanation(&self) -> Result<Explanation> {
+        let log = self.log();
+        if let (Ok(Some(log)), Target::Dump(_), None) =
+            (&log, &self.target, &self.options.executable)
+        {
+            let latest = log.journal.launches.back().map(|launch| log.objects(launch.stack));
+            self.argument_names.look_in(latest.unwrap_or_default());
+        }
+        let mut found = Explanation::from(self.diagnose()?);
+        if self.history.shown().is_some() {
+            return Ok(found);
+        }
+        let is_in_kernel = self.gpu_focus().is_ok() && found.diagnosis.cause != Cause::None;
+        match log {
+            Ok(Some(log)) if is_in_kernel => self.add_launch(&mut found, &log)?,
+            Err(error) => {
+                found.diagnosis.notes.push(format!("The agent's log is left out: {error}"))
+            }
+            Ok(_) => {}
+        }
+        let is_settled = is_in_kernel || self.evidence.fault.is_some();
+        let reason = self.stop.as_ref().map(|stop| stop.reason);
+        let is_over = matches!(reason, None | Some(StopReason::Signal | StopReason::Timeout));
+        match &self.agent {
+            Some(agent) if !is_settled && is_over => {
+                found = match explain_children(agent, &self.options)? {
+                    Some(child) => child,
+                    None => review(agent, self.evidence.process, found)?,
+                };
+                self.add_setup_failures(&mut found.diagnosis);
+            }
+            None if !is_settled
+                && matches!(self.target, Target::Program(_) | Target::Process(_)) =>
+            {
+                found.diagnosis.notes.push(NO_AGENT.to_owned());
+            }
+            _ => {}
+        }
+        let is_clear = found.diagnosis.cause == Cause::None && self.evidence.may_have_lost_fault;
+        found
+            .diagnosis
+            .notes
+            .extend(is_clear.then(|| crate::control::LOST_FAULT_WARNING.to_owned()));
+        Ok(point_at_caller(found, &self.sources))
+    }
+}
+
+/// An answer from a log has a stack, but not yet that line's text.
+pub(super) fn point_at_caller(
+    mut found: Explanation,
+    sources: &crate::sources::Sources,
+) -> Explanation {
+    let diagnosis = &mut found.diagnosis;
+    let launch = found.launch.iter().flat_map(|launch| &launch.frames);
+    let is_from_log = diagnosis.cause == Cause::ApiError
+        || (diagnosis.frames.is_empty()
+            && diagnosis.cause == Cause::IllegalAddress
+            && diagnosis.arguments.is_empty());
+    if let Some(site) = diagnosis
+        .frames
+        .iter()
+        .chain(launch)
+        .next()
+        .filter(|_| is_from_log && diagnosis.line.is_none())
+    {
+        let source = site.source.as_ref().and_then(|file| sources.find(file));
+        let text =
+            source.zip(site.line).and_then(|(source, line)| Some(source.line(line)?.to_owned()));
+        (diagnosis.file, diagnosis.line, diagnosis.text) = (site.file.clone(), site.line, text);
+    }
+    found
+}

@@ -1,0 +1,51 @@
+// Enough of libcuda.so.1 to test the agent without a GPU. A function's handle is its mangled name,
+// and each takes a pointer and an int.
+#include <stddef.h>
+#include <string.h>
+
+enum { INVALID = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+long fake_launches, fake_sum;
+int fake_fault;
+static size_t next_address = 1ul << 40;
+
+int cuInit(unsigned flags) { return flags ? INVALID : 0; }
+int cuCtxSynchronize(void) { return fake_fault ? ILLEGAL_ADDRESS : 0; }
+int cuCtxGetDevice(int *device) { return *device = 0; }
+int cuMemFree_v2(size_t address) { return address ? 0 : INVALID; }
+int cuFuncGetName(const char **name, const char *function) { return *name = function, 0; }
+int cuGetErrorName(int code, const char **name) { return *name = code == ILLEGAL_ADDRESS ? "FAKE_FAULT" : "FAKE_ERROR", 0; }
+int cuPointerGetAttributes(unsigned count, int *which, unsigned **kind, size_t address) { return **kind = 0; }
+
+int cuDeviceGetAttribute(int *value, int which, int device) {
+  *value = which == 12 ? 65536 : which <= 7 ? 1024 : 0;
+  return 0;
+}
+
+int cuFuncGetAttribute(int *value, int which, const char *function) {
+  *value = which == 4 ? 128 : which == 0 ? 512 : 48 << 10;
+  return 0;
+}
+
+int cuFuncGetParamInfo(const char *function, size_t index, size_t *offset, size_t *size) {
+  *offset = 8 * index, *size = index ? 4 : 8;
+  return index < 2 ? 0 : INVALID;
+}
+
+int cuMemAlloc_v2(size_t *address, size_t size) {
+  if (size >> 36) return OUT_OF_MEMORY;
+  *address = __atomic_fetch_add(&next_address, size + 256, __ATOMIC_RELAXED);
+  return 0;
+}
+
+int cuLaunchKernel(const char *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
+                   unsigned depth, unsigned shared, void *stream, void **arguments, void **extra) {
+  if (width > 512 || extra) return INVALID;
+  __atomic_fetch_add(&fake_launches, 1, __ATOMIC_RELAXED);
+  __atomic_fetch_add(&fake_sum, *(int *)arguments[1], __ATOMIC_RELAXED);
+  return 0;
+}
+
+int cuGetProcAddress_v2(const char *name, void **found, int version, size_t flags, int *status) {
+  *found = strcmp(name, "cuLaunchKernel") ? NULL : cuLaunchKernel;
+  return *found ? 0 : NOT_FOUND;
+}

@@ -1,0 +1,226 @@
+//! The agent, against a driver that only counts what it is given.
+
+use crate::support::needs::{Need, scratch};
+use crate::support::pty::eventually;
+use crate::support::{Run, batch, line_of, run, source, text, warpdbg};
+use serde_json::Value;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use tempfile::TempDir;
+use warpdbg_agent::log::Journal;
+use warpdbg_agent::protocol::{FOLDER_VARIABLE, LOG_EXTENSION};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let mut all = crate::trials![&[Need::Tool("cc")];
+        the_agent_sees_each_way_to_the_driver,
+        the_agent_counts_across_threads_and_forks,
+        a_million_calls_leave_a_small_log,
+        a_log_is_whole_when_its_program_is_killed,
+        an_unattended_run_has_the_agent,
+    ];
+    all.extend(crate::trials![&[Need::Tool("cc"), Need::Tool("cuda-gdb")];
+        a_freed_pointer_is_reported_without_a_fault,
+        a_refused_launch_names_its_limit,
+        a_survived_error_is_a_note,
+        a_shortage_lists_every_allocation,
+        a_signal_that_is_provided_for_is_no_failure,
+        a_childs_fault_is_no_all_clear,
+        a_breakpoint_stops_in_a_child,
+        a_breakpoint_waits_for_its_launch,
+        the_users_preload_is_kept,
+        without_the_agent_it_says_what_it_cannot_know,
+    ]);
+    all
+}
+
+static CLIENT: LazyLock<String> = LazyLock::new(|| {
+    let (driver, client) = (scratch().join("libcuda.so.1"), scratch().join("fake_client"));
+    let compile = |name, output: &Path, flags: &[&str]| {
+        let mut cc = Command::new("cc");
+        Run::of(cc.arg("-g").arg(source(name)).args(flags).arg("-o").arg(output)).expect_status(0)
+    };
+    compile(
+        "fake_driver.c",
+        &driver,
+        &["-shared", "-fPIC", "-Wl,-Bsymbolic-functions,-soname,libcuda.so.1"],
+    );
+    compile("fake_client.c", &client, &[text(&driver), "-Wl,-rpath,$ORIGIN", "-pthread", "-ldl"]);
+    text(&client).to_owned()
+});
+
+fn line(mark: &str) -> u64 {
+    line_of("fake_client.c", mark)
+}
+
+fn with_agent(arguments: &[&str]) -> (TempDir, Command) {
+    let (folder, mut command) = (TempDir::new().unwrap(), Command::new(&*CLIENT));
+    let library = folder.path().join("agent.so");
+    std::fs::write(&library, warpdbg_agent::LIBRARY).unwrap();
+    command.args(arguments).env("LD_PRELOAD", library).env(FOLDER_VARIABLE, folder.path());
+    (folder, command)
+}
+
+fn logs(folder: &TempDir) -> Vec<PathBuf> {
+    let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == LOG_EXTENSION)).collect()
+}
+
+fn journals(folder: &TempDir) -> Vec<Journal> {
+    logs(folder).iter().map(|path| Journal::read(&std::fs::read(path).unwrap()).unwrap()).collect()
+}
+
+/// The number and the `int` argument of each launch that is kept.
+fn launches(journal: &Journal) -> Vec<(u64, u64)> {
+    let value = |bytes: &[u8]| u32::from_le_bytes(bytes[8..].try_into().unwrap()).into();
+    journal.launches.iter().map(|launch| (launch.number, value(&launch.arguments))).collect()
+}
+
+fn the_agent_sees_each_way_to_the_driver() {
+    let (folder, mut command) = with_agent(&["hooks"]);
+    assert_eq!(Run::of(&mut command).expect_status(0).stdout, "3 launches, sum 321\n");
+    assert_eq!(launches(&journals(&folder)[0]), [(1, 1), (2, 20), (3, 300)]);
+}
+
+fn the_agent_counts_across_threads_and_forks() {
+    let (folder, mut command) = with_agent(&["threads"]);
+    assert_eq!(Run::of(&mut command).stdout, format!("20000 launches, sum {}\n", 2 * 5000 * 5001));
+    let mut counts: Vec<_> = journals(&folder).iter().map(|j| j.kernels[&0].launches).collect();
+    counts.sort();
+    assert_eq!(counts, [3, 3, 3, 3, 3, 3, 3, 3, 20_000]);
+}
+
+fn a_million_calls_leave_a_small_log() {
+    let (folder, mut command) = with_agent(&["repeat", "340000"]);
+    Run::of(&mut command).expect_status(0);
+    let journal = &journals(&folder)[0];
+    assert_eq!((launches(journal).pop(), journal.live.len()), (Some((340_000, 340_000)), 1));
+    assert!(logs(&folder)[0].metadata().unwrap().len() < 8 << 20);
+}
+
+fn a_log_is_whole_when_its_program_is_killed() {
+    for wanted in [1, 3000, 20_000, 40_000, 60_000] {
+        let (folder, mut command) = with_agent(&["repeat", "2000000000"]);
+        let mut program = command.spawn().unwrap();
+        // Reading it meanwhile must never fail either.
+        let latest = || launches(journals(&folder).first()?).pop();
+        let reached = eventually(|| latest().filter(|(number, _)| *number >= wanted));
+        program.kill().and_then(|()| program.wait()).unwrap();
+        assert!(reached.is_some());
+        let kept = launches(&journals(&folder)[0]);
+        assert!(kept.iter().zip(kept[0].0..).all(|(&launch, number)| launch == (number, number)));
+    }
+}
+
+fn explain(arguments: &[&str], status: i32) -> Value {
+    run(&[&["explain", "--json"], arguments].concat()).expect_status(status).one("explain")
+}
+
+#[track_caller]
+fn assert_says(found: &Value, words: &str) {
+    assert!(found.to_string().contains(words), "no '{words}' in {found}");
+}
+
+fn an_unattended_run_has_the_agent() {
+    let found = explain(&["--unattended", "--dump-dir", text(scratch()), &CLIENT, "freed"], 1);
+    assert_eq!(found["launch"]["frames"][0]["line"], line("// too late"));
+}
+
+fn a_freed_pointer_is_reported_without_a_fault() {
+    let found = explain(&[&CLIENT, "freed"], 1);
+    let buffer = &found["pointers"][0]["allocation"];
+    assert_eq!([&found["cause"], &found["pointers"][0]["memory"]], ["illegal-address", "freed"]);
+    assert_eq!(
+        [&found["line"], &buffer["freed"]["line"], &buffer["allocated"]["line"], &buffer["bytes"]],
+        [line("// too late"), line("// gone"), line("// cells"), 4096]
+    );
+}
+
+fn a_refused_launch_names_its_limit() {
+    let found = explain(&[&CLIENT, "registers"], 1);
+    assert!(found["kernel"] == "fill" && found["line"] == line("// too wide"), "{found}");
+    assert_says(&found, "128 registers × 1024 threads = 131072, and the GPU allows 65536");
+}
+
+fn a_survived_error_is_a_note() {
+    let found = explain(&[&CLIENT, "tuned"], 0);
+    assert_says(
+        &found["notes"],
+        &format!("cuLaunchKernel at fake_client.c:{}", line("// too wide")),
+    );
+}
+
+fn a_shortage_lists_every_allocation() {
+    let most = &explain(&[&CLIENT, "memory"], 1)["allocations"][0];
+    assert_eq!(
+        [&most["line"], &most["count"], &most["bytes"]],
+        [line("// leak"), 1000, 1000 << 20]
+    );
+}
+
+fn a_signal_that_is_provided_for_is_no_failure() {
+    let found = run(&["explain", "--json", &CLIENT, "signals"]).expect_status(0);
+    assert!(found.stderr.contains(&format!("sum {}", 10)), "SIGUSR1 was lost: {}", found.stderr);
+}
+
+/// It runs the client twice, and ignores its status.
+fn wrapper(name: &str) -> String {
+    let script = scratch().join(name);
+    let run = format!("'{}' \"$@\"\n", *CLIENT);
+    std::fs::write(&script, format!("#!/bin/sh\n{run}{run}echo tidied\n")).unwrap();
+    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    text(&script).to_owned()
+}
+
+fn a_childs_fault_is_no_all_clear() {
+    let script = wrapper("faulty.sh");
+    let found = explain(&[&script, "fault"], 1);
+    assert_says(&found["summary"], "fake_client fault");
+    assert_says(&found["notes"], &format!("fake_client.c:{}", line("// faulty")));
+    batch(&[&script, "fault"], &["run"]).expect_status(1);
+}
+
+fn a_breakpoint_stops_in_a_child() {
+    let stop = format!("break fake_client.c:{}", line("// done"));
+    let commands = [&stop, "run", "print fake_sum", "continue", "launches", "continue"];
+    let found = batch(&[&wrapper("stopped.sh"), "hooks"], &commands).expect_status(0);
+    assert_eq!(
+        [&found.one("print")["variable"]["value"], &found.one("launches")["total"]],
+        [321, 3]
+    );
+    assert_eq!((found.all("stopped").len(), found.all("exited").len()), (2, 1));
+    assert!(found.stderr.contains("tidied"));
+}
+
+fn a_breakpoint_waits_for_its_launch() {
+    let commands = [
+        &format!("break fake_client.c:{} launch 4000", line("cuMemFree_v2(scratch)")),
+        "break main launch 9000",
+        "run",
+        "print fake_launches",
+        "launches 2",
+        "continue",
+    ];
+    let found = batch(&[&CLIENT, "repeat", "5000"], &commands).expect_status(0);
+    let latest = &found.one("launches")["launches"][1];
+    assert_eq!([&found.one("print")["variable"]["value"], &latest["number"]], [4000, 4000]);
+    assert_eq!(latest["frames"][0]["line"], line("// repeated"));
+    assert_eq!(found.all("stopped").len(), 1);
+    assert_says(&found.all("warning").into(), "launch 9000, and the last was number 5000");
+    assert_says(&found.all("warning").into(), "can lose a fault");
+}
+
+fn the_users_preload_is_kept() {
+    let mut command = warpdbg();
+    command.env("LD_PRELOAD", "libm.so.6").args(["explain", "--", "sh", "-c", "echo $LD_PRELOAD"]);
+    let found = Run::of(&mut command).expect_status(0);
+    assert!(
+        found.stderr.contains("libm.so.6:/") && found.stdout.contains("saw no process use CUDA")
+    );
+}
+
+fn without_the_agent_it_says_what_it_cannot_know() {
+    assert_says(&explain(&["--no-agent", &CLIENT, "freed"], 0)["notes"], "Without the agent");
+    batch(&["--no-agent", &CLIENT], &["break fill launch 2"]).expect_error(2, "without the agent");
+}
