@@ -171,7 +171,15 @@ pub fn assert_hard_case(case: &str, found: &Value) {
             ("illegal-address", failures("@cluster"), 1, 0..32, "block (0,0,0) has exited")
         }
         "deep" => ("illegal-address", failures("@deep0"), 1, 13..14, ""),
-        "hostptr" | "stale" => ("illegal-address", failures("@twice"), 0, 0..64, "src"),
+        "hostptr" | "stale" => {
+            // Only the agent knows which of the two it is.
+            let words = match (found["pointers"].is_array(), case) {
+                (false, _) => "at src",
+                (true, "hostptr") => "src points to host memory",
+                (true, _) => "src points to 4194304 bytes freed",
+            };
+            ("illegal-address", failures("@twice"), 0, 0..64, words)
+        }
         "smem" => ("illegal-address", failures("@smem"), 0, 32..128, "2048 bytes"),
         "trap" => ("trap", failures("@trap0"), 1, 43..44, ""),
         "global" => ("illegal-address", copies("// copy"), 0, 37..38, ""),
