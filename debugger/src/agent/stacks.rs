@@ -4,9 +4,8 @@ use crate::report::Site;
 use addr2line::Loader;
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
 use warpdbg_agent::log::Frame;
-use warpdbg_dwarf::{SourceFile, names};
+use warpdbg_dwarf::names;
 
 #[derive(Default)]
 pub(super) struct Symbols {
@@ -42,14 +41,6 @@ impl Symbols {
 }
 
 pub(super) fn site(frame: &Frame) -> Site {
-    let has_line = frame.line > 0;
-    let source =
-        has_line.then(|| Arc::new(SourceFile { path: frame.file.clone().into(), size: None }));
-    Site {
-        function: frame.function.clone(),
-        file: source.as_ref().map(|file| file.name()),
-        line: has_line.then_some(frame.line),
-        barrier_line: None,
-        source,
-    }
+    let source = (frame.line > 0).then(|| (frame.file.clone().into(), frame.line));
+    Site::on_host(&frame.function, source)
 }

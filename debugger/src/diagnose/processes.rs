@@ -65,9 +65,7 @@ pub(super) fn review(
             .notes
             .extend(logged::notes(log).iter().map(|note| format!("{place}{note}")));
     }
-    let is_alive = |log: &&Log| {
-        is_child(log) && PathBuf::from(format!("/proc/{}/exe", log.journal.process.pid)).exists()
-    };
+    let is_alive = |log: &&Log| is_child(log) && unattended::is_alive(log.journal.process.pid);
     let running = logs
         .iter()
         .filter(is_alive)
@@ -151,9 +149,11 @@ pub(super) fn point_at_caller(
         .next()
         .filter(|_| is_from_log && diagnosis.line.is_none())
     {
-        let source = site.source.as_ref().and_then(|file| sources.find(file));
-        let text =
-            source.zip(site.line).and_then(|(source, line)| Some(source.line(line)?.to_owned()));
+        let text = site
+            .source
+            .as_ref()
+            .zip(site.line)
+            .and_then(|(file, line)| sources.line_text(file, line));
         (diagnosis.file, diagnosis.line, diagnosis.text) = (site.file.clone(), site.line, text);
     }
     found

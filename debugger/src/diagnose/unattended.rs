@@ -74,11 +74,15 @@ fn ask_for_dumps(pipes: &Path) -> Vec<u32> {
     asked.filter_map(|pipe| pipe.file_name().to_str()?.parse().ok()).collect()
 }
 
+/// A zombie has no executable.
+pub(super) fn is_alive(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/exe")).exists()
+}
+
 /// Has each process that listens write a dump, and waits for it to end, as it then does.
 pub(crate) fn collect_dumps(pipes: &Path) {
     let (asked, started) = (ask_for_dumps(pipes), Instant::now());
-    let is_alive = |pid: &u32| Path::new(&format!("/proc/{pid}/exe")).exists();
-    while asked.iter().any(is_alive) && started.elapsed() < DUMP_PATIENCE {
+    while asked.iter().copied().any(is_alive) && started.elapsed() < DUMP_PATIENCE {
         std::thread::sleep(POLL);
     }
 }

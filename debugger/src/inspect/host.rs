@@ -8,21 +8,22 @@ use super::value::Gap;
 use crate::report::{Reading, Site, UnknownReason, Variable};
 use crate::target::gdb::host::{HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
 use crate::{Error, Result, Session, files};
+use std::path::PathBuf;
 use std::sync::Arc;
 use warpdbg_dwarf::host::{Local, locals_at};
 use warpdbg_dwarf::{Assignment, DeadReason, Death, SourceFile};
 
 pub(crate) fn host_site(frame: &HostFrame) -> Site {
-    let source = frame
-        .source
-        .as_ref()
-        .map(|(path, _)| Arc::new(SourceFile { path: path.clone(), size: None }));
-    Site {
-        function: frame.function.clone(),
-        file: source.as_ref().map(|file| file.name()),
-        line: frame.source.as_ref().map(|(_, line)| *line),
-        barrier_line: None,
-        source,
+    Site::on_host(&frame.function, frame.source.clone())
+}
+
+impl Site {
+    /// Host debug information gives no size for a file.
+    pub(crate) fn on_host(function: &str, source: Option<(PathBuf, u32)>) -> Self {
+        let (path, line) = source.unzip();
+        let source = path.map(|path| Arc::new(SourceFile { path, size: None }));
+        let file = source.as_ref().map(|file| file.name());
+        Self { function: function.to_owned(), file, line, barrier_line: None, source }
     }
 }
 

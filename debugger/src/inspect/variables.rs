@@ -80,9 +80,8 @@ impl Session {
         self.sources.find(site.source.as_ref()?)
     }
 
-    /// Nothing if the file has changed, since the line may then be another.
     pub(crate) fn line_text(&self, site: &Site) -> Option<String> {
-        Some(self.source_of(site).filter(|source| !source.changed)?.line(site.line?)?.to_owned())
+        self.sources.line_text(site.source.as_ref()?, site.line?)
     }
 
     pub fn place(&self, at: Viewpoint) -> Result<Place> {

@@ -110,6 +110,11 @@ impl Sources {
         })
     }
 
+    /// Nothing if the file has changed, since the line may then be another.
+    pub(crate) fn line_text(&self, file: &SourceFile, line: u32) -> Option<String> {
+        Some(self.find(file).filter(|source| !source.changed)?.line(line)?.to_owned())
+    }
+
     /// What is wrong with a file, if it is missing or has changed.
     pub fn problem(&self, file: &SourceFile) -> Option<String> {
         let path = file.path.display();
