@@ -1,6 +1,6 @@
 //! An editor's session with a live kernel.
 
-use super::dap_client::Client;
+use crate::support::dap_client::Client;
 use serde_json::{Value, json};
 use std::path::Path;
 

@@ -3,7 +3,6 @@
 
 mod agent;
 mod dap;
-mod dap_client;
 mod failures;
 mod manual;
 mod programs;

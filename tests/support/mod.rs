@@ -1,6 +1,7 @@
 //! What the end-to-end tests share. Each test program uses only part of it.
 #![allow(dead_code)]
 
+pub mod dap_client;
 pub mod failures;
 pub mod needs;
 pub mod net;

@@ -1,9 +1,10 @@
 //! The agent, against a driver that only counts what it is given.
 
+use crate::support::dap_client::Client;
 use crate::support::needs::{Need, scratch};
 use crate::support::pty::eventually;
 use crate::support::{Run, batch, line_of, run, source, text, warpdbg};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +30,9 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_childs_fault_is_no_all_clear,
         a_breakpoint_stops_in_a_child,
         a_breakpoint_waits_for_its_launch,
+        an_editor_waits_for_a_launch,
+        a_child_that_outlives_its_parent_is_no_all_clear,
+        a_folder_that_cannot_hold_the_agent_is_no_obstacle,
         the_users_preload_is_kept,
         without_the_agent_it_says_what_it_cannot_know,
     ]);
@@ -209,6 +213,48 @@ fn a_breakpoint_waits_for_its_launch() {
     assert_eq!(found.all("stopped").len(), 1);
     assert_says(&found.all("warning").into(), "launch 9000, and the last was number 5000");
     assert_says(&found.all("warning").into(), "can lose a fault");
+}
+
+fn an_editor_waits_for_a_launch() {
+    let mut client = Client::start(&crate::support::binary());
+    client.request("initialize", json!({"adapterID": "warpdbg"}));
+    client.request("launch", json!({"program": *CLIENT, "args": ["repeat", "500"]}));
+    client.event("initialized");
+    let wanted = json!([{"line": line("cuMemFree_v2(scratch)"), "condition": "launch 400"}]);
+    let file = json!({"path": source("fake_client.c")});
+    client.request("setBreakpoints", json!({"source": file, "breakpoints": wanted}));
+    client.request("configurationDone", json!({}));
+    client.event("stopped");
+    let mut console = |command: &str| {
+        let answer = client.request("evaluate", json!({"expression": command, "context": "repl"}));
+        format!("{}{}", std::mem::take(&mut client.output), answer["result"])
+    };
+    assert!(console("print fake_launches").contains("400"));
+    let list = console("launches 1");
+    assert!(list.contains("400") && list.contains(&line("// repeated").to_string()), "{list}");
+}
+
+fn a_child_that_outlives_its_parent_is_no_all_clear() {
+    let pid_file = scratch().join("orphan.pid");
+    let script = format!(
+        "'{}' repeat 2000000000 >/dev/null 2>&1 & echo $! >'{}'
+         until ls \"${FOLDER_VARIABLE}\"/*.{LOG_EXTENSION}; do sleep 0.05; done",
+        *CLIENT,
+        text(&pid_file)
+    );
+    let folder = text(scratch());
+    let found = run(&["explain", "--unattended", "--dump-dir", folder, "--", "sh", "-c", &script]);
+    Run::of(Command::new("sh").args(["-c", "kill $(cat \"$0\")", text(&pid_file)]));
+    assert!(found.stdout.contains("was not watched to its end"), "{}", found.stdout);
+}
+
+fn a_folder_that_cannot_hold_the_agent_is_no_obstacle() {
+    let folder = scratch().join("two words");
+    std::fs::create_dir(&folder).unwrap();
+    let found = Run::of(warpdbg().env("TMPDIR", folder).args(["explain", &CLIENT, "hooks"]));
+    let printed = format!("{}{}", found.stdout, found.stderr);
+    found.expect_status(0);
+    assert!(printed.contains("agent is left out") && printed.contains("sum 321"), "{printed}");
 }
 
 fn the_users_preload_is_kept() {

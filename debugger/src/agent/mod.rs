@@ -26,8 +26,8 @@ fn variable(launch: &Launch, name: &str) -> Option<String> {
 }
 
 impl Agent {
-    /// `None` if the user wants none.
-    pub fn install(launch: &Launch) -> Result<Option<Self>> {
+    /// `None` if the user wants none, or if it cannot be loaded, which `warn` is told.
+    pub fn install(launch: &Launch, warn: impl FnOnce(String)) -> Result<Option<Self>> {
         if variable(launch, NO_AGENT_VARIABLE).is_some() {
             return Ok(None);
         }
@@ -36,10 +36,11 @@ impl Agent {
         let is_unusable = flags.is_ok_and(|f| f.contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
             || agent.folder().to_str().is_none_or(|path| path.contains([' ', ':', '\n']));
         if is_unusable {
-            let why = "it is mounted noexec, or LD_PRELOAD cannot hold its name; set TMPDIR to another folder";
-            return Err(Error::file("load the agent from", std::env::temp_dir())(
-                std::io::Error::other(why),
+            warn(format!(
+                "the agent is left out: {} is mounted noexec, or LD_PRELOAD cannot hold its name; set TMPDIR to another folder",
+                std::env::temp_dir().display()
             ));
+            return Ok(None);
         }
         agent.write(LIBRARY_FILE, warpdbg_agent::LIBRARY)?;
         agent.write(STOPS_FILE, &[0; MAX_STOPS * 8])?;

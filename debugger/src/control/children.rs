@@ -24,7 +24,7 @@ impl Session {
     pub(crate) fn load_program(&mut self, launch: &Launch) -> Result<()> {
         (self.gdb, self.parent) = (None, None);
         self.logged_sources.clear();
-        self.agent = Agent::install(launch)?.map(Arc::new);
+        self.agent = Agent::install(launch, |why| self.warn_once(why))?.map(Arc::new);
         let mut launch = launch.clone();
         launch.environment.extend(
             self.agent.iter().flat_map(|agent| agent.environment(&launch)).collect::<Vec<_>>(),

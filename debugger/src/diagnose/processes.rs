@@ -3,6 +3,7 @@
 use super::{logged, unattended};
 use crate::agent::{Agent, Log};
 use crate::report::{Cause, Diagnosis, Explanation, StopReason};
+use crate::sources::Sources;
 use crate::{Options, Result, Session, Target};
 use std::path::PathBuf;
 
@@ -39,6 +40,7 @@ pub(super) fn review(
     agent: &Agent,
     own: Option<u32>,
     mut found: Explanation,
+    sources: &Sources,
 ) -> Result<Explanation> {
     let logs: Vec<_> =
         agent.processes().into_iter().map(|pid| agent.log(pid)).collect::<Result<_>>()?;
@@ -46,7 +48,12 @@ pub(super) fn review(
     if let Some(fault) = logs.iter().find_map(logged::unseen_fault) {
         return Ok(fault.into());
     }
-    let is_child = |log: &Log| Some(log.journal.process.pid) != own;
+    let pid = |log: &Log| log.journal.process.pid;
+    let is_child = |log: &Log| Some(pid(log)) != own;
+    let notes_of = |log: &Log| {
+        let place = if is_child(log) { format!("In {}: ", log.process()) } else { String::new() };
+        logged::notes(log).into_iter().map(move |note| format!("{place}{note}"))
+    };
     let has_ended = matches!(ending, Cause::None | Cause::ExitStatus | Cause::HostSignal);
     let cause_in = |log| Some((log, logged::cause(log, ending == Cause::ExitStatus)?));
     if let Some((log, mut cause)) = logs.iter().filter(|_| has_ended).find_map(cause_in) {
@@ -56,21 +63,20 @@ pub(super) fn review(
         notes.extend(
             (ending == Cause::HostSignal).then(|| format!("Later: {}", found.diagnosis.summary)),
         );
-        return Ok(cause);
+        notes.extend(logs.iter().filter(|other| pid(other) != pid(log)).flat_map(notes_of));
+        return Ok(point_at_caller(cause, sources));
     }
-    for log in &logs {
-        let place = if is_child(log) { format!("In {}: ", log.process()) } else { String::new() };
-        found
-            .diagnosis
-            .notes
-            .extend(logged::notes(log).iter().map(|note| format!("{place}{note}")));
+    found.diagnosis.notes.extend(logs.iter().flat_map(notes_of));
+    let is_running = |log: &&Log| is_child(log) && unattended::is_alive(pid(log));
+    let running = logs.iter().filter(is_running);
+    found.diagnosis.notes.extend(
+        running.map(|log| format!("Still running, so it may yet fail: {}.", log.process())),
+    );
+    let unwatched = logs.iter().find(|log| is_running(log) || log.journal.process.is_incomplete);
+    if let Some(log) = unwatched.filter(|_| ending == Cause::None) {
+        found.diagnosis.summary =
+            format!("Nothing was seen to fail, but {} was not watched to its end.", log.process());
     }
-    let is_alive = |log: &&Log| is_child(log) && unattended::is_alive(log.journal.process.pid);
-    let running = logs
-        .iter()
-        .filter(is_alive)
-        .map(|log| format!("Still running, so it may yet fail: {}.", log.process()));
-    found.diagnosis.notes.extend(running);
     if !logs.is_empty() && matches!(ending, Cause::None | Cause::ExitStatus) {
         found.diagnosis.notes.push(UNSEEN_ERRORS.to_owned());
     }
@@ -111,7 +117,7 @@ impl Session {
             Some(agent) if !is_settled && is_over => {
                 found = match explain_children(agent, &self.options)? {
                     Some(child) => child,
-                    None => review(agent, self.evidence.process, found)?,
+                    None => review(agent, self.evidence.process, found, &self.sources)?,
                 };
                 self.add_setup_failures(&mut found.diagnosis);
             }
@@ -127,28 +133,15 @@ impl Session {
             .diagnosis
             .notes
             .extend(is_clear.then(|| crate::control::LOST_FAULT_WARNING.to_owned()));
-        Ok(point_at_caller(found, &self.sources))
+        Ok(found)
     }
 }
 
 /// An answer from a log has a stack, but not yet that line's text.
-pub(super) fn point_at_caller(
-    mut found: Explanation,
-    sources: &crate::sources::Sources,
-) -> Explanation {
+fn point_at_caller(mut found: Explanation, sources: &Sources) -> Explanation {
     let diagnosis = &mut found.diagnosis;
     let launch = found.launch.iter().flat_map(|launch| &launch.frames);
-    let is_from_log = diagnosis.cause == Cause::ApiError
-        || (diagnosis.frames.is_empty()
-            && diagnosis.cause == Cause::IllegalAddress
-            && diagnosis.arguments.is_empty());
-    if let Some(site) = diagnosis
-        .frames
-        .iter()
-        .chain(launch)
-        .next()
-        .filter(|_| is_from_log && diagnosis.line.is_none())
-    {
+    if let Some(site) = diagnosis.frames.iter().chain(launch).next() {
         let text = site
             .source
             .as_ref()

@@ -1,6 +1,6 @@
 //! Runs a program at full speed with no debugger, and explains the dumps that the driver writes.
 
-use super::processes::{point_at_caller, review};
+use super::processes::review;
 use crate::agent::{Agent, Log};
 use crate::events::Interrupt;
 use crate::report::{Cause, Diagnosis, Explanation};
@@ -112,7 +112,8 @@ pub fn explain_run(
         (tools::program(launch.program.as_os_str())?, files::private_folder()?);
     std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
     let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
-    let (prefix, agent) = (format!("warpdbg-{}-", std::process::id()), Agent::install(launch)?);
+    let (prefix, mut notes) = (format!("warpdbg-{}-", std::process::id()), Vec::new());
+    let agent = Agent::install(launch, |why| notes.push(format!("Here, {why}.")))?;
     let mut command = Command::new(&program);
     command.args(&launch.arguments).envs(agent.iter().flat_map(|agent| agent.environment(launch)));
     command.envs(dump_variables(
@@ -152,12 +153,13 @@ pub fn explain_run(
         (_, true) => (Cause::None, "The program ended normally, with no GPU fault.".to_owned()),
         _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
     };
-    let found = Explanation::from(Diagnosis { cause, summary, ..Diagnosis::default() });
+    let found = Explanation::from(Diagnosis { cause, summary, notes, ..Diagnosis::default() });
     let Some(agent) = agent else { return Ok(vec![found]) };
-    // Where only one process has used CUDA, it needs no name.
+    // Where only one process has used CUDA and it has ended, it needs no name.
     let only = Some(agent.processes()).filter(|all| all.len() == 1).map(|all| all[0]);
+    let only = only.filter(|&pid| !is_alive(pid));
     let sources = Sources::new(options.source_folders.clone());
-    Ok(vec![point_at_caller(review(&agent, only, found)?, &sources)])
+    Ok(vec![review(&agent, only, found, &sources)?])
 }
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
