@@ -1,15 +1,14 @@
 //! Hovers, watches, and the debug console with warpdbg's own commands.
 
 use super::Adapter;
-use super::variables::Item;
-use super::warp::look_from;
 use crate::error::Result;
 use crate::relay::Journey;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::Error as EngineError;
 use warpdbg_debugger::command::completions;
 use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::{ValueHandle, Viewpoint};
+use warpdbg_debugger::{Error as EngineError, Session};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +27,17 @@ pub struct Completions {
 
 fn first_word(line: &str) -> &str {
     line.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+/// A command works on the focus, so that has to be the client's frame while it runs.
+fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
+    if session.focus() != Some(at.focus) {
+        session.set_focus(at.focus)?;
+    }
+    if session.frame() != at.frame {
+        session.select_frame(at.frame)?;
+    }
+    Ok(())
 }
 
 impl Adapter {
@@ -77,7 +87,7 @@ impl Adapter {
     fn expression(&mut self, text: &str, frame_id: Option<i64>) -> Result<Value> {
         let at = self.viewpoint(frame_id)?;
         let variable = self.session()?.evaluate_text(at, text)?;
-        Ok(self.answer(Item { variable, at: Some(at) }, "result"))
+        Ok(self.answer(ValueHandle::new(variable, at), "result"))
     }
 
     pub(super) fn completions(&self, wanted: Completions) -> Result<Value> {

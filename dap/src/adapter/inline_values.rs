@@ -2,10 +2,10 @@
 
 use super::Adapter;
 use super::stack::InFrame;
-use super::variables::{Scope, scope_items};
 use crate::error::Result;
 use serde_json::{Value, json};
-use warpdbg_debugger::report::{DeadReason, Reason};
+use warpdbg_debugger::inspect::Scope;
+use warpdbg_debugger::report::{DeadReason, Reason, Variable};
 
 impl Adapter {
     /// Each goes where it was last named or, if it is not assigned yet, where it is named next.
@@ -18,8 +18,8 @@ impl Adapter {
         };
         let lines: Vec<(u32, &str)> = (1..).zip(source.text.lines()).collect();
         let mut values = Vec::new();
-        for item in scope_items(session, Scope::Locals, at)? {
-            let (name, reading) = (&item.variable.name, &item.variable.reading);
+        for item in session.scope(Scope::Locals, at)? {
+            let Variable { name, reading, .. } = item.variable();
             let mut named = lines.iter().filter(|(_, text)| names(text, name)).map(|(at, _)| *at);
             let line = match reading.reason {
                 Some(Reason::Dead(DeadReason::Unassigned)) => named.find(|&line| line >= current),

@@ -4,15 +4,13 @@
 //! in front, as in `shared:0x40`, and is that of the GPU thread in focus.
 
 use super::Adapter;
-use super::variables::Item;
 use crate::error::{Error, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::inspect::memory::{INSTRUCTION_BYTES, Pc, Space};
-use warpdbg_debugger::report::Scalar;
+use warpdbg_debugger::inspect::{MemoryAddress, ValueHandle};
 use warpdbg_debugger::{Error as EngineError, Focus, WrongState};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -47,21 +45,14 @@ pub fn code_address(reference: &str, offset: i64) -> Result<Pc> {
 }
 
 impl Adapter {
-    /// Pointers and arrays have one.
-    pub(super) fn memory_reference(&self, item: &Item) -> Option<String> {
-        let at = item.at.filter(|_| self.peer.supports_memory_references)?;
-        let reading = &item.variable.reading;
-        match (at.focus, &reading.value) {
-            (Focus::Host(_), Some(Scalar::Address(to @ 1..))) => Some(format!("host:{to:#x}")),
-            (Focus::Gpu(_), value)
-                if reading.length.is_some() || matches!(value, Some(Scalar::Address(_))) =>
-            {
-                let expression = Expression::parse(&item.variable.expression).ok()?;
-                Some(match self.session.as_ref()?.memory_behind(at, &expression)? {
-                    (space, to) if NAMED_SPACES.contains(&space) => format!("{space}:{to:#x}"),
-                    (_, to) => format!("{to:#x}"),
-                })
+    pub(super) fn memory_reference(&self, item: &ValueHandle) -> Option<String> {
+        let session = self.session.as_ref().filter(|_| self.peer.supports_memory_references)?;
+        match item.address(session)? {
+            MemoryAddress::Host(to) => Some(format!("host:{to:#x}")),
+            MemoryAddress::Gpu(space, to) if NAMED_SPACES.contains(&space) => {
+                Some(format!("{space}:{to:#x}"))
             }
+            MemoryAddress::Gpu(_, to) => Some(format!("{to:#x}")),
             _ => None,
         }
     }

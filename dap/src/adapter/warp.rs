@@ -1,23 +1,21 @@
 //! The Warp scope: each local variable across the lanes.
 
 use super::Adapter;
-use super::variables::{Item, Node, Scope, scope_items};
+use super::variables::Node;
 use crate::error::Result;
 use serde_json::{Value, json};
-use warpdbg_debugger::Session;
-use warpdbg_debugger::inspect::Viewpoint;
-use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::{Scope, ValueHandle, Viewpoint};
 use warpdbg_debugger::report::{LaneValue, Lanes, Variable};
 
 const SUMMARY_LANES: usize = 8;
 
 impl Adapter {
     pub(super) fn warp_rows(&mut self, at: Viewpoint) -> Result<Vec<Value>> {
-        let session = self.session_mut()?;
-        // Lanes are read at the engine's own viewpoint, which looking must not move for good.
-        let before = session.viewpoint()?;
-        let found = look_from(session, at).and_then(|()| all_lanes(session, at));
-        look_from(session, before)?;
+        let session = self.session()?;
+        let mut found = Vec::new();
+        for local in session.scope(Scope::Locals, at)? {
+            found.extend(local.lanes(session).transpose()?);
+        }
         let row = |lanes: Lanes| {
             json!({
                 "name": lanes.expression,
@@ -26,27 +24,8 @@ impl Adapter {
                 "variablesReference": self.nodes.add(Node::Lanes(lanes.clone())),
             })
         };
-        Ok(found?.into_iter().map(row).collect())
+        Ok(found.into_iter().map(row).collect())
     }
-}
-
-pub fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
-    if session.focus() != Some(at.focus) {
-        session.set_focus(at.focus)?;
-    }
-    if session.frame() != at.frame {
-        session.select_frame(at.frame)?;
-    }
-    Ok(())
-}
-
-fn all_lanes(session: &Session, at: Viewpoint) -> Result<Vec<Lanes>> {
-    let locals = scope_items(session, Scope::Locals, at)?.into_iter();
-    // A name that the compiler made up may be no expression.
-    let names = locals
-        .filter(|item| item.at.is_some())
-        .filter_map(|item| Expression::parse(&item.variable.expression).ok());
-    names.map(|name| Ok(session.lanes(&name)?)).collect()
 }
 
 fn summary(lanes: &[LaneValue]) -> String {
@@ -62,7 +41,7 @@ fn summary(lanes: &[LaneValue]) -> String {
     }
 }
 
-pub fn lane_items(lanes: &Lanes) -> Vec<Item> {
+pub fn lane_items(lanes: &Lanes) -> Vec<ValueHandle> {
     let item = |lane: &LaneValue| {
         let mut name = format!("lane {} {}", lane.lane, lane.thread);
         if let Some(line) = lane.line.filter(|_| lane.diverged) {
@@ -70,7 +49,7 @@ pub fn lane_items(lanes: &Lanes) -> Vec<Item> {
         }
         let (type_name, expression) = Default::default();
         let variable = Variable { name, type_name, reading: lane.reading.clone(), expression };
-        Item { variable, at: None }
+        ValueHandle::detached(variable)
     };
     lanes.lanes.iter().map(item).collect()
 }

@@ -2,10 +2,10 @@
 
 use super::expression::Expression;
 use super::value::Gap;
-use super::{Call, site_of};
+use super::{Call, Viewpoint, site_of};
 use crate::coordinates::WARP_SIZE;
 use crate::report::{LaneValue, Lanes, Reading, Scalar, Site, UnknownReason};
-use crate::{Error, Result, Session};
+use crate::{Error, Focus, Result, Session, WrongState};
 
 /// A value is an outlier if it lies this many interquartile ranges outside the quartiles.
 const OUTLIER_FENCE: f64 = 3.0;
@@ -17,7 +17,12 @@ fn absent(note: &str) -> Reading {
 impl Session {
     /// Each lane's value and state at its own PC.
     pub fn lanes(&self, expression: &Expression) -> Result<Lanes> {
-        let (machine, focus, choice) = (self.machine()?, self.gpu_focus()?, self.frame_choice()?);
+        self.lanes_at(self.viewpoint()?, expression)
+    }
+
+    pub(super) fn lanes_at(&self, at: Viewpoint, expression: &Expression) -> Result<Lanes> {
+        let Focus::Gpu(focus) = at.focus else { return Err(WrongState::NoGpuThread.into()) };
+        let (machine, choice) = (self.machine()?, self.frame_choice_at(at)?);
         let (present, focus_pc) = (machine.lanes(focus)?, self.thread(focus)?.lane.pc);
         machine.prefetch(&present.iter().map(|lane| lane.thread).collect::<Vec<_>>());
         let (mut lanes, mut mistake, mut understood) = (Vec::new(), None, false);

@@ -1,7 +1,7 @@
 //! Evaluates one expression in many threads.
 
 use super::expression::Expression;
-use super::{Frame, Thread};
+use super::{Frame, Thread, Viewpoint};
 use crate::events::Event;
 use crate::report::Scalar;
 use crate::target::snapshot::Snapshot;
@@ -54,9 +54,13 @@ pub(super) type Sample = Option<(Scalar, bool)>;
 
 impl Session {
     pub(crate) fn frame_choice(&self) -> Result<FrameChoice> {
-        self.in_frame(self.viewpoint()?, |frame| {
+        self.frame_choice_at(self.viewpoint()?)
+    }
+
+    pub(super) fn frame_choice_at(&self, at: Viewpoint) -> Result<FrameChoice> {
+        self.in_frame(at, |frame| {
             let function = frame.source().function.to_string();
-            let inner = frame.thread.frames().take(self.frame);
+            let inner = frame.thread.frames().take(at.frame);
             Ok(FrameChoice {
                 skip: inner.filter(|inner| *inner.source().function == function).count(),
                 function,

@@ -186,7 +186,7 @@ impl App {
             selected: self
                 .row()
                 .filter(|row| row.reading.children.is_empty())
-                .map(|row| row.expression.clone()),
+                .map(|row| row.value.clone()),
             array: self.wants.array.clone(),
             sass: self.wants.sass,
             grid: matches!(self.mode, Mode::Picker { .. }),

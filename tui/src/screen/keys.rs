@@ -7,7 +7,7 @@ use warpdbg_debugger::coordinates::WARP_SIZE;
 
 const PAGE: i64 = 10;
 /// How many elements behind a pointer the array pane shows.
-const POINTER_ELEMENTS: u32 = 256;
+const POINTER_ELEMENTS: u64 = 256;
 /// A held key must not queue up steps that run on after it is let go.
 const MAX_PENDING: usize = 3;
 
@@ -121,7 +121,7 @@ impl App {
     }
 
     fn press_in_panes(&mut self, key: KeyCode) {
-        let selected = self.row().map(|row| row.expression.clone());
+        let selected = self.row().map(|row| row.value.clone());
         match (key, selected) {
             (KeyCode::Char(key), _) if command_for(key).is_some() && self.pending < MAX_PENDING => {
                 self.run(command_for(key).unwrap_or_default());
@@ -158,15 +158,11 @@ impl App {
             (KeyCode::Char('['), _) => self.change_lane(WARP_SIZE - 1, false),
             (KeyCode::Char(']'), _) => self.change_lane(1, false),
             (KeyCode::Char('!'), _) => self.change_lane(1, true),
-            (KeyCode::Char('w'), Some(expression)) => self.run(&format!("why {expression}")),
-            (KeyCode::Char('-'), Some(expression)) => self.run(&format!("unwatch {expression}")),
-            (KeyCode::Char('a'), Some(expression)) => {
+            (KeyCode::Char('w'), Some(value)) => self.run(&format!("why {value}")),
+            (KeyCode::Char('-'), Some(value)) => self.run(&format!("unwatch {value}")),
+            (KeyCode::Char('a'), Some(value)) => {
                 let is_pointer = self.row().is_some_and(|row| row.reading.points_to_data);
-                let array = if is_pointer {
-                    format!("{expression}[0..{POINTER_ELEMENTS}]")
-                } else {
-                    expression
-                };
+                let array = if is_pointer { value.as_array(POINTER_ELEMENTS) } else { value };
                 (self.mode, self.details.array) = (Mode::Array { scroll: 0 }, None);
                 self.want(Wants { array: Some(array), ..self.wants.clone() });
             }

@@ -2,6 +2,7 @@
 
 use super::view::View;
 use std::collections::{BTreeSet, HashMap};
+use warpdbg_debugger::inspect::ValuePath;
 use warpdbg_debugger::report::{Reading, Variable};
 
 const PAGE: u64 = 100;
@@ -12,7 +13,7 @@ pub struct Row {
     pub path: String,
     pub depth: usize,
     pub name: String,
-    pub expression: String,
+    pub value: ValuePath,
     pub reading: Reading,
     /// `None` if there is nothing to open.
     pub open: Option<bool>,
@@ -25,8 +26,8 @@ pub struct Row {
 pub struct Tree {
     pub rows: Vec<Row>,
     pub opened: BTreeSet<String>,
-    /// The expressions that the opened rows need evaluated.
-    pub needs: BTreeSet<String>,
+    /// The values that the opened rows need read.
+    pub needs: BTreeSet<ValuePath>,
     /// Every reading at this stop and at the one before, by function and path.
     now: HashMap<(String, String), Reading>,
     before: HashMap<(String, String), Reading>,
@@ -73,7 +74,7 @@ impl Tree {
             path: path.clone(),
             depth,
             name: variable.name.clone(),
-            expression: variable.expression.clone(),
+            value: ValuePath::of(variable),
             reading: reading.clone(),
             open: can_open.then_some(open),
             is_watch,
@@ -85,7 +86,7 @@ impl Tree {
         }
         reading.children.iter().for_each(|child| self.add(view, child, &path, depth + 1, is_watch));
         if reading.points_to_data
-            && let Some(target) = self.extra(view, format!("*({})", variable.expression))
+            && let Some(target) = self.extra(view, ValuePath::of(variable).target())
         {
             match target.reading.children.as_slice() {
                 [] => self.add(
@@ -114,8 +115,9 @@ impl Tree {
     ) {
         let length = array.reading.length.unwrap_or(0);
         for start in (array.reading.children.len() as u64..length).step_by(PAGE as usize) {
-            let name = format!("[{start}..{}]", length.min(start + PAGE));
-            let Some(page) = self.extra(view, format!("({}){name}", array.expression)) else {
+            let indices = start..length.min(start + PAGE);
+            let name = format!("[{start}..{}]", indices.end);
+            let Some(page) = self.extra(view, ValuePath::of(array).elements(&indices)) else {
                 return;
             };
             self.add(view, &Variable { name: name.clone(), ..page.clone() }, path, depth, is_watch);
@@ -125,9 +127,9 @@ impl Tree {
         }
     }
 
-    fn extra<'a>(&mut self, view: &'a View, expression: String) -> Option<&'a Variable> {
-        let found = view.extra.get(&expression);
-        self.needs.insert(expression);
+    fn extra<'a>(&mut self, view: &'a View, value: ValuePath) -> Option<&'a Variable> {
+        let found = view.extra.get(&value);
+        self.needs.insert(value);
         found
     }
 }

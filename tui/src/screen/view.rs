@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use warpdbg_debugger::coordinates::ThreadId;
-use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::ValuePath;
 use warpdbg_debugger::report::{
     BreakpointInfo, Disassembly, Frame, Lanes, Place, Site, Stop, Table, Variable,
 };
@@ -16,11 +16,11 @@ const SASS_REACH: u32 = 40;
 /// What the user has opened, and so what else to read.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Wants {
-    /// Expressions for the targets of opened pointers and for later pages of arrays.
-    pub extra: BTreeSet<String>,
+    /// The targets of opened pointers, and later pages of arrays.
+    pub extra: BTreeSet<ValuePath>,
     /// The selected variable.
-    pub selected: Option<String>,
-    pub array: Option<String>,
+    pub selected: Option<ValuePath>,
+    pub array: Option<ValuePath>,
     pub sass: bool,
     pub grid: bool,
 }
@@ -41,7 +41,7 @@ pub struct View {
     pub watches: Vec<Variable>,
     pub variables: Vec<Variable>,
     pub note: Option<String>,
-    pub extra: BTreeMap<String, Variable>,
+    pub extra: BTreeMap<ValuePath, Variable>,
     pub breakpoints: Vec<BreakpointInfo>,
     /// The numbers of those in the file that is shown.
     breakpoints_here: Vec<u32>,
@@ -91,7 +91,9 @@ impl View {
                 .iter()
                 .filter_map(|watch| session.evaluate(at, watch).ok())
                 .collect();
-            let read = |text: &String| Some((text.clone(), session.evaluate_text(at, text).ok()?));
+            let read = |path: &ValuePath| {
+                Some((path.clone(), session.value_at(at, path).ok()?.into_variable()))
+            };
             view.extra = wants.extra.iter().filter_map(read).collect();
         }
         view.site = view
@@ -126,14 +128,14 @@ impl View {
 impl Details {
     pub fn of(session: &Session, wants: &Wants) -> Self {
         let table =
-            |text: &String| session.table(session.viewpoint()?, &Expression::parse(text)?, None);
+            |path: &ValuePath| session.table(session.viewpoint()?, &path.expression()?, None);
         let sass = || session.disassemble(session.viewpoint()?, SASS_REACH);
         Self {
             lanes: wants
                 .selected
                 .as_ref()
-                .and_then(|text| session.lanes(&Expression::parse(text).ok()?).ok()),
-            array: wants.array.as_ref().map(|text| table(text).map_err(|error| error.to_string())),
+                .and_then(|path| session.lanes(&path.expression().ok()?).ok()),
+            array: wants.array.as_ref().map(|path| table(path).map_err(|error| error.to_string())),
             sass: wants.sass.then(|| sass().map_err(|error| error.to_string())),
             warps: if wants.grid { session.warps().unwrap_or_default() } else { Vec::new() },
             names: session.names(),

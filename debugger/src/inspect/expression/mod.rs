@@ -120,6 +120,11 @@ impl Expression {
         if let Node::Name(name) = &self.root { Some(name) } else { None }
     }
 
+    /// An index can follow it with no parentheses.
+    pub(crate) fn is_postfix(&self) -> bool {
+        matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))
+    }
+
     pub(crate) fn is_slice(&self) -> bool {
         matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
     }

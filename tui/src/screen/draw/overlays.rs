@@ -38,7 +38,7 @@ pub fn page(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
 }
 
 pub fn array(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
-    let title = app.wants.array.clone().unwrap_or_default();
+    let title = app.wants.array.as_ref().map(ToString::to_string).unwrap_or_default();
     match &app.details.array {
         Some(Ok(table)) => {
             let lines = heat_map(table, area.width.into(), app);

@@ -10,11 +10,9 @@ use ratatui::text::{Line, Span};
 use warpdbg_debugger::report::{LaneValue, Scalar, sparkline};
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let current = app
-        .details
-        .lanes
-        .as_ref()
-        .filter(|lanes| Some(&lanes.expression) == app.wants.selected.as_ref());
+    let current = app.details.lanes.as_ref().filter(|lanes| {
+        app.wants.selected.as_ref().is_some_and(|path| path.as_str() == lanes.expression)
+    });
     let (Some(lanes), Some(focus), false) = (current, app.view.thread, app.running) else {
         titled(frame, area, app, None, "Warp", "");
         return;
