@@ -94,3 +94,22 @@ fn a_value_that_may_be_stale_is_marked_and_proves_nothing() {
     assert_eq!(found.expect_status(1).one("expect")["holds"], false);
     assert!(printed("net_G.line44", "frame 0", &["mid"])[0].get("maybe_stale").is_none());
 }
+
+#[test]
+fn threads_that_share_a_binding_keep_their_own_lengths_and_values() {
+    let condition = "threads where sizeof(big[0..me + 1]) == 4 * me + 4 && big[me] >= 100";
+    assert_eq!(on_dump("types_G", &["up", condition]).one("threads")["count"], 22);
+    assert_eq!(
+        values("types_G", "up", &["sizeof(big[3..5])", "*(&tile[1][0] + 1)"]),
+        json!([8, 40])
+    );
+}
+
+#[test]
+fn a_mistake_in_types_needs_no_value() {
+    // `late` is not assigned yet.
+    for (expression, words) in [("late.x", "no member 'x'"), ("(&late)[0.5]", "must be an integer")]
+    {
+        on_dump("net_spill.line31", &[&format!("stats {expression}")]).expect_error(2, words);
+    }
+}

@@ -1,6 +1,6 @@
 //! One expression across a warp.
 
-use super::expression::Expression;
+use super::expression::{Bindings, Expression};
 use super::value::Gap;
 use super::{Call, Viewpoint, site_of};
 use crate::coordinates::WARP_SIZE;
@@ -26,13 +26,14 @@ impl Session {
         let (present, focus_pc) = (machine.lanes(focus)?, self.thread(focus)?.lane.pc);
         machine.prefetch(&present.iter().map(|lane| lane.thread).collect::<Vec<_>>());
         let (mut lanes, mut mistake, mut understood) = (Vec::new(), None, false);
+        let bindings = Bindings::new(expression);
         let ids = (0..WARP_SIZE).map(|lane| focus.with_lane(lane));
         for id in ids.filter(|id| u64::from(id.rank) < id.grid.threads.volume()) {
             let lane = present.iter().find(|lane| lane.thread == id);
             let thread = lane.map(|lane| self.thread_on(machine, *lane));
             let reading = match thread
                 .as_ref()
-                .map(|thread| choice.look(thread, |frame| frame.read(expression)))
+                .map(|thread| choice.look(thread, |frame| bindings.read(frame)))
             {
                 Some(Ok(variable)) => {
                     understood = true;

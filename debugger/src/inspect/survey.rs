@@ -1,6 +1,6 @@
 //! Evaluates one expression in many threads.
 
-use super::expression::Expression;
+use super::expression::{Bindings, Expression};
 use super::{Frame, Thread, Viewpoint};
 use crate::events::Event;
 use crate::report::Scalar;
@@ -89,7 +89,8 @@ impl Session {
     ) -> Result<()> {
         let (machine, choice) = (self.machine()?, self.frame_choice()?);
         let lanes = every_lane(machine, &machine.warps(None)?)?;
-        let sample = |thread: &Thread<'_>| choice.look(thread, |frame| frame.number(expression));
+        let bindings = Bindings::new(expression);
+        let sample = |thread: &Thread<'_>| choice.look(thread, |frame| bindings.number(frame));
         let needs_state =
             |lane: &Lane| !matches!(self.without_reading(*lane, sample), Ok(Ok(Some(_))));
         let to_read = if lanes.iter().any(needs_state) { lanes.as_slice() } else { &[] };

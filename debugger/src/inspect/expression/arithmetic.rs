@@ -1,15 +1,15 @@
 //! C's operators and conversions. What needs a missing operand is missing, and doubt carries.
 
+use super::operators::{Operator, Rule, is_float, is_pointer};
 use crate::inspect::number::{decode, encode, is_out_of_range};
 use crate::inspect::value::{Gap, Storage, Value};
 use crate::report::{Scalar, UnknownReason};
-use crate::{Error, Result};
 use std::cmp::Ordering;
 use std::sync::Arc;
 use warpdbg_dwarf::Doubt;
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_dwarf::types::{Kind, Type};
 
-type Number = std::result::Result<Scalar, Gap>;
+type Number = Result<Scalar, Gap>;
 
 const UNDEFINED: Gap = Gap::Unknown(UnknownReason::Undefined);
 
@@ -25,15 +25,19 @@ impl Operand {
         Self { ty, number: Ok(number), doubt: Doubt::NONE }
     }
 
-    pub fn into_value(self) -> Result<Value> {
-        let cannot = || Error::Type(format!("a number cannot be converted to {}", self.ty.name));
-        let value = match &self.number {
-            Ok(number) => {
-                Value::computed(self.ty.clone(), encode(&self.ty, number).ok_or_else(cannot)?)
-            }
-            Err(gap) => Value::new(self.ty, Storage::Missing(*gap)),
-        };
-        Ok(Value { doubt: self.doubt, ..value })
+    pub fn into_value(self) -> Value {
+        let unsupported = Gap::Unknown(UnknownReason::Unsupported);
+        let value =
+            match self.number.and_then(|number| encode(&self.ty, &number).ok_or(unsupported)) {
+                Ok(bits) => Value::computed(self.ty, bits),
+                Err(gap) => Value::new(self.ty, Storage::Missing(gap)),
+            };
+        Value { doubt: self.doubt, ..value }
+    }
+
+    /// The number, if there is one, and whether it is in doubt.
+    pub fn into_sample(self) -> Option<(Scalar, bool)> {
+        self.number.ok().map(|number| (number, !self.doubt.is_none()))
     }
 
     /// Wraps or rounds as the type does.
@@ -50,17 +54,14 @@ impl Operand {
         Self { number: self.number.and_then(convert), ty, doubt: self.doubt }
     }
 
-    fn is_float(&self) -> bool {
-        matches!(self.ty.kind, Kind::Float(_))
-    }
-
-    fn stride(&self) -> Option<i128> {
-        let Kind::Pointer(pointer) = &self.ty.kind else { return None };
-        Some(pointer.target().size.max(1).into())
+    /// The size of what it points to. For a slice, only the value's own type has that.
+    fn stride(&self) -> i128 {
+        let Kind::Pointer(pointer) = &self.ty.kind else { return 1 };
+        pointer.target().size.max(1).into()
     }
 }
 
-fn combined(
+pub(super) fn combined(
     ty: Arc<Type>,
     left: &Operand,
     right: &Operand,
@@ -73,73 +74,47 @@ fn combined(
     Operand { ty, number, doubt: left.doubt | right.doubt }
 }
 
-/// The usual arithmetic conversions.
-fn common_type(left: &Type, right: &Type) -> Arc<Type> {
-    let promoted = |ty: &Type| match ty.kind {
-        _ if ty.size < 4 => (4, false),
-        Kind::Integer { signed } | Kind::Enum { signed, .. } => (ty.size, !signed),
-        _ => (ty.size, true),
-    };
-    match (&left.kind, &right.kind) {
-        (Kind::Float(FloatFormat::Double), _) | (_, Kind::Float(FloatFormat::Double)) => {
-            Type::double()
+impl Operator {
+    pub fn apply(&self, left: Operand, right: Operand) -> Operand {
+        let (symbol, ty) = (self.symbol, || self.ty.clone());
+        match &self.rule {
+            Rule::Logical => logical(symbol == "||", left, right),
+            Rule::Comparison(common) => {
+                let (left, right) =
+                    (left.converted(common.clone()), right.converted(common.clone()));
+                combined(ty(), &left, &right, |a, b| {
+                    Some(Scalar::Bool(holds(symbol, a.compare(b))))
+                })
+            }
+            Rule::Arithmetic => self.compute(&left.converted(ty()), &right.converted(ty())),
+            Rule::Shift => self.compute(&left.converted(ty()), &right),
+            Rule::PointerAndCount => moved(&left, &right, if symbol == "-" { -1 } else { 1 }),
+            Rule::CountAndPointer => moved(&right, &left, 1),
+            Rule::Distance => combined(ty(), &left, &right, |a, b| {
+                Some(Scalar::Signed((a.as_integer()? - b.as_integer()?) / left.stride()))
+            }),
         }
-        (Kind::Float(_), _) | (_, Kind::Float(_)) => Type::float(),
-        _ => {
-            let (size, unsigned) = promoted(left).max(promoted(right));
-            Type::integer(size, !unsigned)
-        }
+    }
+
+    fn compute(&self, left: &Operand, right: &Operand) -> Operand {
+        let (symbol, bits) = (self.symbol, self.ty.size as i128 * 8);
+        let result = combined(self.ty.clone(), left, right, |a, b| match is_float(&self.ty) {
+            true => real(symbol, a.as_f64()?, b.as_f64()?).map(Scalar::Double),
+            false => integer(symbol, a.as_integer()?, b.as_integer()?, bits).map(Scalar::Signed),
+        });
+        result.converted(self.ty.clone())
     }
 }
 
-fn needs_integers<T>(operator: &str) -> Result<T> {
-    Err(Error::Type(format!("'{operator}' needs integers")))
-}
-
-pub(super) fn unary(operator: &str, operand: Operand) -> Result<Operand> {
-    let constant = |value| Operand::known(Type::integer(4, true), Scalar::Signed(value));
-    match operator {
-        "!" => binary("==", operand, constant(0)),
-        "~" if operand.is_float() => needs_integers(operator),
-        "~" => binary("^", operand, constant(-1)),
-        "-" => binary("*", operand, constant(-1)),
-        _ => binary("*", operand, constant(1)),
+fn holds(comparison: &str, order: Option<Ordering>) -> bool {
+    match comparison {
+        "==" => order == Some(Ordering::Equal),
+        "!=" => order != Some(Ordering::Equal),
+        "<" => order.is_some_and(Ordering::is_lt),
+        ">" => order.is_some_and(Ordering::is_gt),
+        "<=" => order.is_some_and(Ordering::is_le),
+        _ => order.is_some_and(Ordering::is_ge),
     }
-}
-
-pub(super) fn binary(operator: &str, left: Operand, right: Operand) -> Result<Operand> {
-    if let Some(result) = pointer_arithmetic(operator, &left, &right) {
-        return Ok(result);
-    }
-    let is_shift = matches!(operator, "<<" | ">>");
-    if (left.is_float() || right.is_float())
-        && (is_shift || matches!(operator, "%" | "&" | "|" | "^"))
-    {
-        return needs_integers(operator);
-    }
-    let ty = common_type(&left.ty, if is_shift { &left.ty } else { &right.ty });
-    let (left, right) =
-        (left.converted(ty.clone()), if is_shift { right } else { right.converted(ty.clone()) });
-    let holds = |order: Option<Ordering>| match operator {
-        "==" => Some(order == Some(Ordering::Equal)),
-        "!=" => Some(order != Some(Ordering::Equal)),
-        "<" => Some(order.is_some_and(Ordering::is_lt)),
-        ">" => Some(order.is_some_and(Ordering::is_gt)),
-        "<=" => Some(order.is_some_and(Ordering::is_le)),
-        ">=" => Some(order.is_some_and(Ordering::is_ge)),
-        _ => None,
-    };
-    if holds(None).is_some() {
-        return Ok(combined(Type::bool(), &left, &right, |a, b| {
-            holds(a.compare(b)).map(Scalar::Bool)
-        }));
-    }
-    let (is_float, bits) = (left.is_float(), ty.size as i128 * 8);
-    let result = combined(ty.clone(), &left, &right, |a, b| match is_float {
-        true => real(operator, a.as_f64()?, b.as_f64()?).map(Scalar::Double),
-        false => integer(operator, a.as_integer()?, b.as_integer()?, bits).map(Scalar::Signed),
-    });
-    Ok(result.converted(ty))
 }
 
 fn real(operator: &str, left: f64, right: f64) -> Option<f64> {
@@ -169,30 +144,17 @@ fn integer(operator: &str, left: i128, right: i128, bits: i128) -> Option<i128> 
     })
 }
 
-fn pointer_arithmetic(operator: &str, left: &Operand, right: &Operand) -> Option<Operand> {
-    let moved = |pointer: &Operand, count: &Operand, stride: i128| {
-        combined(pointer.ty.clone(), pointer, count, |base, count| {
-            Some(Scalar::Address(
-                base.as_integer()?.wrapping_add(count.as_integer()?.wrapping_mul(stride)) as u64,
-            ))
-        })
-    };
-    match (operator, left.stride(), right.stride()) {
-        ("+", Some(stride), None) => Some(moved(left, right, stride)),
-        ("+", None, Some(stride)) => Some(moved(right, left, stride)),
-        ("-", Some(stride), None) => Some(moved(left, right, -stride)),
-        ("-", Some(stride), Some(_)) => {
-            Some(combined(Type::integer(8, true), left, right, |a, b| {
-                Some(Scalar::Signed((a.as_integer()? - b.as_integer()?) / stride))
-            }))
-        }
-        _ => None,
-    }
+fn moved(pointer: &Operand, count: &Operand, direction: i128) -> Operand {
+    let stride = direction * pointer.stride();
+    combined(pointer.ty.clone(), pointer, count, |base, count| {
+        let distance = count.as_integer()?.wrapping_mul(stride);
+        Some(Scalar::Address(base.as_integer()?.wrapping_add(distance) as u64))
+    })
 }
 
 /// `decisive` is the value that settles it: true for `||`, false for `&&`. Either side may do
 /// so, whatever the state of the other, since expressions have no side effects.
-pub(super) fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
+fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
     let settles =
         |side: &&Operand| side.number.as_ref().is_ok_and(|number| number.is_true() == decisive);
     match [&left, &right].into_iter().filter(settles).min_by_key(|side| !side.doubt.is_none()) {
@@ -203,33 +165,9 @@ pub(super) fn logical(decisive: bool, left: Operand, right: Operand) -> Operand 
     }
 }
 
-pub(super) fn choose(condition: Operand, yes: Operand, no: Operand) -> Operand {
-    let ty = if yes.stride().is_some() { yes.ty.clone() } else { common_type(&yes.ty, &no.ty) };
+pub(super) fn choose(ty: &Arc<Type>, condition: Operand, yes: Operand, no: Operand) -> Operand {
+    // Only the value's own type has the space of an address.
+    let ty = if is_pointer(ty) { yes.ty.clone() } else { ty.clone() };
     let chosen = if condition.number.as_ref().is_ok_and(Scalar::is_true) { yes } else { no };
     combined(ty.clone(), &condition, &chosen, |_, chosen| Some(chosen.clone())).converted(ty)
-}
-
-pub(super) fn call(function: &str, arguments: &[Operand]) -> Result<Operand> {
-    let of = |ty: Arc<Type>, operand: &Operand, apply: &dyn Fn(f64) -> Scalar| {
-        Ok(combined(ty, operand, operand, |number, _| number.as_f64().map(apply)))
-    };
-    match (function, arguments) {
-        ("isnan", [x]) => of(Type::bool(), x, &|x| Scalar::Bool(x.is_nan())),
-        ("isinf", [x]) => of(Type::bool(), x, &|x| Scalar::Bool(x.is_infinite())),
-        ("isfinite", [x]) => of(Type::bool(), x, &|x| Scalar::Bool(x.is_finite())),
-        ("sqrt", [x]) => of(Type::double(), x, &|x| Scalar::Double(x.sqrt())),
-        ("abs" | "fabs" | "fabsf", [x]) if x.is_float() => {
-            of(x.ty.clone(), x, &|x| Scalar::Double(x.abs()))
-        }
-        ("abs" | "fabs", [x]) => {
-            let negative =
-                binary("<", x.clone(), Operand::known(Type::integer(4, true), Scalar::Signed(0)))?;
-            Ok(choose(negative, unary("-", x.clone())?, x.clone()))
-        }
-        ("min", [a, b]) => Ok(choose(binary("<", b.clone(), a.clone())?, b.clone(), a.clone())),
-        ("max", [a, b]) => Ok(choose(binary("<", a.clone(), b.clone())?, b.clone(), a.clone())),
-        _ => Err(Error::Type(format!(
-            "cannot call {function}; the functions are isnan(x), isinf(x), isfinite(x), abs(x), sqrt(x), min(a, b) and max(a, b)"
-        ))),
-    }
 }

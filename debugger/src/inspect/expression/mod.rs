@@ -1,16 +1,28 @@
 //! C expressions. We evaluate them ourselves, so that a value's state carries through.
+//!
+//! Text is parsed once, bound once for each place in the code, and evaluated once for each thread.
 
 mod arithmetic;
+mod bind;
+mod bindings;
+mod bound;
 mod evaluate;
+mod functions;
 mod host;
+mod mistake;
 mod names;
+mod operators;
 mod parse;
 mod tokens;
 
 use super::describe::Page;
 use super::frame::Frame;
+use super::value::Value;
 use crate::report::{Scalar, Variable};
 use crate::{Error, Result};
+use bind::Binder;
+pub(super) use bindings::Bindings;
+use bound::{Bound, Term};
 use warpdbg_dwarf::Space;
 use warpdbg_dwarf::bytes::{little_endian, sign_extend};
 
@@ -130,39 +142,41 @@ impl Expression {
     }
 }
 
+/// Each of these binds the expression anew. For many threads, use [`Bindings`].
 impl Frame<'_> {
-    pub fn value(&self, expression: &Expression) -> Result<super::value::Value> {
-        self.evaluate(&expression.root)
+    pub fn value(&self, expression: &Expression) -> Result<Value> {
+        Ok(self.evaluate(&Binder::new(self).bind(&expression.root)?)?)
     }
 
     pub fn read(&self, expression: &Expression) -> Result<Variable> {
-        let page = if expression.is_slice() { Page::LARGE } else { Page::NORMAL };
-        let describer = self.describer(expression.format, page);
-        if let Some(variable) = expression.as_name().and_then(|name| self.local(name)) {
-            return Ok(describer.variable(variable));
-        }
-        let mut variable =
-            describer.describe(&expression.text, &expression.text, &self.value(expression)?);
-        // The elements of a slice keep the numbers that they have in the whole.
-        if matches!(expression.root, Node::Slice(_)) {
-            for (index, child) in
-                (self.first_index(expression)..).zip(&mut variable.reading.children)
-            {
-                child.name = format!("[{index}]");
-            }
-        }
-        Ok(variable)
+        self.read_bound(expression, &Binder::new(self).bind(&expression.root)?)
     }
 
     /// Where a slice starts in its array; 0 for anything else.
     pub fn first_index(&self, expression: &Expression) -> i64 {
-        let Node::Slice(parts) = &expression.root else { return 0 };
-        self.known_integer(&parts[1]).unwrap_or(0) as i64
+        let bound = Binder::new(self).bind(&expression.root);
+        bound.ok().and_then(|bound| self.slice_start(&bound)).unwrap_or(0)
     }
 
     /// Only the number, if there is one, and whether it is in doubt.
     pub fn number(&self, expression: &Expression) -> Result<Option<(Scalar, bool)>> {
-        let operand = self.operand(&expression.root)?;
-        Ok(operand.number.ok().map(|number| (number, !operand.doubt.is_none())))
+        Ok(self.operand(&Binder::new(self).number(&expression.root)?)?.into_sample())
+    }
+
+    fn read_bound(&self, expression: &Expression, bound: &Bound) -> Result<Variable> {
+        let page = if expression.is_slice() { Page::LARGE } else { Page::NORMAL };
+        let describer = self.describer(expression.format, page);
+        if let Term::Local(variable) = &bound.term {
+            return Ok(describer.variable(variable));
+        }
+        let mut variable =
+            describer.describe(&expression.text, &expression.text, &self.evaluate(bound)?);
+        // The elements of a slice keep the numbers that they have in the whole.
+        if let Some(first) = self.slice_start(bound) {
+            for (index, child) in (first..).zip(&mut variable.reading.children) {
+                child.name = format!("[{index}]");
+            }
+        }
+        Ok(variable)
     }
 }

@@ -1,10 +1,11 @@
 //! What a name means in a frame. Where two things could be meant, neither is taken.
 
+use super::bind::Binder;
+use super::bound::{Bound, Coordinates, Term};
+use super::mistake::{Checked, Mistake};
 use crate::error::closest;
 use crate::inspect::arguments::argument_value;
-use crate::inspect::frame::Frame;
-use crate::inspect::value::{Storage, Value};
-use crate::{Error, Result};
+use crate::inspect::value::Value;
 use std::sync::Arc;
 use warpdbg_dwarf::Variable;
 use warpdbg_dwarf::types::Type;
@@ -14,48 +15,56 @@ fn ends_in(full: &str, name: &str) -> bool {
     full.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with("::"))
 }
 
-fn ambiguous(name: &str, meanings: impl Iterator<Item = String>) -> Error {
-    Error::Type(format!("'{name}' could be {}", meanings.collect::<Vec<_>>().join(" or ")))
+fn ambiguous(name: &str, meanings: impl Iterator<Item = String>) -> Mistake {
+    Mistake::Type(format!("'{name}' could be {}", meanings.collect::<Vec<_>>().join(" or ")))
 }
 
-impl Frame<'_> {
-    pub(super) fn lookup(&self, name: &str) -> Result<Value> {
-        let own_member = || {
-            let this = self.follow(&self.value_of(self.local("this")?))?;
-            self.member_named(&this, name)
-        };
-        let nearby = self.local(name).map(|variable| self.value_of(variable));
-        let nearby =
-            nearby.or_else(|| self.built_in(name)).or_else(|| self.template_parameter(name));
-        if let Some(value) = nearby.or_else(own_member) {
-            return Ok(value);
+impl Binder<'_> {
+    pub(super) fn lookup(&self, name: &str) -> Checked<Bound> {
+        let frame = self.frame;
+        let own_member = || self.local("this")?.followed().member(name);
+        let nearby = self.local(name).or_else(|| built_in(name));
+        if let Some(bound) = nearby.or_else(|| self.template_parameter(name)).or_else(own_member) {
+            return Ok(bound);
         }
         if let Some(variable) = self.global(name)? {
-            return Ok(self.value_of(variable));
+            return Ok(Bound::declared(&variable.ty, Term::Global(variable.clone())));
         }
         if let Some(value) = self.enumerator(name)? {
-            return Ok(value);
+            return Ok(Bound::fixed(value));
         }
-        if !self.has_debug_info() {
-            return argument_value(self.thread, name)
-                .ok_or_else(|| Error::NoDebugInfo(self.site().function));
+        if !frame.has_debug_info() {
+            self.asked_kernel.set(true);
+            let argument = argument_value(frame.thread, name).map(Bound::fixed);
+            return argument
+                .ok_or_else(|| Mistake::NoDebugInfo { function: frame.site().function });
         }
-        let known = self.source().variables.iter().chain(self.globals());
+        let known = frame.source().variables.iter().chain(frame.globals());
         let known = known.map(|variable| variable.name.as_str());
         let known = known.chain(["threadIdx", "blockIdx", "blockDim", "gridDim"]);
-        Err(Error::NoSuchVariable { name: name.to_owned(), suggestion: closest(name, known) })
+        Err(Mistake::NoSuchVariable { name: name.to_owned(), suggestion: closest(name, known) })
+    }
+
+    fn local(&self, name: &str) -> Option<Bound> {
+        let variable = self.frame.local(name)?;
+        Some(Bound::declared(&variable.ty, Term::Local(variable.clone())))
     }
 
     /// As in C++, the function's own namespaces are searched from the inside out. Failing that,
     /// any namespace will do.
-    fn global(&self, name: &str) -> Result<Option<&Arc<Variable>>> {
-        let mut found: Vec<_> = self.globals().iter().filter(|g| ends_in(&g.name, name)).collect();
+    fn global(&self, name: &str) -> Checked<Option<&Arc<Variable>>> {
+        let mut found: Vec<_> =
+            self.frame.globals().iter().filter(|g| ends_in(&g.name, name)).collect();
         let closeness = |global: &Variable| {
             let namespace = &global.name[..global.name.len() - name.len()];
             let file = |at: &Option<warpdbg_dwarf::SourceLine>| Some(at.as_ref()?.file.clone());
             // Two files can each have a static variable of one name.
-            let is_here = file(&global.declared) == file(&self.source().line);
-            self.source().function.starts_with(namespace).then_some((namespace.len(), is_here))
+            let is_here = file(&global.declared) == file(&self.frame.source().line);
+            self.frame
+                .source()
+                .function
+                .starts_with(namespace)
+                .then_some((namespace.len(), is_here))
         };
         let best = found.iter().map(|global| closeness(global)).max();
         found.retain(|global| Some(closeness(global)) == best);
@@ -71,15 +80,16 @@ impl Frame<'_> {
         }
     }
 
-    fn template_parameter(&self, name: &str) -> Option<Value> {
-        let code = self.code()?;
-        let (ty, value) = code.function.template_value(code.offset, self.inline_depth, name)?;
-        Some(Value::computed(ty, value as u128))
+    fn template_parameter(&self, name: &str) -> Option<Bound> {
+        let code = self.frame.code()?;
+        let (ty, value) =
+            code.function.template_value(code.offset, self.frame.inline_depth, name)?;
+        Some(Bound::fixed(Value::computed(ty, value as u128)))
     }
 
-    fn enumerator(&self, name: &str) -> Result<Option<Value>> {
+    fn enumerator(&self, name: &str) -> Checked<Option<Value>> {
         let (Some(code), (scope, plain)) =
-            (self.code(), name.rsplit_once("::").unwrap_or(("", name)))
+            (self.frame.code(), name.rsplit_once("::").unwrap_or(("", name)))
         else {
             return Ok(None);
         };
@@ -96,18 +106,16 @@ impl Frame<'_> {
             _ => Ok(found.pop().map(|(ty, value)| Value::computed(ty, value as u128))),
         }
     }
+}
 
-    fn built_in(&self, name: &str) -> Option<Value> {
-        let id = self.thread.lane.thread;
-        let (ty, axes) = match name {
-            "threadIdx" => ("uint3", id.thread()),
-            "blockIdx" => ("uint3", id.block),
-            "blockDim" => ("dim3", id.grid.threads),
-            "gridDim" => ("dim3", id.grid.blocks),
-            "warpSize" => return Some(Value::computed(Type::integer(4, true), 32)),
-            _ => return None,
-        };
-        let bytes = axes.0.iter().flat_map(|axis| axis.to_le_bytes()).collect();
-        Some(Value::new(Type::builtin(ty)?, Storage::Computed(bytes)))
-    }
+fn built_in(name: &str) -> Option<Bound> {
+    let (ty, which) = match name {
+        "threadIdx" => ("uint3", Coordinates::ThreadIdx),
+        "blockIdx" => ("uint3", Coordinates::BlockIdx),
+        "blockDim" => ("dim3", Coordinates::BlockDim),
+        "gridDim" => ("dim3", Coordinates::GridDim),
+        "warpSize" => return Some(Bound::fixed(Value::computed(Type::integer(4, true), 32))),
+        _ => return None,
+    };
+    Some(Bound { ty: Type::builtin(ty)?, term: Term::Coordinates(which) })
 }
