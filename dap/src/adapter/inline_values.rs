@@ -5,6 +5,7 @@ use super::stack::InFrame;
 use crate::error::Result;
 use serde_json::{Value, json};
 use warpdbg_debugger::inspect::Scope;
+use warpdbg_debugger::inspect::scanner::{LexemeKind, scan};
 use warpdbg_debugger::report::{DeadReason, Reason, Variable};
 
 impl Adapter {
@@ -16,11 +17,11 @@ impl Adapter {
         let Some((source, current)) = source.zip(site.line) else {
             return Ok(json!({"values": []}));
         };
-        let lines: Vec<(u32, &str)> = (1..).zip(source.text.lines()).collect();
+        let names = names(&source.text);
         let mut values = Vec::new();
         for item in session.scope(Scope::Locals, at)? {
             let Variable { name, reading, .. } = item.variable();
-            let mut named = lines.iter().filter(|(_, text)| names(text, name)).map(|(at, _)| *at);
+            let mut named = names.iter().filter(|(_, word)| word == name).map(|(at, _)| *at);
             let line = match reading.reason {
                 Some(Reason::Dead(DeadReason::Unassigned)) => named.find(|&line| line >= current),
                 _ => named.rfind(|&line| line <= current),
@@ -34,22 +35,26 @@ impl Adapter {
     }
 }
 
-/// As a whole word, and neither as a member nor in a comment.
-fn names(line: &str, name: &str) -> bool {
-    let code = line.split("//").next().unwrap_or(line);
-    let in_word = |character: char| character.is_alphanumeric() || character == '_';
-    code.match_indices(name).any(|(at, _)| {
-        let (before, after) = (&code[..at], &code[at + name.len()..]);
-        let is_member = before.ends_with('.') || before.ends_with("->");
-        !(is_member || before.ends_with(in_word) || after.starts_with(in_word))
-    })
+/// The words of the code with their lines, but for the names of members.
+fn names(text: &str) -> Vec<(u32, &str)> {
+    let (mut names, mut line, mut previous) = (Vec::new(), 1_u32, "");
+    for lexeme in scan(text) {
+        if lexeme.kind == LexemeKind::Word && !matches!(previous, "." | "->") {
+            names.push((line, lexeme.text));
+        }
+        if lexeme.is_code() {
+            previous = lexeme.text;
+        }
+        line = line.saturating_add(lexeme.text.matches('\n').count() as u32);
+    }
+    names
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_the_variable_itself_counts() {
-        assert!(super::names("if (me < n) {", "n"));
-        assert!(!super::names("int np = a.n + b->n; // n", "n"));
+        let names = super::names("np = a.n + b->n; // n\n/* n\n */ f(\"n\", n);");
+        assert_eq!(names, [(1, "np"), (1, "a"), (1, "b"), (3, "f"), (3, "n")]);
     }
 }

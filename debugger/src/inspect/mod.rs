@@ -37,3 +37,4 @@ pub use scope::Scope;
 pub(crate) use survey::every_lane;
 pub(crate) use thread::{Call, Code, Thread};
 pub use variables::Viewpoint;
+pub use warpdbg_dwarf::source::scanner;

@@ -1,5 +1,6 @@
-//! Splits source text into tokens and preprocessor directives.
+//! Sorts scanned text into tokens and preprocessor directives.
 
+use super::scanner::scan;
 use std::sync::Arc;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,12 +71,6 @@ pub(super) enum Item {
     Directive(Vec<Token>),
 }
 
-/// Longest first, so that the first match is the right one.
-const OPERATORS: [&str; 23] = [
-    "<<=", ">>=", "...", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "++", "--", "==", "!=",
-    "<=", ">=", "->", "::", "&&", "||", "##", "<<",
-];
-
 /// The tokens outside directives, as they are written.
 pub(super) fn code(text: &str) -> impl Iterator<Item = Token> {
     items(text).into_iter().filter_map(|item| match item {
@@ -86,11 +81,9 @@ pub(super) fn code(text: &str) -> impl Iterator<Item = Token> {
 
 pub(super) fn items(text: &str) -> Vec<Item> {
     let (mut items, mut directive) = (Vec::new(), None::<Vec<Token>>);
-    let (mut rest, mut line, mut spaced) = (text, 1_u32, true);
-    while let Some(first) = rest.chars().next() {
-        let (length, is_token) = measure(rest, first);
-        let piece;
-        (piece, rest) = rest.split_at(length);
+    let (mut line, mut spaced) = (1_u32, true);
+    for lexeme in scan(text) {
+        let (piece, is_token) = (lexeme.text, lexeme.is_code());
         let token = || Token { text: piece.into(), line, spaced, uncertain: false };
         match &mut directive {
             _ if piece == "\n" => items.extend(directive.take().map(Item::Directive)),
@@ -104,50 +97,6 @@ pub(super) fn items(text: &str) -> Vec<Item> {
     }
     items.extend(directive.map(Item::Directive));
     items
-}
-
-/// The length of the token, comment or space that `rest` starts with, and whether it is a token.
-fn measure(rest: &str, first: char) -> (usize, bool) {
-    let word = |also: char| {
-        rest.find(|c: char| !(c.is_alphanumeric() || c == '_' || c == also)).unwrap_or(rest.len())
-    };
-    match first {
-        '/' if rest.starts_with("/*") => {
-            (rest[2..].find("*/").map_or(rest.len(), |at| at + 4), false)
-        }
-        '/' if rest.starts_with("//") => (until(rest, '\n'), false),
-        '\\' if rest.starts_with("\\\n") => (2, false),
-        '\\' if rest.starts_with("\\\r\n") => (3, false),
-        '"' | '\'' => (until(rest, first), true),
-        // As in 1'000'000.
-        '0'..='9' => (word('\''), true),
-        _ if word('_') > 0 => (raw_string(rest, word('_')).unwrap_or(word('_')), true),
-        _ => {
-            let operator = OPERATORS.iter().find(|operator| rest.starts_with(**operator));
-            let is_space = first.is_whitespace() || first == '\u{feff}';
-            (operator.map_or(first.len_utf8(), |found| found.len()), !is_space)
-        }
-    }
-}
-
-/// The length of `R"tag( … )tag"`, whose prefix has this length.
-fn raw_string(text: &str, prefix: usize) -> Option<usize> {
-    let body = text[prefix..].strip_prefix('"').filter(|_| text[..prefix].ends_with('R'))?;
-    let ending = format!("){}\"", body.split_once('(')?.0);
-    Some(prefix + 1 + body.find(&ending)? + ending.len())
-}
-
-/// The length up to a line end, or up to and with `end`. The first character is skipped.
-fn until(text: &str, end: char) -> usize {
-    let mut escaped = false;
-    for (at, character) in text.char_indices().skip(1) {
-        match character {
-            '\n' if !escaped => return at,
-            _ if character == end && !escaped => return at + 1,
-            _ => escaped = (character == '\\' && !escaped) || (character == '\r' && escaped),
-        }
-    }
-    text.len()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 mod lexer;
 mod outline;
 mod preprocess;
+pub mod scanner;
 mod signature;
 mod writes;
 

@@ -1,8 +1,9 @@
-//! Colours CUDA C++, one line at a time.
+//! Colours CUDA C++.
 
 use super::theme::{DIM, Theme};
 use ratatui::style::{Color, Style};
 use ratatui::text::Span;
+use warpdbg_debugger::inspect::scanner::{LexemeKind, scan};
 
 const KEYWORDS: [&str; 30] = [
     "if",
@@ -42,28 +43,25 @@ const TYPES: [&str; 12] = [
 ];
 const BUILT_INS: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
-/// `in_comment` says whether a `/* */` comment is open, and is carried from line to line.
-pub fn highlight(mut rest: &str, in_comment: &mut bool, theme: Theme) -> Vec<Span<'static>> {
-    let mut spans = Vec::new();
-    while let Some(first) = rest.chars().next() {
-        let word = rest.find(|c: char| !(c.is_alphanumeric() || c == '_')).unwrap_or(rest.len());
-        let (length, style) = if *in_comment || rest.starts_with("/*") {
-            let end = rest.find("*/");
-            *in_comment = end.is_none();
-            (end.map_or(rest.len(), |at| at + 2), DIM)
-        } else if rest.starts_with("//") {
-            (rest.len(), DIM)
-        } else if first == '"' || first == '\'' {
-            (rest[1..].find(first).map_or(rest.len(), |at| at + 2), theme.tint(Color::Green))
-        } else if word > 0 {
-            (word, word_style(&rest[..word], theme))
-        } else {
-            (first.len_utf8(), Style::new())
+/// The spans of each line. A comment or a string can go on over several.
+pub fn highlight(text: &str, theme: Theme) -> Vec<Vec<Span<'static>>> {
+    let (mut lines, mut line) = (Vec::new(), Vec::new());
+    for lexeme in scan(text) {
+        let style = match lexeme.kind {
+            LexemeKind::Comment => DIM,
+            LexemeKind::Quoted | LexemeKind::Number => theme.tint(Color::Green),
+            LexemeKind::Word => word_style(lexeme.text, theme),
+            _ => Style::new(),
         };
-        spans.push(Span::styled(rest[..length].to_owned(), style));
-        rest = &rest[length..];
+        for (index, part) in lexeme.text.split('\n').enumerate() {
+            if index > 0 {
+                lines.push(std::mem::take(&mut line));
+            }
+            line.push(Span::styled(part.to_owned(), style));
+        }
     }
-    spans
+    lines.push(line);
+    lines
 }
 
 fn word_style(word: &str, theme: Theme) -> Style {
@@ -71,8 +69,6 @@ fn word_style(word: &str, theme: Theme) -> Style {
         theme.tint(Color::Magenta)
     } else if TYPES.contains(&word) || BUILT_INS.contains(&word) {
         theme.tint(Color::Cyan)
-    } else if word.starts_with(|first: char| first.is_ascii_digit()) {
-        theme.tint(Color::Green)
     } else {
         Style::new()
     }

@@ -2,6 +2,7 @@
 
 use crate::report::Scalar;
 use crate::{Error, Result};
+use warpdbg_dwarf::source::scanner::{Lexeme, LexemeKind, scan};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Token {
@@ -11,7 +12,7 @@ pub(super) enum Token {
     Symbol(&'static str),
 }
 
-/// Longest first.
+/// Longest first. They are not quite C++'s: `..` and `@` are ours, and nothing assigns.
 const SYMBOLS: [&str; 31] = [
     "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+", "-", "*", "/", "%", "&", "|",
     "^", "~", "!", "<", ">", "?", ":", "(", ")", "[", "]", ".", ",", "@",
@@ -21,14 +22,14 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
     let mut tokens = Vec::new();
     loop {
         rest = rest.trim_start();
-        let Some(first) = rest.chars().next() else { return Ok(tokens) };
-        let is_fraction = first == '.' && rest[1..].starts_with(|next: char| next.is_ascii_digit());
-        let (length, token) = if first.is_ascii_digit() || is_fraction {
-            let length = number_length(rest);
-            let problem = || Error::Syntax(format!("'{}' is not a number", &rest[..length]));
-            (length, number(&rest[..length].to_ascii_lowercase()).ok_or_else(problem)?)
-        } else if first.is_alphabetic() || first == '_' || first == '$' {
-            let length = word_length(rest);
+        let (Some(first), Some(lexeme)) = (rest.chars().next(), scan(rest).next()) else {
+            return Ok(tokens);
+        };
+        let (length, token) = if lexeme.kind == LexemeKind::Number {
+            let problem = || Error::Syntax(format!("'{}' is not a number", lexeme.text));
+            (lexeme.text.len(), number(&lexeme.text.to_ascii_lowercase()).ok_or_else(problem)?)
+        } else if lexeme.kind == LexemeKind::Word {
+            let length = qualified_length(rest);
             (length, Token::Word(rest[..length].to_owned()))
         } else if let [b'\'', code @ ..=127, b'\'', ..] = *rest.as_bytes() {
             (3, Token::Number(Scalar::Signed(code.into()), "char"))
@@ -50,28 +51,10 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
     }
 }
 
-fn word_length(text: &str) -> usize {
-    let mut length = 0;
-    loop {
-        let rest = &text[length..];
-        length += rest
-            .find(|c: char| !(c.is_alphanumeric() || c == '_' || c == '$'))
-            .unwrap_or(rest.len());
-        if !text[length..].starts_with("::") {
-            return length;
-        }
-        length += 2;
-    }
-}
-
-fn number_length(text: &str) -> usize {
-    let (bytes, is_hex) = (text.as_bytes(), text.starts_with("0x"));
-    let continues = |at: &usize| match bytes[*at] {
-        b'.' => bytes.get(at + 1) != Some(&b'.'),
-        b'+' | b'-' => !is_hex && matches!(bytes[at - 1], b'e' | b'E'),
-        other => other.is_ascii_alphanumeric(),
-    };
-    (0..bytes.len()).take_while(continues).count()
+/// A name goes on through `::`.
+fn qualified_length(text: &str) -> usize {
+    let in_name = |lexeme: &Lexeme<'_>| lexeme.kind == LexemeKind::Word || lexeme.text == "::";
+    scan(text).take_while(in_name).map(|lexeme| lexeme.text.len()).sum()
 }
 
 fn number(text: &str) -> Option<Token> {

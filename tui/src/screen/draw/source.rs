@@ -49,15 +49,10 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
     };
     let shown =
         window(source.text.lines().count(), app.source_cursor.saturating_sub(1) as usize, area);
-    let (mut lines, mut in_comment) = (Vec::new(), false);
-    for (index, text) in source
-        .text
-        .lines()
-        .enumerate()
-        .take(shown.end)
-        .skip(shown.start.saturating_sub(COMMENT_LOOKBACK))
-    {
-        let code = highlight(&plain(text), &mut in_comment, app.theme);
+    let first = shown.start.saturating_sub(COMMENT_LOOKBACK);
+    let text: Vec<_> = source.text.lines().take(shown.end).skip(first).map(plain).collect();
+    let mut lines = Vec::new();
+    for (index, code) in (first..shown.end).zip(highlight(&text.join("\n"), app.theme)) {
         let number = index as u32 + 1;
         let is_current = view.place.is_some() && view.site.line == Some(number);
         let mark =
