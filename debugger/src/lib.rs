@@ -5,6 +5,8 @@
 //!   comes from cuda-gdb's evaluator.
 //! - Everything that inspects goes through [`target::Machine`], and so works alike on a live GPU,
 //!   a dump and a recording.
+//! - Everything that moves a program goes through one `Process` interface. What only cuda-gdb has
+//!   is asked for, and may be absent.
 //! - Commands give [`report::Report`]s. Front ends only draw them.
 //! - Looking never moves the focus.
 //! - A dead variable never has a value, and a gap in our knowledge is never called dead.
@@ -20,6 +22,7 @@ pub mod files;
 pub mod inspect;
 pub mod mi;
 pub mod report;
+mod reporter;
 mod session;
 pub mod sources;
 pub mod target;

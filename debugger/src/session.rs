@@ -1,8 +1,8 @@
 //! One debugging session: a target, a focus, and what the user has set.
 
-use crate::agent::Agent;
-use crate::command::Command;
-use crate::control::{Breakpoints, History, Parent};
+use crate::agent::LoggedSources;
+use crate::command::CommandState;
+use crate::control::{Breakpoints, History, RunState};
 use crate::coordinates::ThreadId;
 use crate::diagnose::Evidence;
 use crate::events::{Event, ExtendedListener, Interrupt, Listener};
@@ -10,13 +10,13 @@ use crate::files::{self, Bytes};
 use crate::inspect::expression::Expression;
 use crate::inspect::{ArgumentNames, Listings, LiveDumps};
 use crate::report::{ExtendedReport, Report, Stop, StopReason};
+use crate::reporter::Reporter;
 use crate::sources::Sources;
 use crate::target::dump::Dump;
 use crate::target::gdb::{self, Gdb, Launch, ProgramInput, Subject};
-use crate::target::{Machine, Modules, recording};
+use crate::target::{Backend, Live, Machine, Modules, Process, recording};
 use crate::{Error, Result, WrongState, tools};
-use std::cell::{OnceCell, RefCell};
-use std::collections::{HashSet, VecDeque};
+use std::cell::OnceCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -68,34 +68,29 @@ pub struct Session {
     pub(crate) target: Target,
     pub(crate) options: Options,
     pub(crate) context: gdb::Context,
-    extended_listener: Option<ExtendedListener>,
-    /// The warnings that are given only once.
-    warned: RefCell<HashSet<String>>,
+    pub(crate) reporter: Reporter,
     pub(crate) sources: Arc<Sources>,
-    pub(crate) gdb: Option<Gdb>,
-    /// While `gdb` has a child of the program.
-    pub(crate) parent: Option<Parent>,
-    pub(crate) agent: Option<Arc<Agent>>,
-    pub(crate) logged_sources: Vec<warpdbg_agent::log::Source>,
-    /// Whether `gdb` has started its program, so that another run needs a new one.
-    pub(crate) has_run: bool,
-    pub(crate) dump: Option<Dump>,
-    pub(crate) live_dumps: LiveDumps,
-    pub(crate) history: History,
+    pub(crate) backend: Backend,
+    pub(crate) caches: Caches,
     pub(crate) focus: Option<Focus>,
     pub(crate) frame: usize,
-    pub(crate) stop: Option<Stop>,
-    pub(crate) breakpoints: Breakpoints,
     pub(crate) watches: Vec<Expression>,
+    pub(crate) run: RunState,
+    pub(crate) breakpoints: Breakpoints,
+    pub(crate) history: History,
     pub(crate) evidence: Evidence,
-    pub(crate) argument_names: ArgumentNames,
-    pub(crate) listings: Listings,
-    /// What the breakpoint that was just hit still wants run.
-    pub(crate) queued: VecDeque<Command>,
+    pub(crate) commands: CommandState,
     pub(crate) failed: bool,
-    pub(crate) quitting: bool,
+}
+
+/// What has been read or worked out once, and can be again.
+pub(crate) struct Caches {
+    pub live_dumps: LiveDumps,
+    pub argument_names: ArgumentNames,
+    pub listings: Listings,
+    pub logged_sources: LoggedSources,
     /// The modules in the program's file, which say what a breakpoint can bind to.
-    pub(crate) modules_on_disk: OnceCell<Modules>,
+    pub modules_on_disk: OnceCell<Modules>,
 }
 
 impl Session {
@@ -108,6 +103,7 @@ impl Session {
         let sources = Sources::new(options.source_folders.clone());
         let input = ProgramInput::default();
         let mut session = Self {
+            reporter: Reporter::new(listener.clone()),
             context: gdb::Context {
                 sources: sources.clone(),
                 listener,
@@ -115,31 +111,26 @@ impl Session {
                 input,
                 deadline: options.deadline,
             },
-            argument_names: ArgumentNames::new(sources.clone(), options.executable.clone()),
+            caches: Caches {
+                live_dumps: LiveDumps::default(),
+                argument_names: ArgumentNames::new(sources.clone(), options.executable.clone()),
+                listings: Listings::default(),
+                logged_sources: LoggedSources::default(),
+                modules_on_disk: OnceCell::new(),
+            },
             target: target.clone(),
             options,
-            extended_listener: None,
-            warned: RefCell::default(),
             sources,
-            gdb: None,
-            parent: None,
-            agent: None,
-            logged_sources: Vec::new(),
-            has_run: false,
-            dump: None,
-            live_dumps: LiveDumps::default(),
-            history: History::default(),
+            backend: Backend::Unloaded,
             focus: None,
             frame: 0,
-            stop: None,
-            breakpoints: Breakpoints::default(),
             watches: Vec::new(),
+            run: RunState::default(),
+            breakpoints: Breakpoints::default(),
+            history: History::default(),
             evidence: Evidence::default(),
-            listings: Listings::default(),
-            queued: VecDeque::new(),
+            commands: CommandState::default(),
             failed: false,
-            quitting: false,
-            modules_on_disk: OnceCell::new(),
         };
         match target {
             Target::Program(mut launch) => {
@@ -148,7 +139,8 @@ impl Session {
                 session.target = Target::Program(launch);
             }
             Target::Process(pid) => {
-                session.gdb = Some(session.start_gdb(&Subject::Process(pid))?);
+                let gdb = session.start_gdb(&Subject::Process(pid))?;
+                session.backend = Backend::Live(Box::new(Live::new(gdb, None)));
                 session.settle(StopReason::Attached)?;
             }
             Target::Dump(path) => session.open_dump(&path, files::map(&path)?)?,
@@ -181,13 +173,13 @@ impl Session {
             };
             let copy = copy().map_err(Error::file("copy", path))?;
             // Our reader gives the better message for a damaged file.
-            self.evidence.fault = Dump::from_bytes(path, bytes, &self.sources.reader())?.fault();
-            self.gdb = Some(self.start_gdb(&Subject::Dump(copy.path()))?);
+            self.run.fault = Dump::from_bytes(path, bytes, &self.sources.reader())?.fault();
+            self.backend = Backend::GdbDump(Box::new(self.start_gdb(&Subject::Dump(copy.path()))?));
         } else {
             let dump = Dump::from_bytes(path, bytes, &self.sources.reader())?;
             dump.modules().0.iter().for_each(|image| self.sources.check_against(image, None));
-            self.evidence.fault = dump.fault();
-            self.dump = Some(dump);
+            self.run.fault = dump.fault();
+            self.backend = Backend::Dump(Box::new(dump));
         }
         self.settle(StopReason::Dump)?;
         self.warn_about_source();
@@ -203,54 +195,53 @@ impl Session {
                 name.display()
             )));
         }
-        self.history = History::of_recording(recording.steps);
-        self.show_step(0, None, None)
+        (self.backend, self.history) = (Backend::Recording, History::of_recording(recording.steps));
+        self.open_replay()
     }
 
     /// What is being looked at: an earlier stop if one is shown, or else the target.
     pub(crate) fn machine(&self) -> Result<&dyn Machine> {
-        match (self.history.shown(), &self.dump, &self.gdb) {
-            (Some(snapshot), ..) => Ok(snapshot),
-            (_, Some(dump), _) => Ok(dump),
-            (_, _, Some(gdb)) if gdb.is_running() => Ok(gdb),
+        match self.history.shown() {
+            Some(snapshot) => Ok(snapshot),
+            None => self.backend.machine().ok_or(WrongState::NotRunning.into()),
+        }
+    }
+
+    /// The program, if it can be moved and changed now.
+    pub(crate) fn process(&self) -> Result<&dyn Process> {
+        match self.backend.process() {
+            _ if self.backend.is_dump() => Err(WrongState::Dump.into()),
+            _ if self.history.shown().is_some() => Err(WrongState::Past.into()),
+            Some(process) if process.is_running() => Ok(process),
             _ => Err(WrongState::NotRunning.into()),
         }
     }
 
-    /// cuda-gdb, if there is a program that can be moved and changed.
+    /// The same, for what only cuda-gdb can do.
     pub(crate) fn live(&self) -> Result<&Gdb> {
-        match (&self.target, &self.gdb) {
-            (Target::Dump(_), _) => Err(WrongState::Dump.into()),
-            _ if self.history.shown().is_some() => Err(WrongState::Past.into()),
-            (_, Some(gdb)) if gdb.is_running() => Ok(gdb),
-            _ => Err(WrongState::NotRunning.into()),
-        }
+        self.process()?;
+        self.backend.gdb().ok_or(WrongState::NoGdb.into())
     }
 
     pub(crate) fn report(&self, report: Report) {
-        self.notify(Event::Report(Box::new(report)));
+        self.reporter.report(report);
     }
 
     /// Has [`ExtendedReport`]s delivered whole, and not as text.
     pub fn listen_to_extended(&mut self, listener: ExtendedListener) {
-        self.extended_listener = Some(listener);
+        self.reporter.extended_listener = Some(listener);
     }
 
     pub(crate) fn report_extended(&self, report: ExtendedReport) {
-        match &self.extended_listener {
-            Some(listener) => listener(&report),
-            None => self.report(report.into_report()),
-        }
+        self.reporter.report_extended(report);
     }
 
     pub(crate) fn warn_once(&self, message: String) {
-        if self.warned.borrow_mut().insert(message.clone()) {
-            self.report(Report::warning(message));
-        }
+        self.reporter.warn_once(message);
     }
 
     pub(crate) fn notify(&self, event: Event) {
-        (self.context.listener)(event);
+        self.reporter.notify(event);
     }
 
     pub fn target(&self) -> &Target {
@@ -272,7 +263,7 @@ impl Session {
 
     /// Why the program last stopped; `None` before it runs and after it ends.
     pub fn stop(&self) -> Option<&Stop> {
-        self.stop.as_ref()
+        self.run.stop.as_ref()
     }
 
     pub fn watches(&self) -> &[Expression] {
@@ -290,6 +281,6 @@ impl Session {
     }
 
     pub fn is_quitting(&self) -> bool {
-        self.quitting
+        self.commands.quitting
     }
 }

@@ -1,10 +1,13 @@
 //! Our side of the agent: the folder that it shares with us, and the logs in that.
 
+pub(crate) mod dumps;
 mod log;
+mod sources;
 mod stacks;
 
 use crate::{Error, Launch, Result, files};
 pub(crate) use log::{Log, is_cuda_call};
+pub(crate) use sources::LoggedSources;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};

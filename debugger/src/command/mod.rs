@@ -8,12 +8,14 @@ mod script;
 mod stopping;
 mod table;
 
+use crate::control::Move;
 use crate::error::closest;
 use crate::report::Report;
 use crate::{Error, Result, Session};
 pub use clauses::{break_request, focus_request, take_launch};
 pub use complete::completions;
 pub use script::{LineReader, Script, ScriptLine};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 pub use table::{GROUPS, reference};
 
@@ -89,16 +91,30 @@ impl Command {
     }
 }
 
+/// What commands keep from one to the next.
+#[derive(Default)]
+pub(crate) struct CommandState {
+    /// By breakpoint. A list outlasts its breakpoint, since `tbreak` is deleted at its hit.
+    attached: HashMap<u32, Vec<Command>>,
+    pub quitting: bool,
+}
+
 impl Session {
     /// Runs a command, and then those of any breakpoint that it leads to.
     pub fn execute(&mut self, command: &Command) -> Result<()> {
-        let mut result = (command.action)(self);
+        let (mut queue, mut result) = (VecDeque::from([command.clone()]), Ok(()));
         while result.is_ok()
-            && let Some(next) = self.queued.pop_front()
+            && let Some(next) = queue.pop_front()
         {
             result = (next.action)(self);
+            match self.run.last_move.take() {
+                Some(Move::Resumed) => queue.clear(),
+                Some(Move::Hit(number)) => {
+                    queue = self.commands.attached.get(&number).cloned().unwrap_or_default().into();
+                }
+                None => {}
+            }
         }
-        self.queued.clear();
         self.warn_about_source();
         result
     }

@@ -45,7 +45,8 @@ pub(super) fn stray_commands(_: &str) -> Result<Action> {
 
 pub(super) fn attach(number: Option<u32>, commands: Vec<Command>) -> Command {
     let action = move |session: &mut Session| {
-        session.breakpoints.get_mut(number)?.commands.clone_from(&commands);
+        let number = session.breakpoints.number_or_newest(number)?;
+        session.commands.attached.insert(number, commands.clone());
         Ok(())
     };
     Command { name: "commands", action: std::sync::Arc::new(action) }
@@ -59,25 +60,13 @@ fn number_and_rest(text: &str) -> Result<(u32, &str)> {
 pub(super) fn condition(text: &str) -> Result<Action> {
     let (breakpoint, text) = number_and_rest(text)?;
     let condition = (!text.is_empty()).then(|| Expression::parse(text)).transpose()?;
-    action(move |session| {
-        let request = BreakRequest {
-            condition: condition.clone(),
-            ..session.breakpoints.get_mut(Some(breakpoint))?.request.clone()
-        };
-        session.check_request(&request)?;
-        session.breakpoints.get_mut(Some(breakpoint))?.request = request;
-        Ok(())
-    })
+    action(move |session| session.set_condition(breakpoint, condition.clone()))
 }
 
 pub(super) fn ignore(text: &str) -> Result<Action> {
     let (breakpoint, count) = number_and_rest(text)?;
     let count: u64 = number(count)?;
-    action(move |session| {
-        let breakpoint = session.breakpoints.get_mut(Some(breakpoint))?;
-        breakpoint.request.ignore = breakpoint.hits.saturating_add(count);
-        Ok(())
-    })
+    action(move |session| session.breakpoints.ignore(breakpoint, count))
 }
 
 /// Applies to the numbered breakpoints, or to all.

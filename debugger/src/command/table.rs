@@ -78,7 +78,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["info", "i"], "info locals|args|breakpoints|registers|threads|cuda threads", "gdb's names for the commands above.", inspecting::info;
         ["gdb"], "gdb COMMAND", "Run a cuda-gdb command. Its values are not checked.", moving::gdb;
         ["help", "h", "?"], "help [COMMAND]", "List the commands, or describe one.", help;
-        ["quit", "q", "exit"], "quit", "Leave. A program that was attached to runs on.", |_| action(|session| { session.quitting = true; Ok(()) });
+        ["quit", "q", "exit"], "quit", "Leave. A program that was attached to runs on.", |_| action(|session| { session.commands.quitting = true; Ok(()) });
     }),
 ];
 

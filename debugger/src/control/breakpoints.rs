@@ -1,152 +1,54 @@
-//! The user's breakpoints and traces.
+//! The table of the user's breakpoints and traces.
 
-use super::launches::Wait;
-use crate::command::Command;
-use crate::coordinates::{Selection, ThreadId};
-use crate::inspect::expression::Expression;
-use crate::report::{BreakpointInfo, Report};
-use crate::sources::Sources;
-use crate::target::gdb::{Binding, GdbBreakpoint};
-use crate::{Error, Result, Session, Target, WrongState};
-use std::collections::HashMap;
-use std::fmt;
-use std::num::NonZeroU64;
-use warpdbg_dwarf::{Pc, SourceLine};
+use super::judge::Hit;
+use super::launches::LaunchWait;
+use super::state::StopEvent;
+use super::{BreakRequest, Location};
+use crate::report::{BreakpointInfo, Report, StopReason, Trace, plural};
+use crate::reporter::Reporter;
+use crate::target::{Binding, BreakpointId, BreakpointIds, Motion, Process};
+use crate::{Error, Focus, Result};
+use warpdbg_dwarf::Pc;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Location {
-    /// An empty `file` is the one in the selected frame.
-    Line {
-        file: String,
-        line: u32,
-    },
-    Function(String),
-    Address(Pc),
-    /// The first line of every kernel.
-    Launch,
-}
-
-impl Location {
-    pub fn parse(text: &str) -> Result<Self> {
-        let problem = |what: &str| Error::Syntax(format!("'{}' {what}", text.escape_debug()));
-        if text.is_empty() || text.contains(char::is_control) {
-            return Err(problem("is no location; give FILE:LINE, a function, or `launch`"));
-        }
-        if let Some(address) = text.strip_prefix('*') {
-            let address =
-                address.strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok());
-            return address
-                .map(|at| Self::Address(Pc(at)))
-                .ok_or_else(|| problem("is no address; write *0x…"));
-        }
-        let (file, line) = text.rsplit_once(':').unwrap_or(("", text));
-        match line.parse() {
-            Ok(line @ 1..) => {
-                Ok(Self::Line { file: file.trim_matches(['"', '\'']).to_owned(), line })
-            }
-            _ if text == "launch" => Ok(Self::Launch),
-            Err(_) if file.is_empty() || file.ends_with(':') => Ok(Self::Function(text.to_owned())),
-            _ => Err(problem("needs a line number, from 1 on, after its colon")),
-        }
-    }
-
-    pub(super) fn is_line(&self, source: &SourceLine, sources: &Sources) -> bool {
-        matches!(self, Self::Line { file, line } if *line == source.line && sources.is_named(&source.file, file))
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Line { file, line } => write!(f, "{file}:{line}"),
-            Self::Function(name) => f.write_str(name),
-            Self::Address(pc) => write!(f, "*{pc}"),
-            Self::Launch => f.write_str("launch"),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub enum Action {
-    #[default]
-    Stop,
-    /// Stops, and is then deleted.
-    StopOnce,
-    /// Reports these values, and goes on.
-    Trace(Vec<Expression>),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct BreakRequest {
-    pub location: Location,
-    pub selection: Selection,
-    pub condition: Option<Expression>,
-    pub action: Action,
-    /// How many hits to let pass first.
-    pub ignore: u64,
-    /// After acting on this many hits it disables itself.
-    pub limit: Option<u64>,
-}
-
-impl BreakRequest {
-    pub fn at(location: Location) -> Self {
-        let (selection, action) = Default::default();
-        Self { location, selection, condition: None, action, ignore: 0, limit: None }
-    }
-
-    pub(super) fn traced(&self) -> &[Expression] {
-        if let Action::Trace(expressions) = &self.action { expressions } else { &[] }
-    }
-
-    /// It stops any thread.
-    pub(super) fn is_plain(&self) -> bool {
-        self.stops() && self.condition.is_none() && self.selection.is_everything()
-    }
-
-    pub(super) fn stops(&self) -> bool {
-        !matches!(self.action, Action::Trace(_))
-    }
-}
-
-impl fmt::Display for BreakRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.action {
-            Action::Stop => "break",
-            Action::StopOnce => "tbreak",
-            Action::Trace(_) => "trace",
-        };
-        write!(f, "{verb} {}", self.location)?;
-        if !self.selection.is_everything() {
-            write!(f, " {}", self.selection)?;
-        }
-        self.limit.iter().try_for_each(|limit| write!(f, " limit {limit}"))?;
-        self.condition.iter().try_for_each(|condition| write!(f, " if {}", condition.text))?;
-        let traced: Vec<_> =
-            self.traced().iter().map(|expression| expression.text.as_str()).collect();
-        if traced.is_empty() { Ok(()) } else { write!(f, " print {}", traced.join(", ")) }
-    }
-}
-
-pub(crate) struct Breakpoint {
+pub(super) struct Breakpoint {
     pub number: u32,
     pub request: BreakRequest,
     pub enabled: bool,
     pub hits: u64,
-    pub commands: Vec<Command>,
-    pub(super) in_gdb: Option<GdbBreakpoint>,
+    /// While it is inserted in the process.
+    pub id: Option<BreakpointId>,
     /// The one launch that it is for.
-    pub(super) launch: Option<Wait>,
+    pub launch: Option<LaunchWait>,
     /// Some thread came here, whether or not it matched.
-    pub(super) reached: bool,
+    pub reached: bool,
     /// A thread of the selection came here, whatever the condition said.
-    pub(super) selected: bool,
-    /// The threads that stood here at the last stop, and whose visit has been dealt with.
-    pub(super) counted: HashMap<ThreadId, Pc>,
+    pub selected: bool,
 }
 
 impl Breakpoint {
-    fn belongs_in_gdb(&self) -> bool {
+    fn should_be_inserted(&self) -> bool {
         self.enabled && self.launch.as_ref().is_none_or(|wait| !wait.open.is_empty())
+    }
+
+    pub fn binding(&self, process: Option<&dyn Process>) -> Binding {
+        process.zip(self.id).map(|(process, id)| process.binding(id)).unwrap_or_default()
+    }
+
+    pub fn describe(&self, binding: &Binding) -> BreakpointInfo {
+        let given = match &self.request.location {
+            Location::Line { file, line } => Some((file.clone(), *line)),
+            _ => None,
+        };
+        let (file, line) = given.unzip();
+        BreakpointInfo {
+            number: self.number,
+            command: self.command(),
+            file,
+            line: binding.line.filter(|_| !binding.addresses.is_empty()).or(line),
+            pending: self.id.is_some() && binding.addresses.is_empty(),
+            enabled: self.enabled,
+            hits: self.hits,
+        }
     }
 
     /// The command that would set it.
@@ -158,191 +60,175 @@ impl Breakpoint {
     }
 
     /// Counts a hit, and says whether to act on it.
-    pub(super) fn count_hit(&mut self) -> bool {
+    fn count_hit(&mut self) -> bool {
         self.hits += 1;
         let acted_on = self.hits.saturating_sub(self.request.ignore);
         self.enabled = self.request.limit.is_none_or(|limit| acted_on < limit);
         acted_on > 0
     }
-}
 
-#[derive(Default)]
-pub(super) struct OwnBreakpoints {
-    /// At the entry of `__assert_fail`, where the thread's variables are still intact.
-    pub assert_entry: Option<GdbBreakpoint>,
-    /// In the agent, which has waited for the GPU by then.
-    pub before_launch: Option<GdbBreakpoint>,
+    /// Counts the hits and reports them if it is a trace. Otherwise, gives the stop.
+    pub fn act_on(&mut self, hits: Vec<Hit>, reporter: &Reporter) -> Option<StopEvent> {
+        let (number, others) = (self.number, hits.len().saturating_sub(1) as u64);
+        for hit in hits {
+            if !self.enabled || !(self.count_hit() || hit.problem.is_some()) {
+                continue;
+            }
+            if self.request.stops() {
+                let crowd = (others > 0 && self.request.condition.is_some()).then(|| {
+                    format!("the condition also holds in {}", plural(others, "other thread"))
+                });
+                let event = StopEvent::new(StopReason::Breakpoint, hit.focus);
+                let detail = hit.problem.or(crowd);
+                return Some(StopEvent { breakpoint: Some(number), detail, ..event });
+            }
+            let coordinates =
+                if let Focus::Gpu(id) = hit.focus { Some(id.coordinates()) } else { None };
+            reporter.report(match hit.problem {
+                Some(problem) => {
+                    let who =
+                        coordinates.map_or_else(|| "the host".to_owned(), |at| at.to_string());
+                    Report::warning(format!("trace {number} in {who}: {problem}"))
+                }
+                None => Report::Trace(Trace {
+                    breakpoint: number,
+                    hit: self.hits,
+                    coordinates,
+                    site: hit.site,
+                    variables: hit.values,
+                }),
+            });
+        }
+        None
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Breakpoints {
-    pub all: Vec<Breakpoint>,
+    all: Vec<Breakpoint>,
     last_number: u32,
-    pub(super) own: OwnBreakpoints,
     /// Stop when a CUDA call returns an error.
-    pub catch_api_errors: bool,
+    pub(super) catch_api_errors: bool,
 }
 
 impl Breakpoints {
-    /// The one with this number, or else the newest.
-    pub fn get_mut(&mut self, number: Option<u32>) -> Result<&mut Breakpoint> {
-        let number = number.unwrap_or(self.last_number);
-        self.all
-            .iter_mut()
-            .find(|found| found.number == number)
-            .ok_or_else(|| Error::no_such("breakpoint", number))
-    }
-}
-
-impl Session {
-    pub fn add_breakpoint(&mut self, request: BreakRequest) -> Result<BreakpointInfo> {
-        self.add_breakpoint_for_launch(request, None)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Breakpoint> {
+        self.all.iter()
     }
 
-    /// With a number, it acts only in that launch of its kernel, counted from 1.
-    pub fn add_breakpoint_for_launch(
-        &mut self,
-        mut request: BreakRequest,
-        launch: Option<NonZeroU64>,
-    ) -> Result<BreakpointInfo> {
-        if launch.is_some() && request.location == Location::Launch {
-            return Err(Error::Syntax("launches are counted for each kernel; name one".into()));
-        }
-        if launch.is_some() && self.agent.is_none() {
-            return Err(Self::needs_agent("count of launches"));
-        }
-        if matches!(self.target, Target::Dump(_)) {
-            return Err(WrongState::Dump.into());
-        }
-        if let Location::Line { file, line } = &mut request.location
-            && file.is_empty()
-        {
-            let current = self
-                .viewpoint()
-                .and_then(|at| self.place(at))
-                .ok()
-                .and_then(|place| Some(self.sources.short_name(&*place.site.source?)));
-            *file = current.ok_or_else(|| {
-                Error::Syntax(format!("there is no current file; write FILE:{line}"))
-            })?;
-        }
-        self.check_request(&request)?;
-        if !request.stops() && matches!(self.target, Target::Recording(_) | Target::Bundled(_)) {
-            self.report(Report::warning("a recording holds one warp, at the stops of one thread; a trace sees no other visits"));
-        }
-        let number = self.breakpoints.last_number + 1;
-        self.breakpoints.all.push(Breakpoint {
-            number,
-            request,
-            enabled: true,
-            hits: 0,
-            commands: Vec::new(),
-            in_gdb: None,
-            launch: launch.map(|number| Wait::new(number.get())),
-            reached: false,
-            selected: false,
-            counted: HashMap::new(),
-        });
-        let counted = launch.map_or(Ok(()), |_| self.count_launches());
-        if let Err(error) = counted.and_then(|()| self.sync_breakpoints()) {
-            self.breakpoints.all.pop();
-            return Err(error);
-        }
-        self.breakpoints.last_number = number;
-        self.breakpoint_list().pop().ok_or_else(|| Error::no_such("breakpoint", number))
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Breakpoint> {
+        self.all.iter_mut()
     }
 
-    pub fn delete_breakpoint(&mut self, number: u32) -> Result<()> {
-        self.enable_breakpoint(number, false)?;
-        self.breakpoints.all.retain(|breakpoint| breakpoint.number != number);
+    pub(super) fn enabled(&self) -> impl Iterator<Item = &Breakpoint> {
+        self.iter().filter(|found| found.enabled)
+    }
+
+    pub(super) fn has_enabled(&self) -> bool {
+        self.enabled().next().is_some()
+    }
+
+    /// Whether one has reached its limit, and is still inserted.
+    pub(super) fn has_spent(&self) -> bool {
+        self.iter().any(|found| !found.enabled && found.id.is_some())
+    }
+
+    pub(super) fn get(&self, number: u32) -> Result<&Breakpoint> {
+        let found = self.iter().find(|found| found.number == number);
+        found.ok_or_else(|| Error::no_such("breakpoint", number))
+    }
+
+    pub(super) fn get_mut(&mut self, number: u32) -> Result<&mut Breakpoint> {
+        let found = self.iter_mut().find(|found| found.number == number);
+        found.ok_or_else(|| Error::no_such("breakpoint", number))
+    }
+
+    /// This number or else the newest, if there is such a breakpoint.
+    pub fn number_or_newest(&self, number: Option<u32>) -> Result<u32> {
+        Ok(self.get(number.unwrap_or(self.last_number))?.number)
+    }
+
+    /// Lets its next `count` hits pass.
+    pub fn ignore(&mut self, number: u32, count: u64) -> Result<()> {
+        let breakpoint = self.get_mut(number)?;
+        breakpoint.request.ignore = breakpoint.hits.saturating_add(count);
         Ok(())
     }
 
-    pub fn enable_breakpoint(&mut self, number: u32, enabled: bool) -> Result<()> {
-        let breakpoint = self.breakpoints.get_mut(Some(number))?;
-        breakpoint.enabled = enabled;
-        breakpoint.counted.retain(|_, _| enabled);
-        self.sync_breakpoints()
+    pub(super) fn add(&mut self, request: BreakRequest, launch: Option<LaunchWait>) -> u32 {
+        self.last_number += 1;
+        self.all.push(Breakpoint {
+            number: self.last_number,
+            request,
+            enabled: true,
+            hits: 0,
+            id: None,
+            launch,
+            reached: false,
+            selected: false,
+        });
+        self.last_number
     }
 
-    pub fn catch_api_errors(&mut self, on: bool) -> Result<()> {
-        self.breakpoints.catch_api_errors = on;
-        self.sync_breakpoints()
+    /// Takes back the one just added, and frees its number.
+    pub(super) fn undo_add(&mut self) {
+        self.all.pop();
+        self.last_number -= 1;
     }
 
-    pub fn breakpoint_list(&self) -> Vec<BreakpointInfo> {
-        let describe = |breakpoint: &Breakpoint| {
-            let (mut binding, location) = (self.binding(breakpoint), &breakpoint.request.location);
-            let given = if let Location::Line { file, line } = location {
-                Some((file, *line))
-            } else {
-                None
-            };
-            if self.stop().is_none() && self.has_slid(breakpoint) {
-                binding = Binding::default();
-            }
-            BreakpointInfo {
-                number: breakpoint.number,
-                command: breakpoint.command(),
-                file: given.map(|(file, _)| file.clone()),
-                line: binding
-                    .line
-                    .filter(|_| !binding.addresses.is_empty())
-                    .or(given.map(|(_, line)| line)),
-                pending: breakpoint.in_gdb.is_some() && binding.addresses.is_empty(),
-                enabled: breakpoint.enabled,
-                hits: breakpoint.hits,
-            }
-        };
-        self.breakpoints.all.iter().map(describe).collect()
+    pub(super) fn remove(&mut self, number: u32) {
+        self.all.retain(|found| found.number != number);
     }
 
-    pub(super) fn is_traced(&self, pc: Pc) -> bool {
-        let mut traces = self.breakpoints.all.iter().filter(|found| !found.request.stops());
-        traces.any(|trace| self.binding(trace).addresses.contains(&pc))
+    pub(super) fn is_traced(&self, process: &dyn Process, pc: Pc) -> bool {
+        let mut traces = self.iter().filter(|found| !found.request.stops());
+        traces.any(|trace| trace.binding(Some(process)).addresses.contains(&pc))
     }
 
-    pub(super) fn binding(&self, breakpoint: &Breakpoint) -> Binding {
-        self.gdb
-            .as_ref()
-            .zip(breakpoint.in_gdb)
-            .map(|(gdb, id)| gdb.binding(id))
-            .unwrap_or_default()
+    /// Those whose visits must be told apart during this motion.
+    pub(super) fn counted(&self, motion: Motion) -> Vec<u32> {
+        let counted = self.enabled().filter(|found| match motion {
+            Motion::ContinueStep => true,
+            Motion::Continue => !found.request.is_plain(),
+            // gdb would give up a step of the host at a breakpoint that tells visits apart.
+            _ => false,
+        });
+        counted.map(|found| found.number).collect()
     }
 
-    /// Makes cuda-gdb's breakpoints those of ours that are enabled.
-    pub(super) fn sync_breakpoints(&mut self) -> Result<()> {
-        if self.gdb.as_ref().is_some_and(|gdb| !gdb.is_lost()) {
-            self.sync_launch_stops()?;
-        }
-        let Some(gdb) = self.gdb.as_ref().filter(|gdb| !gdb.is_lost()) else { return Ok(()) };
-        let all = &mut self.breakpoints.all;
-        let disabled = all.iter_mut().filter(|breakpoint| !breakpoint.belongs_in_gdb());
-        gdb.delete_breakpoints(
-            &disabled.filter_map(|breakpoint| breakpoint.in_gdb.take()).collect::<Vec<_>>(),
-        )?;
-        for breakpoint in all
-            .iter_mut()
-            .filter(|breakpoint| breakpoint.belongs_in_gdb() && breakpoint.in_gdb.is_none())
+    /// Makes the process's breakpoints those of ours that are enabled.
+    pub(super) fn sync(&mut self, process: &dyn Process) -> Result<()> {
+        let unwanted = self.iter_mut().filter(|found| !found.should_be_inserted());
+        process
+            .delete_breakpoints(&Vec::from_iter(unwanted.filter_map(|found| found.id.take())))?;
+        for missing in
+            self.iter_mut().filter(|found| found.should_be_inserted() && found.id.is_none())
         {
-            breakpoint.in_gdb = gdb.insert_breakpoint(&breakpoint.request.location)?;
+            let BreakRequest { location, selection, .. } = &missing.request;
+            missing.id = process.insert_breakpoint(location, selection)?;
         }
-        gdb.stop_at_launches(
-            all.iter().any(|found| found.enabled && found.request.location == Location::Launch),
-        )?;
-        gdb.stop_at_api_errors(self.breakpoints.catch_api_errors)
+        process.stop_at_launches(
+            self.enabled().any(|found| found.request.location == Location::Launch),
+        )
     }
 
-    /// For a cuda-gdb that has just been started.
-    pub(super) fn reset_breakpoints(&mut self) {
-        self.breakpoints.own = OwnBreakpoints::default();
-        for breakpoint in &mut self.breakpoints.all {
-            breakpoint.launch = breakpoint.launch.take().map(|wait| Wait::new(wait.number));
+    /// For as long as another process is debugged.
+    pub(super) fn take_ids(&mut self) -> BreakpointIds {
+        self.iter_mut().filter_map(|found| Some((found.number, found.id.take()?))).collect()
+    }
+
+    pub(super) fn restore_ids(&mut self, ids: &BreakpointIds) {
+        self.iter_mut().for_each(|found| found.id = ids.get(&found.number).copied());
+    }
+
+    /// For a new run, in a process that has none of them.
+    pub(super) fn reset(&mut self) {
+        for breakpoint in &mut self.all {
+            breakpoint.launch = breakpoint.launch.take().map(|wait| LaunchWait::new(wait.number));
             breakpoint.enabled |=
                 breakpoint.request.limit.is_some_and(|limit| breakpoint.hits >= limit);
-            (breakpoint.in_gdb, breakpoint.hits) = (None, 0);
+            (breakpoint.id, breakpoint.hits) = (None, 0);
             (breakpoint.reached, breakpoint.selected) = (false, false);
-            breakpoint.counted.clear();
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::coordinates::ThreadId;
 use crate::inspect::{Frame, Thread};
-use crate::target::snapshot::{Chunk, LaneMoment, Moment, Snapshot};
+use crate::target::snapshot::{Chunk, SavedLane, SavedWarp, Snapshot};
 use crate::target::{Image, Machine, Modules};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ pub(super) fn capture(
         Some(Chunk { space, address, bytes: Arc::new(bytes) })
     };
     let mut snapshot = Snapshot::blank(focus, Modules::default());
-    let (mut moments, mut memory, mut near, mut far) =
+    let (mut saved_lanes, mut memory, mut near, mut far) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for lane in &lanes {
         let (thread, id) = (Thread::new(machine, *lane), lane.thread);
@@ -53,7 +53,7 @@ pub(super) fn capture(
             let bottom = thread.frame_address(thread.calls().count() - 1).ok()?;
             read(id, Space::Local, top, bottom.checked_sub(top)?.min(MAX_STACK_BYTES))
         };
-        moments.push(LaneMoment {
+        saved_lanes.push(SavedLane {
             lane: id.lane() as u8,
             pc: lane.pc,
             active: lane.active,
@@ -108,13 +108,13 @@ pub(super) fn capture(
             read(focus, Space::Global, page.checked_mul(PAGE_BYTES)?, PAGE_BYTES)
         }),
     );
-    snapshot.moment = Moment {
+    snapshot.saved = SavedWarp {
         focus,
         stepped,
         windows: machine.windows(focus),
         shared_size,
         uniform: (depth == Depth::Warp).then(|| machine.uniform_registers(focus).ok()).flatten(),
-        lanes: moments,
+        lanes: saved_lanes,
         memory,
     };
     Ok(snapshot)

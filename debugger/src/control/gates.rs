@@ -3,33 +3,44 @@
 //! In a loop, each of them would stop the GPU on every turn. So until a wanted block is resident,
 //! the breakpoint gives way to a gate at the kernel's entry, which a block passes once.
 
+use super::Breakpoints;
 use super::breakpoints::Breakpoint;
+use crate::Result;
 use crate::coordinates::{Span, ThreadId};
 use crate::events::Event;
 use crate::inspect::{Call, Code};
-use crate::target::Machine;
-use crate::target::gdb::{Gdb, GdbBreakpoint};
-use crate::{Result, Session};
+use crate::reporter::Reporter;
+use crate::target::gdb::Gdb;
+use crate::target::{BreakpointId, Machine};
 use warpdbg_dwarf::Pc;
 
-pub(super) struct Gate {
-    replaced: GdbBreakpoint,
-    at_entries: Vec<GdbBreakpoint>,
+/// Only cuda-gdb needs them, since it cannot be told which blocks a breakpoint is for.
+#[derive(Default)]
+pub(super) struct Gates(Vec<Gate>);
+
+struct Gate {
+    replaced: BreakpointId,
+    at_entries: Vec<BreakpointId>,
 }
 
-impl Session {
+impl Gates {
     /// For one resumption, from a stop that `passing` caused.
-    pub(super) fn close_gates(&self, passing: ThreadId) -> Result<Vec<Gate>> {
-        let (gdb, mut gates) = (self.live()?, Vec::new());
-        for breakpoint in self.breakpoints.all.iter().filter(|found| found.reached) {
-            let Breakpoint { in_gdb: Some(id), request, .. } = breakpoint else { continue };
+    pub fn close(
+        gdb: &Gdb,
+        breakpoints: &Breakpoints,
+        passing: ThreadId,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let mut gates = Vec::new();
+        for breakpoint in breakpoints.iter().filter(|found| found.reached) {
+            let Breakpoint { id: Some(id), request, .. } = breakpoint else { continue };
             let Some(blocks) = &request.selection.blocks else { continue };
             if !is_still_to_come(gdb, blocks, passing)? {
                 continue;
             }
             let (at, all) = (passing.order().2, passing.grid.blocks.volume());
             let wanted = &request.selection;
-            self.notify(Event::Progress(format!(
+            reporter.notify(Event::Progress(format!(
                 "waiting for {wanted}; block {at} of {all} is running"
             )));
             // A gate does not guard code that is loaded later, and a trace must miss nothing.
@@ -48,12 +59,11 @@ impl Session {
             }
             gates.push(Gate { replaced: *id, at_entries });
         }
-        Ok(gates)
+        Ok(Self(gates))
     }
 
-    pub(super) fn open_gates(&self, gates: Vec<Gate>) -> Result<()> {
-        let Ok(gdb) = self.live() else { return Ok(()) };
-        gates.iter().try_for_each(|gate| {
+    pub fn open(self, gdb: &Gdb) -> Result<()> {
+        self.0.iter().try_for_each(|gate| {
             gdb.enable_addresses(gate.replaced, true, |pc| gdb.image_at(pc).is_some())?;
             gdb.delete_breakpoints(&gate.at_entries)
         })

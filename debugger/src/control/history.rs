@@ -1,9 +1,10 @@
 //! The earlier stops of a live run, or the steps of a recording.
 
 use super::capture::{Depth, capture};
+use crate::coordinates::ThreadId;
 use crate::inspect::Thread;
 use crate::inspect::expression::Expression;
-use crate::report::Change;
+use crate::report::{Change, StopReason};
 use crate::target::snapshot::Snapshot;
 use crate::target::{Machine, Modules};
 use crate::{Focus, Result, Session};
@@ -16,15 +17,15 @@ const SEEN_STOPS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct History {
-    pub(super) steps: VecDeque<Snapshot>,
+    steps: VecDeque<Snapshot>,
     bytes: usize,
     /// The step that is shown in place of the live program.
-    pub(super) cursor: Option<usize>,
+    cursor: Option<usize>,
     /// The live stop, as far as it has been captured.
-    pub(super) present: Option<(Snapshot, Depth)>,
+    present: Option<(Snapshot, Depth)>,
     /// The focus to go back to, on returning to the live stop.
-    pub(super) present_stop: Option<(Focus, crate::report::Stop)>,
-    pub(super) present_was_stepped: bool,
+    present_stop: Option<(Focus, StopReason)>,
+    present_was_stepped: bool,
     /// The first step of the current run. Thread numbers repeat from run to run.
     run_start: usize,
 }
@@ -41,14 +42,72 @@ impl History {
     /// The stops before the one shown, latest first. Without `across_jumps`, only as far as an
     /// unbroken row of steps leads back.
     pub fn earlier(&self, across_jumps: bool) -> impl Iterator<Item = &Snapshot> {
-        let mut linked =
-            self.shown().map_or(self.present_was_stepped, |shown| shown.moment.stepped);
-        let end = self.cursor.unwrap_or(self.steps.len());
+        let mut linked = self.shown().map_or(self.present_was_stepped, |shown| shown.saved.stepped);
+        let end = self.index();
         let before =
             self.steps.range(if end >= self.run_start { self.run_start } else { 0 }..end).rev();
         before.take(SEEN_STOPS).take_while(move |step| {
-            std::mem::replace(&mut linked, step.moment.stepped) || across_jumps
+            std::mem::replace(&mut linked, step.saved.stepped) || across_jumps
         })
+    }
+
+    pub(super) fn steps(&self) -> &VecDeque<Snapshot> {
+        &self.steps
+    }
+
+    pub(super) fn before_shown(&self) -> Option<&Snapshot> {
+        self.steps.get(self.cursor?.checked_sub(1)?)
+    }
+
+    /// The index of what is shown. The live stop comes after the last step.
+    fn index(&self) -> usize {
+        self.cursor.unwrap_or(self.steps.len())
+    }
+
+    /// The step that is shown, counted from 1, and how many there are.
+    pub(super) fn position(&self) -> Option<(usize, usize)> {
+        let live = usize::from(self.present_stop.is_some());
+        Some((self.cursor? + 1, self.steps.len() + live))
+    }
+
+    /// `None` is the live stop. Gives what was shown before.
+    pub(super) fn show(&mut self, index: Option<usize>) -> Option<usize> {
+        std::mem::replace(&mut self.cursor, index)
+    }
+
+    /// Keeps `stop` to come back to, if the live stop is shown. Gives the index of what is shown.
+    pub(super) fn leave_present(&mut self, stop: Option<(Focus, StopReason)>) -> usize {
+        if self.cursor.is_none() {
+            self.present_stop = stop;
+        }
+        self.index()
+    }
+
+    pub(super) fn present_stop(&self) -> Option<(Focus, StopReason)> {
+        self.present_stop
+    }
+
+    /// The live stop, if it has been captured.
+    pub(super) fn present(&self) -> Option<&Snapshot> {
+        self.present.as_ref().map(|(snapshot, _)| snapshot)
+    }
+
+    fn capture_present(
+        &mut self,
+        machine: &dyn Machine,
+        focus: ThreadId,
+        depth: Depth,
+    ) -> Result<()> {
+        let enough =
+            |(snapshot, had): &(Snapshot, Depth)| *had >= depth && snapshot.saved.focus == focus;
+        if !self.present.as_ref().is_some_and(enough) {
+            self.present = Some((capture(machine, focus, depth, self.present_was_stepped)?, depth));
+        }
+        Ok(())
+    }
+
+    pub(super) fn begin_move(&mut self, is_step: bool) {
+        self.present_was_stepped = is_step;
     }
 
     pub(super) fn modules(&self) -> Modules {
@@ -67,7 +126,9 @@ impl History {
         (self.cursor, self.present_stop) = (None, None);
     }
 
-    fn push(&mut self, snapshot: Snapshot) {
+    /// Makes the live stop the last step.
+    fn keep_present(&mut self) {
+        let Some((snapshot, _)) = self.present.take() else { return };
         self.bytes += snapshot.size();
         self.steps.push_back(snapshot);
         while self.bytes > MAX_BYTES
@@ -80,16 +141,11 @@ impl History {
 }
 
 impl Session {
-    /// Makes sure that `history.present` holds the live stop, if a GPU thread is in focus.
+    /// Makes sure that history holds the live stop, if a GPU thread is in focus.
     pub(super) fn capture_present(&mut self, depth: Depth) -> Result<()> {
-        let (Ok(gdb), Ok(focus)) = (self.live(), self.gpu_focus()) else { return Ok(()) };
-        let enough =
-            |(snapshot, had): &(Snapshot, Depth)| *had >= depth && snapshot.moment.focus == focus;
-        if !self.history.present.as_ref().is_some_and(enough) {
-            self.history.present =
-                Some((capture(gdb, focus, depth, self.history.present_was_stepped)?, depth));
-        }
-        Ok(())
+        let process = self.backend.process().filter(|_| self.process().is_ok());
+        let (Some(process), Ok(focus)) = (process, self.gpu_focus()) else { return Ok(()) };
+        self.history.capture_present(process, focus, depth)
     }
 
     /// Adds the live stop to history, just before the program moves on.
@@ -97,35 +153,30 @@ impl Session {
         // History is a convenience, and no reason to refuse to move.
         self.capture_present(if self.options.full_history { Depth::Warp } else { Depth::Thread })
             .ok();
-        if let Some((snapshot, _)) = self.history.present.take() {
-            self.history.push(snapshot);
-        }
+        self.history.keep_present();
     }
 
     /// Uses a moment in which the user asks for nothing: captures the whole warp, and gets
-    /// cuda-gdb ready for a step.
+    /// the process ready for a step.
     pub fn idle(&mut self) {
         self.capture_present(Depth::Warp).ok();
-        if let (Ok(gdb), Ok(thread)) =
-            (self.live(), self.gpu_focus().and_then(|id| self.thread(id)))
+        if let (Ok(process), Ok(thread)) =
+            (self.process(), self.gpu_focus().and_then(|id| self.thread(id)))
+            && let Some(native) = process.line_stepper()
             && let Some(code) = thread.call(0).and_then(|call| call.code.as_ref())
-            && !gdb.is_ready_to_step(code.function.start)
-            && gdb.select(thread.lane.thread).is_ok()
         {
-            gdb.get_ready_to_step(code.function.start);
+            native.prepare(thread.lane.thread, code.function.start);
         }
     }
 
     /// The step that is shown, counted from 1, and how many there are. `None` at the live stop.
     pub fn history_position(&self) -> Option<(usize, usize)> {
-        let live = usize::from(self.history.present_stop.is_some());
-        Some((self.history.cursor? + 1, self.history.steps.len() + live))
+        self.history.position()
     }
 
     /// Each change of an expression's value or state, in the thread in focus, up to now.
     pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
-        let (id, end) =
-            (self.gpu_focus()?, self.history.cursor.unwrap_or(self.history.steps.len()));
+        let (id, end) = (self.gpu_focus()?, self.history.index());
         let (choice, mut changes, mut mistake) = (self.frame_choice()?, Vec::<Change>::new(), None);
         let earlier = self.history.steps.range(..end).map(|step| step as &dyn Machine);
         for (index, machine) in earlier.chain([self.machine()?]).enumerate() {

@@ -3,21 +3,20 @@
 //! The agent stops the program before any kernel's launch with a wanted number, and before the
 //! next. Only between the two does cuda-gdb have the breakpoint.
 
-use super::Location;
 use super::breakpoints::Breakpoint;
-use crate::agent::Log;
+use super::{Breakpoints, Location};
+use crate::agent::{Log, LoggedSources};
 use crate::coordinates::ThreadId;
 use crate::report::Launches;
-use crate::target::gdb::Gdb;
+use crate::target::Live;
 use crate::{Error, Result, Session, Target};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use warpdbg_agent::log::Kernel;
-use warpdbg_agent::protocol::STOP_FUNCTION;
 use warpdbg_dwarf::names;
 
 pub(crate) const LOST_FAULT_WARNING: &str = "The host was stopped while a kernel may have been running. cuda-gdb can lose a fault that comes then; `explain` on a run without host breakpoints loses none.";
 
-pub(super) struct Wait {
+pub(super) struct LaunchWait {
     pub number: u64,
     /// The symbols of the kernels that are in that launch now.
     pub open: HashSet<String>,
@@ -25,7 +24,7 @@ pub(super) struct Wait {
     pub was_open: bool,
 }
 
-impl Wait {
+impl LaunchWait {
     pub fn new(number: u64) -> Self {
         Self { number, open: HashSet::new(), was_open: false }
     }
@@ -44,49 +43,18 @@ fn kernels_at<'a>(log: &'a Log, location: &Location) -> Vec<&'a Kernel> {
     all
 }
 
-impl Session {
-    /// The agent's log of the process that is looked at, if there is one.
-    pub(crate) fn log(&self) -> Result<Option<Log>> {
-        let process = self.gdb.as_ref().and_then(Gdb::pid).or(self.evidence.process);
-        match (&self.target, self.agent.as_ref().zip(process)) {
-            (Target::Dump(path), _) => Log::open(&Log::path_beside(path)),
-            // Outside a child, a launcher's last one is all that there is to show.
-            (_, Some((agent, pid))) => {
-                let all = agent.processes();
-                agent.log(all.last().copied().filter(|_| !all.contains(&pid)).unwrap_or(pid))
-            }
-            _ => Ok(None),
-        }
-    }
+pub(super) fn needs_agent(what: &'static str) -> Error {
+    Error::no_such(what, "without the agent, which only a program that warpdbg starts can have")
+}
 
-    pub(super) fn needs_agent(what: &'static str) -> Error {
-        Error::no_such(what, "without the agent, which only a program that warpdbg starts can have")
-    }
-
-    /// The latest launches, up to `count`.
-    pub fn launches(&self, count: usize) -> Result<Launches> {
-        let Some(log) = self.log()? else {
-            let none = self.agent.as_ref().map(|_| Launches { total: 0, launches: Vec::new() });
-            return none.ok_or_else(|| Self::needs_agent("list of launches"));
-        };
-        let all = &log.journal.launches;
-        Ok(Launches {
-            total: log.journal.kernels.values().fold(0, |sum, k| k.launches.saturating_add(sum)),
-            launches: all
-                .iter()
-                .skip(all.len().saturating_sub(count))
-                .map(|l| log.describe(l))
-                .collect(),
-        })
-    }
-
-    /// Opens and closes each wait, by the launches that have been made or are about to be.
-    pub(super) fn count_launches(&mut self) -> Result<()> {
-        let Some(log) = self.log()? else { return Ok(()) };
+impl Breakpoints {
+    /// Opens and closes each wait, by the launches that have been made or are about to be. Gives a
+    /// warning for each that is too late.
+    fn count_launches(&mut self, log: &Log) -> Vec<String> {
         let mut warnings = Vec::new();
-        for breakpoint in &mut self.breakpoints.all {
+        for breakpoint in self.iter_mut() {
             let Some(wait) = &mut breakpoint.launch else { continue };
-            let kernels = kernels_at(&log, &breakpoint.request.location);
+            let kernels = kernels_at(log, &breakpoint.request.location);
             let current = kernels.iter().filter(|kernel| kernel.launches == wait.number);
             wait.open = current.map(|kernel| kernel.symbol.clone()).collect();
             wait.was_open |= !wait.open.is_empty();
@@ -100,21 +68,61 @@ impl Session {
                 ));
             }
         }
+        warnings
+    }
+
+    /// The launches before which a wait opens or closes.
+    fn launch_stops(&self) -> Vec<u64> {
+        let waits = self.enabled().flat_map(|breakpoint| &breakpoint.launch);
+        waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]).collect()
+    }
+}
+
+impl Session {
+    /// The agent's log of the process that is looked at, if there is one.
+    pub(crate) fn log(&self) -> Result<Option<Log>> {
+        match &self.target {
+            Target::Dump(path) => Log::open(&Log::path_beside(path)),
+            _ => self.backend.live().map_or(Ok(None), Live::log),
+        }
+    }
+
+    /// The latest launches, up to `count`.
+    pub fn launches(&self, count: usize) -> Result<Launches> {
+        let Some(log) = self.log()? else {
+            let none = self.backend.agent().map(|_| Launches { total: 0, launches: Vec::new() });
+            return none.ok_or_else(|| needs_agent("list of launches"));
+        };
+        let all = &log.journal.launches;
+        Ok(Launches {
+            total: log.journal.kernels.values().fold(0, |sum, k| k.launches.saturating_add(sum)),
+            launches: all
+                .iter()
+                .skip(all.len().saturating_sub(count))
+                .map(|l| log.describe(l))
+                .collect(),
+        })
+    }
+
+    pub(super) fn count_launches(&mut self) -> Result<()> {
+        let Some(log) = self.log()? else { return Ok(()) };
+        let warnings = self.breakpoints.count_launches(&log);
         warnings.into_iter().for_each(|warning| self.warn_once(warning));
         Ok(())
     }
 
+    /// Whether cuda-gdb watches the program's CUDA calls, but only until the first launch.
+    pub(crate) fn is_watching_setup(&self) -> bool {
+        self.backend.agent().is_some()
+            && self.run.seeks_failure
+            && self.breakpoints.catch_api_errors
+    }
+
     pub(super) fn sync_launch_stops(&mut self) -> Result<()> {
-        let (Some(agent), Some(gdb)) = (&self.agent, &self.gdb) else { return Ok(()) };
-        let waits = self.breakpoints.all.iter().filter(|b| b.enabled).flat_map(|b| &b.launch);
-        let mut numbers: Vec<_> =
-            waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]).collect();
+        let mut numbers = self.breakpoints.launch_stops();
         numbers.extend(self.is_watching_setup().then_some(1));
-        if !numbers.is_empty() && self.breakpoints.own.before_launch.is_none() {
-            self.breakpoints.own.before_launch =
-                gdb.insert_breakpoint(&Location::Function(STOP_FUNCTION.into()))?;
-        }
-        agent.stop_before(&numbers)
+        let live = self.backend.live_mut().filter(|live| !live.gdb.is_lost());
+        live.map_or(Ok(()), |live| live.stop_before_launches(&numbers))
     }
 
     /// Why a breakpoint was not hit, if its launch never came.
@@ -130,42 +138,22 @@ impl Session {
     /// At a stop in host code that the user asked for.
     pub(super) fn mind_running_kernels(&mut self) {
         let is_busy = |log: Log| log.journal.launches.iter().any(|l| !log.journal.has_finished(l));
-        if !self.evidence.may_have_lost_fault && self.log().ok().flatten().is_some_and(is_busy) {
-            self.evidence.may_have_lost_fault = true;
+        if !self.run.may_have_lost_fault && self.log().ok().flatten().is_some_and(is_busy) {
+            self.run.may_have_lost_fault = true;
             self.warn_once(LOST_FAULT_WARNING.to_owned());
         }
     }
 
-    /// Kernels that NVRTC has compiled have no file.
     pub(crate) fn read_logged_sources(&mut self) {
-        self.logged_sources =
-            self.log().ok().flatten().map(|log| log.journal.sources.into()).unwrap_or_default();
+        self.caches.logged_sources =
+            self.log().ok().flatten().map(LoggedSources::of).unwrap_or_default();
     }
 
-    /// Of several texts with one name, a kernel's own is the only one that mentions it.
-    pub(super) fn show_logged_sources(&self, thread: ThreadId) {
-        if self.logged_sources.is_empty() {
-            return;
+    pub(super) fn show_logged_sources(&self, id: ThreadId) {
+        if !self.caches.logged_sources.is_empty() {
+            let thread = self.thread(id).ok();
+            let kernel = thread.as_ref().and_then(|thread| Some(&*thread.kernel()?.function.name));
+            self.caches.logged_sources.show(kernel, &self.sources);
         }
-        let kernel = self
-            .thread(thread)
-            .ok()
-            .and_then(|thread| Some(thread.kernel()?.function.name.to_string()));
-        let kernel = kernel.as_deref().map(names::last_word);
-        let mentions = |text: &&str| {
-            text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| Some(word) == kernel)
-        };
-        let mut by_name = HashMap::<_, HashSet<_>>::new();
-        for source in &self.logged_sources {
-            let name = if source.name.is_empty() { "default_program" } else { &source.name };
-            by_name.entry(name).or_default().insert(source.text.as_str());
-        }
-        self.sources.show_only(by_name.into_iter().filter_map(|(name, mut texts)| {
-            // A kernel from a cache has not been through NVRTC, and its name may be another's now.
-            if texts.len() > 1 || name == "default_program" {
-                texts.retain(mentions);
-            }
-            Some((name.into(), *texts.iter().next().filter(|_| texts.len() == 1)?))
-        }));
     }
 }

@@ -1,26 +1,38 @@
-//! Moves the program and the focus: forwards on a GPU, and both ways through history.
+//! Moves the program and the focus: forwards through any `Process`, and both ways through history.
 
 mod breakpoints;
 mod capture;
 mod children;
-mod fences;
 mod focus;
 mod gates;
+mod goal;
 mod history;
 mod hits;
+mod judge;
 mod launches;
+mod observer;
 mod record;
+mod recorded;
 mod replay;
+mod request;
+mod runner;
 mod running;
-mod stepping;
+mod setting;
+mod state;
+mod stepper;
+mod stops;
+mod trap;
 mod unreached;
 
+pub use crate::target::location::Location;
 pub(crate) use breakpoints::Breakpoints;
-pub use breakpoints::{Action, BreakRequest, Location};
-pub(crate) use children::Parent;
 pub use focus::FocusRequest;
 pub(crate) use history::History;
 pub(crate) use launches::LOST_FAULT_WARNING;
+pub(crate) use observer::Observer;
+pub use request::{Action, BreakRequest};
+pub(crate) use state::{Move, RunState};
+pub(crate) use trap::{find_trap, has_trapped};
 
 /// A way to move.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,10 +17,9 @@ impl Session {
     /// Writes every earlier stop and the present one, and gives their number.
     pub fn save(&mut self, path: &Path) -> Result<usize> {
         self.capture_present(Depth::Warp)?;
-        let present = self.history.present.as_ref().map(|(snapshot, _)| snapshot);
-        let steps: Vec<_> = self.history.steps.iter().chain(present).collect();
+        let steps: Vec<_> = self.history.steps().iter().chain(self.history.present()).collect();
         if steps.is_empty() {
-            return Err(if self.dump.is_some() {
+            return Err(if self.backend.dump().is_some() {
                 WrongState::Dump
             } else {
                 WrongState::NoGpuThread
@@ -35,12 +34,12 @@ impl Session {
     /// Steps the warp in focus until it ends, faults, or has taken `limit` steps.
     pub fn record(&mut self, path: &Path, limit: usize) -> Result<usize> {
         let warp = self.gpu_focus()?.with_lane(0);
-        self.live()?;
+        self.process()?;
         let mut writer = self.writer(path)?;
         while self.gpu_focus().is_ok_and(|id| id.with_lane(0) == warp) {
             self.capture_present(Depth::Warp)?;
-            self.history.present.iter().try_for_each(|(snapshot, _)| writer.add(snapshot))?;
-            let Some(stop) = &self.stop else { break };
+            self.history.present().into_iter().try_for_each(|snapshot| writer.add(snapshot))?;
+            let Some(stop) = self.stop() else { break };
             self.notify(Event::Progress(format!(
                 "step {} at {}",
                 writer.steps,

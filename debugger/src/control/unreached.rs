@@ -7,34 +7,13 @@ use crate::inspect::ranges::modules_in;
 use crate::inspect::{groups::is_users, site_of};
 use crate::report::{Report, Site};
 use crate::sources::Sources;
-use crate::target::gdb::Binding;
 use crate::target::snapshot::Snapshot;
-use crate::target::{Lane, Modules};
+use crate::target::{Binding, Lane, Modules};
 use crate::{Error, Result, Session, Target};
-use std::sync::Arc;
-use warpdbg_dwarf::{Function, Module, SourceLine};
+use warpdbg_dwarf::{Module, SourceLine};
 
 /// How many functions are decoded in search of the first kernel.
 const OPENING_FUNCTIONS: usize = 50;
-
-/// The functions that have code at a location, each with the first offset of that code.
-fn resolve(module: &Module, location: &Location, sources: &Sources) -> Vec<(Arc<Function>, u32)> {
-    match location {
-        Location::Function(name) => {
-            module.functions_named(name).into_iter().map(|f| (f.clone(), f.body_start())).collect()
-        }
-        Location::Line { .. } => {
-            let starts =
-                module.addresses_of(|source| location.is_line(source, sources)).into_iter();
-            starts
-                .filter_map(|pc| {
-                    module.function_at(pc).map(|f| (f.clone(), f.offset(pc).max(f.body_start())))
-                })
-                .collect()
-        }
-        Location::Address(_) | Location::Launch => Vec::new(),
-    }
-}
 
 fn has_file(module: &Module, name: &str, sources: &Sources) -> bool {
     module.source_files().iter().any(|known| sources.is_named(known, name))
@@ -44,14 +23,14 @@ impl Session {
     /// The modules that are loaded, or else those in the program's file.
     pub(crate) fn known_modules(&self) -> Modules {
         let mut modules = self.history.modules();
-        modules.0.extend(self.gdb.iter().flat_map(|gdb| gdb.modules().0));
+        modules.0.extend(self.backend.process().iter().flat_map(|process| process.modules().0));
         let on_disk = || match &self.target {
             Target::Program(launch) => {
                 modules_in(&launch.program, &self.sources).unwrap_or_default()
             }
             _ => Modules::default(),
         };
-        modules.0.extend(self.modules_on_disk.get_or_init(on_disk).0.iter().cloned());
+        modules.0.extend(self.caches.modules_on_disk.get_or_init(on_disk).0.iter().cloned());
         modules
     }
 
@@ -70,7 +49,7 @@ impl Session {
     }
 
     /// Refuses an expression that cannot be evaluated at any place that the location stands for.
-    pub(crate) fn check_request(&self, request: &BreakRequest) -> Result<()> {
+    pub(super) fn check_request(&self, request: &BreakRequest) -> Result<()> {
         if request.location == Location::Launch && !request.is_plain() {
             return Err(Error::Syntax(
                 "`launch` takes no thread, condition or trace; name the kernel instead".into(),
@@ -83,7 +62,7 @@ impl Session {
             let mut outcomes = Vec::new();
             for image in self.known_modules().0 {
                 let blank = Snapshot::blank(thread, Modules(vec![image.clone()]));
-                for (function, offset) in resolve(&image.module, &request.location, &self.sources) {
+                for (function, offset) in request.location.resolve(&image.module, &self.sources) {
                     let pc = function.pc(offset);
                     let lane = Lane {
                         thread,
@@ -116,7 +95,7 @@ impl Session {
         let (
             Location::Line { file, line: asked },
             Binding { line: Some(bound), path: Some(path), .. },
-        ) = (&breakpoint.request.location, self.binding(breakpoint))
+        ) = (&breakpoint.request.location, breakpoint.binding(self.backend.process()))
         else {
             return false;
         };
@@ -139,9 +118,7 @@ impl Session {
     }
 
     pub(super) fn report_unreached(&self) {
-        for breakpoint in
-            self.breakpoints.all.iter().filter(|found| found.enabled && found.hits == 0)
-        {
+        for breakpoint in self.breakpoints.enabled().filter(|found| found.hits == 0) {
             let (number, location, why) =
                 (breakpoint.number, &breakpoint.request.location, self.why_unreached(breakpoint));
             self.report(Report::warning(format!(
@@ -169,7 +146,7 @@ impl Session {
         let modules: Vec<_> = modules.0.iter().map(|image| &image.module).collect();
         let has_code = modules
             .iter()
-            .any(|module| !resolve(module, &request.location, &self.sources).is_empty());
+            .any(|module| !request.location.resolve(module, &self.sources).is_empty());
         let unlaunched = match crate::tools::has_gpu() {
             true => "its kernel was never launched, or no thread came there",
             false => "this machine has no NVIDIA GPU, so no kernel was launched",
@@ -177,7 +154,7 @@ impl Session {
 
         match &request.location {
             _ if has_code => unlaunched.to_owned(),
-            _ if !self.binding(breakpoint).addresses.is_empty() => {
+            _ if !breakpoint.binding(self.backend.process()).addresses.is_empty() => {
                 "the program never came there".to_owned()
             }
             Location::Line { file, line }

@@ -1,14 +1,14 @@
 //! CUDA calls that fail, or that should have, as cuda-gdb shows them. It serves `catch api`, and
 //! runs without the agent.
 
-use super::Evidence;
-use crate::control::Location;
+use super::Investigator;
 use crate::inspect::groups::is_users;
 use crate::inspect::{PointerArgument, host_site};
 use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Site};
+use crate::target::gdb::Gdb;
 use crate::target::gdb::host::HostScope;
-use crate::target::gdb::{self, Gdb, GdbBreakpoint, Halt};
-use crate::{Result, Session, files};
+use crate::target::{BreakpointId, Halt, HaltReason, Location};
+use crate::{Result, files};
 use std::collections::BTreeMap;
 use warpdbg_agent::protocol::PROBING_CALLS;
 use warpdbg_dwarf::elf::Elf;
@@ -40,8 +40,8 @@ const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
 const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
 
 #[derive(Default)]
-pub(crate) struct Calls {
-    entries: Vec<GdbBreakpoint>,
+pub(super) struct Calls {
+    entries: Vec<BreakpointId>,
     seen: u32,
     /// Allocations that have not returned yet.
     pending: Vec<PendingAllocation>,
@@ -55,7 +55,7 @@ pub(crate) struct Calls {
 }
 
 struct PendingAllocation {
-    at_return: Vec<GdbBreakpoint>,
+    at_return: Vec<BreakpointId>,
     thread: u32,
     /// Where the call puts the address.
     result: u64,
@@ -78,6 +78,60 @@ impl Calls {
             address,
             stride: 0,
         })
+    }
+
+    /// With the agent, they stay only until the first launch.
+    pub(super) fn set_breakpoints(&mut self, gdb: &Gdb, has_agent: bool) -> Result<()> {
+        let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
+        for function in allocating.chain(&SYMBOL_COPIES) {
+            self.entries.extend(gdb.break_at(&Location::Function((*function).to_owned()))?);
+        }
+        Ok(())
+    }
+
+    /// Takes in a halt in a CUDA call. If the call fails, says how in a few words.
+    pub(super) fn note_halt(
+        &mut self,
+        gdb: &Gdb,
+        halt: &Halt,
+        has_agent: bool,
+    ) -> Result<Option<String>> {
+        let scope = HostScope { thread: halt.host_thread, frame: 0 };
+        self.failure = None;
+        match &halt.reason {
+            HaltReason::ApiError(message) => {
+                let messages = gdb.take_messages();
+                let logged =
+                    messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
+                self.details = logged
+                    .map(|(_, text)| text.to_owned())
+                    .filter(|text| !text.starts_with("Returning "))
+                    .collect();
+                self.details.dedup();
+                let failure = parse_failure(message);
+                // Such a call is innocent, and cuda-gdb can report it before the fault itself.
+                let error = failure.error.replace('_', "").to_lowercase();
+                if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
+                    self.passed_fault.get_or_insert(failure);
+                } else if !(has_agent && PROBING_CALLS.contains(&failure.call.as_str())) {
+                    self.failure = Some(failure);
+                }
+            }
+            HaltReason::Breakpoint(Some(id)) if self.entries.contains(id) => {
+                self.enter(gdb, scope)?
+            }
+            HaltReason::Breakpoint(Some(id)) => {
+                let returns = |pending: &PendingAllocation| {
+                    pending.at_return.contains(id) && pending.thread == scope.thread
+                };
+                self.pending
+                    .iter()
+                    .position(returns)
+                    .map_or(Ok(()), |index| self.leave(gdb, scope, index))?;
+            }
+            _ => {}
+        }
+        Ok(self.failure.as_ref().map(|failure| format!("{}: {}", failure.call, failure.error)))
     }
 
     fn enter(&mut self, gdb: &Gdb, scope: HostScope) -> Result<()> {
@@ -184,62 +238,7 @@ fn parse_failure(message: &str) -> ApiFailure {
     }
 }
 
-impl Evidence {
-    pub(crate) fn set_call_breakpoints(&mut self, gdb: &Gdb, has_agent: bool) -> Result<()> {
-        let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
-        for function in allocating.chain(&SYMBOL_COPIES).filter(|_| self.watch_calls) {
-            self.calls
-                .entries
-                .extend(gdb.insert_breakpoint(&Location::Function((*function).to_owned()))?);
-        }
-        Ok(())
-    }
-}
-
-impl Session {
-    /// Takes in a halt in a CUDA call. If the call fails, says how in a few words.
-    pub(crate) fn note_api_event(&mut self, halt: &Halt) -> Result<Option<String>> {
-        let (Some(gdb), calls) = (&self.gdb, &mut self.evidence.calls) else { return Ok(None) };
-        let scope = HostScope { thread: halt.host_thread, frame: 0 };
-        calls.failure = None;
-        match &halt.cause {
-            gdb::Cause::ApiError(message) => {
-                let messages = gdb.take_messages();
-                let logged =
-                    messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
-                calls.details = logged
-                    .map(|(_, text)| text.to_owned())
-                    .filter(|text| !text.starts_with("Returning "))
-                    .collect();
-                calls.details.dedup();
-                let failure = parse_failure(message);
-                // Such a call is innocent, and cuda-gdb can report it before the fault itself.
-                let error = failure.error.replace('_', "").to_lowercase();
-                if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
-                    calls.passed_fault.get_or_insert(failure);
-                } else if !(self.agent.is_some() && PROBING_CALLS.contains(&failure.call.as_str()))
-                {
-                    calls.failure = Some(failure);
-                }
-            }
-            gdb::Cause::Breakpoint(Some(id)) if calls.entries.contains(id) => {
-                calls.enter(gdb, scope)?
-            }
-            gdb::Cause::Breakpoint(Some(id)) => {
-                let returns = |pending: &PendingAllocation| {
-                    pending.at_return.contains(id) && pending.thread == scope.thread
-                };
-                calls
-                    .pending
-                    .iter()
-                    .position(returns)
-                    .map_or(Ok(()), |index| calls.leave(gdb, scope, index))?;
-            }
-            _ => {}
-        }
-        Ok(calls.failure.as_ref().map(|failure| format!("{}: {}", failure.call, failure.error)))
-    }
-
+impl Investigator<'_> {
     pub(super) fn explain_api_error(&self) -> Result<Diagnosis> {
         let calls = &self.evidence.calls;
         let api = calls.failure.clone().unwrap_or_else(|| parse_failure(""));
@@ -248,11 +247,12 @@ impl Session {
         found.notes =
             calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
         if calls.failed_in_launch() {
-            let focus = self.viewpoint()?.focus;
+            let focus = self.session.viewpoint()?.focus;
             found.kernel = self
+                .session
                 .backtrace(focus)?
                 .into_iter()
-                .nth(self.users_level(focus)?)
+                .nth(self.session.users_level(focus)?)
                 .map(|frame| frame.site.function);
         }
         if error.contains("MemoryAllocation") || error.contains("OUT_OF_MEMORY") {

@@ -1,21 +1,24 @@
 //! A GPU exception: the instruction, its line, and the guilty threads.
 
+use super::Investigator;
 use super::guilt::{Findings, MAX_LIVE_WARPS};
+use crate::Result;
 use crate::coordinates::{Dim3, ThreadId};
 use crate::inspect::groups::{fold, is_users};
 use crate::inspect::{Code, kernel_arguments, pointer_arguments, site_of};
 use crate::report::{Cause, Diagnosis, Group, Site, plural};
 use crate::target::{Exception, Fault};
-use crate::{Result, Session};
 use warpdbg_dwarf::Space;
 
-impl Session {
+impl Investigator<'_> {
     pub(super) fn explain_fault(&self, fault: &Fault) -> Result<Diagnosis> {
-        let machine = self.machine()?;
-        let most_warps = if self.dump.is_some() { usize::MAX } else { MAX_LIVE_WARPS };
+        let machine = self.session.machine()?;
+        let most_warps =
+            if self.session.backend.dump().is_some() { usize::MAX } else { MAX_LIVE_WARPS };
         let (mut findings, exact) = (self.findings(fault, most_warps)?, self.faulting_code(fault));
         let guilty = findings.culprits.first().map(|(id, _)| *id);
-        let thread = guilty.or(self.witness(fault)).map(|id| self.thread(id)).transpose()?;
+        let thread =
+            guilty.or(self.witness(fault)).map(|id| self.session.thread(id)).transpose()?;
         // A thread that only ran the same kernel says nothing of the way to the fault.
         let involved = thread.as_ref().filter(|_| guilty.or(fault.thread).is_some());
         let code = exact.clone().or_else(|| involved?.call(0)?.code.clone());
@@ -104,7 +107,7 @@ impl Session {
 
     /// The blocks of a cluster start together, so one that is missing has exited.
     fn absent_neighbours(&self, thread: ThreadId) -> Option<String> {
-        let machine = self.machine().ok()?;
+        let machine = self.session.machine().ok()?;
         let size = machine.cluster_size(thread).filter(|size| size.volume() <= 64)?;
         let member = |rank| {
             let within = size.unravel(rank).0;
@@ -133,7 +136,8 @@ impl Session {
     fn instruction_text(&self, code: &Code) -> Option<String> {
         let accesses = code.function.code.at(code.offset)?.accesses();
         let access = accesses.iter().map(ToString::to_string);
-        let text = self.listing(code).ok().and_then(|listing| listing.get(&code.offset).cloned());
+        let text =
+            self.session.listing(code).ok().and_then(|listing| listing.get(&code.offset).cloned());
         let parts: Vec<_> = text.into_iter().chain(access).collect();
         (!parts.is_empty())
             .then(|| format!("{}+{:#x}: {}", code.function.name, code.offset, parts.join(", a ")))

@@ -1,13 +1,14 @@
 //! Which threads caused a fault. A thread is guilty only on evidence; the rest are suspects.
 
+use super::Investigator;
 use super::address::Inquiry;
-use super::trap::has_trapped;
+use crate::Result;
+use crate::control::has_trapped;
 use crate::coordinates::ThreadId;
 use crate::inspect::{Call, Code, PointerArgument, pointer_arguments};
 use crate::report::Culprit;
 use crate::target::dump::Extent;
 use crate::target::{Exception, Fault, Lane, Machine, Warp};
-use crate::{Result, Session};
 use warpdbg_dwarf::{Pc, Register};
 
 /// A live warp takes some hundredths of a second to read. A dump has no such limit.
@@ -67,24 +68,26 @@ impl Findings {
     }
 }
 
-impl Session {
+impl Investigator<'_> {
     /// The thread that focus should go to.
-    pub(crate) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
-        let Some(fault) = &self.evidence.fault else { return Ok(None) };
+    pub(super) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
+        let Some(fault) = &self.run.fault else { return Ok(None) };
         // The blamed warp comes first, so the others need no reading.
         Ok(self.findings(fault, 1)?.culprits.first().map(|(id, _)| *id))
     }
 
     /// An assert's own lies in the driver.
     pub(super) fn faulting_code(&self, fault: &Fault) -> Option<Code> {
-        let machine = self.machine().ok().filter(|_| fault.exception.kind != Exception::Assert)?;
+        let machine =
+            self.session.machine().ok().filter(|_| fault.exception.kind != Exception::Assert)?;
         Call::at(machine, fault.pc.or_else(|| machine.error_pc(fault.thread?))?).code
     }
 
     /// A thread that shows the arguments of the launch that faulted.
     pub(super) fn witness(&self, fault: &Fault) -> Option<ThreadId> {
         fault.thread.or_else(|| {
-            let (function, warps) = (self.faulting_code(fault)?.function, self.warps().ok()?);
+            let (function, warps) =
+                (self.faulting_code(fault)?.function, self.session.warps().ok()?);
             let mut inside =
                 warps.iter().filter(|warp| function.offset(warp.pc) < function.code.size());
             let first = inside.next()?.active_lanes().next()?.thread;
@@ -94,14 +97,15 @@ impl Session {
     }
 
     pub(super) fn pointers_of(&self, thread: ThreadId) -> Result<Vec<PointerArgument>> {
-        let mut pointers = pointer_arguments(&self.thread(thread)?);
+        let mut pointers = pointer_arguments(&self.session.thread(thread)?);
         pointers.extend(self.evidence.calls.allocations());
-        pointers.extend(self.log().ok().flatten().iter().flat_map(super::launch::allocations));
+        pointers
+            .extend(self.session.log().ok().flatten().iter().flat_map(super::launch::allocations));
         Ok(pointers)
     }
 
     pub(super) fn findings(&self, fault: &Fault, most_warps: usize) -> Result<Findings> {
-        let (machine, mut all) = (self.machine()?, Findings::default());
+        let (machine, mut all) = (self.session.machine()?, Findings::default());
         let Some(witness) = self.witness(fault) else { return Ok(all) };
         let (code, pointers) = (self.faulting_code(fault), self.pointers_of(witness)?);
         let inquiry = code.as_ref().map(|code| Inquiry {
@@ -111,7 +115,7 @@ impl Session {
             pointers: &pointers,
             probed: Default::default(),
         });
-        let (own, own_pc) = (witness.with_lane(0), self.thread(witness)?.lane.pc);
+        let (own, own_pc) = (witness.with_lane(0), self.session.thread(witness)?.lane.pc);
         let is_past = |pc: Pc| {
             code.as_ref().is_some_and(|code| {
                 (code.offset..code.function.code.size()).contains(&code.function.offset(pc))
@@ -119,13 +123,14 @@ impl Session {
         };
         let mut warps = machine.warps(None)?;
         warps.retain(|warp| {
-            let may_have_faulted = self.dump.is_some() || warp.pc == own_pc || is_past(warp.pc);
+            let may_have_faulted =
+                self.session.backend.dump().is_some() || warp.pc == own_pc || is_past(warp.pc);
             warp.first == own || (warp.first.grid == own.grid && may_have_faulted)
         });
         warps.sort_by_key(|warp| warp.first != own);
         all.skipped_warps = warps.len().saturating_sub(most_warps);
         for (done, warp) in warps.iter().take(most_warps).enumerate() {
-            self.show_progress(done, warps.len(), "warps")?;
+            self.session.show_progress(done, warps.len(), "warps")?;
             let (lanes, is_blamed) = self.lanes_at_fault(fault, warp, code.as_ref())?;
             let past_stack = match fault.exception.kind {
                 Exception::OutOfRange if is_blamed => self.past_their_stack(&lanes),
@@ -160,14 +165,22 @@ impl Session {
         warp: &Warp,
         code: Option<&Code>,
     ) -> Result<(Vec<Lane>, bool)> {
-        let machine = self.machine()?;
+        let machine = self.session.machine()?;
         let mut lanes = machine.lanes(warp.first.with_lane(warp.active.trailing_zeros()))?;
         let is_marked = |lane: &Lane| lane.exception == Some(fault.exception.kind);
         let is_reported = fault.thread.is_some_and(|thread| thread.with_lane(0) == warp.first);
         // Every assert is raised from one place, and told apart by its caller.
         let stands_with_reported = |lane: &Lane| {
             let calls = |id| {
-                Some(self.thread(id).ok()?.calls().take(2).map(|call| call.pc).collect::<Vec<_>>())
+                Some(
+                    self.session
+                        .thread(id)
+                        .ok()?
+                        .calls()
+                        .take(2)
+                        .map(|call| call.pc)
+                        .collect::<Vec<_>>(),
+                )
             };
             calls(lane.thread) == fault.thread.and_then(calls)
         };
@@ -204,9 +217,10 @@ impl Session {
     /// Optimised code does not check its stack, so the GPU reports only a bad local address. A dump
     /// shows where each stack ends.
     fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
-        let is_called =
-            |lane: &Lane| self.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some());
-        let dump = lanes.iter().any(is_called).then(|| self.as_dump(Extent::Memory));
+        let is_called = |lane: &Lane| {
+            self.session.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some())
+        };
+        let dump = lanes.iter().any(is_called).then(|| self.session.as_dump(Extent::Memory));
         let Some(Ok(dump)) = dump else { return Vec::new() };
         let is_past = |lane: &Lane| {
             let top = dump.state(lane.thread).ok()?.registers.get(Register::STACK_POINTER)?;

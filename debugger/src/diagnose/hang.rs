@@ -1,13 +1,14 @@
 //! Who waits at which barrier, and for whom.
 
+use super::Investigator;
+use crate::Result;
 use crate::inspect::groups::fold;
 use crate::inspect::{every_lane, kernel_arguments};
 use crate::report::{Cause, Diagnosis, Group, plural};
-use crate::{Result, Session};
 
-impl Session {
+impl Investigator<'_> {
     pub(super) fn explain_hang(&self) -> Result<Diagnosis> {
-        let machine = self.machine()?;
+        let machine = self.session.machine()?;
         let lanes = every_lane(machine, &machine.warps(None)?)?;
         let groups = fold(machine, &lanes);
         let (Some(first), Some(largest)) = (lanes.first(), groups.first()) else {
@@ -15,7 +16,7 @@ impl Session {
                 format!("No kernel is running. The host is in {site}.")
             });
         };
-        let thread = self.thread(first.thread)?;
+        let thread = self.session.thread(first.thread)?;
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
         let (waiting, running): (Vec<_>, Vec<_>) =
             groups.iter().partition(|group| group.waiting.is_some());

@@ -1,9 +1,10 @@
 //! Finds the launch behind a kernel in the agent's log, and judges its pointers.
 
+use super::Investigator;
+use crate::Result;
 use crate::agent::Log;
 use crate::inspect::{PointerArgument, Thread, pointer_arguments};
 use crate::report::{Buffer, Cause, Diagnosis, Explanation, Memory, Pointer, Scalar};
-use crate::{Result, Session};
 use std::collections::HashMap;
 use warpdbg_agent::log::{Launch, StrayPointer};
 use warpdbg_dwarf::{Space, host, names};
@@ -178,11 +179,11 @@ pub(super) fn stray_launches(log: &Log) -> impl Iterator<Item = Explanation> {
     })
 }
 
-impl Session {
+impl Investigator<'_> {
     /// Adds what the log knows of the kernel that is in focus.
     pub(super) fn add_launch(&self, found: &mut Explanation, log: &Log) -> Result<()> {
-        let Ok(id) = self.gpu_focus() else { return Ok(()) };
-        let thread = self.thread(id)?;
+        let Ok(id) = self.session.gpu_focus() else { return Ok(()) };
+        let thread = self.session.thread(id)?;
         let (launches, notes) = (candidates(log, &thread), &mut found.diagnosis.notes);
         let Some(&first) = launches.first() else {
             notes.push("The agent's log does not hold this kernel's launch.".to_owned());

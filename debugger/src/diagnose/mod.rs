@@ -9,59 +9,32 @@ mod hang;
 mod launch;
 mod logged;
 pub mod memcheck;
+mod observer;
 mod processes;
 mod setup;
 mod since;
-mod trap;
 pub mod unattended;
 
-use crate::report::{Cause, Diagnosis, Exit, Site, Stop, StopReason, plural};
+use crate::control::{RunState, find_trap};
+use crate::report::{Cause, Diagnosis, Exit, Explanation, Site, Stop, StopReason, plural};
 use crate::target::Fault;
 use crate::{Error, Focus, Result, Session};
-use std::time::{Duration, Instant};
-pub(crate) use trap::trap_at;
+use std::time::Duration;
 
 /// A program that came to a breakpoint so lately was not stuck at the timeout.
 const RECENT: Duration = Duration::from_secs(3);
 
-/// What a run has shown so far.
+/// What a run's CUDA calls have shown so far.
 #[derive(Default)]
 pub(crate) struct Evidence {
-    pub fault: Option<Fault>,
-    /// How often a breakpoint has stopped the program unseen, and when it last did.
-    passed_stops: Option<(u64, Instant)>,
-    pub exit: Option<Exit>,
-    /// The process that was started.
-    pub process: Option<u32>,
-    /// The user has stopped the host while a kernel was not known to have finished.
-    pub may_have_lost_fault: bool,
-    /// The run only looks for a failure. Breakpoints follow its calls: with the agent, until
-    /// the first launch.
-    pub watch_calls: bool,
-    pub calls: api::Calls,
+    calls: api::Calls,
     setup_failures: Vec<Diagnosis>,
-}
-
-impl Evidence {
-    /// For a new run.
-    pub fn restarted(&self) -> Self {
-        Self { watch_calls: self.watch_calls, ..Self::default() }
-    }
-
-    pub fn note_passed_stop(&mut self) {
-        self.passed_stops =
-            Some((self.passed_stops.map_or(0, |(count, _)| count) + 1, Instant::now()));
-    }
-
-    pub fn is_fatal(&self) -> bool {
-        self.fault.is_some()
-    }
 }
 
 impl Session {
     /// Runs the program until it fails or ends, watching its CUDA calls.
     pub fn run_to_failure(&mut self) -> Result<()> {
-        self.evidence.watch_calls = true;
+        self.run.seeks_failure = true;
         self.catch_api_errors(true)?;
         self.run()
     }
@@ -70,18 +43,36 @@ impl Session {
         Ok(self.explanation()?.diagnosis)
     }
 
+    /// As [`Session::explain`], with the launch and its pointers as data too.
+    pub fn explanation(&self) -> Result<Explanation> {
+        Investigator::new(self).explanation()
+    }
+}
+
+/// Works out an explanation. It looks at the session, and changes nothing.
+struct Investigator<'a> {
+    session: &'a Session,
+    run: &'a RunState,
+    evidence: &'a Evidence,
+}
+
+impl<'a> Investigator<'a> {
+    fn new(session: &'a Session) -> Self {
+        Self { session, run: &session.run, evidence: &session.evidence }
+    }
+
     /// From what the debugger itself has seen.
     fn diagnose(&self) -> Result<Diagnosis> {
         let plain =
             |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
-        let is_present = self.history.shown().is_none();
+        let is_present = self.session.history.shown().is_none();
         if let Some(fault) =
-            self.evidence.fault.as_ref().filter(|_| is_present && self.evidence.exit.is_none())
+            self.run.fault.as_ref().filter(|_| is_present && self.run.exit.is_none())
         {
             return self.explain_fault(fault);
         }
-        let Some(stop) = &self.stop else {
-            if let Some(fault) = &self.evidence.fault {
+        let Some(stop) = &self.run.stop else {
+            if let Some(fault) = &self.run.fault {
                 return plain(
                     Cause::Exception,
                     format!("{}, and the program has ended since.", fault.exception.words),
@@ -96,11 +87,11 @@ impl Session {
                     ),
                 );
             }
-            return match &self.evidence.exit {
+            return match &self.run.exit {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
                 Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
                 Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
-                None => self.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
+                None => self.session.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
             };
         };
         match stop.reason {
@@ -111,7 +102,7 @@ impl Session {
                     format!("The host program got {signal} in {site}.")
                 })
             }
-            StopReason::Timeout if let Some(count) = self.recent_passed_stops() => plain(
+            StopReason::Timeout if let Some(count) = self.recent_passed_halts() => plain(
                 Cause::None,
                 format!(
                     "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
@@ -121,7 +112,7 @@ impl Session {
             StopReason::Timeout | StopReason::Interrupt | StopReason::Attached => {
                 self.explain_hang()
             }
-            StopReason::Dump if self.warps()?.iter().all(|warp| !warp.halted) => {
+            StopReason::Dump if self.session.warps()?.iter().all(|warp| !warp.halted) => {
                 self.explain_hang()
             }
             _ if !is_present => self.explain_past(stop),
@@ -137,9 +128,12 @@ impl Session {
 
     /// A recorded stop has only its lanes' exceptions to go by.
     fn explain_past(&self, stop: &Stop) -> Result<Diagnosis> {
-        let lanes = self.machine()?.lanes(self.gpu_focus()?)?;
-        let fault =
-            lanes.iter().find_map(Fault::of_lane).or_else(|| self.find_trap(&self.warps().ok()?));
+        let machine = self.session.machine()?;
+        let lanes = machine.lanes(self.session.gpu_focus()?)?;
+        let fault = lanes
+            .iter()
+            .find_map(Fault::of_lane)
+            .or_else(|| find_trap(machine, &machine.warps(None).ok()?, false));
         let summary = format!(
             "This warp had not faulted at this stop, in {}. That says nothing of other warps, or of later.",
             stop.place.site
@@ -149,16 +143,20 @@ impl Session {
         })
     }
 
-    fn recent_passed_stops(&self) -> Option<u64> {
-        let ((count, last), deadline) = self.evidence.passed_stops.zip(self.options.deadline)?;
+    fn recent_passed_halts(&self) -> Option<u64> {
+        let ((count, last), deadline) = self.run.passed_halts.zip(self.session.options.deadline)?;
         (deadline.saturating_duration_since(last) < RECENT).then_some(count)
     }
 
     /// A diagnosis that points at the user's own line in a host thread.
     fn on_host(&self, cause: Cause, summary: impl FnOnce(&Site) -> String) -> Result<Diagnosis> {
-        let focus =
-            self.focus.filter(|focus| matches!(focus, Focus::Host(_))).unwrap_or(Focus::Host(1));
-        let frames = self.backtrace(focus)?.into_iter().skip(self.users_level(focus)?);
+        let focus = self
+            .session
+            .focus
+            .filter(|focus| matches!(focus, Focus::Host(_)))
+            .unwrap_or(Focus::Host(1));
+        let frames =
+            self.session.backtrace(focus)?.into_iter().skip(self.session.users_level(focus)?);
         let mut frames: Vec<_> = frames.map(|frame| frame.site).collect();
         // nvcc gives a kernel's launch stub the kernel's own line.
         if self.evidence.calls.failed_in_launch() && frames.len() > 1 {
@@ -179,7 +177,7 @@ impl Session {
         Diagnosis {
             file: site.file.clone(),
             line: site.line,
-            text: self.line_text(site),
+            text: self.session.line_text(site),
             ..Diagnosis::default()
         }
     }

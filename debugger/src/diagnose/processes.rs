@@ -1,10 +1,13 @@
 //! Completes a diagnosis from the agent's logs, of the program and of its children.
 
+use super::Investigator;
 use super::{logged, unattended};
+use crate::agent::dumps::{DUMP_EXTENSION, is_alive};
 use crate::agent::{Agent, Log};
 use crate::report::{Cause, Diagnosis, Explanation, StopReason};
 use crate::sources::Sources;
-use crate::{Options, Result, Session, Target};
+use crate::target::{Backend, Live};
+use crate::{Options, Result, Target};
 use std::path::PathBuf;
 
 const NO_AGENT: &str = "Without the agent, nothing is known of launches or of child processes, and a fault can be lost at a stop in host code.";
@@ -15,7 +18,7 @@ const UNSEEN_ERRORS: &str = "A call that the CUDA runtime refuses without asking
 fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Explanation>> {
     let dumps: Vec<PathBuf> = unattended::dumps_in(agent.folder())
         .into_iter()
-        .filter(|path| path.extension().is_some_and(|end| end == unattended::DUMP_EXTENSION))
+        .filter(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION))
         .collect();
     let mut all = unattended::fold(&dumps, options)?.into_iter();
     let Some(mut first) = all.find(|found| found.diagnosis.cause != Cause::None) else {
@@ -67,7 +70,7 @@ pub(super) fn review(
         return Ok(point_at_caller(cause, sources));
     }
     found.diagnosis.notes.extend(logs.iter().flat_map(notes_of));
-    let is_running = |log: &&Log| is_child(log) && unattended::is_alive(pid(log));
+    let is_running = |log: &&Log| is_child(log) && is_alive(pid(log));
     let running = logs.iter().filter(is_running);
     found.diagnosis.notes.extend(
         running.map(|log| format!("Still running, so it may yet fail: {}.", log.process())),
@@ -88,21 +91,20 @@ pub(super) fn review(
     Ok(found)
 }
 
-impl Session {
-    /// As [`Session::explain`], with the launch and its pointers as data too.
-    pub fn explanation(&self) -> Result<Explanation> {
-        let log = self.log();
+impl Investigator<'_> {
+    pub(super) fn explanation(&self) -> Result<Explanation> {
+        let log = self.session.log();
         if let (Ok(Some(log)), Target::Dump(_), None) =
-            (&log, &self.target, &self.options.executable)
+            (&log, &self.session.target, &self.session.options.executable)
         {
             let latest = log.journal.launches.back().map(|launch| log.objects(launch.stack));
-            self.argument_names.look_in(latest.unwrap_or_default());
+            self.session.caches.argument_names.look_in(latest.unwrap_or_default());
         }
         let mut found = Explanation::from(self.diagnose()?);
-        if self.history.shown().is_some() {
+        if self.session.history.shown().is_some() {
             return Ok(found);
         }
-        let is_in_kernel = self.gpu_focus().is_ok() && found.diagnosis.cause != Cause::None;
+        let is_in_kernel = self.session.gpu_focus().is_ok() && found.diagnosis.cause != Cause::None;
         match log {
             Ok(Some(log)) if is_in_kernel => self.add_launch(&mut found, &log)?,
             Err(error) => {
@@ -110,25 +112,30 @@ impl Session {
             }
             Ok(_) => {}
         }
-        let is_settled = is_in_kernel || self.evidence.fault.is_some();
-        let reason = self.stop.as_ref().map(|stop| stop.reason);
+        let is_settled = is_in_kernel || self.run.fault.is_some();
+        let reason = self.run.stop.as_ref().map(|stop| stop.reason);
         let is_over = matches!(reason, None | Some(StopReason::Signal | StopReason::Timeout));
-        match &self.agent {
+        match self.session.backend.agent() {
             Some(agent) if !is_settled && is_over => {
-                found = match explain_children(agent, &self.options)? {
+                found = match explain_children(agent, &self.session.options)? {
                     Some(child) => child,
-                    None => review(agent, self.evidence.process, found, &self.sources)?,
+                    None => review(
+                        agent,
+                        self.session.backend.live().and_then(Live::first_pid),
+                        found,
+                        &self.session.sources,
+                    )?,
                 };
                 self.add_setup_failures(&mut found.diagnosis);
             }
             None if !is_settled
-                && matches!(self.target, Target::Program(_) | Target::Process(_)) =>
+                && matches!(self.session.backend, Backend::Live(_) | Backend::Unloaded) =>
             {
                 found.diagnosis.notes.push(NO_AGENT.to_owned());
             }
             _ => {}
         }
-        let is_clear = found.diagnosis.cause == Cause::None && self.evidence.may_have_lost_fault;
+        let is_clear = found.diagnosis.cause == Cause::None && self.run.may_have_lost_fault;
         found
             .diagnosis
             .notes

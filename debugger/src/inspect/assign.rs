@@ -7,7 +7,7 @@ use super::number;
 use super::thread::Raw;
 use super::value::{Storage, Value};
 use crate::report::{Reading, Variable};
-use crate::target::gdb::Gdb;
+use crate::target::Process;
 use crate::target::gdb::host::{HostScope, USUAL_ELEMENTS};
 use crate::{Error, Focus, Result, Session};
 use warpdbg_dwarf::bytes::little_endian;
@@ -64,7 +64,7 @@ impl Session {
             let bits = number::encode(&target.ty, &value)
                 .ok_or_else(|| refuse("it is not a number".into()))?;
             let bytes = &bits.to_le_bytes()[..target.ty.size.min(16) as usize];
-            store(self.live()?, frame, &target, bytes).map_err(|error| match error {
+            store(self.process()?, frame, &target, bytes).map_err(|error| match error {
                 Error::GdbRefused(why) | Error::Type(why) => refuse(why),
                 other => other,
             })
@@ -74,7 +74,7 @@ impl Session {
     }
 }
 
-fn store(gdb: &Gdb, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<()> {
+fn store(process: &dyn Process, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<()> {
     let cannot = |why: &str| Err(Error::Type(why.to_owned()));
     match &target.storage {
         Storage::Memory(Space::Parameter, _) => {
@@ -82,11 +82,11 @@ fn store(gdb: &Gdb, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<(
         }
         Storage::Memory(space, address) => {
             let (space, address) = frame.thread.resolve(*space, *address);
-            gdb.write_memory(frame.thread.lane.thread, space, address, bytes)
+            process.write_memory(frame.thread.lane.thread, space, address, bytes)
         }
         Storage::Pieces(pieces, 0) => {
             pieces.iter().zip(bytes.chunks(4)).try_for_each(|(piece, bytes)| {
-                store_piece(gdb, frame, piece, little_endian(bytes) as u32)
+                store_piece(process, frame, piece, little_endian(bytes) as u32)
             })
         }
         _ => cannot("it is not a variable"),
@@ -94,7 +94,7 @@ fn store(gdb: &Gdb, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<(
 }
 
 /// Writes every copy, since the code may read any of them next.
-fn store_piece(gdb: &Gdb, frame: &Frame<'_>, piece: &Piece, value: u32) -> Result<()> {
+fn store_piece(process: &dyn Process, frame: &Frame<'_>, piece: &Piece, value: u32) -> Result<()> {
     let thread = frame.thread;
     for &place in piece.places.iter().flatten() {
         let Ok(raw) = thread.locate(frame.depth, place) else { continue };
@@ -103,10 +103,15 @@ fn store_piece(gdb: &Gdb, frame: &Frame<'_>, piece: &Piece, value: u32) -> Resul
         let mask = if piece.size <= 2 { 0xffff << shift } else { u32::MAX };
         let word = thread.word(raw).unwrap_or(0) & !mask | value << shift;
         match raw {
-            Raw::Register(register) => gdb.write_register(thread.lane.thread, register, word)?,
-            Raw::Local(address) => {
-                gdb.write_memory(thread.lane.thread, Space::Local, address, &word.to_le_bytes())?
+            Raw::Register(register) => {
+                process.write_register(thread.lane.thread, register, word)?
             }
+            Raw::Local(address) => process.write_memory(
+                thread.lane.thread,
+                Space::Local,
+                address,
+                &word.to_le_bytes(),
+            )?,
         }
     }
     Ok(())

@@ -19,7 +19,7 @@ pub(crate) struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
 impl Session {
     pub(crate) fn listing(&self, code: &Code) -> Result<Listing> {
         let bytes = code.function.code.bytes();
-        if let Some(known) = self.listings.0.borrow().get(&bytes) {
+        if let Some(known) = self.caches.listings.0.borrow().get(&bytes) {
             return Ok(known.clone());
         }
         let nvdisasm = tools::toolkit_program("nvdisasm", self.options.cuda_gdb.as_deref())?;
@@ -37,7 +37,7 @@ impl Session {
         let listing: Listing = Arc::new(
             String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect(),
         );
-        self.listings.0.borrow_mut().insert(bytes, listing.clone());
+        self.caches.listings.0.borrow_mut().insert(bytes, listing.clone());
         Ok(listing)
     }
 

@@ -25,10 +25,12 @@ impl Session {
     /// The dump that is open, or one of the live GPU that holds at least so much.
     pub(crate) fn as_dump(&self, extent: Extent) -> Result<&Dump> {
         let slot = match extent {
-            Extent::Registers => &self.live_dumps.registers,
-            Extent::Memory => &self.live_dumps.memory,
+            Extent::Registers => &self.caches.live_dumps.registers,
+            Extent::Memory => &self.caches.live_dumps.memory,
         };
-        if let Some(dump) = self.dump.as_ref().or(self.live_dumps.memory.get()).or(slot.get()) {
+        if let Some(dump) =
+            self.backend.dump().or(self.caches.live_dumps.memory.get()).or(slot.get())
+        {
             return Ok(dump);
         }
         let (live, folder) = (self.live()?, crate::files::private_folder()?);
@@ -46,7 +48,8 @@ impl Session {
         extent: impl FnOnce() -> Extent,
         read: impl FnOnce(&dyn Machine) -> Result<T>,
     ) -> Result<T> {
-        let wants_dump = lanes.len() > DUMP_THRESHOLD || self.live_dumps.memory.get().is_some();
+        let wants_dump =
+            lanes.len() > DUMP_THRESHOLD || self.caches.live_dumps.memory.get().is_some();
         if let Some(live) = self.live().ok().filter(|_| wants_dump) {
             return read(&Overlay { dump: self.as_dump(extent())?, live });
         }

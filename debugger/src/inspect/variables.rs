@@ -48,13 +48,13 @@ impl Session {
         let mut thread = Thread::new(machine, lane);
         // A trap has run by the time that it stops its thread, and what follows is any line.
         let fault =
-            self.evidence.fault.as_ref().filter(|_| lane.active && self.history.shown().is_none());
+            self.run.fault.as_ref().filter(|_| lane.active && self.history.shown().is_none());
         if let Some(trap) =
             fault.and_then(|fault| fault.trap()).filter(|&at| at == lane.pc.previous())
         {
             thread.innermost = Call::at(machine, trap);
         }
-        thread.argument_names = Some(&self.argument_names);
+        thread.argument_names = Some(&self.caches.argument_names);
         thread
     }
 

@@ -5,6 +5,8 @@ use crate::coordinates::ThreadId;
 use serde::{Deserialize, Serialize};
 use warpdbg_dwarf::Pc;
 
+const TRAP: &str = "Trap";
+
 /// What the GPU has reported.
 #[derive(Debug, Clone)]
 pub(crate) struct Fault {
@@ -22,6 +24,17 @@ impl Fault {
             thread: Some(lane.thread),
             pc: None,
         })
+    }
+
+    /// For a lane that is known to have trapped.
+    pub fn of_trap(lane: &Lane) -> Self {
+        let exception = NamedException::new(Exception::Other, TRAP);
+        Self { exception, thread: Some(lane.thread), pc: Some(lane.pc.previous()) }
+    }
+
+    /// The trap instruction, if that is what it was.
+    pub fn trap(&self) -> Option<Pc> {
+        self.pc.filter(|_| self.exception.words == TRAP)
     }
 }
 

@@ -1,18 +1,27 @@
-//! Raw GPU state, from a live process, a dump or a recording.
+//! Raw GPU state, from a live process, a dump or a recording, and the means to move a process.
 
+mod backend;
 pub mod dump;
 mod exception;
 pub(crate) mod gdb;
+mod live;
+pub(crate) mod location;
 mod modules;
 pub(crate) mod overlay;
+mod process;
 pub mod recording;
 pub(crate) mod snapshot;
 
 use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
+pub(crate) use backend::Backend;
 pub use exception::Exception;
 pub(crate) use exception::{Fault, NamedException};
+pub(crate) use live::{BreakpointIds, Live};
+pub(crate) use location::Location;
 pub use modules::{Image, Modules};
+pub(crate) use process::{ArrivalQuery, Binding, BreakpointId, Halt, HaltReason, LineStepper};
+pub(crate) use process::{Motion, Process, Resume, Wanted};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use std::sync::Arc;

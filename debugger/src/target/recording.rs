@@ -1,6 +1,6 @@
 //! The recording file, as `docs/recordings.md` specifies it.
 
-use super::snapshot::{Chunk, Moment, Snapshot};
+use super::snapshot::{Chunk, SavedWarp, Snapshot};
 use super::{Image, Machine, Modules};
 use crate::error::FileProblem;
 use crate::sources::Sources;
@@ -28,7 +28,7 @@ enum Entry {
     },
     /// `unchanged` lists the memory chunks of the step before that this one has too.
     Step {
-        moment: Moment,
+        saved: SavedWarp,
         unchanged: Vec<usize>,
     },
 }
@@ -58,12 +58,12 @@ pub(crate) fn read(name: &Path, file: &[u8], sources: &Arc<Sources>) -> Result<R
                 modules.0.extend(image);
             }
             Some(Entry::Source { path, text }) => sources.embed(path.into(), &text),
-            Some(Entry::Step { mut moment, unchanged }) => {
-                let before = steps.last().map_or(&[][..], |step: &Snapshot| &step.moment.memory);
+            Some(Entry::Step { mut saved, unchanged }) => {
+                let before = steps.last().map_or(&[][..], |step: &Snapshot| &step.saved.memory);
                 let kept =
                     unchanged.iter().filter_map(|&index| before.get(index)).take(before.len());
-                moment.memory.extend(kept.cloned());
-                steps.push(Snapshot { moment, modules: modules.clone() });
+                saved.memory.extend(kept.cloned());
+                steps.push(Snapshot { saved, modules: modules.clone() });
             }
             None => cut_short = true,
         }
@@ -118,7 +118,7 @@ impl Writer {
                 self.images.push(image.clone());
             }
         }
-        let lanes = snapshot.moment.lanes.iter();
+        let lanes = snapshot.saved.lanes.iter();
         let returns = lanes.clone().flat_map(|lane| &lane.state).flat_map(|state| &state.returns);
         let places: HashSet<_> =
             lanes.map(|lane| lane.pc).chain(returns.map(|pc| pc.previous())).collect();
@@ -137,14 +137,14 @@ impl Writer {
                 }
             }
         }
-        let mut moment = snapshot.moment.clone();
+        let mut saved = snapshot.saved.clone();
         let unchanged =
-            (0..self.memory.len()).filter(|&index| moment.memory.contains(&self.memory[index]));
+            (0..self.memory.len()).filter(|&index| saved.memory.contains(&self.memory[index]));
         let unchanged: Vec<_> = unchanged.collect();
-        moment.memory.retain(|chunk| !self.memory.contains(chunk));
+        saved.memory.retain(|chunk| !self.memory.contains(chunk));
         let kept = unchanged.iter().map(|&index| &self.memory[index]);
-        self.memory = moment.memory.iter().chain(kept).cloned().collect();
-        self.write(&Entry::Step { moment, unchanged })?;
+        self.memory = saved.memory.iter().chain(kept).cloned().collect();
+        self.write(&Entry::Step { saved, unchanged })?;
         self.steps += 1;
         Ok(())
     }

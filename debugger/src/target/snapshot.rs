@@ -1,6 +1,6 @@
 //! The raw state of one warp at one stop. History keeps these, and a recording is a row of them.
 //!
-//! [`Moment`] is stored in recordings as it is. Changing it means a new format version.
+//! [`SavedWarp`] is stored in recordings as it is. Changing it means a new format version.
 
 use super::{Exception, Image, Lane, Machine, Modules, Read, Registers, ThreadState};
 use super::{Unavailable, Warp, Windows, gather, tail_of};
@@ -11,21 +11,21 @@ use std::sync::Arc;
 use warpdbg_dwarf::{Pc, Space};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct SavedWarp {
     /// The thread that was in focus.
     pub focus: ThreadId,
-    /// The thread came here from the moment before by one step, and not by running freely.
+    /// The thread came here from the stop before by one step, and not by running freely.
     pub stepped: bool,
     pub windows: Windows,
     pub shared_size: Option<u64>,
     pub uniform: Option<Registers>,
-    pub lanes: Vec<LaneMoment>,
+    pub lanes: Vec<SavedLane>,
     /// Everything but local memory.
     pub memory: Vec<Chunk>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LaneMoment {
+pub(crate) struct SavedLane {
     pub lane: u8,
     pub pc: Pc,
     pub active: bool,
@@ -46,14 +46,14 @@ pub(crate) struct Chunk {
 
 #[derive(Clone)]
 pub(crate) struct Snapshot {
-    pub moment: Moment,
+    pub saved: SavedWarp,
     pub modules: Modules,
 }
 
 impl Snapshot {
     /// One that holds code but no state. What can be worked out on it needs no reading.
     pub fn blank(focus: ThreadId, modules: Modules) -> Self {
-        let moment = Moment {
+        let saved = SavedWarp {
             focus,
             stepped: false,
             windows: Windows::default(),
@@ -62,38 +62,38 @@ impl Snapshot {
             lanes: Vec::new(),
             memory: Vec::new(),
         };
-        Self { moment, modules }
+        Self { saved, modules }
     }
 
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
-        let lanes = &self.moment.lanes;
-        let chunks = self.moment.memory.iter().chain(lanes.iter().flat_map(|lane| &lane.stack));
+        let lanes = &self.saved.lanes;
+        let chunks = self.saved.memory.iter().chain(lanes.iter().flat_map(|lane| &lane.stack));
         let states = lanes.iter().flat_map(|lane| &lane.state);
         chunks.map(|chunk| chunk.bytes.len()).sum::<usize>()
             + states
                 .map(|state| state.registers.words.len() * 4 + state.returns.len() * 8)
                 .sum::<usize>()
-            + lanes.len() * size_of::<LaneMoment>()
+            + lanes.len() * size_of::<SavedLane>()
     }
 
     fn holds(&self, thread: ThreadId) -> bool {
-        thread.with_lane(0) == self.moment.focus.with_lane(0)
+        thread.with_lane(0) == self.saved.focus.with_lane(0)
     }
 
-    fn lane_moment(&self, thread: ThreadId) -> Option<&LaneMoment> {
-        let mut lanes = self.moment.lanes.iter().filter(|_| self.holds(thread));
+    fn saved_lane(&self, thread: ThreadId) -> Option<&SavedLane> {
+        let mut lanes = self.saved.lanes.iter().filter(|_| self.holds(thread));
         lanes.find(|lane| u32::from(lane.lane) == thread.lane())
     }
 }
 
 impl Machine for Snapshot {
     fn grids(&self) -> Result<Vec<Grid>> {
-        Ok(vec![self.moment.focus.grid])
+        Ok(vec![self.saved.focus.grid])
     }
 
     fn warps(&self, block: Option<Dim3>) -> Result<Vec<Warp>> {
-        let warp = Warp::of(&self.lanes(self.moment.focus)?);
+        let warp = Warp::of(&self.lanes(self.saved.focus)?);
         Ok(warp
             .filter(|warp| block.is_none_or(|block| block == warp.first.block))
             .into_iter()
@@ -101,7 +101,7 @@ impl Machine for Snapshot {
     }
 
     fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>> {
-        let lane = |lane: &LaneMoment| Lane {
+        let lane = |lane: &SavedLane| Lane {
             thread: thread.with_lane(lane.lane.into()),
             pc: lane.pc,
             active: lane.active,
@@ -109,20 +109,20 @@ impl Machine for Snapshot {
             in_driver: lane.in_driver,
             exception: lane.exception,
         };
-        Ok(self.moment.lanes.iter().filter(|_| self.holds(thread)).map(lane).collect())
+        Ok(self.saved.lanes.iter().filter(|_| self.holds(thread)).map(lane).collect())
     }
 
     fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>> {
-        self.lane_moment(thread).and_then(|lane| lane.state.clone()).ok_or(Unavailable::NotCaptured)
+        self.saved_lane(thread).and_then(|lane| lane.state.clone()).ok_or(Unavailable::NotCaptured)
     }
 
     fn uniform_registers(&self, _thread: ThreadId) -> Read<Registers> {
-        self.moment.uniform.clone().ok_or(Unavailable::NotCaptured)
+        self.saved.uniform.clone().ok_or(Unavailable::NotCaptured)
     }
 
     fn memory(&self, thread: ThreadId, space: Space, address: u64, size: usize) -> Read<Vec<u8>> {
-        let stack = self.lane_moment(thread).and_then(|lane| lane.stack.as_ref());
-        let chunks = self.moment.memory.iter().chain(stack).filter(|chunk| chunk.space == space);
+        let stack = self.saved_lane(thread).and_then(|lane| lane.stack.as_ref());
+        let chunks = self.saved.memory.iter().chain(stack).filter(|chunk| chunk.space == space);
         let bytes = gather(address, size, |at| {
             chunks.clone().find_map(|c| tail_of(&c.bytes, c.address, at))
         });
@@ -130,11 +130,11 @@ impl Machine for Snapshot {
     }
 
     fn shared_size(&self, _thread: ThreadId) -> Option<u64> {
-        self.moment.shared_size
+        self.saved.shared_size
     }
 
     fn windows(&self, _thread: ThreadId) -> Windows {
-        self.moment.windows
+        self.saved.windows
     }
 
     fn image_at(&self, pc: Pc) -> Option<Arc<Image>> {

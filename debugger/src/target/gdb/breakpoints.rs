@@ -1,23 +1,10 @@
 //! cuda-gdb's breakpoints. They are all unconditional; conditions are ours.
 
 use super::Gdb;
-use crate::control::Location;
 use crate::mi::{self, Value};
+use crate::target::{Binding, BreakpointId, Location};
 use crate::{Error, Result};
 use warpdbg_dwarf::Pc;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct GdbBreakpoint(pub(super) u64);
-
-/// Where a breakpoint has come to lie. It is empty while its module is not loaded.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Binding {
-    /// Host and device addresses alike.
-    pub addresses: Vec<Pc>,
-    pub line: Option<u32>,
-    /// The source file of that line.
-    pub path: Option<String>,
-}
 
 /// Below this, an address is an offset in code that is not loaded yet.
 const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;
@@ -39,21 +26,21 @@ fn insertion(location: &Location) -> Option<String> {
 
 impl Gdb {
     /// `None` for a launch, which is a setting and no breakpoint.
-    pub fn insert_breakpoint(&self, location: &Location) -> Result<Option<GdbBreakpoint>> {
+    pub fn break_at(&self, location: &Location) -> Result<Option<BreakpointId>> {
         let Some(command) = insertion(location) else { return Ok(None) };
         Ok(self.note_binding(self.ask(command)?.fields.get("bkpt")))
     }
 
-    pub fn insert_at(&self, addresses: &[Pc]) -> Result<Vec<GdbBreakpoint>> {
+    pub fn insert_at(&self, addresses: &[Pc]) -> Result<Vec<BreakpointId>> {
         let commands: Vec<_> =
             addresses.iter().filter_map(|&pc| insertion(&Location::Address(pc))).collect();
         let answers = self.connection.borrow_mut().ask_all(&commands)?;
         let numbers =
             answers.into_iter().flatten().filter_map(|a| a.fields.get("bkpt").number("number"));
-        Ok(numbers.map(GdbBreakpoint).collect())
+        Ok(numbers.map(BreakpointId).collect())
     }
 
-    pub fn delete_breakpoints(&self, breakpoints: &[GdbBreakpoint]) -> Result<()> {
+    pub fn delete_breakpoints(&self, breakpoints: &[BreakpointId]) -> Result<()> {
         if breakpoints.is_empty() || self.is_lost() {
             return Ok(());
         }
@@ -65,7 +52,7 @@ impl Gdb {
     /// Turns some of a breakpoint's addresses on or off.
     pub fn enable_addresses(
         &self,
-        breakpoint: GdbBreakpoint,
+        breakpoint: BreakpointId,
         on: bool,
         which: impl Fn(Pc) -> bool,
     ) -> Result<()> {
@@ -93,25 +80,17 @@ impl Gdb {
         Ok(())
     }
 
-    pub fn stop_at_launches(&self, on: bool) -> Result<()> {
-        self.console(&format!(
-            "set cuda break_on_launch {}",
-            if on { "application" } else { "none" }
-        ))
-        .map(drop)
-    }
-
     pub fn stop_at_api_errors(&self, on: bool) -> Result<()> {
         self.console(&format!("set cuda api_failures {}", if on { "stop" } else { "hide" }))
             .map(drop)
     }
 
-    pub fn binding(&self, breakpoint: GdbBreakpoint) -> Binding {
+    pub fn binding(&self, breakpoint: BreakpointId) -> Binding {
         self.bindings.borrow().get(&breakpoint).cloned().unwrap_or_default()
     }
 
-    pub(super) fn note_binding(&self, record: &Value) -> Option<GdbBreakpoint> {
-        let number = GdbBreakpoint(record.number("number")?);
+    pub(super) fn note_binding(&self, record: &Value) -> Option<BreakpointId> {
+        let number = BreakpointId(record.number("number")?);
         // Until its module loads, a kernel's line is bound, disabled, to the host stub.
         let places = std::iter::once(record).chain(record.get("locations").items());
         let bound =

@@ -1,10 +1,9 @@
 //! Resumes the program, and waits for it to stop.
 
-use super::{Gdb, GdbBreakpoint};
+use super::Gdb;
 use crate::agent::Agent;
-use crate::coordinates::ThreadId;
 use crate::mi::Value;
-use crate::target::{Exception, NamedException};
+use crate::target::{BreakpointId, Exception, Halt, HaltReason, Motion, NamedException};
 use crate::{Error, Result};
 use nix::sys::signal::Signal;
 use std::sync::Arc;
@@ -17,47 +16,8 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
 /// After this long, a second interrupt gives up on it.
 const URGED_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Motion {
-    Run,
-    Continue,
-    /// As `Continue`, but to the end of a step, so the grid that is being stepped is still there.
-    ContinueStep,
-    Next,
-    Step,
-    Instruction,
-    Finish,
-    /// The program is running already.
-    Wait,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Cause {
-    /// `None` is a kernel launch.
-    Breakpoint(Option<GdbBreakpoint>),
-    Stepped,
-    Interrupted,
-    TimedOut,
-    /// With its instruction, if that is known.
-    Fault(NamedException, Option<Pc>),
-    ApiError(String),
-    Signal(String),
-    Exited(i32),
-    Killed(String),
-    /// This child waits for a debugger. The program itself has not stopped.
-    Child(u32),
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Halt {
-    pub cause: Cause,
-    /// The GPU thread that cuda-gdb reports. `None` means that the host stopped.
-    pub thread: Option<ThreadId>,
-    pub host_thread: u32,
-}
-
 impl Gdb {
-    pub fn resume(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
+    pub(super) fn execute(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
         if motion != Motion::Wait {
             self.absorb_notices();
             self.take_messages();
@@ -93,28 +53,28 @@ impl Gdb {
             terminal.flush();
         }
         let (record, asked) = stopped?;
-        let cause = match (cause(&record), asked) {
-            (_, Some(cause @ Cause::Child(_))) => {
-                return Ok(Halt { cause, thread: None, host_thread: 1 });
+        let reason = match (halt_reason(&record), asked) {
+            (_, Some(reason @ HaltReason::Child(_))) => {
+                return Ok(Halt { reason, thread: None, host_thread: 1 });
             }
-            (Cause::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
-            (cause, Some(Cause::Interrupted)) => {
+            (HaltReason::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
+            (reason, Some(HaltReason::Interrupted)) => {
                 // It stopped by itself first. Whoever would go on must still see the request.
                 self.context.interrupt.raise();
-                cause
+                reason
             }
-            (cause, _) => cause,
+            (reason, _) => reason,
         };
-        if matches!(cause, Cause::Exited(_) | Cause::Killed(_)) {
+        if matches!(reason, HaltReason::Exited(_) | HaltReason::Killed(_)) {
             self.pid.set(None);
         }
         let thread = self.stopped_thread(record.get("CudaFocus"));
         self.selected.set(thread);
-        if matches!(cause, Cause::Breakpoint(_) | Cause::Stepped) {
+        if matches!(reason, HaltReason::Breakpoint(_) | HaltReason::Stepped) {
             self.cache.borrow_mut().halt_pc = record.get("frame").number("addr").map(Pc);
         }
         self.host_thread.set(record.number("thread-id").unwrap_or(1) as u32);
-        Ok(Halt { cause, thread, host_thread: self.host_thread.get() })
+        Ok(Halt { reason, thread, host_thread: self.host_thread.get() })
     }
 
     /// From now on, a child that accepts the agent's invitation ends the wait for a stop.
@@ -137,23 +97,9 @@ impl Gdb {
         number.is_some_and(|number| masks.fold(0, |all, mask| all | mask) >> (number - 1) & 1 == 1)
     }
 
-    /// Whether cuda-gdb can step in this function at once. The first time, it takes up to a
-    /// second to disassemble it.
-    pub fn is_ready_to_step(&self, function: Pc) -> bool {
-        self.disassembled.borrow().contains(&function)
-    }
-
-    /// The thread in focus must be one of that function's module.
-    pub fn get_ready_to_step(&self, function: Pc) {
-        if self.disassembled.borrow_mut().insert(function) {
-            // If it fails, stepping is only slower.
-            self.ask(format!("-data-disassemble -s {function} -e {function}+16 -- 0")).ok();
-        }
-    }
-
     /// The `*stopped` record, and why we asked for the stop if we did.
-    fn wait_for_stop(&self, deadline: Option<Instant>) -> Result<(Value, Option<Cause>)> {
-        let mut asked: Option<(Cause, Instant)> = None;
+    fn wait_for_stop(&self, deadline: Option<Instant>) -> Result<(Value, Option<HaltReason>)> {
+        let mut asked: Option<(HaltReason, Instant)> = None;
         let mut last_request: Option<Instant> = None;
         loop {
             let notice = self.connection.borrow_mut().next_notice()?;
@@ -174,15 +120,15 @@ impl Gdb {
                         .filter(|_| asked.is_none())
                         .and_then(|agent| agent.waiting_child());
                     if let Some(pid) = child {
-                        return Ok((Value::Items(Vec::new()), Some(Cause::Child(pid))));
+                        return Ok((Value::Items(Vec::new()), Some(HaltReason::Child(pid))));
                     }
                 }
             }
             if asked.is_none() && self.context.interrupt.take() {
-                asked = Some((Cause::Interrupted, Instant::now()));
+                asked = Some((HaltReason::Interrupted, Instant::now()));
             } else if asked.is_none() && deadline.is_some_and(|deadline| Instant::now() >= deadline)
             {
-                asked = Some((Cause::TimedOut, Instant::now()));
+                asked = Some((HaltReason::TimedOut, Instant::now()));
             }
             let Some((_, since)) = &asked else { continue };
             let is_urged = since.elapsed() > URGED_PATIENCE && self.context.interrupt.take();
@@ -213,25 +159,25 @@ impl Gdb {
     }
 }
 
-fn cause(record: &Value) -> Cause {
+fn halt_reason(record: &Value) -> HaltReason {
     let signal = record.text("signal-name").unwrap_or("0");
     match record.text("reason").unwrap_or_default() {
-        "breakpoint-hit" => Cause::Breakpoint(record.number("bkptno").map(GdbBreakpoint)),
+        "breakpoint-hit" => HaltReason::Breakpoint(record.number("bkptno").map(BreakpointId)),
         "exited-normally" | "exited" => {
             let octal = record.text("exit-code").unwrap_or("0");
-            Cause::Exited(i32::from_str_radix(octal, 8).unwrap_or(1))
+            HaltReason::Exited(i32::from_str_radix(octal, 8).unwrap_or(1))
         }
-        "exited-signalled" => Cause::Killed(signal.to_owned()),
+        "exited-signalled" => HaltReason::Killed(signal.to_owned()),
         "signal-received" if signal == "CUDA API ERROR" => {
-            Cause::ApiError(record.text("signal-meaning").unwrap_or_default().to_owned())
+            HaltReason::ApiError(record.text("signal-meaning").unwrap_or_default().to_owned())
         }
         "signal-received" if signal.starts_with("CUDA_EXCEPTION") => {
             let described =
                 record.text("signal-meaning").and_then(NamedException::from_description);
             let unnamed = || NamedException::of_kind(Exception::Other);
-            Cause::Fault(described.unwrap_or_else(unnamed), record.number("pc").map(Pc))
+            HaltReason::Fault(described.unwrap_or_else(unnamed), record.number("pc").map(Pc))
         }
-        "signal-received" => Cause::Signal(signal.to_owned()),
-        _ => Cause::Stepped,
+        "signal-received" => HaltReason::Signal(signal.to_owned()),
+        _ => HaltReason::Stepped,
     }
 }

@@ -106,7 +106,7 @@ impl Gdb {
         self.ask_each(&[(thread, commands)]).ok()?.pop()?
     }
 
-    pub fn select(&self, thread: ThreadId) -> Result<()> {
+    pub fn switch_focus(&self, thread: ThreadId) -> Result<()> {
         let focused = self.ask_each(&[(thread, Vec::new())])?.pop().flatten();
         focused.map(drop).ok_or(Error::GdbAnswer("the thread in focus"))
     }

@@ -158,7 +158,7 @@ impl Gdb {
 
     fn assign(&self, thread: ThreadId, assignments: impl Iterator<Item = String>) -> Result<()> {
         // Focus first, so that a failed switch cannot send the writes to another thread.
-        self.select(thread)?;
+        self.switch_focus(thread)?;
         let commands: Vec<_> = assignments.map(|assignment| evaluate(&assignment)).collect();
         let answers = self.connection.borrow_mut().ask_all(&commands);
         self.launches.borrow_mut().parameters.clear();

@@ -1,5 +1,6 @@
 //! cuda-gdb, with a program or a dump. It moves the GPU and reads raw state.
 
+mod arrivals;
 mod breakpoints;
 mod cache;
 mod cubins;
@@ -8,6 +9,7 @@ mod focus;
 pub(crate) mod host;
 mod mappings;
 mod memory;
+mod process;
 mod state;
 mod terminal;
 
@@ -17,9 +19,8 @@ use crate::events::{Interrupt, Listener};
 use crate::mi::{self, Answer, Connection};
 use crate::sources::Sources;
 use crate::target::dump::Extent;
+use crate::target::{Binding, BreakpointId};
 use crate::{Error, Result, tools};
-pub(crate) use breakpoints::{Binding, GdbBreakpoint};
-pub(crate) use execution::{Cause, Halt, Motion};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -75,7 +76,8 @@ pub(crate) struct Gdb {
     selected: Cell<Option<ThreadId>>,
     /// The host thread that the last stop was reported in.
     host_thread: Cell<u32>,
-    bindings: RefCell<HashMap<GdbBreakpoint, Binding>>,
+    bindings: RefCell<HashMap<BreakpointId, Binding>>,
+    visits: arrivals::Visits,
     /// The functions that cuda-gdb has disassembled, by their address.
     disassembled: RefCell<HashSet<Pc>>,
     /// The program's process, while there is one.
@@ -160,6 +162,7 @@ impl Gdb {
             selected: Cell::new(None),
             host_thread: Cell::new(1),
             bindings: RefCell::default(),
+            visits: arrivals::Visits::default(),
             disassembled: RefCell::default(),
             pid: Cell::new(None),
             last_pid: Cell::new(None),
@@ -217,6 +220,11 @@ impl Gdb {
         self.ask(if kill { mi::console("kill") } else { "-target-detach".to_owned() })?;
         self.pid.set(None);
         Ok(())
+    }
+
+    /// The user's breakpoints go with us from one process to another.
+    pub fn take_over_visits(&self, from: &Self) {
+        self.visits.swap(&from.visits);
     }
 
     /// Forgets all state, after something that may have changed any of it.

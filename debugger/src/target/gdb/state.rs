@@ -250,7 +250,7 @@ impl Machine for Gdb {
 
     /// cuda-gdb tells it along with any thread in focus.
     fn cluster_size(&self, thread: ThreadId) -> Option<Dim3> {
-        self.select(thread).ok()?;
+        self.switch_focus(thread).ok()?;
         self.launches.borrow().clusters.get(&thread.grid).copied()
     }
 

@@ -1,0 +1,106 @@
+//! Sets and changes breakpoints, and keeps the process's in step with them.
+
+use super::breakpoints::Breakpoint;
+use super::launches::{LaunchWait, needs_agent};
+use super::{BreakRequest, Location};
+use crate::inspect::expression::Expression;
+use crate::report::{BreakpointInfo, Report};
+use crate::target::Binding;
+use crate::{Error, Result, Session, WrongState};
+use std::num::NonZeroU64;
+
+impl Session {
+    pub fn add_breakpoint(&mut self, request: BreakRequest) -> Result<BreakpointInfo> {
+        self.add_breakpoint_for_launch(request, None)
+    }
+
+    /// With a number, it acts only in that launch of its kernel, counted from 1.
+    pub fn add_breakpoint_for_launch(
+        &mut self,
+        mut request: BreakRequest,
+        launch: Option<NonZeroU64>,
+    ) -> Result<BreakpointInfo> {
+        if launch.is_some() && request.location == Location::Launch {
+            return Err(Error::Syntax("launches are counted for each kernel; name one".into()));
+        }
+        if launch.is_some() && self.backend.agent().is_none() {
+            return Err(needs_agent("count of launches"));
+        }
+        if self.backend.is_dump() {
+            return Err(WrongState::Dump.into());
+        }
+        if let Location::Line { file, line } = &mut request.location
+            && file.is_empty()
+        {
+            let current = self
+                .viewpoint()
+                .and_then(|at| self.place(at))
+                .ok()
+                .and_then(|place| Some(self.sources.short_name(&*place.site.source?)));
+            *file = current.ok_or_else(|| {
+                Error::Syntax(format!("there is no current file; write FILE:{line}"))
+            })?;
+        }
+        self.check_request(&request)?;
+        if !request.stops() && self.backend.is_recording() {
+            self.report(Report::warning("a recording holds one warp, at the stops of one thread; a trace sees no other visits"));
+        }
+        let number = self.breakpoints.add(request, launch.map(|n| LaunchWait::new(n.get())));
+        let counted = launch.map_or(Ok(()), |_| self.count_launches());
+        if let Err(error) = counted.and_then(|()| self.sync_breakpoints()) {
+            self.breakpoints.undo_add();
+            return Err(error);
+        }
+        self.breakpoint_list().pop().ok_or_else(|| Error::no_such("breakpoint", number))
+    }
+
+    pub fn delete_breakpoint(&mut self, number: u32) -> Result<()> {
+        self.enable_breakpoint(number, false)?;
+        self.breakpoints.remove(number);
+        Ok(())
+    }
+
+    pub fn enable_breakpoint(&mut self, number: u32, enabled: bool) -> Result<()> {
+        self.breakpoints.get_mut(number)?.enabled = enabled;
+        if let Some(process) = self.backend.process().filter(|_| !enabled) {
+            process.forget_arrivals(number);
+        }
+        self.sync_breakpoints()
+    }
+
+    pub(crate) fn set_condition(
+        &mut self,
+        number: u32,
+        condition: Option<Expression>,
+    ) -> Result<()> {
+        let request = BreakRequest { condition, ..self.breakpoints.get(number)?.request.clone() };
+        self.check_request(&request)?;
+        self.breakpoints.get_mut(number)?.request = request;
+        Ok(())
+    }
+
+    pub fn catch_api_errors(&mut self, on: bool) -> Result<()> {
+        self.breakpoints.catch_api_errors = on;
+        self.sync_breakpoints()
+    }
+
+    pub fn breakpoint_list(&self) -> Vec<BreakpointInfo> {
+        let describe = |breakpoint: &Breakpoint| {
+            breakpoint.describe(&match self.stop().is_none() && self.has_slid(breakpoint) {
+                true => Binding::default(),
+                false => breakpoint.binding(self.backend.process()),
+            })
+        };
+        self.breakpoints.iter().map(describe).collect()
+    }
+
+    pub(super) fn sync_breakpoints(&mut self) -> Result<()> {
+        self.sync_launch_stops()?;
+        let Some(process) = self.backend.process().filter(|process| !process.is_lost()) else {
+            return Ok(());
+        };
+        self.breakpoints.sync(process)?;
+        let on = self.breakpoints.catch_api_errors;
+        self.backend.gdb().map_or(Ok(()), |gdb| gdb.stop_at_api_errors(on))
+    }
+}

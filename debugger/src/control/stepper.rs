@@ -1,0 +1,144 @@
+//! Chooses the motions that bring one GPU thread to the end of its step.
+//!
+//! cuda-gdb's own step moves only the thread's warp, but it loses the thread when the warp
+//! diverges, and misjudges recursion. So we work out where the step must end, let the process step
+//! where it can and that is safe, and otherwise run the whole GPU to breakpoints at those places.
+
+use super::goal::StepGoal;
+use crate::inspect::{Code, Thread};
+use crate::target::Motion;
+use warpdbg_dwarf::sass::Control;
+use warpdbg_dwarf::{Callee, INSTRUCTION_BYTES, Pc, Step, StepPlan};
+
+pub(super) struct Stepper {
+    goal: StepGoal,
+    /// For one instruction: whether it has been run.
+    has_moved: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct WarpState {
+    pub converged: bool,
+    /// The process has a step by lines of its own.
+    pub can_step_lines: bool,
+    /// That needs no preparation for this function.
+    pub prepared: bool,
+    /// It stands on a trace. cuda-gdb takes that out to step, and other warps would run through.
+    pub on_trace: bool,
+}
+
+pub(super) enum Tactic {
+    Done,
+    /// Only the thread's warp moves.
+    Native(Motion),
+    /// The whole GPU runs until some thread reaches one of these.
+    RunTo(Vec<Pc>),
+}
+
+impl Stepper {
+    pub fn new(goal: StepGoal) -> Self {
+        Self { goal, has_moved: false }
+    }
+
+    /// What to do next, from where the thread stands.
+    pub fn tactic(&mut self, thread: &Thread<'_>, warp: WarpState) -> Tactic {
+        let (lane, calls) = (thread.lane, thread.calls().collect::<Vec<_>>());
+        let one_instruction = if lane.active {
+            Tactic::Native(Motion::Instruction)
+        } else {
+            Tactic::RunTo(vec![lane.pc])
+        };
+        let Some(step) = self.goal.step else {
+            // A branch to itself ends where it began, so the instruction is counted, not looked for.
+            let moved = std::mem::replace(&mut self.has_moved, lane.active);
+            return if moved { Tactic::Done } else { one_instruction };
+        };
+        self.goal.follow_return(thread);
+        let inside = self.goal.depth_of(thread).unwrap_or(0);
+        // Further in, the thread is within a call that the step has chosen to pass over.
+        if inside <= 1 && self.goal.is_over_for(thread) {
+            return Tactic::Done;
+        }
+        if step == Step::Into
+            && inside == 1
+            && let Some(code) = calls[0].code.as_ref().filter(|code| code.function.has_lines())
+        {
+            return Tactic::RunTo(vec![code.function.pc(code.function.body_start())]);
+        }
+        let Some(code) = &calls[inside].code else { return one_instruction };
+        // A caller goes on after its call.
+        let from = code.offset + if inside > 0 { INSTRUCTION_BYTES } else { 0 };
+        if inside > 0 && code.function.step_ends_at(step, &self.goal.origin, from) {
+            return Tactic::RunTo(vec![code.function.pc(from)]);
+        }
+        let plan = code.function.plan_step(step, &self.goal.origin, from);
+        let entries = if step == Step::Into { entries(code, &plan) } else { Vec::new() };
+        if inside == 0 && (plan.exits.contains(&from) || entries.contains(&lane.pc)) {
+            return one_instruction;
+        }
+        if inside == 0
+            && lane.active
+            && entries.is_empty()
+            && let Some(motion) = self.native(step, code, &plan, warp)
+        {
+            return Tactic::Native(motion);
+        }
+        let own = plan.stops.iter().chain(&plan.exits).map(|&offset| code.function.pc(offset));
+        let returns = thread
+            .state()
+            .ok()
+            .and_then(|state| state.returns.get(inside))
+            .filter(|_| plan.returns);
+        Tactic::RunTo(own.chain(entries).chain(returns.copied()).collect())
+    }
+
+    /// The process's own step that cannot carry the thread too far, if there is one.
+    fn native(&self, step: Step, code: &Code, plan: &StepPlan, warp: WarpState) -> Option<Motion> {
+        let function = &code.function;
+        let recurses =
+            plan.calls.iter().any(|(_, callee)| *callee == Callee::Symbol(function.symbol.clone()));
+        let inline_depth = |offset| function.frames(offset).len();
+        // At the first instruction of an inlined call, gdb thinks that it is still in the caller.
+        let enters = code
+            .offset
+            .checked_sub(INSTRUCTION_BYTES)
+            .is_some_and(|before| inline_depth(before) < self.goal.origin.len());
+        let goes_deeper = step == Step::Into
+            && plan.stops.iter().any(|&stop| inline_depth(stop) > self.goal.origin.len());
+        let is_straight = || {
+            let is_plain =
+                |at| function.code.at(at).is_some_and(|found| found.control(at) == Control::Next);
+            matches!(plan.stops[..], [stop] if stop > code.offset && (code.offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain))
+        };
+        match step {
+            Step::Out => None,
+            _ if !warp.can_step_lines || warp.on_trace => None,
+            // cuda-gdb stops the GPU at each branch, and then tends to go on with the other lanes.
+            _ if !warp.converged && !is_straight() => None,
+            _ if !function.has_lines() || recurses || (plan.returns && step == Step::Into) => None,
+            // Passing an exit, gdb would go on with another warp, or with the host.
+            _ if !plan.exits.is_empty() => None,
+            // Stepping through a split is slow enough without waiting for a disassembly first.
+            _ if !warp.prepared && (!warp.converged || plan.stops.len() > 1) => None,
+            _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
+            _ if enters || goes_deeper => None,
+            _ => Some(Motion::Next),
+        }
+    }
+}
+
+/// Where a step into the planned calls should stop. For a call through a pointer, that is the
+/// call itself, from where one instruction leads in.
+fn entries(code: &Code, plan: &StepPlan) -> Vec<Pc> {
+    let entry = |(offset, callee): &(u32, Callee)| match callee {
+        Callee::Symbol(symbol) => {
+            let module = &code.image.module;
+            let function =
+                module.function_at(module.symbols().find(|(known, _)| known == symbol)?.1)?;
+            function.has_lines().then(|| function.pc(function.body_start()))
+        }
+        Callee::Unknown => Some(code.function.pc(*offset)),
+        Callee::Helper => None,
+    };
+    plan.calls.iter().filter_map(entry).collect()
+}
