@@ -96,7 +96,7 @@ impl Adapter {
     pub(super) fn row(&mut self, item: ValueHandle) -> Value {
         let (Variable { name, type_name, reading, .. }, path) = (item.variable(), item.path());
         let is_fixed = path.is_none() || reading.value.is_none();
-        let kind = reading.place.as_ref().map_or_else(
+        let kind = reading.location().map_or_else(
             || type_name.clone(),
             |place| format!("{type_name} in {place}").trim_start().to_owned(),
         );

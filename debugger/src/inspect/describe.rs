@@ -149,7 +149,7 @@ impl Describer<'_> {
         };
         let places: Vec<_> = loaded.places.iter().map(ToString::to_string).collect();
         let has_target = |kind: &Kind| matches!(kind, Kind::Pointer(to) if to.target().size > 0);
-        Reading {
+        let reading = Reading {
             state: if loaded.places.iter().any(|place| place.is_slot()) {
                 State::Spilled
             } else {
@@ -167,8 +167,12 @@ impl Describer<'_> {
             points_to_data: number.is_true() && has_target(&value.ty.kind),
             value: Some(number),
             ..Reading::default()
-        }
-        .with_doubt(loaded.doubt)
+        };
+        self.marked(reading.with_doubt(loaded.doubt))
+    }
+
+    fn marked(&self, reading: Reading) -> Reading {
+        if self.frame.is_recomputed() { reading.recomputed() } else { reading }
     }
 
     fn memory_place(&self, value: &Value) -> Option<String> {
@@ -201,7 +205,7 @@ impl Describer<'_> {
             }
             _ => {}
         }
-        Reading {
+        let reading = Reading {
             state: if states().any(|state| state == State::Spilled) {
                 State::Spilled
             } else {
@@ -212,8 +216,8 @@ impl Describer<'_> {
             length,
             children,
             ..Reading::default()
-        }
-        .with_doubt(value.doubt)
+        };
+        self.marked(reading.with_doubt(value.doubt))
     }
 
     fn children(&self, expression: &str, value: &Value) -> Vec<Variable> {

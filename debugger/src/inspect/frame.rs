@@ -86,6 +86,11 @@ impl<'a> Frame<'a> {
         self.code().is_some_and(|code| code.function.has_variables())
     }
 
+    /// Its values come from an interpreter on the CPU, and not from the GPU.
+    pub fn is_recomputed(&self) -> bool {
+        false
+    }
+
     pub fn globals(&self) -> &'a [Arc<Variable>] {
         self.code().map_or(&[], |code| code.image.module.globals())
     }

@@ -50,7 +50,7 @@ impl Origin<'_> {
         row.push(shown(self.site.and_then(|site| site.file.as_ref())));
         row.push(shown(self.site.and_then(|site| site.line)));
         row.extend((0..6).map(|axis| shown(axes.as_ref().map(|axes| axes[axis]))));
-        row.extend([name, type_name, reading.state.word()].map(str::to_owned));
+        row.extend([name, type_name, reading.word()].map(str::to_owned));
         row.extend([
             shown(reading.value.as_ref()),
             reading.maybe_unassigned.to_string(),

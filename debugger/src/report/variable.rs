@@ -8,6 +8,9 @@ use warpdbg_dwarf::{DeadReason, Doubt};
 /// How many children a one-line summary shows.
 const SUMMARY_CHILDREN: usize = 8;
 
+/// What `place` starts with in a recomputed reading. `State` is released, and cannot grow.
+const RECOMPUTED: &str = "recomputed:";
+
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Variable {
     pub name: String,
@@ -49,11 +52,13 @@ pub enum Reason {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reading {
+    /// `Live` for a [recomputed](Self::is_recomputed) value too. To show it, use [`Self::word`].
     pub state: State,
     /// Why there is no value. Beside a value, it is why that [may be stale](Self::maybe_stale).
     pub reason: Option<Reason>,
     /// The reason in words, such as `overwritten on line 8`.
     pub note: Option<String>,
+    /// To show it, use [`Self::location`].
     pub place: Option<String>,
     pub value: Option<Scalar>,
     /// The value as a person would write it, where that differs: `Green`, `'a'`, `0x1f`.
@@ -78,10 +83,10 @@ impl Serialize for Reading {
             )*};
         }
         optional! {
-            "state": Some(self.state),
+            "state": Some(self.word()),
             "reason": self.missing_because(),
             "note": self.note,
-            "where": self.place,
+            "where": self.location(),
             "value": self.value,
             "display": self.display,
             "maybe_unassigned": self.maybe_unassigned.then_some(true),
@@ -240,6 +245,35 @@ impl fmt::Display for Last {
 }
 
 impl Reading {
+    /// Its value comes from running the code again on the CPU, and not from the GPU.
+    pub fn is_recomputed(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.starts_with(RECOMPUTED))
+    }
+
+    /// Its state as it is shown: that of [`State::word`], or `recomputed`.
+    pub fn word(&self) -> &'static str {
+        if self.is_recomputed() { "recomputed" } else { self.state.word() }
+    }
+
+    pub fn glyph(&self) -> char {
+        if self.is_recomputed() { '◆' } else { self.state.glyph() }
+    }
+
+    /// Where its value is kept, such as `R4` or `shared[0x40]`.
+    pub fn location(&self) -> Option<&str> {
+        let place = self.place.as_deref()?;
+        Some(place.strip_prefix(RECOMPUTED).unwrap_or(place)).filter(|place| !place.is_empty())
+    }
+
+    /// Marks it as recomputed, if it has a value. Its children have their own marks.
+    pub(crate) fn recomputed(mut self) -> Self {
+        if self.state.has_value() {
+            self.place = Some(format!("{RECOMPUTED}{}", self.location().unwrap_or_default()));
+            self.state = State::Live;
+        }
+        self
+    }
+
     /// The variable may have had a later value, which the compiler did not keep.
     pub fn maybe_stale(&self) -> bool {
         self.state.has_value() && self.reason.is_some()
@@ -315,21 +349,21 @@ impl Reading {
     /// The same state and values, wherever they are kept.
     pub fn looks_like(&self, other: &Self) -> bool {
         let alike = |(a, b): (&Variable, &Variable)| a.reading.looks_like(&b.reading);
-        (self.state, self.missing_because(), &self.value)
-            == (other.state, other.missing_because(), &other.value)
+        (self.word(), self.missing_because(), &self.value)
+            == (other.word(), other.missing_because(), &other.value)
             && self.children.len() == other.children.len()
             && self.children.iter().zip(&other.children).all(alike)
     }
 
-    /// `101`, `1303 (spilled)` or `<dead: not assigned yet>`.
+    /// `101`, `1303 (spilled)`, `77 (recomputed)` or `<dead: not assigned yet>`.
     pub fn labelled(&self) -> String {
         let doubt = self.doubt().filter(|_| self.value.is_some());
         let doubt = doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
         let text = self.summary();
         let text = if doubt.is_empty() { &text } else { text.trim_end_matches('?') };
         match self.state {
-            State::Live => format!("{text}{doubt}"),
-            State::Spilled => format!("{text} (spilled){doubt}"),
+            State::Live if !self.is_recomputed() => format!("{text}{doubt}"),
+            State::Live | State::Spilled => format!("{text} ({}){doubt}", self.word()),
             State::Dead | State::Unknown => format!("<{}: {text}>", self.state.word()),
         }
     }
@@ -342,5 +376,49 @@ impl Variable {
             [] => vec![self],
             children => children.iter().flat_map(Self::leaves).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{Printed, Report, Site, csv};
+    use serde_json::json;
+
+    fn held(state: State, place: Option<&str>) -> Reading {
+        let (place, value) = (place.map(str::to_owned), Some(Scalar::Signed(77)));
+        Reading { state, place, value, ..Reading::default() }
+    }
+
+    #[test]
+    fn a_recomputed_reading_is_live_and_keeps_its_place() {
+        for (state, place) in [(State::Live, None), (State::Spilled, Some("local[R1+0x8]"))] {
+            let plain = held(state, place);
+            let marked = plain.clone().recomputed().recomputed();
+            assert!(marked.is_recomputed() && !plain.is_recomputed());
+            assert_eq!((marked.state, marked.location()), (State::Live, place));
+            assert_eq!((marked.word(), marked.glyph()), ("recomputed", '◆'));
+            assert!(!marked.looks_like(&plain));
+        }
+    }
+
+    #[test]
+    fn a_reading_without_a_value_is_not_marked() {
+        let dead = Reading { state: State::Dead, ..Reading::default() };
+        assert_eq!(dead.clone().recomputed(), dead);
+    }
+
+    #[test]
+    fn every_format_shows_the_state_and_not_the_mark() {
+        let reading = held(State::Live, Some("%r5")).recomputed();
+        assert_eq!(reading.labelled(), "77 (recomputed)");
+        assert_eq!(json!(reading), json!({"state": "recomputed", "where": "%r5", "value": 77}));
+        let placeless = held(State::Live, None).recomputed();
+        assert_eq!(json!(placeless), json!({"state": "recomputed", "value": 77}));
+        let (name, type_name) = ("row".to_owned(), "int".to_owned());
+        let variable = Variable { expression: name.clone(), name, type_name, reading };
+        let report = Report::Print(Printed { coordinates: None, site: Site::default(), variable });
+        assert_eq!(report.text(), "◆ recomputed row  77  %r5");
+        assert_eq!(csv::rows(&report).unwrap()[0][10..14], ["row", "int", "recomputed", "77"]);
     }
 }

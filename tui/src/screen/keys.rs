@@ -32,6 +32,8 @@ Running                              Looking
 ◐ spilled  moved from a register to local memory
 ○ dead     no place holds its value, so none is shown
 ? unknown  we cannot tell          12?  may be unassigned    *  just changed";
+const RECOMPUTED_HELP: &str =
+    "\n◆ recomputed  by running the kernel on the CPU, not read from the GPU";
 
 /// The keys that only run a command.
 fn command_for(key: char) -> Option<&'static str> {
@@ -132,7 +134,9 @@ impl App {
             (KeyCode::Char('+'), _) => self.start_typing(Mode::Command, "watch "),
             (KeyCode::Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
             (KeyCode::Char('?') | KeyCode::F(1), _) => {
-                self.mode = Mode::Page { title: "Help".into(), text: HELP.into(), scroll: 0 }
+                let applies = self.tree.rows.iter().any(|row| row.reading.is_recomputed());
+                let text = [HELP, if applies { RECOMPUTED_HELP } else { "" }].concat();
+                self.mode = Mode::Page { title: "Help".into(), text, scroll: 0 }
             }
             (KeyCode::Tab | KeyCode::BackTab, _) => {
                 let order = [Pane::Source, Pane::Variables, Pane::Stack, Pane::Log];

@@ -1,7 +1,7 @@
 //! Styles. They use the terminal's own palette and background, and so suit light and dark alike.
 
 use ratatui::style::{Color, Modifier, Style};
-use warpdbg_debugger::report::State;
+use warpdbg_debugger::report::{Reading, State};
 
 /// From cold to hot, in the 256-colour palette. Black text reads on all of them.
 const HEAT: [u8; 8] = [111, 117, 123, 157, 193, 229, 222, 210];
@@ -34,8 +34,9 @@ impl Theme {
         self.tint(Color::Red).patch(BOLD)
     }
 
-    pub fn state(self, state: State) -> Style {
-        match state {
+    pub fn state(self, reading: &Reading) -> Style {
+        match reading.state {
+            _ if reading.is_recomputed() => self.tint(Color::Blue),
             State::Live => self.tint(Color::Green),
             State::Spilled => self.tint(Color::Magenta),
             State::Dead => self.tint(Color::Red),

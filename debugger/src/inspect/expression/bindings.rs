@@ -37,8 +37,10 @@ impl<'a> Bindings<'a> {
     }
 }
 
-/// By instruction and depth of inlining.
-struct Cache<T>(RefCell<HashMap<(Pc, usize), Vec<Entry<T>>>>);
+/// An instruction, and a depth of inlining at it.
+type CodePlace = (Pc, usize);
+
+struct Cache<T>(RefCell<HashMap<CodePlace, Vec<Entry<T>>>>);
 
 struct Entry<T> {
     holds_in: Kernels,

@@ -13,6 +13,8 @@ pub use threads::sparkline;
 
 /// A value longer than this does not push the column after it.
 const VALUE_COLUMN: usize = 28;
+/// Only `recomputed` is longer.
+const STATE_COLUMN: usize = 7;
 
 /// Makes control characters visible, so that no text from a program, source or dump can drive
 /// the terminal. Line ends and tabs stay.
@@ -129,15 +131,18 @@ impl Report {
 
 fn variables(out: &mut String, variables: &[Variable], indent: &str) -> fmt::Result {
     let names = variables.iter().map(|variable| variable.name.chars().count()).max().unwrap_or(0);
-    let values = variables.iter().filter(|variable| variable.reading.place.is_some());
+    let words = variables.iter().map(|variable| variable.reading.word().len());
+    let words = words.fold(STATE_COLUMN, usize::max);
+    let values = variables.iter().filter(|variable| variable.reading.location().is_some());
     let values = values.map(|variable| variable.reading.summary().chars().count());
     let values = values.filter(|&width| width <= VALUE_COLUMN).max().unwrap_or(0);
     variables.iter().try_for_each(|Variable { name, reading, .. }| {
-        let (state, place) = (reading.state, reading.place.as_deref().unwrap_or_default());
+        let place = reading.location().unwrap_or_default();
         let doubt = reading.doubt().map(|doubt| format!("  ({doubt})")).unwrap_or_default();
-        let (glyph, word, value) = (state.glyph(), state.word(), reading.summary());
-        let line =
-            format!("{indent}{glyph} {word:<7} {name:<names$}  {value:<values$}  {place}{doubt}");
+        let (glyph, word, value) = (reading.glyph(), reading.word(), reading.summary());
+        let line = format!(
+            "{indent}{glyph} {word:<words$} {name:<names$}  {value:<values$}  {place}{doubt}"
+        );
         writeln!(out, "{}", line.trim_end())
     })
 }

@@ -8,7 +8,7 @@ fn glyph(reading: &Reading) -> char {
         Some(Reason::Dead(DeadReason::Unassigned)) => '·',
         _ if reading.maybe_unassigned => '◌',
         _ if reading.maybe_stale() => '◍',
-        _ => reading.state.glyph(),
+        _ => reading.glyph(),
     }
 }
 

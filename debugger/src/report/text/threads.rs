@@ -102,5 +102,8 @@ pub(super) fn table(out: &mut String, table: &Table) -> fmt::Result {
         writeln!(out)?;
         index += row.len() as u64;
     }
+    if let Some(cell) = cells.clone().find(|cell| cell.is_recomputed()) {
+        writeln!(out, "{} {}", cell.glyph(), cell.word())?;
+    }
     if index < table.length { write!(out, "… {} more", table.length - index) } else { Ok(()) }
 }

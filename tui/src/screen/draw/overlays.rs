@@ -42,6 +42,10 @@ pub fn array(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     match &app.details.array {
         Some(Ok(table)) => {
             let lines = heat_map(table, area.width.into(), app);
+            let title = match table.rows.iter().flatten().find(|cell| cell.is_recomputed()) {
+                Some(cell) => format!("{title}  {} {}", cell.glyph(), cell.word()),
+                None => title,
+            };
             scrolled(frame, area, app, &title, lines);
         }
         other => {

@@ -10,6 +10,8 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 const MAX_NAME_WIDTH: usize = 22;
+/// Only `recomputed` is longer.
+const STATE_WIDTH: usize = 7;
 const VALUE_WIDTH: usize = 16;
 
 fn label(row: &Row) -> String {
@@ -37,25 +39,36 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     }
     let width =
         all.iter().map(|row| label(row).chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
-    let mut lines: Vec<_> =
-        shown.map(|index| line(app, &all[index], width, index == app.selected_row)).collect();
+    let state_width = all.iter().map(|row| row.reading.word().len()).fold(STATE_WIDTH, usize::max);
+    let mut lines: Vec<_> = shown
+        .map(|index| line(app, &all[index], state_width, width, index == app.selected_row))
+        .collect();
     let note = app.view.note.iter().flat_map(|note| super::wrapped(&plain(note), area.width));
     lines.extend(note.map(|part| Line::styled(part, DIM)));
     rows(frame, area, lines);
 }
 
-fn line(app: &App, row: &Row, name_width: usize, is_selected: bool) -> Line<'static> {
-    let (reading, state) = (&row.reading, row.reading.state);
+fn line(
+    app: &App,
+    row: &Row,
+    state_width: usize,
+    name_width: usize,
+    is_selected: bool,
+) -> Line<'static> {
+    let reading = &row.reading;
     let selection = if app.pane == Pane::Variables { REVERSED } else { BOLD };
     let mut spans = vec![
-        Span::styled(format!("{} {:<8}", state.glyph(), state.word()), app.theme.state(state)),
+        Span::styled(
+            format!("{} {:<state_width$} ", reading.glyph(), reading.word()),
+            app.theme.state(reading),
+        ),
         Span::styled(
             format!("{:<name_width$}", label(row)),
             if is_selected { selection } else { Style::new() },
         ),
         Span::styled(if row.changed { " *" } else { "  " }, app.theme.accent()),
     ];
-    if state.has_value() {
+    if reading.state.has_value() {
         let style = if reading.doubt().is_some() {
             DIM
         } else if row.changed {
@@ -65,10 +78,8 @@ fn line(app: &App, row: &Row, name_width: usize, is_selected: bool) -> Line<'sta
         };
         let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
         spans.push(Span::styled(format!("{:<VALUE_WIDTH$}", plain(&reading.summary())), style));
-        spans.push(Span::styled(
-            format!(" {doubt}{}", reading.place.as_deref().unwrap_or_default()),
-            DIM,
-        ));
+        spans
+            .push(Span::styled(format!(" {doubt}{}", reading.location().unwrap_or_default()), DIM));
     } else {
         spans.push(Span::raw(reading.note.clone().unwrap_or_default()));
         spans.extend(reading.last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));

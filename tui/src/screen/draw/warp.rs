@@ -86,5 +86,7 @@ fn facts(lanes: &[LaneValue]) -> String {
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{count} {what}")),
     );
+    let recomputed = lanes.iter().map(|lane| &lane.reading).find(|found| found.is_recomputed());
+    facts.extend(recomputed.map(|found| format!("{} {}", found.glyph(), found.word())));
     facts.join("  ")
 }
