@@ -1,0 +1,83 @@
+//! `atom` and `red`. Lanes take their turns in order.
+
+use super::decoder::{Decoded, Decoder, Refusal, require};
+use super::lanewise::elements;
+use super::memory::{note_poll, shape, skip_cache_policy};
+use super::rounding::{Arithmetic, Round};
+use crate::machine::{Access, LANES, Operation, Plane, Source, lanes, resolve};
+use crate::syntax::{Format, Space, Type};
+
+fn combine(name: &str, ty: Type, flushes: bool, [old, a, b]: [u64; 3]) -> u64 {
+    match (name, ty.format()) {
+        ("exch", _) => a,
+        ("cas", _) if old == a => b,
+        ("cas", _) => old,
+        ("add", Some(format @ Format::Single)) => {
+            let value = |bits| f32::from_bits(format.flushed(bits, flushes) as u32);
+            format.flushed(format.nearest((value(old) + value(a)).into()), flushes)
+        }
+        ("add", Some(format)) => {
+            format.compute(Arithmetic::Add, [old, a, 0], Round::NearestTiesToEven)
+        }
+        (_, Some(format)) => format.extreme([old, a], name == "min", false),
+        ("add", None) => old.wrapping_add(a),
+        ("and", None) => old & a,
+        ("or", None) => old | a,
+        ("xor", None) => old ^ a,
+        ("inc", None) if old >= a => 0,
+        ("inc", None) => old + 1,
+        ("dec", None) if old == 0 || old > a => a,
+        ("dec", None) => old - 1,
+        _ if (ty.integer(old) < ty.integer(a)) == (name == "min") => old,
+        _ => a,
+    }
+}
+
+pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
+    let names = ["add", "min", "max", "exch", "cas", "and", "or", "xor", "inc", "dec"];
+    let (name, space, (ty, count)) = (d.one_of(&names).ok_or(Refusal::Form)?, d.space(), shape(d)?);
+    require(ty.format().is_none() || names[..3].contains(&name))?;
+    d.flag("noftz");
+    let is_atom = d.statement.operation() == "atom";
+    let results = if is_atom { d.destinations()? } else { vec![d.frame.sink(); count] };
+    let (address, plane, size) = (d.address(space)?, d.plane, ty.bytes() as usize);
+    let operands = d.operand()?.items().iter().map(|item| d.moved_of(item, ty));
+    let operands = operands.collect::<Decoded<Vec<_>>>()?;
+    let swapped = if name == "cas" { d.moved(ty)? } else { Source::constant(0) };
+    skip_cache_policy(d)?;
+    require(results.len() == count && operands.len() == count)?;
+    Ok(Box::new(move |core| {
+        let (addresses, total) = (address.get(core), (size * count) as u64);
+        let places =
+            core.locate(address.space, Access::Write, total, |lane| (addresses[lane], total))?;
+        let mut seen = [0; LANES];
+        for lane in lanes(core.mask) {
+            // In global memory, adding an `f32` flushes subnormals.
+            let flushes = resolve(address.space, addresses[lane]).0 == Space::Global;
+            let mut bytes = [0; 32];
+            core.read(places[lane], lane, plane, &mut bytes[..size * count]);
+            for ((bytes, to), operand) in bytes.chunks_mut(size).zip(&results).zip(&operands) {
+                let old = bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
+                let all = [old, core.get(operand, lane), core.get(&swapped, lane)];
+                let new = elements(ty, |all: [u64; 3]| match plane {
+                    Plane::Unset if name != "exch" => {
+                        if all == [0; 3] {
+                            0
+                        } else {
+                            u64::MAX
+                        }
+                    }
+                    _ => combine(name, ty, flushes, all),
+                })(all);
+                bytes.copy_from_slice(&new.to_le_bytes()[..size]);
+                to.set(core.rows, lane, old);
+                seen[lane] = old;
+            }
+            core.write(places[lane], lane, plane, &bytes[..size * count]);
+        }
+        if is_atom && plane == Plane::Values {
+            note_poll(core, &addresses, &seen);
+        }
+        Ok(())
+    }))
+}

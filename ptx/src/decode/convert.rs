@@ -1,0 +1,112 @@
+//! `cvt`
+
+use super::decoder::{Decoded, Decoder, Refusal, require};
+use super::lanewise::{each, map};
+use super::rounding::Round;
+use crate::machine::{Destination, Operation};
+use crate::syntax::{Class, Format, Type};
+
+fn whole(value: f64, round: Round) -> f64 {
+    match round {
+        Round::TowardZero => value.trunc(),
+        Round::TowardNegative => value.floor(),
+        Round::TowardPositive => value.ceil(),
+        _ => value.round_ties_even(),
+    }
+}
+
+pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
+    let (ty, from, to) = (d.ty()?, d.ty()?, d.destination()?);
+    let saturates = d.flag("sat");
+    let (extend, narrow) = (from.extender(), ty.extender());
+    let is_whole = |ty: Type| !ty.is_pair && ty.class != Class::Predicate;
+    require(ty.format().is_some() && from.format().is_some() || is_whole(ty) && is_whole(from))?;
+    Ok(match (ty.format(), from.format()) {
+        (None, None) if saturates => {
+            each(to, d.sources(from)?, move |[a]| ty.saturate(from.integer(a)))
+        }
+        (None, None) => map(to, [d.moved(from)?], move |[a]: [u64; 1]| narrow(extend(a))),
+        (Some(format), None) => {
+            let round = d.rounding("").ok_or(Refusal::Form)?;
+            d.flag("ftz");
+            match (format, from.bits, round, saturates) {
+                (Format::Single, 32, Round::NearestTiesToEven, false) if from.is_signed() => {
+                    map(to, d.sources(from)?, |[a]: [u32; 1]| (a as i32 as f32).to_bits())
+                }
+                _ => each(to, d.sources(from)?, move |[a]| {
+                    match format.round_integer(from.integer(a), round) {
+                        result if saturates => format.within_unit(result),
+                        result => result,
+                    }
+                }),
+            }
+        }
+        (None, Some(format)) => {
+            let round = d.rounding("i").ok_or(Refusal::Form)?;
+            let flushes = d.flag("ftz") && format == Format::Single;
+            let of_nan = if format == Format::Double || ty.bits == 64 {
+                narrow(1 << (ty.bits - 1))
+            } else {
+                0
+            };
+            each(to, d.sources(from)?, move |[a]| match format.value(format.flushed(a, flushes)) {
+                value if value.is_nan() => of_nan,
+                value => ty.saturate(whole(value, round) as i128),
+            })
+        }
+        (Some(Format::Tf32), Some(Format::Single)) => to_tf32(d, from, to)?,
+        (Some(format), Some(source)) => {
+            let convert = between_floats(d, format, source, saturates)?;
+            let join = move |high: u64, low: u64| {
+                convert(high & from.mask()) << ty.bits | convert(low & from.mask())
+            };
+            match (ty.is_pair, from.is_pair) {
+                (true, true) => {
+                    each(to, d.sources(from)?, move |[both]| join(both >> from.bits, both))
+                }
+                (true, false) => each(to, d.sources(from)?, move |[high, low]| join(high, low)),
+                (false, false) => each(to, d.sources(from)?, move |[a]| convert(a & from.mask())),
+                (false, true) => return Err(Refusal::Form),
+            }
+        }
+    })
+}
+
+fn between_floats(
+    d: &mut Decoder<'_>,
+    format: Format,
+    source: Format,
+    saturates: bool,
+) -> Decoded<impl Fn(u64) -> u64 + Copy + use<>> {
+    require(format != Format::Tf32 && source != Format::Tf32)?;
+    let (to_whole, round) = (d.rounding("i"), d.rounding("").unwrap_or(Round::NearestTiesToEven));
+    let (flushes, rectifies) = (d.flag("ftz"), d.flag("relu"));
+    let limit = if d.flag("satfinite") { format.largest() } else { f64::INFINITY };
+    Ok(move |bits| {
+        let value = source.value(source.flushed(bits, flushes && source == Format::Single));
+        let value = to_whole.map_or(value, |round| whole(value, round)).clamp(-limit, limit);
+        match format.flushed(format.round(value, round), flushes && format == Format::Single) {
+            result if saturates => format.within_unit(result),
+            result if rectifies => format.rectified(result),
+            result => result,
+        }
+    })
+}
+
+/// It is an `f32` whose low 13 bits are 0.
+fn to_tf32(d: &mut Decoder<'_>, from: Type, to: Destination) -> Decoded<Operation> {
+    const DROPPED: u64 = 0x1fff;
+    let round = d.one_of(&["rna", "rn", "rz"]).ok_or(Refusal::Form)?;
+    let (stays_finite, rectifies) = (d.flag("satfinite"), d.flag("relu"));
+    Ok(each(to, d.sources(from)?, move |[bits]| {
+        let bias = match round {
+            _ if Format::Single.value(bits).is_nan() => return Format::Single.nan() & !DROPPED,
+            "rna" => 0x1000,
+            "rn" => 0xfff + (bits >> 13 & 1),
+            _ => 0,
+        };
+        let limit = if stays_finite { 0x7f7f_ffff } else { 0x7f80_0000 };
+        let result = bits & 1 << 31 | ((bits & 0x7fff_ffff) + bias).min(limit) & !DROPPED;
+        if rectifies { Format::Single.rectified(result) } else { result }
+    }))
+}

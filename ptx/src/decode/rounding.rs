@@ -1,0 +1,155 @@
+//! Floats of any format, as their bits. An `f64` holds each of them exactly.
+
+use super::decoder::Decoder;
+use crate::syntax::Format;
+pub(super) use rustc_apfloat::Round;
+use rustc_apfloat::ieee::{BFloat, Double, Float8E4M3FN, Float8E5M2, Half, Single};
+use rustc_apfloat::{Float, FloatConvert};
+
+/// Runs `$work` with `$soft` naming the software type of a format.
+macro_rules! in_format {
+    ($format:expr, $soft:ident => $work:expr) => {
+        in_format!($format, $soft => $work; E4m3 Float8E4M3FN, E5m2 Float8E5M2, Half Half,
+            Bfloat BFloat, Tf32 Single, Single Single, Double Double)
+    };
+    ($format:expr, $soft:ident => $work:expr; $($name:ident $ty:ty),*) => {
+        match $format { $(Format::$name => { type $soft = $ty; $work })* }
+    };
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Fused,
+}
+
+impl Decoder<'_> {
+    /// `suffix` is `i` for rounding to a whole number.
+    pub fn rounding(&mut self, suffix: &str) -> Option<Round> {
+        self.take(|name| match name.strip_suffix(suffix)? {
+            "rn" => Some(Round::NearestTiesToEven),
+            "rz" => Some(Round::TowardZero),
+            "rm" => Some(Round::TowardNegative),
+            "rp" => Some(Round::TowardPositive),
+            _ => None,
+        })
+    }
+}
+
+impl Format {
+    pub(super) fn sign(self) -> u64 {
+        in_format!(self, Soft => 1 << (Soft::BITS - 1))
+    }
+
+    /// The one that the hardware makes.
+    pub(super) fn nan(self) -> u64 {
+        if self == Self::Double { 0xfff8 << 48 } else { self.sign() - 1 }
+    }
+
+    pub(super) fn largest(self) -> f64 {
+        self.value(in_format!(self, Soft => Soft::largest().to_bits() as u64))
+    }
+
+    pub(super) fn is_subnormal(self, bits: u64) -> bool {
+        let magnitude = bits & (self.sign() - 1);
+        magnitude != 0 && magnitude < in_format!(self, Soft => 1 << (Soft::PRECISION - 1))
+    }
+
+    pub(super) fn flushed(self, bits: u64, flushes: bool) -> u64 {
+        if flushes && self.is_subnormal(bits) { bits & self.sign() } else { bits }
+    }
+
+    pub(super) fn value(self, bits: u64) -> f64 {
+        match self {
+            Self::Double => f64::from_bits(bits),
+            Self::Single | Self::Tf32 => f32::from_bits(bits as u32).into(),
+            Self::Bfloat => f32::from_bits((bits as u32) << 16).into(),
+            Self::Half => half::f16::from_bits(bits as u16).to_f64(),
+            Self::E5m2 => Self::Half.value(bits << 8),
+            Self::E4m3 => {
+                let wide: Double =
+                    Float8E4M3FN::from_bits((bits & 0xff).into()).convert(&mut false).value;
+                f64::from_bits(wide.to_bits() as u64)
+            }
+        }
+    }
+
+    pub(super) fn round(self, value: f64, round: Round) -> u64 {
+        let is_single = f64::from(value as f32) == value;
+        match (self, round) {
+            (Self::Double, _) => value.to_bits(),
+            _ if value.is_nan() => self.nan(),
+            (Self::Single, Round::NearestTiesToEven) => (value as f32).to_bits().into(),
+            (Self::Half, Round::NearestTiesToEven) if is_single => {
+                half::f16::from_f32(value as f32).to_bits().into()
+            }
+            (Self::Bfloat, Round::NearestTiesToEven) if is_single => {
+                half::bf16::from_f32(value as f32).to_bits().into()
+            }
+            _ => in_format!(self, Soft => {
+                let narrow: Soft = Double::from_bits(value.to_bits().into()).convert_r(round, &mut false).value;
+                narrow.to_bits() as u64
+            }),
+        }
+    }
+
+    pub(super) fn nearest(self, value: f64) -> u64 {
+        self.round(value, Round::NearestTiesToEven)
+    }
+
+    pub(super) fn round_integer(self, value: i128, round: Round) -> u64 {
+        match value.unsigned_abs() >> f64::MANTISSA_DIGITS {
+            0 => self.round(value as i64 as f64, round),
+            _ => in_format!(self, Soft => Soft::from_i128_r(value, round).value.to_bits() as u64),
+        }
+    }
+
+    /// Correctly rounded.
+    pub(super) fn compute(self, what: Arithmetic, operands: [u64; 3], round: Round) -> u64 {
+        in_format!(self, Soft => {
+            let [a, b, c] = operands.map(|bits| Soft::from_bits(bits.into()));
+            let result = match what {
+                Arithmetic::Add => a.add_r(b, round),
+                Arithmetic::Subtract => a.sub_r(b, round),
+                Arithmetic::Multiply => a.mul_r(b, round),
+                Arithmetic::Divide => a.div_r(b, round),
+                Arithmetic::Fused => a.mul_add_r(b, c, round),
+            };
+            if result.value.is_nan() { self.nan() } else { result.value.to_bits() as u64 }
+        })
+    }
+
+    pub(super) fn square_root(self, bits: u64, round: Round) -> u64 {
+        let value = self.value(bits);
+        if self != Self::Double || !(value > 0.0 && value.is_finite()) {
+            return if value < 0.0 { self.nan() } else { self.round(value.sqrt(), round) };
+        }
+        // Scaled, so that the residue does not underflow.
+        let scale = if value < 1.0 { 2_f64.powi(256) } else { 1.0 };
+        let (root, scaled) = (value.sqrt(), value.sqrt() * scale);
+        let excess = scaled.mul_add(scaled, -(value * scale * scale));
+        match round {
+            Round::TowardZero | Round::TowardNegative if excess > 0.0 => root.next_down(),
+            Round::TowardPositive if excess < 0.0 => root.next_up(),
+            _ => root,
+        }
+        .to_bits()
+    }
+
+    /// `.sat`
+    pub(super) fn within_unit(self, bits: u64) -> u64 {
+        match self.value(bits) {
+            1.0.. => self.nearest(1.0),
+            value if value > 0.0 => bits,
+            _ => 0,
+        }
+    }
+
+    /// `.relu`
+    pub(super) fn rectified(self, bits: u64) -> u64 {
+        if bits & self.sign() == 0 || self.value(bits).is_nan() { bits } else { 0 }
+    }
+}

@@ -1,0 +1,190 @@
+//! Gives an address to all that one kernel can reach.
+
+use crate::LaunchError;
+use crate::syntax::{Module, Operand, Space, Variable};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+/// How far apart the addresses of two statements are. Machine instructions have this size too.
+pub const STATEMENT_BYTES: u64 = 16;
+/// Where shared and local memory appear among generic addresses.
+pub const SHARED_WINDOW: u64 = 0x7f00_0000_0000;
+pub const LOCAL_WINDOW: u64 = SHARED_WINDOW + WINDOW_BYTES;
+pub(crate) const WINDOW_BYTES: u64 = 1 << 24;
+
+const CODE_START: u64 = 0x7e00_0000_0000;
+/// Buffers lie so far apart that a wild 32-bit index still ends nearest to its own.
+pub(crate) const BUFFER_SPACING: u64 = 1 << 37;
+const FIRST_BUFFER: u64 = SHARED_WINDOW + BUFFER_SPACING;
+/// What lies below is the driver's, from sm_90 on.
+const SHARED_START: u64 = 0x400;
+
+#[derive(Debug)]
+pub struct Layout {
+    pub(crate) module: Arc<Module>,
+    pub(crate) kernel: usize,
+    /// The address of each function, by its index.
+    code: Vec<u64>,
+    /// A definition where there is one, and else a declaration.
+    functions: FxHashMap<String, usize>,
+    /// By the function that declares it, if one does, and its name.
+    variables: FxHashMap<(Option<usize>, String), (Space, u64)>,
+    /// The global and constant variables, each with its address.
+    pub(crate) globals: Vec<(Variable, u64)>,
+    shared: Vec<(String, u64, u64)>,
+    pub(crate) shared_start: u64,
+    dynamic_shared_start: u64,
+    /// The address of each of the kernel's parameters.
+    parameters: Vec<u64>,
+    pub(crate) next_buffer: u64,
+}
+
+impl Layout {
+    pub fn new(module: Arc<Module>, kernel: &str) -> Result<Self, LaunchError> {
+        if module.address_bits != Some(64) {
+            return Err(LaunchError::Unsupported("PTX without `.address_size 64`".into()));
+        }
+        let declared = module.functions.iter().enumerate().map(|(index, f)| (index, f));
+        let defined = module.definitions().map(|(index, function, _)| (index, function));
+        let mut functions: FxHashMap<_, _> =
+            declared.chain(defined).map(|(index, f)| (f.name.clone(), index)).collect();
+        for (alias, name) in &module.aliases {
+            functions.extend(functions.get(name).map(|&index| (alias.clone(), index)));
+        }
+        let is_kernel = |&index: &usize| {
+            module.functions[index].is_kernel && module.functions[index].body.is_some()
+        };
+        let index = functions.get(kernel).copied().filter(is_kernel);
+        // A gap after each function, so that an end is never a start.
+        let sizes = module.functions.iter().map(|function| {
+            function.body.as_ref().map_or(0, |body| body.statements.len() as u64) + 1
+        });
+        let code = sizes.scan(CODE_START, |next, size| {
+            Some(std::mem::replace(next, *next + size * STATEMENT_BYTES))
+        });
+        let mut layout = Self {
+            kernel: index.ok_or_else(|| LaunchError::NoKernel(kernel.to_owned()))?,
+            code: code.collect(),
+            functions,
+            variables: FxHashMap::default(),
+            globals: Vec::new(),
+            shared: Vec::new(),
+            shared_start: SHARED_START,
+            dynamic_shared_start: SHARED_START,
+            parameters: Vec::new(),
+            next_buffer: FIRST_BUFFER + BUFFER_SPACING,
+            module: module.clone(),
+        };
+        layout.place_variables(&module);
+        Ok(layout)
+    }
+
+    fn place_variables(&mut self, module: &Module) {
+        let mut next = FIRST_BUFFER;
+        for parameter in &module.functions[self.kernel].parameters {
+            let address = next.next_multiple_of(parameter.alignment.max(1));
+            self.parameters.push(address);
+            let key = (Some(self.kernel), parameter.name.clone());
+            self.variables.insert(key, (Space::Parameter, address));
+            next = address + parameter.size;
+        }
+        let reached = self.reachable_names(module);
+        let own = module.definitions().filter(|(_, function, _)| reached.contains(&*function.name));
+        let own =
+            own.flat_map(|(index, _, body)| body.variables.iter().map(move |v| (Some(index), v)));
+        let mut all: Vec<_> = module.variables.iter().map(|v| (None, v)).chain(own).collect();
+        // Dynamic shared memory comes after all the rest, and the most strictly aligned decides.
+        all.sort_by_key(|(_, v)| (v.size == 0).then_some(std::cmp::Reverse(v.alignment)));
+        for (owner, variable) in all {
+            let address = match variable.space {
+                Space::Shared if owner.is_some() || reached.contains(&*variable.name) => {
+                    let start =
+                        self.dynamic_shared_start.next_multiple_of(variable.alignment.max(1));
+                    self.dynamic_shared_start = start + variable.size;
+                    self.shared.push((variable.name.clone(), start, variable.size));
+                    start
+                }
+                Space::Global | Space::Constant if !variable.has("extern") => {
+                    let address = self.next_buffer;
+                    self.next_buffer = address.saturating_add(BUFFER_SPACING);
+                    self.globals.push((variable.clone(), address));
+                    address
+                }
+                _ => continue,
+            };
+            self.variables.insert((owner, variable.name.clone()), (variable.space, address));
+        }
+    }
+
+    /// Every function and variable that the kernel mentions, at any remove.
+    fn reachable_names<'m>(&self, module: &'m Module) -> FxHashSet<&'m str> {
+        let variables: FxHashMap<_, _> = module.variables.iter().map(|v| (&*v.name, v)).collect();
+        let (mut pending, mut seen) =
+            (vec![&*module.functions[self.kernel].name], FxHashSet::default());
+        while let Some(name) = pending.pop() {
+            if !seen.insert(name) {
+                continue;
+            }
+            if let Some(function) = self.function(name).map(|index| &module.functions[index]) {
+                let statements = function.body.iter().flat_map(|body| &body.statements);
+                let leaves = statements.flat_map(|s| &s.operands).flat_map(Operand::leaves);
+                pending.extend(leaves.filter_map(Operand::name).chain([&*function.name]));
+            }
+            let initial = variables.get(name).map(|variable| &variable.initial.relocations);
+            pending.extend(initial.into_iter().flatten().map(|place| &*place.symbol));
+        }
+        seen
+    }
+
+    pub fn module(&self) -> &Arc<Module> {
+        &self.module
+    }
+
+    /// The kernel's index among the module's functions.
+    pub fn kernel(&self) -> usize {
+        self.kernel
+    }
+
+    pub fn function(&self, name: &str) -> Option<usize> {
+        self.functions.get(name).copied()
+    }
+
+    pub fn function_address(&self, function: usize) -> u64 {
+        self.code[function]
+    }
+
+    /// The function that starts at an address.
+    pub fn function_at(&self, address: u64) -> Option<usize> {
+        self.code.binary_search(&address).ok()
+    }
+
+    /// A variable as a function sees it. Those on the stack have no fixed address.
+    pub fn variable(&self, owner: Option<usize>, name: &str) -> Option<(Space, u64)> {
+        self.variables.get(&(owner, name.to_owned())).copied()
+    }
+
+    /// Every variable that has an address.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.variables.iter().map(|((_, name), (_, address))| (name.as_str(), *address))
+    }
+
+    /// Of a function, or a variable of the module.
+    pub fn address(&self, name: &str) -> Option<u64> {
+        let code = || self.function(name).map(|index| self.code[index]);
+        self.variable(None, name).map(|(_, address)| address).or_else(code)
+    }
+
+    /// Where each of the kernel's arguments lies, in global memory that cannot be written.
+    pub fn parameters(&self) -> &[u64] {
+        &self.parameters
+    }
+
+    /// The name, address and size of each shared variable. The launch decides a size of 0.
+    pub fn shared_variables(&self) -> &[(String, u64, u64)] {
+        &self.shared
+    }
+
+    pub fn dynamic_shared_start(&self) -> u64 {
+        self.dynamic_shared_start
+    }
+}

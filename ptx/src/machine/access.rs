@@ -1,0 +1,354 @@
+//! Loads and stores. Every lane's address is checked before any lane's is used.
+
+use super::memory::PAGE_BYTES;
+use super::{Access, BadAccess, BufferKind, Core, FaultKind, LANES, Outcome, Plane, Row};
+use super::{Stacks, Violation, lanes};
+use crate::layout::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BYTES};
+use crate::syntax::Space;
+
+/// Where some bytes lie. Offsets in local memory are those of lane 0.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Place {
+    Shared(usize),
+    Local(usize),
+    Global { buffer: usize, offset: usize },
+}
+
+/// The addresses of a warp, where they lie close together.
+struct Spread {
+    lowest: u64,
+    /// From the lowest. An idle lane has that of another.
+    offsets: Row,
+    extent: u64,
+}
+
+impl Spread {
+    /// `None` if they are far apart, or one is misaligned.
+    #[inline(always)]
+    fn of(addresses: &[u64; LANES], mask: u32, size: usize) -> Option<Self> {
+        const REACH: u64 = 1 << 30;
+        let origin = addresses[mask.trailing_zeros() as usize % LANES].wrapping_sub(REACH);
+        let (mut offsets, mut any) = ([0; LANES], origin & (size as u64 - 1));
+        for lane in 0..LANES {
+            let is_idle = u64::from(mask) >> lane & 1 == 0;
+            let offset = if is_idle { REACH } else { addresses[lane].wrapping_sub(origin) };
+            any |= offset;
+            offsets[lane] = offset as u32;
+        }
+        if any >> 32 != 0 || any & (size as u64 - 1) != 0 {
+            return None;
+        }
+        let (mut least, mut most) = (u32::MAX, 0);
+        for offset in offsets {
+            (least, most) = (least.min(offset), most.max(offset));
+        }
+        for offset in &mut offsets {
+            *offset -= least;
+        }
+        let lowest = origin.wrapping_add(least.into());
+        Some(Self { lowest, offsets, extent: u64::from(most - least) + size as u64 })
+    }
+
+    /// Each lane has the word after that of the lane before.
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        (0..LANES).fold(0, |any, lane| any | self.offsets[lane] ^ (4 * lane as u32)) == 0
+    }
+}
+
+#[inline(always)]
+fn unpack(bytes: &[u8], size: usize, lane: usize, rows: &mut [Row]) {
+    match size {
+        1 => rows[0][lane] = bytes[0].into(),
+        2 => rows[0][lane] = u16::from_le_bytes([bytes[0], bytes[1]]).into(),
+        _ => {
+            for (row, word) in rows.iter_mut().zip(bytes[..size].as_chunks().0) {
+                row[lane] = u32::from_le_bytes(*word);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn pack(bytes: &mut [u8], size: usize, lane: usize, rows: &[Row]) {
+    match size {
+        1 => bytes[0] = rows[0][lane] as u8,
+        2 => bytes[..2].copy_from_slice(&(rows[0][lane] as u16).to_le_bytes()),
+        _ => {
+            for (row, word) in rows.iter().zip(bytes[..size].as_chunks_mut().0) {
+                *word = row[lane].to_le_bytes();
+            }
+        }
+    }
+}
+
+/// Each lane's bytes lie `stride` further on than its offset says.
+#[inline(always)]
+fn gather(bytes: &[u8], stride: usize, spread: &Spread, size: usize, rows: &mut [Row]) {
+    if size == 4 && stride == 0 && spread.is_contiguous() {
+        for (value, word) in rows[0].iter_mut().zip(bytes[..4 * LANES].as_chunks().0) {
+            *value = u32::from_le_bytes(*word);
+        }
+    } else if stride == 0 && spread.extent == size as u64 {
+        unpack(bytes, size, 0, rows);
+        rows.iter_mut().for_each(|row| *row = [row[0]; LANES]);
+    } else if size == 4 {
+        let words = bytes.as_chunks().0;
+        for (lane, value) in rows[0].iter_mut().enumerate() {
+            *value = u32::from_le_bytes(words[(lane * stride + spread.offsets[lane] as usize) / 4]);
+        }
+    } else {
+        for (lane, offset) in spread.offsets.iter().enumerate() {
+            unpack(&bytes[lane * stride + *offset as usize..], size, lane, rows);
+        }
+    }
+}
+
+#[inline(always)]
+fn scatter(bytes: &mut [u8], stride: usize, spread: &Spread, mask: u32, size: usize, rows: &[Row]) {
+    if size == 4 && stride == 0 && mask == u32::MAX && spread.is_contiguous() {
+        for (value, word) in rows[0].iter().zip(bytes[..4 * LANES].as_chunks_mut().0) {
+            *word = value.to_le_bytes();
+        }
+    } else {
+        for lane in lanes(mask) {
+            pack(&mut bytes[lane * stride + spread.offsets[lane] as usize..], size, lane, rows);
+        }
+    }
+}
+
+/// Global, shared or local, with the address there.
+pub(crate) fn resolve(space: Space, address: u64) -> (Space, u64) {
+    let within = |window| address.wrapping_sub(window) < WINDOW_BYTES;
+    match space {
+        Space::Generic if within(SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
+        Space::Generic if within(LOCAL_WINDOW) => (Space::Local, address - LOCAL_WINDOW),
+        Space::Shared | Space::Local => (space, address & u64::from(u32::MAX)),
+        // A function's parameters are on its stack, and the kernel's in a buffer.
+        Space::Parameter if within(0) => (Space::Local, address),
+        _ => (Space::Global, address),
+    }
+}
+
+impl Core<'_> {
+    #[inline]
+    fn find(&self, space: Space, address: u64, size: u64, how: Access) -> Result<Place, Violation> {
+        let (space, address) = resolve(space, address);
+        let within = |start: u64, end: u64| {
+            let is_inside = start <= address && address.saturating_add(size) <= end;
+            is_inside.then_some(address as usize).ok_or(Violation::Outside)
+        };
+        match space {
+            Space::Shared => {
+                within(self.shared_start, self.shared.values.len() as u64).map(Place::Shared)
+            }
+            Space::Local => within(Stacks::START.into(), self.frame.end.into()).map(Place::Local),
+            _ => {
+                let (buffer, offset) = self.memory.find(address, size).ok_or(Violation::Outside)?;
+                match (how, self.memory.buffers[buffer].kind) {
+                    (Access::Write, BufferKind::ReadOnly) => Err(Violation::ReadOnly),
+                    _ => Ok(Place::Global { buffer, offset }),
+                }
+            }
+        }
+    }
+
+    /// Where each running lane's bytes are. `wanted` gives their address and size.
+    pub fn locate(
+        &self,
+        space: Space,
+        access: Access,
+        alignment: u64,
+        wanted: impl Fn(usize) -> (u64, u64),
+    ) -> Outcome<[Place; LANES]> {
+        let (mut places, mut bad) = ([Place::Local(0); LANES], Vec::new());
+        for lane in lanes(self.mask) {
+            let (address, size) = wanted(lane);
+            let found = self.find(space, address, size, access).and_then(|place| {
+                if address % alignment == 0 { Ok(place) } else { Err(Violation::Misaligned) }
+            });
+            match found {
+                Ok(place) => places[lane] = place,
+                Err(_) if size == 0 => {}
+                Err(violation) => {
+                    let ((space, address), lane) = (resolve(space, address), lane as u32);
+                    bad.push(BadAccess { lane, space, address, size, access, violation });
+                }
+            }
+        }
+        if bad.is_empty() { Ok(places) } else { Err(FaultKind::BadAccess(bad).into()) }
+    }
+
+    /// All of global memory counts as set.
+    pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {
+        let bytes = match place {
+            Place::Shared(offset) => &self.shared.get(plane)[offset..],
+            Place::Local(at) => &self.stacks.bytes.get(plane)[lane * self.stacks.stride + at..],
+            Place::Global { .. } if plane == Plane::Unset => return into.fill(0),
+            Place::Global { buffer, offset } => {
+                self.memory.touch(buffer, offset, into.len());
+                return self.memory.buffers[buffer].read(offset, into);
+            }
+        };
+        into.copy_from_slice(&bytes[..into.len()]);
+    }
+
+    pub fn write(&mut self, place: Place, lane: usize, plane: Plane, bytes: &[u8]) {
+        let (planes, offset) = match place {
+            Place::Shared(offset) => (&mut *self.shared, offset),
+            Place::Local(offset) => (&mut self.stacks.bytes, lane * self.stacks.stride + offset),
+            Place::Global { .. } if plane == Plane::Unset => return,
+            Place::Global { buffer, offset } => {
+                self.memory.touch(buffer, offset, bytes.len());
+                return self.memory.buffers[buffer].write(offset, bytes);
+            }
+        };
+        if let Some(target) = planes.get_mut(plane).get_mut(offset..offset + bytes.len()) {
+            target.copy_from_slice(bytes);
+        }
+    }
+
+    /// Writes bytes, which then count as set.
+    pub fn assign(&mut self, place: Place, lane: usize, bytes: &[u8]) {
+        self.write(place, lane, Plane::Values, bytes);
+        if !self.shared.unset.is_empty() {
+            self.write(place, lane, Plane::Unset, &vec![0; bytes.len()]);
+        }
+    }
+
+    /// Up to eight bytes.
+    pub fn read_bits(&mut self, place: Place, lane: usize, size: usize) -> u64 {
+        let mut bytes = [0; 8];
+        self.read(place, lane, Plane::Values, &mut bytes[..size]);
+        u64::from_le_bytes(bytes)
+    }
+
+    #[inline(always)]
+    fn log(&mut self, buffer: usize, offset: usize, spread: &Spread, size: usize) {
+        if !self.memory.is_logged(buffer) {
+        } else if size == 4 && spread.is_contiguous() {
+            self.memory.touch(buffer, offset, 4 * LANES);
+        } else {
+            for lane in lanes(self.mask) {
+                self.memory.touch(buffer, offset + spread.offsets[lane] as usize, size);
+            }
+        }
+    }
+
+    /// `size` is a power of two, up to 32. `rows` gets its words.
+    #[inline(always)]
+    pub fn load(
+        &mut self,
+        (space, plane): (Space, Plane),
+        addresses: &[u64; LANES],
+        size: usize,
+        rows: &mut [Row],
+    ) -> Outcome {
+        let Some(spread) = &Spread::of(addresses, self.mask, size) else {
+            return self.load_apart((space, plane), addresses, size, rows);
+        };
+        let (bytes, stride) = match self.find(space, spread.lowest, spread.extent, Access::Read) {
+            Ok(Place::Shared(offset)) => (&self.shared.get(plane)[offset..], 0),
+            Ok(Place::Local(at)) => (&self.stacks.bytes.get(plane)[at..], self.stacks.stride),
+            Ok(Place::Global { .. }) if plane == Plane::Unset => {
+                rows.fill([0; LANES]);
+                return Ok(());
+            }
+            Ok(Place::Global { buffer, offset }) => {
+                self.log(buffer, offset, spread, size);
+                let buffer = &self.memory.buffers[buffer];
+                if offset % PAGE_BYTES + spread.extent as usize > PAGE_BYTES {
+                    let (mut number, mut page) =
+                        (offset / PAGE_BYTES, buffer.page(offset / PAGE_BYTES));
+                    for (lane, at) in spread.offsets.iter().enumerate() {
+                        let at = offset + *at as usize;
+                        if at / PAGE_BYTES != number {
+                            (number, page) = (at / PAGE_BYTES, buffer.page(at / PAGE_BYTES));
+                        }
+                        unpack(&page[at % PAGE_BYTES..], size, lane, rows);
+                    }
+                    return Ok(());
+                }
+                (&buffer.page(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
+            }
+            Err(_) => return self.load_apart((space, plane), addresses, size, rows),
+        };
+        gather(bytes, stride, spread, size, rows);
+        Ok(())
+    }
+
+    fn load_apart(
+        &mut self,
+        (space, plane): (Space, Plane),
+        addresses: &[u64; LANES],
+        size: usize,
+        rows: &mut [Row],
+    ) -> Outcome {
+        let places =
+            self.locate(space, Access::Read, size as u64, |l| (addresses[l], size as u64))?;
+        for lane in lanes(self.mask) {
+            let mut bytes = [0; 32];
+            self.read(places[lane], lane, plane, &mut bytes[..size]);
+            unpack(&bytes, size, lane, rows);
+        }
+        Ok(())
+    }
+
+    /// Of several lanes that write one address, the highest wins. The manual allows any.
+    #[inline(always)]
+    pub fn store(
+        &mut self,
+        (space, plane): (Space, Plane),
+        addresses: &[u64; LANES],
+        size: usize,
+        rows: &[Row],
+    ) -> Outcome {
+        let Some(spread) = &Spread::of(addresses, self.mask, size) else {
+            return self.store_apart((space, plane), addresses, size, rows);
+        };
+        let (bytes, stride) = match self.find(space, spread.lowest, spread.extent, Access::Write) {
+            Ok(Place::Shared(offset)) => (&mut self.shared.get_mut(plane)[offset..], 0),
+            Ok(Place::Local(offset)) => {
+                (&mut self.stacks.bytes.get_mut(plane)[offset..], self.stacks.stride)
+            }
+            Ok(Place::Global { .. }) if plane == Plane::Unset => return Ok(()),
+            Ok(Place::Global { buffer, offset }) => {
+                self.log(buffer, offset, spread, size);
+                let (buffer, mut left) = (&mut self.memory.buffers[buffer], self.mask);
+                let at = |lane: usize| offset + spread.offsets[lane] as usize;
+                if offset % PAGE_BYTES + spread.extent as usize > PAGE_BYTES {
+                    while let Some(number) = lanes(left).next().map(|lane| at(lane) / PAGE_BYTES) {
+                        let page = buffer.page_mut(number);
+                        for lane in lanes(left).take_while(|&lane| at(lane) / PAGE_BYTES == number)
+                        {
+                            pack(&mut page[at(lane) % PAGE_BYTES..], size, lane, rows);
+                            left &= !(1 << lane);
+                        }
+                    }
+                    return Ok(());
+                }
+                (&mut buffer.page_mut(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
+            }
+            Err(_) => return self.store_apart((space, plane), addresses, size, rows),
+        };
+        scatter(bytes, stride, spread, self.mask, size, rows);
+        Ok(())
+    }
+
+    fn store_apart(
+        &mut self,
+        (space, plane): (Space, Plane),
+        addresses: &[u64; LANES],
+        size: usize,
+        rows: &[Row],
+    ) -> Outcome {
+        let places =
+            self.locate(space, Access::Write, size as u64, |l| (addresses[l], size as u64))?;
+        for lane in lanes(self.mask) {
+            let mut bytes = [0; 32];
+            pack(&mut bytes, size, lane, rows);
+            self.write(places[lane], lane, plane, &bytes[..size]);
+        }
+        Ok(())
+    }
+}

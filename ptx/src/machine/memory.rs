@@ -1,0 +1,222 @@
+//! Global memory. Pages are shared until they are written, so a copy costs almost nothing.
+
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(super) const PAGE_BYTES: usize = 4096;
+const CHUNK_PAGES: usize = 256;
+const HEAP_ALIGNMENT: u64 = 16;
+
+pub(super) type Page = [u8; PAGE_BYTES];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BufferKind {
+    Plain,
+    ReadOnly,
+    /// Only what `malloc` has handed out can be used.
+    Heap,
+}
+
+#[derive(Clone)]
+pub struct Buffer {
+    pub name: Arc<str>,
+    pub address: u64,
+    pub size: u64,
+    pub(crate) kind: BufferKind,
+    /// Until it has been, blocks cannot affect each other through it.
+    was_written: bool,
+    chunks: Vec<Arc<Vec<Arc<Page>>>>,
+}
+
+/// The parts of `size` bytes from `offset` on: each with its page, and where it lies there.
+fn parts(offset: usize, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (offset / PAGE_BYTES..(offset + size).div_ceil(PAGE_BYTES)).map(move |page| {
+        let start = page * PAGE_BYTES;
+        (page, offset.max(start) - start..(offset + size - start).min(PAGE_BYTES))
+    })
+}
+
+impl Buffer {
+    /// Zeros follow `initial`.
+    pub(crate) fn new(name: &str, addresses: Range<u64>, kind: BufferKind, initial: &[u8]) -> Self {
+        let size = addresses.end - addresses.start;
+        let pages = (size as usize).div_ceil(PAGE_BYTES);
+        let zeros = Arc::new(vec![Arc::new([0; PAGE_BYTES]); pages.min(CHUNK_PAGES)]);
+        let mut buffer = Self {
+            name: name.into(),
+            address: addresses.start,
+            size,
+            kind,
+            was_written: false,
+            chunks: vec![zeros; pages.div_ceil(CHUNK_PAGES)],
+        };
+        for (page, bytes) in initial.chunks(PAGE_BYTES).enumerate() {
+            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+                buffer.page_mut(page)[..bytes.len()].copy_from_slice(bytes);
+            }
+        }
+        Self { was_written: false, ..buffer }
+    }
+
+    #[inline]
+    pub(super) fn page(&self, page: usize) -> &Arc<Page> {
+        &self.chunks[page / CHUNK_PAGES][page % CHUNK_PAGES]
+    }
+
+    fn slot(&mut self, page: usize) -> &mut Arc<Page> {
+        self.was_written = true;
+        &mut Arc::make_mut(&mut self.chunks[page / CHUNK_PAGES])[page % CHUNK_PAGES]
+    }
+
+    pub(super) fn page_mut(&mut self, page: usize) -> &mut Page {
+        Arc::make_mut(self.slot(page))
+    }
+
+    pub(super) fn read(&self, offset: usize, mut into: &mut [u8]) {
+        for (page, range) in parts(offset, into.len()) {
+            let (part, rest) = into.split_at_mut(range.len());
+            part.copy_from_slice(&self.page(page)[range]);
+            into = rest;
+        }
+    }
+
+    pub(super) fn write(&mut self, offset: usize, mut bytes: &[u8]) {
+        for (page, range) in parts(offset, bytes.len()) {
+            let (part, rest) = bytes.split_at(range.len());
+            self.page_mut(page)[range].copy_from_slice(part);
+            bytes = rest;
+        }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.size as usize];
+        self.read(0, &mut bytes);
+        bytes
+    }
+}
+
+/// The words that some blocks have read or written, by buffer and page.
+#[derive(Clone, Default)]
+pub(crate) struct Log(FxHashMap<(usize, usize), [u64; PAGE_BYTES / 4 / 64]>);
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// In the order of their addresses.
+    pub(crate) buffers: Vec<Buffer>,
+    /// The size of what `malloc` has handed out at each address.
+    allocations: Arc<BTreeMap<u64, u64>>,
+    /// Kept while blocks run ahead of their turn.
+    pub(crate) log: Option<Log>,
+}
+
+impl Memory {
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// The address and size of all that the kernel has had from `malloc`, and not freed.
+    pub fn allocations(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
+        self.allocations.iter().map(|(address, size)| (*address, *size))
+    }
+
+    /// The buffer that holds all these bytes, and their offset in it.
+    #[inline]
+    pub(crate) fn find(&self, address: u64, size: u64) -> Option<(usize, usize)> {
+        let index = self.buffers.partition_point(|b| b.address <= address).checked_sub(1)?;
+        let (buffer, end) = (&self.buffers[index], address.checked_add(size)?);
+        let (start, length) = match buffer.kind {
+            BufferKind::Heap => self.allocations.range(..=address).next_back()?,
+            _ => (&buffer.address, &buffer.size),
+        };
+        (end <= start + length).then_some((index, (address - buffer.address) as usize))
+    }
+
+    pub fn read(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let (index, offset) = self.find(address, size as u64)?;
+        let mut bytes = vec![0; size];
+        self.buffers[index].read(offset, &mut bytes);
+        Some(bytes)
+    }
+
+    pub(crate) fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
+        let (index, offset) = self.find(address, bytes.len() as u64)?;
+        self.buffers[index].write(offset, bytes);
+        Some(())
+    }
+
+    /// `None` if the heap has no room.
+    pub(crate) fn allocate(&mut self, size: u64) -> Option<u64> {
+        let heap = self.buffers.iter().find(|buffer| buffer.kind == BufferKind::Heap)?;
+        // A gap follows each, so that a small overrun is caught.
+        let after = |(address, size)| u64::next_multiple_of(address + size + 1, HEAP_ALIGNMENT);
+        let last = self.allocations.last_key_value().map(|(at, size)| after((*at, *size)));
+        let starts = last.into_iter().chain([heap.address]).chain(self.allocations().map(after));
+        let limit = |start: u64| {
+            let next = self.allocations.range(start..).next();
+            next.map_or(heap.address + heap.size, |(address, _)| *address)
+        };
+        let address = { starts }.find(|&start| size < limit(start).saturating_sub(start))?;
+        Arc::make_mut(&mut self.allocations).insert(address, size);
+        Some(address)
+    }
+
+    pub(crate) fn free(&mut self, address: u64) -> Option<()> {
+        Arc::make_mut(&mut self.allocations).remove(&address).map(drop)
+    }
+
+    #[inline]
+    pub(super) fn is_logged(&self, buffer: usize) -> bool {
+        self.log.is_some() && self.buffers[buffer].was_written
+    }
+
+    pub(super) fn touch(&mut self, buffer: usize, offset: usize, size: usize) {
+        let Some(log) = self.log.as_mut().filter(|_| self.buffers[buffer].was_written) else {
+            return;
+        };
+        for (page, bytes) in parts(offset, size) {
+            let words = log.0.entry((buffer, page)).or_default();
+            for word in bytes.start / 4..bytes.end.div_ceil(4) {
+                words[word / 64] |= 1 << (word % 64);
+            }
+        }
+    }
+
+    /// Takes over what blocks did to `ahead`, which began as a copy of `base`, unless they would
+    /// have seen or done anything else had they begun from this memory.
+    pub(crate) fn commit(&mut self, base: &Self, ahead: &Self) -> bool {
+        let newly_written = |memory: &Self| {
+            memory.buffers.iter().zip(&base.buffers).any(|(a, b)| a.was_written != b.was_written)
+        };
+        let Some(Log(log)) = &ahead.log else { return false };
+        let bytes = |words: [u64; 16]| {
+            let touched = (0..PAGE_BYTES / 4).filter(move |w| words[w / 64] >> (w % 64) & 1 == 1);
+            touched.map(|word| word * 4..word * 4 + 4)
+        };
+        let is_unchanged = |(&(buffer, page), words): (&(usize, usize), &[u64; 16])| {
+            let (now, then) = (self.buffers[buffer].page(page), base.buffers[buffer].page(page));
+            Arc::ptr_eq(now, then) || bytes(*words).all(|word| now[word.clone()] == then[word])
+        };
+        if newly_written(ahead)
+            || !Arc::ptr_eq(&base.allocations, &ahead.allocations)
+            || !log.iter().all(is_unchanged)
+        {
+            return false;
+        }
+        for (&(buffer, page), words) in log {
+            let (old, new) = (base.buffers[buffer].page(page), ahead.buffers[buffer].page(page));
+            if Arc::ptr_eq(old, new) {
+                continue;
+            }
+            match self.buffers[buffer].slot(page) {
+                own if Arc::ptr_eq(own, old) => *own = new.clone(),
+                own => {
+                    let own = Arc::make_mut(own);
+                    bytes(*words).for_each(|word| own[word.clone()].copy_from_slice(&new[word]));
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,85 @@
+//! Runs the instructions that lanes have been waiting at for each other.
+
+use super::Context;
+use super::warp::{Path, Status, Warp};
+use crate::decode::{Action, Collective};
+use crate::machine::{FaultKind, LANES, Outcome, Planes, lanes, those};
+
+impl Warp {
+    /// Comes after each arrival, and after each exit, which others may have been waiting for.
+    pub fn gather(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Outcome {
+        self.merge();
+        for index in 0..self.paths.len() {
+            let path = &self.paths[index];
+            let instruction = path.instruction(context.launch);
+            match &instruction.action {
+                _ if path.status != Status::Gathering => {}
+                Action::Collective(collective) => self.collect(&collective.opcode, shared, context),
+                Action::Together(operation) if path.lanes == u32::MAX => {
+                    let (next, core) =
+                        (path.call.statement + 1, &mut self.core(index, shared, context));
+                    instruction.tracking.iter().for_each(|tracking| tracking.run(core));
+                    operation(core)?;
+                    self.go_to(index, next, shared, context);
+                }
+                _ if self.alive != u32::MAX => {
+                    return Err(FaultKind::Undefined(
+                        "a matrix instruction in a warp with fewer than 32 threads",
+                    )
+                    .into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, opcode: &str, shared: &mut Planes, context: &mut Context<'_>) {
+        let (launch, is_tracking) = (context.launch, context.launch.program.is_tracking());
+        let waits_here = |(index, path): (usize, &Path)| match &path.instruction(launch).action {
+            Action::Collective(own) if path.status == Status::Gathering && own.opcode == opcode => {
+                Some((index, &**own))
+            }
+            _ => None,
+        };
+        let waiting: Vec<(usize, &Collective)> =
+            self.paths.iter().enumerate().filter_map(waits_here).collect();
+        let (mut operands, mut members, mut present, mut set) = ([[0; 3]; LANES], [0; LANES], 0, 0);
+        for &(index, own) in &waiting {
+            let path = &self.paths[index];
+            let rows = &self.rows[path.call.first_row..];
+            for lane in lanes(path.lanes) {
+                operands[lane] = own.sources.map(|source| source.get(rows, lane));
+                members[lane] = own.members.get(rows, lane) as u32 & self.alive;
+            }
+            present |= path.lanes;
+            if is_tracking {
+                set |= those(path.lanes, |lane| {
+                    own.read.iter().all(|&(row, bits)| rows[row as usize][lane] & bits == 0)
+                });
+            }
+        }
+        let complete = those(present, |lane| members[lane] & !present == 0);
+        for (index, own) in waiting.into_iter().filter(|_| complete != 0) {
+            if self.paths[index].lanes & complete == 0 {
+                continue;
+            }
+            self.split(index, !complete);
+            let Path { lanes: done, call, .. } = &self.paths[index];
+            let (rows, next) = (&mut self.rows[call.first_row..], call.statement + 1);
+            for lane in lanes(*done) {
+                let answer = (own.rule)(&operands, lane, members[lane]);
+                // What comes from a lane that takes no part is undefined.
+                let unset =
+                    [if answer.from & !(set & members[lane]) == 0 { 0 } else { u64::MAX }, 0];
+                for (position, result) in own.results.iter().enumerate() {
+                    result.set(rows, lane, answer.results[position]);
+                    if is_tracking {
+                        result.unset().set(rows, lane, unset[position]);
+                    }
+                }
+            }
+            self.go_to(index, next, shared, context);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks a launch, and lays out its memory.
+
+use super::State;
+use crate::decode::Code;
+use crate::layout::BUFFER_SPACING;
+use crate::machine::{Buffer, BufferKind, Memory};
+use crate::syntax::{Function, Space};
+use crate::{Geometry, LaunchError, Program};
+use std::sync::Arc;
+
+/// Those of an H100.
+const MAX_SHARED_BYTES: u64 = 227 * 1024;
+const HEAP_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, Clone)]
+pub enum Argument {
+    /// The parameter's own bytes.
+    Value(Vec<u8>),
+    /// The parameter gets the address of these.
+    Buffer { name: String, bytes: Vec<u8> },
+}
+
+pub struct Launch {
+    pub(super) program: Arc<Program>,
+    pub(super) geometry: Geometry,
+    /// Where shared memory ends.
+    pub(super) shared_bytes: usize,
+    addresses: Vec<Option<u64>>,
+}
+
+fn check(kernel: &Function, geometry: &Geometry, shared_bytes: u64) -> Result<(), LaunchError> {
+    if geometry.blocks() == 0 || geometry.threads() == 0 {
+        return Err(LaunchError::Empty);
+    }
+    let product =
+        |name| Some(kernel.directive(name)?.iter().fold(1, |all: u64, n| all.saturating_mul(*n)));
+    let limits = [
+        ("threads in a block", geometry.threads(), product("maxntid").unwrap_or(1024).min(1024)),
+        ("threads along z", geometry.block[2].into(), 64),
+        ("blocks along x", geometry.grid[0].into(), i32::MAX as u64),
+        ("blocks along y", geometry.grid[1].into(), 65535),
+        ("blocks along z", geometry.grid[2].into(), 65535),
+        ("bytes of shared memory", shared_bytes, MAX_SHARED_BYTES),
+    ];
+    if let Some((what, given, limit)) = limits.into_iter().find(|(_, given, limit)| given > limit) {
+        return Err(LaunchError::Limit { what, given, limit });
+    }
+    let required = kernel
+        .directive("reqntid")
+        .map(|sides| [0, 1, 2].map(|axis| sides.get(axis).copied().unwrap_or(1)));
+    if let Some(required) = required.filter(|required| *required != geometry.block.map(u64::from)) {
+        return Err(LaunchError::BlockShape(required));
+    }
+    match product("reqnctapercluster") {
+        Some(2..) => Err(LaunchError::Unsupported("clusters of blocks".into())),
+        _ => Ok(()),
+    }
+}
+
+impl Launch {
+    /// The state before any thread has run.
+    pub fn begin(
+        program: Arc<Program>,
+        geometry: Geometry,
+        arguments: &[Argument],
+    ) -> Result<State, LaunchError> {
+        let layout = program.layout();
+        let kernel = &layout.module.functions[layout.kernel];
+        let shared_bytes = layout.dynamic_shared_start() + u64::from(geometry.dynamic_shared_bytes);
+        check(kernel, &geometry, shared_bytes.saturating_sub(layout.shared_start))?;
+        let size = |argument: &Argument| {
+            if let Argument::Value(bytes) = argument { bytes.len() as u64 } else { 8 }
+        };
+        let given: Vec<_> = arguments.iter().map(size).collect();
+        let expected: Vec<_> = kernel.parameters.iter().map(|parameter| parameter.size).collect();
+        if given != expected {
+            return Err(LaunchError::Arguments { kernel: kernel.name.clone(), expected, given });
+        }
+
+        let mut memory = Memory::default();
+        let mut add = |name: &str, address: u64, size: u64, kind, initial: &[u8]| {
+            memory.buffers.push(Buffer::new(
+                name,
+                address..address.saturating_add(size),
+                kind,
+                initial,
+            ));
+        };
+        for (variable, address) in &layout.globals {
+            let lacking = |name| {
+                LaunchError::Unsupported(format!("the address of {name} in {}", variable.name))
+            };
+            let initial = variable.initial.resolve(|name| layout.address(name)).map_err(lacking)?;
+            let kind = if variable.space == Space::Constant {
+                BufferKind::ReadOnly
+            } else {
+                BufferKind::Plain
+            };
+            add(&variable.name, *address, variable.size, kind, &initial);
+        }
+        let mut free = (0..).map(|index| layout.next_buffer.saturating_add(index * BUFFER_SPACING));
+        let start = layout.parameters().first().copied();
+        let (mut values, mut addresses) = (Vec::new(), Vec::new());
+        for (argument, place) in arguments.iter().zip(layout.parameters()) {
+            values.resize((place - start.unwrap_or(0)) as usize, 0);
+            addresses.push(match argument {
+                Argument::Value(bytes) => {
+                    values.extend(bytes);
+                    None
+                }
+                Argument::Buffer { name, bytes } => free.next().inspect(|&address| {
+                    add(name, address, bytes.len() as u64, BufferKind::Plain, bytes);
+                    values.extend(address.to_le_bytes());
+                }),
+            });
+        }
+        if let Some(start) = start {
+            add("the arguments", start, values.len() as u64, BufferKind::ReadOnly, &values);
+        }
+        if let Some(address) = free.next().filter(|_| layout.function("malloc").is_some()) {
+            add("the heap", address, HEAP_BYTES, BufferKind::Heap, &[]);
+        }
+        memory.buffers.sort_by_key(|buffer| buffer.address);
+        let launch = Self { program, geometry, shared_bytes: shared_bytes as usize, addresses };
+        Ok(State::new(Arc::new(launch), memory))
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// The address at which a block's shared memory ends.
+    pub fn shared_bytes(&self) -> u64 {
+        self.shared_bytes as u64
+    }
+
+    /// The address of the buffer that an argument points to.
+    pub fn buffer_address(&self, argument: usize) -> Option<u64> {
+        *self.addresses.get(argument)?
+    }
+
+    /// Of a function that a thread is in.
+    pub(super) fn code(&self, function: usize) -> &Code {
+        self.program.code(function).expect("only a function with a body is entered")
+    }
+}

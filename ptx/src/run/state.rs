@@ -1,0 +1,252 @@
+//! The whole launch at one time. A block runs to its end before the next starts, unless it halts
+//! or may be waiting for another.
+
+use super::block::{Block, Progress};
+use super::order::Traps;
+use super::warp::Status;
+use super::{Arrival, Context, Edit, Fault, Goal, Launch, Order, Stop, Time, Turn, Watch};
+use crate::machine::{Memory, Plane, resolve};
+use crate::syntax::Space;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// After the first halt, more blocks start until there are so many threads, or for so long.
+const HALTED_THREADS: u64 = 8192;
+const HALTING_TIME: Time = 1 << 20;
+/// For blocks that wait for each other.
+const MAX_THREADS: u64 = 1 << 16;
+
+#[derive(Clone)]
+pub struct State {
+    pub(super) launch: Arc<Launch>,
+    pub(super) memory: Memory,
+    pub(super) clock: Time,
+    /// In the order in which they started.
+    pub(super) resident: Vec<Arc<Block>>,
+    /// Those that are still to start, but for the ones in `early`.
+    pub(super) pending: std::ops::Range<u64>,
+    pub(super) early: BTreeSet<u64>,
+    pub(super) fault: Option<Arc<Fault>>,
+    pub(super) output: Vec<u8>,
+    pub(super) round: Round,
+}
+
+/// How far the present order has got.
+#[derive(Clone, Default)]
+pub(super) struct Round {
+    /// An index among the resident blocks.
+    cursor: usize,
+    pub arrivals: Arc<Vec<Arrival>>,
+    first_halt: Option<Time>,
+    /// A block has ended without a halt, so the next may well do so too.
+    is_closed: bool,
+}
+
+/// How [`State::run`] ends.
+pub(super) enum Pause {
+    Stop(Stop),
+    /// At the time given.
+    Time,
+    Watched(Arrival),
+    /// No block is resident, and the next is about to start.
+    BetweenBlocks,
+    /// A block has to give way to another.
+    Crowded,
+}
+
+pub(super) struct Limits<'a> {
+    pub until: Time,
+    pub watch: Option<&'a Watch>,
+    /// When the watch was last served.
+    pub seen: Option<Time>,
+}
+
+impl State {
+    pub(super) fn new(launch: Arc<Launch>, memory: Memory) -> Self {
+        let (resident, early, output, round) = Default::default();
+        Self {
+            pending: 0..launch.geometry.blocks(),
+            launch,
+            memory,
+            clock: 0,
+            resident,
+            early,
+            fault: None,
+            output,
+            round,
+        }
+    }
+
+    pub(super) fn has_started(&self, block: u64) -> bool {
+        !self.pending.contains(&block) || self.early.contains(&block)
+    }
+
+    pub(super) fn position(&self, block: u64) -> Option<usize> {
+        self.resident.iter().position(|found| found.rank == block)
+    }
+
+    pub(super) fn take_order(&mut self, order: &Order) {
+        self.clock += 1;
+        self.resident.iter_mut().for_each(|block| Arc::make_mut(block).take_new_order());
+        let cursor = match &order.goal {
+            Goal::Block(block) => self.position(*block).unwrap_or(self.resident.len()),
+            goal => goal.thread().and_then(|thread| self.position(thread.block)).unwrap_or(0),
+        };
+        self.round = Round { cursor, ..Round::default() };
+    }
+
+    /// The block to start once every resident one has had its turn.
+    fn next_block(&self, order: &Order) -> Option<u64> {
+        if let Goal::Block(block) = order.goal {
+            return Some(block).filter(|&block| !self.has_started(block));
+        }
+        let (next, geometry) = (self.pending.clone().next()?, &self.launch.geometry);
+        let threads = (self.resident.len() as u64 + 1) * geometry.threads().max(32);
+        let has_room = match self.round.first_halt {
+            Some(_) => {
+                threads <= HALTED_THREADS
+                    && !self.round.is_closed
+                    && Traps::new(order, None, geometry, next).can_halt()
+            }
+            None => threads <= MAX_THREADS,
+        };
+        has_room.then_some(next)
+    }
+
+    pub(super) fn skip_started(&mut self) {
+        while self.early.remove(&self.pending.start) {
+            self.pending.start += 1;
+        }
+    }
+
+    pub(super) fn run(&mut self, order: &Order, limits: &Limits<'_>) -> Pause {
+        let launch = self.launch.clone();
+        loop {
+            let halting_ends =
+                self.round.first_halt.map_or(Time::MAX, |first| first + HALTING_TIME);
+            let (resident, next) =
+                (self.resident.get(self.round.cursor), || self.next_block(order));
+            let rank = match resident.map(|block| block.rank).or_else(next) {
+                _ if self.fault.is_some() => return Pause::Stop(Stop::Faulted),
+                None if self.is_finished() => return Pause::Stop(Stop::Finished),
+                _ if self.clock >= halting_ends => return Pause::Stop(Stop::Halted),
+                Some(rank) => rank,
+                None if self.round.first_halt.is_some() || matches!(order.goal, Goal::Block(_)) => {
+                    return Pause::Stop(Stop::Halted);
+                }
+                None => {
+                    self.round.cursor = 0;
+                    continue;
+                }
+            };
+            let traps = &mut Traps::new(order, limits.watch, &launch.geometry, rank);
+            traps.seen = limits.seen;
+            let Self { clock, memory, output, .. } = self;
+            let context = &mut Context {
+                launch: &launch,
+                clock,
+                until: limits.until.min(halting_ends),
+                memory,
+                output,
+                traps,
+            };
+            let Some(block) = self.resident.get_mut(self.round.cursor) else {
+                if *context.clock >= limits.until {
+                    return Pause::Time;
+                }
+                let (block, fault) = Block::start(rank, context);
+                self.resident.push(Arc::new(block));
+                self.early.insert(rank);
+                self.skip_started();
+                (self.clock, self.fault) = (self.clock + 1, fault.map(Arc::from));
+                continue;
+            };
+            let progress = Arc::make_mut(block).run(context);
+            if let Some(pause) = self.take_in(progress, &order.goal, halting_ends) {
+                return pause;
+            }
+        }
+    }
+
+    fn take_in(&mut self, progress: Progress, goal: &Goal, halting_ends: Time) -> Option<Pause> {
+        let is_alone = matches!(goal, Goal::Block(_));
+        match progress {
+            Progress::Turn(Turn::Halted(arrival)) => {
+                Arc::make_mut(&mut self.round.arrivals).push(arrival);
+                self.round.first_halt.get_or_insert(self.clock);
+                goal.thread().map(|_| Pause::Stop(Stop::Halted))
+            }
+            Progress::Turn(Turn::Faulted(fault)) => {
+                self.fault = Some(fault.into());
+                None
+            }
+            Progress::Turn(Turn::Watched(arrival)) => Some(Pause::Watched(arrival)),
+            Progress::Turn(Turn::GoalExited) => {
+                self.resident.retain(|block| block.alive != 0);
+                Some(Pause::Stop(if self.is_finished() { Stop::Finished } else { Stop::Halted }))
+            }
+            Progress::Turn(_) => (self.clock < halting_ends).then_some(Pause::Time),
+            Progress::Idle if is_alone => Some(Pause::Stop(Stop::Halted)),
+            Progress::Idle => {
+                self.round.cursor += 1;
+                Some(Pause::Crowded)
+            }
+            Progress::Finished => {
+                self.resident.remove(self.round.cursor);
+                self.round.is_closed |= self.round.first_halt.is_some();
+                match (self.is_finished(), is_alone) {
+                    (true, _) => Some(Pause::Stop(Stop::Finished)),
+                    (_, true) => Some(Pause::Stop(Stop::Halted)),
+                    _ => self.resident.is_empty().then_some(Pause::BetweenBlocks),
+                }
+            }
+        }
+    }
+
+    /// `None` if there is no such place, and then nothing has changed.
+    pub(super) fn edit(&mut self, edit: &Edit) -> Option<()> {
+        let (Edit::Memory { thread, .. } | Edit::Register { thread, .. } | Edit::Halt(thread)) =
+            edit;
+        let position = self.position(thread.block)?;
+        let (block, lane) = (Arc::make_mut(&mut self.resident[position]), thread.lane());
+        let warp = Arc::make_mut(block.warps.get_mut(thread.warp())?);
+        let index = warp.paths.iter().position(|path| path.lanes >> lane & 1 == 1)?;
+        let path = &mut warp.paths[index];
+        match edit {
+            Edit::Halt(_) if index == 0 && path.status == Status::Ready && !warp.must_choose => {
+                path.status = Status::Halted
+            }
+            Edit::Halt(_) => {}
+            Edit::Register { depth, register, slot, bits, .. } => {
+                let call = path.calls().nth_back(*depth)?;
+                let (frame, rows) =
+                    (&self.launch.code(call.function).frame, &mut warp.rows[call.first_row..]);
+                for place in [frame.slot(*slot)?.1, frame.find(*register)?] {
+                    place.set(rows, lane, *bits);
+                    place.unset().set(rows, lane, 0);
+                }
+            }
+            Edit::Memory { space, address, bytes, .. } => {
+                let (planes, start, end) = match resolve(*space, *address) {
+                    (Space::Shared, at) => {
+                        (Arc::make_mut(&mut block.shared), at as usize, self.launch.shared_bytes)
+                    }
+                    (Space::Local, at) => {
+                        let own = warp.stacks.of(lane, 0..path.call.frame.end);
+                        (&mut warp.stacks.bytes, own.start + at as usize, own.end)
+                    }
+                    _ => return self.memory.write(*address, bytes).map(|()| self.clock += 1),
+                };
+                let place = start..start + bytes.len();
+                planes
+                    .get_mut(Plane::Values)
+                    .get_mut(..end)?
+                    .get_mut(place.clone())?
+                    .copy_from_slice(bytes);
+                planes.mark(place, true);
+            }
+        }
+        self.clock += 1;
+        Some(())
+    }
+}
