@@ -20,7 +20,7 @@ pub fn load(commands: &Commands, first: &[String]) -> Result<Script, Failure> {
     first.iter().try_for_each(|line| script.add_command(line))?;
     commands.files.iter().try_for_each(|path| script.add_file(path))?;
     commands.commands.iter().try_for_each(|line| script.add_command(line))?;
-    if commands.files.is_empty() && commands.commands.is_empty() {
+    if first.is_empty() && commands.files.is_empty() && commands.commands.is_empty() {
         return Err(Failure::Usage(
             "there is nothing to do; give commands with -e COMMAND or -x FILE".into(),
         ));
@@ -101,6 +101,9 @@ pub fn execute(
 /// Gives our standard input to a program that we start. Otherwise it is left for whoever is next.
 pub fn forward_input(session: &Session) {
     let (Target::Program(_), input) = (session.target(), session.program_input()) else { return };
+    if session.target().is_on_cpu() {
+        return;
+    }
     // Reading the terminal from the background would stop the whole job.
     if std::io::stdin().is_terminal() && !warpdbg_debugger::tools::is_in_foreground() {
         return;

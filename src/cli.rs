@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use warpdbg_debugger::coordinates::Dim3;
 use warpdbg_debugger::{Launch, Options, Target};
-use warpdbg_kernels::Argument;
+use warpdbg_kernels::{Argument, Save};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,12 +60,12 @@ pub enum Subcommand {
         after_help = "Example:\n  warpdbg compare -e 'trace net.cu:44 print sum' './old 64' './new 64'"
     )]
     Compare(Compare),
-    /// Compile one kernel and debug it, without a host program
+    /// Debug one kernel without a host program, on the GPU or on the CPU
     #[command(
         after_help = "Example:\n  warpdbg kernel scale.cu scale --grid 4 --block 64 --arg in.npy --arg zeros:256 --arg 2.5"
     )]
     Kernel(Kernel),
-    /// Step a bundled kernel: live if there is a GPU, or else from a recording
+    /// Step a bundled kernel: on the GPU if there is one, or else on the CPU
     Demo(Demo),
     /// Check cuda-gdb, the driver and the GPU
     Doctor,
@@ -348,7 +348,7 @@ fn size(text: &str) -> Result<Dim3, String> {
 
 #[derive(Args)]
 pub struct Kernel {
-    /// The .cu file
+    /// A .cu file or, with no need of the toolkit, PTX, a cubin, an executable or a library
     pub file: PathBuf,
     /// The kernel, such as scale or 'scale<float>'
     pub name: String,
@@ -360,7 +360,13 @@ pub struct Kernel {
     /// An option for NVRTC, such as -DN=4
     #[arg(long = "nvrtc", value_name = "OPTION", allow_hyphen_values = true)]
     pub options: Vec<String>,
-    /// Use a prompt, and not the screen. With -e or -x there is neither, as in `batch`
+    /// Run it on the CPU, where every thread and every earlier moment can be reached [default: without a GPU]
+    #[arg(long)]
+    pub cpu: bool,
+    /// Write argument N, counted from 0, when the kernel ends
+    #[arg(long = "save", value_name = "N=FILE.npy")]
+    pub saves: Vec<Save>,
+    /// Use a prompt, and not the screen. With -e, -x or --save there is neither, as in `batch`
     #[arg(long)]
     pub plain: bool,
     #[command(flatten)]
@@ -379,7 +385,7 @@ pub struct KernelLaunch {
 pub struct Demo {
     #[command(flatten)]
     pub interface: Interface,
-    /// Replay the recording even if there is a GPU
+    /// Replay a recording from an H100
     #[arg(long)]
     pub recorded: bool,
     /// Make the recording that is bundled

@@ -1,5 +1,7 @@
 //! Exit statuses.
 
+use warpdbg_kernels::RunError;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Success = 0,
@@ -38,5 +40,15 @@ impl Failure {
             Self::Kernel(Driver(_)) => Status::Failed,
             Self::Kernel(_) | Self::Usage(_) => Status::BadInput,
         }) as u8
+    }
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Kernel(error) => error.into(),
+            RunError::Debugger(error) => error.into(),
+            other => Self::Usage(other.to_string()),
+        }
     }
 }

@@ -3,24 +3,14 @@
 use crate::cli::{Interface, Kernel, KernelLaunch, Shape};
 use crate::failure::{Failure, Status};
 use crate::{batch, interact};
-use std::path::Path;
-use warpdbg_debugger::{Error, Launch, Options, Target, files, tools};
-use warpdbg_kernels::{Argument, Geometry, Request};
+use warpdbg_debugger::{Options, files, tools};
+use warpdbg_kernels::{Geometry, Prepared, Request, Run};
 use warpdbg_tui::Start;
 
-/// Compiles into `folder`, and gives the program that launches the result: ourselves.
-pub fn prepare(request: &Request, shape: Shape, folder: &Path) -> Result<Target, Failure> {
-    let symbol = warpdbg_kernels::prepare(request, folder)?;
-    warpdbg_kernels::gpu()?;
-    let program = std::env::current_exe().map_err(Error::file("find", "warpdbg itself"))?;
-    let shape = [
-        format!("--grid={}", shape.grid),
-        format!("--block={}", shape.block),
-        format!("--shared={}", shape.shared),
-    ];
-    let mut arguments = vec!["__launch".into(), folder.into(), symbol.into()];
-    arguments.extend(shape.map(Into::into));
-    Ok(Target::Program(Launch { program, arguments, ..Launch::default() }))
+impl Shape {
+    pub fn geometry(self) -> Geometry {
+        Geometry { grid: self.grid.0, block: self.block.0, shared_bytes: self.shared }
+    }
 }
 
 pub fn run(arguments: &Kernel, options: Options) -> Result<Status, Failure> {
@@ -31,27 +21,27 @@ pub fn run(arguments: &Kernel, options: Options) -> Result<Status, Failure> {
         options: arguments.options.clone(),
         toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
     };
+    let mut run = Run::new(request, arguments.shape.geometry());
+    (run.on_cpu, run.saves) = (arguments.cpu, arguments.saves.clone());
     let folder = files::private_folder()?;
-    let target = prepare(&request, arguments.shape, folder.path())?;
+    let Prepared { target, note, .. } = run.prepare(folder.path())?;
     let commands = vec!["tbreak launch".to_owned(), "run".to_owned()];
     let script = &arguments.script.commands;
-    if script.files.is_empty() && script.commands.is_empty() {
+    let has_script = !script.files.is_empty() || !script.commands.is_empty();
+    if !has_script && (run.saves.is_empty() || arguments.plain) {
         return interact(
-            Start { commands, ..Start::new(target, options) },
+            Start { commands, greeting: note, ..Start::new(target, options) },
             &Interface { plain: arguments.plain, ..Interface::default() },
         );
     }
-    let arrays = request.arguments.iter().filter_map(|argument| match argument {
-        Argument::Npy(path) => Some(path.as_path()),
-        _ => None,
-    });
-    let inputs: Vec<_> = arrays.chain([request.source.as_path()]).collect();
-    batch::run(&arguments.script, target, options, &commands, &inputs)
+    if let Some(note) = note {
+        eprintln!("{note}");
+    }
+    let first = if has_script { &commands[..] } else { &commands[1..] };
+    batch::run(&arguments.script, target, options, first, &run.inputs())
 }
 
 pub fn launch(KernelLaunch { folder, symbol, shape }: &KernelLaunch) -> Result<Status, Failure> {
-    let geometry =
-        Geometry { grid: shape.grid.0, block: shape.block.0, shared_bytes: shape.shared };
-    warpdbg_kernels::launch(folder, symbol, geometry)?;
+    warpdbg_kernels::launch(folder, symbol, shape.geometry())?;
     Ok(Status::Success)
 }

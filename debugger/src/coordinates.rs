@@ -166,6 +166,10 @@ impl Span {
         self.0.iter().zip(index.0).all(|(axis, at)| axis.contains(&at))
     }
 
+    pub(crate) fn axes(&self) -> [RangeInclusive<u32>; 3] {
+        self.0.clone()
+    }
+
     pub fn first(&self) -> Dim3 {
         Dim3(self.0.each_ref().map(|axis| *axis.start()))
     }

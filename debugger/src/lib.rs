@@ -4,7 +4,7 @@
 //! - cuda-gdb moves the GPU and reads raw state; we interpret it. A device variable's value never
 //!   comes from cuda-gdb's evaluator.
 //! - Everything that inspects goes through [`target::Machine`], and so works alike on a live GPU,
-//!   a dump and a recording.
+//!   a dump, a recording and the interpreter.
 //! - Everything that moves a program goes through one `Process` interface. What only cuda-gdb has
 //!   is asked for, and may be absent.
 //! - Commands give [`report::Report`]s. Front ends only draw them.
@@ -31,4 +31,5 @@ pub mod tools;
 pub use agent::NO_AGENT_VARIABLE;
 pub use error::{Absent, Error, FileProblem, Result, WrongState};
 pub use session::{Focus, Options, Session, Target};
+pub use target::cpu::{KernelArgument, KernelLaunch};
 pub use target::gdb::{Launch, ProgramInput};

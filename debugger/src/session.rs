@@ -12,6 +12,7 @@ use crate::inspect::{ArgumentNames, Listings, LiveDumps};
 use crate::report::{ExtendedReport, Report, Stop, StopReason};
 use crate::reporter::Reporter;
 use crate::sources::Sources;
+use crate::target::cpu::{Cpu, KernelLaunch};
 use crate::target::dump::Dump;
 use crate::target::gdb::{self, Gdb, Launch, ProgramInput, Subject};
 use crate::target::{Backend, Live, Machine, Modules, Process, recording};
@@ -132,6 +133,10 @@ impl Session {
             commands: CommandState::default(),
             failed: false,
         };
+        if let Some(launch) = KernelLaunch::of(&target)? {
+            session.backend = Backend::Cpu(Box::new(Cpu::open(launch, session.context.clone())?));
+            return Ok(session);
+        }
         match target {
             Target::Program(mut launch) => {
                 launch.program = tools::program(launch.program.as_os_str())?;
@@ -220,7 +225,14 @@ impl Session {
     /// The same, for what only cuda-gdb can do.
     pub(crate) fn live(&self) -> Result<&Gdb> {
         self.process()?;
-        self.backend.gdb().ok_or(WrongState::NoGdb.into())
+        self.gdb()
+    }
+
+    pub(crate) fn gdb(&self) -> Result<&Gdb> {
+        self.backend.gdb().ok_or_else(|| match self.backend.cpu() {
+            Some(_) => Error::no_such("host program or cuda-gdb", "for a kernel on the CPU"),
+            None => WrongState::NoGdb.into(),
+        })
     }
 
     pub(crate) fn report(&self, report: Report) {

@@ -26,7 +26,8 @@ pub(crate) struct CodeSymbol {
     pub is_kernel: bool,
     /// Optimised code keeps the functions that a kernel calls inside the kernel's own section.
     pub subroutines: Vec<Subroutine>,
-    code: Range<usize>,
+    /// In the file. For PTX, only its length counts.
+    pub code: Range<usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +44,25 @@ impl CodeSymbol {
 
 impl Cubin {
     pub fn parse(file: &[u8]) -> Result<Self> {
+        Self::placed(file, &|_| None)
+    }
+
+    /// One that has only debug sections, for functions whose code is PTX.
+    pub fn of_sections<'a>(
+        parts: impl Iterator<Item = (&'a str, Vec<u8>)>,
+        functions: Vec<CodeSymbol>,
+        sm: u32,
+    ) -> Self {
+        let (mut bytes, mut sections) = (Vec::new(), HashMap::new());
+        for (name, data) in parts {
+            sections.insert(name.to_owned(), Section::at(bytes.len()..bytes.len() + data.len()));
+            bytes.extend(data);
+        }
+        Self { bytes, sm, sections, functions }
+    }
+
+    /// `variables` gives addresses to the variables that the driver would place.
+    pub fn placed(file: &[u8], variables: &dyn Fn(&str) -> Option<u64>) -> Result<Self> {
         let elf = Elf::parse(file)?;
         if elf.machine() != MACHINE_CUDA {
             return Err(Error::NotCubin(elf.machine()));
@@ -51,7 +71,7 @@ impl Cubin {
         let mut bytes = file.to_vec();
         for section in elf.sections() {
             if matches!(section.kind, SECTION_REL | SECTION_RELA) {
-                relocate(&elf, &section, &symbols, &mut bytes);
+                relocate(&elf, &section, &symbols, variables, &mut bytes);
             }
         }
         let functions = code_symbols(&elf, &symbols);
@@ -121,7 +141,13 @@ fn code_symbols(elf: &Elf<'_>, symbols: &[Symbol]) -> Vec<CodeSymbol> {
 }
 
 /// Applies the relocations that the driver has not: those against code that is not loaded.
-fn relocate(elf: &Elf<'_>, table: &Section, symbols: &[Symbol], bytes: &mut [u8]) -> Option<()> {
+fn relocate(
+    elf: &Elf<'_>,
+    table: &Section,
+    symbols: &[Symbol],
+    variables: &dyn Fn(&str) -> Option<u64>,
+    bytes: &mut [u8],
+) -> Option<()> {
     let target = elf.section(table.info as usize)?;
     if !elf.name(&target).contains("debug") {
         return None;
@@ -131,7 +157,8 @@ fn relocate(elf: &Elf<'_>, table: &Section, symbols: &[Symbol], bytes: &mut [u8]
     let mut apply = |mut row: Cursor<'_>| {
         let (offset, kind, symbol) = (row.u64()? as usize, row.u32()?, row.u32()?);
         let symbol = symbols.get(symbol as usize)?;
-        let base = stand_in_address(elf, symbol)?.wrapping_add(symbol.value);
+        let code = stand_in_address(elf, symbol).map(|start| start.wrapping_add(symbol.value));
+        let base = code.or_else(|| variables(&symbol.name))?;
         let width = match kind {
             1 | 3 => 4,
             2 | 4 => 8,

@@ -1,4 +1,4 @@
-//! Finds the cubins in an executable, library, object file or fatbin.
+//! Finds the cubins and the PTX in an executable, library, object file or fatbin.
 
 use crate::bytes::Cursor;
 use crate::elf::{Elf, MACHINE_CUDA};
@@ -6,6 +6,7 @@ use crate::{Error, Result};
 use std::io::Read;
 
 const MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+const KIND_PTX: u16 = 1;
 const KIND_ELF: u16 = 2;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
@@ -17,24 +18,38 @@ const DAMAGED: Error = Error::Damaged("fatbin");
 
 /// Every cubin in `file`, unpacked.
 pub fn cubins(file: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let mut found = Vec::new();
-    if file.starts_with(&MAGIC) {
-        read_containers(file, &mut found)?;
-    } else {
-        let elf = Elf::parse(file)?;
-        if elf.machine() == MACHINE_CUDA {
-            return Ok(vec![file.to_vec()]);
-        }
-        read_containers(elf.named(".nv_fatbin"), &mut found)?;
-        if found.is_empty() {
-            // An object file built with -rdc=true has only unlinked device code.
-            read_containers(elf.named("__nv_relfatbin"), &mut found)?;
-        }
+    if Elf::parse(file).is_ok_and(|elf| elf.machine() == MACHINE_CUDA) {
+        return Ok(vec![file.to_vec()]);
     }
-    if found.is_empty() { Err(Error::NoDeviceCode) } else { Ok(found) }
+    Some(entries(file, KIND_ELF)?).filter(|found| !found.is_empty()).ok_or(Error::NoDeviceCode)
 }
 
-fn read_containers(mut rest: &[u8], found: &mut Vec<Vec<u8>>) -> Result<()> {
+/// Every PTX text in `file`, unpacked. That inside a cubin is left out.
+pub(crate) fn ptx_texts(file: &[u8]) -> Result<Vec<Vec<u8>>> {
+    entries(file, KIND_PTX)
+}
+
+/// Whether it starts as an ELF file or a fatbin does.
+pub fn is_binary(file: &[u8]) -> bool {
+    file.starts_with(&MAGIC) || file.starts_with(b"\x7fELF")
+}
+
+fn entries(file: &[u8], kind: u16) -> Result<Vec<Vec<u8>>> {
+    let mut found = Vec::new();
+    if file.starts_with(&MAGIC) {
+        read_containers(file, kind, &mut found)?;
+    } else {
+        let elf = Elf::parse(file)?;
+        read_containers(elf.named(".nv_fatbin"), kind, &mut found)?;
+        if found.is_empty() {
+            // An object file built with -rdc=true has only unlinked device code.
+            read_containers(elf.named("__nv_relfatbin"), kind, &mut found)?;
+        }
+    }
+    Ok(found)
+}
+
+fn read_containers(mut rest: &[u8], kind: u16, found: &mut Vec<Vec<u8>>) -> Result<()> {
     // The linker pads between containers.
     while let Some(start) = rest.windows(MAGIC.len()).position(|window| window == MAGIC) {
         let mut header = Cursor::at(rest, start + 6);
@@ -43,7 +58,7 @@ fn read_containers(mut rest: &[u8], found: &mut Vec<Vec<u8>>) -> Result<()> {
         let mut entries = Cursor(after.take(size as usize).ok_or(DAMAGED)?);
         while !entries.is_empty() {
             let entry = Entry::read(&mut entries).ok_or(DAMAGED)?;
-            if entry.kind == KIND_ELF {
+            if entry.kind == kind {
                 found.push(entry.unpack()?);
             }
         }

@@ -30,6 +30,15 @@ impl Function {
         })
     }
 
+    /// It differs between two calls that were inlined, and is empty outside all.
+    pub fn instance_at(&self, offset: u32) -> Vec<u32> {
+        let calls = self.scopes.chain(offset).into_iter().filter(|scope| scope.inlined.is_some());
+        let frames = self.frames(offset);
+        let lines =
+            frames[..frames.len() - 1].iter().filter_map(|frame| Some(frame.line.as_ref()?.line));
+        calls.filter_map(|scope| Some(scope.ranges.first()?.start)).chain(lines).collect()
+    }
+
     fn frames_from_scopes(&self, offset: u32, row: Option<&Row>) -> Vec<SourceFrame> {
         let line = row.and_then(|row| self.own_line(offset, row));
         let new = |function: &Arc<str>| SourceFrame {

@@ -1,10 +1,10 @@
 //! One device function, decoded. The costly analyses run on first use.
 
 use crate::cubin::Subroutine;
-use crate::flow::{Assignment, Flow, StackFlow, StackState, VariableFlow, Writes};
+use crate::flow::{Assignment, Flow, Freshness, StackFlow, StackState, VariableFlow, Writes};
 use crate::lines::Row;
 use crate::location::Location;
-use crate::ptx::{Positions, Virtual};
+use crate::ptx::{Body, Positions, Virtual};
 use crate::regmap::RegisterMap;
 use crate::sass::Code;
 use crate::scopes::{Locations, Scopes, Variable};
@@ -33,6 +33,8 @@ pub struct Function {
     pub(crate) scopes: Scopes,
     pub(crate) register_map: RegisterMap,
     pub(crate) frame_program: Option<FrameProgram>,
+    /// Set if these are its code, for the interpreter.
+    pub(crate) statements: Option<Arc<Body>>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) cache: Cache,
 }
@@ -43,6 +45,7 @@ pub(crate) struct Cache {
     stack: OnceLock<Option<StackFlow>>,
     variable_flows: OnceLock<Vec<OnceLock<Option<VariableFlow>>>>,
     pub frames: Memo<u32, Arc<[SourceFrame]>>,
+    pub freshness: Memo<(usize, u32), Freshness>,
     verdicts: Memo<(usize, u32), (Arc<Verdict>, Doubt)>,
     writes: Memo<usize, Result<Arc<Writes>, Staleness>>,
     stack_states: Memo<u32, Option<Arc<StackState>>>,
@@ -73,6 +76,11 @@ impl Function {
     /// Whether it was built with `-G`.
     pub fn has_variables(&self) -> bool {
         !self.scopes.scopes.is_empty()
+    }
+
+    /// Its PTX, if that is its code. Each statement then counts as one instruction.
+    pub fn statements(&self) -> Option<&Body> {
+        self.statements.as_deref()
     }
 
     pub fn has_lines(&self) -> bool {
@@ -180,11 +188,14 @@ impl Function {
     }
 
     pub(crate) fn register_name(&self, register: Virtual) -> &str {
-        self.flow().map_or("", |flow| &flow.body.register_names[register.0])
+        self.flow().map_or("", |flow| &flow.body.registers[register.0].name)
     }
 
     pub(crate) fn flow(&self) -> Option<&Flow> {
         let analyse = || {
+            if let Some(body) = &self.statements {
+                return Some(Flow::new(body.clone(), Positions::identity(body)));
+            }
             let addresses = self.start.0..self.pc(self.code.size()).0;
             let rows = self.shared.ptx_lines().rows(&addresses);
             let section = rows.first()?.file.as_ref().map(|file| file.name());

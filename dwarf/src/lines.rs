@@ -62,6 +62,17 @@ pub(crate) struct LineTable {
 }
 
 impl LineTable {
+    /// The files are those of one program, by their numbers from 1 on.
+    pub fn of_files(files: Vec<Arc<SourceFile>>, modified: HashMap<Arc<SourceFile>, u64>) -> Self {
+        Self { sequences: Vec::new(), files: HashMap::from([(0, files)]), modified }
+    }
+
+    /// The same files, with other functions. Those must be in order.
+    pub fn with_sequences(&self, mut sequences: Vec<Vec<Row>>) -> Self {
+        sequences.retain(|rows| !rows.is_empty());
+        Self { sequences, files: self.files.clone(), modified: self.modified.clone() }
+    }
+
     /// Keeps what could be read before any damage.
     pub fn parse(section: &[u8], strings: &[u8]) -> Self {
         let (mut table, mut offset) = (Self::default(), 0);

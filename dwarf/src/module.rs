@@ -2,10 +2,11 @@
 
 use crate::cubin::{CodeSymbol, Cubin};
 use crate::function::{Cache, Function};
+use crate::lifted::Lifted;
 use crate::lines::{LineTable, SourceFile, SourceLine};
 use crate::regmap::RegisterMap;
 use crate::sass::Code;
-use crate::scopes::{ScopeReader, Variable};
+use crate::scopes::{Placement, Variable};
 use crate::shared::Shared;
 use crate::types::{Kind, Type, TypeTable};
 use crate::unwind::FrameProgram;
@@ -23,7 +24,9 @@ const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
 pub type SourceReader = Arc<dyn Fn(&SourceFile) -> Option<Arc<str>> + Send + Sync>;
 
 pub struct Module {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
+    /// Set if its code is PTX.
+    lifted: Option<Box<Lifted>>,
     functions: Vec<OnceLock<Arc<Function>>>,
     globals: OnceLock<Vec<Arc<Variable>>>,
     register_maps: OnceLock<HashMap<String, usize>>,
@@ -33,14 +36,18 @@ pub struct Module {
 impl Module {
     /// Takes a cubin from disk, or one that the driver has relocated.
     pub fn parse(cubin: &[u8], sources: SourceReader) -> Result<Self> {
-        let cubin = Arc::new(Cubin::parse(cubin)?);
-        Ok(Self {
-            functions: cubin.functions.iter().map(|_| OnceLock::new()).collect(),
-            shared: Arc::new(Shared::new(cubin, sources)),
+        Ok(Self::new(Shared::new(Arc::new(Cubin::parse(cubin)?), sources), None))
+    }
+
+    pub(crate) fn new(shared: Shared, lifted: Option<Lifted>) -> Self {
+        Self {
+            functions: shared.cubin.functions.iter().map(|_| OnceLock::new()).collect(),
+            shared: Arc::new(shared),
+            lifted: lifted.map(Box::new),
             globals: OnceLock::new(),
             register_maps: OnceLock::new(),
             frame_programs: OnceLock::new(),
-        })
+        }
     }
 
     /// The architecture: 90 for sm_90.
@@ -53,7 +60,7 @@ impl Module {
     }
 
     pub fn has_lines(&self) -> bool {
-        !self.shared.cubin.section(".debug_line").is_empty()
+        self.lifted.is_some() || !self.shared.cubin.section(".debug_line").is_empty()
     }
 
     /// The mangled name and address of each function, without decoding any.
@@ -94,8 +101,10 @@ impl Module {
     /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
     pub fn globals(&self) -> &[Arc<Variable>] {
         self.globals.get_or_init(|| {
+            let lifted = self.lifted.as_ref().map(|lifted| lifted.placement(None));
+            let placement = lifted.as_ref().map_or(&Pc(0) as &dyn Placement, |lifted| lifted);
             let global = |(root, namespace): &(_, String)| {
-                self.reader(*root, 0).global(namespace).map(Arc::new)
+                self.shared.reader(*root, placement).global(namespace).map(Arc::new)
             };
             self.types().info.globals.iter().filter_map(global).collect()
         })
@@ -137,11 +146,12 @@ impl Module {
         self.shared.types()
     }
 
-    fn reader(&self, root: crate::info::EntryId, start: u64) -> ScopeReader<'_> {
-        ScopeReader { types: self.types(), lines: self.lines(), root, start }
-    }
-
     fn decode(&self, symbol: &CodeSymbol) -> Function {
+        if let Some(function) =
+            self.lifted.as_ref().and_then(|lifted| lifted.function(&self.shared, symbol))
+        {
+            return function;
+        }
         let cubin = &self.shared.cubin;
         let (registers, frames) = (cubin.section(REGISTER_MAP), cubin.section(FRAMES));
         let register_map = self.register_maps.get_or_init(|| RegisterMap::index(registers));
@@ -161,7 +171,7 @@ impl Module {
                 .and_then(|size| size.checked_next_multiple_of(DYNAMIC_SHARED_ALIGNMENT)),
             rows: self.lines().rows(&symbol.addresses()).to_vec(),
             scopes: entry
-                .map(|&root| self.reader(root, symbol.start.0).function())
+                .map(|&root| self.shared.reader(root, &symbol.start).function())
                 .unwrap_or_default(),
             register_map: register_map
                 .get(&symbol.name)
@@ -171,6 +181,7 @@ impl Module {
                 .get(&symbol.start.0)
                 .and_then(|&start| FrameProgram::parse(frames, start)),
             shared: self.shared.clone(),
+            statements: None,
             cache: Cache::default(),
         }
     }

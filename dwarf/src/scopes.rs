@@ -4,7 +4,7 @@ use crate::info::{Entry, EntryId, RawLocation};
 use crate::lines::{LineTable, SourceLine};
 use crate::location::Location;
 use crate::types::{Type, TypeTable};
-use crate::{Space, names};
+use crate::{Pc, Space, names};
 use gimli::constants as dw;
 use std::ops::Range;
 use std::sync::Arc;
@@ -114,8 +114,25 @@ pub(crate) struct ScopeReader<'a> {
     pub types: &'a Arc<TypeTable>,
     pub lines: &'a LineTable,
     pub root: EntryId,
-    /// The function's address.
-    pub start: u64,
+    pub placement: &'a dyn Placement,
+}
+
+/// Where the things that debug information names have come to lie.
+pub(crate) trait Placement {
+    /// Of a code address, within its function.
+    fn offset(&self, address: u64) -> u32;
+
+    /// `space` is that of its variable.
+    fn location(&self, location: Location, _space: Option<Space>) -> Location {
+        location
+    }
+}
+
+/// For machine code that starts at this address.
+impl Placement for Pc {
+    fn offset(&self, address: u64) -> u32 {
+        address.saturating_sub(self.0).min(u32::MAX.into()) as u32
+    }
 }
 
 impl ScopeReader<'_> {
@@ -175,8 +192,7 @@ impl ScopeReader<'_> {
     }
 
     fn offsets(&self, range: &Range<u64>) -> Range<u32> {
-        let offset = |address: u64| address.saturating_sub(self.start).min(u32::MAX.into()) as u32;
-        offset(range.start)..offset(range.end)
+        self.placement.offset(range.start)..self.placement.offset(range.end)
     }
 
     /// The entries that this one takes its name and type from, nearest first.
@@ -215,10 +231,12 @@ impl ScopeReader<'_> {
         let name = chain.clone().find_map(|entry| entry.name.as_deref())?;
         let ty = chain.clone().find_map(|entry| entry.ty);
         let constant = chain.clone().find_map(|entry| entry.number(dw::DW_AT_const_value));
+        let space = entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class);
+        let parse = |bytes| self.placement.location(Location::parse(bytes), space);
         let locations = match &entry.location {
-            Some(RawLocation::Expression(bytes)) => Locations::Everywhere(Location::parse(bytes)),
+            Some(RawLocation::Expression(bytes)) => Locations::Everywhere(parse(bytes)),
             Some(RawLocation::List(list)) => Locations::Listed(
-                list.iter().map(|(at, bytes)| (self.offsets(at), Location::parse(bytes))).collect(),
+                list.iter().map(|(at, bytes)| (self.offsets(at), parse(bytes))).collect(),
             ),
             // A static variable exists, whether or not its place is told.
             None if constant.is_none() && entry.linkage_name.is_some() => {
@@ -233,7 +251,7 @@ impl ScopeReader<'_> {
             is_parameter: entry.is(dw::DW_TAG_formal_parameter),
             id,
             scope,
-            space: entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class),
+            space,
             locations,
             is_const: name == "this"
                 || entry.is(dw::DW_TAG_template_value_parameter)

@@ -2,9 +2,10 @@
 
 use crate::cubin::Cubin;
 use crate::function::Memo;
-use crate::info::{Info, Named};
+use crate::info::{EntryId, Info, Named};
 use crate::lines::{LineTable, SourceFile};
 use crate::ptx::PtxIndex;
+use crate::scopes::{Placement, ScopeReader};
 use crate::source::Unit;
 use crate::types::TypeTable;
 use crate::{SourceReader, Staleness, names};
@@ -30,6 +31,10 @@ impl Shared {
         Self { cubin, sources, lines, types, ptx, ptx_lines, named_entries, names, units }
     }
 
+    pub fn with_lines(self, lines: LineTable) -> Self {
+        Self { lines: lines.into(), ..self }
+    }
+
     pub fn lines(&self) -> &LineTable {
         let section = |name| self.cubin.section(name);
         self.lines.get_or_init(|| LineTable::parse(section(".debug_line"), section(".debug_str")))
@@ -37,6 +42,10 @@ impl Shared {
 
     pub fn types(&self) -> &Arc<TypeTable> {
         self.types.get_or_init(|| TypeTable::new(Info::index(self.cubin.clone())))
+    }
+
+    pub fn reader<'a>(&'a self, root: EntryId, placement: &'a dyn Placement) -> ScopeReader<'a> {
+        ScopeReader { types: self.types(), lines: self.lines(), root, placement }
     }
 
     pub fn ptx(&self) -> &PtxIndex {

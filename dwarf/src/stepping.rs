@@ -46,7 +46,7 @@ impl Function {
         let body = &flow.body;
         let loads_parameter = |statement: &Statement| {
             let [Operand::Address(name, _)] = statement.sources() else { return false };
-            body.parameters.iter().any(|known| Some(known.as_str()) == name.name())
+            body.parameters().iter().any(|known| Some(known.name.as_str()) == name.name())
         };
         let is_parameter = |operand: &Operand| {
             let load = operand.register().and_then(|register| body.only_definition(register));
@@ -77,10 +77,17 @@ impl Function {
         let starts_row =
             || self.rows.binary_search_by_key(&self.pc(offset).0, |row| row.address).is_ok();
         match step {
-            Step::Into => (frames.len() != origin.len() || !same(origin.len())) && starts_row(),
-            Step::Over => !same(origin.len()) && starts_row(),
+            Step::Into | Step::Over => !self.is_on_line(step, origin, offset) && starts_row(),
             Step::Out => frames.len() < origin.len() || !same(origin.len().saturating_sub(1)),
         }
+    }
+
+    /// Whether an instruction still belongs to the line of `origin`, as a step sees it.
+    pub fn is_on_line(&self, step: Step, origin: &[SourceFrame], offset: u32) -> bool {
+        let frames = self.frames(offset);
+        let is_deep_enough =
+            frames.len() == origin.len() || (step != Step::Into && frames.len() > origin.len());
+        is_deep_enough && frames.iter().zip(origin).all(|(a, b)| a.line == b.line)
     }
 
     pub fn plan_step(&self, step: Step, origin: &[SourceFrame], from: u32) -> StepPlan {

@@ -66,7 +66,7 @@ pub enum DeadReason {
 const MAX_HELD_BYTES: u64 = 4096;
 
 impl Verdict {
-    fn dead(reason: DeadReason, line: Option<u32>) -> Self {
+    pub(crate) fn dead(reason: DeadReason, line: Option<u32>) -> Self {
         Self::Dead { death: Death { reason, line }, copy: None }
     }
 
@@ -79,7 +79,7 @@ impl Verdict {
     }
 }
 
-fn fixed(variable: &Variable, location: &Location) -> Verdict {
+pub(crate) fn fixed(variable: &Variable, location: &Location) -> Verdict {
     match *location {
         Location::Frame { depot, offset } => {
             Verdict::InMemory(Address::Frame(depot.wrapping_add(offset)))
@@ -112,26 +112,10 @@ impl Judge<'_> {
             Some((bindings, bindings.at(flow, flow.positions.at(self.offset)?)?))
         });
         let Some((bindings, held)) = state else { return self.without_flow() };
-        let lost = |line| (Verdict::dead(DeadReason::OptimizedAway, Some(line)), Doubt::NONE);
-        let mut maybe_stale = match (self.freshness(bindings, &held), held.assignment) {
-            (Freshness::Replaced(line), _)
-            | (Freshness::Unproved(Staleness::Assignment(line)), Assignment::Never) => {
-                return lost(line);
-            }
-            // In the prologue, it is still where the caller put it.
-            (_, Assignment::Never) if variable.is_parameter => {
-                return (Verdict::Unsupported, Doubt::NONE);
-            }
-            // Past its declaration, an assignment may have been dropped.
-            (Freshness::Unproved(_), Assignment::Never) if self.is_past_declaration() => {
-                return (Verdict::dead(DeadReason::OptimizedAway, None), Doubt::NONE);
-            }
-            (_, Assignment::Never) => {
-                let line = function.next_assignment(variable, self.offset);
-                return (Verdict::dead(DeadReason::Unassigned, line), Doubt::NONE);
-            }
-            (Freshness::Unproved(why), _) => Some(why),
-            (Freshness::Current, _) => None,
+        let mut maybe_stale = match self.staleness(self.freshness(bindings, &held), held.assignment)
+        {
+            Ok(staleness) => staleness,
+            Err(valueless) => return (valueless, Doubt::NONE),
         };
         let mut verdict = self.place(bindings, &held);
         if !function.code.edges_known && !matches!(verdict, Verdict::InMemory(Address::Static(..)))
@@ -145,6 +129,32 @@ impl Judge<'_> {
             _ => {}
         }
         (verdict, Doubt { maybe_unassigned, maybe_stale })
+    }
+
+    /// What may have outdated its value. The error is the verdict if it has none.
+    pub fn staleness(
+        &self,
+        freshness: Freshness,
+        assignment: Assignment,
+    ) -> Result<Option<Staleness>, Verdict> {
+        match (freshness, assignment) {
+            (Freshness::Replaced(line), _)
+            | (Freshness::Unproved(Staleness::Assignment(line)), Assignment::Never) => {
+                Err(Verdict::dead(DeadReason::OptimizedAway, Some(line)))
+            }
+            // In the prologue, it is still where the caller put it.
+            (_, Assignment::Never) if self.variable.is_parameter => Err(Verdict::Unsupported),
+            // Past its declaration, an assignment may have been dropped.
+            (Freshness::Unproved(_), Assignment::Never) if self.is_past_declaration() => {
+                Err(Verdict::dead(DeadReason::OptimizedAway, None))
+            }
+            (_, Assignment::Never) => {
+                let line = self.function.next_assignment(self.variable, self.offset);
+                Err(Verdict::dead(DeadReason::Unassigned, line))
+            }
+            (Freshness::Unproved(why), _) => Ok(Some(why)),
+            (Freshness::Current, _) => Ok(None),
+        }
     }
 
     /// Takes the DWARF at its word, which for a variable that moves is no promise.
@@ -175,7 +185,7 @@ impl Judge<'_> {
         self.function.line_for(self.variable, self.offset) > declared
     }
 
-    fn freshness(&self, bindings: &VariableFlow, held: &Held) -> Freshness {
+    pub fn freshness(&self, bindings: &VariableFlow, held: &Held) -> Freshness {
         let (function, variable) = (self.function, self.variable);
         let has_value = held.assignment != Assignment::Never;
         if has_value && (variable.is_const || self.is_read_later(bindings, held)) {

@@ -1,10 +1,10 @@
 //! Turns `--arg` values into the bytes that a kernel's parameters call for.
 
+use crate::parameters::Parameter;
 use crate::{Error, Result, npy};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
-use warpdbg_dwarf::Function;
 use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
 
 const MAX_BUFFER_BYTES: u64 = 16 << 30;
@@ -50,43 +50,37 @@ pub(crate) struct Encoded {
     /// The bytes go to GPU memory, and the kernel gets their address.
     pub is_buffer: bool,
     pub bytes: Vec<u8>,
+    /// How a buffer is saved.
+    pub layout: Option<npy::Layout>,
 }
 
 /// What is wrong with one argument.
 type Checked<T> = std::result::Result<T, String>;
 
-pub(crate) fn encode(kernel: &Function, given: &[Argument]) -> Result<Vec<Encoded>> {
-    let parameters: Vec<_> =
-        kernel.variables().iter().filter(|v| v.is_parameter && !kernel.is_inlined(v)).collect();
-    let declaration = |index: usize| {
-        format!("{} {}", parameters[index].ty.name, parameters[index].name).replace("* ", "*")
-    };
-    if kernel.parameters.len() != given.len() || parameters.len() != given.len() {
-        let signature = (0..parameters.len()).map(declaration).collect::<Vec<_>>().join(", ");
-        let (expected, given) = (kernel.parameters.len(), given.len());
-        return Err(Error::ArgumentCount {
-            kernel: kernel.name.to_string(),
-            signature,
-            expected,
-            given,
-        });
+pub(crate) fn encode(
+    kernel: &str,
+    parameters: &[Parameter],
+    given: &[Argument],
+) -> Result<Vec<Encoded>> {
+    if parameters.len() != given.len() {
+        let signature =
+            parameters.iter().map(Parameter::declaration).collect::<Vec<_>>().join(", ");
+        let (kernel, expected, given) = (kernel.to_owned(), parameters.len(), given.len());
+        return Err(Error::ArgumentCount { kernel, signature, expected, given });
     }
-    let one = |(index, argument): (usize, &Argument)| {
-        encode_one(&parameters[index].ty, argument)
-            .map_err(|problem| Error::Argument { parameter: declaration(index), problem })
+    let one = |(parameter, argument): (&Parameter, &Argument)| {
+        let encoded = parameter.type_for(argument).and_then(|ty| encode_one(&ty, argument));
+        encoded.map_err(|problem| Error::Argument { parameter: parameter.declaration(), problem })
     };
-    given.iter().enumerate().map(one).collect()
+    parameters.iter().zip(given).map(one).collect()
 }
 
 fn encode_one(ty: &Type, argument: &Argument) -> Checked<Encoded> {
+    let value = |bytes| Encoded { is_buffer: false, bytes, layout: None };
     let target = match (&ty.kind, argument) {
-        (Kind::Pointer(_), Argument::Scalar(text)) if text == "0" => {
-            return Ok(Encoded { is_buffer: false, bytes: vec![0; 8] });
-        }
+        (Kind::Pointer(_), Argument::Scalar(text)) if text == "0" => return Ok(value(vec![0; 8])),
         (Kind::Pointer(pointer), _) => pointer.target(),
-        (_, Argument::Scalar(text)) => {
-            return Ok(Encoded { is_buffer: false, bytes: scalar(ty, text)? });
-        }
+        (_, Argument::Scalar(text)) => return scalar(ty, text).map(value),
         _ => return Err("must be a number, not a buffer".into()),
     };
     let element = innermost(&target);
@@ -120,10 +114,18 @@ fn encode_one(ty: &Type, argument: &Argument) -> Checked<Encoded> {
             let mut random = fastrand::Rng::with_seed(*seed);
             fill(*length, &mut |_| f64::from(random.f32()) * scale)?
         }
-        Argument::Npy(path) => read_npy(path, &target)
-            .map_err(|problem| format!("is {}, but {problem}", path.display()))?,
+        Argument::Npy(path) => {
+            let (bytes, layout) = read_npy(path, &target)
+                .map_err(|problem| format!("is {}, but {problem}", path.display()))?;
+            return Ok(Encoded { is_buffer: true, bytes, layout: Some(layout) });
+        }
     };
-    Ok(Encoded { is_buffer: true, bytes })
+    let dtype = dtypes(&target).into_iter().next();
+    let item = if dtype.is_some() { element.size } else { 1 };
+    let (length, parts) = (bytes.len() as u64 / target.size.max(1), target.size / item);
+    let shape = if parts > 1 { vec![length, parts] } else { vec![length] };
+    let layout = npy::Layout { dtype: format!("'{}'", dtype.as_deref().unwrap_or("|u1")), shape };
+    Ok(Encoded { is_buffer: true, bytes, layout: Some(layout) })
 }
 
 /// `float` for a `float4`, and for any struct or array whose parts are all alike.
@@ -189,7 +191,7 @@ fn dtypes(target: &Arc<Type>) -> Vec<String> {
     all
 }
 
-fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<Vec<u8>> {
+fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<(Vec<u8>, npy::Layout)> {
     let file = std::fs::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
     let mut data = file.as_slice();
     let header =
@@ -217,7 +219,10 @@ fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<Vec<u8>> {
         Some(size) if size == data.len() as u64 && !size.is_multiple_of(target.size.max(1)) => {
             Err(format!("its {size} bytes are no whole number of {}", target.name))
         }
-        Some(size) if size == data.len() as u64 => Ok(data.to_vec()),
+        Some(size) if size == data.len() as u64 => Ok((
+            data.to_vec(),
+            npy::Layout { dtype: header.dtype().descr(), shape: header.shape().to_vec() },
+        )),
         _ => Err("its size does not match its shape; it may be cut short".into()),
     }
 }

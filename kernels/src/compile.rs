@@ -1,6 +1,6 @@
 //! Compiles one kernel with NVRTC.
 
-use crate::{Error, Request, Result};
+use crate::{Error, FALLBACK_SM, Request, Result};
 use cudarc::nvrtc::{result, sys};
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
@@ -38,8 +38,15 @@ impl Drop for Program {
     }
 }
 
-/// The cubin, and the kernel's mangled name.
-pub(crate) fn compile(request: &Request, sm: u32) -> Result<(Vec<u8>, String)> {
+#[derive(Clone, Copy)]
+pub(crate) enum Output {
+    /// For this architecture.
+    Cubin(u32),
+    Ptx,
+}
+
+/// The code, and the kernel's mangled name.
+pub(crate) fn compile(request: &Request, output: Output) -> Result<(Vec<u8>, String)> {
     let path = std::path::absolute(&request.source).map_err(Error::file(&request.source))?;
     let text = std::fs::read(&path).map_err(Error::file(&request.source))?;
     load_nvrtc(request.toolkit.as_deref())?;
@@ -48,7 +55,11 @@ pub(crate) fn compile(request: &Request, sm: u32) -> Result<(Vec<u8>, String)> {
         .map(Path::to_owned)
         .into_iter()
         .chain(folders(request.toolkit.as_deref(), &["include", "include/cccl"]));
-    let mut options = vec!["-G".to_owned(), format!("-arch=sm_{sm}")];
+    let architecture = match output {
+        Output::Cubin(sm) => format!("-arch=sm_{sm}"),
+        Output::Ptx => format!("-arch=compute_{FALLBACK_SM}"),
+    };
+    let mut options = vec!["-G".to_owned(), architecture];
     options.extend(
         includes
             .map(|folder| format!("-I{}", folder.display()))
@@ -70,13 +81,16 @@ pub(crate) fn compile(request: &Request, sm: u32) -> Result<(Vec<u8>, String)> {
             return Err(explain_log(&CStr::from_ptr(log.as_ptr()).to_string_lossy(), request));
         }
         let (mut size, mut symbol) = (0, std::ptr::null());
-        sys::nvrtcGetCUBINSize(program.0, &raw mut size).result().map_err(failed)?;
-        let mut cubin = vec![0_u8; size];
-        sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(failed)?;
+        let is_ptx = matches!(output, Output::Ptx);
+        let measure = if is_ptx { sys::nvrtcGetPTXSize } else { sys::nvrtcGetCUBINSize };
+        measure(program.0, &raw mut size).result().map_err(failed)?;
+        let (mut code, fetch) =
+            (vec![0_u8; size], if is_ptx { sys::nvrtcGetPTX } else { sys::nvrtcGetCUBIN });
+        fetch(program.0, code.as_mut_ptr().cast()).result().map_err(failed)?;
         sys::nvrtcGetLoweredName(program.0, kernel.as_ptr(), &raw mut symbol)
             .result()
             .map_err(failed)?;
-        Ok((cubin, CStr::from_ptr(symbol).to_string_lossy().into_owned()))
+        Ok((code, CStr::from_ptr(symbol).to_string_lossy().into_owned()))
     }
 }
 

@@ -5,8 +5,10 @@ use crate::{Error, Result};
 use cudarc::driver::{CudaContext, DevicePtr, result, sys};
 use std::ffi::{CString, c_void};
 use std::path::{Path, PathBuf};
+use warpdbg_debugger::KernelLaunch;
 
-const CUBIN: &str = "kernel.cubin";
+/// It may also be PTX.
+pub(crate) const CUBIN: &str = "kernel.cubin";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
@@ -37,7 +39,7 @@ pub fn gpu() -> Result<(String, u32)> {
     query().map_err(|error: cudarc::driver::DriverError| Error::NoGpu(error.to_string()))
 }
 
-fn argument_file(folder: &Path, index: usize, is_buffer: bool) -> PathBuf {
+pub(crate) fn argument_file(folder: &Path, index: usize, is_buffer: bool) -> PathBuf {
     folder.join(format!("{index}.{}", if is_buffer { "buffer" } else { "scalar" }))
 }
 
@@ -66,14 +68,16 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
         if is_buffer {
             let buffer = stream.clone_htod(&bytes)?;
             values.push(buffer.device_ptr(&stream).0);
-            buffers.push(buffer);
+            buffers.push((index, buffer));
         } else {
             values.push(warpdbg_dwarf::bytes::little_endian(&bytes));
         }
     }
     let mut pointers: Vec<*mut c_void> =
         values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
-    let (cubin, Geometry { grid, block, shared_bytes }) = (read(folder.join(CUBIN))?, geometry);
+    let (mut cubin, Geometry { grid, block, shared_bytes }) = (read(folder.join(CUBIN))?, geometry);
+    // PTX must end in one.
+    cubin.push(0);
     let name = CString::new(symbol).map_err(|_| Error::NoKernel(symbol.to_owned()))?;
     // SAFETY: `prepare` checked the arguments against the kernel, and they outlive the launch.
     unsafe {
@@ -99,5 +103,17 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
             &mut pointers,
         )?;
     }
-    Ok(stream.synchronize()?)
+    stream.synchronize()?;
+    let unsaved = |error: warpdbg_debugger::Error| Error::Argument {
+        parameter: "--save".to_owned(),
+        problem: format!("failed: {error}"),
+    };
+    let arguments = KernelLaunch::read(folder).map_err(unsaved)?.unwrap_or_default().arguments;
+    for (index, buffer) in &buffers {
+        if let Some(argument) = arguments.get(*index).filter(|argument| !argument.saves.is_empty())
+        {
+            argument.save(&stream.clone_dtoh(buffer)?).map_err(unsaved)?;
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Runs one kernel without a host program.
 //!
-//! The work is split between two processes. [`prepare`] compiles the kernel and checks its
+//! [`Run`] gives a target for the GPU or for the CPU. For the GPU,
+//! the work is split between two processes. [`prepare`] compiles the kernel and checks its
 //! arguments, so that mistakes show before a debugger starts. [`launch`] is all that the debugged
 //! process does. CUDA's libraries are loaded on first use, so this builds and starts without them.
 
@@ -9,16 +10,20 @@ mod compile;
 mod error;
 mod launch;
 mod npy;
+mod parameters;
+mod run;
 
 pub use arguments::Argument;
 pub use error::{Error, Result};
 pub use launch::{Geometry, gpu, launch};
+pub use run::{Prepared, Run, RunError, Save};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use warpdbg_dwarf::Module;
 
-/// The kernel of `warpdbg demo`, and a recording of it that was made on an H100.
+/// The kernel of `warpdbg demo`, its PTX, and a recording of it that was made on an H100.
 pub const DEMO_SOURCE: &str = include_str!("../samples/demo.cu");
+pub const DEMO_PTX: &str = include_str!("../samples/demo.ptx");
 pub const DEMO_RECORDING: &[u8] = include_bytes!("../samples/demo.wdr");
 
 /// Without a GPU, a kernel is still compiled and checked, for this architecture.
@@ -38,12 +43,17 @@ pub struct Request {
 
 /// Writes what [`launch`] needs into `folder`, and gives the kernel's mangled name.
 pub fn prepare(request: &Request, folder: &Path) -> Result<String> {
-    let (cubin, symbol) = compile::compile(request, gpu().map_or(FALLBACK_SM, |(_, sm)| sm))?;
+    let (cubin, symbol) =
+        compile::compile(request, compile::Output::Cubin(gpu().map_or(FALLBACK_SM, |(_, sm)| sm)))?;
     let module = Module::parse(&cubin, Arc::new(|_| None))?;
     let kernel = module
         .functions_named(&symbol)
         .pop()
         .ok_or_else(|| Error::NoKernel(request.kernel.clone()))?;
-    launch::store(folder, &cubin, &arguments::encode(&kernel, &request.arguments)?)?;
+    launch::store(
+        folder,
+        &cubin,
+        &arguments::encode(&kernel.name, &parameters::of(&kernel, None), &request.arguments)?,
+    )?;
     Ok(symbol)
 }

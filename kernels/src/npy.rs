@@ -1,9 +1,31 @@
-//! Reads the header of a `.npy` file, with the checks that `npyz` leaves out.
+//! The header of a `.npy` file. Reading it has the checks that `npyz` leaves out.
 
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: usize = 10_000;
 /// The parser's time doubles with each level. A struct of arrays needs four.
 const MAX_NESTING: i32 = 6;
+
+pub(crate) struct Layout {
+    /// As Python writes it, quotes and all.
+    pub dtype: String,
+    pub shape: Vec<u64>,
+}
+
+impl Layout {
+    pub fn header(&self) -> Vec<u8> {
+        let shape: String = self.shape.iter().map(|side| format!("{side},")).collect();
+        let text =
+            format!("{{'descr': {}, 'fortran_order': False, 'shape': ({shape})}}", self.dtype);
+        // The elements start at a multiple of 64.
+        let width = (text.len() + 11).next_multiple_of(64) - 11;
+        [
+            b"\x93NUMPY\x01\x00",
+            &(width as u16 + 1).to_le_bytes()[..],
+            format!("{text:width$}\n").as_bytes(),
+        ]
+        .concat()
+    }
+}
 
 /// Leaves `file` at the first element.
 pub(crate) fn read_header(file: &mut &[u8]) -> Result<npyz::NpyHeader, String> {

@@ -25,6 +25,8 @@ pub struct Layout {
     pub(crate) kernel: usize,
     /// The address of each function, by its index.
     code: Vec<u64>,
+    /// The functions with code that the kernel can come to, in order.
+    reached: Vec<usize>,
     /// A definition where there is one, and else a declaration.
     functions: FxHashMap<String, usize>,
     /// By the function that declares it, if one does, and its name.
@@ -66,6 +68,7 @@ impl Layout {
             kernel: index.ok_or_else(|| LaunchError::NoKernel(kernel.to_owned()))?,
             code: code.collect(),
             functions,
+            reached: Vec::new(),
             variables: FxHashMap::default(),
             globals: Vec::new(),
             shared: Vec::new(),
@@ -90,8 +93,11 @@ impl Layout {
         }
         let reached = self.reachable_names(module);
         let own = module.definitions().filter(|(_, function, _)| reached.contains(&*function.name));
-        let own =
-            own.flat_map(|(index, _, body)| body.variables.iter().map(move |v| (Some(index), v)));
+        let own: Vec<_> = own.collect();
+        self.reached = own.iter().map(|(index, ..)| *index).collect();
+        let own = own
+            .into_iter()
+            .flat_map(|(index, _, body)| body.variables.iter().map(move |v| (Some(index), v)));
         let mut all: Vec<_> = module.variables.iter().map(|v| (None, v)).chain(own).collect();
         // Dynamic shared memory comes after all the rest, and the most strictly aligned decides.
         all.sort_by_key(|(_, v)| (v.size == 0).then_some(std::cmp::Reverse(v.alignment)));
@@ -143,6 +149,11 @@ impl Layout {
     /// The kernel's index among the module's functions.
     pub fn kernel(&self) -> usize {
         self.kernel
+    }
+
+    /// The indices of the functions with code that the kernel can come to, itself included.
+    pub fn reached_functions(&self) -> &[usize] {
+        &self.reached
     }
 
     pub fn function(&self, name: &str) -> Option<usize> {

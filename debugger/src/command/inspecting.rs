@@ -203,7 +203,7 @@ pub(super) fn info(text: &str) -> Result<Action> {
         ["registers" | "r"] => registers(""),
         ["cuda", "threads"] => threads(""),
         ["threads"] => reporting(|session| match session.target {
-            Target::Program(_) | Target::Process(_) => {
+            Target::Program(_) | Target::Process(_) if !session.target.is_on_cpu() => {
                 let threads = session
                     .host_threads()?
                     .into_iter()

@@ -1,5 +1,6 @@
 //! Chooses the thread and the frame.
 
+use super::rewind::Rewinder;
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
 use crate::inspect::Viewpoint;
 use crate::inspect::groups::is_users;
@@ -84,7 +85,9 @@ impl Session {
         };
         let grid = grids.iter().copied().find(named).ok_or_else(missing)?;
         let mut id = request.apply(grid, current.filter(|id| id.grid == grid))?;
-        if machine.lane(id)?.is_none() {
+        if machine.lane(id)?.is_none() && self.backend.cpu().is_some() {
+            Rewinder(self).bring(id)?;
+        } else if machine.lane(id)?.is_none() {
             // Asked only for a block or a grid, any of its threads will do.
             let is_vague =
                 request.thread.is_none() && request.warp.is_none() && request.lane.is_none();

@@ -62,6 +62,21 @@ impl StepGoal {
         }
     }
 
+    /// Going backwards, a thread comes to a line at its end. It is inside so many calls.
+    pub fn is_over_backwards(&self, callers: usize, Code { function, offset, .. }: &Code) -> bool {
+        let (Some(step), is_in_body) =
+            (self.step, function.has_lines() && *offset >= function.body_start())
+        else {
+            return true;
+        };
+        match callers.checked_sub(self.callers.len()) {
+            None => true,
+            Some(0) if step == Step::Out => function.step_ends_at(step, &self.origin, *offset),
+            Some(0) => is_in_body && !function.is_on_line(step, &self.origin, *offset),
+            Some(_) => is_in_body && step == Step::Into,
+        }
+    }
+
     /// A thread that runs forwards returns into the middle of a line, which the step then finishes.
     pub fn follow_return(&mut self, thread: &Thread<'_>) {
         let height = thread.calls().count() - 1;

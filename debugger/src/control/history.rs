@@ -143,13 +143,19 @@ impl History {
 impl Session {
     /// Makes sure that history holds the live stop, if a GPU thread is in focus.
     pub(super) fn capture_present(&mut self, depth: Depth) -> Result<()> {
-        let process = self.backend.process().filter(|_| self.process().is_ok());
+        let process = self
+            .backend
+            .process()
+            .filter(|_| self.process().is_ok() && self.backend.cpu().is_none());
         let (Some(process), Ok(focus)) = (process, self.gpu_focus()) else { return Ok(()) };
         self.history.capture_present(process, focus, depth)
     }
 
     /// Adds the live stop to history, just before the program moves on.
     pub(super) fn remember(&mut self) {
+        if let (Some(cpu), Ok(focus)) = (self.backend.cpu(), self.gpu_focus()) {
+            cpu.note_stop(focus);
+        }
         // History is a convenience, and no reason to refuse to move.
         self.capture_present(if self.options.full_history { Depth::Warp } else { Depth::Thread })
             .ok();
@@ -178,9 +184,10 @@ impl Session {
     pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
         let (id, end) = (self.gpu_focus()?, self.history.index());
         let (choice, mut changes, mut mistake) = (self.frame_choice()?, Vec::<Change>::new(), None);
-        let earlier = self.history.steps.range(..end).map(|step| step as &dyn Machine);
-        for (index, machine) in earlier.chain([self.machine()?]).enumerate() {
-            let Some(lane) = machine.lane(id)? else { continue };
+        let mut stop = 0;
+        let mut look = |machine: &dyn Machine| {
+            stop += 1;
+            let Ok(Some(lane)) = machine.lane(id) else { return };
             let thread: Thread<'_> = self.thread_on(machine, lane);
             match choice
                 .look(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
@@ -188,12 +195,17 @@ impl Session {
                 Ok((line, reading)) => {
                     let same = |last: &Change| last.reading.looks_like(&reading);
                     if !changes.last().is_some_and(same) {
-                        changes.push(Change { stop: index + 1, line, reading });
+                        changes.push(Change { stop, line, reading });
                     }
                 }
                 Err(error) => mistake = Some(error),
             }
+        };
+        self.history.steps.range(..end).for_each(|step| look(step));
+        if let Some(cpu) = self.backend.cpu() {
+            cpu.at_each_stop(|| look(cpu));
         }
+        look(self.machine()?);
         mistake.filter(|_| changes.is_empty()).map_or(Ok(changes), Err)
     }
 }

@@ -15,6 +15,7 @@ mod record;
 mod recorded;
 mod replay;
 mod request;
+mod rewind;
 mod runner;
 mod running;
 mod setting;

@@ -5,17 +5,29 @@ use super::capture::Depth;
 use crate::events::Event;
 use crate::report::StopReason;
 use crate::target::recording::Writer;
-use crate::{Result, Session, WrongState, files};
+use crate::{Error, Result, Session, WrongState, files};
 use std::path::Path;
 
 impl Session {
+    fn check_recordable(&self) -> Result<()> {
+        let refusal = || {
+            Error::no_such(
+                "recording",
+                "of a kernel on the CPU; the same command gives the same run again",
+            )
+        };
+        self.backend.cpu().map_or(Ok(()), |_| Err(refusal()))
+    }
+
     fn writer(&self, path: &Path) -> Result<Writer> {
+        self.check_recordable()?;
         files::check_not_input(path, self.target.file())?;
         Writer::create(path, self.sources.clone())
     }
 
     /// Writes every earlier stop and the present one, and gives their number.
     pub fn save(&mut self, path: &Path) -> Result<usize> {
+        self.check_recordable()?;
         self.capture_present(Depth::Warp)?;
         let steps: Vec<_> = self.history.steps().iter().chain(self.history.present()).collect();
         if steps.is_empty() {

@@ -10,6 +10,7 @@ use crate::coordinates::ThreadId;
 use crate::events::Event;
 use crate::inspect::Code;
 use crate::report::{Exit, Report, StopReason};
+use crate::target::cpu::Cpu;
 use crate::target::{Exception, Fault, Halt, HaltReason, Live, Motion, NamedException, Resume};
 use crate::{Focus, Result, Session, WrongState};
 use std::time::Instant;
@@ -42,6 +43,34 @@ impl<'a> Runner<'a> {
         let mut runner = Self::begin(session, Some(thread));
         let outcome = runner.step_thread(thread, Stepper::new(goal));
         runner.finish(outcome)
+    }
+
+    /// Runs a block on the CPU out of its turn, until a thread of it is at `pc`. Only a failure is
+    /// reported.
+    pub fn start_block(session: &'a mut Session, thread: ThreadId, pc: Pc) -> Result<()> {
+        session.remember();
+        let mut runner = Self { session, stepped: Some(thread) };
+        loop {
+            let halt = runner
+                .session
+                .backend
+                .cpu()
+                .ok_or(WrongState::NotRunning)?
+                .run_block(thread, pc)?;
+            let own = runner.session.machine()?.lane(thread)?.map(|lane| lane.pc);
+            let event = match runner.examine(&halt)? {
+                Some(Outcome::Stopped(event)) if event.reason == StopReason::Breakpoint => event,
+                Some(failure) => return runner.finish(Ok(failure)),
+                None if own.is_none() => return Ok(()),
+                None if own == Some(pc)
+                    || !runner.session.backend.cpu().is_some_and(Cpu::has_arrivals) =>
+                {
+                    StopEvent::new(StopReason::Step, Focus::Gpu(thread))
+                }
+                None => continue,
+            };
+            return runner.session.enter_stop(event);
+        }
     }
 
     /// Waits for a program that is running already, and reports nothing.

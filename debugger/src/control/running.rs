@@ -2,6 +2,7 @@
 
 use super::goal::StepGoal;
 use super::replay::Replayer;
+use super::rewind::Rewinder;
 use super::runner::Runner;
 use super::{Action, BreakRequest, Location, Movement, Observer};
 use crate::coordinates::{Selection, ThreadId};
@@ -14,11 +15,24 @@ impl Session {
     /// Starts the program from the beginning, with the same breakpoints.
     pub fn run(&mut self) -> Result<()> {
         match self.target.clone() {
+            Target::Program(_) if self.backend.cpu().is_some() => self.run_on_cpu(),
             Target::Program(launch) => self.run_program(&launch),
             Target::Dump(_) => Err(WrongState::Dump.into()),
             Target::Process(_) => self.resume(Movement::Continue),
             Target::Recording(_) | Target::Bundled(_) => Replayer::forwards(self).restart(),
         }
+    }
+
+    fn run_on_cpu(&mut self) -> Result<()> {
+        self.leave_stop();
+        if let Some(process) = self.backend.process() {
+            process
+                .delete_breakpoints(&Vec::from_iter(self.breakpoints.take_ids().into_values()))?;
+        }
+        self.breakpoints.reset();
+        self.run.restart();
+        self.sync_breakpoints()?;
+        Runner::run(self, Motion::Run)
     }
 
     fn run_program(&mut self, launch: &Launch) -> Result<()> {
@@ -76,12 +90,18 @@ impl Session {
 
     /// Shows the stop before this one.
     pub fn back(&mut self) -> Result<()> {
-        Replayer::backwards(self).previous_stop()
+        match self.backend.cpu() {
+            Some(_) => Rewinder(self).previous_stop(),
+            None => Replayer::backwards(self).previous_stop(),
+        }
     }
 
     /// A movement of the thread in focus, backwards.
     pub fn reverse(&mut self, movement: Movement) -> Result<()> {
-        Replayer::backwards(self).go(movement)
+        match self.backend.cpu() {
+            Some(_) => Rewinder(self).go(movement),
+            None => Replayer::backwards(self).go(movement),
+        }
     }
 
     pub(crate) fn open_replay(&mut self) -> Result<()> {
@@ -148,7 +168,7 @@ impl Session {
 
     /// Runs a line of gdb's own language, with our focus as its focus.
     pub fn raw_gdb(&mut self, line: &str) -> Result<String> {
-        let gdb = self.backend.gdb().ok_or(WrongState::NoGdb)?;
+        let gdb = self.gdb()?;
         match self.focus.filter(|_| self.history.shown().is_none()) {
             Some(Focus::Gpu(thread)) => gdb.switch_focus(thread)?,
             Some(Focus::Host(thread)) => {

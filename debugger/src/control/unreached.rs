@@ -25,7 +25,7 @@ impl Session {
         let mut modules = self.history.modules();
         modules.0.extend(self.backend.process().iter().flat_map(|process| process.modules().0));
         let on_disk = || match &self.target {
-            Target::Program(launch) => {
+            Target::Program(launch) if !self.target.is_on_cpu() => {
                 modules_in(&launch.program, &self.sources).unwrap_or_default()
             }
             _ => Modules::default(),
@@ -148,6 +148,7 @@ impl Session {
             .iter()
             .any(|module| !request.location.resolve(module, &self.sources).is_empty());
         let unlaunched = match crate::tools::has_gpu() {
+            _ if self.backend.cpu().is_some() => "no thread that it applies to came there",
             true => "its kernel was never launched, or no thread came there",
             false => "this machine has no NVIDIA GPU, so no kernel was launched",
         };

@@ -72,6 +72,9 @@ impl Investigator<'_> {
     /// The thread that focus should go to.
     pub(super) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
         let Some(fault) = &self.run.fault else { return Ok(None) };
+        if self.session.backend.cpu().is_some() {
+            return Ok(fault.thread);
+        }
         // The blamed warp comes first, so the others need no reading.
         Ok(self.findings(fault, 1)?.culprits.first().map(|(id, _)| *id))
     }

@@ -6,6 +6,7 @@ pub mod compare;
 mod fault;
 mod guilt;
 mod hang;
+mod interpreted;
 mod launch;
 mod logged;
 pub mod memcheck;
@@ -69,6 +70,11 @@ impl<'a> Investigator<'a> {
         if let Some(fault) =
             self.run.fault.as_ref().filter(|_| is_present && self.run.exit.is_none())
         {
+            if let Some((cpu, state)) = self.session.backend.cpu().map(|cpu| (cpu, cpu.shown()))
+                && let Some(own) = state.fault()
+            {
+                return self.explain_interpreted(cpu, own, &fault.exception.words);
+            }
             return self.explain_fault(fault);
         }
         let Some(stop) = &self.run.stop else {
@@ -89,6 +95,7 @@ impl<'a> Investigator<'a> {
             }
             return match &self.run.exit {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
+                Some(Exit { status: Some(0), .. }) if self.session.backend.cpu().is_some() => plain(Cause::None, "The kernel ended, and made no access outside its buffers. Races and overruns within shared memory or the stack were not looked for.".into()),
                 Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
                 Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
                 None => self.session.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
@@ -116,6 +123,13 @@ impl<'a> Investigator<'a> {
                 self.explain_hang()
             }
             _ if !is_present => self.explain_past(stop),
+            _ if self.session.backend.cpu().is_some() => plain(
+                Cause::None,
+                format!(
+                    "The kernel has not faulted so far. It was stopped in {}.",
+                    stop.place.site
+                ),
+            ),
             _ => plain(
                 Cause::None,
                 format!(

@@ -87,17 +87,8 @@ impl ArgumentNames {
 
 /// A type that we do not know shows as its bytes.
 fn type_named(name: &str, size: u64) -> Arc<Type> {
-    let words: Vec<_> = name
-        .split([' ', '*'])
-        .filter(|w| !["", "const", "volatile", "restrict"].contains(w))
-        .collect();
-    let stars = name.rsplit('>').next().unwrap_or(name).matches('*').count();
-    let base = Type::builtin(&words.join(" "));
-    let kind = if stars > 0 && size == 8 {
-        let base = base.unwrap_or_else(Type::void);
-        (0..stars).fold(base, |inner, _| Type::pointer_to(inner, Space::Generic)).kind.clone()
-    } else if let Some(base) = base.filter(|base| base.size == size) {
-        base.kind.clone()
+    let kind = if let Some(known) = Type::spelled(name).filter(|known| known.size == size) {
+        known.kind.clone()
     } else if name == UNTYPED && [1, 4, 8].contains(&size) {
         Kind::Integer { signed: false }
     } else {

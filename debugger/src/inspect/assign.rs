@@ -64,7 +64,23 @@ impl Session {
             let bits = number::encode(&target.ty, &value)
                 .ok_or_else(|| refuse("it is not a number".into()))?;
             let bytes = &bits.to_le_bytes()[..target.ty.size.min(16) as usize];
-            store(self.process()?, frame, &target, bytes).map_err(|error| match error {
+            let stored = match (&target.storage, self.backend.cpu()) {
+                (Storage::Kept(kept, 0), Some(cpu)) if !kept.is_wider_than(bytes.len()) => {
+                    match kept.target {
+                        Some(place) => cpu.write_kept(
+                            frame.thread.lane.thread,
+                            frame.depth,
+                            place,
+                            bits as u64,
+                        ),
+                        None => Err(Error::Type(
+                            "the code has reused its register, and does not read it again".into(),
+                        )),
+                    }
+                }
+                _ => store(self.process()?, frame, &target, bytes),
+            };
+            stored.map_err(|error| match error {
                 Error::GdbRefused(why) | Error::Type(why) => refuse(why),
                 other => other,
             })

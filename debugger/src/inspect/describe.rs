@@ -176,7 +176,11 @@ impl Describer<'_> {
     }
 
     fn memory_place(&self, value: &Value) -> Option<String> {
-        let Storage::Memory(space, address) = value.storage else { return None };
+        let (space, address) = match &value.storage {
+            Storage::Memory(space, address) => (*space, *address),
+            Storage::Kept(kept, _) => return Some(kept.place.clone()),
+            _ => return None,
+        };
         let (space, address) = self.frame.thread.resolve(space, address);
         let above_stack_pointer = || {
             let pointer =
@@ -185,6 +189,8 @@ impl Describer<'_> {
         };
         Some(match (space == Space::Local).then(above_stack_pointer).flatten() {
             Some(offset) => format!("local[R1+{offset:#x}]"),
+            // The interpreter keeps them at an address that would only puzzle.
+            None if space == Space::Parameter && self.frame.is_recomputed() => space.to_string(),
             None => format!("{space}[{address:#x}]"),
         })
     }

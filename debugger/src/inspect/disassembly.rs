@@ -1,4 +1,5 @@
 //! SASS, with each register named by the variable that it holds. The text is nvdisasm's.
+//! On the CPU it is PTX.
 
 use super::{Code, Viewpoint};
 use crate::report::{Disassembly, Instruction, Scalar};
@@ -7,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::{Callee, Function, INSTRUCTION_BYTES, Pc, Place, Verdict, names};
+use warpdbg_dwarf::{Callee, Function, INSTRUCTION_BYTES, Pc, Place, Verdict, Whereabouts, names};
 
 /// The text of each instruction, by its offset.
 type Listing = Arc<BTreeMap<u32, String>>;
@@ -18,6 +19,10 @@ pub(crate) struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
 
 impl Session {
     pub(crate) fn listing(&self, code: &Code) -> Result<Listing> {
+        if let Some(body) = code.function.statements() {
+            let texts = body.statements.iter().map(|statement| body.text(statement));
+            return Ok(Arc::new((0..).step_by(INSTRUCTION_BYTES as usize).zip(texts).collect()));
+        }
         let bytes = code.function.code.bytes();
         if let Some(known) = self.caches.listings.0.borrow().get(&bytes) {
             return Ok(known.clone());
@@ -93,6 +98,14 @@ fn variables_in(function: &Function, offset: u32, text: &str) -> Vec<(String, St
     let mut found = Vec::new();
     for at in [offset, offset + INSTRUCTION_BYTES] {
         for variable in function.frames(at).iter().flat_map(|frame| &frame.variables) {
+            if let Some(body) = function.statements()
+                && let (Whereabouts::Kept(register), _) = function.usual_whereabouts(variable, at)
+            {
+                let entry = (body.registers[register.0].name.clone(), variable.name.clone());
+                if words.contains(&entry.0.trim_start_matches('%')) && !found.contains(&entry) {
+                    found.push(entry);
+                }
+            }
             let Verdict::Held { pieces, .. } = &*function.verdict(variable, at) else { continue };
             for place in pieces.iter().flat_map(|piece| piece.places.iter().flatten()) {
                 let name = place.to_string();

@@ -88,7 +88,7 @@ impl<'a> Frame<'a> {
 
     /// Its values come from an interpreter on the CPU, and not from the GPU.
     pub fn is_recomputed(&self) -> bool {
-        false
+        self.code().is_some_and(|code| code.function.statements().is_some())
     }
 
     pub fn globals(&self) -> &'a [Arc<Variable>] {
@@ -107,8 +107,19 @@ impl<'a> Frame<'a> {
     }
 
     pub fn value_of(&self, variable: &Variable) -> Value {
+        if let Some(code) = self.code().filter(|_| self.is_recomputed()) {
+            return self.referent(self.recomputed_value(code, variable));
+        }
+        let mut value = self.value_by(variable, &self.verdict(variable));
+        if let Some(code) = self.code() {
+            value.doubt |= code.function.doubt(variable, code.offset);
+        }
+        self.referent(value)
+    }
+
+    pub(super) fn value_by(&self, variable: &Variable, verdict: &Verdict) -> Value {
         let stored = |storage| Value::new(variable.ty.clone(), storage);
-        let mut value = match &*self.verdict(variable) {
+        match verdict {
             Verdict::Held { pieces, .. } => stored(Storage::Pieces(pieces.as_slice().into(), 0)),
             Verdict::InMemory(address) => self
                 .in_memory(variable, address)
@@ -118,11 +129,7 @@ impl<'a> Frame<'a> {
             Verdict::Unsupported => {
                 stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported)))
             }
-        };
-        if let Some(code) = self.code() {
-            value.doubt |= code.function.doubt(variable, code.offset);
         }
-        self.referent(value)
     }
 
     fn in_memory(&self, variable: &Variable, address: &Address) -> Result<Value, Gap> {

@@ -18,6 +18,7 @@ mod path;
 mod printed;
 pub mod ranges;
 mod reach;
+mod recomputed;
 mod scope;
 mod stats;
 mod survey;

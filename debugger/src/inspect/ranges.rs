@@ -9,7 +9,9 @@ use crate::{Error, FileProblem, Result, files};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_dwarf::{Address, Assignment, Function, SourceLine, Variable, Verdict, fatbin, names};
+use warpdbg_dwarf::{
+    Address, Assignment, Function, SourceLine, Variable, Verdict, Whereabouts, fatbin, names,
+};
 
 /// The modules in an executable, library, object file, fatbin, cubin or dump.
 pub fn modules_in(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
@@ -120,6 +122,20 @@ pub(super) fn line_states(function: &Function, variable: &Variable) -> Vec<LineS
 fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
     let live =
         |place: String| Reading { state: State::Live, place: Some(place), ..Reading::default() };
+    if let Some(body) = function.statements() {
+        let (whereabouts, doubt) = function.usual_whereabouts(variable, offset);
+        let reading = match whereabouts {
+            Whereabouts::Kept(register) => live(body.registers[register.0].name.clone()),
+            Whereabouts::Other(Verdict::Dead { death, .. }) => Gap::Dead(death).into(),
+            Whereabouts::Other(Verdict::Unsupported) => {
+                Gap::Unknown(UnknownReason::Unsupported).into()
+            }
+            Whereabouts::Other(Verdict::Constant(_)) => live("constant".to_owned()),
+            Whereabouts::Parts(_) => live("registers".to_owned()),
+            _ => live("memory".to_owned()),
+        };
+        return reading.with_doubt(doubt);
+    }
     let reading = match &*function.verdict(variable, offset) {
         Verdict::Held { pieces, .. } => {
             let places: std::result::Result<Vec<_>, _> =

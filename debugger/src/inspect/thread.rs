@@ -129,8 +129,11 @@ impl<'a> Thread<'a> {
         code.and_then(|code| code.function.unwind_row(code.offset)).ok_or(UNSUPPORTED)
     }
 
-    /// The caller's stack pointer, from which stack variables are counted.
+    /// What stack variables are counted from. On a GPU, that is the caller's stack pointer.
     pub fn frame_address(&self, depth: usize) -> Result<u64, Gap> {
+        if let Some(depot) = self.in_call(depth, |call| Some(call.depot())) {
+            return Ok(depot);
+        }
         loop {
             let next = self.frame_addresses.borrow().len();
             if next > depth {

@@ -1,6 +1,7 @@
 //! A typed value that has been found but perhaps not read.
 
 use super::frame::Frame;
+use super::recomputed::Kept;
 use crate::report::UnknownReason;
 use crate::target::Unavailable;
 use std::sync::Arc;
@@ -55,6 +56,8 @@ pub(crate) enum Storage {
     Memory(Space, u64),
     /// In registers and spill slots, from this byte of them on.
     Pieces(Arc<[Piece]>, u64),
+    /// In the interpreter's registers, from this byte of them on.
+    Kept(Arc<Kept>, u64),
     Computed(Vec<u8>),
     Missing(Gap),
 }
@@ -87,6 +90,7 @@ impl Value {
             Storage::Pieces(pieces, start) => {
                 Storage::Pieces(pieces.clone(), start.saturating_add(offset))
             }
+            Storage::Kept(kept, start) => Storage::Kept(kept.clone(), start.saturating_add(offset)),
             Storage::Computed(bytes) => {
                 Storage::Computed(bytes.get(offset as usize..).unwrap_or_default().to_vec())
             }
@@ -112,6 +116,7 @@ impl Frame<'_> {
         let mut loaded = Loaded { bytes: Vec::new(), places: Vec::new(), doubt: value.doubt };
         match &value.storage {
             Storage::Missing(gap) => return Err(*gap),
+            Storage::Kept(kept, start) => loaded.bytes = kept.load(*start, value.bit_range())?,
             Storage::Computed(bytes) => {
                 loaded.bytes =
                     bytes.get(..size).ok_or(Gap::Unknown(UnknownReason::Unreadable))?.to_vec();
@@ -119,6 +124,7 @@ impl Frame<'_> {
             Storage::Memory(space, address) => {
                 match self.assignment(value) {
                     Assignment::Never => return Err(Gap::UNASSIGNED),
+                    Assignment::Sometimes if self.is_recomputed() => return Err(Gap::UNASSIGNED),
                     Assignment::Sometimes => loaded.doubt |= Doubt::UNASSIGNED,
                     Assignment::Always => {}
                 }
@@ -134,9 +140,13 @@ impl Frame<'_> {
         Ok(loaded)
     }
 
-    /// Only the stack makes a claim about assignment.
+    /// On a GPU, only the stack makes a claim about assignment.
     pub fn assignment(&self, value: &Value) -> Assignment {
         match value.storage {
+            Storage::Memory(space, address) if self.is_recomputed() => self
+                .thread
+                .exact_assignment(space, address, value.bit_range())
+                .unwrap_or(Assignment::Always),
             Storage::Memory(space, address) => match self.thread.resolve(space, address) {
                 (Space::Local, address) => self.thread.stack_assignment(address, value.bit_range()),
                 _ => Assignment::Always,

@@ -206,6 +206,9 @@ impl Session {
 
     pub fn registers(&self, at: Viewpoint) -> Result<Vec<Variable>> {
         self.in_frame(at, |frame| {
+            if let Some(registers) = frame.ptx_registers() {
+                return Ok([vec![frame.read(&Expression::parse("$pc")?)?], registers].concat());
+            }
             let count = frame.thread.state().map_or(0, |state| state.registers.words.len());
             let names =
                 (0..count).map(|n| format!("/x $R{n}")).chain((0..7).map(|n| format!("$P{n}")));

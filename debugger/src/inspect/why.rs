@@ -56,9 +56,15 @@ impl Session {
 }
 
 fn state_in_words(Variable { name, reading, .. }: &Variable) -> String {
-    let (summary, place) = (reading.brief(), reading.place.as_deref());
+    let (summary, place) = (reading.brief(), reading.location());
     let note = reading.note.as_deref().unwrap_or_default();
     let mut text = match (reading.state, reading.reason, place) {
+        (.., place) if reading.is_recomputed() => {
+            let place = place.map(|place| format!(", from {place}")).unwrap_or_default();
+            format!(
+                "{name} is recomputed on the CPU{place}. Its value is {summary}. Approximate and fused float instructions can give other last bits on a GPU."
+            )
+        }
         (State::Spilled, _, Some(place)) => format!(
             "{name} is spilled: the compiler ran short of registers, and keeps it in {place}. Its value is {summary}."
         ),

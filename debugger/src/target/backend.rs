@@ -1,5 +1,6 @@
 //! The kinds of target, and what each can do.
 
+use super::cpu::Cpu;
 use super::dump::Dump;
 use super::gdb::Gdb;
 use super::{Live, Machine, Process};
@@ -10,6 +11,7 @@ pub(crate) enum Backend {
     /// A program has yet to be loaded, or could not be.
     Unloaded,
     Live(Box<Live>),
+    Cpu(Box<Cpu>),
     Dump(Box<Dump>),
     /// A dump that cuda-gdb reads for us.
     GdbDump(Box<Gdb>),
@@ -22,6 +24,7 @@ impl Backend {
     pub fn process(&self) -> Option<&dyn Process> {
         match self {
             Self::Live(live) => Some(&live.gdb),
+            Self::Cpu(cpu) => Some(&**cpu),
             Self::GdbDump(gdb) => Some(&**gdb),
             Self::Unloaded | Self::Dump(_) | Self::Recording => None,
         }
@@ -56,6 +59,11 @@ impl Backend {
             Self::GdbDump(gdb) => Some(gdb),
             _ => None,
         }
+    }
+
+    /// For what only the interpreter has: the whole past, and threads out of their turn.
+    pub fn cpu(&self) -> Option<&Cpu> {
+        if let Self::Cpu(cpu) = self { Some(cpu) } else { None }
     }
 
     pub fn live(&self) -> Option<&Live> {

@@ -1,6 +1,7 @@
-//! Raw GPU state, from a live process, a dump or a recording, and the means to move a process.
+//! Raw GPU state, from a live process, a dump, a recording or the interpreter, and the means to move a process.
 
 mod backend;
+pub(crate) mod cpu;
 pub mod dump;
 mod exception;
 pub(crate) mod gdb;
@@ -66,6 +67,10 @@ pub trait Machine {
         None
     }
 
+    /// Its state, if it is the PTX interpreter. That has other registers than a GPU.
+    fn interpreter(&self) -> Option<Arc<warpdbg_ptx::State>> {
+        None
+    }
     /// Says that these threads are about to be read, so that it can be done in one go.
     fn prefetch(&self, _threads: &[ThreadId]) {}
 

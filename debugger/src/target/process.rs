@@ -130,7 +130,7 @@ pub(crate) enum HaltReason {
 }
 
 /// The process's own number for a breakpoint, which is not the user's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BreakpointId(pub(super) u64);
 
 /// Where a breakpoint has come to lie. It is empty while its module is not loaded.

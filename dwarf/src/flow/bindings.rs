@@ -35,8 +35,8 @@ struct Moment {
 
 #[derive(Debug, Clone)]
 enum Event {
-    /// The variable takes this value.
-    Bind(Held),
+    /// The variable takes the value of this holder.
+    Bind(Held, Holder),
     /// It takes a value that is kept nowhere.
     Lose,
 }
@@ -131,7 +131,7 @@ impl VariableFlow {
             held.holders.extend(copy_source(flow, register, moment).map(Holder::Register));
         }
         let held = if held.assignment == Assignment::Never { Held::UNASSIGNED } else { held };
-        self.events.insert(moment, Event::Bind(held));
+        self.events.insert(moment, Event::Bind(held, holder));
     }
 
     /// nvcc describes a `bool` only where paths merge, and not where it is assigned. The
@@ -163,6 +163,23 @@ impl VariableFlow {
         }
     }
 
+    /// Each moment at which it gets a value, with the holder. `None` is one that is kept nowhere.
+    pub fn changes(&self) -> impl Iterator<Item = (warpdbg_ptx::Moment, Option<Holder>)> + '_ {
+        self.events.iter().map(|(Moment { statement, after }, event)| {
+            let moment =
+                if *after { warpdbg_ptx::Moment::After } else { warpdbg_ptx::Moment::Before };
+            (
+                moment(*statement),
+                if let Event::Bind(_, holder) = event { Some(*holder) } else { None },
+            )
+        })
+    }
+
+    /// Whether it loses its value each time that its scope is entered.
+    pub fn is_renewed(&self) -> bool {
+        self.entrance.is_some()
+    }
+
     pub fn owns(&self, register: Virtual) -> bool {
         self.own.contains(&register)
     }
@@ -170,7 +187,7 @@ impl VariableFlow {
     /// The statements that give it a new value, leaving out the copies that merge paths.
     pub fn assigning_statements<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = usize> + 'a {
         let bound = self.events.values().filter_map(|event| match event {
-            Event::Bind(held) => Some(&held.holders),
+            Event::Bind(held, _) => Some(&held.holders),
             Event::Lose => None,
         });
         bound.flatten().filter_map(|holder| match holder {
@@ -181,7 +198,7 @@ impl VariableFlow {
 
     /// Where the DWARF moves it to a place, whether or not its value is new.
     pub fn binding_statements(&self) -> impl Iterator<Item = usize> + '_ {
-        let bound = self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(_)));
+        let bound = self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(..)));
         bound.map(|(at, _)| at.statement)
     }
 
@@ -257,7 +274,7 @@ struct Bindings<'a> {
 impl Bindings<'_> {
     fn happen(&self, moment: Moment, held: &mut Held) {
         match self.variable.events.get(&moment) {
-            Some(Event::Bind(new)) => {
+            Some(Event::Bind(new, _)) => {
                 let same_value =
                     held.assignment == new.assignment && !held.holders.is_disjoint(&new.holders);
                 if same_value { held.holders.extend(&new.holders) } else { held.clone_from(new) }

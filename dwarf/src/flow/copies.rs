@@ -25,7 +25,7 @@ pub(super) fn copies(
 ) -> Option<Vec<Copied>> {
     let body = index.body(function, None)?;
     let region = |(position, size): Pointee| {
-        Some(Region::Pointee { parameter: body.parameters.get(position)?, size })
+        Some(Region::Pointee { parameter: &body.parameters().get(position)?.name, size })
     };
     let regions = [region(to)?, region(from)?];
     let [targets, sources] = regions.each_ref().map(|region| Pointers::new(&body, region));

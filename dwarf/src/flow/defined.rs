@@ -32,7 +32,7 @@ impl Analysis for Definitions<'_> {
         let statement = &self.body.statements[index];
         let value = statement.copy().map_or(Assignment::Always, |(_, from)| self.of(from, state));
         for slot in statement.defines.iter().filter_map(|register| self.slots[register.0]) {
-            state[slot] = if statement.guarded { state[slot].join(value) } else { value };
+            state[slot] = if statement.is_guarded() { state[slot].join(value) } else { value };
         }
     }
 
@@ -45,7 +45,7 @@ impl Defined {
     pub fn new(body: &Body) -> Self {
         // Any other register has one definition, which precedes all its uses.
         let needs_tracking = |register| match body.only_definition(register) {
-            Some((_, statement)) => statement.guarded || statement.copy().is_some(),
+            Some((_, statement)) => statement.is_guarded() || statement.copy().is_some(),
             None => true,
         };
         let mut count = 0;
@@ -53,7 +53,7 @@ impl Defined {
             count += usize::from(needs_tracking(Virtual(register)));
             needs_tracking(Virtual(register)).then(|| count - 1)
         };
-        let slots: Vec<_> = (0..body.register_names.len()).map(slot).collect();
+        let slots: Vec<_> = (0..body.registers.len()).map(slot).collect();
         let states =
             Definitions { body, slots: &slots }.solve(body, vec![Assignment::Never; count]);
         Self { slots, states }
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_copy_is_only_as_defined_as_its_source() {
-        let body = Body::from_text(
+        let body = crate::ptx::body_of(
             "@%p1 bra JOIN;
              mov.u32 %r1, 5;
              mov.u32 %r2, %r1;

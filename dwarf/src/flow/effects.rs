@@ -70,7 +70,7 @@ impl<'a> Callees<'a> {
 
     fn analyse_result(&mut self, function: &str) -> Option<Vec<Range<u64>>> {
         let body = self.index?.body(function, None)?;
-        let (name, size) = body.depot.as_ref()?;
+        let (name, size) = body.depot().map(|depot| (&depot.name, &depot.size))?;
         // Without its variables' bounds, each address that it takes counts as the start of one.
         let starts = body.statements.iter().filter_map(|statement| match statement.sources() {
             [base, Operand::Integer(start)] if base.register() == body.register("%SP") => {
@@ -116,7 +116,7 @@ impl<'a> Callees<'a> {
 
     fn analyse(&mut self, function: &str, argument: usize, size: u64) -> Option<Vec<Range<u64>>> {
         let body = self.index?.body(function, None)?;
-        let region = Region::Pointee { parameter: body.parameters.get(argument)?, size };
+        let region = Region::Pointee { parameter: &body.parameters().get(argument)?.name, size };
         Some(StackFlow::solve(&body, &region, Vec::new(), self).written_on_return(&body))
     }
 }
@@ -151,7 +151,7 @@ impl<'a> Finder<'a> {
     fn effects(&mut self, statement: &'a Statement, callees: &mut Callees<'_>) -> Vec<Effect> {
         if let Some((callee, arguments)) = statement.call() {
             self.callee = callee;
-            return self.call(callee.filter(|_| !statement.guarded), arguments, callees);
+            return self.call(callee.filter(|_| !statement.is_guarded()), arguments, callees);
         }
         self.note_result(statement);
         let is_address = |operand: &&Operand| matches!(operand, Operand::Address(..));
@@ -170,7 +170,7 @@ impl<'a> Finder<'a> {
             }
             return effects;
         }
-        let is_plain_store = statement.operation() == "st" && !statement.guarded;
+        let is_plain_store = statement.operation() == "st" && !statement.is_guarded();
         match (self.pointers.of(address), statement.element_size()) {
             (Some(Target { exact: Some(start), .. }), Some(size)) if is_plain_store => {
                 for (index, value) in (0..).zip(values) {

@@ -12,12 +12,14 @@ mod stack;
 mod stale;
 
 use crate::ptx::{Body, Positions, Virtual};
-use crate::scopes::Scope;
+use crate::scopes::{Scope, Variable};
 pub(crate) use bindings::{Held, Holder, VariableFlow};
 use defined::Defined;
 pub(crate) use stack::{StackFlow, StackState};
 pub(crate) use stale::{Freshness, Writes};
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use warpdbg_ptx::Moment;
 
 /// On how many of the paths to an instruction something has been assigned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,13 +39,13 @@ impl Assignment {
 /// What all analyses of one function share.
 #[derive(Debug)]
 pub(crate) struct Flow {
-    pub body: Body,
+    pub body: Arc<Body>,
     pub positions: Positions,
     defined: Defined,
 }
 
 impl Flow {
-    pub fn new(body: Body, positions: Positions) -> Self {
+    pub fn new(body: Arc<Body>, positions: Positions) -> Self {
         Self { defined: Defined::new(&body), body, positions }
     }
 
@@ -68,6 +70,19 @@ impl Flow {
             }
         }
         false
+    }
+
+    /// The edges on which a variable begins a new life. Parameters are set before their scope.
+    pub fn renewals(&self, variable: &Variable, scope: &Scope) -> Vec<Moment> {
+        let Some(Entrance { block, from }) =
+            self.entrance(scope).filter(|_| !variable.is_parameter)
+        else {
+            return Vec::new();
+        };
+        let statements = |block: usize| &self.body.blocks[block].statements;
+        from.into_iter()
+            .map(|from| Moment::Between(statements(from).end - 1, statements(block).start))
+            .collect()
     }
 
     /// Where a scope's variables begin a new life, as they do in each turn of a loop.

@@ -78,7 +78,7 @@ pub(super) struct Pointers<'a> {
 
 impl<'a> Pointers<'a> {
     pub fn new(body: &Body, region: &'a Region<'a>) -> Self {
-        let mut pointers = Self { region, targets: vec![None; body.register_names.len()] };
+        let mut pointers = Self { region, targets: vec![None; body.registers.len()] };
         // Only once all pointers are found can we tell which also take values from elsewhere.
         for settled in [false, true] {
             while pointers.spread(body, settled) {}
@@ -110,7 +110,7 @@ impl<'a> Pointers<'a> {
             ("ld", [Operand::Address(base, 0)], Region::Pointee { parameter, .. }) => {
                 (base.name() == Some(parameter)).then(|| whole(false))
             }
-            ("mov", [Operand::Name(found)], Region::Depot { name, .. }) => {
+            ("mov", [Operand::Variable(found, _)], Region::Depot { name, .. }) => {
                 (found == name).then(|| whole(true))
             }
             ("ld" | "atom" | "setp", ..) => None,

@@ -35,7 +35,7 @@ pub(crate) struct StackState(Vec<Segment>);
 
 impl StackFlow {
     pub fn new(flow: &Flow, scopes: &Scopes, index: &PtxIndex) -> Option<Self> {
-        let (name, size) = flow.body.depot.as_ref()?;
+        let (name, size) = flow.body.depot().map(|depot| (&depot.name, &depot.size))?;
         let (mut objects, mut renewals, mut start) = (Vec::new(), Vec::new(), None);
         for variable in &scopes.variables {
             let Locations::Everywhere(Location::Frame { depot, offset }) = variable.locations
@@ -218,8 +218,9 @@ mod tests {
 
     /// The state of each `width` bits at the end, for two 8-byte variables.
     fn at_end(statements: &str, width: u64) -> Vec<Assignment> {
-        let body =
-            Body::from_text(&format!(".reg .b64 %SP;\nmov.u64 %SP, depot;\n{statements}\nret;"));
+        let body = crate::ptx::body_of(&format!(
+            ".reg .b64 %SP; .local .b8 depot[16];\nmov.u64 %SP, depot;\n{statements}\nret;"
+        ));
         let region = Region::Depot { name: "depot", size: 16, objects: vec![0..8, 8..16] };
         let flow = StackFlow::solve(&body, &region, Vec::new(), &mut Callees::new(None));
         let state = flow.before(&body, &flow.states, body.statements.len() - 1).unwrap();

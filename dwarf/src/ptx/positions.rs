@@ -77,6 +77,15 @@ impl Positions {
         (!by_instruction.is_empty()).then_some(Self { by_instruction, spans })
     }
 
+    /// For code that is the statements themselves.
+    pub fn identity(body: &Body) -> Self {
+        let all = 0..body.statements.len();
+        let span =
+            |index: usize| index as u32 * INSTRUCTION_BYTES..(index as u32 + 1) * INSTRUCTION_BYTES;
+        let position = |index| Position { statements: index..index + 1, phase: Phase::First };
+        Self { by_instruction: all.clone().map(position).collect(), spans: all.map(span).collect() }
+    }
+
     pub fn at(&self, offset: u32) -> Option<&Position> {
         self.by_instruction.get(sass::index(offset))
     }

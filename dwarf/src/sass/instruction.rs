@@ -8,6 +8,8 @@ use std::ops::Range;
 pub struct Instruction {
     pub(super) word: u128,
     pub(super) sm: u32,
+    /// Set if it stands for a PTX statement. Its word is then that of a guarded `NOP`.
+    pub(super) statement: Option<Control>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,7 @@ const ALWAYS: u64 = 7;
 const MOV: u64 = 0x002;
 const MOV_REGISTER: u64 = 0x202;
 const PRMT_IMMEDIATE: u64 = 0x816;
+const NOP: u64 = 0x118;
 const BRA: u64 = 0x147;
 pub(super) const LDG_256: u64 = 0x17e;
 pub(super) const STG_256: u64 = 0x17f;
@@ -54,7 +57,12 @@ pub(super) const STL: u64 = 0x187;
 
 impl Instruction {
     pub(super) fn new(word: u128, sm: u32) -> Self {
-        Self { word, sm }
+        Self { word, sm, statement: None }
+    }
+
+    pub(super) fn of_statement(control: Control, is_guarded: bool, sm: u32) -> Self {
+        let guard = if is_guarded { 0 } else { ALWAYS };
+        Self { word: (NOP | guard << 12).into(), sm, statement: Some(control) }
     }
 
     pub(super) fn field(self, first: u32, width: u32) -> u64 {
@@ -108,6 +116,9 @@ impl Instruction {
     }
 
     pub fn control(self, offset: u32) -> Control {
+        if let Some(control) = self.statement {
+            return control;
+        }
         match self.operation() {
             BRA => {
                 let words = match self.sm {

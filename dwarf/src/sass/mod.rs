@@ -4,6 +4,7 @@
 mod access;
 mod instruction;
 
+use crate::ptx::{Body, Statement};
 use crate::{INSTRUCTION_BYTES, Place, Register};
 pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
@@ -23,9 +24,39 @@ pub struct Code {
 impl Code {
     pub(crate) fn decode(bytes: &[u8], sm: u32, jump_tables: HashMap<u32, Vec<u32>>) -> Self {
         let words = bytes.as_chunks().0.iter().map(|word| u128::from_le_bytes(*word));
-        let instructions: Vec<_> = words.map(|word| Instruction::new(word, sm)).collect();
-        let mut code =
-            Self { instructions, predecessors: Vec::new(), jump_tables, edges_known: sm >= 70 };
+        Self::new(words.map(|word| Instruction::new(word, sm)).collect(), jump_tables, sm >= 70)
+    }
+
+    /// The control flow of PTX, with one instruction for each statement.
+    pub(crate) fn of_statements(body: &Body, is_kernel: bool, sm: u32) -> Self {
+        let offset = |statement: usize| statement as u32 * INSTRUCTION_BYTES;
+        let instruction = |statement: &Statement| {
+            let control = match (statement.operation(), &statement.targets[..]) {
+                ("bra", &[target]) => {
+                    Control::Jump { target: offset(target), conditional: statement.is_guarded() }
+                }
+                ("brx", _) => Control::IndirectJump,
+                ("call", _) => Control::Call,
+                ("ret", _) if !is_kernel => Control::Return,
+                ("ret" | "exit", _) => Control::Exit,
+                ("trap", _) => Control::Trap,
+                ("bar" | "barrier", _) if !statement.has("warp") => Control::Barrier,
+                _ => Control::Next,
+            };
+            Instruction::of_statement(control, statement.is_guarded(), sm)
+        };
+        let tables = body.statements.iter().enumerate().filter(|(_, s)| s.operation() == "brx");
+        let tables = tables
+            .map(|(at, jump)| (offset(at), jump.targets.iter().copied().map(offset).collect()));
+        Self::new(body.statements.iter().map(instruction).collect(), tables.collect(), true)
+    }
+
+    fn new(
+        instructions: Vec<Instruction>,
+        jump_tables: HashMap<u32, Vec<u32>>,
+        edges_known: bool,
+    ) -> Self {
+        let mut code = Self { instructions, predecessors: Vec::new(), jump_tables, edges_known };
         let mut predecessors = vec![Vec::new(); code.instructions.len()];
         let mut edges_known = code.edges_known;
         for (offset, instruction) in code.iter() {
@@ -103,6 +134,10 @@ impl Code {
     /// The barrier that a warp at `offset` may be waiting for. The hardware lets a warp run on
     /// past a barrier as far as its next memory access.
     pub fn pending_barrier(&self, offset: u32) -> Option<u32> {
+        // The interpreter waits at the barrier itself.
+        if let Some(control) = self.at(offset).and_then(|own| own.statement) {
+            return (control == Control::Barrier).then_some(offset);
+        }
         let holds_up = |(at, found): &(u32, Instruction)| {
             found.control(*at) != Control::Next || found.access().is_some()
         };

@@ -59,6 +59,17 @@ impl Type {
         Self::new(name, element.size * count as u64, Kind::Struct(members))
     }
 
+    /// A built-in type or a pointer, as a demangled name spells it. An unknown target is `void`.
+    pub fn spelled(name: &str) -> Option<Arc<Self>> {
+        let words: Vec<_> = name
+            .split([' ', '*'])
+            .filter(|w| !["", "const", "volatile", "restrict"].contains(w))
+            .collect();
+        let stars = name.rsplit('>').next().unwrap_or(name).matches('*').count();
+        let base = Self::builtin(&words.join(" ")).or((stars > 0).then(Self::void))?;
+        Some((0..stars).fold(base, |inner, _| Self::pointer_to(inner, crate::Space::Generic)))
+    }
+
     /// Parses a name such as `unsigned long`, `uint32_t`, `__half` or `float4`.
     pub fn builtin(name: &str) -> Option<Arc<Self>> {
         if let Some((format, size)) = FloatFormat::named(name) {

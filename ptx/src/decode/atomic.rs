@@ -7,18 +7,21 @@ use super::rounding::{Arithmetic, Round};
 use crate::machine::{Access, LANES, Operation, Plane, Source, lanes, resolve};
 use crate::syntax::{Format, Space, Type};
 
-fn combine(name: &str, ty: Type, flushes: bool, [old, a, b]: [u64; 3]) -> u64 {
+/// Global memory has adders of its own. They flush an `f32`, and prefer the other NaN.
+fn combine(name: &str, ty: Type, is_global: bool, [old, a, b]: [u64; 3]) -> u64 {
     match (name, ty.format()) {
         ("exch", _) => a,
         ("cas", _) if old == a => b,
         ("cas", _) => old,
         ("add", Some(format @ Format::Single)) => {
-            let value = |bits| f32::from_bits(format.flushed(bits, flushes) as u32);
-            format.flushed(format.nearest((value(old) + value(a)).into()), flushes)
+            let value = |bits| f32::from_bits(format.flushed(bits, is_global) as u32);
+            format.flushed(format.nearest((value(old) + value(a)).into()), is_global)
         }
-        ("add", Some(format)) => {
-            format.compute(Arithmetic::Add, [old, a, 0], Round::NearestTiesToEven)
-        }
+        ("add", Some(format)) => format.compute(
+            Arithmetic::Add,
+            if is_global { [old, a, 0] } else { [a, old, 0] },
+            Round::NearestTiesToEven,
+        ),
         (_, Some(format)) => format.extreme([old, a], name == "min", false),
         ("add", None) => old.wrapping_add(a),
         ("and", None) => old & a,
@@ -52,8 +55,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
             core.locate(address.space, Access::Write, total, |lane| (addresses[lane], total))?;
         let mut seen = [0; LANES];
         for lane in lanes(core.mask) {
-            // In global memory, adding an `f32` flushes subnormals.
-            let flushes = resolve(address.space, addresses[lane]).0 == Space::Global;
+            let is_global = resolve(address.space, addresses[lane]).0 == Space::Global;
             let mut bytes = [0; 32];
             core.read(places[lane], lane, plane, &mut bytes[..size * count]);
             for ((bytes, to), operand) in bytes.chunks_mut(size).zip(&results).zip(&operands) {
@@ -67,7 +69,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
                             u64::MAX
                         }
                     }
-                    _ => combine(name, ty, flushes, all),
+                    _ => combine(name, ty, is_global, all),
                 })(all);
                 bytes.copy_from_slice(&new.to_le_bytes()[..size]);
                 to.set(core.rows, lane, old);

@@ -80,12 +80,22 @@ fn between_floats(
 ) -> Decoded<impl Fn(u64) -> u64 + Copy + use<>> {
     require(format != Format::Tf32 && source != Format::Tf32)?;
     let (to_whole, round) = (d.rounding("i"), d.rounding("").unwrap_or(Round::NearestTiesToEven));
-    let (flushes, rectifies) = (d.flag("ftz"), d.flag("relu"));
+    let (flushes, rectifies) = (d.flag("ftz") && format != Format::Half, d.flag("relu"));
     let limit = if d.flag("satfinite") { format.largest() } else { f64::INFINITY };
     Ok(move |bits| {
         let value = source.value(source.flushed(bits, flushes && source == Format::Single));
         let value = to_whole.map_or(value, |round| whole(value, round)).clamp(-limit, limit);
-        match format.flushed(format.round(value, round), flushes && format == Format::Single) {
+        let result = match (source, format) {
+            (Format::Bfloat, Format::Single) => bits << 16,
+            (_, Format::Double) if flushes && value.is_nan() => 0x7fff_ffff_e000_0000,
+            (Format::Double, _) if value.is_nan() && format != source => format.narrowed_nan(bits),
+            _ => format.round(value, round),
+        };
+        match if flushes && format == Format::Single {
+            format.flushed_result(result, value, round)
+        } else {
+            result
+        } {
             result if saturates => format.within_unit(result),
             result if rectifies => format.rectified(result),
             result => result,
@@ -96,17 +106,21 @@ fn between_floats(
 /// It is an `f32` whose low 13 bits are 0.
 fn to_tf32(d: &mut Decoder<'_>, from: Type, to: Destination) -> Decoded<Operation> {
     const DROPPED: u64 = 0x1fff;
+    const INFINITY: u64 = 0x7f80_0000;
     let round = d.one_of(&["rna", "rn", "rz"]).ok_or(Refusal::Form)?;
     let (stays_finite, rectifies) = (d.flag("satfinite"), d.flag("relu"));
     Ok(each(to, d.sources(from)?, move |[bits]| {
+        let magnitude = bits & 0x7fff_ffff;
         let bias = match round {
-            _ if Format::Single.value(bits).is_nan() => return Format::Single.nan() & !DROPPED,
-            "rna" => 0x1000,
+            "rna" if magnitude < INFINITY => 0x1000,
+            "rna" => 0,
+            _ if magnitude > INFINITY => return Format::Single.nan() & !DROPPED,
             "rn" => 0xfff + (bits >> 13 & 1),
             _ => 0,
         };
-        let limit = if stays_finite { 0x7f7f_ffff } else { 0x7f80_0000 };
-        let result = bits & 1 << 31 | ((bits & 0x7fff_ffff) + bias).min(limit) & !DROPPED;
+        let rounded = (magnitude + bias) & !DROPPED;
+        let result = bits & 1 << 31
+            | if stays_finite && rounded >= INFINITY { rounded - DROPPED - 1 } else { rounded };
         if rectifies { Format::Single.rectified(result) } else { result }
     }))
 }

@@ -50,13 +50,31 @@ impl Form {
         })
     }
 
-    fn double<const N: usize>(
+    /// A product or a quotient, which can round up to the least normal number.
+    fn scaling(
         self,
-        sources: [Source; N],
-        function: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
+        sources: [Source; 3],
+        what: impl Fn() -> Arithmetic + Copy + Send + Sync + 'static,
+        function: impl Fn([f32; 3]) -> f32 + Send + Sync + 'static,
     ) -> Operation {
-        map(self.to, sources, move |all: [u64; N]| match function(all.map(f64::from_bits)) {
-            result if result.is_nan() => Format::Double.nan(),
+        if !self.flushes {
+            return self.single(sources, function);
+        }
+        let least = f64::from(f32::MIN_POSITIVE) * (1.0 - 2_f64.powi(-25));
+        self.single(sources, move |all| match function(all) {
+            result if what().wide(all.map(f64::from)).abs() < least => 0_f32.copysign(result),
+            result => result,
+        })
+    }
+
+    /// `what` is a function so that each operation gets code of its own.
+    fn double(
+        self,
+        sources: [Source; 3],
+        what: impl Fn() -> Arithmetic + Send + Sync + 'static,
+    ) -> Operation {
+        map(self.to, sources, move |all: [u64; 3]| match what().wide(all.map(f64::from_bits)) {
+            result if result.is_nan() => Format::Double.nan_from(what().by_priority(all)),
             result => result.to_bits(),
         })
     }
@@ -86,7 +104,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
         "abs" | "neg" => {
             let is_abs = name == "abs";
             form.each(d.sources(ty)?, move |[a]| match format.value(a).is_nan() {
-                true => format.nan(),
+                true => format.nan_from([a]),
                 false if is_abs => a & !sign,
                 false => a ^ sign,
             })
@@ -130,18 +148,30 @@ fn arithmetic(d: &mut Decoder<'_>, form: Form) -> Decoded<Operation> {
     Ok(match (is_plain, format, what) {
         (true, Format::Single, Add) => form.single([a, b], |[a, b]| a + b),
         (true, Format::Single, Subtract) => form.single([a, b], |[a, b]| a - b),
-        (true, Format::Single, Multiply) => form.single([a, b], |[a, b]| a * b),
-        (true, Format::Single, Divide) => form.single([a, b], |[a, b]| a / b),
-        (true, Format::Single, Fused) => form.single([a, b, c], |[a, b, c]| a.mul_add(b, c)),
-        (true, Format::Double, Add) => form.double([a, b], |[a, b]| a + b),
-        (true, Format::Double, Subtract) => form.double([a, b], |[a, b]| a - b),
-        (true, Format::Double, Multiply) => form.double([a, b], |[a, b]| a * b),
-        (true, Format::Double, Divide) => form.double([a, b], |[a, b]| a / b),
-        (true, Format::Double, Fused) => form.double([a, b, c], |[a, b, c]| a.mul_add(b, c)),
-        _ => form.each([a, b, c], move |operands| match format.compute(what, operands, round) {
-            result if saturates => format.within_unit(result),
-            result if rectifies => format.rectified(result),
-            result => result,
+        (true, Format::Single, Multiply) => form.scaling([a, b, c], || Multiply, |[a, b, _]| a * b),
+        (true, Format::Single, Divide) => form.scaling([a, b, c], || Divide, |[a, b, _]| a / b),
+        (true, Format::Single, Fused) => {
+            form.scaling([a, b, c], || Fused, |[a, b, c]| a.mul_add(b, c))
+        }
+        (true, Format::Double, Add) => form.double([a, b, c], || Add),
+        (true, Format::Double, Subtract) => form.double([a, b, c], || Subtract),
+        (true, Format::Double, Multiply) => form.double([a, b, c], || Multiply),
+        (true, Format::Double, Divide) => form.double([a, b, c], || Divide),
+        (true, Format::Double, Fused) => form.double([a, b, c], || Fused),
+        _ => form.each([a, b, c], move |operands| {
+            let mut result = format.compute(what, operands, round);
+            if form.flushes {
+                result = format.flushed_result(
+                    result,
+                    what.wide(operands.map(|bits| format.value(bits))),
+                    round,
+                );
+            }
+            match result {
+                result if saturates => format.within_unit(result),
+                result if rectifies => format.rectified(result),
+                result => result,
+            }
         }),
     })
 }
@@ -203,7 +233,7 @@ impl Format {
             (false, false) => b,
             (false, true) if !keeps_nan => a,
             (true, false) if !keeps_nan => b,
-            _ => self.nan(),
+            _ => self.nan_from([b, a]),
         }
     }
 }

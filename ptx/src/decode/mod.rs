@@ -31,12 +31,12 @@ use decoder::{Decoded, Decoder, Refusal};
 pub(crate) use frame::Frame;
 pub(crate) use probes::Probes;
 pub use probes::{Moment, Probe, ProbeAction, ProbeSource};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 pub(crate) use unset::Tracking;
 
 /// A kernel and all that it can call. Functions are decoded on first use.
 pub struct Program {
-    layout: Layout,
+    layout: Arc<Layout>,
     probes: Option<ProbeSource>,
     functions: Vec<OnceLock<Option<Code>>>,
 }
@@ -75,13 +75,13 @@ pub(crate) enum Action {
 }
 
 impl Program {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: Arc<Layout>) -> Self {
         let functions = layout.module.functions.iter().map(|_| OnceLock::new()).collect();
         Self { layout, probes: None, functions }
     }
 
     /// Also keeps track of what each thread has assigned, and runs probes. That is slower.
-    pub fn tracking(layout: Layout, probes: ProbeSource) -> Self {
+    pub fn tracking(layout: Arc<Layout>, probes: ProbeSource) -> Self {
         Self { probes: Some(probes), ..Self::new(layout) }
     }
 

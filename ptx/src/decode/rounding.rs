@@ -6,6 +6,8 @@ pub(super) use rustc_apfloat::Round;
 use rustc_apfloat::ieee::{BFloat, Double, Float8E4M3FN, Float8E5M2, Half, Single};
 use rustc_apfloat::{Float, FloatConvert};
 
+const DOUBLE_NAN: u64 = 0xfff8 << 48;
+
 /// Runs `$work` with `$soft` naming the software type of a format.
 macro_rules! in_format {
     ($format:expr, $soft:ident => $work:expr) => {
@@ -24,6 +26,25 @@ pub(super) enum Arithmetic {
     Multiply,
     Divide,
     Fused,
+}
+
+impl Arithmetic {
+    /// In the order in which their NaNs count.
+    #[inline(always)]
+    pub fn by_priority(self, [a, b, c]: [u64; 3]) -> [u64; 3] {
+        if self == Self::Divide { [a, b, c] } else { [b, c, a] }
+    }
+
+    #[inline(always)]
+    pub fn wide(self, [a, b, c]: [f64; 3]) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Subtract => a - b,
+            Self::Multiply => a * b,
+            Self::Divide => a / b,
+            Self::Fused => a.mul_add(b, c),
+        }
+    }
 }
 
 impl Decoder<'_> {
@@ -46,7 +67,7 @@ impl Format {
 
     /// The one that the hardware makes.
     pub(super) fn nan(self) -> u64 {
-        if self == Self::Double { 0xfff8 << 48 } else { self.sign() - 1 }
+        if self == Self::Double { DOUBLE_NAN } else { self.sign() - 1 }
     }
 
     pub(super) fn largest(self) -> f64 {
@@ -60,6 +81,32 @@ impl Format {
 
     pub(super) fn flushed(self, bits: u64, flushes: bool) -> u64 {
         if flushes && self.is_subnormal(bits) { bits & self.sign() } else { bits }
+    }
+
+    /// With `.ftz`, a result is flushed if it would be subnormal at full precision, even though it
+    /// rounds up to the least normal number.
+    pub(super) fn flushed_result(self, bits: u64, exact: f64, round: Round) -> u64 {
+        let is_tiny = self.is_subnormal((bits & (self.sign() - 1)).saturating_sub(1))
+            && self.value(self.round(2.0 * exact, round)).abs() < 2.0 * self.value(bits).abs();
+        if is_tiny { bits & self.sign() } else { self.flushed(bits, true) }
+    }
+
+    /// A double keeps the first NaN among these operands. Narrower formats have only one NaN.
+    #[inline(always)]
+    pub(super) fn nan_from<const N: usize>(self, operands: [u64; N]) -> u64 {
+        let keep = |later, bits| if f64::from_bits(bits).is_nan() { bits | 1 << 51 } else { later };
+        if self == Self::Double {
+            operands.into_iter().rev().fold(DOUBLE_NAN, keep)
+        } else {
+            self.nan()
+        }
+    }
+
+    /// A double's NaN keeps its sign and its upper bits.
+    pub(super) fn narrowed_nan(self, bits: u64) -> u64 {
+        let fraction = in_format!(self, Soft => Soft::PRECISION - 1);
+        let quiet = (self.sign() - 1) >> (fraction - 1) << (fraction - 1);
+        ((bits >> 63) * self.sign()) | quiet | bits << 12 >> (64 - fraction)
     }
 
     pub(super) fn value(self, bits: u64) -> f64 {
@@ -118,7 +165,7 @@ impl Format {
                 Arithmetic::Divide => a.div_r(b, round),
                 Arithmetic::Fused => a.mul_add_r(b, c, round),
             };
-            if result.value.is_nan() { self.nan() } else { result.value.to_bits() as u64 }
+            if result.value.is_nan() { self.nan_from(what.by_priority(operands)) } else { result.value.to_bits() as u64 }
         })
     }
 

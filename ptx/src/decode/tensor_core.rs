@@ -35,8 +35,9 @@ pub(super) fn dot(a: &[Term], b: &[Term], sum: Term, result: Format) -> u64 {
     };
     let unit = 2_f64.powi(largest.max(-133) - FRACTION_BITS);
     let total = terms().map(|term| (term.value / unit) as i64).sum::<i64>() as f64 * unit;
-    match result {
+    let bits = match result {
         Format::Single if total.abs() < 2_f64.powi(128) => result.round(total, Round::TowardZero),
         _ => result.nearest(total),
-    }
+    };
+    if bits == result.sign() { 0 } else { bits }
 }

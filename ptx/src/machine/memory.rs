@@ -90,6 +90,11 @@ impl Buffer {
         }
     }
 
+    /// Only [`Memory::allocations`] can be used of it.
+    pub fn is_heap(&self) -> bool {
+        self.kind == BufferKind::Heap
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.size as usize];
         self.read(0, &mut bytes);

@@ -96,7 +96,7 @@ impl State {
     }
 
     /// The block to start once every resident one has had its turn.
-    fn next_block(&self, order: &Order) -> Option<u64> {
+    fn block_to_start(&self, order: &Order) -> Option<u64> {
         if let Goal::Block(block) = order.goal {
             return Some(block).filter(|&block| !self.has_started(block));
         }
@@ -125,7 +125,7 @@ impl State {
             let halting_ends =
                 self.round.first_halt.map_or(Time::MAX, |first| first + HALTING_TIME);
             let (resident, next) =
-                (self.resident.get(self.round.cursor), || self.next_block(order));
+                (self.resident.get(self.round.cursor), || self.block_to_start(order));
             let rank = match resident.map(|block| block.rank).or_else(next) {
                 _ if self.fault.is_some() => return Pause::Stop(Stop::Faulted),
                 None if self.is_finished() => return Pause::Stop(Stop::Finished),
@@ -141,6 +141,14 @@ impl State {
             };
             let traps = &mut Traps::new(order, limits.watch, &launch.geometry, rank);
             traps.seen = limits.seen;
+            // A block that could only run to its end stays, so that it can still be looked at.
+            if self.round.first_halt.is_some()
+                && !traps.can_halt()
+                && self.round.cursor < self.resident.len()
+            {
+                self.round.cursor += 1;
+                continue;
+            }
             let Self { clock, memory, output, .. } = self;
             let context = &mut Context {
                 launch: &launch,

@@ -1,6 +1,6 @@
 //! What a debugger can see of a state.
 
-use super::warp::{Activation, Path, Status, Warp};
+use super::warp::{Activation, Path, Warp};
 use super::{Arrival, Fault, Launch, State, ThreadIndex, Time};
 use crate::machine::{Destination, Memory, Planes, resolve};
 use crate::syntax::{Space, Virtual};
@@ -25,7 +25,7 @@ pub struct WarpView {
     pub alive: u32,
     /// The lanes that run next, or have run last.
     pub next: Arrival,
-    pub is_halted: bool,
+    pub is_waiting: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +64,11 @@ impl State {
         &self.round.arrivals
     }
 
+    /// The first that has yet to start.
+    pub fn next_block(&self) -> Option<u64> {
+        self.pending.clone().next()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.resident.is_empty() && self.pending.is_empty()
     }
@@ -77,7 +82,7 @@ impl State {
                 lanes: path.lanes,
                 address: path.call.address(&self.launch),
             };
-            Some(WarpView { alive: warp.alive, next, is_halted: path.status == Status::Halted })
+            Some(WarpView { alive: warp.alive, next, is_waiting: path.is_waiting() })
         })
     }
 
@@ -157,10 +162,6 @@ impl<'a> ThreadView<'a> {
     /// At a barrier, or for other lanes.
     pub fn is_waiting(&self) -> bool {
         self.path.is_waiting()
-    }
-
-    pub fn is_halted(&self) -> bool {
-        self.path.status == Status::Halted
     }
 }
 

@@ -13,6 +13,7 @@ pub use body::{Block, Body, Label, Loc, Position, Register};
 pub use data::{Data, Relocation};
 pub use statement::{Guard, Operand, Statement, Virtual};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 pub use types::{Class, Format, Space, Type};
 
 #[derive(Debug, Default)]
@@ -54,7 +55,7 @@ pub struct Function {
     pub results: Vec<Variable>,
     /// Such as `maxntid`, each with its numbers.
     pub directives: Vec<(String, Vec<u64>)>,
-    pub body: Option<Body>,
+    pub body: Option<Arc<Body>>,
 }
 
 #[derive(Debug, Clone)]
@@ -93,7 +94,7 @@ impl Module {
     /// The functions that have code, each with its index.
     pub fn definitions(&self) -> impl Iterator<Item = (usize, &Function, &Body)> {
         let all = self.functions.iter().enumerate();
-        all.filter_map(|(index, function)| Some((index, function, function.body.as_ref()?)))
+        all.filter_map(|(index, function)| Some((index, function, function.body.as_deref()?)))
     }
 }
 

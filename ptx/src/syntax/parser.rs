@@ -174,7 +174,8 @@ impl<'a> Parser<'a> {
             };
             directives.push((name.to_owned(), numbers));
         }
-        let body = if self.eat(b';')? { None } else { Some(self.body(&parameters, &results)?) };
+        let body =
+            if self.eat(b';')? { None } else { Some(self.body(&parameters, &results)?.into()) };
         let is_kernel = kind == "entry";
         Ok(Function { name, line, is_kernel, linkage, parameters, results, directives, body })
     }

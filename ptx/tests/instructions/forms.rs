@@ -173,7 +173,12 @@ fn comparisons(f: &mut Forms) {
     f.add("setp.lt.(and|or|xor).(s32|f32|f16x2)", "p|q, A, B, !pc");
     f.add("set.(lt|ne)(.u32|.s32|.f32).(s16|u32|s64|f32|f64)", "E, A, B");
     f.add("set.gtu.(and|or).u32.f32", "E, A, B, pc");
-    f.add("set.(le|neu).(f16.f32|f16.f16|u16.f16|u32.f16|bf16.f32|u32.bf16|f16x2.f16x2|u32.f16x2|bf16x2.bf16x2|s32.bf16x2)", "E, A, B");
+    f.add("set.(le|neu).(f16.f32|u16.f16|u32.f16|bf16.f32|u32.bf16|f16x2.f16x2|u32.f16x2|bf16x2.bf16x2|s32.bf16x2)", "E, A, B");
+    // Through memory, since ptxas leaves a copy of this result in the upper half of its register.
+    f.add(
+        "set.(le|neu).f16.f16",
+        "h0, A, B; st.volatile.shared.b16 [own], h0; ld.volatile.shared.u16 d0, [own]",
+    );
     f.add("selp.(b16|s32|f32|u64|f64)", "D, A, B, pc");
     f.add("slct(.u32.s32|.u32.f32|.ftz.u32.f32)", "d0, a0, b0, c0");
 }

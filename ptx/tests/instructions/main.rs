@@ -13,7 +13,7 @@ use warpdbg_ptx::{Argument, Geometry, Launch, Layout, Order, Program, Stop, Time
 fn interpret(form: &Form, is_tracking: bool) -> Result<Vec<u8>, String> {
     let module = Module::parse((HEADER.to_owned() + &form.kernel("k")).as_bytes())
         .map_err(|e| e.to_string())?;
-    let layout = Layout::new(Arc::new(module), "k").unwrap();
+    let layout = Arc::new(Layout::new(Arc::new(module), "k").unwrap());
     let program = if is_tracking {
         Program::tracking(layout, Box::new(|_| Vec::new()))
     } else {

@@ -30,7 +30,17 @@ impl<'a> Binder<'a> {
         match node {
             Node::Number(number, ty) => literal(number, ty),
             Node::Name(name) => self.lookup(name),
-            Node::Register(name) => register(name),
+            Node::Register(name) => match self.frame.ptx_register(name) {
+                Some((register, ty)) => Ok(Bound { ty, term: Term::PtxRegister(register) }),
+                None if self.frame.is_recomputed()
+                    && !["pc", "laneid"].contains(&name.as_str()) =>
+                {
+                    mistake(format!(
+                        "this function has no PTX register %{name}; `registers` lists them"
+                    ))
+                }
+                None => register(name),
+            },
             Node::Unary("*", pointer) => {
                 let pointer = self.bind(pointer)?;
                 Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Target(pointer.into()) })

@@ -25,6 +25,7 @@ impl Frame<'_> {
                 Ok(word) => Value::computed(ty(), word.into()),
                 Err(gap) => Value::new(ty(), Storage::Missing(gap)),
             },
+            Term::PtxRegister(register) => self.register_value(*register, ty()),
             Term::Member(whole, path) => {
                 let whole = self.evaluate(whole)?;
                 self.referent(path.iter().fold(whole, |whole, member| whole.member(member)))

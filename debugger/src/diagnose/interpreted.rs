@@ -1,0 +1,187 @@
+//! A fault in the interpreter. It stops before the statement has any effect, so all is known.
+
+use super::Investigator;
+use crate::Result;
+use crate::inspect::groups::is_users;
+use crate::inspect::{kernel_arguments, pointer_arguments};
+use crate::report::{Cause, Culprit, Diagnosis, Nearest, Scalar, plural};
+use crate::target::cpu::Cpu;
+use warpdbg_dwarf::names;
+use warpdbg_ptx::syntax::Space;
+use warpdbg_ptx::{Access, BadAccess, Fault, FaultKind, State, Violation};
+
+/// Further from every buffer than a 32-bit index of any element reaches, an address has no name.
+const REACH: u64 = 1 << 36;
+
+/// Something with a name, that an access may have been meant for.
+struct Region {
+    name: String,
+    address: u64,
+    size: u64,
+}
+
+fn nearest_region(state: &State, bad: &BadAccess) -> Option<Region> {
+    let region =
+        |name: &str, address, size| Region { name: names::short_name(name), address, size };
+    let all: Vec<_> = match bad.space {
+        Space::Shared => {
+            let variables = state.launch().program().layout().shared_variables().iter();
+            let size = |address: u64, size| {
+                if size == 0 { state.launch().shared_bytes().saturating_sub(address) } else { size }
+            };
+            let own = |name: &str| names::last_word(&names::short_name(name)).to_owned();
+            variables
+                .map(|(name, address, declared)| {
+                    region(&own(name), *address, size(*address, *declared))
+                })
+                .collect()
+        }
+        Space::Local => Vec::new(),
+        _ => {
+            let allocated = state
+                .memory()
+                .allocations()
+                .map(|(address, size)| region("a block from malloc", address, size));
+            let buffers = state.memory().buffers().iter().filter(|buffer| !buffer.is_heap());
+            allocated
+                .chain(buffers.map(|buffer| region(&buffer.name, buffer.address, buffer.size)))
+                .collect()
+        }
+    };
+    let distance = |own: &Region| {
+        offset_in(own, bad)
+            .unsigned_abs()
+            .min((offset_in(own, bad).wrapping_sub_unsigned(own.size)).unsigned_abs())
+    };
+    let holds = |own: &Region| (0..own.size as i64).contains(&offset_in(own, bad));
+    all.into_iter()
+        .filter(|own| distance(own) < REACH)
+        .min_by_key(|own| (!holds(own), distance(own)))
+}
+
+fn offset_in(region: &Region, bad: &BadAccess) -> i64 {
+    let offset = bad.address.wrapping_sub(region.address) as i64;
+    if bad.space == Space::Shared { (offset as i32).into() } else { offset }
+}
+
+fn access_in_words(state: &State, bad: &BadAccess) -> String {
+    let what = if bad.access == Access::Read { "read" } else { "write" };
+    let problem = match (bad.violation, nearest_region(state, bad)) {
+        (Violation::Misaligned, _) => "is not aligned".to_owned(),
+        (Violation::ReadOnly, Some(region)) => format!("is to {}, which is constant", region.name),
+        (_, Some(region)) => {
+            let side =
+                if offset_in(&region, bad) < 0 { "before the start" } else { "past the end" };
+            format!("goes {side} of {}, which has {}", region.name, plural(region.size, "byte"))
+        }
+        _ if bad.space == Space::Local => "lies outside the thread's stack".to_owned(),
+        _ if bad.space == Space::Shared => {
+            "is in shared memory, and the kernel has none".to_owned()
+        }
+        _ if bad.address < 1 << 32 => "goes through a null pointer, or near one".to_owned(),
+        _ => "lies far from every buffer".to_owned(),
+    };
+    format!("The {what} of {} {problem}.", plural(bad.size, "byte"))
+}
+
+fn cause_and_note(state: &State, kind: &FaultKind) -> (Cause, Option<String>) {
+    match kind {
+        FaultKind::BadAccess(all) => {
+            let is_misaligned =
+                all.first().is_some_and(|bad| bad.violation == Violation::Misaligned);
+            let cause =
+                if is_misaligned { Cause::MisalignedAddress } else { Cause::IllegalAddress };
+            (cause, all.first().map(|bad| access_in_words(state, bad)))
+        }
+        FaultKind::BadFree(address) => (
+            Cause::IllegalAddress,
+            Some(format!("{address:#x} is not from malloc, or has been freed already.")),
+        ),
+        FaultKind::Trap => (Cause::Trap, None),
+        FaultKind::Assert => (Cause::Assert, None),
+        FaultKind::StackOverflow => (Cause::StackOverflow, None),
+        FaultKind::Undefined(what) => (Cause::IllegalInstruction, Some(format!("It is {what}."))),
+        FaultKind::Unsupported(what) => (
+            Cause::Exception,
+            Some(format!(
+                "The interpreter does not support {what}. That says nothing against the kernel; run it on a GPU."
+            )),
+        ),
+        _ => (Cause::Exception, None),
+    }
+}
+
+impl Investigator<'_> {
+    pub(super) fn explain_interpreted(
+        &self,
+        cpu: &Cpu,
+        fault: &Fault,
+        words: &str,
+    ) -> Result<Diagnosis> {
+        if fault.kind == FaultKind::Deadlock {
+            let block = cpu.id(fault.at.first).block;
+            let notes = vec![format!(
+                "Every thread of block {block} waits for another, so none will ever move."
+            )];
+            return Ok(Diagnosis { notes, ..self.explain_hang()? });
+        }
+        let (state, ids) =
+            (cpu.shown(), Vec::from_iter(fault.at.threads().map(|thread| cpu.id(thread))));
+        let thread = self.session.thread(ids.first().copied().unwrap_or(cpu.id(fault.at.first)))?;
+        let mut frames: Vec<_> = thread
+            .frames()
+            .filter(|frame| !frame.source().function.starts_with("__assert"))
+            .collect();
+        let sites: Vec<_> = frames.iter().map(|frame| frame.site()).collect();
+        let site =
+            sites.iter().find(|site| is_users(site)).or(sites.first()).cloned().unwrap_or_default();
+        frames.retain(|frame| frame.has_debug_info() && is_users(&frame.site()));
+        let pointers = pointer_arguments(&thread);
+        let culprit = |id: &crate::coordinates::ThreadId| {
+            let all = if let FaultKind::BadAccess(all) = &fault.kind { &all[..] } else { &[] };
+            let bad = all.iter().find(|bad| bad.lane == id.lane());
+            let nearest = bad.and_then(|bad| {
+                let region = nearest_region(&state, bad)?;
+                let stride = pointers
+                    .iter()
+                    .find(|own| own.address == region.address)
+                    .map(|own| own.stride as i64);
+                let offset = offset_in(&region, bad);
+                let element = stride
+                    .filter(|&stride| offset.checked_rem(stride) == Some(0))
+                    .map(|stride| offset / stride);
+                Some(Nearest { name: region.name, offset, element })
+            });
+            Culprit {
+                coordinates: id.coordinates(),
+                address: bad.map(|bad| Scalar::Address(bad.address)),
+                partial_address: false,
+                nearest,
+            }
+        };
+        let ((cause, note), kernel) = (
+            cause_and_note(&state, &fault.kind),
+            thread.kernel().map(|code| code.function.name.to_string()),
+        );
+        let has_others =
+            thread.lane.thread.grid.blocks.volume() > 1 || state.warps().nth(1).is_some();
+        let open =
+            has_others.then(|| Diagnosis::open_count_note("the run stopped at the first warp"));
+        Ok(Diagnosis {
+            cause,
+            summary: format!(
+                "{words} in kernel {}, at {}.",
+                kernel.as_deref().unwrap_or("??"),
+                site.location()
+            ),
+            kernel,
+            instruction: Some(format!("PTX line {}: {}", fault.line, fault.instruction)),
+            culprits: ids.iter().map(culprit).collect(),
+            arguments: kernel_arguments(&thread),
+            variables: frames.first().map(|frame| frame.locals()).unwrap_or_default(),
+            notes: note.into_iter().chain(open.filter(|_| cause != Cause::Exception)).collect(),
+            frames: sites,
+            ..self.pointing_at(&site)
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! One kernel launch in the PTX interpreter. It has no host, and it can go back to any moment.
+
+mod launch;
+mod machine;
+mod past;
+mod process;
+
+use super::gdb::Context;
+use super::{BreakpointId, Image};
+use crate::coordinates::{Dim3, Grid, ThreadId};
+use crate::{Error, Result, files};
+pub use launch::{KernelArgument, KernelLaunch};
+pub(crate) use machine::ptx_space;
+pub(crate) use past::Visit;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use warpdbg_dwarf::{Function, Pc, PtxKernel};
+use warpdbg_ptx::{
+    Argument, Arrival, Breakpoint, Geometry, Launch, Program, State, ThreadIndex, Time, Timeline,
+};
+
+pub(crate) struct Cpu {
+    launch: KernelLaunch,
+    context: Context,
+    image: Arc<Image>,
+    kernel: Arc<Function>,
+    grid: Grid,
+    timeline: RefCell<Timeline>,
+    /// What is being looked at: the present, except during a search of the past.
+    shown: RefCell<Arc<State>>,
+    is_running: Cell<bool>,
+    breakpoints: RefCell<BTreeMap<BreakpointId, Vec<Breakpoint>>>,
+    last_breakpoint: Cell<u64>,
+    stops_at_launch: Cell<bool>,
+    selected: Cell<Option<ThreadId>>,
+    /// Those of the last motion.
+    arrivals: RefCell<Vec<Arrival>>,
+    /// Each stop that the user has moved on from, with the thread that was in focus.
+    stops: RefCell<Vec<(Time, ThreadId)>>,
+}
+
+impl Cpu {
+    pub fn open(launch: KernelLaunch, context: Context) -> Result<Self> {
+        let refused = |problem: &dyn std::fmt::Display| Error::Type(problem.to_string());
+        let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
+        let found =
+            PtxKernel::find((*file).as_ref(), &launch.kernel, &text_path, context.sources.reader());
+        let PtxKernel { layout, module, kernel, text, .. } =
+            found.map_err(|problem| refused(&problem))?;
+        if text_path != launch.code {
+            context.sources.embed(text_path, &text);
+        }
+        let image = Arc::new(Image { cubin: Vec::new(), module });
+        context
+            .sources
+            .check_against(&image, launch.code.metadata().and_then(|found| found.modified()).ok());
+        // Without variables, there is nothing to track for.
+        let program = match kernel.has_variables() {
+            true => {
+                let (image, own) = (image.clone(), layout.clone());
+                let probes = move |index| {
+                    Some(image.module.function_at(Pc(own.function_address(index)))?.probes())
+                };
+                Program::tracking(layout, Box::new(move |index| probes(index).unwrap_or_default()))
+            }
+            false => Program::new(layout),
+        };
+        let argument = |KernelArgument { name, file, is_buffer, .. }: &KernelArgument| {
+            let bytes = std::fs::read(file).map_err(Error::file("read", file))?;
+            Ok(if *is_buffer {
+                Argument::Buffer { name: name.clone(), bytes }
+            } else {
+                Argument::Value(bytes)
+            })
+        };
+        let arguments = launch.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?;
+        let geometry = Geometry {
+            grid: launch.grid,
+            block: launch.block,
+            dynamic_shared_bytes: launch.shared_bytes,
+        };
+        let state = Launch::begin(Arc::new(program), geometry, &arguments)
+            .map_err(|problem| refused(&problem))?;
+        let (is_running, breakpoints, last_breakpoint, stops_at_launch, selected, arrivals, stops) =
+            Default::default();
+        Ok(Self {
+            grid: Grid { device: 0, id: 1, blocks: Dim3(launch.grid), threads: Dim3(launch.block) },
+            shown: Arc::new(state.clone()).into(),
+            timeline: Timeline::new(state).into(),
+            launch,
+            context,
+            image,
+            kernel,
+            is_running,
+            breakpoints,
+            last_breakpoint,
+            stops_at_launch,
+            selected,
+            arrivals,
+            stops,
+        })
+    }
+
+    pub fn shown(&self) -> Arc<State> {
+        self.shown.borrow().clone()
+    }
+
+    /// Everything that moves or changes the kernel goes through here.
+    fn change<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
+        let timeline = &mut *self.timeline.borrow_mut();
+        let result = change(timeline);
+        self.shown.replace(Arc::new(timeline.state().clone()));
+        result
+    }
+
+    pub fn id(&self, ThreadIndex { block, rank }: ThreadIndex) -> ThreadId {
+        ThreadId { grid: self.grid, block: self.grid.blocks.unravel(block), rank }
+    }
+
+    /// Where every thread has its arguments, and has done nothing else.
+    pub fn entry(&self) -> Pc {
+        self.kernel.pc(self.kernel.body_start())
+    }
+}
+
+impl From<ThreadId> for ThreadIndex {
+    fn from(id: ThreadId) -> Self {
+        Self { block: id.grid.blocks.linear(id.block), rank: id.rank }
+    }
+}

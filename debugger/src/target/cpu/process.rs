@@ -1,0 +1,304 @@
+//! The interpreter as a [`Process`].
+
+use super::Cpu;
+use super::machine::{exception, ptx_space};
+use crate::coordinates::{Selection, Span, ThreadId};
+use crate::events::Event;
+
+use crate::target::{ArrivalQuery, Binding, BreakpointId, Halt, HaltReason, Lane, Location};
+use crate::target::{Machine, Modules, Motion, Process, Resume, Wanted};
+use crate::{Error, Result};
+use std::collections::BTreeMap;
+use std::time::Instant;
+use warpdbg_dwarf::{Function, Pc, Register, Space};
+use warpdbg_ptx::syntax::Virtual;
+use warpdbg_ptx::{Arrival, Breakpoint, Edit, Goal, Order, Stop, ThreadIndex};
+
+/// How far past a line without code a breakpoint moves on.
+const MAX_SLIDE: u32 = 50;
+
+/// As in gdb, a line has one breakpoint in each function, and in each inlined call of that.
+fn first_of_each(places: Vec<(std::sync::Arc<Function>, u32)>) -> Vec<Pc> {
+    let mut firsts = BTreeMap::new();
+    for (function, offset) in places {
+        let own = firsts
+            .entry((function.start, function.instance_at(offset)))
+            .or_insert(function.pc(offset));
+        *own = function.pc(offset).min(*own);
+    }
+    firsts.into_values().collect()
+}
+
+impl Cpu {
+    fn addresses(&self, location: &Location) -> Vec<Pc> {
+        let resolve = |location: &Location| {
+            first_of_each(location.resolve(&self.image.module, &self.context.sources))
+        };
+        match location {
+            Location::Address(pc) => Vec::from_iter(self.image_at(*pc).map(|_| *pc)),
+            Location::Line { file, line } => {
+                let later = (*line..line.saturating_add(MAX_SLIDE))
+                    .map(|line| (line, Location::Line { file: file.clone(), line }));
+                let (bound, found) = later
+                    .map(|(line, at)| (line, resolve(&at)))
+                    .find(|(_, found)| !found.is_empty())
+                    .unwrap_or_default();
+                // It stays in its own function, which may not be one of this kernel's.
+                let source = found
+                    .first()
+                    .and_then(|&pc| self.line_at(pc))
+                    .and_then(|at| self.context.sources.find(&at.file));
+                let leaves = source.is_none_or(|source| {
+                    warpdbg_dwarf::source::closes_block(&source.text, *line..bound)
+                });
+                if bound != *line && leaves { Vec::new() } else { found }
+            }
+            _ => resolve(location),
+        }
+    }
+
+    fn line_at(&self, pc: Pc) -> Option<warpdbg_dwarf::SourceLine> {
+        let function = self.image.module.function_at(pc)?;
+        function.frames(function.offset(pc)).last()?.line.clone()
+    }
+
+    pub(super) fn all_breakpoints(&self) -> Vec<Breakpoint> {
+        self.breakpoints.borrow().values().flatten().cloned().collect()
+    }
+
+    fn run(&self, goal: Goal, more: &[Pc], deadline: Option<Instant>) -> Stop {
+        let mut breakpoints = self.all_breakpoints();
+        breakpoints.extend(more.iter().map(|pc| Breakpoint::everywhere(pc.0)));
+        let (interrupt, listener) = (&self.context.interrupt, &self.context.listener);
+        let interrupted =
+            || interrupt.is_raised() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let stop = self.change(|timeline| {
+            timeline.run(Order { breakpoints, goal }, &interrupted, &mut |text| {
+                listener(Event::Output(text))
+            })
+        });
+        self.arrivals.borrow_mut().extend(self.shown().arrivals());
+        stop
+    }
+
+    fn end(&self, status: i32) -> Result<Halt> {
+        self.is_running.set(false);
+        let state = self.shown();
+        for (index, argument) in self.launch.arguments.iter().enumerate().filter(|_| status == 0) {
+            let address =
+                state.launch().buffer_address(index).filter(|_| !argument.saves.is_empty());
+            let buffer =
+                state.memory().buffers().iter().find(|buffer| Some(buffer.address) == address);
+            buffer.map_or(Ok(()), |buffer| argument.save(&buffer.bytes()))?;
+        }
+        Ok(Halt { reason: HaltReason::Exited(status), thread: None, host_thread: 0 })
+    }
+
+    fn breakpoint_at(&self, arrival: &Arrival) -> Option<BreakpointId> {
+        let is_here = |all: &Vec<Breakpoint>| all.iter().any(|own| own.address == arrival.address);
+        self.breakpoints.borrow().iter().find(|(_, all)| is_here(all)).map(|(id, _)| *id)
+    }
+
+    fn halt(&self, stop: Stop, is_launch: bool) -> Result<Halt> {
+        let (state, arrivals) = (self.shown(), self.arrivals.borrow());
+        let leader = |arrival: &Arrival| arrival.threads().next().map(|thread| self.id(thread));
+        let selected = self.selected.get().filter(|&id| state.thread(id.into()).is_some());
+        let anyone = selected.or_else(|| leader(&state.warps().next()?.next));
+        let hit = arrivals.iter().find_map(|arrival| Some((self.breakpoint_at(arrival)?, arrival)));
+        let (reason, thread) = match (stop, state.fault(), hit) {
+            (Stop::Finished, ..) => return self.end(0),
+            (_, Some(fault), _) => (
+                HaltReason::Fault(exception(&fault.kind), Some(Pc(fault.at.address))),
+                leader(&fault.at),
+            ),
+            (Stop::Interrupted, ..) if self.context.interrupt.take() => {
+                (HaltReason::Interrupted, anyone)
+            }
+            (Stop::Interrupted, ..) => (HaltReason::TimedOut, anyone),
+            _ if is_launch => (HaltReason::Breakpoint(None), arrivals.first().and_then(leader)),
+            (_, _, Some((id, arrival))) => (HaltReason::Breakpoint(Some(id)), leader(arrival)),
+            _ => (HaltReason::Stepped, anyone),
+        };
+        Ok(Halt { reason, thread: thread.or(anyone), host_thread: 0 })
+    }
+
+    /// Runs one block, out of its turn if need be, until its lanes are at `pc` or can go no further.
+    pub fn run_block(&self, of: ThreadId, pc: Pc) -> Result<Halt> {
+        self.arrivals.borrow_mut().clear();
+        self.selected.set(Some(of));
+        let stop = self.run(Goal::Block(ThreadIndex::from(of).block), &[pc], self.context.deadline);
+        self.halt(if stop == Stop::Finished { Stop::Halted } else { stop }, false)
+    }
+
+    /// Whether any lane halted in the last motion.
+    pub fn has_arrivals(&self) -> bool {
+        !self.arrivals.borrow().is_empty()
+    }
+
+    /// Sets a register of a call, and the slot that shows it as a variable.
+    pub fn write_kept(
+        &self,
+        thread: ThreadId,
+        depth: usize,
+        (register, slot): (Virtual, u32),
+        bits: u64,
+    ) -> Result<()> {
+        self.edit(Edit::Register { thread: thread.into(), depth, register, slot, bits })
+    }
+
+    fn edit(&self, edit: Edit) -> Result<()> {
+        let is_done = self.change(|timeline| timeline.edit(edit));
+        if is_done { Ok(()) } else { Err(Error::Type("there is no memory there".into())) }
+    }
+
+    pub(super) fn lanes_of(&self, arrival: &Arrival) -> Vec<Lane> {
+        arrival.threads().filter_map(|thread| self.lane(self.id(thread)).ok()?).collect()
+    }
+}
+
+impl Process for Cpu {
+    fn is_running(&self) -> bool {
+        self.is_running.get()
+    }
+
+    fn modules(&self) -> Modules {
+        Modules(vec![self.image.clone()])
+    }
+
+    fn select(&self, thread: ThreadId, _motion: Motion) -> Result<()> {
+        self.selected.set(Some(thread));
+        Ok(())
+    }
+
+    fn resume(&self, request: &Resume<'_>) -> Result<Halt> {
+        self.arrivals.borrow_mut().clear();
+        if request.motion == Motion::Run {
+            self.rewind(0, None);
+            self.selected.set(None);
+        } else if self.shown().fault().is_some() {
+            return self.end(1);
+        }
+        let goal = match (request.motion, self.selected.get().map(ThreadIndex::from)) {
+            (Motion::ContinueStep, Some(thread)) => {
+                Goal::Reach(thread, request.temporary.iter().map(|pc| pc.0).collect())
+            }
+            (Motion::Instruction, Some(thread)) => {
+                // Otherwise it would halt where it stands.
+                self.edit(Edit::Halt(thread))?;
+                Goal::Instruction(thread)
+            }
+            _ => Goal::Free,
+        };
+        let is_launch = request.motion == Motion::Run && self.stops_at_launch.get();
+        let stop =
+            self.run(goal, &Vec::from_iter(is_launch.then(|| self.entry())), request.deadline);
+        // Between two blocks there is no thread to show.
+        let state = self.shown();
+        if let Some(block) = state.next_block().filter(|_| state.warps().next().is_none()) {
+            let order = Order {
+                breakpoints: vec![Breakpoint::everywhere(self.entry().0)],
+                goal: Goal::Block(block),
+            };
+            self.change(|timeline| timeline.run(order, &|| true, &mut drop));
+            self.arrivals.borrow_mut().extend(self.shown().arrivals());
+        }
+        self.halt(if self.shown().is_finished() { Stop::Finished } else { stop }, is_launch)
+    }
+
+    fn release(&self, kill: bool) -> Result<()> {
+        if !kill && self.shown().fault().is_none() {
+            let kept = self.breakpoints.take();
+            let stop = self.run(Goal::Free, &[], self.context.deadline);
+            self.breakpoints.replace(kept);
+            self.halt(stop, false)?;
+        }
+        self.is_running.set(false);
+        Ok(())
+    }
+
+    fn insert_breakpoint(
+        &self,
+        location: &Location,
+        selection: &Selection,
+    ) -> Result<Option<BreakpointId>> {
+        if *location == Location::Launch {
+            return Ok(None);
+        }
+        // The whole block halts, so that its other threads are there to be looked at.
+        let breakpoint = |pc: Pc| match selection.blocks.as_ref().map(Span::axes) {
+            Some(blocks) => Breakpoint { address: pc.0, blocks },
+            None => Breakpoint::everywhere(pc.0),
+        };
+        self.last_breakpoint.update(|last| last + 1);
+        let id = BreakpointId(self.last_breakpoint.get());
+        self.breakpoints
+            .borrow_mut()
+            .insert(id, self.addresses(location).into_iter().map(breakpoint).collect());
+        Ok(Some(id))
+    }
+
+    fn delete_breakpoints(&self, breakpoints: &[BreakpointId]) -> Result<()> {
+        self.breakpoints.borrow_mut().retain(|id, _| !breakpoints.contains(id));
+        Ok(())
+    }
+
+    fn binding(&self, breakpoint: BreakpointId) -> Binding {
+        let all = self.breakpoints.borrow();
+        let addresses: Vec<_> =
+            all.get(&breakpoint).into_iter().flatten().map(|own| Pc(own.address)).collect();
+        Binding {
+            line: addresses.first().and_then(|&pc| self.line_at(pc)).map(|at| at.line),
+            addresses,
+            path: None,
+        }
+    }
+
+    fn stop_at_launches(&self, on: bool) -> Result<()> {
+        self.stops_at_launch.set(on);
+        Ok(())
+    }
+
+    fn arrivals(&self, query: &ArrivalQuery<'_>) -> Result<Vec<Lane>> {
+        let is_launch = query.is_reported && query.halt.reason == HaltReason::Breakpoint(None);
+        let is_here =
+            |arrival: &&Arrival| is_launch || query.addresses.contains(&Pc(arrival.address));
+        let all = self.arrivals.borrow();
+        let mut threads: Vec<_> = all
+            .iter()
+            .filter(is_here)
+            .flat_map(|at| at.threads())
+            .map(|thread| self.id(thread))
+            .collect();
+        threads.retain(|&id| query.selection.contains(id));
+        threads.sort_by_key(|id| id.order());
+        match query.wanted {
+            Wanted::All => {}
+            Wanted::Stepped(stepped) => threads.retain(|&id| id == stepped),
+            Wanted::One { preferred } => {
+                threads = Vec::from_iter(
+                    preferred.filter(|id| threads.contains(id)).or(threads.first().copied()),
+                )
+            }
+        }
+        threads.into_iter().filter_map(|id| self.lane(id).transpose()).collect()
+    }
+
+    fn write_memory(
+        &self,
+        thread: ThreadId,
+        space: Space,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        self.edit(Edit::Memory {
+            thread: thread.into(),
+            space: ptx_space(space),
+            address,
+            bytes: bytes.to_vec(),
+        })
+    }
+
+    fn write_register(&self, _thread: ThreadId, register: Register, _value: u32) -> Result<()> {
+        Err(Error::no_such("register", format!("{register} on the CPU")))
+    }
+}

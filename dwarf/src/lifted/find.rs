@@ -1,0 +1,141 @@
+//! Finds a kernel's PTX in a file.
+
+use crate::elf::Elf;
+use crate::ptx::SECTION_PREFIX;
+use crate::{Error, Function, Module, Pc, SourceFile, SourceReader, fatbin, names};
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use warpdbg_ptx::{LaunchError, Layout, syntax};
+
+/// The interpreter follows this architecture, so later PTX is the last resort.
+const BEST_SM: u32 = 90;
+const LISTED_KERNELS: usize = 12;
+
+/// One kernel as PTX, with all that it can call.
+#[non_exhaustive]
+pub struct PtxKernel {
+    pub layout: Arc<Layout>,
+    /// Its functions' code is the PTX.
+    pub module: Module,
+    pub kernel: Arc<Function>,
+    pub text: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PtxProblem {
+    #[error(transparent)]
+    File(#[from] Error),
+    #[error(transparent)]
+    Syntax(#[from] warpdbg_ptx::Error),
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+    #[error("it holds no PTX; build it with -G, -lineinfo or -arch=sm_XX")]
+    NoPtx,
+    #[error("its PTX has no kernel {name}; it has {known}")]
+    NoKernel { name: String, known: String },
+    #[error("{name} could be {known}")]
+    Ambiguous { name: String, known: String },
+}
+
+struct Candidate<'a> {
+    module: Arc<syntax::Module>,
+    symbol: String,
+    text: &'a [u8],
+    cubin: Option<&'a [u8]>,
+}
+
+fn listed(symbols: &BTreeSet<String>, word: &str) -> String {
+    let short: BTreeSet<_> = symbols.iter().map(|symbol| names::short_name(symbol)).collect();
+    let all = if short.len() == symbols.len() { &short } else { symbols };
+    let mut shown: Vec<_> = all.iter().take(LISTED_KERNELS).map(String::as_str).collect();
+    shown.extend((all.len() > LISTED_KERNELS).then_some("more"));
+    if shown.is_empty() { "none".to_owned() } else { shown.join(word) }
+}
+
+/// Without parsing, since a library has thousands.
+fn kernel_symbols(text: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(text);
+    let symbol = |rest: &str| {
+        Some(rest.trim_start().split(|c: char| c == '(' || c <= ' ').next()?.to_owned())
+    };
+    text.split(".entry").skip(1).filter_map(symbol).collect()
+}
+
+impl PtxKernel {
+    /// `file` is PTX, a cubin, or anything with a fatbin. Code without lines gets those of the PTX
+    /// itself, under the name `text_path`.
+    pub fn find(
+        file: &[u8],
+        name: &str,
+        text_path: &Path,
+        sources: SourceReader,
+    ) -> Result<Self, PtxProblem> {
+        let (texts, cubins) = match fatbin::is_binary(file) {
+            true => (fatbin::ptx_texts(file)?, fatbin::cubins(file).unwrap_or_default()),
+            false => (vec![file.to_vec()], Vec::new()),
+        };
+        let mut all: Vec<_> = texts.iter().map(|text| (&text[..], None)).collect();
+        for cubin in &cubins {
+            let elf = Elf::parse(cubin)?;
+            let own =
+                elf.sections().filter(|section| elf.name(section).starts_with(SECTION_PREFIX));
+            all.extend(own.map(|section| (elf.data(&section), Some(&cubin[..]))));
+        }
+        let (mut known, mut candidates) = (BTreeSet::new(), Vec::new());
+        for &(text, cubin) in &all {
+            let symbols = kernel_symbols(text);
+            if symbols.iter().any(|symbol| names::is_named(symbol, name))
+                || !fatbin::is_binary(file)
+            {
+                let module = Arc::new(syntax::Module::parse(text)?);
+                let kernels = module
+                    .definitions()
+                    .filter(|(_, f, _)| f.is_kernel && names::is_named(&f.name, name));
+                candidates.extend(kernels.map(|(_, f, _)| Candidate {
+                    module: module.clone(),
+                    symbol: f.name.clone(),
+                    text,
+                    cubin,
+                }));
+            }
+            known.extend(symbols);
+        }
+        if candidates.iter().any(|found| found.symbol == name) {
+            candidates.retain(|found| found.symbol == name);
+        }
+        let (name, named) = (
+            name.to_owned(),
+            BTreeSet::from_iter(candidates.iter().map(|found| found.symbol.clone())),
+        );
+        let merit = |found: &Candidate<'_>| {
+            let sm = found.module.sm().unwrap_or(0);
+            (sm <= BEST_SM, found.cubin.is_none(), sm)
+        };
+        match candidates.into_iter().max_by_key(merit) {
+            _ if named.len() > 1 => {
+                Err(PtxProblem::Ambiguous { name, known: listed(&named, " or ") })
+            }
+            Some(best) => best.lift(text_path, sources),
+            None if all.is_empty() => Err(PtxProblem::NoPtx),
+            None => Err(PtxProblem::NoKernel { name, known: listed(&known, ", ") }),
+        }
+    }
+}
+
+impl Candidate<'_> {
+    fn lift(self, text_path: &Path, sources: SourceReader) -> Result<PtxKernel, PtxProblem> {
+        let layout = Arc::new(Layout::new(self.module, &self.symbol)?);
+        let own_text = Arc::new(SourceFile { path: text_path.to_owned(), size: None });
+        let module = super::module(layout.clone(), self.cubin, own_text, sources)?;
+        let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
+        let text = String::from_utf8_lossy(self.text).replace('\0', "\n");
+        Ok(PtxKernel {
+            kernel: kernel.ok_or(LaunchError::NoKernel(self.symbol))?,
+            layout,
+            module,
+            text,
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! A module whose code is PTX, for the interpreter. Each statement counts as one instruction.
+//!
+//! PTX from a compiler carries its own debug sections. That inside a cubin has lost them, so the
+//! cubin's are carried back from machine code to statements.
+
+mod find;
+mod placement;
+mod rows;
+
+use crate::cubin::{CodeSymbol, Cubin};
+use crate::function::{Cache, Function};
+use crate::lines::SourceFile;
+use crate::sass::Code;
+use crate::shared::Shared;
+use crate::{INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceReader, names};
+pub use find::{PtxKernel, PtxProblem};
+use placement::{Lifting, Origin};
+use std::sync::Arc;
+use warpdbg_ptx::Layout;
+
+const DEBUG_SECTIONS: [&str; 5] =
+    [".debug_info", ".debug_abbrev", ".debug_loc", ".debug_ranges", ".debug_str"];
+
+pub(crate) struct Lifted {
+    layout: Arc<Layout>,
+    /// The cubin that the debug information is from, if it is not the PTX's own.
+    origin: Option<Origin>,
+}
+
+/// `text` stands in for the source of code that has no lines.
+fn module(
+    layout: Arc<Layout>,
+    cubin: Option<&[u8]>,
+    text: Arc<SourceFile>,
+    sources: SourceReader,
+) -> Result<Module> {
+    let origin = cubin.map(|cubin| Origin::new(cubin, &layout, sources.clone())).transpose()?;
+    let (sections, lines) = match &origin {
+        Some(Origin { module, .. }) => {
+            let sections =
+                DEBUG_SECTIONS.map(|name| (name, module.shared.cubin.section(name).to_vec()));
+            (sections.to_vec(), rows::from_cubin(&layout, module, &text))
+        }
+        None => {
+            let sections = placement::assemble(&layout);
+            let strings = sections.iter().find(|(name, _)| *name == ".debug_str");
+            let lines = rows::from_locs(&layout, strings.map_or(&[], |(_, bytes)| bytes), &text);
+            (sections, lines)
+        }
+    };
+    let symbol = |&index: &usize| {
+        let function = &layout.module().functions[index];
+        Some(CodeSymbol {
+            name: function.name.clone(),
+            start: Pc(layout.function_address(index)),
+            is_kernel: function.is_kernel,
+            subroutines: Vec::new(),
+            code: 0..function.body.as_ref()?.statements.len() * INSTRUCTION_BYTES as usize,
+        })
+    };
+    let symbols = layout.reached_functions().iter().filter_map(symbol).collect();
+    let file = Cubin::of_sections(sections.into_iter(), symbols, layout.module().sm().unwrap_or(0));
+    let shared = Shared::new(Arc::new(file), sources).with_lines(lines);
+    Ok(Module::new(shared, Some(Lifted { layout, origin })))
+}
+
+impl Lifted {
+    /// For a function, or for what lies outside all.
+    pub fn placement(&self, symbol: Option<&CodeSymbol>) -> Lifting<'_> {
+        Lifting::new(&self.layout, self.origin.as_ref(), symbol)
+    }
+
+    pub fn function(&self, shared: &Arc<Shared>, symbol: &CodeSymbol) -> Option<Function> {
+        let layout = &self.layout;
+        let declared = &layout.module().functions[layout.function_at(symbol.start.0)?];
+        let (body, placement) = (declared.body.clone()?, self.placement(Some(symbol)));
+        let entry =
+            placement.described_start().and_then(|start| shared.types().info.functions.get(&start));
+        let parameters =
+            layout.parameters().iter().zip(&declared.parameters).filter(|_| symbol.is_kernel);
+        Some(Function {
+            name: names::short_name(&symbol.name).into(),
+            symbol: symbol.name.clone(),
+            start: symbol.start,
+            is_kernel: symbol.is_kernel,
+            code: Code::of_statements(&body, symbol.is_kernel, shared.cubin.sm),
+            parameters: parameters
+                .map(|(&address, own)| Parameter { address, size: own.size })
+                .collect(),
+            dynamic_shared_start: Some(layout.dynamic_shared_start()),
+            subroutines: Vec::new(),
+            rows: shared.lines().rows(&symbol.addresses()).to_vec(),
+            // Optimised code describes its inlined calls, and no variables.
+            scopes: entry
+                .filter(|_| layout.module().target.iter().any(|word| word == "debug"))
+                .map(|&root| shared.reader(root, &placement).function())
+                .unwrap_or_default(),
+            register_map: Default::default(),
+            frame_program: None,
+            statements: Some(body),
+            shared: shared.clone(),
+            cache: Cache::default(),
+        })
+    }
+}

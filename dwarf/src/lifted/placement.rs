@@ -1,0 +1,147 @@
+//! Gives what debug information names the addresses that the interpreter uses.
+
+use super::DEBUG_SECTIONS;
+use crate::cubin::{CodeSymbol, Cubin};
+use crate::elf::Elf;
+use crate::location::Location;
+use crate::ptx::Phase;
+use crate::scopes::Placement;
+use crate::shared::Shared;
+use crate::{Function, INSTRUCTION_BYTES, Module, Pc, Result, SourceReader, Space};
+use std::collections::HashMap;
+use std::sync::Arc;
+use warpdbg_ptx::{Layout, STATEMENT_BYTES};
+
+/// Stand-in addresses: of every function's depot, and of what the kernel cannot reach.
+const DEPOT: u64 = 0xd0 << 56;
+const NOWHERE: u64 = 0xe0 << 56;
+
+/// The PTX's own debug sections, with their addresses filled in.
+pub(super) fn assemble(layout: &Layout) -> Vec<(&'static str, Vec<u8>)> {
+    let module = layout.module();
+    let mut known: HashMap<&str, u64> = layout.variables().collect();
+    for (index, _, body) in module.definitions() {
+        let address =
+            |statement: usize| layout.function_address(index) + statement as u64 * STATEMENT_BYTES;
+        known.extend(body.labels.iter().map(|label| (&*label.name, address(label.statement))));
+        known.extend(body.depot().map(|depot| (&*depot.name, DEPOT)));
+    }
+    let labels = module.sections.values().flat_map(|section| &section.labels);
+    known.extend(labels.map(|(name, offset)| (&**name, *offset as u64)));
+    let address = |name: &str| match name.starts_with('.') {
+        true => Some(0),
+        false => known.get(name).copied().or(layout.address(name)).or(Some(NOWHERE)),
+    };
+    let section = |name| Some((name, module.sections.get(name)?.resolve(address).ok()?));
+    DEBUG_SECTIONS.into_iter().filter_map(section).collect()
+}
+
+pub(super) struct Origin {
+    pub module: Module,
+    /// The name of the shared variable at each of the cubin's addresses.
+    shared: HashMap<u64, Vec<String>>,
+}
+
+impl Origin {
+    pub fn new(file: &[u8], layout: &Layout, sources: SourceReader) -> Result<Self> {
+        let variables: HashMap<_, _> = layout.variables().collect();
+        let cubin = Cubin::placed(file, &|name| variables.get(name).copied())?;
+        let (elf, mut shared) = (Elf::parse(file)?, HashMap::<_, Vec<_>>::new());
+        for symbol in elf.symbols() {
+            if elf.section(symbol.section).is_some_and(|own| elf.name(&own).contains(".shared")) {
+                shared.entry(symbol.value).or_default().push(symbol.name);
+            }
+        }
+        Ok(Self { module: Module::new(Shared::new(Arc::new(cubin), sources), None), shared })
+    }
+
+    pub fn function(&self, symbol: &str) -> Option<Arc<Function>> {
+        self.module.function_at(self.module.symbols().find(|(known, _)| *known == symbol)?.1)
+    }
+}
+
+pub(crate) struct Lifting<'a> {
+    layout: &'a Layout,
+    origin: Option<&'a Origin>,
+    start: Pc,
+    /// The function's machine code, if the debug information is of that.
+    machine: Option<Arc<Function>>,
+}
+
+impl<'a> Lifting<'a> {
+    pub(super) fn new(
+        layout: &'a Layout,
+        origin: Option<&'a Origin>,
+        symbol: Option<&CodeSymbol>,
+    ) -> Self {
+        let machine = origin.zip(symbol).and_then(|(origin, symbol)| origin.function(&symbol.name));
+        Self { layout, origin, start: symbol.map_or(Pc(0), |symbol| symbol.start), machine }
+    }
+
+    /// The address by which the debug information knows the function.
+    pub fn described_start(&self) -> Option<u64> {
+        match self.origin {
+            Some(_) => self
+                .machine
+                .as_ref()
+                .filter(|machine| machine.flow().is_some())
+                .map(|machine| machine.start.0),
+            None => Some(self.start.0),
+        }
+    }
+
+    /// For an address that the assembler has chosen.
+    fn moved(&self, origin: &Origin, space: Space, address: u64) -> Option<u64> {
+        match space {
+            Space::Shared => {
+                let names = origin.shared.get(&address)?;
+                let mut own =
+                    self.layout.shared_variables().iter().filter(|(name, ..)| names.contains(name));
+                own.next()
+                    .map(|(_, address, _)| *address)
+                    .filter(|first| own.all(|(_, other, _)| other == first))
+            }
+            Space::Parameter => {
+                let index = self
+                    .machine
+                    .as_ref()?
+                    .parameters
+                    .iter()
+                    .position(|own| own.address == address)?;
+                self.layout.parameters().get(index).copied()
+            }
+            _ => self.layout.variables().any(|(_, known)| known == address).then_some(address),
+        }
+    }
+}
+
+impl Placement for Lifting<'_> {
+    fn offset(&self, address: u64) -> u32 {
+        let Some((machine, flow)) =
+            self.machine.as_ref().and_then(|machine| Some((machine, machine.flow()?)))
+        else {
+            return self.start.offset(address);
+        };
+        let statement = match flow.positions.at(machine.start.offset(address)) {
+            Some(position) if position.phase == Phase::Middle => position.statements.end,
+            Some(position) => position.statements.start,
+            None => flow.body.statements.len(),
+        };
+        statement as u32 * INSTRUCTION_BYTES
+    }
+
+    fn location(&self, location: Location, variable: Option<Space>) -> Location {
+        match (location, self.origin) {
+            (Location::Frame { offset, .. }, _) => Location::Frame { depot: 0, offset },
+            (Location::Static { address: NOWHERE.., .. }, _) => Location::Unsupported,
+            (Location::Static { address: address @ DEPOT.., .. }, _) => {
+                Location::Frame { depot: 0, offset: (address - DEPOT) as i64 }
+            }
+            (Location::Static { address, space }, Some(origin)) => {
+                let moved = space.or(variable).and_then(|own| self.moved(origin, own, address));
+                moved.map_or(Location::Unsupported, |address| Location::Static { address, space })
+            }
+            (other, _) => other,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What is known of a kernel's parameters: from debug information, its mangled name, or its PTX.
+
+use crate::Argument;
+use std::sync::Arc;
+use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::{Function, Space, names};
+use warpdbg_ptx::syntax::{self, Format};
+
+pub(crate) struct Parameter {
+    pub name: String,
+    ty: Option<Arc<Type>>,
+    size: u64,
+}
+
+pub(crate) fn of(kernel: &Function, ptx: Option<&syntax::Function>) -> Vec<Parameter> {
+    let count = kernel.parameters.len();
+    let mut declared: Vec<_> =
+        kernel.variables().iter().filter(|v| v.is_parameter && !kernel.is_inlined(v)).collect();
+    // One without a name has no entry, and the others could then be mistaken for it.
+    if declared.len() != count {
+        declared.clear();
+    }
+    let spelled = names::parameter_types(&kernel.symbol).filter(|all| all.len() == count);
+    let parameter = |(index, place): (usize, &warpdbg_dwarf::Parameter)| {
+        let mangled =
+            || Type::spelled(&spelled.as_ref()?[index]).filter(|ty| ty.size == place.size);
+        let float = || match ptx?.parameters.get(index)?.ty?.format()? {
+            Format::Single => Some(Type::float()),
+            Format::Double => Some(Type::double()),
+            _ => None,
+        };
+        let (name, ty) = declared.get(index).map(|own| (own.name.clone(), own.ty.clone())).unzip();
+        Parameter {
+            name: name.unwrap_or(format!("arg{index}")),
+            ty: ty.or_else(mangled).or_else(float),
+            size: place.size,
+        }
+    };
+    kernel.parameters.iter().enumerate().map(parameter).collect()
+}
+
+impl Parameter {
+    pub fn declaration(&self) -> String {
+        match &self.ty {
+            Some(ty) => format!("{} {}", ty.name, self.name).replace("* ", "*"),
+            None => format!("{} of {} bytes", self.name, self.size),
+        }
+    }
+
+    /// Where the code does not say, the argument does.
+    pub fn type_for(&self, argument: &Argument) -> Result<Arc<Type>, String> {
+        Ok(match (&self.ty, argument, self.size) {
+            (Some(ty), ..) => ty.clone(),
+            (None, Argument::Npy(_), 8) => Type::pointer_to(Type::void(), Space::Generic),
+            (None, Argument::Scalar(text), 1 | 2 | 4 | 8) if text.parse::<i128>().is_ok() => {
+                Type::integer(self.size, text.starts_with('-'))
+            }
+            (None, Argument::Scalar(_), 1) => Type::bool(),
+            (None, Argument::Scalar(_), 4) => Type::float(),
+            (None, Argument::Scalar(_), 8) => Type::double(),
+            (None, _, 8) => {
+                return Err("has no type in this file, so a buffer must be a .npy file".into());
+            }
+            (None, ..) => Type::new("unknown", self.size, Kind::Unsupported),
+        })
+    }
+}
