@@ -1,6 +1,6 @@
 //! Which source functions and lines an instruction belongs to.
 
-use crate::function::Function;
+use crate::definition::Definition;
 use crate::lines::{Row, SourceLine};
 use crate::scopes::{Inlined, Variable};
 use crate::{Pc, names};
@@ -15,10 +15,9 @@ pub struct SourceFrame {
     pub variables: Vec<Arc<Variable>>,
 }
 
-impl Function {
-    /// The frames at an instruction, outermost first. There is always at least one.
+impl Definition {
     pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
-        self.cache.frames.get(offset, || {
+        self.lookups.frames.get(offset, || {
             let earlier =
                 &self.rows[..self.rows.partition_point(|row| row.address <= self.pc(offset).0)];
             let row = earlier.iter().rfind(|row| row.line != 0);
@@ -30,7 +29,6 @@ impl Function {
         })
     }
 
-    /// It differs between two calls that were inlined, and is empty outside all.
     pub fn instance_at(&self, offset: u32) -> Vec<u32> {
         let calls = self.scopes.chain(offset).into_iter().filter(|scope| scope.inlined.is_some());
         let frames = self.frames(offset);
@@ -110,7 +108,6 @@ impl Function {
         }
     }
 
-    /// The line of an instruction in the frame that declares `variable`, if it is in the same file.
     pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
         let frames = self.frames(offset);
         let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;

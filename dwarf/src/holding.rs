@@ -4,7 +4,7 @@
 //! spill slots that are never stored to, and it ends at a value's last use although a register
 //! usually keeps the value for longer.
 
-use crate::function::Function;
+use crate::analysis::Analysis;
 use crate::ptx::{Phase, Virtual};
 use crate::regmap::Residence;
 use crate::sass::{Control, Instruction};
@@ -13,7 +13,7 @@ use std::collections::HashSet;
 
 /// One 32-bit word of one PTX register.
 pub(crate) struct Word<'a> {
-    function: &'a Function,
+    function: &'a Analysis,
     residences: Vec<Residence>,
     /// `None` if the code cannot be followed, and the map must be taken at its word.
     register: Option<Virtual>,
@@ -36,7 +36,7 @@ enum Finding {
 
 impl<'a> Word<'a> {
     pub fn new(
-        function: &'a Function,
+        function: &'a Analysis,
         name: &str,
         word: u32,
         size: u32,

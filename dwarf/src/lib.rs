@@ -8,9 +8,11 @@
 //!   or less information, never a panic.
 //! - Functions are decoded on first use, so a module with thousands of kernels opens at once.
 
+mod analysis;
 mod attributes;
 pub mod bytes;
 mod cubin;
+mod definition;
 mod doubt;
 pub mod elf;
 mod error;
@@ -25,6 +27,7 @@ mod lifted;
 mod lines;
 mod location;
 mod machine;
+mod memo;
 mod module;
 pub mod names;
 mod ptx;
@@ -34,6 +37,7 @@ pub mod sass;
 mod scopes;
 mod shared;
 pub mod source;
+mod stale;
 mod stepping;
 mod templates;
 pub mod types;

@@ -1,7 +1,8 @@
 //! One cubin: its functions, globals and types.
 
 use crate::cubin::{CodeSymbol, Cubin};
-use crate::function::{Cache, Function};
+use crate::definition::Definition;
+use crate::function::Function;
 use crate::lifted::Lifted;
 use crate::lines::{LineTable, SourceFile, SourceLine};
 use crate::regmap::RegisterMap;
@@ -72,7 +73,11 @@ impl Module {
         let symbols = &self.shared.cubin.functions;
         let index = symbols.partition_point(|symbol| symbol.start <= pc).checked_sub(1)?;
         let symbol = Some(&symbols[index]).filter(|symbol| symbol.addresses().contains(&pc.0))?;
-        Some(self.functions[index].get_or_init(|| Arc::new(self.decode(symbol))).clone())
+        Some(
+            self.functions[index]
+                .get_or_init(|| Arc::new(Function::new(self.decode(symbol))))
+                .clone(),
+        )
     }
 
     /// By mangled name, or by C++ name with or without its namespaces and template arguments.
@@ -146,7 +151,7 @@ impl Module {
         self.shared.types()
     }
 
-    fn decode(&self, symbol: &CodeSymbol) -> Function {
+    fn decode(&self, symbol: &CodeSymbol) -> Definition {
         if let Some(function) =
             self.lifted.as_ref().and_then(|lifted| lifted.function(&self.shared, symbol))
         {
@@ -159,7 +164,7 @@ impl Module {
         let entry = self.types().info.functions.get(&symbol.start.0);
         let static_shared = cubin.section_size(&format!(".nv.shared.{}", symbol.name));
         let attributes = cubin.section(&format!(".nv.info.{}", symbol.name));
-        Function {
+        Definition {
             name: names::short_name(&symbol.name).into(),
             symbol: symbol.name.clone(),
             start: symbol.start,
@@ -182,7 +187,7 @@ impl Module {
                 .and_then(|&start| FrameProgram::parse(frames, start)),
             shared: self.shared.clone(),
             statements: None,
-            cache: Cache::default(),
+            lookups: Default::default(),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Variables in the interpreter. What the flow analysis works out for all paths, probes find out
 //! for each thread: they keep a variable's value in a slot, and tag that with where it came from.
 
-use crate::flow::{Assignment, Freshness, Holder};
+use crate::flow::{Assignment, Holder};
 use crate::location::Location;
 use crate::ptx::{Body, Virtual};
 use crate::scopes::Locations;
-use crate::verdict::{Judge, fixed};
+use crate::stale::Freshness;
+use crate::verdict::fixed;
 use crate::{DeadReason, Doubt, Function, Staleness, Variable, Verdict};
 use warpdbg_ptx::syntax::Class;
 use warpdbg_ptx::{Probe, ProbeAction};
@@ -66,42 +67,43 @@ impl Variable {
 impl Function {
     /// For a function whose code is PTX.
     pub fn probes(&self) -> Vec<Probe> {
-        let (Some(flow), mut probes) = (self.flow(), Vec::new()) else { return Vec::new() };
+        let (Some(flow), mut probes) = (self.analysis.flow(), Vec::new()) else {
+            return Vec::new();
+        };
         for variable in self.variables() {
-            let renewal =
-                match (variable.slot().zip(self.variable_flow(variable)), &variable.locations) {
-                    (Some((slot, bindings)), _) => {
-                        probes.extend(bindings.changes().map(|(moment, holder)| {
-                            let register = if let Some(Holder::Register(own)) = holder {
-                                Some(own)
-                            } else {
-                                None
-                            };
-                            Probe {
-                                moment,
-                                action: ProbeAction::Keep {
-                                    slot,
-                                    tag: holder.map_or(LOST, tag_of),
-                                    register,
-                                },
-                            }
-                        }));
-                        bindings.is_renewed().then_some(ProbeAction::Keep {
-                            slot,
-                            tag: UNASSIGNED,
-                            register: None,
-                        })
-                    }
-                    (_, &Locations::Everywhere(Location::Frame { offset, .. })) => {
-                        Some(ProbeAction::Unset(
-                            offset as u64..(offset as u64).saturating_add(variable.ty.size),
-                        ))
-                    }
-                    _ => None,
-                };
-            let moments = renewal
-                .iter()
-                .flat_map(|_| flow.renewals(variable, &self.scopes.scopes[variable.scope]));
+            let renewal = match (
+                variable.slot().zip(self.analysis.variable_flow(variable)),
+                &variable.locations,
+            ) {
+                (Some((slot, bindings)), _) => {
+                    probes.extend(bindings.changes().map(|(moment, holder)| {
+                        let register =
+                            if let Some(Holder::Register(own)) = holder { Some(own) } else { None };
+                        Probe {
+                            moment,
+                            action: ProbeAction::Keep {
+                                slot,
+                                tag: holder.map_or(LOST, tag_of),
+                                register,
+                            },
+                        }
+                    }));
+                    bindings.is_renewed().then_some(ProbeAction::Keep {
+                        slot,
+                        tag: UNASSIGNED,
+                        register: None,
+                    })
+                }
+                (_, &Locations::Everywhere(Location::Frame { offset, .. })) => {
+                    Some(ProbeAction::Unset(
+                        offset as u64..(offset as u64).saturating_add(variable.ty.size),
+                    ))
+                }
+                _ => None,
+            };
+            let moments = renewal.iter().flat_map(|_| {
+                flow.renewals(variable, &self.analysis.scopes.scopes[variable.scope])
+            });
             probes.extend(
                 moments.filter_map(|moment| Some(Probe { moment, action: renewal.clone()? })),
             );
@@ -121,10 +123,11 @@ impl Function {
         let (Some(id), Some(body)) = (variable.slot(), self.statements()) else {
             return other(Verdict::of_static(variable));
         };
-        let judge = Judge { function: self, variable, offset };
-        let freshness = self.cache.freshness.get((id as usize, offset), || {
+        let judge = self.judge(variable, offset);
+        let freshness = self.freshness.get((id as usize, offset), || {
             let known = || {
-                let (flow, bindings) = self.flow().zip(self.variable_flow(variable))?;
+                let (flow, bindings) =
+                    self.analysis.flow().zip(self.analysis.variable_flow(variable))?;
                 Some(judge.freshness(bindings, &bindings.at(flow, flow.positions.at(offset)?)?))
             };
             known().unwrap_or(Freshness::Unproved(Staleness::OpaqueCode))
@@ -152,7 +155,7 @@ impl Function {
 
     /// The same for no thread in particular. It is unsupported where threads can differ.
     pub fn usual_whereabouts(&self, variable: &Variable, offset: u32) -> (Whereabouts, Doubt) {
-        let followed = self.flow().zip(self.variable_flow(variable));
+        let followed = self.analysis.flow().zip(self.analysis.variable_flow(variable));
         let Some((bindings, held)) =
             followed.and_then(|(flow, own)| Some((own, own.at(flow, flow.positions.at(offset)?)?)))
         else {

@@ -1,9 +1,9 @@
 //! What the functions of one module share. Each part is decoded on first use.
 
 use crate::cubin::Cubin;
-use crate::function::Memo;
 use crate::info::{EntryId, Info, Named};
 use crate::lines::{LineTable, SourceFile};
+use crate::memo::Memo;
 use crate::ptx::PtxIndex;
 use crate::scopes::{Placement, ScopeReader};
 use crate::source::Unit;

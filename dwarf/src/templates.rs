@@ -13,9 +13,9 @@ impl Function {
         depth: usize,
         name: &str,
     ) -> Option<(Arc<Type>, i128)> {
-        let scopes = self.scopes.chain(offset);
+        let scopes = self.analysis.scopes.chain(offset);
         let defined = scopes.iter().find(|scope| scope.inline_depth == depth)?.defined.as_ref()?;
-        let text = (self.shared.sources)(&defined.file)?;
+        let text = (self.analysis.shared.sources)(&defined.file)?;
         let parameters = source::template_parameters(&text, defined.line)?;
         let frames = self.frames(offset);
         let arguments = names::template_arguments(&frames.get(depth)?.function);

@@ -1,12 +1,15 @@
 //! Where a variable is at an instruction, or why it is nowhere.
 
-use crate::flow::{Assignment, Freshness, Held, Holder, VariableFlow};
-use crate::function::Function;
+use crate::analysis::Analysis;
+use crate::flow::{Assignment, Held, Holder, VariableFlow};
 use crate::holding::Word;
 use crate::location::Location;
+use crate::memo::Memo;
 use crate::scopes::{Locations, Variable};
+use crate::stale::{Freshness, Writes};
 use crate::{Doubt, Place, Space, Staleness};
 use serde::Serialize;
+use std::sync::Arc;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
@@ -15,7 +18,7 @@ pub enum Verdict {
         pieces: Vec<Piece>,
         maybe_unassigned: bool,
     },
-    /// In memory. For the stack, [`Function::stack_assignment`] says which parts are assigned.
+    /// In memory. For the stack, [`crate::Function::stack_assignment`] says what is assigned.
     InMemory(Address),
     Constant(u64),
     /// `copy` is where another PTX register provably still has the last value.
@@ -98,8 +101,12 @@ pub(crate) fn fixed(variable: &Variable, location: &Location) -> Verdict {
     }
 }
 
+/// By the variable's id.
+pub(crate) type KnownWrites = Memo<usize, Result<Arc<Writes>, Staleness>>;
+
 pub(crate) struct Judge<'a> {
-    pub function: &'a Function,
+    pub function: &'a Analysis,
+    pub writes: &'a KnownWrites,
     pub variable: &'a Variable,
     pub offset: u32,
 }
@@ -191,7 +198,8 @@ impl Judge<'_> {
         if has_value && (variable.is_const || self.is_read_later(bindings, held)) {
             return Freshness::Current;
         }
-        match function.writes(variable, bindings) {
+        let find = || Writes::new(function, variable, bindings).map(Arc::new);
+        match variable.id.ok_or(Staleness::OpaqueSource).and_then(|id| self.writes.get(id, find)) {
             Ok(writes) => writes.freshness(function, variable, self.offset),
             Err(why) => Freshness::Unproved(why),
         }

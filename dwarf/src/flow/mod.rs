@@ -9,14 +9,12 @@ mod defined;
 mod effects;
 mod pointers;
 mod stack;
-mod stale;
 
 use crate::ptx::{Body, Positions, Virtual};
 use crate::scopes::{Scope, Variable};
 pub(crate) use bindings::{Held, Holder, VariableFlow};
 use defined::Defined;
 pub(crate) use stack::{StackFlow, StackState};
-pub(crate) use stale::{Freshness, Writes};
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use warpdbg_ptx::Moment;

@@ -8,7 +8,7 @@ mod placement;
 mod rows;
 
 use crate::cubin::{CodeSymbol, Cubin};
-use crate::function::{Cache, Function};
+use crate::definition::Definition;
 use crate::lines::SourceFile;
 use crate::sass::Code;
 use crate::shared::Shared;
@@ -70,7 +70,7 @@ impl Lifted {
         Lifting::new(&self.layout, self.origin.as_ref(), symbol)
     }
 
-    pub fn function(&self, shared: &Arc<Shared>, symbol: &CodeSymbol) -> Option<Function> {
+    pub fn function(&self, shared: &Arc<Shared>, symbol: &CodeSymbol) -> Option<Definition> {
         let layout = &self.layout;
         let declared = &layout.module().functions[layout.function_at(symbol.start.0)?];
         let (body, placement) = (declared.body.clone()?, self.placement(Some(symbol)));
@@ -78,7 +78,7 @@ impl Lifted {
             placement.described_start().and_then(|start| shared.types().info.functions.get(&start));
         let parameters =
             layout.parameters().iter().zip(&declared.parameters).filter(|_| symbol.is_kernel);
-        Some(Function {
+        Some(Definition {
             name: names::short_name(&symbol.name).into(),
             symbol: symbol.name.clone(),
             start: symbol.start,
@@ -99,7 +99,7 @@ impl Lifted {
             frame_program: None,
             statements: Some(body),
             shared: shared.clone(),
-            cache: Cache::default(),
+            lookups: Default::default(),
         })
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Lifting<'a> {
             Some(_) => self
                 .machine
                 .as_ref()
-                .filter(|machine| machine.flow().is_some())
+                .filter(|machine| machine.analysis.flow().is_some())
                 .map(|machine| machine.start.0),
             None => Some(self.start.0),
         }
@@ -118,7 +118,7 @@ impl<'a> Lifting<'a> {
 impl Placement for Lifting<'_> {
     fn offset(&self, address: u64) -> u32 {
         let Some((machine, flow)) =
-            self.machine.as_ref().and_then(|machine| Some((machine, machine.flow()?)))
+            self.machine.as_ref().and_then(|machine| Some((machine, machine.analysis.flow()?)))
         else {
             return self.start.offset(address);
         };

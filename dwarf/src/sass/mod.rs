@@ -9,12 +9,13 @@ use crate::{INSTRUCTION_BYTES, Place, Register};
 pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 /// A function's instructions and the edges between them.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Code {
-    instructions: Vec<Instruction>,
-    predecessors: Vec<Vec<u32>>,
+    instructions: Arc<[Instruction]>,
+    predecessors: Arc<[Vec<u32>]>,
     /// The targets of indirect jumps.
     jump_tables: HashMap<u32, Vec<u32>>,
     /// False if there is a jump whose target we cannot tell.
@@ -52,11 +53,11 @@ impl Code {
     }
 
     fn new(
-        instructions: Vec<Instruction>,
+        instructions: Arc<[Instruction]>,
         jump_tables: HashMap<u32, Vec<u32>>,
         edges_known: bool,
     ) -> Self {
-        let mut code = Self { instructions, predecessors: Vec::new(), jump_tables, edges_known };
+        let mut code = Self { instructions, predecessors: Arc::new([]), jump_tables, edges_known };
         let mut predecessors = vec![Vec::new(); code.instructions.len()];
         let mut edges_known = code.edges_known;
         for (offset, instruction) in code.iter() {
@@ -69,7 +70,7 @@ impl Code {
                 predecessors[index(next)].push(offset);
             }
         }
-        (code.predecessors, code.edges_known) = (predecessors, edges_known);
+        (code.predecessors, code.edges_known) = (predecessors.into(), edges_known);
         code
     }
 

@@ -4,8 +4,8 @@
 //! the old value. The cubin keeps no trace of that. So a value is current only on one of two proofs:
 //! the code reads it later, or each write in the source that can have run since is in the code too.
 
-use super::VariableFlow;
-use crate::function::Function;
+use crate::analysis::Analysis;
+use crate::flow::VariableFlow;
 use crate::scopes::Variable;
 use crate::source::{self, Declaration, Write};
 use crate::{INSTRUCTION_BYTES, Staleness};
@@ -34,14 +34,15 @@ pub(crate) struct Writes {
 
 impl Writes {
     pub fn new(
-        function: &Function,
+        function: &Analysis,
         variable: &Variable,
         bindings: &VariableFlow,
     ) -> Result<Self, Staleness> {
         let flow = function.flow().ok_or(Staleness::OpaqueCode)?;
         let declared = variable.declared.as_ref().ok_or(Staleness::OpaqueSource)?;
         let unit = function.shared.source_unit(&declared.file)?;
-        let namesakes = function.variables().iter().filter(|other| other.name == variable.name);
+        let namesakes =
+            function.scopes.variables.iter().filter(|other| other.name == variable.name);
         let namesakes = namesakes.filter_map(|other| other.declared.as_ref());
         let namesakes: Vec<_> =
             namesakes.filter(|at| at.file == declared.file).map(|at| at.line).collect();
@@ -76,7 +77,7 @@ impl Writes {
         Ok(Self { kept, untraced, bound_on, extent })
     }
 
-    pub fn freshness(&self, function: &Function, variable: &Variable, offset: u32) -> Freshness {
+    pub fn freshness(&self, function: &Analysis, variable: &Variable, offset: u32) -> Freshness {
         let unproved = |write: &Write| {
             Freshness::Unproved(match write.is_guess {
                 true => Staleness::UnknownMacro(write.line),
