@@ -1,8 +1,8 @@
 #!/bin/sh
 # Runs one fuzz target on stable Rust, without cargo-fuzz. It needs a C++ compiler.
-# Usage: fuzz/run.sh cubin|dump|fatbin|program|recording|text [SECONDS] [LIBFUZZER OPTIONS]
+# Usage: fuzz/run.sh cubin|dump|fatbin|program|ptx|recording|text [SECONDS] [LIBFUZZER OPTIONS]
 set -eu
-target=${1:?name a target: cubin, dump, fatbin, program, recording or text}
+target=${1:?name a target: cubin, dump, fatbin, program, ptx, recording or text}
 seconds=${2:-120}
 shift $(($# < 2 ? $# : 2))
 cd "$(dirname "$0")"

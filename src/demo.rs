@@ -13,7 +13,7 @@ use warpdbg_tui::Start;
 const START_MARK: &str = "The demo starts here.";
 const GUIDE: &str = "Step with n and watch `peak`: unassigned, live, spilled, dead. N goes back.";
 const CPU_GUIDE: &str =
-    "Step with n and watch `peak` get its value. N goes back, and t picks any thread.";
+    "Step with n and watch `peak` get its value. N goes back, and f picks any thread.";
 
 /// The demo's kernel, and the command that stops it at the start.
 fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Target, String), Failure> {

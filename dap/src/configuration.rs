@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use warpdbg_debugger::{Launch, Options, Target};
+use warpdbg_debugger::{Launch, Options, Target, tools};
+use warpdbg_kernels::{Argument, Geometry, Request, Run, RunError, Save};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,6 +17,14 @@ pub struct Configuration {
     program: PathBuf,
     core_file: PathBuf,
     recording: PathBuf,
+    /// With it, `program` is the file that holds this kernel, and `args` are the kernel's.
+    pub kernel: String,
+    grid: Option<Size>,
+    block: Option<Size>,
+    shared: u32,
+    cpu: bool,
+    nvrtc: Vec<String>,
+    save: Vec<String>,
     process_id: Value,
     args: Option<Arguments>,
     cwd: PathBuf,
@@ -38,6 +47,25 @@ pub struct Configuration {
 enum Arguments {
     Line(String),
     Words(Vec<String>),
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "`grid` and `block` are a number, or a list of up to three")]
+enum Size {
+    Number(u32),
+    One([u32; 1]),
+    Two([u32; 2]),
+    Three([u32; 3]),
+}
+
+impl Size {
+    fn sides(&self) -> [u32; 3] {
+        match *self {
+            Self::Number(x) | Self::One([x]) => [x, 1, 1],
+            Self::Two([x, y]) => [x, y, 1],
+            Self::Three(sides) => sides,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -87,16 +115,46 @@ impl Configuration {
         }
     }
 
+    fn arguments(&self) -> Result<Vec<String>> {
+        match &self.args {
+            Some(Arguments::Line(line)) => shlex::split(line).ok_or(Error::UnclosedQuote),
+            Some(Arguments::Words(words)) => Ok(words.clone()),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        !self.kernel.is_empty() && !self.attaches
+    }
+
+    /// As `warpdbg kernel` would run it.
+    pub fn kernel_run(&self, options: &Options) -> Result<Run> {
+        let argument = |text: &String| match text.parse().map_err(RunError::Kernel)? {
+            Argument::Npy(path) => Ok(Argument::Npy(self.cwd.join(path))),
+            other => Ok(other),
+        };
+        let request = Request {
+            source: self.path(&self.program).ok_or(Error::NoTarget)?,
+            kernel: self.kernel.clone(),
+            arguments: self.arguments()?.iter().map(argument).collect::<Result<_>>()?,
+            options: self.nvrtc.clone(),
+            toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
+        };
+        let (grid, block) = (
+            self.grid.as_ref().map_or([1; 3], Size::sides),
+            self.block.as_ref().map_or([32, 1, 1], Size::sides),
+        );
+        let mut run = Run::new(request, Geometry { grid, block, shared_bytes: self.shared });
+        let save = |text: &String| Ok(text.parse::<Save>()?.within(&self.cwd));
+        (run.on_cpu, run.saves) = (self.cpu, self.save.iter().map(save).collect::<Result<_>>()?);
+        Ok(run)
+    }
+
     fn launch(&self, program: PathBuf) -> Result<Launch> {
         let folder = Some(self.cwd.clone()).filter(|folder| !folder.as_os_str().is_empty());
         if folder.as_ref().is_some_and(|folder| !folder.is_dir()) {
             return Err(Error::NoFolder(self.cwd.clone()));
         }
-        let arguments = match &self.args {
-            Some(Arguments::Line(line)) => shlex::split(line).ok_or(Error::UnclosedQuote)?,
-            Some(Arguments::Words(words)) => words.clone(),
-            None => Vec::new(),
-        };
         let from_file = self.path(&self.env_file).map(|path| read_environment(&path));
         let mut environment = from_file.transpose()?.unwrap_or_default();
         environment.extend(self.environment.iter().cloned().map(|set| (set.name, set.value)));
@@ -104,7 +162,7 @@ impl Configuration {
         Ok(Launch {
             // A bare name, such as `python3`, may be on PATH.
             program: if program.exists() { program } else { self.program.clone() },
-            arguments: arguments.into_iter().map(Into::into).collect(),
+            arguments: self.arguments()?.into_iter().map(Into::into).collect(),
             folder,
             environment,
             ..Launch::default()

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 pub enum Error {
     #[error(transparent)]
     Engine(#[from] warpdbg_debugger::Error),
+    #[error(transparent)]
+    Kernel(#[from] warpdbg_kernels::RunError),
     #[error("warpdbg has no request '{0}'")]
     UnknownRequest(String),
     #[error("bad arguments: {0}")]

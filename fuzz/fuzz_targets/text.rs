@@ -2,6 +2,7 @@
 #![no_main]
 
 #[path = "../../kernels/src/npy.rs"]
+#[allow(dead_code)]
 mod npy;
 
 use std::cell::RefCell;

@@ -56,6 +56,13 @@ pub enum RunError {
 
 type Result<T> = std::result::Result<T, RunError>;
 
+impl Save {
+    /// A relative path then starts at this folder.
+    pub fn within(self, folder: &Path) -> Self {
+        Self { path: folder.join(self.path), ..self }
+    }
+}
+
 impl FromStr for Save {
     type Err = RunError;
 

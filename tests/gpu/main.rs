@@ -2,8 +2,11 @@
 //! executables.
 
 mod agent;
+#[path = "../control/mod.rs"]
+mod control;
 mod dap;
 mod failures;
+mod kernel;
 mod manual;
 mod programs;
 mod stepping;
@@ -14,6 +17,14 @@ mod support;
 use support::needs::{DEBUG, Need, build, run_trials};
 
 const NEEDS: &[Need] = &[Need::Gpu, Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
+
+const ON_CPU: bool = false;
+
+fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> support::Run {
+    let (program, blocks) = (build(sample, flags), blocks.to_string());
+    let arguments = if sample == "net.cu" { vec!["x", &blocks] } else { vec![&*blocks] };
+    support::batch(&[&["--timeout=120", &program], &arguments[..]].concat(), commands)
+}
 
 fn a_dap_client_steps_a_kernel() {
     dap::steps_a_kernel(
@@ -28,6 +39,9 @@ fn main() -> std::process::ExitCode {
     // Debuggers that share a GPU slow each other down.
     arguments.test_threads = Some(1);
     let trials = [
+        control::small_trials(NEEDS),
+        control::large_trials(NEEDS),
+        kernel::trials(),
         stepping::trials(),
         stopping::trials(),
         failures::trials(),

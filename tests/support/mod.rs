@@ -3,6 +3,7 @@
 
 pub mod dap_client;
 pub mod failures;
+pub mod features;
 pub mod needs;
 pub mod net;
 pub mod pty;
@@ -186,4 +187,12 @@ pub fn npy(dtype: &str, data: &[u8]) -> Vec<u8> {
         format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({length},), }}")
     );
     [b"\x93NUMPY\x01\x00", &118_u16.to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+/// The header and the elements of a `.npy` file of version 1.
+pub fn read_npy(path: &Path) -> (String, Vec<u8>) {
+    let file = std::fs::read(path).unwrap();
+    let end = 10 + usize::from(u16::from_le_bytes([file[8], file[9]]));
+    assert_eq!((&file[..8], end % 64), (&b"\x93NUMPY\x01\x00"[..], 0));
+    (String::from_utf8_lossy(&file[10..end]).trim_end().to_owned(), file[end..].to_vec())
 }

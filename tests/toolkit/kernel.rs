@@ -1,4 +1,4 @@
-//! `warpdbg kernel` checks everything before it needs a GPU.
+//! `warpdbg kernel` checks everything before it runs anything.
 
 use crate::support::needs::{Need, scratch};
 use crate::support::{Run, npy, run, source, text};
@@ -45,12 +45,7 @@ fn an_array_must_have_the_kernels_type() {
         let found = kernel(&file, &[name, "--arg", text(&array)]);
         match complaint {
             Some(words) => found.expect_error(2, words),
-            // Without a GPU, it gets as far as looking for one.
-            None => assert!(
-                found.status == 0 || found.stderr.contains("no NVIDIA GPU"),
-                "{}",
-                found.stderr
-            ),
+            None => drop(found.expect_status(0)),
         }
     }
 }

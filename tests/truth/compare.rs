@@ -21,6 +21,8 @@ pub struct Claim {
     /// The last value that it claims to have recovered.
     pub recovered: Option<Scalar>,
     pub called_unassigned: bool,
+    /// It says that the compiler kept no value.
+    pub called_dropped: bool,
 }
 
 /// A debugger's claims for the frames of some stops in one dump, by expression.
@@ -77,6 +79,16 @@ impl Tally {
         }
     }
 
+    pub fn count_stop(&mut self, run: &str, stop: &Stop, claims: Vec<BTreeMap<String, Claim>>) {
+        for (level, (frame, claims)) in stop.frames.iter().zip(claims).enumerate() {
+            for (path, truth) in frame.iter().filter(|(_, truth)| **truth != Truth::Incomparable) {
+                let what =
+                    || format!("{run}:{} frame {level} {path} thread {}", stop.line, stop.thread);
+                self.count(what, *truth, &claims.get(path).cloned().unwrap_or_default());
+            }
+        }
+    }
+
     pub fn share_of_assigned(&self, count: u64) -> f64 {
         100.0 * count as f64 / self.assigned as f64
     }
@@ -105,6 +117,7 @@ pub fn warpdbg(
             let reading = variable.reading;
             Claim {
                 called_unassigned: reading.reason == Some(Reason::Dead(DeadReason::Unassigned)),
+                called_dropped: reading.reason == Some(Reason::Dead(DeadReason::OptimizedAway)),
                 doubtful: reading.doubt().is_some(),
                 maybe_stale: reading.maybe_stale(),
                 recovered: reading.last.map(|last| last.value),
@@ -156,19 +169,7 @@ pub fn tally(read: Reader<'_>, with_sources: bool) -> Tally {
                 );
             }
             for (stop, claims) in stops.iter().zip(read(&mut session, &dump, &stops)) {
-                for (level, (frame, claims)) in stop.frames.iter().zip(claims).enumerate() {
-                    for (path, truth) in
-                        frame.iter().filter(|(_, truth)| **truth != Truth::Incomparable)
-                    {
-                        let what = || {
-                            format!(
-                                "{kernel}_{build}:{} frame {level} {path} thread {}",
-                                stop.line, stop.thread
-                            )
-                        };
-                        tally.count(what, *truth, &claims.get(path).cloned().unwrap_or_default());
-                    }
-                }
+                tally.count_stop(&format!("{kernel}_{build}"), stop, claims);
             }
         }
     }

@@ -131,7 +131,11 @@ impl Adapter {
             return Ok(());
         }
         if wanted.stop_at_entry && is_program {
-            let main = BreakRequest::at(Location::Function("main".to_owned()));
+            let main = BreakRequest::at(if wanted.is_kernel() {
+                Location::Launch
+            } else {
+                Location::Function("main".to_owned())
+            });
             let once = BreakRequest { action: Action::StopOnce, ..main };
             self.breakpoints.entry = Some(self.session_mut()?.add_breakpoint(once)?.number);
         }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use warpdbg_debugger::report::{Cause, Report};
-use warpdbg_debugger::{Session, Target};
+use warpdbg_debugger::{Session, Target, files};
+use warpdbg_kernels::{Prepared, Run};
 
 /// What the client says about itself.
 #[derive(Default, Deserialize)]
@@ -93,15 +94,21 @@ impl Adapter {
     }
 
     fn open(&mut self, configuration: Configuration) -> Result<()> {
-        let mut target = configuration.target()?;
-        if let Target::Program(launch) = &mut target {
+        let options = configuration.options(self.options.clone());
+        let mut target = match configuration.is_kernel() {
+            true => self.prepare_kernel(&configuration.kernel_run(&options)?)?,
+            false => configuration.target()?,
+        };
+        if !target.is_on_cpu()
+            && let Target::Program(launch) = &mut target
+        {
             launch.terminal = self.terminal_for(configuration.console)?;
         }
         let capabilities = json!({
             "supportsStepBack": !matches!(target, Target::Dump(_)),
             "supportsSetVariable": matches!(target, Target::Program(_) | Target::Process(_)),
         });
-        let (relay, options) = (self.relay.clone(), configuration.options(self.options.clone()));
+        let relay = self.relay.clone();
         let listener = Arc::new(move |event| relay.pass(event));
         let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
         for line in &configuration.init_commands {
@@ -115,6 +122,13 @@ impl Adapter {
         self.client.event("capabilities", json!({"capabilities": capabilities}));
         (self.session, self.configuration) = (Some(session), configuration);
         Ok(())
+    }
+
+    fn prepare_kernel(&mut self, run: &Run) -> Result<Target> {
+        let folder = self.kernel_folder.insert(files::private_folder()?);
+        let Prepared { target, note, .. } = run.prepare(folder.path())?;
+        note.iter().for_each(|note| self.client.say("console", &Report::message(note).text()));
+        Ok(target)
     }
 
     fn terminal_for(&mut self, console: Console) -> Result<Option<std::path::PathBuf>> {
@@ -139,7 +153,11 @@ impl Adapter {
         self.set_configured_stops()?;
         let session = self.session()?;
         if let Target::Program(launch) = session.target() {
-            let name = launch.program.to_string_lossy();
+            let name = if self.configuration.is_kernel() {
+                self.configuration.kernel.as_str().into()
+            } else {
+                launch.program.to_string_lossy()
+            };
             self.client.event("process", json!({"name": name, "startMethod": "launch"}));
             // A client needs some thread to ask for a pause.
             self.inbox.set_threads(vec![json!({"id": 1, "name": "Host 1"})]);

@@ -42,6 +42,8 @@ pub struct Adapter {
     peer: lifecycle::Peer,
     configuration: Configuration,
     session: Option<Session>,
+    /// It holds the code and the arguments of a lone kernel.
+    kernel_folder: Option<tempfile::TempDir>,
     terminal: Option<Terminal>,
     phase: Phase,
     breakpoints: breakpoints::Breakpoints,
@@ -82,6 +84,7 @@ impl Adapter {
             peer: Default::default(),
             configuration: Default::default(),
             session: None,
+            kernel_folder: None,
             terminal: None,
             phase: Phase::Configuring,
             breakpoints: Default::default(),
@@ -147,7 +150,7 @@ impl Adapter {
             "next" => self.step(request.parse()?, "next", "stepi"),
             "stepIn" => self.step(request.parse()?, "step", "stepi"),
             "stepOut" => self.step(request.parse()?, "finish", "finish"),
-            "stepBack" => self.step(request.parse()?, "reverse-next", "back"),
+            "stepBack" => self.step(request.parse()?, "reverse-next", "reverse-stepi"),
             "pause" => self.pause(),
             "exceptionInfo" => self.exception_info(),
 

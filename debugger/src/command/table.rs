@@ -67,6 +67,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["back"], "back [COUNT]", "Show the stop before this one.", moving::back;
         ["reverse-next", "rn"], "reverse-next [COUNT]", "Go to the thread's previous line, over calls.", |text| moving::backwards(text, Next);
         ["reverse-step", "rs"], "reverse-step [COUNT]", "Go to its previous line, into calls.", |text| moving::backwards(text, Step);
+        ["reverse-stepi", "rsi"], "reverse-stepi [COUNT]", "Go back one instruction, or to the last recorded one.", |text| moving::backwards(text, Instruction);
         ["reverse-finish"], "reverse-finish", "Go back to the call of this function.", |text| moving::backwards(text, Finish);
         ["reverse-continue", "rc"], "reverse-continue", "Go back to the previous breakpoint hit.", |text| moving::backwards(text, Continue);
         ["history"], "history EXPR", "List each change of a value or its state.", inspecting::history;

@@ -17,7 +17,7 @@ impl Breakpoint {
         Self { address, blocks: [const { 0..=u32::MAX }; 3] }
     }
 
-    fn applies(&self, index: [u32; 3]) -> bool {
+    pub fn applies(&self, index: [u32; 3]) -> bool {
         self.blocks.iter().zip(index).all(|(axis, at)| axis.contains(&at))
     }
 }

@@ -1,6 +1,6 @@
 //! What a debugger can see of a state.
 
-use super::warp::{Activation, Path, Warp};
+use super::warp::{Activation, Path, Status, Warp};
 use super::{Arrival, Fault, Launch, State, ThreadIndex, Time};
 use crate::machine::{Destination, Memory, Planes, resolve};
 use crate::syntax::{Space, Virtual};
@@ -157,6 +157,11 @@ impl<'a> ThreadView<'a> {
     /// It is among the lanes of its warp that run next.
     pub fn is_next(&self) -> bool {
         std::ptr::eq(self.path, &self.warp.paths[0])
+    }
+
+    /// It has halted where it stands, and will not again.
+    pub fn is_halted(&self) -> bool {
+        self.path.status == Status::Halted
     }
 
     /// At a barrier, or for other lanes.

@@ -1,5 +1,6 @@
 //! Holds each instruction form against what an H100 gave. `examples/record.rs` makes the fixture.
 
+mod damage;
 mod form;
 mod forms;
 

@@ -56,15 +56,17 @@ impl Cpu {
         })
     }
 
-    fn lane_in(state: &State, id: ThreadId) -> Option<Lane> {
+    fn lane_in(&self, state: &State, id: ThreadId) -> Option<Lane> {
         let thread = state.thread(id.into())?;
         let fault =
             state.fault().filter(|fault| fault.at.threads().any(|guilty| guilty == id.into()));
+        // It cannot run its statement until it has halted at the breakpoint there.
+        let is_due = !thread.is_halted() && self.has_breakpoint(id, thread.address());
         Some(Lane {
             thread: id,
             pc: Pc(thread.address()),
             // A lane that waits needs no other lane of its warp to get going.
-            active: thread.is_next() || thread.is_waiting(),
+            active: (thread.is_next() && !is_due) || thread.is_waiting(),
             halted: !thread.is_waiting(),
             in_driver: false,
             // On a GPU, an assert means that the lane is inside the driver.
@@ -97,13 +99,11 @@ impl Machine for Cpu {
 
     fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>> {
         let state = self.shown();
-        Ok((0..WARP_SIZE)
-            .filter_map(|lane| Self::lane_in(&state, thread.with_lane(lane)))
-            .collect())
+        Ok((0..WARP_SIZE).filter_map(|lane| self.lane_in(&state, thread.with_lane(lane))).collect())
     }
 
     fn lane(&self, thread: ThreadId) -> Result<Option<Lane>> {
-        Ok(Self::lane_in(&self.shown(), thread))
+        Ok(self.lane_in(&self.shown(), thread))
     }
 
     fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>> {

@@ -66,6 +66,14 @@ impl Cpu {
         self.breakpoints.borrow().values().flatten().cloned().collect()
     }
 
+    pub(super) fn has_breakpoint(&self, thread: ThreadId, address: u64) -> bool {
+        self.breakpoints
+            .borrow()
+            .values()
+            .flatten()
+            .any(|own| own.address == address && own.applies(thread.block.0))
+    }
+
     fn run(&self, goal: Goal, more: &[Pc], deadline: Option<Instant>) -> Stop {
         let mut breakpoints = self.all_breakpoints();
         breakpoints.extend(more.iter().map(|pc| Breakpoint::everywhere(pc.0)));

@@ -1,0 +1,184 @@
+//! Prints the interpreter's speed beside scalar C and Oclgrind. It needs nvcc, and no GPU.
+//!
+//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `steps`) to run only
+//! those.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
+use support::needs::{scratch, tool};
+use support::{Run, npy, read_npy, root, text, warpdbg};
+use warpdbg_debugger::{Options, Session, command};
+use warpdbg_kernels::{Argument, Geometry, Request};
+
+struct Work {
+    name: &'static str,
+    n: usize,
+    grid: [usize; 2],
+    block: [usize; 2],
+    /// The length of each input, and last that of the output.
+    lengths: &'static [usize],
+    /// One element of the output, from `n` and its index.
+    expected: fn(usize, usize) -> f32,
+}
+
+fn input(index: usize) -> f32 {
+    (index % 7) as f32
+}
+
+const PRODUCT: Work = Work {
+    name: "product",
+    n: 512,
+    grid: [32, 32],
+    block: [16, 16],
+    lengths: &[512 * 512; 3],
+    expected: |n, at| (0..n).map(|k| input(at / n * n + k) * input(k * n + at % n)).sum(),
+};
+const REDUCTION: Work = Work {
+    name: "reduction",
+    n: 1 << 22,
+    grid: [1 << 14, 1],
+    block: [256, 1],
+    lengths: &[1 << 22, 1 << 14],
+    expected: |_, block| (block * 256..(block + 1) * 256).map(input).sum(),
+};
+const STENCIL: Work = Work {
+    name: "stencil",
+    n: 2048,
+    grid: [128, 128],
+    block: [16, 16],
+    lengths: &[2048 * 2048; 2],
+    expected: |n, at| match [at % n, at / n].iter().all(|side| (1..n - 1).contains(side)) {
+        true => [at - 1, at + 1, at - n, at + n].map(input).iter().sum::<f32>() - 4.0 * input(at),
+        false => 0.0,
+    },
+};
+
+fn source(name: &str) -> PathBuf {
+    root().join("benches/interpreter").join(name)
+}
+
+fn compile(compiler: PathBuf, flags: &[&str], name: &str, output: &str) -> PathBuf {
+    let output = scratch().join(output);
+    Run::of(Command::new(compiler).args(flags).arg(source(name)).arg("-o").arg(&output))
+        .expect_status(0);
+    output
+}
+
+/// The median, in seconds.
+fn time(command: &mut Command, runs: usize) -> f64 {
+    let mut once = || {
+        let start = Instant::now();
+        let done = command.stdout(Stdio::null()).output().unwrap();
+        assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+        start.elapsed().as_secs_f64()
+    };
+    let mut all: Vec<_> = (0..runs).map(|_| once()).collect();
+    all.sort_by(f64::total_cmp);
+    all[runs / 2]
+}
+
+impl Work {
+    fn interpreted(&self, ptx: &str, cores: usize) -> f64 {
+        let ([x, y], [across, down]) = (self.block, self.grid);
+        let (mut command, last) = (warpdbg(), self.lengths.len() - 1);
+        command.args(["kernel", "--cpu", ptx, self.name, "-e", "continue"]);
+        command.args([format!("--grid={across},{down}"), format!("--block={x},{y}")]);
+        for (index, &length) in self.lengths.iter().enumerate() {
+            let element = |at| if index == last { 0.0 } else { input(at) }.to_le_bytes();
+            let path = scratch().join(format!("{index}.npy"));
+            std::fs::write(&path, npy("<f4", &Vec::from_iter((0..length).flat_map(element))))
+                .unwrap();
+            command.arg("--arg").arg(path);
+        }
+        let saved = scratch().join("out.npy");
+        command.args([format!("--arg={}", self.n), format!("--save={last}={}", text(&saved))]);
+        let seconds = time(command.env("RAYON_NUM_THREADS", cores.to_string()), 5);
+        let expected = (0..self.lengths[last]).map(|at| (self.expected)(self.n, at));
+        assert!(read_npy(&saved).1.into_iter().eq(expected.flat_map(f32::to_le_bytes)));
+        seconds
+    }
+
+    /// Less the time of a single block, which is nearly all compiling and reading the inputs.
+    fn under_oclgrind(&self) -> f64 {
+        let (path, [x, y]) = (scratch().join("launch.sim"), self.block);
+        let buffers: String =
+            self.lengths.iter().map(|length| format!("<size={} fill=1>\n", 4 * length)).collect();
+        let (file, name, n) = (source("kernels.cu"), self.name, self.n);
+        let launch = |[across, down]: [usize; 2]| {
+            let shape = format!("{} {} 1\n{x} {y} 1", across * x, down * y);
+            let lines = format!("{}\n{name}\n{shape}\n{buffers}<size=4> {n}\n", text(&file));
+            std::fs::write(&path, lines).unwrap();
+            time(Command::new("oclgrind-kernel").arg("--num-threads").arg("1").arg(&path), 1)
+        };
+        launch(self.grid) - launch([1, 1])
+    }
+}
+
+fn kernels(with_oclgrind: bool) {
+    let ptx = compile(tool("nvcc"), &["-O3", "-arch=sm_90", "-ptx"], "kernels.cu", "fast.ptx");
+    let scalar = compile("cc".into(), &["-O2", "-fno-tree-vectorize"], "scalar.c", "scalar");
+    let in_c = time(Command::new(scalar).arg(PRODUCT.n.to_string()), 5);
+    let cores = std::thread::available_parallelism().unwrap().get();
+    println!("product in scalar C: {in_c:.3} s");
+    for work in [PRODUCT, REDUCTION, STENCIL] {
+        let [one, all] = [1, cores].map(|cores| work.interpreted(text(&ptx), cores));
+        print!("{}: {one:.3} s on one core, {all:.3} s on {cores}", work.name);
+        if work.name == PRODUCT.name {
+            print!("; {:.1} times C", one / in_c);
+        }
+        if with_oclgrind {
+            let theirs = work.under_oclgrind();
+            print!("; Oclgrind takes {theirs:.1} s, {:.0} times as long", theirs / one);
+        }
+        println!();
+    }
+}
+
+/// In the middle of the product's grid and of its loop, with the variables read after each step.
+fn steps() {
+    let ptx = compile(tool("nvcc"), &["-G", "-arch=sm_90", "-ptx"], "kernels.cu", "debug.ptx");
+    let mut arguments = vec![Argument::Zeros(512 * 512); 3];
+    arguments.push(Argument::Scalar(PRODUCT.n.to_string()));
+    let kernel = PRODUCT.name.into();
+    let request = Request { source: ptx, kernel, arguments, options: Vec::new(), toolkit: None };
+    let geometry = Geometry { grid: [32, 32, 1], block: [16, 16, 1], shared_bytes: 0 };
+    let mut run = warpdbg_kernels::Run::new(request, geometry);
+    run.on_cpu = true;
+    let target = run.prepare(scratch()).unwrap().target;
+    let mut session =
+        Session::open(target, Options::default(), Arc::new(drop), Default::default()).unwrap();
+    let mut execute = |line: &str| {
+        session.execute(&command::Command::parse(line).unwrap()).map(drop).unwrap();
+    };
+    let lines = std::fs::read_to_string(source("kernels.cu")).unwrap();
+    let line = 1 + lines.lines().position(|line| line.contains("sum +=")).unwrap();
+    execute(&format!("tbreak kernels.cu:{line} block (16,16,0) thread (5,5,0) if k == 100"));
+    execute("run");
+    for step in ["next", "reverse-next", "stepi", "reverse-stepi"] {
+        let once = |_| {
+            let start = Instant::now();
+            [step, "locals"].into_iter().for_each(&mut execute);
+            start.elapsed().as_secs_f64() * 1000.0
+        };
+        let mut all: Vec<_> = (0..150).map(once).collect();
+        all.sort_by(f64::total_cmp);
+        println!("{step}: median {:.2} ms, slowest {:.2} ms", all[75], all[149]);
+    }
+}
+
+fn main() {
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+    if wants("kernels") || wants("oclgrind") {
+        kernels(wants("oclgrind"));
+    }
+    if wants("steps") {
+        steps();
+    }
+    std::fs::remove_dir_all(scratch()).ok();
+}

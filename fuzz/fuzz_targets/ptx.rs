@@ -1,0 +1,30 @@
+//! The input is tried as a PTX module and as a kernel's body, and what parses is run.
+#![no_main]
+
+use std::sync::Arc;
+use warpdbg_dwarf::{Pc, PtxKernel};
+use warpdbg_ptx::{Argument, Geometry, Launch, Order, Program, Timeline};
+
+const HEAD: &[u8] = b".version 8.0\n.target sm_90\n.address_size 64
+.entry k(.param .u64 a) { .reg .b16 %h<4>; .reg .b32 %r<4>; .reg .b64 %d<4>; .reg .pred %p<2>;
+.shared .b8 s[256]; .local .b8 l[16]; ld.param.u64 %d0, [a]; mov.u32 %r0, %tid.x;\n";
+
+fn run(text: &[u8]) -> Option<()> {
+    let found = PtxKernel::find(text, "k", "k.ptx".as_ref(), Arc::new(|_| None)).ok()?;
+    let PtxKernel { layout, module, .. } = found;
+    let own = layout.clone();
+    let probes = move |index| Some(module.function_at(Pc(own.function_address(index)))?.probes());
+    let program = Program::tracking(layout, Box::new(move |at| probes(at).unwrap_or_default()));
+    let geometry = Geometry { grid: [1; 3], block: [40, 1, 1], dynamic_shared_bytes: 0 };
+    let buffer = Argument::Buffer { name: "a".into(), bytes: vec![1; 256] };
+    let state = Launch::begin(Arc::new(program), geometry, &[buffer]).ok()?;
+    // It is interrupted at the first chance, since it may be endless.
+    Timeline::new(state).run(Order::default(), &|| true, &mut drop);
+    Some(())
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    run(input);
+    run(&[HEAD, input, b"\n}"].concat());
+    run(&[HEAD, b"}\n", input].concat());
+});
