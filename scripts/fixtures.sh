@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Regenerates the test fixtures from their sources.
 #
-#   scripts/fixtures.sh [samples] [cases] [faults] [truth] [answers] [demo]    (default: all)
+#   scripts/fixtures.sh [samples] [cases] [faults] [truth] [answers] [ptx] [demo]    (default: all)
 #
-# answers needs g++ and a gdb with Python. The others need an sm_90 GPU, nvcc and cuda-gdb; samples
-# also needs CuPy, and demo a release build. Dumps come from stock tools, and owe nothing to warpdbg.
+# answers needs g++ and a gdb with Python, and ptx only nvcc. The others need an sm_90 GPU, nvcc and
+# cuda-gdb; samples also needs CuPy, and demo a release build. Dumps come from stock tools, and owe
+# nothing to warpdbg.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 fixtures=${FIXTURES_DIR:-$root/tests/fixtures}
@@ -78,6 +79,12 @@ faults() {
   for failure in global shared misaligned askew distant; do dump_failure copies O3 $failure; done
 }
 
+ptx() {
+  cp "$root/kernels/samples/demo.cu" "$work"
+  (cd "$work" && nvcc -G -arch=sm_90 -ptx demo.cu)
+  sed "s|$work/||" "$work/demo.ptx" >"$root/kernels/samples/demo.ptx"
+}
+
 # The one fixture that warpdbg writes itself.
 demo() {
   "${WARPDBG:-$root/target/release/warpdbg}" demo --record "${DEMO_RECORDING:-$root/kernels/samples/demo.wdr}"
@@ -131,10 +138,10 @@ answers() {
   done
 }
 
-(($#)) || set -- samples cases faults truth answers demo
+(($#)) || set -- samples cases faults truth answers ptx demo
 for part in "$@"; do
   case $part in
-    samples | cases | faults | truth | answers | demo) "$part" ;;
-    *) echo "unknown part '$part': choose from samples, cases, faults, truth, answers, demo" >&2 && exit 2 ;;
+    samples | cases | faults | truth | answers | ptx | demo) "$part" ;;
+    *) echo "unknown part '$part': choose from samples, cases, faults, truth, answers, ptx, demo" >&2 && exit 2 ;;
   esac
 done

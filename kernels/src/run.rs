@@ -147,7 +147,7 @@ impl Run {
         }
         let why = if self.on_cpu { "" } else { ", as there is no GPU here" };
         let note = format!(
-            "The kernel runs on the CPU{why}. Approximate and fused float instructions can give other last bits on a GPU."
+            "The kernel runs on the CPU{why}. On a GPU, a race can end differently, and approximate or fused floats can have other last bits."
         );
         Ok(Prepared { target: on_cpu, note: Some(note) })
     }

@@ -17,7 +17,9 @@ const CODE_START: u64 = 0x7e00_0000_0000;
 pub(crate) const BUFFER_SPACING: u64 = 1 << 37;
 const FIRST_BUFFER: u64 = SHARED_WINDOW + BUFFER_SPACING;
 /// What lies below is the driver's, from sm_90 on.
-const SHARED_START: u64 = 0x400;
+pub(crate) const SHARED_START: u64 = 0x400;
+/// Cooperative groups keep their scratch space in the driver's part.
+pub(crate) const GROUP_SCRATCH: (&str, u64) = ("%reserved_smem_offset_1", 0x120);
 
 #[derive(Debug)]
 pub struct Layout {
@@ -34,6 +36,7 @@ pub struct Layout {
     /// The global and constant variables, each with its address.
     pub(crate) globals: Vec<(Variable, u64)>,
     shared: Vec<(String, u64, u64)>,
+    /// The lowest shared address that the kernel may use.
     pub(crate) shared_start: u64,
     dynamic_shared_start: u64,
     /// The address of each of the kernel's parameters.
@@ -46,7 +49,7 @@ impl Layout {
         if module.address_bits != Some(64) {
             return Err(LaunchError::Unsupported("PTX without `.address_size 64`".into()));
         }
-        let declared = module.functions.iter().enumerate().map(|(index, f)| (index, f));
+        let declared = module.functions.iter().enumerate();
         let defined = module.definitions().map(|(index, function, _)| (index, function));
         let mut functions: FxHashMap<_, _> =
             declared.chain(defined).map(|(index, f)| (f.name.clone(), index)).collect();
@@ -92,6 +95,9 @@ impl Layout {
             next = address + parameter.size;
         }
         let reached = self.reachable_names(module);
+        if reached.contains(GROUP_SCRATCH.0) {
+            self.shared_start = GROUP_SCRATCH.1;
+        }
         let own = module.definitions().filter(|(_, function, _)| reached.contains(&*function.name));
         let own: Vec<_> = own.collect();
         self.reached = own.iter().map(|(index, ..)| *index).collect();

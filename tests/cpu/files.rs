@@ -31,6 +31,7 @@ fn nvcc_builds_run_rightly() {
     ] {
         features::check(&["--cpu", &build("features.cu", flags)]);
     }
+    features::check_groups(&["--cpu", &build("groups.cu", DEBUG)]);
     kernel(&[&build("features.cu", "-cubin"), "features"], &["locals"])
         .expect_error(2, "holds no PTX");
 }

@@ -120,7 +120,7 @@ fn assert_sound(flags: &str) {
     assert_eq!(tally.garbage, none);
     assert_eq!(tally.miscalled_unassigned, none);
     assert!(tally.pairs >= 5000 && tally.share_of_assigned(tally.certain) >= 95.0);
-    tally.hidden.retain(|hidden| !hidden.contains("called_dropped: true"));
+    assert!(tally.share_of_assigned(tally.dropped) < 1.0);
     assert_eq!(tally.hidden, none);
 }
 

@@ -17,4 +17,5 @@ fn every_kind_of_file_runs_and_saves() {
     ] {
         features::check(&[file]);
     }
+    features::check_groups(&[&build("groups.cu", DEBUG)]);
 }

@@ -41,3 +41,20 @@ pub fn check(words: &[&str]) {
     turns.sort_unstable();
     assert_eq!(turns, Vec::from_iter(0..THREADS));
 }
+
+/// The same for `groups.cu`, built with `-G`.
+pub fn check_groups(words: &[&str]) {
+    let folder = tempfile::tempdir_in(scratch()).unwrap();
+    let output = folder.path().join("out.npy");
+    let own = ["groups", "--block=128", "--arg=zeros:512", &format!("--save=0={}", text(&output))];
+    run(&[&["kernel"], words, &own].concat()).expect_status(0);
+    let facts = |me: i32| {
+        let rank = if me % 4 == 1 { me % 32 / 4 } else { 0 };
+        [(me / 64 * 64..).take(64).sum(), me % 8 + 1, 16, rank]
+    };
+    let expected = Vec::from_iter((0..128).flat_map(facts).flat_map(i32::to_le_bytes));
+    assert_eq!(read_npy(&output).1, expected);
+    let own = ["lopsided", "--arg=zeros:1", "--json", "-e", "continue"];
+    let found = run(&[&["kernel"], words, &own].concat()).expect_status(1);
+    assert_eq!(found.one("explain")["cause"], "misaligned-address");
+}

@@ -42,7 +42,8 @@ pub struct Tally {
     pub wrong: Vec<String>,
     /// Earlier values that are shown with the mark `maybe_stale`.
     pub stale: u64,
-    /// Assigned, but not shown.
+    /// Assigned, but said to be dropped by the compiler, or not shown for another reason.
+    pub dropped: u64,
     pub hidden: Vec<String>,
     pub miscalled_unassigned: Vec<String>,
 }
@@ -74,6 +75,7 @@ impl Tally {
             _ if is_assigned && claim.called_unassigned => {
                 self.miscalled_unassigned.push(described())
             }
+            _ if is_assigned && claim.called_dropped => self.dropped += 1,
             _ if is_assigned => self.hidden.push(described()),
             _ => {}
         }

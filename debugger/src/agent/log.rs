@@ -2,8 +2,7 @@
 
 use super::stacks::{Symbols, site};
 use crate::coordinates::Dim3;
-use crate::inspect::groups::is_users;
-use crate::report::{LaunchInfo, Site};
+use crate::report::{LaunchInfo, Site, is_users};
 use crate::{Error, Result};
 use std::io;
 use std::path::{Path, PathBuf};

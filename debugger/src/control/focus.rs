@@ -3,8 +3,7 @@
 use super::rewind::Rewinder;
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
 use crate::inspect::Viewpoint;
-use crate::inspect::groups::is_users;
-use crate::report::{Frame, Place};
+use crate::report::{Frame, Place, is_users};
 use crate::target::Machine;
 use crate::{Absent, Error, Focus, Result, Session, WrongState};
 

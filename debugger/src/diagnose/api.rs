@@ -2,9 +2,8 @@
 //! runs without the agent.
 
 use super::Investigator;
-use crate::inspect::groups::is_users;
 use crate::inspect::{PointerArgument, host_site};
-use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Site};
+use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Site, is_users};
 use crate::target::gdb::Gdb;
 use crate::target::gdb::host::HostScope;
 use crate::target::{BreakpointId, Halt, HaltReason, Location};

@@ -4,9 +4,9 @@ use super::Investigator;
 use super::guilt::{Findings, MAX_LIVE_WARPS};
 use crate::Result;
 use crate::coordinates::{Dim3, ThreadId};
-use crate::inspect::groups::{fold, is_users};
+use crate::inspect::groups::fold;
 use crate::inspect::{Code, kernel_arguments, pointer_arguments, site_of};
-use crate::report::{Cause, Diagnosis, Group, Site, plural};
+use crate::report::{Cause, Diagnosis, Group, Site, is_users, plural};
 use crate::target::{Exception, Fault};
 use warpdbg_dwarf::Space;
 

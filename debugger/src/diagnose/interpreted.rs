@@ -2,9 +2,8 @@
 
 use super::Investigator;
 use crate::Result;
-use crate::inspect::groups::is_users;
 use crate::inspect::{kernel_arguments, pointer_arguments};
-use crate::report::{Cause, Culprit, Diagnosis, Nearest, Scalar, plural};
+use crate::report::{Cause, Culprit, Diagnosis, Nearest, Scalar, is_users, plural};
 use crate::target::cpu::Cpu;
 use warpdbg_dwarf::names;
 use warpdbg_ptx::syntax::Space;

@@ -3,7 +3,7 @@
 use super::expression::Expression;
 use super::{Call, every_lane, site_of};
 use crate::coordinates::{Grid, ThreadId};
-use crate::report::{Group, Site, ThreadRange, Threads, Waiting};
+use crate::report::{Group, Site, ThreadRange, Threads, Waiting, is_users};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Error, Result, Session};
 use std::collections::{HashMap, HashSet};
@@ -14,20 +14,6 @@ const MAX_RANGES: usize = 64;
 /// The innermost frame that is not in a system or toolkit header.
 pub(crate) fn users_frame(frames: &[SourceFrame]) -> Option<&SourceFrame> {
     frames.iter().rfind(|frame| is_users(&site_of(frame))).or(frames.last())
-}
-
-pub(crate) fn is_users(site: &Site) -> bool {
-    let system = [
-        "/usr/include/",
-        "-linux/include/",
-        "/cuda/include/",
-        "/include/crt/",
-        "/lib/clang/",
-        "/tmpxft_",
-    ];
-    site.source
-        .as_ref()
-        .is_some_and(|file| !system.iter().any(|part| file.path.to_string_lossy().contains(part)))
 }
 
 fn standing(machine: &dyn Machine, pc: Pc, halted: bool) -> (Site, Option<Waiting>) {

@@ -223,7 +223,7 @@ impl Connection {
 }
 
 fn note(log: &mut Option<File>, direction: &str, text: &[u8]) {
-    if let Some(log) = log {
+    if let Some(log) = log.as_mut().filter(|_| !text.is_empty()) {
         let millis = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() % 1_000_000;
         log.write_all(&[format!("{millis:06} {direction} ").as_bytes(), text].concat()).ok();
     }

@@ -309,3 +309,18 @@ pub struct Instruction {
     /// Registers and spill slots in the text, each with the variable that it holds.
     pub variables: Vec<(String, String)>,
 }
+
+/// Whether it is in the user's own code, and not in a header of the toolkit or the system.
+pub(crate) fn is_users(site: &Site) -> bool {
+    let system = [
+        "/usr/include/",
+        "-linux/include/",
+        "/cuda/include/",
+        "/include/crt/",
+        "/lib/clang/",
+        "/tmpxft_",
+    ];
+    site.source
+        .as_ref()
+        .is_some_and(|file| !system.iter().any(|part| file.path.to_string_lossy().contains(part)))
+}

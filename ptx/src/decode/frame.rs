@@ -40,7 +40,12 @@ impl Frame {
             (matches!(variable.space, Space::Local | Space::Parameter) && !is_argument).then(|| {
                 alignment = alignment.max(variable.alignment as u32);
                 // A frame this large overflows the stack before it is used.
-                let start = bytes.next_multiple_of(variable.alignment).min(1 << 30);
+                let mut start = bytes.next_multiple_of(variable.alignment);
+                // A GPU's stack grows down from a multiple of 16. More alignment would hide faults.
+                if is_kernel && Some(index) == body.depot_index() && variable.alignment <= 8 {
+                    start = start.next_multiple_of(16) + variable.size.next_multiple_of(8) % 16;
+                }
+                let start = start.min(1 << 30);
                 bytes = (start + variable.size).min(1 << 30);
                 start as u32..bytes as u32
             })

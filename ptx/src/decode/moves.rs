@@ -2,6 +2,7 @@
 
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use super::lanewise::{each, each_to, map};
+use crate::layout::GROUP_SCRATCH;
 use crate::layout::{LOCAL_WINDOW, SHARED_WINDOW};
 use crate::machine::{LANES, Operation, Source, Value, Word, resolve};
 use crate::syntax::{Operand, Space, Type};
@@ -90,6 +91,7 @@ pub(super) fn special(d: &mut Decoder<'_>, name: &str) -> Decoded<Source> {
         ("%lanemask_gt", _) => by_lane(d, |lane| !(u32::MAX >> (31 - lane))),
         ("%lanemask_ge", _) => by_lane(d, |lane| u32::MAX << lane),
         ("%dynamic_smem_size", _) => d.computed(|core| [core.geometry.dynamic_shared_bytes; LANES]),
+        _ if name == GROUP_SCRATCH.0 => Ok(Source::constant(GROUP_SCRATCH.1)),
         ("%warpid", _) => d.computed(|core| [core.warp; LANES]),
         ("%nwarpid", _) => Ok(Source::constant(64)),
         ("%smid", _) => Ok(Source::constant(0)),

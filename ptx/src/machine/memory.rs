@@ -43,7 +43,8 @@ impl Buffer {
     pub(crate) fn new(name: &str, addresses: Range<u64>, kind: BufferKind, initial: &[u8]) -> Self {
         let size = addresses.end - addresses.start;
         let pages = (size as usize).div_ceil(PAGE_BYTES);
-        let zeros = Arc::new(vec![Arc::new([0; PAGE_BYTES]); pages.min(CHUNK_PAGES)]);
+        let zero_page = Arc::new([0; PAGE_BYTES]);
+        let zeros = Arc::new(vec![zero_page; pages.min(CHUNK_PAGES)]);
         let mut buffer = Self {
             name: name.into(),
             address: addresses.start,

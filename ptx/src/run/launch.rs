@@ -2,7 +2,7 @@
 
 use super::State;
 use crate::decode::Code;
-use crate::layout::BUFFER_SPACING;
+use crate::layout::{BUFFER_SPACING, SHARED_START};
 use crate::machine::{Buffer, BufferKind, Memory};
 use crate::syntax::{Function, Space};
 use crate::{Geometry, LaunchError, Program};
@@ -67,7 +67,7 @@ impl Launch {
         let layout = program.layout();
         let kernel = &layout.module.functions[layout.kernel];
         let shared_bytes = layout.dynamic_shared_start() + u64::from(geometry.dynamic_shared_bytes);
-        check(kernel, &geometry, shared_bytes.saturating_sub(layout.shared_start))?;
+        check(kernel, &geometry, shared_bytes.saturating_sub(SHARED_START))?;
         let size = |argument: &Argument| {
             if let Argument::Value(bytes) = argument { bytes.len() as u64 } else { 8 }
         };

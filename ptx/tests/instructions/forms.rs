@@ -114,8 +114,7 @@ fn bits(f: &mut Forms) {
         let (a, d) = (register('a', ty), register('d', ty));
         let limited = "and.b32 t0, b0, 255; and.b32 t1, c0, 255";
         f.text(&format!("{limited}; bfe.{ty} {d}, {a}, t0, t1"), [ty, "u32", "u32"]);
-        if ty.starts_with('u') {
-            let bits = &ty[1..];
+        if let Some(bits) = ty.strip_prefix('u') {
             f.text(
                 &format!("{limited}; not.b{bits} {d}, {a}; bfi.b{bits} {d}, {a}, {d}, t0, t1"),
                 [ty, "u32", "u32"],
