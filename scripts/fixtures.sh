@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Regenerates the test fixtures from their sources.
 #
-#   scripts/fixtures.sh [samples] [cases] [faults] [truth] [answers] [ptx] [demo]    (default: all)
+#   scripts/fixtures.sh [samples] [cases] [faults] [reruns] [truth] [answers] [ptx] [demo]    (default: all)
 #
 # answers needs g++ and a gdb with Python, and ptx only nvcc. The others need an sm_90 GPU, nvcc and
 # cuda-gdb; samples also needs CuPy, and demo a release build. Dumps come from stock tools, and owe
@@ -79,6 +79,16 @@ faults() {
   for failure in global shared misaligned askew distant; do dump_failure copies O3 $failure; done
 }
 
+reruns() {
+  cp "$root"/tests/kernels/reruns.cu "$work"
+  for build in G O3; do build "$work/reruns.cu" $build "$work/reruns_$build"; done
+  for failure in relay wrap symbols overwritten ticket in_place; do dump_failure reruns O3 $failure; done
+  dump_failure reruns G symbols
+  dump_at reruns_O3.sound "$(marked reruns mirrored)" "$work/reruns_O3" sound
+  cp "$work/reruns_O3" "$work/bare_O3"
+  dump=$dump,skip_global_memory,skip_constbank_memory dump_failure bare O3 relay
+}
+
 ptx() {
   cp "$root/kernels/samples/demo.cu" "$work"
   (cd "$work" && nvcc -G -arch=sm_90 -ptx demo.cu)
@@ -138,10 +148,10 @@ answers() {
   done
 }
 
-(($#)) || set -- samples cases faults truth answers ptx demo
+(($#)) || set -- samples cases faults reruns truth answers ptx demo
 for part in "$@"; do
   case $part in
-    samples | cases | faults | truth | answers | ptx | demo) "$part" ;;
-    *) echo "unknown part '$part': choose from samples, cases, faults, truth, answers, ptx, demo" >&2 && exit 2 ;;
+    samples | cases | faults | reruns | truth | answers | ptx | demo) "$part" ;;
+    *) echo "unknown part '$part': choose from samples, cases, faults, reruns, truth, answers, ptx, demo" >&2 && exit 2 ;;
   esac
 done

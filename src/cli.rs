@@ -55,6 +55,11 @@ pub enum Subcommand {
         after_help = "Example:\n  warpdbg record -o run.wdr --at net.cu:23 --block 1 --thread 37 -- ./app"
     )]
     Record(Record),
+    /// Take one launch out of a program, into a file that runs without a GPU
+    #[command(
+        after_help = "Example:\n  warpdbg capture -o step.wdc --kernel attend --launch 4000 -- ./app"
+    )]
+    Capture(Capture),
     /// Run one script on two programs, dumps or recordings, and show the first value that differs
     #[command(
         after_help = "Example:\n  warpdbg compare -e 'trace net.cu:44 print sum' './old 64' './new 64'"
@@ -107,6 +112,9 @@ pub struct Common {
     /// The program that a dump came from, for the names of kernel arguments
     #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
     exe: Option<PathBuf>,
+    /// A -G build of the same source, or the .cu file, for the variables of a release kernel [also: $WARPDBG_TWIN]
+    #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
+    pub twin: Option<PathBuf>,
     /// Do not preload the library that follows launches, allocations and children [also: $WARPDBG_NO_AGENT]
     #[arg(long, global = true)]
     pub no_agent: bool,
@@ -150,6 +158,9 @@ pub struct TargetArguments {
     /// Open a recording
     #[arg(long, value_name = "FILE")]
     replay: Option<PathBuf>,
+    /// Open a capture
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
     /// The program and its arguments
     #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
@@ -160,8 +171,11 @@ impl TargetArguments {
         let target = self.core.clone().map(Target::Dump).or(self.pid.map(Target::Process));
         let target =
             target.or(self.replay.clone().map(Target::Recording)).or(program(&self.program));
-        target.ok_or_else(|| {
-            Failure::Usage("name a program, or give --core FILE, --pid PID or --replay FILE".into())
+        target.or(self.capture.clone().map(Target::capture)).ok_or_else(|| {
+            Failure::Usage(
+                "name a program, or give --core FILE, --pid PID, --replay FILE or --capture FILE"
+                    .into(),
+            )
         })
     }
 }
@@ -259,6 +273,9 @@ pub struct Explain {
     /// Run at full speed with no debugger, and explain the dump that a fault leaves
     #[arg(long, requires = "program")]
     pub unattended: bool,
+    /// Keep global memory in those dumps, so that the faulting block can be rerun
+    #[arg(long, requires = "unattended")]
+    pub keep_memory: bool,
     /// Where --unattended keeps its dumps
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub dump_dir: PathBuf,
@@ -299,6 +316,30 @@ pub struct Record {
     /// Stop after so many steps
     #[arg(long, default_value_t = 1000, value_name = "COUNT")]
     pub steps: usize,
+    /// The program and its arguments
+    #[arg(trailing_var_arg = true, required = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Capture {
+    /// The capture to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: String,
+    /// The kernel
+    #[arg(long, value_name = "NAME")]
+    pub kernel: String,
+    /// Which of its launches, counted from 1 [default: the first]
+    #[arg(long, value_name = "N")]
+    pub launch: Option<std::num::NonZeroU64>,
+    /// Keep only the memory that this block touches
+    #[arg(long)]
+    pub block: Option<String>,
+    /// Refuse a launch that reaches more memory
+    #[arg(long, default_value_t = 1024, value_name = "MIB")]
+    pub limit: u64,
+    #[command(flatten)]
+    pub timeout: Timeout,
     /// The program and its arguments
     #[arg(trailing_var_arg = true, required = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,

@@ -24,9 +24,13 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
         Target::Program(launch) if arguments.memcheck => {
             memcheck::run(launch, &options, &interrupt)?.into_iter().map(Into::into).collect()
         }
-        Target::Program(launch) if arguments.unattended => {
-            unattended::explain_run(launch, &options, &arguments.dump_dir, &interrupt)?
-        }
+        Target::Program(launch) if arguments.unattended => unattended::explain_run_keeping(
+            launch,
+            &options,
+            &arguments.dump_dir,
+            &interrupt,
+            arguments.keep_memory,
+        )?,
         Target::Dump(folder) if folder.is_dir() => unattended::explain_folder(folder, &options)?,
         _ => {
             let listener = output.listener(move |report| {

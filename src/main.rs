@@ -1,6 +1,7 @@
 //! Argument parsing and wiring.
 
 mod batch;
+mod capture;
 mod cli;
 mod compare;
 mod demo;
@@ -29,6 +30,10 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var(warpdbg_debugger::NO_AGENT_VARIABLE, "1") };
     }
+    if let Some(twin) = &cli.common.twin {
+        // SAFETY: the same.
+        unsafe { std::env::set_var(warpdbg_debugger::diagnose::TWIN_VARIABLE, twin) };
+    }
     let format = cli.format();
     ExitCode::from(match dispatch(cli) {
         Ok(status) => status as u8,
@@ -56,6 +61,7 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
             Ok(Status::Success)
         }
         Some(Subcommand::Record(arguments)) => record::run(&arguments, options),
+        Some(Subcommand::Capture(arguments)) => capture::run(&arguments, options),
         Some(Subcommand::Compare(arguments)) => compare::run(&arguments, &options, format),
         Some(Subcommand::Kernel(arguments)) => kernel::run(&arguments, options),
         Some(Subcommand::Demo(arguments)) => demo::run(&arguments, options),

@@ -17,6 +17,8 @@ pub struct Configuration {
     program: PathBuf,
     core_file: PathBuf,
     recording: PathBuf,
+    capture: PathBuf,
+    twin: PathBuf,
     /// With it, `program` is the file that holds this kernel, and `args` are the kernel's.
     pub kernel: String,
     grid: Option<Size>,
@@ -107,6 +109,9 @@ impl Configuration {
             let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
             return id.trim().parse().map(Target::Process).map_err(|_| Error::ProcessId(id));
         }
+        if let Some(capture) = self.path(&self.capture) {
+            return Ok(Target::capture(capture));
+        }
         match (self.path(&self.core_file), self.path(&self.recording), self.path(&self.program)) {
             (Some(dump), None, _) => Ok(Target::Dump(dump)),
             (None, Some(recording), _) => Ok(Target::Recording(recording)),
@@ -121,6 +126,10 @@ impl Configuration {
             Some(Arguments::Words(words)) => Ok(words.clone()),
             None => Ok(Vec::new()),
         }
+    }
+
+    pub fn twin(&self) -> Option<PathBuf> {
+        self.path(&self.twin)
     }
 
     pub fn is_kernel(&self) -> bool {

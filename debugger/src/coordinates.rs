@@ -40,6 +40,11 @@ impl Dim3 {
         Ok(Self(axes))
     }
 
+    /// `4` for `(4,0,0)`, as commands take it.
+    pub(crate) fn brief(self) -> String {
+        if let [x, 0, 0] = self.0 { x.to_string() } else { self.to_string() }
+    }
+
     /// `4` for `(4,1,1)`, as launches are written.
     pub fn as_size(self) -> String {
         match self.0 {

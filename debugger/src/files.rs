@@ -112,3 +112,17 @@ pub fn private_folder() -> Result<tempfile::TempDir> {
     let folder = tempfile::Builder::new().prefix("warpdbg-").permissions(private).tempdir();
     folder.map_err(Error::file("create a folder in", std::env::temp_dir()))
 }
+
+/// Writes a file. One that is there is replaced only by a whole one.
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    let replace = || {
+        let (usual, whole) =
+            (std::os::unix::fs::PermissionsExt::from_mode(0o666), std::path::absolute(path)?);
+        let mut file = tempfile::Builder::new()
+            .permissions(usual)
+            .tempfile_in(whole.parent().unwrap_or(path))?;
+        write(file.as_file_mut())?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    replace().map_err(Error::file("write", path))
+}

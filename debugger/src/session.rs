@@ -2,9 +2,9 @@
 
 use crate::agent::LoggedSources;
 use crate::command::CommandState;
-use crate::control::{Breakpoints, History, RunState};
+use crate::control::{Breakpoints, History, RunState, Suspended};
 use crate::coordinates::ThreadId;
-use crate::diagnose::Evidence;
+use crate::diagnose::{Evidence, Reruns, TWIN_VARIABLE};
 use crate::events::{Event, ExtendedListener, Interrupt, Listener};
 use crate::files::{self, Bytes};
 use crate::inspect::expression::Expression;
@@ -82,6 +82,9 @@ pub struct Session {
     pub(crate) evidence: Evidence,
     pub(crate) commands: CommandState,
     pub(crate) failed: bool,
+    /// A `-G` build for reruns, or the source of one.
+    pub(crate) twin: Option<PathBuf>,
+    pub(crate) suspended: Option<Box<Suspended>>,
 }
 
 /// What has been read or worked out once, and can be again.
@@ -89,6 +92,7 @@ pub(crate) struct Caches {
     pub live_dumps: LiveDumps,
     pub argument_names: ArgumentNames,
     pub listings: Listings,
+    pub reruns: Reruns,
     pub logged_sources: LoggedSources,
     /// The modules in the program's file, which say what a breakpoint can bind to.
     pub modules_on_disk: OnceCell<Modules>,
@@ -116,6 +120,7 @@ impl Session {
                 live_dumps: LiveDumps::default(),
                 argument_names: ArgumentNames::new(sources.clone(), options.executable.clone()),
                 listings: Listings::default(),
+                reruns: Reruns::default(),
                 logged_sources: LoggedSources::default(),
                 modules_on_disk: OnceCell::new(),
             },
@@ -132,7 +137,12 @@ impl Session {
             evidence: Evidence::default(),
             commands: CommandState::default(),
             failed: false,
+            twin: std::env::var_os(TWIN_VARIABLE).map(PathBuf::from),
+            suspended: None,
         };
+        if target.is_capture() {
+            return session.open_capture().map(|()| session);
+        }
         if let Some(launch) = KernelLaunch::of(&target)? {
             session.backend = Backend::Cpu(Box::new(Cpu::open(launch, session.context.clone())?));
             return Ok(session);
@@ -188,7 +198,7 @@ impl Session {
         }
         self.settle(StopReason::Dump)?;
         self.warn_about_source();
-        Ok(())
+        self.enter_twin_at_fault()
     }
 
     fn open_recording(&mut self, name: &Path, bytes: &[u8]) -> Result<()> {

@@ -4,7 +4,7 @@ use crate::definition::Definition;
 use crate::flow::{Assignment, Flow, StackFlow, StackState, VariableFlow};
 use crate::location::Location;
 use crate::memo::Memo;
-use crate::ptx::{Positions, Virtual};
+use crate::ptx::{Body, Positions, Virtual};
 use crate::scopes::{Locations, Variable};
 use std::ops::{Deref, Range};
 use std::sync::{Arc, OnceLock};
@@ -60,6 +60,15 @@ impl Analysis {
         self.flow().map_or("", |flow| &flow.body.registers[register.0].name)
     }
 
+    /// What it was made from.
+    pub fn ptx(&self) -> Option<Arc<Body>> {
+        self.statements.clone().or_else(|| {
+            let rows = self.shared.ptx_lines().rows(&(self.start.0..self.pc(self.code.size()).0));
+            let section = rows.first()?.file.as_ref().map(|file| file.name());
+            self.shared.ptx().body(&self.symbol, section.as_deref())
+        })
+    }
+
     pub fn flow(&self) -> Option<&Flow> {
         let analyse = || {
             if let Some(body) = &self.statements {
@@ -67,8 +76,7 @@ impl Analysis {
             }
             let addresses = self.start.0..self.pc(self.code.size()).0;
             let rows = self.shared.ptx_lines().rows(&addresses);
-            let section = rows.first()?.file.as_ref().map(|file| file.name());
-            let body = self.shared.ptx().body(&self.symbol, section.as_deref())?;
+            let body = self.ptx()?;
             let positions = Positions::new(&body, &self.code, rows, self.start.0)?;
             Some(Flow::new(body, positions))
         };

@@ -5,7 +5,7 @@ use crate::analysis::Analysis;
 use crate::definition::Definition;
 use crate::flow::Assignment;
 use crate::memo::Memo;
-use crate::ptx::Body;
+use crate::ptx::{Body, Operand, Statement};
 use crate::sass::Code;
 use crate::scopes::Variable;
 use crate::stale::Freshness;
@@ -58,6 +58,36 @@ impl Function {
     /// Its PTX, if that is its code. Each statement then counts as one instruction.
     pub fn statements(&self) -> Option<&Body> {
         self.analysis.statements.as_deref()
+    }
+
+    /// For a function whose code is PTX.
+    pub fn statement(&self, offset: u32) -> Option<&Statement> {
+        self.statements()?.statements.get((offset / crate::INSTRUCTION_BYTES) as usize)
+    }
+
+    /// The line of PTX that an instruction was made from.
+    pub fn ptx_line(&self, offset: u32) -> Option<u32> {
+        if self.statements().is_some() {
+            return self.statement(offset).map(|own| own.line);
+        }
+        let addresses = self.start.0..self.pc(self.code.size()).0;
+        let rows = self.analysis.shared.ptx_lines().rows(&addresses);
+        rows.iter()
+            .rfind(|row| row.address <= self.pc(offset).0 && row.line != 0)
+            .map(|row| row.line)
+    }
+
+    /// Whether the PTX of a kernel takes this parameter for a pointer.
+    pub fn takes_pointer(&self, parameter: usize) -> bool {
+        self.analysis.ptx().is_some_and(|body| {
+            let is_loaded = |operand: &Operand| {
+                let load = operand.register().and_then(|own| body.only_definition(own));
+                load.is_some_and(|(_, load)| body.loaded_parameter(load) == Some(parameter))
+            };
+            let mut conversions = body.statements.iter().filter(|own| own.operation() == "cvta");
+            body.parameters().get(parameter).is_some_and(|own| own.has("ptr"))
+                || conversions.any(|own| own.sources().iter().any(is_loaded))
+        })
     }
 
     pub fn has_lines(&self) -> bool {

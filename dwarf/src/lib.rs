@@ -50,7 +50,7 @@ pub use error::{Error, Result};
 pub use flow::Assignment;
 pub use frames::SourceFrame;
 pub use function::Function;
-pub use lifted::{PtxKernel, PtxProblem};
+pub use lifted::{PtxKernel, PtxProblem, loaded_variables};
 pub use lines::{SourceFile, SourceLine};
 pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 pub use module::{Module, SourceReader};

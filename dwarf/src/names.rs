@@ -64,9 +64,10 @@ pub fn is_named(symbol: &str, name: &str) -> bool {
     if !symbol.contains(last_word.unwrap_or(name)) {
         return false;
     }
-    let full = short_name(symbol);
-    let matches =
-        |known: &str| known.strip_suffix(name).is_some_and(|s| s.is_empty() || s.ends_with("::"));
+    let (full, wanted) = (short_name(symbol).replace(", ", ","), name.replace(", ", ","));
+    let matches = |known: &str| {
+        known.strip_suffix(&wanted).is_some_and(|s| s.is_empty() || s.ends_with("::"))
+    };
     symbol == name || matches(&full) || matches(full.split('<').next().unwrap_or_default())
 }
 

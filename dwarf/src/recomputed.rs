@@ -135,8 +135,16 @@ impl Function {
         let Binding { tag, is_unset } =
             binding.unwrap_or(Binding { tag: UNASSIGNED, is_unset: true });
         let holder = holder_of(tag);
+        let is_always_assigned = || {
+            let followed = self.analysis.flow().zip(self.analysis.variable_flow(variable));
+            let held = followed.and_then(|(flow, own)| own.at(flow, flow.positions.at(offset)?));
+            held.is_some_and(|held| held.assignment == Assignment::Always)
+        };
         let is_unassigned = tag == UNASSIGNED
-            || (is_unset && !variable.is_parameter && matches!(holder, Some(Holder::Register(_))));
+            || (is_unset
+                && !variable.is_parameter
+                && matches!(holder, Some(Holder::Register(_)))
+                && !is_always_assigned());
         let maybe_stale = match judge.staleness(
             freshness,
             if is_unassigned { Assignment::Never } else { Assignment::Always },

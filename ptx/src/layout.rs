@@ -19,7 +19,16 @@ const FIRST_BUFFER: u64 = SHARED_WINDOW + BUFFER_SPACING;
 /// What lies below is the driver's, from sm_90 on.
 pub(crate) const SHARED_START: u64 = 0x400;
 /// Cooperative groups keep their scratch space in the driver's part.
-pub(crate) const GROUP_SCRATCH: (&str, u64) = ("%reserved_smem_offset_1", 0x120);
+pub(crate) const GROUP_SCRATCH: (&str, u64) = ("%reserved_smem_offset_1", 0);
+
+/// The addresses that a GPU, or another build, has given.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Placement {
+    /// By name. A global one that is named here gets no buffer of its own.
+    pub variables: std::collections::HashMap<String, u64>,
+    pub dynamic_shared_start: Option<u64>,
+}
 
 #[derive(Debug)]
 pub struct Layout {
@@ -46,6 +55,14 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(module: Arc<Module>, kernel: &str) -> Result<Self, LaunchError> {
+        Self::placed(module, kernel, &Placement::default())
+    }
+
+    pub fn placed(
+        module: Arc<Module>,
+        kernel: &str,
+        given: &Placement,
+    ) -> Result<Self, LaunchError> {
         if module.address_bits != Some(64) {
             return Err(LaunchError::Unsupported("PTX without `.address_size 64`".into()));
         }
@@ -81,11 +98,11 @@ impl Layout {
             next_buffer: FIRST_BUFFER + BUFFER_SPACING,
             module: module.clone(),
         };
-        layout.place_variables(&module);
+        layout.place_variables(&module, given);
         Ok(layout)
     }
 
-    fn place_variables(&mut self, module: &Module) {
+    fn place_variables(&mut self, module: &Module, given: &Placement) {
         let mut next = FIRST_BUFFER;
         for parameter in &module.functions[self.kernel].parameters {
             let address = next.next_multiple_of(parameter.alignment.max(1));
@@ -106,16 +123,22 @@ impl Layout {
             .flat_map(|(index, _, body)| body.variables.iter().map(move |v| (Some(index), v)));
         let mut all: Vec<_> = module.variables.iter().map(|v| (None, v)).chain(own).collect();
         // Dynamic shared memory comes after all the rest, and the most strictly aligned decides.
-        all.sort_by_key(|(_, v)| (v.size == 0).then_some(std::cmp::Reverse(v.alignment)));
+        all.sort_by_key(|(_, v)| {
+            let is_free = !given.variables.contains_key(&v.name);
+            ((v.size == 0).then_some(std::cmp::Reverse(v.alignment)), is_free)
+        });
         for (owner, variable) in all {
+            let placed = given.variables.get(&variable.name).copied();
             let address = match variable.space {
                 Space::Shared if owner.is_some() || reached.contains(&*variable.name) => {
-                    let start =
-                        self.dynamic_shared_start.next_multiple_of(variable.alignment.max(1));
-                    self.dynamic_shared_start = start + variable.size;
+                    let floor = given.dynamic_shared_start.filter(|_| variable.size == 0);
+                    let free = self.dynamic_shared_start.max(floor.unwrap_or(0));
+                    let start = placed.unwrap_or(free.next_multiple_of(variable.alignment.max(1)));
+                    self.dynamic_shared_start = free.max(start + variable.size);
                     self.shared.push((variable.name.clone(), start, variable.size));
                     start
                 }
+                Space::Global | Space::Constant if let Some(address) = placed => address,
                 Space::Global | Space::Constant if !variable.has("extern") => {
                     let address = self.next_buffer;
                     self.next_buffer = address.saturating_add(BUFFER_SPACING);
@@ -199,6 +222,17 @@ impl Layout {
     /// The name, address and size of each shared variable. The launch decides a size of 0.
     pub fn shared_variables(&self) -> &[(String, u64, u64)] {
         &self.shared
+    }
+
+    /// The index of the function whose code holds an address.
+    pub fn function_containing(&self, address: u64) -> Option<usize> {
+        self.code.partition_point(|start| *start <= address).checked_sub(1)
+    }
+
+    /// Whether an address lies among the kernel's arguments.
+    pub(crate) fn is_argument(&self, address: u64) -> bool {
+        let mut all = self.parameters.iter().zip(&self.module.functions[self.kernel].parameters);
+        all.any(|(start, own)| (*start..start + own.size).contains(&address))
     }
 
     pub fn dynamic_shared_start(&self) -> u64 {

@@ -21,7 +21,7 @@ fn the_demo_goes_anywhere_without_a_gpu() {
     screen.assert_restored();
 }
 
-fn local(client: &mut Client, thread: &Value, name: &str) -> Value {
+pub fn local(client: &mut Client, thread: &Value, name: &str) -> Value {
     let frame =
         client.request("stackTrace", json!({"threadId": thread}))["stackFrames"][0]["id"].take();
     let scope =

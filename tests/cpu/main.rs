@@ -12,9 +12,11 @@ mod faults;
 mod files;
 mod front_ends;
 mod going_back;
+mod origins;
 #[path = "../support/mod.rs"]
 mod support;
 mod truth;
+mod twins;
 mod visits;
 
 use std::sync::LazyLock;
@@ -77,6 +79,8 @@ fn main() -> std::process::ExitCode {
         files::trials(),
         front_ends::trials(),
         going_back::trials(),
+        origins::trials(),
+        twins::trials(),
         truth::trials(),
         visits::trials(),
     ];

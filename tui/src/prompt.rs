@@ -141,7 +141,16 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
         let line = first.next().or_else(|| {
             let names = Names(if is_typed { session.names() } else { Vec::new() });
             prompts
-                .send((if reader.is_inside_commands() { "> " } else { "(warpdbg) " }, names))
+                .send((
+                    if reader.is_inside_commands() {
+                        "> "
+                    } else if session.is_in_rerun() {
+                        "(rerun) "
+                    } else {
+                        "(warpdbg) "
+                    },
+                    names,
+                ))
                 .ok()?;
             next_line(&lines, &mut session, signals)
         });

@@ -105,12 +105,13 @@ impl Adapter {
             launch.terminal = self.terminal_for(configuration.console)?;
         }
         let capabilities = json!({
-            "supportsStepBack": !matches!(target, Target::Dump(_)),
+            "supportsStepBack": !matches!(target, Target::Dump(_)) || configuration.twin().is_some(),
             "supportsSetVariable": matches!(target, Target::Program(_) | Target::Process(_)),
         });
         let relay = self.relay.clone();
         let listener = Arc::new(move |event| relay.pass(event));
         let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
+        configuration.twin().map_or(Ok(()), |twin| session.set_twin(&twin))?;
         for line in &configuration.init_commands {
             match session.raw_gdb(line) {
                 Ok(printed) if printed.is_empty() => {}
@@ -152,7 +153,10 @@ impl Adapter {
         self.inbox.respond(Ok(Value::Null));
         self.set_configured_stops()?;
         let session = self.session()?;
-        if let Target::Program(launch) = session.target() {
+        // A capture stands at its entry already.
+        if let Target::Program(launch) = session.target()
+            && session.stop().is_none()
+        {
             let name = if self.configuration.is_kernel() {
                 self.configuration.kernel.as_str().into()
             } else {

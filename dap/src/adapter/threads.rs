@@ -41,7 +41,7 @@ impl Adapter {
     }
 
     pub(super) fn threads(&self) -> Result<Value> {
-        let gpu = self.gpu.map(|focus| json!({"id": GPU_THREAD, "name": label(focus)}));
+        let gpu = self.gpu.map(|focus| json!({"id": GPU_THREAD, "name": self.name_of(focus)}));
         // A dump, a recording and an earlier stop have none.
         let hosts = self.session.as_ref().and_then(|session| session.host_threads().ok());
         let host = |(id, name)| json!({"id": id, "name": format!("Host {id}: {name}")});
@@ -61,12 +61,18 @@ impl Adapter {
         Ok(Value::Null)
     }
 
+    /// It says which of the two worlds the user is in.
+    fn name_of(&self, focus: Focus) -> String {
+        let is_rerun = self.session.as_ref().is_some_and(|session| session.is_in_rerun());
+        label(focus) + if is_rerun { ", rerun on the CPU" } else { "" }
+    }
+
     fn describe_focus(&self) -> Result<Value> {
         let session = self.session()?;
         let at = session.viewpoint()?;
         let mut body = json!(session.place(at)?);
         body["threadId"] = thread_id(at.focus).into();
-        body["label"] = label(at.focus).into();
+        body["label"] = self.name_of(at.focus).into();
         Ok(body)
     }
 

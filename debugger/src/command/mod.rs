@@ -4,6 +4,7 @@ mod clauses;
 mod complete;
 mod inspecting;
 mod moving;
+mod rerunning;
 mod script;
 mod stopping;
 mod table;
@@ -52,10 +53,11 @@ fn specs() -> impl Iterator<Item = &'static Spec> {
     GROUPS.iter().flat_map(|(_, specs)| *specs)
 }
 
-/// By one of its names, or by a beginning that only it has.
+/// By one of its names, or by a beginning that only it and longer forms of it have.
 fn find(name: &str) -> Result<&'static Spec> {
     let mut begun = specs().filter(|spec| spec.names[0].starts_with(name));
-    let only = begun.next().filter(|_| begun.next().is_none());
+    let only =
+        begun.next().filter(|first| begun.all(|other| other.names[0].starts_with(first.names[0])));
     specs().find(|spec| spec.names.contains(&name)).or(only).ok_or_else(|| Error::UnknownCommand {
         name: name.to_owned(),
         suggestion: closest(name, specs().map(|spec| spec.names[0])),
@@ -82,7 +84,7 @@ impl Command {
     }
 
     pub fn moves(&self) -> bool {
-        self.repeats() || ["run", "finish", "until"].contains(&self.name)
+        self.repeats() || ["run", "finish", "until", "rerun", "moment"].contains(&self.name)
     }
 
     /// Whether it looks at earlier stops, which must then be kept in full.
@@ -96,6 +98,8 @@ impl Command {
 pub(crate) struct CommandState {
     /// By breakpoint. A list outlasts its breakpoint, since `tbreak` is deleted at its hit.
     attached: HashMap<u32, Vec<Command>>,
+    /// When each line of the last origin happened, and in which thread.
+    moments: Vec<(u64, crate::coordinates::Coordinates)>,
     pub quitting: bool,
 }
 
@@ -116,6 +120,6 @@ impl Session {
             }
         }
         self.warn_about_source();
-        result
+        result.and_then(|()| self.enter_twin_at_fault())
     }
 }

@@ -56,6 +56,9 @@ pub(super) fn until(text: &str) -> Result<Action> {
 pub(super) fn input(text: &str) -> Result<Action> {
     let line = format!("{text}\n");
     action(move |session| {
+        if session.backend.cpu().is_some() {
+            return session.gdb().map(drop);
+        }
         session.program_input().send(line.as_bytes());
         Ok(())
     })

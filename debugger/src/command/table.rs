@@ -1,6 +1,6 @@
 //! Every command, with its help. `docs/commands.md` is made from this table.
 
-use super::{Spec, action, find, inspecting, moving, reporting, stopping};
+use super::{Spec, action, find, inspecting, moving, reporting, rerunning, stopping};
 use crate::Result;
 use crate::control::Movement::{Continue, Finish, Instruction, Next, Step};
 use crate::report::Report;
@@ -70,7 +70,11 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["reverse-stepi", "rsi"], "reverse-stepi [COUNT]", "Go back one instruction, or to the last recorded one.", |text| moving::backwards(text, Instruction);
         ["reverse-finish"], "reverse-finish", "Go back to the call of this function.", |text| moving::backwards(text, Finish);
         ["reverse-continue", "rc"], "reverse-continue", "Go back to the previous breakpoint hit.", |text| moving::backwards(text, Continue);
-        ["history"], "history EXPR", "List each change of a value or its state.", inspecting::history;
+        ["rerun"], "rerun [block B] [thread T] | rerun off", "Run a block of this launch again on the CPU, or return to the GPU.", rerunning::rerun;
+        ["twin"], "twin FILE", "Name a -G build, or the .cu file, for a rerun's variables.", rerunning::twin;
+        ["origin"], "origin [EXPR]", "List the assignments and loads that made a value, or the bad address.", rerunning::origin;
+        ["moment"], "moment [LINE]", "Go back to that line of the last origin.", rerunning::moment;
+        ["history"], "history EXPR", "List how a value or its state has changed from stop to stop.", inspecting::history;
         ["save"], "save FILE", "Write the stops so far as a recording.", moving::save;
     }),
     ("Other", commands! {

@@ -23,6 +23,10 @@ pub(super) struct Breakpoint {
     pub reached: bool,
     /// A thread of the selection came here, whatever the condition said.
     pub selected: bool,
+    /// The program has not moved since it was set.
+    pub is_new: bool,
+    /// Threads that it applies to stood there then.
+    pub was_set_on_threads: bool,
 }
 
 impl Breakpoint {
@@ -78,8 +82,14 @@ impl Breakpoint {
                 let crowd = (others > 0 && self.request.condition.is_some()).then(|| {
                     format!("the condition also holds in {}", plural(others, "other thread"))
                 });
+                let company = (hit.other_blocks > 0).then(|| {
+                    format!(
+                        "it is also hit in {}, which will move on too",
+                        plural(hit.other_blocks, "other block")
+                    )
+                });
                 let event = StopEvent::new(StopReason::Breakpoint, hit.focus);
-                let detail = hit.problem.or(crowd);
+                let detail = hit.problem.or(crowd).or(company);
                 return Some(StopEvent { breakpoint: Some(number), detail, ..event });
             }
             let coordinates =
@@ -166,6 +176,8 @@ impl Breakpoints {
             launch,
             reached: false,
             selected: false,
+            is_new: true,
+            was_set_on_threads: false,
         });
         self.last_number
     }

@@ -21,7 +21,7 @@ pub struct FocusRequest {
 }
 
 impl FocusRequest {
-    fn apply(self, grid: Grid, current: Option<ThreadId>) -> Result<ThreadId> {
+    pub(crate) fn apply(self, grid: Grid, current: Option<ThreadId>) -> Result<ThreadId> {
         let block = self.block.or(current.map(|id| id.block)).unwrap_or_default();
         let mut thread = self.thread.or(current.map(ThreadId::thread)).unwrap_or_default();
         let lane = self.lane.unwrap_or(grid.threads.linear(thread) as u32 % WARP_SIZE);
@@ -32,6 +32,12 @@ impl FocusRequest {
         }
         if lane >= WARP_SIZE {
             return Err(Error::no_such("lane", format!("{lane}; a warp has lanes 0 to 31")));
+        }
+        if self.lane.or(self.warp).is_some() && !grid.threads.contains(thread) {
+            return Err(Error::no_such(
+                "such lane",
+                format!("in a block of {} threads", grid.threads.volume()),
+            ));
         }
         if grid.blocks.contains(block) && grid.threads.contains(thread) {
             return Ok(grid.thread(block, thread));
@@ -84,6 +90,16 @@ impl Session {
         };
         let grid = grids.iter().copied().find(named).ok_or_else(missing)?;
         let mut id = request.apply(grid, current.filter(|id| id.grid == grid))?;
+        let is_elsewhere =
+            |cpu: &crate::target::cpu::Cpu| !cpu.shown().launch().blocks().contains(&id.order().2);
+        if self.backend.cpu().is_some_and(is_elsewhere) {
+            let why = if self.suspended.is_some() {
+                "in this rerun; `rerun block B` starts one"
+            } else {
+                "in this capture"
+            };
+            return Err(Error::no_such("other block", why));
+        }
         if machine.lane(id)?.is_none() && self.backend.cpu().is_some() {
             Rewinder(self).bring(id)?;
         } else if machine.lane(id)?.is_none() {

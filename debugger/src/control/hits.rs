@@ -3,7 +3,7 @@
 use super::breakpoints::Breakpoint;
 use super::judge::{Hit, Judge};
 use super::state::StopEvent;
-use super::{Location, recorded};
+use super::{Location, Movement, recorded};
 use crate::coordinates::ThreadId;
 use crate::inspect::host_site;
 use crate::inspect::ranges::modules_in;
@@ -34,6 +34,40 @@ impl Session {
             event = event.or(self.breakpoints.get_mut(number)?.act_on(hits, &self.reporter));
         }
         Ok(event)
+    }
+
+    /// On the CPU, a stop leaves other warps halted at its line. A breakpoint that is set there
+    /// afterwards still applies to them. Says whether that gave a stop.
+    pub(super) fn take_parked_hits(&mut self, movement: Movement) -> Result<bool> {
+        let (focus, mut event) = (self.gpu_focus().ok(), None);
+        let new = self
+            .breakpoints
+            .enabled()
+            .filter(|own| own.is_new && (movement == Movement::Continue || !own.request.stops()));
+        for number in Vec::from_iter(new.map(|own| own.number)) {
+            let (Some(cpu), breakpoint) = (self.backend.cpu(), self.breakpoints.get(number)?)
+            else {
+                break;
+            };
+            let (request, mut lanes) =
+                (&breakpoint.request, cpu.halted_at(&breakpoint.binding(Some(cpu)).addresses));
+            lanes.retain(|lane| request.selection.contains(lane.thread));
+            let has_come = !lanes.is_empty();
+            // As in gdb, the thread in focus goes on to its next visit, and its like with it.
+            if request.stops() && lanes.iter().any(|lane| Some(lane.thread) == focus) {
+                lanes.retain(|lane| request.condition.is_some() && Some(lane.thread) != focus);
+            }
+            let hits = Judge::new(self, request).lanes(lanes)?;
+            let breakpoint = self.breakpoints.get_mut(number)?;
+            (breakpoint.is_new, breakpoint.was_set_on_threads) = (false, has_come);
+            event = event.or(breakpoint.act_on(hits, &self.reporter));
+        }
+        if self.breakpoints.has_spent() {
+            self.sync_breakpoints()?;
+        }
+        let Some(event) = event else { return Ok(false) };
+        self.enter_stop(event)?;
+        self.announce_stop().map(|()| true)
     }
 
     fn hits_of(&mut self, number: u32, scene: Scene<'_>) -> Result<Vec<Hit>> {

@@ -15,6 +15,8 @@ pub(super) struct Hit {
     pub problem: Option<String>,
     pub site: Site,
     pub values: Vec<Variable>,
+    /// How many have threads there that are not judged, since one stop stands for all.
+    pub other_blocks: u64,
 }
 
 impl Hit {
@@ -44,13 +46,19 @@ impl<'a> Judge<'a> {
             };
             lanes.retain(|lane| !session.without_reading(*lane, is_false).unwrap_or(false));
         }
+        let mut other_blocks = 0;
         if request.stops() && request.condition.is_none() && request.ignore == 0 {
+            let blocks = std::collections::HashSet::<_>::from_iter(
+                lanes.iter().map(|lane| lane.thread.block),
+            );
+            other_blocks = blocks.len().saturating_sub(1) as u64;
             lanes.truncate(1);
         }
         let extent = || session.extent_for(&lanes, |thread| drop(self.thread(thread)));
         session.reading_many(&lanes, extent, |machine| {
             let judge = |lane: &Lane| self.thread(&session.thread_on(machine, *lane));
-            let mut hits: Vec<_> = lanes.iter().filter_map(judge).collect();
+            let mut hits: Vec<_> =
+                lanes.iter().filter_map(judge).map(|hit| Hit { other_blocks, ..hit }).collect();
             // A thread in which the condition surely holds is the better one to stop at.
             hits.sort_by_key(|hit| hit.problem.is_some());
             Ok(hits)
@@ -99,6 +107,6 @@ impl<'a> Judge<'a> {
             Err(error) => Some(format!("the condition cannot be decided: {error}")),
         };
         let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
-        Some(Hit { focus, problem, site, values: values.unwrap_or_default() })
+        Some(Hit { focus, problem, site, values: values.unwrap_or_default(), other_blocks: 0 })
     }
 }

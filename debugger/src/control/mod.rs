@@ -24,6 +24,7 @@ mod stepper;
 mod stops;
 mod trap;
 mod unreached;
+mod worlds;
 
 pub use crate::target::location::Location;
 pub(crate) use breakpoints::Breakpoints;
@@ -34,6 +35,8 @@ pub(crate) use observer::Observer;
 pub use request::{Action, BreakRequest};
 pub(crate) use state::{Move, RunState};
 pub(crate) use trap::{find_trap, has_trapped};
+
+pub(crate) use worlds::Suspended;
 
 /// A way to move.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

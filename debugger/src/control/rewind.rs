@@ -63,14 +63,20 @@ impl Rewinder<'_> {
         session.enter_stop(event)
     }
 
-    fn stop_at(&mut self, time: Time, event: StopEvent) -> Result<()> {
+    pub fn stop_at(&mut self, time: Time, event: StopEvent) -> Result<()> {
         self.go_to(time, event)?;
         self.0.announce_stop()
     }
 
     pub fn previous_stop(mut self) -> Result<()> {
-        let (time, thread) = self.cpu()?.last_stop().ok_or(WrongState::StartOfHistory)?;
-        self.stop_at(time, StopEvent::new(StopReason::Step, Focus::Gpu(thread)))
+        match (self.cpu()?.last_stop(), self.0.gpu_focus()) {
+            (Some((time, thread)), _) => {
+                self.stop_at(time, StopEvent::new(StopReason::Step, Focus::Gpu(thread)))
+            }
+            // A rerun begins at the GPU's stop, and has a past all the same.
+            (None, Ok(_)) => self.go(Movement::Next),
+            (None, Err(_)) => Err(WrongState::StartOfHistory.into()),
+        }
     }
 
     pub fn go(mut self, movement: Movement) -> Result<()> {

@@ -81,6 +81,7 @@ impl<'a> Runner<'a> {
     fn begin(session: &'a mut Session, stepped: Option<ThreadId>) -> Self {
         session.remember();
         session.run.last_move = Some(Move::Resumed);
+        session.breakpoints.iter_mut().for_each(|own| own.is_new = false);
         session.history.begin_move(stepped.is_some());
         session.notify(Event::Running);
         Self { session, stepped }
@@ -92,6 +93,9 @@ impl<'a> Runner<'a> {
             Ok(Outcome::Stopped(event)) => {
                 session.enter_stop(event)?;
                 session.announce_stop()
+            }
+            Ok(Outcome::Ended(_)) if session.suspended.is_some() => {
+                session.return_to_gpu("The rerun has ended. ")
             }
             Ok(Outcome::Ended(exit)) => {
                 session.leave_stop();

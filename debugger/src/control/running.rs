@@ -4,8 +4,9 @@ use super::goal::StepGoal;
 use super::replay::Replayer;
 use super::rewind::Rewinder;
 use super::runner::Runner;
+use super::state::StopEvent;
 use super::{Action, BreakRequest, Location, Movement, Observer};
-use crate::coordinates::{Selection, ThreadId};
+use crate::coordinates::{Coordinates, Selection, ThreadId};
 use crate::report::{Report, StopReason};
 use crate::target::Motion;
 use crate::target::gdb::host::HostScope;
@@ -14,6 +15,10 @@ use crate::{Error, Focus, Launch, Result, Session, Target, WrongState, tools};
 impl Session {
     /// Starts the program from the beginning, with the same breakpoints.
     pub fn run(&mut self) -> Result<()> {
+        if self.suspended.is_some() && !matches!(self.target, Target::Program(_)) {
+            return self.run_on_cpu();
+        }
+        self.leave_rerun()?;
         match self.target.clone() {
             Target::Program(_) if self.backend.cpu().is_some() => self.run_on_cpu(),
             Target::Program(launch) => self.run_program(&launch),
@@ -62,6 +67,9 @@ impl Session {
         if self.run.fault.is_some() && movement != Movement::Continue {
             return Err(WrongState::Faulted.into());
         }
+        if self.take_parked_hits(movement)? {
+            return Ok(());
+        }
         match (self.focus, movement) {
             (_, Movement::Continue) | (None, _) => Runner::run(self, Motion::Continue),
             (Some(Focus::Gpu(thread)), _) => self.step_gpu(thread, movement),
@@ -94,6 +102,21 @@ impl Session {
             Some(_) => Rewinder(self).previous_stop(),
             None => Replayer::backwards(self).previous_stop(),
         }
+    }
+
+    /// Goes back to a step of an origin.
+    pub(crate) fn go_to_moment(&mut self, time: u64, thread: Coordinates) -> Result<()> {
+        let (grid, now) =
+            (self.gpu_focus()?.grid, self.backend.cpu().map(|cpu| cpu.shown().time()));
+        if Some(time) > now {
+            return Err(Error::Type(
+                "that moment is not in the past any more; ask for the `origin` again".into(),
+            ));
+        }
+        Rewinder(self).stop_at(
+            time,
+            StopEvent::new(StopReason::Step, Focus::Gpu(grid.thread(thread.block, thread.thread))),
+        )
     }
 
     /// A movement of the thread in focus, backwards.
@@ -154,6 +177,7 @@ impl Session {
 
     /// Kills the program, or lets it run on without us.
     pub fn release(&mut self, kill: bool) -> Result<()> {
+        self.leave_rerun()?;
         self.history.return_to_present();
         self.process()?.release(kill)?;
         if self.leave_child() {

@@ -3,10 +3,11 @@
 use super::state::{Move, StopEvent};
 use super::trap::find_trap;
 use super::{Action, Observer};
-use crate::inspect::{LiveDumps, Viewpoint};
+use crate::inspect::{Call, LiveDumps, Viewpoint, site_of};
 use crate::report::{Report, Stop, StopReason};
 use crate::target::{Fault, Warp};
 use crate::{Focus, Result, Session};
+use warpdbg_dwarf::Pc;
 
 impl Session {
     pub(super) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
@@ -39,12 +40,14 @@ impl Session {
     pub(super) fn announce_stop(&mut self) -> Result<()> {
         let Some(stop) = self.run.stop.clone() else { return Ok(()) };
         let reason = stop.reason;
-        self.failed |= matches!(
-            reason,
-            StopReason::Fault | StopReason::Timeout | StopReason::Signal | StopReason::ApiError
-        );
+        self.failed |= self.suspended.is_none()
+            && matches!(
+                reason,
+                StopReason::Fault | StopReason::Timeout | StopReason::Signal | StopReason::ApiError
+            );
         self.report(Report::Stopped(stop));
         self.warn_about_source();
+        self.warn_about_guess();
         self.on_stop(reason)?;
         for watch in &self.watches {
             if let Ok(variable) = self.viewpoint().and_then(|at| self.evaluate(at, watch)) {
@@ -52,6 +55,17 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    fn warn_about_guess(&self) {
+        let Some((cpu, id)) = self.backend.cpu().zip(self.gpu_focus().ok()) else { return };
+        let guess = cpu.shown().thread(id.into()).and_then(|own| own.guess());
+        if let Some(code) = guess.and_then(|at| Call::at(cpu, Pc(at)).code)
+            && let Some(frame) = code.function.frames(code.offset).last()
+        {
+            let at = site_of(frame).location();
+            self.warn_once(format!("a branch at {at} depended on an unassigned value or a clock, so a GPU may go another way; that thread's values are marked with ?"));
+        }
     }
 
     /// Once for each file.
@@ -92,6 +106,9 @@ impl Session {
     /// After anything that moved the GPU or wrote to it.
     pub(crate) fn state_changed(&mut self) {
         self.caches.live_dumps = LiveDumps::default();
+        if self.suspended.is_none() {
+            self.caches.reruns = Default::default();
+        }
         self.history.forget_present();
     }
 

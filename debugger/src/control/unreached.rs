@@ -55,6 +55,15 @@ impl Session {
                 "`launch` takes no thread, condition or trace; name the kernel instead".into(),
             ));
         }
+        // Nothing more can be loaded there.
+        if let Some(cpu) = self
+            .backend
+            .cpu()
+            .filter(|_| request.location != Location::Launch && self.suspended.is_none())
+            && cpu.addresses(&request.location).is_empty()
+        {
+            return Err(Error::no_such("code of this kernel at", &request.location));
+        }
         let one = Dim3([1; 3]);
         let thread = Grid { device: 0, id: 0, blocks: one, threads: one }
             .thread(Dim3::default(), Dim3::default());
@@ -148,6 +157,9 @@ impl Session {
             .iter()
             .any(|module| !request.location.resolve(module, &self.sources).is_empty());
         let unlaunched = match crate::tools::has_gpu() {
+            _ if breakpoint.was_set_on_threads => {
+                "threads stood there when it was set, and none came again"
+            }
             _ if self.backend.cpu().is_some() => "no thread that it applies to came there",
             true => "its kernel was never launched, or no thread came there",
             false => "this machine has no NVIDIA GPU, so no kernel was launched",

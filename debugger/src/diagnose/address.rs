@@ -38,6 +38,15 @@ struct Attempt {
     took_part: bool,
 }
 
+/// What the registers still hold of one lane's address.
+pub(super) struct AddressBits {
+    pub lane: u32,
+    pub space: Space,
+    pub address: u64,
+    pub size: u32,
+    pub mask: u64,
+}
+
 /// What has been overwritten of a 64-bit address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lost {
@@ -123,10 +132,36 @@ impl Inquiry<'_> {
             ..Findings::default()
         };
         if let Some(first) = guilty.first() {
-            findings.notes.extend(first.lost.note().map(str::to_owned));
-            findings.notes.extend(self.space_note(first));
+            findings.doubts.extend(first.lost.note().map(str::to_owned));
+            let is_private = matches!(first.space, Space::Shared | Space::Local);
+            if is_private { &mut findings.notes } else { &mut findings.doubts }
+                .extend(self.space_note(first));
         }
         findings
+    }
+
+    /// Of the lanes of the blamed warp that surely ran the instruction.
+    pub fn address_bits(&self, lanes: &[Lane]) -> Vec<AddressBits> {
+        let attempts = self.judge_all(lanes, true).unwrap_or_default().into_iter();
+        let bits = |Attempt { lane, space, address, size, lost, .. }| {
+            let mask = match lost {
+                Lost::Nothing => u64::MAX,
+                Lost::HighHalf => u32::MAX.into(),
+                // The offset may have carried into it.
+                Lost::LowHalf if self.has_offset() => 0,
+                Lost::LowHalf => u64::MAX << 32,
+                Lost::All => 0,
+            };
+            AddressBits { lane: lane.thread.lane(), space, address, size, mask }
+        };
+        attempts.map(|(attempt, _)| attempt).filter(|own| own.took_part).map(bits).collect()
+    }
+
+    fn has_offset(&self) -> bool {
+        let instruction = self.code.function.code.at(self.code.offset);
+        instruction.is_some_and(|own| {
+            own.accesses().iter().any(|access| access.offset != 0 || !access.uniform.is_empty())
+        })
     }
 
     fn space_note(&self, attempt: &Attempt) -> Option<String> {

@@ -6,16 +6,19 @@ use crate::Result;
 use crate::coordinates::{Dim3, ThreadId};
 use crate::inspect::groups::fold;
 use crate::inspect::{Code, kernel_arguments, pointer_arguments, site_of};
-use crate::report::{Cause, Diagnosis, Group, Site, is_users, plural};
+use crate::report::{Cause, Diagnosis, Explanation, Group, RerunVerdict, Site, is_users, plural};
 use crate::target::{Exception, Fault};
 use warpdbg_dwarf::Space;
 
 impl Investigator<'_> {
-    pub(super) fn explain_fault(&self, fault: &Fault) -> Result<Diagnosis> {
+    pub(super) fn explain_fault(&self, fault: &Fault) -> Result<Explanation> {
         let machine = self.session.machine()?;
         let most_warps =
             if self.session.backend.dump().is_some() { usize::MAX } else { MAX_LIVE_WARPS };
         let (mut findings, exact) = (self.findings(fault, most_warps)?, self.faulting_code(fault));
+        let rerun = if findings.overflowed { None } else { self.fault_rerun() };
+        let origin =
+            rerun.iter().flatten().find_map(|own| own.correct(self.session, &mut findings));
         let guilty = findings.culprits.first().map(|(id, _)| *id);
         let thread =
             guilty.or(self.witness(fault)).map(|id| self.session.thread(id)).transpose()?;
@@ -46,7 +49,7 @@ impl Investigator<'_> {
         let kernel = kernel.map(|code| code.function.name.to_string());
 
         let (cause, what) = name(fault, &findings, code.as_ref());
-        let mut notes = std::mem::take(&mut findings.notes);
+        let mut notes = [&findings.doubts[..], &findings.notes].concat();
         notes.extend(thread.as_ref().and_then(|thread| count_note(&findings, thread.lane.thread)));
         notes.extend(match (fault.thread, &code) {
             (None, _) => Some("The GPU reported it after the warp had exited; `explain --memcheck` can tell the thread."),
@@ -88,7 +91,7 @@ impl Investigator<'_> {
             lane.pc = code.as_ref().map_or(lane.pc, |code| code.function.pc(code.offset))
         });
         let suspects = fold(machine, &findings.suspects).into_iter();
-        Ok(Diagnosis {
+        let mut found = Explanation::from(Diagnosis {
             cause,
             summary: format!("{what}{place}."),
             kernel,
@@ -102,7 +105,16 @@ impl Investigator<'_> {
             groups: suspects.map(|group| Group { waiting: None, ..group }).collect(),
             notes,
             ..self.pointing_at(&site)
-        })
+        });
+        match rerun {
+            Some(Ok(agreed)) => agreed.complete(self.session, &mut found, origin),
+            Some(Err(why)) => {
+                found.diagnosis.notes.push(format!("A rerun on the CPU is left out: {why}."));
+                found.rerun = Some(RerunVerdict { agrees: false, reason: Some(why) });
+            }
+            None => {}
+        }
+        Ok(found)
     }
 
     /// The blocks of a cluster start together, so one that is missing has exited.
@@ -150,7 +162,7 @@ fn count_note(findings: &Findings, thread: ThreadId) -> Option<String> {
     let (guilty, unseen) =
         (findings.culprits.len() as u64, launched.saturating_sub(findings.judged));
     let why = match findings.skipped_warps as u64 {
-        _ if guilty == 0 => return None,
+        _ if guilty == 0 || findings.is_counted => return None,
         skipped @ 1.. => {
             format!("{} were not examined; in a dump, all are", plural(skipped, "other warp"))
         }

@@ -20,6 +20,10 @@ pub(super) struct Findings {
     pub culprits: Vec<(ThreadId, Culprit)>,
     pub suspects: Vec<Lane>,
     pub notes: Vec<String>,
+    /// What the registers leave open.
+    pub doubts: Vec<String>,
+    /// A rerun has said whether there may be more culprits.
+    pub is_counted: bool,
     /// The bad address came from a stack that has run out.
     pub overflowed: bool,
     /// How many threads were found guilty or innocent.
@@ -52,7 +56,7 @@ impl Findings {
         let note = format!(
             "The guilty lanes of the warp that the GPU blames cannot be told: {why}. `explain --memcheck` may tell them."
         );
-        Self { suspects: lanes.to_vec(), notes: vec![note], ..Self::default() }
+        Self { suspects: lanes.to_vec(), doubts: vec![note], ..Self::default() }
     }
 
     fn add(&mut self, other: Self) {
@@ -60,10 +64,9 @@ impl Findings {
         self.judged += other.judged;
         self.culprits.extend(other.culprits);
         self.suspects.extend(other.suspects);
-        for note in other.notes {
-            if !self.notes.contains(&note) {
-                self.notes.push(note);
-            }
+        for (own, theirs) in [(&mut self.notes, other.notes), (&mut self.doubts, other.doubts)] {
+            let new = Vec::from_iter(theirs.into_iter().filter(|note| !own.contains(note)));
+            own.extend(new);
         }
     }
 }
@@ -76,7 +79,10 @@ impl Investigator<'_> {
             return Ok(fault.thread);
         }
         // The blamed warp comes first, so the others need no reading.
-        Ok(self.findings(fault, 1)?.culprits.first().map(|(id, _)| *id))
+        let findings = self.findings(fault, 1)?;
+        let rerun = if findings.overflowed { None } else { self.fault_rerun() };
+        let lead = rerun.and_then(|own| Some(own.ok()?.lead));
+        Ok(lead.or(findings.culprits.first().map(|(id, _)| *id)))
     }
 
     /// An assert's own lies in the driver.
@@ -107,17 +113,21 @@ impl Investigator<'_> {
         Ok(pointers)
     }
 
+    pub(super) fn inquiry<'a>(
+        &'a self,
+        fault: &Fault,
+        code: &'a Code,
+        pointers: &'a [PointerArgument],
+    ) -> Result<Inquiry<'a>> {
+        let (machine, exception) = (self.session.machine()?, fault.exception.kind);
+        Ok(Inquiry { machine, exception, code, pointers, probed: Default::default() })
+    }
+
     pub(super) fn findings(&self, fault: &Fault, most_warps: usize) -> Result<Findings> {
         let (machine, mut all) = (self.session.machine()?, Findings::default());
         let Some(witness) = self.witness(fault) else { return Ok(all) };
         let (code, pointers) = (self.faulting_code(fault), self.pointers_of(witness)?);
-        let inquiry = code.as_ref().map(|code| Inquiry {
-            machine,
-            exception: fault.exception.kind,
-            code,
-            pointers: &pointers,
-            probed: Default::default(),
-        });
+        let inquiry = code.as_ref().map(|code| self.inquiry(fault, code, &pointers)).transpose()?;
         let (own, own_pc) = (witness.with_lane(0), self.session.thread(witness)?.lane.pc);
         let is_past = |pc: Pc| {
             code.as_ref().is_some_and(|code| {
@@ -162,7 +172,7 @@ impl Investigator<'_> {
     }
 
     /// The lanes of a warp that may have had a part in the fault, and whether one surely had.
-    fn lanes_at_fault(
+    pub(super) fn lanes_at_fault(
         &self,
         fault: &Fault,
         warp: &Warp,

@@ -2,8 +2,11 @@
 
 use super::Investigator;
 use crate::Result;
-use crate::inspect::{kernel_arguments, pointer_arguments};
-use crate::report::{Cause, Culprit, Diagnosis, Nearest, Scalar, is_users, plural};
+use crate::coordinates::ThreadId;
+use crate::inspect::{Historian, kernel_arguments, pointer_arguments};
+use crate::report::{
+    Cause, Culprit, Diagnosis, Explanation, Nearest, Scalar, Site, is_users, plural,
+};
 use crate::target::cpu::Cpu;
 use warpdbg_dwarf::names;
 use warpdbg_ptx::syntax::Space;
@@ -36,6 +39,7 @@ fn nearest_region(state: &State, bad: &BadAccess) -> Option<Region> {
                 .collect()
         }
         Space::Local => Vec::new(),
+        _ if state.launch().rerun().is_some() => Vec::new(),
         _ => {
             let allocated = state
                 .memory()
@@ -78,9 +82,32 @@ fn access_in_words(state: &State, bad: &BadAccess) -> String {
             "is in shared memory, and the kernel has none".to_owned()
         }
         _ if bad.address < 1 << 32 => "goes through a null pointer, or near one".to_owned(),
+        _ if state.launch().rerun().is_some() => "is where the GPU has no memory".to_owned(),
         _ => "lies far from every buffer".to_owned(),
     };
     format!("The {what} of {} {problem}.", plural(bad.size, "byte"))
+}
+
+/// As in `Block 1, thread 13 read keys[70], at a.cu:24.`
+pub(super) fn access_sentence(
+    id: ThreadId,
+    bad: &BadAccess,
+    nearest: Option<&Nearest>,
+    site: &Site,
+) -> String {
+    let what = match (nearest, bad.space) {
+        (Some(Nearest { name, element: Some(element), .. }), _) => format!("{name}[{element}]"),
+        (Some(own), _) => format!("byte {} of {}", own.offset, own.name),
+        (None, Space::Local) => "outside its stack".to_owned(),
+        (None, _) => format!("the memory at {:#x}", bad.address),
+    };
+    let verb = if bad.access == Access::Read { "read" } else { "wrote" };
+    format!(
+        "Block {}, thread {} {verb} {what}, at {}.",
+        id.block.brief(),
+        id.thread().brief(),
+        site.location()
+    )
 }
 
 fn cause_and_note(state: &State, kind: &FaultKind) -> (Cause, Option<String>) {
@@ -95,6 +122,10 @@ fn cause_and_note(state: &State, kind: &FaultKind) -> (Cause, Option<String>) {
         FaultKind::BadFree(address) => (
             Cause::IllegalAddress,
             Some(format!("{address:#x} is not from malloc, or has been freed already.")),
+        ),
+        FaultKind::Unknown => (
+            Cause::Exception,
+            Some("What comes next depends on a value that only the GPU knew: an atomic's result, a volatile read, or memory that is absent or may have been overwritten. That says nothing against the kernel.".into()),
         ),
         FaultKind::Trap => (Cause::Trap, None),
         FaultKind::Assert => (Cause::Assert, None),
@@ -116,13 +147,13 @@ impl Investigator<'_> {
         cpu: &Cpu,
         fault: &Fault,
         words: &str,
-    ) -> Result<Diagnosis> {
+    ) -> Result<Explanation> {
         if fault.kind == FaultKind::Deadlock {
             let block = cpu.id(fault.at.first).block;
             let notes = vec![format!(
                 "Every thread of block {block} waits for another, so none will ever move."
             )];
-            return Ok(Diagnosis { notes, ..self.explain_hang()? });
+            return Ok(Diagnosis { notes, ..self.explain_hang()? }.into());
         }
         let (state, ids) =
             (cpu.shown(), Vec::from_iter(fault.at.threads().map(|thread| cpu.id(thread))));
@@ -136,7 +167,7 @@ impl Investigator<'_> {
             sites.iter().find(|site| is_users(site)).or(sites.first()).cloned().unwrap_or_default();
         frames.retain(|frame| frame.has_debug_info() && is_users(&frame.site()));
         let pointers = pointer_arguments(&thread);
-        let culprit = |id: &crate::coordinates::ThreadId| {
+        let culprit = |id: &ThreadId| {
             let all = if let FaultKind::BadAccess(all) = &fault.kind { &all[..] } else { &[] };
             let bad = all.iter().find(|bad| bad.lane == id.lane());
             let nearest = bad.and_then(|bad| {
@@ -166,7 +197,7 @@ impl Investigator<'_> {
             thread.lane.thread.grid.blocks.volume() > 1 || state.warps().nth(1).is_some();
         let open =
             has_others.then(|| Diagnosis::open_count_note("the run stopped at the first warp"));
-        Ok(Diagnosis {
+        let mut found = Explanation::from(Diagnosis {
             cause,
             summary: format!(
                 "{words} in kernel {}, at {}.",
@@ -181,6 +212,31 @@ impl Investigator<'_> {
             notes: note.into_iter().chain(open.filter(|_| cause != Cause::Exception)).collect(),
             frames: sites,
             ..self.pointing_at(&site)
-        })
+        });
+        if let (FaultKind::BadAccess(all), Some(lead)) =
+            (&fault.kind, found.diagnosis.culprits.first_mut())
+        {
+            let origin = cpu.trace(|tracer| {
+                let (historian, id) =
+                    (Historian { cpu, tracer, thread: &thread }, thread.lane.thread);
+                let (bad, statement) = (
+                    all.first()?,
+                    thread
+                        .call(0)?
+                        .code
+                        .as_ref()
+                        .and_then(|own| own.function.statement(own.offset)),
+                );
+                let size = statement.and_then(|own| own.element_size()).unwrap_or(0);
+                let nearest = historian
+                    .faulting_base(id.into(), bad)
+                    .map(|base| base.locate(bad.space, bad.address, size));
+                lead.nearest = nearest.or(lead.nearest.take());
+                let subject = access_sentence(id, bad, lead.nearest.as_ref(), &site);
+                Some(historian.fault_origin(subject, id.into(), bad, size))
+            });
+            origin.into_iter().for_each(|origin| found.set_origin(origin));
+        }
+        Ok(found)
     }
 }

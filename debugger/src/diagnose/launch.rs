@@ -175,7 +175,7 @@ pub(super) fn stray_launches(log: &Log) -> impl Iterator<Item = Explanation> {
             notes: vec![format!("{launch}.")],
             ..Diagnosis::default()
         };
-        Some(Explanation { diagnosis, launch: Some(launch), pointers: vec![pointer] })
+        Some(Explanation { launch: Some(launch), pointers: vec![pointer], ..diagnosis.into() })
     })
 }
 

@@ -12,6 +12,7 @@ mod logged;
 pub mod memcheck;
 mod observer;
 mod processes;
+mod rerun;
 mod setup;
 mod since;
 pub mod unattended;
@@ -20,6 +21,8 @@ use crate::control::{RunState, find_trap};
 use crate::report::{Cause, Diagnosis, Exit, Explanation, Site, Stop, StopReason, plural};
 use crate::target::Fault;
 use crate::{Error, Focus, Result, Session};
+pub(crate) use rerun::Reruns;
+pub use rerun::{CaptureRequest, TWIN_VARIABLE};
 use std::time::Duration;
 
 /// A program that came to a breakpoint so lately was not stuck at the timeout.
@@ -46,7 +49,8 @@ impl Session {
 
     /// As [`Session::explain`], with the launch and its pointers as data too.
     pub fn explanation(&self) -> Result<Explanation> {
-        Investigator::new(self).explanation()
+        let on_gpu = self.suspended.as_ref().and_then(|own| own.explanation.clone());
+        on_gpu.map_or_else(|| Investigator::new(self).explanation(), Ok)
     }
 }
 
@@ -63,9 +67,7 @@ impl<'a> Investigator<'a> {
     }
 
     /// From what the debugger itself has seen.
-    fn diagnose(&self) -> Result<Diagnosis> {
-        let plain =
-            |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
+    fn diagnose(&self) -> Result<Explanation> {
         let is_present = self.session.history.shown().is_none();
         if let Some(fault) =
             self.run.fault.as_ref().filter(|_| is_present && self.run.exit.is_none())
@@ -77,6 +79,12 @@ impl<'a> Investigator<'a> {
             }
             return self.explain_fault(fault);
         }
+        self.diagnose_stop(is_present).map(Into::into)
+    }
+
+    fn diagnose_stop(&self, is_present: bool) -> Result<Diagnosis> {
+        let plain =
+            |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
         let Some(stop) = &self.run.stop else {
             if let Some(fault) = &self.run.fault {
                 return plain(
@@ -153,7 +161,7 @@ impl<'a> Investigator<'a> {
             stop.place.site
         );
         fault.map_or(Ok(Diagnosis { summary, ..Diagnosis::default() }), |fault| {
-            self.explain_fault(&fault)
+            Ok(self.explain_fault(&fault)?.diagnosis)
         })
     }
 

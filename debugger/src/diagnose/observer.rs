@@ -40,7 +40,8 @@ impl Observer for Session {
             dumps::collect_dumps(&agent.pipes());
         }
         if matches!(reason, StopReason::Fault | StopReason::Timeout) {
-            self.report_extended(ExtendedReport::Explain(Box::new(self.explanation()?)));
+            let found = Investigator::new(self).explanation()?;
+            self.report_extended(ExtendedReport::Explain(Box::new(found)));
         }
         Ok(())
     }

@@ -100,7 +100,7 @@ impl Investigator<'_> {
             let latest = log.journal.launches.back().map(|launch| log.objects(launch.stack));
             self.session.caches.argument_names.look_in(latest.unwrap_or_default());
         }
-        let mut found = Explanation::from(self.diagnose()?);
+        let mut found = self.diagnose()?;
         if self.session.history.shown().is_some() {
             return Ok(found);
         }

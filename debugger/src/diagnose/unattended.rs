@@ -65,6 +65,17 @@ pub fn explain_run(
     folder: &Path,
     interrupt: &Interrupt,
 ) -> Result<Vec<Explanation>> {
+    explain_run_keeping(launch, options, folder, interrupt, false)
+}
+
+/// The same. With global memory, dumps are as large as that, and their blocks can be rerun.
+pub fn explain_run_keeping(
+    launch: &Launch,
+    options: &Options,
+    folder: &Path,
+    interrupt: &Interrupt,
+    keeps_memory: bool,
+) -> Result<Vec<Explanation>> {
     let (program, private) =
         (tools::program(launch.program.as_os_str())?, files::private_folder()?);
     std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
@@ -77,6 +88,9 @@ pub fn explain_run(
         &folder.join(format!("{prefix}%h-%p.{DUMP_EXTENSION}")),
         private.path(),
     ));
+    if keeps_memory {
+        command.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_nonrelocated_elf_images");
+    }
     let ask_for_dumps = || !ask_for_dumps(private.path()).is_empty();
     let (status, stopped) = run_program(&mut command, options, interrupt, ask_for_dumps)?;
     let mut dumps = files_in(&folder)?;

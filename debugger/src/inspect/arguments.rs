@@ -31,6 +31,8 @@ pub(crate) struct ArgumentNames {
 struct Signature {
     names: Vec<Option<String>>,
     host: Option<host::Parameters>,
+    /// Where nothing has their types: those that the PTX takes for pointers.
+    pointers: Vec<usize>,
 }
 
 impl ArgumentNames {
@@ -44,7 +46,13 @@ impl ArgumentNames {
 
     /// Looks in these programs and libraries from now on.
     pub fn look_in(&self, programs: Vec<PathBuf>) {
-        self.programs.replace(programs);
+        if self.programs.replace(programs) != *self.programs.borrow() {
+            self.known.take();
+        }
+    }
+
+    pub fn programs(&self) -> Vec<PathBuf> {
+        self.programs.borrow().clone()
     }
 
     fn of(&self, kernel: &Function) -> Rc<Signature> {
@@ -60,7 +68,10 @@ impl ArgumentNames {
                     self.in_source(kernel).filter(|all| all.len() == kernel.parameters.len());
                 names = written.unwrap_or_default();
             }
-            Rc::new(Signature { names, host })
+            let is_untyped = host.is_none() && names::parameter_types(&kernel.symbol).is_none();
+            let pointers =
+                (0..kernel.parameters.len()).filter(|&at| is_untyped && kernel.takes_pointer(at));
+            Rc::new(Signature { names, pointers: pointers.collect(), host })
         };
         self.known.borrow_mut().entry(kernel.symbol.clone()).or_insert_with(find).clone()
     }
@@ -81,6 +92,11 @@ impl ArgumentNames {
     fn in_source(&self, kernel: &Function) -> Option<Vec<Option<String>>> {
         let start = kernel.frames(0)[0].line.clone()?;
         let source = self.sources.find(&start.file).filter(|source| !source.changed)?;
+        if start.file.path.extension().is_some_and(|ending| ending == "py") {
+            // Triton adds two of its own. It drops a parameter whose value is 1, and then none fits.
+            let own = source::triton_parameter_names(&source.text, start.line, &kernel.name)?;
+            return Some(own.into_iter().map(Some).chain([None, None]).collect());
+        }
         source::parameter_names(&source.text, start.line, names::last_word(&kernel.name))
     }
 }
@@ -120,6 +136,9 @@ pub(super) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
                 let type_name = types.as_ref().map_or(UNTYPED, |types| &types[index]);
                 let name = signature.names.get(index).cloned().flatten();
                 let mut ty = type_named(type_name, parameter.size);
+                if signature.pointers.contains(&index) {
+                    ty = Type::pointer_to(Type::void(), Space::Generic);
+                }
                 if let Some((_, full)) =
                     signature.host.as_ref().and_then(|host| host.iter().nth(index))
                     && !matches!(full.kind, Kind::Unsupported)
@@ -140,6 +159,42 @@ pub(super) fn argument_value(thread: &Thread<'_>, name: &str) -> Option<Value> {
     let mut all = argument_values(thread).into_iter().enumerate();
     all.find(|(index, (known, _))| known == name || name == format!("arg{index}"))
         .map(|(_, (_, value))| value)
+}
+
+/// The name of the argument, or the part of one, that has these bytes, and its type if it has one.
+pub(super) fn argument_at(
+    thread: &Thread<'_>,
+    address: u64,
+    size: u64,
+) -> Option<(String, Option<Arc<Type>>)> {
+    let offset = |value: &Value| match value.storage {
+        Storage::Memory(_, start) => address.checked_sub(start).filter(|&at| at < value.ty.size),
+        _ => None,
+    };
+    let (mut name, mut value) =
+        argument_values(thread).into_iter().find(|(_, own)| offset(own).is_some())?;
+    loop {
+        let at = offset(&value)?;
+        (name, value) = match &value.ty.kind {
+            Kind::Array { element, .. } if element.name == RAW_BYTE => {
+                return Some((format!("{name}.<byte {at}>"), None));
+            }
+            Kind::Array { element, .. } => {
+                let index = at.checked_div(element.size)?;
+                (format!("{name}[{index}]"), value.part(element.clone(), index * element.size))
+            }
+            Kind::Struct(members) => {
+                let member = members.iter().find(|own| offset(&value.member(own)).is_some())?;
+                let is_own = member.is_base || member.name.is_empty();
+                (
+                    if is_own { name } else { format!("{name}.{}", member.name) },
+                    value.member(member),
+                )
+            }
+            _ if at == 0 && size >= value.ty.size => return Some((name, Some(value.ty))),
+            _ => return Some((format!("{name}.<byte {at}>"), None)),
+        };
+    }
 }
 
 /// The arguments as they were at launch.

@@ -73,6 +73,9 @@ impl Session {
                             place,
                             bits as u64,
                         ),
+                        None if kept.register.is_some() => {
+                            Err(Error::Type("set the variable that it holds".into()))
+                        }
                         None => Err(Error::Type(
                             "the code has reused its register, and does not read it again".into(),
                         )),

@@ -50,6 +50,16 @@ impl From<Gap> for Reading {
                 };
                 (State::Unknown, Reason::Unknown(reason), note.to_owned())
             }
+            Gap::Spoiled => (
+                State::Unknown,
+                Reason::Unknown(UnknownReason::Undefined),
+                "computed from an unassigned or undefined value".to_owned(),
+            ),
+            Gap::Unknowable => (
+                State::Unknown,
+                Reason::Unknown(UnknownReason::Unreadable),
+                "unassigned, or only the GPU knew it".to_owned(),
+            ),
             Gap::Outside { index, length } => {
                 let note = format!("index {index} is outside an array of {length}");
                 (State::Unknown, Reason::Unknown(UnknownReason::Undefined), note)
@@ -197,7 +207,7 @@ impl Describer<'_> {
 
     fn aggregate(&self, expression: &str, value: &Value) -> Reading {
         if value.ty.size > 0 && self.frame.assignment(value) == Assignment::Never {
-            return Gap::UNASSIGNED.into();
+            return self.frame.unset_gap(value).into();
         }
         let (children, length) = (self.children(expression, value), array_length(value));
         let states = || children.iter().map(|child| child.reading.state);

@@ -21,6 +21,10 @@ pub(crate) struct Kept {
     pub place: String,
     /// The register and the slot to write, if the code would read what is written there.
     pub target: Option<(Virtual, u32)>,
+    /// The one that holds it now.
+    pub register: Option<Virtual>,
+    /// What its unset bits mean.
+    gap: Gap,
 }
 
 fn bytes_of(Bits { value, unset }: Bits<u64>, size: u64) -> impl Iterator<Item = Option<Bits<u8>>> {
@@ -59,7 +63,7 @@ impl Kept {
             bytes.ok_or(Gap::Dead(Death { reason: DeadReason::OptimizedAway, line: None }))?;
         match assignment(&Vec::from_iter(bytes.iter().map(|byte| byte.unset)), bits) {
             Assignment::Always => Ok(bytes.iter().map(|byte| byte.value).collect()),
-            _ => Err(Gap::UNASSIGNED),
+            _ => Err(self.gap),
         }
     }
 }
@@ -82,7 +86,8 @@ impl Thread<'_> {
         bits: Range<u64>,
     ) -> Option<Assignment> {
         let state = self.machine.interpreter()?;
-        let is_tracked = matches!(self.resolve(space, address).0, Space::Local | Space::Shared);
+        // In a rerun, that fetches it.
+        self.memory(space, address, bits.end.div_ceil(8) as usize).ok();
         let read = || {
             state.read(
                 self.lane.thread.into(),
@@ -91,12 +96,7 @@ impl Thread<'_> {
                 bits.end.div_ceil(8) as usize,
             )
         };
-        Some(
-            is_tracked
-                .then(read)
-                .flatten()
-                .map_or(Assignment::Always, |read| assignment(&read.unset, bits)),
-        )
+        Some(read().map_or(Assignment::Always, |read| assignment(&read.unset, bits)))
     }
 }
 
@@ -108,6 +108,23 @@ fn narrowed(code: &Code, register: Virtual, bits: Bits<u64>) -> Bits<u64> {
 }
 
 impl Frame<'_> {
+    fn is_in_rerun(&self) -> bool {
+        self.thread.machine.interpreter().is_some_and(|state| state.launch().rerun().is_some())
+    }
+
+    /// Why unset bits of memory have no value.
+    pub(super) fn unset_gap(&self, value: &Value) -> Gap {
+        match value.storage {
+            _ if self.is_in_rerun() => Gap::Unknowable,
+            Storage::Memory(space, at)
+                if self.is_recomputed() && self.thread.resolve(space, at).0 == Space::Global =>
+            {
+                Gap::Spoiled
+            }
+            _ => Gap::UNASSIGNED,
+        }
+    }
+
     pub(super) fn recomputed_value(&self, code: &Code, variable: &Variable) -> Value {
         let stored = |storage| Value::new(variable.ty.clone(), storage);
         let (slot, size) = (variable.slot(), variable.ty.size);
@@ -119,7 +136,12 @@ impl Frame<'_> {
             }
             None => (0, Bits { value: 0, unset: 0 }),
         };
-        let binding = Binding { tag, is_unset: !variable.ty.is_aggregate() && bits.unset & 1 == 1 };
+        let gap = match (self.is_in_rerun(), variable.ty.is_aggregate()) {
+            (true, _) => Gap::Unknowable,
+            (false, true) => Gap::UNASSIGNED,
+            (false, false) => Gap::Spoiled,
+        };
+        let binding = Binding { tag, is_unset: gap == Gap::Spoiled && bits.unset & 1 == 1 };
         let (whereabouts, doubt) = code.function.whereabouts(variable, code.offset, Some(binding));
         let read = |register| {
             Some(narrowed(
@@ -141,6 +163,8 @@ impl Frame<'_> {
                     bytes: bytes_of(bits, size).collect(),
                     place: name(register).to_owned(),
                     target,
+                    register: target.map(|(register, _)| register),
+                    gap,
                 })
             }
             Whereabouts::Parts(parts) => {
@@ -156,9 +180,11 @@ impl Frame<'_> {
                     bytes: parts.iter().flat_map(part).collect(),
                     place,
                     target: None,
+                    register: None,
+                    gap,
                 })
             }
-            Whereabouts::Behind(_) if bits.unset != 0 => stored(Storage::Missing(Gap::UNASSIGNED)),
+            Whereabouts::Behind(_) if bits.unset != 0 => stored(Storage::Missing(gap)),
             Whereabouts::Behind(offset) => {
                 stored(Storage::Memory(Space::Generic, bits.value.wrapping_add_signed(offset)))
             }
@@ -166,6 +192,11 @@ impl Frame<'_> {
             _ => stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported))),
         };
         value.doubt |= doubt;
+        // A GPU may have gone the other way.
+        let has_guessed = self.thread.machine.interpreter().is_some_and(|state| {
+            state.thread(self.thread.lane.thread.into()).is_some_and(|own| own.guess().is_some())
+        });
+        value.doubt.maybe_unassigned |= has_guessed && !variable.is_parameter;
         value
     }
 
@@ -192,6 +223,8 @@ impl Frame<'_> {
             bytes: bytes_of(narrowed(code, register, bits), ty.size).collect(),
             place: String::new(),
             target: None,
+            register: Some(register),
+            gap: if self.is_in_rerun() { Gap::Unknowable } else { Gap::UNASSIGNED },
         };
         let storage = found
             .map_or(Storage::Missing(Gap::Unknown(UnknownReason::NotInDump)), |found| {

@@ -14,6 +14,10 @@ use warpdbg_dwarf::{Assignment, DeadReason, Death, Doubt, Piece, Place, Space};
 pub(crate) enum Gap {
     Dead(Death),
     Unknown(UnknownReason),
+    /// It was computed from something that nothing has set.
+    Spoiled,
+    /// The same in a rerun, where that may also be something that only the GPU knew.
+    Unknowable,
     /// An element that its array does not have.
     Outside {
         index: i64,
@@ -123,8 +127,10 @@ impl Frame<'_> {
             }
             Storage::Memory(space, address) => {
                 match self.assignment(value) {
-                    Assignment::Never => return Err(Gap::UNASSIGNED),
-                    Assignment::Sometimes if self.is_recomputed() => return Err(Gap::UNASSIGNED),
+                    Assignment::Never => return Err(self.unset_gap(value)),
+                    Assignment::Sometimes if self.is_recomputed() => {
+                        return Err(self.unset_gap(value));
+                    }
                     Assignment::Sometimes => loaded.doubt |= Doubt::UNASSIGNED,
                     Assignment::Always => {}
                 }

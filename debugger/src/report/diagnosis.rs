@@ -61,6 +61,11 @@ impl Diagnosis {
         format!("{OPEN_COUNT}: {why}.")
     }
 
+    /// The note that tells the bad access and its origin. It has no field of its own.
+    pub(crate) fn origin_note(&self) -> Option<&String> {
+        self.notes.iter().find(|note| note.starts_with("◆ Block "))
+    }
+
     /// Whether `culprits` may be only some of the guilty threads. A note says why.
     pub fn may_have_more_culprits(&self) -> bool {
         self.notes.iter().any(|note| note.starts_with(OPEN_COUNT))

@@ -1,7 +1,7 @@
 //! Reports that [`Report`] has no room for. Programs match on its variants and build its structs,
 //! so neither can grow. These can.
 
-use super::{Bin, Explanation, Launches, Report, Scalar, json_line, printable, text};
+use super::{Bin, Explanation, Launches, Origin, Report, Scalar, json_line, printable, text};
 use serde::Serialize;
 
 /// A listener that does not ask for these gets each as [`ExtendedReport::into_report`] gives it.
@@ -13,6 +13,7 @@ pub enum ExtendedReport {
     ElementStats(Box<ElementStats>),
     Explain(Box<Explanation>),
     Launches(Launches),
+    Origin(Origin),
 }
 
 impl ExtendedReport {
@@ -28,6 +29,7 @@ impl ExtendedReport {
         match self {
             Self::ElementStats(stats) => text::element_stats(&mut out, stats).ok(),
             Self::Explain(_) => return self.clone().into_report().text(),
+            Self::Origin(origin) => return printable(&origin.to_string()),
             Self::Launches(list) => return printable(&list.to_string()),
         };
         printable(out.trim_end())

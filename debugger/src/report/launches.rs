@@ -1,6 +1,6 @@
 //! What the agent knows of launches and of their pointers.
 
-use super::{Diagnosis, Scalar, Site, plural};
+use super::{Diagnosis, Origin, OriginStep, RerunVerdict, Scalar, Site, plural};
 use crate::coordinates::Dim3;
 use serde::Serialize;
 use std::fmt;
@@ -16,6 +16,23 @@ pub struct Explanation {
     pub launch: Option<LaunchInfo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pointers: Vec<Pointer>,
+    /// How the bad address came about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub origin: Vec<OriginStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<RerunVerdict>,
+}
+
+impl Explanation {
+    pub(crate) fn set_origin(&mut self, origin: Origin) {
+        self.diagnosis.notes.push(origin.to_string());
+        self.origin = origin.steps;
+    }
+
+    pub(crate) fn into_origin(self) -> Option<Origin> {
+        let subject = self.diagnosis.origin_note()?.lines().next()?.strip_prefix("◆ ")?.to_owned();
+        Some(Origin { subject, steps: self.origin })
+    }
 }
 
 impl From<Diagnosis> for Explanation {

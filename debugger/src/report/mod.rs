@@ -5,6 +5,7 @@ pub mod csv;
 mod diagnosis;
 mod extended;
 mod launches;
+mod origin;
 mod text;
 mod threads;
 mod variable;
@@ -13,6 +14,7 @@ use crate::coordinates::{Coordinates, Dim3};
 pub use diagnosis::*;
 pub use extended::*;
 pub use launches::*;
+pub use origin::*;
 use serde::Serialize;
 use std::sync::Arc;
 pub(crate) use text::{line_ranges, plural};
@@ -312,6 +314,10 @@ pub struct Instruction {
 
 /// Whether it is in the user's own code, and not in a header of the toolkit or the system.
 pub(crate) fn is_users(site: &Site) -> bool {
+    site.source.as_deref().is_some_and(is_users_file)
+}
+
+pub(crate) fn is_users_file(file: &SourceFile) -> bool {
     let system = [
         "/usr/include/",
         "-linux/include/",
@@ -320,7 +326,5 @@ pub(crate) fn is_users(site: &Site) -> bool {
         "/lib/clang/",
         "/tmpxft_",
     ];
-    site.source
-        .as_ref()
-        .is_some_and(|file| !system.iter().any(|part| file.path.to_string_lossy().contains(part)))
+    !system.iter().any(|part| file.path.to_string_lossy().contains(part))
 }

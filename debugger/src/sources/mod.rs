@@ -110,6 +110,14 @@ impl Sources {
         })
     }
 
+    /// Whether the file at `path` is as `file` was when it was compiled. `None` if it is not there.
+    pub(crate) fn is_copy_of(&self, file: &SourceFile, path: &Path) -> Option<bool> {
+        Some(
+            self.known().compiled.likeness(file, path, &std::fs::read(path).ok()?)
+                != Likeness::Changed,
+        )
+    }
+
     /// Nothing if the file has changed, since the line may then be another.
     pub(crate) fn line_text(&self, file: &SourceFile, line: u32) -> Option<String> {
         Some(self.find(file).filter(|source| !source.changed)?.line(line)?.to_owned())

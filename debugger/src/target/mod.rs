@@ -1,6 +1,7 @@
 //! Raw GPU state, from a live process, a dump, a recording or the interpreter, and the means to move a process.
 
 mod backend;
+pub(crate) mod capture;
 pub(crate) mod cpu;
 pub mod dump;
 mod exception;

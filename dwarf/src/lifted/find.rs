@@ -4,9 +4,10 @@ use crate::elf::Elf;
 use crate::ptx::SECTION_PREFIX;
 use crate::{Error, Function, Module, Pc, SourceFile, SourceReader, fatbin, names};
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_ptx::{LaunchError, Layout, syntax};
+use warpdbg_ptx::{LaunchError, Layout, Placement, syntax};
 
 /// The interpreter follows this architecture, so later PTX is the last resort.
 const BEST_SM: u32 = 90;
@@ -72,6 +73,17 @@ impl PtxKernel {
         text_path: &Path,
         sources: SourceReader,
     ) -> Result<Self, PtxProblem> {
+        Self::placed(file, name, &Placement::default(), text_path, sources)
+    }
+
+    /// The same, with its variables where a GPU or another build has them.
+    pub fn placed(
+        file: &[u8],
+        name: &str,
+        placement: &Placement,
+        text_path: &Path,
+        sources: SourceReader,
+    ) -> Result<Self, PtxProblem> {
         let (texts, cubins) = match fatbin::is_binary(file) {
             true => (fatbin::ptx_texts(file)?, fatbin::cubins(file).unwrap_or_default()),
             false => (vec![file.to_vec()], Vec::new()),
@@ -111,13 +123,14 @@ impl PtxKernel {
         );
         let merit = |found: &Candidate<'_>| {
             let sm = found.module.sm().unwrap_or(0);
-            (sm <= BEST_SM, found.cubin.is_none(), sm)
+            let has_variables = found.module.target.iter().any(|word| word == "debug");
+            (sm <= BEST_SM, has_variables, found.cubin.is_none(), sm)
         };
         match candidates.into_iter().max_by_key(merit) {
             _ if named.len() > 1 => {
                 Err(PtxProblem::Ambiguous { name, known: listed(&named, " or ") })
             }
-            Some(best) => best.lift(text_path, sources),
+            Some(best) => best.lift(placement, text_path, sources),
             None if all.is_empty() => Err(PtxProblem::NoPtx),
             None => Err(PtxProblem::NoKernel { name, known: listed(&known, ", ") }),
         }
@@ -125,8 +138,13 @@ impl PtxKernel {
 }
 
 impl Candidate<'_> {
-    fn lift(self, text_path: &Path, sources: SourceReader) -> Result<PtxKernel, PtxProblem> {
-        let layout = Arc::new(Layout::new(self.module, &self.symbol)?);
+    fn lift(
+        self,
+        placement: &Placement,
+        text_path: &Path,
+        sources: SourceReader,
+    ) -> Result<PtxKernel, PtxProblem> {
+        let layout = Arc::new(Layout::placed(self.module, &self.symbol, placement)?);
         let own_text = Arc::new(SourceFile { path: text_path.to_owned(), size: None });
         let module = super::module(layout.clone(), self.cubin, own_text, sources)?;
         let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
@@ -138,4 +156,21 @@ impl Candidate<'_> {
             text,
         })
     }
+}
+
+/// The `__device__` and `__constant__` variables of a cubin that the driver has loaded.
+pub fn loaded_variables(cubin: &[u8]) -> Vec<(String, Range<u64>)> {
+    let Ok(elf) = Elf::parse(cubin) else { return Vec::new() };
+    let is_data = |name: &str| name.starts_with(".nv.global") || name.starts_with(".nv.constant");
+    let mut symbols = elf.symbols();
+    // The compiler numbers its own strings anew in each build, and they never change.
+    symbols.retain(|own| {
+        own.value >> 32 != 0
+            && !own.name.starts_with('$')
+            && !own.name.starts_with("__unnamed")
+            && elf.section(own.section).is_some_and(|section| is_data(elf.name(&section)))
+    });
+    let placed =
+        |own: crate::elf::Symbol| Some((own.name, own.value..own.value.checked_add(own.size)?));
+    symbols.into_iter().filter_map(placed).filter(|(_, at)| !at.is_empty()).collect()
 }

@@ -13,7 +13,7 @@ use crate::lines::SourceFile;
 use crate::sass::Code;
 use crate::shared::Shared;
 use crate::{INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceReader, names};
-pub use find::{PtxKernel, PtxProblem};
+pub use find::{PtxKernel, PtxProblem, loaded_variables};
 use placement::{Lifting, Origin};
 use std::sync::Arc;
 use warpdbg_ptx::Layout;

@@ -9,8 +9,8 @@ mod signature;
 mod writes;
 
 pub(crate) use preprocess::Unit;
-pub use signature::parameter_names;
 pub(crate) use signature::template_parameters;
+pub use signature::{parameter_names, triton_parameter_names};
 use std::ops::Range;
 pub(crate) use writes::{Declaration, Write, writes};
 

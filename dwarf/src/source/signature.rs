@@ -12,6 +12,15 @@ pub fn parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<Opti
     declarators(list)
 }
 
+/// Those of a Triton kernel that are not `constexpr`. Its `def` is at or after `line`.
+pub fn triton_parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<String>> {
+    let lines = text.lines().skip(line.saturating_sub(1) as usize);
+    let code = Vec::from_iter(lines.filter_map(|own| own.split('#').next())).join(" ");
+    let list = code.split_once(&format!("def {function}("))?.1.split_once(')')?.0;
+    let own = list.split(',').filter(|item| !item.contains("constexpr") && !item.trim().is_empty());
+    own.map(|item| Some(item.split([':', '=']).next()?.trim().to_owned())).collect()
+}
+
 /// Those of the function template that is defined on `line`, with `None` for one without a name.
 pub(crate) fn template_parameters(text: &str, line: u32) -> Option<Vec<Option<String>>> {
     let tokens: Vec<_> = lexer::code(text).collect();

@@ -59,6 +59,12 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
             let mut bytes = [0; 32];
             core.read(places[lane], lane, plane, &mut bytes[..size * count]);
             for ((bytes, to), operand) in bytes.chunks_mut(size).zip(&results).zip(&operands) {
+                // On a GPU, the threads came in another order.
+                if plane == Plane::Unset && core.memory.overlay.foreign.is_some() {
+                    bytes.fill(0xff);
+                    to.set(core.rows, lane, u64::MAX);
+                    continue;
+                }
                 let old = bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
                 let all = [old, core.get(operand, lane), core.get(&swapped, lane)];
                 let new = elements(ty, |all: [u64; 3]| match plane {

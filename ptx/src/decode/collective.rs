@@ -62,23 +62,30 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Action> {
     })))
 }
 
+/// The lane that a lane reads, and whether that is the one that it asked for. `mode` is the first
+/// letter of the modifier.
+pub(crate) fn shuffle_source(mode: u8, lane: usize, by: u64, limits: u64) -> (usize, bool) {
+    let (own, by, limits) = (lane as i32, by as i32 & 31, limits as i32);
+    let segment = limits >> 8 & 31;
+    let (first, bound) = (own & segment, own & segment | limits & 31 & !segment);
+    let wanted = match mode {
+        b'u' => own - by,
+        b'd' => own + by,
+        b'b' => own ^ by,
+        _ => first | by & !segment,
+    };
+    let is_inside = if mode == b'u' { wanted >= bound } else { wanted <= bound };
+    (if is_inside { wanted as usize } else { lane }, is_inside)
+}
+
 fn shuffle(d: &mut Decoder<'_>) -> Decoded<([Source; 3], Rule)> {
     let (mode, ty) = (d.one_of(&["up", "down", "bfly", "idx"]).ok_or(Refusal::Form)?, d.ty()?);
     let mode = mode.as_bytes()[0];
     Ok((
         d.sources(ty)?,
         Box::new(move |operands, lane, _| {
-            let ([_, by, limits], own) = (operands[lane].map(|bits| bits as i32), lane as i32);
-            let (by, segment) = (by & 31, limits >> 8 & 31);
-            let (first, bound) = (own & segment, own & segment | limits & 31 & !segment);
-            let wanted = match mode {
-                b'u' => own - by,
-                b'd' => own + by,
-                b'b' => own ^ by,
-                _ => first | by & !segment,
-            };
-            let is_inside = if mode == b'u' { wanted >= bound } else { wanted <= bound };
-            let source = if is_inside { wanted as usize } else { lane };
+            let (source, is_inside) =
+                shuffle_source(mode, lane, operands[lane][1], operands[lane][2]);
             Answer { results: [operands[source][0], is_inside.into()], from: 1 << source }
         }),
     ))

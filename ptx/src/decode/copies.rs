@@ -63,11 +63,14 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
         }
         for lane in lanes(core.mask).filter(|&lane| sizes[lane].0 > 0) {
             let (size, read) = sizes[lane];
-            let mut bytes = vec![0; size as usize];
-            if read > 0 {
-                core.read(sources[lane], lane, Plane::Values, &mut bytes[..read as usize]);
+            let planes = 1 + usize::from(!core.shared.unset.is_empty());
+            for plane in [Plane::Values, Plane::Unset].into_iter().take(planes) {
+                let mut bytes = vec![0; size as usize];
+                if read > 0 {
+                    core.read(sources[lane], lane, plane, &mut bytes[..read as usize]);
+                }
+                core.write(targets[lane], lane, plane, &bytes);
             }
-            core.assign(targets[lane], lane, &bytes);
         }
         Ok(())
     }))

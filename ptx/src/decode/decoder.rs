@@ -2,7 +2,7 @@
 
 use super::{Action, Frame, moves};
 use crate::Layout;
-use crate::machine::{Core, Destination, LANES, Operation, Plane, Source, Value};
+use crate::machine::{Core, Destination, LANES, Operation, Plane, Source, Value, Word};
 use crate::syntax::{Body, Operand, Space, Statement, Type, Virtual};
 
 #[derive(Debug)]
@@ -26,10 +26,13 @@ pub(super) struct Uses {
     pub written: Vec<u32>,
     pub moves_bits: bool,
     pub is_unknowable: bool,
+    pub is_polling: bool,
+    pub divisor: Option<(Source, Type)>,
+    pub addresses: Vec<Address>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub space: Space,
     base: Source,
     offset: u64,
@@ -49,6 +52,13 @@ impl Address {
             *address = address.wrapping_add(offset) & mask;
         }
         addresses
+    }
+
+    /// Only where assignment is tracked.
+    pub fn unset_lanes(&self, core: &Core<'_>) -> u32 {
+        let of =
+            |word| if let Word::Row(row) = word { core.lanes_with(row + 1, u32::MAX) } else { 0 };
+        of(self.base.low) | of(self.base.high)
     }
 }
 
@@ -257,7 +267,9 @@ impl<'a> Decoder<'a> {
     /// A predicate that may be negated, for an instruction that has no prelude.
     pub fn predicate(&mut self) -> Decoded<(Source, bool)> {
         match self.operand()? {
-            Operand::Not(register) => Ok((self.rows(*register)?.source(), true)),
+            Operand::Not(register) => {
+                Ok((self.source_of(&Operand::Register(*register), Type::PREDICATE)?, true))
+            }
             plain => Ok((self.source_of(plain, Type::PREDICATE)?, false)),
         }
     }
@@ -301,6 +313,6 @@ impl<'a> Decoder<'a> {
     pub fn address(&mut self, space: Space) -> Decoded<Address> {
         let operand = self.operand()?;
         require(matches!(operand, Operand::Address(..)))?;
-        self.address_of(operand, space)
+        self.address_of(operand, space).inspect(|address| self.uses.addresses.push(*address))
     }
 }

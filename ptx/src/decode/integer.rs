@@ -59,7 +59,9 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
         }),
         "div" | "rem" => {
             let (is_div, is_signed) = (name == "div", ty.is_signed());
-            each(to, d.sources(ty)?, move |operands| match (operands.map(extend), is_div) {
+            let sources = d.sources(ty)?;
+            d.uses.divisor = Some((sources[1], ty));
+            each(to, sources, move |operands| match (operands.map(extend), is_div) {
                 // The manual leaves it open. This is what the hardware's routine gives.
                 ([_, 0], _) => u64::MAX,
                 ([a, b], true) if is_signed => (a as i64).wrapping_div(b as i64) as u64,

@@ -3,7 +3,7 @@
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use super::tensor_core::{Term, dot};
 use crate::machine::{Access, Core, Destination, LANES, Operation, Plane, Source};
-use crate::syntax::{Class, Format, Type};
+use crate::syntax::{Class, Format, Operand, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -103,11 +103,15 @@ fn shape(name: &str) -> Option<[usize; 3]> {
         .then_some(shape)
 }
 
-fn registers(d: &mut Decoder<'_>, fragment: &Fragment) -> Decoded<Vec<Source>> {
+fn registers<'a>(
+    d: &mut Decoder<'a>,
+    fragment: &Fragment,
+    read: fn(&mut Decoder<'a>, &Operand, Type) -> Decoded<Source>,
+) -> Decoded<Vec<Source>> {
     let ty = if fragment.ty.bits < 32 { Type::B32 } else { fragment.ty };
     let items = d.operand()?.items();
     fragment.check(items.len())?;
-    items.iter().map(|item| d.source_of(item, ty)).collect()
+    items.iter().map(|item| read(d, item, ty)).collect()
 }
 
 pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
@@ -132,7 +136,11 @@ fn multiply(d: &mut Decoder<'_>) -> Decoded<Operation> {
     let inputs = [fragment(Role::A, a)?, fragment(Role::B, b)?, fragment(Role::Sum, d.ty()?)?];
     let (output, results) = (fragment(Role::Sum, result)?, d.destinations()?);
     output.check(results.len())?;
-    let sources = [registers(d, &inputs[0])?, registers(d, &inputs[1])?, registers(d, &inputs[2])?];
+    let sources = [
+        registers(d, &inputs[0], Decoder::source_of)?,
+        registers(d, &inputs[1], Decoder::source_of)?,
+        registers(d, &inputs[2], Decoder::source_of)?,
+    ];
     let ([_, n, k], saturates) = (shape, a.format().is_none() && d.flag("satfinite"));
     let formats = [a, b, inputs[2].ty, result].map(Type::format);
     match formats {
@@ -199,11 +207,13 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<Operation> {
     let sources = if is_load {
         fragment.check(results.len()).map(|()| Vec::new())?
     } else {
-        registers(d, &fragment)?
+        registers(d, &fragment, Decoder::moved_of)?
     };
     let dense = Source::constant(if by_rows { fragment.columns } else { fragment.rows } as u64);
     let (stride, size) =
         (if d.left() > 0 { d.source(Type::B32)? } else { dense }, fragment.ty.bytes());
+    let plane = d.plane;
+    d.uses.moves_bits = true;
     Ok(Box::new(move |core| {
         let (starts, access) =
             (address.get(core), if is_load { Access::Read } else { Access::Write });
@@ -221,11 +231,12 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<Operation> {
             for (lane, &place) in places.iter().enumerate() {
                 if is_load {
                     let (row, column) = fragment.position(lane, element);
-                    matrix[row * fragment.columns + column] =
-                        core.read_bits(place, lane, size as usize);
+                    let mut bytes = [0; 8];
+                    core.read(place, lane, plane, &mut bytes[..size as usize]);
+                    matrix[row * fragment.columns + column] = u64::from_le_bytes(bytes);
                 } else {
                     let bits = fragment.element(core, &sources, lane, element);
-                    core.assign(place, lane, &bits.to_le_bytes()[..size as usize]);
+                    core.write(place, lane, plane, &bits.to_le_bytes()[..size as usize]);
                 }
             }
         }

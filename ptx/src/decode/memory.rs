@@ -45,7 +45,7 @@ pub(super) fn load(d: &mut Decoder<'_>) -> Decoded<Operation> {
     let (space, (ty, count), results) = (d.space(), shape(d)?, d.destinations()?);
     let (address, plane, size) = (d.address(space)?, d.plane, ty.bytes() as usize);
     let polls = plane == Plane::Values && POLLING.iter().any(|name| d.statement.has(name));
-    d.uses.moves_bits = true;
+    (d.uses.moves_bits, d.uses.is_polling) = (true, polls);
     skip_cache_policy(d)?;
     require(results.len() == count)?;
     if let ([to], 4, false) = (&results[..], size, polls)

@@ -23,10 +23,11 @@ mod tensor_core;
 mod unset;
 
 use crate::Layout;
-use crate::machine::Operation;
+use crate::machine::{Core, Operation, Outcome};
 use crate::syntax::Body;
-pub(crate) use collective::Collective;
+pub(crate) use collective::{Collective, shuffle_source};
 pub(crate) use control::{Barrier, Call, Callee};
+pub(crate) use decoder::Address;
 use decoder::{Decoded, Decoder, Refusal};
 pub(crate) use frame::Frame;
 pub(crate) use probes::Probes;
@@ -57,6 +58,20 @@ pub(crate) struct Instruction {
     pub rank: u32,
     /// Other lanes may be waiting here.
     pub is_join: bool,
+}
+
+impl Instruction {
+    /// For one that has an [`Operation`].
+    #[inline]
+    pub fn compute(&self, core: &mut Core<'_>) -> Outcome {
+        let (Action::Compute(operation) | Action::Together(operation)) = &self.action else {
+            return Ok(());
+        };
+        if let Some(tracking) = &self.tracking {
+            tracking.run(core);
+        }
+        operation(core)
+    }
 }
 
 pub(crate) enum Action {

@@ -2,8 +2,7 @@
 
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use super::lanewise::{each, each_to, map};
-use crate::layout::GROUP_SCRATCH;
-use crate::layout::{LOCAL_WINDOW, SHARED_WINDOW};
+use crate::layout::{GROUP_SCRATCH, LOCAL_WINDOW, SHARED_WINDOW};
 use crate::machine::{LANES, Operation, Source, Value, Word, resolve};
 use crate::syntax::{Operand, Space, Type};
 

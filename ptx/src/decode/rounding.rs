@@ -109,7 +109,7 @@ impl Format {
         ((bits >> 63) * self.sign()) | quiet | bits << 12 >> (64 - fraction)
     }
 
-    pub(super) fn value(self, bits: u64) -> f64 {
+    pub(crate) fn value(self, bits: u64) -> f64 {
         match self {
             Self::Double => f64::from_bits(bits),
             Self::Single | Self::Tf32 => f32::from_bits(bits as u32).into(),

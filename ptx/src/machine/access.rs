@@ -11,7 +11,12 @@ use crate::syntax::Space;
 pub(crate) enum Place {
     Shared(usize),
     Local(usize),
-    Global { buffer: usize, offset: usize },
+    Global {
+        buffer: usize,
+        offset: usize,
+    },
+    /// In the memory of a stopped GPU.
+    Foreign(u64),
 }
 
 /// The addresses of a warp, where they lie close together.
@@ -144,7 +149,12 @@ impl Core<'_> {
             }
             Space::Local => within(Stacks::START.into(), self.frame.end.into()).map(Place::Local),
             _ => {
-                let (buffer, offset) = self.memory.find(address, size).ok_or(Violation::Outside)?;
+                let Some((buffer, offset)) = self.memory.find(address, size) else {
+                    let foreign = self.memory.overlay.foreign.as_ref().ok_or(Violation::Outside)?;
+                    let is_there = foreign.pages.fetch(address, size, self.supply)
+                        || (!foreign.is_complete && address.checked_add(size).is_some());
+                    return is_there.then_some(Place::Foreign(address)).ok_or(Violation::Outside);
+                };
                 match (how, self.memory.buffers[buffer].kind) {
                     (Access::Write, BufferKind::ReadOnly) => Err(Violation::ReadOnly),
                     _ => Ok(Place::Global { buffer, offset }),
@@ -179,12 +189,16 @@ impl Core<'_> {
         if bad.is_empty() { Ok(places) } else { Err(FaultKind::BadAccess(bad).into()) }
     }
 
-    /// All of global memory counts as set.
     pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {
         let bytes = match place {
             Place::Shared(offset) => &self.shared.get(plane)[offset..],
             Place::Local(at) => &self.stacks.bytes.get(plane)[lane * self.stacks.stride + at..],
-            Place::Global { .. } if plane == Plane::Unset => return into.fill(0),
+            Place::Foreign(address) => return self.memory.overlay.read(address, plane, into),
+            Place::Global { buffer, offset } if plane == Plane::Unset => {
+                into.fill(0);
+                let address = self.memory.buffers[buffer].address + offset as u64;
+                return self.memory.overlay.apply(address, plane, into);
+            }
             Place::Global { buffer, offset } => {
                 self.memory.touch(buffer, offset, into.len());
                 return self.memory.buffers[buffer].read(offset, into);
@@ -195,9 +209,14 @@ impl Core<'_> {
 
     pub fn write(&mut self, place: Place, lane: usize, plane: Plane, bytes: &[u8]) {
         let (planes, offset) = match place {
+            Place::Shared(_) if plane == Plane::Unset && self.shared.is_spoiled => return,
             Place::Shared(offset) => (&mut *self.shared, offset),
             Place::Local(offset) => (&mut self.stacks.bytes, lane * self.stacks.stride + offset),
-            Place::Global { .. } if plane == Plane::Unset => return,
+            Place::Foreign(address) => return self.memory.overlay.write(address, plane, bytes),
+            Place::Global { buffer, offset } if plane == Plane::Unset => {
+                let address = self.memory.buffers[buffer].address + offset as u64;
+                return self.memory.overlay.write(address, plane, bytes);
+            }
             Place::Global { buffer, offset } => {
                 self.memory.touch(buffer, offset, bytes.len());
                 return self.memory.buffers[buffer].write(offset, bytes);
@@ -223,6 +242,15 @@ impl Core<'_> {
         u64::from_le_bytes(bytes)
     }
 
+    /// In a rerun, that would fetch all the pages between the lanes' own.
+    #[inline(always)]
+    fn spread(&self, space: Space, addresses: &[u64; LANES], size: usize) -> Option<Spread> {
+        Spread::of(addresses, self.mask, size).filter(|spread| {
+            self.memory.overlay.foreign.is_none()
+                || resolve(space, spread.lowest).0 != Space::Global
+        })
+    }
+
     #[inline(always)]
     fn log(&mut self, buffer: usize, offset: usize, spread: &Spread, size: usize) {
         if !self.memory.is_logged(buffer) {
@@ -244,17 +272,17 @@ impl Core<'_> {
         size: usize,
         rows: &mut [Row],
     ) -> Outcome {
-        let Some(spread) = &Spread::of(addresses, self.mask, size) else {
+        let Some(spread) = &self.spread(space, addresses, size) else {
             return self.load_apart((space, plane), addresses, size, rows);
         };
         let (bytes, stride) = match self.find(space, spread.lowest, spread.extent, Access::Read) {
             Ok(Place::Shared(offset)) => (&self.shared.get(plane)[offset..], 0),
             Ok(Place::Local(at)) => (&self.stacks.bytes.get(plane)[at..], self.stacks.stride),
-            Ok(Place::Global { .. }) if plane == Plane::Unset => {
+            Ok(Place::Global { .. }) if plane == Plane::Unset && self.memory.overlay.is_empty() => {
                 rows.fill([0; LANES]);
                 return Ok(());
             }
-            Ok(Place::Global { buffer, offset }) => {
+            Ok(Place::Global { buffer, offset }) if plane == Plane::Values => {
                 self.log(buffer, offset, spread, size);
                 let buffer = &self.memory.buffers[buffer];
                 if offset % PAGE_BYTES + spread.extent as usize > PAGE_BYTES {
@@ -271,7 +299,7 @@ impl Core<'_> {
                 }
                 (&buffer.page(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
             }
-            Err(_) => return self.load_apart((space, plane), addresses, size, rows),
+            _ => return self.load_apart((space, plane), addresses, size, rows),
         };
         gather(bytes, stride, spread, size, rows);
         Ok(())
@@ -303,16 +331,25 @@ impl Core<'_> {
         size: usize,
         rows: &[Row],
     ) -> Outcome {
-        let Some(spread) = &Spread::of(addresses, self.mask, size) else {
+        let Some(spread) = &self.spread(space, addresses, size) else {
             return self.store_apart((space, plane), addresses, size, rows);
         };
         let (bytes, stride) = match self.find(space, spread.lowest, spread.extent, Access::Write) {
+            Ok(Place::Shared(_)) if plane == Plane::Unset && self.shared.is_spoiled => {
+                return Ok(());
+            }
             Ok(Place::Shared(offset)) => (&mut self.shared.get_mut(plane)[offset..], 0),
             Ok(Place::Local(offset)) => {
                 (&mut self.stacks.bytes.get_mut(plane)[offset..], self.stacks.stride)
             }
-            Ok(Place::Global { .. }) if plane == Plane::Unset => return Ok(()),
-            Ok(Place::Global { buffer, offset }) => {
+            Ok(Place::Global { .. })
+                if plane == Plane::Unset
+                    && self.memory.overlay.is_empty()
+                    && rows.iter().all(|row| lanes(self.mask).all(|lane| row[lane] == 0)) =>
+            {
+                return Ok(());
+            }
+            Ok(Place::Global { buffer, offset }) if plane == Plane::Values => {
                 self.log(buffer, offset, spread, size);
                 let (buffer, mut left) = (&mut self.memory.buffers[buffer], self.mask);
                 let at = |lane: usize| offset + spread.offsets[lane] as usize;
@@ -329,7 +366,7 @@ impl Core<'_> {
                 }
                 (&mut buffer.page_mut(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
             }
-            Err(_) => return self.store_apart((space, plane), addresses, size, rows),
+            _ => return self.store_apart((space, plane), addresses, size, rows),
         };
         scatter(bytes, stride, spread, self.mask, size, rows);
         Ok(())

@@ -20,6 +20,8 @@ pub enum FaultKind {
     Deadlock,
     /// What the interpreter lacks, in words.
     Unsupported(String),
+    /// In a rerun, the path or the address depends on a value that cannot be known.
+    Unknown,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! Global memory. Pages are shared until they are written, so a copy costs almost nothing.
 
+use super::Plane;
+use super::overlay::Overlay;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,7 +33,7 @@ pub struct Buffer {
 }
 
 /// The parts of `size` bytes from `offset` on: each with its page, and where it lies there.
-fn parts(offset: usize, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+pub(super) fn parts(offset: usize, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     (offset / PAGE_BYTES..(offset + size).div_ceil(PAGE_BYTES)).map(move |page| {
         let start = page * PAGE_BYTES;
         (page, offset.max(start) - start..(offset + size - start).min(PAGE_BYTES))
@@ -115,6 +117,7 @@ pub struct Memory {
     allocations: Arc<BTreeMap<u64, u64>>,
     /// Kept while blocks run ahead of their turn.
     pub(crate) log: Option<Log>,
+    pub(crate) overlay: Overlay,
 }
 
 impl Memory {
@@ -139,16 +142,35 @@ impl Memory {
         (end <= start + length).then_some((index, (address - buffer.address) as usize))
     }
 
+    /// In a rerun, it gives only what has been [fetched](super::Pages::fetch).
     pub fn read(&self, address: u64, size: usize) -> Option<Vec<u8>> {
-        let (index, offset) = self.find(address, size as u64)?;
+        self.read_plane(address, size, Plane::Values)
+    }
+
+    pub(crate) fn read_plane(&self, address: u64, size: usize, plane: Plane) -> Option<Vec<u8>> {
+        let found = self.find(address, size as u64);
+        if found.is_none() {
+            self.overlay
+                .foreign
+                .as_ref()
+                .filter(|own| own.pages.fetch(address, size as u64, None))?;
+        }
         let mut bytes = vec![0; size];
-        self.buffers[index].read(offset, &mut bytes);
+        match (found, plane) {
+            (Some((index, offset)), Plane::Values) => self.buffers[index].read(offset, &mut bytes),
+            (Some(_), Plane::Unset) => self.overlay.apply(address, plane, &mut bytes),
+            (None, _) => self.overlay.read(address, plane, &mut bytes),
+        }
         Some(bytes)
     }
 
     pub(crate) fn write(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
-        let (index, offset) = self.find(address, bytes.len() as u64)?;
-        self.buffers[index].write(offset, bytes);
+        self.read(address, bytes.len())?;
+        match self.find(address, bytes.len() as u64) {
+            Some((index, offset)) => self.buffers[index].write(offset, bytes),
+            None => self.overlay.write(address, Plane::Values, bytes),
+        }
+        self.overlay.write(address, Plane::Unset, &vec![0; bytes.len()]);
         Some(())
     }
 
@@ -205,6 +227,7 @@ impl Memory {
             Arc::ptr_eq(now, then) || bytes(*words).all(|word| now[word.clone()] == then[word])
         };
         if newly_written(ahead)
+            || !base.overlay.is_same(&ahead.overlay)
             || !Arc::ptr_eq(&base.allocations, &ahead.allocations)
             || !log.iter().all(is_unchanged)
         {

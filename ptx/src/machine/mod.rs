@@ -1,17 +1,20 @@
 //! What an instruction works on: the registers of 32 lanes, and the memories.
 //!
-//! A program that tracks assignment keeps a second plane beside registers, local memory and shared
-//! memory. It has a 1 for each bit that nothing has set.
+//! A program that tracks assignment keeps a second plane beside registers and memory.
+//! It has a 1 for each bit that nothing has set.
 
 mod access;
 mod fault;
+mod foreign;
 mod geometry;
 mod memory;
+mod overlay;
 mod registers;
 mod scratchpad;
 
 pub(crate) use access::{Place, resolve};
 pub use fault::{Access, BadAccess, FaultKind, Violation};
+pub use foreign::{Addresses, Foreign, Pages, Supply};
 pub use geometry::Geometry;
 pub use memory::{Buffer, Memory};
 pub(crate) use memory::{BufferKind, Log};
@@ -43,6 +46,7 @@ pub(crate) struct Core<'a> {
     pub shared: &'a mut Planes,
     pub shared_start: u64,
     pub memory: &'a mut Memory,
+    pub supply: Option<Supply<'a>>,
     pub geometry: &'a Geometry,
     pub block: u64,
     pub warp: u32,

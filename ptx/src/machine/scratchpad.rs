@@ -8,11 +8,22 @@ pub(crate) struct Planes {
     pub values: Vec<u8>,
     /// Empty unless assignment is tracked.
     pub unset: Vec<u8>,
+    /// A warp that could write it has been given up, so nothing in it is known any more.
+    pub is_spoiled: bool,
 }
 
 impl Planes {
     pub fn new(size: usize, is_tracked: bool) -> Self {
-        Self { values: vec![0; size], unset: vec![0xff; if is_tracked { size } else { 0 }] }
+        Self {
+            values: vec![0; size],
+            unset: vec![0xff; if is_tracked { size } else { 0 }],
+            is_spoiled: false,
+        }
+    }
+
+    pub fn spoil(&mut self) {
+        self.unset.fill(0xff);
+        self.is_spoiled = true;
     }
 
     pub fn get(&self, plane: Plane) -> &[u8] {

@@ -59,9 +59,10 @@ impl Lookahead {
             .step_by(size as usize)
             .map(|first| first..end.min(first + size))
             .collect();
+        let until = limits.until;
         let results: Vec<_> = groups
             .into_par_iter()
-            .map(|blocks| run_alone(&base, blocks, limits.until, interrupted))
+            .map(|blocks| run_alone(&base, blocks, until, interrupted))
             .collect();
         for result in results {
             let fits = |ahead: &State| state.clock + (ahead.clock - base.clock) <= limits.until;
@@ -94,7 +95,7 @@ fn run_alone(
         State { pending: blocks, early: Default::default(), output: Vec::new(), ..base.clone() };
     state.memory.log = Some(Log::default());
     loop {
-        let limits = Limits { until: until.min(state.clock + GROUP_TIME), watch: None, seen: None };
+        let limits = Limits::until(until.min(state.clock + GROUP_TIME));
         match state.run(&Order::default(), &limits) {
             Pause::Stop(Stop::Finished) => return Some(state),
             Pause::Time | Pause::BetweenBlocks if state.clock < until && !interrupted() => {}

@@ -219,7 +219,8 @@ impl Block {
                 let core = &mut warp.core(path, shared, context);
                 core.set_row(vote.to.low, &[(vote.result)(votes.0, votes.1); LANES]);
                 if launch.program.is_tracking() {
-                    core.set_row(vote.to.unset().low, &[0; LANES]);
+                    let unset = if core.shared.is_spoiled { u32::MAX } else { 0 };
+                    core.set_row(vote.to.unset().low, &[unset; LANES]);
                 }
             }
             warp.go_to(path, next, shared, context);

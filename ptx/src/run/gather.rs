@@ -2,24 +2,28 @@
 
 use super::Context;
 use super::warp::{Path, Status, Warp};
-use crate::decode::{Action, Collective};
+use crate::decode::{Action, Collective, Tracking};
 use crate::machine::{FaultKind, LANES, Outcome, Planes, lanes, those};
 
 impl Warp {
     /// Comes after each arrival, and after each exit, which others may have been waiting for.
     pub fn gather(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Outcome {
         self.merge();
+        let is_rerun = context.launch.rerun.is_some();
         for index in 0..self.paths.len() {
             let path = &self.paths[index];
             let instruction = path.instruction(context.launch);
             match &instruction.action {
                 _ if path.status != Status::Gathering => {}
                 Action::Collective(collective) => self.collect(&collective.opcode, shared, context),
-                Action::Together(operation) if path.lanes == u32::MAX => {
+                Action::Together(_) if path.lanes == u32::MAX => {
                     let (next, core) =
                         (path.call.statement + 1, &mut self.core(index, shared, context));
-                    instruction.tracking.iter().for_each(|tracking| tracking.run(core));
-                    operation(core)?;
+                    let is_blind = |own: &Tracking| own.unknown_addresses(core) != 0;
+                    if is_rerun && instruction.tracking.as_ref().is_some_and(is_blind) {
+                        return Err(FaultKind::Unknown.into());
+                    }
+                    instruction.compute(core)?;
                     self.go_to(index, next, shared, context);
                 }
                 _ if self.alive != u32::MAX => {

@@ -1,6 +1,6 @@
 //! Checks a launch, and lays out its memory.
 
-use super::State;
+use super::{Rerun, State};
 use crate::decode::Code;
 use crate::layout::{BUFFER_SPACING, SHARED_START};
 use crate::machine::{Buffer, BufferKind, Memory};
@@ -20,7 +20,17 @@ pub enum Argument {
     Buffer { name: String, bytes: Vec<u8> },
 }
 
+/// For a launch that a GPU has made, or was about to.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Surroundings {
+    /// Each with its name and its address.
+    pub buffers: Vec<(String, u64, Vec<u8>)>,
+    pub rerun: Option<Rerun>,
+}
+
 pub struct Launch {
+    pub(super) rerun: Option<Rerun>,
     pub(super) program: Arc<Program>,
     pub(super) geometry: Geometry,
     /// Where shared memory ends.
@@ -64,6 +74,15 @@ impl Launch {
         geometry: Geometry,
         arguments: &[Argument],
     ) -> Result<State, LaunchError> {
+        Self::begin_in(&Surroundings::default(), program, geometry, arguments)
+    }
+
+    pub fn begin_in(
+        surroundings: &Surroundings,
+        program: Arc<Program>,
+        geometry: Geometry,
+        arguments: &[Argument],
+    ) -> Result<State, LaunchError> {
         let layout = program.layout();
         let kernel = &layout.module.functions[layout.kernel];
         let shared_bytes = layout.dynamic_shared_start() + u64::from(geometry.dynamic_shared_bytes);
@@ -86,6 +105,9 @@ impl Launch {
                 initial,
             ));
         };
+        for (name, address, bytes) in &surroundings.buffers {
+            add(name, *address, bytes.len() as u64, BufferKind::Plain, bytes);
+        }
         for (variable, address) in &layout.globals {
             let lacking = |name| {
                 LaunchError::Unsupported(format!("the address of {name} in {}", variable.name))
@@ -121,12 +143,24 @@ impl Launch {
             add("the heap", address, HEAP_BYTES, BufferKind::Heap, &[]);
         }
         memory.buffers.sort_by_key(|buffer| buffer.address);
-        let launch = Self { program, geometry, shared_bytes: shared_bytes as usize, addresses };
+        let rerun = surroundings.rerun.clone();
+        memory.overlay.foreign = rerun.as_ref().map(|own| own.memory.clone());
+        let launch =
+            Self { rerun, program, geometry, shared_bytes: shared_bytes as usize, addresses };
         Ok(State::new(Arc::new(launch), memory))
     }
 
     pub fn program(&self) -> &Arc<Program> {
         &self.program
+    }
+
+    pub fn rerun(&self) -> Option<&Rerun> {
+        self.rerun.as_ref()
+    }
+
+    /// The ranks of those that run.
+    pub fn blocks(&self) -> std::ops::Range<u64> {
+        self.rerun.as_ref().map_or(0..self.geometry.blocks(), |own| own.block..own.block + 1)
     }
 
     pub fn geometry(&self) -> Geometry {

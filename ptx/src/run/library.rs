@@ -40,6 +40,11 @@ pub(super) fn call(name: &str, call: &Call, core: &mut Core<'_>, output: &mut Ve
         let arguments: Vec<_> = arguments.collect();
         let mut reader = Reader { core, lane };
         let result = match (name, &arguments[..]) {
+            // The GPU has printed it already.
+            ("vprintf", _) if reader.core.memory.overlay.foreign.is_some() => 0,
+            ("malloc" | "free", _) if reader.core.memory.overlay.foreign.is_some() => {
+                return Err(FaultKind::Unknown.into());
+            }
             ("vprintf", &[format, values]) => printf::print(&mut reader, format, values, output)?,
             ("malloc", &[size]) => core.memory.allocate(size).unwrap_or(0),
             ("free", &[0]) => 0,

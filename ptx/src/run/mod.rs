@@ -11,16 +11,21 @@ mod launch;
 mod library;
 mod order;
 mod printf;
+mod rerun;
 mod state;
 mod timeline;
+mod trace;
+mod trail;
 mod view;
 mod warp;
 
-use crate::machine::{FaultKind, Memory};
-pub use launch::{Argument, Launch};
+use crate::machine::{FaultKind, Memory, Supply};
+pub use launch::{Argument, Launch, Surroundings};
 pub use order::{Breakpoint, Edit, Goal, Order, Watch};
+pub use rerun::{PassedAccess, Rerun, Survey};
 pub use state::State;
 pub use timeline::Timeline;
+pub use trace::{Datum, Making, Tracer};
 pub use view::{Bits, CallView, Presence, ThreadView, WarpView};
 
 /// About the number of instructions that warps have run.
@@ -92,6 +97,8 @@ struct Context<'a> {
     output: &'a mut Vec<u8>,
     /// For the block that runs.
     traps: &'a order::Traps<'a>,
+    supply: Option<Supply<'a>>,
+    survey: Option<&'a std::cell::RefCell<Survey>>,
 }
 
 /// Why a warp's turn has ended.

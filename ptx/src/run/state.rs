@@ -5,7 +5,7 @@ use super::block::{Block, Progress};
 use super::order::Traps;
 use super::warp::Status;
 use super::{Arrival, Context, Edit, Fault, Goal, Launch, Order, Stop, Time, Turn, Watch};
-use crate::machine::{Memory, Plane, resolve};
+use crate::machine::{Memory, Plane, Supply, resolve};
 use crate::syntax::Space;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -59,13 +59,22 @@ pub(super) struct Limits<'a> {
     pub watch: Option<&'a Watch>,
     /// When the watch was last served.
     pub seen: Option<Time>,
+    /// The past needs none, since it has been run before.
+    pub supply: Option<Supply<'a>>,
+    pub survey: Option<&'a std::cell::RefCell<super::Survey>>,
+}
+
+impl Limits<'_> {
+    pub fn until(until: Time) -> Self {
+        Self { until, watch: None, seen: None, supply: None, survey: None }
+    }
 }
 
 impl State {
     pub(super) fn new(launch: Arc<Launch>, memory: Memory) -> Self {
         let (resident, early, output, round) = Default::default();
         Self {
-            pending: 0..launch.geometry.blocks(),
+            pending: launch.blocks(),
             launch,
             memory,
             clock: 0,
@@ -157,6 +166,8 @@ impl State {
                 memory,
                 output,
                 traps,
+                supply: limits.supply,
+                survey: limits.survey,
             };
             let Some(block) = self.resident.get_mut(self.round.cursor) else {
                 if *context.clock >= limits.until {

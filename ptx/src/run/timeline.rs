@@ -3,6 +3,7 @@
 use super::ahead::Lookahead;
 use super::state::{Limits, Pause};
 use super::{Arrival, Edit, Order, State, Stop, Time, Watch};
+use crate::Supply;
 use std::sync::Arc;
 
 /// A checkpoint is made so often, and as often the run looks for an interrupt.
@@ -83,6 +84,17 @@ impl Timeline {
         interrupted: Interrupted<'_>,
         print: &mut dyn FnMut(Vec<u8>),
     ) -> Stop {
+        self.run_supplied(order, None, interrupted, print)
+    }
+
+    /// The same for a rerun, which may need more of the GPU's memory.
+    pub fn run_supplied(
+        &mut self,
+        order: Order,
+        supply: Option<Supply<'_>>,
+        interrupted: Interrupted<'_>,
+        print: &mut dyn FnMut(Vec<u8>),
+    ) -> Stop {
         let known = self.events.last().and_then(|(_, last)| match last {
             Event::Run(last) if **last == order => Some(last.clone()),
             _ => None,
@@ -93,7 +105,7 @@ impl Timeline {
         let mut drain = |state: &mut State| {
             Some(std::mem::take(&mut state.output)).filter(|text| !text.is_empty()).map(&mut *print)
         };
-        let limits = Limits { until: Time::MAX, watch: None, seen: None };
+        let limits = Limits { supply, ..Limits::until(Time::MAX) };
         let stop = advance(&mut self.state, &order, limits, interrupted, &mut |state, _| {
             drain(state);
             keep(&mut self.checkpoints, state);
@@ -133,7 +145,7 @@ impl Timeline {
                     advance(
                         state,
                         order,
-                        Limits { until: end, watch, seen: None },
+                        Limits { watch, ..Limits::until(end) },
                         interrupted,
                         &mut |state, arrival| {
                             state.output.clear();
@@ -181,11 +193,11 @@ impl Timeline {
         (self.state, self.checkpoints) = (state, checkpoints);
     }
 
-    /// What `look` makes of the watched statements that have been run, the latest first. It is
-    /// shown them forwards, a stretch at a time. An interrupt ends the list early.
+    /// What `look` makes of the watched statements that were run before a time, the latest first.
+    /// It is shown them forwards, a stretch at a time. An interrupt ends the list early.
     pub fn search_back<'a, T: 'a>(
         &'a self,
-        watch: &'a Watch,
+        (watch, before): (&'a Watch, Time),
         interrupted: Interrupted<'a>,
         mut look: impl FnMut(&State, Arrival) -> Option<T> + 'a,
     ) -> impl Iterator<Item = T> + 'a {
@@ -195,7 +207,8 @@ impl Timeline {
         let found = std::iter::from_fn(move || {
             let (mut state, end) = stretches.pop()?;
             let mut found = Vec::new();
-            if matches!(watch, Watch::Thread(thread) if state.progress(*thread) == end.progress(*thread))
+            if state.clock >= before
+                || matches!(watch, Watch::Thread(thread) if state.progress(*thread) == end.progress(*thread))
             {
                 return Some(found);
             }
@@ -215,7 +228,8 @@ impl Timeline {
                 state = cuts.swap_remove(0);
             }
             let mut collect = |state: &mut State, arrival: Option<Arrival>| {
-                found.extend(arrival.and_then(|at| look(state, at)))
+                found
+                    .extend(arrival.filter(|_| state.clock < before).and_then(|at| look(state, at)))
             };
             let is_whole =
                 self.repeat(&mut state, end.clock, Some(watch), interrupted, &mut collect);

@@ -2,8 +2,8 @@
 
 use super::warp::{Activation, Path, Status, Warp};
 use super::{Arrival, Fault, Launch, State, ThreadIndex, Time};
-use crate::machine::{Destination, Memory, Planes, resolve};
-use crate::syntax::{Space, Virtual};
+use crate::machine::{Destination, Memory, Plane, Planes, resolve};
+use crate::syntax::{Operand, Space, Virtual};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
@@ -139,7 +139,10 @@ impl State {
                 let ThreadView { warp, path, lane, .. } = self.thread(thread)?;
                 part(&warp.stacks.bytes, warp.stacks.of(lane, 0..path.call.frame.end), at)
             }
-            _ => Some(Bits { value: self.memory.read(address, size)?, unset: vec![0; size] }),
+            _ => Some(Bits {
+                value: self.memory.read(address, size)?,
+                unset: self.memory.read_plane(address, size, Plane::Unset)?,
+            }),
         }
     }
 }
@@ -164,6 +167,11 @@ impl<'a> ThreadView<'a> {
         self.path.status == Status::Halted
     }
 
+    /// Where its warp first chose a path by something unset, if this thread has done so.
+    pub fn guess(&self) -> Option<u64> {
+        self.warp.guessed.filter(|(lanes, _)| lanes >> self.lane & 1 == 1).map(|(_, at)| at)
+    }
+
     /// At a barrier, or for other lanes.
     pub fn is_waiting(&self) -> bool {
         self.path.is_waiting()
@@ -185,6 +193,23 @@ impl CallView<'_> {
     pub fn depot(&self) -> u64 {
         (self.call.frame.start + self.thread.launch.code(self.call.function).frame.depot.start)
             .into()
+    }
+
+    /// The value of a register or a constant, or the address of a variable.
+    pub(super) fn leaf(&self, operand: &Operand) -> Option<Bits<u64>> {
+        let (launch, known) = (self.thread.launch, |value| Bits { value, unset: 0 });
+        let (layout, function) = (launch.program.layout(), self.call.function);
+        match operand {
+            Operand::Register(register) | Operand::Not(register) => self.register(*register),
+            Operand::Variable(name, index) => {
+                match &launch.code(function).frame.variables[*index] {
+                    Some(bytes) => Some(known((self.call.frame.start + bytes.start).into())),
+                    None => Some(known(layout.variable(Some(function), name)?.1)),
+                }
+            }
+            Operand::Name(name) => Some(known(layout.variable(None, name)?.1)),
+            _ => None,
+        }
     }
 
     fn bits(&self, place: Destination) -> Option<Bits<u64>> {

@@ -78,6 +78,10 @@ pub(super) struct Warp {
     pub executed: u64,
     pub polls: Polls,
     pub must_choose: bool,
+    /// The lanes whose path has depended on something unset, and where that first was.
+    pub guessed: Option<(u32, u64)>,
+    /// In a rerun, how many bad accesses it has passed over.
+    passed_faults: u32,
 }
 
 /// Why a straight run of instructions has ended.
@@ -93,7 +97,18 @@ enum Break {
 impl Warp {
     pub fn new(first: ThreadIndex, alive: u32) -> Self {
         let (paths, rows, stacks, polls) = Default::default();
-        Self { first, paths, alive, rows, stacks, executed: 0, polls, must_choose: false }
+        Self {
+            first,
+            paths,
+            alive,
+            rows,
+            stacks,
+            executed: 0,
+            polls,
+            must_choose: false,
+            guessed: None,
+            passed_faults: 0,
+        }
     }
 
     /// For the lanes of a path.
@@ -113,6 +128,7 @@ impl Warp {
             shared,
             shared_start: context.launch.program.layout().shared_start,
             memory: context.memory,
+            supply: context.supply,
             geometry: &context.launch.geometry,
             block: self.first.block,
             warp: self.first.warp() as u32,
@@ -141,7 +157,8 @@ impl Warp {
                 }
             };
             if let Some((lanes, kind)) = failure {
-                return Turn::Faulted(self.fault(context.launch, lanes, *kind));
+                let fault = self.fault(context.launch, lanes, *kind);
+                return self.fail(fault, shared, context);
             }
             if self.alive == 0 {
                 (self.rows, self.stacks) = Default::default();
@@ -166,15 +183,17 @@ impl Warp {
         let (lanes, mut at, mut status) = (path.lanes, path.call.statement, path.status);
         let (code, traps) = (context.launch.code(path.call.function), context.traps);
         let (mut clock, until, is_careful) = (*context.clock, context.until, !traps.is_empty());
+        let (rerun, survey) = (context.launch.rerun.as_ref(), context.survey);
+        let (mut guessed, mut passed) = (self.guessed, self.passed_faults);
         let core = &mut self.core(0, shared, context);
         let (mut polled, mut must_choose) = (core.polls.repeats, false);
         let end = loop {
             if clock >= until {
                 break Break::Turn(Turn::Paused);
             }
+            let arrival =
+                Arrival { first, lanes, address: code.address + at as u64 * STATEMENT_BYTES };
             if is_careful {
-                let arrival =
-                    Arrival { first, lanes, address: code.address + at as u64 * STATEMENT_BYTES };
                 if status != Status::Halted && traps.halts(first.warp(), lanes, arrival.address) {
                     (status, clock) = (Status::Halted, clock + 1);
                     break Break::Turn(Turn::Halted(arrival));
@@ -191,16 +210,30 @@ impl Warp {
                 Some((row, true)) => lanes & !core.lanes_with(row, 1),
                 None => lanes,
             };
+            let tracking = instruction.tracking.as_ref();
+            match (tracking.map_or(0, |own| own.undecided(core, lanes)), rerun) {
+                (0, _) => {}
+                (undecided, Some(_)) => break Break::Fault(undecided, FaultKind::Unknown.into()),
+                (undecided, None) => guessed.get_or_insert((0, arrival.address)).0 |= undecided,
+            }
             let next = match &instruction.action {
                 _ if core.mask == 0 => at + 1,
-                Action::Compute(operation) => {
-                    if let Some(tracking) = &instruction.tracking {
-                        tracking.run(core);
-                    }
-                    match operation(core) {
+                Action::Compute(_) => {
+                    let outcome = match rerun {
+                        Some(own) => own.compute(core, (instruction, arrival), survey, &mut passed),
+                        None => instruction.compute(core),
+                    };
+                    match outcome {
                         Ok(()) => at + 1,
                         Err(kind) => break Break::Fault(core.mask, kind),
                     }
+                }
+                Action::Refused(_)
+                    if let Some(own) = rerun.and(tracking)
+                        && own.is_harmless =>
+                {
+                    own.spoil(core);
+                    at + 1
                 }
                 Action::Jump(target) if core.mask == lanes => *target,
                 _ => break Break::Control(core.mask),
@@ -221,6 +254,7 @@ impl Warp {
         };
         (self.executed, *context.clock, self.must_choose) = (core.executed, clock, must_choose);
         (self.paths[0].call.statement, self.paths[0].status) = (at, status);
+        (self.guessed, self.passed_faults) = (guessed, passed);
         end
     }
 

@@ -40,6 +40,12 @@ pub enum Mode {
     Array {
         scroll: usize,
     },
+    /// The steps that made a value, with the one under the cursor.
+    Origin {
+        subject: String,
+        lines: Vec<String>,
+        selected: usize,
+    },
     /// The map of the grid, with the ranks of the block and thread under the cursor.
     Picker {
         block: u64,
@@ -115,7 +121,10 @@ impl App {
             has_stopped_anew: false,
             requests,
         };
-        if matches!(start.target, Target::Program(_)) && start.commands.is_empty() {
+        if matches!(start.target, Target::Program(_))
+            && !start.target.is_on_cpu()
+            && start.commands.is_empty()
+        {
             app.pane = Pane::Source;
             app.say(
                 Tone::Plain,
@@ -141,6 +150,14 @@ impl App {
         match message {
             Message::Key(key) => self.press(key),
             Message::Redraw => {}
+            Message::Origin(origin) => {
+                self.say(Tone::Plain, &origin.to_string());
+                let lines = Vec::from_iter(origin.lines().iter().map(|(line, _)| printable(line)));
+                if !lines.is_empty() {
+                    self.mode =
+                        Mode::Origin { subject: printable(&origin.subject), lines, selected: 0 };
+                }
+            }
             Message::Event(Event::Report(report)) => self.take_report(&report),
             Message::Event(Event::Output(bytes)) => {
                 self.take_output(&String::from_utf8_lossy(&bytes))

@@ -22,7 +22,8 @@ Running                              Looking
   u  run to the source cursor          d      SASS beside the source
   N  back to the stop before           e      explain a crash or hang
   b  breakpoint at the cursor          t      all threads, grouped by line
-  I  type into the program
+  I  type into the program             O      the origin of a value
+  R  rerun on the CPU, and back
   Ctrl-C  stop the program           Choosing a thread
                                        f      pick from a map of the grid
   :  command line (`help` lists)       [  ]   previous or next lane
@@ -85,6 +86,16 @@ impl App {
             (Mode::Command | Mode::ProgramInput, _) => self.type_key(key),
             (Mode::Page { scroll, .. } | Mode::Array { scroll }, Some(distance)) => {
                 *scroll = moved(*scroll, distance, usize::MAX)
+            }
+            (Mode::Origin { lines, selected, .. }, Some(distance)) => {
+                *selected = moved(*selected, distance, lines.len())
+            }
+            (Mode::Origin { selected, .. }, None) => {
+                let line = format!("moment {}", *selected + 1);
+                self.mode = Mode::Panes;
+                if key.code == KeyCode::Enter {
+                    self.run(&line);
+                }
             }
             (Mode::Picker { .. }, _) => self.pick(key.code),
             (Mode::Array { .. }, None)
@@ -163,6 +174,10 @@ impl App {
             (KeyCode::Char(']'), _) => self.change_lane(1, false),
             (KeyCode::Char('!'), _) => self.change_lane(1, true),
             (KeyCode::Char('w'), Some(value)) => self.run(&format!("why {value}")),
+            (KeyCode::Char('O'), Some(value)) => self.run(&format!("origin {value}")),
+            (KeyCode::Char('R'), _) => {
+                self.run(if self.view.is_rerun { "rerun off" } else { "rerun" })
+            }
             (KeyCode::Char('-'), Some(value)) => self.run(&format!("unwatch {value}")),
             (KeyCode::Char('a'), Some(value)) => {
                 let is_pointer = self.row().is_some_and(|row| row.reading.points_to_data);

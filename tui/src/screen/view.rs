@@ -48,6 +48,7 @@ pub struct View {
     /// How many lanes of the warp stand on each line of the file that is shown.
     pub lanes_on_line: BTreeMap<u32, usize>,
     pub history: Option<(usize, usize)>,
+    pub is_rerun: bool,
 }
 
 /// What takes longer, and is read only when no command is waiting.
@@ -75,6 +76,7 @@ impl View {
                 .and_then(|focus| if let Focus::Gpu(id) = focus { Some(id) } else { None }),
             breakpoints: session.breakpoint_list(),
             history: session.history_position(),
+            is_rerun: session.is_in_rerun(),
             ..Self::default()
         };
         if let Ok(at) = session.viewpoint() {

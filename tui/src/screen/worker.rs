@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use warpdbg_debugger::command::LineReader;
 use warpdbg_debugger::events::{Event, Interrupt};
-use warpdbg_debugger::report::Report;
+use warpdbg_debugger::report::{ExtendedReport, Origin, Report};
 use warpdbg_debugger::{ProgramInput, Result, Session};
 
 pub enum Request {
@@ -21,6 +21,7 @@ pub enum Message {
     Key(KeyEvent),
     Redraw,
     Event(Event),
+    Origin(Origin),
     /// A line has been run.
     Done,
     View(Box<View>),
@@ -49,6 +50,14 @@ pub fn run(
     let send = |message| drop(outbox.send(message));
     let listener = Arc::new(move |event| drop(events.send(Message::Event(event))));
     let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
+    let extended = outbox.clone();
+    session.listen_to_extended(Arc::new(move |report| {
+        let message = match report.clone() {
+            ExtendedReport::Origin(origin) => Message::Origin(origin),
+            other => Message::Event(Event::Report(Box::new(other.into_report()))),
+        };
+        extended.send(message).ok();
+    }));
     opened.send(session.program_input()).ok();
     if let Ok(found) = session.explain()
         && found.cause != warpdbg_debugger::report::Cause::None

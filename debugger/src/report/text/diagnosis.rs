@@ -16,6 +16,7 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
     if let (Some(line), Some(text)) = (found.line, &found.text) {
         writeln!(out, "{line:>6}  {}", text.trim())?;
     }
+    found.origin_note().iter().try_for_each(|origin| writeln!(out, "{origin}"))?;
     for (index, frame) in found.frames.iter().enumerate().take(SHOWN_FRAMES) {
         writeln!(out, "  {} {frame}", if index == 0 { "in" } else { "called from" })?;
     }
@@ -46,7 +47,8 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
             (allocation.bytes as f64 / f64::from(1 << 20), plural(allocation.count, "allocation"));
         writeln!(out, "  {mebibytes:>10.1} MiB in {count} by {}", allocation.site)?;
     }
-    found.notes.iter().try_for_each(|note| writeln!(out, "Note: {note}"))
+    let mut notes = found.notes.iter().filter(|note| Some(*note) != found.origin_note());
+    notes.try_for_each(|note| writeln!(out, "Note: {note}"))
 }
 
 fn more(out: &mut String, count: usize, shown: usize) -> fmt::Result {

@@ -50,32 +50,25 @@ impl KernelLaunch {
     }
 
     pub(crate) fn of(target: &Target) -> Result<Option<Self>> {
-        let folder = target.file().filter(|_| target.is_on_cpu()).and_then(Path::parent);
+        let folder = target.file().filter(|path| path.ends_with(FILE_NAME)).and_then(Path::parent);
         folder.map_or(Ok(None), Self::read)
     }
 }
 
 impl KernelArgument {
-    /// A file that is there is replaced only by a whole one.
     pub fn save(&self, buffer: &[u8]) -> Result<()> {
         self.saves.iter().try_for_each(|(path, header)| {
-            let write = || {
-                let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-                let mut file = tempfile::Builder::new()
-                    .permissions(usual)
-                    .tempfile_in(path.parent().unwrap_or(path))?;
-                file.write_all(header)?;
-                file.write_all(buffer)?;
-                Ok(file.persist(path).map(drop)?)
-            };
-            write().map_err(Error::file("write", path))
+            crate::files::replace(path, |file| {
+                file.write_all(header).and_then(|()| file.write_all(buffer))
+            })
         })
     }
 }
 
 impl Target {
-    /// It is a kernel that the interpreter runs, from [`KernelLaunch::write`].
+    /// It is a kernel that the interpreter runs: a capture, or from [`KernelLaunch::write`].
     pub fn is_on_cpu(&self) -> bool {
         matches!(self, Self::Program(launch) if launch.program.ends_with(FILE_NAME))
+            || self.is_capture()
     }
 }

@@ -41,6 +41,7 @@ pub(super) fn exception(kind: &FaultKind) -> NamedException {
         FaultKind::Undefined(_) => {
             NamedException::new(Exception::IllegalInstruction, "Undefined use of an instruction")
         }
+        FaultKind::Unknown => NamedException::new(Exception::Other, "End of what can be rerun"),
         _ => NamedException::new(Exception::Other, "Unsupported instruction"),
     }
 }
@@ -118,6 +119,9 @@ impl Machine for Cpu {
     }
 
     fn memory(&self, thread: ThreadId, space: Space, address: u64, size: usize) -> Read<Vec<u8>> {
+        if !matches!(space, Space::Shared | Space::Local | Space::Parameter) {
+            self.fetch(address, size);
+        }
         let bits = self.shown().read(thread.into(), ptx_space(space), address, size);
         bits.map(|bits| bits.value).ok_or(Unavailable::Unreadable)
     }

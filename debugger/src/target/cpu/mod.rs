@@ -4,14 +4,17 @@ mod launch;
 mod machine;
 mod past;
 mod process;
+mod replica;
+mod rerun;
 
 use super::gdb::Context;
-use super::{BreakpointId, Image};
+use super::{Backend, BreakpointId, Image};
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::{Error, Result, files};
 pub use launch::{KernelArgument, KernelLaunch};
 pub(crate) use machine::ptx_space;
 pub(crate) use past::Visit;
+pub(crate) use replica::{GpuMemory, POINTERS, Replica, Surveyed};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +23,42 @@ use warpdbg_ptx::{
     Argument, Arrival, Breakpoint, Geometry, Launch, Program, State, ThreadIndex, Time, Timeline,
 };
 
+/// A kernel's PTX, as the debugger and the interpreter see it.
+#[derive(Clone)]
+pub(crate) struct KernelCode {
+    pub image: Arc<Image>,
+    pub kernel: Arc<Function>,
+    pub program: Arc<Program>,
+}
+
+impl KernelCode {
+    /// It follows what each thread has assigned.
+    pub fn tracking(PtxKernel { layout, module, kernel, .. }: PtxKernel) -> Self {
+        let image = Arc::new(Image { cubin: Vec::new(), module });
+        let (own, places) = (image.clone(), layout.clone());
+        let probes =
+            move |index| Some(own.module.function_at(Pc(places.function_address(index)))?.probes());
+        let program =
+            Program::tracking(layout, Box::new(move |index| probes(index).unwrap_or_default()));
+        Self { image, kernel, program: Arc::new(program) }
+    }
+
+    /// Without variables there is nothing to track for, and it runs faster.
+    pub fn new(found: PtxKernel) -> Self {
+        let (layout, code) = (found.layout.clone(), Self::tracking(found));
+        if code.kernel.has_variables() {
+            code
+        } else {
+            Self { program: Program::new(layout).into(), ..code }
+        }
+    }
+}
+
 pub(crate) struct Cpu {
-    launch: KernelLaunch,
+    /// Those that are saved at the end.
+    arguments: Vec<KernelArgument>,
+    /// In a rerun, the stopped GPU.
+    gpu: Option<(Backend, GpuMemory)>,
     context: Context,
     image: Arc<Image>,
     kernel: Arc<Function>,
@@ -46,26 +83,13 @@ impl Cpu {
         let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
         let found =
             PtxKernel::find((*file).as_ref(), &launch.kernel, &text_path, context.sources.reader());
-        let PtxKernel { layout, module, kernel, text, .. } =
-            found.map_err(|problem| refused(&problem))?;
+        let found = found.map_err(|problem| refused(&problem))?;
         if text_path != launch.code {
-            context.sources.embed(text_path, &text);
+            context.sources.embed(text_path, &found.text);
         }
-        let image = Arc::new(Image { cubin: Vec::new(), module });
-        context
-            .sources
-            .check_against(&image, launch.code.metadata().and_then(|found| found.modified()).ok());
-        // Without variables, there is nothing to track for.
-        let program = match kernel.has_variables() {
-            true => {
-                let (image, own) = (image.clone(), layout.clone());
-                let probes = move |index| {
-                    Some(image.module.function_at(Pc(own.function_address(index)))?.probes())
-                };
-                Program::tracking(layout, Box::new(move |index| probes(index).unwrap_or_default()))
-            }
-            false => Program::new(layout),
-        };
+        let (code, written) =
+            (KernelCode::new(found), launch.code.metadata().and_then(|own| own.modified()));
+        context.sources.check_against(&code.image, written.ok());
         let argument = |KernelArgument { name, file, is_buffer, .. }: &KernelArgument| {
             let bytes = std::fs::read(file).map_err(Error::file("read", file))?;
             Ok(if *is_buffer {
@@ -80,18 +104,25 @@ impl Cpu {
             block: launch.block,
             dynamic_shared_bytes: launch.shared_bytes,
         };
-        let state = Launch::begin(Arc::new(program), geometry, &arguments)
+        let state = Launch::begin(code.program.clone(), geometry, &arguments)
             .map_err(|problem| refused(&problem))?;
+        let grid =
+            Grid { device: 0, id: 1, blocks: Dim3(launch.grid), threads: Dim3(launch.block) };
+        Ok(Self { arguments: launch.arguments, ..Self::new(&code, state, grid, context) })
+    }
+
+    pub fn new(code: &KernelCode, state: State, grid: Grid, context: Context) -> Self {
         let (is_running, breakpoints, last_breakpoint, stops_at_launch, selected, arrivals, stops) =
             Default::default();
-        Ok(Self {
-            grid: Grid { device: 0, id: 1, blocks: Dim3(launch.grid), threads: Dim3(launch.block) },
+        Self {
+            grid,
             shown: Arc::new(state.clone()).into(),
             timeline: Timeline::new(state).into(),
-            launch,
+            arguments: Vec::new(),
+            gpu: None,
             context,
-            image,
-            kernel,
+            image: code.image.clone(),
+            kernel: code.kernel.clone(),
             is_running,
             breakpoints,
             last_breakpoint,
@@ -99,7 +130,7 @@ impl Cpu {
             selected,
             arrivals,
             stops,
-        })
+        }
     }
 
     pub fn shown(&self) -> Arc<State> {

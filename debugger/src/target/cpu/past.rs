@@ -69,7 +69,7 @@ impl Cpu {
             let callers = state.thread(thread.into())?.calls().count() - 1;
             Some(Visit { time: state.time(), pc: Pc(arrival.address), callers })
         };
-        choose(&mut timeline.search_back(&watch, &|| interrupt.is_raised(), visit))
+        choose(&mut timeline.search_back((&watch, Time::MAX), &|| interrupt.is_raised(), visit))
     }
 
     /// The last time that `judge` found something in lanes that passed a breakpoint. It is shown
@@ -94,6 +94,6 @@ impl Cpu {
                 Some((state.time(), judge(lanes)?))
             })
         };
-        timeline.search_back(&watch, &|| interrupt.is_raised(), look).next()
+        timeline.search_back((&watch, Time::MAX), &|| interrupt.is_raised(), look).next()
     }
 }

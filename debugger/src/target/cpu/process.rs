@@ -30,7 +30,7 @@ fn first_of_each(places: Vec<(std::sync::Arc<Function>, u32)>) -> Vec<Pc> {
 }
 
 impl Cpu {
-    fn addresses(&self, location: &Location) -> Vec<Pc> {
+    pub fn addresses(&self, location: &Location) -> Vec<Pc> {
         let resolve = |location: &Location| {
             first_of_each(location.resolve(&self.image.module, &self.context.sources))
         };
@@ -80,8 +80,10 @@ impl Cpu {
         let (interrupt, listener) = (&self.context.interrupt, &self.context.listener);
         let interrupted =
             || interrupt.is_raised() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let supply = self.supply();
         let stop = self.change(|timeline| {
-            timeline.run(Order { breakpoints, goal }, &interrupted, &mut |text| {
+            let supply = supply.as_ref().map(|own| own as warpdbg_ptx::Supply<'_>);
+            timeline.run_supplied(Order { breakpoints, goal }, supply, &interrupted, &mut |text| {
                 listener(Event::Output(text))
             })
         });
@@ -92,7 +94,7 @@ impl Cpu {
     fn end(&self, status: i32) -> Result<Halt> {
         self.is_running.set(false);
         let state = self.shown();
-        for (index, argument) in self.launch.arguments.iter().enumerate().filter(|_| status == 0) {
+        for (index, argument) in self.arguments.iter().enumerate().filter(|_| status == 0) {
             let address =
                 state.launch().buffer_address(index).filter(|_| !argument.saves.is_empty());
             let buffer =
@@ -136,6 +138,17 @@ impl Cpu {
         self.selected.set(Some(of));
         let stop = self.run(Goal::Block(ThreadIndex::from(of).block), &[pc], self.context.deadline);
         self.halt(if stop == Stop::Finished { Stop::Halted } else { stop }, false)
+    }
+
+    /// The lanes that have halted at one of these addresses, and would pass a breakpoint there.
+    pub fn halted_at(&self, addresses: &[Pc]) -> Vec<Lane> {
+        let state = self.shown();
+        let all = state
+            .warps()
+            .filter(|warp| addresses.contains(&Pc(warp.next.address)))
+            .flat_map(|warp| warp.next.threads());
+        let halted = all.filter(|&own| state.thread(own).is_some_and(|view| view.is_halted()));
+        halted.filter_map(|own| self.lane(self.id(own)).ok()?).collect()
     }
 
     /// Whether any lane halted in the last motion.
@@ -298,6 +311,7 @@ impl Process for Cpu {
         address: u64,
         bytes: &[u8],
     ) -> Result<()> {
+        self.fetch(address, bytes.len());
         self.edit(Edit::Memory {
             thread: thread.into(),
             space: ptx_space(space),

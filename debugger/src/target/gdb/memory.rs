@@ -2,9 +2,9 @@
 
 use super::Gdb;
 use super::state::evaluate;
-use crate::Result;
 use crate::coordinates::{Dim3, ThreadId};
 use crate::target::{Machine, WINDOW_BYTES, gather, tail_of};
+use crate::{Error, Result};
 use std::cell::RefMut;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -82,6 +82,21 @@ impl Gdb {
             bytes.extend(cached.or_else(|| self.fetch(thread, space, &part))?);
         }
         Some(bytes)
+    }
+
+    /// Global memory through a file, which is far quicker than MI for more than a few pages.
+    pub fn read_bulk(&self, thread: ThreadId, range: Range<u64>) -> Result<Vec<u8>> {
+        let (path, size) = (self.temporary_folder.join("bulk"), range.end - range.start);
+        let place = format!("*(@global unsigned char*){:#x}@{size}", range.start);
+        self.switch_focus(thread)?;
+        self.console(&format!("dump binary value {} {place}", path.display()))?;
+        let bytes = std::fs::read(&path).map_err(Error::file("read", &path))?;
+        std::fs::remove_file(&path).ok();
+        if bytes.len() as u64 == size {
+            Ok(bytes)
+        } else {
+            Err(Error::GdbAnswer("some of the memory"))
+        }
     }
 
     fn pages(&self, space: Space) -> RefMut<'_, Pages> {

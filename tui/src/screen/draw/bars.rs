@@ -17,6 +17,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
         (Some(stop), _) => stop.headline().split(" (").next().unwrap_or_default().to_lowercase(),
         (None, _) => "not running".to_owned(),
     };
+    let status = if app.view.is_rerun { format!("RERUN ON THE CPU: {status}") } else { status };
     let mut parts = match (
         place.and_then(|place| place.gpu.as_ref()),
         place.and_then(|place| place.host_thread),
@@ -79,6 +80,7 @@ fn hints(app: &App) -> Line<'static> {
     }
     let keys: &[(&str, &str)] = match app.mode {
         Mode::Page { .. } => &[("↑↓", "scroll"), ("Esc", "close")],
+        Mode::Origin { .. } => &[("↑↓", "move"), ("Enter", "go to that moment"), ("Esc", "close")],
         Mode::Array { .. } => &[("↑↓", "scroll"), ("n", "next"), ("Esc", "close")],
         Mode::Picker { .. } => &[
             ("←↑↓→", "move"),
@@ -88,6 +90,14 @@ fn hints(app: &App) -> Line<'static> {
             ("Esc", "close"),
         ],
         _ if app.running => &[("Ctrl-C", "stop"), ("I", "type into the program"), ("q", "quit")],
+        _ if app.view.is_rerun => &[
+            ("n", "next"),
+            ("N", "back"),
+            ("O", "origin"),
+            ("R", "to the GPU"),
+            (":", "command"),
+            ("?", "help"),
+        ],
         _ if app.view.stop.is_none() => {
             &[("b", "break"), ("r", "run"), (":", "command"), ("?", "help"), ("q", "quit")]
         }

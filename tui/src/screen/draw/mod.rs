@@ -52,6 +52,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     bars::command_line(frame, command, app);
     match app.mode {
         Mode::Page { .. } => overlays::page(frame, body, app),
+        Mode::Origin { .. } => overlays::origin(frame, body, app),
         Mode::Array { .. } => overlays::array(frame, body, app),
         Mode::Picker { .. } => picker::draw(frame, body, app),
         Mode::Panes | Mode::Command | Mode::ProgramInput => {}

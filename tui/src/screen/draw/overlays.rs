@@ -37,6 +37,23 @@ pub fn page(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     scrolled(frame, area, app, &title.clone(), lines);
 }
 
+pub fn origin(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let Mode::Origin { subject, lines, selected } = &app.mode else { return };
+    let parts = lines.iter().enumerate().flat_map(|(index, line)| {
+        let (mark, style) =
+            if index == *selected { ("▶ ", REVERSED) } else { ("  ", Default::default()) };
+        let parts = wrapped(&format!("{mark}{line}"), area.width).into_iter();
+        parts.map(move |part| (index, Line::styled(part, style)))
+    });
+    let (parts, room) = (Vec::from_iter(parts), usize::from(area.height.saturating_sub(1)));
+    let skipped = parts.partition_point(|(index, _)| index <= selected).saturating_sub(room);
+    let height = (parts.len().min(room) as u16 + 1).min(area.height);
+    let area = Rect { y: area.bottom() - height, height, ..area };
+    frame.render_widget(Clear, area);
+    let area = titled(frame, area, app, Some(app.pane), &format!("◆ {subject}"), "");
+    rows(frame, area, parts.into_iter().skip(skipped).map(|(_, line)| line).collect());
+}
+
 pub fn array(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     let title = app.wants.array.as_ref().map(ToString::to_string).unwrap_or_default();
     match &app.details.array {

@@ -1,0 +1,203 @@
+//! Takes one launch out of a program, and runs it from that file.
+
+use super::{Rerunner, patience, refusal, twin};
+use crate::coordinates::{Dim3, ThreadId};
+use crate::inspect::pointer_arguments;
+use crate::report::{Report, is_users_file};
+use crate::target::capture::{Capture, Header, MAX_CAPTURE_BYTES};
+use crate::target::cpu::{Cpu, KernelCode};
+use crate::target::{Backend, Image};
+use crate::{Error, Result, Session, files};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use warpdbg_ptx::{Foreign, Pages, Rerun, Surroundings};
+
+const CHUNK_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CaptureRequest {
+    /// Keep only the memory that this block touches.
+    pub block: Option<Dim3>,
+    /// The most memory to keep.
+    pub limit_bytes: u64,
+}
+
+impl Default for CaptureRequest {
+    fn default() -> Self {
+        Self { block: None, limit_bytes: 1 << 30 }
+    }
+}
+
+type Regions = Vec<((String, Range<u64>), Vec<u8>)>;
+
+fn check_size(size: u64, request: &CaptureRequest) -> Result<()> {
+    let limit = request.limit_bytes.min(MAX_CAPTURE_BYTES);
+    let why = || {
+        format!(
+            "the launch reaches at least {} MiB, and the limit is {} MiB; --limit raises it, and --block keeps only what one block touches",
+            size.div_ceil(1 << 20),
+            limit >> 20
+        )
+    };
+    if size > limit { Err(refusal(why())) } else { Ok(()) }
+}
+
+impl Rerunner<'_> {
+    fn touched(&self, of: ThreadId) -> Result<Regions> {
+        let found = self.survey(of)?;
+        let lost = found
+            .survey
+            .losses
+            .first()
+            .map(|own| super::agreement::users_site(&self.own, own.at.address).location());
+        let why = lost
+            .map(|at| format!("cannot be followed past {at}"))
+            .or((!found.survey.is_complete).then(|| "takes too long".into()));
+        if let Some(why) = why {
+            self.session.report(Report::warning(format!(
+                "alone, the block {why}; a capture without --block has all that it needs"
+            )));
+        }
+        for (_, at) in self.replica.variables() {
+            self.pages.fetch(at.start, (at.end - at.start).min(Pages::BYTES), Some(&self.supply()));
+        }
+        Ok(self
+            .pages
+            .fetched()
+            .into_iter()
+            .map(|(at, page)| ((String::new(), at..at + Pages::BYTES), page))
+            .collect())
+    }
+
+    /// The allocations that the arguments and variables lead to, at any remove.
+    fn reached(&self, request: &CaptureRequest) -> Result<Regions> {
+        let (session, witness) = (self.session, self.memory.witness);
+        let needs_agent =
+            || refusal("without the agent, the allocations are not known; --block needs none");
+        let (log, gdb) = (session.log()?.ok_or_else(needs_agent)?, session.live()?);
+        let mut waiting: BTreeMap<_, _> =
+            log.journal.live.values().map(|own| (own.address, own)).collect();
+        let pointers = pointer_arguments(&session.thread(witness)?);
+        let mut led_to = |bytes: &[u8]| {
+            let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            let found = words.filter_map(|word| {
+                let (&start, _) = waiting
+                    .range(..=word)
+                    .next_back()
+                    .filter(|(_, own)| word <= own.address + own.size)?;
+                let own = waiting.remove(&start)?;
+                let named = pointers
+                    .iter()
+                    .find(|pointer| pointer.address == start)
+                    .map(|pointer| pointer.name.clone());
+                let name = named.unwrap_or_else(|| {
+                    format!("the allocation from {}", log.caller(own.stack).location())
+                });
+                Some((name, start..start + own.size))
+            });
+            Vec::from_iter(found)
+        };
+        let mut pending = self.replica.variables();
+        pending.extend(self.replica.arguments.iter().flat_map(|bytes| led_to(bytes)));
+        let (mut regions, mut size) = (Regions::new(), 0);
+        while let Some((_, at)) = pending.last().cloned() {
+            check_size(
+                size + pending.iter().map(|(_, own)| own.end - own.start).sum::<u64>(),
+                request,
+            )?;
+            let mut bytes = Vec::new();
+            for start in at.clone().step_by(CHUNK_BYTES as usize) {
+                session.show_progress(
+                    ((size + bytes.len() as u64) >> 20) as usize,
+                    ((size + at.end - at.start) >> 20) as usize,
+                    "MiB",
+                )?;
+                bytes.extend(gdb.read_bulk(witness, start..at.end.min(start + CHUNK_BYTES))?);
+            }
+            size += bytes.len() as u64;
+            let (region, further) = (pending.pop(), led_to(&bytes));
+            pending.extend(further);
+            regions.extend(region.map(|region| (region, bytes)));
+        }
+        Ok(regions)
+    }
+}
+
+impl Session {
+    /// Writes the launch in focus, which must stand at its kernel's entry. Gives the bytes of memory.
+    pub fn capture(&self, path: &Path, request: &CaptureRequest) -> Result<u64> {
+        files::check_not_input(path, self.target.file())?;
+        let focus = self.gpu_focus()?;
+        let rerunner = Rerunner::new(self, focus)?;
+        if !rerunner.is_at_entry(None)? {
+            return Err(refusal("the kernel is past its entry, so its memory may have changed"));
+        }
+        let wanted = crate::control::FocusRequest { block: request.block, ..Default::default() };
+        let block = wanted.apply(focus.grid, Some(focus)).map(|id| request.block.map(|_| id))?;
+        let regions = block.map_or_else(|| rerunner.reached(request), |id| rerunner.touched(id))?;
+        let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
+        let size = bytes.iter().map(|own| own.len() as u64).sum();
+        check_size(size, request)?;
+        let named =
+            rerunner.own.image.module.source_files().into_iter().filter(|file| is_users_file(file));
+        let sources = named.filter_map(|file| {
+            let source = self.sources.find(&file).filter(|own| !own.changed)?;
+            Some((file.path.to_string_lossy().into_owned(), source.text.to_string()))
+        });
+        let (sources, block) = (sources.collect(), block.map(|id| id.order().2));
+        Capture { header: Header { launch: rerunner.replica, block, sources, regions }, bytes }
+            .write(path)?;
+        Ok(size)
+    }
+
+    /// It then stands on the kernel's first line.
+    pub(crate) fn open_capture(&mut self) -> Result<()> {
+        let path = self.target.file().map(Path::to_owned).unwrap_or_default();
+        let mut capture = Capture::read(&path, (*files::map(&path)?).as_ref())?;
+        capture
+            .header
+            .sources
+            .iter()
+            .for_each(|(path, text)| self.sources.embed(path.into(), text));
+        let mut code = KernelCode::tracking(capture.header.launch.own_code(&[], &self.sources)?);
+        let (Header { launch, block, regions, .. }, mut memory) =
+            (&capture.header, Foreign::default());
+        let supply = |address, size| capture.page(address, size);
+        memory.is_complete = true;
+        if let Some(twin) = &self.twin {
+            // It tells which sources the kernel was built from, for as long as it lives.
+            let release = Image::parse(launch.cubin.clone(), self.sources.reader())
+                .map_err(|why| Error::bad_file(&path, why))?;
+            self.sources.check_against(&release, None);
+            let own = launch.survey(
+                &code,
+                (block.unwrap_or(0), memory.clone()),
+                &supply,
+                &patience(self),
+            )?;
+            let checked = twin::checked(self, twin, (launch, &code, &own), &supply);
+            let (twin, _, warning) =
+                checked.map_err(|why| refusal(format!("the twin is refused: {why}")))?;
+            warning.into_iter().for_each(|text| self.report(Report::warning(text)));
+            code = twin;
+        }
+        let mut surroundings = Surroundings::default();
+        if let Some(block) = *block {
+            regions.iter().for_each(|(_, at)| _ = memory.pages.fetch(at.start, 1, Some(&supply)));
+            let mut rerun = Rerun::default();
+            (rerun.block, rerun.memory, rerun.follows_all) = (block, memory, true);
+            surroundings.rerun = Some(rerun);
+        } else {
+            let named = regions.iter().zip(std::mem::take(&mut capture.bytes));
+            surroundings
+                .buffers
+                .extend(named.map(|((name, at), bytes)| (name.clone(), at.start, bytes)));
+        }
+        let cpu =
+            Cpu::new(&code, launch.begin(&code, &surroundings)?, launch.grid, self.context.clone());
+        cpu.halt_at_entry(&|_, _| None);
+        self.start_on_cpu(Backend::Cpu(Box::new(cpu)))
+    }
+}

@@ -1,0 +1,203 @@
+//! Takes an address apart into the pointer that it was computed from, and the terms added to that.
+
+use super::Historian;
+use super::chain::{Event, Link, operation};
+use crate::report::{Load, Nearest, Origin};
+use crate::target::cpu::POINTERS;
+use std::collections::HashMap;
+use warpdbg_ptx::syntax::{Operand, Space, Type};
+use warpdbg_ptx::{BadAccess, Datum, Making, ThreadIndex};
+
+const MAX_TERMS: usize = 100_000;
+/// `a[i][j][k]` takes two.
+const MAX_INDIRECTIONS: usize = 3;
+
+/// A pointer with a name.
+#[derive(Debug, Clone)]
+pub(crate) struct Base {
+    pub name: String,
+    pub address: u64,
+    /// The size of what it points to, if that is known.
+    pub stride: Option<u64>,
+}
+
+/// A product of one or two factors, and the sum that it went into.
+struct Term {
+    sum: Datum,
+    factors: Vec<Datum>,
+}
+
+struct Parts {
+    base: Base,
+    pointer: Datum,
+    terms: Vec<Term>,
+}
+
+impl Base {
+    /// `size` stands in for an unknown stride. 0 gives no element.
+    pub fn locate(&self, space: Space, address: u64, size: u64) -> Nearest {
+        let offset = address.wrapping_sub(self.address) as i64;
+        let offset = if space == Space::Global { offset } else { (offset as i32).into() };
+        let stride = self.stride.unwrap_or(size) as i64;
+        let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
+        Nearest { name: self.name.clone(), offset, element }
+    }
+}
+
+impl Historian<'_> {
+    fn parts(&self, pointer: &Datum, depth: usize) -> Option<Parts> {
+        let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
+        for _ in 0..MAX_TERMS {
+            let (datum, kept, term) = pending.pop()?;
+            terms.truncate(kept);
+            terms.extend(term);
+            let (made, making) = self.source(datum.clone());
+            let base = match making {
+                Making::Argument(at) => self.pointer_argument(at),
+                Making::Given => self.variable_at(&made),
+                Making::Loaded { stored: Some(stored), .. } => {
+                    pending.push((stored, terms.len(), None));
+                    continue;
+                }
+                Making::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
+                    let name =
+                        self.load_within(&pointer, (space, address, 8), depth + 1).to_string();
+                    Some(Base { name, address: made.bits, stride: None })
+                }
+                Making::Computed { opcode, operands } => {
+                    let mut ways = match (operation(&opcode), &operands[..]) {
+                        ("add", [a, b]) => vec![(b, vec![a]), (a, vec![b])],
+                        ("sub", [a, b]) => vec![(a, vec![b])],
+                        ("mad", [a, b, c]) => vec![(c, vec![a, b])],
+                        ("cvt", [a]) if !POINTERS.contains(&pointer.bits) || a.bits < 1 << 24 => {
+                            vec![(a, vec![])]
+                        }
+                        _ => Vec::new(),
+                    };
+                    // The last is tried first.
+                    ways.sort_by_key(|(way, _)| {
+                        way.ty.bits == 64 && way.bits >> 40 != 0 && way.bits >> 48 == 0
+                    });
+                    pending.extend(ways.into_iter().map(|(way, factors)| {
+                        let factors: Vec<_> = factors.into_iter().cloned().collect();
+                        let term =
+                            (!factors.is_empty()).then(|| Term { sum: made.clone(), factors });
+                        (way.clone(), terms.len(), term)
+                    }));
+                    continue;
+                }
+                _ => None,
+            };
+            if let Some(base) = base {
+                return Some(Parts { base, pointer: datum, terms });
+            }
+        }
+        None
+    }
+
+    fn load_within(
+        &self,
+        pointer: &Datum,
+        (space, address, size): (Space, u64, u64),
+        depth: usize,
+    ) -> Load {
+        match (depth <= MAX_INDIRECTIONS).then(|| self.parts(pointer, depth)).flatten() {
+            Some(Parts { base, .. }) => match base.locate(space, address, size) {
+                Nearest { name, offset: 0, .. } if self.is_scalar_variable(&base, size) => {
+                    Load { name, element: None }
+                }
+                Nearest { name, element: element @ Some(_), .. } => Load { name, element },
+                Nearest { name, offset, .. } => {
+                    Load { name: format!("byte {offset} of {name}"), element: None }
+                }
+            },
+            None => Load { name: format!("the memory at {address:#x}"), element: None },
+        }
+    }
+
+    pub(super) fn load(&self, pointer: &Datum, space: Space, address: u64, size: u64) -> Load {
+        self.load_within(pointer, (space, address, size), 0)
+    }
+
+    /// The pointer that a guilty thread's address was computed from.
+    pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Base> {
+        Some(self.parts(&self.tracer.faulting_pointer(thread, bad.address)?, 0)?.base)
+    }
+
+    /// How a guilty thread's address came to be bad. `size` is that of an element.
+    pub fn fault_origin(
+        &self,
+        subject: String,
+        thread: ThreadIndex,
+        bad: &BadAccess,
+        size: u64,
+    ) -> Origin {
+        let Some(pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
+            return self.origin(subject, Vec::new());
+        };
+        let (links, turns) = match self.parts(&pointer, 0) {
+            Some(parts)
+                if bad.space != Space::Global || self.cpu.has_memory(parts.base.address) =>
+            {
+                self.outsized(parts.terms, parts.base.stride.unwrap_or(size))
+            }
+            Some(Parts { pointer, .. }) => (self.chain(pointer), 1),
+            None => (self.chain(pointer), 1),
+        };
+        let mut origin = self.origin(subject, links);
+        if let Some(step) = origin.steps.first_mut().filter(|_| turns > 1) {
+            step.text += &format!(", added {turns} times");
+        }
+        origin
+    }
+
+    /// The chain of the statement that has added most, in elements, and how often it ran.
+    fn outsized(&self, terms: Vec<Term>, stride: u64) -> (Vec<Link>, usize) {
+        let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
+        for (index, Term { sum, factors }) in terms.iter().enumerate() {
+            let signed = |own: &Datum| (own.integer() as i64) as f64;
+            let total = totals.entry(sum.address).or_insert((0.0, 0, index));
+            (total.0, total.1) =
+                (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
+        }
+        let largest =
+            totals.into_values().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()).then(a.2.cmp(&b.2)));
+        let Some((_, turns, index)) = largest else { return (Vec::new(), 0) };
+        let (mut made, mut factors) = (terms[index].sum.clone(), terms[index].factors.clone());
+        if let [only] = &factors[..] {
+            match self.source(only.clone()) {
+                (own, Making::Computed { opcode, operands }) if operation(&opcode) == "mul" => {
+                    (made, factors) = (own, operands)
+                }
+                (own, Making::Computed { opcode, mut operands })
+                    if operation(&opcode) == "shl" && operands.len() == 2 =>
+                {
+                    (operands[1].bits, operands[1].ty) =
+                        (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
+                    operands[0].ty.class = warpdbg_ptx::syntax::Class::Signed;
+                    (made, factors) = (own, operands);
+                }
+                _ => return (self.chain(only.clone()), turns),
+            }
+        }
+        // The compiler folds the element's size into a constant factor.
+        let is_scale = |own: &Datum| {
+            matches!(own.operand, Operand::Integer(_))
+                && own.integer() % i128::from(stride.max(1)) == 0
+        };
+        if let Some(scale) = factors.iter().position(is_scale) {
+            factors[scale].bits = (factors[scale].integer() / i128::from(stride.max(1))) as u64;
+            if factors[scale].integer() == 1 {
+                return (self.chain(factors[1 - scale].clone()), turns);
+            }
+        }
+        made.bits = factors.iter().map(Datum::integer).fold(1, i128::wrapping_mul) as u64;
+        made.ty = Type { class: warpdbg_ptx::syntax::Class::Signed, ..Type::B64 };
+        let product = self.computed(made, "mul.wide".into(), factors, true);
+        let earlier = match &product.event {
+            Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),
+            _ => Vec::new(),
+        };
+        ([product].into_iter().chain(earlier).collect(), turns)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the source calls an operand.
+
+use super::{Base, Historian};
+use crate::inspect::Call;
+use crate::inspect::arguments::argument_at;
+use crate::target::cpu::POINTERS;
+use std::sync::Arc;
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
+use warpdbg_ptx::syntax;
+use warpdbg_ptx::{Datum, Making};
+
+fn index_name(register: &str) -> Option<String> {
+    let (stem, axis) = register.split_once('.')?;
+    let known = [
+        ("%tid", "threadIdx"),
+        ("%ntid", "blockDim"),
+        ("%ctaid", "blockIdx"),
+        ("%nctaid", "gridDim"),
+    ];
+    known.iter().find(|(own, _)| *own == stem).map(|(_, name)| format!("{name}.{axis}"))
+}
+
+fn plain(symbol: &str) -> String {
+    names::last_word(&names::short_name(symbol)).to_owned()
+}
+
+impl Historian<'_> {
+    /// The variable whose register it is, where it is read.
+    pub(super) fn variable_name(&self, datum: &Datum) -> Option<String> {
+        let (code, register) =
+            (Call::at(self.cpu, Pc(datum.address)).code?, datum.operand.register()?);
+        let frames = code.function.frames(code.offset);
+        let mut variables = frames.iter().rev().flat_map(|frame| &frame.variables);
+        let found = variables.find(|own| {
+            !own.name.starts_with("__")
+                && code.function.usual_whereabouts(own, code.offset).0
+                    == Whereabouts::Kept(register)
+        });
+        found.map(|own| own.name.clone())
+    }
+
+    pub(super) fn name_of(&self, datum: &Datum) -> Option<String> {
+        self.variable_name(datum).or_else(|| match self.source(datum.clone()) {
+            (made, Making::Argument(at)) => Some(argument_at(self.thread, at, made.ty.bytes())?.0),
+            (made, Making::Given) => {
+                made.operand.name().map(|own| index_name(own).unwrap_or(plain(own)))
+            }
+            (_, Making::Loaded { pointer, space, address, size, .. })
+                if space != syntax::Space::Local =>
+            {
+                Some(self.load(&pointer, space, address, size).to_string())
+            }
+            (made, Making::Computed { opcode, operands }) if opcode.starts_with("cvt") => {
+                self.name_of(operands.first().filter(|own| own.number() == made.number())?)
+            }
+            _ => None,
+        })
+    }
+
+    /// The argument at this address, if it is a pointer.
+    pub fn pointer_argument(&self, at: u64) -> Option<Base> {
+        let (name, ty) = argument_at(self.thread, at, 8)?;
+        let address = little_endian(&self.thread.memory(Space::Parameter, at, 8).ok()?);
+        match ty.as_ref().map(|ty| &ty.kind) {
+            Some(Kind::Pointer(own) | Kind::Reference(own)) => Some(Base {
+                name,
+                address,
+                stride: Some(own.target().size).filter(|&size| size > 0),
+            }),
+            _ => POINTERS.contains(&address).then_some(Base { name, address, stride: None }),
+        }
+    }
+
+    /// The variable that an operand names.
+    pub(super) fn variable_at(&self, datum: &Datum) -> Option<Base> {
+        let (state, symbol) = (self.cpu.shown(), datum.operand.leaves().first()?.name()?);
+        let layout = state.launch().program().layout();
+        let owner = layout.function_containing(datum.address);
+        let (_, address) = layout.variable(owner, symbol).or(layout.variable(None, symbol))?;
+        Some(self.array(symbol, address))
+    }
+
+    /// With its elements' size, if there is debug information for it.
+    fn array(&self, symbol: &str, address: u64) -> Base {
+        let name = plain(symbol);
+        let declared = self.thread.frames().find_map(|frame| {
+            frame.local(&name).or(frame.globals().iter().find(|own| own.name == name)).cloned()
+        });
+        let inner = |ty: &Arc<Type>| {
+            if let Kind::Array { element, .. } = &ty.kind { Some(element.clone()) } else { None }
+        };
+        let element = std::iter::successors(declared.map(|own| own.ty.clone()), inner).last();
+        Base { name, address, stride: element.map(|ty| ty.size).filter(|&size| size > 0) }
+    }
+
+    /// The global or shared variable at this address.
+    pub fn global_variable(&self, address: u64) -> Option<Base> {
+        let state = self.cpu.shown();
+        let (symbol, _) =
+            state.launch().program().layout().variables().find(|(_, at)| *at == address)?;
+        Some(self.array(symbol, address))
+    }
+
+    pub(super) fn is_scalar_variable(&self, base: &Base, size: u64) -> bool {
+        let state = self.cpu.shown();
+        let mut all = state.launch().program().layout().module().variables.iter();
+        all.any(|own| own.size == size && plain(&own.name) == base.name)
+    }
+}

@@ -1,0 +1,102 @@
+//! The capture file, as `docs/captures.md` specifies it.
+
+use super::cpu::Replica;
+use crate::{Error, Launch, Result, Target};
+use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use warpdbg_dwarf::bytes::Cursor;
+
+const MAGIC: &[u8] = b"warpdbg capture\n";
+const VERSION: u32 = 1;
+/// The most that a capture may unpack to.
+pub(crate) const MAX_CAPTURE_BYTES: u64 = 64 << 30;
+/// No program can be given this argument, so it marks a [`Target`] as a capture.
+const MARK: &str = "\0capture";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub launch: Replica,
+    /// The rank of the only block whose memory it holds.
+    pub block: Option<u64>,
+    /// Each with its path.
+    pub sources: Vec<(String, String)>,
+    /// Each with its name. Their bytes follow.
+    pub regions: Vec<(String, Range<u64>)>,
+}
+
+pub(crate) struct Capture {
+    pub header: Header,
+    /// Of each region.
+    pub bytes: Vec<Vec<u8>>,
+}
+
+impl Target {
+    /// One launch, from a file that `warpdbg capture` has written. It runs on the CPU.
+    pub fn capture(path: PathBuf) -> Self {
+        Self::Program(Launch { program: path, arguments: vec![MARK.into()], ..Launch::default() })
+    }
+
+    pub(crate) fn is_capture(&self) -> bool {
+        matches!(self, Self::Program(launch) if launch.arguments == [MARK])
+    }
+}
+
+impl Capture {
+    pub fn read(path: &Path, file: &[u8]) -> Result<Self> {
+        let refuse = |why: &str| Error::Type(format!("{}: {why}", path.display()));
+        let rest = file.strip_prefix(MAGIC);
+        let mut input = Cursor(rest.ok_or(refuse("not a capture; `warpdbg capture` makes one"))?);
+        if let Some(newer) = input.u32().filter(|&version| version > VERSION) {
+            let why =
+                format!("a capture of format {newer}, from a newer warpdbg; upgrade to open it");
+            return Err(refuse(&why));
+        }
+        let mut input = GzDecoder::new(input.0).take(MAX_CAPTURE_BYTES);
+        let mut take = |size: u64| {
+            let mut bytes = Vec::new();
+            input.by_ref().take(size).read_to_end(&mut bytes).ok()?;
+            (bytes.len() as u64 == size).then_some(bytes)
+        };
+        let mut read = || {
+            let size = Cursor(&take(8)?).u64()?;
+            let header: Header = postcard::from_bytes(&take(size)?).ok()?;
+            let all = header.regions.iter().map(|(_, at)| take(at.end.checked_sub(at.start)?));
+            Some(Self { bytes: all.collect::<Option<_>>()?, header })
+        };
+        // The checksum comes at the end.
+        let found = read().filter(|_| matches!(input.read(&mut [0]), Ok(0)));
+        found.ok_or_else(|| refuse("the capture is cut short or damaged"))
+    }
+
+    /// Zeros stand for what lies beside its regions.
+    pub fn page(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let mut page = None;
+        for ((_, at), bytes) in self.header.regions.iter().zip(&self.bytes) {
+            let (start, end) =
+                (at.start.max(address), at.end.min(address.checked_add(size as u64)?));
+            if start < end {
+                let part = |from: u64| (start - from) as usize..(end - from) as usize;
+                let page = page.get_or_insert_with(|| vec![0; size]);
+                page[part(address)].copy_from_slice(&bytes[part(at.start)]);
+            }
+        }
+        page
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        crate::files::replace(path, |file| {
+            file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
+            let header = postcard::to_stdvec(&self.header).map_err(io::Error::other)?;
+            let mut packer = GzEncoder::new(file, Compression::fast());
+            packer.write_all(&(header.len() as u64).to_le_bytes())?;
+            [&header]
+                .into_iter()
+                .chain(&self.bytes)
+                .try_for_each(|bytes| packer.write_all(bytes))?;
+            packer.try_finish()
+        })
+    }
+}

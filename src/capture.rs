@@ -1,0 +1,50 @@
+//! `warpdbg capture`
+
+use crate::cli::{self, Capture};
+use crate::destination::file_name;
+use crate::failure::{Failure, Status};
+use crate::output::{Format, Output};
+use crate::{batch, signals};
+use std::path::Path;
+use warpdbg_debugger::control::{Action, BreakRequest, Location};
+use warpdbg_debugger::coordinates::Dim3;
+use warpdbg_debugger::diagnose::CaptureRequest;
+use warpdbg_debugger::report::{Report, StopReason};
+use warpdbg_debugger::{Error, Focus, Options, Session, files};
+
+pub fn run(arguments: &Capture, options: Options) -> Result<Status, Failure> {
+    let mut request = CaptureRequest::default();
+    request.block = arguments.block.as_deref().map(|text| Dim3::parse(text, 0)).transpose()?;
+    request.limit_bytes = arguments.limit.saturating_mul(1 << 20);
+    let target =
+        cli::program(&arguments.program).ok_or_else(|| Failure::Usage("name a program".into()))?;
+    let (output, path) =
+        (Output::open(Format::Text, None, None, &[])?, file_name(&arguments.output));
+    files::check_not_input(Path::new(&path), target.file())?;
+    // Better to learn now than after a long run.
+    let whole = std::path::absolute(&path).map_err(Error::file("write", &path))?;
+    whole.parent().map(Path::metadata).transpose().map_err(Error::file("write", &path))?;
+    let listener = output.listener(|report| {
+        matches!(report, Report::Warning { .. } | Report::Explain(_) | Report::Exited(_))
+    });
+    let options = Options { deadline: arguments.timeout.deadline(), ..options };
+    let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
+    batch::forward_input(&session);
+    let at = Location::Function(arguments.kernel.clone());
+    let start = BreakRequest { action: Action::StopOnce, ..BreakRequest::at(at) };
+    session.add_breakpoint_for_launch(start, arguments.launch)?;
+    session.run()?;
+    let has_hit = session.stop().is_some_and(|stop| stop.reason == StopReason::Breakpoint);
+    if !has_hit || !matches!(session.focus(), Some(Focus::Gpu(_))) {
+        let why =
+            format!("that launch of {} did not come, so nothing was captured", arguments.kernel);
+        output.report(&Report::error(&why));
+        return Ok(Status::Failed);
+    }
+    let mebibytes = session.capture(Path::new(&path), &request)? as f64 / f64::from(1 << 20);
+    output.report(&Report::message(format!(
+        "Captured the launch with {mebibytes:.1} MiB of memory; `warpdbg --capture {path}` opens it."
+    )));
+    output.finish()?;
+    Ok(Status::Success)
+}
