@@ -2,7 +2,7 @@
 //!
 //! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
 //! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`, `launch`,
-//! `pytorch`) to run only those.
+//! `pytorch`, `rerun`) to run only those.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -321,6 +321,27 @@ fn pytorch_loop() -> String {
     )
 }
 
+fn reruns() -> String {
+    let failures = build("failures.cu", support::needs::OPTIMISED);
+    let cases = ["deep", "smem", "hostptr", "stale"].map(|case| {
+        let mut session = ours(&[&failures, case], &["run"]);
+        // Any command of cuda-gdb's own makes the session forget what it has read.
+        session.raw_gdb("echo").unwrap();
+        let (seconds, found) = timed(|| session.explanation().unwrap());
+        assert!(found.rerun.unwrap().agrees);
+        format!("{case} {seconds:.3} s")
+    });
+    let stop = format!("tbreak tiled.cu:{}", line_of("tiled.cu", "// summed"));
+    let mut session =
+        ours(&[&build("tiled.cu", support::needs::OPTIMISED), "4096"], &[&stop, "run"]);
+    let (seconds, ()) = timed(|| execute(&mut session, "rerun"));
+    assert!(session.is_in_rerun());
+    format!(
+        "All of `explain`, its rerun included: {}. A block of a 4096³ product: {seconds:.2} s",
+        cases.join(", ")
+    )
+}
+
 fn main() {
     if !warpdbg_debugger::tools::has_gpu() {
         return eprintln!("skipped: this benchmark needs a GPU");
@@ -353,6 +374,7 @@ fn main() {
     }
     notes.extend(wanted("lazy").then(many_kernels));
     notes.extend(wanted("launch").then(late_launch));
+    notes.extend(wanted("rerun").then(reruns));
     notes.extend(wanted("pytorch").then(pytorch_loop));
     println!();
     notes.iter().for_each(|note| println!("- {note}"));

@@ -173,15 +173,17 @@ fn a_rerun_that_the_registers_contradict_is_refused() {
 
 #[test]
 fn a_rerun_gives_dead_variables_their_last_values() {
-    let commands = ["focus block 1 thread 37", "locals", "rerun", "locals", "rerun off", "locals"];
-    let found = on_dump("net_G.line44", &commands).expect_status(0);
+    let commands = ["locals", "rerun", "locals", "rerun off", "locals", "explain"];
+    let found = on_dump("crash_G.assert", &commands);
     let [before, again, after] = &found.all("locals")[..] else { panic!("{}", found.stdout) };
-    assert_eq!((before, &again["line"]), (after, &before["line"]));
-    let (dead, known) = (named(&before["variables"], "early"), named(&again["variables"], "early"));
-    assert_eq!(
-        (&dead["state"], &known["state"], plain(known)),
-        (&json!("dead"), &json!("recomputed"), json!(3 * 101 + 1000))
-    );
+    assert_eq!((before, &named(&before["variables"], "slot")["state"]), (after, &json!("dead")));
+    for variables in [&again["variables"], &found.one("explain")["variables"]] {
+        let (me, slot) = (named(variables, "me"), named(variables, "slot"));
+        assert_eq!(
+            json!([me["value"], slot["value"], slot["state"]]),
+            json!([200, 999, "recomputed"])
+        );
+    }
 }
 
 #[test]

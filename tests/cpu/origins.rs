@@ -36,7 +36,7 @@ fn a_nan_is_followed_through_a_reduction_and_a_loop() {
     let steps = found.one("origin")["steps"].as_array().unwrap().clone();
     // Element 6,437 is the one that thread 37 takes in turn 100, and 0 / 0 is no number.
     let quotient = steps.iter().find(|step| step["line"] == line("share")).unwrap();
-    assert_eq!((&quotient["thread"][0], &quotient["value"]), (&json!(37), &json!("nan")));
+    assert_eq!((&quotient["thread"][0], &quotient["value"]), (&json!(37), &json!("NaN")));
     let load = steps.last().unwrap();
     assert_eq!(
         (&load["load"], &load["value"]),

@@ -9,6 +9,7 @@ mod failures;
 mod kernel;
 mod manual;
 mod programs;
+mod reruns;
 mod stepping;
 mod stopping;
 #[path = "../support/mod.rs"]
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
         failures::trials(),
         programs::trials(),
         agent::trials(),
+        reruns::trials(),
         trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())

@@ -29,6 +29,23 @@ def in_cupy() -> None:
     print(cells.sum())
 
 
+def in_triton() -> None:
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def pick(cells, places, width, COUNT: tl.constexpr):
+        own = tl.arange(0, COUNT)
+        place = tl.load(places + own)
+        tl.store(cells + own, tl.load(cells + place * width))  # picking
+
+    places = torch.zeros(128, dtype=torch.int32, device="cuda")
+    places[41] = 70_000
+    pick[(1,)](torch.ones(128, device="cuda"), places, 40_000, COUNT=128)
+    torch.cuda.synchronize()
+
+
 def in_worker() -> None:
     worker = multiprocessing.Process(target=in_torch)
     worker.start()
@@ -36,4 +53,4 @@ def in_worker() -> None:
 
 
 if __name__ == "__main__":
-    {"torch": in_torch, "cupy": in_cupy, "worker": in_worker}[sys.argv[1]]()
+    {"torch": in_torch, "cupy": in_cupy, "triton": in_triton, "worker": in_worker}[sys.argv[1]]()

@@ -7,6 +7,7 @@ pub mod features;
 pub mod needs;
 pub mod net;
 pub mod pty;
+pub mod tiled;
 
 use serde_json::Value;
 use std::ffi::OsStr;

@@ -8,7 +8,7 @@ use crate::diagnose::guilt::Findings;
 use crate::diagnose::interpreted::access_sentence;
 use crate::inspect::{Base, Historian, Thread};
 use crate::report::{
-    Culprit, Diagnosis, Explanation, Origin, RerunVerdict, Scalar, is_users, plural,
+    Culprit, Diagnosis, Explanation, Origin, RerunVerdict, Scalar, Variable, is_users, plural,
 };
 use crate::target::cpu::{Cpu, KernelCode, Surveyed};
 use crate::target::{Exception, Fault, Machine};
@@ -176,8 +176,10 @@ impl Investigator<'_> {
             Exception::IllegalInstruction => has_address,
             _ => false,
         };
-        let Some(thread) =
-            fault.thread.filter(|_| if is_stop { self.session.twin.is_some() } else { is_access })
+        let is_debug = |id| Some(self.session.thread(id).ok()?.kernel()?.function.has_variables());
+        let has_variables =
+            self.session.twin.is_some() || fault.thread.and_then(is_debug) == Some(true);
+        let Some(thread) = fault.thread.filter(|_| if is_stop { has_variables } else { is_access })
         else {
             return Ok(None);
         };
@@ -350,11 +352,22 @@ impl FaultRerun {
     pub fn complete(&self, session: &Session, found: &mut Explanation, origin: Option<Origin>) {
         origin.into_iter().for_each(|origin| found.set_origin(origin));
         let diagnosis = &mut found.diagnosis;
-        if let Some(thread) = self.thread(session).filter(|_| diagnosis.variables.is_empty())
+        if let Some(thread) = self.thread(session)
             && let Some(frame) =
                 thread.frames().find(|own| own.has_debug_info() && is_users(&own.site()))
         {
-            diagnosis.variables = frame.locals();
+            // What the GPU still has comes from the GPU.
+            let held = std::mem::take(&mut diagnosis.variables);
+            let choose = |(index, own): (usize, Variable)| {
+                let theirs = held.get(index).filter(|theirs| theirs.name == own.name);
+                theirs
+                    .filter(|theirs| {
+                        theirs.reading.state.has_value() || !own.reading.state.has_value()
+                    })
+                    .cloned()
+                    .unwrap_or(own)
+            };
+            diagnosis.variables = frame.locals().into_iter().enumerate().map(choose).collect();
         }
         let (notes, is_python) = (
             &mut diagnosis.notes,
