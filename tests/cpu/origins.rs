@@ -1,7 +1,7 @@
 //! `origin`, and what an unset value does to those that follow from it.
 
 use crate::kernel;
-use crate::support::needs::{DEBUG, build};
+use crate::support::needs::{DEBUG, OPTIMISED, build};
 use crate::support::{Run, line_of, named};
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC;
         a_nan_is_followed_through_a_reduction_and_a_loop,
         a_pointer_that_a_loop_advances_is_folded,
+        a_constant_that_the_compiler_folds_into_the_access_is_told,
         what_follows_from_an_unset_value_is_not_certain,
         a_breakpoint_that_is_set_under_waiting_threads_applies_to_them,
     ]
@@ -65,6 +66,13 @@ fn a_pointer_that_a_loop_advances_is_folded() {
     );
     assert_eq!(found["origin"][0]["line"], line_of("reruns.cu", "// advanced"));
     assert!(found["origin"][0]["text"].as_str().unwrap().ends_with("added 16 times"), "{found}");
+}
+
+fn a_constant_that_the_compiler_folds_into_the_access_is_told() {
+    let words = [&*build("origins.cu", OPTIMISED), "shifted", "--arg=zeros:32"];
+    let found = kernel(&words, &["continue"]).expect_status(1).one("explain");
+    assert_eq!(found["culprits"][0]["nearest"]["element"], 7 * 256);
+    assert!(found["origin"][0]["text"].as_str().unwrap().ends_with("constant 1792"), "{found}");
 }
 
 fn what_follows_from_an_unset_value_is_not_certain() {

@@ -88,7 +88,7 @@ fn rerun_leaves_the_gpu_as_it_was() {
             .iter()
             .map(|own| json!([own["variable"]["state"], own["variable"]["value"]])),
     );
-    assert_eq!(values, [json!(["recomputed", 5]), json!(["live", 3 * 101 + 1000])]);
+    assert_eq!(values[1..], [json!(["recomputed", 5]), json!(["live", 3 * 101 + 1000])]);
     assert!(found.stderr.contains("no error"), "{}", found.stderr);
 }
 

@@ -1,6 +1,6 @@
 //! A host program under real cuda-gdb: arguments, failures and cleaning up.
 
-use crate::support::needs::{DEBUG, Need, build, scratch};
+use crate::support::needs::{DEBUG, Need, OPTIMISED, build, scratch};
 use crate::support::pty::{Terminal, eventually, kill};
 use crate::support::{
     Run, assert_runs_on_and_kill, batch, dump, line_of, named, source, text, warpdbg,
@@ -28,6 +28,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ];
     all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("nvcc")];
         a_device_line_does_not_stop_the_host,
+        an_inlined_launch_stub_does_not_stop_the_host,
         a_host_line_without_code_stops_at_the_next,
     ]);
     all
@@ -38,6 +39,12 @@ fn a_device_line_does_not_stop_the_host() {
     let found = batch(&[&build("functor.cu", DEBUG)], &[&stop, "run"]);
     assert_eq!(found.all("breakpoint")[0]["pending"], true);
     assert!(found.all("stopped").iter().all(|stop| stop["function"] != "main"), "{}", found.stdout);
+}
+
+fn an_inlined_launch_stub_does_not_stop_the_host() {
+    let found = batch(&[&build("tiled.cu", OPTIMISED), "64"], &["break tiled", "run"]);
+    assert!(found.all("stopped").iter().all(|stop| stop["block"].is_array()), "{}", found.stdout);
+    found.expect_status(0);
 }
 
 fn a_host_line_without_code_stops_at_the_next() {

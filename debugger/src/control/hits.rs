@@ -12,7 +12,7 @@ use crate::target::{ArrivalQuery, Halt, HaltReason, Lane, Wanted};
 use crate::{Focus, Result, Session};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use warpdbg_dwarf::Pc;
+use warpdbg_dwarf::{Pc, names};
 
 /// Where hits are looked for.
 #[derive(Clone, Copy)]
@@ -134,8 +134,8 @@ impl Session {
         let request = breakpoint.request.clone();
         let frame = self.live()?.host_frames(scope.thread)?.into_iter().next();
         // A kernel's name also names the host stub that launches it.
-        let is_stub = matches!(request.location, Location::Function(_))
-            && frame.as_ref().is_some_and(|frame| self.is_launch_stub(frame.pc));
+        let is_stub = matches!((&request.location, &frame), (Location::Function(name), Some(frame))
+            if self.is_launch_stub(name, frame.pc));
         if is_stub || self.has_slid(breakpoint) || !request.selection.is_everything() {
             return Ok(Vec::new());
         }
@@ -145,15 +145,15 @@ impl Session {
         Ok(Vec::from_iter(Judge::new(self, &request).host(scope, site)))
     }
 
-    fn is_launch_stub(&self, pc: Pc) -> bool {
+    fn is_launch_stub(&self, name: &str, pc: Pc) -> bool {
         let Some((file, symbol)) = self.live().ok().and_then(|gdb| gdb.host_symbol(pc.0)) else {
             return false;
         };
+        // An optimised build inlines the stub, and then the symbol is its caller's.
+        let name = if names::is_named(&symbol, name) { &symbol } else { name };
         let modules = modules_in(&file, &self.sources).unwrap_or_default();
-        modules
-            .0
-            .iter()
-            .any(|image| image.module.functions_named(&symbol).iter().any(|found| found.is_kernel))
+        let mut named = modules.0.iter().flat_map(|image| image.module.functions_named(name));
+        named.any(|found| found.is_kernel)
     }
 }
 

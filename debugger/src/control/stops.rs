@@ -15,13 +15,14 @@ impl Session {
         if let Some(gdb) = self.live().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(gdb.code_files());
         }
+        // The search for a culprit takes the arguments' names from them.
+        if let Focus::Gpu(thread) = focus {
+            self.show_logged_sources(thread);
+        }
         if self.run.fault.is_some() && self.history.shown().is_none() {
             focus = self.culprit()?.map_or(focus, Focus::Gpu);
         }
         self.focus = Some(focus);
-        if let Focus::Gpu(thread) = focus {
-            self.show_logged_sources(thread);
-        }
         // A fault or an interrupt is often inside a library, and the user's line is further out.
         let by_choice =
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);

@@ -114,7 +114,7 @@ impl Rerunner<'_> {
                     ((size + at.end - at.start) >> 20) as usize,
                     "MiB",
                 )?;
-                bytes.extend(gdb.read_bulk(witness, start..at.end.min(start + CHUNK_BYTES))?);
+                bytes.extend(gdb.read_bulk(Some(witness), start..at.end.min(start + CHUNK_BYTES))?);
             }
             size += bytes.len() as u64;
             let (region, further) = (pending.pop(), led_to(&bytes));

@@ -44,6 +44,17 @@ impl Base {
     }
 }
 
+/// Of the statement that has added most: how much, how often it ran, and its first term.
+fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
+    let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
+    for (index, Term { sum, factors }) in terms.iter().enumerate() {
+        let signed = |own: &Datum| (own.integer() as i64) as f64;
+        let total = totals.entry(sum.address).or_insert((0.0, 0, index));
+        (total.0, total.1) = (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
+    }
+    totals.into_values().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()).then(a.2.cmp(&b.2)))
+}
+
 impl Historian<'_> {
     fn parts(&self, pointer: &Datum, depth: usize) -> Option<Parts> {
         let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
@@ -132,38 +143,39 @@ impl Historian<'_> {
         bad: &BadAccess,
         size: u64,
     ) -> Origin {
-        let Some(pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
+        let Some(mut pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
             return self.origin(subject, Vec::new());
         };
-        let (links, turns) = match self.parts(&pointer, 0) {
+        // The statement's own offset is no term, but the compiler folds constants into it.
+        let fixed = i64::from(bad.address.wrapping_sub(pointer.bits) as i32);
+        let (mut links, mut remarks) = (None, String::new());
+        match self.parts(&pointer, 0) {
             Some(parts)
                 if bad.space != Space::Global || self.cpu.has_memory(parts.base.address) =>
             {
-                self.outsized(parts.terms, parts.base.stride.unwrap_or(size))
+                let stride = parts.base.stride.unwrap_or(size);
+                let (bytes, turns, index) = largest(&parts.terms).unwrap_or_default();
+                links = Some(parts.terms.get(index).map(|own| self.chain_of_term(own, stride)));
+                if turns > 1 {
+                    remarks += &format!(", added {turns} times");
+                }
+                let is_large = bad.space != Space::Local && (fixed as f64).abs() > bytes.abs();
+                if is_large && fixed.checked_rem(stride as i64) == Some(0) {
+                    remarks += &format!(", plus the constant {}", fixed / stride as i64);
+                }
             }
-            Some(Parts { pointer, .. }) => (self.chain(pointer), 1),
-            None => (self.chain(pointer), 1),
-        };
-        let mut origin = self.origin(subject, links);
-        if let Some(step) = origin.steps.first_mut().filter(|_| turns > 1) {
-            step.text += &format!(", added {turns} times");
+            Some(parts) => pointer = parts.pointer,
+            None => {}
         }
+        let links = links.map_or_else(|| self.chain(pointer), Option::unwrap_or_default);
+        let mut origin = self.origin(subject, links);
+        origin.steps.iter_mut().take(1).for_each(|step| step.text += &remarks);
         origin
     }
 
-    /// The chain of the statement that has added most, in elements, and how often it ran.
-    fn outsized(&self, terms: Vec<Term>, stride: u64) -> (Vec<Link>, usize) {
-        let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
-        for (index, Term { sum, factors }) in terms.iter().enumerate() {
-            let signed = |own: &Datum| (own.integer() as i64) as f64;
-            let total = totals.entry(sum.address).or_insert((0.0, 0, index));
-            (total.0, total.1) =
-                (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
-        }
-        let largest =
-            totals.into_values().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()).then(a.2.cmp(&b.2)));
-        let Some((_, turns, index)) = largest else { return (Vec::new(), 0) };
-        let (mut made, mut factors) = (terms[index].sum.clone(), terms[index].factors.clone());
+    /// In elements.
+    fn chain_of_term(&self, term: &Term, stride: u64) -> Vec<Link> {
+        let (mut made, mut factors) = (term.sum.clone(), term.factors.clone());
         if let [only] = &factors[..] {
             match self.source(only.clone()) {
                 (own, Making::Computed { opcode, operands }) if operation(&opcode) == "mul" => {
@@ -177,7 +189,7 @@ impl Historian<'_> {
                     operands[0].ty.class = warpdbg_ptx::syntax::Class::Signed;
                     (made, factors) = (own, operands);
                 }
-                _ => return (self.chain(only.clone()), turns),
+                _ => return self.chain(only.clone()),
             }
         }
         // The compiler folds the element's size into a constant factor.
@@ -188,7 +200,7 @@ impl Historian<'_> {
         if let Some(scale) = factors.iter().position(is_scale) {
             factors[scale].bits = (factors[scale].integer() / i128::from(stride.max(1))) as u64;
             if factors[scale].integer() == 1 {
-                return (self.chain(factors[1 - scale].clone()), turns);
+                return self.chain(factors[1 - scale].clone());
             }
         }
         made.bits = factors.iter().map(Datum::integer).fold(1, i128::wrapping_mul) as u64;
@@ -198,6 +210,6 @@ impl Historian<'_> {
             Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),
             _ => Vec::new(),
         };
-        ([product].into_iter().chain(earlier).collect(), turns)
+        [product].into_iter().chain(earlier).collect()
     }
 }

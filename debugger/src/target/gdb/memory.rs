@@ -4,9 +4,9 @@ use super::Gdb;
 use super::state::evaluate;
 use crate::coordinates::{Dim3, ThreadId};
 use crate::target::{Machine, WINDOW_BYTES, gather, tail_of};
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 use std::cell::RefMut;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use warpdbg_dwarf::{Register, Space};
 
@@ -14,6 +14,9 @@ use warpdbg_dwarf::{Register, Space};
 const PAGE_BYTES: u64 = 1024;
 /// The driver keeps at least so much of local memory above the stack, for itself.
 const ABOVE_STACK_BYTES: u64 = 512;
+/// It divides the GPU's own pages, so a stretch is either all there or not at all.
+const AHEAD_BYTES: u64 = 512 << 10;
+const KEPT_AHEAD: usize = 64;
 const MAX_READ_BYTES: usize = 64 << 20;
 
 /// Where the readable part of a page starts, and its bytes.
@@ -25,6 +28,8 @@ pub(super) type Pages = HashMap<(ThreadId, Space, u64), Option<Page>>;
 #[derive(Default)]
 pub(super) struct MemoryCache {
     pages: Pages,
+    /// Stretches of global memory, the newest first.
+    ahead: VecDeque<(u64, Option<Vec<u8>>)>,
     private_reads: u64,
 }
 
@@ -65,6 +70,12 @@ impl Gdb {
         if space == Space::Shared && wanted.end > self.shared_size(thread)? {
             return None;
         }
+        if space == Space::Global
+            && size as u64 >= 4 * PAGE_BYTES
+            && let Some(bytes) = self.read_ahead(thread, &wanted)
+        {
+            return Some(bytes);
+        }
         let mut bytes = Vec::new();
         for page in wanted.start / PAGE_BYTES..wanted.end.div_ceil(PAGE_BYTES) {
             let whole = page * PAGE_BYTES..(page * PAGE_BYTES).checked_add(PAGE_BYTES)?;
@@ -85,18 +96,41 @@ impl Gdb {
     }
 
     /// Global memory through a file, which is far quicker than MI for more than a few pages.
-    pub fn read_bulk(&self, thread: ThreadId, range: Range<u64>) -> Result<Vec<u8>> {
-        let (path, size) = (self.temporary_folder.join("bulk"), range.end - range.start);
-        let place = format!("*(@global unsigned char*){:#x}@{size}", range.start);
-        self.switch_focus(thread)?;
+    /// Without a thread, the host must be in focus.
+    pub fn read_bulk(&self, thread: Option<ThreadId>, range: Range<u64>) -> Result<Vec<u8>> {
+        thread.map_or(Ok(()), |thread| self.switch_focus(thread))?;
+        let size = range.end - range.start;
+        let place = format!("*(@global unsigned char(*)[{size}]){:#x}", range.start);
+        self.dump_value(&place, size)
+    }
+
+    /// The bytes of a value, which must have this size.
+    pub(super) fn dump_value(&self, place: &str, size: u64) -> Result<Vec<u8>> {
+        let folder = files::private_folder()?;
+        let path = folder.path().join("bytes");
         self.console(&format!("dump binary value {} {place}", path.display()))?;
         let bytes = std::fs::read(&path).map_err(Error::file("read", &path))?;
-        std::fs::remove_file(&path).ok();
-        if bytes.len() as u64 == size {
-            Ok(bytes)
-        } else {
-            Err(Error::GdbAnswer("some of the memory"))
+        (bytes.len() as u64 == size).then_some(bytes).ok_or(Error::GdbAnswer("some of the memory"))
+    }
+
+    /// Whoever reads a whole page of global memory is likely to want its neighbours too.
+    fn read_ahead(&self, thread: ThreadId, wanted: &Range<u64>) -> Option<Vec<u8>> {
+        let start = wanted.start - wanted.start % AHEAD_BYTES;
+        if self.is_host_only(wanted.start) {
+            return None;
         }
+        if wanted.end - start > AHEAD_BYTES {
+            return self.read_bulk(Some(thread), wanted.clone()).ok();
+        }
+        if !self.cache.borrow().memory.ahead.iter().any(|(at, _)| *at == start) {
+            let bytes = self.read_bulk(Some(thread), start..start.checked_add(AHEAD_BYTES)?).ok();
+            let ahead = &mut self.cache.borrow_mut().memory.ahead;
+            ahead.truncate(KEPT_AHEAD - 1);
+            ahead.push_front((start, bytes));
+        }
+        let cache = self.cache.borrow();
+        let bytes = cache.memory.ahead.iter().find(|(at, _)| *at == start)?.1.as_ref()?;
+        Some(bytes[(wanted.start - start) as usize..(wanted.end - start) as usize].to_vec())
     }
 
     fn pages(&self, space: Space) -> RefMut<'_, Pages> {
