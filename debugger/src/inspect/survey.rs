@@ -115,4 +115,12 @@ impl Session {
         }
         Ok(())
     }
+
+    /// The same, between the chunks of a bulk read.
+    pub(crate) fn show_bytes_read(&self, done: u64, all: u64) -> Result<()> {
+        if done > 0 {
+            self.notify(Event::Progress(format!("{} of {} MiB", done >> 20, all >> 20)));
+        }
+        self.context.interrupt.check()
+    }
 }

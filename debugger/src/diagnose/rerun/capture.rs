@@ -109,11 +109,7 @@ impl Rerunner<'_> {
             )?;
             let mut bytes = Vec::new();
             for start in at.clone().step_by(CHUNK_BYTES as usize) {
-                session.show_progress(
-                    ((size + bytes.len() as u64) >> 20) as usize,
-                    ((size + at.end - at.start) >> 20) as usize,
-                    "MiB",
-                )?;
+                session.show_bytes_read(size + bytes.len() as u64, size + at.end - at.start)?;
                 bytes.extend(gdb.read_bulk(Some(witness), start..at.end.min(start + CHUNK_BYTES))?);
             }
             size += bytes.len() as u64;
