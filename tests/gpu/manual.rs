@@ -5,15 +5,17 @@ use crate::support::{Run, binary, root};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-const PAGES: [&str; 5] = ["tutorial", "states", "scripts", "crashes", "recordings"];
+const PAGES: [&str; 7] =
+    ["tutorial", "states", "scripts", "crashes", "recordings", "reruns", "captures"];
 /// A command with one of these is about the reader's own program.
 const PLACEHOLDERS: [&str; 2] = ["PID", "train.py"];
 
 pub fn its_examples_run() {
     let folder = scratch().join("manual");
     std::fs::create_dir(&folder).unwrap();
-    for (target, name) in [(root().join("kernels"), "kernels"), (binary(), "warpdbg")] {
-        symlink(target, folder.join(name)).unwrap();
+    symlink(binary(), folder.join("warpdbg")).unwrap();
+    for name in ["kernels", "tests"] {
+        symlink(root().join(name), folder.join(name)).unwrap();
     }
     let mut count = 0;
     for page in PAGES {
