@@ -80,12 +80,16 @@ impl Session {
             return Judge::new(self, &breakpoint.request).lanes(lanes);
         };
         let is_reported = breakpoint.is_named_by(halt);
-        if is_reported && halt.thread.is_none() {
-            return self.host_hit(number, HostScope { thread: halt.host_thread, frame: 0 });
+        if is_reported
+            && halt.thread.is_none()
+            && let Some(hits) =
+                self.host_hit(number, HostScope { thread: halt.host_thread, frame: 0 })?
+        {
+            return Ok(hits);
         }
-        let mut lanes = self.arrivals(breakpoint, halt, stepped)?;
+        let mut lanes = self.arrivals(self.breakpoints.get(number)?, halt, stepped)?;
         let breakpoint = self.breakpoints.get_mut(number)?;
-        breakpoint.reached |= is_reported;
+        breakpoint.reached |= is_reported && halt.thread.is_some();
         breakpoint.selected |= !lanes.is_empty();
         let (process, request) = (self.process()?, &self.breakpoints.get(number)?.request);
         let hits = Judge::new(self, request).lanes(lanes.clone());
@@ -106,6 +110,8 @@ impl Session {
         let (process, request) = (self.process()?, &breakpoint.request);
         let wanted = match stepped.filter(|_| request.stops()) {
             Some(id) => Wanted::Stepped(id),
+            // At a launch's stub, an earlier launch may have come to it unreported.
+            None if halt.thread.is_none() && breakpoint.is_named_by(halt) => Wanted::All,
             // The user would rather stay with the thread in focus.
             None if request.is_plain() => Wanted::One { preferred: self.gpu_focus().ok() },
             None => Wanted::All,
@@ -129,7 +135,8 @@ impl Session {
         })
     }
 
-    fn host_hit(&mut self, number: u32, scope: HostScope) -> Result<Vec<Hit>> {
+    /// `None` in the stub that launches the breakpoint's kernel.
+    fn host_hit(&mut self, number: u32, scope: HostScope) -> Result<Option<Vec<Hit>>> {
         let breakpoint = self.breakpoints.get(number)?;
         let request = breakpoint.request.clone();
         let frame = self.live()?.host_frames(scope.thread)?.into_iter().next();
@@ -137,12 +144,12 @@ impl Session {
         let is_stub = matches!((&request.location, &frame), (Location::Function(name), Some(frame))
             if self.is_launch_stub(name, frame.pc));
         if is_stub || self.has_slid(breakpoint) || !request.selection.is_everything() {
-            return Ok(Vec::new());
+            return Ok((!is_stub).then(Vec::new));
         }
         self.breakpoints.get_mut(number)?.selected = true;
         self.mind_running_kernels();
         let site = frame.as_ref().map(host_site).unwrap_or_default();
-        Ok(Vec::from_iter(Judge::new(self, &request).host(scope, site)))
+        Ok(Some(Vec::from_iter(Judge::new(self, &request).host(scope, site))))
     }
 
     fn is_launch_stub(&self, name: &str, pc: Pc) -> bool {

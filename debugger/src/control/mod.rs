@@ -22,6 +22,7 @@ mod setting;
 mod state;
 mod stepper;
 mod stops;
+mod templates;
 mod trap;
 mod unreached;
 mod worlds;

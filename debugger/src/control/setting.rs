@@ -100,6 +100,7 @@ impl Session {
             return Ok(());
         };
         self.breakpoints.sync(process)?;
+        self.bind_templates()?;
         let on = self.breakpoints.catch_api_errors;
         self.backend.gdb().map_or(Ok(()), |gdb| gdb.stop_at_api_errors(on))
     }

@@ -9,6 +9,13 @@ use warpdbg_dwarf::Pc;
 /// Below this, an address is an offset in code that is not loaded yet.
 const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;
 
+/// A further breakpoint of cuda-gdb's, which counts as another.
+pub(super) struct Companion {
+    id: BreakpointId,
+    of: BreakpointId,
+    symbol: String,
+}
+
 fn insertion(location: &Location) -> Option<String> {
     let linespec = match location {
         Location::Line { file, line } if file.contains('\'') => {
@@ -31,6 +38,30 @@ impl Gdb {
         Ok(self.note_binding(self.ask(command)?.fields.get("bkpt")))
     }
 
+    /// Makes a breakpoint apply to the function with this mangled name too. Without debug
+    /// information, that is the only name by which cuda-gdb finds a template.
+    pub fn also_break_at(&self, breakpoint: BreakpointId, symbol: &str) -> Result<()> {
+        let is_there = |own: &Companion| own.of == breakpoint && own.symbol == symbol;
+        if !self.companions.borrow().iter().any(is_there)
+            && let Some(id) = self.break_at(&Location::Function(symbol.to_owned()))?
+        {
+            let companion = Companion { id, of: breakpoint, symbol: symbol.to_owned() };
+            self.companions.borrow_mut().push(companion);
+        }
+        Ok(())
+    }
+
+    /// All of cuda-gdb's breakpoints that make up one of ours.
+    fn parts(&self, breakpoint: BreakpointId) -> Vec<BreakpointId> {
+        let all = self.companions.borrow();
+        let own = all.iter().filter(|own| own.of == breakpoint).map(|own| own.id);
+        std::iter::once(breakpoint).chain(own).collect()
+    }
+
+    pub(super) fn whole_of(&self, part: BreakpointId) -> BreakpointId {
+        self.companions.borrow().iter().find(|own| own.id == part).map_or(part, |own| own.of)
+    }
+
     pub fn insert_at(&self, addresses: &[Pc]) -> Result<Vec<BreakpointId>> {
         let commands: Vec<_> =
             addresses.iter().filter_map(|&pc| insertion(&Location::Address(pc))).collect();
@@ -44,6 +75,8 @@ impl Gdb {
         if breakpoints.is_empty() || self.is_lost() {
             return Ok(());
         }
+        let breakpoints = Vec::from_iter(breakpoints.iter().flat_map(|&own| self.parts(own)));
+        self.companions.borrow_mut().retain(|own| !breakpoints.contains(&own.id));
         self.bindings.borrow_mut().retain(|number, _| !breakpoints.contains(number));
         let numbers: String = breakpoints.iter().map(|number| format!(" {}", number.0)).collect();
         self.ask(format!("-break-delete{numbers}")).map(drop)
@@ -51,6 +84,15 @@ impl Gdb {
 
     /// Turns some of a breakpoint's addresses on or off.
     pub fn enable_addresses(
+        &self,
+        breakpoint: BreakpointId,
+        on: bool,
+        which: impl Fn(Pc) -> bool,
+    ) -> Result<()> {
+        self.parts(breakpoint).into_iter().try_for_each(|part| self.enable_part(part, on, &which))
+    }
+
+    fn enable_part(
         &self,
         breakpoint: BreakpointId,
         on: bool,
@@ -86,7 +128,13 @@ impl Gdb {
     }
 
     pub fn binding(&self, breakpoint: BreakpointId) -> Binding {
-        self.bindings.borrow().get(&breakpoint).cloned().unwrap_or_default()
+        let all = self.bindings.borrow();
+        let parts = self.parts(breakpoint).into_iter().filter_map(|part| all.get(&part).cloned());
+        let join = |mut whole: Binding, part: Binding| {
+            whole.addresses.extend(part.addresses);
+            Binding { line: whole.line.or(part.line), path: whole.path.or(part.path), ..whole }
+        };
+        parts.reduce(join).unwrap_or_default()
     }
 
     pub(super) fn note_binding(&self, record: &Value) -> Option<BreakpointId> {

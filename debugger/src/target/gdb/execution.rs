@@ -65,6 +65,10 @@ impl Gdb {
             }
             (reason, _) => reason,
         };
+        let reason = match reason {
+            HaltReason::Breakpoint(part) => HaltReason::Breakpoint(part.map(|id| self.whole_of(id))),
+            other => other,
+        };
         if matches!(reason, HaltReason::Exited(_) | HaltReason::Killed(_)) {
             self.pid.set(None);
         }

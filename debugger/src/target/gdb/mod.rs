@@ -77,6 +77,7 @@ pub(crate) struct Gdb {
     /// The host thread that the last stop was reported in.
     host_thread: Cell<u32>,
     bindings: RefCell<HashMap<BreakpointId, Binding>>,
+    companions: RefCell<Vec<breakpoints::Companion>>,
     visits: arrivals::Visits,
     /// The functions that cuda-gdb has disassembled, by their address.
     disassembled: RefCell<HashSet<Pc>>,
@@ -162,6 +163,7 @@ impl Gdb {
             selected: Cell::new(None),
             host_thread: Cell::new(1),
             bindings: RefCell::default(),
+            companions: RefCell::default(),
             visits: arrivals::Visits::default(),
             disassembled: RefCell::default(),
             pid: Cell::new(None),
