@@ -17,6 +17,7 @@ Examples:
   warpdbg ./app 1024                          step a program built with nvcc -g -G
   warpdbg --core crash.nvcudmp                look into a GPU core dump
   warpdbg explain -- ./app                    say why a release build crashes or hangs
+  warpdbg check -- ./app                      find the NaN, race or overrun behind a wrong result
   warpdbg batch -e 'trace net.cu:38 block 1 print me, sum' -e run -- ./app
 
 Exit status: 0 success, 1 the program or an `expect` failed, 2 bad usage or input, 3 the debugger failed.";
@@ -47,6 +48,11 @@ pub enum Subcommand {
         after_help = "Examples:\n  warpdbg explain --timeout 30 -- ./app\n  warpdbg explain --core dumps/"
     )]
     Explain(Explain),
+    /// Rerun a launch on the CPU, and look for NaNs, races, overruns and unwritten memory
+    #[command(
+        after_help = "Examples:\n  warpdbg check -- ./app\n  warpdbg check --kernel norm --launch 40 -- python3 train.py\n\nThe exit status is 0 only if everything was checked, and nothing found."
+    )]
+    Check(Check),
     /// Chart where each variable lives, line by line; needs no GPU
     #[command(after_help = "Example:\n  warpdbg ranges ./app propagate")]
     Ranges(Ranges),
@@ -90,6 +96,7 @@ impl Cli {
             Some(Subcommand::Kernel(Kernel { script, .. })) => script.format(),
             Some(
                 Subcommand::Explain(Explain { json: true, .. })
+                | Subcommand::Check(Check { json: true, .. })
                 | Subcommand::Ranges(Ranges { json: true, .. })
                 | Subcommand::Compare(Compare { json: true, .. }),
             ) => Format::Json,
@@ -279,6 +286,26 @@ pub struct Explain {
     /// Where --unattended keeps its dumps
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub dump_dir: PathBuf,
+    /// Write here, and not to standard output; {rank} and {pid} are filled in
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<String>,
+    #[command(flatten)]
+    pub timeout: Timeout,
+    #[command(flatten)]
+    pub target: TargetArguments,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// Only this kernel
+    #[arg(long, value_name = "NAME")]
+    pub kernel: Option<String>,
+    /// Only this launch of it, counted from 1
+    #[arg(long, value_name = "N")]
+    pub launch: Option<std::num::NonZeroU64>,
     /// Write here, and not to standard output; {rank} and {pid} are filled in
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<String>,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod capture;
+mod check;
 mod cli;
 mod compare;
 mod demo;
@@ -52,6 +53,7 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
             batch::run(&arguments.script, arguments.target.resolve()?, options, &[], &[])
         }
         Some(Subcommand::Explain(arguments)) => explain::run(&arguments, options, format),
+        Some(Subcommand::Check(arguments)) => check::run(&arguments, options, format),
         Some(Subcommand::Ranges(arguments)) => {
             let sources = Sources::new(options.source_folders);
             let output = Output::standard(format);

@@ -5,11 +5,11 @@ use crate::driver::{self, ask};
 use crate::hash::Map;
 use crate::log::{Kernel, Launch, Parameter, Record, RefusedLaunch, StrayPointer, Subject};
 use crate::memory::Region;
-use crate::process;
 use crate::protocol::{MAX_STOPS, STOPS_FILE};
 use crate::recorder::{self, Recorder};
 use crate::stack::{self, Depth};
 use crate::system::{self, SharedMap};
+use crate::{nans, process};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -230,10 +230,13 @@ impl Request {
 
     fn launch(&self, call: &Call, stream: usize) -> u32 {
         let mut launch = self.describe();
-        if !driver::is_capturing(stream) {
+        let runs = !driver::is_capturing(stream);
+        if runs {
             log(launch.as_mut_slice(), stream);
         }
-        call.checked_as(|_| self.refusal(launch?))
+        let code = call.checked_as(|_| self.refusal(launch.clone()?));
+        launch.filter(|_| runs && code == 0 && nans::is_wanted()).and_then(|own| nans::scan(&own));
+        code
     }
 }
 

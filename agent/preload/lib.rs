@@ -11,6 +11,7 @@ mod launches;
 #[path = "../src/log/mod.rs"]
 mod log;
 mod memory;
+mod nans;
 mod process;
 #[allow(dead_code)]
 #[path = "../src/protocol.rs"]

@@ -17,6 +17,8 @@ pub struct Memory {
     released: VecDeque<u64>,
     /// `__device__` and `__constant__` variables.
     symbols: BTreeMap<u64, u64>,
+    /// By start, how many NaNs a scan last found.
+    pub nans: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +31,12 @@ pub enum Region {
 impl Memory {
     pub fn forget_symbols(&mut self) {
         self.symbols.clear();
+    }
+
+    /// The start and the end of the one that holds an address.
+    pub fn allocation(&self, address: u64) -> Option<(u64, u64)> {
+        let (start, end) = self.live.range(..=address).next_back()?;
+        (address < *end).then_some((*start, *end))
     }
 
     pub fn region(&self, address: u64) -> Region {
@@ -58,6 +66,7 @@ impl Memory {
             if self.released.len() == KEPT_RELEASES {
                 self.released.pop_front().map(|oldest| self.freed.remove(&oldest));
             }
+            self.nans.remove(&start);
             self.freed.insert(start, end);
             self.released.push_back(start);
         }

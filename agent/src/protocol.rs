@@ -23,3 +23,10 @@ pub const INVITATION_FILE: &str = "invitation";
 /// The agent's own calls that fail in the normal course of things.
 pub const PROBING_CALLS: [&str; 4] =
     ["cuFuncGetName", "cuKernelGetName", "cuFuncGetParamInfo", "cuKernelGetParamInfo"];
+
+/// If it is set, the agent waits for each launch, and looks for new NaNs in the buffers that the
+/// arguments point to.
+pub const SCAN_VARIABLE: &str = "WARPDBG_AGENT_SCAN";
+/// A file beside a log. Each line has five numbers: a kernel, its launch, a pointer's offset among
+/// the arguments, how far the first NaN lies behind that pointer, and how many there are.
+pub const NANS_EXTENSION: &str = "nans";

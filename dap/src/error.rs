@@ -44,6 +44,8 @@ pub enum Error {
     Deleted,
     #[error("the program was started without debugging")]
     NoDebug,
+    #[error("a data breakpoint takes no condition or hit count")]
+    DataCondition,
     #[error("'{0}' is not a memory reference")]
     MemoryReference(String),
     #[error("'{0}' cannot be set from here")]

@@ -21,6 +21,7 @@ pub mod events;
 pub mod files;
 pub mod inspect;
 pub mod mi;
+pub mod npy;
 pub mod report;
 mod reporter;
 mod session;

@@ -2,7 +2,7 @@
 
 use crate::agent::LoggedSources;
 use crate::command::CommandState;
-use crate::control::{Breakpoints, History, RunState, Suspended};
+use crate::control::{Breakpoints, History, RunState, Suspended, Watchpoint};
 use crate::coordinates::ThreadId;
 use crate::diagnose::{Evidence, Reruns, TWIN_VARIABLE};
 use crate::events::{Event, ExtendedListener, Interrupt, Listener};
@@ -78,6 +78,7 @@ pub struct Session {
     pub(crate) watches: Vec<Expression>,
     pub(crate) run: RunState,
     pub(crate) breakpoints: Breakpoints,
+    pub(crate) watchpoints: Vec<Watchpoint>,
     pub(crate) history: History,
     pub(crate) evidence: Evidence,
     pub(crate) commands: CommandState,
@@ -133,6 +134,7 @@ impl Session {
             watches: Vec::new(),
             run: RunState::default(),
             breakpoints: Breakpoints::default(),
+            watchpoints: Vec::new(),
             history: History::default(),
             evidence: Evidence::default(),
             commands: CommandState::default(),

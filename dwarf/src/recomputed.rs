@@ -51,6 +51,13 @@ fn holder_of(tag: u32) -> Option<Holder> {
     })
 }
 
+impl Binding {
+    /// The register that a slot with this tag has its value from.
+    pub fn register(tag: u32) -> Option<Virtual> {
+        if let Holder::Register(register) = holder_of(tag)? { Some(register) } else { None }
+    }
+}
+
 fn fits(body: &Body, register: Virtual, size: u64) -> bool {
     body.registers.get(register.0).is_some_and(|own| {
         size <= own.ty.bytes().min(8) && (own.ty.class != Class::Predicate || size == 1)

@@ -1,10 +1,11 @@
 //! Turns `--arg` values into the bytes that a kernel's parameters call for.
 
 use crate::parameters::Parameter;
-use crate::{Error, Result, npy};
+use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
+use warpdbg_debugger::npy;
 use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
 
 const MAX_BUFFER_BYTES: u64 = 16 << 30;
@@ -124,7 +125,7 @@ fn encode_one(ty: &Type, argument: &Argument) -> Checked<Encoded> {
     let item = if dtype.is_some() { element.size } else { 1 };
     let (length, parts) = (bytes.len() as u64 / target.size.max(1), target.size / item);
     let shape = if parts > 1 { vec![length, parts] } else { vec![length] };
-    let layout = npy::Layout { dtype: format!("'{}'", dtype.as_deref().unwrap_or("|u1")), shape };
+    let layout = npy::Layout::new(dtype.as_deref().unwrap_or("|u1"), shape);
     Ok(Encoded { is_buffer: true, bytes, layout: Some(layout) })
 }
 
@@ -193,10 +194,8 @@ fn dtypes(target: &Arc<Type>) -> Vec<String> {
 
 fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<(Vec<u8>, npy::Layout)> {
     let file = std::fs::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
-    let mut data = file.as_slice();
-    let header =
-        npy::read_header(&mut data).map_err(|error| format!("that is no .npy file: {error}"))?;
-    let (found, wanted) = (header.dtype().descr().replace('\'', ""), dtypes(target));
+    let (layout, data) = npy::read(&file)?;
+    let (found, wanted) = (layout.dtype.replace('\'', ""), dtypes(target));
     let is_alike = |dtype: &String| {
         *dtype == found || (dtype.contains('V') && found.get(1..) == dtype.get(1..))
     };
@@ -210,19 +209,8 @@ fn read_npy(path: &Path, target: &Arc<Type>) -> Checked<(Vec<u8>, npy::Layout)> 
         };
         return Err(format!("its dtype is {found} and not {first}; {advice}"));
     }
-    if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
-        return Err("it is in Fortran order; save numpy.ascontiguousarray of it".into());
+    if !(data.len() as u64).is_multiple_of(target.size.max(1)) {
+        return Err(format!("its {} bytes are no whole number of {}", data.len(), target.name));
     }
-    let item = header.dtype().num_bytes().unwrap_or(0) as u64;
-    match header.shape().iter().try_fold(item, |size, &side| size.checked_mul(side)) {
-        Some(0) => Err("it is empty".into()),
-        Some(size) if size == data.len() as u64 && !size.is_multiple_of(target.size.max(1)) => {
-            Err(format!("its {size} bytes are no whole number of {}", target.name))
-        }
-        Some(size) if size == data.len() as u64 => Ok((
-            data.to_vec(),
-            npy::Layout { dtype: header.dtype().descr(), shape: header.shape().to_vec() },
-        )),
-        _ => Err("its size does not match its shape; it may be cut short".into()),
-    }
+    Ok((data.to_vec(), layout))
 }

@@ -9,7 +9,6 @@ mod arguments;
 mod compile;
 mod error;
 mod launch;
-mod npy;
 mod parameters;
 mod run;
 

@@ -8,8 +8,9 @@
 //! - A run is deterministic, however it is cut into parts and however many cores it uses.
 //!
 //! `syntax` is the text. `machine` is what an instruction works on, `decode` turns each statement
-//! into a function over that, and `run` decides who moves.
+//! into a function over that, and `run` decides who moves. `check` observes a run.
 
+pub mod check;
 mod decode;
 mod error;
 mod layout;
@@ -28,4 +29,5 @@ pub use run::{
     State, Stop, ThreadIndex, ThreadView, Time, Timeline, WarpView, Watch,
 };
 pub use run::{Datum, Making, PassedAccess, Rerun, Surroundings, Survey, Tracer};
+pub use run::{WatchHit, Watched, Watchpoint};
 pub use stores::{Root, Stores};

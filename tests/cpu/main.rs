@@ -3,6 +3,8 @@
 #[path = "../truth/answers.rs"]
 #[allow(dead_code)]
 mod answers;
+mod buffers;
+mod checks;
 #[path = "../truth/compare.rs"]
 #[allow(dead_code)]
 mod compare;
@@ -18,6 +20,7 @@ mod support;
 mod truth;
 mod twins;
 mod visits;
+mod watchpoints;
 
 use std::sync::LazyLock;
 use support::needs::{DEBUG, Need, build, run_trials, scratch};
@@ -75,6 +78,9 @@ fn main() -> std::process::ExitCode {
     let trials = [
         control::small_trials(NVCC),
         control::large_trials(NVCC),
+        buffers::trials(),
+        checks::trials(),
+        watchpoints::trials(),
         faults::trials(),
         files::trials(),
         front_ends::trials(),

@@ -2,6 +2,7 @@
 //! executables.
 
 mod agent;
+mod checks;
 #[path = "../control/mod.rs"]
 mod control;
 mod dap;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         programs::trials(),
         agent::trials(),
         reruns::trials(),
+        checks::trials(),
         trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())

@@ -1,4 +1,4 @@
-"""Makes a kernel fault, in the framework that the argument names."""
+"""Makes a kernel go wrong, in the framework that the argument names."""
 
 import multiprocessing
 import sys
@@ -46,6 +46,21 @@ def in_triton() -> None:
     torch.cuda.synchronize()
 
 
+def without_mask() -> None:
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def double(cells, doubled, count, COUNT: tl.constexpr):
+        own = tl.arange(0, COUNT)
+        tl.store(doubled + own, 2 * tl.load(cells + own), mask=own < count)
+
+    cells = torch.ones(100, device="cuda")
+    double[(1,)](cells, torch.empty_like(cells), 100, COUNT=128)
+    torch.cuda.synchronize()
+
+
 def in_worker() -> None:
     worker = multiprocessing.Process(target=in_torch)
     worker.start()
@@ -53,4 +68,5 @@ def in_worker() -> None:
 
 
 if __name__ == "__main__":
-    {"torch": in_torch, "cupy": in_cupy, "triton": in_triton, "worker": in_worker}[sys.argv[1]]()
+    ways = {"torch": in_torch, "cupy": in_cupy, "triton": in_triton, "worker": in_worker}
+    {**ways, "unmasked": without_mask}[sys.argv[1]]()

@@ -30,6 +30,6 @@ __global__ void unset(int *out, int zero) {
   out[me] = again + quotient + chosen; // end
 }
 
-__global__ void shifted(float *out) { out[(threadIdx.x + 7) * 256] = 1; }
+__global__ void shifted(float *out) { (out + 7 * 256)[threadIdx.x * 256] = 1; }
 
 int main() {}

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use std::path::Path;
 use warpdbg_debugger::Target;
 use warpdbg_debugger::command::{break_request, take_launch};
-use warpdbg_debugger::control::{Action, BreakRequest, Location};
+use warpdbg_debugger::control::{Action, BreakRequest, Location, WatchKind};
+use warpdbg_debugger::inspect::Viewpoint;
+use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::report::BreakpointInfo;
 
 pub const API_FILTER: &str = "api";
@@ -42,9 +44,10 @@ enum List {
     File(String),
     Functions,
     Instructions,
+    Data,
 }
 
-/// The fields of source, function and instruction breakpoints together.
+/// The fields of source, function, instruction and data breakpoints together.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Wish {
@@ -52,6 +55,9 @@ struct Wish {
     name: String,
     instruction_reference: String,
     offset: i64,
+    /// The level of a frame, a colon, and the place's expression there.
+    data_id: String,
+    access_type: Option<String>,
     condition: Option<String>,
     hit_condition: Option<String>,
     log_message: Option<String>,
@@ -86,6 +92,7 @@ impl Breakpoints {
         let reason = match entry.map(|entry| &entry.list) {
             Some(List::Functions) => "function breakpoint",
             Some(List::Instructions) => "instruction breakpoint",
+            Some(List::Data) => "data breakpoint",
             None if number.is_some() && number == self.entry => "entry",
             _ => "breakpoint",
         };
@@ -108,6 +115,35 @@ impl Adapter {
 
     pub(super) fn set_instruction_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
         self.replace(List::Instructions, set.breakpoints)
+    }
+
+    pub(super) fn set_data_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
+        let was_in_rerun = self.session()?.is_in_rerun();
+        let answer = self.replace(List::Data, set.breakpoints)?;
+        self.inbox.respond(Ok(answer));
+        if self.session()?.is_in_rerun() != was_in_rerun {
+            self.announce_stop();
+        }
+        Ok(Value::Null)
+    }
+
+    fn insert_watchpoint(&mut self, wish: &Wish) -> Result<u32> {
+        let kind = match wish.access_type.as_deref() {
+            Some("read") => WatchKind::Read,
+            Some("readWrite") => WatchKind::Access,
+            _ => WatchKind::Write,
+        };
+        if [&wish.condition, &wish.hit_condition]
+            .into_iter()
+            .flatten()
+            .any(|text| !text.trim().is_empty())
+        {
+            return Err(Error::DataCondition);
+        }
+        let (level, place) = wish.data_id.split_once(':').unwrap_or(("", &wish.data_id));
+        let (session, place) = (self.session_mut()?, Expression::parse(place)?);
+        let at = Viewpoint { frame: level.parse().unwrap_or(0), ..session.viewpoint()? };
+        Ok(session.add_watchpoint(at, &place, kind)?.number)
     }
 
     pub(super) fn set_exception_breakpoints(&mut self, set: SetFilters) -> Result<Value> {
@@ -180,6 +216,7 @@ impl Adapter {
                 let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
                 Location::Line { file: self.name_as_compiled(file), line }
             }
+            List::Data => return self.insert_watchpoint(wish),
             List::Functions => Location::parse(&name)?,
             List::Instructions => {
                 Location::Address(code_address(&wish.instruction_reference, wish.offset)?)

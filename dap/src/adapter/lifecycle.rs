@@ -60,6 +60,7 @@ impl Adapter {
             "supportsConfigurationDoneRequest": true,
             "supportsFunctionBreakpoints": true,
             "supportsInstructionBreakpoints": true,
+            "supportsDataBreakpoints": true,
             "supportsConditionalBreakpoints": true,
             "supportsHitConditionalBreakpoints": true,
             "supportsLogPoints": true,

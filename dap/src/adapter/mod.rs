@@ -143,6 +143,8 @@ impl Adapter {
             "setBreakpoints" => self.set_source_breakpoints(request.parse()?),
             "setFunctionBreakpoints" => self.set_function_breakpoints(request.parse()?),
             "setInstructionBreakpoints" => self.set_instruction_breakpoints(request.parse()?),
+            "dataBreakpointInfo" => self.data_breakpoint_info(request.parse()?),
+            "setDataBreakpoints" => self.set_data_breakpoints(request.parse()?),
             "setExceptionBreakpoints" => self.set_exception_breakpoints(request.parse()?),
 
             "continue" => self.resume(),

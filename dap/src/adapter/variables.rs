@@ -40,6 +40,14 @@ pub struct SetVariable {
     value: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DataPlace {
+    variables_reference: Option<i64>,
+    name: String,
+    frame_id: Option<i64>,
+}
+
 impl Adapter {
     pub(super) fn scopes(&mut self, frame: InFrame) -> Result<Value> {
         let at = *self.frames.get(frame.frame_id)?;
@@ -114,13 +122,39 @@ impl Adapter {
         row
     }
 
+    /// `None` unless it has an expression.
+    fn child(&self, reference: i64, name: &str) -> Result<Option<ValueHandle>> {
+        let index = name.trim_matches(['[', ']']).parse::<u64>().unwrap_or(0);
+        let siblings = self.items(self.nodes.get(reference)?, index..index.saturating_add(1))?;
+        let is_named = |item: &ValueHandle| item.variable().name == name;
+        Ok(siblings.into_iter().find(is_named).filter(|item| item.path().is_some()))
+    }
+
+    pub(super) fn data_breakpoint_info(&self, wanted: DataPlace) -> Result<Value> {
+        let place = match wanted.variables_reference.filter(|&own| own > 0) {
+            Some(own) => self
+                .child(own, &wanted.name)?
+                .and_then(|item| Some((item.viewpoint()?, item.path()?.to_string()))),
+            None => {
+                let frame = wanted.frame_id.map(|id| self.frames.get(id).copied()).transpose()?;
+                frame.or(self.session()?.viewpoint().ok()).map(|at| (at, wanted.name))
+            }
+        };
+        Ok(match place.filter(|(at, _)| matches!(at.focus, Focus::Gpu(_))) {
+            Some((at, place)) => json!({
+                "dataId": format!("{}:{place}", at.frame),
+                "description": place,
+                "accessTypes": ["write", "read", "readWrite"],
+                "canPersist": false,
+            }),
+            None => {
+                json!({"dataId": null, "description": "only a kernel's variables and memory can be watched"})
+            }
+        })
+    }
+
     pub(super) fn set_variable(&mut self, set: SetVariable) -> Result<Value> {
-        let index = set.name.trim_matches(['[', ']']).parse::<u64>().unwrap_or(0);
-        let siblings =
-            self.items(self.nodes.get(set.variables_reference)?, index..index.saturating_add(1))?;
-        let is_named = |item: &ValueHandle| item.variable().name == set.name;
-        let Some(item) = siblings.into_iter().find(is_named).filter(|item| item.path().is_some())
-        else {
+        let Some(item) = self.child(set.variables_reference, &set.name)? else {
             return Err(Error::ReadOnly(set.name));
         };
         let item = item.assign(self.session_mut()?, &Expression::parse(&set.value)?)?;

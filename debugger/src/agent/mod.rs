@@ -22,6 +22,16 @@ pub(crate) struct Agent {
     folder: tempfile::TempDir,
 }
 
+/// A line of the file that [`NANS_EXTENSION`] describes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct NewNans {
+    pub kernel: u64,
+    pub launch: u64,
+    pub offset: u64,
+    pub distance: u64,
+    pub count: u64,
+}
+
 /// As the program would get it.
 fn variable(launch: &Launch, name: &str) -> Option<String> {
     let own = launch.environment.iter().rfind(|(known, _)| known == name);
@@ -99,6 +109,18 @@ impl Agent {
             entries.filter_map(|entry| number(entry.file_name().to_str()?)?.parse().ok()).collect();
         all.sort();
         all
+    }
+
+    /// The launches after which a scan has found more NaNs, in order.
+    pub fn new_nans(&self, pid: u32) -> Vec<NewNans> {
+        let text = fs::read_to_string(self.file_of(pid, NANS_EXTENSION)).unwrap_or_default();
+        let parse = |line: &str| {
+            let numbers = line.strip_suffix('\n')?.split(' ').map(|word| word.parse().ok());
+            let [kernel, launch, offset, distance, count] =
+                numbers.collect::<Option<Vec<u64>>>()?.try_into().ok()?;
+            Some(NewNans { kernel, launch, offset, distance, count })
+        };
+        text.split_inclusive('\n').filter_map(parse).collect()
     }
 
     /// Whether the process has given NVRTC new text since this was last asked.

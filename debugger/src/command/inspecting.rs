@@ -73,7 +73,7 @@ pub(super) fn lanes(text: &str) -> Result<Action> {
 pub(super) fn stats(text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     action(move |session| {
-        if session.is_array(&expression) {
+        if session.is_array(&expression) || session.is_buffer_pointer(&expression) {
             let stats = session.element_stats(session.viewpoint()?, &expression)?;
             session.report_extended(ExtendedReport::ElementStats(Box::new(stats)));
         } else {
@@ -103,7 +103,16 @@ pub(super) fn expect(text: &str) -> Result<Action> {
 }
 
 pub(super) fn watch(text: &str) -> Result<Action> {
+    if let Some(place) = ["-l ", "-location "].iter().find_map(|flag| text.strip_prefix(flag)) {
+        return stopping::watch(place, crate::control::WatchKind::Write);
+    }
     evaluating(text, |session, expression| {
+        if !std::mem::replace(&mut session.commands.has_hinted_at_watchpoints, true) {
+            let name = &expression.text;
+            session.report(Report::message(format!(
+                "`watch` only shows it at each stop; `watch -l {name}` stops where it is written."
+            )));
+        }
         if !session.watches.contains(expression) {
             session.watches.push(expression.clone());
         }

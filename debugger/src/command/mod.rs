@@ -1,5 +1,6 @@
 //! The commands. One table serves the screen, the prompt, scripts and the debug console.
 
+mod buffers;
 mod clauses;
 mod complete;
 mod inspecting;
@@ -49,13 +50,22 @@ fn reporting(
     action(move |session| run(session).map(|report| session.report(report)))
 }
 
-fn specs() -> impl Iterator<Item = &'static Spec> {
+fn specs() -> impl Iterator<Item = &'static Spec> + Clone {
     GROUPS.iter().flat_map(|(_, specs)| *specs)
 }
 
+/// They leave their beginnings to the commands that scripts already abbreviate so.
+const LATECOMERS: [&str; 12] = [
+    "awatch", "check", "diff", "dump", "finding", "launches", "map", "moment", "origin", "rerun",
+    "rwatch", "twin",
+];
+
 /// By one of its names, or by a beginning that only it and longer forms of it have.
 fn find(name: &str) -> Result<&'static Spec> {
-    let mut begun = specs().filter(|spec| spec.names[0].starts_with(name));
+    let begun = specs().filter(|spec| spec.names[0].starts_with(name));
+    let is_late = |spec: &&Spec| LATECOMERS.contains(&spec.names[0]);
+    let has_older = !begun.clone().all(|spec| is_late(&spec));
+    let mut begun = begun.filter(|spec| !has_older || !is_late(spec));
     let only =
         begun.next().filter(|first| begun.all(|other| other.names[0].starts_with(first.names[0])));
     specs().find(|spec| spec.names.contains(&name)).or(only).ok_or_else(|| Error::UnknownCommand {
@@ -84,7 +94,9 @@ impl Command {
     }
 
     pub fn moves(&self) -> bool {
-        self.repeats() || ["run", "finish", "until", "rerun", "moment"].contains(&self.name)
+        self.repeats()
+            || ["run", "finish", "until", "rerun", "moment", "check", "finding"]
+                .contains(&self.name)
     }
 
     /// Whether it looks at earlier stops, which must then be kept in full.
@@ -100,6 +112,8 @@ pub(crate) struct CommandState {
     attached: HashMap<u32, Vec<Command>>,
     /// When each line of the last origin happened, and in which thread.
     moments: Vec<(u64, crate::coordinates::Coordinates)>,
+    reference: Option<buffers::Reference>,
+    has_hinted_at_watchpoints: bool,
     pub quitting: bool,
 }
 

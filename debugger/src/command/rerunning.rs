@@ -40,16 +40,23 @@ fn of_fault(session: &Session) -> Result<Origin> {
         .ok_or_else(|| Error::no_such("bad address to trace", "here; name a variable"))
 }
 
+/// The block in focus is asked first, since that moves nothing.
+fn of_value(session: &mut Session, expression: &Expression) -> Result<Origin> {
+    let element = session.global_element(session.viewpoint()?, expression);
+    let entered =
+        if session.backend.cpu().is_none() { session.rerun(Default::default()) } else { Ok(()) };
+    match (entered.and_then(|()| session.origin(session.viewpoint()?, expression)), element) {
+        (Ok(origin), _) if !origin.steps.is_empty() => Ok(origin),
+        (Ok(_) | Err(Error::Type(_)), Some(element)) => session.origin_of_element(&element),
+        (other, _) => other,
+    }
+}
+
 pub(super) fn origin(text: &str) -> Result<Action> {
     let expression = (!text.is_empty()).then(|| Expression::parse(text)).transpose()?;
     action(move |session| {
         let origin = match &expression {
-            Some(expression) => {
-                if session.backend.cpu().is_none() {
-                    session.rerun(Default::default())?;
-                }
-                session.origin(session.viewpoint()?, expression)?
-            }
+            Some(expression) => of_value(session, expression)?,
             None => of_fault(session)?,
         };
         let steps = origin.lines().into_iter().map(|(_, step)| step);

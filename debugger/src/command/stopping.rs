@@ -38,6 +38,13 @@ pub(super) fn trace(text: &str) -> Result<Action> {
     adding(request, launch)
 }
 
+pub(super) fn watch(text: &str, kind: control::WatchKind) -> Result<Action> {
+    let place = Expression::parse(text.strip_prefix("-l ").unwrap_or(text))?;
+    reporting(move |session| {
+        session.add_watchpoint(session.viewpoint()?, &place, kind).map(Report::Breakpoint)
+    })
+}
+
 /// The line reader deals with `commands` before it gets here, except inside another.
 pub(super) fn stray_commands(_: &str) -> Result<Action> {
     Err(Error::Syntax("one list of commands cannot hold another".into()))

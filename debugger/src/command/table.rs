@@ -1,8 +1,9 @@
 //! Every command, with its help. `docs/commands.md` is made from this table.
 
-use super::{Spec, action, find, inspecting, moving, reporting, rerunning, stopping};
+use super::{Spec, action, buffers, find, inspecting, moving, reporting, rerunning, stopping};
 use crate::Result;
 use crate::control::Movement::{Continue, Finish, Instruction, Next, Step};
+use crate::control::WatchKind;
 use crate::report::Report;
 
 macro_rules! commands {
@@ -29,6 +30,8 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["break", "b"], "break LOCATION [launch N] [block B] [thread T] [ignore N] [limit N] [if EXPR]", "Stop at FILE:LINE, a function, or `launch` (every kernel).", |text| stopping::set(text, false);
         ["tbreak"], "tbreak LOCATION [launch N] [block B] [thread T] [if EXPR]", "Stop there once.", |text| stopping::set(text, true);
         ["trace"], "trace LOCATION [launch N] [block B] [thread T] [limit N] [if EXPR] print EXPR, …", "Record values in each thread that passes, without stopping.", stopping::trace;
+        ["rwatch"], "rwatch PLACE", "In a rerun, stop when any thread reads a place.", |text| stopping::watch(text, WatchKind::Read);
+        ["awatch"], "awatch PLACE", "The same, when one reads or writes it.", |text| stopping::watch(text, WatchKind::Access);
         ["commands"], "commands [NUMBER]", "Run the lines that follow, up to `end`, at each hit of a breakpoint.", stopping::stray_commands;
         ["condition"], "condition NUMBER [EXPR]", "Set or remove a breakpoint's condition.", stopping::condition;
         ["ignore"], "ignore NUMBER COUNT", "Let a breakpoint's next hits pass.", stopping::ignore;
@@ -48,7 +51,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["print", "p"], "print[/x] EXPR", "Show an expression, such as `l.count`, `p[0..16]` or `$R5`.", inspecting::print;
         ["why"], "why VARIABLE", "Say where a variable is, or why it has no value.", inspecting::why;
         ["set"], "set var PLACE = EXPR", "Change a live or spilled variable.", inspecting::set;
-        ["watch", "display"], "watch EXPR", "Show an expression at every stop.", inspecting::watch;
+        ["watch", "display"], "watch EXPR | watch -l PLACE", "Show an expression at every stop. With -l, in a rerun, stop when any thread writes a place.", inspecting::watch;
         ["unwatch", "undisplay"], "unwatch [EXPR]", "Stop showing it, or any.", inspecting::unwatch;
         ["array"], "array EXPR [by COLUMNS]", "Show an array or a slice as a table.", inspecting::array;
         ["ranges"], "ranges", "Chart where each variable of this function lives.", inspecting::ranges;
@@ -59,7 +62,12 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
     ("Many threads", commands! {
         ["lanes"], "lanes EXPR", "Show an expression in every lane of the warp.", inspecting::lanes;
         ["threads"], "threads [where EXPR]", "Group the resident threads by line, or find them by value.", inspecting::threads;
-        ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads, or over the elements of an array or a slice.", inspecting::stats;
+        ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads, or over the elements of an array, a slice or a pointer's allocation.", inspecting::stats;
+        ["map"], "map EXPR [by COLUMNS]", "Draw a buffer as a heat map, with its NaNs and the differences of its last `diff`.", buffers::map;
+        ["dump"], "dump FILE.npy EXPR", "Write a buffer for NumPy.", buffers::dump;
+        ["diff"], "diff EXPR FILE.npy [tolerance T] [absolute A]", "Compare a buffer with a file. A difference makes the exit status 1.", buffers::diff;
+        ["check"], "check [KERNEL] [launch N]", "Rerun a launch, and look for NaNs, races, overruns and unwritten memory.", buffers::check;
+        ["finding"], "finding [NUMBER] [other]", "Go to the moment of a finding, or of its other side.", buffers::finding;
         ["launches"], "launches [COUNT]", "List the latest launches, each with its number and its host line.", inspecting::launches;
         ["explain"], "explain", "Say why the program crashed or hangs.", inspecting::explain;
     }),

@@ -182,6 +182,12 @@ impl Breakpoints {
         self.last_number
     }
 
+    /// For a watchpoint.
+    pub(super) fn next_number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
+    }
+
     /// Takes back the one just added, and frees its number.
     pub(super) fn undo_add(&mut self) {
         self.all.pop();

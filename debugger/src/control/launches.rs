@@ -121,7 +121,8 @@ impl Session {
     pub(super) fn sync_launch_stops(&mut self) -> Result<()> {
         let mut numbers = self.breakpoints.launch_stops();
         let has_agent = self.backend.agent().is_some();
-        numbers.extend((self.is_watching_setup() || has_agent && self.awaits_symbols()).then_some(1));
+        numbers
+            .extend((self.is_watching_setup() || has_agent && self.awaits_symbols()).then_some(1));
         let live = self.backend.live_mut().filter(|live| !live.gdb.is_lost());
         live.map_or(Ok(()), |live| live.stop_before_launches(&numbers))
     }

@@ -25,6 +25,7 @@ mod stops;
 mod templates;
 mod trap;
 mod unreached;
+mod watchpoints;
 mod worlds;
 
 pub use crate::target::location::Location;
@@ -36,6 +37,8 @@ pub(crate) use observer::Observer;
 pub use request::{Action, BreakRequest};
 pub(crate) use state::{Move, RunState};
 pub(crate) use trap::{find_trap, has_trapped};
+pub use watchpoints::WatchKind;
+pub(crate) use watchpoints::Watchpoint;
 
 pub(crate) use worlds::Suspended;
 

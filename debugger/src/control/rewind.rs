@@ -84,7 +84,14 @@ impl Rewinder<'_> {
         if movement == Movement::Continue {
             self.0.notify(Event::Running);
             let hit = self.last_hit(focus)?;
+            let access = self.cpu()?.last_access(&self.0.active_watchpoints());
             self.0.context.interrupt.check()?;
+            if let Some(own) =
+                access.filter(|own| hit.as_ref().is_none_or(|(time, _)| own.time >= *time))
+            {
+                let event = self.0.act_on_access(&own)?;
+                return self.stop_at(own.time, event);
+            }
             if let Some((time, event)) = hit {
                 return self.stop_at(time, event);
             }

@@ -250,6 +250,8 @@ impl<'a> Runner<'a> {
             return stop(StopReason::ApiError, Some(failure));
         }
         let hit = session.take_hits(Scene::Halt { halt, stepped: self.stepped })?;
+        let access = session.backend.cpu().and_then(Cpu::take_watch_hit);
+        let hit = access.map(|own| session.act_on_access(&own)).transpose()?.or(hit);
         if session.breakpoints.has_spent() {
             session.sync_breakpoints()?;
         }

@@ -40,15 +40,23 @@ impl Session {
         Runner::run(self, Motion::Run)
     }
 
+    /// Ends the program's run, if it has one, and gets ready for another.
+    pub(crate) fn reload_program(&mut self, launch: &Launch) -> Result<()> {
+        self.remember();
+        self.leave_stop();
+        self.sources.forget_files();
+        self.caches.modules_on_disk.take();
+        self.breakpoints.reset();
+        self.load_program(launch)?;
+        self.history.begin_run();
+        Ok(())
+    }
+
     fn run_program(&mut self, launch: &Launch) -> Result<()> {
         self.remember();
         self.leave_stop();
         if self.backend.live().is_none_or(|live| live.has_run || live.gdb.is_lost()) {
-            self.sources.forget_files();
-            self.caches.modules_on_disk.take();
-            self.breakpoints.reset();
-            self.load_program(launch)?;
-            self.history.begin_run();
+            self.reload_program(launch)?;
         }
         self.run.restart();
         self.on_run();
@@ -113,10 +121,12 @@ impl Session {
                 "that moment is not in the past any more; ask for the `origin` again".into(),
             ));
         }
-        Rewinder(self).stop_at(
-            time,
-            StopEvent::new(StopReason::Step, Focus::Gpu(grid.thread(thread.block, thread.thread))),
-        )
+        self.stop_on_cpu(time, grid.thread(thread.block, thread.thread))
+    }
+
+    /// Makes a time of the interpreter's, up to now, the present stop.
+    pub(crate) fn stop_on_cpu(&mut self, time: u64, thread: ThreadId) -> Result<()> {
+        Rewinder(self).stop_at(time, StopEvent::anywhere(StopReason::Step, Focus::Gpu(thread)))
     }
 
     /// A movement of the thread in focus, backwards.

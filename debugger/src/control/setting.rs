@@ -57,10 +57,16 @@ impl Session {
     pub fn delete_breakpoint(&mut self, number: u32) -> Result<()> {
         self.enable_breakpoint(number, false)?;
         self.breakpoints.remove(number);
+        self.watchpoints.retain(|own| own.info.number != number);
         Ok(())
     }
 
     pub fn enable_breakpoint(&mut self, number: u32, enabled: bool) -> Result<()> {
+        if let Some(own) = self.watchpoints.iter_mut().find(|own| own.info.number == number) {
+            own.info.enabled = enabled;
+            self.sync_watchpoints();
+            return Ok(());
+        }
         self.breakpoints.get_mut(number)?.enabled = enabled;
         if let Some(process) = self.backend.process().filter(|_| !enabled) {
             process.forget_arrivals(number);
@@ -91,7 +97,10 @@ impl Session {
                 false => breakpoint.binding(self.backend.process()),
             })
         };
-        self.breakpoints.iter().map(describe).collect()
+        let watchpoints = self.watchpoints.iter().map(|own| own.info.clone());
+        let mut all: Vec<_> = self.breakpoints.iter().map(describe).chain(watchpoints).collect();
+        all.sort_by_key(|own| own.number);
+        all
     }
 
     pub(super) fn sync_breakpoints(&mut self) -> Result<()> {

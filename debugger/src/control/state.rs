@@ -46,11 +46,17 @@ pub(super) struct StopEvent {
     pub focus: Focus,
     pub breakpoint: Option<u32>,
     pub detail: Option<String>,
+    /// It can be inside a library though its reason is a step or a breakpoint.
+    pub is_anywhere: bool,
 }
 
 impl StopEvent {
     pub fn new(reason: StopReason, focus: Focus) -> Self {
-        Self { reason, focus, breakpoint: None, detail: None }
+        Self { reason, focus, breakpoint: None, detail: None, is_anywhere: false }
+    }
+
+    pub fn anywhere(reason: StopReason, focus: Focus) -> Self {
+        Self { is_anywhere: true, ..Self::new(reason, focus) }
     }
 }
 

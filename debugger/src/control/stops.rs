@@ -11,7 +11,7 @@ use warpdbg_dwarf::Pc;
 
 impl Session {
     pub(super) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
-        let StopEvent { reason, mut focus, breakpoint, detail } = event;
+        let StopEvent { reason, mut focus, breakpoint, detail, is_anywhere } = event;
         if let Some(gdb) = self.live().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(gdb.code_files());
         }
@@ -26,12 +26,13 @@ impl Session {
         // A fault or an interrupt is often inside a library, and the user's line is further out.
         let by_choice =
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);
-        self.frame = if by_choice { 0 } else { self.users_level(focus)? };
+        self.frame = if by_choice && !is_anywhere { 0 } else { self.users_level(focus)? };
         let place = self.place(Viewpoint { focus, frame: self.frame })?;
         self.run.stop = Some(Stop { reason, breakpoint, detail, place });
         if let Some(number) = breakpoint {
             self.run.last_move = Some(Move::Hit(number));
-            if self.breakpoints.get(number)?.request.action == Action::StopOnce {
+            if self.breakpoints.get(number).is_ok_and(|own| own.request.action == Action::StopOnce)
+            {
                 self.delete_breakpoint(number)?;
             }
         }
@@ -107,7 +108,7 @@ impl Session {
     /// After anything that moved the GPU or wrote to it.
     pub(crate) fn state_changed(&mut self) {
         self.caches.live_dumps = LiveDumps::default();
-        if self.suspended.is_none() {
+        if self.backend.cpu().is_none() {
             self.caches.reruns = Default::default();
         }
         self.history.forget_present();

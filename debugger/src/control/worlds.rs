@@ -42,14 +42,16 @@ impl Session {
         self.suspended =
             Some(Box::new(Suspended { run, history, focus, frame, breakpoints, explanation }));
         self.run.fault = cpu.fault();
+        let is_whole = cpu.shown().launch().rerun().is_none();
         cpu.stand_for(std::mem::replace(&mut self.backend, Backend::Unloaded), memory);
         self.backend = Backend::Cpu(Box::new(cpu));
         self.sync_breakpoints()?;
         let reason = if self.run.fault.is_some() { StopReason::Fault } else { StopReason::Step };
-        self.enter_stop(StopEvent::new(reason, Focus::Gpu(thread)))?;
-        let block = thread.block.brief();
+        self.enter_stop(StopEvent::anywhere(reason, Focus::Gpu(thread)))?;
+        let what =
+            if is_whole { "the launch".into() } else { format!("block {}", thread.block.brief()) };
         self.report(Report::message(format!(
-            "This is a rerun of block {block} on the CPU; `rerun off` returns to the GPU."
+            "This is a rerun of {what} on the CPU; `rerun off` returns to the GPU."
         )));
         self.run.stop.clone().into_iter().for_each(|stop| self.report(Report::Stopped(stop)));
         Ok(())
@@ -58,6 +60,7 @@ impl Session {
     /// Returns to the GPU, as it was left. Outside a rerun it does nothing.
     pub fn leave_rerun(&mut self) -> Result<()> {
         let Some(suspended) = self.suspended.take() else { return Ok(()) };
+        self.watchpoints.clear();
         let Suspended { run, history, focus, frame, mut breakpoints, .. } = *suspended;
         if let Backend::Cpu(cpu) = std::mem::replace(&mut self.backend, Backend::Unloaded) {
             self.backend = cpu.into_gpu();

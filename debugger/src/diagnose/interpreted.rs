@@ -172,15 +172,17 @@ impl Investigator<'_> {
             let bad = all.iter().find(|bad| bad.lane == id.lane());
             let nearest = bad.and_then(|bad| {
                 let region = nearest_region(&state, bad)?;
-                let stride = pointers
-                    .iter()
-                    .find(|own| own.address == region.address)
-                    .map(|own| own.stride as i64);
+                let pointer = pointers.iter().find(|own| own.address == region.address);
+                let stride = pointer.map(|own| own.stride as i64);
                 let offset = offset_in(&region, bad);
                 let element = stride
                     .filter(|&stride| offset.checked_rem(stride) == Some(0))
                     .map(|stride| offset / stride);
-                Some(Nearest { name: region.name, offset, element })
+                Some(Nearest {
+                    name: pointer.map_or(region.name, |own| own.name.clone()),
+                    offset,
+                    element,
+                })
             });
             Culprit {
                 coordinates: id.coordinates(),

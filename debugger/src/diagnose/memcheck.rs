@@ -11,7 +11,7 @@ use std::process::{Command, ExitStatus};
 use warpdbg_dwarf::names;
 
 const PREFIX: &str = "=========";
-const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+pub(super) const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 const MAX_HOST_FRAMES: usize = 8;
 
 /// One diagnosis for each line with findings, or one that says that there are none.
@@ -34,10 +34,13 @@ pub fn run(launch: &Launch, options: &Options, interrupt: &Interrupt) -> Result<
     conclude(&String::from_utf8_lossy(&log), status, stopped)
 }
 
+pub(super) fn log_lines(log: &str) -> Vec<&str> {
+    log.lines().filter_map(|line| line.strip_prefix(PREFIX)).map(str::trim).collect()
+}
+
 /// Only the sanitizer's own summary can say that all is well.
 fn conclude(log: &str, status: ExitStatus, stopped: bool) -> Result<Vec<Diagnosis>> {
-    let lines: Vec<_> =
-        log.lines().filter_map(|line| line.strip_prefix(PREFIX)).map(str::trim).collect();
+    let lines = log_lines(log);
     let count = |line: &&str| {
         let (count, rest) = line.strip_prefix("ERROR SUMMARY: ")?.split_once(' ')?;
         count.parse::<u64>().ok().filter(|_| ["error", "errors"].contains(&rest))
@@ -161,7 +164,7 @@ fn host_backtrace(lines: &[&str]) -> Option<String> {
 }
 
 /// `void bump<(int)4>(float *, long long)+0x150 in crash.cu:6`
-fn parse_frame(text: &str) -> Site {
+pub(super) fn parse_frame(text: &str) -> Site {
     let (function, place) = text.trim().rsplit_once(" in ").unwrap_or((text.trim(), ""));
     let place = place
         .rsplit_once(':')

@@ -2,6 +2,7 @@
 
 mod address;
 mod api;
+mod check;
 pub mod compare;
 mod fault;
 mod guilt;
@@ -21,6 +22,7 @@ use crate::control::{RunState, find_trap};
 use crate::report::{Cause, Diagnosis, Exit, Explanation, Site, Stop, StopReason, plural};
 use crate::target::Fault;
 use crate::{Error, Focus, Result, Session};
+pub use check::CheckRequest;
 pub(crate) use rerun::Reruns;
 pub use rerun::{CaptureRequest, TWIN_VARIABLE};
 use std::time::Duration;
@@ -103,8 +105,8 @@ impl<'a> Investigator<'a> {
             }
             return match &self.run.exit {
                 Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
-                Some(Exit { status: Some(0), .. }) if self.session.backend.cpu().is_some() => plain(Cause::None, "The kernel ended, and made no access outside its buffers. Races and overruns within shared memory or the stack were not looked for.".into()),
-                Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `explain --memcheck` finds overruns too small to fault.".into()),
+                Some(Exit { status: Some(0), .. }) if self.session.backend.cpu().is_some() => plain(Cause::None, "The kernel ended, and made no access outside its buffers. If its result is wrong, `check` looks for races, NaNs and smaller overruns.".into()),
+                Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `warpdbg check` looks for races, NaNs and overruns too small to fault.".into()),
                 Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
                 None => self.session.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
             };

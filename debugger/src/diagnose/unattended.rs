@@ -9,8 +9,11 @@ use crate::events::Interrupt;
 use crate::report::{Cause, Diagnosis, Explanation};
 use crate::sources::Sources;
 use crate::{Error, FileProblem, Launch, Options, Result, Session, Target, files, tools};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -42,6 +45,28 @@ pub(super) fn run_program(
         }
         std::thread::sleep(POLL);
     }
+}
+
+/// Runs with no input or output. `None` if it was killed, with its children, since `is_over` said so.
+pub(super) fn run_quietly(
+    launch: &Launch,
+    interrupt: &Interrupt,
+    is_over: impl Fn() -> bool,
+) -> Result<Option<ExitStatus>> {
+    let (mut command, program) = (Command::new(&launch.program), &launch.program);
+    command.args(&launch.arguments).envs(launch.environment.iter().cloned()).process_group(0);
+    launch.folder.iter().for_each(|folder| _ = command.current_dir(folder));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn().map_err(Error::file("start", program))?;
+    while !interrupt.is_raised() && !is_over() {
+        if let Some(status) = child.try_wait().map_err(Error::file("wait for", program))? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(POLL);
+    }
+    killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL).ok();
+    child.wait().map_err(Error::file("wait for", program))?;
+    interrupt.check().map(|()| None)
 }
 
 fn diagnoses(all: Vec<Explanation>) -> Vec<Diagnosis> {

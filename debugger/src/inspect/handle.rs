@@ -34,6 +34,11 @@ impl ValueHandle {
         Self { variable, at: None }
     }
 
+    /// Where it was read, unless it is detached.
+    pub fn viewpoint(&self) -> Option<Viewpoint> {
+        self.at
+    }
+
     /// As it was read.
     pub fn variable(&self) -> &Variable {
         &self.variable

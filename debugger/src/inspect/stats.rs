@@ -1,6 +1,7 @@
 //! The distribution of a value over all resident threads, or of an array's elements.
 
 use super::Viewpoint;
+use super::buffer::Buffer;
 use super::expression::Expression;
 use super::survey::Sample;
 use crate::report::{Bin, Element, ElementStats, Extreme, Scalar, Stats};
@@ -59,16 +60,9 @@ impl<At: Copy> Tally<At> {
         let mut stats = self.counts.clone();
         let bound = |extreme: &Option<(Scalar, At)>| extreme.as_ref()?.0.as_f64();
         if let (Some(low), Some(high)) = (bound(&self.min), bound(&self.max)) {
-            // Dividing first loses digits, so it is kept for sums that overflow.
-            let (sum, count) = (self.finite.iter().sum::<f64>(), self.finite.len() as f64);
-            let mean = if sum.is_finite() {
-                sum / count
-            } else {
-                self.finite.iter().map(|value| value / count).sum()
-            };
-            stats.mean = Some(mean.clamp(low, high));
             let is_whole = self.min.as_ref().is_some_and(|(min, _)| min.as_integer().is_some());
-            stats.histogram = histogram(&self.finite, low, high, is_whole);
+            (stats.mean, stats.histogram) =
+                spread(self.finite.iter().copied(), low, high, is_whole);
         }
         stats
     }
@@ -90,6 +84,12 @@ impl Session {
 
     /// Over the elements of an array or a slice.
     pub(crate) fn element_stats(&self, at: Viewpoint, array: &Expression) -> Result<ElementStats> {
+        match self.buffer(at, array) {
+            Ok(buffer) => return Ok(buffer.stats(array)),
+            // Some of its elements may have values all the same.
+            Err(Error::Type(_) | Error::GdbRefused(_)) if self.is_array(array) => {}
+            Err(other) => return Err(other),
+        }
         let mut tally = Tally::new(array);
         self.each_element(at, array, |index, reading| {
             tally.add(index, reading.value.clone().map(|value| (value, reading.doubt().is_some())));
@@ -116,7 +116,63 @@ impl Session {
     }
 }
 
-fn histogram(values: &[f64], low: f64, high: f64, is_whole: bool) -> Vec<Bin> {
+impl Buffer {
+    fn stats(&self, expression: &Expression) -> ElementStats {
+        let (numbers, mut others) = (&self.numbers, [(0, None); 2]);
+        let mut extremes = [(f64::INFINITY, None), (f64::NEG_INFINITY, None)];
+        for (index, value) in numbers.iter().enumerate() {
+            if !value.is_finite() {
+                let (count, first) = &mut others[usize::from(value.is_infinite())];
+                (*count, *first) = (*count + 1, first.or(Some(self.first + index as i64)));
+            } else if value <= extremes[0].0 || value >= extremes[1].0 {
+                for ((best, at), beats) in
+                    extremes.iter_mut().zip([Ordering::Less, Ordering::Greater])
+                {
+                    let order = match *at {
+                        Some(at) if value == *best && numbers.is_rounded(value) => {
+                            numbers.exact(index).compare(&numbers.exact(at))
+                        }
+                        _ => value.partial_cmp(best),
+                    };
+                    if order == Some(beats) {
+                        (*best, *at) = (value, Some(index));
+                    }
+                }
+            }
+        }
+        let [min, max] = extremes.map(|(_, at)| {
+            at.map(|at| Element { value: numbers.exact(at), index: self.first + at as i64 })
+        });
+        let (finite, [(nan, first_nan), (infinite, first_infinite)]) =
+            (numbers.iter().filter(|own| own.is_finite()), others);
+        let found =
+            min.as_ref().map(|_| spread(finite, extremes[0].0, extremes[1].0, numbers.is_whole()));
+        let ((mean, histogram), expression) = (found.unwrap_or_default(), expression.text.clone());
+        let (count, unevaluated, doubtful) = (numbers.len() as u64, 0, 0);
+        ElementStats {
+            expression,
+            count,
+            unevaluated,
+            doubtful,
+            nan,
+            infinite,
+            first_nan,
+            first_infinite,
+            min,
+            max,
+            mean,
+            histogram,
+        }
+    }
+}
+
+/// The mean and the histogram of finite values.
+fn spread(
+    values: impl Iterator<Item = f64> + Clone,
+    low: f64,
+    high: f64,
+    is_whole: bool,
+) -> (Option<f64>, Vec<Bin>) {
     let (count, width) = match is_whole {
         true => {
             let width = ((high - low + 1.0) / BINS as f64).ceil();
@@ -128,8 +184,13 @@ fn histogram(values: &[f64], low: f64, high: f64, is_whole: bool) -> Vec<Bin> {
     let edge = |index: usize| low + width * index as f64;
     let mut bins: Vec<_> =
         (0..count).map(|index| Bin { from: edge(index), to: edge(index + 1), count: 0 }).collect();
-    for value in values {
+    let mut sum = 0.0;
+    for value in values.clone() {
         bins[(((value - low) / width) as usize).min(count - 1)].count += 1;
+        sum += value;
     }
-    bins
+    // Dividing first loses digits, so it is kept for sums that overflow.
+    let total = bins.iter().map(|bin| bin.count).sum::<u64>() as f64;
+    let mean = if sum.is_finite() { sum / total } else { values.map(|value| value / total).sum() };
+    (Some(mean.clamp(low, high)), bins)
 }

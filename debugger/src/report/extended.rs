@@ -2,6 +2,8 @@
 //! so neither can grow. These can.
 
 use super::{Bin, Explanation, Launches, Origin, Report, Scalar, json_line, printable, text};
+use super::{BufferDifference, Checked, HeatMap, Reading, Site};
+use crate::coordinates::Coordinates;
 use serde::Serialize;
 
 /// A listener that does not ask for these gets each as [`ExtendedReport::into_report`] gives it.
@@ -14,6 +16,10 @@ pub enum ExtendedReport {
     Explain(Box<Explanation>),
     Launches(Launches),
     Origin(Origin),
+    Check(Box<Checked>),
+    Diff(Box<BufferDifference>),
+    Map(Box<HeatMap>),
+    Access(Box<WatchedAccess>),
 }
 
 impl ExtendedReport {
@@ -30,6 +36,10 @@ impl ExtendedReport {
             Self::ElementStats(stats) => text::element_stats(&mut out, stats).ok(),
             Self::Explain(_) => return self.clone().into_report().text(),
             Self::Origin(origin) => return printable(&origin.to_string()),
+            Self::Check(found) => return printable(&found.to_string()),
+            Self::Diff(found) => return printable(&found.to_string()),
+            Self::Map(map) => return printable(&map.to_string()),
+            Self::Access(found) => return printable(&found.to_string()),
             Self::Launches(list) => return printable(&list.to_string()),
         };
         printable(out.trim_end())
@@ -68,4 +78,38 @@ pub struct ElementStats {
 pub struct Element {
     pub value: Scalar,
     pub index: i64,
+}
+
+/// A thread has read or written a watched place.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct WatchedAccess {
+    pub watchpoint: u32,
+    /// With its index, if a whole array is watched.
+    pub expression: String,
+    pub is_write: bool,
+    #[serde(flatten)]
+    pub coordinates: Coordinates,
+    #[serde(flatten)]
+    pub site: Site,
+    /// Just before the access, and just after it.
+    pub old: Reading,
+    pub new: Reading,
+}
+
+impl std::fmt::Display for WatchedAccess {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (block, thread) = (self.coordinates.block.brief(), self.coordinates.thread.brief());
+        let (name, at) = (&self.expression, self.site.location());
+        let [old, new] = [&self.old, &self.new].map(|own| match own.state.has_value() {
+            true => own.brief(),
+            false => "no value".to_owned(),
+        });
+        match self.is_write {
+            true => {
+                write!(f, "◆ Block {block}, thread {thread} writes {name} at {at}: {old} → {new}")
+            }
+            false => write!(f, "◆ Block {block}, thread {thread} reads {name} at {at}: {old}"),
+        }
+    }
 }

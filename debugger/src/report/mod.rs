@@ -1,6 +1,8 @@
 //! What commands give. These types are the JSON interface, and a released Rust one: never rename a
 //! field, and put new fields and kinds in [`ExtendedReport`].
 
+mod buffers;
+mod check;
 pub mod csv;
 mod diagnosis;
 mod extended;
@@ -11,6 +13,8 @@ mod threads;
 mod variable;
 
 use crate::coordinates::{Coordinates, Dim3};
+pub use buffers::*;
+pub use check::*;
 pub use diagnosis::*;
 pub use extended::*;
 pub use launches::*;

@@ -70,6 +70,7 @@ impl Instruction {
         if let Some(tracking) = &self.tracking {
             tracking.run(core);
         }
+        core.forget_touches();
         operation(core)
     }
 }
@@ -102,6 +103,10 @@ impl Program {
 
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    pub(crate) fn untracked(&self) -> Self {
+        Self::new(self.layout.clone())
     }
 
     pub(crate) fn is_tracking(&self) -> bool {

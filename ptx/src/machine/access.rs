@@ -19,6 +19,17 @@ pub(crate) enum Place {
     Foreign(u64),
 }
 
+/// Bytes that a lane has read or written.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Touch {
+    pub lane: usize,
+    /// Global, shared or local.
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    pub access: Access,
+}
+
 /// The addresses of a warp, where they lie close together.
 struct Spread {
     lowest: u64,
@@ -178,7 +189,13 @@ impl Core<'_> {
                 if address % alignment == 0 { Ok(place) } else { Err(Violation::Misaligned) }
             });
             match found {
-                Ok(place) => places[lane] = place,
+                Ok(place) => {
+                    places[lane] = place;
+                    if let Some(touches) = self.touches.as_ref().filter(|_| size > 0) {
+                        let (space, address) = resolve(space, address);
+                        touches.borrow_mut().push(Touch { lane, space, address, size, access });
+                    }
+                }
                 Err(_) if size == 0 => {}
                 Err(violation) => {
                     let ((space, address), lane) = (resolve(space, address), lane as u32);
@@ -187,6 +204,11 @@ impl Core<'_> {
             }
         }
         if bad.is_empty() { Ok(places) } else { Err(FaultKind::BadAccess(bad).into()) }
+    }
+
+    #[inline]
+    pub fn forget_touches(&mut self) {
+        self.touches.iter_mut().for_each(|all| all.get_mut().clear());
     }
 
     pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {
@@ -245,6 +267,9 @@ impl Core<'_> {
     /// In a rerun, that would fetch all the pages between the lanes' own.
     #[inline(always)]
     fn spread(&self, space: Space, addresses: &[u64; LANES], size: usize) -> Option<Spread> {
+        if self.touches.is_some() {
+            return None;
+        }
         Spread::of(addresses, self.mask, size).filter(|spread| {
             self.memory.overlay.foreign.is_none()
                 || resolve(space, spread.lowest).0 != Space::Global

@@ -68,6 +68,15 @@ impl FromIterator<Range<u64>> for Addresses {
 }
 
 impl Addresses {
+    pub fn contains(&self, address: u64) -> bool {
+        self.within(address..address.saturating_add(1)).next().is_some()
+    }
+
+    /// In order.
+    pub fn ranges(&self) -> &[Range<u64>] {
+        &self.0
+    }
+
     /// The parts of `range` that are in the set.
     pub(crate) fn within(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let first = self.0.partition_point(|own| own.end <= range.start);

@@ -12,7 +12,7 @@ mod overlay;
 mod registers;
 mod scratchpad;
 
-pub(crate) use access::{Place, resolve};
+pub(crate) use access::{Place, Touch, resolve};
 pub use fault::{Access, BadAccess, FaultKind, Violation};
 pub use foreign::{Addresses, Foreign, Pages, Supply};
 pub use geometry::Geometry;
@@ -53,6 +53,8 @@ pub(crate) struct Core<'a> {
     /// How many instructions the warp has run.
     pub executed: u64,
     pub polls: &'a mut Polls,
+    /// Those of the last instruction, if the run is observed.
+    pub touches: Option<std::cell::RefCell<Vec<Touch>>>,
 }
 
 /// Notices lanes that keep reading the same thing, and so wait for someone else.

@@ -32,6 +32,9 @@ impl Lookahead {
         limits: &Limits<'_>,
         interrupted: &(dyn Fn() -> bool + Sync),
     ) {
+        if limits.observer.is_some() {
+            return;
+        }
         let (cores, last_end) =
             (rayon::current_num_threads() as u64, self.last_end.replace(state.clock));
         self.rest = self.rest.saturating_sub(1);
@@ -93,6 +96,8 @@ fn run_alone(
 ) -> Option<State> {
     let mut state =
         State { pending: blocks, early: Default::default(), output: Vec::new(), ..base.clone() };
+    // Its clock is not the one that the blocks would have in their turn.
+    state.lenient_until = 0;
     state.memory.log = Some(Log::default());
     loop {
         let limits = Limits::until(until.min(state.clock + GROUP_TIME));

@@ -188,6 +188,9 @@ impl Block {
             }
         }
         let Some((number, threads, waits)) = found else { return };
+        for step in (0..warp.paths.len()).filter_map(|path| warp.step(path, context)) {
+            context.tell(|own| own.arrive(&step, number));
+        }
         let gate = &mut self.gates[number];
         gate.expected = threads.map(|threads| threads.div_ceil(LANES as u32));
         gate.votes = (gate.votes.0 + votes.0, gate.votes.1 + votes.1);
@@ -204,6 +207,8 @@ impl Block {
         let (gate, alive) = (self.gates[number], self.alive.count_ones());
         if gate.arrivals > 0 && gate.arrivals >= gate.expected.unwrap_or(alive) {
             self.gates[number] = Gate::default();
+            let (who, time) = ((gate.waiting, gate.expected.is_none()), *context.clock);
+            context.tell(|own| own.open(self.rank, number, who, time));
             lanes(gate.waiting).for_each(|warp| self.release(warp, gate.votes, context));
         }
     }

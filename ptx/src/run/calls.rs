@@ -50,7 +50,9 @@ impl Warp {
 
     /// Nothing in a new call has been set.
     fn initialise(&mut self, path: usize, shared: &mut Planes, context: &mut Context<'_>) {
-        let (launch, function) = (context.launch, self.paths[path].call.function);
+        let (launch, Path { call, lanes: all, .. }) = (context.launch, &self.paths[path]);
+        let (function, depot) = (call.function, &launch.code(call.function).frame.depot);
+        context.tell(|own| own.enter(self.first, *all, call.frame.clone(), placed(call, depot)));
         let (code, core) = (launch.code(function), &mut self.core(path, shared, context));
         if !launch.program.is_tracking() {
             return;
@@ -66,8 +68,9 @@ impl Warp {
         }
     }
 
-    fn copy(&mut self, path: usize, from: Range<u32>, to: Range<u32>) {
+    fn copy(&mut self, path: usize, from: Range<u32>, to: Range<u32>, context: &Context<'_>) {
         let from = from.start..from.start + from.len().min(to.len()) as u32;
+        context.tell(|own| own.copy(self.first, self.paths[path].lanes, from.clone(), to.start));
         for lane in lanes(self.paths[path].lanes) {
             let (from, to) = (self.stacks.of(lane, from.clone()), self.stacks.of(lane, to.clone()));
             self.stacks.bytes.copy(from, to.start);
@@ -112,7 +115,7 @@ impl Warp {
             self.initialise(path, shared, context);
             for (argument, parameter) in call.arguments.iter().zip(&code.frame.variables) {
                 let Some(parameter) = parameter else { continue };
-                self.copy(path, placed(&caller, argument), placed(&entered, parameter));
+                self.copy(path, placed(&caller, argument), placed(&entered, parameter), context);
             }
         }
         Ok(())
@@ -127,7 +130,7 @@ impl Warp {
                 launch.code(left.function).frame.variables.iter().skip(call.arguments.len());
             for (to, from) in call.results.iter().zip(results) {
                 let Some(from) = from else { continue };
-                self.copy(0, placed(&left, from), placed(&caller, to));
+                self.copy(0, placed(&left, from), placed(&caller, to), context);
             }
         }
         self.go_to(0, caller.statement + 1, shared, context);

@@ -1,7 +1,7 @@
 //! Runs the instructions that lanes have been waiting at for each other.
 
-use super::Context;
 use super::warp::{Path, Status, Warp};
+use super::{Context, Share};
 use crate::decode::{Action, Collective, Tracking};
 use crate::machine::{FaultKind, LANES, Outcome, Planes, lanes, those};
 
@@ -17,13 +17,17 @@ impl Warp {
                 _ if path.status != Status::Gathering => {}
                 Action::Collective(collective) => self.collect(&collective.opcode, shared, context),
                 Action::Together(_) if path.lanes == u32::MAX => {
+                    let observed = context.observer.zip(self.step(index, context));
                     let (next, core) =
                         (path.call.statement + 1, &mut self.core(index, shared, context));
                     let is_blind = |own: &Tracking| own.unknown_addresses(core) != 0;
                     if is_rerun && instruction.tracking.as_ref().is_some_and(is_blind) {
                         return Err(FaultKind::Unknown.into());
                     }
+                    observed
+                        .inspect(|(own, step)| own.borrow_mut().converge(step.first, step.time));
                     instruction.compute(core)?;
+                    observed.inspect(|(own, step)| own.borrow_mut().after(core, step));
                     self.go_to(index, next, shared, context);
                 }
                 _ if self.alive != u32::MAX => {
@@ -64,18 +68,21 @@ impl Warp {
             }
         }
         let complete = those(present, |lane| members[lane] & !present == 0);
+        let mut shares = Vec::new();
         for (index, own) in waiting.into_iter().filter(|_| complete != 0) {
             if self.paths[index].lanes & complete == 0 {
                 continue;
             }
             self.split(index, !complete);
+            let step = self.step(index, context);
             let Path { lanes: done, call, .. } = &self.paths[index];
             let (rows, next) = (&mut self.rows[call.first_row..], call.statement + 1);
             for lane in lanes(*done) {
                 let answer = (own.rule)(&operands, lane, members[lane]);
+                let (members, from) = (members[lane], answer.from);
+                shares.extend(step.map(|step| Share { lane, step, members, from }));
                 // What comes from a lane that takes no part is undefined.
-                let unset =
-                    [if answer.from & !(set & members[lane]) == 0 { 0 } else { u64::MAX }, 0];
+                let unset = [if from & !(set & members) == 0 { 0 } else { u64::MAX }, 0];
                 for (position, result) in own.results.iter().enumerate() {
                     result.set(rows, lane, answer.results[position]);
                     if is_tracking {
@@ -84,6 +91,9 @@ impl Warp {
                 }
             }
             self.go_to(index, next, shared, context);
+        }
+        if !shares.is_empty() {
+            context.tell(|own| own.collective(&shares));
         }
     }
 }

@@ -29,6 +29,7 @@ pub struct Surroundings {
     pub rerun: Option<Rerun>,
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub(super) rerun: Option<Rerun>,
     pub(super) program: Arc<Program>,
@@ -150,6 +151,14 @@ impl Launch {
         Ok(State::new(Arc::new(launch), memory))
     }
 
+    /// The same launch, at the speed that it has without a debugger's probes. A rerun needs them.
+    pub(crate) fn untracked(&self) -> Self {
+        match self.rerun {
+            Some(_) => self.clone(),
+            None => Self { program: self.program.untracked().into(), ..self.clone() },
+        }
+    }
+
     pub fn program(&self) -> &Arc<Program> {
         &self.program
     }
@@ -178,7 +187,7 @@ impl Launch {
     }
 
     /// Of a function that a thread is in.
-    pub(super) fn code(&self, function: usize) -> &Code {
+    pub(crate) fn code(&self, function: usize) -> &Code {
         self.program.code(function).expect("only a function with a body is entered")
     }
 }

@@ -9,6 +9,7 @@ mod calls;
 mod gather;
 mod launch;
 mod library;
+mod observer;
 mod order;
 mod printf;
 mod rerun;
@@ -18,32 +19,35 @@ mod trace;
 mod trail;
 mod view;
 mod warp;
+mod watchpoints;
 
 use crate::machine::{FaultKind, Memory, Supply};
 pub use launch::{Argument, Launch, Surroundings};
+pub(crate) use observer::{Observed, Observer, Share, Step};
 pub use order::{Breakpoint, Edit, Goal, Order, Watch};
 pub use rerun::{PassedAccess, Rerun, Survey};
 pub use state::State;
 pub use timeline::Timeline;
 pub use trace::{Datum, Making, Tracer};
 pub use view::{Bits, CallView, Presence, ThreadView, WarpView};
+pub use watchpoints::{WatchHit, Watched, Watchpoint};
 
 /// About the number of instructions that warps have run.
 pub type Time = u64;
 
 /// Both ranks count x fastest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadIndex {
     pub block: u64,
     pub rank: u32,
 }
 
 impl ThreadIndex {
-    fn warp(self) -> usize {
+    pub(crate) fn warp(self) -> usize {
         self.rank as usize / crate::machine::LANES
     }
 
-    fn lane(self) -> usize {
+    pub(crate) fn lane(self) -> usize {
         self.rank as usize % crate::machine::LANES
     }
 }
@@ -86,6 +90,8 @@ pub enum Stop {
     /// [`State::fault`] says why.
     Faulted,
     Interrupted,
+    /// The statement has been run.
+    Watched(WatchHit),
 }
 
 /// What a warp needs from outside its block.
@@ -99,6 +105,17 @@ struct Context<'a> {
     traps: &'a order::Traps<'a>,
     supply: Option<Supply<'a>>,
     survey: Option<&'a std::cell::RefCell<Survey>>,
+    observer: Option<Observed<'a>>,
+    /// Bad accesses before this time are passed over.
+    lenient_until: Time,
+}
+
+impl Context<'_> {
+    fn tell(&self, event: impl FnOnce(&mut dyn Observer)) {
+        if let Some(observer) = self.observer {
+            event(&mut *observer.borrow_mut());
+        }
+    }
 }
 
 /// Why a warp's turn has ended.

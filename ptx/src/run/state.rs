@@ -18,7 +18,7 @@ const MAX_THREADS: u64 = 1 << 16;
 
 #[derive(Clone)]
 pub struct State {
-    pub(super) launch: Arc<Launch>,
+    pub(crate) launch: Arc<Launch>,
     pub(super) memory: Memory,
     pub(super) clock: Time,
     /// In the order in which they started.
@@ -29,6 +29,8 @@ pub struct State {
     pub(super) fault: Option<Arc<Fault>>,
     pub(super) output: Vec<u8>,
     pub(super) round: Round,
+    /// Bad accesses before this time are passed over, as a check does.
+    pub(crate) lenient_until: Time,
 }
 
 /// How far the present order has got.
@@ -62,11 +64,16 @@ pub(super) struct Limits<'a> {
     /// The past needs none, since it has been run before.
     pub supply: Option<Supply<'a>>,
     pub survey: Option<&'a std::cell::RefCell<super::Survey>>,
+    pub observer: Option<super::Observed<'a>>,
 }
 
 impl Limits<'_> {
     pub fn until(until: Time) -> Self {
-        Self { until, watch: None, seen: None, supply: None, survey: None }
+        Self { until, watch: None, seen: None, supply: None, survey: None, observer: None }
+    }
+
+    pub fn has_enough(&self) -> bool {
+        self.observer.is_some_and(|own| own.borrow().has_enough())
     }
 }
 
@@ -83,6 +90,7 @@ impl State {
             fault: None,
             output,
             round,
+            lenient_until: 0,
         }
     }
 
@@ -137,6 +145,7 @@ impl State {
                 (self.resident.get(self.round.cursor), || self.block_to_start(order));
             let rank = match resident.map(|block| block.rank).or_else(next) {
                 _ if self.fault.is_some() => return Pause::Stop(Stop::Faulted),
+                _ if limits.has_enough() => return Pause::Time,
                 None if self.is_finished() => return Pause::Stop(Stop::Finished),
                 _ if self.clock >= halting_ends => return Pause::Stop(Stop::Halted),
                 Some(rank) => rank,
@@ -158,7 +167,7 @@ impl State {
                 self.round.cursor += 1;
                 continue;
             }
-            let Self { clock, memory, output, .. } = self;
+            let Self { clock, memory, output, lenient_until, .. } = self;
             let context = &mut Context {
                 launch: &launch,
                 clock,
@@ -168,6 +177,8 @@ impl State {
                 traps,
                 supply: limits.supply,
                 survey: limits.survey,
+                observer: limits.observer,
+                lenient_until: *lenient_until,
             };
             let Some(block) = self.resident.get_mut(self.round.cursor) else {
                 if *context.clock >= limits.until {
@@ -181,6 +192,9 @@ impl State {
                 continue;
             };
             let progress = Arc::make_mut(block).run(context);
+            if matches!(progress, Progress::Finished) {
+                context.tell(|own| own.end_block(rank));
+            }
             if let Some(pause) = self.take_in(progress, &order.goal, halting_ends) {
                 return pause;
             }
@@ -218,6 +232,28 @@ impl State {
                     (_, true) => Some(Pause::Stop(Stop::Halted)),
                     _ => self.resident.is_empty().then_some(Pause::BetweenBlocks),
                 }
+            }
+        }
+    }
+
+    /// Runs one order with an observer, until it stops or `is_over` says so.
+    pub(crate) fn observe(
+        &mut self,
+        goal: Goal,
+        (observer, supply): (super::Observed<'_>, Option<Supply<'_>>),
+        is_over: &mut dyn FnMut() -> bool,
+    ) -> Stop {
+        const STRIDE: Time = 1 << 13;
+        let order = Order { breakpoints: Vec::new(), goal };
+        self.take_order(&order);
+        loop {
+            let limits = Limits::until(self.clock + STRIDE);
+            let pause = self.run(&order, &Limits { supply, observer: Some(observer), ..limits });
+            self.output.clear();
+            match pause {
+                Pause::Stop(stop) => return stop,
+                _ if is_over() => return Stop::Interrupted,
+                _ => {}
             }
         }
     }

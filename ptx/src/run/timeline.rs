@@ -2,8 +2,10 @@
 
 use super::ahead::Lookahead;
 use super::state::{Limits, Pause};
-use super::{Arrival, Edit, Order, State, Stop, Time, Watch};
+use super::watchpoints::Spy;
+use super::{Arrival, Edit, Goal, Order, State, Stop, Time, Watch, WatchHit, Watchpoint};
 use crate::Supply;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// A checkpoint is made so often, and as often the run looks for an interrupt.
@@ -44,7 +46,7 @@ fn advance(
             }
             Pause::BetweenBlocks => lookahead.advance(state, order, &limits, interrupted),
             Pause::Crowded => {}
-            Pause::Time if state.clock >= limits.until || interrupted() => {
+            Pause::Time if state.clock >= limits.until || limits.has_enough() || interrupted() => {
                 return Stop::Interrupted;
             }
             Pause::Time => {
@@ -95,6 +97,75 @@ impl Timeline {
         interrupted: Interrupted<'_>,
         print: &mut dyn FnMut(Vec<u8>),
     ) -> Stop {
+        self.run_within(order, Limits { supply, ..Limits::until(Time::MAX) }, interrupted, print)
+    }
+
+    /// The same, but it stops just after an access to a watched place.
+    pub fn run_watched(
+        &mut self,
+        (order, watchpoints): (Order, &[Watchpoint]),
+        supply: Option<Supply<'_>>,
+        interrupted: Interrupted<'_>,
+        print: &mut dyn FnMut(Vec<u8>),
+    ) -> Stop {
+        let spy = RefCell::new(Spy::new(&self.state, watchpoints, false));
+        let observer = Some(&spy as _).filter(|_| !watchpoints.is_empty());
+        let limits = Limits { supply, observer, ..Limits::until(Time::MAX) };
+        let stop = self.run_within(order, limits, interrupted, print);
+        let Some(hit) = spy.into_inner().finish(&self.state) else { return stop };
+        if self.state.clock > hit.time + 1 {
+            self.rewind(hit.time + 1);
+        }
+        Stop::Watched(hit)
+    }
+
+    /// The last access to a watched place.
+    pub fn last_hit(
+        &self,
+        watchpoints: &[Watchpoint],
+        interrupted: Interrupted<'_>,
+    ) -> Option<WatchHit> {
+        let mut end = self.state.clock;
+        self.checkpoints.iter().rev().take_while(|_| !interrupted()).find_map(|start| {
+            let (spy, mut state) =
+                (RefCell::new(Spy::new(start, watchpoints, true)), start.clone());
+            let limits = Limits::until(std::mem::replace(&mut end, start.clock));
+            let limits = Limits { observer: Some(&spy), ..limits };
+            let is_whole = self.repeat(&mut state, limits, interrupted, &mut |_, _| {});
+            spy.into_inner().finish(&state).filter(|_| is_whole)
+        })
+    }
+
+    /// A run as a check made it, up to a time. `first` is the block that went out of its turn.
+    pub fn of_check(
+        mut start: State,
+        (first, until): (Option<u64>, Time),
+        supply: Option<Supply<'_>>,
+        interrupted: Interrupted<'_>,
+    ) -> Self {
+        start.lenient_until = until;
+        let mut timeline = Self::new(start);
+        for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
+            if timeline.state.clock < until {
+                let (order, limits) = (Order { goal, ..Order::default() }, Limits::until(until));
+                timeline.run_within(order, Limits { supply, ..limits }, interrupted, &mut drop);
+            }
+        }
+        timeline
+    }
+
+    /// Before any thread had run.
+    pub fn beginning(&self) -> State {
+        State { lenient_until: 0, ..self.checkpoints[0].clone() }
+    }
+
+    fn run_within(
+        &mut self,
+        order: Order,
+        limits: Limits<'_>,
+        interrupted: Interrupted<'_>,
+        print: &mut dyn FnMut(Vec<u8>),
+    ) -> Stop {
         let known = self.events.last().and_then(|(_, last)| match last {
             Event::Run(last) if **last == order => Some(last.clone()),
             _ => None,
@@ -105,7 +176,6 @@ impl Timeline {
         let mut drain = |state: &mut State| {
             Some(std::mem::take(&mut state.output)).filter(|text| !text.is_empty()).map(&mut *print)
         };
-        let limits = Limits { supply, ..Limits::until(Time::MAX) };
         let stop = advance(&mut self.state, &order, limits, interrupted, &mut |state, _| {
             drain(state);
             keep(&mut self.checkpoints, state);
@@ -125,11 +195,11 @@ impl Timeline {
     fn repeat(
         &self,
         state: &mut State,
-        until: Time,
-        watch: Option<&Watch>,
+        limits: Limits<'_>,
         interrupted: Interrupted<'_>,
         look: &mut dyn FnMut(&mut State, Option<Arrival>),
     ) -> bool {
+        let until = limits.until;
         let first =
             self.events.partition_point(|(start, _)| *start <= state.clock).saturating_sub(1);
         for (index, (start, event)) in
@@ -145,7 +215,7 @@ impl Timeline {
                     advance(
                         state,
                         order,
-                        Limits { watch, ..Limits::until(end) },
+                        Limits { until: end, ..limits },
                         interrupted,
                         &mut |state, arrival| {
                             state.output.clear();
@@ -175,7 +245,12 @@ impl Timeline {
             if self.checkpoint(time).clock > state.clock {
                 state = self.checkpoint(time).clone();
             }
-            self.repeat(&mut state, time.min(self.state.clock), None, &|| false, &mut |_, _| {});
+            self.repeat(
+                &mut state,
+                Limits::until(time.min(self.state.clock)),
+                &|| false,
+                &mut |_, _| {},
+            );
             look(&state);
         }
     }
@@ -185,12 +260,16 @@ impl Timeline {
         let time = time.min(self.state.clock);
         let mut state = self.checkpoint(time).clone();
         let mut checkpoints = std::mem::take(&mut self.checkpoints);
-        self.repeat(&mut state, time, None, &|| false, &mut |state, _| {
+        self.repeat(&mut state, Limits::until(time), &|| false, &mut |state, _| {
             keep(&mut checkpoints, state)
         });
         keep(&mut checkpoints, &state);
         self.events.retain(|(start, _)| *start < time);
         (self.state, self.checkpoints) = (state, checkpoints);
+        // What happens from here on is no check's any more.
+        for state in self.checkpoints.iter_mut().chain([&mut self.state]) {
+            state.lenient_until = state.lenient_until.min(time);
+        }
     }
 
     /// What `look` makes of the watched statements that were run before a time, the latest first.
@@ -215,10 +294,12 @@ impl Timeline {
             // A long stretch is cut up first, so that little is watched and little is kept.
             if end.clock - state.clock > 4 * STRIDE {
                 let mut cuts = vec![state.clone()];
-                let is_whole =
-                    self.repeat(&mut state, end.clock, None, interrupted, &mut |state, _| {
-                        keep(&mut cuts, state)
-                    });
+                let is_whole = self.repeat(
+                    &mut state,
+                    Limits::until(end.clock),
+                    interrupted,
+                    &mut |state, _| keep(&mut cuts, state),
+                );
                 cuts.retain(|cut| cut.clock < end.clock);
                 if cuts.len() > 1 {
                     let ends = cuts.iter().skip(1).chain([&end]);
@@ -231,8 +312,12 @@ impl Timeline {
                 found
                     .extend(arrival.filter(|_| state.clock < before).and_then(|at| look(state, at)))
             };
-            let is_whole =
-                self.repeat(&mut state, end.clock, Some(watch), interrupted, &mut collect);
+            let is_whole = self.repeat(
+                &mut state,
+                Limits { watch: Some(watch), ..Limits::until(end.clock) },
+                interrupted,
+                &mut collect,
+            );
             (is_whole && !interrupted()).then_some(found)
         });
         found.flat_map(|found| found.into_iter().rev())

@@ -189,6 +189,11 @@ impl CallView<'_> {
         self.call.function
     }
 
+    /// Where its registers begin. With its function, that tells it from the thread's other calls.
+    pub fn frame(&self) -> usize {
+        self.call.first_row
+    }
+
     /// Where the function's depot is in local memory. Without one, where its frame starts.
     pub fn depot(&self) -> u64 {
         (self.call.frame.start + self.thread.launch.code(self.call.function).frame.depot.start)

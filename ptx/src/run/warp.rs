@@ -1,7 +1,7 @@
 //! One warp. Its lanes are split into paths, each at one place in one chain of calls.
 
 use super::order::is_among;
-use super::{Arrival, Context, Fault, Launch, ThreadIndex, Turn};
+use super::{Arrival, Context, Fault, Launch, Step, ThreadIndex, Turn};
 use crate::STATEMENT_BYTES;
 use crate::decode::{Action, Code, Instruction};
 use crate::machine::{Core, FaultKind, Outcome, Planes, Polls, Row, Stacks, lanes, those};
@@ -134,7 +134,24 @@ impl Warp {
             warp: self.first.warp() as u32,
             executed: self.executed,
             polls: &mut self.polls,
+            touches: context.observer.map(|_| Default::default()),
         }
+    }
+
+    /// Where a path stands, if there is an observer to tell.
+    pub fn step(&self, path: usize, context: &Context<'_>) -> Option<Step> {
+        let (observer, Path { lanes, call, callers, .. }) = (context.observer?, &self.paths[path]);
+        let mut callers = callers.iter().map(|own| own.address(context.launch));
+        Some(Step {
+            first: self.first,
+            lanes: *lanes,
+            function: call.function,
+            statement: call.statement,
+            address: call.address(context.launch),
+            first_row: call.first_row,
+            stack: observer.borrow_mut().stack(&mut callers),
+            time: context.clock.saturating_sub(1),
+        })
     }
 
     pub fn run(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Turn {
@@ -143,7 +160,11 @@ impl Warp {
                 return Turn::Blocked;
             }
             let (lived, mut spins) = (self.alive, false);
-            let failure = match self.run_straight(shared, context) {
+            let end = match context.observer {
+                Some(_) => self.run_straight::<true>(shared, context),
+                None => self.run_straight::<false>(shared, context),
+            };
+            let failure = match end {
                 Break::Turn(turn) => return turn,
                 Break::Fault(lanes, kind) => Some((lanes, kind)),
                 Break::Control(lanes) => {
@@ -178,7 +199,13 @@ impl Warp {
     }
 
     /// Runs the first path for as long as no other needs a thought.
-    fn run_straight(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Break {
+    fn run_straight<const IS_OBSERVED: bool>(
+        &mut self,
+        shared: &mut Planes,
+        context: &mut Context<'_>,
+    ) -> Break {
+        let mut observed = context.observer.zip(self.step(0, context)).filter(|_| IS_OBSERVED);
+        let lenient_until = context.lenient_until;
         let (first, is_diverged, path) = (self.first, self.paths.len() > 1, &self.paths[0]);
         let (lanes, mut at, mut status) = (path.lanes, path.call.statement, path.status);
         let (code, traps) = (context.launch.code(path.call.function), context.traps);
@@ -188,7 +215,7 @@ impl Warp {
         let core = &mut self.core(0, shared, context);
         let (mut polled, mut must_choose) = (core.polls.repeats, false);
         let end = loop {
-            if clock >= until {
+            if clock >= until || observed.is_some_and(|(own, _)| own.borrow().has_enough()) {
                 break Break::Turn(Turn::Paused);
             }
             let arrival =
@@ -210,6 +237,10 @@ impl Warp {
                 Some((row, true)) => lanes & !core.lanes_with(row, 1),
                 None => lanes,
             };
+            if let Some((observer, step)) = &mut observed {
+                (step.statement, step.address, step.time) = (at, arrival.address, clock - 1);
+                observer.borrow_mut().before(core, step);
+            }
             let tracking = instruction.tracking.as_ref();
             match (tracking.map_or(0, |own| own.undecided(core, lanes)), rerun) {
                 (0, _) => {}
@@ -219,14 +250,32 @@ impl Warp {
             let next = match &instruction.action {
                 _ if core.mask == 0 => at + 1,
                 Action::Compute(_) => {
-                    let outcome = match rerun {
-                        Some(own) => own.compute(core, (instruction, arrival), survey, &mut passed),
-                        None => instruction.compute(core),
+                    let outcome = loop {
+                        let outcome = match rerun {
+                            Some(own) => {
+                                own.compute(core, (instruction, arrival), survey, &mut passed)
+                            }
+                            None => instruction.compute(core),
+                        };
+                        let Err(kind) = &outcome else { break outcome };
+                        let (FaultKind::BadAccess(bad), true) = (&**kind, clock <= lenient_until)
+                        else {
+                            break outcome;
+                        };
+                        observed
+                            .inspect(|(own, step)| own.borrow_mut().bad_accesses(core, step, bad));
+                        core.mask = bad.iter().fold(core.mask, |left, bad| left & !(1 << bad.lane));
+                        if core.mask == 0 {
+                            break Ok(());
+                        }
                     };
-                    match outcome {
-                        Ok(()) => at + 1,
-                        Err(kind) => break Break::Fault(core.mask, kind),
+                    if let Err(kind) = outcome {
+                        break Break::Fault(core.mask, kind);
                     }
+                    if let Some((observer, step)) = observed.as_ref().filter(|_| core.mask != 0) {
+                        observer.borrow_mut().after(core, step);
+                    }
+                    at + 1
                 }
                 Action::Refused(_)
                     if let Some(own) = rerun.and(tracking)

@@ -1,6 +1,7 @@
 //! The state of the screen.
 
 use super::input::Input;
+use super::map::MapView;
 use super::theme::Theme;
 use super::tree::{Row, Tree};
 use super::view::{Details, View, Wants};
@@ -40,8 +41,12 @@ pub enum Mode {
     Array {
         scroll: usize,
     },
-    /// The steps that made a value, with the one under the cursor.
-    Origin {
+    /// That of [`App::map`].
+    Map,
+    /// An origin's steps or a check's findings, with the one under the cursor.
+    Moments {
+        /// With a line's number, it goes there.
+        command: &'static str,
         subject: String,
         lines: Vec<String>,
         selected: usize,
@@ -70,6 +75,7 @@ pub struct App {
     pub wants: Wants,
     pub pane: Pane,
     pub mode: Mode,
+    pub map: Option<MapView>,
     pub input: Input,
     pub log: VecDeque<(Tone, String)>,
     /// Lines back from the end of the log.
@@ -103,6 +109,7 @@ impl App {
             wants: Wants::default(),
             pane: Pane::Variables,
             mode: Mode::Panes,
+            map: None,
             input: Input::default(),
             log: VecDeque::new(),
             log_scroll: 0,
@@ -154,10 +161,28 @@ impl App {
                 self.say(Tone::Plain, &origin.to_string());
                 let lines = Vec::from_iter(origin.lines().iter().map(|(line, _)| printable(line)));
                 if !lines.is_empty() {
-                    self.mode =
-                        Mode::Origin { subject: printable(&origin.subject), lines, selected: 0 };
+                    self.mode = Mode::Moments {
+                        command: "moment",
+                        subject: printable(&origin.subject),
+                        lines,
+                        selected: 0,
+                    };
                 }
             }
+            Message::Check(found) => {
+                let text = printable(&found.to_string());
+                self.say(Tone::Plain, &text);
+                let lines =
+                    Vec::from_iter(found.findings.iter().map(|own| printable(&own.summary)));
+                let subject =
+                    if found.complete { "Findings" } else { "Findings of an incomplete check" }
+                        .to_owned();
+                self.mode = match lines.is_empty() {
+                    true => Mode::Page { title: "Check".into(), text, scroll: 0 },
+                    false => Mode::Moments { command: "finding", subject, lines, selected: 0 },
+                };
+            }
+            Message::Map(map) => (self.map, self.mode) = (Some(MapView::new(*map)), Mode::Map),
             Message::Event(Event::Report(report)) => self.take_report(&report),
             Message::Event(Event::Output(bytes)) => {
                 self.take_output(&String::from_utf8_lossy(&bytes))

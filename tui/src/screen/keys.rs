@@ -23,9 +23,9 @@ Running                              Looking
   N  back to the stop before           e      explain a crash or hang
   b  breakpoint at the cursor          t      all threads, grouped by line
   I  type into the program             O      the origin of a value
-  R  rerun on the CPU, and back
-  Ctrl-C  stop the program           Choosing a thread
-                                       f      pick from a map of the grid
+  R  rerun on the CPU, and back        m      a whole buffer as a heat map
+  C  check for NaNs and races        Choosing a thread
+  Ctrl-C  stop the program             f      pick from a map of the grid
   :  command line (`help` lists)       [  ]   previous or next lane
   q  quit                              !      next NaN or outlier lane
 
@@ -48,6 +48,7 @@ fn command_for(key: char) -> Option<&'static str> {
         'N' => "back",
         'e' => "explain",
         't' => "threads",
+        'C' => "check",
         _ => return None,
     })
 }
@@ -87,16 +88,17 @@ impl App {
             (Mode::Page { scroll, .. } | Mode::Array { scroll }, Some(distance)) => {
                 *scroll = moved(*scroll, distance, usize::MAX)
             }
-            (Mode::Origin { lines, selected, .. }, Some(distance)) => {
+            (Mode::Moments { lines, selected, .. }, Some(distance)) => {
                 *selected = moved(*selected, distance, lines.len())
             }
-            (Mode::Origin { selected, .. }, None) => {
-                let line = format!("moment {}", *selected + 1);
+            (Mode::Moments { command, selected, .. }, None) => {
+                let line = format!("{command} {}", *selected + 1);
                 self.mode = Mode::Panes;
                 if key.code == KeyCode::Enter {
                     self.run(&line);
                 }
             }
+            (Mode::Map, _) => self.press_in_map(key.code),
             (Mode::Picker { .. }, _) => self.pick(key.code),
             (Mode::Array { .. }, None)
                 if matches!(key.code, KeyCode::Char('n' | 's' | 'c' | 'N')) =>
@@ -110,6 +112,18 @@ impl App {
                     self.press_in_panes(key.code);
                 }
             }
+        }
+    }
+
+    fn press_in_map(&mut self, key: KeyCode) {
+        let Some(view) = self.map.take_if(|view| !view.press(key)) else { return };
+        let element = view.element().and_then(|[row, column]| view.map.element(row, column)?.0);
+        self.mode = Mode::Panes;
+        match (key, element) {
+            (KeyCode::Char('O'), Some(name)) => self.run(&format!("origin {name}")),
+            (KeyCode::Char('O'), None) => (self.map, self.mode) = (Some(view), Mode::Map),
+            (KeyCode::Char(':'), _) => self.press_in_panes(key),
+            _ => {}
         }
     }
 
@@ -174,6 +188,7 @@ impl App {
             (KeyCode::Char(']'), _) => self.change_lane(1, false),
             (KeyCode::Char('!'), _) => self.change_lane(1, true),
             (KeyCode::Char('w'), Some(value)) => self.run(&format!("why {value}")),
+            (KeyCode::Char('m'), Some(value)) => self.run(&format!("map {value}")),
             (KeyCode::Char('O'), Some(value)) => self.run(&format!("origin {value}")),
             (KeyCode::Char('R'), _) => {
                 self.run(if self.view.is_rerun { "rerun off" } else { "rerun" })

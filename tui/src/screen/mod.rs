@@ -5,6 +5,7 @@ mod draw;
 mod highlight;
 mod input;
 mod keys;
+mod map;
 mod theme;
 mod tree;
 mod view;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use warpdbg_debugger::command::LineReader;
 use warpdbg_debugger::events::{Event, Interrupt};
-use warpdbg_debugger::report::{ExtendedReport, Origin, Report};
+use warpdbg_debugger::report::{Checked, ExtendedReport, HeatMap, Origin, Report};
 use warpdbg_debugger::{ProgramInput, Result, Session};
 
 pub enum Request {
@@ -22,6 +22,8 @@ pub enum Message {
     Redraw,
     Event(Event),
     Origin(Origin),
+    Check(Box<Checked>),
+    Map(Box<HeatMap>),
     /// A line has been run.
     Done,
     View(Box<View>),
@@ -54,6 +56,8 @@ pub fn run(
     session.listen_to_extended(Arc::new(move |report| {
         let message = match report.clone() {
             ExtendedReport::Origin(origin) => Message::Origin(origin),
+            ExtendedReport::Check(found) => Message::Check(found),
+            ExtendedReport::Map(map) => Message::Map(map),
             other => Message::Event(Event::Report(Box::new(other.into_report()))),
         };
         extended.send(message).ok();

@@ -34,7 +34,7 @@ pub(super) fn sites(code: &KernelCode, address: u64) -> Vec<Site> {
     frames.iter().flat_map(|all| all.iter().map(site_of)).collect()
 }
 
-pub(super) fn users_site(code: &KernelCode, address: u64) -> Site {
+pub(in crate::diagnose) fn users_site(code: &KernelCode, address: u64) -> Site {
     let all = sites(code, address);
     all.iter().rfind(|site| is_users(site)).or(all.last()).cloned().unwrap_or_default()
 }

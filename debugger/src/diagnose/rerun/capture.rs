@@ -72,7 +72,7 @@ impl Rerunner<'_> {
     }
 
     /// The allocations that the arguments and variables lead to, at any remove.
-    fn reached(&self, request: &CaptureRequest) -> Result<Regions> {
+    pub(super) fn reached(&self, request: &CaptureRequest) -> Result<Regions> {
         let (session, witness) = (self.session, self.memory.witness);
         let needs_agent =
             || refusal("without the agent, the allocations are not known; --block needs none");

@@ -2,9 +2,11 @@
 //! not bear out is refused, and nothing of it is shown.
 
 mod agreement;
+mod author;
 mod capture;
 mod entry;
 mod fault;
+mod relaunch;
 mod twin;
 mod twin_build;
 mod visit;
@@ -14,8 +16,11 @@ use crate::events::Event;
 use crate::target::Machine;
 use crate::target::cpu::{Cpu, GpuMemory, KernelCode, Replica, Surveyed};
 use crate::{Error, Result, Session, WrongState};
+pub(super) use agreement::users_site;
+pub(super) use author::find_author;
 pub use capture::CaptureRequest;
 pub(super) use fault::FaultRerun;
+pub(super) use relaunch::{Relaunch, Stage};
 use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -35,6 +40,8 @@ pub(crate) struct Reruns {
     fault: OnceCell<std::result::Result<Rc<FaultRerun>, String>>,
     /// The user has been taken into the twin once, and may have left it.
     has_entered: bool,
+    /// Those of the last check.
+    pub(super) findings: Vec<super::check::Opening>,
 }
 
 fn refusal(why: impl Into<String>) -> Error {

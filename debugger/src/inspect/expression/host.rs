@@ -38,6 +38,31 @@ impl Expression {
         names
     }
 
+    /// For gdb: its first element, and how many there are if it is a slice.
+    pub(crate) fn host_parts(&self) -> Result<(String, Option<String>)> {
+        let Node::Slice(parts) = &self.root else {
+            return Ok((format!("({})[0]", self.text), None));
+        };
+        let [base, start, end] = [0, 1, 2].map(|index| write(&parts[index], &Ok));
+        let start = start?;
+        Ok((format!("{}[{start}]", base?), Some(format!("{} - {start}", end?))))
+    }
+
+    /// What is sliced, if it is a slice.
+    pub(crate) fn slice_base(&self) -> Option<Self> {
+        let Node::Slice(parts) = &self.root else { return None };
+        Some(Self { text: write(&parts[0], &Ok).ok()?, format: None, root: parts[0].clone() })
+    }
+
+    /// The text that an index goes after, to name one of its elements.
+    pub(crate) fn indexed(&self) -> Option<String> {
+        match self.slice_base() {
+            Some(base) => Some(base.text),
+            None if self.is_postfix() => Some(self.text.clone()),
+            None => (!self.is_slice()).then(|| format!("({})", self.text)),
+        }
+    }
+
     /// Where it starts, if it is a slice.
     pub(crate) fn slice_start(&self) -> Option<Self> {
         let Node::Slice(parts) = &self.root else { return None };

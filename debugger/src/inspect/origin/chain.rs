@@ -1,7 +1,7 @@
 //! Follows a value back through the operand that matters: the NaN, or the outsized term.
 
 use super::Historian;
-use warpdbg_ptx::syntax::{Class, Space, Type};
+use warpdbg_ptx::syntax::{Class, Operand, Space, Type};
 use warpdbg_ptx::{Datum, Making};
 
 const MAX_LINKS: usize = 100_000;
@@ -82,6 +82,8 @@ impl Historian<'_> {
         };
         let mut order: Vec<_> = (0..operands.len()).collect();
         order.sort_by(|a, b| size(b).0.total_cmp(&size(a).0).then(size(b).1.total_cmp(&size(a).1)));
+        // A literal has no past, however large it is.
+        order.sort_by_key(|&index| matches!(operands[index].operand, Operand::Integer(_)));
         // An argument or a constant is told in full beside the other factor.
         let is_rival = |index: &usize| !is_sum(opcode) || size(index).0 == size(&order[0]).0;
         let mut rivals = order.iter().copied().filter(is_rival);

@@ -9,12 +9,14 @@ mod names;
 mod steps;
 
 use super::Viewpoint;
+use super::describe::Page;
 use super::expression::Expression;
-use super::value::Storage;
+use super::value::{Storage, Value};
 use crate::report::{Origin, Reading};
 use crate::target::cpu::{Cpu, ptx_space};
 use crate::{Error, Result, Session};
 pub(crate) use address::Base;
+use warpdbg_dwarf::Space;
 use warpdbg_dwarf::types::{Kind, Type};
 use warpdbg_ptx::syntax::{self, Class};
 use warpdbg_ptx::{Datum, Tracer};
@@ -42,6 +44,14 @@ fn ptx_type(ty: &Type) -> Option<syntax::Type> {
     (1..=8).contains(&ty.size).then(|| own.or(sized.flatten()).unwrap_or(plain))
 }
 
+/// One number in global memory.
+pub(crate) struct Element {
+    pub name: String,
+    pub bytes: std::ops::Range<u64>,
+    value: Value,
+    ty: syntax::Type,
+}
+
 impl Historian<'_> {
     fn origin(&self, subject: String, links: Vec<chain::Link>) -> Origin {
         Origin { subject, steps: self.steps(&links) }
@@ -49,6 +59,51 @@ impl Historian<'_> {
 }
 
 impl Session {
+    /// `None` if the expression names anything else.
+    pub(crate) fn global_element(&self, at: Viewpoint, expression: &Expression) -> Option<Element> {
+        let find = |frame: &super::Frame<'_>| {
+            let value = frame.value(expression).ok().filter(|own| own.bits.is_none())?;
+            let Storage::Memory(space, address) = value.storage else { return None };
+            let (Space::Global, address) = frame.thread.resolve(space, address) else {
+                return None;
+            };
+            let (ty, bytes) = (ptx_type(&value.ty)?, address..address.checked_add(value.ty.size)?);
+            let value = Value { storage: Storage::Memory(Space::Global, address), ..value };
+            Some(Element { name: expression.text.clone(), bytes, value, ty })
+        };
+        self.in_frame(at, |frame| Ok(find(frame))).ok()?
+    }
+
+    /// For the thread in focus, which has just stored it.
+    pub(crate) fn origin_of_stored(&self, element: &Element) -> Result<Origin> {
+        let cpu = self.backend.cpu().ok_or(crate::WrongState::NotRunning)?;
+        let found = self.in_frame(self.viewpoint()?, |frame| {
+            let (thread, id) = (frame.thread, frame.thread.lane.thread);
+            let reading = frame.describer(None, Page::NORMAL).scalar(&element.value);
+            let value = if reading.state.has_value() {
+                reading.brief()
+            } else {
+                "a value that only the GPU knew".into()
+            };
+            let (block, own) = (id.block.brief(), id.thread().brief());
+            let subject = format!("Block {block}, thread {own} leaves {value} in {}", element.name);
+            Ok(cpu.trace(|tracer| {
+                let historian = Historian { cpu, tracer, thread };
+                let store = tracer.last_store(
+                    id.into(),
+                    syntax::Space::Global,
+                    element.bytes.start,
+                    element.ty,
+                );
+                match store.filter(|_| reading.state.has_value()) {
+                    Some(store) => historian.origin(subject, historian.chain_of_store(store)),
+                    None => historian.origin(subject, Vec::new()),
+                }
+            }))
+        });
+        self.context.interrupt.check().and(found)
+    }
+
     /// It needs the interpreter: a rerun, a capture or a kernel on the CPU.
     pub fn origin(&self, at: Viewpoint, expression: &Expression) -> Result<Origin> {
         let needs_cpu = || Error::no_such("past to look into", "on the GPU; `rerun` gives one");

@@ -23,7 +23,7 @@ pub(crate) fn ptx_space(space: Space) -> syntax::Space {
 }
 
 /// What a GPU would report, where it reports anything.
-pub(super) fn exception(kind: &FaultKind) -> NamedException {
+pub(crate) fn exception(kind: &FaultKind) -> NamedException {
     match kind {
         FaultKind::BadAccess(all) => {
             NamedException::of_kind(match all.first().map(|bad| (bad.violation, bad.space)) {

@@ -6,13 +6,14 @@ mod past;
 mod process;
 mod replica;
 mod rerun;
+mod watching;
 
 use super::gdb::Context;
 use super::{Backend, BreakpointId, Image};
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::{Error, Result, files};
 pub use launch::{KernelArgument, KernelLaunch};
-pub(crate) use machine::ptx_space;
+pub(crate) use machine::{exception, ptx_space};
 pub(crate) use past::Visit;
 pub(crate) use replica::{GpuMemory, POINTERS, Replica, Surveyed};
 use std::cell::{Cell, RefCell};
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use warpdbg_dwarf::{Function, Pc, PtxKernel};
 use warpdbg_ptx::{
     Argument, Arrival, Breakpoint, Geometry, Launch, Program, State, ThreadIndex, Time, Timeline,
+    WatchHit, Watchpoint,
 };
 
 /// A kernel's PTX, as the debugger and the interpreter see it.
@@ -75,6 +77,9 @@ pub(crate) struct Cpu {
     arrivals: RefCell<Vec<Arrival>>,
     /// Each stop that the user has moved on from, with the thread that was in focus.
     stops: RefCell<Vec<(Time, ThreadId)>>,
+    watchpoints: RefCell<Vec<Watchpoint>>,
+    /// That which has ended the last motion.
+    watch_hit: Cell<Option<WatchHit>>,
 }
 
 impl Cpu {
@@ -130,7 +135,28 @@ impl Cpu {
             selected,
             arrivals,
             stops,
+            watchpoints: RefCell::default(),
+            watch_hit: Cell::default(),
         }
+    }
+
+    pub fn code(&self) -> KernelCode {
+        let program = self.shown().launch().program().clone();
+        KernelCode { image: self.image.clone(), kernel: self.kernel.clone(), program }
+    }
+
+    pub fn grid(&self) -> Grid {
+        self.grid
+    }
+
+    pub fn beginning(&self) -> State {
+        self.timeline.borrow().beginning()
+    }
+
+    /// Takes another run of the same launch for its own.
+    pub fn adopt(&self, timeline: Timeline) {
+        self.change(|own| *own = timeline);
+        self.stops.take();
     }
 
     pub fn shown(&self) -> Arc<State> {

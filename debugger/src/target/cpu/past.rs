@@ -36,7 +36,7 @@ impl Cpu {
         self.is_running.set(true);
     }
 
-    fn showing<T>(&self, state: &State, look: impl FnOnce() -> T) -> T {
+    pub(super) fn showing<T>(&self, state: &State, look: impl FnOnce() -> T) -> T {
         let present = self.shown.replace(Arc::new(state.clone()));
         let found = look();
         self.shown.replace(present);

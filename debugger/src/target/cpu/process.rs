@@ -83,7 +83,8 @@ impl Cpu {
         let supply = self.supply();
         let stop = self.change(|timeline| {
             let supply = supply.as_ref().map(|own| own as warpdbg_ptx::Supply<'_>);
-            timeline.run_supplied(Order { breakpoints, goal }, supply, &interrupted, &mut |text| {
+            let wanted = (Order { breakpoints, goal }, &self.watchpoints.borrow()[..]);
+            timeline.run_watched(wanted, supply, &interrupted, &mut |text| {
                 listener(Event::Output(text))
             })
         });
@@ -117,6 +118,10 @@ impl Cpu {
         let hit = arrivals.iter().find_map(|arrival| Some((self.breakpoint_at(arrival)?, arrival)));
         let (reason, thread) = match (stop, state.fault(), hit) {
             (Stop::Finished, ..) => return self.end(0),
+            (Stop::Watched(own), ..) => {
+                self.watch_hit.set(Some(own));
+                (HaltReason::Stepped, Some(self.id(own.thread)))
+            }
             (_, Some(fault), _) => (
                 HaltReason::Fault(exception(&fault.kind), Some(Pc(fault.at.address))),
                 leader(&fault.at),

@@ -66,7 +66,9 @@ impl Gdb {
             (reason, _) => reason,
         };
         let reason = match reason {
-            HaltReason::Breakpoint(part) => HaltReason::Breakpoint(part.map(|id| self.whole_of(id))),
+            HaltReason::Breakpoint(part) => {
+                HaltReason::Breakpoint(part.map(|id| self.whole_of(id)))
+            }
             other => other,
         };
         if matches!(reason, HaltReason::Exited(_) | HaltReason::Killed(_)) {

@@ -111,7 +111,7 @@ impl Gdb {
         })
     }
 
-    fn host_type(&self, expression: &str) -> Result<String> {
+    pub fn host_type(&self, expression: &str) -> Result<String> {
         let described = self.console(&format!("whatis {}", expression.replace('\n', " ")))?;
         Ok(described.trim().trim_start_matches("type = ").to_owned())
     }
@@ -145,6 +145,25 @@ impl Gdb {
                 Err(Error::Type(format!("a {ty} in device memory cannot be read from here")))
             }
         }
+    }
+
+    /// Many bytes, of the host's memory or the GPU's, whichever has these addresses.
+    pub fn read_from_host(&self, scope: HostScope, bytes: std::ops::Range<u64>) -> Result<Vec<u8>> {
+        let (size, unreadable) = (bytes.end - bytes.start, || {
+            Error::Type(format!("the memory at {:#x} cannot be read", bytes.start))
+        });
+        let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
+        let place = self.on_device(scope, place)?;
+        // gdb would give zeros for them.
+        let is_reserved =
+            self.reserved_ranges().iter().any(|own| own.start < bytes.end && bytes.start < own.end);
+        if is_reserved && !place.contains("@global") {
+            return Err(unreadable());
+        }
+        self.dump_value(&place, size).map_err(|error| match error {
+            Error::GdbRefused(_) => unreadable(),
+            other => other,
+        })
     }
 
     /// The executable or library that holds an address, and the symbol there.

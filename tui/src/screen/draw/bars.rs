@@ -80,8 +80,16 @@ fn hints(app: &App) -> Line<'static> {
     }
     let keys: &[(&str, &str)] = match app.mode {
         Mode::Page { .. } => &[("↑↓", "scroll"), ("Esc", "close")],
-        Mode::Origin { .. } => &[("↑↓", "move"), ("Enter", "go to that moment"), ("Esc", "close")],
+        Mode::Moments { .. } => &[("↑↓", "move"), ("Enter", "go to that moment"), ("Esc", "close")],
         Mode::Array { .. } => &[("↑↓", "scroll"), ("n", "next"), ("Esc", "close")],
+        Mode::Map => &[
+            ("←↑↓→", "move"),
+            ("Enter", "zoom"),
+            ("-", "out"),
+            ("!", "next mark"),
+            ("O", "origin"),
+            ("Esc", "close"),
+        ],
         Mode::Picker { .. } => &[
             ("←↑↓→", "move"),
             ("Enter", "choose"),

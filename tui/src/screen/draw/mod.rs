@@ -2,6 +2,7 @@
 
 mod bars;
 mod log;
+mod map;
 mod overlays;
 mod picker;
 mod source;
@@ -52,8 +53,9 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     bars::command_line(frame, command, app);
     match app.mode {
         Mode::Page { .. } => overlays::page(frame, body, app),
-        Mode::Origin { .. } => overlays::origin(frame, body, app),
+        Mode::Moments { .. } => overlays::moments(frame, body, app),
         Mode::Array { .. } => overlays::array(frame, body, app),
+        Mode::Map => map::draw(frame, body, app),
         Mode::Picker { .. } => picker::draw(frame, body, app),
         Mode::Panes | Mode::Command | Mode::ProgramInput => {}
     }

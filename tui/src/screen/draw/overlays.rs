@@ -37,8 +37,8 @@ pub fn page(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     scrolled(frame, area, app, &title.clone(), lines);
 }
 
-pub fn origin(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let Mode::Origin { subject, lines, selected } = &app.mode else { return };
+pub fn moments(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let Mode::Moments { subject, lines, selected, .. } = &app.mode else { return };
     let parts = lines.iter().enumerate().flat_map(|(index, line)| {
         let (mark, style) =
             if index == *selected { ("▶ ", REVERSED) } else { ("  ", Default::default()) };

@@ -5,13 +5,19 @@ const MAX_HEADER_BYTES: usize = 10_000;
 /// The parser's time doubles with each level. A struct of arrays needs four.
 const MAX_NESTING: i32 = 6;
 
-pub(crate) struct Layout {
+#[non_exhaustive]
+pub struct Layout {
     /// As Python writes it, quotes and all.
     pub dtype: String,
     pub shape: Vec<u64>,
 }
 
 impl Layout {
+    /// `dtype` is such as `<f4`.
+    pub fn new(dtype: &str, shape: Vec<u64>) -> Self {
+        Self { dtype: format!("'{dtype}'"), shape }
+    }
+
     pub fn header(&self) -> Vec<u8> {
         let shape: String = self.shape.iter().map(|side| format!("{side},")).collect();
         let text =
@@ -27,8 +33,25 @@ impl Layout {
     }
 }
 
+/// The layout and the elements of a file in C order.
+pub fn read(mut file: &[u8]) -> Result<(Layout, &[u8]), String> {
+    let header =
+        read_header(&mut file).map_err(|error| format!("that is no .npy file: {error}"))?;
+    if header.order() == npyz::Order::Fortran && header.shape().len() > 1 {
+        return Err("it is in Fortran order; save numpy.ascontiguousarray of it".into());
+    }
+    let item = header.dtype().num_bytes().unwrap_or(0) as u64;
+    match header.shape().iter().try_fold(item, |size, &side| size.checked_mul(side)) {
+        Some(0) => Err("it is empty".into()),
+        Some(size) if size == file.len() as u64 => {
+            Ok((Layout { dtype: header.dtype().descr(), shape: header.shape().to_vec() }, file))
+        }
+        _ => Err("its size does not match its shape; it may be cut short".into()),
+    }
+}
+
 /// Leaves `file` at the first element.
-pub(crate) fn read_header(file: &mut &[u8]) -> Result<npyz::NpyHeader, String> {
+fn read_header(file: &mut &[u8]) -> Result<npyz::NpyHeader, String> {
     check(file)?;
     npyz::NpyHeader::from_reader(file).map_err(|error| error.to_string())
 }

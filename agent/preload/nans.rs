@@ -1,0 +1,61 @@
+//! Looks for the launch after which a buffer first has more NaNs. Buffers have no types, so this
+//! only gives suspects.
+
+use crate::driver::ask;
+use crate::log::Launch;
+use crate::protocol::SCAN_VARIABLE;
+use crate::recorder;
+use std::sync::OnceLock;
+
+const CHUNK_WORDS: usize = 1 << 20;
+
+pub fn is_wanted() -> bool {
+    static IS_WANTED: OnceLock<bool> = OnceLock::new();
+    *IS_WANTED.get_or_init(|| std::env::var_os(SCAN_VARIABLE).is_some())
+}
+
+/// Only the NaNs that GPUs and hosts make: a wider test would take many integers for one.
+fn is_nan(word: u32) -> bool {
+    // A float, a half or a bfloat16 from a GPU; a float or a double's upper half from anywhere;
+    // and two halves or bfloat16s from a host.
+    (word >> 16 == 0x7fff)
+        | (word & 0x7fff_ffff == 0x7fc0_0000)
+        | (word & 0x7fff_ffff == 0x7ff8_0000)
+        | (word == 0x7e00_7e00)
+        | (word == 0x7fc0_7fc0)
+}
+
+/// How many there are, and the address of the first.
+fn count(start: u64, end: u64) -> Option<(u64, u64)> {
+    let total = (end - start) as usize / 4;
+    let (mut words, mut count, mut first) = (vec![0_u32; total.min(CHUNK_WORDS)], 0, None);
+    for done in (0..total).step_by(CHUNK_WORDS) {
+        let (words, at) = (&mut words[..CHUNK_WORDS.min(total - done)], start + 4 * done as u64);
+        ask!(c"cuMemcpyDtoH_v2", words.as_mut_ptr(), at, 4 * words.len())?;
+        count += words.iter().filter(|word| is_nan(**word)).count() as u64;
+        if count > 0 && first.is_none() {
+            first = words.iter().position(|word| is_nan(*word)).map(|index| at + 4 * index as u64);
+        }
+    }
+    Some((count, first.unwrap_or(start)))
+}
+
+/// Comes after the launch.
+pub fn scan(launch: &Launch) -> Option<()> {
+    ask!(c"cuCtxSynchronize")?;
+    for (offset, word) in (0..).step_by(8).zip(launch.arguments.as_chunks().0) {
+        let pointer = u64::from_le_bytes(*word);
+        let Some((start, end)) = recorder::with(|own| own.memory.allocation(pointer))? else {
+            continue;
+        };
+        let Some((count, first)) = count(start, end) else { continue };
+        recorder::with(|own| {
+            if own.memory.nans.insert(start, count).unwrap_or(0) < count {
+                let (kernel, number, distance) =
+                    (launch.kernel, launch.number, first.wrapping_sub(pointer));
+                own.note_nans(&format!("{kernel} {number} {offset} {distance} {count}\n"));
+            }
+        });
+    }
+    Some(())
+}

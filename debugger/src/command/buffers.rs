@@ -1,0 +1,111 @@
+//! Commands for whole buffers, and for checks.
+
+use super::clauses::{number, take_launch};
+use super::{Action, action, reporting};
+use crate::diagnose::CheckRequest;
+use crate::inspect::Tolerance;
+use crate::inspect::expression::Expression;
+use crate::report::{ExtendedReport, HeatMap, Report, plural};
+use crate::{Error, Result, files};
+use std::path::PathBuf;
+
+/// The file that a buffer was last held against.
+#[derive(Clone)]
+pub(super) struct Reference {
+    expression: String,
+    path: PathBuf,
+    tolerance: Tolerance,
+}
+
+fn no_file() -> Error {
+    Error::Syntax("it needs a file and an expression; put a name with spaces in quotes".into())
+}
+
+/// Takes `WORD NUMBER` off the end.
+fn take_last<T: std::str::FromStr>(text: &mut &str, word: &str) -> Result<Option<T>> {
+    let last_two = text
+        .rsplit_once(' ')
+        .and_then(|(rest, value)| Some((rest.trim_end().strip_suffix(word)?, value)));
+    let Some((rest, value)) = last_two.filter(|(rest, _)| rest.ends_with(' ')) else {
+        return Ok(None);
+    };
+    *text = rest.trim_end();
+    number(value).map(Some)
+}
+
+pub(super) fn dump(text: &str) -> Result<Action> {
+    let parts = text.strip_prefix('"').map_or(text.split_once(' '), |rest| rest.split_once('"'));
+    let (path, rest) = parts.ok_or_else(no_file)?;
+    let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
+    reporting(move |session| {
+        files::check_not_input(&path, session.target().file())?;
+        let buffer = session.buffer(session.viewpoint()?, &expression)?;
+        buffer.save(&path)?;
+        let count = plural(buffer.numbers.len() as u64, "element");
+        Ok(Report::message(format!("Wrote {count} of {} to {}.", expression.text, path.display())))
+    })
+}
+
+pub(super) fn diff(mut text: &str) -> Result<Action> {
+    let mut tolerance = Tolerance::default();
+    for _ in 0..2 {
+        tolerance.absolute = tolerance.absolute.or(take_last(&mut text, "absolute")?);
+        tolerance.relative = tolerance.relative.or(take_last(&mut text, "tolerance")?);
+    }
+    if !tolerance
+        .absolute
+        .iter()
+        .chain(&tolerance.relative)
+        .all(|own| (0.0..f64::INFINITY).contains(own))
+    {
+        return Err(Error::Syntax("a tolerance is a number from 0 up".into()));
+    }
+    let parts = text.strip_suffix('"').map_or(text.rsplit_once(' '), |rest| rest.rsplit_once('"'));
+    let (rest, path) = parts.ok_or_else(no_file)?;
+    let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
+    action(move |session| {
+        let buffer = session.viewpoint().and_then(|at| session.buffer(at, &expression));
+        // As with `expect`, what cannot be compared does not match.
+        session.failed |= buffer.is_err();
+        let (found, ..) = buffer?.compare(&expression.text, &path, tolerance)?;
+        session.failed |= found.differing > 0;
+        session.commands.reference =
+            Some(Reference { expression: expression.text.clone(), path: path.clone(), tolerance });
+        session.report_extended(ExtendedReport::Diff(found.into()));
+        Ok(())
+    })
+}
+
+pub(super) fn map(mut text: &str) -> Result<Action> {
+    let columns: Option<std::num::NonZeroU64> = take_last(&mut text, "by")?;
+    let expression = Expression::parse(text)?;
+    action(move |session| {
+        let (buffer, name) = (session.buffer(session.viewpoint()?, &expression)?, &expression.text);
+        let reference = session.commands.reference.as_ref().filter(|own| own.expression == *name);
+        let compared =
+            reference.map(|own| buffer.compare(name, &own.path, own.tolerance)).transpose()?;
+        let (theirs, marks) =
+            compared.map(|(_, columns, marks)| (columns, marks)).unwrap_or_default();
+        let map = HeatMap::new(name, buffer, columns.map(u64::from).or(theirs), marks);
+        session.report_extended(ExtendedReport::Map(map.into()));
+        Ok(())
+    })
+}
+
+pub(super) fn check(text: &str) -> Result<Action> {
+    let (kernel, launch) = take_launch(&format!("_ {text}"))?;
+    let kernel = Some(kernel[1..].trim().to_owned()).filter(|name| !name.is_empty());
+    let request = CheckRequest { kernel, launch };
+    action(move |session| {
+        let found = session.check(&request)?;
+        session.report_extended(ExtendedReport::Check(found.into()));
+        Ok(())
+    })
+}
+
+pub(super) fn finding(text: &str) -> Result<Action> {
+    let (text, is_other) =
+        text.strip_suffix("other").map_or((text, false), |rest| (rest.trim(), true));
+    let index = super::clauses::optional_number(text)?.unwrap_or(1);
+    action(move |session| session.open_finding(index, is_other))
+}

@@ -1,0 +1,216 @@
+//! `check`: reruns a launch, and looks for the bugs that do not crash.
+//!
+//! `words` turns the interpreter's findings into reports. `program` chooses among a program's
+//! launches with what `scan` has learnt, and `sanitizer` takes those that cannot be rerun.
+
+mod program;
+mod sanitizer;
+mod scan;
+mod words;
+
+use super::rerun::{Relaunch, Stage, find_author};
+use crate::events::Event;
+use crate::report::{Checked, CheckedLaunch};
+use crate::{Error, Focus, Result, Session, Target};
+use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
+use warpdbg_ptx::check::{Check, Gap, Party, Verdict};
+use warpdbg_ptx::{State, Timeline};
+use words::Words;
+
+/// Unless the session has a deadline.
+const TIME_ALLOWED: Duration = Duration::from_secs(20);
+/// Whoever has a finding would rather not wait for more.
+const TIME_AFTER_FINDING: Duration = Duration::from_secs(3);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+
+/// Without either, a session that stands in a kernel checks that launch, and any other its program.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct CheckRequest {
+    pub kernel: Option<String>,
+    /// Counted from 1, for each kernel.
+    pub launch: Option<NonZeroU64>,
+}
+
+/// The way to a finding's moments.
+#[derive(Clone)]
+pub(super) struct Opening {
+    stage: Stage,
+    /// The block that ran out of its turn.
+    first: Option<u64>,
+    /// Each with the beginning of its run.
+    parties: Vec<(State, Party)>,
+}
+
+/// Says when to give up, and meanwhile how far the check has got.
+struct Timer<'a> {
+    session: &'a Session,
+    end: Instant,
+    /// The user has asked for all of that time.
+    is_patient: bool,
+    last_news: Instant,
+    blocks: u64,
+}
+
+impl Timer<'_> {
+    fn is_over(&mut self, done: u64, has_findings: bool) -> bool {
+        let now = Instant::now();
+        if has_findings && !self.is_patient {
+            self.end = self.end.min(now + TIME_AFTER_FINDING);
+        }
+        if now > self.last_news + PROGRESS_EVERY {
+            self.last_news = now;
+            self.session
+                .notify(Event::Progress(format!("checked {done} of {} blocks", self.blocks)));
+        }
+        now >= self.end || self.session.context.interrupt.is_raised()
+    }
+}
+
+/// One launch's report, and whether the interpreter has lacked something.
+struct Outcome {
+    report: Checked,
+    lacks_support: bool,
+}
+
+impl Session {
+    /// The session is left at the launch with the findings, so that they can be opened.
+    pub fn check(&mut self, request: &CheckRequest) -> Result<Checked> {
+        self.leave_rerun()?;
+        let is_chosen = request.kernel.is_some() || request.launch.is_some();
+        let is_in_kernel = matches!(self.focus, Some(Focus::Gpu(_)));
+        let found = match &self.target {
+            Target::Program(launch)
+                if !self.target.is_on_cpu() && (is_chosen || self.stop().is_none()) =>
+            {
+                self.check_program(&launch.clone(), request)?
+            }
+            _ if !is_in_kernel && self.backend.cpu().is_none() => {
+                return Err(Error::Type(
+                    "no kernel is in focus; stop in one, or name one as in `check KERNEL`".into(),
+                ));
+            }
+            _ => {
+                self.require_launch(request)?;
+                self.check_launch(self.time_limit(), None)?.report
+            }
+        };
+        self.failed |= !found.is_clean();
+        Ok(found)
+    }
+
+    /// What is not a program has only one launch.
+    fn require_launch(&self, request: &CheckRequest) -> Result<()> {
+        let own = Relaunch::of(self, false)?.stage.code.kernel;
+        match (&request.kernel, request.launch) {
+            (Some(name), _) if !warpdbg_dwarf::names::is_named(&own.symbol, name) => Err(
+                Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
+            ),
+            (_, Some(_)) => Err(Error::Type(
+                "only a program that warpdbg starts has launches to choose from".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn time_limit(&self) -> Instant {
+        self.options.deadline.unwrap_or(Instant::now() + TIME_ALLOWED)
+    }
+
+    /// The block that writes `suspect`, an address, goes first.
+    fn check_launch(&mut self, end: Instant, suspect: Option<u64>) -> Result<Outcome> {
+        let launch = Relaunch::of(self, true)?;
+        let (blocks, grid, supply) = (launch.blocks(), launch.stage.grid, launch.supply());
+        let is_patient = self.options.deadline.is_some();
+        let mut timer = Timer {
+            session: self,
+            end,
+            is_patient,
+            last_news: Instant::now(),
+            blocks: grid.blocks.volume(),
+        };
+        let mut stores = |block| {
+            Ok(launch.start(block)?.stores_of(block, Some(&supply), &|| Instant::now() >= end).0)
+        };
+        let author =
+            suspect.map(|at| find_author((grid.blocks, blocks.clone()), at, false, &mut stores));
+        let in_focus =
+            self.gpu_focus().ok().map(|id| id.order().2).filter(|_| launch.whole.is_none());
+        let (first, allocations) =
+            (author.transpose()?.flatten().or(in_focus), launch.allocations());
+        let mut report = Checked { complete: true, ..Checked::default() };
+        if allocations.is_none() {
+            report.leave_out("The sizes of the buffers are not known here, so only accesses to where the GPU has no memory count as overruns.".into());
+        }
+        let start = launch.start(first.unwrap_or(blocks.start))?;
+        let mut check = Check::new(&start, allocations.unwrap_or_default());
+        if launch.whole.is_some() {
+            check.run((start.clone(), first), Some(&supply), &mut |done, found| {
+                timer.is_over(done, found)
+            });
+        } else {
+            for block in first.into_iter().chain(blocks.filter(|own| Some(*own) != first)) {
+                let mut is_over = |done, found| timer.is_over(done, found);
+                check.run((launch.start(block)?, None), Some(&supply), &mut is_over);
+                if check.has_ended(&mut is_over) {
+                    break;
+                }
+            }
+        }
+        let is_late = Instant::now() >= timer.end;
+        self.context.interrupt.take();
+        let words = Words::new(self, &launch.stage, start, &supply)?;
+        let mut verdict = check.verdict(|stack| words.line(stack));
+        words.discard_unfounded(&mut verdict, &mut report);
+        words.tell(&verdict, &mut report);
+        let kernel = launch.stage.code.kernel.name.to_string();
+        let covered = CheckedLaunch {
+            kernel,
+            launch: None,
+            blocks: grid.blocks.volume(),
+            checked_blocks: verdict.blocks,
+        };
+        report.complete &= covered.checked_blocks == covered.blocks;
+        if is_late && covered.checked_blocks < covered.blocks {
+            report.note("The time ran out; --timeout gives more.".into());
+        }
+        report.launches.push(covered);
+        let lacks_support = verdict.gaps.iter().any(|(gap, _)| matches!(gap, Gap::Unsupported(_)));
+        let openings = openings(&launch, first.filter(|_| launch.whole.is_some()), verdict)?;
+        drop(words);
+        drop(supply);
+        drop(launch);
+        self.caches.reruns.findings = openings;
+        Ok(Outcome { report, lacks_support })
+    }
+
+    /// Goes to the moment of a finding of the last check, counted from 1, or to its other side.
+    pub fn open_finding(&mut self, number: usize, is_other: bool) -> Result<()> {
+        let opening = number.checked_sub(1).and_then(|at| self.caches.reruns.findings.get(at));
+        let missing = || {
+            Error::no_such("finding", format!("{number} to open; `check` lists those of this stop"))
+        };
+        let Opening { stage, first, parties } = opening.cloned().ok_or_else(missing)?;
+        let (start, party) = parties
+            .into_iter()
+            .nth(is_other.into())
+            .ok_or_else(|| Error::no_such("other side", format!("to finding {number}")))?;
+        self.leave_rerun()?;
+        self.notify(Event::Progress("rerunning the launch up to that moment".into()));
+        let interrupt = &self.context.interrupt;
+        let timeline =
+            Timeline::of_check(start, (first, party.time), None, &|| interrupt.is_raised());
+        interrupt.check()?;
+        self.show_timeline(&stage, timeline, stage.thread(party.thread))
+    }
+}
+
+fn openings(launch: &Relaunch<'_>, first: Option<u64>, verdict: Verdict) -> Result<Vec<Opening>> {
+    let opening = |finding: warpdbg_ptx::check::Finding| {
+        let parties = [finding.party].into_iter().chain(finding.other);
+        let parties = parties.map(|own| Ok((launch.start(own.thread.block)?, own)));
+        Ok(Opening { stage: launch.stage.clone(), first, parties: parties.collect::<Result<_>>()? })
+    };
+    verdict.findings.into_iter().map(opening).collect()
+}

@@ -1,0 +1,148 @@
+//! compute-sanitizer's findings, for a launch that the interpreter cannot run.
+
+use super::scan::Choice;
+use crate::coordinates::{Coordinates, Dim3};
+use crate::diagnose::memcheck::{log_lines, parse_frame};
+use crate::diagnose::unattended::run_quietly;
+use crate::events::Event;
+use crate::report::{Checked, Finding, FindingKind, Party, Site, is_users};
+use crate::{Error, Launch, Result, Session, files, tools};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::time::Instant;
+
+const TOOLS: [&str; 4] = ["memcheck", "racecheck", "synccheck", "initcheck"];
+/// Each costs four runs of the program.
+const MAX_KERNELS: usize = 2;
+
+fn party(block: &str, thread: &str, site: Site) -> Option<Party> {
+    let coordinates =
+        Coordinates { block: Dim3::parse(block, 0).ok()?, thread: Dim3::parse(thread, 0).ok()? };
+    Some(Party { coordinates, site, text: None })
+}
+
+/// `Error: Potential WAR hazard detected at __shared__ 0x80 in block (0,0,0) :`, and then two such as
+/// `Read Thread (0,0,0) at sum(float *)+0x1f0 in a.cu:11`.
+fn parse_race(lines: &[&str], kernel: &str) -> Option<Finding> {
+    let block = lines.first()?.split_once(" in block ")?.1.trim_end_matches([' ', ':']);
+    let mut sides = lines[1..].iter().filter_map(|line| {
+        let (how, rest) = line.split_once(" Thread ")?;
+        let (thread, frame) = rest.split_once(" at ")?;
+        Some((how.to_lowercase(), party(block, thread, parse_frame(frame))?))
+    });
+    let ((how, first), (other_how, second)) = (sides.next()?, sides.next()?);
+    let summary = format!(
+        "Race in shared memory: {} {how}s it at {}, and thread {} {other_how}s it at {}.",
+        first.who(),
+        first.site.location(),
+        second.coordinates.thread.brief(),
+        second.site.location()
+    );
+    Some(Finding { summary, other: Some(second), ..Finding::new(FindingKind::Race, kernel, first) })
+}
+
+fn parse_error(lines: &[&str], kernel: &str) -> Option<Finding> {
+    let after =
+        |prefix: &'static str| lines.iter().filter_map(move |line| line.strip_prefix(prefix));
+    let (thread, block) = after("by thread ").next()?.split_once(" in block ")?;
+    let mut frames = after("at ").chain(after("Device Frame:")).map(parse_frame);
+    let is_own = |site: &Site| {
+        is_users(site) || site.file.as_ref().is_some_and(|file| file.ends_with(".cu"))
+    };
+    let party = party(block, thread, frames.clone().find(is_own).or(frames.next())?)?;
+    let what = match lines[0] {
+        _ if lines.iter().any(|line| line.ends_with("is misaligned")) => FindingKind::Misaligned,
+        title if title.starts_with("Invalid __") => FindingKind::OutOfBounds,
+        title if title.starts_with("Uninitialized") => FindingKind::Uninitialised,
+        title if title.starts_with("Barrier error") => FindingKind::DivergentBarrier,
+        _ => FindingKind::Fault,
+    };
+    let title = lines[0].replace("__", "");
+    let summary =
+        format!("{}: {}, at {}.", title.trim_end_matches('.'), party.who(), party.site.location());
+    Some(Finding { summary, ..Finding::new(what, kernel, party) })
+}
+
+/// Folded by kind and lines.
+fn parse(lines: &[&str], kernel: &str) -> Vec<Finding> {
+    let (mut all, mut counted) = (Vec::<Finding>::new(), HashSet::new());
+    let key = |own: &Finding| {
+        let mut lines = [own.party.site.line, own.other.as_ref().and_then(|other| other.site.line)];
+        lines.sort();
+        (own.what, own.party.site.file.clone(), lines)
+    };
+    for part in lines.split(|line| line.is_empty() || *line == "COMPUTE-SANITIZER") {
+        let Some(found) = parse_race(part, kernel).or_else(|| parse_error(part, kernel)) else {
+            continue;
+        };
+        let index = all.iter().position(|own| key(own) == key(&found)).unwrap_or(all.len());
+        let is_new = counted.insert((index, found.party.coordinates));
+        match all.get_mut(index) {
+            Some(known) => known.count += u64::from(is_new),
+            None => all.push(found),
+        }
+    }
+    all
+}
+
+impl Session {
+    pub(super) fn sanitize(
+        &self,
+        launch: &Launch,
+        choices: &[Choice],
+        report: &mut Checked,
+    ) -> Result<()> {
+        let program =
+            match tools::toolkit_program("compute-sanitizer", self.options.cuda_gdb.as_deref()) {
+                Ok(program) => program,
+                Err(error) => {
+                    report.leave_out(format!("compute-sanitizer would check it, but {error}."));
+                    return Ok(());
+                }
+            };
+        let (folder, end, mut seen) = (files::private_folder()?, self.time_limit(), HashSet::new());
+        for choice in choices.iter().filter(|own| seen.insert(&own.kernel)).take(MAX_KERNELS) {
+            let mut finished = Vec::new();
+            for tool in TOOLS.into_iter().take_while(|_| Instant::now() < end) {
+                self.notify(Event::Progress(format!("running {tool} on {}", choice.name())));
+                let log = folder.path().join(tool);
+                let flags = format!(
+                    "--tool {tool} --print-limit 200 --show-backtrace device --report-api-errors no --launch-count 1 --launch-skip {}{}",
+                    choice.launch - 1,
+                    if tool == "racecheck" { " --racecheck-report hazard" } else { "" }
+                );
+                let mut arguments: Vec<OsString> = flags.split(' ').map(Into::into).collect();
+                let filter = format!("kns={}", choice.kernel);
+                arguments.extend([
+                    "--kernel-name".into(),
+                    filter.into(),
+                    "--log-file".into(),
+                    log.clone().into(),
+                ]);
+                arguments.extend(
+                    [launch.program.clone().into()].into_iter().chain(launch.arguments.clone()),
+                );
+                let wrapped = Launch { program: program.clone(), arguments, ..launch.clone() };
+                run_quietly(&wrapped, &self.context.interrupt, || Instant::now() >= end)?;
+                let text = std::fs::read(&log).map_err(Error::file("read", &log))?;
+                let text = String::from_utf8_lossy(&text);
+                let (lines, name) =
+                    (log_lines(&text), warpdbg_dwarf::names::short_name(&choice.kernel));
+                report.findings.extend(
+                    parse(&lines, &name).into_iter().map(|own| Finding { tool: Some(tool), ..own }),
+                );
+                finished
+                    .extend(lines.iter().any(|line| line.contains(" SUMMARY: ")).then_some(tool));
+                // After a bad access, the other tools would only see the same crash.
+                if !report.findings.is_empty() && tool == "memcheck" {
+                    break;
+                }
+            }
+            report.note(match finished.is_empty() {
+                true => format!("compute-sanitizer gave no verdict on {}.", choice.name()),
+                false => format!("compute-sanitizer has run {} on {}. It does not look for NaNs, or for races in global memory.", finished.join(", "), choice.name()),
+            });
+        }
+        Ok(())
+    }
+}

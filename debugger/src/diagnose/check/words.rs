@@ -1,0 +1,315 @@
+//! Puts the interpreter's findings in the user's own names and lines.
+
+use crate::diagnose::rerun::{Stage, users_site};
+use crate::inspect::{PointerArgument, pointer_arguments};
+use crate::report::{
+    Checked, Finding, FindingKind, Nearest, Party, Scalar, Site, is_users, plural,
+};
+use crate::target::Machine;
+use crate::target::cpu::Cpu;
+use crate::{Result, Session};
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::names;
+use warpdbg_ptx::check::{self, Gap, Location, Problem, Remark, Verdict};
+use warpdbg_ptx::syntax::Space;
+use warpdbg_ptx::{Access, FaultKind, State, Supply};
+
+pub(super) struct Words<'a> {
+    session: &'a Session,
+    stage: &'a Stage,
+    start: State,
+    supply: Supply<'a>,
+    pointers: Vec<PointerArgument>,
+}
+
+fn verb(access: Access) -> &'static str {
+    if access == Access::Read { "reads" } else { "writes" }
+}
+
+/// In the shortest form that is exact.
+fn scalar(value: f64) -> Scalar {
+    if f64::from(value as f32) == value {
+        Scalar::Single(value as f32)
+    } else {
+        Scalar::Double(value)
+    }
+}
+
+fn formula(operation: &str, operands: &[Scalar]) -> String {
+    match (operation, operands) {
+        ("add", [a, b]) => format!("{a} + {b}"),
+        ("sub", [a, b]) => format!("{a} - {b}"),
+        ("mul", [a, b]) => format!("{a} * {b}"),
+        ("div", [a, b]) => format!("{a} / {b}"),
+        ("rcp", [a]) => format!("1 / {a}"),
+        ("fma" | "mad", [a, b, c]) => format!("{a} * {b} + {c}"),
+        ("cvt", [a]) => format!("{a}, converted to a narrower type"),
+        ("mma", _) => "a matrix product".to_owned(),
+        ("", _) => "a constant, as a maths function does for a bad argument".to_owned(),
+        (name, all) => {
+            let name = name.replace("ex2", "exp2").replace("lg2", "log2");
+            format!("{name}({})", Vec::from_iter(all.iter().map(Scalar::to_string)).join(", "))
+        }
+    }
+}
+
+impl<'a> Words<'a> {
+    pub fn new(
+        session: &'a Session,
+        stage: &'a Stage,
+        start: State,
+        supply: Supply<'a>,
+    ) -> Result<Self> {
+        // The arguments are read through a thread.
+        let cpu = Cpu::new(&stage.code, start.clone(), stage.grid, session.context.clone());
+        cpu.halt_at_entry(supply);
+        let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
+        let pointers = lane.map(|lane| pointer_arguments(&session.thread_on(&cpu, lane)));
+        Ok(Self { session, stage, start, supply, pointers: pointers.unwrap_or_default() })
+    }
+
+    fn site(&self, stack: &[u64]) -> Site {
+        let mut all = stack.iter().map(|address| users_site(&self.stage.code, *address));
+        all.clone().find(is_users).or(all.next()).unwrap_or_default()
+    }
+
+    /// What findings fold by. Without lines, that is the statement.
+    pub fn line(&self, stack: &[u64]) -> (Option<String>, u64) {
+        let site = self.site(stack);
+        (site.file, site.line.map_or(stack[0], u64::from))
+    }
+
+    fn party(&self, party: &check::Party) -> Party {
+        let (coordinates, site) =
+            (self.stage.thread(party.thread).coordinates(), self.site(&party.stack));
+        Party { coordinates, text: self.session.line_text(&site), site }
+    }
+
+    fn nearest(&self, place: &Location) -> Option<Nearest> {
+        let region = place.region.as_ref()?;
+        let given = place
+            .argument
+            .and_then(|at| self.start.memory().read(at, 8))
+            .map(|own| little_endian(&own));
+        let pointer =
+            self.pointers.iter().find(|own| own.address == given.unwrap_or(region.bytes.start));
+        let (name, start, stride) = match pointer.filter(|_| place.space == Space::Global) {
+            Some(own) => (own.name.clone(), own.address, own.stride),
+            None if region.name.contains(' ') => {
+                (region.name.clone(), region.bytes.start, u64::MAX)
+            }
+            None => (
+                names::last_word(&names::short_name(&region.name)).to_owned(),
+                region.bytes.start,
+                0,
+            ),
+        };
+        let (offset, stride) = (
+            place.address.wrapping_sub(start) as i64,
+            if stride == 0 { place.size } else { stride },
+        );
+        let offset = if place.space == Space::Shared { (offset as i32).into() } else { offset };
+        let element =
+            i64::try_from(stride).ok().filter(|own| offset % own == 0).map(|own| offset / own);
+        Some(Nearest { name, offset, element })
+    }
+
+    fn place(&self, place: &Location) -> String {
+        match (self.nearest(place), place.space) {
+            (Some(Nearest { name, element: Some(element), .. }), _) => format!("{name}[{element}]"),
+            (Some(Nearest { name, offset, .. }), _) => format!("byte {offset} of {name}"),
+            (None, Space::Local) => "local memory".to_owned(),
+            (None, Space::Shared) => format!("shared memory at {:#x}", place.address),
+            (None, _) => format!("the memory at {:#x}", place.address),
+        }
+    }
+
+    fn overrun(place: &Location) -> String {
+        let Some(bytes) = place.region.as_ref().map(|own| &own.bytes) else {
+            return if place.space == Space::Local { "outside its stack" } else { "in no buffer" }
+                .to_owned();
+        };
+        let offset = place.address.wrapping_sub(bytes.start) as i64;
+        let is_before = if place.space == Space::Shared { (offset as i32) < 0 } else { offset < 0 };
+        let size = plural(bytes.end - bytes.start, "byte");
+        match is_before {
+            true => format!("before the start of its {size}"),
+            false if place.address.saturating_add(place.size) <= bytes.end => {
+                "which is constant".to_owned()
+            }
+            false => format!("past the end of its {size}"),
+        }
+    }
+
+    fn finding(&self, found: &check::Finding) -> Finding {
+        let (party, other) =
+            (self.party(&found.party), found.other.as_ref().map(|own| self.party(own)));
+        let (who, at) = (party.who(), party.site.location());
+        let (them, there) = other.as_ref().map_or_else(Default::default, |own| {
+            let is_near = own.coordinates.block == party.coordinates.block;
+            let name = match own.coordinates == party.coordinates {
+                true => "it".to_owned(),
+                false if is_near => format!("thread {}", own.coordinates.thread.brief()),
+                false => own.who(),
+            };
+            (name, own.site.location())
+        });
+        let mut own = Finding::new(FindingKind::Fault, &self.stage.code.kernel.name, party);
+        let stores = |place| {
+            let subject = them[..1].to_uppercase() + &them[1..];
+            format!("{subject} stores the outcome to {} at {there}", self.place(place))
+        };
+        let place;
+        (own.what, place, own.summary) = match &found.problem {
+            Problem::Race(place, [first, second]) => (
+                FindingKind::Race,
+                Some(place),
+                format!(
+                    "Race on {}: {who} {} it at {at}, and {them} {} it at {there}. Nothing orders the two.",
+                    self.place(place),
+                    verb(*first),
+                    verb(*second)
+                ),
+            ),
+            Problem::Unwritten(place) => (
+                FindingKind::Uninitialised,
+                Some(place),
+                format!(
+                    "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
+                    self.place(place)
+                ),
+            ),
+            Problem::Outside(place, access) => (
+                FindingKind::OutOfBounds,
+                Some(place),
+                format!(
+                    "Out of bounds: {who} {} {} at {at}, {}.",
+                    verb(*access),
+                    self.place(place),
+                    Self::overrun(place)
+                ),
+            ),
+            Problem::Misaligned(place, access) => (
+                FindingKind::Misaligned,
+                Some(place),
+                format!(
+                    "Misaligned: {who} {} {} from {} at {at}.",
+                    verb(*access),
+                    plural(place.size, "byte"),
+                    self.place(place)
+                ),
+            ),
+            Problem::NotFinite { value, operation, operands, stored } => {
+                own.operands = operands.iter().copied().map(scalar).collect();
+                own.operation = Some(operation.clone()).filter(|name| !name.is_empty());
+                let (what, title) = if value.is_nan() {
+                    (FindingKind::Nan, "NaN")
+                } else {
+                    (FindingKind::Inf, "Infinity")
+                };
+                let formula = formula(operation, &own.operands);
+                (
+                    what,
+                    Some(stored),
+                    format!("{title}: {who} makes it at {at}, from {formula}. {}.", stores(stored)),
+                )
+            }
+            Problem::GivenNan { loaded, stored } => {
+                own.in_input = true;
+                let name = self.place(loaded);
+                (
+                    FindingKind::Nan,
+                    Some(loaded),
+                    format!(
+                        "NaN in the input: {name} is one before the launch, and {who} reads it at {at}. {}.",
+                        stores(stored)
+                    ),
+                )
+            }
+            Problem::PartialBarrier { is_elsewhere } => {
+                let fate = if *is_elsewhere {
+                    "waits at another"
+                } else {
+                    "goes round it, and carries on"
+                };
+                (
+                    FindingKind::DivergentBarrier,
+                    None,
+                    format!(
+                        "Divergent barrier: {who} waits at {at}, but {them} {fate} at {there}."
+                    ),
+                )
+            }
+            Problem::ForeignMask(mask) => (
+                FindingKind::DivergentBarrier,
+                None,
+                format!(
+                    "Divergent barrier: {who} is not in the mask {mask:#010x} that it gives at {at}."
+                ),
+            ),
+            Problem::Fault(FaultKind::Deadlock) => (
+                FindingKind::DivergentBarrier,
+                None,
+                format!(
+                    "Divergent barrier: {who} waits for ever at {at}, as does the rest of its block."
+                ),
+            ),
+            Problem::Fault(kind) => {
+                let words = crate::target::cpu::exception(kind).words;
+                (FindingKind::Fault, None, format!("{words}: {who}, at {at}."))
+            }
+            _ => (FindingKind::Fault, None, format!("Fault: {who}, at {at}.")),
+        };
+        let (address, nearest) = (
+            place.map(|own| Scalar::Address(own.address)),
+            place.and_then(|own| self.nearest(own)),
+        );
+        Finding { count: found.threads, other, address, nearest, ..own }
+    }
+
+    /// Memory can come to a program in ways that the agent does not see.
+    pub fn discard_unfounded(&self, verdict: &mut Verdict, report: &mut Checked) {
+        verdict.findings.retain(|own| match &own.problem {
+            Problem::Outside(Location { space: Space::Global, region: None, address, .. }, _)
+                if (self.supply)(*address, 1).is_some() =>
+            {
+                let at = self.site(&own.party.stack).location();
+                report.leave_out(format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
+                false
+            }
+            _ => true,
+        });
+    }
+
+    pub fn tell(&self, verdict: &Verdict, report: &mut Checked) {
+        report.findings.extend(verdict.findings.iter().map(|own| self.finding(own)));
+        for (gap, stack) in &verdict.gaps {
+            let at = self.site(stack).location();
+            report.leave_out(match gap {
+                Gap::Unsupported(what) => format!("The rerun ended at {at}, since the interpreter lacks {what}."),
+                Gap::Unknown => format!("Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."),
+                Gap::Unfollowed => format!("Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."),
+                Gap::Tangled => format!("Whether flags order the access at {at} could not be told."),
+                _ => "The launch touches more memory than a check can follow.".to_owned(),
+            });
+        }
+        for (remark, stack) in &verdict.remarks {
+            let what = match remark {
+                Remark::SameValue => {
+                    "threads write one place in no order, but all write the same value"
+                }
+                Remark::Peek => {
+                    "a plain read looks at what atomics change, as in a compare-and-swap loop"
+                }
+                Remark::Lockstep => {
+                    "lanes share volatile memory with no __syncwarp, which is safe only in lockstep"
+                }
+                Remark::Padding => {
+                    "unwritten bytes beside written ones are copied, and taken for padding"
+                }
+                _ => "a NaN is made, and then lost in a minimum, a maximum or a conversion",
+            };
+            report.note(format!("Let pass, at {}: {what}.", self.site(stack).location()));
+        }
+    }
+}

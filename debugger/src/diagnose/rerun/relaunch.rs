@@ -1,0 +1,122 @@
+//! The launch in focus from its beginning: whole where all its memory can be had as it was, and
+//! else a block at a time.
+
+use super::{CaptureRequest, Rerunner};
+use crate::coordinates::{Grid, ThreadId};
+use crate::target::cpu::{Cpu, GpuMemory, KernelCode};
+use crate::{Result, Session};
+use std::ops::Range;
+use warpdbg_ptx::check::Region;
+use warpdbg_ptx::{State, Surroundings, ThreadIndex, Timeline};
+
+pub(in crate::diagnose) struct Relaunch<'a> {
+    pub stage: Stage,
+    /// The state from which all of [`Self::blocks`] run.
+    pub whole: Option<State>,
+    gpu: Option<Rerunner<'a>>,
+}
+
+/// What it takes to show the launch on the CPU.
+#[derive(Clone)]
+pub(in crate::diagnose) struct Stage {
+    pub code: KernelCode,
+    pub grid: Grid,
+    /// If a GPU stands behind it.
+    pub memory: Option<GpuMemory>,
+}
+
+impl Stage {
+    pub fn thread(&self, ThreadIndex { block, rank }: ThreadIndex) -> ThreadId {
+        ThreadId { grid: self.grid, block: self.grid.blocks.unravel(block), rank }
+    }
+}
+
+impl Rerunner<'_> {
+    fn whole(&self) -> Result<State> {
+        let mut surroundings = Surroundings::default();
+        let all = self.reached(&CaptureRequest::default())?.into_iter();
+        surroundings.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
+        self.replica.begin(&self.own, &surroundings)
+    }
+}
+
+impl<'a> Relaunch<'a> {
+    pub fn of(session: &'a Session, wants_whole: bool) -> Result<Self> {
+        if let Some(cpu) = session.backend.cpu() {
+            let stage = Stage { code: cpu.code(), grid: cpu.grid(), memory: None };
+            return Ok(Self { stage, whole: Some(cpu.beginning()), gpu: None });
+        }
+        let gpu = Rerunner::new(session, session.gpu_focus()?)?;
+        let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole().ok()).flatten();
+        session.context.interrupt.check()?;
+        let stage = Stage {
+            code: gpu.own.clone(),
+            grid: gpu.replica.grid,
+            memory: Some(gpu.memory.clone()),
+        };
+        Ok(Self { stage, whole, gpu: Some(gpu) })
+    }
+
+    pub fn blocks(&self) -> Range<u64> {
+        self.whole.as_ref().map_or(0..self.stage.grid.blocks.volume(), |own| own.launch().blocks())
+    }
+
+    /// A state from which this block can run.
+    pub fn start(&self, block: u64) -> Result<State> {
+        match (&self.whole, &self.gpu) {
+            (Some(whole), _) => Ok(whole.clone()),
+            (None, Some(gpu)) => {
+                let mut rerun =
+                    gpu.survey(self.stage.thread(ThreadIndex { block, rank: 0 }))?.rerun;
+                rerun.follows_all = true;
+                gpu.replica.begin_rerun(&gpu.own, rerun)
+            }
+            (None, None) => Err(crate::WrongState::NotRunning.into()),
+        }
+    }
+
+    /// The GPU's memory.
+    pub fn supply(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
+        |address, size| self.gpu.as_ref()?.supply()(address, size)
+    }
+
+    /// For blocks that run alone. `None` if they are not known.
+    pub fn allocations(&self) -> Option<Vec<Region>> {
+        if let Some(whole) = &self.whole {
+            return whole.launch().rerun().is_none().then(Vec::new);
+        }
+        let gpu = self.gpu.as_ref()?;
+        let log = gpu.session.log().ok()??;
+        let live = log
+            .journal
+            .live
+            .values()
+            .map(|own| ("an allocation".into(), own.address..own.address + own.size));
+        Some(
+            live.chain(gpu.replica.variables())
+                .map(|(name, bytes)| Region { name, bytes })
+                .collect(),
+        )
+    }
+}
+
+impl Session {
+    /// Moves to a launch on the CPU, with this thread in focus.
+    pub(in crate::diagnose) fn show_timeline(
+        &mut self,
+        stage: &Stage,
+        timeline: Timeline,
+        thread: ThreadId,
+    ) -> Result<()> {
+        let time = timeline.state().time();
+        if let Some(memory) = stage.memory.clone() {
+            let cpu = Cpu::new(&stage.code, timeline.beginning(), stage.grid, self.context.clone());
+            cpu.adopt(timeline);
+            cpu.rewind(time, Some(thread));
+            let explanation = self.run.fault.as_ref().map(|_| self.explanation()).transpose()?;
+            return self.enter_rerun(cpu, memory, thread, explanation);
+        }
+        self.backend.cpu().into_iter().zip([timeline]).for_each(|(cpu, own)| cpu.adopt(own));
+        self.stop_on_cpu(time, thread)
+    }
+}

@@ -1,0 +1,217 @@
+//! Reads an array, a slice or a pointer's whole allocation in bulk, in GPU or host code.
+
+use super::Viewpoint;
+use super::expression::Expression;
+use super::frame::Frame;
+use super::numbers::Numbers;
+use super::value::{Storage, Value};
+use crate::report::{Reading, Report};
+use crate::target::gdb::host::HostScope;
+use crate::{Error, Focus, Result, Session};
+use std::ops::Range;
+use std::sync::Arc;
+use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::{Doubt, Space};
+
+const CHUNK_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 8 << 30;
+/// A typedef of a typedef, and so on.
+const MAX_ALIASES: usize = 6;
+
+#[derive(Debug)]
+pub(crate) struct Buffer {
+    pub numbers: Numbers,
+    /// The index of its first element.
+    pub first: i64,
+    /// What an index goes after to name an element, if anything does.
+    pub base: Option<String>,
+    /// More than one side for an array of arrays.
+    pub shape: Vec<u64>,
+    pub is_recomputed: bool,
+}
+
+/// Where a buffer is.
+struct Extent {
+    element: Arc<Type>,
+    address: u64,
+    first: i64,
+    shape: Vec<u64>,
+}
+
+impl Extent {
+    fn bytes(&self, text: &str) -> Result<u64> {
+        if !Numbers::can_hold(&self.element) {
+            return Err(Error::Type(format!(
+                "the elements of {text} are no numbers; cast it, as in ((float*)p)[0..n]"
+            )));
+        }
+        let size =
+            self.shape.iter().try_fold(self.element.size, |all, side| all.checked_mul(*side));
+        match size.filter(|&size| size <= MAX_BYTES && self.address.checked_add(size).is_some()) {
+            Some(0) => Err(Error::Type(format!("{text} has no elements"))),
+            Some(size) => Ok(size),
+            None => Err(Error::Type(format!("{text} has more than {} GiB", MAX_BYTES >> 30))),
+        }
+    }
+}
+
+fn no_buffer(text: &str) -> Error {
+    Error::Type(format!(
+        "{text} is no array, and points into no known allocation; give a slice such as {text}[0..64]"
+    ))
+}
+
+impl Session {
+    /// The one that holds an address.
+    fn allocation(&self, address: u64) -> Option<Range<u64>> {
+        let on_cpu = self.backend.cpu().and_then(|cpu| {
+            let state = cpu.shown();
+            let buffers = state.memory().buffers().iter().filter(|own| !own.is_heap());
+            buffers
+                .map(|own| own.address..own.address + own.size)
+                .find(|own| own.contains(&address))
+        });
+        on_cpu.or_else(|| {
+            let log = self.log().ok()??;
+            let (_, own) = log.journal.live.range(..=address).next_back()?;
+            own.contains(address).then(|| own.address..own.address + own.size)
+        })
+    }
+
+    fn whole_allocation(&self, element: Arc<Type>, pointer: u64) -> Option<Extent> {
+        let (all, size) = (self.allocation(pointer)?, element.size);
+        let before = (pointer - all.start).checked_div(size)?;
+        let (address, first) = (pointer - before * size, -(before as i64));
+        Some(Extent { element, address, first, shape: vec![(all.end - address) / size] })
+    }
+
+    /// `read` gets an offset and a size.
+    fn read_extent(
+        &self,
+        (extent, expression): (Extent, &Expression),
+        read: impl Fn(u64, u64) -> Result<Vec<u8>>,
+    ) -> Result<Buffer> {
+        let (text, size) = (&expression.text, extent.bytes(&expression.text)?);
+        if let Some(own) =
+            self.allocation(extent.address).filter(|own| own.end < extent.address + size)
+        {
+            let count = (own.end - extent.address) / extent.element.size;
+            self.report(Report::warning(format!(
+                "only the first {count} elements of {text} lie in its allocation"
+            )));
+        }
+        let mut bytes = Vec::new();
+        for start in (0..size).step_by(CHUNK_BYTES as usize) {
+            self.show_bytes_read(start, size)?;
+            bytes.extend(read(start, CHUNK_BYTES.min(size - start))?);
+        }
+        let Extent { element, first, shape, .. } = extent;
+        let base = Some(expression.indexed()).filter(|_| shape.len() == 1).flatten();
+        Ok(Buffer {
+            numbers: Numbers::new(element, bytes),
+            first,
+            base,
+            shape,
+            is_recomputed: self.backend.cpu().is_some(),
+        })
+    }
+
+    fn gpu_extent(&self, frame: &Frame<'_>, expression: &Expression) -> Result<(Extent, Value)> {
+        let value = frame.value(expression)?;
+        let global = |value: &Value| match value.storage {
+            Storage::Memory(space, address) => {
+                Some(frame.thread.resolve(space, address)).filter(|own| own.0 == Space::Global)
+            }
+            _ => None,
+        };
+        if let Some(target) = frame.follow(&value) {
+            let extent =
+                global(&target).and_then(|(_, at)| self.whole_allocation(target.ty.clone(), at));
+            let extent = extent.ok_or_else(|| no_buffer(&expression.text))?;
+            let storage = Storage::Memory(Space::Global, extent.address);
+            return Ok((extent, Value { storage, ..target }));
+        }
+        let (mut element, mut shape) = (value.ty.clone(), Vec::new());
+        while let Kind::Array { element: inner, count } = &element.kind {
+            shape.push(count.unwrap_or(0));
+            element = inner.clone();
+        }
+        if shape.is_empty() {
+            return Err(no_buffer(&expression.text));
+        }
+        let (address, first) =
+            (global(&value).map_or(0, |(_, at)| at), frame.first_index(expression));
+        Ok((Extent { element, address, first, shape }, value))
+    }
+
+    fn host_extent(&self, scope: HostScope, expression: &Expression) -> Result<Extent> {
+        let (gdb, text) = (self.live()?, &expression.text);
+        let (start, count) = expression.host_parts()?;
+        let reading = self
+            .host_evaluate(scope, &expression.slice_base().unwrap_or(expression.clone()))?
+            .reading;
+        if !reading.state.has_value() || reading.doubt().is_some() {
+            return Err(Error::Type(format!("{text} is {}", reading.labelled())));
+        }
+        let number =
+            |text: &str| gdb.host_number(scope, text).ok_or_else(|| no_buffer(&expression.text));
+        let address = number(&format!("&{start}"))?;
+        let names =
+            std::iter::successors(gdb.host_type(&start).ok(), |name| gdb.host_type(name).ok());
+        let element = names
+            .take(MAX_ALIASES)
+            .find_map(|name| Type::spelled(&name))
+            .unwrap_or_else(Type::void);
+        let count = match (count, reading.length) {
+            (Some(count), _) => number(&count)?,
+            (None, Some(length)) => length,
+            (None, None) => {
+                return self.whole_allocation(element, address).ok_or_else(|| no_buffer(text));
+            }
+        };
+        Ok(Extent {
+            element,
+            address,
+            first: self.host_first_index(scope, expression),
+            shape: vec![count],
+        })
+    }
+
+    /// Whether it is a pointer to numbers, in an allocation that is known.
+    pub(crate) fn is_buffer_pointer(&self, expression: &Expression) -> bool {
+        let extent = |at: Viewpoint| match at.focus {
+            Focus::Host(thread) => {
+                self.host_extent(HostScope { thread, frame: at.frame }, expression)
+            }
+            Focus::Gpu(_) => self.in_frame(at, |frame| Ok(self.gpu_extent(frame, expression)?.0)),
+        };
+        self.viewpoint().and_then(extent).is_ok_and(|own| Numbers::can_hold(&own.element))
+    }
+
+    /// It is refused unless every element has a value that is beyond doubt.
+    pub(crate) fn buffer(&self, at: Viewpoint, expression: &Expression) -> Result<Buffer> {
+        let text = &expression.text;
+        if let Focus::Host(thread) = at.focus {
+            let scope = HostScope { thread, frame: at.frame };
+            let (extent, gdb) = (self.host_extent(scope, expression)?, self.live()?);
+            let address = extent.address;
+            let read =
+                |offset, size| gdb.read_from_host(scope, address + offset..address + offset + size);
+            return self.read_extent((extent, expression), read);
+        }
+        self.in_frame(at, |frame| {
+            let (extent, value) = self.gpu_extent(frame, expression)?;
+            self.read_extent((extent, expression), |offset, size| {
+                let part = value.part(Type::array_of(Type::integer(1, false), Some(size)), offset);
+                match frame.load(&part) {
+                    Ok(loaded) if loaded.doubt == Doubt::NONE => Ok(loaded.bytes),
+                    Ok(_) => Err(Error::Type(format!("{text} is in doubt; `why` says more"))),
+                    Err(gap) => Err(Error::Type(format!(
+                        "some of {text} is {}",
+                        Reading::from(gap).labelled()
+                    ))),
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,342 @@
+//! Judges loads, stores and atomics: their bounds, their races, and what they read and write.
+
+use super::log::{Kind, Moment, Site};
+use super::order::Strength;
+use super::plan::Flow;
+use super::races::Racer;
+use super::tags::{Cause, Event, Tag};
+use super::values::{may_be_special, number};
+use super::{Gap, Problem, Remark, Scene};
+use crate::machine::{LANES, Touch, lanes};
+use crate::syntax::{Class, Format, Space, Type};
+use crate::{Access, BadAccess, Violation};
+
+/// No struct has longer padding, unless it asks for that.
+const PADDING_BYTES: usize = 16;
+/// How far back the padding of the row before is looked for.
+const ROW_BYTES: usize = 1024;
+
+fn may_be_nan(ty: Type, bits: u64) -> bool {
+    let is_nan = |format, width: u32| {
+        let part = Type { class: Class::Float(format), bits: width, is_pair: false };
+        (0..ty.width() / width).any(|at| number(part, bits >> (at * width)).is_nan())
+    };
+    may_be_special(bits)
+        && match ty.format() {
+            Some(_) => number(ty, bits).is_nan(),
+            None => {
+                is_nan(Format::Half, 16) || is_nan(Format::Bfloat, 16) || is_nan(Format::Single, 32)
+            }
+        }
+}
+
+impl Scene<'_> {
+    fn moment(&self, site: Site, lane: usize) -> Moment {
+        Moment { thread: self.step.thread(lane), time: self.step.time, site }
+    }
+
+    /// A copy names its target first.
+    fn base(&self, touch: &Touch) -> Tag {
+        let index = usize::from(self.plan.addresses.len() > 1 && touch.access == Access::Read);
+        self.plan.addresses.get(index).map_or(Tag::None, |own| self.tag(own, touch.lane))
+    }
+
+    fn pointer(&self, touch: &Touch) -> Option<u32> {
+        if let Tag::Pointer(own) = self.base(touch) { Some(own) } else { None }
+    }
+
+    /// Something that the program does has come to depend on a value.
+    pub fn depend_on(&mut self, tag: Tag, lane: usize) {
+        let (Tag::Unwritten(cause) | Tag::Padding(cause)) = tag else { return };
+        if let Cause { moment, event: Event::Load(touch, pointer) } = self.causes.get(cause) {
+            let user = self.log.moment(self.step, lane);
+            let problem = || Problem::Unwritten(self.regions.locate(touch, *pointer));
+            self.log.add(Kind::Unwritten, (*moment, Some(user)), problem);
+        }
+    }
+
+    /// Those that the interpreter has refused.
+    pub fn refuse(&mut self, all: &[BadAccess]) {
+        let site = self.log.site(self.step);
+        for &BadAccess { lane, space, address, size, access, violation } in all {
+            let touch = Touch { lane: lane as usize, space, address, size, access };
+            self.report_bad(&touch, site, violation == Violation::Misaligned);
+            for output in self.plan.outputs.iter().flatten() {
+                let row = self.step.first_row + output.place.low as usize;
+                self.block.tags.warps[self.step.first.warp()].set(row, touch.lane, Tag::Spoiled);
+            }
+        }
+    }
+
+    fn report_bad(&mut self, touch: &Touch, site: Site, is_misaligned: bool) {
+        let (base, pointer) = (self.base(touch), self.pointer(touch));
+        if matches!(base, Tag::Spoiled | Tag::Unwritten(_) | Tag::Padding(_)) {
+            return self.depend_on(base, touch.lane);
+        }
+        let is_before = |own: &u32| {
+            self.regions.is_just_before(self.regions.pointers[*own as usize].region, touch)
+        };
+        let kind = match is_misaligned {
+            true => Kind::Misaligned,
+            false => pointer.filter(is_before).map_or(Kind::Outside, Kind::Before),
+        };
+        let problem = if is_misaligned { Problem::Misaligned } else { Problem::Outside };
+        let parties = (self.moment(site, touch.lane), None);
+        self.log.add(kind, parties, || problem(self.regions.locate(touch, pointer), touch.access));
+    }
+
+    /// Checks bounds and races. False if the bytes are not the pointer's to use.
+    fn admit(&mut self, touch: &Touch, site: Site, value: Option<u64>) -> bool {
+        let (base, pointer) = (self.base(touch), self.pointer(touch));
+        self.depend_on(base, touch.lane);
+        if touch.space == Space::Local {
+            return true;
+        }
+        let region = pointer.map(|own| self.regions.pointers[own as usize].region);
+        match region.and_then(|own| Some((own, self.regions.holds(own, touch)?))) {
+            Some((region, false)) => {
+                self.report_bad(touch, site, false);
+                return self.regions.is_just_before(region, touch);
+            }
+            Some((region, true)) => {
+                pointer
+                    .into_iter()
+                    .for_each(|own| self.regions.pointers[own as usize].is_used = true);
+                if touch.access == Access::Read && self.regions.is_constant(region) {
+                    return true;
+                }
+            }
+            None if self.launch.program().layout().is_argument(touch.address) => return true,
+            None => {}
+        }
+        let (moment, strength) = (self.moment(site, touch.lane), self.plan.strength);
+        let shadow = match touch.space {
+            Space::Shared => &mut self.block.shadow,
+            _ => &mut *self.shadow,
+        };
+        shadow.access(&mut Racer {
+            touch: *touch,
+            moment,
+            strength,
+            value,
+            pointer,
+            order: &self.block.order,
+            flags: self.flags,
+            regions: self.regions,
+            log: self.log,
+        });
+        true
+    }
+
+    fn synchronise(&mut self, touch: &Touch, (acquires, releases): (bool, bool)) {
+        let (thread, order) = (self.step.thread(touch.lane), &mut self.block.order);
+        let address = ((touch.space == Space::Shared).then_some(thread.block), touch.address);
+        if acquires {
+            self.flags.acquire(order, thread.warp(), address);
+        }
+        if releases {
+            if self.plan.releases || self.plan.flow == Flow::Transfer {
+                order.fence(thread.warp(), self.step.time as u32 + 1);
+            }
+            self.flags.release(order, thread, address);
+        }
+    }
+
+    pub fn access(&mut self, touches: &[Touch]) {
+        let (plan, site, warp) = (self.plan, self.log.site(self.step), self.step.first.warp());
+        if touches.iter().any(|own| own.space != Space::Local) && !plan.is_parameter {
+            self.block.interval.access(site, self.step, self.core.mask);
+        }
+        let mut results = [[Tag::None; LANES]; 8];
+        for touch in touches {
+            let part = |ty: Type, index: usize| Touch {
+                address: touch.address + index as u64 * ty.bytes(),
+                size: ty.bytes(),
+                ..*touch
+            };
+            match plan.flow {
+                Flow::Load(ty) => {
+                    // The compiler widens a load to a vector, and leaves the rest unused.
+                    let is_used = |at: &usize| {
+                        plan.outputs.len() == 1 || plan.outputs[*at].is_some_and(|own| own.is_read)
+                    };
+                    for index in (0..plan.outputs.len()).filter(is_used) {
+                        results[index][touch.lane] = self.load(&part(ty, index), site, ty, index);
+                    }
+                }
+                Flow::Store(ty) => {
+                    for index in 0..(touch.size / ty.bytes()) as usize {
+                        self.store(&part(ty, index), site, ty, index);
+                    }
+                }
+                Flow::Atomic(ty) => results[0][touch.lane] = self.update(touch, site, ty),
+                // A bulk copy is a multiple of 16 bytes, and its mbarrier has 8.
+                _ if plan.flow == Flow::Signal || (plan.addresses.len() > 2 && touch.size == 8) => {
+                    self.block.tags.fill(warp, touch, Tag::None);
+                    self.synchronise(touch, (plan.waits, !plan.waits));
+                }
+                _ => self.transfer(touch, site),
+            }
+            if plan.strength != Strength::Plain && touch.space != Space::Local {
+                let acquires = plan.operation != "st" && plan.operation != "red";
+                self.synchronise(touch, (acquires, touch.access == Access::Write));
+            }
+        }
+        for index in 0..plan.outputs.len() {
+            let tags = &results[index.min(7)];
+            let tagged =
+                lanes(self.core.mask).fold(0, |all, l| all | u32::from(tags[l] != Tag::None) << l);
+            self.give(index, tagged, tags);
+        }
+    }
+
+    fn load(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) -> Tag {
+        if !self.admit(touch, site, None) || self.base(touch) == Tag::Spoiled {
+            return Tag::Spoiled;
+        }
+        if touch.space != Space::Global {
+            return self.read_tags(touch, site, ty);
+        }
+        let Some(output) = self.plan.outputs[index] else { return Tag::None };
+        let bits =
+            self.core.get(&output.place.source(), touch.lane) & (u64::MAX >> (64 - ty.width()));
+        if touch.size == 8 {
+            let argument = Some(touch.address).filter(|_| self.plan.is_parameter);
+            if let Some(pointer) = self.regions.pointer(Space::Global, bits, argument) {
+                return Tag::Pointer(pointer);
+            }
+        }
+        match may_be_nan(ty, bits) {
+            false => Tag::None,
+            // It was judged when it was stored.
+            true if self.shadow.is_written(touch.address) && ty.format().is_some() => Tag::Spoiled,
+            true => Tag::Suspect(self.loaded(touch, site)),
+        }
+    }
+
+    fn loaded(&mut self, touch: &Touch, site: Site) -> u32 {
+        self.causes.add(self.moment(site, touch.lane), Event::Load(*touch, self.pointer(touch)))
+    }
+
+    fn read_tags(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
+        let memory = &*self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
+        let (start, end) = (touch.address as usize, (touch.address + touch.size) as usize);
+        let has_data = |bytes: std::ops::Range<usize>| {
+            let bytes = bytes.start.min(memory.len())..bytes.end.min(memory.len());
+            memory[bytes].iter().any(|own| *own != Tag::Blank)
+        };
+        let Some(own) = memory.get(start..end) else { return Tag::None };
+        if has_data(start..end) {
+            let mut kept = own.iter().filter(|own| !matches!(own, Tag::Blank | Tag::None));
+            let is_whole =
+                |tag: &&Tag| !matches!(tag, Tag::Padding(_)) || own.iter().all(|own| own == *tag);
+            return kept.find(is_whole).copied().unwrap_or_default();
+        }
+        // Either the rest of a struct's unit, or one of the short holes that padded rows have.
+        let (size, near) = (end - start, PADDING_BYTES / 2);
+        let unit = if size >= 4 && self.plan.outputs.len() == 1 { near } else { PADDING_BYTES };
+        let ends_row = || {
+            let mut earlier = (start.saturating_sub(ROW_BYTES)..start).rev();
+            let hole = earlier
+                .find(|&at| memory[at] == Tag::Blank)
+                .filter(|&at| at + PADDING_BYTES < start);
+            hole.is_some_and(|at| has_data(at.saturating_sub(size)..at))
+        };
+        let is_padding = (ty.format().is_none() && has_data(start - start % unit..start))
+            || (has_data(start.saturating_sub(near)..start)
+                && (has_data(end..end + near) || ends_row()));
+        let cause = self.loaded(touch, site);
+        if is_padding { Tag::Padding(cause) } else { Tag::Unwritten(cause) }
+    }
+
+    fn store(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) {
+        let Some(input) = self.plan.inputs.get(index) else { return };
+        let bits = self.core.get(&input.value, touch.lane) & (u64::MAX >> (64 - ty.width()));
+        let tag = self.tag(input, touch.lane);
+        self.admit(touch, site, Some(bits));
+        self.block.tags.fill(self.step.first.warp(), touch, tag);
+        if touch.space == Space::Global {
+            self.publish(tag, touch, site, (ty, bits));
+        }
+    }
+
+    /// A value has gone to global memory.
+    fn publish(&mut self, tag: Tag, touch: &Touch, site: Site, (ty, bits): (Type, u64)) {
+        let is_special = match ty.format() {
+            Some(_) => !number(ty, bits).is_finite(),
+            None => touch.size == 1 || may_be_special(bits),
+        };
+        let mut next = match tag {
+            Tag::NotFinite(cause) if is_special => Some(cause),
+            Tag::Padding(_) => return self.log.remarks.extend([(Remark::Padding, site)]),
+            _ => return self.depend_on(tag, touch.lane),
+        };
+        let (storer, pointer) = (self.moment(site, touch.lane), self.pointer(touch));
+        while let Some(Cause { moment, event }) = next.take().map(|own| self.causes.get(own)) {
+            let (parties, stored) =
+                ((*moment, Some(storer)), || self.regions.locate(touch, pointer));
+            match event {
+                Event::Load(loaded, through) => {
+                    self.log.add(Kind::GivenNan, parties, || Problem::GivenNan {
+                        loaded: self.regions.locate(loaded, *through),
+                        stored: stored(),
+                    })
+                }
+                Event::Arithmetic { value, operation, operands, after } => {
+                    let kind = if value.is_nan() { Kind::Nan } else { Kind::Infinity };
+                    self.log.add(kind, parties, || Problem::NotFinite {
+                        value: *value,
+                        operation: operation.clone(),
+                        operands: operands.clone(),
+                        stored: stored(),
+                    });
+                    next = *after;
+                }
+            }
+        }
+    }
+
+    fn update(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
+        if !self.admit(touch, site, None) {
+            return Tag::Spoiled;
+        }
+        let Some(input) = self.plan.inputs.first() else { return Tag::None };
+        let given = self.tag(input, touch.lane);
+        if touch.space == Space::Global {
+            self.publish(given, touch, site, (ty, self.saved[0][touch.lane]));
+            return Tag::None;
+        }
+        let old = match self.read_tags(touch, site, ty) {
+            Tag::Padding(cause) => Tag::Unwritten(cause),
+            other => other,
+        };
+        let left = if old == Tag::None || self.plan.exchanges { given } else { old };
+        self.block.tags.fill(self.step.first.warp(), touch, left);
+        old
+    }
+
+    fn transfer(&mut self, touch: &Touch, site: Site) {
+        let warp = self.step.first.warp();
+        self.admit(touch, site, None);
+        if touch.access == Access::Read {
+            let bytes = touch.address as usize..(touch.address + touch.size) as usize;
+            let own = self.block.tags.memory(touch.space, warp, touch.lane).get(bytes);
+            if own.is_some_and(|all| {
+                all.iter().any(|own| matches!(own, Tag::Blank | Tag::Unwritten(_)))
+            }) {
+                self.log.gaps.insert((Gap::Unfollowed, site));
+            }
+            return;
+        }
+        let mut given = self.plan.inputs.iter().map(|own| self.tag(own, touch.lane));
+        let tag = given
+            .find(|own| matches!(own, Tag::NotFinite(_) | Tag::Unwritten(_)))
+            .unwrap_or_default();
+        self.block.tags.fill(warp, touch, tag);
+        if touch.space == Space::Global {
+            let bytes = self.core.memory.read(touch.address, touch.size.min(8) as usize);
+            let bits = bytes.iter().flatten().rev().fold(0, |all, own| all << 8 | u64::from(*own));
+            self.publish(tag, touch, site, (self.plan.ty, bits));
+        }
+    }
+}

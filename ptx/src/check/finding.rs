@@ -1,0 +1,120 @@
+//! What a check finds.
+
+use crate::syntax::Space;
+use crate::{Access, FaultKind, ThreadIndex, Time};
+use std::ops::Range;
+
+/// The address of a statement, and then those of the calls that it is inside, innermost first.
+pub type Stack = Vec<u64>;
+
+/// A thread, just before it ran a statement.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Party {
+    pub thread: ThreadIndex,
+    pub time: Time,
+    pub stack: Stack,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Finding {
+    pub problem: Problem,
+    /// The lowest of the threads.
+    pub party: Party,
+    /// What the problem says it is.
+    pub other: Option<Party>,
+    /// How many threads have it.
+    pub threads: u64,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Location {
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    /// The buffer that the pointer came from, or else the one that holds the address.
+    pub region: Option<Region>,
+    /// Where that pointer lies among the kernel's arguments.
+    pub argument: Option<u64>,
+}
+
+/// An allocation or a variable.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Region {
+    pub name: String,
+    pub bytes: Range<u64>,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Problem {
+    /// Nothing orders the party's access and the other's.
+    Race(Location, [Access; 2]),
+    /// The party read it, and the other is where that mattered.
+    Unwritten(Location),
+    Outside(Location, Access),
+    Misaligned(Location, Access),
+    /// The party made this value, and the other stored it or what came of it.
+    NotFinite {
+        value: f64,
+        operation: String,
+        operands: Vec<f64>,
+        stored: Location,
+    },
+    /// The party loaded it, and the other stored what came of it.
+    GivenNan {
+        loaded: Location,
+        stored: Location,
+    },
+    /// The party waits at a barrier. The other has gone round it, or waits at another.
+    PartialBarrier {
+        is_elsewhere: bool,
+    },
+    /// The party is not in the mask that it gave.
+    ForeignMask(u32),
+    Fault(FaultKind),
+}
+
+/// Something that has been let pass, though it could be a bug.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Remark {
+    /// Threads write the same value to one place, in no order.
+    SameValue,
+    /// A plain read beside an atomic, as in a compare-and-swap loop.
+    Peek,
+    /// Lanes of a warp share volatile memory without `__syncwarp`.
+    Lockstep,
+    /// Unwritten bytes beside written ones were copied.
+    Padding,
+    /// A NaN was made, and then lost in a minimum, a maximum or a conversion.
+    LostNan,
+}
+
+/// Why something could not be judged.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Gap {
+    /// What the interpreter lacks.
+    Unsupported(String),
+    /// The path depends on what only the GPU knew.
+    Unknown,
+    /// Unwritten memory went into a matrix instruction or a copy.
+    Unfollowed,
+    /// Too many flags and fences lie between two accesses.
+    Tangled,
+    /// What is kept of the accesses has outgrown its limit.
+    Full,
+}
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    pub remarks: Vec<(Remark, Stack)>,
+    pub gaps: Vec<(Gap, Stack)>,
+    /// How many ran to their end.
+    pub blocks: u64,
+}

@@ -1,0 +1,257 @@
+//! What a check needs to know of each statement. It is worked out once.
+
+use super::order::Strength;
+use super::regions::Regions;
+use super::tags::Tag;
+use crate::Launch;
+use crate::decode::{Action, Frame};
+use crate::machine::{Destination, Source};
+use crate::syntax::{Body, Class, Operand, Space, Statement, Type};
+
+/// How far back the parts of one of the maths library's special cases lie.
+const IDIOM_REACH: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Flow {
+    Copy,
+    Select,
+    /// The maths library's choice of -∞ for the logarithm of 0.
+    Logarithm,
+    /// The inputs from this one on are added.
+    Sum(usize),
+    Difference,
+    /// `and` or `or`, with the value of one input that makes the other count for nothing.
+    Mask(u64),
+    Bits,
+    Compare,
+    Float {
+        result: Type,
+        operand: Type,
+    },
+    Matrix(Type),
+    Other,
+    Load(Type),
+    Store(Type),
+    Atomic(Type),
+    /// Any other access. It gives memory no tags.
+    Transfer,
+    /// An mbarrier's.
+    Signal,
+    Fence,
+    /// Its inputs decide where lanes go.
+    Control,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Input {
+    pub row: Option<usize>,
+    pub value: Source,
+    /// That of a variable's address.
+    pub fixed: Tag,
+    pub is_nan: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Output {
+    pub place: Destination,
+    pub is_read: bool,
+}
+
+pub(super) struct Plan {
+    pub flow: Flow,
+    pub operation: String,
+    /// The last that it names.
+    pub ty: Type,
+    pub guard: Option<usize>,
+    /// The product that ends an `expf` has its argument as a third.
+    pub inputs: Vec<Input>,
+    pub addresses: Vec<Input>,
+    /// `None` for `_`.
+    pub outputs: Vec<Option<Output>>,
+    pub strength: Strength,
+    pub releases: bool,
+    pub is_together: bool,
+    pub is_collective: bool,
+    pub is_parameter: bool,
+    /// For an mbarrier.
+    pub waits: bool,
+    pub exchanges: bool,
+    /// It adds +∞, as the maths library does to overflow.
+    pub overflows: bool,
+}
+
+fn flow(statement: &Statement) -> Flow {
+    let types: Vec<_> = statement.opcode.split('.').filter_map(Type::parse).collect();
+    let [first, last] = [types.first(), types.last()].map(|ty| ty.copied().unwrap_or(Type::B32));
+    let has_list = statement.operands.iter().any(|own| own.items().len() > 1);
+    match statement.operation() {
+        "ld" | "ldu" => Flow::Load(last),
+        "st" => Flow::Store(last),
+        "atom" | "red" => Flow::Atomic(last),
+        "mbarrier" => Flow::Signal,
+        "cp" if statement.has("arrive") => Flow::Signal,
+        "mma" => Flow::Matrix(first),
+        "wmma" if statement.has("mma") => Flow::Matrix(first),
+        "cp" | "wmma" | "ldmatrix" | "stmatrix" => Flow::Transfer,
+        "membar" | "fence" => Flow::Fence,
+        "brx" | "call" | "bar" | "barrier" => Flow::Control,
+        "selp" => Flow::Select,
+        "setp" | "set" | "testp" | "isspacep" => Flow::Compare,
+        "mov" if has_list => Flow::Bits,
+        "mov" | "cvta" => Flow::Copy,
+        _ if first.format().is_some() || last.format().is_some() => {
+            Flow::Float { result: first, operand: last }
+        }
+        "cvt" => Flow::Copy,
+        "add" => Flow::Sum(0),
+        "mad" => Flow::Sum(2),
+        "sub" => Flow::Difference,
+        "and" => Flow::Mask(0),
+        "or" => Flow::Mask(last.mask()),
+        "xor" | "lop3" | "prmt" | "bfi" | "bfe" | "shl" | "shr" | "shf" | "movmatrix" => Flow::Bits,
+        _ => Flow::Other,
+    }
+}
+
+fn constant(body: &Body, operand: &Operand) -> Option<f64> {
+    match operand {
+        Operand::Single(bits) => Some(f32::from_bits(*bits).into()),
+        Operand::Double(bits) => Some(f64::from_bits(*bits)),
+        Operand::Register(own) => match body.only_definition(*own)?.1 {
+            copy if copy.operation() == "mov" => copy
+                .sources()
+                .first()
+                .filter(|own| own.register().is_none())
+                .and_then(|own| constant(body, own)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// The library gives `x * ∞ + ∞` for a bad argument, and then chooses -∞ if that was 0.
+fn ends_logarithm(body: &Body, index: usize) -> bool {
+    let (is, all) =
+        (|operand: &Operand, value| constant(body, operand) == Some(value), &body.statements);
+    let is_special_case = |own: &Statement| matches!((own.operation(), own.sources()), ("fma", [_, a, b]) if is(a, f64::INFINITY) && is(b, f64::INFINITY));
+    // A -G build chooses with a branch.
+    let is_choice = match all[index].operation() {
+        "mov" => body.starts_block(index) && all.get(index + 2).is_some_and(Statement::ends_block),
+        name => name == "selp",
+    };
+    let chooses =
+        |own: &Statement| own.sources().first().is_some_and(|own| is(own, f64::NEG_INFINITY));
+    let mut earlier = all[..index].iter().rev().take(IDIOM_REACH);
+    is_choice
+        && chooses(&all[index])
+        && earlier.find(|own| chooses(own) || is_special_case(own)).is_some_and(is_special_case)
+}
+
+/// The library's `expf` ends by scaling a power of two, whose exponent has this term.
+fn exponentials_argument<'a>(body: &'a Body, product: &Statement) -> Option<&'a Operand> {
+    const LOW_PART_OF_LOG2_E: f64 = f32::from_bits(0x32a5_7060) as f64;
+    let maker = |operand: &Operand, name| {
+        Some(body.only_definition(operand.register()?)?.1).filter(|own| own.operation() == name)
+    };
+    let power = product.sources().iter().find_map(|own| maker(own, "ex2"))?;
+    let [argument, factor, _] = maker(power.sources().first()?, "fma")?.sources() else {
+        return None;
+    };
+    (product.operation() == "mul" && constant(body, factor) == Some(LOW_PART_OF_LOG2_E))
+        .then_some(argument)
+}
+
+/// It lies in a loop that only looks at memory, so it waits for another thread.
+fn is_polled(body: &Body, index: usize) -> bool {
+    let changes = |own: &Statement| {
+        matches!(own.operation(), "bar" | "barrier")
+            || (own.operation() == "st" && !own.has("param") && !own.has("local"))
+    };
+    let later = body.statements[index..].iter().take_while(|own| !changes(own));
+    let mut starts = later.flat_map(|own| &own.targets).filter(|&&start| start <= index);
+    starts.any(|&start| !body.statements[start..index].iter().any(changes))
+}
+
+fn strength(body: &Body, index: usize) -> Strength {
+    let statement = &body.statements[index];
+    let has = |names: &[&str]| names.iter().any(|name| statement.has(name));
+    match statement.operation() {
+        "atom" | "red" if has(&["cas"]) => Strength::Swap,
+        "atom" | "red" if has(&["add", "inc", "dec", "xor"]) => Strength::Atomic,
+        "atom" | "red" => Strength::Idempotent,
+        "ld" if has(&["volatile"]) && !is_polled(body, index) => Strength::Glance,
+        "ld" | "st" if has(&["volatile", "relaxed", "acquire", "release"]) => Strength::Atomic,
+        _ => Strength::Plain,
+    }
+}
+
+pub(super) fn plans(launch: &Launch, function: usize, regions: &mut Regions) -> Vec<Plan> {
+    let layout = launch.program().layout();
+    let Some(body) = &layout.module().functions[function].body else { return Vec::new() };
+    let (frame, mut is_read): (&Frame, _) =
+        (&launch.code(function).frame, vec![false; body.registers.len()]);
+    for leaf in body.statements.iter().flat_map(Statement::sources).flat_map(Operand::leaves) {
+        if let Operand::Register(own) | Operand::Not(own) = leaf {
+            is_read[own.0] = true;
+        }
+    }
+    let plan = |(index, statement): (usize, &Statement)| {
+        let flow = if ends_logarithm(body, index) { Flow::Logarithm } else { flow(statement) };
+        let mut sources = Vec::from_iter(statement.sources());
+        sources.extend(exponentials_argument(body, statement));
+        let ty = statement.opcode.rsplit('.').find_map(Type::parse).unwrap_or(Type::B64);
+        let mut input = |leaf: &Operand| {
+            let register = match leaf {
+                Operand::Register(own) | Operand::Not(own) => Some(frame.register(*own)),
+                _ => None,
+            };
+            let owner = matches!(leaf, Operand::Variable(..)).then_some(function);
+            let pointer = match leaf.name().and_then(|name| layout.variable(owner, name)) {
+                Some((Space::Shared, at)) => regions.pointer(Space::Shared, at, None),
+                Some((Space::Global | Space::Constant, at)) => {
+                    regions.pointer(Space::Global, at, None)
+                }
+                _ => None,
+            };
+            let bits = Source::constant(leaf.bits_as(ty).unwrap_or(0));
+            Input {
+                row: register.map(|own| own.low as usize),
+                value: register.map_or(bits, |own| own.source()),
+                fixed: pointer.map_or(Tag::None, Tag::Pointer),
+                is_nan: register.is_none()
+                    && matches!(ty.class, Class::Float(_) | Class::Bits)
+                    && constant(body, leaf).is_some_and(f64::is_nan),
+            }
+        };
+        let (addresses, values): (Vec<&Operand>, Vec<_>) =
+            sources.iter().partition(|own| matches!(own, Operand::Address(..)));
+        let results = statement.operands.iter().take(usize::from(!statement.defines.is_empty()));
+        let output = |item: &Operand| {
+            item.register()
+                .map(|own| Output { place: frame.register(own), is_read: is_read[own.0] })
+        };
+        Plan {
+            flow,
+            ty,
+            operation: statement.operation().to_owned(),
+            guard: statement.guard.map(|own| frame.register(own.register).low as usize),
+            overflows: statement.operation() == "add"
+                && values.iter().any(|own| constant(body, own) == Some(f64::INFINITY)),
+            inputs: values.into_iter().flat_map(Operand::leaves).map(&mut input).collect(),
+            addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
+            outputs: results.flat_map(Operand::items).map(output).collect(),
+            strength: strength(body, index),
+            releases: statement.has("release") || statement.has("acq_rel") || flow == Flow::Signal,
+            is_collective: matches!(
+                launch.code(function).instructions[index].action,
+                Action::Collective(_)
+            ),
+            is_parameter: statement.has("param"),
+            waits: statement.has("test_wait") || statement.has("try_wait"),
+            exchanges: statement.has("exch"),
+            is_together: statement.operation().contains("mma")
+                || statement.operation().ends_with("matrix"),
+        }
+    };
+    body.statements.iter().enumerate().map(plan).collect()
+}

@@ -1,0 +1,127 @@
+//! What is remembered of a value as it moves through registers, shared and local memory.
+
+use super::log::{Moment, Site};
+use crate::machine::{LANES, Touch};
+use crate::syntax::Space;
+use rustc_hash::FxHashMap;
+
+/// Beyond so many, each site has one for all its threads.
+const MAX_CAUSES: usize = 1 << 20;
+
+/// But for a pointer's, a number is that of a [`Cause`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Tag {
+    #[default]
+    None,
+    Pointer(u32),
+    /// Computed from pointers in some way that tells no buffer.
+    Mixed,
+    /// Loaded with the bits of a NaN. It may be an integer all the same.
+    Suspect(u32),
+    NotFinite(u32),
+    /// Unwritten, but it could be a struct's padding.
+    Padding(u32),
+    Unwritten(u32),
+    /// It comes of something that has been reported.
+    Spoiled,
+    /// Only in memory: nothing has written it.
+    Blank,
+}
+
+#[derive(Clone)]
+pub(super) struct Cause {
+    pub moment: Moment,
+    pub event: Event,
+}
+
+#[derive(Clone)]
+pub(super) enum Event {
+    /// With the pointer that it went through.
+    Load(Touch, Option<u32>),
+    /// `after` is the infinity among the operands, if one was made too.
+    Arithmetic { value: f64, operation: String, operands: Vec<f64>, after: Option<u32> },
+}
+
+#[derive(Default)]
+pub(super) struct Causes {
+    all: Vec<Cause>,
+    shared: FxHashMap<Site, u32>,
+}
+
+impl Causes {
+    pub fn add(&mut self, moment: Moment, event: Event) -> u32 {
+        let (is_full, all) = (self.all.len() >= MAX_CAUSES, &mut self.all);
+        let push = || {
+            all.push(Cause { moment, event });
+            all.len() as u32 - 1
+        };
+        if is_full { *self.shared.entry(moment.site).or_insert_with(push) } else { push() }
+    }
+
+    pub fn get(&self, number: u32) -> &Cause {
+        &self.all[number as usize]
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct WarpTags {
+    /// By row, the lanes that have one.
+    masks: Vec<u32>,
+    rows: Vec<[Tag; LANES]>,
+    /// By lane and address.
+    pub local: [Vec<Tag>; LANES],
+}
+
+impl WarpTags {
+    #[inline]
+    pub fn lanes(&self, row: usize) -> u32 {
+        self.masks.get(row).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize, lane: usize) -> Tag {
+        if self.lanes(row) >> lane & 1 == 1 { self.rows[row][lane] } else { Tag::None }
+    }
+
+    #[inline]
+    pub fn clear(&mut self, row: usize, lanes: u32) {
+        if let Some(mask) = self.masks.get_mut(row) {
+            *mask &= !lanes;
+        }
+    }
+
+    #[inline]
+    pub fn set(&mut self, row: usize, lane: usize, tag: Tag) {
+        if tag == Tag::None {
+            return self.clear(row, 1 << lane);
+        }
+        if row >= self.rows.len() {
+            self.masks.resize(row + 1, 0);
+            self.rows.resize(row + 1, Default::default());
+        }
+        (self.masks[row], self.rows[row][lane]) = (self.masks[row] | 1 << lane, tag);
+    }
+}
+
+pub(super) struct BlockTags {
+    pub warps: Vec<WarpTags>,
+    pub shared: Vec<Tag>,
+}
+
+impl BlockTags {
+    /// One for each byte of the space. Global memory keeps none.
+    pub fn memory(&mut self, space: Space, warp: usize, lane: usize) -> &mut [Tag] {
+        match space {
+            Space::Shared => &mut self.shared,
+            Space::Local => &mut self.warps[warp].local[lane],
+            _ => &mut [],
+        }
+    }
+
+    pub fn fill(&mut self, warp: usize, touch: &Touch, tag: Tag) {
+        let bytes = touch.address as usize..(touch.address + touch.size) as usize;
+        if let Some(all) = self.memory(touch.space, warp, touch.lane).get_mut(bytes) {
+            all.fill(tag);
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Carries tags through the instructions that only compute, and notices where a NaN is made.
+//!
+//! A value is reported only once it matters. Compilers and the maths library compute much that they
+//! then throw away.
+
+use super::plan::{Flow, Input};
+use super::tags::{Event, Tag};
+use super::{Gap, Remark, Scene};
+use crate::machine::{LANES, lanes, those};
+use crate::syntax::{Format, Type};
+
+/// The bits that are all set in a NaN or an infinity.
+fn exponent(format: Format) -> u64 {
+    match format {
+        Format::Double => 0x7ff << 52,
+        Format::Single | Format::Tf32 => 0x7f80_0000,
+        Format::Bfloat => 0x7f80,
+        Format::Half => 0x7c00,
+        Format::E5m2 => 0x7c,
+        Format::E4m3 => 0x7f,
+    }
+}
+
+/// Of a pair, the less ordinary half. An integer gives 0.
+pub(super) fn number(ty: Type, bits: u64) -> f64 {
+    let Some(format) = ty.format() else { return 0.0 };
+    let format = if format == Format::Tf32 { Format::Single } else { format };
+    let part = |index: u32| format.value(bits >> (index * ty.bits) & ty.mask());
+    let all = (0..=u32::from(ty.is_pair)).rev().map(part);
+    all.max_by_key(|own| (own.is_nan(), own.is_infinite())).unwrap_or(0.0)
+}
+
+/// Whether some floats could have these bits, with one of them not finite.
+pub(super) fn may_be_special(bits: u64) -> bool {
+    let has = |part: u64, format| part & exponent(format) == exponent(format);
+    (0..4).any(|at| has(bits >> (16 * at), Format::Half) || has(bits >> (16 * at), Format::Bfloat))
+}
+
+/// What an unwritten or a spoiled input makes of any result.
+fn taint(tags: impl Iterator<Item = Tag>) -> Option<Tag> {
+    tags.fold(None, |worst, tag| match (worst, tag) {
+        (_, Tag::Spoiled) => Some(Tag::Spoiled),
+        (None, Tag::Unwritten(cause) | Tag::Padding(cause)) => Some(Tag::Unwritten(cause)),
+        _ => worst,
+    })
+}
+
+impl Scene<'_> {
+    #[inline]
+    pub fn tag(&self, input: &Input, lane: usize) -> Tag {
+        input.row.map_or(input.fixed, |row| self.tags().get(self.step.first_row + row, lane))
+    }
+
+    #[inline]
+    pub fn tagged(&self, inputs: &[Input]) -> u32 {
+        inputs.iter().fold(0, |lanes, own| match own.row {
+            Some(row) => lanes | self.tags().lanes(self.step.first_row + row),
+            None if own.fixed != Tag::None || own.is_nan => u32::MAX,
+            None => lanes,
+        })
+    }
+
+    fn inputs(&self, lane: usize) -> impl Iterator<Item = Tag> + Clone {
+        self.plan.inputs.iter().map(move |own| self.tag(own, lane))
+    }
+
+    /// In the lanes that have run it. Those outside `lanes` get none.
+    pub fn give(&mut self, output: usize, those: u32, tags: &[Tag; LANES]) {
+        let Some(output) = self.plan.outputs[output] else { return };
+        let row = self.step.first_row + output.place.low as usize;
+        let own = &mut self.block.tags.warps[self.step.first.warp()];
+        own.clear(row, self.core.mask);
+        lanes(those).for_each(|lane| own.set(row, lane, tags[lane]));
+    }
+
+    pub fn compute(&mut self) {
+        let (plan, mask) = (self.plan, self.core.mask);
+        let mut tagged = self.tagged(&plan.inputs) & mask;
+        if let Flow::Float { result: ty, .. } | Flow::Matrix(ty) = plan.flow {
+            tagged |= (0..plan.outputs.len()).fold(0, |all, at| all | self.special_lanes(at, ty));
+        } else if plan.flow == Flow::Logarithm {
+            tagged = mask;
+        }
+        let mut tags = [Tag::None; LANES];
+        // An output may be an input too, so all are worked out from the tags as they were.
+        lanes(tagged).for_each(|lane| tags[lane] = self.derive(lane));
+        for index in 0..plan.outputs.len() {
+            let keeps = |lane: usize| match (tags[lane], plan.outputs[index]) {
+                (Tag::NotFinite(_) | Tag::Suspect(_), Some(output)) => {
+                    matches!(plan.flow, Flow::Float { .. })
+                        || may_be_special(self.core.get(&output.place.source(), lane))
+                }
+                _ => true,
+            };
+            self.give(index, those(tagged, keeps), &tags);
+        }
+    }
+
+    #[inline]
+    fn special_lanes(&self, output: usize, ty: Type) -> u32 {
+        let (Some(output), Some(format)) = (self.plan.outputs[output], ty.format()) else {
+            return 0;
+        };
+        let (place, all) = (output.place, exponent(format));
+        let (row, low) = match format {
+            Format::Double => (place.high.unwrap_or(place.low), (all >> 32) as u32),
+            _ => (place.low, all as u32),
+        };
+        let (row, high) =
+            (&self.core.rows[row as usize], if ty.is_pair { low << ty.bits } else { low });
+        let is_special = |lane: usize| row[lane] & low == low || row[lane] & high == high;
+        let found = (0..LANES).fold(0, |all, lane| all | u32::from(is_special(lane)) << lane);
+        match found & self.core.mask {
+            found @ 1.. if self.launch.rerun().is_some() => {
+                found & !self.core.lanes_with(place.unset().low, 1)
+            }
+            found => found,
+        }
+    }
+
+    fn derive(&mut self, lane: usize) -> Tag {
+        let (plan, saved) = (self.plan, self.saved);
+        let input =
+            |index: usize| plan.inputs.get(index).map_or(Tag::None, |own| self.tag(own, lane));
+        let is_address = |tag: Tag| matches!(tag, Tag::Pointer(_) | Tag::Mixed);
+        let mixed = || if self.inputs(lane).any(is_address) { Tag::Mixed } else { Tag::None };
+        let special =
+            || self.inputs(lane).find(|own| matches!(own, Tag::NotFinite(_) | Tag::Suspect(_)));
+        let padding = self.inputs(lane).find(|own| matches!(own, Tag::Padding(_)));
+        match plan.flow {
+            Flow::Copy => self.moved(0, lane),
+            Flow::Logarithm if plan.inputs.len() == 1 => {
+                self.made(lane, f64::NEG_INFINITY, "log", vec![0.0], None)
+            }
+            Flow::Select | Flow::Logarithm => {
+                match (taint([input(2)].into_iter()), saved[2][lane] & 1) {
+                    (Some(tainted), _) => tainted,
+                    (_, 1) if plan.flow == Flow::Logarithm => {
+                        self.made(lane, f64::NEG_INFINITY, "log", vec![0.0], None)
+                    }
+                    (_, holds) => self.moved(usize::from(holds == 0), lane),
+                }
+            }
+            Flow::Mask(decisive)
+                if (0..2).any(|at| {
+                    input(at) == Tag::None && self.operand_bits(at, lane) == decisive
+                }) =>
+            {
+                Tag::None
+            }
+            Flow::Mask(_) | Flow::Bits if let Some(padding) = padding => {
+                if plan.inputs.iter().filter(|own| own.row.is_some()).count() == 1 {
+                    return padding;
+                }
+                // It is packed together with the data beside it.
+                let site = self.log.site(self.step);
+                self.log.remarks.insert((Remark::Padding, site));
+                Tag::None
+            }
+            Flow::Matrix(ty) => self.matrix(ty, lane),
+            _ if let Some(tainted) = taint(self.inputs(lane)) => tainted,
+            Flow::Float { result, operand } => self.arithmetic(result, operand, lane),
+            Flow::Compare => Tag::None,
+            Flow::Sum(first) => {
+                let mut addresses =
+                    self.inputs(lane).enumerate().filter(|(_, own)| is_address(*own));
+                match (addresses.next(), addresses.next()) {
+                    (Some((index, only)), None) if index >= first => only,
+                    _ => mixed(),
+                }
+            }
+            Flow::Difference => match (input(0), input(1)) {
+                (Tag::Pointer(a), Tag::Pointer(b))
+                    if self.regions.pointers[a as usize].region
+                        == self.regions.pointers[b as usize].region =>
+                {
+                    Tag::None
+                }
+                (own @ Tag::Pointer(_), other) if !is_address(other) => own,
+                _ => mixed(),
+            },
+            // Rounding an address down, or putting small bits into it.
+            Flow::Mask(decisive)
+                if let (own @ Tag::Pointer(_), Tag::None) = (input(0), input(1))
+                    && (self.operand_bits(1, lane) ^ !decisive) as u32 >> 12 == 0 =>
+            {
+                own
+            }
+            Flow::Mask(_) | Flow::Bits => special().unwrap_or_else(mixed),
+            _ => mixed(),
+        }
+    }
+
+    /// Of `and` or `or`.
+    fn operand_bits(&self, index: usize, lane: usize) -> u64 {
+        self.saved[index][lane] & self.plan.ty.mask()
+    }
+
+    fn moved(&mut self, index: usize, lane: usize) -> Tag {
+        match self.plan.inputs.get(index) {
+            Some(own) if own.is_nan => self.made(lane, f64::NAN, "", Vec::new(), None),
+            Some(own) => self.tag(own, lane),
+            None => Tag::None,
+        }
+    }
+
+    fn made(
+        &mut self,
+        lane: usize,
+        value: f64,
+        name: &str,
+        operands: Vec<f64>,
+        after: Option<u32>,
+    ) -> Tag {
+        let event = Event::Arithmetic { value, operation: name.to_owned(), operands, after };
+        Tag::NotFinite(self.causes.add(self.log.moment(self.step, lane), event))
+    }
+
+    fn result(&self, ty: Type, lane: usize) -> f64 {
+        let all = self.plan.outputs.iter().flatten();
+        let all = all.map(|own| number(ty, self.core.get(&own.place.source(), lane)));
+        all.max_by_key(|own| (own.is_nan(), own.is_infinite())).unwrap_or(0.0)
+    }
+
+    fn arithmetic(&mut self, result: Type, operand: Type, lane: usize) -> Tag {
+        let value = self.result(result, lane);
+        let numbers = self.saved.iter().map(|own| number(operand, own[lane]));
+        let operands: Vec<_> = numbers.zip(self.inputs(lane)).collect();
+        let cause = |test: fn(f64) -> bool| {
+            operands.iter().find_map(|(number, tag)| match tag {
+                Tag::NotFinite(cause) if test(*number) => Some(*cause),
+                Tag::Suspect(cause) if number.is_nan() && test(*number) => Some(*cause),
+                _ => None,
+            })
+        };
+        let (nan, infinity) = (cause(f64::is_nan), cause(f64::is_infinite));
+        let numbers = Vec::from_iter(operands.iter().map(|(number, _)| *number));
+        match (nan, infinity) {
+            (Some(cause), _) if !value.is_nan() => {
+                let cause = self.causes.get(cause);
+                if matches!(cause.event, Event::Arithmetic { .. }) {
+                    self.log.remarks.insert((Remark::LostNan, cause.moment.site));
+                }
+                Tag::None
+            }
+            _ if value.is_finite() => Tag::None,
+            (Some(cause), _) => Tag::NotFinite(cause),
+            (_, Some(cause)) if value.is_infinite() => Tag::NotFinite(cause),
+            _ if value.is_infinite() && self.plan.overflows && numbers[0].is_finite() => {
+                self.made(lane, value, "exp", numbers[..1].to_vec(), None)
+            }
+            _ if let (true, [_, _, argument]) = (self.plan.operation == "mul", &numbers[..])
+                && argument.is_finite() =>
+            {
+                self.made(lane, value, "exp", vec![*argument], None)
+            }
+            // An infinity from the input or from a constant is taken to be meant.
+            _ if value.is_infinite() && numbers.iter().any(|own| own.is_infinite()) => Tag::None,
+            _ => match numbers[..] {
+                [argument, f64::INFINITY, f64::INFINITY] if argument < 0.0 => {
+                    self.made(lane, value, "log", vec![argument], infinity)
+                }
+                _ => self.made(lane, value, &self.plan.operation, numbers, infinity),
+            },
+        }
+    }
+
+    /// A result depends on the operands of other lanes.
+    fn matrix(&mut self, ty: Type, lane: usize) -> Tag {
+        let (value, tagged) = (self.result(ty, lane), self.tagged(&self.plan.inputs));
+        let all = || lanes(tagged).flat_map(|lane| self.inputs(lane));
+        let (tainted, special) = (
+            taint(all()),
+            all()
+                .filter_map(|own| match own {
+                    Tag::NotFinite(cause) => Some((0, cause)),
+                    Tag::Suspect(cause) if value.is_nan() => Some((1, cause)),
+                    _ => None,
+                })
+                .min(),
+        );
+        if let Some(Tag::Unwritten(cause)) = tainted {
+            self.log.gaps.insert((Gap::Unfollowed, self.causes.get(cause).moment.site));
+        }
+        match special {
+            _ if tainted.is_some() => Tag::Spoiled,
+            _ if value.is_finite() => Tag::None,
+            Some((_, cause)) => Tag::NotFinite(cause),
+            None if value.is_infinite() && self.saved[0][lane] != 0 => Tag::None,
+            None => self.made(lane, value, "mma", Vec::new(), None),
+        }
+    }
+}

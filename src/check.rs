@@ -1,0 +1,33 @@
+//! `warpdbg check`
+
+use crate::cli::Check;
+use crate::failure::{Failure, Status};
+use crate::output::{Format, Output};
+use crate::{batch, signals};
+use warpdbg_debugger::diagnose::CheckRequest;
+use warpdbg_debugger::report::{ExtendedReport, Report};
+use warpdbg_debugger::{Options, Session};
+
+pub fn run(arguments: &Check, options: Options, format: Format) -> Result<Status, Failure> {
+    let target = arguments.target.resolve()?;
+    let inputs = Vec::from_iter(target.file().into_iter().chain(options.executable.as_deref()));
+    let output = Output::open(format, arguments.output.as_deref(), None, &inputs)?;
+    let listener = output
+        .listener(move |report| matches!(report, Report::Warning { .. }) && format == Format::Text);
+    let options = Options { deadline: arguments.timeout.deadline(), ..options };
+    let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
+    batch::forward_input(&session);
+    let mut request = CheckRequest::default();
+    (request.kernel, request.launch) = (arguments.kernel.clone(), arguments.launch);
+    let found = session.check(&request)?;
+    let (is_clean, can_open) =
+        (found.is_clean(), found.findings.iter().any(|own| own.tool.is_none()));
+    output.report_extended(&ExtendedReport::Check(found.into()));
+    if can_open && format == Format::Text {
+        output.report(&Report::message(
+            "In the debugger, `check` and then `finding 1` go to that moment.",
+        ));
+    }
+    output.finish()?;
+    Ok(Status::failed_if(!is_clean))
+}

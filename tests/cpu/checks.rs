@@ -1,0 +1,182 @@
+//! `check`, on the bugs and the look-alikes of `silent.cu`. What is expected is read off the source.
+
+use crate::support::needs::{DEBUG, OPTIMISED, build, scratch};
+use crate::support::{Run, line_of, npy, text};
+use crate::{NVCC, kernel};
+use serde_json::{Value, json};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![NVCC;
+        check_finds_each_bug,
+        check_passes_correct_kernels,
+        check_gives_the_operands_of_a_nan,
+        check_names_a_nan_in_the_input,
+        check_opens_a_finding_at_its_moment,
+        check_never_calls_a_part_clean,
+    ]
+}
+
+/// In 4 blocks, with `in[i] == i`.
+pub fn silent(name: &str, flags: &str, commands: &[&str]) -> Run {
+    let program = build("silent.cu", flags);
+    kernel(
+        &[&program, name, "--grid=4", "--block=128", "--arg=count:512", "--arg=zeros:512"],
+        commands,
+    )
+}
+
+pub fn line(mark: &str) -> u64 {
+    line_of("silent.cu", &format!("// {mark}"))
+}
+
+fn party(own: &Value) -> Value {
+    json!([own["block"][0], own["thread"][0], own["line"]])
+}
+
+fn findings(run: &Run) -> Vec<Value> {
+    run.one("check")["findings"].as_array().unwrap().clone()
+}
+
+fn check_finds_each_bug() {
+    let none = json!([null, null, null]);
+    let at = |block: u32, thread: u32, mark| json!([block, thread, line(mark)]);
+    let cases = [
+        ("late_barrier", "race", 4 * 32, at(0, 0, "racy sum"), at(0, 32, "racy sum")),
+        ("lockstep", "race", 512, at(0, 0, "neighbour's read"), at(0, 1, "lane's write")),
+        ("lost_update", "race", 4, at(0, 0, "across blocks"), at(1, 0, "across blocks")),
+        ("unfenced", "race", 3, at(3, 0, "gathered"), at(0, 5, "partial result")),
+        ("half_filled", "uninitialised", 4 * 32, at(0, 96, "unfilled"), at(0, 96, "unfilled")),
+        ("dirty_counts", "uninitialised", 512 / 8, at(0, 7, "uncounted"), at(0, 7, "uncounted")),
+        ("one_past", "out-of-bounds", 1, at(3, 127, "one past"), none.clone()),
+        ("into_neighbour", "out-of-bounds", 4, at(0, 127, "into right"), none.clone()),
+        ("one_byte", "out-of-bounds", 1, at(1, 200 - 128, "one byte"), none.clone()),
+        ("skewed", "misaligned", 1, at(0, 3, "skewed"), none),
+        (
+            "partial_barrier",
+            "divergent-barrier",
+            4 * 64,
+            at(0, 0, "only half"),
+            json!([0, 64, line("only half") + 1]),
+        ),
+        (
+            "two_barriers",
+            "divergent-barrier",
+            4 * 32,
+            at(0, 0, "first warp's"),
+            at(0, 32, "the others'"),
+        ),
+        ("roots", "nan", 1, at(2, 300 - 256, "bad root"), at(2, 300 - 256, "root stored")),
+    ];
+    for flags in [OPTIMISED, DEBUG] {
+        for (name, what, count, first, other) in &cases {
+            let run = silent(name, flags, &["check"]).expect_status(1);
+            let facts =
+                |own: &Value| json!([own["what"], own["count"], party(own), party(&own["other"])]);
+            let found = Vec::from_iter(findings(&run).iter().map(facts));
+            assert_eq!(
+                found,
+                [json!([what, count, first, other])],
+                "{name} {flags}: {}",
+                run.one("check")
+            );
+            assert_eq!(run.one("check")["complete"], true);
+        }
+    }
+}
+
+fn check_passes_correct_kernels() {
+    let names = [
+        "fenced",
+        "doubled",
+        "histogram",
+        "swap_loop",
+        "warp_sum",
+        "padding",
+        "masked_softmax",
+        "early_return",
+        "same_flag",
+        "locked",
+        "handed_on",
+    ];
+    for flags in [OPTIMISED, DEBUG] {
+        for name in names {
+            let found = silent(name, flags, &["check"]).expect_status(0).one("check");
+            assert_eq!(json!([found["complete"], found["findings"]]), json!([true, []]), "{name}");
+            assert_eq!(found["launches"][0]["checked_blocks"], 4);
+        }
+    }
+}
+
+fn check_gives_the_operands_of_a_nan() {
+    // The largest half is 65504, and 65520 rounds up from it.
+    let too_wide = (0..).find(|me| me * 200 >= 65520).unwrap();
+    for flags in [OPTIMISED, DEBUG] {
+        let made = |name| {
+            let facts =
+                |own: &Value| json!([own["what"], own["operation"], own["operands"], own["count"]]);
+            json!(Vec::from_iter(findings(&silent(name, flags, &["check"])).iter().map(facts)))
+        };
+        assert_eq!(made("roots"), json!([["nan", "sqrt", [-4.0], 1]]));
+        assert_eq!(
+            made("overflow"),
+            json!([["inf", "exp", [100.0], 1], ["nan", "div", ["inf", "inf"], 1]])
+        );
+        assert_eq!(made("log_of_zero"), json!([["inf", "log", [0.0], 1]]));
+        assert_eq!(
+            made("narrowed"),
+            json!([["inf", "cvt", [f64::from(too_wide * 200)], 512 - too_wide]])
+        );
+    }
+}
+
+fn check_names_a_nan_in_the_input() {
+    let values = (0..512).flat_map(|at| if at == 130 { f32::NAN } else { 1.0 }.to_le_bytes());
+    let path = scratch().join("one_nan.npy");
+    std::fs::write(&path, npy("<f4", &Vec::from_iter(values))).unwrap();
+    let (program, input) = (build("silent.cu", DEBUG), format!("--arg={}", text(&path)));
+    let run = kernel(
+        &[&program, "doubled", "--grid=4", "--block=128", &input, "--arg=zeros:512"],
+        &["check"],
+    );
+    let [found] = &findings(&run)[..] else { panic!("{}", run.stdout) };
+    assert_eq!(
+        json!([found["in_input"], found["nearest"]["name"], found["nearest"]["element"]]),
+        json!([true, "in", 130])
+    );
+    assert_eq!(
+        json!([party(found), found["other"]["thread"][0]]),
+        json!([[1, 2, line("given")], (127 - 2) ^ 1])
+    );
+}
+
+fn check_opens_a_finding_at_its_moment() {
+    let run = silent(
+        "roots",
+        DEBUG,
+        &["check", "finding", "print shifted", "finding 1 other", "print root", "finding 2"],
+    );
+    let stops = run.all("stopped");
+    assert_eq!(party(&stops[2]), json!([2, 44, line("root stored")]));
+    assert_eq!(run.all("print").last().unwrap()["variable"]["value"], "NaN");
+    assert_eq!(run.all("print")[0]["variable"]["value"], -4.0);
+    assert!(run.stderr.contains("no finding 2"), "{}", run.stderr);
+    // The first four blocks' overruns lie before it, and have been passed over.
+    let run = silent("one_past", DEBUG, &["check", "finding", "stepi"]);
+    assert_eq!(run.one("explain")["culprits"][0]["nearest"]["element"], 512);
+}
+
+fn check_never_calls_a_part_clean() {
+    let program = build("silent.cu", OPTIMISED);
+    let words = [
+        &program,
+        "same_flag",
+        "--grid=1,65535,65535",
+        "--block=1",
+        "--arg=zeros:1",
+        "--arg=zeros:1",
+        "--timeout=3",
+    ];
+    let found = kernel(&words, &["check"]).expect_status(1).one("check");
+    assert_eq!(json!([found["complete"], found["findings"]]), json!([false, []]));
+    assert!(found["launches"][0]["checked_blocks"].as_u64().unwrap() < 65535 * 65535);
+}

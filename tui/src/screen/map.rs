@@ -1,0 +1,125 @@
+//! A buffer as a heat map that zooms to an element.
+
+use crossterm::event::KeyCode;
+use warpdbg_debugger::report::{HeatMap, Patch, Window};
+
+/// Each zoom shows so many times fewer rows, and columns.
+const ZOOM: u64 = 8;
+
+pub struct MapView {
+    pub map: HeatMap,
+    /// The last is shown, and the others are what zooming out gives.
+    windows: Vec<Window>,
+    /// A row and a column of the buffer.
+    cursor: [u64; 2],
+    /// As last drawn, with the room that there was.
+    patches: Vec<Vec<Patch>>,
+    drawn: Option<(Window, [u64; 2])>,
+}
+
+impl MapView {
+    pub fn new(map: HeatMap) -> Self {
+        Self { windows: vec![map.whole()], map, cursor: [0, 0], patches: Vec::new(), drawn: None }
+    }
+
+    pub fn window(&self) -> Window {
+        self.windows.last().cloned().unwrap_or(self.map.whole())
+    }
+
+    /// For so many rows and columns of the screen.
+    pub fn fit(&mut self, room: [u64; 2]) {
+        let (is_new, wanted) = (self.drawn.is_none(), Some((self.window(), room)));
+        if self.drawn != wanted {
+            (self.patches, self.drawn) = (self.map.patches(&self.window(), room), wanted);
+        }
+        if is_new && self.selected().is_some_and(|own| !own.is_marked()) {
+            self.next_mark();
+        }
+    }
+
+    pub fn patches(&self) -> &[Vec<Patch>] {
+        &self.patches
+    }
+
+    pub fn is_selected(&self, patch: &Patch) -> bool {
+        patch.window.iter().zip(self.cursor).all(|(side, at)| side.contains(&at))
+    }
+
+    pub fn selected(&self) -> Option<&Patch> {
+        self.patches.iter().flatten().find(|own| self.is_selected(own))
+    }
+
+    /// The row and the column, if the cursor is on one element.
+    pub fn element(&self) -> Option<[u64; 2]> {
+        let is_single = self.selected()?.window.iter().all(|side| side.end - side.start == 1);
+        is_single.then_some(self.cursor)
+    }
+
+    /// Puts the cursor on a marked element of the selected patch, so that zooming leads there.
+    fn aim(&mut self) {
+        let mut window =
+            self.selected().filter(|own| own.is_marked()).map(|own| own.window.clone());
+        while let Some(own) = window.take() {
+            self.cursor = [own[0].start, own[1].start];
+            let marked =
+                self.map.patches(&own, [ZOOM; 2]).into_iter().flatten().find(Patch::is_marked);
+            window = marked.map(|part| part.window).filter(|part| *part != own);
+        }
+    }
+
+    fn next_mark(&mut self) {
+        let all = self.patches.iter().flatten();
+        let later = all.clone().skip_while(|own| !self.is_selected(own)).skip(1);
+        if let Some(found) = later.chain(all).find(|own| own.is_marked()) {
+            self.cursor = [found.window[0].start, found.window[1].start];
+            self.aim();
+        }
+    }
+
+    fn zoom_in(&mut self) {
+        let Some((window, room)) = self.drawn.clone().filter(|_| self.element().is_none()) else {
+            return;
+        };
+        self.windows.push([0, 1].map(|axis| {
+            let side = &window[axis];
+            let size = ((side.end - side.start) / ZOOM).max(room[axis]).min(side.end - side.start);
+            let start =
+                self.cursor[axis].saturating_sub(size / 2).clamp(side.start, side.end - size);
+            start..start + size
+        }));
+        self.fit(room);
+    }
+
+    fn shift(&mut self, axis: usize, is_forwards: bool) {
+        let Some(side) = self.selected().map(|own| own.window[axis].clone()) else { return };
+        let wanted = if is_forwards { Some(side.end) } else { side.start.checked_sub(1) };
+        let Some(at) = wanted.filter(|own| self.map.whole()[axis].contains(own)) else { return };
+        self.cursor[axis] = at;
+        // At the edge, the windows follow.
+        for shown in
+            self.windows.iter_mut().map(|own| &mut own[axis]).filter(|own| !own.contains(&at))
+        {
+            let size = shown.end - shown.start;
+            *shown = if is_forwards { at + 1 - size..at + 1 } else { at..at + size };
+        }
+        self.drawn.clone().into_iter().for_each(|(_, room)| self.fit(room));
+        self.aim();
+    }
+
+    /// False if the key closes it.
+    pub fn press(&mut self, key: KeyCode) -> bool {
+        match key {
+            KeyCode::Up | KeyCode::Char('k') => self.shift(0, false),
+            KeyCode::Down | KeyCode::Char('j') => self.shift(0, true),
+            KeyCode::Left | KeyCode::Char('h') => self.shift(1, false),
+            KeyCode::Right | KeyCode::Char('l') => self.shift(1, true),
+            KeyCode::Enter | KeyCode::Char('+') => self.zoom_in(),
+            KeyCode::Backspace | KeyCode::Char('-') => {
+                self.windows.truncate((self.windows.len() - 1).max(1))
+            }
+            KeyCode::Char('!') => self.next_mark(),
+            _ => return false,
+        }
+        true
+    }
+}
