@@ -2,7 +2,7 @@
 //!
 //! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
 //! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`, `launch`,
-//! `pytorch`, `rerun`) to run only those.
+//! `pytorch`, `rerun`, `check`) to run only those.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -342,6 +342,21 @@ fn reruns() -> String {
     )
 }
 
+fn checks() -> String {
+    let program = build("norm.cu", support::needs::OPTIMISED);
+    let (tracing, found) =
+        timed(|| ours(&[&program, "3"], &[]).check(&Default::default()).unwrap());
+    assert_eq!(found.findings[0].party.coordinates.block.0, [6001, 0, 0]);
+    let stop = format!("break norm.cu:{}", line_of("norm.cu", "// done"));
+    let mut session = ours(&[&program, "1"], &[&stop, "run"]);
+    let dump = format!("dump {} large", scratch().join("large.npy").display());
+    let [reading, summing] =
+        [&dump, "stats large"].map(|line| timed(|| execute(&mut session, line)).0);
+    format!(
+        "`check` from the start to one NaN row of a layer norm: {tracing:.2} s. 256 MiB: `dump` {reading:.2} s, `stats` {summing:.2} s"
+    )
+}
+
 fn main() {
     if !warpdbg_debugger::tools::has_gpu() {
         return eprintln!("skipped: this benchmark needs a GPU");
@@ -375,6 +390,7 @@ fn main() {
     notes.extend(wanted("lazy").then(many_kernels));
     notes.extend(wanted("launch").then(late_launch));
     notes.extend(wanted("rerun").then(reruns));
+    notes.extend(wanted("check").then(checks));
     notes.extend(wanted("pytorch").then(pytorch_loop));
     println!();
     notes.iter().for_each(|note| println!("- {note}"));

@@ -59,6 +59,13 @@ fn check_finds_each_bug() {
             json!([0, 64, line("only half") + 1]),
         ),
         (
+            "idle_lanes",
+            "divergent-barrier",
+            4 * 64,
+            at(0, 0, "even lanes"),
+            json!([0, 1, line("even lanes") + 1]),
+        ),
+        (
             "two_barriers",
             "divergent-barrier",
             4 * 32,

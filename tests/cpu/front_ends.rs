@@ -1,12 +1,15 @@
 //! The screen and an editor, on the demo's kernel. Neither needs the toolkit.
 
 use crate::support::dap_client::Client;
+use crate::support::needs::{DEBUG, build};
 use crate::support::pty::Terminal;
 use crate::support::{binary, line_of, named, source};
 use serde_json::{Value, json};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![&[]; the_demo_goes_anywhere_without_a_gpu, an_editor_steps_both_ways]
+    let mut all = crate::trials![crate::NVCC; the_screen_zooms_to_a_nan_and_opens_a_finding];
+    all.extend(crate::trials![&[]; the_demo_goes_anywhere_without_a_gpu, an_editor_steps_both_ways, an_editor_has_data_breakpoints]);
+    all
 }
 
 fn the_demo_goes_anywhere_without_a_gpu() {
@@ -31,7 +34,7 @@ pub fn local(client: &mut Client, thread: &Value, name: &str) -> Value {
     named(&variables["variables"], name)["value"].clone()
 }
 
-fn an_editor_steps_both_ways() {
+fn editor_on_demo() -> Client {
     let (mut client, demo) = (Client::start(&binary()), source("demo.cu"));
     client.request("initialize", json!({"adapterID": "warpdbg"}));
     let launch = json!({
@@ -39,6 +42,11 @@ fn an_editor_steps_both_ways() {
         "grid": [4], "block": 32, "args": "count:256 zeros:128", "stopAtEntry": true,
     });
     client.request("launch", launch);
+    client
+}
+
+fn an_editor_steps_both_ways() {
+    let (mut client, demo) = (editor_on_demo(), source("demo.cu"));
     let wanted =
         json!([{"line": line_of("demo.cu", "float sample ="), "condition": "me == 70 && i == 1"}]);
     let set =
@@ -58,4 +66,47 @@ fn an_editor_steps_both_ways() {
     client.request("continue", json!({"threadId": thread}));
     assert_eq!(client.event("exited")["exitCode"], 0);
     client.request("disconnect", json!({}));
+}
+
+fn an_editor_has_data_breakpoints() {
+    let mut client = editor_on_demo();
+    client.request("configurationDone", json!({}));
+    let thread = client.event("stopped")["threadId"].take();
+    let place = client.request("dataBreakpointInfo", json!({"name": "scores[70]"}));
+    let wanted = json!([{"dataId": place["dataId"], "accessType": "write"}]);
+    let set = client.request("setDataBreakpoints", json!({"breakpoints": wanted}));
+    assert_eq!(set["breakpoints"][0]["verified"], true, "{set}");
+    for command in ["continue", "reverseContinue"] {
+        client.request(command, json!({"threadId": thread}));
+        let stop = client.event("stopped");
+        assert_eq!(
+            json!([stop["reason"], stop["hitBreakpointIds"][0]]),
+            json!(["data breakpoint", set["breakpoints"][0]["id"]])
+        );
+        assert!(local(&mut client, &stop["threadId"], "me").as_str().unwrap().starts_with("70"));
+    }
+    client.request("disconnect", json!({}));
+}
+
+fn the_screen_zooms_to_a_nan_and_opens_a_finding() {
+    let program = build("silent.cu", DEBUG);
+    let words = [
+        "kernel",
+        "--cpu",
+        &program,
+        "roots",
+        "--grid=512",
+        "--block=128",
+        "--arg=count:65536",
+        "--arg=zeros:65536",
+    ];
+    let mut screen = Terminal::start(&words);
+    screen.shows("roots").press("C").shows("from sqrt(-4)").press("\r").shows("recomputed shifted");
+    screen
+        .press(":next\r:next\r:next\r:map out by 128\r")
+        .shows("1 NaN")
+        .press("\r\r\r")
+        .shows("out[300] = NaN");
+    screen.press("O").shows("sqrt gives NaN").press(" q");
+    assert_eq!(screen.exit_status(), 1);
 }

@@ -16,6 +16,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_twin_from_edited_source_is_refused,
         flags_come_from_the_build_and_the_result_is_kept,
         an_editor_says_which_world_it_shows,
+        a_capture_takes_a_twin,
     ]
 }
 
@@ -208,4 +209,9 @@ fn an_editor_says_which_world_it_shows() {
     client.request("evaluate", json!({"expression": "rerun off", "context": "repl"}));
     client.event("stopped");
     assert!(!is_rerun(&mut client));
+}
+
+fn a_capture_takes_a_twin() {
+    let stored = crate::support::root().join("tests/fixtures/format1.wdc");
+    crate::support::tiled::check_capture(text(&stored));
 }

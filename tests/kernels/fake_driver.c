@@ -37,6 +37,13 @@ int cuMemAlloc_v2(size_t *address, size_t size) {
   return 0;
 }
 
+// Memory holds -1 throughout, and one NaN once the launches' numbers add up to 100.
+int cuMemcpyDtoH_v2(unsigned *to, size_t from, size_t size) {
+  memset(to, 0xff, size);
+  if (fake_sum >= 100) to[5] = 0x7fffffff;
+  return 0;
+}
+
 int cuLaunchKernel(const char *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                    unsigned depth, unsigned shared, void *stream, void **arguments, void **extra) {
   if (width > 512 || extra) return INVALID;

@@ -82,6 +82,13 @@ KERNEL(partial_barrier) {
   out[ME] = ((volatile float *)cell)[T];
 }
 
+KERNEL(idle_lanes) {
+  __shared__ float cell[128];
+  cell[T] = in[ME];
+  if (T % 2 == 0) __syncthreads(); // even lanes
+  if (T == 0) out[ME] = cell[2];
+}
+
 KERNEL(two_barriers) {
   if (T < 32) {
     out[ME] = 1;

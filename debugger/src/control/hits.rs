@@ -110,8 +110,10 @@ impl Session {
         let (process, request) = (self.process()?, &breakpoint.request);
         let wanted = match stepped.filter(|_| request.stops()) {
             Some(id) => Wanted::Stepped(id),
-            // At a launch's stub, an earlier launch may have come to it unreported.
-            None if halt.thread.is_none() && breakpoint.is_named_by(halt) => Wanted::All,
+            // While the host halts, as in a launch's stub, cuda-gdb reports no warp that comes to it.
+            None if halt.thread.is_none() && matches!(halt.reason, HaltReason::Breakpoint(_)) => {
+                Wanted::All
+            }
             // The user would rather stay with the thread in focus.
             None if request.is_plain() => Wanted::One { preferred: self.gpu_focus().ok() },
             None => Wanted::All,

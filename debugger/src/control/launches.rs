@@ -8,7 +8,7 @@ use super::{Breakpoints, Location};
 use crate::agent::{Log, LoggedSources};
 use crate::coordinates::ThreadId;
 use crate::report::Launches;
-use crate::target::Live;
+use crate::target::{Live, Modules};
 use crate::{Error, Result, Session, Target};
 use std::collections::HashSet;
 use warpdbg_agent::log::Kernel;
@@ -35,9 +35,14 @@ fn is_named(kernel: &Kernel, location: &Location) -> bool {
 }
 
 /// A line or a device function can belong to any kernel.
-fn kernels_at<'a>(log: &'a Log, location: &Location) -> Vec<&'a Kernel> {
+fn kernels_at<'a>(log: &'a Log, location: &Location, known: &Modules) -> Vec<&'a Kernel> {
+    let is_kernel = |name| {
+        known.0.iter().flat_map(|own| own.module.functions_named(name)).any(|own| own.is_kernel)
+    };
     let mut all: Vec<_> = log.journal.kernels.values().collect();
-    if all.iter().any(|kernel| is_named(kernel, location)) {
+    if all.iter().any(|kernel| is_named(kernel, location))
+        || matches!(location, Location::Function(name) if is_kernel(name))
+    {
         all.retain(|kernel| is_named(kernel, location));
     }
     all
@@ -50,11 +55,11 @@ pub(super) fn needs_agent(what: &'static str) -> Error {
 impl Breakpoints {
     /// Opens and closes each wait, by the launches that have been made or are about to be. Gives a
     /// warning for each that is too late.
-    fn count_launches(&mut self, log: &Log) -> Vec<String> {
+    fn count_launches(&mut self, log: &Log, known: &Modules) -> Vec<String> {
         let mut warnings = Vec::new();
         for breakpoint in self.iter_mut() {
             let Some(wait) = &mut breakpoint.launch else { continue };
-            let kernels = kernels_at(log, &breakpoint.request.location);
+            let kernels = kernels_at(log, &breakpoint.request.location, known);
             let current = kernels.iter().filter(|kernel| kernel.launches == wait.number);
             wait.open = current.map(|kernel| kernel.symbol.clone()).collect();
             wait.was_open |= !wait.open.is_empty();
@@ -106,7 +111,8 @@ impl Session {
 
     pub(super) fn count_launches(&mut self) -> Result<()> {
         let Some(log) = self.log()? else { return Ok(()) };
-        let warnings = self.breakpoints.count_launches(&log);
+        let known = self.known_modules();
+        let warnings = self.breakpoints.count_launches(&log, &known);
         warnings.into_iter().for_each(|warning| self.warn_once(warning));
         Ok(())
     }
@@ -131,7 +137,9 @@ impl Session {
     pub(super) fn missed_launch(&self, breakpoint: &Breakpoint) -> Option<String> {
         let wait = breakpoint.launch.as_ref().filter(|wait| !wait.was_open)?;
         let log = self.log().ok().flatten();
-        let kernels = log.iter().flat_map(|log| kernels_at(log, &breakpoint.request.location));
+        let kernels = log
+            .iter()
+            .flat_map(|log| kernels_at(log, &breakpoint.request.location, &self.known_modules()));
         let last = kernels.map(|kernel| kernel.launches).max();
         let last = last.map(|last| format!(", and the last was number {last}"));
         Some(format!("it waits for launch {}{}", wait.number, last.unwrap_or_default()))

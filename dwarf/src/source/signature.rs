@@ -3,11 +3,17 @@
 use super::lexer::{self, Token};
 use crate::types::Type;
 
-/// Those of `function`, whose definition starts at or after `line`.
+/// Those of `function`, whose definition starts at or after `line`, or else is a kernel's that
+/// holds it.
 pub fn parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<Option<String>>> {
-    let tokens: Vec<_> = lexer::code(text).skip_while(|token| token.line < line).collect();
-    let head = tokens.iter().position(|token| token.is("{"))?;
-    let name = tokens[..head].iter().position(|token| token.is(function))?;
+    let tokens: Vec<_> = lexer::code(text).collect();
+    let named_from = |start: usize| {
+        let mut head = (start..tokens.len()).take_while(|&at| !tokens[at].is("{"));
+        head.find(|&at| tokens[at].is(function))
+    };
+    let start = tokens.partition_point(|token| token.line < line);
+    let enclosing = || named_from(tokens[..start].iter().rposition(|own| own.is("__global__"))?);
+    let name = named_from(start).or_else(enclosing)?;
     let list = tokens[name + 1..].split_first().filter(|(open, _)| open.is("("))?.1;
     declarators(list)
 }

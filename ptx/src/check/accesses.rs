@@ -145,7 +145,7 @@ impl Scene<'_> {
     pub fn access(&mut self, touches: &[Touch]) {
         let (plan, site, warp) = (self.plan, self.log.site(self.step), self.step.first.warp());
         if touches.iter().any(|own| own.space != Space::Local) && !plan.is_parameter {
-            self.block.interval.access(site, self.step, self.core.mask);
+            self.block.interval.work(site, self.step, self.core.mask);
         }
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {

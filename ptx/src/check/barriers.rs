@@ -14,8 +14,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 #[derive(Default)]
 pub(super) struct Interval {
     arrivals: Vec<(Step, usize)>,
-    /// By warp, the lanes that have used memory at each site, and when they first did.
-    accesses: FxHashMap<(Site, usize), (u32, Step)>,
+    /// By warp, the lanes that have used memory or made a choice at each site, and when they first did.
+    work: FxHashMap<(Site, usize), (u32, Step)>,
 }
 
 /// Whether control can go from one statement to the other. Both stacks are innermost first.
@@ -34,8 +34,8 @@ fn leads_to(layout: &Layout, from: &[u64], to: &[u64]) -> Option<bool> {
 }
 
 impl Interval {
-    pub fn access(&mut self, site: Site, step: &Step, lanes: u32) {
-        self.accesses.entry((site, step.first.warp())).or_insert((0, *step)).0 |= lanes;
+    pub fn work(&mut self, site: Site, step: &Step, lanes: u32) {
+        self.work.entry((site, step.first.warp())).or_insert((0, *step)).0 |= lanes;
     }
 
     pub fn arrive(&mut self, step: &Step, barrier: usize) {
@@ -54,13 +54,13 @@ impl Interval {
         // Warps with parts of their own meet at other numbers.
         let mut others = all.iter().filter(|_| barrier == 0).map(|step| leader(step, step.lanes));
         let elsewhere = others.find(|own| own.site != site);
-        let accesses = std::mem::take(&mut self.accesses);
-        let common: FxHashSet<_> = accesses
+        let work = std::mem::take(&mut self.work);
+        let common: FxHashSet<_> = work
             .iter()
             .filter(|((_, warp), own)| own.0 & present[*warp] != 0)
             .map(|(key, _)| key.0)
             .collect();
-        let mut alone: Vec<Moment> = accesses
+        let mut alone: Vec<Moment> = work
             .iter()
             .filter(|((site, _), _)| !common.contains(site))
             .map(|(_, (lanes, step))| leader(step, *lanes))

@@ -151,6 +151,7 @@ impl Observer for Checker {
         let scene = &mut self.scene(core, step, plan);
         scene.block.alive[step.first.warp()] = core.alive;
         if let Some(row) = plan.guard.map(|row| step.first_row + row) {
+            scene.block.interval.work(scene.log.site(step), step, step.lanes);
             for lane in lanes(scene.tags().lanes(row) & step.lanes) {
                 scene.depend_on(scene.tags().get(row, lane), lane);
             }

@@ -87,9 +87,9 @@ impl Check {
         let site = log.site_at(stack, fault.at.address);
         match &fault.kind {
             FaultKind::Unsupported(what) => {
-                drop(log.gaps.insert((Gap::Unsupported(what.clone()), site)))
+                log.gaps.extend([(Gap::Unsupported(what.clone()), site)])
             }
-            FaultKind::Unknown => drop(log.gaps.insert((Gap::Unknown, site))),
+            FaultKind::Unknown => log.gaps.extend([(Gap::Unknown, site)]),
             kind => fault.at.threads().for_each(|thread| {
                 let party = Moment { thread, time: state.time() - 1, site };
                 log.add(Kind::Fault, (party, None), || Problem::Fault(kind.clone()));

@@ -233,9 +233,9 @@ impl<'a> Tracer<'a> {
         let own_call = self.before(&trail, datum.thread, datum.time);
         let mut own_call =
             own_call.take_while(|scene| scene.visit.callers.len() >= datum.callers.len());
-        let found = own_call.find_map(|scene| {
-            let defines = || scene.statement.defines.contains(&register);
-            (scene.visit.callers.len() == datum.callers.len() && defines()).then_some(scene)
+        let found = own_call.find(|scene| {
+            scene.visit.callers.len() == datum.callers.len()
+                && scene.statement.defines.contains(&register)
         });
         let Some(scene) = found else { return (datum.clone(), Making::Lost) };
         let made = Datum { time: scene.visit.time, address: scene.visit.address, ..datum.clone() };

@@ -6,10 +6,12 @@ use crate::diagnose::memcheck::{log_lines, parse_frame};
 use crate::diagnose::unattended::run_quietly;
 use crate::events::Event;
 use crate::report::{Checked, Finding, FindingKind, Party, Site, is_users};
-use crate::{Error, Launch, Result, Session, files, tools};
+use crate::{Launch, Result, Session, files, tools};
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Instant;
+use warpdbg_dwarf::names;
 
 const TOOLS: [&str; 4] = ["memcheck", "racecheck", "synccheck", "initcheck"];
 /// Each costs four runs of the program.
@@ -49,6 +51,11 @@ fn parse_error(lines: &[&str], kernel: &str) -> Option<Finding> {
     let is_own = |site: &Site| {
         is_users(site) || site.file.as_ref().is_some_and(|file| file.ends_with(".cu"))
     };
+    let outermost = frames.clone().next_back()?.function;
+    let stem = |name: &str| names::last_word(name.split('<').next().unwrap_or(name)).to_owned();
+    if lines[0].starts_with("Uninitialized") && stem(&outermost) != stem(kernel) {
+        return None;
+    }
     let party = party(block, thread, frames.clone().find(is_own).or(frames.next())?)?;
     let what = match lines[0] {
         _ if lines.iter().any(|line| line.ends_with("is misaligned")) => FindingKind::Misaligned,
@@ -85,6 +92,21 @@ fn parse(lines: &[&str], kernel: &str) -> Vec<Finding> {
     all
 }
 
+/// compute-sanitizer's own choice of one launch miscounts, so it checks all of a kernel's.
+fn arguments(tool: &str, kernel: &str, log: &Path, launch: &Launch) -> Vec<OsString> {
+    let usual = "--print-limit 200 --show-backtrace device --report-api-errors no --tool";
+    let mut all: Vec<OsString> = usual.split(' ').chain([tool]).map(Into::into).collect();
+    if tool == "racecheck" {
+        all.extend(["--racecheck-report".into(), "hazard".into()]);
+    }
+    // initcheck must see what the other kernels write.
+    if tool != "initcheck" {
+        all.extend(["--kernel-name".into(), format!("kns={kernel}").into()]);
+    }
+    all.extend(["--log-file".into(), log.into(), launch.program.clone().into()]);
+    [all, launch.arguments.clone()].concat()
+}
+
 impl Session {
     pub(super) fn sanitize(
         &self,
@@ -100,34 +122,22 @@ impl Session {
                     return Ok(());
                 }
             };
-        let (folder, end, mut seen) = (files::private_folder()?, self.time_limit(), HashSet::new());
+        let (folder, mut seen) = (files::private_folder()?, HashSet::new());
         for choice in choices.iter().filter(|own| seen.insert(&own.kernel)).take(MAX_KERNELS) {
-            let mut finished = Vec::new();
-            for tool in TOOLS.into_iter().take_while(|_| Instant::now() < end) {
-                self.notify(Event::Progress(format!("running {tool} on {}", choice.name())));
-                let log = folder.path().join(tool);
-                let flags = format!(
-                    "--tool {tool} --print-limit 200 --show-backtrace device --report-api-errors no --launch-count 1 --launch-skip {}{}",
-                    choice.launch - 1,
-                    if tool == "racecheck" { " --racecheck-report hazard" } else { "" }
+            let (name, mut finished) = (names::short_name(&choice.kernel), Vec::new());
+            for tool in TOOLS {
+                self.notify(Event::Progress(format!("running {tool} on {name}")));
+                let (log, end) = (
+                    folder.path().join(format!("{tool}{}", report.notes.len())),
+                    self.time_limit(),
                 );
-                let mut arguments: Vec<OsString> = flags.split(' ').map(Into::into).collect();
-                let filter = format!("kns={}", choice.kernel);
-                arguments.extend([
-                    "--kernel-name".into(),
-                    filter.into(),
-                    "--log-file".into(),
-                    log.clone().into(),
-                ]);
-                arguments.extend(
-                    [launch.program.clone().into()].into_iter().chain(launch.arguments.clone()),
-                );
+                let arguments = arguments(tool, &choice.kernel, &log, launch);
                 let wrapped = Launch { program: program.clone(), arguments, ..launch.clone() };
                 run_quietly(&wrapped, &self.context.interrupt, || Instant::now() >= end)?;
-                let text = std::fs::read(&log).map_err(Error::file("read", &log))?;
+                // One that was stopped at once has written nothing.
+                let text = std::fs::read(&log).unwrap_or_default();
                 let text = String::from_utf8_lossy(&text);
-                let (lines, name) =
-                    (log_lines(&text), warpdbg_dwarf::names::short_name(&choice.kernel));
+                let lines = log_lines(&text);
                 report.findings.extend(
                     parse(&lines, &name).into_iter().map(|own| Finding { tool: Some(tool), ..own }),
                 );
@@ -139,10 +149,55 @@ impl Session {
                 }
             }
             report.note(match finished.is_empty() {
-                true => format!("compute-sanitizer gave no verdict on {}.", choice.name()),
-                false => format!("compute-sanitizer has run {} on {}. It does not look for NaNs, or for races in global memory.", finished.join(", "), choice.name()),
+                true => format!("compute-sanitizer gave no verdict on {name}."),
+                false => format!("compute-sanitizer has run {} on {name}. It does not look for NaNs, or for races in global memory.", finished.join(", ")),
             });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In the form of compute-sanitizer 13.0.
+    const LOG: &str = "\
+========= COMPUTE-SANITIZER
+========= Error: Potential RAW hazard detected at __shared__ 0x5fc in block (2,0,0) :
+=========     Write Thread (127,0,0) at flip(int *, int)+0xe0 in flip.cu:12
+=========     Read Thread (128,0,0) at flip(int *, int)+0xf0 in flip.cu:14
+=========     Current Value : 127
+========= 
+========= Warning: (Warp Level Programming) Potential WAR hazard detected at __shared__ 0x448 in block (2,0,0) :
+=========     Read Thread (1,0,0) at flip(int *, int)+0xf0 in flip.cu:14
+=========     Write Thread (0,0,0) at flip(int *, int)+0xe0 in flip.cu:12
+========= 
+========= Barrier error detected. Divergent thread(s) in warp.
+=========     at void flip<(int)64>(T1 *, long)+0x5f0 in flip.cu:41
+=========     by thread (4,0,0) in block (0,0,0)
+========= 
+========= Uninitialized __global__ memory read of size 1 bytes
+=========     at other(float *)+0xbc0 in flip.cu:31
+=========     by thread (2,15,0) in block (0,3,0)
+========= 
+========= Host API memory access error at host access to 0x7f7028805000 of size 9,996 bytes
+========= 
+========= ERROR SUMMARY: 5 errors
+";
+
+    #[test]
+    fn findings_fold_and_keep_to_their_kernel() {
+        let facts = |own: &Finding| {
+            let other = own.other.as_ref().map(|other| other.coordinates.thread.0[0]);
+            (own.what, own.party.coordinates.thread.0[0], own.party.site.line, own.count, other)
+        };
+        assert_eq!(
+            Vec::from_iter(parse(&log_lines(LOG), "flip<64>").iter().map(facts)),
+            [
+                (FindingKind::Race, 127, Some(12), 2, Some(128)),
+                (FindingKind::DivergentBarrier, 4, Some(41), 1, None)
+            ]
+        );
     }
 }

@@ -24,6 +24,10 @@ const LIBRARIES: [&str; 9] = [
     "libcutensor",
 ];
 
+/// A launch from Python has no native stack, so there only its symbol tells.
+const LIBRARY_SYMBOLS: [&str; 8] =
+    ["_ZN2at", "_ZN3c10", "cublas", "cudnn", "nccl", "nvjet_", "_xmma_", "ampere_"];
+
 /// One launch to check.
 #[derive(Debug, Clone)]
 pub(super) struct Choice {
@@ -66,15 +70,13 @@ fn kernels(log: &Log, nans: &[NewNans]) -> Vec<LaunchedKernel> {
     let describe = |kernel: &warpdbg_agent::log::Kernel| {
         let launch = log.journal.launches.iter().find(|own| own.kernel == kernel.number);
         let objects = launch.map(|own| log.objects(own.stack)).unwrap_or_default();
-        // Python itself may have been called by a library.
-        let mut native =
-            objects.iter().take_while(|path| !path.to_string_lossy().contains("bin/python"));
         let own = nans.iter().filter(|own| own.kernel == kernel.number);
         let first = own.clone().next().map(|own| own.launch);
         LaunchedKernel {
             symbol: kernel.symbol.clone(),
             launches: kernel.launches,
-            is_from_library: native.any(is_library),
+            is_from_library: objects.iter().any(is_library)
+                || LIBRARY_SYMBOLS.iter().any(|own| kernel.symbol.contains(own)),
             nans: own.filter(|own| Some(own.launch) == first).max_by_key(|own| own.count).copied(),
         }
     };

@@ -115,7 +115,11 @@ impl<'a> Words<'a> {
     }
 
     fn place(&self, place: &Location) -> String {
+        let is_whole = place.region.as_ref().is_some_and(|own| {
+            own.bytes == (place.address..place.address.saturating_add(place.size))
+        });
         match (self.nearest(place), place.space) {
+            (Some(Nearest { name, .. }), Space::Shared) if is_whole => name,
             (Some(Nearest { name, element: Some(element), .. }), _) => format!("{name}[{element}]"),
             (Some(Nearest { name, offset, .. }), _) => format!("byte {offset} of {name}"),
             (None, Space::Local) => "local memory".to_owned(),
