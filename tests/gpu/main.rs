@@ -51,7 +51,7 @@ fn main() -> std::process::ExitCode {
         agent::trials(),
         reruns::trials(),
         checks::trials(),
-        trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run],
+        trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())
 }

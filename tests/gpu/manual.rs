@@ -5,20 +5,27 @@ use crate::support::{Run, binary, root};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-const PAGES: [&str; 7] =
-    ["tutorial", "states", "scripts", "crashes", "recordings", "reruns", "captures"];
 /// A command with one of these is about the reader's own program.
 const PLACEHOLDERS: [&str; 2] = ["PID", "train.py"];
 
 pub fn its_examples_run() {
-    let folder = scratch().join("manual");
+    assert!(run_examples(&["tutorial", "states", "scripts", "crashes", "recordings"]) > 20);
+}
+
+pub fn its_rerun_examples_run() {
+    assert!(run_examples(&["reruns", "captures", "wrong-results"]) > 8);
+}
+
+/// A page may use what one before it has built. Gives the number of commands.
+fn run_examples(pages: &[&str]) -> usize {
+    let folder = scratch().join(pages[0]);
     std::fs::create_dir(&folder).unwrap();
     symlink(binary(), folder.join("warpdbg")).unwrap();
     for name in ["kernels", "tests"] {
         symlink(root().join(name), folder.join(name)).unwrap();
     }
     let mut count = 0;
-    for page in PAGES {
+    for &page in pages {
         let text = std::fs::read_to_string(root().join(format!("docs/{page}.md"))).unwrap();
         let (mut commands, mut typed) = (Vec::new(), String::new());
         for (index, part) in text.split("```").enumerate() {
@@ -48,8 +55,9 @@ pub fn its_examples_run() {
                     .arg(tool("nvcc").parent().unwrap())
                     .current_dir(&folder),
             );
-            let finds_a_bug = ["explain", "compare"].iter().any(|word| command.contains(word))
-                && !command.contains("--core");
+            let finds_a_bug =
+                ["explain", "compare", "check "].iter().any(|word| command.contains(word))
+                    && !command.contains("--core");
             assert_eq!(
                 done.status,
                 i32::from(finds_a_bug),
@@ -61,5 +69,5 @@ pub fn its_examples_run() {
             count += 1;
         }
     }
-    assert!(count > 20, "only {count} examples");
+    count
 }
