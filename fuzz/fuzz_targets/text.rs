@@ -1,10 +1,6 @@
 //! The input is tried as MI output, a script, coordinates, a `.npy` header and an expression.
 #![no_main]
 
-#[path = "../../kernels/src/npy.rs"]
-#[allow(dead_code)]
-mod npy;
-
 use std::cell::RefCell;
 use warpdbg_debugger::command::{Script, completions};
 use warpdbg_debugger::coordinates::{Dim3, Span};
@@ -23,8 +19,8 @@ thread_local! {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     mi::parse_line(input);
     let length = (input.len() as u16).to_le_bytes();
-    let _ = npy::read_header(&mut &[b"\x93NUMPY\x01\x00", &length[..], input].concat()[..]);
-    let _ = npy::read_header(&mut &input[..]);
+    let _ = warpdbg_debugger::npy::read(&[b"\x93NUMPY\x01\x00", &length[..], input].concat());
+    let _ = warpdbg_debugger::npy::read(input);
     let Ok(text) = str::from_utf8(input) else { return };
     // A script is only parsed: running one could write files and start programs.
     let _ = Script::default().add_command(text);
