@@ -45,6 +45,8 @@ fn check_finds_each_bug() {
         ("lockstep", "race", 512, at(0, 0, "neighbour's read"), at(0, 1, "lane's write")),
         ("lost_update", "race", 4, at(0, 0, "across blocks"), at(1, 0, "across blocks")),
         ("unfenced", "race", 3, at(3, 0, "gathered"), at(0, 5, "partial result")),
+        ("late_zero", "race", 1, at(0, 0, "zeroed"), at(1, 0, "added")),
+        ("early_reset", "race", 1, at(0, 0, "counted"), at(3, 0, "reset")),
         ("half_filled", "uninitialised", 4 * 32, at(0, 96, "unfilled"), at(0, 96, "unfilled")),
         ("dirty_counts", "uninitialised", 512 / 8, at(0, 7, "uncounted"), at(0, 7, "uncounted")),
         ("one_past", "out-of-bounds", 1, at(3, 127, "one past"), none.clone()),
@@ -103,6 +105,8 @@ fn check_passes_correct_kernels() {
         "early_return",
         "same_flag",
         "locked",
+        "aggregated",
+        "last_resets",
         "handed_on",
     ];
     for flags in [OPTIMISED, DEBUG] {
@@ -128,6 +132,16 @@ fn check_gives_the_operands_of_a_nan() {
             made("overflow"),
             json!([["inf", "exp", [100.0], 1], ["nan", "div", ["inf", "inf"], 1]])
         );
+        let term: f64 = 2_f32.powi(127).to_string().parse().unwrap();
+        assert_eq!(made("atomic_overflow"), json!([["inf", "add", [term, term], 1]]));
+        assert_eq!(made("high_half"), json!([["inf", "mul", [260.0, 260.0], 1]]));
+        let steep = (0..512).filter(|me| f64::from(me / 2 * 3).cosh().is_infinite()).count();
+        for (name, count) in [("pole", 1), ("steep", steep)] {
+            let [own] = &findings(&silent(name, flags, &["check"]))[..] else {
+                panic!("{name} {flags}")
+            };
+            assert_eq!(json!([own["what"], own["count"]]), json!(["inf", count]));
+        }
         assert_eq!(made("log_of_zero"), json!([["inf", "log", [0.0], 1]]));
         assert_eq!(
             made("narrowed"),

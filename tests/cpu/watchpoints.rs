@@ -103,6 +103,7 @@ fn origin_finds_the_author_of_an_element() {
     let words = [&program, "transposed", "--grid=300,500", "--block=128", &input, &output];
     let run = kernel(&words, &[&element, "focus block 200,400", "origin arg0[5]"]);
     let step = &run.one("origin")["steps"][0];
+    assert!((run.stdout.clone() + &run.stderr).contains("not all blocks have run"));
     assert_eq!(
         json!([step["block"], step["thread"][0], step["line"]]),
         json!([[column / 16, row / 8, 0], row % 8 * 16 + column % 16, line("turned over")])

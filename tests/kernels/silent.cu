@@ -1,5 +1,6 @@
 // Bugs that do not crash, and correct kernels that look like them. Each takes `in` and `out`, and
 // runs in blocks of 128 threads.
+#include <cooperative_groups.h>
 #include <cuda_fp16.h>
 #include <math.h>
 #include <string.h>
@@ -42,6 +43,17 @@ template <bool has_fence> __device__ void last_block_sums(const float *in, float
 }
 KERNEL(unfenced) { last_block_sums<false>(in, out); }
 KERNEL(fenced) { last_block_sums<true>(in, out); }
+
+KERNEL(late_zero) {
+  if (ME == 0) out[0] = 0; // zeroed
+  __syncthreads();
+  atomicAdd(out, 1); // added
+}
+
+KERNEL(early_reset) {
+  if (T == 0) atomicAdd(out, 1); // counted
+  if (ME == 384) out[0] = 0; // reset
+}
 
 KERNEL(half_filled) {
   __shared__ float cell[128];
@@ -114,6 +126,19 @@ KERNEL(overflow) {
 KERNEL(log_of_zero) { out[ME] = logf(in[ME]); }
 
 KERNEL(narrowed) { ((__half *)out)[ME] = __float2half(in[ME] * 200); }
+
+KERNEL(atomic_overflow) {
+  if (T == 0) atomicAdd(out, 0x1p127f);
+}
+
+KERNEL(pole) { out[ME] = powf(in[ME], -0.5f); }
+
+KERNEL(steep) { ((double *)out)[ME / 2] = cosh((double)in[ME / 2] * 3); }
+
+KERNEL(high_half) {
+  __half2 pair = __floats2half2_rn(1, ME == 9 ? in[260] : 2);
+  ((__half2 *)out)[ME] = __hmul2(pair, pair);
+}
 
 KERNEL(doubled) {
   __shared__ float cell[128];
@@ -194,6 +219,18 @@ KERNEL(same_flag) {
   if (in[ME] > 3) any = 1;
   __syncthreads();
   out[ME] = any;
+}
+
+__device__ unsigned turn;
+
+KERNEL(aggregated) {
+  auto group = cooperative_groups::coalesced_threads();
+  unsigned first = group.thread_rank() == 0 ? atomicAdd(&turn, group.size()) : 0;
+  out[group.shfl(first, 0) + group.thread_rank()] = 1;
+}
+
+KERNEL(last_resets) {
+  if (T == 0 && atomicAdd(&turn, 1) == gridDim.x - 1) turn = 0;
 }
 
 __device__ int lock;

@@ -42,7 +42,16 @@ pub(super) fn dump(text: &str) -> Result<Action> {
         let buffer = session.buffer(session.viewpoint()?, &expression)?;
         buffer.save(&path)?;
         let count = plural(buffer.numbers.len() as u64, "element");
-        Ok(Report::message(format!("Wrote {count} of {} to {}.", expression.text, path.display())))
+        let from = if buffer.first == 0 {
+            String::new()
+        } else {
+            format!(", from [{}] on,", buffer.first)
+        };
+        Ok(Report::message(format!(
+            "Wrote {count} of {}{from} to {}.",
+            expression.text,
+            path.display()
+        )))
     })
 }
 
@@ -77,7 +86,10 @@ pub(super) fn diff(mut text: &str) -> Result<Action> {
 }
 
 pub(super) fn map(mut text: &str) -> Result<Action> {
-    let columns: Option<std::num::NonZeroU64> = take_last(&mut text, "by")?;
+    let columns: Option<u64> = take_last(&mut text, "by")?;
+    if columns == Some(0) {
+        return Err(Error::Syntax("a map has at least one column".into()));
+    }
     let expression = Expression::parse(text)?;
     action(move |session| {
         let (buffer, name) = (session.buffer(session.viewpoint()?, &expression)?, &expression.text);
@@ -86,7 +98,7 @@ pub(super) fn map(mut text: &str) -> Result<Action> {
             reference.map(|own| buffer.compare(name, &own.path, own.tolerance)).transpose()?;
         let (theirs, marks) =
             compared.map(|(_, columns, marks)| (columns, marks)).unwrap_or_default();
-        let map = HeatMap::new(name, buffer, columns.map(u64::from).or(theirs), marks);
+        let map = HeatMap::new(name, buffer, columns.or(theirs), marks);
         session.report_extended(ExtendedReport::Map(map.into()));
         Ok(())
     })

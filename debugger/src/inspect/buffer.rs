@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_dwarf::types::{Kind, Type};
 use warpdbg_dwarf::{Doubt, Space};
+use warpdbg_ptx::check::may_store_to;
 
 const CHUNK_BYTES: u64 = 32 << 20;
 const MAX_BYTES: u64 = 8 << 30;
@@ -85,6 +86,21 @@ impl Session {
         Some(Extent { element, address, first, shape: vec![(all.end - address) / size] })
     }
 
+    /// A GPU would have run them side by side, so a user may not expect the gap.
+    pub(crate) fn warn_of_missing_blocks(&self, address: u64) {
+        let Some(cpu) = self.backend.cpu().filter(|_| address != 0) else { return };
+        let state = cpu.shown();
+        let has_others = match state.launch().rerun() {
+            Some(_) => cpu.grid().blocks.volume() > 1,
+            None => state.next_block().is_some() && may_store_to(&state, Vec::new(), address),
+        };
+        if has_others {
+            self.report(Report::warning(
+                "not all blocks have run here, so what the others would write is missing",
+            ));
+        }
+    }
+
     /// `read` gets an offset and a size.
     fn read_extent(
         &self,
@@ -100,6 +116,7 @@ impl Session {
                 "only the first {count} elements of {text} lie in its allocation"
             )));
         }
+        self.warn_of_missing_blocks(extent.address);
         let mut bytes = Vec::new();
         for start in (0..size).step_by(CHUNK_BYTES as usize) {
             self.show_bytes_read(start, size)?;

@@ -148,7 +148,7 @@ impl fmt::Display for CheckedLaunch {
             all if all == self.blocks => write!(f, "{} of ", plural(all, "block"))?,
             some => write!(f, "only {some} of the {} of ", plural(self.blocks, "block"))?,
         }
-        f.write_str(&self.kernel)?;
+        f.write_str(&super::abridged(&self.kernel))?;
         self.launch.iter().try_for_each(|number| write!(f, ", launch {number}"))
     }
 }

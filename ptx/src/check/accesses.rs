@@ -5,7 +5,7 @@ use super::order::Strength;
 use super::plan::Flow;
 use super::races::Racer;
 use super::tags::{Cause, Event, Tag};
-use super::values::{may_be_special, number};
+use super::values::{as_float, may_be_special, number};
 use super::{Gap, Problem, Remark, Scene};
 use crate::machine::{LANES, Touch, lanes};
 use crate::syntax::{Class, Format, Space, Type};
@@ -119,6 +119,8 @@ impl Scene<'_> {
             moment,
             strength,
             value,
+            sees_updates: self.plan.ty.format().is_none()
+                && self.plan.outputs.iter().flatten().any(|own| own.is_read),
             pointer,
             order: &self.block.order,
             flags: self.flags,
@@ -269,6 +271,11 @@ impl Scene<'_> {
         let mut next = match tag {
             Tag::NotFinite(cause) if is_special => Some(cause),
             Tag::Padding(_) => return self.log.remarks.extend([(Remark::Padding, site)]),
+            Tag::None
+                if is_special && as_float(ty).is_some_and(|ty| number(ty, bits).is_infinite()) =>
+            {
+                return self.log.remarks.extend([(Remark::MeantInfinity, site)]);
+            }
             _ => return self.depend_on(tag, touch.lane),
         };
         let (storer, pointer) = (self.moment(site, touch.lane), self.pointer(touch));
@@ -282,12 +289,13 @@ impl Scene<'_> {
                         stored: stored(),
                     })
                 }
-                Event::Arithmetic { value, operation, operands, after } => {
+                Event::Arithmetic { value, operation, operands, in_library, after } => {
                     let kind = if value.is_nan() { Kind::Nan } else { Kind::Infinity };
                     self.log.add(kind, parties, || Problem::NotFinite {
                         value: *value,
                         operation: operation.clone(),
                         operands: operands.clone(),
+                        in_library: *in_library,
                         stored: stored(),
                     });
                     next = *after;
@@ -301,9 +309,14 @@ impl Scene<'_> {
             return Tag::Spoiled;
         }
         let Some(input) = self.plan.inputs.first() else { return Tag::None };
-        let given = self.tag(input, touch.lane);
+        let (mut given, mut bits) = (self.tag(input, touch.lane), self.saved[0][touch.lane]);
+        if given == Tag::None
+            && let Some(made) = self.atomic_overflow(ty, touch.lane)
+        {
+            (given, bits) = made;
+        }
         if touch.space == Space::Global {
-            self.publish(given, touch, site, (ty, self.saved[0][touch.lane]));
+            self.publish(given, touch, site, (ty, bits));
             return Tag::None;
         }
         let old = match self.read_tags(touch, site, ty) {

@@ -8,7 +8,7 @@ use super::races::Shadow;
 use super::regions::Regions;
 use super::tags::{BlockTags, Causes, Tag, WarpTags};
 use super::values::number;
-use super::{MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
+use super::{Lines, MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
 use crate::machine::{Core, LANES, Value, lanes};
 use crate::run::{Observer, Share, Step};
 use crate::{BadAccess, Launch, State, ThreadIndex, Time};
@@ -31,6 +31,7 @@ pub(super) struct Block {
 
 pub(super) struct Checker {
     launch: Arc<Launch>,
+    lines: Lines,
     plans: Vec<Option<Rc<[Plan]>>>,
     blocks: FxHashMap<u64, Block>,
     pub regions: Regions,
@@ -85,11 +86,24 @@ fn block<'a>(all: &'a mut FxHashMap<u64, Block>, rank: u64, launch: &Launch) -> 
 }
 
 impl Checker {
-    pub fn new(start: &State, allocations: Vec<Region>) -> Self {
+    pub fn new(start: &State, allocations: Vec<Region>, lines: Lines) -> Self {
         let (launch, regions) = (start.launch.clone(), Regions::new(start, allocations));
         let plans = vec![None; launch.program().layout().module().functions.len()];
         let (blocks, shadow, flags, causes, saved, log, ended, time) = Default::default();
-        Self { launch, plans, regions, blocks, shadow, flags, causes, saved, log, ended, time }
+        Self {
+            launch,
+            lines,
+            plans,
+            regions,
+            blocks,
+            shadow,
+            flags,
+            causes,
+            saved,
+            log,
+            ended,
+            time,
+        }
     }
 
     pub fn begin(&mut self, start: &State) {
@@ -106,7 +120,7 @@ impl Checker {
     }
 
     fn plans(&mut self, function: usize) -> Rc<[Plan]> {
-        let make = || plans(&self.launch, function, &mut self.regions).into();
+        let make = || plans(&self.launch, function, &mut self.regions, &self.lines).into();
         self.plans[function].get_or_insert_with(make).clone()
     }
 

@@ -61,6 +61,8 @@ pub enum Problem {
         value: f64,
         operation: String,
         operands: Vec<f64>,
+        /// It seems to be a step of a maths function, so the user has not written those operands.
+        in_library: bool,
         stored: Location,
     },
     /// The party loaded it, and the other stored what came of it.
@@ -91,6 +93,10 @@ pub enum Remark {
     Padding,
     /// A NaN was made, and then lost in a minimum, a maximum or a conversion.
     LostNan,
+    /// An infinity was made, and its `rsqrt` gave 0, as when a norm overflows.
+    LostInfinity,
+    /// An infinity from a constant or from the input was stored.
+    MeantInfinity,
 }
 
 /// Why something could not be judged.

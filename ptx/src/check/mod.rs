@@ -7,6 +7,7 @@ mod accesses;
 mod barriers;
 mod checker;
 mod finding;
+mod idioms;
 mod log;
 mod order;
 mod plan;
@@ -27,6 +28,9 @@ const MAX_SHADOW_BYTES: usize = 2 << 30;
 /// Times are kept in 32 bits.
 const MAX_TIME: Time = u32::MAX as Time - (1 << 20);
 
+/// The source line of the statement at an address. The PTX in a cubin does not have it.
+pub type Lines = Box<dyn Fn(u64) -> Option<u32>>;
+
 /// The check of one launch. Its blocks may come in one run or in many.
 pub struct Check(RefCell<Checker>);
 
@@ -38,8 +42,8 @@ pub fn may_store_to(start: &State, allocations: Vec<Region>, address: u64) -> bo
 
 impl Check {
     /// `allocations` are for a rerun, which has no buffers of its own.
-    pub fn new(start: &State, allocations: Vec<Region>) -> Self {
-        Self(Checker::new(start, allocations).into())
+    pub fn new(start: &State, allocations: Vec<Region>, lines: Lines) -> Self {
+        Self(Checker::new(start, allocations, lines).into())
     }
 
     /// Runs from a launch's beginning, with block `first` out of its turn. `is_over` is told how

@@ -1,15 +1,16 @@
 //! What a check needs to know of each statement. It is worked out once.
 
+use super::Lines;
+use super::idioms::{
+    constant, ends_logarithm, exponentials_argument, is_polled, library_statements, sets_field,
+};
 use super::order::Strength;
 use super::regions::Regions;
 use super::tags::Tag;
 use crate::Launch;
 use crate::decode::{Action, Frame};
 use crate::machine::{Destination, Source};
-use crate::syntax::{Body, Class, Operand, Space, Statement, Type};
-
-/// How far back the parts of one of the maths library's special cases lie.
-const IDIOM_REACH: usize = 12;
+use crate::syntax::{Body, Class, Operand, Space, Statement, Type, Virtual};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Flow {
@@ -78,6 +79,11 @@ pub(super) struct Plan {
     pub exchanges: bool,
     /// It adds +∞, as the maths library does to overflow.
     pub overflows: bool,
+    pub in_library: bool,
+    /// It is how a maths function could give an infinity without computing it.
+    pub may_overflow: bool,
+    pub is_from_bits: bool,
+    pub sets_field: bool,
 }
 
 fn flow(statement: &Statement) -> Flow {
@@ -113,65 +119,6 @@ fn flow(statement: &Statement) -> Flow {
     }
 }
 
-fn constant(body: &Body, operand: &Operand) -> Option<f64> {
-    match operand {
-        Operand::Single(bits) => Some(f32::from_bits(*bits).into()),
-        Operand::Double(bits) => Some(f64::from_bits(*bits)),
-        Operand::Register(own) => match body.only_definition(*own)?.1 {
-            copy if copy.operation() == "mov" => copy
-                .sources()
-                .first()
-                .filter(|own| own.register().is_none())
-                .and_then(|own| constant(body, own)),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
-/// The library gives `x * ∞ + ∞` for a bad argument, and then chooses -∞ if that was 0.
-fn ends_logarithm(body: &Body, index: usize) -> bool {
-    let (is, all) =
-        (|operand: &Operand, value| constant(body, operand) == Some(value), &body.statements);
-    let is_special_case = |own: &Statement| matches!((own.operation(), own.sources()), ("fma", [_, a, b]) if is(a, f64::INFINITY) && is(b, f64::INFINITY));
-    // A -G build chooses with a branch.
-    let is_choice = match all[index].operation() {
-        "mov" => body.starts_block(index) && all.get(index + 2).is_some_and(Statement::ends_block),
-        name => name == "selp",
-    };
-    let chooses =
-        |own: &Statement| own.sources().first().is_some_and(|own| is(own, f64::NEG_INFINITY));
-    let mut earlier = all[..index].iter().rev().take(IDIOM_REACH);
-    is_choice
-        && chooses(&all[index])
-        && earlier.find(|own| chooses(own) || is_special_case(own)).is_some_and(is_special_case)
-}
-
-/// The library's `expf` ends by scaling a power of two, whose exponent has this term.
-fn exponentials_argument<'a>(body: &'a Body, product: &Statement) -> Option<&'a Operand> {
-    const LOW_PART_OF_LOG2_E: f64 = f32::from_bits(0x32a5_7060) as f64;
-    let maker = |operand: &Operand, name| {
-        Some(body.only_definition(operand.register()?)?.1).filter(|own| own.operation() == name)
-    };
-    let power = product.sources().iter().find_map(|own| maker(own, "ex2"))?;
-    let [argument, factor, _] = maker(power.sources().first()?, "fma")?.sources() else {
-        return None;
-    };
-    (product.operation() == "mul" && constant(body, factor) == Some(LOW_PART_OF_LOG2_E))
-        .then_some(argument)
-}
-
-/// It lies in a loop that only looks at memory, so it waits for another thread.
-fn is_polled(body: &Body, index: usize) -> bool {
-    let changes = |own: &Statement| {
-        matches!(own.operation(), "bar" | "barrier")
-            || (own.operation() == "st" && !own.has("param") && !own.has("local"))
-    };
-    let later = body.statements[index..].iter().take_while(|own| !changes(own));
-    let mut starts = later.flat_map(|own| &own.targets).filter(|&&start| start <= index);
-    starts.any(|&start| !body.statements[start..index].iter().any(changes))
-}
-
 fn strength(body: &Body, index: usize) -> Strength {
     let statement = &body.statements[index];
     let has = |names: &[&str]| names.iter().any(|name| statement.has(name));
@@ -185,7 +132,12 @@ fn strength(body: &Body, index: usize) -> Strength {
     }
 }
 
-pub(super) fn plans(launch: &Launch, function: usize, regions: &mut Regions) -> Vec<Plan> {
+pub(super) fn plans(
+    launch: &Launch,
+    function: usize,
+    regions: &mut Regions,
+    lines: &Lines,
+) -> Vec<Plan> {
     let layout = launch.program().layout();
     let Some(body) = &layout.module().functions[function].body else { return Vec::new() };
     let (frame, mut is_read): (&Frame, _) =
@@ -195,6 +147,7 @@ pub(super) fn plans(launch: &Launch, function: usize, regions: &mut Regions) -> 
             is_read[own.0] = true;
         }
     }
+    let in_library = library_statements(layout, function, lines);
     let plan = |(index, statement): (usize, &Statement)| {
         let flow = if ends_logarithm(body, index) { Flow::Logarithm } else { flow(statement) };
         let mut sources = Vec::from_iter(statement.sources());
@@ -230,7 +183,25 @@ pub(super) fn plans(launch: &Launch, function: usize, regions: &mut Regions) -> 
             item.register()
                 .map(|own| Output { place: frame.register(own), is_read: is_read[own.0] })
         };
+        let is_float = |own: Virtual| body.registers[own.0].ty.format().is_some();
+        let is_move = statement.operation() == "mov";
+        let is_from_bits = is_move
+            && statement.defines.iter().all(|own| is_float(*own))
+            && values
+                .iter()
+                .flat_map(|own| own.leaves())
+                .filter_map(Operand::register)
+                .any(|own| !is_float(own));
+        let is_choice = flow == Flow::Select
+            || (is_move
+                && statement.defines.iter().any(|own| body.only_definition(*own).is_none()));
         Plan {
+            in_library: in_library[index],
+            may_overflow: in_library[index]
+                && (is_from_bits || is_choice)
+                && statement.defines.len() == 1,
+            is_from_bits,
+            sets_field: sets_field(body, index),
             flow,
             ty,
             operation: statement.operation().to_owned(),

@@ -1,4 +1,4 @@
-//! Holds each access against the last write and two reads of the same bytes.
+//! Holds each access against the last plain write, two atomic ones and two reads of the same bytes.
 
 use super::log::{Kind, Log, Moment, Site};
 use super::order::{BlockOrder, Flags, Strength};
@@ -31,6 +31,10 @@ impl Stamp {
         ThreadIndex { block: self.block.into(), rank: self.rank.into() }
     }
 
+    fn agrees_with(&self, other: &Self) -> bool {
+        self.has_value && other.has_value && self.value == other.value
+    }
+
     fn moment(&self) -> Moment {
         Moment { thread: self.thread(), time: self.time.into(), site: self.site }
     }
@@ -41,6 +45,8 @@ impl Stamp {
 struct Page {
     is_split: bool,
     writes: Vec<Stamp>,
+    /// The atomic and volatile writes since. They do not race with each other.
+    updates: Vec<[Stamp; 2]>,
     reads: Vec<[Stamp; 2]>,
 }
 
@@ -49,12 +55,14 @@ impl Page {
         let bytes =
             |own: &Stamp| own.value.to_le_bytes().map(|b| Stamp { value: b.into(), ..*own });
         self.writes = self.writes.iter().flat_map(bytes).collect();
+        let both = |[a, b]: &[Stamp; 2]| bytes(a).into_iter().zip(bytes(b)).map(<[_; 2]>::from);
+        self.updates = self.updates.iter().flat_map(both).collect();
         self.reads = self.reads.iter().flat_map(|own| [*own; 4]).collect();
         self.is_split = true;
     }
 
     fn bytes(&self) -> usize {
-        (self.writes.len() + 2 * self.reads.len()) * size_of::<Stamp>()
+        (self.writes.len() + 2 * (self.updates.len() + self.reads.len())) * size_of::<Stamp>()
     }
 }
 
@@ -71,6 +79,8 @@ pub(super) struct Racer<'a> {
     pub strength: Strength,
     /// The bytes that it writes, if they are known.
     pub value: Option<u64>,
+    /// It is an atomic whose result is used, as a ticket's is, so it comes after the earlier ones.
+    pub sees_updates: bool,
     pub pointer: Option<u32>,
     pub order: &'a BlockOrder,
     pub flags: &'a Flags,
@@ -82,7 +92,8 @@ impl Shadow {
     pub fn is_written(&self, address: u64) -> bool {
         self.pages.get(&(address / PAGE_BYTES)).is_some_and(|page| {
             let cell = (address % PAGE_BYTES) as usize / if page.is_split { 1 } else { 4 };
-            page.writes.get(cell).is_some_and(|own| own.time != 0)
+            let updates = page.updates.get(cell).into_iter().flatten();
+            updates.chain(page.writes.get(cell)).any(|own| own.time != 0)
         })
     }
 
@@ -107,9 +118,11 @@ impl Shadow {
             }
             let (shift, end) =
                 (if page.is_split { 0 } else { 2 }, (at / PAGE_BYTES + 1) * PAGE_BYTES);
-            match access {
-                Access::Read => page.reads.resize(PAGE_BYTES as usize >> shift, Default::default()),
-                Access::Write => page.writes.resize(PAGE_BYTES as usize >> shift, Stamp::default()),
+            let cells = PAGE_BYTES as usize >> shift;
+            match (access, racer.strength) {
+                (Access::Read, _) => page.reads.resize(cells, Default::default()),
+                (_, Strength::Plain) => page.writes.resize(cells, Stamp::default()),
+                _ => page.updates.resize(cells, Default::default()),
             }
             self.bytes += page.bytes();
             while at < end.min(address + size) {
@@ -117,11 +130,10 @@ impl Shadow {
                 let value =
                     racer.value.unwrap_or(0).unbounded_shr(8 * (at - address) as u32) as u32;
                 stamp.value = if page.is_split { value & 0xff } else { value };
-                match access {
-                    Access::Read => racer.read(stamp, page.writes.get(cell), &mut page.reads[cell]),
-                    Access::Write => {
-                        racer.write(stamp, &mut page.writes[cell], page.reads.get(cell))
-                    }
+                match (access, racer.strength) {
+                    (Access::Read, _) => racer.read(stamp, page, cell),
+                    (_, Strength::Plain) => racer.write(stamp, page, cell),
+                    _ => racer.update(stamp, page, cell),
                 }
                 at += 1 << shift;
             }
@@ -142,38 +154,58 @@ impl Racer<'_> {
                 })
     }
 
-    fn read(&mut self, new: Stamp, write: Option<&Stamp>, reads: &mut [Stamp; 2]) {
-        match write.filter(|old| self.is_concurrent(old)) {
-            Some(old) if old.is_unanimous => {}
-            Some(old) => self.conflict(old, Access::Write),
-            None => {}
-        }
-        // Of two that both still count, the one that is more like the new one gives way.
+    /// Of two that both still count, the one that is more like the new one gives way.
+    #[inline]
+    fn keep(&mut self, new: Stamp, kept: &mut [Stamp; 2]) {
         let likeness = |old: &Stamp| (old.block == new.block, old.rank / 32 == new.rank / 32);
-        let free = (0..2).find(|&slot| !self.is_concurrent(&reads[slot]));
-        reads[free.unwrap_or(usize::from(likeness(&reads[0]) <= likeness(&reads[1])))] = new;
+        let free = (0..2).find(|&slot| !self.is_concurrent(&kept[slot]));
+        kept[free.unwrap_or(usize::from(likeness(&kept[0]) <= likeness(&kept[1])))] = new;
     }
 
-    fn write(&mut self, new: Stamp, write: &mut Stamp, reads: Option<&[Stamp; 2]>) {
-        let (old, is_concurrent) = (*write, self.is_concurrent(write));
-        let is_same = new.has_value && old.has_value && old.value == new.value;
-        *write = Stamp { is_unanimous: is_concurrent && is_same, ..new };
-        if write.is_unanimous {
-            if new.strength == Strength::Plain {
-                self.log.remarks.insert((Remark::SameValue, new.site));
+    #[inline]
+    fn judge<'s>(&mut self, earlier: impl IntoIterator<Item = &'s Stamp>, access: Access) {
+        for old in earlier {
+            if self.is_concurrent(old) {
+                self.conflict(old, access);
             }
+        }
+    }
+
+    fn read(&mut self, new: Stamp, page: &mut Page, cell: usize) {
+        let writes =
+            page.writes.get(cell).into_iter().chain(page.updates.get(cell).into_iter().flatten());
+        self.judge(writes.filter(|old| !old.is_unanimous), Access::Write);
+        self.keep(new, &mut page.reads[cell]);
+    }
+
+    fn write(&mut self, new: Stamp, page: &mut Page, cell: usize) {
+        let updates = page.updates.get_mut(cell).map(std::mem::take);
+        self.judge(updates.iter().flatten().filter(|old| !old.agrees_with(&new)), Access::Write);
+        let old = page.writes[cell];
+        let is_unanimous = old.agrees_with(&new) && self.is_concurrent(&old);
+        page.writes[cell] = Stamp { is_unanimous, ..new };
+        if is_unanimous {
+            self.log.remarks.insert((Remark::SameValue, new.site));
             // Whoever has read since has been held against the earlier write.
             if old.site == new.site {
                 return;
             }
-        } else if is_concurrent {
-            self.conflict(&old, Access::Write);
+        } else {
+            self.judge([&old], Access::Write);
         }
-        for old in reads.into_iter().flatten() {
-            if self.is_concurrent(old) {
-                self.conflict(old, Access::Read);
-            }
+        self.judge(page.reads.get(cell).into_iter().flatten(), Access::Read);
+    }
+
+    fn update(&mut self, mut new: Stamp, page: &mut Page, cell: usize) {
+        self.judge(page.writes.get(cell).filter(|old| !old.agrees_with(&new)), Access::Write);
+        let kept = &mut page.updates[cell];
+        new.is_unanimous = kept.iter().any(|old| old.agrees_with(&new) && self.is_concurrent(old));
+        if self.sees_updates || new.is_unanimous {
+            *kept = [new, Stamp::default()];
+        } else {
+            self.keep(new, kept);
         }
+        self.judge(page.reads.get(cell).into_iter().flatten(), Access::Read);
     }
 
     fn conflict(&mut self, old: &Stamp, access: Access) {

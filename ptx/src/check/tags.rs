@@ -39,7 +39,13 @@ pub(super) enum Event {
     /// With the pointer that it went through.
     Load(Touch, Option<u32>),
     /// `after` is the infinity among the operands, if one was made too.
-    Arithmetic { value: f64, operation: String, operands: Vec<f64>, after: Option<u32> },
+    Arithmetic {
+        value: f64,
+        operation: String,
+        operands: Vec<f64>,
+        in_library: bool,
+        after: Option<u32>,
+    },
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::plan::{Flow, Input};
 use super::tags::{Event, Tag};
 use super::{Gap, Remark, Scene};
 use crate::machine::{LANES, lanes, those};
-use crate::syntax::{Format, Type};
+use crate::syntax::{Class, Format, Type};
 
 /// The bits that are all set in a NaN or an infinity.
 fn exponent(format: Format) -> u64 {
@@ -28,6 +28,23 @@ pub(super) fn number(ty: Type, bits: u64) -> f64 {
     let part = |index: u32| format.value(bits >> (index * ty.bits) & ty.mask());
     let all = (0..=u32::from(ty.is_pair)).rev().map(part);
     all.max_by_key(|own| (own.is_nan(), own.is_infinite())).unwrap_or(0.0)
+}
+
+/// Newer PTX moves floats as plain bits.
+pub(super) fn as_float(ty: Type) -> Option<Type> {
+    let format = match (ty.class, ty.bits) {
+        (Class::Float(_), _) => return Some(ty),
+        (Class::Bits, 32) => Format::Single,
+        (Class::Bits, 64) => Format::Double,
+        _ => return None,
+    };
+    Some(Type { class: Class::Float(format), ..ty })
+}
+
+/// The halves of a pair from the low one up, or else the one number.
+fn halves(ty: Type, bits: u64) -> impl Iterator<Item = f64> {
+    let part = Type { is_pair: false, ..ty };
+    (0..=u32::from(ty.is_pair)).map(move |index| number(part, bits >> (index * ty.bits)))
 }
 
 /// Whether some floats could have these bits, with one of them not finite.
@@ -84,6 +101,17 @@ impl Scene<'_> {
         let mut tags = [Tag::None; LANES];
         // An output may be an input too, so all are worked out from the tags as they were.
         lanes(tagged).for_each(|lane| tags[lane] = self.derive(lane));
+        if let Some(ty) = as_float(plan.ty).filter(|_| plan.may_overflow) {
+            for lane in lanes(self.special_lanes(0, ty)) {
+                // A mask is -∞ too, but the library makes that from bits.
+                let value = self.result(ty, lane);
+                let is_made = value > 0.0 || (value < 0.0 && plan.is_from_bits);
+                if is_made && tags[lane] == Tag::None {
+                    tags[lane] = self.made(lane, value, "", Vec::new(), None);
+                    tagged |= 1 << lane;
+                }
+            }
+        }
         for index in 0..plan.outputs.len() {
             let keeps = |lane: usize| match (tags[lane], plan.outputs[index]) {
                 (Tag::NotFinite(_) | Tag::Suspect(_), Some(output)) => {
@@ -145,6 +173,11 @@ impl Scene<'_> {
                 if (0..2).any(|at| {
                     input(at) == Tag::None && self.operand_bits(at, lane) == decisive
                 }) =>
+            {
+                Tag::None
+            }
+            Flow::Mask(_)
+                if plan.sets_field && matches!(input(0), Tag::Unwritten(_) | Tag::Padding(_)) =>
             {
                 Tag::None
             }
@@ -212,7 +245,9 @@ impl Scene<'_> {
         operands: Vec<f64>,
         after: Option<u32>,
     ) -> Tag {
-        let event = Event::Arithmetic { value, operation: name.to_owned(), operands, after };
+        let in_library = self.plan.in_library && !["exp", "log", "sqrt"].contains(&name);
+        let event =
+            Event::Arithmetic { value, operation: name.to_owned(), operands, in_library, after };
         Tag::NotFinite(self.causes.add(self.log.moment(self.step, lane), event))
     }
 
@@ -224,7 +259,12 @@ impl Scene<'_> {
 
     fn arithmetic(&mut self, result: Type, operand: Type, lane: usize) -> Tag {
         let value = self.result(result, lane);
-        let numbers = self.saved.iter().map(|own| number(operand, own[lane]));
+        let bits =
+            self.plan.outputs.iter().flatten().map(|own| self.core.get(&own.place.source(), lane));
+        let mut parts = bits.flat_map(|bits| halves(result, bits));
+        let is_worst = |own: f64| if value.is_nan() { own.is_nan() } else { own == value };
+        let half = parts.position(is_worst).filter(|_| operand.is_pair).unwrap_or(0);
+        let numbers = self.saved.iter().flat_map(|own| halves(operand, own[lane]).nth(half));
         let operands: Vec<_> = numbers.zip(self.inputs(lane)).collect();
         let cause = |test: fn(f64) -> bool| {
             operands.iter().find_map(|(number, tag)| match tag {
@@ -241,6 +281,11 @@ impl Scene<'_> {
                 if matches!(cause.event, Event::Arithmetic { .. }) {
                     self.log.remarks.insert((Remark::LostNan, cause.moment.site));
                 }
+                Tag::None
+            }
+            // Other divisions by an infinity are common and meant, as in a sigmoid.
+            (_, Some(cause)) if value == 0.0 && self.plan.operation == "rsqrt" => {
+                self.log.remarks.insert((Remark::LostInfinity, self.causes.get(cause).moment.site));
                 Tag::None
             }
             _ if value.is_finite() => Tag::None,
@@ -263,6 +308,18 @@ impl Scene<'_> {
                 _ => self.made(lane, value, &self.plan.operation, numbers, infinity),
             },
         }
+    }
+
+    /// The tag and the bits of an atomic sum of finite terms that is not finite.
+    pub fn atomic_overflow(&mut self, ty: Type, lane: usize) -> Option<(Tag, u64)> {
+        let mut sums = self.core.sums.iter().filter(|(own, _)| *own == lane);
+        let (bits, [old, term, sum]) = sums.find_map(|(_, [old, term, sum])| {
+            let mut all = halves(ty, *old).zip(halves(ty, *term)).zip(halves(ty, *sum));
+            let ((old, term), made) =
+                all.find(|((a, b), sum)| a.is_finite() && b.is_finite() && !sum.is_finite())?;
+            Some((*sum, [old, term, made]))
+        })?;
+        Some((self.made(lane, sum, "add", vec![old, term], None), bits))
     }
 
     /// A result depends on the operands of other lanes.

@@ -49,6 +49,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
     let swapped = if name == "cas" { d.moved(ty)? } else { Source::constant(0) };
     skip_cache_policy(d)?;
     require(results.len() == count && operands.len() == count)?;
+    let is_float_sum = name == "add" && ty.format().is_some();
     Ok(Box::new(move |core| {
         let (addresses, total) = (address.get(core), (size * count) as u64);
         let places =
@@ -77,6 +78,9 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
                     }
                     _ => combine(name, ty, is_global, all),
                 })(all);
+                if is_float_sum && plane == Plane::Values && core.touches.is_some() {
+                    core.sums.push((lane, [old, all[1], new]));
+                }
                 bytes.copy_from_slice(&new.to_le_bytes()[..size]);
                 to.set(core.rows, lane, old);
                 seen[lane] = old;

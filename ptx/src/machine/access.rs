@@ -209,6 +209,7 @@ impl Core<'_> {
     #[inline]
     pub fn forget_touches(&mut self) {
         self.touches.iter_mut().for_each(|all| all.get_mut().clear());
+        self.sums.clear();
     }
 
     pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {

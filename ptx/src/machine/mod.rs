@@ -55,6 +55,8 @@ pub(crate) struct Core<'a> {
     pub polls: &'a mut Polls,
     /// Those of the last instruction, if the run is observed.
     pub touches: Option<std::cell::RefCell<Vec<Touch>>>,
+    /// Kept with those: each lane's float atomic sums, as the old value, the term and the result.
+    pub sums: Vec<(usize, [u64; 3])>,
 }
 
 /// Notices lanes that keep reading the same thing, and so wait for someone else.

@@ -135,6 +135,7 @@ impl Warp {
             executed: self.executed,
             polls: &mut self.polls,
             touches: context.observer.map(|_| Default::default()),
+            sums: Vec::new(),
         }
     }
 

@@ -9,6 +9,7 @@ mod scan;
 mod words;
 
 use super::rerun::{Relaunch, Stage, find_author};
+use crate::diagnose::rerun::users_site;
 use crate::events::Event;
 use crate::report::{Checked, CheckedLaunch};
 use crate::{Error, Focus, Result, Session, Target};
@@ -144,7 +145,10 @@ impl Session {
             report.leave_out("The sizes of the buffers are not known here, so only accesses to where the GPU has no memory count as overruns.".into());
         }
         let start = launch.start(first.unwrap_or(blocks.start))?;
-        let mut check = Check::new(&start, allocations.unwrap_or_default());
+        let code = launch.stage.code.clone();
+        let lines =
+            Box::new(move |address| users_site(&code, address).line.filter(|line| *line != 0));
+        let mut check = Check::new(&start, allocations.unwrap_or_default(), lines);
         if launch.whole.is_some() {
             check.run((start.clone(), first), Some(&supply), &mut |done, found| {
                 timer.is_over(done, found)

@@ -45,7 +45,9 @@ fn formula(operation: &str, operands: &[Scalar]) -> String {
         ("fma" | "mad", [a, b, c]) => format!("{a} * {b} + {c}"),
         ("cvt", [a]) => format!("{a}, converted to a narrower type"),
         ("mma", _) => "a matrix product".to_owned(),
-        ("", _) => "a constant, as a maths function does for a bad argument".to_owned(),
+        ("", _) => {
+            "a constant, as a maths function does for a bad or too large argument".to_owned()
+        }
         (name, all) => {
             let name = name.replace("ex2", "exp2").replace("lg2", "log2");
             format!("{name}({})", Vec::from_iter(all.iter().map(Scalar::to_string)).join(", "))
@@ -203,7 +205,7 @@ impl<'a> Words<'a> {
                     self.place(place)
                 ),
             ),
-            Problem::NotFinite { value, operation, operands, stored } => {
+            Problem::NotFinite { value, operation, operands, in_library, stored } => {
                 own.operands = operands.iter().copied().map(scalar).collect();
                 own.operation = Some(operation.clone()).filter(|name| !name.is_empty());
                 let (what, title) = if value.is_nan() {
@@ -211,7 +213,10 @@ impl<'a> Words<'a> {
                 } else {
                     (FindingKind::Inf, "Infinity")
                 };
-                let formula = formula(operation, &own.operands);
+                let mut formula = formula(operation, &own.operands);
+                if *in_library && !operation.is_empty() {
+                    formula += ", which seems to be a step of a maths function";
+                }
                 (
                     what,
                     Some(stored),
@@ -290,6 +295,7 @@ impl<'a> Words<'a> {
         for (gap, stack) in &verdict.gaps {
             let at = self.site(stack).location();
             report.leave_out(match gap {
+                Gap::Unsupported(what) if what.starts_with("%envreg") => format!("The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."),
                 Gap::Unsupported(what) => format!("The rerun ended at {at}, since the interpreter lacks {what}."),
                 Gap::Unknown => format!("Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."),
                 Gap::Unfollowed => format!("Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."),
@@ -310,6 +316,10 @@ impl<'a> Words<'a> {
                 }
                 Remark::Padding => {
                     "unwritten bytes beside written ones are copied, and taken for padding"
+                }
+                Remark::LostInfinity => "an infinity is made, and rsqrt turns it into 0",
+                Remark::MeantInfinity => {
+                    "an infinity from a constant or from the input is stored, and taken to be meant"
                 }
                 _ => "a NaN is made, and then lost in a minimum, a maximum or a conversion",
             };

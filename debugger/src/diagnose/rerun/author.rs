@@ -174,6 +174,7 @@ impl Session {
             drop(launch);
             self.show_timeline(&stage, timeline, stage.thread(hit.thread))?;
         }
+        self.warn_of_missing_blocks(element.bytes.start);
         self.origin_of_stored(element)
     }
 }
