@@ -4,6 +4,7 @@ mod support;
 
 use serde_json::json;
 use support::failures::{ON_THE_GPU, assert_explained};
+use support::hangs::{HANGS, assert_waits};
 use support::{Run, dump, on_dump, run, text, warpdbg};
 
 #[test]
@@ -14,6 +15,14 @@ fn each_failure_is_explained_in_both_builds() {
             let found = run(&["explain", "--json", "--core", &core]).expect_status(0);
             assert_explained(failure, &found.one("explain"));
         }
+    }
+}
+
+#[test]
+fn a_hang_tells_what_each_thread_waits_for() {
+    for (program, case) in HANGS {
+        let core = dump(&format!("{program}_O3.{case}"));
+        assert_waits(case, &run(&["explain", "--json", "--core", &core]).one("explain"));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Each kind of failure, explained on a live GPU.
 
 use crate::support::failures::{HARD_CASES, ON_THE_GPU, assert_explained, assert_hard_case};
+use crate::support::hangs::{HANGS, assert_waits};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
 use crate::support::{assert_runs_on_and_kill, batch, named, run, text};
 use std::process::Command;
@@ -13,6 +14,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         unattended_runs_leave_dumps,
         a_trap_fails_an_unattended_run,
         attaching_explains_a_hang_and_lets_go,
+        a_slow_kernel_is_not_called_stuck,
+        blocks_that_cannot_start_are_counted,
         a_build_without_line_information_still_names_the_thread,
         an_api_error_without_host_lines_names_the_caller,
     ];
@@ -36,6 +39,13 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
                 assert_explained(failure, &found.one("explain"));
             }));
         }
+    }
+    for (program, case) in HANGS {
+        all.push(trial(format!("explains_waits_{case}"), crate::NEEDS, move || {
+            let found = explain_hang(&format!("{program}.cu"), case);
+            assert_waits(case, &found);
+            assert!(found["notes"].to_string().contains("Nothing has changed"), "{found}");
+        }));
     }
     for (program, case) in HARD_CASES {
         all.push(trial(format!("explains_hard_{case}"), crate::NEEDS, move || {
@@ -125,4 +135,23 @@ fn an_api_error_without_host_lines_names_the_caller() {
         found["api"]["call"] == "cudaMalloc" && found["frames"][0]["function"] == "main",
         "{found}"
     );
+}
+
+fn explain_hang(source: &str, case: &str) -> serde_json::Value {
+    let program = build(source, OPTIMISED);
+    run(&["explain", "--json", "--timeout=3", "--", &program, case]).expect_status(1).one("explain")
+}
+
+fn a_slow_kernel_is_not_called_stuck() {
+    let found = explain_hang("waits.cu", "slow");
+    assert!(found["notes"].to_string().contains("slow, and not stuck"), "{found}");
+}
+
+fn blocks_that_cannot_start_are_counted() {
+    let found = explain_hang("failures.cu", "gridbar");
+    // Each resident block has added 1 to what it polls.
+    let (poll, summary) = (&found["waits"][0], found["summary"].as_str().unwrap());
+    assert_eq!(poll["value"], poll["count"], "{found}");
+    let missing = 200 - poll["count"].as_u64().unwrap();
+    assert!(summary.contains(&format!("{missing} of the 200 blocks cannot start")), "{found}");
 }

@@ -161,7 +161,7 @@ impl Adapter {
         let (cause, summary) = (json!(found.cause), found.summary.clone());
         let text = Report::Explain(Box::new(found)).text();
         // Clients show `stackTrace` below the description, so it has the rest of the answer.
-        let rest = text.strip_prefix(&summary).unwrap_or(&text).trim_start_matches('\n');
+        let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
         Ok(json!({
             "exceptionId": cause,
             "description": summary,

@@ -56,7 +56,18 @@ pub(super) fn launches(text: &str) -> Result<Action> {
 
 pub(super) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
-        session.printed(session.evaluate(session.viewpoint()?, expression)?).map(Report::Print)
+        let mut variable = session.evaluate(session.viewpoint()?, expression)?;
+        let is_shared = variable.reading.location().is_some_and(|own| own.starts_with("shared"));
+        let is_word =
+            matches!(variable.reading.value, Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
+        if is_shared
+            && is_word
+            && expression.format.is_none()
+            && let Some(state) = session.as_mbarrier(expression)
+        {
+            variable.reading.display = Some(format!("an mbarrier that {state}"));
+        }
+        session.printed(variable).map(Report::Print)
     })
 }
 

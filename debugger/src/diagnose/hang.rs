@@ -1,58 +1,231 @@
-//! Who waits at which barrier, and for whom.
+//! Who waits where, and for what.
 
 use super::Investigator;
-use crate::Result;
-use crate::inspect::groups::fold;
-use crate::inspect::{every_lane, kernel_arguments};
-use crate::report::{Cause, Diagnosis, Group, plural};
+use crate::coordinates::{Dim3, Grid, ThreadId};
+use crate::inspect::expression::Expression;
+use crate::inspect::groups::group;
+use crate::inspect::{Situation, every_lane, kernel_arguments};
+use crate::report::{
+    Cause, Diagnosis, Explanation, Mbarrier, Site, WaitKind, Waiters, Waiting, plural,
+};
+use crate::target::Lane;
+use crate::{Focus, Result, Session};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use warpdbg_dwarf::Space;
+
+/// Outside a kernel's own code, each warp's callers are read. Beyond so many, those of a warp at
+/// the same instruction stand in.
+const MAX_UNWOUND: usize = 512;
+const TOLD_WAITS: usize = 4;
+
+/// Threads in one situation, in blocks that are all alike.
+struct Crowd {
+    situation: Situation,
+    lead: Lane,
+    threads: Vec<ThreadId>,
+}
+
+/// One look at a hang.
+pub(super) struct Look {
+    /// Those of the commonest kind of block come first, and within each the causes.
+    kinds_of_block: Vec<Vec<Crowd>>,
+    blocks: HashSet<(Grid, Dim3)>,
+    waits: Vec<Waiters>,
+}
+
+fn sort_into_crowds(session: &Session, lanes: &[Lane]) -> Result<Vec<Vec<Crowd>>> {
+    let (machine, mut unwound) = (session.machine()?, 0);
+    let (mut by_pc, mut situations) = (HashMap::new(), Vec::<Situation>::new());
+    let mut kinds = HashMap::<BTreeSet<usize>, Vec<(usize, Lane)>>::new();
+    for block in
+        lanes.chunk_by(|a, b| (a.thread.grid, a.thread.block) == (b.thread.grid, b.thread.block))
+    {
+        let mut members = Vec::new();
+        for warp in block.chunk_by(|a, b| a.thread.warp() == b.thread.warp()) {
+            let (is_apart, mut seen) =
+                (warp.iter().any(|own| own.pc != warp[0].pc), HashSet::new());
+            for lane in warp {
+                let key = (lane.pc, lane.halted, is_apart);
+                let has_callers = || {
+                    crate::inspect::Call::at(machine, lane.pc)
+                        .code
+                        .is_none_or(|own| !own.function.is_kernel)
+                };
+                if seen.insert(key)
+                    && (!by_pc.contains_key(&key) || (unwound < MAX_UNWOUND && has_callers()))
+                {
+                    let own = session.thread_on(machine, *lane).situation(is_apart);
+                    let known = situations
+                        .iter()
+                        .position(|other| (other.kind, &other.site) == (own.kind, &own.site));
+                    by_pc.insert(key, known.unwrap_or(situations.len()));
+                    situations.extend(known.is_none().then_some(own));
+                    unwound += 1;
+                }
+                members.push((by_pc[&key], *lane));
+            }
+        }
+        // Where running threads are is chance, so it makes no kind of block.
+        let kind = members.iter().map(|(own, _)| {
+            if situations[*own].kind == WaitKind::Running { usize::MAX } else { *own }
+        });
+        kinds.entry(kind.collect()).or_default().extend(members);
+    }
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_by_key(|all| (std::cmp::Reverse(all.len()), all[0].1.thread.order()));
+    let crowds = |mut all: Vec<(usize, Lane)>| {
+        all.sort_by_key(|(own, _)| *own);
+        let crowd = |alike: &[(usize, Lane)]| Crowd {
+            situation: situations[alike[0].0].clone(),
+            lead: alike[0].1,
+            threads: alike.iter().map(|(_, lane)| lane.thread).collect(),
+        };
+        let mut crowds: Vec<_> = all.chunk_by(|a, b| a.0 == b.0).map(crowd).collect();
+        crowds.sort_by_key(|own| (own.situation.kind, std::cmp::Reverse(own.threads.len())));
+        crowds
+    };
+    Ok(kinds.into_iter().map(crowds).collect())
+}
+
+impl Look {
+    /// `None` if no kernel is running.
+    pub fn take(session: &Session) -> Result<Option<Self>> {
+        let machine = session.machine()?;
+        let lanes = every_lane(machine, &machine.warps(None)?)?;
+        let kinds_of_block = sort_into_crowds(session, &lanes)?;
+        let waiters = |crowd: &Crowd| {
+            let (Situation { kind, site, .. }, thread) =
+                (&crowd.situation, session.thread_on(machine, crowd.lead));
+            let polled = thread.polled(&thread.situation(true));
+            let what =
+                if polled.is_none() && *kind <= WaitKind::Poll { WaitKind::Running } else { *kind };
+            Waiters { what, count: crowd.threads.len() as u64, site: site.clone(), polled }
+        };
+        let waits = kinds_of_block.iter().flatten().map(waiters).collect();
+        let blocks = lanes.iter().map(|own| (own.thread.grid, own.thread.block)).collect();
+        Ok((!lanes.is_empty()).then_some(Self { kinds_of_block, blocks, waits }))
+    }
+
+    /// Whether blocks cannot start, since the resident ones wait for them.
+    fn starvation(&self) -> Option<(bool, String)> {
+        let (grid, resident) = (self.blocks.iter().next()?.0, self.blocks.len() as u64);
+        let is_early =
+            |(own, block): &(Grid, Dim3)| *own == grid && grid.blocks.linear(*block) < resident;
+        let waits_for_others =
+            |own: &Crowd| matches!(own.situation.kind, WaitKind::Poll | WaitKind::GridBarrier);
+        let all = Some(grid.blocks.volume())
+            .filter(|&all| all > resident && self.blocks.iter().all(is_early))?;
+        self.kinds_of_block.iter().all(|own| own.iter().any(waits_for_others)).then_some(())?;
+        let counts_them = |own: &Waiters| {
+            let value = own.polled.as_ref().and_then(|own| own.value.as_ref()?.as_integer());
+            own.what == WaitKind::GridBarrier || value == Some(resident.into())
+        };
+        let rest = format!("{} of the {all} blocks", all - resident);
+        Some(match self.waits.iter().any(counts_them) {
+            true => (
+                true,
+                format!(
+                    "{rest} cannot start, since the {resident} that fill the GPU wait for them"
+                ),
+            ),
+            false => (
+                false,
+                format!(
+                    "{rest} are not resident. If the others wait for one that has not started, it never will."
+                ),
+            ),
+        })
+    }
+
+    fn story(&self) -> String {
+        let (mut waits, mut parts) = (self.waits.iter(), Vec::new());
+        for crowds in &self.kinds_of_block {
+            let told = Vec::from_iter(waits.by_ref().take(crowds.len()).map(Waiters::to_string));
+            let more = if told.len() > TOLD_WAITS { "; and others elsewhere" } else { "" };
+            let blocks: HashSet<_> =
+                crowds.iter().flat_map(|own| &own.threads).map(|own| own.block).collect();
+            let place = match (self.kinds_of_block.len(), blocks.len()) {
+                (1, _) => String::new(),
+                (_, 1) => format!("in block {}, ", crowds[0].lead.thread.block.brief()),
+                (_, count) => format!("in {}, ", plural(count as u64, "block")),
+            };
+            parts.push(format!("{place}{}{more}", told[..told.len().min(TOLD_WAITS)].join("; ")));
+        }
+        let more = if parts.len() > TOLD_WAITS { ". Other blocks stand elsewhere" } else { "" };
+        parts[..parts.len().min(TOLD_WAITS)].join(". And ") + more
+    }
+
+    /// What a comparison with an earlier look says.
+    fn progress(&self, earlier: Option<&Self>) -> &'static str {
+        let waits_only = self.waits.iter().all(|own| own.what != WaitKind::Running);
+        match earlier {
+            None => "This is one moment. A kernel that is only slow looks the same.",
+            Some(own) if own.blocks != self.blocks => {
+                "Blocks have ended since a look just before, so it is slow, and not stuck."
+            }
+            Some(own) if own.waits == self.waits && waits_only => {
+                "Nothing has changed since a look just before."
+            }
+            Some(_) => {
+                "No block has ended since a look just before, but threads are moving. A long loop looks the same."
+            }
+        }
+    }
+}
 
 impl Investigator<'_> {
-    pub(super) fn explain_hang(&self) -> Result<Diagnosis> {
-        let machine = self.session.machine()?;
-        let lanes = every_lane(machine, &machine.warps(None)?)?;
-        let groups = fold(machine, &lanes);
-        let (Some(first), Some(largest)) = (lanes.first(), groups.first()) else {
-            return self.on_host(Cause::Hang, |site| {
-                format!("No kernel is running. The host is in {site}.")
-            });
+    pub(super) fn explain_hang(&self) -> Result<Explanation> {
+        let Some(look) = Look::take(self.session)? else {
+            let host = |site: &Site| format!("No kernel is running. The host is in {site}.");
+            return self.on_host(Cause::Hang, host).map(Into::into);
         };
-        let thread = self.session.thread(first.thread)?;
+        let (cause, starvation) = (&look.kinds_of_block[0][0], look.starvation());
+        let thread = self.session.thread(cause.lead.thread)?;
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
-        let (waiting, running): (Vec<_>, Vec<_>) =
-            groups.iter().partition(|group| group.waiting.is_some());
-        let count =
-            |groups: &[&Group]| plural(groups.iter().map(|group| group.count).sum(), "thread");
-        let places = |groups: &[&Group]| {
-            let named: Vec<_> = groups.iter().take(3).map(|group| group.site.location()).collect();
-            named.join(" and ") + if groups.len() > 3 { " and elsewhere" } else { "" }
-        };
-        let story = match (waiting.as_slice(), running.as_slice()) {
-            ([], _) => format!("{} are still running, at {}", count(&running), places(&running)),
-            ([_], []) => {
-                format!("all {} stand at the barrier at {}", count(&waiting), places(&waiting))
-            }
-            (_, []) => {
-                format!("{} wait at different barriers, at {}", count(&waiting), places(&waiting))
-            }
-            _ => format!(
-                "{} wait at the barrier at {} for {} at {}",
-                count(&waiting),
-                places(&waiting),
-                count(&running),
-                places(&running)
-            ),
-        };
-        let site = waiting.first().map_or(&largest.site, |group| &group.site).clone();
-        Ok(Diagnosis {
+        let (sure, unsure): (Vec<_>, Vec<_>) =
+            starvation.into_iter().partition(|(is_sure, _)| *is_sure);
+        let story =
+            Vec::from_iter(sure.into_iter().map(|own| own.1).chain([look.story()])).join(". ");
+        let groups = look.kinds_of_block.iter().flat_map(|crowds| {
+            let of = |own: &Crowd| {
+                let waiting = (own.situation.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
+                group((own.situation.site.clone(), waiting), &own.threads)
+            };
+            let mut all: Vec<_> = crowds.iter().map(of).collect();
+            all.sort_by_key(|own| std::cmp::Reverse(own.count));
+            all
+        });
+        let progress = look.progress(self.evidence.first_look.as_ref()).to_owned();
+        let diagnosis = Diagnosis {
             cause: Cause::Hang,
             summary: format!("Hang in kernel {}: {story}.", kernel.as_deref().unwrap_or("??")),
             kernel,
             arguments: kernel_arguments(&thread),
-            notes: vec![
-                "This is one moment. A kernel that is only slow looks the same.".to_owned(),
-            ],
-            groups,
-            ..self.pointing_at(&site)
+            notes: unsure.into_iter().map(|own| own.1).chain([progress]).collect(),
+            groups: groups.collect(),
+            frames: Some(cause.situation.frames.clone())
+                .filter(|own| own.len() > 1)
+                .unwrap_or_default(),
+            ..self.pointing_at(&cause.situation.site)
+        };
+        Ok(Explanation { waits: look.waits, ..diagnosis.into() })
+    }
+}
+
+impl Session {
+    /// Bits cannot show that they are an mbarrier, so it takes a warp of the block that waits for it.
+    pub(crate) fn as_mbarrier(&self, place: &Expression) -> Option<Mbarrier> {
+        let at = self.viewpoint().ok()?;
+        let (Focus::Gpu(id), wanted @ (Space::Shared, _)) =
+            (at.focus, self.memory_behind(at, place)?)
+        else {
+            return None;
+        };
+        let machine = self.machine().ok()?;
+        machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
+            let thread = self.thread_on(machine, warp.active_lanes().next()?);
+            let own = Some(thread.situation(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
+            (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own)?.mbarrier)?
         })
     }
 }

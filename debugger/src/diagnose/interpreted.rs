@@ -153,7 +153,9 @@ impl Investigator<'_> {
             let notes = vec![format!(
                 "Every thread of block {block} waits for another, so none will ever move."
             )];
-            return Ok(Diagnosis { notes, ..self.explain_hang()? }.into());
+            let mut found = self.explain_hang()?;
+            found.diagnosis.notes = notes;
+            return Ok(found);
         }
         let (state, ids) =
             (cpu.shown(), Vec::from_iter(fault.at.threads().map(|thread| cpu.id(thread))));

@@ -18,23 +18,28 @@ mod setup;
 mod since;
 pub mod unattended;
 
-use crate::control::{RunState, find_trap};
+use crate::control::{Movement, RunState, find_trap};
 use crate::report::{Cause, Diagnosis, Exit, Explanation, Site, Stop, StopReason, plural};
 use crate::target::Fault;
 use crate::{Error, Focus, Result, Session};
 pub use check::CheckRequest;
 pub(crate) use rerun::Reruns;
 pub use rerun::{CaptureRequest, TWIN_VARIABLE};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A program that came to a breakpoint so lately was not stuck at the timeout.
 const RECENT: Duration = Duration::from_secs(3);
 
-/// What a run's CUDA calls have shown so far.
+/// How long a hung kernel runs on before it is looked at again.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+
+/// What a run has shown so far.
 #[derive(Default)]
 pub(crate) struct Evidence {
     calls: api::Calls,
     setup_failures: Vec<Diagnosis>,
+    /// At a hang, just before the present one.
+    first_look: Option<hang::Look>,
 }
 
 impl Session {
@@ -42,7 +47,17 @@ impl Session {
     pub fn run_to_failure(&mut self) -> Result<()> {
         self.run.seeks_failure = true;
         self.catch_api_errors(true)?;
-        self.run()
+        self.run()?;
+        let is_late = self.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
+        if is_late
+            && self.backend.live().is_some()
+            && let Ok(Some(look)) = hang::Look::take(self)
+        {
+            self.evidence.first_look = Some(look);
+            self.options.deadline = Some(Instant::now() + BETWEEN_LOOKS);
+            return self.resume(Movement::Continue);
+        }
+        Ok(())
     }
 
     pub fn explain(&self) -> Result<Diagnosis> {
@@ -81,12 +96,13 @@ impl<'a> Investigator<'a> {
             }
             return self.explain_fault(fault);
         }
-        self.diagnose_stop(is_present).map(Into::into)
+        self.diagnose_stop(is_present)
     }
 
-    fn diagnose_stop(&self, is_present: bool) -> Result<Diagnosis> {
-        let plain =
-            |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
+    fn diagnose_stop(&self, is_present: bool) -> Result<Explanation> {
+        let plain = |cause, summary: String| {
+            Ok(Diagnosis { cause, summary, ..Diagnosis::default() }.into())
+        };
         let Some(stop) = &self.run.stop else {
             if let Some(fault) = &self.run.fault {
                 return plain(
@@ -112,12 +128,13 @@ impl<'a> Investigator<'a> {
             };
         };
         match stop.reason {
-            StopReason::ApiError => self.explain_api_error(),
+            StopReason::ApiError => self.explain_api_error().map(Into::into),
             StopReason::Signal => {
                 let signal = stop.detail.as_deref().unwrap_or("a signal");
                 self.on_host(Cause::HostSignal, |site| {
                     format!("The host program got {signal} in {site}.")
                 })
+                .map(Into::into)
             }
             StopReason::Timeout if let Some(count) = self.recent_passed_halts() => plain(
                 Cause::None,
@@ -132,7 +149,7 @@ impl<'a> Investigator<'a> {
             StopReason::Dump if self.session.warps()?.iter().all(|warp| !warp.halted) => {
                 self.explain_hang()
             }
-            _ if !is_present => self.explain_past(stop),
+            _ if !is_present => self.explain_past(stop).map(Into::into),
             _ if self.session.backend.cpu().is_some() => plain(
                 Cause::None,
                 format!(

@@ -40,15 +40,17 @@ pub(crate) fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
         });
         members[index].1.push(lane.thread);
     }
-    let group = |((site, waiting), threads): (_, Vec<_>)| {
-        let mut ranges = ranges(&threads);
-        let more_ranges = ranges.len().saturating_sub(MAX_RANGES);
-        ranges.truncate(MAX_RANGES);
-        Group { count: threads.len() as u64, site, waiting, ranges, more_ranges }
-    };
-    let mut groups: Vec<_> = members.into_iter().map(group).collect();
+    let mut groups: Vec<_> = members.into_iter().map(|(place, all)| group(place, &all)).collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
     groups
+}
+
+/// `threads` must be in order.
+pub(crate) fn group((site, waiting): (Site, Option<Waiting>), threads: &[ThreadId]) -> Group {
+    let mut ranges = ranges(threads);
+    let more_ranges = ranges.len().saturating_sub(MAX_RANGES);
+    ranges.truncate(MAX_RANGES);
+    Group { count: threads.len() as u64, site, waiting, ranges, more_ranges }
 }
 
 fn ranges(threads: &[ThreadId]) -> Vec<ThreadRange> {

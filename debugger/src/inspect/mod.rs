@@ -29,6 +29,7 @@ mod survey;
 mod thread;
 mod value;
 mod variables;
+mod waits;
 mod watched;
 mod why;
 
@@ -46,5 +47,6 @@ pub use scope::Scope;
 pub(crate) use survey::every_lane;
 pub(crate) use thread::{Call, Code, Thread};
 pub use variables::Viewpoint;
+pub(crate) use waits::Situation;
 pub use warpdbg_dwarf::source::scanner;
 pub(crate) use watched::WatchedPlace;

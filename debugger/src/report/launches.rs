@@ -21,6 +21,9 @@ pub struct Explanation {
     pub origin: Vec<OriginStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun: Option<RerunVerdict>,
+    /// Of a hang.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<super::Waiters>,
 }
 
 impl Explanation {

@@ -11,6 +11,7 @@ mod origin;
 mod text;
 mod threads;
 mod variable;
+mod waits;
 
 use crate::coordinates::{Coordinates, Dim3};
 pub use buffers::*;
@@ -21,10 +22,11 @@ pub use launches::*;
 pub use origin::*;
 use serde::Serialize;
 use std::sync::Arc;
+pub use text::{abridged, printable, sparkline};
 pub(crate) use text::{line_ranges, plural};
-pub use text::{printable, sparkline};
 pub use threads::*;
 pub use variable::*;
+pub use waits::*;
 pub use warpdbg_dwarf::DeadReason;
 use warpdbg_dwarf::SourceFile;
 

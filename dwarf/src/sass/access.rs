@@ -5,6 +5,8 @@ use crate::bytes::sign_extend;
 use crate::{Register, Space};
 use std::fmt;
 
+const MBARRIER_TEST: u64 = 0x5a7;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AccessKind {
     Load,
@@ -35,6 +37,20 @@ impl Instruction {
             LDG_256 | STG_256 if self.sm >= 100 => Some(self.wide_access()),
             _ => self.plain_access(),
         }
+    }
+
+    /// If it tests an mbarrier's phase, the read of that. Only sm_90's form is known.
+    pub fn mbarrier_test(self) -> Option<Access> {
+        (self.sm == 90 && self.field(0, 12) == MBARRIER_TEST).then(|| Access {
+            kind: AccessKind::Load,
+            space: Space::Shared,
+            size: 8,
+            base: registers(Register::General, self.field(24, 8), 1, 255),
+            scale: 1,
+            uniform: self.uniform_registers(64, 1),
+            offset: sign_extend(self.field(40, 24), 24),
+            results: Vec::new(),
+        })
     }
 
     /// Every address that it uses.

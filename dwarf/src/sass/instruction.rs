@@ -150,6 +150,7 @@ impl Instruction {
 
     fn writes(self) -> Writes {
         match self.operation() {
+            _ if self.mbarrier_test().is_some() => Writes::Nothing,
             MOV if self.field(0, 12) == MOV_REGISTER => Writes::Words(1 + u32::from(self.bit(80))),
             // Compares, uniform arithmetic, stores, reductions, fences and control flow.
             0x00b | 0x00c | 0x01c | 0x02a | 0x102 | 0x080..=0x0ff | 0x1ac | 0x1c2 | 0x1c3 => {

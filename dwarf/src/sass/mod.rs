@@ -3,6 +3,7 @@
 
 mod access;
 mod instruction;
+mod waits;
 
 use crate::ptx::{Body, Statement};
 use crate::{INSTRUCTION_BYTES, Place, Register};
@@ -10,6 +11,7 @@ pub use access::{Access, AccessKind};
 pub use instruction::{Control, Guard, Instruction};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+pub use waits::{Poll, Wait};
 
 /// A function's instructions and the edges between them.
 #[derive(Debug, Clone)]

@@ -1,6 +1,6 @@
 //! The answer of `explain`, on one screen.
 
-use super::{plural, threads, variables};
+use super::{abridged, plural, threads, variables};
 use crate::report::{Cause, Comparison, Culprit, Diagnosis, Scalar};
 use std::fmt::{self, Write};
 
@@ -12,7 +12,9 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
     if !found.dumps.is_empty() {
         writeln!(out, "{}: {}", plural(found.dumps.len() as u64, "dump"), found.dumps.join(", "))?;
     }
-    writeln!(out, "{}", found.summary)?;
+    let kernel = found.kernel.as_deref().unwrap_or("??");
+    let brief = |text: &str| text.replace(kernel, &abridged(kernel));
+    writeln!(out, "{}", brief(&found.summary))?;
     if let (Some(line), Some(text)) = (found.line, &found.text) {
         writeln!(out, "{line:>6}  {}", text.trim())?;
     }
@@ -21,7 +23,7 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
         writeln!(out, "  {} {frame}", if index == 0 { "in" } else { "called from" })?;
     }
     more(out, found.frames.len(), SHOWN_FRAMES)?;
-    found.instruction.iter().try_for_each(|text| writeln!(out, "Instruction: {text}"))?;
+    found.instruction.iter().try_for_each(|text| writeln!(out, "Instruction: {}", brief(text)))?;
     if !found.culprits.is_empty() {
         let bound = if found.may_have_more_culprits() { "at least " } else { "" };
         writeln!(out, "Guilty: {bound}{}", plural(found.culprits.len() as u64, "thread"))?;
@@ -48,7 +50,7 @@ pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
         writeln!(out, "  {mebibytes:>10.1} MiB in {count} by {}", allocation.site)?;
     }
     let mut notes = found.notes.iter().filter(|note| Some(*note) != found.origin_note());
-    notes.try_for_each(|note| writeln!(out, "Note: {note}"))
+    notes.try_for_each(|note| writeln!(out, "Note: {}", brief(note)))
 }
 
 fn more(out: &mut String, count: usize, shown: usize) -> fmt::Result {

@@ -174,9 +174,27 @@ impl Site {
     }
 }
 
+/// A long name without its template arguments.
+pub fn abridged(name: &str) -> String {
+    const LONGEST: usize = 60;
+    if name.len() <= LONGEST || name.contains("operator") {
+        return name.to_owned();
+    }
+    let mut depth = 0_u32;
+    let shown = name.chars().filter_map(|character| {
+        depth = (depth + u32::from(character == '<')).saturating_sub((character == '>').into());
+        match (character, depth) {
+            ('<', 1) => Some("<…".to_owned()),
+            (_, 0) => Some(character.to_string()),
+            _ => None,
+        }
+    });
+    shown.collect()
+}
+
 impl Display for Site {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.function)?;
+        f.write_str(&abridged(&self.function))?;
         self.line.iter().try_for_each(|_| write!(f, " at {}", self.location()))?;
         self.barrier_line.iter().try_for_each(|line| write!(f, ", at the barrier on line {line}"))
     }

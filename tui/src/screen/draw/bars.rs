@@ -25,7 +25,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
         (Some(gpu), _) => vec![
             format!(
                 "{}<<<{},{}>>>",
-                plain(&gpu.kernel),
+                plain(&warpdbg_debugger::report::abridged(&gpu.kernel)),
                 gpu.grid_dim.as_size(),
                 gpu.block_dim.as_size()
             ),

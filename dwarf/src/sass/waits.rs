@@ -1,0 +1,100 @@
+//! What a thread at an instruction may be waiting for.
+
+use super::{Access, AccessKind, Code, Control, Instruction};
+use crate::{INSTRUCTION_BYTES, Place, Register, Space};
+use std::collections::BTreeSet;
+
+const WARPSYNC: u64 = 0x148;
+const CLUSTER_WAIT: u64 = 0xdc7;
+
+/// Each has the offset of the instruction that stands for it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Wait {
+    Barrier(u32),
+    ClusterBarrier(u32),
+    /// For other lanes of its warp, if any are elsewhere.
+    Lanes(u32),
+    /// It is in a loop that stores nothing. The offset is that of its branch back.
+    Loop(u32, Option<Poll>),
+}
+
+/// A read of the same place on every turn of a loop.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Poll {
+    pub offset: u32,
+    /// With registers that keep their values throughout the loop.
+    pub access: Access,
+    pub is_mbarrier: bool,
+}
+
+impl Code {
+    pub fn wait_at(&self, offset: u32) -> Option<Wait> {
+        let ahead = (offset..self.size()).step_by(INSTRUCTION_BYTES as usize);
+        let holds_up = |(at, own): &(u32, Instruction)| {
+            own.control(*at) != Control::Next || own.access().is_some()
+        };
+        let next = ahead.filter_map(|at| Some((at, self.at(at)?))).find(holds_up);
+        let barrier =
+            next.filter(|(at, own)| own.control(*at) == Control::Barrier).map(|(at, _)| at);
+        let is_cluster_wait =
+            |at: &u32| self.at(*at).is_some_and(|own| own.field(0, 12) == CLUSTER_WAIT);
+        let cluster =
+            [offset, offset.wrapping_sub(INSTRUCTION_BYTES)].into_iter().find(is_cluster_wait);
+        match (self.at(offset)?.operation(), barrier) {
+            _ if cluster.is_some() => cluster.map(Wait::ClusterBarrier),
+            // Its lanes gather before they count at the barrier.
+            (WARPSYNC, Some(at)) => Some(Wait::Barrier(at)),
+            (WARPSYNC, None) => Some(Wait::Lanes(offset)),
+            _ => self.idle_loop(offset),
+        }
+    }
+
+    /// The cycle through an instruction that passes no store and no barrier.
+    fn idle_body(&self, offset: u32) -> BTreeSet<u32> {
+        let is_idle = |at: &u32| {
+            self.at(*at).is_some_and(|own| {
+                let stores = |access: &Access| {
+                    access.kind == AccessKind::Store && access.space != Space::Local
+                };
+                own.control(*at) != Control::Barrier && !own.accesses().iter().any(stores)
+            })
+        };
+        let reach = |next: &dyn Fn(u32) -> Vec<u32>| {
+            let (mut pending, mut seen) = (vec![offset], BTreeSet::new());
+            while let Some(at) = pending.pop() {
+                pending
+                    .extend(next(at).into_iter().filter(is_idle).filter(|own| seen.insert(*own)));
+            }
+            seen
+        };
+        &reach(&|at| self.successors(at).collect()) & &reach(&|at| self.predecessors(at).to_vec())
+    }
+
+    fn idle_loop(&self, offset: u32) -> Option<Wait> {
+        let body = self.idle_body(offset);
+        let all = || body.iter().filter_map(|&at| Some((at, self.at(at)?)));
+        let goes_back = |&(at, own): &(u32, Instruction)| matches!(own.control(at), Control::Jump { target, .. } if target <= at && body.contains(&target));
+        let is_steady = |register: &Register| {
+            let place = Place::Register(*register);
+            all().all(|(at, own)| match register {
+                _ if own.control(at) == Control::Call => false,
+                Register::Uniform(_) => !own.may_write_uniform(*register),
+                _ => !own.may_write(place) || own.copied_into(place, 4) == Some(place),
+            })
+        };
+        let poll = |(at, own): (u32, Instruction)| {
+            let mut access =
+                own.mbarrier_test().or(own.access()).filter(|own| own.space != Space::Local)?;
+            for register in &mut access.base {
+                *register =
+                    [*register].into_iter().chain(self.copies_of(*register, at)).find(is_steady)?;
+            }
+            let is_mbarrier = own.mbarrier_test().is_some();
+            access.uniform.iter().all(is_steady).then_some(Poll { offset: at, access, is_mbarrier })
+        };
+        let (branch, _) = all().rfind(goes_back)?;
+        Some(Wait::Loop(branch, all().filter_map(poll).min_by_key(|own| !own.is_mbarrier)))
+    }
+}

@@ -1,0 +1,42 @@
+//! What the threads of each hang wait for, as read off its source.
+
+use super::line_of;
+use serde_json::{Value, json};
+
+/// Each with its program.
+pub const HANGS: [(&str, &str); 4] =
+    [("failures", "mbar"), ("waits", "lanes"), ("waits", "cluster"), ("waits", "grid")];
+
+#[track_caller]
+pub fn assert_waits(case: &str, found: &Value) {
+    let (failures, waits) = (|mark| line_of("failures.cu", mark), |mark| line_of("waits.cu", mark));
+    let all = found["waits"].as_array().unwrap_or_else(|| panic!("{found}"));
+    let mut told =
+        Vec::from_iter(all.iter().map(|own| json!([own["what"], own["line"], own["count"]])));
+    let polls = |count: u32| json!(["poll", waits("// polls"), count]);
+    let mut expected = match case {
+        "mbar" => [
+            json!(["mbarrier", failures("@mbar1"), 128]),
+            json!(["barrier", failures("@mbar2"), 32]),
+        ],
+        "lanes" => [polls(12), json!(["warp", waits("// shuffles"), 20])],
+        "cluster" => [polls(32), json!(["cluster-barrier", waits("// cluster meets"), 32])],
+        "grid" => {
+            // One thread of a block waits for the grid, and the others for that one.
+            let (_, rest): (Vec<_>, _) = told.into_iter().partition(|own| own[0] == "barrier");
+            told = rest;
+            [polls(32), json!(["grid-barrier", waits("// grid meets"), 2])]
+        }
+        _ => panic!("no case {case}"),
+    };
+    told.sort_by_key(Value::to_string);
+    expected.sort_by_key(Value::to_string);
+    assert_eq!(told, expected, "{found}");
+    match all.iter().find(|own| own["name"].is_string() && own["what"] != "grid-barrier").unwrap() {
+        own if case == "mbar" => assert_eq!(
+            json!([own["phase"], own["pending_arrivals"], own["pending_bytes"]]),
+            json!([0, 0, 2048 - 1024])
+        ),
+        own => assert_eq!(json!([own["name"], own["value"]]), json!(["flag[3]", 7]), "{found}"),
+    }
+}
