@@ -70,10 +70,11 @@ cases() {
 faults() {
   cp "$root"/tests/kernels/* "$work"
   for program in names buffers failures; do build "$work/$program.cu" G "$work/${program}_G" & done
-  for program in failures copies waits; do build "$work/$program.cu" O3 "$work/${program}_O3" & done
+  for program in failures copies layout waits; do build "$work/$program.cu" O3 "$work/${program}_O3" & done
   wait
   dump_at names_G Counter::get "$work/names_G"
   dump_at buffers_G "$(marked buffers filling)" "$work/buffers_G"
+  dump_at layout_O3 "$(marked layout last)" "$work/layout_O3"
   dump_failure failures G trap
   for failure in assert cluster deep hostptr mbar smem stale trap; do dump_failure failures O3 $failure; done
   for failure in lanes cluster grid; do dump_failure waits O3 $failure; done

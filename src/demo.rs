@@ -85,7 +85,8 @@ pub fn run(arguments: &Demo, mut options: Options) -> Result<Status, Failure> {
         Some((target, stop)) => (target, vec![stop, "run".to_owned()]),
         None => (Target::Bundled(DEMO_RECORDING), Vec::new()),
     };
-    commands.push("watch samples[me]".to_owned());
+    // Displayed, `peak` stays in sight when it dies and goes below the live variables.
+    commands.extend(["display samples[me]", "display peak"].map(str::to_owned));
     options.source_folders.extend(folder.iter().map(|folder| folder.path().to_owned()));
     let start = Start {
         commands,

@@ -20,7 +20,7 @@ fn the_demo_opens_on_all_three_states() {
 
 #[test]
 fn a_recording_steps_forwards_and_backwards() {
-    let mut screen = Terminal::start(&["--replay", &recording()]);
+    let mut screen = Terminal::start_with((80, 36), &[], &["--replay", &recording()]);
     screen.shows(&arrow_at("double peak")).press("n").shows("● live peak *37");
     screen.press("n").shows("◐ spilled peak *37");
     screen.press(":next 4\r").shows("○ dead peak").shows("was 37");
@@ -82,4 +82,19 @@ fn the_prompt_completes_and_remembers() {
     prompt.press("print ear\t").shows("print early").press("\r").shows("early 1303");
     prompt.press("\x1b[A + 1\r").shows("1304").press("quit\r");
     assert_eq!(prompt.exit_status(), 0);
+}
+
+#[test]
+fn a_paste_is_text_and_not_keys() {
+    let mut screen = Terminal::start(&["--core", &dump("net_G.line31")]);
+    screen.shows("propagate<<<4,64>>>").press("\x1b[200~p sqrt(1764)\r\np 6 * 9\r\x1b[201~");
+    screen.shows("(warpdbg) p sqrt(1764)⏎p 6 * 9").press("\r").shows("6 * 9 54");
+}
+
+#[test]
+fn a_long_line_and_a_long_place_go_on_below() {
+    let core = dump("net_G.line44");
+    let folder = format!("--source-dir={}", support::root().join("kernels/samples").display());
+    let mut screen = Terminal::start_with((50, 50), &[], &["--core", &core, &folder]);
+    screen.shows("tile[63 - threadIdx.x];").press("k").shows("shared[0x400]");
 }

@@ -4,33 +4,31 @@ use crate::error::Result;
 use crate::wire::{self, Request};
 use serde_json::{Value, json};
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpdbg_debugger::events::Signals;
 
-/// A client has nowhere to put the error of one of these, so it is asked to show it.
-const BUTTONS: [&str; 8] = [
-    "continue",
-    "next",
-    "stepIn",
-    "stepOut",
-    "stepBack",
-    "reverseContinue",
-    "restart",
-    "disassemble",
-];
+/// When one of these succeeds, the client takes the program to be running.
+const MOVES: [&str; 6] = ["continue", "next", "stepIn", "stepOut", "stepBack", "reverseContinue"];
+/// A client has nowhere to put the error of these or of a move, so it is asked to show it.
+const BUTTONS: [&str; 2] = ["restart", "disassemble"];
 
 pub struct Client {
     /// With the last sequence number, under one lock so that numbers go out in order.
     output: Mutex<(Box<dyn Write + Send>, i64)>,
     signals: Signals,
+    /// It has heard of a stop, and of nothing that would end it.
+    shows_stop: AtomicBool,
 }
 
 impl Client {
     pub fn new(output: impl Write + Send + 'static, signals: Signals) -> Self {
-        Self { output: Mutex::new((Box::new(output), 0)), signals }
+        Self { output: Mutex::new((Box::new(output), 0)), signals, shows_stop: false.into() }
     }
 
     pub fn respond(&self, request: &Request, result: Result<Value>) {
+        let is_move = MOVES.contains(&&*request.command);
+        self.shows_stop.fetch_and(!(is_move && result.is_ok()), Relaxed);
         let mut response = json!({
             "type": "response",
             "request_seq": request.seq,
@@ -40,15 +38,33 @@ impl Client {
         response["body"] = result.unwrap_or_else(|error| {
             response["message"] = error.short().into();
             // `format` is a template, in which a brace of the text itself would be misread.
-            let variables = json!({"_text": error.to_string()});
-            let show = BUTTONS.contains(&&*request.command).then_some(true);
-            json!({"error": {"id": 1, "format": "{_text}", "variables": variables, "showUser": show}})
+            let variables = json!({"text": error.to_string()});
+            let show = (is_move || BUTTONS.contains(&&*request.command)).then_some(true);
+            json!({"error": {"id": 1, "format": "{text}", "variables": variables, "showUser": show}})
         });
         self.send(response);
     }
 
     pub fn event(&self, event: &str, body: Value) {
         self.send(json!({"type": "event", "event": event, "body": body}));
+    }
+
+    pub fn continued(&self) {
+        self.shows_stop.store(false, Relaxed);
+        self.event("continued", json!({"threadId": 1, "allThreadsContinued": true}));
+    }
+
+    /// VS Code keeps the label of a stop until it hears that the stop is over.
+    pub fn end_stop(&self) {
+        if self.shows_stop.load(Relaxed) {
+            self.continued();
+        }
+    }
+
+    pub fn stopped(&self, body: Value) {
+        self.end_stop();
+        self.shows_stop.store(true, Relaxed);
+        self.event("stopped", body);
     }
 
     pub fn request(&self, command: &str, arguments: Value) {

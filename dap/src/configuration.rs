@@ -34,6 +34,9 @@ pub struct Configuration {
     env: BTreeMap<String, String>,
     env_file: PathBuf,
     debugger_path: PathBuf,
+    /// Nsight takes both names.
+    mi_debugger_path: PathBuf,
+    via_cuda_gdb: bool,
     source_dirs: Vec<PathBuf>,
     pub init_commands: Vec<String>,
     pub stop_at_entry: bool,
@@ -180,9 +183,16 @@ impl Configuration {
 
     /// Adds to what the command line has set.
     pub fn options(&self, mut options: Options) -> Options {
-        let debugger = Some(self.debugger_path.clone()).filter(|path| !path.as_os_str().is_empty());
-        options.cuda_gdb = debugger.or(options.cuda_gdb);
+        let named = [&self.debugger_path, &self.mi_debugger_path];
+        options.cuda_gdb = named
+            .into_iter()
+            .find(|path| !path.as_os_str().is_empty())
+            .cloned()
+            .or(options.cuda_gdb);
+        options.via_cuda_gdb |= self.via_cuda_gdb;
         options.source_folders.extend(self.source_dirs.iter().filter_map(|path| self.path(path)));
+        // An editor starts us in its workspace.
+        options.source_folders.push("**".into());
         options.executable =
             self.path(&self.core_file).and(self.path(&self.program)).or(options.executable);
         options
@@ -193,6 +203,9 @@ fn read_environment(path: &Path) -> Result<Vec<(String, String)>> {
     let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     let setting = |(line, text): (usize, &str)| {
+        if let Some(name) = text.strip_prefix("unset ") {
+            return Ok(Launch::unset(name.trim()));
+        }
         let parts = text.strip_prefix("export ").unwrap_or(text).split_once('=');
         let (name, value) = parts.ok_or(Error::EnvironmentFile { path: path.into(), line })?;
         let within = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);

@@ -1,12 +1,13 @@
+use crate::advice::for_editors;
 use std::io;
 use std::path::PathBuf;
 
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
+    #[error("{}", for_editors(&.0.to_string()))]
     Engine(#[from] warpdbg_debugger::Error),
-    #[error(transparent)]
+    #[error("{}", for_editors(&.0.to_string()))]
     Kernel(#[from] warpdbg_kernels::RunError),
     #[error("warpdbg has no request '{0}'")]
     UnknownRequest(String),
@@ -18,6 +19,8 @@ pub enum Error {
     SecondSession,
     #[error("the program is running; pause it first")]
     Running,
+    #[error("the program is running; pause it first, or send it a line with `input TEXT`")]
+    RunningPrompt,
     #[error("nothing has failed at this stop")]
     NoFailure,
     #[error("there is no {what} {id} at this stop")]
@@ -30,7 +33,7 @@ pub enum Error {
     UnclosedQuote,
     #[error("`cwd` names {}, which is not a folder", .0.display())]
     NoFolder(PathBuf),
-    #[error("{}:{line}: expected NAME=VALUE", path.display())]
+    #[error("{}:{line}: expected NAME=VALUE or unset NAME", path.display())]
     EnvironmentFile { path: PathBuf, line: usize },
     #[error("only plain paths are supported, not pathFormat '{0}'")]
     PathFormat(String),

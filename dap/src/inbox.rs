@@ -126,6 +126,9 @@ impl Inbox {
                     run.borrowed |= run.is_free || ends_run(request);
                     return true;
                 }
+                ("evaluate", None) if request.arguments["context"] == "repl" => {
+                    Err(Error::RunningPrompt)
+                }
                 _ => Err(Error::Running),
             };
             self.client.respond(request, answer);

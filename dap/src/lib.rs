@@ -9,6 +9,7 @@
 //! - Values are worded by the engine. Nothing here judges a state.
 
 mod adapter;
+mod advice;
 mod client;
 mod configuration;
 mod error;

@@ -51,8 +51,7 @@ impl Relay {
                 journey.moved = true;
                 self.inbox.respond(Ok(journey.response.clone()));
                 if std::mem::take(&mut journey.is_surprise) {
-                    let body = json!({"threadId": 1, "allThreadsContinued": true});
-                    self.client.event("continued", body);
+                    self.client.continued();
                 }
                 self.inbox.begin_run(journey.is_free);
             }
@@ -69,6 +68,7 @@ impl Relay {
             Report::Trace(trace) => lock(&self.log_messages)
                 .get(&trace.breakpoint)
                 .map(|message| printable(&message.fill(trace))),
+            Report::Warning { .. } => Some(crate::advice::for_editors(&report.text())),
             _ => None,
         };
         self.client.say("console", &text.unwrap_or_else(|| report.text()));

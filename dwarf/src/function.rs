@@ -112,6 +112,29 @@ impl Function {
         distinct.map(|rows| self.offset(Pc(rows[0].address)))
     }
 
+    /// In optimised code: the first line above `line` whose code all lies after this instruction,
+    /// which is of `line`, though it would run before that line's last instruction.
+    pub fn line_passed_by(&self, offset: u32, line: u32) -> Option<u32> {
+        let here = self.frames(offset);
+        let is_line = |frame: &SourceFrame| frame.line.as_ref().is_some_and(|own| own.line == line);
+        let depth = here.iter().rposition(is_line).filter(|_| !self.has_variables())?;
+        let line_at = |at: u32| {
+            let frames = self.frames(at);
+            let is_same_call = frames.len() > depth
+                && frames[..depth].iter().zip(&*here).all(|(a, b)| a.line == b.line);
+            let own = frames
+                .get(depth)
+                .filter(|own| is_same_call && own.function == here[depth].function)?;
+            Some((at, own.line.as_ref()?.line))
+        };
+        let rows = Vec::from_iter(self.line_starts().filter_map(line_at));
+        let end = rows.iter().rposition(|&(_, own)| own == line)?;
+        let (before, after) =
+            rows[..end].split_at(rows[..end].partition_point(|&(at, _)| at <= offset));
+        let is_passed = |own: &u32| *own < line && before.iter().all(|(_, begun)| begun != own);
+        after.iter().map(|&(_, own)| own).filter(is_passed).min()
+    }
+
     /// Whether a variable belongs to a call that was inlined into this function.
     pub fn is_inlined(&self, variable: &Variable) -> bool {
         self.analysis.scopes.scopes.get(variable.scope).is_some_and(|scope| scope.inline_depth > 0)

@@ -25,6 +25,11 @@ pub struct Variable {
 }
 
 impl Variable {
+    /// The same for the variables of one block.
+    pub fn scope(&self) -> usize {
+        self.scope
+    }
+
     /// False for one that stays at one place in memory, or is a constant.
     pub(crate) fn can_move(&self) -> bool {
         match self.locations {

@@ -28,8 +28,10 @@ pub fn small_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     ]
 }
 
+/// Those that have no transcript.
 pub fn large_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     crate::trials![needs;
+        stepping::nexti_passes_a_call,
         stopping::a_breakpoint_waits_for_a_late_block,
         stopping::conditions_are_ours,
         stopping::no_traced_hit_is_lost_or_doubled,

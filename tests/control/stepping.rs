@@ -182,3 +182,19 @@ pub fn variables_can_be_set_and_history_shows_the_past() {
         }
     }
 }
+
+pub fn nexti_passes_a_call() {
+    let start = format!("break {} block 2 thread 9", at("sum += scale"));
+    let clear = format!("clear {}", at("sum += scale"));
+    let found =
+        debug("net.cu", DEBUG, 4, &[&start, "run", &clear, "breakpoints", "nexti 14", "print me"])
+            .expect_status(0);
+    assert_eq!(found.one("breakpoints")["breakpoints"], json!([]));
+    let stops = stops(&found);
+    assert!(
+        stops.len() == 15 && stops.iter().all(|(function, _)| function == "propagate"),
+        "{stops:?}"
+    );
+    assert!(stops.iter().any(|(_, line)| *line == line_of("net.cu", "i < l.count")), "{stops:?}");
+    assert_eq!(found.one("print")["variable"]["value"], 2 * 64 + 9);
+}

@@ -14,6 +14,7 @@ mod faults;
 mod files;
 mod front_ends;
 mod going_back;
+mod habits;
 mod origins;
 #[path = "../support/mod.rs"]
 mod support;
@@ -85,6 +86,7 @@ fn main() -> std::process::ExitCode {
         files::trials(),
         front_ends::trials(),
         going_back::trials(),
+        habits::trials(),
         origins::trials(),
         twins::trials(),
         truth::trials(),

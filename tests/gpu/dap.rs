@@ -1,6 +1,8 @@
 //! An editor's session with a live kernel.
 
 use crate::support::dap_client::Client;
+use crate::support::needs::{DEBUG, OPTIMISED, build};
+use crate::support::{binary, line_of, source};
 use serde_json::{Value, json};
 use std::path::Path;
 
@@ -117,4 +119,31 @@ pub fn steps_a_kernel(warpdbg: &Path, net_program: &Path, net_source: &Path) {
     assert_eq!(editor.client.event("exited")["exitCode"], 0);
     assert!(editor.client.output.contains("status no error"), "{}", editor.client.output);
     editor.client.request("disconnect", json!({}));
+}
+
+pub fn stops_at_launches_and_failed_calls() {
+    let open = |attributes: Value| {
+        let mut editor = Editor { client: Client::start(&binary()), thread: Value::Null };
+        editor.client.request("initialize", json!({"adapterID": "warpdbg"}));
+        editor.client.request("launch", attributes);
+        editor.client.event("initialized");
+        editor
+    };
+    let mut editor = open(json!({"program": build("net.cu", DEBUG), "breakOnLaunch": true}));
+    let wish = json!({"source": {"path": source("net.cu")}, "breakpoints": [{"line": line_of("net.cu", "float g =")}]});
+    let set = editor.client.request("setBreakpoints", wish)["breakpoints"][0].take();
+    assert_eq!(set["reason"], "pending");
+    editor.client.request("configurationDone", json!({}));
+    let changed = editor.client.event("breakpoint")["breakpoint"].take();
+    assert_eq!(json!([changed["id"], changed["verified"]]), json!([set["id"], true]));
+    editor.thread = editor.client.event("stopped")["threadId"].take();
+    assert_eq!(editor.frame()["name"], "propagate");
+    assert_eq!(editor.stop_after("continue", json!({}))["hitBreakpointIds"], json!([set["id"]]));
+    drop(editor);
+
+    let mut editor = open(
+        json!({"program": build("bugs.cu", OPTIMISED), "args": ["launch"], "onAPIError": "stop"}),
+    );
+    let stop = editor.stop_after("configurationDone", json!({}));
+    assert!(stop["reason"] == "exception" && stop["text"].to_string().contains("launch"), "{stop}");
 }

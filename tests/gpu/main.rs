@@ -36,6 +36,19 @@ fn a_dap_client_steps_a_kernel() {
     );
 }
 
+fn a_hoisted_breakpoint_says_so() {
+    let [passed, hoisted, first] =
+        ["// passed", "// hoisted", "// first"].map(|mark| support::line_of("hoisted.cu", mark));
+    let stop = |line: u64| {
+        let program = build("hoisted.cu", support::needs::OPTIMISED);
+        support::batch(&[&program], &[&format!("break hoisted.cu:{line}"), "run"]).one("stopped")
+    };
+    let words =
+        format!("the compiler moved this instruction of line {hoisted} ahead of line {passed}");
+    assert_eq!(stop(hoisted)["detail"], words);
+    assert_eq!(stop(first).get("detail"), None);
+}
+
 fn main() -> std::process::ExitCode {
     let mut arguments = libtest_mimic::Arguments::from_args();
     // Debuggers that share a GPU slow each other down.
@@ -51,7 +64,7 @@ fn main() -> std::process::ExitCode {
         agent::trials(),
         reruns::trials(),
         checks::trials(),
-        trials![NEEDS; a_dap_client_steps_a_kernel, manual::its_examples_run, manual::its_rerun_examples_run],
+        trials![NEEDS; a_dap_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())
 }

@@ -5,6 +5,7 @@ pub mod dap_client;
 pub mod failures;
 pub mod features;
 pub mod hangs;
+pub mod layout;
 pub mod needs;
 pub mod net;
 pub mod pty;

@@ -84,15 +84,20 @@ pub const DEBUG: &str = "-g -G";
 pub const SPILL: &str = "-g -G -maxrregcount=24";
 pub const OPTIMISED: &str = "-g -O3 -lineinfo";
 
-/// Builds a sample with nvcc, once for each set of flags.
+/// Builds a sample with nvcc, once for each set of flags. `WARPDBG_BUILDS` names a folder that keeps
+/// them from run to run.
 pub fn build(name: &str, flags: &str) -> String {
     static BUILT: LazyLock<Mutex<HashMap<String, Arc<OnceLock<String>>>>> =
         LazyLock::new(Mutex::default);
     let key = format!("{name}{flags}").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let slot = BUILT.lock().unwrap().entry(key.clone()).or_default().clone();
     let compile = || {
-        let (output, architecture) =
-            (scratch().join(&key), if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" });
+        let kept = std::env::var_os("WARPDBG_BUILDS").map(PathBuf::from);
+        let output = kept.as_deref().unwrap_or(scratch()).join(&key);
+        if output.exists() {
+            return output.display().to_string();
+        }
+        let architecture = if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" };
         let mut nvcc = Command::new(tool("nvcc"));
         Run::of(
             nvcc.arg("-w")

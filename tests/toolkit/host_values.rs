@@ -10,6 +10,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_long_array_says_that_it_is_cut_short,
         device_addresses_do_not_read_as_zero,
         a_slow_condition_is_no_hang,
+        gdb_habits_hold_in_host_code,
     ]
 }
 
@@ -56,4 +57,40 @@ fn a_slow_condition_is_no_hang() {
     let found = batch(&["--timeout=3", &build("scopes.c", "-g")], &[&stop, "run"]).expect_status(1);
     assert_eq!(found.one("stopped")["reason"], "timeout");
     assert_eq!(found.one("explain")["cause"], "none");
+}
+
+fn gdb_habits_hold_in_host_code() {
+    let stop = format!("until strings.c:{}", line_of("strings.c", "// measures"));
+    let commands = [
+        "list measure",
+        "start",
+        "nexti 4",
+        "start",
+        &stop,
+        "info args",
+        "p padded",
+        "p/x flags",
+        "x/s text",
+        "x/2dw flags",
+        r#"printf "%s|%s|%hd", text, padded, limit"#,
+        "whatis flags",
+    ];
+    let found = batch(&[&build("strings.c", "-g")], &commands).expect_status(0);
+    assert!(found.one("source").to_string().contains("// measures"));
+    assert!(found.all("stopped")[..6].iter().all(|stop| stop["function"] == "main"));
+    let arguments = found.one("locals")["variables"].take();
+    assert_eq!(
+        json!([arguments[0]["name"], arguments[1]["name"], arguments[2]]),
+        json!(["text", "limit", null])
+    );
+    let (prints, memory) = (found.all("print"), found.all("memory"));
+    assert_eq!(prints[0]["variable"]["value"], "\"ab\"");
+    assert_eq!(prints[1]["variable"]["children"][1]["display"], "0x10");
+    assert_eq!(memory[0]["rows"][0]["values"][0]["value"], "tab\t");
+    assert_eq!(memory[1]["rows"][0]["values"][1]["value"], 16);
+    let said = found.all("message");
+    assert_eq!(
+        json!([said[0]["message"], said[1]["message"]]),
+        json!(["tab\t|ab|-2", "type = unsigned int [2]"])
+    );
 }

@@ -34,6 +34,8 @@ struct Entry {
     wish: Wish,
     /// The engine's number, or why there is none.
     number: Result<u32>,
+    /// Why it can never be hit, though it is set.
+    never_hit: Option<String>,
     /// What the client has last heard of it.
     told: Value,
 }
@@ -41,7 +43,9 @@ struct Entry {
 /// Each request replaces one of these.
 #[derive(Clone, PartialEq)]
 enum List {
-    File(String),
+    /// With the reference of a file out of a recording. An editor also sends the breakpoints that
+    /// were set in the same file of an earlier session, and they are a list of their own.
+    File(String, Option<i64>),
     Functions,
     Instructions,
     Data,
@@ -106,7 +110,7 @@ impl Adapter {
         // For a file out of a recording, a client makes up a path of its own.
         let file = path.filter(|_| reference.unwrap_or(0) == 0).or(name);
         let file = file.filter(|file| !file.is_empty()).ok_or(Error::NoLine)?;
-        self.replace(List::File(file), set.breakpoints)
+        self.replace(List::File(file, reference.filter(|&own| own > 0)), set.breakpoints)
     }
 
     pub(super) fn set_function_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
@@ -192,7 +196,14 @@ impl Adapter {
             let mut entry = kept.map(|index| old.swap_remove(index)).unwrap_or_else(|| {
                 self.breakpoints.last_id += 1;
                 let (id, number) = (self.breakpoints.last_id, self.insert(&list, &wish));
-                Entry { id, list: list.clone(), wish, number, told: Value::Null }
+                Entry {
+                    id,
+                    list: list.clone(),
+                    wish,
+                    never_hit: self.why_never_hit(&number),
+                    number,
+                    told: Value::Null,
+                }
             });
             entry.told = self.describe(&mut entry, &self.engine_breakpoints());
             answers.push(entry.told.clone());
@@ -211,7 +222,7 @@ impl Adapter {
         }
         let (name, named_launch) = take_launch(wish.name.trim())?;
         let location = match list {
-            List::File(file) => {
+            List::File(file, _) => {
                 let line = wish.line.map(|line| self.peer.line_from_client(line));
                 let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
                 Location::Line { file: self.name_as_compiled(file), line }
@@ -246,6 +257,10 @@ impl Adapter {
         tails.filter(|tail| !tail.is_empty()).min_by_key(|tail| tail.len()).unwrap_or(file).into()
     }
 
+    fn why_never_hit(&self, number: &Result<u32>) -> Option<String> {
+        self.session.as_ref()?.why_never_hit(*number.as_ref().ok()?)
+    }
+
     fn engine_breakpoints(&self) -> Vec<BreakpointInfo> {
         self.session.iter().flat_map(|session| session.breakpoint_list()).collect()
     }
@@ -258,10 +273,12 @@ impl Adapter {
         let is_pending = found.is_some_and(|info| info.pending);
         let (reason, message) = match &entry.number {
             Err(error) => (Some("failed"), Some(error.to_string())),
+            Ok(_) if entry.never_hit.is_some() => (Some("failed"), entry.never_hit.clone()),
             Ok(_) if is_pending => (Some("pending"), Some("its code is not loaded yet".to_owned())),
             Ok(_) => (None, None),
         };
-        let line = found.and_then(|info| info.line).filter(|_| matches!(entry.list, List::File(_)));
+        let line =
+            found.and_then(|info| info.line).filter(|_| matches!(entry.list, List::File(..)));
         json!({
             "id": entry.id,
             "verified": reason.is_none(),
@@ -288,7 +305,10 @@ impl Adapter {
     pub(super) fn restore_breakpoints(&mut self) {
         lock(&self.relay.log_messages).clear();
         let mut entries = std::mem::take(&mut self.breakpoints.entries);
-        entries.iter_mut().for_each(|entry| entry.number = self.insert(&entry.list, &entry.wish));
+        for entry in &mut entries {
+            entry.number = self.insert(&entry.list, &entry.wish);
+            entry.never_hit = self.why_never_hit(&entry.number);
+        }
         self.breakpoints.entries = entries;
         self.announce_breakpoints();
     }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::relay::Journey;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::command::completions;
+use warpdbg_debugger::command::{Command, completions};
 use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::inspect::{ValueHandle, Viewpoint};
 use warpdbg_debugger::{Error as EngineError, Session};
@@ -23,6 +23,17 @@ pub struct Completions {
     text: String,
     /// In UTF-16 units.
     column: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunCommand {
+    line: String,
+    frame_id: Option<i64>,
+}
+
+fn no_value() -> Value {
+    json!({"result": "", "variablesReference": 0})
 }
 
 fn first_word(line: &str) -> &str {
@@ -43,34 +54,63 @@ fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
 impl Adapter {
     pub(super) fn evaluate(&mut self, wanted: Evaluate) -> Result<Value> {
         let (text, frame_id) = (wanted.expression.trim(), wanted.frame_id);
-        if wanted.context.as_deref() != Some("repl") || self.is_about_a_local(text, frame_id) {
+        if wanted.context.as_deref() != Some("repl") {
+            return self.value(text, self.viewpoint(frame_id)?);
+        }
+        if self.is_about_a_local(text, frame_id) {
             return self.expression(text, frame_id);
         }
-        let response = json!({"result": "", "variablesReference": 0});
-        let command = match self.console.read(text) {
-            Ok(Some(command)) => command,
-            Ok(None) => return Ok(response),
-            Err(unknown @ EngineError::UnknownCommand { .. }) => {
-                let is_expression = Expression::parse(text).is_ok();
-                return self
-                    .expression(text, frame_id)
-                    .map_err(|error| if is_expression { error } else { unknown.into() });
+        match self.console.read(text) {
+            Ok(Some(command)) => self.run_in_frame(&command, frame_id),
+            Ok(None) => Ok(no_value()),
+            // It may be a variable with the name of a command.
+            Err(error) => {
+                let is_unknown = matches!(error, EngineError::UnknownCommand { .. });
+                let is_expression = is_unknown && Expression::parse(text).is_ok();
+                let is_tried =
+                    is_unknown || Expression::parse(text).is_ok() && first_word(text) == text;
+                let value = if is_tried {
+                    self.expression(text, frame_id)
+                } else {
+                    return Err(error.into());
+                };
+                value.map_err(|own| if is_expression { own } else { error.into() })
             }
-            Err(error) => return Err(error.into()),
-        };
+        }
+    }
+
+    /// For menus, whose line is a command whatever the variables are called.
+    pub(super) fn command(&mut self, wanted: RunCommand) -> Result<Value> {
+        self.run_in_frame(&Command::parse(&wanted.line)?, wanted.frame_id)
+    }
+
+    /// The client's frame, or the one that `frame`, `up` or `down` has chosen from there.
+    fn console_viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
+        let at = self.viewpoint(frame_id)?;
+        let chosen = self.console_frame.filter(|(from, _)| Some(*from) == frame_id);
+        Ok(chosen.map_or(at, |(_, frame)| Viewpoint { frame, ..at }))
+    }
+
+    fn run_in_frame(&mut self, command: &Command, frame_id: Option<i64>) -> Result<Value> {
         let before = self.session()?.viewpoint().ok();
-        if let Some(id) = frame_id {
-            let at = *self.frames.get(id)?;
+        if frame_id.is_some() {
+            let at = self.console_viewpoint(frame_id)?;
             look_from(self.session_mut()?, at)?;
         }
-        self.execute(&command, Journey { response, is_surprise: true, ..Journey::default() })?;
+        let level = self.session()?.frame();
+        self.execute(
+            command,
+            Journey { response: no_value(), is_surprise: true, ..Journey::default() },
+        )?;
         // The frame is still known only if the command moved neither the program nor the focus.
-        if let Some(before) =
-            before.filter(|_| frame_id.is_some_and(|id| self.frames.get(id).is_ok()))
-        {
+        if let Some((before, id)) = before.zip(frame_id.filter(|&id| self.frames.get(id).is_ok())) {
+            if self.session()?.frame() != level {
+                self.console_frame = Some((id, self.session()?.frame()));
+                self.client.say("console", "The console now uses this frame. For the Variables view, choose it in the call stack.");
+            }
             look_from(self.session_mut()?, before)?;
         }
-        if matches!(command.name, "set" | "gdb") {
+        if matches!(command.name, "set" | "gdb" | "source") {
             self.announce_new_values();
         }
         Ok(Value::Null)
@@ -78,14 +118,17 @@ impl Adapter {
 
     /// `n`, `i` and `r` are commands, but more often variables, and showing one does no harm.
     fn is_about_a_local(&self, text: &str, frame_id: Option<i64>) -> bool {
-        let locals = || self.session.as_ref()?.locals(self.viewpoint(frame_id).ok()?).ok();
+        let locals = || self.session.as_ref()?.locals(self.console_viewpoint(frame_id).ok()?).ok();
         !self.console.is_inside_commands()
             && Expression::parse(text).is_ok()
             && locals().is_some_and(|all| all.variables.iter().any(|v| v.name == first_word(text)))
     }
 
     fn expression(&mut self, text: &str, frame_id: Option<i64>) -> Result<Value> {
-        let at = self.viewpoint(frame_id)?;
+        self.value(text, self.console_viewpoint(frame_id)?)
+    }
+
+    fn value(&mut self, text: &str, at: Viewpoint) -> Result<Value> {
         let variable = self.session()?.evaluate_text(at, text)?;
         Ok(self.answer(ValueHandle::new(variable, at), "result"))
     }
@@ -100,8 +143,10 @@ impl Adapter {
             // The line may be an expression just as well.
             words.extend(completions(&format!("print {line}"), &names).1);
         }
-        let length = line[start..].encode_utf16().count();
-        let target = |word| json!({"label": word, "length": length});
+        let [before, length] =
+            [&line[..start], &line[start..]].map(|part| part.encode_utf16().count());
+        let target =
+            |word| json!({"label": word, "start": before + first_column, "length": length});
         Ok(json!({"targets": words.into_iter().map(target).collect::<Vec<_>>()}))
     }
 }

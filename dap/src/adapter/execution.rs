@@ -53,14 +53,14 @@ impl Adapter {
 
     /// Runs a command, responds, and then tells the client of all that has changed.
     pub(super) fn execute(&mut self, command: &Command, journey: Journey) -> Result<Value> {
-        let is_free = matches!(command.name, "run" | "continue");
+        let is_free = matches!(command.name, "run" | "start" | "continue");
         *lock(&self.relay.journey) = Journey { is_free, ..journey };
         let session = self.session_mut()?;
         let (focus, was_stopped) = (session.focus(), session.stop().is_some());
         let result = session.execute(command);
         let (reason, refocused) = (session.stop().map(|s| s.reason), session.focus() != focus);
-        let has_ended =
-            session.is_quitting() || reason.is_none() && (was_stopped || command.name == "run");
+        let has_ended = session.is_quitting()
+            || reason.is_none() && (was_stopped || matches!(command.name, "run" | "start"));
         let (run, journey) =
             (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.journey)));
         let moved = journey.moved || self.phase == Phase::Borrowed;
@@ -82,7 +82,7 @@ impl Adapter {
             // The session stays, so that history can be read and the program restarted.
             self.forget_stop();
             let body = json!({"reason": "cuda-gdb was lost", "allThreadsStopped": true});
-            self.client.event("stopped", body);
+            self.client.stopped(body);
         } else if has_ended || moved && reason.is_none() {
             self.announce_end();
         } else if run.borrowed && !run.paused && reason == Some(StopReason::Interrupt) {
@@ -120,6 +120,9 @@ impl Adapter {
         let session = self.session.as_ref()?;
         let (stop, focus) = (session.stop()?, session.focus()?);
         let mut body = json!({"threadId": thread_id(focus), "allThreadsStopped": true});
+        body["description"] = json!(
+            session.history_position().map(|(at, count)| format!("Replay: stop {at} of {count}"))
+        );
         if self.stopped != Some(focus) {
             body["reason"] = "focus".into();
             return Some(body);
@@ -147,9 +150,6 @@ impl Adapter {
         body["reason"] = reason.into();
         body["hitBreakpointIds"] = json!(id.map(|id| [id]));
         body["text"] = json!(failure.map(|found| found.summary).or(stop.detail.clone()));
-        body["description"] = json!(
-            session.history_position().map(|(at, count)| format!("Replay: stop {at} of {count}"))
-        );
         Some(body)
     }
 

@@ -96,9 +96,12 @@ impl Adapter {
 
     fn open(&mut self, configuration: Configuration) -> Result<()> {
         let options = configuration.options(self.options.clone());
-        let mut target = match configuration.is_kernel() {
-            true => self.prepare_kernel(&configuration.kernel_run(&options)?)?,
-            false => configuration.target()?,
+        let folder = configuration.is_kernel().then(files::private_folder).transpose()?;
+        let mut target = match &folder {
+            Some(folder) => {
+                self.prepare_kernel(&configuration.kernel_run(&options)?, folder.path())?
+            }
+            None => configuration.target()?,
         };
         if !target.is_on_cpu()
             && let Target::Program(launch) = &mut target
@@ -122,13 +125,13 @@ impl Adapter {
         }
         self.inbox.set_input(session.program_input());
         self.client.event("capabilities", json!({"capabilities": capabilities}));
-        (self.session, self.configuration) = (Some(session), configuration);
+        (self.session, self.configuration, self.kernel_folder) =
+            (Some(session), configuration, folder);
         Ok(())
     }
 
-    fn prepare_kernel(&mut self, run: &Run) -> Result<Target> {
-        let folder = self.kernel_folder.insert(files::private_folder()?);
-        let Prepared { target, note, .. } = run.prepare(folder.path())?;
+    fn prepare_kernel(&self, run: &Run, folder: &std::path::Path) -> Result<Target> {
+        let Prepared { target, note, .. } = run.prepare(folder)?;
         note.iter().for_each(|note| self.client.say("console", &Report::message(note).text()));
         Ok(target)
     }
@@ -184,15 +187,20 @@ impl Adapter {
         self.session()?;
         let mut configuration = restart.arguments.unwrap_or_else(|| self.configuration.clone());
         configuration.attaches = self.configuration.attaches;
-        (self.session, self.phase) = (None, Phase::Debugging);
-        self.forget_stop();
-        if let Err(error) = self.open(configuration) {
-            self.conclude(Err(error));
-            self.announce_end();
-            return Ok(Value::Null);
+        // A process takes one debugger at a time. Any other session stays until the new one is open.
+        self.session.take_if(|_| configuration.attaches);
+        match self.open(configuration) {
+            Err(error) if self.session.is_none() => {
+                self.conclude(Err(error));
+                self.announce_end();
+                return Ok(Value::Null);
+            }
+            opened => opened?,
         }
+        self.phase = Phase::Debugging;
+        self.forget_stop();
         self.restore_breakpoints();
-        self.client.event("continued", json!({"threadId": 1, "allThreadsContinued": true}));
+        self.client.continued();
         self.start()
     }
 

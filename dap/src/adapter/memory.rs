@@ -104,11 +104,14 @@ impl Adapter {
                 continue;
             };
             let site = self.session()?.site_at(Pc(pc)).unwrap_or_default();
-            let held: Vec<_> = instruction
+            let mut held: Vec<_> = instruction
                 .variables
                 .iter()
                 .map(|(place, name)| format!("{place} = {name}"))
                 .collect();
+            if self.session()?.faulting_pc() == Some(Pc(pc)) {
+                held.insert(0, "← this instruction faulted".to_owned());
+            }
             let comment =
                 if held.is_empty() { String::new() } else { format!("  // {}", held.join(", ")) };
             rows.push(json!({

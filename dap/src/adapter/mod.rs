@@ -48,6 +48,8 @@ pub struct Adapter {
     phase: Phase,
     breakpoints: breakpoints::Breakpoints,
     console: LineReader,
+    /// The level that the console has gone to, and the id of the frame that it went from.
+    console_frame: Option<(i64, usize)>,
     /// The one GPU thread that is listed. It stays while a host thread is in focus.
     gpu: Option<Focus>,
     /// The thread that this stop is about.
@@ -89,6 +91,7 @@ impl Adapter {
             phase: Phase::Configuring,
             breakpoints: Default::default(),
             console: Default::default(),
+            console_frame: None,
             gpu: None,
             stopped: None,
             frames: References::new("frame"),
@@ -166,6 +169,7 @@ impl Adapter {
             "setVariable" => self.set_variable(request.parse()?),
             "warpdbg/inlineValues" => self.inline_values(request.parse()?),
             "evaluate" => self.evaluate(request.parse()?),
+            "warpdbg/command" => self.command(request.parse()?),
             "completions" => self.completions(request.parse()?),
             "readMemory" => self.read_memory(request.parse()?),
             "disassemble" => self.disassemble(request.parse()?),

@@ -1,6 +1,7 @@
 //! Frames, and the source files that they are in.
 
 use super::Adapter;
+use crate::advice::for_editors;
 use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -28,12 +29,21 @@ pub struct SourceText {
     source_reference: i64,
 }
 
+/// It differs from server to server, so that an editor's breakpoints from earlier sessions keep
+/// references of their own. The protocol allows 31 bits.
+fn first_reference() -> i64 {
+    i64::from(std::process::id() % (1 << 20)) * 1024 + 1
+}
+
 impl Adapter {
     pub(super) fn stack_trace(&mut self, wanted: StackTrace) -> Result<Value> {
         let focus = self.thread(wanted.thread_id)?;
         let frames = self.session()?.backtrace(focus)?;
         let levels = wanted.levels.filter(|&levels| levels > 0).unwrap_or(usize::MAX);
         let mut rows = Vec::new();
+        // VS Code selects only a frame that has a source, and shows no variables without one.
+        let session = self.session()?;
+        let lacks_sources = frames.iter().all(|frame| session.source_of(&frame.site).is_none());
         for frame in frames.iter().skip(wanted.start_frame.unwrap_or(0)).take(levels) {
             let (site, source) = (&frame.site, self.source(&frame.site));
             let mut name = site.function.clone();
@@ -43,7 +53,11 @@ impl Adapter {
             if let (None, Some(file), Some(line)) = (&source, &site.file, site.line) {
                 name += &format!(" ({file}:{line}, not found)");
             }
-            let line = site.line.filter(|_| source.is_some());
+            let line = site.barrier_line.or(site.line).filter(|_| source.is_some());
+            let (source, line) = match lacks_sources {
+                true => (Some(self.embed(site, "no source")), Some(1)),
+                false => (source, line),
+            };
             rows.push(json!({
                 "id": self.frames.add(Viewpoint { focus, frame: frame.level }),
                 "name": name,
@@ -64,19 +78,34 @@ impl Adapter {
             let origin = source.changed.then_some("changed since it was compiled");
             return Some(json!({"name": site.file, "path": path.to_str(), "origin": origin}));
         }
+        Some(self.embed(site, "recording"))
+    }
+
+    /// A source whose text the client has to ask for.
+    fn embed(&mut self, site: &Site, origin: &str) -> Value {
         let known = self.embedded.iter().position(|known| known.source == site.source);
         let index = known.unwrap_or_else(|| {
             self.embedded.push(site.clone());
             self.embedded.len() - 1
         });
-        Some(json!({"name": site.file, "sourceReference": index + 1, "origin": "recording"}))
+        let name = site.file.as_deref().unwrap_or("No line information");
+        json!({"name": name, "sourceReference": first_reference() + index as i64, "origin": origin})
     }
 
     pub(super) fn source_text(&self, wanted: SourceText) -> Result<Value> {
         let (session, id) = (self.session()?, wanted.source_reference);
-        let site = usize::try_from(id).ok().and_then(|id| self.embedded.get(id.checked_sub(1)?));
-        let source = site.and_then(|site| session.source_of(site));
-        Ok(json!({"content": *source.ok_or(Error::Stale { what: "source", id })?.text}))
+        let index = usize::try_from(id.saturating_sub(first_reference())).ok();
+        let site = index
+            .and_then(|index| self.embedded.get(index))
+            .ok_or(Error::Stale { what: "source", id })?;
+        let problem = || site.source.as_ref().and_then(|file| session.sources().problem(file));
+        let text = session
+            .source_of(site)
+            .map(|found| found.text.to_string())
+            .or_else(|| Some(format!("// {}.", for_editors(&problem()?))));
+        Ok(
+            json!({"content": text.unwrap_or("// This code has no line information. Build it with -g -G, or with -lineinfo.".into())}),
+        )
     }
 
     /// The frame that the client names, or else the selected one.

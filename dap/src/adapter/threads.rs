@@ -83,9 +83,10 @@ impl Adapter {
         self.gpu = focus.filter(|focus| matches!(focus, Focus::Gpu(_))).or(self.gpu);
         self.frames.expire();
         self.nodes.expire();
+        self.client.end_stop();
         if let Ok(body) = self.describe_focus() {
             self.client.event("warpdbg/focus", body);
         }
-        self.client.event("stopped", stop);
+        self.client.stopped(stop);
     }
 }

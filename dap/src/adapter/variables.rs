@@ -124,8 +124,10 @@ impl Adapter {
 
     /// `None` unless it has an expression.
     fn child(&self, reference: i64, name: &str) -> Result<Option<ValueHandle>> {
-        let index = name.trim_matches(['[', ']']).parse::<u64>().unwrap_or(0);
-        let siblings = self.items(self.nodes.get(reference)?, index..index.saturating_add(1))?;
+        let node = self.nodes.get(reference)?;
+        let index =
+            if let Node::Item(item) = node { item.position_of(name).unwrap_or(0) } else { 0 };
+        let siblings = self.items(node, index..index.saturating_add(1))?;
         let is_named = |item: &ValueHandle| item.variable().name == name;
         Ok(siblings.into_iter().find(is_named).filter(|item| item.path().is_some()))
     }

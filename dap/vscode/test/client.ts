@@ -36,13 +36,14 @@ export function stateOf(pid: number): string {
 }
 
 export class Client extends DebugClient {
-  readonly server: ChildProcessWithoutNullStreams = spawn(binary, ["dap"]);
+  readonly server: ChildProcessWithoutNullStreams;
   output = "";
   threadId = 0;
   capabilities: P.Capabilities = {};
 
-  constructor(t: TestContext) {
+  constructor(t: TestContext, cwd?: string) {
     super(binary, "dap", "warpdbg");
+    this.server = spawn(binary, ["dap"], { cwd });
     this.defaultTimeout = PATIENCE;
     this.connect(this.server.stdout, this.server.stdin);
     this.server.stderr.pipe(process.stderr);

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import * as path from "node:path";
 import { test, TestContext } from "node:test";
-import { lineOf, openDump, samples, values } from "./client";
+import { Client, lineOf, openDump, root, samples, values } from "./client";
 
 const net = path.join(samples, "net.cu");
 const me = 64 + 37;
@@ -79,6 +79,7 @@ test("arrays are paged, pointers are followed and memory is read", async (t) => 
   assert.equal((await client.children(np)).floor.value, "0.11");
   const slice = await client.evaluate("np->weights[8..64]");
   assert.deepEqual(values(await client.children(slice, { start: 2, count: 1 })), ["2.5"]);
+  assert.deepEqual(Object.keys(await client.children(slice, { start: 2, count: 1 })), ["[10]"]);
 
   assert.equal((await client.read(tile.memoryReference, 8, 4)).bytes.readFloatLE(), mid(2));
   assert.equal((await client.read(np.memoryReference, 0, 4)).bytes.readInt32LE(), 8);
@@ -132,7 +133,8 @@ test("the console runs commands, prefers variables, and completes both", async (
   const complete = async (text: string) =>
     (await client.completionsRequest({ text, column: text.length + 1 })).body.targets.map(({ label }) => label);
   assert.deepEqual(await complete("lan"), ["lanes"]);
-  assert.deepEqual(await complete("why ear"), ["early"]);
+  const { targets } = (await client.completionsRequest({ text: "why ear", column: 8 })).body;
+  assert.deepEqual(targets, [{ label: "early", start: 5, length: 3 }]);
 });
 
 test("a dump cannot be moved or changed, and says so", async (t) => {
@@ -148,6 +150,60 @@ test("a dump cannot be moved or changed, and says so", async (t) => {
 test("a missing source file is named in its frame", async (t) => {
   const { client } = await openDump(t, "jit_cupy", []);
   const frame = await client.top();
-  assert.equal(frame.source, undefined);
   assert.match(frame.name, /not found/);
+  // VS Code shows no variables for a frame without a source.
+  const { body } = await client.sourceRequest({ sourceReference: frame.source?.sourceReference ?? 0 });
+  assert.match(body.content, /not found.*`sourceDirs`/);
+  assert.doesNotMatch(client.output, /--source-dir/);
+});
+
+test("sources are found in the workspace's subfolders", async (t) => {
+  const client = new Client(t, root);
+  await client.open({ coreFile: "tests/fixtures/net_G.line31.nvcudmp.gz" });
+  await client.stopAfter("configurationDone");
+  assert.equal((await client.top()).source?.path, net);
+});
+
+test("the console keeps the frame that it has gone to", async (t) => {
+  const client = await focused(t, "net_G.line12");
+  const frameId = (await client.top()).id;
+  const ask = async (expression: string, context = "repl") =>
+    (await client.evaluateRequest({ expression, context, frameId })).body.result;
+  await ask("up");
+  assert.equal(await ask("me"), `${me}`);
+  await assert.rejects(ask("me", "watch"), /no variable 'me' here/);
+  await ask("down");
+  assert.equal(await ask("k"), "0");
+});
+
+test("a new focus ends the stop before it, so that its label goes", async (t) => {
+  const { client } = await openDump(t, "net_G.line31");
+  const seen: string[] = [];
+  ["continued", "warpdbg/focus", "stopped"].forEach((name) => client.on(name, () => seen.push(name)));
+  await client.stopAfter("warpdbg/focus", { to: "block 2, thread 51" });
+  assert.deepEqual(seen, ["continued", "warpdbg/focus", "stopped"]);
+  assert.equal(await client.value("me"), `${2 * 64 + 51}`);
+});
+
+test("a hang points at its barrier, and a fault at its instruction", async (t) => {
+  const hang = (await openDump(t, "crash_G.hang")).client;
+  await hang.stopAfter("warpdbg/focus", { to: "block 0 thread 40" });
+  assert.equal((await hang.top()).line, lineOf(path.join(samples, "crash.cu"), "__syncthreads"));
+  const { client } = await openDump(t, "crash_O3.store");
+  const memoryReference = (await client.top()).instructionPointerReference ?? "";
+  const { body } = await client.disassembleRequest({ memoryReference, instructionOffset: -50, instructionCount: 100 });
+  const marked = body?.instructions.filter(({ instruction }) => instruction.includes("faulted"));
+  assert.match(marked?.map(({ instruction }) => instruction).join("\n") ?? "", /^(LDG|STG).*$/);
+});
+
+test("a failed restart leaves the session as it was", async (t) => {
+  const client = await focused(t, "net_G.line31");
+  await assert.rejects(client.send("restart", { arguments: { program: net } }), /attribute `coreFile`/);
+  assert.equal(await client.value("me"), `${me}`);
+});
+
+test("a menu's command is no variable's name", async (t) => {
+  const { client } = await openDump(t, "reruns_O3.symbols");
+  await client.customRequest("warpdbg/command", { line: "origin" });
+  assert.match(client.output, /shifts\[37\]/);
 });

@@ -54,6 +54,21 @@ test("Nsight's attributes reach the program", async (t) => {
   assert.ok(client.output.includes(`[a b][$(c)] in ${folder} with from file and é\n`), client.output);
 });
 
+test("an environment file can unset a variable, and miDebuggerPath names cuda-gdb", async (t) => {
+  writeFileSync(path.join(folder, "unset"), "FIRST=set\nunset SECOND\n");
+  process.env.SECOND = "inherited";
+  const client = await launch(t, { envFile: path.join(folder, "unset") });
+  delete process.env.SECOND;
+  await client.exitAfter("configurationDone");
+  assert.match(client.output, /with set and \(null\)/);
+  await assert.rejects(launch(t, { miDebuggerPath: "/no/such/gdb" }), /no.such.gdb.*`debuggerPath`/);
+});
+
+test("typing while the program runs says how to give it input", async (t) => {
+  const { client } = await spinning(t);
+  await assert.rejects(client.evaluateRequest({ expression: "60", context: "repl" }), /`input TEXT`/);
+});
+
 test("it steps, and reads and sets variables", async (t) => {
   const client = await launch(t);
   await client.breakAt(source, { line: at("in loop"), condition: "i == 3" });
@@ -138,27 +153,30 @@ test("the console types into the program", async (t) => {
   assert.equal(await client.exitAfter("evaluate", { expression: "input 50", context: "repl" }), 53);
 });
 
-test("the program runs in the client's terminal", async (t) => {
-  const client = new Client(t);
-  let [screen, closed] = ["", false];
-  // Microsoft's client takes no requests, so this one is picked out of the stream.
-  client.server.stdout.on("data", (data: Buffer) => {
-    const request = /\{"type":"request".*?"seq":\d+\}/.exec(data.toString());
-    if (request) {
-      const { args } = (JSON.parse(request[0]) as P.RunInTerminalRequest).arguments;
-      const line = args.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
-      const terminal = spawn("script", ["-qc", line, "/dev/null"]);
-      terminal.stdout.on("data", (shown: Buffer) => (screen += shown.toString()));
-      terminal.on("exit", () => (closed = true));
-      terminal.stdin.write("60\n");
-    }
+for (const kind of ["integrated", "external"]) {
+  test(`the program runs in the client's ${kind} terminal`, async (t) => {
+    const client = new Client(t);
+    let [screen, closed] = ["", false];
+    // Microsoft's client takes no requests, so this one is picked out of the stream.
+    client.server.stdout.on("data", (data: Buffer) => {
+      const request = /\{"type":"request".*?"seq":\d+\}/.exec(data.toString());
+      if (request) {
+        const { args, kind: asked } = (JSON.parse(request[0]) as P.RunInTerminalRequest).arguments;
+        assert.equal(asked, kind);
+        const line = args.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
+        const terminal = spawn("script", ["-qc", line, "/dev/null"]);
+        terminal.stdout.on("data", (shown: Buffer) => (screen += shown.toString()));
+        terminal.on("exit", () => (closed = true));
+        terminal.stdin.write("60\n");
+      }
+    });
+    await client.open({ program, args: ["read"], console: `${kind}Terminal` });
+    assert.equal(await client.exitAfter("configurationDone"), 63);
+    await client.disconnectRequest();
+    await until("the terminal is given back", () => closed);
+    assert.ok(screen.includes("[read]") && !client.output.includes("[read]"));
   });
-  await client.open({ program, args: ["read"], console: "integratedTerminal" });
-  assert.equal(await client.exitAfter("configurationDone"), 63);
-  await client.disconnectRequest();
-  await until("the terminal is given back", () => closed);
-  assert.ok(screen.includes("[read]") && !client.output.includes("[read]"));
-});
+}
 
 test("a process that was attached to runs on afterwards", async (t) => {
   const child = spawn(program, ["spin"]);

@@ -70,3 +70,23 @@ test("the source comes out of the recording, and takes log points", async (t) =>
   await client.stopAfter("continue");
   assert.match(client.output, new RegExp(`thread \\(1,0,0\\): got ${33 * 1000003 + 7}`));
 });
+
+test("breakpoints from an earlier replay stay beside new ones", async (t) => {
+  const earlier = (await (await replay(t)).top()).source;
+  const client = await replay(t);
+  const [first, second] = [lineOf(source, "int bucket"), lineOf(source, "total += clamp")];
+  await client.setBreakpointsRequest({ source: { ...earlier, path: "demo.cu" }, breakpoints: [{ line: first }] });
+  await client.setBreakpointsRequest({ source: (await client.top()).source ?? {}, breakpoints: [{ line: second }] });
+  for (const line of [first, second]) {
+    await client.stopAfter("continue");
+    assert.equal((await client.top()).line, line);
+  }
+});
+
+test("a breakpoint that no recorded thread comes to is not verified", async (t) => {
+  const client = await replay(t);
+  const line = lineOf(source, "int bucket");
+  const set = await client.breakAt(source, { line }, { line: 1 }, { line, condition: "block 0" });
+  assert.deepEqual(set.map(({ verified }) => verified), [true, false, false]);
+  assert.match(set[1].message ?? "", /recorded stop/);
+});

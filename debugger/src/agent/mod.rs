@@ -34,8 +34,9 @@ pub(crate) struct NewNans {
 
 /// As the program would get it.
 fn variable(launch: &Launch, name: &str) -> Option<String> {
-    let own = launch.environment.iter().rfind(|(known, _)| known == name);
-    own.map(|(_, value)| value.clone()).or(std::env::var(name).ok()).filter(|set| !set.is_empty())
+    let own = launch.variables().rfind(|(known, _)| *known == name);
+    own.map_or(std::env::var(name).ok(), |(_, value)| value.map(str::to_owned))
+        .filter(|set| !set.is_empty())
 }
 
 impl Agent {

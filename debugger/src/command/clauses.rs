@@ -125,7 +125,9 @@ pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequ
 
 /// `[device D] [grid G] [block B] [thread T | warp W lane L]`
 pub fn focus_request(text: &str) -> Result<FocusRequest> {
-    let clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
+    let mut clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
+    // As in `block 2, thread 51`, which is how explanations name a thread.
+    clauses.named.iter_mut().for_each(|(_, value)| *value = value.trim_end_matches(','));
     nothing(clauses.head)?;
     let index = |text: &str| Dim3::parse(text, 0);
     Ok(FocusRequest {

@@ -5,13 +5,15 @@ use super::{Action, action, reporting, stopping};
 use crate::inspect::Viewpoint;
 use crate::inspect::expression::Expression;
 use crate::report::{ExtendedReport, Report, Scalar};
-use crate::{Error, Result, Session, Target};
+use crate::{Error, Result, Session};
 
-const LISTED_LINES: u32 = 15;
 const LISTED_INSTRUCTIONS: u32 = 10;
 
 /// A command without arguments that looks at the selected frame.
-fn looking(text: &str, look: fn(&Session, Viewpoint) -> Result<Report>) -> Result<Action> {
+pub(super) fn looking(
+    text: &str,
+    look: fn(&Session, Viewpoint) -> Result<Report>,
+) -> Result<Action> {
     nothing(text)?;
     reporting(move |session| look(session, session.viewpoint()?))
 }
@@ -23,7 +25,35 @@ fn evaluating(text: &str, look: fn(&mut Session, &Expression) -> Result<Report>)
 }
 
 pub(super) fn backtrace(text: &str) -> Result<Action> {
-    looking(text, |session, at| Ok(Report::Backtrace { frames: session.backtrace(at.focus)? }))
+    let (full, rest): (Vec<_>, Vec<_>) =
+        text.split_whitespace().partition(|word| word.trim_start_matches('-') == "full");
+    let (with_locals, count) = (!full.is_empty(), optional_number::<isize>(&rest.join(" "))?);
+    action(move |session| {
+        let focus = session.viewpoint()?.focus;
+        let mut frames = session.backtrace(focus)?;
+        match count {
+            Some(outer @ ..0) => drop(frames.drain(..frames.len().saturating_add_signed(outer))),
+            inner => frames.truncate(inner.map_or(usize::MAX, isize::unsigned_abs)),
+        }
+        if !with_locals {
+            session.report(Report::Backtrace { frames });
+            return Ok(());
+        }
+        for frame in frames {
+            let locals = session.locals(Viewpoint { focus, frame: frame.level })?;
+            session.report(Report::Frame(frame));
+            session.report(Report::Locals(locals));
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn describe_type(text: &str, in_full: bool) -> Result<Action> {
+    if text.is_empty() || text.contains('\n') {
+        return Err(Error::Syntax("it takes an expression or a type".into()));
+    }
+    let text = text.to_owned();
+    reporting(move |session| session.describe_type(&text, in_full).map(Report::message))
 }
 
 pub(super) fn locals(text: &str) -> Result<Action> {
@@ -117,13 +147,19 @@ pub(super) fn watch(text: &str) -> Result<Action> {
     if let Some(place) = ["-l ", "-location "].iter().find_map(|flag| text.strip_prefix(flag)) {
         return stopping::watch(place, crate::control::WatchKind::Write);
     }
-    evaluating(text, |session, expression| {
+    let (name, show) = (text.to_owned(), display(text)?);
+    action(move |session| {
         if !std::mem::replace(&mut session.commands.has_hinted_at_watchpoints, true) {
-            let name = &expression.text;
             session.report(Report::message(format!(
                 "`watch` only shows it at each stop; `watch -l {name}` stops where it is written."
             )));
         }
+        show(session)
+    })
+}
+
+pub(super) fn display(text: &str) -> Result<Action> {
+    evaluating(text, |session, expression| {
         if !session.watches.contains(expression) {
             session.watches.push(expression.clone());
         }
@@ -166,9 +202,7 @@ pub(super) fn set(text: &str) -> Result<Action> {
         !text[..at].ends_with(['=', '!', '<', '>']) && !text[at + 1..].starts_with('=')
     };
     let at = text.match_indices('=').map(|(at, _)| at).find(is_assignment);
-    let at = at.ok_or_else(|| {
-        Error::Syntax("the '=' is missing; cuda-gdb's settings are reached with `gdb set …`".into())
-    })?;
+    let Some(at) = at else { return super::habits::setting(text) };
     let (place, value) = (Expression::parse(&text[..at])?, Expression::parse(&text[at + 1..])?);
     reporting(move |session| {
         let variable = session.assign(session.viewpoint()?, &place, &value)?;
@@ -191,49 +225,4 @@ pub(super) fn disassemble(text: &str) -> Result<Action> {
     reporting(move |session| {
         session.disassemble(session.viewpoint()?, reach).map(Report::Disassembly)
     })
-}
-
-pub(super) fn list(text: &str) -> Result<Action> {
-    let centre: Option<u32> = optional_number(text)?;
-    reporting(move |session| {
-        let site = session.place(session.viewpoint()?)?.site;
-        let file = site
-            .source
-            .as_ref()
-            .ok_or_else(|| Error::no_such("line information for", &site.function))?;
-        let source = session.sources.find(file).ok_or_else(|| {
-            Error::no_such("source:", session.sources.problem(file).unwrap_or_default())
-        })?;
-        if let Some(problem) = session.sources.new_problem(file) {
-            session.report(Report::warning(problem));
-        }
-        let first = centre.or(site.line).unwrap_or(1).saturating_sub(LISTED_LINES / 2).max(1);
-        let lines = (1..)
-            .zip(source.text.lines().map(str::to_owned))
-            .skip(first as usize - 1)
-            .take(LISTED_LINES as usize);
-        Ok(Report::Source { file: file.name(), current: site.line, lines: lines.collect() })
-    })
-}
-
-pub(super) fn info(text: &str) -> Result<Action> {
-    match text.split_whitespace().collect::<Vec<_>>()[..] {
-        ["locals" | "args"] => locals(""),
-        ["breakpoints" | "break" | "b"] => stopping::list(""),
-        ["registers" | "r"] => registers(""),
-        ["cuda", "threads"] => threads(""),
-        ["threads"] => reporting(|session| match session.target {
-            Target::Program(_) | Target::Process(_) if !session.target.is_on_cpu() => {
-                let threads = session
-                    .host_threads()?
-                    .into_iter()
-                    .map(|(number, name)| format!("host {number}  {name}\n"));
-                Ok(Report::message(threads.collect::<String>()))
-            }
-            _ => session.threads(None).map(Report::Threads),
-        }),
-        _ => {
-            Err(Error::Syntax(format!("we have no `info {text}`; `gdb info {text}` asks cuda-gdb")))
-        }
-    }
 }

@@ -3,8 +3,13 @@
 mod buffers;
 mod clauses;
 mod complete;
+mod examine;
+mod habits;
+mod info;
 mod inspecting;
+mod listing;
 mod moving;
+mod printf;
 mod rerunning;
 mod script;
 mod stopping;
@@ -55,9 +60,9 @@ fn specs() -> impl Iterator<Item = &'static Spec> + Clone {
 }
 
 /// They leave their beginnings to the commands that scripts already abbreviate so.
-const LATECOMERS: [&str; 12] = [
+const LATECOMERS: [&str; 18] = [
     "awatch", "check", "diff", "dump", "finding", "launches", "map", "moment", "origin", "rerun",
-    "rwatch", "twin",
+    "rwatch", "twin", "clear", "display", "ptype", "source", "start", "whatis",
 ];
 
 /// By one of its names, or by a beginning that only it and longer forms of it have.
@@ -68,10 +73,14 @@ fn find(name: &str) -> Result<&'static Spec> {
     let mut begun = begun.filter(|spec| !has_older || !is_late(spec));
     let only =
         begun.next().filter(|first| begun.all(|other| other.names[0].starts_with(first.names[0])));
-    specs().find(|spec| spec.names.contains(&name)).or(only).ok_or_else(|| Error::UnknownCommand {
+    let mut by_alias = specs().filter(|spec| spec.names.iter().any(|own| own.starts_with(name)));
+    let by_alias = by_alias.next().filter(|_| by_alias.next().is_none());
+    let unknown = || Error::UnknownCommand {
         name: name.to_owned(),
         suggestion: closest(name, specs().map(|spec| spec.names[0])),
-    })
+    };
+    let found = specs().find(|spec| spec.names.contains(&name)).or(only).or(by_alias);
+    found.ok_or_else(|| habits::instead_of(name).unwrap_or_else(unknown))
 }
 
 impl Command {
@@ -89,19 +98,20 @@ impl Command {
 
     /// Whether an empty line at a prompt runs it again.
     pub fn repeats(&self) -> bool {
-        ["next", "step", "stepi", "back", "continue"].contains(&self.name)
+        ["next", "nexti", "step", "stepi", "back", "continue"].contains(&self.name)
             || self.name.starts_with("reverse-")
     }
 
     pub fn moves(&self) -> bool {
         self.repeats()
-            || ["run", "finish", "until", "rerun", "moment", "check", "finding"]
+            || ["run", "start", "source", "finish", "until", "rerun", "moment", "check", "finding"]
                 .contains(&self.name)
     }
 
     /// Whether it looks at earlier stops, which must then be kept in full.
     pub fn uses_history(&self) -> bool {
-        ["back", "save", "history"].contains(&self.name) || self.name.starts_with("reverse-")
+        ["back", "save", "history", "source"].contains(&self.name)
+            || self.name.starts_with("reverse-")
     }
 }
 
@@ -114,6 +124,8 @@ pub(crate) struct CommandState {
     moments: Vec<(u64, crate::coordinates::Coordinates)>,
     reference: Option<buffers::Reference>,
     has_hinted_at_watchpoints: bool,
+    /// How many `source` commands are running, one within the other.
+    source_depth: u32,
     pub quitting: bool,
 }
 

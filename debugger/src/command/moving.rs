@@ -1,10 +1,10 @@
 //! Commands that move the program, the focus or the point in history.
 
-use super::clauses::{focus_request, nothing, optional_number};
+use super::clauses::{focus_request, nothing, number, optional_number};
 use super::{Action, action, reporting};
-use crate::control::{FocusRequest, Location, Movement};
+use crate::control::{self, BreakRequest, Location, Movement, Stride};
 use crate::report::{Report, StopReason, plural};
-use crate::{Error, Focus, Result, Session};
+use crate::{Error, Focus, Result, Session, Target};
 use std::path::PathBuf;
 
 pub(super) fn run(text: &str) -> Result<Action> {
@@ -12,6 +12,25 @@ pub(super) fn run(text: &str) -> Result<Action> {
         Error::Syntax("the program's arguments go on warpdbg's own command line".into())
     })?;
     action(Session::run)
+}
+
+pub(super) fn start(text: &str) -> Result<Action> {
+    run(text)?;
+    action(|session| {
+        if let Target::Program(_) = session.target {
+            let location = if session.target.is_lone_kernel() {
+                Location::Launch
+            } else {
+                Location::Function("main".into())
+            };
+            session.leave_rerun()?;
+            session.add_breakpoint(BreakRequest {
+                action: control::Action::StopOnce,
+                ..BreakRequest::at(location)
+            })?;
+        }
+        session.run()
+    })
 }
 
 /// Goes on for as long as each move ends in the ordinary way.
@@ -38,6 +57,10 @@ fn repeated(
 
 pub(super) fn forwards(text: &str, movement: Movement) -> Result<Action> {
     repeated(text, move |session| session.resume(movement))
+}
+
+pub(super) fn nexti(text: &str) -> Result<Action> {
+    repeated(text, |session| session.step_with(Stride::OverInstruction))
 }
 
 pub(super) fn backwards(text: &str, movement: Movement) -> Result<Action> {
@@ -75,14 +98,32 @@ pub(super) fn focus(text: &str) -> Result<Action> {
         let focus = Focus::Host(optional_number(number.trim())?.unwrap_or(1));
         return reporting(move |session| session.set_focus(focus).map(Report::Focus));
     }
-    let request = if text == "gpu" {
-        Some(FocusRequest::default())
-    } else {
-        (!text.is_empty()).then(|| focus_request(text)).transpose()?
-    };
-    reporting(move |session| match request {
-        Some(request) => session.focus_gpu(request).map(Report::Focus),
-        None => session.place(session.viewpoint()?).map(Report::Focus),
+    // In cuda-gdb, keywords without numbers ask where the focus is.
+    let is_query = text.split_whitespace().all(|word| {
+        ["device", "kernel", "grid", "block", "thread", "warp", "lane", "sm"].contains(&word)
+    });
+    let (kernel, text) =
+        match text.strip_prefix("kernel ").map(str::trim_start).filter(|_| !is_query) {
+            Some(rest) => {
+                let (kernel, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+                (Some(number::<usize>(kernel)?), rest)
+            }
+            None => (None, text),
+        };
+    let request =
+        (!is_query).then(|| focus_request(if text == "gpu" { "" } else { text })).transpose()?;
+    reporting(move |session| {
+        let Some(mut request) = request else {
+            return session.place(session.viewpoint()?).map(Report::Focus);
+        };
+        if let Some(kernel) = kernel {
+            let grid = super::info::running_grids(session)?.get(kernel).copied();
+            let grid = grid.ok_or_else(|| {
+                Error::no_such("kernel", format!("{kernel}; `info cuda kernels` lists them"))
+            })?;
+            (request.device, request.grid) = (Some(grid.device), Some(grid.id));
+        }
+        session.focus_gpu(request).map(Report::Focus)
     })
 }
 

@@ -1,7 +1,8 @@
 //! Turns lines into commands: comments, `commands … end`, and whole script files.
 
 use super::clauses::optional_number;
-use super::{Command, stopping};
+use super::{Action, Command, action, stopping};
+use crate::report::StopReason;
 use crate::{Error, Result};
 use std::io::Read;
 use std::path::Path;
@@ -51,7 +52,7 @@ fn without_comment(line: &str) -> &str {
     let starts_comment = |&at: &usize| {
         let before = &line[..at];
         (before.is_empty() || before.ends_with(char::is_whitespace))
-            && before.matches('"').count().is_multiple_of(2)
+            && before.replace("\\\"", "").matches('"').count().is_multiple_of(2)
     };
     &line[..line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len())]
 }
@@ -140,6 +141,34 @@ impl Script {
     pub fn uses_history(&self) -> bool {
         self.reader.uses_history
     }
+}
+
+/// The `source` command. The file is read when it runs, and its first mistake ends it.
+pub(super) fn source(text: &str) -> Result<Action> {
+    const MAX_DEPTH: u32 = 16;
+    let path = match text.trim_matches('"') {
+        "" | "-" => return Err(Error::Syntax("the file's name is missing".into())),
+        name => Path::new(name).to_owned(),
+    };
+    action(move |session| {
+        if session.commands.source_depth == MAX_DEPTH {
+            return Err(Error::Syntax(format!("`source` nests at most {MAX_DEPTH} deep")));
+        }
+        let mut script = Script::default();
+        script.add_file(&path)?;
+        let lines = script.finish()?.lines;
+        session.commands.source_depth += 1;
+        let result = lines.iter().try_for_each(|line| {
+            let is_overdue = session.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
+            if session.is_quitting() || is_overdue {
+                return Ok(());
+            }
+            session.context.interrupt.check()?;
+            session.execute(&line.command).map_err(|error| line.blame(error))
+        });
+        session.commands.source_depth -= 1;
+        result
+    })
 }
 
 fn decode(bytes: &[u8]) -> String {

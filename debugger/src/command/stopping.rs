@@ -86,6 +86,15 @@ pub(super) fn each(text: &str, apply: fn(&mut Session, u32) -> Result<()>) -> Re
     })
 }
 
+pub(super) fn clear(text: &str) -> Result<Action> {
+    let location = (!text.is_empty()).then(|| control::Location::parse(text)).transpose()?;
+    reporting(move |session| {
+        let numbers =
+            Vec::from_iter(session.clear_breakpoints(location.clone())?.iter().map(u32::to_string));
+        Ok(Report::message(format!("Deleted breakpoint {}.", numbers.join(" and "))))
+    })
+}
+
 pub(super) fn list(text: &str) -> Result<Action> {
     nothing(text)?;
     reporting(|session| Ok(Report::Breakpoints { breakpoints: session.breakpoint_list() }))

@@ -1,6 +1,7 @@
 //! Every command, with its help. `docs/commands.md` is made from this table.
 
-use super::{Spec, action, buffers, find, inspecting, moving, reporting, rerunning, stopping};
+use super::{Spec, action, buffers, examine, find, info, inspecting, listing, moving};
+use super::{printf, reporting, rerunning, script, stopping};
 use crate::Result;
 use crate::control::Movement::{Continue, Finish, Instruction, Next, Step};
 use crate::control::WatchKind;
@@ -16,10 +17,12 @@ macro_rules! commands {
 pub static GROUPS: [(&str, &[Spec]); 6] = [
     ("Running", commands! {
         ["run", "r"], "run", "Start the program, or start it again.", moving::run;
+        ["start"], "start", "Run to the first line of `main`, or of a lone kernel.", moving::start;
         ["continue", "c"], "continue [COUNT]", "Run on to the next stop.", |text| moving::forwards(text, Continue);
         ["next", "n"], "next [COUNT]", "Step the thread in focus to its next line, over calls.", |text| moving::forwards(text, Next);
         ["step", "s"], "step [COUNT]", "Step to the next line, into calls.", |text| moving::forwards(text, Step);
         ["stepi", "si"], "stepi [COUNT]", "Step one machine instruction.", |text| moving::forwards(text, Instruction);
+        ["nexti", "ni"], "nexti [COUNT]", "Step one instruction, over calls.", moving::nexti;
         ["finish", "fin"], "finish", "Run until the selected frame returns.", |text| moving::forwards(text, Finish);
         ["until", "u", "advance"], "until [LOCATION]", "Run this thread to a location, or past the current line.", moving::until;
         ["input"], "input [TEXT]", "Type a line into the program.", moving::input;
@@ -36,26 +39,32 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["condition"], "condition NUMBER [EXPR]", "Set or remove a breakpoint's condition.", stopping::condition;
         ["ignore"], "ignore NUMBER COUNT", "Let a breakpoint's next hits pass.", stopping::ignore;
         ["delete", "d"], "delete [NUMBER…]", "Delete breakpoints, or all of them.", |text| stopping::each(text, |session, number| session.delete_breakpoint(number));
-        ["disable"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, false));
+        ["clear"], "clear [LOCATION]", "Delete the breakpoints at a location, or on this line.", stopping::clear;
+        ["disable", "dis"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, false));
         ["enable"], "enable [NUMBER…]", "Turn breakpoints on.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, true));
         ["breakpoints"], "breakpoints", "List the breakpoints.", stopping::list;
         ["catch"], "catch api [off]", "Stop when a CUDA call returns an error.", stopping::catch;
     }),
     ("One thread", commands! {
-        ["focus", "cuda"], "focus [grid G] [block B] [thread T | warp W lane L] | focus host [N]", "Choose a thread, or show the one in focus.", moving::focus;
-        ["backtrace", "bt", "where"], "backtrace", "Show the stack.", inspecting::backtrace;
+        ["focus", "cuda"], "focus [kernel K | grid G] [block B] [thread T | warp W lane L] | focus host [N]", "Choose a thread, or show the one in focus.", moving::focus;
+        ["backtrace", "bt", "where"], "backtrace [full] [COUNT]", "Show the stack. With `full`, each frame's variables too.", inspecting::backtrace;
         ["frame", "f"], "frame [LEVEL]", "Select a frame.", |text| moving::frame(text, 0);
         ["up"], "up [COUNT]", "Select the caller.", |text| moving::frame(text, 1);
         ["down"], "down [COUNT]", "Select the callee.", |text| moving::frame(text, -1);
         ["locals"], "locals", "Show each variable with its state, place and value.", inspecting::locals;
         ["print", "p"], "print[/x] EXPR", "Show an expression, such as `l.count`, `p[0..16]` or `$R5`.", inspecting::print;
+        ["printf"], "printf \"FORMAT\", EXPR, …", "Print values as C does. A dead one prints as `<dead>`.", printf::printf;
+        ["x"], "x[/COUNT FORMAT UNIT] ADDRESS", "Show memory, as in `x/8fw p`, `x/s name` or `x/4i $pc`.", examine::examine;
+        ["whatis"], "whatis EXPR", "Show a type.", |text| inspecting::describe_type(text, false);
+        ["ptype"], "ptype EXPR | ptype TYPE", "Show a type with its members and their offsets.", |text| inspecting::describe_type(text, true);
         ["why"], "why VARIABLE", "Say where a variable is, or why it has no value.", inspecting::why;
         ["set"], "set var PLACE = EXPR", "Change a live or spilled variable.", inspecting::set;
-        ["watch", "display"], "watch EXPR | watch -l PLACE", "Show an expression at every stop. With -l, in a rerun, stop when any thread writes a place.", inspecting::watch;
+        ["display"], "display EXPR", "Show an expression at every stop.", inspecting::display;
+        ["watch"], "watch EXPR | watch -l PLACE", "The same. With -l, in a rerun, stop when any thread writes a place.", inspecting::watch;
         ["unwatch", "undisplay"], "unwatch [EXPR]", "Stop showing it, or any.", inspecting::unwatch;
         ["array"], "array EXPR [by COLUMNS]", "Show an array or a slice as a table.", inspecting::array;
         ["ranges"], "ranges", "Chart where each variable of this function lives.", inspecting::ranges;
-        ["list", "l"], "list [LINE]", "Show the source.", inspecting::list;
+        ["list", "l"], "list [LOCATION[,LAST]]", "Show the source.", listing::list;
         ["disassemble", "sass"], "disassemble [COUNT]", "Show the SASS around the PC, with the variables in its registers.", inspecting::disassemble;
         ["registers"], "registers", "Show the registers.", inspecting::registers;
     }),
@@ -88,7 +97,8 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
     ("Other", commands! {
         ["expect"], "expect EXPR", "Make the exit status 1 unless the expression is surely true.", inspecting::expect;
         ["echo"], "echo TEXT", "Print a line.", |text| { let text = text.to_owned(); reporting(move |_| Ok(Report::message(&text))) };
-        ["info", "i"], "info locals|args|breakpoints|registers|threads|cuda threads", "gdb's names for the commands above.", inspecting::info;
+        ["info", "i"], "info TOPIC", "As in gdb: `args`, `locals`, `breakpoints`, `registers`, `threads`, and `cuda` with `kernels`, `warps`, `lanes`, `threads` or `devices`.", info::info;
+        ["source"], "source FILE", "Run the commands in a file.", script::source;
         ["gdb"], "gdb COMMAND", "Run a cuda-gdb command. Its values are not checked.", moving::gdb;
         ["help", "h", "?"], "help [COMMAND]", "List the commands, or describe one.", help;
         ["quit", "q", "exit"], "quit", "Leave. A program that was attached to runs on.", |_| action(|session| { session.commands.quitting = true; Ok(()) });

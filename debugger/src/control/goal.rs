@@ -7,10 +7,32 @@ use crate::target::Machine;
 use crate::{Error, Result};
 use warpdbg_dwarf::{Pc, SourceFrame, Step};
 
+/// A movement, or the one that the released [`Movement`] has no room for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stride {
+    Plain(Movement),
+    /// One instruction, or the whole call that it makes.
+    OverInstruction,
+}
+
+impl From<Movement> for Stride {
+    fn from(movement: Movement) -> Self {
+        Self::Plain(movement)
+    }
+}
+
+impl Stride {
+    pub(super) fn movement(self) -> Movement {
+        if let Self::Plain(movement) = self { movement } else { Movement::Instruction }
+    }
+}
+
 /// Where a step began, and what kind it is.
 pub(super) struct StepGoal {
     /// `None` is one instruction.
     pub step: Option<Step>,
+    /// For one instruction: a call is run to its end.
+    pub passes_calls: bool,
     start: Pc,
     /// The frame that is stepped, with those that it is inlined into, outermost first.
     pub origin: Vec<SourceFrame>,
@@ -20,7 +42,8 @@ pub(super) struct StepGoal {
 
 impl StepGoal {
     /// Only `finish` looks at the selected frame. The others step the innermost.
-    pub fn new(thread: &Thread<'_>, movement: Movement, selected: usize) -> Result<Self> {
+    pub fn new(thread: &Thread<'_>, stride: Stride, selected: usize) -> Result<Self> {
+        let (movement, passes_calls) = (stride.movement(), stride == Stride::OverInstruction);
         let level = if movement == Movement::Finish { selected } else { 0 };
         let frame = thread.frames().nth(level).ok_or_else(|| Error::no_such("frame", level))?;
         let frames_of = |code: &Code| code.function.frames(code.offset).to_vec();
@@ -34,7 +57,13 @@ impl StepGoal {
             Movement::Instruction => None,
             Movement::Next | Movement::Continue => Some(Step::Over),
         };
-        Ok(Self { step, start: thread.lane.pc, origin: frame.chain().to_vec(), callers })
+        Ok(Self {
+            step,
+            passes_calls,
+            start: thread.lane.pc,
+            origin: frame.chain().to_vec(),
+            callers,
+        })
     }
 
     pub fn is_outermost(&self) -> bool {
@@ -54,7 +83,9 @@ impl StepGoal {
 
     pub fn is_over_for(&self, thread: &Thread<'_>) -> bool {
         let Some(depth) = self.depth_of(thread) else { return true };
-        let Some(step) = self.step else { return depth > 0 || thread.lane.pc != self.start };
+        let Some(step) = self.step else {
+            return if depth > 0 { !self.passes_calls } else { thread.lane.pc != self.start };
+        };
         let Some(Code { function, offset, .. }) = innermost(thread) else { return false };
         match depth {
             0 => function.step_ends_at(step, &self.origin, *offset),

@@ -31,6 +31,7 @@ mod worlds;
 pub use crate::target::location::Location;
 pub(crate) use breakpoints::Breakpoints;
 pub use focus::FocusRequest;
+pub(crate) use goal::Stride;
 pub(crate) use history::History;
 pub(crate) use launches::LOST_FAULT_WARNING;
 pub(crate) use observer::Observer;

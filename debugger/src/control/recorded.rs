@@ -8,6 +8,7 @@ use crate::Result;
 use crate::coordinates::ThreadId;
 use crate::inspect::Thread;
 use crate::sources::Sources;
+use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Machine};
 use warpdbg_dwarf::{SourceLine, names};
 
@@ -17,10 +18,28 @@ pub(super) fn arrivals(
     request: &BreakRequest,
     sources: &Sources,
 ) -> Result<Vec<Lane>> {
-    let Some(step) = history.shown() else { return Ok(Vec::new()) };
+    let arrived = |step| arrivals_at(step, history.before_shown(), request, sources);
+    history.shown().map_or(Ok(Vec::new()), arrived)
+}
+
+/// Whether any thread that it applies to ever comes there.
+pub(super) fn is_reached(history: &History, request: &BreakRequest, sources: &Sources) -> bool {
+    let befores = [None].into_iter().chain(history.steps().iter().map(Some));
+    let mut steps = history.steps().iter().zip(befores);
+    steps.any(|(step, before)| {
+        arrivals_at(step, before, request, sources).is_ok_and(|lanes| !lanes.is_empty())
+    })
+}
+
+fn arrivals_at(
+    step: &Snapshot,
+    before: Option<&Snapshot>,
+    request: &BreakRequest,
+    sources: &Sources,
+) -> Result<Vec<Lane>> {
     let has_arrived = |lane: &Lane| {
         let now = lines(step, lane.thread);
-        let then = history.before_shown().map(|before| lines(before, lane.thread));
+        let then = before.map(|before| lines(before, lane.thread));
         let then = then.unwrap_or_default();
         match &request.location {
             Location::Line { .. } => {

@@ -1,7 +1,7 @@
 //! Moves through history or a recording, in either direction.
 
 use super::Movement;
-use super::goal::StepGoal;
+use super::goal::{StepGoal, Stride};
 use super::hits::Scene;
 use super::state::StopEvent;
 use crate::report::{Report, StopReason};
@@ -33,7 +33,9 @@ impl<'a> Replayer<'a> {
         self.show(0, None, None)?;
         match self.hit_at(0)? {
             Some(event) => self.show(0, None, Some(event))?,
-            None if self.session.breakpoints.has_enabled() => return self.go(Movement::Continue),
+            None if self.session.breakpoints.has_enabled() => {
+                return self.go(Movement::Continue.into());
+            }
             None => {}
         }
         self.session.announce_stop()
@@ -45,12 +47,13 @@ impl<'a> Replayer<'a> {
         self.session.announce_stop()
     }
 
-    pub fn go(mut self, movement: Movement) -> Result<()> {
+    pub fn go(mut self, stride: Stride) -> Result<()> {
+        let movement = stride.movement();
         let (start, backwards) = (self.leave_present()?, self.backwards);
         let session = &*self.session;
         let goal = session
             .gpu_focus()
-            .and_then(|id| Ok((id, StepGoal::new(&session.thread(id)?, movement, session.frame)?)));
+            .and_then(|id| Ok((id, StepGoal::new(&session.thread(id)?, stride, session.frame)?)));
         let ahead: Vec<_> = match backwards {
             true if start == 0 => return Err(WrongState::StartOfHistory.into()),
             true => (0..start).rev().collect(),

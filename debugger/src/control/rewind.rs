@@ -99,7 +99,7 @@ impl Rewinder<'_> {
         // Once the kernel has ended, there is no thread to step.
         let Some(id) = focus else { return self.previous_stop() };
         let (cpu, goal) =
-            (self.cpu()?, StepGoal::new(&self.0.thread(id)?, movement, self.0.frame)?);
+            (self.cpu()?, StepGoal::new(&self.0.thread(id)?, movement.into(), self.0.frame)?);
         if movement == Movement::Finish && goal.is_outermost() {
             return Err(WrongState::OutermostFrame.into());
         }

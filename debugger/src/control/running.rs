@@ -1,6 +1,6 @@
 //! The ways in which a session moves its program, or through its history.
 
-use super::goal::StepGoal;
+use super::goal::{StepGoal, Stride};
 use super::replay::Replayer;
 use super::rewind::Rewinder;
 use super::runner::Runner;
@@ -68,8 +68,13 @@ impl Session {
     }
 
     pub fn resume(&mut self, movement: Movement) -> Result<()> {
+        self.step_with(movement.into())
+    }
+
+    pub(crate) fn step_with(&mut self, stride: Stride) -> Result<()> {
+        let movement = stride.movement();
         if self.history.shown().is_some() {
-            return Replayer::forwards(self).go(movement);
+            return Replayer::forwards(self).go(stride);
         }
         self.process()?;
         if self.run.fault.is_some() && movement != Movement::Continue {
@@ -80,21 +85,22 @@ impl Session {
         }
         match (self.focus, movement) {
             (_, Movement::Continue) | (None, _) => Runner::run(self, Motion::Continue),
-            (Some(Focus::Gpu(thread)), _) => self.step_gpu(thread, movement),
-            (Some(Focus::Host(thread)), _) => self.step_host(thread, movement),
+            (Some(Focus::Gpu(thread)), _) => self.step_gpu(thread, stride),
+            (Some(Focus::Host(thread)), _) => self.step_host(thread, stride),
         }
     }
 
-    fn step_gpu(&mut self, id: ThreadId, movement: Movement) -> Result<()> {
-        let goal = StepGoal::new(&self.thread(id)?, movement, self.frame)?;
-        if movement == Movement::Finish && goal.is_outermost() {
+    fn step_gpu(&mut self, id: ThreadId, stride: Stride) -> Result<()> {
+        let goal = StepGoal::new(&self.thread(id)?, stride, self.frame)?;
+        if stride.movement() == Movement::Finish && goal.is_outermost() {
             return Err(WrongState::OutermostFrame.into());
         }
         Runner::step(self, id, goal)
     }
 
-    fn step_host(&mut self, thread: u32, movement: Movement) -> Result<()> {
-        let (motion, frame) = match movement {
+    fn step_host(&mut self, thread: u32, stride: Stride) -> Result<()> {
+        let (motion, frame) = match stride.movement() {
+            _ if stride == Stride::OverInstruction => (Motion::OverInstruction, 0),
             Movement::Step => (Motion::Step, 0),
             Movement::Instruction => (Motion::Instruction, 0),
             Movement::Finish => (Motion::Finish, self.frame),
@@ -133,7 +139,7 @@ impl Session {
     pub fn reverse(&mut self, movement: Movement) -> Result<()> {
         match self.backend.cpu() {
             Some(_) => Rewinder(self).go(movement),
-            None => Replayer::backwards(self).go(movement),
+            None => Replayer::backwards(self).go(movement.into()),
         }
     }
 
@@ -160,7 +166,7 @@ impl Session {
         let result = match thread.filter(|_| self.process().is_ok()) {
             Some(id) => self
                 .thread(id)
-                .and_then(|thread| StepGoal::new(&thread, Movement::Finish, self.frame))
+                .and_then(|thread| StepGoal::new(&thread, Movement::Finish.into(), self.frame))
                 .and_then(|goal| Runner::step(self, id, goal)),
             None => self.resume(Movement::Continue),
         };

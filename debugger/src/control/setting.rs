@@ -8,6 +8,7 @@ use crate::report::{BreakpointInfo, Report};
 use crate::target::Binding;
 use crate::{Error, Result, Session, WrongState};
 use std::num::NonZeroU64;
+use std::path::Path;
 
 impl Session {
     pub fn add_breakpoint(&mut self, request: BreakRequest) -> Result<BreakpointInfo> {
@@ -29,18 +30,7 @@ impl Session {
         if self.backend.is_dump() {
             return Err(WrongState::Dump.into());
         }
-        if let Location::Line { file, line } = &mut request.location
-            && file.is_empty()
-        {
-            let current = self
-                .viewpoint()
-                .and_then(|at| self.place(at))
-                .ok()
-                .and_then(|place| Some(self.sources.short_name(&*place.site.source?)));
-            *file = current.ok_or_else(|| {
-                Error::Syntax(format!("there is no current file; write FILE:{line}"))
-            })?;
-        }
+        self.name_current_file(&mut request.location)?;
         self.check_request(&request)?;
         if !request.stops() && self.backend.is_recording() {
             self.report(Report::warning("a recording holds one warp, at the stops of one thread; a trace sees no other visits"));
@@ -52,6 +42,47 @@ impl Session {
             return Err(error);
         }
         self.breakpoint_list().pop().ok_or_else(|| Error::no_such("breakpoint", number))
+    }
+
+    fn name_current_file(&self, location: &mut Location) -> Result<()> {
+        if let Location::Line { file, line } = location
+            && file.is_empty()
+        {
+            let site = self.viewpoint().and_then(|at| self.place(at)).map(|place| place.site);
+            let source = site.ok().and_then(|site| site.source);
+            *file = source.map(|own| self.sources.short_name(&own)).ok_or_else(|| {
+                Error::Syntax(format!("there is no current file; write FILE:{line}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes those at a location, or on the selected frame's line, and gives their numbers.
+    pub(crate) fn clear_breakpoints(&mut self, location: Option<Location>) -> Result<Vec<u32>> {
+        let here = || {
+            Ok::<_, Error>(Location::Line {
+                file: String::new(),
+                line: self.place(self.viewpoint()?)?.site.line.unwrap_or(0),
+            })
+        };
+        let mut location = location.map_or_else(here, Ok)?;
+        self.name_current_file(&mut location)?;
+        let is_there = |own: &&Breakpoint| {
+            let Location::Line { file, line } = &location else {
+                return own.request.location == location;
+            };
+            let is_file = |other: &Path| other.ends_with(file) || Path::new(file).ends_with(other);
+            let bound = own.binding(self.backend.process());
+            matches!(&own.request.location, Location::Line { file, line: asked } if asked == line && is_file(file.as_ref()))
+                || bound.line == Some(*line)
+                    && bound.path.is_some_and(|path| is_file(path.as_ref()))
+        };
+        let numbers =
+            Vec::from_iter(self.breakpoints.iter().filter(is_there).map(|own| own.number));
+        if numbers.is_empty() {
+            return Err(Error::no_such("breakpoint at", location));
+        }
+        numbers.iter().try_for_each(|&number| self.delete_breakpoint(number)).map(|()| numbers)
     }
 
     pub fn delete_breakpoint(&mut self, number: u32) -> Result<()> {

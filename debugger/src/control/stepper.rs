@@ -49,6 +49,12 @@ impl Stepper {
             Tactic::RunTo(vec![lane.pc])
         };
         let Some(step) = self.goal.step else {
+            let inside = self.goal.depth_of(thread).filter(|_| self.goal.passes_calls);
+            let back = || thread.state().ok()?.returns.get(inside?.checked_sub(1)?).copied();
+            if let Some(pc) = back() {
+                self.has_moved = true;
+                return Tactic::RunTo(vec![pc]);
+            }
             // A branch to itself ends where it began, so the instruction is counted, not looked for.
             let moved = std::mem::replace(&mut self.has_moved, lane.active);
             return if moved { Tactic::Done } else { one_instruction };

@@ -2,7 +2,7 @@
 
 use super::state::{Move, StopEvent};
 use super::trap::find_trap;
-use super::{Action, Observer};
+use super::{Action, Location, Observer};
 use crate::inspect::{Call, LiveDumps, Viewpoint, site_of};
 use crate::report::{Report, Stop, StopReason};
 use crate::target::{Fault, Warp};
@@ -28,6 +28,7 @@ impl Session {
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);
         self.frame = if by_choice && !is_anywhere { 0 } else { self.users_level(focus)? };
         let place = self.place(Viewpoint { focus, frame: self.frame })?;
+        let detail = detail.or_else(|| self.hoisting(breakpoint?, focus));
         self.run.stop = Some(Stop { reason, breakpoint, detail, place });
         if let Some(number) = breakpoint {
             self.run.last_move = Some(Move::Hit(number));
@@ -37,6 +38,19 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// An optimised build may begin a line before the lines above it.
+    fn hoisting(&self, breakpoint: u32, focus: Focus) -> Option<String> {
+        let Location::Line { line, .. } = self.breakpoints.get(breakpoint).ok()?.request.location
+        else {
+            return None;
+        };
+        let code = self
+            .in_frame(Viewpoint { focus, frame: 0 }, |frame| Ok(frame.code().cloned()))
+            .ok()??;
+        let passed = code.function.line_passed_by(code.offset, line)?;
+        Some(format!("the compiler moved this instruction of line {line} ahead of line {passed}"))
     }
 
     pub(super) fn announce_stop(&mut self) -> Result<()> {

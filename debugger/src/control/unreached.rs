@@ -1,7 +1,7 @@
 //! What the program's code says about a breakpoint: whether it makes sense, and why it was not hit.
 
 use super::breakpoints::Breakpoint;
-use super::{BreakRequest, Location};
+use super::{BreakRequest, Location, recorded};
 use crate::coordinates::{Dim3, Grid};
 use crate::inspect::ranges::modules_in;
 use crate::inspect::site_of;
@@ -15,6 +15,8 @@ use warpdbg_dwarf::{Module, SourceLine};
 /// How many functions are decoded in search of the first kernel.
 const OPENING_FUNCTIONS: usize = 50;
 
+const NOT_RECORDED: &str = "no thread that it applies to stands there at a recorded stop";
+
 fn has_file(module: &Module, name: &str, sources: &Sources) -> bool {
     module.source_files().iter().any(|known| sources.is_named(known, name))
 }
@@ -24,6 +26,7 @@ impl Session {
     pub(crate) fn known_modules(&self) -> Modules {
         let mut modules = self.history.modules();
         modules.0.extend(self.backend.process().iter().flat_map(|process| process.modules().0));
+        modules.0.extend(self.backend.dump().iter().flat_map(|dump| dump.modules().0.clone()));
         let on_disk = || match &self.target {
             Target::Program(launch) if !self.target.is_on_cpu() => {
                 modules_in(&launch.program, &self.sources).unwrap_or_default()
@@ -126,6 +129,22 @@ impl Session {
         warpdbg_dwarf::source::closes_block(&String::from_utf8_lossy(&source), passed)
     }
 
+    /// Why a breakpoint can never be hit, where that is known beforehand.
+    pub fn why_never_hit(&self, number: u32) -> Option<String> {
+        let request = &self.breakpoints.get(number).ok()?.request;
+        if self.backend.is_recording() {
+            return (!recorded::is_reached(&self.history, request, &self.sources))
+                .then(|| NOT_RECORDED.to_owned());
+        }
+        let grid = self.backend.cpu().filter(|_| self.suspended.is_none())?.grid();
+        let spans =
+            [(&request.selection.blocks, grid.blocks), (&request.selection.threads, grid.threads)];
+        let is_outside = spans
+            .iter()
+            .any(|(span, size)| span.as_ref().is_some_and(|own| !size.contains(own.first())));
+        is_outside.then(|| format!("the launch has no {}", request.selection))
+    }
+
     pub(super) fn report_unreached(&self) {
         for breakpoint in self.breakpoints.enabled().filter(|found| found.hits == 0) {
             let (number, location, why) =
@@ -139,7 +158,7 @@ impl Session {
     fn why_unreached(&self, breakpoint: &Breakpoint) -> String {
         let request = &breakpoint.request;
         if self.history.shown().is_some() {
-            return "no thread that it applies to stands there at a recorded stop".to_owned();
+            return NOT_RECORDED.to_owned();
         }
         if let Some(why) = self.missed_launch(breakpoint) {
             return why;

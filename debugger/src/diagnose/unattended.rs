@@ -54,7 +54,8 @@ pub(super) fn run_quietly(
     is_over: impl Fn() -> bool,
 ) -> Result<Option<ExitStatus>> {
     let (mut command, program) = (Command::new(&launch.program), &launch.program);
-    command.args(&launch.arguments).envs(launch.environment.iter().cloned()).process_group(0);
+    command.args(&launch.arguments).process_group(0);
+    launch.variables().for_each(|own| crate::target::gdb::set_variable(&mut command, own));
     launch.folder.iter().for_each(|folder| _ = command.current_dir(folder));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = command.spawn().map_err(Error::file("start", program))?;

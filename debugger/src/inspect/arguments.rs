@@ -20,7 +20,7 @@ use warpdbg_dwarf::{Function, Space, host, names, source};
 const UNTYPED: &str = "(raw bytes)";
 
 pub(crate) struct ArgumentNames {
-    sources: Arc<Sources>,
+    pub(super) sources: Arc<Sources>,
     /// The program and its libraries.
     programs: RefCell<Vec<PathBuf>>,
     known: RefCell<HashMap<String, Rc<Signature>>>,

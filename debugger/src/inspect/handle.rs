@@ -78,6 +78,22 @@ impl ValueHandle {
         reading.length.map(|length| if self.is_on_gpu() { length } else { known })
     }
 
+    /// The elements of a slice keep the numbers that they have in the whole.
+    fn first_index(&self) -> i64 {
+        let first = self.variable.reading.children.first();
+        first.and_then(|own| own.name.trim_matches(['[', ']']).parse().ok()).unwrap_or(0)
+    }
+
+    /// Where its element of this name, such as `[9]`, stands among its children.
+    pub fn position_of(&self, name: &str) -> Option<u64> {
+        name.trim_matches(['[', ']'])
+            .parse::<i64>()
+            .ok()?
+            .checked_sub(self.first_index())?
+            .try_into()
+            .ok()
+    }
+
     pub fn has_children(&self) -> bool {
         let reading = &self.variable.reading;
         let is_aggregate = reading.state.has_value() && reading.value.is_none();
@@ -97,7 +113,8 @@ impl ValueHandle {
                 if is_struct { target.reading.children } else { vec![target] }
             }
             (Some((at, path)), Some(page)) if self.is_on_gpu() => {
-                elements(session, at, &path, page)?
+                let first = self.first_index();
+                elements(session, at, &path, page, first)?
             }
             (origin, page) => {
                 // Read again, since it may have been set, or cut short as part of a larger value.
@@ -146,6 +163,7 @@ fn elements(
     at: Viewpoint,
     array: &ValuePath,
     page: Range<u64>,
+    first: i64,
 ) -> Result<Vec<Variable>> {
     let slice = session.value_at(at, &array.elements(&page))?.variable;
     // A slice in which nothing has a value comes without elements.
@@ -154,7 +172,11 @@ fn elements(
         let path = array.element(index);
         let alone = || session.value_at(at, &path).map(ValueHandle::into_variable);
         let variable = read.next().map_or_else(alone, Ok)?;
-        Ok(Variable { name: format!("[{index}]"), expression: path.to_string(), ..variable })
+        Ok(Variable {
+            name: format!("[{}]", first.wrapping_add_unsigned(index)),
+            expression: path.to_string(),
+            ..variable
+        })
     };
     page.map(element).collect()
 }

@@ -3,7 +3,7 @@
 
 use super::describe::Page;
 use super::expression::Expression;
-use super::printed::read_printed;
+use super::printed::{read_printed, show_as};
 use super::value::Gap;
 use crate::report::{Reading, Site, UnknownReason, Variable};
 use crate::target::gdb::host::{HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
@@ -57,12 +57,16 @@ impl Session {
         Ok(locals.unwrap_or_default())
     }
 
-    pub(super) fn host_locals(&self, scope: HostScope) -> Result<Vec<Variable>> {
+    /// Each with whether it is an argument.
+    pub(super) fn host_locals(&self, scope: HostScope) -> Result<Vec<(Variable, bool)>> {
         let mut locals = self.host_declarations(scope)?;
         let mut variables = Vec::new();
         for value in self.live()?.host_variables(scope)? {
             let local = locals.iter().position(|local| local.name == value.name);
-            variables.push(describe(&value, local.map(|at| locals.remove(at)).as_ref()));
+            variables.push((
+                describe(&value, local.map(|at| locals.remove(at)).as_ref()),
+                value.is_argument,
+            ));
         }
         Ok(variables)
     }
@@ -88,14 +92,14 @@ impl Session {
         elements: u64,
     ) -> Result<Variable> {
         let gdb = self.live()?;
-        let text = match expression.has_own_syntax() {
+        let mut text = match expression.has_own_syntax() {
             true => expression.for_gdb(&Ok)?,
             false => expression.text.clone(),
         };
         let (mut read, mut is_on_device) = (gdb.host_value(scope, &text, elements), false);
         let is_refused = |message: &str| message.contains("Cannot access memory");
         if matches!(&read, Err(Error::GdbRefused(message)) if is_refused(message)) {
-            let text = expression.for_gdb(&|place| gdb.on_device(scope, place))?;
+            text = expression.for_gdb(&|place| gdb.on_device(scope, place))?;
             is_on_device = text.contains("@global");
             read = gdb.host_value(scope, &text, elements);
         }
@@ -114,6 +118,10 @@ impl Session {
         let mut variable = describe(&value, named.min_by_key(|local| local.assignment));
         if is_on_device && variable.reading.state.has_value() {
             variable.reading.place = Some("device".to_owned());
+        }
+        if let Some(format) = expression.format {
+            let printed = gdb.host_formatted(scope, &text, format.letter(), elements)?;
+            show_as(&mut variable.reading, &printed);
         }
         if expression.slice_start().is_some() {
             let first = self.host_first_index(scope, expression);

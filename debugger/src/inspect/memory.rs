@@ -46,6 +46,12 @@ impl Session {
         }
     }
 
+    /// The instruction that faulted, where the GPU has told it.
+    pub fn faulting_pc(&self) -> Option<Pc> {
+        let fault = self.run.fault.as_ref().filter(|_| self.history.shown().is_none())?;
+        fault.pc.or_else(|| self.machine().ok()?.error_pc(fault.thread?))
+    }
+
     /// The source line of a GPU instruction.
     pub fn site_at(&self, pc: Pc) -> Option<Site> {
         let code = Call::at(self.machine().ok()?, pc).code?;

@@ -62,6 +62,23 @@ fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading 
     }
 }
 
+/// Takes the words for each number from the same value, printed in some format.
+pub(super) fn show_as(reading: &mut Reading, printed: &str) {
+    match printed.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        Some(inside) if !reading.children.is_empty() => {
+            for (child, part) in
+                reading.children.iter_mut().zip(split_fields(inside.trim_end_matches("...")))
+            {
+                let named =
+                    part.trim().strip_prefix(&child.name).and_then(|rest| rest.strip_prefix(" = "));
+                show_as(&mut child.reading, named.unwrap_or(part));
+            }
+        }
+        _ if reading.value.is_some() => reading.display = Some(printed.trim().to_owned()),
+        _ => {}
+    }
+}
+
 fn scalar(printed: &str) -> Scalar {
     let first = printed.split(' ').next().unwrap_or(printed);
     // As in `-nan(0x400000)`.

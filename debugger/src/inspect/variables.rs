@@ -143,7 +143,10 @@ impl Session {
     pub fn locals(&self, at: Viewpoint) -> Result<Locals> {
         let (place, mut note) = (self.place(at)?, None);
         let variables = match at.focus {
-            Focus::Host(thread) => self.host_locals(HostScope { thread, frame: at.frame })?,
+            Focus::Host(thread) => {
+                let all = self.host_locals(HostScope { thread, frame: at.frame })?;
+                all.into_iter().map(|(variable, _)| variable).collect()
+            }
             Focus::Gpu(_) => self.in_frame(at, |frame| {
                 if !frame.has_debug_info() {
                     let problem = Error::NoDebugInfo(frame.site().function);
@@ -158,6 +161,46 @@ impl Session {
             })?,
         };
         Ok(Locals { place, variables, note })
+    }
+
+    /// Those of the locals that are the function's parameters.
+    pub(crate) fn arguments(&self, at: Viewpoint) -> Result<Locals> {
+        let mut locals = self.locals(at)?;
+        let wanted = match at.focus {
+            Focus::Host(thread) => {
+                let all = self.host_locals(HostScope { thread, frame: at.frame })?;
+                all.into_iter().map(|(_, is_argument)| is_argument).collect()
+            }
+            Focus::Gpu(_) => self.declared(at, |own| own.is_parameter)?,
+        };
+        let mut wanted = wanted.into_iter();
+        // Without debug information there are only the kernel's arguments.
+        locals.variables.retain(|_| wanted.next().unwrap_or(true));
+        Ok(locals)
+    }
+
+    /// As [`Self::locals`], but within each scope those with a value come first.
+    pub fn locals_live_first(&self, at: Viewpoint) -> Result<Locals> {
+        let mut locals = self.locals(at)?;
+        let mut scopes = self.declared(at, warpdbg_dwarf::Variable::scope).unwrap_or_default();
+        scopes.truncate(locals.variables.len());
+        let mut rest = &mut locals.variables[..];
+        for scope in scopes.chunk_by(PartialEq::eq) {
+            let own = rest.split_off_mut(..scope.len()).unwrap_or_default();
+            own.sort_by_key(|variable| !variable.reading.state.has_value());
+        }
+        Ok(locals)
+    }
+
+    /// A fact about each variable of a GPU frame.
+    fn declared<T>(
+        &self,
+        at: Viewpoint,
+        fact: fn(&warpdbg_dwarf::Variable) -> T,
+    ) -> Result<Vec<T>> {
+        self.in_frame(at, |frame| {
+            Ok(frame.source().variables.iter().map(|own| fact(own)).collect())
+        })
     }
 
     /// The `__device__`, `__constant__` and `__shared__` variables outside functions.

@@ -20,6 +20,7 @@ pub enum ExtendedReport {
     Diff(Box<BufferDifference>),
     Map(Box<HeatMap>),
     Access(Box<WatchedAccess>),
+    Memory(Examined),
 }
 
 impl ExtendedReport {
@@ -40,6 +41,7 @@ impl ExtendedReport {
             Self::Diff(found) => return printable(&found.to_string()),
             Self::Map(map) => return printable(&map.to_string()),
             Self::Access(found) => return printable(&found.to_string()),
+            Self::Memory(found) => return printable(found.to_string().trim_end()),
             Self::Launches(list) => return printable(&list.to_string()),
         };
         printable(out.trim_end())
@@ -111,5 +113,41 @@ impl std::fmt::Display for WatchedAccess {
             }
             false => write!(f, "◆ Block {block}, thread {thread} reads {name} at {at}: {old}"),
         }
+    }
+}
+
+/// What `x` has read.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Examined {
+    /// `shared`, `local` or `parameter`, where the addresses are offsets in that space.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub space: Option<String>,
+    pub rows: Vec<ExaminedRow>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ExaminedRow {
+    pub address: Scalar,
+    pub values: Vec<Reading>,
+}
+
+impl std::fmt::Display for Examined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut all = self.rows.iter().flat_map(|row| &row.values);
+        let widest = all.clone().filter(|own| !matches!(own.value, Some(Scalar::Text(_))));
+        let width = widest.map(|own| own.brief().chars().count()).max().unwrap_or(0);
+        let space = self.space.as_ref().map(|space| format!("{space} ")).unwrap_or_default();
+        for row in &self.rows {
+            write!(f, "{space}{}:", row.address)?;
+            row.values.iter().try_for_each(|own| write!(f, "  {:>width$}", own.brief()))?;
+            writeln!(f)?;
+        }
+        let missing = all.clone().find(|own| !own.state.has_value());
+        missing.iter().try_for_each(|own| writeln!(f, "{}", own.labelled()))?;
+        all.find(|own| own.is_recomputed())
+            .iter()
+            .try_for_each(|own| write!(f, "{} {}", own.glyph(), own.word()))
     }
 }

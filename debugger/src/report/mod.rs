@@ -14,6 +14,7 @@ mod variable;
 mod waits;
 
 use crate::coordinates::{Coordinates, Dim3};
+use crate::inspect::expression::Expression;
 pub use buffers::*;
 pub use check::*;
 pub use diagnosis::*;
@@ -266,6 +267,20 @@ pub struct Table {
 }
 
 impl Table {
+    /// What stands before the cell at this position: its index in the array that was sliced, or
+    /// `+8` where only its distance from the first cell is known.
+    pub fn label(&self, position: usize) -> String {
+        let slice =
+            Expression::parse(&self.expression).ok().filter(|own| own.slice_start().is_some());
+        match slice.map(|own| own.literal_bounds()) {
+            None | Some(Some(std::ops::Range { start: 0, .. })) => format!("[{position}]"),
+            Some(Some(bounds)) if bounds.end - bounds.start == self.length.into() => {
+                format!("[{}]", bounds.start + position as i128)
+            }
+            Some(_) => format!("+{position}"),
+        }
+    }
+
     /// Each is named by its position, counted through all rows.
     pub fn cells(&self) -> impl Iterator<Item = (String, &Reading)> {
         let cells = self.rows.iter().flatten().enumerate();

@@ -1,6 +1,7 @@
 //! Finds source files, and notices when they are not the ones that were compiled.
 
 mod compiled;
+mod subfolders;
 
 use crate::target::Image;
 use compiled::{Compiled, Likeness, shared_tail};
@@ -42,14 +43,21 @@ struct Known {
 #[derive(Debug, Default)]
 pub struct Sources {
     folders: Vec<PathBuf>,
+    subfolders: subfolders::Subfolders,
     known: Mutex<Known>,
     mentioned: Mutex<HashSet<PathBuf>>,
 }
 
 impl Sources {
-    /// `folders` are searched before the path that the compiler recorded.
+    /// `folders` are searched before the path that the compiler recorded. One that ends in `**`
+    /// stands for all folders below it, and is the last resort.
     pub fn new(folders: Vec<PathBuf>) -> Arc<Self> {
-        Arc::new(Self { folders, ..Self::default() })
+        let (trees, folders) = folders.into_iter().partition(|own| own.ends_with("**"));
+        Arc::new(Self {
+            folders,
+            subfolders: subfolders::Subfolders::new(trees),
+            ..Self::default()
+        })
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -172,6 +180,14 @@ impl Sources {
         // A namesake in the current folder is taken only if it fits.
         found
             .extend(under(Path::new(".")).into_iter().filter_map(read).filter(|(_, s)| !s.changed));
+        if found.is_empty() && crate::report::is_users_file(file) {
+            let below = self.subfolders.named_like(&file.path).into_iter().filter_map(read);
+            found.extend(below.filter(|(_, own)| !own.changed));
+            // Namesakes that differ, and all seem to fit, cannot be told apart.
+            if found.iter().any(|(_, own)| own.text != found[0].1.text) {
+                return None;
+            }
+        }
         // The original, where there is one, shows up a copy that was edited.
         let best = found.iter().min_by_key(|(likeness, _)| *likeness)?.1.text.clone();
         let plain = |text: &str| text.replace(['\r', '\u{feff}'], "");

@@ -90,6 +90,7 @@ pub(crate) enum Motion {
     Step,
     /// For a host thread.
     Finish,
+    OverInstruction,
     /// The host program is running already.
     Wait,
 }

@@ -5,10 +5,12 @@ mod lexer;
 mod outline;
 mod preprocess;
 pub mod scanner;
+mod shared;
 mod signature;
 mod writes;
 
 pub(crate) use preprocess::Unit;
+pub use shared::shared_type;
 pub(crate) use signature::template_parameters;
 pub use signature::{parameter_names, triton_parameter_names};
 use std::ops::Range;

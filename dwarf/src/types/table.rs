@@ -92,7 +92,9 @@ impl TypeTable {
                     _ if entry.number(dw::DW_AT_declaration).is_some() => Kind::Unsupported,
                     _ => {
                         let members = entry.children.iter().filter_map(|c| self.member(c, outer));
-                        Kind::Struct(members.collect())
+                        Kind::Struct(
+                            packed_floats(&name, size).into_iter().chain(members).collect(),
+                        )
                     }
                 };
                 Type::new(name, size, kind)
@@ -180,6 +182,16 @@ impl TypeTable {
             bits,
             is_base,
         })
+    }
+}
+
+/// `x`, `y`, `z` and `w` for a type such as `__nv_fp8x4_e4m3`, whose own member is one integer.
+fn packed_floats(name: &str, size: u64) -> Vec<Member> {
+    let format = name.strip_prefix(&format!("__nv_fp8x{size}_"));
+    let element = format.and_then(|format| Type::builtin(&format!("__nv_fp8_{format}")));
+    match element.map(|element| Type::vector(name, &element, size as usize).kind.clone()) {
+        Some(Kind::Struct(members)) => members.to_vec(),
+        _ => Vec::new(),
     }
 }
 

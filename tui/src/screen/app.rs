@@ -156,6 +156,7 @@ impl App {
     pub fn receive(&mut self, message: Message) {
         match message {
             Message::Key(key) => self.press(key),
+            Message::Paste(text) => self.paste(&text),
             Message::Redraw => {}
             Message::Origin(origin) => {
                 self.say(Tone::Plain, &origin.to_string());

@@ -156,7 +156,7 @@ impl App {
             (KeyCode::Char('q'), _) => self.closing = true,
             (KeyCode::Char(':'), _) => self.start_typing(Mode::Command, ""),
             (KeyCode::Char('p'), _) => self.start_typing(Mode::Command, "print "),
-            (KeyCode::Char('+'), _) => self.start_typing(Mode::Command, "watch "),
+            (KeyCode::Char('+'), _) => self.start_typing(Mode::Command, "display "),
             (KeyCode::Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
             (KeyCode::Char('?') | KeyCode::F(1), _) => {
                 let applies = self.tree.rows.iter().any(|row| row.reading.is_recomputed());
@@ -212,6 +212,15 @@ impl App {
         }
     }
 
+    /// It goes to the command line, and nothing runs before Enter.
+    pub fn paste(&mut self, text: &str) {
+        if !matches!(self.mode, Mode::Command | Mode::ProgramInput) {
+            self.want(Wants { array: None, ..self.wants.clone() });
+            self.start_typing(Mode::Command, "");
+        }
+        self.input.before += text.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n');
+    }
+
     fn start_typing(&mut self, mode: Mode, text: &str) {
         self.mode = mode;
         self.input.set(text);
@@ -221,10 +230,12 @@ impl App {
         match (key.code, self.mode == Mode::Command) {
             (KeyCode::Esc, _) => self.mode = Mode::Panes,
             (KeyCode::Enter, true) => {
-                let line = self.input.submit();
                 self.mode = Mode::Panes;
-                self.say(Tone::Echo, &format!("(warpdbg) {line}"));
-                self.run(&line);
+                // A paste may have brought several.
+                for line in self.input.submit().split('\n') {
+                    self.say(Tone::Echo, &format!("(warpdbg) {line}"));
+                    self.run(line);
+                }
             }
             (KeyCode::Enter, false) => {
                 let line = self.input.submit() + "\n";

@@ -13,7 +13,8 @@ mod worker;
 
 use crate::Start;
 use app::App;
-use crossterm::event::{self, Event, KeyEventKind};
+use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
+use crossterm::execute;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
 use warpdbg_debugger::events::Signals;
@@ -31,6 +32,7 @@ struct Terminal(ratatui::DefaultTerminal);
 
 impl Drop for Terminal {
     fn drop(&mut self) {
+        execute!(self.0.backend_mut(), DisableBracketedPaste).ok();
         self.0.show_cursor().ok();
         ratatui::try_restore().ok();
     }
@@ -67,10 +69,12 @@ fn show(
     signals: &Signals,
 ) -> std::io::Result<()> {
     let mut terminal = Terminal(ratatui::try_init()?);
+    execute!(terminal.0.backend_mut(), EnableBracketedPaste)?;
     std::thread::spawn(move || {
         while let Ok(event) = event::read() {
             let message = match event {
                 Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
+                Event::Paste(text) => Message::Paste(text),
                 _ => Message::Redraw,
             };
             outbox.send(message).ok()?;

@@ -81,7 +81,7 @@ impl View {
         };
         if let Ok(at) = session.viewpoint() {
             view.frames = session.backtrace(at.focus).unwrap_or_default();
-            match session.locals(at) {
+            match session.locals_live_first(at) {
                 Ok(locals) => {
                     (view.place, view.variables, view.note) =
                         (Some(locals.place), locals.variables, locals.note)

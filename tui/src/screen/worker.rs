@@ -19,6 +19,7 @@ pub enum Request {
 /// Everything that the screen reacts to.
 pub enum Message {
     Key(KeyEvent),
+    Paste(String),
     Redraw,
     Event(Event),
     Origin(Origin),

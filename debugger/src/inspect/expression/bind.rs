@@ -85,6 +85,10 @@ impl<'a> Binder<'a> {
                 bits_of(&Scalar::Signed(0), &ty)?;
                 Ok(Bound { ty, term: Term::Cast(operand.into()) })
             }
+            Node::BitCast(name, operand) => {
+                let (operand, ty) = (self.bind(operand)?, self.resolve_type(name)?);
+                Ok(Bound { ty, term: Term::BitCast(operand.into()) })
+            }
             Node::Call(name, arguments) => {
                 let arguments: Vec<_> =
                     arguments.iter().map(|node| self.number(node)).collect::<Checked<_>>()?;
@@ -223,7 +227,7 @@ fn element_type(base: &Type) -> Checked<Arc<Type>> {
     }
 }
 
-fn whole_number(node: &Node) -> Option<i128> {
+pub(super) fn whole_number(node: &Node) -> Option<i128> {
     if let Node::Number(number, _) = node { number.as_integer() } else { None }
 }
 

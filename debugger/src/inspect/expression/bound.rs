@@ -45,6 +45,7 @@ pub(super) enum Term {
     AddressOf(Box<Bound>),
     SizeOf(Box<Bound>),
     Cast(Box<Number>),
+    BitCast(Box<Bound>),
     Binary(Operator, Box<[Number; 2]>),
     Choice(Box<[Number; 3]>),
     Call(Function, Vec<Number>),

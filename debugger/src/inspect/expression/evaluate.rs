@@ -51,6 +51,18 @@ impl Frame<'_> {
             }
             Term::SizeOf(operand) => Value::computed(ty(), self.evaluate(operand)?.ty.size.into()),
             Term::Cast(operand) => self.operand(operand)?.converted(ty()).into_value(),
+            Term::BitCast(operand) => {
+                let (value, ty) = (self.evaluate(operand)?, ty());
+                // In memory, the bytes that follow can be read too.
+                let fits = ty.size <= value.ty.size || matches!(value.storage, Storage::Memory(..));
+                if !fits || value.bits.is_some() {
+                    return mistake(format!(
+                        "this {} does not have the bytes of a {}",
+                        value.ty.name, ty.name
+                    ));
+                }
+                value.part(ty, 0)
+            }
             Term::Binary(operator, sides) => {
                 operator.apply(self.operand(&sides[0])?, self.operand(&sides[1])?).into_value()
             }

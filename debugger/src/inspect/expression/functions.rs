@@ -17,18 +17,74 @@ pub(super) struct Function {
 
 enum Body {
     OfReal(fn(f64) -> Scalar),
-    IntegerAbs { less: Operator, times: Operator },
-    Min { less: Operator },
-    Max { less: Operator },
+    /// It works in the type of its result.
+    Maths(fn(f64, f64) -> f64),
+    OfWord(fn(u32) -> u32),
+    IntegerAbs {
+        less: Operator,
+        times: Operator,
+    },
+    Min {
+        less: Operator,
+    },
+    Max {
+        less: Operator,
+    },
+}
+
+/// By its name for doubles, and the number of its arguments.
+fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
+    Some(match (name, count) {
+        ("sqrt", 1) => |x, _| x.sqrt(),
+        ("rsqrt", 1) => |x, _| x.sqrt().recip(),
+        ("cbrt", 1) => |x, _| x.cbrt(),
+        ("exp", 1) => |x, _| x.exp(),
+        ("exp2", 1) => |x, _| x.exp2(),
+        ("expm1", 1) => |x, _| x.exp_m1(),
+        ("log", 1) => |x, _| x.ln(),
+        ("log2", 1) => |x, _| x.log2(),
+        ("log10", 1) => |x, _| x.log10(),
+        ("log1p", 1) => |x, _| x.ln_1p(),
+        ("sin", 1) => |x, _| x.sin(),
+        ("cos", 1) => |x, _| x.cos(),
+        ("tan", 1) => |x, _| x.tan(),
+        ("asin", 1) => |x, _| x.asin(),
+        ("acos", 1) => |x, _| x.acos(),
+        ("atan", 1) => |x, _| x.atan(),
+        ("tanh", 1) => |x, _| x.tanh(),
+        ("floor", 1) => |x, _| x.floor(),
+        ("ceil", 1) => |x, _| x.ceil(),
+        ("trunc", 1) => |x, _| x.trunc(),
+        ("round", 1) => |x, _| x.round(),
+        ("rint", 1) => |x, _| x.round_ties_even(),
+        ("fabs", 1) => |x, _| x.abs(),
+        ("pow", 2) => f64::powf,
+        ("atan2", 2) => f64::atan2,
+        ("hypot", 2) => f64::hypot,
+        ("fmod", 2) => |x, y| x % y,
+        ("fmin", 2) => f64::min,
+        ("fmax", 2) => f64::max,
+        ("copysign", 2) => f64::copysign,
+        _ => return None,
+    })
 }
 
 impl Function {
     pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> Checked<Self> {
+        let name = name.trim_start_matches("std::");
+        let single = name.strip_suffix('f').and_then(|name| maths(name, arguments.len()));
         let (ty, body) = match (name, arguments) {
             ("isnan", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_nan()))),
             ("isinf", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_infinite()))),
             ("isfinite", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_finite()))),
-            ("sqrt", [_]) => (Type::double(), Body::OfReal(|x| Scalar::Double(x.sqrt()))),
+            ("signbit", [_]) => {
+                (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_sign_negative())))
+            }
+            ("__popc", [_]) => (Type::integer(4, true), Body::OfWord(u32::count_ones)),
+            ("__clz", [_]) => (Type::integer(4, true), Body::OfWord(u32::leading_zeros)),
+            ("__ffs", [_]) => {
+                (Type::integer(4, true), Body::OfWord(|x| (x.trailing_zeros() + 1) % 33))
+            }
             ("abs" | "fabs" | "fabsf", &[x]) if is_float(x) => {
                 (x.clone(), Body::OfReal(|x| Scalar::Double(x.abs())))
             }
@@ -44,9 +100,13 @@ impl Function {
             ("max", [a, b]) => {
                 (choice_type(b, a), Body::Max { less: Operator::resolve("<", a, b)? })
             }
+            _ if let Some(apply) = single => (Type::float(), Body::Maths(apply)),
+            _ if let Some(apply) = maths(name, arguments.len()) => {
+                (Type::double(), Body::Maths(apply))
+            }
             _ => {
                 return mistake(format!(
-                    "cannot call {name}; the functions are isnan(x), isinf(x), isfinite(x), abs(x), sqrt(x), min(a, b) and max(a, b)"
+                    "cannot call {name} with these arguments; the functions are isnan, isinf, isfinite, abs, min, max, __popc, __clz, __ffs and the usual ones of math.h"
                 ));
             }
         };
@@ -57,6 +117,15 @@ impl Function {
         let (ty, int) = (&self.ty, |n| Operand::known(Type::integer(4, true), Scalar::Signed(n)));
         match (&self.body, arguments) {
             (Body::OfReal(apply), [x]) => combined(ty.clone(), x, x, |x, _| x.as_f64().map(apply)),
+            (Body::Maths(apply), [x @ y] | [x, y]) => {
+                let [x, y] = [x, y].map(|own| own.clone().converted(ty.clone()));
+                combined(ty.clone(), &x, &y, |x, y| {
+                    Some(Scalar::Double(apply(x.as_f64()?, y.as_f64()?)))
+                })
+            }
+            (Body::OfWord(apply), [x]) => combined(ty.clone(), x, x, |x, _| {
+                Some(Scalar::Signed(apply(x.as_integer()? as u32).into()))
+            }),
             (Body::IntegerAbs { less, times }, [x]) => {
                 let negated = times.apply(x.clone(), int(-1));
                 choose(ty, less.apply(x.clone(), int(0)), negated, x.clone())

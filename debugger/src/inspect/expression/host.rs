@@ -7,9 +7,9 @@ use crate::Result;
 pub(crate) type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
 
 impl Expression {
-    /// gdb has no slices.
+    /// gdb has no slices, and none of CUDA's casts.
     pub(crate) fn has_own_syntax(&self) -> bool {
-        self.text.contains("..")
+        self.text.contains("..") || matches!(self.root, Node::BitCast(..))
     }
 
     pub(crate) fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
@@ -24,9 +24,10 @@ impl Expression {
                 Node::Name(name) => names.push(name.as_str()),
                 Node::Unary("sizeof", _) => {}
                 Node::Unary("&", place) if matches!(**place, Node::Name(_)) => {}
-                Node::Unary(_, inner) | Node::Member(inner, _) | Node::Cast(_, inner) => {
-                    pending.push(inner)
-                }
+                Node::Unary(_, inner)
+                | Node::Member(inner, _)
+                | Node::Cast(_, inner)
+                | Node::BitCast(_, inner) => pending.push(inner),
                 Node::Binary(_, left, right) | Node::Index(left, right) => {
                     pending.extend([&**left, right])
                 }
@@ -95,6 +96,9 @@ fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
             format!("({first}@({end} - {start}))")
         }
         Node::Cast(name, operand) => format!("(({}){})", type_name(name), inner(operand)?),
+        Node::BitCast(name, operand) => {
+            relocate(format!("(*({}*)&{})", type_name(name), inner(operand)?))?
+        }
         Node::SizeOfType(name) => format!("sizeof({})", type_name(name)),
         Node::Call(function, arguments) => {
             let arguments: Result<Vec<_>> = arguments.iter().map(inner).collect();

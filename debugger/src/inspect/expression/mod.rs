@@ -7,6 +7,7 @@ mod bind;
 mod bindings;
 mod bound;
 mod evaluate;
+mod format;
 mod functions;
 mod host;
 mod mistake;
@@ -18,13 +19,17 @@ mod tokens;
 use super::describe::Page;
 use super::frame::Frame;
 use super::value::Value;
+use crate::Result;
 use crate::report::{Scalar, Variable};
-use crate::{Error, Result};
 use bind::Binder;
 pub(super) use bindings::Bindings;
 use bound::{Bound, Term};
+pub(crate) use format::Format;
+use std::sync::Arc;
+pub(crate) use tokens::unquoted;
 use warpdbg_dwarf::Space;
-use warpdbg_dwarf::bytes::{little_endian, sign_extend};
+use warpdbg_dwarf::source::scanner::scan;
+use warpdbg_dwarf::types::Type;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expression {
@@ -49,6 +54,8 @@ enum Node {
     /// `base[start..end]`
     Slice(Box<[Node; 3]>),
     Cast(TypeName, Box<Node>),
+    /// The same bytes, read as another type.
+    BitCast(TypeName, Box<Node>),
     SizeOfType(TypeName),
     Call(String, Vec<Node>),
 }
@@ -61,49 +68,6 @@ struct TypeName {
     space: Space,
 }
 
-/// The letter after `print/`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
-    Hex,
-    Signed,
-    Unsigned,
-    Octal,
-    Binary,
-    Character,
-}
-
-impl Format {
-    fn parse(letter: &str) -> Result<Self> {
-        Ok(match letter {
-            "x" => Self::Hex,
-            "d" => Self::Signed,
-            "u" => Self::Unsigned,
-            "o" => Self::Octal,
-            "t" => Self::Binary,
-            "c" => Self::Character,
-            _ => {
-                return Err(Error::Syntax(format!(
-                    "unknown format /{letter}; use /x, /d, /u, /o, /t or /c"
-                )));
-            }
-        })
-    }
-
-    /// A float shows its bits.
-    pub fn apply(self, value: &Scalar, bytes: &[u8]) -> String {
-        let bits = little_endian(bytes);
-        match self {
-            _ if bytes.len() > 8 => value.to_string(),
-            Self::Hex => format!("{bits:#x}"),
-            Self::Signed => sign_extend(bits, 8 * bytes.len() as u32).to_string(),
-            Self::Unsigned => bits.to_string(),
-            Self::Octal => format!("0{bits:o}"),
-            Self::Binary => format!("{bits:b}"),
-            Self::Character => format!("'{}'", (bits as u8).escape_ascii()),
-        }
-    }
-}
-
 impl Expression {
     /// It may start with a format, as in `/x flags`.
     pub fn parse(text: &str) -> Result<Self> {
@@ -114,17 +78,24 @@ impl Expression {
             }
             None => (None, text.trim()),
         };
-        Ok(Self { text: text.to_owned(), format, root: parse::parse(text)? })
+        let root = parse::parse(text)?;
+        let is_raw = format == Some(Format::Float) && matches!(root, Node::Register(_));
+        Ok(Self {
+            text: text.to_owned(),
+            format: if is_raw { Some(Format::FloatBits) } else { format },
+            root,
+        })
     }
 
     /// Parses `a, f(b, c)` as two.
     pub fn parse_list(text: &str) -> Result<Vec<Self>> {
         let mut depth = 0_i32;
-        let parts = text.split(|character| {
-            depth += i32::from("([".contains(character)) - i32::from(")]".contains(character));
-            character == ',' && depth == 0
+        let lexemes = Vec::from_iter(scan(text).map(|lexeme| lexeme.text));
+        let parts = lexemes.split(|&text| {
+            depth += i32::from(matches!(text, "(" | "[")) - i32::from(matches!(text, ")" | "]"));
+            text == "," && depth == 0
         });
-        parts.map(Self::parse).collect()
+        parts.map(|part| Self::parse(&part.concat())).collect()
     }
 
     /// The variable that it names, if it is nothing more than that.
@@ -137,6 +108,12 @@ impl Expression {
         matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))
     }
 
+    /// The bounds of a slice, if they are written as numbers.
+    pub(crate) fn literal_bounds(&self) -> Option<std::ops::Range<i128>> {
+        let Node::Slice(parts) = &self.root else { return None };
+        Some(bind::whole_number(&parts[1])?..bind::whole_number(&parts[2])?)
+    }
+
     pub(crate) fn is_slice(&self) -> bool {
         matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
     }
@@ -146,6 +123,14 @@ impl Expression {
 impl Frame<'_> {
     pub fn value(&self, expression: &Expression) -> Result<Value> {
         Ok(self.evaluate(&Binder::new(self).bind(&expression.root)?)?)
+    }
+
+    /// It reads no value.
+    pub fn type_of(&self, expression: &Expression) -> Result<Arc<Type>> {
+        Ok(match Binder::new(self).bind(&expression.root)? {
+            Bound { term: Term::Local(variable), .. } => variable.ty.clone(),
+            bound => bound.ty,
+        })
     }
 
     pub fn read(&self, expression: &Expression) -> Result<Variable> {

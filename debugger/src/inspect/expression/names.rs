@@ -35,7 +35,9 @@ impl Binder<'_> {
         }
         if !frame.has_debug_info() {
             self.asked_kernel.set(true);
-            let argument = argument_value(frame.thread, name).map(Bound::fixed);
+            let argument = argument_value(frame.thread, name)
+                .or_else(|| frame.shared_array(name))
+                .map(Bound::fixed);
             return argument
                 .ok_or_else(|| Mistake::NoDebugInfo { function: frame.site().function });
         }

@@ -10,6 +10,9 @@ use warpdbg_dwarf::types::Type;
 /// It bounds the depth of the tree, and so of all recursion over it.
 const MAX_TOKENS: usize = 256;
 
+const NAMED_CASTS: [&str; 5] =
+    ["static_cast", "reinterpret_cast", "const_cast", "bit_cast", "std::bit_cast"];
+
 /// Loosest first.
 const LEVELS: [&[&str]; 11] = [
     &["||"],
@@ -33,6 +36,26 @@ pub(super) fn parse(text: &str) -> Result<Node> {
     let mut parser = Parser { text, tokens: &tokens };
     let root = parser.choice()?;
     if parser.tokens.is_empty() { Ok(root) } else { Err(parser.expected("an operator")) }
+}
+
+/// Some casts are written as calls: `float(x)` and `__float_as_int(x)`.
+fn call(name: &str, mut arguments: Vec<Node>) -> Node {
+    let named = |base: &str| TypeName { base: base.to_owned(), stars: 0, space: Space::Generic };
+    let bits_as = match name {
+        "__int_as_float" | "__uint_as_float" => Some("float"),
+        "__float_as_int" => Some("int"),
+        "__float_as_uint" => Some("unsigned int"),
+        "__longlong_as_double" => Some("double"),
+        "__double_as_longlong" => Some("long long"),
+        _ => None,
+    };
+    match (bits_as, arguments.len()) {
+        (Some(ty), 1) => Node::BitCast(named(ty), arguments.remove(0).into()),
+        (_, 1) if Type::builtin(name).is_some() => {
+            Node::Cast(named(name), arguments.remove(0).into())
+        }
+        _ => Node::Call(name.to_owned(), arguments),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +135,22 @@ impl<'a> Parser<'a> {
     fn type_in_parentheses(&mut self) -> Option<TypeName> {
         let mut ahead = *self;
         ahead.symbol(&["("])?;
-        let space = match ahead.symbol(&["@"]).and_then(|_| ahead.word()) {
+        let name = ahead.type_name()?;
+        ahead.symbol(&[")"])?;
+        // `half` and `size_t` may as well be variables.
+        let is_keyword = Type::builtin(&name.base).is_some() && name.base != "half";
+        let operand_follows = matches!(
+            ahead.tokens.first(),
+            Some(Token::Word(_) | Token::Number(..) | Token::Symbol("("))
+        );
+        (name.stars > 0 || is_keyword || operand_follows).then(|| {
+            *self = ahead;
+            name
+        })
+    }
+
+    fn type_name(&mut self) -> Option<TypeName> {
+        let space = match self.symbol(&["@"]).and_then(|_| self.word()) {
             None | Some("generic") => Space::Generic,
             Some("global") => Space::Global,
             Some("shared") => Space::Shared,
@@ -120,21 +158,26 @@ impl<'a> Parser<'a> {
             Some("parameter") => Space::Parameter,
             Some(_) => return None,
         };
-        let words = std::iter::from_fn(|| ahead.word());
-        let words: Vec<_> =
-            words.filter(|word| !["const", "volatile", "struct", "enum"].contains(word)).collect();
-        let stars = std::iter::from_fn(|| ahead.symbol(&["*"])).count();
-        ahead.symbol(&[")"]).filter(|_| !words.is_empty())?;
-        let base = words.join(" ");
-        // `half` and `size_t` may as well be variables.
-        let is_keyword = Type::builtin(&base).is_some() && base != "half";
-        let operand_follows = matches!(
-            ahead.tokens.first(),
-            Some(Token::Word(_) | Token::Number(..) | Token::Symbol("("))
-        );
-        (stars > 0 || is_keyword || operand_follows).then(|| {
-            *self = ahead;
-            TypeName { base, stars, space }
+        let is_name =
+            |word: &&str| !["const", "volatile", "struct", "class", "union", "enum"].contains(word);
+        let words = Vec::from_iter(std::iter::from_fn(|| self.word()).filter(is_name));
+        let stars = std::iter::from_fn(|| self.symbol(&["*"])).count();
+        (!words.is_empty()).then(|| TypeName { base: words.join(" "), stars, space })
+    }
+
+    /// What follows `static_cast` and its kin.
+    fn named_cast(&mut self, keyword: &str) -> Result<Node> {
+        self.require("<")?;
+        let name = self.type_name().ok_or_else(|| self.expected("a type"))?;
+        let is_reference = self.symbol(&["&"]).is_some();
+        self.require(">")?;
+        self.require("(")?;
+        let operand = Box::new(self.choice()?);
+        self.require(")")?;
+        Ok(match keyword {
+            "reinterpret_cast" if is_reference => Node::BitCast(name, operand),
+            "bit_cast" | "std::bit_cast" => Node::BitCast(name, operand),
+            _ => Node::Cast(name, operand),
         })
     }
 
@@ -168,12 +211,15 @@ impl<'a> Parser<'a> {
             return self.require(")").map(|()| inner);
         }
         let word = self.word().ok_or_else(|| self.expected("a value"))?;
+        if NAMED_CASTS.contains(&word) {
+            return self.named_cast(word);
+        }
         if self.symbol(&["("]).is_some() {
             let mut arguments = vec![self.choice()?];
             while self.symbol(&[","]).is_some() {
                 arguments.push(self.choice()?);
             }
-            return self.require(")").map(|()| Node::Call(word.to_owned(), arguments));
+            return self.require(")").map(|()| call(word, arguments));
         }
         Ok(match word {
             "true" | "false" => Node::Number(Scalar::Bool(word == "true"), "bool"),

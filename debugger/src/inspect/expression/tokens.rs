@@ -31,8 +31,11 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
         } else if lexeme.kind == LexemeKind::Word {
             let length = qualified_length(rest);
             (length, Token::Word(rest[..length].to_owned()))
-        } else if let [b'\'', code @ ..=127, b'\'', ..] = *rest.as_bytes() {
-            (3, Token::Number(Scalar::Signed(code.into()), "char"))
+        } else if first == '\'' {
+            let Some(&[code]) = unquoted(lexeme.text, '\'').as_deref() else {
+                return Err(Error::Syntax(format!("{} is not one character", lexeme.text)));
+            };
+            (lexeme.text.len(), Token::Number(Scalar::Signed((code as i8).into()), "char"))
         } else if let Some(step) = ["++", "--"].iter().find(|step| rest.starts_with(**step)) {
             return Err(Error::Syntax(format!(
                 "'{step}' would change a variable; assign with `set var`"
@@ -49,6 +52,27 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
         tokens.push(token);
         rest = &rest[length..];
     }
+}
+
+/// The bytes of a C string or character. `None` if a quote or an escape is wrong.
+pub(crate) fn unquoted(literal: &str, quote: char) -> Option<Vec<u8>> {
+    let (mut rest, mut bytes) = (literal.strip_prefix(quote)?.strip_suffix(quote)?, Vec::new());
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        let (digits, radix, most) =
+            escape.strip_prefix('x').map_or((escape, 8, 3), |hex| (hex, 16, 2));
+        let length = digits.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+        let code;
+        (code, rest) = match length {
+            0 => (
+                b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\"?"
+                    ["abefnrtv\\'\"?".find(escape.chars().next()?)?],
+                &escape[1..],
+            ),
+            _ => (u8::from_str_radix(&digits[..length], radix).ok()?, &digits[length..]),
+        };
+        bytes.extend(plain.bytes().chain([code]));
+    }
+    Some([&bytes, rest.as_bytes()].concat())
 }
 
 /// A name goes on through `::`.

@@ -97,7 +97,7 @@ pub(super) fn table(out: &mut String, table: &Table) -> fmt::Result {
     let width = cells.clone().map(|cell| cell.brief().chars().count()).max().unwrap_or(0);
     let mut index = 0;
     for row in &table.rows {
-        write!(out, "{:>7}", format!("[{index}]"))?;
+        write!(out, "{:>7}", table.label(index as usize))?;
         row.iter().try_for_each(|cell| write!(out, "  {:>width$}", cell.brief()))?;
         writeln!(out)?;
         index += row.len() as u64;

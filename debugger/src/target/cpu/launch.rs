@@ -66,6 +66,13 @@ impl KernelArgument {
 }
 
 impl Target {
+    /// It has no host program of the user's.
+    pub(crate) fn is_lone_kernel(&self) -> bool {
+        let is_launcher =
+            |launch: &Launch| launch.arguments.first().is_some_and(|own| own == "__launch");
+        self.is_on_cpu() || matches!(self, Self::Program(launch) if is_launcher(launch))
+    }
+
     /// It is a kernel that the interpreter runs: a capture, or from [`KernelLaunch::write`].
     pub fn is_on_cpu(&self) -> bool {
         matches!(self, Self::Program(launch) if launch.program.ends_with(FILE_NAME))

@@ -43,6 +43,7 @@ impl Gdb {
             Motion::Next => "-exec-next",
             Motion::Step => "-exec-step",
             Motion::Instruction => "-exec-step-instruction",
+            Motion::OverInstruction => "-exec-next-instruction",
             Motion::Finish => "-exec-finish",
         };
         if !command.is_empty() {

@@ -30,6 +30,7 @@ pub(crate) struct HostValue {
     pub name: String,
     pub type_name: String,
     pub printed: String,
+    pub is_argument: bool,
 }
 
 impl Gdb {
@@ -74,7 +75,8 @@ impl Gdb {
         let reserved = self.reserved_ranges().into_iter();
         let mut commands: Vec<_> =
             reserved.map(|at| format!("mem {:#x} {:#x} wo", at.start, at.end)).collect();
-        commands.push(format!("set print elements {elements}"));
+        commands
+            .extend([format!("set print elements {elements}"), "set print null-stop on".into()]);
         let undo = ["delete mem".to_owned(), format!("set print elements {USUAL_ELEMENTS}")];
         let console = |line: &String| mi::console(line);
         let all: Vec<_> =
@@ -93,6 +95,7 @@ impl Gdb {
             name: text(typed, "name"),
             type_name: text(typed, "type"),
             printed: text(valued, "value"),
+            is_argument: Value::text(typed, "arg").is_some(),
         };
         Ok(pairs.map(value).collect())
     }
@@ -108,7 +111,30 @@ impl Gdb {
             name: expression.to_owned(),
             type_name: self.host_type(expression).unwrap_or_default().replace("@global ", ""),
             printed: answer.fields.text("value").unwrap_or_default().to_owned(),
+            is_argument: false,
         })
+    }
+
+    /// What gdb prints for it with a format letter.
+    pub fn host_formatted(
+        &self,
+        scope: HostScope,
+        expression: &str,
+        letter: &str,
+        elements: u64,
+    ) -> Result<String> {
+        let command = mi::console(&format!("output/{letter} {}", expression.replace('\n', " ")));
+        Ok(self.read_host(scope, command, elements)?.printed)
+    }
+
+    /// The file and line of a location in host code.
+    pub fn host_source(&self, location: &str) -> Result<Option<(PathBuf, u32)>> {
+        self.console(&format!("with listsize 1 -- list {location}"))?;
+        let found = self.ask("-file-list-exec-source-file")?.fields;
+        Ok(found
+            .text("fullname")
+            .map(PathBuf::from)
+            .zip(found.number("line").map(|line| line as u32)))
     }
 
     pub fn host_type(&self, expression: &str) -> Result<String> {

@@ -46,6 +46,30 @@ pub struct Launch {
     pub terminal: Option<PathBuf>,
 }
 
+/// No variable can have this value, and `Launch` has no room for another field.
+const UNSET: &str = "\0";
+
+impl Launch {
+    /// An entry for `environment` that keeps a variable of ours from the program.
+    pub fn unset(name: &str) -> (String, String) {
+        (name.to_owned(), UNSET.to_owned())
+    }
+
+    /// Each name of `environment`, with its value or with none.
+    pub(crate) fn variables(&self) -> impl DoubleEndedIterator<Item = (&str, Option<&str>)> {
+        self.environment
+            .iter()
+            .map(|(name, value)| (&**name, Some(&**value).filter(|own| *own != UNSET)))
+    }
+}
+
+pub(crate) fn set_variable(command: &mut Command, (name, value): (&str, Option<&str>)) {
+    match value {
+        Some(value) => command.env(name, value),
+        None => command.env_remove(name),
+    };
+}
+
 pub(crate) enum Subject<'a> {
     Program(&'a Launch),
     Process(u32),
@@ -272,12 +296,13 @@ fn interpreter(program: &Path) -> Option<Vec<OsString>> {
 
 /// Returns the commands that finish the job.
 fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
-    let shell = std::env::var("SHELL").ok().map(|shell| ("SHELL".to_owned(), shell));
-    let variables = shell.iter().chain(&launch.environment);
+    let shell = std::env::var("SHELL").ok();
+    let variables = shell.iter().map(|shell| ("SHELL", Some(&**shell))).chain(launch.variables());
     let (late, early): (Vec<_>, Vec<_>) =
         variables.partition(|(name, _)| is_for_program_only(name));
     // gdb quotes the arguments for a POSIX shell, which the user's own may not be.
-    command.env("SHELL", "/bin/sh").envs(early.into_iter().cloned());
+    command.env("SHELL", "/bin/sh");
+    early.into_iter().for_each(|own| set_variable(command, own));
     if let Some(folder) = &launch.folder {
         command.current_dir(folder);
     }
@@ -286,10 +311,14 @@ fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
         .args(interpreter(&launch.program).unwrap_or_default())
         .arg(&launch.program)
         .args(&launch.arguments);
-    let single_line =
-        late.into_iter().filter(|(name, value)| !(name.contains('\n') || value.contains('\n')));
-    single_line
-        .map(|(name, value)| mi::console(&format!("set environment {name}={value}")))
+    let setting = |(name, value)| match value {
+        Some(value) => format!("set environment {name}={value}"),
+        None => format!("unset environment {name}"),
+    };
+    late.into_iter()
+        .map(setting)
+        .filter(|line| !line.contains('\n'))
+        .map(|line| mi::console(&line))
         .collect()
 }
 

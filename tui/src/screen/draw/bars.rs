@@ -64,9 +64,10 @@ pub fn command_line(frame: &mut Frame<'_>, area: Rect, app: &App) {
         Mode::ProgramInput => "to the program: ",
         _ => return frame.render_widget(hints(app), area),
     };
-    let before = Span::raw(format!("{prompt}{}", app.input.before));
+    let shown = |text: &str| super::plain(&text.replace('\n', "⏎"));
+    let before = Span::raw(format!("{prompt}{}", shown(&app.input.before)));
     let (width, room) = (before.width() as u16, area.width.saturating_sub(1));
-    let line = Line::from(vec![before, Span::raw(&app.input.after)]);
+    let line = Line::from(vec![before, Span::raw(shown(&app.input.after))]);
     frame.render_widget(
         ratatui::widgets::Paragraph::new(line).scroll((0, width.saturating_sub(room))),
         area,

@@ -20,6 +20,8 @@ use warpdbg_debugger::report::printable;
 
 /// From this width on, source and variables stand side by side.
 const WIDE: u16 = 110;
+/// The most rows that one line of source or one variable takes.
+const MAX_FOLDS: usize = 3;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let area = frame.area();
@@ -120,6 +122,37 @@ fn rows(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
     for y in cut.into_iter().filter(|_| area.width > 0) {
         frame.buffer_mut()[(area.right() - 1, y)].set_char('…');
     }
+}
+
+/// A row that is too wide goes on below, after `indent` columns. No word is split if it can be helped.
+fn folded(line: Line<'static>, width: u16, indent: usize) -> Vec<Line<'static>> {
+    let cells =
+        line.styled_graphemes(line.style).map(|own| Span::styled(own.symbol.to_owned(), own.style));
+    let (mut rest, width, mut lines) = (Vec::from_iter(cells), usize::from(width), Vec::new());
+    let is_blank = |cell: &Span<'_>| cell.content == " ";
+    rest.truncate(rest.iter().rposition(|cell| !is_blank(cell)).map_or(0, |last| last + 1));
+    let overflow = |cells: &[Span<'_>]| {
+        let mut used = 0;
+        cells.iter().position(|cell| {
+            used += cell.width();
+            used > width
+        })
+    };
+    while lines.len() + 1 < MAX_FOLDS
+        && let Some(limit) = overflow(&rest).filter(|&limit| limit > 2 * indent)
+    {
+        let space = rest[..=limit].iter().rposition(is_blank).filter(|&at| at > limit / 2);
+        let tail = rest.split_off(space.unwrap_or(limit)).into_iter().skip_while(is_blank);
+        let next = std::iter::repeat_n(Span::raw(" "), indent).chain(tail).collect();
+        lines.push(Line::from(std::mem::replace(&mut rest, next)));
+    }
+    lines.push(Line::from(rest));
+    lines
+}
+
+/// Where the rows start, so that those up to `wanted` are on the screen.
+fn scroll_to(wanted: usize, area: Rect) -> usize {
+    wanted.saturating_sub(area.height.into())
 }
 
 /// A sentence in place of a pane's content.

@@ -96,7 +96,7 @@ fn heat_map(table: &Table, width: usize, app: &App) -> Vec<Line<'static>> {
     for row in &table.rows {
         for part in row.chunks(if row.len() <= fitting { fitting } else { 1 << fitting.ilog2() }) {
             let label = Span::styled(
-                format!("{:>width$} ", format!("[{index}]"), width = INDEX_WIDTH - 1),
+                format!("{:>width$} ", table.label(index), width = INDEX_WIDTH - 1),
                 DIM,
             );
             lines.push([label].into_iter().chain(part.iter().map(cell)).collect());

@@ -1,6 +1,6 @@
 //! The source, and the SASS beside it.
 
-use super::{notice, plain, rows, titled, window};
+use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
 use crate::screen::highlight::highlight;
 use crate::screen::theme::{BOLD, DIM, REVERSED};
@@ -11,6 +11,9 @@ use ratatui::text::{Line, Span};
 
 /// How far above the window we look for the start of a comment.
 const COMMENT_LOOKBACK: usize = 200;
+const GUTTER_WIDTH: usize = 8;
+/// That of ` 31 lanes `.
+const LANES_WIDTH: u16 = 10;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     if !app.wants.sass {
@@ -49,9 +52,11 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
     };
     let shown =
         window(source.text.lines().count(), app.source_cursor.saturating_sub(1) as usize, area);
+    // In a warp that has not split, the count would only say what the arrow says.
+    let lanes_on = |line: u32| view.lanes_on_line.get(&line).filter(|count| **count < 32);
     let first = shown.start.saturating_sub(COMMENT_LOOKBACK);
     let text: Vec<_> = source.text.lines().take(shown.end).skip(first).map(plain).collect();
-    let mut lines = Vec::new();
+    let (mut lines, mut wanted) = (Vec::new(), 0);
     for (index, code) in (first..shown.end).zip(highlight(&text.join("\n"), app.theme)) {
         let number = index as u32 + 1;
         let is_current = view.place.is_some() && view.site.line == Some(number);
@@ -73,15 +78,24 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
             Span::styled(if is_current { " ▶ " } else { "   " }, app.theme.accent()),
         ];
         spans.extend(code);
-        if index >= shown.start {
-            lines.push(Line::from(spans).style(if is_current { BOLD } else { Style::new() }));
+        let line = Line::from(spans).style(if is_current { BOLD } else { Style::new() });
+        if index >= shown.start && number == app.source_cursor {
+            let room =
+                area.width.saturating_sub(if lanes_on(number).is_some() { LANES_WIDTH } else { 0 });
+            lines.extend(
+                folded(line, room, GUTTER_WIDTH + 4).into_iter().map(|part| (number, part)),
+            );
+            wanted = lines.len();
+        } else if index >= shown.start {
+            lines.push((number, line));
         }
     }
+    let (numbers, lines): (Vec<_>, Vec<_>) =
+        lines.into_iter().skip(scroll_to(wanted, area)).take(area.height.into()).unzip();
     let widths: Vec<_> = lines.iter().map(Line::width).collect();
     rows(frame, area, lines);
-    // In a warp that has not split, the count would only say what the arrow says.
-    for (&line, count) in view.lanes_on_line.iter().filter(|(_, count)| **count < 32) {
-        if let Some(row) = shown.clone().position(|index| index + 1 == line as usize) {
+    for (row, &number) in numbers.iter().enumerate() {
+        if let Some(count) = lanes_on(number).filter(|_| !numbers[..row].contains(&number)) {
             let label = format!(" {count} lane{} ", if *count == 1 { "" } else { "s" });
             let is_cut = widths.get(row).is_some_and(|text| text + label.len() > area.width.into());
             let label =

@@ -1,6 +1,6 @@
 //! The tree of variables.
 
-use super::{notice, plain, rows, titled, window};
+use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
 use crate::screen::theme::{BOLD, DIM, FORMER, REVERSED};
 use crate::screen::tree::Row;
@@ -12,7 +12,8 @@ use ratatui::text::{Line, Span};
 const MAX_NAME_WIDTH: usize = 22;
 /// Only `recomputed` is longer.
 const STATE_WIDTH: usize = 7;
-const VALUE_WIDTH: usize = 16;
+/// A longer value pushes only its own place aside.
+const MAX_VALUE_WIDTH: usize = 16;
 
 fn label(row: &Row) -> String {
     let handle = match row.open {
@@ -40,21 +41,38 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let width =
         all.iter().map(|row| label(row).chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
     let state_width = all.iter().map(|row| row.reading.word().len()).fold(STATE_WIDTH, usize::max);
-    let mut lines: Vec<_> = shown
-        .map(|index| line(app, &all[index], state_width, width, index == app.selected_row))
-        .collect();
+    let placed = all.iter().filter(|row| row.reading.location().is_some());
+    let widths = placed.map(|row| row.reading.summary().chars().count());
+    let columns = Columns {
+        state: state_width,
+        name: width,
+        value: widths.filter(|&own| own <= MAX_VALUE_WIDTH).max().unwrap_or(0),
+    };
+    let (mut lines, mut wanted) = (Vec::new(), 0);
+    for index in shown {
+        let line = line(app, &all[index], columns, index == app.selected_row);
+        if index == app.selected_row {
+            lines.extend(folded(line, area.width, state_width + 5));
+            wanted = lines.len();
+        } else {
+            lines.push(line);
+        }
+    }
+    lines.drain(..scroll_to(wanted, area));
     let note = app.view.note.iter().flat_map(|note| super::wrapped(&plain(note), area.width));
     lines.extend(note.map(|part| Line::styled(part, DIM)));
     rows(frame, area, lines);
 }
 
-fn line(
-    app: &App,
-    row: &Row,
-    state_width: usize,
-    name_width: usize,
-    is_selected: bool,
-) -> Line<'static> {
+#[derive(Clone, Copy)]
+struct Columns {
+    state: usize,
+    name: usize,
+    value: usize,
+}
+
+fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'static> {
+    let Columns { state: state_width, name: name_width, value: value_width } = columns;
     let reading = &row.reading;
     let selection = if app.pane == Pane::Variables { REVERSED } else { BOLD };
     let mut spans = vec![
@@ -77,9 +95,11 @@ fn line(
             BOLD
         };
         let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
-        spans.push(Span::styled(format!("{:<VALUE_WIDTH$}", plain(&reading.summary())), style));
-        spans
-            .push(Span::styled(format!(" {doubt}{}", reading.location().unwrap_or_default()), DIM));
+        spans.push(Span::styled(format!("{:<value_width$}", plain(&reading.summary())), style));
+        spans.push(Span::styled(
+            format!("  {doubt}{}", reading.location().unwrap_or_default()),
+            DIM,
+        ));
     } else {
         spans.push(Span::raw(reading.note.clone().unwrap_or_default()));
         spans.extend(reading.last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));

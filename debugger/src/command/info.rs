@@ -1,0 +1,189 @@
+//! `info`, with cuda-gdb's tables.
+
+use super::{Action, inspecting, moving, reporting, stopping};
+use crate::coordinates::{Grid, WARP_SIZE};
+use crate::inspect::Call;
+use crate::report::Report;
+use crate::target::{Lane, Warp};
+use crate::{Error, Result, Session, Target};
+
+/// A beginning means the first that has it, as in gdb.
+const TOPICS: [&str; 9] =
+    ["args", "breakpoints", "cuda", "display", "frame", "locals", "registers", "stack", "threads"];
+const CUDA_TOPICS: [&str; 6] = ["blocks", "devices", "kernels", "lanes", "threads", "warps"];
+
+pub(super) fn info(text: &str) -> Result<Action> {
+    let words = Vec::from_iter(text.split_whitespace());
+    let topic = |at: usize, among: &[&'static str]| {
+        among.iter().copied().find(|own| words.get(at).is_some_and(|word| own.starts_with(word)))
+    };
+    let listing = |table: fn(&Session) -> Result<Vec<Vec<String>>>| {
+        reporting(move |session| table(session).map(aligned))
+    };
+    match (topic(0, &TOPICS), topic(1, &CUDA_TOPICS), words.len()) {
+        (Some("args"), _, 1) => {
+            inspecting::looking("", |session, at| session.arguments(at).map(Report::Locals))
+        }
+        (Some("locals"), _, 1) => inspecting::locals(""),
+        (Some("breakpoints"), _, 1) => stopping::list(""),
+        (_, _, 1) if "watchpoints".starts_with(text) => stopping::list(""),
+        (Some("frame"), _, 1) => moving::frame("", 0),
+        (Some("stack"), _, 1) => inspecting::backtrace(""),
+        (Some("display"), _, 1) => reporting(|session| {
+            let all = Vec::from_iter(session.watches.iter().map(|own| &*own.text));
+            Ok(Report::message(if all.is_empty() {
+                "Nothing is shown at each stop.".to_owned()
+            } else {
+                all.join("\n")
+            }))
+        }),
+        (Some("registers"), _, 1) => inspecting::registers(""),
+        (Some("registers"), _, 2) => {
+            inspecting::print(&format!("${}", words[1].trim_start_matches('$')))
+        }
+        (Some("threads"), _, 1) => reporting(host_threads),
+        (Some("cuda"), Some("threads" | "blocks"), 2) => inspecting::threads(""),
+        (Some("cuda"), Some("kernels"), 2) => listing(kernels),
+        (Some("cuda"), Some("devices"), 2) => listing(devices),
+        (Some("cuda"), Some("warps"), 2) => listing(warps),
+        (Some("cuda"), Some("lanes"), 2) => listing(lanes),
+        _ => {
+            Err(Error::Syntax(format!("we have no `info {text}`; `gdb info {text}` asks cuda-gdb")))
+        }
+    }
+}
+
+fn host_threads(session: &mut Session) -> Result<Report> {
+    if !matches!(session.target, Target::Program(_) | Target::Process(_))
+        || session.target.is_on_cpu()
+    {
+        return session.threads(None).map(Report::Threads);
+    }
+    let lines = session
+        .host_threads()?
+        .into_iter()
+        .map(|(number, name)| format!("host {number}  {name}\n"));
+    Ok(Report::message(lines.collect::<String>()))
+}
+
+/// The first row has the headings.
+fn aligned(rows: Vec<Vec<String>>) -> Report {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    match rows.len() {
+        ..2 => Report::message("No kernel is running."),
+        _ => Report::message(Vec::from_iter(rows.iter().map(line)).join("\n")),
+    }
+}
+
+macro_rules! row {
+    ($($cell:expr),*) => { vec![$($cell.to_string()),*] };
+}
+
+fn mark(is_in_focus: bool) -> &'static str {
+    if is_in_focus { "*" } else { "" }
+}
+
+/// A kernel's number is its place among these.
+pub(super) fn running_grids(session: &Session) -> Result<Vec<Grid>> {
+    let mut grids = session.machine()?.grids()?;
+    grids.sort_by_key(|grid| (grid.device, grid.id));
+    Ok(grids)
+}
+
+fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
+    let (warps, focus) = (session.warps()?, session.gpu_focus().ok());
+    let mut rows =
+        vec![row!["", "Kernel", "Device", "Grid", "Blocks", "Threads", "Resident warps", "Name"]];
+    for (number, grid) in running_grids(session)?.into_iter().enumerate() {
+        let own = Vec::from_iter(warps.iter().filter(|warp| warp.first.grid == grid));
+        let thread =
+            own.iter().find_map(|warp| session.thread(warp.active_lanes().next()?.thread).ok());
+        let name =
+            thread.and_then(|own| Some(own.kernel()?.function.name.clone())).unwrap_or("??".into());
+        rows.push(row![
+            mark(focus.is_some_and(|id| id.grid == grid)),
+            number,
+            grid.device,
+            grid.id,
+            grid.blocks,
+            grid.threads,
+            own.len(),
+            name
+        ]);
+    }
+    Ok(rows)
+}
+
+fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
+    let (machine, focus) = (session.machine()?, session.gpu_focus().ok());
+    let mut rows = vec![row!["", "Device", "Runs code for", "Kernels", "Resident warps"]];
+    for own in session.warps()?.chunk_by(|a, b| a.first.grid.device == b.first.grid.device) {
+        let device = own[0].first.grid.device;
+        let code = match (machine.interpreter(), machine.image_at(own[0].pc)) {
+            (Some(_), _) => "the interpreter".to_owned(),
+            (_, image) => {
+                image.map_or("??".to_owned(), |image| format!("sm_{}", image.module.sm()))
+            }
+        };
+        let kernels = own.chunk_by(|a, b| a.first.grid == b.first.grid).count();
+        rows.push(row![
+            mark(focus.is_some_and(|id| id.grid.device == device)),
+            device,
+            code,
+            kernels,
+            own.len()
+        ]);
+    }
+    Ok(rows)
+}
+
+fn place(session: &Session, pc: warpdbg_dwarf::Pc) -> Result<String> {
+    let code = Call::at(session.machine()?, pc).code;
+    let frames = code.map(|code| code.function.frames(code.offset)).unwrap_or_default();
+    let frame = crate::inspect::groups::users_frame(&frames);
+    Ok(frame.map(|own| crate::inspect::site_of(own).location()).unwrap_or_default())
+}
+
+/// Those of the block in focus.
+fn warps(session: &Session) -> Result<Vec<Vec<String>>> {
+    let focus = session.gpu_focus()?;
+    let mut rows = vec![row!["", "Warp", "First thread", "Active", "Diverged", "PC", "Line"]];
+    for Warp { first, valid, active, pc, .. } in session.machine()?.warps(Some(focus.block))? {
+        if first.grid == focus.grid {
+            let [active, diverged] = [active, valid & !active].map(|mask| format!("{mask:#010x}"));
+            rows.push(row![
+                mark(first.warp() == focus.warp()),
+                first.warp(),
+                first.thread(),
+                active,
+                diverged,
+                pc,
+                place(session, pc)?
+            ]);
+        }
+    }
+    Ok(rows)
+}
+
+fn lanes(session: &Session) -> Result<Vec<Vec<String>>> {
+    let focus = session.gpu_focus()?;
+    let (all, mut rows) =
+        (session.machine()?.lanes(focus)?, vec![row!["", "Lane", "Thread", "State", "PC", "Line"]]);
+    let threads = (0..WARP_SIZE).map(|lane| focus.with_lane(lane));
+    for id in threads.filter(|id| u64::from(id.rank) < id.grid.threads.volume()) {
+        let rest = match all.iter().find(|lane| lane.thread == id) {
+            Some(&Lane { active, pc, .. }) => {
+                row![if active { "active" } else { "diverged" }, pc, place(session, pc)?]
+            }
+            None => row!["exited", "", ""],
+        };
+        rows.push([row![mark(id == focus), id.lane(), id.thread()], rest].concat());
+    }
+    Ok(rows)
+}

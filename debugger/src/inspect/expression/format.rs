@@ -1,0 +1,65 @@
+//! The letter after `print/` or `x/`.
+
+use crate::report::Scalar;
+use crate::{Error, Result};
+use warpdbg_dwarf::bytes::{little_endian, sign_extend};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Hex,
+    PaddedHex,
+    Signed,
+    Unsigned,
+    Octal,
+    Binary,
+    Character,
+    Float,
+    /// `/f` of a register, which has no type of its own.
+    FloatBits,
+}
+
+const LETTERS: [(&str, Format); 9] = [
+    ("x", Format::Hex),
+    ("a", Format::Hex),
+    ("z", Format::PaddedHex),
+    ("d", Format::Signed),
+    ("u", Format::Unsigned),
+    ("o", Format::Octal),
+    ("t", Format::Binary),
+    ("c", Format::Character),
+    ("f", Format::Float),
+];
+
+impl Format {
+    pub fn parse(letter: &str) -> Result<Self> {
+        let found = LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, format)| *format);
+        found.ok_or_else(|| {
+            Error::Syntax(format!("unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c or /f"))
+        })
+    }
+
+    /// gdb's.
+    pub fn letter(self) -> &'static str {
+        LETTERS.iter().find(|(_, known)| *known == self).map_or("f", |(letter, _)| letter)
+    }
+
+    /// In a format for integers, a float shows its bits.
+    pub fn apply(self, value: &Scalar, bytes: &[u8]) -> String {
+        let bits = little_endian(bytes);
+        match self {
+            _ if bytes.len() > 8 => value.to_string(),
+            Self::Hex => format!("{bits:#x}"),
+            Self::PaddedHex => format!("0x{bits:0width$x}", width = 2 * bytes.len()),
+            Self::Signed => sign_extend(bits, 8 * bytes.len() as u32).to_string(),
+            Self::Unsigned => bits.to_string(),
+            Self::Octal => format!("0{bits:o}"),
+            Self::Binary => format!("{bits:b}"),
+            Self::Character => format!("'{}'", (bits as u8).escape_ascii()),
+            Self::FloatBits if bytes.len() == 4 => {
+                Scalar::Single(f32::from_bits(bits as u32)).to_string()
+            }
+            Self::FloatBits if bytes.len() == 8 => Scalar::Double(f64::from_bits(bits)).to_string(),
+            Self::Float | Self::FloatBits => value.to_string(),
+        }
+    }
+}

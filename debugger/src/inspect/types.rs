@@ -1,0 +1,68 @@
+//! Types in words, for `whatis` and `ptype`.
+
+use super::expression::Expression;
+use crate::target::gdb::host::HostScope;
+use crate::{Error, Focus, Result, Session};
+use warpdbg_dwarf::types::{Kind, Member, Type};
+
+impl Session {
+    /// `text` is an expression, or the name of a type.
+    pub(crate) fn describe_type(&self, text: &str, in_full: bool) -> Result<String> {
+        let Some(Focus::Gpu(_)) = self.focus else {
+            let gdb = self.gdb()?;
+            if let Some(Focus::Host(thread)) = self.focus {
+                gdb.select_host(HostScope { thread, frame: self.frame })?;
+            }
+            return gdb
+                .console(&format!("{} {text}", if in_full { "ptype" } else { "whatis" }))
+                .map(|text| text.trim_end().to_owned());
+        };
+        let ty = self.in_frame(self.viewpoint()?, |frame| {
+            let of = |text: &str| frame.type_of(&Expression::parse(text)?);
+            of(text).or_else(|error: Error| of(&format!("*({text} *)0")).or(Err(error)))
+        })?;
+        Ok(format!("type = {}{}", ty.name, if in_full { definition(&ty) } else { String::new() }))
+    }
+}
+
+/// That of the struct or enumeration which it is, holds or points to.
+fn definition(ty: &Type) -> String {
+    /// Damaged debug information can make a pointer its own target.
+    const MAX_STEPS: usize = 16;
+    let inner = |ty: &Type| match &ty.kind {
+        Kind::Pointer(to) | Kind::Reference(to) => Some(Type::clone(&to.target())),
+        Kind::Array { element, .. } => Some(Type::clone(element)),
+        _ => None,
+    };
+    let Some(Type { name, size, kind }) =
+        std::iter::successors(Some(ty.clone()), inner).take(MAX_STEPS).last()
+    else {
+        return String::new();
+    };
+    let lines: String = match kind {
+        Kind::Struct(members) => members.iter().map(declaration).collect(),
+        Kind::Enum { values, .. } => {
+            values.iter().map(|(name, value)| format!("    {name} = {value},\n")).collect()
+        }
+        _ => return String::new(),
+    };
+    let head = if name == ty.name {
+        String::new()
+    } else {
+        format!("\n{}", name.trim_start_matches("const "))
+    };
+    format!("{head} {{\n{lines}}}  // {size} bytes")
+}
+
+fn declaration(Member { name, ty, offset, bits, is_base }: &Member) -> String {
+    let (element, bounds) = ty.name.split_at(ty.name.find('[').unwrap_or(ty.name.len()));
+    let width = bits.map(|bits| format!(" : {}", bits.width)).unwrap_or_default();
+    let text = match is_base {
+        true => format!("base {name};"),
+        false => format!(
+            "{element}{}{name}{bounds}{width};",
+            if element.ends_with('*') { "" } else { " " }
+        ),
+    };
+    format!("    {text:<32} // at {offset}\n")
+}

@@ -1,0 +1,53 @@
+//! The shared variables of a kernel without debug information. A release cubin keeps no symbol for
+//! them, but its PTX does.
+
+use crate::ptx::SECTION_PREFIX;
+use crate::{Function, Module, names};
+use std::sync::Arc;
+use warpdbg_ptx::{Layout, syntax};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SharedArray {
+    pub name: String,
+    pub address: u64,
+    /// 0 for `extern __shared__`.
+    pub size: u64,
+}
+
+impl SharedArray {
+    pub fn all_in(layout: &Layout) -> Vec<Self> {
+        let named = |(symbol, address, size): &(String, u64, u64)| Self {
+            name: names::last_word(&names::short_name(symbol)).to_owned(),
+            address: *address,
+            size: *size,
+        };
+        layout.shared_variables().iter().map(named).collect()
+    }
+}
+
+impl Module {
+    /// The assembler lays them out as they are declared. `None` unless that gives the size that the
+    /// cubin has, since it drops those that turn out unused.
+    pub fn shared_arrays(&self, kernel: &Function) -> Option<Vec<SharedArray>> {
+        let cubin = &self.shared.cubin;
+        // The linker has an order of its own, and numbers the sections.
+        let text = Some(cubin.section(SECTION_PREFIX)).filter(|text| !text.is_empty())?;
+        let layout =
+            Layout::new(Arc::new(syntax::Module::parse(text).ok()?), &kernel.symbol).ok()?;
+        let mut all = SharedArray::all_in(&layout);
+        let fixed =
+            Vec::from_iter(all.iter().filter(|own| own.size > 0).map(|own| own.address + own.size));
+        let (dynamic, size) = (
+            kernel.dynamic_shared_start?,
+            cubin.section_size(&format!(".nv.shared.{}", kernel.symbol))?,
+        );
+        // A called function's variables have one place in all kernels.
+        let is_alone = fixed.len() < 2 || layout.reached_functions().len() == 1;
+        let fits = fixed.last() == Some(&size)
+            || fixed.len() < all.len()
+                && layout.dynamic_shared_start().next_multiple_of(16) == size;
+        all.iter_mut().filter(|own| own.size == 0).for_each(|own| own.address = dynamic);
+        (is_alone && fits).then_some(all)
+    }
+}
