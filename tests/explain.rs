@@ -4,7 +4,6 @@ mod support;
 
 use serde_json::json;
 use support::failures::{ON_THE_GPU, assert_explained};
-use support::hangs::{HANGS, assert_waits};
 use support::{Run, dump, on_dump, run, text, warpdbg};
 
 #[test]
@@ -20,9 +19,17 @@ fn each_failure_is_explained_in_both_builds() {
 
 #[test]
 fn a_hang_tells_what_each_thread_waits_for() {
-    for (program, case) in HANGS {
-        let core = dump(&format!("{program}_O3.{case}"));
-        assert_waits(case, &run(&["explain", "--json", "--core", &core]).one("explain"));
+    for build in ["G", "O3"] {
+        let core = dump(&format!("crash_{build}.hang"));
+        let waits = run(&["explain", "--json", "--core", &core]).one("explain")["waits"].take();
+        let facts =
+            |own: &serde_json::Value| json!([own["what"], own["count"], own["line"], own["value"]]);
+        let [poll, barrier] =
+            ["while (!*ready)", "__syncthreads"].map(|code| support::line_of("crash.cu", code));
+        assert_eq!(
+            Vec::from_iter(waits.as_array().unwrap().iter().map(facts)),
+            [json!(["poll", 2 * 32, poll, 0]), json!(["barrier", 2 * 64, barrier, null])]
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 mod support;
 
 use serde_json::{Value, json};
-use support::{Run, layout, line_of, on_dump, plain, text};
+use support::{Run, line_of, on_dump, plain, text};
 
 /// Block 1, thread 37.
 const ME: i64 = 64 + 37;
@@ -155,5 +155,8 @@ fn a_table_of_a_slice_keeps_its_indices() {
 
 #[test]
 fn a_release_kernel_has_its_shared_arrays_by_name() {
-    layout::assert_printed(&on_dump("layout_O3", &layout::PRINTS));
+    let found = on_dump("reruns_O3.relay", &["focus block 2", "p tile[4..7]", "whatis tile"]);
+    // Each thread has stored its slot, which is its number modulo 7, plus 1. Thread 133's is bad.
+    assert_eq!(plain(&found.one("print")["variable"]), json!([132 % 7 + 1, 100_000, 134 % 7 + 1]));
+    assert_eq!(found.one("message")["message"], "type = int[64]");
 }

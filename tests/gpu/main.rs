@@ -49,6 +49,15 @@ fn a_hoisted_breakpoint_says_so() {
     assert_eq!(stop(first).get("detail"), None);
 }
 
+fn a_release_kernel_has_its_shared_arrays() {
+    let stop = format!("break layout.cu:{}", support::line_of("layout.cu", "// last"));
+    let commands = [&[&stop, "run"][..], &support::layout::PRINTS].concat();
+    support::layout::assert_printed(&support::batch(
+        &[&build("layout.cu", support::needs::OPTIMISED)],
+        &commands,
+    ));
+}
+
 fn main() -> std::process::ExitCode {
     let mut arguments = libtest_mimic::Arguments::from_args();
     // Debuggers that share a GPU slow each other down.
@@ -64,7 +73,7 @@ fn main() -> std::process::ExitCode {
         agent::trials(),
         reruns::trials(),
         checks::trials(),
-        trials![NEEDS; a_dap_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, manual::its_examples_run, manual::its_rerun_examples_run],
+        trials![NEEDS; a_dap_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, a_release_kernel_has_its_shared_arrays, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())
 }

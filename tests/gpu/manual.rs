@@ -9,7 +9,9 @@ use std::process::Command;
 const PLACEHOLDERS: [&str; 2] = ["PID", "train.py"];
 
 pub fn its_examples_run() {
-    assert!(run_examples(&["tutorial", "states", "scripts", "crashes", "recordings"]) > 20);
+    assert!(
+        run_examples(&["tutorial", "states", "scripts", "crashes", "hangs", "recordings"]) > 20
+    );
 }
 
 pub fn its_rerun_examples_run() {

@@ -5,7 +5,7 @@ use crate::support::{Run, on_dump, text};
 use std::process::Command;
 use std::sync::Arc;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_dwarf::sass::{Control, Instruction};
+use warpdbg_dwarf::sass::{Control, Instruction, Wait};
 use warpdbg_dwarf::{Module, Register};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -25,6 +25,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     };
     let mut all = crate::trials![&[Need::Tool("nvdisasm")]; a_listing_names_callees_and_variables];
     all.push(trial("uniform registers above 63", &needs, high_uniform_registers_are_decoded));
+    all.extend(crate::trials![&needs; waits_are_told_apart, hoisting_is_noticed, shared_arrays_lie_where_the_code_has_them]);
     all.extend([75, 80, 90, 100, 120].map(for_architecture));
     all
 }
@@ -59,6 +60,51 @@ fn high_uniform_registers_are_decoded() {
     let path = scratch().join("uniform.cubin");
     std::fs::write(&path, cubin).unwrap();
     assert!(check_cubin(text(&path)) > 100);
+}
+
+fn release_module(name: &str) -> (String, Module) {
+    let path = build(name, "-O3 -lineinfo -cubin -arch=sm_90");
+    let module = Module::parse(&std::fs::read(&path).unwrap(), Arc::new(|_| None)).unwrap();
+    (path, module)
+}
+
+fn waits_are_told_apart() {
+    let kinds = |source: &str, kernel: &str| {
+        let code = &release_module(source).1.functions_named(kernel)[0].code;
+        let waits = (0..code.size()).step_by(16).filter_map(|at| code.wait_at(at));
+        let kinds = waits.filter_map(|wait| match wait {
+            Wait::Loop(_, Some(poll)) => Some(if poll.is_mbarrier { "mbarrier" } else { "poll" }),
+            Wait::ClusterBarrier(_) => Some("cluster"),
+            Wait::Lanes(_) => Some("lanes"),
+            _ => None,
+        });
+        Vec::from_iter(std::collections::BTreeSet::from_iter(kinds))
+    };
+    assert_eq!(kinds("waits.cu", "lanes"), ["lanes", "poll"]);
+    assert_eq!(kinds("waits.cu", "cluster"), ["cluster", "poll"]);
+    assert_eq!(kinds("waits.cu", "slow"), [""; 0]);
+    assert!(kinds("failures.cu", "pipeline").contains(&"mbarrier"));
+}
+
+fn hoisting_is_noticed() {
+    let function = release_module("hoisted.cu").1.functions_named("hoisted").remove(0);
+    let line = |mark| crate::support::line_of("hoisted.cu", mark) as u32;
+    let passed = |own: u32| function.line_starts().find_map(|at| function.line_passed_by(at, own));
+    assert_eq!([passed(line("// first")), passed(line("// passed"))], [None, None]);
+    assert_eq!(passed(line("// hoisted")), Some(line("// passed")));
+}
+
+/// The code reaches each from the start of shared memory, by a constant.
+fn shared_arrays_lie_where_the_code_has_them() {
+    let (path, module) = release_module("layout.cu");
+    let arrays = module.shared_arrays(&module.functions_named("layout")[0]).unwrap();
+    let listing = Run::of(Command::new(tool("cuobjdump")).args(["-sass", &path])).stdout;
+    assert_eq!((arrays.len(), &*arrays[0].name, arrays[0].address), (8, "outer", 0x400));
+    for own in &arrays[1..] {
+        let offset = own.address - 0x400;
+        let forms = [format!(", {offset:#x}, URZ"), format!("+{offset:#x}]")];
+        assert!(forms.iter().any(|form| listing.contains(form)), "{own:?}");
+    }
 }
 
 fn check_cubin(path: &str) -> usize {

@@ -13,7 +13,7 @@ use warpdbg_dwarf::Space;
 use warpdbg_dwarf::types::{Kind, Type};
 
 /// A string without a NUL is cut here.
-const MAX_STRING_BYTES: u64 = 200;
+const MAX_STRING_BYTES: u64 = 256;
 
 /// Where a pointer, an array or an integer leads.
 #[derive(Clone)]
@@ -121,6 +121,7 @@ impl Session {
             let next = start.moved(units.len() as u64);
             units.extend(self.examine(at, &next, &byte, None, PIECE - next.address % PIECE)?);
         }
+        units.truncate(MAX_STRING_BYTES as usize);
         let bytes = Vec::from_iter(units.iter().map_while(code));
         units.truncate(bytes.len() + 1);
         let has_end = units.get(bytes.len()).is_some_and(|last| last.state.has_value());

@@ -102,3 +102,18 @@ impl fmt::Display for Waiters {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    /// From an H100: one thread has arrived and announced 2,048 bytes, of which 1,024 have come.
+    #[test]
+    fn an_mbarrier_keeps_its_counts_negated() {
+        let expected = super::Mbarrier {
+            phase: 0,
+            expected_arrivals: 1,
+            pending_arrivals: 0,
+            pending_bytes: 1024,
+        };
+        assert_eq!(super::Mbarrier::from_bits(0x3ff_801f_fffe), expected);
+    }
+}
