@@ -34,6 +34,8 @@ fn expressions_take_casts_escapes_and_maths() {
         ("__float_as_uint(1.f)", json!(0x3f80_0000)),
         (r"'\n' + '\x41' + '\101' + '\'' + '\0'", json!(10 + 65 + 65 + 39)),
         ("pow(2, 10) + floorf(-1.5f) + fmax(me, 3) + log2(8)", json!(1024 - 2 + ME + 3)),
+        ("max(sqrt(-1), 1.0) + min(2, sqrtf(-1)) + fabs(-3) / 2", json!(4.5)),
+        ("sizeof(sqrt(1.f)) + sizeof(fabsf(0.1)) + sizeof(sqrt(1))", json!(4 + 4 + 8)),
         ("rsqrtf(0)", json!("inf")),
         ("__popc(me) + __ffs(0) + __ffs(8)", json!(ME.count_ones() + 4)),
         ("expf(late)", Value::Null),
@@ -82,6 +84,10 @@ fn x_reads_units_with_their_states() {
 fn printf_shows_no_number_for_a_dead_value() {
     let line = r##"printf "%4d|%-6.2f|%lu|%x|%c|%g%% \"#\"\n", me, wide, late, -1, ',', 1e-7"##;
     assert_eq!(message(line), r##" 101|50.50 |<dead>|ffffffff|,|1e-07% "#""##);
+    assert_eq!(
+        message(r#"printf "%hu %lx %hhd", (short)-3, -7, 200"#),
+        "65533 fffffffffffffff9 -56"
+    );
     in_caller(&[r#"printf "%d %d", me"#]).expect_error(2, "takes 2 values, but has 1");
     in_caller(&[r#"printf "%d", l"#]).expect_error(2, "%d cannot show l");
 }
@@ -117,6 +123,11 @@ fn types_and_frames_are_listed_as_in_gdb() {
         in_caller(&["list net.cu:2,3"]).one("source")["lines"],
         json!([[2, "#include <cstdlib>"], [3, "#include <cuda_runtime.h>"]])
     );
+    let firsts = in_caller(&["list 1,4", "list", "list -"]).all("source");
+    assert_eq!(
+        Value::from_iter(firsts.iter().map(|own| own["lines"][0][0].clone())),
+        json!([1, 5, 1])
+    );
     assert!(words(message("info cuda kernels")).ends_with("(4,1,1) (64,1,1) 8 propagate"));
     assert!(words(message("info cuda devices")).ends_with("* 0 sm_90 1 8"));
     assert!(words(message("info cuda warps")).contains("* 1 (32,0,0) 0xffffffff"));
@@ -143,6 +154,31 @@ fn source_runs_a_file_up_to_its_first_mistake() {
     found.expect_error(2, "a b.gdb:2: no variable 'nothing'");
     std::fs::write(&endless, format!("source {}", text(&endless))).unwrap();
     in_caller(&[&format!("source {}", text(&endless))]).expect_error(2, "nests at most");
+}
+
+#[test]
+fn a_large_float_is_not_padded_with_zeros() {
+    let core = support::dump("net_G.line31");
+    let shown = support::run(&["batch", "--core", &core, "-e", "p 16777216.f * 64"]).stdout;
+    assert!(shown.contains("1.0737418e9"), "{shown}");
+}
+
+#[test]
+fn a_pointer_moves_to_its_base_class_and_back() {
+    let expressions = [
+        "static_cast<Sized *>(&ring)->size == ring.size",
+        "((Node *)(Sized *)&ring)->next == &ring",
+        "(Sized *)&ring == &ring",
+        "(long)(Sized *)&ring - (long)reinterpret_cast<Sized *>(&ring) == 8",
+        "static_cast<Sized &>(ring).size == ring.size",
+        "(Sized *)(Node *)0 == 0",
+    ];
+    let commands = expressions.map(|own| format!("expect {own}"));
+    on_dump(
+        "types_G",
+        &Vec::from_iter(["up"].into_iter().chain(commands.iter().map(|own| &**own))),
+    )
+    .expect_status(0);
 }
 
 #[test]

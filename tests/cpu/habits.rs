@@ -6,7 +6,7 @@ use crate::{NVCC, kernel};
 use serde_json::json;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![NVCC; packed_fp8_prints_as_numbers, shared_arrays_need_no_debug_information, start_goes_to_a_lone_kernel]
+    crate::trials![NVCC; packed_fp8_prints_as_numbers, shared_arrays_need_no_debug_information, start_goes_to_a_lone_kernel, a_virtual_base_is_not_guessed]
 }
 
 fn at_end(flags: &str, commands: &[&str]) -> Run {
@@ -28,4 +28,10 @@ fn start_goes_to_a_lone_kernel() {
     let found = at_end(DEBUG, &["start"]);
     assert_eq!(found.one("stopped")["line"], found.all("stopped")[0]["line"]);
     assert_eq!(found.all("stopped").len(), 3);
+}
+
+fn a_virtual_base_is_not_guessed() {
+    let stop = format!("until {}", line_of("bases.cu", "// adds"));
+    let words = [&*build("bases.cu", "-G -ptx"), "bases", "--arg=zeros:1"];
+    kernel(&words, &[&stop, "print *(Base *)&own"]).expect_error(2, "virtual or repeated base");
 }

@@ -10,7 +10,7 @@ pub const PRINTS: [&str; 8] = [
     "p wide[6]",
     "p one",
     "p tile[3][1]",
-    "p pair",
+    "p pair.bytes",
     "p dynamic[31]",
 ];
 

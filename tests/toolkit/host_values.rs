@@ -74,6 +74,10 @@ fn gdb_habits_hold_in_host_code() {
         "x/2dw flags",
         r#"printf "%s|%s|%hd", text, padded, limit"#,
         "whatis flags",
+        "p raw",
+        "p item",
+        "x/f &item.weight",
+        "p float(limit) / 4",
     ];
     let found = batch(&[&build("strings.c", "-g")], &commands).expect_status(0);
     assert!(found.one("source").to_string().contains("// measures"));
@@ -88,6 +92,12 @@ fn gdb_habits_hold_in_host_code() {
     assert_eq!(prints[1]["variable"]["children"][1]["display"], "0x10");
     assert_eq!(memory[0]["rows"][0]["values"][0]["value"], "tab\t");
     assert_eq!(memory[1]["rows"][0]["values"][1]["value"], 16);
+    assert_eq!(prints[2]["variable"]["value"], r#""\001\000\002""#);
+    assert_eq!(plain(&prints[3]["variable"]), json!({"name": "\"box\"", "weight": 2.5}));
+    assert_eq!(
+        json!([memory[2]["rows"][0]["values"][0]["value"], prints[4]["variable"]["value"]]),
+        json!([2.5, -0.5])
+    );
     let said = found.all("message");
     assert_eq!(
         json!([said[0]["message"], said[1]["message"]]),

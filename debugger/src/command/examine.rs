@@ -38,6 +38,9 @@ pub(super) fn examine(text: &str) -> Result<Action> {
         Some(rest) => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
         None => ("", text),
     };
+    if options.starts_with('-') {
+        return Err(Error::Syntax("it reads forwards; start earlier, as in `x/2dw p - 2`".into()));
+    }
     let letters = options.trim_start_matches(|c: char| c.is_ascii_digit());
     let count: u32 = optional_number(&options[..options.len() - letters.len()])?.unwrap_or(1);
     if count > MAX_COUNT {
@@ -57,6 +60,11 @@ fn unit(format: Format, size: Option<u64>, element: Option<Arc<Type>>) -> Result
     let fits = |own: &Arc<Type>| {
         matches!(own.kind, Kind::Float(_)) && size.is_none_or(|size| size == own.size)
     };
+    if size.is_none() && element.as_ref().is_none_or(|own| own.size != 4 && !fits(own)) {
+        return Err(Error::Type(
+            "the address does not tell the size of a float; write /fw, /fg or /fh".into(),
+        ));
+    }
     let named = || {
         Type::builtin(match size {
             Some(1) => return None,
@@ -75,6 +83,11 @@ fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) ->
     let mut next = session.start_of(at, expression)?;
     let (space, mut rows) = (next.space, Vec::new());
     match shape {
+        Shape::Instructions if session.gpu_focus().is_err() => {
+            return Err(Error::Type(
+                "warpdbg disassembles GPU code; `gdb x/i` shows the host's".into(),
+            ));
+        }
         Shape::Instructions => {
             let (mut code, pc) = (
                 session.disassemble_around(Pc(next.address), count)?,

@@ -34,15 +34,11 @@ const SETTINGS: [(&str, &str); 8] = [
     ("follow-fork-mode", "children are followed, and warpdbg stops in the one that uses the GPU"),
 ];
 
-const COMMANDS: [(&[&str], &str); 19] = [
+const COMMANDS: [(&[&str], &str); 18] = [
     (&["attach"], "start `warpdbg --pid PID`"),
     (&["file", "exec-file", "symbol-file"], "start `warpdbg PROGRAM`; `run` notices a rebuild"),
     (&["core", "core-file", "target"], "start `warpdbg --core FILE`"),
     (&["directory", "dir"], "start warpdbg with --source-dir FOLDER"),
-    (
-        &["thread"],
-        "`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp",
-    ),
     (
         &["call", "output", "inspect"],
         "`print` shows an expression; the program's own GPU functions cannot be called",

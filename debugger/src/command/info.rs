@@ -27,10 +27,13 @@ pub(super) fn info(text: &str) -> Result<Action> {
         (Some("locals"), _, 1) => inspecting::locals(""),
         (Some("breakpoints"), _, 1) => stopping::list(""),
         (_, _, 1) if "watchpoints".starts_with(text) => stopping::list(""),
+        (_, _, 1) if ["line", "source"].contains(&text) => moving::frame("", 0),
         (Some("frame"), _, 1) => moving::frame("", 0),
         (Some("stack"), _, 1) => inspecting::backtrace(""),
         (Some("display"), _, 1) => reporting(|session| {
-            let all = Vec::from_iter(session.watches.iter().map(|own| &*own.text));
+            let all = Vec::from_iter(
+                (1..).zip(&session.watches).map(|(number, own)| format!("{number}: {}", own.text)),
+            );
             Ok(Report::message(if all.is_empty() {
                 "Nothing is shown at each stop.".to_owned()
             } else {

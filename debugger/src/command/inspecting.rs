@@ -49,6 +49,8 @@ pub(super) fn backtrace(text: &str) -> Result<Action> {
 }
 
 pub(super) fn describe_type(text: &str, in_full: bool) -> Result<Action> {
+    // Offsets are always shown.
+    let text = text.strip_prefix("/o ").unwrap_or(text).trim();
     if text.is_empty() || text.contains('\n') {
         return Err(Error::Syntax("it takes an expression or a type".into()));
     }
@@ -178,6 +180,9 @@ pub(super) fn unwatch(text: &str) -> Result<Action> {
     let text = text.to_owned();
     action(move |session| {
         let before = session.watches.len();
+        let numbered =
+            text.parse().ok().and_then(|number: usize| session.watches.get(number.checked_sub(1)?));
+        let text = numbered.map_or(text.clone(), |own| own.text.clone());
         session.watches.retain(|watch| !text.is_empty() && watch.text != text);
         if session.watches.len() < before || text.is_empty() {
             Ok(())
@@ -190,6 +195,10 @@ pub(super) fn unwatch(text: &str) -> Result<Action> {
 pub(super) fn threads(text: &str) -> Result<Action> {
     let condition = match text.strip_prefix("where") {
         Some(condition) => Some(Expression::parse(condition)?),
+        // gdb's `thread` is a beginning of this command.
+        None if text.starts_with(|c: char| c.is_ascii_digit()) || text.starts_with("apply") => {
+            return Err(Error::Type("`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp".into()));
+        }
         None => nothing(text).map(|()| None)?,
     };
     reporting(move |session| session.threads(condition.as_ref()).map(Report::Threads))

@@ -16,7 +16,7 @@ fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
             .viewpoint()
             .and_then(|at| session.place(at))
             .map(|place| place.site)
-            .or_else(|error| session.opening_site().ok_or(error))
+            .or_else(|error| session.default_site().ok_or(error))
     };
     let modules = session.known_modules();
     let mut modules = modules.0.iter().map(|image| &image.module);
@@ -44,43 +44,72 @@ fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
     let on_host = || {
         Some(Site::on_host("", Some(session.gdb().ok()?.host_source(&asked.to_string()).ok()??)))
     };
-    found.or_else(on_host).ok_or_else(|| Error::no_such("source for", asked))
+    let line = if let Location::Line { line, .. } = asked { Some(*line) } else { None };
+    found
+        .or_else(on_host)
+        .map(|site| Site { line: line.or(site.line), ..site })
+        .ok_or_else(|| Error::no_such("source for", asked))
+}
+
+/// What the command before this one listed, if it was `list`.
+pub(super) struct Listed {
+    site: Site,
+    first: u32,
+    last: u32,
 }
 
 pub(super) fn list(text: &str) -> Result<Action> {
     let range = text.rsplit_once(',').filter(|(_, last)| !last.contains(['>', ')']));
     let last: Option<u32> = range.map(|(_, last)| number(last.trim())).transpose()?;
     let location = match range.map_or(text, |(first, _)| first.trim()) {
-        "" => None,
+        "" | "-" | "+" => None,
         "0" => Some(Location::parse("1")?),
         place => Some(Location::parse(place)?),
     };
+    let goes_back = text == "-";
     reporting(move |session| {
-        let site = site_named(session, location.as_ref())?;
+        let window = |first: u32| first..=first.saturating_add(LISTED_LINES - 1);
+        let (site, wanted) = match session.commands.listed.take().filter(|_| location.is_none()) {
+            Some(Listed { site, first, .. }) if goes_back => {
+                (site, first.saturating_sub(LISTED_LINES).max(1)..=first - 1)
+            }
+            Some(Listed { site, last, .. }) => (site, window(last + 1)),
+            None => {
+                let site = site_named(session, location.as_ref())?;
+                let line = site.line.unwrap_or(1);
+                (
+                    site,
+                    last.map_or(window(line.saturating_sub(LISTED_LINES / 2).max(1)), |last| {
+                        line..=last
+                    }),
+                )
+            }
+        };
         let file = site
             .source
-            .as_ref()
+            .clone()
             .ok_or_else(|| Error::no_such("line information for", &site.function))?;
-        let source = session.sources.find(file).ok_or_else(|| {
-            Error::no_such("source:", session.sources.problem(file).unwrap_or_default())
+        let source = session.sources.find(&file).ok_or_else(|| {
+            Error::no_such("source:", session.sources.problem(&file).unwrap_or_default())
         })?;
-        if let Some(problem) = session.sources.new_problem(file) {
+        if let Some(problem) = session.sources.new_problem(&file) {
             session.report(Report::warning(problem));
         }
-        let line = site.line.unwrap_or(1);
-        let first =
-            if last.is_some() { line } else { line.saturating_sub(LISTED_LINES / 2).max(1) };
-        let wanted = first..=last.unwrap_or(first.saturating_add(LISTED_LINES - 1));
         let lines = (1..).zip(source.text.lines()).filter(|(number, _)| wanted.contains(number));
-        let here = session.viewpoint().and_then(|at| session.place(at)).map(|place| place.site);
+        let lines = Vec::from_iter(lines.map(|(number, text)| (number, text.to_owned())));
+        let Some((&(first, _), &(last, _))) = lines.first().zip(lines.last()) else {
+            return Ok(Report::message(format!(
+                "{} has lines 1 to {}.",
+                file.name(),
+                source.text.lines().count()
+            )));
+        };
+        session.commands.listed = Some(Listed { site, first, last });
+        let here =
+            session.viewpoint().and_then(|at| session.place(at)).ok().map(|place| place.site);
         let current = here
-            .ok()
             .filter(|here| here.source.as_ref().is_some_and(|own| own.path == file.path))
             .and_then(|here| here.line);
-        Ok(Report::Source {
-            file: file.name(),
-            current,
-            lines: lines.map(|(number, text)| (number, text.to_owned())).collect(),
-        })
+        Ok(Report::Source { file: file.name(), current, lines })
     })
 }

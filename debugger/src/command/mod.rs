@@ -123,6 +123,7 @@ pub(crate) struct CommandState {
     /// When each line of the last origin happened, and in which thread.
     moments: Vec<(u64, crate::coordinates::Coordinates)>,
     reference: Option<buffers::Reference>,
+    listed: Option<listing::Listed>,
     has_hinted_at_watchpoints: bool,
     /// How many `source` commands are running, one within the other.
     source_depth: u32,
@@ -136,6 +137,7 @@ impl Session {
         while result.is_ok()
             && let Some(next) = queue.pop_front()
         {
+            self.commands.listed.take_if(|_| next.name != "list");
             result = (next.action)(self);
             match self.run.last_move.take() {
                 Some(Move::Resumed) => queue.clear(),

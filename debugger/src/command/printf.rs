@@ -14,8 +14,10 @@ const MAX_DIGITS: usize = 3;
 /// A conversion, with the text before it.
 struct Field {
     before: String,
-    /// Without a length such as `l`, since each value brings its own size.
+    /// Without a length such as `l`.
     specification: String,
+    /// The bits that such a length asks for. Without one, a value brings its own size.
+    bits: Option<u32>,
     letter: char,
 }
 
@@ -37,12 +39,19 @@ fn fields(format: &str) -> Result<(Vec<Field>, String)> {
                 "a width or precision has at most {MAX_DIGITS} digits"
             )));
         }
+        let bits = match &lengths[..lengths.len() - letters.as_str().len()] {
+            "" => None,
+            "hh" => Some(8),
+            "h" => Some(16),
+            _ => Some(64),
+        };
         match letters.next() {
             Some('%') => plain.push('%'),
             Some(letter) if "diuxXocfFeEgGaAsp".contains(letter) => all.push(Field {
                 before: std::mem::take(&mut plain),
                 specification: format!("%{options}{letter}"),
                 letter,
+                bits,
             }),
             _ => {
                 return Err(Error::Syntax(
@@ -74,7 +83,12 @@ impl Field {
                 })
         };
         let argument = reading.value.as_ref().and_then(|value| {
-            Some(match (self.letter, value, value.as_integer()) {
+            let cut = |number: i128| match self.bits.map(|bits| 128 - bits) {
+                Some(unused) if "di".contains(self.letter) => number << unused >> unused,
+                Some(unused) => ((number as u128) << unused >> unused) as i128,
+                None => number,
+            };
+            Some(match (self.letter, value, value.as_integer().map(cut)) {
                 ('s', text, _) => Arg::String(text.to_string()),
                 ('c', _, Some(code)) => Arg::UInt((code as u8).into()),
                 ('f' | 'F' | 'e' | 'E' | 'g' | 'G' | 'a' | 'A', ..) => Arg::Float(value.as_f64()?),

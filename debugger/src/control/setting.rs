@@ -49,7 +49,7 @@ impl Session {
             && file.is_empty()
         {
             let site = self.viewpoint().and_then(|at| self.place(at)).map(|place| place.site);
-            let source = site.ok().and_then(|site| site.source);
+            let source = site.ok().or_else(|| self.default_site()).and_then(|site| site.source);
             *file = source.map(|own| self.sources.short_name(&own)).ok_or_else(|| {
                 Error::Syntax(format!("there is no current file; write FILE:{line}"))
             })?;

@@ -51,6 +51,14 @@ impl Session {
         sites.filter(is_users).min_by_key(|site| site.line)
     }
 
+    /// Whose file a bare line number means while no frame is selected: `main`, as in gdb, unless
+    /// there is a kernel.
+    pub(crate) fn default_site(&self) -> Option<Site> {
+        let main =
+            || Some(Site::on_host("main", Some(self.gdb().ok()?.host_source("main").ok()??)));
+        self.opening_site().or_else(main)
+    }
+
     /// Refuses an expression that cannot be evaluated at any place that the location stands for.
     pub(super) fn check_request(&self, request: &BreakRequest) -> Result<()> {
         if request.location == Location::Launch && !request.is_plain() {

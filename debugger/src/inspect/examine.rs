@@ -5,7 +5,7 @@ use super::describe::Page;
 use super::expression::{Expression, Format};
 use super::number::decode;
 use super::value::{Gap, Storage, Value};
-use crate::report::{Reading, Scalar, State, UnknownReason};
+use crate::report::{Reading, Scalar, State, UnknownReason, Variable};
 use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
 use std::sync::Arc;
@@ -33,7 +33,7 @@ impl Start {
 
 impl Session {
     pub(crate) fn start_of(&self, at: Viewpoint, expression: &Expression) -> Result<Start> {
-        let reading = self.evaluate(at, expression)?.reading;
+        let Variable { reading, type_name, .. } = self.evaluate(at, expression)?;
         let no_address = || {
             Error::Type(format!("{} is no address; it is {}", expression.text, reading.labelled()))
         };
@@ -55,7 +55,15 @@ impl Session {
                     .filter(|_| is_array)?
                     .host_number(scope, &format!("&{}", expression.host_parts().ok()?.0))
             };
-            return number.or_else(|| first().map(plain)).ok_or_else(no_address);
+            let element = type_name
+                .split(['*', '['])
+                .next()
+                .and_then(Type::spelled)
+                .filter(|_| !type_name.contains("**"));
+            return number
+                .or_else(|| first().map(plain))
+                .map(|own| Start { element, ..own })
+                .ok_or_else(no_address);
         }
         self.in_frame(at, |frame| {
             let value = frame.value(expression)?;

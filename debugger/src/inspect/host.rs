@@ -2,8 +2,8 @@
 //! device memory where a pointer leads there.
 
 use super::describe::Page;
-use super::expression::Expression;
-use super::printed::{read_printed, show_as};
+use super::expression::{Expression, Format};
+use super::printed::{read_printed, show_as, up_to_nul};
 use super::value::Gap;
 use crate::report::{Reading, Site, UnknownReason, Variable};
 use crate::target::gdb::host::{HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
@@ -28,7 +28,12 @@ impl Site {
 }
 
 fn describe(value: &HostValue, local: Option<&Local>) -> Variable {
-    let mut reading = read_printed(&value.printed, &value.type_name, &value.name);
+    // A slice has the length that the user asked for, and other bytes than `char` are no text.
+    let is_text = value.type_name.trim_start_matches("const ").starts_with("char [")
+        && !value.name.contains('@')
+        && !value.name.contains("..");
+    let printed = if is_text { up_to_nul(&value.printed) } else { value.printed.clone() };
+    let mut reading = read_printed(&printed, &value.type_name, &value.name);
     match local {
         Some(Local { assignment: Assignment::Never, line, .. }) => {
             reading = Gap::Dead(Death { reason: DeadReason::Unassigned, line: Some(*line) }).into();
@@ -97,6 +102,11 @@ impl Session {
             false => expression.text.clone(),
         };
         let (mut read, mut is_on_device) = (gdb.host_value(scope, &text, elements), false);
+        // As for `float(x)`, which gdb takes for a call.
+        if matches!(read, Err(Error::GdbRefused(_))) && expression.is_cast() {
+            text = expression.for_gdb(&Ok)?;
+            read = gdb.host_value(scope, &text, elements);
+        }
         let is_refused = |message: &str| message.contains("Cannot access memory");
         if matches!(&read, Err(Error::GdbRefused(message)) if is_refused(message)) {
             text = expression.for_gdb(&|place| gdb.on_device(scope, place))?;
@@ -119,7 +129,7 @@ impl Session {
         if is_on_device && variable.reading.state.has_value() {
             variable.reading.place = Some("device".to_owned());
         }
-        if let Some(format) = expression.format {
+        if let Some(format) = expression.format.filter(|&own| own != Format::Float) {
             let printed = gdb.host_formatted(scope, &text, format.letter(), elements)?;
             show_as(&mut variable.reading, &printed);
         }

@@ -29,6 +29,14 @@ fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading 
         .and_then(|rest| rest.strip_suffix('}'))
         .filter(|_| depth < MAX_NESTING)
     else {
+        // A member comes without its type. Plain text with only NULs after it is taken for a string.
+        let text = up_to_nul(printed);
+        let rest = printed.get(text.len() - 1..).unwrap_or_default();
+        let is_text = depth > 0
+            && text.len() > 2
+            && !text.contains('\\')
+            && rest.trim_start_matches("\\000") == "\"";
+        let printed = if is_text { &text } else { printed };
         let value = scalar(printed);
         return Reading {
             display: Some(printed.to_owned()).filter(|text| *text != value.to_string()),
@@ -60,6 +68,15 @@ fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading 
         children,
         ..live
     }
+}
+
+/// gdb prints a whole array of characters, and writes a NUL as `\000`.
+pub(super) fn up_to_nul(printed: &str) -> String {
+    let is_escape =
+        |at: &usize| printed[..*at].bytes().rev().take_while(|&own| own == b'\\').count() % 2 == 0;
+    let end = printed.match_indices("\\000").map(|(at, _)| at).find(is_escape);
+    end.filter(|_| printed.starts_with('"'))
+        .map_or(printed.to_owned(), |at| format!("{}\"", &printed[..at]))
 }
 
 /// Takes the words for each number from the same value, printed in some format.

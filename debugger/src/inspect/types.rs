@@ -3,7 +3,7 @@
 use super::expression::Expression;
 use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
-use warpdbg_dwarf::types::{Kind, Member, Type};
+use warpdbg_dwarf::types::{FloatFormat, Kind, Member, Type};
 
 impl Session {
     /// `text` is an expression, or the name of a type.
@@ -43,6 +43,16 @@ fn definition(ty: &Type) -> String {
         Kind::Struct(members) => members.iter().map(declaration).collect(),
         Kind::Enum { values, .. } => {
             values.iter().map(|(name, value)| format!("    {name} = {value},\n")).collect()
+        }
+        _ if Type::spelled(&name).is_some() => return String::new(),
+        Kind::Integer { signed } if size <= 8 => {
+            return format!("  // {name} is {}", Type::integer(size, signed).name);
+        }
+        Kind::Float(format @ (FloatFormat::Single | FloatFormat::Double)) => {
+            return format!(
+                "  // {name} is {}",
+                if format == FloatFormat::Single { "float" } else { "double" }
+            );
         }
         _ => return String::new(),
     };

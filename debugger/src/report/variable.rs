@@ -175,9 +175,11 @@ impl PartialEq for Scalar {
 fn write_float<F: fmt::Display + fmt::LowerExp + Into<f64> + Copy>(
     f: &mut fmt::Formatter<'_>,
     value: F,
+    digits: u32,
 ) -> fmt::Result {
     let size = value.into().abs();
-    if size != 0.0 && !(1e-5..1e16).contains(&size) {
+    // Above its last exact integer, padding with zeros would look like digits.
+    if size != 0.0 && !(1e-5..=2_f64.powi(digits as i32)).contains(&size) {
         write!(f, "{value:e}")
     } else {
         write!(f, "{value}")
@@ -190,8 +192,8 @@ impl fmt::Display for Scalar {
             Self::Bool(value) => value.fmt(f),
             Self::Signed(value) => value.fmt(f),
             Self::Unsigned(value) => value.fmt(f),
-            Self::Single(value) => write_float(f, *value),
-            Self::Double(value) => write_float(f, *value),
+            Self::Single(value) => write_float(f, *value, f32::MANTISSA_DIGITS),
+            Self::Double(value) => write_float(f, *value, f64::MANTISSA_DIGITS),
             Self::Address(value) => write!(f, "{value:#x}"),
             Self::Text(text) => text.fmt(f),
         }

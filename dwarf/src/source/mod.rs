@@ -10,7 +10,7 @@ mod signature;
 mod writes;
 
 pub(crate) use preprocess::Unit;
-pub use shared::shared_type;
+pub use shared::{may_be_hidden, shared_type};
 pub(crate) use signature::template_parameters;
 pub use signature::{parameter_names, triton_parameter_names};
 use std::ops::Range;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 /// Its element, and its inner bounds if they are all written as numbers. `None` for an element that
 /// is not built in, and where the file gives the name several types.
-pub fn shared_type(text: &str, name: &str) -> Option<(Arc<Type>, Vec<u64>)> {
+pub fn shared_type(text: &str, name: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
     let tokens = Vec::from_iter(lexer::code(text));
     let statements = tokens.split(|own| [";", "{", "}"].contains(&&*own.text));
     let declarations = statements.filter(|own| own.iter().any(|token| token.is("__shared__")));
@@ -16,7 +16,7 @@ pub fn shared_type(text: &str, name: &str) -> Option<(Arc<Type>, Vec<u64>)> {
     Some((Type::builtin(element)?, bounds.clone()))
 }
 
-fn declared(statement: &[Token], name: &str) -> Option<(String, Vec<u64>)> {
+fn declared(statement: &[Token], name: &str) -> Option<(String, Option<Vec<u64>>)> {
     const QUALIFIERS: [&str; 7] =
         ["__shared__", "__device__", "extern", "static", "volatile", "alignas", "__align__"];
     let mut depth = 0;
@@ -36,19 +36,57 @@ fn declared(statement: &[Token], name: &str) -> Option<(String, Vec<u64>)> {
         |bound: &[Token]| if let [_, only, _] = bound { only.text.parse().ok() } else { None };
     let inner =
         bounds.split_inclusive(|own| own.is("]")).skip(1).map(number).collect::<Option<_>>();
-    Some((if has_pointers { String::new() } else { element }, inner.unwrap_or_default()))
+    Some((if has_pointers { String::new() } else { element }, inner))
+}
+
+/// Whether the function around `line` may have declared something else of this name by then. It
+/// errs towards yes.
+pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
+    let tokens = Vec::from_iter(lexer::code(text).take_while(|own| own.line <= line));
+    let (mut depth, mut start) = (0, 0);
+    for (at, own) in tokens.iter().enumerate().filter(|(_, own)| own.line < line) {
+        depth += own.nesting();
+        if depth == 0 && (own.is(";") || own.is("}")) {
+            start = at + 1;
+        }
+    }
+    let statements = tokens[start..].split_inclusive(|own| [";", "{", "}"].contains(&&*own.text));
+    let is_type = |own: &Token| {
+        own.is(">") || own.is_name() && !["return", "else", "case"].contains(&&*own.text)
+    };
+    statements.filter(|own| !own.iter().any(|token| token.is("__shared__"))).any(|statement| {
+        (1..statement.len()).filter(|&at| statement[at].is(name)).any(|at| {
+            let is_indexed = statement.get(at + 1).is_some_and(|next| next.is("["));
+            let is_outermost = statement[..at].iter().map(Token::nesting).sum::<i32>() == 0;
+            match &statement[..at] {
+                [.., comma] if comma.is(",") => {
+                    is_outermost && statement.iter().take(2).all(|own| own.is_name() || own.is("*"))
+                }
+                [.., sigil] if sigil.is("*") || sigil.is("&") => !is_indexed,
+                [.., before] => is_type(before) && !(before.is(">") && is_indexed && !is_outermost),
+                [] => false,
+            }
+        })
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_parameter_or_a_local_may_hide_it() {
+        let text = "int f(int *a) {\n return a[1]; }\nvoid k() { __shared__ int a[2], b[2], c[2];\n int x = g(a, 2) * b[1];\n{ int b[2], c;\n} }";
+        let hidden = |line| ["a", "b", "c"].map(|name| super::may_be_hidden(text, line, name));
+        assert_eq!([2, 4, 5].map(hidden), [[true, false, false], [false; 3], [false, true, true]]);
+    }
+
     #[test]
     fn only_a_plain_type_is_taken() {
         let text = "{ __shared__ alignas(16) unsigned int a[N][33], b[2][N]; __shared__ T c[4];
                       __shared__ float d, *e; __shared__ int f; } { __shared__ float f; }";
         let of =
             |name| super::shared_type(text, name).map(|(ty, bounds)| (ty.name.clone(), bounds));
-        assert_eq!(of("a"), Some(("unsigned int".into(), vec![33])));
-        assert_eq!(of("b"), Some(("unsigned int".into(), vec![])));
+        assert_eq!(of("a"), Some(("unsigned int".into(), Some(vec![33]))));
+        assert_eq!(of("b"), Some(("unsigned int".into(), None)));
         assert_eq!(["c", "e", "f", "N"].map(of), [None, None, None, None]);
     }
 }

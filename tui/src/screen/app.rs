@@ -82,6 +82,8 @@ pub struct App {
     pub log_scroll: usize,
     pub source_cursor: u32,
     pub selected_row: usize,
+    /// Until then, the first variable with a value is selected at each stop.
+    pub has_chosen_row: bool,
     /// How many cells a row of the picker has, as last drawn.
     pub picker_columns: u64,
     pub guide: Option<String>,
@@ -115,6 +117,7 @@ impl App {
             log_scroll: 0,
             source_cursor: 1,
             selected_row: 0,
+            has_chosen_row: false,
             picker_columns: 1,
             guide: start.guide.clone(),
             is_recording: matches!(start.target, Target::Recording(_) | Target::Bundled(_)),
@@ -215,7 +218,8 @@ impl App {
         if self.view.place.is_none() && view.place.is_some() {
             self.pane = Pane::Variables;
         }
-        let selected = self.row().map(|row| row.path.clone());
+        let selected =
+            self.row().map(|row| row.path.clone()).filter(|_| self.has_chosen_row || !moved);
         self.view = view;
         self.tree.rebuild(&self.view);
         let same = self.tree.rows.iter().position(|row| Some(&row.path) == selected.as_ref());

@@ -136,6 +136,7 @@ impl App {
                     moved(self.source_cursor as usize, distance, lines + 1).max(1) as u32;
             }
             Pane::Variables => {
+                self.has_chosen_row = true;
                 self.selected_row = moved(self.selected_row, distance, self.tree.rows.len())
             }
             Pane::Stack if self.view.frames.is_empty() => {}

@@ -5,7 +5,7 @@ use super::bound::{Bound, NO_BOUND, NO_INDEX, Number, Term};
 use super::functions::Function;
 use super::mistake::{Checked, Mistake, mistake};
 use super::operators::{Operator, choice_type, is_float, needs_integers};
-use super::{Node, TypeName};
+use super::{Node, TypeName, bases};
 use crate::inspect::frame::Frame;
 use crate::inspect::number::encode;
 use crate::inspect::value::Value;
@@ -30,6 +30,13 @@ impl<'a> Binder<'a> {
         match node {
             Node::Number(number, ty) => literal(number, ty),
             Node::Name(name) => self.lookup(name),
+            Node::Register(name)
+                if name.chars().all(|c| c.is_ascii_digit() || c == '$' || c == '_') =>
+            {
+                mistake(
+                    "warpdbg keeps no values by number; `history EXPR` lists a variable's earlier ones",
+                )
+            }
             Node::Register(name) => match self.frame.ptx_register(name) {
                 Some((register, ty)) => Ok(Bound { ty, term: Term::PtxRegister(register) }),
                 None if self.frame.is_recomputed()
@@ -83,7 +90,7 @@ impl<'a> Binder<'a> {
             Node::Cast(name, operand) => {
                 let (operand, ty) = (self.number(operand)?, self.resolve_type(name)?);
                 bits_of(&Scalar::Signed(0), &ty)?;
-                Ok(Bound { ty, term: Term::Cast(operand.into()) })
+                bases::converted(operand, ty)
             }
             Node::BitCast(name, operand) => {
                 let (operand, ty) = (self.bind(operand)?, self.resolve_type(name)?);
@@ -202,6 +209,8 @@ fn unary(operator: &str, operand: Number) -> Checked<Bound> {
 }
 
 fn binary(symbol: &'static str, left: Number, right: Number) -> Checked<Bound> {
+    let compares = ["==", "!=", "<", ">", "<=", ">="].contains(&symbol);
+    let right = if compares { bases::comparable(&left, right)? } else { right };
     let operator = Operator::resolve(symbol, left.ty(), right.ty())?;
     Ok(Bound { ty: operator.ty.clone(), term: Term::Binary(operator, [left, right].into()) })
 }

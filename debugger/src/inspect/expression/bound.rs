@@ -44,7 +44,8 @@ pub(super) enum Term {
     Repeat(Box<Bound>, Box<Number>),
     AddressOf(Box<Bound>),
     SizeOf(Box<Bound>),
-    Cast(Box<Number>),
+    /// With the bytes by which a pointer moves, unless it is null.
+    Cast(Box<Number>, i64),
     BitCast(Box<Bound>),
     Binary(Operator, Box<[Number; 2]>),
     Choice(Box<[Number; 3]>),

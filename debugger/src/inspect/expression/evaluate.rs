@@ -50,7 +50,13 @@ impl Frame<'_> {
                 self.address_of(&self.evaluate(place)?).ok_or_else(nowhere)?
             }
             Term::SizeOf(operand) => Value::computed(ty(), self.evaluate(operand)?.ty.size.into()),
-            Term::Cast(operand) => self.operand(operand)?.converted(ty()).into_value(),
+            Term::Cast(operand, distance) => {
+                let mut result = self.operand(operand)?.converted(ty());
+                if let Ok(Scalar::Address(address @ 1..)) = &mut result.number {
+                    *address = address.wrapping_add_signed(*distance);
+                }
+                result.into_value()
+            }
             Term::BitCast(operand) => {
                 let (value, ty) = (self.evaluate(operand)?, ty());
                 // In memory, the bytes that follow can be read too.

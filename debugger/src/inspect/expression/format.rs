@@ -54,7 +54,11 @@ impl Format {
             Self::Unsigned => bits.to_string(),
             Self::Octal => format!("0{bits:o}"),
             Self::Binary => format!("{bits:b}"),
-            Self::Character => format!("'{}'", (bits as u8).escape_ascii()),
+            Self::Character => format!(
+                "'{}'",
+                (value.as_integer().or(value.as_f64().map(|own| own as i128)).unwrap_or(0) as u8)
+                    .escape_ascii()
+            ),
             Self::FloatBits if bytes.len() == 4 => {
                 Scalar::Single(f32::from_bits(bits as u32)).to_string()
             }

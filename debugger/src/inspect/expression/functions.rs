@@ -72,7 +72,11 @@ fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
 impl Function {
     pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> Checked<Self> {
         let name = name.trim_start_matches("std::");
-        let single = name.strip_suffix('f').and_then(|name| maths(name, arguments.len()));
+        let takes_floats = arguments.iter().all(|own| is_float(own) && own.size <= 4);
+        let single = name
+            .strip_suffix('f')
+            .or(takes_floats.then_some(name))
+            .and_then(|name| maths(name, arguments.len()));
         let (ty, body) = match (name, arguments) {
             ("isnan", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_nan()))),
             ("isinf", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_infinite()))),
@@ -85,14 +89,18 @@ impl Function {
             ("__ffs", [_]) => {
                 (Type::integer(4, true), Body::OfWord(|x| (x.trailing_zeros() + 1) % 33))
             }
-            ("abs" | "fabs" | "fabsf", &[x]) if is_float(x) => {
+            ("abs" | "fabs", &[x]) if is_float(x) => {
                 (x.clone(), Body::OfReal(|x| Scalar::Double(x.abs())))
             }
-            ("abs" | "fabs", [x]) => {
+            ("abs", [x]) => {
                 let int = Type::integer(4, true);
                 let (less, times) =
                     (Operator::resolve("<", x, &int)?, Operator::resolve("*", x, &int)?);
                 (choice_type(&times.ty, x), Body::IntegerAbs { less, times })
+            }
+            // As in CUDA, they pass over a NaN.
+            ("min" | "max", [a, b]) if is_float(a) || is_float(b) => {
+                (choice_type(b, a), Body::Maths(if name == "min" { f64::min } else { f64::max }))
             }
             ("min", [a, b]) => {
                 (choice_type(b, a), Body::Min { less: Operator::resolve("<", b, a)? })

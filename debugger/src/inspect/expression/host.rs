@@ -12,6 +12,14 @@ impl Expression {
         self.text.contains("..") || matches!(self.root, Node::BitCast(..))
     }
 
+    pub(crate) fn is_cast(&self) -> bool {
+        let mut first = &self.root;
+        while let Node::Binary(_, left, _) = first {
+            first = left;
+        }
+        matches!(first, Node::Cast(..))
+    }
+
     pub(crate) fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
         write(&self.root, relocate)
     }

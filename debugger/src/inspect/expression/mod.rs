@@ -3,6 +3,7 @@
 //! Text is parsed once, bound once for each place in the code, and evaluated once for each thread.
 
 mod arithmetic;
+mod bases;
 mod bind;
 mod bindings;
 mod bound;
@@ -74,7 +75,7 @@ impl Expression {
         let (format, text) = match text.trim().strip_prefix('/') {
             Some(rest) => {
                 let (letter, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-                (Some(Format::parse(letter)?), rest.trim())
+                ((letter != "s").then(|| Format::parse(letter)).transpose()?, rest.trim())
             }
             None => (None, text.trim()),
         };

@@ -35,11 +35,11 @@ impl Binder<'_> {
         }
         if !frame.has_debug_info() {
             self.asked_kernel.set(true);
-            let argument = argument_value(frame.thread, name)
-                .or_else(|| frame.shared_array(name))
-                .map(Bound::fixed);
-            return argument
-                .ok_or_else(|| Mistake::NoDebugInfo { function: frame.site().function });
+            let found =
+                argument_value(frame.thread, name).map(Ok).or_else(|| frame.shared_array(name));
+            let found =
+                found.ok_or_else(|| Mistake::NoDebugInfo { function: frame.site().function })?;
+            return found.map(Bound::fixed).map_err(Mistake::Type);
         }
         let known = frame.source().variables.iter().chain(frame.globals());
         let known = known.map(|variable| variable.name.as_str());

@@ -1,5 +1,6 @@
 //! Builds an expression's tree, by precedence climbing.
 
+use super::operators::is_float;
 use super::tokens::{Token, tokens};
 use super::{Node, TypeName};
 use crate::report::Scalar;
@@ -177,6 +178,24 @@ impl<'a> Parser<'a> {
         Ok(match keyword {
             "reinterpret_cast" if is_reference => Node::BitCast(name, operand),
             "bit_cast" | "std::bit_cast" => Node::BitCast(name, operand),
+            // By way of `void *`, so that no base class moves the address.
+            "reinterpret_cast" if name.stars > 0 => {
+                let void = TypeName { base: "void".into(), stars: 1, space: Space::Generic };
+                Node::Cast(name, Node::Cast(void, operand).into())
+            }
+            "reinterpret_cast" if Type::builtin(&name.base).is_some_and(|own| is_float(&own)) => {
+                return Err(Error::Syntax(format!(
+                    "std::bit_cast<{}>(x) reads the bits",
+                    name.base
+                )));
+            }
+            _ if is_reference => {
+                let pointer = Node::Cast(
+                    TypeName { stars: name.stars + 1, ..name },
+                    Node::Unary("&", operand).into(),
+                );
+                Node::Unary("*", pointer.into())
+            }
             _ => Node::Cast(name, operand),
         })
     }

@@ -75,8 +75,7 @@ impl Gdb {
         let reserved = self.reserved_ranges().into_iter();
         let mut commands: Vec<_> =
             reserved.map(|at| format!("mem {:#x} {:#x} wo", at.start, at.end)).collect();
-        commands
-            .extend([format!("set print elements {elements}"), "set print null-stop on".into()]);
+        commands.push(format!("set print elements {elements}"));
         let undo = ["delete mem".to_owned(), format!("set print elements {USUAL_ELEMENTS}")];
         let console = |line: &String| mi::console(line);
         let all: Vec<_> =
