@@ -32,6 +32,6 @@ fn start_goes_to_a_lone_kernel() {
 
 fn a_virtual_base_is_not_guessed() {
     let stop = format!("until {}", line_of("bases.cu", "// adds"));
-    let words = [&*build("bases.cu", "-G -ptx"), "bases", "--arg=zeros:1"];
+    let words = [&*build("bases.cu", "-G -cubin"), "bases", "--arg=zeros:1"];
     kernel(&words, &[&stop, "print *(Base *)&own"]).expect_error(2, "virtual or repeated base");
 }
