@@ -49,14 +49,19 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
         value: widths.filter(|&own| own <= MAX_VALUE_WIDTH).max().unwrap_or(0),
     };
     let (mut lines, mut wanted) = (Vec::new(), 0);
+    let mut spare = usize::from(area.height).saturating_sub(shown.len());
     for index in shown {
-        let line = line(app, &all[index], columns, index == app.selected_row);
-        if index == app.selected_row {
-            lines.extend(folded(line, area.width, state_width + 5));
-            wanted = lines.len();
+        let is_selected = index == app.selected_row;
+        let line = line(app, &all[index], columns, is_selected);
+        let parts = folded(line.clone(), area.width, state_width + 7);
+        // Only the selected row may push others out of the pane.
+        if is_selected || parts.len() - 1 <= spare {
+            spare = spare.saturating_sub(parts.len() - 1);
+            lines.extend(parts);
         } else {
             lines.push(line);
         }
+        wanted = if is_selected { lines.len() } else { wanted };
     }
     lines.drain(..scroll_to(wanted, area));
     let note = app.view.note.iter().flat_map(|note| super::wrapped(&plain(note), area.width));
@@ -94,12 +99,11 @@ fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'stat
         } else {
             BOLD
         };
+        // Two spill slots read as `local[R1+0x28,0x2c]`.
+        let place = reading.location().unwrap_or_default().replace("],local[R1+", ",");
         let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
         spans.push(Span::styled(format!("{:<value_width$}", plain(&reading.summary())), style));
-        spans.push(Span::styled(
-            format!("  {doubt}{}", reading.location().unwrap_or_default()),
-            DIM,
-        ));
+        spans.push(Span::styled(format!("  {doubt}{}", place), DIM));
     } else {
         spans.push(Span::raw(reading.note.clone().unwrap_or_default()));
         spans.extend(reading.last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));
