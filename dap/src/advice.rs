@@ -1,6 +1,14 @@
 //! The engine advises flags. An editor's user has launch attributes instead.
 
-const PHRASES: [(&str, &str); 9] = [
+const PHRASES: [(&str, &str); 14] = [
+    ("start warpdbg with --source-dir FOLDER", "use the launch attribute `sourceDirs`"),
+    ("start `warpdbg --core FILE`", "use the launch attribute `coreFile`"),
+    ("--twin FILE.cu adds", "The launch attribute `twin`, or the command `twin FILE.cu`, adds"),
+    (
+        "not an executable program;",
+        "not an executable program; a .cu file needs building or `kernel`,",
+    ),
+    ("not a GPU core dump;", "not a GPU core dump, as `coreFile` must be;"),
     ("with --source-dir", "in the launch attribute `sourceDirs`"),
     ("--source-dir names", "the launch attribute `sourceDirs` names"),
     (
@@ -15,7 +23,7 @@ const PHRASES: [(&str, &str); 9] = [
     ("go on warpdbg's own command line", "go in the launch attribute `args`"),
 ];
 
-/// For errors and warnings, never for text of the user's or the program's.
+/// For errors, warnings and explanations, never for text of the user's or the program's.
 pub fn for_editors(message: &str) -> String {
     PHRASES.iter().fold(message.to_owned(), |text, (flag, attribute)| text.replace(flag, attribute))
 }

@@ -54,7 +54,8 @@ impl Client {
         self.event("continued", json!({"threadId": 1, "allThreadsContinued": true}));
     }
 
-    /// VS Code keeps the label of a stop until it hears that the stop is over.
+    /// VS Code keeps the label of a stop until it hears that the stop is over. Some response must
+    /// come between that and the next stop, or it drops the new label too.
     pub fn end_stop(&self) {
         if self.shows_stop.load(Relaxed) {
             self.continued();

@@ -25,7 +25,7 @@ pub enum Error {
     NoFailure,
     #[error("there is no {what} {id} at this stop")]
     Stale { what: &'static str, id: i64 },
-    #[error("give exactly one of `coreFile` and `recording`, or else `program`")]
+    #[error("give exactly one of `coreFile`, `recording` and `capture`, or else `program`")]
     NoTarget,
     #[error("'{0}' is not a process id")]
     ProcessId(String),

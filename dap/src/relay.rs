@@ -49,10 +49,10 @@ impl Relay {
             Event::Running => {
                 let journey = &mut *lock(&self.journey);
                 journey.moved = true;
-                self.inbox.respond(Ok(journey.response.clone()));
                 if std::mem::take(&mut journey.is_surprise) {
                     self.client.continued();
                 }
+                self.inbox.respond(Ok(journey.response.clone()));
                 self.inbox.begin_run(journey.is_free);
             }
         }
@@ -68,7 +68,9 @@ impl Relay {
             Report::Trace(trace) => lock(&self.log_messages)
                 .get(&trace.breakpoint)
                 .map(|message| printable(&message.fill(trace))),
-            Report::Warning { .. } => Some(crate::advice::for_editors(&report.text())),
+            Report::Warning { .. } | Report::Explain(_) => {
+                Some(crate::advice::for_editors(&report.text()))
+            }
             _ => None,
         };
         self.client.say("console", &text.unwrap_or_else(|| report.text()));

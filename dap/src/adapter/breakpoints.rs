@@ -124,8 +124,12 @@ impl Adapter {
     pub(super) fn set_data_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
         let was_in_rerun = self.session()?.is_in_rerun();
         let answer = self.replace(List::Data, set.breakpoints)?;
+        let has_moved = self.session()?.is_in_rerun() != was_in_rerun;
+        if has_moved {
+            self.client.end_stop();
+        }
         self.inbox.respond(Ok(answer));
-        if self.session()?.is_in_rerun() != was_in_rerun {
+        if has_moved {
             self.announce_stop();
         }
         Ok(Value::Null)

@@ -54,6 +54,7 @@ fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
 impl Adapter {
     pub(super) fn evaluate(&mut self, wanted: Evaluate) -> Result<Value> {
         let (text, frame_id) = (wanted.expression.trim(), wanted.frame_id);
+        self.follow_client(frame_id);
         if wanted.context.as_deref() != Some("repl") {
             return self.value(text, self.viewpoint(frame_id)?);
         }
@@ -82,6 +83,11 @@ impl Adapter {
     /// For menus, whose line is a command whatever the variables are called.
     pub(super) fn command(&mut self, wanted: RunCommand) -> Result<Value> {
         self.run_in_frame(&Command::parse(&wanted.line)?, wanted.frame_id)
+    }
+
+    /// Once the client has chosen another frame, the console goes with it.
+    pub(super) fn follow_client(&mut self, frame_id: Option<i64>) {
+        self.console_frame.take_if(|(from, _)| frame_id.is_some_and(|id| id != *from));
     }
 
     /// The client's frame, or the one that `frame`, `up` or `down` has chosen from there.
@@ -145,8 +151,7 @@ impl Adapter {
         }
         let [before, length] =
             [&line[..start], &line[start..]].map(|part| part.encode_utf16().count());
-        let target =
-            |word| json!({"label": word, "start": before + first_column, "length": length});
+        let target = |word| json!({"label": word, "start": self.peer.completion_start(before), "length": length});
         Ok(json!({"targets": words.into_iter().map(target).collect::<Vec<_>>()}))
     }
 }

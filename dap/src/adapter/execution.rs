@@ -2,6 +2,7 @@
 
 use super::threads::thread_id;
 use super::{Adapter, Phase};
+use crate::advice::for_editors;
 use crate::client::lock;
 use crate::error::{Error, Result};
 use crate::relay::Journey;
@@ -65,6 +66,9 @@ impl Adapter {
             (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.journey)));
         let moved = journey.moved || self.phase == Phase::Borrowed;
         let is_lost = matches!(result, Err(EngineError::GdbLost { .. }));
+        if journey.is_surprise && (moved || refocused) {
+            self.client.end_stop();
+        }
         self.conclude(match result {
             Ok(()) => Ok(journey.response),
             // A pause that came just as the program stopped by itself.
@@ -159,7 +163,7 @@ impl Adapter {
             return Err(Error::NoFailure);
         }
         let (cause, summary) = (json!(found.cause), found.summary.clone());
-        let text = Report::Explain(Box::new(found)).text();
+        let text = for_editors(&Report::Explain(Box::new(found)).text());
         // Clients show `stackTrace` below the description, so it has the rest of the answer.
         let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
         Ok(json!({

@@ -1,6 +1,7 @@
 //! From `initialize` to `disconnect`.
 
 use super::{Adapter, Phase};
+use crate::advice::for_editors;
 use crate::configuration::{Configuration, Console};
 use crate::error::{Error, Result};
 use crate::terminal::Terminal;
@@ -17,6 +18,8 @@ use warpdbg_kernels::{Prepared, Run};
 pub struct Peer {
     lines_start_at1: Option<bool>,
     columns_start_at1: Option<bool>,
+    #[serde(rename = "clientID")]
+    client_id: String,
     path_format: Option<String>,
     supports_run_in_terminal_request: bool,
     supports_progress_reporting: bool,
@@ -31,6 +34,11 @@ impl Peer {
 
     pub fn line_from_client(&self, line: u32) -> u32 {
         line.saturating_add((self.lines_start_at1 == Some(false)).into())
+    }
+
+    /// VS Code counts this one from 0, whatever it has said of columns.
+    pub fn completion_start(&self, units_before: usize) -> usize {
+        units_before + if self.client_id == "vscode" { 0 } else { self.first_column() }
     }
 
     pub fn first_column(&self) -> usize {
@@ -172,7 +180,7 @@ impl Adapter {
             return self.travel("run", Value::Null);
         }
         if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
-            self.client.say("console", &Report::Explain(Box::new(found)).text());
+            self.client.say("console", &for_editors(&Report::Explain(Box::new(found)).text()));
         }
         if session.stop().is_none() {
             self.client.say("important", "No kernel was running, so there is nothing to show.");
@@ -189,13 +197,17 @@ impl Adapter {
         configuration.attaches = self.configuration.attaches;
         // A process takes one debugger at a time. Any other session stays until the new one is open.
         self.session.take_if(|_| configuration.attaches);
-        match self.open(configuration) {
-            Err(error) if self.session.is_none() => {
-                self.conclude(Err(error));
-                self.announce_end();
-                return Ok(Value::Null);
+        if let Err(error) = self.open(configuration) {
+            // VS Code stops listening to a server that fails this request, but keeps it on screen.
+            self.client.say("important", &format!("Not restarted: {error}"));
+            self.client.end_stop();
+            self.inbox.respond(Ok(Value::Null));
+            match (&self.session, self.phase) {
+                (None, _) => self.announce_end(),
+                (_, Phase::Borrowed) => {}
+                _ => self.announce_focus(),
             }
-            opened => opened?,
+            return Ok(Value::Null);
         }
         self.phase = Phase::Debugging;
         self.forget_stop();

@@ -5,8 +5,8 @@ use super::Adapter;
 use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::Focus;
 use warpdbg_debugger::command::focus_request;
+use warpdbg_debugger::{Focus, Target};
 
 /// Host threads keep gdb's numbers, which count up from 1.
 const GPU_THREAD: i64 = 1_000_000_000;
@@ -56,6 +56,7 @@ impl Adapter {
     pub(super) fn focus(&mut self, change: ChangeFocus) -> Result<Value> {
         let Some(to) = change.to else { return self.describe_focus() };
         self.session_mut()?.focus_gpu(focus_request(&to)?)?;
+        self.client.end_stop();
         self.inbox.respond(self.describe_focus());
         self.announce_focus();
         Ok(Value::Null)
@@ -84,6 +85,14 @@ impl Adapter {
         self.frames.expire();
         self.nodes.expire();
         self.client.end_stop();
+        // A dump has a past once it is rerun.
+        if self
+            .session
+            .as_ref()
+            .is_some_and(|own| own.is_in_rerun() && matches!(own.target(), Target::Dump(_)))
+        {
+            self.client.event("capabilities", json!({"capabilities": {"supportsStepBack": true}}));
+        }
         if let Ok(body) = self.describe_focus() {
             self.client.event("warpdbg/focus", body);
         }

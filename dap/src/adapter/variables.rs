@@ -51,6 +51,7 @@ pub struct DataPlace {
 impl Adapter {
     pub(super) fn scopes(&mut self, frame: InFrame) -> Result<Value> {
         let at = *self.frames.get(frame.frame_id)?;
+        self.follow_client(Some(frame.frame_id));
         let mut scopes = vec![("Locals", Some("locals"), Node::Scope(Scope::Locals, at))];
         if let Focus::Gpu(_) = at.focus {
             scopes.extend([

@@ -37,7 +37,11 @@ async function run(line: string): Promise<void> {
   // Older versions of VS Code do not tell the selected frame.
   const { activeStackItem } = vscode.debug as { activeStackItem?: { frameId?: number } };
   await vscode.commands.executeCommand("workbench.panel.repl.view.focus");
-  await vscode.debug.activeDebugSession?.customRequest("warpdbg/command", { line, frameId: activeStackItem?.frameId });
+  try {
+    await vscode.debug.activeDebugSession?.customRequest("warpdbg/command", { line, frameId: activeStackItem?.frameId });
+  } catch (error) {
+    void vscode.window.showWarningMessage((error as Error).message);
+  }
 }
 
 async function chooseTwin(): Promise<void> {

@@ -198,7 +198,8 @@ test("a hang points at its barrier, and a fault at its instruction", async (t) =
 
 test("a failed restart leaves the session as it was", async (t) => {
   const client = await focused(t, "net_G.line31");
-  await assert.rejects(client.send("restart", { arguments: { program: net } }), /attribute `coreFile`/);
+  await client.stopAfter("restart", { arguments: { program: net } });
+  assert.match(client.output, /Not restarted.*attribute `coreFile`/);
   assert.equal(await client.value("me"), `${me}`);
 });
 
@@ -206,4 +207,9 @@ test("a menu's command is no variable's name", async (t) => {
   const { client } = await openDump(t, "reruns_O3.symbols");
   await client.customRequest("warpdbg/command", { line: "origin" });
   assert.match(client.output, /shifts\[37\]/);
+  assert.doesNotMatch(client.output, /--twin/);
+  await client.stopAfter("warpdbg/command", { line: "rerun" });
+  assert.equal(client.capabilities.supportsStepBack, true);
+  await client.customRequest("warpdbg/command", { line: "origin arg0" });
+  assert.match(client.output, /an argument of the launch/);
 });

@@ -99,7 +99,7 @@ pub(super) fn setting(text: &str) -> Result<Action> {
         return action(|_| Ok(()));
     }
     Err(match SETTINGS.iter().find(|(name, _)| text.starts_with(name)) {
-        Some((_, advice)) => Error::Type(format!("warpdbg has no `set {text}`; {advice}")),
+        Some((_, advice)) => Error::Syntax(format!("warpdbg has no `set {text}`; {advice}")),
         None => Error::Syntax(
             "the '=' is missing; cuda-gdb's settings are reached with `gdb set …`".into(),
         ),

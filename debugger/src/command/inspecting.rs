@@ -197,7 +197,7 @@ pub(super) fn threads(text: &str) -> Result<Action> {
         Some(condition) => Some(Expression::parse(condition)?),
         // gdb's `thread` is a beginning of this command.
         None if text.starts_with(|c: char| c.is_ascii_digit()) || text.starts_with("apply") => {
-            return Err(Error::Type("`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp".into()));
+            return Err(Error::Syntax("`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp".into()));
         }
         None => nothing(text).map(|()| None)?,
     };

@@ -142,6 +142,9 @@ impl Session {
                         historian.origin(subject, historian.chain_of_store(start))
                     }
                     (Some(start), _) => historian.origin(subject, historian.chain(start)),
+                    (None, Storage::Memory(warpdbg_dwarf::Space::Parameter, _)) => {
+                        historian.origin(subject + ". It is an argument of the launch.", Vec::new())
+                    }
                     (None, _) => historian.origin(
                         subject + ". No plain store of this block put that there.",
                         Vec::new(),
