@@ -81,6 +81,8 @@ pub struct App {
     /// Lines back from the end of the log.
     pub log_scroll: usize,
     pub source_cursor: u32,
+    /// How many opening commands have yet to end. What they display must not push a greeting away.
+    greeting_commands: usize,
     pub selected_row: usize,
     /// Until then, the first variable with a value is selected at each stop.
     pub has_chosen_row: bool,
@@ -116,6 +118,7 @@ impl App {
             log: VecDeque::new(),
             log_scroll: 0,
             source_cursor: 1,
+            greeting_commands: start.greeting.as_ref().map_or(0, |_| start.commands.len()),
             selected_row: 0,
             has_chosen_row: false,
             picker_columns: 1,
@@ -194,6 +197,7 @@ impl App {
             Message::Event(Event::Running) => self.running = true,
             Message::Event(Event::Progress(text)) => self.progress = Some(text),
             Message::Done => {
+                self.greeting_commands = self.greeting_commands.saturating_sub(1);
                 (self.pending, self.running, self.progress) =
                     (self.pending.saturating_sub(1), false, None)
             }
@@ -261,6 +265,7 @@ impl App {
             }
             // The panes show these.
             Report::Focus(_) | Report::Frame(_) => {}
+            Report::Print(_) if self.greeting_commands > 0 => {}
             Report::Print(printed)
                 if self.has_stopped_anew
                     && self.view.watches.iter().any(|w| w.name == printed.variable.name) => {}
