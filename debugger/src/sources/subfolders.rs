@@ -19,10 +19,12 @@ impl Subfolders {
         Self { trees, files: OnceLock::new() }
     }
 
+    /// The shallowest first, since a build makes its copies further down.
     pub fn named_like(&self, path: &Path) -> Vec<PathBuf> {
         let is_searched = |own: &DirEntry| {
             let name = own.file_name().as_encoded_bytes();
-            own.depth() == 0 || !(name.starts_with(b".") || name == b"node_modules")
+            let is_cache = || own.file_type().is_dir() && own.path().join("CACHEDIR.TAG").exists();
+            own.depth() == 0 || !(name.starts_with(b".") || name == b"node_modules" || is_cache())
         };
         let walk = |tree: &PathBuf| {
             let all =
@@ -34,6 +36,9 @@ impl Subfolders {
                 .map(DirEntry::into_path)
         };
         let files = self.files.get_or_init(|| self.trees.iter().flat_map(walk).collect());
-        files.iter().filter(|own| own.file_name() == path.file_name()).cloned().collect()
+        let mut found =
+            Vec::from_iter(files.iter().filter(|own| own.file_name() == path.file_name()).cloned());
+        found.sort_by_key(|own| (own.iter().count(), own.clone()));
+        found
     }
 }
