@@ -16,4 +16,5 @@ install_and_run() { # NAME SOURCE...
 
 install_and_run path --path "$root"
 install_and_run git --git "file://$root" warpdbg
-cargo package --quiet --manifest-path "$root/Cargo.toml" --workspace --allow-dirty
+# Cargo keeps the crates that it unpacked for a target folder, and would verify against those.
+cargo package --quiet --manifest-path "$root/Cargo.toml" --workspace --allow-dirty --target-dir "$work/target"
