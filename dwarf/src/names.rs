@@ -36,6 +36,11 @@ pub fn last_word(name: &str) -> &str {
     plain.rsplit("::").next().unwrap_or(plain)
 }
 
+/// `scale` for the symbol of `ns::Box<int>::scale<float>`.
+pub fn plain_name(symbol: &str) -> String {
+    last_word(&short_name(symbol)).to_owned()
+}
+
 /// Where the template arguments that end a name start.
 fn arguments_start(name: &str) -> Option<usize> {
     let mut depth = 0;

@@ -66,7 +66,7 @@ impl Shared {
         let collect = || {
             let symbols = self.cubin.functions.iter().map(|symbol| &symbol.name);
             let all = self.named_entries().iter().map(|entry| &entry.name).chain(symbols);
-            all.map(|name| names::last_word(&names::short_name(name)).to_owned()).collect()
+            all.map(|name| names::plain_name(name)).collect()
         };
         self.names.get_or_init(collect).contains(name)
     }

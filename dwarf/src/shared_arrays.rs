@@ -18,7 +18,7 @@ pub struct SharedArray {
 impl SharedArray {
     pub fn all_in(layout: &Layout) -> Vec<Self> {
         let named = |(symbol, address, size): &(String, u64, u64)| Self {
-            name: names::last_word(&names::short_name(symbol)).to_owned(),
+            name: names::plain_name(symbol),
             address: *address,
             size: *size,
         };

@@ -64,18 +64,22 @@ impl Adapter {
         match self.console.read(text) {
             Ok(Some(command)) => self.run_in_frame(&command, frame_id),
             Ok(None) => Ok(no_value()),
-            // It may be a variable with the name of a command.
             Err(error) => {
-                let is_unknown = matches!(error, EngineError::UnknownCommand { .. });
-                let is_expression = is_unknown && Expression::parse(text).is_ok();
-                let is_tried =
-                    is_unknown || Expression::parse(text).is_ok() && first_word(text) == text;
-                let value = if is_tried {
-                    self.expression(text, frame_id)
-                } else {
-                    return Err(error.into());
-                };
-                value.map_err(|own| if is_expression { own } else { error.into() })
+                let is_expression = Expression::parse(text).is_ok();
+                match error {
+                    EngineError::UnknownCommand { .. } if is_expression => {
+                        self.expression(text, frame_id)
+                    }
+                    // It may be a variable with the name of a command.
+                    _ if is_expression && first_word(text) == text => {
+                        self.expression(text, frame_id).map_err(|_| error.into())
+                    }
+                    // The host's debugger may understand it.
+                    EngineError::UnknownCommand { .. } => {
+                        self.expression(text, frame_id).map_err(|_| error.into())
+                    }
+                    _ => Err(error.into()),
+                }
             }
         }
     }

@@ -92,6 +92,7 @@ impl Adapter {
             Err(EngineError::NoSuch { .. }) => Vec::new(),
             Err(error) => return Err(error.into()),
         };
+        let faulting = self.session()?.faulting_pc();
         let mut rows = Vec::new();
         for index in (i64::from(first)..).take(count as usize) {
             let pc = base.0.wrapping_add_signed(index * i64::from(INSTRUCTION_BYTES));
@@ -109,7 +110,7 @@ impl Adapter {
                 .iter()
                 .map(|(place, name)| format!("{place} = {name}"))
                 .collect();
-            if self.session()?.faulting_pc() == Some(Pc(pc)) {
+            if faulting == Some(Pc(pc)) {
                 held.insert(0, "← this instruction faulted".to_owned());
             }
             let comment =

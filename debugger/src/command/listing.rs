@@ -11,35 +11,22 @@ const LISTED_LINES: u32 = 15;
 
 /// A line of the file in hand, or a place in GPU or host code.
 fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
-    let here = || {
-        session
-            .viewpoint()
-            .and_then(|at| session.place(at))
-            .map(|place| place.site)
-            .or_else(|error| session.default_site().ok_or(error))
-    };
+    let Some(asked) = location else { return session.site_in_hand() };
     let modules = session.known_modules();
     let mut modules = modules.0.iter().map(|image| &image.module);
-    let (found, asked) = match location {
-        None => return here(),
-        Some(Location::Line { file, line }) if file.is_empty() => {
-            return Ok(Site { line: Some(*line), ..here()? });
+    let found = match asked {
+        Location::Line { file, line } if file.is_empty() => {
+            return Ok(Site { line: Some(*line), ..session.site_in_hand()? });
         }
-        Some(asked @ Location::Line { file, line }) => {
-            let source = modules
-                .flat_map(|module| module.source_files())
-                .find(|own| session.sources.is_named(own, file));
-            (
-                source.map(|own| Site { source: Some(own), line: Some(*line), ..Site::default() }),
-                asked,
-            )
-        }
-        Some(asked @ Location::Function(name)) => {
-            let function = modules.find_map(|module| module.functions_named(name).pop());
-            (function.map(|own| site_of(&own.frames(own.body_start())[0])), asked)
-        }
-        Some(asked @ Location::Address(pc)) => (session.site_at(*pc), asked),
-        Some(asked @ Location::Launch) => (session.opening_site(), asked),
+        Location::Line { file, .. } => modules
+            .flat_map(|module| module.source_files())
+            .find(|own| session.sources.is_named(own, file))
+            .map(|own| Site { source: Some(own), ..Site::default() }),
+        Location::Function(name) => modules
+            .find_map(|module| module.functions_named(name).pop())
+            .map(|own| site_of(&own.frames(own.body_start())[0])),
+        Location::Address(pc) => session.site_at(*pc),
+        Location::Launch => session.opening_site(),
     };
     let on_host = || {
         Some(Site::on_host("", Some(session.gdb().ok()?.host_source(&asked.to_string()).ok()??)))
@@ -105,9 +92,9 @@ pub(super) fn list(text: &str) -> Result<Action> {
             )));
         };
         session.commands.listed = Some(Listed { site, first, last });
-        let here =
-            session.viewpoint().and_then(|at| session.place(at)).ok().map(|place| place.site);
-        let current = here
+        let current = session
+            .selected_site()
+            .ok()
             .filter(|here| here.source.as_ref().is_some_and(|own| own.path == file.path))
             .and_then(|here| here.line);
         Ok(Report::Source { file: file.name(), current, lines })

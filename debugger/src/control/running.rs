@@ -150,7 +150,7 @@ impl Session {
     /// Runs the thread in focus to a location, or until its frame returns. Without a location,
     /// to a line after the current one, which gets it out of a loop.
     pub fn until(&mut self, location: Option<Location>) -> Result<()> {
-        let site = self.place(self.viewpoint()?)?.site;
+        let site = self.selected_site()?;
         let location = match (location, site.file, site.line) {
             (Some(location), ..) => location,
             (None, _, Some(line)) => return self.step_past(line),

@@ -48,8 +48,7 @@ impl Session {
         if let Location::Line { file, line } = location
             && file.is_empty()
         {
-            let site = self.viewpoint().and_then(|at| self.place(at)).map(|place| place.site);
-            let source = site.ok().or_else(|| self.default_site()).and_then(|site| site.source);
+            let source = self.site_in_hand().ok().and_then(|site| site.source);
             *file = source.map(|own| self.sources.short_name(&own)).ok_or_else(|| {
                 Error::Syntax(format!("there is no current file; write FILE:{line}"))
             })?;
@@ -62,7 +61,7 @@ impl Session {
         let here = || {
             Ok::<_, Error>(Location::Line {
                 file: String::new(),
-                line: self.place(self.viewpoint()?)?.site.line.unwrap_or(0),
+                line: self.selected_site()?.line.unwrap_or(0),
             })
         };
         let mut location = location.map_or_else(here, Ok)?;

@@ -87,6 +87,12 @@ fn sort_into_crowds(session: &Session, lanes: &[Lane]) -> Result<Vec<Vec<Crowd>>
     Ok(kinds.into_iter().map(crowds).collect())
 }
 
+/// In words, that blocks cannot start.
+enum Starvation {
+    Shown(String),
+    Possible(String),
+}
+
 impl Look {
     /// `None` if no kernel is running.
     pub fn take(session: &Session) -> Result<Option<Self>> {
@@ -107,7 +113,7 @@ impl Look {
     }
 
     /// Whether blocks cannot start, since the resident ones wait for them.
-    fn starvation(&self) -> Option<(bool, String)> {
+    fn starvation(&self) -> Option<Starvation> {
         let (grid, resident) = (self.blocks.iter().next()?.0, self.blocks.len() as u64);
         let is_early =
             |(own, block): &(Grid, Dim3)| *own == grid && grid.blocks.linear(*block) < resident;
@@ -121,19 +127,14 @@ impl Look {
             own.what == WaitKind::GridBarrier || value == Some(resident.into())
         };
         let rest = format!("{} of the {all} blocks", all - resident);
-        Some(match self.waits.iter().any(counts_them) {
-            true => (
-                true,
-                format!(
-                    "{rest} cannot start, since the {resident} that fill the GPU wait for them"
-                ),
-            ),
-            false => (
-                false,
-                format!(
-                    "{rest} are not resident. If the others wait for one that has not started, it never will."
-                ),
-            ),
+        Some(if self.waits.iter().any(counts_them) {
+            Starvation::Shown(format!(
+                "{rest} cannot start, since the {resident} that fill the GPU wait for them"
+            ))
+        } else {
+            Starvation::Possible(format!(
+                "{rest} are not resident. If the others wait for one that has not started, it never will."
+            ))
         })
     }
 
@@ -179,13 +180,14 @@ impl Investigator<'_> {
             let host = |site: &Site| format!("No kernel is running. The host is in {site}.");
             return self.on_host(Cause::Hang, host).map(Into::into);
         };
-        let (cause, starvation) = (&look.kinds_of_block[0][0], look.starvation());
+        let cause = &look.kinds_of_block[0][0];
         let thread = self.session.thread(cause.lead.thread)?;
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
-        let (sure, unsure): (Vec<_>, Vec<_>) =
-            starvation.into_iter().partition(|(is_sure, _)| *is_sure);
-        let story =
-            Vec::from_iter(sure.into_iter().map(|own| own.1).chain([look.story()])).join(". ");
+        let (story, caveat) = match look.starvation() {
+            Some(Starvation::Shown(words)) => (format!("{words}. {}", look.story()), None),
+            Some(Starvation::Possible(words)) => (look.story(), Some(words)),
+            None => (look.story(), None),
+        };
         let groups = look.kinds_of_block.iter().flat_map(|crowds| {
             let of = |own: &Crowd| {
                 let waiting = (own.situation.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
@@ -201,7 +203,7 @@ impl Investigator<'_> {
             summary: format!("Hang in kernel {}: {story}.", kernel.as_deref().unwrap_or("??")),
             kernel,
             arguments: kernel_arguments(&thread),
-            notes: unsure.into_iter().map(|own| own.1).chain([progress]).collect(),
+            notes: caveat.into_iter().chain([progress]).collect(),
             groups: groups.collect(),
             frames: Some(cause.situation.frames.clone())
                 .filter(|own| own.len() > 1)

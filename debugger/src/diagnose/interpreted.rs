@@ -8,7 +8,7 @@ use crate::report::{
     Cause, Culprit, Diagnosis, Explanation, Nearest, Scalar, Site, is_users, plural,
 };
 use crate::target::cpu::Cpu;
-use warpdbg_dwarf::names;
+use warpdbg_dwarf::{SharedArray, names};
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{Access, BadAccess, Fault, FaultKind, State, Violation};
 
@@ -27,16 +27,11 @@ fn nearest_region(state: &State, bad: &BadAccess) -> Option<Region> {
         |name: &str, address, size| Region { name: names::short_name(name), address, size };
     let all: Vec<_> = match bad.space {
         Space::Shared => {
-            let variables = state.launch().program().layout().shared_variables().iter();
-            let size = |address: u64, size| {
-                if size == 0 { state.launch().shared_bytes().saturating_sub(address) } else { size }
+            let named = |SharedArray { name, address, size, .. }| match size {
+                0 => region(&name, address, state.launch().shared_bytes().saturating_sub(address)),
+                size => region(&name, address, size),
             };
-            let own = |name: &str| names::last_word(&names::short_name(name)).to_owned();
-            variables
-                .map(|(name, address, declared)| {
-                    region(&own(name), *address, size(*address, *declared))
-                })
-                .collect()
+            SharedArray::all_in(state.launch().program().layout()).into_iter().map(named).collect()
         }
         Space::Local => Vec::new(),
         _ if state.launch().rerun().is_some() => Vec::new(),

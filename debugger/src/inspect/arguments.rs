@@ -91,7 +91,7 @@ impl ArgumentNames {
 
     fn in_source(&self, kernel: &Function) -> Option<Vec<Option<String>>> {
         let start = kernel.frames(0)[0].line.clone()?;
-        let source = self.sources.find(&start.file).filter(|source| !source.changed)?;
+        let source = self.sources.find_unchanged(&start.file)?;
         if start.file.path.extension().is_some_and(|ending| ending == "py") {
             // Triton adds two of its own. It drops a parameter whose value is 1, and then none fits.
             let own = source::triton_parameter_names(&source.text, start.line, &kernel.name)?;

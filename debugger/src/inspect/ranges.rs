@@ -73,7 +73,7 @@ pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Re
 pub(crate) fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
     // A prologue can have the line of a declaration in another file.
     let file = function.frames(function.body_start())[0].line.as_ref().map(|at| at.file.clone());
-    let source = file.as_ref().and_then(|file| sources.find(file)).filter(|source| !source.changed);
+    let source = file.as_ref().and_then(|file| sources.find_unchanged(file));
     let mut lines = BTreeMap::new();
     for offset in function.line_starts() {
         let at = function.frames(offset)[0].line.clone();

@@ -17,7 +17,7 @@ fn opaque(name: &str, member: &str, element: Arc<Type>, size: u64) -> Arc<Type> 
 
 impl Frame<'_> {
     fn source_at(&self, line: Option<&SourceLine>) -> Option<Arc<Source>> {
-        self.thread.argument_names?.sources.find(&line?.file).filter(|own| !own.changed)
+        self.thread.argument_names?.sources.find_unchanged(&line?.file)
     }
 
     /// `shared::` before the name says that no other variable is meant. An error says why the name

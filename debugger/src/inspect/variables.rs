@@ -84,6 +84,16 @@ impl Session {
         self.sources.line_text(site.source.as_ref()?, site.line?)
     }
 
+    /// Where the selected frame stands.
+    pub(crate) fn selected_site(&self) -> Result<Site> {
+        Ok(self.place(self.viewpoint()?)?.site)
+    }
+
+    /// The site whose file a bare line number means.
+    pub(crate) fn site_in_hand(&self) -> Result<Site> {
+        self.selected_site().or_else(|error| self.default_site().ok_or(error))
+    }
+
     pub fn place(&self, at: Viewpoint) -> Result<Place> {
         let mut place = Place::default();
         match at.focus {

@@ -126,9 +126,13 @@ impl Sources {
         )
     }
 
-    /// Nothing if the file has changed, since the line may then be another.
+    /// Nothing if the file has changed, since its lines may then be others.
+    pub(crate) fn find_unchanged(&self, file: &SourceFile) -> Option<Arc<Source>> {
+        self.find(file).filter(|source| !source.changed)
+    }
+
     pub(crate) fn line_text(&self, file: &SourceFile, line: u32) -> Option<String> {
-        Some(self.find(file).filter(|source| !source.changed)?.line(line)?.to_owned())
+        Some(self.find_unchanged(file)?.line(line)?.to_owned())
     }
 
     /// What is wrong with a file, if it is missing or has changed.

@@ -100,11 +100,7 @@ impl<'a> Words<'a> {
             None if region.name.contains(' ') => {
                 (region.name.clone(), region.bytes.start, u64::MAX)
             }
-            None => (
-                names::last_word(&names::short_name(&region.name)).to_owned(),
-                region.bytes.start,
-                0,
-            ),
+            None => (names::plain_name(&region.name), region.bytes.start, 0),
         };
         let (offset, stride) = (
             place.address.wrapping_sub(start) as i64,

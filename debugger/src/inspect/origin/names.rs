@@ -22,10 +22,6 @@ fn index_name(register: &str) -> Option<String> {
     known.iter().find(|(own, _)| *own == stem).map(|(_, name)| format!("{name}.{axis}"))
 }
 
-fn plain(symbol: &str) -> String {
-    names::last_word(&names::short_name(symbol)).to_owned()
-}
-
 impl Historian<'_> {
     /// The variable whose register it is, where it is read.
     pub(super) fn variable_name(&self, datum: &Datum) -> Option<String> {
@@ -45,7 +41,7 @@ impl Historian<'_> {
         self.variable_name(datum).or_else(|| match self.source(datum.clone()) {
             (made, Making::Argument(at)) => Some(argument_at(self.thread, at, made.ty.bytes())?.0),
             (made, Making::Given) => {
-                made.operand.name().map(|own| index_name(own).unwrap_or(plain(own)))
+                made.operand.name().map(|own| index_name(own).unwrap_or(names::plain_name(own)))
             }
             (_, Making::Loaded { pointer, space, address, size, .. })
                 if space != syntax::Space::Local =>
@@ -84,7 +80,7 @@ impl Historian<'_> {
 
     /// With its elements' size, if there is debug information for it.
     fn array(&self, symbol: &str, address: u64) -> Base {
-        let name = plain(symbol);
+        let name = names::plain_name(symbol);
         let declared = self.thread.frames().find_map(|frame| {
             frame.local(&name).or(frame.globals().iter().find(|own| own.name == name)).cloned()
         });
@@ -106,6 +102,6 @@ impl Historian<'_> {
     pub(super) fn is_scalar_variable(&self, base: &Base, size: u64) -> bool {
         let state = self.cpu.shown();
         let mut all = state.launch().program().layout().module().variables.iter();
-        all.any(|own| own.size == size && plain(&own.name) == base.name)
+        all.any(|own| own.size == size && names::plain_name(&own.name) == base.name)
     }
 }

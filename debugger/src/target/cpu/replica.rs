@@ -115,8 +115,7 @@ impl Replica {
         placement: &Placement,
         sources: &Arc<Sources>,
     ) -> std::result::Result<PtxKernel, PtxProblem> {
-        let path =
-            PathBuf::from(format!("{}.ptx", names::last_word(&names::short_name(&self.symbol))));
+        let path = PathBuf::from(format!("{}.ptx", names::plain_name(&self.symbol)));
         let found = PtxKernel::placed(file, &self.symbol, placement, &path, sources.reader())?;
         sources.embed(path, &found.text);
         Ok(found)
