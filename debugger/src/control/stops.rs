@@ -28,7 +28,8 @@ impl Session {
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);
         self.frame = if by_choice && !is_anywhere { 0 } else { self.users_level(focus)? };
         let place = self.place(Viewpoint { focus, frame: self.frame })?;
-        let detail = detail.or_else(|| self.hoisting(breakpoint?, focus));
+        let hoisting = breakpoint.and_then(|number| self.hoisting(number, focus));
+        let detail = detail.into_iter().chain(hoisting).reduce(|all, own| format!("{all}; {own}"));
         self.run.stop = Some(Stop { reason, breakpoint, detail, place });
         if let Some(number) = breakpoint {
             self.run.last_move = Some(Move::Hit(number));

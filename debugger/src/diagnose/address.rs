@@ -432,10 +432,10 @@ impl Inquiry<'_> {
             }),
             _ => {
                 let (pointer, offset) = self.nearest(address).filter(|_| address >= PAGE_BYTES)?;
-                let whole = offset.checked_rem(pointer.stride as i64) == Some(0)
+                let whole = offset.checked_rem(pointer.stride() as i64) == Some(0)
                     && !partial
                     && !self.has_unclear_origin(offset);
-                let element = whole.then(|| offset / pointer.stride as i64);
+                let element = whole.then(|| offset / pointer.stride() as i64);
                 Some(Nearest { name: pointer.name.clone(), offset, element })
             }
         });

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use warpdbg_agent::protocol::PROBING_CALLS;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::names;
+use warpdbg_dwarf::types::Type;
 
 /// After a kernel faults, every later call returns an error that ends in one of these.
 const KERNEL_FAULTS: [&str; 9] = [
@@ -75,7 +76,7 @@ impl Calls {
         self.allocated.iter().map(|(&address, (size, site))| PointerArgument {
             name: format!("the {size} bytes allocated at {}", site.location()),
             address,
-            stride: 0,
+            target: Type::void(),
         })
     }
 

@@ -170,7 +170,7 @@ impl Investigator<'_> {
             let nearest = bad.and_then(|bad| {
                 let region = nearest_region(&state, bad)?;
                 let pointer = pointers.iter().find(|own| own.address == region.address);
-                let stride = pointer.map(|own| own.stride as i64);
+                let stride = pointer.map(|own| own.stride() as i64);
                 let offset = offset_in(&region, bad);
                 let element = stride
                     .filter(|&stride| offset.checked_rem(stride) == Some(0))

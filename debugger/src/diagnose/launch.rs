@@ -7,6 +7,7 @@ use crate::inspect::{PointerArgument, Thread, pointer_arguments};
 use crate::report::{Buffer, Cause, Diagnosis, Explanation, Memory, Pointer, Scalar};
 use std::collections::HashMap;
 use warpdbg_agent::log::{Launch, StrayPointer};
+use warpdbg_dwarf::types::Type;
 use warpdbg_dwarf::{Space, host, names};
 
 const SHOWN_POINTERS: usize = 8;
@@ -52,7 +53,7 @@ pub(super) fn allocations(log: &Log) -> Vec<PointerArgument> {
     let landmarks = live.into_iter().take(MAX_LANDMARKS).map(|found| {
         let place = places.entry(found.stack).or_insert_with(|| log.caller(found.stack).location());
         let name = format!("the {} bytes allocated at {place}", found.size);
-        PointerArgument { name, address: found.address, stride: 0 }
+        PointerArgument { name, address: found.address, target: Type::void() }
     });
     landmarks.collect()
 }

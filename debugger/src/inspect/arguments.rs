@@ -2,6 +2,7 @@
 //! their offsets and sizes, the mangled name their types, and the host program their names.
 
 use super::describe::{Page, RAW_BYTE};
+use super::parts::part_at;
 use super::thread::Thread;
 use super::value::{Storage, Value};
 use crate::files;
@@ -167,34 +168,10 @@ pub(super) fn argument_at(
     address: u64,
     size: u64,
 ) -> Option<(String, Option<Arc<Type>>)> {
-    let offset = |value: &Value| match value.storage {
-        Storage::Memory(_, start) => address.checked_sub(start).filter(|&at| at < value.ty.size),
-        _ => None,
-    };
-    let (mut name, mut value) =
-        argument_values(thread).into_iter().find(|(_, own)| offset(own).is_some())?;
-    loop {
-        let at = offset(&value)?;
-        (name, value) = match &value.ty.kind {
-            Kind::Array { element, .. } if element.name == RAW_BYTE => {
-                return Some((format!("{name}.<byte {at}>"), None));
-            }
-            Kind::Array { element, .. } => {
-                let index = at.checked_div(element.size)?;
-                (format!("{name}[{index}]"), value.part(element.clone(), index * element.size))
-            }
-            Kind::Struct(members) => {
-                let member = members.iter().find(|own| offset(&value.member(own)).is_some())?;
-                let is_own = member.is_base || member.name.is_empty();
-                (
-                    if is_own { name } else { format!("{name}.{}", member.name) },
-                    value.member(member),
-                )
-            }
-            _ if at == 0 && size >= value.ty.size => return Some((name, Some(value.ty))),
-            _ => return Some((format!("{name}.<byte {at}>"), None)),
-        };
-    }
+    argument_values(thread).into_iter().find_map(|(name, value)| {
+        let Storage::Memory(_, start) = value.storage else { return None };
+        part_at(name, &value.ty, address.checked_sub(start)?, size)
+    })
 }
 
 /// The arguments as they were at launch.
@@ -210,8 +187,15 @@ pub(crate) fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
 pub(crate) struct PointerArgument {
     pub name: String,
     pub address: u64,
+    /// What it points to.
+    pub target: Arc<Type>,
+}
+
+impl PointerArgument {
     /// The size of what it points to, or 0.
-    pub stride: u64,
+    pub fn stride(&self) -> u64 {
+        self.target.size
+    }
 }
 
 /// Those that are not null.
@@ -237,7 +221,7 @@ pub(crate) fn pointer_arguments(thread: &Thread<'_>) -> Vec<PointerArgument> {
                 if let Some(target) = frame.follow(&value)
                     && let Storage::Memory(_, address @ 1..) = target.storage
                 {
-                    found.push(PointerArgument { name, address, stride: target.ty.size });
+                    found.push(PointerArgument { name, address, target: target.ty });
                 }
             }
         }

@@ -19,6 +19,7 @@ pub mod memory;
 mod number;
 mod numbers;
 mod origin;
+mod parts;
 mod path;
 mod printed;
 pub mod ranges;

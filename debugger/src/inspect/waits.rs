@@ -1,15 +1,22 @@
 //! What a thread waits for, and on which of the user's lines.
 
 use super::arguments::pointer_arguments;
+use super::number::decode;
+use super::parts::part_at;
 use super::value::Storage;
 use super::{Code, Thread, site_of};
 use crate::report::{Mbarrier, Polled, Scalar, Site, WaitKind, is_users};
+use std::sync::Arc;
 use warpdbg_dwarf::Space;
-use warpdbg_dwarf::bytes::{little_endian, sign_extend};
+use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::sass::{Poll, Wait};
+use warpdbg_dwarf::types::Type;
 
 /// Further behind a pointer, a place is not named by it.
 const POINTER_REACH: u64 = 1 << 24;
+
+/// From here on, the bits could also be those of an ordinary float.
+const LARGEST_UNTYPED: u64 = 1 << 23;
 
 #[derive(Clone)]
 pub(crate) struct Situation {
@@ -100,47 +107,68 @@ impl Thread<'_> {
     pub fn polled(&self, situation: &Situation) -> Option<Polled> {
         let ((space, address), (_, poll)) =
             (self.polled_address(situation)?, situation.poll.as_ref()?);
-        let size = poll.access.size.min(8);
-        let bits =
-            self.memory(space, address, size as usize).ok().map(|bytes| little_endian(&bytes));
+        let size = poll.access.size.min(8).into();
+        let (name, ty) =
+            self.part_at(space, address, size).unwrap_or((format!("{space}[{address:#x}]"), None));
+        let bytes = self.memory(space, address, size as usize).ok();
+        let (mbarrier, value) = if poll.is_mbarrier { (bytes, None) } else { (None, bytes) };
         Some(Polled {
-            name: self
-                .name_at(space, address, size.into())
-                .unwrap_or(format!("{space}[{address:#x}]")),
-            value: bits
-                .filter(|_| !poll.is_mbarrier)
-                .map(|own| Scalar::Signed(sign_extend(own, 8 * size).into())),
-            mbarrier: bits.filter(|_| poll.is_mbarrier).map(Mbarrier::from_bits),
+            name,
+            value: value.and_then(|bytes| polled_value(ty.as_deref(), &bytes)),
+            mbarrier: mbarrier.map(|bytes| Mbarrier::from_bits(little_endian(&bytes))),
         })
     }
 
     /// By a variable that holds it, or by the nearest argument that points before it.
-    fn name_at(&self, space: Space, address: u64, size: u64) -> Option<String> {
-        let indexed = |name: &str, offset: u64| format!("{name}[{}]", offset / size);
+    fn part_at(
+        &self,
+        space: Space,
+        address: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
         let declared = self.frames().find_map(|frame| {
             frame.source().variables.iter().chain(frame.globals()).find_map(|variable| {
-                let Storage::Memory(own, start) = frame.value_of(variable).storage else {
-                    return None;
-                };
+                let value = frame.value_of(variable);
+                let Storage::Memory(own, start) = value.storage else { return None };
                 let (own, start) = self.resolve(own, start);
-                let offset = address
-                    .checked_sub(start)
-                    .filter(|&at| own == space && at < variable.ty.size)?;
-                Some(if variable.ty.size == size {
-                    variable.name.clone()
-                } else {
-                    indexed(&variable.name, offset)
-                })
+                let offset = address.checked_sub(start).filter(|_| own == space)?;
+                part_at(variable.name.clone(), &value.ty, offset, size)
             })
         });
         declared.or_else(|| {
-            let all = pointer_arguments(self)
-                .into_iter()
-                .filter(|own| space == Space::Global && [0, size].contains(&own.stride));
-            let near =
-                all.filter_map(|own| Some((address.checked_sub(own.address)?, own.name))).min();
-            near.filter(|(offset, _)| *offset < POINTER_REACH)
-                .map(|(offset, name)| indexed(&name, offset))
+            let all = pointer_arguments(self).into_iter().filter(|_| space == Space::Global);
+            let near = all.filter(|own| own.address <= address).max_by_key(|own| own.address)?;
+            let offset = Some(address - near.address).filter(|&at| at < POINTER_REACH)?;
+            let Some(index) = offset.checked_div(near.stride()) else {
+                return Some((format!("byte {offset} of {}", near.name), None));
+            };
+            part_at(format!("{}[{index}]", near.name), &near.target, offset % near.stride(), size)
         })
+    }
+}
+
+/// Without a type, only a small count means one thing. Anything else is shown as its bits.
+fn polled_value(ty: Option<&Type>, bytes: &[u8]) -> Option<Scalar> {
+    if let Some(ty) = ty {
+        return decode(ty, bytes.get(..ty.size as usize)?);
+    }
+    let bits = little_endian(bytes);
+    let is_small = bits < LARGEST_UNTYPED.min(1 << (8 * bytes.len()).saturating_sub(1));
+    Some(if is_small { Scalar::Unsigned(bits.into()) } else { Scalar::Address(bits) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_polled_word_is_read_as_its_type() {
+        let (half, top) = (0.5_f32.to_le_bytes(), 0x8000_0001_u32.to_le_bytes());
+        assert_eq!(polled_value(Some(&Type::float()), &half), Some(Scalar::Single(0.5)));
+        let unsigned = Type::integer(4, false);
+        assert_eq!(polled_value(Some(&unsigned), &top), Some(Scalar::Unsigned(0x8000_0001)));
+        assert_eq!(polled_value(None, &half), Some(Scalar::Address(0x3f00_0000)));
+        assert_eq!(polled_value(None, &[0xff]), Some(Scalar::Address(0xff)));
+        assert_eq!(polled_value(None, &[7, 0, 0, 0]), Some(Scalar::Unsigned(7)));
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Words<'a> {
         let pointer =
             self.pointers.iter().find(|own| own.address == given.unwrap_or(region.bytes.start));
         let (name, start, stride) = match pointer.filter(|_| place.space == Space::Global) {
-            Some(own) => (own.name.clone(), own.address, own.stride),
+            Some(own) => (own.name.clone(), own.address, own.stride()),
             None if region.name.contains(' ') => {
                 (region.name.clone(), region.bytes.start, u64::MAX)
             }

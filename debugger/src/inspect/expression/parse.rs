@@ -42,16 +42,20 @@ pub(super) fn parse(text: &str) -> Result<Node> {
 /// Some casts are written as calls: `float(x)` and `__float_as_int(x)`.
 fn call(name: &str, mut arguments: Vec<Node>) -> Node {
     let named = |base: &str| TypeName { base: base.to_owned(), stars: 0, space: Space::Generic };
-    let bits_as = match name {
-        "__int_as_float" | "__uint_as_float" => Some("float"),
-        "__float_as_int" => Some("int"),
-        "__float_as_uint" => Some("unsigned int"),
-        "__longlong_as_double" => Some("double"),
-        "__double_as_longlong" => Some("long long"),
+    let from_and_to = match name {
+        "__int_as_float" => Some(("int", "float")),
+        "__uint_as_float" => Some(("unsigned int", "float")),
+        "__float_as_int" => Some(("float", "int")),
+        "__float_as_uint" => Some(("float", "unsigned int")),
+        "__longlong_as_double" => Some(("long long", "double")),
+        "__double_as_longlong" => Some(("double", "long long")),
         _ => None,
     };
-    match (bits_as, arguments.len()) {
-        (Some(ty), 1) => Node::BitCast(named(ty), arguments.remove(0).into()),
+    match (from_and_to, arguments.len()) {
+        // As in any call, the argument is first converted to the parameter's type.
+        (Some((from, to)), 1) => {
+            Node::BitCast(named(to), Node::Cast(named(from), arguments.remove(0).into()).into())
+        }
         (_, 1) if Type::builtin(name).is_some() => {
             Node::Cast(named(name), arguments.remove(0).into())
         }

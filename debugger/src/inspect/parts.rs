@@ -1,0 +1,66 @@
+//! Names the member or element of a value that some bytes belong to.
+
+use super::describe::RAW_BYTE;
+use std::sync::Arc;
+use warpdbg_dwarf::types::{Kind, Member, Type};
+
+/// The part that starts at `offset` and that `size` bytes cover, with its type. Other bytes are
+/// named by their offset, and have none. `None` outside the value.
+pub(super) fn part_at(
+    name: String,
+    ty: &Arc<Type>,
+    offset: u64,
+    size: u64,
+) -> Option<(String, Option<Arc<Type>>)> {
+    let (mut name, mut ty, mut at) = (name, ty.clone(), offset);
+    loop {
+        (name, ty, at) = match &ty.kind {
+            _ if at >= ty.size => return None,
+            Kind::Array { element, .. } if element.name != RAW_BYTE => {
+                let index = at.checked_div(element.size)?;
+                (format!("{name}[{index}]"), element.clone(), at % element.size)
+            }
+            Kind::Struct(members) => {
+                let holds =
+                    |own: &&Member| at.checked_sub(own.offset).is_some_and(|at| at < own.ty.size);
+                let member = members.iter().find(holds)?;
+                if member.bits.is_some() {
+                    break;
+                }
+                let is_own = member.is_base || member.name.is_empty();
+                let name = if is_own { name } else { format!("{name}.{}", member.name) };
+                (name, member.ty.clone(), at - member.offset)
+            }
+            _ if !ty.is_aggregate() && at == 0 && size >= ty.size => return Some((name, Some(ty))),
+            _ => break,
+        };
+    }
+    Some((format!("{name}.<byte {at}>"), None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_named_by_the_declared_type() {
+        let member = |name: &str, ty, offset| Member {
+            name: name.into(),
+            ty,
+            offset,
+            bits: None,
+            is_base: false,
+        };
+        let members = [member("sum", Type::double(), 0), member("ready", Type::float(), 8)];
+        let slot = Type::new("Slot", 16, Kind::Struct(members.into()));
+        let slots = Type::array_of(Type::array_of(slot, Some(3)), Some(2));
+        let part = |offset, size| {
+            part_at("slots".into(), &slots, offset, size)
+                .map(|(name, ty)| (name, ty.map(|ty| ty.name.clone())))
+        };
+        assert_eq!(part(4 * 16 + 8, 4), Some(("slots[1][1].ready".into(), Some("float".into()))));
+        assert_eq!(part(16 + 4, 4), Some(("slots[0][1].sum.<byte 4>".into(), None)));
+        assert_eq!(part(12, 4), None);
+        assert_eq!(part(6 * 16, 4), None);
+    }
+}
