@@ -4,7 +4,7 @@ use crate::cubin::Subroutine;
 use crate::lines::Row;
 use crate::memo::Memo;
 use crate::ptx::Body;
-use crate::regmap::RegisterMap;
+use crate::regmap::{RegisterMap, Residence};
 use crate::sass::Code;
 use crate::scopes::{Scopes, Variable};
 use crate::shared::Shared;
@@ -34,6 +34,7 @@ pub(crate) struct Definition {
 #[derive(Default)]
 pub(crate) struct Lookups {
     pub frames: Memo<u32, Arc<[SourceFrame]>>,
+    pub residences: Memo<String, Arc<[Residence]>>,
     unwind_rows: Memo<u32, Option<Arc<UnwindRow>>>,
 }
 

@@ -11,7 +11,7 @@ use crate::scopes::Variable;
 use crate::stale::Freshness;
 use crate::unwind::UnwindRow;
 use crate::verdict::{Judge, KnownWrites, Verdict};
-use crate::{Doubt, Parameter, Pc, SourceFrame};
+use crate::{Doubt, Parameter, Pc, Register, SourceFrame};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,13 +28,14 @@ pub struct Function {
     pub dynamic_shared_start: Option<u64>,
     pub(crate) analysis: Analysis,
     pub(crate) freshness: Memo<(usize, u32), Freshness>,
+    pub(crate) scratch: Memo<u32, Vec<Register>>,
     verdicts: Memo<(usize, u32), (Arc<Verdict>, Doubt)>,
     writes: KnownWrites,
 }
 
 impl Function {
     pub(crate) fn new(definition: Definition) -> Self {
-        let (freshness, verdicts, writes) = Default::default();
+        let (freshness, scratch, verdicts, writes) = Default::default();
         Self {
             name: definition.name.clone(),
             symbol: definition.symbol.clone(),
@@ -45,6 +46,7 @@ impl Function {
             dynamic_shared_start: definition.dynamic_shared_start,
             analysis: Analysis::new(definition),
             freshness,
+            scratch,
             verdicts,
             writes,
         }

@@ -1,20 +1,22 @@
 //! Which hardware places hold a PTX register at an instruction.
 //!
 //! The register map only proposes places; the machine code must bear each one out. The map lists
-//! spill slots that are never stored to, and it ends at a value's last use although a register
-//! usually keeps the value for longer.
+//! spill slots that are never stored to or that lie elsewhere, and it ends at a value's last use
+//! although a register usually keeps the value for longer.
 
 use crate::analysis::Analysis;
 use crate::ptx::{Phase, Virtual};
 use crate::regmap::Residence;
-use crate::sass::{Control, Instruction};
-use crate::{Place, Register, Saved};
-use std::collections::HashSet;
+use crate::sass::{Control, Instruction, Swap};
+use crate::{INSTRUCTION_BYTES, Place, Register, Saved};
+use std::collections::{HashMap, HashSet};
 
 /// One 32-bit word of one PTX register.
 pub(crate) struct Word<'a> {
     function: &'a Analysis,
     residences: Vec<Residence>,
+    /// Those of the register's other words.
+    siblings: Vec<Residence>,
     /// `None` if the code cannot be followed, and the map must be taken at its word.
     register: Option<Virtual>,
     /// How many of its low bytes matter.
@@ -29,6 +31,8 @@ enum Finding {
     Origin,
     /// Before it, the value would have to be in this place.
     Earlier(Place),
+    /// The same, before the exchange of registers that starts at this offset.
+    Swapped(u32, Place),
     Overwrites,
     /// It gives the register a new value, which has not reached this place.
     Outdates,
@@ -42,13 +46,35 @@ impl<'a> Word<'a> {
         size: u32,
         may_be_unset: bool,
     ) -> Self {
-        let residences =
-            function.register_map.residences(name).iter().filter(|found| found.word == word);
+        let (residences, siblings) =
+            function.residences(name).iter().partition(|found| found.word == word);
         let register = function
             .flow()
             .filter(|_| function.code.edges_known)
             .and_then(|flow| flow.body.register(name));
-        Self { function, residences: residences.copied().collect(), register, size, may_be_unset }
+        Self { function, residences, siblings, register, size, may_be_unset }.with_slots_as_stored()
+    }
+
+    /// The map can have a function's slots in another order than its code. A slot's range starts at
+    /// its store, though, and that has the true offset.
+    fn with_slots_as_stored(mut self) -> Self {
+        let moved = |own: &Residence| {
+            let store = self.function.code.at(own.start)?;
+            let stored = store.stored_slot_like(own.place)?;
+            let source = store.copied_into(stored, self.size)?;
+            // A parameter can be stored straight from a register that the map does not list.
+            let is_defined_here = self.phase_if_defining(own.start).is_some()
+                && self.siblings.iter().all(|other| other.start != own.start);
+            let is_ours = is_defined_here
+                || self.is_mapped(own.start, source)
+                || self.trace(own.start, source).is_ok();
+            is_ours.then_some((own.place, stored))
+        };
+        let moves = HashMap::<_, _>::from_iter(self.residences.iter().filter_map(moved));
+        for own in &mut self.residences {
+            own.place = moves.get(&own.place).copied().unwrap_or(own.place);
+        }
+        self
     }
 
     /// Best first: mapped registers, then spill slots, then registers that merely kept the value.
@@ -65,6 +91,11 @@ impl<'a> Word<'a> {
                 proposed.push((!is_mapped, place.is_slot(), *place));
             }
         }
+        // The map can go on naming the register from before an exchange.
+        let swapped = |own: &Residence| self.function.code.swap_at(own.start)?.partner(own.place);
+        let swapped =
+            self.residences.iter().filter_map(swapped).filter(|_| self.register.is_some());
+        proposed.extend(swapped.map(|place| (!self.is_mapped(offset, place), false, place)));
         proposed.sort_unstable();
         proposed.dedup();
         let can_follow = |place: Place| {
@@ -118,7 +149,10 @@ impl<'a> Word<'a> {
                     Finding::Earlier(source) if seen.insert((before, source)) => {
                         pending.push((before, source))
                     }
-                    Finding::Earlier(_) => {}
+                    Finding::Swapped(start, source) if seen.insert((start, source)) => {
+                        pending.push((start, source))
+                    }
+                    Finding::Earlier(_) | Finding::Swapped(..) => {}
                     Finding::Overwrites if self.may_be_unset && !self.is_set_by(before) => {}
                     Finding::Overwrites => return Err(Some(before)),
                     Finding::Outdates => return Err(None),
@@ -136,13 +170,18 @@ impl<'a> Word<'a> {
         (next, place): (u32, Place),
         claimed: bool,
     ) -> Finding {
+        if let Some(swap) =
+            self.function.code.swap_at(offset).filter(|own| own.partner(place).is_some())
+        {
+            return self.examine_swap(swap, offset, place);
+        }
         let (is_mapped, phase) = (self.is_mapped(next, place), self.phase_if_defining(offset));
         let is_known = instruction.written_registers().is_some();
         let starts_range =
             |residence: &Residence| residence.place == place && residence.start == offset;
-        // It writes the register's other half.
-        let leaves_alone =
-            instruction.is_permute() && instruction.copied_into(place, self.size) == Some(place);
+        // It writes the other half of the register, or of the slot's word.
+        let leaves_alone = instruction.stores_beside(place, self.size)
+            || instruction.is_permute() && instruction.copied_into(place, self.size) == Some(place);
         if instruction.may_write(place)
             && !leaves_alone
             && (is_known
@@ -151,9 +190,12 @@ impl<'a> Word<'a> {
                 || self.residences.iter().any(starts_range))
         {
             // A slot's range may start long before anything is stored to it.
-            let by_map = !place.is_slot()
-                && (self.residences.iter().any(starts_range) || (is_mapped && phase.is_some()));
+            let is_started = self.residences.iter().any(starts_range);
+            let by_map = !place.is_slot() && (is_started || (is_mapped && phase.is_some()));
+            let is_siblings =
+                !place.is_slot() && !is_started && self.siblings.iter().any(starts_range);
             return match instruction.copied_into(place, self.size) {
+                _ if is_siblings => Finding::Overwrites,
                 _ if by_map => Finding::Origin,
                 Some(source) if phase != Some(Phase::First) => Finding::Earlier(source),
                 _ if claimed && phase.is_some() => Finding::Origin,
@@ -171,6 +213,21 @@ impl<'a> Word<'a> {
                 Finding::Overwrites
             }
             _ => Finding::Earlier(place),
+        }
+    }
+
+    /// Unless the exchange is what defines the register, the map takes no notice of it.
+    fn examine_swap(&self, swap: Swap, offset: u32, place: Place) -> Finding {
+        let mut passed = (swap.start..=offset).step_by(INSTRUCTION_BYTES as usize);
+        let defines = passed.any(|at| self.phase_if_defining(at) == Some(Phase::First));
+        let is_result = |own: &Residence| own.place == place && own.start == swap.last_write(place);
+        match swap.source(offset, place) {
+            None => Finding::Overwrites,
+            Some(source) if !defines => Finding::Swapped(swap.start, source),
+            Some(source) if source != place && self.residences.iter().any(is_result) => {
+                Finding::Origin
+            }
+            Some(_) => Finding::Outdates,
         }
     }
 

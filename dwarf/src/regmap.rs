@@ -23,7 +23,14 @@ impl Residence {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct RegisterMap(HashMap<String, Vec<Residence>>);
+pub(crate) struct RegisterMap {
+    registers: HashMap<String, Vec<Residence>>,
+    /// Instructions of the routines that ptxas has put in for such statements as `div`.
+    pub in_routines: Vec<u32>,
+}
+
+/// A routine's arguments and result have its name in theirs.
+const ROUTINE_MARK: &str = "___cuda_";
 
 impl RegisterMap {
     /// Where each function's table starts in the section.
@@ -42,17 +49,23 @@ impl RegisterMap {
     pub fn parse(section: &[u8], start: usize) -> Self {
         let mut map = Self::default();
         read_table(&mut Cursor::at(section, start), |register, residence| {
-            map.0.entry(text(register)).or_default().push(residence);
+            let name = text(register);
+            map.in_routines.extend(name.contains(ROUTINE_MARK).then_some(residence.start));
+            map.registers.entry(name).or_default().push(residence);
         });
         map
     }
 
     pub fn residences(&self, register: &str) -> &[Residence] {
-        self.0.get(register).map_or(&[], Vec::as_slice)
+        self.registers.get(register).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place> + '_ {
+        self.registers.values().flatten().map(|own| own.place)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.registers.is_empty()
     }
 }
 

@@ -54,6 +54,7 @@ fn function(function: &Function, phase: u32) -> usize {
         function.unwind_row(offset);
         function.stack_assignment(offset, &(-64..-32));
         function.code.pending_barrier(offset);
+        function.is_relocated(offset);
         function.code.at(offset).unwrap().access();
         let plan = function.plan_step(Step::Over, &frames, offset);
         assert!(plan.stops.iter().all(|&stop| function.code.at(stop).is_some()));

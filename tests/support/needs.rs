@@ -112,3 +112,11 @@ pub fn build(name: &str, flags: &str) -> String {
     };
     slot.get_or_init(compile).clone()
 }
+
+/// The sm_90 cubins in the folder that `WARPDBG_CUBINS` names, for a trial on other people's code.
+pub fn other_cubins() -> impl Iterator<Item = String> {
+    let files = std::env::var_os("WARPDBG_CUBINS")
+        .into_iter()
+        .flat_map(|own| std::fs::read_dir(own).unwrap());
+    files.map(|own| own.unwrap().path().display().to_string())
+}

@@ -5,6 +5,7 @@ mod compilers;
 mod host;
 mod host_values;
 mod kernel;
+mod places;
 mod sass;
 mod states;
 #[path = "../support/mod.rs"]
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(host_values::trials());
     trials.extend(kernel::trials());
     trials.extend(sass::trials());
+    trials.extend(places::trials());
     trials.extend(states::trials());
     for case in CASES {
         let check = move |gdb: std::path::PathBuf| {

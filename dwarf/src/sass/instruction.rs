@@ -47,6 +47,8 @@ const ALWAYS: u64 = 7;
 const MOV: u64 = 0x002;
 const MOV_REGISTER: u64 = 0x202;
 const PRMT_IMMEDIATE: u64 = 0x816;
+const LOP3_REGISTER: u64 = 0x212;
+const CALL_RELATIVE: u64 = 0x944;
 const NOP: u64 = 0x118;
 const BRA: u64 = 0x147;
 pub(super) const LDG_256: u64 = 0x17e;
@@ -121,15 +123,10 @@ impl Instruction {
         }
         match self.operation() {
             BRA => {
-                let words = match self.sm {
-                    ..90 => sign_extend(self.field(34, 48), 48),
-                    _ => sign_extend(self.field(34, 48) << 8 | self.field(16, 8), 56),
-                };
-                let target = i64::from(offset) + i64::from(INSTRUCTION_BYTES) + words * 4;
                 // A branch can also test a second predicate, or the warp's convergence.
                 let tests_more = self.second_guard().is_some() || self.field(32, 2) != 0;
                 Control::Jump {
-                    target: u32::try_from(target).unwrap_or(u32::MAX),
+                    target: self.relative_target(offset),
                     conditional: self.guard().is_some() || tests_more || self.field(9, 3) != 4,
                 }
             }
@@ -141,6 +138,20 @@ impl Instruction {
             0x15c => Control::Trap,
             _ => Control::Next,
         }
+    }
+
+    fn relative_target(self, offset: u32) -> u32 {
+        let words = match self.sm {
+            ..90 => sign_extend(self.field(34, 48), 48),
+            _ => sign_extend(self.field(34, 48) << 8 | self.field(16, 8), 56),
+        };
+        u32::try_from(i64::from(offset) + i64::from(INSTRUCTION_BYTES) + words * 4)
+            .unwrap_or(u32::MAX)
+    }
+
+    /// For a call of a subroutine that lies within the function, its offset.
+    pub(crate) fn called_offset(self, offset: u32) -> Option<u32> {
+        (self.field(0, 12) == CALL_RELATIVE).then(|| self.relative_target(offset))
     }
 
     /// The bytes that a load or store moves.
@@ -251,6 +262,16 @@ impl Instruction {
         }
     }
 
+    /// For `a ^= b`, those two.
+    pub(super) fn xor_in_place(self) -> Option<[Place; 2]> {
+        let [to, a, b] = [16, 24, 32]
+            .map(|first| Place::Register(Register::General(self.field(first, 8) as u8)));
+        let is_xor = self.field(0, 12) == LOP3_REGISTER
+            && self.field(72, 8) == 0x3c
+            && self.guard().is_none();
+        (is_xor && a != b && (to == a || to == b)).then_some([to, if to == a { b } else { a }])
+    }
+
     /// It picks each byte of its result from two registers, which is how halves are moved.
     pub(crate) fn is_permute(self) -> bool {
         self.field(0, 12) == PRMT_IMMEDIATE && self.field(72, 3) == 0
@@ -269,6 +290,24 @@ impl Instruction {
         let source = Register::General(self.field(if low < 4 { 24 } else { 64 }, 8) as u8);
         let source = if low % 4 == 0 { Place::Register(source) } else { Place::UpperHalf(source) };
         (is_half && self.field(16, 8) == number.into()).then_some(source)
+    }
+
+    /// For a spill: the slot that lies within it as `slot` would within a store of the same size.
+    pub(crate) fn stored_slot_like(self, slot: Place) -> Option<Place> {
+        let (Place::Slot { base, offset }, (stored_base, bytes)) = (slot, self.slots(STL)?) else {
+            return None;
+        };
+        (stored_base == base)
+            .then_some(Place::Slot { base, offset: bytes.start + offset % self.transfer_size() })
+    }
+
+    /// Whether it is a spill that spares the first `size` bytes of a slot.
+    pub(crate) fn stores_beside(self, slot: Place, size: u32) -> bool {
+        let (Place::Slot { base, offset }, Some((stored_base, bytes))) = (slot, self.slots(STL))
+        else {
+            return false;
+        };
+        stored_base == base && (bytes.end <= offset || offset + size <= bytes.start)
     }
 
     /// The base register and bytes of a local load or store.

@@ -3,6 +3,7 @@
 
 mod access;
 mod instruction;
+mod operands;
 mod waits;
 
 use crate::ptx::{Body, Statement};
@@ -22,6 +23,34 @@ pub struct Code {
     jump_tables: HashMap<u32, Vec<u32>>,
     /// False if there is a jump whose target we cannot tell.
     pub edges_known: bool,
+}
+
+/// `a ^= b; b ^= a; a ^= b`, which the compiler uses when it has no register to spare.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Swap {
+    pub start: u32,
+    pub registers: [Place; 2],
+}
+
+impl Swap {
+    /// The other one, if `place` is one of its two.
+    pub fn partner(self, place: Place) -> Option<Place> {
+        Some(self.registers[1 - self.registers.iter().position(|&own| own == place)?])
+    }
+
+    /// The offset of the instruction that gives one of its registers its new value.
+    pub fn last_write(self, place: Place) -> u32 {
+        self.start + INSTRUCTION_BYTES * if place == self.registers[0] { 2 } else { 1 }
+    }
+
+    /// Where the value was at its start that `place` has after the instruction at `offset`.
+    pub fn source(self, offset: u32, place: Place) -> Option<Place> {
+        match (index(offset - self.start), place == self.registers[0]) {
+            (0, false) => Some(place),
+            (0 | 1, true) => None,
+            _ => self.partner(place),
+        }
+    }
 }
 
 impl Code {
@@ -127,7 +156,10 @@ impl Code {
     }
 
     /// The instructions that must have run just before this one, latest first.
-    fn straight_line_before(&self, offset: u32) -> impl Iterator<Item = (u32, Instruction)> + '_ {
+    pub(crate) fn straight_line_before(
+        &self,
+        offset: u32,
+    ) -> impl Iterator<Item = (u32, Instruction)> + '_ {
         let earlier = |&at: &u32| {
             at.checked_sub(INSTRUCTION_BYTES).filter(|before| self.predecessors(at) == [*before])
         };
@@ -146,6 +178,26 @@ impl Code {
         };
         let (at, instruction) = self.straight_line_before(offset).find(holds_up)?;
         (instruction.control(at) == Control::Barrier).then_some(at)
+    }
+
+    /// Whether it lies between `WARPSYNC.COLLECTIVE` and its end, where no branch may come.
+    pub fn is_in_collective(&self, offset: u32) -> bool {
+        const ENDCOLLECTIVE: u64 = 0x11b;
+        let mut before = self.straight_line_before(offset).map(|(_, own)| own);
+        before
+            .find(|own| own.opens_collective() || own.operation() == ENDCOLLECTIVE)
+            .is_some_and(Instruction::opens_collective)
+    }
+
+    /// The exchange of two registers by three XORs that an instruction is part of.
+    pub(crate) fn swap_at(&self, offset: u32) -> Option<Swap> {
+        self.at(offset)?.xor_in_place()?;
+        (0..3).find_map(|index| {
+            let start = offset.checked_sub(index * INSTRUCTION_BYTES)?;
+            let step = |index: u32| self.at(start + index * INSTRUCTION_BYTES)?.xor_in_place();
+            let [a, b] = step(0)?;
+            (step(1)? == [b, a] && step(2)? == [a, b]).then_some(Swap { start, registers: [a, b] })
+        })
     }
 
     /// The registers that `register` was copied from, and that still equal it at `offset`.
