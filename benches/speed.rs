@@ -2,7 +2,7 @@
 //!
 //! Stock cuda-gdb is driven over MI with its default settings, and warpdbg through the same calls
 //! that its screen makes. Name parts (`start`, `next`, `step`, `late`, `all`, `lazy`, `launch`,
-//! `pytorch`, `rerun`, `check`) to run only those.
+//! `pytorch`, `rerun`, `check`, `guards`) to run only those.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -255,6 +255,36 @@ fn late_block(program: &str, place: &str) -> String {
     )
 }
 
+/// Each is timed from the start of `warpdbg batch` to its end.
+fn guards(net: &str, place: &str) -> String {
+    let seconds = |program: &[&str], stop: String| {
+        let mut command = support::warpdbg();
+        command.env("WARPDBG_TRY_GUARDS", "1").args([
+            "batch",
+            "--timeout=60",
+            "-e",
+            &stop,
+            "-e",
+            "run",
+        ]);
+        finishes(command.args(program))
+    };
+    let (haystack, at) = (build("haystack.cu", DEBUG), |mark| line_of("haystack.cu", mark));
+    let start = seconds(&[net], format!("break {place}"));
+    let [last, nan, called] = [
+        seconds(&[net, "x", "16384"], format!("break {place} block 16383 thread 37")),
+        seconds(&[&haystack], format!("break haystack.cu:{} if isnan(w)", at("// stored"))),
+        seconds(
+            &[&haystack, "often"],
+            format!("break haystack.cu:{} if isnan(r)", at("// called")),
+        ),
+    ]
+    .map(|own| format!("{own:.2} s, or {:.1} starts", own / start));
+    format!(
+        "With guards, the last block takes {last}; the one NaN {nan}; and that in a called function {called}."
+    )
+}
+
 fn many_kernels() -> String {
     let (source, cubin) = (scratch().join("many.cu"), scratch().join("many.cubin"));
     let template = "template <int N> __global__ void kernel(float *out, int n) {
@@ -391,6 +421,7 @@ fn main() {
     notes.extend(wanted("launch").then(late_launch));
     notes.extend(wanted("rerun").then(reruns));
     notes.extend(wanted("check").then(checks));
+    notes.extend(wanted("guards").then(|| guards(&net, &place)));
     notes.extend(wanted("pytorch").then(pytorch_loop));
     println!();
     notes.iter().for_each(|note| println!("- {note}"));

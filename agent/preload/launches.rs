@@ -5,11 +5,11 @@ use crate::driver::{self, ask};
 use crate::hash::Map;
 use crate::log::{Kernel, Launch, Parameter, Record, RefusedLaunch, StrayPointer, Subject};
 use crate::memory::Region;
-use crate::protocol::{MAX_STOPS, STOPS_FILE};
+use crate::protocol::{GUARD_STOP, MAX_STOPS, STOPS_FILE};
 use crate::recorder::{self, Recorder};
 use crate::stack::{self, Depth};
 use crate::system::{self, SharedMap};
-use crate::{nans, process};
+use crate::{guards, nans, process};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,6 +35,13 @@ struct Tally {
     /// How often each word has been probed, by its offset.
     probes: Map<u32, u8>,
     reported: Vec<u32>,
+    /// The request for guards that it has last stopped for.
+    guard_stop: u64,
+}
+
+enum Stop {
+    Plain,
+    ForGuards,
 }
 
 pub struct Launches {
@@ -59,15 +66,30 @@ impl Launches {
         self.functions.clear();
     }
 
-    fn is_stop(&self, number: u64) -> bool {
+    fn stops(&self) -> impl Iterator<Item = u64> {
         // SAFETY: the map holds so many words, which the debugger writes.
-        let word = |map: &SharedMap, index| {
+        let word = |map: &SharedMap, index: usize| {
             unsafe { AtomicU64::from_ptr(map.start.cast::<u64>().add(index)) }
                 .load(Ordering::Relaxed)
         };
-        let words =
-            self.stops.iter().flat_map(|map| (0..MAX_STOPS).map(move |index| word(map, index)));
-        words.take_while(|&stop| stop != 0).any(|stop| stop == number)
+        let words = self
+            .stops
+            .iter()
+            .flat_map(move |map| (0..MAX_STOPS).map(move |index| word(map, index)));
+        words.take_while(|&stop| stop != 0)
+    }
+
+    fn stop_before(&mut self, launches: &[Launch]) -> Option<Stop> {
+        let guard_stop = self.stops().find(|stop| stop & GUARD_STOP != 0);
+        let mut is_stop =
+            launches.iter().any(|launch| self.stops().any(|own| own == launch.number));
+        let Some(wanted) = guard_stop else { return is_stop.then_some(Stop::Plain) };
+        for launch in launches {
+            is_stop |=
+                std::mem::replace(&mut self.tallies[launch.kernel as usize].guard_stop, wanted)
+                    != wanted;
+        }
+        is_stop.then_some(Stop::ForGuards)
     }
 }
 
@@ -232,7 +254,7 @@ impl Request {
         let mut launch = self.describe();
         let runs = !driver::is_capturing(stream);
         if runs {
-            log(launch.as_mut_slice(), stream);
+            log(launch.as_mut_slice(), stream, Some(self.function));
         }
         let code = call.checked_as(|_| self.refusal(launch.clone()?));
         launch.filter(|_| runs && code == 0 && nans::is_wanted()).and_then(|own| nans::scan(&own));
@@ -240,10 +262,11 @@ impl Request {
     }
 }
 
-/// They are logged before they are made, since a fault can stop the program at once.
-fn log(launches: &mut [Launch], stream: usize) {
+/// They are logged before they are made, since a fault can stop the program at once. `handle` is
+/// that of a kernel which may not be loaded yet.
+fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>) {
     let (context, mut odd_words) = (driver::context(), Vec::new());
-    let is_stop = recorder::with_stack(stack::capture(Depth::Quick), |recorder, stack| {
+    let stop = recorder::with_stack(stack::capture(Depth::Quick), |recorder, stack| {
         for launch in &mut *launches {
             let tally = &mut recorder.launches.tallies[launch.kernel as usize];
             tally.launches += 1;
@@ -256,14 +279,19 @@ fn log(launches: &mut [Launch], stream: usize) {
             }
             find_odd_words(recorder, launch, &mut odd_words);
         }
-        launches.iter().any(|launch| recorder.launches.is_stop(launch.number))
+        recorder.launches.stop_before(launches)
     });
     odd_words.into_iter().for_each(|(stray, region)| confirm(stray, region));
-    if is_stop == Some(true) && process::is_traced() {
-        // Earlier launches must be over: they could hit the breakpoint, or lose a fault at the stop.
-        ask!(c"cuCtxSynchronize");
-        warpdbg_before_launch();
+    let Some(stop) = stop.flatten().filter(|_| process::is_traced()) else { return };
+    // Earlier launches must be over: they could hit the breakpoint, or lose a fault at the stop.
+    let is_idle = ask!(c"cuCtxSynchronize").is_some();
+    if !is_idle || matches!(stop, Stop::Plain) {
+        return warpdbg_before_launch();
     }
+    if let Some((handle, known)) = handle.and_then(|own| Some((own, function(own)?))) {
+        guards::load_kernel(handle, known.is_kernel);
+    }
+    guards::offer(|| warpdbg_before_launch());
 }
 
 fn find_odd_words(
@@ -406,7 +434,7 @@ pub fn graph(call: &Call) -> u32 {
     let kernels =
         recorder::with(|recorder| recorder.launches.graphs.get(&call.arguments[0]).cloned());
     if let Some(mut kernels) = kernels.flatten().filter(|_| !driver::is_capturing(call.stream(1))) {
-        log(&mut kernels, call.stream(1));
+        log(&mut kernels, call.stream(1), None);
     }
     call.checked()
 }

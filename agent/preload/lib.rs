@@ -3,6 +3,7 @@
 mod calls;
 mod driver;
 mod fork;
+mod guards;
 mod hash;
 mod interpose;
 mod launches;

@@ -30,3 +30,38 @@ pub const SCAN_VARIABLE: &str = "WARPDBG_AGENT_SCAN";
 /// A file beside a log. Each line has five numbers: a kernel, its launch, a pointer's offset among
 /// the arguments, how far the first NaN lies behind that pointer, and how many there are.
 pub const NANS_EXTENSION: &str = "nans";
+
+/// Among the numbers of [`STOPS_FILE`], one with this bit asks for a stop before the next launch of
+/// each kernel, and again whenever its other bits change. With it, every stop offers to install guards.
+pub const GUARD_STOP: u64 = 1 << 63;
+
+/// The agent's memory for guards, which the GPU can read. The debugger writes it while the program
+/// is stopped.
+pub mod guards {
+    pub const AREA_SYMBOL: &str = "warpdbg_guard_area";
+    /// A word that is 1 during a stop at which guards can be installed.
+    pub const OFFER_OFFSET: usize = 0;
+    /// A word with the number of stores that the GPU is to make after that stop.
+    pub const COUNT_OFFSET: usize = 8;
+    /// 4 bytes for each guard.
+    pub const SWITCHES_OFFSET: usize = 16;
+    pub const MAX_GUARDS: usize = 256;
+    /// Each has an address, a word that is 1 if the store is conditional, the instruction that must
+    /// then be there, and the new one.
+    pub const STORES_OFFSET: usize = SWITCHES_OFFSET + 4 * MAX_GUARDS;
+    pub const STORE_BYTES: usize = 48;
+    /// Guards lie in this kernel, which is never launched. It has at least so many instructions.
+    pub const SPARE_KERNEL: &str = "warpdbg_guards";
+    pub const SPARE_INSTRUCTIONS: usize = 2048;
+    /// A patch comes with two spare instructions.
+    pub const MAX_STORES: usize = SPARE_INSTRUCTIONS * 3 / 2;
+
+    /// The spare kernel, and `warpdbg_store(stores, count)`. Only a kernel can write to code.
+    pub fn ptx() -> String {
+        let spare = "brkpt;\n".repeat(SPARE_INSTRUCTIONS);
+        format!(
+            "{}.visible .entry {SPARE_KERNEL}() {{\n{spare}ret;\n}}\n",
+            include_str!("store.ptx")
+        )
+    }
+}

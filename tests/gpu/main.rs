@@ -7,6 +7,7 @@ mod checks;
 mod control;
 mod dap;
 mod failures;
+mod guards;
 mod kernel;
 mod manual;
 mod programs;
@@ -73,6 +74,7 @@ fn main() -> std::process::ExitCode {
         agent::trials(),
         reruns::trials(),
         checks::trials(),
+        guards::trials(),
         trials![NEEDS; a_dap_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, a_release_kernel_has_its_shared_arrays, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())

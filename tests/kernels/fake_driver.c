@@ -1,6 +1,7 @@
 // Enough of libcuda.so.1 to test the agent without a GPU. A function's handle is its mangled name,
 // and each takes a pointer and an int.
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { INVALID = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
@@ -17,7 +18,7 @@ int cuGetErrorName(int code, const char **name) { return *name = code == ILLEGAL
 int cuPointerGetAttributes(unsigned count, int *which, unsigned **kind, size_t address) { return **kind = 0; }
 
 int cuDeviceGetAttribute(int *value, int which, int device) {
-  *value = which == 12 ? 65536 : which <= 7 ? 1024 : 0;
+  *value = which == 75 ? 9 : which == 12 ? 65536 : which <= 7 ? 1024 : 0;
   return 0;
 }
 
@@ -44,8 +45,20 @@ int cuMemcpyDtoH_v2(unsigned *to, size_t from, size_t size) {
   return 0;
 }
 
+int cuCtxGetId(void *context, long *id) { return *id = 1, 0; }
+int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) { return (size_t)start % 4096 ? INVALID : 0; }
+int cuMemHostGetDevicePointer_v2(void **address, void *start, unsigned flags) { return *address = start, 0; }
+int cuModuleLoadData(const char **module, const char *text) { return *module = text, 0; }
+int cuModuleGetFunction(const char **function, const char *module, const char *name) {
+  return *function = "ours", strstr(module, name) ? 0 : NOT_FOUND;
+}
+
 int cuLaunchKernel(const char *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                    unsigned depth, unsigned shared, void *stream, void **arguments, void **extra) {
+  if (!strcmp(function, "ours")) {
+    printf("%ld stores after %ld launches, the first to %ld\n", *(long *)arguments[1], fake_launches, **(long **)arguments[0]);
+    return 0;
+  }
   if (width > 512 || extra) return INVALID;
   __atomic_fetch_add(&fake_launches, 1, __ATOMIC_RELAXED);
   __atomic_fetch_add(&fake_sum, *(int *)arguments[1], __ATOMIC_RELAXED);

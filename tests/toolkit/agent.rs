@@ -1,7 +1,7 @@
 //! The agent, against a driver that only counts what it is given.
 
 use crate::support::dap_client::Client;
-use crate::support::needs::{Need, scratch};
+use crate::support::needs::{Need, scratch, tool};
 use crate::support::pty::eventually;
 use crate::support::{Run, batch, line_of, run, source, text, warpdbg};
 use serde_json::{Value, json};
@@ -11,7 +11,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 use tempfile::TempDir;
 use warpdbg_agent::log::Journal;
-use warpdbg_agent::protocol::{FOLDER_VARIABLE, LOG_EXTENSION};
+use warpdbg_agent::protocol::{
+    FOLDER_VARIABLE, GUARD_STOP, LOG_EXTENSION, MAX_STOPS, STOP_FUNCTION, STOPS_FILE, guards,
+};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cc")];
@@ -30,6 +32,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_childs_fault_is_no_all_clear,
         a_breakpoint_stops_in_a_child,
         a_breakpoint_waits_for_its_launch,
+        the_agent_stores_guards_before_a_kernels_first_launch,
+        a_condition_stays_with_the_host_where_no_guard_can_be_had,
         an_editor_waits_for_a_launch,
         a_child_that_outlives_its_parent_is_no_all_clear,
         a_folder_that_cannot_hold_the_agent_is_no_obstacle,
@@ -214,6 +218,46 @@ fn a_breakpoint_waits_for_its_launch() {
     assert_eq!(found.all("stopped").len(), 1);
     assert_says(&found.all("warning").into(), "launch 9000, and the last was number 5000");
     assert_says(&found.all("warning").into(), "can lose a fault");
+}
+
+fn the_agent_stores_guards_before_a_kernels_first_launch() {
+    let (folder, _) = with_agent(&[]);
+    let mut stops = [0; MAX_STOPS * 8];
+    stops[..8].copy_from_slice(&(GUARD_STOP | 1).to_le_bytes());
+    std::fs::write(folder.path().join(STOPS_FILE), stops).unwrap();
+    let word = |offset| format!("*(long *)((char *)&{} + {offset})", guards::AREA_SYMBOL);
+    let commands = [
+        format!("set environment LD_PRELOAD={}/agent.so", text(folder.path())),
+        format!("set environment {FOLDER_VARIABLE}={}", text(folder.path())),
+        "set breakpoint pending on".to_owned(),
+        format!("break {STOP_FUNCTION}"),
+        "run repeat 5".to_owned(),
+        "set language c".to_owned(),
+        format!("set var {} = 1 + {}", word(guards::COUNT_OFFSET), word(guards::OFFER_OFFSET)),
+        format!("set var {} = 77", word(guards::STORES_OFFSET)),
+        "continue".to_owned(),
+    ];
+    let mut gdb = Command::new(tool("cuda-gdb"));
+    gdb.args(["--nx", "-batch", &CLIENT]).args(commands.iter().flat_map(|own| ["-ex", own]));
+    let said = Run::of(&mut gdb).stdout;
+    assert!(
+        said.contains("2 stores after 0 launches, the first to 77\n5 launches, sum 15\n"),
+        "{said}"
+    );
+}
+
+fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
+    let stop = format!("break fake_client.c:{} if i == 3", line("cuMemFree_v2(scratch)"));
+    let commands =
+        [&stop, "run", "print fake_launches", "breakpoints", "continue"].map(|own| ["-e", own]);
+    let mut program = warpdbg();
+    program.env("WARPDBG_TRY_GUARDS", "1").args(["batch", "--json"]).args(commands.as_flattened());
+    let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
+    assert_eq!(
+        (found.all("stopped").len(), &found.one("print")["variable"]["value"]),
+        (1, &json!(3))
+    );
+    assert_says(&found.all("message").into(), "Breakpoint 1 has no guard");
 }
 
 fn an_editor_waits_for_a_launch() {

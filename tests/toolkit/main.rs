@@ -2,6 +2,7 @@
 
 mod agent;
 mod compilers;
+mod guards;
 mod host;
 mod host_values;
 mod kernel;
@@ -19,6 +20,7 @@ const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
     trials.extend(agent::trials());
+    trials.extend(guards::trials());
     trials.extend(host::trials());
     trials.extend(host_values::trials());
     trials.extend(kernel::trials());

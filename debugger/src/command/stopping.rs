@@ -97,7 +97,11 @@ pub(super) fn clear(text: &str) -> Result<Action> {
 
 pub(super) fn list(text: &str) -> Result<Action> {
     nothing(text)?;
-    reporting(|session| Ok(Report::Breakpoints { breakpoints: session.breakpoint_list() }))
+    action(|session| {
+        session.report(Report::Breakpoints { breakpoints: session.breakpoint_list() });
+        session.guard_notes().into_iter().for_each(|note| session.report(Report::message(note)));
+        Ok(())
+    })
 }
 
 pub(super) fn catch(text: &str) -> Result<Action> {

@@ -1,5 +1,6 @@
 //! The table of the user's breakpoints and traces.
 
+use super::guards::Guarding;
 use super::judge::Hit;
 use super::launches::LaunchWait;
 use super::state::StopEvent;
@@ -27,6 +28,7 @@ pub(super) struct Breakpoint {
     pub is_new: bool,
     /// Threads that it applies to stood there then.
     pub was_set_on_threads: bool,
+    pub guarding: Guarding,
 }
 
 impl Breakpoint {
@@ -82,6 +84,11 @@ impl Breakpoint {
                 let crowd = (others > 0 && self.request.condition.is_some()).then(|| {
                     format!("the condition also holds in {}", plural(others, "other thread"))
                 });
+                let rest = (hit.unjudged > 0).then(|| {
+                    format!("it was not judged in {} there", plural(hit.unjudged, "further thread"))
+                });
+                let crowd =
+                    crowd.into_iter().chain(rest).reduce(|crowd, rest| format!("{crowd}; {rest}"));
                 let company = (hit.other_blocks > 0).then(|| {
                     format!(
                         "it is also hit in {}, which will move on too",
@@ -178,6 +185,7 @@ impl Breakpoints {
             selected: false,
             is_new: true,
             was_set_on_threads: false,
+            guarding: Guarding::default(),
         });
         self.last_number
     }
@@ -232,11 +240,15 @@ impl Breakpoints {
 
     /// For as long as another process is debugged.
     pub(super) fn take_ids(&mut self) -> BreakpointIds {
+        self.iter_mut().for_each(|found| found.guarding.retire());
         self.iter_mut().filter_map(|found| Some((found.number, found.id.take()?))).collect()
     }
 
     pub(super) fn restore_ids(&mut self, ids: &BreakpointIds) {
-        self.iter_mut().for_each(|found| found.id = ids.get(&found.number).copied());
+        for found in self.iter_mut() {
+            found.id = ids.get(&found.number).copied();
+            found.guarding.retire();
+        }
     }
 
     /// For a new run, in a process that has none of them.
@@ -245,7 +257,7 @@ impl Breakpoints {
             breakpoint.launch = breakpoint.launch.take().map(|wait| LaunchWait::new(wait.number));
             breakpoint.enabled |=
                 breakpoint.request.limit.is_some_and(|limit| breakpoint.hits >= limit);
-            (breakpoint.id, breakpoint.hits) = (None, 0);
+            (breakpoint.id, breakpoint.hits, breakpoint.guarding) = Default::default();
             (breakpoint.reached, breakpoint.selected) = (false, false);
         }
     }

@@ -1,7 +1,7 @@
 //! Evaluates a breakpoint's condition and traced values, in the threads that have arrived at it.
 
 use super::BreakRequest;
-use crate::coordinates::ThreadId;
+use crate::coordinates::{ThreadId, WARP_SIZE};
 use crate::inspect::Thread;
 use crate::report::{Site, Variable};
 use crate::target::Lane;
@@ -17,9 +17,18 @@ pub(super) struct Hit {
     pub values: Vec<Variable>,
     /// How many have threads there that are not judged, since one stop stands for all.
     pub other_blocks: u64,
+    /// How many threads there are not judged, since this one was found first.
+    pub unjudged: u64,
 }
 
+/// With more threads than a block has, a breakpoint that stops does not count all that it holds in.
+const BATCH: usize = 1024;
+
 impl Hit {
+    fn is_certain(&self) -> bool {
+        self.problem.is_none()
+    }
+
     pub fn warp(&self) -> Option<ThreadId> {
         if let Focus::Gpu(id) = self.focus { Some(id.with_lane(0)) } else { None }
     }
@@ -54,15 +63,26 @@ impl<'a> Judge<'a> {
             other_blocks = blocks.len().saturating_sub(1) as u64;
             lanes.truncate(1);
         }
-        let extent = || session.extent_for(&lanes, |thread| drop(self.thread(thread)));
-        session.reading_many(&lanes, extent, |machine| {
-            let judge = |lane: &Lane| self.thread(&session.thread_on(machine, *lane));
-            let mut hits: Vec<_> =
-                lanes.iter().filter_map(judge).map(|hit| Hit { other_blocks, ..hit }).collect();
-            // A thread in which the condition surely holds is the better one to stop at.
-            hits.sort_by_key(|hit| hit.problem.is_some());
-            Ok(hits)
-        })
+        let stops_at_first = request.stops() && request.ignore == 0 && lanes.len() > BATCH;
+        let mut hits = Vec::new();
+        // One warp is read without the dump that all would need.
+        let (first, rest) = lanes.split_at(if stops_at_first { WARP_SIZE as usize } else { 0 });
+        let mut unjudged = lanes.len();
+        for lanes in [first, rest].into_iter().filter(|own| !own.is_empty()) {
+            if hits.iter().any(Hit::is_certain) {
+                break;
+            }
+            let extent = || session.extent_for(lanes, |thread| drop(self.thread(thread)));
+            unjudged -= session.reading_many(lanes, extent, |machine| {
+                let judge = |lane: &Lane| self.thread(&session.thread_on(machine, *lane));
+                Ok(judge_in_batches(lanes, stops_at_first, judge, &mut hits))
+            })?;
+        }
+        hits.iter_mut()
+            .for_each(|hit| (hit.other_blocks, hit.unjudged) = (other_blocks, unjudged as u64));
+        // A thread in which the condition surely holds is the better one to stop at.
+        hits.sort_by_key(|hit| !hit.is_certain());
+        Ok(hits)
     }
 
     pub fn host(&self, scope: HostScope, site: Site) -> Option<Hit> {
@@ -107,6 +127,61 @@ impl<'a> Judge<'a> {
             Err(error) => Some(format!("the condition cannot be decided: {error}")),
         };
         let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
-        Some(Hit { focus, problem, site, values: values.unwrap_or_default(), other_blocks: 0 })
+        Some(Hit {
+            focus,
+            problem,
+            site,
+            values: values.unwrap_or_default(),
+            other_blocks: 0,
+            unjudged: 0,
+        })
+    }
+}
+
+/// Adds their hits, and gives how many it has judged.
+fn judge_in_batches<T>(
+    lanes: &[T],
+    stops_at_first: bool,
+    judge: impl Fn(&T) -> Option<Hit>,
+    hits: &mut Vec<Hit>,
+) -> usize {
+    let mut judged = 0;
+    for batch in lanes.chunks(BATCH) {
+        let known = hits.len();
+        hits.extend(batch.iter().filter_map(&judge));
+        judged += batch.len();
+        if stops_at_first && hits[known..].iter().any(Hit::is_certain) {
+            break;
+        }
+    }
+    judged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_certain_hit_ends_the_search() {
+        let judge = |rank: &u32| {
+            let problem = (*rank == 5).then(String::new);
+            let (site, values, other_blocks, unjudged) = Default::default();
+            [5, 1500, 4000].contains(rank).then_some(Hit {
+                focus: Focus::Host(*rank),
+                problem,
+                site,
+                values,
+                other_blocks,
+                unjudged,
+            })
+        };
+        let counts = |stops_at_first| {
+            let mut hits = Vec::new();
+            (
+                judge_in_batches(&Vec::from_iter(0..5000), stops_at_first, judge, &mut hits),
+                hits.len(),
+            )
+        };
+        assert_eq!([counts(true), counts(false)], [(2048, 2), (5000, 3)]);
     }
 }

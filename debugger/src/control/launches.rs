@@ -129,6 +129,7 @@ impl Session {
         let has_agent = self.backend.agent().is_some();
         numbers
             .extend((self.is_watching_setup() || has_agent && self.awaits_symbols()).then_some(1));
+        numbers.extend(self.guard_stop());
         let live = self.backend.live_mut().filter(|live| !live.gdb.is_lost());
         live.map_or(Ok(()), |live| live.stop_before_launches(&numbers))
     }

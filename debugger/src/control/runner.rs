@@ -154,6 +154,7 @@ impl<'a> Runner<'a> {
                 converged,
                 can_step_lines: by_lines.is_some(),
                 prepared: by_lines.is_some_and(|(native, start)| native.is_prepared(start)),
+                would_stray: by_lines.is_some_and(|(native, start)| native.would_stray(start)),
                 on_trace: session.breakpoints.is_traced(process, thread.lane.pc),
             };
             let (motion, temporary) = match stepper.tactic(&thread, warp) {
@@ -200,6 +201,7 @@ impl<'a> Runner<'a> {
     fn resume(&mut self, motion: Motion, temporary: &[Pc]) -> Result<Halt> {
         let session = &mut *self.session;
         session.state_changed();
+        session.name_wanted_guards();
         let process = session.backend.process().ok_or(WrongState::NotRunning)?;
         let (counted, deadline) = (&session.breakpoints.counted(motion), session.options.deadline);
         let halt = process.resume(&Resume { motion, temporary, counted, deadline });
@@ -245,6 +247,7 @@ impl<'a> Runner<'a> {
             session.before_launch()?;
             session.count_launches()?;
             session.sync_breakpoints()?;
+            session.install_guards()?;
         }
         if let Some(failure) = session.failed_call(halt)? {
             return stop(StopReason::ApiError, Some(failure));

@@ -111,8 +111,10 @@ impl Session {
     ) -> Result<()> {
         let request = BreakRequest { condition, ..self.breakpoints.get(number)?.request.clone() };
         self.check_request(&request)?;
-        self.breakpoints.get_mut(number)?.request = request;
-        Ok(())
+        let breakpoint = self.breakpoints.get_mut(number)?;
+        breakpoint.request = request;
+        breakpoint.guarding.retire();
+        self.sync_launch_stops()
     }
 
     pub fn catch_api_errors(&mut self, on: bool) -> Result<()> {

@@ -25,6 +25,8 @@ pub(super) struct WarpState {
     pub prepared: bool,
     /// It stands on a trace. cuda-gdb takes that out to step, and other warps would run through.
     pub on_trace: bool,
+    /// Its function has a guard, so the process can only step it by instructions.
+    pub would_stray: bool,
 }
 
 pub(super) enum Tactic {
@@ -126,6 +128,7 @@ impl Stepper {
             _ if !plan.exits.is_empty() => None,
             // Stepping through a split is slow enough without waiting for a disassembly first.
             _ if !warp.prepared && (!warp.converged || plan.stops.len() > 1) => None,
+            _ if warp.would_stray => plan.calls.is_empty().then_some(Motion::Instruction),
             _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
             _ if enters || goes_deeper => None,
             _ => Some(Motion::Next),

@@ -2,7 +2,6 @@
 
 use super::breakpoints::Breakpoint;
 use super::{BreakRequest, Location, recorded};
-use crate::coordinates::{Dim3, Grid};
 use crate::inspect::ranges::modules_in;
 use crate::inspect::site_of;
 use crate::report::{Report, Site, is_users};
@@ -75,23 +74,12 @@ impl Session {
         {
             return Err(Error::no_such("code of this kernel at", &request.location));
         }
-        let one = Dim3([1; 3]);
-        let thread = Grid { device: 0, id: 0, blocks: one, threads: one }
-            .thread(Dim3::default(), Dim3::default());
         for expression in request.condition.iter().chain(request.traced()) {
             let mut outcomes = Vec::new();
             for image in self.known_modules().0 {
-                let blank = Snapshot::blank(thread, Modules(vec![image.clone()]));
                 for (function, offset) in request.location.resolve(&image.module, &self.sources) {
-                    let pc = function.pc(offset);
-                    let lane = Lane {
-                        thread,
-                        pc,
-                        active: true,
-                        halted: true,
-                        in_driver: false,
-                        exception: None,
-                    };
+                    let lane = Lane::imagined_at(function.pc(offset));
+                    let blank = Snapshot::blank(lane.thread, Modules(vec![image.clone()]));
                     let thread = self.thread_on(&blank, lane);
                     outcomes.extend(
                         thread.frames().next().map(|frame| frame.value(expression).map(drop)),
@@ -174,6 +162,9 @@ impl Session {
         match (breakpoint.reached, breakpoint.selected, &request.condition) {
             (_, true, Some(condition)) => {
                 return format!("{} was never true there", condition.text);
+            }
+            _ if breakpoint.guarding.has_filtered => {
+                return "no thread came there, or none that it applies to".to_owned();
             }
             (true, ..) => return format!("threads came there, but none in {}", request.selection),
             _ => {}

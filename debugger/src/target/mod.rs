@@ -3,6 +3,7 @@
 mod backend;
 pub(crate) mod capture;
 pub(crate) mod cpu;
+pub(crate) mod detours;
 pub mod dump;
 mod exception;
 pub(crate) mod gdb;
@@ -142,6 +143,13 @@ pub struct Lane {
 }
 
 impl Lane {
+    /// The only thread of a launch, for questions that depend on its place alone.
+    pub(crate) fn imagined_at(pc: Pc) -> Self {
+        let (one, first) = (Dim3([1; 3]), Dim3::default());
+        let thread = Grid { device: 0, id: 0, blocks: one, threads: one }.thread(first, first);
+        Self { thread, pc, active: true, halted: true, in_driver: false, exception: None }
+    }
+
     /// A failed assertion is raised from inside the driver, though no flag says so.
     pub fn is_in_driver(&self) -> bool {
         self.in_driver || self.exception == Some(Exception::Assert)

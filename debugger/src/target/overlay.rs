@@ -20,11 +20,13 @@ impl Machine for Overlay<'_> {
     }
 
     fn warps(&self, block: Option<Dim3>) -> Result<Vec<Warp>> {
-        self.dump.warps(block)
+        let warps = self.dump.warps(block)?.into_iter();
+        Ok(warps.map(|warp| Warp { pc: self.live.origin(warp.pc), ..warp }).collect())
     }
 
     fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>> {
-        self.dump.lanes(thread)
+        let lanes = self.dump.lanes(thread)?.into_iter();
+        Ok(lanes.map(|lane| Lane { pc: self.live.origin(lane.pc), ..lane }).collect())
     }
 
     fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>> {

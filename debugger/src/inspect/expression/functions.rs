@@ -12,6 +12,8 @@ use warpdbg_dwarf::types::Type;
 pub(super) struct Function {
     /// That of the result.
     pub ty: Arc<Type>,
+    /// Without `std::`.
+    pub name: String,
     body: Body,
 }
 
@@ -118,7 +120,7 @@ impl Function {
                 ));
             }
         };
-        Ok(Self { ty, body })
+        Ok(Self { ty, name: name.to_owned(), body })
     }
 
     pub fn apply(&self, arguments: &[Operand]) -> Operand {

@@ -4,7 +4,7 @@ use super::mappings::Mapping;
 use super::memory::{MemoryCache, Pages};
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::target::{Lane, Read, Registers, ThreadState, Windows};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_dwarf::Pc;
@@ -23,6 +23,8 @@ pub(super) struct Cache {
     pub memory: MemoryCache,
     /// Where a breakpoint or step stopped the GPU.
     pub halt_pc: Option<Pc>,
+    /// The threads that have been listed, and that are on their way through a guard.
+    pub in_guard: HashSet<ThreadId>,
 }
 
 /// What stays the same for as long as a grid runs.

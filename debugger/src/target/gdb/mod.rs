@@ -6,6 +6,7 @@ mod cache;
 mod cubins;
 mod execution;
 mod focus;
+mod guards;
 pub(crate) mod host;
 mod mappings;
 mod memory;
@@ -103,6 +104,7 @@ pub(crate) struct Gdb {
     bindings: RefCell<HashMap<BreakpointId, Binding>>,
     companions: RefCell<Vec<breakpoints::Companion>>,
     visits: arrivals::Visits,
+    guards: guards::Guards,
     /// The functions that cuda-gdb has disassembled, by their address.
     disassembled: RefCell<HashSet<Pc>>,
     /// The program's process, while there is one.
@@ -189,6 +191,7 @@ impl Gdb {
             bindings: RefCell::default(),
             companions: RefCell::default(),
             visits: arrivals::Visits::default(),
+            guards: guards::Guards::default(),
             disassembled: RefCell::default(),
             pid: Cell::new(None),
             last_pid: Cell::new(None),

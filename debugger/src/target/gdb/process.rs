@@ -23,6 +23,7 @@ impl Process for Gdb {
     fn select(&self, thread: ThreadId, motion: Motion) -> Result<()> {
         // The whole GPU is resumed from the host, so a switch of focus would be wasted.
         if motion != Motion::ContinueStep {
+            self.switch_guards(motion, &[])?;
             self.switch_focus(thread)?;
             self.visits.forget_warp(thread);
         }
@@ -32,8 +33,11 @@ impl Process for Gdb {
     fn resume(&self, request: &Resume<'_>) -> Result<Halt> {
         let mut addresses = self.visits.successors(self, request.counted);
         addresses.extend(request.temporary);
-        let temporary = self.insert_at(&Vec::from_iter(addresses))?;
+        let addresses = Vec::from_iter(addresses);
+        self.switch_guards(request.motion, &addresses)?;
+        let temporary = self.insert_at(&addresses)?;
         let halt = self.execute(request.motion, request.deadline);
+        let halt = halt.and_then(|halt| self.leave_guard(halt, request.deadline));
         self.delete_breakpoints(&temporary)?;
         halt
     }
@@ -64,7 +68,10 @@ impl Process for Gdb {
     }
 
     fn arrivals(&self, query: &ArrivalQuery<'_>) -> Result<Vec<Lane>> {
-        self.visits.arrivals(self, query)
+        // A thread in a guard comes to the breakpoint by itself, if it is wanted there.
+        let is_in_launch =
+            |lane: &Lane| !self.is_in_guard(lane.thread) && (query.is_in_launch)(lane);
+        self.visits.arrivals(self, &ArrivalQuery { is_in_launch: &is_in_launch, ..*query })
     }
 
     fn acknowledge_arrivals(&self, breakpoint: u32, lanes: &[Lane]) {
@@ -98,6 +105,10 @@ impl Process for Gdb {
 impl LineStepper for Gdb {
     fn is_prepared(&self, function: Pc) -> bool {
         self.disassembled.borrow().contains(&function)
+    }
+
+    fn would_stray(&self, function: Pc) -> bool {
+        self.has_guard_in(function)
     }
 
     fn prepare(&self, thread: ThreadId, function: Pc) {

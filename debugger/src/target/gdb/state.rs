@@ -156,7 +156,11 @@ impl Machine for Gdb {
                 (row.number("active_lanes_mask")? as u32, Pc(row.number("active_physical_pc")?));
             let valid = active | row.number("divergent_lanes_mask")? as u32;
             let first = self.thread_in(row).filter(|_| valid != 0)?.with_lane(0);
-            Some(Warp { first, valid, active, pc, halted: halt_pc == Some(pc) })
+            let warp = Warp { first, valid, active, pc, halted: halt_pc == Some(pc) };
+            Some(Warp {
+                pc: self.place_of(warp.active_lanes().map(|lane| lane.thread), pc),
+                ..warp
+            })
         };
         let mut warps: Vec<_> = answer.fields.rows().filter_map(warp).collect();
         warps.sort_by_key(|warp| warp.first.order());
@@ -180,9 +184,10 @@ impl Machine for Gdb {
         let halt_pc = self.cache.borrow().halt_pc;
         let lane = |row: &Value| {
             let pc = Pc(row.number("physical_pc")?);
+            let thread = thread.with_lane(row.number("lane")? as u32);
             Some(Lane {
-                thread: thread.with_lane(row.number("lane")? as u32),
-                pc,
+                thread,
+                pc: self.place_of([thread].into_iter(), pc),
                 active: row.text("state")? == "active",
                 halted: halt_pc == Some(pc),
                 in_driver: false,
@@ -245,7 +250,7 @@ impl Machine for Gdb {
 
     fn error_pc(&self, thread: ThreadId) -> Option<Pc> {
         let answers = self.ask_as(thread, vec![evaluate("(unsigned long long)$errorpc")])?;
-        answers[0].fields.number("value").filter(|&pc| pc != 0).map(Pc)
+        answers[0].fields.number("value").filter(|&pc| pc != 0).map(|pc| self.origin(Pc(pc)))
     }
 
     /// cuda-gdb tells it along with any thread in focus.

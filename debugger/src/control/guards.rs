@@ -1,0 +1,141 @@
+//! Keeps the guards in step with the breakpoints. They are installed at the agent's stop before a
+//! launch, so a breakpoint that is set or changed during a kernel is the host's until the next.
+
+use super::breakpoints::Breakpoint;
+use super::guard_plan::{Shortfall, plan};
+use super::{BreakRequest, Location};
+use crate::target::Machine;
+use crate::target::detours::GuardId;
+use crate::target::gdb::Gdb;
+use crate::{Result, Session};
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use warpdbg_agent::protocol::GUARD_STOP;
+use warpdbg_dwarf::Pc;
+
+/// Guards are on by default only on an architecture where their tests have passed, and there is none.
+const TRIAL_VARIABLE: &str = "WARPDBG_TRY_GUARDS";
+
+/// What has been done at each of a breakpoint's addresses in one process.
+#[derive(Default)]
+pub(super) struct Guarding {
+    sites: BTreeMap<Pc, Site>,
+    /// How often they have been retired.
+    revision: u32,
+    /// In this run, threads may have passed it unseen.
+    pub has_filtered: bool,
+}
+
+struct Site {
+    guard: Option<GuardId>,
+    shortfall: Option<Shortfall>,
+}
+
+impl Guarding {
+    /// Its guards are no longer for this condition, or not in this process.
+    pub fn retire(&mut self) {
+        self.sites.clear();
+        self.revision += 1;
+    }
+}
+
+impl BreakRequest {
+    fn is_selective(&self) -> bool {
+        self.condition.is_some() || !self.selection.is_everything()
+    }
+}
+
+impl Session {
+    fn tries_guards(&self) -> bool {
+        self.backend.agent().is_some()
+            && std::env::var_os(TRIAL_VARIABLE).is_some_and(|own| !own.is_empty())
+    }
+
+    /// It would stop in the kernel that installs them.
+    fn stops_at_launches(&self) -> bool {
+        self.breakpoints.enabled().any(|own| own.request.location == Location::Launch)
+    }
+
+    /// For the agent's list of stops. It changes whenever a breakpoint needs new guards.
+    pub(super) fn guard_stop(&self) -> Option<u64> {
+        let mut wanting =
+            self.breakpoints.enabled().filter(|own| own.request.is_selective()).peekable();
+        wanting.peek().filter(|_| self.tries_guards() && !self.stops_at_launches())?;
+        let mut hasher = DefaultHasher::new();
+        wanting.for_each(|own| (own.number, own.guarding.revision).hash(&mut hasher));
+        Some(hasher.finish() | GUARD_STOP)
+    }
+
+    /// At the agent's stop before a launch.
+    pub(super) fn install_guards(&mut self) -> Result<()> {
+        let Some(gdb) = self.backend.gdb().filter(|_| self.guard_stop().is_some()) else {
+            return Ok(());
+        };
+        if !gdb.accept_guard_offer()? {
+            return Ok(());
+        }
+        let mut made = Vec::new();
+        for breakpoint in self.breakpoints.enabled().filter(|own| own.request.is_selective()) {
+            let mut addresses = breakpoint.binding(Some(gdb)).addresses;
+            addresses.retain(|pc| !breakpoint.guarding.sites.contains_key(pc));
+            made.extend(addresses.into_iter().filter_map(|pc| {
+                Some((breakpoint.number, pc, self.guard(gdb, &breakpoint.request, pc)?))
+            }));
+        }
+        gdb.send_guards()?;
+        for (number, pc, site) in made {
+            let guarding = &mut self.breakpoints.get_mut(number)?.guarding;
+            guarding.has_filtered |= site.guard.is_some();
+            guarding.sites.insert(pc, site);
+        }
+        Ok(())
+    }
+
+    /// `None` in host code.
+    fn guard(&self, gdb: &Gdb, request: &BreakRequest, pc: Pc) -> Option<Site> {
+        let (image, room) = (gdb.image_at(pc)?, gdb.guard_room()?);
+        let planned = plan(&image, pc, request, room, Some(&self.caches.argument_names));
+        let installed = planned.and_then(|(detour, shortfall)| {
+            if gdb.breakpoints_at(pc) > 1
+                || detour.patches.iter().any(|own| gdb.breakpoints_at(own.at) > 0)
+            {
+                return Err(Shortfall::Neighbour);
+            }
+            Ok(Site { guard: Some(gdb.add_guard(detour).ok_or(Shortfall::Full)?), shortfall })
+        });
+        Some(installed.unwrap_or_else(|why| Site { guard: None, shortfall: Some(why) }))
+    }
+
+    /// Before each motion.
+    pub(super) fn name_wanted_guards(&self) {
+        let Some(gdb) = self.backend.gdb() else { return };
+        let mut wanted = Vec::new();
+        for breakpoint in self.breakpoints.enabled().filter(|own| !own.guarding.sites.is_empty()) {
+            // Where it is not inserted now, its guard could hide another breakpoint.
+            let addresses = breakpoint.binding(Some(gdb)).addresses;
+            wanted
+                .extend(addresses.iter().filter_map(|pc| breakpoint.guarding.sites.get(pc)?.guard));
+        }
+        gdb.want_guards(wanted);
+    }
+
+    /// For each breakpoint that could have guards, where its threads are judged.
+    pub(crate) fn guard_notes(&self) -> Vec<String> {
+        let wanting = self
+            .breakpoints
+            .enabled()
+            .filter(|own| own.request.is_selective() && self.tries_guards());
+        wanting.map(|own| format!("Breakpoint {} {}.", own.number, self.guard_note(own))).collect()
+    }
+
+    fn guard_note(&self, breakpoint: &Breakpoint) -> String {
+        let sites = || breakpoint.guarding.sites.values();
+        match (sites().any(|own| own.guard.is_some()), sites().find_map(|own| own.shortfall.as_ref())) {
+            (true, None) => "runs on the GPU".to_owned(),
+            (true, Some(why)) => format!("runs on the GPU in part: {why}"),
+            (false, Some(why)) => format!("runs on the host: {why}"),
+            (false, None) if self.stops_at_launches() => "runs on the host, because of `break launch`".to_owned(),
+            (false, None) => "has no guard yet: one is installed before a launch, in a program with one context on an sm_90 GPU".to_owned(),
+        }
+    }
+}

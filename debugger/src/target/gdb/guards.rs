@@ -1,0 +1,146 @@
+//! Installs guards through the agent, switches them, and keeps them out of sight.
+
+use super::Gdb;
+use super::state::evaluate;
+use crate::Result;
+use crate::coordinates::ThreadId;
+use crate::target::detours::{Detours, GuardId, Room};
+use crate::target::{Halt, HaltReason, Motion};
+use std::cell::RefCell;
+use std::time::Instant;
+use warpdbg_agent::protocol::guards::*;
+use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc};
+use warpdbg_guard::Detour;
+
+#[derive(Default)]
+pub(super) struct Guards {
+    detours: RefCell<Option<Detours>>,
+    /// Those whose breakpoints are still as they were compiled.
+    wanted: RefCell<Vec<GuardId>>,
+    /// As the agent has them.
+    switches: RefCell<Vec<u8>>,
+}
+
+impl Gdb {
+    /// At the agent's stop before a launch: whether it will make stores after that.
+    pub fn accept_guard_offer(&self) -> Result<bool> {
+        let number =
+            |expression: String| self.ask(evaluate(&expression)).ok()?.fields.number("value");
+        let Some(area) = number(format!("(unsigned long)&{AREA_SYMBOL}")) else { return Ok(false) };
+        let offer = area + OFFER_OFFSET as u64;
+        // With a second context, we could not tell whose code an address is.
+        if number(format!("*(unsigned long*){offer:#x}")) != Some(1)
+            || self.ask("-cuda-info-contexts")?.fields.rows().count() != 1
+        {
+            return Ok(false);
+        }
+        self.write_host(offer, &[0; 8])?;
+        if self.guards.detours.borrow().is_none() {
+            let spare = self
+                .modules()
+                .0
+                .iter()
+                .find_map(|own| own.module.functions_named(SPARE_KERNEL).pop());
+            let size = SPARE_INSTRUCTIONS as u32 * INSTRUCTION_BYTES;
+            let spare = spare.filter(|own| own.code.size() >= size);
+            self.guards
+                .detours
+                .replace(spare.map(|own| Detours::new(area, own.start..own.pc(size))));
+        }
+        Ok(self.guard_room().is_some())
+    }
+
+    pub fn guard_room(&self) -> Option<Room> {
+        self.guards.detours.borrow().as_ref().map(Detours::room)
+    }
+
+    pub fn add_guard(&self, detour: Detour) -> Option<GuardId> {
+        self.guards.detours.borrow_mut().as_mut()?.add(detour)
+    }
+
+    /// Leaves the new guards for the agent, which installs them before it launches.
+    pub fn send_guards(&self) -> Result<()> {
+        let pending =
+            self.guards.detours.borrow_mut().as_mut().map(|own| (own.area, own.take_stores()));
+        let Some((area, stores)) = pending.filter(|(_, stores)| !stores.is_empty()) else {
+            return Ok(());
+        };
+        self.write_host(area + STORES_OFFSET as u64, &stores)?;
+        self.write_host(
+            area + COUNT_OFFSET as u64,
+            &((stores.len() / STORE_BYTES) as u64).to_le_bytes(),
+        )
+    }
+
+    pub fn want_guards(&self, wanted: Vec<GuardId>) {
+        self.guards.wanted.replace(wanted);
+    }
+
+    /// Guards are on only while the program runs freely. `temporary` has further breakpoints.
+    pub(super) fn switch_guards(&self, motion: Motion, temporary: &[Pc]) -> Result<()> {
+        let detours = self.guards.detours.borrow();
+        let Some(detours) = detours.as_ref().filter(|_| motion != Motion::Wait) else {
+            return Ok(());
+        };
+        let is_free = matches!(motion, Motion::Continue | Motion::ContinueStep);
+        let switches = detours.switches(&self.guards.wanted.borrow(), |site| {
+            !is_free || temporary.contains(&site) || self.breakpoints_at(site) > 1
+        });
+        if *self.guards.switches.borrow() != switches {
+            self.write_host(detours.area + SWITCHES_OFFSET as u64, &switches)?;
+            self.guards.switches.replace(switches);
+        }
+        Ok(())
+    }
+
+    pub fn breakpoints_at(&self, pc: Pc) -> usize {
+        self.bindings.borrow().values().filter(|own| own.addresses.contains(&pc)).count()
+    }
+
+    fn write_host(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        if self.selected.take().is_some() {
+            self.console(&format!("thread {}", self.host_thread.get()))?;
+        }
+        let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        self.ask(format!("-data-write-memory-bytes {address:#x} {digits}")).map(drop)
+    }
+
+    fn origin_in_guard(&self, pc: Pc) -> Option<Pc> {
+        self.guards.detours.borrow().as_ref()?.origin(pc)
+    }
+
+    /// Where a thread at `pc` stands in the original code.
+    pub fn origin(&self, pc: Pc) -> Pc {
+        self.origin_in_guard(pc).unwrap_or(pc)
+    }
+
+    /// The same, and it notes a thread that has been caught inside a guard.
+    pub(super) fn place_of(&self, threads: impl Iterator<Item = ThreadId>, pc: Pc) -> Pc {
+        let note = |_: &Pc| self.cache.borrow_mut().in_guard.extend(threads);
+        self.origin_in_guard(pc).inspect(note).unwrap_or(pc)
+    }
+
+    pub(super) fn is_in_guard(&self, thread: ThreadId) -> bool {
+        self.cache.borrow().in_guard.contains(&thread)
+    }
+
+    pub(super) fn has_guard_in(&self, function: Pc) -> bool {
+        let detours = self.guards.detours.borrow();
+        let Some(detours) = detours.as_ref() else { return false };
+        let found = self.find_image(function).and_then(|image| image.module.function_at(function));
+        found.is_some_and(|own| detours.patches_any(&(own.start..own.pc(own.code.size()))))
+    }
+
+    /// A step that has led into a guard goes on to its end.
+    pub(super) fn leave_guard(&self, mut halt: Halt, deadline: Option<Instant>) -> Result<Halt> {
+        let is_inside =
+            || self.cache.borrow().halt_pc.and_then(|pc| self.origin_in_guard(pc)).is_some();
+        while halt.reason == HaltReason::Stepped && halt.thread.is_some() && is_inside() {
+            halt = self.execute(Motion::Instruction, deadline)?;
+        }
+        if let HaltReason::Fault(_, Some(pc)) = &mut halt.reason {
+            *pc = self.origin(*pc);
+        }
+        Ok(halt)
+    }
+}

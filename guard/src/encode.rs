@@ -1,0 +1,235 @@
+//! The sm_90 instructions that guards are made of. NVIDIA does not document the encoding; the tests
+//! have `nvdisasm` read it back.
+//!
+//! Each waits for all that came before it, as in a `-G` build, so none needs scheduling.
+
+use crate::{Kind, Memory, Relation};
+use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc, Register};
+
+pub const RZ: u8 = Register::ZERO;
+/// The predicate that is always set.
+pub const PT: u8 = 7;
+const NOT_PT: u8 = 15;
+const NO_SCOREBOARD: u8 = 7;
+const LONGEST_STALL: u8 = 15;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Word(pub u128);
+
+/// The second operand of most instructions can be a constant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Register(u8),
+    Immediate(u32),
+}
+
+impl Word {
+    fn new(opcode: u16) -> Self {
+        let plain = Self(opcode.into()).with(12, 4, PT).with(110, 3, NO_SCOREBOARD).with(
+            113,
+            3,
+            NO_SCOREBOARD,
+        );
+        plain.with(116, 6, 0x3f_u8).unhurried()
+    }
+
+    fn with(self, first: u32, width: u32, value: impl Into<u64>) -> Self {
+        let mask = ((1 << width) - 1) << first;
+        Self(self.0 & !mask | u128::from(value.into()) << first & mask)
+    }
+
+    /// It stalls for as long as it can, and leaves no operand in the reuse cache.
+    pub fn unhurried(self) -> Self {
+        self.with(105, 5, LONGEST_STALL).with(122, 4, 0_u8)
+    }
+
+    /// Its result comes late, and the next instruction waits for it.
+    fn awaited(self) -> Self {
+        self.with(110, 3, 0_u8)
+    }
+
+    pub fn only_if(self, predicate: u8) -> Self {
+        self.with(12, 4, predicate)
+    }
+
+    /// For a branch at `from`.
+    pub fn aimed(self, from: Pc, to: Pc) -> Self {
+        let distance = to.0.wrapping_sub(from.0).wrapping_sub(INSTRUCTION_BYTES.into()) as i64 / 4;
+        self.with(16, 8, distance as u64).with(34, 48, (distance >> 8) as u64)
+    }
+
+    /// The flag that negates the second operand, which must be a register.
+    pub fn subtracting(self) -> Self {
+        const DADD: u128 = 0x229;
+        self.with(if self.0 & 0xfff == DADD { 75 } else { 63 }, 1, true)
+    }
+
+    /// For an addition.
+    pub fn carrying_to(self, predicate: u8) -> Self {
+        self.with(81, 3, predicate)
+    }
+
+    pub fn carrying_from(self, predicate: u8) -> Self {
+        self.with(74, 1, true).with(87, 4, predicate)
+    }
+
+    /// For a comparison of upper words, after one of the lower words that has set `predicate`.
+    pub fn continuing(self, predicate: u8) -> Self {
+        self.with(72, 1, true).with(68, 4, predicate)
+    }
+
+    /// For a comparison: its result is that of `predicate` too, or that alone if `is_either`.
+    pub fn joined(self, predicate: u8, is_either: bool) -> Self {
+        self.with(87, 4, predicate).with(74, 2, is_either)
+    }
+}
+
+fn arithmetic(operation: u16, to: u8, a: u8, b: Source) -> Word {
+    match b {
+        Source::Register(b) => Word::new(0x200 | operation).with(32, 8, b),
+        Source::Immediate(b) => Word::new(0x800 | operation).with(32, 32, b),
+    }
+    .with(16, 8, to)
+    .with(24, 8, a)
+}
+
+/// One with a third operand, and with a predicate result and a carry that it does not use.
+fn integer(operation: u16, to: u8, a: u8, b: Source, c: u8) -> Word {
+    arithmetic(operation, to, a, b).with(64, 8, c).with(81, 3, PT).with(87, 4, NOT_PT)
+}
+
+pub fn nop() -> Word {
+    Word::new(0x918)
+}
+
+pub fn branch(from: Pc, to: Pc) -> Word {
+    Word::new(0x947).with(87, 4, PT).aimed(from, to)
+}
+
+pub fn mov(to: u8, from: Source) -> Word {
+    arithmetic(0x002, to, 0, from).with(72, 4, 15_u8)
+}
+
+pub fn add(to: u8, a: u8, b: Source) -> Word {
+    integer(0x010, to, a, b, RZ).with(84, 3, PT).with(77, 4, NOT_PT)
+}
+
+/// The lower word of `a * b + c`.
+pub fn multiply(to: u8, a: u8, b: Source, c: u8) -> Word {
+    integer(0x024, to, a, b, c).with(73, 1, true)
+}
+
+pub fn multiply_high(to: u8, a: u8, b: Source) -> Word {
+    integer(0x027, to, a, b, RZ)
+}
+
+pub const AND: u8 = 0xc0;
+pub const OR: u8 = 0xfc;
+pub const XOR: u8 = 0x3c;
+
+/// `table` has the result for each combination of bits.
+pub fn logic(table: u8, to: u8, a: u8, b: Source) -> Word {
+    integer(0x012, to, a, b, RZ).with(72, 8, table)
+}
+
+/// `a` if the predicate is set, else `b`.
+pub fn select(to: u8, a: u8, b: Source, predicate: u8) -> Word {
+    arithmetic(0x007, to, a, b).with(87, 4, predicate)
+}
+
+#[derive(Clone, Copy)]
+pub enum Half {
+    Low,
+    High,
+}
+
+/// One half of `high:low`, shifted left or, by a negative count, right.
+pub fn shift(to: u8, [low, high]: [u8; 2], count: i32, is_signed: bool, half: Half) -> Word {
+    let word =
+        arithmetic(0x019, to, low, Source::Immediate(count.unsigned_abs())).with(64, 8, high);
+    word.with(73, 2, !is_signed || count > 0).with(76, 1, count < 0).with(
+        80,
+        1,
+        matches!(half, Half::High),
+    )
+}
+
+pub fn float_add(kind: Kind, to: u8, a: u8, b: u8) -> Word {
+    match kind {
+        Kind::F64 => arithmetic(0x029, to, a, Source::Register(0)).with(64, 8, b),
+        _ => arithmetic(0x021, to, a, Source::Register(b)),
+    }
+}
+
+pub fn float_multiply(kind: Kind, to: u8, a: u8, b: u8) -> Word {
+    const UNSCALED: u8 = 4;
+    match kind {
+        Kind::F64 => arithmetic(0x028, to, a, Source::Register(b)),
+        _ => arithmetic(0x020, to, a, Source::Register(b)).with(84, 3, UNSCALED),
+    }
+}
+
+/// To a float, rounded to the nearest.
+pub fn convert(to: u8, kind: Kind, from: u8, was: Kind) -> Word {
+    let operation = match (was.is_float(), kind.bits().max(was.bits())) {
+        (true, _) => 0x110,
+        (false, 64) => 0x112,
+        (false, _) => 0x106,
+    };
+    let size = |kind: Kind| (kind.bits() / 8).ilog2();
+    let word = arithmetic(operation, to, 0, Source::Register(from));
+    word.with(74, 1, was.is_signed()).with(75, 2, size(kind)).with(84, 2, size(was)).awaited()
+}
+
+/// For integers it compares one word, and for doubles `b` must be a register.
+pub fn compare(kind: Kind, relation: Relation, to: u8, a: u8, b: Source) -> Word {
+    match kind {
+        Kind::F32 => arithmetic(0x00b, 0, a, b).with(76, 4, relation.0),
+        Kind::F64 => arithmetic(0x02a, 0, a, b).with(76, 4, relation.0),
+        _ => arithmetic(0x00c, 0, a, b)
+            .with(76, 3, relation.0)
+            .with(73, 1, kind.is_signed())
+            .with(68, 4, PT),
+    }
+    .with(81, 3, to)
+    .with(84, 3, PT)
+    .with(87, 4, PT)
+}
+
+/// Sets the predicate in all active lanes if it is set in any.
+pub fn vote_any(predicate: u8) -> Word {
+    Word::new(0x806).with(16, 8, RZ).with(72, 2, 1_u8).with(81, 3, predicate).with(87, 4, predicate)
+}
+
+pub const LANE_ID: u8 = 0;
+pub const THREAD_IDX: u8 = 0x21;
+pub const BLOCK_IDX: u8 = 0x25;
+pub const BLOCK_IN_CLUSTER: u8 = 0x88;
+
+pub fn special(to: u8, which: u8) -> Word {
+    Word::new(0x919).with(16, 8, to).with(72, 8, which).awaited()
+}
+
+const WORD_SIZED: u8 = 4;
+
+/// `None` if the offset does not fit.
+pub fn load(memory: Memory, to: u8, base: u8, offset: u32) -> Option<Word> {
+    let word = match (memory, offset) {
+        (Memory::Parameters, ..0x8000) => Word::new(0xb82).with(38, 16, offset),
+        (Memory::Local, ..0x80_0000) => Word::new(0x983).with(40, 24, offset).with(84, 3, 1_u8),
+        (Memory::Shared, ..0x80_0000) => Word::new(0x984).with(40, 24, offset),
+        _ => return None,
+    };
+    Some(word.with(16, 8, to).with(24, 8, base).with(73, 3, WORD_SIZED).awaited())
+}
+
+/// A word that the host may have changed, from the address in a pair of registers.
+pub fn load_volatile(to: u8, pair: u8) -> Word {
+    const STRONG_SYSTEM: u8 = 10;
+    let word = Word::new(0x381)
+        .with(16, 8, to)
+        .with(24, 8, pair)
+        .with(72, 1, true)
+        .with(73, 3, WORD_SIZED);
+    word.with(77, 4, STRONG_SYSTEM).with(81, 3, PT).with(84, 3, 1_u8).awaited()
+}

@@ -1,0 +1,163 @@
+//! Guards change nothing but the time that a run takes.
+
+use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build};
+use crate::support::{Run, line_of, root, source, text, warpdbg};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![crate::NEEDS;
+        guards_find_one_thread_of_a_million,
+        guards_are_not_seen_in_steps,
+        guards_give_way_to_a_new_condition,
+        guards_keep_the_hits_and_the_results,
+    ]
+}
+
+fn debug(with_guards: bool, program: &[&str], commands: &[impl AsRef<str>]) -> Run {
+    let mut command = warpdbg();
+    command.env("WARPDBG_TRY_GUARDS", if with_guards { "1" } else { "" }).args([
+        "batch",
+        "--json",
+        "--timeout=60",
+    ]);
+    Run::of(command.args(commands.iter().flat_map(|own| ["-e", own.as_ref()])).args(program))
+        .expect_status(0)
+}
+
+fn guarded(run: &Run) -> usize {
+    run.all("message").iter().filter(|own| own.to_string().contains("runs on the GPU")).count()
+}
+
+fn guards_find_one_thread_of_a_million() {
+    let cases = [
+        (DEBUG, &[][..], "// stored", "if isnan(w)"),
+        (DEBUG, &["often"], "// called", "if isnan(r)"),
+        (OPTIMISED, &[], "// plain", "block 16382 thread 28"),
+    ];
+    for (flags, arguments, mark, clause) in cases {
+        let (program, line) = (build("haystack.cu", flags), line_of("haystack.cu", mark));
+        let commands =
+            [&format!("break haystack.cu:{line} {clause}"), "run", "breakpoints", "continue"];
+        let found = debug(true, &[&[&*program], arguments].concat(), &commands);
+        let stop = found.one("stopped");
+        assert_eq!(
+            json!([stop["block"][0], stop["thread"][0], stop["line"], guarded(&found)]),
+            json!([16382, 28, line, 1])
+        );
+    }
+}
+
+/// Each report but those that speak of guards, without the addresses that differ between runs.
+fn shown(run: &Run) -> Vec<Value> {
+    let essence = |own: Value| {
+        json!([
+            own["kind"],
+            own["reason"],
+            own["block"],
+            own["thread"],
+            own["line"],
+            own["variable"]["value"]
+        ])
+    };
+    run.reports().into_iter().filter(|own| own["kind"] != "message").map(essence).collect()
+}
+
+fn guards_are_not_seen_in_steps() {
+    let stop =
+        format!("break loop.cu:{} block 3 thread 5 if i == 7", line_of("loop.cu", "sum += 2"));
+    // Twice round the loop, through the guard.
+    let steps =
+        [["next", "print sum"]; 10].into_iter().chain([["stepi", "print sum"]; 30]).flatten();
+    let commands = Vec::from_iter([&stop, "run", "breakpoints"].into_iter().chain(steps));
+    let [with, without] =
+        [true, false].map(|own| debug(own, &[&build("loop.cu", DEBUG), "4"], &commands));
+    assert_eq!((guarded(&with), shown(&with)), (1, shown(&without)));
+    assert_eq!(with.all("print")[0]["variable"]["value"], 3 + (0..=7).sum::<u32>() + 2);
+}
+
+fn guards_give_way_to_a_new_condition() {
+    let place = format!("loop.cu:{}", line_of("loop.cu", "// added"));
+    let commands = [
+        &format!("break {place} thread 0 if i == 1500"),
+        "run",
+        "breakpoints",
+        "condition 1 i == 1503",
+        "continue",
+        "print i",
+        &format!("tbreak {place} thread 0"),
+        "continue",
+        "print i",
+    ];
+    let found = debug(true, &[&build("loop.cu", DEBUG), "1"], &commands);
+    let turns =
+        Vec::from_iter(found.all("print").into_iter().map(|own| own["variable"]["value"].clone()));
+    assert_eq!(json!([guarded(&found), turns]), json!([1, [1503, 1504]]));
+}
+
+/// Traces on some lines of a kernel, each with a condition on a variable that is live there.
+fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
+    let mut choices = Vec::new();
+    for chart in crate::support::run(&["ranges", "--json", program])
+        .all("ranges")
+        .iter()
+        .filter(|own| own["file"] == name)
+    {
+        let is_number = |own: &&Value| {
+            ["int", "unsigned int", "long long", "float", "double"]
+                .iter()
+                .any(|ty| own["type"] == *ty)
+        };
+        for variable in chart["variables"].as_array().unwrap().iter().filter(is_number) {
+            let lines = variable["lines"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|own| own.get("where").is_some());
+            choices.extend(lines.map(|own| {
+                (own["line"].as_u64().unwrap(), variable["name"].as_str().unwrap().to_owned())
+            }));
+        }
+    }
+    random.shuffle(&mut choices);
+    choices.truncate(6);
+    let trace = |(line, variable): (u64, String)| {
+        let (relation, bound) = (["<", ">", "==", "!="][random.usize(..4)], random.i32(-2..40));
+        let rest = ["", " && threadIdx.x % 2 == 1", " || threadIdx.x == 4"][random.usize(..3)];
+        format!("trace {name}:{line} if {variable} {relation} {bound}{rest} print {variable}")
+    };
+    choices.into_iter().map(trace).collect()
+}
+
+fn guards_keep_the_hits_and_the_results() {
+    let kernels = root().join("tests/truth/kernels").read_dir().unwrap();
+    let mut names =
+        Vec::from_iter(kernels.map(|own| own.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    let (mut random, mut guards) = (Rng::with_seed(17), 0);
+    for (name, flags) in names.iter().flat_map(|name| [(name, DEBUG), (name, SPILL)]) {
+        let program = build(name, &format!("{flags} -include {}", text(&source("print_arena.h"))));
+        let commands =
+            [random_traces(&program, name, &mut random), vec!["run".into(), "breakpoints".into()]]
+                .concat();
+        let [with, without] = [true, false].map(|own| debug(own, &[&program], &commands));
+        let hits = |run: &Run| {
+            let hit = |own: Value| {
+                json!([own["breakpoint"], own["thread"], own["variables"][0]["display"]])
+                    .to_string()
+            };
+            let mut all = Vec::from_iter(run.all("trace").into_iter().map(hit));
+            all.sort();
+            all
+        };
+        assert_eq!(hits(&with), hits(&without), "{name} {flags}: {commands:#?}");
+        let alone = Run::of(&mut std::process::Command::new(&program)).stdout;
+        let memory = alone.lines().find(|own| own.starts_with("memory ")).unwrap();
+        assert!(
+            (with.stdout.clone() + &with.stderr).contains(memory),
+            "{name} {flags}: {commands:#?}"
+        );
+        guards += guarded(&with);
+    }
+    assert!(guards > 3 * names.len(), "only {guards} traces had a guard");
+}

@@ -1,0 +1,57 @@
+//! Guards, without a GPU. `nvdisasm` reads their code back, and a simulator runs what it prints.
+
+#[allow(dead_code)]
+#[path = "../../truth/answers.rs"]
+mod answers;
+mod arithmetic;
+mod conditions;
+mod layout;
+mod simulator;
+mod truth;
+
+use crate::support::needs::{Need, build};
+use std::sync::Arc;
+use warpdbg_debugger::control::{BreakRequest, Location, compile_guard};
+use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::sources::Sources;
+use warpdbg_debugger::target::Image;
+use warpdbg_dwarf::Pc;
+use warpdbg_guard::Detour;
+
+/// It lies above the code of a cubin on disk, and below that of a dump.
+const SPARE: Pc = Pc(0x7f12_3456_7800);
+const SWITCH: u64 = 0x7f00_dead_be00;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![&[Need::Tool("nvcc"), Need::Tool("nvdisasm")];
+        arithmetic::random_conditions_agree_with_rust,
+        arithmetic::clauses_select_their_threads,
+        arithmetic::what_cannot_be_compiled_passes,
+        arithmetic::the_benchmarks_conditions_are_whole,
+        layout::only_dead_registers_change,
+        layout::displaced_instructions_stay_the_same,
+        layout::the_agents_kernels_compile,
+        truth::conditions_hold_on_real_state,
+    ]
+}
+
+fn sources() -> Arc<Sources> {
+    Sources::new(vec![answers::folder().join("truth/kernels")])
+}
+
+/// With the path of its cubin.
+fn compiled(name: &str, flags: &str) -> (String, Arc<Image>) {
+    let path = build(name, &format!("{flags} -cubin -arch=sm_90"));
+    let image = Image::parse(std::fs::read(&path).unwrap(), sources().reader()).unwrap();
+    (path, image)
+}
+
+fn guard_if(
+    image: &Arc<Image>,
+    site: Pc,
+    condition: &str,
+) -> Result<(Detour, Option<String>), String> {
+    let condition = Some(Expression::parse(condition).unwrap());
+    let request = BreakRequest { condition, ..BreakRequest::at(Location::Address(site)) };
+    compile_guard(image, site, &request, SPARE, SWITCH)
+}
