@@ -63,7 +63,7 @@ impl<'a> Word<'a> {
             let stored = store.stored_slot_like(own.place)?;
             let source = store.copied_into(stored, self.size)?;
             // A parameter can be stored straight from a register that the map does not list.
-            let is_defined_here = self.phase_if_defining(own.start).is_some()
+            let is_defined_here = self.is_loaded_as_parameter(own.start)
                 && self.siblings.iter().all(|other| other.start != own.start);
             let is_ours = is_defined_here
                 || self.is_mapped(own.start, source)
@@ -131,6 +131,14 @@ impl<'a> Word<'a> {
         let position = flow.positions.at(offset).filter(|at| at.phase != Phase::Approaching)?;
         let mut statements = flow.body.statements[position.statements.clone()].iter();
         statements.any(|statement| statement.defines.contains(&register)).then_some(position.phase)
+    }
+
+    fn is_loaded_as_parameter(&self, offset: u32) -> bool {
+        let statement = self
+            .function
+            .flow()
+            .and_then(|flow| flow.body.statements.get(flow.positions.at(offset)?.statements.start));
+        statement.is_some_and(|own| own.has("param")) && self.phase_if_defining(offset).is_some()
     }
 
     /// Follows `place` backwards, through copies, to where the value is put there on every path.

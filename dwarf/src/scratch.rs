@@ -4,7 +4,7 @@
 //! variable, and a late fault does not need them for its address.
 
 use crate::sass::{Control, Instruction};
-use crate::{Address, Function, INSTRUCTION_BYTES, Piece, Place, Register, Verdict};
+use crate::{Address, Function, INSTRUCTION_BYTES, Piece, Place, Register, Saved, Verdict};
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
@@ -43,6 +43,7 @@ impl Function {
         let all =
             (0..=highest).map(Register::General).chain((0..PREDICATES).map(Register::Predicate));
         let mut free = Vec::from_iter(all.filter(|&own| own != Register::STACK_POINTER));
+        free.retain(|&own| self.is_kernel || !self.is_callers(own, offset));
         free.retain(|&own| !self.is_needed_by_earlier(own, offset));
         free.retain(|&own| !self.is_needed_later(own, offset));
         free
@@ -64,6 +65,13 @@ impl Function {
     /// Optimised code gives each function a convention of its own.
     fn follows_convention(&self) -> bool {
         self.has_variables() && self.analysis.subroutines.is_empty()
+    }
+
+    /// Whether a caller's variable may be in it. A function that never returns does not read it back.
+    fn is_callers(&self, register: Register, offset: u32) -> bool {
+        self.unwind_row(offset).is_none_or(|row| {
+            (0..Register::ZERO).any(|own| row.saved(Register::General(own)) == Saved::In(register))
+        })
     }
 
     fn subroutine_called(&self, offset: u32) -> Option<u32> {
@@ -104,6 +112,8 @@ impl Function {
         let target = (instruction.word() >> 24) as u8;
         let is_target = [target, target | 1].map(Register::General).contains(&register);
         match control {
+            // `nvdisasm` has every call read it.
+            Control::Call if register == Register::General(0) => return true,
             // The search goes both into a subroutine and past its call.
             Control::Call if self.subroutine_called(offset).is_some() => {
                 return is_guard || instruction.has_second_predicate();
@@ -125,8 +135,6 @@ impl Function {
         };
         is_guard
             || match (control, register) {
-                // `nvdisasm` has every call read it.
-                (Control::Call, Register::General(0)) => true,
                 (Control::Call, _) => is_target && instruction.is_indirect_call() || is_passed(),
                 (_, Register::General(number)) if ARGUMENTS.contains(&number) => {
                     is_target || is_passed()
@@ -137,19 +145,24 @@ impl Function {
     }
 
     fn is_needed_by_earlier(&self, register: Register, offset: u32) -> bool {
-        let needs_it = |own: Instruction| {
-            let is_address = || own.accesses().iter().any(|access| access.base.contains(&register));
-            own.may_linger_on(register) || !own.overwrites(register) && is_address()
+        let needs_it = |at: u32, own: Instruction| {
+            let is_base = |base: &Register| {
+                *base == register || self.code.copies_of(*base, at).contains(&register)
+            };
+            let is_guard = own.guard().is_some_and(|guard| guard.predicate == register);
+            let is_evidence =
+                || own.accesses().iter().any(|access| is_guard || access.base.iter().any(is_base));
+            own.may_linger_on(register) || !own.overwrites(register) && is_evidence()
         };
         let subroutines_need_it =
-            || self.code.iter().any(|(at, own)| self.is_in_subroutine(at) && needs_it(own));
+            || self.code.iter().any(|(at, own)| self.is_in_subroutine(at) && needs_it(at, own));
         let (mut pending, mut seen) = (vec![offset], HashSet::new());
         while let Some(after) = pending.pop() {
             for &at in self.code.predecessors(after).iter().filter(|&&at| seen.insert(at)) {
                 let Some(own) = self.code.at(at) else { return true };
                 // Optimised code can leave an access under way across a call.
                 let is_call = own.control(at) == Control::Call && !self.follows_convention();
-                if needs_it(own)
+                if needs_it(at, own)
                     || is_call && (self.subroutine_called(at).is_none() || subroutines_need_it())
                 {
                     return true;

@@ -17,3 +17,13 @@ __global__ void operands(const char *in, double *out, int count, Pair pair) {
   out[1] = d * out[2] + out[3] * (out[4] + out[5] * (out[6] + out[7] * (out[8] + out[9] * out[10]))); // here
   out[0] = i + u + l + ul + f + d + s + c + b + tile[count] + stack[i] + pair.low + pair.high + pair.weight;
 }
+
+// It never returns, so it saves none of its caller's registers.
+__device__ __noinline__ void leave(int *out, int code) {
+  code += 1; // leaving
+  *out = code;
+  asm volatile("exit;");
+  __builtin_unreachable();
+}
+
+__global__ void leaves(int *out) { leave(out + threadIdx.x, out[1]); }

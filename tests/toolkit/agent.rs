@@ -34,6 +34,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_breakpoint_waits_for_its_launch,
         the_agent_stores_guards_before_a_kernels_first_launch,
         a_condition_stays_with_the_host_where_no_guard_can_be_had,
+        a_host_step_over_a_launch_is_not_lost_to_guards,
         an_editor_waits_for_a_launch,
         a_child_that_outlives_its_parent_is_no_all_clear,
         a_folder_that_cannot_hold_the_agent_is_no_obstacle,
@@ -258,6 +259,16 @@ fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
         (1, &json!(3))
     );
     assert_says(&found.all("message").into(), "Breakpoint 1 has no guard");
+}
+
+fn a_host_step_over_a_launch_is_not_lost_to_guards() {
+    let stop = format!("break fake_client.c:{} if i == 1", line("// repeated"));
+    let mut program = warpdbg();
+    program
+        .env("WARPDBG_TRY_GUARDS", "1")
+        .args(["batch", "--json", "-e", &stop, "-e", "run", "-e", "next"]);
+    let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
+    assert_eq!(found.all("stopped")[1]["line"], line("cuMemFree_v2(scratch)"));
 }
 
 fn an_editor_waits_for_a_launch() {

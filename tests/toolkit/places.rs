@@ -19,7 +19,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 
 fn a_spill_is_found_where_it_was_stored() {
     let (cubin, line) = (build("operands.cu", TIGHT), line_of("operands.cu", "// here"));
-    let chart = run(&["ranges", "--json", &cubin]).expect_status(0).one("ranges");
+    let chart = run(&["ranges", "--json", &cubin, "operands"]).expect_status(0).one("ranges");
     let place = |name: &str| {
         let lines = named(&chart["variables"], name)["lines"].as_array().unwrap();
         lines.iter().find(|own| own["line"] == line).unwrap()["where"]

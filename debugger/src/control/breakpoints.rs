@@ -126,6 +126,8 @@ pub(crate) struct Breakpoints {
     last_number: u32,
     /// Stop when a CUDA call returns an error.
     pub(super) catch_api_errors: bool,
+    /// The agent is not to stop for guards.
+    pub(super) defers_guards: bool,
 }
 
 impl Breakpoints {

@@ -2,7 +2,7 @@
 
 use super::BreakRequest;
 use crate::coordinates::Selection;
-use crate::inspect::expression::Unfiltered;
+use crate::inspect::expression::{Expression, Unfiltered};
 use crate::inspect::{ArgumentNames, Thread};
 use crate::target::detours::Room;
 use crate::target::snapshot::Snapshot;
@@ -20,6 +20,8 @@ pub(super) enum Shortfall {
     Code(#[from] Obstacle),
     #[error("too few registers are free there, or not every way to it can be guarded")]
     Cramped,
+    #[error("it names a register, which a guard may overwrite")]
+    Register,
     #[error("guards are only for sm_90")]
     Architecture,
     #[error("another breakpoint is at the same instruction, or just before it")]
@@ -38,6 +40,9 @@ pub(super) fn plan(
 ) -> Result<(Detour, Option<Shortfall>), Shortfall> {
     let function = image.module.function_at(site).filter(|_| image.module.sm() == 90);
     let function = function.ok_or(Shortfall::Architecture)?;
+    if request.condition.iter().chain(request.traced()).any(Expression::names_register) {
+        return Err(Shortfall::Register);
+    }
     let lane = Lane::imagined_at(site);
     let blank = Snapshot::blank(lane.thread, Modules(vec![image.clone()]));
     let mut thread = Thread::new(&blank, lane);

@@ -4,9 +4,9 @@
 use super::breakpoints::Breakpoint;
 use super::guard_plan::{Shortfall, plan};
 use super::{BreakRequest, Location};
-use crate::target::Machine;
 use crate::target::detours::GuardId;
 use crate::target::gdb::Gdb;
+use crate::target::{Machine, Motion};
 use crate::{Result, Session};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -60,10 +60,19 @@ impl Session {
     pub(super) fn guard_stop(&self) -> Option<u64> {
         let mut wanting =
             self.breakpoints.enabled().filter(|own| own.request.is_selective()).peekable();
-        wanting.peek().filter(|_| self.tries_guards() && !self.stops_at_launches())?;
+        wanting.peek().filter(|_| {
+            self.tries_guards() && !self.stops_at_launches() && !self.breakpoints.defers_guards
+        })?;
         let mut hasher = DefaultHasher::new();
         wanting.for_each(|own| (own.number, own.guarding.revision).hash(&mut hasher));
         Some(hasher.finish() | GUARD_STOP)
+    }
+
+    /// gdb would give up a step of the host at the agent's stop, so guards wait for a free run.
+    pub(super) fn time_guards_for(&mut self, motion: Motion) -> Result<()> {
+        self.breakpoints.defers_guards =
+            !matches!(motion, Motion::Run | Motion::Continue | Motion::Wait);
+        if self.tries_guards() { self.sync_launch_stops() } else { Ok(()) }
     }
 
     /// At the agent's stop before a launch.
@@ -129,7 +138,8 @@ impl Session {
     }
 
     fn guard_note(&self, breakpoint: &Breakpoint) -> String {
-        let sites = || breakpoint.guarding.sites.values();
+        let has_guards = self.backend.gdb().is_some_and(|gdb| gdb.guard_room().is_some());
+        let sites = || breakpoint.guarding.sites.values().filter(|_| has_guards);
         match (sites().any(|own| own.guard.is_some()), sites().find_map(|own| own.shortfall.as_ref())) {
             (true, None) => "runs on the GPU".to_owned(),
             (true, Some(why)) => format!("runs on the GPU in part: {why}"),

@@ -12,6 +12,7 @@ use crate::target::{Live, Modules};
 use crate::{Error, Result, Session, Target};
 use std::collections::HashSet;
 use warpdbg_agent::log::Kernel;
+use warpdbg_agent::protocol::GUARD_STOP;
 use warpdbg_dwarf::names;
 
 pub(crate) const LOST_FAULT_WARNING: &str = "The host was stopped while a kernel may have been running. cuda-gdb can lose a fault that comes then; `explain` on a run without host breakpoints loses none.";
@@ -79,7 +80,8 @@ impl Breakpoints {
     /// The launches before which a wait opens or closes.
     fn launch_stops(&self) -> Vec<u64> {
         let waits = self.enabled().flat_map(|breakpoint| &breakpoint.launch);
-        waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]).collect()
+        let numbers = waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]);
+        numbers.filter(|&own| own < GUARD_STOP).collect()
     }
 }
 

@@ -33,6 +33,7 @@ impl Halt {
 impl<'a> Runner<'a> {
     /// Moves the whole program, or steps its host, and reports where that ends.
     pub fn run(session: &'a mut Session, motion: Motion) -> Result<()> {
+        session.time_guards_for(motion)?;
         let mut runner = Self::begin(session, None);
         let outcome = runner.run_freely(motion);
         runner.finish(outcome)

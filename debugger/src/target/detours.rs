@@ -20,7 +20,7 @@ pub(crate) struct Room {
 pub(crate) struct Detours {
     /// The address of the agent's memory for guards.
     pub area: u64,
-    spare: Range<Pc>,
+    pub spare: Range<Pc>,
     all: Vec<Detour>,
     /// What we have put in place of the program's instructions.
     patched: HashMap<Pc, u128>,

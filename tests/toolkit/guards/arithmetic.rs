@@ -16,7 +16,7 @@ const STACK_POINTER: u64 = 0xfff000;
 /// That of `gridDim.y`, in the code that nvcc makes for it.
 const GRID_HEIGHT: u64 = 0x10;
 
-fn marked(name: &str, flags: &str, mark: &str) -> (Arc<Image>, Pc) {
+pub fn marked(name: &str, flags: &str, mark: &str) -> (Arc<Image>, Pc) {
     let (image, line) = (compiled(name, flags).1, line_of(name, mark) as u32);
     let site = image.module.addresses_of(|own| own.line == line && own.file.name() == name)[0];
     (image, site)
@@ -162,6 +162,7 @@ pub fn what_cannot_be_compiled_passes() {
         ("out[0] > 1", "reads memory"),
         ("i == 1 || sqrtf(f) > 2", "only the host"),
         ("i / count > 1", "only the host"),
+        ("i == 1 && $R4 == 7", "names a register"),
         ("nobody", "cannot be evaluated"),
     ] {
         assert!(guard_if(&image, site, condition).unwrap_err().contains(why), "{condition}");

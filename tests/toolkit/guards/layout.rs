@@ -208,3 +208,11 @@ pub fn the_agents_kernels_compile() {
     let sizes = store.code.iter().filter_map(|(_, own)| own.access()).map(|own| own.size);
     assert!(sizes.eq([16; 5]), "an instruction must be replaced at one stroke");
 }
+
+pub fn a_function_that_never_returns_keeps_its_callers_registers() {
+    let (image, site) = super::arithmetic::marked("operands.cu", "-G", "// leaving");
+    let function = image.module.function_at(site).unwrap();
+    let free = function.scratch_registers(function.offset(site));
+    // The calling convention has a callee keep R2.
+    assert!(free.len() > 3 && !free.contains(&Register::General(2)), "{free:?}");
+}

@@ -30,6 +30,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         arithmetic::the_benchmarks_conditions_are_whole,
         layout::only_dead_registers_change,
         layout::displaced_instructions_stay_the_same,
+        layout::a_function_that_never_returns_keeps_its_callers_registers,
         layout::the_agents_kernels_compile,
         truth::conditions_hold_on_real_state,
     ]

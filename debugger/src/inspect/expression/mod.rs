@@ -107,6 +107,11 @@ impl Expression {
         if let Node::Name(name) = &self.root { Some(name) } else { None }
     }
 
+    /// Whether it may read a general register or a predicate by its name.
+    pub(crate) fn names_register(&self) -> bool {
+        self.text.split('$').skip(1).any(|rest| !rest.starts_with("laneid"))
+    }
+
     /// An index can follow it with no parentheses.
     pub(crate) fn is_postfix(&self) -> bool {
         matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))

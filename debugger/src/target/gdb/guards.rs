@@ -131,8 +131,21 @@ impl Gdb {
         found.is_some_and(|own| detours.patches_any(&(own.start..own.pc(own.code.size()))))
     }
 
+    /// They go with their context, and other code may then be loaded in their place.
+    fn forget_unloaded_guards(&self) {
+        let Some(start) = self.guards.detours.borrow().as_ref().map(|own| own.spare.start) else {
+            return;
+        };
+        // Once the program has ended, `breakpoints` still tells of its run.
+        let spare = || self.find_image(start)?.module.function_at(start);
+        if self.is_running() && spare().is_none_or(|own| own.symbol != SPARE_KERNEL) {
+            self.guards.detours.take();
+        }
+    }
+
     /// A step that has led into a guard goes on to its end.
     pub(super) fn leave_guard(&self, mut halt: Halt, deadline: Option<Instant>) -> Result<Halt> {
+        self.forget_unloaded_guards();
         let is_inside =
             || self.cache.borrow().halt_pc.and_then(|pc| self.origin_in_guard(pc)).is_some();
         while halt.reason == HaltReason::Stepped && halt.thread.is_some() && is_inside() {
