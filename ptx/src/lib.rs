@@ -23,7 +23,7 @@ pub use decode::{Moment, Probe, ProbeAction, ProbeSource, Program};
 pub use error::{Error, LaunchError, Result};
 pub use layout::{LOCAL_WINDOW, Layout, Placement, SHARED_WINDOW, STATEMENT_BYTES};
 pub use machine::{Access, BadAccess, Buffer, FaultKind, Geometry, Memory, Violation};
-pub use machine::{Addresses, Foreign, Pages, Supply};
+pub use machine::{Addresses, Foreign, GPU_ADDRESSES, Pages, Supply};
 pub use run::{
     Argument, Arrival, Bits, Breakpoint, CallView, Edit, Fault, Goal, Launch, Order, Presence,
     State, Stop, ThreadIndex, ThreadView, Time, Timeline, WarpView, Watch,

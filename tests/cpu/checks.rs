@@ -16,17 +16,70 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-/// In 4 blocks, with `in[i] == i`.
+/// A file of kernels that take `in` and `out`.
+pub struct Samples(pub &'static str);
+
+const SILENT: Samples = Samples("silent.cu");
+
+/// A kernel and its one finding: the kind, the count of threads, the first, and the other side.
+pub type Case = (&'static str, &'static str, u32, Value, Value);
+
+impl Samples {
+    /// In 4 blocks, with `in[i] == i`.
+    pub fn run(&self, name: &str, flags: &str, commands: &[&str]) -> Run {
+        let program = build(self.0, flags);
+        kernel(
+            &[&program, name, "--grid=4", "--block=128", "--arg=count:512", "--arg=zeros:512"],
+            commands,
+        )
+    }
+
+    pub fn line(&self, mark: &str) -> u64 {
+        line_of(self.0, &format!("// {mark}"))
+    }
+
+    pub fn at(&self, block: u32, thread: u32, mark: &str) -> Value {
+        json!([block, thread, self.line(mark)])
+    }
+
+    pub fn nobody() -> Value {
+        json!([null, null, null])
+    }
+
+    pub fn expect_findings(&self, cases: &[Case]) {
+        for flags in [OPTIMISED, DEBUG] {
+            cases.iter().for_each(|case| self.expect_finding(flags, case));
+        }
+    }
+
+    pub fn expect_finding(&self, flags: &str, (name, what, count, first, other): &Case) {
+        let run = self.run(name, flags, &["check"]);
+        let facts =
+            |own: &Value| json!([own["what"], own["count"], party(own), party(&own["other"])]);
+        let found = Vec::from_iter(findings(&run).iter().map(facts));
+        let report = run.one("check");
+        assert_eq!(found, [json!([what, count, first, other])], "{name} {flags}: {report}");
+        assert_eq!(run.expect_status(1).one("check")["complete"], true);
+    }
+
+    pub fn expect_clean(&self, names: &[&str]) {
+        for flags in [OPTIMISED, DEBUG] {
+            for name in names {
+                let found = self.run(name, flags, &["check"]).expect_status(0).one("check");
+                let verdict = json!([found["complete"], found["findings"]]);
+                assert_eq!(verdict, json!([true, []]), "{name}");
+                assert_eq!(found["launches"][0]["checked_blocks"], 4);
+            }
+        }
+    }
+}
+
 pub fn silent(name: &str, flags: &str, commands: &[&str]) -> Run {
-    let program = build("silent.cu", flags);
-    kernel(
-        &[&program, name, "--grid=4", "--block=128", "--arg=count:512", "--arg=zeros:512"],
-        commands,
-    )
+    SILENT.run(name, flags, commands)
 }
 
 pub fn line(mark: &str) -> u64 {
-    line_of("silent.cu", &format!("// {mark}"))
+    SILENT.line(mark)
 }
 
 fn party(own: &Value) -> Value {
@@ -38,8 +91,7 @@ fn findings(run: &Run) -> Vec<Value> {
 }
 
 fn check_finds_each_bug() {
-    let none = json!([null, null, null]);
-    let at = |block: u32, thread: u32, mark| json!([block, thread, line(mark)]);
+    let (none, at) = (Samples::nobody(), |block, thread, mark| SILENT.at(block, thread, mark));
     let cases = [
         ("late_barrier", "race", 4 * 32, at(0, 0, "racy sum"), at(0, 32, "racy sum")),
         ("lockstep", "race", 512, at(0, 0, "neighbour's read"), at(0, 1, "lane's write")),
@@ -76,21 +128,7 @@ fn check_finds_each_bug() {
         ),
         ("roots", "nan", 1, at(2, 300 - 256, "bad root"), at(2, 300 - 256, "root stored")),
     ];
-    for flags in [OPTIMISED, DEBUG] {
-        for (name, what, count, first, other) in &cases {
-            let run = silent(name, flags, &["check"]).expect_status(1);
-            let facts =
-                |own: &Value| json!([own["what"], own["count"], party(own), party(&own["other"])]);
-            let found = Vec::from_iter(findings(&run).iter().map(facts));
-            assert_eq!(
-                found,
-                [json!([what, count, first, other])],
-                "{name} {flags}: {}",
-                run.one("check")
-            );
-            assert_eq!(run.one("check")["complete"], true);
-        }
-    }
+    SILENT.expect_findings(&cases);
 }
 
 fn check_passes_correct_kernels() {
@@ -109,13 +147,7 @@ fn check_passes_correct_kernels() {
         "last_resets",
         "handed_on",
     ];
-    for flags in [OPTIMISED, DEBUG] {
-        for name in names {
-            let found = silent(name, flags, &["check"]).expect_status(0).one("check");
-            assert_eq!(json!([found["complete"], found["findings"]]), json!([true, []]), "{name}");
-            assert_eq!(found["launches"][0]["checked_blocks"], 4);
-        }
-    }
+    SILENT.expect_clean(&names);
 }
 
 fn check_gives_the_operands_of_a_nan() {

@@ -15,6 +15,7 @@ mod files;
 mod front_ends;
 mod going_back;
 mod habits;
+mod heap;
 mod origins;
 #[path = "../support/mod.rs"]
 mod support;
@@ -87,6 +88,7 @@ fn main() -> std::process::ExitCode {
         front_ends::trials(),
         going_back::trials(),
         habits::trials(),
+        heap::trials(),
         origins::trials(),
         twins::trials(),
         truth::trials(),

@@ -67,6 +67,9 @@ fn access_in_words(state: &State, bad: &BadAccess) -> String {
     let problem = match (bad.violation, nearest_region(state, bad)) {
         (Violation::Misaligned, _) => "is not aligned".to_owned(),
         (Violation::ReadOnly, Some(region)) => format!("is to {}, which is constant", region.name),
+        _ if state.memory().may_be_in_earlier_heap(bad.address) => {
+            "is in no buffer here. On the GPU, it may be in a block that an earlier launch had from malloc".to_owned()
+        }
         (_, Some(region)) => {
             let side =
                 if offset_in(&region, bad) < 0 { "before the start" } else { "past the end" };

@@ -33,6 +33,7 @@ pub enum FindingKind {
     Race,
     Uninitialised,
     OutOfBounds,
+    UseAfterFree,
     Misaligned,
     Nan,
     Inf,

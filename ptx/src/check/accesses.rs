@@ -2,6 +2,7 @@
 
 use super::log::{Kind, Moment, Site};
 use super::order::Strength;
+use super::padding::Hole;
 use super::plan::Flow;
 use super::races::Racer;
 use super::tags::{Cause, Event, Tag};
@@ -10,11 +11,7 @@ use super::{Gap, Problem, Remark, Scene};
 use crate::machine::{LANES, Touch, lanes};
 use crate::syntax::{Class, Format, Space, Type};
 use crate::{Access, BadAccess, Violation};
-
-/// No struct has longer padding, unless it asks for that.
-const PADDING_BYTES: usize = 16;
-/// How far back the padding of the row before is looked for.
-const ROW_BYTES: usize = 1024;
+use std::ops::Range;
 
 fn may_be_nan(ty: Type, bits: u64) -> bool {
     let is_nan = |format, width: u32| {
@@ -73,6 +70,14 @@ impl Scene<'_> {
         if matches!(base, Tag::Spoiled | Tag::Unwritten(_) | Tag::Padding(_)) {
             return self.depend_on(base, touch.lane);
         }
+        if let Some(freeing) = pointer.and_then(|own| self.regions.freed(own)) {
+            let parties = (self.moment(site, touch.lane), Some(freeing));
+            let problem = || Problem::Freed(self.regions.locate(touch, pointer), touch.access);
+            return self.log.add(Kind::Freed, parties, problem);
+        }
+        if pointer.is_none() && self.core.memory.may_be_in_earlier_heap(touch.address) {
+            return self.log.gaps.extend([(Gap::EarlierHeap, site)]);
+        }
         let is_before = |own: &u32| {
             self.regions.is_just_before(self.regions.pointers[*own as usize].region, touch)
         };
@@ -98,6 +103,10 @@ impl Scene<'_> {
                 self.report_bad(touch, site, false);
                 return self.regions.is_just_before(region, touch);
             }
+            Some(_) if pointer.is_some_and(|own| self.regions.freed(own).is_some()) => {
+                self.report_bad(touch, site, false);
+                return false;
+            }
             Some((region, true)) => {
                 pointer
                     .into_iter()
@@ -109,6 +118,13 @@ impl Scene<'_> {
             None if self.launch.program().layout().is_argument(touch.address) => return true,
             None => {}
         }
+        self.race(touch, site, value);
+        true
+    }
+
+    /// Holds an access against the earlier ones, and keeps it for those to come.
+    pub fn race(&mut self, touch: &Touch, site: Site, value: Option<u64>) {
+        let pointer = self.pointer(touch);
         let (moment, strength) = (self.moment(site, touch.lane), self.plan.strength);
         let shadow = match touch.space {
             Space::Shared => &mut self.block.shadow,
@@ -127,7 +143,6 @@ impl Scene<'_> {
             regions: self.regions,
             log: self.log,
         });
-        true
     }
 
     fn synchronise(&mut self, touch: &Touch, (acquires, releases): (bool, bool)) {
@@ -199,6 +214,12 @@ impl Scene<'_> {
         if touch.space != Space::Global {
             return self.read_tags(touch, site, ty);
         }
+        if let Some(block) = self.fresh_block(touch) {
+            let is_written = |at| block.contains(&at) && self.shadow.is_written(at);
+            let hole = self.hole(touch.address as usize..(touch.address + touch.size) as usize, ty);
+            let is_padding = hole.may_be_padding(|at| is_written(at as u64));
+            return self.unwritten(touch, site, is_padding);
+        }
         let Some(output) = self.plan.outputs[index] else { return Tag::None };
         let bits =
             self.core.get(&output.place.source(), touch.lane) & (u64::MAX >> (64 - ty.width()));
@@ -220,35 +241,38 @@ impl Scene<'_> {
         self.causes.add(self.moment(site, touch.lane), Event::Load(*touch, self.pointer(touch)))
     }
 
+    fn hole(&self, bytes: Range<usize>, ty: Type) -> Hole {
+        Hole { bytes, is_float: ty.format().is_some(), is_in_vector: self.plan.outputs.len() != 1 }
+    }
+
+    fn unwritten(&mut self, touch: &Touch, site: Site, is_padding: bool) -> Tag {
+        let cause = self.loaded(touch, site);
+        if is_padding { Tag::Padding(cause) } else { Tag::Unwritten(cause) }
+    }
+
     fn read_tags(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
+        let bytes = touch.address as usize..(touch.address + touch.size) as usize;
+        let hole = self.hole(bytes.clone(), ty);
         let memory = &*self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
-        let (start, end) = (touch.address as usize, (touch.address + touch.size) as usize);
-        let has_data = |bytes: std::ops::Range<usize>| {
-            let bytes = bytes.start.min(memory.len())..bytes.end.min(memory.len());
-            memory[bytes].iter().any(|own| *own != Tag::Blank)
-        };
-        let Some(own) = memory.get(start..end) else { return Tag::None };
-        if has_data(start..end) {
+        let Some(own) = memory.get(bytes) else { return Tag::None };
+        if own.iter().any(|own| *own != Tag::Blank) {
             let mut kept = own.iter().filter(|own| !matches!(own, Tag::Blank | Tag::None));
             let is_whole =
                 |tag: &&Tag| !matches!(tag, Tag::Padding(_)) || own.iter().all(|own| own == *tag);
             return kept.find(is_whole).copied().unwrap_or_default();
         }
-        // Either the rest of a struct's unit, or one of the short holes that padded rows have.
-        let (size, near) = (end - start, PADDING_BYTES / 2);
-        let unit = if size >= 4 && self.plan.outputs.len() == 1 { near } else { PADDING_BYTES };
-        let ends_row = || {
-            let mut earlier = (start.saturating_sub(ROW_BYTES)..start).rev();
-            let hole = earlier
-                .find(|&at| memory[at] == Tag::Blank)
-                .filter(|&at| at + PADDING_BYTES < start);
-            hole.is_some_and(|at| has_data(at.saturating_sub(size)..at))
-        };
-        let is_padding = (ty.format().is_none() && has_data(start - start % unit..start))
-            || (has_data(start.saturating_sub(near)..start)
-                && (has_data(end..end + near) || ends_row()));
-        let cause = self.loaded(touch, site);
-        if is_padding { Tag::Padding(cause) } else { Tag::Unwritten(cause) }
+        let is_padding =
+            hole.may_be_padding(|at| memory.get(at).is_some_and(|own| *own != Tag::Blank));
+        self.unwritten(touch, site, is_padding)
+    }
+
+    /// The block from `malloc` that holds these bytes, if nothing has written them. The host may
+    /// have set any other global memory.
+    #[inline]
+    fn fresh_block(&self, touch: &Touch) -> Option<Range<u64>> {
+        let mut bytes = touch.address..touch.address + touch.size;
+        let block = self.regions.block(touch.address).filter(|_| touch.space == Space::Global)?;
+        (!bytes.any(|at| self.shadow.is_written(at))).then_some(block)
     }
 
     fn store(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) {
@@ -305,8 +329,13 @@ impl Scene<'_> {
     }
 
     fn update(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
+        let is_fresh = self.fresh_block(touch).is_some();
         if !self.admit(touch, site, None) {
             return Tag::Spoiled;
+        }
+        let old = if is_fresh { self.unwritten(touch, site, false) } else { Tag::None };
+        if !self.plan.exchanges {
+            self.depend_on(old, touch.lane);
         }
         let Some(input) = self.plan.inputs.first() else { return Tag::None };
         let (mut given, mut bits) = (self.tag(input, touch.lane), self.saved[0][touch.lane]);
@@ -317,7 +346,7 @@ impl Scene<'_> {
         }
         if touch.space == Space::Global {
             self.publish(given, touch, site, (ty, bits));
-            return Tag::None;
+            return old;
         }
         let old = match self.read_tags(touch, site, ty) {
             Tag::Padding(cause) => Tag::Unwritten(cause),
@@ -334,9 +363,10 @@ impl Scene<'_> {
         if touch.access == Access::Read {
             let bytes = touch.address as usize..(touch.address + touch.size) as usize;
             let own = self.block.tags.memory(touch.space, warp, touch.lane).get(bytes);
-            if own.is_some_and(|all| {
-                all.iter().any(|own| matches!(own, Tag::Blank | Tag::Unwritten(_)))
-            }) {
+            let is_unwritten = |own: &Tag| matches!(own, Tag::Blank | Tag::Unwritten(_));
+            if own.is_some_and(|all| all.iter().any(is_unwritten))
+                || self.fresh_block(touch).is_some()
+            {
                 self.log.gaps.insert((Gap::Unfollowed, site));
             }
             return;

@@ -10,7 +10,7 @@ use super::tags::{BlockTags, Causes, Tag, WarpTags};
 use super::values::number;
 use super::{Lines, MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
 use crate::machine::{Core, LANES, Value, lanes};
-use crate::run::{Observer, Share, Step};
+use crate::run::{Observer, Service, Share, Step};
 use crate::{BadAccess, Launch, State, ThreadIndex, Time};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -112,7 +112,7 @@ impl Checker {
     }
 
     pub fn is_full(&self) -> bool {
-        self.shadow.bytes > MAX_SHADOW_BYTES || self.time > MAX_TIME
+        self.shadow.bytes + self.regions.bytes() > MAX_SHADOW_BYTES || self.time > MAX_TIME
     }
 
     fn block(&mut self, rank: u64) -> &mut Block {
@@ -258,6 +258,11 @@ impl Observer for Checker {
         for lane in lanes(those).filter(|_| !from.is_empty()) {
             tags.local[lane].copy_within(from.start as usize..from.end as usize, to as usize);
         }
+    }
+
+    fn serve(&mut self, core: &Core<'_>, step: &Step, lane: usize, service: Service) {
+        let plan = &self.plans(step.function)[step.statement];
+        self.scene(core, step, plan).serve(lane, service);
     }
 
     fn arrive(&mut self, step: &Step, barrier: usize) {

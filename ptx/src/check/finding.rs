@@ -55,6 +55,8 @@ pub enum Problem {
     /// The party read it, and the other is where that mattered.
     Unwritten(Location),
     Outside(Location, Access),
+    /// The other has freed the block that the party uses.
+    Freed(Location, Access),
     Misaligned(Location, Access),
     /// The party made this value, and the other stored it or what came of it.
     NotFinite {
@@ -109,6 +111,8 @@ pub enum Gap {
     Unknown,
     /// Unwritten memory went into a matrix instruction or a copy.
     Unfollowed,
+    /// An access is to no buffer, but an earlier launch may have had the address from `malloc`.
+    EarlierHeap,
     /// Too many flags and fences lie between two accesses.
     Tangled,
     /// What is kept of the accesses has outgrown its limit.

@@ -24,6 +24,7 @@ pub(super) enum Kind {
     Outside,
     /// As `Outside`, unless the pointer with this number turns out to be an end.
     Before(u32),
+    Freed,
     Misaligned,
     Barrier,
     Race,

@@ -97,6 +97,20 @@ impl Shadow {
         })
     }
 
+    /// Forgets all accesses to these bytes, and to the rest of their last word.
+    pub fn clear(&mut self, bytes: std::ops::Range<u64>) {
+        for number in bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES) {
+            let Some(page) = self.pages.get_mut(&number) else { continue };
+            let offset = |at: u64| at.saturating_sub(number * PAGE_BYTES).min(PAGE_BYTES) as usize;
+            let width = if page.is_split { 1 } else { 4 };
+            let cells = offset(bytes.start) / width..offset(bytes.end).div_ceil(width);
+            page.writes.get_mut(cells.clone()).unwrap_or_default().fill(Stamp::default());
+            for pairs in [&mut page.updates, &mut page.reads] {
+                pairs.get_mut(cells.clone()).unwrap_or_default().fill(Default::default());
+            }
+        }
+    }
+
     pub fn access(&mut self, racer: &mut Racer<'_>) {
         let (Touch { address, size, access, .. }, Moment { thread, time, site }) =
             (racer.touch, racer.moment);

@@ -1,10 +1,16 @@
 //! The buffers of a launch, and the pointers into them.
 
+use super::log::Moment;
 use super::{Location, Region};
 use crate::machine::Touch;
 use crate::syntax::Space;
 use crate::{Root, State};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// About what is kept for each call of `malloc`.
+const BLOCK_BYTES: usize = 256;
 
 pub(super) struct Pointer {
     pub region: usize,
@@ -14,10 +20,13 @@ pub(super) struct Pointer {
 }
 
 pub(super) struct Regions {
-    /// The shared ones and then the global ones, each in order.
+    /// The shared ones and then the global ones, each in order. Blocks from `malloc` follow.
     all: Vec<(Space, Region)>,
-    /// No store of the kernel's can lead there, so its reads need not be kept.
+    /// For all but those: no store of the kernel's can lead there, so its reads need not be kept.
     is_constant: Vec<bool>,
+    /// By address. A freed block stays until another takes its place.
+    blocks: BTreeMap<u64, usize>,
+    freed: FxHashMap<usize, Moment>,
     pub pointers: Vec<Pointer>,
     numbers: FxHashMap<(usize, Option<u64>), u32>,
 }
@@ -37,8 +46,9 @@ impl Regions {
         let mut all: Vec<_> =
             shared.chain(buffers.chain(given).map(|own| (Space::Global, own))).collect();
         all.sort_by_key(|(space, own)| (*space == Space::Global, own.bytes.start));
-        let (pointers, numbers) = Default::default();
-        let mut this = Self { is_constant: vec![true; all.len()], all, pointers, numbers };
+        let (is_constant, (blocks, freed, pointers, numbers)) =
+            (vec![true; all.len()], Default::default());
+        let mut this = Self { all, is_constant, blocks, freed, pointers, numbers };
         for root in layout.stores().through {
             let target = match root {
                 Root::Private => continue,
@@ -61,11 +71,44 @@ impl Regions {
     /// The one that holds an address, or else ends at it.
     pub fn find(&self, space: Space, address: u64) -> Option<usize> {
         let wanted = (space == Space::Global, address);
-        let after =
-            self.all.partition_point(|(own, at)| (*own == Space::Global, at.bytes.start) <= wanted);
-        after
-            .checked_sub(1)
-            .filter(|&at| self.all[at].0 == space && address <= self.all[at].1.bytes.end)
+        let after = self.all[..self.is_constant.len()]
+            .partition_point(|(own, at)| (*own == Space::Global, at.bytes.start) <= wanted);
+        let reaches = |&at: &usize| self.all[at].0 == space && address <= self.all[at].1.bytes.end;
+        let block = || self.blocks.range(..=address).next_back().map(|(_, at)| *at);
+        after.checked_sub(1).filter(reaches).or_else(|| block().filter(reaches))
+    }
+
+    pub fn allocate(&mut self, bytes: Range<u64>) {
+        let overlaid = self.blocks.range(..=bytes.end).rev();
+        let overlaid = overlaid.take_while(|(_, at)| self.all[**at].1.bytes.end >= bytes.start);
+        for address in Vec::from_iter(overlaid.map(|(address, _)| *address)) {
+            self.blocks.remove(&address);
+        }
+        self.blocks.insert(bytes.start, self.all.len());
+        self.all.push((Space::Global, Region { name: "a block from malloc".into(), bytes }));
+    }
+
+    /// Gives the block's bytes.
+    pub fn free(&mut self, address: u64, moment: Moment) -> Option<Range<u64>> {
+        let region = *self.blocks.get(&address)?;
+        self.freed.insert(region, moment);
+        Some(self.all[region].1.bytes.clone())
+    }
+
+    /// When the block that a pointer came from was freed, if it has been.
+    pub fn freed(&self, pointer: u32) -> Option<Moment> {
+        self.freed.get(&self.pointers[pointer as usize].region).copied()
+    }
+
+    /// The bytes of the block from `malloc` that holds a global address.
+    #[inline]
+    pub fn block(&self, address: u64) -> Option<Range<u64>> {
+        let (_, region) = self.blocks.range(..=address).next_back()?;
+        Some(self.all[*region].1.bytes.clone()).filter(|own| own.contains(&address))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.all.len() * BLOCK_BYTES
     }
 
     pub fn pointer(&mut self, space: Space, address: u64, argument: Option<u64>) -> Option<u32> {
@@ -85,7 +128,7 @@ impl Regions {
 
     /// Whether the bytes are in a global region that ends where this one starts.
     pub fn is_just_before(&self, region: usize, touch: &Touch) -> bool {
-        region.checked_sub(1).is_some_and(|before| {
+        region.checked_sub(1).filter(|_| region < self.is_constant.len()).is_some_and(|before| {
             touch.space == Space::Global
                 && self.all[before].1.bytes.end == self.all[region].1.bytes.start
                 && self.holds(before, touch) == Some(true)
@@ -93,7 +136,7 @@ impl Regions {
     }
 
     pub fn is_constant(&self, region: usize) -> bool {
-        self.all[region].0 == Space::Global && self.is_constant[region]
+        self.all[region].0 == Space::Global && self.is_constant.get(region) == Some(&true)
     }
 
     pub fn locate(&self, touch: &Touch, pointer: Option<u32>) -> Location {

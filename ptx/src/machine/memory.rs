@@ -10,6 +10,8 @@ use std::sync::Arc;
 pub(super) const PAGE_BYTES: usize = 4096;
 const CHUNK_PAGES: usize = 256;
 const HEAP_ALIGNMENT: u64 = 16;
+/// Where GPUs have their memory.
+pub const GPU_ADDRESSES: Range<u64> = 1 << 32..1 << 48;
 
 pub(super) type Page = [u8; PAGE_BYTES];
 
@@ -115,6 +117,8 @@ pub struct Memory {
     pub(crate) buffers: Vec<Buffer>,
     /// The size of what `malloc` has handed out at each address.
     allocations: Arc<BTreeMap<u64, u64>>,
+    /// The launch is a program's, which can use `malloc`. What that gave earlier is not here.
+    pub(crate) has_earlier_heap: bool,
     /// Kept while blocks run ahead of their turn.
     pub(crate) log: Option<Log>,
     pub(crate) overlay: Overlay,
@@ -128,6 +132,12 @@ impl Memory {
     /// The address and size of all that the kernel has had from `malloc`, and not freed.
     pub fn allocations(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
         self.allocations.iter().map(|(address, size)| (*address, *size))
+    }
+
+    /// Whether an address that is not here could be that of a block from an earlier launch.
+    pub fn may_be_in_earlier_heap(&self, address: u64) -> bool {
+        let holds = |own: &Buffer| (own.address..=own.address + own.size).contains(&address);
+        self.has_earlier_heap && GPU_ADDRESSES.contains(&address) && !self.buffers.iter().any(holds)
     }
 
     /// The buffer that holds all these bytes, and their offset in it.

@@ -16,7 +16,7 @@ pub(crate) use access::{Place, Touch, resolve};
 pub use fault::{Access, BadAccess, FaultKind, Violation};
 pub use foreign::{Addresses, Foreign, Pages, Supply};
 pub use geometry::Geometry;
-pub use memory::{Buffer, Memory};
+pub use memory::{Buffer, GPU_ADDRESSES, Memory};
 pub(crate) use memory::{BufferKind, Log};
 pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
 pub(crate) use scratchpad::{Planes, Stacks};

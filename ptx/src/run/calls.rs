@@ -98,8 +98,9 @@ impl Warp {
         for (path, function) in groups {
             let Some(code) = launch.program.code(function) else {
                 let (name, mut output) = (&layout.module().functions[function].name, Vec::new());
-                let result =
-                    library::call(name, call, &mut self.core(path, shared, context), &mut output);
+                let observed = context.observer.zip(self.step(path, context));
+                let core = &mut self.core(path, shared, context);
+                let result = library::call((name, call), core, observed, &mut output);
                 context.output.extend(output);
                 result?;
                 self.go_to(path, caller.statement + 1, shared, context);

@@ -75,10 +75,23 @@ impl Launch {
         geometry: Geometry,
         arguments: &[Argument],
     ) -> Result<State, LaunchError> {
-        Self::begin_in(&Surroundings::default(), program, geometry, arguments)
+        Self::lay_out(&Surroundings::default(), program, geometry, arguments)
     }
 
     pub fn begin_in(
+        surroundings: &Surroundings,
+        program: Arc<Program>,
+        geometry: Geometry,
+        arguments: &[Argument],
+    ) -> Result<State, LaunchError> {
+        let uses_heap =
+            ["malloc", "free"].iter().any(|own| program.layout().function(own).is_some());
+        let mut state = Self::lay_out(surroundings, program, geometry, arguments)?;
+        state.memory.has_earlier_heap = uses_heap && surroundings.rerun.is_none();
+        Ok(state)
+    }
+
+    fn lay_out(
         surroundings: &Surroundings,
         program: Arc<Program>,
         geometry: Geometry,

@@ -1,9 +1,11 @@
 //! The functions that the driver gives a kernel.
 
+use super::observer::{Observed, Service, Step};
 use super::printf;
 use crate::decode::Call;
-use crate::machine::{Access, Core, FaultKind, Outcome, Place, lanes};
+use crate::machine::{Access, Core, FaultKind, Outcome, Place, Plane, lanes};
 use crate::syntax::Space;
+use std::ops::Range;
 
 /// A string that a kernel prints is cut here.
 const MAX_STRING_BYTES: u64 = 1 << 16;
@@ -12,13 +14,27 @@ const MAX_STRING_BYTES: u64 = 1 << 16;
 pub(super) struct Reader<'a, 'b> {
     core: &'a mut Core<'b>,
     lane: usize,
+    observed: Option<(Observed<'a>, Step)>,
 }
 
 impl Reader<'_, '_> {
+    fn tell(&self, service: Service) {
+        if let Some((observer, step)) = &self.observed {
+            observer.borrow_mut().serve(self.core, step, self.lane, service);
+        }
+    }
+
+    fn bits_at(&mut self, place: Place, size: usize) -> u64 {
+        if let Place::Local(at) = place {
+            self.tell(Service::Use(at..at + size));
+        }
+        self.core.read_bits(place, self.lane, size)
+    }
+
     pub fn bits(&mut self, address: u64, size: u64) -> Outcome<u64> {
         let place =
             self.core.locate(Space::Generic, Access::Read, size, |_| (address, size))?[self.lane];
-        Ok(self.core.read_bits(place, self.lane, size as usize))
+        Ok(self.bits_at(place, size as usize))
     }
 
     pub fn string(&mut self, address: u64, limit: Option<u64>) -> Outcome<Vec<u8>> {
@@ -26,19 +42,51 @@ impl Reader<'_, '_> {
         let bytes = offsets.map(|at| self.bits(address.wrapping_add(at), 1).map(|byte| byte as u8));
         bytes.take_while(|byte| *byte != Ok(0)).collect()
     }
+
+    /// `None` if the heap is full.
+    fn allocate(&mut self, size: u64) -> Outcome<Option<Range<u64>>> {
+        let (is_tracking, memory) = (!self.core.shared.unset.is_empty(), &mut *self.core.memory);
+        match memory.allocate(size) {
+            Some(address) => {
+                if is_tracking {
+                    memory.overlay.write(address, Plane::Unset, &vec![0xff; size as usize]);
+                }
+                Ok(Some(address..address + size))
+            }
+            // The program may have asked for a larger one.
+            None if memory.has_earlier_heap => Err(lacking("room in its heap")),
+            None => Ok(None),
+        }
+    }
+
+    fn free(&mut self, address: u64) -> Outcome {
+        if self.core.memory.may_be_in_earlier_heap(address) {
+            return Err(lacking("the blocks that earlier launches had from malloc"));
+        }
+        self.core.memory.free(address).ok_or(FaultKind::BadFree(address))?;
+        self.tell(Service::Free(address));
+        Ok(())
+    }
 }
 
-pub(super) fn call(name: &str, call: &Call, core: &mut Core<'_>, output: &mut Vec<u8>) -> Outcome {
+fn lacking(what: &str) -> Box<FaultKind> {
+    FaultKind::Unsupported(what.to_owned()).into()
+}
+
+pub(super) fn call(
+    (name, call): (&str, &Call),
+    core: &mut Core<'_>,
+    observed: Option<(Observed<'_>, Step)>,
+    output: &mut Vec<u8>,
+) -> Outcome {
     let (all, frame) = (core.mask, core.frame.start);
-    let place = |bytes: &std::ops::Range<u32>| {
-        (Place::Local((frame + bytes.start) as usize), bytes.len().min(8))
-    };
+    let place = |bytes: &Range<u32>| ((frame + bytes.start) as usize, bytes.len().min(8));
     for lane in lanes(all) {
         core.mask = 1 << lane;
+        let (mut reader, mut block) = (Reader { core, lane, observed }, None);
+        let arguments = call.arguments.iter().map(place);
         let arguments =
-            call.arguments.iter().map(place).map(|(place, size)| core.read_bits(place, lane, size));
-        let arguments: Vec<_> = arguments.collect();
-        let mut reader = Reader { core, lane };
+            Vec::from_iter(arguments.map(|(at, size)| reader.bits_at(Place::Local(at), size)));
         let result = match (name, &arguments[..]) {
             // The GPU has printed it already.
             ("vprintf", _) if reader.core.memory.overlay.foreign.is_some() => 0,
@@ -46,16 +94,18 @@ pub(super) fn call(name: &str, call: &Call, core: &mut Core<'_>, output: &mut Ve
                 return Err(FaultKind::Unknown.into());
             }
             ("vprintf", &[format, values]) => printf::print(&mut reader, format, values, output)?,
-            ("malloc", &[size]) => core.memory.allocate(size).unwrap_or(0),
-            ("free", &[0]) => 0,
-            ("free", &[address]) => {
-                core.memory.free(address).map(|()| 0).ok_or(FaultKind::BadFree(address))?
+            ("malloc", &[size]) => {
+                block = reader.allocate(size)?;
+                block.as_ref().map_or(0, |own| own.start)
             }
+            ("free", &[0]) => 0,
+            ("free", &[address]) => reader.free(address).map(|()| 0)?,
             ("__assertfail", &[test, file, line, function, _]) => {
                 let [test, file, function] = [test, file, function].map(|address| {
                     String::from_utf8_lossy(&reader.string(address, None).unwrap_or_default())
                         .into_owned()
                 });
+                let core = &reader.core;
                 let [a, b, c] = core.geometry.block_index(core.block);
                 let [x, y, z] =
                     [0, 1, 2].map(|axis| core.geometry.thread_indices(core.warp, axis)[lane]);
@@ -66,14 +116,11 @@ pub(super) fn call(name: &str, call: &Call, core: &mut Core<'_>, output: &mut Ve
                 );
                 0
             }
-            _ => {
-                return Err(
-                    FaultKind::Unsupported(format!("{name}, which is not in this PTX")).into()
-                );
-            }
+            _ => return Err(lacking(&format!("{name}, which is not in this PTX"))),
         };
-        for (place, size) in call.results.iter().map(place) {
-            core.assign(place, lane, &result.to_le_bytes()[..size]);
+        for (at, size) in call.results.iter().map(place) {
+            reader.core.assign(Place::Local(at), lane, &result.to_le_bytes()[..size]);
+            reader.tell(Service::Answer(at..at + size, block.take()));
         }
     }
     if name == "__assertfail" { Err(FaultKind::Assert.into()) } else { Ok(()) }

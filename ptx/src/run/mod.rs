@@ -23,7 +23,7 @@ mod watchpoints;
 
 use crate::machine::{FaultKind, Memory, Supply};
 pub use launch::{Argument, Launch, Surroundings};
-pub(crate) use observer::{Observed, Observer, Share, Step};
+pub(crate) use observer::{Observed, Observer, Service, Share, Step};
 pub use order::{Breakpoint, Edit, Goal, Order, Watch};
 pub use rerun::{PassedAccess, Rerun, Survey};
 pub use state::State;

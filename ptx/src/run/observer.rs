@@ -40,6 +40,15 @@ pub(crate) struct Share {
     pub from: u32,
 }
 
+/// What `malloc`, `free` and `printf` do.
+pub(crate) enum Service {
+    /// These local bytes decide what it does, or are printed.
+    Use(Range<usize>),
+    /// These local bytes are its result. That of `malloc` points to a new block.
+    Answer(Range<usize>, Option<Range<u64>>),
+    Free(u64),
+}
+
 /// Warps are given by their lane 0, or as masks within a block.
 #[allow(unused_variables)]
 pub(crate) trait Observer {
@@ -66,6 +75,9 @@ pub(crate) trait Observer {
 
     /// An argument or a result has been copied within local memory.
     fn copy(&mut self, warp: ThreadIndex, lanes: u32, from: Range<u32>, to: u32) {}
+
+    /// A lane's call of one of the driver's functions has done something.
+    fn serve(&mut self, core: &Core<'_>, step: &Step, lane: usize, service: Service) {}
 
     /// These lanes count at a barrier now.
     fn arrive(&mut self, step: &Step, barrier: usize) {}

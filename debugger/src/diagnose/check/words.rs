@@ -191,6 +191,15 @@ impl<'a> Words<'a> {
                     Self::overrun(place)
                 ),
             ),
+            Problem::Freed(place, access) => (
+                FindingKind::UseAfterFree,
+                Some(place),
+                format!(
+                    "Use after free: {who} {} {} at {at}, and {them} has freed that at {there}.",
+                    verb(*access),
+                    self.place(place)
+                ),
+            ),
             Problem::Misaligned(place, access) => (
                 FindingKind::Misaligned,
                 Some(place),
@@ -295,6 +304,7 @@ impl<'a> Words<'a> {
                 Gap::Unsupported(what) => format!("The rerun ended at {at}, since the interpreter lacks {what}."),
                 Gap::Unknown => format!("Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."),
                 Gap::Unfollowed => format!("Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."),
+                Gap::EarlierHeap => format!("The access at {at} is to no buffer, unless an earlier launch had the address from malloc."),
                 Gap::Tangled => format!("Whether flags order the access at {at} could not be told."),
                 _ => "The launch touches more memory than a check can follow.".to_owned(),
             });

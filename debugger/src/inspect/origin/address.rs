@@ -3,8 +3,8 @@
 use super::Historian;
 use super::chain::{Event, Link, operation};
 use crate::report::{Load, Nearest, Origin};
-use crate::target::cpu::POINTERS;
 use std::collections::HashMap;
+use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax::{Operand, Space, Type};
 use warpdbg_ptx::{BadAccess, Datum, Making, ThreadIndex};
 
@@ -80,7 +80,9 @@ impl Historian<'_> {
                         ("add", [a, b]) => vec![(b, vec![a]), (a, vec![b])],
                         ("sub", [a, b]) => vec![(a, vec![b])],
                         ("mad", [a, b, c]) => vec![(c, vec![a, b])],
-                        ("cvt", [a]) if !POINTERS.contains(&pointer.bits) || a.bits < 1 << 24 => {
+                        ("cvt", [a])
+                            if !GPU_ADDRESSES.contains(&pointer.bits) || a.bits < 1 << 24 =>
+                        {
                             vec![(a, vec![])]
                         }
                         _ => Vec::new(),

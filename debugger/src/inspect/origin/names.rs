@@ -3,11 +3,11 @@
 use super::{Base, Historian};
 use crate::inspect::Call;
 use crate::inspect::arguments::argument_at;
-use crate::target::cpu::POINTERS;
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::types::{Kind, Type};
 use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
+use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::{Datum, Making};
 
@@ -65,7 +65,7 @@ impl Historian<'_> {
                 address,
                 stride: Some(own.target().size).filter(|&size| size > 0),
             }),
-            _ => POINTERS.contains(&address).then_some(Base { name, address, stride: None }),
+            _ => GPU_ADDRESSES.contains(&address).then_some(Base { name, address, stride: None }),
         }
     }
 

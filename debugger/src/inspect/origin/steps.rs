@@ -4,10 +4,10 @@ use super::Historian;
 use super::chain::{Event, Link, operation};
 use crate::inspect::{Call, site_of};
 use crate::report::{OriginStep, Scalar, Site, is_users};
-use crate::target::cpu::POINTERS;
 use std::collections::HashMap;
 use warpdbg_dwarf::Pc;
 use warpdbg_ptx::Datum;
+use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax::{Class, Format};
 
 const NEWEST_LINES: usize = 4;
@@ -25,7 +25,10 @@ fn scalar(datum: &Datum) -> Scalar {
         Class::Float(Format::Double) => Scalar::Double(datum.number()),
         Class::Float(_) => Scalar::Single(datum.number() as f32),
         Class::Predicate => Scalar::Bool(datum.bits & 1 == 1),
-        _ if datum.ty.bits == 64 && datum.bits >> 40 != 0 && POINTERS.contains(&datum.bits) => {
+        _ if datum.ty.bits == 64
+            && datum.bits >> 40 != 0
+            && GPU_ADDRESSES.contains(&datum.bits) =>
+        {
             Scalar::Address(datum.bits)
         }
         Class::Bits if datum.ty.bits == 64 => Scalar::Signed((datum.bits as i64).into()),

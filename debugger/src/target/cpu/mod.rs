@@ -15,7 +15,7 @@ use crate::{Error, Result, files};
 pub use launch::{KernelArgument, KernelLaunch};
 pub(crate) use machine::{exception, ptx_space};
 pub(crate) use past::Visit;
-pub(crate) use replica::{GpuMemory, POINTERS, Replica, Surveyed};
+pub(crate) use replica::{GpuMemory, Replica, Surveyed};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -12,14 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use warpdbg_dwarf::{Function, PtxKernel, PtxProblem, Space, fatbin, loaded_variables, names};
 use warpdbg_ptx::{Addresses, Argument, Foreign, Geometry, Launch, Placement, Rerun, Root, State};
-use warpdbg_ptx::{Supply, Surroundings, Survey};
+use warpdbg_ptx::{GPU_ADDRESSES, Supply, Surroundings, Survey};
 
 /// The GPU maps memory in pages of this size.
 const GPU_PAGE_BYTES: u64 = 2 << 20;
 /// Larger programs and libraries are not searched for PTX, since that takes seconds.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
-/// Where GPUs have their memory.
-pub(crate) const POINTERS: Range<u64> = 1 << 32..1 << 48;
 /// Each pass can find pointers that change what is in doubt.
 const MAX_PASSES: usize = 4;
 const MAX_PROBED: usize = 64;
@@ -219,7 +217,7 @@ impl Replica {
             let is_const = ty.is_some_and(|ty| ty.ends_with("const*"));
             for (at, word) in (*start..).step_by(8).zip(bytes.as_chunks().0) {
                 let pointer = u64::from_le_bytes(*word);
-                if POINTERS.contains(&pointer) {
+                if GPU_ADDRESSES.contains(&pointer) {
                     *all.entry(pointer).or_default() |= is_written(Root::Argument(at), is_const);
                 }
             }
@@ -233,7 +231,7 @@ impl Replica {
 
 /// A buffer is taken to reach up to the next.
 fn doubted(buffers: &BTreeMap<u64, bool>, stored: &[Range<u64>]) -> Arc<Addresses> {
-    let ends = buffers.keys().copied().skip(1).chain([POINTERS.end]);
+    let ends = buffers.keys().copied().skip(1).chain([GPU_ADDRESSES.end]);
     let written = buffers.iter().zip(ends).filter(|((_, is_written), _)| **is_written);
     Arc::new(written.map(|((start, _), end)| *start..end).chain(stored.iter().cloned()).collect())
 }

@@ -1,0 +1,38 @@
+//! Follows `malloc`, `free` and `printf`.
+
+use super::Scene;
+use super::tags::Tag;
+use crate::Access;
+use crate::machine::Touch;
+use crate::run::Service;
+use crate::syntax::Space;
+
+impl Scene<'_> {
+    pub fn serve(&mut self, lane: usize, service: Service) {
+        let warp = self.step.first.warp();
+        match service {
+            Service::Use(bytes) => {
+                if let Some(&tag) = self.tags().local[lane].get(bytes.start) {
+                    self.depend_on(tag, lane);
+                }
+            }
+            Service::Answer(bytes, block) => {
+                let pointer = block.and_then(|block| {
+                    // Its earlier owners have nothing to do with the new one.
+                    self.shadow.clear(block.clone());
+                    self.regions.allocate(block.clone());
+                    self.regions.pointer(Space::Global, block.start, None)
+                });
+                let result = self.block.tags.warps[warp].local[lane].get_mut(bytes);
+                result.unwrap_or_default().fill(pointer.map_or(Tag::None, Tag::Pointer));
+            }
+            Service::Free(address) => {
+                let moment = self.log.moment(self.step, lane);
+                let Some(block) = self.regions.free(address, moment) else { return };
+                // It races with any other use, as a write to the whole block would.
+                let (space, size, access) = (Space::Global, block.end - address, Access::Write);
+                self.race(&Touch { lane, space, address, size, access }, moment.site, None);
+            }
+        }
+    }
+}
