@@ -17,6 +17,7 @@ mod going_back;
 mod habits;
 mod heap;
 mod origins;
+mod subtle;
 #[path = "../support/mod.rs"]
 mod support;
 mod truth;
@@ -90,6 +91,7 @@ fn main() -> std::process::ExitCode {
         habits::trials(),
         heap::trials(),
         origins::trials(),
+        subtle::trials(),
         twins::trials(),
         truth::trials(),
         visits::trials(),

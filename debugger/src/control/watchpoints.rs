@@ -120,6 +120,7 @@ impl Session {
                 .next()
                 .map_or(place.name.clone(), |own| own.0.clone()),
             is_write: hit.access == Access::Write,
+            writers: hit.writers,
             coordinates: id.coordinates(),
             site,
             old: old.map_or_else(unknown, |own| own.1),

@@ -3,7 +3,7 @@
 use super::Investigator;
 use crate::Result;
 use crate::coordinates::ThreadId;
-use crate::inspect::{Historian, kernel_arguments, pointer_arguments};
+use crate::inspect::{Base, Historian, kernel_arguments, pointer_arguments};
 use crate::report::{
     Cause, Culprit, Diagnosis, Explanation, Nearest, Scalar, Site, is_users, plural,
 };
@@ -90,10 +90,13 @@ fn access_in_words(state: &State, bad: &BadAccess) -> String {
 pub(super) fn access_sentence(
     id: ThreadId,
     bad: &BadAccess,
-    nearest: Option<&Nearest>,
+    (nearest, base): (Option<&Nearest>, Option<&Base>),
     site: &Site,
 ) -> String {
     let what = match (nearest, bad.space) {
+        _ if let Some(place) = base.and_then(|own| own.nested_place(bad.space, bad.address)) => {
+            place
+        }
         (Some(Nearest { name, element: Some(element), .. }), _) => format!("{name}[{element}]"),
         (Some(own), _) => format!("byte {} of {}", own.offset, own.name),
         (None, Space::Local) => "outside its stack".to_owned(),
@@ -230,11 +233,11 @@ impl Investigator<'_> {
                         .and_then(|own| own.function.statement(own.offset)),
                 );
                 let size = statement.and_then(|own| own.element_size()).unwrap_or(0);
-                let nearest = historian
-                    .faulting_base(id.into(), bad)
-                    .map(|base| base.locate(bad.space, bad.address, size));
+                let base = historian.faulting_base(id.into(), bad);
+                let nearest = base.as_ref().map(|base| base.locate(bad.space, bad.address, size));
                 lead.nearest = nearest.or(lead.nearest.take());
-                let subject = access_sentence(id, bad, lead.nearest.as_ref(), &site);
+                let subject =
+                    access_sentence(id, bad, (lead.nearest.as_ref(), base.as_ref()), &site);
                 Some(historian.fault_origin(subject, id.into(), bad, size))
             });
             origin.into_iter().for_each(|origin| found.set_origin(origin));

@@ -38,6 +38,35 @@ pub(super) fn part_at(
     Some((format!("{name}.<byte {at}>"), None))
 }
 
+/// As [`part_at`], in an array of these elements whose bounds do not matter. `None` unless the
+/// offset lies in a plain member or element.
+pub(crate) fn element_at(name: &str, element: &Arc<Type>, offset: i64) -> Option<String> {
+    let stride = i64::try_from(element.size).ok()?;
+    let name = format!("{name}[{}]", offset.checked_div_euclid(stride)?);
+    member_at(name, element, offset.rem_euclid(stride) as u64)
+}
+
+fn member_at(name: String, ty: &Arc<Type>, offset: u64) -> Option<String> {
+    part_at(name, ty, offset, u64::MAX).and_then(|(name, ty)| ty.map(|_| name))
+}
+
+/// The same in a variable of this type.
+pub(crate) fn place_in(name: &str, ty: &Arc<Type>, offset: i64) -> Option<String> {
+    match &ty.kind {
+        Kind::Array { element, .. } => element_at(name, element, offset),
+        _ => member_at(name.to_owned(), ty, offset.try_into().ok()?),
+    }
+}
+
+/// The size of a variable's innermost elements.
+pub(crate) fn stride_of(ty: &Type) -> Option<u64> {
+    match &ty.kind {
+        Kind::Array { element, .. } if element.name == RAW_BYTE => None,
+        Kind::Array { element, .. } => stride_of(element),
+        _ => Some(ty.size).filter(|&size| size > 0),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

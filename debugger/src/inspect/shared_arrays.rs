@@ -20,6 +20,21 @@ impl Frame<'_> {
         self.thread.argument_names?.sources.find_unchanged(&line?.file)
     }
 
+    /// A shared variable's element and inner bounds, as the kernel's source has them.
+    fn written_type(&self, name: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
+        let text = self.source_at(self.thread.kernel()?.function.frames(0)[0].line.as_ref())?;
+        source::shared_type(&text.text, name)
+    }
+
+    /// That of a shared array, if the source gives its element. Failing its shape, it is flat.
+    pub(crate) fn shared_array_type(&self, name: &str) -> Option<Arc<Type>> {
+        let ty = self.shared_array(&format!("shared::{name}"))?.ok()?.ty;
+        match &ty.kind {
+            Kind::Struct(members) => self.written_type(name).map(|_| members[0].ty.clone()),
+            _ => Some(ty),
+        }
+    }
+
     /// `shared::` before the name says that no other variable is meant. An error says why the name
     /// will not do.
     pub(super) fn shared_array(&self, written: &str) -> Option<Result<Value, String>> {
@@ -49,8 +64,7 @@ impl Frame<'_> {
             0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(own.address)?,
             size => size,
         };
-        let text = self.source_at(kernel.function.frames(0)[0].line.as_ref());
-        let declared = text.and_then(|own| source::shared_type(&own.text, name));
+        let declared = self.written_type(name);
         let fits = |ty: &Type| ty.size > 0 && own.size.is_multiple_of(ty.size);
         let ty = match declared.filter(|(element, _)| fits(element)) {
             Some((element, Some(bounds))) if bounds.is_empty() && element.size == size => element,

@@ -90,6 +90,8 @@ pub struct WatchedAccess {
     /// With its index, if a whole array is watched.
     pub expression: String,
     pub is_write: bool,
+    /// How many lanes of the warp wrote there at once. The thread is the last of them.
+    pub writers: u32,
     #[serde(flatten)]
     pub coordinates: Coordinates,
     #[serde(flatten)]
@@ -108,6 +110,11 @@ impl std::fmt::Display for WatchedAccess {
             false => "no value".to_owned(),
         });
         match self.is_write {
+            true if self.writers > 1 => write!(
+                f,
+                "◆ {} lanes write {name} at {at}: {old} → {new}. The last is block {block}, thread {thread}.",
+                self.writers
+            ),
             true => {
                 write!(f, "◆ Block {block}, thread {thread} writes {name} at {at}: {old} → {new}")
             }

@@ -2,16 +2,16 @@
 
 use super::log::{Kind, Moment, Site};
 use super::order::Strength;
-use super::padding::Hole;
 use super::plan::Flow;
-use super::races::Racer;
+use super::races::{Racer, Shadow};
 use super::tags::{Cause, Event, Tag};
 use super::values::{as_float, may_be_special, number};
 use super::{Gap, Problem, Remark, Scene};
 use crate::machine::{LANES, Touch, lanes};
 use crate::syntax::{Class, Format, Space, Type};
 use crate::{Access, BadAccess, Violation};
-use std::ops::Range;
+
+const ROW_ALIGNMENT: u64 = 16;
 
 fn may_be_nan(ty: Type, bits: u64) -> bool {
     let is_nan = |format, width: u32| {
@@ -28,7 +28,7 @@ fn may_be_nan(ty: Type, bits: u64) -> bool {
 }
 
 impl Scene<'_> {
-    fn moment(&self, site: Site, lane: usize) -> Moment {
+    pub fn moment(&self, site: Site, lane: usize) -> Moment {
         Moment { thread: self.step.thread(lane), time: self.step.time, site }
     }
 
@@ -40,16 +40,6 @@ impl Scene<'_> {
 
     fn pointer(&self, touch: &Touch) -> Option<u32> {
         if let Tag::Pointer(own) = self.base(touch) { Some(own) } else { None }
-    }
-
-    /// Something that the program does has come to depend on a value.
-    pub fn depend_on(&mut self, tag: Tag, lane: usize) {
-        let (Tag::Unwritten(cause) | Tag::Padding(cause)) = tag else { return };
-        if let Cause { moment, event: Event::Load(touch, pointer) } = self.causes.get(cause) {
-            let user = self.log.moment(self.step, lane);
-            let problem = || Problem::Unwritten(self.regions.locate(touch, *pointer));
-            self.log.add(Kind::Unwritten, (*moment, Some(user)), problem);
-        }
     }
 
     /// Those that the interpreter has refused.
@@ -122,6 +112,10 @@ impl Scene<'_> {
         true
     }
 
+    pub fn shadow_of(&mut self, space: Space) -> &mut Shadow {
+        if space == Space::Shared { &mut self.block.shadow } else { self.shadow }
+    }
+
     /// Holds an access against the earlier ones, and keeps it for those to come.
     pub fn race(&mut self, touch: &Touch, site: Site, value: Option<u64>) {
         let pointer = self.pointer(touch);
@@ -135,8 +129,6 @@ impl Scene<'_> {
             moment,
             strength,
             value,
-            sees_updates: self.plan.ty.format().is_none()
-                && self.plan.outputs.iter().flatten().any(|own| own.is_read),
             pointer,
             order: &self.block.order,
             flags: self.flags,
@@ -145,25 +137,12 @@ impl Scene<'_> {
         });
     }
 
-    fn synchronise(&mut self, touch: &Touch, (acquires, releases): (bool, bool)) {
-        let (thread, order) = (self.step.thread(touch.lane), &mut self.block.order);
-        let address = ((touch.space == Space::Shared).then_some(thread.block), touch.address);
-        if acquires {
-            self.flags.acquire(order, thread.warp(), address);
-        }
-        if releases {
-            if self.plan.releases || self.plan.flow == Flow::Transfer {
-                order.fence(thread.warp(), self.step.time as u32 + 1);
-            }
-            self.flags.release(order, thread, address);
-        }
-    }
-
     pub fn access(&mut self, touches: &[Touch]) {
         let (plan, site, warp) = (self.plan, self.log.site(self.step), self.step.first.warp());
         if touches.iter().any(|own| own.space != Space::Local) && !plan.is_parameter {
             self.block.interval.work(site, self.step, self.core.mask);
         }
+        self.check_rows(touches, site);
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {
             let part = |ty: Type, index: usize| Touch {
@@ -186,17 +165,27 @@ impl Scene<'_> {
                         self.store(&part(ty, index), site, ty, index);
                     }
                 }
-                Flow::Atomic(ty) => results[0][touch.lane] = self.update(touch, site, ty),
+                Flow::Atomic(ty) => {
+                    let found = self.update(touch, site, ty);
+                    results[0][touch.lane] = self.ticket(touch, site, found);
+                }
                 // A bulk copy is a multiple of 16 bytes, and its mbarrier has 8.
                 _ if plan.flow == Flow::Signal || (plan.addresses.len() > 2 && touch.size == 8) => {
+                    if !plan.overwrites {
+                        let found = self.read_tags(touch, site, Type::B64);
+                        self.depend_on(found, touch.lane);
+                    }
                     self.block.tags.fill(warp, touch, Tag::None);
-                    self.synchronise(touch, (plan.waits, !plan.waits));
+                    if plan.waits { self.acquire(touch) } else { self.release(touch) }
                 }
                 _ => self.transfer(touch, site),
             }
             if plan.strength != Strength::Plain && touch.space != Space::Local {
-                let acquires = plan.operation != "st" && plan.operation != "red";
-                self.synchronise(touch, (acquires, touch.access == Access::Write));
+                if touch.access == Access::Write {
+                    self.release(touch)
+                } else {
+                    self.acquire(touch)
+                }
             }
         }
         for index in 0..plan.outputs.len() {
@@ -207,6 +196,16 @@ impl Scene<'_> {
         }
     }
 
+    /// Each row of a `wmma` tile must be aligned, though a GPU does not always mind.
+    fn check_rows(&mut self, touches: &[Touch], site: Site) {
+        let (Some(stride), Some(first)) = (&self.plan.stride, touches.first()) else { return };
+        let pitch = (self.core.get(stride, first.lane) & 0xffff_ffff) * first.size;
+        let mut rows = [first.address, first.address + pitch].into_iter();
+        if let Some(address) = rows.find(|own| own % ROW_ALIGNMENT != 0) {
+            self.report_bad(&Touch { address, size: ROW_ALIGNMENT, ..*first }, site, true);
+        }
+    }
+
     fn load(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) -> Tag {
         if !self.admit(touch, site, None) || self.base(touch) == Tag::Spoiled {
             return Tag::Spoiled;
@@ -214,11 +213,8 @@ impl Scene<'_> {
         if touch.space != Space::Global {
             return self.read_tags(touch, site, ty);
         }
-        if let Some(block) = self.fresh_block(touch) {
-            let is_written = |at| block.contains(&at) && self.shadow.is_written(at);
-            let hole = self.hole(touch.address as usize..(touch.address + touch.size) as usize, ty);
-            let is_padding = hole.may_be_padding(|at| is_written(at as u64));
-            return self.unwritten(touch, site, is_padding);
+        if let Some(tag) = self.read_fresh(touch, site, ty) {
+            return tag;
         }
         let Some(output) = self.plan.outputs[index] else { return Tag::None };
         let bits =
@@ -237,42 +233,8 @@ impl Scene<'_> {
         }
     }
 
-    fn loaded(&mut self, touch: &Touch, site: Site) -> u32 {
+    pub fn loaded(&mut self, touch: &Touch, site: Site) -> u32 {
         self.causes.add(self.moment(site, touch.lane), Event::Load(*touch, self.pointer(touch)))
-    }
-
-    fn hole(&self, bytes: Range<usize>, ty: Type) -> Hole {
-        Hole { bytes, is_float: ty.format().is_some(), is_in_vector: self.plan.outputs.len() != 1 }
-    }
-
-    fn unwritten(&mut self, touch: &Touch, site: Site, is_padding: bool) -> Tag {
-        let cause = self.loaded(touch, site);
-        if is_padding { Tag::Padding(cause) } else { Tag::Unwritten(cause) }
-    }
-
-    fn read_tags(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
-        let bytes = touch.address as usize..(touch.address + touch.size) as usize;
-        let hole = self.hole(bytes.clone(), ty);
-        let memory = &*self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
-        let Some(own) = memory.get(bytes) else { return Tag::None };
-        if own.iter().any(|own| *own != Tag::Blank) {
-            let mut kept = own.iter().filter(|own| !matches!(own, Tag::Blank | Tag::None));
-            let is_whole =
-                |tag: &&Tag| !matches!(tag, Tag::Padding(_)) || own.iter().all(|own| own == *tag);
-            return kept.find(is_whole).copied().unwrap_or_default();
-        }
-        let is_padding =
-            hole.may_be_padding(|at| memory.get(at).is_some_and(|own| *own != Tag::Blank));
-        self.unwritten(touch, site, is_padding)
-    }
-
-    /// The block from `malloc` that holds these bytes, if nothing has written them. The host may
-    /// have set any other global memory.
-    #[inline]
-    fn fresh_block(&self, touch: &Touch) -> Option<Range<u64>> {
-        let mut bytes = touch.address..touch.address + touch.size;
-        let block = self.regions.block(touch.address).filter(|_| touch.space == Space::Global)?;
-        (!bytes.any(|at| self.shadow.is_written(at))).then_some(block)
     }
 
     fn store(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) {
@@ -294,7 +256,9 @@ impl Scene<'_> {
         };
         let mut next = match tag {
             Tag::NotFinite(cause) if is_special => Some(cause),
-            Tag::Padding(_) => return self.log.remarks.extend([(Remark::Padding, site)]),
+            Tag::Padding(_) | Tag::Partial(..) => {
+                return self.log.remarks.extend([(Remark::Padding, site)]);
+            }
             Tag::None
                 if is_special && as_float(ty).is_some_and(|ty| number(ty, bits).is_infinite()) =>
             {
@@ -313,6 +277,7 @@ impl Scene<'_> {
                         stored: stored(),
                     })
                 }
+                Event::Unassigned | Event::Update(..) => {}
                 Event::Arithmetic { value, operation, operands, in_library, after } => {
                     let kind = if value.is_nan() { Kind::Nan } else { Kind::Infinity };
                     self.log.add(kind, parties, || Problem::NotFinite {
@@ -330,11 +295,12 @@ impl Scene<'_> {
 
     fn update(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
         let is_fresh = self.fresh_block(touch).is_some();
-        if !self.admit(touch, site, None) {
+        let changes = self.saved[0][touch.lane] ^ self.saved[1][touch.lane];
+        if !self.admit(touch, site, (self.plan.strength == Strength::Swap).then_some(changes)) {
             return Tag::Spoiled;
         }
         let old = if is_fresh { self.unwritten(touch, site, false) } else { Tag::None };
-        if !self.plan.exchanges {
+        if !self.plan.overwrites {
             self.depend_on(old, touch.lane);
         }
         let Some(input) = self.plan.inputs.first() else { return Tag::None };
@@ -352,7 +318,11 @@ impl Scene<'_> {
             Tag::Padding(cause) => Tag::Unwritten(cause),
             other => other,
         };
-        let left = if old == Tag::None || self.plan.exchanges { given } else { old };
+        let left = if matches!(old, Tag::None | Tag::Ticket(_)) || self.plan.overwrites {
+            given
+        } else {
+            old
+        };
         self.block.tags.fill(self.step.first.warp(), touch, left);
         old
     }
@@ -361,8 +331,7 @@ impl Scene<'_> {
         let warp = self.step.first.warp();
         self.admit(touch, site, None);
         if touch.access == Access::Read {
-            let bytes = touch.address as usize..(touch.address + touch.size) as usize;
-            let own = self.block.tags.memory(touch.space, warp, touch.lane).get(bytes);
+            let own = self.block.tags.memory(touch.space, warp, touch.lane).get(touch.bytes());
             let is_unwritten = |own: &Tag| matches!(own, Tag::Blank | Tag::Unwritten(_));
             if own.is_some_and(|all| all.iter().any(is_unwritten))
                 || self.fresh_block(touch).is_some()

@@ -54,6 +54,8 @@ pub enum Problem {
     Race(Location, [Access; 2]),
     /// The party read it, and the other is where that mattered.
     Unwritten(Location),
+    /// As `Unwritten`, for a register.
+    Unassigned,
     Outside(Location, Access),
     /// The other has freed the block that the party uses.
     Freed(Location, Access),
@@ -89,6 +91,10 @@ pub enum Remark {
     SameValue,
     /// A plain read beside an atomic, as in a compare-and-swap loop.
     Peek,
+    /// A volatile read of global memory waits for nothing, and another thread writes there.
+    Glance,
+    /// An atomic covers a whole word, and another thread uses a part that it does not change.
+    Neighbour,
     /// Lanes of a warp share volatile memory without `__syncwarp`.
     Lockstep,
     /// Unwritten bytes beside written ones were copied.

@@ -72,6 +72,21 @@ pub(super) fn is_polled(body: &Body, index: usize) -> bool {
     starts.any(|&start| !body.statements[start..index].iter().any(changes))
 }
 
+/// What it loads goes straight back to the same place, as in `+=`.
+pub(super) fn is_written_back(body: &Body, index: usize) -> bool {
+    let load = &body.statements[index];
+    let mut derived = load.defines.to_vec();
+    for own in body.statements[index + 1..].iter().take_while(|own| !own.ends_block()) {
+        if derived.iter().any(|register| own.reads(*register)) {
+            if own.operation() == "st" && own.operands.first() == load.sources().first() {
+                return true;
+            }
+            derived.extend(&own.defines);
+        }
+    }
+    false
+}
+
 /// Which statements seem to be the maths library's. In a -G build it has no lines. Once inlined,
 /// it is a polynomial whose terms all have the line of the call.
 pub(super) fn library_statements(layout: &Layout, function: usize, lines: &Lines) -> Vec<bool> {

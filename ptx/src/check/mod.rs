@@ -7,15 +7,16 @@ mod accesses;
 mod barriers;
 mod checker;
 mod finding;
+mod flags;
 mod idioms;
 mod library;
 mod log;
 mod order;
-mod padding;
 mod plan;
 mod races;
 mod regions;
 mod tags;
+mod unwritten;
 mod values;
 
 use crate::{FaultKind, Goal, State, Stop, Supply, Time};

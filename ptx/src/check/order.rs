@@ -15,6 +15,13 @@ type Acquired = Rc<FxHashMap<usize, usize>>;
 /// An address, with the block if it is in shared memory.
 pub(super) type FlagAddress = (Option<u64>, u64);
 
+/// The first so many releases of a flag.
+#[derive(Clone, Copy)]
+pub(super) struct Releases {
+    flag: usize,
+    count: usize,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Strength {
     #[default]
@@ -84,6 +91,13 @@ impl BlockOrder {
         fenced[warp] = time;
     }
 
+    pub fn acquire(&mut self, warp: usize, Releases { flag, count }: Releases) {
+        let acquired = &mut self.warps[warp].acquired;
+        if acquired.get(&flag).is_none_or(|own| *own < count) {
+            Rc::make_mut(acquired).insert(flag, count);
+        }
+    }
+
     pub fn arrive(&mut self, warp: usize, barrier: usize, time: u32) {
         self.meet_all(warp, time);
         self.barriers[barrier].join(&self.warps[warp]);
@@ -115,13 +129,8 @@ pub(super) struct Flags {
 }
 
 impl Flags {
-    pub fn acquire(&self, order: &mut BlockOrder, warp: usize, address: FlagAddress) {
-        if let Some(&flag) = self.numbers.get(&address) {
-            let (acquired, count) = (&mut order.warps[warp].acquired, self.all[flag].releases);
-            if acquired.get(&flag) != Some(&count) {
-                Rc::make_mut(acquired).insert(flag, count);
-            }
-        }
+    pub fn releases(&self, address: FlagAddress) -> Option<Releases> {
+        self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].releases })
     }
 
     /// Without a fence before it, it publishes nothing.

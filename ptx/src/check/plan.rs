@@ -2,7 +2,8 @@
 
 use super::Lines;
 use super::idioms::{
-    constant, ends_logarithm, exponentials_argument, is_polled, library_statements, sets_field,
+    constant, ends_logarithm, exponentials_argument, is_polled, is_written_back,
+    library_statements, sets_field,
 };
 use super::order::Strength;
 use super::regions::Regions;
@@ -63,6 +64,10 @@ pub(super) struct Plan {
     pub operation: String,
     /// The last that it names.
     pub ty: Type,
+    /// The size of the smallest that it names.
+    pub narrowest_bytes: u64,
+    /// Only a call leads to it.
+    pub is_entry: bool,
     pub guard: Option<usize>,
     /// The product that ends an `expf` has its argument as a third.
     pub inputs: Vec<Input>,
@@ -76,7 +81,10 @@ pub(super) struct Plan {
     pub is_parameter: bool,
     /// For an mbarrier.
     pub waits: bool,
-    pub exchanges: bool,
+    /// What it finds in memory does not matter to what it leaves.
+    pub overwrites: bool,
+    /// A `wmma` load or store with this many elements from one row to the next.
+    pub stride: Option<Source>,
     /// It adds +∞, as the maths library does to overflow.
     pub overflows: bool,
     pub in_library: bool,
@@ -86,8 +94,12 @@ pub(super) struct Plan {
     pub sets_field: bool,
 }
 
+fn types(statement: &Statement) -> impl Iterator<Item = Type> {
+    statement.opcode.split('.').filter_map(Type::parse)
+}
+
 fn flow(statement: &Statement) -> Flow {
-    let types: Vec<_> = statement.opcode.split('.').filter_map(Type::parse).collect();
+    let types: Vec<_> = types(statement).collect();
     let [first, last] = [types.first(), types.last()].map(|ty| ty.copied().unwrap_or(Type::B32));
     let has_list = statement.operands.iter().any(|own| own.items().len() > 1);
     match statement.operation() {
@@ -126,6 +138,7 @@ fn strength(body: &Body, index: usize) -> Strength {
         "atom" | "red" if has(&["cas"]) => Strength::Swap,
         "atom" | "red" if has(&["add", "inc", "dec", "xor"]) => Strength::Atomic,
         "atom" | "red" => Strength::Idempotent,
+        "ld" if has(&["volatile"]) && is_written_back(body, index) => Strength::Plain,
         "ld" if has(&["volatile"]) && !is_polled(body, index) => Strength::Glance,
         "ld" | "st" if has(&["volatile", "relaxed", "acquire", "release"]) => Strength::Atomic,
         _ => Strength::Plain,
@@ -195,6 +208,10 @@ pub(super) fn plans(
         let is_choice = flow == Flow::Select
             || (is_move
                 && statement.defines.iter().any(|own| body.only_definition(*own).is_none()));
+        let stride = match (statement.operation(), &statement.operands[..]) {
+            ("wmma", [_, _, stride]) if flow == Flow::Transfer => Some(input(stride).value),
+            _ => None,
+        };
         Plan {
             in_library: in_library[index],
             may_overflow: in_library[index]
@@ -202,6 +219,8 @@ pub(super) fn plans(
                 && statement.defines.len() == 1,
             is_from_bits,
             sets_field: sets_field(body, index),
+            narrowest_bytes: types(statement).map(Type::bytes).min().unwrap_or(0),
+            is_entry: index == 0 && !body.statements.iter().any(|own| own.targets.contains(&0)),
             flow,
             ty,
             operation: statement.operation().to_owned(),
@@ -219,7 +238,8 @@ pub(super) fn plans(
             ),
             is_parameter: statement.has("param"),
             waits: statement.has("test_wait") || statement.has("try_wait"),
-            exchanges: statement.has("exch"),
+            overwrites: statement.has("exch") || statement.has("init"),
+            stride,
             is_together: statement.operation().contains("mma")
                 || statement.operation().ends_with("matrix"),
         }

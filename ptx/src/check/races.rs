@@ -17,13 +17,15 @@ struct Stamp {
     time: u32,
     block: u32,
     site: Site,
-    /// What a write has left, if `has_value`.
+    /// What a write has left, if `has_value`. For a swap, the bits that it would change.
     value: u32,
     rank: u16,
     strength: Strength,
     has_value: bool,
     /// Several threads have written that value.
     is_unanimous: bool,
+    /// The access was to less than a word.
+    is_narrow: bool,
 }
 
 impl Stamp {
@@ -45,7 +47,8 @@ impl Stamp {
 struct Page {
     is_split: bool,
     writes: Vec<Stamp>,
-    /// The atomic and volatile writes since. They do not race with each other.
+    /// The atomic and volatile writes since, and plain ones of the same value. They do not race
+    /// with each other.
     updates: Vec<[Stamp; 2]>,
     reads: Vec<[Stamp; 2]>,
 }
@@ -77,10 +80,8 @@ pub(super) struct Racer<'a> {
     pub touch: Touch,
     pub moment: Moment,
     pub strength: Strength,
-    /// The bytes that it writes, if they are known.
+    /// The bytes that it writes, if they are known. For a swap, the bits that it would change.
     pub value: Option<u64>,
-    /// It is an atomic whose result is used, as a ticket's is, so it comes after the earlier ones.
-    pub sees_updates: bool,
     pub pointer: Option<u32>,
     pub order: &'a BlockOrder,
     pub flags: &'a Flags,
@@ -111,6 +112,18 @@ impl Shadow {
         }
     }
 
+    /// Forgets the atomics that came before one, since the program knows them to be over.
+    pub fn settle(&mut self, touch: &Touch, last: Moment) {
+        let Some(page) = self.pages.get_mut(&(touch.address / PAGE_BYTES)) else { return };
+        let (start, width) = (touch.address % PAGE_BYTES, if page.is_split { 1 } else { 4 });
+        let cells = (start / width) as usize..(start + touch.size).div_ceil(width) as usize;
+        for old in page.updates.get_mut(cells).unwrap_or_default().iter_mut().flatten() {
+            if (old.time, old.thread()) < (last.time as u32, last.thread) {
+                *old = Stamp::default();
+            }
+        }
+    }
+
     pub fn access(&mut self, racer: &mut Racer<'_>) {
         let (Touch { address, size, access, .. }, Moment { thread, time, site }) =
             (racer.touch, racer.moment);
@@ -120,7 +133,8 @@ impl Shadow {
             rank: thread.rank as u16,
             site,
             strength: racer.strength,
-            has_value: racer.value.is_some(),
+            has_value: racer.value.is_some() && racer.strength != Strength::Swap,
+            is_narrow: size < 4,
             ..Stamp::default()
         };
         let mut at = address;
@@ -138,7 +152,6 @@ impl Shadow {
                 (_, Strength::Plain) => page.writes.resize(cells, Stamp::default()),
                 _ => page.updates.resize(cells, Default::default()),
             }
-            self.bytes += page.bytes();
             while at < end.min(address + size) {
                 let cell = (at % PAGE_BYTES) as usize >> shift;
                 let value =
@@ -151,6 +164,7 @@ impl Shadow {
                 }
                 at += 1 << shift;
             }
+            self.bytes += page.bytes();
         }
     }
 }
@@ -177,10 +191,15 @@ impl Racer<'_> {
     }
 
     #[inline]
-    fn judge<'s>(&mut self, earlier: impl IntoIterator<Item = &'s Stamp>, access: Access) {
+    fn judge<'s>(
+        &mut self,
+        new: &Stamp,
+        earlier: impl IntoIterator<Item = &'s Stamp>,
+        access: Access,
+    ) {
         for old in earlier {
             if self.is_concurrent(old) {
-                self.conflict(old, access);
+                self.conflict([old, new], access);
             }
         }
     }
@@ -188,42 +207,59 @@ impl Racer<'_> {
     fn read(&mut self, new: Stamp, page: &mut Page, cell: usize) {
         let writes =
             page.writes.get(cell).into_iter().chain(page.updates.get(cell).into_iter().flatten());
-        self.judge(writes.filter(|old| !old.is_unanimous), Access::Write);
+        self.judge(&new, writes.filter(|old| !old.is_unanimous), Access::Write);
         self.keep(new, &mut page.reads[cell]);
     }
 
     fn write(&mut self, new: Stamp, page: &mut Page, cell: usize) {
         let updates = page.updates.get_mut(cell).map(std::mem::take);
-        self.judge(updates.iter().flatten().filter(|old| !old.agrees_with(&new)), Access::Write);
+        self.judge(
+            &new,
+            updates.iter().flatten().filter(|old| !old.agrees_with(&new)),
+            Access::Write,
+        );
         let old = page.writes[cell];
         let is_unanimous = old.agrees_with(&new) && self.is_concurrent(&old);
         page.writes[cell] = Stamp { is_unanimous, ..new };
         if is_unanimous {
             self.log.remarks.insert((Remark::SameValue, new.site));
+            // The new writer may go on to write something else.
+            page.updates.resize(page.writes.len(), Default::default());
+            page.updates[cell][0] = Stamp { is_unanimous, ..old };
             // Whoever has read since has been held against the earlier write.
             if old.site == new.site {
                 return;
             }
         } else {
-            self.judge([&old], Access::Write);
+            self.judge(&new, [&old], Access::Write);
         }
-        self.judge(page.reads.get(cell).into_iter().flatten(), Access::Read);
+        self.judge(&new, page.reads.get(cell).into_iter().flatten(), Access::Read);
     }
 
     fn update(&mut self, mut new: Stamp, page: &mut Page, cell: usize) {
-        self.judge(page.writes.get(cell).filter(|old| !old.agrees_with(&new)), Access::Write);
+        self.judge(&new, page.writes.get(cell).filter(|old| !old.agrees_with(&new)), Access::Write);
         let kept = &mut page.updates[cell];
         new.is_unanimous = kept.iter().any(|old| old.agrees_with(&new) && self.is_concurrent(old));
-        if self.sees_updates || new.is_unanimous {
+        if new.is_unanimous {
             *kept = [new, Stamp::default()];
         } else {
             self.keep(new, kept);
         }
-        self.judge(page.reads.get(cell).into_iter().flatten(), Access::Read);
+        self.judge(&new, page.reads.get(cell).into_iter().flatten(), Access::Read);
     }
 
-    fn conflict(&mut self, old: &Stamp, access: Access) {
+    fn conflict(&mut self, [old, new]: [&Stamp; 2], access: Access) {
         use Strength::{Glance, Idempotent, Plain, Swap};
+        let beside = |(wide, how): (&Stamp, Access), narrow: &Stamp| {
+            let spares = match (wide.strength, how) {
+                (Swap, _) => wide.value == 0,
+                (own, how) => own != Plain && how == Access::Read,
+            };
+            spares && narrow.is_narrow && !wide.is_narrow
+        };
+        if beside((old, access), new) || beside((new, self.touch.access), old) {
+            return self.log.remarks.extend([(Remark::Neighbour, old.site.min(new.site))]);
+        }
         let mut sides =
             [(old.moment(), access, old.strength), (self.moment, self.touch.access, self.strength)];
         sides.sort_by_key(|(moment, access, _)| (*access == Access::Write, moment.thread));
@@ -234,7 +270,7 @@ impl Racer<'_> {
             (Access::Read, Plain | Glance, Swap) => Remark::Peek,
             (Access::Read, Plain, Idempotent) if is_global => Remark::Peek,
             (_, Plain, _) | (_, _, Plain) => return self.report(sides),
-            (_, Glance, _) if is_global => return,
+            (_, Glance, _) if is_global => Remark::Glance,
             (_, Glance, _) if a.warp() == b.warp() => Remark::Lockstep,
             (_, Glance, _) => return self.report(sides),
             _ => return,

@@ -1,6 +1,7 @@
 //! What is remembered of a value as it moves through registers, shared and local memory.
 
 use super::log::{Moment, Site};
+use super::order::Releases;
 use crate::machine::{LANES, Touch};
 use crate::syntax::Space;
 use rustc_hash::FxHashMap;
@@ -22,6 +23,10 @@ pub(super) enum Tag {
     /// Unwritten, but it could be a struct's padding.
     Padding(u32),
     Unwritten(u32),
+    /// Some of its bytes are unwritten: those whose bits are set here.
+    Partial(u32, u8),
+    /// It comes of an atomic's result, which orders nothing until the program heeds it.
+    Ticket(u32),
     /// It comes of something that has been reported.
     Spoiled,
     /// Only in memory: nothing has written it.
@@ -38,6 +43,10 @@ pub(super) struct Cause {
 pub(super) enum Event {
     /// With the pointer that it went through.
     Load(Touch, Option<u32>),
+    /// A register was read that nothing had assigned.
+    Unassigned,
+    /// An atomic, with what had been released at its address by then.
+    Update(Touch, Option<Releases>),
     /// `after` is the infinity among the operands, if one was made too.
     Arithmetic {
         value: f64,
@@ -55,8 +64,12 @@ pub(super) struct Causes {
 }
 
 impl Causes {
+    pub fn is_full(&self) -> bool {
+        self.all.len() >= MAX_CAUSES
+    }
+
     pub fn add(&mut self, moment: Moment, event: Event) -> u32 {
-        let (is_full, all) = (self.all.len() >= MAX_CAUSES, &mut self.all);
+        let (is_full, all) = (self.is_full(), &mut self.all);
         let push = || {
             all.push(Cause { moment, event });
             all.len() as u32 - 1
@@ -74,6 +87,8 @@ pub(super) struct WarpTags {
     /// By row, the lanes that have one.
     masks: Vec<u32>,
     rows: Vec<[Tag; LANES]>,
+    /// By row, the lanes that have assigned it in this call.
+    pub assigned: Vec<u32>,
     /// By lane and address.
     pub local: [Vec<Tag>; LANES],
 }
@@ -116,18 +131,24 @@ pub(super) struct BlockTags {
 
 impl BlockTags {
     /// One for each byte of the space. Global memory keeps none.
-    pub fn memory(&mut self, space: Space, warp: usize, lane: usize) -> &mut [Tag] {
+    pub fn memory(&self, space: Space, warp: usize, lane: usize) -> &[Tag] {
         match space {
-            Space::Shared => &mut self.shared,
-            Space::Local => &mut self.warps[warp].local[lane],
-            _ => &mut [],
+            Space::Shared => &self.shared,
+            Space::Local => &self.warps[warp].local[lane],
+            _ => &[],
         }
     }
 
     pub fn fill(&mut self, warp: usize, touch: &Touch, tag: Tag) {
-        let bytes = touch.address as usize..(touch.address + touch.size) as usize;
-        if let Some(all) = self.memory(touch.space, warp, touch.lane).get_mut(bytes) {
-            all.fill(tag);
+        let memory = match touch.space {
+            Space::Shared => &mut self.shared,
+            Space::Local => &mut self.warps[warp].local[touch.lane],
+            _ => return,
+        };
+        let all = memory.get_mut(touch.bytes()).unwrap_or_default();
+        let Tag::Partial(cause, mask) = tag else { return all.fill(tag) };
+        for (at, own) in (0..).zip(all) {
+            *own = if mask.unbounded_shr(at) & 1 == 1 { Tag::Padding(cause) } else { Tag::None };
         }
     }
 }

@@ -120,7 +120,13 @@ impl Scene<'_> {
                 }
                 _ => true,
             };
-            self.give(index, those(tagged, keeps), &tags);
+            let (kept, mut own) = (those(tagged, keeps), tags);
+            for lane in lanes(kept).filter(|_| plan.outputs.len() > 1) {
+                if let Tag::Partial(cause, mask) = tags[lane] {
+                    own[lane] = self.part_of((cause, mask), index);
+                }
+            }
+            self.give(index, kept, &own);
         }
     }
 
@@ -146,7 +152,34 @@ impl Scene<'_> {
         }
     }
 
+    /// Tickets and partly written values go on only where no other tag does.
     fn derive(&mut self, lane: usize) -> Tag {
+        let (plan, mut weak) = (self.plan, Tag::None);
+        let is_moved =
+            plan.flow == Flow::Select || (plan.flow == Flow::Copy && plan.operation == "mov");
+        for (index, input) in plan.inputs.iter().enumerate().filter(|_| !is_moved) {
+            match self.tag(input, lane) {
+                Tag::Ticket(ticket) if plan.flow == Flow::Compare => {
+                    self.heed(ticket);
+                    self.test_ticket(ticket, lane);
+                }
+                own @ Tag::Ticket(ticket) => {
+                    self.heed(ticket);
+                    weak = own;
+                }
+                Tag::Partial(cause, mask) if weak == Tag::None => {
+                    weak = self.derive_partial((cause, mask), index, lane);
+                }
+                _ => {}
+            }
+        }
+        match self.combine(lane) {
+            Tag::None | Tag::Partial(..) if !is_moved => weak,
+            own => own,
+        }
+    }
+
+    fn combine(&mut self, lane: usize) -> Tag {
         let (plan, saved) = (self.plan, self.saved);
         let input =
             |index: usize| plan.inputs.get(index).map_or(Tag::None, |own| self.tag(own, lane));
@@ -216,6 +249,14 @@ impl Scene<'_> {
             Flow::Mask(decisive)
                 if let (own @ Tag::Pointer(_), Tag::None) = (input(0), input(1))
                     && (self.operand_bits(1, lane) ^ !decisive) as u32 >> 12 == 0 =>
+            {
+                own
+            }
+            // The halves of a pointer, which is how a shuffle takes it.
+            Flow::Bits
+                if let own @ Tag::Pointer(_) = input(0)
+                    && plan.operation == "mov"
+                    && self.inputs(lane).all(|other| other == own) =>
             {
                 own
             }

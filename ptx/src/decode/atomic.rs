@@ -59,6 +59,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
             let is_global = resolve(address.space, addresses[lane]).0 == Space::Global;
             let mut bytes = [0; 32];
             core.read(places[lane], lane, plane, &mut bytes[..size * count]);
+            let found = bytes;
             for ((bytes, to), operand) in bytes.chunks_mut(size).zip(&results).zip(&operands) {
                 // On a GPU, the threads came in another order.
                 if plane == Plane::Unset && core.memory.overlay.foreign.is_some() {
@@ -84,6 +85,9 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Operation> {
                 bytes.copy_from_slice(&new.to_le_bytes()[..size]);
                 to.set(core.rows, lane, old);
                 seen[lane] = old;
+            }
+            if plane == Plane::Values && core.memory.overlay.foreign.is_none() {
+                core.unchanged |= u32::from(bytes == found && name != "exch") << lane;
             }
             core.write(places[lane], lane, plane, &bytes[..size * count]);
         }

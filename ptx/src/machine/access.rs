@@ -30,6 +30,12 @@ pub(crate) struct Touch {
     pub access: Access,
 }
 
+impl Touch {
+    pub fn bytes(&self) -> std::ops::Range<usize> {
+        self.address as usize..(self.address + self.size) as usize
+    }
+}
+
 /// The addresses of a warp, where they lie close together.
 struct Spread {
     lowest: u64,
@@ -210,6 +216,7 @@ impl Core<'_> {
     pub fn forget_touches(&mut self) {
         self.touches.iter_mut().for_each(|all| all.get_mut().clear());
         self.sums.clear();
+        self.unchanged = 0;
     }
 
     pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {

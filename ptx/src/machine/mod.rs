@@ -57,6 +57,8 @@ pub(crate) struct Core<'a> {
     pub touches: Option<std::cell::RefCell<Vec<Touch>>>,
     /// Kept with those: each lane's float atomic sums, as the old value, the term and the result.
     pub sums: Vec<(usize, [u64; 3])>,
+    /// The lanes whose last atomic is known to have left memory as it was.
+    pub unchanged: u32,
 }
 
 /// Notices lanes that keep reading the same thing, and so wait for someone else.

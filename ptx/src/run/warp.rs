@@ -136,6 +136,7 @@ impl Warp {
             polls: &mut self.polls,
             touches: context.observer.map(|_| Default::default()),
             sums: Vec::new(),
+            unchanged: 0,
         }
     }
 

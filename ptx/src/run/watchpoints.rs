@@ -39,8 +39,10 @@ pub enum Watched {
 pub struct WatchHit {
     /// Among the watchpoints.
     pub index: usize,
-    /// The first of the warp's lanes that made the access.
+    /// The first of the warp's lanes that made the access, or the last that wrote that address.
     pub thread: ThreadIndex,
+    /// How many lanes wrote that address.
+    pub writers: u32,
     pub access: Access,
     /// Where the access begins, if it is in memory.
     pub touched: u64,
@@ -60,6 +62,11 @@ pub(super) struct Spy {
     /// Otherwise the run ends at the first.
     keeps_last: bool,
     hit: Option<WatchHit>,
+}
+
+/// An atomic that changes nothing, such as a swap that fails, has only read.
+fn writes(core: &Core<'_>, touch: &Touch) -> bool {
+    touch.access == Access::Write && core.unchanged >> touch.lane & 1 == 0
 }
 
 impl Watched {
@@ -90,13 +97,13 @@ impl Spy {
         &mut self,
         index: usize,
         thread: ThreadIndex,
-        (access, touched): (Access, u64),
+        (access, touched, writers): (Access, u64, u32),
         step: &Step,
     ) {
         let is_better = |old: WatchHit| (step.time < old.time) != self.keeps_last;
         if self.hit.is_none_or(is_better) {
             let (address, time) = (step.address, step.time);
-            self.hit = Some(WatchHit { index, thread, access, touched, address, time });
+            self.hit = Some(WatchHit { index, thread, writers, access, touched, address, time });
         }
     }
 }
@@ -118,7 +125,7 @@ impl Spy {
             && self.watchpoints[index].writes
             && value.is_some_and(|own| old != Some(own))
         {
-            self.note(index, thread, (Access::Write, 0), &at);
+            self.note(index, thread, (Access::Write, 0, 1), &at);
         }
     }
 
@@ -158,7 +165,7 @@ impl Observer for Spy {
                 .zip(holder)
                 .is_some_and(|(body, own)| body.statements[step.statement].reads(own));
             if own.reads && is_read && core.mask >> lane & 1 == 1 {
-                self.note(index, thread, (Access::Read, 0), step);
+                self.note(index, thread, (Access::Read, 0, 0), step);
             }
         }
     }
@@ -173,15 +180,23 @@ impl Observer for Spy {
                 let body = module.functions[step.function].body.as_ref();
                 body.is_some_and(|body| body.statements[step.statement].operation() == "atom")
             };
-            let found = touches.iter().find(|touch| {
-                own.place.is_touched(step.thread(touch.lane), touch)
-                    && match touch.access {
-                        Access::Read => own.reads,
-                        Access::Write => own.writes || is_atomic(),
-                    }
-            });
-            if let Some(touch) = found {
-                self.note(index, step.thread(touch.lane), (touch.access, touch.address), step);
+            let watched =
+                touches.iter().filter(|touch| own.place.is_touched(step.thread(touch.lane), touch));
+            let reads = |touch: &&Touch| touch.access == Access::Read || is_atomic();
+            let mut writes = watched.clone().filter(|touch| writes(core, touch));
+            if let Some(first) =
+                writes.next().filter(|first| own.writes || (own.reads && reads(first)))
+            {
+                let rivals = writes.filter(|touch| touch.address == first.address);
+                let (last, count) = rivals.fold((first, 1), |(_, count), own| (own, count + 1));
+                self.note(
+                    index,
+                    step.thread(last.lane),
+                    (Access::Write, last.address, count),
+                    step,
+                );
+            } else if let Some(first) = { watched }.find(reads).filter(|_| own.reads) {
+                self.note(index, step.thread(first.lane), (Access::Read, first.address, 0), step);
             }
         }
     }
@@ -197,7 +212,7 @@ struct Stores(BTreeMap<u64, Vec<Range<u64>>>);
 impl Observer for Stores {
     fn after(&mut self, core: &Core<'_>, step: &Step) {
         for touch in core.touches.iter().flat_map(|all| all.borrow().clone()) {
-            if (touch.space, touch.access) == (Space::Global, Access::Write) {
+            if touch.space == Space::Global && writes(core, &touch) {
                 let all = self.0.entry(step.address).or_default();
                 match all.last_mut() {
                     Some(last) if last.end == touch.address => last.end += touch.size,

@@ -3,6 +3,7 @@
 //! `words` turns the interpreter's findings into reports. `program` chooses among a program's
 //! launches with what `scan` has learnt, and `sanitizer` takes those that cannot be rerun.
 
+mod places;
 mod program;
 mod sanitizer;
 mod scan;

@@ -1,15 +1,9 @@
 //! Puts the interpreter's findings in the user's own names and lines.
 
+use super::places::Places;
 use crate::diagnose::rerun::{Stage, users_site};
-use crate::inspect::{PointerArgument, pointer_arguments};
-use crate::report::{
-    Checked, Finding, FindingKind, Nearest, Party, Scalar, Site, is_users, plural,
-};
-use crate::target::Machine;
-use crate::target::cpu::Cpu;
+use crate::report::{Checked, Finding, FindingKind, Party, Scalar, Site, is_users, plural};
 use crate::{Result, Session};
-use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::names;
 use warpdbg_ptx::check::{self, Gap, Location, Problem, Remark, Verdict};
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{Access, FaultKind, State, Supply};
@@ -17,9 +11,8 @@ use warpdbg_ptx::{Access, FaultKind, State, Supply};
 pub(super) struct Words<'a> {
     session: &'a Session,
     stage: &'a Stage,
-    start: State,
     supply: Supply<'a>,
-    pointers: Vec<PointerArgument>,
+    places: Places,
 }
 
 fn verb(access: Access) -> &'static str {
@@ -62,12 +55,8 @@ impl<'a> Words<'a> {
         start: State,
         supply: Supply<'a>,
     ) -> Result<Self> {
-        // The arguments are read through a thread.
-        let cpu = Cpu::new(&stage.code, start.clone(), stage.grid, session.context.clone());
-        cpu.halt_at_entry(supply);
-        let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
-        let pointers = lane.map(|lane| pointer_arguments(&session.thread_on(&cpu, lane)));
-        Ok(Self { session, stage, start, supply, pointers: pointers.unwrap_or_default() })
+        let places = Places::new(session, stage, start, supply)?;
+        Ok(Self { session, stage, supply, places })
     }
 
     fn site(&self, stack: &[u64]) -> Site {
@@ -85,45 +74,6 @@ impl<'a> Words<'a> {
         let (coordinates, site) =
             (self.stage.thread(party.thread).coordinates(), self.site(&party.stack));
         Party { coordinates, text: self.session.line_text(&site), site }
-    }
-
-    fn nearest(&self, place: &Location) -> Option<Nearest> {
-        let region = place.region.as_ref()?;
-        let given = place
-            .argument
-            .and_then(|at| self.start.memory().read(at, 8))
-            .map(|own| little_endian(&own));
-        let pointer =
-            self.pointers.iter().find(|own| own.address == given.unwrap_or(region.bytes.start));
-        let (name, start, stride) = match pointer.filter(|_| place.space == Space::Global) {
-            Some(own) => (own.name.clone(), own.address, own.stride()),
-            None if region.name.contains(' ') => {
-                (region.name.clone(), region.bytes.start, u64::MAX)
-            }
-            None => (names::plain_name(&region.name), region.bytes.start, 0),
-        };
-        let (offset, stride) = (
-            place.address.wrapping_sub(start) as i64,
-            if stride == 0 { place.size } else { stride },
-        );
-        let offset = if place.space == Space::Shared { (offset as i32).into() } else { offset };
-        let element =
-            i64::try_from(stride).ok().filter(|own| offset % own == 0).map(|own| offset / own);
-        Some(Nearest { name, offset, element })
-    }
-
-    fn place(&self, place: &Location) -> String {
-        let is_whole = place.region.as_ref().is_some_and(|own| {
-            own.bytes == (place.address..place.address.saturating_add(place.size))
-        });
-        match (self.nearest(place), place.space) {
-            (Some(Nearest { name, .. }), Space::Shared) if is_whole => name,
-            (Some(Nearest { name, element: Some(element), .. }), _) => format!("{name}[{element}]"),
-            (Some(Nearest { name, offset, .. }), _) => format!("byte {offset} of {name}"),
-            (None, Space::Local) => "local memory".to_owned(),
-            (None, Space::Shared) => format!("shared memory at {:#x}", place.address),
-            (None, _) => format!("the memory at {:#x}", place.address),
-        }
     }
 
     fn overrun(place: &Location) -> String {
@@ -156,10 +106,14 @@ impl<'a> Words<'a> {
             };
             (name, own.site.location())
         });
+        let stacks = Vec::from_iter(
+            found.other.iter().chain([&found.party]).flat_map(|own| own.stack.clone()),
+        );
+        let name = |place| self.places.name(place, &stacks);
         let mut own = Finding::new(FindingKind::Fault, &self.stage.code.kernel.name, party);
         let stores = |place| {
             let subject = them[..1].to_uppercase() + &them[1..];
-            format!("{subject} stores the outcome to {} at {there}", self.place(place))
+            format!("{subject} stores the outcome to {} at {there}", name(place))
         };
         let place;
         (own.what, place, own.summary) = match &found.problem {
@@ -168,7 +122,7 @@ impl<'a> Words<'a> {
                 Some(place),
                 format!(
                     "Race on {}: {who} {} it at {at}, and {them} {} it at {there}. Nothing orders the two.",
-                    self.place(place),
+                    name(place),
                     verb(*first),
                     verb(*second)
                 ),
@@ -178,7 +132,14 @@ impl<'a> Words<'a> {
                 Some(place),
                 format!(
                     "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
-                    self.place(place)
+                    name(place)
+                ),
+            ),
+            Problem::Unassigned => (
+                FindingKind::Uninitialised,
+                None,
+                format!(
+                    "Uninitialised: {who} takes a variable that nothing has assigned at {at}. The value is used at {there}."
                 ),
             ),
             Problem::Outside(place, access) => (
@@ -187,7 +148,7 @@ impl<'a> Words<'a> {
                 format!(
                     "Out of bounds: {who} {} {} at {at}, {}.",
                     verb(*access),
-                    self.place(place),
+                    name(place),
                     Self::overrun(place)
                 ),
             ),
@@ -197,7 +158,7 @@ impl<'a> Words<'a> {
                 format!(
                     "Use after free: {who} {} {} at {at}, and {them} has freed that at {there}.",
                     verb(*access),
-                    self.place(place)
+                    name(place)
                 ),
             ),
             Problem::Misaligned(place, access) => (
@@ -207,7 +168,7 @@ impl<'a> Words<'a> {
                     "Misaligned: {who} {} {} from {} at {at}.",
                     verb(*access),
                     plural(place.size, "byte"),
-                    self.place(place)
+                    name(place)
                 ),
             ),
             Problem::NotFinite { value, operation, operands, in_library, stored } => {
@@ -230,7 +191,7 @@ impl<'a> Words<'a> {
             }
             Problem::GivenNan { loaded, stored } => {
                 own.in_input = true;
-                let name = self.place(loaded);
+                let name = name(loaded);
                 (
                     FindingKind::Nan,
                     Some(loaded),
@@ -276,7 +237,7 @@ impl<'a> Words<'a> {
         };
         let (address, nearest) = (
             place.map(|own| Scalar::Address(own.address)),
-            place.and_then(|own| self.nearest(own)),
+            place.and_then(|own| self.places.nearest(own, &stacks)),
         );
         Finding { count: found.threads, other, address, nearest, ..own }
     }
@@ -316,6 +277,12 @@ impl<'a> Words<'a> {
                 }
                 Remark::Peek => {
                     "a plain read looks at what atomics change, as in a compare-and-swap loop"
+                }
+                Remark::Glance => {
+                    "a volatile read does not wait for another thread's write, so it may get either value"
+                }
+                Remark::Neighbour => {
+                    "an atomic covers a whole word, and another thread uses a part that it does not change"
                 }
                 Remark::Lockstep => {
                     "lanes share volatile memory with no __syncwarp, which is safe only in lockstep"

@@ -299,13 +299,13 @@ impl FaultRerun {
             });
             let (address, _) = self.guilty.get(&(self.lead.order().2, self.lead.rank))?;
             let (bad, size) = (now.first()?, self.element_size(*address));
+            let base = traced.get(&(self.lead, bad.address)).cloned().flatten();
             let subject = access_sentence(
                 self.lead,
                 bad,
-                all.first()?.1.nearest.as_ref(),
+                (all.first()?.1.nearest.as_ref(), base.as_ref()),
                 &users_site(&self.own, *address),
             );
-            let base = traced.get(&(self.lead, bad.address)).cloned().flatten();
             let note =
                 base.filter(|own| own.stride.is_none() && size > 0).map(|Base { name, .. }| {
                     format!(

@@ -2,8 +2,11 @@
 
 use super::Historian;
 use super::chain::{Event, Link, operation};
+use crate::inspect::place_in;
 use crate::report::{Load, Nearest, Origin};
 use std::collections::HashMap;
+use std::sync::Arc;
+use warpdbg_dwarf::types::{self, Kind};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax::{Operand, Space, Type};
 use warpdbg_ptx::{BadAccess, Datum, Making, ThreadIndex};
@@ -19,6 +22,8 @@ pub(crate) struct Base {
     pub address: u64,
     /// The size of what it points to, if that is known.
     pub stride: Option<u64>,
+    /// The type of a variable.
+    pub declared: Option<Arc<types::Type>>,
 }
 
 /// A product of one or two factors, and the sum that it went into.
@@ -41,6 +46,14 @@ impl Base {
         let stride = self.stride.unwrap_or(size) as i64;
         let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
         Nearest { name: self.name.clone(), offset, element }
+    }
+
+    /// As in `tile[7][6]` or `cells[3].id`, where one index will not do.
+    pub fn nested_place(&self, space: Space, address: u64) -> Option<String> {
+        let ty = self.declared.as_ref()?;
+        let outer = if let Kind::Array { element, .. } = &ty.kind { element } else { ty };
+        place_in(&self.name, ty, self.locate(space, address, 0).offset)
+            .filter(|_| outer.is_aggregate())
     }
 }
 
@@ -73,7 +86,7 @@ impl Historian<'_> {
                 Making::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
                     let name =
                         self.load_within(&pointer, (space, address, 8), depth + 1).to_string();
-                    Some(Base { name, address: made.bits, stride: None })
+                    Some(Base { name, address: made.bits, stride: None, declared: None })
                 }
                 Making::Computed { opcode, operands } => {
                     let mut ways = match (operation(&opcode), &operands[..]) {
@@ -115,6 +128,9 @@ impl Historian<'_> {
         depth: usize,
     ) -> Load {
         match (depth <= MAX_INDIRECTIONS).then(|| self.parts(pointer, depth)).flatten() {
+            Some(Parts { base, .. }) if let Some(name) = base.nested_place(space, address) => {
+                Load { name, element: None }
+            }
             Some(Parts { base, .. }) => match base.locate(space, address, size) {
                 Nearest { name, offset: 0, .. } if self.is_scalar_variable(&base, size) => {
                     Load { name, element: None }

@@ -1,11 +1,10 @@
 //! What the source calls an operand.
 
 use super::{Base, Historian};
-use crate::inspect::Call;
 use crate::inspect::arguments::argument_at;
-use std::sync::Arc;
+use crate::inspect::{Call, stride_of};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::types::Kind;
 use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax;
@@ -64,8 +63,14 @@ impl Historian<'_> {
                 name,
                 address,
                 stride: Some(own.target().size).filter(|&size| size > 0),
+                declared: None,
             }),
-            _ => GPU_ADDRESSES.contains(&address).then_some(Base { name, address, stride: None }),
+            _ => GPU_ADDRESSES.contains(&address).then_some(Base {
+                name,
+                address,
+                stride: None,
+                declared: None,
+            }),
         }
     }
 
@@ -78,17 +83,15 @@ impl Historian<'_> {
         Some(self.array(symbol, address))
     }
 
-    /// With its elements' size, if there is debug information for it.
+    /// With its type, if the debug information or the source has that.
     fn array(&self, symbol: &str, address: u64) -> Base {
         let name = names::plain_name(symbol);
         let declared = self.thread.frames().find_map(|frame| {
             frame.local(&name).or(frame.globals().iter().find(|own| own.name == name)).cloned()
         });
-        let inner = |ty: &Arc<Type>| {
-            if let Kind::Array { element, .. } = &ty.kind { Some(element.clone()) } else { None }
-        };
-        let element = std::iter::successors(declared.map(|own| own.ty.clone()), inner).last();
-        Base { name, address, stride: element.map(|ty| ty.size).filter(|&size| size > 0) }
+        let from_source = || self.thread.frames().next()?.shared_array_type(&name);
+        let declared = declared.map(|own| own.ty.clone()).or_else(from_source);
+        Base { address, stride: declared.as_deref().and_then(stride_of), declared, name }
     }
 
     /// The global or shared variable at this address.

@@ -1,0 +1,122 @@
+//! What the source calls the memory of a finding.
+
+use crate::diagnose::rerun::Stage;
+use crate::inspect::{PointerArgument, element_at, place_in, pointer_arguments, stride_of};
+use crate::report::Nearest;
+use crate::target::cpu::Cpu;
+use crate::target::{Image, Machine};
+use crate::{Result, Session};
+use std::collections::HashMap;
+use std::sync::Arc;
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_dwarf::{Pc, SharedArray, names};
+use warpdbg_ptx::check::{Location, Region};
+use warpdbg_ptx::syntax::Space;
+use warpdbg_ptx::{State, Supply};
+
+pub(super) struct Places {
+    image: Arc<Image>,
+    start: State,
+    pointers: Vec<PointerArgument>,
+    /// As the source has them, for code without debug information.
+    shared_types: HashMap<String, Arc<Type>>,
+}
+
+/// What holds a place.
+enum Owner<'a> {
+    Pointer(&'a PointerArgument),
+    Variable(Arc<Type>),
+    /// Of no known type.
+    Bytes,
+}
+
+impl Places {
+    pub fn new(session: &Session, stage: &Stage, start: State, supply: Supply<'_>) -> Result<Self> {
+        // The arguments are read through a thread.
+        let cpu = Cpu::new(&stage.code, start.clone(), stage.grid, session.context.clone());
+        cpu.halt_at_entry(supply);
+        let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
+        let thread = lane.map(|lane| session.thread_on(&cpu, lane));
+        let typed = |own: SharedArray| {
+            let ty = thread.as_ref()?.frames().next()?.shared_array_type(&own.name)?;
+            Some((own.name, ty))
+        };
+        let shared = SharedArray::all_in(start.launch().program().layout());
+        Ok(Self {
+            image: stage.code.image.clone(),
+            pointers: thread.as_ref().map(pointer_arguments).unwrap_or_default(),
+            shared_types: shared.into_iter().filter_map(typed).collect(),
+            start,
+        })
+    }
+
+    /// `code` has an address in each function that may have declared it.
+    fn declared(
+        &self,
+        name: &str,
+        (space, region): (Space, &Region),
+        code: &[u64],
+    ) -> Option<Arc<Type>> {
+        let module = &self.image.module;
+        let functions = Vec::from_iter(code.iter().filter_map(|at| module.function_at(Pc(*at))));
+        let all = functions.iter().flat_map(|own| own.variables()).chain(module.globals());
+        // `extern __shared__` has no size.
+        let fits = |ty: &Type| {
+            ty.size == region.bytes.end - region.bytes.start
+                || (ty.size == 0 && matches!(ty.kind, Kind::Array { .. }))
+        };
+        let found = { all }.find(|own| own.name == name && fits(&own.ty)).map(|own| &own.ty);
+        found.or(self.shared_types.get(name).filter(|_| space == Space::Shared)).cloned()
+    }
+
+    fn find(&self, place: &Location, code: &[u64]) -> Option<(Nearest, Owner<'_>)> {
+        let region = place.region.as_ref()?;
+        let given = place.argument.and_then(|at| self.start.memory().read(at, 8));
+        let given = given.map_or(region.bytes.start, |own| little_endian(&own));
+        let pointer = self.pointers.iter().find(|own| own.address == given);
+        let (name, start, owner) = match pointer.filter(|_| place.space == Space::Global) {
+            Some(own) => (own.name.clone(), own.address, Owner::Pointer(own)),
+            None if region.name.contains(' ') => {
+                (region.name.clone(), region.bytes.start, Owner::Bytes)
+            }
+            None => {
+                let name = names::plain_name(&region.name);
+                let declared = self.declared(&name, (place.space, region), code);
+                (name, region.bytes.start, declared.map_or(Owner::Bytes, Owner::Variable))
+            }
+        };
+        let offset = place.address.wrapping_sub(start) as i64;
+        let offset = if place.space == Space::Shared { (offset as i32).into() } else { offset };
+        let stride = match &owner {
+            Owner::Pointer(own) => Some(if own.stride() == 0 { place.size } else { own.stride() }),
+            Owner::Variable(ty) => stride_of(ty),
+            Owner::Bytes => None,
+        };
+        let stride = stride.map(|own| own as i64).filter(|own| offset.checked_rem(*own) == Some(0));
+        Some((Nearest { name, offset, element: stride.map(|own| offset / own) }, owner))
+    }
+
+    pub fn nearest(&self, place: &Location, code: &[u64]) -> Option<Nearest> {
+        self.find(place, code).map(|(nearest, _)| nearest)
+    }
+
+    pub fn name(&self, place: &Location, code: &[u64]) -> String {
+        let Some((Nearest { name, offset, element }, owner)) = self.find(place, code) else {
+            return match place.space {
+                Space::Local => "local memory".to_owned(),
+                Space::Shared => format!("shared memory at {:#x}", place.address),
+                _ => format!("the memory at {:#x}", place.address),
+            };
+        };
+        let bytes = place.address..place.address.saturating_add(place.size);
+        let is_whole = place.region.as_ref().is_some_and(|own| own.bytes == bytes);
+        let exact = match owner {
+            Owner::Pointer(own) => element_at(&name, &own.target, offset),
+            Owner::Variable(ty) => place_in(&name, &ty, offset),
+            Owner::Bytes => is_whole.then(|| name.clone()),
+        };
+        let indexed = || element.map(|element| format!("{name}[{element}]"));
+        exact.or_else(indexed).unwrap_or_else(|| format!("byte {offset} of {name}"))
+    }
+}

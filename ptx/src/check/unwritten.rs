@@ -1,0 +1,159 @@
+//! Follows what nothing has written or assigned, and tells padding from what was forgotten.
+
+use super::Problem;
+use super::Scene;
+use super::log::{Kind, Site};
+use super::plan::Flow;
+use super::tags::{Cause, Event, Tag};
+use crate::machine::{Touch, lanes};
+use crate::syntax::{Space, Type};
+use std::ops::Range;
+
+/// No struct has longer padding, unless it asks for that.
+const PADDING_BYTES: usize = 16;
+/// How far back the padding of the row before is looked for.
+const ROW_BYTES: usize = 1024;
+
+/// The tag of a value of `size` bytes, of which those in the mask are unwritten.
+fn partly(cause: u32, mask: u64, size: u64) -> Tag {
+    let all = (1 << size.min(8)) - 1;
+    match mask & all {
+        0 => Tag::None,
+        some if some == all => Tag::Padding(cause),
+        some => Tag::Partial(cause, some as u8),
+    }
+}
+
+impl Scene<'_> {
+    /// Something that the program does has come to depend on a value.
+    pub fn depend_on(&mut self, tag: Tag, lane: usize) {
+        let cause = match tag {
+            Tag::Unwritten(cause) | Tag::Padding(cause) => cause,
+            Tag::Ticket(ticket) => return self.heed(ticket),
+            _ => return,
+        };
+        let (Cause { moment, event }, user) =
+            (self.causes.get(cause), self.log.moment(self.step, lane));
+        self.log.add(Kind::Unwritten, (*moment, Some(user)), || match event {
+            Event::Load(touch, pointer) => Problem::Unwritten(self.regions.locate(touch, *pointer)),
+            _ => Problem::Unassigned,
+        });
+    }
+
+    /// Tags the registers that a statement is about to read, though this call has not assigned them.
+    pub fn note_assignments(&mut self) {
+        let (plan, step, mask) = (self.plan, self.step, self.core.mask);
+        let tags = &mut self.block.tags.warps[step.first.warp()];
+        let end = step.first_row + self.launch.code(step.function).frame.rows as usize;
+        tags.assigned.resize(tags.assigned.len().max(end), 0);
+        if plan.is_entry {
+            tags.assigned[step.first_row..end].iter_mut().for_each(|own| *own &= !step.lanes);
+        }
+        // Compilers fill the unused parts of a packed word from registers like that.
+        let is_packing = matches!(plan.flow, Flow::Bits | Flow::Mask(_));
+        let is_vector = matches!(plan.flow, Flow::Store(_)) && plan.inputs.len() > 1;
+        let read = plan.inputs.iter().chain(&plan.addresses).filter_map(|own| own.row);
+        for row in read.map(|own| step.first_row + own) {
+            for lane in lanes(mask & !tags.assigned[row]) {
+                let cause = self.causes.add(self.log.moment(step, lane), Event::Unassigned);
+                let tag = if is_vector { Tag::Padding(cause) } else { Tag::Unwritten(cause) };
+                tags.set(row, lane, if is_packing { Tag::None } else { tag });
+            }
+        }
+        for output in plan.outputs.iter().flatten() {
+            tags.assigned[step.first_row + output.place.low as usize] |= mask;
+        }
+    }
+
+    /// Either the rest of a struct's unit, or one of the short holes that padded rows have.
+    fn may_be_padding(&self, touch: &Touch, ty: Type, is_written: impl Fn(usize) -> bool) -> bool {
+        let has_data = |mut bytes: Range<usize>| bytes.any(&is_written);
+        let (start, size, near) = (touch.address as usize, touch.size as usize, PADDING_BYTES / 2);
+        let unit = if size >= 4 && self.plan.outputs.len() == 1 { near } else { PADDING_BYTES };
+        let ends_row = || {
+            let mut earlier = (start.saturating_sub(ROW_BYTES)..start).rev();
+            let hole = earlier.find(|&at| !is_written(at)).filter(|&at| at + PADDING_BYTES < start);
+            hole.is_some_and(|at| has_data(at.saturating_sub(size)..at))
+        };
+        (ty.format().is_none() && has_data(start - start % unit..start))
+            || (has_data(start.saturating_sub(near)..start)
+                && (has_data(start + size..start + size + near) || ends_row()))
+    }
+
+    pub fn unwritten(&mut self, touch: &Touch, site: Site, is_padding: bool) -> Tag {
+        let cause = self.loaded(touch, site);
+        if is_padding { Tag::Padding(cause) } else { Tag::Unwritten(cause) }
+    }
+
+    /// Of shared or local memory.
+    pub fn read_tags(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
+        let memory = self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
+        let Some(own) = memory.get(touch.bytes()) else { return Tag::None };
+        if own.iter().all(|own| *own == Tag::Blank) {
+            let is_written = |at| memory.get(at).is_some_and(|own| *own != Tag::Blank);
+            return self.unwritten(touch, site, self.may_be_padding(touch, ty, is_written));
+        }
+        let is_hole = |own: &Tag| matches!(own, Tag::Blank | Tag::Padding(_));
+        if let Some(tag) = own.iter().find(|own| !is_hole(own) && **own != Tag::None) {
+            return *tag;
+        }
+        let mask = own.iter().rev().fold(0, |all, own| all << 1 | u64::from(is_hole(own)));
+        let cause = match own.iter().enumerate().find(|(_, own)| is_hole(own)) {
+            None => return Tag::None,
+            Some((_, &Tag::Padding(cause))) => cause,
+            Some((at, _)) => {
+                let size = (mask >> at).trailing_ones().into();
+                self.loaded(&Touch { address: touch.address + at as u64, size, ..*touch }, site)
+            }
+        };
+        partly(cause, mask, touch.size)
+    }
+
+    /// The block from `malloc` that holds these bytes, if nothing has written them. The host may
+    /// have set any other global memory.
+    #[inline]
+    pub fn fresh_block(&self, touch: &Touch) -> Option<Range<u64>> {
+        let block = self.regions.block(touch.address).filter(|_| touch.space == Space::Global)?;
+        (!touch.bytes().any(|at| self.shadow.is_written(at as u64))).then_some(block)
+    }
+
+    pub fn read_fresh(&mut self, touch: &Touch, site: Site, ty: Type) -> Option<Tag> {
+        let block = self.fresh_block(touch)?;
+        let is_written = |at| block.contains(&(at as u64)) && self.shadow.is_written(at as u64);
+        Some(self.unwritten(touch, site, self.may_be_padding(touch, ty, is_written)))
+    }
+
+    /// What a statement makes of an input of which only some bytes are written. Compilers load a
+    /// word to get at a byte, so the others count only where they clearly enter the result.
+    pub fn derive_partial(&self, (cause, mask): (u32, u8), input: usize, lane: usize) -> Tag {
+        let (plan, mask, size) = (self.plan, u64::from(mask), self.plan.ty.bytes());
+        let other = plan.inputs.get(1).filter(|own| input == 0 && own.row.is_none());
+        let constant = other.map(|own| self.core.get(&own.value, lane));
+        match (plan.flow, plan.operation.as_str(), constant) {
+            (Flow::Bits, "mov", _) if plan.inputs.len() == 1 => Tag::Partial(cause, mask as u8),
+            (Flow::Bits, "shr", Some(by)) if by % 8 == 0 => {
+                partly(cause, mask.unbounded_shr((by / 8) as u32), size)
+            }
+            (Flow::Copy, "cvt", _) => partly(cause, mask, plan.narrowest_bytes),
+            (Flow::Float { operand, .. }, ..) if operand.is_pair => Tag::Partial(cause, mask as u8),
+            (Flow::Float { operand, .. }, ..) if operand.format().is_some() => {
+                match partly(cause, mask, operand.bytes()) {
+                    Tag::None => Tag::None,
+                    _ => Tag::Unwritten(cause),
+                }
+            }
+            // A carry runs upwards.
+            (Flow::Sum(_) | Flow::Difference, ..) if plan.operation != "mad" => {
+                partly(cause, mask | mask.wrapping_neg(), size)
+            }
+            (_, "dp4a" | "popc", _) => Tag::Unwritten(cause),
+            _ => Tag::None,
+        }
+    }
+
+    /// One of the parts that a `mov` unpacks.
+    pub fn part_of(&self, (cause, mask): (u32, u8), index: usize) -> Tag {
+        let size = self.plan.ty.bytes() / self.plan.outputs.len() as u64;
+        partly(cause, u64::from(mask) >> (index as u64 * size), size)
+    }
+}
