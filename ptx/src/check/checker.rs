@@ -159,11 +159,13 @@ impl Observer for Checker {
             }
             _ => {}
         }
-        let scene = &mut self.scene(core, step, plan);
-        scene.note_assignments();
+        if !plan.assignments.is_empty() {
+            self.scene(core, step, plan).note_assignments();
+        }
         if plan.guard.is_none() && !plan.is_collective && plan.flow != Flow::Control {
             return;
         }
+        let scene = &mut self.scene(core, step, plan);
         scene.block.alive[step.first.warp()] = core.alive;
         if let Some(row) = plan.guard.map(|row| step.first_row + row) {
             scene.block.interval.work(scene.log.site(step), step, step.lanes);

@@ -16,6 +16,7 @@ mod plan;
 mod races;
 mod regions;
 mod tags;
+mod unassigned;
 mod unwritten;
 mod values;
 

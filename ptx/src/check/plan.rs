@@ -8,6 +8,7 @@ use super::idioms::{
 use super::order::Strength;
 use super::regions::Regions;
 use super::tags::Tag;
+use super::unassigned::{Assignments, plan_assignments};
 use crate::Launch;
 use crate::decode::{Action, Frame};
 use crate::machine::{Destination, Source};
@@ -66,8 +67,7 @@ pub(super) struct Plan {
     pub ty: Type,
     /// The size of the smallest that it names.
     pub narrowest_bytes: u64,
-    /// Only a call leads to it.
-    pub is_entry: bool,
+    pub assignments: Assignments,
     pub guard: Option<usize>,
     /// The product that ends an `expf` has its argument as a third.
     pub inputs: Vec<Input>,
@@ -220,7 +220,7 @@ pub(super) fn plans(
             is_from_bits,
             sets_field: sets_field(body, index),
             narrowest_bytes: types(statement).map(Type::bytes).min().unwrap_or(0),
-            is_entry: index == 0 && !body.statements.iter().any(|own| own.targets.contains(&0)),
+            assignments: Assignments::default(),
             flow,
             ty,
             operation: statement.operation().to_owned(),
@@ -244,5 +244,7 @@ pub(super) fn plans(
                 || statement.operation().ends_with("matrix"),
         }
     };
-    body.statements.iter().enumerate().map(plan).collect()
+    let mut plans: Vec<_> = body.statements.iter().enumerate().map(plan).collect();
+    plan_assignments(body, &mut plans);
+    plans
 }

@@ -1,11 +1,11 @@
-//! Follows what nothing has written or assigned, and tells padding from what was forgotten.
+//! Follows what nothing has written, and tells padding from what was forgotten.
 
 use super::Problem;
 use super::Scene;
 use super::log::{Kind, Site};
 use super::plan::Flow;
 use super::tags::{Cause, Event, Tag};
-use crate::machine::{Touch, lanes};
+use crate::machine::Touch;
 use crate::syntax::{Space, Type};
 use std::ops::Range;
 
@@ -38,31 +38,6 @@ impl Scene<'_> {
             Event::Load(touch, pointer) => Problem::Unwritten(self.regions.locate(touch, *pointer)),
             _ => Problem::Unassigned,
         });
-    }
-
-    /// Tags the registers that a statement is about to read, though this call has not assigned them.
-    pub fn note_assignments(&mut self) {
-        let (plan, step, mask) = (self.plan, self.step, self.core.mask);
-        let tags = &mut self.block.tags.warps[step.first.warp()];
-        let end = step.first_row + self.launch.code(step.function).frame.rows as usize;
-        tags.assigned.resize(tags.assigned.len().max(end), 0);
-        if plan.is_entry {
-            tags.assigned[step.first_row..end].iter_mut().for_each(|own| *own &= !step.lanes);
-        }
-        // Compilers fill the unused parts of a packed word from registers like that.
-        let is_packing = matches!(plan.flow, Flow::Bits | Flow::Mask(_));
-        let is_vector = matches!(plan.flow, Flow::Store(_)) && plan.inputs.len() > 1;
-        let read = plan.inputs.iter().chain(&plan.addresses).filter_map(|own| own.row);
-        for row in read.map(|own| step.first_row + own) {
-            for lane in lanes(mask & !tags.assigned[row]) {
-                let cause = self.causes.add(self.log.moment(step, lane), Event::Unassigned);
-                let tag = if is_vector { Tag::Padding(cause) } else { Tag::Unwritten(cause) };
-                tags.set(row, lane, if is_packing { Tag::None } else { tag });
-            }
-        }
-        for output in plan.outputs.iter().flatten() {
-            tags.assigned[step.first_row + output.place.low as usize] |= mask;
-        }
     }
 
     /// Either the rest of a struct's unit, or one of the short holes that padded rows have.

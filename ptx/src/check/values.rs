@@ -120,8 +120,12 @@ impl Scene<'_> {
                 }
                 _ => true,
             };
-            let (kept, mut own) = (those(tagged, keeps), tags);
-            for lane in lanes(kept).filter(|_| plan.outputs.len() > 1) {
+            let kept = those(tagged, keeps);
+            if plan.outputs.len() == 1 {
+                return self.give(index, kept, &tags);
+            }
+            let mut own = tags;
+            for lane in lanes(kept) {
                 if let Tag::Partial(cause, mask) = tags[lane] {
                     own[lane] = self.part_of((cause, mask), index);
                 }

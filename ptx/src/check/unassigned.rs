@@ -1,0 +1,76 @@
+//! Notices the registers that a call reads before it has assigned them.
+
+use super::Scene;
+use super::plan::{Flow, Plan};
+use super::tags::{Event, Tag};
+use crate::machine::lanes;
+use crate::syntax::Body;
+use rustc_hash::FxHashSet;
+
+/// The rows of one statement that have to be followed at run time. Most statements have none.
+#[derive(Default)]
+pub(super) struct Assignments {
+    /// Only a call leads to the statement.
+    is_entry: bool,
+    /// Those that the code just before it does not assign.
+    reads: Vec<usize>,
+    /// Those that are among any statement's `reads`.
+    writes: Vec<usize>,
+}
+
+impl Assignments {
+    pub fn is_empty(&self) -> bool {
+        !self.is_entry && self.reads.is_empty() && self.writes.is_empty()
+    }
+}
+
+fn written(plan: &Plan) -> impl Iterator<Item = usize> {
+    plan.outputs.iter().flatten().map(|own| own.place.low as usize)
+}
+
+pub(super) fn plan_assignments(body: &Body, plans: &mut [Plan]) {
+    let targets: FxHashSet<_> = body.statements.iter().flat_map(|own| &own.targets).collect();
+    let (mut assigned, mut unsure) = (FxHashSet::default(), FxHashSet::default());
+    for (index, plan) in plans.iter_mut().enumerate() {
+        if targets.contains(&index) {
+            assigned.clear();
+        } else {
+            plan.assignments.is_entry = index == 0;
+        }
+        let read = plan.inputs.iter().chain(&plan.addresses).filter_map(|own| own.row);
+        plan.assignments.reads = read.filter(|row| !assigned.contains(row)).collect();
+        unsure.extend(plan.assignments.reads.iter().copied());
+        if plan.guard.is_none() {
+            assigned.extend(written(plan));
+        }
+    }
+    for plan in plans {
+        plan.assignments.writes = written(plan).filter(|row| unsure.contains(row)).collect();
+    }
+}
+
+impl Scene<'_> {
+    /// Tags the registers that a statement is about to read, though this call has not assigned them.
+    pub fn note_assignments(&mut self) {
+        let (plan, step, mask) = (self.plan, self.step, self.core.mask);
+        let tags = &mut self.block.tags.warps[step.first.warp()];
+        let end = step.first_row + self.launch.code(step.function).frame.rows as usize;
+        tags.assigned.resize(tags.assigned.len().max(end), 0);
+        if plan.assignments.is_entry {
+            tags.assigned[step.first_row..end].iter_mut().for_each(|own| *own &= !step.lanes);
+        }
+        // Compilers fill the unused parts of a packed word from registers like that.
+        let is_packing = matches!(plan.flow, Flow::Bits | Flow::Mask(_));
+        let is_vector = matches!(plan.flow, Flow::Store(_)) && plan.inputs.len() > 1;
+        for row in plan.assignments.reads.iter().map(|own| step.first_row + own) {
+            for lane in lanes(mask & !tags.assigned[row]) {
+                let cause = self.causes.add(self.log.moment(step, lane), Event::Unassigned);
+                let tag = if is_vector { Tag::Padding(cause) } else { Tag::Unwritten(cause) };
+                tags.set(row, lane, if is_packing { Tag::None } else { tag });
+            }
+        }
+        for row in &plan.assignments.writes {
+            tags.assigned[step.first_row + row] |= mask;
+        }
+    }
+}
