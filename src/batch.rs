@@ -22,7 +22,8 @@ pub fn load(commands: &Commands, first: &[String]) -> Result<Script, Failure> {
     commands.commands.iter().try_for_each(|line| script.add_command(line))?;
     if first.is_empty() && commands.files.is_empty() && commands.commands.is_empty() {
         return Err(Failure::Usage(
-            "there is nothing to do; give commands with -e COMMAND or -x FILE".into(),
+            "there is nothing to do; give commands with -e COMMAND or -x FILE, before the program"
+                .into(),
         ));
     }
     Ok(script.finish()?)

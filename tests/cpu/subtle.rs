@@ -15,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         check_passes_the_look_alikes,
         places_are_named_by_their_declared_type,
         the_lane_that_changed_a_place_is_its_author,
+        origin_ends_at_an_atomic,
     ]
 }
 
@@ -76,4 +77,16 @@ fn the_lane_that_changed_a_place_is_its_author() {
         json!([hit["writers"], hit["thread"][0], hit["line"], plain(&hit["new"])]),
         json!([32, 31, SUBTLE.line("all add"), 32 * 33 / 2])
     );
+}
+
+fn origin_ends_at_an_atomic() {
+    let (line, total) = (SUBTLE.line("tallied"), 128 * 3);
+    for (flags, out) in [(DEBUG, "out"), (OPTIMISED, "((float *)arg1)")] {
+        let oldest = |element| {
+            let run = SUBTLE.run("tallies", flags, &[&format!("origin {out}[{element}]")]);
+            run.one("origin")["steps"].as_array().unwrap().last().unwrap()["text"].clone()
+        };
+        assert_eq!(oldest(9), format!("total is {total} after an atomic on line {line}"));
+        assert_eq!(oldest(0), "an atomic finds 0 in total");
+    }
 }

@@ -106,6 +106,16 @@ KERNEL(rivals) {
   atomicMax(cells + 2, T == 40 ? 9 : 1);
 }
 
+KERNEL(tallies) {
+  __shared__ int total;
+  if (T == 0) total = 0;
+  __syncthreads();
+  int slot = atomicAdd(&total, 3); // tallied
+  __syncthreads();
+  out[ME] = slot + 1000;
+  if (T == 9) out[ME] = total * 2;
+}
+
 // The rest are correct.
 
 KERNEL(shared_ticket) {

@@ -46,6 +46,8 @@ pub enum Making {
         size: u64,
         /// What this block had stored there, if it had.
         stored: Option<Datum>,
+        /// The pointer of the atomic that read it, or else of one that this block left there last.
+        atomic: Option<Datum>,
     },
     Computed {
         opcode: String,
@@ -127,6 +129,15 @@ impl Scene<'_> {
         let offset = wanted.address.wrapping_sub(start) as i64;
         (space == wanted.space && offset < size as i64 && offset > -(wanted.ty.bytes() as i64))
             .then_some(offset)
+    }
+
+    /// What an atomic reads, or leaves, where the wanted bytes are.
+    fn atomic(&self, Wanted { space, address, ty, .. }: Wanted) -> Option<Making> {
+        let is_atomic = matches!(self.statement.operation(), "atom" | "red");
+        let (operand, named) = self.statement.destination().filter(|_| is_atomic)?;
+        let (pointer, ..) = self.target(operand, named)?;
+        let atomic = Some(pointer.clone());
+        Some(Making::Loaded { pointer, space, address, size: ty.bytes(), stored: None, atomic })
     }
 
     /// The part of a store's value that begins at this offset, if that is all that was loaded.
@@ -285,6 +296,11 @@ impl<'a> Tracer<'a> {
             ("ld" | "ldu", [address, ..]) if made.skipped + made.ty.bytes() <= 8 => {
                 self.load(trail, scene, address, start + made.skipped, made)
             }
+            ("atom", [operand, ..]) => {
+                let (_, space, address) = scene.target(operand, statement.space())?;
+                let address = address.wrapping_add(start + made.skipped);
+                scene.atomic(Wanted { space, address, bits: made.bits, ty: made.ty })
+            }
             (_, sources) if made.skipped == 0 && statement.destination().is_none() => {
                 let is_wide = statement.has("wide");
                 let operand = |(index, source): (usize, &Operand)| {
@@ -324,12 +340,14 @@ impl<'a> Tracer<'a> {
         {
             return self.passed(trail, scene, *index, wanted.address - pointer.bits, wanted);
         }
-        let stored = match self.writer(made.thread, made.time, wanted) {
-            Some(Making::Moved(stored)) => Some(stored),
+        let (stored, atomic) = match self.writer(made.thread, made.time, wanted) {
+            Some(Making::Moved(stored)) => (Some(stored), None),
+            Some(Making::Loaded { atomic: atomic @ Some(_), .. }) => (None, atomic),
             Some(other) => return Some(other),
-            None => None,
+            None => (None, None),
         };
-        Some(Making::Loaded { pointer, space, address: wanted.address, size: ty.bytes(), stored })
+        let (address, size) = (wanted.address, ty.bytes());
+        Some(Making::Loaded { pointer, space, address, size, stored, atomic })
     }
 
     /// A function's parameter comes from its caller's frame, and a result from its callee's.
@@ -391,6 +409,7 @@ impl<'a> Tracer<'a> {
                         address,
                         size: wanted.ty.bytes(),
                         stored: None,
+                        atomic: None,
                     },
                 )
             };
@@ -399,6 +418,7 @@ impl<'a> Tracer<'a> {
                     .stored(offset, &wanted)
                     .map(Making::Moved)
                     .or_else(copied)
+                    .or_else(|| scene.atomic(wanted))
                     .unwrap_or(Making::Lost),
             )
         };

@@ -28,6 +28,7 @@ pub(super) enum Event {
         space: Space,
         address: u64,
         size: u64,
+        atomic: Option<Datum>,
     },
     Stored,
     Shuffled(Datum),
@@ -137,8 +138,8 @@ impl Historian<'_> {
                 }
                 Making::Moved(from)
                 | Making::Loaded { space: Space::Local, stored: Some(from), .. } => from,
-                Making::Loaded { pointer, space, address, size, stored } => {
-                    links.push(last(Event::Loaded { pointer, space, address, size }));
+                Making::Loaded { pointer, space, address, size, stored, atomic } => {
+                    links.push(last(Event::Loaded { pointer, space, address, size, atomic }));
                     let Some(stored) = stored else { break };
                     handovers += 1;
                     links.push(Link { made: stored.clone(), event: Event::Stored });

@@ -104,7 +104,12 @@ impl Historian<'_> {
 
     pub(super) fn is_scalar_variable(&self, base: &Base, size: u64) -> bool {
         let state = self.cpu.shown();
-        let mut all = state.launch().program().layout().module().variables.iter();
-        all.any(|own| own.size == size && names::plain_name(&own.name) == base.name)
+        let module = state.launch().program().layout().module();
+        let bodies = module.functions.iter().filter_map(|own| own.body.as_ref());
+        let mut all = module.variables.iter().chain(bodies.flat_map(|own| &own.variables));
+        match &base.declared {
+            Some(ty) if stride_of(ty).is_some() => !ty.is_aggregate(),
+            _ => all.any(|own| own.size == size && names::plain_name(&own.name) == base.name),
+        }
     }
 }

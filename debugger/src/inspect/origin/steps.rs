@@ -134,12 +134,19 @@ impl Historian<'_> {
         let (Some(newest), Some(oldest)) = (links.first(), links.last()) else { return Vec::new() };
         let (made, value) = (&oldest.made, scalar(&oldest.made));
         let load = match &oldest.event {
-            Event::Loaded { pointer, space, address, size } => {
+            Event::Loaded { pointer, space, address, size, .. } => {
                 Some(self.load(pointer, *space, *address, *size))
             }
             _ => None,
         };
         let start = match (&oldest.event, &load, oldest.before()) {
+            (Event::Loaded { atomic: Some(atomic), .. }, Some(load), _) => {
+                match self.site(atomic).line {
+                    _ if atomic.time == made.time => format!("an atomic finds {value} in {load}"),
+                    Some(line) => format!("{load} is {value} after an atomic on line {line}"),
+                    None => format!("{load} is {value} after an atomic"),
+                }
+            }
             (_, Some(load), _) => format!("{load} is {value}"),
             (.., Some(before)) => match self.variable_name(before) {
                 Some(name) => format!("{name} {}", scalar(before)),
