@@ -33,6 +33,7 @@ impl Scene<'_> {
     }
 
     /// A copy names its target first.
+    #[inline]
     fn base(&self, touch: &Touch) -> Tag {
         let index = usize::from(self.plan.addresses.len() > 1 && touch.access == Access::Read);
         self.plan.addresses.get(index).map_or(Tag::None, |own| self.tag(own, touch.lane))

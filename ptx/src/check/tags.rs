@@ -2,7 +2,7 @@
 
 use super::log::{Moment, Site};
 use super::order::Releases;
-use crate::machine::{LANES, Touch};
+use crate::machine::{LANES, Touch, lanes};
 use crate::syntax::Space;
 use rustc_hash::FxHashMap;
 
@@ -86,6 +86,8 @@ impl Causes {
 pub(super) struct WarpTags {
     /// By row, the lanes that have one.
     masks: Vec<u32>,
+    /// By row, the one that all those lanes have. It stands for the whole of `rows[row]`.
+    common: Vec<Option<Tag>>,
     rows: Vec<[Tag; LANES]>,
     /// By row, the lanes that have assigned it in this call.
     pub assigned: Vec<u32>,
@@ -101,7 +103,16 @@ impl WarpTags {
 
     #[inline]
     pub fn get(&self, row: usize, lane: usize) -> Tag {
-        if self.lanes(row) >> lane & 1 == 1 { self.rows[row][lane] } else { Tag::None }
+        self.common(row, 1 << lane).unwrap_or_else(|| self.rows[row][lane])
+    }
+
+    /// The tag of all these lanes, if they are known to have the same.
+    #[inline]
+    pub fn common(&self, row: usize, those: u32) -> Option<Tag> {
+        match self.lanes(row) & those {
+            0 => Some(Tag::None),
+            some => self.common[row].filter(|_| some == those),
+        }
     }
 
     #[inline]
@@ -113,14 +124,28 @@ impl WarpTags {
 
     #[inline]
     pub fn set(&mut self, row: usize, lane: usize, tag: Tag) {
+        self.fill(row, 1 << lane, tag);
+    }
+
+    #[inline]
+    pub fn fill(&mut self, row: usize, those: u32, tag: Tag) {
         if tag == Tag::None {
-            return self.clear(row, 1 << lane);
+            return self.clear(row, those);
         }
         if row >= self.rows.len() {
             self.masks.resize(row + 1, 0);
+            self.common.resize(row + 1, None);
             self.rows.resize(row + 1, Default::default());
         }
-        (self.masks[row], self.rows[row][lane]) = (self.masks[row] | 1 << lane, tag);
+        let (mask, common, own) =
+            (&mut self.masks[row], &mut self.common[row], &mut self.rows[row]);
+        if *mask & !those == 0 {
+            *common = Some(tag);
+        } else if *common != Some(tag) {
+            common.take().into_iter().for_each(|old| own.fill(old));
+            lanes(those).for_each(|lane| own[lane] = tag);
+        }
+        *mask |= those;
     }
 }
 

@@ -90,6 +90,18 @@ impl Scene<'_> {
         lanes(those).for_each(|lane| own.set(row, lane, tags[lane]));
     }
 
+    /// Whether every lane's result gets the same tag, as in most arithmetic on addresses.
+    fn is_uniform(&self) -> bool {
+        use Flow::{Bits, Compare, Copy, Difference, Other, Sum};
+        let is_plain = |own: &Input| {
+            let common = |row| self.tags().common(self.step.first_row + row, self.core.mask);
+            let tag = own.row.map_or(Some(own.fixed), common);
+            !own.is_nan && matches!(tag, Some(Tag::None | Tag::Pointer(_) | Tag::Mixed))
+        };
+        matches!(self.plan.flow, Bits | Compare | Copy | Difference | Other | Sum(_))
+            && self.plan.inputs.iter().all(is_plain)
+    }
+
     pub fn compute(&mut self) {
         let (plan, mask) = (self.plan, self.core.mask);
         let mut tagged = self.tagged(&plan.inputs) & mask;
@@ -97,6 +109,14 @@ impl Scene<'_> {
             tagged |= (0..plan.outputs.len()).fold(0, |all, at| all | self.special_lanes(at, ty));
         } else if plan.flow == Flow::Logarithm {
             tagged = mask;
+        }
+        if !plan.may_overflow && (tagged == 0 || self.is_uniform()) {
+            let tag = lanes(tagged).next().map_or(Tag::None, |lane| self.derive(lane));
+            let own = &mut self.block.tags.warps[self.step.first.warp()];
+            for output in plan.outputs.iter().flatten() {
+                own.fill(self.step.first_row + output.place.low as usize, mask, tag);
+            }
+            return;
         }
         let mut tags = [Tag::None; LANES];
         // An output may be an input too, so all are worked out from the tags as they were.
@@ -120,12 +140,8 @@ impl Scene<'_> {
                 }
                 _ => true,
             };
-            let kept = those(tagged, keeps);
-            if plan.outputs.len() == 1 {
-                return self.give(index, kept, &tags);
-            }
-            let mut own = tags;
-            for lane in lanes(kept) {
+            let (kept, mut own) = (those(tagged, keeps), tags);
+            for lane in lanes(kept).filter(|_| plan.outputs.len() > 1) {
                 if let Tag::Partial(cause, mask) = tags[lane] {
                     own[lane] = self.part_of((cause, mask), index);
                 }
