@@ -3,6 +3,7 @@
 use crate::bytes::{Cursor, Slice, little_endian, slice, text};
 use gimli::{AttributeValue as Value, DwTag, constants as dw};
 use std::collections::HashMap;
+use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -58,8 +59,8 @@ struct Unit {
     strings: usize,
 }
 
-/// A file with debug information.
-pub(crate) trait Sections: Send + Sync {
+/// A file with debug information. Public types hold one, and are released with these bounds.
+pub(crate) trait Sections: Send + Sync + RefUnwindSafe {
     /// Empty if there is none of this name.
     fn section(&self, name: &str) -> &[u8];
 }
