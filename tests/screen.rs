@@ -12,7 +12,7 @@ fn arrow_at(text: &str) -> String {
 #[test]
 fn the_demo_opens_on_all_three_states() {
     let mut screen = Terminal::start(&["demo", "--recorded"]);
-    screen.shows("This is a recording").shows("● live ◆samples[me] 37");
+    screen.shows("This is a recording").shows("● live »samples[me] 37");
     screen.shows("◐ spilled me 37").shows("○ dead peak not assigned").press("q");
     assert_eq!(screen.exit_status(), 0);
     screen.assert_restored();

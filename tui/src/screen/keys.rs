@@ -32,7 +32,8 @@ Running                              Looking
 ● live     in its home: a register or memory
 ◐ spilled  moved from a register to local memory
 ○ dead     no place holds its value, so none is shown
-? unknown  we cannot tell          12?  may be unassigned    *  just changed";
+? unknown  we cannot tell
+12?  may be unassigned or stale      *  just changed      »  watched";
 const RECOMPUTED_HELP: &str =
     "\n◆ recomputed  by running the kernel on the CPU, not read from the GPU";
 

@@ -21,7 +21,7 @@ fn label(row: &Row) -> String {
         Some(false) => '▸',
         None => ' ',
     };
-    let watched = if row.is_watch && row.depth == 0 { "◆" } else { "" };
+    let watched = if row.is_watch && row.depth == 0 { "»" } else { "" };
     format!("{}{handle} {watched}{}", "  ".repeat(row.depth), plain(&row.name))
 }
 
