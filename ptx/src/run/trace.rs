@@ -47,7 +47,7 @@ pub enum Making {
         /// What this block had stored there, if it had.
         stored: Option<Datum>,
         /// The pointer of the atomic that read it, or else of one that this block left there last.
-        atomic: Option<Datum>,
+        atomic: Option<Box<Datum>>,
     },
     Computed {
         opcode: String,
@@ -136,7 +136,7 @@ impl Scene<'_> {
         let is_atomic = matches!(self.statement.operation(), "atom" | "red");
         let (operand, named) = self.statement.destination().filter(|_| is_atomic)?;
         let (pointer, ..) = self.target(operand, named)?;
-        let atomic = Some(pointer.clone());
+        let atomic = Some(Box::new(pointer.clone()));
         Some(Making::Loaded { pointer, space, address, size: ty.bytes(), stored: None, atomic })
     }
 

@@ -28,7 +28,7 @@ pub(super) enum Event {
         space: Space,
         address: u64,
         size: u64,
-        atomic: Option<Datum>,
+        atomic: Option<Box<Datum>>,
     },
     Stored,
     Shuffled(Datum),
