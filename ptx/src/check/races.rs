@@ -8,6 +8,7 @@ use crate::machine::Touch;
 use crate::syntax::Space;
 use crate::{Access, ThreadIndex};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 const PAGE_BYTES: u64 = 1024;
 
@@ -54,6 +55,12 @@ struct Page {
 }
 
 impl Page {
+    /// Those that hold the bytes at these offsets.
+    fn cells(&self, bytes: Range<usize>) -> Range<usize> {
+        let width = if self.is_split { 1 } else { 4 };
+        bytes.start / width..bytes.end.div_ceil(width)
+    }
+
     fn split(&mut self) {
         let bytes =
             |own: &Stamp| own.value.to_le_bytes().map(|b| Stamp { value: b.into(), ..*own });
@@ -99,12 +106,11 @@ impl Shadow {
     }
 
     /// Forgets all accesses to these bytes, and to the rest of their last word.
-    pub fn clear(&mut self, bytes: std::ops::Range<u64>) {
+    pub fn clear(&mut self, bytes: Range<u64>) {
         for number in bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES) {
             let Some(page) = self.pages.get_mut(&number) else { continue };
             let offset = |at: u64| at.saturating_sub(number * PAGE_BYTES).min(PAGE_BYTES) as usize;
-            let width = if page.is_split { 1 } else { 4 };
-            let cells = offset(bytes.start) / width..offset(bytes.end).div_ceil(width);
+            let cells = page.cells(offset(bytes.start)..offset(bytes.end));
             page.writes.get_mut(cells.clone()).unwrap_or_default().fill(Stamp::default());
             for pairs in [&mut page.updates, &mut page.reads] {
                 pairs.get_mut(cells.clone()).unwrap_or_default().fill(Default::default());
@@ -115,8 +121,8 @@ impl Shadow {
     /// Forgets the atomics that came before one, since the program knows them to be over.
     pub fn settle(&mut self, touch: &Touch, last: Moment) {
         let Some(page) = self.pages.get_mut(&(touch.address / PAGE_BYTES)) else { return };
-        let (start, width) = (touch.address % PAGE_BYTES, if page.is_split { 1 } else { 4 });
-        let cells = (start / width) as usize..(start + touch.size).div_ceil(width) as usize;
+        let start = (touch.address % PAGE_BYTES) as usize;
+        let cells = page.cells(start..start + touch.size as usize);
         for old in page.updates.get_mut(cells).unwrap_or_default().iter_mut().flatten() {
             if (old.time, old.thread()) < (last.time as u32, last.thread) {
                 *old = Stamp::default();

@@ -1,7 +1,7 @@
 //! What the source calls the memory of a finding.
 
 use crate::diagnose::rerun::Stage;
-use crate::inspect::{PointerArgument, element_at, place_in, pointer_arguments, stride_of};
+use crate::inspect::{Base, PointerArgument, element_at, place_in, pointer_arguments, stride_of};
 use crate::report::Nearest;
 use crate::target::cpu::Cpu;
 use crate::target::{Image, Machine};
@@ -86,15 +86,14 @@ impl Places {
                 (name, region.bytes.start, declared.map_or(Owner::Bytes, Owner::Variable))
             }
         };
-        let offset = place.address.wrapping_sub(start) as i64;
-        let offset = if place.space == Space::Shared { (offset as i32).into() } else { offset };
-        let stride = match &owner {
-            Owner::Pointer(own) => Some(if own.stride() == 0 { place.size } else { own.stride() }),
-            Owner::Variable(ty) => stride_of(ty),
-            Owner::Bytes => None,
+        // Only behind a pointer does the access stand in for an element of unknown size.
+        let (stride, size) = match &owner {
+            Owner::Pointer(own) => (Some(own.stride()).filter(|&own| own > 0), place.size),
+            Owner::Variable(ty) => (stride_of(ty), 0),
+            Owner::Bytes => (None, 0),
         };
-        let stride = stride.map(|own| own as i64).filter(|own| offset.checked_rem(*own) == Some(0));
-        Some((Nearest { name, offset, element: stride.map(|own| offset / own) }, owner))
+        let base = Base { name, address: start, stride, declared: None };
+        Some((base.locate(place.space, place.address, size), owner))
     }
 
     pub fn nearest(&self, place: &Location, code: &[u64]) -> Option<Nearest> {
