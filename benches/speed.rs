@@ -255,33 +255,39 @@ fn late_block(program: &str, place: &str) -> String {
     )
 }
 
-/// Each is timed from the start of `warpdbg batch` to its end.
+/// As a start is, each stop is timed until it shows. The trace is timed to the end of `warpdbg batch`.
 fn guards(net: &str, place: &str) -> String {
+    let thrice = |work: &dyn Fn() -> f64| median((0..3).map(|_| work()).collect());
     let seconds = |program: &[&str], stop: String| {
-        let mut command = support::warpdbg();
-        command.env("WARPDBG_TRY_GUARDS", "1").args([
-            "batch",
-            "--timeout=60",
-            "-e",
-            &stop,
-            "-e",
-            "run",
-        ]);
-        finishes(command.args(program))
+        thrice(&|| {
+            let (seconds, session) = timed(|| ours(program, &[&stop, "run"]));
+            assert!(session.stop().is_some());
+            seconds
+        })
     };
-    let (haystack, at) = (build("haystack.cu", DEBUG), |mark| line_of("haystack.cu", mark));
-    let start = seconds(&[net], format!("break {place}"));
-    let [last, nan, called] = [
+    let haystack = build("haystack.cu", DEBUG);
+    let at = |mark| format!("haystack.cu:{}", line_of("haystack.cu", mark));
+    let (trace, table) =
+        (format!("trace {} print me, w", at("// stored")), scratch().join("trace.csv"));
+    let traced = thrice(&|| {
+        finishes(
+            support::warpdbg()
+                .args(["batch", "--csv", "-e", &trace, "-o"])
+                .arg(&table)
+                .arg(&haystack),
+        )
+    });
+    assert_eq!(std::fs::read_to_string(table).unwrap().lines().count(), 1 + (2 << 20));
+    let start = seconds(&[net], format!("tbreak {place}"));
+    let [last, nan, called, traced] = [
         seconds(&[net, "x", "16384"], format!("break {place} block 16383 thread 37")),
-        seconds(&[&haystack], format!("break haystack.cu:{} if isnan(w)", at("// stored"))),
-        seconds(
-            &[&haystack, "often"],
-            format!("break haystack.cu:{} if isnan(r)", at("// called")),
-        ),
+        seconds(&[&haystack], format!("break {} if isnan(w)", at("// stored"))),
+        seconds(&[&haystack, "often"], format!("break {} if isnan(r)", at("// called"))),
+        traced,
     ]
-    .map(|own| format!("{own:.2} s, or {:.1} starts", own / start));
+    .map(|own| format!("{own:.2} s, or {:.2} starts", own / start));
     format!(
-        "With guards, the last block takes {last}; the one NaN {nan}; and that in a called function {called}."
+        "A start takes {start:.2} s. The last block takes {last}; the one NaN {nan}; that in a called function {called}; and a trace of every thread {traced}."
     )
 }
 

@@ -125,6 +125,9 @@ pub struct Common {
     /// Do not preload the library that follows launches, allocations and children [also: $WARPDBG_NO_AGENT]
     #[arg(long, global = true)]
     pub no_agent: bool,
+    /// Judge conditions and traces on the host, and leave the GPU's code as it is [also: $WARPDBG_NO_GUARDS]
+    #[arg(long, global = true)]
+    pub no_guards: bool,
 }
 
 fn existing() -> impl TypedValueParser<Value = PathBuf> {

@@ -31,6 +31,10 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var(warpdbg_debugger::NO_AGENT_VARIABLE, "1") };
     }
+    if cli.common.no_guards {
+        // SAFETY: the same.
+        unsafe { std::env::set_var(warpdbg_debugger::NO_GUARDS_VARIABLE, "1") };
+    }
     if let Some(twin) = &cli.common.twin {
         // SAFETY: the same.
         unsafe { std::env::set_var(warpdbg_debugger::diagnose::TWIN_VARIABLE, twin) };

@@ -1,4 +1,4 @@
-//! Writes reports as text, JSON lines or CSV, each as soon as it comes.
+//! Writes reports as text, JSON lines or CSV, as they come.
 
 use crate::destination::Destination;
 use crate::failure::Failure;
@@ -7,10 +7,15 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 use warpdbg_debugger::Error;
 use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
 use warpdbg_debugger::report::{ExtendedReport, Report, csv, printable};
 use warpdbg_tui::Spinner;
+
+/// A trace's hits can come by the million, so they are gathered for this long, or up to this size.
+const TRACE_DELAY: Duration = Duration::from_millis(20);
+const TRACE_BYTES: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -22,6 +27,8 @@ pub enum Format {
 pub struct Output {
     format: Format,
     reports: Mutex<Box<dyn Write + Send>>,
+    /// The hits that have not been written yet.
+    traces: Mutex<Option<Vec<u8>>>,
     /// Otherwise the program's output goes to standard error.
     program: Option<Mutex<Destination>>,
     needs_header: AtomicBool,
@@ -36,6 +43,7 @@ impl Output {
         Self {
             format,
             reports,
+            traces: Mutex::default(),
             program: None,
             needs_header: false.into(),
             spinner: Spinner::default(),
@@ -82,7 +90,10 @@ impl Output {
     ) -> Listener {
         let output = self.clone();
         Arc::new(move |event| match event {
-            Event::Report(report) if wanted(&report) => output.report(&report),
+            Event::Report(report) if wanted(&report) => match *report {
+                Report::Trace(_) => output.gather(&report),
+                _ => output.report(&report),
+            },
             Event::Output(bytes) => output.program_output(&bytes),
             Event::Progress(text) => output.spinner.show(text),
             Event::Report(_) | Event::Running => {}
@@ -91,21 +102,56 @@ impl Output {
 
     pub fn report(&self, report: &Report) {
         self.spinner.clear();
-        let is_aside = matches!(report, Report::Error { .. } | Report::Warning { .. });
-        match (self.format, (self.format == Format::Csv).then(|| csv::rows(report)).flatten()) {
-            (Format::Json, _) => self.write(format!("{}\n", report.json()).as_bytes()),
-            (_, Some(rows)) => {
-                self.write(&rows.iter().flat_map(|row| csv::line(row)).collect::<Vec<_>>())
-            }
-            (Format::Text, _) if !is_aside => self.write(format!("{}\n", report.text()).as_bytes()),
-            _ => aside(&format!("{}\n", report.text())),
+        self.write_traces();
+        match self.formatted(report) {
+            Some(bytes) => self.write(&bytes),
+            None => aside(&format!("{}\n", report.text())),
         }
         if self.format == Format::Json && matches!(report, Report::Error { .. }) {
             aside(&format!("{}\n", report.text()));
         }
     }
 
+    /// `None` for what belongs on standard error.
+    fn formatted(&self, report: &Report) -> Option<Vec<u8>> {
+        match (self.format, report) {
+            (Format::Json, _) => Some(format!("{}\n", report.json()).into_bytes()),
+            (Format::Csv, _) => csv::lines(report),
+            (Format::Text, Report::Error { .. } | Report::Warning { .. }) => None,
+            (Format::Text, _) => Some(format!("{}\n", report.text()).into_bytes()),
+        }
+    }
+
+    fn gather(self: &Arc<Self>, hit: &Report) {
+        self.spinner.clear();
+        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        let gathered = traces.get_or_insert_with(|| {
+            let output = self.clone();
+            std::thread::spawn(move || {
+                std::thread::sleep(TRACE_DELAY);
+                output.write_traces();
+            });
+            Vec::new()
+        });
+        gathered.extend(self.formatted(hit).unwrap_or_default());
+        if gathered.len() > TRACE_BYTES {
+            self.write_now(gathered);
+            gathered.clear();
+        }
+    }
+
+    fn write_traces(&self) {
+        // It stays locked, so that nothing later is written first.
+        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        traces.take().inspect(|bytes| self.write_now(bytes));
+    }
+
     pub fn write(&self, bytes: &[u8]) {
+        self.write_traces();
+        self.write_now(bytes);
+    }
+
+    fn write_now(&self, bytes: &[u8]) {
         let mut reports = self.reports.lock().unwrap_or_else(PoisonError::into_inner);
         if self.needs_header.swap(false, Ordering::SeqCst) {
             self.check(reports.write_all(&csv::line(&csv::HEADER)));
@@ -115,6 +161,7 @@ impl Output {
 
     fn program_output(&self, bytes: &[u8]) {
         self.spinner.clear();
+        self.write_traces();
         match self.program.as_ref() {
             Some(file) => {
                 let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);

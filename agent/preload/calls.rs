@@ -3,7 +3,7 @@
 use crate::interpose::{self, Target};
 use crate::log::{Completion, Failure, Module, Record, Source, Subject};
 use crate::stack::{self, Depth};
-use crate::{driver, fork, launches, memory, process, recorder, system};
+use crate::{driver, fork, guards, launches, memory, process, recorder, system};
 use std::cell::{Cell, RefCell};
 
 /// The longest NVRTC source that is kept.
@@ -53,6 +53,9 @@ static WATCHED: &[Watched] = &[
     plain("cuGraphNodeSetEnabled", launches::change_graph),
     plain("cuGraphExecDestroy", launches::destroy_graph),
     plain("cuGraphLaunch", launches::graph),
+    either("cuStreamBeginCapture", guards::begin_capture),
+    plain("cuStreamBeginCaptureToGraph", guards::begin_capture),
+    plain("cuStreamEndCapture", guards::end_capture),
     second("cuMemAlloc", 3020, memory::allocate),
     plain("cuMemAllocManaged", memory::allocate),
     plain("cuMemAllocAsync", memory::allocate),

@@ -1,9 +1,11 @@
 //! Puts the debugger's guards into the GPU's code, between two launches.
 
+use crate::calls::Call;
 use crate::driver::{self, ask};
 use crate::protocol::guards::*;
+use crate::system;
 use std::ffi::CString;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 const AREA_BYTES: usize = STORES_OFFSET + STORE_BYTES * MAX_STORES;
@@ -16,10 +18,23 @@ struct Area([AtomicU64; AREA_BYTES / 8]);
 static AREA: Area = Area([const { AtomicU64::new(0) }; _]);
 
 /// Guards serve only the first context that launches a kernel.
-#[derive(Clone, Copy)]
 struct Installer {
     context: u64,
     store_kernel: usize,
+    has_traces: bool,
+}
+
+fn word(offset: usize) -> &'static AtomicU64 {
+    &AREA.0[offset / 8]
+}
+
+/// Lets the GPU use the program's memory, at the same address.
+fn share(address: usize, size: usize) -> Option<()> {
+    const MAPPED: u32 = 2;
+    let mut on_gpu = 0_usize;
+    ask!(c"cuMemHostRegister_v2", address, size, MAPPED)?;
+    ask!(c"cuMemHostGetDevicePointer_v2", &raw mut on_gpu, address, 0)?;
+    (on_gpu == address).then_some(())
 }
 
 fn context_id() -> Option<u64> {
@@ -30,12 +45,8 @@ fn context_id() -> Option<u64> {
 impl Installer {
     fn load() -> Option<Self> {
         const CAPABILITY: [u32; 2] = [75, 76];
-        const MAPPED: u32 = 2;
         (CAPABILITY.map(driver::device_attribute) == [Some(9), Some(0)]).then_some(())?;
-        let (area, mut on_gpu) = (&raw const AREA, 0_usize);
-        ask!(c"cuMemHostRegister_v2", area, size_of::<Area>(), MAPPED)?;
-        ask!(c"cuMemHostGetDevicePointer_v2", &raw mut on_gpu, area, 0)?;
-        (on_gpu == area as usize).then_some(())?;
+        share(&raw const AREA as usize, size_of::<Area>())?;
         let (text, mut module) = (CString::new(ptx()).ok()?, 0_usize);
         ask!(c"cuModuleLoadData", &raw mut module, text.as_ptr())?;
         // Asking for a function loads it.
@@ -44,15 +55,45 @@ impl Installer {
             ask!(c"cuModuleGetFunction", &raw mut found, module, name.as_ptr()).map(|()| found)
         };
         function(SPARE_KERNEL)?;
-        Some(Self { context: context_id()?, store_kernel: function("warpdbg_store")? })
+        if let Some((address, descriptor)) = system::shareable_memory(TRACE_BYTES) {
+            word(TRACE_OFFSET).store(address as u64, Ordering::SeqCst);
+            word(TRACE_OFFSET + 8).store(descriptor as u64, Ordering::SeqCst);
+        }
+        let (context, store_kernel) = (context_id()?, function("warpdbg_store")?);
+        Some(Self { context, store_kernel, has_traces: false })
     }
 
-    fn store(self, count: u64) -> Option<()> {
+    fn store(&mut self, count: u64) -> Option<()> {
+        if word(TRACE_OFFSET + 16).load(Ordering::SeqCst) == 1 && !self.has_traces {
+            share(word(TRACE_OFFSET).load(Ordering::SeqCst) as usize, TRACE_BYTES)?;
+            self.has_traces = true;
+        }
         let stores = &raw const AREA as usize + STORES_OFFSET;
         let arguments = [&raw const stores as usize, &raw const count as usize];
         ask!(c"cuLaunchKernel", self.store_kernel, 1, 1, 1, 1, 1, 1, 0, 0, arguments.as_ptr(), 0)?;
         ask!(c"cuCtxSynchronize")
     }
+}
+
+static OPEN_CAPTURES: AtomicUsize = AtomicUsize::new(0);
+
+/// A wait for the GPU would spoil a graph that any stream is capturing.
+pub fn may_wait() -> bool {
+    OPEN_CAPTURES.load(Ordering::SeqCst) == 0
+}
+
+pub fn begin_capture(call: &Call) -> u32 {
+    let code = call.pass();
+    OPEN_CAPTURES.fetch_add((code == 0).into(), Ordering::SeqCst);
+    code
+}
+
+pub fn end_capture(call: &Call) -> u32 {
+    // Even a call that fails can end it.
+    let is_open = || driver::is_capturing(call.stream(0));
+    let (was_open, code) = (is_open(), call.pass());
+    OPEN_CAPTURES.fetch_sub((was_open && !is_open()).into(), Ordering::SeqCst);
+    code
 }
 
 /// The debugger sees a kernel's code only once it is loaded, which its first launch would do too late.
@@ -69,11 +110,13 @@ pub fn offer(stop: impl FnOnce()) {
     static INSTALLER: Mutex<Option<Option<Installer>>> = Mutex::new(None);
     // Held throughout, so that another thread's stop cannot change the list.
     let mut held = INSTALLER.lock().unwrap_or_else(PoisonError::into_inner);
-    let installer =
-        held.get_or_insert_with(Installer::load).filter(|own| context_id() == Some(own.context));
-    AREA.0[OFFER_OFFSET / 8].store(installer.is_some().into(), Ordering::SeqCst);
+    let installer = held
+        .get_or_insert_with(Installer::load)
+        .as_mut()
+        .filter(|own| context_id() == Some(own.context));
+    word(OFFER_OFFSET).store(installer.is_some().into(), Ordering::SeqCst);
     stop();
-    AREA.0[OFFER_OFFSET / 8].store(0, Ordering::SeqCst);
-    let count = AREA.0[COUNT_OFFSET / 8].swap(0, Ordering::SeqCst);
+    word(OFFER_OFFSET).store(0, Ordering::SeqCst);
+    let count = word(COUNT_OFFSET).swap(0, Ordering::SeqCst);
     installer.filter(|_| count > 0).and_then(|own| own.store(count));
 }

@@ -80,7 +80,7 @@ impl Launches {
     }
 
     fn stop_before(&mut self, launches: &[Launch]) -> Option<Stop> {
-        let guard_stop = self.stops().find(|stop| stop & GUARD_STOP != 0);
+        let guard_stop = self.stops().find(|stop| stop & GUARD_STOP != 0 && guards::may_wait());
         let mut is_stop =
             launches.iter().any(|launch| self.stops().any(|own| own == launch.number));
         let Some(wanted) = guard_stop else { return is_stop.then_some(Stop::Plain) };

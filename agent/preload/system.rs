@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub const RTLD_DEFAULT: usize = 0;
 pub const RTLD_NEXT: usize = usize::MAX;
 const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
+const READ_AND_WRITE: c_int = 3;
 
 #[repr(C)]
 struct ProgramHeader {
@@ -46,6 +47,7 @@ unsafe extern "C" {
         fd: c_int,
         offset: i64,
     ) -> *mut u8;
+    fn memfd_create(name: *const c_char, flags: c_int) -> c_int;
     fn munmap(at: *mut u8, size: usize) -> c_int;
     fn posix_fallocate(fd: c_int, offset: i64, size: i64) -> c_int;
     fn process_vm_readv(
@@ -152,7 +154,6 @@ unsafe impl Send for SharedMap {}
 impl SharedMap {
     /// The disk space is taken first, since a write to a full disk would kill the program.
     pub fn new(file: &File, size: usize) -> Option<Self> {
-        const READ_AND_WRITE: c_int = 3;
         const SHARED_AND_POPULATED: c_int = 0x8001;
         // SAFETY: a new mapping of an open file disturbs nothing.
         unsafe {
@@ -167,5 +168,22 @@ impl Drop for SharedMap {
     fn drop(&mut self) {
         // SAFETY: it was mapped by `new`, and nothing borrows it.
         unsafe { munmap(self.start, self.size) };
+    }
+}
+
+/// Lasting memory that a debugger can open, as its address and descriptor. It takes no room until it
+/// is used, and all its addresses have the same upper word.
+pub fn shareable_memory(size: usize) -> Option<(usize, c_int)> {
+    const CLOSE_ON_EXEC: c_int = 1;
+    const SHARED: c_int = 1;
+    // SAFETY: the descriptor is new, and so are the mappings.
+    unsafe {
+        let descriptor = memfd_create(c"warpdbg-traces".as_ptr(), CLOSE_ON_EXEC);
+        let file = (descriptor >= 0).then(|| File::from_raw_fd(descriptor))?;
+        file.set_len(size as u64).ok()?;
+        let mut maps =
+            (0..2).map(|_| mmap(0, size, READ_AND_WRITE, SHARED, descriptor, 0) as usize);
+        let start = maps.find(|&at| at != usize::MAX && at >> 32 == (at + size) >> 32)?;
+        Some((start, file.into_raw_fd()))
     }
 }

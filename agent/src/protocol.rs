@@ -43,8 +43,11 @@ pub mod guards {
     pub const OFFER_OFFSET: usize = 0;
     /// A word with the number of stores that the GPU is to make after that stop.
     pub const COUNT_OFFSET: usize = 8;
+    /// Three words: the trace buffer's address or 0, its file descriptor, and 1 once a guard needs it.
+    pub const TRACE_OFFSET: usize = 16;
+    pub const TRACE_BYTES: usize = 64 << 20;
     /// 4 bytes for each guard.
-    pub const SWITCHES_OFFSET: usize = 16;
+    pub const SWITCHES_OFFSET: usize = 48;
     pub const MAX_GUARDS: usize = 256;
     /// Each has an address, a word that is 1 if the store is conditional, the instruction that must
     /// then be there, and the new one.

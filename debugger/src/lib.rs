@@ -29,7 +29,7 @@ pub mod sources;
 pub mod target;
 pub mod tools;
 
-pub use agent::NO_AGENT_VARIABLE;
+pub use agent::{NO_AGENT_VARIABLE, NO_GUARDS_VARIABLE};
 pub use error::{Absent, Error, FileProblem, Result, WrongState};
 pub use session::{Focus, Options, Session, Target};
 pub use target::cpu::{KernelArgument, KernelLaunch};

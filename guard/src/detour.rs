@@ -9,9 +9,9 @@
 //!                                 BRA after
 //! ```
 
-use crate::Test;
-use crate::emit::Emitter;
+use crate::emit::{Emitter, Exit};
 use crate::encode::{self, Word};
+use crate::{Recording, Test};
 use warpdbg_dwarf::sass::Control;
 use warpdbg_dwarf::{Function, INSTRUCTION_BYTES, Pc};
 
@@ -62,6 +62,27 @@ impl Detour {
         start: Pc,
         switch: u64,
     ) -> Result<Self, Obstacle> {
+        Self::around(function, site, start, |emitter| emitter.filter(test, switch))
+    }
+
+    /// The same, but a warp in which the test holds writes a record, and comes only if it cannot.
+    pub fn recording(
+        function: &Function,
+        site: Pc,
+        test: &Test,
+        start: Pc,
+        switch: u64,
+        recording: Recording<'_>,
+    ) -> Result<Self, Obstacle> {
+        Self::around(function, site, start, |emitter| emitter.record(test, switch, recording))
+    }
+
+    fn around(
+        function: &Function,
+        site: Pc,
+        start: Pc,
+        emit: impl FnOnce(&mut Emitter) -> Option<()>,
+    ) -> Result<Self, Obstacle> {
         let (code, offset) = (&function.code, function.offset(site));
         let can_move = |at: u32| {
             code.at(at).is_some_and(|own| own.is_movable())
@@ -83,15 +104,23 @@ impl Detour {
             return Err(Obstacle::NoWayIn);
         }
         let mut emitter = Emitter::new(&function.scratch_registers(offset));
-        let passes = emitter.decide(test, switch).ok_or(Obstacle::NoRegisters)?;
+        emit(&mut emitter).ok_or(Obstacle::NoRegisters)?;
 
         let is_whole = emitter.is_whole && ways.len() == all_ways;
         let (code, patches, origins) = Default::default();
         let mut detour = Self { site, start, code, patches, is_whole, origins };
         // It gives the slowest result that has no scoreboard the time to arrive.
         detour.push(site, encode::nop());
+        let first = detour.end();
+        let pc_of = |index: usize| Pc(first.0 + u64::from(INSTRUCTION_BYTES) * index as u64);
+        for &(index, exit) in &emitter.exits {
+            let to = match exit {
+                Exit::Breakpoint => site,
+                Exit::Onward => pc_of(emitter.code.len()),
+            };
+            emitter.code[index] = emitter.code[index].aimed(pc_of(index), to);
+        }
         emitter.code.into_iter().for_each(|word| detour.push(site, word));
-        detour.push(site, encode::branch(detour.end(), site).only_if(passes));
         detour.displace(function, offset);
         for way in ways {
             let (at, entry) = (function.pc(way), detour.end());

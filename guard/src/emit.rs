@@ -6,9 +6,9 @@ use crate::encode::{self, Half, PT, RZ, Source, Word};
 use crate::test::Node;
 use crate::{Kind, Memory, Operation, Relation, Special, Test, Value};
 use std::collections::BTreeSet;
-use warpdbg_dwarf::Register;
+use warpdbg_dwarf::{Pc, Register};
 
-/// For the test alone. What would not fit is left to the host.
+/// What would not fit is left to the host.
 const MAX_INSTRUCTIONS: usize = 200;
 const ZERO: Source = Source::Register(RZ);
 
@@ -23,9 +23,19 @@ enum Join {
     Or,
 }
 
+/// Where a branch out of the guard leads.
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Breakpoint,
+    /// To the copy of its instruction, which follows the code.
+    Onward,
+}
+
 #[derive(Clone)]
 pub struct Emitter {
     pub code: Vec<Word>,
+    /// The branches in it that are still to be aimed, by index.
+    pub exits: Vec<(usize, Exit)>,
     /// No part of the test has been left out.
     pub is_whole: bool,
     scratch: BTreeSet<u8>,
@@ -42,19 +52,48 @@ impl Emitter {
         };
         let free = BTreeSet::from_iter(scratch.iter().filter_map(general));
         let predicates = scratch.iter().filter_map(predicate).collect();
-        Self { code: Vec::new(), is_whole: true, scratch: free.clone(), free, predicates }
+        let (code, exits) = Default::default();
+        Self { code, exits, is_whole: true, scratch: free.clone(), free, predicates }
     }
 
-    /// Gives the predicate that is then set in all active lanes, if the test holds in any or if the
-    /// word at `switch` is 0.
-    pub fn decide(&mut self, test: &Test, switch: u64) -> Option<u8> {
-        let passes = self.predicates.pop()?;
+    /// The warp leaves for the breakpoint if the test holds in any lane, or if the word at `switch` is 0.
+    pub fn filter(&mut self, test: &Test, switch: u64) -> Option<()> {
+        let passes = self.take_predicate()?;
         self.test(test, passes, Join::Set)?;
+        self.is_off(switch, passes, true)?;
+        self.leave_if(passes, Exit::Breakpoint);
+        Some(())
+    }
+
+    /// Sets a predicate in all active lanes if the switch is off, or if `is_joined` and it is set in any.
+    pub fn is_off(&mut self, switch: u64, into: u8, is_joined: bool) -> Option<()> {
         let pair = self.in_pair([switch as u32, (switch >> 32) as u32].map(Source::Immediate))?;
-        let is_off =
-            encode::compare(Kind::U32, Relation::EQUAL, passes, pair, ZERO).joined(passes, true);
-        self.code.extend([encode::load_volatile(pair, pair), is_off, encode::vote_any(passes)]);
-        Some(passes)
+        let is_off = encode::compare(Kind::U32, Relation::EQUAL, into, pair, ZERO);
+        self.code.extend([
+            encode::load_volatile(pair, pair),
+            if is_joined { is_off.joined(into, true) } else { is_off },
+            encode::ballot(RZ, into, into),
+        ]);
+        self.release_pairs(&[pair]);
+        Some(())
+    }
+
+    /// The predicate must be the same in all active lanes.
+    pub fn leave_if(&mut self, predicate: u8, exit: Exit) {
+        self.exits.push((self.code.len(), exit));
+        self.code.push(encode::branch(Pc(0), Pc(0)).only_if(predicate));
+    }
+
+    pub fn test_or_pass(&mut self, test: &Test, into: u8) {
+        let before = self.clone();
+        if self.test(test, into, Join::Set).is_none() {
+            *self = Self { is_whole: *test == Test::All(Vec::new()), ..before };
+            self.code.push(encode::compare(Kind::U32, Relation::EQUAL, into, RZ, ZERO));
+        }
+    }
+
+    pub fn take_predicate(&mut self) -> Option<u8> {
+        self.predicates.pop()
     }
 
     fn test(&mut self, test: &Test, into: u8, join: Join) -> Option<()> {
@@ -84,7 +123,7 @@ impl Emitter {
                 self.test(test, inner, Join::Set)?;
                 let (result, when) = match join {
                     Join::Or => (Relation::EQUAL, inner),
-                    _ => (Relation::LESS, inner | 8),
+                    _ => (Relation::LESS, encode::not(inner)),
                 };
                 self.code.push(encode::compare(Kind::U32, result, into, RZ, ZERO).only_if(when));
                 self.predicates.push(inner);
@@ -131,9 +170,9 @@ impl Emitter {
             }
             Node::Register(number) if self.scratch.contains(number) => return None,
             Node::Register(number) => *number,
-            Node::Predicate(number) => {
-                self.result(&[], |to| encode::select(to, RZ, Source::Immediate(1), number | 8))?
-            }
+            Node::Predicate(number) => self.result(&[], |to| {
+                encode::select(to, RZ, Source::Immediate(1), encode::not(*number))
+            })?,
             Node::Special(which) => self.special(*which)?,
             Node::Load(memory, address, offset) => self.load(*memory, address, *offset)?,
             Node::Join(low, high) => return Some([self.value(low)?[0], self.value(high)?[0]]),
@@ -311,7 +350,7 @@ impl Emitter {
         Some(result.map(Source::Register))
     }
 
-    fn in_registers(&mut self, value: &Value) -> Option<[u8; 2]> {
+    pub fn in_registers(&mut self, value: &Value) -> Option<[u8; 2]> {
         let [low, high] = self.value(value)?;
         Some([self.in_register(low)?, self.in_register(high)?])
     }
@@ -367,19 +406,19 @@ impl Emitter {
     }
 
     /// One that is not half of a free pair, if there is such a one.
-    fn take(&mut self) -> Option<u8> {
+    pub fn take(&mut self) -> Option<u8> {
         let chosen = *self.free.iter().min_by_key(|&&own| self.free.contains(&(own ^ 1)))?;
         self.free.take(&chosen)
     }
 
-    fn take_pair(&mut self) -> Option<u8> {
+    pub fn take_pair(&mut self) -> Option<u8> {
         let first =
             *self.free.iter().find(|&&own| own % 2 == 0 && self.free.contains(&(own + 1)))?;
         self.free.remove(&(first + 1));
         self.free.take(&first)
     }
 
-    fn release(&mut self, words: &[Source]) {
+    pub fn release(&mut self, words: &[Source]) {
         let is_ours = |own: &&u8| words.contains(&Source::Register(**own));
         self.free.extend(self.scratch.iter().filter(is_ours));
     }

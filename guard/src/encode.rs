@@ -196,9 +196,23 @@ pub fn compare(kind: Kind, relation: Relation, to: u8, a: u8, b: Source) -> Word
     .with(87, 4, PT)
 }
 
-/// Sets the predicate in all active lanes if it is set in any.
-pub fn vote_any(predicate: u8) -> Word {
-    Word::new(0x806).with(16, 8, RZ).with(72, 2, 1_u8).with(81, 3, predicate).with(87, 4, predicate)
+pub fn not(predicate: u8) -> u8 {
+    predicate | 8
+}
+
+/// `lanes` gets a bit for each active lane in which `predicate` is set, and `any` whether there is one.
+pub fn ballot(lanes: u8, any: u8, predicate: u8) -> Word {
+    Word::new(0x806).with(16, 8, lanes).with(72, 2, 1_u8).with(81, 3, any).with(87, 4, predicate)
+}
+
+pub fn highest_bit(to: u8, from: u8) -> Word {
+    Word::new(0x300).with(16, 8, to).with(32, 8, from).with(81, 3, PT).awaited()
+}
+
+/// Gives each active lane the `from` of that `lane`.
+pub fn broadcast(to: u8, from: u8, lane: u8) -> Word {
+    let word = Word::new(0x589).with(16, 8, to).with(24, 8, from).with(32, 8, lane);
+    word.with(40, 13, 31_u8).with(81, 3, PT).awaited()
 }
 
 pub const LANE_ID: u8 = 0;
@@ -223,13 +237,32 @@ pub fn load(memory: Memory, to: u8, base: u8, offset: u32) -> Option<Word> {
     Some(word.with(16, 8, to).with(24, 8, base).with(73, 3, WORD_SIZED).awaited())
 }
 
-/// A word that the host may have changed, from the address in a pair of registers.
-pub fn load_volatile(to: u8, pair: u8) -> Word {
+/// An access to a word that the host sees too, at the address in a pair of registers.
+fn shared_with_host(opcode: u16, pair: u8) -> Word {
     const STRONG_SYSTEM: u8 = 10;
-    let word = Word::new(0x381)
-        .with(16, 8, to)
-        .with(24, 8, pair)
-        .with(72, 1, true)
-        .with(73, 3, WORD_SIZED);
-    word.with(77, 4, STRONG_SYSTEM).with(81, 3, PT).with(84, 3, 1_u8).awaited()
+    let word = Word::new(opcode).with(24, 8, pair).with(72, 1, true);
+    word.with(77, 4, STRONG_SYSTEM).with(84, 3, 1_u8)
+}
+
+pub fn load_volatile(to: u8, pair: u8) -> Word {
+    shared_with_host(0x381, pair).with(16, 8, to).with(73, 3, WORD_SIZED).with(81, 3, PT).awaited()
+}
+
+pub fn store(pair: u8, offset: u32, from: u8) -> Word {
+    let word = shared_with_host(0x386, pair).with(32, 8, from).with(40, 24, offset);
+    // It reads its registers late, and the next instruction waits for that.
+    word.with(73, 3, WORD_SIZED).with(113, 3, 0_u8)
+}
+
+/// It is atomic only among the GPU's threads, which not every bus to the host could better.
+pub fn fetch_add(to: u8, pair: u8, amount: u8) -> Word {
+    const STRONG_GPU: u8 = 7;
+    let word = shared_with_host(0x3a8, pair).with(77, 4, STRONG_GPU);
+    word.with(16, 8, to).with(32, 8, amount).with(81, 3, PT).awaited()
+}
+
+/// The host sees earlier stores before later ones.
+pub fn fence() -> Word {
+    const ALL_SYSTEM: u8 = 11;
+    Word::new(0x992).with(76, 4, ALL_SYSTEM)
 }

@@ -4,6 +4,8 @@ use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build};
 use crate::support::{Run, line_of, root, source, text, warpdbg};
 use fastrand::Rng;
 use serde_json::{Value, json};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
@@ -11,16 +13,15 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         guards_are_not_seen_in_steps,
         guards_give_way_to_a_new_condition,
         guards_keep_the_hits_and_the_results,
+        guards_trace_more_than_their_buffer_holds,
+        guards_show_hits_while_the_kernel_runs,
+        guards_spoil_no_graph_capture,
     ]
 }
 
 fn debug(with_guards: bool, program: &[&str], commands: &[impl AsRef<str>]) -> Run {
     let mut command = warpdbg();
-    command.env("WARPDBG_TRY_GUARDS", if with_guards { "1" } else { "" }).args([
-        "batch",
-        "--json",
-        "--timeout=60",
-    ]);
+    command.args(["batch", "--json", "--timeout=60"]).args((!with_guards).then_some("--no-guards"));
     Run::of(command.args(commands.iter().flat_map(|own| ["-e", own.as_ref()])).args(program))
         .expect_status(0)
 }
@@ -95,6 +96,42 @@ fn guards_give_way_to_a_new_condition() {
     assert_eq!(json!([guarded(&found), turns]), json!([1, [1503, 1504]]));
 }
 
+/// Each of 40 blocks, in 2 launches, takes 2,000 turns. That fills the buffer three times.
+fn guards_trace_more_than_their_buffer_holds() {
+    let trace = format!("trace loop.cu:{} thread 9 print i, sum", line_of("loop.cu", "// added"));
+    let found = debug(true, &[&build("loop.cu", DEBUG), "40"], &[&trace, "run", "breakpoints"]);
+    let mut counts = [0; 40];
+    for hit in found.all("trace") {
+        let block = hit["block"][0].as_u64().unwrap();
+        let turn = counts[block as usize] % 2000;
+        let values = [0, 1].map(|index| &hit["variables"][index]["value"]);
+        assert_eq!(values, [turn, block + (0..turn).sum::<u64>()], "{hit}");
+        counts[block as usize] += 1;
+    }
+    assert_eq!((guarded(&found), counts), (1, [4000; 40]));
+}
+
+fn guards_show_hits_while_the_kernel_runs() {
+    let trace =
+        format!("trace waits.cu:{} print threadIdx.x", line_of("waits.cu", "// cluster starts"));
+    let mut command = warpdbg();
+    command.args(["batch", "--timeout=20", "-e", &trace, &build("waits.cu", DEBUG), "cluster"]);
+    let mut running = command.stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(running.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|own| own.contains("threadIdx.x = ")).take(64).count(), 64);
+    // Hits that only the timeout had brought out would leave nothing to interrupt.
+    Run::of(Command::new("sh").args(["-c", &format!("kill -INT {}", running.id())]));
+    let rest = String::from_utf8(running.wait_with_output().unwrap().stdout).unwrap();
+    assert!(rest.contains("Interrupted"), "{rest}");
+}
+
+fn guards_spoil_no_graph_capture() {
+    let trace = format!("trace capturing.cu:{} print tag", line_of("capturing.cu", "// stamped"));
+    let found = debug(true, &[&build("capturing.cu", DEBUG)], &[&trace, "run", "breakpoints"]);
+    let tags = found.all("trace").into_iter().map(|own| own["variables"][0]["value"].clone());
+    assert_eq!(json!([guarded(&found), Vec::from_iter(tags)]), json!([1, [1, 2]]));
+}
+
 /// Traces on some lines of a kernel, each with a condition on a variable that is live there.
 fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
     let mut choices = Vec::new();
@@ -124,7 +161,9 @@ fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
     let trace = |(line, variable): (u64, String)| {
         let (relation, bound) = (["<", ">", "==", "!="][random.usize(..4)], random.i32(-2..40));
         let rest = ["", " && threadIdx.x % 2 == 1", " || threadIdx.x == 4"][random.usize(..3)];
-        format!("trace {name}:{line} if {variable} {relation} {bound}{rest} print {variable}")
+        // A value in global memory is not recorded, so the guard is then only a filter.
+        let more = ["", ", n", ", in[0]"][random.usize(..3)];
+        format!("trace {name}:{line} if {variable} {relation} {bound}{rest} print {variable}{more}")
     };
     choices.into_iter().map(trace).collect()
 }
@@ -143,15 +182,14 @@ fn guards_keep_the_hits_and_the_results() {
         let [with, without] = [true, false].map(|own| debug(own, &[&program], &commands));
         let hits = |run: &Run| {
             let hit = |own: Value| {
-                json!([own["breakpoint"], own["thread"], own["variables"][0]["display"]])
-                    .to_string()
+                json!([own["breakpoint"], own["thread"], own["variables"]]).to_string()
             };
             let mut all = Vec::from_iter(run.all("trace").into_iter().map(hit));
             all.sort();
             all
         };
         assert_eq!(hits(&with), hits(&without), "{name} {flags}: {commands:#?}");
-        let alone = Run::of(&mut std::process::Command::new(&program)).stdout;
+        let alone = Run::of(&mut Command::new(&program)).stdout;
         let memory = alone.lines().find(|own| own.starts_with("memory ")).unwrap();
         assert!(
             (with.stdout.clone() + &with.stderr).contains(memory),

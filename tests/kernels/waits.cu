@@ -13,7 +13,7 @@ __global__ void lanes(int *flag) {
 }
 
 __global__ void __cluster_dims__(2, 1, 1) cluster(int *flag) {
-  if (blockIdx.x == 1) await(flag + 3);
+  if (blockIdx.x == 1) await(flag + 3); // cluster starts
   cg::this_cluster().sync(); // cluster meets
   flag[8] = 1;
 }

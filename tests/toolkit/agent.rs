@@ -252,7 +252,7 @@ fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
     let commands =
         [&stop, "run", "print fake_launches", "breakpoints", "continue"].map(|own| ["-e", own]);
     let mut program = warpdbg();
-    program.env("WARPDBG_TRY_GUARDS", "1").args(["batch", "--json"]).args(commands.as_flattened());
+    program.args(["batch", "--json"]).args(commands.as_flattened());
     let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
     assert_eq!(
         (found.all("stopped").len(), &found.one("print")["variable"]["value"]),
@@ -264,9 +264,7 @@ fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
 fn a_host_step_over_a_launch_is_not_lost_to_guards() {
     let stop = format!("break fake_client.c:{} if i == 1", line("// repeated"));
     let mut program = warpdbg();
-    program
-        .env("WARPDBG_TRY_GUARDS", "1")
-        .args(["batch", "--json", "-e", &stop, "-e", "run", "-e", "next"]);
+    program.args(["batch", "--json", "-e", &stop, "-e", "run", "-e", "next"]);
     let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
     assert_eq!(found.all("stopped")[1]["line"], line("cuMemFree_v2(scratch)"));
 }

@@ -15,11 +15,14 @@ use warpdbg_agent::protocol::*;
 
 /// Set to anything but nothing, in warpdbg's environment or a launch's, it keeps the agent out.
 pub const NO_AGENT_VARIABLE: &str = "WARPDBG_NO_AGENT";
+/// The same for guards.
+pub const NO_GUARDS_VARIABLE: &str = "WARPDBG_NO_GUARDS";
 
 const LIBRARY_FILE: &str = "agent.so";
 
 pub(crate) struct Agent {
     folder: tempfile::TempDir,
+    pub installs_guards: bool,
 }
 
 /// A line of the file that [`NANS_EXTENSION`] describes.
@@ -45,7 +48,8 @@ impl Agent {
         if variable(launch, NO_AGENT_VARIABLE).is_some() {
             return Ok(None);
         }
-        let agent = Self { folder: files::private_folder()? };
+        let installs_guards = variable(launch, NO_GUARDS_VARIABLE).is_none();
+        let agent = Self { folder: files::private_folder()?, installs_guards };
         let flags = nix::sys::statvfs::statvfs(agent.folder()).map(|found| found.flags());
         let is_unusable = flags.is_ok_and(|f| f.contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
             || agent.folder().to_str().is_none_or(|path| path.contains([' ', ':', '\n']));

@@ -4,6 +4,7 @@ use super::guards::Guarding;
 use super::judge::Hit;
 use super::launches::LaunchWait;
 use super::state::StopEvent;
+use super::traces::Recorder;
 use super::{BreakRequest, Location};
 use crate::report::{BreakpointInfo, Report, StopReason, Trace, plural};
 use crate::reporter::Reporter;
@@ -128,6 +129,8 @@ pub(crate) struct Breakpoints {
     pub(super) catch_api_errors: bool,
     /// The agent is not to stop for guards.
     pub(super) defers_guards: bool,
+    /// By the tag of their records.
+    pub(super) recorders: Vec<Recorder>,
 }
 
 impl Breakpoints {
@@ -255,6 +258,7 @@ impl Breakpoints {
 
     /// For a new run, in a process that has none of them.
     pub(super) fn reset(&mut self) {
+        self.recorders.clear();
         for breakpoint in &mut self.all {
             breakpoint.launch = breakpoint.launch.take().map(|wait| LaunchWait::new(wait.number));
             breakpoint.enabled |=

@@ -2,14 +2,17 @@
 
 use super::BreakRequest;
 use crate::coordinates::Selection;
-use crate::inspect::expression::{Expression, Unfiltered};
+use crate::inspect::expression::{Expression, Unfiltered, inputs_of};
 use crate::inspect::{ArgumentNames, Thread};
 use crate::target::detours::Room;
+use crate::target::sample::Input;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Image, Lane, Modules};
 use std::sync::Arc;
-use warpdbg_dwarf::Pc;
-use warpdbg_guard::{Detour, Obstacle, Relation, Special, Test, Value};
+use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_guard::{
+    Detour, MAX_WORDS, Memory, Obstacle, Recording, Relation, Special, Test, Value,
+};
 
 /// Why the host judges threads that the GPU could have left out.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,16 +31,33 @@ pub(super) enum Shortfall {
     Neighbour,
     #[error("there is no room for more guards")]
     Full,
+    #[error(
+        "each hit stops the GPU, because the trace follows a pointer or a varying index, or reads over {MAX_WORDS} words"
+    )]
+    Unrecordable,
+    #[error("each hit stops the GPU, because there is no buffer for this trace")]
+    Unbuffered,
 }
 
-/// The guard, and why it does not do the whole job if it does not.
+pub(super) struct Plan {
+    pub detour: Detour,
+    /// Why it does not do the whole job.
+    pub shortfall: Option<Shortfall>,
+    /// What it writes to the trace buffer, if it does.
+    pub inputs: Option<Vec<Input>>,
+}
+
+/// The trace buffer's address, and the tag for this guard's records.
+pub(super) type Outlet = (u64, u16);
+
 pub(super) fn plan(
     image: &Arc<Image>,
     site: Pc,
     request: &BreakRequest,
     room: Room,
+    outlet: Option<Outlet>,
     names: Option<&ArgumentNames>,
-) -> Result<(Detour, Option<Shortfall>), Shortfall> {
+) -> Result<Plan, Shortfall> {
     let function = image.module.function_at(site).filter(|_| image.module.sm() == 90);
     let function = function.ok_or(Shortfall::Architecture)?;
     if request.condition.iter().chain(request.traced()).any(Expression::names_register) {
@@ -53,15 +73,53 @@ pub(super) fn plan(
         gap = left_out.map(Shortfall::from);
         tests.push(test);
     }
-    match Detour::build(&function, site, &Test::All(tests), room.start, room.switch) {
-        Ok(detour) => {
-            let gap = gap.or((!detour.is_whole).then_some(Shortfall::Cramped));
-            Ok((detour, gap))
+    let test = Test::All(tests);
+    if !request.stops() {
+        let recorded = outlet.ok_or(Shortfall::Unbuffered).and_then(|(buffer, tag)| {
+            let expressions = request.condition.iter().chain(request.traced());
+            let inputs = inputs_of(expressions, image, site, names);
+            let inputs =
+                inputs.filter(|own| own.len() <= MAX_WORDS).ok_or(Shortfall::Unrecordable)?;
+            let words = inputs.iter().map(|own| value_of(*own, function.is_kernel));
+            let words = &words.collect::<Option<Vec<_>>>().ok_or(Shortfall::Unrecordable)?;
+            let recording = Recording { buffer, tag, words };
+            let detour =
+                Detour::recording(&function, site, &test, room.start, room.switch, recording)?;
+            Ok(Plan::of(detour, gap.clone(), Some(inputs)))
+        });
+        match recorded {
+            Ok(plan) => return Ok(plan),
+            Err(why) => gap = gap.or(Some(why)),
         }
+    }
+    match Detour::build(&function, site, &test, room.start, room.switch) {
+        Ok(detour) => Ok(Plan::of(detour, gap, None)),
         // With nothing left to test, the cause is the condition.
         Err(obstacle @ Obstacle::NoRegisters) => Err(gap.unwrap_or(obstacle.into())),
         Err(obstacle) => Err(obstacle.into()),
     }
+}
+
+impl Plan {
+    fn of(detour: Detour, gap: Option<Shortfall>, inputs: Option<Vec<Input>>) -> Self {
+        Self { shortfall: gap.or((!detour.is_whole).then_some(Shortfall::Cramped)), detour, inputs }
+    }
+}
+
+fn value_of(input: Input, is_kernel: bool) -> Option<Value> {
+    let (memory, base, offset) = match input {
+        Input::Register(Register::General(number)) => return Some(Value::register(number)),
+        Input::Register(Register::Predicate(number)) => return Some(Value::predicate(number)),
+        Input::Word(Space::Local, offset) => {
+            (Memory::Local, value_of(Input::Register(Register::STACK_POINTER), is_kernel)?, offset)
+        }
+        Input::Word(Space::Shared, offset) => (Memory::Shared, Value::word(0), offset),
+        Input::Word(Space::Parameter, offset) if is_kernel => {
+            (Memory::Parameters, Value::word(0), offset)
+        }
+        _ => return None,
+    };
+    Some(Value::load(memory, base, offset))
 }
 
 fn selection_tests(selection: &Selection) -> Vec<Test> {
@@ -101,8 +159,8 @@ pub fn compile_guard(
     start: Pc,
     switch: u64,
 ) -> Result<(Detour, Option<String>), String> {
-    let planned = plan(image, site, request, Room { start, switch }, None);
+    let planned = plan(image, site, request, Room { start, switch }, None, None);
     planned
-        .map(|(detour, gap)| (detour, gap.map(|own| own.to_string())))
+        .map(|plan| (plan.detour, plan.shortfall.map(|own| own.to_string())))
         .map_err(|own| own.to_string())
 }

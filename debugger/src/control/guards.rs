@@ -2,7 +2,8 @@
 //! launch, so a breakpoint that is set or changed during a kernel is the host's until the next.
 
 use super::breakpoints::Breakpoint;
-use super::guard_plan::{Shortfall, plan};
+use super::guard_plan::{Plan, Shortfall, plan};
+use super::traces::Recorder;
 use super::{BreakRequest, Location};
 use crate::target::detours::GuardId;
 use crate::target::gdb::Gdb;
@@ -12,9 +13,6 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use warpdbg_agent::protocol::GUARD_STOP;
 use warpdbg_dwarf::Pc;
-
-/// Guards are on by default only on an architecture where their tests have passed, and there is none.
-const TRIAL_VARIABLE: &str = "WARPDBG_TRY_GUARDS";
 
 /// What has been done at each of a breakpoint's addresses in one process.
 #[derive(Default)]
@@ -40,15 +38,14 @@ impl Guarding {
 }
 
 impl BreakRequest {
-    fn is_selective(&self) -> bool {
-        self.condition.is_some() || !self.selection.is_everything()
+    fn gains_by_guards(&self) -> bool {
+        !self.stops() || self.condition.is_some() || !self.selection.is_everything()
     }
 }
 
 impl Session {
-    fn tries_guards(&self) -> bool {
-        self.backend.agent().is_some()
-            && std::env::var_os(TRIAL_VARIABLE).is_some_and(|own| !own.is_empty())
+    fn uses_guards(&self) -> bool {
+        self.backend.agent().is_some_and(|agent| agent.installs_guards)
     }
 
     /// It would stop in the kernel that installs them.
@@ -59,9 +56,9 @@ impl Session {
     /// For the agent's list of stops. It changes whenever a breakpoint needs new guards.
     pub(super) fn guard_stop(&self) -> Option<u64> {
         let mut wanting =
-            self.breakpoints.enabled().filter(|own| own.request.is_selective()).peekable();
+            self.breakpoints.enabled().filter(|own| own.request.gains_by_guards()).peekable();
         wanting.peek().filter(|_| {
-            self.tries_guards() && !self.stops_at_launches() && !self.breakpoints.defers_guards
+            self.uses_guards() && !self.stops_at_launches() && !self.breakpoints.defers_guards
         })?;
         let mut hasher = DefaultHasher::new();
         wanting.for_each(|own| (own.number, own.guarding.revision).hash(&mut hasher));
@@ -72,7 +69,7 @@ impl Session {
     pub(super) fn time_guards_for(&mut self, motion: Motion) -> Result<()> {
         self.breakpoints.defers_guards =
             !matches!(motion, Motion::Run | Motion::Continue | Motion::Wait);
-        if self.tries_guards() { self.sync_launch_stops() } else { Ok(()) }
+        if self.uses_guards() { self.sync_launch_stops() } else { Ok(()) }
     }
 
     /// At the agent's stop before a launch.
@@ -83,15 +80,19 @@ impl Session {
         if !gdb.accept_guard_offer()? {
             return Ok(());
         }
-        let mut made = Vec::new();
-        for breakpoint in self.breakpoints.enabled().filter(|own| own.request.is_selective()) {
+        let (mut made, mut recorders) = (Vec::new(), Vec::new());
+        for breakpoint in self.breakpoints.enabled().filter(|own| own.request.gains_by_guards()) {
             let mut addresses = breakpoint.binding(Some(gdb)).addresses;
             addresses.retain(|pc| !breakpoint.guarding.sites.contains_key(pc));
             made.extend(addresses.into_iter().filter_map(|pc| {
-                Some((breakpoint.number, pc, self.guard(gdb, &breakpoint.request, pc)?))
+                Some((breakpoint.number, pc, self.guard(gdb, breakpoint, pc, &mut recorders)?))
             }));
         }
+        if !recorders.is_empty() {
+            gdb.use_trace_buffer()?;
+        }
         gdb.send_guards()?;
+        self.breakpoints.recorders.extend(recorders);
         for (number, pc, site) in made {
             let guarding = &mut self.breakpoints.get_mut(number)?.guarding;
             guarding.has_filtered |= site.guard.is_some();
@@ -101,16 +102,34 @@ impl Session {
     }
 
     /// `None` in host code.
-    fn guard(&self, gdb: &Gdb, request: &BreakRequest, pc: Pc) -> Option<Site> {
-        let (image, room) = (gdb.image_at(pc)?, gdb.guard_room()?);
-        let planned = plan(&image, pc, request, room, Some(&self.caches.argument_names));
-        let installed = planned.and_then(|(detour, shortfall)| {
-            if gdb.breakpoints_at(pc) > 1
+    fn guard(
+        &self,
+        gdb: &Gdb,
+        breakpoint: &Breakpoint,
+        site: Pc,
+        recorders: &mut Vec<Recorder>,
+    ) -> Option<Site> {
+        let (image, room, request) = (gdb.image_at(site)?, gdb.guard_room()?, &breakpoint.request);
+        let tag = u16::try_from(self.breakpoints.recorders.len() + recorders.len()).ok();
+        // A record does not say which launch it is from.
+        let outlet = gdb.trace_buffer().zip(tag).filter(|_| breakpoint.launch.is_none());
+        let planned = plan(&image, site, request, room, outlet, Some(&self.caches.argument_names));
+        let installed = planned.and_then(|Plan { detour, shortfall, inputs }| {
+            if gdb.breakpoints_at(site) > 1
                 || detour.patches.iter().any(|own| gdb.breakpoints_at(own.at) > 0)
             {
                 return Err(Shortfall::Neighbour);
             }
-            Ok(Site { guard: Some(gdb.add_guard(detour).ok_or(Shortfall::Full)?), shortfall })
+            let guard = gdb.add_guard(detour).ok_or(Shortfall::Full)?;
+            let (breakpoint, request) = (breakpoint.number, request.clone());
+            recorders.extend(inputs.map(|inputs| Recorder {
+                breakpoint,
+                request,
+                image,
+                site,
+                inputs,
+            }));
+            Ok(Site { guard: Some(guard), shortfall })
         });
         Some(installed.unwrap_or_else(|why| Site { guard: None, shortfall: Some(why) }))
     }
@@ -133,7 +152,7 @@ impl Session {
         let wanting = self
             .breakpoints
             .enabled()
-            .filter(|own| own.request.is_selective() && self.tries_guards());
+            .filter(|own| own.request.gains_by_guards() && self.uses_guards());
         wanting.map(|own| format!("Breakpoint {} {}.", own.number, self.guard_note(own))).collect()
     }
 

@@ -3,6 +3,7 @@
 use super::BreakRequest;
 use crate::coordinates::{ThreadId, WARP_SIZE};
 use crate::inspect::Thread;
+use crate::inspect::expression::Bindings;
 use crate::report::{Site, Variable};
 use crate::target::Lane;
 use crate::target::gdb::host::HostScope;
@@ -37,20 +38,28 @@ impl Hit {
 pub(super) struct Judge<'a> {
     session: &'a Session,
     request: &'a BreakRequest,
+    condition: Option<Bindings<'a>>,
+    traced: Vec<Bindings<'a>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(session: &'a Session, request: &'a BreakRequest) -> Self {
-        Self { session, request }
+        let condition = request.condition.as_ref().map(Bindings::new);
+        Self {
+            session,
+            request,
+            condition,
+            traced: request.traced().iter().map(Bindings::new).collect(),
+        }
     }
 
     /// The lanes in which the condition holds, or cannot be decided.
     pub fn lanes(&self, mut lanes: Vec<Lane>) -> Result<Vec<Hit>> {
-        let Self { session, request } = self;
-        if let Some(condition) = &request.condition {
+        let Self { session, request, .. } = self;
+        if let Some(condition) = &self.condition {
             let is_false = |thread: &Thread<'_>| {
                 let known =
-                    thread.frames().next().and_then(|frame| frame.number(condition).ok()?);
+                    thread.frames().next().and_then(|frame| condition.number(&frame).ok()?);
                 known.is_some_and(|(value, doubt)| !value.is_true() && !doubt)
             };
             lanes.retain(|lane| !session.without_reading(*lane, is_false).unwrap_or(false));
@@ -92,11 +101,10 @@ impl<'a> Judge<'a> {
         self.conclude(Focus::Host(scope.thread), site, condition, values)
     }
 
-    fn thread(&self, thread: &Thread<'_>) -> Option<Hit> {
-        let (frame, request) = (thread.frames().next()?, self.request);
-        let condition =
-            request.condition.as_ref().map(|condition| frame.read(condition)).transpose();
-        let values = request.traced().iter().map(|expression| frame.read(expression)).collect();
+    pub fn thread(&self, thread: &Thread<'_>) -> Option<Hit> {
+        let frame = thread.frames().next()?;
+        let condition = self.condition.as_ref().map(|own| own.read(&frame)).transpose();
+        let values = self.traced.iter().map(|own| own.read(&frame)).collect();
         self.conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
     }
 

@@ -25,6 +25,7 @@ mod state;
 mod stepper;
 mod stops;
 mod templates;
+mod traces;
 mod trap;
 mod unreached;
 mod watchpoints;

@@ -199,13 +199,21 @@ impl<'a> Runner<'a> {
     }
 
     /// One motion, with breakpoints at these addresses for as long as it takes.
-    fn resume(&mut self, motion: Motion, temporary: &[Pc]) -> Result<Halt> {
+    fn resume(&mut self, mut motion: Motion, temporary: &[Pc]) -> Result<Halt> {
         let session = &mut *self.session;
         session.state_changed();
         session.name_wanted_guards();
-        let process = session.backend.process().ok_or(WrongState::NotRunning)?;
-        let (counted, deadline) = (&session.breakpoints.counted(motion), session.options.deadline);
-        let halt = process.resume(&Resume { motion, temporary, counted, deadline });
+        let halt = loop {
+            let process = session.backend.process().ok_or(WrongState::NotRunning)?;
+            let (counted, deadline) =
+                (&session.breakpoints.counted(motion), session.options.deadline);
+            let halt = process.resume(&Resume { motion, temporary, counted, deadline });
+            halt.iter().for_each(|halt| session.report_buffered_hits(halt));
+            match halt {
+                Ok(Halt { reason: HaltReason::Traced, .. }) => motion = Motion::Wait,
+                _ => break halt,
+            }
+        };
         if session.backend.live_mut().is_some_and(Live::note_motion) {
             session.read_logged_sources();
         }

@@ -196,7 +196,8 @@ impl<'a> Thread<'a> {
                 Ok(little_endian(&self.memory(Space::Local, address, 4)?) as u32)
             }
             Raw::Register(own @ (Register::General(_) | Register::Predicate(_))) => {
-                self.state()?.registers.get(own).ok_or(unreadable)
+                let whole = || self.state()?.registers.get(own).ok_or(unreadable);
+                self.machine.sampled_register(own).map_or_else(whole, Ok)
             }
             // The lanes that are running may have reused it.
             Raw::Register(_) if !self.lane.active => Err(unreadable),

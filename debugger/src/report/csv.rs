@@ -2,6 +2,9 @@
 
 use super::{Reading, Report, Site, Variable};
 use crate::coordinates::Coordinates;
+use csv::StringRecord;
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
 
 pub const HEADER: [&str; 16] = [
     "kind",
@@ -31,78 +34,113 @@ struct Origin<'a> {
     coordinates: Option<Coordinates>,
 }
 
-impl Origin<'_> {
-    fn rows(&self, variables: &[Variable]) -> Vec<Vec<String>> {
-        let leaves = variables.iter().flat_map(Variable::leaves);
-        leaves.map(|leaf| self.row(&leaf.expression, &leaf.type_name, &leaf.reading)).collect()
+/// Makes rows out of one buffer, since a trace can have millions.
+struct Table<F> {
+    row: StringRecord,
+    cell: String,
+    take: F,
+}
+
+impl<F: FnMut(&StringRecord)> Table<F> {
+    fn variables(&mut self, origin: &Origin<'_>, variables: &[Variable]) {
+        for leaf in variables.iter().flat_map(Variable::leaves) {
+            self.add(origin, &leaf.expression, &leaf.type_name, &leaf.reading);
+        }
     }
 
-    fn row(&self, name: &str, type_name: &str, reading: &Reading) -> Vec<String> {
-        fn shown(value: Option<impl ToString>) -> String {
-            value.map(|value| value.to_string()).unwrap_or_default()
-        }
-        let axes = self.coordinates.map(|at| [at.block.0, at.thread.0].concat());
+    fn add(&mut self, origin: &Origin<'_>, name: &str, type_name: &str, reading: &Reading) {
+        self.row.clear();
+        self.text(origin.kind);
+        self.value(origin.hit);
+        self.text(origin.site.and_then(|site| site.file.as_deref()).unwrap_or_default());
+        self.value(origin.site.and_then(|site| site.line));
+        let axes = origin.coordinates.map(|at| [at.block.0, at.thread.0]);
+        (0..6).for_each(|axis| self.value(axes.map(|own| own.as_flattened()[axis])));
+        [name, type_name, reading.word()].into_iter().for_each(|own| self.text(own));
+        self.value(reading.value.as_ref());
+        self.value(Some(reading.maybe_unassigned));
         let reason = match reading.maybe_stale() {
             true => "maybe-stale".into(),
             false => serde_json::to_value(reading.reason).unwrap_or_default(),
         };
-        let mut row = vec![self.kind.to_owned(), shown(self.hit)];
-        row.push(shown(self.site.and_then(|site| site.file.as_ref())));
-        row.push(shown(self.site.and_then(|site| site.line)));
-        row.extend((0..6).map(|axis| shown(axes.as_ref().map(|axes| axes[axis]))));
-        row.extend([name, type_name, reading.word()].map(str::to_owned));
-        row.extend([
-            shown(reading.value.as_ref()),
-            reading.maybe_unassigned.to_string(),
-            shown(reason.as_str()),
-        ]);
-        row.into_iter().map(defuse).collect()
+        self.text(reason.as_str().unwrap_or_default());
+        (self.take)(&self.row);
+    }
+
+    fn text(&mut self, text: &str) {
+        self.row.push_field(&defuse(text));
+    }
+
+    fn value(&mut self, value: Option<impl Display>) {
+        self.cell.clear();
+        value.and_then(|own| write!(self.cell, "{own}").ok());
+        self.row.push_field(&defuse(&self.cell));
     }
 }
 
 /// Keeps a spreadsheet from running text as a formula. Numbers stay numbers.
-fn defuse(cell: String) -> String {
-    let cell = super::printable(&cell);
+fn defuse(cell: &str) -> Cow<'_, str> {
+    let cell: Cow<'_, str> =
+        if cell.contains(char::is_control) { super::printable(cell).into() } else { cell.into() };
     let risky = cell.trim_start().starts_with(['=', '+', '-', '@'])
         && !cell.parse().is_ok_and(f64::is_finite);
-    if risky { format!("'{cell}") } else { cell }
+    if risky { format!("'{cell}").into() } else { cell }
+}
+
+fn each_row(report: &Report, take: impl FnMut(&StringRecord)) -> Option<()> {
+    let row = StringRecord::with_capacity(128, HEADER.len());
+    let mut table = Table { row, cell: String::new(), take };
+    match report {
+        Report::Trace(trace) => {
+            let (site, coordinates) = (Some(&trace.site), trace.coordinates);
+            let origin = Origin { kind: "trace", hit: Some(trace.hit), site, coordinates };
+            table.variables(&origin, &trace.variables);
+        }
+        Report::Locals(locals) => {
+            let coordinates = locals.place.gpu.as_ref().map(|gpu| gpu.coordinates);
+            let origin =
+                Origin { kind: "locals", hit: None, site: Some(&locals.place.site), coordinates };
+            table.variables(&origin, &locals.variables);
+        }
+        Report::Print(printed) | Report::Expect { printed, .. } => {
+            let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
+            let origin = Origin {
+                kind,
+                hit: None,
+                site: Some(&printed.site),
+                coordinates: printed.coordinates,
+            };
+            table.variables(&origin, std::slice::from_ref(&printed.variable));
+        }
+        Report::Array(array) => {
+            let origin = Origin { kind: "array", ..Origin::default() };
+            array.cells().for_each(|(name, cell)| table.add(&origin, &name, "", cell));
+        }
+        Report::Lanes(lanes) => {
+            for lane in &lanes.lanes {
+                let coordinates = Some(Coordinates { block: lanes.block, thread: lane.thread });
+                let site = Site { line: lane.line, ..Site::default() };
+                let origin = Origin { kind: "lanes", hit: None, site: Some(&site), coordinates };
+                table.add(&origin, &lanes.expression, "", &lane.reading);
+            }
+        }
+        _ => return None,
+    }
+    Some(())
 }
 
 /// `None` for a report that holds no values.
 pub fn rows(report: &Report) -> Option<Vec<Vec<String>>> {
-    Some(match report {
-        Report::Trace(trace) => {
-            let (site, coordinates) = (Some(&trace.site), trace.coordinates);
-            Origin { kind: "trace", hit: Some(trace.hit), site, coordinates }.rows(&trace.variables)
-        }
-        Report::Locals(locals) => {
-            let coordinates = locals.place.gpu.as_ref().map(|gpu| gpu.coordinates);
-            Origin { kind: "locals", hit: None, site: Some(&locals.place.site), coordinates }
-                .rows(&locals.variables)
-        }
-        Report::Print(printed) | Report::Expect { printed, .. } => {
-            let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
-            Origin { kind, hit: None, site: Some(&printed.site), coordinates: printed.coordinates }
-                .rows(std::slice::from_ref(&printed.variable))
-        }
-        Report::Array(table) => {
-            let origin = Origin { kind: "array", ..Origin::default() };
-            table.cells().map(|(name, cell)| origin.row(&name, "", cell)).collect()
-        }
-        Report::Lanes(lanes) => {
-            let row = |lane: &super::LaneValue| {
-                let coordinates = Some(Coordinates { block: lanes.block, thread: lane.thread });
-                let site = Site { line: lane.line, ..Site::default() };
-                Origin { kind: "lanes", hit: None, site: Some(&site), coordinates }.row(
-                    &lanes.expression,
-                    "",
-                    &lane.reading,
-                )
-            };
-            lanes.lanes.iter().map(row).collect()
-        }
-        _ => return None,
-    })
+    let mut rows = Vec::new();
+    each_row(report, |row| rows.push(row.iter().map(str::to_owned).collect())).map(|()| rows)
+}
+
+/// The same rows, as lines of CSV.
+pub fn lines(report: &Report) -> Option<Vec<u8>> {
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    // Writing to a vector cannot fail.
+    each_row(report, |row| drop(writer.write_byte_record(row.as_byte_record())))?;
+    writer.into_inner().ok()
 }
 
 /// One line of CSV, with its line end.
@@ -120,7 +158,7 @@ mod tests {
         for (cell, safe) in
             [("=1+1", "'=1+1"), ("-me", "'-me"), (" @x", "' @x"), ("-1.5", "-1.5"), ("me", "me")]
         {
-            assert_eq!(super::defuse(cell.to_owned()), safe);
+            assert_eq!(super::defuse(cell), safe);
         }
     }
 }

@@ -13,6 +13,7 @@ mod modules;
 pub(crate) mod overlay;
 mod process;
 pub mod recording;
+pub(crate) mod sample;
 pub(crate) mod snapshot;
 
 use crate::Result;
@@ -41,6 +42,12 @@ pub trait Machine {
     fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>>;
 
     fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>>;
+
+    /// For a machine that knows some registers of one thread, and not its whole state.
+    #[doc(hidden)]
+    fn sampled_register(&self, _register: Register) -> Option<u32> {
+        None
+    }
 
     fn uniform_registers(&self, thread: ThreadId) -> Read<Registers>;
 

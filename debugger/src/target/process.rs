@@ -131,6 +131,14 @@ pub(crate) enum HaltReason {
     Killed(String),
     /// This child waits for a debugger. The program itself has not stopped.
     Child(u32),
+    /// The trace buffer has new hits. The program has not stopped.
+    Traced,
+}
+
+impl Halt {
+    pub fn is_running(&self) -> bool {
+        matches!(self.reason, HaltReason::Child(_) | HaltReason::Traced)
+    }
 }
 
 /// The process's own number for a breakpoint, which is not the user's.

@@ -6,6 +6,7 @@ mod answers;
 mod arithmetic;
 mod conditions;
 mod layout;
+mod records;
 mod simulator;
 mod truth;
 
@@ -32,6 +33,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         layout::displaced_instructions_stay_the_same,
         layout::a_function_that_never_returns_keeps_its_callers_registers,
         layout::the_agents_kernels_compile,
+        records::a_record_is_read_once_when_it_is_whole,
+        records::a_full_buffer_loses_no_hit,
         truth::conditions_hold_on_real_state,
     ]
 }

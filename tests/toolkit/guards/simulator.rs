@@ -54,6 +54,7 @@ fn number(text: &str) -> u64 {
     }
 }
 
+#[derive(Clone)]
 pub struct Thread<'a> {
     pub registers: HashMap<Register, u32>,
     /// By their names in a listing.
@@ -95,14 +96,14 @@ impl<'a> Thread<'a> {
         self.holds(predicate)
     }
 
-    fn holds(&self, text: &str) -> bool {
+    pub fn holds(&self, text: &str) -> bool {
         match text.strip_prefix('!') {
             Some(rest) => !self.holds(rest),
             None => text == "PT" || self.word(text) == 1,
         }
     }
 
-    fn word(&self, text: &str) -> u32 {
+    pub fn word(&self, text: &str) -> u32 {
         match (text.split_at(1), Register::parse(text)) {
             (_, Some(register)) => {
                 *self.registers.get(&register).unwrap_or_else(|| panic!("{text} is not set"))
@@ -133,7 +134,7 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn set(&mut self, text: &str, value: u32) {
+    pub fn set(&mut self, text: &str, value: u32) {
         let register = Register::parse(text).expect(text);
         self.registers.insert(register, value);
         self.written.insert(register);
@@ -149,13 +150,19 @@ impl<'a> Thread<'a> {
         self.set(&format!("R{}", low + 1), (value.to_bits() >> 32) as u32);
     }
 
+    /// Of `[R2+0x10]`, where that is a pair.
+    pub fn global_address(&self, text: &str) -> u64 {
+        let mut terms = text.trim_matches(['[', ']']).split('+');
+        self.pair(terms.next().unwrap()) + terms.map(number).sum::<u64>()
+    }
+
     /// Of `[R1+0x10]` or `c[0x0][R2]`.
     fn address(&self, text: &str) -> u64 {
         let inside = text.trim_start_matches("c[0x0]").trim_matches(['[', ']']);
         inside.split('+').map(|term| u64::from(self.word(term))).sum()
     }
 
-    fn run(&mut self, text: &str) {
+    pub fn run(&mut self, text: &str) {
         let mut words = text.split([' ', ',']).filter(|word| !word.is_empty()).peekable();
         if words.next_if(|word| word.starts_with('@')).is_some_and(|guard| !self.holds(&guard[1..]))
         {
@@ -249,9 +256,7 @@ impl<'a> Thread<'a> {
                 Space::Shared,
                 self.address(at) - (u64::from(self.specials["SR_CgaCtaId"]) << 24),
             ),
-            (["LDG", "E", "STRONG", "SYS"], [at])
-                if self.pair(at.trim_matches(['[', ']'])) == SWITCH =>
-            {
+            (["LDG", "E", "STRONG", "SYS"], [at]) if self.global_address(at) == SWITCH => {
                 self.is_switched_on.into()
             }
             _ => return None,

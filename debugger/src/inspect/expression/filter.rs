@@ -196,7 +196,7 @@ impl Lowering<'_> {
     }
 }
 
-fn is_constant(bound: &Bound) -> bool {
+pub(super) fn is_constant(bound: &Bound) -> bool {
     match &bound.term {
         Term::Fixed(value) => matches!(value.storage, Storage::Computed(_)),
         Term::Cast(operand, _) => is_constant(&operand.value),

@@ -17,7 +17,13 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
 const URGED_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Gdb {
-    pub(super) fn execute(&self, motion: Motion, deadline: Option<Instant>) -> Result<Halt> {
+    /// If it `heeds_traces`, new hits in their buffer end the wait.
+    pub(super) fn execute(
+        &self,
+        motion: Motion,
+        deadline: Option<Instant>,
+        heeds_traces: bool,
+    ) -> Result<Halt> {
         if motion != Motion::Wait {
             self.absorb_notices();
             self.take_messages();
@@ -49,13 +55,13 @@ impl Gdb {
         if !command.is_empty() {
             self.ask(command)?;
         }
-        let stopped = self.wait_for_stop(deadline);
+        let stopped = self.wait_for_stop(deadline, heeds_traces);
         if let Some(terminal) = &self.terminal {
             terminal.flush();
         }
         let (record, asked) = stopped?;
         let reason = match (halt_reason(&record), asked) {
-            (_, Some(reason @ HaltReason::Child(_))) => {
+            (_, Some(reason @ (HaltReason::Child(_) | HaltReason::Traced))) => {
                 return Ok(Halt { reason, thread: None, host_thread: 1 });
             }
             (HaltReason::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
@@ -105,7 +111,11 @@ impl Gdb {
     }
 
     /// The `*stopped` record, and why we asked for the stop if we did.
-    fn wait_for_stop(&self, deadline: Option<Instant>) -> Result<(Value, Option<HaltReason>)> {
+    fn wait_for_stop(
+        &self,
+        deadline: Option<Instant>,
+        heeds_traces: bool,
+    ) -> Result<(Value, Option<HaltReason>)> {
         let mut asked: Option<(HaltReason, Instant)> = None;
         let mut last_request: Option<Instant> = None;
         loop {
@@ -136,6 +146,9 @@ impl Gdb {
             } else if asked.is_none() && deadline.is_some_and(|deadline| Instant::now() >= deadline)
             {
                 asked = Some((HaltReason::TimedOut, Instant::now()));
+            }
+            if asked.is_none() && heeds_traces && self.has_records() {
+                return Ok((Value::Items(Vec::new()), Some(HaltReason::Traced)));
             }
             let Some((_, since)) = &asked else { continue };
             let is_urged = since.elapsed() > URGED_PATIENCE && self.context.interrupt.take();

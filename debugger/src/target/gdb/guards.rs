@@ -2,6 +2,7 @@
 
 use super::Gdb;
 use super::state::evaluate;
+use super::trace_buffer::TraceBuffer;
 use crate::Result;
 use crate::coordinates::ThreadId;
 use crate::target::detours::{Detours, GuardId, Room};
@@ -19,6 +20,7 @@ pub(super) struct Guards {
     wanted: RefCell<Vec<GuardId>>,
     /// As the agent has them.
     switches: RefCell<Vec<u8>>,
+    pub buffer: RefCell<Option<TraceBuffer>>,
 }
 
 impl Gdb {
@@ -27,14 +29,14 @@ impl Gdb {
         let number =
             |expression: String| self.ask(evaluate(&expression)).ok()?.fields.number("value");
         let Some(area) = number(format!("(unsigned long)&{AREA_SYMBOL}")) else { return Ok(false) };
-        let offer = area + OFFER_OFFSET as u64;
+        let word = |offset: usize| number(format!("*(unsigned long*){:#x}", area + offset as u64));
         // With a second context, we could not tell whose code an address is.
-        if number(format!("*(unsigned long*){offer:#x}")) != Some(1)
+        if word(OFFER_OFFSET) != Some(1)
             || self.ask("-cuda-info-contexts")?.fields.rows().count() != 1
         {
             return Ok(false);
         }
-        self.write_host(offer, &[0; 8])?;
+        self.write_host(area + OFFER_OFFSET as u64, &[0; 8])?;
         if self.guards.detours.borrow().is_none() {
             let spare = self
                 .modules()
@@ -46,6 +48,11 @@ impl Gdb {
             self.guards
                 .detours
                 .replace(spare.map(|own| Detours::new(area, own.start..own.pc(size))));
+            let buffer = || {
+                let address = word(TRACE_OFFSET).filter(|&own| own != 0)?;
+                TraceBuffer::open(self.pid()?, word(TRACE_OFFSET + 8)?, address)
+            };
+            self.guards.buffer.replace(buffer());
         }
         Ok(self.guard_room().is_some())
     }
@@ -56,6 +63,18 @@ impl Gdb {
 
     pub fn add_guard(&self, detour: Detour) -> Option<GuardId> {
         self.guards.detours.borrow_mut().as_mut()?.add(detour)
+    }
+
+    /// The address of the trace buffer, if there is one.
+    pub fn trace_buffer(&self) -> Option<u64> {
+        self.guards.buffer.borrow().as_ref().map(|own| own.address)
+    }
+
+    /// A guard that is about to be sent writes to it.
+    pub fn use_trace_buffer(&self) -> Result<()> {
+        self.guards.buffer.borrow_mut().iter_mut().for_each(|own| own.is_used = true);
+        let area = self.guards.detours.borrow().as_ref().map(|own| own.area);
+        area.map_or(Ok(()), |area| self.write_host(area + TRACE_OFFSET as u64 + 16, &[1]))
     }
 
     /// Leaves the new guards for the agent, which installs them before it launches.
@@ -145,11 +164,14 @@ impl Gdb {
 
     /// A step that has led into a guard goes on to its end.
     pub(super) fn leave_guard(&self, mut halt: Halt, deadline: Option<Instant>) -> Result<Halt> {
+        if halt.is_running() {
+            return Ok(halt);
+        }
         self.forget_unloaded_guards();
         let is_inside =
             || self.cache.borrow().halt_pc.and_then(|pc| self.origin_in_guard(pc)).is_some();
         while halt.reason == HaltReason::Stepped && halt.thread.is_some() && is_inside() {
-            halt = self.execute(Motion::Instruction, deadline)?;
+            halt = self.execute(Motion::Instruction, deadline, false)?;
         }
         if let HaltReason::Fault(_, Some(pc)) = &mut halt.reason {
             *pc = self.origin(*pc);

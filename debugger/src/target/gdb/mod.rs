@@ -13,6 +13,7 @@ mod memory;
 mod process;
 mod state;
 mod terminal;
+mod trace_buffer;
 
 use crate::agent::Agent;
 use crate::coordinates::ThreadId;

@@ -36,7 +36,8 @@ impl Process for Gdb {
         let addresses = Vec::from_iter(addresses);
         self.switch_guards(request.motion, &addresses)?;
         let temporary = self.insert_at(&addresses)?;
-        let halt = self.execute(request.motion, request.deadline);
+        let is_free = matches!(request.motion, Motion::Continue | Motion::Wait);
+        let halt = self.execute(request.motion, request.deadline, is_free && addresses.is_empty());
         let halt = halt.and_then(|halt| self.leave_guard(halt, request.deadline));
         self.delete_breakpoints(&temporary)?;
         halt

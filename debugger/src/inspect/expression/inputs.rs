@@ -1,0 +1,61 @@
+//! Finds the words that expressions read at one place, by evaluating them on a thread that only
+//! notes what it is asked for.
+
+use super::Expression;
+use super::bind::Binder;
+use super::bound::{Bound, Number, Term};
+use super::filter::is_constant;
+use crate::inspect::{ArgumentNames, Thread};
+use crate::target::sample::{Input, Sample};
+use crate::target::{Image, Lane};
+use std::cell::RefCell;
+use std::sync::Arc;
+use warpdbg_dwarf::Pc;
+use warpdbg_dwarf::types::Kind;
+
+/// As part of an address it is valid in no space, so a reference is found out.
+const ANSWER: u32 = 0x7000_0000;
+
+/// `None` if what they read may differ from thread to thread.
+pub(crate) fn inputs_of<'a>(
+    expressions: impl Iterator<Item = &'a Expression>,
+    image: &Arc<Image>,
+    site: Pc,
+    names: Option<&ArgumentNames>,
+) -> Option<Vec<Input>> {
+    let asked = RefCell::new(Vec::new());
+    let read = |input| {
+        if !asked.borrow().contains(&input) {
+            asked.borrow_mut().push(input);
+        }
+        Some(ANSWER)
+    };
+    let sample = Sample { image, read: &read };
+    let mut thread = Thread::new(&sample, Lane::imagined_at(site));
+    thread.argument_names = names;
+    let frame = thread.frames().next()?;
+    for expression in expressions {
+        let bound = Binder::new(&frame).bind(&expression.root).ok().filter(has_fixed_places)?;
+        frame.read_bound(expression, &bound).ok()?;
+    }
+    Some(asked.take())
+}
+
+/// They must also exist in every lane, or the guard would fault.
+fn has_fixed_places(bound: &Bound) -> bool {
+    let all = |parts: &[Number]| parts.iter().all(|own| has_fixed_places(&own.value));
+    match &bound.term {
+        Term::Fixed(_) | Term::Local(_) | Term::Coordinates(_) | Term::LaneId | Term::Pc => true,
+        Term::Member(whole, _) => has_fixed_places(whole),
+        Term::Element { base, index, is_checked: true } => {
+            matches!(base.ty.kind, Kind::Array { count: Some(_), .. })
+                && is_constant(&index.value)
+                && has_fixed_places(base)
+        }
+        Term::Cast(operand, _) => has_fixed_places(&operand.value),
+        Term::Binary(_, sides) => all(&**sides),
+        Term::Choice(parts) => all(&**parts),
+        Term::Call(_, arguments) => all(arguments),
+        _ => false,
+    }
+}
