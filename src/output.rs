@@ -6,16 +6,17 @@ use crate::signals;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use warpdbg_debugger::Error;
 use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
 use warpdbg_debugger::report::{ExtendedReport, Report, csv, printable};
 use warpdbg_tui::Spinner;
 
-/// A trace's hits can come by the million, so they are gathered for this long, or up to this size.
-const TRACE_DELAY: Duration = Duration::from_millis(20);
-const TRACE_BYTES: usize = 1 << 16;
+/// A trace's hits can come by the million, so they are gathered for this long, and another thread
+/// writes them. If it falls behind by so many, the session waits.
+const TRACE_DELAY: Duration = Duration::from_millis(5);
+const MAX_GATHERED: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -28,7 +29,7 @@ pub struct Output {
     format: Format,
     reports: Mutex<Box<dyn Write + Send>>,
     /// The hits that have not been written yet.
-    traces: Mutex<Option<Vec<u8>>>,
+    traces: Mutex<Vec<Report>>,
     /// Otherwise the program's output goes to standard error.
     program: Option<Mutex<Destination>>,
     needs_header: AtomicBool,
@@ -91,7 +92,7 @@ impl Output {
         let output = self.clone();
         Arc::new(move |event| match event {
             Event::Report(report) if wanted(&report) => match *report {
-                Report::Trace(_) => output.gather(&report),
+                Report::Trace(_) => output.gather(*report),
                 _ => output.report(&report),
             },
             Event::Output(bytes) => output.program_output(&bytes),
@@ -122,37 +123,40 @@ impl Output {
         }
     }
 
-    fn gather(self: &Arc<Self>, hit: &Report) {
+    fn gather(self: &Arc<Self>, hit: Report) {
         self.spinner.clear();
-        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
-        let gathered = traces.get_or_insert_with(|| {
+        let mut traces = locked(&self.traces);
+        if traces.is_empty() {
             let output = self.clone();
             std::thread::spawn(move || {
                 std::thread::sleep(TRACE_DELAY);
                 output.write_traces();
             });
-            Vec::new()
-        });
-        gathered.extend(self.formatted(hit).unwrap_or_default());
-        if gathered.len() > TRACE_BYTES {
-            self.write_now(gathered);
-            gathered.clear();
+        }
+        traces.push(hit);
+        if traces.len() >= MAX_GATHERED {
+            drop(traces);
+            self.write_traces();
         }
     }
 
     fn write_traces(&self) {
-        // It stays locked, so that nothing later is written first.
-        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
-        traces.take().inspect(|bytes| self.write_now(bytes));
+        // It is locked first, so that nothing later is written before them.
+        let mut reports = locked(&self.reports);
+        let hits = std::mem::take(&mut *locked(&self.traces));
+        if !hits.is_empty() {
+            let mut bytes = Vec::new();
+            hits.iter().filter_map(|own| self.formatted(own)).for_each(|own| bytes.extend(own));
+            self.write_to(&mut **reports, &bytes);
+        }
     }
 
     pub fn write(&self, bytes: &[u8]) {
         self.write_traces();
-        self.write_now(bytes);
+        self.write_to(&mut **locked(&self.reports), bytes);
     }
 
-    fn write_now(&self, bytes: &[u8]) {
-        let mut reports = self.reports.lock().unwrap_or_else(PoisonError::into_inner);
+    fn write_to(&self, reports: &mut dyn Write, bytes: &[u8]) {
         if self.needs_header.swap(false, Ordering::SeqCst) {
             self.check(reports.write_all(&csv::line(&csv::HEADER)));
         }
@@ -164,7 +168,7 @@ impl Output {
         self.write_traces();
         match self.program.as_ref() {
             Some(file) => {
-                let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut file = locked(file);
                 self.check(file.write_all(bytes).and_then(|()| file.flush()))
             }
             None if io::stderr().is_terminal() => {
@@ -178,7 +182,7 @@ impl Output {
         if let Err(error) = written {
             signals::shut_down();
             if error.kind() != io::ErrorKind::BrokenPipe {
-                self.problem.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+                locked(&self.problem).get_or_insert(error);
             }
         }
     }
@@ -188,9 +192,13 @@ impl Output {
         // A run without results still replaces those of the last.
         self.write(&[]);
         self.program_output(&[]);
-        let problem = self.problem.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let problem = locked(&self.problem).take();
         problem.map_or(Ok(()), |error| Err(Error::file("write", "the output")(error)))
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Unlike `eprint!`, it does not panic when standard error has been closed.

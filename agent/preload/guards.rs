@@ -55,6 +55,9 @@ impl Installer {
             ask!(c"cuModuleGetFunction", &raw mut found, module, name.as_ptr()).map(|()| found)
         };
         function(SPARE_KERNEL)?;
+        let (name, switches) =
+            (CString::new(SWITCHES_SYMBOL).ok()?, word(SWITCHES_OFFSET).as_ptr());
+        ask!(c"cuModuleGetGlobal_v2", switches, 0, module, name.as_ptr())?;
         if let Some((address, descriptor)) = system::shareable_memory(TRACE_BYTES) {
             word(TRACE_OFFSET).store(address as u64, Ordering::SeqCst);
             word(TRACE_OFFSET + 8).store(descriptor as u64, Ordering::SeqCst);

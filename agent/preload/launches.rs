@@ -5,7 +5,7 @@ use crate::driver::{self, ask};
 use crate::hash::Map;
 use crate::log::{Kernel, Launch, Parameter, Record, RefusedLaunch, StrayPointer, Subject};
 use crate::memory::Region;
-use crate::protocol::{GUARD_STOP, MAX_STOPS, STOPS_FILE};
+use crate::protocol::{GUARD_STOP, LOADING_STOPS, MAX_STOPS, STOPS_FILE};
 use crate::recorder::{self, Recorder};
 use crate::stack::{self, Depth};
 use crate::system::{self, SharedMap};
@@ -41,6 +41,7 @@ struct Tally {
 
 enum Stop {
     Plain,
+    Loaded,
     ForGuards,
 }
 
@@ -83,7 +84,10 @@ impl Launches {
         let guard_stop = self.stops().find(|stop| stop & GUARD_STOP != 0 && guards::may_wait());
         let mut is_stop =
             launches.iter().any(|launch| self.stops().any(|own| own == launch.number));
-        let Some(wanted) = guard_stop else { return is_stop.then_some(Stop::Plain) };
+        let Some(wanted) = guard_stop else {
+            let loads = || self.stops().any(|own| own == LOADING_STOPS);
+            return is_stop.then(|| if loads() { Stop::Loaded } else { Stop::Plain });
+        };
         for launch in launches {
             is_stop |=
                 std::mem::replace(&mut self.tallies[launch.kernel as usize].guard_stop, wanted)
@@ -291,7 +295,10 @@ fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>) {
     if let Some((handle, known)) = handle.and_then(|own| Some((own, function(own)?))) {
         guards::load_kernel(handle, known.is_kernel);
     }
-    guards::offer(|| warpdbg_before_launch());
+    match stop {
+        Stop::ForGuards => guards::offer(|| warpdbg_before_launch()),
+        _ => warpdbg_before_launch(),
+    }
 }
 
 fn find_odd_words(

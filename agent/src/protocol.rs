@@ -13,6 +13,8 @@ pub const UNTRACED_PREFIX: &str = "WARPDBG_UNTRACED_";
 /// with one of them, a traced process waits for the GPU and calls [`STOP_FUNCTION`].
 pub const STOPS_FILE: &str = "stops";
 pub const MAX_STOPS: usize = 128;
+/// With this among them, a kernel is loaded before the stop, and not by its launch.
+pub const LOADING_STOPS: u64 = GUARD_STOP - 1;
 pub const STOP_FUNCTION: &str = "warpdbg_before_launch";
 
 /// A file in the folder, with warpdbg's PID and that of a child that it debugs, or 0. Once that
@@ -46,12 +48,14 @@ pub mod guards {
     /// Three words: the trace buffer's address or 0, its file descriptor, and 1 once a guard needs it.
     pub const TRACE_OFFSET: usize = 16;
     pub const TRACE_BYTES: usize = 64 << 20;
-    /// 4 bytes for each guard.
-    pub const SWITCHES_OFFSET: usize = 48;
+    /// A word with the address of [`SWITCHES_SYMBOL`].
+    pub const SWITCHES_OFFSET: usize = 40;
+    /// 4 bytes for each guard. They are in the GPU's memory, since every warp reads one at each visit.
+    pub const SWITCHES_SYMBOL: &str = "warpdbg_switches";
     pub const MAX_GUARDS: usize = 256;
     /// Each has an address, a word that is 1 if the store is conditional, the instruction that must
     /// then be there, and the new one.
-    pub const STORES_OFFSET: usize = SWITCHES_OFFSET + 4 * MAX_GUARDS;
+    pub const STORES_OFFSET: usize = 48;
     pub const STORE_BYTES: usize = 48;
     /// Guards lie in this kernel, which is never launched. It has at least so many instructions.
     pub const SPARE_KERNEL: &str = "warpdbg_guards";
@@ -59,11 +63,11 @@ pub mod guards {
     /// A patch comes with two spare instructions.
     pub const MAX_STORES: usize = SPARE_INSTRUCTIONS * 3 / 2;
 
-    /// The spare kernel, and `warpdbg_store(stores, count)`. Only a kernel can write to code.
+    /// The switches, the spare kernel, and `warpdbg_store(stores, count)`. Only a kernel can write to code.
     pub fn ptx() -> String {
         let spare = "brkpt;\n".repeat(SPARE_INSTRUCTIONS);
         format!(
-            "{}.visible .entry {SPARE_KERNEL}() {{\n{spare}ret;\n}}\n",
+            "{}.visible .global .u32 {SWITCHES_SYMBOL}[{MAX_GUARDS}];\n.visible .entry {SPARE_KERNEL}() {{\n{spare}ret;\n}}\n",
             include_str!("store.ptx")
         )
     }

@@ -34,7 +34,7 @@ fn size_in(mark: u32) -> u32 {
 }
 
 /// One warp's visit.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record {
     /// As in its [`Recording`](crate::Recording).

@@ -237,7 +237,7 @@ pub fn load(memory: Memory, to: u8, base: u8, offset: u32) -> Option<Word> {
     Some(word.with(16, 8, to).with(24, 8, base).with(73, 3, WORD_SIZED).awaited())
 }
 
-/// An access to a word that the host sees too, at the address in a pair of registers.
+/// An access to a word that the debugger uses too, at the address in a pair of registers.
 fn shared_with_host(opcode: u16, pair: u8) -> Word {
     const STRONG_SYSTEM: u8 = 10;
     let word = Word::new(opcode).with(24, 8, pair).with(72, 1, true);

@@ -145,5 +145,6 @@ pub fn stops_at_launches_and_failed_calls() {
         json!({"program": build("bugs.cu", OPTIMISED), "args": ["launch"], "onAPIError": "stop"}),
     );
     let stop = editor.stop_after("configurationDone", json!({}));
-    assert!(stop["reason"] == "exception" && stop["text"].to_string().contains("launch"), "{stop}");
+    let call = format!("cudaLaunchKernel at bugs.cu:{}", line_of("bugs.cu", "// bug-launch"));
+    assert!(stop["reason"] == "exception" && stop["text"].to_string().contains(&call), "{stop}");
 }

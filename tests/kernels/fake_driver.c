@@ -49,6 +49,9 @@ int cuCtxGetId(void *context, long *id) { return *id = 1, 0; }
 int cuMemHostRegister_v2(void *start, size_t size, unsigned flags) { return (size_t)start % 4096 ? INVALID : 0; }
 int cuMemHostGetDevicePointer_v2(void **address, void *start, unsigned flags) { return *address = start, 0; }
 int cuModuleLoadData(const char **module, const char *text) { return *module = text, 0; }
+int cuModuleGetGlobal_v2(long *address, size_t *size, const char *module, const char *name) {
+  return *address = 4096, strstr(module, name) ? 0 : NOT_FOUND;
+}
 int cuModuleGetFunction(const char **function, const char *module, const char *name) {
   return *function = "ours", strstr(module, name) ? 0 : NOT_FOUND;
 }

@@ -12,7 +12,7 @@ use crate::target::{Live, Modules};
 use crate::{Error, Result, Session, Target};
 use std::collections::HashSet;
 use warpdbg_agent::log::Kernel;
-use warpdbg_agent::protocol::GUARD_STOP;
+use warpdbg_agent::protocol::LOADING_STOPS;
 use warpdbg_dwarf::names;
 
 pub(crate) const LOST_FAULT_WARNING: &str = "The host was stopped while a kernel may have been running. cuda-gdb can lose a fault that comes then; `explain` on a run without host breakpoints loses none.";
@@ -53,6 +53,12 @@ pub(super) fn needs_agent(what: &'static str) -> Error {
     Error::no_such(what, "without the agent, which only a program that warpdbg starts can have")
 }
 
+impl Breakpoint {
+    fn awaits_entry(&self) -> bool {
+        self.launch.is_some() && matches!(self.request.location, Location::Function(_))
+    }
+}
+
 impl Breakpoints {
     /// Opens and closes each wait, by the launches that have been made or are about to be. Gives a
     /// warning for each that is too late.
@@ -81,7 +87,8 @@ impl Breakpoints {
     fn launch_stops(&self) -> Vec<u64> {
         let waits = self.enabled().flat_map(|breakpoint| &breakpoint.launch);
         let numbers = waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]);
-        numbers.filter(|&own| own < GUARD_STOP).collect()
+        let loads = self.enabled().any(Breakpoint::awaits_entry).then_some(LOADING_STOPS);
+        numbers.filter(|&own| own < LOADING_STOPS).chain(loads).collect()
     }
 }
 
@@ -117,6 +124,13 @@ impl Session {
         let warnings = self.breakpoints.count_launches(&log, &known);
         warnings.into_iter().for_each(|warning| self.warn_once(warning));
         Ok(())
+    }
+
+    /// At the agent's stop before a launch, when its kernel is loaded and has not started.
+    pub(super) fn move_to_entries(&self) -> Result<()> {
+        let mut waiting =
+            self.breakpoints.enabled().filter(|own| own.awaits_entry()).flat_map(|own| own.id);
+        self.backend.gdb().map_or(Ok(()), |gdb| waiting.try_for_each(|id| gdb.move_to_entry(id)))
     }
 
     /// Whether cuda-gdb watches the program's CUDA calls, but only until the first launch.

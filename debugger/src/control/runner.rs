@@ -155,7 +155,7 @@ impl<'a> Runner<'a> {
                 converged,
                 can_step_lines: by_lines.is_some(),
                 prepared: by_lines.is_some_and(|(native, start)| native.is_prepared(start)),
-                would_stray: by_lines.is_some_and(|(native, start)| native.would_stray(start)),
+                patches: &by_lines.map(|(native, _)| native.patches()).unwrap_or_default(),
                 on_trace: session.breakpoints.is_traced(process, thread.lane.pc),
             };
             let (motion, temporary) = match stepper.tactic(&thread, warp) {
@@ -256,6 +256,7 @@ impl<'a> Runner<'a> {
             session.before_launch()?;
             session.count_launches()?;
             session.sync_breakpoints()?;
+            session.move_to_entries()?;
             session.install_guards()?;
         }
         if let Some(failure) = session.failed_call(halt)? {

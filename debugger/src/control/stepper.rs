@@ -7,6 +7,7 @@
 use super::goal::StepGoal;
 use crate::inspect::{Code, Thread};
 use crate::target::Motion;
+use std::collections::HashSet;
 use warpdbg_dwarf::sass::Control;
 use warpdbg_dwarf::{Callee, INSTRUCTION_BYTES, Pc, Step, StepPlan};
 
@@ -17,7 +18,7 @@ pub(super) struct Stepper {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct WarpState {
+pub(super) struct WarpState<'a> {
     pub converged: bool,
     /// The process has a step by lines of its own.
     pub can_step_lines: bool,
@@ -25,8 +26,8 @@ pub(super) struct WarpState {
     pub prepared: bool,
     /// It stands on a trace. cuda-gdb takes that out to step, and other warps would run through.
     pub on_trace: bool,
-    /// Its function has a guard, so the process can only step it by instructions.
-    pub would_stray: bool,
+    /// The branches to guards. The process's own step would follow one, and lose its way.
+    pub patches: &'a [Pc],
 }
 
 pub(super) enum Tactic {
@@ -43,7 +44,7 @@ impl Stepper {
     }
 
     /// What to do next, from where the thread stands.
-    pub fn tactic(&mut self, thread: &Thread<'_>, warp: WarpState) -> Tactic {
+    pub fn tactic(&mut self, thread: &Thread<'_>, warp: WarpState<'_>) -> Tactic {
         let (lane, calls) = (thread.lane, thread.calls().collect::<Vec<_>>());
         let one_instruction = if lane.active {
             Tactic::Native(Motion::Instruction)
@@ -101,7 +102,13 @@ impl Stepper {
     }
 
     /// The process's own step that cannot carry the thread too far, if there is one.
-    fn native(&self, step: Step, code: &Code, plan: &StepPlan, warp: WarpState) -> Option<Motion> {
+    fn native(
+        &self,
+        step: Step,
+        code: &Code,
+        plan: &StepPlan,
+        warp: WarpState<'_>,
+    ) -> Option<Motion> {
         let function = &code.function;
         let recurses =
             plan.calls.iter().any(|(_, callee)| *callee == Callee::Symbol(function.symbol.clone()));
@@ -128,12 +135,24 @@ impl Stepper {
             _ if !plan.exits.is_empty() => None,
             // Stepping through a split is slow enough without waiting for a disassembly first.
             _ if !warp.prepared && (!warp.converged || plan.stops.len() > 1) => None,
-            _ if warp.would_stray => plan.calls.is_empty().then_some(Motion::Instruction),
+            _ if warp.patches.iter().any(|&own| may_pass(code, plan, own)) => None,
             _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
             _ if enters || goes_deeper => None,
             _ => Some(Motion::Next),
         }
     }
+}
+
+fn may_pass(Code { function, offset, .. }: &Code, plan: &StepPlan, pc: Pc) -> bool {
+    if !(function.start..function.pc(function.code.size())).contains(&pc) {
+        return !plan.calls.is_empty() || plan.returns;
+    }
+    let (mut pending, mut seen) = (vec![*offset], HashSet::from([*offset]));
+    while let Some(at) = pending.pop() {
+        let next = function.code.successors(at).filter(|next| !plan.stops.contains(next));
+        pending.extend(next.filter(|&next| seen.insert(next)));
+    }
+    seen.contains(&function.offset(pc))
 }
 
 /// Where a step into the planned calls should stop. For a call through a pointer, that is the

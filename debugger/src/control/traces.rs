@@ -68,3 +68,92 @@ impl Session {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inspect::expression::{Expression, inputs_of};
+    use crate::target::Machine;
+    use crate::{Options, Target};
+    use warpdbg_dwarf::{Register, Space};
+
+    /// Stands in for the guard of a trace in the second warp of block 2, in a dump of `net.cu`.
+    fn record(session: &Session, values: &str) -> Option<(Recorder, Record)> {
+        let machine: &dyn Machine = session.machine().unwrap();
+        let warp = machine.warps(Some(Dim3([2, 0, 0]))).unwrap()[1];
+        let (image, site) = (machine.image_at(warp.pc).unwrap(), warp.pc);
+        let action = crate::control::Action::Trace(Expression::parse_list(values).unwrap());
+        let request =
+            BreakRequest { action, ..BreakRequest::at(crate::control::Location::Address(site)) };
+        let inputs = inputs_of(request.traced().iter(), &image, site, None)?;
+        let word = |input, lane| {
+            let id = warp.first.with_lane(lane as u32);
+            let register = |own| machine.state(id).unwrap().registers.get(own).unwrap();
+            match input {
+                Input::Register(own) => Some(register(own)),
+                Input::Word(space, at) => {
+                    let base =
+                        if space == Space::Local { register(Register::STACK_POINTER) } else { 0 };
+                    let bytes = machine.memory(id, space, (base + at).into(), 4).unwrap();
+                    Some(u32::from_le_bytes(bytes.try_into().unwrap()))
+                }
+                Input::Other => None,
+            }
+        };
+        let row = |input: &Input| {
+            (0..32).map(|lane| word(*input, lane)).collect::<Option<Vec<_>>>()?.try_into().ok()
+        };
+        let mut record = Record::default();
+        (record.lanes, record.words) = (1 << 5, inputs.iter().map(row).collect::<Option<_>>()?);
+        (record.block, record.thread, record.block_size, record.grid_size) =
+            ([2, 0, 0], [40, 0, 0], [64, 1, 1], [4, 1, 1]);
+        Some((Recorder { breakpoint: 1, request, image, site, inputs }, record))
+    }
+
+    fn open(name: &str) -> Session {
+        let path =
+            format!("{}/../tests/fixtures/{name}.line31.nvcudmp.gz", env!("CARGO_MANIFEST_DIR"));
+        Session::open(
+            Target::Dump(path.into()),
+            Options::default(),
+            Arc::new(drop),
+            Default::default(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_record_gives_the_kernels_values_and_none_for_the_dead() {
+        for session in ["net_G", "net_spill"].map(open) {
+            let (recorder, record) =
+                record(&session, "me, early + 1, wide, hist, tile[3], late, threadIdx.x").unwrap();
+            let [hit] = &recorder.hits(&session, &[record])[..] else { panic!("not one hit") };
+            let leaves = hit.values.iter().flat_map(|own| own.leaves());
+            let values = Vec::from_iter(
+                leaves.map(|own| own.reading.value.as_ref().and_then(|own| own.as_f64())),
+            );
+            let me = 2.0 * 64.0 + 37.0;
+            let known = [
+                me,
+                3.0 * me + 1001.0,
+                me / 2.0,
+                me,
+                me + 1.0,
+                me + 2.0,
+                me + 3.0,
+                3.0 * 131.0 + 1007.0,
+            ];
+            assert_eq!(values, [&known.map(Some)[..], &[None, Some(37.0)]].concat());
+            assert_eq!(hit.values[5].reading.state, crate::report::State::Dead);
+        }
+    }
+
+    #[test]
+    fn what_differs_from_thread_to_thread_is_not_recorded() {
+        let session = open("net_G");
+        for value in ["hist[me & 1]", "hist[me == 5]", "np->nodes", "&hist", "hist[0]@9", "nobody"]
+        {
+            assert!(record(&session, value).is_none(), "{value}");
+        }
+    }
+}

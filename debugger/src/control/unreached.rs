@@ -163,8 +163,16 @@ impl Session {
             (_, true, Some(condition)) => {
                 return format!("{} was never true there", condition.text);
             }
-            _ if breakpoint.guarding.has_filtered => {
-                return "no thread came there, or none that it applies to".to_owned();
+            (.., condition) if breakpoint.guarding.has_filtered => {
+                let selection = Some(&request.selection).filter(|own| !own.is_everything());
+                let reasons = [
+                    selection.map(|own| format!(", or none in {own}")),
+                    condition.as_ref().map(|own| format!(", or {} was never true there", own.text)),
+                ];
+                return format!(
+                    "no thread came there{}",
+                    String::from_iter(reasons.into_iter().flatten())
+                );
             }
             (true, ..) => return format!("threads came there, but none in {}", request.selection),
             _ => {}

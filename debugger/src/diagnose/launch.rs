@@ -5,8 +5,8 @@ use crate::Result;
 use crate::agent::Log;
 use crate::inspect::{PointerArgument, Thread, pointer_arguments};
 use crate::report::{Buffer, Cause, Diagnosis, Explanation, Memory, Pointer, Scalar};
-use std::collections::HashMap;
-use warpdbg_agent::log::{Launch, StrayPointer};
+use std::collections::{BTreeMap, HashMap};
+use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
 use warpdbg_dwarf::types::Type;
 use warpdbg_dwarf::{Space, host, names};
 
@@ -44,6 +44,18 @@ fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
         all.retain(|launch| !log.journal.has_finished(launch));
     }
     all
+}
+
+/// The allocations that a thread's launch may use, by address. The host runs ahead, and may already
+/// wait in a call that frees one.
+pub(super) fn usable<'a>(log: &'a Log, thread: &Thread<'_>) -> BTreeMap<u64, &'a Allocation> {
+    let launched = candidates(log, thread).iter().map(|own| own.clock).min();
+    let was_live = |own: &&Allocation| {
+        let life = own.clock..own.release.as_ref().map_or(0, |release| release.clock);
+        launched.is_some_and(|clock| life.contains(&clock))
+    };
+    let all = log.journal.freed.iter().filter(was_live).chain(log.journal.live.values());
+    all.map(|own| (own.address, own)).collect()
 }
 
 /// The latest live allocations, as places to measure a bad address from.

@@ -4,7 +4,6 @@ use super::{Reading, Report, Site, Variable};
 use crate::coordinates::Coordinates;
 use csv::StringRecord;
 use std::borrow::Cow;
-use std::fmt::{Display, Write};
 
 pub const HEADER: [&str; 16] = [
     "kind",
@@ -37,7 +36,6 @@ struct Origin<'a> {
 /// Makes rows out of one buffer, since a trace can have millions.
 struct Table<F> {
     row: StringRecord,
-    cell: String,
     take: F,
 }
 
@@ -51,14 +49,14 @@ impl<F: FnMut(&StringRecord)> Table<F> {
     fn add(&mut self, origin: &Origin<'_>, name: &str, type_name: &str, reading: &Reading) {
         self.row.clear();
         self.text(origin.kind);
-        self.value(origin.hit);
+        self.number(origin.hit);
         self.text(origin.site.and_then(|site| site.file.as_deref()).unwrap_or_default());
-        self.value(origin.site.and_then(|site| site.line));
+        self.number(origin.site.and_then(|site| site.line));
         let axes = origin.coordinates.map(|at| [at.block.0, at.thread.0]);
-        (0..6).for_each(|axis| self.value(axes.map(|own| own.as_flattened()[axis])));
+        (0..6).for_each(|axis| self.number(axes.map(|own| own.as_flattened()[axis])));
         [name, type_name, reading.word()].into_iter().for_each(|own| self.text(own));
-        self.value(reading.value.as_ref());
-        self.value(Some(reading.maybe_unassigned));
+        self.text(&reading.value.as_ref().map(ToString::to_string).unwrap_or_default());
+        self.row.push_field(if reading.maybe_unassigned { "true" } else { "false" });
         let reason = match reading.maybe_stale() {
             true => "maybe-stale".into(),
             false => serde_json::to_value(reading.reason).unwrap_or_default(),
@@ -71,10 +69,9 @@ impl<F: FnMut(&StringRecord)> Table<F> {
         self.row.push_field(&defuse(text));
     }
 
-    fn value(&mut self, value: Option<impl Display>) {
-        self.cell.clear();
-        value.and_then(|own| write!(self.cell, "{own}").ok());
-        self.row.push_field(&defuse(&self.cell));
+    fn number(&mut self, number: Option<impl itoa::Integer>) {
+        let mut digits = itoa::Buffer::new();
+        self.row.push_field(number.map_or("", |own| digits.format(own)));
     }
 }
 
@@ -89,7 +86,7 @@ fn defuse(cell: &str) -> Cow<'_, str> {
 
 fn each_row(report: &Report, take: impl FnMut(&StringRecord)) -> Option<()> {
     let row = StringRecord::with_capacity(128, HEADER.len());
-    let mut table = Table { row, cell: String::new(), take };
+    let mut table = Table { row, take };
     match report {
         Report::Trace(trace) => {
             let (site, coordinates) = (Some(&trace.site), trace.coordinates);

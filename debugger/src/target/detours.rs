@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use warpdbg_agent::protocol::guards::{MAX_GUARDS, SWITCHES_OFFSET};
+use warpdbg_agent::protocol::guards::MAX_GUARDS;
 use warpdbg_dwarf::Pc;
 use warpdbg_guard::Detour;
 
@@ -21,6 +21,8 @@ pub(crate) struct Detours {
     /// The address of the agent's memory for guards.
     pub area: u64,
     pub spare: Range<Pc>,
+    /// In the GPU's memory, a word for each guard.
+    switches: u64,
     all: Vec<Detour>,
     /// What we have put in place of the program's instructions.
     patched: HashMap<Pc, u128>,
@@ -29,14 +31,18 @@ pub(crate) struct Detours {
 }
 
 impl Detours {
-    pub fn new(area: u64, spare: Range<Pc>) -> Self {
+    pub fn new(area: u64, spare: Range<Pc>, switches: u64) -> Self {
         let (all, patched, stores) = Default::default();
-        Self { area, spare, all, patched, stores }
+        Self { area, spare, switches, all, patched, stores }
     }
 
     pub fn room(&self) -> Room {
         let start = self.all.last().map_or(self.spare.start, Detour::end);
-        Room { start, switch: self.area + (SWITCHES_OFFSET + 4 * self.all.len()) as u64 }
+        Room { start, switch: self.switch(self.all.len()) }
+    }
+
+    pub fn switch(&self, index: usize) -> u64 {
+        self.switches + 4 * index as u64
     }
 
     /// For one that was built for [`Self::room`]. `None` if it does not fit.
@@ -67,12 +73,12 @@ impl Detours {
         std::mem::take(&mut self.stores)
     }
 
-    /// The bytes of all switches. A wanted guard is on unless something else must stop at its site.
-    pub fn switches(&self, wanted: &[GuardId], is_shared: impl Fn(Pc) -> bool) -> Vec<u8> {
+    /// For each guard. A wanted guard is on unless something else must stop at its site.
+    pub fn switches(&self, wanted: &[GuardId], is_shared: impl Fn(Pc) -> bool) -> Vec<bool> {
         let is_on = |(index, own): (usize, &Detour)| {
             wanted.contains(&GuardId(index)) && !is_shared(own.site)
         };
-        self.all.iter().enumerate().flat_map(|own| u32::from(is_on(own)).to_le_bytes()).collect()
+        self.all.iter().enumerate().map(is_on).collect()
     }
 
     /// Where a thread at `pc` stands in the original code. `None` outside any guard.
@@ -80,7 +86,7 @@ impl Detours {
         self.all.iter().find_map(|own| own.origin(pc))
     }
 
-    pub fn patches_any(&self, addresses: &Range<Pc>) -> bool {
-        self.patched.keys().any(|at| addresses.contains(at))
+    pub fn patches(&self) -> impl Iterator<Item = Pc> {
+        self.patched.keys().copied()
     }
 }

@@ -73,8 +73,8 @@ pub(crate) trait LineStepper {
     /// Whether it can step at once in the function that starts here.
     fn is_prepared(&self, function: Pc) -> bool;
 
-    /// Whether it would follow a branch to a guard, and lose its way.
-    fn would_stray(&self, function: Pc) -> bool;
+    /// The instructions that have become branches to guards, which it cannot step over.
+    fn patches(&self) -> Vec<Pc>;
 
     /// The thread must be one of that function's module.
     fn prepare(&self, thread: ThreadId, function: Pc);

@@ -157,6 +157,11 @@ impl Instruction {
         matches!(self.operation(), BSYNC | WARPSYNC | 0x11d)
     }
 
+    /// `USETMAXREG`
+    pub(crate) fn resizes_registers(self) -> bool {
+        self.operation() == 0x1c8
+    }
+
     /// For a call: its target is in a register.
     pub(crate) fn is_indirect_call(self) -> bool {
         self.field(9, 3) != 4

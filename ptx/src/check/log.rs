@@ -138,7 +138,9 @@ impl Log {
             {
                 std::mem::swap(own, other);
             }
-            let known = folded.entry((kind, lines)).or_insert_with(|| entry.clone());
+            // One that is in no buffer may be discarded, and must not take the others along.
+            let is_stray = matches!(&entry.problem, Problem::Outside(at, _) if at.region.is_none());
+            let known = folded.entry(((kind, is_stray), lines)).or_insert_with(|| entry.clone());
             if entry.order() < known.order() {
                 *known = Entry { threads: std::mem::take(&mut known.threads), ..entry.clone() };
             }
@@ -147,10 +149,10 @@ impl Log {
             }
         }
         // A read that only came too early has been told as a race.
-        let races = folded.keys().filter(|(kind, _)| *kind == Kind::Race);
+        let races = folded.keys().filter(|((kind, _), _)| *kind == Kind::Race);
         let racing: BTreeSet<_> =
             races.flat_map(|(_, (a, b))| b.iter().chain([a]).cloned()).collect();
-        folded.retain(|(kind, (own, _)), _| *kind != Kind::Unwritten || !racing.contains(own));
+        folded.retain(|((kind, _), (own, _)), _| *kind != Kind::Unwritten || !racing.contains(own));
         let mut folded = Vec::from_iter(folded);
         folded.sort_by(|((a, these), x), ((b, those), y)| {
             (a, x.order(), these).cmp(&(b, y.order(), those))

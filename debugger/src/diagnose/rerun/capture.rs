@@ -1,6 +1,6 @@
 //! Takes one launch out of a program, and runs it from that file.
 
-use super::{Rerunner, patience, refusal, twin};
+use super::{Rerunner, patience, refusal, twin, usable};
 use crate::coordinates::{Dim3, ThreadId};
 use crate::inspect::pointer_arguments;
 use crate::report::{Report, is_users_file};
@@ -8,7 +8,6 @@ use crate::target::capture::{Capture, Header, MAX_CAPTURE_BYTES};
 use crate::target::cpu::{Cpu, KernelCode};
 use crate::target::{Backend, Image};
 use crate::{Error, Result, Session, files};
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use warpdbg_ptx::{Foreign, Pages, Rerun, Surroundings};
@@ -77,9 +76,8 @@ impl Rerunner<'_> {
         let needs_agent =
             || refusal("without the agent, the allocations are not known; --block needs none");
         let (log, gdb) = (session.log()?.ok_or_else(needs_agent)?, session.live()?);
-        let mut waiting: BTreeMap<_, _> =
-            log.journal.live.values().map(|own| (own.address, own)).collect();
-        let pointers = pointer_arguments(&session.thread(witness)?);
+        let thread = session.thread(witness)?;
+        let (mut waiting, pointers) = (usable(&log, &thread), pointer_arguments(&thread));
         let mut led_to = |bytes: &[u8]| {
             let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
             let found = words.filter_map(|word| {

@@ -11,6 +11,7 @@ mod twin;
 mod twin_build;
 mod visit;
 
+use super::launch::usable;
 use crate::coordinates::ThreadId;
 use crate::events::Event;
 use crate::target::Machine;
@@ -74,8 +75,9 @@ impl<'a> Rerunner<'a> {
         let programs: Vec<PathBuf> = session.caches.argument_names.programs();
         let own = KernelCode::tracking(replica.own_code(&programs, &session.sources)?);
         let allocations = session.backend.live().and_then(|live| live.log().ok()?).map(|log| {
-            let live =
-                log.journal.live.values().map(|own| own.address..own.address + own.size.max(1));
+            let live = usable(&log, &thread)
+                .into_values()
+                .map(|own| own.address..own.address + own.size.max(1));
             live.chain(replica.variables().into_iter().map(|(_, at)| at)).collect()
         });
         let (memory, (pages, warnings)) = (GpuMemory { witness, allocations }, Default::default());

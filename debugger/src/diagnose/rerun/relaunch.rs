@@ -1,7 +1,7 @@
 //! The launch in focus from its beginning: whole where all its memory can be had as it was, and
 //! else a block at a time.
 
-use super::{CaptureRequest, Rerunner};
+use super::{CaptureRequest, Rerunner, usable};
 use crate::coordinates::{Grid, ThreadId};
 use crate::target::cpu::{Cpu, GpuMemory, KernelCode};
 use crate::{Result, Session};
@@ -87,10 +87,8 @@ impl<'a> Relaunch<'a> {
         }
         let gpu = self.gpu.as_ref()?;
         let log = gpu.session.log().ok()??;
-        let live = log
-            .journal
-            .live
-            .values()
+        let live = usable(&log, &gpu.session.thread(gpu.memory.witness).ok()?)
+            .into_values()
             .map(|own| ("an allocation".into(), own.address..own.address + own.size));
         Some(
             live.chain(gpu.replica.variables())

@@ -2,9 +2,9 @@
 
 use super::Gdb;
 use crate::mi::{self, Value};
-use crate::target::{Binding, BreakpointId, Location};
+use crate::target::{Binding, BreakpointId, Location, Machine};
 use crate::{Error, Result};
-use warpdbg_dwarf::Pc;
+use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc};
 
 /// Below this, an address is an offset in code that is not loaded yet.
 const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;
@@ -47,6 +47,28 @@ impl Gdb {
         {
             let companion = Companion { id, of: breakpoint, symbol: symbol.to_owned() };
             self.companions.borrow_mut().push(companion);
+        }
+        Ok(())
+    }
+
+    /// In an optimised kernel, cuda-gdb can take inlined code for the prologue, and put a function's
+    /// breakpoint behind stores and barriers.
+    pub fn move_to_entry(&self, breakpoint: BreakpointId) -> Result<()> {
+        for late in self.binding(breakpoint).addresses {
+            let kernel = self.image_at(late).and_then(|image| image.module.function_at(late));
+            let kernel = kernel.filter(|own| own.is_kernel && !own.has_variables());
+            let Some(kernel) = kernel.filter(|own| own.offset(late) > INSTRUCTION_BYTES) else {
+                continue;
+            };
+            // The first instruction only sets the stack pointer.
+            if let [id] = self.insert_at(&[kernel.pc(INSTRUCTION_BYTES)])?[..] {
+                self.companions.borrow_mut().push(Companion {
+                    id,
+                    of: breakpoint,
+                    symbol: String::new(),
+                });
+                self.enable_addresses(breakpoint, false, |pc| pc == late)?;
+            }
         }
         Ok(())
     }

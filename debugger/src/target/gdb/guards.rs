@@ -18,8 +18,8 @@ pub(super) struct Guards {
     detours: RefCell<Option<Detours>>,
     /// Those whose breakpoints are still as they were compiled.
     wanted: RefCell<Vec<GuardId>>,
-    /// As the agent has them.
-    switches: RefCell<Vec<u8>>,
+    /// As the GPU has them.
+    switches: RefCell<Vec<bool>>,
     pub buffer: RefCell<Option<TraceBuffer>>,
 }
 
@@ -45,9 +45,11 @@ impl Gdb {
                 .find_map(|own| own.module.functions_named(SPARE_KERNEL).pop());
             let size = SPARE_INSTRUCTIONS as u32 * INSTRUCTION_BYTES;
             let spare = spare.filter(|own| own.code.size() >= size);
+            let room = spare.map(|own| own.start..own.pc(size)).zip(word(SWITCHES_OFFSET));
             self.guards
                 .detours
-                .replace(spare.map(|own| Detours::new(area, own.start..own.pc(size))));
+                .replace(room.map(|(spare, switches)| Detours::new(area, spare, switches)));
+            self.guards.switches.take();
             let buffer = || {
                 let address = word(TRACE_OFFSET).filter(|&own| own != 0)?;
                 TraceBuffer::open(self.pid()?, word(TRACE_OFFSET + 8)?, address)
@@ -105,9 +107,13 @@ impl Gdb {
         let switches = detours.switches(&self.guards.wanted.borrow(), |site| {
             !is_free || temporary.contains(&site) || self.breakpoints_at(site) > 1
         });
-        if *self.guards.switches.borrow() != switches {
-            self.write_host(detours.area + SWITCHES_OFFSET as u64, &switches)?;
-            self.guards.switches.replace(switches);
+        self.guards.switches.borrow_mut().resize(switches.len(), false);
+        for (index, is_on) in switches.into_iter().enumerate() {
+            if self.guards.switches.borrow()[index] != is_on {
+                let (at, word) = (detours.switch(index), u32::from(is_on));
+                self.ask(evaluate(&format!("*(@global unsigned int*){at:#x}={word}")))?;
+                self.guards.switches.borrow_mut()[index] = is_on;
+            }
         }
         Ok(())
     }
@@ -143,11 +149,8 @@ impl Gdb {
         self.cache.borrow().in_guard.contains(&thread)
     }
 
-    pub(super) fn has_guard_in(&self, function: Pc) -> bool {
-        let detours = self.guards.detours.borrow();
-        let Some(detours) = detours.as_ref() else { return false };
-        let found = self.find_image(function).and_then(|image| image.module.function_at(function));
-        found.is_some_and(|own| detours.patches_any(&(own.start..own.pc(own.code.size()))))
+    pub(super) fn guard_patches(&self) -> Vec<Pc> {
+        self.guards.detours.borrow().iter().flat_map(Detours::patches).collect()
     }
 
     /// They go with their context, and other code may then be loaded in their place.

@@ -108,8 +108,8 @@ impl LineStepper for Gdb {
         self.disassembled.borrow().contains(&function)
     }
 
-    fn would_stray(&self, function: Pc) -> bool {
-        self.has_guard_in(function)
+    fn patches(&self) -> Vec<Pc> {
+        self.guard_patches()
     }
 
     fn prepare(&self, thread: ThreadId, function: Pc) {
