@@ -34,7 +34,7 @@ dump_at() { # NAME LOCATION PROGRAM [ARGUMENT...]
 
 dump_failure() { # PROGRAM BUILD FAILURE
   local name=$1_$2.$3
-  if [[ $3 == hang ]]; then (sleep 5 && pkill -INT -f "^$work/$1_$2 hang") & fi
+  if [[ $3 == @(hang|mbar) || $1 == waits ]]; then (sleep 5 && pkill -INT -f "^$work/$1_$2 $3") & fi
   debug -ex run -ex "$dump --cuda-core-file $work/$name.nvcudmp" --args "$work/$1_$2" "$3"
   wait
   keep "$name"
@@ -70,13 +70,14 @@ cases() {
 faults() {
   cp "$root"/tests/kernels/* "$work"
   for program in names buffers failures; do build "$work/$program.cu" G "$work/${program}_G" & done
-  for program in failures copies; do build "$work/$program.cu" O3 "$work/${program}_O3" & done
+  for program in failures copies waits; do build "$work/$program.cu" O3 "$work/${program}_O3" & done
   wait
   dump_at names_G Counter::get "$work/names_G"
   dump_at buffers_G "$(marked buffers filling)" "$work/buffers_G"
   dump_failure failures G trap
-  for failure in assert cluster deep hostptr smem stale trap; do dump_failure failures O3 $failure; done
+  for failure in assert cluster deep hostptr mbar smem stale trap; do dump_failure failures O3 $failure; done
   for failure in global shared misaligned askew distant; do dump_failure copies O3 $failure; done
+  for failure in lanes cluster grid; do dump_failure waits O3 $failure; done
 }
 
 reruns() {

@@ -141,3 +141,11 @@ fn a_dump_without_its_source_warns() {
         Run::of(warpdbg().current_dir("/").args(["explain", "--core", &dump("crash_G.store")]));
     assert!(found.stderr.contains("crash.cu was not found"), "{}", found.stderr);
 }
+
+#[test]
+fn each_kind_of_wait_is_told_apart() {
+    for (program, case) in support::hangs::HANGS {
+        let found = support::on_dump(&format!("{program}_O3.{case}"), &["explain"]);
+        support::hangs::assert_waits(case, &found.one("explain"));
+    }
+}

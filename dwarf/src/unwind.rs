@@ -22,6 +22,8 @@ pub struct UnwindRow {
     pub cfa_register: Register,
     pub cfa_offset: i64,
     rules: HashMap<Register, Saved>,
+    /// Where each register was first stored.
+    first_slots: HashMap<Register, Saved>,
 }
 
 impl UnwindRow {
@@ -94,9 +96,17 @@ impl FrameProgram {
             cfa_register: Register::STACK_POINTER,
             cfa_offset: 0,
             rules: HashMap::new(),
+            first_slots: HashMap::new(),
         };
         let initial = self.run(&self.common, &blank, u64::MAX)?;
-        self.run(&self.own, &initial, offset.into())
+        let mut row = self.run(&self.own, &initial, offset.into())?;
+        // ptxas writes a rule for each of the function's own spills and reloads too. Only the
+        // prologue's store is of the caller's value, and that slot holds for as long as the frame.
+        if (row.cfa_register, row.cfa_offset) != (initial.cfa_register, initial.cfa_offset) {
+            row.rules.extend(&row.first_slots);
+        }
+        row.rules.retain(|register, _| initial.saved(*register) != Saved::Lost);
+        Some(row)
     }
 
     fn run(&self, program: &[u8], initial: &UnwindRow, until: u64) -> Option<UnwindRow> {
@@ -147,6 +157,9 @@ impl FrameProgram {
                     _ => return None,
                 };
                 row.rules.extend(target.zip(rule));
+                if let Some((target, slot @ Saved::OnStack(_))) = target.zip(rule) {
+                    row.first_slots.entry(target).or_insert(slot);
+                }
             }
         }
         Some(())

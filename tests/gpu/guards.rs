@@ -1,7 +1,7 @@
 //! Guards change nothing but the time that a run takes.
 
 use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build};
-use crate::support::{Run, line_of, root, source, text, warpdbg};
+use crate::support::{Run, batch, line_of, plain, root, source, text, warpdbg};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader};
@@ -16,6 +16,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         guards_trace_more_than_their_buffer_holds,
         guards_show_hits_while_the_kernel_runs,
         guards_spoil_no_graph_capture,
+        guards_leave_a_fault_where_it_was,
+        guards_hide_no_thread_that_is_inside_one,
     ]
 }
 
@@ -132,6 +134,46 @@ fn guards_spoil_no_graph_capture() {
     assert_eq!(json!([guarded(&found), Vec::from_iter(tags)]), json!([1, [1, 2]]));
 }
 
+fn guards_leave_a_fault_where_it_was() {
+    for flags in [DEBUG, OPTIMISED] {
+        let program = build("crash.cu", flags);
+        let facts = |run: &Run| {
+            let found = run.one("explain");
+            json!([
+                found["line"],
+                found["culprits"][0]["thread"],
+                found["frames"],
+                found["instruction"]
+            ])
+        };
+        let bare = batch(&[&program, "store"], &["run"]);
+        let lines = ["cells[at] += 1.f", "long long at = me", "  bump(cells, at)"]
+            .map(|own| line_of("crash.cu", own));
+        let stops = lines.map(|line| format!("break crash.cu:{line} block 99"));
+        let found =
+            batch(&[&program, "store"], &[&stops[0], &stops[1], &stops[2], "run", "breakpoints"]);
+        assert_eq!(facts(&found), facts(&bare));
+        assert!(guarded(&found) > 0 && facts(&found)[1][0] == 6, "{}", found.stdout);
+    }
+}
+
+fn guards_hide_no_thread_that_is_inside_one() {
+    let stop = format!(
+        "break haystack.cu:{} block 9000 thread 3 if x == 54",
+        line_of("haystack.cu", "// called")
+    );
+    let found = debug(
+        true,
+        &[&build("haystack.cu", DEBUG), "often"],
+        &[&stop, "run", "threads", "stats x"],
+    );
+    assert!(!found.stdout.contains("warpdbg_guards"), "{}", found.stdout);
+    // Each thread passes 4 + 99 - turn.
+    let stats = found.one("stats");
+    let [least, most] = ["min", "max"].map(|own| plain(&stats[own]).as_i64().unwrap());
+    assert!(4 <= least && most <= 103 && stats["count"].as_u64() > Some(64), "{stats}");
+}
+
 /// Traces on some lines of a kernel, each with a condition on a variable that is live there.
 fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
     let mut choices = Vec::new();
@@ -162,7 +204,7 @@ fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
         let (relation, bound) = (["<", ">", "==", "!="][random.usize(..4)], random.i32(-2..40));
         let rest = ["", " && threadIdx.x % 2 == 1", " || threadIdx.x == 4"][random.usize(..3)];
         // A value in global memory is not recorded, so the guard is then only a filter.
-        let more = ["", ", n", ", in[0]"][random.usize(..3)];
+        let more = ["", ", threadIdx", ", *(@global int *)0"][random.usize(..3)];
         format!("trace {name}:{line} if {variable} {relation} {bound}{rest} print {variable}{more}")
     };
     choices.into_iter().map(trace).collect()

@@ -1,6 +1,7 @@
 //! Tests that need the CUDA toolkit, but no GPU.
 
 mod agent;
+mod callers;
 mod compilers;
 mod guards;
 mod host;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(host_values::trials());
     trials.extend(kernel::trials());
     trials.extend(sass::trials());
+    trials.extend(callers::trials());
     trials.extend(places::trials());
     trials.extend(states::trials());
     for case in CASES {

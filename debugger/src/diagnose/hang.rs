@@ -178,7 +178,12 @@ impl Investigator<'_> {
     pub(super) fn explain_hang(&self) -> Result<Explanation> {
         let Some(look) = Look::take(self.session)? else {
             let host = |site: &Site| format!("No kernel is running. The host is in {site}.");
-            return self.on_host(Cause::Hang, host).map(Into::into);
+            let mut found = self.on_host(Cause::Hang, host)?;
+            if self.session.log().ok().flatten().is_some_and(|log| log.journal.launches.is_empty())
+            {
+                found.notes.push("It has launched none yet, so it may only be slow to start; --timeout gives it longer.".into());
+            }
+            return Ok(found.into());
         };
         let cause = &look.kinds_of_block[0][0];
         let thread = self.session.thread(cause.lead.thread)?;
