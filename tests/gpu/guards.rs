@@ -1,24 +1,32 @@
 //! Guards change nothing but the time that a run takes.
 
-use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build};
+use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build, trial};
 use crate::support::{Run, batch, line_of, plain, root, source, text, warpdbg};
 use fastrand::Rng;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![crate::NEEDS;
+    let mut all = crate::trials![crate::NEEDS;
         guards_find_one_thread_of_a_million,
         guards_are_not_seen_in_steps,
         guards_give_way_to_a_new_condition,
-        guards_keep_the_hits_and_the_results,
         guards_trace_more_than_their_buffer_holds,
         guards_show_hits_while_the_kernel_runs,
         guards_spoil_no_graph_capture,
         guards_leave_a_fault_where_it_was,
         guards_hide_no_thread_that_is_inside_one,
-    ]
+    ];
+    let kernels = root().join("tests/truth/kernels").read_dir().unwrap();
+    let names =
+        BTreeSet::from_iter(kernels.map(|own| own.unwrap().file_name().into_string().unwrap()));
+    all.extend((17..).zip(names).map(|(seed, name)| {
+        let title = format!("guards_keep_the_hits_of_{}", name.trim_end_matches(".cu"));
+        trial(title, crate::NEEDS, move || guards_keep_the_hits_and_the_results(&name, seed))
+    }));
+    all
 }
 
 fn debug(with_guards: bool, program: &[&str], commands: &[impl AsRef<str>]) -> Run {
@@ -210,13 +218,9 @@ fn random_traces(program: &str, name: &str, random: &mut Rng) -> Vec<String> {
     choices.into_iter().map(trace).collect()
 }
 
-fn guards_keep_the_hits_and_the_results() {
-    let kernels = root().join("tests/truth/kernels").read_dir().unwrap();
-    let mut names =
-        Vec::from_iter(kernels.map(|own| own.unwrap().file_name().into_string().unwrap()));
-    names.sort();
-    let (mut random, mut guards) = (Rng::with_seed(17), 0);
-    for (name, flags) in names.iter().flat_map(|name| [(name, DEBUG), (name, SPILL)]) {
+fn guards_keep_the_hits_and_the_results(name: &str, seed: u64) {
+    let (mut random, mut guards) = (Rng::with_seed(seed), 0);
+    for flags in [DEBUG, SPILL] {
         let program = build(name, &format!("{flags} -include {}", text(&source("print_arena.h"))));
         let commands =
             [random_traces(&program, name, &mut random), vec!["run".into(), "breakpoints".into()]]
@@ -239,5 +243,5 @@ fn guards_keep_the_hits_and_the_results() {
         );
         guards += guarded(&with);
     }
-    assert!(guards > 3 * names.len(), "only {guards} traces had a guard");
+    assert!(guards >= 3, "only {guards} traces had a guard");
 }

@@ -11,9 +11,11 @@ int main() {
   cudaGraphExec_t ready;
   cudaMalloc(&out, sizeof(int));
   cudaStreamCreateWithFlags(&captured, cudaStreamNonBlocking), cudaStreamCreate(&plain);
-  cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal);
+  cudaStreamBeginCapture(captured, cudaStreamCaptureModeRelaxed);
   stamp<<<1, 1, 0, captured>>>(out, 2);
   stamp<<<1, 1, 0, plain>>>(out, 1);
+  // cuda-gdb can miss a kernel that runs while a graph is made.
+  cudaStreamSynchronize(plain);
   if (cudaStreamEndCapture(captured, &graph) || cudaGraphInstantiate(&ready, graph, 0)) return 1;
   cudaGraphLaunch(ready, plain);
   return cudaDeviceSynchronize();

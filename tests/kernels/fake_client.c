@@ -66,6 +66,9 @@ int main(int count, char **arguments) {
   } else if (!strcmp(way, "fault")) {
     LAUNCH(cuLaunchKernel, 32, cells, 1); // faulty
     fake_fault = 1;
+  } else if (!strcmp(way, "starting") || !strcmp(way, "queued")) {
+    if (*way == 'q') LAUNCH(cuLaunchKernel, 32, cells, 1); // queued
+    pause();
   } else if (!strcmp(way, "signals")) {
     signal(SIGUSR1, note), signal(SIGPIPE, SIG_IGN);
     raise(SIGUSR1), raise(SIGPIPE);

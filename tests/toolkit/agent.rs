@@ -27,6 +27,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_freed_pointer_is_reported_without_a_fault,
         a_refused_launch_names_its_limit,
         a_survived_error_is_a_note,
+        an_unseen_kernel_is_not_ruled_out,
         a_shortage_lists_every_allocation,
         a_signal_that_is_provided_for_is_no_failure,
         a_childs_fault_is_no_all_clear,
@@ -151,6 +152,15 @@ fn a_refused_launch_names_its_limit() {
     let found = explain(&[&CLIENT, "registers"], 1);
     assert!(found["kernel"] == "fill" && found["line"] == line("// too wide"), "{found}");
     assert_says(&found, "128 registers × 1024 threads = 131072, and the GPU allows 65536");
+}
+
+fn an_unseen_kernel_is_not_ruled_out() {
+    let notes = |way| explain(&["--timeout=3", &CLIENT, way], 1)["notes"].take();
+    assert_says(&notes("starting"), "launched none yet");
+    assert_says(
+        &notes("queued"),
+        &format!("fake_client.c:{}. It may be waiting", line("// queued")),
+    );
 }
 
 fn a_survived_error_is_a_note() {

@@ -16,7 +16,7 @@ fn slot_of(instruction: Instruction, kind: AccessKind, register: u8) -> Option<i
     let first = (instruction.word() >> if kind == AccessKind::Load { 16 } else { 32 }) as u8;
     let word = u32::from(register.checked_sub(first)?);
     (access.base == [Register::STACK_POINTER] && 4 * word < access.size)
-        .then_some(access.offset as i64 + 4 * i64::from(word))
+        .then_some(access.offset + 4 * i64::from(word))
 }
 
 /// Goes along every path, and knows whether the register still or again has its first value, and

@@ -107,6 +107,11 @@ impl Log {
         self.callers(stack, None).into_iter().next().unwrap_or_default()
     }
 
+    /// The launches that the program has not waited for, oldest first.
+    pub fn unfinished(&self) -> impl DoubleEndedIterator<Item = &Launch> {
+        self.journal.launches.iter().filter(|own| !self.journal.has_finished(own))
+    }
+
     pub fn symbol(&self, launch: &Launch) -> &str {
         self.journal.kernels.get(&launch.kernel).map_or("", |kernel| &kernel.symbol)
     }

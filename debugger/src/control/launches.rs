@@ -164,7 +164,7 @@ impl Session {
 
     /// At a stop in host code that the user asked for.
     pub(super) fn mind_running_kernels(&mut self) {
-        let is_busy = |log: Log| log.journal.launches.iter().any(|l| !log.journal.has_finished(l));
+        let is_busy = |log: Log| log.unfinished().next().is_some();
         if !self.run.may_have_lost_fault && self.log().ok().flatten().is_some_and(is_busy) {
             self.run.may_have_lost_fault = true;
             self.warn_once(LOST_FAULT_WARNING.to_owned());

@@ -1,6 +1,7 @@
 //! Who waits where, and for what.
 
 use super::Investigator;
+use crate::agent::Log;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::inspect::expression::Expression;
 use crate::inspect::groups::group;
@@ -174,15 +175,26 @@ impl Look {
     }
 }
 
+/// What speaks against a hang of the host, when no kernel is seen.
+fn why_unseen(log: &Log) -> Option<String> {
+    if log.journal.launches.is_empty() {
+        return Some(
+            "It has launched none yet, so it may only be slow to start; --timeout gives it longer."
+                .into(),
+        );
+    }
+    let launch = log.describe(log.unfinished().next_back()?);
+    Some(format!(
+        "Not known to have finished: {launch}. It may be waiting for a GPU that other processes use."
+    ))
+}
+
 impl Investigator<'_> {
     pub(super) fn explain_hang(&self) -> Result<Explanation> {
         let Some(look) = Look::take(self.session)? else {
             let host = |site: &Site| format!("No kernel is running. The host is in {site}.");
             let mut found = self.on_host(Cause::Hang, host)?;
-            if self.session.log().ok().flatten().is_some_and(|log| log.journal.launches.is_empty())
-            {
-                found.notes.push("It has launched none yet, so it may only be slow to start; --timeout gives it longer.".into());
-            }
+            found.notes.extend(self.session.log().ok().flatten().and_then(|log| why_unseen(&log)));
             return Ok(found.into());
         };
         let cause = &look.kinds_of_block[0][0];

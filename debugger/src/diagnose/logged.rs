@@ -134,8 +134,7 @@ fn was_left_undone(log: &Log, failure: &Failure, has_failed: bool) -> bool {
 /// A kernel's fault that the program was told of. No thread or line is known.
 pub(super) fn unseen_fault(log: &Log) -> Option<Diagnosis> {
     let failure = log.journal.failures.iter().find(|failure| failure.is_kernel_fault())?;
-    let mut suspects: Vec<_> = log.journal.launches.iter().collect();
-    suspects.retain(|launch| launch.clock < failure.clock && !log.journal.has_finished(launch));
+    let suspects = Vec::from_iter(log.unfinished().filter(|launch| launch.clock < failure.clock));
     let mut notes =
         vec![format!("The program learnt of it at {}.", log.caller(failure.stack).location())];
     let shown = suspects.iter().rev().take(SHOWN_NOTES);

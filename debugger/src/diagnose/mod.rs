@@ -32,6 +32,8 @@ const RECENT: Duration = Duration::from_secs(3);
 
 /// How long a hung kernel runs on before it is looked at again.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+/// On a GPU that other processes use too, a look can miss a kernel.
+const MAX_FURTHER_LOOKS: usize = 6;
 
 /// What a run has shown so far.
 #[derive(Default)]
@@ -48,16 +50,26 @@ impl Session {
         self.run.seeks_failure = true;
         self.catch_api_errors(true)?;
         self.run()?;
-        let is_late = self.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
-        if is_late
-            && self.backend.live().is_some()
-            && let Ok(Some(look)) = hang::Look::take(self)
-        {
-            self.evidence.first_look = Some(look);
+        for _ in 0..MAX_FURTHER_LOOKS {
+            let is_late = self.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
+            if !is_late || self.backend.live().is_none() || !self.wants_another_look() {
+                break;
+            }
             self.options.deadline = Some(Instant::now() + BETWEEN_LOOKS);
-            return self.resume(Movement::Continue);
+            self.resume(Movement::Continue)?;
         }
         Ok(())
+    }
+
+    fn wants_another_look(&mut self) -> bool {
+        if self.machine().and_then(|own| own.warps(None)).is_ok_and(|all| all.is_empty()) {
+            return self.log().ok().flatten().is_some_and(|log| log.unfinished().next().is_some());
+        }
+        if self.evidence.first_look.is_some() {
+            return false;
+        }
+        self.evidence.first_look = hang::Look::take(self).ok().flatten();
+        self.evidence.first_look.is_some()
     }
 
     pub fn explain(&self) -> Result<Diagnosis> {
