@@ -6,7 +6,7 @@ use crate::protocol::guards::*;
 use crate::system;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
 const AREA_BYTES: usize = STORES_OFFSET + STORE_BYTES * MAX_STORES;
 
@@ -44,8 +44,6 @@ fn context_id() -> Option<u64> {
 
 impl Installer {
     fn load() -> Option<Self> {
-        const CAPABILITY: [u32; 2] = [75, 76];
-        (CAPABILITY.map(driver::device_attribute) == [Some(9), Some(0)]).then_some(())?;
         share(&raw const AREA as usize, size_of::<Area>())?;
         let (text, mut module) = (CString::new(ptx()).ok()?, 0_usize);
         ask!(c"cuModuleLoadData", &raw mut module, text.as_ptr())?;
@@ -81,14 +79,16 @@ impl Installer {
 static OPEN_CAPTURES: AtomicUsize = AtomicUsize::new(0);
 
 /// A wait for the GPU would spoil a graph that any stream is capturing.
-pub fn may_wait() -> bool {
-    OPEN_CAPTURES.load(Ordering::SeqCst) == 0
+pub fn is_capture_open() -> bool {
+    OPEN_CAPTURES.load(Ordering::SeqCst) > 0
 }
 
 pub fn begin_capture(call: &Call) -> u32 {
-    let code = call.pass();
-    OPEN_CAPTURES.fetch_add((code == 0).into(), Ordering::SeqCst);
-    code
+    between_turns(|| {
+        let code = call.pass();
+        OPEN_CAPTURES.fetch_add((code == 0).into(), Ordering::SeqCst);
+        code
+    })
 }
 
 pub fn end_capture(call: &Call) -> u32 {
@@ -108,18 +108,37 @@ pub fn load_kernel(handle: usize, is_kernel: bool) {
     };
 }
 
-/// Makes the stores that the debugger has asked for during `stop`. The GPU must be idle.
-pub fn offer(stop: impl FnOnce()) {
-    static INSTALLER: Mutex<Option<Option<Installer>>> = Mutex::new(None);
-    // Held throughout, so that another thread's stop cannot change the list.
-    let mut held = INSTALLER.lock().unwrap_or_else(PoisonError::into_inner);
-    let installer = held
-        .get_or_insert_with(Installer::load)
-        .as_mut()
-        .filter(|own| context_id() == Some(own.context));
-    word(OFFER_OFFSET).store(installer.is_some().into(), Ordering::SeqCst);
-    stop();
-    word(OFFER_OFFSET).store(0, Ordering::SeqCst);
-    let count = word(COUNT_OFFSET).swap(0, Ordering::SeqCst);
-    installer.filter(|_| count > 0).and_then(|own| own.store(count));
+/// The inner `None` is for one that could not be loaded.
+static INSTALLER: RwLock<Option<Option<Installer>>> = RwLock::new(None);
+
+/// For a call that starts a kernel or a capture, neither of which may meet the stores.
+pub fn between_turns<T>(call: impl FnOnce() -> T) -> T {
+    let _held = INSTALLER.read().unwrap_or_else(PoisonError::into_inner);
+    call()
+}
+
+/// One thread's right to install guards.
+pub struct Turn(RwLockWriteGuard<'static, Option<Option<Installer>>>);
+
+impl Turn {
+    /// `None` if none can be installed, and the program need not be held up.
+    pub fn take() -> Option<Self> {
+        const CAPABILITY: [u32; 2] = [75, 76];
+        (CAPABILITY.map(driver::device_attribute) == [Some(9), Some(0)]).then_some(())?;
+        let held = INSTALLER.write().unwrap_or_else(PoisonError::into_inner);
+        let serves = |own: &Option<Installer>| {
+            own.as_ref().is_some_and(|own| context_id() == Some(own.context))
+        };
+        (!is_capture_open() && held.as_ref().is_none_or(serves)).then_some(Self(held))
+    }
+
+    /// Makes the stores that the debugger has asked for during `stop`. The GPU must be idle.
+    pub fn offer(mut self, stop: impl FnOnce()) {
+        let installer = self.0.get_or_insert_with(Installer::load).as_mut();
+        word(OFFER_OFFSET).store(installer.is_some().into(), Ordering::SeqCst);
+        stop();
+        word(OFFER_OFFSET).store(0, Ordering::SeqCst);
+        let count = word(COUNT_OFFSET).swap(0, Ordering::SeqCst);
+        installer.filter(|_| count > 0).and_then(|own| own.store(count));
+    }
 }

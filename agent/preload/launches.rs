@@ -39,10 +39,10 @@ struct Tally {
     guard_stop: u64,
 }
 
-enum Stop {
-    Plain,
-    Loaded,
-    ForGuards,
+struct Stop {
+    is_for_number: bool,
+    loads_kernel: bool,
+    offers_guards: bool,
 }
 
 pub struct Launches {
@@ -81,19 +81,22 @@ impl Launches {
     }
 
     fn stop_before(&mut self, launches: &[Launch]) -> Option<Stop> {
-        let guard_stop = self.stops().find(|stop| stop & GUARD_STOP != 0 && guards::may_wait());
-        let mut is_stop =
-            launches.iter().any(|launch| self.stops().any(|own| own == launch.number));
-        let Some(wanted) = guard_stop else {
-            let loads = || self.stops().any(|own| own == LOADING_STOPS);
-            return is_stop.then(|| if loads() { Stop::Loaded } else { Stop::Plain });
+        let is_ours = |stop: &u64| {
+            stop & GUARD_STOP != 0 && [0, std::process::id()].contains(&(*stop as u32))
         };
-        for launch in launches {
-            is_stop |=
-                std::mem::replace(&mut self.tallies[launch.kernel as usize].guard_stop, wanted)
-                    != wanted;
+        let guard_stop = self.stops().find(is_ours).filter(|_| !guards::is_capture_open());
+        let is_for_number =
+            launches.iter().any(|launch| self.stops().any(|own| own == launch.number));
+        let mut is_stop = is_for_number;
+        for (wanted, launch) in guard_stop.iter().cycle().zip(launches) {
+            let known = &mut self.tallies[launch.kernel as usize].guard_stop;
+            is_stop |= std::mem::replace(known, *wanted) != *wanted;
         }
-        is_stop.then_some(Stop::ForGuards)
+        is_stop.then(|| Stop {
+            is_for_number,
+            loads_kernel: self.stops().any(|own| own == LOADING_STOPS),
+            offers_guards: guard_stop.is_some(),
+        })
     }
 }
 
@@ -260,7 +263,7 @@ impl Request {
         if runs {
             log(launch.as_mut_slice(), stream, Some(self.function));
         }
-        let code = call.checked_as(|_| self.refusal(launch.clone()?));
+        let code = guards::between_turns(|| call.checked_as(|_| self.refusal(launch.clone()?)));
         launch.filter(|_| runs && code == 0 && nans::is_wanted()).and_then(|own| nans::scan(&own));
         code
     }
@@ -287,17 +290,19 @@ fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>) {
     });
     odd_words.into_iter().for_each(|(stray, region)| confirm(stray, region));
     let Some(stop) = stop.flatten().filter(|_| process::is_traced()) else { return };
+    let turn = stop.offers_guards.then(guards::Turn::take).flatten();
+    if turn.is_none() && !stop.is_for_number {
+        return;
+    }
     // Earlier launches must be over: they could hit the breakpoint, or lose a fault at the stop.
     let is_idle = ask!(c"cuCtxSynchronize").is_some();
-    if !is_idle || matches!(stop, Stop::Plain) {
-        return warpdbg_before_launch();
-    }
+    let handle = handle.filter(|_| is_idle && (stop.loads_kernel || turn.is_some()));
     if let Some((handle, known)) = handle.and_then(|own| Some((own, function(own)?))) {
         guards::load_kernel(handle, known.is_kernel);
     }
-    match stop {
-        Stop::ForGuards => guards::offer(|| warpdbg_before_launch()),
-        _ => warpdbg_before_launch(),
+    match turn.filter(|_| is_idle) {
+        Some(turn) => turn.offer(|| warpdbg_before_launch()),
+        None => warpdbg_before_launch(),
     }
 }
 
@@ -443,5 +448,5 @@ pub fn graph(call: &Call) -> u32 {
     if let Some(mut kernels) = kernels.flatten().filter(|_| !driver::is_capturing(call.stream(1))) {
         log(&mut kernels, call.stream(1), None);
     }
-    call.checked()
+    guards::between_turns(|| call.checked())
 }

@@ -35,6 +35,7 @@ pub const NANS_EXTENSION: &str = "nans";
 
 /// Among the numbers of [`STOPS_FILE`], one with this bit asks for a stop before the next launch of
 /// each kernel, and again whenever its other bits change. With it, every stop offers to install guards.
+/// Its lower 32 bits are 0, or the PID of the only process that it is for.
 pub const GUARD_STOP: u64 = 1 << 63;
 
 /// The agent's memory for guards, which the GPU can read. The debugger writes it while the program

@@ -23,6 +23,8 @@ pub(crate) const LIMIT: u32 = BUFFER_BYTES as u32 - FIRST_CELL - (MAX_WORDS as u
 /// So does the one whose record covers this, which is then void. The others go on until the GPU has
 /// stopped, since the host is slow to judge them.
 pub(crate) const ALARM: u32 = LIMIT / 4 * 3;
+/// While the GPU runs, the host takes only so many records at a time, and so can be interrupted.
+const MAX_TAKEN: usize = 1 << 14;
 const READ: u32 = 1 << 31;
 
 pub(crate) fn mark(tag: u16, cells: u32) -> u32 {
@@ -108,10 +110,12 @@ impl BufferReader {
     }
 }
 
-/// Gives the place of the first record that is not whole, or the end of the last.
+/// Gives the place of the first record that it has not read.
 fn scan(buffer: &[AtomicU32], unread: Unread, is_running: bool, records: &mut Vec<Record>) -> u32 {
     let (mut place, mut unfinished) = (unread.start, None);
-    while place < unread.end && !(is_running && unfinished.is_some()) {
+    while place < unread.end
+        && !(is_running && (unfinished.is_some() || records.len() >= MAX_TAKEN))
+    {
         let mark = word(buffer, place).load(Ordering::Acquire);
         let end = place + size_in(mark);
         if mark == 0 {

@@ -13,6 +13,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         guards_find_one_thread_of_a_million,
         guards_are_not_seen_in_steps,
         guards_give_way_to_a_new_condition,
+        guards_in_a_callee_do_not_end_a_step,
+        guards_serve_a_child,
         guards_trace_more_than_their_buffer_holds,
         guards_show_hits_while_the_kernel_runs,
         guards_spoil_no_graph_capture,
@@ -85,6 +87,31 @@ fn guards_are_not_seen_in_steps() {
         [true, false].map(|own| debug(own, &[&build("loop.cu", DEBUG), "4"], &commands));
     assert_eq!((guarded(&with), shown(&with)), (1, shown(&without)));
     assert_eq!(with.all("print")[0]["variable"]["value"], 3 + (0..=7).sum::<u32>() + 2);
+}
+
+fn guards_in_a_callee_do_not_end_a_step() {
+    let at = |mark| line_of("net.cu", mark);
+    let commands = [
+        &format!("trace net.cu:{} thread 37 print g", at("return r")),
+        &format!("tbreak net.cu:{} block 1 thread 37", at("sum += scale")),
+        "run",
+        "next",
+        "breakpoints",
+    ];
+    let [with, without] =
+        [true, false].map(|own| debug(own, &[&build("net.cu", DEBUG), "x", "8"], &commands));
+    let place =
+        |run: &Run| json!(["function", "line", "thread"].map(|own| run.one("stopped")[own].take()));
+    assert_eq!((place(&with), guarded(&with) > 0), (place(&without), true));
+    assert_eq!(place(&with)[0], "propagate");
+}
+
+fn guards_serve_a_child() {
+    let stop = format!("break haystack.cu:{} if isnan(w)", line_of("haystack.cu", "// stored"));
+    let script = format!("{}; true", build("haystack.cu", DEBUG));
+    let found =
+        debug(true, &["--", "sh", "-c", &script], &[&stop, "run", "breakpoints", "continue"]);
+    assert_eq!(json!([found.one("stopped")["block"][0], guarded(&found)]), json!([16382, 1]));
 }
 
 fn guards_give_way_to_a_new_condition() {

@@ -159,7 +159,7 @@ fn an_unseen_kernel_is_not_ruled_out() {
     assert_says(&notes("starting"), "launched none yet");
     assert_says(
         &notes("queued"),
-        &format!("fake_client.c:{}. It may be waiting", line("// queued")),
+        &format!("fake_client.c:{}. If the host waits", line("// queued")),
     );
 }
 
@@ -234,7 +234,7 @@ fn a_breakpoint_waits_for_its_launch() {
 fn the_agent_stores_guards_before_a_kernels_first_launch() {
     let (folder, _) = with_agent(&[]);
     let mut stops = [0; MAX_STOPS * 8];
-    stops[..8].copy_from_slice(&(GUARD_STOP | 1).to_le_bytes());
+    stops[..8].copy_from_slice(&(GUARD_STOP | 1 << 32).to_le_bytes());
     std::fs::write(folder.path().join(STOPS_FILE), stops).unwrap();
     let word = |offset| format!("*(long *)((char *)&{} + {offset})", guards::AREA_SYMBOL);
     let commands = [

@@ -129,6 +129,8 @@ pub(crate) struct Breakpoints {
     pub(super) catch_api_errors: bool,
     /// The agent is not to stop for guards.
     pub(super) defers_guards: bool,
+    /// The child that is followed. Its parent must not stop for guards, since nobody would resume it.
+    pub(super) child: Option<u32>,
     /// By the tag of their records.
     pub(super) recorders: Vec<Recorder>,
 }
@@ -258,7 +260,7 @@ impl Breakpoints {
 
     /// For a new run, in a process that has none of them.
     pub(super) fn reset(&mut self) {
-        self.recorders.clear();
+        (self.recorders, self.child) = Default::default();
         for breakpoint in &mut self.all {
             breakpoint.launch = breakpoint.launch.take().map(|wait| LaunchWait::new(wait.number));
             breakpoint.enabled |=

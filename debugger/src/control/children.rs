@@ -44,6 +44,7 @@ impl Session {
     /// Says whether it could. If not, the child goes on unseen.
     pub(super) fn enter_child(&mut self, pid: u32) -> Result<bool> {
         let agent = self.backend.agent().cloned().ok_or(WrongState::NotRunning)?;
+        self.guard_child(Some(pid))?;
         let child = self.start_gdb(&Subject::Child(pid));
         agent.invite(Some(pid))?;
         agent.let_child_go_on(pid);
@@ -54,7 +55,7 @@ impl Session {
                 self.report(Report::warning(format!(
                     "{name} uses the GPU, but is not debugged: {error}"
                 )));
-                return Ok(false);
+                return self.guard_child(None).map(|()| false);
             }
         };
         self.report(Report::message(format!("Following {name}, which uses the GPU.")));
@@ -64,8 +65,17 @@ impl Session {
     }
 
     /// Says whether there was a parent to go back to.
-    pub(super) fn leave_child(&mut self) -> bool {
-        let ids = self.backend.live_mut().and_then(Live::leave_child);
-        ids.inspect(|ids| self.breakpoints.restore_ids(ids)).is_some()
+    pub(super) fn leave_child(&mut self) -> Result<bool> {
+        let Some(ids) = self.backend.live_mut().and_then(Live::leave_child) else {
+            return Ok(false);
+        };
+        self.breakpoints.restore_ids(&ids);
+        self.guard_child(None).map(|()| true)
+    }
+
+    fn guard_child(&mut self, pid: Option<u32>) -> Result<()> {
+        self.breakpoints.child = pid;
+        // Without guards nothing changes, and the parent's cuda-gdb is busy.
+        self.guard_stop().map_or(Ok(()), |_| self.sync_launch_stops())
     }
 }

@@ -62,7 +62,7 @@ impl Session {
         })?;
         let mut hasher = DefaultHasher::new();
         wanting.for_each(|own| (own.number, own.guarding.revision).hash(&mut hasher));
-        Some(hasher.finish() | GUARD_STOP)
+        Some(GUARD_STOP | hasher.finish() << 32 | u64::from(self.breakpoints.child.unwrap_or(0)))
     }
 
     /// gdb would give up a step of the host at the agent's stop, so guards wait for a free run.

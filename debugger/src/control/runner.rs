@@ -144,6 +144,7 @@ impl<'a> Runner<'a> {
     }
 
     fn step_thread(&mut self, id: ThreadId, mut stepper: Stepper) -> Result<Outcome> {
+        let mut temporary = Vec::new();
         loop {
             let session = &*self.session;
             let converged = session.machine()?.lanes(id)?.iter().all(|lane| lane.active);
@@ -158,7 +159,14 @@ impl<'a> Runner<'a> {
                 patches: &by_lines.map(|(native, _)| native.patches()).unwrap_or_default(),
                 on_trace: session.breakpoints.is_traced(process, thread.lane.pc),
             };
-            let (motion, temporary) = match stepper.tactic(&thread, warp) {
+            // Inside a guard its callers are not known, so it first goes on as before.
+            let is_caught = session.backend.gdb().is_some_and(|gdb| gdb.is_in_guard(id));
+            let tactic = match is_caught && !temporary.is_empty() {
+                true => Tactic::RunTo(temporary),
+                false => stepper.tactic(&thread, warp),
+            };
+            let motion;
+            (motion, temporary) = match tactic {
                 Tactic::Done => {
                     return Ok(Outcome::Stopped(StopEvent::new(StopReason::Step, Focus::Gpu(id))));
                 }
@@ -208,7 +216,7 @@ impl<'a> Runner<'a> {
             let (counted, deadline) =
                 (&session.breakpoints.counted(motion), session.options.deadline);
             let halt = process.resume(&Resume { motion, temporary, counted, deadline });
-            halt.iter().for_each(|halt| session.report_buffered_hits(halt));
+            session.report_buffered_hits(halt.as_ref().ok());
             match halt {
                 Ok(Halt { reason: HaltReason::Traced, .. }) => motion = Motion::Wait,
                 _ => break halt,
@@ -230,7 +238,7 @@ impl<'a> Runner<'a> {
                 Some(if session.enter_child(*pid)? { Motion::Continue } else { Motion::Wait })
             }
             HaltReason::Exited(_) | HaltReason::Killed(_) => {
-                session.leave_child().then_some(Motion::Wait)
+                session.leave_child()?.then_some(Motion::Wait)
             }
             HaltReason::Signal(name) if is_free && halt.thread.is_none() => {
                 session.live()?.provides_for(name).then_some(Motion::Continue)

@@ -196,7 +196,7 @@ impl Session {
         self.leave_rerun()?;
         self.history.return_to_present();
         self.process()?.release(kill)?;
-        if self.leave_child() {
+        if self.leave_child()? {
             // cuda-gdb lets go only of a process that is stopped.
             self.context.interrupt.raise();
             Runner::wait(self)?;

@@ -51,8 +51,8 @@ impl Recorder {
 }
 
 impl Session {
-    /// It comes before the halt's own hits, which are later.
-    pub(super) fn report_buffered_hits(&mut self, halt: &Halt) {
+    /// It comes before the halt's own hits, which are later. `None` is for a motion that has failed.
+    pub(super) fn report_buffered_hits(&mut self, halt: Option<&Halt>) {
         let records = self.backend.gdb().map(|gdb| gdb.take_records(halt)).unwrap_or_default();
         for records in records.chunk_by(|a, b| a.tag == b.tag).flat_map(|own| own.chunks(BATCH)) {
             let Some(recorder) = self.breakpoints.recorders.get(usize::from(records[0].tag)) else {

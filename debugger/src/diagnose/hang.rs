@@ -185,7 +185,7 @@ fn why_unseen(log: &Log) -> Option<String> {
     }
     let launch = log.describe(log.unfinished().next_back()?);
     Some(format!(
-        "Not known to have finished: {launch}. It may be waiting for a GPU that other processes use."
+        "Not known to have finished: {launch}. If the host waits for that, other processes may be holding the GPU."
     ))
 }
 

@@ -145,7 +145,7 @@ impl Gdb {
         self.origin_in_guard(pc).inspect(note).unwrap_or(pc)
     }
 
-    pub(super) fn is_in_guard(&self, thread: ThreadId) -> bool {
+    pub fn is_in_guard(&self, thread: ThreadId) -> bool {
         self.cache.borrow().in_guard.contains(&thread)
     }
 

@@ -247,6 +247,11 @@ impl Gdb {
 
     /// Lets the program run on when cuda-gdb exits, or kills it, whoever started it.
     pub fn release(&self, kill: bool) -> Result<()> {
+        if !kill {
+            // A trace's guard would go on filling its buffer. If this fails, that is only slower.
+            self.want_guards(Vec::new());
+            self.switch_guards(super::Motion::Continue, &[]).ok();
+        }
         self.ask(if kill { mi::console("kill") } else { "-target-detach".to_owned() })?;
         self.pid.set(None);
         Ok(())

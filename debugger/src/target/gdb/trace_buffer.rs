@@ -39,13 +39,13 @@ impl Gdb {
         buffer.as_ref().is_some_and(|own| own.is_used && own.reader.has_news(words(&own.map)))
     }
 
-    pub fn take_records(&self, halt: &Halt) -> Vec<Record> {
+    pub fn take_records(&self, halt: Option<&Halt>) -> Vec<Record> {
         let mut buffer = self.guards.buffer.borrow_mut();
         let Some(TraceBuffer { map, reader, is_used: true, .. }) = buffer.as_mut() else {
             return Vec::new();
         };
-        let records = reader.take(words(map), halt.is_running());
-        if halt.thread.is_some() {
+        let records = reader.take(words(map), halt.is_some_and(Halt::is_running));
+        if halt.is_some_and(|own| own.thread.is_some()) {
             reader.make_room(words(map));
         }
         records
