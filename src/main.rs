@@ -25,10 +25,6 @@ use warpdbg_debugger::report::Report;
 use warpdbg_debugger::sources::Sources;
 use warpdbg_tui::Start;
 
-/// With the C library's, most of a large trace's time goes to freeing its hits on another thread.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.common.no_agent {

@@ -13,10 +13,9 @@ use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
 use warpdbg_debugger::report::{ExtendedReport, Report, csv, printable};
 use warpdbg_tui::Spinner;
 
-/// A trace's hits can come by the million, so they are gathered for this long, and another thread
-/// writes them. If it falls behind by so many, the session waits.
-const TRACE_DELAY: Duration = Duration::from_millis(5);
-const MAX_GATHERED: usize = 1 << 15;
+/// A trace's hits can come by the million, so they are gathered for this long, or up to so many.
+const TRACE_DELAY: Duration = Duration::from_millis(20);
+const MAX_GATHERED: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -25,11 +24,36 @@ pub enum Format {
     Csv,
 }
 
+/// Reports that are ready to be written. One format uses only `rows`, and the others only `text`.
+#[derive(Default)]
+struct Formatted {
+    rows: csv::Lines,
+    text: Vec<u8>,
+    count: usize,
+}
+
+impl Formatted {
+    /// False for what belongs on standard error.
+    fn add(&mut self, format: Format, report: &Report) -> bool {
+        self.count += 1;
+        match (format, report) {
+            (Format::Csv, _) => self.rows.add(report),
+            (Format::Json, _) => writeln!(self.text, "{}", report.json()).is_ok(),
+            (Format::Text, Report::Error { .. } | Report::Warning { .. }) => false,
+            (Format::Text, _) => writeln!(self.text, "{}", report.text()).is_ok(),
+        }
+    }
+
+    fn into_bytes(self) -> Vec<u8> {
+        [self.rows.into_bytes(), self.text].concat()
+    }
+}
+
 pub struct Output {
     format: Format,
     reports: Mutex<Box<dyn Write + Send>>,
     /// The hits that have not been written yet.
-    traces: Mutex<Vec<Report>>,
+    traces: Mutex<Option<Formatted>>,
     /// Otherwise the program's output goes to standard error.
     program: Option<Mutex<Destination>>,
     needs_header: AtomicBool,
@@ -92,7 +116,7 @@ impl Output {
         let output = self.clone();
         Arc::new(move |event| match event {
             Event::Report(report) if wanted(&report) => match *report {
-                Report::Trace(_) => output.gather(*report),
+                Report::Trace(_) => output.gather(&report),
                 _ => output.report(&report),
             },
             Event::Output(bytes) => output.program_output(&bytes),
@@ -104,59 +128,48 @@ impl Output {
     pub fn report(&self, report: &Report) {
         self.spinner.clear();
         self.write_traces();
-        match self.formatted(report) {
-            Some(bytes) => self.write(&bytes),
-            None => aside(&format!("{}\n", report.text())),
+        let mut formatted = Formatted::default();
+        match formatted.add(self.format, report) {
+            true => self.write(&formatted.into_bytes()),
+            false => aside(&format!("{}\n", report.text())),
         }
         if self.format == Format::Json && matches!(report, Report::Error { .. }) {
             aside(&format!("{}\n", report.text()));
         }
     }
 
-    /// `None` for what belongs on standard error.
-    fn formatted(&self, report: &Report) -> Option<Vec<u8>> {
-        match (self.format, report) {
-            (Format::Json, _) => Some(format!("{}\n", report.json()).into_bytes()),
-            (Format::Csv, _) => csv::lines(report),
-            (Format::Text, Report::Error { .. } | Report::Warning { .. }) => None,
-            (Format::Text, _) => Some(format!("{}\n", report.text()).into_bytes()),
-        }
-    }
-
-    fn gather(self: &Arc<Self>, hit: Report) {
+    fn gather(self: &Arc<Self>, hit: &Report) {
         self.spinner.clear();
         let mut traces = locked(&self.traces);
-        if traces.is_empty() {
+        let gathered = traces.get_or_insert_with(|| {
             let output = self.clone();
             std::thread::spawn(move || {
                 std::thread::sleep(TRACE_DELAY);
                 output.write_traces();
             });
-        }
-        traces.push(hit);
-        if traces.len() >= MAX_GATHERED {
-            drop(traces);
-            self.write_traces();
+            Formatted::default()
+        });
+        gathered.add(self.format, hit);
+        if gathered.count == MAX_GATHERED {
+            self.write_now(&std::mem::take(gathered).into_bytes());
         }
     }
 
     fn write_traces(&self) {
-        // It is locked first, so that nothing later is written before them.
-        let mut reports = locked(&self.reports);
-        let hits = std::mem::take(&mut *locked(&self.traces));
-        if !hits.is_empty() {
-            let mut bytes = Vec::new();
-            hits.iter().filter_map(|own| self.formatted(own)).for_each(|own| bytes.extend(own));
-            self.write_to(&mut **reports, &bytes);
+        // It stays locked, so that nothing later is written first.
+        let mut traces = locked(&self.traces);
+        if let Some(gathered) = traces.take() {
+            self.write_now(&gathered.into_bytes());
         }
     }
 
     pub fn write(&self, bytes: &[u8]) {
         self.write_traces();
-        self.write_to(&mut **locked(&self.reports), bytes);
+        self.write_now(bytes);
     }
 
-    fn write_to(&self, reports: &mut dyn Write, bytes: &[u8]) {
+    fn write_now(&self, bytes: &[u8]) {
+        let mut reports = locked(&self.reports);
         if self.needs_header.swap(false, Ordering::SeqCst) {
             self.check(reports.write_all(&csv::line(&csv::HEADER)));
         }

@@ -15,8 +15,10 @@ const ARGUMENTS: RangeInclusive<u8> = 4..=15;
 const TEMPORARIES: [u8; 2] = [0, 3];
 /// A guard needs few registers, so the search goes no higher.
 const MAX_CANDIDATE: u8 = 63;
+/// The driver gives each thread at least 16, and the hardware keeps two of those.
+const LEAST_ALLOCATED: u8 = 13;
 /// `setmaxnreg` leaves a warp those up to this one.
-const ALWAYS_ALLOCATED: u8 = 21;
+const LEFT_BY_RESIZING: u8 = 21;
 /// Verdicts take time, so a register that lies unused for more instructions is left alone.
 const MAX_JUDGED: usize = 200;
 
@@ -32,20 +34,18 @@ impl Function {
         if !self.code.edges_known || is_callee && !self.follows_convention() {
             return Vec::new();
         }
-        // A launch allocates hardly more registers than its code uses.
+        // A launch allocates no more registers than its code uses, and a write to another is a fault.
         let is_used = |number: &u8| {
             self.code.iter().any(|(_, own)| own.overwrites(Register::General(*number)))
         };
-        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0);
+        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0).max(LEAST_ALLOCATED);
         let highest = if self.follows_convention() && !self.is_kernel {
             highest.max(*ARGUMENTS.end())
         } else {
             highest
         };
-        // It allocates them in eights, of which the hardware keeps two.
-        let highest = ((highest + 3).next_multiple_of(8) - 3).min(MAX_CANDIDATE);
         let is_resized = self.code.iter().any(|(_, own)| own.resizes_registers());
-        let highest = if is_resized { highest.min(ALWAYS_ALLOCATED) } else { highest };
+        let highest = if is_resized { highest.min(LEFT_BY_RESIZING) } else { highest };
         let all =
             (0..=highest).map(Register::General).chain((0..PREDICATES).map(Register::Predicate));
         let mut free = Vec::from_iter(all.filter(|&own| own != Register::STACK_POINTER));

@@ -10,6 +10,7 @@ use crate::target::gdb::host::HostScope;
 use crate::{Focus, Result, Session};
 
 /// A thread that a breakpoint may act on.
+#[derive(Clone)]
 pub(super) struct Hit {
     pub focus: Focus,
     /// Why its condition could not be decided.

@@ -2,17 +2,15 @@
 
 use super::BreakRequest;
 use super::judge::{Hit, Judge};
-use crate::Session;
 use crate::coordinates::{Dim3, Grid};
 use crate::inspect::Thread;
+use crate::inspect::expression::PlainNumber;
 use crate::target::sample::{Input, Sample};
 use crate::target::{Halt, Image, Lane, Warp};
+use crate::{Focus, Session};
 use std::sync::Arc;
 use warpdbg_dwarf::Pc;
 use warpdbg_guard::Record;
-
-/// So many records are judged before their hits are reported.
-const BATCH: usize = 16;
 
 /// What one guard's records mean. It outlasts its breakpoint, since a warp may be in mid-record.
 pub(super) struct Recorder {
@@ -24,8 +22,14 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    fn hits(&self, session: &Session, records: &[Record]) -> Vec<Hit> {
-        let (judge, mut hits) = (Judge::new(session, &self.request), Vec::new());
+    fn judge(&self, session: &Session, records: &[Record], mut act: impl FnMut(Hit)) {
+        let judge = Judge::new(session, &self.request);
+        // Millions of hits come only without a condition, and are then quicker to copy than to judge.
+        let plain =
+            self.request.traced().iter().map(|own| PlainNumber::of(own, &self.image, self.site));
+        let numbers: Option<Vec<_>> =
+            plain.collect::<Option<_>>().filter(|_| self.request.condition.is_none());
+        let mut model: Option<Hit> = None;
         for record in records {
             let (blocks, threads) = (Dim3(record.grid_size), Dim3(record.block_size));
             let grid = Grid { device: 0, id: 0, blocks, threads };
@@ -37,16 +41,26 @@ impl Recorder {
                     let row = self.inputs.iter().position(|own| *own == input)?;
                     Some(record.words.get(row)?[lane.thread.lane() as usize])
                 };
+                if let Some((model, numbers)) = model.as_ref().zip(numbers.as_ref()) {
+                    let mut copy = Hit { focus: Focus::Gpu(lane.thread), ..model.clone() };
+                    for (variable, number) in copy.values.iter_mut().zip(numbers) {
+                        variable.reading.value = number.read(read);
+                    }
+                    return Some(copy);
+                }
                 let sample = Sample { image: &self.image, read: &read };
                 let mut thread = Thread::new(&sample, lane);
                 thread.argument_names = Some(&session.caches.argument_names);
-                judge.thread(&thread)
+                let hit = judge.thread(&thread)?;
+                if numbers.is_some() && hit.values.iter().all(|own| own.reading.value.is_some()) {
+                    model = Some(hit.clone());
+                }
+                Some(hit)
             };
             let lanes =
                 warp.active_lanes().filter(|own| self.request.selection.contains(own.thread));
-            hits.extend(lanes.filter_map(hit));
+            lanes.filter_map(hit).for_each(&mut act);
         }
-        hits
     }
 }
 
@@ -54,18 +68,20 @@ impl Session {
     /// It comes before the halt's own hits, which are later. `None` is for a motion that has failed.
     pub(super) fn report_buffered_hits(&mut self, halt: Option<&Halt>) {
         let records = self.backend.gdb().map(|gdb| gdb.take_records(halt)).unwrap_or_default();
-        for records in records.chunk_by(|a, b| a.tag == b.tag).flat_map(|own| own.chunks(BATCH)) {
-            let Some(recorder) = self.breakpoints.recorders.get(usize::from(records[0].tag)) else {
-                continue;
-            };
-            let number = recorder.breakpoint;
-            if self.breakpoints.get(number).is_ok_and(|own| own.enabled) {
-                let hits = recorder.hits(self, records);
-                if let Ok(breakpoint) = self.breakpoints.get_mut(number) {
-                    breakpoint.act_on(hits, &self.reporter);
-                }
+        // Judging borrows the session, but needs neither of these.
+        let recorders = std::mem::take(&mut self.breakpoints.recorders);
+        let mut breakpoints = std::mem::take(&mut self.breakpoints);
+        for records in records.chunk_by(|a, b| a.tag == b.tag) {
+            if let Some(recorder) = recorders.get(usize::from(records[0].tag))
+                && let Ok(breakpoint) = breakpoints.get_mut(recorder.breakpoint)
+                && breakpoint.enabled
+            {
+                recorder
+                    .judge(self, records, |hit| drop(breakpoint.act_on(vec![hit], &self.reporter)));
             }
         }
+        breakpoints.recorders = recorders;
+        self.breakpoints = breakpoints;
     }
 }
 
@@ -127,7 +143,9 @@ mod tests {
         for session in ["net_G", "net_spill"].map(open) {
             let (recorder, record) =
                 record(&session, "me, early + 1, wide, hist, tile[3], late, threadIdx.x").unwrap();
-            let [hit] = &recorder.hits(&session, &[record])[..] else { panic!("not one hit") };
+            let mut hits = Vec::new();
+            recorder.judge(&session, &[record], |hit| hits.push(hit));
+            let [hit] = &hits[..] else { panic!("not one hit") };
             let leaves = hit.values.iter().flat_map(|own| own.leaves());
             let values = Vec::from_iter(
                 leaves.map(|own| own.reading.value.as_ref().and_then(|own| own.as_f64())),
@@ -145,6 +163,31 @@ mod tests {
             ];
             assert_eq!(values, [&known.map(Some)[..], &[None, Some(37.0)]].concat());
             assert_eq!(hit.values[5].reading.state, crate::report::State::Dead);
+        }
+    }
+
+    #[test]
+    fn a_copied_hit_is_as_a_judged_one() {
+        for (session, values) in ["net_G", "net_spill"]
+            .map(open)
+            .iter()
+            .flat_map(|own| [(own, "me, wide, mid"), (own, "me, late")])
+        {
+            let (recorder, mut record) = record(session, values).unwrap();
+            let mut hits = |lanes| {
+                let mut all = Vec::new();
+                record.lanes = lanes;
+                recorder.judge(session, &[record.clone()], |hit| {
+                    all.push((hit.focus, hit.site, hit.values))
+                });
+                all
+            };
+            let together = hits(!0);
+            assert_eq!(together, Vec::from_iter((0..32).flat_map(|lane| hits(1 << lane))));
+            assert_eq!(
+                together[31].2[0].reading.value.as_ref().unwrap().as_integer(),
+                Some(2 * 64 + 63)
+            );
         }
     }
 

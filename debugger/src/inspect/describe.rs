@@ -157,7 +157,8 @@ impl Describer<'_> {
         let Some(number) = number::decode(&value.ty, &loaded.bytes) else {
             return unsupported.into();
         };
-        let places: Vec<_> = loaded.places.iter().map(ToString::to_string).collect();
+        let places =
+            loaded.places.iter().map(ToString::to_string).reduce(|all, own| all + "," + &own);
         let has_target = |kind: &Kind| matches!(kind, Kind::Pointer(to) if to.target().size > 0);
         let reading = Reading {
             state: if loaded.places.iter().any(|place| place.is_slot()) {
@@ -165,11 +166,7 @@ impl Describer<'_> {
             } else {
                 State::Live
             },
-            place: if places.is_empty() {
-                self.memory_place(value)
-            } else {
-                Some(places.join(","))
-            },
+            place: places.or_else(|| self.memory_place(value)),
             display: self
                 .format
                 .map(|format| format.apply(&number, &loaded.bytes))

@@ -34,35 +34,40 @@ struct Origin<'a> {
 }
 
 /// Makes rows out of one buffer, since a trace can have millions.
-struct Table<F> {
-    row: StringRecord,
+struct Table<'a, F> {
+    row: &'a mut StringRecord,
     take: F,
 }
 
-impl<F: FnMut(&StringRecord)> Table<F> {
+impl<F: FnMut(&StringRecord)> Table<'_, F> {
     fn variables(&mut self, origin: &Origin<'_>, variables: &[Variable]) {
-        for leaf in variables.iter().flat_map(Variable::leaves) {
-            self.add(origin, &leaf.expression, &leaf.type_name, &leaf.reading);
+        for Variable { expression, type_name, reading, .. } in variables {
+            match reading.children.as_slice() {
+                [] => self.add(origin, expression, type_name, reading),
+                children => self.variables(origin, children),
+            }
         }
     }
 
     fn add(&mut self, origin: &Origin<'_>, name: &str, type_name: &str, reading: &Reading) {
         self.row.clear();
-        self.text(origin.kind);
+        self.row.push_field(origin.kind);
         self.number(origin.hit);
         self.text(origin.site.and_then(|site| site.file.as_deref()).unwrap_or_default());
         self.number(origin.site.and_then(|site| site.line));
         let axes = origin.coordinates.map(|at| [at.block.0, at.thread.0]);
         (0..6).for_each(|axis| self.number(axes.map(|own| own.as_flattened()[axis])));
-        [name, type_name, reading.word()].into_iter().for_each(|own| self.text(own));
+        self.text(name);
+        self.text(type_name);
+        self.row.push_field(reading.word());
         self.text(&reading.value.as_ref().map(ToString::to_string).unwrap_or_default());
         self.row.push_field(if reading.maybe_unassigned { "true" } else { "false" });
         let reason = match reading.maybe_stale() {
             true => "maybe-stale".into(),
             false => serde_json::to_value(reading.reason).unwrap_or_default(),
         };
-        self.text(reason.as_str().unwrap_or_default());
-        (self.take)(&self.row);
+        self.row.push_field(reason.as_str().unwrap_or_default());
+        (self.take)(self.row);
     }
 
     fn text(&mut self, text: &str) {
@@ -84,8 +89,11 @@ fn defuse(cell: &str) -> Cow<'_, str> {
     if risky { format!("'{cell}").into() } else { cell }
 }
 
-fn each_row(report: &Report, take: impl FnMut(&StringRecord)) -> Option<()> {
-    let row = StringRecord::with_capacity(128, HEADER.len());
+fn each_row(
+    report: &Report,
+    row: &mut StringRecord,
+    take: impl FnMut(&StringRecord),
+) -> Option<()> {
     let mut table = Table { row, take };
     match report {
         Report::Trace(trace) => {
@@ -129,15 +137,33 @@ fn each_row(report: &Report, take: impl FnMut(&StringRecord)) -> Option<()> {
 /// `None` for a report that holds no values.
 pub fn rows(report: &Report) -> Option<Vec<Vec<String>>> {
     let mut rows = Vec::new();
-    each_row(report, |row| rows.push(row.iter().map(str::to_owned).collect())).map(|()| rows)
+    let take = |row: &StringRecord| rows.push(row.iter().map(str::to_owned).collect());
+    each_row(report, &mut StringRecord::new(), take).map(|()| rows)
 }
 
-/// The same rows, as lines of CSV.
-pub fn lines(report: &Report) -> Option<Vec<u8>> {
-    let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
-    // Writing to a vector cannot fail.
-    each_row(report, |row| drop(writer.write_byte_record(row.as_byte_record())))?;
-    writer.into_inner().ok()
+/// The rows of several reports, as lines of CSV.
+pub struct Lines {
+    writer: csv::Writer<Vec<u8>>,
+    row: StringRecord,
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        Self { writer: csv::Writer::from_writer(Vec::new()), row: StringRecord::new() }
+    }
+}
+
+impl Lines {
+    /// False for a report that holds no values.
+    pub fn add(&mut self, report: &Report) -> bool {
+        // Writing to a vector cannot fail.
+        let take = |row: &StringRecord| drop(self.writer.write_byte_record(row.as_byte_record()));
+        each_row(report, &mut self.row, take).is_some()
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.writer.into_inner().unwrap_or_default()
+    }
 }
 
 /// One line of CSV, with its line end.

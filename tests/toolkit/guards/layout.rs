@@ -91,14 +91,17 @@ fn check_operands(image: &Image, marks: &HashMap<(String, u32), HashMap<Register
     }
 }
 
-pub fn only_dead_registers_change() {
-    let others = other_cubins().map(|path| {
+fn others() -> impl Iterator<Item = (String, std::sync::Arc<Image>)> {
+    other_cubins().map(|path| {
         let image = Image::parse(std::fs::read(&path).unwrap(), sources().reader()).unwrap();
         (path, image)
-    });
+    })
+}
+
+pub fn only_dead_registers_change() {
     let ours = SAMPLES.iter().flat_map(|name| BUILDS.map(|flags| compiled(name, flags)));
     let mut counts = HashMap::<_, [usize; 2]>::new();
-    for (path, image) in ours.chain(others) {
+    for (path, image) in ours.chain(others()) {
         let (marks, (guards, sites)) = (life_marks(&path), guards_of_lines(&image));
         check_operands(&image, &marks);
         for (detour, listing) in guards.iter().zip(disassemble_all(guards.iter())) {
@@ -193,6 +196,30 @@ pub fn displaced_instructions_stay_the_same() {
     assert_eq!(relocated, 2 * 2, "each of its calls has two words of a return address");
     images.extend(loaded.modules().at(function.start));
     assert!(images.iter().map(check_copies).sum::<usize>() > 500);
+}
+
+/// On a GPU, a kernel with `REG:20` faults at a write to R18, and one with `REG:12` has 16.
+pub fn free_registers_are_allocated() {
+    let ours = ["stack.cu", "loop.cu", "net.cu"]
+        .into_iter()
+        .flat_map(|name| BUILDS.map(|flags| compiled(name, flags)));
+    for (path, image) in ours.chain(others()) {
+        let usage = Run::of(Command::new(tool("cuobjdump")).args(["-res-usage", &path])).stdout;
+        let functions =
+            image.module.symbols().filter_map(|(_, start)| image.module.function_at(start));
+        for kernel in functions.filter(|own| own.is_kernel) {
+            let own = usage.split_once(&format!("Function {}:", kernel.symbol)).unwrap().1;
+            let count: u8 = own.split_whitespace().next().unwrap()["REG:".len()..].parse().unwrap();
+            let sites = image.module.addresses_of(|_| true).into_iter().map(|pc| kernel.offset(pc));
+            let mut free = sites
+                .filter(|&at| at < kernel.code.size())
+                .flat_map(|at| kernel.scratch_registers(at));
+            let outside = free.find(
+                |own| matches!(own, Register::General(number) if *number >= count.max(16) - 2),
+            );
+            assert_eq!(outside, None, "{} in {path} has {count}", kernel.symbol);
+        }
+    }
 }
 
 pub fn the_agents_kernels_compile() {

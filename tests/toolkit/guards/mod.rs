@@ -30,6 +30,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         arithmetic::what_cannot_be_compiled_passes,
         arithmetic::the_benchmarks_conditions_are_whole,
         layout::only_dead_registers_change,
+        layout::free_registers_are_allocated,
         layout::displaced_instructions_stay_the_same,
         layout::a_function_that_never_returns_keeps_its_callers_registers,
         layout::the_agents_kernels_compile,

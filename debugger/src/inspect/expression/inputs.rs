@@ -5,13 +5,14 @@ use super::Expression;
 use super::bind::Binder;
 use super::bound::{Bound, Number, Term};
 use super::filter::is_constant;
-use crate::inspect::{ArgumentNames, Thread};
+use crate::inspect::{ArgumentNames, Thread, number};
+use crate::report::Scalar;
 use crate::target::sample::{Input, Sample};
 use crate::target::{Image, Lane};
 use std::cell::RefCell;
 use std::sync::Arc;
 use warpdbg_dwarf::Pc;
-use warpdbg_dwarf::types::Kind;
+use warpdbg_dwarf::types::{Kind, Type};
 
 /// As part of an address it is valid in no space, so a reference is found out.
 const ANSWER: u32 = 0x7000_0000;
@@ -39,6 +40,35 @@ pub(crate) fn inputs_of<'a>(
         frame.read_bound(expression, &bound).ok()?;
     }
     Some(asked.take())
+}
+
+/// A variable that is a number of whole words. If it has a value at a place, nothing else about it
+/// differs from thread to thread.
+pub(crate) struct PlainNumber {
+    ty: Arc<Type>,
+    inputs: Vec<Input>,
+}
+
+impl PlainNumber {
+    pub fn of(expression: &Expression, image: &Arc<Image>, site: Pc) -> Option<Self> {
+        let name = expression.as_name().filter(|_| expression.format.is_none())?;
+        let function = image.module.function_at(site)?;
+        let frames = function.frames(function.offset(site));
+        let ty = frames.last()?.variables.iter().find(|own| own.name == name)?.ty.clone();
+        let inputs = inputs_of([expression].into_iter(), image, site, None)?;
+        let is_number =
+            matches!((&ty.kind, ty.size), (Kind::Integer { .. } | Kind::Float(_), 4 | 8));
+        (is_number && ty.size == 4 * inputs.len() as u64).then_some(Self { ty, inputs })
+    }
+
+    pub fn read(&self, word: impl Fn(Input) -> Option<u32>) -> Option<Scalar> {
+        let bits = self
+            .inputs
+            .iter()
+            .rev()
+            .try_fold(0, |all: u64, own| Some(all << 32 | u64::from(word(*own)?)))?;
+        number::decode(&self.ty, &bits.to_le_bytes()[..self.ty.size as usize])
+    }
 }
 
 /// They must also exist in every lane, or the guard would fault.

@@ -30,7 +30,7 @@ pub(crate) use bindings::Bindings;
 use bound::{Bound, Term};
 pub(crate) use filter::Unfiltered;
 pub(crate) use format::Format;
-pub(crate) use inputs::inputs_of;
+pub(crate) use inputs::{PlainNumber, inputs_of};
 use std::sync::Arc;
 pub(crate) use tokens::unquoted;
 use warpdbg_dwarf::Space;
