@@ -17,7 +17,7 @@ use support::needs::{DEBUG, build, scratch, tool};
 use warpdbg_debugger::events::Interrupt;
 use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::mi::{Record, parse_line};
-use warpdbg_debugger::{Launch, Options, Session, Target, command};
+use warpdbg_debugger::{Focus, Launch, Options, Session, Target, command};
 
 /// How many threads stock cuda-gdb reads, to get its time for each.
 const SAMPLED_THREADS: u32 = 2000;
@@ -94,7 +94,10 @@ fn ours(program: &[&str], commands: &[&str]) -> Session {
 fn execute(session: &mut Session, line: &str) {
     session.execute(&command::Command::parse(line).unwrap()).unwrap();
     if let Ok(at) = session.viewpoint() {
-        session.backtrace(at.focus).and(session.locals(at)).and(session.lane_sites()).unwrap();
+        session.backtrace(at.focus).and(session.locals(at)).unwrap();
+        if matches!(at.focus, Focus::Gpu(_)) {
+            session.lane_sites().unwrap();
+        }
     }
 }
 
