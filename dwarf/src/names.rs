@@ -41,6 +41,22 @@ pub fn plain_name(symbol: &str) -> String {
     last_word(&short_name(symbol)).to_owned()
 }
 
+/// What to call a variable's symbol. The optimiser splits a variable of which only fixed parts are
+/// used, and numbers them in its own way.
+pub fn variable_name(symbol: &str) -> String {
+    match symbol.split_once("_$_") {
+        Some((whole, _)) => format!("(part of {})", plain_name(whole)),
+        None => plain_name(symbol),
+    }
+}
+
+/// `scale` for the symbol of a static variable in `ns::scale<float>`, or in a lambda there.
+pub(crate) fn owning_function(symbol: &str) -> Option<String> {
+    let full = demangle(symbol, &DemangleOptions::new()).filter(|_| symbol.starts_with("_ZZ"))?;
+    let (function, _) = full.rsplit_once("::")?;
+    Some(last_word(without_signature(function)).to_owned())
+}
+
 /// Where the template arguments that end a name start.
 fn arguments_start(name: &str) -> Option<usize> {
     let mut depth = 0;
@@ -117,6 +133,21 @@ mod tests {
         assert_eq!(types, ["Pair<int, float> const*", "int"]);
         assert_eq!(parameter_types("_Z1kv").unwrap(), [""; 0]);
         assert_eq!(parameter_types("k"), None);
+    }
+
+    #[test]
+    fn a_static_variable_names_its_function() {
+        for (symbol, function) in [
+            ("_ZZ6stagedILi4EEffE5stage", Some("staged")),
+            ("_ZZ6blocksPfS_E3buf_0", Some("blocks")),
+            ("_ZZ6c_nameE4tile", Some("c_name")),
+            ("_ZZN12_GLOBAL__N_13Box3sumEvE4part", Some("sum")),
+            ("_ZZZ1kiENKUlvE_clEvE4tile", Some("k")),
+            ("_ZN4wide5tableE", None),
+            ("dynamic", None),
+        ] {
+            assert_eq!(owning_function(symbol).as_deref(), function, "{symbol}");
+        }
     }
 
     #[test]

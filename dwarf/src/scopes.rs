@@ -30,6 +30,14 @@ impl Variable {
         self.scope
     }
 
+    /// Of one that has a place of its own for the whole launch.
+    pub(crate) fn static_address(&self) -> Option<u64> {
+        match self.locations {
+            Locations::Everywhere(Location::Static { address, .. }) => Some(address),
+            _ => None,
+        }
+    }
+
     /// False for one that stays at one place in memory, or is a constant.
     pub(crate) fn can_move(&self) -> bool {
         match self.locations {

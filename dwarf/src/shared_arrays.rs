@@ -10,6 +10,7 @@ use warpdbg_ptx::{Layout, syntax};
 #[non_exhaustive]
 pub struct SharedArray {
     pub name: String,
+    pub symbol: String,
     pub address: u64,
     /// 0 for `extern __shared__`.
     pub size: u64,
@@ -18,7 +19,8 @@ pub struct SharedArray {
 impl SharedArray {
     pub fn all_in(layout: &Layout) -> Vec<Self> {
         let named = |(symbol, address, size): &(String, u64, u64)| Self {
-            name: names::plain_name(symbol),
+            name: names::variable_name(symbol),
+            symbol: symbol.clone(),
             address: *address,
             size: *size,
         };

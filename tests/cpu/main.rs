@@ -16,6 +16,7 @@ mod front_ends;
 mod going_back;
 mod habits;
 mod heap;
+mod namesakes;
 mod origins;
 mod subtle;
 #[path = "../support/mod.rs"]
@@ -90,6 +91,7 @@ fn main() -> std::process::ExitCode {
         going_back::trials(),
         habits::trials(),
         heap::trials(),
+        namesakes::trials(),
         origins::trials(),
         subtle::trials(),
         twins::trials(),

@@ -21,16 +21,18 @@ impl Frame<'_> {
     }
 
     /// A shared variable's element and inner bounds, as the kernel's source has them.
-    fn written_type(&self, name: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
+    fn written_type(&self, symbol: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
         let text = self.source_at(self.thread.kernel()?.function.frames(0)[0].line.as_ref())?;
-        source::shared_type(&text.text, name)
+        source::shared_type(&text.text, symbol)
     }
 
     /// That of a shared array, if the source gives its element. Failing its shape, it is flat.
-    pub(crate) fn shared_array_type(&self, name: &str) -> Option<Arc<Type>> {
-        let ty = self.shared_array(&format!("shared::{name}"))?.ok()?.ty;
+    pub(crate) fn shared_array_type(&self, array: &SharedArray) -> Option<Arc<Type>> {
+        let ty = self.shared_value(array)?.ty;
         match &ty.kind {
-            Kind::Struct(members) => self.written_type(name).map(|_| members[0].ty.clone()),
+            Kind::Struct(members) => {
+                self.written_type(&array.symbol).map(|_| members[0].ty.clone())
+            }
             _ => Some(ty),
         }
     }
@@ -60,11 +62,16 @@ impl Frame<'_> {
                 "{name} may be another variable here; `shared::{name}` is the kernel's shared one"
             )));
         }
+        self.shared_value(own).map(Ok)
+    }
+
+    fn shared_value(&self, own: &SharedArray) -> Option<Value> {
+        let thread = self.thread;
         let size = match own.size {
             0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(own.address)?,
             size => size,
         };
-        let declared = self.written_type(name);
+        let declared = self.written_type(&own.symbol);
         let fits = |ty: &Type| ty.size > 0 && own.size.is_multiple_of(ty.size);
         let ty = match declared.filter(|(element, _)| fits(element)) {
             Some((element, Some(bounds))) if bounds.is_empty() && element.size == size => element,
@@ -83,6 +90,6 @@ impl Frame<'_> {
                 opaque("shared variable of unknown type", "bytes", byte, size)
             }
         };
-        Some(Ok(Value::new(ty, Storage::Memory(Space::Shared, own.address))))
+        Some(Value::new(ty, Storage::Memory(Space::Shared, own.address)))
     }
 }

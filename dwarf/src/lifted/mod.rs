@@ -6,6 +6,7 @@
 mod find;
 mod placement;
 mod rows;
+mod symbols;
 
 use crate::cubin::{CodeSymbol, Cubin};
 use crate::definition::Definition;

@@ -1,16 +1,35 @@
 //! The type that the source gives a `__shared__` variable.
 
 use super::lexer::{self, Token};
+use crate::names;
 use crate::types::Type;
 use std::sync::Arc;
 
 /// Its element, and its inner bounds if they are all written as numbers. `None` for an element that
-/// is not built in, and where the file gives the name several types.
-pub fn shared_type(text: &str, name: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
+/// is not built in, and where its function gives the name several types.
+pub fn shared_type(text: &str, symbol: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
+    let (name, owner) = (names::plain_name(symbol), names::owning_function(symbol));
     let tokens = Vec::from_iter(lexer::code(text));
-    let statements = tokens.split(|own| [";", "{", "}"].contains(&&*own.text));
-    let declarations = statements.filter(|own| own.iter().any(|token| token.is("__shared__")));
-    let mut found = Vec::from_iter(declarations.filter_map(|own| declared(own, name)));
+    let has = |tokens: &[Token], word| tokens.iter().any(|own| own.is(word));
+    // What stands before each open brace.
+    let (mut heads, mut found) = (Vec::<&[Token]>::new(), Vec::new());
+    for statement in tokens.split_inclusive(|own| [";", "{", "}"].contains(&&*own.text)) {
+        let (end, statement) = statement.split_last()?;
+        if has(statement, "__shared__") {
+            let function = heads.iter().find(|head| has(head, "("));
+            // The variable may be a header's, and this one only its namesake.
+            let is_meant = match (function.filter(|_| !has(statement, "extern")), &owner) {
+                (Some(head), Some(owner)) => has(head, owner),
+                (function, owner) => function.is_none() && owner.is_none(),
+            };
+            found.extend(declared(statement, &name).filter(|_| is_meant));
+        }
+        if end.is("{") {
+            heads.push(statement);
+        } else if end.is("}") {
+            heads.pop();
+        }
+    }
     found.dedup();
     let [(element, bounds)] = &found[..] else { return None };
     Some((Type::builtin(element)?, bounds.clone()))
@@ -88,5 +107,15 @@ mod tests {
         assert_eq!(of("a"), Some(("unsigned int".into(), Some(vec![33]))));
         assert_eq!(of("b"), Some(("unsigned int".into(), None)));
         assert_eq!(["c", "e", "f", "N"].map(of), [None, None, None, None]);
+    }
+
+    #[test]
+    fn only_its_own_function_declares_it() {
+        let text = "namespace n { void f(int x) { if (g(x)) { __shared__ int a[4]; } }
+                    void h() { __shared__ float a[4]; extern __shared__ char b[]; } }";
+        let of = |symbol| super::shared_type(text, symbol).map(|(ty, _)| ty.name.clone());
+        let known = ["_ZZN1n1fEiE1a", "_ZZN1n1hEvE1a", "_ZN1n1bE"].map(|own| of(own).unwrap());
+        assert_eq!(known, ["int", "float", "char"]);
+        assert_eq!(["_ZZ1giE1a", "a", "_ZZN1n1hEvE1b"].map(of), [None, None, None]);
     }
 }

@@ -172,13 +172,11 @@ pub(super) fn plans(
                 _ => None,
             };
             let owner = matches!(leaf, Operand::Variable(..)).then_some(function);
-            let pointer = match leaf.name().and_then(|name| layout.variable(owner, name)) {
-                Some((Space::Shared, at)) => regions.pointer(Space::Shared, at, None),
-                Some((Space::Global | Space::Constant, at)) => {
-                    regions.pointer(Space::Global, at, None)
-                }
+            let pointer = leaf.name().and_then(|name| match layout.variable(owner, name)? {
+                (Space::Shared, at) => regions.shared_pointer(name, at),
+                (Space::Global | Space::Constant, at) => regions.pointer(Space::Global, at, None),
                 _ => None,
-            };
+            });
             let bits = Source::constant(leaf.bits_as(ty).unwrap_or(0));
             Input {
                 row: register.map(|own| own.low as usize),

@@ -112,11 +112,28 @@ impl Regions {
     }
 
     pub fn pointer(&mut self, space: Space, address: u64, argument: Option<u64>) -> Option<u32> {
-        let region = self.find(space, address)?;
-        Some(*self.numbers.entry((region, argument)).or_insert_with(|| {
+        Some(self.number(self.find(space, address)?, argument))
+    }
+
+    /// All `extern __shared__` arrays start at one address, so the symbol tells them apart.
+    pub fn shared_pointer(&mut self, symbol: &str, address: u64) -> Option<u32> {
+        let is_meant = |(space, own): &(Space, Region)| {
+            (*space, own.bytes.start, &*own.name) == (Space::Shared, address, symbol)
+        };
+        Some(self.number(self.all.iter().position(is_meant)?, None))
+    }
+
+    fn number(&mut self, region: usize, argument: Option<u64>) -> u32 {
+        *self.numbers.entry((region, argument)).or_insert_with(|| {
             self.pointers.push(Pointer { region, argument, is_used: false });
             self.pointers.len() as u32 - 1
-        }))
+        })
+    }
+
+    /// Whether two pointers are into the same bytes, under any name.
+    pub fn is_one_buffer(&self, a: u32, b: u32) -> bool {
+        let [a, b] = [a, b].map(|own| &self.all[self.pointers[own as usize].region]);
+        a.0 == b.0 && a.1.bytes == b.1.bytes
     }
 
     /// `None` if the region is in another space.

@@ -256,12 +256,7 @@ impl Scene<'_> {
                 }
             }
             Flow::Difference => match (input(0), input(1)) {
-                (Tag::Pointer(a), Tag::Pointer(b))
-                    if self.regions.pointers[a as usize].region
-                        == self.regions.pointers[b as usize].region =>
-                {
-                    Tag::None
-                }
+                (Tag::Pointer(a), Tag::Pointer(b)) if self.regions.is_one_buffer(a, b) => Tag::None,
                 (own @ Tag::Pointer(_), other) if !is_address(other) => own,
                 _ => mixed(),
             },

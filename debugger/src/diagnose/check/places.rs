@@ -9,8 +9,8 @@ use crate::{Result, Session};
 use std::collections::HashMap;
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Pc, SharedArray, names};
+use warpdbg_dwarf::types::Type;
+use warpdbg_dwarf::{SharedArray, names};
 use warpdbg_ptx::check::{Location, Region};
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{State, Supply};
@@ -19,7 +19,7 @@ pub(super) struct Places {
     image: Arc<Image>,
     start: State,
     pointers: Vec<PointerArgument>,
-    /// As the source has them, for code without debug information.
+    /// By symbol, as the source has them, for code without debug information.
     shared_types: HashMap<String, Arc<Type>>,
 }
 
@@ -39,8 +39,8 @@ impl Places {
         let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
         let thread = lane.map(|lane| session.thread_on(&cpu, lane));
         let typed = |own: SharedArray| {
-            let ty = thread.as_ref()?.frames().next()?.shared_array_type(&own.name)?;
-            Some((own.name, ty))
+            let ty = thread.as_ref()?.frames().next()?.shared_array_type(&own)?;
+            Some((own.symbol, ty))
         };
         let shared = SharedArray::all_in(start.launch().program().layout());
         Ok(Self {
@@ -51,26 +51,13 @@ impl Places {
         })
     }
 
-    /// `code` has an address in each function that may have declared it.
-    fn declared(
-        &self,
-        name: &str,
-        (space, region): (Space, &Region),
-        code: &[u64],
-    ) -> Option<Arc<Type>> {
-        let module = &self.image.module;
-        let functions = Vec::from_iter(code.iter().filter_map(|at| module.function_at(Pc(*at))));
-        let all = functions.iter().flat_map(|own| own.variables()).chain(module.globals());
-        // `extern __shared__` has no size.
-        let fits = |ty: &Type| {
-            ty.size == region.bytes.end - region.bytes.start
-                || (ty.size == 0 && matches!(ty.kind, Kind::Array { .. }))
-        };
-        let found = { all }.find(|own| own.name == name && fits(&own.ty)).map(|own| &own.ty);
-        found.or(self.shared_types.get(name).filter(|_| space == Space::Shared)).cloned()
+    fn declared(&self, Region { name, bytes, .. }: &Region) -> Option<Arc<Type>> {
+        let layout = self.start.launch().program().layout();
+        let described = self.image.module.variable_type(layout, name, bytes.start);
+        described.or_else(|| self.shared_types.get(name).cloned())
     }
 
-    fn find(&self, place: &Location, code: &[u64]) -> Option<(Nearest, Owner<'_>)> {
+    fn find(&self, place: &Location) -> Option<(Nearest, Owner<'_>)> {
         let region = place.region.as_ref()?;
         let given = place.argument.and_then(|at| self.start.memory().read(at, 8));
         let given = given.map_or(region.bytes.start, |own| little_endian(&own));
@@ -81,8 +68,8 @@ impl Places {
                 (region.name.clone(), region.bytes.start, Owner::Bytes)
             }
             None => {
-                let name = names::plain_name(&region.name);
-                let declared = self.declared(&name, (place.space, region), code);
+                let name = names::variable_name(&region.name);
+                let declared = self.declared(region);
                 (name, region.bytes.start, declared.map_or(Owner::Bytes, Owner::Variable))
             }
         };
@@ -92,16 +79,16 @@ impl Places {
             Owner::Variable(ty) => (stride_of(ty), 0),
             Owner::Bytes => (None, 0),
         };
-        let base = Base { name, address: start, stride, declared: None };
+        let base = Base { name, address: start, stride, declared: None, size: None };
         Some((base.locate(place.space, place.address, size), owner))
     }
 
-    pub fn nearest(&self, place: &Location, code: &[u64]) -> Option<Nearest> {
-        self.find(place, code).map(|(nearest, _)| nearest)
+    pub fn nearest(&self, place: &Location) -> Option<Nearest> {
+        self.find(place).map(|(nearest, _)| nearest)
     }
 
-    pub fn name(&self, place: &Location, code: &[u64]) -> String {
-        let Some((Nearest { name, offset, element }, owner)) = self.find(place, code) else {
+    pub fn name(&self, place: &Location) -> String {
+        let Some((Nearest { name, offset, element }, owner)) = self.find(place) else {
             return match place.space {
                 Space::Local => "local memory".to_owned(),
                 Space::Shared => format!("shared memory at {:#x}", place.address),

@@ -106,10 +106,7 @@ impl<'a> Words<'a> {
             };
             (name, own.site.location())
         });
-        let stacks = Vec::from_iter(
-            found.other.iter().chain([&found.party]).flat_map(|own| own.stack.clone()),
-        );
-        let name = |place| self.places.name(place, &stacks);
+        let name = |place| self.places.name(place);
         let mut own = Finding::new(FindingKind::Fault, &self.stage.code.kernel.name, party);
         let stores = |place| {
             let subject = them[..1].to_uppercase() + &them[1..];
@@ -237,7 +234,7 @@ impl<'a> Words<'a> {
         };
         let (address, nearest) = (
             place.map(|own| Scalar::Address(own.address)),
-            place.and_then(|own| self.places.nearest(own, &stacks)),
+            place.and_then(|own| self.places.nearest(own)),
         );
         Finding { count: found.threads, other, address, nearest, ..own }
     }

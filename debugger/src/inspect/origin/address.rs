@@ -24,6 +24,8 @@ pub(crate) struct Base {
     pub stride: Option<u64>,
     /// The type of a variable.
     pub declared: Option<Arc<types::Type>>,
+    /// That of a variable, even without a type. A pointer has none.
+    pub size: Option<u64>,
 }
 
 /// A product of one or two factors, and the sum that it went into.
@@ -54,6 +56,24 @@ impl Base {
         let outer = if let Kind::Array { element, .. } = &ty.kind { element } else { ty };
         place_in(&self.name, ty, self.locate(space, address, 0).offset)
             .filter(|_| outer.is_aggregate())
+    }
+
+    fn load(&self, space: Space, address: u64, size: u64) -> Load {
+        if let Some(name) = self.nested_place(space, address) {
+            return Load { name, element: None };
+        }
+        let is_scalar = match &self.declared {
+            Some(ty) if self.stride.is_some() => !ty.is_aggregate(),
+            _ => self.size == Some(size),
+        };
+        // A variable of unknown type may have rows or members, so it gets no index.
+        match self.locate(space, address, if self.size.is_some() { 0 } else { size }) {
+            Nearest { name, offset: 0, .. } if is_scalar => Load { name, element: None },
+            Nearest { name, element: element @ Some(_), .. } => Load { name, element },
+            Nearest { name, offset, .. } => {
+                Load { name: format!("byte {offset} of {name}"), element: None }
+            }
+        }
     }
 }
 
@@ -86,7 +106,13 @@ impl Historian<'_> {
                 Making::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
                     let name =
                         self.load_within(&pointer, (space, address, 8), depth + 1).to_string();
-                    Some(Base { name, address: made.bits, stride: None, declared: None })
+                    Some(Base {
+                        name,
+                        address: made.bits,
+                        stride: None,
+                        declared: None,
+                        size: None,
+                    })
                 }
                 Making::Computed { opcode, operands } => {
                     let mut ways = match (operation(&opcode), &operands[..]) {
@@ -128,18 +154,7 @@ impl Historian<'_> {
         depth: usize,
     ) -> Load {
         match (depth <= MAX_INDIRECTIONS).then(|| self.parts(pointer, depth)).flatten() {
-            Some(Parts { base, .. }) if let Some(name) = base.nested_place(space, address) => {
-                Load { name, element: None }
-            }
-            Some(Parts { base, .. }) => match base.locate(space, address, size) {
-                Nearest { name, offset: 0, .. } if self.is_scalar_variable(&base, size) => {
-                    Load { name, element: None }
-                }
-                Nearest { name, element: element @ Some(_), .. } => Load { name, element },
-                Nearest { name, offset, .. } => {
-                    Load { name: format!("byte {offset} of {name}"), element: None }
-                }
-            },
+            Some(Parts { base, .. }) => base.load(space, address, size),
             None => Load { name: format!("the memory at {address:#x}"), element: None },
         }
     }

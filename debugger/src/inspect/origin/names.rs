@@ -5,7 +5,7 @@ use crate::inspect::arguments::argument_at;
 use crate::inspect::{Call, stride_of};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::types::Kind;
-use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
+use warpdbg_dwarf::{Pc, SharedArray, Space, Whereabouts, names};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::{Datum, Making};
@@ -40,7 +40,7 @@ impl Historian<'_> {
         self.variable_name(datum).or_else(|| match self.source(datum.clone()) {
             (made, Making::Argument(at)) => Some(argument_at(self.thread, at, made.ty.bytes())?.0),
             (made, Making::Given) => {
-                made.operand.name().map(|own| index_name(own).unwrap_or(names::plain_name(own)))
+                made.operand.name().map(|own| index_name(own).unwrap_or(names::variable_name(own)))
             }
             (_, Making::Loaded { pointer, space, address, size, .. })
                 if space != syntax::Space::Local =>
@@ -64,12 +64,14 @@ impl Historian<'_> {
                 address,
                 stride: Some(own.target().size).filter(|&size| size > 0),
                 declared: None,
+                size: None,
             }),
             _ => GPU_ADDRESSES.contains(&address).then_some(Base {
                 name,
                 address,
                 stride: None,
                 declared: None,
+                size: None,
             }),
         }
     }
@@ -85,13 +87,24 @@ impl Historian<'_> {
 
     /// With its type, if the debug information or the source has that.
     fn array(&self, symbol: &str, address: u64) -> Base {
-        let name = names::plain_name(symbol);
-        let declared = self.thread.frames().find_map(|frame| {
-            frame.local(&name).or(frame.globals().iter().find(|own| own.name == name)).cloned()
-        });
-        let from_source = || self.thread.frames().next()?.shared_array_type(&name);
-        let declared = declared.map(|own| own.ty.clone()).or_else(from_source);
-        Base { address, stride: declared.as_deref().and_then(stride_of), declared, name }
+        let state = self.cpu.shown();
+        let layout = state.launch().program().layout();
+        let described =
+            || self.thread.kernel()?.image.module.variable_type(layout, symbol, address);
+        let from_source = || {
+            let array = SharedArray::all_in(layout).into_iter().find(|own| own.symbol == symbol)?;
+            self.thread.frames().next()?.shared_array_type(&array)
+        };
+        let declared = described().or_else(from_source);
+        let bodies = layout.module().functions.iter().filter_map(|own| own.body.as_ref());
+        let mut all = layout.module().variables.iter().chain(bodies.flat_map(|own| &own.variables));
+        Base {
+            name: names::variable_name(symbol),
+            address,
+            stride: declared.as_deref().and_then(stride_of),
+            declared,
+            size: all.find(|own| own.name == symbol).map(|own| own.size),
+        }
     }
 
     /// The global or shared variable at this address.
@@ -100,16 +113,5 @@ impl Historian<'_> {
         let (symbol, _) =
             state.launch().program().layout().variables().find(|(_, at)| *at == address)?;
         Some(self.array(symbol, address))
-    }
-
-    pub(super) fn is_scalar_variable(&self, base: &Base, size: u64) -> bool {
-        let state = self.cpu.shown();
-        let module = state.launch().program().layout().module();
-        let bodies = module.functions.iter().filter_map(|own| own.body.as_ref());
-        let mut all = module.variables.iter().chain(bodies.flat_map(|own| &own.variables));
-        match &base.declared {
-            Some(ty) if stride_of(ty).is_some() => !ty.is_aggregate(),
-            _ => all.any(|own| own.size == size && names::plain_name(&own.name) == base.name),
-        }
     }
 }
