@@ -1,21 +1,41 @@
 //! The names that a function's definition gives to its parameters.
 
-use super::lexer::{self, Token};
+use super::lexer::{self, Item, Token};
 use crate::types::Type;
+use std::ops::Range;
 
 /// Those of `function`, whose definition starts at or after `line`, or else is a kernel's that
-/// holds it.
+/// holds it. `None` if the text leaves a choice, as between overloads or the branches of an `#if`.
 pub fn parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<Option<String>>> {
     let tokens: Vec<_> = lexer::code(text).collect();
     let named_from = |start: usize| {
-        let mut head = (start..tokens.len()).take_while(|&at| !tokens[at].is("{"));
+        let mut head =
+            (start..tokens.len()).take_while(|&at| !["{", "}"].contains(&&*tokens[at].text));
         head.find(|&at| tokens[at].is(function))
     };
     let start = tokens.partition_point(|token| token.line < line);
-    let enclosing = || named_from(tokens[..start].iter().rposition(|own| own.is("__global__"))?);
-    let name = named_from(start).or_else(enclosing)?;
-    let list = tokens[name + 1..].split_first().filter(|(open, _)| open.is("("))?.1;
-    declarators(list)
+    let enclosing = || {
+        let head = tokens[..start].iter().rposition(|own| own.is("__global__"))?;
+        let body = (head..tokens.len()).find(|&at| tokens[at].is("{"))?;
+        named_from(head).filter(|_| lexer::partner(&tokens, body).is_none_or(|end| end >= start))
+    };
+    let on_line = (start..tokens.len()).take_while(|&at| tokens[at].line == line);
+    let is_head = |&at: &usize| {
+        tokens[at].is(function) && tokens.get(at + 1).is_some_and(|next| next.is("("))
+    };
+    let name = match Vec::from_iter(on_line.filter(is_head))[..] {
+        [] => named_from(start).or_else(enclosing).filter(is_head)?,
+        [only] => only,
+        _ => return None,
+    };
+    let lines = tokens[name].line..tokens[lexer::partner(&tokens, name + 1)?].line;
+    declarators(&tokens[name + 2..]).filter(|_| !has_else(text, lines))
+}
+
+fn has_else(text: &str, lines: Range<u32>) -> bool {
+    let is_else = |word: &Token| word.text.starts_with("el") && lines.contains(&word.line);
+    let mut items = lexer::items(text).into_iter();
+    items.any(|item| matches!(item, Item::Directive(words) if words.first().is_some_and(is_else)))
 }
 
 /// Those of a Triton kernel that are not `constexpr`. Its `def` is at or after `line`.
@@ -86,5 +106,27 @@ mod tests {
         let names = template_parameters(text, 4).unwrap();
         assert_eq!(names, [Some("T".into()), None, Some("Fast".into())]);
         assert_eq!(template_parameters(text, 1), None);
+    }
+
+    #[test]
+    fn a_kernel_does_not_take_the_names_of_its_namesake() {
+        let text = "namespace a { __global__ void k(int in) { f(); } }
+                    namespace b { __global__ void k(int out) {
+                        f(); } }
+                    __global__ void k(int next) {}
+                    namespace c { __global__ void
+                    k(int far) {} }
+                    __global__ void k(int one) {} __global__ void k(float other) {}
+                    __global__ void k(
+                    #if A
+                        int mask
+                    #else
+                        int data
+                    #endif
+                    ) {}";
+        let first = |line| parameter_names(text, line, "k").and_then(|all| all[0].clone());
+        let known = [1, 2, 3, 4, 6].map(|line| first(line).unwrap());
+        assert_eq!(known, ["in", "out", "out", "next", "far"]);
+        assert_eq!([5, 7, 8].map(first), [None, None, None]);
     }
 }
