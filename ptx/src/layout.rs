@@ -208,6 +208,13 @@ impl Layout {
         self.variables.iter().map(|((_, name), (_, address))| (name.as_str(), *address))
     }
 
+    /// It is 0 for dynamic shared memory.
+    pub fn variable_size(&self, name: &str) -> Option<u64> {
+        let bodies = self.module.definitions().flat_map(|(.., body)| &body.variables);
+        let mut all = self.module.variables.iter().chain(bodies);
+        all.find(|own| own.name == name).map(|own| own.size)
+    }
+
     /// Of a function, or a variable of the module.
     pub fn address(&self, name: &str) -> Option<u64> {
         let code = || self.function(name).map(|index| self.code[index]);

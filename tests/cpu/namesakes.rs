@@ -38,18 +38,18 @@ fn check_names_the_element_that_the_source_writes() {
     for flags in [DEBUG, CUBIN] {
         expect_races("callee", flags, &["tile[5][1]", "tile[1][3]"]);
         expect_races("blocks", flags, &["buf[3]", "buf[6]"]);
-        expect_races("spaces", flags, &["table[1][3]", "table[5][1]"]);
-        expect_races("shadowed", flags, &["counts[6]"]);
         expect_races("instances", flags, &["stage[2][3]"]);
         expect_races("mixed", flags, &["part[7]", "tile[3][1]"]);
     }
     for flags in [DEBUG, CUBIN, OPTIMISED] {
+        expect_races("spaces", flags, &["table[1][3]", "table[5][1]"]);
+        expect_races("shadowed", flags, &["counts[6]"]);
         expect_races("aliases", flags, &["ints[6]", "doubles[5]"]);
     }
 }
 
 fn check_gives_no_index_without_a_type() {
-    expect_races("shadowed", OPTIMISED, &["byte 12 of counts"]);
+    expect_races("members", OPTIMISED, &["byte 28 of pairs"]);
     expect_races("callee", OPTIMISED, &["(part of tile)"; 2]);
 }
 
@@ -58,7 +58,9 @@ fn origin_names_the_element_that_the_source_reads() {
         ("spaces", DEBUG, &["table[1][3]", "table[5][1]"][..]),
         ("shadowed", DEBUG, &["counts[6]"]),
         ("instances", DEBUG, &["stage[2][3]"]),
-        ("shadowed", OPTIMISED, &["byte 12 of counts"]),
+        ("spaces", OPTIMISED, &["table[1][3]", "table[5][1]"]),
+        ("members", DEBUG, &["pairs[3].value"]),
+        ("members", OPTIMISED, &["byte 28 of pairs"]),
     ] {
         let found = launch(name, flags, &["origin out[0]"]).expect_status(0).one("origin");
         let told = texts(&found["steps"], "text").join("\n");

@@ -54,6 +54,15 @@ __global__ void shadowed(float *in, float *out) {
     out[threadIdx.x] = sum;
 }
 
+struct Pair { int key, value; };
+__device__ Pair pairs[8];
+
+__global__ void members(float *in, float *out) {
+    pairs[3].value = in[threadIdx.x];
+    __syncthreads();
+    out[threadIdx.x] = pairs[3].value + 1;
+}
+
 extern __shared__ int ints[];
 extern __shared__ double doubles[];
 

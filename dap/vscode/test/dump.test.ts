@@ -206,7 +206,7 @@ test("a failed restart leaves the session as it was", async (t) => {
 test("a menu's command is no variable's name", async (t) => {
   const { client } = await openDump(t, "reruns_O3.symbols");
   await client.customRequest("warpdbg/command", { line: "origin" });
-  assert.match(client.output, /shifts\[37\]/);
+  assert.match(client.output, /byte 148 of shifts is 99999/);
   assert.doesNotMatch(client.output, /--twin/);
   await client.stopAfter("warpdbg/command", { line: "rerun" });
   assert.equal(client.capabilities.supportsStepBack, true);

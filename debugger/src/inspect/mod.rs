@@ -4,6 +4,7 @@ mod arguments;
 mod arrays;
 mod assign;
 mod buffer;
+mod declarations;
 mod describe;
 mod difference;
 mod disassembly;
@@ -39,6 +40,7 @@ mod why;
 
 pub(crate) use arguments::{ArgumentNames, PointerArgument, kernel_arguments, pointer_arguments};
 pub(crate) use buffer::Buffer;
+pub(crate) use declarations::Declarations;
 pub(crate) use difference::Tolerance;
 pub(crate) use disassembly::Listings;
 pub(crate) use frame::{Frame, site_of};

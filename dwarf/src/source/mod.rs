@@ -5,15 +5,15 @@ mod lexer;
 mod outline;
 mod preprocess;
 pub mod scanner;
-mod shared;
 mod signature;
+mod variables;
 mod writes;
 
 pub(crate) use preprocess::Unit;
-pub use shared::{may_be_hidden, shared_type};
 pub(crate) use signature::template_parameters;
 pub use signature::{parameter_names, triton_parameter_names};
 use std::ops::Range;
+pub use variables::{may_be_hidden, variable_type};
 pub(crate) use writes::{Declaration, Write, writes};
 
 /// Whether a block ends on one of these lines.

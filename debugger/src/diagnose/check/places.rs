@@ -1,26 +1,25 @@
 //! What the source calls the memory of a finding.
 
 use crate::diagnose::rerun::Stage;
-use crate::inspect::{Base, PointerArgument, element_at, place_in, pointer_arguments, stride_of};
+use crate::inspect::{
+    Base, Declarations, PointerArgument, element_at, place_in, pointer_arguments, stride_of,
+};
 use crate::report::Nearest;
+use crate::target::Machine;
 use crate::target::cpu::Cpu;
-use crate::target::{Image, Machine};
 use crate::{Result, Session};
-use std::collections::HashMap;
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::names;
 use warpdbg_dwarf::types::Type;
-use warpdbg_dwarf::{SharedArray, names};
 use warpdbg_ptx::check::{Location, Region};
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{State, Supply};
 
 pub(super) struct Places {
-    image: Arc<Image>,
     start: State,
     pointers: Vec<PointerArgument>,
-    /// By symbol, as the source has them, for code without debug information.
-    shared_types: HashMap<String, Arc<Type>>,
+    declarations: Option<Declarations>,
 }
 
 /// What holds a place.
@@ -38,23 +37,16 @@ impl Places {
         cpu.halt_at_entry(supply);
         let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
         let thread = lane.map(|lane| session.thread_on(&cpu, lane));
-        let typed = |own: SharedArray| {
-            let ty = thread.as_ref()?.frames().next()?.shared_array_type(&own)?;
-            Some((own.symbol, ty))
-        };
-        let shared = SharedArray::all_in(start.launch().program().layout());
         Ok(Self {
-            image: stage.code.image.clone(),
             pointers: thread.as_ref().map(pointer_arguments).unwrap_or_default(),
-            shared_types: shared.into_iter().filter_map(typed).collect(),
+            declarations: thread.and_then(|own| own.frames().next()?.declarations()),
             start,
         })
     }
 
     fn declared(&self, Region { name, bytes, .. }: &Region) -> Option<Arc<Type>> {
         let layout = self.start.launch().program().layout();
-        let described = self.image.module.variable_type(layout, name, bytes.start);
-        described.or_else(|| self.shared_types.get(name).cloned())
+        self.declarations.as_ref()?.type_of(layout, name, bytes.start)
     }
 
     fn find(&self, place: &Location) -> Option<(Nearest, Owner<'_>)> {

@@ -5,7 +5,7 @@ use crate::inspect::arguments::argument_at;
 use crate::inspect::{Call, stride_of};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::types::Kind;
-use warpdbg_dwarf::{Pc, SharedArray, Space, Whereabouts, names};
+use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::{Datum, Making};
@@ -89,21 +89,14 @@ impl Historian<'_> {
     fn array(&self, symbol: &str, address: u64) -> Base {
         let state = self.cpu.shown();
         let layout = state.launch().program().layout();
-        let described =
-            || self.thread.kernel()?.image.module.variable_type(layout, symbol, address);
-        let from_source = || {
-            let array = SharedArray::all_in(layout).into_iter().find(|own| own.symbol == symbol)?;
-            self.thread.frames().next()?.shared_array_type(&array)
-        };
-        let declared = described().or_else(from_source);
-        let bodies = layout.module().functions.iter().filter_map(|own| own.body.as_ref());
-        let mut all = layout.module().variables.iter().chain(bodies.flat_map(|own| &own.variables));
+        let declarations = self.thread.frames().next().and_then(|frame| frame.declarations());
+        let declared = declarations.and_then(|own| own.type_of(layout, symbol, address));
         Base {
             name: names::variable_name(symbol),
             address,
             stride: declared.as_deref().and_then(stride_of),
             declared,
-            size: all.find(|own| own.name == symbol).map(|own| own.size),
+            size: layout.variable_size(symbol),
         }
     }
 

@@ -1,0 +1,65 @@
+//! The types of the variables that a kernel's PTX names.
+
+use super::Frame;
+use crate::sources::Source;
+use crate::target::Image;
+use std::sync::Arc;
+use warpdbg_dwarf::source;
+use warpdbg_dwarf::types::Type;
+use warpdbg_ptx::Layout;
+
+pub(crate) struct Declarations {
+    image: Arc<Image>,
+    /// The kernel's file, for code without debug information.
+    source: Option<Arc<Source>>,
+}
+
+/// What the source tells of a variable.
+pub(super) enum Written {
+    Scalar(Arc<Type>),
+    /// What the first index gives.
+    Rows(Arc<Type>),
+    /// Its inner bounds are not known.
+    Elements(Arc<Type>),
+}
+
+impl Frame<'_> {
+    pub(crate) fn declarations(&self) -> Option<Declarations> {
+        let kernel = self.thread.kernel()?;
+        let source = self.source_at(kernel.function.frames(0)[0].line.as_ref());
+        Some(Declarations { image: kernel.image.clone(), source })
+    }
+}
+
+impl Declarations {
+    /// `size` is 0 for `extern __shared__`.
+    pub(super) fn written(&self, symbol: &str, size: u64) -> Option<Written> {
+        let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
+        let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol)
+            .filter(|(element, _)| fits(element))?;
+        let nest = |all: Vec<u64>| {
+            all.into_iter()
+                .rfold(element.clone(), |inner, bound| Type::array_of(inner, Some(bound)))
+        };
+        Some(match bounds {
+            Some(bounds) if bounds.is_empty() && element.size == size => Written::Scalar(element),
+            bounds => bounds
+                .map(nest)
+                .filter(|row| fits(row))
+                .map_or(Written::Elements(element), Written::Rows),
+        })
+    }
+
+    /// From the debug information, or else the source. An array of unknown shape is flat.
+    pub fn type_of(&self, layout: &Layout, symbol: &str, address: u64) -> Option<Arc<Type>> {
+        self.image.module.variable_type(layout, symbol, address).or_else(|| {
+            let size = layout.variable_size(symbol)?;
+            Some(match self.written(symbol, size)? {
+                Written::Scalar(ty) => ty,
+                Written::Rows(ty) | Written::Elements(ty) => {
+                    Type::array_of(ty.clone(), (size > 0).then(|| size / ty.size))
+                }
+            })
+        })
+    }
+}
