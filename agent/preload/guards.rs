@@ -57,16 +57,16 @@ impl Installer {
             (CString::new(SWITCHES_SYMBOL).ok()?, word(SWITCHES_OFFSET).as_ptr());
         ask!(c"cuModuleGetGlobal_v2", switches, 0, module, name.as_ptr())?;
         if let Some((address, descriptor)) = system::shareable_memory(TRACE_BYTES) {
-            word(TRACE_OFFSET).store(address as u64, Ordering::SeqCst);
-            word(TRACE_OFFSET + 8).store(descriptor as u64, Ordering::SeqCst);
+            word(TRACE_ADDRESS_OFFSET).store(address as u64, Ordering::SeqCst);
+            word(TRACE_DESCRIPTOR_OFFSET).store(descriptor as u64, Ordering::SeqCst);
         }
         let (context, store_kernel) = (context_id()?, function("warpdbg_store")?);
         Some(Self { context, store_kernel, has_traces: false })
     }
 
     fn store(&mut self, count: u64) -> Option<()> {
-        if word(TRACE_OFFSET + 16).load(Ordering::SeqCst) == 1 && !self.has_traces {
-            share(word(TRACE_OFFSET).load(Ordering::SeqCst) as usize, TRACE_BYTES)?;
+        if word(TRACE_NEEDED_OFFSET).load(Ordering::SeqCst) == 1 && !self.has_traces {
+            share(word(TRACE_ADDRESS_OFFSET).load(Ordering::SeqCst) as usize, TRACE_BYTES)?;
             self.has_traces = true;
         }
         let stores = &raw const AREA as usize + STORES_OFFSET;

@@ -46,8 +46,12 @@ pub mod guards {
     pub const OFFER_OFFSET: usize = 0;
     /// A word with the number of stores that the GPU is to make after that stop.
     pub const COUNT_OFFSET: usize = 8;
-    /// Three words: the trace buffer's address or 0, its file descriptor, and 1 once a guard needs it.
-    pub const TRACE_OFFSET: usize = 16;
+    /// A word with the trace buffer's address, or 0.
+    pub const TRACE_ADDRESS_OFFSET: usize = 16;
+    /// A word with its file descriptor.
+    pub const TRACE_DESCRIPTOR_OFFSET: usize = 24;
+    /// A word that is 1 once a guard needs it.
+    pub const TRACE_NEEDED_OFFSET: usize = 32;
     pub const TRACE_BYTES: usize = 64 << 20;
     /// A word with the address of [`SWITCHES_SYMBOL`].
     pub const SWITCHES_OFFSET: usize = 40;

@@ -51,8 +51,8 @@ impl Gdb {
                 .replace(room.map(|(spare, switches)| Detours::new(area, spare, switches)));
             self.guards.switches.take();
             let buffer = || {
-                let address = word(TRACE_OFFSET).filter(|&own| own != 0)?;
-                TraceBuffer::open(self.pid()?, word(TRACE_OFFSET + 8)?, address)
+                let address = word(TRACE_ADDRESS_OFFSET).filter(|&own| own != 0)?;
+                TraceBuffer::open(self.pid()?, word(TRACE_DESCRIPTOR_OFFSET)?, address)
             };
             self.guards.buffer.replace(buffer());
         }
@@ -76,7 +76,7 @@ impl Gdb {
     pub fn use_trace_buffer(&self) -> Result<()> {
         self.guards.buffer.borrow_mut().iter_mut().for_each(|own| own.is_used = true);
         let area = self.guards.detours.borrow().as_ref().map(|own| own.area);
-        area.map_or(Ok(()), |area| self.write_host(area + TRACE_OFFSET as u64 + 16, &[1]))
+        area.map_or(Ok(()), |area| self.write_host(area + TRACE_NEEDED_OFFSET as u64, &[1]))
     }
 
     /// Leaves the new guards for the agent, which installs them before it launches.
