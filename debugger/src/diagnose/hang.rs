@@ -179,8 +179,7 @@ impl Look {
 fn why_unseen(log: &Log) -> Option<String> {
     if log.journal.launches.is_empty() {
         return Some(
-            "It has launched none yet, so it may only be slow to start; --timeout gives it longer."
-                .into(),
+            "It has launched none yet, so it may only be slow to start, and need more time.".into(),
         );
     }
     let launch = log.describe(log.unfinished().next_back()?);

@@ -178,7 +178,7 @@ impl Session {
         };
         report.complete &= covered.checked_blocks == covered.blocks;
         if is_late && covered.checked_blocks < covered.blocks {
-            report.note("The time ran out; --timeout gives more.".into());
+            report.note("The time ran out; `warpdbg check --timeout` gives more.".into());
         }
         report.launches.push(covered);
         let lacks_support = verdict.gaps.iter().any(|(gap, _)| matches!(gap, Gap::Unsupported(_)));

@@ -126,7 +126,7 @@ impl Session {
         let left = all.saturating_sub((search.report.launches.len() + search.refused.len()) as u64);
         if left > 0 {
             search.report.leave_out(format!(
-                "Not checked: {left} of the {all} launches. --kernel and --launch choose one."
+                "Not checked: {left} of the {all} launches. --kernel and --launch choose one, or in the debugger `check KERNEL launch N`."
             ));
         }
         scan.omissions.into_iter().for_each(|note| search.report.leave_out(note));
