@@ -1,6 +1,7 @@
 //! Guards change nothing but the time that a run takes.
 
-use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build, trial};
+use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build, scratch, trial};
+use crate::support::pty::eventually;
 use crate::support::{Run, batch, line_of, plain, root, source, text, warpdbg};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         guards_show_hits_while_the_kernel_runs,
         guards_spoil_no_graph_capture,
         guards_leave_a_fault_where_it_was,
+        guards_lose_no_hit_to_a_fault,
+        guards_let_a_detached_program_finish,
         guards_hide_no_thread_that_is_inside_one,
     ];
     let kernels = root().join("tests/truth/kernels").read_dir().unwrap();
@@ -189,6 +192,34 @@ fn guards_leave_a_fault_where_it_was() {
             batch(&[&program, "store"], &[&stops[0], &stops[1], &stops[2], "run", "breakpoints"]);
         assert_eq!(facts(&found), facts(&bare));
         assert!(guarded(&found) > 0 && facts(&found)[1][0] == 6, "{}", found.stdout);
+    }
+}
+
+fn guards_lose_no_hit_to_a_fault() {
+    let line = line_of("crash.cu", "  bump(cells, at)");
+    let trace = format!("trace crash.cu:{line} if me == 70 print at");
+    let found = batch(&[&build("crash.cu", DEBUG), "store"], &[&trace, "run", "breakpoints"])
+        .expect_status(1);
+    let at = plain(&found.one("trace")["variables"][0]["value"]);
+    assert_eq!(json!([guarded(&found), at]), json!([1, -70_i64 << 25]));
+}
+
+fn guards_let_a_detached_program_finish() {
+    let [early, mid] = ["int early", "int mid"].map(|own| line_of("net.cu", own));
+    let commands = [
+        &format!("break net.cu:{early} if me % 500000 == 5"),
+        &format!("trace net.cu:{mid} block 16383 print early"),
+        "run",
+        "breakpoints",
+        "detach",
+    ];
+    for (name, start, end) in [("own", "exec", ""), ("child", "", "; true")] {
+        let (program, output) = (build("net.cu", DEBUG), scratch().join(format!("{name}.txt")));
+        let script = format!("{start} {program} x 16384 >{}{end}", text(&output));
+        assert_eq!(guarded(&debug(true, &["--", "sh", "-c", &script], &commands)), 2);
+        let printed =
+            eventually(|| std::fs::read_to_string(&output).ok().filter(|own| !own.is_empty()));
+        assert_eq!(printed.as_deref(), Some("status no error\n"), "{name}");
     }
 }
 
