@@ -29,26 +29,29 @@ impl SharedArray {
 }
 
 impl Module {
-    /// The assembler lays them out as they are declared. `None` unless that gives the size that the
-    /// cubin has, since it drops those that turn out unused.
+    /// `None` unless our layout has the size of the assembler's.
     pub fn shared_arrays(&self, kernel: &Function) -> Option<Vec<SharedArray>> {
         let cubin = &self.shared.cubin;
         // The linker has an order of its own, and numbers the sections.
         let text = Some(cubin.section(SECTION_PREFIX)).filter(|text| !text.is_empty())?;
-        let layout =
-            Layout::new(Arc::new(syntax::Module::parse(text).ok()?), &kernel.symbol).ok()?;
+        let module = Arc::new(syntax::Module::parse(text).ok()?);
+        let layout = Layout::new(module.clone(), &kernel.symbol).ok()?;
         let mut all = SharedArray::all_in(&layout);
-        let fixed =
-            Vec::from_iter(all.iter().filter(|own| own.size > 0).map(|own| own.address + own.size));
         let (dynamic, size) = (
             kernel.dynamic_shared_start?,
             cubin.section_size(&format!(".nv.shared.{}", kernel.symbol))?,
         );
         // A called function's variables have one place in all kernels.
-        let is_alone = fixed.len() < 2 || layout.reached_functions().len() == 1;
-        let fits = fixed.last() == Some(&size)
-            || fixed.len() < all.len()
-                && layout.dynamic_shared_start().next_multiple_of(16) == size;
+        let is_alone = all.iter().filter(|own| own.size > 0).count() < 2
+            || layout.reached_functions().len() == 1;
+        // With `extern __shared__` anywhere in the module, each kernel's size is rounded up for it.
+        let externs = module
+            .variables
+            .iter()
+            .filter(|own| own.space == syntax::Space::Shared && own.size == 0);
+        let mut alignments = externs.map(|own| own.alignment.max(16)).chain([1]);
+        let fits = alignments
+            .any(|own| layout.dynamic_shared_start().checked_next_multiple_of(own) == Some(size));
         all.iter_mut().filter(|own| own.size == 0).for_each(|own| own.address = dynamic);
         (is_alone && fits).then_some(all)
     }

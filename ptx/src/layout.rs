@@ -125,7 +125,9 @@ impl Layout {
         // Dynamic shared memory comes after all the rest, and the most strictly aligned decides.
         all.sort_by_key(|(_, v)| {
             let is_free = !given.variables.contains_key(&v.name);
-            ((v.size == 0).then_some(std::cmp::Reverse(v.alignment)), is_free)
+            // The assembler puts these behind the ones that the code names.
+            let is_unused = v.space == Space::Shared && !reached.contains(&*v.name);
+            ((v.size == 0).then_some(std::cmp::Reverse(v.alignment)), is_free, is_unused)
         });
         for (owner, variable) in all {
             let placed = given.variables.get(&variable.name).copied();

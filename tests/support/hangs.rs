@@ -34,8 +34,8 @@ pub fn assert_waits(case: &str, found: &Value) {
     assert_eq!(told, expected, "{found}");
     match all.iter().find(|own| own["name"].is_string() && own["what"] != "grid-barrier").unwrap() {
         own if case == "mbar" => assert_eq!(
-            json!([own["phase"], own["pending_arrivals"], own["pending_bytes"]]),
-            json!([0, 0, 2048 - 1024])
+            json!([own["name"], own["phase"], own["pending_arrivals"], own["pending_bytes"]]),
+            json!(["full", 0, 0, 2048 - 1024])
         ),
         own => assert_eq!(json!([own["name"], own["value"]]), json!(["flag[3]", 7]), "{found}"),
     }

@@ -25,7 +25,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     };
     let mut all = crate::trials![&[Need::Tool("nvdisasm")]; a_listing_names_callees_and_variables];
     all.push(trial("uniform registers above 63", &needs, high_uniform_registers_are_decoded));
-    all.extend(crate::trials![&needs; waits_are_told_apart, hoisting_is_noticed, shared_arrays_lie_where_the_code_has_them]);
+    all.extend(crate::trials![&needs; waits_are_told_apart, hoisting_is_noticed, shared_arrays_lie_where_the_code_has_them, an_unused_shared_variable_moves_no_other]);
     all.extend([75, 80, 90, 100, 120].map(for_architecture));
     all
 }
@@ -105,6 +105,19 @@ fn shared_arrays_lie_where_the_code_has_them() {
         let forms = [format!(", {offset:#x}, URZ"), format!("+{offset:#x}]")];
         assert!(forms.iter().any(|form| listing.contains(form)), "{own:?}");
     }
+}
+
+fn an_unused_shared_variable_moves_no_other() {
+    let (path, module) = release_module("unused.ptx");
+    let arrays = module.shared_arrays(&module.functions_named("unused")[0]).unwrap();
+    let listing = Run::of(Command::new(tool("cuobjdump")).args(["-sass", &path])).stdout;
+    let stored = listing.lines().filter(|own| own.contains("STS")).map(|own| {
+        let offset = own.split_once("+0x").and_then(|(_, rest)| rest.split_once(']'));
+        0x400 + offset.map_or(0, |(digits, _)| u64::from_str_radix(digits, 16).unwrap())
+    });
+    let ours =
+        ["first", "second"].map(|name| arrays.iter().find(|own| own.name == name).unwrap().address);
+    assert_eq!(Vec::from_iter(stored), ours);
 }
 
 fn check_cubin(path: &str) -> usize {

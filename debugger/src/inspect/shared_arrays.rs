@@ -3,6 +3,7 @@
 use super::Frame;
 use super::declarations::Written;
 use super::describe::RAW_BYTE;
+use super::parts::part_at;
 use super::value::{Storage, Value};
 use crate::sources::Source;
 use std::sync::Arc;
@@ -21,15 +22,39 @@ impl Frame<'_> {
         self.thread.argument_names?.sources.find_unchanged(&line?.file)
     }
 
+    fn shared_arrays(&self) -> Option<Vec<SharedArray>> {
+        let kernel = self.thread.kernel()?;
+        match self.thread.machine.interpreter() {
+            Some(state) => Some(SharedArray::all_in(state.launch().program().layout())),
+            None => kernel.image.module.shared_arrays(&kernel.function),
+        }
+    }
+
+    /// Names some bytes of a static shared variable, as [`part_at`] does.
+    pub(super) fn shared_part(
+        &self,
+        address: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let holds = |own: &SharedArray| (own.address..own.address + own.size).contains(&address);
+        let own = self.shared_arrays()?.into_iter().find(holds)?;
+        let offset = address - own.address;
+        match self.declarations()?.written(&own.symbol, own.size) {
+            Some(Written::Scalar(ty)) => part_at(own.name, &ty, offset, size),
+            Some(Written::Rows(row)) => {
+                let count = own.size / row.size;
+                part_at(own.name, &Type::array_of(row, Some(count)), offset, size)
+            }
+            _ if own.size == size => Some((own.name, None)),
+            _ => Some((format!("byte {offset} of {}", own.name), None)),
+        }
+    }
+
     /// `shared::` before the name says that no other variable is meant. An error says why the name
     /// will not do.
     pub(super) fn shared_array(&self, written: &str) -> Option<Result<Value, String>> {
-        let (thread, kernel) = (self.thread, self.thread.kernel()?);
+        let (thread, all) = (self.thread, self.shared_arrays()?);
         let name = written.trim_start_matches("shared::");
-        let all = match thread.machine.interpreter() {
-            Some(state) => SharedArray::all_in(state.launch().program().layout()),
-            None => kernel.image.module.shared_arrays(&kernel.function)?,
-        };
         let own = match Vec::from_iter(all.iter().filter(|own| own.name == name))[..] {
             [] => return None,
             [own] => own,
