@@ -14,7 +14,8 @@ use warpdbg_dwarf::types::{Kind, Type};
 use warpdbg_dwarf::{Doubt, Space};
 use warpdbg_ptx::check::may_store_to;
 
-const CHUNK_BYTES: u64 = 32 << 20;
+/// Small enough that malloc uses its memory again, in gdb too. Fresh pages cost more than the read.
+const CHUNK_BYTES: u64 = 8 << 20;
 const MAX_BYTES: u64 = 8 << 30;
 /// A typedef of a typedef, and so on.
 const MAX_ALIASES: usize = 6;

@@ -124,7 +124,7 @@ impl Buffer {
             if !value.is_finite() {
                 let (count, first) = &mut others[usize::from(value.is_infinite())];
                 (*count, *first) = (*count + 1, first.or(Some(self.first + index as i64)));
-            } else if value <= extremes[0].0 || value >= extremes[1].0 {
+            } else if value < extremes[0].0 || value > extremes[1].0 || numbers.is_rounded(value) {
                 for ((best, at), beats) in
                     extremes.iter_mut().zip([Ordering::Less, Ordering::Greater])
                 {
