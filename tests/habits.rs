@@ -53,12 +53,18 @@ fn expressions_take_casts_escapes_and_maths() {
 }
 
 #[test]
-fn a_register_shows_its_bits_as_a_float() {
+fn a_register_or_an_integer_shows_its_bits_as_a_float() {
     let place = in_caller(&["p w"]).one("print")["variable"]["where"].take();
-    let found = in_caller(&[&format!("p/f ${}", place.as_str().unwrap()), "p/f me"]).all("print");
+    let found = in_caller(&[
+        &format!("p/f ${}", place.as_str().unwrap()),
+        "p/f 0x40200000",
+        "p/f (short)0xc000",
+        "p/f wide",
+    ])
+    .all("print");
     assert_eq!(
-        json!([found[0]["variable"]["display"], found[1]["variable"]["display"]]),
-        json!(["5", "101"])
+        Value::from_iter(found.iter().map(|own| own["variable"]["display"].clone())),
+        json!(["5", "2.5", "-2", "50.5"])
     );
 }
 

@@ -2,7 +2,7 @@
 //! device memory where a pointer leads there.
 
 use super::describe::Page;
-use super::expression::{Expression, Format};
+use super::expression::Expression;
 use super::printed::{read_printed, show_as, up_to_nul};
 use super::value::Gap;
 use crate::report::{Reading, Site, UnknownReason, Variable};
@@ -129,7 +129,7 @@ impl Session {
         if is_on_device && variable.reading.state.has_value() {
             variable.reading.place = Some("device".to_owned());
         }
-        if let Some(format) = expression.format.filter(|&own| own != Format::Float) {
+        if let Some(format) = expression.format {
             let printed = gdb.host_formatted(scope, &text, format.letter(), elements)?;
             show_as(&mut variable.reading, &printed);
         }

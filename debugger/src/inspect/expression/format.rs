@@ -14,8 +14,6 @@ pub(crate) enum Format {
     Binary,
     Character,
     Float,
-    /// `/f` of a register, which has no type of its own.
-    FloatBits,
 }
 
 const LETTERS: [(&str, Format); 9] = [
@@ -43,7 +41,7 @@ impl Format {
         LETTERS.iter().find(|(_, known)| *known == self).map_or("f", |(letter, _)| letter)
     }
 
-    /// In a format for integers, a float shows its bits.
+    /// As in cuda-gdb, a float in a format for integers is its bits, and so is an integer in `/f`.
     pub fn apply(self, value: &Scalar, bytes: &[u8]) -> String {
         let bits = little_endian(bytes);
         match self {
@@ -59,11 +57,17 @@ impl Format {
                 (value.as_integer().or(value.as_f64().map(|own| own as i128)).unwrap_or(0) as u8)
                     .escape_ascii()
             ),
-            Self::FloatBits if bytes.len() == 4 => {
-                Scalar::Single(f32::from_bits(bits as u32)).to_string()
+            Self::Float => {
+                let is_integer = matches!(value, Scalar::Signed(_) | Scalar::Unsigned(_));
+                match bytes.len() {
+                    2 if is_integer => {
+                        Scalar::Single(half::f16::from_bits(bits as u16).into()).to_string()
+                    }
+                    4 if is_integer => Scalar::Single(f32::from_bits(bits as u32)).to_string(),
+                    8 if is_integer => Scalar::Double(f64::from_bits(bits)).to_string(),
+                    _ => value.to_string(),
+                }
             }
-            Self::FloatBits if bytes.len() == 8 => Scalar::Double(f64::from_bits(bits)).to_string(),
-            Self::Float | Self::FloatBits => value.to_string(),
         }
     }
 }

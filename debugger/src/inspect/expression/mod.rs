@@ -84,13 +84,7 @@ impl Expression {
             }
             None => (None, text.trim()),
         };
-        let root = parse::parse(text)?;
-        let is_raw = format == Some(Format::Float) && matches!(root, Node::Register(_));
-        Ok(Self {
-            text: text.to_owned(),
-            format: if is_raw { Some(Format::FloatBits) } else { format },
-            root,
-        })
+        Ok(Self { text: text.to_owned(), format, root: parse::parse(text)? })
     }
 
     /// Parses `a, f(b, c)` as two.
