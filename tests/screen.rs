@@ -98,3 +98,10 @@ fn a_long_line_and_a_long_place_go_on_below() {
     let mut screen = Terminal::start_with((50, 50), &[], &["--core", &core, &folder]);
     screen.shows("tile[63 - threadIdx.x];").press("k").shows("shared[0x400]");
 }
+
+#[test]
+fn a_key_is_not_lost_behind_a_held_one() {
+    let mut screen = Terminal::start(&["--replay", &recording()]);
+    screen.shows(&arrow_at("double peak")).press("nnnN:print 6 * 9\r").shows("6 * 9 54");
+    screen.shows(&arrow_at("long long ticket"));
+}

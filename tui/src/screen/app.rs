@@ -92,6 +92,7 @@ pub struct App {
     pub is_recording: bool,
     /// Lines that the worker has yet to finish.
     pub pending: usize,
+    pub last_command_key: Option<char>,
     pub running: bool,
     pub progress: Option<String>,
     pub closing: bool,
@@ -125,6 +126,7 @@ impl App {
             guide: start.guide.clone(),
             is_recording: matches!(start.target, Target::Recording(_) | Target::Bundled(_)),
             pending: 0,
+            last_command_key: None,
             running: false,
             progress: None,
             closing: false,

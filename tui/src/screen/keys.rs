@@ -152,8 +152,11 @@ impl App {
     fn press_in_panes(&mut self, key: KeyCode) {
         let selected = self.row().map(|row| row.value.clone());
         match (key, selected) {
-            (KeyCode::Char(key), _) if command_for(key).is_some() && self.pending < MAX_PENDING => {
-                self.run(command_for(key).unwrap_or_default());
+            (KeyCode::Char(key), _) if let Some(command) = command_for(key) => {
+                let is_repeat = self.last_command_key.replace(key) == Some(key);
+                if !is_repeat || self.pending < MAX_PENDING {
+                    self.run(command);
+                }
             }
             (KeyCode::Char('q'), _) => self.closing = true,
             (KeyCode::Char(':'), _) => self.start_typing(Mode::Command, ""),
