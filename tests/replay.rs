@@ -71,3 +71,11 @@ fn a_breakpoint_that_the_recording_lacks_is_said_so() {
     let warnings = json!(found.all("warning")).to_string();
     assert!(warnings.contains("holds one warp") && warnings.contains("never hit"), "{warnings}");
 }
+
+#[test]
+fn a_false_condition_is_not_taken_for_a_missing_stop() {
+    let trace =
+        format!("trace demo.cu:{} if me < 0 print 1", support::line_of("demo.cu", "int bucket"));
+    let found = support::batch(&["--replay", &support::recording()], &[&trace]);
+    assert!(found.stdout.contains("me < 0 was never true there"), "{}", found.stdout);
+}

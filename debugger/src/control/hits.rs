@@ -77,7 +77,8 @@ impl Session {
             if breakpoint.request.stops() {
                 lanes.sort_by_key(|lane| Some(Focus::Gpu(lane.thread)) != self.focus);
             }
-            return Judge::new(self, &breakpoint.request).lanes(lanes);
+            self.breakpoints.get_mut(number)?.selected |= !lanes.is_empty();
+            return Judge::new(self, &self.breakpoints.get(number)?.request).lanes(lanes);
         };
         let is_reported = breakpoint.is_named_by(halt);
         if is_reported

@@ -4,7 +4,7 @@ use super::breakpoints::Breakpoint;
 use super::{BreakRequest, Location, recorded};
 use crate::inspect::ranges::modules_in;
 use crate::inspect::site_of;
-use crate::report::{Report, Site, is_users};
+use crate::report::{Report, Site, is_users, plural};
 use crate::sources::Sources;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Binding, Lane, Modules};
@@ -149,12 +149,31 @@ impl Session {
                 "breakpoint {number} ({location}) was never hit: {why}"
             )));
         }
+        let is_held_back = |found: &&Breakpoint| (1..=found.request.ignore).contains(&found.hits);
+        for Breakpoint { number, request, hits, .. } in
+            self.breakpoints.enabled().filter(is_held_back)
+        {
+            let unit = match request.is_plain() {
+                true => "; without a condition, threads that arrive together are one hit",
+                false => "",
+            };
+            self.report(Report::warning(format!(
+                "breakpoint {number} ({}) did not get past its ignore count, with {}{unit}",
+                request.location,
+                plural(*hits, "hit")
+            )));
+        }
     }
 
     fn why_unreached(&self, breakpoint: &Breakpoint) -> String {
         let request = &breakpoint.request;
         if self.history.shown().is_some() {
-            return NOT_RECORDED.to_owned();
+            return match request.condition.as_ref().filter(|_| breakpoint.selected) {
+                Some(condition) => {
+                    format!("{} was never true there at a recorded stop", condition.text)
+                }
+                None => NOT_RECORDED.to_owned(),
+            };
         }
         if let Some(why) = self.missed_launch(breakpoint) {
             return why;
