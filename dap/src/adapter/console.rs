@@ -19,7 +19,9 @@ pub struct Evaluate {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Completions {
+    frame_id: Option<i64>,
     text: String,
     /// In UTF-16 units.
     column: usize,
@@ -147,7 +149,7 @@ impl Adapter {
         let first_column = self.peer.first_column();
         let units = wanted.text.encode_utf16().take(wanted.column.saturating_sub(first_column));
         let line = String::from_utf16_lossy(&units.collect::<Vec<_>>());
-        let names = self.session()?.names();
+        let names = self.session()?.names_at(self.console_viewpoint(wanted.frame_id).ok());
         let (start, mut words) = completions(&line, &names);
         if start == 0 {
             // The line may be an expression just as well.

@@ -14,7 +14,7 @@ impl Adapter {
         let (session, at) = (self.session()?, *self.frames.get(frame.frame_id)?);
         let site = session.place(at)?.site;
         let source = session.source_of(&site).filter(|source| !source.changed);
-        let Some((source, current)) = source.zip(site.line) else {
+        let Some((source, current)) = source.zip(site.barrier_line.or(site.line)) else {
             return Ok(json!({"values": []}));
         };
         let names = names(&source.text);

@@ -50,10 +50,11 @@ impl Adapter {
             if frame.inlined {
                 name += " [inlined]";
             }
-            if let (None, Some(file), Some(line)) = (&source, &site.file, site.line) {
+            let line = site.barrier_line.or(site.line);
+            if let (None, Some(file), Some(line)) = (&source, &site.file, line) {
                 name += &format!(" ({file}:{line}, not found)");
             }
-            let line = site.barrier_line.or(site.line).filter(|_| source.is_some());
+            let line = line.filter(|_| source.is_some());
             let (source, line) = match lacks_sources {
                 true => (Some(self.embed(site, "no source")), Some(1)),
                 false => (source, line),

@@ -137,6 +137,19 @@ test("the console runs commands, prefers variables, and completes both", async (
   assert.deepEqual(targets, [{ label: "early", start: 5, length: 3 }]);
 });
 
+test("completions are those of the frame that is named", async (t) => {
+  const client = await focused(t, "net_G.line12");
+  const { stackFrames } = (await client.stackTraceRequest({ threadId: client.threadId })).body;
+  const complete = async (text: string, level: number) => {
+    const { body } = await client.completionsRequest({ text, column: text.length + 1, frameId: stackFrames[level].id });
+    return body.targets.map(({ label }) => label);
+  };
+  assert.deepEqual(await complete("p ear", 0), []);
+  assert.deepEqual(await complete("p ear", 1), ["early"]);
+  assert.deepEqual(await complete("p gai", 0), ["gain"]);
+  assert.deepEqual(await complete("info cuda k", 0), ["kernels"]);
+});
+
 test("a dump cannot be moved or changed, and says so", async (t) => {
   const client = await focused(t, "net_G.line31");
   assert.deepEqual(client.capabilities, { supportsStepBack: false, supportsSetVariable: false });
@@ -188,7 +201,11 @@ test("a new focus ends the stop before it, so that its label goes", async (t) =>
 test("a hang points at its barrier, and a fault at its instruction", async (t) => {
   const hang = (await openDump(t, "crash_G.hang")).client;
   await hang.stopAfter("warpdbg/focus", { to: "block 0 thread 40" });
-  assert.equal((await hang.top()).line, lineOf(path.join(samples, "crash.cu"), "__syncthreads"));
+  const barrier = lineOf(path.join(samples, "crash.cu"), "__syncthreads");
+  assert.equal((await hang.top()).line, barrier);
+  const bare = (await openDump(t, "crash_O3.hang", [])).client;
+  await bare.stopAfter("warpdbg/focus", { to: "block 0 thread 40" });
+  assert.equal((await bare.top()).name, `stall (crash.cu:${barrier}, not found)`);
   const { client } = await openDump(t, "crash_O3.store");
   const memoryReference = (await client.top()).instructionPointerReference ?? "";
   const { body } = await client.disassembleRequest({ memoryReference, instructionOffset: -50, instructionCount: 100 });

@@ -1,7 +1,9 @@
 //! Completes the last word of a command line.
 
+use super::info::{CUDA_TOPICS, TOPICS};
 use super::{find, specs};
 use crate::Session;
+use crate::inspect::Viewpoint;
 
 /// Where the last word starts, and what it may become. `names` are from [`Session::names`].
 pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
@@ -10,6 +12,8 @@ pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
     let candidates: Vec<&str> = match command.map(|name| find(name).map(|spec| spec.names[0])) {
         None | Some(Ok("help")) => specs().map(|spec| spec.names[0]).collect(),
         Some(Ok("focus")) => vec!["block", "thread", "warp", "lane", "grid", "host"],
+        Some(Ok("info")) if line[..start].split_whitespace().count() == 1 => TOPICS.into(),
+        Some(Ok("info")) => CUDA_TOPICS.into(),
         Some(Ok("threads")) if line[..start].split_whitespace().count() == 1 => vec!["where"],
         Some(Ok("break" | "tbreak" | "trace")) => names
             .iter()
@@ -31,9 +35,14 @@ pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
 impl Session {
     /// The variables, members, functions and files that a command could name here.
     pub fn names(&self) -> Vec<String> {
+        self.names_at(self.viewpoint().ok())
+    }
+
+    /// The same in another frame, or in none.
+    pub fn names_at(&self, at: Option<Viewpoint>) -> Vec<String> {
         let mut names: Vec<_> =
             ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();
-        if let Ok(locals) = self.viewpoint().and_then(|at| self.locals(at)) {
+        if let Some(locals) = at.and_then(|at| self.locals(at).ok()) {
             let members = locals.variables.iter().flat_map(|variable| &variable.reading.children);
             let all =
                 locals.variables.iter().chain(members).map(|variable| variable.expression.clone());
@@ -46,6 +55,8 @@ impl Session {
                 .filter(|(symbol, _)| !symbol.starts_with("__"))
                 .take(MAX_FUNCTIONS);
             names.extend(symbols.map(|(symbol, _)| warpdbg_dwarf::names::short_name(symbol)));
+            let globals = image.module.globals().iter().filter(|own| !own.name.starts_with("__"));
+            names.extend(globals.map(|own| own.name.to_string()));
             names.extend(image.module.source_files().iter().map(|file| file.name()));
         }
         names

@@ -1,6 +1,6 @@
 //! `info`, with cuda-gdb's tables.
 
-use super::{Action, inspecting, moving, reporting, stopping};
+use super::{Action, action, inspecting, moving, reporting, stopping};
 use crate::coordinates::{Grid, WARP_SIZE};
 use crate::inspect::Call;
 use crate::report::Report;
@@ -8,9 +8,10 @@ use crate::target::{Lane, Warp};
 use crate::{Error, Result, Session, Target};
 
 /// A beginning means the first that has it, as in gdb.
-const TOPICS: [&str; 9] =
+pub(super) const TOPICS: [&str; 9] =
     ["args", "breakpoints", "cuda", "display", "frame", "locals", "registers", "stack", "threads"];
-const CUDA_TOPICS: [&str; 6] = ["blocks", "devices", "kernels", "lanes", "threads", "warps"];
+pub(super) const CUDA_TOPICS: [&str; 6] =
+    ["blocks", "devices", "kernels", "lanes", "threads", "warps"];
 
 pub(super) fn info(text: &str) -> Result<Action> {
     let words = Vec::from_iter(text.split_whitespace());
@@ -41,8 +42,11 @@ pub(super) fn info(text: &str) -> Result<Action> {
             }))
         }),
         (Some("registers"), _, 1) => inspecting::registers(""),
-        (Some("registers"), _, 2) => {
-            inspecting::print(&format!("${}", words[1].trim_start_matches('$')))
+        (Some("registers"), ..) => {
+            let print =
+                |name: &&str| inspecting::print(&format!("${}", name.trim_start_matches('$')));
+            let all = words[1..].iter().map(print).collect::<Result<Vec<_>>>()?;
+            action(move |session| all.iter().try_for_each(|own| own(session)))
         }
         (Some("threads"), _, 1) => reporting(host_threads),
         (Some("cuda"), Some("threads" | "blocks"), 2) => inspecting::threads(""),
