@@ -5,7 +5,7 @@ use crate::output::Format;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use warpdbg_debugger::coordinates::Dim3;
 use warpdbg_debugger::{Launch, Options, Target};
@@ -134,11 +134,17 @@ fn existing() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| path.metadata().map(|_| path))
 }
 
+/// The last resort for sources that are not where they were compiled.
+pub fn sources_beside(file: &Path) -> PathBuf {
+    file.with_file_name("**")
+}
+
 impl Common {
     pub fn options(&self) -> Options {
+        let beside_twin = self.twin.as_deref().map(sources_beside);
         Options {
             cuda_gdb: self.cuda_gdb.clone(),
-            source_folders: self.source_dir.clone(),
+            source_folders: self.source_dir.iter().cloned().chain(beside_twin).collect(),
             via_cuda_gdb: self.via_cuda_gdb,
             executable: self.exe.clone(),
             ..Options::default()

@@ -1,6 +1,6 @@
 //! `warpdbg kernel`
 
-use crate::cli::{Interface, Kernel, KernelLaunch, Shape};
+use crate::cli::{Interface, Kernel, KernelLaunch, Shape, sources_beside};
 use crate::failure::{Failure, Status};
 use crate::{batch, interact};
 use warpdbg_debugger::{Options, files, tools};
@@ -13,7 +13,8 @@ impl Shape {
     }
 }
 
-pub fn run(arguments: &Kernel, options: Options) -> Result<Status, Failure> {
+pub fn run(arguments: &Kernel, mut options: Options) -> Result<Status, Failure> {
+    options.source_folders.push(sources_beside(&arguments.file));
     let request = Request {
         source: arguments.file.clone(),
         kernel: arguments.name.clone(),
