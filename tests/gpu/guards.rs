@@ -200,7 +200,7 @@ fn guards_lose_no_hit_to_a_fault() {
     let trace = format!("trace crash.cu:{line} if me == 70 print at");
     let found = batch(&[&build("crash.cu", DEBUG), "store"], &[&trace, "run", "breakpoints"])
         .expect_status(1);
-    let at = plain(&found.one("trace")["variables"][0]["value"]);
+    let at = plain(&found.one("trace")["variables"][0]);
     assert_eq!(json!([guarded(&found), at]), json!([1, -70_i64 << 25]));
 }
 
