@@ -1,12 +1,12 @@
 //! What a gdb user types, where it takes a build.
 
 use crate::support::needs::{DEBUG, OPTIMISED, build};
-use crate::support::{Run, layout, line_of, plain};
+use crate::support::{Run, layout, line_of, plain, source, text};
 use crate::{NVCC, kernel};
 use serde_json::json;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![NVCC; packed_fp8_prints_as_numbers, shared_arrays_need_no_debug_information, start_goes_to_a_lone_kernel, a_virtual_base_is_not_guessed]
+    crate::trials![NVCC; packed_fp8_prints_as_numbers, shared_arrays_need_no_debug_information, start_goes_to_a_lone_kernel, a_virtual_base_is_not_guessed, hits_that_were_all_ignored_are_said_so, breakpoints_are_named_by_ranges, a_source_is_found_beside_its_ptx]
 }
 
 fn at_end(flags: &str, commands: &[&str]) -> Run {
@@ -34,4 +34,39 @@ fn a_virtual_base_is_not_guessed() {
     let stop = format!("until {}", line_of("bases.cu", "// adds"));
     let words = [&*build("bases.cu", "-G -cubin"), "bases", "--arg=zeros:1"];
     kernel(&words, &[&stop, "print *(Base *)&own"]).expect_error(2, "virtual or repeated base");
+}
+
+/// Each of its 128 threads passes each line once.
+fn in_demo(commands: &[&str]) -> Run {
+    let ptx = source("demo.ptx");
+    kernel(&[text(&ptx), "score", "--grid=4", "--arg=count:256", "--arg=zeros:128"], commands)
+}
+
+fn hits_that_were_all_ignored_are_said_so() {
+    let run = |clauses: &str| {
+        let stop = format!("break demo.cu:{} {clauses}", line_of("demo.cu", "int bucket"));
+        in_demo(&[&stop, "continue"]).stdout
+    };
+    assert!(run("ignore 128").contains("threads that arrive together are one hit"));
+    assert!(run("ignore 128 if me >= 0").contains("its ignore count, with 128 hits\""));
+    assert!(!run("ignore 127 if me >= 0").contains("its ignore count"));
+}
+
+fn breakpoints_are_named_by_ranges() {
+    let sets = ["break score"; 5];
+    let found = in_demo(
+        &[&sets[..], &["delete 4", "delete breakpoints 3-5", "disable 6-99", "breakpoints"]]
+            .concat(),
+    );
+    let left = found.one("breakpoints")["breakpoints"].take();
+    let left = left.as_array().unwrap().iter().map(|own| json!([own["number"], own["enabled"]]));
+    assert_eq!(json!(Vec::from_iter(left)), json!([[2, true], [6, false]]));
+    in_demo(&["delete 7-9"]).expect_error(2, "breakpoint 7");
+}
+
+fn a_source_is_found_beside_its_ptx() {
+    let mut command = crate::support::warpdbg();
+    command.args(["kernel", "--cpu", "--arg=count:256", "--arg=zeros:128", "-e", "list"]);
+    let found = Run::of(command.arg(source("demo.ptx")).arg("score")).expect_status(0);
+    assert!(found.stdout.contains("double spread = "), "{}", found.stdout);
 }

@@ -42,10 +42,11 @@ impl<'a> Clauses<'a> {
             (quoted, previous) = (quoted != (character == '"'), character);
         }
         let ends = starts.iter().skip(1).map(|(at, _)| *at).chain([text.len()]);
-        let named = starts
-            .iter()
-            .zip(ends)
-            .map(|(&(at, keyword), end)| (keyword, text[at + keyword.len()..end].trim()));
+        let named = starts.iter().zip(ends).map(|(&(at, keyword), end)| {
+            let value = text[at + keyword.len()..end].trim();
+            // As in `block 2, thread 51`, which is how explanations name a thread.
+            (keyword, if keyword == "print" { value } else { value.trim_end_matches(',') })
+        });
         Ok(Self {
             head: text[..starts.first().map_or(text.len(), |(at, _)| *at)].trim(),
             named: named.collect(),
@@ -125,9 +126,7 @@ pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequ
 
 /// `[device D] [grid G] [block B] [thread T | warp W lane L]`
 pub fn focus_request(text: &str) -> Result<FocusRequest> {
-    let mut clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
-    // As in `block 2, thread 51`, which is how explanations name a thread.
-    clauses.named.iter_mut().for_each(|(_, value)| *value = value.trim_end_matches(','));
+    let clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
     nothing(clauses.head)?;
     let index = |text: &str| Dim3::parse(text, 0);
     Ok(FocusRequest {
@@ -153,6 +152,12 @@ mod tests {
         for text in ["launch", "launch > 3", "\"a launch 2.cu\":3", "k if launch 2"] {
             assert_eq!(taken(text), Some((text.into(), 0)));
         }
+    }
+
+    #[test]
+    fn a_comma_may_follow_a_clause() {
+        let request = |text| break_request(text, None).unwrap();
+        assert_eq!(request("k block 1,2, thread 3, if a"), request("k block 1,2 thread 3 if a"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use super::{Action, action};
 use crate::{Error, Result};
 
 /// They change only how gdb talks, or ask for what we do anyway.
-const HARMLESS_SETTINGS: [&str; 16] = [
+const HARMLESS_SETTINGS: [&str; 18] = [
     "auto-load",
     "breakpoint pending on",
     "confirm",
@@ -12,6 +12,8 @@ const HARMLESS_SETTINGS: [&str; 16] = [
     "editing",
     "height",
     "history",
+    "language auto",
+    "language c++",
     "listsize",
     "pagination",
     "print",
@@ -23,7 +25,9 @@ const HARMLESS_SETTINGS: [&str; 16] = [
     "cuda kernel_events none",
 ];
 
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 10] = [
+    ("radix", "`print/x` shows a value in hexadecimal"),
+    ("output-radix", "`print/x` shows a value in hexadecimal"),
     ("args", "the program's arguments go on warpdbg's own command line"),
     ("env", "set the variable before you start warpdbg; the program inherits it"),
     ("logging", "`warpdbg batch -o FILE` writes the answers to a file"),

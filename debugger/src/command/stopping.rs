@@ -7,6 +7,7 @@ use crate::inspect::expression::Expression;
 use crate::report::Report;
 use crate::{Error, Result, Session};
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 
 fn parse(text: &str) -> Result<(BreakRequest, Option<NonZeroU64>)> {
     let (text, launch) = take_launch(text)?;
@@ -76,13 +77,25 @@ pub(super) fn ignore(text: &str) -> Result<Action> {
     action(move |session| session.breakpoints.ignore(breakpoint, count))
 }
 
-/// Applies to the numbered breakpoints, or to all.
+/// Applies to the numbered breakpoints, or to all. A range such as `2-5` may have gaps.
 pub(super) fn each(text: &str, apply: fn(&mut Session, u32) -> Result<()>) -> Result<Action> {
-    let given: Vec<u32> = text.split_whitespace().map(number).collect::<Result<_>>()?;
+    let range = |word: &str| {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        Ok(number(first)?..=number(last)?)
+    };
+    let words = text.split_whitespace().skip_while(|word| "breakpoints".starts_with(word));
+    let given: Vec<RangeInclusive<u32>> = words.map(range).collect::<Result<_>>()?;
     action(move |session| {
-        let all = || session.breakpoint_list().iter().map(|breakpoint| breakpoint.number).collect();
-        let numbers = if given.is_empty() { all() } else { given.clone() };
-        numbers.into_iter().try_for_each(|number| apply(session, number))
+        let all = Vec::from_iter(session.breakpoint_list().iter().map(|own| own.number));
+        if given.is_empty() {
+            return all.into_iter().try_for_each(|number| apply(session, number));
+        }
+        for range in &given {
+            let mut numbers = all.iter().filter(|own| range.contains(own)).peekable();
+            numbers.peek().ok_or_else(|| Error::no_such("breakpoint", range.start()))?;
+            numbers.try_for_each(|&number| apply(session, number))?;
+        }
+        Ok(())
     })
 }
 
