@@ -135,8 +135,9 @@ impl Thread<'_> {
                 part_at(variable.name.clone(), &value.ty, offset, size)
             })
         });
-        let shared =
-            || self.frames().next().filter(|_| space == Space::Shared)?.shared_part(address, size);
+        let release =
+            self.frames().next().filter(|own| space == Space::Shared && !own.has_debug_info());
+        let shared = || release?.shared_part(address, size);
         declared.or_else(shared).or_else(|| {
             let all = pointer_arguments(self).into_iter().filter(|_| space == Space::Global);
             let near = all.filter(|own| own.address <= address).max_by_key(|own| own.address)?;
