@@ -175,7 +175,11 @@ fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
     if wants("kernels") || wants("oclgrind") {
-        kernels(wants("oclgrind"));
+        let has_oclgrind = warpdbg_debugger::tools::program("oclgrind-kernel".as_ref()).is_ok();
+        if wants("oclgrind") && !has_oclgrind {
+            eprintln!("skipped: the comparison with Oclgrind, which is not on PATH");
+        }
+        kernels(wants("oclgrind") && has_oclgrind);
     }
     if wants("steps") {
         steps();
