@@ -1,13 +1,14 @@
 //! Breakpoints, traces and many threads on a live GPU.
 
 use crate::control::at;
-use crate::support::needs::{DEBUG, build};
-use crate::support::{batch, line_of};
+use crate::support::needs::{DEBUG, build, scratch};
+use crate::support::{Run, batch, line_of, warpdbg};
 use serde_json::json;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NEEDS;
         kernels_that_start_during_a_stop_are_traced,
+        traces_share_one_list_of_the_warps,
         functions_and_launches,
         an_unreached_breakpoint_says_why,
     ]
@@ -27,6 +28,21 @@ fn kernels_that_start_during_a_stop_are_traced() {
         marks.sort_unstable();
         assert_eq!(marks, (0..6 * 4 * 2).collect::<Vec<_>>());
     }
+}
+
+fn traces_share_one_list_of_the_warps() {
+    let log = scratch().join("shared_list.log");
+    let mut command = warpdbg();
+    command.env("WARPDBG_MI_LOG", &log).args(["batch", "--json", "--no-guards"]);
+    for place in ["sum += scale", "float g ="] {
+        command.arg(format!("--eval=trace {} thread 2 print threadIdx.x", at(place)));
+    }
+    let found = Run::of(command.args(["-e", "run", &build("net.cu", DEBUG), "x", "1"]));
+    // Thread 2 takes three turns of the loop, with a call in each.
+    assert_eq!(found.expect_status(0).all("trace").len(), 2 * 3);
+    let log = std::fs::read_to_string(log).unwrap();
+    let lists = log.split("< *stopped").map(|stop| stop.matches("-cuda-info-warps").count());
+    assert_eq!(lists.max(), Some(1));
 }
 
 fn functions_and_launches() {

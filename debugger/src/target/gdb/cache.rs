@@ -3,7 +3,7 @@
 use super::mappings::Mapping;
 use super::memory::{MemoryCache, Pages};
 use crate::coordinates::{Dim3, Grid, ThreadId};
-use crate::target::{Lane, Read, Registers, ThreadState, Windows};
+use crate::target::{Lane, Read, Registers, ThreadState, Warp, Windows};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ pub(super) struct Cache {
     pub kernels: Option<Vec<(u64, Grid)>>,
     /// The one of them that stopped, which can be known without listing them.
     pub stopped_kernel: Option<(u64, Grid)>,
+    /// Those of one block, or of all. cuda-gdb takes 50 ms to list even one.
+    pub warps: HashMap<Option<Dim3>, Vec<Warp>>,
     pub lanes: HashMap<ThreadId, Vec<Lane>>,
     pub states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
     pub uniform: HashMap<ThreadId, Read<Registers>>,

@@ -148,6 +148,9 @@ impl Machine for Gdb {
         if self.kernels()?.is_empty() {
             return Ok(Vec::new());
         }
+        if let Some(known) = self.cache.borrow().warps.get(&block) {
+            return Ok(known.clone());
+        }
         let filter = block.map(|block| format!(" block {block}")).unwrap_or_default();
         let answer = self.ask(format!("-cuda-info-warps device any sm any{filter}"))?;
         let halt_pc = self.cache.borrow().halt_pc;
@@ -164,6 +167,7 @@ impl Machine for Gdb {
         };
         let mut warps: Vec<_> = answer.fields.rows().filter_map(warp).collect();
         warps.sort_by_key(|warp| warp.first.order());
+        self.cache.borrow_mut().warps.insert(block, warps.clone());
         Ok(warps)
     }
 
