@@ -8,7 +8,7 @@ use crate::ptx::PtxIndex;
 use crate::scopes::{Placement, ScopeReader};
 use crate::source::Unit;
 use crate::types::TypeTable;
-use crate::{SourceReader, Staleness, names};
+use crate::{SharedArray, SourceReader, Staleness, names};
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -23,12 +23,26 @@ pub(crate) struct Shared {
     named_entries: OnceLock<Vec<Named>>,
     names: OnceLock<HashSet<String>>,
     units: Memo<Arc<SourceFile>, Result<Arc<Unit>, Staleness>>,
+    /// By the kernel's symbol.
+    pub shared_arrays: Memo<String, Option<Vec<SharedArray>>>,
 }
 
 impl Shared {
     pub fn new(cubin: Arc<Cubin>, sources: SourceReader) -> Self {
         let (lines, types, ptx, ptx_lines, named_entries, names, units) = Default::default();
-        Self { cubin, sources, lines, types, ptx, ptx_lines, named_entries, names, units }
+        let shared_arrays = Memo::default();
+        Self {
+            cubin,
+            sources,
+            lines,
+            types,
+            ptx,
+            ptx_lines,
+            named_entries,
+            names,
+            units,
+            shared_arrays,
+        }
     }
 
     pub fn with_lines(self, lines: LineTable) -> Self {

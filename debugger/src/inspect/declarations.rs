@@ -23,6 +23,19 @@ pub(super) enum Written {
     Elements(Arc<Type>),
 }
 
+impl Written {
+    /// The type of a variable of `size` bytes, if that is known. Elements make a flat array.
+    pub fn sized(self, size: Option<u64>) -> Arc<Type> {
+        match self {
+            Self::Scalar(ty) => ty,
+            Self::Rows(ty) | Self::Elements(ty) => {
+                let count = size.map(|size| size / ty.size);
+                Type::array_of(ty, count)
+            }
+        }
+    }
+}
+
 impl Frame<'_> {
     pub(crate) fn declarations(&self) -> Option<Declarations> {
         let kernel = self.thread.kernel()?;
@@ -54,12 +67,7 @@ impl Declarations {
     pub fn type_of(&self, layout: &Layout, symbol: &str, address: u64) -> Option<Arc<Type>> {
         self.image.module.variable_type(layout, symbol, address).or_else(|| {
             let size = layout.variable_size(symbol)?;
-            Some(match self.written(symbol, size)? {
-                Written::Scalar(ty) => ty,
-                Written::Rows(ty) | Written::Elements(ty) => {
-                    Type::array_of(ty.clone(), (size > 0).then(|| size / ty.size))
-                }
-            })
+            Some(self.written(symbol, size)?.sized((size > 0).then_some(size)))
         })
     }
 }

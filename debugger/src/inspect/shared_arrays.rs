@@ -40,10 +40,8 @@ impl Frame<'_> {
         let own = self.shared_arrays()?.into_iter().find(holds)?;
         let offset = address - own.address;
         match self.declarations()?.written(&own.symbol, own.size) {
-            Some(Written::Scalar(ty)) => part_at(own.name, &ty, offset, size),
-            Some(Written::Rows(row)) => {
-                let count = own.size / row.size;
-                part_at(own.name, &Type::array_of(row, Some(count)), offset, size)
+            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => {
+                part_at(own.name, &shaped.sized(Some(own.size)), offset, size)
             }
             _ if own.size == size => Some((own.name, None)),
             _ => Some((format!("byte {offset} of {}", own.name), None)),
@@ -76,8 +74,7 @@ impl Frame<'_> {
             size => size,
         };
         let ty = match self.declarations()?.written(&own.symbol, own.size) {
-            Some(Written::Scalar(ty)) => ty,
-            Some(Written::Rows(row)) => Type::array_of(row.clone(), Some(size / row.size)),
+            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => shaped.sized(Some(size)),
             Some(Written::Elements(element)) => {
                 opaque("shared variable of unknown shape", "elements", element, size)
             }
