@@ -150,6 +150,9 @@ fn settings_are_accepted_and_missing_commands_are_answered() {
         .expect_status(0);
     in_caller(&["set cuda break_on_launch application"]).expect_error(2, "`break launch`");
     in_caller(&["dprintf net.cu:3"]).expect_error(2, "`trace LOCATION");
+    in_caller(&["hist[1]=me"]).expect_error(2, "set var hist[1]=me");
+    in_caller(&["ptype scale"]).expect_error(2, "`list scale`");
+    in_caller(&["x/2dw"]).expect_error(2, "an address each time");
     // These beginnings meant older commands first.
     assert_eq!(in_caller(&["wh me", "sta tile"]).expect_status(0).one("stats")["count"], 64);
 }
@@ -189,6 +192,24 @@ fn a_pointer_moves_to_its_base_class_and_back() {
         &Vec::from_iter(["up"].into_iter().chain(commands.iter().map(|own| &**own))),
     )
     .expect_status(0);
+}
+
+#[test]
+fn a_pointer_to_an_array_is_written_and_cast_as_in_cpp() {
+    let commands = [
+        "up",
+        "whatis &tile",
+        "whatis &tile[1]",
+        "p *(short (*)[3][2])&tile",
+        "p reinterpret_cast<const int (*)[10]>(big)[2][3]",
+    ];
+    let found = on_dump("types_G", &commands).expect_status(0);
+    assert_eq!(
+        column(&found.all("message").into(), "message"),
+        json!(["type = short (*)[2][3]", "type = short (*)[3]"])
+    );
+    let values = Value::from_iter(found.all("print").iter().map(|own| plain(&own["variable"])));
+    assert_eq!(values, json!([[[0, 10], [20, 30], [40, 50]], 23 * 23]));
 }
 
 #[test]

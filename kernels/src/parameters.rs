@@ -42,7 +42,7 @@ pub(crate) fn of(kernel: &Function, ptx: Option<&syntax::Function>) -> Vec<Param
 impl Parameter {
     pub fn declaration(&self) -> String {
         match &self.ty {
-            Some(ty) => format!("{} {}", ty.name, self.name).replace("* ", "*"),
+            Some(ty) => ty.declaration(&self.name),
             None => format!("{} of {} bytes", self.name, self.size),
         }
     }

@@ -61,6 +61,9 @@ fn breakpoints_are_named_by_ranges() {
     let left = found.one("breakpoints")["breakpoints"].take();
     let left = left.as_array().unwrap().iter().map(|own| json!([own["number"], own["enabled"]]));
     assert_eq!(json!(Vec::from_iter(left)), json!([[2, true], [6, false]]));
+    let listed = in_demo(&[&sets[..], &["info break 3"]].concat()).one("breakpoints");
+    let listed = listed["breakpoints"].as_array().unwrap().iter().map(|own| &own["number"]);
+    assert_eq!(Vec::from_iter(listed), [3]);
     in_demo(&["delete 7-9"]).expect_error(2, "breakpoint 7");
 }
 

@@ -41,6 +41,9 @@ pub(super) fn examine(text: &str) -> Result<Action> {
     if options.starts_with('-') {
         return Err(Error::Syntax("it reads forwards; start earlier, as in `x/2dw p - 2`".into()));
     }
+    if text.is_empty() {
+        return Err(Error::Syntax("it needs an address each time, as in `x/4fw p + 4`".into()));
+    }
     let letters = options.trim_start_matches(|c: char| c.is_ascii_digit());
     let count: u32 = optional_number(&options[..options.len() - letters.len()])?.unwrap_or(1);
     if count > MAX_COUNT {

@@ -1,6 +1,7 @@
 //! What a gdb user types that is no command of ours, and what to tell them.
 
 use super::{Action, action};
+use crate::inspect::expression::Expression;
 use crate::{Error, Result};
 
 /// They change only how gdb talks, or ask for what we do anyway.
@@ -91,6 +92,12 @@ const COMMANDS: [(&[&str], &str); 18] = [
 pub(super) fn instead_of(command: &str) -> Option<Error> {
     let (_, advice) = COMMANDS.iter().find(|(names, _)| names.contains(&command))?;
     Some(Error::Syntax(format!("warpdbg has no `{command}`; {advice}")))
+}
+
+/// What to type for a line that is no command, but an assignment.
+pub(super) fn assignment(line: &str) -> Option<String> {
+    let (place, value) = super::inspecting::split_assignment(line)?;
+    Expression::parse(place).and(Expression::parse(value)).ok().map(|_| format!("set var {line}"))
 }
 
 /// What follows `set`, when it assigns nothing.

@@ -26,7 +26,7 @@ pub(super) fn info(text: &str) -> Result<Action> {
             inspecting::looking("", |session, at| session.arguments(at).map(Report::Locals))
         }
         (Some("locals"), _, 1) => inspecting::locals(""),
-        (Some("breakpoints"), _, 1) => stopping::list(""),
+        (Some("breakpoints"), ..) => stopping::list(&words[1..].join(" ")),
         (_, _, 1) if "watchpoints".starts_with(text) => stopping::list(""),
         (_, _, 1) if ["line", "source"].contains(&text) => moving::frame("", 0),
         (Some("frame"), _, 1) => moving::frame("", 0),

@@ -204,15 +204,20 @@ pub(super) fn threads(text: &str) -> Result<Action> {
     reporting(move |session| session.threads(condition.as_ref()).map(Report::Threads))
 }
 
-pub(super) fn set(text: &str) -> Result<Action> {
-    let text =
-        ["variable ", "var "].iter().find_map(|word| text.strip_prefix(word)).unwrap_or(text);
+/// The two sides of the first `=` that is no part of a comparison.
+pub(super) fn split_assignment(text: &str) -> Option<(&str, &str)> {
     let is_assignment = |&at: &usize| {
         !text[..at].ends_with(['=', '!', '<', '>']) && !text[at + 1..].starts_with('=')
     };
-    let at = text.match_indices('=').map(|(at, _)| at).find(is_assignment);
-    let Some(at) = at else { return super::habits::setting(text) };
-    let (place, value) = (Expression::parse(&text[..at])?, Expression::parse(&text[at + 1..])?);
+    let at = text.match_indices('=').map(|(at, _)| at).find(is_assignment)?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+pub(super) fn set(text: &str) -> Result<Action> {
+    let text =
+        ["variable ", "var "].iter().find_map(|word| text.strip_prefix(word)).unwrap_or(text);
+    let Some((place, value)) = split_assignment(text) else { return super::habits::setting(text) };
+    let (place, value) = (Expression::parse(place)?, Expression::parse(value)?);
     reporting(move |session| {
         let variable = session.assign(session.viewpoint()?, &place, &value)?;
         session.printed(variable).map(Report::Print)

@@ -88,7 +88,12 @@ impl Command {
         let line = line.trim();
         let (name, arguments) =
             line.split_at(line.find(|c: char| c.is_whitespace() || c == '/').unwrap_or(line.len()));
-        let spec = find(name)?;
+        let spec = find(name).map_err(|error| match (error, habits::assignment(line)) {
+            (Error::UnknownCommand { name, .. }, suggestion @ Some(_)) => {
+                Error::UnknownCommand { name, suggestion }
+            }
+            (error, _) => error,
+        })?;
         let action = (spec.parse)(arguments.trim()).map_err(|error| match error {
             Error::Syntax(problem) => Error::Usage { problem, usage: spec.usage },
             other => other,

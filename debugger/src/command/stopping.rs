@@ -1,6 +1,6 @@
 //! Commands that set and change breakpoints.
 
-use super::clauses::{break_request, nothing, number, take_launch};
+use super::clauses::{break_request, number, take_launch};
 use super::{Action, Command, action, reporting};
 use crate::control::{self, BreakRequest};
 use crate::inspect::expression::Expression;
@@ -77,25 +77,36 @@ pub(super) fn ignore(text: &str) -> Result<Action> {
     action(move |session| session.breakpoints.ignore(breakpoint, count))
 }
 
-/// Applies to the numbered breakpoints, or to all. A range such as `2-5` may have gaps.
-pub(super) fn each(text: &str, apply: fn(&mut Session, u32) -> Result<()>) -> Result<Action> {
+/// As in `1 3-5`.
+fn ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>> {
     let range = |word: &str| {
         let (first, last) = word.split_once('-').unwrap_or((word, word));
         Ok(number(first)?..=number(last)?)
     };
-    let words = text.split_whitespace().skip_while(|word| "breakpoints".starts_with(word));
-    let given: Vec<RangeInclusive<u32>> = words.map(range).collect::<Result<_>>()?;
+    text.split_whitespace().skip_while(|word| "breakpoints".starts_with(word)).map(range).collect()
+}
+
+/// The breakpoints in the ranges, or all if none is given. A range may have gaps, but not be empty.
+fn numbered(session: &Session, ranges: &[RangeInclusive<u32>]) -> Vec<Result<u32>> {
+    let all = Vec::from_iter(session.breakpoint_list().iter().map(|own| own.number));
+    let within = |range: &RangeInclusive<u32>| {
+        let found = Vec::from_iter(all.iter().copied().filter(|own| range.contains(own)).map(Ok));
+        if found.is_empty() {
+            vec![Err(Error::no_such("breakpoint", range.start()))]
+        } else {
+            found
+        }
+    };
+    match ranges {
+        [] => all.into_iter().map(Ok).collect(),
+        _ => ranges.iter().flat_map(within).collect(),
+    }
+}
+
+pub(super) fn each(text: &str, apply: fn(&mut Session, u32) -> Result<()>) -> Result<Action> {
+    let ranges = ranges(text)?;
     action(move |session| {
-        let all = Vec::from_iter(session.breakpoint_list().iter().map(|own| own.number));
-        if given.is_empty() {
-            return all.into_iter().try_for_each(|number| apply(session, number));
-        }
-        for range in &given {
-            let mut numbers = all.iter().filter(|own| range.contains(own)).peekable();
-            numbers.peek().ok_or_else(|| Error::no_such("breakpoint", range.start()))?;
-            numbers.try_for_each(|&number| apply(session, number))?;
-        }
-        Ok(())
+        numbered(session, &ranges).into_iter().try_for_each(|number| apply(session, number?))
     })
 }
 
@@ -109,10 +120,15 @@ pub(super) fn clear(text: &str) -> Result<Action> {
 }
 
 pub(super) fn list(text: &str) -> Result<Action> {
-    nothing(text)?;
-    action(|session| {
-        session.report(Report::Breakpoints { breakpoints: session.breakpoint_list() });
-        session.guard_notes().into_iter().for_each(|note| session.report(Report::message(note)));
+    let ranges = ranges(text)?;
+    action(move |session| {
+        let numbers = numbered(session, &ranges).into_iter().collect::<Result<Vec<_>>>()?;
+        let mut breakpoints = session.breakpoint_list();
+        breakpoints.retain(|own| numbers.contains(&own.number));
+        session.report(Report::Breakpoints { breakpoints });
+        for note in session.guard_notes(&numbers) {
+            session.report(Report::message(note));
+        }
         Ok(())
     })
 }

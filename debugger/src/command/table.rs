@@ -42,7 +42,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["clear"], "clear [LOCATION]", "Delete the breakpoints at a location, or on this line.", stopping::clear;
         ["disable", "dis"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, false));
         ["enable"], "enable [NUMBER…]", "Turn breakpoints on.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, true));
-        ["breakpoints"], "breakpoints", "List the breakpoints.", stopping::list;
+        ["breakpoints"], "breakpoints [NUMBER…]", "List breakpoints, or all of them.", stopping::list;
         ["catch"], "catch api [off]", "Stop when a CUDA call returns an error.", stopping::catch;
     }),
     ("One thread", commands! {

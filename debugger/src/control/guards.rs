@@ -148,10 +148,11 @@ impl Session {
     }
 
     /// For each breakpoint that could have guards, where its threads are judged.
-    pub(crate) fn guard_notes(&self) -> Vec<String> {
+    pub(crate) fn guard_notes(&self, numbers: &[u32]) -> Vec<String> {
         let wanting = self
             .breakpoints
             .enabled()
+            .filter(|own| numbers.contains(&own.number))
             .filter(|own| own.request.gains_by_guards() && self.uses_guards());
         wanting.map(|own| format!("Breakpoint {} {}.", own.number, self.guard_note(own))).collect()
     }

@@ -19,7 +19,16 @@ impl Session {
         };
         let ty = self.in_frame(self.viewpoint()?, |frame| {
             let of = |text: &str| frame.type_of(&Expression::parse(text)?);
-            of(text).or_else(|error: Error| of(&format!("*({text} *)0")).or(Err(error)))
+            of(text).or_else(|error: Error| {
+                let module = frame.code().map(|code| &code.image.module);
+                let is_function = module.is_some_and(|own| !own.functions_named(text).is_empty());
+                let hint = || format!("{text} is a function; `list {text}` shows its declaration");
+                of(&format!("*({text} *)0")).or(Err(if is_function {
+                    Error::Type(hint())
+                } else {
+                    error
+                }))
+            })
         })?;
         Ok(format!("type = {}{}", ty.name, if in_full { definition(&ty) } else { String::new() }))
     }
@@ -65,14 +74,10 @@ fn definition(ty: &Type) -> String {
 }
 
 fn declaration(Member { name, ty, offset, bits, is_base }: &Member) -> String {
-    let (element, bounds) = ty.name.split_at(ty.name.find('[').unwrap_or(ty.name.len()));
     let width = bits.map(|bits| format!(" : {}", bits.width)).unwrap_or_default();
     let text = match is_base {
         true => format!("base {name};"),
-        false => format!(
-            "{element}{}{name}{bounds}{width};",
-            if element.ends_with('*') { "" } else { " " }
-        ),
+        false => format!("{}{width};", ty.declaration(name)),
     };
     format!("    {text:<32} // at {offset}\n")
 }

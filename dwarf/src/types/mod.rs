@@ -1,6 +1,7 @@
 //! C++ types, as far as reading a value needs them.
 
 mod builtin;
+mod spelling;
 mod table;
 
 use crate::Space;
@@ -95,29 +96,22 @@ impl Type {
     }
 
     pub fn pointer_to(target: Arc<Self>, space: Space) -> Arc<Self> {
-        let name = pointer_name(&target.name, '*');
+        let name = spelling::pointer(&target.name, '*');
         Self::new(name, 8, Kind::Pointer(Pointer { space, target: Target::Known(target) }))
     }
 
     pub fn array_of(element: Arc<Self>, count: Option<u64>) -> Arc<Self> {
-        let bound = count.map_or_else(|| "[]".to_owned(), |count| format!("[{count}]"));
-        // The outermost bound is written first.
-        let inner_bounds = match element.kind {
-            Kind::Array { .. } => element.name.find('['),
-            _ => None,
-        };
-        let mut name = element.name.clone();
-        name.insert_str(inner_bounds.unwrap_or(name.len()), &bound);
+        let name = spelling::array(&element.name, count);
         let size = element.size.saturating_mul(count.unwrap_or(0));
         Self::new(name, size, Kind::Array { element, count })
+    }
+
+    /// As in `float (*name)[4]`.
+    pub fn declaration(&self, name: &str) -> String {
+        spelling::declaration(&self.name, name)
     }
 
     pub fn is_aggregate(&self) -> bool {
         matches!(self.kind, Kind::Array { .. } | Kind::Struct(_))
     }
-}
-
-fn pointer_name(target: &str, sigil: char) -> String {
-    let gap = if target.ends_with('*') { "" } else { " " };
-    format!("{target}{gap}{sigil}")
 }

@@ -1,6 +1,6 @@
 //! Decodes type entries, each once.
 
-use super::{BitField, FloatFormat, Kind, Member, Pointer, Target, Type, pointer_name};
+use super::{BitField, FloatFormat, Kind, Member, Pointer, Target, Type, spelling};
 use crate::info::{Entry, EntryId, Info, RawLocation};
 use crate::{Space, location, names};
 use gimli::constants as dw;
@@ -81,9 +81,7 @@ impl TypeTable {
                 Type::new(name, 8, Kind::Reference(self.pointer(entry)))
             }
             dw::DW_TAG_array_type => {
-                let bounds = entry.children.iter().filter(|c| c.is(dw::DW_TAG_subrange_type));
-                let element = self.nested(entry.ty, outer);
-                bounds.rev().fold(element, |inner, bound| Type::array_of(inner, length(bound)))
+                lengths(entry).rev().fold(self.nested(entry.ty, outer), Type::array_of)
             }
             dw::DW_TAG_enumeration_type => Type::new(name, size, self.enumeration(entry, outer)),
             dw::DW_TAG_structure_type | dw::DW_TAG_class_type | dw::DW_TAG_union_type => {
@@ -107,25 +105,29 @@ impl TypeTable {
         let inner = || match entry.ty {
             None => "void".to_owned(),
             Some(id) => match self.info.entry(id).filter(|_| depth < MAX_NESTING) {
+                // An array's bounds are its children.
+                Some(inner) if inner.is(dw::DW_TAG_array_type) => {
+                    self.name(&self.info.tree(id).unwrap_or(inner), depth + 1)
+                }
                 Some(inner) => self.name(&inner, depth + 1),
                 None => "?".to_owned(),
             },
         };
-        let qualified = |qualifier| match inner() {
-            pointer if pointer.ends_with('*') => format!("{pointer}{qualifier}"),
-            plain => format!("{qualifier} {plain}"),
-        };
         match (entry.tag, &entry.name) {
-            (Some(dw::DW_TAG_pointer_type), _) => pointer_name(&inner(), '*'),
+            (Some(dw::DW_TAG_pointer_type), _) => spelling::pointer(&inner(), '*'),
             (_, Some(name)) => names::short_name(name),
             (Some(dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type), _) => {
-                pointer_name(&inner(), '&')
+                spelling::pointer(&inner(), '&')
             }
-            (Some(dw::DW_TAG_const_type), _) => qualified("const"),
-            (Some(dw::DW_TAG_volatile_type), _) => qualified("volatile"),
+            (Some(dw::DW_TAG_const_type), _) => spelling::qualified(&inner(), "const"),
+            (Some(dw::DW_TAG_volatile_type), _) => spelling::qualified(&inner(), "volatile"),
             (Some(dw::DW_TAG_restrict_type), _) => inner(),
-            (Some(dw::DW_TAG_array_type), _) => format!("{}[]", inner()),
-            (Some(dw::DW_TAG_subroutine_type), _) => format!("{}()", inner()),
+            (Some(dw::DW_TAG_array_type), _) => {
+                lengths(entry).rev().fold(inner(), |row, count| spelling::array(&row, count))
+            }
+            (Some(dw::DW_TAG_subroutine_type), _) => {
+                spelling::suffixed(&inner(), spelling::PARAMETERS)
+            }
             _ => "(anonymous)".to_owned(),
         }
     }
@@ -205,9 +207,12 @@ fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
     top.wrapping_sub(from_top).checked_sub(width)
 }
 
-fn length(bound: &Entry) -> Option<u64> {
-    let from_last = || bound.number(dw::DW_AT_upper_bound)?.checked_add(1);
-    bound.number(dw::DW_AT_count).or_else(from_last).filter(|&count| count > 0)
+/// An array's bounds, the outermost first.
+fn lengths(array: &Entry) -> impl DoubleEndedIterator<Item = Option<u64>> {
+    array.children.iter().filter(|own| own.is(dw::DW_TAG_subrange_type)).map(|bound| {
+        let from_last = || bound.number(dw::DW_AT_upper_bound)?.checked_add(1);
+        bound.number(dw::DW_AT_count).or_else(from_last).filter(|&count| count > 0)
+    })
 }
 
 fn base_kind(entry: &Entry, name: &str, size: u64) -> Kind {

@@ -131,8 +131,7 @@ impl<'a> Binder<'a> {
                 Ok(Bound { ty: Type::integer(8, false), term: Term::SizeOf(bound.into()) })
             }
             (Err(error), Node::Name(base)) => {
-                let name = TypeName { base: base.clone(), stars: 0, space: Space::Generic };
-                Ok(size_of(&*self.resolve_type(&name).or(Err(error))?))
+                Ok(size_of(&*self.resolve_type(&TypeName::plain(base)).or(Err(error))?))
             }
             (Err(error), _) => Err(error),
         }
@@ -143,7 +142,8 @@ impl<'a> Binder<'a> {
         let base = Type::builtin(&name.base)
             .or_else(declared)
             .ok_or_else(|| Mistake::NoSuchType(name.base.clone()))?;
-        Ok((0..name.stars).fold(base, |inner, _| Type::pointer_to(inner, name.space)))
+        let target = name.bounds.iter().rfold(base, |row, &count| Type::array_of(row, Some(count)));
+        Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
     }
 }
 

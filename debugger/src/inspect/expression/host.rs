@@ -80,9 +80,16 @@ impl Expression {
     }
 }
 
+fn type_name(name: &super::TypeName, more_stars: usize) -> String {
+    let stars = "*".repeat(name.stars + more_stars);
+    match String::from_iter(name.bounds.iter().map(|count| format!("[{count}]"))) {
+        bounds if bounds.is_empty() => format!("{}{stars}", name.base),
+        bounds => format!("{} ({stars}){bounds}", name.base),
+    }
+}
+
 fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
     let inner = |node| write(node, relocate);
-    let type_name = |name: &super::TypeName| format!("{}{}", name.base, "*".repeat(name.stars));
     Ok(match node {
         Node::Number(number, "int" | "bool") => number.to_string(),
         Node::Number(number, ty) => format!("(({ty}){number})"),
@@ -103,11 +110,11 @@ fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
             let first = relocate(format!("{}[{start}]", inner(&parts[0])?))?;
             format!("({first}@({end} - {start}))")
         }
-        Node::Cast(name, operand) => format!("(({}){})", type_name(name), inner(operand)?),
+        Node::Cast(name, operand) => format!("(({}){})", type_name(name, 0), inner(operand)?),
         Node::BitCast(name, operand) => {
-            relocate(format!("(*({}*)&{})", type_name(name), inner(operand)?))?
+            relocate(format!("(*({})&{})", type_name(name, 1), inner(operand)?))?
         }
-        Node::SizeOfType(name) => format!("sizeof({})", type_name(name)),
+        Node::SizeOfType(name) => format!("sizeof({})", type_name(name, 0)),
         Node::Call(function, arguments) => {
             let arguments: Result<Vec<_>> = arguments.iter().map(inner).collect();
             format!("{function}({})", arguments?.join(", "))

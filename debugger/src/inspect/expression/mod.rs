@@ -69,9 +69,17 @@ enum Node {
 #[derive(Debug, Clone, PartialEq)]
 struct TypeName {
     base: String,
+    /// Those of the array that it points to, as in `float (*)[32][33]`.
+    bounds: Vec<u64>,
     stars: usize,
     /// From a qualifier such as `@shared`.
     space: Space,
+}
+
+impl TypeName {
+    fn plain(base: &str) -> Self {
+        Self { base: base.to_owned(), bounds: Vec::new(), stars: 0, space: Space::Generic }
+    }
 }
 
 impl Expression {

@@ -41,7 +41,7 @@ pub(super) fn parse(text: &str) -> Result<Node> {
 
 /// Some casts are written as calls: `float(x)` and `__float_as_int(x)`.
 fn call(name: &str, mut arguments: Vec<Node>) -> Node {
-    let named = |base: &str| TypeName { base: base.to_owned(), stars: 0, space: Space::Generic };
+    let named = TypeName::plain;
     let from_and_to = match name {
         "__int_as_float" => Some(("int", "float")),
         "__uint_as_float" => Some(("unsigned int", "float")),
@@ -166,8 +166,26 @@ impl<'a> Parser<'a> {
         let is_name =
             |word: &&str| !["const", "volatile", "struct", "class", "union", "enum"].contains(word);
         let words = Vec::from_iter(std::iter::from_fn(|| self.word()).filter(is_name));
-        let stars = std::iter::from_fn(|| self.symbol(&["*"])).count();
-        (!words.is_empty()).then(|| TypeName { base: words.join(" "), stars, space })
+        let (bounds, stars) = match self.array_pointer() {
+            Some(bounds) => (bounds, 1),
+            None => (Vec::new(), std::iter::from_fn(|| self.symbol(&["*"])).count()),
+        };
+        (!words.is_empty()).then(|| TypeName { base: words.join(" "), bounds, stars, space })
+    }
+
+    /// Takes `(*)[32][33]`, and gives its bounds.
+    fn array_pointer(&mut self) -> Option<Vec<u64>> {
+        use Token::{Number, Symbol};
+        let mut rest = self.tokens.strip_prefix(&[Symbol("("), Symbol("*"), Symbol(")")])?;
+        let mut bounds = Vec::new();
+        while let [Symbol("["), Number(count, _), Symbol("]"), after @ ..] = rest {
+            bounds.push(u64::try_from(count.as_integer()?).ok().filter(|&count| count > 0)?);
+            rest = after;
+        }
+        (!bounds.is_empty()).then(|| {
+            self.tokens = rest;
+            bounds
+        })
     }
 
     /// What follows `static_cast` and its kin.
@@ -184,7 +202,7 @@ impl<'a> Parser<'a> {
             "bit_cast" | "std::bit_cast" => Node::BitCast(name, operand),
             // By way of `void *`, so that no base class moves the address.
             "reinterpret_cast" if name.stars > 0 => {
-                let void = TypeName { base: "void".into(), stars: 1, space: Space::Generic };
+                let void = TypeName { stars: 1, ..TypeName::plain("void") };
                 Node::Cast(name, Node::Cast(void, operand).into())
             }
             "reinterpret_cast" if Type::builtin(&name.base).is_some_and(|own| is_float(&own)) => {
