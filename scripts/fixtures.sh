@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Regenerates the test fixtures from their sources.
 #
-#   scripts/fixtures.sh [samples] [cases] [faults] [reruns] [truth] [answers] [ptx] [demo]    (default: all)
+#   scripts/fixtures.sh [samples] [cases] [faults] [stalls] [reruns] [truth] [answers] [ptx] [demo]    (default: all)
 #
 # answers needs g++ and a gdb with Python, and ptx only nvcc. The others need an sm_90 GPU, nvcc and
 # cuda-gdb; samples also needs CuPy, and demo a release build. Dumps come from stock tools, and owe
@@ -34,7 +34,7 @@ dump_at() { # NAME LOCATION PROGRAM [ARGUMENT...]
 
 dump_failure() { # PROGRAM BUILD FAILURE
   local name=$1_$2.$3
-  if [[ $3 == @(hang|mbar) || $1 == waits ]]; then (sleep 5 && pkill -INT -f "^$work/$1_$2 $3") & fi
+  if [[ $3 == @(hang|mbar) || $1 == @(waits|stalls) ]]; then (sleep 5 && pkill -INT -f "^$work/$1_$2 $3") & fi
   debug -ex run -ex "$dump --cuda-core-file $work/$name.nvcudmp" --args "$work/$1_$2" "$3"
   wait
   keep "$name"
@@ -78,6 +78,13 @@ faults() {
   for failure in assert cluster deep hostptr mbar smem stale trap; do dump_failure failures O3 $failure; done
   for failure in global shared misaligned askew distant; do dump_failure copies O3 $failure; done
   for failure in lanes cluster grid; do dump_failure waits O3 $failure; done
+}
+
+stalls() {
+  for kind in G O3; do build "$root/tests/kernels/stalls.cu" $kind "$work/stalls_$kind" & done
+  wait
+  for failure in stages arrival lock leaver counted tiled; do dump_failure stalls O3 $failure; done
+  dump_failure stalls G arrival
 }
 
 reruns() {
@@ -149,10 +156,10 @@ answers() {
   done
 }
 
-(($#)) || set -- samples cases faults reruns truth answers ptx demo
+(($#)) || set -- samples cases faults stalls reruns truth answers ptx demo
 for part in "$@"; do
   case $part in
-    samples | cases | faults | reruns | truth | answers | ptx | demo) "$part" ;;
-    *) echo "unknown part '$part': choose from samples, cases, faults, reruns, truth, answers, ptx, demo" >&2 && exit 2 ;;
+    samples | cases | faults | stalls | reruns | truth | answers | ptx | demo) "$part" ;;
+    *) echo "unknown part '$part': choose from samples, cases, faults, stalls, reruns, truth, answers, ptx, demo" >&2 && exit 2 ;;
   esac
 done

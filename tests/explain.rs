@@ -149,3 +149,30 @@ fn each_kind_of_wait_is_told_apart() {
         support::hangs::assert_waits(case, &found.one("explain"));
     }
 }
+
+#[test]
+fn library_barriers_locks_and_missing_blocks_are_named() {
+    for (build, case) in
+        support::hangs::STALLS.map(|own| ("O3", own)).into_iter().chain([("G", "arrival")])
+    {
+        let found = on_dump(&format!("stalls_{build}.{case}"), &["explain"]);
+        support::hangs::assert_stall(case, &found.one("explain"));
+    }
+}
+
+#[test]
+fn an_awaited_barrier_is_decoded_in_print() {
+    for build in ["G", "O3"] {
+        let found = on_dump(&format!("stalls_{build}.arrival"), &["print gate"]).stdout;
+        assert!(found.contains("5 of its 69 arrivals"), "{build}: {found}");
+    }
+}
+
+#[test]
+fn a_cooperative_grid_has_its_true_size() {
+    let found = on_dump("stalls_O3.leaver", &["focus block 1", "print gridDim.x"]).expect_status(0);
+    assert_eq!(found.one("print")["variable"]["value"], 3);
+    // This dump has a grid of one block, and lacks the memory that would bear that out.
+    let found = on_dump("format1", &["print gridDim.x"]);
+    assert_eq!(found.one("print")["variable"]["state"], "unknown");
+}

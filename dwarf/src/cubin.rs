@@ -17,6 +17,8 @@ pub(crate) struct Cubin {
     sections: HashMap<String, Section>,
     /// Sorted by address.
     pub functions: Vec<CodeSymbol>,
+    /// The symbol and addresses of each variable that the driver has placed in global memory.
+    pub placed_variables: Vec<(String, Range<u64>)>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,7 +60,7 @@ impl Cubin {
             sections.insert(name.to_owned(), Section::at(bytes.len()..bytes.len() + data.len()));
             bytes.extend(data);
         }
-        Self { bytes, sm, sections, functions }
+        Self { bytes, sm, sections, functions, placed_variables: Vec::new() }
     }
 
     /// `variables` gives addresses to the variables that the driver would place.
@@ -76,7 +78,10 @@ impl Cubin {
         }
         let functions = code_symbols(&elf, &symbols);
         let named = |section| (elf.name(&section).to_owned(), section);
-        Ok(Self { bytes, sm: elf.sm(), sections: elf.sections().map(named).collect(), functions })
+        let sections = elf.sections().map(named).collect();
+        let placed_variables =
+            symbols.iter().filter_map(|own| placed_variable(&elf, own)).collect();
+        Ok(Self { bytes, sm: elf.sm(), sections, functions, placed_variables })
     }
 
     /// The bytes of a section; empty if there is none.
@@ -110,6 +115,14 @@ fn stand_in_address(elf: &Elf<'_>, symbol: &Symbol) -> Option<u64> {
     let unloaded = section.address == 0 && elf.name(&section).starts_with(".text");
     // Doubling the file offset leaves a gap after each function, so an end is never a start.
     unloaded.then_some(UNLOADED_BASE + 2 * section.range?.start as u64)
+}
+
+fn placed_variable(elf: &Elf<'_>, symbol: &Symbol) -> Option<(String, Range<u64>)> {
+    let section = elf.section(symbol.section)?;
+    // Until then, its value is an offset in its section.
+    let is_placed = elf.name(&section).starts_with(".nv.global") && symbol.value > section.size;
+    let addresses = symbol.value..symbol.value.checked_add(symbol.size)?;
+    (is_placed && symbol.size > 0).then(|| (symbol.name.clone(), addresses))
 }
 
 fn code_symbols(elf: &Elf<'_>, symbols: &[Symbol]) -> Vec<CodeSymbol> {

@@ -13,6 +13,7 @@ use crate::types::{Kind, Type, TypeTable};
 use crate::unwind::FrameProgram;
 use crate::{Pc, Result, attributes, names, source};
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 const REGISTER_MAP: &str = ".nv_debug_info_reg_sass";
@@ -67,6 +68,13 @@ impl Module {
     /// The mangled name and address of each function, without decoding any.
     pub fn symbols(&self) -> impl Iterator<Item = (&str, Pc)> {
         self.shared.cubin.functions.iter().map(|symbol| (symbol.name.as_str(), symbol.start))
+    }
+
+    /// The symbol and addresses of the `__device__` variable that holds an address, in a loaded module.
+    pub fn global_symbol_at(&self, address: u64) -> Option<(&str, Range<u64>)> {
+        let all = &self.shared.cubin.placed_variables;
+        let (symbol, addresses) = all.iter().find(|(_, own)| own.contains(&address))?;
+        Some((symbol, addresses.clone()))
     }
 
     pub fn function_at(&self, pc: Pc) -> Option<Arc<Function>> {

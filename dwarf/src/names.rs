@@ -50,11 +50,11 @@ pub fn variable_name(symbol: &str) -> String {
     }
 }
 
-/// `scale` for the symbol of a static variable in `ns::scale<float>`, or in a lambda there.
+/// `ns::scale<float>` for the symbol of a static variable in that function, or in a lambda there.
 pub(crate) fn owning_function(symbol: &str) -> Option<String> {
     let full = demangle(symbol, &DemangleOptions::new()).filter(|_| symbol.starts_with("_ZZ"))?;
     let (function, _) = full.rsplit_once("::")?;
-    Some(last_word(without_signature(function)).to_owned())
+    Some(without_signature(function).to_owned())
 }
 
 /// Where the template arguments that end a name start.
@@ -138,10 +138,10 @@ mod tests {
     #[test]
     fn a_static_variable_names_its_function() {
         for (symbol, function) in [
-            ("_ZZ6stagedILi4EEffE5stage", Some("staged")),
+            ("_ZZ6stagedILi4EEffE5stage", Some("staged<4>")),
             ("_ZZ6blocksPfS_E3buf_0", Some("blocks")),
             ("_ZZ6c_nameE4tile", Some("c_name")),
-            ("_ZZN12_GLOBAL__N_13Box3sumEvE4part", Some("sum")),
+            ("_ZZN12_GLOBAL__N_13Box3sumEvE4part", Some("(anonymous namespace)::Box::sum")),
             ("_ZZZ1kiENKUlvE_clEvE4tile", Some("k")),
             ("_ZN4wide5tableE", None),
             ("dynamic", None),

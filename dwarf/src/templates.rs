@@ -25,7 +25,7 @@ impl Function {
 }
 
 /// As the demangler writes it: `64`, `true` or `(unsigned int)8`.
-fn literal(text: &str) -> Option<(Arc<Type>, i128)> {
+pub(crate) fn literal(text: &str) -> Option<(Arc<Type>, i128)> {
     if let Ok(truth) = text.parse::<bool>() {
         return Some((Type::bool(), truth.into()));
     }

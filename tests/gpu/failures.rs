@@ -1,9 +1,9 @@
 //! Each kind of failure, explained on a live GPU.
 
 use crate::support::failures::{HARD_CASES, ON_THE_GPU, assert_explained, assert_hard_case};
-use crate::support::hangs::{HANGS, assert_waits};
+use crate::support::hangs::{HANGS, STALLS, assert_stall, assert_waits};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch, trial};
-use crate::support::{assert_runs_on_and_kill, batch, named, run, text};
+use crate::support::{assert_runs_on_and_kill, batch, line_of, named, run, text};
 use std::process::Command;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         attaching_explains_a_hang_and_lets_go,
         a_slow_kernel_is_not_called_stuck,
         blocks_that_cannot_start_are_counted,
+        a_cooperative_grid_has_its_true_size,
         a_build_without_line_information_still_names_the_thread,
         an_api_error_without_host_lines_names_the_caller,
     ];
@@ -39,6 +40,13 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
                 assert_explained(failure, &found.one("explain"));
             }));
         }
+    }
+    for case in STALLS.into_iter().chain(["inside"]) {
+        all.push(trial(format!("explains_stall_{case}"), crate::NEEDS, move || {
+            let found = explain_hang("stalls.cu", case);
+            assert_stall(case, &found);
+            assert!(found["launch"].is_object(), "{found}");
+        }));
     }
     for (program, case) in HANGS {
         all.push(trial(format!("explains_waits_{case}"), crate::NEEDS, move || {
@@ -154,4 +162,20 @@ fn blocks_that_cannot_start_are_counted() {
     assert_eq!(poll["value"], poll["count"], "{found}");
     let missing = 200 - poll["count"].as_u64().unwrap();
     assert!(summary.contains(&format!("{missing} of the 200 blocks cannot start")), "{found}");
+}
+
+fn a_cooperative_grid_has_its_true_size() {
+    let program = build("stalls.cu", DEBUG);
+    let commands = ["break leaver block 1 thread 0", "run", "print gridDim.x", "stats gridDim.x"];
+    let found = batch(&[&program, "leaver"], &commands).expect_status(0);
+    assert_eq!(
+        [&found.one("print")["variable"]["value"], &found.one("stats")["min"]["value"]],
+        [3, 3]
+    );
+    // At a stop of the host, the size is read with the focus moved and put back.
+    let stop = format!("break stalls.cu:{}", line_of("stalls.cu", "return cudaDevice"));
+    let commands = [&stop, "run", "info cuda kernels", "print argv[1][0] + 0"];
+    let found = batch(&[&program, "leaver"], &commands).expect_status(0);
+    assert!(!found.stdout.contains("(1,1,1)"), "{}", found.stdout);
+    assert_eq!(found.one("print")["variable"]["value"], b'l');
 }

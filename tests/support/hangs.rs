@@ -40,3 +40,46 @@ pub fn assert_waits(case: &str, found: &Value) {
         own => assert_eq!(json!([own["name"], own["value"]]), json!(["flag[3]", 7]), "{found}"),
     }
 }
+
+/// The cases of `stalls.cu`.
+pub const STALLS: [&str; 6] = ["stages", "arrival", "lock", "leaver", "counted", "tiled"];
+
+#[track_caller]
+pub fn assert_stall(case: &str, found: &Value) {
+    let line = |mark| line_of("stalls.cu", mark);
+    let facts = |index: usize, fields: &[&str]| {
+        let own = &found["waits"][index];
+        Value::from_iter(
+            ["what", "line", "count"].iter().chain(fields).map(|name| own[name].clone()),
+        )
+    };
+    let (barrier, poll) = (["name", "expected_arrivals", "pending_arrivals"], ["name", "value"]);
+    let (told, expected) = match case {
+        "stages" => {
+            (facts(0, &barrier), json!(["mbarrier", line("// stage waits"), 64, "odd", 3, 1]))
+        }
+        "arrival" => {
+            (facts(0, &barrier), json!(["mbarrier", line("// all arrive"), 64, "gate", 69, 5]))
+        }
+        "lock" => (
+            json!([facts(0, &poll), facts(1, &[])]),
+            json!([
+                ["poll", line("// takes the lock"), 1, "locks[1]", 9],
+                ["barrier", line("// waits for the holder"), 95]
+            ]),
+        ),
+        "leaver" => (facts(0, &[]), json!(["grid-barrier", line("// grid meets"), 2])),
+        "counted" => (facts(0, &["value"]), json!(["poll", line("// counts"), 64, 2])),
+        "inside" => (facts(0, &poll), json!(["poll", line("// counts"), 64, "data[200]", 2])),
+        "tiled" => {
+            (facts(0, &poll), json!(["poll", line("// reads the tile"), 64, "tile[1][2]", 10.5]))
+        }
+        _ => panic!("no case {case}"),
+    };
+    assert_eq!(told, expected, "{found}");
+    // In each, the GPU has room for all blocks.
+    let summary = found["summary"].as_str().unwrap();
+    assert!(!summary.contains("cannot start"), "{summary}");
+    assert_eq!(summary.contains("block 2 has ended"), case == "leaver", "{summary}");
+    assert_eq!(summary.contains("reading global["), case == "counted", "{summary}");
+}

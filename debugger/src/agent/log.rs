@@ -6,7 +6,7 @@ use crate::report::{LaunchInfo, Site, is_users};
 use crate::{Error, Result};
 use std::io;
 use std::path::{Path, PathBuf};
-use warpdbg_agent::log::{Journal, Launch};
+use warpdbg_agent::log::{Allocation, Journal, Launch};
 use warpdbg_agent::protocol::LOG_EXTENSION;
 use warpdbg_dwarf::names;
 
@@ -54,6 +54,21 @@ impl Log {
             frames.filter(|f| !f.object.is_empty()).map(|f| PathBuf::from(&f.object)).collect();
         all.dedup();
         all
+    }
+
+    /// Whether a framework cuts its arrays from it.
+    pub fn is_pooled(&self, allocation: &Allocation) -> bool {
+        self.objects(allocation.stack).iter().map(|path| path.to_string_lossy()).any(|path| {
+            (path.contains("/libc10_cuda") && !self.journal.process.has_no_caching)
+                || path.contains("/cupy/")
+        })
+    }
+
+    /// Whether the buffer that holds `first` reaches up to `last`, if that is known.
+    pub fn is_one_buffer(&self, first: u64, last: u64) -> Option<bool> {
+        let holds = |own: &Allocation, address: u64| address.wrapping_sub(own.address) < own.size;
+        let own = self.journal.live.values().find(|own| holds(own, first))?;
+        Some(holds(own, last)).filter(|&is_inside| !is_inside || !self.is_pooled(own))
     }
 
     /// Innermost first. Naming them reads the files that they lie in.

@@ -93,7 +93,7 @@ pub(super) fn print(text: &str) -> Result<Action> {
         let is_word =
             matches!(variable.reading.value, Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
         if is_shared
-            && is_word
+            && (is_word || variable.reading.value.is_none())
             && expression.format.is_none()
             && let Some(state) = session.as_mbarrier(expression)
         {

@@ -1,6 +1,7 @@
 //! Who waits where, and for what.
 
 use super::Investigator;
+use super::absence::Absence;
 use crate::agent::Log;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::inspect::expression::Expression;
@@ -9,7 +10,7 @@ use crate::inspect::{Situation, every_lane, kernel_arguments};
 use crate::report::{
     Cause, Diagnosis, Explanation, Mbarrier, Site, WaitKind, Waiters, Waiting, plural,
 };
-use crate::target::Lane;
+use crate::target::{Lane, Machine};
 use crate::{Focus, Result, Session};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use warpdbg_dwarf::Space;
@@ -88,22 +89,17 @@ fn sort_into_crowds(session: &Session, lanes: &[Lane]) -> Result<Vec<Vec<Crowd>>
     Ok(kinds.into_iter().map(crowds).collect())
 }
 
-/// In words, that blocks cannot start.
-enum Starvation {
-    Shown(String),
-    Possible(String),
-}
-
 impl Look {
     /// `None` if no kernel is running.
     pub fn take(session: &Session) -> Result<Option<Self>> {
         let machine = session.machine()?;
         let lanes = every_lane(machine, &machine.warps(None)?)?;
         let kinds_of_block = sort_into_crowds(session, &lanes)?;
+        let log = session.log().ok().flatten();
         let waiters = |crowd: &Crowd| {
             let (Situation { kind, site, .. }, thread) =
                 (&crowd.situation, session.thread_on(machine, crowd.lead));
-            let polled = thread.polled(&thread.situation(true));
+            let polled = thread.polled(&thread.situation(true), log.as_ref());
             let what =
                 if polled.is_none() && *kind <= WaitKind::Poll { WaitKind::Running } else { *kind };
             Waiters { what, count: crowd.threads.len() as u64, site: site.clone(), polled }
@@ -113,30 +109,10 @@ impl Look {
         Ok((!lanes.is_empty()).then_some(Self { kinds_of_block, blocks, waits }))
     }
 
-    /// Whether blocks cannot start, since the resident ones wait for them.
-    fn starvation(&self) -> Option<Starvation> {
-        let (grid, resident) = (self.blocks.iter().next()?.0, self.blocks.len() as u64);
-        let is_early =
-            |(own, block): &(Grid, Dim3)| *own == grid && grid.blocks.linear(*block) < resident;
-        let waits_for_others =
-            |own: &Crowd| matches!(own.situation.kind, WaitKind::Poll | WaitKind::GridBarrier);
-        let all = Some(grid.blocks.volume())
-            .filter(|&all| all > resident && self.blocks.iter().all(is_early))?;
-        self.kinds_of_block.iter().all(|own| own.iter().any(waits_for_others)).then_some(())?;
-        let counts_them = |own: &Waiters| {
-            let value = own.polled.as_ref().and_then(|own| own.value.as_ref()?.as_integer());
-            own.what == WaitKind::GridBarrier || value == Some(resident.into())
-        };
-        let rest = format!("{} of the {all} blocks", all - resident);
-        Some(if self.waits.iter().any(counts_them) {
-            Starvation::Shown(format!(
-                "{rest} cannot start, since the {resident} that fill the GPU wait for them"
-            ))
-        } else {
-            Starvation::Possible(format!(
-                "{rest} are not resident. If the others wait for one that has not started, it never will."
-            ))
-        })
+    fn absence(&self, machine: &dyn Machine) -> Option<Absence> {
+        let polls = |own: &Crowd| own.situation.kind == WaitKind::Poll;
+        let all_poll = self.kinds_of_block.iter().all(|own| own.iter().any(polls));
+        Absence::find(machine, &self.blocks, &self.waits, all_poll)
     }
 
     fn story(&self) -> String {
@@ -199,9 +175,9 @@ impl Investigator<'_> {
         let cause = &look.kinds_of_block[0][0];
         let thread = self.session.thread(cause.lead.thread)?;
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
-        let (story, caveat) = match look.starvation() {
-            Some(Starvation::Shown(words)) => (format!("{words}. {}", look.story()), None),
-            Some(Starvation::Possible(words)) => (look.story(), Some(words)),
+        let (story, caveat) = match look.absence(self.session.machine()?) {
+            Some(Absence::Shown(words)) => (format!("{words}. {}", look.story()), None),
+            Some(Absence::Possible(words)) => (look.story(), Some(words)),
             None => (look.story(), None),
         };
         let groups = look.kinds_of_block.iter().flat_map(|crowds| {
@@ -239,11 +215,13 @@ impl Session {
         else {
             return None;
         };
+        // An array of them starts where its first does.
+        self.in_frame(at, |frame| frame.type_of(place)).ok().filter(|own| own.size == 8)?;
         let machine = self.machine().ok()?;
         machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
             let thread = self.thread_on(machine, warp.active_lanes().next()?);
             let own = Some(thread.situation(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
-            (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own)?.mbarrier)?
+            (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own, None)?.mbarrier)?
         })
     }
 }

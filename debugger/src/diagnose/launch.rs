@@ -36,7 +36,8 @@ fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
     let mut all: Vec<_> = log.journal.launches.iter().collect();
     all.retain(|launch| {
         log.symbol(launch) == kernel.symbol
-            && (launch.grid, launch.block) == (grid.blocks.0, grid.threads.0)
+            && launch.block == grid.threads.0
+            && (launch.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid))
             && has_values(launch)
     });
     // A wait can return no error though its kernel has faulted, so this only narrows the choice.
@@ -79,17 +80,9 @@ fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Point
         journal.allocation_at(address, launch.clock).or(stray.and_then(|s| s.freed.as_ref()));
     let release =
         former.and_then(|found| found.release.as_ref()).filter(|r| r.clock < launch.clock);
-    let is_pooled = |stack| {
-        let is_pool = |path: &std::path::PathBuf| {
-            let path = path.to_string_lossy();
-            (path.contains("/libc10_cuda") && !journal.process.has_no_caching)
-                || path.contains("/cupy/")
-        };
-        log.objects(stack).iter().any(is_pool)
-    };
     let memory = match (former, release, stray) {
         (Some(found), None, _) if found.is_on_host => Memory::Pinned,
-        (Some(found), None, _) if is_pooled(found.stack) => Memory::Pool,
+        (Some(found), None, _) if log.is_pooled(found) => Memory::Pool,
         (Some(_), None, _) => Memory::Device,
         (.., Some(stray)) if stray.is_freed => Memory::Freed,
         (.., Some(_)) => Memory::Host,

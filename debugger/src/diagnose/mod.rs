@@ -1,5 +1,6 @@
 //! Says why a program failed.
 
+mod absence;
 mod address;
 mod api;
 mod check;

@@ -1,11 +1,12 @@
 //! The types of the variables that a kernel's PTX names.
 
 use super::Frame;
+use super::parts::part_at;
 use crate::sources::Source;
 use crate::target::Image;
 use std::sync::Arc;
-use warpdbg_dwarf::source;
 use warpdbg_dwarf::types::Type;
+use warpdbg_dwarf::{names, source};
 use warpdbg_ptx::Layout;
 
 pub(crate) struct Declarations {
@@ -48,7 +49,7 @@ impl Declarations {
     /// `size` is 0 for `extern __shared__`.
     pub(super) fn written(&self, symbol: &str, size: u64) -> Option<Written> {
         let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
-        let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol)
+        let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol, size)
             .filter(|(element, _)| fits(element))?;
         let nest = |all: Vec<u64>| {
             all.into_iter()
@@ -61,6 +62,24 @@ impl Declarations {
                 .filter(|row| fits(row))
                 .map_or(Written::Elements(element), Written::Rows),
         })
+    }
+
+    /// Names some bytes of a variable that has `whole` of them, as [`part_at`] does.
+    pub(super) fn part_at(
+        &self,
+        symbol: &str,
+        whole: u64,
+        offset: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let name = names::variable_name(symbol);
+        match self.written(symbol, whole) {
+            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => {
+                part_at(name, &shaped.sized(Some(whole)), offset, size)
+            }
+            _ if whole == size => Some((name, None)),
+            _ => Some((format!("byte {offset} of {name}"), None)),
+        }
     }
 
     /// From the debug information, or else the source. An array of unknown shape is flat.

@@ -37,7 +37,7 @@ impl Session {
         self.notify(Event::Progress("reading all resident threads".to_owned()));
         let path = folder.path().join("threads.nvcudmp");
         live.write_dump(&path, extent)?;
-        let dump = Dump::open(&path, &self.sources.reader())?;
+        let dump = Dump::of_live(&path, &self.sources.reader(), &live.grids()?)?;
         Ok(slot.get_or_init(|| dump))
     }
 

@@ -22,6 +22,7 @@ mod numbers;
 mod origin;
 mod parts;
 mod path;
+mod polled;
 mod printed;
 pub mod ranges;
 mod reach;

@@ -3,7 +3,6 @@
 use super::Frame;
 use super::declarations::Written;
 use super::describe::RAW_BYTE;
-use super::parts::part_at;
 use super::value::{Storage, Value};
 use crate::sources::Source;
 use std::sync::Arc;
@@ -30,7 +29,7 @@ impl Frame<'_> {
         }
     }
 
-    /// Names some bytes of a static shared variable, as [`part_at`] does.
+    /// Names some bytes of a static shared variable, as [`super::parts::part_at`] does.
     pub(super) fn shared_part(
         &self,
         address: u64,
@@ -38,14 +37,7 @@ impl Frame<'_> {
     ) -> Option<(String, Option<Arc<Type>>)> {
         let holds = |own: &SharedArray| (own.address..own.address + own.size).contains(&address);
         let own = self.shared_arrays()?.into_iter().find(holds)?;
-        let offset = address - own.address;
-        match self.declarations()?.written(&own.symbol, own.size) {
-            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => {
-                part_at(own.name, &shaped.sized(Some(own.size)), offset, size)
-            }
-            _ if own.size == size => Some((own.name, None)),
-            _ => Some((format!("byte {offset} of {}", own.name), None)),
-        }
+        self.declarations()?.part_at(&own.symbol, own.size, address - own.address, size)
     }
 
     /// `shared::` before the name says that no other variable is meant. An error says why the name

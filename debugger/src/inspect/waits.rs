@@ -1,22 +1,10 @@
 //! What a thread waits for, and on which of the user's lines.
 
-use super::arguments::pointer_arguments;
-use super::number::decode;
-use super::parts::part_at;
 use super::value::Storage;
 use super::{Code, Thread, site_of};
-use crate::report::{Mbarrier, Polled, Scalar, Site, WaitKind, is_users};
-use std::sync::Arc;
+use crate::report::{Site, WaitKind, is_users};
 use warpdbg_dwarf::Space;
-use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::sass::{Poll, Wait};
-use warpdbg_dwarf::types::Type;
-
-/// Further behind a pointer, a place is not named by it.
-const POINTER_REACH: u64 = 1 << 24;
-
-/// From here on, the bits could also be those of an ordinary float.
-const LARGEST_UNTYPED: u64 = 1 << 23;
 
 #[derive(Clone)]
 pub(crate) struct Situation {
@@ -24,8 +12,15 @@ pub(crate) struct Situation {
     pub site: Site,
     /// Where it waits, and the callers of that, innermost first.
     pub frames: Vec<Site>,
+    pub(super) awaited: Option<Awaited>,
+}
+
+#[derive(Clone)]
+pub(super) enum Awaited {
     /// With the depth of its call.
-    poll: Option<(usize, Poll)>,
+    Poll(usize, Poll),
+    /// The shared address of an mbarrier.
+    Barrier(u64),
 }
 
 /// Innermost first.
@@ -53,7 +48,9 @@ impl Thread<'_> {
         // Reading its callers takes time, and a kernel has none.
         let is_outermost = self.innermost.code.as_ref().is_some_and(|own| own.function.is_kernel);
         let count = if is_outermost { 1 } else { self.calls().count() };
+        let barrier = (count > 1).then(|| self.awaited_barrier()).flatten();
         let (kind, depth, offset, poll) = match (0..count).find_map(wait_of) {
+            _ if barrier.is_some() => (WaitKind::Mbarrier, 0, None, None),
             Some((_, _, Wait::Barrier(at))) => (WaitKind::Barrier, 0, Some(at), None),
             Some((_, _, Wait::ClusterBarrier(at))) => (WaitKind::ClusterBarrier, 0, Some(at), None),
             Some((_, _, Wait::Lanes(at))) => (WaitKind::Warp, 0, Some(at), None),
@@ -84,94 +81,25 @@ impl Thread<'_> {
             kind
         };
         frames.drain(..frames.iter().position(is_users).unwrap_or(0));
-        Situation { kind, site, frames, poll: poll.map(|own| (depth, own)) }
+        let awaited = barrier.map(Awaited::Barrier).or(poll.map(|own| Awaited::Poll(depth, own)));
+        Situation { kind, site, frames, awaited }
     }
 
-    pub fn polled_address(&self, situation: &Situation) -> Option<(Space, u64)> {
-        let (depth, Poll { access, .. }) = situation.poll.as_ref()?;
-        let sum = |all: &[_]| {
-            all.iter().rev().try_fold(0, |bits, own| {
-                Some(bits << 32 | u64::from(self.register(*depth, *own).ok()?))
-            })
-        };
-        let address =
-            sum(&access.base)?.wrapping_mul(access.scale).wrapping_add(sum(&access.uniform)?);
-        let address = address.wrapping_add_signed(access.offset);
-        // Above these bits, a shared address names its block within the cluster.
-        Some(self.resolve(
-            access.space,
-            if access.space == Space::Shared { address & 0xff_ffff } else { address },
-        ))
-    }
-
-    pub fn polled(&self, situation: &Situation) -> Option<Polled> {
-        let ((space, address), (_, poll)) =
-            (self.polled_address(situation)?, situation.poll.as_ref()?);
-        let size = poll.access.size.min(8).into();
-        let (name, ty) =
-            self.part_at(space, address, size).unwrap_or((format!("{space}[{address:#x}]"), None));
-        let bytes = self.memory(space, address, size as usize).ok();
-        let (mbarrier, value) = if poll.is_mbarrier { (bytes, None) } else { (None, bytes) };
-        Some(Polled {
-            name,
-            value: value.and_then(|bytes| polled_value(ty.as_deref(), &bytes)),
-            mbarrier: mbarrier.map(|bytes| Mbarrier::from_bits(little_endian(&bytes))),
+    /// With `-G`, the loop of a `cuda::barrier` is spread over calls, but one of them names it. It
+    /// is an mbarrier if it has a block's scope, no completion and a place in shared memory.
+    fn awaited_barrier(&self) -> Option<u64> {
+        self.frames().find_map(|frame| {
+            let (class, method) = frame.source().function.rsplit_once(">::")?;
+            let is_it = class.starts_with("cuda::")
+                && class.contains("::barrier<")
+                && class.contains("thread_scope)2, ")
+                && class.ends_with("::__empty_completion")
+                && ["wait", "wait_parity"].contains(&method);
+            frame.code().filter(|own| is_it && own.image.module.sm() == 90)?;
+            let own = frame.follow(&frame.value_of(frame.local("this")?))?;
+            let Storage::Memory(space, address) = own.storage else { return None };
+            let (space, address) = self.resolve(space, address);
+            (space == Space::Shared && own.doubt.is_none()).then_some(address)
         })
-    }
-
-    /// By a variable that holds it, or by the nearest argument that points before it.
-    fn part_at(
-        &self,
-        space: Space,
-        address: u64,
-        size: u64,
-    ) -> Option<(String, Option<Arc<Type>>)> {
-        let declared = self.frames().find_map(|frame| {
-            frame.source().variables.iter().chain(frame.globals()).find_map(|variable| {
-                let value = frame.value_of(variable);
-                let Storage::Memory(own, start) = value.storage else { return None };
-                let (own, start) = self.resolve(own, start);
-                let offset = address.checked_sub(start).filter(|_| own == space)?;
-                part_at(variable.name.clone(), &value.ty, offset, size)
-            })
-        });
-        let release =
-            self.frames().next().filter(|own| space == Space::Shared && !own.has_debug_info());
-        let shared = || release?.shared_part(address, size);
-        declared.or_else(shared).or_else(|| {
-            let all = pointer_arguments(self).into_iter().filter(|_| space == Space::Global);
-            let near = all.filter(|own| own.address <= address).max_by_key(|own| own.address)?;
-            let offset = Some(address - near.address).filter(|&at| at < POINTER_REACH)?;
-            let Some(index) = offset.checked_div(near.stride()) else {
-                return Some((format!("byte {offset} of {}", near.name), None));
-            };
-            part_at(format!("{}[{index}]", near.name), &near.target, offset % near.stride(), size)
-        })
-    }
-}
-
-/// Without a type, only a small count means one thing. Anything else is shown as its bits.
-fn polled_value(ty: Option<&Type>, bytes: &[u8]) -> Option<Scalar> {
-    if let Some(ty) = ty {
-        return decode(ty, bytes.get(..ty.size as usize)?);
-    }
-    let bits = little_endian(bytes);
-    let is_small = bits < LARGEST_UNTYPED.min(1 << (8 * bytes.len()).saturating_sub(1));
-    Some(if is_small { Scalar::Unsigned(bits.into()) } else { Scalar::Address(bits) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_polled_word_is_read_as_its_type() {
-        let (half, top) = (0.5_f32.to_le_bytes(), 0x8000_0001_u32.to_le_bytes());
-        assert_eq!(polled_value(Some(&Type::float()), &half), Some(Scalar::Single(0.5)));
-        let unsigned = Type::integer(4, false);
-        assert_eq!(polled_value(Some(&unsigned), &top), Some(Scalar::Unsigned(0x8000_0001)));
-        assert_eq!(polled_value(None, &half), Some(Scalar::Address(0x3f00_0000)));
-        assert_eq!(polled_value(None, &[0xff]), Some(Scalar::Address(0xff)));
-        assert_eq!(polled_value(None, &[7, 0, 0, 0]), Some(Scalar::Unsigned(7)));
     }
 }

@@ -337,6 +337,9 @@ impl Reading {
             let doubt = if self.doubt().is_some() { "?" } else { "" };
             return self.display.clone().unwrap_or_else(|| value.to_string()) + doubt;
         }
+        if let Some(words) = &self.display {
+            return words.clone();
+        }
         let child = |child: &Variable| match self.length {
             Some(_) => child.reading.brief(),
             None => format!("{}: {}", child.name, child.reading.brief()),

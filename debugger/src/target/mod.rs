@@ -7,6 +7,7 @@ pub(crate) mod detours;
 pub mod dump;
 mod exception;
 pub(crate) mod gdb;
+mod grid_size;
 mod live;
 pub(crate) mod location;
 mod modules;
@@ -68,6 +69,16 @@ pub trait Machine {
 
     /// The blocks in this thread's cluster, if it has several.
     fn cluster_size(&self, _thread: ThreadId) -> Option<Dim3> {
+        None
+    }
+
+    /// False if the grid may have more blocks than it says.
+    fn knows_size_of(&self, _grid: Grid) -> bool {
+        true
+    }
+
+    /// How many SMs a device has.
+    fn multiprocessors(&self, _device: u32) -> Option<u32> {
         None
     }
 

@@ -51,6 +51,10 @@ impl Machine for Overlay<'_> {
         self.dump.windows(thread)
     }
 
+    fn knows_size_of(&self, grid: Grid) -> bool {
+        self.live.knows_size_of(grid)
+    }
+
     fn image_at(&self, pc: Pc) -> Option<Arc<Image>> {
         self.live.image_at(pc)
     }

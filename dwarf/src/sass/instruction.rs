@@ -180,7 +180,7 @@ impl Instruction {
             | 0x118
             | 0x11b
             | 0x11d => Writes::Nothing,
-            0x141..=0x148 | 0x14d | 0x150 | 0x15c => Writes::Nothing,
+            0x141..=0x148 | 0x14d | 0x150 | 0x15c | 0x15d => Writes::Nothing,
             0x180..=0x184 => Writes::Words(self.transfer_size().div_ceil(4)),
             // These have 64-bit forms from sm_120 on.
             MOV | 0x007 | 0x017 | 0x035 => Writes::Words(if self.sm >= 120 { 2 } else { 1 }),

@@ -173,11 +173,30 @@ impl Code {
         if let Some(control) = self.at(offset).and_then(|own| own.statement) {
             return (control == Control::Barrier).then_some(offset);
         }
+        let earlier = |&at: &u32| {
+            let before = at.checked_sub(INSTRUCTION_BYTES)?;
+            let ways =
+                self.predecessors(at).iter().filter(|&&own| !self.ends_diverged_barrier(own));
+            ways.eq([&before]).then_some(before)
+        };
+        let before = std::iter::successors(earlier(&offset), earlier);
         let holds_up = |(at, found): &(u32, Instruction)| {
             found.control(*at) != Control::Next || found.access().is_some()
         };
-        let (at, instruction) = self.straight_line_before(offset).find(holds_up)?;
+        let (at, instruction) = before.filter_map(|at| Some((at, self.at(at)?))).find(holds_up)?;
         (instruction.control(at) == Control::Barrier).then_some(at)
+    }
+
+    /// A barrier can have a copy out of line, for a diverged warp. This is the jump back from it.
+    fn ends_diverged_barrier(&self, offset: u32) -> bool {
+        let control = self.at(offset).map(|own| own.control(offset));
+        let last = || {
+            self.straight_line_before(offset).find(|(at, own)| own.control(*at) != Control::Next)
+        };
+        matches!(control, Some(Control::Jump { conditional: false, .. }))
+            && last().is_some_and(|(at, own)| {
+                own.control(at) == Control::Barrier && self.is_in_collective(at)
+            })
     }
 
     /// Whether it lies between `WARPSYNC.COLLECTIVE` and its end, where no branch may come.

@@ -3,9 +3,11 @@
 use super::{Access, AccessKind, Code, Control, Instruction};
 use crate::{INSTRUCTION_BYTES, Place, Register, Space};
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 const WARPSYNC: u64 = 0x148;
 const CLUSTER_WAIT: u64 = 0xdc7;
+const MBARRIER_ARRIVAL: u64 = 0x9a7;
 
 /// Each has the offset of the instruction that stands for it.
 #[derive(Debug, Clone)]
@@ -51,14 +53,18 @@ impl Code {
         }
     }
 
-    /// The cycle through an instruction that passes no store and no barrier.
-    fn idle_body(&self, offset: u32) -> BTreeSet<u32> {
+    /// The cycle through an instruction that stays within `span`, and passes no store and no barrier.
+    fn idle_body(&self, offset: u32, span: RangeInclusive<u32>) -> BTreeSet<u32> {
         let is_idle = |at: &u32| {
-            self.at(*at).is_some_and(|own| {
-                let stores = |access: &Access| {
-                    access.kind == AccessKind::Store && access.space != Space::Local
+            self.at(*at).filter(|_| span.contains(at)).is_some_and(|own| {
+                let stores = |access: &Access| match access.kind {
+                    AccessKind::Load => false,
+                    AccessKind::Store => access.space != Space::Local,
+                    AccessKind::Atomic => access.results.is_empty(),
                 };
-                own.control(*at) != Control::Barrier && !own.accesses().iter().any(stores)
+                own.control(*at) != Control::Barrier
+                    && own.field(0, 12) != MBARRIER_ARRIVAL
+                    && !own.accesses().iter().any(stores)
             })
         };
         let reach = |next: &dyn Fn(u32) -> Vec<u32>| {
@@ -72,15 +78,38 @@ impl Code {
         &reach(&|at| self.successors(at).collect()) & &reach(&|at| self.predecessors(at).to_vec())
     }
 
+    /// The innermost loop that polls, since a pipeline's wait lies in a loop over its stages.
+    /// Failing that, the outermost.
     fn idle_loop(&self, offset: u32) -> Option<Wait> {
-        let body = self.idle_body(offset);
+        let whole = self.idle_body(offset, 0..=u32::MAX);
+        let span = |&at: &u32| match self.at(at)?.control(at) {
+            Control::Jump { target, .. } if target <= at && whole.contains(&target) => {
+                Some(target..=at)
+            }
+            _ => None,
+        };
+        let mut spans = Vec::from_iter(whole.iter().filter_map(span));
+        let last = *spans.last()?.end();
+        spans.retain(|own| own.contains(&offset));
+        spans.sort_by_key(|own| own.end() - own.start());
+        let polling = |span: RangeInclusive<u32>| {
+            let branch = *span.end();
+            let body = Some(self.idle_body(offset, span)).filter(|own| own.contains(&branch))?;
+            Some(Wait::Loop(branch, Some(self.poll_in(&body)?)))
+        };
+        spans.into_iter().find_map(polling).or_else(|| Some(Wait::Loop(last, self.poll_in(&whole))))
+    }
+
+    fn poll_in(&self, body: &BTreeSet<u32>) -> Option<Poll> {
         let all = || body.iter().filter_map(|&at| Some((at, self.at(at)?)));
-        let goes_back = |&(at, own): &(u32, Instruction)| matches!(own.control(at), Control::Jump { target, .. } if target <= at && body.contains(&target));
         let is_steady = |register: &Register| {
             let place = Place::Register(*register);
-            all().all(|(at, own)| match register {
+            all().all(|(at, own)| match (register, own.access()) {
                 _ if own.control(at) == Control::Call => false,
-                Register::Uniform(_) => !own.may_write_uniform(*register),
+                (_, Some(Access { kind: AccessKind::Atomic, results, .. })) => {
+                    !results.contains(register)
+                }
+                (Register::Uniform(_), _) => !own.may_write_uniform(*register),
                 _ => !own.may_write(place) || own.copied_into(place, 4) == Some(place),
             })
         };
@@ -94,7 +123,6 @@ impl Code {
             let is_mbarrier = own.mbarrier_test().is_some();
             access.uniform.iter().all(is_steady).then_some(Poll { offset: at, access, is_mbarrier })
         };
-        let (branch, _) = all().rfind(goes_back)?;
-        Some(Wait::Loop(branch, all().filter_map(poll).min_by_key(|own| !own.is_mbarrier)))
+        all().filter_map(poll).min_by_key(|own| !own.is_mbarrier)
     }
 }

@@ -1,6 +1,7 @@
 //! The little that we read from C++ source text. It is no compiler: what it cannot follow, it
 //! reports as uncertain.
 
+mod constants;
 mod lexer;
 mod outline;
 mod preprocess;

@@ -53,7 +53,11 @@ pub(crate) fn template_parameters(text: &str, line: u32) -> Option<Vec<Option<St
     let start = tokens.partition_point(|token| token.line < line);
     let is_boundary = |token: &Token| [";", "{", "}"].contains(&&*token.text);
     let first = tokens[..start].iter().rposition(is_boundary).map_or(0, |at| at + 1);
-    let head = tokens[first..].split(is_boundary).next()?;
+    template_parameters_in(tokens[first..].split(is_boundary).next()?)
+}
+
+/// The same, from what stands before the function's body.
+pub(super) fn template_parameters_in(head: &[Token]) -> Option<Vec<Option<String>>> {
     // A member of a class template has two lists, and a pack has no one position.
     let lists = head.iter().filter(|token| token.is("template")).count();
     let is_plain = lists == 1 && head[0].is("template") && !head.iter().any(|t| t.is("..."));

@@ -1,17 +1,20 @@
 //! The type that the source gives a shared, constant or global variable.
 
+use super::constants::Constants;
 use super::lexer::{self, Token};
-use crate::names;
+use super::signature::template_parameters_in;
 use crate::types::Type;
+use crate::{names, templates};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 const SPACES: [&str; 4] = ["__shared__", "__device__", "__constant__", "__managed__"];
 
-/// Its element, and its inner bounds if they are all written as numbers. `None` for an element that
-/// is not built in, and where its function or namespace gives the name several types.
-pub fn variable_type(text: &str, symbol: &str) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
+/// Its element, and its inner bounds if they can be worked out. `None` for an element that is not
+/// built in, and where its function or namespace gives the name several types. `size` is in bytes.
+pub fn variable_type(text: &str, symbol: &str, size: u64) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
     let (name, owner) = (names::plain_name(symbol), names::owning_function(symbol));
-    let tokens = Vec::from_iter(lexer::code(text));
+    let (tokens, constants) = (Vec::from_iter(lexer::code(text)), Constants::of(text));
     let has = |tokens: &[Token], word| tokens.iter().any(|own| own.is(word));
     // What stands before each open brace.
     let (mut heads, mut found) = (Vec::<&[Token]>::new(), Vec::new());
@@ -20,12 +23,22 @@ pub fn variable_type(text: &str, symbol: &str) -> Option<(Arc<Type>, Option<Vec<
         if SPACES.iter().any(|space| has(statement, space)) {
             let function = heads.iter().find(|head| has(head, "("));
             // The variable may be a header's, and this one only its namesake.
-            let is_meant = match (function.filter(|_| !has(statement, "extern")), &owner) {
-                (Some(head), Some(owner)) => has(head, owner),
-                (None, None) => is_in_namespaces(symbol, &heads),
-                _ => false,
-            };
-            found.extend(declared(statement, &name).filter(|_| is_meant));
+            let (is_meant, arguments) =
+                match (function.filter(|_| !has(statement, "extern")), &owner) {
+                    (Some(head), Some(owner)) => {
+                        (has(head, names::last_word(owner)), template_arguments(head, owner))
+                    }
+                    (None, None) => (is_in_namespaces(symbol, &heads), Some(HashMap::new())),
+                    _ => (false, None),
+                };
+            if let Some(own) = declared(statement, &name).filter(|_| is_meant) {
+                let argument = arguments.as_ref().and_then(|all| all.get(&own.element));
+                let element = argument.copied().unwrap_or(&own.element);
+                let bounds = Type::builtin(element).and_then(|ty| {
+                    own.inner_bounds(&constants, arguments.as_ref(), size.checked_div(ty.size)?)
+                });
+                found.push((element.to_owned(), bounds));
+            }
         }
         if end.is("{") {
             heads.push(statement);
@@ -36,6 +49,47 @@ pub fn variable_type(text: &str, symbol: &str) -> Option<(Arc<Type>, Option<Vec<
     found.dedup();
     let [(element, bounds)] = &found[..] else { return None };
     Some((Type::builtin(element)?, bounds.clone()))
+}
+
+/// By their parameters' names. `head` declares `function`, or its template. `None` if they cannot be
+/// matched, as for a member of a class template.
+fn template_arguments<'a>(head: &[Token], function: &'a str) -> Option<HashMap<String, &'a str>> {
+    match function.split_once('<') {
+        None => return Some(HashMap::new()),
+        Some((name, _)) if names::last_word(name) != names::last_word(function) => return None,
+        Some(_) => {}
+    }
+    let (parameters, arguments) =
+        (template_parameters_in(head)?, names::template_arguments(function));
+    let is_whole = parameters.len() == arguments.len();
+    let named = parameters.into_iter().zip(arguments).filter_map(|(name, own)| Some((name?, own)));
+    is_whole.then(|| named.collect())
+}
+
+struct Declared<'a> {
+    /// Empty for a pointer.
+    element: String,
+    /// What stands in each pair of brackets.
+    bounds: Vec<&'a [Token]>,
+}
+
+impl Declared<'_> {
+    /// `count` is how many elements the compiler has made room for.
+    fn inner_bounds(
+        &self,
+        constants: &Constants,
+        arguments: Option<&HashMap<String, &str>>,
+        count: u64,
+    ) -> Option<Vec<u64>> {
+        let argument = |name: &str| templates::literal(arguments?.get(name)?)?.1.try_into().ok();
+        let value = |bound: &&[Token]| constants.value(bound, &argument);
+        let inner = self.bounds.iter().skip(1);
+        // A name may have meant something else to the compiler, so the size must bear it out.
+        let is_plain = !inner.clone().any(|bound| bound.iter().any(Token::is_name));
+        let whole = || self.bounds.iter().try_fold(1_u64, |all, own| all.checked_mul(value(own)?));
+        (is_plain || (arguments.is_some() && whole() == Some(count)))
+            .then(|| inner.map(value).collect())?
+    }
 }
 
 /// Whether the namespaces that `heads` open are the symbol's.
@@ -53,7 +107,7 @@ fn is_in_namespaces(symbol: &str, heads: &[&[Token]]) -> bool {
         .eq(namespaces)
 }
 
-fn declared(statement: &[Token], name: &str) -> Option<(String, Option<Vec<u64>>)> {
+fn declared<'a>(statement: &'a [Token], name: &str) -> Option<Declared<'a>> {
     const QUALIFIERS: [&str; 6] = ["const", "extern", "static", "volatile", "alignas", "__align__"];
     let is_qualifier = |own: &Token| QUALIFIERS.iter().chain(&SPACES).any(|word| own.is(word));
     let statement = statement.split(|own| own.is("=")).next()?;
@@ -71,11 +125,9 @@ fn declared(statement: &[Token], name: &str) -> Option<(String, Option<Vec<u64>>
     );
     let element = Vec::from_iter(outer.iter().map(|(_, own)| &*own.text)).join(" ");
     let bounds = statement[at + 1..].split(|own| own.is(",")).next()?;
-    let number =
-        |bound: &[Token]| if let [_, only, _] = bound { only.text.parse().ok() } else { None };
-    let inner =
-        bounds.split_inclusive(|own| own.is("]")).skip(1).map(number).collect::<Option<_>>();
-    Some((if has_pointers { String::new() } else { element }, inner))
+    let inside = |bound: &'a [Token]| bound.get(1..bound.len() - 1).unwrap_or_default();
+    let bounds = bounds.split_inclusive(|own| own.is("]")).map(inside).collect();
+    Some(Declared { element: if has_pointers { String::new() } else { element }, bounds })
 }
 
 /// Whether the function around `line` may have declared something else of this name by then. It
@@ -101,6 +153,14 @@ pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
                 [.., comma] if comma.is(",") => {
                     is_outermost && statement.iter().take(2).all(|own| own.is_name() || own.is("*"))
                 }
+                // An argument, as in `init(&name, 1)`.
+                [.., open, _]
+                    if open.is("(")
+                        && statement.get(at + 1).is_some_and(|next| next.is(","))
+                        && statement[at - 1].is("&") =>
+                {
+                    false
+                }
                 [.., sigil] if sigil.is("*") || sigil.is("&") => !is_indexed,
                 [.., before] => is_type(before) && !(before.is(">") && is_indexed && !is_outermost),
                 [] => false,
@@ -113,7 +173,7 @@ pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
 mod tests {
     #[test]
     fn a_parameter_or_a_local_may_hide_it() {
-        let text = "int f(int *a) {\n return a[1]; }\nvoid k() { __shared__ int a[2], b[2], c[2];\n int x = g(a, 2) * b[1];\n{ int b[2], c;\n} }";
+        let text = "int f(int *a) {\n return a[1]; }\nvoid k() { __shared__ int a[2], b[2], c[2];\n int x = g(&c, a, 2) * b[1];\n{ int b[2], c;\n} }";
         let hidden = |line| ["a", "b", "c"].map(|name| super::may_be_hidden(text, line, name));
         assert_eq!([2, 4, 5].map(hidden), [[true, false, false], [false; 3], [false, true, true]]);
     }
@@ -122,18 +182,30 @@ mod tests {
     fn only_a_plain_type_is_taken() {
         let text = "{ __shared__ alignas(16) unsigned int a[N][33], b[2][N]; __shared__ T c[4];
                       __shared__ float d, *e; __shared__ int f; } { __shared__ float f; }";
-        let of =
-            |name| super::variable_type(text, name).map(|(ty, bounds)| (ty.name.clone(), bounds));
+        let of = |name| {
+            super::variable_type(text, name, 64).map(|(ty, bounds)| (ty.name.clone(), bounds))
+        };
         assert_eq!(of("a"), Some(("unsigned int".into(), Some(vec![33]))));
         assert_eq!(of("b"), Some(("unsigned int".into(), None)));
         assert_eq!(["c", "e", "f", "N"].map(of), [None, None, None, None]);
     }
 
     #[test]
+    fn named_bounds_must_give_its_size() {
+        let text = "#define PAD 1\ntemplate <class T, unsigned N> void k() { __shared__ T a[N][N + PAD]; }";
+        let of = |size| super::variable_type(text, "_ZZ1kIsLj4EEvvE1a", size).unwrap();
+        assert_eq!(of(2 * 4 * 5).0.name, "short");
+        assert_eq!([2 * 4 * 5, 2 * 8 * 5].map(|size| of(size).1), [Some(vec![5]), None]);
+        // The class's parameter hides the constant.
+        let text = "const int N = 4; template <int N> struct C { void k() { __shared__ int a[16 / N][N]; } };";
+        assert_eq!(super::variable_type(text, "_ZZN1CILi2EE1kEvE1a", 64).unwrap().1, None);
+    }
+
+    #[test]
     fn only_its_own_function_declares_it() {
         let text = "namespace n { void f(int x) { if (g(x)) { __shared__ int a[4]; } }
                     void h() { __shared__ float a[4]; extern __shared__ char b[]; } }";
-        let of = |symbol| super::variable_type(text, symbol).map(|(ty, _)| ty.name.clone());
+        let of = |symbol| super::variable_type(text, symbol, 64).map(|(ty, _)| ty.name.clone());
         let known = ["_ZZN1n1fEiE1a", "_ZZN1n1hEvE1a", "_ZN1n1bE"].map(|own| of(own).unwrap());
         assert_eq!(known, ["int", "float", "char"]);
         assert_eq!(["_ZZ1giE1a", "a", "_ZZN1n1hEvE1b"].map(of), [None, None, None]);
@@ -143,8 +215,9 @@ mod tests {
     fn only_its_own_namespace_declares_it() {
         let text = "__constant__ short t[2][3] = {{1, 2}}; __device__ int f(float u) { int v; }
                     namespace a::b { namespace { static __device__ const float t[4]; } }";
-        let of =
-            |symbol| super::variable_type(text, symbol).map(|(ty, rows)| (ty.name.clone(), rows));
+        let of = |symbol| {
+            super::variable_type(text, symbol, 64).map(|(ty, rows)| (ty.name.clone(), rows))
+        };
         assert_eq!(of("t"), Some(("short".into(), Some(vec![3]))));
         assert_eq!(of("_ZN1a1b12_GLOBAL__N_11tE"), Some(("float".into(), Some(vec![]))));
         assert_eq!(["_ZN1b1tE", "f", "u", "v"].map(of), [None, None, None, None]);

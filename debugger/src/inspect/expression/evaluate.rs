@@ -104,7 +104,10 @@ impl Frame<'_> {
             Coordinates::ThreadIdx => id.thread(),
             Coordinates::BlockIdx => id.block,
             Coordinates::BlockDim => id.grid.threads,
-            Coordinates::GridDim => id.grid.blocks,
+            Coordinates::GridDim if self.thread.machine.knows_size_of(id.grid) => id.grid.blocks,
+            Coordinates::GridDim => {
+                return Storage::Missing(crate::target::Unavailable::NotCaptured.into());
+            }
         };
         Storage::Computed(axes.0.iter().flat_map(|axis| axis.to_le_bytes()).collect())
     }

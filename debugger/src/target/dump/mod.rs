@@ -3,7 +3,7 @@
 mod tables;
 
 use super::{Fault, Image, Lane, Machine, Modules, NamedException, Read, Registers, ThreadState};
-use super::{Unavailable, Warp, Windows, gather, tail_of};
+use super::{Unavailable, Warp, Windows, gather, grid_size, tail_of};
 use crate::coordinates::{Dim3, Grid, ThreadId, WARP_SIZE};
 use crate::error::FileProblem;
 use crate::files::{self, Bytes};
@@ -46,6 +46,8 @@ struct GridEntry {
     windows: Windows,
     /// The blocks in a cluster.
     cluster: Option<Dim3>,
+    /// Otherwise it is only large enough for the blocks that are there.
+    is_size_known: bool,
 }
 
 struct WarpEntry {
@@ -64,30 +66,47 @@ impl Dump {
     /// `name` is for messages. The bytes may be compressed with gzip or zstd.
     pub fn from_bytes(name: &Path, bytes: Bytes, sources: &SourceReader) -> Result<Self> {
         let bytes = files::unpacked(bytes).map_err(Error::file("unpack", name))?;
-        Self::index(bytes, sources).map_err(|problem| Error::bad_file(name, problem))
+        Self::index(bytes, sources, &[]).map_err(|problem| Error::bad_file(name, problem))
     }
 
-    fn index(bytes: Bytes, sources: &SourceReader) -> std::result::Result<Self, FileProblem> {
+    /// One that has just been made of a GPU on which these grids run.
+    pub(crate) fn of_live(path: &Path, sources: &SourceReader, grids: &[Grid]) -> Result<Self> {
+        Self::index(files::map(path)?, sources, grids)
+            .map_err(|problem| Error::bad_file(path, problem))
+    }
+
+    fn index(
+        bytes: Bytes,
+        sources: &SourceReader,
+        live: &[Grid],
+    ) -> std::result::Result<Self, FileProblem> {
         let tables = Tables::index(bytes)?;
-        let (mut grids, mut warps) = (Vec::new(), HashMap::new());
-        let devices = tables.all(Kind::Devices).next().ok_or(Damaged("dump's device table"))?;
-        for (number, device) in (0..).zip(devices.rows()) {
-            let first = grids.len();
-            for row in tables.rows(device.id, Kind::Grids) {
-                grids.push(
-                    read_grid(&tables, number, device, row).ok_or(Damaged("dump's grid table"))?,
-                );
-            }
-            for sm in tables.rows(device.id, Kind::Sms) {
-                for block in tables.rows(sm.id, Kind::Blocks) {
-                    read_block(&tables, &grids[first..], block, &mut warps)
-                        .ok_or(Damaged("dump's warp table"))?;
-                }
-            }
-        }
         let memory = tables.all(Kind::GlobalMemory).chain(tables.all(Kind::ManagedMemory));
         let mut global: Vec<_> = memory.map(|section| (section.address, section.index)).collect();
         global.sort_unstable();
+        let (mut grids, mut warps) = (Vec::new(), HashMap::new());
+        let devices = tables.all(Kind::Devices).next().ok_or(Damaged("dump's device table"))?;
+        for (number, device) in (0..).zip(devices.rows()) {
+            let blocks = || {
+                tables.rows(device.id, Kind::Sms).flat_map(|sm| tables.rows(sm.id, Kind::Blocks))
+            };
+            let first = grids.len();
+            for row in tables.rows(device.id, Kind::Grids) {
+                let mut own =
+                    read_grid(&tables, number, device, row).ok_or(Damaged("dump's grid table"))?;
+                let is_it = |grid: &&Grid| (grid.device, grid.id) == (number, own.grid.id);
+                let size = live.iter().find(is_it).map(|grid| grid.blocks).or_else(|| {
+                    grid_size::blocks_of(own.grid, |at| in_first_bank(&tables, &global, row.id, at))
+                });
+                own.is_size_known = size.is_some();
+                own.grid.blocks = size.unwrap_or_else(|| least_size(own.grid, blocks()));
+                grids.push(own);
+            }
+            for block in blocks() {
+                read_block(&tables, &grids[first..], block, &mut warps)
+                    .ok_or(Damaged("dump's warp table"))?;
+            }
+        }
         let cubins = tables.all(Kind::RelocatedCubin);
         let images =
             cubins.filter_map(|cubin| Image::parse(cubin.bytes.to_vec(), sources.clone()).ok());
@@ -152,14 +171,35 @@ impl Dump {
             predicates: read(predicates).into_iter().flatten().map(|word| word != 0).collect(),
         })
     }
+}
 
-    fn global_memory(&self, address: u64, size: usize) -> Option<Vec<u8>> {
-        gather(address, size, |at| {
-            let piece = self.global.partition_point(|(start, _)| *start <= at).checked_sub(1)?;
-            let section = self.tables.section(self.global[piece].1)?;
-            tail_of(section.bytes, section.address, at)
-        })
-    }
+fn global_memory(
+    tables: &Tables,
+    pieces: &[(u64, u32)],
+    address: u64,
+    size: usize,
+) -> Option<Vec<u8>> {
+    gather(address, size, |at| {
+        let piece = pieces.partition_point(|(start, _)| *start <= at).checked_sub(1)?;
+        let section = tables.section(pieces[piece].1)?;
+        tail_of(section.bytes, section.address, at)
+    })
+}
+
+/// Three words of a grid's constant bank 0, which lies in global memory.
+fn in_first_bank(tables: &Tables, pieces: &[(u64, u32)], grid: RowId, offset: u64) -> Option<Dim3> {
+    let bank = tables.rows(grid, Kind::ConstantBanks).find(|own| own.u32(12) == Some(0))?;
+    let bytes = global_memory(tables, pieces, bank.u64(0)?.checked_add(offset)?, 12)?;
+    let words: [_; 3] = bytes.as_chunks().0.try_into().ok()?;
+    Some(Dim3(words.map(u32::from_le_bytes)))
+}
+
+/// The size that holds those of these blocks that are the grid's.
+fn least_size<'a>(grid: Grid, blocks: impl Iterator<Item = Row<'a>>) -> Dim3 {
+    let indices = blocks.filter(|own| own.u64(0) == Some(grid.id)).filter_map(|own| own.triple(8));
+    indices.fold(grid.blocks, |size, index| {
+        Dim3([0, 1, 2].map(|axis| size.0[axis].max(index[axis].saturating_add(1))))
+    })
 }
 
 fn read_grid(tables: &Tables, device: u32, device_row: Row<'_>, row: Row<'_>) -> Option<GridEntry> {
@@ -173,7 +213,14 @@ fn read_grid(tables: &Tables, device: u32, device_row: Row<'_>, row: Row<'_>) ->
         local: context.and_then(|context| context.u64(16)),
     };
     let grid = Grid { device, id: row.u64(0)?, blocks, threads };
-    let entry = GridEntry { grid, row: row.id, parameters_start: row.u64(48)?, windows, cluster };
+    let entry = GridEntry {
+        grid,
+        row: row.id,
+        parameters_start: row.u64(48)?,
+        windows,
+        cluster,
+        is_size_known: true,
+    };
     (threads.volume() <= MAX_BLOCK_THREADS).then_some(entry)
 }
 
@@ -261,7 +308,7 @@ impl Machine for Dump {
                 let grid = self.grid(thread).ok_or(missing)?;
                 (grid.row, Kind::Parameters, Some(grid.parameters_start))
             }
-            _ => return self.global_memory(address, size).ok_or(missing),
+            _ => return global_memory(&self.tables, &self.global, address, size).ok_or(missing),
         };
         let section = self.tables.child(owner, kind).ok_or(missing)?;
         let start = start.unwrap_or(section.address);
@@ -287,6 +334,14 @@ impl Machine for Dump {
 
     fn cluster_size(&self, thread: ThreadId) -> Option<Dim3> {
         self.grid(thread)?.cluster
+    }
+
+    fn knows_size_of(&self, grid: Grid) -> bool {
+        self.grids.iter().any(|entry| entry.grid == grid && entry.is_size_known)
+    }
+
+    fn multiprocessors(&self, device: u32) -> Option<u32> {
+        self.tables.all(Kind::Devices).next()?.rows().nth(device as usize)?.u32(36)
     }
 
     fn has_global_memory(&self, addresses: RangeInclusive<u64>) -> Option<bool> {

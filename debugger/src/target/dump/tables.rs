@@ -28,6 +28,7 @@ pub(super) enum Kind {
     Parameters = 18,
     UniformRegisters = 19,
     UniformPredicates = 20,
+    ConstantBanks = 21,
 }
 
 /// A row of a table: the table's section, and the row's number.

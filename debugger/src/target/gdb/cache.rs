@@ -34,6 +34,8 @@ pub(super) struct Cache {
 pub(super) struct Launches {
     /// The grids that the rest belongs to.
     pub kernels: Vec<(u64, Grid)>,
+    /// Those of them whose size could not be checked.
+    pub unmeasured: Vec<Grid>,
     pub limits: HashMap<Grid, Limits>,
     pub windows: HashMap<Grid, Windows>,
     pub clusters: HashMap<Grid, Dim3>,

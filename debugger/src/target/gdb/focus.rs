@@ -2,8 +2,9 @@
 
 use super::Gdb;
 use super::cache::Launches;
-use crate::coordinates::{Dim3, Grid, ThreadId};
+use crate::coordinates::{Coordinates, Dim3, Grid, ThreadId};
 use crate::mi::{Answer, Value};
+use crate::target::grid_size::blocks_of;
 use crate::{Error, Result};
 
 /// The answers to one thread's commands; `None` if it could not be focused or one failed.
@@ -23,15 +24,58 @@ impl Gdb {
             let (blocks, threads) = (triple(row, "gridDim")?, triple(row, "blockDim")?);
             Some((row.number("kernel")?, Grid { device, id, blocks, threads }))
         };
-        let kernels: Vec<_> = match self.is_running() {
+        let mut kernels: Vec<_> = match self.is_running() {
             true => self.ask("-cuda-info-kernels")?.fields.rows().filter_map(kernel).collect(),
             false => Vec::new(),
         };
+        let mut unmeasured = Vec::new();
+        for (number, grid) in kernels.iter_mut().filter(|(_, own)| own.blocks.volume() == 1) {
+            match self.in_kernel(*number, || blocks_of(*grid, |at| self.in_first_bank(at))) {
+                Some(blocks) => grid.blocks = blocks,
+                None => unmeasured.push(*grid),
+            }
+        }
         if self.launches.borrow().kernels != kernels {
-            self.launches.replace(Launches { kernels: kernels.clone(), ..Launches::default() });
+            self.launches.replace(Launches {
+                kernels: kernels.clone(),
+                unmeasured,
+                ..Launches::default()
+            });
         }
         self.cache.borrow_mut().kernels = Some(kernels.clone());
         Ok(kernels)
+    }
+
+    /// Runs `read` with any thread of a kernel in focus, and puts the focus back.
+    fn in_kernel<T>(&self, number: u64, read: impl FnOnce() -> Option<T>) -> Option<T> {
+        let answer = self.ask("-cuda-focus-query kernel block thread").ok();
+        let before = answer.and_then(|own| {
+            let focus = own.fields.get("CudaFocus");
+            let (block, thread) = (triple(focus, "blockIdx")?, triple(focus, "threadIdx")?);
+            Some((focus.number("kernel")?, Coordinates { block, thread }))
+        });
+        if before.is_some_and(|(own, _)| own == number) {
+            return read();
+        }
+        let switched = self.ask(format!("-cuda-focus-switch kernel {number}")).ok();
+        let is_there = |own: &Answer| own.fields.get("CudaFocus").number("kernel") == Some(number);
+        let found = switched.filter(is_there).and_then(|_| read());
+        match before {
+            Some((own, at)) => {
+                self.ask(format!("-cuda-focus-switch kernel {own} {at}")).ok().map(drop)
+            }
+            None => self.console(&format!("thread {}", self.host_thread.get())).ok().map(drop),
+        };
+        found
+    }
+
+    /// Three words of constant bank 0.
+    fn in_first_bank(&self, offset: u64) -> Option<Dim3> {
+        let command = format!("-data-read-memory \"$_cuda_const_bank(0,{offset})\" u 4 1 3");
+        let answer = self.ask(command).ok()?;
+        let words = answer.fields.get("memory").items().next()?.get("data").items();
+        let words = Vec::from_iter(words.map_while(|own| own.as_number()?.try_into().ok()));
+        words.try_into().ok().map(Dim3)
     }
 
     fn find_kernel(&self, wanted: impl Fn(&(u64, Grid)) -> bool) -> Option<(u64, Grid)> {

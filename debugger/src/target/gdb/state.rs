@@ -263,6 +263,16 @@ impl Machine for Gdb {
         self.launches.borrow().clusters.get(&thread.grid).copied()
     }
 
+    fn knows_size_of(&self, grid: Grid) -> bool {
+        self.kernels().is_ok() && !self.launches.borrow().unmeasured.contains(&grid)
+    }
+
+    fn multiprocessors(&self, device: u32) -> Option<u32> {
+        let answer = self.ask("-cuda-info-devices").ok()?;
+        let row = answer.fields.rows().find(|row| row.number("device") == Some(device.into()))?;
+        row.number("num_sms")?.try_into().ok()
+    }
+
     fn has_global_memory(&self, addresses: RangeInclusive<u64>) -> Option<bool> {
         self.may_hold_device_memory(&addresses).filter(|may| !may)
     }
