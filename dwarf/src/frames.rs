@@ -3,7 +3,7 @@
 use crate::definition::Definition;
 use crate::lines::{Row, SourceLine};
 use crate::scopes::{Inlined, Variable};
-use crate::{Pc, names};
+use crate::{INSTRUCTION_BYTES, Pc, names};
 use std::sync::Arc;
 
 /// The function itself, or a call that was inlined into it.
@@ -18,15 +18,33 @@ pub struct SourceFrame {
 impl Definition {
     pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
         self.lookups.frames.get(offset, || {
-            let earlier =
-                &self.rows[..self.rows.partition_point(|row| row.address <= self.pc(offset).0)];
-            let row = earlier.iter().rfind(|row| row.line != 0);
+            let row = self.row_at(offset);
             match self.has_variables() {
                 true => self.frames_from_scopes(offset, row),
-                false => self.frames_from_rows(offset, row),
+                false => self.frames_from_rows(offset, row.map(|own| self.true_row(offset, own))),
             }
             .into()
         })
+    }
+
+    fn row_at(&self, offset: u32) -> Option<&Row> {
+        let end = self.rows.partition_point(|row| row.address <= self.pc(offset).0);
+        self.rows[..end].iter().rfind(|row| row.line != 0)
+    }
+
+    /// Barriers and shuffles have copies for diverged warps, one after another at the function's
+    /// end. Those of one header's line share the row of the first, and so its callers.
+    fn true_row<'a>(&'a self, offset: u32, row: &'a Row) -> &'a Row {
+        let (offset, step) = (offset.min(self.code.size()), INSTRUCTION_BYTES as usize);
+        let since_row = (self.offset(Pc(row.address))..=offset).step_by(step).skip(1);
+        let Some((start, original)) =
+            since_row.filter_map(|at| Some((at, self.code.original_of_copy(at)?))).last()
+        else {
+            return row;
+        };
+        let mut rows =
+            (original..=original + (offset - start)).step_by(step).filter_map(|at| self.row_at(at));
+        rows.find(|own| own.source() == row.source()).or(self.row_at(original)).unwrap_or(row)
     }
 
     pub fn instance_at(&self, offset: u32) -> Vec<u32> {

@@ -25,7 +25,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     };
     let mut all = crate::trials![&[Need::Tool("nvdisasm")]; a_listing_names_callees_and_variables];
     all.push(trial("uniform registers above 63", &needs, high_uniform_registers_are_decoded));
-    all.extend(crate::trials![&needs; waits_are_told_apart, hoisting_is_noticed, shared_arrays_lie_where_the_code_has_them, an_unused_shared_variable_moves_no_other]);
+    all.extend(crate::trials![&needs; waits_are_told_apart, a_copied_barrier_has_its_own_line, hoisting_is_noticed, shared_arrays_lie_where_the_code_has_them, an_unused_shared_variable_moves_no_other]);
     all.extend([75, 80, 90, 100, 120].map(for_architecture));
     all
 }
@@ -84,6 +84,20 @@ fn waits_are_told_apart() {
     assert_eq!(kinds("waits.cu", "cluster"), ["cluster", "poll"]);
     assert_eq!(kinds("waits.cu", "slow"), [""; 0]);
     assert!(kinds("failures.cu", "pipeline").contains(&"mbarrier"));
+}
+
+fn a_copied_barrier_has_its_own_line() {
+    let function = release_module("crowds.cu").1.functions_named("rounds").remove(0);
+    let code = &function.code;
+    let is_copy = |&at: &u32| {
+        code.at(at).unwrap().control(at) == Control::Barrier && code.is_in_collective(at)
+    };
+    let copies = (0..code.size()).step_by(16).filter(is_copy);
+    let mut lines =
+        Vec::from_iter(copies.map(|at| function.frames(at)[0].line.as_ref().unwrap().line));
+    lines.dedup();
+    let marks = ["// first meeting", "// left waiting", "// last meeting"];
+    assert_eq!(lines, marks.map(|mark| crate::support::line_of("crowds.cu", mark) as u32));
 }
 
 fn hoisting_is_noticed() {

@@ -140,6 +140,11 @@ impl Instruction {
         }
     }
 
+    /// `BRA.DIV`, which only a diverged warp takes.
+    pub(super) fn branches_if_diverged(self) -> bool {
+        self.operation() == BRA && self.field(32, 2) == 2
+    }
+
     fn relative_target(self, offset: u32) -> u32 {
         let words = match self.sm {
             ..90 => sign_extend(self.field(34, 48), 48),

@@ -199,6 +199,13 @@ impl Code {
             })
     }
 
+    /// If a copy of some code for diverged warps starts here, where that code starts.
+    pub(crate) fn original_of_copy(&self, start: u32) -> Option<u32> {
+        let [branch] = *self.predecessors(start) else { return None };
+        let original = branch + INSTRUCTION_BYTES;
+        (self.at(branch)?.branches_if_diverged() && original != start).then_some(original)
+    }
+
     /// Whether it lies between `WARPSYNC.COLLECTIVE` and its end, where no branch may come.
     pub fn is_in_collective(&self, offset: u32) -> bool {
         const ENDCOLLECTIVE: u64 = 0x11b;
