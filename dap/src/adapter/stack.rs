@@ -46,7 +46,7 @@ impl Adapter {
         let lacks_sources = frames.iter().all(|frame| session.source_of(&frame.site).is_none());
         for frame in frames.iter().skip(wanted.start_frame.unwrap_or(0)).take(levels) {
             let (site, source) = (&frame.site, self.source(&frame.site));
-            let mut name = site.function.clone();
+            let mut name = warpdbg_debugger::report::abridged(&site.function);
             if frame.inlined {
                 name += " [inlined]";
             }

@@ -174,9 +174,12 @@ impl Site {
     }
 }
 
-/// A long name without its template arguments.
+/// A name without the namespace that nvcc makes up for a file, and a long one without its template
+/// arguments.
 pub fn abridged(name: &str) -> String {
     const LONGEST: usize = 60;
+    let within_file = name.strip_prefix("_INTERNAL_").and_then(|own| own.split_once("::"));
+    let name = within_file.map_or(name, |(_, own)| own);
     if name.len() <= LONGEST || name.contains("operator") {
         return name.to_owned();
     }
@@ -277,6 +280,12 @@ mod tests {
     #[test]
     fn escape_codes_are_shown_and_not_sent() {
         assert_eq!(printable("a\x1b[2J\u{9b}b\r\n\x07"), "a␛[2J\u{fffd}b\n␇");
+    }
+
+    #[test]
+    fn a_name_is_shown_without_the_namespace_of_its_file() {
+        assert_eq!(abridged("_INTERNAL_5f2a_4_k_cu_9c1e::ns::wait<int>"), "ns::wait<int>");
+        assert_eq!(abridged("_INTERNAL_count"), "_INTERNAL_count");
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub fn stack(frame: &mut Frame<'_>, area: Rect, app: &App) {
             "{}#{} {} ",
             if frame.selected { '▶' } else { ' ' },
             frame.level,
-            plain(&frame.site.function)
+            plain(&warpdbg_debugger::report::abridged(&frame.site.function))
         );
         let place = frame.site.line.map(|_| plain(&frame.site.location())).unwrap_or_default();
         let inlined = if frame.inlined { " inlined" } else { "" };
