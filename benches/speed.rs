@@ -352,7 +352,10 @@ fn pytorch_loop() -> String {
             .find_map(|line| line.strip_prefix("microseconds ")?.trim().parse::<f64>().ok())
             .unwrap()
     };
-    let [bare, agent, stock, both] = ways.map(microseconds);
+    // These two differ by less than one process can from the next, so they take turns.
+    let turns = Vec::from_iter((0..3).map(|_| [ways[0], ways[1]].map(microseconds)));
+    let [bare, agent] = [0, 1].map(|way| median(turns.iter().map(|own| own[way]).collect()));
+    let [stock, both] = [ways[2], ways[3]].map(microseconds);
     format!(
         "A PyTorch launch takes {bare:.2} µs bare and {agent:.2} µs with the agent ({:.2} times); {stock:.2} µs under cuda-gdb and {both:.2} µs under warpdbg ({:.2} times).",
         agent / bare,
