@@ -157,6 +157,7 @@ fn library_barriers_locks_and_missing_blocks_are_named() {
     {
         let found = on_dump(&format!("stalls_{build}.{case}"), &["explain"]);
         support::hangs::assert_stall(case, &found.one("explain"));
+        assert!(!found.stdout.contains("the others wait for"), "one look cannot show it");
     }
 }
 

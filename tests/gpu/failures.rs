@@ -16,6 +16,10 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         attaching_explains_a_hang_and_lets_go,
         a_slow_kernel_is_not_called_stuck,
         blocks_that_cannot_start_are_counted,
+        only_a_full_gpu_keeps_blocks_out,
+        a_stuck_block_is_seen_among_moving_ones,
+        diverged_warps_wait_at_the_right_barrier,
+        endless_launches_are_not_called_a_slow_kernel,
         a_cooperative_grid_has_its_true_size,
         a_build_without_line_information_still_names_the_thread,
         an_api_error_without_host_lines_names_the_caller,
@@ -45,6 +49,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         all.push(trial(format!("explains_stall_{case}"), crate::NEEDS, move || {
             let found = explain_hang("stalls.cu", case);
             assert_stall(case, &found);
+            let blames_a_block = found["summary"].to_string().contains("the others wait for it");
+            assert_eq!(blames_a_block, case == "leaver", "{found}");
             assert!(found["launch"].is_object(), "{found}");
         }));
     }
@@ -162,6 +168,40 @@ fn blocks_that_cannot_start_are_counted() {
     assert_eq!(poll["value"], poll["count"], "{found}");
     let missing = 200 - poll["count"].as_u64().unwrap();
     assert!(summary.contains(&format!("{missing} of the 200 blocks cannot start")), "{found}");
+    assert!(summary.contains("fill the GPU's shared memory"), "{found}");
+}
+
+/// Each grid has seven blocks more than the driver says will fit.
+fn only_a_full_gpu_keeps_blocks_out() {
+    for resource in ["warps", "blocks", "registers"] {
+        let found = explain_hang("crowds.cu", resource);
+        let summary = found["summary"].as_str().unwrap();
+        assert!(summary.contains(": 7 of the "), "{summary}");
+        assert!(summary.contains(&format!("{resource} wait for them")), "{summary}");
+    }
+    // One block stays for each SM, and the others return.
+    let found = explain_hang("crowds.cu", "early");
+    assert!(!found["summary"].to_string().contains("cannot start"), "{found}");
+    assert!(found["notes"].to_string().contains("They have ended, or"), "{found}");
+}
+
+fn diverged_warps_wait_at_the_right_barrier() {
+    let found = explain_hang("crowds.cu", "rounds");
+    let (waits, line) =
+        (found["waits"].as_array().unwrap(), line_of("crowds.cu", "// left waiting"));
+    let there = waits.iter().filter(|own| own["line"] == line);
+    assert_eq!(there.map(|own| own["count"].as_u64().unwrap()).sum::<u64>(), 2 * 64, "{found}");
+    assert!(found["summary"].to_string().contains("block 1 has ended"), "{found}");
+}
+
+fn a_stuck_block_is_seen_among_moving_ones() {
+    let found = explain_hang("crowds.cu", "straggler");
+    assert!(found["notes"].to_string().contains("block 5 is still there"), "{found}");
+}
+
+fn endless_launches_are_not_called_a_slow_kernel() {
+    let found = explain_hang("crowds.cu", "relaunch");
+    assert!(found["notes"].to_string().contains("another launch"), "{found}");
 }
 
 fn a_cooperative_grid_has_its_true_size() {
@@ -173,9 +213,9 @@ fn a_cooperative_grid_has_its_true_size() {
         [3, 3]
     );
     // At a stop of the host, the size is read with the focus moved and put back.
-    let stop = format!("break stalls.cu:{}", line_of("stalls.cu", "return cudaDevice"));
+    let stop = format!("break crowds.cu:{}", line_of("crowds.cu", "// has started"));
     let commands = [&stop, "run", "info cuda kernels", "print argv[1][0] + 0"];
-    let found = batch(&[&program, "leaver"], &commands).expect_status(0);
-    assert!(!found.stdout.contains("(1,1,1)"), "{}", found.stdout);
-    assert_eq!(found.one("print")["variable"]["value"], b'l');
+    let found = batch(&[&build("crowds.cu", DEBUG), "cooperative"], &commands).expect_status(0);
+    assert!(found.stdout.contains("(3,1,1)"), "{}", found.stdout);
+    assert_eq!(found.one("print")["variable"]["value"], b'c');
 }

@@ -66,9 +66,8 @@ impl Log {
 
     /// Whether the buffer that holds `first` reaches up to `last`, if that is known.
     pub fn is_one_buffer(&self, first: u64, last: u64) -> Option<bool> {
-        let holds = |own: &Allocation, address: u64| address.wrapping_sub(own.address) < own.size;
-        let own = self.journal.live.values().find(|own| holds(own, first))?;
-        Some(holds(own, last)).filter(|&is_inside| !is_inside || !self.is_pooled(own))
+        let own = self.journal.live.values().find(|own| own.contains(first))?;
+        Some(own.contains(last)).filter(|&is_inside| !is_inside || !self.is_pooled(own))
     }
 
     /// Innermost first. Naming them reads the files that they lie in.

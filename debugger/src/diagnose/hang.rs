@@ -1,7 +1,7 @@
 //! Who waits where, and for what.
 
 use super::Investigator;
-use super::absence::Absence;
+use super::absence::{Absence, Residents};
 use crate::agent::Log;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use crate::inspect::expression::Expression;
@@ -109,10 +109,16 @@ impl Look {
         Ok((!lanes.is_empty()).then_some(Self { kinds_of_block, blocks, waits }))
     }
 
-    fn absence(&self, machine: &dyn Machine) -> Option<Absence> {
+    fn absence(&self, machine: &dyn Machine, earlier: Option<&Self>) -> Option<Absence> {
         let polls = |own: &Crowd| own.situation.kind == WaitKind::Poll;
-        let all_poll = self.kinds_of_block.iter().all(|own| own.iter().any(polls));
-        Absence::find(machine, &self.blocks, &self.waits, all_poll)
+        let residents = Residents {
+            blocks: &self.blocks,
+            waits: &self.waits,
+            lead: self.kinds_of_block.first()?.first()?.lead,
+            all_poll: self.kinds_of_block.iter().all(|own| own.iter().any(polls)),
+            have_stayed: earlier.is_some_and(|own| own.blocks == self.blocks),
+        };
+        residents.absence(machine)
     }
 
     fn story(&self) -> String {
@@ -134,20 +140,42 @@ impl Look {
     }
 
     /// What a comparison with an earlier look says.
-    fn progress(&self, earlier: Option<&Self>) -> &'static str {
+    fn progress(&self, earlier: Option<&Self>) -> String {
         let waits_only = self.waits.iter().all(|own| own.what != WaitKind::Running);
-        match earlier {
+        let words = match earlier {
             None => "This is one moment. A kernel that is only slow looks the same.",
-            Some(own) if own.blocks != self.blocks => {
-                "Blocks have ended since a look just before, so it is slow, and not stuck."
-            }
+            Some(own) if own.blocks != self.blocks => return turnover(&own.blocks, &self.blocks),
             Some(own) if own.waits == self.waits && waits_only => {
                 "Nothing has changed since a look just before."
             }
             Some(_) => {
                 "No block has ended since a look just before, but threads are moving. A long loop looks the same."
             }
+        };
+        words.to_owned()
+    }
+}
+
+/// What it shows that two looks have found different blocks. Those that come and go say nothing
+/// for one that stays.
+fn turnover(before: &HashSet<(Grid, Dim3)>, now: &HashSet<(Grid, Dim3)>) -> String {
+    let stayed = || now.intersection(before);
+    let grids = |all: &HashSet<(Grid, Dim3)>| HashSet::<_>::from_iter(all.iter().map(|own| own.0));
+    match stayed().min_by_key(|(grid, block)| (grid.id, grid.blocks.linear(*block))) {
+        Some((_, first)) => {
+            let (first, others) = (first.brief(), stayed().count() as u64 - 1);
+            let who = match others {
+                0 => format!("block {first} is"),
+                _ => format!("block {first} and {} are", plural(others, "other")),
+            };
+            format!(
+                "Blocks have come or gone since a look just before, but {who} still there, slow or stuck."
+            )
         }
+        None if grids(before).is_disjoint(&grids(now)) => {
+            "A look just before found another launch, which has ended. The host may be launching without end.".into()
+        }
+        None => "All blocks of a look just before have ended, so it is slow, and not stuck.".into(),
     }
 }
 
@@ -175,7 +203,8 @@ impl Investigator<'_> {
         let cause = &look.kinds_of_block[0][0];
         let thread = self.session.thread(cause.lead.thread)?;
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
-        let (story, caveat) = match look.absence(self.session.machine()?) {
+        let earlier = self.evidence.first_look.as_ref();
+        let (story, caveat) = match look.absence(self.session.machine()?, earlier) {
             Some(Absence::Shown(words)) => (format!("{words}. {}", look.story()), None),
             Some(Absence::Possible(words)) => (look.story(), Some(words)),
             None => (look.story(), None),
@@ -189,13 +218,12 @@ impl Investigator<'_> {
             all.sort_by_key(|own| std::cmp::Reverse(own.count));
             all
         });
-        let progress = look.progress(self.evidence.first_look.as_ref()).to_owned();
         let diagnosis = Diagnosis {
             cause: Cause::Hang,
             summary: format!("Hang in kernel {}: {story}.", kernel.as_deref().unwrap_or("??")),
             kernel,
             arguments: kernel_arguments(&thread),
-            notes: caveat.into_iter().chain([progress]).collect(),
+            notes: caveat.into_iter().chain([look.progress(earlier)]).collect(),
             groups: groups.collect(),
             frames: Some(cause.situation.frames.clone())
                 .filter(|own| own.len() > 1)
@@ -223,5 +251,27 @@ impl Session {
             let own = Some(thread.situation(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
             (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own, None)?.mbarrier)?
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_that_end_do_not_clear_one_that_stays() {
+        let blocks = |id, all: &[u32]| {
+            let grid = Grid { device: 0, id, blocks: Dim3([99, 1, 1]), threads: Dim3([1; 3]) };
+            HashSet::from_iter(all.iter().map(|&x| (grid, Dim3([x, 0, 0]))))
+        };
+        for (id, now, words) in [
+            (1, &[7, 8][..], "slow, and not stuck"),
+            (1, &[5, 8], "block 5 is still there"),
+            (1, &[6, 4, 5], "block 4 and 2 others are still there"),
+            (2, &[4, 5, 6], "another launch"),
+        ] {
+            let told = turnover(&blocks(1, &[3, 4, 5, 6]), &blocks(id, now));
+            assert!(told.contains(words), "{told}");
+        }
     }
 }

@@ -13,6 +13,7 @@ mod launch;
 mod logged;
 pub mod memcheck;
 mod observer;
+mod occupancy;
 mod processes;
 mod rerun;
 mod setup;
