@@ -160,8 +160,18 @@ impl Code {
         &self,
         offset: u32,
     ) -> impl Iterator<Item = (u32, Instruction)> + '_ {
-        let earlier = |&at: &u32| {
-            at.checked_sub(INSTRUCTION_BYTES).filter(|before| self.predecessors(at) == [*before])
+        self.walk_back(offset, |_| true)
+    }
+
+    /// Goes back as far as the first join. Only the predecessors that `counts` accepts make one.
+    fn walk_back(
+        &self,
+        offset: u32,
+        counts: impl Fn(u32) -> bool,
+    ) -> impl Iterator<Item = (u32, Instruction)> {
+        let earlier = move |&at: &u32| {
+            let before = at.checked_sub(INSTRUCTION_BYTES)?;
+            self.predecessors(at).iter().filter(|&&own| counts(own)).eq([&before]).then_some(before)
         };
         std::iter::successors(earlier(&offset), earlier).filter_map(|at| Some((at, self.at(at)?)))
     }
@@ -173,17 +183,11 @@ impl Code {
         if let Some(control) = self.at(offset).and_then(|own| own.statement) {
             return (control == Control::Barrier).then_some(offset);
         }
-        let earlier = |&at: &u32| {
-            let before = at.checked_sub(INSTRUCTION_BYTES)?;
-            let ways =
-                self.predecessors(at).iter().filter(|&&own| !self.ends_diverged_barrier(own));
-            ways.eq([&before]).then_some(before)
-        };
-        let before = std::iter::successors(earlier(&offset), earlier);
+        let mut before = self.walk_back(offset, |own| !self.ends_diverged_barrier(own));
         let holds_up = |(at, found): &(u32, Instruction)| {
             found.control(*at) != Control::Next || found.access().is_some()
         };
-        let (at, instruction) = before.filter_map(|at| Some((at, self.at(at)?))).find(holds_up)?;
+        let (at, instruction) = before.find(holds_up)?;
         (instruction.control(at) == Control::Barrier).then_some(at)
     }
 
