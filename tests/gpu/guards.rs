@@ -1,5 +1,6 @@
 //! Guards change nothing but the time that a run takes.
 
+use crate::control::stepping::stops;
 use crate::support::needs::{DEBUG, OPTIMISED, SPILL, build, scratch, trial};
 use crate::support::pty::eventually;
 use crate::support::{Run, batch, line_of, plain, root, source, text, warpdbg};
@@ -88,6 +89,11 @@ fn guards_are_not_seen_in_steps() {
     let commands = Vec::from_iter([&stop, "run", "breakpoints"].into_iter().chain(steps));
     let [with, without] =
         [true, false].map(|own| debug(own, &[&build("loop.cu", DEBUG), "4"], &commands));
+    let turn =
+        ["sum += 2", "sum -= 1", "for (int i", "// added"].map(|own| line_of("loop.cu", own));
+    let route = [turn[0], turn[1], turn[1] + 1, turn[2], turn[3]].repeat(2);
+    let lines = Vec::from_iter(stops(&without).into_iter().map(|(_, line)| line));
+    assert_eq!(lines[..route.len()], route);
     assert_eq!((guarded(&with), shown(&with)), (1, shown(&without)));
     assert_eq!(with.all("print")[0]["variable"]["value"], 3 + (0..=7).sum::<u32>() + 2);
 }
