@@ -198,3 +198,20 @@ pub fn nexti_passes_a_call() {
     assert!(stops.iter().any(|(_, line)| *line == line_of("net.cu", "i < l.count")), "{stops:?}");
     assert_eq!(found.one("print")["variable"]["value"], 2 * 64 + 9);
 }
+
+pub fn a_step_meets_a_breakpoint_right_after_a_barrier() {
+    let [start, stop] = [("tbreak", "tile[threadIdx.x] = mid"), ("break", "double wide")]
+        .map(|(command, text)| format!("{command} {} block 1 thread 37", at(text)));
+    // In machine code, a warp's own barrier comes before the block's.
+    let by_instructions = &["stepi", "stepi"][usize::from(ON_CPU)..];
+    for moves in [&["next"], by_instructions] {
+        let commands = [&[&*start, "run", "next", &stop], moves].concat();
+        let found = debug("net.cu", DEBUG, 4, &commands).expect_status(0);
+        let last = found.all("stopped").pop().unwrap();
+        assert_eq!(
+            json!([last["reason"], last["line"], last["block"][0], last["thread"][0]]),
+            json!(["breakpoint", line_of("net.cu", "double wide"), 1, 37]),
+            "{moves:?}"
+        );
+    }
+}

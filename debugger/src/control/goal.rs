@@ -33,7 +33,7 @@ pub(super) struct StepGoal {
     pub step: Option<Step>,
     /// For one instruction: a call is run to its end.
     pub passes_calls: bool,
-    start: Pc,
+    pub start: Pc,
     /// The frame that is stepped, with those that it is inlined into, outermost first.
     pub origin: Vec<SourceFrame>,
     /// The same for each of its callers, outermost caller first.

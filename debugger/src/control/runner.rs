@@ -157,6 +157,7 @@ impl<'a> Runner<'a> {
                 can_step_lines: by_lines.is_some(),
                 prepared: by_lines.is_some_and(|(native, start)| native.is_prepared(start)),
                 patches: &by_lines.map(|(native, _)| native.patches()).unwrap_or_default(),
+                breakpoints: &by_lines.map(|(native, _)| native.breakpoints()).unwrap_or_default(),
                 on_trace: session.breakpoints.is_traced(process, thread.lane.pc),
             };
             // Inside a guard its callers are not known, so it first goes on as before.

@@ -4,7 +4,7 @@
 //! diverges, and misjudges recursion. So we work out where the step must end, let the process step
 //! where it can and that is safe, and otherwise run the whole GPU to breakpoints at those places.
 
-use super::goal::StepGoal;
+use super::goal::{StepGoal, innermost};
 use crate::inspect::{Code, Thread};
 use crate::target::Motion;
 use std::collections::HashSet;
@@ -28,6 +28,8 @@ pub(super) struct WarpState<'a> {
     pub on_trace: bool,
     /// The branches to guards. The process's own step would follow one, and lose its way.
     pub patches: &'a [Pc],
+    /// Those that the process's own step can meet.
+    pub breakpoints: &'a [Pc],
 }
 
 pub(super) enum Tactic {
@@ -57,6 +59,11 @@ impl Stepper {
             if let Some(pc) = back() {
                 self.has_moved = true;
                 return Tactic::RunTo(vec![pc]);
+            }
+            let code = innermost(thread).filter(|_| lane.active && lane.pc == self.goal.start);
+            if code.is_some_and(|code| barriers_before(code, warp.breakpoints).contains(&lane.pc)) {
+                self.has_moved = true;
+                return Tactic::RunTo(vec![Pc(lane.pc.0 + u64::from(INSTRUCTION_BYTES))]);
             }
             // A branch to itself ends where it began, so the instruction is counted, not looked for.
             let moved = std::mem::replace(&mut self.has_moved, lane.active);
@@ -125,6 +132,7 @@ impl Stepper {
                 |at| function.code.at(at).is_some_and(|found| found.control(at) == Control::Next);
             matches!(plan.stops[..], [stop] if stop > code.offset && (code.offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain))
         };
+        let passes_any = |places: &[Pc]| places.iter().any(|&own| may_pass(code, plan, own));
         match step {
             Step::Out => None,
             _ if !warp.can_step_lines || warp.on_trace => None,
@@ -135,12 +143,24 @@ impl Stepper {
             _ if !plan.exits.is_empty() => None,
             // Stepping through a split is slow enough without waiting for a disassembly first.
             _ if !warp.prepared && (!warp.converged || plan.stops.len() > 1) => None,
-            _ if warp.patches.iter().any(|&own| may_pass(code, plan, own)) => None,
+            _ if passes_any(warp.patches) => None,
+            _ if passes_any(&barriers_before(code, warp.breakpoints)) => None,
             _ if plan.calls.is_empty() && (enters || goes_deeper) => Some(Motion::Step),
             _ if enters || goes_deeper => None,
             _ => Some(Motion::Next),
         }
     }
+}
+
+/// The function's barriers that come right before one of these breakpoints. Stepping past such a
+/// barrier, cuda-gdb runs over the breakpoint too.
+fn barriers_before(Code { function, .. }: &Code, breakpoints: &[Pc]) -> Vec<Pc> {
+    let inside = function.start..function.pc(function.code.size());
+    let own = breakpoints.iter().filter(|pc| inside.contains(pc));
+    own.filter_map(|&pc| function.offset(pc).checked_sub(INSTRUCTION_BYTES))
+        .filter(|&at| function.code.at(at).is_some_and(|own| own.control(at) == Control::Barrier))
+        .map(|at| function.pc(at))
+        .collect()
 }
 
 fn may_pass(Code { function, offset, .. }: &Code, plan: &StepPlan, pc: Pc) -> bool {

@@ -76,6 +76,9 @@ pub(crate) trait LineStepper {
     /// The instructions that have become branches to guards, which it cannot step over.
     fn patches(&self) -> Vec<Pc>;
 
+    /// Where its breakpoints are.
+    fn breakpoints(&self) -> Vec<Pc>;
+
     /// The thread must be one of that function's module.
     fn prepare(&self, thread: ThreadId, function: Pc);
 }

@@ -112,6 +112,10 @@ impl LineStepper for Gdb {
         self.guard_patches()
     }
 
+    fn breakpoints(&self) -> Vec<Pc> {
+        self.bindings.borrow().values().flat_map(|own| own.addresses.iter().copied()).collect()
+    }
+
     fn prepare(&self, thread: ThreadId, function: Pc) {
         if !self.is_prepared(function) && self.switch_focus(thread).is_ok() {
             self.disassembled.borrow_mut().insert(function);
