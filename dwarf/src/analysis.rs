@@ -63,7 +63,7 @@ impl Analysis {
     /// What it was made from.
     pub fn ptx(&self) -> Option<Arc<Body>> {
         self.statements.clone().or_else(|| {
-            let rows = self.shared.ptx_lines().rows(&(self.start.0..self.pc(self.code.size()).0));
+            let rows = self.shared.ptx_lines().rows(&self.addresses());
             let section = rows.first()?.file.as_ref().map(|file| file.name());
             self.shared.ptx().body(&self.symbol, section.as_deref())
         })
@@ -74,8 +74,7 @@ impl Analysis {
             if let Some(body) = &self.statements {
                 return Some(Flow::new(body.clone(), Positions::identity(body)));
             }
-            let addresses = self.start.0..self.pc(self.code.size()).0;
-            let rows = self.shared.ptx_lines().rows(&addresses);
+            let rows = self.shared.ptx_lines().rows(&self.addresses());
             let body = self.ptx()?;
             let positions = Positions::new(&body, &self.code, rows, self.start.0)?;
             Some(Flow::new(body, positions))

@@ -10,6 +10,7 @@ use crate::scopes::{Scopes, Variable};
 use crate::shared::Shared;
 use crate::unwind::{FrameProgram, UnwindRow};
 use crate::{Parameter, Pc, SourceFrame};
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) struct Definition {
@@ -49,6 +50,10 @@ impl Definition {
 
     pub fn pc(&self, offset: u32) -> Pc {
         Pc(self.start.0.wrapping_add(offset.into()))
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.start.0..self.pc(self.code.size()).0
     }
 
     pub fn in_scope(&self, variable: &Variable, offset: u32) -> bool {

@@ -72,8 +72,7 @@ impl Function {
         if self.statements().is_some() {
             return self.statement(offset).map(|own| own.line);
         }
-        let addresses = self.start.0..self.pc(self.code.size()).0;
-        let rows = self.analysis.shared.ptx_lines().rows(&addresses);
+        let rows = self.analysis.shared.ptx_lines().rows(&self.addresses());
         rows.iter()
             .rfind(|row| row.address <= self.pc(offset).0 && row.line != 0)
             .map(|row| row.line)
@@ -106,6 +105,10 @@ impl Function {
 
     pub fn pc(&self, offset: u32) -> Pc {
         self.analysis.pc(offset)
+    }
+
+    pub fn addresses(&self) -> Range<u64> {
+        self.analysis.addresses()
     }
 
     /// Where each row of the line table starts, in order.

@@ -155,8 +155,7 @@ impl Stepper {
 /// The function's barriers that come right before one of these breakpoints. Stepping past such a
 /// barrier, cuda-gdb runs over the breakpoint too.
 fn barriers_before(Code { function, .. }: &Code, breakpoints: &[Pc]) -> Vec<Pc> {
-    let inside = function.start..function.pc(function.code.size());
-    let own = breakpoints.iter().filter(|pc| inside.contains(pc));
+    let own = breakpoints.iter().filter(|pc| function.addresses().contains(&pc.0));
     own.filter_map(|&pc| function.offset(pc).checked_sub(INSTRUCTION_BYTES))
         .filter(|&at| function.code.at(at).is_some_and(|own| own.control(at) == Control::Barrier))
         .map(|at| function.pc(at))
@@ -164,7 +163,7 @@ fn barriers_before(Code { function, .. }: &Code, breakpoints: &[Pc]) -> Vec<Pc> 
 }
 
 fn may_pass(Code { function, offset, .. }: &Code, plan: &StepPlan, pc: Pc) -> bool {
-    if !(function.start..function.pc(function.code.size())).contains(&pc) {
+    if !function.addresses().contains(&pc.0) {
         return !plan.calls.is_empty() || plan.returns;
     }
     let (mut pending, mut seen) = (vec![*offset], HashSet::from([*offset]));
