@@ -171,7 +171,7 @@ impl<'a> Runner<'a> {
                 Tactic::Done => {
                     return Ok(Outcome::Stopped(StopEvent::new(StopReason::Step, Focus::Gpu(id))));
                 }
-                Tactic::Native(motion) => (motion, Vec::new()),
+                Tactic::Native(motion, ends) => (motion, ends),
                 Tactic::RunTo(addresses) => (Motion::ContinueStep, addresses),
             };
             process.select(id, motion)?;

@@ -34,8 +34,8 @@ pub(super) struct WarpState<'a> {
 
 pub(super) enum Tactic {
     Done,
-    /// Only the thread's warp moves.
-    Native(Motion),
+    /// Only the thread's warp moves. Breakpoints at these catch it, if it would go too far.
+    Native(Motion, Vec<Pc>),
     /// The whole GPU runs until some thread reaches one of these.
     RunTo(Vec<Pc>),
 }
@@ -49,7 +49,7 @@ impl Stepper {
     pub fn tactic(&mut self, thread: &Thread<'_>, warp: WarpState<'_>) -> Tactic {
         let (lane, calls) = (thread.lane, thread.calls().collect::<Vec<_>>());
         let one_instruction = if lane.active {
-            Tactic::Native(Motion::Instruction)
+            Tactic::Native(Motion::Instruction, Vec::new())
         } else {
             Tactic::RunTo(vec![lane.pc])
         };
@@ -92,20 +92,23 @@ impl Stepper {
         if inside == 0 && (plan.exits.contains(&from) || entries.contains(&lane.pc)) {
             return one_instruction;
         }
-        if inside == 0
-            && lane.active
-            && entries.is_empty()
-            && let Some(motion) = self.native(step, code, &plan, warp)
-        {
-            return Tactic::Native(motion);
-        }
+        let native = self
+            .native(step, code, &plan, warp)
+            .filter(|_| inside == 0 && lane.active && entries.is_empty());
         let own = plan.stops.iter().chain(&plan.exits).map(|&offset| code.function.pc(offset));
         let returns = thread
             .state()
             .ok()
             .and_then(|state| state.returns.get(inside))
             .filter(|_| plan.returns);
-        Tactic::RunTo(own.chain(entries).chain(returns.copied()).collect())
+        let ends = Vec::from_iter(own.chain(entries).chain(returns.copied()));
+        let is_linear = runs_through(code, &plan, &[Control::Next, Control::Barrier]);
+        match native {
+            Some(motion) if is_linear => Tactic::Native(motion, Vec::new()),
+            // In some sessions cuda-gdb 13.0 overlooks branches, and runs on through a whole loop.
+            Some(motion) if barriers_before(code, &ends).is_empty() => Tactic::Native(motion, ends),
+            _ => Tactic::RunTo(ends),
+        }
     }
 
     /// The process's own step that cannot carry the thread too far, if there is one.
@@ -127,17 +130,12 @@ impl Stepper {
             .is_some_and(|before| inline_depth(before) < self.goal.origin.len());
         let goes_deeper = step == Step::Into
             && plan.stops.iter().any(|&stop| inline_depth(stop) > self.goal.origin.len());
-        let is_straight = || {
-            let is_plain =
-                |at| function.code.at(at).is_some_and(|found| found.control(at) == Control::Next);
-            matches!(plan.stops[..], [stop] if stop > code.offset && (code.offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain))
-        };
         let passes_any = |places: &[Pc]| places.iter().any(|&own| may_pass(code, plan, own));
         match step {
             Step::Out => None,
             _ if !warp.can_step_lines || warp.on_trace => None,
             // cuda-gdb stops the GPU at each branch, and then tends to go on with the other lanes.
-            _ if !warp.converged && !is_straight() => None,
+            _ if !warp.converged && !runs_through(code, plan, &[Control::Next]) => None,
             _ if !function.has_lines() || recurses || (plan.returns && step == Step::Into) => None,
             // Passing an exit, gdb would go on with another warp, or with the host.
             _ if !plan.exits.is_empty() => None,
@@ -150,6 +148,13 @@ impl Stepper {
             _ => Some(Motion::Next),
         }
     }
+}
+
+/// Whether the step has one end, and only these kinds of instruction lie before it.
+fn runs_through(Code { function, offset, .. }: &Code, plan: &StepPlan, kinds: &[Control]) -> bool {
+    let [stop] = plan.stops[..] else { return false };
+    let is_plain = |at| function.code.at(at).is_some_and(|own| kinds.contains(&own.control(at)));
+    stop > *offset && (*offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain)
 }
 
 /// The function's barriers that come right before one of these breakpoints. Stepping past such a
