@@ -33,6 +33,7 @@ pub fn large_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     crate::trials![needs;
         stepping::nexti_passes_a_call,
         stepping::a_step_meets_a_breakpoint_right_after_a_barrier,
+        stepping::next_meets_a_breakpoint_after_a_callees_barrier,
         stopping::a_breakpoint_waits_for_a_late_block,
         stopping::conditions_are_ours,
         stopping::no_traced_hit_is_lost_or_doubled,

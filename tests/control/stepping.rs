@@ -215,3 +215,17 @@ pub fn a_step_meets_a_breakpoint_right_after_a_barrier() {
         );
     }
 }
+
+pub fn next_meets_a_breakpoint_after_a_callees_barrier() {
+    let line = |mark| line_of("exchange.cu", mark);
+    let [start, stop] = [("tbreak", "// own"), ("break", "// read")]
+        .map(|(command, mark)| format!("{command} exchange.cu:{} block 1 thread 37", line(mark)));
+    let commands = [&start, "run", "next", &stop, "next", "print own"];
+    let found = debug("exchange.cu", DEBUG, 2, &commands).expect_status(0);
+    let last = found.all("stopped").pop().unwrap();
+    assert_eq!(
+        json!([last["reason"], last["line"], last["block"][0], last["thread"][0]]),
+        json!(["breakpoint", line("// read"), 1, 37])
+    );
+    assert_eq!(found.one("print")["variable"]["value"], 3 * 37);
+}

@@ -157,14 +157,15 @@ fn runs_through(Code { function, offset, .. }: &Code, plan: &StepPlan, kinds: &[
     stop > *offset && (*offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain)
 }
 
-/// The function's barriers that come right before one of these breakpoints. Stepping past such a
+/// The module's barriers that come right before one of these breakpoints. Stepping past such a
 /// barrier, cuda-gdb runs over the breakpoint too.
-fn barriers_before(Code { function, .. }: &Code, breakpoints: &[Pc]) -> Vec<Pc> {
-    let own = breakpoints.iter().filter(|pc| function.addresses().contains(&pc.0));
-    own.filter_map(|&pc| function.offset(pc).checked_sub(INSTRUCTION_BYTES))
-        .filter(|&at| function.code.at(at).is_some_and(|own| own.control(at) == Control::Barrier))
-        .map(|at| function.pc(at))
-        .collect()
+fn barriers_before(code: &Code, breakpoints: &[Pc]) -> Vec<Pc> {
+    let barrier_before = |&pc: &Pc| {
+        let function = code.image.module.function_at(pc)?;
+        let at = function.offset(pc).checked_sub(INSTRUCTION_BYTES)?;
+        (function.code.at(at)?.control(at) == Control::Barrier).then(|| function.pc(at))
+    };
+    breakpoints.iter().filter_map(barrier_before).collect()
 }
 
 fn may_pass(Code { function, offset, .. }: &Code, plan: &StepPlan, pc: Pc) -> bool {
