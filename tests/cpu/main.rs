@@ -15,6 +15,7 @@ mod files;
 mod front_ends;
 mod fusion;
 mod going_back;
+mod golden;
 mod habits;
 mod heap;
 mod namesakes;
@@ -94,6 +95,7 @@ fn main() -> std::process::ExitCode {
         front_ends::trials(),
         fusion::trials(),
         going_back::trials(),
+        golden::trials(),
         habits::trials(),
         heap::trials(),
         namesakes::trials(),

@@ -22,7 +22,11 @@ pub struct Client {
 
 impl Client {
     pub fn start(warpdbg: &Path) -> Self {
-        let mut command = Command::new(warpdbg);
+        Self::of(Command::new(warpdbg))
+    }
+
+    /// Starts the server with this command, to which it adds the argument `dap`.
+    pub fn of(mut command: Command) -> Self {
         command.arg("dap").stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut server = command.spawn().expect("warpdbg starts");
         let mut stdout = BufReader::new(server.stdout.take().unwrap());
@@ -35,6 +39,14 @@ impl Client {
 
     /// The body of the response, which must be a success.
     pub fn request(&mut self, command: &str, arguments: Value) -> Value {
+        let mut response = self.response(command, &arguments);
+        let output = &self.output;
+        assert_eq!(response["success"], true, "{command} {arguments} gave {response}\n{output}");
+        response["body"].take()
+    }
+
+    /// Sends a request, and returns the whole response, which may be a failure.
+    pub fn response(&mut self, command: &str, arguments: &Value) -> Value {
         self.seq += 1;
         let body =
             json!({"seq": self.seq, "type": "request", "command": command, "arguments": arguments})
@@ -42,10 +54,9 @@ impl Client {
         let stdin = self.server.stdin.as_mut().unwrap();
         write!(stdin, "Content-Length: {}\r\n\r\n{body}", body.len()).unwrap();
         loop {
-            let mut message = self.receive(command);
+            let message = self.receive(command);
             if message["request_seq"] == self.seq {
-                assert_eq!(message["success"], true, "{body} gave {message}\n{}", self.output);
-                return message["body"].take();
+                return message;
             }
             self.events.push_back(message);
         }

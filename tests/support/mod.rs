@@ -4,12 +4,14 @@
 pub mod dap_client;
 pub mod failures;
 pub mod features;
+pub mod golden;
 pub mod hangs;
 pub mod layout;
 pub mod needs;
 pub mod net;
 pub mod products;
 pub mod pty;
+pub mod shell;
 pub mod tiled;
 
 use serde_json::Value;

@@ -13,6 +13,8 @@ pub enum Need {
     Gpu,
     /// A program of the toolkit, or on `PATH`.
     Tool(&'static str),
+    /// A program of the toolkit whose `--version` names this release.
+    Release(&'static str, &'static str),
     /// A path in this environment variable.
     Named(&'static str),
     /// A package that `python3` can import.
@@ -34,6 +36,11 @@ impl Need {
         match self {
             Self::Gpu => tools::has_gpu(),
             Self::Tool(name) => required || tools::toolkit_program(name, None).is_ok(),
+            Self::Release(name, release) => {
+                let version = |path| Run::of(Command::new(path).arg("--version")).stdout;
+                let version = tools::toolkit_program(name, None).map(version);
+                required || version.is_ok_and(|text| text.contains(&format!(" {release}")))
+            }
             Self::Named(variable) => required || std::env::var_os(variable).is_some(),
             Self::Python(package) => {
                 let find =

@@ -46,7 +46,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     all
 }
 
-static CLIENT: LazyLock<String> = LazyLock::new(|| {
+pub static CLIENT: LazyLock<String> = LazyLock::new(|| {
     let (driver, client) = (scratch().join("libcuda.so.1"), scratch().join("fake_client"));
     let compile = |name, output: &Path, flags: &[&str]| {
         let mut cc = Command::new("cc");

@@ -3,6 +3,7 @@
 mod agent;
 mod callers;
 mod compilers;
+mod golden;
 mod guards;
 mod host;
 mod host_values;
@@ -22,6 +23,7 @@ const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 fn main() -> std::process::ExitCode {
     let mut trials = compilers::trials();
     trials.extend(agent::trials());
+    trials.extend(golden::trials());
     trials.extend(guards::trials());
     trials.extend(host::trials());
     trials.extend(host_values::trials());

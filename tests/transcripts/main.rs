@@ -57,11 +57,17 @@ fn a_trap_in_a_release_build_stops_at_its_line() {
     );
 }
 
+fn golden_live_gpu() {
+    let shell = support::shell::Shell::without_toolkit();
+    shell.link("player", std::env::current_exe().unwrap());
+    support::golden::check("live", &shell);
+}
+
 fn main() -> ExitCode {
     if let Some(transcript) = std::env::var_os(PLAYED) {
         return player::play(transcript.as_ref());
     }
     let mut trials = control::small_trials(&[]);
-    trials.extend(trials![&[]; a_trap_in_a_release_build_stops_at_its_line]);
+    trials.extend(trials![&[]; a_trap_in_a_release_build_stops_at_its_line, golden_live_gpu]);
     run_trials(&libtest_mimic::Arguments::from_args(), trials)
 }

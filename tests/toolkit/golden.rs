@@ -1,0 +1,17 @@
+//! The [golden files](crate::support::golden) that need cuda-gdb or nvdisasm.
+
+use crate::support::golden;
+use crate::support::needs::{Need, build};
+use crate::support::shell::Shell;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    crate::trials![&[Need::Release("cuda-gdb", "13.2"), Need::Tool("nvcc")]; golden_host]
+}
+
+fn golden_host() {
+    let shell = Shell::new();
+    shell.link("client", &*crate::agent::CLIENT);
+    shell.link("scopes", build("scopes.c", "-g"));
+    shell.link("strings", build("strings.c", "-g"));
+    golden::check("host", &shell);
+}
