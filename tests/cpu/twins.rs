@@ -1,7 +1,9 @@
 //! A `-G` twin lends a release kernel its variables, unless it is another kernel.
 
 use crate::support::dap_client::Client;
+use crate::support::manual::{Suite, run_examples};
 use crate::support::needs::{DEBUG, OPTIMISED, build, scratch};
+use crate::support::shell::Shell;
 use crate::support::{Run, binary, dump, line_of, named, plain, source, text, warpdbg};
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         flags_come_from_the_build_and_the_result_is_kept,
         an_editor_says_which_world_it_shows,
         a_capture_takes_a_twin,
+        the_manuals_twin_prints_what_is_shown,
     ]
 }
 
@@ -214,4 +217,9 @@ fn an_editor_says_which_world_it_shows() {
 fn a_capture_takes_a_twin() {
     let stored = crate::support::root().join("tests/fixtures/format1.wdc");
     crate::support::tiled::check_capture(text(&stored));
+}
+
+fn the_manuals_twin_prints_what_is_shown() {
+    let (commands, lines) = run_examples(&Shell::new(), Suite::Cpu, &["docs/reruns.md"]);
+    assert!(commands > 0 && lines > 0);
 }

@@ -26,6 +26,7 @@ mod golden;
 mod golden_dap;
 mod habits;
 mod handles;
+mod manual;
 mod parsers;
 mod replay;
 mod reruns;

@@ -7,6 +7,7 @@ pub mod features;
 pub mod golden;
 pub mod hangs;
 pub mod layout;
+pub mod manual;
 pub mod needs;
 pub mod net;
 pub mod products;
@@ -142,6 +143,12 @@ pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
         panic!("no {name} in {list}")
     };
     found
+}
+
+/// Returns one field of each item of a JSON list.
+#[track_caller]
+pub fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 /// A variable's value as plain JSON: a number, a list or an object. `null` if it has none.

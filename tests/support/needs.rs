@@ -1,6 +1,6 @@
 //! Tests that need a GPU or the toolkit. Without it they are listed as ignored, never as passed.
 
-use super::{Run, source};
+use super::{Run, source, text};
 use libtest_mimic::{Arguments, Trial};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,10 @@ pub fn tool(name: &str) -> PathBuf {
     tools::toolkit_program(name, None).unwrap()
 }
 
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    tools::toolkit_program(name, None).ok()
+}
+
 pub fn named_path(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap().into()
 }
@@ -38,8 +42,10 @@ impl Need {
             Self::Tool(name) => required || tools::toolkit_program(name, None).is_ok(),
             Self::Release(name, release) => {
                 let version = |path| Run::of(Command::new(path).arg("--version")).stdout;
-                let version = tools::toolkit_program(name, None).map(version);
-                required || version.is_ok_and(|text| text.contains(&format!(" {release}")))
+                required
+                    || find_tool(name)
+                        .map(version)
+                        .is_some_and(|text| text.contains(&format!(" {release}")))
             }
             Self::Named(variable) => required || std::env::var_os(variable).is_some(),
             Self::Python(package) => {
@@ -119,6 +125,22 @@ pub fn build(name: &str, flags: &str) -> String {
     };
     slot.get_or_init(compile).clone()
 }
+
+/// The path of `fake_client.c`, linked with a driver that only counts what it is given.
+pub static FAKE_CLIENT: LazyLock<String> = LazyLock::new(|| {
+    let (driver, client) = (scratch().join("libcuda.so.1"), scratch().join("fake_client"));
+    let compile = |name, output: &Path, flags: &[&str]| {
+        let mut cc = Command::new("cc");
+        Run::of(cc.arg("-g").arg(source(name)).args(flags).arg("-o").arg(output)).expect_status(0)
+    };
+    compile(
+        "fake_driver.c",
+        &driver,
+        &["-shared", "-fPIC", "-Wl,-Bsymbolic-functions,-soname,libcuda.so.1"],
+    );
+    compile("fake_client.c", &client, &[text(&driver), "-Wl,-rpath,$ORIGIN", "-pthread", "-ldl"]);
+    text(&client).to_owned()
+});
 
 /// The sm_90 cubins in the folder that `WARPDBG_CUBINS` names, for a trial on other people's code.
 pub fn other_cubins() -> impl Iterator<Item = String> {

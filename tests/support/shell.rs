@@ -1,5 +1,6 @@
 //! Runs command lines as a user would type them in a checkout.
 
+use super::needs::find_tool;
 use super::{binary, root};
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
@@ -23,7 +24,11 @@ impl Shell {
         for name in ["kernels", "tests"] {
             shell.link(name, root().join(name));
         }
-        shell.set("PATH", format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap()));
+        let toolkit = find_tool("nvcc").map(|nvcc| nvcc.with_file_name(""));
+        let path = std::env::var_os("PATH").unwrap();
+        let folders =
+            [folder.join("bin")].into_iter().chain(std::env::split_paths(&path)).chain(toolkit);
+        shell.set("PATH", std::env::join_paths(folders).unwrap());
         shell.set("SHELL", "/bin/sh");
         shell.set("TMPDIR", &folder);
         shell.set("XDG_CACHE_HOME", folder.join("cache"));

@@ -1,14 +1,13 @@
 //! The agent, against a driver that only counts what it is given.
 
 use crate::support::dap_client::Client;
-use crate::support::needs::{Need, scratch, tool};
+use crate::support::needs::{FAKE_CLIENT, Need, scratch, tool};
 use crate::support::pty::eventually;
 use crate::support::{Run, batch, line_of, run, source, text, warpdbg};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
 use tempfile::TempDir;
 use warpdbg_agent::log::Journal;
 use warpdbg_agent::protocol::{
@@ -46,27 +45,12 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     all
 }
 
-pub static CLIENT: LazyLock<String> = LazyLock::new(|| {
-    let (driver, client) = (scratch().join("libcuda.so.1"), scratch().join("fake_client"));
-    let compile = |name, output: &Path, flags: &[&str]| {
-        let mut cc = Command::new("cc");
-        Run::of(cc.arg("-g").arg(source(name)).args(flags).arg("-o").arg(output)).expect_status(0)
-    };
-    compile(
-        "fake_driver.c",
-        &driver,
-        &["-shared", "-fPIC", "-Wl,-Bsymbolic-functions,-soname,libcuda.so.1"],
-    );
-    compile("fake_client.c", &client, &[text(&driver), "-Wl,-rpath,$ORIGIN", "-pthread", "-ldl"]);
-    text(&client).to_owned()
-});
-
 fn line(mark: &str) -> u64 {
     line_of("fake_client.c", mark)
 }
 
 fn with_agent(arguments: &[&str]) -> (TempDir, Command) {
-    let (folder, mut command) = (TempDir::new().unwrap(), Command::new(&*CLIENT));
+    let (folder, mut command) = (TempDir::new().unwrap(), Command::new(&*FAKE_CLIENT));
     let library = folder.path().join("agent.so");
     std::fs::write(&library, warpdbg_agent::LIBRARY).unwrap();
     command.args(arguments).env("LD_PRELOAD", library).env(FOLDER_VARIABLE, folder.path());
@@ -134,12 +118,12 @@ fn assert_says(found: &Value, words: &str) {
 }
 
 fn an_unattended_run_has_the_agent() {
-    let found = explain(&["--unattended", "--dump-dir", text(scratch()), &CLIENT, "freed"], 1);
+    let found = explain(&["--unattended", "--dump-dir", text(scratch()), &FAKE_CLIENT, "freed"], 1);
     assert_eq!(found["launch"]["frames"][0]["line"], line("// too late"));
 }
 
 fn a_freed_pointer_is_reported_without_a_fault() {
-    let found = explain(&[&CLIENT, "freed"], 1);
+    let found = explain(&[&FAKE_CLIENT, "freed"], 1);
     let buffer = &found["pointers"][0]["allocation"];
     assert_eq!([&found["cause"], &found["pointers"][0]["memory"]], ["illegal-address", "freed"]);
     assert_eq!(
@@ -149,13 +133,13 @@ fn a_freed_pointer_is_reported_without_a_fault() {
 }
 
 fn a_refused_launch_names_its_limit() {
-    let found = explain(&[&CLIENT, "registers"], 1);
+    let found = explain(&[&FAKE_CLIENT, "registers"], 1);
     assert!(found["kernel"] == "fill" && found["line"] == line("// too wide"), "{found}");
     assert_says(&found, "128 registers × 1024 threads = 131072, and the GPU allows 65536");
 }
 
 fn an_unseen_kernel_is_not_ruled_out() {
-    let notes = |way| explain(&["--timeout=3", &CLIENT, way], 1)["notes"].take();
+    let notes = |way| explain(&["--timeout=3", &FAKE_CLIENT, way], 1)["notes"].take();
     assert_says(&notes("starting"), "launched none yet");
     assert_says(
         &notes("queued"),
@@ -164,7 +148,7 @@ fn an_unseen_kernel_is_not_ruled_out() {
 }
 
 fn a_survived_error_is_a_note() {
-    let found = explain(&[&CLIENT, "tuned"], 0);
+    let found = explain(&[&FAKE_CLIENT, "tuned"], 0);
     assert_says(
         &found["notes"],
         &format!("cuLaunchKernel at fake_client.c:{}", line("// too wide")),
@@ -172,7 +156,7 @@ fn a_survived_error_is_a_note() {
 }
 
 fn a_shortage_lists_every_allocation() {
-    let most = &explain(&[&CLIENT, "memory"], 1)["allocations"][0];
+    let most = &explain(&[&FAKE_CLIENT, "memory"], 1)["allocations"][0];
     assert_eq!(
         [&most["line"], &most["count"], &most["bytes"]],
         [line("// leak"), 1000, 1000 << 20]
@@ -180,14 +164,14 @@ fn a_shortage_lists_every_allocation() {
 }
 
 fn a_signal_that_is_provided_for_is_no_failure() {
-    let found = run(&["explain", "--json", &CLIENT, "signals"]).expect_status(0);
+    let found = run(&["explain", "--json", &FAKE_CLIENT, "signals"]).expect_status(0);
     assert!(found.stderr.contains(&format!("sum {}", 10)), "SIGUSR1 was lost: {}", found.stderr);
 }
 
 /// It runs the client twice, and ignores its status.
 fn wrapper(name: &str) -> String {
     let script = scratch().join(name);
-    let run = format!("'{}' \"$@\"\n", *CLIENT);
+    let run = format!("'{}' \"$@\"\n", *FAKE_CLIENT);
     std::fs::write(&script, format!("#!/bin/sh\n{run}{run}echo tidied\n")).unwrap();
     std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
     text(&script).to_owned()
@@ -222,7 +206,7 @@ fn a_breakpoint_waits_for_its_launch() {
         "launches 2",
         "continue",
     ];
-    let found = batch(&[&CLIENT, "repeat", "5000"], &commands).expect_status(0);
+    let found = batch(&[&FAKE_CLIENT, "repeat", "5000"], &commands).expect_status(0);
     let latest = &found.one("launches")["launches"][1];
     assert_eq!([&found.one("print")["variable"]["value"], &latest["number"]], [4000, 4000]);
     assert_eq!(latest["frames"][0]["line"], line("// repeated"));
@@ -249,7 +233,7 @@ fn the_agent_stores_guards_before_a_kernels_first_launch() {
         "continue".to_owned(),
     ];
     let mut gdb = Command::new(tool("cuda-gdb"));
-    gdb.args(["--nx", "-batch", &CLIENT]).args(commands.iter().flat_map(|own| ["-ex", own]));
+    gdb.args(["--nx", "-batch", &FAKE_CLIENT]).args(commands.iter().flat_map(|own| ["-ex", own]));
     let said = Run::of(&mut gdb).stdout;
     assert!(
         said.contains("2 stores after 0 launches, the first to 77\n5 launches, sum 15\n"),
@@ -263,7 +247,7 @@ fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
         [&stop, "run", "print fake_launches", "breakpoints", "continue"].map(|own| ["-e", own]);
     let mut program = warpdbg();
     program.args(["batch", "--json"]).args(commands.as_flattened());
-    let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
+    let found = Run::of(program.args([&FAKE_CLIENT, "repeat", "5"])).expect_status(0);
     assert_eq!(
         (found.all("stopped").len(), &found.one("print")["variable"]["value"]),
         (1, &json!(3))
@@ -275,14 +259,14 @@ fn a_host_step_over_a_launch_is_not_lost_to_guards() {
     let stop = format!("break fake_client.c:{} if i == 1", line("// repeated"));
     let mut program = warpdbg();
     program.args(["batch", "--json", "-e", &stop, "-e", "run", "-e", "next"]);
-    let found = Run::of(program.args([&CLIENT, "repeat", "5"])).expect_status(0);
+    let found = Run::of(program.args([&FAKE_CLIENT, "repeat", "5"])).expect_status(0);
     assert_eq!(found.all("stopped")[1]["line"], line("cuMemFree_v2(scratch)"));
 }
 
 fn an_editor_waits_for_a_launch() {
     let mut client = Client::start(&crate::support::binary());
     client.request("initialize", json!({"adapterID": "warpdbg"}));
-    client.request("launch", json!({"program": *CLIENT, "args": ["repeat", "500"]}));
+    client.request("launch", json!({"program": *FAKE_CLIENT, "args": ["repeat", "500"]}));
     client.event("initialized");
     let wanted = json!([{"line": line("cuMemFree_v2(scratch)"), "condition": "launch 400"}]);
     let file = json!({"path": source("fake_client.c")});
@@ -303,7 +287,7 @@ fn a_child_that_outlives_its_parent_is_no_all_clear() {
     let script = format!(
         "'{}' repeat 2000000000 >/dev/null 2>&1 & echo $! >'{}'
          until ls \"${FOLDER_VARIABLE}\"/*.{LOG_EXTENSION}; do sleep 0.05; done",
-        *CLIENT,
+        *FAKE_CLIENT,
         text(&pid_file)
     );
     let folder = text(scratch());
@@ -316,7 +300,7 @@ fn a_child_that_outlives_its_parent_is_no_all_clear() {
 fn a_folder_that_cannot_hold_the_agent_is_no_obstacle() {
     let folder = scratch().join("two words");
     std::fs::create_dir(&folder).unwrap();
-    let found = Run::of(warpdbg().env("TMPDIR", folder).args(["explain", &CLIENT, "hooks"]));
+    let found = Run::of(warpdbg().env("TMPDIR", folder).args(["explain", &FAKE_CLIENT, "hooks"]));
     let printed = format!("{}{}", found.stdout, found.stderr);
     found.expect_status(4);
     assert!(printed.contains("agent is left out") && printed.contains("sum 321"), "{printed}");
@@ -332,14 +316,16 @@ fn the_users_preload_is_kept() {
 }
 
 fn without_the_agent_it_says_what_it_cannot_know() {
-    assert_says(&explain(&["--no-agent", &CLIENT, "freed"], 4)["notes"], "Without the agent");
-    batch(&["--no-agent", &CLIENT], &["break fill launch 2"]).expect_error(2, "without the agent");
+    assert_says(&explain(&["--no-agent", &FAKE_CLIENT, "freed"], 4)["notes"], "Without the agent");
+    batch(&["--no-agent", &FAKE_CLIENT], &["break fill launch 2"])
+        .expect_error(2, "without the agent");
 }
 
 /// This driver runs no kernel, so the check waits in vain, and says for what.
 fn a_check_goes_to_the_launch_with_the_first_nan() {
     let first = (1..).find(|launch| launch * (launch + 1) / 2 >= 100).unwrap();
-    let found = run(&["check", "--json", &CLIENT, "repeat", "50"]).expect_status(4).one("check");
+    let found =
+        run(&["check", "--json", &FAKE_CLIENT, "repeat", "50"]).expect_status(4).one("check");
     assert_eq!(
         found["notes"][0],
         format!("Before launch {first} of fill came, the program ended.")

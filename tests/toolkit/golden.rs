@@ -1,7 +1,7 @@
 //! The [golden files](crate::support::golden) that need cuda-gdb or nvdisasm.
 
 use crate::support::golden;
-use crate::support::needs::{Need, build};
+use crate::support::needs::{FAKE_CLIENT, Need, build};
 use crate::support::shell::Shell;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -10,7 +10,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 
 fn golden_host() {
     let shell = Shell::new();
-    shell.link("client", &*crate::agent::CLIENT);
+    shell.link("client", &*FAKE_CLIENT);
     shell.link("scopes", build("scopes.c", "-g"));
     shell.link("strings", build("strings.c", "-g"));
     golden::check("host", &shell);

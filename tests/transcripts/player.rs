@@ -1,40 +1,58 @@
-//! Plays cuda-gdb from a transcript.
+//! Plays cuda-gdb, and the agent's side of their shared folder, from a transcript.
 
+use crate::dialogue::Dialogue;
+use crate::place::{AGENT_LOG, CHILD_WAITS, CUBIN_FOLDER, LOG, Place, cubin_folder};
+use crate::support::pty::eventually;
+use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
+use warpdbg_agent::protocol::{INVITATION_FILE, LOG_EXTENSION};
 
-/// Stands for the folder in which cuda-gdb keeps the cubins.
-pub const FOLDER: &str = "@FOLDER@";
-pub const LOG: &str = "mi.log";
+/// The file in the temporary folder that says how warpdbg has departed from the transcript.
+const DEPARTURE: &str = "departure";
 
-/// Each run has a terminal of its own.
-fn steady(command: &str) -> &str {
-    command.split("/dev/pts").next().unwrap_or(command)
+/// Fails if a player in this temporary folder has given up. warpdbg itself may have let that pass.
+#[track_caller]
+pub fn assert_followed(temporary: &Path) {
+    assert_eq!(fs::read_to_string(temporary.join(DEPARTURE)).ok(), None);
 }
 
 pub fn play(transcript: &Path) -> ExitCode {
-    let folder = std::env::temp_dir().join("cuda-dbg").join(std::process::id().to_string());
-    let file =
-        std::io::BufReader::new(std::fs::File::open(transcript).expect("it has been recorded"));
-    let waiting = folder.with_extension("waiting");
-    tar::Archive::new(lzma_rust2::XzReader::new(file, true)).unpack(&waiting).unwrap();
-    let log = std::fs::read_to_string(waiting.join(LOG))
-        .unwrap()
-        .replace(FOLDER, folder.to_str().unwrap());
-    let mut commands = std::io::stdin().lines().map(Result::unwrap);
-    for line in log.lines() {
-        // The cubins appear once the GPU has been seen.
-        if line.contains("CudaFocus") && waiting.exists() {
-            std::fs::rename(&waiting, &folder).unwrap();
-        }
-        match line.split_at(2) {
-            ("< ", answer) => println!("{answer}"),
-            (_, recorded) => {
-                let given = commands.next().unwrap_or_default();
-                if steady(&given) != steady(recorded) {
-                    println!("the transcript has {recorded} and not {given}");
-                    return ExitCode::FAILURE;
-                }
+    let (place, cubins) = (Place::of_this_process(), cubin_folder(std::process::id()));
+    let archive =
+        std::io::BufReader::new(fs::File::open(transcript).expect("it has been recorded"));
+    let unpacked = cubins.with_extension("unpacked");
+    tar::Archive::new(lzma_rust2::XzReader::new(archive, true)).unpack(&unpacked).unwrap();
+    let files = unpacked.join(place.part);
+    let log = fs::read_to_string(files.join(LOG)).unwrap();
+    let mut dialogue = Dialogue::new(&log.replace(CUBIN_FOLDER, cubins.to_str().unwrap()));
+    let in_agent_folder = |name: String| place.agent_folder.as_ref().unwrap().join(name);
+    for line in std::io::stdin().lines().map(Result::unwrap) {
+        let (token, command) = line.split_at(line.find('-').unwrap());
+        let output = match dialogue.answer(&place.logged(command)) {
+            Ok(output) => output,
+            Err(departure) => {
+                fs::write(std::env::temp_dir().join(DEPARTURE), &departure).unwrap();
+                println!("{departure}");
+                return ExitCode::FAILURE;
+            }
+        };
+        for line in output {
+            // The cubins appear once the GPU has been seen.
+            if line.contains("CudaFocus") && !cubins.exists() {
+                std::os::unix::fs::symlink(&files, &cubins).unwrap();
+            }
+            if let Some(copy) = line.strip_prefix(AGENT_LOG) {
+                let log = in_agent_folder(format!("{}.{LOG_EXTENSION}", place.pid));
+                fs::rename(files.join(copy), log).unwrap();
+            } else if line == CHILD_WAITS {
+                // warpdbg attaches only to a process that exists, so the player names itself.
+                let invitation =
+                    in_agent_folder(format!("{INVITATION_FILE}.{}", std::process::id()));
+                fs::write(&invitation, "").unwrap();
+                eventually(|| (!invitation.exists()).then_some(()));
+            } else {
+                println!("{}{line}", if line.starts_with('^') { token } else { "" });
             }
         }
     }
