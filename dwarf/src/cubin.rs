@@ -3,7 +3,7 @@
 use crate::bytes::{Cursor, little_endian};
 use crate::elf::{Elf, MACHINE_CUDA, SECTION_REL, SECTION_RELA, Section, Symbol};
 use crate::info::Sections;
-use crate::{Error, Pc, Result};
+use crate::{Arch, Error, Pc, Result};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ const UNLOADED_BASE: u64 = 0x7000_0000_0000_0000;
 pub(crate) struct Cubin {
     /// The file, with its debug sections relocated.
     bytes: Vec<u8>,
-    pub sm: u32,
+    pub arch: Arch,
     sections: HashMap<String, Section>,
     /// Sorted by address.
     pub functions: Vec<CodeSymbol>,
@@ -45,26 +45,22 @@ impl CodeSymbol {
 }
 
 impl Cubin {
-    pub fn parse(file: &[u8]) -> Result<Self> {
-        Self::placed(file, &|_| None)
-    }
-
     /// One that has only debug sections, for functions whose code is PTX.
     pub fn of_sections<'a>(
         parts: impl Iterator<Item = (&'a str, Vec<u8>)>,
         functions: Vec<CodeSymbol>,
-        sm: u32,
+        arch: Arch,
     ) -> Self {
         let (mut bytes, mut sections) = (Vec::new(), HashMap::new());
         for (name, data) in parts {
             sections.insert(name.to_owned(), Section::at(bytes.len()..bytes.len() + data.len()));
             bytes.extend(data);
         }
-        Self { bytes, sm, sections, functions, placed_variables: Vec::new() }
+        Self { bytes, arch, sections, functions, placed_variables: Vec::new() }
     }
 
     /// `variables` gives addresses to the variables that the driver would place.
-    pub fn placed(file: &[u8], variables: &dyn Fn(&str) -> Option<u64>) -> Result<Self> {
+    pub fn parse(file: &[u8], variables: &dyn Fn(&str) -> Option<u64>) -> Result<Self> {
         let elf = Elf::parse(file)?;
         if elf.machine() != MACHINE_CUDA {
             return Err(Error::NotCubin(elf.machine()));
@@ -81,7 +77,7 @@ impl Cubin {
         let sections = elf.sections().map(named).collect();
         let placed_variables =
             symbols.iter().filter_map(|own| placed_variable(&elf, own)).collect();
-        Ok(Self { bytes, sm: elf.sm(), sections, functions, placed_variables })
+        Ok(Self { bytes, arch: elf.arch(), sections, functions, placed_variables })
     }
 
     /// The bytes of a section; empty if there is none.

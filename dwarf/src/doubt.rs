@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::{BitOr, BitOrAssign};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Doubt {
     /// Only some paths assign it.
     pub maybe_unassigned: bool,
@@ -14,7 +13,6 @@ pub struct Doubt {
 
 /// What stands in the way of a proof that a value is current.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Staleness {
     /// This line may have assigned to it, with no trace in the code.
     Assignment(u32),

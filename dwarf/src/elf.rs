@@ -1,7 +1,7 @@
 //! The little of ELF that cubins, dumps and host programs have in common.
 
 use crate::bytes::{Cursor, text};
-use crate::{Error, Result};
+use crate::{Arch, Error, Result};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SectionHeader64};
 use object::read::elf::FileHeader;
@@ -88,12 +88,9 @@ impl<'a> Elf<'a> {
     }
 
     /// The SM number of a cubin, such as 90. The two CUDA ELF ABIs keep it in different bits.
-    pub(crate) fn sm(&self) -> u32 {
+    pub(crate) fn arch(&self) -> Arch {
         let flags = self.header.e_flags.get(LE).0;
-        match self.header.e_ident.abi_version {
-            ..=7 => flags & 0xff,
-            _ => flags >> 8 & 0xff,
-        }
+        Arch(if self.header.e_ident.abi_version <= 7 { flags & 0xff } else { flags >> 8 & 0xff })
     }
 
     pub fn section(&self, index: usize) -> Option<Section> {

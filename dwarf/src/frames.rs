@@ -1,9 +1,9 @@
 //! Which source functions and lines an instruction belongs to.
 
-use crate::definition::Definition;
-use crate::lines::{Row, SourceLine};
+use crate::lines::Row;
 use crate::scopes::{Inlined, Variable};
-use crate::{INSTRUCTION_BYTES, Pc, names};
+use crate::types::Type;
+use crate::{Function, INSTRUCTION_BYTES, Pc, SourceLine, names, source};
 use std::sync::Arc;
 
 /// The function itself, or a call that was inlined into it.
@@ -15,9 +15,10 @@ pub struct SourceFrame {
     pub variables: Vec<Arc<Variable>>,
 }
 
-impl Definition {
+impl Function {
+    /// Returns the frames at an instruction, outermost first. There is always at least one.
     pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
-        self.lookups.frames.get(offset, || {
+        self.caches.frames.get(offset, || {
             let row = self.row_at(offset);
             match self.has_variables() {
                 true => self.frames_from_scopes(offset, row),
@@ -47,6 +48,7 @@ impl Definition {
         rows.find(|own| own.source() == row.source()).or(self.row_at(original)).unwrap_or(row)
     }
 
+    /// Returns a key for the inlined call that an instruction lies in. It is empty outside all.
     pub fn instance_at(&self, offset: u32) -> Vec<u32> {
         let calls = self.scopes.chain(offset).into_iter().filter(|scope| scope.inlined.is_some());
         let frames = self.frames(offset);
@@ -126,6 +128,21 @@ impl Definition {
         }
     }
 
+    /// Returns the type and value of a template parameter that is a whole number or a `bool`, for
+    /// the frame at `depth` of inlining.
+    pub fn template_value(
+        &self,
+        offset: u32,
+        depth: usize,
+        name: &str,
+    ) -> Option<(Arc<Type>, i128)> {
+        let scopes = self.scopes.chain(offset);
+        let defined = scopes.iter().find(|scope| scope.inline_depth == depth)?.defined.as_ref()?;
+        let text = (self.data.sources)(&defined.file)?;
+        source::template_value(&text, defined.line, &self.frames(offset).get(depth)?.function, name)
+    }
+
+    /// Returns an instruction's line in the frame that declares `variable`, if it is in the same file.
     pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
         let frames = self.frames(offset);
         let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;

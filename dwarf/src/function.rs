@@ -1,70 +1,75 @@
-//! One device function, as other crates see it. It answers from its definition and its analysis,
-//! and neither knows of it.
+//! One device function: what its module says of it, and the caches of what is worked out from that.
 
-use crate::analysis::Analysis;
-use crate::definition::Definition;
-use crate::flow::{Assignment, UnassignedArguments};
+use crate::cubin::Subroutine;
+use crate::flow::{Flow, StackFlow, StackState, UnassignedArguments, VariableFlow};
+use crate::lines::Row;
 use crate::memo::Memo;
+use crate::module_data::ModuleData;
 use crate::ptx::{Body, Operand, Statement};
-use crate::sass::Code;
-use crate::scopes::Variable;
-use crate::stale::Freshness;
-use crate::unwind::UnwindRow;
-use crate::verdict::{Judge, KnownWrites, Verdict};
-use crate::{Doubt, Parameter, Pc, Register, SourceFrame};
+use crate::register_map::{LiveRange, RegisterMap};
+use crate::sass::{self, Code};
+use crate::scopes::{Scopes, Variable};
+use crate::staleness::{Freshness, Writes};
+use crate::unwind::{FrameProgram, UnwindRow};
+use crate::{Located, Parameter, Pc, Register, SourceFrame, Staleness};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+/// A kernel or device function. Its methods name an instruction by its byte offset from `start`.
 pub struct Function {
-    /// Without parameters: `scale<float>`.
+    /// The demangled name without parameters, such as `scale<float>`.
     pub name: Arc<str>,
     pub symbol: String,
     pub start: Pc,
     pub is_kernel: bool,
     pub code: Code,
-    /// Empty unless it is a kernel.
+    /// Where a kernel's arguments lie. Other functions have none.
     pub parameters: Vec<Parameter>,
     /// Where a kernel's dynamic shared memory starts, if it uses shared memory.
     pub dynamic_shared_start: Option<u64>,
-    pub(crate) analysis: Analysis,
-    pub(crate) freshness: Memo<(usize, u32), Freshness>,
-    pub(crate) scratch: Memo<u32, Vec<Register>>,
-    verdicts: Memo<(usize, u32), (Arc<Verdict>, Doubt)>,
-    writes: KnownWrites,
+    pub(crate) subroutines: Vec<Subroutine>,
+    pub(crate) rows: Vec<Row>,
+    pub(crate) scopes: Scopes,
+    pub(crate) register_map: RegisterMap,
+    pub(crate) frame_program: Option<FrameProgram>,
+    /// The function's PTX, if the interpreter runs that in place of machine code.
+    pub(crate) statements: Option<Arc<Body>>,
+    pub(crate) data: Arc<ModuleData>,
+    pub(crate) caches: Caches,
+}
+
+/// A function's costly answers, each computed on first use. In the keys, a `u32` is the offset of
+/// an instruction, and a `usize` is the id of a variable.
+#[derive(Default)]
+pub(crate) struct Caches {
+    pub flow: OnceLock<Option<Flow>>,
+    pub variable_flows: OnceLock<Vec<OnceLock<Option<VariableFlow>>>>,
+    pub stacks: Memo<UnassignedArguments, Option<Arc<StackFlow>>>,
+    pub stack_states: Memo<(u32, UnassignedArguments), Option<Arc<StackState>>>,
+    pub passed: Memo<(u32, UnassignedArguments), UnassignedArguments>,
+    pub frames: Memo<u32, Arc<[SourceFrame]>>,
+    pub live_ranges: Memo<String, Arc<[LiveRange]>>,
+    pub writes: Memo<usize, Result<Arc<Writes>, Staleness>>,
+    pub freshness: Memo<(usize, u32), Freshness>,
+    pub locations: Memo<(usize, u32), Arc<Located>>,
+    pub scratch: Memo<u32, Vec<Register>>,
+    unwind_rows: Memo<u32, Option<Arc<UnwindRow>>>,
 }
 
 impl Function {
-    pub(crate) fn new(definition: Definition) -> Self {
-        let (freshness, scratch, verdicts, writes) = Default::default();
-        Self {
-            name: definition.name.clone(),
-            symbol: definition.symbol.clone(),
-            start: definition.start,
-            is_kernel: definition.is_kernel,
-            code: definition.code.clone(),
-            parameters: definition.parameters.clone(),
-            dynamic_shared_start: definition.dynamic_shared_start,
-            analysis: Analysis::new(definition),
-            freshness,
-            scratch,
-            verdicts,
-            writes,
-        }
-    }
-
-    /// Whether it was built with `-G`.
+    /// Returns whether this function's variables are described, as in a `-G` build.
     pub fn has_variables(&self) -> bool {
-        self.analysis.has_variables()
+        !self.scopes.scopes.is_empty()
     }
 
-    /// Its PTX, if that is its code. Each statement then counts as one instruction.
+    /// Returns the PTX that is this function's code. Each statement then counts as one instruction.
     pub fn statements(&self) -> Option<&Body> {
-        self.analysis.statements.as_deref()
+        self.statements.as_deref()
     }
 
-    /// For a function whose code is PTX.
+    /// Returns the statement at `offset`, if this function's code is PTX.
     pub fn statement(&self, offset: u32) -> Option<&Statement> {
-        self.statements()?.statements.get((offset / crate::INSTRUCTION_BYTES) as usize)
+        self.statements()?.statements.get(sass::index(offset))
     }
 
     /// The line of PTX that an instruction was made from.
@@ -72,7 +77,7 @@ impl Function {
         if self.statements().is_some() {
             return self.statement(offset).map(|own| own.line);
         }
-        let rows = self.analysis.shared.ptx_lines().rows(&self.addresses());
+        let rows = self.data.ptx_lines().rows(&self.addresses());
         rows.iter()
             .rfind(|row| row.address <= self.pc(offset).0 && row.line != 0)
             .map(|row| row.line)
@@ -80,7 +85,7 @@ impl Function {
 
     /// Whether the PTX of a kernel takes this parameter for a pointer.
     pub fn takes_pointer(&self, parameter: usize) -> bool {
-        self.analysis.ptx().is_some_and(|body| {
+        self.ptx().is_some_and(|body| {
             let is_loaded = |operand: &Operand| {
                 let load = operand.register().and_then(|own| body.only_definition(own));
                 load.is_some_and(|(_, load)| body.loaded_parameter(load) == Some(parameter))
@@ -93,32 +98,32 @@ impl Function {
 
     /// The type with which the PTX declares a parameter.
     pub fn parameter_type(&self, parameter: usize) -> Option<warpdbg_ptx::syntax::Type> {
-        self.analysis.ptx()?.parameters().get(parameter)?.ty
+        self.ptx()?.parameters().get(parameter)?.ty
     }
 
     pub fn has_lines(&self) -> bool {
-        !self.analysis.rows.is_empty()
+        !self.rows.is_empty()
     }
 
     pub fn variables(&self) -> &[Arc<Variable>] {
-        &self.analysis.scopes.variables
+        &self.scopes.variables
     }
 
     pub fn offset(&self, pc: Pc) -> u32 {
-        self.analysis.offset(pc)
+        pc.0.wrapping_sub(self.start.0) as u32
     }
 
     pub fn pc(&self, offset: u32) -> Pc {
-        self.analysis.pc(offset)
+        Pc(self.start.0.wrapping_add(offset.into()))
     }
 
     pub fn addresses(&self) -> Range<u64> {
-        self.analysis.addresses()
+        self.start.0..self.pc(self.code.size()).0
     }
 
     /// Where each row of the line table starts, in order.
     pub fn line_starts(&self) -> impl Iterator<Item = u32> + '_ {
-        let distinct = self.analysis.rows.chunk_by(|a, b| a.address == b.address);
+        let distinct = self.rows.chunk_by(|a, b| a.address == b.address);
         distinct.map(|rows| self.offset(Pc(rows[0].address)))
     }
 
@@ -147,95 +152,16 @@ impl Function {
 
     /// Whether a variable belongs to a call that was inlined into this function.
     pub fn is_inlined(&self, variable: &Variable) -> bool {
-        self.analysis.scopes.scopes.get(variable.scope).is_some_and(|scope| scope.inline_depth > 0)
+        self.scopes.scopes.get(variable.scope).is_some_and(|scope| scope.inline_depth > 0)
     }
 
     pub fn in_scope(&self, variable: &Variable, offset: u32) -> bool {
-        self.analysis.in_scope(variable, offset)
+        variable.scope == 0 || self.scopes.scopes[variable.scope].contains(offset)
     }
 
-    /// The frames at an instruction, outermost first. There is always at least one.
-    pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
-        self.analysis.frames(offset)
-    }
-
-    /// It differs between two calls that were inlined, and is empty outside all.
-    pub fn instance_at(&self, offset: u32) -> Vec<u32> {
-        self.analysis.instance_at(offset)
-    }
-
-    /// The line of an instruction in the frame that declares `variable`, if it is in the same file.
-    pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
-        self.analysis.line_for(variable, offset)
-    }
-
-    /// For a thread that is about to run the instruction at `offset`. For a caller, that is the
-    /// call, and its registers are as they were then. Show its value only with [`Self::doubt`].
-    pub fn verdict(&self, variable: &Variable, offset: u32) -> Arc<Verdict> {
-        self.judged(variable, offset).0
-    }
-
-    /// What speaks against the value that [`Self::verdict`] leads to.
-    pub fn doubt(&self, variable: &Variable, offset: u32) -> Doubt {
-        self.judged(variable, offset).1
-    }
-
-    fn judged(&self, variable: &Variable, offset: u32) -> (Arc<Verdict>, Doubt) {
-        let Some(id) = variable.id else {
-            return (Arc::new(Verdict::of_static(variable)), Doubt::NONE);
-        };
-        self.verdicts.get((id, offset), || {
-            let (verdict, doubt) = self.judge(variable, offset).verdict();
-            (Arc::new(verdict), doubt)
-        })
-    }
-
-    pub(crate) fn judge<'a>(&'a self, variable: &'a Variable, offset: u32) -> Judge<'a> {
-        Judge { function: &self.analysis, writes: &self.writes, variable, offset }
-    }
-
+    /// Returns where the caller's registers are kept at an instruction, if the cubin tells.
     pub fn unwind_row(&self, offset: u32) -> Option<Arc<UnwindRow>> {
-        self.analysis.unwind_row(offset)
-    }
-
-    /// Whether these bits, counted from the canonical frame address, have been assigned. `None`
-    /// if they are no stack variable of this function, or the analysis cannot say.
-    pub fn stack_assignment(
-        &self,
-        offset: u32,
-        bits: &Range<i64>,
-        received: &UnassignedArguments,
-    ) -> Option<Assignment> {
-        self.analysis.stack_assignment(offset, bits, received)
-    }
-
-    /// What the call at `offset` may pass on unassigned, if this function itself got `received`.
-    pub fn passed_at(&self, offset: u32, received: &UnassignedArguments) -> UnassignedArguments {
-        self.analysis.passed_at(offset, received)
-    }
-
-    /// Whether a variable in registers may be a plain copy of something unassigned. [`Self::doubt`]
-    /// covers this for a call that received nothing of the kind.
-    pub fn holds_unassigned_copy(
-        &self,
-        variable: &Variable,
-        offset: u32,
-        received: &UnassignedArguments,
-    ) -> bool {
-        self.analysis.holds_unassigned_copy(variable, offset, received)
-    }
-
-    /// The source lines that assign to a variable, in order.
-    pub fn assignment_lines(&self, variable: &Variable) -> Vec<u32> {
-        let offsets = self.analysis.assigning_offsets(variable).into_iter();
-        let mut lines: Vec<_> = offsets.filter_map(|at| self.line_for(variable, at)).collect();
-        lines.sort_unstable();
-        lines.dedup();
-        lines
-    }
-
-    /// The line of the first assignment at or after an instruction.
-    pub fn next_assignment(&self, variable: &Variable, offset: u32) -> Option<u32> {
-        self.analysis.next_assignment(variable, offset)
+        let row = || self.frame_program.as_ref()?.row(offset).map(Arc::new);
+        self.caches.unwind_rows.get(offset, row)
     }
 }

@@ -3,7 +3,8 @@
 use crate::bytes::{Slice, slice, text};
 use crate::elf::Elf;
 use crate::info::{EntryId, Info, Sections};
-use crate::types::{Kind, Type, TypeTable};
+use crate::type_table::TypeTable;
+use crate::types::{Kind, Type};
 use crate::{Assignment, names};
 use gimli::constants as dw;
 use std::collections::HashMap;
@@ -20,7 +21,6 @@ pub struct Declaration {
 
 /// A variable that is in scope at some instruction.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Local {
     pub name: String,
     pub line: u32,

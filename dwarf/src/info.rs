@@ -3,7 +3,6 @@
 use crate::bytes::{Cursor, Slice, little_endian, slice, text};
 use gimli::{AttributeValue as Value, DwTag, constants as dw};
 use std::collections::HashMap;
-use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -62,7 +61,7 @@ struct Unit {
 }
 
 /// A file with debug information. Public types hold one, and are released with these bounds.
-pub(crate) trait Sections: Send + Sync + RefUnwindSafe {
+pub(crate) trait Sections: Send + Sync {
     /// Empty if there is none of this name.
     fn section(&self, name: &str) -> &[u8];
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - Nothing here starts a process, opens a file or knows a debugger.
-//! - A [`Verdict`] depends only on the module and a PC. It names the raw bytes to read, so one
+//! - A [`VariableLocation`] depends only on the module and a PC. It names the raw bytes to read, so one
 //!   verdict serves every thread at that PC.
 //! - What cannot be decoded is reported as such, never guessed. Damaged input gives an [`Error`]
 //!   or less information, never a panic.
@@ -12,7 +12,6 @@ mod analysis;
 mod attributes;
 pub mod bytes;
 mod cubin;
-mod definition;
 mod doubt;
 pub mod elf;
 mod error;
@@ -20,33 +19,27 @@ pub mod fatbin;
 mod flow;
 mod frames;
 mod function;
-mod holding;
 pub mod host;
 mod info;
 mod lifted;
 mod lines;
+mod live_ranges;
 mod location;
-mod machine;
 mod memo;
 mod module;
-pub mod names;
+mod module_data;
+mod probes;
 mod ptx;
-mod recomputed;
-mod regmap;
-mod residences;
-pub mod sass;
+mod register_map;
+mod resolver;
 mod scopes;
 mod scratch;
-mod shared;
 mod shared_arrays;
-pub mod source;
-mod stale;
+mod staleness;
 mod stepping;
-mod system_headers;
-mod templates;
-pub mod types;
+mod tracking;
+mod type_table;
 mod unwind;
-mod verdict;
 
 pub use attributes::Parameter;
 pub use doubt::{Doubt, Staleness};
@@ -55,12 +48,14 @@ pub use flow::{Assignment, UnassignedArguments};
 pub use frames::SourceFrame;
 pub use function::Function;
 pub use lifted::{PtxKernel, PtxProblem, loaded_variables};
-pub use lines::{SourceFile, SourceLine};
-pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 pub use module::{Module, SourceReader};
-pub use recomputed::{Binding, Whereabouts};
+pub use probes::{ProbedLocation, SlotState};
+pub use resolver::{Address, DeadCause, DeadReason, Located, Piece, VariableLocation};
 pub use scopes::Variable;
 pub use shared_arrays::SharedArray;
 pub use stepping::{Callee, Step, StepPlan};
 pub use unwind::{Saved, UnwindRow};
-pub use verdict::{Address, DeadReason, Death, Piece, Verdict};
+
+use warpdbg_cuda::{Arch, INSTRUCTION_BYTES, Pc, Place, Register, Space};
+use warpdbg_sass as sass;
+use warpdbg_source::{self as source, SourceFile, SourceLine, names, types};

@@ -1,33 +1,14 @@
 //! Line tables, with NVIDIA's opcodes for inlined calls.
 
 use crate::bytes::{Cursor, Slice, slice, text};
-use crate::names;
+use crate::{SourceFile, SourceLine, names};
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, LineInstruction, LineProgramHeader};
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 const OPCODE_INLINED_CALL: u8 = 0x90;
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct SourceFile {
-    pub path: PathBuf,
-    /// Its size when it was compiled, if the compiler recorded that.
-    pub size: Option<u64>,
-}
-
-impl SourceFile {
-    pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct SourceLine {
-    pub file: Arc<SourceFile>,
-    pub line: u32,
-}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Row {

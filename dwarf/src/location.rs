@@ -53,6 +53,19 @@ impl Location {
     }
 }
 
+/// Decodes `DW_AT_address_class`.
+pub(crate) fn address_space(class: u64) -> Option<Space> {
+    match class {
+        4 => Some(Space::Constant),
+        5 => Some(Space::Global),
+        6 => Some(Space::Local),
+        7 => Some(Space::Parameter),
+        8 => Some(Space::Shared),
+        12 => Some(Space::Generic),
+        _ => None,
+    }
+}
+
 /// The offset that a `DW_AT_data_member_location` expression adds.
 pub(crate) fn member_offset(expression: &[u8]) -> Option<u64> {
     let mut operations = Cursor(expression);
@@ -98,7 +111,7 @@ fn evaluate(mut input: Cursor<'_>) -> Option<Location> {
             }
             dw::DW_OP_xderef => match (stack.pop()?, stack.pop()?) {
                 (Location::Static { address, .. }, Location::Constant(class)) => {
-                    Location::Static { address, space: Some(Space::from_address_class(class)?) }
+                    Location::Static { address, space: Some(address_space(class)?) }
                 }
                 (frame @ Location::Frame { .. }, Location::Constant(_)) => frame,
                 _ => return None,

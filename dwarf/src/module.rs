@@ -1,18 +1,17 @@
 //! One cubin: its functions, globals and types.
 
 use crate::cubin::{CodeSymbol, Cubin};
-use crate::definition::Definition;
 use crate::function::Function;
 use crate::lifted::Lifted;
-use crate::lines::{LineTable, SourceFile, SourceLine};
-use crate::regmap::RegisterMap;
+use crate::memo::Memo;
+use crate::module_data::ModuleData;
+use crate::register_map::RegisterMap;
 use crate::sass::Code;
 use crate::scopes::{Placement, Variable};
-use crate::shared::Shared;
 use crate::source::NameDeclarations;
-use crate::types::{Kind, Type, TypeTable};
+use crate::types::{Kind, Type};
 use crate::unwind::FrameProgram;
-use crate::{Pc, Result, attributes, names, source};
+use crate::{Arch, Pc, Result, SharedArray, SourceFile, SourceLine, attributes, names, source};
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -27,66 +26,66 @@ const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
 pub type SourceReader = Arc<dyn Fn(&SourceFile) -> Option<Arc<str>> + Send + Sync>;
 
 pub struct Module {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) data: Arc<ModuleData>,
     /// Set if its code is PTX.
     lifted: Option<Box<Lifted>>,
     functions: Vec<OnceLock<Arc<Function>>>,
     globals: OnceLock<Vec<Arc<Variable>>>,
     register_maps: OnceLock<HashMap<String, usize>>,
     frame_programs: OnceLock<HashMap<u64, usize>>,
+    declarations: Memo<(Arc<SourceFile>, String), Option<Arc<NameDeclarations>>>,
+    /// Each kernel's shared variables, by the kernel's symbol.
+    pub(crate) shared_arrays: Memo<String, Option<Vec<SharedArray>>>,
 }
 
 impl Module {
     /// Takes a cubin from disk, or one that the driver has relocated.
     pub fn parse(cubin: &[u8], sources: SourceReader) -> Result<Self> {
-        Ok(Self::new(Shared::new(Arc::new(Cubin::parse(cubin)?), sources), None))
+        Ok(Self::new(ModuleData::new(Cubin::parse(cubin, &|_| None)?, sources, None), None))
     }
 
-    pub(crate) fn new(shared: Shared, lifted: Option<Lifted>) -> Self {
+    pub(crate) fn new(data: ModuleData, lifted: Option<Lifted>) -> Self {
         Self {
-            functions: shared.cubin.functions.iter().map(|_| OnceLock::new()).collect(),
-            shared: Arc::new(shared),
+            functions: data.cubin.functions.iter().map(|_| OnceLock::new()).collect(),
+            data: Arc::new(data),
             lifted: lifted.map(Box::new),
             globals: OnceLock::new(),
             register_maps: OnceLock::new(),
             frame_programs: OnceLock::new(),
+            declarations: Memo::default(),
+            shared_arrays: Memo::default(),
         }
     }
 
-    /// The architecture: 90 for sm_90.
-    pub fn sm(&self) -> u32 {
-        self.shared.cubin.sm
+    pub fn arch(&self) -> Arch {
+        self.data.cubin.arch
     }
 
     pub fn has_variables(&self) -> bool {
-        !self.shared.cubin.section(".debug_info").is_empty()
+        !self.data.cubin.section(".debug_info").is_empty()
     }
 
     pub fn has_lines(&self) -> bool {
-        self.lifted.is_some() || !self.shared.cubin.section(".debug_line").is_empty()
+        self.lifted.is_some() || !self.data.cubin.section(".debug_line").is_empty()
     }
 
     /// The mangled name and address of each function, without decoding any.
     pub fn symbols(&self) -> impl Iterator<Item = (&str, Pc)> {
-        self.shared.cubin.functions.iter().map(|symbol| (symbol.name.as_str(), symbol.start))
+        self.data.cubin.functions.iter().map(|symbol| (symbol.name.as_str(), symbol.start))
     }
 
     /// The symbol and addresses of the `__device__` variable that holds an address, in a loaded module.
     pub fn global_symbol_at(&self, address: u64) -> Option<(&str, Range<u64>)> {
-        let all = &self.shared.cubin.placed_variables;
+        let all = &self.data.cubin.placed_variables;
         let (symbol, addresses) = all.iter().find(|(_, own)| own.contains(&address))?;
         Some((symbol, addresses.clone()))
     }
 
     pub fn function_at(&self, pc: Pc) -> Option<Arc<Function>> {
-        let symbols = &self.shared.cubin.functions;
+        let symbols = &self.data.cubin.functions;
         let index = symbols.partition_point(|symbol| symbol.start <= pc).checked_sub(1)?;
         let symbol = Some(&symbols[index]).filter(|symbol| symbol.addresses().contains(&pc.0))?;
-        Some(
-            self.functions[index]
-                .get_or_init(|| Arc::new(Function::new(self.decode(symbol))))
-                .clone(),
-        )
+        Some(self.functions[index].get_or_init(|| Arc::new(self.decode(symbol))).clone())
     }
 
     /// By mangled name, or by C++ name with or without its namespaces and template arguments.
@@ -97,18 +96,21 @@ impl Module {
 
     /// Every source file that has code.
     pub fn source_files(&self) -> HashSet<Arc<SourceFile>> {
-        self.lines().all_rows().filter_map(|row| row.file.clone()).collect()
+        self.data.lines().all_rows().filter_map(|row| row.file.clone()).collect()
     }
 
     /// Every source file that the debug information names.
     pub fn named_files(&self) -> Vec<Arc<SourceFile>> {
-        self.lines().all_files().cloned().collect()
+        self.data.lines().all_files().cloned().collect()
     }
 
     /// Where the code of the wanted lines starts.
     pub fn addresses_of(&self, wanted: impl Fn(&SourceLine) -> bool) -> Vec<Pc> {
-        let rows =
-            self.lines().all_rows().filter(|row| row.source().is_some_and(|line| wanted(&line)));
+        let rows = self
+            .data
+            .lines()
+            .all_rows()
+            .filter(|row| row.source().is_some_and(|line| wanted(&line)));
         rows.map(|row| Pc(row.address)).collect()
     }
 
@@ -118,17 +120,17 @@ impl Module {
             let lifted = self.lifted.as_ref().map(|lifted| lifted.placement(None));
             let placement = lifted.as_ref().map_or(&Pc(0) as &dyn Placement, |lifted| lifted);
             let global = |(root, namespace): &(_, String)| {
-                self.shared.reader(*root, placement).global(namespace).map(Arc::new)
+                self.data.reader(*root, placement).global(namespace).map(Arc::new)
             };
-            self.types().info.globals.iter().filter_map(global).collect()
+            self.data.types().info.globals.iter().filter_map(global).collect()
         })
     }
 
     /// Every different type of this name. nvcc gives types without their namespaces and classes.
     pub fn types_named(&self, name: &str) -> Vec<Arc<Type>> {
-        let ids = self.types().info.named_types.get(name).into_iter().flatten();
+        let ids = self.data.types().info.named_types.get(name).into_iter().flatten();
         let mut distinct = Vec::<Arc<Type>>::new();
-        for ty in ids.map(|&id| self.types().get(Some(id))) {
+        for ty in ids.map(|&id| self.data.types().get(Some(id))) {
             if !distinct.iter().any(|known| known.has_layout_of(&ty)) {
                 distinct.push(ty);
             }
@@ -138,9 +140,11 @@ impl Module {
 
     /// Every class of this name, with any template arguments.
     pub fn classes_named(&self, name: &str) -> Vec<Arc<Type>> {
-        let named = self.types().info.named_types.iter();
+        let named = self.data.types().info.named_types.iter();
         let ids = named.filter(|(full, _)| names::last_word(full) == name).flat_map(|(_, ids)| ids);
-        ids.map(|&id| self.types().get(Some(id))).filter(|ty| ty.class_name() == name).collect()
+        ids.map(|&id| self.data.types().get(Some(id)))
+            .filter(|ty| ty.class_name() == name)
+            .collect()
     }
 
     /// The classes that a complete object may have if it holds this pointer to a virtual table.
@@ -170,12 +174,14 @@ impl Module {
         file: &Arc<SourceFile>,
         name: &str,
     ) -> Option<Arc<NameDeclarations>> {
-        self.shared.declarations_of(file, name)
+        let find = || self.data.declarations_of(file, name).map(Arc::new);
+        self.declarations.get((file.clone(), name.to_owned()), find)
     }
 
     /// Every enumeration that has an enumerator of this name, with its value.
     pub fn enumerators_named(&self, name: &str) -> Vec<(Arc<Type>, i64)> {
-        let types = self.types().info.enumerations.iter().map(|&id| self.types().get(Some(id)));
+        let types =
+            self.data.types().info.enumerations.iter().map(|&id| self.data.types().get(Some(id)));
         let value = |ty: Arc<Type>| {
             let Kind::Enum { values, .. } = &ty.kind else { return None };
             let (_, value) = *values.iter().find(|(known, _)| known == name).as_ref()?;
@@ -186,51 +192,43 @@ impl Module {
 
     /// When a source file had last been changed as it was compiled, in seconds since 1970.
     pub fn source_modified(&self, file: &SourceFile) -> Option<u64> {
-        self.lines().modified.get(file).copied()
+        self.data.lines().modified.get(file).copied()
     }
 
     /// A line on which `text` lacks the variable that `file` declared there.
     pub fn source_mismatch(&self, file: &SourceFile, text: &str) -> Option<u32> {
-        let declarations = self.shared.declarations_in(file);
+        let declarations = self.data.declarations_in(file);
         (!declarations.is_empty()).then(|| {
             source::first_missing(text, declarations.iter().map(|(n, line)| (&**n, *line)))
         })?
     }
 
-    fn lines(&self) -> &LineTable {
-        self.shared.lines()
-    }
-
-    fn types(&self) -> &Arc<TypeTable> {
-        self.shared.types()
-    }
-
-    fn decode(&self, symbol: &CodeSymbol) -> Definition {
+    fn decode(&self, symbol: &CodeSymbol) -> Function {
         if let Some(function) =
-            self.lifted.as_ref().and_then(|lifted| lifted.function(&self.shared, symbol))
+            self.lifted.as_ref().and_then(|lifted| lifted.function(&self.data, symbol))
         {
             return function;
         }
-        let cubin = &self.shared.cubin;
+        let cubin = &self.data.cubin;
         let (registers, frames) = (cubin.section(REGISTER_MAP), cubin.section(FRAMES));
         let register_map = self.register_maps.get_or_init(|| RegisterMap::index(registers));
         let frame_program = self.frame_programs.get_or_init(|| FrameProgram::index(frames));
-        let entry = self.types().info.functions.get(&symbol.start.0);
+        let entry = self.data.types().info.functions.get(&symbol.start.0);
         let static_shared = cubin.section_size(&format!(".nv.shared.{}", symbol.name));
         let attributes = cubin.section(&format!(".nv.info.{}", symbol.name));
-        Definition {
+        Function {
             name: names::short_name(&symbol.name).into(),
             symbol: symbol.name.clone(),
             start: symbol.start,
             is_kernel: symbol.is_kernel,
             subroutines: symbol.subroutines.clone(),
-            code: Code::decode(cubin.code(symbol), cubin.sm, attributes::jump_tables(attributes)),
+            code: Code::decode(cubin.code(symbol), cubin.arch, attributes::jump_tables(attributes)),
             parameters: attributes::parameters(attributes).unwrap_or_default(),
             dynamic_shared_start: static_shared
                 .and_then(|size| size.checked_next_multiple_of(DYNAMIC_SHARED_ALIGNMENT)),
-            rows: self.lines().rows(&symbol.addresses()).to_vec(),
+            rows: self.data.lines().rows(&symbol.addresses()).to_vec(),
             scopes: entry
-                .map(|&root| self.shared.reader(root, &symbol.start).function())
+                .map(|&root| self.data.reader(root, &symbol.start).function())
                 .unwrap_or_default(),
             register_map: register_map
                 .get(&symbol.name)
@@ -239,9 +237,9 @@ impl Module {
             frame_program: frame_program
                 .get(&symbol.start.0)
                 .and_then(|&start| FrameProgram::parse(frames, start)),
-            shared: self.shared.clone(),
+            data: self.data.clone(),
             statements: None,
-            lookups: Default::default(),
+            caches: Default::default(),
         }
     }
 }

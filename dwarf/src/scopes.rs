@@ -1,10 +1,11 @@
 //! A function's blocks, inlined calls and variables.
 
 use crate::info::{Entry, EntryId, RawLocation};
-use crate::lines::{LineTable, SourceLine};
-use crate::location::Location;
-use crate::types::{Kind, Type, TypeTable};
-use crate::{Pc, Space, names};
+use crate::lines::LineTable;
+use crate::location::{Location, address_space};
+use crate::type_table::TypeTable;
+use crate::types::{Kind, Type};
+use crate::{Pc, SourceLine, Space, names};
 use gimli::constants as dw;
 use std::ops::Range;
 use std::sync::Arc;
@@ -276,7 +277,7 @@ impl ScopeReader<'_> {
         let name = chain.clone().find_map(|entry| entry.name.as_deref())?;
         let ty = chain.clone().find_map(|entry| entry.ty);
         let constant = chain.clone().find_map(|entry| entry.number(dw::DW_AT_const_value));
-        let space = entry.number(dw::DW_AT_address_class).and_then(Space::from_address_class);
+        let space = entry.number(dw::DW_AT_address_class).and_then(address_space);
         let parse = |bytes| self.placement.location(Location::parse(bytes), space);
         let locations = match &entry.location {
             Some(RawLocation::Expression(bytes)) => Locations::Everywhere(parse(bytes)),

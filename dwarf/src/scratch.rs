@@ -3,8 +3,10 @@
 //! Neither the program nor the debugger may miss them: nothing reads them again, they hold no
 //! variable, and a late fault does not need them for its address.
 
-use crate::sass::{Control, Instruction};
-use crate::{Address, Function, INSTRUCTION_BYTES, Piece, Place, Register, Saved, Verdict};
+use crate::sass::{Control, Instruction, Opcode};
+use crate::{
+    Address, Function, INSTRUCTION_BYTES, Piece, Place, Register, Saved, VariableLocation,
+};
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
@@ -25,7 +27,7 @@ const MAX_JUDGED: usize = 200;
 impl Function {
     /// The general registers and predicates that are free before the instruction at `offset`.
     pub fn scratch_registers(&self, offset: u32) -> Vec<Register> {
-        self.scratch.get(offset, || self.find_scratch(offset))
+        self.caches.scratch.get(offset, || self.find_scratch(offset))
     }
 
     fn find_scratch(&self, offset: u32) -> Vec<Register> {
@@ -44,7 +46,7 @@ impl Function {
         } else {
             highest
         };
-        let is_resized = self.code.iter().any(|(_, own)| own.resizes_registers());
+        let is_resized = self.code.iter().any(|(_, own)| own.opcode == Opcode::Usetmaxreg);
         let highest = if is_resized { highest.min(LEFT_BY_RESIZING) } else { highest };
         let all =
             (0..=highest).map(Register::General).chain((0..PREDICATES).map(Register::Predicate));
@@ -58,8 +60,7 @@ impl Function {
     /// Whether the loader writes an address into this instruction, which our copy of it lacks.
     pub fn is_relocated(&self, offset: u32) -> bool {
         [(".rel", 16), (".rela", 24)].into_iter().any(|(prefix, row_bytes)| {
-            let table =
-                self.analysis.shared.cubin.section(&format!("{prefix}.text.{}", self.symbol));
+            let table = self.data.cubin.section(&format!("{prefix}.text.{}", self.symbol));
             let mut places =
                 table.chunks_exact(row_bytes).map(|row| crate::bytes::little_endian(&row[..8]));
             places.any(|at| {
@@ -70,7 +71,7 @@ impl Function {
 
     /// Optimised code gives each function a convention of its own.
     fn follows_convention(&self) -> bool {
-        self.has_variables() && self.analysis.subroutines.is_empty()
+        self.has_variables() && self.subroutines.is_empty()
     }
 
     /// Whether a caller's variable may be in it. A function that never returns does not read it back.
@@ -82,15 +83,11 @@ impl Function {
 
     fn subroutine_called(&self, offset: u32) -> Option<u32> {
         let target = self.code.at(offset)?.called_offset(offset)?;
-        self.analysis
-            .subroutines
-            .iter()
-            .any(|own| own.offsets.start == target.into())
-            .then_some(target)
+        self.subroutines.iter().any(|own| own.offsets.start == target.into()).then_some(target)
     }
 
     fn is_in_subroutine(&self, offset: u32) -> bool {
-        self.analysis.subroutines.iter().any(|own| own.offsets.contains(&offset.into()))
+        self.subroutines.iter().any(|own| own.offsets.contains(&offset.into()))
     }
 
     fn is_needed_later(&self, register: Register, offset: u32) -> bool {
@@ -105,8 +102,8 @@ impl Function {
                 pending.extend(next.filter(|&next| seen.insert(next)));
             }
         }
-        let can_hold = self.has_variables()
-            && self.analysis.register_map.places().any(|own| uses(own, register));
+        let can_hold =
+            self.has_variables() && self.register_map.places().any(|own| uses(own, register));
         can_hold
             && (seen.len() > MAX_JUDGED
                 || seen.into_iter().any(|at| self.holds_variable(register, at)))
@@ -115,7 +112,7 @@ impl Function {
     fn is_read(&self, register: Register, offset: u32, instruction: Instruction) -> bool {
         let control = instruction.control(offset);
         let is_guard = instruction.guard().is_some_and(|own| own.predicate == register);
-        let target = (instruction.word() >> 24) as u8;
+        let target = (instruction.word >> 24) as u8;
         let is_target = [target, target | 1].map(Register::General).contains(&register);
         match control {
             // `nvdisasm` has every call read it.
@@ -181,7 +178,7 @@ impl Function {
 
     fn holds_variable(&self, register: Register, offset: u32) -> bool {
         // A word is read from its first place, except in a caller, which may have lost that.
-        let is_call = self.code.at(offset).is_some_and(|own| own.control(offset) == Control::Call);
+        let is_call = self.code.control(offset) == Some(Control::Call);
         let has_it = |pieces: &[Piece]| {
             let read = pieces.iter().flat_map(|own| {
                 own.places.iter().flatten().take(if is_call { usize::MAX } else { 1 })
@@ -190,10 +187,10 @@ impl Function {
         };
         let frames = self.frames(offset);
         frames.iter().flat_map(|frame| &frame.variables).any(|own| {
-            match &*self.verdict(own, offset) {
-                Verdict::Held { pieces, .. }
-                | Verdict::InMemory(Address::Behind(pieces, _))
-                | Verdict::Dead { copy: Some(pieces), .. } => has_it(pieces),
+            match &self.locate(own, offset).location {
+                VariableLocation::Held { pieces }
+                | VariableLocation::InMemory(Address::Behind(pieces, _))
+                | VariableLocation::Dead { copy: Some(pieces), .. } => has_it(pieces),
                 _ => false,
             }
         })

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use warpdbg_ptx::{Layout, syntax};
 
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct SharedArray {
     pub name: String,
     pub symbol: String,
@@ -31,11 +30,11 @@ impl SharedArray {
 impl Module {
     /// `None` unless our layout has the size of the assembler's.
     pub fn shared_arrays(&self, kernel: &Function) -> Option<Vec<SharedArray>> {
-        self.shared.shared_arrays.get(kernel.symbol.clone(), || self.lay_out_shared_arrays(kernel))
+        self.shared_arrays.get(kernel.symbol.clone(), || self.lay_out_shared_arrays(kernel))
     }
 
     fn lay_out_shared_arrays(&self, kernel: &Function) -> Option<Vec<SharedArray>> {
-        let cubin = &self.shared.cubin;
+        let cubin = &self.data.cubin;
         // The linker has an order of its own, and numbers the sections.
         let text = Some(cubin.section(SECTION_PREFIX)).filter(|text| !text.is_empty())?;
         let module = Arc::new(syntax::Module::parse(text).ok()?);

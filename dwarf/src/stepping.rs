@@ -42,7 +42,7 @@ impl Function {
 
     /// A function on one line can have a single row in the line table, prologue and all.
     fn parameters_arrived(&self) -> Option<u32> {
-        let flow = self.analysis.flow()?;
+        let flow = self.flow()?;
         let body = &flow.body;
         let loads_parameter = |statement: &Statement| {
             let [Operand::Address(name, _)] = statement.sources() else { return false };
@@ -74,9 +74,8 @@ impl Function {
             frames.len() >= count
                 && frames.iter().zip(origin).take(count).all(|(a, b)| a.line == b.line)
         };
-        let starts_row = || {
-            self.analysis.rows.binary_search_by_key(&self.pc(offset).0, |row| row.address).is_ok()
-        };
+        let starts_row =
+            || self.rows.binary_search_by_key(&self.pc(offset).0, |row| row.address).is_ok();
         match step {
             Step::Into | Step::Over => !self.is_on_line(step, origin, offset) && starts_row(),
             Step::Out => frames.len() < origin.len() || !same(origin.len().saturating_sub(1)),
@@ -96,7 +95,7 @@ impl Function {
         let (mut pending, mut seen) = (vec![from], HashSet::from([from]));
         while let Some(at) = pending.pop() {
             let mut next: Vec<_> = self.code.successors(at).collect();
-            match self.code.at(at).map(|instruction| instruction.control(at)) {
+            match self.code.control(at) {
                 Some(Control::Call) => plan.calls.push((at, self.callee(at))),
                 Some(Control::Return) => plan.returns = true,
                 Some(Control::Exit) => plan.exits.push(at),
@@ -113,7 +112,7 @@ impl Function {
 
     /// What the call instruction at `offset` calls.
     pub fn callee(&self, offset: u32) -> Callee {
-        let Some(flow) = self.analysis.flow() else { return Callee::Unknown };
+        let Some(flow) = self.flow() else { return Callee::Unknown };
         let statements =
             flow.positions.at(offset).map(|at| &flow.body.statements[at.statements.clone()]);
         match statements.unwrap_or_default().iter().find_map(|statement| statement.call()) {

@@ -2,6 +2,7 @@
 //! more than gimli's register type holds, so it is decoded here.
 
 use crate::bytes::Cursor;
+use crate::register_map::decode_place;
 use crate::{Place, Register};
 use gimli::constants as dw;
 use std::collections::HashMap;
@@ -168,7 +169,7 @@ impl FrameProgram {
 
 /// The inner `None` is a register of a class that holds no variables.
 fn register(input: &mut Cursor<'_>) -> Option<Option<Register>> {
-    Some(match Place::decode(input.uleb()? as u32) {
+    Some(match decode_place(input.uleb()? as u32) {
         Place::Register(register) => Some(register),
         _ => None,
     })

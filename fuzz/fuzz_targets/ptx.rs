@@ -2,7 +2,8 @@
 #![no_main]
 
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, PtxKernel};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::PtxKernel;
 use warpdbg_ptx::{Argument, Geometry, Launch, Order, Program, Timeline};
 
 const HEAD: &[u8] = b".version 8.0\n.target sm_90\n.address_size 64

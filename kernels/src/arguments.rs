@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use warpdbg_debugger::{BufferFormat, Contents, files, npy};
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 const MAX_BUFFER_BYTES: u64 = 16 << 30;
 /// Random integers lie below this; random floats lie in [0, 1).

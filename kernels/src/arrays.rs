@@ -2,7 +2,7 @@
 
 use crate::usage::Usage;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 /// Returns `float` for a `float4`, and for any struct or array whose parts are all alike.
 pub(crate) fn innermost(ty: &Arc<Type>) -> Arc<Type> {

@@ -3,9 +3,11 @@
 use crate::Argument;
 use crate::usage::{Usage, Usages};
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Function, Space, names};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::Function;
 use warpdbg_ptx::Layout;
+use warpdbg_source::names;
+use warpdbg_source::types::{Kind, Type};
 
 pub(crate) struct Parameter {
     pub name: String,

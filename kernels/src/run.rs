@@ -98,7 +98,7 @@ fn in_cubins(file: &[u8], name: &str, sm: u32) -> Option<Found> {
         // Machine code runs on later GPUs of its own generation.
         let module = Module::parse(&image, Arc::new(|_| None))
             .ok()
-            .filter(|m| m.sm() / 10 == sm / 10 && m.sm() <= sm)?;
+            .filter(|m| m.arch().runs_on(warpdbg_cuda::Arch(sm)))?;
         let mut kernels = module.functions_named(name);
         kernels.retain(|function| function.is_kernel);
         let kernel = kernels.pop().filter(|_| kernels.is_empty())?;

@@ -7,11 +7,11 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
+use warpdbg_dwarf::Module;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_dwarf::types::Type;
-use warpdbg_dwarf::{Module, names};
 use warpdbg_ptx::syntax::{Operand, Space};
 use warpdbg_ptx::{Layout, Root};
+use warpdbg_source::{names, types::Type};
 
 /// A variable's name and the value that it gets before the launch.
 #[derive(Debug, Clone, PartialEq, Eq)]

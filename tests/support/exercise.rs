@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use warpdbg_cuda::INSTRUCTION_BYTES;
 use warpdbg_debugger::command::Command;
 use warpdbg_debugger::events::{Event, Interrupt};
 use warpdbg_debugger::report::Report;
 use warpdbg_debugger::sources::Sources;
 use warpdbg_debugger::{Options, Result, Session, Target};
-use warpdbg_dwarf::types::Kind;
-use warpdbg_dwarf::{Function, INSTRUCTION_BYTES, Module, Step, UnassignedArguments, Verdict};
+use warpdbg_dwarf::{Function, Module, Step, UnassignedArguments, VariableLocation};
+use warpdbg_source::types::Kind;
 
 /// How many instructions of each function are looked at.
 const PROBES: u32 = 6;
@@ -37,7 +38,7 @@ pub fn cubin(bytes: &[u8], phase: u32) -> warpdbg_dwarf::Result<usize> {
     let module = Module::parse(bytes, Sources::new(source_folders()).reader())?;
     module.source_files();
     for global in module.globals() {
-        Verdict::of_static(global);
+        VariableLocation::of_static(global);
     }
     let functions = module.symbols().filter_map(|(_, start)| module.function_at(start));
     Ok(functions.map(|found| function(&found, phase)).sum())
@@ -60,7 +61,7 @@ fn function(function: &Function, phase: u32) -> usize {
         let plan = function.plan_step(Step::Over, &frames, offset);
         assert!(plan.stops.iter().all(|&stop| function.code.at(stop).is_some()));
         for variable in frames.iter().flat_map(|frame| &frame.variables) {
-            if let Verdict::Held { pieces, .. } = &*function.verdict(variable, offset) {
+            if let VariableLocation::Held { pieces } = &function.locate(variable, offset).location {
                 assert!(pieces.iter().all(|piece| (1..=4).contains(&piece.size)));
             }
             verdicts += 1;

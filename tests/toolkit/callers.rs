@@ -2,8 +2,9 @@
 
 use crate::support::needs::{Need, build, other_cubins};
 use std::sync::Arc;
-use warpdbg_dwarf::sass::{AccessKind, Control, Instruction};
-use warpdbg_dwarf::{Function, Module, Register, Saved, Space};
+use warpdbg_cuda::{Register, Space};
+use warpdbg_dwarf::{Function, Module, Saved};
+use warpdbg_sass::{AccessKind, Control, Instruction};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc")]; a_callers_register_is_where_the_prologue_put_it]
@@ -13,7 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 fn slot_of(instruction: Instruction, kind: AccessKind, register: u8) -> Option<i64> {
     let access =
         instruction.access().filter(|own| own.space == Space::Local && own.kind == kind)?;
-    let first = (instruction.word() >> if kind == AccessKind::Load { 16 } else { 32 }) as u8;
+    let first = (instruction.word >> if kind == AccessKind::Load { 16 } else { 32 }) as u8;
     let word = u32::from(register.checked_sub(first)?);
     (access.base == [Register::STACK_POINTER] && 4 * word < access.size)
         .then_some(access.offset + 4 * i64::from(word))

@@ -5,7 +5,7 @@ use crate::support::{Run, line_of, named, run, source, text};
 use libtest_mimic::Trial;
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::{Module, Verdict};
+use warpdbg_dwarf::{Module, VariableLocation};
 
 const OLD_TOOLKIT: &str = "WARPDBG_OLD_TOOLKIT";
 
@@ -34,8 +34,9 @@ fn a_step_into_a_one_line_function_finds_its_parameter() {
     let cubin = std::fs::read(build("functor.cu", "-G -cubin -rdc=true")).unwrap();
     let function =
         &Module::parse(&cubin, Arc::new(|_| None)).unwrap().functions_named("doubled")[0];
-    let verdict = function.verdict(&function.variables()[0], function.body_start());
-    assert!(matches!(*verdict, Verdict::Held { maybe_unassigned: false, .. }), "{verdict:?}");
+    let located = function.locate(&function.variables()[0], function.body_start());
+    assert!(matches!(located.location, VariableLocation::Held { .. }), "{located:?}");
+    assert!(!located.doubt.maybe_unassigned, "{located:?}");
 }
 
 pub fn trials() -> Vec<Trial> {

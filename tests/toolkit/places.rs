@@ -5,8 +5,9 @@ use crate::support::{Run, line_of, named, run};
 use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::sass::{AccessKind, Control, Instruction};
-use warpdbg_dwarf::{Function, Module, Place, Register, Space, Variable, Verdict};
+use warpdbg_cuda::{Place, Register, Space};
+use warpdbg_dwarf::{Function, Module, Variable, VariableLocation};
+use warpdbg_sass::{AccessKind, Control, Instruction};
 
 const TIGHT: &str = "-G -maxrregcount=24 -cubin -arch=sm_90";
 
@@ -38,8 +39,8 @@ fn a_spill_is_found_where_it_was_stored() {
 
 /// Those of each word.
 fn places(function: &Function, variable: &Variable, offset: u32) -> Vec<Vec<Place>> {
-    match &*function.verdict(variable, offset) {
-        Verdict::Held { pieces, .. } => {
+    match &function.locate(variable, offset).location {
+        VariableLocation::Held { pieces } => {
             pieces.iter().map(|own| own.places.clone().unwrap_or_default()).collect()
         }
         _ => Vec::new(),
@@ -50,7 +51,7 @@ fn places(function: &Function, variable: &Variable, offset: u32) -> Vec<Vec<Plac
 fn copies(instruction: Instruction) -> Vec<(Place, Place)> {
     let register = |at: u32, word: u32| {
         Place::Register(Register::General(
-            ((instruction.word() >> at) as u8).saturating_add(word as u8),
+            ((instruction.word >> at) as u8).saturating_add(word as u8),
         ))
     };
     match instruction
@@ -68,7 +69,7 @@ fn copies(instruction: Instruction) -> Vec<(Place, Place)> {
             })
             .collect(),
         None => Vec::from_iter(
-            (instruction.word() & 0xfff == 0x202).then(|| (register(16, 0), register(32, 0))),
+            (instruction.word & 0xfff == 0x202).then(|| (register(16, 0), register(32, 0))),
         ),
     }
 }
@@ -79,12 +80,11 @@ struct Contents(HashMap<Place, BTreeSet<(u32, Place)>>);
 
 impl Contents {
     fn run(&mut self, offset: u32, instruction: Instruction) {
-        let register =
-            |at: u32| Place::Register(Register::General((instruction.word() >> at) as u8));
+        let register = |at: u32| Place::Register(Register::General((instruction.word >> at) as u8));
         let mut known = Vec::from_iter(
             copies(instruction).into_iter().map(|(to, from)| (to, self.0.get(&from).cloned())),
         );
-        if instruction.word() & 0xfff == 0x212 && (instruction.word() >> 72) as u8 == 0x3c {
+        if instruction.word & 0xfff == 0x212 && (instruction.word >> 72) as u8 == 0x3c {
             let sides = self.0.get(&register(24)).zip(self.0.get(&register(32)));
             known.push((register(16), sides.map(|(a, b)| a ^ b)));
         }

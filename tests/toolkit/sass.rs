@@ -6,9 +6,10 @@ use crate::support::needs::{Need, build, other_cubins, scratch, tool, trial};
 use crate::support::{Run, on_dump, text};
 use std::process::Command;
 use std::sync::Arc;
+use warpdbg_cuda::Register;
+use warpdbg_dwarf::Module;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_dwarf::sass::{Control, Instruction, Wait};
-use warpdbg_dwarf::{Module, Register};
+use warpdbg_sass::{Control, Instruction, Wait};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let needs = [Need::Tool("nvcc"), Need::Tool("cuobjdump"), Need::Tool("nvdisasm")];

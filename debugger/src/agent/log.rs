@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use warpdbg_agent::log::{Allocation, Journal, Launch};
 use warpdbg_agent::protocol::LOG_EXTENSION;
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 /// Parts of the paths of libraries that always cut their arrays from larger allocations.
 const POOLING_LIBRARIES: [&str; 5] =

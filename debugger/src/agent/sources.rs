@@ -4,7 +4,7 @@ use super::Log;
 use crate::sources::Sources;
 use std::collections::{HashMap, HashSet};
 use warpdbg_agent::log::Source;
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 #[derive(Default)]
 pub(crate) struct LoggedSources(Vec<Source>);

@@ -5,7 +5,7 @@ use addr2line::Loader;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use warpdbg_agent::log::Frame;
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 #[derive(Default)]
 pub(super) struct Symbols {

@@ -54,7 +54,7 @@ impl Session {
                 .symbols()
                 .filter(|(symbol, _)| !symbol.starts_with("__"))
                 .take(MAX_FUNCTIONS);
-            names.extend(symbols.map(|(symbol, _)| warpdbg_dwarf::names::short_name(symbol)));
+            names.extend(symbols.map(|(symbol, _)| warpdbg_source::names::short_name(symbol)));
             let globals = image.module.globals().iter().filter(|own| !own.name.starts_with("__"));
             names.extend(globals.map(|own| own.name.to_string()));
             names.extend(image.module.source_files().iter().map(|file| file.name()));

@@ -6,8 +6,8 @@ use crate::inspect::expression::{Expression, Format};
 use crate::report::{Examined, ExaminedRow, ExtendedReport, Report, Scalar};
 use crate::{Error, Result, Session};
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Pc, Space};
+use warpdbg_cuda::{Pc, Space};
+use warpdbg_source::types::{Kind, Type};
 
 const MAX_COUNT: u32 = 4096;
 const ROW_BYTES: u64 = 16;

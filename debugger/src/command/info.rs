@@ -134,9 +134,7 @@ fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
         let device = own[0].first.grid.device;
         let code = match (machine.interpreter(), machine.image_at(own[0].pc)) {
             (Some(_), _) => "the interpreter".to_owned(),
-            (_, image) => {
-                image.map_or("??".to_owned(), |image| format!("sm_{}", image.module.sm()))
-            }
+            (_, image) => image.map_or("??".to_owned(), |image| image.module.arch().to_string()),
         };
         let kernels = own.chunk_by(|a, b| a.first.grid == b.first.grid).count();
         rows.push(row![
@@ -150,7 +148,7 @@ fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
     Ok(rows)
 }
 
-fn place(session: &Session, pc: warpdbg_dwarf::Pc) -> Result<String> {
+fn place(session: &Session, pc: warpdbg_cuda::Pc) -> Result<String> {
     let code = Call::at(session.machine()?, pc).code;
     let frames = code.map(|code| code.function.frames(code.offset)).unwrap_or_default();
     let frame = crate::inspect::groups::users_frame(&frames);

@@ -6,7 +6,7 @@ use crate::inspect::scanner::scan;
 use crate::report::{Report, Scalar};
 use crate::{Error, Result, Session};
 use fish_printf::{Arg, printf_c_locale};
-use warpdbg_dwarf::types::Type;
+use warpdbg_source::types::Type;
 
 /// Of a width or a precision.
 const MAX_DIGITS: usize = 3;

@@ -10,7 +10,7 @@ use crate::report::{BreakpointInfo, Report, StopReason, Trace, plural};
 use crate::reporter::Reporter;
 use crate::target::{Binding, BreakpointId, BreakpointIds, Motion, Process};
 use crate::{Error, Focus, Result};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 pub(super) struct Breakpoint {
     pub number: u32,

@@ -7,7 +7,7 @@ use crate::target::snapshot::{Chunk, SavedLane, SavedWarp, Snapshot};
 use crate::target::{Image, Machine, Modules};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Arch, Register, Space};
 
 const PAGE_BYTES: u64 = 1024;
 /// The global memory of one step is at most this many pages.
@@ -89,7 +89,7 @@ pub(super) fn capture(
         QUICK_SHARED_BYTES
     });
     // From sm_90 on, the first page is the driver's.
-    let is_reserved = snapshot.modules.0.iter().all(|image| image.module.sm() >= 90);
+    let is_reserved = snapshot.modules.0.iter().all(|image| image.module.arch() >= Arch::SM_90);
     let first = if depth == Depth::Thread && is_reserved { PAGE_BYTES } else { 0 };
     let starts = (first..shared).step_by(PAGE_BYTES as usize);
     memory.extend(

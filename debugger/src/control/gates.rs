@@ -13,7 +13,7 @@ use crate::report::Report;
 use crate::reporter::Reporter;
 use crate::target::gdb::Gdb;
 use crate::target::{BreakpointId, Machine};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// Only cuda-gdb needs them, since it cannot be told which blocks a breakpoint is for.
 #[derive(Default)]

@@ -5,7 +5,8 @@ use crate::coordinates::ThreadId;
 use crate::inspect::{Code, Thread};
 use crate::target::Machine;
 use crate::{Error, Result};
-use warpdbg_dwarf::{Pc, SourceFrame, Step};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::{SourceFrame, Step};
 
 /// A movement, or the one that the released [`Movement`] has no room for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use crate::target::sample::Input;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Image, Lane, Modules};
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Arch, Pc, Register, Space};
 use warpdbg_guard::{
-    Detour, MAX_WORDS, Memory, Obstacle, Recording, Relation, Special, Test, Value,
+    Detour, Filter, GuardError, MAX_WORDS, Memory, Relation, Special, TraceOutput, Value,
 };
 
 /// Why the host judges threads that the GPU could have left out.
@@ -20,7 +20,7 @@ pub(super) enum Shortfall {
     #[error(transparent)]
     Condition(#[from] Unfiltered),
     #[error(transparent)]
-    Code(#[from] Obstacle),
+    Code(#[from] GuardError),
     #[error("too few registers are free there, or not every way to it can be guarded")]
     Cramped,
     #[error("it names a register, which a guard may overwrite")]
@@ -58,7 +58,7 @@ pub(super) fn plan(
     outlet: Option<Outlet>,
     names: Option<&ArgumentNames>,
 ) -> Result<Plan, Shortfall> {
-    let function = image.module.function_at(site).filter(|_| image.module.sm() == 90);
+    let function = image.module.function_at(site).filter(|_| image.module.arch() == Arch::SM_90);
     let function = function.ok_or(Shortfall::Architecture)?;
     if request.condition.iter().chain(request.traced()).any(Expression::names_register) {
         return Err(Shortfall::Register);
@@ -73,7 +73,7 @@ pub(super) fn plan(
         gap = left_out.map(Shortfall::from);
         tests.push(test);
     }
-    let test = Test::All(tests);
+    let test = Filter::All(tests);
     if !request.stops() {
         let recorded = outlet.ok_or(Shortfall::Unbuffered).and_then(|(buffer, tag)| {
             let expressions = request.condition.iter().chain(request.traced());
@@ -82,9 +82,9 @@ pub(super) fn plan(
                 inputs.filter(|own| own.len() <= MAX_WORDS).ok_or(Shortfall::Unrecordable)?;
             let words = inputs.iter().map(|own| value_of(*own, function.is_kernel));
             let words = &words.collect::<Option<Vec<_>>>().ok_or(Shortfall::Unrecordable)?;
-            let recording = Recording { buffer, tag, words };
+            let recording = TraceOutput { buffer, tag, words };
             let detour =
-                Detour::recording(&function, site, &test, room.start, room.switch, recording)?;
+                Detour::build(&function, site, &test, room.start, room.switch, Some(recording))?;
             Ok(Plan::of(detour, gap.clone(), Some(inputs)))
         });
         match recorded {
@@ -92,10 +92,10 @@ pub(super) fn plan(
             Err(why) => gap = gap.or(Some(why)),
         }
     }
-    match Detour::build(&function, site, &test, room.start, room.switch) {
+    match Detour::build(&function, site, &test, room.start, room.switch, None) {
         Ok(detour) => Ok(Plan::of(detour, gap, None)),
         // With nothing left to test, the cause is the condition.
-        Err(obstacle @ Obstacle::NoRegisters) => Err(gap.unwrap_or(obstacle.into())),
+        Err(obstacle @ GuardError::NoRegisters) => Err(gap.unwrap_or(obstacle.into())),
         Err(obstacle) => Err(obstacle.into()),
     }
 }
@@ -122,7 +122,7 @@ fn value_of(input: Input, is_kernel: bool) -> Option<Value> {
     Some(Value::load(memory, base, offset))
 }
 
-fn selection_tests(selection: &Selection) -> Vec<Test> {
+fn selection_tests(selection: &Selection) -> Vec<Filter> {
     let spans = [
         (&selection.blocks, Special::BlockIdx as fn(u8) -> Special),
         (&selection.threads, Special::ThreadIdx),
@@ -131,7 +131,7 @@ fn selection_tests(selection: &Selection) -> Vec<Test> {
     for (span, index) in spans {
         for (axis, range) in (0..).zip(span.iter().flat_map(|own| own.axes())) {
             let mut test = |relation: Relation, bound: u32| {
-                tests.push(Test::compare(
+                tests.push(Filter::compare(
                     relation,
                     Value::special(index(axis)),
                     Value::word(bound),

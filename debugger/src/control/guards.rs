@@ -12,7 +12,7 @@ use crate::{Result, Session};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use warpdbg_agent::protocol::GUARD_STOP;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// What has been done at each of a breakpoint's addresses in one process.
 #[derive(Default)]

@@ -12,7 +12,8 @@ use crate::target::{ArrivalQuery, Halt, HaltReason, Lane, Wanted};
 use crate::{Focus, Result, Session};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use warpdbg_dwarf::{Pc, names};
+use warpdbg_cuda::Pc;
+use warpdbg_source::names;
 
 /// Where hits are looked for.
 #[derive(Clone, Copy)]

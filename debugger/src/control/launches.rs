@@ -17,7 +17,7 @@ use warpdbg_agent::log::{Journal, Kernel, Launch};
 use warpdbg_agent::protocol::{
     AWAIT_LAUNCHES, FIRST_REQUEST, LOADING_STOPS, ONLY_PROCESS, TRACK_LAUNCHES,
 };
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 const HIDDEN_LAUNCHES_WARNING: &str = "a graph has conditional nodes; the GPU decides which of their kernels run, so those launches are not counted";
 

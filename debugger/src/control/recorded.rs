@@ -10,7 +10,7 @@ use crate::inspect::Thread;
 use crate::sources::Sources;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Lane, Machine};
-use warpdbg_dwarf::{SourceLine, names};
+use warpdbg_source::{SourceLine, names};
 
 /// At the step that is shown.
 pub(super) fn arrivals(

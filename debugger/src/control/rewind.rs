@@ -12,7 +12,8 @@ use crate::report::{Report, StopReason};
 use crate::target::cpu::{Cpu, Visit};
 use crate::target::{Lane, Process};
 use crate::{Error, Focus, Result, Session, WrongState};
-use warpdbg_dwarf::{Pc, Step};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::Step;
 use warpdbg_ptx::{Presence, Time};
 
 /// Has the session for one movement into the past.

@@ -14,8 +14,8 @@ use crate::target::cpu::Cpu;
 use crate::target::{Exception, Fault, Halt, HaltReason, Live, Motion, NamedException, Resume};
 use crate::{Focus, Result, Session, WrongState};
 use std::time::Instant;
-use warpdbg_dwarf::Pc;
-use warpdbg_dwarf::sass::Control;
+use warpdbg_cuda::Pc;
+use warpdbg_sass::Control;
 
 /// Has the session for one movement of the program.
 pub(super) struct Runner<'a> {

@@ -8,8 +8,9 @@ use super::goal::{StepGoal, innermost};
 use crate::inspect::{Code, Thread};
 use crate::target::Motion;
 use std::collections::HashSet;
-use warpdbg_dwarf::sass::Control;
-use warpdbg_dwarf::{Callee, INSTRUCTION_BYTES, Pc, Step, StepPlan};
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc};
+use warpdbg_dwarf::{Callee, Step, StepPlan};
+use warpdbg_sass::Control;
 
 pub(super) struct Stepper {
     goal: StepGoal,

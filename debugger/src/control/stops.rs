@@ -7,7 +7,7 @@ use crate::inspect::{Call, LiveDumps, Viewpoint, site_of};
 use crate::report::{Report, Stop, StopReason};
 use crate::target::{Fault, Warp};
 use crate::{Focus, Result, Session};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 impl Session {
     pub(super) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {

@@ -4,7 +4,7 @@ use super::Location;
 use super::breakpoints::Breakpoint;
 use crate::{Result, Session};
 use std::collections::BTreeSet;
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 impl Session {
     fn function_breakpoints(&self) -> impl Iterator<Item = (&Breakpoint, &str)> {

@@ -9,7 +9,7 @@ use crate::target::sample::{Input, Sample};
 use crate::target::{Halt, Image, Lane, Warp};
 use crate::{Focus, Session};
 use std::sync::Arc;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_guard::Record;
 
 /// What one guard's records mean. It outlasts its breakpoint, since a warp may be in mid-record.
@@ -91,7 +91,7 @@ mod tests {
     use crate::inspect::expression::{Expression, inputs_of};
     use crate::target::Machine;
     use crate::{Options, Target};
-    use warpdbg_dwarf::{Register, Space};
+    use warpdbg_cuda::{Register, Space};
 
     /// Stands in for the guard of a trace in the second warp of block 2, in a dump of `net.cu`.
     fn record(session: &Session, values: &str) -> Option<(Recorder, Record)> {

@@ -3,7 +3,7 @@
 
 use crate::inspect::Call;
 use crate::target::{Fault, Lane, Machine, Warp};
-use warpdbg_dwarf::sass::{Control, Guard};
+use warpdbg_sass::{Control, Guard};
 
 /// The first of these warps that has trapped. Unless `knows_halts`, a warp that we did not stop is
 /// never marked as halted, as through cuda-gdb.

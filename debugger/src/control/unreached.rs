@@ -9,7 +9,8 @@ use crate::sources::Sources;
 use crate::target::snapshot::Snapshot;
 use crate::target::{Binding, Lane, Modules};
 use crate::{Error, Result, Session, Target};
-use warpdbg_dwarf::{Module, SourceLine};
+use warpdbg_dwarf::Module;
+use warpdbg_source::SourceLine;
 
 /// How many functions are decoded in search of the first kernel.
 const OPENING_FUNCTIONS: usize = 50;
@@ -122,7 +123,7 @@ impl Session {
         // With no line table to ask, go by whether it has left a function of a CUDA source.
         let is_cuda = [".cu", ".cuh", ".h", ".hpp"].iter().any(|ending| path.ends_with(ending));
         let source = is_cuda.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
-        warpdbg_dwarf::source::closes_block(&String::from_utf8_lossy(&source), passed)
+        warpdbg_source::closes_block(&String::from_utf8_lossy(&source), passed)
     }
 
     /// Why a breakpoint can never be hit, where that is known beforehand.

@@ -83,6 +83,6 @@ impl Residents<'_> {
             registers: machine.state(thread).map_or(0, |own| own.registers.words.len() as u64),
             shared_bytes: machine.shared_size(thread).unwrap_or(0),
         };
-        block.exhausts(machine.image_at(self.lead.pc)?.module.sm(), each)
+        block.exhausts(machine.image_at(self.lead.pc)?.module.arch().0, each)
     }
 }

@@ -11,8 +11,7 @@ use crate::{Result, files};
 use std::collections::BTreeMap;
 use warpdbg_agent::protocol::PROBING_CALLS;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_dwarf::names;
-use warpdbg_dwarf::types::Type;
+use warpdbg_source::{names, types::Type};
 
 /// After a kernel faults, every later call returns an error that ends in one of these.
 const KERNEL_FAULTS: [&str; 9] = [

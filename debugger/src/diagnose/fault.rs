@@ -8,7 +8,7 @@ use crate::inspect::groups::fold;
 use crate::inspect::{Code, kernel_arguments, pointer_arguments, site_of};
 use crate::report::{Cause, Diagnosis, Explanation, Group, RerunVerdict, Site, is_users, plural};
 use crate::target::{Exception, Fault};
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::Space;
 
 impl Investigator<'_> {
     pub(super) fn explain_fault(&self, fault: &Fault) -> Result<Explanation> {

@@ -10,7 +10,7 @@ use crate::report::Culprit;
 use crate::target::dump::Extent;
 use crate::target::{Exception, Fault, Lane, Machine, Warp};
 use warpdbg_agent::log::{Allocation, Journal, Omission};
-use warpdbg_dwarf::{Pc, Register};
+use warpdbg_cuda::{Pc, Register};
 
 /// A live warp takes some hundredths of a second to read. A dump has no such limit.
 pub(super) const MAX_LIVE_WARPS: usize = 64;

@@ -13,7 +13,7 @@ use crate::report::{
 use crate::target::{Lane, Machine};
 use crate::{Focus, Result, Session};
 use std::collections::{BTreeSet, HashMap, HashSet};
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::Space;
 
 /// Outside a kernel's own code, each warp's callers are read. Beyond so many, those of a warp at
 /// the same instruction stand in.

@@ -8,9 +8,10 @@ use crate::report::{
     Cause, Culprit, Diagnosis, Explanation, Nearest, Scalar, Site, is_users, plural,
 };
 use crate::target::cpu::Cpu;
-use warpdbg_dwarf::{SharedArray, names};
+use warpdbg_dwarf::SharedArray;
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{Access, BadAccess, Fault, FaultKind, State, Violation};
+use warpdbg_source::names;
 
 /// Further from every buffer than a 32-bit index of any element reaches, an address has no name.
 const REACH: u64 = 1 << 36;

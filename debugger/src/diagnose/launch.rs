@@ -7,8 +7,9 @@ use crate::inspect::{PointerArgument, Thread, pointer_arguments};
 use crate::report::{Buffer, Cause, Diagnosis, Explanation, Memory, Pointer, Scalar};
 use std::collections::{BTreeMap, HashMap};
 use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
-use warpdbg_dwarf::types::Type;
-use warpdbg_dwarf::{Space, host, names};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::host;
+use warpdbg_source::{names, types::Type};
 
 const SHOWN_POINTERS: usize = 8;
 /// Each lane's address is measured against each of these.

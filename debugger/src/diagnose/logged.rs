@@ -4,7 +4,7 @@ use super::launch::stray_launches;
 use crate::agent::{Log, is_cuda_call};
 use crate::report::{Allocation, ApiFailure, Cause, Diagnosis, Explanation, plural};
 use warpdbg_agent::log::{Failure, Omission, RefusedLaunch, Shortage, Subject};
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 pub(super) const SHOWN_NOTES: usize = 4;
 

@@ -8,7 +8,7 @@ use crate::{Error, Launch, Options, Result, files, tools};
 use std::collections::HashSet;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 const PREFIX: &str = "=========";
 pub(super) const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";

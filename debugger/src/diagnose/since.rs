@@ -1,8 +1,8 @@
 //! What a warp has run between a faulting instruction and the place where it stopped.
 
 use crate::inspect::Code;
-use warpdbg_dwarf::sass::{Control, Instruction};
-use warpdbg_dwarf::{INSTRUCTION_BYTES, Register};
+use warpdbg_cuda::{INSTRUCTION_BYTES, Register};
+use warpdbg_sass::{Control, Instruction};
 
 pub(super) struct Since {
     /// Those that it may have run after the faulting one.

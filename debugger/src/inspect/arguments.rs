@@ -13,10 +13,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use warpdbg_cuda::Space;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Function, Space, host, names, source};
+use warpdbg_dwarf::{Function, host};
 use warpdbg_ptx::syntax::{Class, Format};
+use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::{self as source, names};
 
 /// For a C function, whose name says nothing of its parameters.
 const UNTYPED: &str = "(raw bytes)";

@@ -7,7 +7,7 @@ use super::value::Value;
 use crate::report::{Reading, Table, Variable};
 use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
-use warpdbg_dwarf::types::Kind;
+use warpdbg_source::types::Kind;
 
 const DEFAULT_COLUMNS: usize = 8;
 /// The most elements that are read one by one.

@@ -10,8 +10,9 @@ use crate::report::{Reading, Variable};
 use crate::target::Process;
 use crate::target::gdb::host::{HostScope, USUAL_ELEMENTS};
 use crate::{Error, Focus, Result, Session};
+use warpdbg_cuda::{Place, Space};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::{DeadReason, Piece, Place, Space};
+use warpdbg_dwarf::{DeadReason, Piece};
 
 impl Session {
     /// Gives the variable as it reads afterwards.

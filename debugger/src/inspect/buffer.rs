@@ -11,9 +11,10 @@ use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
 use std::ops::Range;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Doubt, Space};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::Doubt;
 use warpdbg_ptx::check::may_store_to;
+use warpdbg_source::types::{Kind, Type};
 
 /// Small enough that malloc uses its memory again, in gdb too. Fresh pages cost more than the read.
 const CHUNK_BYTES: u64 = 8 << 20;

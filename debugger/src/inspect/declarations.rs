@@ -5,9 +5,8 @@ use super::parts::part_at;
 use crate::sources::Source;
 use crate::target::Image;
 use std::sync::Arc;
-use warpdbg_dwarf::types::Type;
-use warpdbg_dwarf::{names, source};
 use warpdbg_ptx::Layout;
+use warpdbg_source::{self as source, names, types::Type};
 
 pub(crate) struct Declarations {
     image: Arc<Image>,

@@ -7,8 +7,9 @@ use super::value::{Gap, Storage, Value};
 use crate::report::{How, Last, Reading, Reason, Scalar, State, UnknownReason, Variable};
 use std::cell::Cell;
 use std::collections::HashMap;
-use warpdbg_dwarf::types::{Kind, Member};
-use warpdbg_dwarf::{Assignment, DeadReason, Death, Register, Space, Verdict};
+use warpdbg_cuda::{Register, Space};
+use warpdbg_dwarf::{Assignment, DeadCause, DeadReason, VariableLocation};
+use warpdbg_source::types::{Kind, Member};
 
 /// The name of the type that stands in for one whose layout is not known.
 pub(super) const RAW_BYTE: &str = "byte";
@@ -40,7 +41,7 @@ pub(crate) struct Describer<'a> {
 impl From<Gap> for Reading {
     fn from(gap: Gap) -> Self {
         let (state, reason, note) = match gap {
-            Gap::Dead(death) => (State::Dead, Reason::Dead(death.reason), death_note(death)),
+            Gap::Dead(cause) => (State::Dead, Reason::Dead(cause.reason), cause_note(cause)),
             Gap::Unknown(reason) => {
                 let note = match reason {
                     UnknownReason::NoDebugInfo => "no debug information; build with -G",
@@ -75,8 +76,8 @@ impl From<Gap> for Reading {
     }
 }
 
-fn death_note(death: Death) -> String {
-    match (death.reason, death.line) {
+fn cause_note(cause: DeadCause) -> String {
+    match (cause.reason, cause.line) {
         (DeadReason::Unassigned, Some(line)) => format!("not assigned until line {line}"),
         (DeadReason::Unassigned, None) => "not assigned yet".to_owned(),
         (DeadReason::Overwritten, Some(line)) => format!("overwritten on line {line}"),
@@ -116,7 +117,7 @@ impl Describer<'_> {
     /// Describes a variable that `expression` means.
     pub fn variable_as(mut self, variable: &warpdbg_dwarf::Variable, expression: &str) -> Variable {
         let (frame, verdict) = (self.frame, self.frame.verdict(variable));
-        if let (Verdict::InMemory(_), Some(code)) = (&*verdict, frame.code()) {
+        if let (VariableLocation::InMemory(_), Some(code)) = (&*verdict, frame.code()) {
             self.assigned_on = code
                 .function
                 .next_assignment(variable, code.offset)
@@ -125,7 +126,7 @@ impl Describer<'_> {
         let mut described = self.describe(&variable.name, expression, &frame.value_of(variable));
         if let Kind::Reference(_) = variable.ty.kind {
             described.type_name.clone_from(&variable.ty.name);
-        } else if let Verdict::Dead { copy: Some(pieces), .. } = &*verdict {
+        } else if let VariableLocation::Dead { copy: Some(pieces), .. } = &*verdict {
             let copy =
                 Value::new(variable.ty.clone(), Storage::Pieces(pieces.as_slice().into(), 0));
             described.reading.last = self.scalar(&copy).value.map(|value| Last {
@@ -163,8 +164,11 @@ impl Describer<'_> {
         let loaded = match self.frame.load(value) {
             Ok(loaded) => loaded,
             Err(Gap::UNASSIGNED) => {
-                return Gap::Dead(Death { reason: DeadReason::Unassigned, line: self.assigned_on })
-                    .into();
+                return Gap::Dead(DeadCause {
+                    reason: DeadReason::Unassigned,
+                    line: self.assigned_on,
+                })
+                .into();
             }
             Err(gap) => return gap.into(),
         };

@@ -8,7 +8,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 use std::sync::Arc;
-use warpdbg_dwarf::{Callee, Function, INSTRUCTION_BYTES, Pc, Place, Verdict, Whereabouts, names};
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place};
+use warpdbg_dwarf::{Callee, Function, ProbedLocation, VariableLocation};
+use warpdbg_source::names;
 
 /// The text of each instruction, by its offset.
 type Listing = Arc<BTreeMap<u32, String>>;
@@ -33,7 +35,7 @@ impl Session {
         std::fs::write(&path, &bytes).map_err(Error::file("write", &path))?;
         let mut command = Command::new(&nvdisasm);
         let output =
-            command.arg(format!("--binary=SM{}", code.image.module.sm())).arg(path).output();
+            command.arg(format!("--binary=SM{}", code.image.module.arch().0)).arg(path).output();
         let output = output.map_err(Error::file("start", nvdisasm))?;
         if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
@@ -99,14 +101,17 @@ fn variables_in(function: &Function, offset: u32, text: &str) -> Vec<(String, St
     for at in [offset, offset + INSTRUCTION_BYTES] {
         for variable in function.frames(at).iter().flat_map(|frame| &frame.variables) {
             if let Some(body) = function.statements()
-                && let (Whereabouts::Kept(register), _) = function.usual_whereabouts(variable, at)
+                && let (ProbedLocation::Kept(register), _) =
+                    function.locate_for_any_thread(variable, at)
             {
                 let entry = (body.registers[register.0].name.clone(), variable.name.clone());
                 if words.contains(&entry.0.trim_start_matches('%')) && !found.contains(&entry) {
                     found.push(entry);
                 }
             }
-            let Verdict::Held { pieces, .. } = &*function.verdict(variable, at) else { continue };
+            let VariableLocation::Held { pieces } = &function.locate(variable, at).location else {
+                continue;
+            };
             for place in pieces.iter().flat_map(|piece| piece.places.iter().flatten()) {
                 let name = place.to_string();
                 let mentioned = match place {

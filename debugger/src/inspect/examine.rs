@@ -9,8 +9,8 @@ use crate::report::{Reading, Scalar, State, UnknownReason, Variable};
 use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
 use std::sync::Arc;
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_cuda::Space;
+use warpdbg_source::types::{Kind, Type};
 
 /// A string without a NUL is cut here.
 const MAX_STRING_BYTES: u64 = 256;

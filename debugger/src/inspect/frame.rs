@@ -4,8 +4,9 @@ use super::thread::{Call, Code, Thread};
 use super::value::{Gap, Storage, Value};
 use crate::report::{Site, UnknownReason};
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Address, SourceFrame, Space, Variable, Verdict};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::{Address, SourceFrame, Variable, VariableLocation};
+use warpdbg_source::types::{Kind, Type};
 
 #[derive(Clone)]
 pub(crate) struct Frame<'a> {
@@ -99,10 +100,10 @@ impl<'a> Frame<'a> {
         self.source().variables.iter().find(|variable| variable.name == name)
     }
 
-    pub fn verdict(&self, variable: &Variable) -> Arc<Verdict> {
+    pub fn verdict(&self, variable: &Variable) -> Arc<VariableLocation> {
         self.code().map_or_else(
-            || Verdict::Unsupported.into(),
-            |code| code.function.verdict(variable, code.offset),
+            || VariableLocation::Unsupported.into(),
+            |code| code.function.locate(variable, code.offset).location.clone().into(),
         )
     }
 
@@ -112,7 +113,7 @@ impl<'a> Frame<'a> {
         }
         let mut value = self.value_by(variable, &self.verdict(variable));
         if let Some(code) = self.code() {
-            value.doubt |= code.function.doubt(variable, code.offset);
+            value.doubt |= code.function.locate(variable, code.offset).doubt;
             if matches!(value.storage, Storage::Pieces(..)) {
                 let received = self.thread.received(self.depth);
                 value.doubt.maybe_unassigned |= !received.is_empty()
@@ -122,16 +123,20 @@ impl<'a> Frame<'a> {
         self.referent(value)
     }
 
-    pub(super) fn value_by(&self, variable: &Variable, verdict: &Verdict) -> Value {
+    pub(super) fn value_by(&self, variable: &Variable, verdict: &VariableLocation) -> Value {
         let stored = |storage| Value::new(variable.ty.clone(), storage);
         match verdict {
-            Verdict::Held { pieces, .. } => stored(Storage::Pieces(pieces.as_slice().into(), 0)),
-            Verdict::InMemory(address) => self
+            VariableLocation::Held { pieces } => {
+                stored(Storage::Pieces(pieces.as_slice().into(), 0))
+            }
+            VariableLocation::InMemory(address) => self
                 .in_memory(variable, address)
                 .unwrap_or_else(|gap| stored(Storage::Missing(gap))),
-            Verdict::Constant(bits) => Value::computed(variable.ty.clone(), (*bits).into()),
-            Verdict::Dead { death, .. } => stored(Storage::Missing(Gap::Dead(*death))),
-            Verdict::Unsupported => {
+            VariableLocation::Constant(bits) => {
+                Value::computed(variable.ty.clone(), (*bits).into())
+            }
+            VariableLocation::Dead { cause, .. } => stored(Storage::Missing(Gap::Dead(*cause))),
+            VariableLocation::Unsupported => {
                 stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported)))
             }
         }

@@ -7,7 +7,8 @@ use crate::report::{Group, Site, ThreadRange, Threads, Waiting, is_users};
 use crate::target::{Lane, Machine, Warp};
 use crate::{Error, Result, Session};
 use std::collections::{HashMap, HashSet};
-use warpdbg_dwarf::{Pc, SourceFrame};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::SourceFrame;
 
 const MAX_RANGES: usize = 64;
 

@@ -6,7 +6,7 @@ use crate::report::{Lanes, Scalar, Variable};
 use crate::{Error, Focus, Result, Session};
 use std::collections::HashMap;
 use std::ops::Range;
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::Space;
 
 /// A value of the GPU or the host. It is good until the program moves.
 #[derive(Debug, Clone)]

@@ -11,7 +11,8 @@ use crate::{Error, Result, Session, files};
 use std::path::PathBuf;
 use std::sync::Arc;
 use warpdbg_dwarf::host::{Local, locals_at};
-use warpdbg_dwarf::{Assignment, DeadReason, Death, SourceFile};
+use warpdbg_dwarf::{Assignment, DeadCause, DeadReason};
+use warpdbg_source::SourceFile;
 
 pub(crate) fn host_site(frame: &HostFrame) -> Site {
     Site::on_host(&frame.function, frame.source.clone())
@@ -36,7 +37,8 @@ fn describe(value: &HostValue, local: Option<&Local>) -> Variable {
     let mut reading = read_printed(&printed, &value.type_name, &value.name);
     match local {
         Some(Local { assignment: Assignment::Never, line, .. }) => {
-            reading = Gap::Dead(Death { reason: DeadReason::Unassigned, line: Some(*line) }).into();
+            reading =
+                Gap::Dead(DeadCause { reason: DeadReason::Unassigned, line: Some(*line) }).into();
         }
         _ if reading.state.has_value() => {
             reading.place = Some("host".to_owned());

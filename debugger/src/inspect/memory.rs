@@ -5,7 +5,7 @@ use super::value::Storage;
 use super::{Call, Viewpoint, site_of};
 use crate::report::Site;
 use crate::{Focus, Result, Session};
-pub use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc, Space};
+pub use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Space};
 
 impl Session {
     /// Where a GPU pointer leads, or where any other value lies if it is in memory.

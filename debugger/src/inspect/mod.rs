@@ -57,5 +57,5 @@ pub(crate) use survey::every_lane;
 pub(crate) use thread::{Call, Code, Thread};
 pub use variables::Viewpoint;
 pub(crate) use waits::Situation;
-pub use warpdbg_dwarf::source::scanner;
+pub use warpdbg_source::scanner;
 pub(crate) use watched::WatchedPlace;

@@ -2,7 +2,7 @@
 
 use crate::report::Scalar;
 use half::{bf16, f16};
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 /// `None` for a type that is no number or address.
 pub(super) fn decode(ty: &Type, bytes: &[u8]) -> Option<Scalar> {

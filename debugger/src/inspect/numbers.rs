@@ -3,7 +3,7 @@
 use super::number;
 use crate::report::Scalar;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 /// The types that NumPy has too, without their byte order.
 const DTYPES: [(&str, &str); 12] = [

@@ -2,7 +2,7 @@
 
 use super::describe::RAW_BYTE;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Member, Type};
+use warpdbg_source::types::{Kind, Member, Type};
 
 /// The part that starts at `offset` and that `size` bytes cover, with its type. Other bytes are
 /// named by their offset, and have none. `None` outside the value.

@@ -9,9 +9,9 @@ use super::waits::{Awaited, Situation};
 use crate::agent::Log;
 use crate::report::{Mbarrier, Polled, Scalar};
 use std::sync::Arc;
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::{Arch, Space};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::types::Type;
+use warpdbg_source::types::Type;
 
 /// Further behind a pointer, a place is not named by it.
 const POINTER_REACH: u64 = 1 << 24;
@@ -58,8 +58,8 @@ impl Thread<'_> {
         let bytes = self.memory(space, address, size as usize).ok();
         let (mbarrier, value) = if is_mbarrier { (bytes, None) } else { (None, bytes) };
         // An mbarrier's layout is not documented, and has been seen only on sm_90.
-        let mbarrier =
-            mbarrier.filter(|_| self.kernel().is_some_and(|code| code.image.module.sm() == 90));
+        let mbarrier = mbarrier
+            .filter(|_| self.kernel().is_some_and(|code| code.image.module.arch() == Arch::SM_90));
         Some(Polled {
             name,
             value: value.and_then(|bytes| polled_value(ty.as_deref(), &bytes)),

@@ -2,7 +2,7 @@
 
 use super::value::Gap;
 use crate::report::{Reading, Scalar, State, UnknownReason, Variable};
-use warpdbg_dwarf::{DeadReason, Death};
+use warpdbg_dwarf::{DeadCause, DeadReason};
 
 const MAX_NESTING: u32 = 32;
 
@@ -18,7 +18,7 @@ pub(super) fn read_printed(printed: &str, type_name: &str, expression: &str) -> 
 fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading {
     let printed = printed.trim();
     if printed == "<optimized out>" {
-        return Gap::Dead(Death { reason: DeadReason::OptimizedAway, line: None }).into();
+        return Gap::Dead(DeadCause { reason: DeadReason::OptimizedAway, line: None }).into();
     }
     if printed.starts_with("<error") || printed.is_empty() {
         return Gap::Unknown(UnknownReason::Unreadable).into();

@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use warpdbg_dwarf::{
-    Address, Assignment, Function, SourceLine, UnassignedArguments, Variable, Verdict, Whereabouts,
-    fatbin, names,
+    Address, Assignment, Function, ProbedLocation, UnassignedArguments, Variable, VariableLocation,
+    fatbin,
 };
+use warpdbg_source::{SourceLine, names};
 
 /// The modules in an executable, library, object file, fatbin, cubin or dump.
 pub fn modules_in(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
@@ -49,7 +50,10 @@ pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Re
             None => module.symbols().filter_map(|(_, start)| module.function_at(start)).collect(),
         };
         charts.extend(
-            functions.iter().filter(|f| f.has_variables()).map(|f| chart(f, module.sm(), sources)),
+            functions
+                .iter()
+                .filter(|f| f.has_variables())
+                .map(|f| chart(f, module.arch().0, sources)),
         );
     }
     match function {
@@ -127,25 +131,25 @@ fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
         return Reading { state: State::Live, ..Reading::default() };
     }
     if let Some(body) = function.statements() {
-        let (whereabouts, doubt) = function.usual_whereabouts(variable, offset);
+        let (whereabouts, doubt) = function.locate_for_any_thread(variable, offset);
         let reading = match whereabouts {
-            Whereabouts::Kept(register) => live(body.registers[register.0].name.clone()),
-            Whereabouts::Other(Verdict::Dead { death, .. }) => Gap::Dead(death).into(),
-            Whereabouts::Other(Verdict::Unsupported) => {
+            ProbedLocation::Kept(register) => live(body.registers[register.0].name.clone()),
+            ProbedLocation::Other(VariableLocation::Dead { cause, .. }) => Gap::Dead(cause).into(),
+            ProbedLocation::Other(VariableLocation::Unsupported) => {
                 Gap::Unknown(UnknownReason::Unsupported).into()
             }
-            Whereabouts::Other(Verdict::Constant(_)) => live("constant".to_owned()),
-            Whereabouts::Parts(_) => live("registers".to_owned()),
+            ProbedLocation::Other(VariableLocation::Constant(_)) => live("constant".to_owned()),
+            ProbedLocation::Parts(_) => live("registers".to_owned()),
             _ => live("memory".to_owned()),
         };
         return reading.with_doubt(doubt);
     }
-    let reading = match &*function.verdict(variable, offset) {
-        Verdict::Held { pieces, .. } => {
+    let reading = match &function.locate(variable, offset).location {
+        VariableLocation::Held { pieces } => {
             let places: std::result::Result<Vec<_>, _> =
                 pieces.iter().map(|p| p.places.as_ref().map(|all| all[0])).collect();
             places.map_or_else(
-                |death| Gap::Dead(*death).into(),
+                |cause| Gap::Dead(*cause).into(),
                 |places| Reading {
                     state: if places.iter().any(|place| place.is_slot()) {
                         State::Spilled
@@ -156,7 +160,7 @@ fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
                 },
             )
         }
-        Verdict::InMemory(Address::Frame(start)) => {
+        VariableLocation::InMemory(Address::Frame(start)) => {
             let bits = start.saturating_mul(8)
                 ..start.saturating_add_unsigned(variable.ty.size).saturating_mul(8);
             let from_pointer =
@@ -169,12 +173,12 @@ fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
                 },
             }
         }
-        Verdict::InMemory(Address::Static(space, _)) => live(space.to_string()),
-        Verdict::InMemory(Address::DynamicShared) => live("shared".to_owned()),
-        Verdict::InMemory(Address::Behind(..)) => live("memory".to_owned()),
-        Verdict::Constant(_) => live("constant".to_owned()),
-        Verdict::Dead { death, .. } => Gap::Dead(*death).into(),
-        Verdict::Unsupported => Gap::Unknown(UnknownReason::Unsupported).into(),
+        VariableLocation::InMemory(Address::Static(space, _)) => live(space.to_string()),
+        VariableLocation::InMemory(Address::DynamicShared) => live("shared".to_owned()),
+        VariableLocation::InMemory(Address::Behind(..)) => live("memory".to_owned()),
+        VariableLocation::Constant(_) => live("constant".to_owned()),
+        VariableLocation::Dead { cause, .. } => Gap::Dead(*cause).into(),
+        VariableLocation::Unsupported => Gap::Unknown(UnknownReason::Unsupported).into(),
     };
-    Reading::with_doubt(reading, function.doubt(variable, offset))
+    Reading::with_doubt(reading, function.locate(variable, offset).doubt)
 }

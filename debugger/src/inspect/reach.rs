@@ -2,8 +2,8 @@
 
 use super::frame::Frame;
 use super::value::{Storage, Value};
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::types::Kind;
+use warpdbg_cuda::Space;
+use warpdbg_source::types::Kind;
 
 /// How many pointers in a row are followed, and how deep members may nest.
 const MAX_HOPS: u32 = 2;

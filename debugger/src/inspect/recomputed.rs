@@ -8,10 +8,11 @@ use crate::report::{self, UnknownReason};
 use crate::target::cpu::ptx_space;
 use std::ops::Range;
 use std::sync::Arc;
-use warpdbg_dwarf::types::Type;
-use warpdbg_dwarf::{Assignment, Binding, DeadReason, Death, Space, Variable, Whereabouts};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::{Assignment, DeadCause, DeadReason, ProbedLocation, SlotState, Variable};
 use warpdbg_ptx::syntax::{Class, Format, Virtual};
 use warpdbg_ptx::{Bits, CallView};
+use warpdbg_source::types::Type;
 
 /// A value that has been taken from PTX registers.
 #[derive(Debug)]
@@ -60,7 +61,7 @@ impl Kept {
             .copied()
             .collect::<Option<Vec<_>>>();
         let bytes =
-            bytes.ok_or(Gap::Dead(Death { reason: DeadReason::OptimizedAway, line: None }))?;
+            bytes.ok_or(Gap::Dead(DeadCause { reason: DeadReason::OptimizedAway, line: None }))?;
         match assignment(&Vec::from_iter(bytes.iter().map(|byte| byte.unset)), bits) {
             Assignment::Always => Ok(bytes.iter().map(|byte| byte.value).collect()),
             _ => Err(self.gap),
@@ -141,8 +142,8 @@ impl Frame<'_> {
             (false, true) => Gap::UNASSIGNED,
             (false, false) => Gap::Spoiled,
         };
-        let binding = Binding { tag, is_unset: gap == Gap::Spoiled && bits.unset & 1 == 1 };
-        let (whereabouts, doubt) = code.function.whereabouts(variable, code.offset, Some(binding));
+        let binding = SlotState { tag, is_unset: gap == Gap::Spoiled && bits.unset & 1 == 1 };
+        let (whereabouts, doubt) = code.function.locate_probed(variable, code.offset, binding);
         let read = |register| {
             Some(narrowed(
                 code,
@@ -155,7 +156,7 @@ impl Frame<'_> {
         };
         let in_registers = |kept| stored(Storage::Kept(Arc::new(kept), 0));
         let mut value = match whereabouts {
-            Whereabouts::Kept(register) => {
+            ProbedLocation::Kept(register) => {
                 let bits = narrowed(code, register, bits);
                 let target =
                     slot.filter(|_| read(register) == Some(bits)).map(|slot| (register, slot));
@@ -167,7 +168,7 @@ impl Frame<'_> {
                     gap,
                 })
             }
-            Whereabouts::Parts(parts) => {
+            ProbedLocation::Parts(parts) => {
                 let part =
                     |&(register, size): &(Option<Virtual>, u64)| match register.and_then(read) {
                         Some(bits) => bytes_of(bits, size).collect(),
@@ -184,12 +185,11 @@ impl Frame<'_> {
                     gap,
                 })
             }
-            Whereabouts::Behind(_) if bits.unset != 0 => stored(Storage::Missing(gap)),
-            Whereabouts::Behind(offset) => {
+            ProbedLocation::Behind(_) if bits.unset != 0 => stored(Storage::Missing(gap)),
+            ProbedLocation::Behind(offset) => {
                 stored(Storage::Memory(Space::Generic, bits.value.wrapping_add_signed(offset)))
             }
-            Whereabouts::Other(verdict) => self.value_by(variable, &verdict),
-            _ => stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported))),
+            ProbedLocation::Other(verdict) => self.value_by(variable, &verdict),
         };
         value.doubt |= doubt;
         // A GPU may have gone the other way.

@@ -6,7 +6,7 @@ use crate::report::Variable;
 use crate::{Result, Session};
 use std::collections::HashMap;
 use std::sync::Arc;
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::Space;
 
 /// A host frame has only locals.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,8 +6,10 @@ use super::describe::RAW_BYTE;
 use super::value::{Storage, Value};
 use crate::sources::Source;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Member, Type};
-use warpdbg_dwarf::{SharedArray, SourceLine, Space, source};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::SharedArray;
+use warpdbg_source::types::{Kind, Member, Type};
+use warpdbg_source::{self as source, SourceLine};
 
 /// A struct around an array, so that no index can be taken for one of the source's.
 fn opaque(name: &str, member: &str, element: Arc<Type>, size: u64) -> Arc<Type> {

@@ -8,12 +8,10 @@ use crate::target::{Image, Lane, Machine, ThreadState};
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::sass::Control;
-use warpdbg_dwarf::{
-    Assignment, Callee, Function, INSTRUCTION_BYTES, Pc, Place, Register, Saved, Space,
-    UnassignedArguments, UnwindRow,
-};
+use warpdbg_dwarf::{Assignment, Callee, Function, Saved, UnassignedArguments, UnwindRow};
+use warpdbg_sass::Control;
 
 /// Reads nothing until it is asked to, so that a coordinate test over a million threads is cheap.
 pub(crate) struct Thread<'a> {

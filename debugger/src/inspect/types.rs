@@ -3,7 +3,7 @@
 use super::expression::Expression;
 use crate::target::gdb::host::HostScope;
 use crate::{Error, Focus, Result, Session};
-use warpdbg_dwarf::types::{FloatFormat, Kind, Member, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Member, Type};
 
 impl Session {
     /// `text` is an expression, or the name of a type.

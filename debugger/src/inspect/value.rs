@@ -5,14 +5,15 @@ use super::recomputed::Kept;
 use crate::report::UnknownReason;
 use crate::target::Unavailable;
 use std::sync::Arc;
+use warpdbg_cuda::{Place, Space};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::types::{BitField, Kind, Member, Type};
-use warpdbg_dwarf::{Assignment, DeadReason, Death, Doubt, Piece, Place, Space};
+use warpdbg_dwarf::{Assignment, DeadCause, DeadReason, Doubt, Piece};
+use warpdbg_source::types::{BitField, Kind, Member, Type};
 
 /// Why there is no value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Gap {
-    Dead(Death),
+    Dead(DeadCause),
     Unknown(UnknownReason),
     /// It was computed from something that nothing has set.
     Spoiled,
@@ -28,8 +29,9 @@ pub(crate) enum Gap {
 }
 
 impl Gap {
-    pub const NOT_SAVED: Self = Self::Dead(Death { reason: DeadReason::NotSaved, line: None });
-    pub const UNASSIGNED: Self = Self::Dead(Death { reason: DeadReason::Unassigned, line: None });
+    pub const NOT_SAVED: Self = Self::Dead(DeadCause { reason: DeadReason::NotSaved, line: None });
+    pub const UNASSIGNED: Self =
+        Self::Dead(DeadCause { reason: DeadReason::Unassigned, line: None });
 
     /// For a value in memory whose address is what is missing.
     pub fn unknown_place(self) -> Self {
@@ -195,7 +197,7 @@ impl Frame<'_> {
     /// In a caller, the first place may have been lost while another survives.
     fn read_piece(&self, piece: &Piece) -> Result<(Place, u32), Gap> {
         let mut worst = Gap::NOT_SAVED;
-        for &place in piece.places.as_ref().map_err(|death| Gap::Dead(*death))? {
+        for &place in piece.places.as_ref().map_err(|cause| Gap::Dead(*cause))? {
             match self.thread.locate(self.depth, place).and_then(|raw| self.thread.word(raw)) {
                 Ok(word) if matches!(place, Place::UpperHalf(_)) => return Ok((place, word >> 16)),
                 Ok(word) => return Ok((place, word)),

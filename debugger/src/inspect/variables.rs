@@ -138,15 +138,14 @@ impl Session {
                 .map(|f| (f.site(), f.call.pc, f.inline_depth > 0))
                 .collect(),
         };
-        let frame = |(level, (site, pc, inlined)): (usize, (Site, warpdbg_dwarf::Pc, bool))| {
-            report::Frame {
+        let frame =
+            |(level, (site, pc, inlined)): (usize, (Site, warpdbg_cuda::Pc, bool))| report::Frame {
                 level,
                 site,
                 pc: Scalar::Address(pc.0),
                 inlined,
                 selected: self.focus == Some(of) && self.frame == level,
-            }
-        };
+            };
         Ok(frames.into_iter().enumerate().map(frame).collect())
     }
 

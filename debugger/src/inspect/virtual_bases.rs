@@ -9,9 +9,9 @@ use super::frame::Frame;
 use super::value::{Gap, Storage, Value};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use warpdbg_dwarf::Space;
+use warpdbg_cuda::Space;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::types::{Member, Subobject, Type};
+use warpdbg_source::types::{Member, Subobject, Type};
 
 /// How far before an object's entry in its table the Itanium ABI keeps the offset to the complete object.
 const OFFSET_TO_TOP: u64 = 16;

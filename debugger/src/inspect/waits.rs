@@ -3,8 +3,8 @@
 use super::value::Storage;
 use super::{Code, Thread, site_of};
 use crate::report::{Site, WaitKind, is_users};
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::sass::{Poll, Wait};
+use warpdbg_cuda::{Arch, Space};
+use warpdbg_sass::{Poll, Wait};
 
 #[derive(Clone)]
 pub(crate) struct Situation {
@@ -95,7 +95,7 @@ impl Thread<'_> {
                 && class.contains("thread_scope)2, ")
                 && class.ends_with("::__empty_completion")
                 && ["wait", "wait_parity"].contains(&method);
-            frame.code().filter(|own| is_it && own.image.module.sm() == 90)?;
+            frame.code().filter(|own| is_it && own.image.module.arch() == Arch::SM_90)?;
             let own = frame.follow(&frame.value_of(frame.local("this")?))?;
             let Storage::Memory(space, address) = own.storage else { return None };
             let (space, address) = self.resolve(space, address);

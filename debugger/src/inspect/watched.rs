@@ -7,9 +7,10 @@ use super::{Thread, Viewpoint};
 use crate::report::Reading;
 use crate::{Error, Result, Session};
 use std::sync::Arc;
-use warpdbg_dwarf::types::Kind;
-use warpdbg_dwarf::{Binding, Space, Variable};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::{SlotState, Variable};
 use warpdbg_ptx::Watched;
+use warpdbg_source::types::Kind;
 
 pub(crate) struct WatchedPlace {
     pub place: Watched,
@@ -71,7 +72,7 @@ impl Session {
                 .ok_or_else(refuse)?;
             let (slot, (function, frame)) = variable.slot().zip(call).ok_or_else(refuse)?;
             let place =
-                Watched::Slot { thread, function, frame, slot, register: Binding::register };
+                Watched::Slot { thread, function, frame, slot, register: SlotState::register };
             Ok(WatchedPlace {
                 place,
                 call,

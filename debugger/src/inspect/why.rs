@@ -50,7 +50,7 @@ impl Session {
         self.in_frame(at, |frame| {
             let code = frame.code().filter(|_| frame.has_debug_info());
             let code = code.ok_or_else(|| Error::NoDebugInfo(frame.site().function))?;
-            Ok(chart(&code.function, code.image.module.sm(), &self.sources))
+            Ok(chart(&code.function, code.image.module.arch().0, &self.sources))
         })
     }
 }

@@ -29,7 +29,7 @@ pub use threads::*;
 pub use variable::*;
 pub use waits::*;
 pub use warpdbg_dwarf::DeadReason;
-use warpdbg_dwarf::SourceFile;
+use warpdbg_source::SourceFile;
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use warpdbg_dwarf::SourceFile;
+use warpdbg_source::SourceFile;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 

@@ -9,7 +9,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
-use warpdbg_dwarf::{SourceFile, SourceReader};
+use warpdbg_dwarf::SourceReader;
+use warpdbg_source::SourceFile;
 
 /// A larger file is not source code that a person steps through.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;

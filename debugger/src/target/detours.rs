@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use warpdbg_agent::protocol::guards::MAX_GUARDS;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_guard::Detour;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::Lane;
 use crate::coordinates::ThreadId;
 use serde::{Deserialize, Serialize};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 const TRAP: &str = "Trap";
 

@@ -4,7 +4,9 @@ use crate::sources::Sources;
 use crate::{Error, Result};
 use std::fmt;
 use std::sync::Arc;
-use warpdbg_dwarf::{Function, Module, Pc, SourceLine};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::{Function, Module};
+use warpdbg_source::SourceLine;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {

@@ -30,7 +30,7 @@ pub(crate) use process::{Motion, Process, Resume, Wanted};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 
 /// A stopped GPU. It interprets nothing.
 pub trait Machine {

@@ -1,7 +1,8 @@
 //! The cubins that a target has loaded.
 
 use std::sync::Arc;
-use warpdbg_dwarf::{Module, Pc, SourceReader};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::{Module, SourceReader};
 
 /// A module with the bytes that it came from, which a recording keeps.
 pub struct Image {

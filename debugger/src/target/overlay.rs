@@ -7,7 +7,7 @@ use super::{Image, Lane, Machine, Read, Registers, ThreadState, Warp, Windows};
 use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Space};
+use warpdbg_cuda::{Pc, Space};
 
 pub(crate) struct Overlay<'a> {
     pub dump: &'a Dump,

@@ -4,7 +4,7 @@ use super::{Lane, Location, Machine, Modules, NamedException};
 use crate::Result;
 use crate::coordinates::{Selection, ThreadId};
 use std::time::Instant;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 
 /// It only moves and halts. Conditions, hit counts and the end of a step are `control`'s.
 pub(crate) trait Process: Machine {

@@ -4,7 +4,7 @@ use super::{Image, Lane, Machine, Read, Registers, ThreadState, Unavailable, War
 use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 
 /// Only distances from the stack pointer are shown, so its own value is not recorded.
 const STACK_POINTER: u32 = 0x00f0_0000;

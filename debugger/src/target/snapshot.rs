@@ -8,7 +8,7 @@ use crate::Result;
 use crate::coordinates::{Dim3, Grid, ThreadId};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Space};
+use warpdbg_cuda::{Pc, Space};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SavedWarp {

@@ -14,7 +14,6 @@ const BEST_SM: u32 = 90;
 const LISTED_KERNELS: usize = 12;
 
 /// One kernel as PTX, with all that it can call.
-#[non_exhaustive]
 pub struct PtxKernel {
     pub layout: Arc<Layout>,
     /// Its functions' code is the PTX.
@@ -24,7 +23,6 @@ pub struct PtxKernel {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum PtxProblem {
     #[error(transparent)]
     File(#[from] Error),

@@ -10,11 +10,13 @@ mod rows;
 mod symbols;
 
 use crate::cubin::{CodeSymbol, Cubin};
-use crate::definition::Definition;
-use crate::lines::SourceFile;
-use crate::sass::Code;
-use crate::shared::Shared;
-use crate::{INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceReader, names};
+use crate::module_data::ModuleData;
+use crate::ptx::{Body, Statement};
+use crate::sass::{Code, Control, Instruction};
+use crate::{
+    Arch, Function, INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceFile, SourceReader,
+    names,
+};
 pub use find::{PtxKernel, PtxProblem, loaded_variables};
 use placement::{Lifting, Origin};
 use std::sync::Arc;
@@ -40,7 +42,7 @@ fn module(
     let (sections, lines) = match &origin {
         Some(Origin { module, .. }) => {
             let sections =
-                DEBUG_SECTIONS.map(|name| (name, module.shared.cubin.section(name).to_vec()));
+                DEBUG_SECTIONS.map(|name| (name, module.data.cubin.section(name).to_vec()));
             (sections.to_vec(), rows::from_cubin(&layout, module, &text))
         }
         None => {
@@ -61,9 +63,10 @@ fn module(
         })
     };
     let symbols = layout.reached_functions().iter().filter_map(symbol).collect();
-    let file = Cubin::of_sections(sections.into_iter(), symbols, layout.module().sm().unwrap_or(0));
-    let shared = Shared::new(Arc::new(file), sources).with_lines(lines);
-    Ok(Module::new(shared, Some(Lifted { layout, origin })))
+    let file =
+        Cubin::of_sections(sections.into_iter(), symbols, Arch(layout.module().sm().unwrap_or(0)));
+    let data = ModuleData::new(file, sources, Some(lines));
+    Ok(Module::new(data, Some(Lifted { layout, origin })))
 }
 
 impl Lifted {
@@ -72,36 +75,60 @@ impl Lifted {
         Lifting::new(&self.layout, self.origin.as_ref(), symbol)
     }
 
-    pub fn function(&self, shared: &Arc<Shared>, symbol: &CodeSymbol) -> Option<Definition> {
+    pub fn function(&self, data: &Arc<ModuleData>, symbol: &CodeSymbol) -> Option<Function> {
         let layout = &self.layout;
         let declared = &layout.module().functions[layout.function_at(symbol.start.0)?];
         let (body, placement) = (declared.body.clone()?, self.placement(Some(symbol)));
         let entry =
-            placement.described_start().and_then(|start| shared.types().info.functions.get(&start));
+            placement.described_start().and_then(|start| data.types().info.functions.get(&start));
         let parameters =
             layout.parameters().iter().zip(&declared.parameters).filter(|_| symbol.is_kernel);
-        Some(Definition {
+        Some(Function {
             name: names::short_name(&symbol.name).into(),
             symbol: symbol.name.clone(),
             start: symbol.start,
             is_kernel: symbol.is_kernel,
-            code: Code::of_statements(&body, symbol.is_kernel, shared.cubin.sm),
+            code: control_flow(&body, symbol.is_kernel, data.cubin.arch),
             parameters: parameters
                 .map(|(&address, own)| Parameter { address, size: own.size })
                 .collect(),
             dynamic_shared_start: Some(layout.dynamic_shared_start()),
             subroutines: Vec::new(),
-            rows: shared.lines().rows(&symbol.addresses()).to_vec(),
+            rows: data.lines().rows(&symbol.addresses()).to_vec(),
             // Optimised code describes its inlined calls, and no variables.
             scopes: entry
                 .filter(|_| layout.module().is_debug_build())
-                .map(|&root| shared.reader(root, &placement).function())
+                .map(|&root| data.reader(root, &placement).function())
                 .unwrap_or_default(),
             register_map: Default::default(),
             frame_program: None,
             statements: Some(body),
-            shared: shared.clone(),
-            lookups: Default::default(),
+            data: data.clone(),
+            caches: Default::default(),
         })
     }
+}
+
+/// Returns the control flow of PTX, with one instruction for each statement.
+fn control_flow(body: &Body, is_kernel: bool, arch: Arch) -> Code {
+    let offset = |statement: usize| statement as u32 * INSTRUCTION_BYTES;
+    let instruction = |statement: &Statement| {
+        let control = match (statement.operation(), &statement.targets[..]) {
+            ("bra", &[target]) => {
+                Control::Jump { target: offset(target), conditional: statement.is_guarded() }
+            }
+            ("brx", _) => Control::IndirectJump,
+            ("call", _) => Control::Call,
+            ("ret", _) if !is_kernel => Control::Return,
+            ("ret" | "exit", _) => Control::Exit,
+            ("trap", _) => Control::Trap,
+            ("bar" | "barrier", _) if !statement.has("warp") => Control::Barrier,
+            _ => Control::Next,
+        };
+        Instruction::of_statement(control, statement.is_guarded(), arch)
+    };
+    let tables = body.statements.iter().enumerate().filter(|(_, s)| s.operation() == "brx");
+    let tables =
+        tables.map(|(at, jump)| (offset(at), jump.targets.iter().copied().map(offset).collect()));
+    Code::new(body.statements.iter().map(instruction).collect(), tables.collect())
 }

@@ -4,9 +4,9 @@ use super::DEBUG_SECTIONS;
 use crate::cubin::{CodeSymbol, Cubin};
 use crate::elf::Elf;
 use crate::location::Location;
+use crate::module_data::ModuleData;
 use crate::ptx::Phase;
 use crate::scopes::Placement;
-use crate::shared::Shared;
 use crate::{Function, INSTRUCTION_BYTES, Module, Pc, Result, SourceReader, Space};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -45,14 +45,14 @@ pub(super) struct Origin {
 impl Origin {
     pub fn new(file: &[u8], layout: &Layout, sources: SourceReader) -> Result<Self> {
         let variables: HashMap<_, _> = layout.variables().collect();
-        let cubin = Cubin::placed(file, &|name| variables.get(name).copied())?;
+        let cubin = Cubin::parse(file, &|name| variables.get(name).copied())?;
         let (elf, mut shared) = (Elf::parse(file)?, HashMap::<_, Vec<_>>::new());
         for symbol in elf.symbols() {
             if elf.section(symbol.section).is_some_and(|own| elf.name(&own).contains(".shared")) {
                 shared.entry(symbol.value).or_default().push(symbol.name);
             }
         }
-        Ok(Self { module: Module::new(Shared::new(Arc::new(cubin), sources), None), shared })
+        Ok(Self { module: Module::new(ModuleData::new(cubin, sources, None), None), shared })
     }
 
     pub fn function(&self, symbol: &str) -> Option<Arc<Function>> {
@@ -84,7 +84,7 @@ impl<'a> Lifting<'a> {
             Some(_) => self
                 .machine
                 .as_ref()
-                .filter(|machine| machine.analysis.flow().is_some())
+                .filter(|machine| machine.flow().is_some())
                 .map(|machine| machine.start.0),
             None => Some(self.start.0),
         }
@@ -118,7 +118,7 @@ impl<'a> Lifting<'a> {
 impl Placement for Lifting<'_> {
     fn offset(&self, address: u64) -> u32 {
         let Some((machine, flow)) =
-            self.machine.as_ref().and_then(|machine| Some((machine, machine.analysis.flow()?)))
+            self.machine.as_ref().and_then(|machine| Some((machine, machine.flow()?)))
         else {
             return self.start.offset(address);
         };

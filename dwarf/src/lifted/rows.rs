@@ -1,9 +1,9 @@
 //! Line tables for PTX statements.
 
 use crate::bytes::{Cursor, text};
-use crate::lines::{InlinedCall, LineTable, Row, SourceFile};
+use crate::lines::{InlinedCall, LineTable, Row};
 use crate::ptx::Body;
-use crate::{Module, names};
+use crate::{Module, SourceFile, names};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use warpdbg_ptx::syntax::Position;
@@ -106,13 +106,13 @@ pub(super) fn from_locs(layout: &Layout, strings: &[u8], own_text: &Arc<SourceFi
 /// A statement has the line of its first machine instruction. One that has none keeps the line of
 /// the statement before.
 pub(super) fn from_cubin(layout: &Layout, cubin: &Module, own_text: &Arc<SourceFile>) -> LineTable {
-    let (shared, mut by_line) = (&cubin.shared, BTreeMap::<u32, (usize, Chain)>::new());
+    let (data, mut by_line) = (&cubin.data, BTreeMap::<u32, (usize, Chain)>::new());
     let is_reached = |name: &str| {
         layout.function(name).is_some_and(|index| layout.reached_functions().contains(&index))
     };
-    for symbol in shared.cubin.functions.iter().filter(|symbol| is_reached(&symbol.name)) {
-        let rows = shared.lines().rows(&symbol.addresses());
-        for statement in shared.ptx_lines().rows(&symbol.addresses()) {
+    for symbol in data.cubin.functions.iter().filter(|symbol| is_reached(&symbol.name)) {
+        let rows = data.lines().rows(&symbol.addresses());
+        for statement in data.ptx_lines().rows(&symbol.addresses()) {
             let Some(index) =
                 rows.partition_point(|row| row.address <= statement.address).checked_sub(1)
             else {
@@ -131,7 +131,7 @@ pub(super) fn from_cubin(layout: &Layout, cubin: &Module, own_text: &Arc<SourceF
             });
         }
     }
-    shared.lines().with_sequences(sequences(layout, own_text, |body| {
+    data.lines().with_sequences(sequences(layout, own_text, |body| {
         let statements = body.statements.iter().enumerate();
         let mut found: Vec<_> = statements
             .filter_map(|(at, statement)| Some((at, by_line.get(&statement.line)?)))

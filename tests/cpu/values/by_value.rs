@@ -2,10 +2,9 @@
 
 use crate::support::needs::build;
 use std::sync::Arc;
-use warpdbg_dwarf::sass::Control;
-use warpdbg_dwarf::{
-    Address, Assignment, Function, INSTRUCTION_BYTES, Module, UnassignedArguments, Verdict,
-};
+use warpdbg_cuda::INSTRUCTION_BYTES;
+use warpdbg_dwarf::{Address, Assignment, Function, Module, UnassignedArguments, VariableLocation};
+use warpdbg_sass::Control;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC; an_argument_is_as_assigned_as_the_callers_variable]
@@ -22,7 +21,10 @@ fn an_argument_is_as_assigned_as_the_callers_variable() {
     let [half, outer, inner] =
         ["half", "outer", "inner"].map(|name| module.functions_named(name).remove(0));
     let ([pair, scalar], here) = (inner.variables(), inner.body_start()) else { panic!() };
-    let Verdict::InMemory(Address::Frame(start)) = *inner.verdict(pair, here) else { panic!() };
+    let VariableLocation::InMemory(Address::Frame(start)) = inner.locate(pair, here).location
+    else {
+        panic!()
+    };
     let states = Vec::from_iter(calls(&half).into_iter().map(|call| {
         let passed = half.passed_at(call, UnassignedArguments::NONE);
         let passed = outer.passed_at(calls(&outer)[0], &passed);

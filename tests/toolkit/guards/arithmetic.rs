@@ -7,10 +7,11 @@ use crate::support::line_of;
 use fastrand::Rng;
 use std::collections::HashMap;
 use std::sync::Arc;
+use warpdbg_cuda::{Pc, Place, Register, Space};
 use warpdbg_debugger::control::{BreakRequest, Location, compile_guard};
 use warpdbg_debugger::coordinates::{Selection, Span};
 use warpdbg_debugger::target::Image;
-use warpdbg_dwarf::{Address, Pc, Place, Register, Space, Verdict};
+use warpdbg_dwarf::{Address, VariableLocation};
 
 const STACK_POINTER: u64 = 0xfff000;
 /// That of `gridDim.y`, in the code that nvcc makes for it.
@@ -35,8 +36,8 @@ impl State {
         let function = image.module.function_at(site).unwrap();
         let (offset, frames) = (function.offset(site), function.frames(function.offset(site)));
         let variable = frames[0].variables.iter().find(|own| own.name == name).unwrap();
-        let (space, start) = match &*function.verdict(variable, offset) {
-            Verdict::Held { pieces, .. } => {
+        let (space, start) = match &function.locate(variable, offset).location {
+            VariableLocation::Held { pieces } => {
                 for (piece, &word) in pieces[first..].iter().zip(words) {
                     match piece.places.as_ref().unwrap()[0] {
                         Place::Register(register) => self.registers.insert(register, word),
@@ -48,8 +49,8 @@ impl State {
                 }
                 return;
             }
-            Verdict::InMemory(Address::Static(space, address)) => (*space, *address),
-            Verdict::InMemory(Address::Frame(at)) => (
+            VariableLocation::InMemory(Address::Static(space, address)) => (*space, *address),
+            VariableLocation::InMemory(Address::Frame(at)) => (
                 Space::Local,
                 STACK_POINTER
                     .wrapping_add_signed(function.unwind_row(offset).unwrap().cfa_offset + at),

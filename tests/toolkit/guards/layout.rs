@@ -7,9 +7,9 @@ use crate::support::{Run, dump};
 use std::collections::HashMap;
 use std::process::Command;
 use warpdbg_agent::protocol::guards::{SPARE_INSTRUCTIONS, SPARE_KERNEL, ptx};
+use warpdbg_cuda::{Pc, Register};
 use warpdbg_debugger::target::Image;
 use warpdbg_debugger::target::dump::Dump;
-use warpdbg_dwarf::{Pc, Register};
 use warpdbg_guard::Detour;
 
 const SAMPLES: [&str; 7] =
@@ -85,7 +85,7 @@ fn check_operands(image: &Image, marks: &HashMap<(String, u32), HashMap<Register
                 wrong.is_empty(),
                 "{wrong:?} at {offset:#x} of {}: {:?}",
                 function.symbol,
-                disassemble(&[(Pc(0), &[own.word()])])
+                disassemble(&[(Pc(0), &[own.word])])
             );
         }
     }
@@ -133,7 +133,7 @@ fn check_copies(image: &std::sync::Arc<Image>) -> usize {
     let (guards, _) = guards_of_lines(image);
     let word_at = |pc: Pc| {
         let function = image.module.function_at(pc).unwrap();
-        function.code.at(function.offset(pc)).unwrap().word()
+        function.code.at(function.offset(pc)).unwrap().word
     };
     let places = |own: &Detour| {
         Vec::from_iter([own.site].into_iter().chain(own.patches.iter().map(|patch| patch.at)))

@@ -12,11 +12,11 @@ mod truth;
 
 use crate::support::needs::{Need, build};
 use std::sync::Arc;
+use warpdbg_cuda::Pc;
 use warpdbg_debugger::control::{BreakRequest, Location, compile_guard};
 use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::sources::Sources;
 use warpdbg_debugger::target::Image;
-use warpdbg_dwarf::Pc;
 use warpdbg_guard::Detour;
 
 /// It lies above the code of a cubin on disk, and below that of a dump.

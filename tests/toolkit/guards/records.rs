@@ -4,9 +4,10 @@ use super::arithmetic::marked;
 use super::simulator::{Thread, disassemble_all, target};
 use super::{SPARE, SWITCH};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 use warpdbg_guard::{
-    BUFFER_BYTES, BufferReader, Detour, Memory, Record, Recording, Relation, Special, Test, Value,
+    BUFFER_BYTES, BufferReader, Detour, Filter, Memory, Record, Relation, Special, TraceOutput,
+    Value,
 };
 
 const BUFFER: u64 = 0x7f00_8000_0000;
@@ -38,10 +39,10 @@ impl Bench {
         let (image, site) = marked("operands.cu", "-G", "// here");
         let (function, stack) = (image.module.function_at(site).unwrap(), Value::register(1));
         let x = Value::special(Special::ThreadIdx(0));
-        let test = Test::compare(Relation::GREATER, x, Value::word(20));
+        let test = Filter::compare(Relation::GREATER, x, Value::word(20));
         let words = &[stack.clone(), Value::load(Memory::Local, stack, 8)];
-        let recording = Recording { buffer: BUFFER, tag: TAG, words };
-        let detour = Detour::recording(&function, site, &test, SPARE, SWITCH, recording).unwrap();
+        let recording = TraceOutput { buffer: BUFFER, tag: TAG, words };
+        let detour = Detour::build(&function, site, &test, SPARE, SWITCH, Some(recording)).unwrap();
         let mut listing = disassemble_all([&detour].into_iter()).remove(0);
         listing.truncate(listing.len() - 2 - 2 * detour.patches.len());
         let buffer = Vec::from_iter((0..BUFFER_BYTES / 4).map(|_| AtomicU32::new(0)));

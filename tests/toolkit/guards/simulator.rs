@@ -6,7 +6,7 @@ use crate::support::Run;
 use crate::support::needs::tool;
 use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 use warpdbg_guard::Detour;
 
 /// A branch reaches less far than the addresses that an unloaded cubin is given.

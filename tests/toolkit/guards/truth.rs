@@ -4,9 +4,9 @@ use super::answers::{self, Truth};
 use super::simulator::{Thread, disassemble_all};
 use super::{guard_if, sources};
 use std::collections::{HashMap, VecDeque};
+use warpdbg_cuda::Register;
 use warpdbg_debugger::target::dump::Dump;
 use warpdbg_debugger::target::{Lane, Machine};
-use warpdbg_dwarf::Register;
 
 /// That many of a dump's lanes are tried.
 const LANES: usize = 2;

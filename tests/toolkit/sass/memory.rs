@@ -4,8 +4,8 @@ use crate::support::Run;
 use crate::support::needs::{Need, tool, trial};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::process::Command;
-use warpdbg_dwarf::sass::{Access, AccessKind, Instruction};
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Arch, Register, Space};
+use warpdbg_sass::{Access, AccessKind, Instruction};
 
 const ARCHITECTURES: [u32; 12] = [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
 
@@ -34,8 +34,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 fn a_later_architecture_is_not_guessed_at() {
     // nvdisasm prints it as `STG.E [R4], R8` for each architecture that it knows.
     let store = BLANK | 0x386 | 4 << 24 | 8 << 32 | 1 << 72 | 4 << 73 | 1 << 84;
-    assert_eq!(check(Instruction::new(store, 120), "STG.E [R4], R8"), Ok(()));
-    let later = Instruction::new(store, 130);
+    assert_eq!(check(Instruction::new(store, Arch(120)), "STG.E [R4], R8"), Ok(()));
+    let later = Instruction::new(store, Arch(130));
     assert!(later.accesses().is_empty() && later.is_undecoded_store());
 }
 
@@ -66,7 +66,7 @@ fn check_all_opcodes(sm: u32) {
     // nvdisasm marks the modifiers that have no meaning, and so gives no answer for them.
     let is_valid = |text: &str| !text.contains("INVALID") && !text.contains("???");
     for (word, text) in listing.iter().filter(|(_, text)| is_valid(text)) {
-        let instruction = Instruction::new(*word, sm);
+        let instruction = Instruction::new(*word, Arch(sm));
         if let Err(problem) = check(instruction, text) {
             problems.insert(word & 0xfff, format!("{word:#034x} {text}: {problem}"));
         }

@@ -12,8 +12,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use validity::Judgement;
-use warpdbg_dwarf::sass::{Access, AccessKind, Instruction};
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Arch, Register, Space};
+use warpdbg_sass::{Access, AccessKind, Instruction};
 
 /// The GPU maps memory in pages of this size.
 const PAGE_BYTES: u64 = 2 << 20;
@@ -80,7 +80,7 @@ impl Lost {
 
 /// From sm_90 on, the driver keeps the start of each block's shared memory for itself.
 pub(super) fn reserved_shared_bytes(code: &Code) -> u64 {
-    if code.image.module.sm() >= 90 { 1024 } else { 0 }
+    if code.image.module.arch() >= Arch::SM_90 { 1024 } else { 0 }
 }
 
 impl Inquiry<'_> {
@@ -313,7 +313,7 @@ impl Inquiry<'_> {
             // In a cluster, the top byte is the number of the block.
             Space::Shared
                 if self.machine.cluster_size(lane.thread).is_none()
-                    && self.code.image.module.sm() >= 90 =>
+                    && self.code.image.module.arch() >= Arch::SM_90 =>
             {
                 (Space::Shared, address as u32 as u64)
             }

@@ -3,7 +3,7 @@
 use super::{Attempt, FAR_BYTES, Inquiry, Lost, PAGE_BYTES};
 use crate::target::Exception;
 use std::ops::Range;
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Register, Space};
 
 /// No two bytes within a stretch of this size differ in whether they can be read.
 const PROBE_BYTES: u64 = 4096;

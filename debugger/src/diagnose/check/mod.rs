@@ -108,7 +108,7 @@ impl Session {
     fn require_launch(&self, request: &CheckRequest) -> Result<()> {
         let own = Relaunch::of(self, false)?.stage.code.kernel;
         match (&request.kernel, request.launch) {
-            (Some(name), _) if !warpdbg_dwarf::names::is_named(&own.symbol, name) => Err(
+            (Some(name), _) if !warpdbg_source::names::is_named(&own.symbol, name) => Err(
                 Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
             ),
             (_, Some(_)) => Err(Error::Type(

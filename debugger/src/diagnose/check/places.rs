@@ -10,11 +10,10 @@ use crate::target::cpu::Cpu;
 use crate::{Result, Session};
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::names;
-use warpdbg_dwarf::types::Type;
 use warpdbg_ptx::check::{Location, Region};
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{State, Supply};
+use warpdbg_source::{names, types::Type};
 
 pub(super) struct Places {
     start: State,

@@ -8,7 +8,7 @@ use crate::report::{Checked, StopReason, UncheckedReason, plural};
 use crate::{Error, Focus, Launch, Result, Session, Target};
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 /// Each needs a breakpoint of its own.
 const MAX_LAUNCHES: u64 = 32;

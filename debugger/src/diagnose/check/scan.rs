@@ -10,7 +10,7 @@ use std::io::{Seek, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use warpdbg_agent::protocol::SCAN_VARIABLE;
-use warpdbg_dwarf::names;
+use warpdbg_source::names;
 
 /// The first suspect may be innocent, so the program runs on for so long.
 const GRACE: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use crate::inspect::{Call, Code, site_of};
 use crate::report::{Site, is_users};
 use crate::target::WINDOW_BYTES;
 use crate::target::cpu::KernelCode;
-use warpdbg_dwarf::{Pc, Space};
+use warpdbg_cuda::{Pc, Space};
 use warpdbg_ptx::{Arrival, Fault, FaultKind, PassedAccess, Survey, syntax};
 
 /// What the GPU says of a fault.

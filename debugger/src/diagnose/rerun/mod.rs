@@ -29,8 +29,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use warpdbg_dwarf::sass::{AccessKind, Control};
 use warpdbg_ptx::{Foreign, Pages, Rerun};
+use warpdbg_sass::{AccessKind, Control};
 
 /// Names the twin, for every session of this process.
 pub const TWIN_VARIABLE: &str = "WARPDBG_TWIN";
@@ -127,7 +127,7 @@ impl<'a> Rerunner<'a> {
                 && warp.active == warp.valid
                 && code.offset <= code.function.body_start()
                 && earlier.all(|(at, own)| {
-                    let is_private = |access: &warpdbg_dwarf::sass::Access| {
+                    let is_private = |access: &warpdbg_sass::Access| {
                         access.kind == AccessKind::Load || code.function.has_variables()
                     };
                     own.control(at) != Control::Call

@@ -7,8 +7,9 @@ use crate::{Error, Result, Session, files};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_dwarf::{Module, PtxProblem, SourceFile, fatbin};
+use warpdbg_dwarf::{Module, PtxProblem, fatbin};
 use warpdbg_ptx::{State, Supply, ThreadIndex, syntax};
+use warpdbg_source::SourceFile;
 
 /// Builds differ in what they fuse and approximate.
 const TOLERANCE: f64 = 1e-3;
@@ -181,7 +182,7 @@ pub(super) fn checked(
         {
             return Err(refusal(format!(
                 "its {} has another size",
-                warpdbg_dwarf::names::short_name(name)
+                warpdbg_source::names::short_name(name)
             )));
         }
     }

@@ -7,7 +7,7 @@ use crate::report::{Scalar, is_users};
 use crate::target::cpu::{Cpu, KernelCode};
 use crate::target::{Location, Machine};
 use std::collections::HashMap;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_ptx::Time;
 
 /// A thread that comes to one place more often is not followed further.

@@ -7,7 +7,7 @@ use crate::report::{Scalar, UnknownReason};
 use std::cmp::Ordering;
 use std::sync::Arc;
 use warpdbg_dwarf::Doubt;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_source::types::{Kind, Type};
 
 type Number = Result<Scalar, Gap>;
 

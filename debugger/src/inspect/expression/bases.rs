@@ -3,7 +3,7 @@
 use super::bound::{Bound, Number, Term};
 use super::mistake::{Checked, mistake};
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Subobject, Type};
+use warpdbg_source::types::{Kind, Subobject, Type};
 
 enum Conversion {
     /// The pointer moves by this many bytes.

@@ -12,8 +12,8 @@ use crate::inspect::value::Value;
 use crate::report::Scalar;
 use std::cell::Cell;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Register, Space};
+use warpdbg_source::types::{Kind, Type};
 
 pub(super) struct Binder<'a> {
     pub frame: &'a Frame<'a>,

@@ -10,7 +10,7 @@ use crate::report::{Scalar, Variable};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// It serves one stop, since other code can be loaded at an address later.
 pub(crate) struct Bindings<'a> {

@@ -5,8 +5,9 @@ use super::functions::Function;
 use super::operators::Operator;
 use crate::inspect::value::Value;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Member, Type};
-use warpdbg_dwarf::{Register, Space, Variable};
+use warpdbg_cuda::{Register, Space};
+use warpdbg_dwarf::Variable;
+use warpdbg_source::types::{Kind, Member, Type};
 
 pub(super) const NO_INDEX: &str = "an index must be an integer";
 pub(super) const NO_BOUND: &str = "the bounds of a slice must be integers";

@@ -8,8 +8,8 @@ use crate::inspect::number;
 use crate::inspect::value::{Gap, Storage, Value};
 use crate::report::{Scalar, UnknownReason};
 use std::sync::Arc;
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_cuda::Space;
+use warpdbg_source::types::{Kind, Type};
 
 const UNSUPPORTED: Gap = Gap::Unknown(UnknownReason::Unsupported);
 

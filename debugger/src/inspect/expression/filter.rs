@@ -10,8 +10,8 @@ use crate::inspect::frame::Frame;
 use crate::inspect::number::encode;
 use crate::inspect::value::Storage;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{FloatFormat, Kind as TypeKind, Type};
-use warpdbg_guard::{Kind, Operation, Relation, Test, Value};
+use warpdbg_guard::{Filter, NumberType, Operation, Relation, Value};
+use warpdbg_source::types::{FloatFormat, Kind as TypeKind, Type};
 
 /// Why a part of a condition is left to the host.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -35,15 +35,15 @@ pub(super) fn supported<T>(found: Option<T>) -> Lowered<T> {
 pub(super) struct Lowering<'a> {
     pub frame: &'a Frame<'a>,
     /// Where one of these holds, the comparison in hand has no value: an index is outside its array.
-    pub undecided: Vec<Test>,
+    pub undecided: Vec<Filter>,
     first_gap: Option<Unfiltered>,
 }
 
 impl Frame<'_> {
     /// With the reason for the first part that it leaves out.
-    pub(crate) fn filter(&self, condition: &Expression) -> (Test, Option<Unfiltered>) {
+    pub(crate) fn filter(&self, condition: &Expression) -> (Filter, Option<Unfiltered>) {
         let Ok(number) = Binder::new(self).number(&condition.root) else {
-            return (Test::Pass, Some(Unfiltered::Mistaken));
+            return (Filter::Pass, Some(Unfiltered::Mistaken));
         };
         let mut lowering = Lowering { frame: self, undecided: Vec::new(), first_gap: None };
         (lowering.may_be(true, &number), lowering.first_gap)
@@ -51,24 +51,26 @@ impl Frame<'_> {
 }
 
 /// What it takes part in arithmetic as.
-pub(super) fn kind_of(ty: &Type) -> Lowered<Kind> {
+pub(super) fn kind_of(ty: &Type) -> Lowered<NumberType> {
     Ok(match (&ty.kind, ty.size) {
-        (TypeKind::Float(FloatFormat::Single), _) => Kind::F32,
-        (TypeKind::Float(FloatFormat::Double), _) => Kind::F64,
-        (TypeKind::Pointer(_), 8) => Kind::U64,
-        (TypeKind::Bool | TypeKind::Integer { .. } | TypeKind::Enum { .. }, 1 | 2) => Kind::I32,
+        (TypeKind::Float(FloatFormat::Single), _) => NumberType::F32,
+        (TypeKind::Float(FloatFormat::Double), _) => NumberType::F64,
+        (TypeKind::Pointer(_), 8) => NumberType::U64,
+        (TypeKind::Bool | TypeKind::Integer { .. } | TypeKind::Enum { .. }, 1 | 2) => {
+            NumberType::I32
+        }
         (TypeKind::Integer { signed } | TypeKind::Enum { signed, .. }, 4) => {
             if *signed {
-                Kind::I32
+                NumberType::I32
             } else {
-                Kind::U32
+                NumberType::U32
             }
         }
         (TypeKind::Integer { signed } | TypeKind::Enum { signed, .. }, 8) => {
             if *signed {
-                Kind::I64
+                NumberType::I64
             } else {
-                Kind::U64
+                NumberType::U64
             }
         }
         _ => return Err(Unfiltered::Unsupported),
@@ -77,14 +79,14 @@ pub(super) fn kind_of(ty: &Type) -> Lowered<Kind> {
 
 impl Lowering<'_> {
     /// It holds unless the number is certain to have the other truth value.
-    fn may_be(&mut self, wanted: bool, number: &Number) -> Test {
+    fn may_be(&mut self, wanted: bool, number: &Number) -> Filter {
         if let Term::Binary(operator, sides) = &number.value.term {
             if matches!(operator.rule, Rule::Logical) {
                 let parts = sides.iter().map(|side| self.may_be(wanted, side)).collect();
                 return if (operator.symbol == "&&") == wanted {
-                    Test::All(parts)
+                    Filter::All(parts)
                 } else {
-                    Test::Any(parts)
+                    Filter::Any(parts)
                 };
             }
             // This is how `!` arrives.
@@ -98,15 +100,15 @@ impl Lowering<'_> {
         let test = self.comparison(wanted, number);
         let undecided = std::mem::take(&mut self.undecided);
         match test {
-            Ok(test) => Test::Any([test].into_iter().chain(undecided).collect()),
+            Ok(test) => Filter::Any([test].into_iter().chain(undecided).collect()),
             Err(gap) => {
                 self.first_gap.get_or_insert(gap);
-                Test::Pass
+                Filter::Pass
             }
         }
     }
 
-    fn comparison(&mut self, wanted: bool, number: &Number) -> Lowered<Test> {
+    fn comparison(&mut self, wanted: bool, number: &Number) -> Lowered<Filter> {
         let (relation, left, right) = match &number.value.term {
             Term::Binary(Operator { symbol, rule: Rule::Comparison(common), .. }, sides) => (
                 relation(symbol),
@@ -116,8 +118,10 @@ impl Lowering<'_> {
             Term::Call(function, arguments) if function.name.starts_with("is") => {
                 let value = self.number(supported(arguments.first())?)?;
                 let infinity = match value.kind() {
-                    Kind::F32 => Value::constant(Kind::F32, f32::INFINITY.to_bits().into()),
-                    Kind::F64 => Value::constant(Kind::F64, f64::INFINITY.to_bits()),
+                    NumberType::F32 => {
+                        Value::constant(NumberType::F32, f32::INFINITY.to_bits().into())
+                    }
+                    NumberType::F64 => Value::constant(NumberType::F64, f64::INFINITY.to_bits()),
                     _ => return Err(Unfiltered::Unsupported),
                 };
                 match &*function.name {
@@ -133,7 +137,7 @@ impl Lowering<'_> {
                 (Relation::EQUAL.negated(), value, zero)
             }
         };
-        Ok(Test::compare(if wanted { relation } else { relation.negated() }, left, right))
+        Ok(Filter::compare(if wanted { relation } else { relation.negated() }, left, right))
     }
 
     /// The host's own result, for what is the same in every thread.
@@ -220,7 +224,7 @@ fn relation(symbol: &str) -> Relation {
 /// Of a float.
 fn magnitude(value: Value) -> Lowered<Value> {
     let kind = supported(Some(value.kind()).filter(|kind| kind.is_float()))?;
-    let bits = if kind == Kind::F64 { Kind::U64 } else { Kind::U32 };
+    let bits = if kind == NumberType::F64 { NumberType::U64 } else { NumberType::U32 };
     let mask = Value::constant(bits, u64::MAX >> (65 - kind.bits()));
     supported(value.bits_as(bits).and_then(|own| own.apply(Operation::And, mask)?.bits_as(kind)))
 }

@@ -4,11 +4,10 @@
 use super::bound::{Bound, Coordinates, Number, Term};
 use super::filter::{Lowered, Lowering, Unfiltered, kind_of, supported};
 use crate::inspect::value::Storage;
-use warpdbg_dwarf::types::{Kind as TypeKind, Member, Type};
-use warpdbg_dwarf::{
-    Address, Assignment, Piece, Place, Register, Space, UnassignedArguments, Variable, Verdict,
-};
-use warpdbg_guard::{Kind, Memory, Operation, Relation, Special, Test, Value};
+use warpdbg_cuda::{Place, Register, Space};
+use warpdbg_dwarf::{Address, Assignment, Piece, UnassignedArguments, Variable, VariableLocation};
+use warpdbg_guard::{Filter, Memory, NumberType, Operation, Relation, Special, Value};
+use warpdbg_source::types::{Kind as TypeKind, Member, Type};
 
 /// Where a value starts.
 struct Spot {
@@ -87,28 +86,34 @@ impl Lowering<'_> {
 
     fn variable(&self, variable: &Variable) -> Lowered<Spot> {
         let uncertain = || Unfiltered::Uncertain(variable.name.clone());
-        let code =
-            self.frame.code().filter(|code| code.function.doubt(variable, code.offset).is_none());
+        let code = self
+            .frame
+            .code()
+            .filter(|code| code.function.locate(variable, code.offset).doubt.is_none());
         let code = code.ok_or_else(uncertain)?;
         let (holder, offset) = match &*self.frame.verdict(variable) {
-            Verdict::Dead { .. } | Verdict::Unsupported => return Err(uncertain()),
+            VariableLocation::Dead { .. } | VariableLocation::Unsupported => {
+                return Err(uncertain());
+            }
             _ if matches!(variable.ty.kind, TypeKind::Reference(_)) => {
                 return Err(Unfiltered::Memory);
             }
-            Verdict::Held { pieces, .. } => (Holder::Pieces(pieces.clone()), 0),
-            Verdict::Constant(bits) => (Holder::Constant(*bits), 0),
+            VariableLocation::Held { pieces } => (Holder::Pieces(pieces.clone()), 0),
+            VariableLocation::Constant(bits) => (Holder::Constant(*bits), 0),
             // A kernel has only the shared variables that it uses, and one outside it may be another's.
-            Verdict::InMemory(Address::Static(space, address)) if self.is_local(variable) => {
+            VariableLocation::InMemory(Address::Static(space, address))
+                if self.is_local(variable) =>
+            {
                 (self.fixed(*space)?, *address)
             }
-            Verdict::InMemory(Address::Frame(offset)) => {
+            VariableLocation::InMemory(Address::Frame(offset)) => {
                 let row = code.function.unwind_row(code.offset).ok_or_else(uncertain)?;
                 let Register::General(base) = row.cfa_register else { return Err(uncertain()) };
                 let offset =
                     row.cfa_offset.checked_add(*offset).and_then(|own| own.try_into().ok());
                 (Holder::Stack(base, row.cfa_offset), offset.ok_or_else(uncertain)?)
             }
-            Verdict::InMemory(_) => return Err(Unfiltered::Memory),
+            VariableLocation::InMemory(_) => return Err(Unfiltered::Memory),
         };
         Ok(Spot { holder, offset, name: variable.name.clone() })
     }
@@ -140,15 +145,15 @@ impl Lowering<'_> {
         };
         // As an unsigned number, a negative index is outside too.
         let index = self.number(index)?;
-        let kind = if index.kind().bits() == 64 { Kind::U64 } else { Kind::U32 };
+        let kind = if index.kind().bits() == 64 { NumberType::U64 } else { NumberType::U32 };
         let (index, last) = (supported(index.bits_as(kind))?, count - 1);
-        self.undecided.push(Test::compare(
+        self.undecided.push(Filter::compare(
             Relation::GREATER,
             index.clone(),
             Value::constant(kind, last),
         ));
         let inside = index
-            .converted(Kind::U32)
+            .converted(NumberType::U32)
             .and_then(|own| own.apply(Operation::Minimum, Value::word(last as u32)));
         let distance =
             inside.and_then(|own| own.apply(Operation::Multiply, Value::word(element.size as u32)));
@@ -219,14 +224,14 @@ fn widened(word: Value, shift: u32, ty: &Type) -> Option<Value> {
     let is_signed =
         matches!(ty.kind, TypeKind::Integer { signed: true } | TypeKind::Enum { signed: true, .. });
     let top = word.shifted(unused - shift as i32)?.bits_as(if is_signed {
-        Kind::I32
+        NumberType::I32
     } else {
-        Kind::U32
+        NumberType::U32
     })?;
     let mut whole = top.shifted(-unused)?;
     // Any byte but 0 is true.
     if matches!(ty.kind, TypeKind::Bool) {
         whole = whole.apply(Operation::Add, Value::word(255))?.shifted(-8)?;
     }
-    whole.bits_as(Kind::I32)
+    whole.bits_as(NumberType::I32)
 }

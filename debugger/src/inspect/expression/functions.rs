@@ -6,7 +6,7 @@ use super::operators::{Operator, choice_type, is_float};
 use crate::inspect::value::Gap;
 use crate::report::{Scalar, UnknownReason};
 use std::sync::Arc;
-use warpdbg_dwarf::types::Type;
+use warpdbg_source::types::Type;
 
 /// A function, for the types of its arguments.
 pub(super) struct Function {

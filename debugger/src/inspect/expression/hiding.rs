@@ -6,8 +6,9 @@
 use super::bind::Binder;
 use super::mistake::{Checked, mistake};
 use std::sync::Arc;
-use warpdbg_dwarf::source::{DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations};
-use warpdbg_dwarf::{SourceLine, names};
+use warpdbg_source::{
+    DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations, SourceLine, names,
+};
 
 /// A variable outside functions, or an enumerator, that a plain name was found to mean.
 pub(super) struct OuterName<'a> {

@@ -11,8 +11,8 @@ use crate::target::sample::{Input, Sample};
 use crate::target::{Image, Lane};
 use std::cell::RefCell;
 use std::sync::Arc;
-use warpdbg_dwarf::Pc;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_cuda::Pc;
+use warpdbg_source::types::{Kind, Type};
 
 /// As part of an address it is valid in no space, so a reference is found out.
 const ANSWER: u32 = 0x7000_0000;

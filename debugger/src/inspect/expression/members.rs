@@ -4,8 +4,8 @@ use super::bind::Binder;
 use super::bound::{Bound, Term};
 use super::mistake::{Checked, Mistake, ambiguous, mistake};
 use std::sync::Arc;
-use warpdbg_dwarf::source::{DeclarationKind, DeclarationScope};
-use warpdbg_dwarf::types::{Member, Subobject, Type};
+use warpdbg_source::types::{Member, Subobject, Type};
+use warpdbg_source::{DeclarationKind, DeclarationScope};
 
 /// The members that lead to one that `class` itself declares, through any anonymous unions.
 fn declared_in(class: &Type, name: &str) -> Option<Vec<Member>> {

@@ -36,9 +36,8 @@ pub(crate) use inputs::{PlainNumber, inputs_of};
 pub(super) use members::base_name;
 use std::sync::Arc;
 pub(crate) use tokens::unquoted;
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::source::scanner::scan;
-use warpdbg_dwarf::types::Type;
+use warpdbg_cuda::Space;
+use warpdbg_source::{scanner::scan, types::Type};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expression {

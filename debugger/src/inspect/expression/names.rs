@@ -8,8 +8,9 @@ use crate::error::closest;
 use crate::inspect::arguments::argument_value;
 use crate::inspect::value::Value;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{Kind, Type};
-use warpdbg_dwarf::{SourceLine, Variable, names};
+use warpdbg_dwarf::Variable;
+use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::{SourceLine, names};
 
 /// Damaged debug information can make a lambda capture itself.
 const MAX_NESTED_LAMBDAS: usize = 16;

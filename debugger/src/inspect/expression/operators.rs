@@ -2,7 +2,7 @@
 
 use super::mistake::{Checked, mistake};
 use std::sync::Arc;
-use warpdbg_dwarf::types::{FloatFormat, Kind, Type};
+use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 /// A binary operator, for the types of its operands.
 pub(super) struct Operator {

@@ -5,8 +5,8 @@ use super::tokens::{Token, tokens};
 use super::{Node, TypeName};
 use crate::report::Scalar;
 use crate::{Error, Result};
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::types::Type;
+use warpdbg_cuda::Space;
+use warpdbg_source::types::Type;
 
 /// It bounds the depth of the tree, and so of all recursion over it.
 const MAX_TOKENS: usize = 256;

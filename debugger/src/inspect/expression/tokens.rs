@@ -2,7 +2,7 @@
 
 use crate::report::Scalar;
 use crate::{Error, Result};
-use warpdbg_dwarf::source::scanner::{Lexeme, LexemeKind, scan};
+use warpdbg_source::scanner::{Lexeme, LexemeKind, scan};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Token {

@@ -7,10 +7,10 @@ use crate::inspect::place_in;
 use crate::report::{Load, Nearest, Origin};
 use std::collections::HashMap;
 use std::sync::Arc;
-use warpdbg_dwarf::types::{self, Kind};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax::{Operand, Space, Type};
 use warpdbg_ptx::{BadAccess, Datum, Making, ThreadIndex};
+use warpdbg_source::types::{self, Kind};
 
 const MAX_TERMS: usize = 100_000;
 /// `a[i][j][k]` takes two.

@@ -16,10 +16,10 @@ use crate::report::{Origin, Reading};
 use crate::target::cpu::{Cpu, ptx_space};
 use crate::{Error, Result, Session};
 pub(crate) use address::Base;
-use warpdbg_dwarf::Space;
-use warpdbg_dwarf::types::{Kind, Type};
+use warpdbg_cuda::Space;
 use warpdbg_ptx::syntax::{self, Class};
 use warpdbg_ptx::{Datum, Tracer};
+use warpdbg_source::types::{Kind, Type};
 
 /// Looks into the past of one kernel on the CPU.
 pub(crate) struct Historian<'a> {
@@ -142,7 +142,7 @@ impl Session {
                         historian.origin(subject, historian.chain_of_store(start))
                     }
                     (Some(start), _) => historian.origin(subject, historian.chain(start)),
-                    (None, Storage::Memory(warpdbg_dwarf::Space::Parameter, _)) => {
+                    (None, Storage::Memory(warpdbg_cuda::Space::Parameter, _)) => {
                         historian.origin(subject + ". It is an argument of the launch.", Vec::new())
                     }
                     (None, _) => historian.origin(

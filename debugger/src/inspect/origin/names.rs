@@ -3,11 +3,13 @@
 use super::{Base, Historian};
 use crate::inspect::arguments::argument_at;
 use crate::inspect::{Call, element_of};
+use warpdbg_cuda::{Pc, Space};
+use warpdbg_dwarf::ProbedLocation;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::{Pc, Space, Whereabouts, names};
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::{Datum, Making};
+use warpdbg_source::names;
 
 fn index_name(register: &str) -> Option<String> {
     let (stem, axis) = register.split_once('.')?;
@@ -29,8 +31,8 @@ impl Historian<'_> {
         let mut variables = frames.iter().rev().flat_map(|frame| &frame.variables);
         let found = variables.find(|own| {
             !own.name.starts_with("__")
-                && code.function.usual_whereabouts(own, code.offset).0
-                    == Whereabouts::Kept(register)
+                && code.function.locate_for_any_thread(own, code.offset).0
+                    == ProbedLocation::Kept(register)
         });
         found.map(|own| own.name.clone())
     }

@@ -5,7 +5,7 @@ use super::chain::{Event, Link, operation};
 use crate::inspect::{Call, site_of};
 use crate::report::{OriginStep, Scalar, Site, is_users};
 use std::collections::HashMap;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_ptx::Datum;
 use warpdbg_ptx::GPU_ADDRESSES;
 use warpdbg_ptx::syntax::{Class, Format};

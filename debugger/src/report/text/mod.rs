@@ -169,7 +169,7 @@ impl Site {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
             // gdb names a library's function with its parameters, which can fill a screen.
-            _ => warpdbg_dwarf::names::without_signature(&self.function).to_owned(),
+            _ => warpdbg_source::names::without_signature(&self.function).to_owned(),
         }
     }
 }

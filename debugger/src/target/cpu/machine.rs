@@ -8,7 +8,7 @@ use crate::target::{
     Unavailable, Warp, Windows,
 };
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Space};
+use warpdbg_cuda::{Pc, Space};
 use warpdbg_ptx::{
     FaultKind, LOCAL_WINDOW, SHARED_WINDOW, STATEMENT_BYTES, State, Violation, syntax,
 };

@@ -19,7 +19,8 @@ pub(crate) use replica::{GpuMemory, Replica, Surveyed};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use warpdbg_dwarf::{Function, Pc, PtxKernel};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::{Function, PtxKernel};
 use warpdbg_ptx::{
     Argument, Arrival, Breakpoint, Geometry, Launch, Program, State, ThreadIndex, Time, Timeline,
     WatchHit, Watchpoint,

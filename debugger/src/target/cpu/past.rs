@@ -4,7 +4,7 @@ use super::Cpu;
 use crate::coordinates::ThreadId;
 use crate::target::Lane;
 use std::sync::Arc;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_ptx::{Edit, State, Time, Watch};
 
 /// A thread was about to run a statement.

@@ -10,7 +10,8 @@ use crate::target::{Machine, Modules, Motion, Process, Resume, Wanted};
 use crate::{Error, Result};
 use std::collections::BTreeMap;
 use std::time::Instant;
-use warpdbg_dwarf::{Function, Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
+use warpdbg_dwarf::Function;
 use warpdbg_ptx::syntax::Virtual;
 use warpdbg_ptx::{Arrival, Breakpoint, Edit, Goal, Order, Stop, ThreadIndex};
 
@@ -48,16 +49,15 @@ impl Cpu {
                     .first()
                     .and_then(|&pc| self.line_at(pc))
                     .and_then(|at| self.context.sources.find(&at.file));
-                let leaves = source.is_none_or(|source| {
-                    warpdbg_dwarf::source::closes_block(&source.text, *line..bound)
-                });
+                let leaves = source
+                    .is_none_or(|source| warpdbg_source::closes_block(&source.text, *line..bound));
                 if bound != *line && leaves { Vec::new() } else { found }
             }
             _ => resolve(location),
         }
     }
 
-    fn line_at(&self, pc: Pc) -> Option<warpdbg_dwarf::SourceLine> {
+    fn line_at(&self, pc: Pc) -> Option<warpdbg_source::SourceLine> {
         let function = self.image.module.function_at(pc)?;
         function.frames(function.offset(pc)).last()?.line.clone()
     }

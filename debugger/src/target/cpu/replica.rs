@@ -10,9 +10,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use warpdbg_dwarf::{Function, PtxKernel, PtxProblem, Space, fatbin, loaded_variables, names};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::{Function, PtxKernel, PtxProblem, fatbin, loaded_variables};
 use warpdbg_ptx::{Addresses, Argument, Foreign, Geometry, Launch, Placement, Rerun, Root, State};
 use warpdbg_ptx::{GPU_ADDRESSES, Supply, Surroundings, Survey};
+use warpdbg_source::names;
 
 /// The GPU maps memory in pages of this size.
 const GPU_PAGE_BYTES: u64 = 2 << 20;

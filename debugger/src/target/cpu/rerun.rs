@@ -3,7 +3,7 @@
 use super::{Cpu, GpuMemory};
 use crate::coordinates::ThreadId;
 use crate::target::Backend;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 use warpdbg_ptx::{Breakpoint, Goal, Order, Stop, Supply, Tracer};
 
 impl Cpu {

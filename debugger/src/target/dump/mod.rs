@@ -13,8 +13,9 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 use tables::{Kind, Row, RowId, Tables};
+use warpdbg_cuda::{Pc, Space};
 use warpdbg_dwarf::Error::Damaged;
-use warpdbg_dwarf::{Pc, SourceReader, Space};
+use warpdbg_dwarf::SourceReader;
 
 /// CUDA allows 1,024 threads in a block; far more is damage.
 const MAX_BLOCK_THREADS: u64 = 1 << 16;

@@ -11,8 +11,9 @@ use crate::coordinates::ThreadId;
 use crate::target::{ArrivalQuery, HaltReason, Lane, Machine, Wanted, Warp};
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use warpdbg_dwarf::sass::Control;
-use warpdbg_dwarf::{Function, Pc};
+use warpdbg_cuda::Pc;
+use warpdbg_dwarf::Function;
+use warpdbg_sass::Control;
 
 /// For each of the user's breakpoints, the threads that stood there at the last halt, and whose
 /// visit has been counted.

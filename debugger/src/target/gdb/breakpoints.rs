@@ -4,7 +4,7 @@ use super::Gdb;
 use crate::mi::{self, Value};
 use crate::target::{Binding, BreakpointId, Location, Machine};
 use crate::{Error, Result};
-use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc};
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc};
 
 /// Below this, an address is an offset in code that is not loaded yet.
 const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;

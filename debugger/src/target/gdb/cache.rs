@@ -7,7 +7,7 @@ use crate::target::{Lane, Read, Registers, ThreadState, Warp, Windows};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// What holds until the GPU moves.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 #[derive(Default)]
 pub(super) struct Cubins {

@@ -8,7 +8,7 @@ use crate::{Error, Result};
 use nix::sys::signal::Signal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// How long an interrupt may take before we ask again, and before we give up on cuda-gdb.
 const INTERRUPT_RETRY: Duration = Duration::from_secs(3);

@@ -10,7 +10,7 @@ use crate::target::{Halt, HaltReason, Motion};
 use std::cell::RefCell;
 use std::time::Instant;
 use warpdbg_agent::protocol::guards::*;
-use warpdbg_dwarf::{INSTRUCTION_BYTES, Pc};
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc};
 use warpdbg_guard::Detour;
 
 #[derive(Default)]

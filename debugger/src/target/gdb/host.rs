@@ -5,7 +5,7 @@ use super::state::evaluate;
 use crate::mi::{self, Answer, Value};
 use crate::{Error, Result};
 use std::path::PathBuf;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 const MAX_FRAMES: usize = 200;
 /// How many elements of a value gdb prints, unless more are asked for.

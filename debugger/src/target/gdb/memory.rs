@@ -8,7 +8,7 @@ use crate::{Error, Result, files};
 use std::cell::RefMut;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use warpdbg_dwarf::{Register, Space};
+use warpdbg_cuda::{Register, Space};
 
 /// Memory is read in pages of this size, since a round trip costs about as much as a page.
 const PAGE_BYTES: u64 = 1024;

@@ -35,7 +35,7 @@ use std::sync::Arc;
 use std::time::Instant;
 pub use terminal::ProgramInput;
 use terminal::Terminal;
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 /// How to start the program.
 #[derive(Debug, Clone, Default)]

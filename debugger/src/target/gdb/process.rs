@@ -5,7 +5,7 @@ use crate::Result;
 use crate::coordinates::{Selection, ThreadId};
 use crate::target::{ArrivalQuery, Binding, BreakpointId, Halt, Lane, LineStepper, Location};
 use crate::target::{Modules, Motion, Process, Resume};
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 
 impl Process for Gdb {
     fn is_running(&self) -> bool {

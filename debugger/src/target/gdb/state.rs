@@ -10,7 +10,7 @@ use crate::target::{Image, Lane, Machine, NamedException, Read, Registers, Threa
 use crate::target::{Unavailable, WINDOW_BYTES, Warp, Windows};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Arch, Pc, Register, Space};
 
 const PREDICATES: u8 = 7;
 
@@ -104,7 +104,7 @@ impl Gdb {
     fn read_windows(&self, thread: ThreadId) -> Option<Windows> {
         let pc = self.lane(thread).ok()??.pc;
         // The driver passes the windows in constant bank 0.
-        let (shared, local) = match self.find_image(pc)?.module.sm() {
+        let (shared, local) = match self.find_image(pc)?.module.arch().0 {
             ..100 => (Some(0x18), 0x20),
             _ => (None, 0x2f8),
         };
@@ -219,7 +219,8 @@ impl Machine for Gdb {
             return known.clone();
         }
         let image = self.lane(thread).ok().flatten().and_then(|lane| self.find_image(lane.pc));
-        let count = if image.is_some_and(|image| image.module.sm() >= 100) { 255 } else { 63 };
+        let count =
+            if image.is_some_and(|image| image.module.arch() >= Arch::SM_100) { 255 } else { 63 };
         let words = (0..count).map(Register::Uniform);
         let command = self.read_registers_command(
             thread,

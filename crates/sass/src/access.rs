@@ -1,0 +1,200 @@
+//! The address operand of a load, store or atomic.
+
+use crate::memory_forms::{HAS_UNIFORM, KNOWN_ARCHITECTURES, MemoryForm, UniformFields};
+use crate::opcode::form;
+use crate::{Instruction, Opcode};
+use std::fmt;
+use warpdbg_cuda::{Arch, Register, Space};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AccessKind {
+    Load,
+    Store,
+    Atomic,
+}
+
+/// The address is `base * scale + uniform + offset`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Access {
+    pub kind: AccessKind,
+    pub space: Space,
+    pub size: u32,
+    /// The registers of the base, low word first. There may be none.
+    pub base: Vec<Register>,
+    pub scale: u64,
+    pub uniform: Vec<Register>,
+    pub offset: i64,
+    /// The registers that receive the result, which may include those of the base.
+    pub results: Vec<Register>,
+    /// A bit for each lane whose address is used. Only matrix loads and stores leave lanes out.
+    pub lanes: u32,
+}
+
+impl Instruction {
+    /// Returns the first of [`Self::accesses`]. For a copy, that is its load.
+    pub fn access(self) -> Option<Access> {
+        match self.opcode {
+            _ if !KNOWN_ARCHITECTURES.contains(&self.arch) => None,
+            Opcode::Ldgsts => self.copy_accesses().map(|[load, _]| load),
+            Opcode::Ldg256 | Opcode::Stg256 => self.wide_access(),
+            _ => self.memory_form().map(|form| self.access_in(&form)),
+        }
+    }
+
+    /// Returns every address that this instruction uses, or none if its form is not known.
+    pub fn accesses(self) -> Vec<Access> {
+        self.copy_accesses().map_or_else(|| self.access().into_iter().collect(), Vec::from)
+    }
+
+    /// Returns the read of an mbarrier, if this instruction tests its phase. Only sm_90's
+    /// mbarriers are known.
+    pub fn mbarrier_test(self) -> Option<Access> {
+        (self.arch == Arch::SM_90 && self.is(Opcode::Syncs, form::THIRD_IMMEDIATE)).then(|| {
+            Access {
+                kind: AccessKind::Load,
+                space: Space::Shared,
+                size: 8,
+                base: self.general_registers(24, 1),
+                scale: 1,
+                uniform: self.uniform_registers(64, 1),
+                offset: self.signed_field(40, 24),
+                results: Vec::new(),
+                lanes: u32::MAX,
+            }
+        })
+    }
+
+    fn general_registers(self, first: u32, count: u32) -> Vec<Register> {
+        registers(Register::General, self.field(first, 8), count, 255)
+    }
+
+    /// From sm_100 on, there are more than 63 uniform registers.
+    fn uniform_registers(self, first: u32, count: u32) -> Vec<Register> {
+        let width = if self.arch >= Arch::SM_100 { 8 } else { 6 };
+        registers(Register::Uniform, self.field(first, width), count, (1 << width) - 1)
+    }
+
+    fn access_in(self, form: &MemoryForm) -> Access {
+        let address_words =
+            if matches!(form.space, Space::Generic | Space::Global) { 2 } else { 1 };
+        let is_set = |bit: Option<u32>| bit.is_some_and(|bit| self.bit(bit));
+        let (base_words, uniform) = match form.uniform {
+            None => (address_words, Vec::new()),
+            Some(fields) if is_set(fields.descriptor) => (address_words, Vec::new()),
+            Some(fields) => (
+                1 + u32::from(is_set(fields.wide_base)),
+                self.uniform_registers(fields.register, address_words),
+            ),
+        };
+        let (offset_start, offset_width) = form.offset_field;
+        Access {
+            kind: form.kind,
+            space: form.space,
+            size: form.size,
+            base: self.general_registers(24, base_words),
+            scale: form.scale,
+            uniform,
+            offset: self.signed_field(offset_start, offset_width),
+            results: self.general_registers(16, form.result_words),
+            lanes: form.lanes,
+        }
+    }
+
+    /// Decodes a load or store of 32 bytes.
+    fn wide_access(self) -> Option<Access> {
+        if self.arch < Arch::SM_89 || self.form() != form::IMMEDIATE || !self.bit(HAS_UNIFORM) {
+            return None;
+        }
+        let is_load = self.opcode == Opcode::Ldg256;
+        let (kind, register) =
+            if is_load { (AccessKind::Load, 32) } else { (AccessKind::Store, 64) };
+        let offset_width = if is_load && self.arch >= Arch::SM_100 { 17 } else { 19 };
+        let uniform = UniformFields { register, wide_base: Some(75), descriptor: Some(76) };
+        let mut access = self.access_in(&global_form(kind, 32, (40, offset_width), Some(uniform)));
+        access.offset *= 32;
+        if is_load {
+            access.results = [16, 64].map(|first| self.general_registers(first, 4)).concat();
+        }
+        Some(access)
+    }
+
+    /// Decodes both sides of a copy from global to shared memory: its load, and then its store.
+    fn copy_accesses(self) -> Option<[Access; 2]> {
+        if self.arch < Arch::SM_80
+            || !KNOWN_ARCHITECTURES.contains(&self.arch)
+            || !self.bit(HAS_UNIFORM)
+        {
+            return None;
+        }
+        let is_uniform_in_shared_address = match (self.opcode, self.form()) {
+            (Opcode::Ldgsts, form::UNIFORM) => true,
+            (Opcode::Ldgsts, form::THIRD_UNIFORM) => false,
+            _ => return None,
+        };
+        let (size_code, wide_base) = match self.arch < Arch::SM_100 {
+            true => (self.field(73, 3).checked_sub(4)?, 70),
+            false => (self.field(74, 2), 83),
+        };
+        let size = *[4, 8, 16].get(size_code as usize)?;
+        let uniform =
+            UniformFields { register: 64, wide_base: Some(wide_base), descriptor: Some(76) };
+        let uniform = (!is_uniform_in_shared_address).then_some(uniform);
+        let load = self.access_in(&global_form(AccessKind::Load, size, (32, 12), uniform));
+        let store = Access {
+            kind: AccessKind::Store,
+            space: Space::Shared,
+            base: self.general_registers(16, 1),
+            uniform: self.uniform_registers(64, is_uniform_in_shared_address.into()),
+            offset: self.signed_field(44, 20),
+            ..load.clone()
+        };
+        Some([load, store])
+    }
+}
+
+/// Returns the layout of a global access whose results, if any, are not in the usual place.
+fn global_form(
+    kind: AccessKind,
+    size: u32,
+    offset_field: (u32, u32),
+    uniform: Option<UniformFields>,
+) -> MemoryForm {
+    let space = Space::Global;
+    MemoryForm {
+        kind,
+        space,
+        size,
+        result_words: 0,
+        lanes: u32::MAX,
+        scale: 1,
+        offset_field,
+        uniform,
+    }
+}
+
+/// Consecutive registers, or none for the one numbered `zero`.
+fn registers(class: fn(u8) -> Register, first: u64, count: u32, zero: u64) -> Vec<Register> {
+    (first..zero).take(count as usize).map(|number| class(number as u8)).collect()
+}
+
+impl fmt::Display for Access {
+    /// `4-byte global load from [R4.64+0x10]`
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let action = match self.kind {
+            AccessKind::Load => "load from",
+            AccessKind::Store => "store to",
+            AccessKind::Atomic => "atomic on",
+        };
+        let width = if self.base.len() == 2 { ".64" } else { "" };
+        let scale = if self.scale > 1 { format!("*{}", self.scale) } else { String::new() };
+        let mut terms: Vec<_> =
+            self.base.first().map(|r| format!("{r}{width}{scale}")).into_iter().collect();
+        terms.extend(self.uniform.first().map(Register::to_string));
+        if self.offset != 0 || terms.is_empty() {
+            let sign = if self.offset < 0 { "-" } else { "" };
+            terms.push(format!("{sign}{:#x}", self.offset.unsigned_abs()));
+        }
+        let address = terms.join("+").replace("+-", "-");
+        write!(f, "{}-byte {} {action} [{address}]", self.size, self.space)
+    }
+}

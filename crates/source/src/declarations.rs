@@ -1,0 +1,166 @@
+//! Every declaration of one name in a file. nvcc leaves constants, static members and
+//! using-declarations out of the debug information, yet they hide other things of their name.
+
+use crate::Unit;
+use crate::syntax::Node;
+use std::ops::RangeInclusive;
+
+/// The scope that a name is declared in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum DeclarationScope {
+    /// A block, a function or a template, with the lines on which the name is visible.
+    Local(RangeInclusive<u32>),
+    /// The class of this name, without namespaces or template arguments.
+    Class(String),
+    /// These namespaces, outermost first. Unnamed and inline ones are left out.
+    Namespace(Vec<String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeclarationKind {
+    /// A variable, a constant, a parameter or a static member.
+    Variable,
+    /// A member that each object has.
+    Field,
+    Enumerator,
+    /// `extern int name;`
+    Extern,
+    /// `using other::name;`
+    Using,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NameDeclaration {
+    /// Without its folder.
+    pub file: String,
+    pub line: u32,
+    pub scope: DeclarationScope,
+    pub kind: DeclarationKind,
+}
+
+/// What a file and its headers say of one name.
+#[derive(Debug, Default)]
+pub struct NameDeclarations {
+    pub all: Vec<NameDeclaration>,
+    /// The last word of each `using namespace`.
+    pub opened_namespaces: Vec<String>,
+}
+
+impl NameDeclarations {
+    /// Adds those of one file. Returns `None` if it cannot be parsed in time.
+    pub fn add(&mut self, unit: &Unit, file: &str, name: &str) -> Option<()> {
+        let tokens = &unit.tokens;
+        let statements = tokens.split(|token| [";", "{", "}"].contains(&&*token.text));
+        self.opened_namespaces.extend(statements.filter_map(|statement| match statement {
+            [using, namespace, .., last] if using.is("using") && namespace.is("namespace") => {
+                Some(last.text.to_string())
+            }
+            _ => None,
+        }));
+        for at in (0..tokens.len()).filter(|&at| tokens[at].is(name)) {
+            let tree = unit.whole_file()?;
+            let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
+            self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
+                file: file.to_owned(),
+                line: tokens[at].line,
+                scope,
+                kind,
+            }));
+        }
+        Some(())
+    }
+}
+
+fn declared_by(unit: &Unit, name: Node<'_>) -> Option<(DeclarationKind, DeclarationScope)> {
+    let tokens = &unit.tokens;
+    let has_word_before = |declaration: Node<'_>, word: &str| {
+        let head = &tokens[declaration.tokens().start..name.tokens().start];
+        head.iter().take_while(|token| !token.is("{")).any(|token| token.is(word))
+    };
+    let parent = name.parent()?;
+    let using = || {
+        let outer = name.ancestors().skip(1).find(|node| node.kind() != "qualified_identifier")?;
+        let is_last_word = outer.tokens().end == name.tokens().end + 1;
+        (outer.kind() == "using_declaration" && is_last_word).then_some(outer)
+    };
+    let (kind, declaration) = if parent.kind() == "enumerator" && name.field() == "name" {
+        let enumeration = parent.ancestors().find(|node| node.kind() == "enum_specifier")?;
+        let is_scoped = ["class", "struct"].iter().any(|word| has_word_before(enumeration, word));
+        (DeclarationKind::Enumerator, Some(enumeration).filter(|_| !is_scoped)?)
+    } else if let Some(using) = using() {
+        (DeclarationKind::Using, Some(using).filter(|&using| !has_word_before(using, "namespace"))?)
+    } else {
+        let declaration = name.declaration()?;
+        let kind = match declaration.kind() {
+            _ if has_word_before(declaration, "extern") => DeclarationKind::Extern,
+            "field_declaration" if !has_word_before(declaration, "static") => {
+                DeclarationKind::Field
+            }
+            _ => DeclarationKind::Variable,
+        };
+        (kind, declaration)
+    };
+    let scope = declaration.scope()?;
+    let scope = match scope.kind() {
+        "field_declaration_list" => {
+            let named = std::iter::successors(scope.parent()?.child("name"), |n| n.child("name"));
+            let word = named.last().and_then(|word| tokens.get(word.tokens().start));
+            DeclarationScope::Class(word.map_or_else(String::new, |word| word.text.to_string()))
+        }
+        "declaration_list" | "translation_unit" => {
+            DeclarationScope::Namespace(namespaces(unit, scope))
+        }
+        "parameter_list" => return None,
+        _ => {
+            let last = tokens.get(scope.tokens().end.checked_sub(1)?)?;
+            DeclarationScope::Local(tokens[name.tokens().start].line..=last.line)
+        }
+    };
+    Some((kind, scope))
+}
+
+fn namespaces(unit: &Unit, scope: Node<'_>) -> Vec<String> {
+    let mut definitions = Vec::from_iter(scope.ancestors().filter(|node| {
+        node.kind() == "namespace_definition" && !unit.tokens[node.tokens().start].is("inline")
+    }));
+    definitions.reverse();
+    let names = definitions.into_iter().filter_map(|definition| definition.child("name"));
+    let words = names.flat_map(|name| &unit.tokens[name.tokens()]).filter(|word| word.is_name());
+    words.map(|word| word.text.to_string()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DeclarationKind::*;
+    use super::DeclarationScope::*;
+    use super::*;
+    use std::path::Path;
+
+    #[test]
+    fn each_declaration_has_its_scope_and_kind() {
+        let text = "#define CONSTANT(name) static constexpr int name = 1;
+            extern int n; void prototype(int n); enum class Scoped { n };
+            namespace a::b { inline namespace v1 { namespace { constexpr int n = 2; } } }
+            template <class T> struct Box<T *> { CONSTANT(n) }; struct Plain { int m, *n; };
+            template <int n> struct Sized {
+                enum { n }; };
+            void f() { g(n); using namespace a::b;
+                { using a::b::n; } }";
+        let unit = Unit::new(Path::new("a.cu"), text, &[], &|_, _| None).unwrap();
+        let mut found = NameDeclarations::default();
+        found.add(&unit, "a.cu", "n").unwrap();
+        assert_eq!(
+            Vec::from_iter(found.all.into_iter().map(|one| (one.line, one.kind, one.scope))),
+            [
+                (2, Extern, Namespace(Vec::new())),
+                (3, Variable, Namespace(vec!["a".into(), "b".into()])),
+                (4, Variable, Class("Box".into())),
+                (4, Field, Class("Plain".into())),
+                (5, Variable, Local(5..=6)),
+                (6, Enumerator, Class("Sized".into())),
+                (8, Using, Local(8..=8)),
+            ]
+        );
+        assert_eq!(found.opened_namespaces, ["b"]);
+    }
+}

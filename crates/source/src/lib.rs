@@ -1,0 +1,48 @@
+//! What warpdbg knows of C++: symbol names, types, whose code a file is, and source text.
+//!
+//! This is no compiler. It expands macros and parses with tree-sitter, and what it cannot follow it
+//! reports as uncertain. It does no I/O.
+
+mod constants;
+mod control;
+mod declarations;
+mod files;
+mod lexer;
+pub mod names;
+mod preprocess;
+pub mod scanner;
+mod signature;
+mod syntax;
+pub mod types;
+mod uses;
+mod variables;
+mod writes;
+
+pub use declarations::{DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations};
+pub use files::{SourceFile, SourceLine};
+pub use preprocess::Unit;
+pub use signature::{parameter_names, parameter_types, template_value, triton_parameter_names};
+use std::ops::Range;
+pub use variables::{may_be_hidden, variable_type};
+pub use writes::{Declaration, Write, writes};
+
+/// Whether a block ends on one of these lines.
+pub fn closes_block(text: &str, lines: Range<u32>) -> bool {
+    lexer::code(text).any(|token| token.is("}") && lines.contains(&token.line))
+}
+
+/// The first of these declarations whose name the text does not have on its line.
+pub fn first_missing<'a>(
+    text: &str,
+    mut declarations: impl Iterator<Item = (&'a str, u32)>,
+) -> Option<u32> {
+    let tokens: Vec<_> = lexer::code(text).collect();
+    let is_missing = |&(name, line): &(&str, u32)| {
+        let first = tokens.partition_point(|token| token.line < line);
+        let on_line = &tokens[first..tokens.partition_point(|token| token.line <= line)];
+        // A macro can declare any name.
+        let is_call = matches!(on_line, [first, open, ..] if first.is_name() && open.is("("));
+        !is_call && !on_line.iter().any(|token| token.is(name) || token.looks_like_macro())
+    };
+    declarations.find(is_missing).map(|(_, line)| line)
+}

@@ -1,0 +1,189 @@
+//! C++ symbol names.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// `ns::scale<float>`, without parameters or return type. A C name stays as it is.
+pub fn short_name(symbol: &str) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    demangle(symbol, &options).unwrap_or_else(|| symbol.to_owned())
+}
+
+/// `k<(int)4>` for `void k<(int)4>(float *) const`, as other tools write a function.
+pub fn without_signature(function: &str) -> &str {
+    let (mut start, mut end, mut depth) = (0, function.len(), 0);
+    for (at, character) in function.char_indices() {
+        let (before, rest) = function.split_at(at);
+        match character {
+            '(' if depth == 0
+                && !before.ends_with("operator")
+                && !rest.starts_with("(anonymous") =>
+            {
+                end = at;
+                break;
+            }
+            '(' | '<' | '[' | '{' => depth += 1,
+            ')' | '>' | ']' | '}' => depth = 0.max(depth - 1),
+            ' ' if depth == 0 && !before.ends_with("operator") => start = at + 1,
+            _ => {}
+        }
+    }
+    function[start.min(end)..end].trim_start_matches(['*', '&'])
+}
+
+/// `scale` for `ns::Box<int>::scale<float>`.
+pub fn last_word(name: &str) -> &str {
+    let plain = &name[..arguments_start(name).unwrap_or(name.len())];
+    plain.rsplit("::").next().unwrap_or(plain)
+}
+
+/// `ns`, `Box<a::b>` and `get` for `ns::Box<a::b>::get`. Unnamed namespaces are left out, as is the
+/// one that nvcc puts around static variables.
+pub fn scopes(name: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let words = name.split(|character| {
+        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+        character == ':' && depth == 0
+    });
+    let is_written = |word: &&str| {
+        !word.is_empty() && !word.starts_with("_INTERNAL_") && *word != "(anonymous namespace)"
+    };
+    words.filter(is_written).collect()
+}
+
+/// `Box<int>` for the mangled type `N2ns3BoxIiEE`. nvcc names other types without their scopes too.
+pub fn type_name(mangled: &str) -> String {
+    let full = Symbol::new(mangled).ok().and_then(|symbol| symbol.demangle().ok());
+    full.as_deref().and_then(|full| scopes(full).pop()).unwrap_or(mangled).to_owned()
+}
+
+/// Whether this name is that of a lambda's type.
+pub fn is_closure(name: &str) -> bool {
+    scopes(name).last().is_some_and(|last| last.starts_with("{lambda"))
+}
+
+/// `scale` for the symbol of `ns::Box<int>::scale<float>`.
+pub fn plain_name(symbol: &str) -> String {
+    last_word(&short_name(symbol)).to_owned()
+}
+
+/// What to call a variable's symbol. The optimiser splits a variable of which only fixed parts are
+/// used, and numbers them in its own way.
+pub fn variable_name(symbol: &str) -> String {
+    match symbol.split_once("_$_") {
+        Some((whole, _)) => format!("(part of {})", plain_name(whole)),
+        None => plain_name(symbol),
+    }
+}
+
+/// `ns::scale<float>` for the symbol of a static variable in that function, or in a lambda there.
+pub fn owning_function(symbol: &str) -> Option<String> {
+    let full = demangle(symbol, &DemangleOptions::new()).filter(|_| symbol.starts_with("_ZZ"))?;
+    let (function, _) = full.rsplit_once("::")?;
+    Some(without_signature(function).to_owned())
+}
+
+/// Where the template arguments that end a name start.
+fn arguments_start(name: &str) -> Option<usize> {
+    let mut depth = 0;
+    let mut brackets = name.strip_suffix('>').map(|_| name.rmatch_indices(['<', '>']))?;
+    let opening = brackets.find(|(_, bracket)| {
+        depth += if *bracket == ">" { 1 } else { -1 };
+        depth == 0
+    });
+    opening.map(|(at, _)| at)
+}
+
+/// `64` and `Pair<int, int>` for `k<64, Pair<int, int> >`.
+pub fn template_arguments(name: &str) -> Vec<&str> {
+    let list = arguments_start(name).map_or("", |start| &name[start + 1..name.len() - 1]);
+    let mut depth = 0;
+    let arguments = list.split(|character| {
+        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+        character == ',' && depth == 0
+    });
+    arguments.map(str::trim).collect()
+}
+
+/// Whether `name` is this symbol, or its C++ name with or without namespaces and template arguments.
+pub fn is_named(symbol: &str, name: &str) -> bool {
+    let last_word = name.split('<').next().and_then(|plain| plain.rsplit("::").next());
+    if !symbol.contains(last_word.unwrap_or(name)) {
+        return false;
+    }
+    let (full, wanted) = (short_name(symbol).replace(", ", ","), name.replace(", ", ","));
+    let matches = |known: &str| {
+        known.strip_suffix(&wanted).is_some_and(|s| s.is_empty() || s.ends_with("::"))
+    };
+    symbol == name || matches(&full) || matches(full.split('<').next().unwrap_or_default())
+}
+
+/// The parameter types of a mangled function, as C++ spells them.
+pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
+    let signature = demangle(symbol, &DemangleOptions::new().no_return_type())?;
+    let list = signature.trim_end_matches(" const").strip_suffix(')')?;
+    let (mut types, mut depth, mut end) = (Vec::new(), 0, list.len());
+    for (at, character) in list.char_indices().rev() {
+        match character {
+            ')' | '>' | '}' => depth += 1,
+            '(' | ',' if depth == 0 => {
+                types.insert(0, list[at + 1..end].trim().to_owned());
+                end = at;
+                if character == '(' {
+                    types.retain(|name| !name.is_empty());
+                    return Some(types);
+                }
+            }
+            '(' | '<' | '{' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+fn demangle(symbol: &str, options: &DemangleOptions) -> Option<String> {
+    // The demangler would read a C name such as `f` as the type `float`.
+    let symbol = Symbol::new(Some(symbol).filter(|symbol| symbol.starts_with("_Z"))?).ok()?;
+    symbol.demangle_with_options(options).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_parameters() {
+        assert_eq!(short_name("_Z9propagatePK3NetPfi"), "propagate");
+        assert_eq!(short_name("f"), "f");
+        let types = parameter_types("_Z1kIiEvPK4PairIT_fEi").unwrap();
+        assert_eq!(types, ["Pair<int, float> const*", "int"]);
+        assert_eq!(parameter_types("_Z1kv").unwrap(), [""; 0]);
+        assert_eq!(parameter_types("k"), None);
+    }
+
+    #[test]
+    fn a_static_variable_names_its_function() {
+        for (symbol, function) in [
+            ("_ZZ6stagedILi4EEffE5stage", Some("staged<4>")),
+            ("_ZZ6blocksPfS_E3buf_0", Some("blocks")),
+            ("_ZZ6c_nameE4tile", Some("c_name")),
+            ("_ZZN12_GLOBAL__N_13Box3sumEvE4part", Some("(anonymous namespace)::Box::sum")),
+            ("_ZZZ1kiENKUlvE_clEvE4tile", Some("k")),
+            ("_ZN4wide5tableE", None),
+            ("dynamic", None),
+        ] {
+            assert_eq!(owning_function(symbol).as_deref(), function, "{symbol}");
+        }
+    }
+
+    #[test]
+    fn parentheses_in_a_name_are_no_parameters() {
+        for (printed, name) in [
+            ("T1 *ns::k<float, (int)3>(const T1 *, int (*)(int))", "ns::k<float, (int)3>"),
+            ("void (anonymous namespace)::k(int)", "(anonymous namespace)::k"),
+            ("Op::operator()(int) const", "Op::operator()"),
+            ("main", "main"),
+        ] {
+            assert_eq!(without_signature(printed), name);
+        }
+    }
+}
