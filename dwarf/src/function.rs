@@ -90,7 +90,8 @@ impl Function {
                 let load = operand.register().and_then(|own| body.only_definition(own));
                 load.is_some_and(|(_, load)| body.loaded_parameter(load) == Some(parameter))
             };
-            let mut conversions = body.statements.iter().filter(|own| own.operation() == "cvta");
+            let mut conversions =
+                body.statements.iter().filter(|own| own.opcode() == crate::ptx::Opcode::Cvta);
             body.parameters().get(parameter).is_some_and(|own| own.has("ptr"))
                 || conversions.any(|own| own.sources().iter().any(is_loaded))
         })

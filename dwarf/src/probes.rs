@@ -3,7 +3,7 @@
 
 use crate::flow::{Assignment, Holder};
 use crate::location::Location;
-use crate::ptx::{Body, Virtual};
+use crate::ptx::{Body, RegisterId};
 use crate::resolver::{LocationResolver, fixed};
 use crate::scopes::Locations;
 use crate::staleness::Freshness;
@@ -22,11 +22,11 @@ pub struct SlotState {
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProbedLocation {
     /// In its slot, taken from this register.
-    Kept(Virtual),
+    Kept(RegisterId),
     /// In memory, at an offset from the generic address in its slot.
     Behind(i64),
     /// In these registers, each with the bytes that it holds.
-    Parts(Vec<(Option<Virtual>, u64)>),
+    Parts(Vec<(Option<RegisterId>, u64)>),
     /// Never [`VariableLocation::Held`].
     Other(VariableLocation),
 }
@@ -44,17 +44,17 @@ fn tag_of(holder: Holder) -> u32 {
 fn holder_of(tag: u32) -> Option<Holder> {
     let index = tag.checked_sub(2)? as usize / 2;
     let is_register = tag.is_multiple_of(2);
-    Some(if is_register { Holder::Register(Virtual(index)) } else { Holder::Other(index) })
+    Some(if is_register { Holder::Register(RegisterId(index)) } else { Holder::Other(index) })
 }
 
 impl SlotState {
     /// The register that a slot with this tag has its value from.
-    pub fn register(tag: u32) -> Option<Virtual> {
+    pub fn register(tag: u32) -> Option<RegisterId> {
         if let Holder::Register(register) = holder_of(tag)? { Some(register) } else { None }
     }
 }
 
-fn fits(body: &Body, register: Virtual, size: u64) -> bool {
+fn fits(body: &Body, register: RegisterId, size: u64) -> bool {
     body.registers.get(register.0).is_some_and(|own| {
         size <= own.ty.bytes().min(8) && (own.ty.class != Class::Predicate || size == 1)
     })
@@ -78,9 +78,9 @@ impl Function {
                 variable.slot().zip(self.variable_flow(variable))
             {
                 let keep =
-                    |tag| ProbeAction::Keep { slot, tag, register: SlotState::register(tag) };
+                    |tag| ProbeAction::Save { slot, tag, register: SlotState::register(tag) };
                 for (moment, holder) in bindings.changes() {
-                    probes.push(Probe { moment, action: keep(holder.map_or(LOST, tag_of)) });
+                    probes.push(Probe { point: moment, action: keep(holder.map_or(LOST, tag_of)) });
                 }
                 bindings.is_renewed().then(|| keep(UNASSIGNED))
             } else if let Locations::Everywhere(Location::Frame { offset, .. }) = variable.locations
@@ -92,7 +92,7 @@ impl Function {
             };
             let Some(action) = renewal else { continue };
             for moment in flow.renewals(variable, &self.scopes.scopes[variable.scope]) {
-                probes.push(Probe { moment, action: action.clone() });
+                probes.push(Probe { point: moment, action: action.clone() });
             }
         }
         probes

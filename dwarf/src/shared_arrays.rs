@@ -38,7 +38,7 @@ impl Module {
         // The linker has an order of its own, and numbers the sections.
         let text = Some(cubin.section(SECTION_PREFIX)).filter(|text| !text.is_empty())?;
         let module = Arc::new(syntax::Module::parse(text).ok()?);
-        let layout = Layout::new(module.clone(), &kernel.symbol).ok()?;
+        let layout = Layout::new(module.clone(), &kernel.symbol, &Default::default()).ok()?;
         let mut all = SharedArray::all_in(&layout);
         let (dynamic, size) = (
             kernel.dynamic_shared_start?,

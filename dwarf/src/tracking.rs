@@ -4,7 +4,7 @@
 //! spill slots that are never stored to or that lie elsewhere, and it ends at a value's last use
 //! although a register usually keeps the value for longer.
 
-use crate::ptx::{Phase, Virtual};
+use crate::ptx::{Phase, RegisterId};
 use crate::register_map::LiveRange;
 use crate::sass::{Control, Instruction, Swap};
 use crate::{Function, INSTRUCTION_BYTES, Place, Register, Saved};
@@ -17,7 +17,7 @@ pub(crate) struct RegisterWord<'a> {
     /// Those of the register's other words.
     siblings: Vec<LiveRange>,
     /// `None` if the code cannot be followed, and the map must be taken at its word.
-    register: Option<Virtual>,
+    register: Option<RegisterId>,
     /// How many of its low bytes matter.
     size: u32,
     /// Some paths give it no value. What its place holds on those does not count.

@@ -5,7 +5,7 @@ use cudarc::driver::{CudaContext, DevicePtr, result, sys};
 use std::ffi::{CString, c_void};
 use std::path::Path;
 use warpdbg_debugger::KernelLaunch;
-use warpdbg_ptx::Bits;
+use warpdbg_interp::Bits;
 
 /// It may also be PTX.
 pub(crate) const CUBIN: &str = "kernel.cubin";

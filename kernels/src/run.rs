@@ -12,7 +12,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use warpdbg_debugger::files::OutputFile;
 use warpdbg_debugger::{Contents, KernelArgument, KernelLaunch, Launch, Target, files};
-use warpdbg_dwarf::{Function, Module, PtxKernel, PtxProblem, fatbin};
+use warpdbg_dwarf::{Function, Module, PtxError, PtxKernel, fatbin};
 
 #[derive(Debug, Clone)]
 pub struct Run {
@@ -48,7 +48,7 @@ pub enum RunError {
     #[error(transparent)]
     Debugger(#[from] warpdbg_debugger::Error),
     #[error("{}: {problem}", path.display())]
-    Ptx { path: PathBuf, problem: PtxProblem },
+    Ptx { path: PathBuf, problem: PtxError },
     #[error("'{0}' says nothing to save; write N=FILE.npy, with arguments counted from 0")]
     SaveSyntax(String),
     #[error("argument {0} is no buffer, so it cannot be saved; arguments are counted from 0")]
@@ -102,7 +102,14 @@ fn in_cubins(file: &[u8], name: &str, sm: u32) -> Option<Found> {
         let mut kernels = module.functions_named(name);
         kernels.retain(|function| function.is_kernel);
         let kernel = kernels.pop().filter(|_| kernels.is_empty())?;
-        let ptx = PtxKernel::find(file, &kernel.symbol, Path::new(""), Arc::new(|_| None)).ok();
+        let ptx = PtxKernel::find(
+            file,
+            &kernel.symbol,
+            &Default::default(),
+            Path::new(""),
+            Arc::new(|_| None),
+        )
+        .ok();
         let ptx = ptx.map(|ptx| (Usages::of(&ptx.layout), ptx.layout));
         let parameters =
             parameters::of(&kernel, ptx.as_ref().map(|(usages, layout)| (&**layout, usages)));
@@ -184,15 +191,13 @@ impl Run {
 
     fn in_ptx(&self, file: &[u8], name: &str) -> Result<Found> {
         let path = &self.request.source;
-        let found =
-            PtxKernel::find(file, name, path, Arc::new(|_| None)).map_err(
-                |problem| match problem {
-                    PtxProblem::NoKernel { .. } if name != self.request.kernel => {
-                        Error::NoKernel(self.request.kernel.clone()).into()
-                    }
-                    problem => RunError::Ptx { path: path.clone(), problem },
-                },
-            );
+        let found = PtxKernel::find(file, name, &Default::default(), path, Arc::new(|_| None))
+            .map_err(|problem| match problem {
+                PtxError::NoKernel { .. } if name != self.request.kernel => {
+                    Error::NoKernel(self.request.kernel.clone()).into()
+                }
+                problem => RunError::Ptx { path: path.clone(), problem },
+            });
         let PtxKernel { layout, module, kernel, text, .. } = found?;
         let usages = Usages::of(&layout);
         let parameters = parameters::of(&kernel, Some((&layout, &usages)));

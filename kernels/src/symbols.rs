@@ -10,7 +10,7 @@ use std::sync::Arc;
 use warpdbg_dwarf::Module;
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_ptx::syntax::{Operand, Space};
-use warpdbg_ptx::{Layout, Root};
+use warpdbg_ptx::{Layout, PointerOrigin};
 use warpdbg_source::{names, types::Type};
 
 /// A variable's name and the value that it gets before the launch.
@@ -78,7 +78,7 @@ pub(crate) fn in_ptx(layout: &Layout, module: &Module, usages: &Usages) -> Vec<V
         let may_be_stored = variable.space == Space::Global
             && [&stores.through, &stores.escaped]
                 .iter()
-                .any(|it| it.contains(&Root::Variable(address)));
+                .any(|it| it.contains(&PointerOrigin::Variable(address)));
         let usages = usages.in_memory(address);
         let declaration = Parameter {
             name: names::short_name(&symbol),

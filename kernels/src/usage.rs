@@ -2,13 +2,25 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use warpdbg_ptx::syntax::{Body, Class, Format, Operand, Statement, Type, Virtual};
-use warpdbg_ptx::{Layout, Root};
+use warpdbg_ptx::syntax::{Body, Class, Format, Opcode, Operand, RegisterId, Statement, Type};
+use warpdbg_ptx::{Layout, PointerOrigin};
 
 /// The operations whose integer type says that a value is an integer. Compilers also use integer
 /// types to move, shift and mask floats.
-const ARITHMETIC: [&str; 12] =
-    ["add", "sub", "mul", "mad", "div", "rem", "min", "max", "abs", "neg", "setp", "cvt"];
+const ARITHMETIC: [Opcode; 12] = [
+    Opcode::Add,
+    Opcode::Sub,
+    Opcode::Mul,
+    Opcode::Mad,
+    Opcode::Div,
+    Opcode::Rem,
+    Opcode::Min,
+    Opcode::Max,
+    Opcode::Abs,
+    Opcode::Neg,
+    Opcode::Setp,
+    Opcode::Cvt,
+];
 
 /// How one instruction treats an element. Each variant holds the element's size in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +95,9 @@ impl Usages {
                     usages.of_value.entry(address).or_default().extend(index.usages(statement));
                 }
                 for root in roots {
-                    if let Root::Argument(address) | Root::Variable(address) = root {
+                    if let PointerOrigin::Argument(address) | PointerOrigin::Variable(address) =
+                        root
+                    {
                         usages
                             .in_memory
                             .entry(address)
@@ -124,16 +138,18 @@ fn most_telling(usages: Option<&BTreeSet<Usage>>) -> Vec<Usage> {
 /// Returns the constant by which the index in an access's address is scaled.
 fn stride(body: &Body, access: &Statement) -> Option<u64> {
     let definition = |operand: &Operand| Some(body.only_definition(operand.register()?)?.1);
-    let scale = |statement: &Statement| match (statement.operation(), statement.sources()) {
-        ("mul" | "mad", [_, Operand::Integer(factor), ..]) => u64::try_from(*factor).ok(),
-        ("shl", [_, Operand::Integer(bits)]) => 1_u64.checked_shl(u32::try_from(*bits).ok()?),
+    let scale = |statement: &Statement| match (statement.opcode(), statement.sources()) {
+        (Opcode::Mul | Opcode::Mad, [_, Operand::Integer(factor), ..]) => {
+            u64::try_from(*factor).ok()
+        }
+        (Opcode::Shl, [_, Operand::Integer(bits)]) => 1_u64.checked_shl(u32::try_from(*bits).ok()?),
         _ => None,
     };
     let sum = definition(access.sources().first()?.leaves().first()?)?;
     scale(sum).or_else(|| sum.sources().iter().filter_map(definition).find_map(scale))
 }
 
-fn registers(statement: &Statement) -> impl Iterator<Item = Virtual> + '_ {
+fn registers(statement: &Statement) -> impl Iterator<Item = RegisterId> + '_ {
     let values = statement.operands.iter().filter(|it| !matches!(it, Operand::Address(..)));
     values.flat_map(Operand::leaves).filter_map(Operand::register)
 }
@@ -156,8 +172,9 @@ impl<'a> RegisterIndex<'a> {
     /// Returns what the elements of a load, store or atomic are taken for. Unless the access itself
     /// names a float, that shows in the instructions that use or make the value, past any moves.
     fn usages(&self, access: &Statement) -> Vec<Usage> {
-        let element = access.opcode.rsplit('.').find_map(Type::parse);
-        let is_plain = ["ld", "ldu", "st", "atom", "red"].contains(&access.operation());
+        let element = access.mnemonic.types().next_back();
+        let is_plain = [Opcode::Ld, Opcode::Ldu, Opcode::St, Opcode::Atom, Opcode::Red]
+            .contains(&access.opcode());
         let Some(element) = element.filter(|_| is_plain) else { return Vec::new() };
         if let Some(float) = Usage::of_float(element) {
             return vec![float];
@@ -168,7 +185,7 @@ impl<'a> RegisterIndex<'a> {
             for statement in
                 self.statements[register.0].iter().filter(|_| !seen.contains(&register))
             {
-                if statement.operation() == "mov" {
+                if statement.opcode() == Opcode::Mov {
                     pending.extend(registers(statement));
                 } else {
                     usages.extend(usage_in(statement, register, element));
@@ -177,8 +194,8 @@ impl<'a> RegisterIndex<'a> {
             seen.insert(register);
         }
         let is_float = |usage: &Usage| matches!(usage, Usage::Float(_) | Usage::OtherFloat(_));
-        if access.operation() == "ld"
-            && !access.opcode.contains(".v")
+        if access.opcode() == Opcode::Ld
+            && !["v2", "v4", "v8"].iter().any(|count| access.has(count))
             && !usages.iter().any(is_float)
         {
             usages.extend(
@@ -192,21 +209,23 @@ impl<'a> RegisterIndex<'a> {
 }
 
 /// Returns what `statement` takes `register` for, which holds all or part of an `element`.
-fn usage_in(statement: &Statement, register: Virtual, element: Type) -> Option<Usage> {
-    let operation = statement.operation();
+fn usage_in(statement: &Statement, register: RegisterId, element: Type) -> Option<Usage> {
+    let operation = statement.opcode();
     // This scales an index. Narrower shifts also turn a bfloat16 into a float.
-    if operation == "shl" && element.bits == 64 {
+    if operation == Opcode::Shl && element.bits == 64 {
         return Some(Usage::Integer(8));
     }
-    if !ARITHMETIC.contains(&operation) && !["fma", "sqrt", "rcp", "ex2"].contains(&operation) {
+    if !ARITHMETIC.contains(&operation)
+        && ![Opcode::Fma, Opcode::Sqrt, Opcode::Rcp, Opcode::Ex2].contains(&operation)
+    {
         return None;
     }
     // A conversion names the type of its result first, and that of its source last.
-    let mut types = statement.opcode.split('.').filter_map(Type::parse);
+    let mut types = statement.mnemonic.types();
     let ty = if statement.defines.contains(&register) { types.next() } else { types.next_back() }?;
     let is_whole_integer = matches!(ty.class, Class::Signed | Class::Unsigned)
         && ty.bits == element.bits
         // A conversion between integers may only be cutting a packed value apart.
-        && (operation != "cvt" || statement.opcode.contains(".f"));
+        && (operation != Opcode::Cvt || statement.mnemonic.modifiers().any(|it| it.starts_with('f')));
     Usage::of_float(ty).or(is_whole_integer.then_some(Usage::Integer(ty.bytes())))
 }

@@ -14,7 +14,7 @@ use crate::target::{Lane, Process};
 use crate::{Error, Focus, Result, Session, WrongState};
 use warpdbg_cuda::Pc;
 use warpdbg_dwarf::Step;
-use warpdbg_ptx::{Presence, Time};
+use warpdbg_interp::{ThreadStatus, Time};
 
 /// Has the session for one movement into the past.
 pub(super) struct Rewinder<'a>(pub &'a mut Session);
@@ -167,14 +167,14 @@ impl Rewinder<'_> {
     pub fn bring(mut self, id: ThreadId) -> Result<()> {
         let own = self.0.gpu_focus().and_then(|focus| Ok(self.0.thread(focus)?.lane.pc));
         let pc: Pc = own.unwrap_or(self.cpu()?.entry());
-        let presence = |this: &Self| Ok::<_, Error>(this.cpu()?.shown().presence(id.into()));
-        if presence(&self)? == Presence::NotStarted {
+        let presence = |this: &Self| Ok::<_, Error>(this.cpu()?.shown().thread_status(id.into()));
+        if presence(&self)? == ThreadStatus::NotStarted {
             if self.0.run.fault.is_some() {
                 return Err(WrongState::Faulted.into());
             }
             Runner::start_block(self.0, id, pc)?;
         }
-        if presence(&self)? != Presence::Exited {
+        if presence(&self)? != ThreadStatus::Exited {
             return Ok(());
         }
         let cpu = self.cpu()?;

@@ -76,7 +76,7 @@ impl Session {
 
     fn warn_about_guess(&self) {
         let Some((cpu, id)) = self.backend.cpu().zip(self.gpu_focus().ok()) else { return };
-        let guess = cpu.shown().thread(id.into()).and_then(|own| own.guess());
+        let guess = cpu.shown().thread(id.into()).and_then(|own| own.first_unset_branch());
         if let Some(code) = guess.and_then(|at| Call::at(cpu, Pc(at)).code)
             && let Some(frame) = code.function.frames(code.offset).last()
         {

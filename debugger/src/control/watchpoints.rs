@@ -6,7 +6,7 @@ use crate::inspect::expression::Expression;
 use crate::inspect::{Viewpoint, WatchedPlace};
 use crate::report::{BreakpointInfo, ExtendedReport, Report, StopReason, WatchedAccess, is_users};
 use crate::{Focus, Result, Session, WrongState};
-use warpdbg_ptx::{Access, WatchHit, Watched};
+use warpdbg_interp::{Access, WatchHit, WatchTarget};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,7 +41,7 @@ impl Session {
         };
         let (command, place) = (format!("{verb} {}", place.text), self.watched_place(at, place)?);
         let is_alone = self.backend.cpu().is_some_and(|cpu| cpu.shown().launch().rerun().is_some());
-        if is_alone && matches!(place.place, Watched::Global(_)) {
+        if is_alone && matches!(place.place, WatchTarget::Global(_)) {
             self.report(Report::warning("only this block runs here, so no other block's access is seen; `origin` finds the block that writes an element"));
         }
         let number = self.breakpoints.next_number();
@@ -60,9 +60,9 @@ impl Session {
     }
 
     /// A hit's index counts among these.
-    pub(super) fn active_watchpoints(&self) -> Vec<warpdbg_ptx::Watchpoint> {
+    pub(super) fn active_watchpoints(&self) -> Vec<warpdbg_interp::Watchpoint> {
         let active = self.watchpoints.iter().filter(|own| own.info.enabled);
-        let of = |own: &Watchpoint| warpdbg_ptx::Watchpoint {
+        let of = |own: &Watchpoint| warpdbg_interp::Watchpoint {
             place: own.place.place.clone(),
             reads: own.kind != WatchKind::Write,
             writes: own.kind != WatchKind::Read,

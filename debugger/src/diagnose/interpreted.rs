@@ -9,8 +9,8 @@ use crate::report::{
 };
 use crate::target::cpu::Cpu;
 use warpdbg_dwarf::SharedArray;
+use warpdbg_interp::{Access, BadAccess, Fault, FaultKind, State, Violation};
 use warpdbg_ptx::syntax::Space;
-use warpdbg_ptx::{Access, BadAccess, Fault, FaultKind, State, Violation};
 use warpdbg_source::names;
 
 /// Further from every buffer than a 32-bit index of any element reaches, an address has no name.
@@ -125,7 +125,7 @@ fn cause_and_note(state: &State, kind: &FaultKind) -> (Cause, Option<String>) {
             Cause::IllegalAddress,
             Some(format!("{address:#x} is not from malloc, or has been freed already.")),
         ),
-        FaultKind::Unknown => (
+        FaultKind::UnknownValue => (
             Cause::Exception,
             Some("What comes next depends on a value that only the GPU knew: an atomic's result, a volatile read, or memory that is absent or may have been overwritten. That says nothing against the kernel.".into()),
         ),

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::Doubt;
-use warpdbg_ptx::check::may_store_to;
+use warpdbg_interp::check::may_store_to;
 use warpdbg_source::types::{Kind, Type};
 
 /// Small enough that malloc uses its memory again, in gdb too. Fresh pages cost more than the read.

@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{Assignment, DeadCause, DeadReason, ProbedLocation, SlotState, Variable};
-use warpdbg_ptx::syntax::{Class, Format, Virtual};
-use warpdbg_ptx::{Bits, CallView};
+use warpdbg_interp::{Bits, CallView};
+use warpdbg_ptx::syntax::{Class, Format, RegisterId};
 use warpdbg_source::types::Type;
 
 /// A value that has been taken from PTX registers.
@@ -21,9 +21,9 @@ pub(crate) struct Kept {
     bytes: Vec<Option<Bits<u8>>>,
     pub place: String,
     /// The register and the slot to write, if the code would read what is written there.
-    pub target: Option<(Virtual, u32)>,
+    pub target: Option<(RegisterId, u32)>,
     /// The one that holds it now.
-    pub register: Option<Virtual>,
+    pub register: Option<RegisterId>,
     /// What its unset bits mean.
     gap: Gap,
 }
@@ -102,7 +102,7 @@ impl Thread<'_> {
 }
 
 /// The bits of a register that count.
-fn narrowed(code: &Code, register: Virtual, bits: Bits<u64>) -> Bits<u64> {
+fn narrowed(code: &Code, register: RegisterId, bits: Bits<u64>) -> Bits<u64> {
     let width = code.function.statements().map_or(64, |body| body.registers[register.0].ty.width());
     let mask = u64::MAX >> 64_u32.saturating_sub(width);
     Bits { value: bits.value & mask, unset: bits.unset & mask }
@@ -151,7 +151,7 @@ impl Frame<'_> {
                 self.thread.in_call(self.depth, |call| call.register(register))?,
             ))
         };
-        let name = |register: Virtual| {
+        let name = |register: RegisterId| {
             code.function.statements().map_or("", |body| &body.registers[register.0].name)
         };
         let in_registers = |kept| stored(Storage::Kept(Arc::new(kept), 0));
@@ -170,7 +170,7 @@ impl Frame<'_> {
             }
             ProbedLocation::Parts(parts) => {
                 let part =
-                    |&(register, size): &(Option<Virtual>, u64)| match register.and_then(read) {
+                    |&(register, size): &(Option<RegisterId>, u64)| match register.and_then(read) {
                         Some(bits) => bytes_of(bits, size).collect(),
                         None => vec![None; size as usize],
                     };
@@ -194,14 +194,16 @@ impl Frame<'_> {
         value.doubt |= doubt;
         // A GPU may have gone the other way.
         let has_guessed = self.thread.machine.interpreter().is_some_and(|state| {
-            state.thread(self.thread.lane.thread.into()).is_some_and(|own| own.guess().is_some())
+            state
+                .thread(self.thread.lane.thread.into())
+                .is_some_and(|own| own.first_unset_branch().is_some())
         });
         value.doubt.maybe_unassigned |= has_guessed && !variable.is_parameter;
         value
     }
 
     /// `$r5` is the PTX register `%r5`.
-    pub fn ptx_register(&self, name: &str) -> Option<(Virtual, Arc<Type>)> {
+    pub fn ptx_register(&self, name: &str) -> Option<(RegisterId, Arc<Type>)> {
         let body = self.code()?.function.statements()?;
         let register = body.register(&format!("%{name}")).or(body.register(name))?;
         let own = body.registers[register.0].ty;
@@ -216,7 +218,7 @@ impl Frame<'_> {
         ))
     }
 
-    pub fn register_value(&self, register: Virtual, ty: Arc<Type>) -> Value {
+    pub fn register_value(&self, register: RegisterId, ty: Arc<Type>) -> Value {
         let found =
             self.code().zip(self.thread.in_call(self.depth, |call| call.register(register)));
         let kept = |(code, bits)| Kept {

@@ -9,11 +9,11 @@ use crate::{Error, Result, Session};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{SlotState, Variable};
-use warpdbg_ptx::Watched;
+use warpdbg_interp::WatchTarget;
 use warpdbg_source::types::Kind;
 
 pub(crate) struct WatchedPlace {
-    pub place: Watched,
+    pub place: WatchTarget,
     /// For a variable of a call: that call's function and frame.
     call: Option<(usize, usize)>,
     pub name: String,
@@ -50,12 +50,12 @@ impl Session {
                         .ok_or_else(refuse)?;
                 let is_own = expression.as_name().is_some() && space == Space::Local;
                 let place = match space {
-                    Space::Shared => Watched::Shared(
-                        warpdbg_ptx::ThreadIndex::from(frame.thread.lane.thread).block,
+                    Space::Shared => WatchTarget::Shared(
+                        warpdbg_interp::ThreadIndex::from(frame.thread.lane.thread).block,
                         bytes,
                     ),
-                    Space::Local => Watched::Local(thread, bytes),
-                    _ => Watched::Global(bytes),
+                    Space::Local => WatchTarget::Local(thread, bytes),
+                    _ => WatchTarget::Global(bytes),
                 };
                 let base = expression.indexed().map(|base| (base, frame.first_index(expression)));
                 let content = Content::Memory(value, address, base);
@@ -72,7 +72,7 @@ impl Session {
                 .ok_or_else(refuse)?;
             let (slot, (function, frame)) = variable.slot().zip(call).ok_or_else(refuse)?;
             let place =
-                Watched::Slot { thread, function, frame, slot, register: SlotState::register };
+                WatchTarget::Slot { thread, function, frame, slot, register: SlotState::register };
             Ok(WatchedPlace {
                 place,
                 call,

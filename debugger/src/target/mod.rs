@@ -88,7 +88,7 @@ pub trait Machine {
     }
 
     /// Its state, if it is the PTX interpreter. That has other registers than a GPU.
-    fn interpreter(&self) -> Option<Arc<warpdbg_ptx::State>> {
+    fn interpreter(&self) -> Option<Arc<warpdbg_interp::State>> {
         None
     }
     /// Says that these threads are about to be read, so that it can be done in one go.

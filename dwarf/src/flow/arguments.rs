@@ -2,7 +2,7 @@
 //! A plain copy is only as assigned as its source.
 
 use super::{Assignment, Flow, StackFlow};
-use crate::ptx::{Body, Operand, Statement, Virtual};
+use crate::ptx::{Body, Opcode, Operand, RegisterId, Statement};
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ impl UnassignedArguments {
         self.0.is_empty()
     }
 
-    /// Whether `load` fills its register number `element` from any of these bytes.
+    /// Returns whether `load` fills its register number `element` from any of these bytes.
     pub(super) fn is_loaded_by(&self, body: &Body, load: &Statement, element: u64) -> bool {
         let [address @ Operand::Address(base, _)] = load.sources() else { return false };
         let Some(bytes) = element_bytes(load, address, element) else { return false };
@@ -30,7 +30,7 @@ impl UnassignedArguments {
     }
 }
 
-/// The bytes of one element of a load or store, from the start of the variable that it names.
+/// Returns the bytes of one element of a load or store, within the variable that it names.
 fn element_bytes(statement: &Statement, address: &Operand, element: u64) -> Option<Range<u64>> {
     let (Operand::Address(_, offset), size) = (address, statement.element_size()?) else {
         return None;
@@ -47,8 +47,8 @@ pub(crate) struct Copies<'a> {
 }
 
 impl Copies<'_> {
-    /// Whether a register may be a copy of an unassigned stack variable or argument.
-    pub fn may_be_unassigned(&self, register: Virtual) -> bool {
+    /// Returns whether a register may be a copy of an unassigned stack variable or argument.
+    pub fn may_be_unassigned(&self, register: RegisterId) -> bool {
         let body = &self.flow.body;
         let (mut pending, mut seen) = (vec![register], HashSet::from([register]));
         while let Some(register) = pending.pop() {
@@ -56,13 +56,12 @@ impl Copies<'_> {
                 let statement = &body.statements[index];
                 if let Some((_, source)) = statement.copy() {
                     pending.extend(seen.insert(source).then_some(source));
-                } else if statement.operation() == "ld" {
+                } else if statement.opcode() == Opcode::Ld {
                     let element = statement.defines.iter().position(|&found| found == register);
                     let element = element.unwrap_or(0) as u64;
+                    let loads = |stack: &StackFlow| stack.loads_unassigned(body, index, element);
                     if self.received.is_loaded_by(body, statement, element)
-                        || self
-                            .stack
-                            .is_some_and(|stack| stack.loads_unassigned(body, index, element))
+                        || self.stack.is_some_and(loads)
                     {
                         return true;
                     }
@@ -72,7 +71,7 @@ impl Copies<'_> {
         false
     }
 
-    /// Returns what the call at this statement passes on.
+    /// Returns the unassigned bytes that the call at this statement passes on.
     pub fn passed_at(&self, call: usize) -> UnassignedArguments {
         let (body, mut passed) = (&self.flow.body, Vec::new());
         let arguments = body.statements[call].call().map_or(&[][..], |(_, arguments)| arguments);

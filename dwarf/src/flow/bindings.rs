@@ -2,22 +2,25 @@
 
 use super::{Analysis, Assignment, Entrance, Flow};
 use crate::location::Location;
-use crate::ptx::{Phase, Position, Virtual};
+use crate::ptx::{Opcode, Phase, Position, RegisterId};
 use crate::scopes::{Locations, Scope, Variable};
 use crate::types::Kind;
 use std::collections::{BTreeMap, BTreeSet};
+use warpdbg_ptx::ProbePoint;
 
+/// A place that holds a variable's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Holder {
-    Register(Virtual),
+    Register(RegisterId),
     /// Any other location, by its index in the variable's list.
     Other(usize),
 }
 
+/// Whether a variable has been assigned at some point, and where its value is.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Held {
     pub assignment: Assignment,
-    /// Each holds the value on every path that assigns one.
+    /// The places that hold the value on every path that assigns one.
     pub holders: BTreeSet<Holder>,
 }
 
@@ -26,7 +29,7 @@ impl Held {
     const LOST: Self = Self { assignment: Assignment::Always, holders: BTreeSet::new() };
 }
 
-/// Just before or just after a statement.
+/// The point just before or just after a statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Moment {
     statement: usize,
@@ -37,24 +40,25 @@ struct Moment {
 enum Event {
     /// The variable takes the value of this holder.
     Bind(Held, Holder),
-    /// It takes a value that is kept nowhere.
+    /// The variable takes a value that is kept nowhere.
     Lose,
 }
 
 /// A statement that writes one of a variable's registers.
 pub(crate) struct NewValue {
-    pub register: Virtual,
+    pub register: RegisterId,
     pub statement: usize,
-    /// If it takes its value from where paths meet: the statements that supply it on each. That is
-    /// an assignment only if those are parts of one expression, as in `x = c ? a : b`.
+    /// If the value comes from where paths meet, the statements that supply it on each path. That
+    /// is an assignment only if those are parts of one expression, as in `x = c ? a : b`.
     pub inputs: Vec<usize>,
 }
 
+/// The holders of one variable's value at each statement of its function.
 #[derive(Debug)]
 pub(crate) struct VariableFlow {
     events: BTreeMap<Moment, Event>,
-    /// The registers that the compiler set aside for it. Other holders are mere copies.
-    own: BTreeSet<Virtual>,
+    /// The registers that the compiler set aside for the variable. Other holders are mere copies.
+    registers: BTreeSet<RegisterId>,
     entrance: Option<Entrance>,
     states: Vec<Option<Held>>,
 }
@@ -63,7 +67,7 @@ impl VariableFlow {
     pub fn new(flow: &Flow, variable: &Variable, scope: &Scope) -> Self {
         let mut this = Self {
             events: BTreeMap::new(),
-            own: BTreeSet::new(),
+            registers: BTreeSet::new(),
             // Parameters are set before their scope starts.
             entrance: if variable.is_parameter { None } else { flow.entrance(scope) },
             states: Vec::new(),
@@ -75,7 +79,7 @@ impl VariableFlow {
             }
             _ => None,
         };
-        this.own = locations.iter().filter_map(|location| register_of(location)).collect();
+        this.registers = locations.iter().filter_map(|location| register_of(location)).collect();
         let holder = |index: usize| {
             let first_alike = || locations.iter().position(|other| *other == locations[index]);
             let other = || Holder::Other(first_alike().unwrap_or(index));
@@ -105,14 +109,14 @@ impl VariableFlow {
                     }
                 }
             }
-            Locations::Everywhere(_) if this.own.is_empty() => {
+            Locations::Everywhere(_) if this.registers.is_empty() => {
                 this.entrance = None;
                 this.bind(flow, Moment { statement: 0, after: false }, holder(0));
             }
             Locations::Everywhere(_) => {}
         }
         // A range says nothing about when its register is written, and equal neighbours merge.
-        for register in this.own.clone() {
+        for register in this.registers.clone() {
             for &statement in flow.body.definitions(register) {
                 let described = variable.locations.at(flow.positions.span(statement).end);
                 if described.and_then(register_of) == Some(register) {
@@ -127,15 +131,14 @@ impl VariableFlow {
         this
     }
 
-    /// A range that ends within a block marks a value that is kept nowhere. At the end of a
-    /// block, or where its register is written again, it marks nothing.
-    fn end_range(&mut self, flow: &Flow, end: u32, register: Option<Virtual>) {
+    /// Notes the end of a location range. Within a block, it marks a value that is kept nowhere. At
+    /// the end of a block, or where its register is written again, it marks nothing.
+    fn end_range(&mut self, flow: &Flow, end: u32, register: Option<RegisterId>) {
         let Some(position) = flow.positions.at(end) else { return };
         let (statement, after) = (position.statements.start, position.phase == Phase::Middle);
         let last_run =
             (statement + usize::from(after)).checked_sub(1).map(|at| &flow.body.statements[at]);
-        let rewritten =
-            last_run.zip(register).is_some_and(|(last, own)| last.defines.contains(&own));
+        let rewritten = last_run.zip(register).is_some_and(|(last, it)| last.defines.contains(&it));
         if !rewritten && (after || !flow.body.starts_block(statement)) {
             self.events.insert(Moment { statement, after }, Event::Lose);
         }
@@ -152,27 +155,25 @@ impl VariableFlow {
         self.events.insert(moment, Event::Bind(held, holder));
     }
 
-    /// nvcc describes a `bool` only where paths merge, and not where it is assigned. The
-    /// assignments are the comparisons that feed those merges.
+    /// Finds the assignments of a `bool`, which nvcc describes only where paths merge. They are the
+    /// comparisons that feed those merges.
     fn infer_bool_assignments(&mut self, flow: &Flow) {
         let body = &flow.body;
-        let (mut pending, mut seen) = (Vec::from_iter(self.own.clone()), self.own.clone());
+        let (mut pending, mut seen) =
+            (Vec::from_iter(self.registers.clone()), self.registers.clone());
         while let Some(register) = pending.pop() {
             let merges = body.definitions(register).len() > 1;
             for &statement in body.definitions(register) {
                 let Some((_, source)) = body.statements[statement].copy() else { continue };
                 match body.only_definition(source) {
-                    Some((at, definition)) if merges && definition.operation() == "selp" => {
-                        self.own.insert(source);
-                        self.bind(
-                            flow,
-                            Moment { statement: at, after: true },
-                            Holder::Register(source),
-                        );
+                    Some((at, definition)) if merges && definition.opcode() == Opcode::Selp => {
+                        self.registers.insert(source);
+                        let moment = Moment { statement: at, after: true };
+                        self.bind(flow, moment, Holder::Register(source));
                     }
                     Some(_) if !merges => {}
                     _ if seen.insert(source) => {
-                        self.own.insert(source);
+                        self.registers.insert(source);
                         pending.push(source);
                     }
                     _ => {}
@@ -181,54 +182,52 @@ impl VariableFlow {
         }
     }
 
-    /// Each moment at which it gets a value, with the holder. `None` is one that is kept nowhere.
-    pub fn changes(&self) -> impl Iterator<Item = (warpdbg_ptx::Moment, Option<Holder>)> + '_ {
+    /// Returns each point at which the variable gets a value, with the holder if there is one.
+    pub fn changes(&self) -> impl Iterator<Item = (ProbePoint, Option<Holder>)> + '_ {
         self.events.iter().map(|(Moment { statement, after }, event)| {
-            let moment =
-                if *after { warpdbg_ptx::Moment::After } else { warpdbg_ptx::Moment::Before };
-            (
-                moment(*statement),
-                if let Event::Bind(_, holder) = event { Some(*holder) } else { None },
-            )
+            let point = if *after { ProbePoint::After } else { ProbePoint::Before };
+            let holder = if let Event::Bind(_, holder) = event { Some(*holder) } else { None };
+            (point(*statement), holder)
         })
     }
 
-    /// Whether it loses its value each time that its scope is entered.
+    /// Returns whether the variable loses its value each time that its scope is entered.
     pub fn is_renewed(&self) -> bool {
         self.entrance.is_some()
     }
 
-    pub fn owns(&self, register: Virtual) -> bool {
-        self.own.contains(&register)
+    pub fn owns(&self, register: RegisterId) -> bool {
+        self.registers.contains(&register)
     }
 
-    /// The statements that give it a new value, leaving out the copies that merge paths.
+    /// Returns the statements that give the variable a new value, but not the copies that merge
+    /// paths.
     pub fn assigning_statements<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = usize> + 'a {
         let bound = self.events.values().filter_map(|event| match event {
             Event::Bind(held, _) => Some(&held.holders),
             Event::Lose => None,
         });
         bound.flatten().filter_map(|holder| match holder {
-            Holder::Register(own) if self.owns(*own) => Some(flow.body.only_definition(*own)?.0),
+            Holder::Register(it) if self.owns(*it) => Some(flow.body.only_definition(*it)?.0),
             _ => None,
         })
     }
 
-    /// Where the DWARF moves it to a place, whether or not its value is new.
+    /// Returns the statements at which the DWARF gives the variable a place, with a new value or
+    /// not.
     pub fn binding_statements(&self) -> impl Iterator<Item = usize> + '_ {
         let bound = self.events.iter().filter(|(_, event)| matches!(event, Event::Bind(..)));
         bound.map(|(at, _)| at.statement)
     }
 
-    /// The statements that may stand for an assignment of the source that the code has kept.
+    /// Returns the statements that may stand for an assignment in the source.
     pub fn new_values<'a>(&'a self, flow: &'a Flow) -> impl Iterator<Item = NewValue> + 'a {
         let body = &flow.body;
+        let is_parameter = move |(_, load)| body.loaded_parameter(load).is_some();
         let is_old = move |register| {
             self.owns(register)
                 || body.definitions(register).is_empty()
-                || body
-                    .only_definition(register)
-                    .is_some_and(|(_, s)| body.loaded_parameter(s).is_some())
+                || body.only_definition(register).is_some_and(is_parameter)
         };
         let copies_old =
             move |&at: &usize| body.statements[at].copy().is_some_and(|(_, from)| is_old(from));
@@ -247,12 +246,12 @@ impl VariableFlow {
                 && body.loaded_parameter(&body.statements[statement]).is_none();
             is_new.then_some(NewValue { register, statement, inputs })
         };
-        self.own.iter().flat_map(move |&register| {
+        self.registers.iter().flat_map(move |&register| {
             body.definitions(register).iter().filter_map(move |&at| new_value(register, at))
         })
     }
 
-    /// `None` in code that no path reaches.
+    /// Returns the variable's state at a position, or `None` in code that no path reaches.
     pub fn at(&self, flow: &Flow, position: &Position) -> Option<Held> {
         let (analysis, statement) = (Bindings { flow, variable: self }, position.statements.start);
         let mut held = analysis.before(&flow.body, &self.states, statement)?;
@@ -267,13 +266,13 @@ impl VariableFlow {
     }
 }
 
-/// The moment that a label at this address stands for.
+/// Returns the moment that a location range's label at this address stands for.
 fn moment_at(flow: &Flow, offset: u32, holder: Holder) -> Option<Moment> {
     let position = flow.positions.at(offset)?;
     if position.phase == Phase::Middle {
         return Some(Moment { statement: position.statements.end - 1, after: true });
     }
-    // At the start of a block, it may belong to the end of the block that falls into it.
+    // At the start of a block, the label may belong to the end of the block that falls into it.
     let statement = position.statements.start;
     let follows_definition = statement.checked_sub(1).filter(|&before| {
         let defines = &flow.body.statements[before].defines;
@@ -285,8 +284,8 @@ fn moment_at(flow: &Flow, offset: u32, holder: Holder) -> Option<Moment> {
     })
 }
 
-/// Where ptxas has lost a label, the next one takes its address. A range then starts within a
-/// block, before its register is written there.
+/// Returns whether a range starts within a block, before its register is written there. That
+/// happens where ptxas has lost a label, and the next one has taken its address.
 fn is_premature(flow: &Flow, moment: Moment, holder: Holder) -> bool {
     let (Holder::Register(register), body) = (holder, &flow.body) else { return false };
     let block = &body.blocks[body.block_of(moment.statement)].statements;
@@ -295,8 +294,8 @@ fn is_premature(flow: &Flow, moment: Moment, holder: Holder) -> bool {
     start > block.start && first_write.is_some_and(|&write| write >= start)
 }
 
-/// Where paths meet, nvcc can name the register of the merged value too late: after the statement
-/// that computes the variable's next value. That must not bring the old one back.
+/// Returns whether nvcc names the register of a merged value too late: after the statement that
+/// computes the variable's next value. That must not bring the old value back.
 fn is_belated(flow: &Flow, moment: Moment, holder: Holder, starts: &[(Moment, Holder)]) -> bool {
     let (Holder::Register(register), body) = (holder, &flow.body) else { return false };
     body.only_definition(register).is_some_and(|(defined, statement)| {
@@ -309,8 +308,8 @@ fn is_belated(flow: &Flow, moment: Moment, holder: Holder, starts: &[(Moment, Ho
     })
 }
 
-/// The register that `register` was copied from by the statement that has just run.
-fn copy_source(flow: &Flow, register: Virtual, moment: Moment) -> Option<Virtual> {
+/// Returns the register that `register` was copied from by the statement that has just run.
+fn copy_source(flow: &Flow, register: RegisterId, moment: Moment) -> Option<RegisterId> {
     let (to, from) = flow.body.statements[moment.statement].copy()?;
     (moment.after && to == register).then_some(from)
 }

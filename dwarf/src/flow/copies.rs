@@ -2,7 +2,7 @@
 
 use super::effects::bits;
 use super::pointers::{Pointers, Region, Target};
-use crate::ptx::{Body, Operand, PtxIndex, Statement};
+use crate::ptx::{Body, Opcode, Operand, PtxIndex, Statement};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ pub(super) struct Copied {
     pub from: Range<u64>,
 }
 
-/// `depth` says how many calls further it may look.
+/// Returns the bits that a function copies from behind one pointer argument to behind another.
+/// `depth` says how many calls deep to look.
 pub(super) fn copies(
     index: &PtxIndex,
     function: &str,
@@ -47,8 +48,8 @@ pub(super) fn copies(
                 }
             }
         }
-        let ("st", [address @ Operand::Address(base, _), value]) =
-            (statement.operation(), statement.operands.as_slice())
+        let (Opcode::St, [address @ Operand::Address(base, _), value]) =
+            (statement.opcode(), statement.operands.as_slice())
         else {
             continue;
         };
@@ -59,7 +60,7 @@ pub(super) fn copies(
             let [address] = load.sources() else { continue };
             let from = match sources.of(address) {
                 Some(source) => accessed(load, &source, loaded),
-                // It may have come by way of a variable of the function's own.
+                // The value may have come by way of one of the function's own variables.
                 None if is_on_stack(&body, address) => bits(&(0..from.1)),
                 None => continue,
             };
@@ -70,18 +71,18 @@ pub(super) fn copies(
 }
 
 impl Copied {
-    /// As the caller sees it, who passed these pointers.
+    /// Returns this copy as the caller sees it, who passed these pointers.
     pub fn placed(&self, to: &Target, from: &Target) -> Self {
         Self { to: to.place(&self.to), from: from.place(&self.from) }
     }
 }
 
-/// The load that a value is a plain copy of, and which of its elements.
+/// Returns the load that a value is a plain copy of, and which of its elements the value is.
 pub(super) fn load_of<'a>(body: &'a Body, value: &Operand) -> Option<(&'a Statement, u64)> {
     let source = |&register: &_| Some(body.only_definition(register)?.1.copy()?.1);
     let register = std::iter::successors(value.register(), source).take(8).last()?;
     let (_, load) =
-        body.only_definition(register).filter(|(_, found)| found.operation() == "ld")?;
+        body.only_definition(register).filter(|(_, found)| found.opcode() == Opcode::Ld)?;
     Some((load, load.defines.iter().position(|&found| found == register)? as u64))
 }
 

@@ -2,8 +2,9 @@
 //! is how a variable assigned on one branch reaches the code after the branches.
 
 use super::{Analysis, Assignment};
-use crate::ptx::{Body, Virtual};
+use crate::ptx::{Body, RegisterId};
 
+/// Whether each register of a function has been given a value, at each statement.
 #[derive(Debug)]
 pub(super) struct Defined {
     /// For each register that needs tracking, its place in the state.
@@ -17,7 +18,7 @@ struct Definitions<'a> {
 }
 
 impl Definitions<'_> {
-    fn of(&self, register: Virtual, state: &[Assignment]) -> Assignment {
+    fn of(&self, register: RegisterId, state: &[Assignment]) -> Assignment {
         match self.slots[register.0] {
             Some(slot) => state[slot],
             None => Assignment::Always,
@@ -50,8 +51,8 @@ impl Defined {
         };
         let mut count = 0;
         let slot = |register| {
-            count += usize::from(needs_tracking(Virtual(register)));
-            needs_tracking(Virtual(register)).then(|| count - 1)
+            count += usize::from(needs_tracking(RegisterId(register)));
+            needs_tracking(RegisterId(register)).then(|| count - 1)
         };
         let slots: Vec<_> = (0..body.registers.len()).map(slot).collect();
         let states =
@@ -59,8 +60,14 @@ impl Defined {
         Self { slots, states }
     }
 
-    /// Just before a statement or, with `after`, just after it.
-    pub fn at(&self, body: &Body, register: Virtual, statement: usize, after: bool) -> Assignment {
+    /// Returns a register's state just before a statement or, with `after`, just after it.
+    pub fn at(
+        &self,
+        body: &Body,
+        register: RegisterId,
+        statement: usize,
+        after: bool,
+    ) -> Assignment {
         if self.slots[register.0].is_none() {
             let comes_later = |(index, _)| {
                 index >= statement + usize::from(after)

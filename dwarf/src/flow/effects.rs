@@ -4,7 +4,8 @@ use super::copies::{Copied, Pointee, copies, load_of};
 use super::pointers::{Pointers, Region, Target};
 use super::stack::StackFlow;
 use super::{Assignment, UnassignedArguments};
-use crate::ptx::{Body, Operand, PtxIndex, Statement, Virtual};
+use crate::Space;
+use crate::ptx::{Body, Opcode, Operand, PtxIndex, RegisterId, Statement};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -22,7 +23,7 @@ pub(super) enum Effect {
         to: Range<u64>,
         from: u64,
     },
-    /// Those of `to` fall into doubt, unless all of `from` is assigned.
+    /// The bits of `to` fall into doubt, unless all of `from` is assigned.
     MayCopy(Copied),
     /// A pointer to these bits goes where we cannot follow it.
     Escape(Range<u64>),
@@ -30,12 +31,23 @@ pub(super) enum Effect {
     MayWriteEscaped,
 }
 
+impl Effect {
+    /// Returns the bits whose state the effect can change, unless that depends on what has escaped.
+    pub fn target(&self) -> Option<&Range<u64>> {
+        match self {
+            Self::Write(to) | Self::MayWrite(to) | Self::Escape(to) => Some(to),
+            Self::Copy { to, .. } | Self::MayCopy(Copied { to, .. }) => Some(to),
+            Self::MayWriteEscaped => None,
+        }
+    }
+}
+
 pub(super) fn bits(bytes: &Range<u64>) -> Range<u64> {
     bytes.start * 8..bytes.end * 8
 }
 
-/// What functions always write through their pointer parameters. Without this, every object
-/// would be in doubt after its constructor.
+/// A cache of what called functions write through their pointer parameters. Without it, every
+/// object would be in doubt after its constructor.
 pub(super) struct Callees<'a> {
     index: Option<&'a PtxIndex>,
     depth: u32,
@@ -57,7 +69,7 @@ impl<'a> Callees<'a> {
             .or_insert_with(|| find().unwrap_or_default())
     }
 
-    /// The bytes of its result that it takes from stack variables which may be unassigned.
+    /// Returns the bytes of a function's result that may come from unassigned stack variables.
     fn unsure_result(&mut self, function: &str) -> Vec<Range<u64>> {
         if !self.unsure_results.contains_key(function) && self.depth < MAX_CALL_DEPTH {
             self.depth += 1;
@@ -71,19 +83,16 @@ impl<'a> Callees<'a> {
     fn analyse_result(&mut self, function: &str) -> Option<Vec<Range<u64>>> {
         let body = self.index?.body(function, None)?;
         let (name, size) = body.depot().map(|depot| (&depot.name, &depot.size))?;
-        // Without its variables' bounds, each address that it takes counts as the start of one.
+        // The bounds of the callee's variables are unknown, so each address that it takes starts
+        // one.
         let starts = body.statements.iter().filter_map(|statement| match statement.sources() {
             [base, Operand::Integer(start)] if base.register() == body.register("%SP") => {
                 u64::try_from(*start).ok().map(|start| start..*size)
             }
             _ => None,
         });
-        let region = Region::Depot {
-            name,
-            size: *size,
-            objects: starts.collect(),
-            received: UnassignedArguments::NONE,
-        };
+        let (objects, received) = (starts.collect(), UnassignedArguments::NONE);
+        let region = Region::Depot { name, size: *size, objects, received };
         let (flow, pointers) =
             (StackFlow::solve(&body, &region, Vec::new(), self), Pointers::new(&body, &region));
         let mut unsure = Vec::new();
@@ -151,7 +160,7 @@ struct Finder<'a> {
     /// The function that was called last.
     callee: Option<&'a str>,
     /// For a register that holds part of a call's result: the function, and the bytes.
-    results: HashMap<Virtual, (&'a str, Range<u64>)>,
+    results: HashMap<RegisterId, (&'a str, Range<u64>)>,
 }
 
 impl<'a> Finder<'a> {
@@ -161,15 +170,15 @@ impl<'a> Finder<'a> {
             return self.call(callee.filter(|_| !statement.is_guarded()), arguments, callees);
         }
         self.note_result(statement);
-        let is_address = |operand: &&Operand| matches!(operand, Operand::Address(..));
-        let address = statement.operands.iter().find(is_address);
-        let Some(address) = address.filter(|_| statement.operation() != "ld") else {
+        let address = statement.addresses().next();
+        let Some(address) = address.filter(|_| statement.opcode() != Opcode::Ld) else {
             return Vec::new();
         };
-        let values = statement.sources().iter().filter(|o| !is_address(o)).flat_map(Operand::items);
+        let values =
+            statement.sources().iter().filter(|it| !it.is_address()).flat_map(Operand::items);
         let stored: Vec<_> = values.clone().filter_map(|value| self.pointers.of(value)).collect();
         let mut effects: Vec<_> = stored.iter().map(|to| Effect::Escape(bits(&to.reach))).collect();
-        if statement.has("param") {
+        if statement.space() == Space::Parameter {
             if let (Operand::Address(name, 0), [target]) = (address, stored.as_slice())
                 && let Some(name) = name.name()
             {
@@ -177,7 +186,7 @@ impl<'a> Finder<'a> {
             }
             return effects;
         }
-        let is_plain_store = statement.operation() == "st" && !statement.is_guarded();
+        let is_plain_store = statement.opcode() == Opcode::St && !statement.is_guarded();
         match (self.pointers.of(address), statement.element_size()) {
             (Some(Target { exact: Some(start), .. }), Some(size)) if is_plain_store => {
                 for (index, value) in (0..).zip(values) {
@@ -186,7 +195,7 @@ impl<'a> Finder<'a> {
                 }
             }
             (Some(target), _) => effects.push(Effect::MayWrite(bits(&target.reach))),
-            _ if statement.has("global") || statement.has("shared") => {}
+            _ if matches!(statement.space(), Space::Global | Space::Shared) => {}
             _ => effects.push(Effect::MayWriteEscaped),
         }
         effects
@@ -229,17 +238,15 @@ impl<'a> Finder<'a> {
     }
 
     fn store(&self, to: Range<u64>, value: &Operand, callees: &mut Callees<'_>) -> Vec<Effect> {
-        if let Some((callee, bytes)) = value.register().and_then(|found| self.results.get(&found))
-            && callees
+        let result = value.register().and_then(|register| self.results.get(&register));
+        let is_unsure_result = result.is_some_and(|(callee, bytes)| {
+            callees
                 .unsure_result(callee)
                 .iter()
-                .any(|u| u.start < bytes.end && bytes.start < u.end)
-        {
-            return vec![Effect::MayWrite(to)];
-        }
-        if load_of(self.body, value)
-            .is_some_and(|(load, element)| self.received.is_loaded_by(self.body, load, element))
-        {
+                .any(|it| it.start < bytes.end && bytes.start < it.end)
+        });
+        let is_received = |(load, element)| self.received.is_loaded_by(self.body, load, element);
+        if is_unsure_result || load_of(self.body, value).is_some_and(is_received) {
             return vec![Effect::MayWrite(to)];
         }
         match self.loaded_bits(value, 0) {
@@ -253,22 +260,23 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// If a value was loaded from the stack: from which bit, and a mask of the bits that survive.
+    /// If a value was loaded from the stack, returns its first bit and a mask of the bits that
+    /// survive.
     fn loaded_bits(&self, value: &Operand, depth: u32) -> Option<(u64, u64)> {
         let register = value.register().filter(|_| depth < MAX_MERGE_DEPTH)?;
         let (_, statement) = self.body.only_definition(register)?;
         let masked = |source| self.loaded_bits(source, depth + 1).filter(|(_, m)| *m != u64::MAX);
-        match (statement.operation(), statement.sources()) {
-            ("ld", [address]) => {
+        match (statement.opcode(), statement.sources()) {
+            (Opcode::Ld, [address]) => {
                 let element = statement.defines.iter().position(|&found| found == register)? as u64;
                 let start =
                     self.pointers.of(address)?.exact? + element * statement.element_size()?;
                 Some((start * 8, u64::MAX))
             }
-            ("and", [source, Operand::Integer(mask)]) => {
+            (Opcode::And, [source, Operand::Integer(mask)]) => {
                 self.loaded_bits(source, depth + 1).map(|(from, kept)| (from, kept & *mask as u64))
             }
-            ("or", [left, right]) => masked(left).or_else(|| masked(right)),
+            (Opcode::Or, [left, right]) => masked(left).or_else(|| masked(right)),
             _ => None,
         }
     }

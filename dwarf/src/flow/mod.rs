@@ -11,7 +11,7 @@ mod effects;
 mod pointers;
 mod stack;
 
-use crate::ptx::{Body, Positions, Virtual};
+use crate::ptx::{Body, Positions, RegisterId};
 use crate::scopes::{Scope, Variable};
 pub(crate) use arguments::Copies;
 pub use arguments::UnassignedArguments;
@@ -20,7 +20,7 @@ use defined::Defined;
 pub(crate) use stack::{StackFlow, StackState};
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
-use warpdbg_ptx::Moment;
+use warpdbg_ptx::ProbePoint;
 
 /// On how many of the paths to an instruction something has been assigned.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +31,7 @@ pub enum Assignment {
 }
 
 impl Assignment {
-    /// Where two paths meet, or for two parts of one value.
+    /// Combines the states of two paths that meet, or of two parts of one value.
     pub fn join(self, other: Self) -> Self {
         if self == other { self } else { Self::Sometimes }
     }
@@ -54,8 +54,8 @@ impl Flow {
         self.positions.span(statement).start
     }
 
-    /// Whether some path from just before this statement reads the register before it writes it.
-    pub fn is_read_from(&self, register: Virtual, statement: usize) -> bool {
+    /// Returns whether some path from just before a statement reads a register before it writes it.
+    pub fn is_read_from(&self, register: RegisterId, statement: usize) -> bool {
         let body = &self.body;
         let (mut pending, mut seen) = (vec![(body.block_of(statement), statement)], HashSet::new());
         while let Some((block, first)) = pending.pop() {
@@ -73,8 +73,8 @@ impl Flow {
         false
     }
 
-    /// The edges on which a variable begins a new life. Parameters are set before their scope.
-    pub fn renewals(&self, variable: &Variable, scope: &Scope) -> Vec<Moment> {
+    /// Returns the edges on which a variable begins a new life. A parameter has none.
+    pub fn renewals(&self, variable: &Variable, scope: &Scope) -> Vec<ProbePoint> {
         let Some(Entrance { block, from }) =
             self.entrance(scope).filter(|_| !variable.is_parameter)
         else {
@@ -82,11 +82,11 @@ impl Flow {
         };
         let statements = |block: usize| &self.body.blocks[block].statements;
         from.into_iter()
-            .map(|from| Moment::Between(statements(from).end - 1, statements(block).start))
+            .map(|from| ProbePoint::Between(statements(from).end - 1, statements(block).start))
             .collect()
     }
 
-    /// Where a scope's variables begin a new life, as they do in each turn of a loop.
+    /// Returns where a scope's variables begin a new life, as they do in each turn of a loop.
     fn entrance(&self, scope: &Scope) -> Option<Entrance> {
         let inside = |statement| scope.contains(self.address(statement));
         let first = (0..self.body.statements.len()).find(|&statement| inside(statement))?;
@@ -112,7 +112,7 @@ impl Entrance {
     }
 }
 
-/// A forward analysis.
+/// A forward data-flow analysis over a function's basic blocks.
 trait Analysis {
     type State: Clone + PartialEq;
 
@@ -122,7 +122,7 @@ trait Analysis {
 
     fn join(&self, into: &mut Self::State, other: &Self::State);
 
-    /// The state at the start of each block; `None` where no path leads.
+    /// Returns the state at the start of each block, or `None` where no path leads.
     fn solve(&self, body: &Body, entry: Self::State) -> Vec<Option<Self::State>> {
         let mut states = vec![None; body.blocks.len()];
         states[0] = Some(entry);

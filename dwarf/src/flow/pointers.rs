@@ -1,7 +1,7 @@
 //! Which PTX registers point into a function's stack variables.
 
 use super::UnassignedArguments;
-use crate::ptx::{Body, Operand, Statement};
+use crate::ptx::{Body, Opcode, Operand, Statement};
 use std::ops::Range;
 
 /// The memory that an analysis follows.
@@ -32,23 +32,24 @@ impl Region<'_> {
     }
 }
 
+/// What a pointer into a [`Region`] points to.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Target {
-    /// The bytes that it can reach.
+    /// The bytes that the pointer can reach.
     pub reach: Range<u64>,
-    /// The byte that it points to, if that is always the same.
+    /// The byte that the pointer points to, if that is always the same.
     pub exact: Option<u64>,
-    /// The start of the depot itself, which belongs to no one variable.
+    /// Whether the pointer is the start of the depot itself, which belongs to no one variable.
     is_base: bool,
 }
 
 impl Target {
-    /// The bytes from where it points to the end of its reach.
+    /// Returns the number of bytes from where the pointer points to the end of its reach.
     pub fn size_ahead(&self) -> u64 {
         self.reach.end.saturating_sub(self.exact.unwrap_or(self.reach.start))
     }
 
-    /// Where these bits, counted from the pointer, can lie.
+    /// Returns where in the region these bits, counted from the pointer, can lie.
     pub fn place(&self, bits: &Range<u64>) -> Range<u64> {
         match self.exact {
             Some(start) => start * 8 + bits.start..start * 8 + bits.end,
@@ -111,17 +112,19 @@ impl<'a> Pointers<'a> {
 
     fn result(&self, statement: &Statement) -> Option<Target> {
         let whole = |is_base| Target { reach: 0..self.region.size(), exact: Some(0), is_base };
-        match (statement.operation(), statement.sources(), self.region) {
-            ("ld", [Operand::Address(base, 0)], Region::Pointee { parameter, .. }) => {
+        match (statement.opcode(), statement.sources(), self.region) {
+            (Opcode::Ld, [Operand::Address(base, 0)], Region::Pointee { parameter, .. }) => {
                 (base.name() == Some(parameter)).then(|| whole(false))
             }
-            ("mov", [Operand::Variable(found, _)], Region::Depot { name, .. }) => {
+            (Opcode::Mov, [Operand::Variable(found, _)], Region::Depot { name, .. }) => {
                 (found == name).then(|| whole(true))
             }
-            ("ld" | "atom" | "setp", ..) => None,
-            ("mov" | "cvta" | "cvt", [source @ Operand::Register(_)], _) => self.of(source),
+            (Opcode::Ld | Opcode::Atom | Opcode::Setp, ..) => None,
+            (Opcode::Mov | Opcode::Cvta | Opcode::Cvt, [source @ Operand::Register(_)], _) => {
+                self.of(source)
+            }
             // An `or` adds to an aligned address.
-            ("add" | "or", [source, Operand::Integer(amount)], _) => {
+            (Opcode::Add | Opcode::Or, [source, Operand::Integer(amount)], _) => {
                 Some(self.of(source)?.plus(*amount, self.region))
             }
             (_, sources, _) => {

@@ -5,7 +5,7 @@ use super::effects::{Callees, Effect, bits, effects};
 use super::pointers::{Pointers, Region, Target};
 use super::{Analysis, Assignment, Entrance, Flow, UnassignedArguments};
 use crate::location::Location;
-use crate::ptx::{Body, Phase, Position, PtxIndex};
+use crate::ptx::{Body, Opcode, Phase, Position, PtxIndex};
 use crate::scopes::{Locations, Scopes};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -19,6 +19,7 @@ pub(super) struct Segment {
 
 const FRESH: Segment = Segment { assignment: Assignment::Never, escaped: false };
 
+/// Which bits of a function's stack variables are assigned, at each statement.
 #[derive(Debug)]
 pub(crate) struct StackFlow {
     /// The first bit of each segment, then the end of the last.
@@ -53,6 +54,7 @@ impl StackFlow {
             let offset = u64::try_from(offset).ok()?;
             let object = offset..offset.checked_add(variable.ty.size).filter(|end| end <= size)?;
             if *start.get_or_insert(depot) != depot {
+                tracing::debug!(variable = %variable.name, "stack variables lie in several depots");
                 return None;
             }
             if !variable.is_parameter {
@@ -65,7 +67,8 @@ impl StackFlow {
         let solved = Self::solve(&flow.body, &region, renewals, &mut Callees::new(Some(index)));
         let pointers = Pointers::new(&flow.body, &region);
         let loads = flow.body.statements.iter().enumerate().filter_map(|(index, statement)| {
-            let address = statement.sources().first().filter(|_| statement.operation() == "ld")?;
+            let address =
+                statement.sources().first().filter(|_| statement.opcode() == Opcode::Ld)?;
             Some((index, pointers.of(address)?))
         });
         Some(Self { depot: start?, loads: loads.collect(), ..solved })
@@ -80,18 +83,9 @@ impl StackFlow {
         let effects = effects(body, region, callees);
         let mut cuts = vec![0, region.size() * 8];
         cuts.extend(renewals.iter().flat_map(|(_, bits)| [bits.start, bits.end]));
-        for effect in effects.iter().flatten() {
-            match effect {
-                Effect::Write(to)
-                | Effect::MayWrite(to)
-                | Effect::Escape(to)
-                | Effect::MayCopy(Copied { to, .. })
-                | Effect::Copy { to, .. } => {
-                    cuts.extend([to.start, to.end]);
-                }
-                Effect::MayWriteEscaped => {}
-            }
-        }
+        cuts.extend(
+            effects.iter().flatten().flat_map(Effect::target).flat_map(|to| [to.start, to.end]),
+        );
         cuts.retain(|&cut| cut <= region.size() * 8);
         cuts.sort_unstable();
         cuts.dedup();
@@ -101,7 +95,7 @@ impl StackFlow {
         this
     }
 
-    /// The segments that overlap these bits.
+    /// Returns the segments that overlap these bits.
     fn segments(&self, bits: &Range<u64>) -> Range<usize> {
         let count = self.cuts.len() - 1;
         let first =
@@ -113,18 +107,19 @@ impl StackFlow {
         state[self.segments(bits)].iter().map(|segment| segment.assignment).reduce(Assignment::join)
     }
 
-    /// With `finished` false, the statement has only begun.
+    /// Applies a statement's effects to `state`. With `finished` false, the statement has only
+    /// begun.
     fn apply(&self, statement: usize, finished: bool, state: &mut [Segment]) {
-        let set = |segment: &mut Segment, new: Assignment, surely: bool| {
-            segment.assignment = if surely { new } else { segment.assignment.join(new) };
+        let set = |segments: &mut [Segment], new: Assignment, surely: bool| {
+            for segment in segments {
+                segment.assignment = if surely { new } else { segment.assignment.join(new) };
+            }
         };
         for effect in &self.effects[statement] {
             match effect {
                 Effect::Write(to) | Effect::MayWrite(to) => {
                     let surely = finished && matches!(effect, Effect::Write(_));
-                    state[self.segments(to)]
-                        .iter_mut()
-                        .for_each(|s| set(s, Assignment::Always, surely));
+                    set(&mut state[self.segments(to)], Assignment::Always, surely);
                 }
                 Effect::Copy { to, from } => {
                     for index in self.segments(to) {
@@ -132,14 +127,12 @@ impl StackFlow {
                         let source = source(self.cuts[index])..source(self.cuts[index + 1]);
                         let copied =
                             self.assignment_of(state, &source).unwrap_or(Assignment::Always);
-                        set(&mut state[index], copied, finished);
+                        set(&mut state[index..=index], copied, finished);
                     }
                 }
                 Effect::MayCopy(Copied { to, from }) => {
                     if self.assignment_of(state, from).is_some_and(|a| a != Assignment::Always) {
-                        state[self.segments(to)]
-                            .iter_mut()
-                            .for_each(|s| set(s, Assignment::Never, false));
+                        set(&mut state[self.segments(to)], Assignment::Never, false);
                     }
                 }
                 Effect::Escape(to) => {
@@ -147,13 +140,13 @@ impl StackFlow {
                 }
                 Effect::MayWriteEscaped => {
                     let escaped = state.iter_mut().filter(|segment| segment.escaped);
-                    escaped.for_each(|segment| set(segment, Assignment::Always, false));
+                    escaped.for_each(|it| it.assignment = it.assignment.join(Assignment::Always));
                 }
             }
         }
     }
 
-    /// `None` in code that no path reaches.
+    /// Returns the state of the stack at a position, or `None` in code that no path reaches.
     pub fn at(&self, body: &Body, position: &Position) -> Option<StackState> {
         let mut state = self.before(body, &self.states, position.statements.start)?;
         if position.phase == Phase::Middle {
@@ -162,23 +155,21 @@ impl StackFlow {
         Some(StackState(state))
     }
 
-    /// For bits counted from the canonical frame address; `None` if they are not in the depot.
+    /// Returns the state of bits counted from the canonical frame address, if they are in the
+    /// depot.
     pub fn assignment(&self, state: &StackState, bits: &Range<i64>) -> Option<Assignment> {
         let in_depot = |bit: i64| u64::try_from(bit.checked_sub(self.depot.checked_mul(8)?)?).ok();
         self.assignment_of(&state.0, &(in_depot(bits.start)?..in_depot(bits.end)?))
     }
 
-    /// The statements that may write these bytes, counted from the canonical frame address.
+    /// Returns the statements that may write these bytes, counted from the canonical frame address.
     pub fn writers(&self, bytes: Range<i64>) -> impl Iterator<Item = usize> + '_ {
         let in_depot =
             |byte: i64| (byte.saturating_sub(self.depot).max(0) as u64).saturating_mul(8);
         let wanted = in_depot(bytes.start)..in_depot(bytes.end);
-        let touches = move |effect: &Effect| match effect {
-            Effect::Write(to)
-            | Effect::MayWrite(to)
-            | Effect::Escape(to)
-            | Effect::Copy { to, .. } => to.start < wanted.end && wanted.start < to.end,
-            Effect::MayWriteEscaped | Effect::MayCopy(_) => false,
+        let touches = move |effect: &Effect| {
+            !matches!(effect, Effect::MayCopy(_))
+                && effect.target().is_some_and(|to| to.start < wanted.end && wanted.start < to.end)
         };
         (0..self.effects.len()).filter(move |&index| self.effects[index].iter().any(&touches))
     }
@@ -192,8 +183,8 @@ impl StackFlow {
         self.assignment_of(&self.before(body, &self.states, statement)?, bits)
     }
 
-    /// Whether a statement fills its register number `element` from stack that may be unassigned.
-    /// At a computed index, that is said only of an array of which nothing is assigned.
+    /// Returns whether a statement fills its register number `element` from stack that may be
+    /// unassigned. At a computed index, that is said only of an array of which nothing is assigned.
     pub(super) fn loads_unassigned(&self, body: &Body, statement: usize, element: u64) -> bool {
         let (Some(source), Some(size)) =
             (self.loads.get(&statement), body.statements[statement].element_size())
@@ -208,10 +199,10 @@ impl StackFlow {
         }
     }
 
-    /// The bits that are assigned at every `ret`.
+    /// Returns the bits that are assigned at every `ret`.
     pub(super) fn written_on_return(&self, body: &Body) -> Vec<Range<u64>> {
         let returns =
-            (0..body.statements.len()).filter(|&at| body.statements[at].operation() == "ret");
+            (0..body.statements.len()).filter(|&at| body.statements[at].opcode() == Opcode::Ret);
         let states: Vec<_> = returns.filter_map(|at| self.before(body, &self.states, at)).collect();
         let written =
             |index: &usize| states.iter().all(|s| s[*index].assignment == Assignment::Always);
@@ -251,12 +242,8 @@ mod tests {
         let body = crate::ptx::body_of(&format!(
             ".reg .b64 %SP; .local .b8 depot[16];\nmov.u64 %SP, depot;\n{statements}\nret;"
         ));
-        let region = Region::Depot {
-            name: "depot",
-            size: 16,
-            objects: vec![0..8, 8..16],
-            received: UnassignedArguments::NONE,
-        };
+        let (objects, received) = (vec![0..8, 8..16], UnassignedArguments::NONE);
+        let region = Region::Depot { name: "depot", size: 16, objects, received };
         let flow = StackFlow::solve(&body, &region, Vec::new(), &mut Callees::new(None));
         let state = flow.before(&body, &flow.states, body.statements.len() - 1).unwrap();
         let part =

@@ -3,28 +3,29 @@
 use crate::sass::{Instruction, Opcode::*};
 use crate::{INSTRUCTION_BYTES, Module};
 use std::collections::HashMap;
-use warpdbg_ptx::{Assembled, Layout, syntax};
+use warpdbg_ptx::{Layout, Lowering, syntax};
 
 /// A pair of ones in `half`, and in `bfloat16`.
 const PAIRS_OF_ONES: [u32; 2] = [0x3c00_3c00, 0x3f80_3f80];
 
 /// Returns the kind of float arithmetic that a machine instruction does for a PTX statement.
-fn arithmetic(instruction: Instruction, statement: &syntax::Statement) -> Option<Assembled> {
+fn arithmetic(instruction: Instruction, statement: &syntax::Statement) -> Option<Lowering> {
     match instruction.opcode {
-        Fmul | Fadd | Dmul | Dadd | Hadd2 | Hmul2 => Some(Assembled::Separate),
-        Ffma | Dfma => Some(Assembled::Fused),
+        Fmul | Fadd | Dmul | Dadd | Hadd2 | Hmul2 => Some(Lowering::Separate),
+        Ffma | Dfma => Some(Lowering::Fused),
         // Halves are also multiplied as `a * b + 0`, and added as `a * 1 + b`.
-        Hfma2 | Hfma2Mma if statement.opcode.contains("f16") => {
-            let is_plain = statement.operation() == "mul"
+        Hfma2 | Hfma2Mma
+            if statement.mnemonic.types().any(|ty| ty.format().is_some() && ty.bits == 16) =>
+        {
+            let is_plain = statement.opcode() == syntax::Opcode::Mul
                 || PAIRS_OF_ONES.contains(&((instruction.word >> 32) as u32));
-            Some(if is_plain { Assembled::Separate } else { Assembled::Fused })
+            Some(if is_plain { Lowering::Separate } else { Lowering::Fused })
         }
         _ => None,
     }
 }
 
-/// Has `layout` fuse as `cubin` does. `embedded` is the PTX inside that cubin, whose lines the machine
-/// code refers to.
+/// Makes `layout` fuse as `cubin` does. `embedded` is the cubin's own copy of the PTX.
 pub(super) fn follow(layout: &mut Layout, cubin: &Module, embedded: &syntax::Module) {
     let (data, reached) = (&cubin.data, layout.reached_functions().to_vec());
     let bodies: HashMap<_, _> =
@@ -53,11 +54,11 @@ pub(super) fn follow(layout: &mut Layout, cubin: &Module, embedded: &syntax::Mod
     let module = layout.module().clone();
     for index in reached {
         let function = &module.functions[index];
-        if let (Some(ours), Some(body)) = (&function.body, bodies.get(&function.name))
-            && ours.statements.len() == body.statements.len()
+        if let (Some(interpreted), Some(body)) = (&function.body, bodies.get(&function.name))
+            && interpreted.statements.len() == body.statements.len()
         {
             let assembly = body.statements.iter().enumerate().filter_map(assembled).collect();
-            layout.follow_assembly(index, assembly);
+            layout.set_lowerings(index, assembly);
         }
     }
 }

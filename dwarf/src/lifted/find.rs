@@ -7,29 +7,30 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_ptx::{LaunchError, Layout, Placement, syntax};
+use warpdbg_ptx::{Layout, LayoutError, Placement, syntax};
 
-/// The interpreter follows this architecture, so later PTX is the last resort.
+/// The architecture that the interpreter follows. PTX for a later one is the last resort.
 const BEST_SM: u32 = 90;
 const LISTED_KERNELS: usize = 12;
 
 /// One kernel as PTX, with all that it can call.
 pub struct PtxKernel {
     pub layout: Arc<Layout>,
-    /// Its functions' code is the PTX.
+    /// The debug information of the kernel and its callees, with PTX statements as instructions.
     pub module: Module,
     pub kernel: Arc<Function>,
     pub text: String,
 }
 
+/// The reason why a kernel's PTX could not be taken from a file.
 #[derive(Debug, thiserror::Error)]
-pub enum PtxProblem {
+pub enum PtxError {
     #[error(transparent)]
     File(#[from] Error),
     #[error(transparent)]
     Syntax(#[from] warpdbg_ptx::Error),
     #[error(transparent)]
-    Launch(#[from] LaunchError),
+    Layout(#[from] LayoutError),
     #[error("it holds no PTX; build it with -G, -lineinfo or -arch=sm_XX")]
     NoPtx,
     #[error("its PTX has no kernel {name}; it has {known}")]
@@ -53,7 +54,7 @@ fn listed(symbols: &BTreeSet<String>, word: &str) -> String {
     if shown.is_empty() { "none".to_owned() } else { shown.join(word) }
 }
 
-/// Without parsing, since a library has thousands.
+/// Lists the kernels in PTX text without parsing it, since a library has thousands.
 fn kernel_symbols(text: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(text);
     let symbol = |rest: &str| {
@@ -63,25 +64,17 @@ fn kernel_symbols(text: &[u8]) -> Vec<String> {
 }
 
 impl PtxKernel {
-    /// `file` is PTX, a cubin, or anything with a fatbin. Code without lines gets those of the PTX
-    /// itself, under the name `text_path`.
+    /// Finds a kernel in `file`, which is PTX, a cubin, or anything with a fatbin. Of several
+    /// copies it prefers one that the interpreter can run, and then a debug build. Code without
+    /// lines gets those of the PTX itself, under the name `text_path`. Fails unless `name` fits
+    /// exactly one kernel.
     pub fn find(
-        file: &[u8],
-        name: &str,
-        text_path: &Path,
-        sources: SourceReader,
-    ) -> Result<Self, PtxProblem> {
-        Self::placed(file, name, &Placement::default(), text_path, sources)
-    }
-
-    /// The same, with its variables where a GPU or another build has them.
-    pub fn placed(
         file: &[u8],
         name: &str,
         placement: &Placement,
         text_path: &Path,
         sources: SourceReader,
-    ) -> Result<Self, PtxProblem> {
+    ) -> Result<Self, PtxError> {
         let (texts, cubins) = match fatbin::is_binary(file) {
             true => (fatbin::ptx_texts(file)?, fatbin::cubins(file).unwrap_or_default()),
             false => (vec![file.to_vec()], Vec::new()),
@@ -89,9 +82,9 @@ impl PtxKernel {
         let mut all: Vec<_> = texts.iter().map(|text| (&text[..], None)).collect();
         for cubin in &cubins {
             let elf = Elf::parse(cubin)?;
-            let own =
+            let embedded =
                 elf.sections().filter(|section| elf.name(section).starts_with(SECTION_PREFIX));
-            all.extend(own.map(|section| (elf.data(&section), Some(&cubin[..]))));
+            all.extend(embedded.map(|section| (elf.data(&section), Some(&cubin[..]))));
         }
         let (mut known, mut candidates) = (BTreeSet::new(), Vec::new());
         for &(text, cubin) in &all {
@@ -100,50 +93,45 @@ impl PtxKernel {
                 || !fatbin::is_binary(file)
             {
                 let module = Arc::new(syntax::Module::parse(text)?);
-                let kernels = module
-                    .definitions()
-                    .filter(|(_, f, _)| f.is_kernel && names::is_named(&f.name, name));
-                candidates.extend(kernels.map(|(_, f, _)| Candidate {
-                    module: module.clone(),
-                    symbol: f.name.clone(),
-                    text,
-                    cubin,
-                }));
+                for (_, function, _) in module.definitions() {
+                    if function.is_kernel && names::is_named(&function.name, name) {
+                        let (module, symbol) = (module.clone(), function.name.clone());
+                        candidates.push(Candidate { module, symbol, text, cubin });
+                    }
+                }
             }
             known.extend(symbols);
         }
         if candidates.iter().any(|found| found.symbol == name) {
             candidates.retain(|found| found.symbol == name);
         }
-        let (name, named) = (
-            name.to_owned(),
-            BTreeSet::from_iter(candidates.iter().map(|found| found.symbol.clone())),
-        );
+        let named = BTreeSet::from_iter(candidates.iter().map(|found| found.symbol.clone()));
+        let name = name.to_owned();
         let merit = |found: &Candidate<'_>| {
             let sm = found.module.sm().unwrap_or(0);
             (sm <= BEST_SM, found.module.is_debug_build(), found.cubin.is_none(), sm)
         };
         match candidates.iter().max_by_key(|found| merit(found)) {
             _ if named.len() > 1 => {
-                Err(PtxProblem::Ambiguous { name, known: listed(&named, " or ") })
+                Err(PtxError::Ambiguous { name, known: listed(&named, " or ") })
             }
             Some(best) => best.lift(&candidates, placement, text_path, sources),
-            None if all.is_empty() => Err(PtxProblem::NoPtx),
-            None => Err(PtxProblem::NoKernel { name, known: listed(&known, ", ") }),
+            None if all.is_empty() => Err(PtxError::NoPtx),
+            None => Err(PtxError::NoKernel { name, known: listed(&known, ", ") }),
         }
     }
 }
 
 impl Candidate<'_> {
-    /// One of the `others` may be the same PTX, inside the cubin that was made from it.
+    /// Builds the kernel's module. One of the `others` may be the same PTX, inside its cubin.
     fn lift(
         &self,
         others: &[Self],
         placement: &Placement,
         text_path: &Path,
         sources: SourceReader,
-    ) -> Result<PtxKernel, PtxProblem> {
-        let mut layout = Layout::placed(self.module.clone(), &self.symbol, placement)?;
+    ) -> Result<PtxKernel, PtxError> {
+        let mut layout = Layout::new(self.module.clone(), &self.symbol, placement)?;
         let assembled = others.iter().filter(|other| other.module.target == self.module.target);
         if let Some((cubin, embedded)) =
             assembled.filter_map(|other| Some((other.cubin?, &other.module))).next()
@@ -152,32 +140,27 @@ impl Candidate<'_> {
             super::assembly::follow(&mut layout, &Module::parse(cubin, sources.clone())?, embedded);
         }
         let layout = Arc::new(layout);
-        let own_text = Arc::new(SourceFile { path: text_path.to_owned(), size: None });
-        let module = super::module(layout.clone(), self.cubin, own_text, sources)?;
+        let ptx_file = Arc::new(SourceFile { path: text_path.to_owned(), size: None });
+        let module = super::module(layout.clone(), self.cubin, ptx_file, sources)?;
         let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
+        let kernel = kernel.ok_or(LayoutError::NoKernel(self.symbol.clone()))?;
         let text = String::from_utf8_lossy(self.text).replace('\0', "\n");
-        Ok(PtxKernel {
-            kernel: kernel.ok_or(LaunchError::NoKernel(self.symbol.clone()))?,
-            layout,
-            module,
-            text,
-        })
+        Ok(PtxKernel { kernel, layout, module, text })
     }
 }
 
-/// The `__device__` and `__constant__` variables of a cubin that the driver has loaded.
+/// Returns the `__device__` and `__constant__` variables of a cubin that the driver has loaded.
 pub fn loaded_variables(cubin: &[u8]) -> Vec<(String, Range<u64>)> {
     let Ok(elf) = Elf::parse(cubin) else { return Vec::new() };
     let is_data = |name: &str| name.starts_with(".nv.global") || name.starts_with(".nv.constant");
     let mut symbols = elf.symbols();
     // The compiler numbers its own strings anew in each build, and they never change.
-    symbols.retain(|own| {
-        own.value >> 32 != 0
-            && !own.name.starts_with('$')
-            && !own.name.starts_with("__unnamed")
-            && elf.section(own.section).is_some_and(|section| is_data(elf.name(&section)))
+    symbols.retain(|symbol| {
+        symbol.value >> 32 != 0
+            && !symbol.name.starts_with('$')
+            && !symbol.name.starts_with("__unnamed")
+            && elf.section(symbol.section).is_some_and(|section| is_data(elf.name(&section)))
     });
-    let placed =
-        |own: crate::elf::Symbol| Some((own.name, own.value..own.value.checked_add(own.size)?));
+    let placed = |it: crate::elf::Symbol| Some((it.name, it.value..it.value.checked_add(it.size)?));
     symbols.into_iter().filter_map(placed).filter(|(_, at)| !at.is_empty()).collect()
 }

@@ -11,27 +11,29 @@ mod symbols;
 
 use crate::cubin::{CodeSymbol, Cubin};
 use crate::module_data::ModuleData;
-use crate::ptx::{Body, Statement};
+use crate::ptx::{Body, Opcode, Statement};
 use crate::sass::{Code, Control, Instruction};
 use crate::{
     Arch, Function, INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceFile, SourceReader,
     names,
 };
-pub use find::{PtxKernel, PtxProblem, loaded_variables};
+pub use find::{PtxError, PtxKernel, loaded_variables};
 use placement::{Lifting, Origin};
 use std::sync::Arc;
 use warpdbg_ptx::Layout;
+use warpdbg_ptx::syntax::Synchronisation;
 
 const DEBUG_SECTIONS: [&str; 5] =
     [".debug_info", ".debug_abbrev", ".debug_loc", ".debug_ranges", ".debug_str"];
 
+/// What a [`Module`] needs in order to present a kernel's PTX as its code.
 pub(crate) struct Lifted {
     layout: Arc<Layout>,
     /// The cubin that the debug information is from, if it is not the PTX's own.
     origin: Option<Origin>,
 }
 
-/// `text` stands in for the source of code that has no lines.
+/// Builds the module for a layout. `text` stands in for the source of code that has no lines.
 fn module(
     layout: Arc<Layout>,
     cubin: Option<&[u8]>,
@@ -70,7 +72,7 @@ fn module(
 }
 
 impl Lifted {
-    /// For a function, or for what lies outside all.
+    /// Returns the address translation for a function, or for what lies outside all functions.
     pub fn placement(&self, symbol: Option<&CodeSymbol>) -> Lifting<'_> {
         Lifting::new(&self.layout, self.origin.as_ref(), symbol)
     }
@@ -90,7 +92,7 @@ impl Lifted {
             is_kernel: symbol.is_kernel,
             code: control_flow(&body, symbol.is_kernel, data.cubin.arch),
             parameters: parameters
-                .map(|(&address, own)| Parameter { address, size: own.size })
+                .map(|(&address, it)| Parameter { address, size: it.size })
                 .collect(),
             dynamic_shared_start: Some(layout.dynamic_shared_start()),
             subroutines: Vec::new(),
@@ -113,21 +115,21 @@ impl Lifted {
 fn control_flow(body: &Body, is_kernel: bool, arch: Arch) -> Code {
     let offset = |statement: usize| statement as u32 * INSTRUCTION_BYTES;
     let instruction = |statement: &Statement| {
-        let control = match (statement.operation(), &statement.targets[..]) {
-            ("bra", &[target]) => {
+        let control = match (statement.opcode(), &statement.targets[..]) {
+            (Opcode::Bra, &[target]) => {
                 Control::Jump { target: offset(target), conditional: statement.is_guarded() }
             }
-            ("brx", _) => Control::IndirectJump,
-            ("call", _) => Control::Call,
-            ("ret", _) if !is_kernel => Control::Return,
-            ("ret" | "exit", _) => Control::Exit,
-            ("trap", _) => Control::Trap,
-            ("bar" | "barrier", _) if !statement.has("warp") => Control::Barrier,
+            (Opcode::Brx, _) => Control::IndirectJump,
+            (Opcode::Call, _) => Control::Call,
+            (Opcode::Ret, _) if !is_kernel => Control::Return,
+            (Opcode::Ret | Opcode::Exit, _) => Control::Exit,
+            (Opcode::Trap, _) => Control::Trap,
+            _ if statement.effects().sync == Synchronisation::Block => Control::Barrier,
             _ => Control::Next,
         };
         Instruction::of_statement(control, statement.is_guarded(), arch)
     };
-    let tables = body.statements.iter().enumerate().filter(|(_, s)| s.operation() == "brx");
+    let tables = body.statements.iter().enumerate().filter(|(_, s)| s.opcode() == Opcode::Brx);
     let tables =
         tables.map(|(at, jump)| (offset(at), jump.targets.iter().copied().map(offset).collect()));
     Code::new(body.statements.iter().map(instruction).collect(), tables.collect())

@@ -1,4 +1,4 @@
-//! Gives what debug information names the addresses that the interpreter uses.
+//! Translates the addresses in debug information to those that the interpreter uses.
 
 use super::DEBUG_SECTIONS;
 use crate::cubin::{CodeSymbol, Cubin};
@@ -10,19 +10,18 @@ use crate::scopes::Placement;
 use crate::{Function, INSTRUCTION_BYTES, Module, Pc, Result, SourceReader, Space};
 use std::collections::HashMap;
 use std::sync::Arc;
-use warpdbg_ptx::{Layout, STATEMENT_BYTES};
+use warpdbg_ptx::Layout;
 
-/// Stand-in addresses: of every function's depot, and of what the kernel cannot reach.
+/// A stand-in address for every function's depot. The next is for what the kernel cannot reach.
 const DEPOT: u64 = 0xd0 << 56;
 const NOWHERE: u64 = 0xe0 << 56;
 
-/// The PTX's own debug sections, with their addresses filled in.
+/// Returns the PTX's own debug sections, with their addresses filled in.
 pub(super) fn assemble(layout: &Layout) -> Vec<(&'static str, Vec<u8>)> {
     let module = layout.module();
     let mut known: HashMap<&str, u64> = layout.variables().collect();
     for (index, _, body) in module.definitions() {
-        let address =
-            |statement: usize| layout.function_address(index) + statement as u64 * STATEMENT_BYTES;
+        let address = |statement: usize| layout.statement_address(index, statement);
         known.extend(body.labels.iter().map(|label| (&*label.name, address(label.statement))));
         known.extend(body.depot().map(|depot| (&*depot.name, DEPOT)));
     }
@@ -36,6 +35,7 @@ pub(super) fn assemble(layout: &Layout) -> Vec<(&'static str, Vec<u8>)> {
     DEBUG_SECTIONS.into_iter().filter_map(section).collect()
 }
 
+/// The cubin whose debug information describes the PTX.
 pub(super) struct Origin {
     pub module: Module,
     /// The name of the shared variable at each of the cubin's addresses.
@@ -48,7 +48,7 @@ impl Origin {
         let cubin = Cubin::parse(file, &|name| variables.get(name).copied())?;
         let (elf, mut shared) = (Elf::parse(file)?, HashMap::<_, Vec<_>>::new());
         for symbol in elf.symbols() {
-            if elf.section(symbol.section).is_some_and(|own| elf.name(&own).contains(".shared")) {
+            if elf.section(symbol.section).is_some_and(|it| elf.name(&it).contains(".shared")) {
                 shared.entry(symbol.value).or_default().push(symbol.name);
             }
         }
@@ -60,11 +60,12 @@ impl Origin {
     }
 }
 
+/// The translation of one function's debug information from machine code to PTX statements.
 pub(crate) struct Lifting<'a> {
     layout: &'a Layout,
     origin: Option<&'a Origin>,
     start: Pc,
-    /// The function's machine code, if the debug information is of that.
+    /// The function's machine code, if that is what the debug information describes.
     machine: Option<Arc<Function>>,
 }
 
@@ -78,36 +79,25 @@ impl<'a> Lifting<'a> {
         Self { layout, origin, start: symbol.map_or(Pc(0), |symbol| symbol.start), machine }
     }
 
-    /// The address by which the debug information knows the function.
+    /// Returns the address by which the debug information knows the function.
     pub fn described_start(&self) -> Option<u64> {
-        match self.origin {
-            Some(_) => self
-                .machine
-                .as_ref()
-                .filter(|machine| machine.flow().is_some())
-                .map(|machine| machine.start.0),
-            None => Some(self.start.0),
-        }
+        let described = self.machine.as_ref().filter(|machine| machine.flow().is_some());
+        if self.origin.is_some() { Some(described?.start.0) } else { Some(self.start.0) }
     }
 
-    /// For an address that the assembler has chosen.
+    /// Translates the address of a variable that the assembler has placed.
     fn moved(&self, origin: &Origin, space: Space, address: u64) -> Option<u64> {
         match space {
             Space::Shared => {
                 let names = origin.shared.get(&address)?;
-                let mut own =
-                    self.layout.shared_variables().iter().filter(|(name, ..)| names.contains(name));
-                own.next()
-                    .map(|(_, address, _)| *address)
-                    .filter(|first| own.all(|(_, other, _)| other == first))
+                let variables = self.layout.shared_variables().iter();
+                let mut named = variables.filter(|(name, ..)| names.contains(name));
+                let (_, first, _) = named.next()?;
+                named.all(|(_, other, _)| other == first).then_some(*first)
             }
             Space::Parameter => {
-                let index = self
-                    .machine
-                    .as_ref()?
-                    .parameters
-                    .iter()
-                    .position(|own| own.address == address)?;
+                let parameters = &self.machine.as_ref()?.parameters;
+                let index = parameters.iter().position(|parameter| parameter.address == address)?;
                 self.layout.parameters().get(index).copied()
             }
             _ => self.layout.variables().any(|(_, known)| known == address).then_some(address),
@@ -138,7 +128,14 @@ impl Placement for Lifting<'_> {
                 Location::Frame { depot: 0, offset: (address - DEPOT) as i64 }
             }
             (Location::Static { address, space }, Some(origin)) => {
-                let moved = space.or(variable).and_then(|own| self.moved(origin, own, address));
+                let moved = space.or(variable).and_then(|space| self.moved(origin, space, address));
+                if moved.is_none() {
+                    tracing::debug!(
+                        address,
+                        ?space,
+                        "a variable has no address in the interpreter"
+                    );
+                }
                 moved.map_or(Location::Unsupported, |address| Location::Static { address, space })
             }
             (other, _) => other,

@@ -6,10 +6,10 @@ use crate::ptx::Body;
 use crate::{Module, SourceFile, names};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use warpdbg_ptx::Layout;
 use warpdbg_ptx::syntax::Position;
-use warpdbg_ptx::{Layout, STATEMENT_BYTES};
 
-/// More is damage.
+/// The most source files that a module may name. A higher number means that the PTX is damaged.
 const MAX_FILES: u32 = 1 << 16;
 const MAX_INLINE_DEPTH: usize = 512;
 
@@ -21,22 +21,21 @@ struct Link {
     function: Option<Arc<str>>,
 }
 
-/// Outermost first.
+/// The lines of a statement and of the inlined calls around it, outermost first.
 type Chain = Vec<Link>;
 
-/// `chains` gives the statements at which a line starts, in order.
+/// Builds the rows of each function. `chains` gives the statements at which a line starts, in
+/// order.
 fn sequences(
     layout: &Layout,
-    own_text: &Arc<SourceFile>,
+    ptx_file: &Arc<SourceFile>,
     chains: impl Fn(&Body) -> Vec<(usize, Chain)>,
 ) -> Vec<Vec<Row>> {
-    let functions = layout.reached_functions().iter();
-    let bodies = functions
-        .filter_map(|&index| Some((index, layout.module().functions[index].body.as_deref()?)));
-    let mut all: Vec<_> = bodies.map(|(index, body)| (index, body, chains(body))).collect();
+    let mut all: Vec<_> =
+        layout.reached_bodies().map(|(index, body)| (index, body, chains(body))).collect();
     if all.iter().all(|(.., chains)| chains.is_empty()) {
         for (_, body, chains) in &mut all {
-            let link = |line| vec![Link { file: Some(own_text.clone()), line, function: None }];
+            let link = |line| vec![Link { file: Some(ptx_file.clone()), line, function: None }];
             chains.extend(body.statements.iter().map(|statement| link(statement.line)).enumerate());
         }
     }
@@ -47,7 +46,7 @@ fn sequences(
         }
         let mut rows = Vec::new();
         for (statement, chain) in chains {
-            let address = layout.function_address(index) + statement as u64 * STATEMENT_BYTES;
+            let address = layout.statement_address(index, statement);
             for (depth, Link { file, line, function }) in chain.into_iter().enumerate() {
                 let inlined = function
                     .filter(|_| depth > 0)
@@ -60,7 +59,7 @@ fn sequences(
     all.into_iter().map(sequence).collect()
 }
 
-pub(super) fn from_locs(layout: &Layout, strings: &[u8], own_text: &Arc<SourceFile>) -> LineTable {
+pub(super) fn from_locs(layout: &Layout, strings: &[u8], ptx_file: &Arc<SourceFile>) -> LineTable {
     let (module, mut modified) = (layout.module(), HashMap::new());
     let file = |number| {
         let known = module.files.get(&number);
@@ -81,7 +80,7 @@ pub(super) fn from_locs(layout: &Layout, strings: &[u8], own_text: &Arc<SourceFi
         line: at.line,
         function,
     };
-    let sequences = sequences(layout, own_text, |body| {
+    let sequences = sequences(layout, ptx_file, |body| {
         let (mut latest, mut chains) = (HashMap::<_, Chain>::new(), Vec::<(usize, Chain)>::new());
         for loc in &body.locs {
             let (mut chain, mut function) = (Vec::new(), None);
@@ -92,7 +91,7 @@ pub(super) fn from_locs(layout: &Layout, strings: &[u8], own_text: &Arc<SourceFi
             }
             chain.push(link(loc.position, function));
             latest.insert(key(loc.position), chain.clone());
-            // Of several for one statement the last counts, as in the assembler's table.
+            // Of several `.loc`s for one statement the last counts, as in the assembler's table.
             chains.pop_if(|(statement, _)| *statement == loc.statement);
             if chains.last().is_none_or(|(_, last)| *last != chain) {
                 chains.push((loc.statement, chain));
@@ -103,9 +102,9 @@ pub(super) fn from_locs(layout: &Layout, strings: &[u8], own_text: &Arc<SourceFi
     LineTable::of_files(files, modified).with_sequences(sequences)
 }
 
-/// A statement has the line of its first machine instruction. One that has none keeps the line of
-/// the statement before.
-pub(super) fn from_cubin(layout: &Layout, cubin: &Module, own_text: &Arc<SourceFile>) -> LineTable {
+/// Builds the line table from a cubin. A statement has the line of its first machine instruction,
+/// and one that has none keeps the line of the statement before.
+pub(super) fn from_cubin(layout: &Layout, cubin: &Module, ptx_file: &Arc<SourceFile>) -> LineTable {
     let (data, mut by_line) = (&cubin.data, BTreeMap::<u32, (usize, Chain)>::new());
     let is_reached = |name: &str| {
         layout.function(name).is_some_and(|index| layout.reached_functions().contains(&index))
@@ -131,7 +130,7 @@ pub(super) fn from_cubin(layout: &Layout, cubin: &Module, own_text: &Arc<SourceF
             });
         }
     }
-    data.lines().with_sequences(sequences(layout, own_text, |body| {
+    data.lines().with_sequences(sequences(layout, ptx_file, |body| {
         let statements = body.statements.iter().enumerate();
         let mut found: Vec<_> = statements
             .filter_map(|(at, statement)| Some((at, by_line.get(&statement.line)?)))

@@ -5,7 +5,8 @@ use crate::cubin::Cubin;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// A linked module has one such section for each unit, with a number appended.
+/// The name of the section with the PTX. A linked module has one for each unit, with a number
+/// added.
 pub(crate) const SECTION_PREFIX: &str = ".nv_debug_ptx_txt";
 
 #[derive(Debug)]
@@ -15,7 +16,7 @@ struct Start {
     line: u32,
 }
 
-/// Where each function's text starts.
+/// The place at which each function's text starts in a cubin's PTX sections.
 pub(crate) struct PtxIndex {
     cubin: Arc<Cubin>,
     functions: HashMap<String, Vec<Start>>,
@@ -47,12 +48,14 @@ impl PtxIndex {
         Self { cubin, functions }
     }
 
-    /// Several units may define one weak function; `section` names the one that was linked.
+    /// Parses a function. Several units may define a weak one; `section` names the one that was
+    /// linked.
     pub fn body(&self, function: &str, section: Option<&str>) -> Option<Arc<Body>> {
         let starts = self.functions.get(function)?;
         let start = starts.iter().find(|start| section.is_none_or(|s| *start.section == *s))?;
         let text = &self.cubin.section(&start.section)[start.byte..];
-        warpdbg_ptx::syntax::Function::parse(text, start.line).ok()?.body
+        let parsed = warpdbg_ptx::syntax::Function::parse(text, start.line);
+        parsed.inspect_err(|error| tracing::debug!(function, %error, "cannot parse PTX")).ok()?.body
     }
 }
 

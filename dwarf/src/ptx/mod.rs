@@ -7,4 +7,4 @@ mod positions;
 pub(crate) use index::body_of;
 pub(crate) use index::{PtxIndex, SECTION_PREFIX};
 pub(crate) use positions::{Phase, Position, Positions};
-pub(crate) use warpdbg_ptx::syntax::{Body, Operand, Statement, Virtual};
+pub(crate) use warpdbg_ptx::syntax::{Body, Opcode, Operand, RegisterId, Statement};

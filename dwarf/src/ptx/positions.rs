@@ -6,6 +6,7 @@ use crate::lines::Row;
 use crate::sass::{self, Code};
 use std::ops::Range;
 
+/// How far a thread has got into the machine code of one PTX statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
     /// In a prologue, or in reloads at the start of a block.
@@ -24,10 +25,11 @@ pub(crate) struct Position {
     pub phase: Phase,
 }
 
+/// The map between one function's machine instructions and its PTX statements.
 #[derive(Debug)]
 pub(crate) struct Positions {
     by_instruction: Vec<Position>,
-    /// Each statement's machine code. One that has none gets an empty range.
+    /// The machine code of each statement. A statement that has none gets an empty range.
     spans: Vec<Range<u32>>,
 }
 
@@ -77,7 +79,7 @@ impl Positions {
         (!by_instruction.is_empty()).then_some(Self { by_instruction, spans })
     }
 
-    /// For code that is the statements themselves.
+    /// Returns the map for interpreted code, in which each statement is one instruction.
     pub fn identity(body: &Body) -> Self {
         let all = 0..body.statements.len();
         let span =

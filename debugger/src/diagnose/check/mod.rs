@@ -17,8 +17,8 @@ use crate::report::{Checked, CheckedLaunch, FindingKind, UncheckedReason, plural
 use crate::{Error, Focus, Result, Session, Target};
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
-use warpdbg_ptx::check::{Check, Gap, Party, Problem, Verdict};
-use warpdbg_ptx::{State, Timeline};
+use warpdbg_interp::check::{Check, CheckResult, CoverageGap, Occurrence, Problem};
+use warpdbg_interp::{State, Timeline};
 use words::Words;
 
 /// Unless the session has a deadline.
@@ -43,7 +43,7 @@ pub(super) struct Opening {
     /// The block that ran out of its turn.
     first: Option<u64>,
     /// Each with the beginning of its run.
-    parties: Vec<(State, Party)>,
+    parties: Vec<(State, Occurrence)>,
 }
 
 /// Says when to give up, and meanwhile how far the check has got.
@@ -171,7 +171,7 @@ impl Session {
         let is_late = Instant::now() >= timer.end;
         self.context.interrupt.take();
         let words = Words::new(self, &launch.stage, start, &supply)?;
-        let mut verdict = check.verdict(|stack| words.line(stack));
+        let mut verdict = check.result(|stack| words.line(stack));
         words.discard_unfounded(&mut verdict, &mut report);
         words.tell(&verdict, &mut report);
         let covered = CheckedLaunch {
@@ -181,7 +181,8 @@ impl Session {
             checked_blocks: verdict.blocks,
         };
         note_coverage(&mut report, covered, &verdict, is_late);
-        let lacks_support = verdict.gaps.iter().any(|(gap, _)| matches!(gap, Gap::Unsupported(_)));
+        let lacks_support =
+            verdict.gaps.iter().any(|(gap, _)| matches!(gap, CoverageGap::Unsupported(_)));
         let openings = openings(&launch, first.filter(|_| launch.whole.is_some()), verdict)?;
         drop(words);
         drop(supply);
@@ -205,14 +206,19 @@ impl Session {
         self.notify(Event::Progress("rerunning the launch up to that moment".into()));
         let interrupt = &self.context.interrupt;
         let timeline =
-            Timeline::of_check(start, (first, party.time), None, &|| interrupt.is_raised());
+            Timeline::replay_check(start, (first, party.time), None, &|| interrupt.is_raised());
         interrupt.check()?;
         self.show_timeline(&stage, timeline, stage.thread(party.thread))
     }
 }
 
 /// Adds a launch to its report, and says why any of its blocks were not checked.
-fn note_coverage(report: &mut Checked, launch: CheckedLaunch, verdict: &Verdict, is_late: bool) {
+fn note_coverage(
+    report: &mut Checked,
+    launch: CheckedLaunch,
+    verdict: &CheckResult,
+    is_late: bool,
+) {
     let (kernel, missing) = (&*launch.kernel, launch.blocks.saturating_sub(launch.checked_blocks));
     let has_faulted =
         verdict.findings.iter().any(|found| matches!(found.problem, Problem::Fault(_)));
@@ -238,9 +244,13 @@ fn note_coverage(report: &mut Checked, launch: CheckedLaunch, verdict: &Verdict,
     report.launches.push(launch);
 }
 
-fn openings(launch: &Relaunch<'_>, first: Option<u64>, verdict: Verdict) -> Result<Vec<Opening>> {
-    let opening = |finding: warpdbg_ptx::check::Finding| {
-        let parties = [finding.party].into_iter().chain(finding.other);
+fn openings(
+    launch: &Relaunch<'_>,
+    first: Option<u64>,
+    verdict: CheckResult,
+) -> Result<Vec<Opening>> {
+    let opening = |finding: warpdbg_interp::check::Finding| {
+        let parties = [finding.primary].into_iter().chain(finding.other);
         let parties = parties.map(|own| Ok((launch.start(own.thread.block)?, own)));
         Ok(Opening { stage: launch.stage.clone(), first, parties: parties.collect::<Result<_>>()? })
     };

@@ -10,9 +10,9 @@ use crate::target::cpu::Cpu;
 use crate::{Result, Session};
 use std::sync::Arc;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_ptx::check::{Location, Region};
+use warpdbg_interp::check::{Location, Region};
+use warpdbg_interp::{PageReader, State};
 use warpdbg_ptx::syntax::Space;
-use warpdbg_ptx::{State, Supply};
 use warpdbg_source::{names, types::Type};
 
 pub(super) struct Places {
@@ -30,7 +30,12 @@ enum Owner<'a> {
 }
 
 impl Places {
-    pub fn new(session: &Session, stage: &Stage, start: State, supply: Supply<'_>) -> Result<Self> {
+    pub fn new(
+        session: &Session,
+        stage: &Stage,
+        start: State,
+        supply: PageReader<'_>,
+    ) -> Result<Self> {
         // The arguments are read through a thread.
         let cpu = Cpu::new(&stage.code, start.clone(), stage.grid, session.context.clone());
         cpu.halt_at_entry(supply);

@@ -6,14 +6,18 @@ use crate::report::{
     Checked, Finding, FindingKind, Party, Scalar, Site, UncheckedReason, is_users, plural,
 };
 use crate::{Result, Session};
-use warpdbg_ptx::check::{self, Gap, LaneAbsence, Location, Problem, Remark, Verdict};
+use warpdbg_interp::check::MathOperation;
+use warpdbg_interp::check::{
+    self, CheckResult, CoverageGap, LaneAbsence, Location, Problem, Remark,
+};
+use warpdbg_interp::{Access, FaultKind, PageReader, State};
+use warpdbg_ptx::syntax::Opcode;
 use warpdbg_ptx::syntax::Space;
-use warpdbg_ptx::{Access, FaultKind, State, Supply};
 
 pub(super) struct Words<'a> {
     session: &'a Session,
     stage: &'a Stage,
-    supply: Supply<'a>,
+    supply: PageReader<'a>,
     places: Places,
 }
 
@@ -30,21 +34,23 @@ fn scalar(value: f64) -> Scalar {
     }
 }
 
-fn formula(operation: &str, operands: &[Scalar]) -> String {
-    match (operation, operands) {
-        ("add", [a, b]) => format!("{a} + {b}"),
-        ("sub", [a, b]) => format!("{a} - {b}"),
-        ("mul", [a, b]) => format!("{a} * {b}"),
-        ("div", [a, b]) => format!("{a} / {b}"),
-        ("rcp", [a]) => format!("1 / {a}"),
-        ("fma" | "mad", [a, b, c]) => format!("{a} * {b} + {c}"),
-        ("cvt", [a]) => format!("{a}, converted to a narrower type"),
-        ("mma", _) => "a matrix product".to_owned(),
-        ("", _) => {
-            "a constant, as a maths function does for a bad or too large argument".to_owned()
-        }
-        (name, all) => {
-            let name = name.replace("ex2", "exp2").replace("lg2", "log2");
+fn formula(operation: Option<MathOperation>, operands: &[Scalar]) -> String {
+    let Some(operation) = operation else {
+        return "a constant, as a maths function does for a bad or too large argument".to_owned();
+    };
+    let opcode =
+        if let MathOperation::Instruction(opcode) = operation { opcode } else { Opcode::Unknown };
+    match (opcode, operands) {
+        (Opcode::Add, [a, b]) => format!("{a} + {b}"),
+        (Opcode::Sub, [a, b]) => format!("{a} - {b}"),
+        (Opcode::Mul, [a, b]) => format!("{a} * {b}"),
+        (Opcode::Div, [a, b]) => format!("{a} / {b}"),
+        (Opcode::Rcp, [a]) => format!("1 / {a}"),
+        (Opcode::Fma | Opcode::Mad, [a, b, c]) => format!("{a} * {b} + {c}"),
+        (Opcode::Cvt, [a]) => format!("{a}, converted to a narrower type"),
+        (Opcode::Mma, _) => "a matrix product".to_owned(),
+        (_, all) => {
+            let name = operation.name().replace("ex2", "exp2").replace("lg2", "log2");
             format!("{name}({})", Vec::from_iter(all.iter().map(Scalar::to_string)).join(", "))
         }
     }
@@ -55,7 +61,7 @@ impl<'a> Words<'a> {
         session: &'a Session,
         stage: &'a Stage,
         start: State,
-        supply: Supply<'a>,
+        supply: PageReader<'a>,
     ) -> Result<Self> {
         let places = Places::new(session, stage, start, supply)?;
         Ok(Self { session, stage, supply, places })
@@ -72,7 +78,7 @@ impl<'a> Words<'a> {
         (site.file, site.line.map_or(stack[0], u64::from))
     }
 
-    fn party(&self, party: &check::Party) -> Party {
+    fn party(&self, party: &check::Occurrence) -> Party {
         let (coordinates, site) =
             (self.stage.thread(party.thread).coordinates(), self.site(&party.stack));
         Party { coordinates: Some(coordinates), text: self.session.line_text(&site), site }
@@ -99,7 +105,7 @@ impl<'a> Words<'a> {
 
     fn finding(&self, found: &check::Finding) -> Finding {
         let (party, other) =
-            (self.party(&found.party), found.other.as_ref().map(|own| self.party(own)));
+            (self.party(&found.primary), found.other.as_ref().map(|own| self.party(own)));
         let (who, at) = (party.who(), party.site.location());
         let (them, there) = other.as_ref().map_or_else(Default::default, |other| {
             (other.who_beside(&party), other.site.location())
@@ -157,7 +163,7 @@ impl<'a> Words<'a> {
             Problem::Fault(FaultKind::Undefined(what)) => {
                 (FindingKind::Fault, None, format!("Undefined: {who} runs {what}, at {at}."))
             }
-            Problem::Outside(place, access) => (
+            Problem::OutOfBounds(place, access) => (
                 FindingKind::OutOfBounds,
                 Some(place),
                 format!(
@@ -188,14 +194,14 @@ impl<'a> Words<'a> {
             ),
             Problem::NotFinite { value, operation, operands, in_library, stored } => {
                 own.operands = operands.iter().copied().map(scalar).collect();
-                own.operation = Some(operation.clone()).filter(|name| !name.is_empty());
+                own.operation = operation.map(|it| it.name().to_owned());
                 let (what, title) = if value.is_nan() {
                     (FindingKind::Nan, "NaN")
                 } else {
                     (FindingKind::Inf, "Infinity")
                 };
-                let mut formula = formula(operation, &own.operands);
-                if *in_library && !operation.is_empty() {
+                let mut formula = formula(*operation, &own.operands);
+                if *in_library && operation.is_some() {
                     formula += ", which seems to be a step of a maths function";
                 }
                 (
@@ -204,7 +210,7 @@ impl<'a> Words<'a> {
                     format!("{title}: {who} makes it at {at}, from {formula}. {}.", stores(stored)),
                 )
             }
-            Problem::GivenNan { loaded, stored } => {
+            Problem::InputNan { loaded, stored } => {
                 own.in_input = true;
                 let name = name(loaded);
                 (
@@ -230,7 +236,7 @@ impl<'a> Words<'a> {
                     ),
                 )
             }
-            Problem::ForeignMask(mask) => (
+            Problem::LaneNotInMask(mask) => (
                 FindingKind::DivergentBarrier,
                 None,
                 format!(
@@ -257,12 +263,12 @@ impl<'a> Words<'a> {
     }
 
     /// Memory can come to a program in ways that the agent does not see.
-    pub fn discard_unfounded(&self, verdict: &mut Verdict, report: &mut Checked) {
+    pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut Checked) {
         verdict.findings.retain(|own| match &own.problem {
-            Problem::Outside(Location { space: Space::Global, region: None, address, .. }, _)
+            Problem::OutOfBounds(Location { space: Space::Global, region: None, address, .. }, _)
                 if (self.supply)(*address, 1).is_some() =>
             {
-                let at = self.site(&own.party.stack).location();
+                let at = self.site(&own.primary.stack).location();
                 report.leave_out(UncheckedReason::UnknownBounds, Some(&self.stage.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
                 false
             }
@@ -270,7 +276,7 @@ impl<'a> Words<'a> {
         });
     }
 
-    pub fn tell(&self, verdict: &Verdict, report: &mut Checked) {
+    pub fn tell(&self, verdict: &CheckResult, report: &mut Checked) {
         let kernel = Some(&*self.stage.code.kernel.name);
         report.findings.extend(verdict.findings.iter().map(|finding| self.finding(finding)));
         for (gap, stack) in &verdict.gaps {
@@ -288,52 +294,52 @@ impl<'a> Words<'a> {
     }
 }
 
-fn gap_in_words(gap: &Gap, at: &str) -> (UncheckedReason, String) {
+fn gap_in_words(gap: &CoverageGap, at: &str) -> (UncheckedReason, String) {
     use UncheckedReason::{
         AsyncCopy, NotFollowed, TooLarge, UnknownBounds, UnknownValue, Unsupported,
     };
     match gap {
-        Gap::Unsupported(what) if what.starts_with("%envreg") => (
+        CoverageGap::Unsupported(what @ warpdbg_interp::Unsupported::GridBarrier { .. }) => (
             Unsupported,
             format!(
                 "The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."
             ),
         ),
-        Gap::Unsupported(what) => {
+        CoverageGap::Unsupported(what) => {
             (Unsupported, format!("The rerun ended at {at}, since the interpreter lacks {what}."))
         }
-        Gap::AsynchronousCopy => (
+        CoverageGap::AsynchronousCopy => (
             AsyncCopy,
             format!("Whether the kernel waits for the asynchronous copy at {at} is not checked."),
         ),
-        Gap::Crowded => (
+        CoverageGap::TooManyAccesses => (
             TooLarge,
             format!(
                 "The access at {at} follows more accesses by other threads than a check can remember."
             ),
         ),
-        Gap::Unknown => (
+        CoverageGap::UnknownValue => (
             UnknownValue,
             format!(
                 "Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."
             ),
         ),
-        Gap::Unfollowed => (
+        CoverageGap::UnwrittenInput => (
             NotFollowed,
             format!(
                 "Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."
             ),
         ),
-        Gap::EarlierHeap => (
+        CoverageGap::EarlierHeap => (
             UnknownBounds,
             format!(
                 "The access at {at} is to no buffer, unless an earlier launch had the address from malloc."
             ),
         ),
-        Gap::Tangled => {
+        CoverageGap::ComplexOrdering => {
             (TooLarge, format!("Whether flags order the access at {at} could not be told."))
         }
-        Gap::Full => {
+        CoverageGap::OutOfMemory => {
             (TooLarge, "The launch touches more memory than a check can follow.".to_owned())
         }
     }
@@ -342,13 +348,13 @@ fn gap_in_words(gap: &Gap, at: &str) -> (UncheckedReason, String) {
 fn remark_in_words(remark: Remark) -> &'static str {
     match remark {
         Remark::SameValue => "threads write one place in no order, but all write the same value",
-        Remark::Peek => {
+        Remark::ReadBesideAtomic => {
             "a plain read looks at what atomics change, which is safe only if an atomic makes the test again"
         }
-        Remark::Glance => {
+        Remark::VolatileRead => {
             "a volatile read does not wait for another thread's write, so it may get either value"
         }
-        Remark::Neighbour => {
+        Remark::SharedWord => {
             "an atomic covers a whole word, and another thread uses a part that it does not change"
         }
         Remark::Lockstep => {
@@ -371,7 +377,7 @@ fn remark_in_words(remark: Remark) -> &'static str {
         }
         Remark::Padding => "unwritten bytes beside written ones are copied, and taken for padding",
         Remark::LostInfinity => "an infinity is made, and rsqrt turns it into 0",
-        Remark::MeantInfinity => {
+        Remark::IntendedInfinity => {
             "an infinity from a constant or from the input is stored, and taken to be meant"
         }
         Remark::LostNan => "a NaN is made, and then lost in a minimum, a maximum or a conversion",

@@ -9,7 +9,8 @@ use crate::report::{Site, is_users};
 use crate::target::WINDOW_BYTES;
 use crate::target::cpu::KernelCode;
 use warpdbg_cuda::{Pc, Space};
-use warpdbg_ptx::{Arrival, Fault, FaultKind, PassedAccess, Survey, syntax};
+use warpdbg_interp::{Arrival, Fault, FaultKind, RerunSummary, SkippedAccess};
+use warpdbg_ptx::syntax;
 
 /// What the GPU says of a fault.
 pub(super) struct Testimony {
@@ -47,7 +48,7 @@ impl Testimony {
 
 impl Rerunner<'_> {
     /// How many lanes' addresses agree. `None` if one does not.
-    fn matching_addresses(&self, access: &PassedAccess, left: &[AddressBits]) -> Option<usize> {
+    fn matching_addresses(&self, access: &SkippedAccess, left: &[AddressBits]) -> Option<usize> {
         let (windows, mut stack_shift) = (self.machine.windows(self.memory.witness), None);
         let mut count = 0;
         for theirs in left {
@@ -81,8 +82,8 @@ impl Rerunner<'_> {
     }
 
     /// The lanes and the statement of the rerun that are the GPU's fault.
-    pub(super) fn agreed(&self, said: &Testimony, survey: &Survey) -> Result<Arrival> {
-        let mut losses = survey.losses.iter().filter(|own| said.is_of(&own.at));
+    pub(super) fn agreed(&self, said: &Testimony, survey: &RerunSummary) -> Result<Arrival> {
+        let mut losses = survey.abandoned_warps.iter().filter(|own| said.is_of(&own.at));
         let Complaint::Access(code, left) = &said.kind else {
             let is_it = |own: &&Fault| {
                 matches!(own.kind, FaultKind::Assert | FaultKind::Trap)
@@ -124,7 +125,7 @@ impl Rerunner<'_> {
         }
     }
 
-    fn why_not(&self, said: &Testimony, survey: &Survey) -> crate::Error {
+    fn why_not(&self, said: &Testimony, survey: &RerunSummary) -> crate::Error {
         let unknown = match self.foreign().is_complete {
             true => {
                 "a value that cannot be known: an atomic's result, a volatile read, or memory that the launch may have overwritten. `warpdbg capture` keeps memory as it was at the launch"
@@ -146,13 +147,13 @@ impl Rerunner<'_> {
         let is_there =
             |address: &&u64| sites(&self.own, **address).last().is_some_and(|own| own.line == line);
         let (blind, loss) = (
-            survey.blind_loads.iter().find(is_there),
-            survey.losses.iter().find(|own| said.is_of(&own.at)),
+            survey.unknown_loads.iter().find(is_there),
+            survey.abandoned_warps.iter().find(|own| said.is_of(&own.at)),
         );
-        refusal(match (blind, loss.or(survey.losses.first())) {
+        refusal(match (blind, loss.or(survey.abandoned_warps.first())) {
             (Some(address), _) => format!("the address at {} depends on {unknown}", at(*address)),
             (_, Some(loss)) => match &loss.kind {
-                FaultKind::Unknown => format!("what happens at {} depends on {unknown}", at(loss.at.address)),
+                FaultKind::UnknownValue => format!("what happens at {} depends on {unknown}", at(loss.at.address)),
                 FaultKind::Unsupported(what) => format!("the interpreter does not support {what}"),
                 _ => format!("it fails in another way, at {}", at(loss.at.address)),
             },

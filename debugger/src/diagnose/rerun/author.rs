@@ -8,9 +8,10 @@ use crate::target::cpu::Cpu;
 use crate::{Result, Session};
 use std::collections::HashSet;
 use std::ops::Range;
-use warpdbg_ptx::check::may_store_to;
-use warpdbg_ptx::{
-    Addresses, Goal, Order, Presence, State, ThreadIndex, Timeline, Watched, Watchpoint,
+use warpdbg_interp::check::may_store_to;
+use warpdbg_interp::{
+    AddressSet, Goal, RunRequest, State, ThreadIndex, ThreadStatus, Timeline, WatchTarget,
+    Watchpoint,
 };
 
 /// An unrolled loop has many stores, and each gives a guess.
@@ -19,11 +20,11 @@ const MAX_GUESSES: usize = 16;
 /// Where one store's addresses point to, from those of block 0 and of the next along each axis.
 fn extrapolate(
     grid: Dim3,
-    first: &Addresses,
-    next: [Option<&Addresses>; 3],
+    first: &AddressSet,
+    next: [Option<&AddressSet>; 3],
     address: u64,
 ) -> Option<u64> {
-    let lowest = |own: &Addresses| Some(own.ranges().first()?.start);
+    let lowest = |own: &AddressSet| Some(own.ranges().first()?.start);
     let start = lowest(first)?;
     let stride =
         |axis: usize| Some((lowest(next[axis]?)?.checked_sub(start).filter(|&own| own > 0)?, axis));
@@ -53,9 +54,9 @@ pub(in crate::diagnose) fn find_author(
     (grid, blocks): (Dim3, Range<u64>),
     address: u64,
     is_thorough: bool,
-    stores: &mut dyn FnMut(u64) -> Result<Vec<(u64, Addresses)>>,
+    stores: &mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>,
 ) -> Result<Option<u64>> {
-    let has_it = |all: &[(u64, Addresses)]| all.iter().any(|(_, own)| own.contains(address));
+    let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, own)| own.contains(address));
     let (mut known, mut tried) = (Vec::new(), HashSet::new());
     for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
         let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
@@ -85,7 +86,7 @@ pub(in crate::diagnose) fn find_author(
 }
 
 fn writes_to(element: &Element) -> [Watchpoint; 1] {
-    [Watchpoint { place: Watched::Global(element.bytes.clone()), reads: false, writes: true }]
+    [Watchpoint { place: WatchTarget::Global(element.bytes.clone()), reads: false, writes: true }]
 }
 
 impl Session {
@@ -135,7 +136,7 @@ impl Session {
             let (now, launch) = (cpu.shown(), Relaunch::of(self, false)?);
             let start = |block| {
                 let has_ended = now.warps().all(|own| own.next.first.block != block)
-                    && now.presence(ThreadIndex { block, rank: 0 }) == Presence::Exited;
+                    && now.thread_status(ThreadIndex { block, rank: 0 }) == ThreadStatus::Exited;
                 Ok((!has_ended).then(|| State::clone(&now)))
             };
             let block = self.author(&launch, element, start)?;
@@ -166,8 +167,8 @@ impl Session {
             let block = self.author(&launch, element, |block| launch.start(block).map(Some))?;
             let (mut timeline, interrupted) =
                 (Timeline::new(launch.start(block)?), || interrupt.is_raised());
-            let order = Order { goal: Goal::Block(block), ..Order::default() };
-            timeline.run_supplied(order, Some(&launch.supply()), &interrupted, &mut drop);
+            let order = RunRequest { goal: Goal::Block(block), ..RunRequest::default() };
+            timeline.run(order, &[], Some(&launch.supply()), &interrupted, &mut drop);
             let hit = timeline.last_hit(&writes_to(element), &interrupted).ok_or_else(lost)?;
             timeline.rewind(hit.time + 1);
             let stage = launch.stage.clone();

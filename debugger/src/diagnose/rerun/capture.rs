@@ -10,7 +10,7 @@ use crate::target::{Backend, Image};
 use crate::{Error, Result, Session, files};
 use std::ops::Range;
 use std::path::Path;
-use warpdbg_ptx::{Foreign, Pages, Rerun, Surroundings};
+use warpdbg_interp::{DeviceMemory, LaunchOptions, PageCache, Rerun};
 
 const CHUNK_BYTES: u64 = 64 << 20;
 
@@ -48,7 +48,7 @@ impl Rerunner<'_> {
         let found = self.survey(of)?;
         let lost = found
             .survey
-            .losses
+            .abandoned_warps
             .first()
             .map(|own| super::agreement::users_site(&self.own, own.at.address).location());
         let why = lost
@@ -60,13 +60,17 @@ impl Rerunner<'_> {
             )));
         }
         for (_, at) in self.replica.variables() {
-            self.pages.fetch(at.start, (at.end - at.start).min(Pages::BYTES), Some(&self.supply()));
+            self.pages.fetch(
+                at.start,
+                (at.end - at.start).min(PageCache::BYTES),
+                Some(&self.supply()),
+            );
         }
         Ok(self
             .pages
             .fetched()
             .into_iter()
-            .map(|(at, page)| ((String::new(), at..at + Pages::BYTES), page))
+            .map(|(at, page)| ((String::new(), at..at + PageCache::BYTES), page))
             .collect())
     }
 
@@ -175,7 +179,7 @@ impl Session {
             .for_each(|(path, text)| self.sources.embed(path.into(), text));
         let mut code = KernelCode::tracking(capture.header.launch.own_code(&[], &self.sources)?);
         let (Header { launch, block, regions, .. }, mut memory) =
-            (&capture.header, Foreign::default());
+            (&capture.header, DeviceMemory::default());
         let supply = |address, size| capture.page(address, size);
         memory.is_complete = true;
         if let Some(twin) = &self.twin {
@@ -195,7 +199,7 @@ impl Session {
             warning.into_iter().for_each(|text| self.report(Report::warning(text)));
             code = twin;
         }
-        let mut surroundings = Surroundings::default();
+        let mut surroundings = LaunchOptions::default();
         if let Some(block) = *block {
             regions.iter().for_each(|(_, at)| _ = memory.pages.fetch(at.start, 1, Some(&supply)));
             let mut rerun = Rerun::default();

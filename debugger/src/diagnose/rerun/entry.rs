@@ -23,8 +23,11 @@ impl Rerunner<'_> {
         let (code, mut found) = twin.unwrap_or((self.own.clone(), own));
         found.rerun.followed = Some(thread.rank);
         let (cpu, mut warnings) = (self.cpu(&code, found.rerun)?, self.warnings.take());
-        let others =
-            found.survey.losses.iter().filter(|own| own.at.first != thread.with_lane(0).into());
+        let others = found
+            .survey
+            .abandoned_warps
+            .iter()
+            .filter(|own| own.at.first != thread.with_lane(0).into());
         warnings.extend(others.map(|own| {
             let at = super::agreement::users_site(&code, own.at.address).location();
             format!("the warp of thread {} cannot be followed past {at}, and counts as exited there", own.at.first.rank)

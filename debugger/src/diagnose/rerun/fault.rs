@@ -15,8 +15,9 @@ use crate::target::{Exception, Fault, Machine};
 use crate::{Result, Session};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use warpdbg_interp::{Arrival, BadAccess, FaultKind, Rerun, RerunSummary, Time};
+use warpdbg_ptx::PointerOrigin;
 use warpdbg_ptx::syntax::Space;
-use warpdbg_ptx::{Arrival, BadAccess, FaultKind, Rerun, Root, Survey, Time};
 
 /// Other blocks are rerun too, if all together take no longer.
 const GRID_TIME: Time = 1 << 17;
@@ -114,7 +115,7 @@ impl Rerunner<'_> {
         let (line, mut is_there) = (lines(at.address), HashMap::new());
         let first =
             own.survey.accesses.iter().find(|own| own.at == at).and_then(|own| own.bad.first());
-        let mut take = |block: u64, survey: &Survey| {
+        let mut take = |block: u64, survey: &RerunSummary| {
             // The GPU's own statement comes first.
             let (same, others): (Vec<_>, _) =
                 survey.accesses.iter().partition(|own| own.at.address == at.address);
@@ -134,9 +135,10 @@ impl Rerunner<'_> {
                     }
                 }
             }
-            let is_blind = survey.blind_loads.iter().any(|address| lines(*address) == line);
+            let is_blind = survey.unknown_loads.iter().any(|address| lines(*address) == line);
             whole_blocks.extend(
-                (survey.is_complete && survey.losses.is_empty() && !is_blind).then_some(block),
+                (survey.is_complete && survey.abandoned_warps.is_empty() && !is_blind)
+                    .then_some(block),
             );
         };
         take(at.first.block, &own.survey);
@@ -252,9 +254,9 @@ impl FaultRerun {
             let layout = self.own.program.layout();
             let in_code = |address, space| {
                 let named =
-                    layout.address_roots(address).into_iter().filter_map(|root| match root {
-                        Root::Argument(at) => historian.pointer_argument(at).map(Some),
-                        Root::Variable(at) => Some(historian.global_variable(at)),
+                    layout.address_origins(address).into_iter().filter_map(|root| match root {
+                        PointerOrigin::Argument(at) => historian.pointer_argument(at).map(Some),
+                        PointerOrigin::Variable(at) => Some(historian.global_variable(at)),
                         _ => Some(None),
                     });
                 let only_shared = Some(layout.shared_variables()).filter(|all| all.len() == 1);

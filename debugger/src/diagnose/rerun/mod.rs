@@ -29,7 +29,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use warpdbg_ptx::{Foreign, Pages, Rerun};
+use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
 use warpdbg_sass::{AccessKind, Control};
 
 /// Names the twin, for every session of this process.
@@ -66,7 +66,7 @@ struct Rerunner<'a> {
     replica: Replica,
     own: KernelCode,
     memory: GpuMemory,
-    pages: Arc<Pages>,
+    pages: Arc<PageCache>,
     /// Kept, since every block asks for them and each read of the log parses it anew.
     single_buffers: OnceCell<Vec<Range<u64>>>,
     /// What the user should know, though it refuses nothing.
@@ -104,8 +104,8 @@ impl<'a> Rerunner<'a> {
         |address, size| self.memory.read(self.machine, address, size)
     }
 
-    fn foreign(&self) -> Foreign {
-        let mut foreign = Foreign::default();
+    fn foreign(&self) -> DeviceMemory {
+        let mut foreign = DeviceMemory::default();
         let is_kept =
             |dump: &crate::target::dump::Dump| dump.has_global_memory(0..=u64::MAX).is_some();
         (foreign.pages, foreign.is_complete) =

@@ -6,8 +6,8 @@ use crate::coordinates::{Grid, ThreadId};
 use crate::target::cpu::{Cpu, GpuMemory, KernelCode};
 use crate::{Result, Session};
 use std::ops::Range;
-use warpdbg_ptx::check::Region;
-use warpdbg_ptx::{State, Surroundings, ThreadIndex, Timeline};
+use warpdbg_interp::check::Region;
+use warpdbg_interp::{LaunchOptions, State, ThreadIndex, Timeline};
 
 pub(in crate::diagnose) struct Relaunch<'a> {
     pub stage: Stage,
@@ -33,7 +33,7 @@ impl Stage {
 
 impl Rerunner<'_> {
     fn whole(&self) -> Result<State> {
-        let mut surroundings = Surroundings::default();
+        let mut surroundings = LaunchOptions::default();
         let all = self.reached(&CaptureRequest::default())?.into_iter();
         surroundings.pools = self.pools();
         surroundings.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
@@ -108,7 +108,8 @@ impl Session {
     ) -> Result<()> {
         let time = timeline.state().time();
         if let Some(memory) = stage.memory.clone() {
-            let cpu = Cpu::new(&stage.code, timeline.beginning(), stage.grid, self.context.clone());
+            let cpu =
+                Cpu::new(&stage.code, timeline.initial_state(), stage.grid, self.context.clone());
             cpu.adopt(timeline);
             cpu.rewind(time, Some(thread));
             let explanation = self.run.fault.as_ref().map(|_| self.explanation()).transpose()?;

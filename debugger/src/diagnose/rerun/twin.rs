@@ -7,8 +7,9 @@ use crate::{Error, Result, Session, files};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_dwarf::{Module, PtxProblem, fatbin};
-use warpdbg_ptx::{State, Supply, ThreadIndex, syntax};
+use warpdbg_dwarf::{Module, PtxError, fatbin};
+use warpdbg_interp::{PageReader, State, ThreadIndex};
+use warpdbg_ptx::syntax;
 use warpdbg_source::SourceFile;
 
 /// Builds differ in what they fuse and approximate.
@@ -92,7 +93,7 @@ fn are_alike(ours: &[u8], theirs: &[u8], scale: f64) -> bool {
 
 /// The first address at which two runs of a block have left different things.
 fn first_difference(ours: &Surveyed, theirs: &Surveyed) -> Option<u64> {
-    let is_whole = |own: &Surveyed| own.survey.is_complete && own.survey.losses.is_empty();
+    let is_whole = |own: &Surveyed| own.survey.is_complete && own.survey.abandoned_warps.is_empty();
     let words = |own: &State| {
         BTreeSet::from_iter(own.stored().flat_map(|at| at.start / 8..at.end.div_ceil(8)))
     };
@@ -130,7 +131,7 @@ pub(super) fn checked(
     session: &Session,
     path: &Path,
     (replica, own, surveyed): (&Replica, &KernelCode, &Surveyed),
-    supply: Supply<'_>,
+    supply: PageReader<'_>,
 ) -> Result<(KernelCode, Surveyed, Vec<String>)> {
     let release = Module::parse(&replica.cubin, Arc::new(|_| None))
         .map_err(|why| refusal(why.to_string()))?;
@@ -149,7 +150,7 @@ pub(super) fn checked(
     let found =
         replica.find_in((*file).as_ref(), &placement, &session.sources).map_err(|problem| {
             match problem {
-                PtxProblem::NoKernel { known, .. } => refusal(format!(
+                PtxError::NoKernel { known, .. } => refusal(format!(
                     "{} has no kernel {} with these parameters; it has {known}",
                     path.display(),
                     own.kernel.name

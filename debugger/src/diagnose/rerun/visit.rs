@@ -8,7 +8,7 @@ use crate::target::cpu::{Cpu, KernelCode};
 use crate::target::{Location, Machine};
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
-use warpdbg_ptx::Time;
+use warpdbg_interp::Time;
 
 /// A thread that comes to one place more often is not followed further.
 const MAX_VISITS: usize = 20_000;

@@ -28,7 +28,7 @@ pub(super) enum Term {
     Pc,
     LaneId,
     Register(Register),
-    PtxRegister(warpdbg_ptx::syntax::Virtual),
+    PtxRegister(warpdbg_ptx::syntax::RegisterId),
     /// The way there leads through base classes and anonymous members.
     Member(Box<Bound>, Vec<Member>),
     /// What a pointer points to, or the first element of an array.

@@ -1,15 +1,16 @@
 //! Takes an address apart into the pointer that it was computed from, and the terms added to that.
 
 use super::Historian;
-use super::chain::{Event, Link, operation};
+use super::chain::{Event, Link};
 use crate::inspect::parts::part_at;
 use crate::inspect::place_in;
 use crate::report::{Load, Nearest, Origin};
 use std::collections::HashMap;
 use std::sync::Arc;
-use warpdbg_ptx::GPU_ADDRESSES;
+use warpdbg_interp::GPU_ADDRESSES;
+use warpdbg_interp::{BadAccess, Definition, OperandValue, ThreadIndex};
+use warpdbg_ptx::syntax::{Mnemonic, Opcode};
 use warpdbg_ptx::syntax::{Operand, Space, Type};
-use warpdbg_ptx::{BadAccess, Datum, Making, ThreadIndex};
 use warpdbg_source::types::{self, Kind};
 
 const MAX_TERMS: usize = 100_000;
@@ -31,13 +32,13 @@ pub(crate) struct Base {
 
 /// A product of one or two factors, and the sum that it went into.
 struct Term {
-    sum: Datum,
-    factors: Vec<Datum>,
+    sum: OperandValue,
+    factors: Vec<OperandValue>,
 }
 
 struct Parts {
     base: Base,
-    pointer: Datum,
+    pointer: OperandValue,
     terms: Vec<Term>,
 }
 
@@ -115,7 +116,7 @@ fn unnamed(address: u64) -> String {
 fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
     let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
     for (index, Term { sum, factors }) in terms.iter().enumerate() {
-        let signed = |own: &Datum| (own.integer() as i64) as f64;
+        let signed = |own: &OperandValue| (own.integer() as i64) as f64;
         let total = totals.entry(sum.address).or_insert((0.0, 0, index));
         (total.0, total.1) = (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
     }
@@ -123,7 +124,7 @@ fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
 }
 
 impl Historian<'_> {
-    fn parts(&self, pointer: &Datum, depth: usize) -> Option<Parts> {
+    fn parts(&self, pointer: &OperandValue, depth: usize) -> Option<Parts> {
         let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
         for _ in 0..MAX_TERMS {
             let (datum, kept, term) = pending.pop()?;
@@ -131,13 +132,13 @@ impl Historian<'_> {
             terms.extend(term);
             let (made, making) = self.source(datum.clone());
             let base = match making {
-                Making::Argument(at) => self.pointer_argument(at),
-                Making::Given => self.variable_at(&made),
-                Making::Loaded { stored: Some(stored), .. } => {
+                Definition::Argument(at) => self.pointer_argument(at),
+                Definition::Constant => self.variable_at(&made),
+                Definition::Loaded { stored: Some(stored), .. } => {
                     pending.push((stored, terms.len(), None));
                     continue;
                 }
-                Making::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
+                Definition::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
                     let holder =
                         (depth < MAX_INDIRECTIONS).then(|| self.parts(&pointer, depth + 1));
                     Some(match holder.flatten() {
@@ -145,12 +146,12 @@ impl Historian<'_> {
                         None => Base::pointer(unnamed(address), made.bits, None),
                     })
                 }
-                Making::Computed { opcode, operands } => {
-                    let mut ways = match (operation(&opcode), &operands[..]) {
-                        ("add", [a, b]) => vec![(b, vec![a]), (a, vec![b])],
-                        ("sub", [a, b]) => vec![(a, vec![b])],
-                        ("mad", [a, b, c]) => vec![(c, vec![a, b])],
-                        ("cvt", [a])
+                Definition::Computed { mnemonic, operands } => {
+                    let mut ways = match (mnemonic.opcode, &operands[..]) {
+                        (Opcode::Add, [a, b]) => vec![(b, vec![a]), (a, vec![b])],
+                        (Opcode::Sub, [a, b]) => vec![(a, vec![b])],
+                        (Opcode::Mad, [a, b, c]) => vec![(c, vec![a, b])],
+                        (Opcode::Cvt, [a])
                             if !GPU_ADDRESSES.contains(&pointer.bits) || a.bits < 1 << 24 =>
                         {
                             vec![(a, vec![])]
@@ -178,7 +179,13 @@ impl Historian<'_> {
         None
     }
 
-    pub(super) fn load(&self, pointer: &Datum, space: Space, address: u64, size: u64) -> Load {
+    pub(super) fn load(
+        &self,
+        pointer: &OperandValue,
+        space: Space,
+        address: u64,
+        size: u64,
+    ) -> Load {
         match self.parts(pointer, 0) {
             Some(Parts { base, .. }) => base.load(space, address, size),
             None => Load { name: unnamed(address), element: None },
@@ -227,11 +234,13 @@ impl Historian<'_> {
         let (mut made, mut factors) = (term.sum.clone(), term.factors.clone());
         if let [only] = &factors[..] {
             match self.source(only.clone()) {
-                (own, Making::Computed { opcode, operands }) if operation(&opcode) == "mul" => {
+                (own, Definition::Computed { mnemonic, operands })
+                    if mnemonic.opcode == Opcode::Mul =>
+                {
                     (made, factors) = (own, operands)
                 }
-                (own, Making::Computed { opcode, mut operands })
-                    if operation(&opcode) == "shl" && operands.len() == 2 =>
+                (own, Definition::Computed { mnemonic, mut operands })
+                    if mnemonic.opcode == Opcode::Shl && operands.len() == 2 =>
                 {
                     (operands[1].bits, operands[1].ty) =
                         (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
@@ -242,7 +251,7 @@ impl Historian<'_> {
             }
         }
         // The compiler folds the element's size into a constant factor.
-        let is_scale = |own: &Datum| {
+        let is_scale = |own: &OperandValue| {
             matches!(own.operand, Operand::Integer(_))
                 && own.integer() % i128::from(stride.max(1)) == 0
         };
@@ -252,9 +261,9 @@ impl Historian<'_> {
                 return self.chain(factors[1 - scale].clone());
             }
         }
-        made.bits = factors.iter().map(Datum::integer).fold(1, i128::wrapping_mul) as u64;
+        made.bits = factors.iter().map(OperandValue::integer).fold(1, i128::wrapping_mul) as u64;
         made.ty = Type { class: warpdbg_ptx::syntax::Class::Signed, ..Type::B64 };
-        let product = self.computed(made, "mul.wide".into(), factors, true);
+        let product = self.computed(made, Mnemonic::parse("mul.wide"), factors, true);
         let earlier = match &product.event {
             Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),
             _ => Vec::new(),

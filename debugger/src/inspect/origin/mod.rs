@@ -17,8 +17,8 @@ use crate::target::cpu::{Cpu, ptx_space};
 use crate::{Error, Result, Session};
 pub(crate) use address::Base;
 use warpdbg_cuda::Space;
+use warpdbg_interp::{OperandValue, Tracer};
 use warpdbg_ptx::syntax::{self, Class};
-use warpdbg_ptx::{Datum, Tracer};
 use warpdbg_source::types::{Kind, Type};
 
 /// Looks into the past of one kernel on the CPU.
@@ -120,7 +120,7 @@ impl Session {
             cpu.trace(|tracer| {
                 let (id, historian) =
                     (thread.lane.thread.into(), Historian { cpu, tracer, thread });
-                let start: Option<Datum> = match &value.storage {
+                let start: Option<OperandValue> = match &value.storage {
                     Storage::Kept(kept, 0) => {
                         let register = kept
                             .register

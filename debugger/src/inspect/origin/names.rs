@@ -6,9 +6,10 @@ use crate::inspect::{Call, element_of};
 use warpdbg_cuda::{Pc, Space};
 use warpdbg_dwarf::ProbedLocation;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_ptx::GPU_ADDRESSES;
+use warpdbg_interp::GPU_ADDRESSES;
+use warpdbg_interp::{Definition, OperandValue};
 use warpdbg_ptx::syntax;
-use warpdbg_ptx::{Datum, Making};
+use warpdbg_ptx::syntax::Opcode;
 use warpdbg_source::names;
 
 fn index_name(register: &str) -> Option<String> {
@@ -24,7 +25,7 @@ fn index_name(register: &str) -> Option<String> {
 
 impl Historian<'_> {
     /// The variable whose register it is, where it is read.
-    pub(super) fn variable_name(&self, datum: &Datum) -> Option<String> {
+    pub(super) fn variable_name(&self, datum: &OperandValue) -> Option<String> {
         let (code, register) =
             (Call::at(self.cpu, Pc(datum.address)).code?, datum.operand.register()?);
         let frames = code.function.frames(code.offset);
@@ -37,18 +38,22 @@ impl Historian<'_> {
         found.map(|own| own.name.clone())
     }
 
-    pub(super) fn name_of(&self, datum: &Datum) -> Option<String> {
+    pub(super) fn name_of(&self, datum: &OperandValue) -> Option<String> {
         self.variable_name(datum).or_else(|| match self.source(datum.clone()) {
-            (made, Making::Argument(at)) => Some(argument_at(self.thread, at, made.ty.bytes())?.0),
-            (made, Making::Given) => {
+            (made, Definition::Argument(at)) => {
+                Some(argument_at(self.thread, at, made.ty.bytes())?.0)
+            }
+            (made, Definition::Constant) => {
                 made.operand.name().map(|own| index_name(own).unwrap_or(names::variable_name(own)))
             }
-            (_, Making::Loaded { pointer, space, address, size, .. })
+            (_, Definition::Loaded { pointer, space, address, size, .. })
                 if space != syntax::Space::Local =>
             {
                 Some(self.load(&pointer, space, address, size).to_string())
             }
-            (made, Making::Computed { opcode, operands }) if opcode.starts_with("cvt") => {
+            (made, Definition::Computed { mnemonic, operands })
+                if matches!(mnemonic.opcode, Opcode::Cvt | Opcode::Cvta) =>
+            {
                 self.name_of(operands.first().filter(|own| own.number() == made.number())?)
             }
             _ => None,
@@ -64,10 +69,10 @@ impl Historian<'_> {
     }
 
     /// The variable that an operand names.
-    pub(super) fn variable_at(&self, datum: &Datum) -> Option<Base> {
+    pub(super) fn variable_at(&self, datum: &OperandValue) -> Option<Base> {
         let (state, symbol) = (self.cpu.shown(), datum.operand.leaves().first()?.name()?);
         let layout = state.launch().program().layout();
-        let owner = layout.function_containing(datum.address);
+        let owner = layout.statement_at(datum.address).map(|(function, _)| function);
         let (_, address) = layout.variable(owner, symbol).or(layout.variable(None, symbol))?;
         Some(self.array(symbol, address))
     }

@@ -1,13 +1,14 @@
 //! Puts a chain in words, a source line at a time, and folds it to fit a screen.
 
 use super::Historian;
-use super::chain::{Event, Link, operation};
+use super::chain::{Event, Link};
 use crate::inspect::{Call, site_of};
 use crate::report::{OriginStep, Scalar, Site, is_users};
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
-use warpdbg_ptx::Datum;
-use warpdbg_ptx::GPU_ADDRESSES;
+use warpdbg_interp::GPU_ADDRESSES;
+use warpdbg_interp::OperandValue;
+use warpdbg_ptx::syntax::Opcode;
 use warpdbg_ptx::syntax::{Class, Format};
 
 const NEWEST_LINES: usize = 4;
@@ -20,7 +21,7 @@ struct Group<'a> {
     links: &'a [Link],
 }
 
-fn scalar(datum: &Datum) -> Scalar {
+fn scalar(datum: &OperandValue) -> Scalar {
     match datum.ty.class {
         Class::Float(Format::Double) => Scalar::Double(datum.number()),
         Class::Float(_) => Scalar::Single(datum.number() as f32),
@@ -38,7 +39,7 @@ fn scalar(datum: &Datum) -> Scalar {
 
 impl Historian<'_> {
     /// The innermost of the user's own.
-    fn site(&self, Datum { address, callers, .. }: &Datum) -> Site {
+    fn site(&self, OperandValue { address, callers, .. }: &OperandValue) -> Site {
         let calls =
             [address].into_iter().chain(callers).filter_map(|at| Call::at(self.cpu, Pc(*at)).code);
         let frames =
@@ -68,7 +69,7 @@ impl Historian<'_> {
         groups
     }
 
-    fn labelled(&self, datum: &Datum) -> String {
+    fn labelled(&self, datum: &OperandValue) -> String {
         match self.name_of(datum) {
             Some(name) => format!("{name} {}", scalar(datum)),
             None => scalar(datum).to_string(),
@@ -76,36 +77,40 @@ impl Historian<'_> {
     }
 
     fn phrase(&self, link: &Link) -> Option<String> {
-        let Event::Computed { opcode, operands, main, .. } = &link.event else { return None };
+        let Event::Computed { mnemonic, operands, main, .. } = &link.event else { return None };
         let told = |index: usize| self.labelled(&operands[index]);
         let (other, value) = (1 - main.min(&1), scalar(&link.made));
-        let is_low = !opcode.contains(".hi");
-        let mut phrase = match (operation(opcode), operands.len(), main) {
-            ("cvt", ..)
+        let (name, is_low) = (mnemonic.opcode.name(), !mnemonic.has("hi"));
+        let mut phrase = match (mnemonic.opcode, operands.len(), main) {
+            (Opcode::Cvt, ..)
                 if operands[0].number() == link.made.number() || link.made.number().is_nan() =>
             {
                 return None;
             }
-            ("cvt", ..) => format!("converted to {value}"),
-            ("add", 2, _) => format!("plus {}", told(other)),
-            ("or", 2, _) if operands[0].integer() & operands[1].integer() == 0 => {
+            (Opcode::Cvt, ..) => format!("converted to {value}"),
+            (Opcode::Add, 2, _) => format!("plus {}", told(other)),
+            (Opcode::Or, 2, _) if operands[0].integer() & operands[1].integer() == 0 => {
                 format!("plus {}", told(other))
             }
-            ("sub", 2, 0) => format!("minus {}", told(1)),
-            ("sub", 2, _) => format!("taken from {}", told(0)),
-            ("mul", 2, _) if is_low => format!("times {}", told(other)),
-            ("mad" | "fma", 3, 2) if is_low => format!("plus {} times {}", told(0), told(1)),
-            ("mad" | "fma", 3, _) if is_low => format!("times {}, plus {}", told(other), told(2)),
-            ("div", 2, 0) => format!("divided by {}", told(1)),
-            ("div", 2, _) => format!("as the divisor of {}", told(0)),
-            ("rem", 2, 0) => format!("modulo {}", told(1)),
-            ("shl", 2, 0) if let by @ 0..63 = operands[1].integer() => {
+            (Opcode::Sub, 2, 0) => format!("minus {}", told(1)),
+            (Opcode::Sub, 2, _) => format!("taken from {}", told(0)),
+            (Opcode::Mul, 2, _) if is_low => format!("times {}", told(other)),
+            (Opcode::Mad | Opcode::Fma, 3, 2) if is_low => {
+                format!("plus {} times {}", told(0), told(1))
+            }
+            (Opcode::Mad | Opcode::Fma, 3, _) if is_low => {
+                format!("times {}, plus {}", told(other), told(2))
+            }
+            (Opcode::Div, 2, 0) => format!("divided by {}", told(1)),
+            (Opcode::Div, 2, _) => format!("as the divisor of {}", told(0)),
+            (Opcode::Rem, 2, 0) => format!("modulo {}", told(1)),
+            (Opcode::Shl, 2, 0) if let by @ 0..63 = operands[1].integer() => {
                 format!("times {}", 1_u64 << by)
             }
-            ("shr", 2, 0) => format!("shifted right by {}", told(1)),
-            ("neg", ..) => "negated".to_owned(),
-            (name, 1, _) => format!("{name} gives {value}"),
-            (name, count, _) => {
+            (Opcode::Shr, 2, 0) => format!("shifted right by {}", told(1)),
+            (Opcode::Neg, ..) => "negated".to_owned(),
+            (_, 1, _) => format!("{name} gives {value}"),
+            (_, count, _) => {
                 let others: Vec<_> = (0..count).filter(|index| index != main).map(told).collect();
                 format!("{name} with {} gives {value}", others.join(" and "))
             }

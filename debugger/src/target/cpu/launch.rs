@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use warpdbg_ptx::Bits;
+use warpdbg_interp::Bits;
 
 /// It lives as long as its private folder, so its format is not kept from release to release.
 const FILE_NAME: &str = "kernel.warpdbg-launch";

@@ -9,9 +9,8 @@ use crate::target::{
 };
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, Space};
-use warpdbg_ptx::{
-    FaultKind, LOCAL_WINDOW, SHARED_WINDOW, STATEMENT_BYTES, State, Violation, syntax,
-};
+use warpdbg_interp::{FaultKind, State, Violation};
+use warpdbg_ptx::{LOCAL_WINDOW, SHARED_WINDOW, STATEMENT_BYTES, syntax};
 
 pub(crate) fn ptx_space(space: Space) -> syntax::Space {
     match space {
@@ -41,7 +40,9 @@ pub(crate) fn exception(kind: &FaultKind) -> NamedException {
         FaultKind::Undefined(_) => {
             NamedException::new(Exception::IllegalInstruction, "Undefined use of an instruction")
         }
-        FaultKind::Unknown => NamedException::new(Exception::Other, "End of what can be rerun"),
+        FaultKind::UnknownValue => {
+            NamedException::new(Exception::Other, "End of what can be rerun")
+        }
         _ => NamedException::new(Exception::Other, "Unsupported instruction"),
     }
 }

@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use warpdbg_cuda::Pc;
 use warpdbg_dwarf::{Function, PtxKernel};
-use warpdbg_ptx::{
+use warpdbg_interp::{
     Argument, Arrival, Breakpoint, Geometry, Launch, Program, State, ThreadIndex, Time, Timeline,
     WatchHit, Watchpoint,
 };
@@ -42,7 +42,7 @@ impl KernelCode {
         let probes =
             move |index| Some(own.module.function_at(Pc(places.function_address(index)))?.probes());
         let program =
-            Program::tracking(layout, Box::new(move |index| probes(index).unwrap_or_default()));
+            Program::new(layout, Some(Box::new(move |index| probes(index).unwrap_or_default())));
         Self { image, kernel, program: Arc::new(program) }
     }
 
@@ -52,7 +52,7 @@ impl KernelCode {
         if code.kernel.has_variables() {
             code
         } else {
-            Self { program: Program::new(layout).into(), ..code }
+            Self { program: Program::new(layout, None).into(), ..code }
         }
     }
 }
@@ -87,8 +87,13 @@ impl Cpu {
     pub fn open(launch: KernelLaunch, context: Context) -> Result<Self> {
         let refused = |problem: &dyn std::fmt::Display| Error::Type(problem.to_string());
         let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
-        let found =
-            PtxKernel::find((*file).as_ref(), &launch.kernel, &text_path, context.sources.reader());
+        let found = PtxKernel::find(
+            (*file).as_ref(),
+            &launch.kernel,
+            &Default::default(),
+            &text_path,
+            context.sources.reader(),
+        );
         let found = found.map_err(|problem| refused(&problem))?;
         if text_path != launch.code {
             context.sources.embed(text_path, &found.text);
@@ -113,7 +118,7 @@ impl Cpu {
             block: launch.block,
             dynamic_shared_bytes: launch.shared_bytes,
         };
-        let mut state = Launch::begin(code.program.clone(), geometry, &arguments)
+        let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
             .map_err(|problem| refused(&problem))?;
         for (symbol, contents) in &launch.symbols {
             let (address, bytes) = (code.program.layout().address(symbol), contents.read()?);
@@ -159,7 +164,7 @@ impl Cpu {
     }
 
     pub fn beginning(&self) -> State {
-        self.timeline.borrow().beginning()
+        self.timeline.borrow().initial_state()
     }
 
     /// Takes another run of the same launch for its own.

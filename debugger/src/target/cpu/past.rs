@@ -5,7 +5,7 @@ use crate::coordinates::ThreadId;
 use crate::target::Lane;
 use std::sync::Arc;
 use warpdbg_cuda::Pc;
-use warpdbg_ptx::{Edit, State, Time, Watch};
+use warpdbg_interp::{Edit, State, StatementFilter, Time};
 
 /// A thread was about to run a statement.
 #[derive(Debug, Clone, Copy)]
@@ -63,9 +63,12 @@ impl Cpu {
         thread: ThreadId,
         choose: impl FnOnce(&mut dyn Iterator<Item = Visit>) -> T,
     ) -> T {
-        let (timeline, watch, interrupt) =
-            (self.timeline.borrow(), Watch::Thread(thread.into()), &self.context.interrupt);
-        let visit = |state: &State, arrival: warpdbg_ptx::Arrival| {
+        let (timeline, watch, interrupt) = (
+            self.timeline.borrow(),
+            StatementFilter::Thread(thread.into()),
+            &self.context.interrupt,
+        );
+        let visit = |state: &State, arrival: warpdbg_interp::Arrival| {
             let callers = state.thread(thread.into())?.calls().count() - 1;
             Some(Visit { time: state.time(), pc: Pc(arrival.address), callers })
         };
@@ -83,9 +86,12 @@ impl Cpu {
         if let Some(id) = only {
             breakpoints.iter_mut().for_each(|own| own.blocks = id.block.0.map(|at| at..=at));
         }
-        let (timeline, watch, interrupt) =
-            (self.timeline.borrow(), Watch::Breakpoints(breakpoints), &self.context.interrupt);
-        let look = |state: &State, arrival: warpdbg_ptx::Arrival| {
+        let (timeline, watch, interrupt) = (
+            self.timeline.borrow(),
+            StatementFilter::Breakpoints(breakpoints),
+            &self.context.interrupt,
+        );
+        let look = |state: &State, arrival: warpdbg_interp::Arrival| {
             only.is_none_or(|id| arrival.threads().any(|thread| thread == id.into()))
                 .then_some(())?;
             self.showing(state, || {

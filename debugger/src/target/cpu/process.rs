@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Space};
 use warpdbg_dwarf::Function;
-use warpdbg_ptx::syntax::Virtual;
-use warpdbg_ptx::{Arrival, Breakpoint, Edit, Goal, Order, Stop, ThreadIndex};
+use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, RunRequest, Stop, ThreadIndex};
+use warpdbg_ptx::syntax::RegisterId;
 
 /// How far past a line without code a breakpoint moves on.
 const MAX_SLIDE: u32 = 50;
@@ -82,9 +82,9 @@ impl Cpu {
             || interrupt.is_raised() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let supply = self.supply();
         let stop = self.change(|timeline| {
-            let supply = supply.as_ref().map(|own| own as warpdbg_ptx::Supply<'_>);
-            let wanted = (Order { breakpoints, goal }, &self.watchpoints.borrow()[..]);
-            timeline.run_watched(wanted, supply, &interrupted, &mut |text| {
+            let supply = supply.as_ref().map(|own| own as warpdbg_interp::PageReader<'_>);
+            let wanted = (RunRequest { breakpoints, goal }, &self.watchpoints.borrow()[..]);
+            timeline.run(wanted.0, wanted.1, supply, &interrupted, &mut |text| {
                 listener(Event::Output(text))
             })
         });
@@ -175,7 +175,7 @@ impl Cpu {
         &self,
         thread: ThreadId,
         depth: usize,
-        (register, slot): (Virtual, u32),
+        (register, slot): (RegisterId, u32),
         bits: u64,
     ) -> Result<()> {
         self.edit(Edit::Register { thread: thread.into(), depth, register, slot, bits })
@@ -230,11 +230,11 @@ impl Process for Cpu {
         // Between two blocks there is no thread to show.
         let state = self.shown();
         if let Some(block) = state.next_block().filter(|_| state.warps().next().is_none()) {
-            let order = Order {
+            let order = RunRequest {
                 breakpoints: vec![Breakpoint::everywhere(self.entry().0)],
                 goal: Goal::Block(block),
             };
-            self.change(|timeline| timeline.run(order, &|| true, &mut drop));
+            self.change(|timeline| timeline.run(order, &[], None, &|| true, &mut drop));
             self.arrivals.borrow_mut().extend(self.shown().arrivals());
         }
         self.halt(if self.shown().is_finished() { Stop::Finished } else { stop }, is_launch)

@@ -11,9 +11,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
-use warpdbg_dwarf::{Function, PtxKernel, PtxProblem, fatbin, loaded_variables};
-use warpdbg_ptx::{Addresses, Argument, Foreign, Geometry, Launch, Placement, Rerun, Root, State};
-use warpdbg_ptx::{GPU_ADDRESSES, Supply, Surroundings, Survey};
+use warpdbg_dwarf::{Function, PtxError, PtxKernel, fatbin, loaded_variables};
+use warpdbg_interp::{AddressSet, Argument, DeviceMemory, Geometry, Launch, Rerun, State};
+use warpdbg_interp::{GPU_ADDRESSES, LaunchOptions, PageReader, RerunSummary};
+use warpdbg_ptx::{Placement, PointerOrigin};
 use warpdbg_source::names;
 
 /// The GPU maps memory in pages of this size.
@@ -41,7 +42,7 @@ pub(crate) struct Replica {
 /// One block, run to its end.
 pub(crate) struct Surveyed {
     pub rerun: Rerun,
-    pub survey: Survey,
+    pub survey: RerunSummary,
     pub end: State,
 }
 
@@ -114,9 +115,9 @@ impl Replica {
         file: &[u8],
         placement: &Placement,
         sources: &Arc<Sources>,
-    ) -> std::result::Result<PtxKernel, PtxProblem> {
+    ) -> std::result::Result<PtxKernel, PtxError> {
         let path = PathBuf::from(format!("{}.ptx", names::plain_name(&self.symbol)));
-        let found = PtxKernel::placed(file, &self.symbol, placement, &path, sources.reader())?;
+        let found = PtxKernel::find(file, &self.symbol, placement, &path, sources.reader())?;
         sources.embed(path, &found.text);
         Ok(found)
     }
@@ -126,7 +127,7 @@ impl Replica {
     pub fn own_code(&mut self, programs: &[PathBuf], sources: &Arc<Sources>) -> Result<PtxKernel> {
         let (placement, own) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
         let problem = match self.find_in(own.unwrap_or(&self.cubin), &placement, sources) {
-            Err(problem @ (PtxProblem::NoPtx | PtxProblem::NoKernel { .. })) => problem,
+            Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
             other => return other.map_err(|problem| Error::Type(problem.to_string())),
         };
         let in_program = |path: &Path| {
@@ -137,26 +138,26 @@ impl Replica {
         let found = programs.iter().find_map(|path| in_program(path));
         self.ptx = found.as_ref().map(|found| found.text.clone());
         found.ok_or_else(|| match problem {
-            PtxProblem::NoPtx => {
+            PtxError::NoPtx => {
                 Error::Type("its cubin holds no PTX, which -lineinfo would add".into())
             }
             other => Error::Type(other.to_string()),
         })
     }
 
-    pub fn begin(&self, code: &KernelCode, surroundings: &Surroundings) -> Result<State> {
+    pub fn begin(&self, code: &KernelCode, surroundings: &LaunchOptions) -> Result<State> {
         let geometry = Geometry {
             grid: self.grid.blocks.0,
             block: self.grid.threads.0,
             dynamic_shared_bytes: self.dynamic_shared_bytes,
         };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
-        Launch::begin_in(surroundings, code.program.clone(), geometry, &arguments)
+        Launch::begin(code.program.clone(), geometry, &arguments, Some(surroundings))
             .map_err(|problem| Error::Type(problem.to_string()))
     }
 
     pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
-        let mut surroundings = Surroundings::default();
+        let mut surroundings = LaunchOptions::default();
         surroundings.rerun = Some(rerun);
         self.begin(code, &surroundings)
     }
@@ -165,14 +166,14 @@ impl Replica {
     pub fn survey(
         &self,
         code: &KernelCode,
-        (block, memory): (u64, Foreign),
-        supply: Supply<'_>,
+        (block, memory): (u64, DeviceMemory),
+        supply: PageReader<'_>,
         interrupted: &dyn Fn() -> bool,
     ) -> Result<Surveyed> {
         let mut rerun = Rerun::default();
         (rerun.block, rerun.memory) = (block, memory);
         let mut end = self.begin_rerun(code, rerun.clone())?;
-        let survey = end.survey(supply, interrupted);
+        let survey = end.run_to_end(supply, interrupted);
         Ok(Surveyed { rerun, survey, end })
     }
 
@@ -181,14 +182,15 @@ impl Replica {
     pub fn survey_doubting(
         &self,
         code: &KernelCode,
-        (block, mut memory): (u64, Foreign),
+        (block, mut memory): (u64, DeviceMemory),
         allocations: &[Range<u64>],
-        supply: Supply<'_>,
+        supply: PageReader<'_>,
         interrupted: &dyn Fn() -> bool,
     ) -> Result<Surveyed> {
         let (mut buffers, mut stored) = (self.buffers(code), Vec::new());
-        let stores_anywhere = code.program.layout().stores().through.contains(&Root::Unknown);
-        memory.doubted = doubted(&buffers, allocations, &stored);
+        let stores_anywhere =
+            code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
+        memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
         // An origin must know which of them lead nowhere.
         buffers.keys().take(MAX_PROBED).for_each(|&at| _ = memory.pages.fetch(at, 1, Some(supply)));
         for _ in 0..MAX_PASSES {
@@ -198,7 +200,7 @@ impl Replica {
             }
             stored.extend(found.end.stored());
             let wider = doubted(&buffers, allocations, &stored);
-            if std::mem::replace(&mut memory.doubted, wider.clone()) == wider {
+            if std::mem::replace(&mut memory.maybe_overwritten, wider.clone()) == wider {
                 return Ok(found);
             }
         }
@@ -212,7 +214,7 @@ impl Replica {
         let (stores, types) = (layout.stores(), names::parameter_types(&self.symbol));
         let is_written = |root, is_const: bool| {
             let may_return =
-                stores.escaped.contains(&root) && stores.through.contains(&Root::Unknown);
+                stores.escaped.contains(&root) && stores.through.contains(&PointerOrigin::Unknown);
             stores.through.contains(&root) || (may_return && !is_const)
         };
         let mut all = BTreeMap::new();
@@ -222,12 +224,13 @@ impl Replica {
             for (at, word) in (*start..).step_by(8).zip(bytes.as_chunks().0) {
                 let pointer = u64::from_le_bytes(*word);
                 if GPU_ADDRESSES.contains(&pointer) {
-                    *all.entry(pointer).or_default() |= is_written(Root::Argument(at), is_const);
+                    *all.entry(pointer).or_default() |=
+                        is_written(PointerOrigin::Argument(at), is_const);
                 }
             }
         }
         for (_, Range { start, .. }) in self.variables() {
-            *all.entry(start).or_default() |= is_written(Root::Variable(start), false);
+            *all.entry(start).or_default() |= is_written(PointerOrigin::Variable(start), false);
         }
         all
     }
@@ -239,7 +242,7 @@ fn doubted(
     buffers: &BTreeMap<u64, bool>,
     allocations: &[Range<u64>],
     stored: &[Range<u64>],
-) -> Arc<Addresses> {
+) -> Arc<AddressSet> {
     let ends = buffers.keys().copied().skip(1).chain([GPU_ADDRESSES.end]);
     let written = buffers.iter().zip(ends).filter(|((_, is_written), _)| **is_written);
     let is_written =

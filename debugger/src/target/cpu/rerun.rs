@@ -4,7 +4,7 @@ use super::{Cpu, GpuMemory};
 use crate::coordinates::ThreadId;
 use crate::target::Backend;
 use warpdbg_cuda::Pc;
-use warpdbg_ptx::{Breakpoint, Goal, Order, Stop, Supply, Tracer};
+use warpdbg_interp::{Breakpoint, Goal, PageReader, RunRequest, Stop, Tracer};
 
 impl Cpu {
     /// From now on, it reads what it needs from this GPU.
@@ -35,29 +35,32 @@ impl Cpu {
             || state.launch().rerun().is_some_and(|own| !own.memory.pages.is_absent(address))
     }
 
-    fn obey(&self, order: Order, supply: Supply<'_>) -> Stop {
+    fn obey(&self, order: RunRequest, supply: PageReader<'_>) -> Stop {
         let interrupt = &self.context.interrupt;
         self.is_running.set(true);
         self.change(|timeline| {
-            timeline.run_supplied(order, Some(supply), &|| interrupt.is_raised(), &mut drop)
+            timeline.run(order, &[], Some(supply), &|| interrupt.is_raised(), &mut drop)
         })
     }
 
-    pub fn run_to_fault(&self, supply: Supply<'_>) {
-        self.obey(Order::default(), supply);
+    pub fn run_to_fault(&self, supply: PageReader<'_>) {
+        self.obey(RunRequest::default(), supply);
     }
 
-    pub fn halt_at_entry(&self, supply: Supply<'_>) {
+    pub fn halt_at_entry(&self, supply: PageReader<'_>) {
         self.obey(
-            Order { breakpoints: vec![Breakpoint::everywhere(self.entry().0)], goal: Goal::Free },
+            RunRequest {
+                breakpoints: vec![Breakpoint::everywhere(self.entry().0)],
+                goal: Goal::Free,
+            },
             supply,
         );
     }
 
     /// Says whether the thread has come to one of these places.
-    pub fn reach(&self, thread: ThreadId, places: &[Pc], supply: Supply<'_>) -> bool {
+    pub fn reach(&self, thread: ThreadId, places: &[Pc], supply: PageReader<'_>) -> bool {
         let goal = Goal::Reach(thread.into(), places.iter().map(|pc| pc.0).collect());
-        self.obey(Order { breakpoints: Vec::new(), goal }, supply) == Stop::Halted
+        self.obey(RunRequest { breakpoints: Vec::new(), goal }, supply) == Stop::Halted
             && self.shown().thread(thread.into()).is_some()
     }
 

@@ -1,7 +1,7 @@
 //! Watchpoints, forwards and backwards.
 
 use super::Cpu;
-use warpdbg_ptx::{Goal, Order, Supply, WatchHit, Watchpoint};
+use warpdbg_interp::{Goal, PageReader, RunRequest, WatchHit, Watchpoint};
 
 impl Cpu {
     pub fn set_watchpoints(&self, all: Vec<Watchpoint>) {
@@ -30,11 +30,11 @@ impl Cpu {
     pub fn finish_block(&self, block: u64) {
         let (interrupt, supply) = (&self.context.interrupt, self.supply());
         let (order, supply) = (
-            Order { goal: Goal::Block(block), ..Order::default() },
-            supply.as_ref().map(|own| own as Supply<'_>),
+            RunRequest { goal: Goal::Block(block), ..RunRequest::default() },
+            supply.as_ref().map(|own| own as PageReader<'_>),
         );
         self.change(|timeline| {
-            timeline.run_supplied(order, supply, &|| interrupt.is_raised(), &mut drop)
+            timeline.run(order, &[], supply, &|| interrupt.is_raised(), &mut drop)
         });
     }
 }

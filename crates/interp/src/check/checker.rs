@@ -1,0 +1,348 @@
+//! Keeps a check's state, and hands each event of the run to the part that checks it.
+
+use super::barriers::Interval;
+use super::deferred::DeferredLoad;
+use super::happens_before::{BlockOrder, Flags};
+use super::log::{FindingLog, Kind};
+use super::plan::{Plan, TagRule, orders_threads_apart, plans};
+use super::races::Shadow;
+use super::regions::Regions;
+use super::tags::{BlockTags, Causes, Tag, WarpTags};
+use super::undefined_branches::{Arms, OpenBranch};
+use super::values::number;
+use super::{LineLookup, MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
+use crate::decode::Action;
+use crate::machine::{Core, LANES, Value, lanes};
+use crate::run::{LaneShare, LibraryEvent, Observer, Step};
+use crate::{BadAccess, FaultKind, Launch, State, ThreadIndex, Time, Undefined};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_ptx::SHARED_START;
+use warpdbg_ptx::syntax::Opcode;
+
+/// The first inputs of a statement as they were before it, since its result may replace one.
+type Saved = [[u64; LANES]; 3];
+
+/// What a check knows of one resident block.
+pub(super) struct Block {
+    pub tags: BlockTags,
+    pub order: BlockOrder,
+    /// The earlier accesses to shared memory.
+    pub shadow: Shadow,
+    pub interval: Interval,
+    /// The loads whose values have not mattered yet, by warp.
+    pub deferred: Vec<Vec<DeferredLoad>>,
+    /// The branches on undefined values that have not joined yet, by warp.
+    pub open_branches: Vec<Vec<OpenBranch>>,
+    /// The atomics' results that the block has stored in global memory, by their address there.
+    pub stored_tickets: FxHashMap<u64, Tag>,
+    pub alive: [u32; 32],
+}
+
+pub(super) struct Checker {
+    launch: Arc<Launch>,
+    lines: LineLookup,
+    plans: Vec<Option<Rc<[Plan]>>>,
+    blocks: FxHashMap<u64, Block>,
+    pub regions: Regions,
+    shadow: Shadow,
+    flags: Flags,
+    pub causes: Causes,
+    saved: Saved,
+    /// By a statement's address and a row, whether any later statement reads that row.
+    read_later: FxHashMap<(u64, usize), bool>,
+    keeps_displaced: bool,
+    /// The arms of each guarded statement, by its address.
+    arms: FxHashMap<u64, Option<Rc<Arms>>>,
+    /// Whether any load may have been deferred. Until then, no statement looks for one.
+    may_have_deferred: bool,
+    pub log: FindingLog,
+    pub ended: u64,
+    time: Time,
+}
+
+/// One statement of one warp, with everything that checking it needs.
+pub(super) struct StatementCheck<'a> {
+    pub launch: &'a Launch,
+    pub core: &'a Core<'a>,
+    pub step: &'a Step,
+    pub plan: &'a Plan,
+    /// The plans of all statements of the function.
+    pub plans: &'a [Plan],
+    pub read_later: &'a mut FxHashMap<(u64, usize), bool>,
+    pub arms: &'a mut FxHashMap<u64, Option<Rc<Arms>>>,
+    pub keeps_displaced: bool,
+    pub saved: &'a Saved,
+    pub block: &'a mut Block,
+    pub regions: &'a mut Regions,
+    /// The earlier accesses to global memory.
+    pub shadow: &'a mut Shadow,
+    pub flags: &'a mut Flags,
+    pub causes: &'a mut Causes,
+    pub log: &'a mut FindingLog,
+}
+
+impl StatementCheck<'_> {
+    pub fn tags(&self) -> &WarpTags {
+        &self.block.tags.warps[self.step.first.warp()]
+    }
+
+    /// Reports a barrier that the statement names with a number or a count that a GPU does not have.
+    fn check_barrier_operands(&mut self) {
+        let instruction = &self.launch.code(self.step.function).instructions[self.step.statement];
+        let Action::Barrier(barrier) = &instruction.action else { return };
+        for lane in lanes(self.core.mask).take(1) {
+            let operand = |source| self.core.get(source, lane) as u32;
+            let what = match (operand(&barrier.number), barrier.threads.as_ref().map(operand)) {
+                (16.., _) => Undefined::BarrierNumber,
+                (_, Some(threads)) if threads % LANES as u32 != 0 => Undefined::BarrierCount,
+                _ => return,
+            };
+            let primary = self.log.moment(self.step, lane);
+            self.log
+                .add(Kind::Fault, (primary, None), || Problem::Fault(FaultKind::Undefined(what)));
+        }
+    }
+}
+
+fn block<'a>(all: &'a mut FxHashMap<u64, Block>, rank: u64, launch: &Launch) -> &'a mut Block {
+    all.entry(rank).or_insert_with(|| {
+        let warps = (launch.geometry().threads() as usize).div_ceil(LANES);
+        let mut shared = vec![Tag::Blank; launch.shared_bytes() as usize];
+        // What lies before the first variable is the driver's.
+        shared.iter_mut().take(SHARED_START as usize).for_each(|tag| *tag = Tag::None);
+        Block {
+            tags: BlockTags { warps: vec![WarpTags::default(); warps], shared },
+            order: BlockOrder::new(warps),
+            shadow: Shadow::default(),
+            interval: Interval::default(),
+            deferred: (0..warps).map(|_| Vec::new()).collect(),
+            open_branches: (0..warps).map(|_| Vec::new()).collect(),
+            stored_tickets: FxHashMap::default(),
+            alive: [u32::MAX; 32],
+        }
+    })
+}
+
+impl Checker {
+    pub fn new(start: &State, allocations: Vec<Region>, lines: LineLookup) -> Self {
+        let (launch, regions) = (start.launch.clone(), Regions::new(start, allocations));
+        let plans = vec![None; launch.layout().module().functions.len()];
+        let (blocks, shadow, flags, causes, saved, log, ended, time) = Default::default();
+        Self {
+            keeps_displaced: orders_threads_apart(launch.layout()),
+            read_later: FxHashMap::default(),
+            arms: FxHashMap::default(),
+            may_have_deferred: false,
+            launch,
+            lines,
+            plans,
+            regions,
+            blocks,
+            shadow,
+            flags,
+            causes,
+            saved,
+            log,
+            ended,
+            time,
+        }
+    }
+
+    pub fn begin(&mut self, start: &State) {
+        (self.launch, self.blocks, self.causes) =
+            (start.launch.clone(), Default::default(), Default::default());
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shadow.bytes + self.regions.bytes() > MAX_SHADOW_BYTES || self.time > MAX_TIME
+    }
+
+    pub fn threads_per_block(&self) -> u64 {
+        self.launch.geometry().threads()
+    }
+
+    pub fn block(&mut self, rank: u64) -> &mut Block {
+        block(&mut self.blocks, rank, &self.launch)
+    }
+
+    pub fn plans(&mut self, function: usize) -> Rc<[Plan]> {
+        let make = || plans(&self.launch, function, &mut self.regions, &self.lines).into();
+        self.plans[function].get_or_insert_with(make).clone()
+    }
+
+    fn check<'a>(
+        &'a mut self,
+        core: &'a Core<'a>,
+        step: &'a Step,
+        plans: &'a [Plan],
+    ) -> StatementCheck<'a> {
+        let (plan, keeps_displaced) = (&plans[step.statement], self.keeps_displaced);
+        let Self { launch, blocks, regions, shadow, flags, causes, saved, log, .. } = self;
+        let (read_later, arms) = (&mut self.read_later, &mut self.arms);
+        let block = block(blocks, step.first.block, launch);
+        StatementCheck {
+            launch,
+            core,
+            step,
+            plan,
+            plans,
+            read_later,
+            arms,
+            keeps_displaced,
+            saved,
+            block,
+            regions,
+            shadow,
+            flags,
+            causes,
+            log,
+        }
+    }
+}
+
+impl Observer for Checker {
+    fn stack(&mut self, callers: &mut dyn Iterator<Item = u64>) -> u32 {
+        self.log.stack_number(callers.collect())
+    }
+
+    fn before(&mut self, core: &Core<'_>, step: &Step) {
+        let plans = &self.plans(step.function);
+        let plan = &plans[step.statement];
+        self.time = step.time;
+        if self.may_have_deferred || !self.arms.is_empty() {
+            let (check, warp) = (&mut self.check(core, step, plans), step.first.warp());
+            if !check.block.deferred[warp].is_empty() {
+                check.follow_deferred_loads();
+            }
+            check.close_branches();
+        }
+        self.may_have_deferred |= plan.may_be_discarded;
+        match plan.rule {
+            TagRule::Float { .. }
+            | TagRule::Select
+            | TagRule::Logarithm
+            | TagRule::Mask(_)
+            | TagRule::Atomic(_) => {
+                for (saved, input) in self.saved.iter_mut().zip(&plan.inputs) {
+                    *saved = u64::read(core, &input.value);
+                }
+            }
+            // A matrix product needs to know only whether its sum so far is infinite.
+            TagRule::Matrix(ty) => {
+                let sums = plan.inputs.iter().rev().take(plan.outputs.len());
+                let is_infinite = |lane| {
+                    sums.clone().any(|sum| number(ty, core.get(&sum.value, lane)).is_infinite())
+                };
+                self.saved[0] = std::array::from_fn(|lane| is_infinite(lane).into());
+            }
+            _ => {}
+        }
+        if !plan.assignments.is_empty() {
+            self.check(core, step, plans).note_assignments();
+        }
+        if plan.guard.is_none() && !plan.is_collective && plan.rule != TagRule::Control {
+            return;
+        }
+        let check = &mut self.check(core, step, plans);
+        check.block.alive[step.first.warp()] = core.alive;
+        if let Some(row) = plan.guard.map(|row| step.first_row + row) {
+            check.block.interval.work(check.log.site(step), step, step.lanes);
+            for lane in lanes(check.tags().lanes(row) & step.lanes) {
+                check.branch_on(check.tags().get(row, lane), lane);
+            }
+        }
+        if plan.rule == TagRule::Control || (plan.is_collective && plan.opcode != Opcode::Shfl) {
+            for lane in lanes(check.tagged(&plan.inputs) & core.mask) {
+                plan.inputs.iter().for_each(|it| check.depend_on(check.tag(it, lane), lane));
+            }
+        }
+        if plan.rule == TagRule::Control {
+            check.check_barrier_operands();
+        }
+        let Some(mask) = plan.inputs.last().filter(|_| plan.is_collective) else { return };
+        for lane in lanes(core.mask) {
+            let members = core.get(&mask.value, lane) as u32;
+            if members >> lane & 1 == 0 {
+                let primary = check.log.moment(step, lane);
+                check.log.add(Kind::Barrier, (primary, None), || Problem::LaneNotInMask(members));
+            }
+        }
+    }
+
+    fn after(&mut self, core: &Core<'_>, step: &Step) {
+        let (plans, warp) = (&self.plans(step.function), step.first.warp());
+        let (plan, check) = (&plans[step.statement], &mut self.check(core, step, plans));
+        match plan.rule {
+            TagRule::Load(_)
+            | TagRule::Store(_)
+            | TagRule::Atomic(_)
+            | TagRule::Transfer
+            | TagRule::Signal => core.touches.iter().for_each(|all| check.access(&all.borrow())),
+            TagRule::Fence => check.fence(),
+            _ => check.compute(),
+        }
+        if plan.is_together {
+            check.block.order.synchronise(warp, u32::MAX, step.time as u32 + 1);
+        }
+    }
+
+    fn converge(&mut self, warp: ThreadIndex, time: Time) {
+        self.block(warp.block).order.synchronise(warp.warp(), u32::MAX, time as u32);
+    }
+
+    fn bad_accesses(&mut self, core: &Core<'_>, step: &Step, bad: &[BadAccess]) {
+        let plans = &self.plans(step.function);
+        self.check(core, step, plans).refuse(bad);
+    }
+
+    fn collective(&mut self, shares: &[LaneShare]) {
+        self.note_collective(shares);
+    }
+
+    fn enter(&mut self, warp: ThreadIndex, active: u32, frame: Range<u32>, depot: Range<u32>) {
+        let tags = &mut self.block(warp.block).tags.warps[warp.warp()];
+        for lane in lanes(active).filter(|_| !frame.is_empty()) {
+            tags.local[lane].truncate(frame.start as usize);
+            tags.local[lane].resize(frame.end as usize, Tag::None);
+            tags.local[lane][depot.start as usize..depot.end as usize].fill(Tag::Blank);
+        }
+    }
+
+    fn copy(&mut self, warp: ThreadIndex, active: u32, from: Range<u32>, to: u32) {
+        let tags = &mut self.block(warp.block).tags.warps[warp.warp()];
+        for lane in lanes(active).filter(|_| !from.is_empty()) {
+            tags.local[lane].copy_within(from.start as usize..from.end as usize, to as usize);
+        }
+    }
+
+    fn library_event(&mut self, core: &Core<'_>, step: &Step, lane: usize, event: LibraryEvent) {
+        let plans = &self.plans(step.function);
+        self.check(core, step, plans).library_event(lane, event);
+    }
+
+    fn arrive(&mut self, step: &Step, barrier: usize) {
+        let block = self.block(step.first.block);
+        block.order.arrive(step.first.warp(), barrier, step.time as u32 + 1);
+        block.interval.arrive(step, barrier);
+    }
+
+    fn open(&mut self, rank: u64, barrier: usize, who: (u32, bool), time: Time) {
+        let block = block(&mut self.blocks, rank, &self.launch);
+        block.order.open(barrier, who, time as u32);
+        if who.1 && self.keeps_displaced {
+            block.shadow.forget_displaced();
+        }
+        block.interval.open(barrier, who.1, &self.launch, &mut self.log);
+    }
+
+    fn end_block(&mut self, rank: u64) {
+        self.blocks.remove(&rank);
+        self.ended += 1;
+        if self.blocks.is_empty() {
+            self.causes = Causes::default();
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! What a check finds.
+
+use crate::{Access, FaultKind, ThreadIndex, Time, Unsupported};
+use std::ops::Range;
+use warpdbg_ptx::syntax::{Opcode, Space};
+
+/// The address of a statement, and then those of the calls that it is inside, innermost first.
+pub type Stack = Vec<u64>;
+
+/// A thread, just before it ran a statement.
+#[derive(Debug, Clone)]
+pub struct Occurrence {
+    pub thread: ThreadIndex,
+    pub time: Time,
+    pub stack: Stack,
+}
+
+/// One bug that a check has found, merged over all threads that have it.
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub problem: Problem,
+    /// The lowest of the threads that have the problem.
+    pub primary: Occurrence,
+    /// The other thread or statement involved. Each [`Problem`] says what that is.
+    pub other: Option<Occurrence>,
+    /// How many threads have the problem.
+    pub threads: u64,
+}
+
+/// The bytes that a finding concerns.
+#[derive(Debug, Clone)]
+pub struct Location {
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    /// The buffer that the pointer came from, or else the one that holds the address.
+    pub region: Option<Region>,
+    /// The address of that pointer among the kernel's arguments, if it is one.
+    pub argument: Option<u64>,
+}
+
+/// An allocation or a variable.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Region {
+    pub name: String,
+    pub bytes: Range<u64>,
+    /// Whether a framework cuts its arrays from the region, which hides overruns of those.
+    pub is_pool: bool,
+}
+
+impl Region {
+    pub fn new(name: impl Into<String>, bytes: Range<u64>) -> Self {
+        Self { name: name.into(), bytes, is_pool: false }
+    }
+}
+
+/// The kind of a [`Finding`], whose two occurrences are called "primary" and "other" here.
+#[derive(Debug, Clone)]
+pub enum Problem {
+    /// Nothing orders the primary access and the other.
+    Race(Location, [Access; 2]),
+    /// The primary read memory that nothing had written. The other is where the value mattered.
+    Unwritten(Location),
+    /// The primary read an unassigned register. The other is where the value mattered.
+    Unassigned,
+    /// The primary shuffled from this lane, which took no part. The other is where that mattered.
+    UndefinedLane(u32, LaneAbsence),
+    OutOfBounds(Location, Access),
+    /// The primary uses a block that the other has freed.
+    Freed(Location, Access),
+    Misaligned(Location, Access),
+    /// The primary made a NaN or an infinity, and the other stored it or what came of it.
+    NotFinite {
+        value: f64,
+        /// The operation that made the value, or `None` if it is a constant or was made from bits.
+        operation: Option<MathOperation>,
+        operands: Vec<f64>,
+        /// Whether the operation seems to be a step of a maths function, and not the user's.
+        in_library: bool,
+        stored: Location,
+    },
+    /// The primary loaded a NaN, and the other stored what came of it.
+    InputNan {
+        loaded: Location,
+        stored: Location,
+    },
+    /// The primary waits at a barrier. The other has gone round it, or waits at another.
+    PartialBarrier {
+        is_elsewhere: bool,
+    },
+    /// The primary's lane is not in the mask that it gave.
+    LaneNotInMask(u32),
+    /// The primary gave the first mask, and a lane that this mask names gave the second.
+    MixedMasks([u32; 2]),
+    Fault(FaultKind),
+}
+
+/// An operation that has made a NaN or an infinity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MathOperation {
+    /// The maths library's exponential function, which is several instructions.
+    Exp,
+    /// The maths library's logarithm, which is several instructions.
+    FindingLog,
+    Instruction(Opcode),
+}
+
+impl MathOperation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exp => "exp",
+            Self::FindingLog => "log",
+            Self::Instruction(opcode) => opcode.name(),
+        }
+    }
+}
+
+/// Why a lane took no part in a shuffle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LaneAbsence {
+    /// The block ends before that lane.
+    OutsideBlock,
+    Exited,
+    NotInMask,
+}
+
+/// Something that a check has let pass, though it could be a bug.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Remark {
+    /// Threads write the same value to one place, in no order.
+    SameValue,
+    /// A plain read beside an atomic, as in a compare-and-swap loop.
+    ReadBesideAtomic,
+    /// A volatile read of global memory waits for nothing, and another thread writes there.
+    VolatileRead,
+    /// An atomic covers a whole word, and another thread uses a part that it does not change.
+    SharedWord,
+    /// Lanes of a warp share volatile memory without `__syncwarp`.
+    Lockstep,
+    /// Only a shuffle or a vote orders two lanes' accesses.
+    NoSyncwarp,
+    /// A flag orders two accesses, but no fence follows the reading of that flag.
+    NoAcquireFence,
+    /// A volatile store is in no order with another thread's atomic, or its store of another value.
+    UnorderedStores,
+    /// Some threads of the block have exited without coming to a barrier.
+    ExitedBeforeBarrier,
+    /// Threads meet at different copies of one line's barrier.
+    BarrierCopies,
+    /// Unwritten bytes beside written ones were copied.
+    Padding,
+    /// A NaN was made, and then lost in a minimum, a maximum or a conversion.
+    LostNan,
+    /// An infinity was made, and its `rsqrt` gave 0, as when a norm overflows.
+    LostInfinity,
+    /// An infinity from a constant or from the input was stored.
+    IntendedInfinity,
+}
+
+/// The reason why something could not be checked.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CoverageGap {
+    /// The kernel needs something that the interpreter lacks.
+    Unsupported(Unsupported),
+    /// A copy lands at once here, so whether the program waits for it cannot be told.
+    AsynchronousCopy,
+    /// More threads have used one place than can be remembered.
+    TooManyAccesses,
+    /// The path depends on what only the GPU knew.
+    UnknownValue,
+    /// Unwritten memory went into a matrix instruction or a copy.
+    UnwrittenInput,
+    /// An access is to no buffer, but an earlier launch may have had the address from `malloc`.
+    EarlierHeap,
+    /// Too many flags and fences lie between two accesses.
+    ComplexOrdering,
+    /// The record of accesses has outgrown its limit.
+    OutOfMemory,
+}
+
+/// Everything that a check has found, let pass, or left out.
+#[derive(Debug, Default)]
+pub struct CheckResult {
+    pub findings: Vec<Finding>,
+    pub remarks: Vec<(Remark, Stack)>,
+    pub gaps: Vec<(CoverageGap, Stack)>,
+    /// How many blocks ran to their end.
+    pub blocks: u64,
+    /// Whether any thread has written to global memory, or called `printf`.
+    pub has_output: bool,
+    /// Whether any thread has used a pool.
+    pub has_used_pool: bool,
+}

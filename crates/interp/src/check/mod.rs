@@ -1,0 +1,132 @@
+//! Looks for the bugs that do not crash, as an observer of a run.
+//!
+//! `plan` analyses each statement once. `values` and `accesses` carry `tags` along with the data,
+//! `races` asks `happens_before` whether two accesses are ordered, and `log` merges the findings.
+
+mod accesses;
+mod barriers;
+mod checker;
+mod collectives;
+mod deferred;
+mod displaced;
+mod finding;
+mod flags;
+mod happens_before;
+mod idioms;
+mod library;
+mod log;
+mod plan;
+mod races;
+mod regions;
+mod tags;
+mod unassigned;
+mod undefined_branches;
+mod unwritten;
+mod values;
+
+use crate::{FaultKind, Goal, PageReader, State, Stop, Time};
+use checker::{Checker, StatementCheck};
+pub use finding::{
+    CheckResult, CoverageGap, Finding, LaneAbsence, Location, MathOperation, Occurrence, Problem,
+    Region, Remark, Stack,
+};
+use log::{Kind, Moment};
+use std::cell::RefCell;
+use std::hash::Hash;
+
+/// The most memory that a check spends on remembering accesses.
+const MAX_SHADOW_BYTES: usize = 2 << 30;
+/// The latest time that a check can reach, since it keeps times in 32 bits.
+const MAX_TIME: Time = u32::MAX as Time - (1 << 20);
+
+/// Returns the source line of the statement at an address, which the PTX in a cubin lacks.
+pub type LineLookup = Box<dyn Fn(u64) -> Option<u32>>;
+
+/// The check of one launch. Its blocks may come in one run or in many.
+pub struct Check(RefCell<Checker>);
+
+/// Returns false only if no store in the kernel can reach the buffer that holds an address.
+pub fn may_store_to(start: &State, allocations: Vec<Region>, address: u64) -> bool {
+    let regions = regions::Regions::new(start, allocations);
+    regions
+        .find(warpdbg_ptx::syntax::Space::Global, address)
+        .is_none_or(|it| !regions.is_constant(it))
+}
+
+impl Check {
+    /// Creates a check. `allocations` gives the bounds for a rerun, which has no buffers.
+    pub fn new(start: &State, allocations: Vec<Region>, lines: LineLookup) -> Self {
+        Self(Checker::new(start, allocations, lines).into())
+    }
+
+    /// Runs from a launch's start, with block `first` out of its turn. `is_over` is told how many
+    /// blocks have ended, and whether anything was found. Returns false if the run was cut short.
+    pub fn run(
+        &mut self,
+        (mut state, first): (State, Option<u64>),
+        page_reader: Option<PageReader<'_>>,
+        is_over: &mut dyn FnMut(u64, bool) -> bool,
+    ) -> bool {
+        state.launch = state.launch.untracked().into();
+        self.0.get_mut().begin(&state);
+        state.skip_faults_until = Time::MAX;
+        let mut is_over = || self.has_ended(is_over);
+        let mut stop = Stop::Halted;
+        for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
+            if stop == Stop::Halted {
+                stop = state.observe(goal, (&self.0, page_reader), &mut is_over);
+            }
+        }
+        let checker = self.0.get_mut();
+        if checker.is_full() {
+            tracing::debug!(
+                blocks = checker.ended,
+                "the check has reached its memory or time limit"
+            );
+            let layout = state.launch().layout();
+            let stack = checker.log.stack_number(Stack::new());
+            let site = checker.log.site_at(stack, layout.function_address(layout.kernel()));
+            checker.log.gaps.insert((CoverageGap::OutOfMemory, site));
+        }
+        self.note_fault(&state);
+        stop == Stop::Finished
+    }
+
+    /// Returns whether `is_over` says so, or the check has reached its memory or time limit.
+    pub fn has_ended(&self, is_over: &mut dyn FnMut(u64, bool) -> bool) -> bool {
+        let checker = self.0.borrow();
+        is_over(checker.ended, checker.log.has_findings()) || checker.is_full()
+    }
+
+    fn note_fault(&mut self, state: &State) {
+        let (log, Some(fault)) = (&mut self.0.get_mut().log, state.fault()) else { return };
+        let thread = fault.at.threads().next().unwrap_or(fault.at.first);
+        let calls = state.thread(thread).into_iter().flat_map(|view| view.calls().skip(1));
+        let mut callers: Stack = calls.map(|call| call.address()).collect();
+        callers.reverse();
+        let stack = log.stack_number(callers);
+        let site = log.site_at(stack, fault.at.address);
+        match &fault.kind {
+            FaultKind::Unsupported(what) => {
+                log.gaps.extend([(CoverageGap::Unsupported(what.clone()), site)])
+            }
+            FaultKind::UnknownValue => log.gaps.extend([(CoverageGap::UnknownValue, site)]),
+            kind => fault.at.threads().for_each(|thread| {
+                let primary = Moment { thread, time: state.time() - 1, site };
+                log.add(Kind::Fault, (primary, None), || Problem::Fault(kind.clone()));
+            }),
+        }
+    }
+
+    /// Returns what the check has found. Findings merge if `line` gives the same for their stacks.
+    pub fn result<Line: Clone + Ord + Hash>(&self, line: impl Fn(&[u64]) -> Line) -> CheckResult {
+        let checker = self.0.borrow();
+        let is_end = |pointer: u32| !checker.regions.pointers[pointer as usize].is_used;
+        CheckResult {
+            blocks: checker.ended,
+            has_output: checker.log.has_output,
+            has_used_pool: checker.regions.has_used_pool(),
+            ..checker.log.result(line, is_end)
+        }
+    }
+}

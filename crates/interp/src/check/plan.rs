@@ -1,0 +1,355 @@
+//! What a check needs to know of each statement. It is worked out once.
+
+use super::LineLookup;
+use super::deferred::plan_deferrals;
+use super::happens_before::Scope;
+use super::idioms::{
+    constant, ends_logarithm, exponentials_argument, is_polled, is_written_back, joins_zero_tests,
+    library_statements, sets_field,
+};
+use super::races::{AccessMode, Strength};
+use super::regions::Regions;
+use super::tags::Tag;
+use super::unassigned::{Assignments, plan_assignments};
+use crate::Launch;
+use crate::decode::Action;
+use crate::machine::{Destination, Source};
+use std::ops::Range;
+use warpdbg_ptx::Layout;
+use warpdbg_ptx::syntax::{Body, Class, Family, MemoryEffect, Opcode, Operand, Space, Statement};
+use warpdbg_ptx::syntax::{RegisterId, Synchronisation, Type};
+
+/// How a statement passes the tags of its inputs on to its results.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum TagRule {
+    Copy,
+    Select,
+    /// The maths library's choice of -∞ for the logarithm of 0.
+    Logarithm,
+    /// The inputs from this one on are added.
+    Sum(usize),
+    Difference,
+    /// `and` or `or`, with the value of one input that makes the other count for nothing.
+    Mask(u64),
+    Bits,
+    Compare,
+    Float {
+        result: Type,
+        operand: Type,
+    },
+    Matrix(Type),
+    Other,
+    Load(Type),
+    Store(Type),
+    Atomic(Type),
+    /// Any other memory access. It gives memory no tags.
+    Transfer,
+    /// An operation on an mbarrier.
+    Signal,
+    Fence,
+    /// The statement's inputs decide where lanes go.
+    Control,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Input {
+    pub row: Option<usize>,
+    pub value: Source,
+    /// The tag of an input that is a variable's address.
+    pub fixed: Tag,
+    pub is_nan: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Output {
+    pub place: Destination,
+    pub is_read: bool,
+}
+
+/// What a check needs to know of one statement.
+pub(super) struct Plan {
+    pub rule: TagRule,
+    pub opcode: Opcode,
+    /// The last type that the statement names.
+    pub ty: Type,
+    /// The size of the smallest type that the statement names.
+    pub narrowest_bytes: u64,
+    pub assignments: Assignments,
+    pub guard: Option<usize>,
+    /// The value operands. The product that ends an `expf` has that function's argument as a third.
+    pub inputs: Vec<Input>,
+    pub addresses: Vec<Input>,
+    /// The results, with `None` for `_`.
+    pub outputs: Vec<Option<Output>>,
+    pub mode: AccessMode,
+    /// The statement publishes its thread's earlier accesses.
+    pub releases: bool,
+    /// The statement orders its thread's later accesses after the releases that the thread has read.
+    pub acquires: bool,
+    /// The statement is a load whose value an optimised build may not use.
+    pub may_be_discarded: bool,
+    pub ends_block: bool,
+    /// The bytes, in the call's frame, of the stack variable whose address the statement takes.
+    pub stack_variable: Option<Range<u32>>,
+    /// The statement is `mbarrier.inval`.
+    pub invalidates: bool,
+    pub is_together: bool,
+    pub is_collective: bool,
+    pub is_parameter: bool,
+    /// The statement waits for an mbarrier.
+    pub waits: bool,
+    /// What the statement finds in memory does not matter to what it leaves.
+    pub overwrites: bool,
+    /// For a `wmma` load or store, the number of elements from one row to the next.
+    pub stride: Option<Source>,
+    /// The statement adds +∞, as the maths library does to overflow.
+    pub overflows: bool,
+    pub in_library: bool,
+    /// The statement is how a maths function could give an infinity without computing it.
+    pub may_overflow: bool,
+    pub is_from_bits: bool,
+    pub sets_field: bool,
+    /// The statement is an `or` that any operand other than 0 decides.
+    pub joins_zero_tests: bool,
+}
+
+impl Plan {
+    /// Returns the row of an input, if the statement has that input and it is a register.
+    pub fn input_row(&self, input: usize) -> Option<usize> {
+        self.inputs.get(input)?.row
+    }
+
+    pub fn read_rows(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().chain(&self.addresses).filter_map(|input| input.row).chain(self.guard)
+    }
+
+    pub fn written_rows(&self) -> impl Iterator<Item = usize> {
+        self.outputs.iter().flatten().map(|output| output.place.low as usize)
+    }
+}
+
+fn rule(statement: &Statement) -> TagRule {
+    use Opcode::{Bfe, Bfi, Lop3, Movmatrix, Prmt, Shf, Shl, Shr, Xor};
+    let (opcode, effects, types) =
+        (statement.opcode(), statement.effects(), || statement.mnemonic.types());
+    let [first, last] = [types().next(), types().next_back()].map(|ty| ty.unwrap_or(Type::B32));
+    let has_list = statement.operands.iter().any(|operand| operand.items().len() > 1);
+    match (opcode.family(), opcode) {
+        (Family::Load, _) => TagRule::Load(last),
+        (Family::Store, _) => TagRule::Store(last),
+        (Family::Atomic, _) => TagRule::Atomic(last),
+        _ if effects.sync == Synchronisation::Mbarrier => TagRule::Signal,
+        (Family::AsyncCopy | Family::Matrix, _) if effects.memory != MemoryEffect::None => {
+            TagRule::Transfer
+        }
+        (_, Opcode::Mma | Opcode::Wmma) => TagRule::Matrix(first),
+        (Family::Fence, _) => TagRule::Fence,
+        (Family::Barrier, _) | (_, Opcode::Brx | Opcode::Call) => TagRule::Control,
+        (_, Opcode::Selp) => TagRule::Select,
+        (_, Opcode::Setp | Opcode::Set | Opcode::Testp | Opcode::Isspacep) => TagRule::Compare,
+        (_, Opcode::Mov) if has_list => TagRule::Bits,
+        (_, Opcode::Mov | Opcode::Cvta) => TagRule::Copy,
+        _ if first.format().or(last.format()).is_some() => {
+            TagRule::Float { result: first, operand: last }
+        }
+        (_, Opcode::Cvt) => TagRule::Copy,
+        (_, Opcode::Add) => TagRule::Sum(0),
+        (_, Opcode::Mad) => TagRule::Sum(2),
+        (_, Opcode::Sub) => TagRule::Difference,
+        (_, Opcode::And) => TagRule::Mask(0),
+        (_, Opcode::Or) => TagRule::Mask(last.mask()),
+        (_, Xor | Lop3 | Prmt | Bfi | Bfe | Shl | Shr | Shf | Movmatrix) => TagRule::Bits,
+        _ => TagRule::Other,
+    }
+}
+
+fn strength(body: &Body, index: usize) -> Strength {
+    let statement = &body.statements[index];
+    let has = |names: &[&str]| names.iter().any(|name| statement.has(name));
+    match statement.opcode() {
+        Opcode::Atom | Opcode::Red if has(&["cas"]) => Strength::Swap,
+        Opcode::Atom | Opcode::Red if has(&["add", "inc", "dec", "xor"]) => Strength::Atomic,
+        // An exchange overwrites what others left, unless all store one constant or test the
+        // result.
+        Opcode::Atom if has(&["exch"]) && is_blind_exchange(body, statement) => Strength::Atomic,
+        Opcode::Atom | Opcode::Red => Strength::Idempotent,
+        Opcode::Ld if has(&["volatile"]) && is_written_back(body, index) => Strength::Plain,
+        Opcode::Ld if has(&["volatile"]) && !is_polled(body, index) => Strength::VolatileRead,
+        Opcode::Ld | Opcode::St if has(&["volatile", "relaxed", "acquire", "release"]) => {
+            Strength::Atomic
+        }
+        _ => Strength::Plain,
+    }
+}
+
+fn is_blind_exchange(body: &Body, exchange: &Statement) -> bool {
+    let is_read = |result: &RegisterId| body.statements.iter().any(|later| later.reads(*result));
+    let is_constant = |value: &Operand| {
+        let definition = value.register().map(|register| body.only_definition(register));
+        definition.is_none_or(|found| {
+            found.is_some_and(|(_, copy)| {
+                copy.opcode() == Opcode::Mov && matches!(copy.sources(), [Operand::Integer(_)])
+            })
+        })
+    };
+    !exchange.defines.iter().any(is_read) && !exchange.sources().last().is_some_and(is_constant)
+}
+
+/// Returns whether a statement releases, and whether it acquires.
+fn ordering(statement: &Statement, rule: TagRule) -> (bool, bool) {
+    let has = |name| statement.has(name);
+    match rule {
+        // These order only the asynchronous proxy, or the making of an mbarrier.
+        TagRule::Fence if has("proxy") || has("mbarrier_init") => (false, false),
+        TagRule::Fence => (!has("acquire"), !has("release")),
+        TagRule::Signal | TagRule::Transfer => (!has("relaxed"), !has("relaxed")),
+        _ => (has("release") || has("acq_rel"), has("acquire") || has("acq_rel")),
+    }
+}
+
+/// Returns whether a kernel can order some threads' accesses without their whole warp or block.
+pub(super) fn orders_threads_apart(layout: &Layout) -> bool {
+    layout.reached_bodies().flat_map(|(_, body)| &body.statements).any(|statement| {
+        match (statement.effects().sync, statement.sources(), rule(statement)) {
+            (Synchronisation::Lanes, [mask], TagRule::Control) => *mask != Operand::Integer(-1),
+            (Synchronisation::Block, operands, _) => {
+                operands.len() > 1 + usize::from(statement.has("red"))
+            }
+            _ if matches!(statement.opcode().family(), Family::AsyncCopy | Family::Matrix) => false,
+            (.., rule) => ordering(statement, rule).0,
+        }
+    })
+}
+
+/// Returns the depot offset of the stack variable whose address a statement takes. Compilers start
+/// from the stack pointer for each variable, and add any member's or element's offset afterwards.
+fn stack_offset(body: &Body, statement: &Statement) -> Option<u32> {
+    let (Opcode::Add, [Operand::Register(base), Operand::Integer(offset)]) =
+        (statement.opcode(), statement.sources())
+    else {
+        return None;
+    };
+    let is_stack_pointer = ["%SP", "%SPL"].contains(&&*body.registers[base.0].name);
+    u32::try_from(*offset).ok().filter(|_| is_stack_pointer)
+}
+
+pub(super) fn plans(
+    launch: &Launch,
+    function: usize,
+    regions: &mut Regions,
+    lines: &LineLookup,
+) -> Vec<Plan> {
+    let layout = launch.layout();
+    let Some(body) = layout.body(function) else { return Vec::new() };
+    let (code, mut is_read) = (launch.code(function), vec![false; body.registers.len()]);
+    let frame = &code.frame;
+    for leaf in body.statements.iter().flat_map(Statement::sources).flat_map(Operand::leaves) {
+        if let Operand::Register(register) | Operand::Not(register) = leaf {
+            is_read[register.0] = true;
+        }
+    }
+    let in_library = library_statements(layout, function, lines);
+    let stack_offsets: Vec<_> =
+        body.statements.iter().filter_map(|statement| stack_offset(body, statement)).collect();
+    let stack_variable = |offset: u32| {
+        let next = stack_offsets.iter().filter(|next| **next > offset).min();
+        let end = next.map_or(frame.depot.end, |next| frame.depot.start.saturating_add(*next));
+        Some(frame.depot.start.checked_add(offset)?..end).filter(|bytes| !bytes.is_empty())
+    };
+    let plan = |(index, statement): (usize, &Statement)| {
+        let rule = if ends_logarithm(body, index) { TagRule::Logarithm } else { rule(statement) };
+        let mut sources = Vec::from_iter(statement.sources());
+        sources.extend(exponentials_argument(body, statement));
+        let ty = statement.mnemonic.types().next_back().unwrap_or(Type::B64);
+        let mut input = |leaf: &Operand| {
+            let register = match leaf {
+                Operand::Register(register) | Operand::Not(register) => {
+                    Some(frame.register(*register))
+                }
+                _ => None,
+            };
+            let owner = matches!(leaf, Operand::Variable(..)).then_some(function);
+            let pointer = leaf.name().and_then(|name| match layout.variable(owner, name)? {
+                (Space::Shared, at) => regions.shared_pointer(name, at),
+                (Space::Global | Space::Constant, at) => regions.pointer(Space::Global, at, None),
+                _ => None,
+            });
+            let bits = Source::constant(leaf.bits_as(ty).unwrap_or(0));
+            Input {
+                row: register.map(|rows| rows.low as usize),
+                value: register.map_or(bits, |rows| rows.source()),
+                fixed: pointer.map_or(Tag::None, Tag::Pointer),
+                is_nan: register.is_none()
+                    && matches!(ty.class, Class::Float(_) | Class::Bits)
+                    && constant(body, leaf).is_some_and(f64::is_nan),
+            }
+        };
+        let (addresses, values): (Vec<&Operand>, Vec<_>) =
+            sources.iter().partition(|it| it.is_address());
+        let results = statement.operands.iter().take(usize::from(!statement.defines.is_empty()));
+        let output = |item: &Operand| {
+            item.register().map(|it| Output { place: frame.register(it), is_read: is_read[it.0] })
+        };
+        let is_float = |it: RegisterId| body.registers[it.0].ty.format().is_some();
+        let is_move = statement.opcode() == Opcode::Mov;
+        let mut read = values.iter().flat_map(|value| value.leaves()).filter_map(Operand::register);
+        let is_from_bits =
+            is_move && statement.defines.iter().all(|it| is_float(*it)) && !read.all(is_float);
+        let is_choice = rule == TagRule::Select
+            || (is_move && statement.defines.iter().any(|it| body.only_definition(*it).is_none()));
+        let stride = match (statement.opcode(), &statement.operands[..]) {
+            (Opcode::Wmma, [_, _, stride]) if rule == TagRule::Transfer => {
+                Some(input(stride).value)
+            }
+            _ => None,
+        };
+        let is_refused = matches!(code.instructions[index].action, Action::Refused(_));
+        let (releases, acquires) = ordering(statement, rule);
+        // An mbarrier or a copy is in shared memory, and no launch here has clusters.
+        let is_block_scoped = matches!(rule, TagRule::Signal | TagRule::Transfer)
+            || statement.mnemonic.modifiers().any(|scope| scope == "cta" || scope == "cluster");
+        Plan {
+            in_library: in_library[index],
+            may_overflow: in_library[index]
+                && (is_from_bits || is_choice)
+                && statement.defines.len() == 1,
+            is_from_bits,
+            sets_field: sets_field(body, index),
+            joins_zero_tests: joins_zero_tests(body, index),
+            narrowest_bytes: statement.mnemonic.types().map(Type::bytes).min().unwrap_or(0),
+            assignments: Assignments::default(),
+            rule,
+            ty,
+            opcode: statement.opcode(),
+            guard: statement.guard.map(|it| frame.register(it.register).low as usize),
+            overflows: statement.opcode() == Opcode::Add
+                && values.iter().any(|value| constant(body, value) == Some(f64::INFINITY)),
+            inputs: values.into_iter().flat_map(Operand::leaves).map(&mut input).collect(),
+            addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
+            outputs: results.flat_map(Operand::items).map(output).collect(),
+            mode: AccessMode {
+                strength: strength(body, index),
+                scope: if is_block_scoped { Scope::Block } else { Scope::Device },
+                is_store: matches!(rule, TagRule::Store(_)),
+            },
+            releases,
+            acquires,
+            may_be_discarded: false,
+            ends_block: statement.ends_block(),
+            stack_variable: stack_offset(body, statement).and_then(stack_variable),
+            invalidates: statement.has("inval"),
+            is_collective: statement.effects().sync == Synchronisation::Lanes && !is_refused,
+            is_parameter: statement.space() == Space::Parameter,
+            waits: statement.has("test_wait") || statement.has("try_wait"),
+            overwrites: statement.has("exch") || statement.has("init"),
+            stride,
+            is_together: statement.effects().sync == Synchronisation::Warp,
+        }
+    };
+    let mut plans: Vec<_> = body.statements.iter().enumerate().map(plan).collect();
+    plan_assignments(body, &mut plans);
+    if !layout.module().is_debug_build() {
+        plan_deferrals(body, &mut plans);
+    }
+    plans
+}

@@ -1,0 +1,151 @@
+//! Follows the bits that nothing has set, so that a debugger never shows one as a value.
+//!
+//! An instruction that only moves bits is decoded a second time, over the plane of unset bits. The
+//! result of any other is unset as a whole if any bit of an operand is.
+
+use super::{Action, Address, Decoder, Refusal, action};
+use crate::machine::{Core, LANES, Plane, Source, Unsupported, WarpOp, lanes_where};
+use warpdbg_ptx::syntax::{Family, Opcode, Space, Statement, Type};
+
+/// Rows of unset bits, each with a mask of the bits that matter.
+pub(crate) type UnsetBits = Vec<(u32, u32)>;
+
+/// How one instruction propagates unset bits.
+#[derive(Default)]
+pub(crate) struct Tracking {
+    /// The operands that make the whole result unset if any of their bits is.
+    poison_sources: UnsetBits,
+    results: Vec<u32>,
+    mover: Option<WarpOp>,
+    /// Whether the instruction reads something that only a real GPU has, such as a clock.
+    is_unknowable: bool,
+    /// The divisor of a division, whose result is undefined where the divisor is 0.
+    divisor: Option<(Source, Type)>,
+    /// The operands that decide which lanes run the instruction, or where they go.
+    deciders: UnsetBits,
+    guard: Option<u32>,
+    pub addresses: Vec<Address>,
+    pub is_load: bool,
+    /// Whether the instruction is a load that expects other threads to write.
+    pub is_polling: bool,
+    pub is_mbarrier: bool,
+    /// Whether the instruction reads the dynamic shared size, which a GPU reports only rounded.
+    pub reads_shared_size: bool,
+    /// The results of a 64-bit load from what may be global memory.
+    pub loaded_pointers: Vec<Source>,
+    /// Whether a rerun may pass over the instruction, which the interpreter lacks.
+    pub is_harmless: bool,
+}
+
+fn lanes_with_any(core: &Core<'_>, all: &UnsetBits) -> u32 {
+    all.iter().fold(0, |lanes, &(row, bits)| lanes | core.lanes_with(row, bits))
+}
+
+impl Tracking {
+    /// Updates the unset bits of the results. It must run just before the instruction itself.
+    pub fn run(&self, core: &mut Core<'_>) {
+        let mut poisoned = if self.is_unknowable { u32::MAX } else { 0 };
+        poisoned |= lanes_with_any(core, &self.poison_sources);
+        if let Some((divisor, ty)) = &self.divisor {
+            poisoned |= lanes_where(core.mask, |lane| core.get(divisor, lane) & ty.mask() == 0);
+        }
+        match &self.mover {
+            // The instruction is about to fail in the same way.
+            Some(mover) if mover(core).is_err() => return,
+            Some(_) => {}
+            None => self.results.iter().for_each(|&row| core.set_row(row, &[0; LANES])),
+        }
+        let mask = core.mask;
+        core.mask &= poisoned;
+        self.poison(core);
+        core.mask = mask;
+    }
+
+    /// Marks the instruction's results as unset in the active lanes.
+    pub fn poison(&self, core: &mut Core<'_>) {
+        if core.mask != 0 {
+            self.results.iter().for_each(|&row| core.set_row(row, &[u32::MAX; LANES]));
+        }
+    }
+
+    /// Returns those of `lanes` whose path from this instruction depends on something unset.
+    #[inline]
+    pub fn undecided(&self, core: &Core<'_>, lanes: u32) -> u32 {
+        let guard = self.guard.map_or(0, |row| core.lanes_with(row, 1));
+        guard & lanes | lanes_with_any(core, &self.deciders) & core.mask
+    }
+
+    pub fn unknown_addresses(&self, core: &Core<'_>) -> u32 {
+        self.addresses.iter().fold(0, |lanes, it| lanes | it.unset_lanes(core)) & core.mask
+    }
+}
+
+pub(super) fn decode<'a>(
+    decoder: impl Fn() -> Decoder<'a>,
+    is_tracking: bool,
+) -> (Action, Option<Tracking>) {
+    let run = |plane| {
+        let mut decoder = decoder();
+        decoder.plane = plane;
+        let found = action(&mut decoder).and_then(|action| decoder.finish(action));
+        (found, decoder)
+    };
+    let (found, first) = run(Plane::Values);
+    let (statement, frame): (&Statement, _) = (first.statement, first.frame);
+    let action = found.unwrap_or_else(|refusal| {
+        let instruction = statement.mnemonic.to_string();
+        tracing::debug!(line = statement.line, instruction, ?refusal, "cannot decode a statement");
+        Action::Refused(Box::new(match refusal {
+            Refusal::Form => Unsupported::Instruction(instruction),
+            Refusal::Name(name) if name.starts_with("%envreg") => {
+                Unsupported::GridBarrier { name, instruction }
+            }
+            Refusal::Name(name) => Unsupported::Operand { name, instruction },
+        }))
+    });
+    if !is_tracking {
+        return (action, None);
+    }
+    let guard = statement.guard.map(|guard| frame.register(guard.register).unset().low);
+    let (uses, results) = (first.uses, statement.defines.iter().map(|it| frame.register(*it)));
+    let tracking = match action {
+        Action::Compute(_) | Action::Together(_) => {
+            let (mover, poison_sources) = match uses.moves_bits.then(|| run(Plane::Unset)) {
+                Some((Ok(Action::Compute(mover) | Action::Together(mover)), second)) => {
+                    (Some(mover), second.uses.read)
+                }
+                _ => (None, uses.read),
+            };
+            let is_load = statement.opcode().family() == Family::Load;
+            let is_private =
+                matches!(statement.space(), Space::Parameter | Space::Local | Space::Shared);
+            let mut names = statement.sources().iter().filter_map(|source| source.name());
+            let loads_pointers = is_load && !is_private && statement.element_size() == Some(8);
+            Tracking {
+                poison_sources,
+                results: uses.written,
+                mover,
+                is_unknowable: uses.is_unknowable,
+                divisor: uses.divisor,
+                addresses: uses.addresses,
+                is_load,
+                reads_shared_size: names.any(|name| name == "%dynamic_smem_size"),
+                is_polling: uses.is_polling,
+                is_mbarrier: statement.has("mbarrier") || statement.opcode() == Opcode::Mbarrier,
+                loaded_pointers: results.filter(|_| loads_pointers).map(|r| r.source()).collect(),
+                ..Tracking::default()
+            }
+        }
+        Action::Refused(_) => {
+            let unset = results.map(|rows| rows.unset());
+            Tracking {
+                results: unset.flat_map(|rows| [Some(rows.low), rows.high]).flatten().collect(),
+                is_harmless: statement.effects().is_skippable,
+                ..Tracking::default()
+            }
+        }
+        Action::Collective(_) => Tracking::default(),
+        _ => Tracking { deciders: uses.read, ..Tracking::default() },
+    };
+    (action, Some(Tracking { guard, ..tracking }))
+}

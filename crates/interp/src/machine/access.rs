@@ -1,0 +1,411 @@
+//! Loads and stores. Every lane's address is checked before any lane's is used.
+
+use super::memory::PAGE_BYTES;
+use super::{Access, BadAccess, BufferKind, Core, FaultKind, LANES, Outcome, Plane, Row};
+use super::{Stacks, Violation, lanes};
+use warpdbg_ptx::syntax::Space;
+use warpdbg_ptx::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BYTES};
+
+/// The space and plane of a load or store, and each lane's address.
+type Target<'a> = (Space, Plane, &'a [u64; LANES]);
+
+/// A checked address. Offsets in local memory are those of lane 0.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Place {
+    Shared(usize),
+    Local(usize),
+    Global {
+        buffer: usize,
+        offset: usize,
+    },
+    /// An address in the memory of a stopped GPU.
+    Device(u64),
+}
+
+/// One lane's access to memory, as observers see it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Touch {
+    pub lane: usize,
+    /// The resolved space: global, shared or local.
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    pub access: Access,
+}
+
+impl Touch {
+    pub fn bytes(&self) -> std::ops::Range<usize> {
+        self.address as usize..(self.address + self.size) as usize
+    }
+}
+
+/// The addresses of a warp, where they lie close together.
+struct Span {
+    lowest: u64,
+    /// Each lane's distance from `lowest`. An idle lane repeats the offset of an active one.
+    offsets: Row,
+    extent: u64,
+}
+
+impl Span {
+    /// Returns the span of the lanes in `mask`, or `None` if they are far apart or misaligned.
+    #[inline(always)]
+    fn of(addresses: &[u64; LANES], mask: u32, size: usize) -> Option<Self> {
+        const REACH: u64 = 1 << 30;
+        let origin = addresses[mask.trailing_zeros() as usize % LANES].wrapping_sub(REACH);
+        let (mut offsets, mut any) = ([0; LANES], origin & (size as u64 - 1));
+        for lane in 0..LANES {
+            let is_idle = u64::from(mask) >> lane & 1 == 0;
+            let offset = if is_idle { REACH } else { addresses[lane].wrapping_sub(origin) };
+            any |= offset;
+            offsets[lane] = offset as u32;
+        }
+        if any >> 32 != 0 || any & (size as u64 - 1) != 0 {
+            return None;
+        }
+        let (mut least, mut most) = (u32::MAX, 0);
+        for offset in offsets {
+            (least, most) = (least.min(offset), most.max(offset));
+        }
+        for offset in &mut offsets {
+            *offset -= least;
+        }
+        let lowest = origin.wrapping_add(least.into());
+        Some(Self { lowest, offsets, extent: u64::from(most - least) + size as u64 })
+    }
+
+    /// Returns whether the lanes address consecutive words.
+    #[inline(always)]
+    fn is_contiguous(&self) -> bool {
+        (0..LANES).fold(0, |any, lane| any | self.offsets[lane] ^ (4 * lane as u32)) == 0
+    }
+}
+
+#[inline(always)]
+fn unpack(bytes: &[u8], size: usize, lane: usize, rows: &mut [Row]) {
+    match size {
+        1 => rows[0][lane] = bytes[0].into(),
+        2 => rows[0][lane] = u16::from_le_bytes([bytes[0], bytes[1]]).into(),
+        _ => {
+            for (row, word) in rows.iter_mut().zip(bytes[..size].as_chunks().0) {
+                row[lane] = u32::from_le_bytes(*word);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn pack(bytes: &mut [u8], size: usize, lane: usize, rows: &[Row]) {
+    match size {
+        1 => bytes[0] = rows[0][lane] as u8,
+        2 => bytes[..2].copy_from_slice(&(rows[0][lane] as u16).to_le_bytes()),
+        _ => {
+            for (row, word) in rows.iter().zip(bytes[..size].as_chunks_mut().0) {
+                *word = row[lane].to_le_bytes();
+            }
+        }
+    }
+}
+
+/// Reads each lane's bytes into `rows`. Each lane's memory starts `stride` after the last one's.
+#[inline(always)]
+fn gather(bytes: &[u8], stride: usize, span: &Span, size: usize, rows: &mut [Row]) {
+    if size == 4 && stride == 0 && span.is_contiguous() {
+        for (value, word) in rows[0].iter_mut().zip(bytes[..4 * LANES].as_chunks().0) {
+            *value = u32::from_le_bytes(*word);
+        }
+    } else if stride == 0 && span.extent == size as u64 {
+        unpack(bytes, size, 0, rows);
+        rows.iter_mut().for_each(|row| *row = [row[0]; LANES]);
+    } else if size == 4 {
+        let words = bytes.as_chunks().0;
+        for (lane, value) in rows[0].iter_mut().enumerate() {
+            *value = u32::from_le_bytes(words[(lane * stride + span.offsets[lane] as usize) / 4]);
+        }
+    } else {
+        for (lane, offset) in span.offsets.iter().enumerate() {
+            unpack(&bytes[lane * stride + *offset as usize..], size, lane, rows);
+        }
+    }
+}
+
+#[inline(always)]
+fn scatter(bytes: &mut [u8], stride: usize, span: &Span, mask: u32, size: usize, rows: &[Row]) {
+    if size == 4 && stride == 0 && mask == u32::MAX && span.is_contiguous() {
+        for (value, word) in rows[0].iter().zip(bytes[..4 * LANES].as_chunks_mut().0) {
+            *word = value.to_le_bytes();
+        }
+    } else {
+        for lane in lanes(mask) {
+            pack(&mut bytes[lane * stride + span.offsets[lane] as usize..], size, lane, rows);
+        }
+    }
+}
+
+/// Resolves an address in any space to one in global, shared or local memory.
+pub(crate) fn resolve(space: Space, address: u64) -> (Space, u64) {
+    let within = |window| address.wrapping_sub(window) < WINDOW_BYTES;
+    match space {
+        Space::Generic if within(SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
+        Space::Generic if within(LOCAL_WINDOW) => (Space::Local, address - LOCAL_WINDOW),
+        Space::Shared | Space::Local => (space, address & u64::from(u32::MAX)),
+        // A function's parameters are on its stack, and the kernel's in a buffer.
+        Space::Parameter if within(0) => (Space::Local, address),
+        _ => (Space::Global, address),
+    }
+}
+
+impl Core<'_> {
+    #[inline]
+    fn find(&self, space: Space, address: u64, size: u64, how: Access) -> Result<Place, Violation> {
+        let (space, address) = resolve(space, address);
+        let within = |start: u64, end: u64| {
+            let is_inside = start <= address && address.saturating_add(size) <= end;
+            is_inside.then_some(address as usize).ok_or(Violation::OutOfBounds)
+        };
+        match space {
+            Space::Shared => {
+                within(self.shared_start, self.shared.values.len() as u64).map(Place::Shared)
+            }
+            Space::Local => within(Stacks::START.into(), self.frame.end.into()).map(Place::Local),
+            _ => {
+                let Some((buffer, offset)) = self.memory.find(address, size) else {
+                    let device =
+                        self.memory.overlay.device.as_ref().ok_or(Violation::OutOfBounds)?;
+                    let is_there = device.pages.fetch(address, size, self.page_reader)
+                        || (!device.is_complete && address.checked_add(size).is_some());
+                    return is_there
+                        .then_some(Place::Device(address))
+                        .ok_or(Violation::OutOfBounds);
+                };
+                match (how, self.memory.buffers[buffer].kind) {
+                    (Access::Write, BufferKind::ReadOnly) => Err(Violation::ReadOnly),
+                    _ => Ok(Place::Global { buffer, offset }),
+                }
+            }
+        }
+    }
+
+    /// Checks each running lane's access, whose address and size `wanted` gives, and returns its
+    /// place. Fails with all the bad accesses if there is any.
+    pub fn locate(
+        &self,
+        space: Space,
+        access: Access,
+        alignment: u64,
+        wanted: impl Fn(usize) -> (u64, u64),
+    ) -> Outcome<[Place; LANES]> {
+        let (mut places, mut bad) = ([Place::Local(0); LANES], Vec::new());
+        for lane in lanes(self.mask) {
+            let (address, size) = wanted(lane);
+            let found = self.find(space, address, size, access).and_then(|place| {
+                if address % alignment == 0 { Ok(place) } else { Err(Violation::Misaligned) }
+            });
+            match found {
+                Ok(place) => {
+                    places[lane] = place;
+                    if let Some(touches) = self.touches.as_ref().filter(|_| size > 0) {
+                        let (space, address) = resolve(space, address);
+                        touches.borrow_mut().push(Touch { lane, space, address, size, access });
+                    }
+                }
+                Err(_) if size == 0 => {}
+                Err(violation) => {
+                    let ((space, address), lane) = (resolve(space, address), lane as u32);
+                    bad.push(BadAccess { lane, space, address, size, access, violation });
+                }
+            }
+        }
+        if bad.is_empty() { Ok(places) } else { Err(FaultKind::BadAccess(bad).into()) }
+    }
+
+    #[inline]
+    pub fn forget_touches(&mut self) {
+        self.touches.iter_mut().for_each(|all| all.get_mut().clear());
+        self.sums.clear();
+        self.unchanged = 0;
+    }
+
+    pub fn read(&mut self, place: Place, lane: usize, plane: Plane, into: &mut [u8]) {
+        let bytes = match place {
+            Place::Shared(offset) => &self.shared.get(plane)[offset..],
+            Place::Local(at) => &self.stacks.bytes.get(plane)[lane * self.stacks.stride + at..],
+            Place::Device(address) => return self.memory.overlay.read(address, plane, into),
+            Place::Global { buffer, offset } if plane == Plane::Unset => {
+                into.fill(0);
+                let address = self.memory.buffers[buffer].address + offset as u64;
+                return self.memory.overlay.apply(address, plane, into);
+            }
+            Place::Global { buffer, offset } => {
+                self.memory.touch(buffer, offset, into.len());
+                return self.memory.buffers[buffer].read(offset, into);
+            }
+        };
+        into.copy_from_slice(&bytes[..into.len()]);
+    }
+
+    pub fn write(&mut self, place: Place, lane: usize, plane: Plane, bytes: &[u8]) {
+        let (planes, offset) = match place {
+            Place::Shared(_) if plane == Plane::Unset && self.shared.is_poisoned => return,
+            Place::Shared(offset) => (&mut *self.shared, offset),
+            Place::Local(offset) => (&mut self.stacks.bytes, lane * self.stacks.stride + offset),
+            Place::Device(address) => return self.memory.overlay.write(address, plane, bytes),
+            Place::Global { buffer, offset } if plane == Plane::Unset => {
+                let address = self.memory.buffers[buffer].address + offset as u64;
+                return self.memory.overlay.write(address, plane, bytes);
+            }
+            Place::Global { buffer, offset } => {
+                self.memory.touch(buffer, offset, bytes.len());
+                return self.memory.buffers[buffer].write(offset, bytes);
+            }
+        };
+        if let Some(target) = planes.get_mut(plane).get_mut(offset..offset + bytes.len()) {
+            target.copy_from_slice(bytes);
+        }
+    }
+
+    /// Writes bytes, and marks them as set.
+    pub fn assign(&mut self, place: Place, lane: usize, bytes: &[u8]) {
+        self.write(place, lane, Plane::Values, bytes);
+        if !self.shared.unset.is_empty() {
+            self.write(place, lane, Plane::Unset, &vec![0; bytes.len()]);
+        }
+    }
+
+    /// Reads up to eight bytes as a little-endian number.
+    pub fn read_bits(&mut self, place: Place, lane: usize, size: usize) -> u64 {
+        let mut bytes = [0; 8];
+        self.read(place, lane, Plane::Values, &mut bytes[..size]);
+        u64::from_le_bytes(bytes)
+    }
+
+    /// Returns the span for the fast path. Observed runs have none, since they record each lane,
+    /// and nor have reruns in global memory, which would fetch all the pages between the lanes.
+    #[inline(always)]
+    fn span(&self, space: Space, addresses: &[u64; LANES], size: usize) -> Option<Span> {
+        if self.touches.is_some() {
+            return None;
+        }
+        let is_rerun = self.memory.overlay.device.is_some();
+        let span = Span::of(addresses, self.mask, size)?;
+        (!is_rerun || resolve(space, span.lowest).0 != Space::Global).then_some(span)
+    }
+
+    #[inline(always)]
+    fn log(&mut self, buffer: usize, offset: usize, span: &Span, size: usize) {
+        if !self.memory.is_logged(buffer) {
+        } else if size == 4 && span.is_contiguous() {
+            self.memory.touch(buffer, offset, 4 * LANES);
+        } else {
+            for lane in lanes(self.mask) {
+                self.memory.touch(buffer, offset + span.offsets[lane] as usize, size);
+            }
+        }
+    }
+
+    /// Loads `size` bytes for each lane into `rows`. `size` is a power of two, up to 32.
+    #[inline(always)]
+    pub fn load(&mut self, target: Target<'_>, size: usize, rows: &mut [Row]) -> Outcome {
+        let (space, plane, addresses) = target;
+        let Some(span) = &self.span(space, addresses, size) else {
+            return self.load_apart(target, size, rows);
+        };
+        let (bytes, stride) = match self.find(space, span.lowest, span.extent, Access::Read) {
+            Ok(Place::Shared(offset)) => (&self.shared.get(plane)[offset..], 0),
+            Ok(Place::Local(at)) => (&self.stacks.bytes.get(plane)[at..], self.stacks.stride),
+            Ok(Place::Global { .. }) if plane == Plane::Unset && self.memory.overlay.is_empty() => {
+                rows.fill([0; LANES]);
+                return Ok(());
+            }
+            Ok(Place::Global { buffer, offset }) if plane == Plane::Values => {
+                self.log(buffer, offset, span, size);
+                let buffer = &self.memory.buffers[buffer];
+                if offset % PAGE_BYTES + span.extent as usize > PAGE_BYTES {
+                    let mut number = offset / PAGE_BYTES;
+                    let mut page = buffer.page(number);
+                    for (lane, at) in span.offsets.iter().enumerate() {
+                        let at = offset + *at as usize;
+                        if at / PAGE_BYTES != number {
+                            (number, page) = (at / PAGE_BYTES, buffer.page(at / PAGE_BYTES));
+                        }
+                        unpack(&page[at % PAGE_BYTES..], size, lane, rows);
+                    }
+                    return Ok(());
+                }
+                (&buffer.page(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
+            }
+            _ => return self.load_apart(target, size, rows),
+        };
+        gather(bytes, stride, span, size, rows);
+        Ok(())
+    }
+
+    fn load_apart(&mut self, target: Target<'_>, size: usize, rows: &mut [Row]) -> Outcome {
+        let (space, plane, addresses) = target;
+        let places =
+            self.locate(space, Access::Read, size as u64, |l| (addresses[l], size as u64))?;
+        for lane in lanes(self.mask) {
+            let mut bytes = [0; 32];
+            self.read(places[lane], lane, plane, &mut bytes[..size]);
+            unpack(&bytes, size, lane, rows);
+        }
+        Ok(())
+    }
+
+    /// Stores `size` bytes for each lane. Of lanes that write one address, the highest wins.
+    #[inline(always)]
+    pub fn store(&mut self, target: Target<'_>, size: usize, rows: &[Row]) -> Outcome {
+        let (space, plane, addresses) = target;
+        let Some(span) = &self.span(space, addresses, size) else {
+            return self.store_apart(target, size, rows);
+        };
+        let (bytes, stride) = match self.find(space, span.lowest, span.extent, Access::Write) {
+            Ok(Place::Shared(_)) if plane == Plane::Unset && self.shared.is_poisoned => {
+                return Ok(());
+            }
+            Ok(Place::Shared(offset)) => (&mut self.shared.get_mut(plane)[offset..], 0),
+            Ok(Place::Local(offset)) => {
+                (&mut self.stacks.bytes.get_mut(plane)[offset..], self.stacks.stride)
+            }
+            Ok(Place::Global { .. })
+                if plane == Plane::Unset
+                    && self.memory.overlay.is_empty()
+                    && rows.iter().all(|row| lanes(self.mask).all(|lane| row[lane] == 0)) =>
+            {
+                return Ok(());
+            }
+            Ok(Place::Global { buffer, offset }) if plane == Plane::Values => {
+                self.log(buffer, offset, span, size);
+                let (buffer, mut left) = (&mut self.memory.buffers[buffer], self.mask);
+                let at = |lane: usize| offset + span.offsets[lane] as usize;
+                if offset % PAGE_BYTES + span.extent as usize > PAGE_BYTES {
+                    while let Some(number) = lanes(left).next().map(|lane| at(lane) / PAGE_BYTES) {
+                        let page = buffer.page_mut(number);
+                        for lane in lanes(left).take_while(|&lane| at(lane) / PAGE_BYTES == number)
+                        {
+                            pack(&mut page[at(lane) % PAGE_BYTES..], size, lane, rows);
+                            left &= !(1 << lane);
+                        }
+                    }
+                    return Ok(());
+                }
+                (&mut buffer.page_mut(offset / PAGE_BYTES)[offset % PAGE_BYTES..], 0)
+            }
+            _ => return self.store_apart(target, size, rows),
+        };
+        scatter(bytes, stride, span, self.mask, size, rows);
+        Ok(())
+    }
+
+    fn store_apart(&mut self, target: Target<'_>, size: usize, rows: &[Row]) -> Outcome {
+        let (space, plane, addresses) = target;
+        let places =
+            self.locate(space, Access::Write, size as u64, |l| (addresses[l], size as u64))?;
+        for lane in lanes(self.mask) {
+            let mut bytes = [0; 32];
+            pack(&mut bytes, size, lane, rows);
+            self.write(places[lane], lane, plane, &bytes[..size]);
+        }
+        Ok(())
+    }
+}

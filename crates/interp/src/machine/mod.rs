@@ -1,0 +1,100 @@
+//! What an instruction works on: the registers of 32 lanes, and the memories.
+//!
+//! A program that tracks assignment keeps a second plane beside registers and memory.
+//! It has a 1 for each bit that nothing has set.
+
+mod access;
+mod device_memory;
+mod fault;
+mod geometry;
+mod memory;
+mod overlay;
+mod registers;
+mod scratchpad;
+
+pub(crate) use access::{Place, Touch, resolve};
+pub use device_memory::{AddressSet, DeviceMemory, PageCache, PageReader};
+pub use fault::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation};
+pub use geometry::Geometry;
+pub(crate) use memory::{AccessLog, BufferKind};
+pub use memory::{Buffer, GPU_ADDRESSES, Memory};
+pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
+pub(crate) use scratchpad::{Planes, Stacks};
+
+pub(crate) const LANES: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plane {
+    Values,
+    Unset,
+}
+
+pub(crate) type Outcome<T = ()> = Result<T, Box<FaultKind>>;
+pub(crate) type WarpOp = Box<dyn Fn(&mut Core<'_>) -> Outcome + Send + Sync>;
+
+/// The registers and memories that one instruction works on, for some lanes of one warp.
+pub(crate) struct Core<'a> {
+    /// The warp's register rows, from the first row of the current call on.
+    pub rows: &'a mut [Row],
+    /// The lanes that run the instruction.
+    pub mask: u32,
+    /// The lanes that have not exited.
+    pub alive: u32,
+    pub stacks: &'a mut Stacks,
+    /// The local addresses of the current call's frame.
+    pub frame: std::ops::Range<u32>,
+    pub shared: &'a mut Planes,
+    pub shared_start: u64,
+    pub memory: &'a mut Memory,
+    pub page_reader: Option<PageReader<'a>>,
+    pub geometry: &'a Geometry,
+    pub block: u64,
+    pub warp: u32,
+    /// How many instructions the warp has run.
+    pub executed: u64,
+    pub polls: &'a mut Polls,
+    /// The memory accesses of the last instruction. They are kept only if the run is observed.
+    pub touches: Option<std::cell::RefCell<Vec<Touch>>>,
+    /// The lane, old value, term and result of each float atomic sum in `touches`.
+    pub sums: Vec<(usize, [u64; 3])>,
+    /// The lanes whose last atomic is known to have left memory as it was.
+    pub unchanged: u32,
+}
+
+/// Detects lanes that keep reading the same values, and so are waiting for another thread.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Polls {
+    last: u64,
+    pub repeats: u32,
+}
+
+impl Polls {
+    /// Records a poll. `digest` is a hash of the addresses that were read and of their values.
+    pub fn note(&mut self, digest: u64) {
+        let is_same = std::mem::replace(&mut self.last, digest) == digest;
+        self.repeats = if is_same { self.repeats.wrapping_add(1) } else { 0 };
+    }
+
+    pub fn is_due(self, every: u32) -> bool {
+        self.repeats > 0 && self.repeats.is_multiple_of(every)
+    }
+}
+
+/// Returns the number of each lane whose bit is set in `mask`.
+pub(crate) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then_some(mask.trailing_zeros() as usize % LANES);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
+}
+
+/// Returns the lanes of `mask` for which `test` holds.
+pub(crate) fn lanes_where(mask: u32, test: impl Fn(usize) -> bool) -> u32 {
+    lanes(mask).fold(0, |found, lane| found | u32::from(test(lane)) << lane)
+}
+
+/// Returns the number that up to eight little-endian bytes hold.
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+}

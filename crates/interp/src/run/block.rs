@@ -1,0 +1,213 @@
+//! One block: its warps take turns, and meet at barriers.
+
+use super::warp::{Path, Status, Warp};
+use super::{Context, Fault, Launch, ThreadIndex, Turn};
+use crate::decode::{Action, Barrier};
+use crate::machine::{FaultKind, LANES, Planes, lanes, lanes_where};
+use std::sync::Arc;
+
+/// How many turns a warp may yield, with no warp getting to a barrier or to its end, before other
+/// blocks run. A turn of nothing but polling counts for half of them.
+const PATIENCE: u32 = 128;
+
+#[derive(Clone, Copy, Default)]
+struct BarrierState {
+    waiting: u32,
+    arrivals: u32,
+    /// The number of warps that must arrive, or `None` for all that have not exited.
+    expected: Option<u32>,
+    /// For a reduction, the number of threads whose predicate holds, and the number of all threads.
+    votes: (u32, u32),
+}
+
+/// A resident block. Each of its masks has a bit for each warp.
+#[derive(Clone, Default)]
+pub(super) struct Block {
+    pub rank: u64,
+    pub warps: Vec<Arc<Warp>>,
+    pub shared: Arc<Planes>,
+    barriers: [BarrierState; 16],
+    pub alive: u32,
+    blocked: u32,
+    /// The warps that have halted under the current request.
+    held: u32,
+    /// The warp whose turn was interrupted.
+    running: Option<usize>,
+    cursor: u32,
+    yields: u32,
+    /// Whether the goal's warp has yielded, so that another runs first.
+    defers_goal: bool,
+}
+
+pub(super) enum Progress {
+    /// A warp's turn has ended in a way that the grid must know of.
+    Turn(Turn),
+    /// The block has halted, or may be waiting for another block.
+    Idle,
+    Finished,
+}
+
+fn barrier_of<'a>(path: &Path, launch: &'a Launch) -> Option<&'a Barrier> {
+    match &path.instruction(launch).action {
+        Action::Barrier(barrier) if path.status == Status::AtBarrier => Some(barrier),
+        _ => None,
+    }
+}
+
+impl Block {
+    /// Starts a block. Also returns a fault if the kernel's frame is too large for the stack.
+    pub fn start(rank: u64, context: &mut Context<'_>) -> (Self, Option<Box<Fault>>) {
+        let (launch, mut fault) = (context.launch, None);
+        let threads = launch.geometry.threads() as u32;
+        let mut shared = Planes::new(launch.shared_bytes, launch.program.is_tracking());
+        let warps = (0..threads).step_by(LANES).map(|first| {
+            let alive = u32::MAX >> 32_u32.saturating_sub(threads - first);
+            let mut warp = Warp::new(ThreadIndex { block: rank, rank: first }, alive);
+            if let Err(kind) = warp.start(&mut shared, context) {
+                fault.get_or_insert(warp.fault(launch, u32::MAX, *kind));
+            }
+            Arc::new(warp)
+        });
+        let warps: Vec<_> = warps.collect();
+        let alive = u32::MAX >> (32 - warps.len());
+        (Self { rank, alive, warps, shared: Arc::new(shared), ..Self::default() }, fault)
+    }
+
+    pub fn take_new_request(&mut self) {
+        (self.held, self.running, self.cursor, self.yields, self.defers_goal) =
+            (0, None, 0, 0, false);
+    }
+
+    fn next_warp(&mut self, goal: Option<usize>) -> Option<usize> {
+        let ready = self.alive & !self.blocked & !self.held;
+        let goal = goal.map_or(0, |goal| 1 << goal & ready);
+        let others = ready & !goal;
+        if goal != 0 && !(std::mem::take(&mut self.defers_goal) && others != 0) {
+            return lanes(goal).next();
+        }
+        let next = lanes(others & u32::MAX << self.cursor).chain(lanes(others)).next()?;
+        self.cursor = (next as u32 + 1) % 32;
+        Some(next)
+    }
+
+    pub fn run(&mut self, context: &mut Context<'_>) -> Progress {
+        let goal = context.triggers.goal_thread.map(ThreadIndex::warp);
+        loop {
+            let Some(index) = self.running.take().or_else(|| self.next_warp(goal)) else {
+                return self.stand_still(context);
+            };
+            let turn =
+                Arc::make_mut(&mut self.warps[index]).run(Arc::make_mut(&mut self.shared), context);
+            match turn {
+                Turn::Paused | Turn::Watched(_) => self.running = Some(index),
+                Turn::Halted(_) => self.held |= 1 << index,
+                Turn::Faulted(_) | Turn::GoalExited => {}
+                Turn::Yielded { is_stuck } => {
+                    self.yields += if is_stuck { PATIENCE / 2 } else { 1 };
+                    self.defers_goal = goal == Some(index) && self.yields >= PATIENCE / 2;
+                    if self.yields < PATIENCE * self.alive.count_ones() {
+                        continue;
+                    }
+                    self.yields = 0;
+                    return Progress::Idle;
+                }
+                Turn::Blocked => {
+                    self.arrive(index, context);
+                    continue;
+                }
+                Turn::Finished => {
+                    (self.alive, self.yields) = (self.alive & !(1 << index), 0);
+                    (0..self.barriers.len()).for_each(|barrier| self.open(barrier, context));
+                    if goal != Some(index) {
+                        continue;
+                    }
+                    return Progress::Turn(Turn::GoalExited);
+                }
+            }
+            return Progress::Turn(turn);
+        }
+    }
+
+    fn stand_still(&mut self, context: &mut Context<'_>) -> Progress {
+        match lanes(self.alive).next() {
+            None => Progress::Finished,
+            Some(_) if self.held != 0 => Progress::Idle,
+            Some(_) if *context.clock >= context.until => Progress::Turn(Turn::Paused),
+            Some(first) => {
+                *context.clock += 1;
+                let warp = Arc::make_mut(&mut self.warps[first]);
+                let fault = warp.fault(context.launch, u32::MAX, FaultKind::Deadlock);
+                Progress::Turn(Turn::Faulted(fault))
+            }
+        }
+    }
+
+    /// Counts a warp at a barrier, if all its lanes are there. Otherwise it is blocked for good.
+    fn arrive(&mut self, index: usize, context: &mut Context<'_>) {
+        (self.blocked, self.yields) = (self.blocked | 1 << index, 0);
+        let (warp, launch) = (&self.warps[index], context.launch);
+        let (mut found, mut votes) = (None, (0, 0));
+        for path in &warp.paths {
+            let Some(barrier) = barrier_of(path, launch) else { return };
+            let rows = &warp.rows[path.call.first_row..];
+            let operand = |source: crate::machine::Source| {
+                source.get(rows, path.lanes.trailing_zeros() as usize) as u32
+            };
+            let number = operand(barrier.number) as usize % 16;
+            let barrier_use = (number, barrier.threads.map(operand), barrier.waits);
+            if *found.get_or_insert(barrier_use) != barrier_use {
+                return;
+            }
+            if let Some(vote) = &barrier.reduction {
+                let holds = lanes_where(path.lanes, |lane| {
+                    (vote.predicate.get(rows, lane) & 1 == 1) != vote.is_negated
+                });
+                votes = (votes.0 + holds.count_ones(), votes.1 + path.lanes.count_ones());
+            }
+        }
+        let Some((number, threads, waits)) = found else { return };
+        for step in (0..warp.paths.len()).filter_map(|path| warp.step(path, context)) {
+            context.notify(|observer| observer.arrive(&step, number));
+        }
+        let barrier = &mut self.barriers[number];
+        barrier.expected = threads.map(|threads| threads.div_ceil(LANES as u32));
+        barrier.votes = (barrier.votes.0 + votes.0, barrier.votes.1 + votes.1);
+        barrier.arrivals += 1;
+        if waits {
+            barrier.waiting |= 1 << index;
+        } else {
+            self.release(index, votes, context);
+        }
+        self.open(number, context);
+    }
+
+    fn open(&mut self, number: usize, context: &mut Context<'_>) {
+        let (barrier, alive) = (self.barriers[number], self.alive.count_ones());
+        if barrier.arrivals > 0 && barrier.arrivals >= barrier.expected.unwrap_or(alive) {
+            self.barriers[number] = BarrierState::default();
+            let (who, time) = ((barrier.waiting, barrier.expected.is_none()), *context.clock);
+            context.notify(|observer| observer.open(self.rank, number, who, time));
+            lanes(barrier.waiting).for_each(|warp| self.release(warp, barrier.votes, context));
+        }
+    }
+
+    fn release(&mut self, index: usize, votes: (u32, u32), context: &mut Context<'_>) {
+        let (warp, shared) =
+            (Arc::make_mut(&mut self.warps[index]), Arc::make_mut(&mut self.shared));
+        for path in 0..warp.paths.len() {
+            let (launch, next) = (context.launch, warp.paths[path].call.statement + 1);
+            if let Some(vote) =
+                barrier_of(&warp.paths[path], launch).and_then(|barrier| barrier.reduction.as_ref())
+            {
+                let core = &mut warp.core(path, shared, context);
+                core.set_row(vote.to.low, &[(vote.result)(votes.0, votes.1); LANES]);
+                if launch.program.is_tracking() {
+                    let unset = if core.shared.is_poisoned { u32::MAX } else { 0 };
+                    core.set_row(vote.to.unset().low, &[unset; LANES]);
+                }
+            }
+            warp.go_to(path, next, shared, context);
+        }
+        (warp.must_choose, self.blocked) = (true, self.blocked & !(1 << index));
+    }
+}

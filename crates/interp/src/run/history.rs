@@ -1,0 +1,69 @@
+//! The statements that one thread has run, with their operands.
+
+use super::{Bits, Interrupted, State, StatementFilter, ThreadIndex, Time, Timeline};
+
+use warpdbg_ptx::syntax::{Operand, Statement};
+
+/// The most statements that a history holds. Earlier ones are forgotten.
+const MAX_VISITS: usize = 1 << 19;
+
+/// One execution of one statement by one thread.
+pub(super) struct Visit {
+    pub time: Time,
+    pub address: u64,
+    pub function: usize,
+    pub statement: usize,
+    /// The address of each call around the statement, innermost first.
+    pub callers: Box<[u64]>,
+    /// The value of each leaf of the statement's sources.
+    values: Box<[Option<Bits<u64>>]>,
+}
+
+fn leaves(statement: &Statement) -> impl Iterator<Item = &Operand> {
+    statement.sources().iter().flat_map(Operand::leaves)
+}
+
+impl Visit {
+    /// Records the statement that a thread is about to run, unless its guard excludes the thread.
+    pub fn of(state: &State, thread: ThreadIndex) -> Option<Self> {
+        let (view, layout) = (state.thread(thread)?, state.launch().layout());
+        let call = view.calls().next()?;
+        let address = call.address();
+        let (function, index) = layout.statement_at(address)?;
+        let statement = &layout.body(function)?.statements[index];
+        if let Some(guard) = statement.guard
+            && (call.register(guard.register)?.value & 1 == 1) == guard.is_negated
+        {
+            return None;
+        }
+        let values = leaves(statement).map(|leaf| call.leaf(leaf)).collect();
+        let callers = view.calls().skip(1).map(|call| call.address()).collect();
+        Some(Self { time: state.time(), address, function, statement: index, callers, values })
+    }
+
+    pub fn value(&self, statement: &Statement, operand: &Operand) -> Option<Bits<u64>> {
+        *leaves(statement).zip(&self.values).find(|(leaf, _)| *leaf == operand)?.1
+    }
+}
+
+/// The statements that one thread has run, the latest first.
+pub(super) struct History(Vec<Visit>);
+
+impl History {
+    pub fn record(timeline: &Timeline, thread: ThreadIndex, interrupted: Interrupted<'_>) -> Self {
+        let (filter, look) =
+            (StatementFilter::Thread(thread), |state: &State, _| Visit::of(state, thread));
+        let visits = timeline.search_back((&filter, Time::MAX), interrupted, look);
+        Self(visits.take(MAX_VISITS).collect())
+    }
+
+    pub fn before(&self, time: Time) -> impl Iterator<Item = &Visit> {
+        self.0[self.0.partition_point(|visit| visit.time >= time)..].iter()
+    }
+
+    /// Returns the time at which the thread ran its next statement after `time`.
+    pub fn after(&self, time: Time) -> Time {
+        let later = self.0.partition_point(|visit| visit.time > time);
+        later.checked_sub(1).map_or(Time::MAX, |index| self.0[index].time)
+    }
+}

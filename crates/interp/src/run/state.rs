@@ -1,0 +1,317 @@
+//! The whole launch at one time. A block runs to its end before the next starts, unless it halts
+//! or may be waiting for another.
+
+use super::block::{Block, Progress};
+use super::run_request::Triggers;
+use super::warp::Status;
+use super::{
+    Arrival, Context, Edit, Fault, Goal, Launch, RunRequest, StatementFilter, Stop, Time, Turn,
+};
+use crate::machine::{Memory, PageReader, resolve};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use warpdbg_ptx::syntax::Space;
+
+/// After the first halt, more blocks start until this many threads are resident.
+const HALTED_THREADS: u64 = 8192;
+const HALTING_TIME: Time = 1 << 20;
+/// The most threads that are resident when blocks wait for each other.
+const MAX_THREADS: u64 = 1 << 16;
+
+/// The whole launch at one time. A clone is cheap, since it shares what it does not change.
+#[derive(Clone)]
+pub struct State {
+    pub(crate) launch: Arc<Launch>,
+    pub(super) memory: Memory,
+    pub(super) clock: Time,
+    /// The blocks that have started and not finished, in the order in which they started.
+    pub(super) resident: Vec<Arc<Block>>,
+    /// The blocks that are still to start, except for those in `early`, which ran out of turn.
+    pub(super) pending: std::ops::Range<u64>,
+    pub(super) early: BTreeSet<u64>,
+    pub(super) fault: Option<Arc<Fault>>,
+    pub(super) output: Vec<u8>,
+    pub(super) round: Round,
+    /// Bad accesses before this time are passed over, as a check does.
+    pub(crate) skip_faults_until: Time,
+}
+
+/// How far the current request has got.
+#[derive(Clone, Default)]
+pub(super) struct Round {
+    /// The index of the resident block whose turn it is.
+    cursor: usize,
+    pub arrivals: Arc<Vec<Arrival>>,
+    first_halt: Option<Time>,
+    /// Whether no more blocks start, because one has ended without a halt.
+    is_closed: bool,
+}
+
+/// The reason why [`State::run`] returned.
+pub(super) enum Pause {
+    Stop(Stop),
+    /// The time limit was reached, or the observer has seen enough.
+    Time,
+    Watched(Arrival),
+    /// No block is resident, and the next is about to start.
+    BetweenBlocks,
+    /// A block has to give way to another.
+    Crowded,
+}
+
+/// The time limit of one call of [`State::run`], and those who follow it.
+#[derive(Default)]
+pub(super) struct Limits<'a> {
+    pub until: Time,
+    pub filter: Option<&'a StatementFilter>,
+    /// The time at which the filter last paused the run.
+    pub seen: Option<Time>,
+    /// The source of the GPU's pages. Repeating the past needs none, since they are cached.
+    pub page_reader: Option<PageReader<'a>>,
+    pub summary: Option<&'a std::cell::RefCell<super::RerunSummary>>,
+    pub observer: Option<super::ObserverRef<'a>>,
+}
+
+impl Limits<'_> {
+    pub fn until(until: Time) -> Self {
+        Self { until, ..Self::default() }
+    }
+
+    pub fn must_pause(&self) -> bool {
+        self.observer.is_some_and(|observer| observer.borrow().must_pause())
+    }
+}
+
+impl State {
+    /// Sets global or constant memory before any thread has run, as a host's copy does.
+    pub fn initialize(&mut self, address: u64, bytes: &[u8]) -> Option<()> {
+        self.memory.write(address, bytes)
+    }
+
+    pub(super) fn new(launch: Arc<Launch>, memory: Memory) -> Self {
+        let (clock, resident, early, fault, output, round, skip_faults_until) = Default::default();
+        let pending = launch.blocks();
+        Self {
+            launch,
+            memory,
+            clock,
+            resident,
+            pending,
+            early,
+            fault,
+            output,
+            round,
+            skip_faults_until,
+        }
+    }
+
+    pub(super) fn has_started(&self, block: u64) -> bool {
+        !self.pending.contains(&block) || self.early.contains(&block)
+    }
+
+    pub(super) fn position(&self, block: u64) -> Option<usize> {
+        self.resident.iter().position(|found| found.rank == block)
+    }
+
+    pub(super) fn take_request(&mut self, request: &RunRequest) {
+        self.clock += 1;
+        self.resident.iter_mut().for_each(|block| Arc::make_mut(block).take_new_request());
+        let cursor = match &request.goal {
+            Goal::Block(block) => self.position(*block).unwrap_or(self.resident.len()),
+            goal => goal.thread().and_then(|thread| self.position(thread.block)).unwrap_or(0),
+        };
+        self.round = Round { cursor, ..Round::default() };
+    }
+
+    /// Returns the block to start once every resident one has had its turn.
+    fn block_to_start(&self, request: &RunRequest) -> Option<u64> {
+        if let Goal::Block(block) = request.goal {
+            return Some(block).filter(|&block| !self.has_started(block));
+        }
+        let (next, geometry) = (self.pending.clone().next()?, &self.launch.geometry);
+        let threads = (self.resident.len() as u64 + 1) * geometry.threads().max(32);
+        let has_room = match self.round.first_halt {
+            Some(_) => {
+                threads <= HALTED_THREADS
+                    && !self.round.is_closed
+                    && Triggers::new(request, None, geometry, next).can_halt()
+            }
+            None => threads <= MAX_THREADS,
+        };
+        has_room.then_some(next)
+    }
+
+    pub(super) fn skip_started(&mut self) {
+        while self.early.remove(&self.pending.start) {
+            self.pending.start += 1;
+        }
+    }
+
+    pub(super) fn run(&mut self, request: &RunRequest, limits: &Limits<'_>) -> Pause {
+        let launch = self.launch.clone();
+        loop {
+            let halting_ends =
+                self.round.first_halt.map_or(Time::MAX, |first| first + HALTING_TIME);
+            let (resident, next) =
+                (self.resident.get(self.round.cursor), || self.block_to_start(request));
+            let rank = match resident.map(|block| block.rank).or_else(next) {
+                _ if self.fault.is_some() => return Pause::Stop(Stop::Faulted),
+                _ if limits.must_pause() => return Pause::Time,
+                None if self.is_finished() => return Pause::Stop(Stop::Finished),
+                _ if self.clock >= halting_ends => return Pause::Stop(Stop::Halted),
+                Some(rank) => rank,
+                None if self.round.first_halt.is_some()
+                    || matches!(request.goal, Goal::Block(_)) =>
+                {
+                    return Pause::Stop(Stop::Halted);
+                }
+                None => {
+                    self.round.cursor = 0;
+                    continue;
+                }
+            };
+            let triggers = &mut Triggers::new(request, limits.filter, &launch.geometry, rank);
+            triggers.seen = limits.seen;
+            // A block that could only run to its end stays, so that it can still be looked at.
+            if self.round.first_halt.is_some()
+                && !triggers.can_halt()
+                && self.round.cursor < self.resident.len()
+            {
+                self.round.cursor += 1;
+                continue;
+            }
+            let Self { clock, memory, output, skip_faults_until, .. } = self;
+            let context = &mut Context {
+                launch: &launch,
+                clock,
+                until: limits.until.min(halting_ends),
+                memory,
+                output,
+                triggers,
+                page_reader: limits.page_reader,
+                summary: limits.summary,
+                observer: limits.observer,
+                skip_faults_until: *skip_faults_until,
+            };
+            let Some(block) = self.resident.get_mut(self.round.cursor) else {
+                if *context.clock >= limits.until {
+                    return Pause::Time;
+                }
+                let (block, fault) = Block::start(rank, context);
+                self.resident.push(Arc::new(block));
+                self.early.insert(rank);
+                self.skip_started();
+                (self.clock, self.fault) = (self.clock + 1, fault.map(Arc::from));
+                continue;
+            };
+            let progress = Arc::make_mut(block).run(context);
+            if matches!(progress, Progress::Finished) {
+                context.notify(|observer| observer.end_block(rank));
+            }
+            if let Some(pause) = self.take_in(progress, &request.goal, halting_ends) {
+                return pause;
+            }
+        }
+    }
+
+    fn take_in(&mut self, progress: Progress, goal: &Goal, halting_ends: Time) -> Option<Pause> {
+        let is_alone = matches!(goal, Goal::Block(_));
+        match progress {
+            Progress::Turn(Turn::Halted(arrival)) => {
+                Arc::make_mut(&mut self.round.arrivals).push(arrival);
+                self.round.first_halt.get_or_insert(self.clock);
+                goal.thread().map(|_| Pause::Stop(Stop::Halted))
+            }
+            Progress::Turn(Turn::Faulted(fault)) => {
+                self.fault = Some(fault.into());
+                None
+            }
+            Progress::Turn(Turn::Watched(arrival)) => Some(Pause::Watched(arrival)),
+            Progress::Turn(Turn::GoalExited) => {
+                self.resident.retain(|block| block.alive != 0);
+                Some(Pause::Stop(if self.is_finished() { Stop::Finished } else { Stop::Halted }))
+            }
+            Progress::Turn(_) => (self.clock < halting_ends).then_some(Pause::Time),
+            Progress::Idle if is_alone => Some(Pause::Stop(Stop::Halted)),
+            Progress::Idle => {
+                self.round.cursor += 1;
+                Some(Pause::Crowded)
+            }
+            Progress::Finished => {
+                self.resident.remove(self.round.cursor);
+                self.round.is_closed |= self.round.first_halt.is_some();
+                match (self.is_finished(), is_alone) {
+                    (true, _) => Some(Pause::Stop(Stop::Finished)),
+                    (_, true) => Some(Pause::Stop(Stop::Halted)),
+                    _ => self.resident.is_empty().then_some(Pause::BetweenBlocks),
+                }
+            }
+        }
+    }
+
+    /// Runs towards a goal with an observer, until the run stops or `is_over` returns true.
+    pub(crate) fn observe(
+        &mut self,
+        goal: Goal,
+        (observer, page_reader): (super::ObserverRef<'_>, Option<PageReader<'_>>),
+        is_over: &mut dyn FnMut() -> bool,
+    ) -> Stop {
+        const STRIDE: Time = 1 << 13;
+        let request = RunRequest { breakpoints: Vec::new(), goal };
+        self.take_request(&request);
+        loop {
+            let limits = Limits::until(self.clock + STRIDE);
+            let pause =
+                self.run(&request, &Limits { page_reader, observer: Some(observer), ..limits });
+            self.output.clear();
+            match pause {
+                Pause::Stop(stop) => return stop,
+                _ if is_over() => return Stop::Interrupted,
+                _ => {}
+            }
+        }
+    }
+
+    /// Applies an edit. Returns `None`, and changes nothing, if there is no such place.
+    pub(super) fn edit(&mut self, edit: &Edit) -> Option<()> {
+        let (Edit::Memory { thread, .. } | Edit::Register { thread, .. } | Edit::Halt(thread)) =
+            edit;
+        let position = self.position(thread.block)?;
+        let (block, lane) = (Arc::make_mut(&mut self.resident[position]), thread.lane());
+        let warp = Arc::make_mut(block.warps.get_mut(thread.warp())?);
+        let index = warp.paths.iter().position(|path| path.lanes >> lane & 1 == 1)?;
+        let path = &mut warp.paths[index];
+        match edit {
+            Edit::Halt(_) if index == 0 && path.status == Status::Ready && !warp.must_choose => {
+                path.status = Status::Halted
+            }
+            Edit::Halt(_) => {}
+            Edit::Register { depth, register, slot, bits, .. } => {
+                let call = path.calls().nth_back(*depth)?;
+                let (frame, rows) =
+                    (&self.launch.code(call.function).frame, &mut warp.rows[call.first_row..]);
+                for place in [frame.slot(*slot)?.1, frame.find(*register)?] {
+                    place.set(rows, lane, *bits);
+                    place.unset().set(rows, lane, 0);
+                }
+            }
+            Edit::Memory { space, address, bytes, .. } => {
+                let (planes, start, end) = match resolve(*space, *address) {
+                    (Space::Shared, at) => {
+                        (Arc::make_mut(&mut block.shared), at as usize, self.launch.shared_bytes)
+                    }
+                    (Space::Local, at) => {
+                        let stack = warp.stacks.of(lane, 0..path.call.frame.end);
+                        (&mut warp.stacks.bytes, stack.start + at as usize, stack.end)
+                    }
+                    _ => return self.memory.write(*address, bytes).map(|()| self.clock += 1),
+                };
+                let place = start..start + bytes.len();
+                planes.values.get_mut(..end)?.get_mut(place.clone())?.copy_from_slice(bytes);
+                planes.mark(place, true);
+            }
+        }
+        self.clock += 1;
+        Some(())
+    }
+}

@@ -1,0 +1,298 @@
+//! A run with its past. It keeps the requests and edits so far, and states to repeat them from.
+
+use super::lookahead::Lookahead;
+use super::state::{Limits, Pause};
+use super::watchpoints::WatchObserver;
+use super::{
+    Arrival, Edit, Goal, RunRequest, State, StatementFilter, Stop, Time, WatchHit, Watchpoint,
+};
+use crate::{Interrupted, PageReader};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+/// The time between checkpoints, and between looks for an interrupt.
+const STRIDE: Time = 1 << 15;
+const MAX_CHECKPOINTS: usize = 48;
+
+enum Event {
+    Run(Arc<RunRequest>),
+    Edit(Edit),
+}
+
+/// A run that can go back: it reaches any earlier time by running again from a checkpoint.
+pub struct Timeline {
+    state: State,
+    /// The requests and edits, each with its start time. Each ends where the next begins.
+    events: Vec<(Time, Event)>,
+    /// Earlier states, in order. The first is the launch's start, and recent ones lie closest.
+    checkpoints: Vec<State>,
+}
+
+/// Runs a request until it stops, or until the time is up. `look` is shown the state at each
+/// statement that the filter selects, and at each checkpoint interval.
+fn advance(
+    state: &mut State,
+    request: &RunRequest,
+    mut limits: Limits<'_>,
+    interrupted: Interrupted<'_>,
+    look: &mut dyn FnMut(&mut State, Option<Arrival>),
+) -> Stop {
+    let (mut lookahead, mut pause) = (Lookahead::default(), state.clock + STRIDE);
+    loop {
+        match state.run(request, &Limits { until: limits.until.min(pause), ..limits }) {
+            Pause::Stop(stop) => return stop,
+            Pause::Watched(arrival) => {
+                limits.seen = Some(state.clock);
+                look(state, Some(arrival));
+            }
+            Pause::BetweenBlocks => lookahead.advance(state, request, &limits, interrupted),
+            Pause::Crowded => {}
+            Pause::Time if state.clock >= limits.until || limits.must_pause() || interrupted() => {
+                return Stop::Interrupted;
+            }
+            Pause::Time => {
+                pause = state.clock + STRIDE;
+                look(state, None);
+            }
+        }
+    }
+}
+
+/// Adds a checkpoint. If there are too many, drops the one that leaves the smallest gap for its
+/// age.
+fn keep(checkpoints: &mut Vec<State>, state: &State) {
+    checkpoints.retain(|old| old.clock < state.clock);
+    checkpoints.push(state.clone());
+    if checkpoints.len() > MAX_CHECKPOINTS {
+        let loss = |index: &usize| {
+            let (before, after) = (checkpoints[index - 1].clock, checkpoints[index + 1].clock);
+            (u128::from(after - before) << 32) / u128::from(state.clock - after + STRIDE)
+        };
+        checkpoints.remove((1..checkpoints.len() - 1).min_by_key(loss).unwrap_or(1));
+    }
+}
+
+impl Timeline {
+    pub fn new(state: State) -> Self {
+        Self { checkpoints: vec![state.clone()], state, events: Vec::new() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Runs a request until it stops, or until just after an access to a watched place. A rerun
+    /// fetches the GPU's memory through `page_reader`. `print` receives what the kernel prints.
+    pub fn run(
+        &mut self,
+        request: RunRequest,
+        watchpoints: &[Watchpoint],
+        page_reader: Option<PageReader<'_>>,
+        interrupted: Interrupted<'_>,
+        print: &mut dyn FnMut(Vec<u8>),
+    ) -> Stop {
+        let watcher = RefCell::new(WatchObserver::new(&self.state, watchpoints, false));
+        let observer = Some(&watcher as _).filter(|_| !watchpoints.is_empty());
+        let limits = Limits { page_reader, observer, ..Limits::until(Time::MAX) };
+        let stop = self.run_within(request, limits, interrupted, print);
+        let Some(hit) = watcher.into_inner().finish(&self.state) else { return stop };
+        if self.state.clock > hit.time + 1 {
+            self.rewind(hit.time + 1);
+        }
+        Stop::Watched(hit)
+    }
+
+    /// Returns the last access to a watched place, or `None` if there is none or on an interrupt.
+    pub fn last_hit(
+        &self,
+        watchpoints: &[Watchpoint],
+        interrupted: Interrupted<'_>,
+    ) -> Option<WatchHit> {
+        let mut end = self.state.clock;
+        self.checkpoints.iter().rev().take_while(|_| !interrupted()).find_map(|start| {
+            let (watcher, mut state) =
+                (RefCell::new(WatchObserver::new(start, watchpoints, true)), start.clone());
+            let limits = Limits::until(std::mem::replace(&mut end, start.clock));
+            let limits = Limits { observer: Some(&watcher), ..limits };
+            let is_whole = self.repeat(&mut state, limits, interrupted, &mut |_, _| {});
+            watcher.into_inner().finish(&state).filter(|_| is_whole)
+        })
+    }
+
+    /// Repeats a check's run up to time `until`. `first` is the block that ran out of its turn.
+    pub fn replay_check(
+        mut start: State,
+        (first, until): (Option<u64>, Time),
+        page_reader: Option<PageReader<'_>>,
+        interrupted: Interrupted<'_>,
+    ) -> Self {
+        start.skip_faults_until = until;
+        let mut timeline = Self::new(start);
+        for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
+            if timeline.state.clock < until {
+                let (request, limits) =
+                    (RunRequest { goal, ..RunRequest::default() }, Limits::until(until));
+                timeline.run_within(
+                    request,
+                    Limits { page_reader, ..limits },
+                    interrupted,
+                    &mut drop,
+                );
+            }
+        }
+        timeline
+    }
+
+    /// Returns the state before any thread had run.
+    pub fn initial_state(&self) -> State {
+        State { skip_faults_until: 0, ..self.checkpoints[0].clone() }
+    }
+
+    fn run_within(
+        &mut self,
+        request: RunRequest,
+        limits: Limits<'_>,
+        interrupted: Interrupted<'_>,
+        print: &mut dyn FnMut(Vec<u8>),
+    ) -> Stop {
+        let known = self.events.last().and_then(|(_, last)| match last {
+            Event::Run(last) if **last == request => Some(last.clone()),
+            _ => None,
+        });
+        let request = known.unwrap_or_else(|| Arc::new(request));
+        self.events.push((self.state.clock, Event::Run(request.clone())));
+        self.state.take_request(&request);
+        let mut drain = |state: &mut State| {
+            Some(std::mem::take(&mut state.output)).filter(|text| !text.is_empty()).map(&mut *print)
+        };
+        let stop = advance(&mut self.state, &request, limits, interrupted, &mut |state, _| {
+            drain(state);
+            keep(&mut self.checkpoints, state);
+        });
+        drain(&mut self.state);
+        keep(&mut self.checkpoints, &self.state);
+        stop
+    }
+
+    /// Applies and records an edit. Returns false if there is no such place.
+    pub fn edit(&mut self, edit: Edit) -> bool {
+        let time = self.state.clock;
+        self.state.edit(&edit).map(|()| self.events.push((time, Event::Edit(edit)))).is_some()
+    }
+
+    /// Moves an earlier state forwards through the recorded events. Returns false on an interrupt.
+    fn repeat(
+        &self,
+        state: &mut State,
+        limits: Limits<'_>,
+        interrupted: Interrupted<'_>,
+        look: &mut dyn FnMut(&mut State, Option<Arrival>),
+    ) -> bool {
+        let until = limits.until;
+        let first =
+            self.events.partition_point(|(start, _)| *start <= state.clock).saturating_sub(1);
+        for (index, (start, event)) in
+            self.events.iter().enumerate().skip(first).take_while(|(_, (start, _))| *start < until)
+        {
+            let end = self.events.get(index + 1).map_or(until, |(next, _)| until.min(*next));
+            match event {
+                Event::Edit(edit) if state.clock == *start => drop(state.edit(edit)),
+                Event::Run(request) if state.clock < end => {
+                    if state.clock == *start {
+                        state.take_request(request);
+                    }
+                    let limits = Limits { until: end, ..limits };
+                    advance(state, request, limits, interrupted, &mut |state, arrival| {
+                        state.output.clear();
+                        look(state, arrival);
+                    });
+                }
+                _ => {}
+            }
+            if state.clock < end {
+                return false;
+            }
+        }
+        state.output.clear();
+        true
+    }
+
+    fn checkpoint(&self, time: Time) -> &State {
+        &self.checkpoints
+            [self.checkpoints.partition_point(|state| state.clock <= time).saturating_sub(1)]
+    }
+
+    /// Shows `look` the state at each of these earlier times, which must be in order.
+    pub fn visit(&self, times: impl IntoIterator<Item = Time>, mut look: impl FnMut(&State)) {
+        let mut state = self.checkpoints[0].clone();
+        for time in times {
+            if self.checkpoint(time).clock > state.clock {
+                state = self.checkpoint(time).clone();
+            }
+            let limits = Limits::until(time.min(self.state.clock));
+            self.repeat(&mut state, limits, &|| false, &mut |_, _| {});
+            look(&state);
+        }
+    }
+
+    /// Makes an earlier time the present, and forgets what came after it.
+    pub fn rewind(&mut self, time: Time) {
+        let time = time.min(self.state.clock);
+        let mut state = self.checkpoint(time).clone();
+        let mut checkpoints = std::mem::take(&mut self.checkpoints);
+        self.repeat(&mut state, Limits::until(time), &|| false, &mut |state, _| {
+            keep(&mut checkpoints, state)
+        });
+        keep(&mut checkpoints, &state);
+        self.events.retain(|(start, _)| *start < time);
+        (self.state, self.checkpoints) = (state, checkpoints);
+        // From here on the run is not a check's, so bad accesses stop it again.
+        for state in self.checkpoints.iter_mut().chain([&mut self.state]) {
+            state.skip_faults_until = state.skip_faults_until.min(time);
+        }
+    }
+
+    /// Returns what `look` makes of the selected statements that ran before a time, the latest
+    /// first. `look` sees them forwards, one stretch between checkpoints at a time. An interrupt
+    /// ends the list.
+    pub fn search_back<'a, T: 'a>(
+        &'a self,
+        (filter, before): (&'a StatementFilter, Time),
+        interrupted: Interrupted<'a>,
+        mut look: impl FnMut(&State, Arrival) -> Option<T> + 'a,
+    ) -> impl Iterator<Item = T> + 'a {
+        let ends = self.checkpoints.iter().skip(1).chain([&self.state]);
+        let mut stretches: Vec<_> =
+            self.checkpoints.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())).collect();
+        let found = std::iter::from_fn(move || {
+            let (mut state, end) = stretches.pop()?;
+            let mut found = Vec::new();
+            if state.clock >= before
+                || matches!(filter, StatementFilter::Thread(thread) if state.progress(*thread) == end.progress(*thread))
+            {
+                return Some(found);
+            }
+            // A long stretch is cut up first, so that little is watched and little is kept.
+            if end.clock - state.clock > 4 * STRIDE {
+                let mut cuts = vec![state.clone()];
+                let cut = &mut |state: &mut State, _| keep(&mut cuts, state);
+                let is_whole = self.repeat(&mut state, Limits::until(end.clock), interrupted, cut);
+                cuts.retain(|cut| cut.clock < end.clock);
+                if cuts.len() > 1 {
+                    let ends = cuts.iter().skip(1).chain([&end]);
+                    stretches.extend(cuts.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())));
+                    return is_whole.then_some(found);
+                }
+                state = cuts.swap_remove(0);
+            }
+            let mut collect = |state: &mut State, arrival: Option<Arrival>| {
+                found
+                    .extend(arrival.filter(|_| state.clock < before).and_then(|at| look(state, at)))
+            };
+            let limits = Limits { filter: Some(filter), ..Limits::until(end.clock) };
+            let is_whole = self.repeat(&mut state, limits, interrupted, &mut collect);
+            (is_whole && !interrupted()).then_some(found)
+        });
+        found.flat_map(|found| found.into_iter().rev())
+    }
+}

@@ -1,0 +1,146 @@
+//! Finds which pointers a kernel may store through, on any path.
+
+use crate::Layout;
+use crate::syntax::{Body, Opcode, Operand, Space, Statement, Type};
+use std::collections::BTreeSet;
+
+/// Where a pointer can come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PointerOrigin {
+    /// The eight bytes at this address among the kernel's arguments.
+    Argument(u64),
+    /// The variable at this address.
+    Variable(u64),
+    /// Shared or local memory.
+    Private,
+    /// A load or a call's result, which the analysis does not follow.
+    Unknown,
+}
+
+/// The pointers that a kernel may store through.
+#[derive(Debug, Default)]
+pub struct StoreTargets {
+    pub through: BTreeSet<PointerOrigin>,
+    /// Pointers that are stored or passed on, and may come back as [`PointerOrigin::Unknown`].
+    pub escaped: BTreeSet<PointerOrigin>,
+}
+
+type Origins = BTreeSet<PointerOrigin>;
+
+struct Analysis<'a> {
+    layout: &'a Layout,
+    index: usize,
+    registers: Vec<Origins>,
+}
+
+impl Analysis<'_> {
+    fn variable(&self, operand: &Operand) -> Option<(Space, u64)> {
+        let owner = matches!(operand, Operand::Variable(..)).then_some(self.index);
+        self.layout.variable(owner, operand.name()?)
+    }
+
+    fn origins(&self, operand: &Operand) -> Origins {
+        let of = |leaf: &Operand| match (leaf, self.variable(leaf)) {
+            (Operand::Register(register), _) => self.registers[register.0].clone(),
+            (_, Some((Space::Global | Space::Constant, address))) => {
+                [PointerOrigin::Variable(address)].into()
+            }
+            (Operand::Variable(..), _) | (_, Some(_)) => [PointerOrigin::Private].into(),
+            _ => Origins::new(),
+        };
+        operand.leaves().into_iter().flat_map(of).collect()
+    }
+
+    fn result(&self, statement: &Statement, element: usize) -> Origins {
+        use Opcode::{Add, And, Cvta, Max, Min, Mov, Or, Selp, Sub};
+        match (statement.opcode(), statement.sources()) {
+            (Opcode::Ld, [Operand::Address(base, offset)])
+                if let Some((Space::Parameter, start)) = self.variable(base) =>
+            {
+                [PointerOrigin::Argument(start.wrapping_add_signed(*offset) + 8 * element as u64)]
+                    .into()
+            }
+            (Opcode::Cvta, _) if matches!(statement.space(), Space::Shared | Space::Local) => {
+                [PointerOrigin::Private].into()
+            }
+            (Opcode::Mov, [Operand::List(_)]) | (Opcode::Ld | Opcode::Ldu | Opcode::Atom, _) => {
+                [PointerOrigin::Unknown].into()
+            }
+            (Mov | Cvta | Add | Sub | Selp | And | Or | Min | Max, sources) => {
+                sources.iter().flat_map(|source| self.origins(source)).collect()
+            }
+            (Opcode::Mad, [_, _, addend]) => self.origins(addend),
+            _ => Origins::new(),
+        }
+    }
+
+    fn solve(&mut self, body: &Body) {
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for statement in &body.statements {
+                for (element, register) in statement.defines.iter().enumerate() {
+                    if body.registers[register.0].ty.width() == Type::B64.width() {
+                        for origin in self.result(statement, element) {
+                            has_grown |= self.registers[register.0].insert(origin);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Layout {
+    fn solved(&self, index: usize) -> Option<(Analysis<'_>, &Body)> {
+        let body = self.body(index)?;
+        let mut function =
+            Analysis { layout: self, index, registers: vec![Origins::new(); body.registers.len()] };
+        function.solve(body);
+        Some((function, body))
+    }
+
+    /// Returns the origins of the global addresses that the statement at `address` uses.
+    pub fn address_origins(&self, address: u64) -> BTreeSet<PointerOrigin> {
+        let find = || {
+            let (function, index) = self.statement_at(address)?;
+            let (function, body) = self.solved(function)?;
+            let origins =
+                body.statements.get(index)?.addresses().flat_map(|it| function.origins(it));
+            Some(origins.filter(|origin| *origin != PointerOrigin::Private).collect())
+        };
+        find().unwrap_or_default()
+    }
+
+    /// Returns each statement of a function that has a memory operand, with that operand's origins.
+    pub fn memory_accesses(&self, function: usize) -> Vec<(&Statement, BTreeSet<PointerOrigin>)> {
+        let Some((function, body)) = self.solved(function) else { return Vec::new() };
+        let origins = |statement: &Statement| Some(function.origins(statement.addresses().next()?));
+        body.statements.iter().filter_map(|it| Some((it, origins(it)?))).collect()
+    }
+
+    pub fn stores(&self) -> StoreTargets {
+        let mut stores = StoreTargets::default();
+        for &index in self.reached_functions() {
+            let Some((function, body)) = self.solved(index) else { continue };
+            for statement in &body.statements {
+                // Arguments that are read through their address can hold any of the pointers.
+                if let (Opcode::Mov, [source]) = (statement.opcode(), statement.sources())
+                    && let Some((Space::Parameter, start)) = function.variable(source)
+                    && let Operand::Variable(_, number) = source
+                {
+                    let words = start..start + body.variables[*number].size;
+                    stores.escaped.extend(words.step_by(8).map(PointerOrigin::Argument));
+                }
+                let Some((address, space)) = statement.destination() else { continue };
+                let values = statement.sources().iter().filter(|source| *source != address);
+                stores.escaped.extend(values.flat_map(|value| function.origins(value)));
+                if matches!(space, Space::Global | Space::Generic) {
+                    let origins = function.origins(address);
+                    stores.through.extend(origins.is_empty().then_some(PointerOrigin::Unknown));
+                    stores.through.extend(origins);
+                }
+            }
+        }
+        stores
+    }
+}
