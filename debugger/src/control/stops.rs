@@ -7,7 +7,7 @@ use crate::inspect::{Call, LiveDumps, Viewpoint, site_of};
 use crate::report::{Report, Stop, StopReason};
 use crate::target::{Fault, Warp};
 use crate::{Focus, Result, Session};
-use warpdbg_dwarf::Pc;
+use warpdbg_cuda::Pc;
 
 impl Session {
     pub(super) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
@@ -76,7 +76,7 @@ impl Session {
 
     fn warn_about_guess(&self) {
         let Some((cpu, id)) = self.backend.cpu().zip(self.gpu_focus().ok()) else { return };
-        let guess = cpu.shown().thread(id.into()).and_then(|own| own.guess());
+        let guess = cpu.shown().thread(id.into()).and_then(|own| own.first_unset_branch());
         if let Some(code) = guess.and_then(|at| Call::at(cpu, Pc(at)).code)
             && let Some(frame) = code.function.frames(code.offset).last()
         {

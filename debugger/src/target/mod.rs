@@ -30,7 +30,7 @@ pub(crate) use process::{Motion, Process, Resume, Wanted};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use warpdbg_dwarf::{Pc, Register, Space};
+use warpdbg_cuda::{Pc, Register, Space};
 
 /// A stopped GPU. It interprets nothing.
 pub trait Machine {
@@ -88,7 +88,7 @@ pub trait Machine {
     }
 
     /// Its state, if it is the PTX interpreter. That has other registers than a GPU.
-    fn interpreter(&self) -> Option<Arc<warpdbg_ptx::State>> {
+    fn interpreter(&self) -> Option<Arc<warpdbg_interp::State>> {
         None
     }
     /// Says that these threads are about to be read, so that it can be done in one go.
