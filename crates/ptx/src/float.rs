@@ -86,11 +86,10 @@ impl Format {
     #[inline(always)]
     pub fn nan_from<const N: usize>(self, operands: [u64; N]) -> u64 {
         let keep = |later, bits| if f64::from_bits(bits).is_nan() { bits | 1 << 51 } else { later };
-        if self == Self::Double {
-            operands.into_iter().rev().fold(DOUBLE_NAN, keep)
-        } else {
-            self.nan()
+        if self != Self::Double {
+            return self.nan();
         }
+        operands.into_iter().rev().fold(DOUBLE_NAN, keep)
     }
 
     /// Converts a double's NaN to this format, keeping its sign and its upper bits.

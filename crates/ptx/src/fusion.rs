@@ -121,13 +121,13 @@ impl Uses {
             };
             held.get(&register).copied().or_else(from_another_block)
         };
-        if let (name @ (Opcode::Mov | Opcode::Neg), [source], [_]) =
+        if let (opcode @ (Opcode::Mov | Opcode::Neg), [source], [_]) =
             (statement.opcode(), statement.sources(), &statement.defines[..])
             && let Some((product, is_negated)) = product_in(source)
             && !statement.is_guarded()
-            && (name == Opcode::Mov || statement.mnemonic.types().any(|ty| ty.format().is_some()))
+            && (opcode == Opcode::Mov || statement.mnemonic.types().any(|ty| ty.format().is_some()))
         {
-            return Some((product, is_negated != (name == Opcode::Neg)));
+            return Some((product, is_negated != (opcode == Opcode::Neg)));
         }
         let sum = fusable_form(statement, &[Opcode::Add, Opcode::Sub]);
         for (operand, source) in statement.sources().iter().enumerate() {
@@ -149,9 +149,9 @@ impl Uses {
 
     fn fused_by_rule(&self, body: &Body) -> Fusions {
         let mut sums_of = FxHashMap::<usize, Vec<usize>>::default();
-        self.candidates
-            .iter()
-            .for_each(|(sum, way)| sums_of.entry(way.product).or_default().push(*sum));
+        for (sum, way) in &self.candidates {
+            sums_of.entry(way.product).or_default().push(*sum);
+        }
         let mut fusions = Fusions::new();
         for is_first_round in [true, false] {
             for ways in self.ways_by_sum() {

@@ -91,10 +91,8 @@ impl Layout {
             kernel: index.ok_or_else(|| LayoutError::NoKernel(kernel.to_owned()))?,
             code: code.collect(),
             functions,
-
             shared_start: SHARED_START,
             dynamic_shared_start: SHARED_START,
-
             next_buffer: FIRST_BUFFER + BUFFER_SPACING,
             module: module.clone(),
             ..Self::default()
@@ -126,13 +124,12 @@ impl Layout {
         if reached.contains(GROUP_SCRATCH.0) {
             self.shared_start = GROUP_SCRATCH.1;
         }
-        let functions =
-            module.definitions().filter(|(_, function, _)| reached.contains(&*function.name));
-        let functions: Vec<_> = functions.collect();
-        self.reached = functions.iter().map(|(index, ..)| *index).collect();
-        let locals = functions
-            .into_iter()
-            .flat_map(|(index, _, body)| body.variables.iter().map(move |v| (Some(index), v)));
+        let functions = module.definitions().filter(|(_, it, _)| reached.contains(&*it.name));
+        self.reached = functions.map(|(index, ..)| index).collect();
+        let bodies =
+            self.reached.iter().filter_map(|&at| Some((at, module.functions[at].body.as_ref()?)));
+        let locals =
+            bodies.flat_map(|(at, body)| body.variables.iter().map(move |v| (Some(at), v)));
         let mut all: Vec<_> = module.variables.iter().map(|v| (None, v)).chain(locals).collect();
         // Dynamic shared memory comes after all the rest, and the most strictly aligned decides.
         all.sort_by_key(|(_, v)| {

@@ -57,8 +57,8 @@ impl Analysis<'_> {
             (Opcode::Ld, [Operand::Address(base, offset)])
                 if let Some((Space::Parameter, start)) = self.variable(base) =>
             {
-                [PointerOrigin::Argument(start.wrapping_add_signed(*offset) + 8 * element as u64)]
-                    .into()
+                let address = start.wrapping_add_signed(*offset) + 8 * element as u64;
+                [PointerOrigin::Argument(address)].into()
             }
             (Opcode::Cvta, _) if matches!(statement.space(), Space::Shared | Space::Local) => {
                 [PointerOrigin::Private].into()

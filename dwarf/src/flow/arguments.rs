@@ -1,6 +1,7 @@
 //! Follows unassigned data into registers, and through a call's arguments into the called function.
 //! A plain copy is only as assigned as its source.
 
+use super::effects::overlap;
 use super::{Assignment, Flow, StackFlow};
 use crate::ptx::{Body, Opcode, Operand, RegisterId, Statement};
 use std::collections::HashSet;
@@ -22,11 +23,9 @@ impl UnassignedArguments {
     pub(super) fn is_loaded_by(&self, body: &Body, load: &Statement, element: u64) -> bool {
         let [address @ Operand::Address(base, _)] = load.sources() else { return false };
         let Some(bytes) = element_bytes(load, address, element) else { return false };
-        self.0.iter().any(|(position, unassigned)| {
-            body.parameters().get(*position).is_some_and(|known| base.name() == Some(&known.name))
-                && unassigned.start < bytes.end
-                && bytes.start < unassigned.end
-        })
+        let is_named =
+            |at: usize| body.parameters().get(at).is_some_and(|it| base.name() == Some(&it.name));
+        self.0.iter().any(|(at, unassigned)| is_named(*at) && overlap(unassigned, &bytes))
     }
 }
 

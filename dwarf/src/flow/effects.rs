@@ -42,6 +42,10 @@ impl Effect {
     }
 }
 
+pub(super) fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
 pub(super) fn bits(bytes: &Range<u64>) -> Range<u64> {
     bytes.start * 8..bytes.end * 8
 }
@@ -64,9 +68,8 @@ impl<'a> Callees<'a> {
 
     fn copied(&mut self, function: &str, pointees: [Pointee; 2]) -> &[Copied] {
         let find = || copies(self.index?, function, pointees, MAX_CALL_DEPTH);
-        self.copied
-            .entry((function.to_owned(), pointees))
-            .or_insert_with(|| find().unwrap_or_default())
+        let known = self.copied.entry((function.to_owned(), pointees));
+        known.or_insert_with(|| find().unwrap_or_default())
     }
 
     /// Returns the bytes of a function's result that may come from unassigned stack variables.
@@ -140,14 +143,9 @@ pub(super) fn effects(
     region: &Region<'_>,
     callees: &mut Callees<'_>,
 ) -> Vec<Vec<Effect>> {
-    let mut finder = Finder {
-        body,
-        pointers: Pointers::new(body, region),
-        received: region.received(),
-        arguments: HashMap::new(),
-        callee: None,
-        results: HashMap::new(),
-    };
+    let (pointers, received) = (Pointers::new(body, region), region.received());
+    let (arguments, callee, results) = Default::default();
+    let mut finder = Finder { body, pointers, received, arguments, callee, results };
     body.statements.iter().map(|statement| finder.effects(statement, callees)).collect()
 }
 
@@ -240,10 +238,7 @@ impl<'a> Finder<'a> {
     fn store(&self, to: Range<u64>, value: &Operand, callees: &mut Callees<'_>) -> Vec<Effect> {
         let result = value.register().and_then(|register| self.results.get(&register));
         let is_unsure_result = result.is_some_and(|(callee, bytes)| {
-            callees
-                .unsure_result(callee)
-                .iter()
-                .any(|it| it.start < bytes.end && bytes.start < it.end)
+            callees.unsure_result(callee).iter().any(|unsure| overlap(unsure, bytes))
         });
         let is_received = |(load, element)| self.received.is_loaded_by(self.body, load, element);
         if is_unsure_result || load_of(self.body, value).is_some_and(is_received) {

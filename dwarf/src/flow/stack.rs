@@ -1,7 +1,7 @@
 //! Which bits of a function's stack variables have been assigned.
 
 use super::copies::Copied;
-use super::effects::{Callees, Effect, bits, effects};
+use super::effects::{Callees, Effect, bits, effects, overlap};
 use super::pointers::{Pointers, Region, Target};
 use super::{Analysis, Assignment, Entrance, Flow, UnassignedArguments};
 use crate::location::Location;
@@ -83,9 +83,8 @@ impl StackFlow {
         let effects = effects(body, region, callees);
         let mut cuts = vec![0, region.size() * 8];
         cuts.extend(renewals.iter().flat_map(|(_, bits)| [bits.start, bits.end]));
-        cuts.extend(
-            effects.iter().flatten().flat_map(Effect::target).flat_map(|to| [to.start, to.end]),
-        );
+        let targets = effects.iter().flatten().flat_map(Effect::target);
+        cuts.extend(targets.flat_map(|to| [to.start, to.end]));
         cuts.retain(|&cut| cut <= region.size() * 8);
         cuts.sort_unstable();
         cuts.dedup();
@@ -169,7 +168,7 @@ impl StackFlow {
         let wanted = in_depot(bytes.start)..in_depot(bytes.end);
         let touches = move |effect: &Effect| {
             !matches!(effect, Effect::MayCopy(_))
-                && effect.target().is_some_and(|to| to.start < wanted.end && wanted.start < to.end)
+                && effect.target().is_some_and(|to| overlap(to, &wanted))
         };
         (0..self.effects.len()).filter(move |&index| self.effects[index].iter().any(&touches))
     }

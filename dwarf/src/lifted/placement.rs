@@ -130,11 +130,7 @@ impl Placement for Lifting<'_> {
             (Location::Static { address, space }, Some(origin)) => {
                 let moved = space.or(variable).and_then(|space| self.moved(origin, space, address));
                 if moved.is_none() {
-                    tracing::debug!(
-                        address,
-                        ?space,
-                        "a variable has no address in the interpreter"
-                    );
+                    tracing::debug!(address, ?space, "the interpreter has no such variable");
                 }
                 moved.map_or(Location::Unsupported, |address| Location::Static { address, space })
             }

@@ -132,9 +132,8 @@ pub(super) fn from_cubin(layout: &Layout, cubin: &Module, ptx_file: &Arc<SourceF
     }
     data.lines().with_sequences(sequences(layout, ptx_file, |body| {
         let statements = body.statements.iter().enumerate();
-        let mut found: Vec<_> = statements
-            .filter_map(|(at, statement)| Some((at, by_line.get(&statement.line)?)))
-            .collect();
+        let with_rows = statements.filter_map(|(at, it)| Some((at, by_line.get(&it.line)?)));
+        let mut found = Vec::from_iter(with_rows);
         found.dedup_by_key(|(_, row)| *row);
         found.into_iter().map(|(at, (_, chain))| (at, chain.clone())).collect()
     }))

@@ -178,11 +178,7 @@ impl StatementCheck<'_> {
         self.check_rows(touches, site);
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {
-            let part = |ty: Type, index: usize| Touch {
-                address: touch.address + index as u64 * ty.bytes(),
-                size: ty.bytes(),
-                ..*touch
-            };
+            let part = |ty: Type, index: usize| touch.part(index as u64 * ty.bytes(), ty.bytes());
             match plan.rule {
                 TagRule::Load(ty) => {
                     // The compiler widens a load to a vector, and leaves the rest unused.
@@ -216,12 +212,10 @@ impl StatementCheck<'_> {
                 }
                 _ => self.transfer(touch, site),
             }
-            if plan.mode.strength != Strength::Plain && touch.space != Space::Local {
-                if touch.access == Access::Write {
-                    self.release(touch)
-                } else {
-                    self.acquire(touch)
-                }
+            match touch.access {
+                _ if plan.mode.strength == Strength::Plain || touch.space == Space::Local => {}
+                Access::Write => self.release(touch),
+                Access::Read => self.acquire(touch),
             }
         }
         for index in 0..plan.outputs.len() {
@@ -315,14 +309,13 @@ impl StatementCheck<'_> {
         };
         let (storer, pointer) = (self.moment(site, touch.lane), self.pointer(touch));
         while let Some(Cause { moment, event }) = next.take().map(|it| self.causes.get(it)) {
-            let (parties, stored) =
-                ((*moment, Some(storer)), || self.regions.locate(touch, pointer));
+            let locate = |touch, pointer| self.regions.locate(touch, pointer);
+            let (parties, stored) = ((*moment, Some(storer)), || locate(touch, pointer));
             match event {
                 Event::Load(loaded, through) => {
-                    self.log.add(Kind::InputNan, parties, || Problem::InputNan {
-                        loaded: self.regions.locate(loaded, *through),
-                        stored: stored(),
-                    })
+                    let problem =
+                        || Problem::InputNan { loaded: locate(loaded, *through), stored: stored() };
+                    self.log.add(Kind::InputNan, parties, problem)
                 }
                 Event::Unassigned | Event::UndefinedLane(..) | Event::Update(..) => {}
                 Event::Arithmetic { value, operation, operands, in_library, after } => {
@@ -386,9 +379,8 @@ impl StatementCheck<'_> {
             return;
         }
         let mut given = self.plan.inputs.iter().map(|input| self.tag(input, touch.lane));
-        let tag = given
-            .find(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_)))
-            .unwrap_or_default();
+        let tag = given.find(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_)));
+        let tag = tag.unwrap_or_default();
         self.block.tags.fill(warp, touch, tag);
         if touch.space == Space::Global {
             let bytes = self.core.memory.read(touch.address, touch.size.min(8) as usize);

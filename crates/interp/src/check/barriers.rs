@@ -25,10 +25,8 @@ pub(super) struct Interval {
 fn leads_to(layout: &Layout, from: &[u64], to: &[u64]) -> Option<bool> {
     let (from, to) = from.iter().rev().zip(to.iter().rev()).find(|(a, b)| a != b)?;
     let ((function, from), (other, to)) = (layout.statement_at(*from)?, layout.statement_at(*to)?);
-    Some(
-        function == other
-            && layout.body(function)?.reachable_from(from, |_| true).any(|at| at == to),
-    )
+    let mut reachable = layout.body(function)?.reachable_from(from, |_| true);
+    Some(function == other && reachable.any(|at| at == to))
 }
 
 /// Returns whether a barrier demands that all threads run that very instruction.

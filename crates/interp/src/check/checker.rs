@@ -4,6 +4,9 @@ use super::barriers::Interval;
 use super::deferred::DeferredLoad;
 use super::happens_before::{BlockOrder, Flags};
 use super::log::{FindingLog, Kind};
+use super::plan::TagRule::{
+    Atomic, Fence, Float, Load, Logarithm, Mask, Select, Signal, Store, Transfer,
+};
 use super::plan::{Plan, TagRule, orders_threads_apart, plans};
 use super::races::Shadow;
 use super::regions::Regions;
@@ -26,6 +29,7 @@ use warpdbg_ptx::syntax::Opcode;
 type Saved = [[u64; LANES]; 3];
 
 /// What a check knows of one resident block.
+#[derive(Default)]
 pub(super) struct Block {
     pub tags: BlockTags,
     pub order: BlockOrder,
@@ -33,16 +37,16 @@ pub(super) struct Block {
     pub shadow: Shadow,
     pub interval: Interval,
     /// The loads whose values have not mattered yet, by warp.
-    pub deferred: Vec<Vec<DeferredLoad>>,
+    pub deferred: [Vec<DeferredLoad>; 32],
     /// The branches on undefined values that have not joined yet, by warp.
-    pub open_branches: Vec<Vec<OpenBranch>>,
+    pub open_branches: [Vec<OpenBranch>; 32],
     /// The atomics' results that the block has stored in global memory, by their address there.
     pub stored_tickets: FxHashMap<u64, Tag>,
     pub alive: [u32; 32],
 }
 
 pub(super) struct Checker {
-    launch: Arc<Launch>,
+    pub launch: Arc<Launch>,
     lines: LineLookup,
     plans: Vec<Option<Rc<[Plan]>>>,
     blocks: FxHashMap<u64, Block>,
@@ -116,12 +120,8 @@ fn block<'a>(all: &'a mut FxHashMap<u64, Block>, rank: u64, launch: &Launch) -> 
         Block {
             tags: BlockTags { warps: vec![WarpTags::default(); warps], shared },
             order: BlockOrder::new(warps),
-            shadow: Shadow::default(),
-            interval: Interval::default(),
-            deferred: (0..warps).map(|_| Vec::new()).collect(),
-            open_branches: (0..warps).map(|_| Vec::new()).collect(),
-            stored_tickets: FxHashMap::default(),
             alive: [u32::MAX; 32],
+            ..Block::default()
         }
     })
 }
@@ -158,10 +158,6 @@ impl Checker {
 
     pub fn is_full(&self) -> bool {
         self.shadow.bytes + self.regions.bytes() > MAX_SHADOW_BYTES || self.time > MAX_TIME
-    }
-
-    pub fn threads_per_block(&self) -> u64 {
-        self.launch.geometry().threads()
     }
 
     pub fn block(&mut self, rank: u64) -> &mut Block {
@@ -221,11 +217,7 @@ impl Observer for Checker {
         }
         self.may_have_deferred |= plan.may_be_discarded;
         match plan.rule {
-            TagRule::Float { .. }
-            | TagRule::Select
-            | TagRule::Logarithm
-            | TagRule::Mask(_)
-            | TagRule::Atomic(_) => {
+            Float { .. } | Select | Logarithm | Mask(_) | Atomic(_) => {
                 for (saved, input) in self.saved.iter_mut().zip(&plan.inputs) {
                     *saved = u64::read(core, &input.value);
                 }
@@ -276,12 +268,10 @@ impl Observer for Checker {
         let (plans, warp) = (&self.plans(step.function), step.first.warp());
         let (plan, check) = (&plans[step.statement], &mut self.check(core, step, plans));
         match plan.rule {
-            TagRule::Load(_)
-            | TagRule::Store(_)
-            | TagRule::Atomic(_)
-            | TagRule::Transfer
-            | TagRule::Signal => core.touches.iter().for_each(|all| check.access(&all.borrow())),
-            TagRule::Fence => check.fence(),
+            Load(_) | Store(_) | Atomic(_) | Transfer | Signal => {
+                core.touches.iter().for_each(|all| check.access(&all.borrow()))
+            }
+            Fence => check.fence(),
             _ => check.compute(),
         }
         if plan.is_together {

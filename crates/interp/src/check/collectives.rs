@@ -61,12 +61,12 @@ impl Checker {
 
     /// Returns the tag of a value that was shuffled from a lane that took no part.
     fn undefined(&mut self, share: &LaneShare, source: usize) -> Tag {
-        let absence = if u64::from(share.step.thread(source).rank) >= self.threads_per_block() {
-            LaneAbsence::OutsideBlock
-        } else if share.mask >> source & 1 == 1 {
-            LaneAbsence::Exited
-        } else {
-            LaneAbsence::NotInMask
+        let is_outside =
+            u64::from(share.step.thread(source).rank) >= self.launch.geometry().threads();
+        let absence = match share.mask >> source & 1 {
+            _ if is_outside => LaneAbsence::OutsideBlock,
+            1 => LaneAbsence::Exited,
+            _ => LaneAbsence::NotInMask,
         };
         let moment = self.log.moment(&share.step, share.lane);
         Tag::Unwritten(self.causes.add(moment, Event::UndefinedLane(source as u32, absence)))

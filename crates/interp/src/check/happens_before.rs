@@ -9,6 +9,8 @@ use std::rc::Rc;
 /// The most flags that one search for an ordering looks at.
 const MAX_SEARCH: usize = 4096;
 
+/// A thread, and the time at which it made an access.
+type Epoch = (ThreadIndex, u32);
 type Times = [u32; 32];
 /// By flag, how many of its releases have been seen.
 type Acquired = Rc<FxHashMap<usize, usize>>;
@@ -130,6 +132,7 @@ impl Knowledge {
 }
 
 /// The happens-before relation within one block, as a vector clock for each warp.
+#[derive(Default)]
 pub(super) struct BlockOrder {
     warps: Vec<Knowledge>,
     /// For a warp of which only some lanes have met: what each lane knows of each other.
@@ -141,9 +144,8 @@ pub(super) struct BlockOrder {
 
 impl BlockOrder {
     pub fn new(warps: usize) -> Self {
-        let (lanes, barriers) = Default::default();
         let synchronised = vec![Times::default(); warps];
-        Self { warps: vec![Knowledge::default(); warps], lanes, synchronised, barriers }
+        Self { warps: vec![Knowledge::default(); warps], synchronised, ..Self::default() }
     }
 
     /// Orders the lanes in `members`, which meet at `time`. `u32::MAX` stands for the whole warp.
@@ -188,18 +190,12 @@ impl BlockOrder {
 
     /// Notes that a warp acts on the releases that it read at `read_at`. `acquires` is the scope of
     /// that read, if it was an acquiring one.
-    pub fn act_on(
-        &mut self,
-        warp: usize,
-        releases: Releases,
-        read_at: u32,
-        acquires: Option<Scope>,
-    ) {
+    pub fn act_on(&mut self, warp: usize, seen: Releases, read_at: u32, acquires: Option<Scope>) {
         let knowledge = &mut self.warps[warp];
-        add_releases(&mut knowledge.acted_on, releases);
+        add_releases(&mut knowledge.acted_on, seen);
         for scope in Scope::ALL {
             if acquires >= Some(scope) || knowledge.last_acquiring_fence[scope as usize] > read_at {
-                add_releases(&mut knowledge.acquired[scope as usize], releases);
+                add_releases(&mut knowledge.acquired[scope as usize], seen);
             }
         }
     }
@@ -223,7 +219,7 @@ impl BlockOrder {
 
     /// Returns whether a barrier or a meeting of lanes orders an earlier access before `thread`.
     #[inline]
-    fn has_met(&self, (earlier, time): (ThreadIndex, u32), thread: ThreadIndex) -> bool {
+    fn has_met(&self, (earlier, time): Epoch, thread: ThreadIndex) -> bool {
         let warp = earlier.warp();
         let lanes_have_met =
             || self.lanes.get(&warp).is_some_and(|all| time < all[thread.lane()][earlier.lane()]);
@@ -308,18 +304,13 @@ impl Flags {
         }
     }
 
-    /// Returns whether what `earlier` did at a time happens before what `thread` does now, or
+    /// Returns whether the access `old` happens before what `thread` does now, or
     /// `None` if that would take too long to tell.
     #[inline]
-    pub fn is_ordered(
-        &self,
-        order: &BlockOrder,
-        earlier: (ThreadIndex, u32),
-        thread: ThreadIndex,
-    ) -> Option<bool> {
+    pub fn is_ordered(&self, order: &BlockOrder, old: Epoch, thread: ThreadIndex) -> Option<bool> {
         let acted_on = &order.warps[thread.warp()].acted_on;
-        match order.has_met(earlier, thread) {
-            false if !acted_on.is_empty() => self.search((thread.block, acted_on), earlier),
+        match order.has_met(old, thread) {
+            false if !acted_on.is_empty() => self.search((thread.block, acted_on), old),
             has_met => Some(has_met),
         }
     }
@@ -329,14 +320,14 @@ impl Flags {
     pub fn weakness(
         &self,
         order: &BlockOrder,
-        (earlier, time): (ThreadIndex, u32),
+        old: Epoch,
         thread: ThreadIndex,
     ) -> Option<Weakness> {
-        let warp = thread.warp();
+        let ((earlier, time), warp) = (old, thread.warp());
         if earlier.warp() != warp && order.warps[warp].acted_on.is_empty() {
             return None;
         }
-        let weakness = if order.has_met((earlier, time), thread) {
+        let weakness = if order.has_met(old, thread) {
             let last = |lane: usize| order.synchronised[warp][lane];
             let is_synchronised = earlier == thread
                 || earlier.warp() != warp
@@ -347,16 +338,12 @@ impl Flags {
         };
         let scope = Scope::between(earlier.block, thread.block);
         let acquired = &order.warps[warp].acquired[scope as usize];
-        (self.search((thread.block, acquired), (earlier, time)) != Some(true)).then_some(weakness)
+        (self.search((thread.block, acquired), old) != Some(true)).then_some(weakness)
     }
 
     /// Returns whether the releases that a warp has read lead back to an access, directly or
     /// through other flags. Returns `None` after [`MAX_SEARCH`] steps.
-    fn search(
-        &self,
-        reader: (u64, &Acquired),
-        (earlier, time): (ThreadIndex, u32),
-    ) -> Option<bool> {
+    fn search(&self, reader: (u64, &Acquired), (earlier, time): Epoch) -> Option<bool> {
         let has_it = |(block, acquired): (u64, &Acquired)| {
             let scope = Scope::between(earlier.block, block);
             acquired.iter().any(|(&flag, &count)| {

@@ -38,7 +38,7 @@ pub(super) fn ends_logarithm(body: &Body, index: usize) -> bool {
         Opcode::Mov => {
             body.starts_block(index) && all.get(index + 2).is_some_and(Statement::ends_block)
         }
-        name => name == Opcode::Selp,
+        opcode => opcode == Opcode::Selp,
     };
     let chooses =
         |it: &Statement| it.sources().first().is_some_and(|value| is(value, f64::NEG_INFINITY));
@@ -50,13 +50,10 @@ pub(super) fn ends_logarithm(body: &Body, index: usize) -> bool {
 
 /// Returns the argument of the library's `expf`, if `product` is its final scaling of a power of
 /// two.
-pub(super) fn exponentials_argument<'a>(
-    body: &'a Body,
-    product: &Statement,
-) -> Option<&'a Operand> {
+pub(super) fn expf_argument<'a>(body: &'a Body, product: &Statement) -> Option<&'a Operand> {
     const LOW_PART_OF_LOG2_E: f64 = f32::from_bits(0x32a5_7060) as f64;
-    let maker = |operand: &Operand, name| {
-        Some(body.only_definition(operand.register()?)?.1).filter(|it| it.opcode() == name)
+    let maker = |operand: &Operand, opcode| {
+        Some(body.only_definition(operand.register()?)?.1).filter(|it| it.opcode() == opcode)
     };
     let power = product.sources().iter().find_map(|source| maker(source, Opcode::Ex2))?;
     let [argument, factor, _] = maker(power.sources().first()?, Opcode::Fma)?.sources() else {
@@ -95,11 +92,7 @@ pub(super) fn is_written_back(body: &Body, index: usize) -> bool {
 /// Returns for each statement whether it seems to belong to the maths library. In a -G build the
 /// library has no lines. Once inlined, it is a polynomial whose terms all have the line of the
 /// call.
-pub(super) fn library_statements(
-    layout: &Layout,
-    function: usize,
-    lines: &LineLookup,
-) -> Vec<bool> {
+pub(super) fn library_code(layout: &Layout, function: usize, lines: &LineLookup) -> Vec<bool> {
     let lines_of = |function: usize| {
         let count = layout.body(function).map_or(0, |body| body.statements.len());
         (0..count).map(move |index| lines(layout.statement_address(function, index)))
@@ -131,17 +124,19 @@ pub(super) fn library_statements(
 
 /// Returns whether a statement masks a word that is then stored back, as for a bit field.
 pub(super) fn sets_field(body: &Body, index: usize) -> bool {
-    let (name, [word, mask]) = (body.statements[index].opcode(), body.statements[index].sources())
+    let (opcode, [word, mask]) =
+        (body.statements[index].opcode(), body.statements[index].sources())
     else {
         return false;
     };
     let load = word.register().and_then(|word| body.only_definition(word));
     let Some((_, load)) = load.filter(|(_, it)| it.opcode() == Opcode::Ld) else { return false };
     let mut later = body.statements[index..].iter().take(IDIOM_REACH * load.defines.len());
-    [Opcode::And, Opcode::Or].contains(&name)
+    let stores_back =
+        |it: &Statement| it.opcode() == Opcode::St && it.operands.first() == load.sources().first();
+    matches!(opcode, Opcode::And | Opcode::Or)
         && mask.register().is_none()
-        && later
-            .any(|it| it.opcode() == Opcode::St && it.operands.first() == load.sources().first())
+        && later.any(stores_back)
 }
 
 /// Returns whether a statement is an `or` that is only compared with 0, as in `a == 0 && b == 0`.

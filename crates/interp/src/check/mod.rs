@@ -33,6 +33,7 @@ pub use finding::{
 use log::{Kind, Moment};
 use std::cell::RefCell;
 use std::hash::Hash;
+use warpdbg_ptx::syntax::Space;
 
 /// The most memory that a check spends on remembering accesses.
 const MAX_SHADOW_BYTES: usize = 2 << 30;
@@ -48,9 +49,7 @@ pub struct Check(RefCell<Checker>);
 /// Returns false only if no store in the kernel can reach the buffer that holds an address.
 pub fn may_store_to(start: &State, allocations: Vec<Region>, address: u64) -> bool {
     let regions = regions::Regions::new(start, allocations);
-    regions
-        .find(warpdbg_ptx::syntax::Space::Global, address)
-        .is_none_or(|it| !regions.is_constant(it))
+    regions.find(Space::Global, address).is_none_or(|it| !regions.is_constant(it))
 }
 
 impl Check {
@@ -79,10 +78,7 @@ impl Check {
         }
         let checker = self.0.get_mut();
         if checker.is_full() {
-            tracing::debug!(
-                blocks = checker.ended,
-                "the check has reached its memory or time limit"
-            );
+            tracing::debug!(checker.ended, "the check has reached its memory or time limit");
             let layout = state.launch().layout();
             let stack = checker.log.stack_number(Stack::new());
             let site = checker.log.site_at(stack, layout.function_address(layout.kernel()));

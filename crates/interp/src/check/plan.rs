@@ -4,8 +4,8 @@ use super::LineLookup;
 use super::deferred::plan_deferrals;
 use super::happens_before::Scope;
 use super::idioms::{
-    constant, ends_logarithm, exponentials_argument, is_polled, is_written_back, joins_zero_tests,
-    library_statements, sets_field,
+    constant, ends_logarithm, expf_argument, is_polled, is_written_back, joins_zero_tests,
+    library_code, sets_field,
 };
 use super::races::{AccessMode, Strength};
 use super::regions::Regions;
@@ -186,11 +186,10 @@ fn is_blind_exchange(body: &Body, exchange: &Statement) -> bool {
     let is_read = |result: &RegisterId| body.statements.iter().any(|later| later.reads(*result));
     let is_constant = |value: &Operand| {
         let definition = value.register().map(|register| body.only_definition(register));
-        definition.is_none_or(|found| {
-            found.is_some_and(|(_, copy)| {
-                copy.opcode() == Opcode::Mov && matches!(copy.sources(), [Operand::Integer(_)])
-            })
-        })
+        let is_literal = |(_, copy): (_, &Statement)| {
+            copy.opcode() == Opcode::Mov && matches!(copy.sources(), [Operand::Integer(_)])
+        };
+        definition.is_none_or(|found| found.is_some_and(is_literal))
     };
     !exchange.defines.iter().any(is_read) && !exchange.sources().last().is_some_and(is_constant)
 }
@@ -248,7 +247,7 @@ pub(super) fn plans(
             is_read[register.0] = true;
         }
     }
-    let in_library = library_statements(layout, function, lines);
+    let in_library = library_code(layout, function, lines);
     let stack_offsets: Vec<_> =
         body.statements.iter().filter_map(|statement| stack_offset(body, statement)).collect();
     let stack_variable = |offset: u32| {
@@ -259,7 +258,7 @@ pub(super) fn plans(
     let plan = |(index, statement): (usize, &Statement)| {
         let rule = if ends_logarithm(body, index) { TagRule::Logarithm } else { rule(statement) };
         let mut sources = Vec::from_iter(statement.sources());
-        sources.extend(exponentials_argument(body, statement));
+        sources.extend(expf_argument(body, statement));
         let ty = statement.mnemonic.types().next_back().unwrap_or(Type::B64);
         let mut input = |leaf: &Operand| {
             let register = match leaf {

@@ -295,9 +295,8 @@ impl RaceCheck<'_> {
             for (old, access) in displaced.iter().filter(|(_, access)| conflicts(*access)) {
                 self.check_against(new, [&old], access);
             }
-            self.log.gaps.extend(
-                displaced.has_overflowed.then_some((CoverageGap::TooManyAccesses, new.site)),
-            );
+            let gap = (CoverageGap::TooManyAccesses, new.site);
+            self.log.gaps.extend(displaced.has_overflowed.then_some(gap));
         }
         if is_write && is_plain {
             page.displaced.remove(&cell);
@@ -362,11 +361,8 @@ impl RaceCheck<'_> {
     }
 
     fn update(&mut self, mut new: AccessRecord, page: &mut Page, cell: usize) {
-        self.check_against(
-            &new,
-            page.writes.get(cell).filter(|old| !old.agrees_with(&new)),
-            Access::Write,
-        );
+        let differing = page.writes.get(cell).filter(|old| !old.agrees_with(&new));
+        self.check_against(&new, differing, Access::Write);
         let kept = &mut page.updates[cell];
         for old in kept.iter().filter(|old| old.mode.strength != Strength::Plain) {
             // A lock is freed by a store while others try to swap it.

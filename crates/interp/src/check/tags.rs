@@ -152,6 +152,7 @@ impl WarpTags {
     }
 }
 
+#[derive(Default)]
 pub(super) struct BlockTags {
     pub warps: Vec<WarpTags>,
     pub shared: Vec<Tag>,

@@ -114,9 +114,8 @@ impl StatementCheck<'_> {
         for OpenBranch { arms, lanes, tag, .. } in
             self.block.open_branches[warp].extract_if(.., is_here)
         {
-            arms.rows
-                .iter()
-                .for_each(|row| self.block.tags.warps[warp].fill(step.first_row + row, lanes, tag));
+            let tags = &mut self.block.tags.warps[warp];
+            arms.rows.iter().for_each(|row| tags.fill(step.first_row + row, lanes, tag));
         }
     }
 }

@@ -95,7 +95,7 @@ impl StatementCheck<'_> {
             Some((_, &Tag::Padding(cause))) => cause,
             Some((at, _)) => {
                 let size = (mask >> at).trailing_ones().into();
-                self.loaded(&Touch { address: touch.address + at as u64, size, ..*touch }, site)
+                self.loaded(&touch.part(at as u64, size), site)
             }
         };
         partly(cause, mask, touch.size)

@@ -211,6 +211,13 @@ impl StatementCheck<'_> {
         let input =
             |index: usize| plan.inputs.get(index).map_or(Tag::None, |it| self.tag(it, lane));
         let is_address = |tag: Tag| matches!(tag, Tag::Pointer(_) | Tag::Mixed);
+        let is_pointer = |tag: Tag| matches!(tag, Tag::Pointer(_));
+        let is_unwritten = |tag: Tag| matches!(tag, Tag::Unwritten(_) | Tag::Padding(_));
+        let is_clean = |at, bits| input(at) == Tag::None && self.operand_bits(at, lane) == bits;
+        let is_one_pointer = || is_pointer(input(0)) && self.inputs(lane).all(|it| it == input(0));
+        let only_aligns = |decisive: u64| {
+            input(1) == Tag::None && (self.operand_bits(1, lane) ^ !decisive) as u32 >> 12 == 0
+        };
         let mixed = || if self.inputs(lane).any(is_address) { Tag::Mixed } else { Tag::None };
         let special =
             || self.inputs(lane).find(|tag| matches!(tag, Tag::NotFinite(_) | Tag::MaybeNan(_)));
@@ -229,18 +236,8 @@ impl StatementCheck<'_> {
                     (_, holds) => self.moved(usize::from(holds == 0), lane),
                 }
             }
-            TagRule::Mask(decisive)
-                if (0..2).any(|at| {
-                    input(at) == Tag::None && self.operand_bits(at, lane) == decisive
-                }) =>
-            {
-                Tag::None
-            }
-            TagRule::Mask(_)
-                if plan.sets_field && matches!(input(0), Tag::Unwritten(_) | Tag::Padding(_)) =>
-            {
-                Tag::None
-            }
+            TagRule::Mask(decisive) if (0..2).any(|at| is_clean(at, decisive)) => Tag::None,
+            TagRule::Mask(_) if plan.sets_field && is_unwritten(input(0)) => Tag::None,
             TagRule::Mask(_) | TagRule::Bits if let Some(padding) = padding => {
                 if plan.inputs.iter().filter(|it| it.row.is_some()).count() == 1 {
                     return padding;
@@ -268,20 +265,9 @@ impl StatementCheck<'_> {
                 _ => mixed(),
             },
             // Rounding an address down, or putting small bits into it.
-            TagRule::Mask(decisive)
-                if let (pointer @ Tag::Pointer(_), Tag::None) = (input(0), input(1))
-                    && (self.operand_bits(1, lane) ^ !decisive) as u32 >> 12 == 0 =>
-            {
-                pointer
-            }
+            TagRule::Mask(decisive) if is_pointer(input(0)) && only_aligns(decisive) => input(0),
             // The halves of a pointer, which is how a shuffle takes it.
-            TagRule::Bits
-                if let pointer @ Tag::Pointer(_) = input(0)
-                    && plan.opcode == Opcode::Mov
-                    && self.inputs(lane).all(|other| other == pointer) =>
-            {
-                pointer
-            }
+            TagRule::Bits if plan.opcode == Opcode::Mov && is_one_pointer() => input(0),
             TagRule::Mask(_) | TagRule::Bits => special().unwrap_or_else(mixed),
             _ => mixed(),
         }
@@ -357,10 +343,11 @@ impl StatementCheck<'_> {
             _ if value.is_infinite() && self.plan.overflows && numbers[0].is_finite() => {
                 self.made(lane, value, Some(Exp), numbers[..1].to_vec(), None)
             }
-            _ if let (true, [_, _, argument]) = (self.plan.opcode == Opcode::Mul, &numbers[..])
-                && argument.is_finite() =>
+            _ if self.plan.opcode == Opcode::Mul
+                && numbers.len() == 3
+                && numbers[2].is_finite() =>
             {
-                self.made(lane, value, Some(Exp), vec![*argument], None)
+                self.made(lane, value, Some(Exp), vec![numbers[2]], None)
             }
             // An infinity from the input or from a constant is taken to be meant.
             _ if value.is_infinite() && numbers.iter().any(|it| it.is_infinite()) => Tag::None,

@@ -110,7 +110,7 @@ fn and_or(d: &mut Decoder<'_>, ty: Type, to: Destination) -> Decoded<WarpOp> {
         (Plane::Values, false, false) => map(to, moved, |[a, b]: [u32; 2]| a | b),
         (Plane::Unset, ..) => {
             let values = [d.source_of(operands[0], ty)?, d.source_of(operands[1], ty)?];
-            d.uses.read.clear();
+            d.tracking.operands.clear();
             let flip = if is_and { 0 } else { u64::MAX };
             map(to, [moved[0], moved[1], values[0], values[1]], move |[x, y, a, b]: [u64; 4]| {
                 x & y | x & (b ^ flip) | y & (a ^ flip)

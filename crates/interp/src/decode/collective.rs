@@ -48,7 +48,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Action> {
     };
     Ok(Action::Collective(Box::new(Collective {
         mnemonic: d.statement.mnemonic.clone(),
-        read: d.uses.read.clone(),
+        read: d.tracking.operands.clone(),
         members: d.source(Type::B32)?,
         sources,
         results: [0, 1].map(|index| results.get(index).copied().unwrap_or(d.frame.sink())),

@@ -34,19 +34,19 @@ fn test_named(name: &str) -> Option<u32> {
 }
 
 pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
-    let (name, first) = (d.opcode, d.ty()?);
-    if matches!(name, Opcode::Setp | Opcode::Set) {
+    let (opcode, first) = (d.opcode, d.ty()?);
+    if matches!(opcode, Opcode::Setp | Opcode::Set) {
         return compare(d, first);
     }
     let (to, a, b) = (d.destination()?, d.moved(first)?, d.moved(first)?);
-    if name == Opcode::Selp {
+    if opcode == Opcode::Selp {
         let sources = [a, b, d.source(Type::PREDICATE)?];
         return Ok(match first.width() {
             64 => map(to, sources, |[a, b, c]: [u64; 3]| if c & 1 == 1 { a } else { b }),
             _ => map(to, sources, |[a, b, c]: [u32; 3]| if c & 1 == 1 { a } else { b }),
         });
     }
-    require(name == Opcode::Slct)?;
+    require(opcode == Opcode::Slct)?;
     let (ty, flushes) = (d.ty()?, d.flag("ftz"));
     Ok(each(to, [a, b, d.source(ty)?], move |[a, b, c]| {
         if element_holds(ty, GREATER | EQUAL, flushes, [c, 0]) { a } else { b }

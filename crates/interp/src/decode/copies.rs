@@ -51,10 +51,9 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         let targets =
             core.locate(to.space, Access::Write, alignment, |l| (targets[l], sizes[l].0))?;
         if let Some(barrier) = &barrier {
-            mbarrier::change(core, barrier, |_, lane| Change {
-                bytes: -(sizes[lane].0 as i64),
-                ..Change::default()
-            })?;
+            let landed =
+                |lane: usize| Change { bytes: -(sizes[lane].0 as i64), ..Change::default() };
+            mbarrier::change(core, barrier, |_, lane| landed(lane))?;
         }
         for lane in lanes(core.mask).filter(|&lane| sizes[lane].0 > 0) {
             let (size, read) = sizes[lane];

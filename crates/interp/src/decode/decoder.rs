@@ -1,10 +1,9 @@
 //! Takes the modifiers and operands of one statement. Whatever is left over refuses it.
 
-use super::{Action, Frame, moves};
+use super::{Action, Frame, Tracking, moves};
 use crate::machine::{Core, Destination, LANES, Plane, Source, Value, WarpOp, Word};
-use warpdbg_ptx::Layout;
-use warpdbg_ptx::Round;
 use warpdbg_ptx::syntax::{Body, Opcode, Operand, RegisterId, Space, Statement, Type, parse_space};
+use warpdbg_ptx::{Layout, Round};
 
 /// The reason why the interpreter cannot run a statement.
 #[derive(Debug)]
@@ -19,18 +18,6 @@ pub(super) type Decoded<T> = Result<T, Refusal>;
 
 pub(super) fn require(holds: bool) -> Decoded<()> {
     if holds { Ok(()) } else { Err(Refusal::Form) }
-}
-
-/// The facts about an instruction that [`super::Tracking`] needs. Its rows hold unset bits.
-#[derive(Default)]
-pub(super) struct Uses {
-    pub read: Vec<(u32, u32)>,
-    pub written: Vec<u32>,
-    pub moves_bits: bool,
-    pub is_unknowable: bool,
-    pub is_polling: bool,
-    pub divisor: Option<(Source, Type)>,
-    pub addresses: Vec<Address>,
 }
 
 /// A decoded memory operand.
@@ -76,7 +63,8 @@ pub(super) struct Decoder<'a> {
     /// The statement's index in the body.
     pub index: usize,
     pub plane: Plane,
-    pub uses: Uses,
+    /// How unset bits pass through the parts that have been decoded.
+    pub tracking: Tracking,
     modifiers: Vec<&'a str>,
     operands: std::slice::Iter<'a, Operand>,
     /// The operations that fill temporary rows before the instruction runs.
@@ -101,7 +89,7 @@ impl<'a> Decoder<'a> {
             opcode: statement.opcode(),
             index,
             plane: Plane::Values,
-            uses: Uses::default(),
+            tracking: Tracking::default(),
             modifiers: statement.mnemonic.modifiers().collect(),
             operands: statement.operands.iter(),
             prelude: Vec::new(),
@@ -194,14 +182,14 @@ impl<'a> Decoder<'a> {
 
     pub fn writes(&mut self, rows: Destination) -> Destination {
         let unset = rows.unset();
-        self.uses.written.extend([unset.low].into_iter().chain(unset.high));
+        self.tracking.results.extend([unset.low].into_iter().chain(unset.high));
         if self.plane == Plane::Unset { unset } else { rows }
     }
 
     pub fn reads(&mut self, rows: Destination, ty: Type) -> Source {
         let (unset, bits) = (rows.unset(), u32::MAX >> 32_u32.saturating_sub(ty.width()));
         let high = unset.high.filter(|_| ty.width() > 32).map(|row| (row, u32::MAX));
-        self.uses.read.extend([(unset.low, bits)].into_iter().chain(high));
+        self.tracking.operands.extend([(unset.low, bits)].into_iter().chain(high));
         rows.source()
     }
 
@@ -280,7 +268,7 @@ impl<'a> Decoder<'a> {
 
     /// Decodes an operand whose bits the instruction only moves, so that unset bits move too.
     pub fn moved_of(&mut self, operand: &Operand, ty: Type) -> Decoded<Source> {
-        self.uses.moves_bits = true;
+        self.tracking.moves_bits = true;
         match (self.plane, operand.items()) {
             (Plane::Values, _) => self.source_of(operand, ty),
             (_, [Operand::Register(register) | Operand::Not(register)]) => {
@@ -339,6 +327,6 @@ impl<'a> Decoder<'a> {
     pub fn address(&mut self, space: Space) -> Decoded<Address> {
         let operand = self.operand()?;
         require(matches!(operand, Operand::Address(..)))?;
-        self.address_of(operand, space).inspect(|address| self.uses.addresses.push(*address))
+        self.address_of(operand, space).inspect(|address| self.tracking.addresses.push(*address))
     }
 }

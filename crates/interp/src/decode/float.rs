@@ -78,6 +78,7 @@ impl Form {
 }
 
 pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
+    use Opcode::{Add, Div, Fma, Mad, Mul, Rcp, Sub};
     let (opcode, ty) = (d.opcode, d.ty()?);
     let is_arithmetic = |format: &Format| {
         matches!(format, Format::Half | Format::Bfloat | Format::Single | Format::Double)
@@ -87,13 +88,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (sign, is_single) = (format.sign(), ty.width() == 32 && format == Format::Single);
     Ok(match opcode {
         _ if d.flag("approx") || d.flag("full") => approximate(d, form)?,
-        Opcode::Add
-        | Opcode::Sub
-        | Opcode::Mul
-        | Opcode::Div
-        | Opcode::Rcp
-        | Opcode::Fma
-        | Opcode::Mad => arithmetic(d, form)?,
+        Add | Sub | Mul | Div | Rcp | Fma | Mad => arithmetic(d, form)?,
         Opcode::Sqrt => match (d.rounding("").ok_or(Refusal::Form)?, format) {
             (NEAREST, Format::Single) => form.single(d.sources(ty)?, |[a]| a.sqrt()),
             (round, _) => form.each(d.sources(ty)?, move |[a]| format.square_root(a, round)),

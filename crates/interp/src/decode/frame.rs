@@ -71,16 +71,17 @@ impl Frame {
         let (variables, slots) = (Vec::from_iter(variables), rows..rows + 3 * slots * stride);
         let depot =
             body.depot_index().and_then(|index| variables[index].clone()).unwrap_or_default();
+        let (rows, bytes) = (slots.end, bytes as u32);
         Self {
             stride,
-            rows: slots.end,
+            rows,
             registers,
             factors,
             fusions,
             slots,
             variables,
             depot,
-            bytes: bytes as u32,
+            bytes,
             alignment,
         }
     }

@@ -60,7 +60,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         Opcode::Div | Opcode::Rem => {
             let (is_div, is_signed) = (opcode == Opcode::Div, ty.is_signed());
             let sources = d.sources(ty)?;
-            d.uses.divisor = Some((sources[1], ty));
+            d.tracking.divisor = Some((sources[1], ty));
             each(to, sources, move |operands| match (operands.map(extend), is_div) {
                 // The manual leaves division by zero open. This is what a GPU gives.
                 ([_, 0], _) => u64::MAX,

@@ -208,7 +208,7 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (stride, size) =
         (if d.left() > 0 { d.source(Type::B32)? } else { dense }, fragment.ty.bytes());
     let plane = d.plane;
-    d.uses.moves_bits = true;
+    d.tracking.moves_bits = true;
     Ok(Box::new(move |core| {
         let (starts, access) =
             (address.get(core), if is_load { Access::Read } else { Access::Write });
@@ -242,13 +242,13 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
 
 /// Decodes `ldmatrix`, `stmatrix` and `movmatrix`, which work on tiles of 8 by 8 halves.
 fn tiles(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
-    let (name, transposes, ty) = (d.opcode, d.flag("trans"), d.ty()?);
+    let (opcode, transposes, ty) = (d.opcode, d.flag("trans"), d.ty()?);
     require(d.flag("m8n8") && ty.width() == 16)?;
     let tile = Fragment::new(Role::A, ty, [8, 8, 8])?;
     let turned = move |matrix: &[u64]| {
         Vec::from_iter((0..64).map(|at| matrix[if transposes { at % 8 * 8 + at / 8 } else { at }]))
     };
-    if name == Opcode::Movmatrix {
+    if opcode == Opcode::Movmatrix {
         let (to, from) = (d.destination()?, d.moved(Type::B32)?);
         return Ok(Box::new(move |core| {
             let matrix = turned(&tile.read(core, &[from]));
@@ -257,17 +257,17 @@ fn tiles(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         }));
     }
     let count = usize::from(d.choice(&["x1", "x2", "x4"])?.as_bytes()[1] - b'0');
-    let (space, plane, is_load) = (d.space(), d.plane, name == Opcode::Ldmatrix);
+    let (space, plane, is_load) = (d.space(), d.plane, opcode == Opcode::Ldmatrix);
     let results = if is_load { d.destinations()? } else { Vec::new() };
     let address = d.address(space)?;
     let items = if is_load { &[] } else { d.operand()?.items() };
     let sources =
         items.iter().map(|item| d.moved_of(item, Type::B32)).collect::<Decoded<Vec<_>>>()?;
     require(results.len() + sources.len() == count)?;
-    d.uses.moves_bits = true;
+    d.tracking.moves_bits = true;
     if plane == Plane::Unset {
         // A lane's address does not decide what that lane gets.
-        d.uses.read.clear();
+        d.tracking.operands.clear();
     }
     Ok(Box::new(move |core| {
         // Each of the first lanes gives the address of one row.

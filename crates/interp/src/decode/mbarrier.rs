@@ -93,8 +93,8 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         d.operand().ok();
     }
     // A state is as opaque as the barrier, but that is no reason to doubt what a wait answers.
-    d.uses.read.clear();
-    d.uses.is_unknowable = name.starts_with("arrive");
+    d.tracking.operands.clear();
+    d.tracking.is_unknowable = name.starts_with("arrive");
     Ok(match name {
         "init" | "inval" | "test_wait" | "try_wait" => Box::new(move |core| {
             let (addresses, mut found) = (address.get(core), [0; LANES]);

@@ -45,7 +45,7 @@ pub(super) fn load(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (space, (ty, count), results) = (d.space(), shape(d)?, d.destinations()?);
     let (address, plane, size) = (d.address(space)?, d.plane, ty.bytes() as usize);
     let polls = plane == Plane::Values && POLLING.iter().any(|name| d.statement.has(name));
-    (d.uses.moves_bits, d.uses.is_polling) = (true, polls);
+    (d.tracking.moves_bits, d.tracking.is_polling) = (true, polls);
     skip_cache_policy(d)?;
     require(results.len() == count)?;
     if let ([to], 4, false) = (&results[..], size, polls)
@@ -99,16 +99,11 @@ pub(super) fn store(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     skip_cache_policy(d)?;
     require(values.len() == count)?;
     if let (&[value], 4) = (&values[..], size) {
+        let space = address.space;
         return Ok(Box::new(move |core| {
             vectorised(
                 #[inline(always)]
-                || {
-                    core.store(
-                        (address.space, plane, &address.get(core)),
-                        4,
-                        &[core.word(value.low)],
-                    )
-                },
+                || core.store((space, plane, &address.get(core)), 4, &[core.word(value.low)]),
             )
         }));
     }
@@ -134,7 +129,7 @@ pub(super) fn hint(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     d.ignore(|_| true);
     let policy = (d.opcode == Opcode::Createpolicy).then(|| d.destination()).transpose()?;
     while d.operand().is_ok() {}
-    d.uses.is_unknowable = true;
+    d.tracking.is_unknowable = true;
     Ok(match policy {
         Some(to) => map(to, [Source::constant(0)], |[none]: [u64; 1]| none),
         None => Box::new(|_| Ok(())),

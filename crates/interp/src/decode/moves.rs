@@ -73,7 +73,7 @@ pub(super) fn special(d: &mut Decoder<'_>, name: &str) -> Decoded<Source> {
         d.computed(move |_| std::array::from_fn(|lane| value(lane as u32)))
     };
     let gpu_only = ["%clock", "%globaltimer", "%smid", "%nsmid", "%warpid", "%gridid"];
-    d.uses.is_unknowable |= gpu_only.iter().any(|start| name.starts_with(start));
+    d.tracking.is_unknowable |= gpu_only.iter().any(|start| name.starts_with(start));
     match (stem, axis) {
         ("%tid", Some(axis)) => {
             d.computed(move |core| core.geometry.thread_indices(core.warp, axis))

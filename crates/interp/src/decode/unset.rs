@@ -14,13 +14,15 @@ pub(crate) type UnsetBits = Vec<(u32, u32)>;
 #[derive(Default)]
 pub(crate) struct Tracking {
     /// The operands that make the whole result unset if any of their bits is.
-    poison_sources: UnsetBits,
-    results: Vec<u32>,
+    pub(super) operands: UnsetBits,
+    pub(super) results: Vec<u32>,
+    /// Whether the instruction only moves some operand's bits, as `mover` then does for unset bits.
+    pub(super) moves_bits: bool,
     mover: Option<WarpOp>,
     /// Whether the instruction reads something that only a real GPU has, such as a clock.
-    is_unknowable: bool,
+    pub(super) is_unknowable: bool,
     /// The divisor of a division, whose result is undefined where the divisor is 0.
-    divisor: Option<(Source, Type)>,
+    pub(super) divisor: Option<(Source, Type)>,
     /// The operands that decide which lanes run the instruction, or where they go.
     deciders: UnsetBits,
     guard: Option<u32>,
@@ -34,7 +36,7 @@ pub(crate) struct Tracking {
     /// The results of a 64-bit load from what may be global memory.
     pub loaded_pointers: Vec<Source>,
     /// Whether a rerun may pass over the instruction, which the interpreter lacks.
-    pub is_harmless: bool,
+    pub is_skippable: bool,
 }
 
 fn lanes_with_any(core: &Core<'_>, all: &UnsetBits) -> u32 {
@@ -45,7 +47,7 @@ impl Tracking {
     /// Updates the unset bits of the results. It must run just before the instruction itself.
     pub fn run(&self, core: &mut Core<'_>) {
         let mut poisoned = if self.is_unknowable { u32::MAX } else { 0 };
-        poisoned |= lanes_with_any(core, &self.poison_sources);
+        poisoned |= lanes_with_any(core, &self.operands);
         if let Some((divisor, ty)) = &self.divisor {
             poisoned |= lanes_where(core.mask, |lane| core.get(divisor, lane) & ty.mask() == 0);
         }
@@ -106,46 +108,36 @@ pub(super) fn decode<'a>(
     if !is_tracking {
         return (action, None);
     }
-    let guard = statement.guard.map(|guard| frame.register(guard.register).unset().low);
-    let (uses, results) = (first.uses, statement.defines.iter().map(|it| frame.register(*it)));
-    let tracking = match action {
+    let (mut tracking, results) =
+        (first.tracking, statement.defines.iter().map(|it| frame.register(*it)));
+    tracking.guard = statement.guard.map(|guard| frame.register(guard.register).unset().low);
+    match action {
         Action::Compute(_) | Action::Together(_) => {
-            let (mover, poison_sources) = match uses.moves_bits.then(|| run(Plane::Unset)) {
-                Some((Ok(Action::Compute(mover) | Action::Together(mover)), second)) => {
-                    (Some(mover), second.uses.read)
-                }
-                _ => (None, uses.read),
-            };
-            let is_load = statement.opcode().family() == Family::Load;
+            if tracking.moves_bits
+                && let (Ok(Action::Compute(mover) | Action::Together(mover)), second) =
+                    run(Plane::Unset)
+            {
+                (tracking.mover, tracking.operands) = (Some(mover), second.tracking.operands);
+            }
+            let mut names = statement.sources().iter().filter_map(|source| source.name());
+            tracking.reads_shared_size = names.any(|name| name == "%dynamic_smem_size");
+            tracking.is_load = statement.opcode().family() == Family::Load;
+            tracking.is_mbarrier =
+                statement.has("mbarrier") || statement.opcode() == Opcode::Mbarrier;
             let is_private =
                 matches!(statement.space(), Space::Parameter | Space::Local | Space::Shared);
-            let mut names = statement.sources().iter().filter_map(|source| source.name());
-            let loads_pointers = is_load && !is_private && statement.element_size() == Some(8);
-            Tracking {
-                poison_sources,
-                results: uses.written,
-                mover,
-                is_unknowable: uses.is_unknowable,
-                divisor: uses.divisor,
-                addresses: uses.addresses,
-                is_load,
-                reads_shared_size: names.any(|name| name == "%dynamic_smem_size"),
-                is_polling: uses.is_polling,
-                is_mbarrier: statement.has("mbarrier") || statement.opcode() == Opcode::Mbarrier,
-                loaded_pointers: results.filter(|_| loads_pointers).map(|r| r.source()).collect(),
-                ..Tracking::default()
+            if tracking.is_load && !is_private && statement.element_size() == Some(8) {
+                tracking.loaded_pointers = results.map(|rows| rows.source()).collect();
             }
         }
         Action::Refused(_) => {
             let unset = results.map(|rows| rows.unset());
-            Tracking {
-                results: unset.flat_map(|rows| [Some(rows.low), rows.high]).flatten().collect(),
-                is_harmless: statement.effects().is_skippable,
-                ..Tracking::default()
-            }
+            tracking.results =
+                unset.flat_map(|rows| [Some(rows.low), rows.high]).flatten().collect();
+            tracking.is_skippable = statement.effects().is_skippable;
         }
-        Action::Collective(_) => Tracking::default(),
-        _ => Tracking { deciders: uses.read, ..Tracking::default() },
-    };
-    (action, Some(Tracking { guard, ..tracking }))
+        Action::Collective(_) => {}
+        _ => tracking.deciders = std::mem::take(&mut tracking.operands),
+    }
+    (action, Some(tracking))
 }

@@ -34,6 +34,11 @@ pub(crate) struct Touch {
 }
 
 impl Touch {
+    /// Returns the access to `size` of these bytes, from `offset` on.
+    pub fn part(&self, offset: u64, size: u64) -> Self {
+        Self { address: self.address + offset, size, ..*self }
+    }
+
     pub fn bytes(&self) -> std::ops::Range<usize> {
         self.address as usize..(self.address + self.size) as usize
     }
@@ -174,9 +179,8 @@ impl Core<'_> {
                         self.memory.overlay.device.as_ref().ok_or(Violation::OutOfBounds)?;
                     let is_there = device.pages.fetch(address, size, self.page_reader)
                         || (!device.is_complete && address.checked_add(size).is_some());
-                    return is_there
-                        .then_some(Place::Device(address))
-                        .ok_or(Violation::OutOfBounds);
+                    let place = is_there.then_some(Place::Device(address));
+                    return place.ok_or(Violation::OutOfBounds);
                 };
                 match (how, self.memory.buffers[buffer].kind) {
                     (Access::Write, BufferKind::ReadOnly) => Err(Violation::ReadOnly),

@@ -15,26 +15,20 @@ pub struct PageCache(RwLock<FxHashMap<u64, Option<Arc<Page>>>>);
 impl PageCache {
     pub const BYTES: u64 = PAGE_BYTES as u64;
 
-    pub(crate) fn get(
-        &self,
-        number: u64,
-        page_reader: Option<PageReader<'_>>,
-    ) -> Option<Arc<Page>> {
+    pub(crate) fn get(&self, number: u64, reader: Option<PageReader<'_>>) -> Option<Arc<Page>> {
         if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&number) {
             return known.clone();
         }
-        let bytes = page_reader?(number * Self::BYTES, PAGE_BYTES);
+        let bytes = reader?(number * Self::BYTES, PAGE_BYTES);
         let page = bytes.and_then(|bytes| Some(Arc::new(bytes.try_into().ok()?)));
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(number, page.clone());
         page
     }
 
     /// Fetches the pages that hold these bytes, and returns whether all of them exist.
-    pub fn fetch(&self, address: u64, size: u64, page_reader: Option<PageReader<'_>>) -> bool {
-        address.checked_add(size).is_some_and(|end| {
-            (address / Self::BYTES..end.div_ceil(Self::BYTES))
-                .all(|n| self.get(n, page_reader).is_some())
-        })
+    pub fn fetch(&self, address: u64, size: u64, reader: Option<PageReader<'_>>) -> bool {
+        let Some(end) = address.checked_add(size) else { return false };
+        (address / Self::BYTES..end.div_ceil(Self::BYTES)).all(|n| self.get(n, reader).is_some())
     }
 
     /// Returns whether the page of an address has been requested and does not exist.

@@ -5,9 +5,8 @@ use crate::decode::Code;
 use crate::machine::{Buffer, BufferKind, Memory};
 use crate::{Geometry, Program};
 use std::sync::Arc;
-use warpdbg_ptx::Layout;
 use warpdbg_ptx::syntax::{Function, Space, Statement};
-use warpdbg_ptx::{BUFFER_SPACING, SHARED_START};
+use warpdbg_ptx::{BUFFER_SPACING, Layout, SHARED_START};
 
 /// The most shared memory that an H100 gives a block.
 const MAX_SHARED_BYTES: u64 = 227 * 1024;

@@ -97,10 +97,9 @@ pub(super) fn call(
             ("free", &[0]) => 0,
             ("free", &[address]) => reader.free(address).map(|()| 0)?,
             ("__assertfail", &[test, file, line, function, _]) => {
-                let [test, file, function] = [test, file, function].map(|address| {
-                    String::from_utf8_lossy(&reader.string(address, None).unwrap_or_default())
-                        .into_owned()
-                });
+                let texts =
+                    [test, file, function].map(|at| reader.string(at, None).unwrap_or_default());
+                let [test, file, function] = texts.each_ref().map(|it| String::from_utf8_lossy(it));
                 let core = &reader.core;
                 let [a, b, c] = core.geometry.block_index(core.block);
                 let [x, y, z] =

@@ -26,13 +26,7 @@ pub(super) struct Lookahead {
 impl Lookahead {
     /// Runs a batch of pending blocks in parallel, if that seems worthwhile. No block may be
     /// resident. Groups are committed in order, and the first conflict discards the rest.
-    pub fn advance(
-        &mut self,
-        state: &mut State,
-        request: &RunRequest,
-        limits: &Limits<'_>,
-        interrupted: Interrupted<'_>,
-    ) {
+    pub fn advance(&mut self, state: &mut State, request: &RunRequest, limits: &Limits<'_>) {
         if limits.observer.is_some() {
             return;
         }
@@ -57,6 +51,7 @@ impl Lookahead {
         let (base, end) = (state.clone(), state.pending.start + count);
         let (firsts, until) =
             (Vec::from_iter((state.pending.start..end).step_by(size as usize)), limits.until);
+        let interrupted = limits.interrupted;
         let run = |first: u64| run_alone(&base, first..end.min(first + size), until, interrupted);
         let results: Vec<_> = firsts.into_par_iter().map(run).collect();
         for result in results {
@@ -68,10 +63,7 @@ impl Lookahead {
                     state.output.extend(ahead.output);
                 }
                 _ => {
-                    tracing::debug!(
-                        block = state.pending.start,
-                        "discarding blocks that ran ahead"
-                    );
+                    tracing::debug!(state.pending.start, "discarding blocks that ran ahead");
                     self.failures = (self.failures + 1).min(16);
                     self.rest = count << self.failures >> 2;
                     break;
@@ -84,12 +76,7 @@ impl Lookahead {
 }
 
 /// Runs blocks on a copy of `base`. Returns `None` unless they simply run to their ends.
-fn run_alone(
-    base: &State,
-    blocks: Range<u64>,
-    until: Time,
-    interrupted: Interrupted<'_>,
-) -> Option<State> {
+fn run_alone(base: &State, blocks: Range<u64>, until: Time, cut: Interrupted<'_>) -> Option<State> {
     let mut state =
         State { pending: blocks, early: Default::default(), output: Vec::new(), ..base.clone() };
     // The copy's clock is not the one that the blocks would have in their turn.
@@ -99,7 +86,7 @@ fn run_alone(
         let limits = Limits::until(until.min(state.clock + GROUP_TIME));
         match state.run(&RunRequest::default(), &limits) {
             Pause::Stop(Stop::Finished) => return Some(state),
-            Pause::Time | Pause::BetweenBlocks if state.clock < until && !interrupted() => {}
+            Pause::Time | Pause::BetweenBlocks if state.clock < until && !cut() => {}
             _ => return None,
         }
     }

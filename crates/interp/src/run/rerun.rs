@@ -149,20 +149,20 @@ impl Warp {
 }
 
 impl State {
-    /// Runs a rerun to its end, or until it is interrupted.
+    /// Runs a rerun to its end, or until `is_over` returns true.
     pub fn run_to_end(
         &mut self,
-        page_reader: PageReader<'_>,
-        interrupted: &dyn Fn() -> bool,
+        reader: PageReader<'_>,
+        is_over: &dyn Fn() -> bool,
     ) -> RerunSummary {
         let (summary, request) = (RefCell::default(), RunRequest::default());
         self.take_request(&request);
         let is_complete = loop {
             let mut limits = Limits::until(self.clock + STRIDE);
-            (limits.page_reader, limits.summary) = (Some(page_reader), Some(&summary));
+            (limits.page_reader, limits.summary) = (Some(reader), Some(&summary));
             match self.run(&request, &limits) {
                 Pause::Stop(stop) => break stop == Stop::Finished,
-                _ if interrupted() => break false,
+                _ if is_over() => break false,
                 _ => {}
             }
         };

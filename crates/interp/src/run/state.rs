@@ -7,6 +7,7 @@ use super::warp::Status;
 use super::{
     Arrival, Context, Edit, Fault, Goal, Launch, RunRequest, StatementFilter, Stop, Time, Turn,
 };
+use crate::Interrupted;
 use crate::machine::{Memory, PageReader, resolve};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -60,9 +61,10 @@ pub(super) enum Pause {
 }
 
 /// The time limit of one call of [`State::run`], and those who follow it.
-#[derive(Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Limits<'a> {
     pub until: Time,
+    pub interrupted: Interrupted<'a>,
     pub filter: Option<&'a StatementFilter>,
     /// The time at which the filter last paused the run.
     pub seen: Option<Time>,
@@ -74,7 +76,8 @@ pub(super) struct Limits<'a> {
 
 impl Limits<'_> {
     pub fn until(until: Time) -> Self {
-        Self { until, ..Self::default() }
+        let (filter, seen, page_reader, summary, observer) = Default::default();
+        Self { until, interrupted: &|| false, filter, seen, page_reader, summary, observer }
     }
 
     pub fn must_pause(&self) -> bool {

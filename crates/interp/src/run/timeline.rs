@@ -14,6 +14,9 @@ use std::sync::Arc;
 const STRIDE: Time = 1 << 15;
 const MAX_CHECKPOINTS: usize = 48;
 
+type Look<'a> = &'a mut dyn FnMut(&mut State, Option<Arrival>);
+type Print<'a> = &'a mut dyn FnMut(Vec<u8>);
+
 enum Event {
     Run(Arc<RunRequest>),
     Edit(Edit),
@@ -34,8 +37,7 @@ fn advance(
     state: &mut State,
     request: &RunRequest,
     mut limits: Limits<'_>,
-    interrupted: Interrupted<'_>,
-    look: &mut dyn FnMut(&mut State, Option<Arrival>),
+    look: Look<'_>,
 ) -> Stop {
     let (mut lookahead, mut pause) = (Lookahead::default(), state.clock + STRIDE);
     loop {
@@ -45,9 +47,11 @@ fn advance(
                 limits.seen = Some(state.clock);
                 look(state, Some(arrival));
             }
-            Pause::BetweenBlocks => lookahead.advance(state, request, &limits, interrupted),
+            Pause::BetweenBlocks => lookahead.advance(state, request, &limits),
             Pause::Crowded => {}
-            Pause::Time if state.clock >= limits.until || limits.must_pause() || interrupted() => {
+            Pause::Time
+                if state.clock >= limits.until || limits.must_pause() || (limits.interrupted)() =>
+            {
                 return Stop::Interrupted;
             }
             Pause::Time => {
@@ -89,12 +93,12 @@ impl Timeline {
         watchpoints: &[Watchpoint],
         page_reader: Option<PageReader<'_>>,
         interrupted: Interrupted<'_>,
-        print: &mut dyn FnMut(Vec<u8>),
+        print: Print<'_>,
     ) -> Stop {
         let watcher = RefCell::new(WatchObserver::new(&self.state, watchpoints, false));
         let observer = Some(&watcher as _).filter(|_| !watchpoints.is_empty());
-        let limits = Limits { page_reader, observer, ..Limits::until(Time::MAX) };
-        let stop = self.run_within(request, limits, interrupted, print);
+        let limits = Limits { page_reader, observer, interrupted, ..Limits::until(Time::MAX) };
+        let stop = self.run_within(request, limits, print);
         let Some(hit) = watcher.into_inner().finish(&self.state) else { return stop };
         if self.state.clock > hit.time + 1 {
             self.rewind(hit.time + 1);
@@ -113,8 +117,8 @@ impl Timeline {
             let (watcher, mut state) =
                 (RefCell::new(WatchObserver::new(start, watchpoints, true)), start.clone());
             let limits = Limits::until(std::mem::replace(&mut end, start.clock));
-            let limits = Limits { observer: Some(&watcher), ..limits };
-            let is_whole = self.repeat(&mut state, limits, interrupted, &mut |_, _| {});
+            let limits = Limits { observer: Some(&watcher), interrupted, ..limits };
+            let is_whole = self.repeat(&mut state, limits, &mut |_, _| {});
             watcher.into_inner().finish(&state).filter(|_| is_whole)
         })
     }
@@ -134,8 +138,7 @@ impl Timeline {
                     (RunRequest { goal, ..RunRequest::default() }, Limits::until(until));
                 timeline.run_within(
                     request,
-                    Limits { page_reader, ..limits },
-                    interrupted,
+                    Limits { page_reader, interrupted, ..limits },
                     &mut drop,
                 );
             }
@@ -148,13 +151,7 @@ impl Timeline {
         State { skip_faults_until: 0, ..self.checkpoints[0].clone() }
     }
 
-    fn run_within(
-        &mut self,
-        request: RunRequest,
-        limits: Limits<'_>,
-        interrupted: Interrupted<'_>,
-        print: &mut dyn FnMut(Vec<u8>),
-    ) -> Stop {
+    fn run_within(&mut self, request: RunRequest, limits: Limits<'_>, print: Print<'_>) -> Stop {
         let known = self.events.last().and_then(|(_, last)| match last {
             Event::Run(last) if **last == request => Some(last.clone()),
             _ => None,
@@ -165,7 +162,7 @@ impl Timeline {
         let mut drain = |state: &mut State| {
             Some(std::mem::take(&mut state.output)).filter(|text| !text.is_empty()).map(&mut *print)
         };
-        let stop = advance(&mut self.state, &request, limits, interrupted, &mut |state, _| {
+        let stop = advance(&mut self.state, &request, limits, &mut |state, _| {
             drain(state);
             keep(&mut self.checkpoints, state);
         });
@@ -181,13 +178,7 @@ impl Timeline {
     }
 
     /// Moves an earlier state forwards through the recorded events. Returns false on an interrupt.
-    fn repeat(
-        &self,
-        state: &mut State,
-        limits: Limits<'_>,
-        interrupted: Interrupted<'_>,
-        look: &mut dyn FnMut(&mut State, Option<Arrival>),
-    ) -> bool {
+    fn repeat(&self, state: &mut State, limits: Limits<'_>, look: Look<'_>) -> bool {
         let until = limits.until;
         let first =
             self.events.partition_point(|(start, _)| *start <= state.clock).saturating_sub(1);
@@ -202,7 +193,7 @@ impl Timeline {
                         state.take_request(request);
                     }
                     let limits = Limits { until: end, ..limits };
-                    advance(state, request, limits, interrupted, &mut |state, arrival| {
+                    advance(state, request, limits, &mut |state, arrival| {
                         state.output.clear();
                         look(state, arrival);
                     });
@@ -230,7 +221,7 @@ impl Timeline {
                 state = self.checkpoint(time).clone();
             }
             let limits = Limits::until(time.min(self.state.clock));
-            self.repeat(&mut state, limits, &|| false, &mut |_, _| {});
+            self.repeat(&mut state, limits, &mut |_, _| {});
             look(&state);
         }
     }
@@ -240,9 +231,7 @@ impl Timeline {
         let time = time.min(self.state.clock);
         let mut state = self.checkpoint(time).clone();
         let mut checkpoints = std::mem::take(&mut self.checkpoints);
-        self.repeat(&mut state, Limits::until(time), &|| false, &mut |state, _| {
-            keep(&mut checkpoints, state)
-        });
+        self.repeat(&mut state, Limits::until(time), &mut |state, _| keep(&mut checkpoints, state));
         keep(&mut checkpoints, &state);
         self.events.retain(|(start, _)| *start < time);
         (self.state, self.checkpoints) = (state, checkpoints);
@@ -272,11 +261,12 @@ impl Timeline {
             {
                 return Some(found);
             }
+            let limits = Limits { interrupted, ..Limits::until(end.clock) };
             // A long stretch is cut up first, so that little is watched and little is kept.
             if end.clock - state.clock > 4 * STRIDE {
                 let mut cuts = vec![state.clone()];
                 let cut = &mut |state: &mut State, _| keep(&mut cuts, state);
-                let is_whole = self.repeat(&mut state, Limits::until(end.clock), interrupted, cut);
+                let is_whole = self.repeat(&mut state, limits, cut);
                 cuts.retain(|cut| cut.clock < end.clock);
                 if cuts.len() > 1 {
                     let ends = cuts.iter().skip(1).chain([&end]);
@@ -285,12 +275,11 @@ impl Timeline {
                 }
                 state = cuts.swap_remove(0);
             }
-            let mut collect = |state: &mut State, arrival: Option<Arrival>| {
-                found
-                    .extend(arrival.filter(|_| state.clock < before).and_then(|at| look(state, at)))
+            let mut collect = |state: &mut State, at: Option<Arrival>| {
+                found.extend(at.filter(|_| state.clock < before).and_then(|at| look(state, at)))
             };
-            let limits = Limits { filter: Some(filter), ..Limits::until(end.clock) };
-            let is_whole = self.repeat(&mut state, limits, interrupted, &mut collect);
+            let limits = Limits { filter: Some(filter), ..limits };
+            let is_whole = self.repeat(&mut state, limits, &mut collect);
             (is_whole && !interrupted()).then_some(found)
         });
         found.flat_map(|found| found.into_iter().rev())

@@ -161,7 +161,7 @@ impl<'a> Tracer<'a> {
         self.histories.borrow_mut().entry(thread).or_insert_with(record).clone()
     }
 
-    fn executed<'v>(&'v self, thread: ThreadIndex, visit: &'v Visit) -> Option<Executed<'v>> {
+    fn step<'v>(&'v self, thread: ThreadIndex, visit: &'v Visit) -> Option<Executed<'v>> {
         let statement = self.layout().body(visit.function)?.statements.get(visit.statement)?;
         Some(Executed { thread, visit, statement })
     }
@@ -173,7 +173,7 @@ impl<'a> Tracer<'a> {
         thread: ThreadIndex,
         time: Time,
     ) -> impl Iterator<Item = Executed<'v>> {
-        history.before(time).filter_map(move |visit| self.executed(thread, visit))
+        history.before(time).filter_map(move |visit| self.step(thread, visit))
     }
 
     /// Returns the current value of a register in the call at this depth, unless it is unset.
@@ -214,11 +214,11 @@ impl<'a> Tracer<'a> {
     /// Returns the pointer through which a thread has faulted at this address.
     pub fn faulting_pointer(&self, thread: ThreadIndex, address: u64) -> Option<OperandValue> {
         let (history, state) = (self.history(thread), self.timeline.state());
-        let executed = self.before(&history, thread, Time::MAX).next()?;
-        let spaces = executed.statement.mnemonic.spaces().chain([Space::Generic]);
-        let targets = executed.statement.addresses().zip(spaces);
-        let mut targets = targets.filter_map(|(operand, space)| executed.target(operand, space));
-        state.fault().filter(|fault| fault.at.address == executed.visit.address)?;
+        let step = self.before(&history, thread, Time::MAX).next()?;
+        let spaces = step.statement.mnemonic.spaces().chain([Space::Generic]);
+        let targets = step.statement.addresses().zip(spaces);
+        let mut targets = targets.filter_map(|(operand, space)| step.target(operand, space));
+        state.fault().filter(|fault| fault.at.address == step.visit.address)?;
         targets.find(|(.., target)| *target == address).map(|(pointer, ..)| pointer)
     }
 
@@ -231,70 +231,58 @@ impl<'a> Tracer<'a> {
         let history = self.history(value.thread);
         let same_call = self.before(&history, value.thread, value.time);
         let mut same_call =
-            same_call.take_while(|executed| executed.visit.callers.len() >= value.callers.len());
-        let found = same_call.find(|executed| {
-            executed.visit.callers.len() == value.callers.len()
-                && executed.statement.defines.contains(&register)
+            same_call.take_while(|step| step.visit.callers.len() >= value.callers.len());
+        let found = same_call.find(|step| {
+            step.visit.callers.len() == value.callers.len()
+                && step.statement.defines.contains(&register)
         });
-        let Some(executed) = found else {
+        let Some(step) = found else {
             tracing::debug!(?value, "no write of the register is in the thread's history");
             return (value.clone(), Definition::NotFound);
         };
-        let made = OperandValue {
-            time: executed.visit.time,
-            address: executed.visit.address,
-            ..value.clone()
-        };
-        let definition = self.explain(&history, executed, &made).unwrap_or_else(|| {
-            tracing::debug!(
-                line = executed.statement.line,
-                "cannot follow a value through a statement"
-            );
+        let Visit { time, address, .. } = *step.visit;
+        let made = OperandValue { time, address, ..value.clone() };
+        let definition = self.explain(step, &made).unwrap_or_else(|| {
+            tracing::debug!(step.statement.line, "cannot follow a value through a statement");
             Definition::NotFound
         });
         (made, definition)
     }
 
-    fn explain(
-        &self,
-        history: &History,
-        executed: Executed<'_>,
-        made: &OperandValue,
-    ) -> Option<Definition> {
-        let statement = executed.statement;
+    fn explain(&self, step: Executed<'_>, made: &OperandValue) -> Option<Definition> {
+        let statement = step.statement;
         let types = Vec::from_iter(statement.mnemonic.types());
         let results = statement.operands.first()?.items();
         let element = results.iter().position(|it| it.register() == made.operand.register())?;
         let start = element as u64 * types.last()?.bytes();
-        let same = |executed: Executed<'_>, operand, skipped| {
-            Some(Definition::Moved(OperandValue {
-                skipped,
-                ..executed.reading(operand, made.bits, made.ty)
-            }))
+        let same = |step: Executed<'_>, operand, skipped| {
+            let value = step.reading(operand, made.bits, made.ty);
+            Some(Definition::Moved(OperandValue { skipped, ..value }))
         };
         match (statement.opcode(), statement.sources()) {
             (Opcode::Mov, [Operand::List(parts)]) => {
                 let size = (types[0].bytes() / parts.len().max(1) as u64).max(1);
                 let is_within = made.skipped % size + made.ty.bytes() <= size;
                 let part = parts.get((made.skipped / size) as usize).filter(|_| is_within)?;
-                same(executed, part, made.skipped % size)
+                same(step, part, made.skipped % size)
             }
             (Opcode::Mov, [source]) => {
-                same(executed, source, start / results.len() as u64 + made.skipped)
+                same(step, source, start / results.len() as u64 + made.skipped)
             }
-            (Opcode::Cvta, [source]) => executed.operand(source, Type::B64).map(Definition::Moved),
+            (Opcode::Cvta, [source]) => step.operand(source, Type::B64).map(Definition::Moved),
             (Opcode::Selp, [a, b, test]) => {
-                let holds = executed.operand(test, Type::PREDICATE)?.bits & 1 == 1;
-                same(executed, if holds { a } else { b }, made.skipped)
+                let holds = step.operand(test, Type::PREDICATE)?.bits & 1 == 1;
+                same(step, if holds { a } else { b }, made.skipped)
             }
             (Opcode::Shfl, [_, by, limits, _]) if element == 0 => {
-                let [by, limits] = [by, limits].map(|it| executed.operand(it, Type::B32));
+                let [by, limits] = [by, limits].map(|it| step.operand(it, Type::B32));
                 let mode = ["up", "down", "bfly", "idx"].into_iter().find(|m| statement.has(m))?;
                 let (mode, reader) = (mode.as_bytes()[0], made.thread.lane());
                 let thread =
                     made.thread.in_lane(shuffle_source(mode, reader, by?.bits, limits?.bits).0);
                 // The other lane may have come to it later.
-                let (lender, done) = (self.history(thread), history.after(made.time));
+                let (lender, done) =
+                    (self.history(thread), self.history(made.thread).after(made.time));
                 let mut shuffles = self.before(&lender, thread, done);
                 let other = shuffles.find(|it| it.statement.mnemonic == statement.mnemonic)?;
                 let value = other.statement.sources().first()?;
@@ -303,12 +291,12 @@ impl<'a> Tracer<'a> {
                     .then(|| same(other, value, made.skipped))?
             }
             (Opcode::Ld | Opcode::Ldu, [address, ..]) if made.skipped + made.ty.bytes() <= 8 => {
-                self.load(history, executed, address, start + made.skipped, made)
+                self.load(step, address, start + made.skipped, made)
             }
             (Opcode::Atom, [operand, ..]) => {
-                let (_, space, address) = executed.target(operand, statement.space())?;
+                let (_, space, address) = step.target(operand, statement.space())?;
                 let address = address.wrapping_add(start + made.skipped);
-                executed.atomic(Wanted { space, address, bits: made.bits, ty: made.ty })
+                step.atomic(Wanted { space, address, bits: made.bits, ty: made.ty })
             }
             (_, sources) if made.skipped == 0 && statement.destination().is_none() => {
                 let is_wide = statement.has("wide");
@@ -318,7 +306,7 @@ impl<'a> Tracer<'a> {
                         (Opcode::Mad, 2, ty) if is_wide => Type { bits: 2 * ty.bits, ..ty },
                         (.., ty) => ty,
                     };
-                    executed.operand(source, ty)
+                    step.operand(source, ty)
                 };
                 let operands = sources.iter().enumerate().map(operand).collect::<Option<_>>()?;
                 Some(Definition::Computed { mnemonic: statement.mnemonic.clone(), operands })
@@ -329,24 +317,27 @@ impl<'a> Tracer<'a> {
 
     fn load(
         &self,
-        history: &History,
-        executed: Executed<'_>,
+        step: Executed<'_>,
         operand: &Operand,
         skipped: u64,
         made: &OperandValue,
     ) -> Option<Definition> {
-        let (pointer, space, start) = executed.target(operand, executed.statement.space())?;
+        let (pointer, space, start) = step.target(operand, step.statement.space())?;
         // A narrow load is extended to its register.
-        let bits = made.ty.bits.min(8 * executed.statement.element_size()? as u32);
+        let bits = made.ty.bits.min(8 * step.statement.element_size()? as u32);
         let ty = Type { bits, ..made.ty };
         let wanted = Wanted { space, address: start.wrapping_add(skipped), bits: made.bits, ty };
         if space == Space::Global && self.layout().is_argument(wanted.address) {
             return Some(Definition::Argument(wanted.address));
         }
         if let (Operand::Variable(_, index), Space::Local) = (&pointer.operand, space)
-            && executed.statement.space() == Space::Parameter
+            && step.statement.space() == Space::Parameter
         {
-            return self.passed(history, executed, *index, wanted.address - pointer.bits, wanted);
+            return self.passed(
+                step,
+                *index,
+                Wanted { address: wanted.address - pointer.bits, ..wanted },
+            );
         }
         let (stored, atomic) = match self.writer(made.thread, made.time, wanted) {
             Some(Definition::Moved(stored)) => (Some(stored), None),
@@ -359,20 +350,15 @@ impl<'a> Tracer<'a> {
     }
 
     /// Follows a parameter into the caller's frame, or a call's result into the callee's.
-    fn passed(
-        &self,
-        history: &History,
-        load: Executed<'_>,
-        variable: usize,
-        offset: u64,
-        wanted: Wanted,
-    ) -> Option<Definition> {
+    /// The wanted address counts from the start of `variable`.
+    fn passed(&self, load: Executed<'_>, variable: usize, wanted: Wanted) -> Option<Definition> {
         let functions = &self.layout().module().functions;
         let (thread, &Visit { time, function, .. }) = (load.thread, load.visit);
         let callers = load.visit.callers.len();
-        let mut earlier = self.before(history, thread, time);
+        let history = self.history(thread);
+        let mut earlier = self.before(&history, thread, time);
         let (start, time) = if variable < functions[function].parameters.len() {
-            let call = earlier.find(|executed| executed.visit.callers.len() < callers)?;
+            let call = earlier.find(|step| step.visit.callers.len() < callers)?;
             let argument = call.statement.call()?.1.get(variable)?;
             (call.operand(argument, Type::B32)?.bits, call.visit.time)
         } else {
@@ -389,20 +375,16 @@ impl<'a> Tracer<'a> {
             });
             (result?.bits, time)
         };
-        self.writer(thread, time, Wanted { address: start.wrapping_add(offset), ..wanted })
+        self.writer(thread, time, Wanted { address: start.wrapping_add(wanted.address), ..wanted })
     }
 
     /// Returns the load that a `cp.async` amounts to, if its source still holds the wanted bits.
-    fn copied(&self, executed: Executed<'_>, offset: i64, wanted: Wanted) -> Option<Definition> {
-        let source = executed
-            .statement
-            .operands
-            .get(1)
-            .filter(|_| executed.statement.opcode() == Opcode::Cp)?;
-        let (pointer, space, start) = executed.target(source, Space::Global)?;
+    fn copied(&self, step: Executed<'_>, offset: i64, wanted: Wanted) -> Option<Definition> {
+        let copy = Some(step.statement).filter(|it| it.opcode() == Opcode::Cp)?;
+        let source = copy.operands.get(1)?;
+        let (pointer, space, start) = step.target(source, Space::Global)?;
         let (address, size) = (start.wrapping_add_signed(offset), wanted.ty.bytes());
-        let there =
-            self.timeline.state().read(executed.thread, space, address, size as usize)?.value;
+        let there = self.timeline.state().read(step.thread, space, address, size as usize)?.value;
         let load = Definition::Loaded { pointer, space, address, size, stored: None, atomic: None };
         (there == wanted.bits.to_le_bytes()[..there.len()]).then_some(load)
     }
@@ -411,12 +393,12 @@ impl<'a> Tracer<'a> {
     /// memory needs only the thread's history; for other spaces, the block's stores are searched
     /// backwards.
     fn writer(&self, thread: ThreadIndex, time: Time, wanted: Wanted) -> Option<Definition> {
-        let examine = |executed: Executed<'_>| {
-            let offset = executed.overlap(&wanted)?;
-            let stored = executed.stored(offset, &wanted).map(Definition::Moved);
+        let examine = |step: Executed<'_>| {
+            let offset = step.overlap(&wanted)?;
+            let stored = step.stored(offset, &wanted).map(Definition::Moved);
             let found = stored
-                .or_else(|| self.copied(executed, offset, wanted))
-                .or_else(|| executed.atomic(wanted));
+                .or_else(|| self.copied(step, offset, wanted))
+                .or_else(|| step.atomic(wanted));
             Some(found.unwrap_or(Definition::NotFound))
         };
         if wanted.space == Space::Local {
@@ -439,10 +421,8 @@ impl<'a> Tracer<'a> {
         let mut found =
             self.timeline.search_back((&filter, time), self.interrupted, |state, arrival| {
                 // Of several lanes, the highest wins.
-                let visits = arrival
-                    .threads()
-                    .filter_map(|writer| Some((writer, Visit::of(state, writer)?)));
-                visits.filter_map(|(writer, visit)| examine(self.executed(writer, &visit)?)).last()
+                let visits = arrival.threads().filter_map(|it| Some((it, Visit::of(state, it)?)));
+                visits.filter_map(|(writer, visit)| examine(self.step(writer, &visit)?)).last()
             });
         found.next().or((self.interrupted)().then_some(Definition::NotFound))
     }

@@ -279,7 +279,7 @@ impl Warp {
                 }
                 Action::Refused(_)
                     if let Some(tracking) = rerun.and(tracking)
-                        && tracking.is_harmless =>
+                        && tracking.is_skippable =>
                 {
                     tracking.poison(core);
                     at + 1
@@ -428,10 +428,8 @@ impl Warp {
         let index = self.paths.iter().position(|path| path.lanes & lanes != 0).unwrap_or(0);
         self.paths.swap(0, index);
         let Path { call, lanes: present, .. } = &self.paths[0];
-        let statement = launch
-            .layout()
-            .body(call.function)
-            .map(|body| (body, &body.statements[call.statement]));
+        let body = launch.layout().body(call.function);
+        let statement = body.map(|body| (body, &body.statements[call.statement]));
         let (instruction, line) =
             statement.map(|(body, s)| (body.text(s), s.line)).unwrap_or_default();
         let at =

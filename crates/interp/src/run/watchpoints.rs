@@ -169,9 +169,8 @@ impl Observer for WatchObserver {
             self.watchpoints.clone().iter().enumerate().filter(|_| !touches.is_empty())
         {
             let is_atomic = || self.launch.statement(step).opcode() == Opcode::Atom;
-            let watched = touches
-                .iter()
-                .filter(|touch| watchpoint.place.is_touched(step.thread(touch.lane), touch));
+            let watched =
+                touches.iter().filter(|it| watchpoint.place.is_touched(step.thread(it.lane), it));
             let reads = |touch: &&Touch| touch.access == Access::Read || is_atomic();
             let mut writes = watched.clone().filter(|touch| writes(core, touch));
             if let Some(first) = writes
@@ -221,11 +220,8 @@ impl State {
     ) -> (Vec<(u64, AddressSet)>, bool) {
         let (mut state, stores) = (self.clone(), RefCell::new(StoreObserver::default()));
         state.observe(Goal::Block(block), (&stores, page_reader), &mut || interrupted());
-        let all = stores
-            .into_inner()
-            .0
-            .into_iter()
-            .map(|(at, ranges)| (at, ranges.into_iter().collect()));
+        let by_statement = stores.into_inner().0.into_iter();
+        let all = by_statement.map(|(at, ranges)| (at, ranges.into_iter().collect()));
         (all.collect(), state.has_started(block) && state.position(block).is_none())
     }
 }

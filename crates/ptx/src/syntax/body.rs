@@ -75,9 +75,9 @@ impl Body {
     }
 
     pub fn depot_index(&self) -> Option<usize> {
-        self.variables
-            .iter()
-            .position(|v| v.space == Space::Local && v.name.starts_with("__local_depot"))
+        let is_depot =
+            |it: &Variable| it.space == Space::Local && it.name.starts_with("__local_depot");
+        self.variables.iter().position(is_depot)
     }
 
     pub fn definitions(&self, register: RegisterId) -> &[usize] {

@@ -104,7 +104,7 @@ pub enum ControlFlow {
 pub enum MemoryEffect {
     None,
     Read,
-    /// It may write, and may also read.
+    /// The instruction may write, and may also read.
     Write,
 }
 
@@ -112,9 +112,9 @@ pub enum MemoryEffect {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Synchronisation {
     None,
-    /// It orders its thread's accesses, and waits for no one.
+    /// The instruction orders its thread's accesses, and waits for no one.
     Fence,
-    /// It arrives at, waits for or sets up a barrier in shared memory.
+    /// The instruction arrives at, waits for or sets up a barrier in shared memory.
     Mbarrier,
     /// The lanes of a member mask meet.
     Lanes,
@@ -138,12 +138,12 @@ pub struct Effects {
 
 impl Effects {
     fn of(opcode: Opcode, has: impl Fn(&str) -> bool) -> Self {
-        use Opcode::{Bar, Bra, Brx, Call, Exit, Ldmatrix, Ret, Stmatrix, Trap, Unknown, Wmma};
+        use Opcode::*;
         let family = opcode.family();
         let has_result = match (family, opcode) {
             (Family::Barrier, _) => has("red"),
             (Family::Control | Family::Store, _) => false,
-            _ => !matches!(opcode, Opcode::Nanosleep | Opcode::Stackrestore),
+            _ => !matches!(opcode, Nanosleep | Stackrestore),
         };
         let memory = match (family, opcode) {
             (Family::Load | Family::Texture, _) | (_, Ldmatrix) => MemoryEffect::Read,
@@ -171,8 +171,7 @@ impl Effects {
             _ => ControlFlow::Next,
         };
         let is_skippable = matches!(family, Family::Texture | Family::Convert)
-            || matches!(opcode, Opcode::Mma | Opcode::Wgmma | Opcode::Setmaxnreg)
-            || matches!(opcode, Opcode::Mov | Opcode::Fence);
+            || matches!(opcode, Mma | Wgmma | Setmaxnreg | Mov | Fence);
         Self { has_result, memory, sync, control, is_skippable }
     }
 }

@@ -281,10 +281,8 @@ fn warps(f: &mut Forms) {
 
 fn list(name: &str, count: usize) -> String {
     let first = if name == "t" { 8 } else { 0 };
-    format!(
-        "{{{}}}",
-        Vec::from_iter((first..first + count).map(|n| format!("{name}{n}"))).join(",")
-    )
+    let registers = Vec::from_iter((first..first + count).map(|n| format!("{name}{n}")));
+    format!("{{{}}}", registers.join(","))
 }
 
 fn matrices(f: &mut Forms) {
@@ -302,13 +300,8 @@ fn matrices(f: &mut Forms) {
         ("m8n8k16", "s32.u8.u8.s32", [1, 1, 2]),
     ];
     for (shape, types, [a, b, c]) in products {
-        let text = format!(
-            "mma.sync.aligned.{shape}.row.col.{types} {}, {}, {}, {}",
-            list("d", c),
-            list("a", a),
-            list("b", b),
-            list("c", c)
-        );
+        let operands = [list("d", c), list("a", a), list("b", b), list("c", c)].join(", ");
+        let text = format!("mma.sync.aligned.{shape}.row.col.{types} {operands}");
         let types: Vec<_> = types.rsplit('.').collect();
         f.text(&text, [types[2], types[1], types[0]]);
         if types[0] != "s32" {
@@ -346,21 +339,11 @@ fn matrices(f: &mut Forms) {
             f.text(&text, [&moderate(ty), &moderate(ty), &moderate(sum)]);
         }
     }
-    f.texts(
-        &format!(
-            "wmma.load.c.sync.aligned.(row|col).m16n16k16.shared.f32 {}, [sa], 16",
-            list("d", 8)
-        ),
-        "f32",
-    );
+    let load = "wmma.load.c.sync.aligned.(row|col).m16n16k16.shared.f32";
+    f.texts(&format!("{load} {}, [sa], 16", list("d", 8)), "f32");
     for count in [1, 2, 4] {
-        f.texts(
-            &format!(
-                "ldmatrix.sync.aligned.m8n8.x{count}(|.trans).shared.b16 {}, [own]",
-                list("d", count)
-            ),
-            "b16",
-        );
+        let tiles = format!("m8n8.x{count}(|.trans).shared.b16 {}", list("d", count));
+        f.texts(&format!("ldmatrix.sync.aligned.{tiles}, [own]"), "b16");
         f.texts(&format!("stmatrix.sync.aligned.m8n8.x{count}(|.trans).shared.b16 [own], {}; bar.sync 0; ld.shared.v4.b32 {{d0,d1,d2,d3}}, [own]", list("b", count)), "b16");
     }
     f.texts("movmatrix.sync.aligned.m8n8.trans.b16 d0, a0", "b16");

@@ -92,26 +92,18 @@ fn check(form: &Form, index: usize, recorded: &str) -> Result<(), String> {
 
 #[test]
 fn every_form_gives_what_the_gpu_gave() {
-    let text =
-        std::io::read_to_string(flate2::read::GzDecoder::new(&include_bytes!("h100.gz")[..]))
-            .unwrap();
+    let fixture = flate2::read::GzDecoder::new(&include_bytes!("h100.gz")[..]);
+    let text = std::io::read_to_string(fixture).unwrap();
     let recorded: HashMap<_, _> = text.lines().filter_map(|line| line.split_once('\t')).collect();
     let forms = forms::all();
     let failure = |(index, form): (usize, &Form)| {
         let recorded =
             recorded.get(form.text.as_str()).ok_or("it has not been recorded".to_owned());
-        recorded
-            .and_then(|recorded| check(form, index, recorded))
-            .err()
-            .map(|why| format!("{}: {why}", form.text))
+        let why = recorded.and_then(|recorded| check(form, index, recorded)).err()?;
+        Some(format!("{}: {why}", form.text))
     };
     let failures: Vec<_> = forms.par_iter().enumerate().filter_map(failure).collect();
-    assert!(
-        failures.is_empty(),
-        "{} of {} forms fail:\n{}",
-        failures.len(),
-        forms.len(),
-        failures.join("\n")
-    );
+    let (count, all) = (failures.len(), forms.len());
+    assert!(count == 0, "{count} of {all} forms fail:\n{}", failures.join("\n"));
     assert_eq!(recorded.len(), forms.len());
 }
