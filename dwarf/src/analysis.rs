@@ -82,7 +82,7 @@ impl Function {
         statements.into_iter().map(|statement| flow.address(statement)).collect()
     }
 
-    /// What it was made from.
+    /// Returns the PTX that this function was compiled from, if the cubin has it.
     pub(crate) fn ptx(&self) -> Option<Arc<Body>> {
         self.statements.clone().or_else(|| {
             let rows = self.data.ptx_lines().rows(&self.addresses());

@@ -16,7 +16,7 @@ const PARAMETER: u8 = 0x17;
 const JUMP_TABLES: u8 = 0x34;
 const LARGE_PARAMETER: u8 = 0x45;
 
-/// Each attribute that has a body, up to any damage.
+/// Returns the id and body of each attribute that has a body, up to any damage.
 fn records(section: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     let mut rest = Cursor(section);
     std::iter::from_fn(move || {
@@ -29,7 +29,7 @@ fn records(section: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-/// The targets of each indirect jump, by its offset.
+/// Returns the targets of each indirect jump, by its offset.
 pub(crate) fn jump_tables(section: &[u8]) -> HashMap<u32, Vec<u32>> {
     let read = |rest: &mut Cursor<'_>| {
         let (jump, _flags, count) = (rest.u32()?, rest.u32()?, rest.u32()?);

@@ -43,7 +43,7 @@ impl<'a> Cursor<'a> {
         self.with_gimli(gimli::leb128::read::signed)
     }
 
-    /// A NUL-terminated string, without the NUL.
+    /// Reads a NUL-terminated string, and returns it without the NUL.
     pub fn c_string(&mut self) -> Option<&'a [u8]> {
         let text = self.take(self.0.iter().position(|&byte| byte == 0)?);
         self.take(1);
@@ -58,7 +58,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// The first eight bytes, or as many as there are, as a number.
+/// Reads the first eight bytes, or as many as there are, as a number.
 pub fn little_endian(bytes: &[u8]) -> u64 {
     let low = bytes.iter().take(8).rev();
     low.fold(0, |sum, &byte| sum << 8 | u64::from(byte))

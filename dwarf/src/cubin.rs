@@ -10,25 +10,27 @@ use std::ops::Range;
 /// Code that the driver has not loaded is given addresses from here on, far from any real one.
 const UNLOADED_BASE: u64 = 0x7000_0000_0000_0000;
 
+/// A cubin's sections and symbols.
 pub(crate) struct Cubin {
     /// The file, with its debug sections relocated.
     bytes: Vec<u8>,
     pub arch: Arch,
     sections: HashMap<String, Section>,
-    /// Sorted by address.
+    /// The cubin's functions, sorted by address.
     pub functions: Vec<CodeSymbol>,
     /// The symbol and addresses of each variable that the driver has placed in global memory.
     pub placed_variables: Vec<(String, Range<u64>)>,
 }
 
+/// A function's symbol, and where its code lies.
 #[derive(Debug, Clone)]
 pub(crate) struct CodeSymbol {
     pub name: String,
     pub start: Pc,
     pub is_kernel: bool,
-    /// Optimised code keeps the functions that a kernel calls inside the kernel's own section.
+    /// The called functions that optimised code keeps inside a kernel's own section.
     pub subroutines: Vec<Subroutine>,
-    /// In the file. For PTX, only its length counts.
+    /// The code's bytes in the file. For PTX, only the length counts.
     pub code: Range<usize>,
 }
 
@@ -45,7 +47,7 @@ impl CodeSymbol {
 }
 
 impl Cubin {
-    /// One that has only debug sections, for functions whose code is PTX.
+    /// Makes a cubin that has only debug sections, for functions whose code is PTX.
     pub fn of_sections<'a>(
         parts: impl Iterator<Item = (&'a str, Vec<u8>)>,
         functions: Vec<CodeSymbol>,
@@ -59,7 +61,7 @@ impl Cubin {
         Self { bytes, arch, sections, functions, placed_variables: Vec::new() }
     }
 
-    /// `variables` gives addresses to the variables that the driver would place.
+    /// Parses and relocates a cubin. `variables` stands in for the driver in placing variables.
     pub fn parse(file: &[u8], variables: &dyn Fn(&str) -> Option<u64>) -> Result<Self> {
         let elf = Elf::parse(file)?;
         if elf.machine() != MACHINE_CUDA {
@@ -76,11 +78,11 @@ impl Cubin {
         let named = |section| (elf.name(&section).to_owned(), section);
         let sections = elf.sections().map(named).collect();
         let placed_variables =
-            symbols.iter().filter_map(|own| placed_variable(&elf, own)).collect();
+            symbols.iter().filter_map(|symbol| placed_variable(&elf, symbol)).collect();
         Ok(Self { bytes, arch: elf.arch(), sections, functions, placed_variables })
     }
 
-    /// The bytes of a section; empty if there is none.
+    /// Returns the bytes of a section, which are empty if there is none of this name.
     pub fn section(&self, name: &str) -> &[u8] {
         let range = self.sections.get(name).and_then(|section| section.range.clone());
         range.map_or(&[], |range| &self.bytes[range])
@@ -105,7 +107,7 @@ impl Sections for Cubin {
     }
 }
 
-/// The address that we give to a symbol's section, if that is code which is not loaded.
+/// Makes up an address for a symbol's section, if that is code which is not loaded.
 fn stand_in_address(elf: &Elf<'_>, symbol: &Symbol) -> Option<u64> {
     let section = elf.section(symbol.section)?;
     let unloaded = section.address == 0 && elf.name(&section).starts_with(".text");
@@ -115,7 +117,7 @@ fn stand_in_address(elf: &Elf<'_>, symbol: &Symbol) -> Option<u64> {
 
 fn placed_variable(elf: &Elf<'_>, symbol: &Symbol) -> Option<(String, Range<u64>)> {
     let section = elf.section(symbol.section)?;
-    // Until then, its value is an offset in its section.
+    // Until the driver has placed a variable, its symbol's value is an offset in its section.
     let is_placed = elf.name(&section).starts_with(".nv.global") && symbol.value > section.size;
     let addresses = symbol.value..symbol.value.checked_add(symbol.size)?;
     (is_placed && symbol.size > 0).then(|| (symbol.name.clone(), addresses))
@@ -128,7 +130,7 @@ fn code_symbols(elf: &Elf<'_>, symbols: &[Symbol]) -> Vec<CodeSymbol> {
         match symbol.value.checked_sub(section.address) {
             Some(0) => whole.push((symbol, section)),
             Some(start) => subroutines.entry(symbol.section).or_default().push(Subroutine {
-                // It is named `$KERNEL$FUNCTION`.
+                // A subroutine's symbol is `$KERNEL$FUNCTION`.
                 symbol: symbol.name.rsplit('$').next().unwrap_or_default().to_owned(),
                 offsets: start..start.saturating_add(symbol.size),
             }),

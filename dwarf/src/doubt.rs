@@ -3,26 +3,27 @@
 use std::fmt;
 use std::ops::{BitOr, BitOrAssign};
 
+/// The reasons why a value that can be read may still not be the variable's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Doubt {
-    /// Only some paths assign it.
+    /// Only some paths assign the variable.
     pub maybe_unassigned: bool,
-    /// It may have had a later value.
+    /// Why the variable may have had a later value than the one that can be read.
     pub maybe_stale: Option<Staleness>,
 }
 
 /// What stands in the way of a proof that a value is current.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Staleness {
-    /// This line may have assigned to it, with no trace in the code.
+    /// This line may have assigned to the variable, with no trace in the code.
     Assignment(u32),
     /// This line has a name that may be a macro.
     UnknownMacro(u32),
     /// The source is missing, or has changed.
     NoSource,
-    /// The source has something that we cannot follow.
+    /// The source has something that the parser cannot follow.
     OpaqueSource,
-    /// The machine code cannot be followed, so its place may have been reused.
+    /// The machine code cannot be followed, so the variable's place may have been reused.
     OpaqueCode,
 }
 
@@ -35,7 +36,7 @@ impl Doubt {
     }
 }
 
-/// What rests on two values has the doubts of both.
+/// Combines two doubts, for a result that is computed from two values.
 impl BitOr for Doubt {
     type Output = Self;
 

@@ -1,4 +1,4 @@
-//! The little of ELF that cubins, dumps and host programs have in common.
+//! The parts of ELF that cubins, dumps and host programs have in common.
 
 use crate::bytes::{Cursor, text};
 use crate::{Arch, Error, Result};
@@ -24,6 +24,7 @@ pub struct Elf<'a> {
     names: &'a [u8],
 }
 
+/// An ELF section header.
 #[derive(Debug, Clone)]
 pub struct Section {
     pub index: usize,
@@ -34,10 +35,11 @@ pub struct Section {
     pub link: u32,
     pub info: u32,
     pub entry_size: u64,
-    /// Where its bytes are; `None` if they lie outside the file.
+    /// The section's bytes in the file, or `None` if they lie outside it.
     pub range: Option<Range<usize>>,
 }
 
+/// An entry of an ELF symbol table.
 #[derive(Debug, Clone)]
 pub struct Symbol {
     pub name: String,
@@ -87,7 +89,7 @@ impl<'a> Elf<'a> {
         self.header.e_type.get(LE).0
     }
 
-    /// The SM number of a cubin, such as 90. The two CUDA ELF ABIs keep it in different bits.
+    /// Returns a cubin's architecture. The two CUDA ELF ABIs keep it in different bits.
     pub(crate) fn arch(&self) -> Arch {
         let flags = self.header.e_flags.get(LE).0;
         Arch(if self.header.e_ident.abi_version <= 7 { flags & 0xff } else { flags >> 8 & 0xff })
@@ -127,7 +129,7 @@ impl<'a> Elf<'a> {
         section.range.clone().map_or(&[], |range| &self.bytes[range])
     }
 
-    /// The bytes of the section with this name; empty if there is none.
+    /// Returns the bytes of the section with this name, which are empty if there is none.
     pub fn named(&self, name: &str) -> &'a [u8] {
         let section = self.sections().find(|section| self.name(section) == name);
         section.map_or(&[], |section| self.data(&section))

@@ -12,11 +12,11 @@ const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 /// The most that one compressed cubin may unpack to.
 pub const MAX_CUBIN_BYTES: u64 = 2 << 30;
-/// LZ4 cannot shrink data further than this, so a larger claimed size is a lie.
+/// The best ratio that LZ4 can reach. A larger claimed size is damage.
 const MAX_LZ4_RATIO: u64 = 256;
 const DAMAGED: Error = Error::Damaged("fatbin");
 
-/// Every cubin in `file`, unpacked.
+/// Returns every cubin in `file`, unpacked.
 pub fn cubins(file: &[u8]) -> Result<Vec<Vec<u8>>> {
     if Elf::parse(file).is_ok_and(|elf| elf.machine() == MACHINE_CUDA) {
         return Ok(vec![file.to_vec()]);
@@ -24,12 +24,12 @@ pub fn cubins(file: &[u8]) -> Result<Vec<Vec<u8>>> {
     Some(entries(file, KIND_ELF)?).filter(|found| !found.is_empty()).ok_or(Error::NoDeviceCode)
 }
 
-/// Every PTX text in `file`, unpacked. That inside a cubin is left out.
+/// Returns every PTX text in `file`, unpacked, apart from that inside cubins.
 pub(crate) fn ptx_texts(file: &[u8]) -> Result<Vec<Vec<u8>>> {
     entries(file, KIND_PTX)
 }
 
-/// Whether it starts as an ELF file or a fatbin does.
+/// Returns whether `file` starts as an ELF file or a fatbin does.
 pub fn is_binary(file: &[u8]) -> bool {
     file.starts_with(&MAGIC) || file.starts_with(b"\x7fELF")
 }

@@ -6,12 +6,12 @@ use crate::types::Type;
 use crate::{Function, INSTRUCTION_BYTES, Pc, SourceLine, names, source};
 use std::sync::Arc;
 
-/// The function itself, or a call that was inlined into it.
+/// A frame as the source sees it: a function itself, or a call that was inlined into it.
 #[derive(Debug, Clone)]
 pub struct SourceFrame {
     pub function: Arc<str>,
     pub line: Option<SourceLine>,
-    /// Innermost scope first; within a scope, in the order of the source.
+    /// The variables in scope: innermost scope first, and within a scope in source order.
     pub variables: Vec<Arc<Variable>>,
 }
 
@@ -22,7 +22,9 @@ impl Function {
             let row = self.row_at(offset);
             match self.has_variables() {
                 true => self.frames_from_scopes(offset, row),
-                false => self.frames_from_rows(offset, row.map(|own| self.true_row(offset, own))),
+                false => {
+                    self.frames_from_rows(offset, row.map(|row| self.corrected_row(offset, row)))
+                }
             }
             .into()
         })
@@ -33,9 +35,10 @@ impl Function {
         self.rows[..end].iter().rfind(|row| row.line != 0)
     }
 
-    /// Barriers and shuffles have copies for diverged warps, one after another at the function's
-    /// end. Those of one header's line share the row of the first, and so its callers.
-    fn true_row<'a>(&'a self, offset: u32, row: &'a Row) -> &'a Row {
+    /// Corrects the row of a barrier's or shuffle's copy for diverged warps. Such copies lie
+    /// together at the function's end, and those of one header line share the first one's row and
+    /// callers.
+    fn corrected_row<'a>(&'a self, offset: u32, row: &'a Row) -> &'a Row {
         let (offset, step) = (offset.min(self.code.size()), INSTRUCTION_BYTES as usize);
         let since_row = (self.offset(Pc(row.address))..=offset).step_by(step).skip(1);
         let Some((start, original)) =
@@ -45,7 +48,7 @@ impl Function {
         };
         let mut rows =
             (original..=original + (offset - start)).step_by(step).filter_map(|at| self.row_at(at));
-        rows.find(|own| own.source() == row.source()).or(self.row_at(original)).unwrap_or(row)
+        rows.find(|copied| copied.source() == row.source()).or(self.row_at(original)).unwrap_or(row)
     }
 
     /// Returns a key for the inlined call that an instruction lies in. It is empty outside all.
@@ -58,7 +61,7 @@ impl Function {
     }
 
     fn frames_from_scopes(&self, offset: u32, row: Option<&Row>) -> Vec<SourceFrame> {
-        let line = row.and_then(|row| self.own_line(offset, row));
+        let line = row.and_then(|row| self.line_at(offset, row));
         let new = |function: &Arc<str>| SourceFrame {
             function: function.clone(),
             line: line.clone(),
@@ -70,17 +73,18 @@ impl Function {
                 let caller = std::mem::replace(&mut current, new(&inlined.function));
                 frames.push(SourceFrame { line: inlined.call.clone(), ..caller });
             }
-            let mut own = self.scopes.variables[scope.variables.clone()].to_vec();
-            own.sort_by_key(|v| v.declared.as_ref().filter(|_| !v.is_parameter).map(|at| at.line));
-            current.variables.splice(0..0, own);
+            let mut declared = self.scopes.variables[scope.variables.clone()].to_vec();
+            declared
+                .sort_by_key(|v| v.declared.as_ref().filter(|_| !v.is_parameter).map(|at| at.line));
+            current.variables.splice(0..0, declared);
         }
         frames.push(current);
         frames
     }
 
-    /// Rows and scopes do not change at quite the same instructions, so the code on either side of
-    /// an inlined call can have a row of the called function. It is given the line of the call.
-    fn own_line(&self, offset: u32, row: &Row) -> Option<SourceLine> {
+    /// Returns an instruction's line. Rows and scopes do not change at quite the same instructions,
+    /// so code beside an inlined call can have a row of the callee. It gets the line of the call.
+    fn line_at(&self, offset: u32, row: &Row) -> Option<SourceLine> {
         let calls = |at| -> Vec<&Inlined> {
             self.scopes.chain(at).into_iter().filter_map(|scope| scope.inlined.as_ref()).collect()
         };
@@ -110,7 +114,7 @@ impl Function {
             self.subroutines.iter().find(|found| found.offsets.contains(&offset.into()))
         {
             name = names::short_name(&inner.symbol).into();
-            // The assembler's own routines have no rows, and the one before is not theirs.
+            // The assembler's own routines have no rows, and the row before them does not apply.
             row = row.filter(|row| inner.offsets.contains(&self.offset(Pc(row.address)).into()));
         }
         let mut frames = Vec::new();
@@ -146,8 +150,9 @@ impl Function {
     pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
         let frames = self.frames(offset);
         let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;
-        let is_own =
-            |at: &&SourceLine| variable.declared.as_ref().is_none_or(|own| own.file == at.file);
-        Some(frame.line.as_ref().filter(is_own)?.line)
+        let is_same = |at: &&SourceLine| {
+            variable.declared.as_ref().is_none_or(|declared| declared.file == at.file)
+        };
+        Some(frame.line.as_ref().filter(is_same)?.line)
     }
 }

@@ -5,7 +5,7 @@ use crate::flow::{Flow, StackFlow, StackState, UnassignedArguments, VariableFlow
 use crate::lines::Row;
 use crate::memo::Memo;
 use crate::module_data::ModuleData;
-use crate::ptx::{Body, Operand, Statement};
+use crate::ptx::{Body, Opcode, Operand, Statement};
 use crate::register_map::{LiveRange, RegisterMap};
 use crate::sass::{self, Code};
 use crate::scopes::{Scopes, Variable};
@@ -72,10 +72,10 @@ impl Function {
         self.statements()?.statements.get(sass::index(offset))
     }
 
-    /// The line of PTX that an instruction was made from.
+    /// Returns the line of PTX that an instruction was made from.
     pub fn ptx_line(&self, offset: u32) -> Option<u32> {
         if self.statements().is_some() {
-            return self.statement(offset).map(|own| own.line);
+            return self.statement(offset).map(|statement| statement.line);
         }
         let rows = self.data.ptx_lines().rows(&self.addresses());
         rows.iter()
@@ -83,21 +83,21 @@ impl Function {
             .map(|row| row.line)
     }
 
-    /// Whether the PTX of a kernel takes this parameter for a pointer.
+    /// Returns whether the PTX of a kernel takes this parameter for a pointer.
     pub fn takes_pointer(&self, parameter: usize) -> bool {
         self.ptx().is_some_and(|body| {
             let is_loaded = |operand: &Operand| {
-                let load = operand.register().and_then(|own| body.only_definition(own));
+                let load = operand.register().and_then(|register| body.only_definition(register));
                 load.is_some_and(|(_, load)| body.loaded_parameter(load) == Some(parameter))
             };
             let mut conversions =
-                body.statements.iter().filter(|own| own.opcode() == crate::ptx::Opcode::Cvta);
-            body.parameters().get(parameter).is_some_and(|own| own.has("ptr"))
-                || conversions.any(|own| own.sources().iter().any(is_loaded))
+                body.statements.iter().filter(|statement| statement.opcode() == Opcode::Cvta);
+            body.parameters().get(parameter).is_some_and(|declared| declared.has("ptr"))
+                || conversions.any(|conversion| conversion.sources().iter().any(is_loaded))
         })
     }
 
-    /// The type with which the PTX declares a parameter.
+    /// Returns the type with which the PTX declares a parameter.
     pub fn parameter_type(&self, parameter: usize) -> Option<warpdbg_ptx::syntax::Type> {
         self.ptx()?.parameters().get(parameter)?.ty
     }
@@ -122,36 +122,38 @@ impl Function {
         self.start.0..self.pc(self.code.size()).0
     }
 
-    /// Where each row of the line table starts, in order.
+    /// Returns where each row of the line table starts, in order.
     pub fn line_starts(&self) -> impl Iterator<Item = u32> + '_ {
         let distinct = self.rows.chunk_by(|a, b| a.address == b.address);
         distinct.map(|rows| self.offset(Pc(rows[0].address)))
     }
 
-    /// In optimised code: the first line above `line` whose code all lies after this instruction,
-    /// which is of `line`, though it would run before that line's last instruction.
+    /// Detects that the optimiser has hoisted the instruction at `offset`, which is of `line`.
+    /// Returns the first earlier line whose code all lies between it and the last instruction of
+    /// `line`.
     pub fn line_passed_by(&self, offset: u32, line: u32) -> Option<u32> {
         let here = self.frames(offset);
-        let is_line = |frame: &SourceFrame| frame.line.as_ref().is_some_and(|own| own.line == line);
+        let is_line = |frame: &SourceFrame| frame.line.as_ref().is_some_and(|at| at.line == line);
         let depth = here.iter().rposition(is_line).filter(|_| !self.has_variables())?;
         let line_at = |at: u32| {
             let frames = self.frames(at);
             let is_same_call = frames.len() > depth
                 && frames[..depth].iter().zip(&*here).all(|(a, b)| a.line == b.line);
-            let own = frames
+            let frame = frames
                 .get(depth)
-                .filter(|own| is_same_call && own.function == here[depth].function)?;
-            Some((at, own.line.as_ref()?.line))
+                .filter(|frame| is_same_call && frame.function == here[depth].function)?;
+            Some((at, frame.line.as_ref()?.line))
         };
         let rows = Vec::from_iter(self.line_starts().filter_map(line_at));
-        let end = rows.iter().rposition(|&(_, own)| own == line)?;
+        let end = rows.iter().rposition(|&(_, number)| number == line)?;
         let (before, after) =
             rows[..end].split_at(rows[..end].partition_point(|&(at, _)| at <= offset));
-        let is_passed = |own: &u32| *own < line && before.iter().all(|(_, begun)| begun != own);
-        after.iter().map(|&(_, own)| own).filter(is_passed).min()
+        let is_passed =
+            |number: &u32| *number < line && before.iter().all(|(_, begun)| begun != number);
+        after.iter().map(|&(_, number)| number).filter(is_passed).min()
     }
 
-    /// Whether a variable belongs to a call that was inlined into this function.
+    /// Returns whether a variable belongs to a call that was inlined into this function.
     pub fn is_inlined(&self, variable: &Variable) -> bool {
         self.scopes.scopes.get(variable.scope).is_some_and(|scope| scope.inline_depth > 0)
     }

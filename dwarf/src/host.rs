@@ -1,4 +1,4 @@
-//! The little that we read from a host program's own DWARF.
+//! Reads declarations and parameter types from a host program's DWARF.
 
 use crate::bytes::{Slice, slice, text};
 use crate::elf::Elf;
@@ -19,23 +19,23 @@ pub struct Declaration {
     pub is_static: bool,
 }
 
-/// A variable that is in scope at some instruction.
+/// A host variable that is in scope at some instruction.
 #[derive(Debug, Clone)]
 pub struct Local {
     pub name: String,
     pub line: u32,
-    /// Whether its declaration has run.
+    /// Whether the variable's declaration has run.
     pub assignment: Assignment,
 }
 
-/// The declarations in the first defined function that `wanted` accepts. It gets the function's
-/// mangled name, or its plain name if it has none.
+/// Returns the declarations in the first defined function that `wanted` accepts by its mangled
+/// name, or by its plain name if it has none.
 pub fn declarations(program: &[u8], wanted: impl Fn(&str) -> bool) -> Option<Vec<Declaration>> {
     let all = HostFunction::find(program, false, wanted)?.declarations(None)?;
     Some(all.into_iter().map(|(_, declaration)| declaration).collect())
 }
 
-/// The variables at this offset in a function, innermost scope first.
+/// Returns the variables at this offset in a function, innermost scope first.
 pub fn locals_at(program: &[u8], symbol: &str, offset: u64) -> Option<Vec<Local>> {
     let function = HostFunction::find(program, true, |found| found == symbol)?;
     let start = function.ranges(&function.unit.entry(function.offset).ok()?).first()?.begin;
@@ -48,10 +48,10 @@ pub fn locals_at(program: &[u8], symbol: &str, offset: u64) -> Option<Vec<Local>
     let local = |(_, found): (isize, Declaration)| Local {
         assignment: match found.line {
             _ if found.is_parameter || found.is_static => Assignment::Always,
-            own if own < line => Assignment::Always,
-            own if own > line => Assignment::Never,
+            declared if declared < line => Assignment::Always,
+            declared if declared > line => Assignment::Never,
             _ if row_start == address && !earlier.contains(&line) => Assignment::Never,
-            // It has come back from later lines, as a loop does to its head.
+            // Execution has come back from later lines, as a loop does to its head.
             _ if earlier.iter().skip_while(|&&at| at != line).any(|&at| at > line) => {
                 Assignment::Always
             }
@@ -66,13 +66,13 @@ pub fn locals_at(program: &[u8], symbol: &str, offset: u64) -> Option<Vec<Local>
 /// The names and types of a function's parameters.
 pub struct Parameters {
     all: Vec<(String, Arc<Type>)>,
-    /// What their pointers lead to is decoded from this later.
+    /// The table from which the parameters' pointees are decoded later.
     _table: Arc<TypeTable>,
 }
 
 impl Parameters {
-    /// For a kernel, whose stub has the same parameters. A template's own stub is static and has
-    /// no mangled name, but nvcc has it call one that is named after the kernel.
+    /// Reads a kernel's parameters from its host stub. A template's stub is static and has no
+    /// mangled name, but nvcc has it call a launcher that is named after the kernel.
     pub fn of(program: &[u8], kernel: &str) -> Option<Self> {
         let launcher = format!("__device_stub_{kernel}");
         let function =
@@ -85,10 +85,11 @@ impl Parameters {
         let sections = HashMap::from(names.map(|name| (name, elf.named(name).to_vec())));
         let table = TypeTable::new(Info::index(Arc::new(sections)));
         let entries = table.info.tree(EntryId(offset.0))?.children.into_iter();
-        let parameter = |own: crate::info::Entry| {
-            let entry = own.origin.and_then(|origin| table.info.entry(origin)).unwrap_or(own);
+        let parameter = |concrete: crate::info::Entry| {
+            let entry =
+                concrete.origin.and_then(|origin| table.info.entry(origin)).unwrap_or(concrete);
             let ty = table.get(entry.ty);
-            // That one takes a struct by reference.
+            // The launcher takes a struct by reference.
             let ty = if let Kind::Reference(to) = &ty.kind { to.target() } else { ty };
             (entry.name.unwrap_or_default(), ty)
         };
@@ -96,7 +97,7 @@ impl Parameters {
         Some(Self { all: all.collect(), _table: table })
     }
 
-    /// A name may be empty.
+    /// Returns each parameter's name, which may be empty, and its type.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Arc<Type>)> {
         self.all.iter().map(|(name, ty)| (name.as_str(), ty))
     }
@@ -117,7 +118,7 @@ struct HostFunction<'a> {
 }
 
 impl<'a> HostFunction<'a> {
-    /// A function that is always inlined has an entry, but no code.
+    /// Finds a function by name. `needs_code` skips entries without code, as of inlined functions.
     fn find(program: &'a [u8], needs_code: bool, wanted: impl Fn(&str) -> bool) -> Option<Self> {
         let elf = Elf::parse(program).ok()?;
         let dwarf = gimli::Dwarf::load(|id| gimli::Result::Ok(slice(elf.named(id.name())))).ok()?;
@@ -178,7 +179,8 @@ impl<'a> HostFunction<'a> {
         std::iter::from_fn(|| ranges.next().ok()?).collect()
     }
 
-    /// Each with the depth of its scope. With an address, only those that are in scope there.
+    /// Returns each declaration with its scope's depth, or only those that are in scope at
+    /// `address`.
     fn declarations(&self, address: Option<u64>) -> Option<Vec<(isize, Declaration)>> {
         let mut entries = self.unit.entries_at_offset(self.offset).ok()?;
         let (top, mut found, mut skipped) = (entries.next_dfs().ok()??.depth(), Vec::new(), None);
@@ -212,7 +214,7 @@ impl<'a> HostFunction<'a> {
         Some(found)
     }
 
-    /// The address, file and line of each row that starts among these addresses, in order.
+    /// Returns the address, file and line of each row that starts among these addresses, in order.
     fn rows(&self, addresses: std::ops::RangeInclusive<u64>) -> Option<Vec<(u64, u64, u32)>> {
         let (mut rows, mut found) = (self.unit.line_program.clone()?.rows(), Vec::new());
         while let Some((_, row)) = rows.next_row().ok()? {

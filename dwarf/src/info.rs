@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Entries that nest deeper are dropped. Heavy template code reaches about 100.
+/// The depth from which entries are dropped. Heavy template code reaches about 100.
 const MAX_DEPTH: usize = 512;
 
 /// The offset of an entry in `.debug_info`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct EntryId(pub usize);
 
-/// An entry, with the attributes that we use.
+/// A debugging information entry, with the attributes that warpdbg uses.
 #[derive(Debug, Default)]
 pub(crate) struct Entry {
     pub tag: Option<DwTag>,
@@ -43,9 +43,10 @@ impl Entry {
     }
 }
 
+/// The name of an entry, for checking source text against the debug information.
 pub(crate) struct Named {
     pub name: String,
-    /// For a variable: its line program, file number and line.
+    /// A variable's line program, file number and line.
     pub declared: Option<(usize, u64, u32)>,
     /// The entry is a function, a variable or a member, and so no type.
     pub is_value: bool,
@@ -56,22 +57,23 @@ struct Unit {
     abbreviations: gimli::Abbreviations,
     line_program: usize,
     base_address: u64,
-    /// Where its part of `.debug_str_offsets` starts.
+    /// The start of this unit's part of `.debug_str_offsets`.
     strings: usize,
 }
 
-/// A file with debug information. Public types hold one, and are released with these bounds.
+/// A file with debug sections.
 pub(crate) trait Sections: Send + Sync {
-    /// Empty if there is none of this name.
+    /// Returns the bytes of a section, which are empty if there is none of this name.
     fn section(&self, name: &str) -> &[u8];
 }
 
+/// An index of `.debug_info`, from which entries are read on demand.
 pub(crate) struct Info {
     file: Arc<dyn Sections>,
     units: Vec<Unit>,
-    /// By start address.
+    /// The entry of each function, by its start address.
     pub functions: HashMap<u64, EntryId>,
-    /// Each with the namespaces around it, as in `a::b::`.
+    /// The variables outside functions, each with its namespaces, as in `a::b::`.
     pub globals: Vec<(EntryId, String)>,
     pub enumerations: Vec<EntryId>,
     /// The file that each unit was compiled from.
@@ -82,7 +84,7 @@ pub(crate) struct Info {
 type RawEntry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
 impl Info {
-    /// Keeps what could be indexed before any damage.
+    /// Indexes a file's entries. After damage, it keeps what came before.
     pub fn index(file: Arc<dyn Sections>) -> Self {
         let mut info = Self {
             file: file.clone(),
@@ -169,12 +171,12 @@ impl Info {
         self.units.get(after.checked_sub(1)?)
     }
 
-    /// The offset of the line program whose file numbers this entry uses.
+    /// Returns the offset of the line program whose file numbers this entry uses.
     pub fn line_program(&self, id: EntryId) -> usize {
         self.unit(id).map_or(0, |unit| unit.line_program)
     }
 
-    /// Every entry that has a name.
+    /// Returns every entry that has a name.
     pub fn named_entries(&self) -> Vec<Named> {
         let section = gimli::DebugInfo::from(slice(self.section(".debug_info")));
         let mut found = Vec::new();
@@ -201,12 +203,12 @@ impl Info {
         found
     }
 
-    /// An entry without its children.
+    /// Reads an entry without its children.
     pub fn entry(&self, id: EntryId) -> Option<Entry> {
         self.read(id, false)
     }
 
-    /// An entry with all that is nested in it.
+    /// Reads an entry with all that is nested in it.
     pub fn tree(&self, id: EntryId) -> Option<Entry> {
         self.read(id, true)
     }

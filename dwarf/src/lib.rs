@@ -1,11 +1,11 @@
-//! CUDA debug information: bytes in, answers out.
+//! Decodes CUDA debug information. Start at [`Module`] and [`Function::locate`].
 //!
 //! Invariants:
 //! - Nothing here starts a process, opens a file or knows a debugger.
-//! - A [`VariableLocation`] depends only on the module and a PC. It names the raw bytes to read, so one
-//!   verdict serves every thread at that PC.
-//! - What cannot be decoded is reported as such, never guessed. Damaged input gives an [`Error`]
-//!   or less information, never a panic.
+//! - A [`VariableLocation`] depends only on the module and a PC. It names the raw bytes to read, so
+//!   it serves every thread at that PC.
+//! - What cannot be decoded is reported as such, never guessed. Damaged input gives an [`Error`] or
+//!   less information, never a panic.
 //! - Functions are decoded on first use, so a module with thousands of kernels opens at once.
 
 mod analysis;

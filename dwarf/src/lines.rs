@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 const OPCODE_INLINED_CALL: u8 = 0x90;
 
+/// A row of a line table. It applies from its address up to the next row's.
 #[derive(Debug, Clone)]
 pub(crate) struct Row {
     pub address: u64,
@@ -34,27 +35,27 @@ pub(crate) struct InlinedCall {
 /// All programs of one line section. Each function is one sequence.
 #[derive(Default)]
 pub(crate) struct LineTable {
-    /// Sorted by the address of their first row.
+    /// Each function's rows, sorted by the address of the first.
     sequences: Vec<Vec<Row>>,
-    /// By the program's offset in the section.
+    /// Each program's files, by the program's offset in the section.
     files: HashMap<usize, Vec<Arc<SourceFile>>>,
     /// When each file was last changed, in seconds since 1970, if the compiler recorded that.
     pub modified: HashMap<Arc<SourceFile>, u64>,
 }
 
 impl LineTable {
-    /// The files are those of one program, by their numbers from 1 on.
+    /// Makes a table without rows, whose one program has `files`, numbered from 1.
     pub fn of_files(files: Vec<Arc<SourceFile>>, modified: HashMap<Arc<SourceFile>, u64>) -> Self {
         Self { sequences: Vec::new(), files: HashMap::from([(0, files)]), modified }
     }
 
-    /// The same files, with other functions. Those must be in order.
+    /// Makes a table with this one's files and other functions, which must be in address order.
     pub fn with_sequences(&self, mut sequences: Vec<Vec<Row>>) -> Self {
         sequences.retain(|rows| !rows.is_empty());
         Self { sequences, files: self.files.clone(), modified: self.modified.clone() }
     }
 
-    /// Keeps what could be read before any damage.
+    /// Parses a line section. After damage, it keeps what came before.
     pub fn parse(section: &[u8], strings: &[u8]) -> Self {
         let (mut table, mut offset) = (Self::default(), 0);
         while let Some(length) = table.read_program(section, offset, strings) {
@@ -111,7 +112,7 @@ impl LineTable {
         Some(length)
     }
 
-    /// The rows of the function that occupies `addresses`.
+    /// Returns the rows of the function that occupies `addresses`.
     pub fn rows(&self, addresses: &Range<u64>) -> &[Row] {
         let first = self.sequences.partition_point(|rows| rows[0].address < addresses.start);
         let rows = self.sequences.get(first).filter(|rows| rows[0].address < addresses.end);
@@ -147,7 +148,7 @@ fn read_files(header: &LineProgramHeader<Slice<'_>>) -> Vec<Arc<SourceFile>> {
     header.file_names().iter().map(file).map(Arc::new).collect()
 }
 
-/// Where this program's function names start in `.debug_str`. A header that has this field
+/// Returns where this program's function names start in `.debug_str`. A header that has this field
 /// holds it in four bytes after the file table.
 fn string_base(section: &[u8], offset: usize, header: &LineProgramHeader<Slice<'_>>) -> usize {
     let find = || {

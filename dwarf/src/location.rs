@@ -5,16 +5,17 @@ use crate::Space;
 use crate::bytes::{Cursor, little_endian, sign_extend, text};
 use gimli::constants as dw;
 
+/// What a DWARF location expression says of a variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Location {
-    /// In a PTX register, such as `%r1`.
+    /// The value is in a PTX register, such as `%r1`.
     Register(String),
-    /// In memory, at an offset from the address that a PTX register holds.
+    /// The value is in memory, at an offset from the address that a PTX register holds.
     Indirect {
         register: String,
         offset: i64,
     },
-    /// On the stack. `depot` is where the function's stack variables start, from the CFA.
+    /// The value is on the stack. `depot` is the start of the stack variables, from the CFA.
     Frame {
         depot: i64,
         offset: i64,
@@ -24,7 +25,7 @@ pub(crate) enum Location {
         space: Option<Space>,
     },
     Constant(u64),
-    /// Consecutive parts, each with its size in bytes.
+    /// The value is in consecutive parts, each with its size in bytes.
     Pieces(Vec<(Location, u64)>),
     /// The compiler says that the value is nowhere.
     Nowhere,
@@ -66,7 +67,7 @@ pub(crate) fn address_space(class: u64) -> Option<Space> {
     }
 }
 
-/// The offset that a `DW_AT_data_member_location` expression adds.
+/// Returns the offset that a `DW_AT_data_member_location` expression adds.
 pub(crate) fn member_offset(expression: &[u8]) -> Option<u64> {
     let mut operations = Cursor(expression);
     let offset = (operations.u8()? == dw::DW_OP_plus_uconst.0).then(|| operations.uleb())?;

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use std::hash::Hash;
 use std::sync::{Mutex, PoisonError};
 
+/// A cache that holds no lock while it computes, so that a computation may use it too.
 pub(crate) struct Memo<K, V>(Mutex<FxHashMap<K, V>>);
 
 impl<K, V> Default for Memo<K, V> {

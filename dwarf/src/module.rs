@@ -18,16 +18,17 @@ use std::sync::{Arc, OnceLock};
 
 const REGISTER_MAP: &str = ".nv_debug_info_reg_sass";
 const FRAMES: &str = ".debug_frame";
-/// `extern __shared__` arrays start at a multiple of this.
+/// The alignment of `extern __shared__` arrays.
 const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
 
 /// Gives the text that a file had when it was compiled, if that can be had. Only the source
 /// shows the assignments that the compiler dropped.
 pub type SourceReader = Arc<dyn Fn(&SourceFile) -> Option<Arc<str>> + Send + Sync>;
 
+/// The debug information and code of one cubin, or of the PTX that the interpreter runs.
 pub struct Module {
     pub(crate) data: Arc<ModuleData>,
-    /// Set if its code is PTX.
+    /// The PTX, if that is this module's code.
     lifted: Option<Box<Lifted>>,
     functions: Vec<OnceLock<Arc<Function>>>,
     globals: OnceLock<Vec<Arc<Variable>>>,
@@ -39,7 +40,7 @@ pub struct Module {
 }
 
 impl Module {
-    /// Takes a cubin from disk, or one that the driver has relocated.
+    /// Parses a cubin from disk, or one that the driver has relocated.
     pub fn parse(cubin: &[u8], sources: SourceReader) -> Result<Self> {
         Ok(Self::new(ModuleData::new(Cubin::parse(cubin, &|_| None)?, sources, None), None))
     }
@@ -69,15 +70,15 @@ impl Module {
         self.lifted.is_some() || !self.data.cubin.section(".debug_line").is_empty()
     }
 
-    /// The mangled name and address of each function, without decoding any.
+    /// Returns the mangled name and address of each function, without decoding any.
     pub fn symbols(&self) -> impl Iterator<Item = (&str, Pc)> {
         self.data.cubin.functions.iter().map(|symbol| (symbol.name.as_str(), symbol.start))
     }
 
-    /// The symbol and addresses of the `__device__` variable that holds an address, in a loaded module.
+    /// Returns the symbol and extent of the `__device__` variable at an address of a loaded module.
     pub fn global_symbol_at(&self, address: u64) -> Option<(&str, Range<u64>)> {
         let all = &self.data.cubin.placed_variables;
-        let (symbol, addresses) = all.iter().find(|(_, own)| own.contains(&address))?;
+        let (symbol, addresses) = all.iter().find(|(_, extent)| extent.contains(&address))?;
         Some((symbol, addresses.clone()))
     }
 
@@ -88,23 +89,23 @@ impl Module {
         Some(self.functions[index].get_or_init(|| Arc::new(self.decode(symbol))).clone())
     }
 
-    /// By mangled name, or by C++ name with or without its namespaces and template arguments.
+    /// Finds functions by symbol, or by C++ name with or without scopes and template arguments.
     pub fn functions_named(&self, name: &str) -> Vec<Arc<Function>> {
         let named = self.symbols().filter(|(symbol, _)| names::is_named(symbol, name));
         named.filter_map(|(_, start)| self.function_at(start)).collect()
     }
 
-    /// Every source file that has code.
+    /// Returns every source file that has code.
     pub fn source_files(&self) -> HashSet<Arc<SourceFile>> {
         self.data.lines().all_rows().filter_map(|row| row.file.clone()).collect()
     }
 
-    /// Every source file that the debug information names.
+    /// Returns every source file that the debug information names.
     pub fn named_files(&self) -> Vec<Arc<SourceFile>> {
         self.data.lines().all_files().cloned().collect()
     }
 
-    /// Where the code of the wanted lines starts.
+    /// Returns where the code of the wanted lines starts.
     pub fn addresses_of(&self, wanted: impl Fn(&SourceLine) -> bool) -> Vec<Pc> {
         let rows = self
             .data
@@ -114,7 +115,7 @@ impl Module {
         rows.map(|row| Pc(row.address)).collect()
     }
 
-    /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
+    /// Returns the `__device__`, `__constant__` and `__shared__` variables outside functions.
     pub fn globals(&self) -> &[Arc<Variable>] {
         self.globals.get_or_init(|| {
             let lifted = self.lifted.as_ref().map(|lifted| lifted.placement(None));
@@ -126,7 +127,7 @@ impl Module {
         })
     }
 
-    /// Every different type of this name. nvcc gives types without their namespaces and classes.
+    /// Returns every different type of this name. nvcc names types without their scopes.
     pub fn types_named(&self, name: &str) -> Vec<Arc<Type>> {
         let ids = self.data.types().info.named_types.get(name).into_iter().flatten();
         let mut distinct = Vec::<Arc<Type>>::new();
@@ -138,7 +139,7 @@ impl Module {
         distinct
     }
 
-    /// Every class of this name, with any template arguments.
+    /// Returns every class of this name, with any template arguments.
     pub fn classes_named(&self, name: &str) -> Vec<Arc<Type>> {
         let named = self.data.types().info.named_types.iter();
         let ids = named.filter(|(full, _)| names::last_word(full) == name).flat_map(|(_, ids)| ids);
@@ -147,8 +148,8 @@ impl Module {
             .collect()
     }
 
-    /// The classes that a complete object may have if it holds this pointer to a virtual table.
-    /// Empty for the tables that constructors and destructors of bases use.
+    /// Returns the classes that a complete object may have if it holds this pointer to a virtual
+    /// table. Empty for the tables that constructors and destructors of bases use.
     pub fn classes_with_table(&self, pointer: u64) -> Vec<Arc<Type>> {
         // The pointer lies past the table's first entries, and may be its very end.
         let class_of = |table: &Arc<Variable>| {
@@ -168,7 +169,8 @@ impl Module {
         found
     }
 
-    /// What a file and its headers declare under a name. Returns `None` without the unchanged file.
+    /// Returns what a file and its headers declare under a name, or `None` without the unchanged
+    /// file.
     pub fn declarations_of(
         &self,
         file: &Arc<SourceFile>,
@@ -178,7 +180,7 @@ impl Module {
         self.declarations.get((file.clone(), name.to_owned()), find)
     }
 
-    /// Every enumeration that has an enumerator of this name, with its value.
+    /// Returns every enumeration that has an enumerator of this name, with its value.
     pub fn enumerators_named(&self, name: &str) -> Vec<(Arc<Type>, i64)> {
         let types =
             self.data.types().info.enumerations.iter().map(|&id| self.data.types().get(Some(id)));
@@ -190,12 +192,12 @@ impl Module {
         types.filter_map(value).collect()
     }
 
-    /// When a source file had last been changed as it was compiled, in seconds since 1970.
+    /// Returns a source file's modification time as it was compiled, in seconds since 1970.
     pub fn source_modified(&self, file: &SourceFile) -> Option<u64> {
         self.data.lines().modified.get(file).copied()
     }
 
-    /// A line on which `text` lacks the variable that `file` declared there.
+    /// Returns a line on which `text` lacks the variable that `file` declared there.
     pub fn source_mismatch(&self, file: &SourceFile, text: &str) -> Option<u32> {
         let declarations = self.data.declarations_in(file);
         (!declarations.is_empty()).then(|| {

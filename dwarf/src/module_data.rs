@@ -83,8 +83,7 @@ impl ModuleData {
         })
     }
 
-    /// The variables that a file declares, each with its line. Those that the compiler made up
-    /// are left out.
+    /// Returns the name and line of each variable that a file declares, apart from generated ones.
     pub fn declarations_in(&self, file: &SourceFile) -> Vec<(&str, u32)> {
         let declaration = |entry: &'_ Named| {
             let (program, number, line) = entry.declared?;
@@ -126,8 +125,8 @@ impl ModuleData {
         SourceFile { path, size }
     }
 
-    /// The `-I` flags are not known, so it looks beside the files that are. The toolkit's own
-    /// macros have reserved names, and need no reading.
+    /// Finds a header. The `-I` flags are not known, so it looks beside the user's known files. The
+    /// toolkit's own macros have reserved names, and need no reading.
     fn header(&self, name: &str, from: &Path) -> Option<(PathBuf, Arc<str>)> {
         let users_files = self.lines().all_files().filter(|file| !file.is_system_header());
         let others: BTreeSet<_> = users_files.filter_map(|file| file.path.parent()).collect();

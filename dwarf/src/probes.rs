@@ -19,15 +19,16 @@ pub struct SlotState {
     pub is_unset: bool,
 }
 
+/// Where a variable is in one thread of the interpreter.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProbedLocation {
-    /// In its slot, taken from this register.
+    /// The value is in the variable's slot, and was taken from this register.
     Kept(RegisterId),
-    /// In memory, at an offset from the generic address in its slot.
+    /// The value is in memory, at an offset from the generic address in the variable's slot.
     Behind(i64),
-    /// In these registers, each with the bytes that it holds.
+    /// The value is in these registers, each with the number of bytes that it holds.
     Parts(Vec<(Option<RegisterId>, u64)>),
-    /// Never [`VariableLocation::Held`].
+    /// The value is dead, constant or at a fixed place. This is never [`VariableLocation::Held`].
     Other(VariableLocation),
 }
 
@@ -48,27 +49,27 @@ fn holder_of(tag: u32) -> Option<Holder> {
 }
 
 impl SlotState {
-    /// The register that a slot with this tag has its value from.
+    /// Returns the register that a slot with this tag has its value from.
     pub fn register(tag: u32) -> Option<RegisterId> {
         if let Holder::Register(register) = holder_of(tag)? { Some(register) } else { None }
     }
 }
 
 fn fits(body: &Body, register: RegisterId, size: u64) -> bool {
-    body.registers.get(register.0).is_some_and(|own| {
-        size <= own.ty.bytes().min(8) && (own.ty.class != Class::Predicate || size == 1)
+    body.registers.get(register.0).is_some_and(|declared| {
+        size <= declared.ty.bytes().min(8) && (declared.ty.class != Class::Predicate || size == 1)
     })
 }
 
 impl Variable {
-    /// The slot that probes keep it in. `None` if it stays in one place.
+    /// Returns the slot that probes keep this variable in, or `None` if it stays in one place.
     pub fn slot(&self) -> Option<u32> {
         self.id.filter(|_| self.can_move()).map(|id| id as u32)
     }
 }
 
 impl Function {
-    /// For a function whose code is PTX.
+    /// Returns the probes with which the interpreter follows this function's variables.
     pub fn probes(&self) -> Vec<Probe> {
         let Some(flow) = self.flow() else { return Vec::new() };
         let mut probes = Vec::new();
@@ -79,8 +80,8 @@ impl Function {
             {
                 let keep =
                     |tag| ProbeAction::Save { slot, tag, register: SlotState::register(tag) };
-                for (moment, holder) in bindings.changes() {
-                    probes.push(Probe { point: moment, action: keep(holder.map_or(LOST, tag_of)) });
+                for (point, holder) in bindings.changes() {
+                    probes.push(Probe { point, action: keep(holder.map_or(LOST, tag_of)) });
                 }
                 bindings.is_renewed().then(|| keep(UNASSIGNED))
             } else if let Locations::Everywhere(Location::Frame { offset, .. }) = variable.locations
@@ -91,22 +92,22 @@ impl Function {
                 None
             };
             let Some(action) = renewal else { continue };
-            for moment in flow.renewals(variable, &self.scopes.scopes[variable.scope]) {
-                probes.push(Probe { point: moment, action: action.clone() });
+            for point in flow.renewals(variable, &self.scopes.scopes[variable.scope]) {
+                probes.push(Probe { point, action: action.clone() });
             }
         }
         probes
     }
 
-    /// For a thread that is about to run the statement at `offset`. `state` is what its
-    /// [slot](Variable::slot) says, if it has one.
+    /// Returns where a variable is for a thread that is about to run the statement at `offset`.
+    /// `state` is that of the variable's [slot](Variable::slot), if it has one.
     pub fn locate_probed(
         &self,
         variable: &Variable,
         offset: u32,
         state: SlotState,
     ) -> (ProbedLocation, Doubt) {
-        let other = |verdict| (ProbedLocation::Other(verdict), Doubt::NONE);
+        let other = |found| (ProbedLocation::Other(found), Doubt::NONE);
         let (Some(id), Some(body)) = (variable.slot(), self.statements()) else {
             return other(VariableLocation::of_static(variable));
         };
@@ -142,7 +143,8 @@ impl Function {
         }
     }
 
-    /// The same for no thread in particular. It is unsupported where threads can differ.
+    /// Returns where a variable is in every thread at `offset`, or `Unsupported` if they can
+    /// differ.
     pub fn locate_for_any_thread(
         &self,
         variable: &Variable,
@@ -185,8 +187,8 @@ fn locate(body: &Body, variable: &Variable, holder: Holder) -> Option<ProbedLoca
                 let part = |(location, size): &(Location, u64)| match location {
                     Location::Register(name) => body
                         .register(name)
-                        .filter(|&own| fits(body, own, *size))
-                        .map(|own| (Some(own), *size)),
+                        .filter(|&register| fits(body, register, *size))
+                        .map(|register| (Some(register), *size)),
                     Location::Nowhere if *size <= variable.ty.size.min(4096) => Some((None, *size)),
                     _ => None,
                 };

@@ -4,7 +4,7 @@ use crate::bytes::{Cursor, text};
 use crate::{Place, Register};
 use std::collections::HashMap;
 
-/// One 32-bit word of a PTX register in one place.
+/// The instructions over which one place holds one 32-bit word of a PTX register.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LiveRange {
     pub word: u32,
@@ -16,12 +16,13 @@ pub(crate) struct LiveRange {
 }
 
 impl LiveRange {
-    /// A stopped thread has not run the instruction at its PC, so `start` itself is too early.
+    /// Returns whether the place holds the word before `offset` runs. At `start`, it does not yet.
     pub fn covers(&self, offset: u32) -> bool {
         self.start < offset && offset <= self.end
     }
 }
 
+/// The live ranges of one function's PTX registers, by name.
 #[derive(Debug, Default)]
 pub(crate) struct RegisterMap {
     registers: HashMap<String, Vec<LiveRange>>,
@@ -29,11 +30,11 @@ pub(crate) struct RegisterMap {
     pub in_routines: Vec<u32>,
 }
 
-/// A routine's arguments and result have its name in theirs.
+/// The text that marks the names of a ptxas routine's arguments and result.
 const ROUTINE_MARK: &str = "___cuda_";
 
 impl RegisterMap {
-    /// Where each function's table starts in the section.
+    /// Returns where each function's table starts in the section.
     pub fn index(section: &[u8]) -> HashMap<String, usize> {
         let (mut tables, mut rest) = (HashMap::new(), Cursor(section));
         while let Some(function) = rest.c_string() {
@@ -61,7 +62,7 @@ impl RegisterMap {
     }
 
     pub fn places(&self) -> impl Iterator<Item = Place> + '_ {
-        self.registers.values().flatten().map(|own| own.place)
+        self.registers.values().flatten().map(|range| range.place)
     }
 
     pub fn is_empty(&self) -> bool {

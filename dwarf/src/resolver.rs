@@ -27,7 +27,7 @@ pub enum VariableLocation {
     /// The value is in memory. For the stack, [`Function::stack_assignment`] says what is assigned.
     InMemory(Address),
     Constant(u64),
-    /// `copy` is where another PTX register provably still has the last value.
+    /// The value is gone. `copy` is where another PTX register provably still has it.
     Dead {
         cause: DeadCause,
         copy: Option<Vec<Piece>>,
@@ -39,10 +39,11 @@ pub enum VariableLocation {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Piece {
     pub size: u32,
-    /// Each of them holds these bytes; the first is the one to name.
+    /// The places that each hold these bytes, with the best first, or why none does.
     pub places: Result<Vec<Place>, DeadCause>,
 }
 
+/// The address of a variable in memory.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Address {
     /// Local memory, at this offset from the canonical frame address.
@@ -50,14 +51,15 @@ pub enum Address {
     Static(Space, u64),
     /// The start of the running kernel's dynamic shared memory.
     DynamicShared,
-    /// At an offset from the generic address that these pieces hold.
+    /// An offset from the generic address that these pieces hold.
     Behind(Vec<Piece>, i64),
 }
 
+/// Why a variable is dead, and because of which line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeadCause {
     pub reason: DeadReason,
-    /// The source line that overwrote it, or whose assignment was dropped, or that will assign it.
+    /// The line that overwrote the variable, or whose assignment was dropped or is still to come.
     pub line: Option<u32>,
 }
 
@@ -71,7 +73,7 @@ pub enum DeadReason {
     OptimizedAway,
 }
 
-/// More than any register variable has; a larger size is damage.
+/// A size above that of any real variable in registers. A larger size is damage.
 const MAX_HELD_BYTES: u64 = 4096;
 
 impl VariableLocation {
@@ -79,7 +81,7 @@ impl VariableLocation {
         Self::Dead { cause: DeadCause { reason, line }, copy: None }
     }
 
-    /// For a variable whose place does not depend on the PC.
+    /// Returns the location of a variable whose place does not depend on the PC.
     pub fn of_static(variable: &Variable) -> Self {
         match &variable.locations {
             Locations::Everywhere(location) => fixed(variable, location),
@@ -94,7 +96,7 @@ pub(crate) fn fixed(variable: &Variable, location: &Location) -> VariableLocatio
             VariableLocation::InMemory(Address::Frame(depot.wrapping_add(offset)))
         }
         Location::Static { address, space } => match space.or(variable.space) {
-            // Its address differs by kernel, and the DWARF has only one of them.
+            // The array's address differs by kernel, and the DWARF has only one of them.
             Some(Space::Shared) if variable.ty.size == 0 => {
                 VariableLocation::InMemory(Address::DynamicShared)
             }
@@ -171,7 +173,8 @@ impl LocationResolver<'_> {
         (location, doubt)
     }
 
-    /// What may have outdated its value. The error is the verdict if it has none.
+    /// Returns what may have outdated the variable's value, or its location as the error if it has
+    /// none.
     pub fn staleness(
         &self,
         freshness: Freshness,
@@ -182,7 +185,7 @@ impl LocationResolver<'_> {
             | (Freshness::Unproved(Staleness::Assignment(line)), Assignment::Never) => {
                 Err(VariableLocation::dead(DeadReason::OptimizedAway, Some(line)))
             }
-            // In the prologue, it is still where the caller put it.
+            // In the prologue, a parameter is still where the caller put it.
             (_, Assignment::Never) if self.variable.is_parameter => {
                 Err(VariableLocation::Unsupported)
             }
@@ -199,13 +202,13 @@ impl LocationResolver<'_> {
         }
     }
 
-    /// Takes the DWARF at its word, which for a variable that moves is no promise.
+    /// Takes the DWARF as it is, and doubts a variable that can move, since that proves nothing.
     fn without_flow(&self) -> (VariableLocation, Doubt) {
         let location = self.variable.locations.at(self.offset);
         debug!(?location, "the flow analysis does not follow it, so the DWARF is taken as it is");
-        let verdict =
+        let found =
             location.map_or(VariableLocation::Unsupported, |location| self.at(location, true));
-        if let VariableLocation::InMemory(Address::Frame(start)) = verdict
+        if let VariableLocation::InMemory(Address::Frame(start)) = found
             && self.variable.is_parameter
         {
             let end = start.saturating_add_unsigned(self.variable.ty.size);
@@ -217,13 +220,13 @@ impl LocationResolver<'_> {
                 return (VariableLocation::Unsupported, Doubt::NONE);
             }
         }
-        let is_argument = matches!(verdict, VariableLocation::InMemory(Address::Static(..)));
+        let is_argument = matches!(found, VariableLocation::InMemory(Address::Static(..)));
         let doubt = Doubt {
             maybe_unassigned: !is_argument,
             maybe_stale: Some(Staleness::OpaqueCode)
                 .filter(|_| !(is_argument && self.variable.is_const)),
         };
-        (verdict, if self.variable.can_move() { doubt } else { Doubt::NONE })
+        (found, if self.variable.can_move() { doubt } else { Doubt::NONE })
     }
 
     fn is_past_declaration(&self) -> bool {
@@ -245,13 +248,13 @@ impl LocationResolver<'_> {
         }
     }
 
-    /// Had the source assigned to it since, the code would read that value and not this one. A
-    /// register that it was copied to or from proves nothing, as that may be another variable.
+    /// Returns whether the code reads the value later, which proves that no assignment was dropped.
+    /// A register that it was copied to or from does not count, as that may be another variable.
     fn is_read_later(&self, flow: &Flow, bindings: &VariableFlow, held: &Held) -> bool {
         let Some(position) = flow.positions.at(self.offset) else { return false };
         let locations = self.variable.locations.all();
         let register_of = |holder: &Holder| match *holder {
-            Holder::Register(register) => Some(register).filter(|&own| bindings.owns(own)),
+            Holder::Register(register) => Some(register).filter(|&held| bindings.owns(held)),
             Holder::Other(index) => {
                 let Location::Static { address, .. } = *locations[index] else { return None };
                 let argument =
@@ -310,7 +313,8 @@ impl LocationResolver<'_> {
         VariableLocation::Dead { cause, copy: pieces_in(&copies).filter(is_whole) }
     }
 
-    /// A kernel's parameter that has not been assigned to is still in constant memory.
+    /// Returns the address in constant memory of a kernel's parameter that has not been assigned
+    /// to.
     fn unchanged_argument(&self, flow: &Flow, held: &Held) -> Option<u64> {
         let body = self.variable.is_parameter.then_some(&flow.body)?;
         held.holders.iter().find_map(|holder| {
@@ -323,7 +327,7 @@ impl LocationResolver<'_> {
 
     fn at(&self, location: &Location, may_be_unset: bool) -> VariableLocation {
         let held = |pieces| VariableLocation::Held { pieces };
-        let verdict = match location {
+        let found = match location {
             Location::Register(name) => {
                 self.pieces(&[name], self.variable.ty.size, may_be_unset).map(held)
             }
@@ -340,10 +344,10 @@ impl LocationResolver<'_> {
             }
             other => Some(fixed(self.variable, other)),
         };
-        verdict.unwrap_or(VariableLocation::Unsupported)
+        found.unwrap_or(VariableLocation::Unsupported)
     }
 
-    /// The first `size` bytes of the value that all these PTX registers hold.
+    /// Returns the first `size` bytes of the value that all these PTX registers hold.
     fn pieces(&self, registers: &[&str], size: u64, may_be_unset: bool) -> Option<Vec<Piece>> {
         let function = self.function;
         let too_narrow = size > 2 && registers.iter().any(|name| name.starts_with("%rs"));

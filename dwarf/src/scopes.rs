@@ -10,28 +10,29 @@ use gimli::constants as dw;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A parameter, local variable or global, as the debug information describes it.
 #[derive(Debug)]
 pub struct Variable {
     pub name: String,
     pub ty: Arc<Type>,
     pub declared: Option<SourceLine>,
     pub is_parameter: bool,
-    /// Its index among the function's variables; `None` for a global.
+    /// The variable's index in its function, or `None` for a global.
     pub(crate) id: Option<usize>,
     pub(crate) scope: usize,
     pub(crate) space: Option<Space>,
     pub(crate) locations: Locations,
-    /// Nothing can assign to it after its declaration.
+    /// Whether nothing can assign to the variable after its declaration.
     pub(crate) is_const: bool,
 }
 
 impl Variable {
-    /// The same for the variables of one block.
+    /// Returns the index of the block that declares this variable.
     pub fn scope(&self) -> usize {
         self.scope
     }
 
-    /// Of one that has a place of its own for the whole launch.
+    /// Returns this variable's address, if it has a fixed one for the whole launch.
     pub(crate) fn static_address(&self) -> Option<u64> {
         match self.locations {
             Locations::Everywhere(Location::Static { address, .. }) => Some(address),
@@ -39,7 +40,7 @@ impl Variable {
         }
     }
 
-    /// False for one that stays at one place in memory, or is a constant.
+    /// Returns false if this variable stays at one place in memory, or is a constant.
     pub(crate) fn can_move(&self) -> bool {
         match self.locations {
             Locations::Everywhere(Location::Static { .. }) => self.is_parameter,
@@ -54,12 +55,12 @@ impl Variable {
 #[derive(Debug)]
 pub(crate) enum Locations {
     Everywhere(Location),
-    /// By offset in the function.
+    /// A location for each range of offsets in the function.
     Listed(Vec<(Range<u32>, Location)>),
 }
 
 impl Locations {
-    /// What the DWARF says, read in address order with no regard to control flow.
+    /// Returns what the DWARF lists for an offset, with no regard to control flow.
     pub fn at(&self, offset: u32) -> Option<&Location> {
         match self {
             Self::Everywhere(location) => Some(location),
@@ -75,14 +76,15 @@ impl Locations {
     }
 }
 
+/// A function's body, a block or an inlined call.
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub ranges: Vec<Range<u32>>,
-    /// Set if this scope is the body of an inlined call.
+    /// The inlined call, if this scope is the body of one.
     pub inlined: Option<Inlined>,
-    /// How many inlined calls it lies in, counting itself.
+    /// How many inlined calls this scope lies in, counting itself.
     pub inline_depth: usize,
-    /// For a function or an inlined call: where that function is defined.
+    /// Where the function is defined, if this scope is a function or an inlined call.
     pub defined: Option<SourceLine>,
     pub variables: Range<usize>,
     children: Vec<usize>,
@@ -104,7 +106,7 @@ impl Scope {
     }
 }
 
-/// Scope 0 is the function itself. Without debug information there are none.
+/// A function's scopes, of which the first is the function itself. Without `-G` there are none.
 #[derive(Debug, Default)]
 pub(crate) struct Scopes {
     pub scopes: Vec<Scope>,
@@ -112,7 +114,7 @@ pub(crate) struct Scopes {
 }
 
 impl Scopes {
-    /// The scopes around `offset`, outermost first.
+    /// Returns the scopes around `offset`, outermost first.
     pub fn chain(&self, offset: u32) -> Vec<&Scope> {
         let inner = |scope: &&Scope| {
             let children = scope.children.iter().map(|&child| &self.scopes[child]);
@@ -131,18 +133,18 @@ pub(crate) struct ScopeReader<'a> {
     pub placement: &'a dyn Placement,
 }
 
-/// Where the things that debug information names have come to lie.
+/// Maps the addresses in debug information to those of the code that runs.
 pub(crate) trait Placement {
-    /// Of a code address, within its function.
+    /// Returns the offset of a code address within its function.
     fn offset(&self, address: u64) -> u32;
 
-    /// `space` is that of its variable.
+    /// Adjusts the location of a variable that was declared in `space`.
     fn location(&self, location: Location, _space: Option<Space>) -> Location {
         location
     }
 }
 
-/// For machine code that starts at this address.
+/// The placement of machine code that starts at this address.
 impl Placement for Pc {
     fn offset(&self, address: u64) -> u32 {
         address.saturating_sub(self.0).min(u32::MAX.into()) as u32
@@ -158,7 +160,7 @@ impl ScopeReader<'_> {
         scopes
     }
 
-    /// `namespace` ends in `::`, unless it is empty.
+    /// Reads a global. `namespace` ends in `::`, unless it is empty.
     pub fn global(&self, namespace: &str) -> Option<Variable> {
         let has_value = |entry: &Entry| {
             entry.location.is_some() || entry.number(dw::DW_AT_const_value).is_some()
@@ -216,8 +218,8 @@ impl ScopeReader<'_> {
         index
     }
 
-    /// A class with its own copy constructor is passed by address, and nvcc describes such a
-    /// parameter as a pointer. Returns the names of those that the mangled name has by value.
+    /// Returns the parameters that are declared by value, but that nvcc describes as pointers. That
+    /// happens to a class with its own copy constructor, which is passed by address.
     fn passed_by_address(&self, function: &Entry) -> Option<Vec<String>> {
         let origin = function.origin.and_then(|origin| self.types.info.tree(origin));
         let function = origin.as_ref().unwrap_or(function);
@@ -241,7 +243,7 @@ impl ScopeReader<'_> {
         self.placement.offset(range.start)..self.placement.offset(range.end)
     }
 
-    /// The entries that this one takes its name and type from, nearest first.
+    /// Returns the entries that `entry` takes its name and type from, nearest first.
     fn origins(&self, entry: &Entry) -> Vec<(EntryId, Entry)> {
         let load = |id: Option<EntryId>| Some((id?, self.types.info.entry(id?)?));
         std::iter::successors(load(entry.origin), |(_, entry)| load(entry.origin)).take(4).collect()
@@ -266,9 +268,10 @@ impl ScopeReader<'_> {
     }
 
     fn declared(&self, entry: &Entry) -> Option<SourceLine> {
-        let own =
+        let line_of =
             |id, entry: &Entry| self.source(id, entry, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
-        own(self.root, entry).or_else(|| self.origins(entry).iter().find_map(|(id, e)| own(*id, e)))
+        line_of(self.root, entry)
+            .or_else(|| self.origins(entry).iter().find_map(|(id, e)| line_of(*id, e)))
     }
 
     fn variable(&self, entry: &Entry, id: Option<usize>, scope: usize) -> Option<Variable> {

@@ -1,7 +1,7 @@
-//! The registers that code which is put in before an instruction may overwrite.
+//! Finds the registers that a guard may overwrite before an instruction.
 //!
-//! Neither the program nor the debugger may miss them: nothing reads them again, they hold no
-//! variable, and a late fault does not need them for its address.
+//! Neither the program nor the debugger may need them: nothing reads them again, they hold no
+//! variable, and a fault that is reported late does not need them for its address.
 
 use crate::sass::{Control, Instruction, Opcode};
 use crate::{
@@ -11,21 +11,22 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 const PREDICATES: u8 = 7;
-/// The calling convention passes arguments and results in these.
+/// The registers in which the calling convention passes arguments and results.
 const ARGUMENTS: RangeInclusive<u8> = 4..=15;
-/// A function need not keep these either.
+/// The other registers that a called function need not preserve.
 const TEMPORARIES: [u8; 2] = [0, 3];
-/// A guard needs few registers, so the search goes no higher.
+/// The highest register that is considered, since a guard needs only a few.
 const MAX_CANDIDATE: u8 = 63;
-/// The driver gives each thread at least 16, and the hardware keeps two of those.
-const LEAST_ALLOCATED: u8 = 13;
-/// `setmaxnreg` leaves a warp those up to this one.
+/// The highest register that every thread has: the driver gives 16, and the hardware keeps two.
+const ALWAYS_ALLOCATED: u8 = 13;
+/// The highest register that `setmaxnreg` surely leaves to a warp.
 const LEFT_BY_RESIZING: u8 = 21;
-/// Verdicts take time, so a register that lies unused for more instructions is left alone.
-const MAX_JUDGED: usize = 200;
+/// The most instructions at which variables are located to free one register, as that is slow.
+const MAX_LOCATED: usize = 200;
 
 impl Function {
-    /// The general registers and predicates that are free before the instruction at `offset`.
+    /// Returns the general registers and predicates that are free before the instruction at
+    /// `offset`.
     pub fn scratch_registers(&self, offset: u32) -> Vec<Register> {
         self.caches.scratch.get(offset, || self.find_scratch(offset))
     }
@@ -38,26 +39,26 @@ impl Function {
         }
         // A launch allocates no more registers than its code uses, and a write to another is a fault.
         let is_used = |number: &u8| {
-            self.code.iter().any(|(_, own)| own.overwrites(Register::General(*number)))
+            self.code.iter().any(|(_, found)| found.overwrites(Register::General(*number)))
         };
-        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0).max(LEAST_ALLOCATED);
+        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0).max(ALWAYS_ALLOCATED);
         let highest = if self.follows_convention() && !self.is_kernel {
             highest.max(*ARGUMENTS.end())
         } else {
             highest
         };
-        let is_resized = self.code.iter().any(|(_, own)| own.opcode == Opcode::Usetmaxreg);
+        let is_resized = self.code.iter().any(|(_, found)| found.opcode == Opcode::Usetmaxreg);
         let highest = if is_resized { highest.min(LEFT_BY_RESIZING) } else { highest };
         let all =
             (0..=highest).map(Register::General).chain((0..PREDICATES).map(Register::Predicate));
-        let mut free = Vec::from_iter(all.filter(|&own| own != Register::STACK_POINTER));
-        free.retain(|&own| self.is_kernel || !self.is_callers(own, offset));
-        free.retain(|&own| !self.is_needed_by_earlier(own, offset));
-        free.retain(|&own| !self.is_needed_later(own, offset));
+        let mut free = Vec::from_iter(all.filter(|&register| register != Register::STACK_POINTER));
+        free.retain(|&register| self.is_kernel || !self.holds_callers_value(register, offset));
+        free.retain(|&register| !self.is_needed_by_earlier(register, offset));
+        free.retain(|&register| !self.is_needed_later(register, offset));
         free
     }
 
-    /// Whether the loader writes an address into this instruction, which our copy of it lacks.
+    /// Returns whether the loader writes an address into an instruction, which a copy would lack.
     pub fn is_relocated(&self, offset: u32) -> bool {
         [(".rel", 16), (".rela", 24)].into_iter().any(|(prefix, row_bytes)| {
             let table = self.data.cubin.section(&format!("{prefix}.text.{}", self.symbol));
@@ -69,25 +70,29 @@ impl Function {
         })
     }
 
-    /// Optimised code gives each function a convention of its own.
+    /// Returns whether calls use the standard convention. Optimised functions each have their own.
     fn follows_convention(&self) -> bool {
         self.has_variables() && self.subroutines.is_empty()
     }
 
-    /// Whether a caller's variable may be in it. A function that never returns does not read it back.
-    fn is_callers(&self, register: Register, offset: u32) -> bool {
+    /// Returns whether `register` may hold a caller's variable, even if no instruction reads it
+    /// back.
+    fn holds_callers_value(&self, register: Register, offset: u32) -> bool {
         self.unwind_row(offset).is_none_or(|row| {
-            (0..Register::ZERO).any(|own| row.saved(Register::General(own)) == Saved::In(register))
+            (0..Register::ZERO).any(|n| row.saved(Register::General(n)) == Saved::In(register))
         })
     }
 
     fn subroutine_called(&self, offset: u32) -> Option<u32> {
         let target = self.code.at(offset)?.called_offset(offset)?;
-        self.subroutines.iter().any(|own| own.offsets.start == target.into()).then_some(target)
+        self.subroutines
+            .iter()
+            .any(|callee| callee.offsets.start == target.into())
+            .then_some(target)
     }
 
     fn is_in_subroutine(&self, offset: u32) -> bool {
-        self.subroutines.iter().any(|own| own.offsets.contains(&offset.into()))
+        self.subroutines.iter().any(|callee| callee.offsets.contains(&offset.into()))
     }
 
     fn is_needed_later(&self, register: Register, offset: u32) -> bool {
@@ -103,19 +108,19 @@ impl Function {
             }
         }
         let can_hold =
-            self.has_variables() && self.register_map.places().any(|own| uses(own, register));
+            self.has_variables() && self.register_map.places().any(|place| uses(place, register));
         can_hold
-            && (seen.len() > MAX_JUDGED
+            && (seen.len() > MAX_LOCATED
                 || seen.into_iter().any(|at| self.holds_variable(register, at)))
     }
 
     fn is_read(&self, register: Register, offset: u32, instruction: Instruction) -> bool {
         let control = instruction.control(offset);
-        let is_guard = instruction.guard().is_some_and(|own| own.predicate == register);
+        let is_guard = instruction.guard().is_some_and(|guard| guard.predicate == register);
         let target = (instruction.word >> 24) as u8;
         let is_target = [target, target | 1].map(Register::General).contains(&register);
         match control {
-            // `nvdisasm` has every call read it.
+            // According to `nvdisasm`, every call reads R0.
             Control::Call if register == Register::General(0) => return true,
             // The search goes both into a subroutine and past its call.
             Control::Call if self.subroutine_called(offset).is_some() => {
@@ -130,10 +135,11 @@ impl Function {
         // In a `-G` build, arguments and results are put in place just before they are passed.
         let is_passed = || {
             let before = self.code.straight_line_before(offset);
-            let mut since_call = before.take_while(|(at, own)| own.control(*at) != Control::Call);
-            since_call.any(|(_, own)| match register {
-                Register::General(_) => own.may_write(Place::Register(register)),
-                _ => own.may_write_predicate(register),
+            let mut since_call =
+                before.take_while(|(at, found)| found.control(*at) != Control::Call);
+            since_call.any(|(_, found)| match register {
+                Register::General(_) => found.may_write(Place::Register(register)),
+                _ => found.may_write_predicate(register),
             })
         };
         is_guard
@@ -148,29 +154,30 @@ impl Function {
     }
 
     fn is_needed_by_earlier(&self, register: Register, offset: u32) -> bool {
-        let needs_it = |at: u32, own: Instruction| {
+        let needs_it = |at: u32, found: Instruction| {
             let is_base = |base: &Register| {
                 *base == register || self.code.copies_of(*base, at).contains(&register)
             };
-            let is_guard = own.guard().is_some_and(|guard| guard.predicate == register);
-            let is_evidence =
-                || own.accesses().iter().any(|access| is_guard || access.base.iter().any(is_base));
-            own.may_linger_on(register) || !own.overwrites(register) && is_evidence()
+            let is_guard = found.guard().is_some_and(|guard| guard.predicate == register);
+            let explains_fault = || {
+                found.accesses().iter().any(|access| is_guard || access.base.iter().any(is_base))
+            };
+            found.may_linger_on(register) || !found.overwrites(register) && explains_fault()
         };
         let subroutines_need_it =
-            || self.code.iter().any(|(at, own)| self.is_in_subroutine(at) && needs_it(at, own));
+            || self.code.iter().any(|(at, found)| self.is_in_subroutine(at) && needs_it(at, found));
         let (mut pending, mut seen) = (vec![offset], HashSet::new());
         while let Some(after) = pending.pop() {
             for &at in self.code.predecessors(after).iter().filter(|&&at| seen.insert(at)) {
-                let Some(own) = self.code.at(at) else { return true };
+                let Some(found) = self.code.at(at) else { return true };
                 // Optimised code can leave an access under way across a call.
-                let is_call = own.control(at) == Control::Call && !self.follows_convention();
-                if needs_it(at, own)
+                let is_call = found.control(at) == Control::Call && !self.follows_convention();
+                if needs_it(at, found)
                     || is_call && (self.subroutine_called(at).is_none() || subroutines_need_it())
                 {
                     return true;
                 }
-                pending.extend((!own.overwrites(register)).then_some(at));
+                pending.extend((!found.overwrites(register)).then_some(at));
             }
         }
         false
@@ -179,18 +186,18 @@ impl Function {
     fn holds_variable(&self, register: Register, offset: u32) -> bool {
         // A word is read from its first place, except in a caller, which may have lost that.
         let is_call = self.code.control(offset) == Some(Control::Call);
-        let has_it = |pieces: &[Piece]| {
-            let read = pieces.iter().flat_map(|own| {
-                own.places.iter().flatten().take(if is_call { usize::MAX } else { 1 })
+        let uses_it = |pieces: &[Piece]| {
+            let read = pieces.iter().flat_map(|piece| {
+                piece.places.iter().flatten().take(if is_call { usize::MAX } else { 1 })
             });
-            read.copied().any(|own| uses(own, register))
+            read.copied().any(|place| uses(place, register))
         };
         let frames = self.frames(offset);
-        frames.iter().flat_map(|frame| &frame.variables).any(|own| {
-            match &self.locate(own, offset).location {
+        frames.iter().flat_map(|frame| &frame.variables).any(|variable| {
+            match &self.locate(variable, offset).location {
                 VariableLocation::Held { pieces }
                 | VariableLocation::InMemory(Address::Behind(pieces, _))
-                | VariableLocation::Dead { copy: Some(pieces), .. } => has_it(pieces),
+                | VariableLocation::Dead { copy: Some(pieces), .. } => uses_it(pieces),
                 _ => false,
             }
         })
@@ -199,7 +206,7 @@ impl Function {
 
 fn uses(place: Place, register: Register) -> bool {
     match place {
-        Place::Register(own) | Place::UpperHalf(own) => own == register,
+        Place::Register(held) | Place::UpperHalf(held) => held == register,
         Place::Slot { base, .. } => Register::General(base) == register,
         Place::Unsupported => false,
     }

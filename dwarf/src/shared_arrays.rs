@@ -6,12 +6,13 @@ use crate::{Function, Module, names};
 use std::sync::Arc;
 use warpdbg_ptx::{Layout, syntax};
 
+/// A `__shared__` variable of a kernel.
 #[derive(Debug, Clone)]
 pub struct SharedArray {
     pub name: String,
     pub symbol: String,
     pub address: u64,
-    /// 0 for `extern __shared__`.
+    /// The size in bytes, which is 0 for `extern __shared__`.
     pub size: u64,
 }
 
@@ -28,7 +29,7 @@ impl SharedArray {
 }
 
 impl Module {
-    /// `None` unless our layout has the size of the assembler's.
+    /// Lays out a kernel's shared variables from its PTX, if the result has the size in the cubin.
     pub fn shared_arrays(&self, kernel: &Function) -> Option<Vec<SharedArray>> {
         self.shared_arrays.get(kernel.symbol.clone(), || self.lay_out_shared_arrays(kernel))
     }
@@ -45,17 +46,17 @@ impl Module {
             cubin.section_size(&format!(".nv.shared.{}", kernel.symbol))?,
         );
         // A called function's variables have one place in all kernels.
-        let is_alone = all.iter().filter(|own| own.size > 0).count() < 2
+        let is_alone = all.iter().filter(|array| array.size > 0).count() < 2
             || layout.reached_functions().len() == 1;
         // With `extern __shared__` anywhere in the module, each kernel's size is rounded up for it.
         let externs = module
             .variables
             .iter()
-            .filter(|own| own.space == syntax::Space::Shared && own.size == 0);
-        let mut alignments = externs.map(|own| own.alignment.max(16)).chain([1]);
+            .filter(|array| array.space == syntax::Space::Shared && array.size == 0);
+        let mut alignments = externs.map(|array| array.alignment.max(16)).chain([1]);
         let fits = alignments
-            .any(|own| layout.dynamic_shared_start().checked_next_multiple_of(own) == Some(size));
-        all.iter_mut().filter(|own| own.size == 0).for_each(|own| own.address = dynamic);
+            .any(|to| layout.dynamic_shared_start().checked_next_multiple_of(to) == Some(size));
+        all.iter_mut().filter(|array| array.size == 0).for_each(|array| array.address = dynamic);
         (is_alone && fits).then_some(all)
     }
 }

@@ -13,6 +13,7 @@ use std::ops::{Range, RangeInclusive};
 
 const EVERYWHERE: Range<u32> = 0..u32::MAX;
 
+/// Whether the value that can be read is a variable's latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
     Current,
@@ -21,14 +22,14 @@ pub(crate) enum Freshness {
     Replaced(u32),
 }
 
-/// The source's writes to one variable, held against the code.
+/// The source's writes to one variable, sorted by whether the code has them too.
 #[derive(Debug)]
 pub(crate) struct Writes {
     kept: Vec<Write>,
     untraced: Vec<Write>,
-    /// The lines on which the debug information gives it a place.
+    /// The lines on which the debug information gives the variable a place.
     bound_on: Vec<u32>,
-    /// The lines of its block.
+    /// The lines of the variable's block.
     extent: RangeInclusive<u32>,
 }
 
@@ -99,11 +100,11 @@ impl Writes {
         let latest = |writes| latest_before(writes, line);
         let since = latest(&self.kept).map_or(EVERYWHERE, |write| write.dominates.clone());
         let reaches = |write: &&Write| {
-            let is_own =
+            let is_same =
                 |at| function.line_for(variable, at).is_some_and(|l| write.statement.contains(&l));
             let earlier = || {
                 let offsets = (0..offset).step_by(INSTRUCTION_BYTES as usize).rev();
-                offsets.filter(|&at| function.in_scope(variable, at)).any(is_own)
+                offsets.filter(|&at| function.in_scope(variable, at)).any(is_same)
             };
             write.reaches(line, write.statement.contains(&line) && earlier(), &since)
         };
@@ -124,7 +125,7 @@ impl Writes {
     }
 }
 
-/// The last of these that every path to `line` runs.
+/// Returns the last of `writes` that every path to `line` runs.
 fn latest_before(writes: &[Write], line: u32) -> Option<&Write> {
     writes.iter().rfind(|write| write.dominates.contains(&line))
 }

@@ -5,13 +5,14 @@ use crate::sass::Control;
 use crate::{Function, SourceFrame};
 use std::collections::HashSet;
 
+/// A kind of source-level step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
-    /// To another line, entering calls.
+    /// A step to another line, which enters calls.
     Into,
-    /// To another line of this frame or an outer one.
+    /// A step to another line of this frame or an outer one.
     Over,
-    /// Out of this frame.
+    /// A step out of this frame.
     Out,
 }
 
@@ -25,23 +26,24 @@ pub struct StepPlan {
     pub returns: bool,
 }
 
+/// The target of a call instruction.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Callee {
     Symbol(String),
-    /// Called through a pointer, or from code without PTX.
+    /// A function that is called through a pointer, or from code without PTX.
     Unknown,
     /// A routine that the assembler brings in, such as a division.
     Helper,
 }
 
 impl Function {
-    /// The first instruction after the prologue, where the parameters are in place.
+    /// Returns the first instruction after the prologue, where the parameters are in place.
     pub fn body_start(&self) -> u32 {
-        self.line_starts().nth(1).or_else(|| self.parameters_arrived()).unwrap_or(0)
+        self.line_starts().nth(1).or_else(|| self.prologue_end()).unwrap_or(0)
     }
 
-    /// A function on one line can have a single row in the line table, prologue and all.
-    fn parameters_arrived(&self) -> Option<u32> {
+    /// Finds the prologue's end in the PTX, for a one-line function whose line table has one row.
+    fn prologue_end(&self) -> Option<u32> {
         let flow = self.flow()?;
         let body = &flow.body;
         let loads_parameter = |statement: &Statement| {
@@ -67,7 +69,8 @@ impl Function {
         Some(flow.address((first + arriving.count()).min(body.statements.len() - 1)))
     }
 
-    /// Whether a step that began in the frames `origin`, outermost first, is over at `offset`.
+    /// Returns whether a step that began in the frames `origin`, outermost first, is over at
+    /// `offset`.
     pub fn step_ends_at(&self, step: Step, origin: &[SourceFrame], offset: u32) -> bool {
         let frames = self.frames(offset);
         let same = |count: usize| {
@@ -82,7 +85,7 @@ impl Function {
         }
     }
 
-    /// Whether an instruction still belongs to the line of `origin`, as a step sees it.
+    /// Returns whether an instruction still belongs to the line of `origin`, as a step sees it.
     pub fn is_on_line(&self, step: Step, origin: &[SourceFrame], offset: u32) -> bool {
         let frames = self.frames(offset);
         let is_deep_enough =
@@ -110,7 +113,7 @@ impl Function {
         plan
     }
 
-    /// What the call instruction at `offset` calls.
+    /// Returns what the call instruction at `offset` calls.
     pub fn callee(&self, offset: u32) -> Callee {
         let Some(flow) = self.flow() else { return Callee::Unknown };
         let statements =

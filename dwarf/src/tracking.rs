@@ -10,30 +10,30 @@ use crate::sass::{Control, Instruction, Swap};
 use crate::{Function, INSTRUCTION_BYTES, Place, Register, Saved};
 use std::collections::{HashMap, HashSet};
 
-/// One 32-bit word of one PTX register.
+/// One 32-bit word of one PTX register, which is tracked through the machine code.
 pub(crate) struct RegisterWord<'a> {
     function: &'a Function,
     live_ranges: Vec<LiveRange>,
-    /// Those of the register's other words.
+    /// The live ranges of the register's other words.
     siblings: Vec<LiveRange>,
-    /// `None` if the code cannot be followed, and the map must be taken at its word.
+    /// The PTX register, or `None` if the code cannot be followed and the map must be trusted.
     register: Option<RegisterId>,
-    /// How many of its low bytes matter.
+    /// How many of the word's low bytes matter.
     size: u32,
-    /// Some paths give it no value. What its place holds on those does not count.
+    /// Whether some paths give the register no value. What a place holds on those does not count.
     may_be_unset: bool,
 }
 
-/// What one instruction means for a search backwards.
+/// What one instruction does to the place that a backward search follows.
 enum Effect {
-    /// It puts the value there.
+    /// The instruction puts the value there.
     Origin,
-    /// Before it, the value would have to be in this place.
+    /// Before the instruction, the value would have to be in this place.
     Earlier(Place),
-    /// The same, before the exchange of registers that starts at this offset.
+    /// Before the swap that starts at this offset, the value would have to be in this place.
     Swapped(u32, Place),
     Overwrites,
-    /// It gives the register a new value, which has not reached this place.
+    /// The instruction gives the PTX register a new value, which has not reached the place.
     Outdates,
 }
 
@@ -55,29 +55,30 @@ impl<'a> RegisterWord<'a> {
             .with_slots_as_stored()
     }
 
-    /// The map can have a function's slots in another order than its code. A slot's range starts at
-    /// its store, though, and that has the true offset.
+    /// Corrects the offsets of spill slots, which the map can have in another order than the code.
+    /// A slot's range starts at its store, and that instruction has the true offset.
     fn with_slots_as_stored(mut self) -> Self {
-        let moved = |own: &LiveRange| {
-            let store = self.function.code.at(own.start)?;
-            let stored = store.stored_slot_like(own.place)?;
+        let moved = |range: &LiveRange| {
+            let store = self.function.code.at(range.start)?;
+            let stored = store.stored_slot_like(range.place)?;
             let source = store.copied_into(stored, self.size)?;
             // A parameter can be stored straight from a register that the map does not list.
-            let is_defined_here = self.is_loaded_as_parameter(own.start)
-                && self.siblings.iter().all(|other| other.start != own.start);
-            let is_ours = is_defined_here
-                || self.is_mapped(own.start, source)
-                || self.trace(own.start, source).is_ok();
-            is_ours.then_some((own.place, stored))
+            let is_defined_here = self.is_loaded_as_parameter(range.start)
+                && self.siblings.iter().all(|other| other.start != range.start);
+            let is_this_word = is_defined_here
+                || self.is_mapped(range.start, source)
+                || self.trace(range.start, source).is_ok();
+            is_this_word.then_some((range.place, stored))
         };
         let moves = HashMap::<_, _>::from_iter(self.live_ranges.iter().filter_map(moved));
-        for own in &mut self.live_ranges {
-            own.place = moves.get(&own.place).copied().unwrap_or(own.place);
+        for range in &mut self.live_ranges {
+            range.place = moves.get(&range.place).copied().unwrap_or(range.place);
         }
         self
     }
 
-    /// Best first: mapped registers, then spill slots, then registers that merely kept the value.
+    /// Returns the places that hold this word at an instruction. Mapped registers come first, then
+    /// spill slots, and then registers that have merely kept the value.
     pub fn places(&self, offset: u32) -> Vec<Place> {
         let mut proposed = Vec::new();
         for LiveRange { place, start, .. } in &self.live_ranges {
@@ -92,7 +93,8 @@ impl<'a> RegisterWord<'a> {
             }
         }
         // The map can go on naming the register from before an exchange.
-        let swapped = |own: &LiveRange| self.function.code.swap_at(own.start)?.partner(own.place);
+        let swapped =
+            |live: &LiveRange| self.function.code.swap_at(live.start)?.partner(live.place);
         let swapped =
             self.live_ranges.iter().filter_map(swapped).filter(|_| self.register.is_some());
         proposed.extend(swapped.map(|place| (!self.is_mapped(offset, place), false, place)));
@@ -111,7 +113,7 @@ impl<'a> RegisterWord<'a> {
         proposed.into_iter().map(|(_, _, place)| place).filter(holds).collect()
     }
 
-    /// The instruction that destroyed the value, as far as we can tell.
+    /// Returns the instruction that destroyed this word's value, as far as that can be told.
     pub fn overwriter(&self, offset: u32) -> Option<u32> {
         let ended = self.live_ranges.iter().filter(|range| range.end < offset);
         let last = ended.max_by_key(|range| range.end)?;
@@ -138,11 +140,14 @@ impl<'a> RegisterWord<'a> {
             .function
             .flow()
             .and_then(|flow| flow.body.statements.get(flow.positions.at(offset)?.statements.start));
-        statement.is_some_and(|own| own.has("param")) && self.phase_if_defining(offset).is_some()
+        statement.is_some_and(|load| load.has("param")) && self.phase_if_defining(offset).is_some()
     }
 
-    /// Follows `place` backwards, through copies, to where the value is put there on every path.
-    /// The error is the instruction that overwrites it, if there is one.
+    /// Proves that `place` holds this word at `offset`.
+    ///
+    /// It follows the place backwards along every path, through moves, spills and swaps, to where
+    /// the value is put there. The error has the instruction that overwrites it on some path, and
+    /// is `None` if a path reaches the entry or a newer value.
     fn trace(&self, offset: u32, place: Place) -> Result<(), Option<u32>> {
         let (code, claimed) = (&self.function.code, self.is_mapped(offset, place));
         let (mut pending, mut seen, mut has_origin) =
@@ -170,7 +175,8 @@ impl<'a> RegisterWord<'a> {
         if has_origin { Ok(()) } else { Err(None) }
     }
 
-    /// `claimed` says that the search began at a place which the map names.
+    /// Classifies one instruction. `claimed` says that the map names the place where the search
+    /// began.
     fn examine(
         &self,
         offset: u32,
@@ -179,14 +185,14 @@ impl<'a> RegisterWord<'a> {
         claimed: bool,
     ) -> Effect {
         if let Some(swap) =
-            self.function.code.swap_at(offset).filter(|own| own.partner(place).is_some())
+            self.function.code.swap_at(offset).filter(|swap| swap.partner(place).is_some())
         {
             return self.examine_swap(swap, offset, place);
         }
         let (is_mapped, phase) = (self.is_mapped(next, place), self.phase_if_defining(offset));
         let is_known = instruction.written_registers().is_some();
         let starts_range = |range: &LiveRange| range.place == place && range.start == offset;
-        // It writes the other half of the register, or of the slot's word.
+        // The instruction may write only the other half of the register, or of the slot's word.
         let leaves_alone = instruction.stores_beside(place, self.size)
             || instruction.is_permute() && instruction.copied_into(place, self.size) == Some(place);
         if instruction.may_write(place)
@@ -199,10 +205,10 @@ impl<'a> RegisterWord<'a> {
             // A slot's range may start long before anything is stored to it.
             let is_started = self.live_ranges.iter().any(starts_range);
             let by_map = !place.is_slot() && (is_started || (is_mapped && phase.is_some()));
-            let is_siblings =
+            let is_for_sibling =
                 !place.is_slot() && !is_started && self.siblings.iter().any(starts_range);
             return match instruction.copied_into(place, self.size) {
-                _ if is_siblings => Effect::Overwrites,
+                _ if is_for_sibling => Effect::Overwrites,
                 _ if by_map => Effect::Origin,
                 Some(source) if phase != Some(Phase::First) => Effect::Earlier(source),
                 _ if claimed && phase.is_some() => Effect::Origin,
@@ -223,11 +229,12 @@ impl<'a> RegisterWord<'a> {
         }
     }
 
-    /// Unless the exchange is what defines the register, the map takes no notice of it.
+    /// Classifies a step of a swap. The map ignores swaps, unless one defines the register.
     fn examine_swap(&self, swap: Swap, offset: u32, place: Place) -> Effect {
         let mut passed = (swap.start..=offset).step_by(INSTRUCTION_BYTES as usize);
         let defines = passed.any(|at| self.phase_if_defining(at) == Some(Phase::First));
-        let is_result = |own: &LiveRange| own.place == place && own.start == swap.last_write(place);
+        let is_result =
+            |live: &LiveRange| live.place == place && live.start == swap.last_write(place);
         match swap.source(offset, place) {
             None => Effect::Overwrites,
             Some(source) if !defines => Effect::Swapped(swap.start, source),
@@ -245,7 +252,7 @@ impl<'a> RegisterWord<'a> {
             .is_some_and(|entry| entry.saved(register) == Saved::In(register))
     }
 
-    /// Whether some path to this instruction has given the register a value.
+    /// Returns whether some path to this instruction has given the register a value.
     fn is_set_by(&self, offset: u32) -> bool {
         let (mut pending, mut seen) = (vec![offset], HashSet::new());
         while let Some(at) = pending.pop() {

@@ -9,14 +9,15 @@ use gimli::constants as dw;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Types that nest deeper by value are unsupported. It also ends a cycle in damaged input.
+/// The deepest nesting by value that is decoded. This also ends a cycle in damaged input.
 const MAX_NESTING: u32 = 100;
-/// nvcc writes a base class as a member whose name starts like this.
+/// The prefix of the members as which nvcc writes base classes.
 const BASE_PREFIX: &str = "__b_";
 const VIRTUAL_BASE_PREFIX: &str = "__v_";
-/// With the mangled name, nvcc's name for a class as a base: without virtual bases and tail padding.
+/// The prefix of nvcc's name for a class as a base, which lacks virtual bases and tail padding.
 const SUBOBJECT_PREFIX: &str = "__SO__";
 
+/// The types of one file's debug information.
 pub(crate) struct TypeTable {
     pub info: Info,
     decoded: Mutex<HashMap<EntryId, Arc<Type>>>,
@@ -33,12 +34,12 @@ impl TypeTable {
         Arc::new(Self { info, decoded: Mutex::default() })
     }
 
-    /// No entry means `void`.
+    /// Returns the type that an entry describes, or `void` for no entry.
     pub fn get(self: &Arc<Self>, id: Option<EntryId>) -> Arc<Type> {
         self.nested(id, &[])
     }
 
-    /// A reference counts, since assigning to it changes its target.
+    /// Returns whether a type is `const` or a reference, so that a variable of it never changes.
     pub fn is_const(&self, id: Option<EntryId>) -> bool {
         let entry = |id: Option<EntryId>| self.info.entry(id?);
         let mut chain =
@@ -46,15 +47,15 @@ impl TypeTable {
         let transparent = [dw::DW_TAG_typedef, dw::DW_TAG_volatile_type, dw::DW_TAG_restrict_type];
         let fixed =
             [dw::DW_TAG_const_type, dw::DW_TAG_reference_type, dw::DW_TAG_rvalue_reference_type];
-        let own = chain.find(|found| !transparent.iter().any(|&tag| found.is(tag)));
-        own.is_some_and(|own| fixed.iter().any(|&tag| own.is(tag)))
+        let outermost = chain.find(|found| !transparent.iter().any(|&tag| found.is(tag)));
+        outermost.is_some_and(|entry| fixed.iter().any(|&tag| entry.is(tag)))
     }
 
     fn decoded(&self) -> MutexGuard<'_, HashMap<EntryId, Arc<Type>>> {
         self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `outer` lists the types that hold this one by value.
+    /// Decodes a type that the types in `outer` hold by value.
     fn nested(self: &Arc<Self>, id: Option<EntryId>, outer: &[EntryId]) -> Arc<Type> {
         let Some(id) = id else { return Type::void() };
         if let Some(known) = self.decoded().get(&id) {
@@ -214,7 +215,7 @@ impl TypeTable {
     }
 }
 
-/// `x`, `y`, `z` and `w` for a type such as `__nv_fp8x4_e4m3`, whose own member is one integer.
+/// Returns members `x`, `y`, … for a type such as `__nv_fp8x4_e4m3`, which has only an integer.
 fn packed_floats(name: &str, size: u64) -> Vec<Member> {
     let format = name.strip_prefix(&format!("__nv_fp8x{size}_"));
     let element = format.and_then(|format| Type::builtin(&format!("__nv_fp8_{format}")));
@@ -224,7 +225,7 @@ fn packed_floats(name: &str, size: u64) -> Vec<Member> {
     }
 }
 
-/// A bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top instead.
+/// Returns a bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top.
 fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
     let Some(from_top) = entry.number(dw::DW_AT_bit_offset) else {
         return entry.number(dw::DW_AT_data_bit_offset);
@@ -234,9 +235,9 @@ fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
     top.wrapping_sub(from_top).checked_sub(width)
 }
 
-/// An array's bounds, the outermost first.
+/// Returns an array's bounds, the outermost first.
 fn lengths(array: &Entry) -> impl DoubleEndedIterator<Item = Option<u64>> {
-    array.children.iter().filter(|own| own.is(dw::DW_TAG_subrange_type)).map(|bound| {
+    array.children.iter().filter(|child| child.is(dw::DW_TAG_subrange_type)).map(|bound| {
         let from_last = || bound.number(dw::DW_AT_upper_bound)?.checked_add(1);
         bound.number(dw::DW_AT_count).or_else(from_last).filter(|&count| count > 0)
     })

@@ -7,23 +7,23 @@ use crate::{Place, Register};
 use gimli::constants as dw;
 use std::collections::HashMap;
 
-/// Where the value that a register had in the caller is now.
+/// Where a function keeps the value that a register had in its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Saved {
     In(Register),
-    /// In local memory, at this offset from the canonical frame address.
+    /// The value is in local memory, at this offset from the canonical frame address.
     OnStack(i64),
     Lost,
 }
 
-/// The rules at one instruction.
+/// The rules for restoring a caller's registers at one instruction.
 #[derive(Debug, Clone)]
 pub struct UnwindRow {
     /// The canonical frame address is this register plus `cfa_offset`: the caller's stack pointer.
     pub cfa_register: Register,
     pub cfa_offset: i64,
     rules: HashMap<Register, Saved>,
-    /// Where each register was first stored.
+    /// The stack slot in which each register was first stored.
     first_slots: HashMap<Register, Saved>,
 }
 
@@ -33,17 +33,17 @@ impl UnwindRow {
     }
 }
 
-/// The programs of one function.
+/// The call frame instructions of one function, and those of its common entry.
 #[derive(Debug)]
 pub(crate) struct FrameProgram {
     code_alignment: u64,
     data_alignment: i64,
     common: Vec<u8>,
-    own: Vec<u8>,
+    program: Vec<u8>,
 }
 
 struct Record<'a> {
-    /// The offset of its common entry; `None` if it is one.
+    /// The offset of this record's common entry, or `None` if it is one itself.
     common: Option<usize>,
     body: Cursor<'a>,
 }
@@ -66,7 +66,7 @@ fn read_record<'a>(section: &mut Cursor<'a>) -> Option<Record<'a>> {
 }
 
 impl FrameProgram {
-    /// Where each function's entry is, by the function's address.
+    /// Returns where each function's entry is, by the function's address.
     pub fn index(section: &[u8]) -> HashMap<u64, usize> {
         let (mut entries, mut rest) = (HashMap::new(), Cursor(section));
         loop {
@@ -77,8 +77,8 @@ impl FrameProgram {
     }
 
     pub fn parse(section: &[u8], start: usize) -> Option<Self> {
-        let Record { common, body: mut own } = read_record(&mut Cursor::at(section, start))?;
-        let _address_and_size = own.take(16)?;
+        let Record { common, body: mut program } = read_record(&mut Cursor::at(section, start))?;
+        let _address_and_size = program.take(16)?;
         let common = read_record(&mut Cursor::at(section, common?))?;
         let mut body = Some(common.body).filter(|_| common.common.is_none())?;
         let (_version, augmentation) = (body.u8()?, body.c_string()?);
@@ -87,11 +87,11 @@ impl FrameProgram {
             code_alignment,
             data_alignment,
             common: body.0.to_vec(),
-            own: own.0.to_vec(),
+            program: program.0.to_vec(),
         })
     }
 
-    /// `None` if a program uses an operation that we do not know.
+    /// Returns the rules at an instruction, or `None` if a program has an unknown operation.
     pub fn row(&self, offset: u32) -> Option<UnwindRow> {
         let blank = UnwindRow {
             cfa_register: Register::STACK_POINTER,
@@ -100,8 +100,8 @@ impl FrameProgram {
             first_slots: HashMap::new(),
         };
         let initial = self.run(&self.common, &blank, u64::MAX)?;
-        let mut row = self.run(&self.own, &initial, offset.into())?;
-        // ptxas writes a rule for each of the function's own spills and reloads too. Only the
+        let mut row = self.run(&self.program, &initial, offset.into())?;
+        // ptxas writes a rule for each of the function's program spills and reloads too. Only the
         // prologue's store is of the caller's value, and that slot holds for as long as the frame.
         if (row.cfa_register, row.cfa_offset) != (initial.cfa_register, initial.cfa_offset) {
             row.rules.extend(&row.first_slots);
@@ -167,7 +167,7 @@ impl FrameProgram {
     }
 }
 
-/// The inner `None` is a register of a class that holds no variables.
+/// Reads a register. The inner `None` is for a class of registers that holds no variables.
 fn register(input: &mut Cursor<'_>) -> Option<Option<Register>> {
     Some(match decode_place(input.uleb()? as u32) {
         Place::Register(register) => Some(register),

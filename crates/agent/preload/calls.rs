@@ -11,15 +11,16 @@ use std::cell::{Cell, RefCell};
 /// The longest NVRTC source that is kept.
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 const MAX_DETAILS: usize = 8;
-/// These results only say that the program is ending, or that work is not done yet.
+/// The results that only say that the program is ending, or that work is not done yet.
 const HARMLESS: [u32; 2] = [4, 600];
-/// The runtime learns by this error that it has yet to set up a context.
+/// The error by which the runtime learns that it has yet to set up a context.
 const NO_CONTEXT: u32 = 201;
 
+/// A driver function that the agent intercepts, with its handler.
 pub struct Watched {
-    /// As `cuGetProcAddress` knows it.
+    /// The function's name, as `cuGetProcAddress` knows it.
     pub name: &'static str,
-    /// What the exported names add to that, for the signature that we expect.
+    /// The suffixes of the exported names that have the signature which the handler expects.
     suffixes: &'static [&'static str],
     /// The CUDA version from which `cuGetProcAddress` gives that signature.
     since: u32,
@@ -38,10 +39,10 @@ const fn either(name: &'static str, handle: fn(&Call) -> u32) -> Watched {
     Watched { name, suffixes: &["", "_v2"], since: 0, handle }
 }
 
-/// Where a function has several signatures, the newest comes last.
+/// All intercepted functions. Where one has several signatures, the newest comes last.
 static WATCHED: &[Watched] = &[
     plain("cuInit", initialise),
-    either("cuGetProcAddress", hand_out),
+    either("cuGetProcAddress", get_proc_address),
     plain("nvrtcCreateProgram", keep_source),
     plain("cuLaunchKernel", launches::plain),
     plain("cuLaunchCooperativeKernel", launches::cooperative),
@@ -134,13 +135,14 @@ pub fn exported_as(name: &str) -> Option<&'static Watched> {
     WATCHED.iter().find(is_named)
 }
 
+/// One call of the program to an intercepted function.
 pub struct Call {
     pub target: Target,
     pub arguments: Arguments,
 }
 
 thread_local! {
-    /// Set within a watched call, whose own calls to the driver are not the program's.
+    /// Whether a handler is running, whose calls to the driver are not the program's.
     static IS_BUSY: Cell<bool> = const { Cell::new(false) };
     /// What the driver has logged during this thread's call.
     static DETAILS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
@@ -150,12 +152,12 @@ pub fn run(call: &Call) -> u32 {
     if IS_BUSY.replace(true) {
         return call.pass();
     }
-    let result = fork::held_back(|| (call.target.watched.handle)(call));
+    let result = fork::excluded(|| (call.target.watched.handle)(call));
     IS_BUSY.set(false);
     result
 }
 
-/// The thread's storage may be gone, if this is a call from a destructor.
+/// Takes the driver's messages. The thread's storage may be gone, in a call from a destructor.
 fn take_details() -> Vec<String> {
     DETAILS.try_with(RefCell::take).unwrap_or_default()
 }
@@ -167,7 +169,7 @@ impl Call {
         fork::allowed(|| unsafe { driver::invoke(self.target.real, &self.arguments) })
     }
 
-    /// Passes it on, and logs a failure.
+    /// Passes the call on to the driver, and logs any failure.
     pub fn checked(&self) -> u32 {
         self.checked_as(|_| None)
     }
@@ -190,12 +192,12 @@ impl Call {
         code
     }
 
-    /// An argument that is a stream, with the default one spelled out.
+    /// Returns the stream in an argument, with an explicit handle in place of the default stream.
     pub fn stream(&self, index: usize) -> usize {
-        self.spelled_out(self.arguments[index])
+        self.explicit_stream(self.arguments[index])
     }
 
-    pub fn spelled_out(&self, stream: usize) -> usize {
+    pub fn explicit_stream(&self, stream: usize) -> usize {
         match stream {
             0 if self.target.is_per_thread => driver::PER_THREAD_STREAM,
             0 => driver::LEGACY_STREAM,
@@ -222,18 +224,18 @@ fn log_failure(call: &str, code: u32, details: Vec<String>, subject: Option<Subj
     });
 }
 
-/// From CUDA 12.9 on, the driver tells of every call that fails, watched or not.
-extern "C" fn hear_driver(_: usize, _level: u32, message: *const u8, length: usize) {
+/// Takes a message from the driver, which from CUDA 12.9 on reports every call that fails.
+extern "C" fn on_driver_log(_: usize, _level: u32, message: *const u8, length: usize) {
     // SAFETY: the driver gives so many bytes.
     let message = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(message, length) });
     let message = message.trim_end_matches(['\0', '\n']);
     // As in `Returning 1 (CUDA_ERROR_INVALID_VALUE) from cuMemsetD8_v2`.
-    let verdict = message.split_once("Returning ").and_then(|(_, rest)| {
+    let outcome = message.split_once("Returning ").and_then(|(_, rest)| {
         let (code, rest) = rest.split_once(" (")?;
         let (error, call) = rest.split_once(") from ")?;
         Some((code.parse().ok()?, error, call.trim()))
     });
-    match verdict {
+    match outcome {
         None => {
             DETAILS
                 .try_with(|all| {
@@ -262,35 +264,35 @@ extern "C" fn hear_driver(_: usize, _level: u32, message: *const u8, length: usi
                     ..Failure::default()
                 })
             };
-            fork::held_back(|| recorder::log_from(stack::capture(Depth::Whole), record));
+            fork::excluded(|| recorder::log_from(stack::capture(Depth::Whole), record));
         }
     }
 }
 
 fn initialise(call: &Call) -> u32 {
-    process::greet_debugger();
+    process::begin_using_cuda();
     let code = call.checked();
     if code == 0
-        && recorder::with(|recorder| !std::mem::replace(&mut recorder.hears_driver, true))
+        && recorder::with(|recorder| !std::mem::replace(&mut recorder.has_log_hook, true))
             == Some(true)
     {
         let mut handle = 0_usize;
-        driver::ask!(c"cuLogsRegisterCallback", hear_driver as *const (), 0, &raw mut handle);
+        driver::ask!(c"cuLogsRegisterCallback", on_driver_log as *const (), 0, &raw mut handle);
     }
     code
 }
 
-/// `cuGetProcAddress(name, &function, version, flags, …)`
-fn hand_out(call: &Call) -> u32 {
+/// Handles `cuGetProcAddress(name, &function, version, flags, …)`.
+fn get_proc_address(call: &Call) -> u32 {
     const PER_THREAD: usize = 2;
-    process::greet_debugger();
+    process::begin_using_cuda();
     let ([name, result, version, flags, ..], code) = (call.arguments, call.pass());
     if code == 0 {
         // SAFETY: the call has succeeded, so both are what it takes.
         let (name, real) = unsafe { (system::text(name), call.result(1)) };
-        let is_it =
+        let is_match =
             |found: &&Watched| found.name == name && version as u32 >= found.since && real != 0;
-        if let Some(watched) = WATCHED.iter().rfind(is_it) {
+        if let Some(watched) = WATCHED.iter().rfind(is_match) {
             let target = Target { real, watched, is_per_thread: flags & PER_THREAD != 0 };
             // SAFETY: the driver has just written there.
             unsafe { *(result as *mut usize) = interpose::wrap(target) };
@@ -299,7 +301,7 @@ fn hand_out(call: &Call) -> u32 {
     code
 }
 
-/// `nvrtcCreateProgram(&program, text, name, count, header texts, header names)`
+/// Handles `nvrtcCreateProgram(&program, text, name, count, header texts, header names)`.
 fn keep_source(call: &Call) -> u32 {
     let ([_, text, name, count, texts, names, ..], code) = (call.arguments, call.pass());
     // SAFETY: the call has succeeded, so these are lists of so many strings.
@@ -318,7 +320,7 @@ fn keep_source(call: &Call) -> u32 {
     code
 }
 
-/// For a call that makes a stream, or copies without waiting.
+/// Handles a call that makes a stream, or copies without waiting.
 fn use_streams(call: &Call) -> u32 {
     recorder::with(|recorder| recorder.note_omission(Omission::StreamOrder));
     call.checked_in_context()

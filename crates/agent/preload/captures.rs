@@ -24,13 +24,13 @@ pub fn submitting<T>(call: impl FnOnce() -> T) -> T {
     call()
 }
 
-/// While this is held, no capture is open, all the program's work has finished, and none can start.
+/// A proof that no capture is open, all the program's work has finished, and none can start.
 pub struct IdleGpu {
     _exclusive: RwLockWriteGuard<'static, ()>,
 }
 
 impl IdleGpu {
-    /// Returns `None` if a capture is open, or if a bounded wait is not enough.
+    /// Waits for the GPU to be idle. Returns `None` on a timeout, or if a capture is open.
     pub fn acquire() -> Option<Self> {
         const ATTEMPTS: u32 = 2000;
         // Another thread may be blocked in a launch until ours has been made.
@@ -42,8 +42,8 @@ impl IdleGpu {
     }
 }
 
-/// Runs calls on events. Another thread's capture forbids those, unless this thread says that it
-/// knows what it does.
+/// Runs calls on events in relaxed capture mode, without which another thread's capture forbids
+/// them.
 pub fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
     const RELAXED: u32 = 2;
     let mut mode = RELAXED;
@@ -55,7 +55,7 @@ pub fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
     result
 }
 
-/// `(stream, …)`
+/// Handles `cuStreamBeginCapture(stream, …)`.
 pub fn begin(call: &Call) -> u32 {
     submitting(|| {
         let code = call.checked();
@@ -64,7 +64,7 @@ pub fn begin(call: &Call) -> u32 {
     })
 }
 
-/// `(stream, &graph)`
+/// Handles `cuStreamEndCapture(stream, &graph)`.
 pub fn end(call: &Call) -> u32 {
     stops::wait_before_graph_is_made();
     // Even a call that fails can end the capture.

@@ -13,7 +13,7 @@ fn note_finished(context: u64, stream: Option<usize>, clock: u64) {
     }
 }
 
-/// `context` is 0 for the current one.
+/// Passes on a wait, and logs what has finished. `context` is 0 for the current one.
 fn wait(call: &Call, context: u64, stream: Option<usize>) -> u32 {
     let (clock, code) = (recorder::with(|recorder| recorder.clock), call.checked());
     if let Some(clock) = clock.filter(|_| code == 0) {
@@ -22,22 +22,22 @@ fn wait(call: &Call, context: u64, stream: Option<usize>) -> u32 {
     code
 }
 
-/// `()`
+/// Handles `cuCtxSynchronize()`.
 pub fn wait_for_current(call: &Call) -> u32 {
     wait(call, 0, None)
 }
 
-/// `(context)`
+/// Handles `cuCtxSynchronize_v2(context)`.
 pub fn wait_for_context(call: &Call) -> u32 {
     wait(call, call.arguments[0] as u64, None)
 }
 
-/// `(stream)`
+/// Handles `cuStreamSynchronize(stream)`.
 pub fn wait_for_stream(call: &Call) -> u32 {
     wait(call, 0, Some(call.stream(0)))
 }
 
-/// `(module)`. The handles of its kernels and the addresses of its variables can be given out again.
+/// Handles `cuModuleUnload(module)`, after which the driver can reuse handles and addresses.
 pub fn unload_module(call: &Call) -> u32 {
     let forget = || {
         recorder::with(|recorder| {
@@ -65,12 +65,12 @@ fn end(call: &Call, context: Option<u64>, is_gone: impl FnOnce() -> bool) -> u32
     code
 }
 
-/// `(context)`
+/// Handles `cuCtxDestroy(context)`.
 pub fn destroy(call: &Call) -> u32 {
     end(call, Some(call.arguments[0] as u64), || true)
 }
 
-/// `(green context)`. Its memory belongs to the primary context, and stays.
+/// Handles `cuGreenCtxDestroy(context)`. The memory belongs to the primary context, and stays.
 pub fn destroy_green(call: &Call) -> u32 {
     let mut context = 0_u64;
     let context = ask!(c"cuCtxFromGreenCtx", &raw mut context, call.arguments[0]).map(|()| context);
@@ -83,7 +83,7 @@ fn is_primary_active(device: usize) -> bool {
     active != 0
 }
 
-/// The handle of a device's primary context, if that exists. Only retaining it gives the handle.
+/// Returns a device's primary context, if that exists. Only retaining it gives the handle.
 fn primary(device: usize) -> Option<u64> {
     let mut context = 0_u64;
     is_primary_active(device).then_some(())?;
@@ -92,12 +92,12 @@ fn primary(device: usize) -> Option<u64> {
     Some(context)
 }
 
-/// `(device)`
+/// Handles `cuDevicePrimaryCtxReset(device)`.
 pub fn reset_primary(call: &Call) -> u32 {
     end(call, primary(call.arguments[0]), || true)
 }
 
-/// `(device)`. The last release destroys the context.
+/// Handles `cuDevicePrimaryCtxRelease(device)`. The last release destroys the context.
 pub fn release_primary(call: &Call) -> u32 {
     let device = call.arguments[0];
     end(call, primary(device), || !is_primary_active(device))

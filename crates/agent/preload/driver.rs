@@ -1,4 +1,4 @@
-//! Our own questions to the driver. Each gives `None` if the driver is too old for it.
+//! The agent's own calls to the driver. Each returns `None` if the driver is too old for it.
 
 use crate::interpose::{self, Arguments, Function};
 use crate::system;
@@ -24,7 +24,7 @@ pub unsafe fn invoke(function: usize, arguments: &[usize]) -> u32 {
     }
 }
 
-/// The address of the driver's own function, and not of our stand-in for it.
+/// Returns the address of the driver's own function, and not of the agent's stand-in for it.
 pub fn find(name: &CStr) -> Option<usize> {
     system::symbol(library()?, name).map(interpose::unwrapped)
 }
@@ -54,7 +54,7 @@ pub(crate) use {address_of, ask};
 
 /// The handle of the stream that waits for all blocking streams.
 pub const LEGACY_STREAM: usize = 1;
-/// This handle names another stream in each thread.
+/// The handle that names a different stream in each thread.
 pub const PER_THREAD_STREAM: usize = 2;
 
 pub fn context() -> u64 {
@@ -68,13 +68,13 @@ pub fn device() -> Option<u32> {
     ask!(c"cuCtxGetDevice", &raw mut device).map(|()| device)
 }
 
-/// A `CUdevice_attribute` of the current device.
+/// Returns a `CUdevice_attribute` of the current device.
 pub fn device_attribute(which: u32) -> Option<u32> {
     let mut value = 0_u32;
     ask!(c"cuDeviceGetAttribute", &raw mut value, which, device()?).map(|()| value)
 }
 
-/// Work that is sent to such a stream goes into a graph, and does not run.
+/// Returns whether a stream is capturing, so that its work goes into a graph and does not run.
 pub fn is_capturing(stream: usize) -> bool {
     let mut status = 0_u32;
     stream != LEGACY_STREAM
@@ -82,7 +82,7 @@ pub fn is_capturing(stream: usize) -> bool {
         && status != 0
 }
 
-/// Whether the driver has any memory at an address, through whatever call it came.
+/// Returns whether the driver has any memory at an address, through whatever call it came.
 pub fn knows_address(address: u64) -> Option<bool> {
     const MEMORY_TYPE: u32 = 2;
     let (mut kind, attribute) = (0_u64, MEMORY_TYPE);
@@ -91,7 +91,7 @@ pub fn knows_address(address: u64) -> Option<bool> {
         .map(|()| kind != 0)
 }
 
-/// Its name and its description.
+/// Returns an error's name and description.
 pub fn error_text(code: u32) -> [String; 2] {
     let (mut name, mut description) = (0_usize, 0_usize);
     ask!(c"cuGetErrorName", code, &raw mut name);

@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-/// A wait ends by itself, since the other side may need a lock that this thread holds.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The longest wait. It must end, since the other side may need a lock that this thread holds.
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 static THREADS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -16,26 +16,26 @@ thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Says whether it came to hold in time.
+/// Waits for a condition, and returns whether it came to hold in time.
 fn wait_until(holds: impl Fn() -> bool) -> bool {
     let started = Instant::now();
-    while !holds() && started.elapsed() < PATIENCE {
+    while !holds() && started.elapsed() < TIMEOUT {
         std::thread::sleep(Duration::from_micros(50));
     }
     holds()
 }
 
-/// Gives what it was before.
+/// Sets whether this thread is in the agent's code, and returns the previous setting.
 fn set_inside(is_inside: bool) -> bool {
     let was_inside = IS_INSIDE.replace(is_inside);
     if was_inside && !is_inside {
         THREADS_INSIDE.fetch_sub(1, SeqCst);
     } else if is_inside && !was_inside {
         THREADS_INSIDE.fetch_add(1, SeqCst);
-        let mut is_patient = true;
-        while is_patient && FORKS.load(SeqCst) > 0 {
+        let mut keeps_waiting = true;
+        while keeps_waiting && FORKS.load(SeqCst) > 0 {
             THREADS_INSIDE.fetch_sub(1, SeqCst);
-            is_patient = wait_until(|| FORKS.load(SeqCst) == 0);
+            keeps_waiting = wait_until(|| FORKS.load(SeqCst) == 0);
             THREADS_INSIDE.fetch_add(1, SeqCst);
         }
     }
@@ -48,12 +48,12 @@ fn running<T>(is_inside: bool, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For our own code.
-pub fn held_back<T>(work: impl FnOnce() -> T) -> T {
+/// Runs the agent's own code, during which no thread can fork.
+pub fn excluded<T>(work: impl FnOnce() -> T) -> T {
     running(true, work)
 }
 
-/// For the program's call to the driver, which may take long.
+/// Runs a call that may take long, such as the program's to the driver, and allows forks meanwhile.
 pub fn allowed<T>(work: impl FnOnce() -> T) -> T {
     running(false, work)
 }

@@ -11,9 +11,10 @@ const MAX_DEPTH: u32 = 16;
 const KERNEL: u32 = 0;
 const CHILD_GRAPH: u32 = 4;
 const ALLOCATION: u32 = 10;
-/// This type, and any that a later driver adds, can run kernels that we cannot list.
+/// The first type of node that can run kernels which the agent cannot list.
 const CONDITIONAL: u32 = 13;
 
+/// The agent's copy of an executable graph.
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
@@ -48,7 +49,7 @@ impl Action {
         Graph::read(graph, depth + 1).map_or(Self::Hidden, Self::Child)
     }
 
-    /// `None` if the driver does not tell.
+    /// Reads what a node does. Returns `None` if the driver does not tell.
     fn read(node: usize, depth: u32) -> Option<Self> {
         let (mut kind, mut request, mut child) = (0_u32, Request::default(), 0_usize);
         ask!(c"cuGraphNodeGetType", node, &raw mut kind)?;
@@ -92,7 +93,7 @@ impl Graph {
         })
     }
 
-    /// An update changes what nodes do. They keep their handles, and stay disabled.
+    /// Keeps the nodes' handles and disabled state across an update, which changes only their work.
     fn keep_identities_of(&mut self, former: &Self) {
         for (node, before) in self.nodes.iter_mut().zip(&former.nodes) {
             (node.handle, node.is_enabled) = (before.handle, before.is_enabled);
@@ -119,7 +120,7 @@ impl Graph {
     }
 }
 
-/// Keeps what an executable graph now runs. One that is not kept has only hidden launches.
+/// Copies what an executable graph now runs. A graph without a copy has only hidden launches.
 fn remember(executable: usize, graph: usize, is_update: bool) {
     let graph = Graph::read(graph, 0);
     recorder::with(|recorder| {
@@ -131,7 +132,7 @@ fn remember(executable: usize, graph: usize, is_update: bool) {
     });
 }
 
-/// `(&executable, graph, …)`
+/// Handles `cuGraphInstantiate(&executable, graph, …)`.
 pub fn instantiate(call: &Call) -> u32 {
     stops::wait_before_graph_is_made();
     let code = call.checked();
@@ -142,7 +143,7 @@ pub fn instantiate(call: &Call) -> u32 {
     code
 }
 
-/// `(executable, graph, …)`. Programs try it, and instantiate afresh if it fails.
+/// Handles `cuGraphExecUpdate(executable, graph, …)`. Programs expect it to fail at times.
 pub fn update(call: &Call) -> u32 {
     let code = call.pass();
     if code == 0 {
@@ -175,7 +176,7 @@ fn change_action(call: &Call, read: impl FnOnce() -> Action) -> u32 {
     })
 }
 
-/// `(executable, node, is enabled)`
+/// Handles `cuGraphNodeSetEnabled(executable, node, is enabled)`.
 pub fn enable_node(call: &Call) -> u32 {
     change_node(
         call,
@@ -184,18 +185,18 @@ pub fn enable_node(call: &Call) -> u32 {
     )
 }
 
-/// `(executable, node, &kernel parameters)`
+/// Handles `cuGraphExecKernelNodeSetParams(executable, node, &parameters)`.
 pub fn set_kernel_node(call: &Call) -> u32 {
     // SAFETY: this runs only once the driver has accepted the parameters.
     change_action(call, || Action::of_request(&unsafe { Request::read(call.arguments[2]) }))
 }
 
-/// `(executable, node, graph)`
+/// Handles `cuGraphExecChildGraphNodeSetParams(executable, node, graph)`.
 pub fn set_child_graph_node(call: &Call) -> u32 {
     change_action(call, || Action::of_child(call.arguments[2], 0))
 }
 
-/// `(executable, node, &CUgraphNodeParams)`, which has the node's type, and then its parameters.
+/// Handles `cuGraphExecNodeSetParams(executable, node, &node type and parameters)`.
 pub fn set_node(call: &Call) -> u32 {
     const PARAMETERS_AT: usize = 16;
     let (kind, parameters) = (call.arguments[2], call.arguments[2].wrapping_add(PARAMETERS_AT));
@@ -210,13 +211,13 @@ pub fn set_node(call: &Call) -> u32 {
     })
 }
 
-/// `(executable)`
+/// Handles `cuGraphExecDestroy(executable)`.
 pub fn destroy(call: &Call) -> u32 {
     recorder::with(|recorder| recorder.graphs.remove(&call.arguments[0]));
     call.checked()
 }
 
-/// `(executable, stream)`
+/// Handles `cuGraphLaunch(executable, stream)`.
 pub fn launch(call: &Call) -> u32 {
     let (stream, mut kernels) = (call.stream(1), Vec::new());
     if driver::is_capturing(stream) {

@@ -10,14 +10,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const AREA_BYTES: usize = STORES_OFFSET + STORE_BYTES * MAX_STORES;
 
-/// It is the program's own memory, so it outlasts a reset of the device.
+/// The memory that the debugger writes guards to. It is host memory, and outlasts a device reset.
 #[repr(C, align(4096))]
 struct Area([AtomicU64; AREA_BYTES / 8]);
 
 #[unsafe(export_name = "warpdbg_guard_area")]
 static AREA: Area = Area([const { AtomicU64::new(0) }; _]);
 
-/// Guards serve only the first context that launches a kernel.
+/// The module that installs guards. It serves only the first context that launches a kernel.
 struct Installer {
     context: u64,
     store_kernel: usize,
@@ -76,12 +76,12 @@ impl Installer {
     }
 }
 
-/// The inner `None` is for one that could not be loaded.
+/// The installer, once loading has been tried. The inner `None` means that loading failed.
 static INSTALLER: Mutex<Option<Option<Installer>>> = Mutex::new(None);
 
 /// Why no guards can be installed before a launch.
 pub enum Refusal {
-    /// This GPU or this context can have none.
+    /// This GPU or this context can have no guards.
     Unsupported,
     /// A capture is open or work is still running, so the next launch may try again.
     Busy,

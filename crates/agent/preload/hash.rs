@@ -1,13 +1,13 @@
-//! The standard hasher would take much of a launch's time, and our keys come from no attacker.
+//! A fast hasher. The standard one would take much of a launch's time, and no key is hostile.
 
 use std::hash::{BuildHasherDefault, Hasher};
 
-pub type Map<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<Multiplying>>;
+pub type Map<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<FastHasher>>;
 
 #[derive(Default)]
-pub struct Multiplying(u64);
+pub struct FastHasher(u64);
 
-impl Hasher for Multiplying {
+impl Hasher for FastHasher {
     fn write(&mut self, bytes: &[u8]) {
         let (words, rest) = bytes.as_chunks();
         let rest = rest.iter().map(|&byte| byte.into());

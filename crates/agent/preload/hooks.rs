@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 const WATCHED_LIBRARIES: [&str; 2] = ["libcuda.so", "libnvrtc"];
 
-/// A sanitizer calls `dlsym` before the C library can be used.
+/// Whether hooks can be made yet. A sanitizer calls `dlsym` before the C library can be used.
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static SEEN_LOAD_COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -60,7 +60,7 @@ extern "C" fn prepare_dlsym() -> system::Dlsym {
 }
 
 fn hook_new_libraries() {
-    fork::held_back(|| {
+    fork::excluded(|| {
         let mut is_hooked = true;
         // The work is done within a visit, so that other threads wait for it at the loader's lock.
         loader::visit_objects(&mut |first| {
@@ -119,7 +119,7 @@ fn target_named(name: &str, real: usize) -> Option<Target> {
     Some(Target { real, watched, is_per_thread: plain.is_some() })
 }
 
-/// Writes as a debugger does, so that read-only pages keep their protection throughout.
+/// Writes through `/proc`, as a debugger does, so that read-only pages keep their protection.
 fn write_words(changes: &[(usize, usize)]) -> std::io::Result<()> {
     if changes.is_empty() {
         return Ok(());

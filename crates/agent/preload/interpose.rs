@@ -6,7 +6,7 @@
 use crate::calls::{self, Call, Watched};
 use std::sync::OnceLock;
 
-/// `cuIpcOpenMemHandle` needs the most: six registers, and a handle of eight words on the stack.
+/// A call's arguments. `cuIpcOpenMemHandle` has the most: six registers, and eight stack words.
 pub type Arguments = [usize; 14];
 
 #[rustfmt::skip]
@@ -17,7 +17,7 @@ pub type Function = unsafe extern "C" fn(
 /// `CUDA_ERROR_NOT_INITIALIZED`
 const NO_DRIVER: u32 = 3;
 
-/// A driver function that has been handed out.
+/// A driver function for which the program has been given a stand-in.
 #[derive(Clone, Copy)]
 pub struct Target {
     pub real: usize,

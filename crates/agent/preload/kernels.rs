@@ -7,11 +7,11 @@ use crate::log::{Kernel, Omission, Parameter, Record};
 use crate::{recorder, system};
 use std::sync::Arc;
 
-/// What a handle stands for.
+/// The kernel that a function handle stands for.
 pub struct Function {
     /// The kernel's number in the log.
     pub kernel: u64,
-    /// `None` if the driver is too old to tell.
+    /// The kernel's parameters, or `None` if the driver is too old to tell.
     pub parameters: Option<Vec<Parameter>>,
     /// The handle is a `CUkernel`, and not a `CUfunction`.
     pub is_kernel: bool,
@@ -19,7 +19,7 @@ pub struct Function {
 
 /// What is counted for one kernel.
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     pub launches: u64,
     /// How often each word of the arguments has been probed, by its offset.
     pub probes: Map<u32, u8>,
@@ -35,16 +35,17 @@ struct Name {
     is_kernel: bool,
 }
 
+/// The kernels that the program has launched, by handle and by number.
 #[derive(Default)]
 pub struct Kernels {
     functions: Map<usize, Arc<Function>>,
     /// By handle, the names that the program has asked for. They are kept only for a driver that
     /// cannot tell them.
     requested_names: Map<usize, Name>,
-    /// By name and parameters.
+    /// Each kernel's number, by its name and parameters.
     numbers: Map<(String, Vec<(u32, u32)>), u64>,
-    /// By a kernel's number.
-    pub tallies: Vec<Tally>,
+    /// Each kernel's counters, by its number.
+    pub counters: Vec<Counters>,
 }
 
 impl Kernels {
@@ -89,7 +90,7 @@ pub fn function(handle: usize) -> Option<Arc<Function>> {
     recorder::with(|recorder| {
         let (kernels, listed) = (&mut recorder.kernels, parameters.clone().unwrap_or_default());
         let layout = listed.iter().map(|parameter| (parameter.offset, parameter.size)).collect();
-        let next = kernels.tallies.len() as u64;
+        let next = kernels.counters.len() as u64;
         // Nothing shows that two handles without a name are one kernel.
         let kernel = match symbol.is_empty() {
             true => next,
@@ -98,7 +99,7 @@ pub fn function(handle: usize) -> Option<Arc<Function>> {
         let function = Arc::new(Function { kernel, parameters, is_kernel });
         kernels.functions.insert(handle, function.clone());
         if kernel == next {
-            kernels.tallies.push(Tally::default());
+            kernels.counters.push(Counters::default());
             recorder.append_alone(&Record::Kernel(Kernel {
                 number: kernel,
                 symbol,
@@ -134,24 +135,24 @@ fn find_by_name(call: &Call, is_kernel: bool) -> u32 {
     })
 }
 
-/// `(&function, module, name)`
+/// Handles `cuModuleGetFunction(&function, module, name)`.
 pub fn find_in_module(call: &Call) -> u32 {
     find_by_name(call, false)
 }
 
-/// `(&kernel, library, name)`
+/// Handles `cuLibraryGetKernel(&kernel, library, name)`.
 pub fn find_in_library(call: &Call) -> u32 {
     find_by_name(call, true)
 }
 
-/// `(&function, kernel)`
+/// Handles `cuKernelGetFunction(&function, kernel)`.
 pub fn function_of_kernel(call: &Call) -> u32 {
     keep_name(call, |kernels| {
         Some(Name { is_kernel: false, ..kernels.requested_names.get(&call.arguments[1])?.clone() })
     })
 }
 
-/// The debugger sees a kernel's code only once it is loaded, which its first launch would do too late.
+/// Loads a kernel ahead of its first launch, since only then does the debugger see its code.
 pub fn load(handle: usize) -> Option<()> {
     let mut loaded = 0_usize;
     match function(handle)?.is_kernel {

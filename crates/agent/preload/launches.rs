@@ -15,9 +15,9 @@ pub struct Request {
     grid: [u32; 3],
     block: [u32; 3],
     shared_bytes: u32,
-    /// A pointer to each argument.
+    /// The address of a list with a pointer to each argument, or 0.
     pointers: usize,
-    /// Or a list that names one buffer of them all.
+    /// The address of a list that names one buffer with all arguments, if `pointers` is 0.
     extra: usize,
     kernel: usize,
     context: usize,
@@ -49,7 +49,7 @@ impl Request {
         request
     }
 
-    /// From `(function, grid…, block…, shared bytes, stream, pointers)`.
+    /// Reads the arguments `(function, grid…, block…, shared bytes, stream, pointers)` of a call.
     fn of(call: &Call) -> Self {
         let [function, x, y, z, width, height, depth, shared, _, pointers, ..] = call.arguments;
         let (grid, block) =
@@ -58,7 +58,8 @@ impl Request {
     }
 
     /// # Safety
-    /// It must be what the driver is about to read too.
+    ///
+    /// The request must be one that the driver is about to read too.
     unsafe fn arguments(&self, parameters: &[Parameter]) -> Option<Box<[u8]>> {
         const BUFFER: usize = 1;
         const SIZE: usize = 2;
@@ -108,7 +109,7 @@ impl Request {
 
     fn refusal(&self, launch: Launch) -> Option<Subject> {
         let is_kernel = kernels::function(self.function)?.is_kernel;
-        let own = |which: u32| {
+        let kernel = |which: u32| {
             let mut value = 0_u32;
             match is_kernel {
                 true => ask!(
@@ -130,9 +131,9 @@ impl Request {
             max_grid: [5, 6, 7].map(device),
             max_threads: device(1),
             max_registers: device(12),
-            kernel_max_threads: own(0),
-            kernel_registers: own(4),
-            kernel_max_shared_bytes: own(8),
+            kernel_max_threads: kernel(0),
+            kernel_registers: kernel(4),
+            kernel_max_shared_bytes: kernel(8),
         }))
     }
 
@@ -159,19 +160,19 @@ impl Request {
 /// that of a kernel which may not be loaded yet. `has_hidden` says that the GPU adds launches of its
 /// own choice.
 pub fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>, has_hidden: bool) -> u64 {
-    let (context, stream, mut odd_words) = (driver::context(), stream as u64, Vec::new());
+    let (context, stream, mut suspects) = (driver::context(), stream as u64, Vec::new());
     let logged = recorder::with_stack(stack::capture(Depth::Quick), |recorder, stack| {
         for launch in &mut *launches {
-            let tally = &mut recorder.kernels.tallies[launch.kernel as usize];
-            tally.launches += 1;
-            (launch.number, launch.clock) = (tally.launches, recorder.tick());
+            let counts = &mut recorder.kernels.counters[launch.kernel as usize];
+            counts.launches += 1;
+            (launch.number, launch.clock) = (counts.launches, recorder.tick());
             (launch.context, launch.stream, launch.stack) = (context, stream, stack);
             let record = Record::Launch(std::mem::take(launch));
             recorder.append(&record);
             if let Record::Launch(logged) = record {
                 *launch = logged;
             }
-            pointers::find_odd_words(recorder, launch, &mut odd_words);
+            pointers::find_suspects(recorder, launch, &mut suspects);
         }
         if has_hidden {
             let clock = recorder.tick();
@@ -188,7 +189,7 @@ pub fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>, has_hi
         let clock = if launches.is_empty() { recorder.tick() } else { recorder.clock };
         (clock, Stop::before(recorder, launches, has_hidden))
     });
-    odd_words.into_iter().for_each(|(stray, region)| pointers::confirm(stray, region));
+    suspects.into_iter().for_each(|(stray, region)| pointers::confirm(stray, region));
     let (clock, stop) = logged.unwrap_or_default();
     if let Some(stop) = stop {
         stop.make(launches, handle);
@@ -207,7 +208,7 @@ pub fn submit(stream: usize, clock: u64, launches: &[Launch], pass: impl FnOnce(
     })
 }
 
-/// For a call that launches nothing, but can hold a stream up until the program does something later.
+/// Handles a call that launches nothing, but can block a stream until the program acts later.
 pub fn hold_up(call: &Call, stream: usize) -> u32 {
     if driver::is_capturing(stream) {
         return call.checked();
@@ -224,14 +225,14 @@ pub fn cooperative(call: &Call) -> u32 {
     Request::of(call).launch(call, call.stream(8))
 }
 
-/// `(&configuration, function, pointers, extra)`
+/// Handles `cuLaunchKernelEx(&configuration, function, pointers, extra)`.
 pub fn configured(call: &Call) -> u32 {
     let [configuration, function, pointers, extra, ..] = call.arguments;
     // SAFETY: the driver is about to read it too.
     match unsafe { (configuration as *const Configuration).as_ref() } {
         Some(&Configuration { grid, block, shared_bytes, stream }) => {
             Request { function, grid, block, shared_bytes, pointers, extra, ..Request::default() }
-                .launch(call, call.spelled_out(stream))
+                .launch(call, call.explicit_stream(stream))
         }
         None => call.checked(),
     }

@@ -13,7 +13,7 @@ mod interpose;
 mod kernels;
 mod launches;
 mod loader;
-// Some of these two is only for the reader.
+// This module and `protocol` are shared with warpdbg, which alone uses some of them.
 #[allow(dead_code, unused_imports)]
 #[path = "../src/log/mod.rs"]
 mod log;

@@ -88,7 +88,7 @@ pub fn visit_objects(mut visitor: Visitor<'_>) {
     unsafe { dl_iterate_phdr(visit, &raw mut visitor as usize) };
 }
 
-/// The file that an address was loaded from, empty for the program, and the address in that file.
+/// Returns the file that an address is from, empty for the program, and the address in that file.
 pub fn object_at(address: usize) -> Option<(String, usize)> {
     let mut found = None;
     visit_objects(&mut |object| {
@@ -115,7 +115,7 @@ impl Object {
         segments.any(|segment| in_file.wrapping_sub(segment.address) < segment.size)
     }
 
-    /// The value of an entry in the dynamic section.
+    /// Returns the value of an entry in the dynamic section.
     fn dynamic_value(&self, wanted_tag: usize) -> Option<usize> {
         let section = self.headers().iter().find(|header| header.kind == PT_DYNAMIC)?;
         let start = self.bias.wrapping_add(section.address) as *const [usize; 2];
@@ -126,7 +126,7 @@ impl Object {
         used.find(|[tag, _]| *tag == wanted_tag).map(|[_, value]| *value)
     }
 
-    /// The address of a table. glibc adds the bias to such entries, unless the section is read-only.
+    /// Returns a table's address. glibc adds the bias to such entries, unless they are read-only.
     fn table(&self, tag: usize) -> Option<usize> {
         let value = self.dynamic_value(tag)?;
         [value, value.wrapping_add(self.bias)].into_iter().find(|&address| self.contains(address))
@@ -137,12 +137,12 @@ impl Object {
         Some(unsafe { CStr::from_ptr((self.table(DT_STRTAB)? + offset) as *const c_char) })
     }
 
-    /// The name by which other objects ask for this one, such as `libcuda.so.1`.
+    /// Returns the name by which other objects ask for this one, such as `libcuda.so.1`.
     pub fn soname(&self) -> Option<&CStr> {
         self.string(self.dynamic_value(DT_SONAME)?)
     }
 
-    /// Only a hash table tells how long the symbol table is.
+    /// Returns the length of the symbol table, which only a hash table tells.
     fn symbol_count(&self) -> Option<usize> {
         // SAFETY: each index below stays within the hash table, by that table's own sizes.
         let word =
@@ -178,7 +178,7 @@ impl Object {
         })
     }
 
-    /// The addresses of the words in which the loader stores the addresses of symbols.
+    /// Returns the addresses of the words in which the loader stores the addresses of symbols.
     pub fn import_slots(&self) -> impl Iterator<Item = usize> {
         let tables = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].into_iter();
         let relocations = tables.filter_map(|(table, size)| {

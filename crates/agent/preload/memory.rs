@@ -17,21 +17,22 @@ struct Origin {
     clock: u64,
 }
 
-/// `live`, `freed` and `symbols` are by start, and hold ends.
+/// The program's memory. `live`, `freed` and `symbols` map start addresses to ends.
 #[derive(Default)]
 pub struct Memory {
     live: BTreeMap<u64, u64>,
     freed: BTreeMap<u64, u64>,
-    /// By the start of a live allocation, where it comes from.
+    /// The context and clock of each live allocation, by its start.
     origins: BTreeMap<u64, Origin>,
     /// The starts in `freed`, oldest first.
     released: VecDeque<u64>,
     /// `__device__` and `__constant__` variables.
     symbols: BTreeMap<u64, u64>,
-    /// By start, how many NaNs a scan last found.
+    /// How many NaNs the last scan found in each allocation, by its start.
     pub nans: BTreeMap<u64, u64>,
 }
 
+/// What the agent knows of an address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Region {
     Live,
@@ -44,7 +45,7 @@ impl Memory {
         self.symbols.clear();
     }
 
-    /// The start and the end of the one that holds an address.
+    /// Returns the start and the end of the live allocation that holds an address.
     pub fn allocation(&self, address: u64) -> Option<(u64, u64)> {
         let (start, end) = self.live.range(..=address).next_back()?;
         (address < *end).then_some((*start, *end))
@@ -95,7 +96,7 @@ fn log_allocation(address: usize, size: usize, is_on_host: bool) {
     });
 }
 
-fn asking_for(call: &Call, size: usize) -> u32 {
+fn request_memory(call: &Call, size: usize) -> u32 {
     let shortage = || Subject::Memory(Shortage { wanted_bytes: size as u64, held: Vec::new() });
     call.checked_as(|code| (code == OUT_OF_MEMORY).then(shortage))
 }
@@ -108,14 +109,16 @@ fn on_success(code: u32, log: impl FnOnce()) -> u32 {
     code
 }
 
-/// `(&address, size, …)`
+/// Handles `cuMemAlloc(&address, size, …)` and its relatives.
 pub fn allocate(call: &Call) -> u32 {
     let size = call.arguments[1];
     // SAFETY: the call has written its result.
-    on_success(asking_for(call, size), || log_allocation(unsafe { call.result(0) }, size, false))
+    on_success(request_memory(call, size), || {
+        log_allocation(unsafe { call.result(0) }, size, false)
+    })
 }
 
-/// `(&address, size, …)`
+/// Handles `cuMemAllocHost(&address, size, …)` and its relatives.
 pub fn allocate_on_host(call: &Call) -> u32 {
     // SAFETY: the call has written its result.
     on_success(call.checked(), || {
@@ -123,31 +126,31 @@ pub fn allocate_on_host(call: &Call) -> u32 {
     })
 }
 
-/// `(&address, &pitch, width, height, …)`
+/// Handles `cuMemAllocPitch(&address, &pitch, width, height, …)`.
 pub fn allocate_pitched(call: &Call) -> u32 {
     let [_, _, width, height, ..] = call.arguments;
     // SAFETY: the call has written its results.
-    on_success(asking_for(call, width.saturating_mul(height)), || unsafe {
+    on_success(request_memory(call, width.saturating_mul(height)), || unsafe {
         log_allocation(call.result(0), call.result(1) * height, false)
     })
 }
 
-/// `(&handle, size, …)`. The memory gets its address when it is mapped.
+/// Handles `cuMemCreate(&handle, size, …)`. The memory gets its address when it is mapped.
 pub fn create(call: &Call) -> u32 {
-    asking_for(call, call.arguments[1])
+    request_memory(call, call.arguments[1])
 }
 
-/// `(address, size, …)`
+/// Handles `cuMemMap(address, size, …)`.
 pub fn map(call: &Call) -> u32 {
     on_success(call.checked(), || log_allocation(call.arguments[0], call.arguments[1], false))
 }
 
-/// `(address, size, …)`
+/// Handles `cuMemHostRegister(address, size, …)`.
 pub fn register(call: &Call) -> u32 {
     on_success(call.checked(), || log_allocation(call.arguments[0], call.arguments[1], true))
 }
 
-/// `(&address, …)`, for memory that another process or API owns.
+/// Handles a call `(&address, …)` that imports memory from another process or API.
 pub fn import(call: &Call) -> u32 {
     on_success(call.checked(), || {
         // SAFETY: the call has written its result.
@@ -162,7 +165,7 @@ pub fn import(call: &Call) -> u32 {
     })
 }
 
-/// For a call that gives memory whose end the agent does not see.
+/// Handles a call that gives memory whose release the agent does not see.
 pub fn borrow(call: &Call) -> u32 {
     on_success(call.checked(), note_unlogged)
 }
@@ -193,7 +196,7 @@ pub fn release_context(context: u64, clock: u64) {
     gone.for_each(|start| log_release(start, 1));
 }
 
-/// The release is logged first, since another thread can be given the address as soon as it is free.
+/// Logs a release and then passes it on, since another thread can get the address at once.
 fn release(call: &Call, size: usize) -> u32 {
     let address = call.arguments[0] as u64;
     if address == 0 {
@@ -217,16 +220,16 @@ pub fn unmap(call: &Call) -> u32 {
     release(call, call.arguments[1])
 }
 
-/// `(address, stream)`. A graph that frees its own memory allocates it again at each launch.
+/// Handles `cuMemFreeAsync(address, stream)`. A graph allocates what it frees at each launch.
 pub fn free_in_stream(call: &Call) -> u32 {
     if driver::is_capturing(call.stream(1)) { call.checked() } else { free(call) }
 }
 
-/// `(&address, &size, module, name)`. Either result may be left out.
+/// Handles `cuModuleGetGlobal(&address, &size, module, name)`. Either result may be null.
 pub fn find_symbol(call: &Call) -> u32 {
     let (mut start, mut size, mut arguments) = (0_usize, 0_usize, call.arguments);
-    for (given, own) in arguments.iter_mut().zip([&raw mut start, &raw mut size]) {
-        *given = if *given == 0 { own as usize } else { *given };
+    for (given, spare) in arguments.iter_mut().zip([&raw mut start, &raw mut size]) {
+        *given = if *given == 0 { spare as usize } else { *given };
     }
     let call = Call { target: call.target, arguments };
     on_success(call.pass(), || {

@@ -15,7 +15,7 @@ pub fn is_wanted() -> bool {
     *IS_WANTED.get_or_init(|| std::env::var_os(SCAN_VARIABLE).is_some())
 }
 
-/// Only the NaNs that GPUs and hosts make: a wider test would take many integers for one.
+/// Returns whether a word is a NaN as GPUs and hosts make them. A wider test would match integers.
 fn is_nan(word: u32) -> bool {
     // A float, a half or a bfloat16 from a GPU; a float or a double's upper half from anywhere;
     // and two halves or bfloat16s from a host.
@@ -26,7 +26,7 @@ fn is_nan(word: u32) -> bool {
         | (word == 0x7fc0_7fc0)
 }
 
-/// How many there are, and the address of the first.
+/// Counts the NaNs in device memory, and returns the count and the address of the first.
 fn count(start: u64, end: u64) -> Option<(u64, u64)> {
     let total = (end - start) as usize / 4;
     let (mut words, mut count, mut first) = (vec![0_u32; total.min(CHUNK_WORDS)], 0, None);

@@ -15,10 +15,10 @@ use std::time::Duration;
 
 /// How long one launch is waited for. A kernel that outlasts this gets less the next time, so that
 /// one which always waits for a later launch costs little.
-const PATIENCE: Duration = Duration::from_secs(2);
-const LEAST_PATIENCE: Duration = Duration::from_millis(1);
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 /// How long a launch is waited for when a breakpoint could mistake it for another.
-const LONG_PATIENCE: Duration = Duration::from_secs(10);
+const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// Finished work is cleared away after so many submissions, even if nothing waits.
@@ -35,10 +35,10 @@ struct StreamId {
 struct Work {
     clock: u64,
     kernels: Vec<u64>,
-    /// Without an event, only later work in its stream or the program's own wait shows its end.
+    /// The event after this work. Without one, only later work or the program's wait shows its end.
     event: Option<usize>,
-    patience: Duration,
-    /// The pauses that were spent on it. A clock would also count the debugger's stops.
+    timeout: Duration,
+    /// The time spent waiting for this work. A clock would also count the debugger's stops.
     waited: Duration,
 }
 
@@ -48,8 +48,8 @@ struct Pending {
     streams: Map<StreamId, VecDeque<Work>>,
     /// By context, the events that can be used again.
     spare_events: Map<u64, Vec<usize>>,
-    /// By a submission's first kernel, where that is not [`PATIENCE`].
-    patience: Map<Option<u64>, Duration>,
+    /// Each timeout that is not [`TIMEOUT`], by a submission's first kernel.
+    timeout: Map<Option<u64>, Duration>,
     submissions: u64,
 }
 
@@ -91,11 +91,11 @@ pub fn track(stream: usize, clock: u64, kernels: Vec<u64>) {
     let event = record_event(stream);
     let submissions = {
         let mut pending = pending();
-        let patience = pending.patience.get(&kernels.first().copied()).copied().unwrap_or(PATIENCE);
+        let timeout = pending.timeout.get(&kernels.first().copied()).copied().unwrap_or(TIMEOUT);
         let queue = pending.streams.entry(stream).or_default();
         // Later work stands for earlier work that has no event.
         queue.pop_back_if(|last| last.event.is_none());
-        queue.push_back(Work { clock, kernels, event, patience, waited: Duration::ZERO });
+        queue.push_back(Work { clock, kernels, event, timeout, waited: Duration::ZERO });
         pending.submissions += 1;
         pending.submissions
     };
@@ -144,16 +144,17 @@ impl Pending {
         for (stream, queue) in self.streams.iter_mut().filter(|(stream, _)| is_chosen(**stream)) {
             while let Some(work) = queue.pop_front_if(|work| work.clock <= clock) {
                 self.spare_events.entry(stream.context).or_default().extend(work.event);
-                if !work.waited.is_zero() && work.waited < work.patience {
-                    let patience = (work.patience * 2).min(PATIENCE);
-                    self.patience.insert(work.kernels.first().copied(), patience);
+                if !work.waited.is_zero() && work.waited < work.timeout {
+                    let timeout = (work.timeout * 2).min(TIMEOUT);
+                    self.timeout.insert(work.kernels.first().copied(), timeout);
                 }
             }
         }
         self.streams.retain(|_, queue| !queue.is_empty());
     }
 
-    /// The log gives all per-thread streams one name, so a clock there must hold for all of them.
+    /// Limits a finished clock to what holds for all per-thread streams, which share one logged
+    /// name.
     fn finished_clock(&self, stream: StreamId, clock: u64) -> u64 {
         let namesakes = self
             .streams
@@ -166,22 +167,22 @@ impl Pending {
 
     /// Charges a pause to the oldest work of each stream that is still worth waiting for. Returns
     /// whether there is any.
-    fn charge(&mut self, pause: Duration, last_clock: u64, vital_kernels: &[u64]) -> bool {
+    fn charge(&mut self, pause: Duration, last_clock: u64, key_kernels: &[u64]) -> bool {
         let mut is_worth_waiting = false;
         for queue in self.streams.values_mut() {
-            let is_vital = queue
+            let is_key = queue
                 .iter()
                 .flat_map(|work| &work.kernels)
-                .any(|kernel| vital_kernels.contains(kernel));
+                .any(|kernel| key_kernels.contains(kernel));
             let Some(work) = queue.iter_mut().find(|work| work.event.is_some()) else { continue };
             if work.clock <= last_clock
-                && work.waited < if is_vital { LONG_PATIENCE } else { work.patience }
+                && work.waited < if is_key { LONG_TIMEOUT } else { work.timeout }
             {
                 is_worth_waiting = true;
                 work.waited += pause;
-                if work.waited >= work.patience {
-                    let patience = (work.patience / 4).max(LEAST_PATIENCE);
-                    self.patience.insert(work.kernels.first().copied(), patience);
+                if work.waited >= work.timeout {
+                    let timeout = (work.timeout / 4).max(MIN_TIMEOUT);
+                    self.timeout.insert(work.kernels.first().copied(), timeout);
                 }
             }
         }
@@ -194,8 +195,8 @@ impl Pending {
 }
 
 /// Waits a bounded time for the work that has been submitted so far, and returns whether it has all
-/// finished. Launches of `vital_kernels` get longer.
-pub fn wait(vital_kernels: &[u64]) -> bool {
+/// finished. Launches of `key_kernels` get longer.
+pub fn wait(key_kernels: &[u64]) -> bool {
     let newest = pending().streams.values().filter_map(|queue| Some(queue.back()?.clock)).max();
     let Some(last_clock) = newest else { return true };
     let mut pause = FIRST_PAUSE;
@@ -204,7 +205,7 @@ pub fn wait(vital_kernels: &[u64]) -> bool {
         if pending.oldest_clock().is_none_or(|oldest| oldest > last_clock) {
             return true;
         }
-        if !pending.charge(pause, last_clock, vital_kernels) {
+        if !pending.charge(pause, last_clock, key_kernels) {
             break;
         }
         drop(pending);
@@ -214,7 +215,7 @@ pub fn wait(vital_kernels: &[u64]) -> bool {
     false
 }
 
-/// Takes in that the program has waited for a stream, or for a whole context, up to a clock.
+/// Notes that the program has waited for a stream, or for a whole context, up to a clock.
 pub fn note_finished(context: u64, stream: Option<usize>, clock: u64) {
     let stream = stream.map(|handle| StreamId::new(context, handle));
     pending().retire(

@@ -5,19 +5,19 @@ use crate::memory::Region;
 use crate::recorder::{self, Recorder};
 use crate::{driver, system};
 
-/// Asking what an unknown word points to takes microseconds, so it is done this often for each
-/// word of a kernel's arguments.
+/// How often the driver is asked about each unknown word of a kernel's arguments, since that takes
+/// microseconds.
 const MAX_PROBES: u8 = 8;
-/// No pointer lies outside these.
+/// The range that all valid pointers lie in.
 const ADDRESSES: std::ops::Range<u64> = 0x40_0000..1 << 48;
 
-/// Adds to `found` each word that the log has no live memory for. [`confirm`] judges those.
-pub fn find_odd_words(
+/// Adds to `found` each argument word that points to no live memory, for [`confirm`] to check.
+pub fn find_suspects(
     recorder: &mut Recorder,
     launch: &Launch,
     found: &mut Vec<(StrayPointer, Region)>,
 ) {
-    let tally = &mut recorder.kernels.tallies[launch.kernel as usize];
+    let counts = &mut recorder.kernels.counters[launch.kernel as usize];
     for (offset, word) in (0..).step_by(8).zip(launch.arguments.as_chunks().0) {
         let address = u64::from_le_bytes(*word);
         let region = if ADDRESSES.contains(&address) {
@@ -25,8 +25,8 @@ pub fn find_odd_words(
         } else {
             Region::Live
         };
-        if region != Region::Live && !tally.reported.contains(&offset) {
-            let probes = tally.probes.entry(offset).or_default();
+        if region != Region::Live && !counts.reported.contains(&offset) {
+            let probes = counts.probes.entry(offset).or_default();
             if *probes < MAX_PROBES || region == Region::Freed {
                 *probes = probes.saturating_add(1);
                 found.push((
@@ -43,7 +43,7 @@ pub fn find_odd_words(
     }
 }
 
-/// Memory can come by ways that we do not watch, so the driver has the last word.
+/// Logs a stray pointer if the driver agrees, since memory can come by calls that are not watched.
 pub fn confirm(mut stray: StrayPointer, region: Region) {
     const READS_HOST_MEMORY: u32 = 88;
     let is_on_host = || system::copy_from(stray.address as usize, &mut [0]);
@@ -61,7 +61,7 @@ pub fn confirm(mut stray: StrayPointer, region: Region) {
     if is_stray {
         stray.is_freed = !is_on_host();
         recorder::with(|recorder| {
-            recorder.kernels.tallies[stray.launch.kernel as usize].reported.push(stray.offset);
+            recorder.kernels.counters[stray.launch.kernel as usize].reported.push(stray.offset);
             recorder.append(&Record::StrayPointer(stray));
         });
     }

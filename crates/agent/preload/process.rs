@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long a process waits for the debugger that invited it.
-const ATTACH_PATIENCE: Duration = Duration::from_secs(120);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(120);
 
-static HAS_GREETED: AtomicBool = AtomicBool::new(false);
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -25,17 +25,18 @@ extern "C" fn start() {
 
 extern "C" fn start_child() {
     fork::after_in_child();
-    recorder::start_afresh();
-    HAS_GREETED.store(false, Ordering::Relaxed);
+    recorder::reset();
+    HAS_BEGUN.store(false, Ordering::Relaxed);
     set_untraced_variables();
 }
 
 fn set_untraced_variables() {
     for (name, value) in std::env::vars_os() {
-        let own = name.to_str().and_then(|name| name.strip_prefix(UNTRACED_PREFIX));
-        if let Some(own) = own.filter(|own| !own.is_empty() && std::env::var_os(own).is_none()) {
+        let name = name.to_str().and_then(|name| name.strip_prefix(UNTRACED_PREFIX));
+        if let Some(name) = name.filter(|name| !name.is_empty() && std::env::var_os(name).is_none())
+        {
             // SAFETY: a process has one thread as it starts, and after a fork.
-            unsafe { std::env::set_var(own, value) };
+            unsafe { std::env::set_var(name, value) };
         }
     }
 }
@@ -45,10 +46,10 @@ pub fn is_traced() -> bool {
     status.lines().filter_map(|line| line.strip_prefix("TracerPid:")).any(|pid| pid.trim() != "0")
 }
 
-/// Before the driver starts. The log begins here, so that it shows who has used CUDA.
-pub fn greet_debugger() {
+/// Begins the log, which shows who has used CUDA, and waits for a debugger that wants to attach.
+pub fn begin_using_cuda() {
     const SET_PTRACER: i32 = 0x5961_6d61;
-    if HAS_GREETED.swap(true, Ordering::Relaxed) {
+    if HAS_BEGUN.swap(true, Ordering::Relaxed) {
         return;
     }
     recorder::with(|_| ());
@@ -66,8 +67,9 @@ pub fn greet_debugger() {
     if let Some(inviter) = inviter.parse::<usize>().ok().filter(|_| is_free) {
         // SAFETY: it only lets warpdbg's children attach, where Yama would not.
         unsafe { system::prctl(SET_PTRACER, inviter, 0_usize, 0_usize, 0_usize) };
-        let (started, is_ours) = (Instant::now(), std::fs::rename(invitation, &accepted).is_ok());
-        while is_ours && accepted.exists() && started.elapsed() < ATTACH_PATIENCE {
+        let (started, has_claimed) =
+            (Instant::now(), std::fs::rename(invitation, &accepted).is_ok());
+        while has_claimed && accepted.exists() && started.elapsed() < ATTACH_TIMEOUT {
             std::thread::sleep(Duration::from_millis(5));
         }
     }

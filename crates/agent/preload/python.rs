@@ -18,18 +18,18 @@ use std::sync::OnceLock;
 const MAX_FRAMES: usize = 64;
 /// `PyTypeObject::tp_members`
 const MEMBERS_AT: usize = 240;
-/// The size of a `PyMemberDef`, and where its offset is.
+/// The size of a `PyMemberDef`.
 const MEMBER_BYTES: usize = 40;
 const MEMBER_OFFSET_AT: usize = 16;
 
-/// Each version's frame has all that we read within so many words.
+/// The most words that are read of a frame, in any version.
 const FRAME_WORDS: usize = 13;
 
-/// Offsets in one version's structs.
+/// The offsets in one Python version's structs.
 struct Layout {
-    /// From the thread state to its innermost frame.
+    /// The offsets of the pointers that lead from the thread state to its innermost frame.
     to_frame: &'static [usize],
-    /// How much of a frame is read, by us or by the function that we ask.
+    /// How much of a frame the agent and the functions that it calls read.
     frame_bytes: usize,
     previous: usize,
     code: usize,
@@ -37,11 +37,11 @@ struct Layout {
 }
 
 enum Instruction {
-    /// An `int` here counts instructions of two bytes.
+    /// An `int` at this offset counts instructions of two bytes.
     Index(usize),
-    /// A pointer into the code, whose instructions start at the second offset.
+    /// A pointer at the first offset leads into the code, whose instructions start at the second.
     Pointer(usize, usize),
-    /// `PyUnstable_InterpreterFrame_GetLasti` tells it.
+    /// `PyUnstable_InterpreterFrame_GetLasti` returns the position.
     Asked,
 }
 
@@ -140,7 +140,7 @@ impl Interpreter {
         }
     }
 
-    /// `None` for a frame that runs no Python code.
+    /// Returns where a frame stands, or `None` if it runs no Python code.
     unsafe fn position(&self, frame: usize) -> Option<Position> {
         // SAFETY: the caller gives a copy of a frame of this thread. From 3.14 on, the low bits are a tag.
         unsafe {
@@ -186,7 +186,7 @@ fn interpreter() -> Option<&'static Interpreter> {
         .as_ref()
 }
 
-/// The names tell a code object from a later one at the same address.
+/// Where a Python frame stands. The names tell a code object from a later one at its address.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Position {
     code: usize,
@@ -195,7 +195,7 @@ pub struct Position {
     name: usize,
 }
 
-/// Innermost first.
+/// Returns where each Python frame of this thread stands, innermost first.
 pub fn positions() -> Vec<Position> {
     let Some(python) = interpreter() else { return Vec::new() };
     // SAFETY: it takes nothing, and needs no lock.
@@ -229,7 +229,7 @@ pub fn positions() -> Vec<Position> {
 }
 
 impl Position {
-    /// Only while its frame is running.
+    /// Looks up this position's function, file and line. Its frame must still be running.
     pub fn frame(&self) -> Frame {
         // SAFETY: the frame keeps its code, and that its names.
         let describe = |python: &Interpreter| unsafe {

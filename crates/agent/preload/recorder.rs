@@ -17,15 +17,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-/// A full log is rewritten as its journal, with at least so much room to spare.
+/// The least room to spare when a full log is rewritten as its journal.
 const ROOM_BYTES: usize = 4 << 20;
-/// Enough to say that the log ends early.
-const LAST_WORDS_BYTES: usize = 1 << 10;
+/// The room that is kept for the record which says that the log ends early.
+const FINAL_RECORD_BYTES: usize = 1 << 10;
 const MAX_COMMAND_CHARACTERS: usize = 200;
 
+/// The log's writer, and all of the agent's state.
 pub struct Recorder {
     path: PathBuf,
-    /// `None` once the log cannot be written.
+    /// The mapped log, or `None` once it cannot be written.
     map: Option<SharedMap>,
     /// Where the next record goes.
     end: usize,
@@ -38,9 +39,9 @@ pub struct Recorder {
     /// The stacks that the log is sure to hold.
     stacks: Map<Trace, u64>,
     last_stack: u64,
-    pub hears_driver: bool,
+    pub has_log_hook: bool,
     pub kernels: Kernels,
-    /// By the handle of the executable graph.
+    /// The executable graphs, by handle.
     pub graphs: Map<usize, Graph>,
     pub requests: Requests,
     pub memory: Memory,
@@ -50,8 +51,8 @@ type Slot = OnceLock<Option<Mutex<Recorder>>>;
 
 static CURRENT: AtomicPtr<Slot> = AtomicPtr::new(std::ptr::null_mut());
 
-/// After a fork, the child leaves its parent's recorder alone: some other thread may have held it.
-pub fn start_afresh() {
+/// Drops the recorder after a fork, since some other thread of the parent may have held its lock.
+pub fn reset() {
     CURRENT.store(Box::into_raw(Box::default()), Ordering::Release);
 }
 
@@ -59,11 +60,11 @@ pub fn folder() -> Option<PathBuf> {
     std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from)
 }
 
-/// `None` if this process has no log.
+/// Runs `work` with the recorder locked. Returns `None` if this process has no log.
 pub fn with<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
     if CURRENT.load(Ordering::Acquire).is_null() {
         // Another library's constructor has come before ours.
-        start_afresh();
+        reset();
     }
     // SAFETY: a slot is never freed.
     let slot = unsafe { &*CURRENT.load(Ordering::Acquire) };
@@ -71,7 +72,7 @@ pub fn with<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
     Some(work(&mut *recorder.lock().ok()?))
 }
 
-/// As `with`, and with the number of a stack.
+/// Logs a stack if it is new, and runs `work` with the recorder and the stack's number.
 pub fn with_stack<T>(trace: Trace, work: impl FnOnce(&mut Recorder, u64) -> T) -> Option<T> {
     let mut work = Some(work);
     let known = with(|recorder| {
@@ -122,7 +123,7 @@ impl Recorder {
             clock: 0,
             stacks: Map::default(),
             last_stack: 0,
-            hears_driver: false,
+            has_log_hook: false,
             kernels: Kernels::default(),
             graphs: Map::default(),
             requests: Requests::open(folder),
@@ -173,7 +174,7 @@ impl Recorder {
     }
 
     fn has_room(&self, bytes: usize) -> bool {
-        self.map.as_ref().is_none_or(|map| self.end + bytes + LAST_WORDS_BYTES <= map.size)
+        self.map.as_ref().is_none_or(|map| self.end + bytes + FINAL_RECORD_BYTES <= map.size)
     }
 
     /// Drops the past from a log that is nearly full. It drops unnamed stacks too, so it must not
@@ -188,7 +189,7 @@ impl Recorder {
         }
     }
 
-    /// Ends the log with the word that it is incomplete.
+    /// Ends the log with a record which says that it is incomplete.
     pub fn give_up(&mut self) {
         self.encoded.clear();
         Record::Process(Process { is_incomplete: true, ..self.process.clone() })
@@ -209,7 +210,7 @@ impl Recorder {
         }
     }
 
-    /// For a record that names no stack.
+    /// Appends a record that names no stack, and so may compact the log first.
     pub fn append_alone(&mut self, record: &Record) {
         self.make_room();
         self.append(record);

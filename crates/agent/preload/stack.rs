@@ -3,10 +3,11 @@
 use crate::log::Frame;
 use crate::{loader, python, system};
 
-/// The runtime's own frames and a kernel's stubs take about six.
+/// The frames of a quick trace. The runtime's own frames and a kernel's stubs take about six.
 const QUICK_FRAMES: usize = 14;
 const MAX_FRAMES: usize = 32;
 
+/// How much of a stack is captured.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// Python's frames if there are any, since unwinding PyTorch costs more than a launch does.
@@ -14,6 +15,7 @@ pub enum Depth {
     Whole,
 }
 
+/// A captured call stack, whose frames have not been named yet.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Trace {
     native: Vec<usize>,
@@ -38,14 +40,14 @@ pub fn capture(depth: Depth) -> Trace {
     Trace { native, python }
 }
 
-fn own_object() -> Option<String> {
-    Some(loader::object_at(own_object as *const () as usize)?.0)
+fn agent_path() -> Option<String> {
+    Some(loader::object_at(agent_path as *const () as usize)?.0)
 }
 
 impl Trace {
-    /// Only for the thread that took it, and before that returns.
+    /// Names this trace's frames. Only the thread that took it may do so, before it returns.
     pub fn frames(&self) -> Vec<Frame> {
-        let own = own_object();
+        let agent = agent_path();
         let native = |&address: &usize| {
             let (object, address) = loader::object_at(address.wrapping_sub(1))?;
             let path = if object.is_empty() {
@@ -58,7 +60,7 @@ impl Trace {
                 address: address as u64,
                 ..Frame::default()
             };
-            (Some(object) != own).then_some(frame)
+            (Some(object) != agent).then_some(frame)
         };
         self.native
             .iter()

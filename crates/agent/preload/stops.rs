@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The words of [`STOPS_FILE`].
 pub struct Requests {
     words: Option<SharedMap>,
-    /// Whether a debugger had the process at its first launch. None attaches through us later.
+    /// Whether a debugger had the process at its first launch. None attaches through the agent
+    /// later.
     was_traced: Option<bool>,
 }
 
@@ -57,7 +58,7 @@ impl Requests {
     }
 }
 
-/// Whether a request is made, and a debugger is there to gain by it.
+/// Returns whether a request is made, and a debugger is there to gain by it.
 fn is_requested(request: u64) -> bool {
     let answer = recorder::with(|Recorder { requests, .. }| {
         requests.contains(request) && *requests.was_traced.get_or_insert_with(process::is_traced)
@@ -65,26 +66,26 @@ fn is_requested(request: u64) -> bool {
     answer == Some(true)
 }
 
-/// Whether anything may wait for the work that is submitted now.
+/// Returns whether anything may wait for the work that is submitted now.
 pub fn tracks_work() -> bool {
     nans::is_wanted() || is_requested(TRACK_LAUNCHES)
 }
 
-/// cuda-gdb can lose a fault that comes as the host stops, and then the program does not see it either.
+/// Waits for a launch on request, since cuda-gdb can lose a fault that comes as the host stops.
 pub fn wait_after_launch() {
     if is_requested(AWAIT_LAUNCHES) && process::is_traced() {
         pending::wait(&[]);
     }
 }
 
-/// cuda-gdb can miss a breakpoint in a kernel that runs while the host makes a graph.
+/// Waits for the GPU, since cuda-gdb can miss a breakpoint that is hit while a graph is made.
 pub fn wait_before_graph_is_made() {
     if is_requested(TRACK_LAUNCHES) && process::is_traced() {
         pending::wait(&[]);
     }
 }
 
-/// The debugger has a breakpoint here.
+/// The function in which the debugger sets its breakpoint for stops before a launch.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn warpdbg_before_launch() {
@@ -96,17 +97,17 @@ impl Stop {
     /// Returns the stop that is due before launches that have just been numbered. Hidden launches
     /// could be of any kernel, so they end the time of each launch that a breakpoint is open for.
     pub fn before(recorder: &mut Recorder, launches: &[Launch], has_hidden: bool) -> Option<Self> {
-        let (requests, tallies) = (&recorder.requests, &mut recorder.kernels.tallies);
+        let (requests, counters) = (&recorder.requests, &mut recorder.kernels.counters);
         if requests.are_for_another_process() {
             return None;
         }
         let guard_stop = requests.iter().find(|word| word & GUARD_STOP != 0);
         let guard_stop = guard_stop.filter(|_| !captures::is_open());
         let is_for_number = launches.iter().any(|launch| requests.contains(launch.number))
-            || has_hidden && tallies.iter().any(|tally| requests.contains(tally.launches));
+            || has_hidden && counters.iter().any(|counts| requests.contains(counts.launches));
         let mut is_due = is_for_number;
         for (wanted, launch) in guard_stop.iter().cycle().zip(launches) {
-            is_due |= std::mem::replace(&mut tallies[launch.kernel as usize].guard_stop, *wanted)
+            is_due |= std::mem::replace(&mut counters[launch.kernel as usize].guard_stop, *wanted)
                 != *wanted;
         }
         is_due.then(|| Self {
@@ -127,8 +128,10 @@ impl Stop {
         let offer = self.offers_guards.then(guards::Offer::prepare);
         if let Some(Err(Refusal::Busy)) = offer {
             recorder::with(|recorder| {
-                let tallies = &mut recorder.kernels.tallies;
-                launched_kernels.iter().for_each(|&kernel| tallies[kernel as usize].guard_stop = 0);
+                let counters = &mut recorder.kernels.counters;
+                launched_kernels
+                    .iter()
+                    .for_each(|&kernel| counters[kernel as usize].guard_stop = 0);
             });
         }
         let offer = offer.and_then(Result::ok);

@@ -1,4 +1,4 @@
-//! The little of the C library that we use.
+//! The functions of the C library that the agent uses.
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::fs::File;
@@ -45,7 +45,7 @@ unsafe extern "C" {
 
 pub type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 
-/// The C library's own `dlsym`, whose name we have taken.
+/// Returns the C library's own `dlsym`, whose name the agent has taken.
 pub fn real_dlsym() -> Dlsym {
     static FOUND: AtomicUsize = AtomicUsize::new(0);
     let versions = [c"GLIBC_2.2.5", c"GLIBC_2.17", c"GLIBC_2.34"];
@@ -59,7 +59,7 @@ pub fn real_dlsym() -> Dlsym {
     unsafe { std::mem::transmute(FOUND.load(Ordering::Relaxed)) }
 }
 
-/// Leaves no error behind for the program's next `dlerror`.
+/// Looks up a symbol, and leaves no error behind for the program's next `dlerror`.
 pub fn symbol(handle: usize, name: &CStr) -> Option<usize> {
     // SAFETY: the handle is the loader's, and the name ends in a NUL.
     unsafe {
@@ -71,7 +71,7 @@ pub fn symbol(handle: usize, name: &CStr) -> Option<usize> {
     }
 }
 
-/// The handle of a library that is loaded already.
+/// Returns the handle of a library that is loaded already.
 pub fn loaded_library(name: &CStr) -> Option<usize> {
     // SAFETY: the name ends in a NUL, and nothing is loaded by this.
     Some(unsafe { dlopen(name.as_ptr(), RTLD_LAZY_NOLOAD) }).filter(|&handle| handle != 0)
@@ -94,14 +94,14 @@ pub fn copy_from(address: usize, bytes: &mut [u8]) -> bool {
     }
 }
 
-/// The kernel's number for the calling thread. That of the main thread is the process's.
+/// Returns Linux's id for the calling thread. That of the main thread is the PID.
 pub fn thread_id() -> u32 {
     const GETTID: c_long = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
     // SAFETY: this system call takes nothing, and cannot fail.
     unsafe { syscall(GETTID) as u32 }
 }
 
-/// A file that other processes see as we write it.
+/// A mapped file, which other processes see as it is written.
 pub struct SharedMap {
     pub start: *mut u8,
     pub size: usize,
@@ -111,7 +111,7 @@ pub struct SharedMap {
 unsafe impl Send for SharedMap {}
 
 impl SharedMap {
-    /// The disk space is taken first, since a write to a full disk would kill the program.
+    /// Maps a file, and first reserves its space, since a write to a full disk kills the program.
     pub fn new(file: &File, size: usize) -> Option<Self> {
         const SHARED_AND_POPULATED: c_int = 0x8001;
         // SAFETY: a new mapping of an open file disturbs nothing.
@@ -130,8 +130,8 @@ impl Drop for SharedMap {
     }
 }
 
-/// Lasting memory that a debugger can open, as its address and descriptor. It takes no room until it
-/// is used, and all its addresses have the same upper word.
+/// Returns the address and descriptor of lasting memory that a debugger can open. It takes no room
+/// until it is used, and all its addresses have the same upper word.
 pub fn shareable_memory(size: usize) -> Option<(usize, c_int)> {
     const CLOSE_ON_EXEC: c_int = 1;
     const SHARED: c_int = 1;

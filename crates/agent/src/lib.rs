@@ -11,5 +11,5 @@
 pub mod log;
 pub mod protocol;
 
-/// The shared library itself.
+/// The compiled shared library that is preloaded.
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));

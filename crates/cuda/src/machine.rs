@@ -1,9 +1,9 @@
-//! The hardware's vocabulary: code addresses, registers and address spaces.
+//! Code addresses, registers and address spaces.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// Every instruction has this size, from sm_70 on.
+/// The size of every instruction, from sm_70 on.
 pub const INSTRUCTION_BYTES: u32 = 16;
 
 /// An absolute address of device code. Offsets within a function are plain `u32`s.
@@ -11,7 +11,7 @@ pub const INSTRUCTION_BYTES: u32 = 16;
 pub struct Pc(pub u64);
 
 impl Pc {
-    /// The instruction before this one: the call, if this is a return address.
+    /// Returns the previous instruction's address. For a return address, that is the call.
     pub fn previous(self) -> Self {
         Self(self.0.wrapping_sub(INSTRUCTION_BYTES.into()))
     }
@@ -23,11 +23,12 @@ impl fmt::Display for Pc {
     }
 }
 
+/// A hardware register, by its class and number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Register {
     General(u8),
     Predicate(u8),
-    /// Shared by all lanes of a warp.
+    /// A register that all lanes of a warp share.
     Uniform(u8),
     UniformPredicate(u8),
 }
@@ -72,7 +73,7 @@ pub enum Place {
         base: u8,
         offset: u32,
     },
-    /// A class that we do not decode.
+    /// A kind of place that warpdbg does not decode.
     Unsupported,
 }
 
@@ -93,9 +94,10 @@ impl fmt::Display for Place {
     }
 }
 
+/// An address space of the GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Space {
-    /// The address itself says whether it is local, shared or global.
+    /// A generic address, whose value says whether it is local, shared or global.
     Generic,
     Global,
     Shared,

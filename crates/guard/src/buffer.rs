@@ -1,8 +1,8 @@
-//! The memory in which guards leave the hits of traces, and the host's side of it.
+//! The buffer in which guards record the hits of traces, and the host's reader of it.
 //!
-//! Its first word is a counter. A warp adds its record's size to that, and the old value is the
-//! record's place. A record is a row of cells, each with a mark and a word for each lane. The first
-//! cell says whose record it is, and its mark is written last.
+//! The first word is a counter. A warp adds its record's size to that, and the old value is the
+//! record's position. A record is a row of cells, each with a mark and a word for each lane. The
+//! first cell says whose record it is, and its mark is written last.
 //!
 //! A stop can catch a warp in mid-record, so the counter cannot simply be set back. Instead, the
 //! cells of two halves alternate, and a half is used again only when all of it has been read.
@@ -14,16 +14,16 @@ pub const BUFFER_BYTES: usize = 64 << 20;
 pub const MAX_WORDS: usize = 32;
 
 pub(crate) const FIRST_CELL: u32 = 128;
-/// From a cell's mark to its words. The GPU writes in sectors of this size.
+/// The distance from a cell's mark to its words. The GPU writes in sectors of this size.
 pub(crate) const WORDS: u32 = 32;
 const CELL: u32 = WORDS + 4 * 32;
 pub(crate) const STRIDE: u32 = 2 * CELL;
-/// A warp whose place is not below this comes to the breakpoint.
+/// The position from which a warp writes no record, and comes to the breakpoint instead.
 pub(crate) const LIMIT: u32 = BUFFER_BYTES as u32 - FIRST_CELL - (MAX_WORDS as u32 + 1) * STRIDE;
-/// So does the one whose record covers this, which is then void. The others go on until the GPU has
-/// stopped, since the host is slow to judge them.
+/// The warp whose record covers this position comes to the breakpoint, and its record is void.
+/// Other warps go on recording until the GPU has stopped, since the host handles hits slowly.
 pub(crate) const ALARM: u32 = LIMIT / 4 * 3;
-/// While the GPU runs, the host takes only so many records at a time, and so can be interrupted.
+/// The most records taken at a time while the GPU runs, so that the host can be interrupted.
 const MAX_TAKEN: usize = 1 << 14;
 const READ: u32 = 1 << 31;
 
@@ -35,15 +35,15 @@ fn size_in(mark: u32) -> u32 {
     (mark & 0xff).clamp(1, MAX_WORDS as u32 + 1) * STRIDE
 }
 
-/// One warp's visit.
+/// One warp's hit of a trace.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
-    /// As in its [`TraceOutput`](crate::TraceOutput).
+    /// The [tag](crate::TraceOutput::tag) of the guard that wrote this record.
     pub tag: u16,
-    /// A bit for each lane in which the test holds.
+    /// A bit for each lane in which the filter passed.
     pub lanes: u32,
     pub block: [u32; 3],
-    /// One thread of the warp.
+    /// The index of one thread of the warp.
     pub thread: [u32; 3],
     pub block_size: [u32; 3],
     pub grid_size: [u32; 3],
@@ -51,10 +51,10 @@ pub struct Record {
     pub words: Vec<[u32; 32]>,
 }
 
-/// The places from the first unread record to the end of those that have been given out.
+/// The positions from the first unread record to the end of the last reserved one.
 type Unread = std::ops::Range<u32>;
 
-/// Each method takes the buffer, which starts as zeros.
+/// Reads records out of a trace buffer, which must start as zeros.
 #[derive(Debug)]
 pub struct BufferReader {
     /// Where the half that is being filled starts: 0 or [`CELL`].
@@ -83,8 +83,8 @@ impl BufferReader {
         first.is_some_and(|place| word(buffer, place).load(Ordering::Acquire) != 0)
     }
 
-    /// The records that are whole, once each. While the GPU runs, it gives none that follows an
-    /// unfinished one, so each thread's stay in order.
+    /// Takes the complete records that have not been read. While the GPU runs, it stops at the
+    /// first unfinished one, so that each thread's records stay in order.
     pub fn take(&mut self, buffer: &[AtomicU32], is_running: bool) -> Vec<Record> {
         let mut records = Vec::new();
         self.earlier.start = scan(buffer, self.earlier.clone(), is_running, &mut records);
@@ -94,7 +94,7 @@ impl BufferReader {
         records
     }
 
-    /// Turns to the other half if this one is nearly full. The GPU must stand still.
+    /// Switches to the buffer's other half if this one is nearly full. The GPU must be stopped.
     pub fn make_room(&mut self, buffer: &[AtomicU32]) {
         let current = self.current(buffer);
         let mut counter = current.end;
@@ -109,7 +109,7 @@ impl BufferReader {
     }
 }
 
-/// Gives the place of the first record that it has not read.
+/// Reads the complete records in `unread`, and returns the position of the first that is left.
 fn scan(buffer: &[AtomicU32], unread: Unread, is_running: bool, records: &mut Vec<Record>) -> u32 {
     let (mut place, mut unfinished) = (unread.start, None);
     while place < unread.end

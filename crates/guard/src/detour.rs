@@ -1,4 +1,4 @@
-//! Lays a guard out, and leads the ways to its breakpoint through it.
+//! Lays a guard out, and leads the entries to its breakpoint through it.
 //!
 //! ```text
 //! in the function          in spare memory
@@ -16,7 +16,7 @@ use warpdbg_dwarf::Function;
 use warpdbg_sass::Control;
 use warpdbg_sass::encode::{self, Word};
 
-/// Why a place cannot have a guard.
+/// Why an instruction cannot have a guard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum GuardError {
     #[error("its instruction cannot be moved")]
@@ -24,7 +24,7 @@ pub enum GuardError {
     #[error("lanes wait for each other at its instruction")]
     Gathering,
     #[error("it starts a function, or follows an instruction that cannot be moved")]
-    NoWayIn,
+    NoEntry,
     #[error("too few registers are free there")]
     NoRegisters,
 }
@@ -37,6 +37,7 @@ pub struct Patch {
     pub replacement: u128,
 }
 
+/// A guard's code, and the patches that lead the program through it.
 #[derive(Debug, Clone)]
 pub struct Detour {
     /// The breakpoint's address.
@@ -45,7 +46,7 @@ pub struct Detour {
     pub start: Pc,
     pub code: Vec<u128>,
     pub patches: Vec<Patch>,
-    /// All of the test is in it, and every way to the breakpoint leads through it.
+    /// Whether the guard has all of the filter, and every path to the breakpoint leads through it.
     pub is_whole: bool,
     /// For each instruction, where the thread would stand without the guard.
     origins: Vec<Pc>,
@@ -68,23 +69,23 @@ impl Detour {
     ) -> Result<Self, GuardError> {
         let (code, offset) = (&function.code, function.offset(site));
         let can_move = |at: u32| {
-            code.at(at).is_some_and(|own| own.is_movable())
+            code.at(at).is_some_and(|found| found.is_movable())
                 && !function.is_relocated(at)
                 && !code.is_in_collective(at)
         };
         // Lanes that waited at a copy would not go on together with those at the original.
-        if code.at(offset).is_some_and(|own| own.gathers_lanes()) {
+        if code.at(offset).is_some_and(|found| found.gathers_lanes()) {
             return Err(GuardError::Gathering);
         }
         if !can_move(offset) {
             return Err(GuardError::Immovable);
         }
-        let mut ways = Vec::from_iter(code.predecessors(offset).iter().copied());
-        ways.dedup();
-        let all_ways = ways.len();
-        ways.retain(|&at| at != offset && can_move(at));
-        if ways.is_empty() {
-            return Err(GuardError::NoWayIn);
+        let mut entries = Vec::from_iter(code.predecessors(offset).iter().copied());
+        entries.dedup();
+        let entry_count = entries.len();
+        entries.retain(|&at| at != offset && can_move(at));
+        if entries.is_empty() {
+            return Err(GuardError::NoEntry);
         }
         let mut emitter = Emitter::new(&function.scratch_registers(offset));
         let emitted = match trace {
@@ -93,10 +94,10 @@ impl Detour {
         };
         emitted.ok_or(GuardError::NoRegisters)?;
 
-        let is_whole = emitter.is_whole && ways.len() == all_ways;
+        let is_whole = emitter.is_whole && entries.len() == entry_count;
         let (code, patches, origins) = Default::default();
         let mut detour = Self { site, start, code, patches, is_whole, origins };
-        // It gives the slowest result that has no scoreboard the time to arrive.
+        // This pause gives the slowest result that has no scoreboard the time to arrive.
         detour.push(site, encode::nop());
         let first = detour.end();
         let pc_of = |index: usize| Pc(first.0 + u64::from(INSTRUCTION_BYTES) * index as u64);
@@ -109,20 +110,20 @@ impl Detour {
         }
         emitter.code.into_iter().for_each(|word| detour.push(site, word));
         detour.displace(function, offset);
-        for way in ways {
-            let (at, entry) = (function.pc(way), detour.end());
-            let original = detour.displace(function, way);
+        for from in entries {
+            let (at, entry) = (function.pc(from), detour.end());
+            let original = detour.displace(function, from);
             detour.patches.push(Patch { at, original, replacement: encode::branch(at, entry).0 });
         }
         Ok(detour)
     }
 
-    /// The address after its last instruction.
+    /// Returns the address after the detour's last instruction.
     pub fn end(&self) -> Pc {
         Pc(self.start.0 + u64::from(INSTRUCTION_BYTES) * self.code.len() as u64)
     }
 
-    /// Where a thread at `pc` stands in the original code. `None` outside this detour.
+    /// Maps a `pc` inside this detour to the address that it stands for in the original code.
     pub fn origin(&self, pc: Pc) -> Option<Pc> {
         let index = pc.0.checked_sub(self.start.0)? / u64::from(INSTRUCTION_BYTES);
         self.origins.get(usize::try_from(index).ok()?).copied()
@@ -133,7 +134,7 @@ impl Detour {
         self.origins.push(origin);
     }
 
-    /// Adds a copy of an instruction and a branch to the next, and gives the original.
+    /// Appends a copy of an instruction and a branch to its successor. Returns the original word.
     fn displace(&mut self, function: &Function, offset: u32) -> u128 {
         let Some(instruction) = function.code.at(offset) else { return 0 };
         let (site, start) = (self.site, self.start);

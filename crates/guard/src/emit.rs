@@ -1,6 +1,6 @@
 //! Turns a [`Filter`] into instructions, with the few registers that are free.
 //!
-//! `None` means throughout that they were too few, or that the code grew too long.
+//! Throughout, `None` means that the registers ran out, or that the code grew too long.
 
 use crate::filter::Node;
 use crate::{Filter, Memory, NumberType, Operation, Relation, Special, Value};
@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 use warpdbg_cuda::{Pc, Register};
 use warpdbg_sass::encode::{self, Half, PT, RZ, Source, Word};
 
-/// What would not fit is left to the host.
+/// The longest guard. The parts of a filter that do not fit are left to the host.
 const MAX_INSTRUCTIONS: usize = 200;
 const ZERO: Source = Source::Register(RZ);
 
-/// The low and the high word. A value of 32 bits has zero for the second.
+/// A value's low and high word. The high word of a 32-bit value is zero.
 type Words = [Source; 2];
 
-/// How a result goes into its predicate.
+/// How a comparison's result is combined with what its predicate holds already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Join {
     Set,
@@ -27,16 +27,17 @@ enum Join {
 #[derive(Clone, Copy)]
 pub enum Exit {
     Breakpoint,
-    /// To the copy of its instruction, which follows the code.
+    /// The copy of the breakpoint's instruction, which follows the guard's code.
     Onward,
 }
 
+/// Collects a guard's instructions, and allocates its scratch registers.
 #[derive(Clone)]
 pub struct Emitter {
     pub code: Vec<Word>,
-    /// The branches in it that are still to be aimed, by index.
+    /// The index and destination of each branch whose target is still to be filled in.
     pub exits: Vec<(usize, Exit)>,
-    /// No part of the test has been left out.
+    /// Whether no part of the filter has been left out.
     pub is_whole: bool,
     scratch: BTreeSet<u8>,
     free: BTreeSet<u8>,
@@ -56,7 +57,7 @@ impl Emitter {
         Self { code, exits, is_whole: true, scratch: free.clone(), free, predicates }
     }
 
-    /// The warp leaves for the breakpoint if the test holds in any lane, or if the word at `switch` is 0.
+    /// Emits a branch to the breakpoint for when any lane passes, or the word at `switch` is 0.
     pub fn filter(&mut self, filter: &Filter, switch: u64) -> Option<()> {
         let passes = self.take_predicate()?;
         self.evaluate(filter, passes, Join::Set)?;
@@ -65,7 +66,7 @@ impl Emitter {
         Some(())
     }
 
-    /// Sets a predicate in all active lanes if the switch is off, or if `is_joined` and it is set in any.
+    /// Sets `into` in all lanes if the switch is off, or if `is_joined` and any lane has it set.
     pub fn is_off(&mut self, switch: u64, into: u8, is_joined: bool) -> Option<()> {
         let pair = self.in_pair([switch as u32, (switch >> 32) as u32].map(Source::Immediate))?;
         let is_off = encode::compare(NumberType::U32, Relation::EQUAL, into, pair, ZERO);
@@ -78,7 +79,7 @@ impl Emitter {
         Some(())
     }
 
-    /// The predicate must be the same in all active lanes.
+    /// Emits a branch out of the guard. The predicate must be the same in all active lanes.
     pub fn leave_if(&mut self, predicate: u8, exit: Exit) {
         self.exits.push((self.code.len(), exit));
         self.code.push(encode::branch(Pc(0), Pc(0)).only_if(predicate));
@@ -141,7 +142,7 @@ impl Emitter {
         into: u8,
         join: Join,
     ) -> Option<()> {
-        let kind = Some(left.kind).filter(|&own| own == right.kind)?;
+        let kind = Some(left.kind).filter(|&kind| kind == right.kind)?;
         let last = if kind == NumberType::F64 {
             let [a, b] = self.in_pairs(left, right)?;
             self.release_pairs(&[a, b]);
@@ -180,7 +181,7 @@ impl Emitter {
             Node::Convert(from) => return self.convert(from, value.kind),
             Node::Shift(from, count) => return self.shift(from, *count),
             Node::Binary(operation, a, b) if value.kind.is_float() => {
-                return self.real(*operation, a, b);
+                return self.float(*operation, a, b);
             }
             Node::Binary(operation, a, b) if value.kind.bits() == 64 => {
                 return self.wide(*operation, a, b);
@@ -263,7 +264,7 @@ impl Emitter {
         Some(result.map(Source::Register))
     }
 
-    fn real(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
+    fn float(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
         let kind = left.kind;
         let ([a, b], used) = if kind == NumberType::F64 {
             let [a, b] = self.in_pairs(left, right)?;
@@ -333,7 +334,7 @@ impl Emitter {
             Operation::Add | Operation::Subtract => {
                 let carry = *self.predicates.last()?;
                 let signed =
-                    |own: Word| if operation == Operation::Add { own } else { own.subtracting() };
+                    |add: Word| if operation == Operation::Add { add } else { add.subtracting() };
                 [
                     self.result(&lower, |to| {
                         signed(encode::add(to, a[0], b[0])).carrying_to(carry)
@@ -368,7 +369,7 @@ impl Emitter {
         Some([one(left)?, one(right)?])
     }
 
-    /// Doubles and addresses need an even register and the next.
+    /// Puts a double or an address in an aligned register pair, and returns the even register.
     fn in_pair(&mut self, words: Words) -> Option<u8> {
         if let [Source::Register(low), Source::Register(high)] = words
             && low % 2 == 0
@@ -383,7 +384,7 @@ impl Emitter {
         Some(pair)
     }
 
-    /// One instruction, whose result may take the place of an operand that it is the last to use.
+    /// Emits one instruction, whose result may reuse a register in `used`. Returns that result.
     fn result(&mut self, used: &[Source], instruction: impl FnOnce(u8) -> Word) -> Option<u8> {
         self.release(used);
         let to = self.take()?;
@@ -406,22 +407,22 @@ impl Emitter {
         Some([pair, pair + 1].map(Source::Register))
     }
 
-    /// One that is not half of a free pair, if there is such a one.
+    /// Allocates a register, and avoids breaking up a free pair if it can.
     pub fn take(&mut self) -> Option<u8> {
-        let chosen = *self.free.iter().min_by_key(|&&own| self.free.contains(&(own ^ 1)))?;
+        let chosen = *self.free.iter().min_by_key(|&&free| self.free.contains(&(free ^ 1)))?;
         self.free.take(&chosen)
     }
 
     pub fn take_pair(&mut self) -> Option<u8> {
         let first =
-            *self.free.iter().find(|&&own| own % 2 == 0 && self.free.contains(&(own + 1)))?;
+            *self.free.iter().find(|&&low| low % 2 == 0 && self.free.contains(&(low + 1)))?;
         self.free.remove(&(first + 1));
         self.free.take(&first)
     }
 
     pub fn release(&mut self, words: &[Source]) {
-        let is_ours = |own: &&u8| words.contains(&Source::Register(**own));
-        self.free.extend(self.scratch.iter().filter(is_ours));
+        let is_released = |number: &&u8| words.contains(&Source::Register(**number));
+        self.free.extend(self.scratch.iter().filter(is_released));
     }
 
     fn release_pairs(&mut self, pairs: &[u8]) {

@@ -1,19 +1,19 @@
-//! What a guard works out in each lane.
+//! The expressions that a guard evaluates in each lane.
 
 use std::rc::Rc;
 use warpdbg_sass::encode::{Memory, NumberType, Relation};
 
+/// A built-in value of a thread. Each axis is 0 for x, 1 for y or 2 for z.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Special {
     LaneId,
-    /// With an axis, where 0 is x.
     ThreadIdx(u8),
     BlockIdx(u8),
     BlockDim(u8),
     GridDim(u8),
 }
 
-/// Integers wrap. Floats have the first three.
+/// A binary operation. Integers wrap, and floats can only be added, subtracted and multiplied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Add,
@@ -24,10 +24,11 @@ pub enum Operation {
     Xor,
     /// The upper word of a product of two `U32`s.
     MultiplyHigh,
-    /// Of two `U32`s.
+    /// The smaller of two `U32`s.
     Minimum,
 }
 
+/// A typed expression that a guard can compute.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Value {
     pub(crate) kind: NumberType,
@@ -41,11 +42,11 @@ pub(crate) enum Node {
     Special(Special),
     /// The word at this offset from an address.
     Load(Memory, Value, u32),
-    /// The low word comes first.
+    /// A 64-bit value from its low word and its high word.
     Join(Value, Value),
     Convert(Value),
     Binary(Operation, Value, Value),
-    /// To the left or, if it is negative, to the right.
+    /// A shift to the left or, by a negative count, to the right.
     Shift(Value, i32),
     /// 1 if the predicate is set, else 0.
     Predicate(u8),
@@ -80,7 +81,7 @@ impl Value {
         Self::new(NumberType::U32, Node::Special(which))
     }
 
-    /// The caller answers for the address: it must be aligned, and exist in every lane.
+    /// Loads a word. The caller must ensure that the address is aligned and valid in every lane.
     pub fn load(memory: Memory, address: Self, offset: u32) -> Self {
         Self::new(NumberType::U32, Node::Load(memory, address, offset))
     }
@@ -89,18 +90,18 @@ impl Value {
         Self::new(NumberType::U64, Node::Join(low, high))
     }
 
-    /// Its bits, if it is a constant.
+    /// Returns this value's bits, if it is a constant.
     pub fn as_constant(&self) -> Option<u64> {
         if let Node::Constant(bits) = *self.node { Some(bits) } else { None }
     }
 
-    /// The same bits as another kind. `None` if the sizes differ.
+    /// Reinterprets this value's bits as another type. Returns `None` if the sizes differ.
     pub fn bits_as(self, kind: NumberType) -> Option<Self> {
         if kind.bits() != self.kind.bits() {
             return None;
         }
         Some(match *self.node {
-            // These work in their own kind, so they are wrapped in a step that does nothing.
+            // These nodes compute in their own type, so they are wrapped in a shift by 0.
             Node::Convert(_) | Node::Binary(..) | Node::Shift(..) => {
                 Self::new(kind, Node::Shift(self, 0))
             }
@@ -108,7 +109,8 @@ impl Value {
         })
     }
 
-    /// As C converts it. `None` from a float to an integer, which can be undefined.
+    /// Converts this value as C does. Returns `None` from a float to an integer, which can be
+    /// undefined.
     pub fn converted(self, kind: NumberType) -> Option<Self> {
         match (self.kind.is_float(), kind.is_float()) {
             _ if self.kind == kind => Some(self),
@@ -118,57 +120,57 @@ impl Value {
         }
     }
 
-    /// `None` if the kinds differ, or do not have the operation.
+    /// Applies a binary operation. Returns `None` if the types differ, or do not support it.
     pub fn apply(self, operation: Operation, other: Self) -> Option<Self> {
-        let has_it = match operation {
+        let is_supported = match operation {
             Operation::Add | Operation::Subtract | Operation::Multiply => true,
             Operation::And | Operation::Or | Operation::Xor => !self.kind.is_float(),
             Operation::MultiplyHigh | Operation::Minimum => self.kind == NumberType::U32,
         };
-        (has_it && self.kind == other.kind)
+        (is_supported && self.kind == other.kind)
             .then(|| Self::new(self.kind, Node::Binary(operation, self, other)))
     }
 
-    /// To the left or, by a negative count, to the right.
+    /// Shifts an integer to the left or, by a negative count, to the right.
     pub fn shifted(self, count: i32) -> Option<Self> {
         let is_defined = !self.kind.is_float() && count.unsigned_abs() < self.kind.bits();
         is_defined.then(|| Self::new(self.kind, Node::Shift(self, count)))
     }
 
-    /// The quotient of an integer, rounded towards zero. A divisor of 64 bits must be a power of two.
+    /// Divides an integer, rounding towards zero. For 64 bits, `divisor` must be a power of two.
     pub fn divided(self, divisor: u64) -> Option<Self> {
-        self.by_magnitude(|own| own.unsigned_quotient(divisor))
+        self.by_magnitude(|value| value.unsigned_quotient(divisor))
     }
 
-    /// The remainder that goes with [`Self::divided`].
+    /// Returns the remainder that goes with [`Self::divided`].
     pub fn remainder(self, divisor: u64) -> Option<Self> {
-        self.by_magnitude(|own| {
-            let constant = |bits| Self::constant(own.kind, bits);
+        self.by_magnitude(|value| {
+            let constant = |bits| Self::constant(value.kind, bits);
             if divisor.is_power_of_two() {
-                return own.clone().apply(Operation::And, constant(divisor - 1));
+                return value.clone().apply(Operation::And, constant(divisor - 1));
             }
-            let negated = own
+            let negated = value
                 .clone()
                 .unsigned_quotient(divisor)?
                 .apply(Operation::Multiply, constant(divisor.wrapping_neg()))?;
-            negated.apply(Operation::Add, own)
+            negated.apply(Operation::Add, value)
         })
     }
 
-    /// Works on its magnitude, and gives the result its sign.
+    /// Applies `work` to an integer's magnitude, and gives the result the integer's sign.
     fn by_magnitude(self, work: impl FnOnce(Self) -> Option<Self>) -> Option<Self> {
         let kind = self.kind;
         if !kind.is_signed() {
             return work(Some(self).filter(|_| !kind.is_float())?);
         }
         let sign = self.clone().shifted(1 - kind.bits() as i32)?;
-        let signed = |own: Self| {
-            own.apply(Operation::Xor, sign.clone())?.apply(Operation::Subtract, sign.clone())
+        let signed = |value: Self| {
+            value.apply(Operation::Xor, sign.clone())?.apply(Operation::Subtract, sign.clone())
         };
         signed(work(signed(self)?.bits_as(kind.unsigned())?)?.bits_as(kind)?)
     }
 
-    /// Granlund and Montgomery's multiplication, which is exact for every dividend.
+    /// Divides by Granlund and Montgomery's multiplication, which is exact for every dividend.
     fn unsigned_quotient(self, divisor: u64) -> Option<Self> {
         if divisor.is_power_of_two() {
             return self.shifted(-(divisor.ilog2() as i32));
@@ -181,18 +183,19 @@ impl Value {
     }
 }
 
+/// The part of a breakpoint's condition that a guard can evaluate.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Filter {
-    /// It holds, or only the host can tell.
+    /// Every lane passes: the condition holds, or only the host can tell.
     Pass,
-    /// Both have one kind.
+    /// A comparison of two values of the same type.
     Compare(Relation, Value, Value),
     All(Vec<Filter>),
     Any(Vec<Filter>),
 }
 
 impl Filter {
-    /// A float against a double constant, as in `x > 0.5`, is done in floats to save registers.
+    /// Builds a comparison. One such as `x > 0.5` with a float `x` uses floats, to save registers.
     pub fn compare(relation: Relation, left: Value, right: Value) -> Self {
         let (Node::Convert(single), NumberType::F64, Some(bits)) =
             (&*left.node, left.kind, right.as_constant())
@@ -206,8 +209,8 @@ impl Filter {
         // A float that equals the rounded constant lies on that side of the constant itself.
         let rounded = exact as f32;
         let side = match f64::from(rounded) {
-            own if own < exact => Relation::LESS,
-            own if own > exact => Relation::GREATER,
+            near if near < exact => Relation::LESS,
+            near if near > exact => Relation::GREATER,
             _ => Relation::EQUAL,
         };
         let others = relation.without(Relation::EQUAL);

@@ -8,30 +8,30 @@ use warpdbg_sass::encode::{self, RZ, Source};
 /// What a trace's guard writes, and where.
 #[derive(Debug, Clone, Copy)]
 pub struct TraceOutput<'a> {
-    /// All of the buffer must have the same upper word in its address.
+    /// The buffer's address. All of the buffer must have the same upper word in its address.
     pub buffer: u64,
-    /// It tells this guard's records from the others'.
+    /// A number that tells this guard's records from those of others.
     pub tag: u16,
-    /// Each has 32 bits.
+    /// The 32-bit values to record in each lane.
     pub words: &'a [Value],
 }
 
 /// The registers that a record is written with.
 #[derive(Clone, Copy)]
 struct RecordRegisters {
-    /// A pair.
+    /// The first of the pair of registers with the record's address.
     address: u8,
-    /// Set in the lanes where the test holds.
+    /// The predicate that is set in the lanes where the filter passes.
     passes: u8,
-    /// Set in one of those, which acts for the warp.
+    /// The predicate that is set in one passing lane, which acts for the warp.
     leader: u8,
-    /// The same in all lanes.
+    /// The predicate for leaving the guard, which is the same in all lanes.
     leaves: u8,
 }
 
 impl Emitter {
     pub fn record(&mut self, filter: &Filter, switch: u64, trace: TraceOutput<'_>) -> Option<()> {
-        let cells = Some(trace.words.len()).filter(|&own| own <= MAX_WORDS)? as u32 + 1;
+        let cells = Some(trace.words.len()).filter(|&count| count <= MAX_WORDS)? as u32 + 1;
         let passes = self.take_predicate()?;
         self.is_off(switch, passes, false)?;
         self.leave_if(passes, Exit::Breakpoint);
@@ -47,7 +47,7 @@ impl Emitter {
         Some(())
     }
 
-    /// Afterwards `address` has the record's place, and `leaves` says whether it raises the alarm.
+    /// Reserves a record. Then `address` points to it, and `leaves` is set if it covers [`ALARM`].
     fn reserve(&mut self, held: RecordRegisters, buffer: u64, size: u32) -> Option<()> {
         let (RecordRegisters { address, passes, leader, leaves }, place) = (held, self.take()?);
         let [low, high] = [buffer as u32, (buffer >> 32) as u32].map(Source::Immediate);
@@ -85,17 +85,17 @@ impl Emitter {
         ]);
         self.release(&[Source::Register(lanes)]);
         let triples = [Special::BlockIdx, Special::ThreadIdx, Special::BlockDim, Special::GridDim];
-        let values = triples.into_iter().flat_map(|own| (0..3).map(own)).map(Value::special);
+        let values = triples.into_iter().flat_map(|triple| (0..3).map(triple)).map(Value::special);
         (start + 4..)
             .step_by(4)
             .zip(values)
-            .try_for_each(|(at, own)| self.store(held, at, &own, true))
+            .try_for_each(|(at, value)| self.store(held, at, &value, true))
     }
 
     fn write_words(&mut self, held: RecordRegisters, words: &[Value]) -> Option<()> {
         self.add_lane(held.address, 4)?;
         let places = (FIRST_CELL + WORDS + STRIDE..).step_by(STRIDE as usize);
-        places.zip(words).try_for_each(|(at, own)| self.store(held, at, own, false))?;
+        places.zip(words).try_for_each(|(at, word)| self.store(held, at, word, false))?;
         self.add_lane(held.address, -4)
     }
 

@@ -13,7 +13,7 @@ pub enum AccessKind {
     Atomic,
 }
 
-/// The address is `base * scale + uniform + offset`.
+/// One memory access of an instruction, at the address `base * scale + uniform + offset`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Access {
     pub kind: AccessKind,
@@ -68,7 +68,7 @@ impl Instruction {
         registers(Register::General, self.field(first, 8), count, 255)
     }
 
-    /// From sm_100 on, there are more than 63 uniform registers.
+    /// Returns `count` uniform registers from a field, which is wider from sm_100 on.
     fn uniform_registers(self, first: u32, count: u32) -> Vec<Register> {
         let width = if self.arch >= Arch::SM_100 { 8 } else { 6 };
         registers(Register::Uniform, self.field(first, width), count, (1 << width) - 1)
@@ -172,13 +172,13 @@ fn global_form(
     }
 }
 
-/// Consecutive registers, or none for the one numbered `zero`.
+/// Returns `count` consecutive registers, or none if `first` is the zero register.
 fn registers(class: fn(u8) -> Register, first: u64, count: u32, zero: u64) -> Vec<Register> {
     (first..zero).take(count as usize).map(|number| class(number as u8)).collect()
 }
 
 impl fmt::Display for Access {
-    /// `4-byte global load from [R4.64+0x10]`
+    /// Writes the access as in `4-byte global load from [R4.64+0x10]`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let action = match self.kind {
             AccessKind::Load => "load from",

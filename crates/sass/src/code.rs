@@ -11,11 +11,11 @@ pub struct Code {
     predecessors: Vec<Vec<u32>>,
     /// The targets of indirect jumps.
     jump_tables: HashMap<u32, Vec<u32>>,
-    /// False if there is a jump whose target we cannot tell.
+    /// Whether the target of every jump is known.
     pub edges_known: bool,
 }
 
-/// `a ^= b; b ^= a; a ^= b`, which the compiler uses when it has no register to spare.
+/// An exchange of two registers by `a ^= b; b ^= a; a ^= b`, which needs no third register.
 #[derive(Debug, Clone, Copy)]
 pub struct Swap {
     pub start: u32,
@@ -23,17 +23,17 @@ pub struct Swap {
 }
 
 impl Swap {
-    /// The other one, if `place` is one of its two.
+    /// Returns the swap's other register, if `place` is one of its two.
     pub fn partner(self, place: Place) -> Option<Place> {
-        Some(self.registers[1 - self.registers.iter().position(|&own| own == place)?])
+        Some(self.registers[1 - self.registers.iter().position(|&register| register == place)?])
     }
 
-    /// The offset of the instruction that gives one of its registers its new value.
+    /// Returns the offset of the instruction that gives `place` its new value.
     pub fn last_write(self, place: Place) -> u32 {
         self.start + INSTRUCTION_BYTES * if place == self.registers[0] { 2 } else { 1 }
     }
 
-    /// Where the value was at its start that `place` has after the instruction at `offset`.
+    /// Returns which place held, before the swap, what `place` holds after the step at `offset`.
     pub fn source(self, offset: u32, place: Place) -> Option<Place> {
         match (index(offset - self.start), place == self.registers[0]) {
             (0, false) => Some(place),
@@ -85,12 +85,12 @@ impl Code {
         self.instructions.iter().flat_map(|instruction| instruction.word.to_le_bytes()).collect()
     }
 
-    /// Each instruction with its offset.
+    /// Returns each instruction with its offset.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Instruction)> + '_ {
         (0..self.size()).step_by(INSTRUCTION_BYTES as usize).zip(self.instructions.iter().copied())
     }
 
-    /// Where a thread can be next in this function, after a call has returned.
+    /// Returns the offsets in this function that can run next. A call counts as having returned.
     pub fn successors(&self, offset: u32) -> impl Iterator<Item = u32> + '_ {
         let instruction = self.at(offset);
         let guarded = instruction.is_some_and(|instruction| instruction.guard().is_some());
@@ -104,7 +104,7 @@ impl Code {
         target.into_iter().chain(listed).chain(next).filter(|&offset| offset < self.size())
     }
 
-    /// Whether a thread can come back to this instruction without leaving the function.
+    /// Returns whether a thread can come back to `offset` without leaving the function.
     pub fn is_in_loop(&self, offset: u32) -> bool {
         let (mut pending, mut seen) = (vec![offset], HashSet::new());
         while let Some(at) = pending.pop() {
@@ -113,7 +113,7 @@ impl Code {
         seen.contains(&offset)
     }
 
-    /// False after an unconditional jump, return or exit.
+    /// Returns whether the previous instruction can run on into `offset` without a jump.
     pub fn falls_into(&self, offset: u32) -> bool {
         let Some(before) = offset.checked_sub(INSTRUCTION_BYTES) else { return false };
         match self.control(before) {
@@ -123,7 +123,7 @@ impl Code {
         }
     }
 
-    /// The instructions that must have run just before this one, latest first.
+    /// Returns the instructions that must have run just before `offset`, latest first.
     pub fn straight_line_before(
         &self,
         offset: u32,
@@ -131,7 +131,7 @@ impl Code {
         self.walk_back(offset, |_| true)
     }
 
-    /// Goes back as far as the first join. Only the predecessors that `counts` accepts make one.
+    /// Walks back from `offset` to the first join of predecessors that `counts` accepts.
     fn walk_back(
         &self,
         offset: u32,
@@ -139,19 +139,23 @@ impl Code {
     ) -> impl Iterator<Item = (u32, Instruction)> {
         let earlier = move |&at: &u32| {
             let before = at.checked_sub(INSTRUCTION_BYTES)?;
-            self.predecessors(at).iter().filter(|&&own| counts(own)).eq([&before]).then_some(before)
+            self.predecessors(at)
+                .iter()
+                .filter(|&&from| counts(from))
+                .eq([&before])
+                .then_some(before)
         };
         std::iter::successors(earlier(&offset), earlier).filter_map(|at| Some((at, self.at(at)?)))
     }
 
-    /// The barrier that a warp at `offset` may be waiting for. The hardware lets a warp run on
-    /// past a barrier as far as its next memory access.
+    /// Returns the barrier that a warp at `offset` may be waiting for. The hardware lets a warp run
+    /// on past a barrier as far as its next memory access.
     pub fn pending_barrier(&self, offset: u32) -> Option<u32> {
         // The interpreter waits at the barrier itself.
-        if let Some(control) = self.at(offset).and_then(|own| own.statement) {
+        if let Some(control) = self.at(offset).and_then(|found| found.statement) {
             return (control == Control::Barrier).then_some(offset);
         }
-        let mut before = self.walk_back(offset, |own| !self.ends_diverged_barrier(own));
+        let mut before = self.walk_back(offset, |from| !self.ends_diverged_barrier(from));
         let (at, instruction) = before.find(may_stall)?;
         (instruction.control(at) == Control::Barrier).then_some(at)
     }
@@ -167,22 +171,22 @@ impl Code {
             })
     }
 
-    /// If a copy of some code for diverged warps starts here, where that code starts.
+    /// Returns where the original code starts, if `start` begins a copy of it for diverged warps.
     pub fn original_of_copy(&self, start: u32) -> Option<u32> {
         let [branch] = *self.predecessors(start) else { return None };
         let original = branch + INSTRUCTION_BYTES;
         (self.at(branch)?.branches_if_diverged() && original != start).then_some(original)
     }
 
-    /// Whether it lies between `WARPSYNC.COLLECTIVE` and its end, where no branch may come.
+    /// Returns whether `offset` is inside a `WARPSYNC.COLLECTIVE` region, which allows no branch.
     pub fn is_in_collective(&self, offset: u32) -> bool {
-        let mut before = self.straight_line_before(offset).map(|(_, own)| own);
+        let mut before = self.straight_line_before(offset).map(|(_, earlier)| earlier);
         before
-            .find(|own| own.opens_collective() || own.opcode == Opcode::Endcollective)
+            .find(|earlier| earlier.opens_collective() || earlier.opcode == Opcode::Endcollective)
             .is_some_and(Instruction::opens_collective)
     }
 
-    /// The exchange of two registers by three XORs that an instruction is part of.
+    /// Returns the swap of two registers that the instruction at `offset` is part of.
     pub fn swap_at(&self, offset: u32) -> Option<Swap> {
         self.at(offset)?.xor_in_place()?;
         (0..3).find_map(|index| {
@@ -193,7 +197,7 @@ impl Code {
         })
     }
 
-    /// The registers that `register` was copied from, and that still equal it at `offset`.
+    /// Returns the registers that `register` was copied from, and that still equal it at `offset`.
     pub fn copies_of(&self, register: Register, offset: u32) -> Vec<Register> {
         let (mut place, mut copies, mut passed) =
             (Place::Register(register), Vec::new(), Vec::<Instruction>::new());

@@ -1,7 +1,7 @@
-//! The sm_90 instructions that guards are made of. NVIDIA does not document the encoding; the tests
-//! have `nvdisasm` read it back.
+//! Builds the sm_90 instructions that guards are made of.
 //!
-//! Each waits for all that came before it, as in a `-G` build, so none needs scheduling.
+//! Each instruction waits for all that came before it, as in a `-G` build, so none needs
+//! scheduling. Registers and predicates are given by number, and `to` is always the destination.
 
 use crate::opcode::Opcode::{self, *};
 use crate::opcode::form;
@@ -14,9 +14,11 @@ pub const PT: u8 = 7;
 const NOT_PT: u8 = 15;
 const LONGEST_STALL: u8 = 15;
 
+/// The 128 bits of an instruction that is being built.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Word(pub u128);
 
+/// The type of an operand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NumberType {
     I32,
@@ -45,7 +47,7 @@ impl NumberType {
     }
 }
 
-/// The memory that can be read without a fault.
+/// A kind of memory that a guard can read without a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Memory {
     Local,
@@ -53,7 +55,7 @@ pub enum Memory {
     Parameters,
 }
 
-/// The outcomes of a comparison for which a test holds. The bits are those of the hardware.
+/// The set of a comparison's outcomes that count as true, in the hardware's own bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Relation(u8);
 
@@ -61,7 +63,7 @@ impl Relation {
     pub const LESS: Self = Self(1);
     pub const EQUAL: Self = Self(2);
     pub const GREATER: Self = Self(4);
-    /// One side is a NaN.
+    /// The outcome if either side is a NaN.
     pub const UNORDERED: Self = Self(8);
 
     pub const fn or(self, other: Self) -> Self {
@@ -81,7 +83,7 @@ impl Relation {
     }
 }
 
-/// The second operand of most instructions can be a constant.
+/// An instruction's second operand, which can be a constant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Register(u8),
@@ -100,12 +102,12 @@ impl Word {
         Self(self.0 & !mask | u128::from(value.into()) << first & mask)
     }
 
-    /// It stalls for as long as it can, and leaves no operand in the reuse cache.
+    /// Makes the instruction stall as long as it can, and leave no operand in the reuse cache.
     pub fn with_longest_stall(self) -> Self {
         self.with(105, 5, LONGEST_STALL).with(122, 4, 0_u8)
     }
 
-    /// Its result comes late, and the next instruction waits for it.
+    /// Makes the next instruction wait for this one's result, which comes late.
     fn awaited(self) -> Self {
         self.with(110, 3, 0_u8)
     }
@@ -114,18 +116,18 @@ impl Word {
         self.with(12, 4, predicate)
     }
 
-    /// For a branch at `from`.
+    /// Makes a branch that lies at `from` jump to `to`.
     pub fn retargeted(self, from: Pc, to: Pc) -> Self {
         let distance = to.0.wrapping_sub(from.0).wrapping_sub(INSTRUCTION_BYTES.into()) as i64 / 4;
         self.with(16, 8, distance as u64).with(34, 48, (distance >> 8) as u64)
     }
 
-    /// The flag that negates the second operand, which must be a register.
+    /// Makes an addition negate its second operand, which must be a register.
     pub fn subtracting(self) -> Self {
         self.with(if Opcode::decode(self.0, Arch::SM_90) == Dadd { 75 } else { 63 }, 1, true)
     }
 
-    /// For an addition.
+    /// Makes an addition store its carry in `predicate`.
     pub fn carrying_to(self, predicate: u8) -> Self {
         self.with(81, 3, predicate)
     }
@@ -134,12 +136,12 @@ impl Word {
         self.with(74, 1, true).with(87, 4, predicate)
     }
 
-    /// For a comparison of upper words, after one of the lower words that has set `predicate`.
+    /// Makes a comparison of upper words continue that of the lower words, which set `predicate`.
     pub fn continuing(self, predicate: u8) -> Self {
         self.with(72, 1, true).with(68, 4, predicate)
     }
 
-    /// For a comparison: its result is that of `predicate` too, or that alone if `is_either`.
+    /// Combines a comparison's result with `predicate`: by OR if `is_either`, and else by AND.
     pub fn joined(self, predicate: u8, is_either: bool) -> Self {
         self.with(87, 4, predicate).with(74, 2, is_either)
     }
@@ -154,7 +156,7 @@ fn arithmetic(opcode: Opcode, to: u8, a: u8, b: Source) -> Word {
     .with(24, 8, a)
 }
 
-/// One with a third operand, and with a predicate result and a carry that it does not use.
+/// Builds integer arithmetic with three operands, and with no predicate result or carry.
 fn integer(opcode: Opcode, to: u8, a: u8, b: Source, c: u8) -> Word {
     arithmetic(opcode, to, a, b).with(64, 8, c).with(81, 3, PT).with(87, 4, NOT_PT)
 }
@@ -175,7 +177,7 @@ pub fn add(to: u8, a: u8, b: Source) -> Word {
     integer(Iadd3, to, a, b, RZ).with(84, 3, PT).with(77, 4, NOT_PT)
 }
 
-/// The lower word of `a * b + c`.
+/// Builds `to = a * b + c`, keeping the lower word.
 pub fn multiply(to: u8, a: u8, b: Source, c: u8) -> Word {
     integer(Imad, to, a, b, c).with(73, 1, true)
 }
@@ -188,12 +190,12 @@ pub const AND: u8 = 0xc0;
 pub const OR: u8 = 0xfc;
 pub const XOR: u8 = 0x3c;
 
-/// `table` has the result for each combination of bits.
+/// Builds a bitwise operation, whose truth table is such as [`AND`].
 pub fn logic(table: u8, to: u8, a: u8, b: Source) -> Word {
     integer(Lop3, to, a, b, RZ).with(72, 8, table)
 }
 
-/// `a` if the predicate is set, else `b`.
+/// Builds `to = predicate ? a : b`.
 pub fn select(to: u8, a: u8, b: Source, predicate: u8) -> Word {
     arithmetic(Sel, to, a, b).with(87, 4, predicate)
 }
@@ -204,7 +206,7 @@ pub enum Half {
     High,
 }
 
-/// One half of `high:low`, shifted left or, by a negative count, right.
+/// Builds a shift of `high:low`, to the right if `count` is negative, and keeps one half.
 pub fn shift(to: u8, [low, high]: [u8; 2], count: i32, is_signed: bool, half: Half) -> Word {
     let word = arithmetic(Shf, to, low, Source::Immediate(count.unsigned_abs())).with(64, 8, high);
     let word = word.with(73, 2, !is_signed || count > 0).with(76, 1, count < 0);
@@ -226,7 +228,7 @@ pub fn float_multiply(kind: NumberType, to: u8, a: u8, b: u8) -> Word {
     }
 }
 
-/// To a float, rounded to the nearest.
+/// Builds a conversion to a float, rounded to the nearest.
 pub fn convert(to: u8, kind: NumberType, from: u8, from_kind: NumberType) -> Word {
     let opcode = match (from_kind.is_float(), kind.bits().max(from_kind.bits())) {
         (true, _) => F2f64,
@@ -241,7 +243,7 @@ pub fn convert(to: u8, kind: NumberType, from: u8, from_kind: NumberType) -> Wor
         .awaited()
 }
 
-/// For integers it compares one word, and for doubles `b` must be a register.
+/// Builds a comparison. Of integers it compares one word, and for doubles `b` must be a register.
 pub fn compare(kind: NumberType, relation: Relation, to: u8, a: u8, b: Source) -> Word {
     match kind {
         NumberType::F32 => arithmetic(Fsetp, 0, a, b).with(76, 4, relation.0),
@@ -260,7 +262,8 @@ pub fn not(predicate: u8) -> u8 {
     predicate | 8
 }
 
-/// `lanes` gets a bit for each active lane in which `predicate` is set, and `any` whether there is one.
+/// Builds a vote. `lanes` gets the active lanes where `predicate` is set, and `any` if there is
+/// one.
 pub fn ballot(lanes: u8, any: u8, predicate: u8) -> Word {
     Word::new(Vote, form::IMMEDIATE)
         .with(16, 8, lanes)
@@ -273,7 +276,7 @@ pub fn highest_bit(to: u8, from: u8) -> Word {
     Word::new(Flo, form::REGISTERS).with(16, 8, to).with(32, 8, from).with(81, 3, PT).awaited()
 }
 
-/// Gives each active lane the `from` of that `lane`.
+/// Builds a shuffle that gives every active lane the value of `from` in `lane`.
 pub fn broadcast(to: u8, from: u8, lane: u8) -> Word {
     let word =
         Word::new(Shfl, form::THIRD_IMMEDIATE).with(16, 8, to).with(24, 8, from).with(32, 8, lane);
@@ -291,7 +294,7 @@ pub fn special(to: u8, which: u8) -> Word {
 
 const WORD_SIZED: u8 = 4;
 
-/// `None` if the offset does not fit.
+/// Builds a load of one word from `base + offset`. Returns `None` if the offset does not fit.
 pub fn load(memory: Memory, to: u8, base: u8, offset: u32) -> Option<Word> {
     let memory_load = |opcode| Word::new(opcode, form::IMMEDIATE).with(40, 24, offset);
     let word = match (memory, offset) {
@@ -303,7 +306,7 @@ pub fn load(memory: Memory, to: u8, base: u8, offset: u32) -> Option<Word> {
     Some(word.with(16, 8, to).with(24, 8, base).with(73, 3, WORD_SIZED).awaited())
 }
 
-/// An access to a word that the debugger uses too, at the address in a pair of registers.
+/// Builds an access to a word that the debugger uses too, at the address in a register pair.
 fn shared_with_host(opcode: Opcode, pair: u8) -> Word {
     const STRONG_SYSTEM: u8 = 10;
     let word = Word::new(opcode, form::REGISTERS).with(24, 8, pair).with(72, 1, true);
@@ -316,18 +319,18 @@ pub fn load_volatile(to: u8, pair: u8) -> Word {
 
 pub fn store(pair: u8, offset: u32, from: u8) -> Word {
     let word = shared_with_host(Stg, pair).with(32, 8, from).with(40, 24, offset);
-    // It reads its registers late, and the next instruction waits for that.
+    // A store reads its registers late, so the next instruction must wait for that.
     word.with(73, 3, WORD_SIZED).with(113, 3, 0_u8)
 }
 
-/// It is atomic only among the GPU's threads, which not every bus to the host could better.
+/// Builds an addition that is atomic among GPU threads only, since not every bus supports more.
 pub fn fetch_add(to: u8, pair: u8, amount: u8) -> Word {
     const STRONG_GPU: u8 = 7;
     let word = shared_with_host(Atomg, pair).with(77, 4, STRONG_GPU);
     word.with(16, 8, to).with(32, 8, amount).with(81, 3, PT).awaited()
 }
 
-/// The host sees earlier stores before later ones.
+/// Builds a fence, which makes the host see earlier stores before later ones.
 pub fn fence() -> Word {
     const ALL_SYSTEM: u8 = 11;
     Word::new(Membar, form::IMMEDIATE).with(76, 4, ALL_SYSTEM)

@@ -34,7 +34,7 @@ pub enum Control {
     Trap,
 }
 
-/// The instruction runs only in lanes where this predicate has this value.
+/// A guard predicate: its instruction runs only in lanes where `predicate` equals `wanted`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Guard {
     pub predicate: Register,
@@ -83,14 +83,15 @@ impl Instruction {
         (self.field(12, 4) != ALWAYS).then_some(Guard { predicate, wanted: !self.bit(15) })
     }
 
-    /// Without it, a branch is not taken, and a copy or a wide load reads nothing.
+    /// Returns the further predicate that a branch needs to be taken, or a copy or wide load to
+    /// read.
     pub fn second_guard(self) -> Option<Guard> {
         let predicate = Register::Predicate(self.field(87, 3) as u8);
         let has_one = matches!(self.opcode, Bra | Ldgsts | Ldg256) && self.field(87, 4) != ALWAYS;
         has_one.then_some(Guard { predicate, wanted: !self.bit(90) })
     }
 
-    /// False only if it is certain that the predicate keeps its value.
+    /// Returns false only if this instruction surely leaves a predicate unchanged.
     pub fn may_write_predicate(self, predicate: Register) -> bool {
         let Register::Predicate(number) = predicate else { return true };
         match self.opcode {
@@ -101,7 +102,7 @@ impl Instruction {
         }
     }
 
-    /// The same for a uniform register. An instruction writes at most four, from its destination on.
+    /// Returns false only if this instruction surely leaves a uniform register unchanged.
     pub fn may_write_uniform(self, register: Register) -> bool {
         let Register::Uniform(number) = register else { return true };
         let first = self.field(16, 8);
@@ -135,7 +136,7 @@ impl Instruction {
         }
     }
 
-    /// `BRA.DIV`, which only a diverged warp takes.
+    /// Returns whether this is `BRA.DIV`, which only a diverged warp takes.
     pub(crate) fn branches_if_diverged(self) -> bool {
         self.opcode == Bra && self.field(32, 2) == 2
     }
@@ -148,7 +149,7 @@ impl Instruction {
             .unwrap_or(u32::MAX)
     }
 
-    /// For a call of a subroutine that lies within the function, its offset.
+    /// Returns the target of a call at `offset`, if that is a subroutine within the function.
     pub fn called_offset(self, offset: u32) -> Option<u32> {
         self.is(CallRel, form::IMMEDIATE).then(|| self.relative_target(offset))
     }
@@ -175,7 +176,7 @@ impl Instruction {
         Some(first..first + if first % 2 == 1 { 1 } else { count })
     }
 
-    /// False only if it is certain that `place` keeps its value. What a call does is left out.
+    /// Returns false only if `place` surely keeps its value. A callee's writes do not count.
     pub fn may_write(self, place: Place) -> bool {
         let register = |number: u8| {
             self.written_registers().is_none_or(|written| written.contains(&number.into()))
@@ -192,8 +193,8 @@ impl Instruction {
         }
     }
 
-    /// The place whose low `size` bytes this instruction always copies to `place`: a move, spill
-    /// or reload.
+    /// Returns the place whose low `size` bytes this instruction always copies to `place`, if it is
+    /// such a move, spill or reload.
     pub fn copied_into(self, place: Place, size: u32) -> Option<Place> {
         let general = |first: u32, word: u32| {
             let number = u8::try_from(self.field(first, 8) as u32 + word).ok()?;
@@ -230,7 +231,7 @@ impl Instruction {
         }
     }
 
-    /// For `a ^= b`, those two.
+    /// Returns `[a, b]` if this instruction is `a ^= b`.
     pub(crate) fn xor_in_place(self) -> Option<[Place; 2]> {
         let [to, a, b] = [16, 24, 32]
             .map(|first| Place::Register(Register::General(self.field(first, 8) as u8)));
@@ -240,7 +241,7 @@ impl Instruction {
         (is_xor && a != b && (to == a || to == b)).then_some([to, if to == a { b } else { a }])
     }
 
-    /// It picks each byte of its result from two registers, which is how halves are moved.
+    /// Returns whether this is a byte permutation, which is how 16-bit halves are moved.
     pub fn is_permute(self) -> bool {
         self.is(Prmt, form::IMMEDIATE) && self.field(72, 3) == 0
     }
@@ -258,7 +259,7 @@ impl Instruction {
         (is_half && self.field(16, 8) == number.into()).then_some(source)
     }
 
-    /// For a spill: the slot that lies within it as `slot` would within a store of the same size.
+    /// Returns the slot within this spill that is aligned like `slot`.
     pub fn stored_slot_like(self, slot: Place) -> Option<Place> {
         let (Place::Slot { base, offset }, (stored_base, bytes)) = (slot, self.slots(Stl)?) else {
             return None;
@@ -267,7 +268,7 @@ impl Instruction {
             .then_some(Place::Slot { base, offset: bytes.start + offset % self.transfer_size() })
     }
 
-    /// Whether it is a spill that spares the first `size` bytes of a slot.
+    /// Returns whether this is a spill that does not touch the first `size` bytes of `slot`.
     pub fn stores_beside(self, slot: Place, size: u32) -> bool {
         let (Place::Slot { base, offset }, Some((stored_base, bytes))) = (slot, self.slots(Stl))
         else {

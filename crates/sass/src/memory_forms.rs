@@ -30,7 +30,7 @@ pub(crate) struct MemoryForm {
     pub scale: u64,
     /// The first bit and the width of the constant offset.
     pub offset_field: (u32, u32),
-    /// Set if the instruction has a uniform register.
+    /// The fields of the uniform register, if the instruction has one.
     pub uniform: Option<UniformFields>,
 }
 
@@ -51,7 +51,7 @@ enum Family {
     Plain,
     /// `LDSM` and `STSM`, in which each lane names one 16-byte row.
     Matrix,
-    /// Before sm_90, this family includes the atomics on floats.
+    /// Atomics on integers, and before sm_90 those on floats too.
     IntegerAtomic,
     FloatAtomic,
 }

@@ -1,5 +1,4 @@
 //! What an sm_90 instruction reads and surely overwrites, and whether it can run elsewhere.
-//! An operation that is not listed here may do anything.
 
 use crate::instruction::ALWAYS;
 use crate::opcode::{Opcode::*, Reads, form};
@@ -28,7 +27,7 @@ impl Instruction {
         })
     }
 
-    /// False only if it is certain that it does not read this general register or predicate.
+    /// Returns false only if this instruction surely does not read a general register or predicate.
     pub fn may_read(self, register: Register) -> bool {
         let Some(counts) = self.sources() else { return true };
         match register {
@@ -56,7 +55,7 @@ impl Instruction {
         }
     }
 
-    /// True only if it is certain that every lane which runs it gives the register a new value.
+    /// Returns true only if every lane that runs this instruction surely overwrites `register`.
     pub fn overwrites(self, register: Register) -> bool {
         if self.sources().is_none() || self.guard().is_some() {
             return false;
@@ -78,8 +77,9 @@ impl Instruction {
         }
     }
 
-    /// Whether it may still use a register some time after it has been issued, with no scoreboard
-    /// to wait on. The compiler then relies on that of a later instruction in the same queue.
+    /// Returns whether this instruction may use `register` long after it is issued, with no
+    /// scoreboard to wait on. The compiler then relies on the scoreboard of a later one in the same
+    /// queue.
     pub fn may_linger_on(self, register: Register) -> bool {
         if self.sources().is_none() {
             return !matches!(
@@ -109,24 +109,24 @@ impl Instruction {
         is_queued && !signals_write && (writes || reads && !signals_read)
     }
 
-    /// Whether it does the same at any address. A branch does, once its distance is corrected.
+    /// Returns whether this instruction works at any address, given that a branch is retargeted.
     pub fn is_movable(self) -> bool {
-        // BSSY and LEPC work out an address, and a trap is known by its own.
+        // BSSY and LEPC compute an address, and the driver knows a trap by its address.
         let depends_on_address = matches!(self.opcode, Bssy | Lepc | Bpt | Endcollective);
         self.sources().is_some() && !depends_on_address && !self.opens_collective()
     }
 
-    /// Whether lanes that have come by different ways go on from it together.
+    /// Returns whether lanes that have come by different paths reconverge at this instruction.
     pub fn gathers_lanes(self) -> bool {
         matches!(self.opcode, Bsync | Warpsync | Bar)
     }
 
-    /// For a call: its target is in a register.
+    /// Returns whether this call has its target in a register.
     pub fn is_indirect_call(self) -> bool {
         self.form() != form::IMMEDIATE
     }
 
-    /// For a call or a return.
+    /// Returns whether this call or return tests a second predicate.
     pub fn has_second_predicate(self) -> bool {
         self.field(87, 4) != ALWAYS
     }

@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use warpdbg_cuda::{INSTRUCTION_BYTES, Place, Register, Space};
 
-/// Each has the offset of the instruction that stands for it.
+/// What a thread is waiting for, with the offset of the instruction that waits.
 #[derive(Debug, Clone)]
 pub enum Wait {
     Barrier(u32),
     ClusterBarrier(u32),
-    /// For other lanes of its warp, if any are elsewhere.
+    /// The thread waits for the other lanes of its warp, if any are elsewhere.
     Lanes(u32),
-    /// It is in a loop that stores nothing. The offset is that of its branch back.
+    /// The thread is in a loop that stores nothing. The offset is that of the branch back.
     Loop(u32, Option<Poll>),
 }
 
@@ -22,7 +22,7 @@ pub enum Wait {
 #[derive(Debug, Clone)]
 pub struct Poll {
     pub offset: u32,
-    /// With registers that keep their values throughout the loop.
+    /// The read, in terms of registers that keep their values throughout the loop.
     pub access: Access,
     pub is_mbarrier: bool,
 }
@@ -40,40 +40,39 @@ impl Code {
             [offset, offset.wrapping_sub(INSTRUCTION_BYTES)].into_iter().find(is_cluster_wait);
         match (self.at(offset)?.opcode, barrier) {
             _ if cluster.is_some() => cluster.map(Wait::ClusterBarrier),
-            // Its lanes gather before they count at the barrier.
+            // A warp's lanes gather before they count at the barrier.
             (Opcode::Warpsync, Some(at)) => Some(Wait::Barrier(at)),
             (Opcode::Warpsync, None) => Some(Wait::Lanes(offset)),
             _ => self.idle_loop(offset),
         }
     }
 
-    /// The cycle through an instruction that stays within `span`, and passes no store and no barrier.
+    /// Returns the cycle through `offset` that stays within `span` and has no store or barrier.
     fn idle_body(&self, offset: u32, span: RangeInclusive<u32>) -> BTreeSet<u32> {
         let is_idle = |at: &u32| {
-            self.at(*at).filter(|_| span.contains(at)).is_some_and(|own| {
+            self.at(*at).filter(|_| span.contains(at)).is_some_and(|found| {
                 let stores = |access: &Access| match access.kind {
                     AccessKind::Load => false,
                     AccessKind::Store => access.space != Space::Local,
                     AccessKind::Atomic => access.results.is_empty(),
                 };
-                own.control(*at) != Control::Barrier
-                    && !own.is_undecoded_store()
-                    && !own.accesses().iter().any(stores)
+                found.control(*at) != Control::Barrier
+                    && !found.is_undecoded_store()
+                    && !found.accesses().iter().any(stores)
             })
         };
         let reach = |next: &dyn Fn(u32) -> Vec<u32>| {
             let (mut pending, mut seen) = (vec![offset], BTreeSet::new());
             while let Some(at) = pending.pop() {
-                pending
-                    .extend(next(at).into_iter().filter(is_idle).filter(|own| seen.insert(*own)));
+                pending.extend(next(at).into_iter().filter(is_idle).filter(|at| seen.insert(*at)));
             }
             seen
         };
         &reach(&|at| self.successors(at).collect()) & &reach(&|at| self.predecessors(at).to_vec())
     }
 
-    /// The innermost loop that polls, since a pipeline's wait lies in a loop over its stages.
-    /// Failing that, the outermost.
+    /// Finds the idle loop around `offset`: the innermost that polls, since a pipeline's wait lies
+    /// in a loop over its stages, and failing that the outermost.
     fn idle_loop(&self, offset: u32) -> Option<Wait> {
         let whole = self.idle_body(offset, 0..=u32::MAX);
         let span = |&at: &u32| match self.control(at)? {
@@ -84,11 +83,11 @@ impl Code {
         };
         let mut spans = Vec::from_iter(whole.iter().filter_map(span));
         let last = *spans.last()?.end();
-        spans.retain(|own| own.contains(&offset));
-        spans.sort_by_key(|own| own.end() - own.start());
+        spans.retain(|span| span.contains(&offset));
+        spans.sort_by_key(|span| span.end() - span.start());
         let polling = |span: RangeInclusive<u32>| {
             let branch = *span.end();
-            let body = Some(self.idle_body(offset, span)).filter(|own| own.contains(&branch))?;
+            let body = Some(self.idle_body(offset, span)).filter(|body| body.contains(&branch))?;
             Some(Wait::Loop(branch, Some(self.poll_in(&body)?)))
         };
         spans.into_iter().find_map(polling).or_else(|| Some(Wait::Loop(last, self.poll_in(&whole))))
@@ -96,27 +95,35 @@ impl Code {
 
     fn poll_in(&self, body: &BTreeSet<u32>) -> Option<Poll> {
         let all = || body.iter().filter_map(|&at| Some((at, self.at(at)?)));
-        let is_steady = |register: &Register| {
+        let is_invariant = |register: &Register| {
             let place = Place::Register(*register);
-            all().all(|(at, own)| match (register, own.access()) {
-                _ if own.control(at) == Control::Call => false,
+            all().all(|(at, found)| match (register, found.access()) {
+                _ if found.control(at) == Control::Call => false,
                 (_, Some(Access { kind: AccessKind::Atomic, results, .. })) => {
                     !results.contains(register)
                 }
-                (Register::Uniform(_), _) => !own.may_write_uniform(*register),
-                _ => !own.may_write(place) || own.copied_into(place, 4) == Some(place),
+                (Register::Uniform(_), _) => !found.may_write_uniform(*register),
+                _ => !found.may_write(place) || found.copied_into(place, 4) == Some(place),
             })
         };
-        let poll = |(at, own): (u32, Instruction)| {
-            let mut access =
-                own.mbarrier_test().or(own.access()).filter(|own| own.space != Space::Local)?;
+        let poll = |(at, found): (u32, Instruction)| {
+            let mut access = found
+                .mbarrier_test()
+                .or(found.access())
+                .filter(|read| read.space != Space::Local)?;
             for register in &mut access.base {
-                *register =
-                    [*register].into_iter().chain(self.copies_of(*register, at)).find(is_steady)?;
+                *register = [*register]
+                    .into_iter()
+                    .chain(self.copies_of(*register, at))
+                    .find(is_invariant)?;
             }
-            let is_mbarrier = own.mbarrier_test().is_some();
-            access.uniform.iter().all(is_steady).then_some(Poll { offset: at, access, is_mbarrier })
+            let is_mbarrier = found.mbarrier_test().is_some();
+            access.uniform.iter().all(is_invariant).then_some(Poll {
+                offset: at,
+                access,
+                is_mbarrier,
+            })
         };
-        all().filter_map(poll).min_by_key(|own| !own.is_mbarrier)
+        all().filter_map(poll).min_by_key(|poll| !poll.is_mbarrier)
     }
 }

@@ -4,13 +4,13 @@ use crate::lexer::{self, Item, Token};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// Names may stand for names, and macros for themselves.
+/// A limit on the expansion of one expression, since a macro may stand for itself.
 const MAX_TOKENS: usize = 256;
 
-/// Loosest first.
+/// The binary operators by precedence, loosest first.
 const LEVELS: [&[&str]; 3] = [&["<<", ">>"], &["+", "-"], &["*", "/", "%"]];
 
-/// What each name stands for. `None` if a build's flags or a scope could make it something else.
+/// The tokens that each constant stands for, or `None` if a flag or a scope could change that.
 pub(crate) struct Constants(HashMap<Arc<str>, Option<Vec<Token>>>);
 
 impl Constants {
@@ -26,19 +26,19 @@ impl Constants {
                     }
                     _ => {}
                 },
-                Item::Code(own) if [";", "{", "}"].contains(&&*own.text) => {
+                Item::Code(token) if [";", "{", "}"].contains(&&*token.text) => {
                     all.note_statement(&std::mem::take(&mut statement), open == 0)
                 }
-                Item::Code(own) => statement.push(own),
+                Item::Code(token) => statement.push(token),
             }
         }
         all
     }
 
     fn note_statement(&mut self, statement: &[Token], is_certain: bool) {
-        let is_constant = statement.iter().any(|own| own.is("const") || own.is("constexpr"));
-        for part in statement.split(|own| own.is(",")) {
-            let at = part.iter().position(|own| own.is("=")).unwrap_or(0);
+        let is_constant = statement.iter().any(|token| token.is("const") || token.is("constexpr"));
+        for part in statement.split(|token| token.is(",")) {
+            let at = part.iter().position(|token| token.is("=")).unwrap_or(0);
             if let ([.., name], [equals, value @ ..]) = part.split_at(at) {
                 let bracket = |text: &str| [Token { text: text.into(), ..equals.clone() }];
                 let value = [&bracket("("), value, &bracket(")")].concat();
@@ -48,22 +48,22 @@ impl Constants {
     }
 
     fn note(&mut self, name: &Token, value: Option<Vec<Token>>) {
-        let texts = |all: &[Token]| Vec::from_iter(all.iter().map(|own| own.text.clone()));
+        let texts = |all: &[Token]| Vec::from_iter(all.iter().map(|token| token.text.clone()));
         let known = self.0.entry(name.text.clone()).or_insert_with(|| value.clone());
         known.take_if(|known| Some(texts(known)) != value.as_deref().map(texts));
     }
 
-    /// `argument` gives the template's argument for a name, which hides any other.
+    /// Evaluates an expression. `argument` looks up template arguments, which hide other names.
     pub fn value(&self, tokens: &[Token], argument: &dyn Fn(&str) -> Option<u64>) -> Option<u64> {
         let (mut pending, mut words) = (Vec::from_iter(tokens.iter().rev()), Vec::new());
         for _ in 0..MAX_TOKENS {
-            let Some(own) = pending.pop() else { return arithmetic(&words) };
-            match argument(&own.text) {
+            let Some(token) = pending.pop() else { return arithmetic(&words) };
+            match argument(&token.text) {
                 Some(number) => words.push(number.to_string()),
-                None if own.is_name() => {
-                    pending.extend(self.0.get(&own.text)?.as_ref()?.iter().rev())
+                None if token.is_name() => {
+                    pending.extend(self.0.get(&token.text)?.as_ref()?.iter().rev())
                 }
-                None => words.push(own.text.to_string()),
+                None => words.push(token.text.to_string()),
             }
         }
         None
@@ -73,9 +73,9 @@ impl Constants {
 fn arithmetic(words: &[String]) -> Option<u64> {
     let last_among = |operators: &&[&str]| {
         let mut depth = 0;
-        words.iter().rposition(|own| {
-            depth += i32::from(own == ")") - i32::from(own == "(");
-            depth == 0 && operators.contains(&&**own)
+        words.iter().rposition(|word| {
+            depth += i32::from(word == ")") - i32::from(word == "(");
+            depth == 0 && operators.contains(&&**word)
         })
     };
     let Some(at) = LEVELS.iter().find_map(last_among) else {

@@ -7,14 +7,14 @@ use std::ops::Range;
 
 /// Where one token stands in the control flow. All ranges are of tokens.
 pub(crate) struct Position {
-    /// The tokens whose lines the code of its statement may be credited to.
+    /// The tokens on whose lines the compiler may put the code of the token's statement.
     pub statement: Range<usize>,
-    /// If the token is evaluated whenever its statement runs: the token up to which all code
-    /// after the statement can be reached only through it.
+    /// The end of the code that can be reached only through the token's statement. It is `None`
+    /// unless the token is evaluated whenever that statement runs.
     pub dominates_until: Option<usize>,
-    /// The repeated part of each loop around it.
+    /// The repeated part of each loop around the token.
     pub loops: Vec<Range<usize>>,
-    /// The `else` branch of each `if` in whose first branch it lies.
+    /// The `else` branch of each `if` in whose first branch the token lies.
     pub excluded: Vec<Range<usize>>,
 }
 
@@ -23,7 +23,7 @@ pub(crate) struct Control<'a> {
     tokens: &'a [Token],
     tree: &'a SyntaxTree,
     block: Range<usize>,
-    /// False if it has a `goto`, a label or a syntax error. Any statement may then follow any other.
+    /// False if the block has a `goto`, label or syntax error, so that statements run in any order.
     is_structured: bool,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Control<'a> {
         }
     }
 
-    /// Whether a node's parent may be evaluated without it. A call may be a macro such as `assert`.
+    /// Returns whether a node may be skipped when its parent runs, as in an `assert` macro.
     fn may_be_skipped(&self, node: Node<'_>) -> bool {
         match (node.parent().map_or("", Node::kind), node.field()) {
             ("binary_expression", "right") => {
@@ -92,7 +92,7 @@ impl<'a> Control<'a> {
     }
 }
 
-/// The code of any part of a head may be credited to any line of that head.
+/// Returns the tokens on whose lines a statement's code may be put: all of a loop's or `if`'s head.
 fn credited(statement: Node<'_>) -> Range<usize> {
     let Some(parent) = statement.parent() else { return statement.tokens() };
     let body = parent.child("body").or_else(|| parent.child("consequence"));

@@ -29,9 +29,10 @@ pub enum DeclarationKind {
     Using,
 }
 
+/// One declaration of a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NameDeclaration {
-    /// Without its folder.
+    /// The file's name, without its folder.
     pub file: String,
     pub line: u32,
     pub scope: DeclarationScope,
@@ -47,7 +48,7 @@ pub struct NameDeclarations {
 }
 
 impl NameDeclarations {
-    /// Adds those of one file. Returns `None` if it cannot be parsed in time.
+    /// Adds the declarations of `name` in one file. Returns `None` if parsing takes too long.
     pub fn add(&mut self, unit: &Unit, file: &str, name: &str) -> Option<()> {
         let tokens = &unit.tokens;
         let statements = tokens.split(|token| [";", "{", "}"].contains(&&*token.text));

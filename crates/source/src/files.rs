@@ -1,8 +1,8 @@
-//! Tells the headers of the CUDA toolkit and the compiler from a user's own files.
+//! Source files, and how the headers of the CUDA toolkit and the compiler are told from a user's.
 //!
-//! Only the path is used, since a dump may come from another machine. Projects have folders such
-//! as `cuda/include` too, so a folder's name counts only where installers put things. Anywhere
-//! else, a file must also be named like one of the toolkit's.
+//! Only the path is used, since a dump may come from another machine. Projects have folders such as
+//! `cuda/include` too, so a folder's name counts only where installers put things. Anywhere else, a
+//! file must also be named like one of the toolkit's.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -39,13 +39,15 @@ const HEADERS: &str = "cooperative_groups cuComplex cuda_awbarrier cuda_awbarrie
     crt/device_double_functions crt/device_fp128_functions crt/device_functions crt/host_runtime \
     crt/math_functions crt/mma crt/sm_*_rt";
 
+/// A source file, as debug information names it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct SourceFile {
     pub path: PathBuf,
-    /// Its size when it was compiled, if the compiler recorded that.
+    /// The file's size when it was compiled, if the compiler recorded that.
     pub size: Option<u64>,
 }
 
+/// A line of a source file, counted from 1.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct SourceLine {
     pub file: Arc<SourceFile>,
@@ -57,7 +59,7 @@ impl SourceFile {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Whether the file belongs to the CUDA toolkit, the compiler or the system.
+    /// Returns whether the file belongs to the CUDA toolkit, the compiler or the system.
     pub fn is_system_header(&self) -> bool {
         let path = self.path.with_extension("");
         let path = path.to_string_lossy();

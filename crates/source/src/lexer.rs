@@ -3,16 +3,18 @@
 use crate::scanner::scan;
 use std::sync::Arc;
 
+/// A word, literal or operator of C++ text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Token {
     pub text: Arc<str>,
     pub line: u32,
-    /// White space comes before it.
+    /// Whether white space comes before the token.
     pub spaced: bool,
-    /// The compiler may have seen something else: it is from a macro, or under an `#if`.
+    /// Whether the token is from a macro or under an `#if`, so that the compiler may not have seen
+    /// it.
     pub uncertain: bool,
-    /// Tells apart the branches of `#if`s and the definitions of a macro. Tokens with different
-    /// numbers may not have been compiled together.
+    /// A number for the `#if` branch or macro definition that the token is from. Tokens with
+    /// different numbers may not have been compiled together.
     pub branch: u32,
 }
 
@@ -25,12 +27,12 @@ impl Token {
         is_name(&self.text)
     }
 
-    /// By convention only.
+    /// Returns whether this token is a name in capitals, as macros have by convention.
     pub fn looks_like_macro(&self) -> bool {
         self.is_name() && self.text.len() > 1 && !self.text.contains(char::is_lowercase)
     }
 
-    /// 1 for an opening bracket, and -1 for a closing one.
+    /// Returns 1 for an opening bracket, -1 for a closing one, and otherwise 0.
     pub fn nesting(&self) -> i32 {
         match &*self.text {
             "(" | "[" | "{" => 1,
@@ -44,7 +46,7 @@ pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_alphabetic() || first == '_') && !text.contains('"')
 }
 
-/// The index of the bracket that pairs with the one at `at`, in either direction.
+/// Returns the index of the bracket that pairs with the one at `at`, in either direction.
 pub(crate) fn partner(tokens: &[Token], at: usize) -> Option<usize> {
     let mut depth = 0;
     let balances = |&index: &usize| {
@@ -58,7 +60,7 @@ pub(crate) fn partner(tokens: &[Token], at: usize) -> Option<usize> {
     }
 }
 
-/// The index of the innermost bracket that is open at `at`.
+/// Returns the index of the innermost bracket that is open at `at`.
 pub(crate) fn opener(tokens: &[Token], at: usize) -> Option<usize> {
     let mut depth = 0;
     (0..at).rev().find(|&index| {
@@ -70,11 +72,11 @@ pub(crate) fn opener(tokens: &[Token], at: usize) -> Option<usize> {
 #[derive(Debug)]
 pub(crate) enum Item {
     Code(Token),
-    /// What follows the `#`.
+    /// The tokens of a preprocessor directive, after its `#`.
     Directive(Vec<Token>),
 }
 
-/// The tokens outside directives, as they are written.
+/// Returns the tokens outside directives, as they are written.
 pub(crate) fn code(text: &str) -> impl Iterator<Item = Token> {
     items(text).into_iter().filter_map(|item| match item {
         Item::Code(token) => Some(token),

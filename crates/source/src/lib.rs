@@ -26,12 +26,12 @@ use std::ops::Range;
 pub use variables::{may_be_hidden, variable_type};
 pub use writes::{Declaration, Write, writes};
 
-/// Whether a block ends on one of these lines.
+/// Returns whether a block ends on one of these lines.
 pub fn closes_block(text: &str, lines: Range<u32>) -> bool {
     lexer::code(text).any(|token| token.is("}") && lines.contains(&token.line))
 }
 
-/// The first of these declarations whose name the text does not have on its line.
+/// Returns the line of the first declaration whose name `text` does not have on that line.
 pub fn first_missing<'a>(
     text: &str,
     mut declarations: impl Iterator<Item = (&'a str, u32)>,

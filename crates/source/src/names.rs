@@ -2,13 +2,13 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// `ns::scale<float>`, without parameters or return type. A C name stays as it is.
+/// Demangles a symbol to such as `ns::scale<float>`, without its signature. A C name stays.
 pub fn short_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     demangle(symbol, &options).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// `k<(int)4>` for `void k<(int)4>(float *) const`, as other tools write a function.
+/// Strips a function's signature: `void k<(int)4>(float *) const` becomes `k<(int)4>`.
 pub fn without_signature(function: &str) -> &str {
     let (mut start, mut end, mut depth) = (0, function.len(), 0);
     for (at, character) in function.char_indices() {
@@ -30,14 +30,14 @@ pub fn without_signature(function: &str) -> &str {
     function[start.min(end)..end].trim_start_matches(['*', '&'])
 }
 
-/// `scale` for `ns::Box<int>::scale<float>`.
+/// Strips scopes and template arguments: `ns::Box<int>::scale<float>` becomes `scale`.
 pub fn last_word(name: &str) -> &str {
     let plain = &name[..arguments_start(name).unwrap_or(name.len())];
     plain.rsplit("::").next().unwrap_or(plain)
 }
 
-/// `ns`, `Box<a::b>` and `get` for `ns::Box<a::b>::get`. Unnamed namespaces are left out, as is the
-/// one that nvcc puts around static variables.
+/// Splits `ns::Box<a::b>::get` into `ns`, `Box<a::b>` and `get`. Unnamed namespaces are left out,
+/// as is the one that nvcc puts around static variables.
 pub fn scopes(name: &str) -> Vec<&str> {
     let mut depth = 0;
     let words = name.split(|character| {
@@ -50,24 +50,24 @@ pub fn scopes(name: &str) -> Vec<&str> {
     words.filter(is_written).collect()
 }
 
-/// `Box<int>` for the mangled type `N2ns3BoxIiEE`. nvcc names other types without their scopes too.
+/// Demangles a type without its scopes, as nvcc names types: `N2ns3BoxIiEE` becomes `Box<int>`.
 pub fn type_name(mangled: &str) -> String {
     let full = Symbol::new(mangled).ok().and_then(|symbol| symbol.demangle().ok());
     full.as_deref().and_then(|full| scopes(full).pop()).unwrap_or(mangled).to_owned()
 }
 
-/// Whether this name is that of a lambda's type.
+/// Returns whether `name` is that of a lambda's type.
 pub fn is_closure(name: &str) -> bool {
     scopes(name).last().is_some_and(|last| last.starts_with("{lambda"))
 }
 
-/// `scale` for the symbol of `ns::Box<int>::scale<float>`.
+/// Demangles a symbol to its last word: that of `ns::Box<int>::scale<float>` becomes `scale`.
 pub fn plain_name(symbol: &str) -> String {
     last_word(&short_name(symbol)).to_owned()
 }
 
-/// What to call a variable's symbol. The optimiser splits a variable of which only fixed parts are
-/// used, and numbers them in its own way.
+/// Returns the name to show for a variable's symbol. The optimiser splits a variable of which only
+/// fixed parts are used, and such a piece is shown as `(part of NAME)`.
 pub fn variable_name(symbol: &str) -> String {
     match symbol.split_once("_$_") {
         Some((whole, _)) => format!("(part of {})", plain_name(whole)),
@@ -75,14 +75,14 @@ pub fn variable_name(symbol: &str) -> String {
     }
 }
 
-/// `ns::scale<float>` for the symbol of a static variable in that function, or in a lambda there.
+/// Returns the function that declares a static variable, such as `ns::scale<float>`.
 pub fn owning_function(symbol: &str) -> Option<String> {
     let full = demangle(symbol, &DemangleOptions::new()).filter(|_| symbol.starts_with("_ZZ"))?;
     let (function, _) = full.rsplit_once("::")?;
     Some(without_signature(function).to_owned())
 }
 
-/// Where the template arguments that end a name start.
+/// Returns the index of the `<` that opens the template arguments at the end of a name.
 fn arguments_start(name: &str) -> Option<usize> {
     let mut depth = 0;
     let mut brackets = name.strip_suffix('>').map(|_| name.rmatch_indices(['<', '>']))?;
@@ -93,7 +93,7 @@ fn arguments_start(name: &str) -> Option<usize> {
     opening.map(|(at, _)| at)
 }
 
-/// `64` and `Pair<int, int>` for `k<64, Pair<int, int> >`.
+/// Returns a name's template arguments: `64` and `Pair<int, int>` for `k<64, Pair<int, int> >`.
 pub fn template_arguments(name: &str) -> Vec<&str> {
     let list = arguments_start(name).map_or("", |start| &name[start + 1..name.len() - 1]);
     let mut depth = 0;
@@ -104,7 +104,7 @@ pub fn template_arguments(name: &str) -> Vec<&str> {
     arguments.map(str::trim).collect()
 }
 
-/// Whether `name` is this symbol, or its C++ name with or without namespaces and template arguments.
+/// Returns whether `name` is this symbol, or its C++ name with or without scopes and arguments.
 pub fn is_named(symbol: &str, name: &str) -> bool {
     let last_word = name.split('<').next().and_then(|plain| plain.rsplit("::").next());
     if !symbol.contains(last_word.unwrap_or(name)) {
@@ -117,7 +117,7 @@ pub fn is_named(symbol: &str, name: &str) -> bool {
     symbol == name || matches(&full) || matches(full.split('<').next().unwrap_or_default())
 }
 
-/// The parameter types of a mangled function, as C++ spells them.
+/// Returns the parameter types of a mangled function, as C++ spells them.
 pub fn parameter_types(symbol: &str) -> Option<Vec<String>> {
     let signature = demangle(symbol, &DemangleOptions::new().no_return_type())?;
     let list = signature.trim_end_matches(" const").strip_suffix(')')?;

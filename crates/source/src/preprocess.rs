@@ -19,9 +19,9 @@ pub type Headers<'a> = &'a dyn Fn(&str, &Path) -> Option<(PathBuf, Arc<str>)>;
 
 /// One file, after preprocessing.
 pub struct Unit {
-    /// Those from a macro have the line of its name.
+    /// The file's tokens. Those from a macro have the line on which the macro is used.
     pub(crate) tokens: Vec<Token>,
-    /// What it and its headers declare: these names are no macros.
+    /// The names that the file and its headers declare, and which are therefore no macros.
     pub(crate) declared: HashSet<Arc<str>>,
     /// Lines at which the text may not be what the compiler read: an `#include`, or a branch of an
     /// `#if` whose brackets do not pair up.
@@ -35,7 +35,7 @@ pub struct Unit {
 
 #[derive(Debug, PartialEq)]
 struct Macro {
-    /// `None` if it takes no parentheses.
+    /// The macro's parameters, or `None` if it takes no parentheses.
     parameters: Option<Vec<Arc<str>>>,
     is_variadic: bool,
     body: Vec<Token>,
@@ -45,9 +45,9 @@ struct Macro {
 
 /// An `#if` that is open.
 struct Branch {
-    /// `None` unless the condition is a plain 0 or 1.
+    /// Whether this branch is compiled, which is known only if its condition is a plain 0 or 1.
     taken: Option<bool>,
-    /// An earlier branch surely was.
+    /// Whether an earlier branch of the same `#if` was surely compiled.
     is_settled: bool,
     nesting: i32,
     number: u32,
@@ -66,7 +66,8 @@ struct Reader<'a> {
 }
 
 impl Unit {
-    /// `includers` may define macros for it. `None` if its macros grow past all bounds.
+    /// Preprocesses a file, with the macros of the `includers` too. Returns `None` if the expansion
+    /// is too large or too deep.
     pub fn new(
         path: &Path,
         text: &str,
@@ -118,7 +119,7 @@ impl Unit {
 }
 
 impl Reader<'_> {
-    /// The file's code and its gaps.
+    /// Reads a file's directives. Returns its unexpanded tokens and its [gaps](Unit::gaps).
     fn read(&mut self, path: &Path, text: &str) -> (Vec<Token>, Vec<u32>) {
         let (mut tokens, mut gaps, mut open) = (Vec::new(), Vec::new(), Vec::<Branch>::new());
         for item in lexer::items(text) {
@@ -219,7 +220,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A name after a type or with an initialiser, and all that an `enum` lists.
+    /// Notes the names that follow a type or have an initialiser, and all that an `enum` lists.
     fn note_declarations(&mut self, tokens: &[Token]) {
         let mut in_enum = false;
         for three in tokens.windows(3) {
@@ -236,7 +237,7 @@ impl Reader<'_> {
 
 struct Expander<'a> {
     macros: &'a HashMap<Arc<str>, Vec<Macro>>,
-    /// The macros that are being expanded, and so cannot be again.
+    /// The macros that are being expanded, which cannot expand again inside themselves.
     open: Vec<Arc<str>>,
     left: usize,
     /// How many branch numbers have been given out.
@@ -286,7 +287,7 @@ impl Expander<'_> {
         Some(result)
     }
 
-    /// Gives the tokens of one definition new branch numbers, keeping apart those that were.
+    /// Gives the tokens of one definition new branch numbers. Tokens that differed still differ.
     fn set_apart(&mut self, tokens: &mut [Token]) {
         let mut renumbered = HashMap::new();
         for token in tokens {
@@ -299,7 +300,7 @@ impl Expander<'_> {
 }
 
 impl Macro {
-    /// Whether it stands for a number, arithmetic on numbers, or a built-in type.
+    /// Returns whether this macro stands for a number, arithmetic on numbers, or a built-in type.
     fn is_constant(&self) -> bool {
         let is_operand = |token: &Token| {
             token.text.starts_with(|first: char| first.is_ascii_digit())
@@ -313,7 +314,7 @@ impl Macro {
             && self.body.iter().all(|token| is_operand(token) || is_operator(token))
     }
 
-    /// Returns its body with the arguments filled in, placed where `name` stands.
+    /// Returns this macro's body with the arguments filled in, placed where `name` stands.
     fn apply(&self, name: &Token, arguments: &[Token]) -> Vec<Token> {
         let (parameters, mut depth) = (self.parameters.as_deref().unwrap_or_default(), 0);
         let most = if self.is_variadic { parameters.len() } else { usize::MAX };

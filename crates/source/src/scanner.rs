@@ -1,6 +1,7 @@
 //! Cuts C++ text into words, numbers, literals, comments and operators. Any text will do, and the
 //! pieces add up to it.
 
+/// One piece of scanned text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lexeme<'a> {
     pub kind: LexemeKind,
@@ -9,7 +10,7 @@ pub struct Lexeme<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LexemeKind {
-    /// One character of it, or a line continuation.
+    /// One character of white space, or a line continuation.
     Space,
     Comment,
     /// A string or a character.
@@ -17,11 +18,11 @@ pub enum LexemeKind {
     Number,
     /// A name or a keyword.
     Word,
-    /// Or any other character. `>>` is two, as it may close two templates.
+    /// An operator or any other character. `>>` is two, as it may close two templates.
     Operator,
 }
 
-/// Longest first, so that the first match is the right one.
+/// The operators of several characters, longest first so that the first match is right.
 const OPERATORS: [&str; 23] = [
     "<<=", ">>=", "...", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "++", "--", "==", "!=",
     "<=", ">=", "->", "::", "&&", "||", "##", "<<",
@@ -37,7 +38,7 @@ pub fn scan(mut rest: &str) -> impl Iterator<Item = Lexeme<'_>> {
 }
 
 impl Lexeme<'_> {
-    /// It is neither space nor a comment.
+    /// Returns whether this lexeme is neither space nor a comment.
     pub fn is_code(&self) -> bool {
         !matches!(self.kind, LexemeKind::Space | LexemeKind::Comment)
     }
@@ -47,7 +48,7 @@ fn is_in_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_' || character == '$'
 }
 
-/// The kind and length of what `rest` starts with.
+/// Returns the kind and length of what `rest` starts with.
 fn measure(rest: &str, first: char) -> (LexemeKind, usize) {
     match (first, rest.as_bytes()) {
         (_, [b'/', b'*', ..]) => {
@@ -70,7 +71,7 @@ fn measure(rest: &str, first: char) -> (LexemeKind, usize) {
     }
 }
 
-/// The length of `1'000u` or `1.5e-3f`. It stops short of the dots of a range, as in `0..4`.
+/// Measures a number such as `1'000u` or `1.5e-3f`. It stops before the dots of `0..4`.
 fn number(text: &str) -> usize {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
     let exponent = if is_hex { ['p', 'P'] } else { ['e', 'E'] };
@@ -83,14 +84,14 @@ fn number(text: &str) -> usize {
     text.char_indices().find(ends).map_or(text.len(), |(at, _)| at)
 }
 
-/// The length of `R"tag( … )tag"`, whose prefix has this length.
+/// Measures a raw string `R"tag( … )tag"`, given the length of the word before its quote.
 fn raw_string(text: &str, prefix: usize) -> Option<usize> {
     let body = text[prefix..].strip_prefix('"').filter(|_| text[..prefix].ends_with('R'))?;
     let ending = format!("){}\"", body.split_once('(')?.0);
     Some(prefix + 1 + body.find(&ending)? + ending.len())
 }
 
-/// The length up to a line end, or up to and with `end`. The first character is skipped.
+/// Measures text up to a line end or through `end`, which does not count as first character.
 fn until(text: &str, end: char) -> usize {
     let mut escaped = false;
     for (at, character) in text.char_indices().skip(1) {

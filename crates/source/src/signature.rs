@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Those of `function`, whose definition starts at or after `line`, or else is a kernel's that
-/// holds it. `None` if the text leaves a choice, as between overloads or the branches of an `#if`.
+/// Returns the parameter names of `function`, which is defined at or after `line`, or is a kernel
+/// around that line. Returns `None` if the text leaves a choice, as between overloads.
 pub fn parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<Option<String>>> {
     let tokens: Vec<_> = lexer::code(text).collect();
     let list = parameter_list(&tokens, line, function)?;
@@ -16,9 +16,9 @@ pub fn parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<Opti
     declarators(&tokens[list.start + 1..]).filter(|_| !has_directive(text, lines, "el"))
 }
 
-/// The declared type of each parameter that [`parameter_names`] names, as [`Type::spelled`] reads
-/// it. A type is `None` unless it is built in or points to one that is, and if the file may give one
-/// of its words another meaning.
+/// Returns the type of each parameter that [`parameter_names`] names, for [`Type::spelled`]. A type
+/// is `None` unless it is built in or points to one that is, and if the file may redefine its
+/// words.
 pub fn parameter_types(text: &str, line: u32, function: &str) -> Option<Vec<Option<String>>> {
     const QUALIFIERS: [&str; 4] = ["__restrict__", "__restrict", "__grid_constant__", "volatile"];
     let tokens: Vec<_> = lexer::code(text).collect();
@@ -44,7 +44,7 @@ pub fn parameter_types(text: &str, line: u32, function: &str) -> Option<Vec<Opti
     Some(items.into_iter().zip(&names).map(spell).collect())
 }
 
-/// The names that a file gives to macros, types and template parameters.
+/// Returns the names that a file gives to macros, types and template parameters.
 fn redefined_words(text: &str, tokens: &[Token]) -> HashSet<String> {
     let macros = lexer::items(text).into_iter().filter_map(|item| match item {
         Item::Directive(words) if words.first()?.is("define") => Some(words.get(1)?.clone()),
@@ -59,7 +59,7 @@ fn redefined_words(text: &str, tokens: &[Token]) -> HashSet<String> {
     macros.chain(types.cloned()).map(|token| token.text.to_string()).collect()
 }
 
-/// The tokens of a function's parameters, with their parentheses.
+/// Returns the tokens of a function's parameters, with their parentheses.
 fn parameter_list(tokens: &[Token], line: u32, function: &str) -> Option<Range<usize>> {
     let named_from = |start: usize| {
         let mut head =
@@ -68,7 +68,7 @@ fn parameter_list(tokens: &[Token], line: u32, function: &str) -> Option<Range<u
     };
     let start = tokens.partition_point(|token| token.line < line);
     let enclosing = || {
-        let head = tokens[..start].iter().rposition(|own| own.is("__global__"))?;
+        let head = tokens[..start].iter().rposition(|token| token.is("__global__"))?;
         let body = (head..tokens.len()).find(|&at| tokens[at].is("{"))?;
         named_from(head).filter(|_| lexer::partner(tokens, body).is_none_or(|end| end >= start))
     };
@@ -84,20 +84,21 @@ fn parameter_list(tokens: &[Token], line: u32, function: &str) -> Option<Range<u
     Some(name + 1..lexer::partner(tokens, name + 1)? + 1)
 }
 
-/// Whether one of these lines has a directive whose name starts with `start`.
+/// Returns whether one of these lines has a directive whose name starts with `start`.
 fn has_directive(text: &str, lines: Range<u32>, start: &str) -> bool {
     let is_wanted = |word: &Token| word.text.starts_with(start) && lines.contains(&word.line);
     let mut items = lexer::items(text).into_iter();
     items.any(|item| matches!(item, Item::Directive(words) if words.first().is_some_and(is_wanted)))
 }
 
-/// Those of a Triton kernel that are not `constexpr`. Its `def` is at or after `line`.
+/// Returns the parameters, other than `constexpr`, of the Triton kernel at or after `line`.
 pub fn triton_parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<String>> {
     let lines = text.lines().skip(line.saturating_sub(1) as usize);
-    let code = Vec::from_iter(lines.filter_map(|own| own.split('#').next())).join(" ");
+    let code = Vec::from_iter(lines.filter_map(|line| line.split('#').next())).join(" ");
     let list = code.split_once(&format!("def {function}("))?.1.split_once(')')?.0;
-    let own = list.split(',').filter(|item| !item.contains("constexpr") && !item.trim().is_empty());
-    own.map(|item| Some(item.split([':', '=']).next()?.trim().to_owned())).collect()
+    let kept =
+        list.split(',').filter(|item| !item.contains("constexpr") && !item.trim().is_empty());
+    kept.map(|item| Some(item.split([':', '=']).next()?.trim().to_owned())).collect()
 }
 
 /// Returns the type and value of a template parameter that is a whole number or a `bool`.
@@ -126,7 +127,7 @@ pub(crate) fn literal(text: &str) -> Option<(Arc<Type>, i128)> {
     Some((Type::builtin(type_name)?, digits.parse().ok()?))
 }
 
-/// Those of the function template that is defined on `line`, with `None` for one without a name.
+/// Returns the parameter names of the function template that is defined on `line`.
 fn template_parameters(text: &str, line: u32) -> Option<Vec<Option<String>>> {
     let tokens: Vec<_> = lexer::code(text).collect();
     let start = tokens.partition_point(|token| token.line < line);
@@ -135,7 +136,7 @@ fn template_parameters(text: &str, line: u32) -> Option<Vec<Option<String>>> {
     template_parameters_in(tokens[first..].split(is_boundary).next()?)
 }
 
-/// The same, from what stands before the function's body.
+/// Returns the template parameter names in `head`, the tokens before a function's body.
 pub(crate) fn template_parameters_in(head: &[Token]) -> Option<Vec<Option<String>>> {
     // A member of a class template has two lists, and a pack has no one position.
     let lists = head.iter().filter(|token| token.is("template")).count();
@@ -143,7 +144,7 @@ pub(crate) fn template_parameters_in(head: &[Token]) -> Option<Vec<Option<String
     declarators(head.get(2..).filter(|_| is_plain)?)
 }
 
-/// The name in each item of a list, up to the bracket that ends it.
+/// Returns the name in each item of a list, up to the bracket that ends it.
 fn declarators(list: &[Token]) -> Option<Vec<Option<String>>> {
     let (mut names, mut outermost, mut depth) = (Vec::new(), Vec::<&Token>::new(), 0);
     for token in list {

@@ -36,6 +36,7 @@ pub(crate) struct SyntaxTree {
     nodes: Vec<NodeData>,
 }
 
+/// A named node of a [`SyntaxTree`].
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
     tree: &'a SyntaxTree,
@@ -127,12 +128,12 @@ impl<'a> Node<'a> {
         &self.tree.nodes[self.index]
     }
 
-    /// The grammar's name for the node, such as `if_statement`.
+    /// Returns the grammar's name for the node, such as `if_statement`.
     pub fn kind(self) -> &'static str {
         CUDA.node_kind_for_id(self.data().kind).unwrap_or("ERROR")
     }
 
-    /// The node's role in its parent, such as `condition`. Empty if the grammar gives it none.
+    /// Returns the node's role in its parent, such as `condition`, or else an empty string.
     pub fn field(self) -> &'static str {
         self.data().field.and_then(|field| CUDA.field_name_for_id(field)).unwrap_or("")
     }
@@ -141,7 +142,7 @@ impl<'a> Node<'a> {
         self.data().tokens.clone()
     }
 
-    /// Whether the node, or any below it, could not be parsed.
+    /// Returns whether the node, or any below it, could not be parsed.
     pub fn has_error(self) -> bool {
         self.data().has_error
     }
@@ -150,12 +151,12 @@ impl<'a> Node<'a> {
         Some(Self { index: self.data().parent?, ..self })
     }
 
-    /// The node itself, then each node around it.
+    /// Returns the node itself, then each node around it.
     pub fn ancestors(self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |node| node.parent())
     }
 
-    /// Every node below this one, in order.
+    /// Returns every node below this one, in order.
     pub fn descendants(self) -> impl Iterator<Item = Self> {
         let later =
             (self.index + 1..self.tree.nodes.len()).map(move |index| Self { index, ..self });

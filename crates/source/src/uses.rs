@@ -29,9 +29,10 @@ enum Use {
     Unknown,
 }
 
+/// Classifies the mentions of a variable as reads or writes.
 pub(crate) struct Uses<'a> {
     pub tokens: &'a [Token],
-    /// Whether the compiled code has a function or a variable of some name.
+    /// Tells whether the compiled code has a function or a variable of a given name.
     pub is_value: &'a dyn Fn(&str) -> bool,
 }
 
@@ -58,7 +59,7 @@ impl Uses<'_> {
         effects
     }
 
-    /// Every branch of an `#if` is kept, so neighbouring tokens may never have met in a build.
+    /// Returns whether `inner` and its neighbours come from the same branch of every `#if`.
     fn is_compiled_together(&self, outer: Node<'_>, inner: Node<'_>) -> bool {
         let (all, part) = (outer.tokens(), inner.tokens());
         let neighbours = part.start.saturating_sub(1).max(all.start)..(part.end + 1).min(all.end);
@@ -121,7 +122,7 @@ impl Uses<'_> {
         }
     }
 
-    /// Whether the right side of `(T) & x` may have its address taken.
+    /// Returns whether the right side of `(T) & x` may have its address taken.
     fn may_follow_cast(&self, right: Node<'_>) -> bool {
         let before = |distance| self.text(right.tokens().start.wrapping_sub(distance));
         let left = right.parent().map_or(&[][..], |both| {
@@ -155,7 +156,7 @@ impl Uses<'_> {
         }
     }
 
-    /// The variable was taken for a type, as in `(x) * 2`, `sizeof(x)` or `a < x > b`.
+    /// Classifies a mention that was parsed as a type, as in `(x) * 2`, `sizeof(x)` or `a < x > b`.
     fn misread_type_use(&self, descriptor: Node<'_>) -> Use {
         let next_operator = self.text(descriptor.tokens().end + 1);
         match descriptor.parent().map(Node::kind) {
@@ -166,13 +167,13 @@ impl Uses<'_> {
     }
 }
 
-/// Whether the node's operator binds tighter than an assignment.
+/// Returns whether the node's operator binds tighter than an assignment.
 fn binds_tighter(node: Node<'_>) -> bool {
     ["cast_expression", "pointer_expression", "unary_expression", "binary_expression"]
         .contains(&node.kind())
 }
 
-/// Whether whole statements lie directly in this node.
+/// Returns whether whole statements lie directly in this node.
 pub(crate) fn holds_statements(node: Node<'_>) -> bool {
     [
         "compound_statement",

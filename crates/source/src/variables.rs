@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 const SPACES: [&str; 4] = ["__shared__", "__device__", "__constant__", "__managed__"];
 
-/// Its element, and its inner bounds if they can be worked out. `None` for an element that is not
-/// built in, and where its function or namespace gives the name several types. `size` is in bytes.
+/// Returns the element type of a variable of `size` bytes, and its inner bounds if they are known.
+/// Returns `None` if the element is not built in, or the declarations in `text` disagree.
 pub fn variable_type(text: &str, symbol: &str, size: u64) -> Option<(Arc<Type>, Option<Vec<u64>>)> {
     let (name, owner) = (names::plain_name(symbol), names::owning_function(symbol));
     let (tokens, constants) = (Vec::from_iter(lexer::code(text)), Constants::of(text));
-    let has = |tokens: &[Token], word| tokens.iter().any(|own| own.is(word));
+    let has = |tokens: &[Token], word| tokens.iter().any(|token| token.is(word));
     // What stands before each open brace.
     let (mut heads, mut found) = (Vec::<&[Token]>::new(), Vec::new());
-    for statement in tokens.split_inclusive(|own| [";", "{", "}"].contains(&&*own.text)) {
+    for statement in tokens.split_inclusive(|token| [";", "{", "}"].contains(&&*token.text)) {
         let (end, statement) = statement.split_last()?;
         if SPACES.iter().any(|space| has(statement, space)) {
             let function = heads.iter().find(|head| has(head, "("));
@@ -31,11 +31,15 @@ pub fn variable_type(text: &str, symbol: &str, size: u64) -> Option<(Arc<Type>, 
                     (None, None) => (is_in_namespaces(symbol, &heads), Some(HashMap::new())),
                     _ => (false, None),
                 };
-            if let Some(own) = declared(statement, &name).filter(|_| is_meant) {
-                let argument = arguments.as_ref().and_then(|all| all.get(&own.element));
-                let element = argument.copied().unwrap_or(&own.element);
+            if let Some(variable) = declared(statement, &name).filter(|_| is_meant) {
+                let argument = arguments.as_ref().and_then(|all| all.get(&variable.element));
+                let element = argument.copied().unwrap_or(&variable.element);
                 let bounds = Type::builtin(element).and_then(|ty| {
-                    own.inner_bounds(&constants, arguments.as_ref(), size.checked_div(ty.size)?)
+                    variable.inner_bounds(
+                        &constants,
+                        arguments.as_ref(),
+                        size.checked_div(ty.size)?,
+                    )
                 });
                 found.push((element.to_owned(), bounds));
             }
@@ -51,8 +55,8 @@ pub fn variable_type(text: &str, symbol: &str, size: u64) -> Option<(Arc<Type>, 
     Some((Type::builtin(element)?, bounds.clone()))
 }
 
-/// By their parameters' names. `head` declares `function`, or its template. `None` if they cannot be
-/// matched, as for a member of a class template.
+/// Maps the template parameters in `head` to the arguments in the name `function`. Returns `None`
+/// if they cannot be matched, as for a member of a class template.
 fn template_arguments<'a>(head: &[Token], function: &'a str) -> Option<HashMap<String, &'a str>> {
     match function.split_once('<') {
         None => return Some(HashMap::new()),
@@ -62,19 +66,20 @@ fn template_arguments<'a>(head: &[Token], function: &'a str) -> Option<HashMap<S
     let (parameters, arguments) =
         (template_parameters_in(head)?, names::template_arguments(function));
     let is_whole = parameters.len() == arguments.len();
-    let named = parameters.into_iter().zip(arguments).filter_map(|(name, own)| Some((name?, own)));
+    let named =
+        parameters.into_iter().zip(arguments).filter_map(|(name, value)| Some((name?, value)));
     is_whole.then(|| named.collect())
 }
 
 struct Declared<'a> {
-    /// Empty for a pointer.
+    /// The element type as it is written, or an empty string for a pointer.
     element: String,
-    /// What stands in each pair of brackets.
+    /// The tokens in each pair of brackets.
     bounds: Vec<&'a [Token]>,
 }
 
 impl Declared<'_> {
-    /// `count` is how many elements the compiler has made room for.
+    /// Evaluates all bounds but the first. The compiler has made room for `count` elements.
     fn inner_bounds(
         &self,
         constants: &Constants,
@@ -86,19 +91,21 @@ impl Declared<'_> {
         let inner = self.bounds.iter().skip(1);
         // A name may have meant something else to the compiler, so the size must bear it out.
         let is_plain = !inner.clone().any(|bound| bound.iter().any(Token::is_name));
-        let whole = || self.bounds.iter().try_fold(1_u64, |all, own| all.checked_mul(value(own)?));
+        let whole =
+            || self.bounds.iter().try_fold(1_u64, |all, bound| all.checked_mul(value(bound)?));
         (is_plain || (arguments.is_some() && whole() == Some(count)))
             .then(|| inner.map(value).collect())?
     }
 }
 
-/// Whether the namespaces that `heads` open are the symbol's.
+/// Returns whether the namespaces that `heads` open are the symbol's.
 fn is_in_namespaces(symbol: &str, heads: &[&[Token]]) -> bool {
-    let written =
-        heads.iter().flat_map(|head| head.iter().skip_while(|own| !own.is("namespace")).skip(1));
+    let written = heads
+        .iter()
+        .flat_map(|head| head.iter().skip_while(|token| !token.is("namespace")).skip(1));
     let full = names::short_name(symbol);
     let namespaces = names::scopes(&full).into_iter().rev().skip(1);
-    Vec::from_iter(written.filter(|own| own.is_name()).map(|own| &*own.text))
+    Vec::from_iter(written.filter(|token| token.is_name()).map(|token| &*token.text))
         .into_iter()
         .rev()
         .eq(namespaces)
@@ -106,49 +113,51 @@ fn is_in_namespaces(symbol: &str, heads: &[&[Token]]) -> bool {
 
 fn declared<'a>(statement: &'a [Token], name: &str) -> Option<Declared<'a>> {
     const QUALIFIERS: [&str; 6] = ["const", "extern", "static", "volatile", "alignas", "__align__"];
-    let is_qualifier = |own: &Token| QUALIFIERS.iter().chain(&SPACES).any(|word| own.is(word));
-    let statement = statement.split(|own| own.is("=")).next()?;
+    let is_qualifier = |token: &Token| QUALIFIERS.iter().chain(&SPACES).any(|word| token.is(word));
+    let statement = statement.split(|token| token.is("=")).next()?;
     let mut depth = 0;
-    let mut outer = Vec::from_iter(statement.iter().enumerate().filter(|(_, own)| {
-        depth += own.nesting();
-        depth == 0 && own.nesting() == 0 && !is_qualifier(own)
+    let mut outer = Vec::from_iter(statement.iter().enumerate().filter(|(_, token)| {
+        depth += token.nesting();
+        depth == 0 && token.nesting() == 0 && !is_qualifier(token)
     }));
     let is_function = |at: usize| statement.get(at + 1).is_some_and(|next| next.is("("));
-    let (at, _) = *outer.iter().find(|(at, own)| own.is(name) && !is_function(*at))?;
-    let has_pointers = outer.iter().any(|(_, own)| own.is("*"));
+    let (at, _) = *outer.iter().find(|(at, token)| token.is(name) && !is_function(*at))?;
+    let has_pointers = outer.iter().any(|(_, token)| token.is("*"));
     // The type ends before the first name that is declared.
     outer.truncate(
-        outer.iter().position(|(_, own)| own.is(",")).unwrap_or(outer.len()).checked_sub(1)?,
+        outer.iter().position(|(_, token)| token.is(",")).unwrap_or(outer.len()).checked_sub(1)?,
     );
-    let element = Vec::from_iter(outer.iter().map(|(_, own)| &*own.text)).join(" ");
-    let bounds = statement[at + 1..].split(|own| own.is(",")).next()?;
+    let element = Vec::from_iter(outer.iter().map(|(_, token)| &*token.text)).join(" ");
+    let bounds = statement[at + 1..].split(|token| token.is(",")).next()?;
     let inside = |bound: &'a [Token]| bound.get(1..bound.len() - 1).unwrap_or_default();
-    let bounds = bounds.split_inclusive(|own| own.is("]")).map(inside).collect();
+    let bounds = bounds.split_inclusive(|token| token.is("]")).map(inside).collect();
     Some(Declared { element: if has_pointers { String::new() } else { element }, bounds })
 }
 
-/// Whether the function around `line` may have declared something else of this name by then. It
-/// errs towards yes.
+/// Returns whether the function around `line` may have declared another `name` by then. It errs
+/// towards yes.
 pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
-    let tokens = Vec::from_iter(lexer::code(text).take_while(|own| own.line <= line));
+    let tokens = Vec::from_iter(lexer::code(text).take_while(|token| token.line <= line));
     let (mut depth, mut start) = (0, 0);
-    for (at, own) in tokens.iter().enumerate().filter(|(_, own)| own.line < line) {
-        depth += own.nesting();
-        if depth == 0 && (own.is(";") || own.is("}")) {
+    for (at, token) in tokens.iter().enumerate().filter(|(_, token)| token.line < line) {
+        depth += token.nesting();
+        if depth == 0 && (token.is(";") || token.is("}")) {
             start = at + 1;
         }
     }
-    let statements = tokens[start..].split_inclusive(|own| [";", "{", "}"].contains(&&*own.text));
-    let is_type = |own: &Token| {
-        own.is(">") || own.is_name() && !["return", "else", "case"].contains(&&*own.text)
+    let statements =
+        tokens[start..].split_inclusive(|token| [";", "{", "}"].contains(&&*token.text));
+    let is_type = |token: &Token| {
+        token.is(">") || token.is_name() && !["return", "else", "case"].contains(&&*token.text)
     };
-    statements.filter(|own| !own.iter().any(|token| token.is("__shared__"))).any(|statement| {
+    statements.filter(|words| !words.iter().any(|token| token.is("__shared__"))).any(|statement| {
         (1..statement.len()).filter(|&at| statement[at].is(name)).any(|at| {
             let is_indexed = statement.get(at + 1).is_some_and(|next| next.is("["));
             let is_outermost = statement[..at].iter().map(Token::nesting).sum::<i32>() == 0;
             match &statement[..at] {
                 [.., comma] if comma.is(",") => {
-                    is_outermost && statement.iter().take(2).all(|own| own.is_name() || own.is("*"))
+                    is_outermost
+                        && statement.iter().take(2).all(|word| word.is_name() || word.is("*"))
                 }
                 // An argument, as in `init(&name, 1)`.
                 [.., open, _]
@@ -203,7 +212,8 @@ mod tests {
         let text = "namespace n { void f(int x) { if (g(x)) { __shared__ int a[4]; } }
                     void h() { __shared__ float a[4]; extern __shared__ char b[]; } }";
         let of = |symbol| super::variable_type(text, symbol, 64).map(|(ty, _)| ty.name.clone());
-        let known = ["_ZZN1n1fEiE1a", "_ZZN1n1hEvE1a", "_ZN1n1bE"].map(|own| of(own).unwrap());
+        let known =
+            ["_ZZN1n1fEiE1a", "_ZZN1n1hEvE1a", "_ZN1n1bE"].map(|symbol| of(symbol).unwrap());
         assert_eq!(known, ["int", "float", "char"]);
         assert_eq!(["_ZZ1giE1a", "a", "_ZZN1n1hEvE1b"].map(of), [None, None, None]);
     }

@@ -18,30 +18,31 @@ pub struct Declaration<'a> {
     pub is_parameter: bool,
     /// The lines that declare other variables of this name.
     pub namesakes: &'a [u32],
-    /// Whether the compiled code has a function, type or variable of some name.
+    /// Tells whether the compiled code has a function, type or variable of a given name.
     pub is_known: &'a dyn Fn(&str) -> bool,
-    /// Whether the compiled code has a function or a variable of some name.
+    /// Tells whether the compiled code has a function or a variable of a given name.
     pub is_value: &'a dyn Fn(&str) -> bool,
 }
 
+/// One place in the source that may write a variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Write {
     pub line: u32,
-    /// The lines of its whole statement.
+    /// The lines of the whole statement that writes.
     pub statement: Lines,
-    /// It is a name that may be a macro, and not an assignment that can be seen.
+    /// Whether this is only a name that may be a macro, and no visible assignment.
     pub is_guess: bool,
-    /// The lines that can be reached only through it. Empty unless it is sure to write.
+    /// The lines that can be reached only through this write. Empty unless it surely writes.
     pub dominates: Range<u32>,
-    /// The loops around it.
+    /// The lines of each loop around the write.
     pub loops: Vec<Lines>,
-    /// The `else` branches of the `if`s around it.
+    /// The `else` branches of the `if`s around the write.
     pub excluded: Vec<Range<u32>>,
 }
 
 impl Write {
-    /// Whether it can have run by the time that `line` does, with no code outside `within` run
-    /// between. `begun` says that some code of its own statement has run.
+    /// Returns whether this write can have run before `line`, with no code outside `within` between
+    /// them. `begun` says that some code of the write's own statement has run.
     pub fn reaches(&self, line: u32, begun: bool, within: &Range<u32>) -> bool {
         // The lines on either side of `within` can hold some of its code too.
         let within = within.start.saturating_sub(1)..=within.end;
@@ -53,14 +54,14 @@ impl Write {
     }
 }
 
-/// Words that an expression can follow, where any other word would be a type.
+/// Returns whether an expression can follow `word`, where any other word would be a type.
 pub(crate) fn starts_expression(word: &str) -> bool {
     "return else do case sizeof delete throw goto not and or xor compl bitand bitor"
         .split(' ')
         .any(|known| known == word)
 }
 
-/// Keywords, and the names of CUDA and the C library that have no debug information.
+/// Returns whether `name` is a keyword, or a name of CUDA or C that has no debug information.
 fn is_standard(name: &str, is_called: bool) -> bool {
     const WORDS: &str = "if for while switch default break continue try catch const constexpr consteval \
         volatile static extern register inline auto typedef typename using struct class enum union \
@@ -79,8 +80,11 @@ fn is_standard(name: &str, is_called: bool) -> bool {
         || Type::builtin(name).is_some()
 }
 
-/// Returns the writes, with the lines of the block that was searched. Returns `None` unless the
-/// variable's line has exactly one declaration of its name, in a block that can be followed.
+/// Finds all that may write a variable, and returns it with the lines of the variable's block.
+///
+/// It parses that block, and takes each mention for a write unless it is proved to be a read. An
+/// unknown name may be a macro, and counts as a guess. Returns `None` unless the variable's line
+/// has exactly one declaration of its name, in a block that can be followed.
 pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Lines)> {
     let tokens = &unit.tokens[..];
     let from = tokens.partition_point(|token| token.line < variable.line);
@@ -125,7 +129,7 @@ pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Li
     Some((found, lines))
 }
 
-/// Whether a name can be that of a local variable, being no member and in no namespace.
+/// Returns whether a name can be that of a local variable, being no member and in no namespace.
 fn is_unqualified(tokens: &[Token], name: usize) -> bool {
     let is_at = |at: usize, text| tokens.get(at).is_some_and(|token| token.is(text));
     ![".", "->", "::"].iter().any(|text| is_at(name.wrapping_sub(1), text))
@@ -229,7 +233,8 @@ impl Search<'_> {
         found
     }
 
-    /// A macro from a header that was not found, or from the command line, can write anything.
+    /// Returns whether a name may be a macro from a missing header or `-D`, which can write
+    /// anything.
     fn may_be_macro(&self, at: usize) -> bool {
         const WITHOUT_CODE: [&str; 7] = [
             "using_declaration",
@@ -284,7 +289,7 @@ mod tests {
     use super::*;
     use std::path::Path;
 
-    /// The writes to the parameter `x` of a function whose body starts on line 2.
+    /// Returns the writes to the parameter `x` of a function whose body starts on line 2.
     fn found(body: &str) -> Option<Vec<Write>> {
         let text = format!("void f(int x, int y) {{\n{body}\n\n}}");
         let unit = Unit::new(Path::new("a.cu"), &text, &[], &|_, _| None)?;

@@ -26,6 +26,7 @@ const CRC_TABLE: [u32; 256] = {
     table
 };
 
+/// Why a log cannot be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LogError {
     NotLog,

@@ -3,19 +3,20 @@
 use super::*;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-/// Several times as many as the driver lets a program queue.
+/// How many launches are kept: several times as many as the driver lets a program queue.
 const KEPT_LAUNCHES: usize = 4096;
 const KEPT_RELEASES: usize = 4096;
 const KEPT_OTHERS: usize = 256;
 
+/// The state of one process, as the records of its log add up to it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Journal {
     pub process: Process,
     pub stacks: HashMap<u64, Vec<Frame>>,
     pub kernels: BTreeMap<u64, Kernel>,
-    /// These and the other lists have the oldest first.
+    /// The latest launches. This list and all others have the oldest first.
     pub launches: VecDeque<Launch>,
-    /// By address.
+    /// The allocations that have not been freed, by address.
     pub live: BTreeMap<u64, Allocation>,
     pub freed: VecDeque<Allocation>,
     pub failures: VecDeque<Failure>,
@@ -31,7 +32,7 @@ pub struct Journal {
     retries: BTreeMap<u64, bool>,
     /// The kernels that have not been launched since a refusal.
     refused_kernels: BTreeSet<u64>,
-    /// By context and stream.
+    /// The clock up to which work has finished, by context and stream.
     completed: BTreeMap<(u64, Option<u64>), u64>,
 }
 
@@ -42,7 +43,7 @@ fn keep<T>(list: &mut VecDeque<T>, item: T, most: usize) {
     list.push_back(item);
 }
 
-/// As `keep`, but the first half stays, since the first to go wrong is often the cause.
+/// Appends to a bounded list whose first half stays, since the first fault is often the cause.
 fn keep_both_ends<T>(list: &mut VecDeque<T>, item: T) {
     if list.len() == KEPT_OTHERS {
         list.remove(KEPT_OTHERS / 2);
@@ -60,7 +61,7 @@ impl Journal {
         Ok(journal)
     }
 
-    /// The shortest log that gives this journal, less the stacks that nothing names.
+    /// Encodes this journal as the shortest log, without the stacks that nothing names.
     pub fn write(&self) -> Vec<u8> {
         let mut encoded = Vec::new();
         let hidden = self.hidden_launches.iter().map(|graph| graph.clock);
@@ -113,7 +114,7 @@ impl Journal {
         for failure in &self.failures {
             used.insert(failure.stack);
             if let Some(Subject::Memory(shortage)) = &failure.subject {
-                used.extend(shortage.held.iter().map(|holding| holding.stack));
+                used.extend(shortage.held.iter().map(|memory| memory.stack));
             }
         }
         used
@@ -129,7 +130,7 @@ impl Journal {
                     kernel.launches = kernel.launches.max(launch.number);
                 }
                 if self.refused_kernels.remove(&launch.kernel) {
-                    self.judge_refusals(&launch);
+                    self.note_retries(&launch);
                 }
                 keep(&mut self.launches, launch, KEPT_LAUNCHES);
             }
@@ -180,12 +181,12 @@ impl Journal {
     fn add_failure(&mut self, mut failure: Failure) {
         match &mut failure.subject {
             Some(Subject::Memory(Shortage { held, .. })) if held.is_empty() => {
-                let mut by_stack = BTreeMap::<_, Holding>::new();
+                let mut by_stack = BTreeMap::<_, HeldMemory>::new();
                 for allocation in self.live.values().filter(|found| !found.is_on_host) {
-                    let holding = by_stack.entry(allocation.stack).or_default();
-                    holding.stack = allocation.stack;
-                    holding.count += 1;
-                    holding.bytes = holding.bytes.saturating_add(allocation.size);
+                    let memory = by_stack.entry(allocation.stack).or_default();
+                    memory.stack = allocation.stack;
+                    memory.count += 1;
+                    memory.bytes = memory.bytes.saturating_add(allocation.size);
                 }
                 held.extend(by_stack.into_values());
             }
@@ -215,8 +216,8 @@ impl Journal {
         self.failures.push_back(failure);
     }
 
-    /// Settles each open refusal of the kernel that `next` launches.
-    fn judge_refusals(&mut self, next: &Launch) {
+    /// Notes for each refused launch of the same kernel whether `next` repeats it.
+    fn note_retries(&mut self, next: &Launch) {
         for failure in &self.failures {
             if let Some(Subject::Launch(refused)) = &failure.subject
                 && refused.launch.kernel == next.kernel
@@ -226,36 +227,36 @@ impl Journal {
         }
     }
 
-    /// Whether a failure is a refused launch that the program did not make up for. It makes up for
-    /// one if the kernel's next launch has the same arguments, as when it tries a smaller block.
+    /// Returns whether a failure is a refused launch that the program did not retry. It is retried
+    /// if the kernel's next launch has the same arguments, as with a smaller block.
     pub fn is_launch_left_undone(&self, failure: &Failure) -> bool {
         matches!(failure.subject, Some(Subject::Launch(_)))
             && self.retries.get(&failure.clock) != Some(&true)
     }
 
-    /// Whether work can have overlapped other work or the host's own use of a buffer.
+    /// Returns whether work can have overlapped other work or the host's own use of a buffer.
     pub fn uses_streams(&self) -> bool {
         self.omissions.contains(&Omission::StreamOrder)
     }
 
-    /// Whether the program or the agent has waited for a launch, and seen no error.
+    /// Returns whether the program or the agent has waited for a launch, and seen no error.
     pub fn has_finished(&self, launch: &Launch) -> bool {
         self.completed_clock(launch.context, launch.stream) >= Some(launch.clock)
     }
 
-    /// The latest launch of a graph with conditional nodes, unless that is known to have finished.
+    /// Returns the latest launch of a graph with conditional nodes, unless it has surely finished.
     pub fn unfinished_hidden_launches(&self) -> Option<&HiddenLaunches> {
         let graph = self.hidden_launches.as_ref()?;
         (self.completed_clock(graph.context, graph.stream) < Some(graph.clock)).then_some(graph)
     }
 
-    /// The clock up to which a stream's work has finished.
+    /// Returns the clock up to which a stream's work has finished.
     fn completed_clock(&self, context: u64, stream: u64) -> Option<u64> {
         let waited = |stream| self.completed.get(&(context, stream)).copied();
         waited(None).max(waited(Some(stream)))
     }
 
-    /// The last allocation up to a clock that has held an address. It may have been freed by then.
+    /// Returns the last allocation before `clock` that held an address, even if it was freed.
     pub fn allocation_at(&self, address: u64, clock: u64) -> Option<&Allocation> {
         let live = self.live.range(..=address).next_back().map(|(_, found)| found);
         let all = live.into_iter().chain(&self.freed);

@@ -75,9 +75,9 @@ structs! {
     Process {
         pid: u32,
         command: String,
-        /// PyTorch was told to give each tensor an allocation of its own.
+        /// Whether PyTorch was told to give each tensor an allocation of its own.
         has_no_caching: bool,
-        /// The log could not be written to the end.
+        /// Whether the log could not be written to the end.
         is_incomplete: bool,
         /// The clock of the last allocation of device memory.
         last_allocation: u64,
@@ -85,15 +85,15 @@ structs! {
 
     Stack {
         number: u64,
-        /// Innermost first. Python's follow the native ones.
+        /// The frames, innermost first. Python's follow the native ones.
         frames: Vec<Frame>,
     }
 
-    /// The agent gives a native frame only its object and address.
+    /// One frame of a call stack. The agent gives a native frame only its object and address.
     Frame {
-        /// The executable or library. It is empty for Python.
+        /// The path of the executable or library, which is empty for Python.
         object: String,
-        /// Of the call, as the object's own symbols count.
+        /// The address of the call, as the object's own symbols count.
         address: u64,
         function: String,
         file: String,
@@ -102,10 +102,10 @@ structs! {
 
     Kernel {
         number: u64,
-        /// Empty if the driver is too old to tell.
+        /// The kernel's symbol, which is empty if the driver is too old to tell.
         symbol: String,
         parameters: Vec<Parameter>,
-        /// The number of its last launch.
+        /// The number of the kernel's last launch.
         launches: u64,
     }
 
@@ -117,7 +117,7 @@ structs! {
     Launch {
         clock: u64,
         kernel: u64,
-        /// Counted from 1, for each kernel.
+        /// The launch's number, counted from 1 for each kernel.
         number: u64,
         grid: [u32; 3],
         block: [u32; 3],
@@ -126,7 +126,7 @@ structs! {
         stream: u64,
         is_from_graph: bool,
         stack: u64,
-        /// Laid out as the kernel gets them. Empty if they are not known.
+        /// The arguments as the kernel gets them. Empty if they are not known.
         arguments: Box<[u8]>,
     }
 
@@ -139,7 +139,7 @@ structs! {
         release: Option<Release>,
     }
 
-    /// Frees the allocations that start among `size` bytes.
+    /// The release of all allocations that start within `size` bytes of `address`.
     Release {
         clock: u64,
         address: u64,
@@ -156,18 +156,18 @@ structs! {
 
     Failure {
         clock: u64,
-        /// As the driver names it.
+        /// The name of the driver function that failed.
         call: String,
         code: u32,
         error: String,
         description: String,
-        /// What the driver logged about it.
+        /// The messages that the driver logged about the failure.
         details: Vec<String>,
         stack: u64,
         subject: Option<Subject>,
     }
 
-    /// The limits are 0 where they are not known.
+    /// A launch that the driver refused, with the limits that applied. An unknown limit is 0.
     RefusedLaunch {
         launch: Launch,
         max_block: [u32; 3],
@@ -181,11 +181,11 @@ structs! {
 
     Shortage {
         wanted_bytes: u64,
-        /// What was allocated then.
-        held: Vec<Holding>,
+        /// The device memory that was allocated at the time, by the stack that allocated it.
+        held: Vec<HeldMemory>,
     }
 
-    Holding {
+    HeldMemory {
         stack: u64,
         count: u64,
         bytes: u64,
@@ -197,7 +197,7 @@ structs! {
         offset: u32,
         address: u64,
         is_freed: bool,
-        /// The allocation that it was in. The agent leaves this to the journal.
+        /// The freed allocation that held the address. The journal fills this in.
         freed: Option<Allocation>,
     }
 
@@ -212,7 +212,7 @@ structs! {
         /// The number of the first such launch.
         first_launch: u64,
         count: u64,
-        /// What stood in the way of the first.
+        /// Why the first such launch was left out.
         obstacle: ScanObstacle,
     }
 
@@ -241,14 +241,14 @@ structs! {
 }
 
 impl Failure {
-    /// Whether it is what every call returns once a kernel has faulted.
+    /// Returns whether this is the error that every call returns once a kernel has faulted.
     pub fn is_kernel_fault(&self) -> bool {
         matches!(self.code, 700 | 710 | 714..=719)
     }
 }
 
 impl Launch {
-    /// Whether this launch has the arguments of an earlier one. Unknown arguments prove nothing.
+    /// Returns whether this launch has the arguments of an earlier one, and those are known.
     fn repeats(&self, earlier: &Self) -> bool {
         !self.arguments.is_empty() && self.arguments == earlier.arguments
     }

@@ -1,13 +1,14 @@
 //! The encoding of records. The preloaded library can have no dependencies, so it is our own.
 
+/// A value that can be written to a log and read back.
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
 
-    /// `None` if the input is cut short or damaged.
+    /// Reads a value from the front of `input`. Returns `None` if that is cut short or damaged.
     fn take(input: &mut &[u8]) -> Option<Self>;
 }
 
-/// LEB128.
+/// Numbers are stored as LEB128.
 impl Wire for u64 {
     fn put(&self, out: &mut Vec<u8>) {
         let mut rest = *self;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use warpdbg_cuda::Space;
 
 impl FloatFormat {
-    /// CUDA's small floats are structs that are known by name.
+    /// Returns the format and size of a float type. CUDA's small floats are structs, known by name.
     pub fn named(name: &str) -> Option<(Self, u64)> {
         Some(match name {
             "double" => (Self::Double, 8),
@@ -47,7 +47,7 @@ impl Type {
         Self::new("double", 8, Kind::Float(FloatFormat::Double))
     }
 
-    /// A struct with the members `x`, `y`, `z` and `w`, or the first few of them.
+    /// Makes a struct with the first `count` of the members `x`, `y`, `z` and `w`.
     pub fn vector(name: &str, element: &Arc<Self>, count: usize) -> Arc<Self> {
         let member = |(index, name): (usize, &&str)| {
             Member::new(name, element.clone(), index as u64 * element.size)
@@ -56,7 +56,7 @@ impl Type {
         Self::new(name, element.size * count as u64, Kind::Struct(members))
     }
 
-    /// A built-in type or a pointer, as a demangled name spells it. An unknown target is `void`.
+    /// Parses a built-in type or a pointer in a demangled name. An unknown pointee is `void`.
     pub fn spelled(name: &str) -> Option<Arc<Self>> {
         let words: Vec<_> = name
             .split([' ', '*'])

@@ -4,29 +4,29 @@ use super::{Kind, Member, Type};
 use crate::names;
 use std::sync::Arc;
 
-/// More than any real class has. Damaged input can double the number at each level.
+/// A limit above any real class's bases, since damaged input can double them at each level.
 const MAX_SUBOBJECTS: usize = 4096;
 
 /// An object of some class, or one of the bases in it.
 #[derive(Debug, Clone)]
 pub struct Subobject {
     pub ty: Arc<Type>,
-    /// The bases that lead to it. Empty for the object itself.
+    /// The bases that lead to this subobject. Empty for the object itself.
     pub path: Vec<Member>,
 }
 
 impl Subobject {
-    /// Where it starts, provided that the object is no base of a larger one.
+    /// Returns where this subobject starts, provided that the object is no base of a larger one.
     pub fn offset(&self) -> u64 {
         self.path.iter().fold(0, |sum, base| sum.wrapping_add(base.offset))
     }
 
-    /// Whether the way to it leads through a virtual base.
+    /// Returns whether the path to this subobject leads through a virtual base.
     pub fn is_virtual(&self) -> bool {
         self.path.iter().any(|base| base.is_virtual)
     }
 
-    /// Whether `other` is this subobject, or lies within its bytes.
+    /// Returns whether `other` is this subobject, or lies within its bytes.
     pub fn contains(&self, other: &Self) -> bool {
         let is_same_step = |(a, b): (&Member, &Member)| a.offset == b.offset && a.name == b.name;
         self.path.len() <= other.path.len() && self.path.iter().zip(&other.path).all(is_same_step)
@@ -34,20 +34,22 @@ impl Subobject {
 }
 
 impl Type {
-    /// The members and bases of a struct, class or union. Empty for any other type.
+    /// Returns the members and bases of a struct, class or union. Empty for any other type.
     pub fn members(&self) -> &[Member] {
         if let Kind::Struct(members) = &self.kind { members } else { &[] }
     }
 
-    /// The name of a class, without typedefs, qualifiers, namespaces and template arguments.
+    /// Returns the name of a class, without typedefs, qualifiers, namespaces and template
+    /// arguments.
     pub fn class_name(&self) -> &str {
         let declared = self.members().first().map(|member| &*member.class);
         let name = declared.filter(|name| !name.is_empty()).unwrap_or(&self.name);
         names::last_word(name.trim_start_matches("const ").trim_start_matches("volatile "))
     }
 
-    /// nvcc describes a class a second time where it is a base, without its virtual bases, and
-    /// gives no namespaces. So classes are compared by their names and their other members.
+    /// Returns whether two classes have the same name and members. Virtual bases do not count,
+    /// since nvcc describes a class again without them where it is a base. nvcc gives no
+    /// namespaces.
     pub fn is_same_class(&self, other: &Self) -> bool {
         fn layout(class: &Type) -> impl Iterator<Item = (&str, u64, &str)> {
             let members = class.members().iter().filter(|member| !member.is_virtual);
@@ -56,7 +58,7 @@ impl Type {
         self.class_name() == other.class_name() && layout(self).eq(layout(other))
     }
 
-    /// Whether it is a class that holds no data, such as a plain functor.
+    /// Returns whether this is a class that holds no data, such as a plain functor.
     pub fn is_empty_class(&self) -> bool {
         let mut pending = vec![self];
         for _ in 0..MAX_SUBOBJECTS {
@@ -71,12 +73,12 @@ impl Type {
         false
     }
 
-    /// Whether it is the type of a lambda, whose members are the captures.
+    /// Returns whether this is the type of a lambda, whose members are the captures.
     pub fn is_closure(&self) -> bool {
         self.members().first().is_some_and(|member| names::is_closure(&member.class))
     }
 
-    /// Whether its objects start with a pointer to a virtual table.
+    /// Returns whether objects of this type start with a pointer to a virtual table.
     pub fn has_virtual_table(&self) -> bool {
         match self.members().iter().find(|member| member.offset == 0) {
             Some(base) if base.is_base => base.ty.has_virtual_table(),
@@ -84,7 +86,7 @@ impl Type {
         }
     }
 
-    /// The object itself, then its direct and indirect bases. nvcc leaves out empty bases.
+    /// Returns the object itself, then its direct and indirect bases. nvcc leaves out empty bases.
     pub fn subobjects(self: &Arc<Self>) -> Vec<Subobject> {
         let (mut all, mut next) = (vec![Subobject { ty: self.clone(), path: Vec::new() }], 0);
         // A virtual base that shares a table pointer is listed again in each class that has it.

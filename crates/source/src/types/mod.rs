@@ -8,6 +8,7 @@ pub use classes::Subobject;
 use std::sync::{Arc, Weak};
 use warpdbg_cuda::Space;
 
+/// A C++ type: its name as it is shown, its size in bytes, and how its bytes are read.
 #[derive(Debug, Clone)]
 pub struct Type {
     pub name: String,
@@ -15,6 +16,7 @@ pub struct Type {
     pub kind: Kind,
 }
 
+/// What sort of type a [`Type`] is. Typedefs and qualifiers have the kind of what they name.
 #[derive(Debug, Clone)]
 pub enum Kind {
     Void,
@@ -29,7 +31,7 @@ pub enum Kind {
     },
     Pointer(Pointer),
     Reference(Pointer),
-    /// `count` is `None` for an array of unknown length, such as `extern __shared__`.
+    /// An array. `count` is `None` if the length is unknown, as for `extern __shared__`.
     Array {
         element: Arc<Type>,
         count: Option<u64>,
@@ -48,30 +50,31 @@ pub enum FloatFormat {
     Fp8E5m2,
 }
 
+/// A data member or a base of a class.
 #[derive(Debug, Clone)]
 pub struct Member {
-    /// Empty for an anonymous struct or union.
+    /// The member's name, which is empty for an anonymous struct or union.
     pub name: String,
     pub ty: Arc<Type>,
-    /// For a virtual base, this holds only in an object that is no base of a larger one.
+    /// The offset in bytes. For a virtual base, it holds only in a complete object.
     pub offset: u64,
     pub bits: Option<BitField>,
     pub is_base: bool,
     /// The member is a virtual base.
     pub is_virtual: bool,
-    /// The name of the class that declares it, which a typedef does not change. It may be empty.
+    /// The declaring class's name, which a typedef does not change. It may be empty.
     pub class: Arc<str>,
 }
 
 impl Member {
-    /// A data member that is no bit field.
+    /// Makes a data member that is no bit field.
     pub fn new(name: &str, ty: Arc<Type>, offset: u64) -> Self {
         let (name, class) = (name.to_owned(), Arc::default());
         Self { name, ty, offset, bits: None, is_base: false, is_virtual: false, class }
     }
 }
 
-/// Counted from the lowest bit of the byte at the member's offset.
+/// The bits of a bit field, counted from the lowest bit of the byte at the member's offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BitField {
     pub shift: u32,
@@ -84,7 +87,7 @@ pub struct Pointer {
     pub pointee: Pointee,
 }
 
-/// Pointees are decoded late, since types can be cyclic.
+/// The type that a pointer leads to. It can be decoded late, since types can be cyclic.
 #[derive(Debug, Clone)]
 pub enum Pointee {
     Known(Arc<Type>),
@@ -124,23 +127,24 @@ impl Type {
         Self::new(name, size, Kind::Array { element, count })
     }
 
-    /// An array whose length is not known, in a space with room for `capacity` elements.
+    /// Makes an array of unknown length, in a space with room for `capacity` elements.
     pub fn open_array(element: Arc<Self>, capacity: Option<u64>) -> Arc<Self> {
         let name = spelling::array(&element.name, None);
         Arc::new(Self { name, ..Self::clone(&Self::array_of(element, capacity)) })
     }
 
-    /// Whether it is an array whose `count`, if it has one, is only how many elements can be read.
+    /// Returns whether this is an array of unknown length, whose `count` is only its capacity.
     pub fn is_open_array(&self) -> bool {
         matches!(&self.kind, Kind::Array { element, .. } if self.name == spelling::array(&element.name, None))
     }
 
-    /// As in `float (*name)[4]`.
+    /// Spells a declaration of `name` with this type, such as `float (*name)[4]`.
     pub fn declaration(&self, name: &str) -> String {
         spelling::declaration(&self.name, name)
     }
 
-    /// Whether the same bytes read alike as either type. Each unit describes its types again.
+    /// Returns whether the same bytes read alike as either type. Each unit has its own copy of a
+    /// type.
     pub fn has_layout_of(&self, other: &Self) -> bool {
         self.size == other.size
             && match (&self.kind, &other.kind) {

@@ -1,15 +1,15 @@
 //! Type names as C++ writes them, where a pointer or a bound can go inside: `int (*)[3]`.
 
-/// Stands for a function's parameters, which are not decoded.
+/// The text that stands for a function's parameters, which are not decoded.
 pub const PARAMETERS: &str = "(…)";
 
-/// What comes before and after the place where a declaration has the variable's name.
+/// Splits a type's name at the point where a declaration has the variable's name.
 fn split(name: &str) -> (&str, &str) {
     let shorter = |left: &&str| {
         let bound = || left.strip_suffix(']')?.trim_end_matches(char::is_numeric).strip_suffix('[');
         // `(anonymous)` is a name, and no pointer's bracket.
         let ends_pointer = |rest: &&str| {
-            ["*", "&", "]", "const", "volatile"].iter().any(|own| rest.ends_with(own))
+            ["*", "&", "]", "const", "volatile"].iter().any(|end| rest.ends_with(end))
         };
         let bracket = || left.strip_suffix(')').filter(ends_pointer);
         left.strip_suffix(PARAMETERS)
@@ -26,7 +26,7 @@ pub fn declaration(ty: &str, declarator: &str) -> String {
     format!("{left}{gap}{declarator}{right}")
 }
 
-/// `sigil` is `*` or `&`.
+/// Spells a pointer to `target` if `sigil` is `*`, and a reference if it is `&`.
 pub fn pointer(target: &str, sigil: char) -> String {
     match split(target).1.starts_with(['[', '(']) {
         true => declaration(target, &format!("({sigil})")),
@@ -34,7 +34,7 @@ pub fn pointer(target: &str, sigil: char) -> String {
     }
 }
 
-/// An array or a function, whose `suffix` is its bound or its parameters.
+/// Spells an array or a function, whose `suffix` is its bound or its parameters.
 pub fn suffixed(inner: &str, suffix: &str) -> String {
     let (left, right) = split(inner);
     format!("{left}{suffix}{right}")
