@@ -7,9 +7,17 @@ use crate::flow::{
 use crate::location::Location;
 use crate::ptx::{Body, Positions};
 use crate::scopes::{Locations, Variable};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use tracing::debug;
+
+/// What the flow analysis knows of one variable at one instruction.
+pub(crate) struct FlowState<'a> {
+    pub flow: &'a Flow,
+    pub bindings: &'a VariableFlow,
+    pub held: Held,
+}
 
 impl Function {
     /// Returns whether some bits of the stack, counted from the canonical frame address, have been
@@ -44,21 +52,23 @@ impl Function {
         offset: u32,
         received: &UnassignedArguments,
     ) -> bool {
-        let Some((flow, _, held)) = self.held_at(variable, offset) else { return false };
+        let Some(state) = self.flow_state(variable, offset) else { return false };
         let stack = self.stack(received);
-        let copies = Copies { flow, stack: stack.as_deref(), received };
+        let copies = Copies { flow: state.flow, stack: stack.as_deref(), received };
         // Each holder has the value, so one that is surely assigned settles it.
-        let may_be_unassigned = |holder: &Holder| matches!(holder, Holder::Register(register) if copies.may_be_unassigned(*register));
-        !held.holders.is_empty() && held.holders.iter().all(may_be_unassigned)
+        let may_be_unassigned = |holder: &Holder| match holder {
+            Holder::Register(register) => copies.may_be_unassigned(*register),
+            Holder::Other(_) => false,
+        };
+        !state.held.holders.is_empty() && state.held.holders.iter().all(may_be_unassigned)
     }
 
     /// Returns the source lines that assign to a variable, in order.
     pub fn assignment_lines(&self, variable: &Variable) -> Vec<u32> {
         let offsets = self.assigning_offsets(variable).into_iter();
-        let mut lines: Vec<_> = offsets.filter_map(|at| self.line_for(variable, at)).collect();
-        lines.sort_unstable();
-        lines.dedup();
-        lines
+        BTreeSet::from_iter(offsets.filter_map(|at| self.line_for(variable, at)))
+            .into_iter()
+            .collect()
     }
 
     /// Returns the line of the first assignment to a variable at or after an instruction.
@@ -98,15 +108,12 @@ impl Function {
                 return Some(Flow::new(body.clone(), Positions::identity(body)));
             }
             let rows = self.data.ptx_lines().rows(&self.addresses());
-            let body = self.ptx();
-            let positions =
-                body.as_ref().and_then(|body| Positions::new(body, &self.code, rows, self.start.0));
-            let has_ptx = body.is_some();
-            let Some((body, positions)) = body.zip(positions) else {
-                debug!(function = %self.name, has_ptx, "the code cannot be matched with its PTX");
-                return None;
-            };
-            Some(Flow::new(body, positions))
+            let flow = self.ptx().and_then(|body| {
+                let positions = Positions::new(&body, &self.code, rows, self.start.0)?;
+                Some(Flow::new(body, positions))
+            });
+            debug!(function = %self.name, is_matched = flow.is_some(), "matched code with its PTX");
+            flow
         };
         self.caches.flow.get_or_init(|| self.has_variables().then(analyse)?).as_ref()
     }
@@ -123,21 +130,12 @@ impl Function {
             let flow = self.flow().filter(|_| variable.can_move())?;
             Some(VariableFlow::new(flow, variable, &self.scopes.scopes[variable.scope]))
         };
-        self.caches
-            .variable_flows
-            .get_or_init(unsolved)
-            .get(variable.id?)?
-            .get_or_init(solve)
-            .as_ref()
+        let flows = self.caches.variable_flows.get_or_init(unsolved);
+        flows.get(variable.id?)?.get_or_init(solve).as_ref()
     }
 
-    /// Returns what holds a variable at an instruction, with the two analyses that found it.
-    pub(crate) fn held_at(
-        &self,
-        variable: &Variable,
-        offset: u32,
-    ) -> Option<(&Flow, &VariableFlow, Held)> {
+    pub(crate) fn flow_state(&self, variable: &Variable, offset: u32) -> Option<FlowState<'_>> {
         let (flow, bindings) = self.flow().zip(self.variable_flow(variable))?;
-        Some((flow, bindings, bindings.at(flow, flow.positions.at(offset)?)?))
+        Some(FlowState { flow, bindings, held: bindings.at(flow, flow.positions.at(offset)?)? })
     }
 }

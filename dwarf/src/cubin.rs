@@ -2,7 +2,6 @@
 
 use crate::bytes::{Cursor, little_endian};
 use crate::elf::{Elf, MACHINE_CUDA, SECTION_REL, SECTION_RELA, Section, Symbol};
-use crate::info::Sections;
 use crate::{Arch, Error, Pc, Result};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,11 +10,13 @@ use std::ops::Range;
 const UNLOADED_BASE: u64 = 0x7000_0000_0000_0000;
 
 /// A cubin's sections and symbols.
+#[derive(Default)]
 pub(crate) struct Cubin {
     /// The file, with its debug sections relocated.
     bytes: Vec<u8>,
     pub arch: Arch,
-    sections: HashMap<String, Section>,
+    /// The bytes in the file and the size in memory of each section, by name.
+    sections: HashMap<String, (Range<usize>, u64)>,
     /// The cubin's functions, sorted by address.
     pub functions: Vec<CodeSymbol>,
     /// The symbol and addresses of each variable that the driver has placed in global memory.
@@ -47,7 +48,7 @@ impl CodeSymbol {
 }
 
 impl Cubin {
-    /// Makes a cubin that has only debug sections, for functions whose code is PTX.
+    /// Makes a file that has only debug sections: those of PTX, or of a host program.
     pub fn of_sections<'a>(
         parts: impl Iterator<Item = (&'a str, Vec<u8>)>,
         functions: Vec<CodeSymbol>,
@@ -55,7 +56,8 @@ impl Cubin {
     ) -> Self {
         let (mut bytes, mut sections) = (Vec::new(), HashMap::new());
         for (name, data) in parts {
-            sections.insert(name.to_owned(), Section::at(bytes.len()..bytes.len() + data.len()));
+            let range = bytes.len()..bytes.len() + data.len();
+            sections.insert(name.to_owned(), (range, data.len() as u64));
             bytes.extend(data);
         }
         Self { bytes, arch, sections, functions, placed_variables: Vec::new() }
@@ -75,7 +77,9 @@ impl Cubin {
             }
         }
         let functions = code_symbols(&elf, &symbols);
-        let named = |section| (elf.name(&section).to_owned(), section);
+        let named = |found: Section| {
+            (elf.name(&found).to_owned(), (found.range.unwrap_or_default(), found.size))
+        };
         let sections = elf.sections().map(named).collect();
         let placed_variables =
             symbols.iter().filter_map(|symbol| placed_variable(&elf, symbol)).collect();
@@ -84,12 +88,11 @@ impl Cubin {
 
     /// Returns the bytes of a section, which are empty if there is none of this name.
     pub fn section(&self, name: &str) -> &[u8] {
-        let range = self.sections.get(name).and_then(|section| section.range.clone());
-        range.map_or(&[], |range| &self.bytes[range])
+        self.sections.get(name).map_or(&[], |(range, _)| &self.bytes[range.clone()])
     }
 
     pub fn section_size(&self, name: &str) -> Option<u64> {
-        Some(self.sections.get(name)?.size)
+        Some(self.sections.get(name)?.1)
     }
 
     pub fn section_names(&self) -> impl Iterator<Item = &str> {
@@ -98,12 +101,6 @@ impl Cubin {
 
     pub fn code(&self, function: &CodeSymbol) -> &[u8] {
         &self.bytes[function.code.clone()]
-    }
-}
-
-impl Sections for Cubin {
-    fn section(&self, name: &str) -> &[u8] {
-        self.section(name)
     }
 }
 

@@ -50,24 +50,6 @@ pub struct Symbol {
     pub is_kernel: bool,
 }
 
-impl Section {
-    /// One that is in no file's table.
-    pub(crate) fn at(range: Range<usize>) -> Self {
-        let size = range.len() as u64;
-        Self {
-            index: 0,
-            name: 0,
-            kind: 0,
-            address: 0,
-            size,
-            link: 0,
-            info: 0,
-            entry_size: 0,
-            range: Some(range),
-        }
-    }
-}
-
 impl<'a> Elf<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let header = FileHeader64::<LE>::parse(bytes).map_err(|_| Error::NotElf)?;

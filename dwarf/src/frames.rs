@@ -15,29 +15,26 @@ pub struct SourceFrame {
     pub variables: Vec<Arc<Variable>>,
 }
 
+impl SourceFrame {
+    fn new(function: &Arc<str>, line: Option<SourceLine>) -> Self {
+        Self { function: function.clone(), line, variables: Vec::new() }
+    }
+}
+
 impl Function {
     /// Returns the frames at an instruction, outermost first. There is always at least one.
     pub fn frames(&self, offset: u32) -> Arc<[SourceFrame]> {
         self.caches.frames.get(offset, || {
-            let row = self.row_at(offset);
-            match self.has_variables() {
-                true => self.frames_from_scopes(offset, row),
-                false => {
-                    self.frames_from_rows(offset, row.map(|row| self.corrected_row(offset, row)))
-                }
+            let row = Row::at(&self.rows, self.pc(offset));
+            if self.has_variables() {
+                return self.frames_from_scopes(offset, row).into();
             }
-            .into()
+            self.frames_from_rows(offset, row.map(|row| self.corrected_row(offset, row))).into()
         })
     }
 
-    fn row_at(&self, offset: u32) -> Option<&Row> {
-        let end = self.rows.partition_point(|row| row.address <= self.pc(offset).0);
-        self.rows[..end].iter().rfind(|row| row.line != 0)
-    }
-
     /// Corrects the row of a barrier's or shuffle's copy for diverged warps. Such copies lie
-    /// together at the function's end, and those of one header line share the first one's row and
-    /// callers.
+    /// together, and those of one header line all get the first one's row and callers.
     fn corrected_row<'a>(&'a self, offset: u32, row: &'a Row) -> &'a Row {
         let (offset, step) = (offset.min(self.code.size()), INSTRUCTION_BYTES as usize);
         let since_row = (self.offset(Pc(row.address))..=offset).step_by(step).skip(1);
@@ -46,9 +43,9 @@ impl Function {
         else {
             return row;
         };
-        let mut rows =
-            (original..=original + (offset - start)).step_by(step).filter_map(|at| self.row_at(at));
-        rows.find(|copied| copied.source() == row.source()).or(self.row_at(original)).unwrap_or(row)
+        let row_at = |at| Row::at(&self.rows, self.pc(at));
+        let mut rows = (original..=original + (offset - start)).step_by(step).filter_map(row_at);
+        rows.find(|copied| copied.source() == row.source()).or(row_at(original)).unwrap_or(row)
     }
 
     /// Returns a key for the inlined call that an instruction lies in. It is empty outside all.
@@ -62,11 +59,7 @@ impl Function {
 
     fn frames_from_scopes(&self, offset: u32, row: Option<&Row>) -> Vec<SourceFrame> {
         let line = row.and_then(|row| self.line_at(offset, row));
-        let new = |function: &Arc<str>| SourceFrame {
-            function: function.clone(),
-            line: line.clone(),
-            variables: Vec::new(),
-        };
+        let new = |function| SourceFrame::new(function, line.clone());
         let (mut frames, mut current) = (Vec::new(), new(&self.name));
         for scope in self.scopes.chain(offset) {
             if let Some(inlined) = &scope.inlined {
@@ -110,26 +103,19 @@ impl Function {
 
     fn frames_from_rows<'a>(&'a self, offset: u32, mut row: Option<&'a Row>) -> Vec<SourceFrame> {
         let mut name = self.name.clone();
-        if let Some(inner) =
-            self.subroutines.iter().find(|found| found.offsets.contains(&offset.into()))
-        {
+        if let Some(inner) = self.subroutine_at(offset) {
             name = names::short_name(&inner.symbol).into();
             // The assembler's own routines have no rows, and the row before them does not apply.
             row = row.filter(|row| inner.offsets.contains(&self.offset(Pc(row.address)).into()));
         }
         let mut frames = Vec::new();
-        loop {
-            let call = row.and_then(|row| row.inlined.as_ref());
-            let function = call.map_or(&name, |call| &call.function).clone();
-            frames.insert(
-                0,
-                SourceFrame { function, line: row.and_then(Row::source), variables: Vec::new() },
-            );
-            match call {
-                Some(call) => row = self.rows.get(call.call_row),
-                None => return frames,
-            }
+        while let Some(call) = row.and_then(|row| row.inlined.as_ref()) {
+            frames.push(SourceFrame::new(&call.function, row.and_then(Row::source)));
+            row = self.rows.get(call.call_row);
         }
+        frames.push(SourceFrame::new(&name, row.and_then(Row::source)));
+        frames.reverse();
+        frames
     }
 
     /// Returns the type and value of a template parameter that is a whole number or a `bool`, for
@@ -150,9 +136,11 @@ impl Function {
     pub fn line_for(&self, variable: &Variable, offset: u32) -> Option<u32> {
         let frames = self.frames(offset);
         let frame = frames.get(self.scopes.scopes.get(variable.scope)?.inline_depth)?;
-        let is_same = |at: &&SourceLine| {
-            variable.declared.as_ref().is_none_or(|declared| declared.file == at.file)
-        };
-        Some(frame.line.as_ref().filter(is_same)?.line)
+        let at = frame.line.as_ref()?;
+        variable
+            .declared
+            .as_ref()
+            .is_none_or(|declared| declared.file == at.file)
+            .then_some(at.line)
     }
 }

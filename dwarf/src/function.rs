@@ -11,7 +11,7 @@ use crate::sass::{self, Code};
 use crate::scopes::{Scopes, Variable};
 use crate::staleness::{Freshness, Writes};
 use crate::unwind::{FrameProgram, UnwindRow};
-use crate::{Located, Parameter, Pc, Register, SourceFrame, Staleness};
+use crate::{Located, Parameter, Pc, Register, SharedArray, SourceFrame, Staleness};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -52,6 +52,7 @@ pub(crate) struct Caches {
     pub writes: Memo<usize, Result<Arc<Writes>, Staleness>>,
     pub freshness: Memo<(usize, u32), Freshness>,
     pub locations: Memo<(usize, u32), Arc<Located>>,
+    pub shared_arrays: OnceLock<Option<Vec<SharedArray>>>,
     pub scratch: Memo<u32, Vec<Register>>,
     unwind_rows: Memo<u32, Option<Arc<UnwindRow>>>,
 }
@@ -78,9 +79,7 @@ impl Function {
             return self.statement(offset).map(|statement| statement.line);
         }
         let rows = self.data.ptx_lines().rows(&self.addresses());
-        rows.iter()
-            .rfind(|row| row.address <= self.pc(offset).0 && row.line != 0)
-            .map(|row| row.line)
+        Some(Row::at(rows, self.pc(offset))?.line)
     }
 
     /// Returns whether the PTX of a kernel takes this parameter for a pointer.
@@ -100,6 +99,10 @@ impl Function {
     /// Returns the type with which the PTX declares a parameter.
     pub fn parameter_type(&self, parameter: usize) -> Option<warpdbg_ptx::syntax::Type> {
         self.ptx()?.parameters().get(parameter)?.ty
+    }
+
+    pub(crate) fn subroutine_at(&self, offset: u32) -> Option<&Subroutine> {
+        self.subroutines.iter().find(|callee| callee.offsets.contains(&offset.into()))
     }
 
     pub fn has_lines(&self) -> bool {

@@ -1,13 +1,13 @@
 //! Reads declarations and parameter types from a host program's DWARF.
 
 use crate::bytes::{Slice, slice, text};
+use crate::cubin::Cubin;
 use crate::elf::Elf;
-use crate::info::{EntryId, Info, Sections};
+use crate::info::{EntryId, Info};
 use crate::type_table::TypeTable;
 use crate::types::{Kind, Type};
-use crate::{Assignment, names};
-use gimli::constants as dw;
-use std::collections::HashMap;
+use crate::{Arch, Assignment, names};
+use gimli::{AttributeValue, DwAt, constants as dw};
 use std::sync::Arc;
 
 /// A parameter or local variable of a host function.
@@ -82,8 +82,9 @@ impl Parameters {
         let offset = function.offset.to_debug_info_offset(&function.unit.header)?;
         let elf = Elf::parse(program).ok()?;
         let names = [".debug_info", ".debug_abbrev", ".debug_str", ".debug_str_offsets"];
-        let sections = HashMap::from(names.map(|name| (name, elf.named(name).to_vec())));
-        let table = TypeTable::new(Info::index(Arc::new(sections)));
+        let sections = names.into_iter().map(|name| (name, elf.named(name).to_vec()));
+        let file = Cubin::of_sections(sections, Vec::new(), Arch::default());
+        let table = TypeTable::new(Info::index(Arc::new(file)));
         let entries = table.info.tree(EntryId(offset.0))?.children.into_iter();
         let parameter = |concrete: crate::info::Entry| {
             let entry =
@@ -100,12 +101,6 @@ impl Parameters {
     /// Returns each parameter's name, which may be empty, and its type.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Arc<Type>)> {
         self.all.iter().map(|(name, ty)| (name.as_str(), ty))
-    }
-}
-
-impl Sections for HashMap<&'static str, Vec<u8>> {
-    fn section(&self, name: &str) -> &[u8] {
-        self.get(name).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -131,6 +126,7 @@ impl<'a> HostFunction<'a> {
                 return Some(Self { offset, ..this });
             }
         }
+        tracing::debug!("the host program's debug information lacks the function");
         None
     }
 
@@ -151,26 +147,19 @@ impl<'a> HostFunction<'a> {
         }
     }
 
-    fn attribute(
-        &self,
-        entry: &Entry<'a>,
-        name: gimli::DwAt,
-    ) -> Option<gimli::AttributeValue<Slice<'a>>> {
-        let origin = |entry: &Entry<'a>| match entry
-            .attr_value(dw::DW_AT_specification)
-            .or(entry.attr_value(dw::DW_AT_abstract_origin))?
-        {
-            gimli::AttributeValue::UnitRef(offset) => self.unit.entry(offset).ok(),
-            _ => None,
+    fn attribute(&self, entry: &Entry<'a>, name: DwAt) -> Option<AttributeValue<Slice<'a>>> {
+        let origin = |entry: &Entry<'a>| {
+            let link = entry.attr_value(dw::DW_AT_specification);
+            match link.or(entry.attr_value(dw::DW_AT_abstract_origin))? {
+                AttributeValue::UnitRef(offset) => self.unit.entry(offset).ok(),
+                _ => None,
+            }
         };
-        entry.attr_value(name).or_else(|| {
-            std::iter::successors(origin(entry), origin)
-                .take(2)
-                .find_map(|from| from.attr_value(name))
-        })
+        let origins = || std::iter::successors(origin(entry), origin).take(2);
+        entry.attr_value(name).or_else(|| origins().find_map(|from| from.attr_value(name)))
     }
 
-    fn string(&self, entry: &Entry<'a>, name: gimli::DwAt) -> Option<String> {
+    fn string(&self, entry: &Entry<'a>, name: DwAt) -> Option<String> {
         Some(text(self.dwarf.attr_string(&self.unit, self.attribute(entry, name)?).ok()?.slice()))
     }
 
@@ -179,8 +168,7 @@ impl<'a> HostFunction<'a> {
         std::iter::from_fn(|| ranges.next().ok()?).collect()
     }
 
-    /// Returns each declaration with its scope's depth, or only those that are in scope at
-    /// `address`.
+    /// Returns each declaration with its scope's depth, or only those in scope at `address`.
     fn declarations(&self, address: Option<u64>) -> Option<Vec<(isize, Declaration)>> {
         let mut entries = self.unit.entries_at_offset(self.offset).ok()?;
         let (top, mut found, mut skipped) = (entries.next_dfs().ok()??.depth(), Vec::new(), None);
@@ -194,16 +182,11 @@ impl<'a> HostFunction<'a> {
                 let location =
                     entry.attr_value(dw::DW_AT_location).and_then(|value| value.exprloc_value());
                 let line = self.attribute(entry, dw::DW_AT_decl_line).and_then(|v| v.udata_value());
-                found.push((
-                    entry.depth(),
-                    Declaration {
-                        name: self.string(entry, dw::DW_AT_name).unwrap_or_default(),
-                        line: line.unwrap_or(0) as u32,
-                        is_parameter,
-                        is_static: location
-                            .is_some_and(|bytes| bytes.0.first() == Some(&dw::DW_OP_addr.0)),
-                    },
-                ));
+                let name = self.string(entry, dw::DW_AT_name).unwrap_or_default();
+                let is_static =
+                    location.is_some_and(|bytes| bytes.0.first() == Some(&dw::DW_OP_addr.0));
+                let line = line.unwrap_or(0) as u32;
+                found.push((entry.depth(), Declaration { name, line, is_parameter, is_static }));
             } else if let Some(address) = address {
                 let covers = |range: &gimli::Range| (range.begin..range.end).contains(&address);
                 let is_open = entry.tag() == dw::DW_TAG_lexical_block

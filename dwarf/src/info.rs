@@ -1,10 +1,13 @@
 //! `.debug_info`: an index of functions, globals and types, and their entries on demand.
 
 use crate::bytes::{Cursor, Slice, little_endian, slice, text};
+use crate::cubin::Cubin;
 use gimli::{AttributeValue as Value, DwTag, constants as dw};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tracing::debug;
 
 /// The depth from which entries are dropped. Heavy template code reaches about 100.
 const MAX_DEPTH: usize = 512;
@@ -22,7 +25,7 @@ pub(crate) struct Entry {
     pub ty: Option<EntryId>,
     pub origin: Option<EntryId>,
     pub location: Option<RawLocation>,
-    pub ranges: Vec<std::ops::Range<u64>>,
+    pub ranges: Vec<Range<u64>>,
     numbers: Vec<(gimli::DwAt, u64)>,
     pub children: Vec<Entry>,
 }
@@ -30,7 +33,7 @@ pub(crate) struct Entry {
 #[derive(Debug)]
 pub(crate) enum RawLocation {
     Expression(Vec<u8>),
-    List(Vec<(std::ops::Range<u64>, Vec<u8>)>),
+    List(Vec<(Range<u64>, Vec<u8>)>),
 }
 
 impl Entry {
@@ -61,15 +64,10 @@ struct Unit {
     strings: usize,
 }
 
-/// A file with debug sections.
-pub(crate) trait Sections: Send + Sync {
-    /// Returns the bytes of a section, which are empty if there is none of this name.
-    fn section(&self, name: &str) -> &[u8];
-}
-
 /// An index of `.debug_info`, from which entries are read on demand.
+#[derive(Default)]
 pub(crate) struct Info {
-    file: Arc<dyn Sections>,
+    file: Arc<Cubin>,
     units: Vec<Unit>,
     /// The entry of each function, by its start address.
     pub functions: HashMap<u64, EntryId>,
@@ -85,16 +83,8 @@ type RawEntry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
 impl Info {
     /// Indexes a file's entries. After damage, it keeps what came before.
-    pub fn index(file: Arc<dyn Sections>) -> Self {
-        let mut info = Self {
-            file: file.clone(),
-            units: Vec::new(),
-            functions: HashMap::new(),
-            globals: Vec::new(),
-            enumerations: Vec::new(),
-            main_files: Vec::new(),
-            named_types: HashMap::new(),
-        };
+    pub fn index(file: Arc<Cubin>) -> Self {
+        let mut info = Self { file: file.clone(), ..Self::default() };
         let mut headers = gimli::DebugInfo::from(slice(file.section(".debug_info"))).units();
         while let Ok(Some(header)) = headers.next() {
             info.index_unit(&header);
@@ -103,8 +93,9 @@ impl Info {
     }
 
     fn index_unit(&mut self, header: &gimli::UnitHeader<Slice<'_>>) -> Option<()> {
-        let table = gimli::DebugAbbrev::from(slice(self.section(".debug_abbrev")));
-        let abbreviations = header.abbreviations(&table).ok()?;
+        let table = gimli::DebugAbbrev::from(slice(self.file.section(".debug_abbrev")));
+        let abbreviations =
+            header.abbreviations(&table).inspect_err(|error| debug!(%error)).ok()?;
         let start = header.offset().0;
         let (mut line_program, mut base_address, mut strings) = (0, 0, 0);
         let mut entries = header.entries(&abbreviations);
@@ -162,10 +153,6 @@ impl Info {
         Some(())
     }
 
-    fn section(&self, name: &str) -> &[u8] {
-        self.file.section(name)
-    }
-
     fn unit(&self, id: EntryId) -> Option<&Unit> {
         let after = self.units.partition_point(|unit| unit.start <= id.0);
         self.units.get(after.checked_sub(1)?)
@@ -178,7 +165,7 @@ impl Info {
 
     /// Returns every entry that has a name.
     pub fn named_entries(&self) -> Vec<Named> {
-        let section = gimli::DebugInfo::from(slice(self.section(".debug_info")));
+        let section = gimli::DebugInfo::from(slice(self.file.section(".debug_info")));
         let mut found = Vec::new();
         for unit in &self.units {
             let Ok(header) = section.header_from_offset(gimli::DebugInfoOffset(unit.start)) else {
@@ -215,7 +202,7 @@ impl Info {
 
     fn read(&self, id: EntryId, with_children: bool) -> Option<Entry> {
         let unit = self.unit(id)?;
-        let section = gimli::DebugInfo::from(slice(self.section(".debug_info")));
+        let section = gimli::DebugInfo::from(slice(self.file.section(".debug_info")));
         let header = section.header_from_offset(gimli::DebugInfoOffset(unit.start)).ok()?;
         let offset = gimli::UnitOffset(id.0 - unit.start);
         let mut entries = header.entries_at_offset(&unit.abbreviations, offset).ok()?;
@@ -293,26 +280,26 @@ impl Info {
             Value::String(name) => Some(text(name.slice())),
             Value::DebugStrOffsetsIndex(index) => {
                 let at = offsets.checked_add(index.0.checked_mul(4)?)?;
-                let at = Cursor::at(self.section(".debug_str_offsets"), at).u32()?;
+                let at = Cursor::at(self.file.section(".debug_str_offsets"), at).u32()?;
                 self.string(offsets, Value::DebugStrRef(gimli::DebugStrOffset(at as usize)))
             }
             Value::DebugStrRef(at) => {
-                Cursor::at(self.section(".debug_str"), at.0).c_string().map(text)
+                Cursor::at(self.file.section(".debug_str"), at.0).c_string().map(text)
             }
             _ => None,
         }
     }
 
-    fn location_list(&self, unit: &Unit, at: u64) -> Option<Vec<(std::ops::Range<u64>, Vec<u8>)>> {
-        let list = Cursor::at(self.section(".debug_loc"), at as usize);
+    fn location_list(&self, unit: &Unit, at: u64) -> Option<Vec<(Range<u64>, Vec<u8>)>> {
+        let list = Cursor::at(self.file.section(".debug_loc"), at as usize);
         read_list(list, unit.base_address, |range, list| {
             let length = list.u16()?;
             Some((range, list.take(length.into())?.to_vec()))
         })
     }
 
-    fn range_list(&self, unit: &Unit, at: u64) -> Option<Vec<std::ops::Range<u64>>> {
-        let list = Cursor::at(self.section(".debug_ranges"), at as usize);
+    fn range_list(&self, unit: &Unit, at: u64) -> Option<Vec<Range<u64>>> {
+        let list = Cursor::at(self.file.section(".debug_ranges"), at as usize);
         read_list(list, unit.base_address, |range, _| Some(range))
     }
 }
@@ -321,7 +308,7 @@ impl Info {
 fn read_list<T>(
     mut list: Cursor<'_>,
     mut base: u64,
-    item: impl Fn(std::ops::Range<u64>, &mut Cursor<'_>) -> Option<T>,
+    item: impl Fn(Range<u64>, &mut Cursor<'_>) -> Option<T>,
 ) -> Option<Vec<T>> {
     let mut items = Vec::new();
     loop {

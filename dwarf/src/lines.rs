@@ -1,7 +1,7 @@
 //! Line tables, with NVIDIA's opcodes for inlined calls.
 
 use crate::bytes::{Cursor, Slice, slice, text};
-use crate::{SourceFile, SourceLine, names};
+use crate::{Pc, SourceFile, SourceLine, names};
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, LineInstruction, LineProgramHeader};
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,6 +20,11 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// Returns the last of a function's rows that has a line and starts at or before `pc`.
+    pub fn at(rows: &[Self], pc: Pc) -> Option<&Self> {
+        rows[..rows.partition_point(|row| row.address <= pc.0)].iter().rfind(|row| row.line != 0)
+    }
+
     pub fn source(&self) -> Option<SourceLine> {
         Some(SourceLine { file: self.file.clone()?, line: self.line })
     }

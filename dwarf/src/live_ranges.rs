@@ -4,7 +4,7 @@
 //! also called `%f1`, `%r1` and so on, and the map lists them among the function's.
 
 use crate::Function;
-use crate::ptx::{Phase, Statement};
+use crate::ptx::Phase;
 use crate::register_map::LiveRange;
 use std::sync::Arc;
 
@@ -17,13 +17,8 @@ impl Function {
         let all = self.register_map.live_ranges(name);
         let Some(flow) = self.flow() else { return all.to_vec() };
         let register = flow.body.register(name);
-        let reads =
-            |statement: &Statement| register.is_some_and(|register| statement.reads(register));
         let statements_at = |offset: u32| {
-            flow.positions
-                .at(offset)
-                .filter(|at| at.phase != Phase::Approaching)
-                .map(|at| &at.statements)
+            Some(&flow.positions.at(offset).filter(|at| at.phase != Phase::Approaching)?.statements)
         };
         // A routine's register lives and dies within its statement.
         let is_of_routine = |live: &LiveRange| {
@@ -32,16 +27,12 @@ impl Function {
                 return false;
             };
             let statements = &flow.body.statements[range.clone()];
-            let defines = statements
-                .iter()
-                .flat_map(|s| &s.defines)
-                .any(|&defined| Some(defined) == register);
+            let mut defined = statements.iter().flat_map(|statement| &statement.defines);
+            let defines = defined.any(|&defined| Some(defined) == register);
+            let reads = |register| statements.iter().any(|statement| statement.reads(register));
             // A parameter's move can be credited to a statement near its own.
-            let is_copy = self
-                .code
-                .at(live.start)
-                .is_some_and(|first| first.copied_into(live.place, 1).is_some());
-            if !defines && !is_copy && !statements.iter().any(reads) {
+            let copy = self.code.at(live.start).and_then(|first| first.copied_into(live.place, 1));
+            if !defines && copy.is_none() && !register.is_some_and(reads) {
                 return true;
             }
             let is_later = |other: &LiveRange| {

@@ -34,23 +34,23 @@ pub(crate) enum Location {
 
 impl Location {
     pub fn parse(expression: &[u8]) -> Self {
-        evaluate(Cursor(expression)).unwrap_or(Self::Unsupported)
+        evaluate(Cursor(expression)).unwrap_or_else(|| {
+            tracing::debug!(?expression, "unknown: the location expression is not supported");
+            Self::Unsupported
+        })
     }
 
-    fn plus(self, amount: i64) -> Option<Self> {
-        Some(match self {
-            Self::Indirect { register, offset } => {
-                Self::Indirect { register, offset: offset.checked_add(amount)? }
+    fn plus(mut self, amount: i64) -> Option<Self> {
+        match &mut self {
+            Self::Indirect { offset, .. } | Self::Frame { offset, .. } => {
+                *offset = offset.checked_add(amount)?
             }
-            Self::Frame { depot, offset } => {
-                Self::Frame { depot, offset: offset.checked_add(amount)? }
+            Self::Static { address: value, .. } | Self::Constant(value) => {
+                *value = value.wrapping_add_signed(amount)
             }
-            Self::Static { address, space } => {
-                Self::Static { address: address.wrapping_add_signed(amount), space }
-            }
-            Self::Constant(value) => Self::Constant(value.wrapping_add_signed(amount)),
             _ => return None,
-        })
+        }
+        Some(self)
     }
 }
 

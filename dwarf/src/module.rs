@@ -3,21 +3,17 @@
 use crate::cubin::{CodeSymbol, Cubin};
 use crate::function::Function;
 use crate::lifted::Lifted;
-use crate::memo::Memo;
+use crate::lines::Row;
 use crate::module_data::ModuleData;
-use crate::register_map::RegisterMap;
 use crate::sass::Code;
 use crate::scopes::{Placement, Variable};
 use crate::source::NameDeclarations;
 use crate::types::{Kind, Type};
-use crate::unwind::FrameProgram;
-use crate::{Arch, Pc, Result, SharedArray, SourceFile, SourceLine, attributes, names, source};
-use std::collections::{HashMap, HashSet};
+use crate::{Arch, Pc, Result, SourceFile, SourceLine, attributes, names, source};
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-const REGISTER_MAP: &str = ".nv_debug_info_reg_sass";
-const FRAMES: &str = ".debug_frame";
 /// The alignment of `extern __shared__` arrays.
 const DYNAMIC_SHARED_ALIGNMENT: u64 = 16;
 
@@ -32,11 +28,6 @@ pub struct Module {
     lifted: Option<Box<Lifted>>,
     functions: Vec<OnceLock<Arc<Function>>>,
     globals: OnceLock<Vec<Arc<Variable>>>,
-    register_maps: OnceLock<HashMap<String, usize>>,
-    frame_programs: OnceLock<HashMap<u64, usize>>,
-    declarations: Memo<(Arc<SourceFile>, String), Option<Arc<NameDeclarations>>>,
-    /// Each kernel's shared variables, by the kernel's symbol.
-    pub(crate) shared_arrays: Memo<String, Option<Vec<SharedArray>>>,
 }
 
 impl Module {
@@ -46,15 +37,12 @@ impl Module {
     }
 
     pub(crate) fn new(data: ModuleData, lifted: Option<Lifted>) -> Self {
+        let functions = data.cubin.functions.iter().map(|_| OnceLock::new()).collect();
         Self {
-            functions: data.cubin.functions.iter().map(|_| OnceLock::new()).collect(),
+            functions,
             data: Arc::new(data),
             lifted: lifted.map(Box::new),
             globals: OnceLock::new(),
-            register_maps: OnceLock::new(),
-            frame_programs: OnceLock::new(),
-            declarations: Memo::default(),
-            shared_arrays: Memo::default(),
         }
     }
 
@@ -107,12 +95,8 @@ impl Module {
 
     /// Returns where the code of the wanted lines starts.
     pub fn addresses_of(&self, wanted: impl Fn(&SourceLine) -> bool) -> Vec<Pc> {
-        let rows = self
-            .data
-            .lines()
-            .all_rows()
-            .filter(|row| row.source().is_some_and(|line| wanted(&line)));
-        rows.map(|row| Pc(row.address)).collect()
+        let is_wanted = |row: &&Row| row.source().is_some_and(|line| wanted(&line));
+        self.data.lines().all_rows().filter(is_wanted).map(|row| Pc(row.address)).collect()
     }
 
     /// Returns the `__device__`, `__constant__` and `__shared__` variables outside functions.
@@ -141,27 +125,24 @@ impl Module {
 
     /// Returns every class of this name, with any template arguments.
     pub fn classes_named(&self, name: &str) -> Vec<Arc<Type>> {
-        let named = self.data.types().info.named_types.iter();
-        let ids = named.filter(|(full, _)| names::last_word(full) == name).flat_map(|(_, ids)| ids);
-        ids.map(|&id| self.data.types().get(Some(id)))
-            .filter(|ty| ty.class_name() == name)
-            .collect()
+        let types = self.data.types();
+        let named =
+            types.info.named_types.iter().filter(|(full, _)| names::last_word(full) == name);
+        let all = named.flat_map(|(_, ids)| ids).map(|&id| types.get(Some(id)));
+        all.filter(|ty| ty.class_name() == name).collect()
     }
 
     /// Returns the classes that a complete object may have if it holds this pointer to a virtual
     /// table. Empty for the tables that constructors and destructors of bases use.
-    pub fn classes_with_table(&self, pointer: u64) -> Vec<Arc<Type>> {
+    pub fn classes_with_table<'a>(&'a self, pointer: u64) -> Vec<Arc<Type>> {
         // The pointer lies past the table's first entries, and may be its very end.
-        let class_of = |table: &Arc<Variable>| {
+        let class_of = |table: &'a Arc<Variable>| {
             let offset = pointer.checked_sub(table.static_address()?)?;
             let class = table.name.strip_prefix("vtable for ")?;
-            (1..=table.ty.size)
-                .contains(&offset)
-                .then(|| names::scopes(class).pop())?
-                .map(str::to_owned)
+            names::scopes(class).pop().filter(|_| (1..=table.ty.size).contains(&offset))
         };
         let Some(class) = self.globals().iter().find_map(class_of) else { return Vec::new() };
-        let mut found = self.classes_named(names::last_word(&class));
+        let mut found = self.classes_named(names::last_word(class));
         let is_spelled_alike = |ty: &Arc<Type>| ty.name.replace(' ', "") == class.replace(' ', "");
         if found.iter().any(is_spelled_alike) {
             found.retain(is_spelled_alike);
@@ -169,27 +150,23 @@ impl Module {
         found
     }
 
-    /// Returns what a file and its headers declare under a name, or `None` without the unchanged
-    /// file.
+    /// Returns what a file and its headers declare under a name, if the file is unchanged.
     pub fn declarations_of(
         &self,
         file: &Arc<SourceFile>,
         name: &str,
     ) -> Option<Arc<NameDeclarations>> {
-        let find = || self.data.declarations_of(file, name).map(Arc::new);
-        self.declarations.get((file.clone(), name.to_owned()), find)
+        self.data.declarations_of(file, name)
     }
 
     /// Returns every enumeration that has an enumerator of this name, with its value.
     pub fn enumerators_named(&self, name: &str) -> Vec<(Arc<Type>, i64)> {
-        let types =
-            self.data.types().info.enumerations.iter().map(|&id| self.data.types().get(Some(id)));
-        let value = |ty: Arc<Type>| {
+        let types = self.data.types();
+        let enumerator = |ty: Arc<Type>| {
             let Kind::Enum { values, .. } = &ty.kind else { return None };
-            let (_, value) = *values.iter().find(|(known, _)| known == name).as_ref()?;
-            Some((ty.clone(), *value))
+            Some((ty.clone(), values.iter().find(|(known, _)| known == name)?.1))
         };
-        types.filter_map(value).collect()
+        types.info.enumerations.iter().filter_map(|&id| enumerator(types.get(Some(id)))).collect()
     }
 
     /// Returns a source file's modification time as it was compiled, in seconds since 1970.
@@ -199,10 +176,7 @@ impl Module {
 
     /// Returns a line on which `text` lacks the variable that `file` declared there.
     pub fn source_mismatch(&self, file: &SourceFile, text: &str) -> Option<u32> {
-        let declarations = self.data.declarations_in(file);
-        (!declarations.is_empty()).then(|| {
-            source::first_missing(text, declarations.iter().map(|(n, line)| (&**n, *line)))
-        })?
+        source::first_missing(text, &self.data.declarations_in(file))
     }
 
     fn decode(&self, symbol: &CodeSymbol) -> Function {
@@ -211,11 +185,8 @@ impl Module {
         {
             return function;
         }
-        let cubin = &self.data.cubin;
-        let (registers, frames) = (cubin.section(REGISTER_MAP), cubin.section(FRAMES));
-        let register_map = self.register_maps.get_or_init(|| RegisterMap::index(registers));
-        let frame_program = self.frame_programs.get_or_init(|| FrameProgram::index(frames));
-        let entry = self.data.types().info.functions.get(&symbol.start.0);
+        let (data, cubin) = (&self.data, &self.data.cubin);
+        let entry = data.types().info.functions.get(&symbol.start.0);
         let static_shared = cubin.section_size(&format!(".nv.shared.{}", symbol.name));
         let attributes = cubin.section(&format!(".nv.info.{}", symbol.name));
         Function {
@@ -228,17 +199,12 @@ impl Module {
             parameters: attributes::parameters(attributes).unwrap_or_default(),
             dynamic_shared_start: static_shared
                 .and_then(|size| size.checked_next_multiple_of(DYNAMIC_SHARED_ALIGNMENT)),
-            rows: self.data.lines().rows(&symbol.addresses()).to_vec(),
+            rows: data.lines().rows(&symbol.addresses()).to_vec(),
             scopes: entry
-                .map(|&root| self.data.reader(root, &symbol.start).function())
+                .map(|&root| data.reader(root, &symbol.start).function())
                 .unwrap_or_default(),
-            register_map: register_map
-                .get(&symbol.name)
-                .map(|&start| RegisterMap::parse(registers, start))
-                .unwrap_or_default(),
-            frame_program: frame_program
-                .get(&symbol.start.0)
-                .and_then(|&start| FrameProgram::parse(frames, start)),
+            register_map: data.register_map(&symbol.name).unwrap_or_default(),
+            frame_program: data.frame_program(symbol.start),
             data: self.data.clone(),
             statements: None,
             caches: Default::default(),

@@ -5,11 +5,13 @@ use crate::info::{EntryId, Info, Named};
 use crate::lines::LineTable;
 use crate::memo::Memo;
 use crate::ptx::PtxIndex;
+use crate::register_map::RegisterMap;
 use crate::scopes::{Placement, ScopeReader};
 use crate::source::scanner::scan;
 use crate::source::{NameDeclarations, Unit};
 use crate::type_table::TypeTable;
-use crate::{SourceFile, SourceReader, Staleness, names};
+use crate::unwind::FrameProgram;
+use crate::{Pc, SourceFile, SourceReader, Staleness, names};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -31,10 +33,13 @@ struct Tables {
     named_entries: OnceLock<Vec<Named>>,
     names: OnceLock<HashMap<String, bool>>,
     units: Memo<Arc<SourceFile>, Result<Arc<Unit>, Staleness>>,
+    register_maps: OnceLock<HashMap<String, usize>>,
+    frame_programs: OnceLock<HashMap<u64, usize>>,
+    declarations: Memo<(Arc<SourceFile>, String), Option<Arc<NameDeclarations>>>,
 }
 
 impl ModuleData {
-    /// `lines` takes the place of the cubin's line table, for a module whose code is PTX.
+    /// Wraps a cubin. `lines` replaces its line table, for a module whose code is PTX.
     pub fn new(cubin: Cubin, sources: SourceReader, lines: Option<LineTable>) -> Self {
         let lines = lines.map(OnceLock::from).unwrap_or_default();
         Self { cubin: Arc::new(cubin), sources, tables: Tables { lines, ..Tables::default() } }
@@ -42,9 +47,8 @@ impl ModuleData {
 
     pub fn lines(&self) -> &LineTable {
         let section = |name| self.cubin.section(name);
-        self.tables
-            .lines
-            .get_or_init(|| LineTable::parse(section(".debug_line"), section(".debug_str")))
+        let parse = || LineTable::parse(section(".debug_line"), section(".debug_str"));
+        self.tables.lines.get_or_init(parse)
     }
 
     pub fn types(&self) -> &Arc<TypeTable> {
@@ -60,9 +64,20 @@ impl ModuleData {
     }
 
     pub fn ptx_lines(&self) -> &LineTable {
-        self.tables
-            .ptx_lines
-            .get_or_init(|| LineTable::parse(self.cubin.section(".nv_debug_line_sass"), &[]))
+        let parse = || LineTable::parse(self.cubin.section(".nv_debug_line_sass"), &[]);
+        self.tables.ptx_lines.get_or_init(parse)
+    }
+
+    pub fn register_map(&self, symbol: &str) -> Option<RegisterMap> {
+        let section = self.cubin.section(".nv_debug_info_reg_sass");
+        let starts = self.tables.register_maps.get_or_init(|| RegisterMap::index(section));
+        Some(RegisterMap::parse(section, *starts.get(symbol)?))
+    }
+
+    pub fn frame_program(&self, function: Pc) -> Option<FrameProgram> {
+        let section = self.cubin.section(".debug_frame");
+        let starts = self.tables.frame_programs.get_or_init(|| FrameProgram::index(section));
+        FrameProgram::parse(section, *starts.get(&function.0)?)
     }
 
     fn named_entries(&self) -> &[Named] {
@@ -107,15 +122,21 @@ impl ModuleData {
     }
 
     /// Finds the declarations of `name` in a file, and in those of its headers that mention it.
-    pub fn declarations_of(&self, file: &Arc<SourceFile>, name: &str) -> Option<NameDeclarations> {
-        let (unit, mut found) = (self.source_unit(file).ok()?, NameDeclarations::default());
-        found.add(&unit, &file.name(), name)?;
-        let has_name = |text: &str| scan(text).any(|lexeme| lexeme.text == name);
-        for (path, _) in unit.headers.iter().filter(|(_, text)| has_name(text)) {
-            let header = Arc::new(self.file_at(path.clone()));
-            found.add(&*self.source_unit(&header).ok()?, &header.name(), name)?;
-        }
-        Some(found)
+    pub fn declarations_of(
+        &self,
+        file: &Arc<SourceFile>,
+        name: &str,
+    ) -> Option<Arc<NameDeclarations>> {
+        self.tables.declarations.get((file.clone(), name.to_owned()), || {
+            let (unit, mut found) = (self.source_unit(file).ok()?, NameDeclarations::default());
+            found.add(&unit, &file.name(), name)?;
+            let has_name = |text: &str| scan(text).any(|lexeme| lexeme.text == name);
+            for (path, _) in unit.headers.iter().filter(|(_, text)| has_name(text)) {
+                let header = Arc::new(self.file_at(path.clone()));
+                found.add(&*self.source_unit(&header).ok()?, &header.name(), name)?;
+            }
+            Some(Arc::new(found))
+        })
     }
 
     /// Gives a path the size that the compiler recorded for it, if any.

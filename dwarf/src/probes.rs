@@ -1,10 +1,11 @@
 //! Variables in the interpreter. What the flow analysis works out for all paths, probes find out
 //! for each thread: they keep a variable's value in a slot, and tag that with where it came from.
 
+use crate::analysis::FlowState;
 use crate::flow::{Assignment, Holder};
 use crate::location::Location;
 use crate::ptx::{Body, RegisterId};
-use crate::resolver::{LocationResolver, fixed};
+use crate::resolver::{LocationResolver, MAX_HELD_BYTES, fixed};
 use crate::scopes::Locations;
 use crate::staleness::Freshness;
 use crate::{DeadReason, Doubt, Function, Staleness, Variable, VariableLocation};
@@ -32,6 +33,7 @@ pub enum ProbedLocation {
     Other(VariableLocation),
 }
 
+const UNSUPPORTED: ProbedLocation = ProbedLocation::Other(VariableLocation::Unsupported);
 const UNASSIGNED: u32 = 0;
 const LOST: u32 = 1;
 
@@ -113,44 +115,38 @@ impl Function {
         };
         let resolver = LocationResolver { function: self, variable, offset };
         let freshness = self.caches.freshness.get((id as usize, offset), || {
-            let freshness = match self.held_at(variable, offset) {
-                Some((flow, bindings, held)) => resolver.freshness(flow, bindings, &held),
-                None => Freshness::Unproved(Staleness::OpaqueCode),
-            };
+            let state = self.flow_state(variable, offset);
+            let opaque = Freshness::Unproved(Staleness::OpaqueCode);
+            let freshness = state.map_or(opaque, |state| resolver.freshness(&state));
             tracing::debug!(function = %self.name, %variable.name, offset, ?freshness);
             freshness
         });
         let SlotState { tag, is_unset } = state;
         let holder = holder_of(tag);
-        let is_always_assigned = || {
-            self.held_at(variable, offset)
-                .is_some_and(|(.., held)| held.assignment == Assignment::Always)
-        };
+        let assignment = || Some(self.flow_state(variable, offset)?.held.assignment);
         let is_unassigned = tag == UNASSIGNED
             || (is_unset
                 && !variable.is_parameter
                 && matches!(holder, Some(Holder::Register(_)))
-                && !is_always_assigned());
+                && assignment() != Some(Assignment::Always));
         let assignment = if is_unassigned { Assignment::Never } else { Assignment::Always };
         match (resolver.staleness(freshness, assignment), holder) {
             (Err(valueless), _) => other(valueless),
             (Ok(_), None) => other(VariableLocation::dead(DeadReason::OptimizedAway, None)),
-            (Ok(maybe_stale), Some(holder)) => {
-                let found = locate(body, variable, holder)
-                    .unwrap_or(ProbedLocation::Other(VariableLocation::Unsupported));
-                (found, Doubt { maybe_stale, ..Doubt::NONE })
-            }
+            (Ok(maybe_stale), Some(holder)) => (
+                locate(body, variable, holder).unwrap_or(UNSUPPORTED),
+                Doubt { maybe_stale, ..Doubt::NONE },
+            ),
         }
     }
 
-    /// Returns where a variable is in every thread at `offset`, or `Unsupported` if they can
-    /// differ.
+    /// Returns where a variable is in all threads, or `Unsupported` if threads can differ.
     pub fn locate_for_any_thread(
         &self,
         variable: &Variable,
         offset: u32,
     ) -> (ProbedLocation, Doubt) {
-        let Some((_, bindings, held)) = self.held_at(variable, offset) else {
+        let Some(FlowState { bindings, held, .. }) = self.flow_state(variable, offset) else {
             return (ProbedLocation::Other(VariableLocation::of_static(variable)), Doubt::NONE);
         };
         let is_owned =
@@ -158,7 +154,7 @@ impl Function {
         let tag = match held.holders.iter().find(is_owned).or(held.holders.first()) {
             _ if held.assignment == Assignment::Never => UNASSIGNED,
             Some(holder) => tag_of(*holder),
-            None => return (ProbedLocation::Other(VariableLocation::Unsupported), Doubt::NONE),
+            None => return (UNSUPPORTED, Doubt::NONE),
         };
         let (found, doubt) =
             self.locate_probed(variable, offset, SlotState { tag, is_unset: false });
@@ -166,35 +162,29 @@ impl Function {
     }
 }
 
+/// Returns where a variable is, given what holds it, or `None` if that cannot be read.
 fn locate(body: &Body, variable: &Variable, holder: Holder) -> Option<ProbedLocation> {
-    let locations = variable.locations.all();
-    match holder {
-        Holder::Register(register) => {
-            let behind = locations.iter().find_map(|location| match location {
-                Location::Indirect { register: name, offset }
-                    if body.register(name) == Some(register) =>
-                {
-                    Some(ProbedLocation::Behind(*offset))
-                }
-                _ => None,
-            });
-            behind
-                .or(fits(body, register, variable.ty.size)
-                    .then_some(ProbedLocation::Kept(register)))
+    let (locations, size) = (variable.locations.all(), variable.ty.size);
+    let part = |&(ref location, bytes): &(Location, u64)| match location {
+        Location::Register(name) => {
+            Some((Some(body.register(name).filter(|&found| fits(body, found, bytes))?), bytes))
         }
-        Holder::Other(index) => match *locations.get(index)? {
+        Location::Nowhere if bytes <= size.min(MAX_HELD_BYTES) => Some((None, bytes)),
+        _ => None,
+    };
+    match holder {
+        Holder::Register(held) => {
+            let behind = locations.iter().find_map(|location| {
+                let Location::Indirect { register, offset } = location else { return None };
+                (body.register(register)? == held).then_some(ProbedLocation::Behind(*offset))
+            });
+            behind.or(fits(body, held, size).then_some(ProbedLocation::Kept(held)))
+        }
+        Holder::Other(index) => Some(match *locations.get(index)? {
             Location::Pieces(parts) => {
-                let part = |(location, size): &(Location, u64)| match location {
-                    Location::Register(name) => body
-                        .register(name)
-                        .filter(|&register| fits(body, register, *size))
-                        .map(|register| (Some(register), *size)),
-                    Location::Nowhere if *size <= variable.ty.size.min(4096) => Some((None, *size)),
-                    _ => None,
-                };
-                parts.iter().map(part).collect::<Option<_>>().map(ProbedLocation::Parts)
+                ProbedLocation::Parts(parts.iter().map(part).collect::<Option<_>>()?)
             }
-            other => Some(ProbedLocation::Other(fixed(variable, other))),
-        },
+            other => ProbedLocation::Other(fixed(variable, other)),
+        }),
     }
 }

@@ -1,6 +1,8 @@
 //! Where a variable is at an instruction, or why it is nowhere.
 
-use crate::flow::{Assignment, Flow, Held, Holder, UnassignedArguments, VariableFlow};
+use self::VariableLocation::{InMemory, Unsupported};
+use crate::analysis::FlowState;
+use crate::flow::{Assignment, Holder, UnassignedArguments};
 use crate::location::Location;
 use crate::scopes::{Locations, Variable};
 use crate::staleness::{Freshness, Writes};
@@ -74,7 +76,7 @@ pub enum DeadReason {
 }
 
 /// A size above that of any real variable in registers. A larger size is damage.
-const MAX_HELD_BYTES: u64 = 4096;
+pub(crate) const MAX_HELD_BYTES: u64 = 4096;
 
 impl VariableLocation {
     pub(crate) fn dead(reason: DeadReason, line: Option<u32>) -> Self {
@@ -85,27 +87,23 @@ impl VariableLocation {
     pub fn of_static(variable: &Variable) -> Self {
         match &variable.locations {
             Locations::Everywhere(location) => fixed(variable, location),
-            Locations::Listed(_) => Self::Unsupported,
+            Locations::Listed(_) => Unsupported,
         }
     }
 }
 
 pub(crate) fn fixed(variable: &Variable, location: &Location) -> VariableLocation {
     match *location {
-        Location::Frame { depot, offset } => {
-            VariableLocation::InMemory(Address::Frame(depot.wrapping_add(offset)))
-        }
+        Location::Frame { depot, offset } => InMemory(Address::Frame(depot.wrapping_add(offset))),
         Location::Static { address, space } => match space.or(variable.space) {
             // The array's address differs by kernel, and the DWARF has only one of them.
-            Some(Space::Shared) if variable.ty.size == 0 => {
-                VariableLocation::InMemory(Address::DynamicShared)
-            }
-            Some(Space::Local) | None => VariableLocation::Unsupported,
-            Some(space) => VariableLocation::InMemory(Address::Static(space, address)),
+            Some(Space::Shared) if variable.ty.size == 0 => InMemory(Address::DynamicShared),
+            Some(Space::Local) | None => Unsupported,
+            Some(space) => InMemory(Address::Static(space, address)),
         },
         Location::Constant(value) if variable.ty.size <= 8 => VariableLocation::Constant(value),
         Location::Nowhere => VariableLocation::dead(DeadReason::OptimizedAway, None),
-        _ => VariableLocation::Unsupported,
+        _ => Unsupported,
     }
 }
 
@@ -114,10 +112,8 @@ impl Function {
     /// In a caller's frame that is the call, and the registers are as they were then.
     pub fn locate(&self, variable: &Variable, offset: u32) -> Arc<Located> {
         let Some(id) = variable.id else {
-            return Arc::new(Located {
-                location: VariableLocation::of_static(variable),
-                doubt: Doubt::NONE,
-            });
+            let location = VariableLocation::of_static(variable);
+            return Arc::new(Located { location, doubt: Doubt::NONE });
         };
         self.caches.locations.get((id, offset), || {
             let _span =
@@ -145,21 +141,19 @@ impl LocationResolver<'_> {
     /// adds a doubt, and one that disproves it makes the variable dead.
     fn resolve(&self) -> (VariableLocation, Doubt) {
         let (function, variable) = (self.function, self.variable);
-        let Some((flow, bindings, held)) = function.held_at(variable, self.offset) else {
+        let Some(state) = function.flow_state(variable, self.offset) else {
             return self.without_flow();
         };
-        let freshness = self.freshness(flow, bindings, &held);
-        debug!(?held.assignment, ?held.holders, ?freshness);
-        let mut doubt = match self.staleness(freshness, held.assignment) {
-            Ok(maybe_stale) => {
-                Doubt { maybe_unassigned: held.assignment == Assignment::Sometimes, maybe_stale }
-            }
+        let (freshness, assignment) = (self.freshness(&state), state.held.assignment);
+        debug!(?assignment, ?state.held.holders, ?freshness);
+        let maybe_stale = match self.staleness(freshness, assignment) {
+            Ok(staleness) => staleness,
             Err(valueless) => return (valueless, Doubt::NONE),
         };
-        let mut location = self.place(flow, bindings, &held, &mut doubt);
-        if !function.code.edges_known
-            && !matches!(location, VariableLocation::InMemory(Address::Static(..)))
-        {
+        let mut doubt =
+            Doubt { maybe_unassigned: assignment == Assignment::Sometimes, maybe_stale };
+        let mut location = self.place(&state, &mut doubt);
+        if !function.code.edges_known && !matches!(location, InMemory(Address::Static(..))) {
             debug!("doubted: the function has a jump whose target is unknown");
             doubt.maybe_stale.get_or_insert(Staleness::OpaqueCode);
         }
@@ -173,8 +167,7 @@ impl LocationResolver<'_> {
         (location, doubt)
     }
 
-    /// Returns what may have outdated the variable's value, or its location as the error if it has
-    /// none.
+    /// Returns what may have outdated the value, or fails with the location if there is no value.
     pub fn staleness(
         &self,
         freshness: Freshness,
@@ -186,9 +179,7 @@ impl LocationResolver<'_> {
                 Err(VariableLocation::dead(DeadReason::OptimizedAway, Some(line)))
             }
             // In the prologue, a parameter is still where the caller put it.
-            (_, Assignment::Never) if self.variable.is_parameter => {
-                Err(VariableLocation::Unsupported)
-            }
+            (_, Assignment::Never) if self.variable.is_parameter => Err(Unsupported),
             // Past its declaration, an assignment may have been dropped.
             (Freshness::Unproved(_), Assignment::Never) if self.is_past_declaration() => {
                 Err(VariableLocation::dead(DeadReason::OptimizedAway, None))
@@ -206,9 +197,8 @@ impl LocationResolver<'_> {
     fn without_flow(&self) -> (VariableLocation, Doubt) {
         let location = self.variable.locations.at(self.offset);
         debug!(?location, "the flow analysis does not follow it, so the DWARF is taken as it is");
-        let found =
-            location.map_or(VariableLocation::Unsupported, |location| self.at(location, true));
-        if let VariableLocation::InMemory(Address::Frame(start)) = found
+        let found = location.map_or(Unsupported, |location| self.at(location, true));
+        if let InMemory(Address::Frame(start)) = found
             && self.variable.is_parameter
         {
             let end = start.saturating_add_unsigned(self.variable.ty.size);
@@ -217,10 +207,10 @@ impl LocationResolver<'_> {
                 == Some(Assignment::Never)
             {
                 debug!("unknown: the parameter has not been copied to its stack slot yet");
-                return (VariableLocation::Unsupported, Doubt::NONE);
+                return (Unsupported, Doubt::NONE);
             }
         }
-        let is_argument = matches!(found, VariableLocation::InMemory(Address::Static(..)));
+        let is_argument = matches!(found, InMemory(Address::Static(..)));
         let doubt = Doubt {
             maybe_unassigned: !is_argument,
             maybe_stale: Some(Staleness::OpaqueCode)
@@ -234,13 +224,14 @@ impl LocationResolver<'_> {
         self.function.line_for(self.variable, self.offset) > declared
     }
 
-    pub fn freshness(&self, flow: &Flow, bindings: &VariableFlow, held: &Held) -> Freshness {
+    /// Returns whether the value that the code holds is the latest that the source assigns.
+    pub fn freshness(&self, state: &FlowState<'_>) -> Freshness {
         let (function, variable) = (self.function, self.variable);
-        let has_value = held.assignment != Assignment::Never;
-        if has_value && (variable.is_const || self.is_read_later(flow, bindings, held)) {
+        let has_value = state.held.assignment != Assignment::Never;
+        if has_value && (variable.is_const || self.is_read_later(state)) {
             return Freshness::Current;
         }
-        let find = || Writes::new(function, variable, flow, bindings).map(Arc::new);
+        let find = || Writes::new(function, variable, state).map(Arc::new);
         let id = variable.id.ok_or(Staleness::OpaqueSource);
         match id.and_then(|id| function.caches.writes.get(id, find)) {
             Ok(writes) => writes.freshness(function, variable, self.offset),
@@ -250,7 +241,7 @@ impl LocationResolver<'_> {
 
     /// Returns whether the code reads the value later, which proves that no assignment was dropped.
     /// A register that it was copied to or from does not count, as that may be another variable.
-    fn is_read_later(&self, flow: &Flow, bindings: &VariableFlow, held: &Held) -> bool {
+    fn is_read_later(&self, FlowState { flow, bindings, held }: &FlowState<'_>) -> bool {
         let Some(position) = flow.positions.at(self.offset) else { return false };
         let locations = self.variable.locations.all();
         let register_of = |holder: &Holder| match *holder {
@@ -269,13 +260,8 @@ impl LocationResolver<'_> {
     }
 
     /// Finds the places of a variable that has a value, and adds to `doubt` if it is in parts.
-    fn place(
-        &self,
-        flow: &Flow,
-        bindings: &VariableFlow,
-        held: &Held,
-        doubt: &mut Doubt,
-    ) -> VariableLocation {
+    fn place(&self, state: &FlowState<'_>, doubt: &mut Doubt) -> VariableLocation {
+        let FlowState { flow, bindings, held } = state;
         let (locations, may_be_unset) = (self.variable.locations.all(), doubt.maybe_unassigned);
         let (mut owned, mut copies) = (Vec::new(), Vec::new());
         for holder in &held.holders {
@@ -283,8 +269,8 @@ impl LocationResolver<'_> {
                 Holder::Other(index) => {
                     let found = self.at(locations[index], may_be_unset);
                     // The flow analysis does not follow the parts one by one.
-                    doubt.maybe_unassigned |= matches!(locations[index], Location::Pieces(_))
-                        && found != VariableLocation::Unsupported;
+                    doubt.maybe_unassigned |=
+                        matches!(locations[index], Location::Pieces(_)) && found != Unsupported;
                     return found;
                 }
                 Holder::Register(register) => {
@@ -301,21 +287,20 @@ impl LocationResolver<'_> {
         }
         let pieces_in =
             |registers: &[&str]| self.pieces(registers, self.variable.ty.size, may_be_unset);
-        let Some(pieces) = pieces_in(&owned) else { return VariableLocation::Unsupported };
+        let Some(pieces) = pieces_in(&owned) else { return Unsupported };
         let Some(cause) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
             return VariableLocation::Held { pieces };
         };
-        if let Some(address) = self.unchanged_argument(flow, held) {
-            return VariableLocation::InMemory(Address::Static(Space::Parameter, address));
+        if let Some(address) = self.unchanged_argument(state) {
+            return InMemory(Address::Static(Space::Parameter, address));
         }
         copies.extend(owned);
         let is_whole = |pieces: &Vec<Piece>| pieces.iter().all(|piece| piece.places.is_ok());
         VariableLocation::Dead { cause, copy: pieces_in(&copies).filter(is_whole) }
     }
 
-    /// Returns the address in constant memory of a kernel's parameter that has not been assigned
-    /// to.
-    fn unchanged_argument(&self, flow: &Flow, held: &Held) -> Option<u64> {
+    /// Returns the address in constant memory of a kernel's parameter that is unchanged.
+    fn unchanged_argument(&self, FlowState { flow, held, .. }: &FlowState<'_>) -> Option<u64> {
         let body = self.variable.is_parameter.then_some(&flow.body)?;
         held.holders.iter().find_map(|holder| {
             let Holder::Register(register) = holder else { return None };
@@ -333,7 +318,7 @@ impl LocationResolver<'_> {
             }
             Location::Indirect { register, offset } => self
                 .pieces(&[register], 8, may_be_unset)
-                .map(|pointer| VariableLocation::InMemory(Address::Behind(pointer, *offset))),
+                .map(|pointer| InMemory(Address::Behind(pointer, *offset))),
             Location::Pieces(parts) => {
                 let parts = parts.iter().map(|(part, size)| match part {
                     Location::Register(name) => self.pieces(&[name], *size, true),
@@ -344,7 +329,7 @@ impl LocationResolver<'_> {
             }
             other => Some(fixed(self.variable, other)),
         };
-        found.unwrap_or(VariableLocation::Unsupported)
+        found.unwrap_or(Unsupported)
     }
 
     /// Returns the first `size` bytes of the value that all these PTX registers hold.
@@ -361,19 +346,13 @@ impl LocationResolver<'_> {
             let words: Vec<_> = registers.iter().map(of).collect();
             let mut places: Vec<_> =
                 words.iter().flat_map(|word| word.places(self.offset)).collect();
-            let undecoded = places.contains(&Place::Unsupported);
+            let is_undecoded = places.contains(&Place::Unsupported);
             places.retain(|place| *place != Place::Unsupported);
-            let places = match places.is_empty() {
-                true if undecoded => {
-                    debug!(
-                        ?registers,
-                        "unknown: the register map names a kind of place that is not decoded"
-                    );
-                    return None;
-                }
-                true => Err(self.cause(&words)),
-                false => Ok(places),
-            };
+            if places.is_empty() && is_undecoded {
+                debug!(?registers, "unknown: it is in a kind of place that is not decoded");
+                return None;
+            }
+            let places = if places.is_empty() { Err(self.cause(&words)) } else { Ok(places) };
             Some(Piece { size, places })
         };
         (0..size.div_ceil(4) as u32).map(piece).collect()

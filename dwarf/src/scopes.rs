@@ -6,7 +6,7 @@ use crate::location::{Location, address_space};
 use crate::type_table::TypeTable;
 use crate::types::{Kind, Type};
 use crate::{Pc, SourceLine, Space, names};
-use gimli::constants as dw;
+use gimli::{DwAt, constants as dw};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -176,26 +176,21 @@ impl ScopeReader<'_> {
     fn add_scope(&self, entry: &Entry, inline_depth: usize, all: &mut Scopes) -> usize {
         let (index, first) = (all.scopes.len(), all.variables.len());
         let passed_by_address = self.passed_by_address(entry).unwrap_or_default();
-        for child in &entry.children {
-            let kinds = [
-                dw::DW_TAG_variable,
-                dw::DW_TAG_formal_parameter,
-                dw::DW_TAG_template_value_parameter,
-            ];
-            if kinds.into_iter().any(|kind| child.is(kind)) {
-                let variable = self.variable(child, Some(all.variables.len()), index);
-                all.variables.extend(variable.map(|mut variable| {
-                    if let Kind::Pointer(pointer) = &variable.ty.kind
-                        && variable.is_parameter
-                        && passed_by_address.contains(&variable.name)
-                    {
-                        variable.ty =
-                            Type::new(&pointer.target().name, 8, Kind::Reference(pointer.clone()));
-                        variable.is_const = true;
-                    }
-                    Arc::new(variable)
-                }));
+        let tags =
+            [dw::DW_TAG_variable, dw::DW_TAG_formal_parameter, dw::DW_TAG_template_value_parameter];
+        for child in entry.children.iter().filter(|child| tags.iter().any(|&tag| child.is(tag))) {
+            let Some(mut variable) = self.variable(child, Some(all.variables.len()), index) else {
+                continue;
+            };
+            if let Kind::Pointer(pointer) = &variable.ty.kind
+                && variable.is_parameter
+                && passed_by_address.contains(&variable.name)
+            {
+                variable.ty =
+                    Type::new(&pointer.target().name, 8, Kind::Reference(pointer.clone()));
+                variable.is_const = true;
             }
+            all.variables.push(Arc::new(variable));
         }
         all.scopes.push(Scope {
             ranges: entry.ranges.iter().map(|range| self.offsets(range)).collect(),
@@ -231,12 +226,8 @@ impl ScopeReader<'_> {
             let Kind::Pointer(pointer) = &self.types.get(parameter.ty).kind else { return false };
             names::last_word(declared) == pointer.target().class_name()
         });
-        Some(
-            pairs
-                .filter_map(|(parameter, _)| parameter.name.clone())
-                .filter(|name| name != "this")
-                .collect(),
-        )
+        let names = pairs.filter_map(|(parameter, _)| parameter.name.clone());
+        Some(names.filter(|name| name != "this").collect())
     }
 
     fn offsets(&self, range: &Range<u64>) -> Range<u32> {
@@ -256,13 +247,7 @@ impl ScopeReader<'_> {
         names::short_name(linkage.or_else(plain).unwrap_or("??"))
     }
 
-    fn source(
-        &self,
-        id: EntryId,
-        entry: &Entry,
-        file: gimli::DwAt,
-        line: gimli::DwAt,
-    ) -> Option<SourceLine> {
+    fn source(&self, id: EntryId, entry: &Entry, file: DwAt, line: DwAt) -> Option<SourceLine> {
         let file = self.lines.file(self.types.info.line_program(id), entry.number(file)?)?;
         Some(SourceLine { file, line: entry.number(line)? as u32 })
     }

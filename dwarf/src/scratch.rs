@@ -3,7 +3,8 @@
 //! Neither the program nor the debugger may need them: nothing reads them again, they hold no
 //! variable, and a fault that is reported late does not need them for its address.
 
-use crate::sass::{Control, Instruction, Opcode};
+use crate::bytes::little_endian;
+use crate::sass::{Control, Instruction, Opcode, index};
 use crate::{
     Address, Function, INSTRUCTION_BYTES, Piece, Place, Register, Saved, VariableLocation,
 };
@@ -25,8 +26,7 @@ const LEFT_BY_RESIZING: u8 = 21;
 const MAX_LOCATED: usize = 200;
 
 impl Function {
-    /// Returns the general registers and predicates that are free before the instruction at
-    /// `offset`.
+    /// Returns the general registers and predicates that are free before an instruction.
     pub fn scratch_registers(&self, offset: u32) -> Vec<Register> {
         self.caches.scratch.get(offset, || self.find_scratch(offset))
     }
@@ -35,18 +35,16 @@ impl Function {
         // In optimised code, a callee does not know what its caller keeps or has under way.
         let is_callee = !self.is_kernel || self.is_in_subroutine(offset);
         if !self.code.edges_known || is_callee && !self.follows_convention() {
+            tracing::debug!(function = %self.name, is_callee, "no register is known to be free");
             return Vec::new();
         }
         // A launch allocates no more registers than its code uses, and a write to another is a fault.
         let is_used = |number: &u8| {
             self.code.iter().any(|(_, found)| found.overwrites(Register::General(*number)))
         };
-        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0).max(ALWAYS_ALLOCATED);
-        let highest = if self.follows_convention() && !self.is_kernel {
-            highest.max(*ARGUMENTS.end())
-        } else {
-            highest
-        };
+        let is_called = self.follows_convention() && !self.is_kernel;
+        let least = if is_called { *ARGUMENTS.end() } else { ALWAYS_ALLOCATED };
+        let highest = (0..=MAX_CANDIDATE).rev().find(is_used).unwrap_or(0).max(least);
         let is_resized = self.code.iter().any(|(_, found)| found.opcode == Opcode::Usetmaxreg);
         let highest = if is_resized { highest.min(LEFT_BY_RESIZING) } else { highest };
         let all =
@@ -62,11 +60,8 @@ impl Function {
     pub fn is_relocated(&self, offset: u32) -> bool {
         [(".rel", 16), (".rela", 24)].into_iter().any(|(prefix, row_bytes)| {
             let table = self.data.cubin.section(&format!("{prefix}.text.{}", self.symbol));
-            let mut places =
-                table.chunks_exact(row_bytes).map(|row| crate::bytes::little_endian(&row[..8]));
-            places.any(|at| {
-                at / u64::from(INSTRUCTION_BYTES) == u64::from(offset / INSTRUCTION_BYTES)
-            })
+            let mut targets = table.chunks_exact(row_bytes).map(little_endian);
+            targets.any(|at| at / u64::from(INSTRUCTION_BYTES) == index(offset) as u64)
         })
     }
 
@@ -75,8 +70,7 @@ impl Function {
         self.has_variables() && self.subroutines.is_empty()
     }
 
-    /// Returns whether `register` may hold a caller's variable, even if no instruction reads it
-    /// back.
+    /// Returns whether `register` may hold a caller's variable, read back or not.
     fn holds_callers_value(&self, register: Register, offset: u32) -> bool {
         self.unwind_row(offset).is_none_or(|row| {
             (0..Register::ZERO).any(|n| row.saved(Register::General(n)) == Saved::In(register))
@@ -84,17 +78,15 @@ impl Function {
     }
 
     fn subroutine_called(&self, offset: u32) -> Option<u32> {
-        let target = self.code.at(offset)?.called_offset(offset)?;
-        self.subroutines
-            .iter()
-            .any(|callee| callee.offsets.start == target.into())
-            .then_some(target)
+        let is_start = |&at: &u32| self.subroutines.iter().any(|to| to.offsets.start == at.into());
+        self.code.at(offset)?.called_offset(offset).filter(is_start)
     }
 
     fn is_in_subroutine(&self, offset: u32) -> bool {
-        self.subroutines.iter().any(|callee| callee.offsets.contains(&offset.into()))
+        self.subroutine_at(offset).is_some()
     }
 
+    /// Returns whether some path from `offset` reads a register, or shows a variable from it.
     fn is_needed_later(&self, register: Register, offset: u32) -> bool {
         let (mut pending, mut seen) = (vec![offset], HashSet::from([offset]));
         while let Some(at) = pending.pop() {
@@ -153,6 +145,7 @@ impl Function {
             }
     }
 
+    /// Returns whether an earlier instruction may still use a register, or need it for a fault.
     fn is_needed_by_earlier(&self, register: Register, offset: u32) -> bool {
         let needs_it = |at: u32, found: Instruction| {
             let is_base = |base: &Register| {

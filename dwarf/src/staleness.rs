@@ -4,7 +4,7 @@
 //! the old value. The cubin keeps no trace of that. So a value is current only on one of two proofs:
 //! the code reads it later, or each write in the source that can have run since is in the code too.
 
-use crate::flow::{Flow, VariableFlow};
+use crate::analysis::FlowState;
 use crate::scopes::Variable;
 use crate::source::{self, Declaration, Write};
 use crate::{Function, INSTRUCTION_BYTES, Staleness};
@@ -26,7 +26,7 @@ pub(crate) enum Freshness {
 #[derive(Debug)]
 pub(crate) struct Writes {
     kept: Vec<Write>,
-    untraced: Vec<Write>,
+    dropped: Vec<Write>,
     /// The lines on which the debug information gives the variable a place.
     bound_on: Vec<u32>,
     /// The lines of the variable's block.
@@ -34,11 +34,12 @@ pub(crate) struct Writes {
 }
 
 impl Writes {
+    /// Finds a variable's writes in the source, and looks for each in the code. A write counts as
+    /// kept if its statement's code gives the variable as many new values as it has writes.
     pub fn new(
         function: &Function,
         variable: &Variable,
-        flow: &Flow,
-        bindings: &VariableFlow,
+        FlowState { flow, bindings, .. }: &FlowState<'_>,
     ) -> Result<Self, Staleness> {
         let declared = variable.declared.as_ref().ok_or(Staleness::OpaqueSource)?;
         let unit = function.data.source_unit(&declared.file)?;
@@ -52,8 +53,7 @@ impl Writes {
             line: declared.line,
             is_parameter: variable.is_parameter,
             namesakes: &namesakes,
-            is_known: &|name| function.data.names().contains_key(name),
-            is_value: &|name| function.data.names().get(name) == Some(&true),
+            names: function.data.names(),
         };
         let (writes, extent) =
             source::writes(&unit, &declaration).ok_or(Staleness::OpaqueSource)?;
@@ -80,12 +80,13 @@ impl Writes {
             let found = BTreeSet::from_iter(within.map(|(register, _)| register)).len();
             !write.is_guess && found >= wanted
         };
-        let (kept, untraced): (_, Vec<_>) = writes.iter().cloned().partition(is_kept);
-        tracing::debug!(?untraced, "writes in the source that are not found in the code");
+        let (kept, dropped): (_, Vec<_>) = writes.iter().cloned().partition(is_kept);
+        tracing::debug!(?dropped, "writes in the source that are not found in the code");
         let bound_on = bindings.binding_statements().filter_map(line_of).collect();
-        Ok(Self { kept, untraced, bound_on, extent })
+        Ok(Self { kept, dropped, bound_on, extent })
     }
 
+    /// Checks whether a write that the code lacks can have run since the last one that it has.
     pub fn freshness(&self, function: &Function, variable: &Variable, offset: u32) -> Freshness {
         let unproved = |write: &Write| {
             Freshness::Unproved(match write.is_guess {
@@ -95,7 +96,7 @@ impl Writes {
         };
         let Some(line) = function.line_for(variable, offset).filter(|at| self.extent.contains(at))
         else {
-            return self.untraced.first().map_or(Freshness::Current, unproved);
+            return self.dropped.first().map_or(Freshness::Current, unproved);
         };
         let latest = |writes| latest_before(writes, line);
         let since = latest(&self.kept).map_or(EVERYWHERE, |write| write.dominates.clone());
@@ -108,7 +109,7 @@ impl Writes {
             };
             write.reaches(line, write.statement.contains(&line) && earlier(), &since)
         };
-        let Some(last) = self.untraced.iter().filter(reaches).max_by_key(|w| (!w.is_guess, w.line))
+        let Some(last) = self.dropped.iter().filter(reaches).max_by_key(|w| (!w.is_guess, w.line))
         else {
             return Freshness::Current;
         };
@@ -118,7 +119,7 @@ impl Writes {
             !self.bound_on.iter().any(|at| after.contains(at) && *at <= line)
                 && !self.kept.iter().any(repeats)
         };
-        match latest(&self.untraced).filter(is_final) {
+        match latest(&self.dropped).filter(is_final) {
             Some(write) => Freshness::Replaced(write.line),
             None => unproved(last),
         }

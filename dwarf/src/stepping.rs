@@ -69,8 +69,7 @@ impl Function {
         Some(flow.address((first + arriving.count()).min(body.statements.len() - 1)))
     }
 
-    /// Returns whether a step that began in the frames `origin`, outermost first, is over at
-    /// `offset`.
+    /// Returns whether a step from the frames `origin`, outermost first, is over at `offset`.
     pub fn step_ends_at(&self, step: Step, origin: &[SourceFrame], offset: u32) -> bool {
         let frames = self.frames(offset);
         let same = |count: usize| {
@@ -93,6 +92,7 @@ impl Function {
         is_deep_enough && frames.iter().zip(origin).all(|(a, b)| a.line == b.line)
     }
 
+    /// Follows every path from `from` to where the step ends, and lists what lies on the way.
     pub fn plan_step(&self, step: Step, origin: &[SourceFrame], from: u32) -> StepPlan {
         let mut plan = StepPlan::default();
         let (mut pending, mut seen) = (vec![from], HashSet::from([from]));
@@ -106,8 +106,8 @@ impl Function {
                 _ => {}
             }
             for next in next.into_iter().filter(|&next| seen.insert(next)) {
-                if self.step_ends_at(step, origin, next) { &mut plan.stops } else { &mut pending }
-                    .push(next);
+                let is_over = self.step_ends_at(step, origin, next);
+                if is_over { plan.stops.push(next) } else { pending.push(next) }
             }
         }
         plan

@@ -6,7 +6,7 @@
 
 use crate::ptx::{Phase, RegisterId};
 use crate::register_map::LiveRange;
-use crate::sass::{Control, Instruction, Swap};
+use crate::sass::{Control, Instruction, Swap, reachable};
 use crate::{Function, INSTRUCTION_BYTES, Place, Register, Saved};
 use std::collections::{HashMap, HashSet};
 
@@ -28,10 +28,8 @@ pub(crate) struct RegisterWord<'a> {
 enum Effect {
     /// The instruction puts the value there.
     Origin,
-    /// Before the instruction, the value would have to be in this place.
-    Earlier(Place),
-    /// Before the swap that starts at this offset, the value would have to be in this place.
-    Swapped(u32, Place),
+    /// Before the instruction or swap at this offset, the value would have to be in this place.
+    Earlier(u32, Place),
     Overwrites,
     /// The instruction gives the PTX register a new value, which has not reached the place.
     Outdates,
@@ -47,10 +45,8 @@ impl<'a> RegisterWord<'a> {
     ) -> Self {
         let (live_ranges, siblings) =
             function.live_ranges(name).iter().partition(|found| found.word == word);
-        let register = function
-            .flow()
-            .filter(|_| function.code.edges_known)
-            .and_then(|flow| flow.body.register(name));
+        let flow = function.flow().filter(|_| function.code.edges_known);
+        let register = flow.and_then(|flow| flow.body.register(name));
         Self { function, live_ranges, siblings, register, size, may_be_unset }
             .with_slots_as_stored()
     }
@@ -100,15 +96,11 @@ impl<'a> RegisterWord<'a> {
         proposed.extend(swapped.map(|place| (!self.is_mapped(offset, place), false, place)));
         proposed.sort_unstable();
         proposed.dedup();
-        let can_follow = |place: Place| {
-            place.is_slot()
-                || matches!(
-                    place,
-                    Place::Register(Register::General(_)) | Place::UpperHalf(Register::General(_))
-                )
-        };
         let holds = |&place: &Place| {
-            self.register.is_none() || !can_follow(place) || self.trace(offset, place).is_ok()
+            let can_follow = self.register.is_some() && place.general_register().is_some();
+            let rejected =
+                |overwriter: &_| tracing::debug!(%place, ?overwriter, "does not hold it");
+            !can_follow || self.trace(offset, place).inspect_err(rejected).is_ok()
         };
         proposed.into_iter().map(|(_, _, place)| place).filter(holds).collect()
     }
@@ -136,10 +128,9 @@ impl<'a> RegisterWord<'a> {
     }
 
     fn is_loaded_as_parameter(&self, offset: u32) -> bool {
-        let statement = self
-            .function
-            .flow()
-            .and_then(|flow| flow.body.statements.get(flow.positions.at(offset)?.statements.start));
+        let Some(flow) = self.function.flow() else { return false };
+        let statement =
+            flow.positions.at(offset).and_then(|at| flow.body.statements.get(at.statements.start));
         statement.is_some_and(|load| load.has("param")) && self.phase_if_defining(offset).is_some()
     }
 
@@ -159,13 +150,9 @@ impl<'a> RegisterWord<'a> {
             for &before in code.predecessors(at) {
                 match self.examine(before, code.at(before).ok_or(None)?, (at, place), claimed) {
                     Effect::Origin => has_origin = true,
-                    Effect::Earlier(source) if seen.insert((before, source)) => {
-                        pending.push((before, source))
+                    Effect::Earlier(at, source) => {
+                        pending.extend(seen.insert((at, source)).then_some((at, source)))
                     }
-                    Effect::Swapped(start, source) if seen.insert((start, source)) => {
-                        pending.push((start, source))
-                    }
-                    Effect::Earlier(_) | Effect::Swapped(..) => {}
                     Effect::Overwrites if self.may_be_unset && !self.is_set_by(before) => {}
                     Effect::Overwrites => return Err(Some(before)),
                     Effect::Outdates => return Err(None),
@@ -175,8 +162,7 @@ impl<'a> RegisterWord<'a> {
         if has_origin { Ok(()) } else { Err(None) }
     }
 
-    /// Classifies one instruction. `claimed` says that the map names the place where the search
-    /// began.
+    /// Classifies one instruction. `claimed` says that the search began at a mapped place.
     fn examine(
         &self,
         offset: u32,
@@ -184,9 +170,8 @@ impl<'a> RegisterWord<'a> {
         (next, place): (u32, Place),
         claimed: bool,
     ) -> Effect {
-        if let Some(swap) =
-            self.function.code.swap_at(offset).filter(|swap| swap.partner(place).is_some())
-        {
+        let swap = self.function.code.swap_at(offset);
+        if let Some(swap) = swap.filter(|swap| swap.partner(place).is_some()) {
             return self.examine_swap(swap, offset, place);
         }
         let (is_mapped, phase) = (self.is_mapped(next, place), self.phase_if_defining(offset));
@@ -195,37 +180,30 @@ impl<'a> RegisterWord<'a> {
         // The instruction may write only the other half of the register, or of the slot's word.
         let leaves_alone = instruction.stores_beside(place, self.size)
             || instruction.is_permute() && instruction.copied_into(place, self.size) == Some(place);
-        if instruction.may_write(place)
-            && !leaves_alone
-            && (is_known
-                || phase.is_some()
-                || !is_mapped
-                || self.live_ranges.iter().any(starts_range))
-        {
+        let is_started = || self.live_ranges.iter().any(starts_range);
+        // An unknown instruction is taken not to write a place that the map says is live across it.
+        let is_trusted = || !is_known && phase.is_none() && is_mapped && !is_started();
+        if instruction.may_write(place) && !leaves_alone && !is_trusted() {
             // A slot's range may start long before anything is stored to it.
-            let is_started = self.live_ranges.iter().any(starts_range);
+            let is_started = is_started();
             let by_map = !place.is_slot() && (is_started || (is_mapped && phase.is_some()));
             let is_for_sibling =
                 !place.is_slot() && !is_started && self.siblings.iter().any(starts_range);
             return match instruction.copied_into(place, self.size) {
                 _ if is_for_sibling => Effect::Overwrites,
                 _ if by_map => Effect::Origin,
-                Some(source) if phase != Some(Phase::First) => Effect::Earlier(source),
+                Some(source) if phase != Some(Phase::First) => Effect::Earlier(offset, source),
                 _ if claimed && phase.is_some() => Effect::Origin,
                 _ => Effect::Overwrites,
             };
         }
         let has_one_place = self.live_ranges.iter().all(|range| range.place == place);
+        let is_call = instruction.control(offset) == Control::Call;
         match phase {
             Some(Phase::First) if is_mapped && has_one_place && !place.is_slot() => Effect::Origin,
             Some(Phase::First) => Effect::Outdates,
-            _ if instruction.control(offset) == Control::Call
-                && !is_mapped
-                && !self.survives_calls(place) =>
-            {
-                Effect::Overwrites
-            }
-            _ => Effect::Earlier(place),
+            _ if is_call && !is_mapped && !self.survives_calls(place) => Effect::Overwrites,
+            _ => Effect::Earlier(offset, place),
         }
     }
 
@@ -237,7 +215,7 @@ impl<'a> RegisterWord<'a> {
             |live: &LiveRange| live.place == place && live.start == swap.last_write(place);
         match swap.source(offset, place) {
             None => Effect::Overwrites,
-            Some(source) if !defines => Effect::Swapped(swap.start, source),
+            Some(source) if !defines => Effect::Earlier(swap.start, source),
             Some(source) if source != place && self.live_ranges.iter().any(is_result) => {
                 Effect::Origin
             }
@@ -247,22 +225,14 @@ impl<'a> RegisterWord<'a> {
 
     fn survives_calls(&self, place: Place) -> bool {
         let Place::Register(register) = place else { return true };
-        self.function
-            .unwind_row(0)
-            .is_some_and(|entry| entry.saved(register) == Saved::In(register))
+        self.function.unwind_row(0).is_some_and(|row| row.saved(register) == Saved::In(register))
     }
 
     /// Returns whether some path to this instruction has given the register a value.
     fn is_set_by(&self, offset: u32) -> bool {
-        let (mut pending, mut seen) = (vec![offset], HashSet::new());
-        while let Some(at) = pending.pop() {
-            if self.phase_if_defining(at).is_some() {
-                return true;
-            }
-            pending.extend(
-                self.function.code.predecessors(at).iter().filter(|&&before| seen.insert(before)),
-            );
-        }
-        false
+        let defines = |at| self.phase_if_defining(at).is_some();
+        defines(offset)
+            || reachable(offset, |at| self.function.code.predecessors(at).iter().copied())
+                .any(defines)
     }
 }

@@ -65,7 +65,10 @@ impl TypeTable {
         let is_sound = outer.len() < MAX_NESTING as usize && !outer.contains(&id);
         let entry = self.info.tree(id).filter(|_| is_sound);
         let ty = entry.and_then(|entry| self.decode(&entry, &[outer, &[id]].concat()));
-        let ty = ty.unwrap_or_else(|| Type::new("?", 0, Kind::Unsupported));
+        let ty = ty.unwrap_or_else(|| {
+            tracing::debug!(?id, is_sound, "unknown: the type is damaged or nests too deeply");
+            Type::new("?", 0, Kind::Unsupported)
+        });
         self.decoded().insert(id, ty.clone());
         ty
     }
@@ -104,8 +107,14 @@ impl TypeTable {
                         let class = Arc::from(&*name);
                         let members =
                             entry.children.iter().filter_map(|c| self.member(c, &class, outer));
+                        let packed = packed_floats(&name, size);
                         Kind::Struct(
-                            packed_floats(&name, size).into_iter().chain(members).collect(),
+                            packed
+                                .iter()
+                                .flat_map(|ty| ty.members())
+                                .cloned()
+                                .chain(members)
+                                .collect(),
                         )
                     }
                 };
@@ -203,26 +212,15 @@ impl TypeTable {
         let is_virtual = name.starts_with(VIRTUAL_BASE_PREFIX)
             || entry.number(dw::DW_AT_virtuality).is_some_and(|virtuality| virtuality != 0);
         let is_base = inherited || is_virtual || name.starts_with(BASE_PREFIX);
-        Some(Member {
-            name: if is_base { ty.name.clone() } else { name },
-            ty,
-            offset,
-            bits,
-            is_base,
-            is_virtual,
-            class: class.clone(),
-        })
+        let name = if is_base { ty.name.clone() } else { name };
+        Some(Member { name, ty, offset, bits, is_base, is_virtual, class: class.clone() })
     }
 }
 
-/// Returns members `x`, `y`, … for a type such as `__nv_fp8x4_e4m3`, which has only an integer.
-fn packed_floats(name: &str, size: u64) -> Vec<Member> {
-    let format = name.strip_prefix(&format!("__nv_fp8x{size}_"));
-    let element = format.and_then(|format| Type::builtin(&format!("__nv_fp8_{format}")));
-    match element.map(|element| Type::vector(name, &element, size as usize).kind.clone()) {
-        Some(Kind::Struct(members)) => members.to_vec(),
-        _ => Vec::new(),
-    }
+/// Returns a vector of the floats in a type such as `__nv_fp8x4_e4m3`, which has only an integer.
+fn packed_floats(name: &str, size: u64) -> Option<Arc<Type>> {
+    let format = name.strip_prefix(&format!("__nv_fp8x{size}_"))?;
+    Some(Type::vector(name, &Type::builtin(&format!("__nv_fp8_{format}"))?, size as usize))
 }
 
 /// Returns a bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top.

@@ -1,7 +1,7 @@
 //! `.debug_frame`: where a function keeps its caller's registers. Register numbers need 32 bits,
 //! more than gimli's register type holds, so it is decoded here.
 
-use crate::bytes::Cursor;
+use crate::bytes::{Cursor, little_endian};
 use crate::register_map::decode_place;
 use crate::{Place, Register};
 use gimli::constants as dw;
@@ -49,19 +49,14 @@ struct Record<'a> {
 }
 
 fn read_record<'a>(section: &mut Cursor<'a>) -> Option<Record<'a>> {
-    let (body, common) = match section.u32()? {
-        u32::MAX => {
-            let length = section.u64()?;
-            let mut body = Cursor(section.take(length as usize)?);
-            let id = body.u64()?;
-            (body, (id != u64::MAX).then_some(id as usize))
-        }
-        length => {
-            let mut body = Cursor(section.take(length as usize)?);
-            let id = body.u32()?;
-            (body, (id != u32::MAX).then_some(id as usize))
-        }
+    // The 64-bit format has a wider length and a wider id.
+    let (length, id_bytes) = match section.u32()? {
+        u32::MAX => (section.u64()?, 8),
+        length => (length.into(), 4),
     };
+    let mut body = Cursor(section.take(length as usize)?);
+    let id = body.take(id_bytes)?;
+    let common = id.iter().any(|&byte| byte != 0xff).then(|| little_endian(id) as usize);
     Some(Record { common, body })
 }
 
@@ -93,15 +88,12 @@ impl FrameProgram {
 
     /// Returns the rules at an instruction, or `None` if a program has an unknown operation.
     pub fn row(&self, offset: u32) -> Option<UnwindRow> {
-        let blank = UnwindRow {
-            cfa_register: Register::STACK_POINTER,
-            cfa_offset: 0,
-            rules: HashMap::new(),
-            first_slots: HashMap::new(),
-        };
+        let (rules, first_slots) = Default::default();
+        let blank =
+            UnwindRow { cfa_register: Register::STACK_POINTER, cfa_offset: 0, rules, first_slots };
         let initial = self.run(&self.common, &blank, u64::MAX)?;
         let mut row = self.run(&self.program, &initial, offset.into())?;
-        // ptxas writes a rule for each of the function's program spills and reloads too. Only the
+        // ptxas writes a rule for each of the function's own spills and reloads too. Only the
         // prologue's store is of the caller's value, and that slot holds for as long as the frame.
         if (row.cfa_register, row.cfa_offset) != (initial.cfa_register, initial.cfa_offset) {
             row.rules.extend(&row.first_slots);
@@ -155,7 +147,10 @@ impl FrameProgram {
                     dw::DW_CFA_offset_extended => Some(Saved::OnStack(
                         (input.uleb()? as i64).checked_mul(self.data_alignment)?,
                     )),
-                    _ => return None,
+                    _ => {
+                        tracing::debug!(%operation, "cannot unwind past an unknown operation");
+                        return None;
+                    }
                 };
                 row.rules.extend(target.zip(rule));
                 if let Some((target, slot @ Saved::OnStack(_))) = target.zip(rule) {

@@ -15,8 +15,9 @@ fn run(text: &[u8]) -> Option<()> {
         PtxKernel::find(text, "k", &Default::default(), "k.ptx".as_ref(), Arc::new(|_| None))
             .ok()?;
     let PtxKernel { layout, module, .. } = found;
-    let own = layout.clone();
-    let probes = move |index| Some(module.function_at(Pc(own.function_address(index)))?.probes());
+    let places = layout.clone();
+    let probes =
+        move |index| Some(module.function_at(Pc(places.function_address(index)))?.probes());
     let program = Program::new(layout, Some(Box::new(move |at| probes(at).unwrap_or_default())));
     let geometry = Geometry { grid: [1; 3], block: [40, 1, 1], dynamic_shared_bytes: 0 };
     let buffer = Argument::Buffer { name: "a".into(), bytes: vec![1; 256] };

@@ -42,8 +42,7 @@ impl IdleGpu {
     }
 }
 
-/// Runs calls on events in relaxed capture mode, without which another thread's capture forbids
-/// them.
+/// Runs calls on events in relaxed capture mode, since another thread's capture forbids them.
 pub fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
     const RELAXED: u32 = 2;
     let mut mode = RELAXED;

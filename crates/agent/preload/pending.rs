@@ -153,8 +153,7 @@ impl Pending {
         self.streams.retain(|_, queue| !queue.is_empty());
     }
 
-    /// Limits a finished clock to what holds for all per-thread streams, which share one logged
-    /// name.
+    /// Lowers a finished clock to what holds for all per-thread streams, which the log merges.
     fn finished_clock(&self, stream: StreamId, clock: u64) -> u64 {
         let namesakes = self
             .streams

@@ -5,8 +5,7 @@ use crate::memory::Region;
 use crate::recorder::{self, Recorder};
 use crate::{driver, system};
 
-/// How often the driver is asked about each unknown word of a kernel's arguments, since that takes
-/// microseconds.
+/// How often the driver is asked about each unknown word of a kernel's arguments, as that is slow.
 const MAX_PROBES: u8 = 8;
 /// The range that all valid pointers lie in.
 const ADDRESSES: std::ops::Range<u64> = 0x40_0000..1 << 48;

@@ -14,8 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The words of [`STOPS_FILE`].
 pub struct Requests {
     words: Option<SharedMap>,
-    /// Whether a debugger had the process at its first launch. None attaches through the agent
-    /// later.
+    /// Whether a debugger had the process at its first launch. None is invited later.
     was_traced: Option<bool>,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A GPU architecture, by the number in its name: `Arch(90)` is sm_90.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arch(pub u32);
 
 impl Arch {

@@ -81,6 +81,16 @@ impl Place {
     pub fn is_slot(self) -> bool {
         matches!(self, Self::Slot { .. })
     }
+
+    /// Returns the general register that this place is in, or that its address is based on.
+    pub fn general_register(self) -> Option<u8> {
+        match self {
+            Self::Register(Register::General(number))
+            | Self::UpperHalf(Register::General(number))
+            | Self::Slot { base: number, .. } => Some(number),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Place {

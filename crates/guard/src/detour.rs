@@ -1,4 +1,4 @@
-//! Lays a guard out, and leads the entries to its breakpoint through it.
+//! Lays a guard out, and leads the paths to its breakpoint through it.
 //!
 //! ```text
 //! in the function          in spare memory

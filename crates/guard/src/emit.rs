@@ -46,13 +46,14 @@ pub struct Emitter {
 
 impl Emitter {
     pub fn new(scratch: &[Register]) -> Self {
-        let general =
-            |own: &Register| if let Register::General(number) = own { Some(*number) } else { None };
-        let predicate = |own: &Register| {
-            if let Register::Predicate(number) = own { Some(*number) } else { None }
-        };
-        let free = BTreeSet::from_iter(scratch.iter().filter_map(general));
-        let predicates = scratch.iter().filter_map(predicate).collect();
+        let (mut free, mut predicates) = (BTreeSet::new(), Vec::new());
+        for register in scratch {
+            match *register {
+                Register::General(number) => drop(free.insert(number)),
+                Register::Predicate(number) => predicates.push(number),
+                _ => {}
+            }
+        }
         let (code, exits) = Default::default();
         Self { code, exits, is_whole: true, scratch: free.clone(), free, predicates }
     }
@@ -109,7 +110,10 @@ impl Emitter {
                     let before = self.clone();
                     match self.evaluate(part, into, next) {
                         Some(()) => next = Join::And,
-                        None => *self = Self { is_whole: false, ..before },
+                        None => {
+                            tracing::debug!(?part, "the guard leaves this part to the host");
+                            *self = Self { is_whole: false, ..before };
+                        }
                     }
                 }
                 (next == Join::And).then_some(())
@@ -120,7 +124,7 @@ impl Emitter {
                 rest.iter().try_for_each(|part| self.evaluate(part, into, Join::Or))
             }
             _ => {
-                let inner = self.predicates.pop()?;
+                let inner = self.take_predicate()?;
                 self.evaluate(filter, inner, Join::Set)?;
                 let (result, when) = match join {
                     Join::Or => (Relation::EQUAL, inner),
@@ -225,12 +229,10 @@ impl Emitter {
     fn convert(&mut self, from: &Value, kind: NumberType) -> Option<Words> {
         if kind.is_float() {
             let words = self.value(from)?;
-            let first = if from.kind.bits() == 64 {
-                self.in_pair(words)?
-            } else {
-                self.in_register(words[0])?
+            let used @ [first, _] = match from.kind.bits() {
+                64 => self.in_pair(words).map(|pair| [pair, pair + 1])?,
+                _ => [self.in_register(words[0])?, RZ],
             };
-            let used = [first, if from.kind.bits() == 64 { first + 1 } else { RZ }];
             return self.sized_result(kind, &used.map(Source::Register), |to| {
                 encode::convert(to, kind, first, from.kind)
             });
@@ -282,11 +284,9 @@ impl Emitter {
 
     fn narrow(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<u8> {
         let (a, b) = (self.in_registers(left)?[0], self.value(right)?[0]);
-        let is_less = match operation {
-            Operation::Minimum => *self.predicates.last()?,
-            _ => PT,
-        };
+        let mut is_less = PT;
         if operation == Operation::Minimum {
+            is_less = *self.predicates.last()?;
             self.code.push(encode::compare(NumberType::U32, Relation::LESS, is_less, a, b));
         }
         self.result(&[Source::Register(a), b], |to| match (operation, b) {
@@ -306,11 +306,8 @@ impl Emitter {
 
     fn wide(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
         if let (Operation::Subtract, Some(bits)) = (operation, right.as_constant()) {
-            return self.wide(
-                Operation::Add,
-                left,
-                &Value::constant(right.kind, bits.wrapping_neg()),
-            );
+            let negated = Value::constant(right.kind, bits.wrapping_neg());
+            return self.wide(Operation::Add, left, &negated);
         }
         let (a, mut b) = (self.in_registers(left)?, self.value(right)?);
         if operation == Operation::Subtract {
@@ -324,25 +321,17 @@ impl Emitter {
                     encode::multiply(high, a[0], b[1], high),
                     encode::multiply(high, a[1], b[0], high),
                 ]);
-                [
-                    self.result(&[lower, upper].concat(), |to| {
-                        encode::multiply(to, a[0], b[0], RZ)
-                    })?,
-                    high,
-                ]
+                let used = [lower, upper].concat();
+                [self.result(&used, |to| encode::multiply(to, a[0], b[0], RZ))?, high]
             }
             Operation::Add | Operation::Subtract => {
                 let carry = *self.predicates.last()?;
-                let signed =
-                    |add: Word| if operation == Operation::Add { add } else { add.subtracting() };
-                [
-                    self.result(&lower, |to| {
-                        signed(encode::add(to, a[0], b[0])).carrying_to(carry)
-                    })?,
-                    self.result(&upper, |to| {
-                        signed(encode::add(to, a[1], b[1])).carrying_from(carry)
-                    })?,
-                ]
+                let sum = |to, half: usize| {
+                    let add = encode::add(to, a[half], b[half]);
+                    if operation == Operation::Add { add } else { add.subtracting() }
+                };
+                let low = self.result(&lower, |to| sum(to, 0).carrying_to(carry))?;
+                [low, self.result(&upper, |to| sum(to, 1).carrying_from(carry))?]
             }
             _ => [
                 self.result(&lower, |to| encode::logic(table(operation), to, a[0], b[0]))?,

@@ -109,8 +109,7 @@ impl Value {
         })
     }
 
-    /// Converts this value as C does. Returns `None` from a float to an integer, which can be
-    /// undefined.
+    /// Converts this value as C does, but not from a float to an integer, which can be undefined.
     pub fn converted(self, kind: NumberType) -> Option<Self> {
         match (self.kind.is_float(), kind.is_float()) {
             _ if self.kind == kind => Some(self),
@@ -149,10 +148,8 @@ impl Value {
             if divisor.is_power_of_two() {
                 return value.clone().apply(Operation::And, constant(divisor - 1));
             }
-            let negated = value
-                .clone()
-                .unsigned_quotient(divisor)?
-                .apply(Operation::Multiply, constant(divisor.wrapping_neg()))?;
+            let quotient = value.clone().unsigned_quotient(divisor)?;
+            let negated = quotient.apply(Operation::Multiply, constant(divisor.wrapping_neg()))?;
             negated.apply(Operation::Add, value)
         })
     }
@@ -215,10 +212,7 @@ impl Filter {
         };
         let others = relation.without(Relation::EQUAL);
         let relation = if relation.has(side) { others.or(Relation::EQUAL) } else { others };
-        Self::Compare(
-            relation,
-            single.clone(),
-            Value::constant(NumberType::F32, rounded.to_bits().into()),
-        )
+        let rounded = Value::constant(NumberType::F32, rounded.to_bits().into());
+        Self::Compare(relation, single.clone(), rounded)
     }
 }

@@ -6,7 +6,7 @@
 //! - A guard may let too many warps come to the breakpoint, but never too few. A hit is
 //!   either recorded or comes there, and never both.
 //! - The breakpoint's own instruction stays, so a warp that stops there is in the original code.
-//! - All active lanes of a warp go the same from, and only scratch registers change.
+//! - All active lanes of a warp go the same way, and only scratch registers change.
 //! - Nothing here starts a process or knows a debugger.
 
 mod buffer;

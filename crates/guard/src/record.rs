@@ -86,10 +86,8 @@ impl Emitter {
         self.release(&[Source::Register(lanes)]);
         let triples = [Special::BlockIdx, Special::ThreadIdx, Special::BlockDim, Special::GridDim];
         let values = triples.into_iter().flat_map(|triple| (0..3).map(triple)).map(Value::special);
-        (start + 4..)
-            .step_by(4)
-            .zip(values)
-            .try_for_each(|(at, value)| self.store(held, at, &value, true))
+        let offsets = (start + 4..).step_by(4);
+        offsets.zip(values).try_for_each(|(at, value)| self.store(held, at, &value, true))
     }
 
     fn write_words(&mut self, held: RecordRegisters, words: &[Value]) -> Option<()> {

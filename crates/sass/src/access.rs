@@ -1,6 +1,6 @@
 //! The address operand of a load, store or atomic.
 
-use crate::memory_forms::{HAS_UNIFORM, KNOWN_ARCHITECTURES, MemoryForm, UniformFields};
+use crate::memory_forms::{HAS_UNIFORM, KNOWN_ARCHITECTURES, UniformFields};
 use crate::opcode::form;
 use crate::{Instruction, Opcode};
 use std::fmt;
@@ -37,7 +37,7 @@ impl Instruction {
             _ if !KNOWN_ARCHITECTURES.contains(&self.arch) => None,
             Opcode::Ldgsts => self.copy_accesses().map(|[load, _]| load),
             Opcode::Ldg256 | Opcode::Stg256 => self.wide_access(),
-            _ => self.memory_form().map(|form| self.access_in(&form)),
+            _ => self.single_access(),
         }
     }
 
@@ -49,22 +49,12 @@ impl Instruction {
     /// Returns the read of an mbarrier, if this instruction tests its phase. Only sm_90's
     /// mbarriers are known.
     pub fn mbarrier_test(self) -> Option<Access> {
-        (self.arch == Arch::SM_90 && self.is(Opcode::Syncs, form::THIRD_IMMEDIATE)).then(|| {
-            Access {
-                kind: AccessKind::Load,
-                space: Space::Shared,
-                size: 8,
-                base: self.general_registers(24, 1),
-                scale: 1,
-                uniform: self.uniform_registers(64, 1),
-                offset: self.signed_field(40, 24),
-                results: Vec::new(),
-                lanes: u32::MAX,
-            }
-        })
+        let uniform = UniformFields { register: 64, wide_base: None, descriptor: None };
+        (self.arch == Arch::SM_90 && self.is(Opcode::Syncs, form::THIRD_IMMEDIATE))
+            .then(|| self.address(AccessKind::Load, Space::Shared, 8, (40, 24), Some(uniform)))
     }
 
-    fn general_registers(self, first: u32, count: u32) -> Vec<Register> {
+    pub(crate) fn general_registers(self, first: u32, count: u32) -> Vec<Register> {
         registers(Register::General, self.field(first, 8), count, 255)
     }
 
@@ -74,30 +64,23 @@ impl Instruction {
         registers(Register::Uniform, self.field(first, width), count, (1 << width) - 1)
     }
 
-    fn access_in(self, form: &MemoryForm) -> Access {
-        let address_words =
-            if matches!(form.space, Space::Generic | Space::Global) { 2 } else { 1 };
+    /// Decodes an access that has no scale and no result, with its offset in this field.
+    pub(crate) fn address(
+        self,
+        kind: AccessKind,
+        space: Space,
+        size: u32,
+        (offset_start, offset_width): (u32, u32),
+        uniform: Option<UniformFields>,
+    ) -> Access {
+        let words = if matches!(space, Space::Generic | Space::Global) { 2 } else { 1 };
         let is_set = |bit: Option<u32>| bit.is_some_and(|bit| self.bit(bit));
-        let (base_words, uniform) = match form.uniform {
-            None => (address_words, Vec::new()),
-            Some(fields) if is_set(fields.descriptor) => (address_words, Vec::new()),
-            Some(fields) => (
-                1 + u32::from(is_set(fields.wide_base)),
-                self.uniform_registers(fields.register, address_words),
-            ),
-        };
-        let (offset_start, offset_width) = form.offset_field;
-        Access {
-            kind: form.kind,
-            space: form.space,
-            size: form.size,
-            base: self.general_registers(24, base_words),
-            scale: form.scale,
-            uniform,
-            offset: self.signed_field(offset_start, offset_width),
-            results: self.general_registers(16, form.result_words),
-            lanes: form.lanes,
-        }
+        let uniform = uniform.filter(|fields| !is_set(fields.descriptor));
+        let base_words = uniform.map_or(words, |fields| 1 + u32::from(is_set(fields.wide_base)));
+        let uniform = uniform.map_or(Vec::new(), |at| self.uniform_registers(at.register, words));
+        let (base, results) = (self.general_registers(24, base_words), Vec::new());
+        let offset = self.signed_field(offset_start, offset_width);
+        Access { kind, space, size, base, scale: 1, uniform, offset, results, lanes: u32::MAX }
     }
 
     /// Decodes a load or store of 32 bytes.
@@ -110,7 +93,7 @@ impl Instruction {
             if is_load { (AccessKind::Load, 32) } else { (AccessKind::Store, 64) };
         let offset_width = if is_load && self.arch >= Arch::SM_100 { 17 } else { 19 };
         let uniform = UniformFields { register, wide_base: Some(75), descriptor: Some(76) };
-        let mut access = self.access_in(&global_form(kind, 32, (40, offset_width), Some(uniform)));
+        let mut access = self.address(kind, Space::Global, 32, (40, offset_width), Some(uniform));
         access.offset *= 32;
         if is_load {
             access.results = [16, 64].map(|first| self.general_registers(first, 4)).concat();
@@ -120,10 +103,8 @@ impl Instruction {
 
     /// Decodes both sides of a copy from global to shared memory: its load, and then its store.
     fn copy_accesses(self) -> Option<[Access; 2]> {
-        if self.arch < Arch::SM_80
-            || !KNOWN_ARCHITECTURES.contains(&self.arch)
-            || !self.bit(HAS_UNIFORM)
-        {
+        let is_known = self.arch >= Arch::SM_80 && KNOWN_ARCHITECTURES.contains(&self.arch);
+        if !is_known || !self.bit(HAS_UNIFORM) {
             return None;
         }
         let is_uniform_in_shared_address = match (self.opcode, self.form()) {
@@ -139,7 +120,7 @@ impl Instruction {
         let uniform =
             UniformFields { register: 64, wide_base: Some(wide_base), descriptor: Some(76) };
         let uniform = (!is_uniform_in_shared_address).then_some(uniform);
-        let load = self.access_in(&global_form(AccessKind::Load, size, (32, 12), uniform));
+        let load = self.address(AccessKind::Load, Space::Global, size, (32, 12), uniform);
         let store = Access {
             kind: AccessKind::Store,
             space: Space::Shared,
@@ -149,26 +130,6 @@ impl Instruction {
             ..load.clone()
         };
         Some([load, store])
-    }
-}
-
-/// Returns the layout of a global access whose results, if any, are not in the usual place.
-fn global_form(
-    kind: AccessKind,
-    size: u32,
-    offset_field: (u32, u32),
-    uniform: Option<UniformFields>,
-) -> MemoryForm {
-    let space = Space::Global;
-    MemoryForm {
-        kind,
-        space,
-        size,
-        result_words: 0,
-        lanes: u32::MAX,
-        scale: 1,
-        offset_field,
-        uniform,
     }
 }
 

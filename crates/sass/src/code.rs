@@ -106,11 +106,7 @@ impl Code {
 
     /// Returns whether a thread can come back to `offset` without leaving the function.
     pub fn is_in_loop(&self, offset: u32) -> bool {
-        let (mut pending, mut seen) = (vec![offset], HashSet::new());
-        while let Some(at) = pending.pop() {
-            pending.extend(self.successors(at).filter(|&next| seen.insert(next)));
-        }
-        seen.contains(&offset)
+        reachable(offset, |at| self.successors(at)).any(|at| at == offset)
     }
 
     /// Returns whether the previous instruction can run on into `offset` without a jump.
@@ -202,20 +198,14 @@ impl Code {
         let (mut place, mut copies, mut passed) =
             (Place::Register(register), Vec::new(), Vec::<Instruction>::new());
         for (at, instruction) in self.straight_line_before(offset) {
-            match instruction.copied_into(place, 4) {
-                Some(source) => place = source,
-                None if instruction.may_write(place)
-                    || instruction.control(at) == Control::Call =>
-                {
-                    break;
-                }
-                None => {}
+            if let Some(source) = instruction.copied_into(place, 4) {
+                place = source;
+            } else if instruction.may_write(place) || instruction.control(at) == Control::Call {
+                break;
             }
             if let Place::Register(source) = place
                 && source != register
-                && passed.iter().all(|later| {
-                    !later.may_write(place) || later.copied_into(place, 4) == Some(place)
-                })
+                && passed.iter().all(|later| later.preserves(place))
             {
                 copies.push(source);
             }
@@ -232,6 +222,20 @@ impl Code {
 /// Returns whether a warp can stall at an instruction: it branches, waits or accesses memory.
 pub(crate) fn may_stall(&(offset, instruction): &(u32, Instruction)) -> bool {
     instruction.control(offset) != Control::Next || instruction.uses_memory()
+}
+
+/// Returns each offset that one or more steps of `next` lead to from `start`, once.
+pub fn reachable<I: IntoIterator<Item = u32>>(
+    start: u32,
+    next: impl Fn(u32) -> I,
+) -> impl Iterator<Item = u32> {
+    let mut pending = Vec::from_iter(next(start));
+    let mut seen = HashSet::new();
+    std::iter::from_fn(move || {
+        let at = std::iter::from_fn(|| pending.pop()).find(|&at| seen.insert(at))?;
+        pending.extend(next(at));
+        Some(at)
+    })
 }
 
 /// Returns the index of the instruction at a byte offset.

@@ -262,8 +262,7 @@ pub fn not(predicate: u8) -> u8 {
     predicate | 8
 }
 
-/// Builds a vote. `lanes` gets the active lanes where `predicate` is set, and `any` if there is
-/// one.
+/// Builds a vote: `lanes` gets a mask of where `predicate` is set, and `any` whether it is at all.
 pub fn ballot(lanes: u8, any: u8, predicate: u8) -> Word {
     Word::new(Vote, form::IMMEDIATE)
         .with(16, 8, lanes)

@@ -78,13 +78,13 @@ impl Instruction {
         self.opcode == opcode && self.form() == form
     }
 
+    /// Returns this instruction's guard predicate, unless it always runs.
     pub fn guard(self) -> Option<Guard> {
         let predicate = Register::Predicate(self.field(12, 3) as u8);
         (self.field(12, 4) != ALWAYS).then_some(Guard { predicate, wanted: !self.bit(15) })
     }
 
-    /// Returns the further predicate that a branch needs to be taken, or a copy or wide load to
-    /// read.
+    /// Returns the further predicate without which a branch, copy or wide load does nothing.
     pub fn second_guard(self) -> Option<Guard> {
         let predicate = Register::Predicate(self.field(87, 3) as u8);
         let has_one = matches!(self.opcode, Bra | Ldgsts | Ldg256) && self.field(87, 4) != ALWAYS;
@@ -178,19 +178,18 @@ impl Instruction {
 
     /// Returns false only if `place` surely keeps its value. A callee's writes do not count.
     pub fn may_write(self, place: Place) -> bool {
-        let register = |number: u8| {
-            self.written_registers().is_none_or(|written| written.contains(&number.into()))
+        let Some(register) = place.general_register() else { return true };
+        let stores_over = || {
+            let Place::Slot { base, offset } = place else { return false };
+            let stored = self.slots(Stl).filter(|(stored_base, _)| *stored_base == base);
+            stored.is_some_and(|(_, bytes)| bytes.start < offset + 4 && offset < bytes.end)
         };
-        match place {
-            Place::Register(Register::General(number))
-            | Place::UpperHalf(Register::General(number)) => register(number),
-            Place::Slot { base, offset } => {
-                let stored = self.slots(Stl).filter(|(stored_base, _)| *stored_base == base);
-                let overlaps = |bytes: Range<u32>| bytes.start < offset + 4 && offset < bytes.end;
-                register(base) || stored.is_some_and(|(_, bytes)| overlaps(bytes))
-            }
-            _ => true,
-        }
+        self.written_registers().is_none_or(|all| all.contains(&register.into())) || stores_over()
+    }
+
+    /// Returns whether `place` surely keeps its value, even if it is copied to itself.
+    pub(crate) fn preserves(self, place: Place) -> bool {
+        !self.may_write(place) || self.copied_into(place, 4) == Some(place)
     }
 
     /// Returns the place whose low `size` bytes this instruction always copies to `place`, if it is

@@ -14,7 +14,7 @@ mod operands;
 mod waits;
 
 pub use access::{Access, AccessKind};
-pub use code::{Code, Swap, index};
+pub use code::{Code, Swap, index, reachable};
 pub use instruction::{Control, Guard, Instruction};
 pub use opcode::Opcode;
 pub use waits::{Poll, Wait};

@@ -3,7 +3,7 @@
 //! An opcode, size or architecture that is not listed here has no form, and so no decoded address.
 
 use crate::opcode::{Opcode::*, form};
-use crate::{AccessKind, Instruction};
+use crate::{Access, AccessKind, Instruction};
 use std::ops::RangeInclusive;
 use warpdbg_cuda::{Arch, Space};
 
@@ -15,24 +15,6 @@ pub(crate) const HAS_UNIFORM: u32 = 91;
 
 /// The bit of the `.E` modifier, which makes a global or generic address 64 bits wide.
 const IS_EXTENDED: u32 = 72;
-
-/// The layout of a load, store or atomic that has one address.
-pub(crate) struct MemoryForm {
-    pub kind: AccessKind,
-    pub space: Space,
-    /// The bytes that one lane moves.
-    pub size: u32,
-    /// How many registers receive a result.
-    pub result_words: u32,
-    /// A bit for each lane whose address is used.
-    pub lanes: u32,
-    /// The factor of the base register.
-    pub scale: u64,
-    /// The first bit and the width of the constant offset.
-    pub offset_field: (u32, u32),
-    /// The fields of the uniform register, if the instruction has one.
-    pub uniform: Option<UniformFields>,
-}
 
 /// The bit positions that describe an address with a uniform register.
 #[derive(Clone, Copy)]
@@ -57,8 +39,8 @@ enum Family {
 }
 
 impl Instruction {
-    /// Returns the layout of this instruction, if it is a known access with one address.
-    pub(crate) fn memory_form(self) -> Option<MemoryForm> {
+    /// Decodes this instruction, if it is a known access with one address.
+    pub(crate) fn single_access(self) -> Option<Access> {
         use AccessKind::{Atomic, Load, Store};
         use Family::{FloatAtomic, IntegerAtomic, Matrix, Plain};
         use Space::{Generic, Global, Local, Shared};
@@ -118,27 +100,22 @@ impl Instruction {
             wide_base,
             descriptor: descriptor.filter(|_| self.arch >= Arch::SM_80 && !is_third_uniform),
         });
-        Some(MemoryForm {
-            kind,
-            space,
-            size,
-            result_words: match family {
-                _ if kind == Store || is_reduction || is_compare_and_store => 0,
-                Matrix => matrices,
-                _ => size.div_ceil(4),
-            },
-            lanes: if family == Matrix { u32::MAX >> (32 - 8 * matrices) } else { u32::MAX },
-            scale: match (space, family) {
-                (Shared, Plain | IntegerAtomic) => [1, 4, 8, 16][self.field(78, 2) as usize],
-                _ => 1,
-            },
-            offset_field: match (space, family, has_uniform) {
-                (Generic, Plain, false) => (32, 32),
-                (.., true) if wide_base == Some(63) => (40, 23),
-                _ => (40, 24),
-            },
-            uniform,
-        })
+        let offset_field = match (space, family, has_uniform) {
+            (Generic, Plain, false) => (32, 32),
+            (.., true) if wide_base == Some(63) => (40, 23),
+            _ => (40, 24),
+        };
+        let mut access = self.address(kind, space, size, offset_field, uniform);
+        if kind != Store && !is_reduction && !is_compare_and_store {
+            let words = if family == Matrix { matrices } else { size.div_ceil(4) };
+            access.results = self.general_registers(16, words);
+        }
+        if family == Matrix {
+            access.lanes >>= 32 - 8 * matrices;
+        } else if space == Shared {
+            access.scale = [1, 4, 8, 16][self.field(78, 2) as usize];
+        }
+        Some(access)
     }
 
     /// Returns the bytes that one lane moves, or `None` for a size code that is not known.

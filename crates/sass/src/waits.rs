@@ -1,6 +1,6 @@
 //! What a thread at an instruction may be waiting for.
 
-use crate::code::may_stall;
+use crate::code::{may_stall, reachable};
 use crate::opcode::form;
 use crate::{Access, AccessKind, Code, Control, Instruction, Opcode};
 use std::collections::BTreeSet;
@@ -28,6 +28,7 @@ pub struct Poll {
 }
 
 impl Code {
+    /// Returns what a thread that stands at `offset` may be waiting for.
     pub fn wait_at(&self, offset: u32) -> Option<Wait> {
         let ahead = (offset..self.size()).step_by(INSTRUCTION_BYTES as usize);
         let next = ahead.filter_map(|at| Some((at, self.at(at)?))).find(may_stall);
@@ -61,14 +62,9 @@ impl Code {
                     && !found.accesses().iter().any(stores)
             })
         };
-        let reach = |next: &dyn Fn(u32) -> Vec<u32>| {
-            let (mut pending, mut seen) = (vec![offset], BTreeSet::new());
-            while let Some(at) = pending.pop() {
-                pending.extend(next(at).into_iter().filter(is_idle).filter(|at| seen.insert(*at)));
-            }
-            seen
-        };
-        &reach(&|at| self.successors(at).collect()) & &reach(&|at| self.predecessors(at).to_vec())
+        let ahead = reachable(offset, |at| self.successors(at).filter(is_idle));
+        let behind = reachable(offset, |at| self.predecessors(at).iter().copied().filter(is_idle));
+        &BTreeSet::from_iter(ahead) & &BTreeSet::from_iter(behind)
     }
 
     /// Finds the idle loop around `offset`: the innermost that polls, since a pipeline's wait lies
@@ -93,36 +89,28 @@ impl Code {
         spans.into_iter().find_map(polling).or_else(|| Some(Wait::Loop(last, self.poll_in(&whole))))
     }
 
+    /// Finds a read in a loop's body whose address never changes, and prefers an mbarrier's.
     fn poll_in(&self, body: &BTreeSet<u32>) -> Option<Poll> {
         let all = || body.iter().filter_map(|&at| Some((at, self.at(at)?)));
         let is_invariant = |register: &Register| {
-            let place = Place::Register(*register);
             all().all(|(at, found)| match (register, found.access()) {
                 _ if found.control(at) == Control::Call => false,
                 (_, Some(Access { kind: AccessKind::Atomic, results, .. })) => {
                     !results.contains(register)
                 }
                 (Register::Uniform(_), _) => !found.may_write_uniform(*register),
-                _ => !found.may_write(place) || found.copied_into(place, 4) == Some(place),
+                _ => found.preserves(Place::Register(*register)),
             })
         };
         let poll = |(at, found): (u32, Instruction)| {
-            let mut access = found
-                .mbarrier_test()
-                .or(found.access())
-                .filter(|read| read.space != Space::Local)?;
-            for register in &mut access.base {
-                *register = [*register]
-                    .into_iter()
-                    .chain(self.copies_of(*register, at))
-                    .find(is_invariant)?;
-            }
             let is_mbarrier = found.mbarrier_test().is_some();
-            access.uniform.iter().all(is_invariant).then_some(Poll {
-                offset: at,
-                access,
-                is_mbarrier,
-            })
+            let mut access = found.mbarrier_test().or(found.access())?;
+            for register in &mut access.base {
+                let copies = self.copies_of(*register, at);
+                *register = [*register].into_iter().chain(copies).find(is_invariant)?;
+            }
+            let is_poll = access.space != Space::Local && access.uniform.iter().all(is_invariant);
+            is_poll.then_some(Poll { offset: at, access, is_mbarrier })
         };
         all().filter_map(poll).min_by_key(|poll| !poll.is_mbarrier)
     }

@@ -26,7 +26,7 @@ impl Constants {
                     }
                     _ => {}
                 },
-                Item::Code(token) if [";", "{", "}"].contains(&&*token.text) => {
+                Item::Code(token) if token.is_boundary() => {
                     all.note_statement(&std::mem::take(&mut statement), open == 0)
                 }
                 Item::Code(token) => statement.push(token),

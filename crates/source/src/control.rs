@@ -66,7 +66,7 @@ impl<'a> Control<'a> {
         match (node.parent().map_or("", Node::kind), node.field()) {
             ("binary_expression", "right") => {
                 let operator = self.tokens.get(node.tokens().start.wrapping_sub(1));
-                operator.is_none_or(|token| ["&&", "||", "and", "or"].contains(&&*token.text))
+                operator.is_none_or(|token| token.is_any(&["&&", "||", "and", "or"]))
             }
             ("conditional_expression", field) => field != "condition",
             (parent, _) => {

@@ -2,6 +2,7 @@
 //! using-declarations out of the debug information, yet they hide other things of their name.
 
 use crate::Unit;
+use crate::lexer::Token;
 use crate::syntax::Node;
 use std::ops::RangeInclusive;
 
@@ -51,7 +52,7 @@ impl NameDeclarations {
     /// Adds the declarations of `name` in one file. Returns `None` if parsing takes too long.
     pub fn add(&mut self, unit: &Unit, file: &str, name: &str) -> Option<()> {
         let tokens = &unit.tokens;
-        let statements = tokens.split(|token| [";", "{", "}"].contains(&&*token.text));
+        let statements = tokens.split(Token::is_boundary);
         self.opened_namespaces.extend(statements.filter_map(|statement| match statement {
             [using, namespace, .., last] if using.is("using") && namespace.is("namespace") => {
                 Some(last.text.to_string())
@@ -61,9 +62,10 @@ impl NameDeclarations {
         for at in (0..tokens.len()).filter(|&at| tokens[at].is(name)) {
             let tree = unit.whole_file()?;
             let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
+            let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
-                file: file.to_owned(),
-                line: tokens[at].line,
+                file,
+                line,
                 scope,
                 kind,
             }));

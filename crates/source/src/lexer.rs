@@ -10,8 +10,7 @@ pub(crate) struct Token {
     pub line: u32,
     /// Whether white space comes before the token.
     pub spaced: bool,
-    /// Whether the token is from a macro or under an `#if`, so that the compiler may not have seen
-    /// it.
+    /// Whether the compiler may have seen something else, because of a macro or an `#if`.
     pub uncertain: bool,
     /// A number for the `#if` branch or macro definition that the token is from. Tokens with
     /// different numbers may not have been compiled together.
@@ -21,6 +20,15 @@ pub(crate) struct Token {
 impl Token {
     pub fn is(&self, text: &str) -> bool {
         *self.text == *text
+    }
+
+    pub fn is_any(&self, texts: &[&str]) -> bool {
+        texts.contains(&&*self.text)
+    }
+
+    /// Returns whether this token ends a statement, or opens or closes a block.
+    pub fn is_boundary(&self) -> bool {
+        self.is_any(&[";", "{", "}"])
     }
 
     pub fn is_name(&self) -> bool {

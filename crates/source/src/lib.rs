@@ -32,17 +32,17 @@ pub fn closes_block(text: &str, lines: Range<u32>) -> bool {
 }
 
 /// Returns the line of the first declaration whose name `text` does not have on that line.
-pub fn first_missing<'a>(
-    text: &str,
-    mut declarations: impl Iterator<Item = (&'a str, u32)>,
-) -> Option<u32> {
+pub fn first_missing(text: &str, declarations: &[(&str, u32)]) -> Option<u32> {
+    if declarations.is_empty() {
+        return None;
+    }
     let tokens: Vec<_> = lexer::code(text).collect();
-    let is_missing = |&(name, line): &(&str, u32)| {
+    let is_missing = |&&(name, line): &&(&str, u32)| {
         let first = tokens.partition_point(|token| token.line < line);
         let on_line = &tokens[first..tokens.partition_point(|token| token.line <= line)];
         // A macro can declare any name.
         let is_call = matches!(on_line, [first, open, ..] if first.is_name() && open.is("("));
         !is_call && !on_line.iter().any(|token| token.is(name) || token.looks_like_macro())
     };
-    declarations.find(is_missing).map(|(_, line)| line)
+    declarations.iter().find(is_missing).map(|(_, line)| *line)
 }

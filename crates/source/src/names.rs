@@ -39,15 +39,10 @@ pub fn last_word(name: &str) -> &str {
 /// Splits `ns::Box<a::b>::get` into `ns`, `Box<a::b>` and `get`. Unnamed namespaces are left out,
 /// as is the one that nvcc puts around static variables.
 pub fn scopes(name: &str) -> Vec<&str> {
-    let mut depth = 0;
-    let words = name.split(|character| {
-        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
-        character == ':' && depth == 0
-    });
     let is_written = |word: &&str| {
         !word.is_empty() && !word.starts_with("_INTERNAL_") && *word != "(anonymous namespace)"
     };
-    words.filter(is_written).collect()
+    split_outside_brackets(name, ':').filter(is_written).collect()
 }
 
 /// Demangles a type without its scopes, as nvcc names types: `N2ns3BoxIiEE` becomes `Box<int>`.
@@ -96,12 +91,15 @@ fn arguments_start(name: &str) -> Option<usize> {
 /// Returns a name's template arguments: `64` and `Pair<int, int>` for `k<64, Pair<int, int> >`.
 pub fn template_arguments(name: &str) -> Vec<&str> {
     let list = arguments_start(name).map_or("", |start| &name[start + 1..name.len() - 1]);
+    split_outside_brackets(list, ',').map(str::trim).collect()
+}
+
+fn split_outside_brackets(text: &str, separator: char) -> impl Iterator<Item = &str> {
     let mut depth = 0;
-    let arguments = list.split(|character| {
+    text.split(move |character| {
         depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
-        character == ',' && depth == 0
-    });
-    arguments.map(str::trim).collect()
+        character == separator && depth == 0
+    })
 }
 
 /// Returns whether `name` is this symbol, or its C++ name with or without scopes and arguments.

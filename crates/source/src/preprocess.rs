@@ -44,6 +44,7 @@ struct Macro {
 }
 
 /// An `#if` that is open.
+#[derive(Default)]
 struct Branch {
     /// Whether this branch is compiled, which is known only if its condition is a plain 0 or 1.
     taken: Option<bool>,
@@ -91,8 +92,10 @@ impl Unit {
             branches: reader.branches,
             replaceable_macros: Vec::new(),
         };
+        let tokens = expander.expand(&written, 0);
+        tracing::debug!(?path, is_expanded = tokens.is_some(), ?gaps, "preprocessed");
         Some(Self {
-            tokens: expander.expand(&written, 0)?,
+            tokens: tokens?,
             replaceable_macros: expander.replaceable_macros,
             declared: reader.declared,
             gaps,
@@ -147,13 +150,7 @@ impl Reader<'_> {
                     let is_negated = directive.is("ifndef") || rest.iter().any(|word| word.is("!"));
                     let tested = rest.iter().rfind(|word| word.is_name() && is_negated);
                     let undefined = tested.map(|name| name.text.clone());
-                    open.push(Branch {
-                        taken: literal,
-                        is_settled: false,
-                        nesting: 0,
-                        number,
-                        undefined,
-                    })
+                    open.push(Branch { taken: literal, number, undefined, ..Branch::default() })
                 }
                 "elif" | "elifdef" | "elifndef" | "else" | "endif" => {
                     let Some(ended) = open.pop() else { continue };
@@ -161,13 +158,7 @@ impl Reader<'_> {
                     let is_settled = ended.is_settled || ended.taken == Some(true);
                     let taken = is_settled.then_some(false).or(literal.filter(|holds| !holds));
                     if !directive.is("endif") {
-                        open.push(Branch {
-                            taken,
-                            is_settled,
-                            nesting: 0,
-                            number,
-                            undefined: None,
-                        });
+                        open.push(Branch { taken, is_settled, number, ..Branch::default() });
                     }
                 }
                 "define" if !is_skipped => self.define(rest, &open),
@@ -227,7 +218,7 @@ impl Reader<'_> {
             let [before, name, after] = three else { continue };
             in_enum = (in_enum || before.is("enum")) && !before.is(";");
             let follows_type = before.is_name() && !super::writes::starts_expression(&before.text);
-            let is_initialised = after.is("=") && [",", "*", "&", ">"].contains(&&*before.text);
+            let is_initialised = after.is("=") && before.is_any(&[",", "*", "&", ">"]);
             if name.is_name() && (follows_type || in_enum || is_initialised) {
                 self.declared.insert(name.text.clone());
             }
@@ -252,14 +243,11 @@ impl Expander<'_> {
             at += 1;
             let definitions =
                 self.macros.get(&name.text).filter(|_| !self.open.contains(&name.text));
-            let Some(definitions) = definitions else {
-                result.push(name.clone());
-                continue;
-            };
+            let definitions = definitions.map_or(&[][..], Vec::as_slice);
             let takes_arguments = definitions.iter().any(|found| found.parameters.is_some());
             let is_call = takes_arguments && tokens.get(at).is_some_and(|next| next.is("("));
             let close = is_call.then(|| partner(tokens, at)).flatten();
-            if takes_arguments && close.is_none() {
+            if definitions.is_empty() || takes_arguments && close.is_none() {
                 result.push(name.clone());
                 continue;
             }
@@ -304,11 +292,10 @@ impl Macro {
     fn is_constant(&self) -> bool {
         let is_operand = |token: &Token| {
             token.text.starts_with(|first: char| first.is_ascii_digit())
-                || ["true", "false", ")"].contains(&&*token.text)
+                || token.is_any(&["true", "false", ")"])
                 || Type::builtin(&token.text).is_some()
         };
-        let is_operator =
-            |token: &Token| ["(", "+", "-", "*", "/", "<<", ">"].contains(&&*token.text);
+        let is_operator = |token: &Token| token.is_any(&["(", "+", "-", "*", "/", "<<", ">"]);
         self.parameters.is_none()
             && self.body.last().is_some_and(is_operand)
             && self.body.iter().all(|token| is_operand(token) || is_operator(token))
@@ -343,10 +330,8 @@ impl Macro {
             }
             result.extend(tokens);
         }
-        result
-            .into_iter()
-            .map(|token| Token { line: name.line, uncertain: true, ..token })
-            .collect()
+        let placed = |token| Token { line: name.line, uncertain: true, ..token };
+        result.into_iter().map(placed).collect()
     }
 }
 

@@ -50,9 +50,8 @@ fn redefined_words(text: &str, tokens: &[Token]) -> HashSet<String> {
         Item::Directive(words) if words.first()?.is("define") => Some(words.get(1)?.clone()),
         _ => None,
     });
-    let introduced = tokens.windows(2).filter(|pair| {
-        ["using", "class", "typename", "struct"].iter().any(|keyword| pair[0].is(keyword))
-    });
+    let introduced =
+        tokens.windows(2).filter(|pair| pair[0].is_any(&["using", "class", "typename", "struct"]));
     let statements = tokens.split(|token| token.is(";"));
     let typedefs = statements.filter(|statement| statement.iter().any(|token| token.is("typedef")));
     let types = introduced.map(|pair| &pair[1]).chain(typedefs.filter_map(<[Token]>::last));
@@ -62,8 +61,7 @@ fn redefined_words(text: &str, tokens: &[Token]) -> HashSet<String> {
 /// Returns the tokens of a function's parameters, with their parentheses.
 fn parameter_list(tokens: &[Token], line: u32, function: &str) -> Option<Range<usize>> {
     let named_from = |start: usize| {
-        let mut head =
-            (start..tokens.len()).take_while(|&at| !["{", "}"].contains(&&*tokens[at].text));
+        let mut head = (start..tokens.len()).take_while(|&at| !tokens[at].is_any(&["{", "}"]));
         head.find(|&at| tokens[at].is(function))
     };
     let start = tokens.partition_point(|token| token.line < line);
@@ -131,9 +129,9 @@ pub(crate) fn literal(text: &str) -> Option<(Arc<Type>, i128)> {
 fn template_parameters(text: &str, line: u32) -> Option<Vec<Option<String>>> {
     let tokens: Vec<_> = lexer::code(text).collect();
     let start = tokens.partition_point(|token| token.line < line);
-    let is_boundary = |token: &Token| [";", "{", "}"].contains(&&*token.text);
-    let first = tokens[..start].iter().rposition(is_boundary).map_or(0, |at| at + 1);
-    template_parameters_in(tokens[first..].split(is_boundary).next()?)
+
+    let first = tokens[..start].iter().rposition(Token::is_boundary).map_or(0, |at| at + 1);
+    template_parameters_in(tokens[first..].split(Token::is_boundary).next()?)
 }
 
 /// Returns the template parameter names in `head`, the tokens before a function's body.

@@ -52,7 +52,10 @@ impl SyntaxTree {
         let mut reports = 0..PROGRESS_ALLOWANCE + range.len();
         let mut on_progress = |_: &_| match reports.next() {
             Some(_) => ControlFlow::Continue(()),
-            None => ControlFlow::Break(()),
+            None => {
+                tracing::debug!(tokens = range.len(), "parsing takes too long");
+                ControlFlow::Break(())
+            }
         };
         let parsed = parser.parse_with_options(
             &mut |offset, _| text.as_bytes().get(offset..).unwrap_or_default(),
@@ -107,7 +110,7 @@ fn spell(prefix: &str, tokens: &[Token], range: Range<usize>) -> (String, Vec<us
     let (mut text, mut starts, mut ignored_until) = (prefix.to_owned(), Vec::new(), 0);
     for index in range {
         let token = &tokens[index];
-        if IGNORED_CALLS.iter().any(|word| token.is(word)) {
+        if token.is_any(&IGNORED_CALLS) {
             ignored_until = partner(tokens, index + 1).map_or(0, |close| close + 1);
         }
         let previous = index.checked_sub(1).map_or("", |before| &*tokens[before].text);
@@ -116,7 +119,7 @@ fn spell(prefix: &str, tokens: &[Token], range: Range<usize>) -> (String, Vec<us
             text.push(' ');
         }
         starts.push(text.len());
-        if index >= ignored_until && !IGNORED_WORDS.iter().any(|word| token.is(word)) {
+        if index >= ignored_until && !token.is_any(&IGNORED_WORDS) {
             text.push_str(&token.text);
         }
     }

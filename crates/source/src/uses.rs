@@ -7,6 +7,7 @@
 
 use crate::lexer::Token;
 use crate::syntax::Node;
+use std::collections::HashMap;
 
 /// Calls that a compiler may replace with their argument.
 const FORWARDING: [&str; 5] = ["move", "forward", "forward_like", "move_if_noexcept", "as_const"];
@@ -32,8 +33,8 @@ enum Use {
 /// Classifies the mentions of a variable as reads or writes.
 pub(crate) struct Uses<'a> {
     pub tokens: &'a [Token],
-    /// Tells whether the compiled code has a function or a variable of a given name.
-    pub is_value: &'a dyn Fn(&str) -> bool,
+    /// Each name in the compiled code, and whether a function or a variable has it, or only a type.
+    pub names: &'a HashMap<String, bool>,
 }
 
 impl Uses<'_> {
@@ -64,6 +65,10 @@ impl Uses<'_> {
         let (all, part) = (outer.tokens(), inner.tokens());
         let neighbours = part.start.saturating_sub(1).max(all.start)..(part.end + 1).min(all.end);
         self.tokens[neighbours].windows(2).all(|pair| pair[0].branch == pair[1].branch)
+    }
+
+    fn is_value(&self, name: &Token) -> bool {
+        self.names.get(&*name.text) == Some(&true)
     }
 
     fn text(&self, index: usize) -> &str {
@@ -132,7 +137,7 @@ impl Uses<'_> {
         before(1) == "&"
             && before(2) == ")"
             && left.last().is_some_and(|last| last.is_name() || last.is(">"))
-            && !inside.filter(|token| token.is_name()).any(|name| (self.is_value)(&name.text))
+            && !inside.filter(|token| token.is_name()).any(|name| self.is_value(name))
     }
 
     fn argument_use(&self, arguments: Node<'_>) -> Use {
@@ -146,8 +151,8 @@ impl Uses<'_> {
         let Some(name) = self.tokens.get(callee.tokens().start) else { return Use::Unknown };
         match callee.kind() {
             "field_expression" | "subscript_expression" | "lambda_expression" => Use::Reads,
-            "identifier" if FORWARDING.iter().any(|word| name.is(word)) => Use::HandsOn,
-            "identifier" if (self.is_value)(&name.text) => Use::Reads,
+            "identifier" if name.is_any(&FORWARDING) => Use::HandsOn,
+            "identifier" if self.is_value(name) => Use::Reads,
             // Other macros that were not found are reported wherever they stand.
             "identifier" if name.looks_like_macro() && name.text.starts_with('_') => Use::Unknown,
             // It may be a cast, which has one operand.

@@ -18,7 +18,7 @@ pub fn variable_type(text: &str, symbol: &str, size: u64) -> Option<(Arc<Type>, 
     let has = |tokens: &[Token], word| tokens.iter().any(|token| token.is(word));
     // What stands before each open brace.
     let (mut heads, mut found) = (Vec::<&[Token]>::new(), Vec::new());
-    for statement in tokens.split_inclusive(|token| [";", "{", "}"].contains(&&*token.text)) {
+    for statement in tokens.split_inclusive(Token::is_boundary) {
         let (end, statement) = statement.split_last()?;
         if SPACES.iter().any(|space| has(statement, space)) {
             let function = heads.iter().find(|head| has(head, "("));
@@ -104,11 +104,8 @@ fn is_in_namespaces(symbol: &str, heads: &[&[Token]]) -> bool {
         .iter()
         .flat_map(|head| head.iter().skip_while(|token| !token.is("namespace")).skip(1));
     let full = names::short_name(symbol);
-    let namespaces = names::scopes(&full).into_iter().rev().skip(1);
-    Vec::from_iter(written.filter(|token| token.is_name()).map(|token| &*token.text))
-        .into_iter()
-        .rev()
-        .eq(namespaces)
+    let written = Vec::from_iter(written.filter(|word| word.is_name()).map(|word| &*word.text));
+    names::scopes(&full).split_last().map_or(&[][..], |(_, namespaces)| namespaces) == written
 }
 
 fn declared<'a>(statement: &'a [Token], name: &str) -> Option<Declared<'a>> {
@@ -124,9 +121,8 @@ fn declared<'a>(statement: &'a [Token], name: &str) -> Option<Declared<'a>> {
     let (at, _) = *outer.iter().find(|(at, token)| token.is(name) && !is_function(*at))?;
     let has_pointers = outer.iter().any(|(_, token)| token.is("*"));
     // The type ends before the first name that is declared.
-    outer.truncate(
-        outer.iter().position(|(_, token)| token.is(",")).unwrap_or(outer.len()).checked_sub(1)?,
-    );
+    let first_comma = outer.iter().position(|(_, token)| token.is(","));
+    outer.truncate(first_comma.unwrap_or(outer.len()).checked_sub(1)?);
     let element = Vec::from_iter(outer.iter().map(|(_, token)| &*token.text)).join(" ");
     let bounds = statement[at + 1..].split(|token| token.is(",")).next()?;
     let inside = |bound: &'a [Token]| bound.get(1..bound.len() - 1).unwrap_or_default();
@@ -145,14 +141,14 @@ pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
             start = at + 1;
         }
     }
-    let statements =
-        tokens[start..].split_inclusive(|token| [";", "{", "}"].contains(&&*token.text));
+    let statements = tokens[start..].split_inclusive(Token::is_boundary);
     let is_type = |token: &Token| {
-        token.is(">") || token.is_name() && !["return", "else", "case"].contains(&&*token.text)
+        token.is(">") || token.is_name() && !token.is_any(&["return", "else", "case"])
     };
     statements.filter(|words| !words.iter().any(|token| token.is("__shared__"))).any(|statement| {
         (1..statement.len()).filter(|&at| statement[at].is(name)).any(|at| {
-            let is_indexed = statement.get(at + 1).is_some_and(|next| next.is("["));
+            let is_before = |text| statement.get(at + 1).is_some_and(|next| next.is(text));
+            let is_indexed = is_before("[");
             let is_outermost = statement[..at].iter().map(Token::nesting).sum::<i32>() == 0;
             match &statement[..at] {
                 [.., comma] if comma.is(",") => {
@@ -160,13 +156,7 @@ pub fn may_be_hidden(text: &str, line: u32, name: &str) -> bool {
                         && statement.iter().take(2).all(|word| word.is_name() || word.is("*"))
                 }
                 // An argument, as in `init(&name, 1)`.
-                [.., open, _]
-                    if open.is("(")
-                        && statement.get(at + 1).is_some_and(|next| next.is(","))
-                        && statement[at - 1].is("&") =>
-                {
-                    false
-                }
+                [.., open, sigil] if open.is("(") && sigil.is("&") && is_before(",") => false,
                 [.., sigil] if sigil.is("*") || sigil.is("&") => !is_indexed,
                 [.., before] => is_type(before) && !(before.is(">") && is_indexed && !is_outermost),
                 [] => false,

@@ -6,8 +6,9 @@ use crate::lexer::{Token, is_name, opener, partner};
 use crate::syntax::{Node, SyntaxTree};
 use crate::types::Type;
 use crate::uses::{Effect, Uses};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
+use tracing::debug;
 
 type Lines = RangeInclusive<u32>;
 
@@ -18,10 +19,8 @@ pub struct Declaration<'a> {
     pub is_parameter: bool,
     /// The lines that declare other variables of this name.
     pub namesakes: &'a [u32],
-    /// Tells whether the compiled code has a function, type or variable of a given name.
-    pub is_known: &'a dyn Fn(&str) -> bool,
-    /// Tells whether the compiled code has a function or a variable of a given name.
-    pub is_value: &'a dyn Fn(&str) -> bool,
+    /// Each name in the compiled code, and whether a function or a variable has it, or only a type.
+    pub names: &'a HashMap<String, bool>,
 }
 
 /// One place in the source that may write a variable.
@@ -102,18 +101,13 @@ pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Li
     let close = partner(tokens, open).filter(|&close| last < close)?;
     let lines = variable.line.min(tokens[start].line)..=tokens[close].line;
     if unit.gaps.iter().any(|gap| lines.contains(gap)) {
+        debug!(?lines, "the block has an #include, or an #if whose brackets do not pair up");
         return None;
     }
     let block = start..close + 1;
     let tree = unit.body(block.clone())?;
-    let search = Search {
-        unit,
-        tokens,
-        variable,
-        tree: &tree,
-        control: Control::new(tokens, &tree, block.clone()),
-        block,
-    };
+    let control = Control::new(tokens, &tree, block.clone());
+    let search = Search { unit, tokens, variable, tree: &tree, control, block };
     let declarators =
         Vec::from_iter(mentions.iter().filter_map(|&at| Some((at, search.scope_of(at)?))));
     let found = match (&declarators[..], variable.is_parameter) {
@@ -124,7 +118,10 @@ pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Li
             let later = search.writes_in(name + 1..scope.end);
             search.initialisation(*name).into_iter().chain(later).collect()
         }
-        _ => return None,
+        _ => {
+            debug!(variable.line, "the line has no single declaration of the variable");
+            return None;
+        }
     };
     Some((found, lines))
 }
@@ -188,7 +185,7 @@ impl Search<'_> {
     }
 
     fn writes_in(&self, scope: Range<usize>) -> Vec<Write> {
-        let uses = Uses { tokens: self.tokens, is_value: self.variable.is_value };
+        let uses = Uses { tokens: self.tokens, names: self.variable.names };
         let names = scope.clone().filter(|&at| self.tokens[at].is_name());
         // Where the name surely means another variable, and where it may.
         let (mut hidden, mut maybe_hidden) = (Vec::<Range<usize>>::new(), Vec::new());
@@ -233,8 +230,7 @@ impl Search<'_> {
         found
     }
 
-    /// Returns whether a name may be a macro from a missing header or `-D`, which can write
-    /// anything.
+    /// Returns whether a name may be an unseen macro, which can write anything.
     fn may_be_macro(&self, at: usize) -> bool {
         const WITHOUT_CODE: [&str; 7] = [
             "using_declaration",
@@ -254,7 +250,7 @@ impl Search<'_> {
         !(is_type
             || self.unit.declared.contains(name)
             || is_standard(name, next == "(")
-            || (self.variable.is_known)(name)
+            || self.variable.names.contains_key(name)
             || self.tree.node_at(at).is_some_and(|node| node.ancestors().any(has_no_code)))
     }
 
@@ -264,7 +260,7 @@ impl Search<'_> {
         let position = self.control.position(at);
         // A line that the stretch shares with other code does not count.
         let dominated = |end: usize| {
-            let is_jump = |token: &Token| ["return", "break", "continue"].contains(&&*token.text);
+            let is_jump = |token: &Token| token.is_any(&["return", "break", "continue"]);
             let ends_block = end == self.block.end - 1
                 && line(end - 1) < line(end)
                 && !self.tokens[self.block.start..at].iter().any(is_jump);
@@ -293,15 +289,8 @@ mod tests {
     fn found(body: &str) -> Option<Vec<Write>> {
         let text = format!("void f(int x, int y) {{\n{body}\n\n}}");
         let unit = Unit::new(Path::new("a.cu"), &text, &[], &|_, _| None)?;
-        let is_known = |name: &str| ["g", "y", "s", "T"].contains(&name);
-        let x = Declaration {
-            name: "x",
-            line: 1,
-            is_parameter: true,
-            namesakes: &[],
-            is_known: &is_known,
-            is_value: &|name| is_known(name) && name != "T",
-        };
+        let names = &["g", "y", "s", "T"].map(|name| (name.to_owned(), name != "T")).into();
+        let x = Declaration { name: "x", line: 1, is_parameter: true, namesakes: &[], names };
         Some(writes(&unit, &x)?.0)
     }
 

@@ -39,8 +39,7 @@ impl Type {
         if let Kind::Struct(members) = &self.kind { members } else { &[] }
     }
 
-    /// Returns the name of a class, without typedefs, qualifiers, namespaces and template
-    /// arguments.
+    /// Returns a class's name, without typedefs, qualifiers, namespaces and template arguments.
     pub fn class_name(&self) -> &str {
         let declared = self.members().first().map(|member| &*member.class);
         let name = declared.filter(|name| !name.is_empty()).unwrap_or(&self.name);

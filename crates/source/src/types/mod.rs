@@ -143,8 +143,7 @@ impl Type {
         spelling::declaration(&self.name, name)
     }
 
-    /// Returns whether the same bytes read alike as either type. Each unit has its own copy of a
-    /// type.
+    /// Returns whether the same bytes read alike as either type, as for copies in two units.
     pub fn has_layout_of(&self, other: &Self) -> bool {
         self.size == other.size
             && match (&self.kind, &other.kind) {
