@@ -5,16 +5,17 @@ use crate::Space;
 use crate::bytes::{Cursor, little_endian, sign_extend, text};
 use gimli::constants as dw;
 
+/// What a DWARF location expression says of a variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Location {
-    /// In a PTX register, such as `%r1`.
+    /// The value is in a PTX register, such as `%r1`.
     Register(String),
-    /// In memory, at an offset from the address that a PTX register holds.
+    /// The value is in memory, at an offset from the address that a PTX register holds.
     Indirect {
         register: String,
         offset: i64,
     },
-    /// On the stack. `depot` is where the function's stack variables start, from the CFA.
+    /// The value is on the stack. `depot` is the start of the stack variables, from the CFA.
     Frame {
         depot: i64,
         offset: i64,
@@ -24,7 +25,7 @@ pub(crate) enum Location {
         space: Option<Space>,
     },
     Constant(u64),
-    /// Consecutive parts, each with its size in bytes.
+    /// The value is in consecutive parts, each with its size in bytes.
     Pieces(Vec<(Location, u64)>),
     /// The compiler says that the value is nowhere.
     Nowhere,
@@ -33,23 +34,23 @@ pub(crate) enum Location {
 
 impl Location {
     pub fn parse(expression: &[u8]) -> Self {
-        evaluate(Cursor(expression)).unwrap_or(Self::Unsupported)
+        evaluate(Cursor(expression)).unwrap_or_else(|| {
+            tracing::debug!(?expression, "unknown: the location expression is not supported");
+            Self::Unsupported
+        })
     }
 
-    fn plus(self, amount: i64) -> Option<Self> {
-        Some(match self {
-            Self::Indirect { register, offset } => {
-                Self::Indirect { register, offset: offset.checked_add(amount)? }
+    fn plus(mut self, amount: i64) -> Option<Self> {
+        match &mut self {
+            Self::Indirect { offset, .. } | Self::Frame { offset, .. } => {
+                *offset = offset.checked_add(amount)?
             }
-            Self::Frame { depot, offset } => {
-                Self::Frame { depot, offset: offset.checked_add(amount)? }
+            Self::Static { address: value, .. } | Self::Constant(value) => {
+                *value = value.wrapping_add_signed(amount)
             }
-            Self::Static { address, space } => {
-                Self::Static { address: address.wrapping_add_signed(amount), space }
-            }
-            Self::Constant(value) => Self::Constant(value.wrapping_add_signed(amount)),
             _ => return None,
-        })
+        }
+        Some(self)
     }
 }
 
@@ -66,7 +67,7 @@ pub(crate) fn address_space(class: u64) -> Option<Space> {
     }
 }
 
-/// The offset that a `DW_AT_data_member_location` expression adds.
+/// Returns the offset that a `DW_AT_data_member_location` expression adds.
 pub(crate) fn member_offset(expression: &[u8]) -> Option<u64> {
     let mut operations = Cursor(expression);
     let offset = (operations.u8()? == dw::DW_OP_plus_uconst.0).then(|| operations.uleb())?;

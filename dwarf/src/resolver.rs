@@ -1,6 +1,8 @@
 //! Where a variable is at an instruction, or why it is nowhere.
 
-use crate::flow::{Assignment, Flow, Held, Holder, UnassignedArguments, VariableFlow};
+use self::VariableLocation::{InMemory, Unsupported};
+use crate::analysis::FlowState;
+use crate::flow::{Assignment, Holder, UnassignedArguments};
 use crate::location::Location;
 use crate::scopes::{Locations, Variable};
 use crate::staleness::{Freshness, Writes};
@@ -27,7 +29,7 @@ pub enum VariableLocation {
     /// The value is in memory. For the stack, [`Function::stack_assignment`] says what is assigned.
     InMemory(Address),
     Constant(u64),
-    /// `copy` is where another PTX register provably still has the last value.
+    /// The value is gone. `copy` is where another PTX register provably still has it.
     Dead {
         cause: DeadCause,
         copy: Option<Vec<Piece>>,
@@ -39,10 +41,11 @@ pub enum VariableLocation {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Piece {
     pub size: u32,
-    /// Each of them holds these bytes; the first is the one to name.
+    /// The places that each hold these bytes, with the best first, or why none does.
     pub places: Result<Vec<Place>, DeadCause>,
 }
 
+/// The address of a variable in memory.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Address {
     /// Local memory, at this offset from the canonical frame address.
@@ -50,14 +53,15 @@ pub enum Address {
     Static(Space, u64),
     /// The start of the running kernel's dynamic shared memory.
     DynamicShared,
-    /// At an offset from the generic address that these pieces hold.
+    /// An offset from the generic address that these pieces hold.
     Behind(Vec<Piece>, i64),
 }
 
+/// Why a variable is dead, and because of which line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeadCause {
     pub reason: DeadReason,
-    /// The source line that overwrote it, or whose assignment was dropped, or that will assign it.
+    /// The line that overwrote the variable, or whose assignment was dropped or is still to come.
     pub line: Option<u32>,
 }
 
@@ -71,39 +75,35 @@ pub enum DeadReason {
     OptimizedAway,
 }
 
-/// More than any register variable has; a larger size is damage.
-const MAX_HELD_BYTES: u64 = 4096;
+/// A size above that of any real variable in registers. A larger size is damage.
+pub(crate) const MAX_HELD_BYTES: u64 = 4096;
 
 impl VariableLocation {
     pub(crate) fn dead(reason: DeadReason, line: Option<u32>) -> Self {
         Self::Dead { cause: DeadCause { reason, line }, copy: None }
     }
 
-    /// For a variable whose place does not depend on the PC.
+    /// Returns the location of a variable whose place does not depend on the PC.
     pub fn of_static(variable: &Variable) -> Self {
         match &variable.locations {
             Locations::Everywhere(location) => fixed(variable, location),
-            Locations::Listed(_) => Self::Unsupported,
+            Locations::Listed(_) => Unsupported,
         }
     }
 }
 
 pub(crate) fn fixed(variable: &Variable, location: &Location) -> VariableLocation {
     match *location {
-        Location::Frame { depot, offset } => {
-            VariableLocation::InMemory(Address::Frame(depot.wrapping_add(offset)))
-        }
+        Location::Frame { depot, offset } => InMemory(Address::Frame(depot.wrapping_add(offset))),
         Location::Static { address, space } => match space.or(variable.space) {
-            // Its address differs by kernel, and the DWARF has only one of them.
-            Some(Space::Shared) if variable.ty.size == 0 => {
-                VariableLocation::InMemory(Address::DynamicShared)
-            }
-            Some(Space::Local) | None => VariableLocation::Unsupported,
-            Some(space) => VariableLocation::InMemory(Address::Static(space, address)),
+            // The array's address differs by kernel, and the DWARF has only one of them.
+            Some(Space::Shared) if variable.ty.size == 0 => InMemory(Address::DynamicShared),
+            Some(Space::Local) | None => Unsupported,
+            Some(space) => InMemory(Address::Static(space, address)),
         },
         Location::Constant(value) if variable.ty.size <= 8 => VariableLocation::Constant(value),
         Location::Nowhere => VariableLocation::dead(DeadReason::OptimizedAway, None),
-        _ => VariableLocation::Unsupported,
+        _ => Unsupported,
     }
 }
 
@@ -112,10 +112,8 @@ impl Function {
     /// In a caller's frame that is the call, and the registers are as they were then.
     pub fn locate(&self, variable: &Variable, offset: u32) -> Arc<Located> {
         let Some(id) = variable.id else {
-            return Arc::new(Located {
-                location: VariableLocation::of_static(variable),
-                doubt: Doubt::NONE,
-            });
+            let location = VariableLocation::of_static(variable);
+            return Arc::new(Located { location, doubt: Doubt::NONE });
         };
         self.caches.locations.get((id, offset), || {
             let _span =
@@ -143,21 +141,19 @@ impl LocationResolver<'_> {
     /// adds a doubt, and one that disproves it makes the variable dead.
     fn resolve(&self) -> (VariableLocation, Doubt) {
         let (function, variable) = (self.function, self.variable);
-        let Some((flow, bindings, held)) = function.held_at(variable, self.offset) else {
+        let Some(state) = function.flow_state(variable, self.offset) else {
             return self.without_flow();
         };
-        let freshness = self.freshness(flow, bindings, &held);
-        debug!(?held.assignment, ?held.holders, ?freshness);
-        let mut doubt = match self.staleness(freshness, held.assignment) {
-            Ok(maybe_stale) => {
-                Doubt { maybe_unassigned: held.assignment == Assignment::Sometimes, maybe_stale }
-            }
+        let (freshness, assignment) = (self.freshness(&state), state.held.assignment);
+        debug!(?assignment, ?state.held.holders, ?freshness);
+        let maybe_stale = match self.staleness(freshness, assignment) {
+            Ok(staleness) => staleness,
             Err(valueless) => return (valueless, Doubt::NONE),
         };
-        let mut location = self.place(flow, bindings, &held, &mut doubt);
-        if !function.code.edges_known
-            && !matches!(location, VariableLocation::InMemory(Address::Static(..)))
-        {
+        let mut doubt =
+            Doubt { maybe_unassigned: assignment == Assignment::Sometimes, maybe_stale };
+        let mut location = self.place(&state, &mut doubt);
+        if !function.code.edges_known && !matches!(location, InMemory(Address::Static(..))) {
             debug!("doubted: the function has a jump whose target is unknown");
             doubt.maybe_stale.get_or_insert(Staleness::OpaqueCode);
         }
@@ -171,7 +167,7 @@ impl LocationResolver<'_> {
         (location, doubt)
     }
 
-    /// What may have outdated its value. The error is the verdict if it has none.
+    /// Returns what may have outdated the value, or fails with the location if there is no value.
     pub fn staleness(
         &self,
         freshness: Freshness,
@@ -182,10 +178,8 @@ impl LocationResolver<'_> {
             | (Freshness::Unproved(Staleness::Assignment(line)), Assignment::Never) => {
                 Err(VariableLocation::dead(DeadReason::OptimizedAway, Some(line)))
             }
-            // In the prologue, it is still where the caller put it.
-            (_, Assignment::Never) if self.variable.is_parameter => {
-                Err(VariableLocation::Unsupported)
-            }
+            // In the prologue, a parameter is still where the caller put it.
+            (_, Assignment::Never) if self.variable.is_parameter => Err(Unsupported),
             // Past its declaration, an assignment may have been dropped.
             (Freshness::Unproved(_), Assignment::Never) if self.is_past_declaration() => {
                 Err(VariableLocation::dead(DeadReason::OptimizedAway, None))
@@ -199,13 +193,12 @@ impl LocationResolver<'_> {
         }
     }
 
-    /// Takes the DWARF at its word, which for a variable that moves is no promise.
+    /// Takes the DWARF as it is, and doubts a variable that can move, since that proves nothing.
     fn without_flow(&self) -> (VariableLocation, Doubt) {
         let location = self.variable.locations.at(self.offset);
         debug!(?location, "the flow analysis does not follow it, so the DWARF is taken as it is");
-        let verdict =
-            location.map_or(VariableLocation::Unsupported, |location| self.at(location, true));
-        if let VariableLocation::InMemory(Address::Frame(start)) = verdict
+        let found = location.map_or(Unsupported, |location| self.at(location, true));
+        if let InMemory(Address::Frame(start)) = found
             && self.variable.is_parameter
         {
             let end = start.saturating_add_unsigned(self.variable.ty.size);
@@ -214,16 +207,16 @@ impl LocationResolver<'_> {
                 == Some(Assignment::Never)
             {
                 debug!("unknown: the parameter has not been copied to its stack slot yet");
-                return (VariableLocation::Unsupported, Doubt::NONE);
+                return (Unsupported, Doubt::NONE);
             }
         }
-        let is_argument = matches!(verdict, VariableLocation::InMemory(Address::Static(..)));
+        let is_argument = matches!(found, InMemory(Address::Static(..)));
         let doubt = Doubt {
             maybe_unassigned: !is_argument,
             maybe_stale: Some(Staleness::OpaqueCode)
                 .filter(|_| !(is_argument && self.variable.is_const)),
         };
-        (verdict, if self.variable.can_move() { doubt } else { Doubt::NONE })
+        (found, if self.variable.can_move() { doubt } else { Doubt::NONE })
     }
 
     fn is_past_declaration(&self) -> bool {
@@ -231,13 +224,14 @@ impl LocationResolver<'_> {
         self.function.line_for(self.variable, self.offset) > declared
     }
 
-    pub fn freshness(&self, flow: &Flow, bindings: &VariableFlow, held: &Held) -> Freshness {
+    /// Returns whether the value that the code holds is the latest that the source assigns.
+    pub fn freshness(&self, state: &FlowState<'_>) -> Freshness {
         let (function, variable) = (self.function, self.variable);
-        let has_value = held.assignment != Assignment::Never;
-        if has_value && (variable.is_const || self.is_read_later(flow, bindings, held)) {
+        let has_value = state.held.assignment != Assignment::Never;
+        if has_value && (variable.is_const || self.is_read_later(state)) {
             return Freshness::Current;
         }
-        let find = || Writes::new(function, variable, flow, bindings).map(Arc::new);
+        let find = || Writes::new(function, variable, state).map(Arc::new);
         let id = variable.id.ok_or(Staleness::OpaqueSource);
         match id.and_then(|id| function.caches.writes.get(id, find)) {
             Ok(writes) => writes.freshness(function, variable, self.offset),
@@ -245,13 +239,13 @@ impl LocationResolver<'_> {
         }
     }
 
-    /// Had the source assigned to it since, the code would read that value and not this one. A
-    /// register that it was copied to or from proves nothing, as that may be another variable.
-    fn is_read_later(&self, flow: &Flow, bindings: &VariableFlow, held: &Held) -> bool {
+    /// Returns whether the code reads the value later, which proves that no assignment was dropped.
+    /// A register that it was copied to or from does not count, as that may be another variable.
+    fn is_read_later(&self, FlowState { flow, bindings, held }: &FlowState<'_>) -> bool {
         let Some(position) = flow.positions.at(self.offset) else { return false };
         let locations = self.variable.locations.all();
         let register_of = |holder: &Holder| match *holder {
-            Holder::Register(register) => Some(register).filter(|&own| bindings.owns(own)),
+            Holder::Register(register) => Some(register).filter(|&held| bindings.owns(held)),
             Holder::Other(index) => {
                 let Location::Static { address, .. } = *locations[index] else { return None };
                 let argument =
@@ -266,13 +260,8 @@ impl LocationResolver<'_> {
     }
 
     /// Finds the places of a variable that has a value, and adds to `doubt` if it is in parts.
-    fn place(
-        &self,
-        flow: &Flow,
-        bindings: &VariableFlow,
-        held: &Held,
-        doubt: &mut Doubt,
-    ) -> VariableLocation {
+    fn place(&self, state: &FlowState<'_>, doubt: &mut Doubt) -> VariableLocation {
+        let FlowState { flow, bindings, held } = state;
         let (locations, may_be_unset) = (self.variable.locations.all(), doubt.maybe_unassigned);
         let (mut owned, mut copies) = (Vec::new(), Vec::new());
         for holder in &held.holders {
@@ -280,8 +269,8 @@ impl LocationResolver<'_> {
                 Holder::Other(index) => {
                     let found = self.at(locations[index], may_be_unset);
                     // The flow analysis does not follow the parts one by one.
-                    doubt.maybe_unassigned |= matches!(locations[index], Location::Pieces(_))
-                        && found != VariableLocation::Unsupported;
+                    doubt.maybe_unassigned |=
+                        matches!(locations[index], Location::Pieces(_)) && found != Unsupported;
                     return found;
                 }
                 Holder::Register(register) => {
@@ -298,20 +287,20 @@ impl LocationResolver<'_> {
         }
         let pieces_in =
             |registers: &[&str]| self.pieces(registers, self.variable.ty.size, may_be_unset);
-        let Some(pieces) = pieces_in(&owned) else { return VariableLocation::Unsupported };
+        let Some(pieces) = pieces_in(&owned) else { return Unsupported };
         let Some(cause) = pieces.iter().find_map(|piece| piece.places.clone().err()) else {
             return VariableLocation::Held { pieces };
         };
-        if let Some(address) = self.unchanged_argument(flow, held) {
-            return VariableLocation::InMemory(Address::Static(Space::Parameter, address));
+        if let Some(address) = self.unchanged_argument(state) {
+            return InMemory(Address::Static(Space::Parameter, address));
         }
         copies.extend(owned);
         let is_whole = |pieces: &Vec<Piece>| pieces.iter().all(|piece| piece.places.is_ok());
         VariableLocation::Dead { cause, copy: pieces_in(&copies).filter(is_whole) }
     }
 
-    /// A kernel's parameter that has not been assigned to is still in constant memory.
-    fn unchanged_argument(&self, flow: &Flow, held: &Held) -> Option<u64> {
+    /// Returns the address in constant memory of a kernel's parameter that is unchanged.
+    fn unchanged_argument(&self, FlowState { flow, held, .. }: &FlowState<'_>) -> Option<u64> {
         let body = self.variable.is_parameter.then_some(&flow.body)?;
         held.holders.iter().find_map(|holder| {
             let Holder::Register(register) = holder else { return None };
@@ -323,13 +312,13 @@ impl LocationResolver<'_> {
 
     fn at(&self, location: &Location, may_be_unset: bool) -> VariableLocation {
         let held = |pieces| VariableLocation::Held { pieces };
-        let verdict = match location {
+        let found = match location {
             Location::Register(name) => {
                 self.pieces(&[name], self.variable.ty.size, may_be_unset).map(held)
             }
             Location::Indirect { register, offset } => self
                 .pieces(&[register], 8, may_be_unset)
-                .map(|pointer| VariableLocation::InMemory(Address::Behind(pointer, *offset))),
+                .map(|pointer| InMemory(Address::Behind(pointer, *offset))),
             Location::Pieces(parts) => {
                 let parts = parts.iter().map(|(part, size)| match part {
                     Location::Register(name) => self.pieces(&[name], *size, true),
@@ -340,10 +329,10 @@ impl LocationResolver<'_> {
             }
             other => Some(fixed(self.variable, other)),
         };
-        verdict.unwrap_or(VariableLocation::Unsupported)
+        found.unwrap_or(Unsupported)
     }
 
-    /// The first `size` bytes of the value that all these PTX registers hold.
+    /// Returns the first `size` bytes of the value that all these PTX registers hold.
     fn pieces(&self, registers: &[&str], size: u64, may_be_unset: bool) -> Option<Vec<Piece>> {
         let function = self.function;
         let too_narrow = size > 2 && registers.iter().any(|name| name.starts_with("%rs"));
@@ -357,19 +346,13 @@ impl LocationResolver<'_> {
             let words: Vec<_> = registers.iter().map(of).collect();
             let mut places: Vec<_> =
                 words.iter().flat_map(|word| word.places(self.offset)).collect();
-            let undecoded = places.contains(&Place::Unsupported);
+            let is_undecoded = places.contains(&Place::Unsupported);
             places.retain(|place| *place != Place::Unsupported);
-            let places = match places.is_empty() {
-                true if undecoded => {
-                    debug!(
-                        ?registers,
-                        "unknown: the register map names a kind of place that is not decoded"
-                    );
-                    return None;
-                }
-                true => Err(self.cause(&words)),
-                false => Ok(places),
-            };
+            if places.is_empty() && is_undecoded {
+                debug!(?registers, "unknown: it is in a kind of place that is not decoded");
+                return None;
+            }
+            let places = if places.is_empty() { Err(self.cause(&words)) } else { Ok(places) };
             Some(Piece { size, places })
         };
         (0..size.div_ceil(4) as u32).map(piece).collect()

@@ -4,7 +4,7 @@
 //! the old value. The cubin keeps no trace of that. So a value is current only on one of two proofs:
 //! the code reads it later, or each write in the source that can have run since is in the code too.
 
-use crate::flow::{Flow, VariableFlow};
+use crate::analysis::FlowState;
 use crate::scopes::Variable;
 use crate::source::{self, Declaration, Write};
 use crate::{Function, INSTRUCTION_BYTES, Staleness};
@@ -13,6 +13,7 @@ use std::ops::{Range, RangeInclusive};
 
 const EVERYWHERE: Range<u32> = 0..u32::MAX;
 
+/// Whether the value that can be read is a variable's latest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
     Current,
@@ -21,23 +22,24 @@ pub(crate) enum Freshness {
     Replaced(u32),
 }
 
-/// The source's writes to one variable, held against the code.
+/// The source's writes to one variable, sorted by whether the code has them too.
 #[derive(Debug)]
 pub(crate) struct Writes {
     kept: Vec<Write>,
-    untraced: Vec<Write>,
-    /// The lines on which the debug information gives it a place.
+    dropped: Vec<Write>,
+    /// The lines on which the debug information gives the variable a place.
     bound_on: Vec<u32>,
-    /// The lines of its block.
+    /// The lines of the variable's block.
     extent: RangeInclusive<u32>,
 }
 
 impl Writes {
+    /// Finds a variable's writes in the source, and looks for each in the code. A write counts as
+    /// kept if its statement's code gives the variable as many new values as it has writes.
     pub fn new(
         function: &Function,
         variable: &Variable,
-        flow: &Flow,
-        bindings: &VariableFlow,
+        FlowState { flow, bindings, .. }: &FlowState<'_>,
     ) -> Result<Self, Staleness> {
         let declared = variable.declared.as_ref().ok_or(Staleness::OpaqueSource)?;
         let unit = function.data.source_unit(&declared.file)?;
@@ -51,8 +53,7 @@ impl Writes {
             line: declared.line,
             is_parameter: variable.is_parameter,
             namesakes: &namesakes,
-            is_known: &|name| function.data.names().contains_key(name),
-            is_value: &|name| function.data.names().get(name) == Some(&true),
+            names: function.data.names(),
         };
         let (writes, extent) =
             source::writes(&unit, &declaration).ok_or(Staleness::OpaqueSource)?;
@@ -79,12 +80,13 @@ impl Writes {
             let found = BTreeSet::from_iter(within.map(|(register, _)| register)).len();
             !write.is_guess && found >= wanted
         };
-        let (kept, untraced): (_, Vec<_>) = writes.iter().cloned().partition(is_kept);
-        tracing::debug!(?untraced, "writes in the source that are not found in the code");
+        let (kept, dropped): (_, Vec<_>) = writes.iter().cloned().partition(is_kept);
+        tracing::debug!(?dropped, "writes in the source that are not found in the code");
         let bound_on = bindings.binding_statements().filter_map(line_of).collect();
-        Ok(Self { kept, untraced, bound_on, extent })
+        Ok(Self { kept, dropped, bound_on, extent })
     }
 
+    /// Checks whether a write that the code lacks can have run since the last one that it has.
     pub fn freshness(&self, function: &Function, variable: &Variable, offset: u32) -> Freshness {
         let unproved = |write: &Write| {
             Freshness::Unproved(match write.is_guess {
@@ -94,20 +96,20 @@ impl Writes {
         };
         let Some(line) = function.line_for(variable, offset).filter(|at| self.extent.contains(at))
         else {
-            return self.untraced.first().map_or(Freshness::Current, unproved);
+            return self.dropped.first().map_or(Freshness::Current, unproved);
         };
         let latest = |writes| latest_before(writes, line);
         let since = latest(&self.kept).map_or(EVERYWHERE, |write| write.dominates.clone());
         let reaches = |write: &&Write| {
-            let is_own =
+            let is_same =
                 |at| function.line_for(variable, at).is_some_and(|l| write.statement.contains(&l));
             let earlier = || {
                 let offsets = (0..offset).step_by(INSTRUCTION_BYTES as usize).rev();
-                offsets.filter(|&at| function.in_scope(variable, at)).any(is_own)
+                offsets.filter(|&at| function.in_scope(variable, at)).any(is_same)
             };
             write.reaches(line, write.statement.contains(&line) && earlier(), &since)
         };
-        let Some(last) = self.untraced.iter().filter(reaches).max_by_key(|w| (!w.is_guess, w.line))
+        let Some(last) = self.dropped.iter().filter(reaches).max_by_key(|w| (!w.is_guess, w.line))
         else {
             return Freshness::Current;
         };
@@ -117,14 +119,14 @@ impl Writes {
             !self.bound_on.iter().any(|at| after.contains(at) && *at <= line)
                 && !self.kept.iter().any(repeats)
         };
-        match latest(&self.untraced).filter(is_final) {
+        match latest(&self.dropped).filter(is_final) {
             Some(write) => Freshness::Replaced(write.line),
             None => unproved(last),
         }
     }
 }
 
-/// The last of these that every path to `line` runs.
+/// Returns the last of `writes` that every path to `line` runs.
 fn latest_before(writes: &[Write], line: u32) -> Option<&Write> {
     writes.iter().rfind(|write| write.dominates.contains(&line))
 }

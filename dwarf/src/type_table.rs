@@ -9,14 +9,15 @@ use gimli::constants as dw;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Types that nest deeper by value are unsupported. It also ends a cycle in damaged input.
+/// The deepest nesting by value that is decoded. This also ends a cycle in damaged input.
 const MAX_NESTING: u32 = 100;
-/// nvcc writes a base class as a member whose name starts like this.
+/// The prefix of the members as which nvcc writes base classes.
 const BASE_PREFIX: &str = "__b_";
 const VIRTUAL_BASE_PREFIX: &str = "__v_";
-/// With the mangled name, nvcc's name for a class as a base: without virtual bases and tail padding.
+/// The prefix of nvcc's name for a class as a base, which lacks virtual bases and tail padding.
 const SUBOBJECT_PREFIX: &str = "__SO__";
 
+/// The types of one file's debug information.
 pub(crate) struct TypeTable {
     pub info: Info,
     decoded: Mutex<HashMap<EntryId, Arc<Type>>>,
@@ -33,12 +34,12 @@ impl TypeTable {
         Arc::new(Self { info, decoded: Mutex::default() })
     }
 
-    /// No entry means `void`.
+    /// Returns the type that an entry describes, or `void` for no entry.
     pub fn get(self: &Arc<Self>, id: Option<EntryId>) -> Arc<Type> {
         self.nested(id, &[])
     }
 
-    /// A reference counts, since assigning to it changes its target.
+    /// Returns whether a type is `const` or a reference, so that a variable of it never changes.
     pub fn is_const(&self, id: Option<EntryId>) -> bool {
         let entry = |id: Option<EntryId>| self.info.entry(id?);
         let mut chain =
@@ -46,15 +47,15 @@ impl TypeTable {
         let transparent = [dw::DW_TAG_typedef, dw::DW_TAG_volatile_type, dw::DW_TAG_restrict_type];
         let fixed =
             [dw::DW_TAG_const_type, dw::DW_TAG_reference_type, dw::DW_TAG_rvalue_reference_type];
-        let own = chain.find(|found| !transparent.iter().any(|&tag| found.is(tag)));
-        own.is_some_and(|own| fixed.iter().any(|&tag| own.is(tag)))
+        let outermost = chain.find(|found| !transparent.iter().any(|&tag| found.is(tag)));
+        outermost.is_some_and(|entry| fixed.iter().any(|&tag| entry.is(tag)))
     }
 
     fn decoded(&self) -> MutexGuard<'_, HashMap<EntryId, Arc<Type>>> {
         self.decoded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `outer` lists the types that hold this one by value.
+    /// Decodes a type that the types in `outer` hold by value.
     fn nested(self: &Arc<Self>, id: Option<EntryId>, outer: &[EntryId]) -> Arc<Type> {
         let Some(id) = id else { return Type::void() };
         if let Some(known) = self.decoded().get(&id) {
@@ -64,7 +65,10 @@ impl TypeTable {
         let is_sound = outer.len() < MAX_NESTING as usize && !outer.contains(&id);
         let entry = self.info.tree(id).filter(|_| is_sound);
         let ty = entry.and_then(|entry| self.decode(&entry, &[outer, &[id]].concat()));
-        let ty = ty.unwrap_or_else(|| Type::new("?", 0, Kind::Unsupported));
+        let ty = ty.unwrap_or_else(|| {
+            tracing::debug!(?id, is_sound, "unknown: the type is damaged or nests too deeply");
+            Type::new("?", 0, Kind::Unsupported)
+        });
         self.decoded().insert(id, ty.clone());
         ty
     }
@@ -103,8 +107,14 @@ impl TypeTable {
                         let class = Arc::from(&*name);
                         let members =
                             entry.children.iter().filter_map(|c| self.member(c, &class, outer));
+                        let packed = packed_floats(&name, size);
                         Kind::Struct(
-                            packed_floats(&name, size).into_iter().chain(members).collect(),
+                            packed
+                                .iter()
+                                .flat_map(|ty| ty.members())
+                                .cloned()
+                                .chain(members)
+                                .collect(),
                         )
                     }
                 };
@@ -202,29 +212,18 @@ impl TypeTable {
         let is_virtual = name.starts_with(VIRTUAL_BASE_PREFIX)
             || entry.number(dw::DW_AT_virtuality).is_some_and(|virtuality| virtuality != 0);
         let is_base = inherited || is_virtual || name.starts_with(BASE_PREFIX);
-        Some(Member {
-            name: if is_base { ty.name.clone() } else { name },
-            ty,
-            offset,
-            bits,
-            is_base,
-            is_virtual,
-            class: class.clone(),
-        })
+        let name = if is_base { ty.name.clone() } else { name };
+        Some(Member { name, ty, offset, bits, is_base, is_virtual, class: class.clone() })
     }
 }
 
-/// `x`, `y`, `z` and `w` for a type such as `__nv_fp8x4_e4m3`, whose own member is one integer.
-fn packed_floats(name: &str, size: u64) -> Vec<Member> {
-    let format = name.strip_prefix(&format!("__nv_fp8x{size}_"));
-    let element = format.and_then(|format| Type::builtin(&format!("__nv_fp8_{format}")));
-    match element.map(|element| Type::vector(name, &element, size as usize).kind.clone()) {
-        Some(Kind::Struct(members)) => members.to_vec(),
-        _ => Vec::new(),
-    }
+/// Returns a vector of the floats in a type such as `__nv_fp8x4_e4m3`, which has only an integer.
+fn packed_floats(name: &str, size: u64) -> Option<Arc<Type>> {
+    let format = name.strip_prefix(&format!("__nv_fp8x{size}_"))?;
+    Some(Type::vector(name, &Type::builtin(&format!("__nv_fp8_{format}"))?, size as usize))
 }
 
-/// A bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top instead.
+/// Returns a bit field's lowest bit, from the start of its struct. DWARF 2 counts from the top.
 fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
     let Some(from_top) = entry.number(dw::DW_AT_bit_offset) else {
         return entry.number(dw::DW_AT_data_bit_offset);
@@ -234,9 +233,9 @@ fn first_bit(entry: &Entry, offset: u64, ty: &Type, width: u64) -> Option<u64> {
     top.wrapping_sub(from_top).checked_sub(width)
 }
 
-/// An array's bounds, the outermost first.
+/// Returns an array's bounds, the outermost first.
 fn lengths(array: &Entry) -> impl DoubleEndedIterator<Item = Option<u64>> {
-    array.children.iter().filter(|own| own.is(dw::DW_TAG_subrange_type)).map(|bound| {
+    array.children.iter().filter(|child| child.is(dw::DW_TAG_subrange_type)).map(|bound| {
         let from_last = || bound.number(dw::DW_AT_upper_bound)?.checked_add(1);
         bound.number(dw::DW_AT_count).or_else(from_last).filter(|&count| count > 0)
     })

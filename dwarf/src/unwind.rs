@@ -1,29 +1,29 @@
 //! `.debug_frame`: where a function keeps its caller's registers. Register numbers need 32 bits,
 //! more than gimli's register type holds, so it is decoded here.
 
-use crate::bytes::Cursor;
+use crate::bytes::{Cursor, little_endian};
 use crate::register_map::decode_place;
 use crate::{Place, Register};
 use gimli::constants as dw;
 use std::collections::HashMap;
 
-/// Where the value that a register had in the caller is now.
+/// Where a function keeps the value that a register had in its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Saved {
     In(Register),
-    /// In local memory, at this offset from the canonical frame address.
+    /// The value is in local memory, at this offset from the canonical frame address.
     OnStack(i64),
     Lost,
 }
 
-/// The rules at one instruction.
+/// The rules for restoring a caller's registers at one instruction.
 #[derive(Debug, Clone)]
 pub struct UnwindRow {
     /// The canonical frame address is this register plus `cfa_offset`: the caller's stack pointer.
     pub cfa_register: Register,
     pub cfa_offset: i64,
     rules: HashMap<Register, Saved>,
-    /// Where each register was first stored.
+    /// The stack slot in which each register was first stored.
     first_slots: HashMap<Register, Saved>,
 }
 
@@ -33,40 +33,35 @@ impl UnwindRow {
     }
 }
 
-/// The programs of one function.
+/// The call frame instructions of one function, and those of its common entry.
 #[derive(Debug)]
 pub(crate) struct FrameProgram {
     code_alignment: u64,
     data_alignment: i64,
     common: Vec<u8>,
-    own: Vec<u8>,
+    program: Vec<u8>,
 }
 
 struct Record<'a> {
-    /// The offset of its common entry; `None` if it is one.
+    /// The offset of this record's common entry, or `None` if it is one itself.
     common: Option<usize>,
     body: Cursor<'a>,
 }
 
 fn read_record<'a>(section: &mut Cursor<'a>) -> Option<Record<'a>> {
-    let (body, common) = match section.u32()? {
-        u32::MAX => {
-            let length = section.u64()?;
-            let mut body = Cursor(section.take(length as usize)?);
-            let id = body.u64()?;
-            (body, (id != u64::MAX).then_some(id as usize))
-        }
-        length => {
-            let mut body = Cursor(section.take(length as usize)?);
-            let id = body.u32()?;
-            (body, (id != u32::MAX).then_some(id as usize))
-        }
+    // The 64-bit format has a wider length and a wider id.
+    let (length, id_bytes) = match section.u32()? {
+        u32::MAX => (section.u64()?, 8),
+        length => (length.into(), 4),
     };
+    let mut body = Cursor(section.take(length as usize)?);
+    let id = body.take(id_bytes)?;
+    let common = id.iter().any(|&byte| byte != 0xff).then(|| little_endian(id) as usize);
     Some(Record { common, body })
 }
 
 impl FrameProgram {
-    /// Where each function's entry is, by the function's address.
+    /// Returns where each function's entry is, by the function's address.
     pub fn index(section: &[u8]) -> HashMap<u64, usize> {
         let (mut entries, mut rest) = (HashMap::new(), Cursor(section));
         loop {
@@ -77,8 +72,8 @@ impl FrameProgram {
     }
 
     pub fn parse(section: &[u8], start: usize) -> Option<Self> {
-        let Record { common, body: mut own } = read_record(&mut Cursor::at(section, start))?;
-        let _address_and_size = own.take(16)?;
+        let Record { common, body: mut program } = read_record(&mut Cursor::at(section, start))?;
+        let _address_and_size = program.take(16)?;
         let common = read_record(&mut Cursor::at(section, common?))?;
         let mut body = Some(common.body).filter(|_| common.common.is_none())?;
         let (_version, augmentation) = (body.u8()?, body.c_string()?);
@@ -87,20 +82,17 @@ impl FrameProgram {
             code_alignment,
             data_alignment,
             common: body.0.to_vec(),
-            own: own.0.to_vec(),
+            program: program.0.to_vec(),
         })
     }
 
-    /// `None` if a program uses an operation that we do not know.
+    /// Returns the rules at an instruction, or `None` if a program has an unknown operation.
     pub fn row(&self, offset: u32) -> Option<UnwindRow> {
-        let blank = UnwindRow {
-            cfa_register: Register::STACK_POINTER,
-            cfa_offset: 0,
-            rules: HashMap::new(),
-            first_slots: HashMap::new(),
-        };
+        let (rules, first_slots) = Default::default();
+        let blank =
+            UnwindRow { cfa_register: Register::STACK_POINTER, cfa_offset: 0, rules, first_slots };
         let initial = self.run(&self.common, &blank, u64::MAX)?;
-        let mut row = self.run(&self.own, &initial, offset.into())?;
+        let mut row = self.run(&self.program, &initial, offset.into())?;
         // ptxas writes a rule for each of the function's own spills and reloads too. Only the
         // prologue's store is of the caller's value, and that slot holds for as long as the frame.
         if (row.cfa_register, row.cfa_offset) != (initial.cfa_register, initial.cfa_offset) {
@@ -155,7 +147,10 @@ impl FrameProgram {
                     dw::DW_CFA_offset_extended => Some(Saved::OnStack(
                         (input.uleb()? as i64).checked_mul(self.data_alignment)?,
                     )),
-                    _ => return None,
+                    _ => {
+                        tracing::debug!(%operation, "cannot unwind past an unknown operation");
+                        return None;
+                    }
                 };
                 row.rules.extend(target.zip(rule));
                 if let Some((target, slot @ Saved::OnStack(_))) = target.zip(rule) {
@@ -167,7 +162,7 @@ impl FrameProgram {
     }
 }
 
-/// The inner `None` is a register of a class that holds no variables.
+/// Reads a register. The inner `None` is for a class of registers that holds no variables.
 fn register(input: &mut Cursor<'_>) -> Option<Option<Register>> {
     Some(match decode_place(input.uleb()? as u32) {
         Place::Register(register) => Some(register),

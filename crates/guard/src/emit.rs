@@ -1,6 +1,6 @@
 //! Turns a [`Filter`] into instructions, with the few registers that are free.
 //!
-//! `None` means throughout that they were too few, or that the code grew too long.
+//! Throughout, `None` means that the registers ran out, or that the code grew too long.
 
 use crate::filter::Node;
 use crate::{Filter, Memory, NumberType, Operation, Relation, Special, Value};
@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 use warpdbg_cuda::{Pc, Register};
 use warpdbg_sass::encode::{self, Half, PT, RZ, Source, Word};
 
-/// What would not fit is left to the host.
+/// The longest guard. The parts of a filter that do not fit are left to the host.
 const MAX_INSTRUCTIONS: usize = 200;
 const ZERO: Source = Source::Register(RZ);
 
-/// The low and the high word. A value of 32 bits has zero for the second.
+/// A value's low and high word. The high word of a 32-bit value is zero.
 type Words = [Source; 2];
 
-/// How a result goes into its predicate.
+/// How a comparison's result is combined with what its predicate holds already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Join {
     Set,
@@ -27,16 +27,17 @@ enum Join {
 #[derive(Clone, Copy)]
 pub enum Exit {
     Breakpoint,
-    /// To the copy of its instruction, which follows the code.
+    /// The copy of the breakpoint's instruction, which follows the guard's code.
     Onward,
 }
 
+/// Collects a guard's instructions, and allocates its scratch registers.
 #[derive(Clone)]
 pub struct Emitter {
     pub code: Vec<Word>,
-    /// The branches in it that are still to be aimed, by index.
+    /// The index and destination of each branch whose target is still to be filled in.
     pub exits: Vec<(usize, Exit)>,
-    /// No part of the test has been left out.
+    /// Whether no part of the filter has been left out.
     pub is_whole: bool,
     scratch: BTreeSet<u8>,
     free: BTreeSet<u8>,
@@ -45,18 +46,19 @@ pub struct Emitter {
 
 impl Emitter {
     pub fn new(scratch: &[Register]) -> Self {
-        let general =
-            |own: &Register| if let Register::General(number) = own { Some(*number) } else { None };
-        let predicate = |own: &Register| {
-            if let Register::Predicate(number) = own { Some(*number) } else { None }
-        };
-        let free = BTreeSet::from_iter(scratch.iter().filter_map(general));
-        let predicates = scratch.iter().filter_map(predicate).collect();
+        let (mut free, mut predicates) = (BTreeSet::new(), Vec::new());
+        for register in scratch {
+            match *register {
+                Register::General(number) => drop(free.insert(number)),
+                Register::Predicate(number) => predicates.push(number),
+                _ => {}
+            }
+        }
         let (code, exits) = Default::default();
         Self { code, exits, is_whole: true, scratch: free.clone(), free, predicates }
     }
 
-    /// The warp leaves for the breakpoint if the test holds in any lane, or if the word at `switch` is 0.
+    /// Emits a branch to the breakpoint for when any lane passes, or the word at `switch` is 0.
     pub fn filter(&mut self, filter: &Filter, switch: u64) -> Option<()> {
         let passes = self.take_predicate()?;
         self.evaluate(filter, passes, Join::Set)?;
@@ -65,7 +67,7 @@ impl Emitter {
         Some(())
     }
 
-    /// Sets a predicate in all active lanes if the switch is off, or if `is_joined` and it is set in any.
+    /// Sets `into` in all lanes if the switch is off, or if `is_joined` and any lane has it set.
     pub fn is_off(&mut self, switch: u64, into: u8, is_joined: bool) -> Option<()> {
         let pair = self.in_pair([switch as u32, (switch >> 32) as u32].map(Source::Immediate))?;
         let is_off = encode::compare(NumberType::U32, Relation::EQUAL, into, pair, ZERO);
@@ -78,7 +80,7 @@ impl Emitter {
         Some(())
     }
 
-    /// The predicate must be the same in all active lanes.
+    /// Emits a branch out of the guard. The predicate must be the same in all active lanes.
     pub fn leave_if(&mut self, predicate: u8, exit: Exit) {
         self.exits.push((self.code.len(), exit));
         self.code.push(encode::branch(Pc(0), Pc(0)).only_if(predicate));
@@ -108,7 +110,10 @@ impl Emitter {
                     let before = self.clone();
                     match self.evaluate(part, into, next) {
                         Some(()) => next = Join::And,
-                        None => *self = Self { is_whole: false, ..before },
+                        None => {
+                            tracing::debug!(?part, "the guard leaves this part to the host");
+                            *self = Self { is_whole: false, ..before };
+                        }
                     }
                 }
                 (next == Join::And).then_some(())
@@ -119,7 +124,7 @@ impl Emitter {
                 rest.iter().try_for_each(|part| self.evaluate(part, into, Join::Or))
             }
             _ => {
-                let inner = self.predicates.pop()?;
+                let inner = self.take_predicate()?;
                 self.evaluate(filter, inner, Join::Set)?;
                 let (result, when) = match join {
                     Join::Or => (Relation::EQUAL, inner),
@@ -141,7 +146,7 @@ impl Emitter {
         into: u8,
         join: Join,
     ) -> Option<()> {
-        let kind = Some(left.kind).filter(|&own| own == right.kind)?;
+        let kind = Some(left.kind).filter(|&kind| kind == right.kind)?;
         let last = if kind == NumberType::F64 {
             let [a, b] = self.in_pairs(left, right)?;
             self.release_pairs(&[a, b]);
@@ -180,7 +185,7 @@ impl Emitter {
             Node::Convert(from) => return self.convert(from, value.kind),
             Node::Shift(from, count) => return self.shift(from, *count),
             Node::Binary(operation, a, b) if value.kind.is_float() => {
-                return self.real(*operation, a, b);
+                return self.float(*operation, a, b);
             }
             Node::Binary(operation, a, b) if value.kind.bits() == 64 => {
                 return self.wide(*operation, a, b);
@@ -224,12 +229,10 @@ impl Emitter {
     fn convert(&mut self, from: &Value, kind: NumberType) -> Option<Words> {
         if kind.is_float() {
             let words = self.value(from)?;
-            let first = if from.kind.bits() == 64 {
-                self.in_pair(words)?
-            } else {
-                self.in_register(words[0])?
+            let used @ [first, _] = match from.kind.bits() {
+                64 => self.in_pair(words).map(|pair| [pair, pair + 1])?,
+                _ => [self.in_register(words[0])?, RZ],
             };
-            let used = [first, if from.kind.bits() == 64 { first + 1 } else { RZ }];
             return self.sized_result(kind, &used.map(Source::Register), |to| {
                 encode::convert(to, kind, first, from.kind)
             });
@@ -263,7 +266,7 @@ impl Emitter {
         Some(result.map(Source::Register))
     }
 
-    fn real(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
+    fn float(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
         let kind = left.kind;
         let ([a, b], used) = if kind == NumberType::F64 {
             let [a, b] = self.in_pairs(left, right)?;
@@ -281,11 +284,9 @@ impl Emitter {
 
     fn narrow(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<u8> {
         let (a, b) = (self.in_registers(left)?[0], self.value(right)?[0]);
-        let is_less = match operation {
-            Operation::Minimum => *self.predicates.last()?,
-            _ => PT,
-        };
+        let mut is_less = PT;
         if operation == Operation::Minimum {
+            is_less = *self.predicates.last()?;
             self.code.push(encode::compare(NumberType::U32, Relation::LESS, is_less, a, b));
         }
         self.result(&[Source::Register(a), b], |to| match (operation, b) {
@@ -305,11 +306,8 @@ impl Emitter {
 
     fn wide(&mut self, operation: Operation, left: &Value, right: &Value) -> Option<Words> {
         if let (Operation::Subtract, Some(bits)) = (operation, right.as_constant()) {
-            return self.wide(
-                Operation::Add,
-                left,
-                &Value::constant(right.kind, bits.wrapping_neg()),
-            );
+            let negated = Value::constant(right.kind, bits.wrapping_neg());
+            return self.wide(Operation::Add, left, &negated);
         }
         let (a, mut b) = (self.in_registers(left)?, self.value(right)?);
         if operation == Operation::Subtract {
@@ -323,25 +321,17 @@ impl Emitter {
                     encode::multiply(high, a[0], b[1], high),
                     encode::multiply(high, a[1], b[0], high),
                 ]);
-                [
-                    self.result(&[lower, upper].concat(), |to| {
-                        encode::multiply(to, a[0], b[0], RZ)
-                    })?,
-                    high,
-                ]
+                let used = [lower, upper].concat();
+                [self.result(&used, |to| encode::multiply(to, a[0], b[0], RZ))?, high]
             }
             Operation::Add | Operation::Subtract => {
                 let carry = *self.predicates.last()?;
-                let signed =
-                    |own: Word| if operation == Operation::Add { own } else { own.subtracting() };
-                [
-                    self.result(&lower, |to| {
-                        signed(encode::add(to, a[0], b[0])).carrying_to(carry)
-                    })?,
-                    self.result(&upper, |to| {
-                        signed(encode::add(to, a[1], b[1])).carrying_from(carry)
-                    })?,
-                ]
+                let sum = |to, half: usize| {
+                    let add = encode::add(to, a[half], b[half]);
+                    if operation == Operation::Add { add } else { add.subtracting() }
+                };
+                let low = self.result(&lower, |to| sum(to, 0).carrying_to(carry))?;
+                [low, self.result(&upper, |to| sum(to, 1).carrying_from(carry))?]
             }
             _ => [
                 self.result(&lower, |to| encode::logic(table(operation), to, a[0], b[0]))?,
@@ -368,7 +358,7 @@ impl Emitter {
         Some([one(left)?, one(right)?])
     }
 
-    /// Doubles and addresses need an even register and the next.
+    /// Puts a double or an address in an aligned register pair, and returns the even register.
     fn in_pair(&mut self, words: Words) -> Option<u8> {
         if let [Source::Register(low), Source::Register(high)] = words
             && low % 2 == 0
@@ -383,7 +373,7 @@ impl Emitter {
         Some(pair)
     }
 
-    /// One instruction, whose result may take the place of an operand that it is the last to use.
+    /// Emits one instruction, whose result may reuse a register in `used`. Returns that result.
     fn result(&mut self, used: &[Source], instruction: impl FnOnce(u8) -> Word) -> Option<u8> {
         self.release(used);
         let to = self.take()?;
@@ -406,22 +396,22 @@ impl Emitter {
         Some([pair, pair + 1].map(Source::Register))
     }
 
-    /// One that is not half of a free pair, if there is such a one.
+    /// Allocates a register, and avoids breaking up a free pair if it can.
     pub fn take(&mut self) -> Option<u8> {
-        let chosen = *self.free.iter().min_by_key(|&&own| self.free.contains(&(own ^ 1)))?;
+        let chosen = *self.free.iter().min_by_key(|&&free| self.free.contains(&(free ^ 1)))?;
         self.free.take(&chosen)
     }
 
     pub fn take_pair(&mut self) -> Option<u8> {
         let first =
-            *self.free.iter().find(|&&own| own % 2 == 0 && self.free.contains(&(own + 1)))?;
+            *self.free.iter().find(|&&low| low % 2 == 0 && self.free.contains(&(low + 1)))?;
         self.free.remove(&(first + 1));
         self.free.take(&first)
     }
 
     pub fn release(&mut self, words: &[Source]) {
-        let is_ours = |own: &&u8| words.contains(&Source::Register(**own));
-        self.free.extend(self.scratch.iter().filter(is_ours));
+        let is_released = |number: &&u8| words.contains(&Source::Register(**number));
+        self.free.extend(self.scratch.iter().filter(is_released));
     }
 
     fn release_pairs(&mut self, pairs: &[u8]) {

@@ -2,6 +2,7 @@
 //! using-declarations out of the debug information, yet they hide other things of their name.
 
 use crate::Unit;
+use crate::lexer::Token;
 use crate::syntax::Node;
 use std::ops::RangeInclusive;
 
@@ -29,9 +30,10 @@ pub enum DeclarationKind {
     Using,
 }
 
+/// One declaration of a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NameDeclaration {
-    /// Without its folder.
+    /// The file's name, without its folder.
     pub file: String,
     pub line: u32,
     pub scope: DeclarationScope,
@@ -47,10 +49,10 @@ pub struct NameDeclarations {
 }
 
 impl NameDeclarations {
-    /// Adds those of one file. Returns `None` if it cannot be parsed in time.
+    /// Adds the declarations of `name` in one file. Returns `None` if parsing takes too long.
     pub fn add(&mut self, unit: &Unit, file: &str, name: &str) -> Option<()> {
         let tokens = &unit.tokens;
-        let statements = tokens.split(|token| [";", "{", "}"].contains(&&*token.text));
+        let statements = tokens.split(Token::is_boundary);
         self.opened_namespaces.extend(statements.filter_map(|statement| match statement {
             [using, namespace, .., last] if using.is("using") && namespace.is("namespace") => {
                 Some(last.text.to_string())
@@ -60,9 +62,10 @@ impl NameDeclarations {
         for at in (0..tokens.len()).filter(|&at| tokens[at].is(name)) {
             let tree = unit.whole_file()?;
             let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
+            let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
-                file: file.to_owned(),
-                line: tokens[at].line,
+                file,
+                line,
                 scope,
                 kind,
             }));

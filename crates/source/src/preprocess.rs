@@ -19,9 +19,9 @@ pub type Headers<'a> = &'a dyn Fn(&str, &Path) -> Option<(PathBuf, Arc<str>)>;
 
 /// One file, after preprocessing.
 pub struct Unit {
-    /// Those from a macro have the line of its name.
+    /// The file's tokens. Those from a macro have the line on which the macro is used.
     pub(crate) tokens: Vec<Token>,
-    /// What it and its headers declare: these names are no macros.
+    /// The names that the file and its headers declare, and which are therefore no macros.
     pub(crate) declared: HashSet<Arc<str>>,
     /// Lines at which the text may not be what the compiler read: an `#include`, or a branch of an
     /// `#if` whose brackets do not pair up.
@@ -35,7 +35,7 @@ pub struct Unit {
 
 #[derive(Debug, PartialEq)]
 struct Macro {
-    /// `None` if it takes no parentheses.
+    /// The macro's parameters, or `None` if it takes no parentheses.
     parameters: Option<Vec<Arc<str>>>,
     is_variadic: bool,
     body: Vec<Token>,
@@ -44,10 +44,11 @@ struct Macro {
 }
 
 /// An `#if` that is open.
+#[derive(Default)]
 struct Branch {
-    /// `None` unless the condition is a plain 0 or 1.
+    /// Whether this branch is compiled, which is known only if its condition is a plain 0 or 1.
     taken: Option<bool>,
-    /// An earlier branch surely was.
+    /// Whether an earlier branch of the same `#if` was surely compiled.
     is_settled: bool,
     nesting: i32,
     number: u32,
@@ -66,7 +67,8 @@ struct Reader<'a> {
 }
 
 impl Unit {
-    /// `includers` may define macros for it. `None` if its macros grow past all bounds.
+    /// Preprocesses a file, with the macros of the `includers` too. Returns `None` if the expansion
+    /// is too large or too deep.
     pub fn new(
         path: &Path,
         text: &str,
@@ -90,8 +92,10 @@ impl Unit {
             branches: reader.branches,
             replaceable_macros: Vec::new(),
         };
+        let tokens = expander.expand(&written, 0);
+        tracing::debug!(?path, is_expanded = tokens.is_some(), ?gaps, "preprocessed");
         Some(Self {
-            tokens: expander.expand(&written, 0)?,
+            tokens: tokens?,
             replaceable_macros: expander.replaceable_macros,
             declared: reader.declared,
             gaps,
@@ -118,7 +122,7 @@ impl Unit {
 }
 
 impl Reader<'_> {
-    /// The file's code and its gaps.
+    /// Reads a file's directives. Returns its unexpanded tokens and its [gaps](Unit::gaps).
     fn read(&mut self, path: &Path, text: &str) -> (Vec<Token>, Vec<u32>) {
         let (mut tokens, mut gaps, mut open) = (Vec::new(), Vec::new(), Vec::<Branch>::new());
         for item in lexer::items(text) {
@@ -146,13 +150,7 @@ impl Reader<'_> {
                     let is_negated = directive.is("ifndef") || rest.iter().any(|word| word.is("!"));
                     let tested = rest.iter().rfind(|word| word.is_name() && is_negated);
                     let undefined = tested.map(|name| name.text.clone());
-                    open.push(Branch {
-                        taken: literal,
-                        is_settled: false,
-                        nesting: 0,
-                        number,
-                        undefined,
-                    })
+                    open.push(Branch { taken: literal, number, undefined, ..Branch::default() })
                 }
                 "elif" | "elifdef" | "elifndef" | "else" | "endif" => {
                     let Some(ended) = open.pop() else { continue };
@@ -160,13 +158,7 @@ impl Reader<'_> {
                     let is_settled = ended.is_settled || ended.taken == Some(true);
                     let taken = is_settled.then_some(false).or(literal.filter(|holds| !holds));
                     if !directive.is("endif") {
-                        open.push(Branch {
-                            taken,
-                            is_settled,
-                            nesting: 0,
-                            number,
-                            undefined: None,
-                        });
+                        open.push(Branch { taken, is_settled, number, ..Branch::default() });
                     }
                 }
                 "define" if !is_skipped => self.define(rest, &open),
@@ -219,14 +211,14 @@ impl Reader<'_> {
         }
     }
 
-    /// A name after a type or with an initialiser, and all that an `enum` lists.
+    /// Notes the names that follow a type or have an initialiser, and all that an `enum` lists.
     fn note_declarations(&mut self, tokens: &[Token]) {
         let mut in_enum = false;
         for three in tokens.windows(3) {
             let [before, name, after] = three else { continue };
             in_enum = (in_enum || before.is("enum")) && !before.is(";");
             let follows_type = before.is_name() && !super::writes::starts_expression(&before.text);
-            let is_initialised = after.is("=") && [",", "*", "&", ">"].contains(&&*before.text);
+            let is_initialised = after.is("=") && before.is_any(&[",", "*", "&", ">"]);
             if name.is_name() && (follows_type || in_enum || is_initialised) {
                 self.declared.insert(name.text.clone());
             }
@@ -236,7 +228,7 @@ impl Reader<'_> {
 
 struct Expander<'a> {
     macros: &'a HashMap<Arc<str>, Vec<Macro>>,
-    /// The macros that are being expanded, and so cannot be again.
+    /// The macros that are being expanded, which cannot expand again inside themselves.
     open: Vec<Arc<str>>,
     left: usize,
     /// How many branch numbers have been given out.
@@ -251,14 +243,11 @@ impl Expander<'_> {
             at += 1;
             let definitions =
                 self.macros.get(&name.text).filter(|_| !self.open.contains(&name.text));
-            let Some(definitions) = definitions else {
-                result.push(name.clone());
-                continue;
-            };
+            let definitions = definitions.map_or(&[][..], Vec::as_slice);
             let takes_arguments = definitions.iter().any(|found| found.parameters.is_some());
             let is_call = takes_arguments && tokens.get(at).is_some_and(|next| next.is("("));
             let close = is_call.then(|| partner(tokens, at)).flatten();
-            if takes_arguments && close.is_none() {
+            if definitions.is_empty() || takes_arguments && close.is_none() {
                 result.push(name.clone());
                 continue;
             }
@@ -286,7 +275,7 @@ impl Expander<'_> {
         Some(result)
     }
 
-    /// Gives the tokens of one definition new branch numbers, keeping apart those that were.
+    /// Gives the tokens of one definition new branch numbers. Tokens that differed still differ.
     fn set_apart(&mut self, tokens: &mut [Token]) {
         let mut renumbered = HashMap::new();
         for token in tokens {
@@ -299,21 +288,20 @@ impl Expander<'_> {
 }
 
 impl Macro {
-    /// Whether it stands for a number, arithmetic on numbers, or a built-in type.
+    /// Returns whether this macro stands for a number, arithmetic on numbers, or a built-in type.
     fn is_constant(&self) -> bool {
         let is_operand = |token: &Token| {
             token.text.starts_with(|first: char| first.is_ascii_digit())
-                || ["true", "false", ")"].contains(&&*token.text)
+                || token.is_any(&["true", "false", ")"])
                 || Type::builtin(&token.text).is_some()
         };
-        let is_operator =
-            |token: &Token| ["(", "+", "-", "*", "/", "<<", ">"].contains(&&*token.text);
+        let is_operator = |token: &Token| token.is_any(&["(", "+", "-", "*", "/", "<<", ">"]);
         self.parameters.is_none()
             && self.body.last().is_some_and(is_operand)
             && self.body.iter().all(|token| is_operand(token) || is_operator(token))
     }
 
-    /// Returns its body with the arguments filled in, placed where `name` stands.
+    /// Returns this macro's body with the arguments filled in, placed where `name` stands.
     fn apply(&self, name: &Token, arguments: &[Token]) -> Vec<Token> {
         let (parameters, mut depth) = (self.parameters.as_deref().unwrap_or_default(), 0);
         let most = if self.is_variadic { parameters.len() } else { usize::MAX };
@@ -342,10 +330,8 @@ impl Macro {
             }
             result.extend(tokens);
         }
-        result
-            .into_iter()
-            .map(|token| Token { line: name.line, uncertain: true, ..token })
-            .collect()
+        let placed = |token| Token { line: name.line, uncertain: true, ..token };
+        result.into_iter().map(placed).collect()
     }
 }
 

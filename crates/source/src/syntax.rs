@@ -36,6 +36,7 @@ pub(crate) struct SyntaxTree {
     nodes: Vec<NodeData>,
 }
 
+/// A named node of a [`SyntaxTree`].
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'a> {
     tree: &'a SyntaxTree,
@@ -51,7 +52,10 @@ impl SyntaxTree {
         let mut reports = 0..PROGRESS_ALLOWANCE + range.len();
         let mut on_progress = |_: &_| match reports.next() {
             Some(_) => ControlFlow::Continue(()),
-            None => ControlFlow::Break(()),
+            None => {
+                tracing::debug!(tokens = range.len(), "parsing takes too long");
+                ControlFlow::Break(())
+            }
         };
         let parsed = parser.parse_with_options(
             &mut |offset, _| text.as_bytes().get(offset..).unwrap_or_default(),
@@ -106,7 +110,7 @@ fn spell(prefix: &str, tokens: &[Token], range: Range<usize>) -> (String, Vec<us
     let (mut text, mut starts, mut ignored_until) = (prefix.to_owned(), Vec::new(), 0);
     for index in range {
         let token = &tokens[index];
-        if IGNORED_CALLS.iter().any(|word| token.is(word)) {
+        if token.is_any(&IGNORED_CALLS) {
             ignored_until = partner(tokens, index + 1).map_or(0, |close| close + 1);
         }
         let previous = index.checked_sub(1).map_or("", |before| &*tokens[before].text);
@@ -115,7 +119,7 @@ fn spell(prefix: &str, tokens: &[Token], range: Range<usize>) -> (String, Vec<us
             text.push(' ');
         }
         starts.push(text.len());
-        if index >= ignored_until && !IGNORED_WORDS.iter().any(|word| token.is(word)) {
+        if index >= ignored_until && !token.is_any(&IGNORED_WORDS) {
             text.push_str(&token.text);
         }
     }
@@ -127,12 +131,12 @@ impl<'a> Node<'a> {
         &self.tree.nodes[self.index]
     }
 
-    /// The grammar's name for the node, such as `if_statement`.
+    /// Returns the grammar's name for the node, such as `if_statement`.
     pub fn kind(self) -> &'static str {
         CUDA.node_kind_for_id(self.data().kind).unwrap_or("ERROR")
     }
 
-    /// The node's role in its parent, such as `condition`. Empty if the grammar gives it none.
+    /// Returns the node's role in its parent, such as `condition`, or else an empty string.
     pub fn field(self) -> &'static str {
         self.data().field.and_then(|field| CUDA.field_name_for_id(field)).unwrap_or("")
     }
@@ -141,7 +145,7 @@ impl<'a> Node<'a> {
         self.data().tokens.clone()
     }
 
-    /// Whether the node, or any below it, could not be parsed.
+    /// Returns whether the node, or any below it, could not be parsed.
     pub fn has_error(self) -> bool {
         self.data().has_error
     }
@@ -150,12 +154,12 @@ impl<'a> Node<'a> {
         Some(Self { index: self.data().parent?, ..self })
     }
 
-    /// The node itself, then each node around it.
+    /// Returns the node itself, then each node around it.
     pub fn ancestors(self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |node| node.parent())
     }
 
-    /// Every node below this one, in order.
+    /// Returns every node below this one, in order.
     pub fn descendants(self) -> impl Iterator<Item = Self> {
         let later =
             (self.index + 1..self.tree.nodes.len()).map(move |index| Self { index, ..self });

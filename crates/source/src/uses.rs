@@ -7,6 +7,7 @@
 
 use crate::lexer::Token;
 use crate::syntax::Node;
+use std::collections::HashMap;
 
 /// Calls that a compiler may replace with their argument.
 const FORWARDING: [&str; 5] = ["move", "forward", "forward_like", "move_if_noexcept", "as_const"];
@@ -29,10 +30,11 @@ enum Use {
     Unknown,
 }
 
+/// Classifies the mentions of a variable as reads or writes.
 pub(crate) struct Uses<'a> {
     pub tokens: &'a [Token],
-    /// Whether the compiled code has a function or a variable of some name.
-    pub is_value: &'a dyn Fn(&str) -> bool,
+    /// Each name in the compiled code, and whether a function or a variable has it, or only a type.
+    pub names: &'a HashMap<String, bool>,
 }
 
 impl Uses<'_> {
@@ -58,11 +60,15 @@ impl Uses<'_> {
         effects
     }
 
-    /// Every branch of an `#if` is kept, so neighbouring tokens may never have met in a build.
+    /// Returns whether `inner` and its neighbours come from the same branch of every `#if`.
     fn is_compiled_together(&self, outer: Node<'_>, inner: Node<'_>) -> bool {
         let (all, part) = (outer.tokens(), inner.tokens());
         let neighbours = part.start.saturating_sub(1).max(all.start)..(part.end + 1).min(all.end);
         self.tokens[neighbours].windows(2).all(|pair| pair[0].branch == pair[1].branch)
+    }
+
+    fn is_value(&self, name: &Token) -> bool {
+        self.names.get(&*name.text) == Some(&true)
     }
 
     fn text(&self, index: usize) -> &str {
@@ -121,7 +127,7 @@ impl Uses<'_> {
         }
     }
 
-    /// Whether the right side of `(T) & x` may have its address taken.
+    /// Returns whether the right side of `(T) & x` may have its address taken.
     fn may_follow_cast(&self, right: Node<'_>) -> bool {
         let before = |distance| self.text(right.tokens().start.wrapping_sub(distance));
         let left = right.parent().map_or(&[][..], |both| {
@@ -131,7 +137,7 @@ impl Uses<'_> {
         before(1) == "&"
             && before(2) == ")"
             && left.last().is_some_and(|last| last.is_name() || last.is(">"))
-            && !inside.filter(|token| token.is_name()).any(|name| (self.is_value)(&name.text))
+            && !inside.filter(|token| token.is_name()).any(|name| self.is_value(name))
     }
 
     fn argument_use(&self, arguments: Node<'_>) -> Use {
@@ -145,8 +151,8 @@ impl Uses<'_> {
         let Some(name) = self.tokens.get(callee.tokens().start) else { return Use::Unknown };
         match callee.kind() {
             "field_expression" | "subscript_expression" | "lambda_expression" => Use::Reads,
-            "identifier" if FORWARDING.iter().any(|word| name.is(word)) => Use::HandsOn,
-            "identifier" if (self.is_value)(&name.text) => Use::Reads,
+            "identifier" if name.is_any(&FORWARDING) => Use::HandsOn,
+            "identifier" if self.is_value(name) => Use::Reads,
             // Other macros that were not found are reported wherever they stand.
             "identifier" if name.looks_like_macro() && name.text.starts_with('_') => Use::Unknown,
             // It may be a cast, which has one operand.
@@ -155,7 +161,7 @@ impl Uses<'_> {
         }
     }
 
-    /// The variable was taken for a type, as in `(x) * 2`, `sizeof(x)` or `a < x > b`.
+    /// Classifies a mention that was parsed as a type, as in `(x) * 2`, `sizeof(x)` or `a < x > b`.
     fn misread_type_use(&self, descriptor: Node<'_>) -> Use {
         let next_operator = self.text(descriptor.tokens().end + 1);
         match descriptor.parent().map(Node::kind) {
@@ -166,13 +172,13 @@ impl Uses<'_> {
     }
 }
 
-/// Whether the node's operator binds tighter than an assignment.
+/// Returns whether the node's operator binds tighter than an assignment.
 fn binds_tighter(node: Node<'_>) -> bool {
     ["cast_expression", "pointer_expression", "unary_expression", "binary_expression"]
         .contains(&node.kind())
 }
 
-/// Whether whole statements lie directly in this node.
+/// Returns whether whole statements lie directly in this node.
 pub(crate) fn holds_statements(node: Node<'_>) -> bool {
     [
         "compound_statement",

@@ -6,8 +6,9 @@ use crate::lexer::{Token, is_name, opener, partner};
 use crate::syntax::{Node, SyntaxTree};
 use crate::types::Type;
 use crate::uses::{Effect, Uses};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
+use tracing::debug;
 
 type Lines = RangeInclusive<u32>;
 
@@ -18,30 +19,29 @@ pub struct Declaration<'a> {
     pub is_parameter: bool,
     /// The lines that declare other variables of this name.
     pub namesakes: &'a [u32],
-    /// Whether the compiled code has a function, type or variable of some name.
-    pub is_known: &'a dyn Fn(&str) -> bool,
-    /// Whether the compiled code has a function or a variable of some name.
-    pub is_value: &'a dyn Fn(&str) -> bool,
+    /// Each name in the compiled code, and whether a function or a variable has it, or only a type.
+    pub names: &'a HashMap<String, bool>,
 }
 
+/// One place in the source that may write a variable.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Write {
     pub line: u32,
-    /// The lines of its whole statement.
+    /// The lines of the whole statement that writes.
     pub statement: Lines,
-    /// It is a name that may be a macro, and not an assignment that can be seen.
+    /// Whether this is only a name that may be a macro, and no visible assignment.
     pub is_guess: bool,
-    /// The lines that can be reached only through it. Empty unless it is sure to write.
+    /// The lines that can be reached only through this write. Empty unless it surely writes.
     pub dominates: Range<u32>,
-    /// The loops around it.
+    /// The lines of each loop around the write.
     pub loops: Vec<Lines>,
-    /// The `else` branches of the `if`s around it.
+    /// The `else` branches of the `if`s around the write.
     pub excluded: Vec<Range<u32>>,
 }
 
 impl Write {
-    /// Whether it can have run by the time that `line` does, with no code outside `within` run
-    /// between. `begun` says that some code of its own statement has run.
+    /// Returns whether this write can have run before `line`, with no code outside `within` between
+    /// them. `begun` says that some code of the write's own statement has run.
     pub fn reaches(&self, line: u32, begun: bool, within: &Range<u32>) -> bool {
         // The lines on either side of `within` can hold some of its code too.
         let within = within.start.saturating_sub(1)..=within.end;
@@ -53,14 +53,14 @@ impl Write {
     }
 }
 
-/// Words that an expression can follow, where any other word would be a type.
+/// Returns whether an expression can follow `word`, where any other word would be a type.
 pub(crate) fn starts_expression(word: &str) -> bool {
     "return else do case sizeof delete throw goto not and or xor compl bitand bitor"
         .split(' ')
         .any(|known| known == word)
 }
 
-/// Keywords, and the names of CUDA and the C library that have no debug information.
+/// Returns whether `name` is a keyword, or a name of CUDA or C that has no debug information.
 fn is_standard(name: &str, is_called: bool) -> bool {
     const WORDS: &str = "if for while switch default break continue try catch const constexpr consteval \
         volatile static extern register inline auto typedef typename using struct class enum union \
@@ -79,8 +79,11 @@ fn is_standard(name: &str, is_called: bool) -> bool {
         || Type::builtin(name).is_some()
 }
 
-/// Returns the writes, with the lines of the block that was searched. Returns `None` unless the
-/// variable's line has exactly one declaration of its name, in a block that can be followed.
+/// Finds all that may write a variable, and returns it with the lines of the variable's block.
+///
+/// It parses that block, and takes each mention for a write unless it is proved to be a read. An
+/// unknown name may be a macro, and counts as a guess. Returns `None` unless the variable's line
+/// has exactly one declaration of its name, in a block that can be followed.
 pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Lines)> {
     let tokens = &unit.tokens[..];
     let from = tokens.partition_point(|token| token.line < variable.line);
@@ -98,18 +101,13 @@ pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Li
     let close = partner(tokens, open).filter(|&close| last < close)?;
     let lines = variable.line.min(tokens[start].line)..=tokens[close].line;
     if unit.gaps.iter().any(|gap| lines.contains(gap)) {
+        debug!(?lines, "the block has an #include, or an #if whose brackets do not pair up");
         return None;
     }
     let block = start..close + 1;
     let tree = unit.body(block.clone())?;
-    let search = Search {
-        unit,
-        tokens,
-        variable,
-        tree: &tree,
-        control: Control::new(tokens, &tree, block.clone()),
-        block,
-    };
+    let control = Control::new(tokens, &tree, block.clone());
+    let search = Search { unit, tokens, variable, tree: &tree, control, block };
     let declarators =
         Vec::from_iter(mentions.iter().filter_map(|&at| Some((at, search.scope_of(at)?))));
     let found = match (&declarators[..], variable.is_parameter) {
@@ -120,12 +118,15 @@ pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Li
             let later = search.writes_in(name + 1..scope.end);
             search.initialisation(*name).into_iter().chain(later).collect()
         }
-        _ => return None,
+        _ => {
+            debug!(variable.line, "the line has no single declaration of the variable");
+            return None;
+        }
     };
     Some((found, lines))
 }
 
-/// Whether a name can be that of a local variable, being no member and in no namespace.
+/// Returns whether a name can be that of a local variable, being no member and in no namespace.
 fn is_unqualified(tokens: &[Token], name: usize) -> bool {
     let is_at = |at: usize, text| tokens.get(at).is_some_and(|token| token.is(text));
     ![".", "->", "::"].iter().any(|text| is_at(name.wrapping_sub(1), text))
@@ -184,7 +185,7 @@ impl Search<'_> {
     }
 
     fn writes_in(&self, scope: Range<usize>) -> Vec<Write> {
-        let uses = Uses { tokens: self.tokens, is_value: self.variable.is_value };
+        let uses = Uses { tokens: self.tokens, names: self.variable.names };
         let names = scope.clone().filter(|&at| self.tokens[at].is_name());
         // Where the name surely means another variable, and where it may.
         let (mut hidden, mut maybe_hidden) = (Vec::<Range<usize>>::new(), Vec::new());
@@ -229,7 +230,7 @@ impl Search<'_> {
         found
     }
 
-    /// A macro from a header that was not found, or from the command line, can write anything.
+    /// Returns whether a name may be an unseen macro, which can write anything.
     fn may_be_macro(&self, at: usize) -> bool {
         const WITHOUT_CODE: [&str; 7] = [
             "using_declaration",
@@ -249,7 +250,7 @@ impl Search<'_> {
         !(is_type
             || self.unit.declared.contains(name)
             || is_standard(name, next == "(")
-            || (self.variable.is_known)(name)
+            || self.variable.names.contains_key(name)
             || self.tree.node_at(at).is_some_and(|node| node.ancestors().any(has_no_code)))
     }
 
@@ -259,7 +260,7 @@ impl Search<'_> {
         let position = self.control.position(at);
         // A line that the stretch shares with other code does not count.
         let dominated = |end: usize| {
-            let is_jump = |token: &Token| ["return", "break", "continue"].contains(&&*token.text);
+            let is_jump = |token: &Token| token.is_any(&["return", "break", "continue"]);
             let ends_block = end == self.block.end - 1
                 && line(end - 1) < line(end)
                 && !self.tokens[self.block.start..at].iter().any(is_jump);
@@ -284,19 +285,12 @@ mod tests {
     use super::*;
     use std::path::Path;
 
-    /// The writes to the parameter `x` of a function whose body starts on line 2.
+    /// Returns the writes to the parameter `x` of a function whose body starts on line 2.
     fn found(body: &str) -> Option<Vec<Write>> {
         let text = format!("void f(int x, int y) {{\n{body}\n\n}}");
         let unit = Unit::new(Path::new("a.cu"), &text, &[], &|_, _| None)?;
-        let is_known = |name: &str| ["g", "y", "s", "T"].contains(&name);
-        let x = Declaration {
-            name: "x",
-            line: 1,
-            is_parameter: true,
-            namesakes: &[],
-            is_known: &is_known,
-            is_value: &|name| is_known(name) && name != "T",
-        };
+        let names = &["g", "y", "s", "T"].map(|name| (name.to_owned(), name != "T")).into();
+        let x = Declaration { name: "x", line: 1, is_parameter: true, namesakes: &[], names };
         Some(writes(&unit, &x)?.0)
     }
 
