@@ -14,10 +14,10 @@ use std::sync::Arc;
 use std::time::Instant;
 use support::line_of;
 use support::needs::{DEBUG, build, scratch, tool};
-use warpdbg_debugger::events::Interrupt;
-use warpdbg_debugger::inspect::expression::Expression;
-use warpdbg_debugger::mi::{Record, parse_line};
-use warpdbg_debugger::{Focus, Launch, Options, Session, Target, command};
+use warpdbg_debugger::inspect::Expression;
+use warpdbg_debugger::target::Interrupt;
+use warpdbg_debugger::target::mi::{Record, parse_line};
+use warpdbg_debugger::{Debuggee, Focus, Launch, Options, Session, command};
 
 /// How many threads stock cuda-gdb reads, to get its time for each.
 const SAMPLED_THREADS: u32 = 2000;
@@ -80,7 +80,7 @@ fn ours(program: &[&str], commands: &[&str]) -> Session {
         ..Launch::default()
     };
     let mut session = Session::open(
-        Target::Program(launch),
+        Debuggee::Program(launch),
         Options::default(),
         Arc::new(drop),
         Interrupt::default(),
@@ -93,10 +93,10 @@ fn ours(program: &[&str], commands: &[&str]) -> Session {
 /// With what the screen reads before it shows a stop.
 fn execute(session: &mut Session, line: &str) {
     session.execute(&command::Command::parse(line).unwrap()).unwrap();
-    if let Ok(at) = session.viewpoint() {
-        session.backtrace(at.focus).and(session.locals(at)).unwrap();
+    if let Ok(at) = session.inspect().viewpoint() {
+        session.inspect().backtrace(at.focus).and(session.inspect().locals(at)).unwrap();
         if matches!(at.focus, Focus::Gpu(_)) {
-            session.lane_sites().unwrap();
+            session.inspect().lane_sites().unwrap();
         }
     }
 }
@@ -163,6 +163,7 @@ fn finishes(command: &mut Command) -> f64 {
 fn write_dump(session: &mut Session, name: &str) -> PathBuf {
     let (path, options) = (scratch().join(name), "--no-cpu --cuda-flags skip_global_memory");
     session
+        .control
         .raw_gdb(&format!("generate-core-file {options} --cuda-core-file {}", path.display()))
         .unwrap();
     path
@@ -188,7 +189,8 @@ fn all_threads(program: &str, place: &str) -> Vec<String> {
     // With 24 registers, the kernel fills the GPU.
     let (big, stop) = ([program, "x", "16384"], format!("tbreak {place}"));
     let mut session = ours(&big, &[&stop, "run"]);
-    let (seconds, stats) = timed(|| session.stats(&Expression::parse("me").unwrap()).unwrap());
+    let (seconds, stats) =
+        timed(|| session.inspect().stats(&Expression::parse("me").unwrap()).unwrap());
     let (writing, dump) = timed(|| write_dump(&mut session, "all.nvcudmp"));
     drop(session);
     let read = |rank| {
@@ -242,7 +244,7 @@ fn late_block(program: &str, place: &str) -> String {
     drop(gdb);
     let stop = format!("break {place} block 16383 thread 37");
     let (seconds, session) = timed(|| ours(&big, &[&stop, "run"]));
-    assert!(session.stop().is_some());
+    assert!(session.control.stop().is_some());
     row("Stop at one thread in the last of 16,384 blocks of 64", stock, seconds);
     drop(session);
     // The least that a stop costs on a full GPU: no breakpoint to pass, and nothing read.
@@ -250,7 +252,8 @@ fn late_block(program: &str, place: &str) -> String {
     let next_line = format!("-break-insert -t net.cu:{}", line_of("net.cu", "int mid"));
     let (later, ()) = timed(|| stock.run(&[&next_line, "-exec-continue"]));
     drop(stock);
-    let resident = ours(&big, &[&format!("tbreak {place}"), "run"]).warps().unwrap().len() / 2;
+    let resident =
+        ours(&big, &[&format!("tbreak {place}"), "run"]).inspect().warps().unwrap().len() / 2;
     let stops = 16384_usize.div_ceil(resident);
     format!(
         "With {resident} blocks resident at once, the GPU must stop {stops} times to reach the last. cuda-gdb alone takes {first:.2} s for the first stop and {later:.2} s for another, so {:.2} s in all.",
@@ -264,7 +267,7 @@ fn guards(net: &str, place: &str) -> String {
     let seconds = |program: &[&str], stop: String| {
         thrice(&|| {
             let (seconds, session) = timed(|| ours(program, &[&stop, "run"]));
-            assert!(session.stop().is_some());
+            assert!(session.control.stop().is_some());
             seconds
         })
     };
@@ -368,8 +371,8 @@ fn reruns() -> String {
     let cases = ["deep", "smem", "hostptr", "stale"].map(|case| {
         let mut session = ours(&[&failures, case], &["run"]);
         // Any command of cuda-gdb's own makes the session forget what it has read.
-        session.raw_gdb("echo").unwrap();
-        let (seconds, found) = timed(|| session.explanation().unwrap());
+        session.control.raw_gdb("echo").unwrap();
+        let (seconds, found) = timed(|| session.explain().unwrap());
         assert!(found.rerun.unwrap().agrees);
         format!("{case} {seconds:.3} s")
     });
@@ -377,7 +380,7 @@ fn reruns() -> String {
     let mut session =
         ours(&[&build("tiled.cu", support::needs::OPTIMISED), "4096"], &[&stop, "run"]);
     let (seconds, ()) = timed(|| execute(&mut session, "rerun"));
-    assert!(session.is_in_rerun());
+    assert!(session.control.is_in_rerun());
     format!(
         "All of `explain`, its rerun included: {}. A block of a 4096³ product: {seconds:.2} s",
         cases.join(", ")
@@ -387,7 +390,7 @@ fn reruns() -> String {
 fn checks() -> String {
     let program = build("norm.cu", support::needs::OPTIMISED);
     let (tracing, found) =
-        timed(|| ours(&[&program, "3"], &[]).check(&Default::default()).unwrap());
+        timed(|| ours(&[&program, "3"], &[]).diagnose().check(&Default::default()).unwrap());
     assert_eq!(found.findings[0].party.coordinates.unwrap().block.0, [6001, 0, 0]);
     let stop = format!("break norm.cu:{}", line_of("norm.cu", "// done"));
     let mut session = ours(&[&program, "1"], &[&stop, "run"]);

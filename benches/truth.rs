@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use warpdbg_debugger::mi::{Record, parse_line};
 use warpdbg_debugger::report::Scalar;
+use warpdbg_debugger::target::mi::{Record, parse_line};
 use warpdbg_debugger::{Session, tools};
 
 /// gdb prints a float with enough digits to give it back exactly.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use warpdbg_debugger::command::{Command, Script};
 use warpdbg_debugger::report::{Report, StopReason};
-use warpdbg_debugger::{Error, Options, Session, Target};
+use warpdbg_debugger::{Debuggee, Error, Options, Session};
 
 /// We stop reading standard input while the program has this much of it waiting.
 const INPUT_BACKLOG: usize = 1 << 16;
@@ -46,7 +46,7 @@ impl<'a> Batch<'a> {
         Ok(Self { script, timeout: &arguments.timeout, output })
     }
 
-    pub fn run(&self, target: Target, options: Options) -> Result<Status, Failure> {
+    pub fn run(&self, target: Debuggee, options: Options) -> Result<Status, Failure> {
         let Self { script, timeout, output } = self;
         let options = Options {
             deadline: timeout.deadline(),
@@ -55,7 +55,7 @@ impl<'a> Batch<'a> {
         };
         let interrupt = signals::watch(true).interrupt;
         let mut session = Session::open(target, options, output.listener(|_| true), interrupt)?;
-        session.listen_to_extended(output.extended_listener());
+
         forward_input(&session);
         Ok(execute(&mut session, script, true, |error| output.report(&Report::error(error))))
     }
@@ -72,7 +72,7 @@ pub fn execute(
     let is_over = |session: &Session| {
         session.is_quitting()
             || signals.shutdown.is_raised()
-            || session.stop().is_some_and(|stop| stop.reason == StopReason::Timeout)
+            || session.control.stop().is_some_and(|stop| stop.reason == StopReason::Timeout)
     };
     session.await_assertions(script);
     for line in &script.lines {
@@ -88,11 +88,11 @@ pub fn execute(
         }
     }
     // A script that only sets traces is meant to be run.
-    let never_ran = !matches!(session.target(), Target::Dump(_) | Target::Process(_))
+    let never_ran = !matches!(session.control.debuggee(), Debuggee::Dump(_) | Debuggee::Process(_))
         && !script.lines.iter().any(|line| line.command.moves());
     let wants_run = never_ran
         && status == Status::Success
-        && !session.breakpoint_list().is_empty()
+        && !session.control.breakpoint_list().is_empty()
         && !is_over(session);
     if wants_run && let Err(error) = Command::parse("run").and_then(|run| session.execute(&run)) {
         status = Status::of(&error);
@@ -102,7 +102,7 @@ pub fn execute(
     if status == Status::Success {
         session.fail_unreached_assertions();
     }
-    let failed = session.has_failed() || signals.shutdown.is_raised();
+    let failed = session.control.has_failed || signals.shutdown.is_raised();
     match status {
         Status::DebuggerFailed => status,
         _ if failed => Status::Failed,
@@ -113,10 +113,12 @@ pub fn execute(
 
 /// Gives our standard input to a program that we start. Otherwise it is left for whoever is next.
 pub fn forward_input(session: &Session) {
-    let (Target::Program(_), input) = (session.target(), session.program_input()) else { return };
-    if session.target().is_on_cpu() {
+    let (Debuggee::Program(_), input) =
+        (session.control.debuggee(), session.context().input.clone())
+    else {
         return;
-    }
+    };
+
     // Reading the terminal from the background would stop the whole job.
     if std::io::stdin().is_terminal() && !warpdbg_debugger::tools::is_in_foreground() {
         return;

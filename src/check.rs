@@ -5,7 +5,7 @@ use crate::failure::{Failure, Status};
 use crate::output::{Format, Output};
 use crate::{batch, signals};
 use warpdbg_debugger::diagnose::CheckRequest;
-use warpdbg_debugger::report::{ExtendedReport, Finding, Report};
+use warpdbg_debugger::report::{Finding, Report};
 use warpdbg_debugger::{Options, Session};
 
 pub fn run(arguments: &Check, options: Options, format: Format) -> Result<Status, Failure> {
@@ -16,16 +16,15 @@ pub fn run(arguments: &Check, options: Options, format: Format) -> Result<Status
     let options = Options { deadline: arguments.timeout.deadline(), ..options };
     let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
     batch::forward_input(&session);
-    let mut request = CheckRequest::default();
-    (request.kernel, request.launch) = (arguments.kernel.clone(), arguments.launch);
-    let found = session.check(&request)?;
+    let request = CheckRequest { kernel: arguments.kernel.clone(), launch: arguments.launch };
+    let found = session.diagnose().check(&request)?;
     let can_open = found.findings.iter().any(Finding::has_moment);
     let status = match (found.findings.is_empty(), found.complete) {
         (true, true) => Status::Success,
         (true, false) => Status::Incomplete,
         (false, _) => Status::Failed,
     };
-    output.report_extended(&ExtendedReport::Check(found.into()));
+    output.report(&Report::Check(found.into()));
     if can_open && format == Format::Text {
         output.report(&Report::message(
             "In the debugger, `check` and then `finding 1` go to that moment.",

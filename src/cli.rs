@@ -7,8 +7,8 @@ use clap::{Args, Parser};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use warpdbg_debugger::coordinates::Dim3;
-use warpdbg_debugger::{Launch, Options, Target};
+use warpdbg_debugger::cuda::Dim3;
+use warpdbg_debugger::{Debuggee, Launch, Options};
 use warpdbg_kernels::{Argument, Save, Symbol};
 
 const EXAMPLES: &str = "\
@@ -121,13 +121,13 @@ pub struct Common {
     exe: Option<PathBuf>,
     /// A -G build of the same source, or the .cu file, for the variables of a release kernel [also: $WARPDBG_TWIN]
     #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
-    pub twin: Option<PathBuf>,
+    twin: Option<PathBuf>,
     /// Do not preload the library that follows launches, allocations and children [also: $WARPDBG_NO_AGENT]
     #[arg(long, global = true)]
-    pub no_agent: bool,
+    no_agent: bool,
     /// Judge conditions and traces on the host, and leave the GPU's code as it is [also: $WARPDBG_NO_GUARDS]
     #[arg(long, global = true)]
-    pub no_guards: bool,
+    no_guards: bool,
 }
 
 fn existing() -> impl TypedValueParser<Value = PathBuf> {
@@ -147,6 +147,9 @@ impl Common {
             source_folders: self.source_dir.iter().cloned().chain(beside_twin).collect(),
             via_cuda_gdb: self.via_cuda_gdb,
             executable: self.exe.clone(),
+            twin: self.twin.clone().or_else(|| std::env::var_os("WARPDBG_TWIN").map(PathBuf::from)),
+            no_agent: self.no_agent,
+            no_guards: self.no_guards,
             ..Options::default()
         }
     }
@@ -183,13 +186,13 @@ pub struct TargetArguments {
 }
 
 impl TargetArguments {
-    pub fn resolve(&self) -> Result<Target, Failure> {
-        let target = self.core.clone().map(Target::Dump).or(self.pid.map(Target::Process));
+    pub fn resolve(&self) -> Result<Debuggee, Failure> {
+        let target = self.core.clone().map(Debuggee::Dump).or(self.pid.map(Debuggee::Process));
         let target =
-            target.or(self.replay.clone().map(Target::Recording)).or(program(&self.program));
+            target.or(self.replay.clone().map(Debuggee::Recording)).or(program(&self.program));
         target
-            .or(self.capture.clone().map(Target::capture))
-            .inspect(Target::note_inputs)
+            .or(self.capture.clone().map(Debuggee::Capture))
+            .inspect(Debuggee::note_inputs)
             .ok_or_else(|| {
                 Failure::Usage(
                 "name a program, or give --core FILE, --pid PID, --replay FILE or --capture FILE"
@@ -199,9 +202,9 @@ impl TargetArguments {
     }
 }
 
-pub fn program(words: &[OsString]) -> Option<Target> {
+pub fn program(words: &[OsString]) -> Option<Debuggee> {
     let (program, arguments) = words.split_first()?;
-    Some(Target::Program(Launch {
+    Some(Debuggee::Program(Launch {
         program: program.into(),
         arguments: arguments.to_vec(),
         ..Launch::default()

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use warpdbg_debugger::command::Script;
 use warpdbg_debugger::diagnose::compare::{Tolerance, compare};
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Error, Options, Session, Target, tools};
+use warpdbg_debugger::{Debuggee, Error, Options, Session, tools};
 
 pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Status, Failure> {
     let script = batch::load(&arguments.commands, &[])?;
@@ -37,7 +37,7 @@ pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Sta
 }
 
 /// A file that cannot be run is a recording or a dump.
-fn target(text: &str, shared: &[OsString]) -> Result<Target, Failure> {
+fn target(text: &str, shared: &[OsString]) -> Result<Debuggee, Failure> {
     let path = Path::new(text);
     if path.is_file() && tools::program(path.as_os_str()).is_err() {
         let mut start = [0; 7];
@@ -45,9 +45,9 @@ fn target(text: &str, shared: &[OsString]) -> Result<Target, Failure> {
             std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
                 && start == *b"warpdbg";
         return Ok(if is_recording {
-            Target::Recording(path.into())
+            Debuggee::Recording(path.into())
         } else {
-            Target::Dump(path.into())
+            Debuggee::Dump(path.into())
         });
     }
     let words = if path.is_file() { Some(vec![text.to_owned()]) } else { shlex::split(text) };
@@ -59,7 +59,7 @@ fn target(text: &str, shared: &[OsString]) -> Result<Target, Failure> {
 
 fn collect(
     name: &str,
-    target: Target,
+    target: Debuggee,
     options: Options,
     script: &Script,
     output: &Arc<Output>,
@@ -71,7 +71,7 @@ fn collect(
         matches!(report, Report::Warning { .. })
     });
     let mut session = Session::open(target, options, listener, signals::watch(true).interrupt)?;
-    session.program_input().close();
+    session.context().input.close();
     // One build may lack a variable that the other has.
     let complain = |error: &Error| output.report(&Report::warning(format!("in {name}: {error}")));
     if batch::execute(&mut session, script, false, complain) == Status::DebuggerFailed {

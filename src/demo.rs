@@ -6,7 +6,7 @@ use crate::{interact, signals};
 use std::path::Path;
 use std::sync::Arc;
 use warpdbg_debugger::command::Command;
-use warpdbg_debugger::{Error, Options, Session, Target, files, tools};
+use warpdbg_debugger::{Debuggee, Error, Options, Session, files, tools};
 use warpdbg_kernels::{Argument, DEMO_PTX, DEMO_RECORDING, DEMO_SOURCE, Geometry, Request, Run};
 use warpdbg_tui::Start;
 
@@ -16,7 +16,7 @@ const CPU_GUIDE: &str =
     "Step with n and watch `peak` get its value. N goes back, and f picks any thread.";
 
 /// The demo's kernel, and the command that stops it at the start.
-fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Target, String), Failure> {
+fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Debuggee, String), Failure> {
     if !on_cpu {
         warpdbg_kernels::gpu()?;
         tools::cuda_gdb(options.cuda_gdb.as_deref())?;
@@ -57,7 +57,7 @@ pub fn stopped(options: Options, folder: &Path) -> Result<Session, Failure> {
 pub fn run(arguments: &Demo, mut options: Options) -> Result<Status, Failure> {
     if let Some(path) = &arguments.record {
         let folder = files::private_folder()?;
-        stopped(options, folder.path())?.record(path, usize::MAX)?;
+        stopped(options, folder.path())?.control.record(path, usize::MAX)?;
         return Ok(Status::Success);
     }
     let folder = files::private_folder().ok().filter(|_| !arguments.recorded);
@@ -83,7 +83,7 @@ pub fn run(arguments: &Demo, mut options: Options) -> Result<Status, Failure> {
     };
     let (target, mut commands) = match launched {
         Some((target, stop)) => (target, vec![stop, "run".to_owned()]),
-        None => (Target::Bundled(DEMO_RECORDING), Vec::new()),
+        None => (Debuggee::Bundled(DEMO_RECORDING), Vec::new()),
     };
     // Displayed, `peak` stays in sight when it dies and goes below the live variables.
     commands.extend(["display samples[me]", "display peak"].map(str::to_owned));

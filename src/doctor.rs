@@ -107,8 +107,9 @@ fn kernel_breakpoint(options: &Options) -> Check {
         let folder = files::private_folder()?;
         let deadline = Some(Instant::now() + KERNEL_PATIENCE);
         let session = demo::stopped(Options { deadline, ..options.clone() }, folder.path())?;
-        let in_kernel = session.viewpoint().ok().filter(|at| matches!(at.focus, Focus::Gpu(_)));
-        let index = in_kernel.map(|at| session.evaluate_text(at, "me")).transpose()?;
+        let in_kernel =
+            session.inspect().viewpoint().ok().filter(|at| matches!(at.focus, Focus::Gpu(_)));
+        let index = in_kernel.map(|at| session.inspect().evaluate_text(at, "me")).transpose()?;
         Ok(index.and_then(|index| index.reading.value?.as_integer()))
     };
     match attempt().map_err(|failure| failure.to_string())? {

@@ -29,6 +29,8 @@ pub enum Failure {
     Debugger(#[from] warpdbg_debugger::Error),
     #[error(transparent)]
     Kernel(#[from] warpdbg_kernels::Error),
+    #[error(transparent)]
+    Coordinate(#[from] warpdbg_debugger::cuda::CoordinateError),
     #[error("{0}")]
     Usage(String),
 }
@@ -40,7 +42,7 @@ impl Failure {
             Self::Debugger(error) => Status::of(error),
             Self::Kernel(NoCompiler | NoGpu(_)) => Status::DebuggerFailed,
             Self::Kernel(Driver(_)) => Status::Failed,
-            Self::Kernel(_) | Self::Usage(_) => Status::BadInput,
+            Self::Kernel(_) | Self::Coordinate(_) | Self::Usage(_) => Status::BadInput,
         }) as u8
     }
 }

@@ -67,7 +67,8 @@ fn report_unsaved(folder: &Path, status: Status, output: &Output) -> Result<Stat
     if matches!(status, Status::BadInput | Status::DebuggerFailed) {
         return Ok(status);
     }
-    let unsaved = warpdbg_debugger::KernelLaunch::read(folder)?.unwrap_or_default().unsaved();
+    let unsaved =
+        warpdbg_debugger::target::KernelLaunch::read(folder)?.unwrap_or_default().unsaved();
     for path in &unsaved {
         let advice = if status == Status::Failed { "" } else { "; `continue` runs it to its end" };
         let path = path.display();

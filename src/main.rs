@@ -13,6 +13,7 @@ mod doctor;
 mod explain;
 mod failure;
 mod kernel;
+mod log;
 mod output;
 mod record;
 mod signals;
@@ -25,25 +26,13 @@ use output::{Format, Output};
 use std::process::ExitCode;
 use warpdbg_debugger::command::Script;
 use warpdbg_debugger::files;
-use warpdbg_debugger::inspect::ranges;
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::sources::Sources;
+use warpdbg_debugger::target::Sources;
 use warpdbg_tui::Start;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    if cli.common.no_agent {
-        // SAFETY: no other thread has started.
-        unsafe { std::env::set_var(warpdbg_debugger::NO_AGENT_VARIABLE, "1") };
-    }
-    if cli.common.no_guards {
-        // SAFETY: the same.
-        unsafe { std::env::set_var(warpdbg_debugger::NO_GUARDS_VARIABLE, "1") };
-    }
-    if let Some(twin) = &cli.common.twin {
-        // SAFETY: the same.
-        unsafe { std::env::set_var(warpdbg_debugger::diagnose::TWIN_VARIABLE, twin) };
-    }
+
     let format = cli.format();
     ExitCode::from(match dispatch(cli) {
         Ok(status) => status as u8,
@@ -55,6 +44,7 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<Status, Failure> {
+    log::install()?;
     let (options, format) = (cli.common.options(), cli.format());
     options.note_inputs();
     // The shell may have redirected it from a file.
@@ -73,7 +63,11 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
         Some(Subcommand::Ranges(arguments)) => {
             let sources = Sources::new(options.source_folders);
             let output = Output::standard(format);
-            let charts = ranges::charts(&arguments.file, arguments.function.as_deref(), &sources)?;
+            let charts = warpdbg_debugger::inspect::charts(
+                &arguments.file,
+                arguments.function.as_deref(),
+                &sources,
+            )?;
             charts.into_iter().for_each(|chart| output.report(&Report::Ranges(chart)));
             output.finish()?;
             Ok(Status::Success)

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use warpdbg_debugger::Error;
-use warpdbg_debugger::events::{Event, ExtendedListener, Listener};
 use warpdbg_debugger::files::OutputFile;
-use warpdbg_debugger::report::{ExtendedReport, Report, csv, printable};
+use warpdbg_debugger::report::{Report, csv, printable};
+use warpdbg_debugger::target::{Event, Listener};
 use warpdbg_tui::Spinner;
 
 /// A trace's hits can come by the million, so they are gathered for this long, or up to so many.
@@ -111,19 +111,6 @@ impl Output {
             output.reports = Mutex::new(Box::new(open(pattern)?));
         }
         Ok(Arc::new(output))
-    }
-
-    pub fn extended_listener(self: &Arc<Self>) -> ExtendedListener {
-        let output = self.clone();
-        Arc::new(move |report| output.report_extended(report))
-    }
-
-    pub fn report_extended(&self, report: &ExtendedReport) {
-        self.spinner.clear();
-        match self.format {
-            Format::Json => self.write(format!("{}\n", report.json()).as_bytes()),
-            _ => self.report(&report.clone().into_report()),
-        }
     }
 
     /// Passes on the reports that `wanted` accepts, and all other events.

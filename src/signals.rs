@@ -3,7 +3,7 @@
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use std::sync::OnceLock;
 use std::time::Duration;
-use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::target::Signals;
 
 const REMINDER: Duration = Duration::from_millis(200);
 

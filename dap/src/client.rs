@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::target::Signals;
 
 /// When one of these succeeds, the client takes the program to be running.
 const MOVES: [&str; 6] = ["continue", "next", "stepIn", "stepOut", "stepBack", "reverseContinue"];

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use warpdbg_debugger::{Launch, Options, Target, files, tools};
+use warpdbg_debugger::{Debuggee, Launch, Options, files, tools};
 use warpdbg_kernels::{Argument, Geometry, Request, Run, RunError, Save, Symbol};
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -106,20 +106,20 @@ impl Configuration {
         (!path.as_os_str().is_empty()).then(|| self.cwd.join(path))
     }
 
-    pub fn target(&self) -> Result<Target> {
+    pub fn target(&self) -> Result<Debuggee> {
         if self.attaches {
             // A process picker gives its answer as a string.
             let id = &self.process_id;
             let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
-            return id.trim().parse().map(Target::Process).map_err(|_| Error::ProcessId(id));
+            return id.trim().parse().map(Debuggee::Process).map_err(|_| Error::ProcessId(id));
         }
         if let Some(capture) = self.path(&self.capture) {
-            return Ok(Target::capture(capture));
+            return Ok(Debuggee::Capture(capture));
         }
         match (self.path(&self.core_file), self.path(&self.recording), self.path(&self.program)) {
-            (Some(dump), None, _) => Ok(Target::Dump(dump)),
-            (None, Some(recording), _) => Ok(Target::Recording(recording)),
-            (None, None, Some(program)) => self.launch(program).map(Target::Program),
+            (Some(dump), None, _) => Ok(Debuggee::Dump(dump)),
+            (None, Some(recording), _) => Ok(Debuggee::Recording(recording)),
+            (None, None, Some(program)) => self.launch(program).map(Debuggee::Program),
             _ => Err(Error::NoTarget),
         }
     }
@@ -171,8 +171,9 @@ impl Configuration {
         }
         let from_file = self.path(&self.env_file).map(|path| read_environment(&path));
         let mut environment = from_file.transpose()?.unwrap_or_default();
-        environment.extend(self.environment.iter().cloned().map(|set| (set.name, set.value)));
-        environment.extend(self.env.clone());
+        environment.extend(self.environment.iter().cloned().map(|set| (set.name, Some(set.value))));
+        environment
+            .extend(self.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
         Ok(Launch {
             // A bare name, such as `python3`, may be on PATH.
             program: if program.exists() { program } else { self.program.clone() },
@@ -201,19 +202,19 @@ impl Configuration {
     }
 }
 
-fn read_environment(path: &Path) -> Result<Vec<(String, String)>> {
+fn read_environment(path: &Path) -> Result<Vec<(String, Option<String>)>> {
     files::note_input(path);
     let text = std::fs::read_to_string(path).map_err(Error::file("read", path))?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     let setting = |(line, text): (usize, &str)| {
         if let Some(name) = text.strip_prefix("unset ") {
-            return Ok(Launch::unset(name.trim()));
+            return Ok((name.trim().to_owned(), None));
         }
         let parts = text.strip_prefix("export ").unwrap_or(text).split_once('=');
         let (name, value) = parts.ok_or(Error::EnvironmentFile { path: path.into(), line })?;
         let within = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
         let value = within('"').or(within('\'')).unwrap_or(value.trim());
-        Ok((name.trim().to_owned(), value.to_owned()))
+        Ok((name.trim().to_owned(), Some(value.to_owned())))
     };
     lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).map(setting).collect()
 }

@@ -75,8 +75,8 @@ impl Error {
     }
 }
 
-impl From<warpdbg_debugger::WrongState> for Error {
-    fn from(state: warpdbg_debugger::WrongState) -> Self {
+impl From<warpdbg_debugger::report::WrongState> for Error {
+    fn from(state: warpdbg_debugger::report::WrongState) -> Self {
         Self::Engine(state.into())
     }
 }

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::io::BufRead;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use warpdbg_debugger::ProgramInput;
-use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::target::ProgramInput;
+use warpdbg_debugger::target::Signals;
 
 pub const TICK: Duration = Duration::from_millis(50);
 /// Quicker work shows no progress.

@@ -26,7 +26,7 @@ use std::io::{BufReader, Read, Write};
 use std::sync::Arc;
 use std::thread;
 use warpdbg_debugger::Options;
-use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::target::Signals;
 
 /// Serves one client until it disconnects or vanishes, or until `signals` says to leave.
 pub fn serve(

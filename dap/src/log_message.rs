@@ -1,7 +1,7 @@
 //! The text of a log point, such as `sum is {sum}`.
 
 use crate::error::{Error, Result};
-use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::Expression;
 use warpdbg_debugger::report::Trace;
 
 #[derive(Debug, Clone)]

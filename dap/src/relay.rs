@@ -6,8 +6,8 @@ use crate::log_message::LogMessage;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use warpdbg_debugger::events::Event;
 use warpdbg_debugger::report::{Exit, Report, printable};
+use warpdbg_debugger::target::Event;
 
 pub struct Relay {
     client: Arc<Client>,

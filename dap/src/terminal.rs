@@ -6,8 +6,8 @@ use crate::inbox::{Inbox, TICK};
 use serde_json::json;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use warpdbg_debugger::events::Interrupt;
 use warpdbg_debugger::files;
+use warpdbg_debugger::target::Interrupt;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -1,36 +1,18 @@
-//! The engine of warpdbg.
+//! The session and the commands that every front end of warpdbg uses.
 //!
-//! Invariants:
-//! - cuda-gdb moves the GPU and reads raw state; we interpret it. A device variable's value never
-//!   comes from cuda-gdb's evaluator.
-//! - Everything that inspects goes through [`target::Machine`], and so works alike on a live GPU,
-//!   a dump, a recording and the interpreter.
-//! - Everything that moves a program goes through one `Process` interface. What only cuda-gdb has
-//!   is asked for, and may be absent.
-//! - Commands give [`report::Report`]s. Front ends only draw them.
-//! - Looking never moves the focus.
-//! - A dead variable never has a value, and a gap in our knowledge is never called dead.
+//! A front end opens a [`Session`], gives it [commands](command), and draws the reports that come
+//! back. The layers below are re-exported here, so that it needs no other crate.
 
-mod agent;
 pub mod command;
-pub mod control;
-pub mod coordinates;
-pub mod diagnose;
-mod error;
-pub mod events;
-pub mod files;
-pub mod inspect;
-pub mod mi;
-pub mod npy;
-pub mod report;
-mod reporter;
 mod session;
-pub mod sources;
-pub mod target;
-pub mod tools;
 
-pub use agent::{NO_AGENT_VARIABLE, NO_GUARDS_VARIABLE};
-pub use error::{Absent, Error, FileProblem, Result, WrongState};
-pub use session::{Focus, Options, Session, Target};
-pub use target::cpu::{BufferFormat, Contents, KernelArgument, KernelLaunch};
-pub use target::gdb::{Launch, ProgramInput};
+pub use session::Session;
+pub use warpdbg_control as control;
+pub use warpdbg_cuda as cuda;
+pub use warpdbg_diagnose as diagnose;
+pub use warpdbg_inspect as inspect;
+pub use warpdbg_report as report;
+pub use warpdbg_report::{Error, Result};
+pub use warpdbg_system::{files, npy, tools};
+pub use warpdbg_target as target;
+pub use warpdbg_target::{Debuggee, Focus, Launch, Options};

@@ -2,7 +2,7 @@
 #![no_main]
 
 use std::sync::LazyLock;
-use warpdbg_debugger::Target;
+use warpdbg_debugger::Debuggee;
 use warpdbg_fuzz::{dump, edits::Sample, exercise::Probe};
 
 static DUMPS: LazyLock<[Sample; 6]> = LazyLock::new(|| {
@@ -20,7 +20,7 @@ static DUMPS: LazyLock<[Sample; 6]> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [pick, variable, script @ ..] = input else { return };
     let dump = DUMPS[usize::from(*pick) % DUMPS.len()].damaged(script);
-    if let Ok(mut probe) = Probe::open(Target::Dump, &dump) {
+    if let Ok(mut probe) = Probe::open(Debuggee::Dump, &dump) {
         probe.look((*variable).into());
     }
 });

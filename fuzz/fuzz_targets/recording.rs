@@ -2,7 +2,7 @@
 #![no_main]
 
 use std::sync::LazyLock;
-use warpdbg_debugger::Target;
+use warpdbg_debugger::Debuggee;
 use warpdbg_fuzz::exercise::{Probe, REPLAYING};
 use warpdbg_fuzz::{edits::Entries, fixture};
 
@@ -10,7 +10,7 @@ static ENTRIES: LazyLock<Entries> = LazyLock::new(|| Entries::of(&fixture("forma
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [variable, script @ ..] = input else { return };
-    if let Ok(mut probe) = Probe::open(Target::Recording, &ENTRIES.damaged(script)) {
+    if let Ok(mut probe) = Probe::open(Debuggee::Recording, &ENTRIES.damaged(script)) {
         probe.look((*variable).into());
         probe.run_all(REPLAYING);
     }

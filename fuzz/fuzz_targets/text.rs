@@ -1,15 +1,16 @@
 //! The input is tried as MI output, a script, coordinates, a `.npy` header and an expression.
 #![no_main]
 
+use warpdbg_debugger::target::mi;
 use std::cell::RefCell;
 use warpdbg_debugger::command::{Script, completions};
-use warpdbg_debugger::coordinates::{Dim3, Span};
-use warpdbg_debugger::{Target, mi};
+use warpdbg_debugger::cuda::{Dim3, Span};
+use warpdbg_debugger::{Debuggee, };
 use warpdbg_fuzz::{dump, exercise::Probe};
 
 thread_local! {
     static PROBE: RefCell<Probe> = {
-        let mut probe = Probe::open(Target::Dump, &dump("types_G")).unwrap();
+        let mut probe = Probe::open(Debuggee::Dump, &dump("types_G")).unwrap();
         // The kernel's frame has a variable of each kind of type.
         probe.run("up").unwrap();
         probe.into()

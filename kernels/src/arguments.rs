@@ -10,7 +10,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
-use warpdbg_debugger::{BufferFormat, Contents, files, npy};
+use warpdbg_debugger::target::BufferFormat;
+use warpdbg_debugger::target::Contents;
+use warpdbg_debugger::{files, npy};
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 const MAX_BUFFER_BYTES: u64 = 16 << 30;

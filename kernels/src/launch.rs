@@ -4,7 +4,7 @@ use crate::{Error, Result};
 use cudarc::driver::{CudaContext, DevicePtr, result, sys};
 use std::ffi::{CString, c_void};
 use std::path::Path;
-use warpdbg_debugger::KernelLaunch;
+use warpdbg_debugger::target::KernelLaunch;
 use warpdbg_interp::Bits;
 
 /// It may also be PTX.

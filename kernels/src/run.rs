@@ -11,7 +11,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use warpdbg_debugger::files::OutputFile;
-use warpdbg_debugger::{Contents, KernelArgument, KernelLaunch, Launch, Target, files};
+use warpdbg_debugger::target::Contents;
+use warpdbg_debugger::target::KernelArgument;
+use warpdbg_debugger::target::KernelLaunch;
+use warpdbg_debugger::{Debuggee, Launch, files};
 use warpdbg_dwarf::{Function, Module, PtxError, PtxKernel, fatbin};
 
 #[derive(Debug, Clone)]
@@ -34,7 +37,7 @@ pub struct Save {
 
 pub struct Prepared {
     /// On a GPU, it runs this program again as `warpdbg __launch`.
-    pub target: Target,
+    pub target: Debuggee,
     /// For the user, if it runs on the CPU.
     pub note: Option<String>,
     /// What the kernel may be given that the user does not expect.
@@ -174,7 +177,7 @@ impl Run {
             arguments: self.describe(&found.parameters, encoded)?,
             symbols: self.encode_symbols(&found.variables, folder, &mut warnings)?,
         };
-        let on_cpu = launch.write(folder)?;
+        launch.write(folder)?;
         if sm.is_some() {
             return Ok(Prepared {
                 target: self.on_gpu(folder, &launch.kernel)?,
@@ -186,7 +189,7 @@ impl Run {
         let note = format!(
             "The kernel runs on the CPU{why}. On a GPU, a race can end differently, and approximate floats can have other last bits."
         );
-        Ok(Prepared { target: on_cpu, note: Some(note), warnings })
+        Ok(Prepared { target: Debuggee::Kernel(Box::new(launch)), note: Some(note), warnings })
     }
 
     fn in_ptx(&self, file: &[u8], name: &str) -> Result<Found> {
@@ -252,7 +255,7 @@ impl Run {
         Ok(all)
     }
 
-    fn on_gpu(&self, folder: &Path, symbol: &str) -> Result<Target> {
+    fn on_gpu(&self, folder: &Path, symbol: &str) -> Result<Debuggee> {
         let program = std::env::current_exe().map_err(Error::file("warpdbg itself"))?;
         let Geometry { grid: [a, b, c], block: [x, y, z], shared_bytes } = self.geometry;
         let shape = [
@@ -262,6 +265,11 @@ impl Run {
         ];
         let mut arguments = vec!["__launch".into(), folder.into(), symbol.into()];
         arguments.extend(shape.map(Into::into));
-        Ok(Target::Program(Launch { program, arguments, ..Launch::default() }))
+        Ok(Debuggee::Program(Launch {
+            program,
+            arguments,
+            is_lone_kernel: true,
+            ..Launch::default()
+        }))
     }
 }

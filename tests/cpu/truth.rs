@@ -70,7 +70,13 @@ fn count(kernel: &str, flags: &str, tally: &mut Tally) {
     let session = &mut open(&build(&file, flags), folder.path());
     ["tbreak launch", "run"].iter().for_each(|line| execute(session, line));
     let address = |name| {
-        session.evaluate_text(session.viewpoint().unwrap(), name).ok()?.reading.value?.as_integer()
+        session
+            .inspect()
+            .evaluate_text(session.inspect().viewpoint().unwrap(), name)
+            .ok()?
+            .reading
+            .value?
+            .as_integer()
     };
     let first = ["in", "real", "out"]
         .into_iter()
@@ -89,8 +95,8 @@ fn count(kernel: &str, flags: &str, tally: &mut Tally) {
         execute(session, &format!("break {file}:{line}"));
     }
     execute(session, "run");
-    while let Some(line) = session.stop().map(|stop| stop.place.site.line.unwrap()) {
-        let lanes = Vec::from_iter(session.warps().unwrap()[0].active_lanes());
+    while let Some(line) = session.control.stop().map(|stop| stop.place.site.line.unwrap()) {
+        let lanes = Vec::from_iter(session.inspect().warps().unwrap()[0].active_lanes());
         let stops: Vec<_> = lanes
             .iter()
             .filter_map(|lane| waiting.get_mut(&(lane.thread.rank, line))?.pop_front())
@@ -106,7 +112,7 @@ fn count(kernel: &str, flags: &str, tally: &mut Tally) {
         }
         execute(session, "continue");
     }
-    assert!(!session.has_failed(), "{kernel}");
+    assert!(!session.control.has_failed, "{kernel}");
 }
 
 fn assert_sound(flags: &str) {

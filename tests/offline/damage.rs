@@ -13,7 +13,8 @@ use crate::{exercise, seeded, support};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use std::sync::LazyLock;
-use warpdbg_debugger::{Error, FileProblem, Target};
+use warpdbg_debugger::report::FileProblem;
+use warpdbg_debugger::{Debuggee, Error};
 use warpdbg_dwarf::{Error as Format, fatbin, host};
 
 /// Where a fatbin's first entry gives the size that it unpacks to.
@@ -85,8 +86,8 @@ fn damaged_symbols_and_relocations() {
 #[test]
 fn sound_files_answer_everything() {
     assert!(exercise::cubin(&cubin_in(&DUMPS[1].bytes), 0).unwrap() > 100);
-    assert_eq!(Probe::open(Target::Dump, &DUMPS[0].damaged(&[])).unwrap().look(0), LOOKING.len());
-    let mut replay = Probe::open(Target::Recording, &ENTRIES.damaged(&[])).unwrap();
+    assert_eq!(Probe::open(Debuggee::Dump, &DUMPS[0].damaged(&[])).unwrap().look(0), LOOKING.len());
+    let mut replay = Probe::open(Debuggee::Recording, &ENTRIES.damaged(&[])).unwrap();
     assert_eq!(replay.run_all(&["next", "locals", "back"]), 3);
     let declared = host::declarations(&LIBRARY.bytes, |name| name == "main").unwrap();
     assert!(declared.iter().any(|found| found.name == "cells"));
@@ -104,13 +105,13 @@ proptest! {
     #[test]
     fn a_cut_dump_is_refused(pick: Index, end: Index) {
         let whole = &pick.get(&*DUMPS).bytes;
-        let opened = Probe::open(Target::Dump, &whole[..end.index(whole.len())]);
+        let opened = Probe::open(Debuggee::Dump, &whole[..end.index(whole.len())]);
         prop_assert!(matches!(opened, Err(Error::BadFile { .. })), "{:?}", opened.err());
     }
 
     #[test]
     fn a_damaged_dump_is_refused_or_can_be_read(pick: Index, variable: usize, script in script(12)) {
-        match Probe::open(Target::Dump, &pick.get(&*DUMPS).damaged(&script)) {
+        match Probe::open(Debuggee::Dump, &pick.get(&*DUMPS).damaged(&script)) {
             Ok(mut probe) => drop(probe.look(variable)),
             Err(error) => prop_assert!(matches!(error, Error::BadFile { .. }), "{error}"),
         }
@@ -123,7 +124,7 @@ proptest! {
         let at = 10 + at.index(file.len() - 20);
         file[at] ^= 1_u8 << bit;
         let whole = || gunzip(&file) == gunzip(&fixture("bugs_O3.shared.nvcudmp.gz"));
-        match Probe::open(Target::Dump, &file) {
+        match Probe::open(Debuggee::Dump, &file) {
             Ok(_) => prop_assert!(whole()),
             Err(error) => prop_assert!(error.to_string().contains("cannot unpack"), "{error}"),
         }
@@ -133,7 +134,7 @@ proptest! {
     fn a_cut_recording_warns_or_is_refused(end: Index) {
         // With one byte of a further entry, a cut between two entries shows too.
         let cut = [&RECORDING[..end.index(RECORDING.len())], &[1]].concat();
-        match Probe::open(Target::Recording, &cut) {
+        match Probe::open(Debuggee::Recording, &cut) {
             Ok(probe) => prop_assert!(probe.reports()[0].text().contains("is cut short")),
             Err(error) => prop_assert!(matches!(error, Error::BadFile { .. }), "{error}"),
         }
@@ -141,7 +142,7 @@ proptest! {
 
     #[test]
     fn a_recording_with_damaged_entries_is_refused_or_replays(variable: usize, script in script(4)) {
-        match Probe::open(Target::Recording, &ENTRIES.damaged(&script)) {
+        match Probe::open(Debuggee::Recording, &ENTRIES.damaged(&script)) {
             Ok(mut probe) => drop((probe.look(variable), probe.run_all(REPLAYING))),
             Err(error) => prop_assert!(matches!(error, Error::BadFile { .. }), "{error}"),
         }
@@ -191,7 +192,7 @@ fn a_fatbin_is_not_believed_about_its_size() {
 fn a_recording_is_not_believed_about_its_size() {
     let mut file = RECORDING.clone();
     file[RECORDING_HEADER_BYTES..][..4].fill(0xff);
-    let refusal = Probe::open(Target::Recording, &file).err();
+    let refusal = Probe::open(Debuggee::Recording, &file).err();
     assert!(matches!(refusal, Some(Error::BadFile { problem: FileProblem::EmptyRecording, .. })));
 }
 
@@ -228,7 +229,7 @@ fn a_struct_that_contains_itself_is_not_searched_for_ever() {
     for base in bases {
         file.copy_within(ring..ring + 4, base);
     }
-    let mut probe = Probe::open(Target::Dump, &file).unwrap();
+    let mut probe = Probe::open(Debuggee::Dump, &file).unwrap();
     assert_eq!(probe.run_all(&["up", "print ring", "print ring.next"]), 3);
     assert!(probe.run("print ring.id").unwrap_err().to_string().contains("no member 'id'"));
 }

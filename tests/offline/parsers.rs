@@ -8,9 +8,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use std::cell::RefCell;
 use warpdbg_debugger::command::{Command, GROUPS, Script, break_request, completions};
-use warpdbg_debugger::coordinates::{Dim3, Span};
-use warpdbg_debugger::mi::{Record, Value, parse_line};
-use warpdbg_debugger::{Error, Target};
+use warpdbg_debugger::cuda::{Dim3, Span};
+use warpdbg_debugger::target::mi::{Record, Value, parse_line};
+use warpdbg_debugger::{Debuggee, Error};
 use warpdbg_kernels::Argument;
 
 #[rustfmt::skip]
@@ -88,7 +88,7 @@ fn any_expression() -> impl Strategy<Value = String> {
 
 fn probe() -> RefCell<Probe> {
     let dump = std::fs::read(support::dump("types_G")).unwrap();
-    let mut probe = Probe::open(Target::Dump, &dump).unwrap();
+    let mut probe = Probe::open(Debuggee::Dump, &dump).unwrap();
     probe.run("up").unwrap();
     probe.into()
 }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use warpdbg_cuda::INSTRUCTION_BYTES;
 use warpdbg_debugger::command::Command;
-use warpdbg_debugger::events::{Event, Interrupt};
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::sources::Sources;
-use warpdbg_debugger::{Options, Result, Session, Target};
+use warpdbg_debugger::target::Sources;
+use warpdbg_debugger::target::{Event, Interrupt};
+use warpdbg_debugger::{Debuggee, Options, Result, Session};
 use warpdbg_dwarf::{Function, Module, Step, UnassignedArguments, VariableLocation};
 use warpdbg_source::types::Kind;
 
@@ -84,8 +84,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `target` is `Target::Dump` or `Target::Recording`.
-    pub fn open(target: fn(PathBuf) -> Target, bytes: &[u8]) -> Result<Self> {
+    /// `target` is `Debuggee::Dump` or `Debuggee::Recording`.
+    pub fn open(target: fn(PathBuf) -> Debuggee, bytes: &[u8]) -> Result<Self> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         let reports = Arc::new(Mutex::new(Vec::new()));

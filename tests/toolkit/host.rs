@@ -11,8 +11,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use warpdbg_debugger::events::Interrupt;
-use warpdbg_debugger::{Launch, Options, Session, Target, command};
+use warpdbg_debugger::target::Interrupt;
+use warpdbg_debugger::{Debuggee, Launch, Options, Session, command};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cuda-gdb"), Need::Tool("cc")];
@@ -149,7 +149,7 @@ fn a_panic_leaves_no_process() {
     let note_gdb = format!("gdb shell echo $PPID >{}", pids.display());
     let mut processes = Vec::new();
     let panicked = catch_unwind(AssertUnwindSafe(|| {
-        let target = Target::Program(Launch { program, ..Launch::default() });
+        let target = Debuggee::Program(Launch { program, ..Launch::default() });
         let mut session =
             Session::open(target, Options::default(), Arc::new(drop), Interrupt::default())
                 .unwrap();

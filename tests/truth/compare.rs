@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use warpdbg_debugger::control::FocusRequest;
-use warpdbg_debugger::coordinates::Dim3;
-use warpdbg_debugger::events::Interrupt;
+use warpdbg_debugger::cuda::Dim3;
 use warpdbg_debugger::inspect::Viewpoint;
 use warpdbg_debugger::report::{DeadReason, Reason, Scalar};
-use warpdbg_debugger::{Options, Session, Target};
+use warpdbg_debugger::target::Interrupt;
+use warpdbg_debugger::{Debuggee, Options, Session};
 
 /// What a debugger says of one scalar.
 #[derive(Debug, Clone, Default)]
@@ -98,9 +98,10 @@ impl Tally {
 
 fn focus(session: &mut Session, thread: u32) -> Viewpoint {
     session
+        .control
         .focus_gpu(FocusRequest { thread: Some(Dim3([thread, 0, 0])), ..FocusRequest::default() })
         .unwrap();
-    Viewpoint { frame: 0, ..session.viewpoint().unwrap() }
+    Viewpoint { frame: 0, ..session.inspect().viewpoint().unwrap() }
 }
 
 pub fn warpdbg(
@@ -111,9 +112,10 @@ pub fn warpdbg(
     let mut claims = Vec::new();
     for stop in stops {
         let at = focus(session, stop.thread);
-        assert_eq!(session.backtrace(at.focus).unwrap().len(), stop.frames.len());
+        assert_eq!(session.inspect().backtrace(at.focus).unwrap().len(), stop.frames.len());
         let claim = |frame, path: &String| {
-            let Ok(variable) = session.evaluate_text(Viewpoint { frame, ..at }, path) else {
+            let Ok(variable) = session.inspect().evaluate_text(Viewpoint { frame, ..at }, path)
+            else {
                 return Claim::default();
             };
             let reading = variable.reading;
@@ -156,16 +158,16 @@ pub fn tally(read: Reader<'_>, with_sources: bool) -> Tally {
         for dump in dumps {
             let options = Options { source_folders: source_folders.clone(), ..Options::default() };
             let mut session = Session::open(
-                Target::Dump(dump.clone()),
+                Debuggee::Dump(dump.clone()),
                 options,
                 Arc::new(drop),
                 Interrupt::default(),
             )
             .unwrap();
             let mut stops = Vec::new();
-            for lane in session.warps().unwrap()[0].active_lanes() {
+            for lane in session.inspect().warps().unwrap()[0].active_lanes() {
                 let at = focus(&mut session, lane.thread.rank);
-                let line = session.place(at).unwrap().site.line.unwrap();
+                let line = session.inspect().place(at).unwrap().site.line.unwrap();
                 stops.extend(
                     waiting.get_mut(&(lane.thread.rank, line)).and_then(VecDeque::pop_front),
                 );

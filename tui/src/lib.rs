@@ -15,12 +15,12 @@ mod spinner;
 
 pub use spinner::Spinner;
 use std::io::IsTerminal;
-use warpdbg_debugger::events::Signals;
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Options, Result, Target};
+use warpdbg_debugger::target::Signals;
+use warpdbg_debugger::{Debuggee, Options, Result};
 
 pub struct Start {
-    pub target: Target,
+    pub target: Debuggee,
     pub options: Options,
     /// Run before the user's first command.
     pub commands: Vec<String>,
@@ -33,7 +33,7 @@ pub struct Start {
 }
 
 impl Start {
-    pub fn new(target: Target, options: Options) -> Self {
+    pub fn new(target: Debuggee, options: Options) -> Self {
         Self {
             target,
             options,

@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use warpdbg_debugger::command::{Command, LineReader, completions};
-use warpdbg_debugger::events::{Event, Listener, Signals};
 use warpdbg_debugger::report::{Report, printable};
+use warpdbg_debugger::target::ProgramInput;
+use warpdbg_debugger::target::{Event, Listener, Signals};
 use warpdbg_debugger::tools::TerminalModes;
-use warpdbg_debugger::{Error, Options, ProgramInput, Result, Session};
+use warpdbg_debugger::{Error, Options, Result, Session};
 
 const POLL: Duration = Duration::from_millis(50);
 const INPUT_POLL: Duration = Duration::from_millis(3);
@@ -132,7 +133,11 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     let mut session = Session::open(start.target, options, listener, signals.interrupt.clone())?;
     start.greeting.into_iter().for_each(|text| show(&Report::message(text), signals));
     start.warnings.iter().for_each(|warning| show(warning, signals));
-    session.stop().into_iter().for_each(|stop| show(&Report::Stopped(stop.clone()), signals));
+    session
+        .control
+        .stop()
+        .into_iter()
+        .for_each(|stop| show(&Report::Stopped(stop.clone()), signals));
 
     let ((prompts, asked), (typed, lines)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || read_lines(&asked, &typed));
@@ -145,7 +150,7 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
                 .send((
                     if reader.is_inside_commands() {
                         "> "
-                    } else if session.is_in_rerun() {
+                    } else if session.control.is_in_rerun() {
                         "(rerun) "
                     } else {
                         "(warpdbg) "
@@ -160,7 +165,7 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
         let again = last.take().filter(|last| is_typed && line.trim().is_empty() && last.repeats());
         let result = reader.read(&line).and_then(|command| {
             last = command.or(again);
-            let input = session.program_input();
+            let input = session.context().input.clone();
             last.as_ref().map_or(Ok(()), |command| {
                 passing_input(&input, &running, || session.execute(command))
             })
@@ -169,7 +174,7 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
         result.unwrap_or_else(|error: Error| show(&Report::error(&error), signals));
     }
     session.fail_unreached_assertions();
-    Ok(session.has_failed())
+    Ok(session.control.has_failed)
 }
 
 /// `None` at the end of input, or on a signal to leave.
@@ -177,7 +182,7 @@ fn next_line(lines: &Receiver<String>, session: &mut Session, signals: &Signals)
     while !signals.shutdown.is_raised() {
         match lines.recv_timeout(POLL) {
             Ok(line) => return Some(line),
-            Err(RecvTimeoutError::Timeout) => session.idle(),
+            Err(RecvTimeoutError::Timeout) => session.control.idle(),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }

@@ -1,8 +1,12 @@
 //! The vocabulary of CUDA hardware that all other crates share: architectures, code addresses,
-//! registers and address spaces.
+//! registers, address spaces, grids and threads.
 
 mod arch;
+mod coordinates;
 mod machine;
 
 pub use arch::Arch;
+pub use coordinates::{
+    CoordinateError, Coordinates, Dim3, Grid, Selection, Span, ThreadId, WARP_SIZE,
+};
 pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};

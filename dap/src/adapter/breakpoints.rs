@@ -9,12 +9,12 @@ use crate::log_message::LogMessage;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
-use warpdbg_debugger::Target;
 use warpdbg_debugger::command::{break_request, take_launch};
-use warpdbg_debugger::control::{Action, BreakRequest, Location, WatchKind};
+use warpdbg_debugger::control::{BreakRequest, HitAction, WatchKind};
+use warpdbg_debugger::inspect::Expression;
 use warpdbg_debugger::inspect::Viewpoint;
-use warpdbg_debugger::inspect::expression::Expression;
 use warpdbg_debugger::report::BreakpointInfo;
+use warpdbg_debugger::target::Location;
 
 pub const API_FILTER: &str = "api";
 
@@ -122,9 +122,9 @@ impl Adapter {
     }
 
     pub(super) fn set_data_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
-        let was_in_rerun = self.session()?.is_in_rerun();
+        let was_in_rerun = self.session()?.control.is_in_rerun();
         let answer = self.replace(List::Data, set.breakpoints)?;
-        let has_moved = self.session()?.is_in_rerun() != was_in_rerun;
+        let has_moved = self.session()?.control.is_in_rerun() != was_in_rerun;
         if has_moved {
             self.client.end_stop();
         }
@@ -150,8 +150,8 @@ impl Adapter {
         }
         let (level, place) = wish.data_id.split_once(':').unwrap_or(("", &wish.data_id));
         let (session, place) = (self.session_mut()?, Expression::parse(place)?);
-        let at = Viewpoint { frame: level.parse().unwrap_or(0), ..session.viewpoint()? };
-        Ok(session.add_watchpoint(at, &place, kind)?.number)
+        let at = Viewpoint { frame: level.parse().unwrap_or(0), ..session.inspect().viewpoint()? };
+        Ok(session.diagnose().add_watchpoint(at, &place, kind)?.number)
     }
 
     pub(super) fn set_exception_breakpoints(&mut self, set: SetFilters) -> Result<Value> {
@@ -163,13 +163,13 @@ impl Adapter {
         let on = self.breakpoints.catch_api_errors
             || self.configuration.on_api_error == OnApiError::Stop;
         let on = on && !self.configuration.no_debug;
-        Ok(self.session_mut()?.catch_api_errors(on)?)
+        Ok(self.session_mut()?.control.catch_api_errors(on)?)
     }
 
     /// The stops that launch attributes ask for.
     pub(super) fn set_configured_stops(&mut self) -> Result<()> {
-        let (wanted, target) = (self.configuration.clone(), self.session()?.target());
-        let is_program = matches!(target, Target::Program(_));
+        let (wanted, target) = (self.configuration.clone(), self.session()?.control.debuggee());
+        let is_program = target.can_start();
         self.breakpoints.entry = None;
         if wanted.no_debug || !(is_program || wanted.attaches) {
             return Ok(());
@@ -180,11 +180,11 @@ impl Adapter {
             } else {
                 Location::Function("main".to_owned())
             });
-            let once = BreakRequest { action: Action::StopOnce, ..main };
-            self.breakpoints.entry = Some(self.session_mut()?.add_breakpoint(once)?.number);
+            let once = BreakRequest { action: HitAction::StopOnce, ..main };
+            self.breakpoints.entry = Some(self.session_mut()?.control.add_breakpoint(once)?.number);
         }
         if wanted.break_on_launch {
-            self.session_mut()?.add_breakpoint(BreakRequest::at(Location::Launch))?;
+            self.session_mut()?.control.add_breakpoint(BreakRequest::at(Location::Launch))?;
         }
         self.catch_api_errors()
     }
@@ -215,7 +215,7 @@ impl Adapter {
         }
         for number in old.into_iter().flat_map(|entry| entry.number) {
             lock(&self.relay.log_messages).remove(&number);
-            self.session_mut()?.delete_breakpoint(number)?;
+            self.session_mut()?.control.delete_breakpoint(number)?;
         }
         Ok(json!({"breakpoints": answers}))
     }
@@ -238,17 +238,17 @@ impl Adapter {
             }
         };
         let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-        let (clauses, launch) = take_launch(&given(&wish.condition).unwrap_or_default())?;
-        let mut request = break_request(&clauses, Some(location))?;
+        let mut request =
+            break_request(&given(&wish.condition).unwrap_or_default(), Some(location))?;
+        request.launch = request.launch.or(named_launch);
         if let Some(text) = given(&wish.hit_condition) {
             (request.ignore, request.limit) = hit_range(&text).ok_or(Error::HitCount(text))?;
         }
         let message = given(&wish.log_message).map(|text| LogMessage::parse(&text)).transpose()?;
         if let Some(message) = &message {
-            request.action = Action::Trace(message.expressions.clone());
+            request.action = HitAction::Trace(message.expressions.clone());
         }
-        let number =
-            self.session_mut()?.add_breakpoint_for_launch(request, launch.or(named_launch))?.number;
+        let number = self.session_mut()?.control.add_breakpoint(request)?.number;
         lock(&self.relay.log_messages).extend(message.map(|message| (number, message)));
         Ok(number)
     }
@@ -262,11 +262,11 @@ impl Adapter {
     }
 
     fn why_never_hit(&self, number: &Result<u32>) -> Option<String> {
-        self.session.as_ref()?.why_never_hit(*number.as_ref().ok()?)
+        self.session.as_ref()?.control.why_never_hit(*number.as_ref().ok()?)
     }
 
     fn engine_breakpoints(&self) -> Vec<BreakpointInfo> {
-        self.session.iter().flat_map(|session| session.breakpoint_list()).collect()
+        self.session.iter().flat_map(|session| session.control.breakpoint_list()).collect()
     }
 
     fn describe(&self, entry: &mut Entry, all: &[BreakpointInfo]) -> Value {

@@ -6,7 +6,7 @@ use crate::relay::Journey;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::command::{Command, completions};
-use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::Expression;
 use warpdbg_debugger::inspect::{ValueHandle, Viewpoint};
 use warpdbg_debugger::{Error as EngineError, Session};
 
@@ -44,11 +44,11 @@ fn first_word(line: &str) -> &str {
 
 /// A command works on the focus, so that has to be the client's frame while it runs.
 fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
-    if session.focus() != Some(at.focus) {
-        session.set_focus(at.focus)?;
+    if session.inspect().focus != Some(at.focus) {
+        session.control.set_focus(at.focus)?;
     }
-    if session.frame() != at.frame {
-        session.select_frame(at.frame)?;
+    if session.inspect().frame != at.frame {
+        session.control.select_frame(at.frame)?;
     }
     Ok(())
 }
@@ -104,20 +104,20 @@ impl Adapter {
     }
 
     fn run_in_frame(&mut self, command: &Command, frame_id: Option<i64>) -> Result<Value> {
-        let before = self.session()?.viewpoint().ok();
+        let before = self.session()?.inspect().viewpoint().ok();
         if frame_id.is_some() {
             let at = self.console_viewpoint(frame_id)?;
             look_from(self.session_mut()?, at)?;
         }
-        let level = self.session()?.frame();
+        let level = self.session()?.inspect().frame;
         self.execute(
             command,
             Journey { response: no_value(), is_surprise: true, ..Journey::default() },
         )?;
         // The frame is still known only if the command moved neither the program nor the focus.
         if let Some((before, id)) = before.zip(frame_id.filter(|&id| self.frames.get(id).is_ok())) {
-            if self.session()?.frame() != level {
-                self.console_frame = Some((id, self.session()?.frame()));
+            if self.session()?.inspect().frame != level {
+                self.console_frame = Some((id, self.session()?.inspect().frame));
                 self.client.say("console", "The console now uses this frame. For the Variables view, choose it in the call stack.");
             }
             look_from(self.session_mut()?, before)?;
@@ -130,7 +130,8 @@ impl Adapter {
 
     /// `n`, `i` and `r` are commands, but more often variables, and showing one does no harm.
     fn is_about_a_local(&self, text: &str, frame_id: Option<i64>) -> bool {
-        let locals = || self.session.as_ref()?.locals(self.console_viewpoint(frame_id).ok()?).ok();
+        let locals =
+            || self.session.as_ref()?.inspect().locals(self.console_viewpoint(frame_id).ok()?).ok();
         !self.console.is_inside_commands()
             && Expression::parse(text).is_ok()
             && locals().is_some_and(|all| all.variables.iter().any(|v| v.name == first_word(text)))
@@ -141,7 +142,7 @@ impl Adapter {
     }
 
     fn value(&mut self, text: &str, at: Viewpoint) -> Result<Value> {
-        let variable = self.session()?.evaluate_text(at, text)?;
+        let variable = self.session()?.inspect().evaluate_text(at, text)?;
         Ok(self.answer(ValueHandle::new(variable, at), "result"))
     }
 

@@ -27,11 +27,11 @@ impl Adapter {
     pub(super) fn step(&mut self, step: Step, line: &str, instruction: &str) -> Result<Value> {
         let focus = self.thread(step.thread_id)?;
         let session = self.session_mut()?;
-        if session.focus() != Some(focus) {
-            session.set_focus(focus)?;
+        if session.inspect().focus != Some(focus) {
+            session.control.set_focus(focus)?;
         }
         // The protocol steps threads, not frames.
-        session.select_frame(0)?;
+        session.control.select_frame(0)?;
         let by_instruction = step.granularity.as_deref() == Some("instruction");
         self.travel(if by_instruction { instruction } else { line }, Value::Null)
     }
@@ -57,9 +57,10 @@ impl Adapter {
         let is_free = matches!(command.name, "run" | "start" | "continue");
         *lock(&self.relay.journey) = Journey { is_free, ..journey };
         let session = self.session_mut()?;
-        let (focus, was_stopped) = (session.focus(), session.stop().is_some());
+        let (focus, was_stopped) = (session.inspect().focus, session.control.stop().is_some());
         let result = session.execute(command);
-        let (reason, refocused) = (session.stop().map(|s| s.reason), session.focus() != focus);
+        let (reason, refocused) =
+            (session.control.stop().map(|s| s.reason), session.inspect().focus != focus);
         let has_ended = session.is_quitting()
             || reason.is_none() && (was_stopped || matches!(command.name, "run" | "start"));
         let (run, journey) =
@@ -115,17 +116,21 @@ impl Adapter {
 
     pub(super) fn announce_stop(&mut self) {
         self.forget_stop();
-        self.stopped = self.session.as_ref().and_then(|session| session.focus());
+        self.stopped = self.session.as_ref().and_then(|session| session.inspect().focus);
         self.announce_focus();
     }
 
     /// The body of the `stopped` event, for the thread in focus.
     pub(super) fn stop_event(&self) -> Option<Value> {
         let session = self.session.as_ref()?;
-        let (stop, focus) = (session.stop()?, session.focus()?);
+        let (stop, focus) = (session.control.stop()?, session.inspect().focus?);
         let mut body = json!({"threadId": thread_id(focus), "allThreadsStopped": true});
         body["description"] = json!(
-            session.history_position().map(|(at, count)| format!("Replay: stop {at} of {count}"))
+            session
+                .inspect()
+                .history
+                .position()
+                .map(|(at, count)| format!("Replay: stop {at} of {count}"))
         );
         if self.stopped != Some(focus) {
             body["reason"] = "focus".into();

@@ -5,21 +5,21 @@ use super::stack::InFrame;
 use crate::error::Result;
 use serde_json::{Value, json};
 use warpdbg_debugger::inspect::Scope;
-use warpdbg_debugger::inspect::scanner::{LexemeKind, scan};
 use warpdbg_debugger::report::{DeadReason, Reason, Variable};
+use warpdbg_source::scanner::{LexemeKind, scan};
 
 impl Adapter {
     /// Each goes where it was last named or, if it is not assigned yet, where it is named next.
     pub(super) fn inline_values(&self, frame: InFrame) -> Result<Value> {
         let (session, at) = (self.session()?, *self.frames.get(frame.frame_id)?);
-        let site = session.place(at)?.site;
-        let source = session.source_of(&site).filter(|source| !source.changed);
+        let site = session.inspect().place(at)?.site;
+        let source = session.inspect().source_of(&site).filter(|source| !source.changed);
         let Some((source, current)) = source.zip(site.barrier_line.or(site.line)) else {
             return Ok(json!({"values": []}));
         };
         let names = names(&source.text);
         let mut values = Vec::new();
-        for item in session.scope(Scope::Locals, at)? {
+        for item in session.inspect().scope(Scope::Locals, at)? {
             let Variable { name, reading, .. } = item.variable();
             let mut named = names.iter().filter(|(_, word)| word == name).map(|(at, _)| *at);
             let line = match reading.reason {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use warpdbg_debugger::report::{Cause, Report};
-use warpdbg_debugger::{Session, Target, files};
+use warpdbg_debugger::{Debuggee, Session, files};
 use warpdbg_kernels::{Prepared, Run};
 
 /// What the client says about itself.
@@ -111,34 +111,32 @@ impl Adapter {
             }
             None => configuration.target()?,
         };
-        if !target.is_on_cpu()
-            && let Target::Program(launch) = &mut target
-        {
+        if let Debuggee::Program(launch) = &mut target {
             launch.terminal = self.terminal_for(configuration.console)?;
         }
         let capabilities = json!({
-            "supportsStepBack": !matches!(target, Target::Dump(_)) || configuration.twin().is_some(),
-            "supportsSetVariable": matches!(target, Target::Program(_) | Target::Process(_)),
+            "supportsStepBack": !matches!(target, Debuggee::Dump(_)) || configuration.twin().is_some(),
+            "supportsSetVariable": target.can_start() || matches!(target, Debuggee::Process(_)),
         });
         let relay = self.relay.clone();
         let listener = Arc::new(move |event| relay.pass(event));
         let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
-        configuration.twin().map_or(Ok(()), |twin| session.set_twin(&twin))?;
+        configuration.twin().map_or(Ok(()), |twin| session.diagnose().set_twin(&twin))?;
         for line in &configuration.init_commands {
-            match session.raw_gdb(line) {
+            match session.control.raw_gdb(line) {
                 Ok(printed) if printed.is_empty() => {}
                 Ok(printed) => self.client.say("console", &Report::message(printed).text()),
                 Err(error) => self.client.say("important", &format!("`{line}`: {error}")),
             }
         }
-        self.inbox.set_input(session.program_input());
+        self.inbox.set_input(session.context().input.clone());
         self.client.event("capabilities", json!({"capabilities": capabilities}));
         (self.session, self.configuration, self.kernel_folder) =
             (Some(session), configuration, folder);
         Ok(())
     }
 
-    fn prepare_kernel(&self, run: &Run, folder: &std::path::Path) -> Result<Target> {
+    fn prepare_kernel(&self, run: &Run, folder: &std::path::Path) -> Result<Debuggee> {
         let Prepared { target, note, warnings } = run.prepare(folder)?;
         note.iter().for_each(|note| self.client.say("console", &Report::message(note).text()));
         for warning in warnings {
@@ -169,13 +167,12 @@ impl Adapter {
         self.set_configured_stops()?;
         let session = self.session()?;
         // A capture stands at its entry already.
-        if let Target::Program(launch) = session.target()
-            && session.stop().is_none()
-        {
-            let name = if self.configuration.is_kernel() {
-                self.configuration.kernel.as_str().into()
-            } else {
-                launch.program.to_string_lossy()
+        if session.control.debuggee().can_start() && session.control.stop().is_none() {
+            let name = match session.control.debuggee() {
+                Debuggee::Program(launch) if !launch.is_lone_kernel => {
+                    launch.program.to_string_lossy()
+                }
+                _ => self.configuration.kernel.as_str().into(),
             };
             self.client.event("process", json!({"name": name, "startMethod": "launch"}));
             // A client needs some thread to ask for a pause.
@@ -185,7 +182,7 @@ impl Adapter {
         if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
             self.client.say("console", &for_editors(&Report::Explain(Box::new(found)).text()));
         }
-        if session.stop().is_none() {
+        if session.control.stop().is_none() {
             self.client.say("important", "No kernel was running, so there is nothing to show.");
             self.announce_end();
         }
@@ -236,7 +233,7 @@ impl Adapter {
     fn close(&mut self, kill: Option<bool>) {
         if let Some((session, kill)) = self.session.as_mut().zip(kill) {
             // It fails if there is no process, which is as good.
-            session.release(kill).ok();
+            session.control.release(kill).ok();
         }
     }
 }

@@ -9,9 +9,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::inspect::memory::{INSTRUCTION_BYTES, Pc, Space};
+use warpdbg_debugger::cuda::{INSTRUCTION_BYTES, Pc, Space};
 use warpdbg_debugger::inspect::{MemoryAddress, ValueHandle};
-use warpdbg_debugger::{Error as EngineError, Focus, WrongState};
+use warpdbg_debugger::report::WrongState;
+use warpdbg_debugger::{Error as EngineError, Focus};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_INSTRUCTIONS: u32 = 10_000;
@@ -47,13 +48,12 @@ pub fn code_address(reference: &str, offset: i64) -> Result<Pc> {
 impl Adapter {
     pub(super) fn memory_reference(&self, item: &ValueHandle) -> Option<String> {
         let session = self.session.as_ref().filter(|_| self.peer.supports_memory_references)?;
-        match item.address(session)? {
+        match item.address(&session.inspect())? {
             MemoryAddress::Host(to) => Some(format!("host:{to:#x}")),
             MemoryAddress::Gpu(space, to) if NAMED_SPACES.contains(&space) => {
                 Some(format!("{space}:{to:#x}"))
             }
             MemoryAddress::Gpu(_, to) => Some(format!("{to:#x}")),
-            _ => None,
         }
     }
 
@@ -67,13 +67,18 @@ impl Adapter {
             (_, Some(space)) => (gpu?, space),
             ("", _) => (gpu?, Space::Generic),
             ("host", _) => {
-                let thread = session.host_threads()?.first().map_or(1, |(number, _)| *number);
+                let thread = session
+                    .inspect()
+                    .live_host()?
+                    .threads()?
+                    .first()
+                    .map_or(1, |(number, _)| *number);
                 (Focus::Host(thread), Space::Generic)
             }
             _ => return Err(Error::MemoryReference(reference.clone())),
         };
         let size = wanted.count.min(MAX_BYTES);
-        let bytes = session.read_memory(of, space, start, size)?;
+        let bytes = session.inspect().read_memory(of, space, start, size)?;
         Ok(json!({
             "address": format!("{start:#x}"),
             "data": STANDARD.encode(&bytes),
@@ -87,12 +92,12 @@ impl Adapter {
         let first = wanted.instruction_offset.unwrap_or(0);
         let count = wanted.instruction_count.min(MAX_INSTRUCTIONS);
         let reach = first.unsigned_abs().saturating_add(count);
-        let listing = match self.session()?.disassemble_around(base, reach) {
+        let listing = match self.session()?.inspect().disassemble_around(base, reach) {
             Ok(found) => found.instructions,
             Err(EngineError::NoSuch { .. }) => Vec::new(),
             Err(error) => return Err(error.into()),
         };
-        let faulting = self.session()?.faulting_pc();
+        let faulting = self.session()?.inspect().faulting_pc();
         let mut rows = Vec::new();
         for index in (i64::from(first)..).take(count as usize) {
             let pc = base.0.wrapping_add_signed(index * i64::from(INSTRUCTION_BYTES));
@@ -104,7 +109,7 @@ impl Adapter {
                 );
                 continue;
             };
-            let site = self.session()?.site_at(Pc(pc)).unwrap_or_default();
+            let site = self.session()?.inspect().site_at(Pc(pc)).unwrap_or_default();
             let mut held: Vec<_> = instruction
                 .variables
                 .iter()

@@ -24,9 +24,9 @@ use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
 use warpdbg_debugger::command::LineReader;
-use warpdbg_debugger::events::Interrupt;
 use warpdbg_debugger::inspect::Viewpoint;
 use warpdbg_debugger::report::Site;
+use warpdbg_debugger::target::Interrupt;
 use warpdbg_debugger::{Focus, Options, Session};
 
 /// After this much quiet, the client has asked all that it wants to know about a stop.
@@ -115,7 +115,7 @@ impl Adapter {
                     self.conclude(result);
                 }
                 Next::Nothing if !has_idled => {
-                    self.session.iter_mut().for_each(Session::idle);
+                    self.session.iter_mut().for_each(|session| session.control.idle());
                     has_idled = true;
                 }
                 Next::Nothing => {}

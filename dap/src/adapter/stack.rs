@@ -38,12 +38,13 @@ fn first_reference() -> i64 {
 impl Adapter {
     pub(super) fn stack_trace(&mut self, wanted: StackTrace) -> Result<Value> {
         let focus = self.thread(wanted.thread_id)?;
-        let frames = self.session()?.backtrace(focus)?;
+        let frames = self.session()?.inspect().backtrace(focus)?;
         let levels = wanted.levels.filter(|&levels| levels > 0).unwrap_or(usize::MAX);
         let mut rows = Vec::new();
         // VS Code selects only a frame that has a source, and shows no variables without one.
         let session = self.session()?;
-        let lacks_sources = frames.iter().all(|frame| session.source_of(&frame.site).is_none());
+        let lacks_sources =
+            frames.iter().all(|frame| session.inspect().source_of(&frame.site).is_none());
         for frame in frames.iter().skip(wanted.start_frame.unwrap_or(0)).take(levels) {
             let (site, source) = (&frame.site, self.source(&frame.site));
             let mut name = warpdbg_debugger::report::abridged(&site.function);
@@ -74,7 +75,7 @@ impl Adapter {
     }
 
     pub(super) fn source(&mut self, site: &Site) -> Option<Value> {
-        let source = self.session.as_ref()?.source_of(site)?;
+        let source = self.session.as_ref()?.inspect().source_of(site)?;
         if let Some(path) = &source.path {
             let origin = source.changed.then_some("changed since it was compiled");
             return Some(json!({"name": site.file, "path": path.to_str(), "origin": origin}));
@@ -99,8 +100,10 @@ impl Adapter {
         let site = index
             .and_then(|index| self.embedded.get(index))
             .ok_or(Error::Stale { what: "source", id })?;
-        let problem = || site.source.as_ref().and_then(|file| session.sources().problem(file));
+        let problem =
+            || site.source.as_ref().and_then(|file| session.context().sources.problem(file));
         let text = session
+            .inspect()
             .source_of(site)
             .map(|found| found.text.to_string())
             .or_else(|| Some(format!("// {}.", for_editors(&problem()?))));
@@ -113,7 +116,7 @@ impl Adapter {
     pub(super) fn viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
         match frame_id {
             Some(id) => self.frames.get(id).copied(),
-            None => Ok(self.session()?.viewpoint()?),
+            None => Ok(self.session()?.inspect().viewpoint()?),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::command::focus_request;
-use warpdbg_debugger::{Focus, Target};
+use warpdbg_debugger::{Debuggee, Focus};
 
 /// Host threads keep gdb's numbers, which count up from 1.
 const GPU_THREAD: i64 = 1_000_000_000;
@@ -43,7 +43,10 @@ impl Adapter {
     pub(super) fn threads(&self) -> Result<Value> {
         let gpu = self.gpu.map(|focus| json!({"id": GPU_THREAD, "name": self.name_of(focus)}));
         // A dump, a recording and an earlier stop have none.
-        let hosts = self.session.as_ref().and_then(|session| session.host_threads().ok());
+        let hosts = self
+            .session
+            .as_ref()
+            .and_then(|session| session.inspect().live_host().ok()?.threads().ok());
         let host = |(id, name)| json!({"id": id, "name": format!("Host {id}: {name}")});
         let threads: Vec<_> =
             gpu.into_iter().chain(hosts.into_iter().flatten().map(host)).collect();
@@ -55,7 +58,7 @@ impl Adapter {
 
     pub(super) fn focus(&mut self, change: ChangeFocus) -> Result<Value> {
         let Some(to) = change.to else { return self.describe_focus() };
-        self.session_mut()?.focus_gpu(focus_request(&to)?)?;
+        self.session_mut()?.control.focus_gpu(focus_request(&to)?)?;
         self.client.end_stop();
         self.inbox.respond(self.describe_focus());
         self.announce_focus();
@@ -64,14 +67,14 @@ impl Adapter {
 
     /// It says which of the two worlds the user is in.
     fn name_of(&self, focus: Focus) -> String {
-        let is_rerun = self.session.as_ref().is_some_and(|session| session.is_in_rerun());
+        let is_rerun = self.session.as_ref().is_some_and(|session| session.control.is_in_rerun());
         label(focus) + if is_rerun { ", rerun on the CPU" } else { "" }
     }
 
     fn describe_focus(&self) -> Result<Value> {
         let session = self.session()?;
-        let at = session.viewpoint()?;
-        let mut body = json!(session.place(at)?);
+        let at = session.inspect().viewpoint()?;
+        let mut body = json!(session.inspect().place(at)?);
         body["threadId"] = thread_id(at.focus).into();
         body["label"] = self.name_of(at.focus).into();
         Ok(body)
@@ -80,17 +83,15 @@ impl Adapter {
     /// A new focus is told as a new stop, which makes every client read stack and variables again.
     pub(super) fn announce_focus(&mut self) {
         let Some(stop) = self.stop_event() else { return };
-        let focus = self.session.as_ref().and_then(|session| session.focus());
+        let focus = self.session.as_ref().and_then(|session| session.inspect().focus);
         self.gpu = focus.filter(|focus| matches!(focus, Focus::Gpu(_))).or(self.gpu);
         self.frames.expire();
         self.nodes.expire();
         self.client.end_stop();
         // A dump has a past once it is rerun.
-        if self
-            .session
-            .as_ref()
-            .is_some_and(|own| own.is_in_rerun() && matches!(own.target(), Target::Dump(_)))
-        {
+        if self.session.as_ref().is_some_and(|session| {
+            session.control.is_in_rerun() && matches!(session.control.debuggee(), Debuggee::Dump(_))
+        }) {
             self.client.event("capabilities", json!({"capabilities": {"supportsStepBack": true}}));
         }
         if let Ok(body) = self.describe_focus() {

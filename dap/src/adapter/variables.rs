@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ops::Range;
 use warpdbg_debugger::Focus;
-use warpdbg_debugger::inspect::expression::Expression;
+use warpdbg_debugger::inspect::Expression;
 use warpdbg_debugger::inspect::{Scope, ValueHandle, Viewpoint};
 use warpdbg_debugger::report::{Lanes, Variable};
 
@@ -94,8 +94,8 @@ impl Adapter {
 
     fn items(&self, node: &Node, page: Range<u64>) -> Result<Vec<ValueHandle>> {
         match node {
-            Node::Scope(scope, at) => Ok(self.session()?.scope(*scope, *at)?),
-            Node::Item(item) => Ok(item.children(self.session()?, page)?),
+            Node::Scope(scope, at) => Ok(self.session()?.inspect().scope(*scope, *at)?),
+            Node::Item(item) => Ok(item.children(&self.session()?.inspect(), page)?),
             Node::Lanes(lanes) => Ok(super::warp::lane_items(lanes)),
             // Its rows are summaries, not variables.
             Node::Warp(_) => Ok(Vec::new()),
@@ -140,7 +140,7 @@ impl Adapter {
                 .and_then(|item| Some((item.viewpoint()?, item.path()?.to_string()))),
             None => {
                 let frame = wanted.frame_id.map(|id| self.frames.get(id).copied()).transpose()?;
-                frame.or(self.session()?.viewpoint().ok()).map(|at| (at, wanted.name))
+                frame.or(self.session()?.inspect().viewpoint().ok()).map(|at| (at, wanted.name))
             }
         };
         Ok(match place.filter(|(at, _)| matches!(at.focus, Focus::Gpu(_))) {
@@ -160,7 +160,8 @@ impl Adapter {
         let Some(item) = self.child(set.variables_reference, &set.name)? else {
             return Err(Error::ReadOnly(set.name));
         };
-        let item = item.assign(self.session_mut()?, &Expression::parse(&set.value)?)?;
+        let (new, (at, place)) = (Expression::parse(&set.value)?, item.place()?);
+        let item = ValueHandle::new(self.session_mut()?.control.assign(at, &place, &new)?, at);
         let answer = self.answer(item, "value");
         self.inbox.respond(Ok(answer));
         self.announce_new_values();

@@ -13,8 +13,8 @@ impl Adapter {
     pub(super) fn warp_rows(&mut self, at: Viewpoint) -> Result<Vec<Value>> {
         let session = self.session()?;
         let mut found = Vec::new();
-        for local in session.scope(Scope::Locals, at)? {
-            found.extend(local.lanes(session).transpose()?);
+        for local in session.inspect().scope(Scope::Locals, at)? {
+            found.extend(local.lanes(&session.inspect()).transpose()?);
         }
         let row = |lanes: Lanes| {
             json!({

@@ -1,13 +1,13 @@
 //! Keeps track of which `expect` and `diff` commands have run. One that never did has not held.
 
 use super::{Command, Script};
-use crate::report::Report;
-use crate::{Error, Session};
+use crate::Session;
 use std::sync::Arc;
+use warpdbg_report::{Error, Report};
 
 /// One `expect` or `diff`, as it stands in a script. Two with the same text are not the same.
 #[derive(Debug, Clone)]
-pub(super) struct Assertion(Arc<str>);
+pub(crate) struct Assertion(Arc<str>);
 
 impl Assertion {
     /// Returns an assertion if the command of this name is one.
@@ -18,7 +18,7 @@ impl Assertion {
 
 /// The assertions that a session has been given, in order, each with whether it has run.
 #[derive(Default)]
-pub(super) struct Assertions(Vec<(Assertion, bool)>);
+pub(crate) struct Assertions(Vec<(Assertion, bool)>);
 
 impl Assertions {
     /// Adds the assertions that a command is or holds. With `is_running`, the command runs now.
@@ -44,8 +44,8 @@ impl Session {
     pub fn fail_unreached_assertions(&mut self) {
         let all = std::mem::take(&mut self.commands.assertions.0);
         for (Assertion(line), _) in all.into_iter().filter(|(_, has_run)| !has_run) {
-            self.failed = true;
-            self.report(Report::error(&Error::NeverRan(line.to_string())));
+            self.control.has_failed = true;
+            self.context().report(Report::error(&Error::NeverRan(line.to_string())));
         }
     }
 }

@@ -1,17 +1,18 @@
 //! Commands for whole buffers, and for checks.
 
+use super::Action;
 use super::clauses::{number, take_launch};
-use super::{Action, action, reporting};
-use crate::diagnose::CheckRequest;
-use crate::inspect::Tolerance;
-use crate::inspect::expression::Expression;
-use crate::report::{ExtendedReport, HeatMap, Report, plural};
-use crate::{Error, Result, files};
+use super::{action, reporting};
 use std::path::PathBuf;
+use std::sync::Arc;
+use warpdbg_diagnose::CheckRequest;
+use warpdbg_inspect::{Expression, Tolerance};
+use warpdbg_report::{Error, HeatMap, Report, Result, plural};
+use warpdbg_system::files;
 
 /// The file that a buffer was last held against.
 #[derive(Clone)]
-pub(super) struct Reference {
+pub(crate) struct Reference {
     expression: String,
     path: PathBuf,
     tolerance: Tolerance,
@@ -33,12 +34,12 @@ fn take_last<T: std::str::FromStr>(text: &mut &str, word: &str) -> Result<Option
     number(value).map(Some)
 }
 
-pub(super) fn dump(text: &str) -> Result<Action> {
+pub(crate) fn dump(text: &str) -> Result<Action> {
     let parts = text.strip_prefix('"').map_or(text.split_once(' '), |rest| rest.split_once('"'));
     let (path, rest) = parts.ok_or_else(no_file)?;
     let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
     reporting(move |session| {
-        let buffer = session.buffer(session.viewpoint()?, &expression)?;
+        let buffer = session.inspect().buffer(session.inspect().viewpoint()?, &expression)?;
         buffer.save(&path)?;
         let count = plural(buffer.numbers.len() as u64, "element");
         let from = if buffer.first == 0 {
@@ -54,7 +55,7 @@ pub(super) fn dump(text: &str) -> Result<Action> {
     })
 }
 
-pub(super) fn diff(mut text: &str) -> Result<Action> {
+pub(crate) fn diff(mut text: &str) -> Result<Action> {
     let mut tolerance = Tolerance::default();
     for _ in 0..2 {
         tolerance.absolute = tolerance.absolute.or(take_last(&mut text, "absolute")?);
@@ -73,51 +74,55 @@ pub(super) fn diff(mut text: &str) -> Result<Action> {
     let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
     files::note_input(&path);
     action(move |session| {
-        let buffer = session.viewpoint().and_then(|at| session.buffer(at, &expression));
+        let buffer =
+            session.inspect().viewpoint().and_then(|at| session.inspect().buffer(at, &expression));
         // As with `expect`, what cannot be compared does not match.
-        session.failed |= buffer.is_err();
+        session.control.has_failed |= buffer.is_err();
         let (found, ..) = buffer?.compare(&expression.text, &path, tolerance)?;
-        session.failed |= found.differing > 0;
+        session.control.has_failed |= found.differing > 0;
         session.commands.reference =
             Some(Reference { expression: expression.text.clone(), path: path.clone(), tolerance });
-        session.report_extended(ExtendedReport::Diff(found.into()));
+        session.context().report(Report::Diff(found.into()));
         Ok(())
     })
 }
 
-pub(super) fn map(mut text: &str) -> Result<Action> {
+pub(crate) fn map(mut text: &str) -> Result<Action> {
     let columns: Option<u64> = take_last(&mut text, "by")?;
     if columns == Some(0) {
         return Err(Error::Syntax("a map has at least one column".into()));
     }
     let expression = Expression::parse(text)?;
     action(move |session| {
-        let (buffer, name) = (session.buffer(session.viewpoint()?, &expression)?, &expression.text);
+        let (buffer, name) = (
+            session.inspect().buffer(session.inspect().viewpoint()?, &expression)?,
+            &expression.text,
+        );
         let reference = session.commands.reference.as_ref().filter(|own| own.expression == *name);
         let compared =
             reference.map(|own| buffer.compare(name, &own.path, own.tolerance)).transpose()?;
         let (theirs, marks) =
             compared.map(|(_, columns, marks)| (columns, marks)).unwrap_or_default();
-        let map = HeatMap::new(name, buffer, columns.or(theirs), marks);
-        session.report_extended(ExtendedReport::Map(map.into()));
+        let map = HeatMap::new(name, Arc::new(buffer), columns.or(theirs), marks);
+        session.context().report(Report::Map(map.into()));
         Ok(())
     })
 }
 
-pub(super) fn check(text: &str) -> Result<Action> {
-    let (kernel, launch) = take_launch(&format!("_ {text}"))?;
-    let kernel = Some(kernel[1..].trim().to_owned()).filter(|name| !name.is_empty());
+pub(crate) fn check(text: &str) -> Result<Action> {
+    let (kernel, launch) = take_launch(text)?;
+    let kernel = Some(kernel.trim().to_owned()).filter(|name| !name.is_empty());
     let request = CheckRequest { kernel, launch };
     action(move |session| {
-        let found = session.check(&request)?;
-        session.report_extended(ExtendedReport::Check(found.into()));
+        let found = session.diagnose().check(&request)?;
+        session.context().report(Report::Check(found.into()));
         Ok(())
     })
 }
 
-pub(super) fn finding(text: &str) -> Result<Action> {
+pub(crate) fn finding(text: &str) -> Result<Action> {
     let (text, is_other) =
         text.strip_suffix("other").map_or((text, false), |rest| (rest.trim(), true));
     let index = super::clauses::optional_number(text)?.unwrap_or(1);
-    action(move |session| session.open_finding(index, is_other))
+    action(move |session| session.diagnose().open_finding(index, is_other))
 }

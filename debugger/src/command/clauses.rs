@@ -1,11 +1,12 @@
 //! Arguments of the form `HEAD keyword VALUE keyword VALUE`.
 
-use crate::control::{Action, BreakRequest, FocusRequest, Location};
-use crate::coordinates::{Dim3, Selection, Span};
-use crate::inspect::expression::Expression;
-use crate::{Error, Result};
 use std::num::NonZeroU64;
 use std::str::FromStr;
+use warpdbg_control::{BreakRequest, FocusRequest, HitAction};
+use warpdbg_cuda::{Dim3, Selection, Span};
+use warpdbg_inspect::Expression;
+use warpdbg_report::{Error, Result};
+use warpdbg_target::Location;
 
 struct Clauses<'a> {
     head: &'a str,
@@ -62,19 +63,19 @@ impl<'a> Clauses<'a> {
     }
 }
 
-pub(super) fn number<T: FromStr>(text: &str) -> Result<T> {
+pub(crate) fn number<T: FromStr>(text: &str) -> Result<T> {
     text.parse().map_err(|_| Error::Syntax(format!("expected a number, not '{text}'")))
 }
 
-pub(super) fn optional_number<T: FromStr>(text: &str) -> Result<Option<T>> {
+pub(crate) fn optional_number<T: FromStr>(text: &str) -> Result<Option<T>> {
     (!text.is_empty()).then(|| number(text)).transpose()
 }
 
-pub(super) fn nothing(text: &str) -> Result<()> {
+pub(crate) fn nothing(text: &str) -> Result<()> {
     if text.is_empty() { Ok(()) } else { Err(Error::Syntax(format!("'{text}' is too much"))) }
 }
 
-/// Takes `launch N` out of a breakpoint's text, which leaves what [`break_request`] reads.
+/// Takes `launch N` out of a breakpoint's text, and returns the rest with N.
 pub fn take_launch(text: &str) -> Result<(String, Option<NonZeroU64>)> {
     let mut words = text.split_inclusive(char::is_whitespace).peekable();
     let is_blank = |word: &&str| word.trim().is_empty();
@@ -97,28 +98,35 @@ pub fn take_launch(text: &str) -> Result<(String, Option<NonZeroU64>)> {
     Ok((text.to_owned(), None))
 }
 
-/// `LOCATION [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR, …]`. With a
+/// `LOCATION [launch N] [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR, …]`. With a
 /// `location`, the text has only the clauses, or only a condition.
 pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequest> {
+    let (text, launch) = take_launch(text)?;
+    let text = text.as_str();
     let clauses = Clauses::split(text, &["block", "thread", "ignore", "limit", "if", "print"])?;
     let (location, condition) = match location {
         Some(location) if !clauses.head.is_empty() => {
             return Ok(BreakRequest {
                 condition: Some(Expression::parse(text)?),
+                launch,
                 ..BreakRequest::at(location)
             });
         }
         Some(location) => (location, clauses.parse("if", Expression::parse)?),
         None => (Location::parse(clauses.head)?, clauses.parse("if", Expression::parse)?),
     };
+    let span = |text: &str| Ok(Span::parse(text)?);
     Ok(BreakRequest {
         location,
+        launch,
         selection: Selection {
-            blocks: clauses.parse("block", Span::parse)?,
-            threads: clauses.parse("thread", Span::parse)?,
+            blocks: clauses.parse("block", span)?,
+            threads: clauses.parse("thread", span)?,
         },
         condition,
-        action: clauses.parse("print", Expression::parse_list)?.map_or(Action::Stop, Action::Trace),
+        action: clauses
+            .parse("print", Expression::parse_list)?
+            .map_or(HitAction::Stop, HitAction::Trace),
         ignore: clauses.parse("ignore", number)?.unwrap_or(0),
         limit: clauses.parse("limit", number::<NonZeroU64>)?.map(Into::into),
     })
@@ -128,7 +136,7 @@ pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequ
 pub fn focus_request(text: &str) -> Result<FocusRequest> {
     let clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
     nothing(clauses.head)?;
-    let index = |text: &str| Dim3::parse(text, 0);
+    let index = |text: &str| Ok(Dim3::parse(text, 0)?);
     Ok(FocusRequest {
         device: clauses.parse("device", number)?,
         grid: clauses.parse("grid", number)?,

@@ -3,7 +3,7 @@
 use super::info::{CUDA_TOPICS, TOPICS};
 use super::{find, specs};
 use crate::Session;
-use crate::inspect::Viewpoint;
+use warpdbg_inspect::Viewpoint;
 
 /// Where the last word starts, and what it may become. `names` are from [`Session::names`].
 pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
@@ -35,20 +35,21 @@ pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
 impl Session {
     /// The variables, members, functions and files that a command could name here.
     pub fn names(&self) -> Vec<String> {
-        self.names_at(self.viewpoint().ok())
+        self.names_at(self.inspect().viewpoint().ok())
     }
 
     /// The same in another frame, or in none.
     pub fn names_at(&self, at: Option<Viewpoint>) -> Vec<String> {
         let mut names: Vec<_> =
             ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();
-        if let Some(locals) = at.and_then(|at| self.locals(at).ok()) {
+        if let Some(locals) = at.and_then(|at| self.inspect().locals(at).ok()) {
             let members = locals.variables.iter().flat_map(|variable| &variable.reading.children);
             let all =
                 locals.variables.iter().chain(members).map(|variable| variable.expression.clone());
             names.extend(all.filter(|name| !name.contains('[')).chain(locals.place.site.file));
         }
-        for image in self.known_modules().0.iter().filter(|image| image.module.has_lines()) {
+        for image in self.control.known_modules().0.iter().filter(|image| image.module.has_lines())
+        {
             let symbols = image
                 .module
                 .symbols()

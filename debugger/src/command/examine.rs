@@ -1,12 +1,13 @@
 //! gdb's `x`.
 
+use super::Action;
+use super::action;
 use super::clauses::optional_number;
-use super::{Action, action};
-use crate::inspect::expression::{Expression, Format};
-use crate::report::{Examined, ExaminedRow, ExtendedReport, Report, Scalar};
-use crate::{Error, Result, Session};
+use crate::Session;
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, Space};
+use warpdbg_inspect::{Expression, Format};
+use warpdbg_report::{Error, Examined, ExaminedRow, Report, Result, Scalar};
 use warpdbg_source::types::{Kind, Type};
 
 const MAX_COUNT: u32 = 4096;
@@ -33,7 +34,7 @@ fn shape(letters: &str) -> Result<Shape> {
     })
 }
 
-pub(super) fn examine(text: &str) -> Result<Action> {
+pub(crate) fn examine(text: &str) -> Result<Action> {
     let (options, text) = match text.strip_prefix('/') {
         Some(rest) => rest.split_once(char::is_whitespace).unwrap_or((rest, "")),
         None => ("", text),
@@ -82,31 +83,31 @@ fn unit(format: Format, size: Option<u64>, element: Option<Arc<Type>>) -> Result
 }
 
 fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) -> Result<()> {
-    let at = session.viewpoint()?;
-    let mut next = session.start_of(at, expression)?;
+    let at = session.inspect().viewpoint()?;
+    let mut next = session.inspect().start_of(at, expression)?;
     let (space, mut rows) = (next.space, Vec::new());
     match shape {
-        Shape::Instructions if session.gpu_focus().is_err() => {
+        Shape::Instructions if session.inspect().gpu_focus().is_err() => {
             return Err(Error::Type(
                 "warpdbg disassembles GPU code; `gdb x/i` shows the host's".into(),
             ));
         }
         Shape::Instructions => {
             let (mut code, pc) = (
-                session.disassemble_around(Pc(next.address), count)?,
-                session.in_frame(at, |frame| Ok(frame.call.pc))?,
+                session.inspect().disassemble_around(Pc(next.address), count)?,
+                session.inspect().in_frame(at, |frame| Ok(frame.call.pc))?,
             );
             code.instructions.retain(|own| own.address.as_integer() >= Some(next.address.into()));
             code.instructions.truncate(count as usize);
             code.instructions
                 .iter_mut()
                 .for_each(|own| own.current = own.address == Scalar::Address(pc.0));
-            session.report(Report::Disassembly(code));
+            session.context().report(Report::Disassembly(code));
             return Ok(());
         }
         Shape::Strings => {
             for _ in 0..count {
-                let (text, size) = session.string_at(at, &next)?;
+                let (text, size) = session.inspect().string_at(at, &next)?;
                 rows.push(ExaminedRow {
                     address: Scalar::Address(next.address),
                     values: vec![text],
@@ -118,6 +119,7 @@ fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) ->
             let unit = unit(format, size, next.element.clone())?;
             let columns = (ROW_BYTES / unit.size).min(MAX_COLUMNS);
             for values in session
+                .inspect()
                 .examine(at, &next, &unit, Some(format), count.into())?
                 .chunks(columns as usize)
             {
@@ -131,6 +133,6 @@ fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) ->
     }
     let space =
         matches!(space, Space::Shared | Space::Local | Space::Parameter).then(|| space.to_string());
-    session.report_extended(ExtendedReport::Memory(Examined { space, rows }));
+    session.context().report(Report::Memory(Examined { space, rows }));
     Ok(())
 }

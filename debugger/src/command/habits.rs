@@ -1,8 +1,9 @@
 //! What a gdb user types that is no command of ours, and what to tell them.
 
-use super::{Action, action};
-use crate::inspect::expression::Expression;
-use crate::{Error, Result};
+use super::Action;
+use super::action;
+use warpdbg_inspect::Expression;
+use warpdbg_report::{Error, Result};
 
 /// They change only how gdb talks, or ask for what we do anyway.
 const HARMLESS_SETTINGS: [&str; 18] = [
@@ -89,19 +90,19 @@ const COMMANDS: [(&[&str], &str); 18] = [
     ),
 ];
 
-pub(super) fn instead_of(command: &str) -> Option<Error> {
+pub(crate) fn instead_of(command: &str) -> Option<Error> {
     let (_, advice) = COMMANDS.iter().find(|(names, _)| names.contains(&command))?;
     Some(Error::Syntax(format!("warpdbg has no `{command}`; {advice}")))
 }
 
 /// What to type for a line that is no command, but an assignment.
-pub(super) fn assignment(line: &str) -> Option<String> {
+pub(crate) fn assignment(line: &str) -> Option<String> {
     let (place, value) = super::inspecting::split_assignment(line)?;
     Expression::parse(place).and(Expression::parse(value)).ok().map(|_| format!("set var {line}"))
 }
 
 /// What follows `set`, when it assigns nothing.
-pub(super) fn setting(text: &str) -> Result<Action> {
+pub(crate) fn setting(text: &str) -> Result<Action> {
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     let is_named = |name: &&str| {
         text.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))

@@ -1,19 +1,20 @@
 //! `info`, with cuda-gdb's tables.
 
-use super::{Action, action, inspecting, moving, reporting, stopping};
-use crate::coordinates::{Grid, WARP_SIZE};
-use crate::inspect::Call;
-use crate::report::Report;
-use crate::target::{Lane, Warp};
-use crate::{Error, Result, Session, Target};
+use super::Action;
+use super::{action, inspecting, moving, reporting, stopping};
+use crate::Session;
+use warpdbg_cuda::{Grid, WARP_SIZE};
+use warpdbg_inspect::{site_of, users_frame};
+use warpdbg_report::{Error, Report, Result};
+use warpdbg_target::{Code, Debuggee, Lane, Warp};
 
 /// A beginning means the first that has it, as in gdb.
-pub(super) const TOPICS: [&str; 9] =
+pub(crate) const TOPICS: [&str; 9] =
     ["args", "breakpoints", "cuda", "display", "frame", "locals", "registers", "stack", "threads"];
-pub(super) const CUDA_TOPICS: [&str; 6] =
+pub(crate) const CUDA_TOPICS: [&str; 6] =
     ["blocks", "devices", "kernels", "lanes", "threads", "warps"];
 
-pub(super) fn info(text: &str) -> Result<Action> {
+pub(crate) fn info(text: &str) -> Result<Action> {
     let words = Vec::from_iter(text.split_whitespace());
     let topic = |at: usize, among: &[&'static str]| {
         among.iter().copied().find(|own| words.get(at).is_some_and(|word| own.starts_with(word)))
@@ -22,9 +23,9 @@ pub(super) fn info(text: &str) -> Result<Action> {
         reporting(move |session| table(session).map(aligned))
     };
     match (topic(0, &TOPICS), topic(1, &CUDA_TOPICS), words.len()) {
-        (Some("args"), _, 1) => {
-            inspecting::looking("", |session, at| session.arguments(at).map(Report::Locals))
-        }
+        (Some("args"), _, 1) => inspecting::looking("", |session, at| {
+            session.inspect().arguments(at).map(Report::Locals)
+        }),
         (Some("locals"), _, 1) => inspecting::locals(""),
         (Some("breakpoints"), ..) => stopping::list(&words[1..].join(" ")),
         (_, _, 1) if "watchpoints".starts_with(text) => stopping::list(""),
@@ -33,7 +34,9 @@ pub(super) fn info(text: &str) -> Result<Action> {
         (Some("stack"), _, 1) => inspecting::backtrace(""),
         (Some("display"), _, 1) => reporting(|session| {
             let all = Vec::from_iter(
-                (1..).zip(&session.watches).map(|(number, own)| format!("{number}: {}", own.text)),
+                (1..)
+                    .zip(&session.control.displays)
+                    .map(|(number, own)| format!("{number}: {}", own.text)),
             );
             Ok(Report::message(if all.is_empty() {
                 "Nothing is shown at each stop.".to_owned()
@@ -61,13 +64,13 @@ pub(super) fn info(text: &str) -> Result<Action> {
 }
 
 fn host_threads(session: &mut Session) -> Result<Report> {
-    if !matches!(session.target, Target::Program(_) | Target::Process(_))
-        || session.target.is_on_cpu()
-    {
-        return session.threads(None).map(Report::Threads);
+    if !matches!(session.control.debuggee(), Debuggee::Program(_) | Debuggee::Process(_)) {
+        return session.inspect().threads(None).map(Report::Threads);
     }
     let lines = session
-        .host_threads()?
+        .inspect()
+        .live_host()?
+        .threads()?
         .into_iter()
         .map(|(number, name)| format!("host {number}  {name}\n"));
     Ok(Report::message(lines.collect::<String>()))
@@ -97,20 +100,21 @@ fn mark(is_in_focus: bool) -> &'static str {
 }
 
 /// A kernel's number is its place among these.
-pub(super) fn running_grids(session: &Session) -> Result<Vec<Grid>> {
-    let mut grids = session.machine()?.grids()?;
+pub(crate) fn running_grids(session: &Session) -> Result<Vec<Grid>> {
+    let mut grids = session.inspect().machine()?.grids()?;
     grids.sort_by_key(|grid| (grid.device, grid.id));
     Ok(grids)
 }
 
 fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
-    let (warps, focus) = (session.warps()?, session.gpu_focus().ok());
+    let (warps, focus) = (session.inspect().warps()?, session.inspect().gpu_focus().ok());
     let mut rows =
         vec![row!["", "Kernel", "Device", "Grid", "Blocks", "Threads", "Resident warps", "Name"]];
     for (number, grid) in running_grids(session)?.into_iter().enumerate() {
         let own = Vec::from_iter(warps.iter().filter(|warp| warp.first.grid == grid));
-        let thread =
-            own.iter().find_map(|warp| session.thread(warp.active_lanes().next()?.thread).ok());
+        let thread = own
+            .iter()
+            .find_map(|warp| session.inspect().thread(warp.active_lanes().next()?.thread).ok());
         let name =
             thread.and_then(|own| Some(own.kernel()?.function.name.clone())).unwrap_or("??".into());
         rows.push(row![
@@ -128,11 +132,13 @@ fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
 }
 
 fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
-    let (machine, focus) = (session.machine()?, session.gpu_focus().ok());
+    let (machine, focus) = (session.inspect().machine()?, session.inspect().gpu_focus().ok());
     let mut rows = vec![row!["", "Device", "Runs code for", "Kernels", "Resident warps"]];
-    for own in session.warps()?.chunk_by(|a, b| a.first.grid.device == b.first.grid.device) {
+    for own in
+        session.inspect().warps()?.chunk_by(|a, b| a.first.grid.device == b.first.grid.device)
+    {
         let device = own[0].first.grid.device;
-        let code = match (machine.interpreter(), machine.image_at(own[0].pc)) {
+        let code = match (machine.interpreter_state(), machine.image_at(own[0].pc)) {
             (Some(_), _) => "the interpreter".to_owned(),
             (_, image) => image.map_or("??".to_owned(), |image| image.module.arch().to_string()),
         };
@@ -149,17 +155,19 @@ fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
 }
 
 fn place(session: &Session, pc: warpdbg_cuda::Pc) -> Result<String> {
-    let code = Call::at(session.machine()?, pc).code;
+    let code = Code::at(session.inspect().machine()?, pc);
     let frames = code.map(|code| code.function.frames(code.offset)).unwrap_or_default();
-    let frame = crate::inspect::groups::users_frame(&frames);
-    Ok(frame.map(|own| crate::inspect::site_of(own).location()).unwrap_or_default())
+    let frame = users_frame(&frames);
+    Ok(frame.map(|own| site_of(own).location()).unwrap_or_default())
 }
 
 /// Those of the block in focus.
 fn warps(session: &Session) -> Result<Vec<Vec<String>>> {
-    let focus = session.gpu_focus()?;
+    let focus = session.inspect().gpu_focus()?;
     let mut rows = vec![row!["", "Warp", "First thread", "Active", "Diverged", "PC", "Line"]];
-    for Warp { first, valid, active, pc, .. } in session.machine()?.warps(Some(focus.block))? {
+    for Warp { first, valid, active, pc, .. } in
+        session.inspect().machine()?.warps(Some(focus.block))?
+    {
         if first.grid == focus.grid {
             let [active, diverged] = [active, valid & !active].map(|mask| format!("{mask:#010x}"));
             rows.push(row![
@@ -177,9 +185,11 @@ fn warps(session: &Session) -> Result<Vec<Vec<String>>> {
 }
 
 fn lanes(session: &Session) -> Result<Vec<Vec<String>>> {
-    let focus = session.gpu_focus()?;
-    let (all, mut rows) =
-        (session.machine()?.lanes(focus)?, vec![row!["", "Lane", "Thread", "State", "PC", "Line"]]);
+    let focus = session.inspect().gpu_focus()?;
+    let (all, mut rows) = (
+        session.inspect().machine()?.lanes(focus)?,
+        vec![row!["", "Lane", "Thread", "State", "PC", "Line"]],
+    );
     let threads = (0..WARP_SIZE).map(|lane| focus.with_lane(lane));
     for id in threads.filter(|id| u64::from(id.rank) < id.grid.threads.volume()) {
         let rest = match all.iter().find(|lane| lane.thread == id) {

@@ -1,35 +1,39 @@
 //! `list`.
 
+use super::Action;
 use super::clauses::number;
-use super::{Action, reporting};
-use crate::control::Location;
-use crate::inspect::site_of;
-use crate::report::{Report, Site};
-use crate::{Error, Result, Session};
+use super::reporting;
+use crate::Session;
+use warpdbg_inspect::site_of;
+use warpdbg_report::{Error, Report, Result, Site};
+use warpdbg_target::Location;
 
 const LISTED_LINES: u32 = 15;
 
 /// A line of the file in hand, or a place in GPU or host code.
 fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
-    let Some(asked) = location else { return session.site_in_hand() };
-    let modules = session.known_modules();
+    let Some(asked) = location else { return session.control.default_location() };
+    let modules = session.control.known_modules();
     let mut modules = modules.0.iter().map(|image| &image.module);
     let found = match asked {
         Location::Line { file, line } if file.is_empty() => {
-            return Ok(Site { line: Some(*line), ..session.site_in_hand()? });
+            return Ok(Site { line: Some(*line), ..session.control.default_location()? });
         }
         Location::Line { file, .. } => modules
             .flat_map(|module| module.source_files())
-            .find(|own| session.sources.is_named(own, file))
+            .find(|own| session.context().sources.is_named(own, file))
             .map(|own| Site { source: Some(own), ..Site::default() }),
         Location::Function(name) => modules
             .find_map(|module| module.functions_named(name).pop())
             .map(|own| site_of(&own.frames(own.body_start())[0])),
-        Location::Address(pc) => session.site_at(*pc),
-        Location::Launch => session.opening_site(),
+        Location::Address(pc) => session.inspect().site_at(*pc),
+        Location::Launch => session.control.opening_site(),
     };
     let on_host = || {
-        Some(Site::on_host("", Some(session.gdb().ok()?.host_source(&asked.to_string()).ok()??)))
+        Some(Site::on_host(
+            "",
+            Some(session.inspect().host().ok()?.source_of(&asked.to_string()).ok()??),
+        ))
     };
     let line = if let Location::Line { line, .. } = asked { Some(*line) } else { None };
     found
@@ -39,13 +43,13 @@ fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
 }
 
 /// What the command before this one listed, if it was `list`.
-pub(super) struct Listed {
+pub(crate) struct Listed {
     site: Site,
     first: u32,
     last: u32,
 }
 
-pub(super) fn list(text: &str) -> Result<Action> {
+pub(crate) fn list(text: &str) -> Result<Action> {
     let range = text.rsplit_once(',').filter(|(_, last)| !last.contains(['>', ')']));
     let last: Option<u32> = range.map(|(_, last)| number(last.trim())).transpose()?;
     let location = match range.map_or(text, |(first, _)| first.trim()) {
@@ -76,11 +80,11 @@ pub(super) fn list(text: &str) -> Result<Action> {
             .source
             .clone()
             .ok_or_else(|| Error::no_such("line information for", &site.function))?;
-        let source = session.sources.find(&file).ok_or_else(|| {
-            Error::no_such("source:", session.sources.problem(&file).unwrap_or_default())
+        let source = session.context().sources.find(&file).ok_or_else(|| {
+            Error::no_such("source:", session.context().sources.problem(&file).unwrap_or_default())
         })?;
-        if let Some(problem) = session.sources.new_problem(&file) {
-            session.report(Report::warning(problem));
+        if let Some(problem) = session.context().sources.new_problem(&file) {
+            session.context().report(Report::warning(problem));
         }
         let lines = (1..).zip(source.text.lines()).filter(|(number, _)| wanted.contains(number));
         let lines = Vec::from_iter(lines.map(|(number, text)| (number, text.to_owned())));
@@ -93,6 +97,7 @@ pub(super) fn list(text: &str) -> Result<Action> {
         };
         session.commands.listed = Some(Listed { site, first, last });
         let current = session
+            .inspect()
             .selected_site()
             .ok()
             .filter(|here| here.source.as_ref().is_some_and(|own| own.path == file.path))

@@ -16,10 +16,7 @@ mod script;
 mod stopping;
 mod table;
 
-use crate::control::Move;
-use crate::error::closest;
-use crate::report::Report;
-use crate::{Error, Result, Session};
+use crate::Session;
 use assertions::{Assertion, Assertions};
 pub use clauses::{break_request, focus_request, take_launch};
 pub use complete::completions;
@@ -27,6 +24,9 @@ pub use script::{LineReader, Script, ScriptLine};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 pub use table::{GROUPS, reference};
+use warpdbg_control::Move;
+use warpdbg_cuda::Coordinates;
+use warpdbg_report::{Error, Report, Result, closest};
 
 /// What a command does once its arguments have been understood.
 type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
@@ -56,7 +56,7 @@ fn action(run: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> R
 fn reporting(
     run: impl Fn(&mut Session) -> Result<Report> + Send + Sync + 'static,
 ) -> Result<Action> {
-    action(move |session| run(session).map(|report| session.report(report)))
+    action(move |session| run(session).map(|report| session.context().report(report)))
 }
 
 fn specs() -> impl Iterator<Item = &'static Spec> + Clone {
@@ -131,7 +131,7 @@ pub(crate) struct CommandState {
     /// By breakpoint. A list outlasts its breakpoint, since `tbreak` is deleted at its hit.
     attached: HashMap<u32, Vec<Command>>,
     /// When each line of the last origin happened, and in which thread.
-    moments: Vec<(u64, crate::coordinates::Coordinates)>,
+    moments: Vec<(u64, Coordinates)>,
     reference: Option<buffers::Reference>,
     listed: Option<listing::Listed>,
     has_hinted_at_watchpoints: bool,
@@ -151,7 +151,7 @@ impl Session {
             self.commands.listed.take_if(|_| next.name != "list");
             self.commands.assertions.add(&next, true);
             result = (next.action)(self);
-            match self.run.last_move.take() {
+            match self.control.take_last_move() {
                 Some(Move::Resumed) => queue.clear(),
                 Some(Move::Hit(number)) => {
                     queue = self.commands.attached.get(&number).cloned().unwrap_or_default().into();
@@ -159,7 +159,7 @@ impl Session {
                 None => {}
             }
         }
-        self.warn_about_source();
-        result.and_then(|()| self.enter_twin_at_fault())
+        self.control.warn_about_source();
+        result.and_then(|()| self.diagnose().enter_twin_at_fault())
     }
 }

@@ -1,11 +1,12 @@
 //! gdb's `printf`. A value that is missing or in doubt says so in its place.
 
-use super::{Action, reporting};
-use crate::inspect::expression::{Expression, unquoted};
-use crate::inspect::scanner::scan;
-use crate::report::{Report, Scalar};
-use crate::{Error, Result, Session};
+use super::Action;
+use super::reporting;
+use crate::Session;
 use fish_printf::{Arg, printf_c_locale};
+use warpdbg_inspect::{Expression, unquoted};
+use warpdbg_report::{Error, Report, Result, Scalar, plural};
+use warpdbg_source::scanner::scan;
 use warpdbg_source::types::Type;
 
 /// Of a width or a precision.
@@ -66,10 +67,12 @@ fn fields(format: &str) -> Result<(Vec<Field>, String)> {
 
 impl Field {
     fn fill(&self, session: &Session, expression: &Expression) -> Result<String> {
-        let at = session.viewpoint()?;
-        let variable = session.evaluate(at, expression)?;
+        let at = session.inspect().viewpoint()?;
+        let variable = session.inspect().evaluate(at, expression)?;
         let reading = match self.letter == 's' && variable.reading.state.has_value() {
-            true => session.string_at(at, &session.start_of(at, expression)?)?.0,
+            true => {
+                session.inspect().string_at(at, &session.inspect().start_of(at, expression)?)?.0
+            }
             false => variable.reading,
         };
         if !reading.state.has_value() {
@@ -117,7 +120,7 @@ impl Field {
     }
 }
 
-pub(super) fn printf(text: &str) -> Result<Action> {
+pub(crate) fn printf(text: &str) -> Result<Action> {
     let literal = scan(text).next().map_or("", |first| first.text);
     let format = unquoted(literal, '"')
         .ok_or_else(|| Error::Syntax("it needs a format in quotes, with C's escapes".into()))?;
@@ -132,7 +135,7 @@ pub(super) fn printf(text: &str) -> Result<Action> {
     if fields.len() != values.len() {
         return Err(Error::Syntax(format!(
             "the format takes {}, but has {}",
-            crate::report::plural(fields.len() as u64, "value"),
+            plural(fields.len() as u64, "value"),
             values.len()
         )));
     }

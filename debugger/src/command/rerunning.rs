@@ -1,32 +1,34 @@
 //! Commands for reruns and origins.
 
+use super::Action;
+use super::action;
 use super::clauses::{focus_request, optional_number};
-use super::{Action, action};
-use crate::inspect::expression::Expression;
-use crate::report::{ExtendedReport, Origin, Report};
-use crate::{Error, Result, Session, files};
+use crate::Session;
 use std::path::PathBuf;
+use warpdbg_inspect::Expression;
+use warpdbg_report::{Error, Origin, Report, Result};
+use warpdbg_system::files;
 
-pub(super) fn rerun(text: &str) -> Result<Action> {
+pub(crate) fn rerun(text: &str) -> Result<Action> {
     if text == "off" {
-        return action(|session| match session.is_in_rerun() {
-            true => session.return_to_gpu(""),
+        return action(|session| match session.control.is_in_rerun() {
+            true => session.control.return_to_gpu(""),
             false => Err(Error::no_such("rerun", "to leave")),
         });
     }
     let request = focus_request(text)?;
-    action(move |session| session.rerun(request))
+    action(move |session| session.diagnose().rerun(request))
 }
 
-pub(super) fn twin(text: &str) -> Result<Action> {
+pub(crate) fn twin(text: &str) -> Result<Action> {
     if text.is_empty() {
         return Err(Error::Syntax("the file's name is missing".into()));
     }
     let path = PathBuf::from(text.trim_matches('"'));
     files::note_input(&path);
     action(move |session| {
-        session.set_twin(&path)?;
-        session.report(Report::message(format!(
+        session.diagnose().set_twin(&path)?;
+        session.context().report(Report::message(format!(
             "Reruns take their variables from {}.",
             path.display()
         )));
@@ -35,7 +37,7 @@ pub(super) fn twin(text: &str) -> Result<Action> {
 }
 
 fn of_fault(session: &Session) -> Result<Origin> {
-    let found = session.stop().map(|_| session.explanation()).transpose()?.unwrap_or_default();
+    let found = session.control.stop().map(|_| session.explain()).transpose()?.unwrap_or_default();
     found
         .into_origin()
         .ok_or_else(|| Error::no_such("bad address to trace", "here; name a variable"))
@@ -43,17 +45,21 @@ fn of_fault(session: &Session) -> Result<Origin> {
 
 /// The block in focus is asked first, since that moves nothing.
 fn of_value(session: &mut Session, expression: &Expression) -> Result<Origin> {
-    let element = session.global_element(session.viewpoint()?, expression);
-    let entered =
-        if session.backend.cpu().is_none() { session.rerun(Default::default()) } else { Ok(()) };
-    match (entered.and_then(|()| session.origin(session.viewpoint()?, expression)), element) {
+    let element = session.inspect().global_element(session.inspect().viewpoint()?, expression);
+    let entered = session.diagnose().ensure_interpreter();
+    match (
+        entered.and_then(|()| session.inspect().origin(session.inspect().viewpoint()?, expression)),
+        element,
+    ) {
         (Ok(origin), _) if !origin.steps.is_empty() => Ok(origin),
-        (Ok(_) | Err(Error::Type(_)), Some(element)) => session.origin_of_element(&element),
+        (Ok(_) | Err(Error::Type(_)), Some(element)) => {
+            session.diagnose().origin_of_element(&element)
+        }
         (other, _) => other,
     }
 }
 
-pub(super) fn origin(text: &str) -> Result<Action> {
+pub(crate) fn origin(text: &str) -> Result<Action> {
     let expression = (!text.is_empty()).then(|| Expression::parse(text)).transpose()?;
     action(move |session| {
         let origin = match &expression {
@@ -63,21 +69,20 @@ pub(super) fn origin(text: &str) -> Result<Action> {
         let steps = origin.lines().into_iter().map(|(_, step)| step);
         session.commands.moments =
             steps.filter_map(|step| Some((step.moment?, step.coordinates))).collect();
-        session.report_extended(ExtendedReport::Origin(origin));
+        session.context().report(Report::Origin(origin));
         Ok(())
     })
 }
 
-pub(super) fn moment(text: &str) -> Result<Action> {
+pub(crate) fn moment(text: &str) -> Result<Action> {
     let number: usize = optional_number(text)?.unwrap_or(1);
     action(move |session| {
         let step = number.checked_sub(1).and_then(|index| session.commands.moments.get(index));
         let (time, thread) = *step
             .ok_or_else(|| Error::no_such("line", format!("{number} in the last `origin`")))?;
-        if session.backend.cpu().is_none() {
-            session.rerun(Default::default())?;
-        }
+        session.diagnose().ensure_interpreter()?;
         session.commands.moments.iter_mut().take(number - 1).for_each(|(time, _)| *time = u64::MAX);
-        session.go_to_moment(time, thread)
+        let grid = session.inspect().gpu_focus()?.grid;
+        session.control.go_to_moment(time, grid.thread(thread.block, thread.thread))
     })
 }

@@ -1,12 +1,13 @@
 //! Turns lines into commands: comments, `commands … end`, and whole script files.
 
+use super::Action;
 use super::clauses::optional_number;
-use super::{Action, Command, action, stopping};
-use crate::report::StopReason;
-use crate::{Error, Result, files};
+use super::{Command, action, stopping};
 use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use warpdbg_report::{Error, Result, StopReason};
+use warpdbg_system::files;
 
 /// Remembers an open `commands` from one line to the next.
 #[derive(Default)]
@@ -172,7 +173,7 @@ fn sourced_path(text: &str) -> Result<PathBuf> {
 }
 
 /// The `source` command. The file is read when it runs, and its first mistake ends it.
-pub(super) fn source(text: &str) -> Result<Action> {
+pub(crate) fn source(text: &str) -> Result<Action> {
     const MAX_DEPTH: u32 = 16;
     let path = sourced_path(text)?;
     action(move |session| {
@@ -185,11 +186,12 @@ pub(super) fn source(text: &str) -> Result<Action> {
         session.await_assertions(&script);
         session.commands.source_depth += 1;
         let result = script.lines.iter().try_for_each(|line| {
-            let is_overdue = session.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
+            let is_overdue =
+                session.control.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
             if session.is_quitting() || is_overdue {
                 return Ok(());
             }
-            session.context.interrupt.check()?;
+            session.context().interrupt.check()?;
             session.execute(&line.command).map_err(|error| line.blame(error))
         });
         session.commands.source_depth -= 1;

@@ -1,11 +1,9 @@
 //! Every command, with its help. `docs/commands.md` is made from this table.
 
-use super::{Spec, action, buffers, examine, find, info, inspecting, listing, moving};
-use super::{printf, reporting, rerunning, script, stopping};
-use crate::Result;
-use crate::control::Movement::{Continue, Finish, Instruction, Next, Step};
-use crate::control::WatchKind;
-use crate::report::Report;
+use super::{Spec, action, buffers, examine, find, info, inspecting, listing, moving, printf};
+use super::{reporting, rerunning, script, stopping};
+use warpdbg_control::{StepKind, WatchKind};
+use warpdbg_report::{Report, Result};
 
 macro_rules! commands {
     ($($names:expr, $usage:literal, $help:literal, $parse:expr;)*) => {
@@ -18,12 +16,12 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
     ("Running", commands! {
         ["run", "r"], "run", "Start the program, or start it again.", moving::run;
         ["start"], "start", "Run to the first line of `main`, or of a lone kernel.", moving::start;
-        ["continue", "c"], "continue [COUNT]", "Run on to the next stop.", |text| moving::forwards(text, Continue);
-        ["next", "n"], "next [COUNT]", "Step the thread in focus to its next line, over calls.", |text| moving::forwards(text, Next);
-        ["step", "s"], "step [COUNT]", "Step to the next line, into calls.", |text| moving::forwards(text, Step);
-        ["stepi", "si"], "stepi [COUNT]", "Step one machine instruction.", |text| moving::forwards(text, Instruction);
-        ["nexti", "ni"], "nexti [COUNT]", "Step one instruction, over calls.", moving::nexti;
-        ["finish", "fin"], "finish", "Run until the selected frame returns.", |text| moving::forwards(text, Finish);
+        ["continue", "c"], "continue [COUNT]", "Run on to the next stop.", |text| moving::forwards(text, StepKind::Continue);
+        ["next", "n"], "next [COUNT]", "Step the thread in focus to its next line, over calls.", |text| moving::forwards(text, StepKind::Next);
+        ["step", "s"], "step [COUNT]", "Step to the next line, into calls.", |text| moving::forwards(text, StepKind::Step);
+        ["stepi", "si"], "stepi [COUNT]", "Step one machine instruction.", |text| moving::forwards(text, StepKind::Instruction);
+        ["nexti", "ni"], "nexti [COUNT]", "Step one instruction, over calls.", |text| moving::forwards(text, StepKind::OverInstruction);
+        ["finish", "fin"], "finish", "Run until the selected frame returns.", |text| moving::forwards(text, StepKind::Finish);
         ["until", "u", "advance"], "until [LOCATION]", "Run this thread to a location, or past the current line.", moving::until;
         ["input"], "input [TEXT]", "Type a line into the program.", moving::input;
         ["kill"], "kill", "End the program.", |text| moving::release(text, true);
@@ -34,14 +32,14 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["tbreak"], "tbreak LOCATION [launch N] [block B] [thread T] [if EXPR]", "Stop there once.", |text| stopping::set(text, true);
         ["trace"], "trace LOCATION [launch N] [block B] [thread T] [limit N] [if EXPR] print EXPR, …", "Record values in each thread that passes, without stopping.", stopping::trace;
         ["rwatch"], "rwatch PLACE", "In a rerun, stop when any thread reads a place.", |text| stopping::watch(text, WatchKind::Read);
-        ["awatch"], "awatch PLACE", "The same, when one reads or writes it.", |text| stopping::watch(text, WatchKind::Access);
+        ["awatch"], "awatch PLACE", "In a rerun, stop when any thread reads or writes a place.", |text| stopping::watch(text, WatchKind::Access);
         ["commands"], "commands [NUMBER]", "Run the lines that follow, up to `end`, at each hit of a breakpoint.", stopping::stray_commands;
         ["condition"], "condition NUMBER [EXPR]", "Set or remove a breakpoint's condition.", stopping::condition;
         ["ignore"], "ignore NUMBER COUNT", "Let a breakpoint's next hits pass.", stopping::ignore;
-        ["delete", "d"], "delete [NUMBER…]", "Delete breakpoints, or all of them.", |text| stopping::each(text, |session, number| session.delete_breakpoint(number));
+        ["delete", "d"], "delete [NUMBER…]", "Delete breakpoints, or all of them.", |text| stopping::each(text, |session, number| session.control.delete_breakpoint(number));
         ["clear"], "clear [LOCATION]", "Delete the breakpoints at a location, or on this line.", stopping::clear;
-        ["disable", "dis"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, false));
-        ["enable"], "enable [NUMBER…]", "Turn breakpoints on.", |text| stopping::each(text, |session, number| session.enable_breakpoint(number, true));
+        ["disable", "dis"], "disable [NUMBER…]", "Turn breakpoints off.", |text| stopping::each(text, |session, number| session.control.enable_breakpoint(number, false));
+        ["enable"], "enable [NUMBER…]", "Turn breakpoints on.", |text| stopping::each(text, |session, number| session.control.enable_breakpoint(number, true));
         ["breakpoints"], "breakpoints [NUMBER…]", "List breakpoints, or all of them.", stopping::list;
         ["catch"], "catch api [off]", "Stop when a CUDA call returns an error.", stopping::catch;
     }),
@@ -60,7 +58,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["why"], "why VARIABLE", "Say where a variable is, or why it has no value.", inspecting::why;
         ["set"], "set var PLACE = EXPR", "Change a live or spilled variable.", inspecting::set;
         ["display"], "display EXPR", "Show an expression at every stop.", inspecting::display;
-        ["watch"], "watch EXPR | watch -l PLACE", "The same. With -l, in a rerun, stop when any thread writes a place.", inspecting::watch;
+        ["watch"], "watch EXPR | watch -l PLACE", "As `display`. With -l, in a rerun, stop when any thread writes a place.", inspecting::watch;
         ["unwatch", "undisplay"], "unwatch [EXPR]", "Stop showing it, or any.", inspecting::unwatch;
         ["array"], "array EXPR [by COLUMNS]", "Show an array or a slice as a table.", inspecting::array;
         ["ranges"], "ranges", "Chart where each variable of this function lives.", inspecting::ranges;
@@ -82,11 +80,11 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
     }),
     ("Going back", commands! {
         ["back"], "back [COUNT]", "Show the stop before this one.", moving::back;
-        ["reverse-next", "rn"], "reverse-next [COUNT]", "Go to the thread's previous line, over calls.", |text| moving::backwards(text, Next);
-        ["reverse-step", "rs"], "reverse-step [COUNT]", "Go to its previous line, into calls.", |text| moving::backwards(text, Step);
-        ["reverse-stepi", "rsi"], "reverse-stepi [COUNT]", "Go back one instruction, or to the last recorded one.", |text| moving::backwards(text, Instruction);
-        ["reverse-finish"], "reverse-finish", "Go back to the call of this function.", |text| moving::backwards(text, Finish);
-        ["reverse-continue", "rc"], "reverse-continue", "Go back to the previous breakpoint hit.", |text| moving::backwards(text, Continue);
+        ["reverse-next", "rn"], "reverse-next [COUNT]", "Go to the thread's previous line, over calls.", |text| moving::backwards(text, StepKind::Next);
+        ["reverse-step", "rs"], "reverse-step [COUNT]", "Go to its previous line, into calls.", |text| moving::backwards(text, StepKind::Step);
+        ["reverse-stepi", "rsi"], "reverse-stepi [COUNT]", "Go back one instruction, or to the last recorded one.", |text| moving::backwards(text, StepKind::Instruction);
+        ["reverse-finish"], "reverse-finish", "Go back to the call of this function.", |text| moving::backwards(text, StepKind::Finish);
+        ["reverse-continue", "rc"], "reverse-continue", "Go back to the previous breakpoint hit.", |text| moving::backwards(text, StepKind::Continue);
         ["rerun"], "rerun [block B] [thread T] | rerun off", "Run a block of this launch again on the CPU, or return to the GPU.", rerunning::rerun;
         ["twin"], "twin FILE", "Name a -G build, or the .cu file, for a rerun's variables.", rerunning::twin;
         ["origin"], "origin [EXPR]", "List the assignments and loads that made a value, or the bad address.", rerunning::origin;

@@ -8,9 +8,10 @@ use fastrand::Rng;
 use std::collections::HashMap;
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, Place, Register, Space};
-use warpdbg_debugger::control::{BreakRequest, Location, compile_guard};
-use warpdbg_debugger::coordinates::{Selection, Span};
+use warpdbg_debugger::control::{BreakRequest, compile_guard};
+use warpdbg_debugger::cuda::{Selection, Span};
 use warpdbg_debugger::target::Image;
+use warpdbg_debugger::target::Location;
 use warpdbg_dwarf::{Address, VariableLocation};
 
 const STACK_POINTER: u64 = 0xfff000;

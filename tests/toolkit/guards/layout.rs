@@ -9,7 +9,6 @@ use std::process::Command;
 use warpdbg_agent::protocol::guards::{SPARE_INSTRUCTIONS, SPARE_KERNEL, ptx};
 use warpdbg_cuda::{Pc, Register};
 use warpdbg_debugger::target::Image;
-use warpdbg_debugger::target::dump::Dump;
 use warpdbg_guard::Detour;
 
 const SAMPLES: [&str; 7] =
@@ -184,7 +183,7 @@ pub fn displaced_instructions_stay_the_same() {
     let mut images =
         Vec::from_iter(SAMPLES.iter().flat_map(|name| BUILDS.map(|flags| compiled(name, flags).1)));
     // Its cubin is as the driver has loaded it.
-    let loaded = Dump::open(dump("diverge_G").as_ref(), &sources().reader()).unwrap();
+    let loaded = super::open(dump("diverge_G").as_ref());
     let function = loaded
         .modules()
         .0

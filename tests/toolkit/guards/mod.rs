@@ -13,11 +13,20 @@ mod truth;
 use crate::support::needs::{Need, build};
 use std::sync::Arc;
 use warpdbg_cuda::Pc;
-use warpdbg_debugger::control::{BreakRequest, Location, compile_guard};
-use warpdbg_debugger::inspect::expression::Expression;
-use warpdbg_debugger::sources::Sources;
-use warpdbg_debugger::target::Image;
+use warpdbg_debugger::control::{BreakRequest, compile_guard};
+use warpdbg_debugger::inspect::Expression;
+use warpdbg_debugger::target::Location;
+use warpdbg_debugger::target::Sources;
+use warpdbg_debugger::target::{Context, Image, Options, Target, open_dump};
 use warpdbg_guard::Detour;
+
+fn open(dump: &std::path::Path) -> std::rc::Rc<dyn Target> {
+    let options = Options {
+        source_folders: vec![answers::folder().join("truth/kernels")],
+        ..Options::default()
+    };
+    open_dump(dump, &Context::new(options, Arc::new(drop), Default::default())).unwrap()
+}
 
 /// It lies above the code of a cubin on disk, and below that of a dump.
 const SPARE: Pc = Pc(0x7f12_3456_7800);

@@ -1,17 +1,16 @@
 //! Guards read the real registers and memory of the truth suite's dumps, and find what the CPU saw.
 
 use super::answers::{self, Truth};
+use super::guard_if;
 use super::simulator::{Thread, disassemble_all};
-use super::{guard_if, sources};
 use std::collections::{HashMap, VecDeque};
 use warpdbg_cuda::Register;
-use warpdbg_debugger::target::dump::Dump;
 use warpdbg_debugger::target::{Lane, Machine};
 
 /// That many of a dump's lanes are tried.
 const LANES: usize = 2;
 
-fn passes(dump: &Dump, lane: &Lane, listing: &[String]) -> bool {
+fn passes(dump: &dyn Machine, lane: &Lane, listing: &[String]) -> bool {
     let id = lane.thread;
     let memory = |space, address| {
         u32::from_le_bytes(dump.memory(id, space, address, 4).unwrap().try_into().unwrap())
@@ -34,13 +33,12 @@ pub fn conditions_hold_on_real_state() {
         for stop in answers::stops(kernel, arena) {
             waiting.entry((stop.thread, stop.line)).or_default().push_back(stop);
         }
-        let dumps =
-            Vec::from_iter(paths.iter().map(|path| Dump::open(path, &sources().reader()).unwrap()));
+        let dumps = Vec::from_iter(paths.iter().map(|path| super::open(path)));
         let mut cases = Vec::new();
-        for dump in &dumps {
+        for dump in dumps.iter().map(|dump| dump.machine().unwrap()) {
             let lanes = Vec::from_iter(dump.warps(None).unwrap()[0].active_lanes());
             // All dumps of a run have the same code, and one image keeps its analysis.
-            let (site, image) = (lanes[0].pc, dumps[0].image_at(lanes[0].pc).unwrap());
+            let (site, image) = (lanes[0].pc, dumps[0].modules().at(lanes[0].pc).unwrap());
             let function = image.module.function_at(site).unwrap();
             let line =
                 function.frames(function.offset(site)).last().unwrap().line.as_ref().unwrap().line;
@@ -74,7 +72,7 @@ pub fn conditions_hold_on_real_state() {
         let listings = disassemble_all(cases.iter().map(|(_, _, detour, ..)| detour));
         for ((dump, lane, _, condition, holds), listing) in cases.iter().zip(listings) {
             assert_eq!(
-                passes(dump, lane, &listing),
+                passes(*dump, lane, &listing),
                 *holds,
                 "{kernel}_{build}: {condition}: {listing:#?}"
             );

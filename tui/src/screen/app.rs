@@ -9,9 +9,10 @@ use super::worker::{Message, Request};
 use crate::Start;
 use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
-use warpdbg_debugger::events::{Event, Signals};
+use warpdbg_debugger::Debuggee;
 use warpdbg_debugger::report::{Report, printable};
-use warpdbg_debugger::{ProgramInput, Target};
+use warpdbg_debugger::target::ProgramInput;
+use warpdbg_debugger::target::{Event, Signals};
 
 const LOG_LINES: usize = 5000;
 const LOG_LINE_BYTES: usize = 4096;
@@ -124,7 +125,7 @@ impl App {
             has_chosen_row: false,
             picker_columns: 1,
             guide: start.guide.clone(),
-            is_recording: matches!(start.target, Target::Recording(_) | Target::Bundled(_)),
+            is_recording: matches!(start.target, Debuggee::Recording(_) | Debuggee::Bundled(_)),
             pending: 0,
             last_command_key: None,
             running: false,
@@ -136,10 +137,7 @@ impl App {
             has_stopped_anew: false,
             requests,
         };
-        if matches!(start.target, Target::Program(_))
-            && !start.target.is_on_cpu()
-            && start.commands.is_empty()
-        {
+        if matches!(start.target, Debuggee::Program(_)) && start.commands.is_empty() {
             app.pane = Pane::Source;
             app.say(
                 Tone::Plain,
@@ -166,33 +164,36 @@ impl App {
             Message::Key(key) => self.press(key),
             Message::Paste(text) => self.paste(&text),
             Message::Redraw => {}
-            Message::Origin(origin) => {
-                self.say(Tone::Plain, &origin.to_string());
-                let lines = Vec::from_iter(origin.lines().iter().map(|(line, _)| printable(line)));
-                if !lines.is_empty() {
-                    self.mode = Mode::Moments {
-                        command: "moment",
-                        subject: printable(&origin.subject),
-                        lines,
-                        selected: 0,
+            Message::Event(Event::Report(report)) => match *report {
+                Report::Origin(origin) => {
+                    self.say(Tone::Plain, &origin.to_string());
+                    let lines =
+                        Vec::from_iter(origin.lines().iter().map(|(line, _)| printable(line)));
+                    if !lines.is_empty() {
+                        self.mode = Mode::Moments {
+                            command: "moment",
+                            subject: printable(&origin.subject),
+                            lines,
+                            selected: 0,
+                        };
+                    }
+                }
+                Report::Check(found) => {
+                    let text = printable(&found.to_string());
+                    self.say(Tone::Plain, &text);
+                    let lines =
+                        Vec::from_iter(found.findings.iter().map(|own| printable(&own.summary)));
+                    let subject =
+                        if found.complete { "Findings" } else { "Findings of an incomplete check" }
+                            .to_owned();
+                    self.mode = match lines.is_empty() {
+                        true => Mode::Page { title: "Check".into(), text, scroll: 0 },
+                        false => Mode::Moments { command: "finding", subject, lines, selected: 0 },
                     };
                 }
-            }
-            Message::Check(found) => {
-                let text = printable(&found.to_string());
-                self.say(Tone::Plain, &text);
-                let lines =
-                    Vec::from_iter(found.findings.iter().map(|own| printable(&own.summary)));
-                let subject =
-                    if found.complete { "Findings" } else { "Findings of an incomplete check" }
-                        .to_owned();
-                self.mode = match lines.is_empty() {
-                    true => Mode::Page { title: "Check".into(), text, scroll: 0 },
-                    false => Mode::Moments { command: "finding", subject, lines, selected: 0 },
-                };
-            }
-            Message::Map(map) => (self.map, self.mode) = (Some(MapView::new(*map)), Mode::Map),
-            Message::Event(Event::Report(report)) => self.take_report(&report),
+                Report::Map(map) => (self.map, self.mode) = (Some(MapView::new(*map)), Mode::Map),
+                other => self.take_report(&other),
+            },
             Message::Event(Event::Output(bytes)) => {
                 self.take_output(&String::from_utf8_lossy(&bytes))
             }

@@ -3,7 +3,7 @@
 use super::theme::{DIM, Theme};
 use ratatui::style::{Color, Style};
 use ratatui::text::Span;
-use warpdbg_debugger::inspect::scanner::{LexemeKind, scan};
+use warpdbg_source::scanner::{LexemeKind, scan};
 
 const KEYWORDS: [&str; 30] = [
     "if",

@@ -3,7 +3,7 @@
 use super::app::{App, Mode, Pane, Tone};
 use super::view::Wants;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use warpdbg_debugger::coordinates::WARP_SIZE;
+use warpdbg_debugger::cuda::WARP_SIZE;
 
 const PAGE: i64 = 10;
 /// How many elements behind a pointer the array pane shows.

@@ -18,7 +18,7 @@ use crossterm::execute;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
-use warpdbg_debugger::events::Signals;
+use warpdbg_debugger::target::Signals;
 use warpdbg_debugger::{Error, Result};
 use worker::{Message, Request};
 

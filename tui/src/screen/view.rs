@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use warpdbg_debugger::coordinates::ThreadId;
+use warpdbg_debugger::cuda::ThreadId;
 use warpdbg_debugger::inspect::ValuePath;
 use warpdbg_debugger::report::{
     BreakpointInfo, Disassembly, Frame, Lanes, Place, Site, Stop, Table, Variable,
 };
-use warpdbg_debugger::sources::Source;
+use warpdbg_debugger::target::Source;
 use warpdbg_debugger::target::Warp;
 use warpdbg_debugger::{Focus, Session};
 
@@ -70,18 +70,19 @@ impl View {
 
     pub fn of(session: &Session, wants: &Wants) -> Self {
         let mut view = Self {
-            stop: session.stop().cloned(),
+            stop: session.control.stop().cloned(),
             thread: session
-                .focus()
+                .inspect()
+                .focus
                 .and_then(|focus| if let Focus::Gpu(id) = focus { Some(id) } else { None }),
-            breakpoints: session.breakpoint_list(),
-            history: session.history_position(),
-            is_rerun: session.is_in_rerun(),
+            breakpoints: session.control.breakpoint_list(),
+            history: session.inspect().history.position(),
+            is_rerun: session.control.is_in_rerun(),
             ..Self::default()
         };
-        if let Ok(at) = session.viewpoint() {
-            view.frames = session.backtrace(at.focus).unwrap_or_default();
-            match session.locals_live_first(at) {
+        if let Ok(at) = session.inspect().viewpoint() {
+            view.frames = session.inspect().backtrace(at.focus).unwrap_or_default();
+            match session.inspect().locals_live_first(at) {
                 Ok(locals) => {
                     (view.place, view.variables, view.note) =
                         (Some(locals.place), locals.variables, locals.note)
@@ -89,12 +90,13 @@ impl View {
                 Err(error) => view.note = Some(error.to_string()),
             }
             view.watches = session
-                .watches()
+                .control
+                .displays
                 .iter()
-                .filter_map(|watch| session.evaluate(at, watch).ok())
+                .filter_map(|watch| session.inspect().evaluate(at, watch).ok())
                 .collect();
             let read = |path: &ValuePath| {
-                Some((path.clone(), session.value_at(at, path).ok()?.into_variable()))
+                Some((path.clone(), session.inspect().value_at(at, path).ok()?.into_variable()))
             };
             view.extra = wants.extra.iter().filter_map(read).collect();
         }
@@ -102,20 +104,24 @@ impl View {
             .place
             .as_ref()
             .map(|place| place.site.clone())
-            .or_else(|| session.opening_site())
+            .or_else(|| session.control.opening_site())
             .unwrap_or_default();
-        view.source = session.source_of(&view.site);
+        view.source = session.inspect().source_of(&view.site);
         if let Some(file) = &view.site.source {
             let is_here = |found: &&BreakpointInfo| {
-                found.file.as_ref().is_some_and(|name| session.sources().is_named(file, name))
+                found
+                    .file
+                    .as_ref()
+                    .is_some_and(|name| session.context().sources.is_named(file, name))
             };
             view.breakpoints_here =
                 view.breakpoints.iter().filter(is_here).map(|found| found.number).collect();
-            view.file_name = Some(session.sources().short_name(file));
+            view.file_name = Some(session.context().sources.short_name(file));
         }
         view.source_problem =
-            view.site.source.as_ref().and_then(|file| session.sources().problem(file));
+            view.site.source.as_ref().and_then(|file| session.context().sources.problem(file));
         for site in session
+            .inspect()
             .lane_sites()
             .unwrap_or_default()
             .iter()
@@ -129,17 +135,22 @@ impl View {
 
 impl Details {
     pub fn of(session: &Session, wants: &Wants) -> Self {
-        let table =
-            |path: &ValuePath| session.table(session.viewpoint()?, &path.expression()?, None);
-        let sass = || session.disassemble(session.viewpoint()?, SASS_REACH);
+        let table = |path: &ValuePath| {
+            session.inspect().table(session.inspect().viewpoint()?, &path.expression()?, None)
+        };
+        let sass = || session.inspect().disassemble(session.inspect().viewpoint()?, SASS_REACH);
         Self {
             lanes: wants
                 .selected
                 .as_ref()
-                .and_then(|path| session.lanes(&path.expression().ok()?).ok()),
+                .and_then(|path| session.inspect().lanes(&path.expression().ok()?).ok()),
             array: wants.array.as_ref().map(|path| table(path).map_err(|error| error.to_string())),
             sass: wants.sass.then(|| sass().map_err(|error| error.to_string())),
-            warps: if wants.grid { session.warps().unwrap_or_default() } else { Vec::new() },
+            warps: if wants.grid {
+                session.inspect().warps().unwrap_or_default()
+            } else {
+                Vec::new()
+            },
             names: session.names(),
         }
     }

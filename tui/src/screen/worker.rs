@@ -6,9 +6,10 @@ use crossterm::event::KeyEvent;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use warpdbg_debugger::command::LineReader;
-use warpdbg_debugger::events::{Event, Interrupt};
-use warpdbg_debugger::report::{Checked, ExtendedReport, HeatMap, Origin, Report};
-use warpdbg_debugger::{ProgramInput, Result, Session};
+use warpdbg_debugger::report::Report;
+use warpdbg_debugger::target::ProgramInput;
+use warpdbg_debugger::target::{Event, Interrupt};
+use warpdbg_debugger::{Result, Session};
 
 pub enum Request {
     Line(String),
@@ -22,9 +23,7 @@ pub enum Message {
     Paste(String),
     Redraw,
     Event(Event),
-    Origin(Origin),
-    Check(Box<Checked>),
-    Map(Box<HeatMap>),
+
     /// A line has been run.
     Done,
     View(Box<View>),
@@ -53,20 +52,11 @@ pub fn run(
     let send = |message| drop(outbox.send(message));
     let listener = Arc::new(move |event| drop(events.send(Message::Event(event))));
     let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
-    let extended = outbox.clone();
-    session.listen_to_extended(Arc::new(move |report| {
-        let message = match report.clone() {
-            ExtendedReport::Origin(origin) => Message::Origin(origin),
-            ExtendedReport::Check(found) => Message::Check(found),
-            ExtendedReport::Map(map) => Message::Map(map),
-            other => Message::Event(Event::Report(Box::new(other.into_report()))),
-        };
-        extended.send(message).ok();
-    }));
+
     for warning in start.warnings {
         send(Message::Event(Event::Report(Box::new(warning))));
     }
-    opened.send(session.program_input()).ok();
+    opened.send(session.context().input.clone()).ok();
     if let Ok(found) = session.explain()
         && found.cause != warpdbg_debugger::report::Cause::None
     {
@@ -98,10 +88,10 @@ pub fn run(
             requests.try_recv().ok()
         });
         if next.is_none() {
-            session.idle();
+            session.control.idle();
             next = Some(requests.recv().unwrap_or(Request::Quit));
         }
     }
     session.fail_unreached_assertions();
-    Ok(session.has_failed())
+    Ok(session.control.has_failed)
 }

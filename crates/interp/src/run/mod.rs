@@ -141,3 +141,9 @@ enum Turn {
     GoalExited,
     Finished,
 }
+
+impl From<warpdbg_cuda::ThreadId> for ThreadIndex {
+    fn from(id: warpdbg_cuda::ThreadId) -> Self {
+        Self { block: id.block_rank(), rank: id.rank }
+    }
+}

@@ -9,7 +9,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Clear;
 use std::collections::{HashMap, HashSet};
-use warpdbg_debugger::coordinates::{Dim3, WARP_SIZE};
+use warpdbg_debugger::cuda::{Dim3, WARP_SIZE};
 
 const LABEL_WIDTH: u16 = 9;
 

@@ -1,0 +1,194 @@
+//! Evaluates a breakpoint's condition and traced values, in the threads that have arrived at it.
+
+use crate::BreakRequest;
+use warpdbg_cuda::{ThreadId, WARP_SIZE};
+use warpdbg_inspect::{Bindings, Inspector, Thread};
+use warpdbg_report::{Result, Site, Variable};
+use warpdbg_target::{Focus, HostScope, Lane};
+
+/// A thread that a breakpoint may act on.
+#[derive(Clone)]
+pub(crate) struct Hit {
+    pub focus: Focus,
+    /// Why its condition could not be decided.
+    pub problem: Option<String>,
+    pub site: Site,
+    pub values: Vec<Variable>,
+    /// How many have threads there that are not judged, since one stop stands for all.
+    pub other_blocks: u64,
+    /// How many threads there are not judged, since this one was found first.
+    pub unjudged: u64,
+}
+
+/// With more threads than a block has, a breakpoint that stops does not count all that it holds in.
+const BATCH: usize = 1024;
+
+impl Hit {
+    fn is_certain(&self) -> bool {
+        self.problem.is_none()
+    }
+
+    pub fn warp(&self) -> Option<ThreadId> {
+        self.focus.gpu().map(|id| id.with_lane(0))
+    }
+}
+
+/// Decides in which threads a breakpoint's condition holds, and reads a trace's values there.
+pub(crate) struct ConditionEvaluator<'a> {
+    inspector: Inspector<'a>,
+    request: &'a BreakRequest,
+    condition: Option<Bindings<'a>>,
+    traced: Vec<Bindings<'a>>,
+}
+
+impl<'a> ConditionEvaluator<'a> {
+    pub fn new(inspector: Inspector<'a>, request: &'a BreakRequest) -> Self {
+        let condition = request.condition.as_ref().map(Bindings::new);
+        Self {
+            inspector,
+            request,
+            condition,
+            traced: request.traced().iter().map(Bindings::new).collect(),
+        }
+    }
+
+    /// The lanes in which the condition holds, or cannot be decided.
+    pub fn lanes(&self, mut lanes: Vec<Lane>) -> Result<Vec<Hit>> {
+        let Self { inspector, request, .. } = self;
+        if let Some(condition) = &self.condition {
+            let is_false = |thread: &Thread<'_>| {
+                let known =
+                    thread.frames().next().and_then(|frame| condition.number(&frame).ok()?);
+                known.is_some_and(|(value, doubt)| !value.is_true() && !doubt)
+            };
+            lanes.retain(|lane| !inspector.without_reading(*lane, is_false).unwrap_or(false));
+        }
+        let mut other_blocks = 0;
+        if request.stops() && request.condition.is_none() && request.ignore == 0 {
+            let blocks = std::collections::HashSet::<_>::from_iter(
+                lanes.iter().map(|lane| lane.thread.block),
+            );
+            other_blocks = blocks.len().saturating_sub(1) as u64;
+            lanes.truncate(1);
+        }
+        let stops_at_first = request.stops() && request.ignore == 0 && lanes.len() > BATCH;
+        let mut hits = Vec::new();
+        // One warp is read without the dump that all would need.
+        let (first, rest) = lanes.split_at(if stops_at_first { WARP_SIZE as usize } else { 0 });
+        let mut unjudged = lanes.len();
+        for lanes in [first, rest].into_iter().filter(|own| !own.is_empty()) {
+            if hits.iter().any(Hit::is_certain) {
+                break;
+            }
+            let sample = |thread: &Thread<'_>| drop(self.thread(thread));
+            unjudged -= inspector.reading_many(lanes, sample, |machine| {
+                let judge = |lane: &Lane| self.thread(&inspector.thread_on(machine, *lane));
+                Ok(judge_in_batches(lanes, stops_at_first, judge, &mut hits))
+            })?;
+        }
+        hits.iter_mut()
+            .for_each(|hit| (hit.other_blocks, hit.unjudged) = (other_blocks, unjudged as u64));
+        // A thread in which the condition surely holds is the better one to stop at.
+        hits.sort_by_key(|hit| !hit.is_certain());
+        Ok(hits)
+    }
+
+    pub fn host(&self, scope: HostScope, site: Site) -> Option<Hit> {
+        let read = |expression| self.inspector.host_evaluate(scope, expression);
+        let condition = self.request.condition.as_ref().map(read).transpose();
+        let values = self.request.traced().iter().map(read).collect();
+        self.conclude(Focus::Host(scope.thread), site, condition, values)
+    }
+
+    pub fn thread(&self, thread: &Thread<'_>) -> Option<Hit> {
+        let frame = thread.frames().next()?;
+        let condition = self.condition.as_ref().map(|own| own.read(&frame)).transpose();
+        let values = self.traced.iter().map(|own| own.read(&frame)).collect();
+        self.conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
+    }
+
+    /// A condition without a value is reported, never compared as garbage.
+    fn conclude(
+        &self,
+        focus: Focus,
+        site: Site,
+        condition: Result<Option<Variable>>,
+        values: Result<Vec<Variable>>,
+    ) -> Option<Hit> {
+        let problem = match condition {
+            Ok(None) => None,
+            Ok(Some(Variable { name, reading, .. })) => match &reading.value {
+                Some(value) if !value.is_true() => {
+                    if let Some(doubt) = reading.doubt() {
+                        self.inspector.context.warn_once(format!(
+                            "{name} was taken as false, but is {doubt}; a hit may be missed"
+                        ));
+                    }
+                    return None;
+                }
+                Some(_) => reading.doubt().map(|doubt| format!("{name} holds, but is {doubt}")),
+                None => {
+                    Some(format!("the condition {name} cannot be decided: {}", reading.labelled()))
+                }
+            },
+            Err(error) => Some(format!("the condition cannot be decided: {error}")),
+        };
+        let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
+        Some(Hit {
+            focus,
+            problem,
+            site,
+            values: values.unwrap_or_default(),
+            other_blocks: 0,
+            unjudged: 0,
+        })
+    }
+}
+
+/// Adds their hits, and gives how many it has judged.
+fn judge_in_batches<T>(
+    lanes: &[T],
+    stops_at_first: bool,
+    judge: impl Fn(&T) -> Option<Hit>,
+    hits: &mut Vec<Hit>,
+) -> usize {
+    let mut judged = 0;
+    for batch in lanes.chunks(BATCH) {
+        let known = hits.len();
+        hits.extend(batch.iter().filter_map(&judge));
+        judged += batch.len();
+        if stops_at_first && hits[known..].iter().any(Hit::is_certain) {
+            break;
+        }
+    }
+    judged
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_certain_hit_ends_the_search() {
+        let judge = |rank: &u32| {
+            let problem = (*rank == 5).then(String::new);
+            let (site, values, other_blocks, unjudged) = Default::default();
+            [5, 1500, 4000].contains(rank).then_some(Hit {
+                focus: Focus::Host(*rank),
+                problem,
+                site,
+                values,
+                other_blocks,
+                unjudged,
+            })
+        };
+        let counts = |stops_at_first| {
+            let mut hits = Vec::new();
+            (
+                judge_in_batches(&Vec::from_iter(0..5000), stops_at_first, judge, &mut hits),
+                hits.len(),
+            )
+        };
+        assert_eq!([counts(true), counts(false)], [(2048, 2), (5000, 3)]);
+    }
+}

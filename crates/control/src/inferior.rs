@@ -1,0 +1,76 @@
+//! One thing that is debugged, with all the state that belongs to it alone.
+
+use crate::sites::Sites;
+use crate::watchpoints::Watchpoint;
+use std::rc::Rc;
+use std::time::Instant;
+use warpdbg_report::{Exit, Stop};
+use warpdbg_target::{Binding, Fault, Focus, History, Target};
+
+/// A target, with its run, its earlier stops, its focus and its sites of the user's breakpoints.
+pub struct Inferior {
+    pub target: Rc<dyn Target>,
+    pub kind: InferiorKind,
+    pub run: RunState,
+    pub(crate) history: History,
+    pub focus: Option<Focus>,
+    /// The level of the selected frame.
+    pub(crate) frame: usize,
+    pub(crate) sites: Sites,
+    /// Only an interpreter can have any.
+    pub(crate) watchpoints: Vec<Watchpoint>,
+}
+
+/// How an inferior relates to what the user has named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InferiorKind {
+    /// The debuggee itself.
+    Main,
+    /// A child process that uses the GPU. Its parent runs on, unwatched, until it ends.
+    Child,
+    /// A launch of its parent's, which runs again on the CPU while the GPU waits.
+    Rerun,
+}
+
+impl Inferior {
+    pub(crate) fn new(target: Rc<dyn Target>, kind: InferiorKind) -> Self {
+        let (run, history, sites, watchpoints) = Default::default();
+        Self { target, kind, run, history, focus: None, frame: 0, sites, watchpoints }
+    }
+
+    /// Returns where the user's breakpoint of this number lies in this inferior.
+    pub(crate) fn binding(&self, number: u32) -> Binding {
+        let inserted = self.target.process().zip(self.sites.id(number));
+        inserted.map(|(process, id)| process.binding(id)).unwrap_or_default()
+    }
+}
+
+/// What run control knows of the current run.
+#[derive(Default)]
+pub struct RunState {
+    /// Why the program last stopped; `None` before it runs and after it ends.
+    pub stop: Option<Stop>,
+    pub fault: Option<Fault>,
+    pub exit: Option<Exit>,
+    /// The run only looks for a failure, so its CUDA calls are watched and its children dumped.
+    pub seeks_failure: bool,
+    /// How often a breakpoint has halted the program without a hit, and when it last did.
+    pub passed_halts: Option<(u64, Instant)>,
+    /// The program has been started, so another run needs it loaded again.
+    pub(crate) has_started: bool,
+    /// The host has stopped while a kernel was not known to have finished.
+    pub(crate) may_have_lost_fault: bool,
+    /// The present move is a step of the host, which gdb would give up at a stop for guards.
+    pub(crate) is_stepping_host: bool,
+    /// The child that is followed. Its parent must not stop in the agent, since nobody would resume it.
+    pub(crate) followed_child: Option<u32>,
+    pub(crate) last_move: Option<Move>,
+}
+
+/// How the program has last moved, for whoever runs the commands of breakpoints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Move {
+    Resumed,
+    /// It has stopped at the breakpoint of this number.
+    Hit(u32),
+}

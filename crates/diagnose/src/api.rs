@@ -1,0 +1,280 @@
+//! CUDA calls that fail, or that should have, as cuda-gdb shows them. It serves `catch api`, and
+//! runs without the agent.
+
+use crate::investigator::Investigator;
+use std::collections::BTreeMap;
+use warpdbg_agent::protocol::PROBING_CALLS;
+use warpdbg_cuda::Selection;
+use warpdbg_dwarf::elf::Elf;
+use warpdbg_inspect::{PointerArgument, host_site};
+use warpdbg_report::{Allocation, ApiFailure, Cause, Diagnosis, Result, Site, is_users};
+use warpdbg_source::names;
+use warpdbg_source::types::Type;
+use warpdbg_system::files;
+use warpdbg_target::{BreakpointId, Halt, HaltReason, HostScope, Location, Program};
+
+/// After a kernel faults, every later call returns an error that ends in one of these.
+const KERNEL_FAULTS: [&str; 9] = [
+    "illegaladdress",
+    "misalignedaddress",
+    "invalidaddressspace",
+    "illegalinstruction",
+    "invalidpc",
+    "hardwarestackerror",
+    "launchfailure",
+    "launchfailed",
+    "assert",
+];
+const ALLOCATORS: [&str; 3] = ["cudaMalloc", "cudaMallocManaged", "cudaMallocAsync"];
+const RELEASERS: [&str; 2] = ["cudaFree", "cudaFreeAsync"];
+const SYMBOL_COPIES: [&str; 2] = ["cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync"];
+/// Each watched call stops the program, so after this many they are left alone.
+const MAX_WATCHED_CALLS: u32 = 400;
+/// The first four arguments of a host call.
+const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
+    ["$x0", "$x1", "$x2", "$x3"]
+} else {
+    ["$rdi", "$rsi", "$rdx", "$rcx"]
+};
+const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    entries: Vec<BreakpointId>,
+    seen: u32,
+    /// Allocations that have not returned yet.
+    pending: Vec<PendingAllocation>,
+    /// Size and origin, by device address.
+    allocated: BTreeMap<u64, (u64, Site)>,
+    failure: Option<ApiFailure>,
+    /// What the driver logged about it.
+    details: Vec<String>,
+    /// The first call that returned a kernel's fault.
+    pub passed_fault: Option<ApiFailure>,
+}
+
+struct PendingAllocation {
+    at_return: Vec<BreakpointId>,
+    thread: u32,
+    /// Where the call puts the address.
+    result: u64,
+    size: u64,
+    site: Site,
+}
+
+impl Calls {
+    pub(crate) fn is_failed_call(&self, function: &str) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.call == function)
+    }
+
+    pub(crate) fn failed_in_launch(&self) -> bool {
+        self.is_failed_call("cudaLaunchKernel")
+    }
+
+    pub(crate) fn allocations(&self) -> impl Iterator<Item = PointerArgument> {
+        self.allocated.iter().map(|(&address, (size, site))| PointerArgument {
+            name: format!("the {size} bytes allocated at {}", site.location()),
+            address,
+            target: Type::void(),
+        })
+    }
+
+    /// With the agent, they stay only until the first launch.
+    pub(crate) fn set_breakpoints(&mut self, program: &dyn Program, has_agent: bool) -> Result<()> {
+        let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
+        for function in allocating.chain(&SYMBOL_COPIES) {
+            self.entries.extend(program.insert_breakpoint(
+                &Location::Function((*function).to_owned()),
+                &Selection::default(),
+            )?);
+        }
+        Ok(())
+    }
+
+    /// Takes in a halt in a CUDA call. If the call fails, says how in a few words.
+    pub(crate) fn note_halt(
+        &mut self,
+        program: &dyn Program,
+        halt: &Halt,
+        has_agent: bool,
+    ) -> Result<Option<String>> {
+        let scope = HostScope { thread: halt.host_thread, frame: 0 };
+        self.failure = None;
+        match &halt.reason {
+            HaltReason::ApiError(message) => {
+                let messages = program.take_messages();
+                let logged =
+                    messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
+                self.details = logged
+                    .map(|(_, text)| text.to_owned())
+                    .filter(|text| !text.starts_with("Returning "))
+                    .collect();
+                self.details.dedup();
+                let failure = parse_failure(message);
+                // Such a call is innocent, and cuda-gdb can report it before the fault itself.
+                let error = failure.error.replace('_', "").to_lowercase();
+                if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
+                    self.passed_fault.get_or_insert(failure);
+                } else if !(has_agent && PROBING_CALLS.contains(&failure.call.as_str())) {
+                    self.failure = Some(failure);
+                }
+            }
+            HaltReason::Breakpoint(Some(id)) if self.entries.contains(id) => {
+                self.enter(program, scope)?
+            }
+            HaltReason::Breakpoint(Some(id)) => {
+                let returns = |pending: &PendingAllocation| {
+                    pending.at_return.contains(id) && pending.thread == scope.thread
+                };
+                self.pending
+                    .iter()
+                    .position(returns)
+                    .map_or(Ok(()), |index| self.leave(program, scope, index))?;
+            }
+            _ => {}
+        }
+        Ok(self.failure.as_ref().map(|failure| format!("{}: {}", failure.call, failure.error)))
+    }
+
+    fn enter(&mut self, program: &dyn Program, scope: HostScope) -> Result<()> {
+        let frames = program.frames(scope.thread)?;
+        let [called, caller, ..] = frames.as_slice() else { return Ok(()) };
+        let [Some(first), Some(second), Some(third), Some(fourth)] =
+            ARGUMENTS.map(|name| program.number(scope, name))
+        else {
+            return Ok(());
+        };
+        // The C++ templates of the same names have a source line, and call these in turn.
+        let function = if called.source.is_none() { called.function.as_str() } else { "" };
+        if ALLOCATORS.contains(&function) {
+            let site =
+                frames.iter().map(host_site).find(is_users).unwrap_or_else(|| host_site(caller));
+            let at_return = program.insert_at(&[caller.pc])?;
+            self.pending.push(PendingAllocation {
+                at_return,
+                thread: scope.thread,
+                result: first,
+                size: second,
+                site,
+            });
+        } else if RELEASERS.contains(&function) {
+            self.allocated.remove(&first);
+        } else if SYMBOL_COPIES.contains(&function) {
+            self.failure = overrun(program, first, third, fourth).map(|description| ApiFailure {
+                call: function.to_owned(),
+                error: "overrun".to_owned(),
+                description,
+            });
+        }
+        self.seen += 1;
+        if self.seen == MAX_WATCHED_CALLS {
+            self.delete_breakpoints(program)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn delete_breakpoints(&mut self, program: &dyn Program) -> Result<()> {
+        program.delete_breakpoints(&std::mem::take(&mut self.entries))
+    }
+
+    fn leave(&mut self, program: &dyn Program, scope: HostScope, index: usize) -> Result<()> {
+        let PendingAllocation { at_return, result, size, site, .. } = self.pending.remove(index);
+        if program.number(scope, RESULT) == Some(0) {
+            let address = program.number(scope, &format!("*(void**){result:#x}"));
+            self.allocated.extend(address.map(|address| (address, (size, site))));
+        }
+        program.delete_breakpoints(&at_return)
+    }
+}
+
+/// Adds up those of each line. The largest comes first.
+pub(crate) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation> {
+    let mut all = Vec::<Allocation>::new();
+    for part in parts {
+        match all.iter_mut().find(|known| known.site == part.site) {
+            Some(known) => {
+                known.count = known.count.saturating_add(part.count);
+                known.bytes = known.bytes.saturating_add(part.bytes);
+            }
+            None => all.push(part),
+        }
+    }
+    all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
+    all
+}
+
+pub(crate) fn summary(failure: &ApiFailure, site: &Site) -> String {
+    let (ApiFailure { call, error, description }, place) = (failure, site.location());
+    match (error.as_str(), description.as_str()) {
+        ("overrun", _) => format!("{call} at {place} overruns its symbol: {description}."),
+        (_, "") => format!("{call} at {place} returned {error}."),
+        _ => format!("{call} at {place} returned {error}: {description}."),
+    }
+}
+
+/// A `__device__` variable has a host twin of the same size, whose address the call is given.
+fn overrun(program: &dyn Program, twin: u64, count: u64, offset: u64) -> Option<String> {
+    let (file, name, _) = program.symbol_at(twin)?;
+    let file = files::map(&file).ok()?;
+    let size = Elf::parse((*file).as_ref())
+        .ok()?
+        .symbols()
+        .iter()
+        .find(|symbol| symbol.name == name)?
+        .size;
+    let name = names::short_name(&name);
+    (offset.saturating_add(count) > size)
+        .then(|| format!("it copies {count} bytes to offset {offset} of {name}, which has {size}"))
+}
+
+/// From `Cuda Runtime API error detected: CALL returned ERROR(CUresult=1): description`.
+fn parse_failure(message: &str) -> ApiFailure {
+    let message = message.split_once("detected: ").map_or(message, |(_, rest)| rest).trim();
+    let (call, rest) = message.split_once(" returned ").unwrap_or(("a CUDA call", message));
+    let error = rest.split(['(', ':']).next().filter(|name| !name.is_empty()).unwrap_or(rest);
+    let description = rest.split_once(": ").map_or("", |(_, description)| description);
+    ApiFailure {
+        call: call.to_owned(),
+        error: error.trim().to_owned(),
+        description: description.to_owned(),
+    }
+}
+
+impl Investigator<'_> {
+    pub(crate) fn explain_api_error(&self) -> Result<Diagnosis> {
+        let calls = &self.state.evidence.borrow().calls;
+        let api = calls.failure.clone().unwrap_or_else(|| parse_failure(""));
+        let (mut found, error) =
+            (self.on_host(Cause::ApiError, |site| summary(&api, site))?, &api.error);
+        found.notes =
+            calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
+        if calls.failed_in_launch() {
+            let focus = self.inspector.viewpoint()?.focus;
+            found.kernel = self
+                .inspector
+                .backtrace(focus)?
+                .into_iter()
+                .nth(self.inspector.users_level(focus)?)
+                .map(|frame| frame.site.function);
+        }
+        if error.contains("MemoryAllocation") || error.contains("OUT_OF_MEMORY") {
+            found.allocations = by_site(calls.allocated.values().map(|(bytes, site)| Allocation {
+                site: site.clone(),
+                count: 1,
+                bytes: *bytes,
+            }));
+            found.notes.extend(
+                calls
+                    .pending
+                    .last()
+                    .map(|failed| format!("The call asked for {} bytes.", failed.size)),
+            );
+            if calls.seen >= MAX_WATCHED_CALLS {
+                found.notes.push(format!(
+                    "Only the first {MAX_WATCHED_CALLS} allocation calls were followed."
+                ));
+            }
+        }
+        Ok(Diagnosis { api: Some(api), ..found })
+    }
+}

@@ -1,0 +1,260 @@
+//! `check`: reruns a launch, and looks for the bugs that do not crash.
+//!
+//! `words` turns the interpreter's findings into reports. `program` chooses among a program's
+//! launches with what `scan` has learnt, `calls` reports the calls that failed meanwhile, and `sanitizer` takes those that cannot be rerun.
+
+mod calls;
+mod places;
+mod program;
+mod sanitizer;
+mod scan;
+mod words;
+
+use crate::Diagnoser;
+use crate::rerun::{Relaunch, Stage, find_author, users_site};
+use std::num::NonZeroU64;
+use std::time::{Duration, Instant};
+use warpdbg_inspect::Inspector;
+use warpdbg_interp::check::{Check, CheckResult, CoverageGap, Occurrence, Problem};
+use warpdbg_interp::{State, Timeline};
+use warpdbg_report::{Checked, CheckedLaunch, Error, FindingKind, Result, UncheckedReason, plural};
+use warpdbg_target::{Debuggee, Focus};
+use words::Words;
+
+/// Unless the session has a deadline.
+const TIME_ALLOWED: Duration = Duration::from_secs(20);
+/// Whoever has a finding would rather not wait for more.
+const TIME_AFTER_FINDING: Duration = Duration::from_secs(3);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+
+/// Without either, a session that stands in a kernel checks that launch, and any other its program.
+#[derive(Debug, Clone, Default)]
+pub struct CheckRequest {
+    pub kernel: Option<String>,
+    /// Counted from 1, for each kernel.
+    pub launch: Option<NonZeroU64>,
+}
+
+/// The way to a finding's moments.
+#[derive(Clone)]
+pub(super) struct Opening {
+    stage: Stage,
+    /// The block that ran out of its turn.
+    first: Option<u64>,
+    /// Each with the beginning of its run.
+    parties: Vec<(State, Occurrence)>,
+}
+
+/// Says when to give up, and meanwhile how far the check has got.
+struct Timer<'a> {
+    inspector: Inspector<'a>,
+    end: Instant,
+    /// The user has asked for all of that time.
+    is_patient: bool,
+    last_news: Instant,
+    blocks: u64,
+}
+
+impl Timer<'_> {
+    fn is_over(&mut self, done: u64, has_findings: bool) -> bool {
+        let now = Instant::now();
+        if has_findings && !self.is_patient {
+            self.end = self.end.min(now + TIME_AFTER_FINDING);
+        }
+        if now > self.last_news + PROGRESS_EVERY {
+            self.last_news = now;
+            self.inspector.context.progress(format!("checked {done} of {} blocks", self.blocks));
+        }
+        now >= self.end || self.inspector.context.interrupt.is_raised()
+    }
+}
+
+/// One launch's report, and whether the interpreter has lacked something.
+struct Outcome {
+    report: Checked,
+    lacks_support: bool,
+}
+
+impl Diagnoser<'_> {
+    /// The session is left at the launch with the findings, so that they can be opened.
+    pub fn check(&mut self, request: &CheckRequest) -> Result<Checked> {
+        self.controller.leave_rerun()?;
+        let is_chosen = request.kernel.is_some() || request.launch.is_some();
+        let is_in_kernel = matches!(self.inspect().focus, Some(Focus::Gpu(_)));
+        let found = match self.controller.debuggee() {
+            Debuggee::Program(launch) if is_chosen || self.controller.stop().is_none() => {
+                self.check_program(&launch.clone(), request)?
+            }
+            _ if !is_in_kernel && self.controller.target().interpreter().is_none() => {
+                return Err(Error::Type(
+                    "no kernel is in focus; stop in one, or name one as in `check KERNEL`".into(),
+                ));
+            }
+            _ => {
+                self.require_launch(request)?;
+                self.check_launch(self.time_limit(), None)?.report
+            }
+        };
+        self.controller.has_failed |= !found.findings.is_empty();
+        self.state.has_incomplete_check.update(|before| before || !found.complete);
+        Ok(found)
+    }
+
+    /// What is not a program has only one launch.
+    fn require_launch(&self, request: &CheckRequest) -> Result<()> {
+        let own = Relaunch::of(self.inspect(), false)?.stage.code.kernel;
+        match (&request.kernel, request.launch) {
+            (Some(name), _) if !warpdbg_source::names::is_named(&own.symbol, name) => Err(
+                Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
+            ),
+            (_, Some(_)) => Err(Error::Type(
+                "only a program that warpdbg starts has launches to choose from".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn time_limit(&self) -> Instant {
+        self.controller.context().options.deadline.unwrap_or(Instant::now() + TIME_ALLOWED)
+    }
+
+    /// The block that writes `suspect`, an address, goes first.
+    fn check_launch(&mut self, end: Instant, suspect: Option<u64>) -> Result<Outcome> {
+        let launch = Relaunch::of(self.inspect(), true)?;
+        let (blocks, grid, supply) = (launch.blocks(), launch.stage.grid, launch.supply());
+        let is_patient = self.controller.context().options.deadline.is_some();
+        let mut timer = Timer {
+            inspector: self.inspect(),
+            end,
+            is_patient,
+            last_news: Instant::now(),
+            blocks: grid.blocks.volume(),
+        };
+        let mut stores = |block| {
+            Ok(launch.start(block)?.stores_of(block, Some(&supply), &|| Instant::now() >= end).0)
+        };
+        let author =
+            suspect.map(|at| find_author((grid.blocks, blocks.clone()), at, false, &mut stores));
+        let in_focus = self
+            .inspect()
+            .gpu_focus()
+            .ok()
+            .map(|id| id.block_rank())
+            .filter(|_| launch.whole.is_none());
+        let (first, allocations) =
+            (author.transpose()?.flatten().or(in_focus), launch.allocations());
+        let kernel = launch.stage.code.kernel.name.to_string();
+        let mut report = Checked::default();
+        report.look_for(FindingKind::IN_LAUNCH);
+        report.has_optimised_code = !launch.stage.code.kernel.has_variables();
+        if allocations.is_none() {
+            report.leave_out(UncheckedReason::UnknownBounds, Some(&kernel), "The sizes of the buffers are not known here, so only accesses to where the GPU has no memory count as overruns.".into());
+        }
+        let start = launch.start(first.unwrap_or(blocks.start))?;
+        let code = launch.stage.code.clone();
+        let lines =
+            Box::new(move |address| users_site(&code, address).line.filter(|line| *line != 0));
+        let mut check = Check::new(&start, allocations.unwrap_or_default(), lines);
+        if launch.whole.is_some() {
+            check.run((start.clone(), first), Some(&supply), &mut |done, found| {
+                timer.is_over(done, found)
+            });
+        } else {
+            for block in first.into_iter().chain(blocks.filter(|own| Some(*own) != first)) {
+                let mut is_over = |done, found| timer.is_over(done, found);
+                check.run((launch.start(block)?, None), Some(&supply), &mut is_over);
+                if check.has_ended(&mut is_over) {
+                    break;
+                }
+            }
+        }
+        let is_late = Instant::now() >= timer.end;
+        self.controller.context().interrupt.take();
+        let words = Words::new(self.inspect(), &launch.stage, start, &supply)?;
+        let mut verdict = check.result(|stack| words.line(stack));
+        words.discard_unfounded(&mut verdict, &mut report);
+        words.tell(&verdict, &mut report);
+        let covered = CheckedLaunch {
+            kernel,
+            launch: None,
+            blocks: grid.blocks.volume(),
+            checked_blocks: verdict.blocks,
+        };
+        note_coverage(&mut report, covered, &verdict, is_late);
+        let lacks_support =
+            verdict.gaps.iter().any(|(gap, _)| matches!(gap, CoverageGap::Unsupported(_)));
+        let openings = openings(&launch, first.filter(|_| launch.whole.is_some()), verdict)?;
+        drop(words);
+        drop(supply);
+        drop(launch);
+        self.state.reruns.borrow_mut().findings = openings;
+        Ok(Outcome { report, lacks_support })
+    }
+
+    /// Goes to the moment of a finding of the last check, counted from 1, or to its other side.
+    pub fn open_finding(&mut self, number: usize, is_other: bool) -> Result<()> {
+        let opening = number
+            .checked_sub(1)
+            .and_then(|at| self.state.reruns.borrow().findings.get(at).cloned());
+        let missing = || {
+            Error::no_such("finding", format!("{number} to open; `check` lists those of this stop"))
+        };
+        let Opening { stage, first, parties } = opening.ok_or_else(missing)?;
+        let (start, party) = parties
+            .into_iter()
+            .nth(is_other.into())
+            .ok_or_else(|| Error::no_such("other side", format!("to finding {number}")))?;
+        self.controller.leave_rerun()?;
+        self.controller.context().progress("rerunning the launch up to that moment");
+        let interrupt = &self.controller.context().interrupt;
+        let timeline =
+            Timeline::replay_check(start, (first, party.time), None, &|| interrupt.is_raised());
+        interrupt.check()?;
+        self.show_timeline(&stage, timeline, stage.thread(party.thread))
+    }
+}
+
+/// Adds a launch to its report, and says why any of its blocks were not checked.
+fn note_coverage(
+    report: &mut Checked,
+    launch: CheckedLaunch,
+    verdict: &CheckResult,
+    is_late: bool,
+) {
+    let (kernel, missing) = (&*launch.kernel, launch.blocks.saturating_sub(launch.checked_blocks));
+    let has_faulted =
+        verdict.findings.iter().any(|found| matches!(found.problem, Problem::Fault(_)));
+    if missing == 0 && !verdict.has_output && report.complete {
+        report.note(format!("{kernel} stores nothing to global memory in this launch."));
+    } else if missing > 0 && is_late {
+        let summary = "The time ran out. `warpdbg check --timeout` gives more, and `explain --timeout` tells whether the kernel hangs.";
+        report.leave_out(UncheckedReason::TimeLimit, Some(kernel), summary.to_owned());
+    } else if missing > 0 && report.complete {
+        let (reason, why) = match has_faulted {
+            true => (UncheckedReason::Fault, "the launch ends at its fault"),
+            false => (
+                UncheckedReason::NotChosen,
+                "the check was interrupted, or has only one block to run",
+            ),
+        };
+        report.leave_out(
+            reason,
+            Some(kernel),
+            format!("Not checked: {}, since {why}.", plural(missing, "block")),
+        );
+    }
+    report.launches.push(launch);
+}
+
+fn openings(
+    launch: &Relaunch<'_>,
+    first: Option<u64>,
+    verdict: CheckResult,
+) -> Result<Vec<Opening>> {
+    let opening = |finding: warpdbg_interp::check::Finding| {
+        let parties = [finding.primary].into_iter().chain(finding.other);
+        let parties = parties.map(|own| Ok((launch.start(own.thread.block)?, own)));
+        Ok(Opening { stage: launch.stage.clone(), first, parties: parties.collect::<Result<_>>()? })
+    };
+    verdict.findings.into_iter().map(opening).collect()
+}

@@ -1,0 +1,186 @@
+//! Runs a program once with no debugger, to learn its launches and which of them give NaNs.
+
+use crate::Diagnoser;
+use crate::unattended::run_quietly;
+use std::cell::Cell;
+use std::io::{Seek, Write};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+use warpdbg_agent::protocol::SCAN_VARIABLE;
+use warpdbg_report::{Checked, Error, Result, UncheckedReason};
+use warpdbg_source::names;
+use warpdbg_target::{Agent, Launch, Log, NewNans};
+
+/// The first suspect may be innocent, so the program runs on for so long.
+const GRACE: Duration = Duration::from_secs(1);
+/// Their kernels come without PTX.
+const LIBRARIES: [&str; 9] = [
+    "libtorch",
+    "libcublas",
+    "libcudnn",
+    "libnccl",
+    "libcufft",
+    "libcusparse",
+    "libcusolver",
+    "libcurand",
+    "libcutensor",
+];
+
+/// A launch from Python has no native stack, so there only its symbol tells.
+const LIBRARY_SYMBOLS: [&str; 8] =
+    ["_ZN2at", "_ZN3c10", "cublas", "cudnn", "nccl", "nvjet_", "_xmma_", "ampere_"];
+
+/// One launch to check.
+#[derive(Debug, Clone)]
+pub(super) struct Choice {
+    /// Its symbol, or the name that the user gave.
+    pub kernel: String,
+    pub launch: u64,
+    pub nans: Option<NewNans>,
+}
+
+pub(super) struct LaunchedKernel {
+    pub symbol: String,
+    pub launches: u64,
+    pub is_from_library: bool,
+    /// After the first of its launches that gave any.
+    pub nans: Option<NewNans>,
+}
+
+pub(super) struct Scan {
+    /// Those that gave NaNs come first, in the order in which they did.
+    pub kernels: Vec<LaunchedKernel>,
+    /// The program came to its end by itself, and every launch that it makes was logged.
+    pub has_seen_all: bool,
+}
+
+impl Choice {
+    pub fn name(&self) -> String {
+        format!("launch {} of {}", self.launch, names::short_name(&self.kernel))
+    }
+}
+
+fn kernels(log: &Log, nans: &[NewNans]) -> Vec<LaunchedKernel> {
+    let is_library = |path: &std::path::PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        LIBRARIES.iter().any(|own| name.starts_with(own))
+    };
+    let mut all: Vec<_> = log.journal.kernels.values().filter(|own| own.launches > 0).collect();
+    all.sort_by_key(|kernel| {
+        nans.iter().position(|own| own.kernel == kernel.number).unwrap_or(usize::MAX)
+    });
+    let describe = |kernel: &warpdbg_agent::log::Kernel| {
+        let launch = log.journal.launches.iter().find(|own| own.kernel == kernel.number);
+        let objects = launch.map(|own| log.objects(own.stack)).unwrap_or_default();
+        let own = nans.iter().filter(|own| own.kernel == kernel.number);
+        let first = own.clone().next().map(|own| own.launch);
+        LaunchedKernel {
+            symbol: kernel.symbol.clone(),
+            launches: kernel.launches,
+            is_from_library: objects.iter().any(is_library)
+                || LIBRARY_SYMBOLS.iter().any(|own| kernel.symbol.contains(own)),
+            nans: own.filter(|own| Some(own.launch) == first).max_by_key(|own| own.count).copied(),
+        }
+    };
+    all.into_iter().map(describe).collect()
+}
+
+/// A standard input that holds one empty line, and tells whether a program has read it.
+struct TelltaleInput(std::fs::File);
+
+impl TelltaleInput {
+    fn new() -> std::io::Result<(Self, std::fs::File)> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(b"\n").and_then(|()| file.rewind())?;
+        let for_program = file.try_clone()?;
+        Ok((Self(file), for_program))
+    }
+
+    fn was_read(&mut self) -> bool {
+        self.0.stream_position().is_ok_and(|position| position > 0)
+    }
+}
+
+/// Says how the scanned program has ended, unless that was well. `None` means that we ended it.
+fn note_ending(status: Option<ExitStatus>, has_faulted: bool, report: &mut Checked) {
+    let summary = match status {
+        _ if has_faulted => "A kernel has faulted; `explain` says why.".to_owned(),
+        None => {
+            "The program was not run to its end, so its later launches are not known.".to_owned()
+        }
+        Some(status) if status.success() => return,
+        Some(status) if status.code().is_some() => {
+            return report.note(format!("The program itself has failed ({status})."));
+        }
+        Some(status) => format!("The program ended early ({status}); `explain` says why."),
+    };
+    report.leave_out(UncheckedReason::CutShort, None, summary);
+}
+
+impl Diagnoser<'_> {
+    /// `report` gets the host's failed calls, and what the scan has not seen.
+    pub(super) fn scan(&self, launch: &Launch, end: Instant, report: &mut Checked) -> Result<Scan> {
+        let needs_agent = || {
+            Error::Type("a whole program cannot be checked without the agent; stop in a kernel, and `check` there".into())
+        };
+        let agent = Agent::install(launch, &self.controller.context().options, |why| {
+            self.controller.context().warn_once(why)
+        })?
+        .ok_or_else(needs_agent)?;
+        let mut launch = launch.clone();
+        agent.add_to(&mut launch);
+        launch.environment.push((SCAN_VARIABLE.to_owned(), Some("1".to_owned())));
+        self.controller.context().progress("running the program, and scanning its buffers");
+        let (end, has_nans) = (Cell::new(end), |pid: &u32| !agent.new_nans(*pid).is_empty());
+        let (mut input, for_program) =
+            TelltaleInput::new().map_err(Error::file("write", std::env::temp_dir()))?;
+        let status =
+            run_quietly(&launch, for_program.into(), &self.controller.context().interrupt, || {
+                if agent.processes().iter().any(has_nans) {
+                    end.set(end.get().min(Instant::now() + GRACE));
+                }
+                Instant::now() >= end.get()
+            })?;
+        let (mut all, mut has_faulted, mut has_hidden_launches) = (Vec::new(), false, false);
+        for pid in agent.processes() {
+            let Some(log) = agent.log(pid)? else { continue };
+            self.report_failed_calls(&log, report);
+            has_faulted |= log.journal.failures.iter().any(|failure| failure.is_kernel_fault());
+            if log.journal.uses_streams() {
+                let summary = "The program uses streams or asynchronous copies, and races between those, its launches and the host are not checked.";
+                report.leave_out(UncheckedReason::Streams, None, summary.to_owned());
+            }
+            if let Some(graph) = &log.journal.hidden_launches {
+                has_hidden_launches = true;
+                let at = log.caller(graph.stack).location();
+                let summary = format!(
+                    "The graph that is launched at {at} has conditional nodes, and its kernels are not checked."
+                );
+                report.leave_out(UncheckedReason::ConditionalGraph, None, summary);
+            }
+            if log.journal.process.is_incomplete {
+                has_hidden_launches = true;
+                let summary = "The agent could not write its log to the end, so later launches are not known.";
+                report.leave_out(UncheckedReason::CutShort, None, summary.to_owned());
+            }
+            let launched = kernels(&log, &agent.new_nans(pid));
+            all.extend((!launched.is_empty()).then(|| (!has_nans(&pid), launched)));
+        }
+        note_ending(status, has_faulted, report);
+        if input.was_read() {
+            let summary = "The program reads its standard input, and the scan for its launches gave it none. --kernel and --launch need no scan.";
+            report.leave_out(UncheckedReason::Input, None, summary.to_owned());
+        }
+        if all.len() > 1 {
+            let summary =
+                format!("{} processes launch kernels, and only one is checked.", all.len());
+            report.leave_out(UncheckedReason::OtherProcesses, None, summary);
+        }
+        let kernels =
+            all.into_iter().min_by_key(|(is_clean, _)| *is_clean).map(|(_, kernels)| kernels);
+        let has_seen_all = status.is_some_and(|status| status.code().is_some())
+            && !has_hidden_launches
+            && !input.was_read();
+        Ok(Scan { kernels: kernels.unwrap_or_default(), has_seen_all })
+    }
+}

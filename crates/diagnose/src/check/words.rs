@@ -1,0 +1,382 @@
+//! Puts the interpreter's findings in the user's own names and lines.
+
+use super::places::Places;
+use crate::rerun::{Stage, users_site};
+use warpdbg_inspect::Inspector;
+use warpdbg_interp::check::{CheckResult, CoverageGap, LaneAbsence, Location, MathOperation};
+use warpdbg_interp::check::{Problem, Remark};
+use warpdbg_interp::{Access, FaultKind, PageReader, State, check};
+use warpdbg_ptx::syntax::{Opcode, Space};
+use warpdbg_report::{Checked, Finding, FindingKind, Party, Result, Scalar, Site, UncheckedReason};
+use warpdbg_report::{is_users, plural};
+use warpdbg_target::exception;
+
+pub(super) struct Words<'a> {
+    inspector: Inspector<'a>,
+    stage: &'a Stage,
+    supply: PageReader<'a>,
+    places: Places,
+}
+
+fn verb(access: Access) -> &'static str {
+    if access == Access::Read { "reads" } else { "writes" }
+}
+
+/// In the shortest form that is exact.
+fn scalar(value: f64) -> Scalar {
+    if f64::from(value as f32) == value {
+        Scalar::Single(value as f32)
+    } else {
+        Scalar::Double(value)
+    }
+}
+
+fn formula(operation: Option<MathOperation>, operands: &[Scalar]) -> String {
+    let Some(operation) = operation else {
+        return "a constant, as a maths function does for a bad or too large argument".to_owned();
+    };
+    let opcode =
+        if let MathOperation::Instruction(opcode) = operation { opcode } else { Opcode::Unknown };
+    match (opcode, operands) {
+        (Opcode::Add, [a, b]) => format!("{a} + {b}"),
+        (Opcode::Sub, [a, b]) => format!("{a} - {b}"),
+        (Opcode::Mul, [a, b]) => format!("{a} * {b}"),
+        (Opcode::Div, [a, b]) => format!("{a} / {b}"),
+        (Opcode::Rcp, [a]) => format!("1 / {a}"),
+        (Opcode::Fma | Opcode::Mad, [a, b, c]) => format!("{a} * {b} + {c}"),
+        (Opcode::Cvt, [a]) => format!("{a}, converted to a narrower type"),
+        (Opcode::Mma, _) => "a matrix product".to_owned(),
+        (_, all) => {
+            let name = operation.name().replace("ex2", "exp2").replace("lg2", "log2");
+            format!("{name}({})", Vec::from_iter(all.iter().map(Scalar::to_string)).join(", "))
+        }
+    }
+}
+
+impl<'a> Words<'a> {
+    pub fn new(
+        inspector: Inspector<'a>,
+        stage: &'a Stage,
+        start: State,
+        supply: PageReader<'a>,
+    ) -> Result<Self> {
+        let places = Places::new(inspector, stage, start, supply)?;
+        Ok(Self { inspector, stage, supply, places })
+    }
+
+    fn site(&self, stack: &[u64]) -> Site {
+        let mut all = stack.iter().map(|address| users_site(&self.stage.code, *address));
+        all.clone().find(is_users).or(all.next()).unwrap_or_default()
+    }
+
+    /// What findings fold by. Without lines, that is the statement.
+    pub fn line(&self, stack: &[u64]) -> (Option<String>, u64) {
+        let site = self.site(stack);
+        (site.file, site.line.map_or(stack[0], u64::from))
+    }
+
+    fn party(&self, party: &check::Occurrence) -> Party {
+        let (coordinates, site) =
+            (self.stage.thread(party.thread).coordinates(), self.site(&party.stack));
+        Party { coordinates: Some(coordinates), text: self.inspector.line_text(&site), site }
+    }
+
+    fn overrun(place: &Location) -> String {
+        let Some(bytes) = place.region.as_ref().map(|own| &own.bytes) else {
+            return if place.space == Space::Local { "outside its stack" } else { "in no buffer" }
+                .to_owned();
+        };
+        let offset = place.address.wrapping_sub(bytes.start) as i64;
+        let is_before = if place.space == Space::Shared { (offset as i32) < 0 } else { offset < 0 };
+        let size = plural(bytes.end - bytes.start, "byte");
+        match is_before {
+            true => format!("before the start of its {size}"),
+            false if place.address.saturating_add(place.size) <= bytes.end => {
+                let is_local = place.space == Space::Local;
+                if is_local { "whose function has returned" } else { "which is constant" }
+                    .to_owned()
+            }
+            false => format!("past the end of its {size}"),
+        }
+    }
+
+    fn finding(&self, found: &check::Finding) -> Finding {
+        let (party, other) =
+            (self.party(&found.primary), found.other.as_ref().map(|own| self.party(own)));
+        let (who, at) = (party.who(), party.site.location());
+        let (them, there) = other.as_ref().map_or_else(Default::default, |other| {
+            (other.who_beside(&party), other.site.location())
+        });
+        let name = |place| self.places.name(place);
+        let mut own = Finding::new(FindingKind::Fault, &self.stage.code.kernel.name, party);
+        let stores = |place| {
+            let subject = them[..1].to_uppercase() + &them[1..];
+            format!("{subject} stores the outcome to {} at {there}", name(place))
+        };
+        let place;
+        (own.what, place, own.summary) = match &found.problem {
+            Problem::Race(place, [first, second]) => (
+                FindingKind::Race,
+                Some(place),
+                format!(
+                    "Race on {}: {who} {} it at {at}, and {them} {} it at {there}. Nothing orders the two.",
+                    name(place),
+                    verb(*first),
+                    verb(*second)
+                ),
+            ),
+            Problem::Unwritten(place) => (
+                FindingKind::Uninitialised,
+                Some(place),
+                format!(
+                    "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
+                    name(place)
+                ),
+            ),
+            Problem::Unassigned => (
+                FindingKind::Uninitialised,
+                None,
+                format!(
+                    "Uninitialised: {who} takes a variable that nothing has assigned at {at}. The value is used at {there}."
+                ),
+            ),
+            Problem::UndefinedLane(lane, absence) => {
+                let why = match absence {
+                    LaneAbsence::OutsideBlock => "which the block does not have",
+                    LaneAbsence::Exited => "which has exited",
+                    LaneAbsence::NotInMask => "which its mask leaves out",
+                };
+                let summary = format!(
+                    "Undefined lane: {who} shuffles from lane {lane} at {at}, {why}. The value is used at {there}."
+                );
+                (FindingKind::UndefinedLane, None, summary)
+            }
+            Problem::MixedMasks([given, other]) => {
+                let summary = format!(
+                    "Divergent barrier: {who} gives the mask {given:#010x} at {at}, but a lane in that mask gives {other:#010x}."
+                );
+                (FindingKind::DivergentBarrier, None, summary)
+            }
+            Problem::Fault(FaultKind::Undefined(what)) => {
+                (FindingKind::Fault, None, format!("Undefined: {who} runs {what}, at {at}."))
+            }
+            Problem::OutOfBounds(place, access) => (
+                FindingKind::OutOfBounds,
+                Some(place),
+                format!(
+                    "Out of bounds: {who} {} {} at {at}, {}.",
+                    verb(*access),
+                    name(place),
+                    Self::overrun(place)
+                ),
+            ),
+            Problem::Freed(place, access) => (
+                FindingKind::UseAfterFree,
+                Some(place),
+                format!(
+                    "Use after free: {who} {} {} at {at}, and {them} has freed that at {there}.",
+                    verb(*access),
+                    name(place)
+                ),
+            ),
+            Problem::Misaligned(place, access) => (
+                FindingKind::Misaligned,
+                Some(place),
+                format!(
+                    "Misaligned: {who} {} {} from {} at {at}.",
+                    verb(*access),
+                    plural(place.size, "byte"),
+                    name(place)
+                ),
+            ),
+            Problem::NotFinite { value, operation, operands, in_library, stored } => {
+                own.operands = operands.iter().copied().map(scalar).collect();
+                own.operation = operation.map(|it| it.name().to_owned());
+                let (what, title) = if value.is_nan() {
+                    (FindingKind::Nan, "NaN")
+                } else {
+                    (FindingKind::Inf, "Infinity")
+                };
+                let mut formula = formula(*operation, &own.operands);
+                if *in_library && operation.is_some() {
+                    formula += ", which seems to be a step of a maths function";
+                }
+                (
+                    what,
+                    Some(stored),
+                    format!("{title}: {who} makes it at {at}, from {formula}. {}.", stores(stored)),
+                )
+            }
+            Problem::InputNan { loaded, stored } => {
+                own.in_input = true;
+                let name = name(loaded);
+                (
+                    FindingKind::Nan,
+                    Some(loaded),
+                    format!(
+                        "NaN in the input: {name} is one before the launch, and {who} reads it at {at}. {}.",
+                        stores(stored)
+                    ),
+                )
+            }
+            Problem::PartialBarrier { is_elsewhere } => {
+                let fate = if *is_elsewhere {
+                    "waits at another"
+                } else {
+                    "goes round it, and carries on"
+                };
+                (
+                    FindingKind::DivergentBarrier,
+                    None,
+                    format!(
+                        "Divergent barrier: {who} waits at {at}, but {them} {fate} at {there}."
+                    ),
+                )
+            }
+            Problem::LaneNotInMask(mask) => (
+                FindingKind::DivergentBarrier,
+                None,
+                format!(
+                    "Divergent barrier: {who} is not in the mask {mask:#010x} that it gives at {at}."
+                ),
+            ),
+            Problem::Fault(FaultKind::Deadlock) => (
+                FindingKind::DivergentBarrier,
+                None,
+                format!(
+                    "Divergent barrier: {who} waits for ever at {at}, as does the rest of its block."
+                ),
+            ),
+            Problem::Fault(kind) => {
+                let words = exception(kind).words;
+                (FindingKind::Fault, None, format!("{words}: {who}, at {at}."))
+            }
+        };
+        let (address, nearest) = (
+            place.map(|own| Scalar::Address(own.address)),
+            place.and_then(|own| self.places.nearest(own)),
+        );
+        Finding { count: found.threads, other, address, nearest, ..own }
+    }
+
+    /// Memory can come to a program in ways that the agent does not see.
+    pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut Checked) {
+        verdict.findings.retain(|own| match &own.problem {
+            Problem::OutOfBounds(Location { space: Space::Global, region: None, address, .. }, _)
+                if (self.supply)(*address, 1).is_some() =>
+            {
+                let at = self.site(&own.primary.stack).location();
+                report.leave_out(UncheckedReason::UnknownBounds, Some(&self.stage.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
+                false
+            }
+            _ => true,
+        });
+    }
+
+    pub fn tell(&self, verdict: &CheckResult, report: &mut Checked) {
+        let kernel = Some(&*self.stage.code.kernel.name);
+        report.findings.extend(verdict.findings.iter().map(|finding| self.finding(finding)));
+        for (gap, stack) in &verdict.gaps {
+            let (reason, summary) = gap_in_words(gap, &self.site(stack).location());
+            report.leave_out(reason, kernel, summary);
+        }
+        if verdict.has_used_pool {
+            let summary = "An argument points into a framework's pool, so an overrun of its own array cannot be seen. In CuPy, cupy.cuda.set_allocator(None) gives each array its own bounds, as PYTORCH_NO_CUDA_MEMORY_CACHING=1 does in PyTorch.";
+            report.leave_out(UncheckedReason::PoolBounds, kernel, summary.to_owned());
+        }
+        for (remark, stack) in &verdict.remarks {
+            let at = self.site(stack).location();
+            report.note(format!("Let pass, at {at}: {}.", remark_in_words(*remark)));
+        }
+    }
+}
+
+fn gap_in_words(gap: &CoverageGap, at: &str) -> (UncheckedReason, String) {
+    use UncheckedReason::{
+        AsyncCopy, NotFollowed, TooLarge, UnknownBounds, UnknownValue, Unsupported,
+    };
+    match gap {
+        CoverageGap::Unsupported(what @ warpdbg_interp::Unsupported::GridBarrier { .. }) => (
+            Unsupported,
+            format!(
+                "The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."
+            ),
+        ),
+        CoverageGap::Unsupported(what) => {
+            (Unsupported, format!("The rerun ended at {at}, since the interpreter lacks {what}."))
+        }
+        CoverageGap::AsynchronousCopy => (
+            AsyncCopy,
+            format!("Whether the kernel waits for the asynchronous copy at {at} is not checked."),
+        ),
+        CoverageGap::TooManyAccesses => (
+            TooLarge,
+            format!(
+                "The access at {at} follows more accesses by other threads than a check can remember."
+            ),
+        ),
+        CoverageGap::UnknownValue => (
+            UnknownValue,
+            format!(
+                "Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."
+            ),
+        ),
+        CoverageGap::UnwrittenInput => (
+            NotFollowed,
+            format!(
+                "Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."
+            ),
+        ),
+        CoverageGap::EarlierHeap => (
+            UnknownBounds,
+            format!(
+                "The access at {at} is to no buffer, unless an earlier launch had the address from malloc."
+            ),
+        ),
+        CoverageGap::ComplexOrdering => {
+            (TooLarge, format!("Whether flags order the access at {at} could not be told."))
+        }
+        CoverageGap::OutOfMemory => {
+            (TooLarge, "The launch touches more memory than a check can follow.".to_owned())
+        }
+    }
+}
+
+fn remark_in_words(remark: Remark) -> &'static str {
+    match remark {
+        Remark::SameValue => "threads write one place in no order, but all write the same value",
+        Remark::ReadBesideAtomic => {
+            "a plain read looks at what atomics change, which is safe only if an atomic makes the test again"
+        }
+        Remark::VolatileRead => {
+            "a volatile read does not wait for another thread's write, so it may get either value"
+        }
+        Remark::SharedWord => {
+            "an atomic covers a whole word, and another thread uses a part that it does not change"
+        }
+        Remark::Lockstep => {
+            "lanes share volatile memory with no __syncwarp, which is safe only in lockstep"
+        }
+        Remark::NoSyncwarp => {
+            "only a shuffle or a vote separates two lanes' accesses, and unlike __syncwarp it does not promise to order memory"
+        }
+        Remark::NoAcquireFence => {
+            "a flag orders this access, but no fence follows the reading of that flag, so the value may be stale"
+        }
+        Remark::UnorderedStores => {
+            "a volatile store is in no order with another thread's atomic or store, so which value stays depends on timing"
+        }
+        Remark::ExitedBeforeBarrier => {
+            "some threads of the block exit without coming to this barrier, which a GPU allows from sm_70 on"
+        }
+        Remark::BarrierCopies => {
+            "threads meet at different copies of this barrier, which is wrong if they call it from different branches"
+        }
+        Remark::Padding => "unwritten bytes beside written ones are copied, and taken for padding",
+        Remark::LostInfinity => "an infinity is made, and rsqrt turns it into 0",
+        Remark::IntendedInfinity => {
+            "an infinity from a constant or from the input is stored, and taken to be meant"
+        }
+        Remark::LostNan => "a NaN is made, and then lost in a minimum, a maximum or a conversion",
+    }
+}

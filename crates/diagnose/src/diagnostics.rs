@@ -1,0 +1,173 @@
+//! Gathers evidence while the program runs, and explains the stops that call for it.
+
+use crate::api::Calls;
+use crate::hang::Look;
+use crate::investigator::Investigator;
+use crate::rerun::Reruns;
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use warpdbg_control::{Controller, Observer, StepKind};
+use warpdbg_cuda::ThreadId;
+use warpdbg_inspect::Inspector;
+use warpdbg_report::{Cause, Diagnosis, Report, Result, StopReason};
+use warpdbg_target::{Context, Debuggee, Halt, collect_dumps};
+
+/// How long a hung kernel runs on before it is looked at again.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+
+/// On a GPU that other processes use too, a look can miss a kernel.
+const MAX_FURTHER_LOOKS: usize = 6;
+
+/// What diagnosis keeps for a session. Run control tells it of each event, as an [`Observer`].
+#[derive(Default)]
+pub struct Diagnostics {
+    pub(crate) evidence: RefCell<Evidence>,
+    pub(crate) reruns: RefCell<Reruns>,
+    /// A `-G` build for reruns, or the source of one.
+    pub(crate) twin: RefCell<Option<PathBuf>>,
+    pub(crate) has_incomplete_check: Cell<bool>,
+}
+
+/// What a run has shown so far.
+#[derive(Default)]
+pub(crate) struct Evidence {
+    pub calls: Calls,
+    pub setup_failures: Vec<Diagnosis>,
+    /// At a hang, the look just before the present one.
+    pub first_look: Option<Look>,
+}
+
+impl Diagnostics {
+    /// Opens a debuggee under a controller that reports to new diagnostics.
+    pub fn open(debuggee: Debuggee, context: Rc<Context>) -> Result<(Controller, Rc<Self>)> {
+        let state = Rc::new(Self { twin: context.options.twin.clone().into(), ..Self::default() });
+        let mut controller = Controller::open(debuggee, context, state.clone())?;
+        Diagnoser { controller: &mut controller, state: &state }.open_capture()?;
+        Ok((controller, state))
+    }
+
+    /// Says why the program has stopped or ended. In a rerun of a fault, that is the GPU's fault.
+    pub fn explain(&self, controller: &Controller) -> Result<Diagnosis> {
+        let on_gpu =
+            self.reruns.borrow().gpu_diagnosis.clone().filter(|_| controller.is_in_rerun());
+        on_gpu.map_or_else(|| Investigator::new(controller, self).explanation(), Ok)
+    }
+
+    /// Returns whether any `check` has left something out.
+    pub fn has_incomplete_check(&self) -> bool {
+        self.has_incomplete_check.get()
+    }
+}
+
+/// The commands of diagnosis that move the program, or select another inferior.
+pub struct Diagnoser<'a> {
+    pub controller: &'a mut Controller,
+    pub state: &'a Diagnostics,
+}
+
+impl Diagnoser<'_> {
+    pub(crate) fn inspect(&self) -> Inspector<'_> {
+        self.controller.inspect()
+    }
+
+    pub(crate) fn investigate(&self) -> Investigator<'_> {
+        Investigator::new(self.controller, self.state)
+    }
+
+    /// Runs the program until it fails or ends. At a timeout it is looked at twice, to tell a hang
+    /// from a slow kernel.
+    pub fn run_to_failure(&mut self) -> Result<()> {
+        self.controller.run_to_failure()?;
+        for _ in 0..MAX_FURTHER_LOOKS {
+            let is_late =
+                self.controller.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
+            if !is_late
+                || self.controller.target().program().is_none()
+                || !self.wants_another_look()
+            {
+                break;
+            }
+            self.controller.deadline = Some(Instant::now() + BETWEEN_LOOKS);
+            self.controller.resume(StepKind::Continue)?;
+        }
+        Ok(())
+    }
+
+    fn wants_another_look(&self) -> bool {
+        let (inspector, first_look) =
+            (self.inspect(), &mut self.state.evidence.borrow_mut().first_look);
+        if inspector.warps().is_ok_and(|warps| warps.is_empty()) {
+            return inspector.log().is_some_and(|log| log.may_be_busy());
+        }
+        if first_look.is_some() {
+            return false;
+        }
+        *first_look = Look::take(inspector).ok().flatten();
+        first_look.is_some()
+    }
+}
+
+impl Observer for Diagnostics {
+    fn on_run(&self) {
+        self.evidence.take();
+    }
+
+    fn on_gpu_change(&self) {
+        self.reruns.take();
+    }
+
+    fn on_new_process(&self, controller: &Controller) -> Result<()> {
+        let target = controller.target();
+        let Some(program) = target.program().filter(|_| controller.run_state().seeks_failure)
+        else {
+            return Ok(());
+        };
+        self.evidence.borrow_mut().calls.set_breakpoints(program, target.agent().is_some())
+    }
+
+    fn before_launch(&self, controller: &mut Controller) -> Result<()> {
+        if controller.is_watching_setup() { self.stop_watching_setup(controller) } else { Ok(()) }
+    }
+
+    fn failed_call(&self, controller: &mut Controller, halt: &Halt) -> Result<Option<String>> {
+        let target = controller.target();
+        let Some(program) = target.program() else { return Ok(None) };
+        let failure =
+            self.evidence.borrow_mut().calls.note_halt(program, halt, target.agent().is_some())?;
+        let is_kept = failure.is_some() && self.keep_setup_failure(controller, halt)?;
+        Ok(failure.filter(|_| !is_kept))
+    }
+
+    fn culprit(&self, controller: &Controller) -> Result<Option<ThreadId>> {
+        Investigator::new(controller, self).guilty_thread()
+    }
+
+    fn on_stop(&self, controller: &Controller, reason: StopReason) -> Result<()> {
+        if let Some(agent) = controller.target().agent().filter(|_| reason == StopReason::Timeout) {
+            collect_dumps(&agent.pipes());
+        }
+        if matches!(reason, StopReason::Fault | StopReason::Timeout) {
+            let diagnosis = Investigator::new(controller, self).explanation()?;
+            controller.context().report(Report::Explain(Box::new(diagnosis)));
+        }
+        Ok(())
+    }
+
+    /// Reports what only the agent has seen.
+    fn on_exit(&self, controller: &mut Controller) -> Result<()> {
+        let run = controller.run_state();
+        if controller.target().agent().is_none() || run.seeks_failure || run.fault.is_some() {
+            return Ok(());
+        }
+        let Diagnosis { cause, summary, incomplete, .. } = self.explain(controller)?;
+        controller.has_failed |= cause == Cause::Exception;
+        if !matches!(cause, Cause::None | Cause::ExitStatus | Cause::HostSignal) {
+            controller.context().warn(format!("{summary} `explain` says more"));
+        } else if incomplete && controller.target().log()?.is_some() {
+            controller.context().warn(summary);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Chooses the explanation that fits how the program has stopped or ended.
+
+use crate::Diagnostics;
+use std::time::Duration;
+use warpdbg_control::{Controller, RunState, find_trap};
+use warpdbg_inspect::Inspector;
+use warpdbg_report::{Cause, Diagnosis, Error, Exit, Result, Site, Stop, StopReason, plural};
+use warpdbg_target::{Fault, Focus};
+
+/// A program that came to a breakpoint so lately was not stuck at the timeout.
+const RECENT: Duration = Duration::from_secs(3);
+
+/// Works out an explanation from a stopped program and the evidence of its run. It changes nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Investigator<'a> {
+    pub controller: &'a Controller,
+    pub inspector: Inspector<'a>,
+    pub run: &'a RunState,
+    pub state: &'a Diagnostics,
+}
+
+impl<'a> Investigator<'a> {
+    pub fn new(controller: &'a Controller, state: &'a Diagnostics) -> Self {
+        Self { controller, inspector: controller.inspect(), run: controller.run_state(), state }
+    }
+
+    /// From what the debugger itself has seen.
+    pub fn diagnose(&self) -> Result<Diagnosis> {
+        let is_present = !self.inspector.is_past();
+        if let Some(fault) =
+            self.run.fault.as_ref().filter(|_| is_present && self.run.exit.is_none())
+        {
+            if let Some((cpu, state)) =
+                self.inspector.target.interpreter().map(|cpu| (cpu, cpu.shown()))
+                && let Some(own) = state.fault()
+            {
+                return self.explain_interpreted(cpu, own, &fault.exception.words);
+            }
+            return self.explain_fault(fault);
+        }
+        self.diagnose_stop(is_present)
+    }
+
+    fn diagnose_stop(&self, is_present: bool) -> Result<Diagnosis> {
+        let plain =
+            |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
+        let Some(stop) = &self.run.stop else {
+            if let Some(fault) = &self.run.fault {
+                return plain(
+                    Cause::Exception,
+                    format!("{}, and the program has ended since.", fault.exception.words),
+                );
+            }
+            if let Some(failure) = &self.state.evidence.borrow().calls.passed_fault {
+                return plain(
+                    Cause::Exception,
+                    format!(
+                        "A kernel faulted ({}), but cuda-gdb did not stop there. Try `explain --unattended`.",
+                        failure.error
+                    ),
+                );
+            }
+            return match &self.run.exit {
+                Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
+                Some(Exit { status: Some(0), .. }) if self.inspector.target.interpreter().is_some() => plain(Cause::None, "The kernel ended, and made no access outside its buffers. If its result is wrong, `check` looks for races, NaNs and smaller overruns.".into()),
+                Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `warpdbg check` looks for races, NaNs and overruns too small to fault.".into()),
+                Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
+                None => self.inspector.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
+            };
+        };
+        match stop.reason {
+            StopReason::ApiError => self.explain_api_error(),
+            StopReason::Signal => {
+                let signal = stop.detail.as_deref().unwrap_or("a signal");
+                self.on_host(Cause::HostSignal, |site| {
+                    format!("The host program got {signal} in {site}.")
+                })
+            }
+            StopReason::Timeout if let Some(count) = self.recent_passed_halts() => plain(
+                Cause::None,
+                format!(
+                    "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
+                    plural(count, "time")
+                ),
+            ),
+            StopReason::Timeout | StopReason::Interrupt | StopReason::Attached => {
+                self.explain_hang()
+            }
+            StopReason::Dump if self.inspector.warps()?.iter().all(|warp| !warp.halted) => {
+                self.explain_hang()
+            }
+            _ if !is_present => self.explain_past(stop),
+            _ if self.inspector.target.interpreter().is_some() => plain(
+                Cause::None,
+                format!(
+                    "The kernel has not faulted so far. It was stopped in {}.",
+                    stop.place.site
+                ),
+            ),
+            _ => plain(
+                Cause::None,
+                format!(
+                    "The GPU has reported no fault so far. The program was stopped in {}.",
+                    stop.place.site
+                ),
+            ),
+        }
+    }
+
+    /// A recorded stop has only its lanes' exceptions to go by.
+    fn explain_past(&self, stop: &Stop) -> Result<Diagnosis> {
+        let machine = self.inspector.machine()?;
+        let lanes = machine.lanes(self.inspector.gpu_focus()?)?;
+        let fault = lanes
+            .iter()
+            .find_map(Fault::of_lane)
+            .or_else(|| find_trap(machine, &machine.warps(None).ok()?));
+        let summary = format!(
+            "This warp had not faulted at this stop, in {}. That says nothing of other warps, or of later.",
+            stop.place.site
+        );
+        fault.map_or(Ok(Diagnosis { summary, ..Diagnosis::default() }), |fault| {
+            self.explain_fault(&fault)
+        })
+    }
+
+    fn recent_passed_halts(&self) -> Option<u64> {
+        let ((count, last), deadline) = self.run.passed_halts.zip(self.controller.deadline)?;
+        (deadline.saturating_duration_since(last) < RECENT).then_some(count)
+    }
+
+    /// A diagnosis that points at the user's own line in a host thread.
+    pub fn on_host(
+        &self,
+        cause: Cause,
+        summary: impl FnOnce(&Site) -> String,
+    ) -> Result<Diagnosis> {
+        let focus = self
+            .inspector
+            .focus
+            .filter(|focus| matches!(focus, Focus::Host(_)))
+            .unwrap_or(Focus::Host(1));
+        let frames =
+            self.inspector.backtrace(focus)?.into_iter().skip(self.inspector.users_level(focus)?);
+        let mut frames: Vec<_> = frames.map(|frame| frame.site).collect();
+        // nvcc gives a kernel's launch stub the kernel's own line.
+        if self.state.evidence.borrow().calls.failed_in_launch() && frames.len() > 1 {
+            frames.remove(0);
+        }
+        // Without any line of the user's, a failed call's stack starts in the driver's reporting.
+        if cause == Cause::ApiError && frames.first().is_some_and(|site| site.line.is_none()) {
+            frames.retain(|site| site.function != "??" && !site.function.starts_with("cudbg"));
+            let call = frames
+                .iter()
+                .position(|site| self.state.evidence.borrow().calls.is_failed_call(&site.function));
+            frames.drain(..call.map_or(0, |call| call + 1));
+        }
+        let site = frames.first().cloned().unwrap_or_default();
+        Ok(Diagnosis { cause, summary: summary(&site), frames, ..self.pointing_at(&site) })
+    }
+
+    pub fn pointing_at(&self, site: &Site) -> Diagnosis {
+        Diagnosis {
+            file: site.file.clone(),
+            line: site.line,
+            text: self.inspector.line_text(site),
+            ..Diagnosis::default()
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Finds the launch behind a kernel in the agent's log, and judges its pointers.
+
+use crate::investigator::Investigator;
+use std::collections::{BTreeMap, HashMap};
+use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::host;
+use warpdbg_inspect::{PointerArgument, Thread, pointer_arguments};
+use warpdbg_report::{Buffer, Cause, Diagnosis, Memory, Pointer, Result, Scalar};
+use warpdbg_source::names;
+use warpdbg_source::types::Type;
+use warpdbg_system::files;
+use warpdbg_target::Log;
+
+const SHOWN_POINTERS: usize = 8;
+/// Each lane's address is measured against each of these.
+const MAX_LANDMARKS: usize = 2000;
+const SHOWN_SITES: usize = 4;
+const POOL_ADVICE: &str = "A framework cuts its arrays from larger blocks, so their own bounds are not known. PYTORCH_NO_CUDA_MEMORY_CACHING=1, or cupy.cuda.set_allocator(None), gives each its own.";
+
+/// The launches that the thread can belong to, oldest first.
+fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
+    let Some(kernel) = thread.kernel().map(|code| &code.function) else { return Vec::new() };
+    let grid = thread.lane.thread.grid;
+    let read = |p: &warpdbg_dwarf::Parameter| {
+        thread.memory(Space::Parameter, p.address, p.size as usize).ok()
+    };
+    let values: Vec<_> = kernel.parameters.iter().map(read).collect();
+    let has_values = |launch: &Launch| {
+        let layout =
+            log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|k| &k.parameters);
+        layout.zip(&values).all(|(at, value)| {
+            let logged =
+                launch.arguments.get(at.offset as usize..at.offset as usize + at.size as usize);
+            logged.zip(value.as_deref()).is_none_or(|(logged, value)| logged == value)
+        })
+    };
+    let mut all: Vec<_> = log.journal.launches.iter().collect();
+    all.retain(|launch| {
+        log.symbol(launch) == kernel.symbol
+            && launch.block == grid.threads.0
+            && (launch.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid))
+            && has_values(launch)
+    });
+    // The log has no record of a conditional node's launch, so any that it does have may only look alike.
+    if log.journal.unfinished_hidden_launches().is_some() {
+        return Vec::new();
+    }
+    // A wait can return no error though its kernel has faulted, so this only narrows the choice.
+    if all.iter().any(|launch| !log.journal.has_finished(launch)) {
+        all.retain(|launch| !log.journal.has_finished(launch));
+    }
+    all
+}
+
+/// The allocations that a thread's launch may use, by address. The host runs ahead, and may already
+/// wait in a call that frees one.
+pub(crate) fn usable<'a>(log: &'a Log, thread: &Thread<'_>) -> BTreeMap<u64, &'a Allocation> {
+    let launched = candidates(log, thread).iter().map(|own| own.clock).min();
+    let was_live = |own: &&Allocation| {
+        let life = own.clock..own.release.as_ref().map_or(0, |release| release.clock);
+        launched.is_some_and(|clock| life.contains(&clock))
+    };
+    let all = log.journal.freed.iter().filter(was_live).chain(log.journal.live.values());
+    all.map(|own| (own.address, own)).collect()
+}
+
+/// The latest live allocations, as places to measure a bad address from.
+pub(crate) fn allocations(log: &Log) -> Vec<PointerArgument> {
+    let (mut live, mut places) = (Vec::from_iter(log.journal.live.values()), HashMap::new());
+    live.sort_by_key(|found| std::cmp::Reverse(found.clock));
+    let landmarks = live.into_iter().take(MAX_LANDMARKS).map(|found| {
+        let place = places.entry(found.stack).or_insert_with(|| log.caller(found.stack).location());
+        let name = format!("the {} bytes allocated at {place}", found.size);
+        PointerArgument { name, address: found.address, target: Type::void() }
+    });
+    landmarks.collect()
+}
+
+fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Pointer> {
+    let journal = &log.journal;
+    let is_it =
+        |stray: &&StrayPointer| stray.launch.kernel == launch.kernel && stray.address == address;
+    let stray = journal.stray_pointers.iter().find(is_it);
+    let former =
+        journal.allocation_at(address, launch.clock).or(stray.and_then(|s| s.freed.as_ref()));
+    let release =
+        former.and_then(|found| found.release.as_ref()).filter(|r| r.clock < launch.clock);
+    let memory = match (former, release, stray) {
+        (Some(found), None, _) if found.is_on_host => Memory::Pinned,
+        (Some(found), None, _) if log.is_pooled(found) => Memory::Pool,
+        (Some(_), None, _) => Memory::Device,
+        (.., Some(stray)) if stray.is_freed => Memory::Freed,
+        (.., Some(_)) => Memory::Host,
+        // Only the driver can say whether something else lies there now.
+        _ => return None,
+    };
+    let allocation = former.filter(|_| memory != Memory::Host).map(|found| Buffer {
+        bytes: found.size,
+        offset: address.wrapping_sub(found.address),
+        allocated: log.caller(found.stack),
+        freed: release.map(|release| log.caller(release.stack)),
+    });
+    Some(Pointer { name, address: Scalar::Address(address), memory, allocation })
+}
+
+/// Where no type says what is a pointer, a whole word that leads into an allocation is one.
+fn untyped_pointers(log: &Log, launch: &Launch, found: &Diagnosis) -> Vec<Pointer> {
+    let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|k| &k.parameters);
+    let words = layout.zip(&found.arguments).flat_map(|(at, named)| {
+        let bytes = launch
+            .arguments
+            .get(at.offset as usize..)
+            .and_then(|rest| rest.get(..at.size as usize));
+        let name = move |offset: u32| match at.size {
+            8 => named.name.clone(),
+            _ => format!("the word at byte {offset} of {}", named.name),
+        };
+        let all = (0..).step_by(8).zip(bytes.unwrap_or_default().as_chunks().0);
+        all.filter_map(move |(offset, word)| {
+            judge(log, launch, name(offset), u64::from_le_bytes(*word))
+        })
+    });
+    words.filter(|pointer| pointer.allocation.is_some()).collect()
+}
+
+fn several(log: &Log, launches: &[&Launch]) -> Option<String> {
+    let mut stacks: Vec<_> = launches.iter().map(|launch| launch.stack).collect();
+    stacks.sort();
+    stacks.dedup();
+    let (first, last) = (launches.first()?, launches.last()?);
+    let place =
+        |&stack: &u64| Some(log.callers(stack, Some(log.symbol(first))).first()?.to_string());
+    let mut places: Vec<_> = stacks.iter().filter_map(place).collect();
+    places.dedup();
+    if places.len() > SHOWN_SITES {
+        places.splice(SHOWN_SITES.., ["elsewhere".to_owned()]);
+    }
+    Some(format!(
+        "It is one of {} launches that look alike, numbers {} to {}, from {}. CUDA_LAUNCH_BLOCKING=1 tells them apart.",
+        launches.len(),
+        first.number,
+        last.number,
+        places.join(" or ")
+    ))
+}
+
+/// The name of the argument that a word is, if its type says that it is a pointer.
+fn pointer_name(log: &Log, stray: &StrayPointer) -> Option<String> {
+    let kernel = log.journal.kernels.get(&stray.launch.kernel)?;
+    let index =
+        kernel.parameters.iter().position(|at| (at.offset, at.size) == (stray.offset, 8))?;
+    let types = names::parameter_types(&kernel.symbol)
+        .filter(|all| all.len() == kernel.parameters.len())?;
+    types[index].rsplit('>').next().filter(|outer| outer.contains('*'))?;
+    let in_host = |path: &std::path::PathBuf| {
+        let file = files::map(path).ok()?;
+        let name =
+            host::Parameters::of((*file).as_ref(), &kernel.symbol)?.iter().nth(index)?.0.to_owned();
+        Some(name).filter(|name| !name.is_empty() && !name.starts_with("__"))
+    };
+    Some(log.objects(stray.launch.stack).iter().find_map(in_host).unwrap_or(format!("arg{index}")))
+}
+
+/// Each launch that was given a freed or a host pointer, with that pointer.
+pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = Diagnosis> {
+    // cuBLAS passes host pointers that it does not follow, and Python's stacks do not show it.
+    let is_users_own = |stray: &StrayPointer| {
+        let objects = log.objects(stray.launch.stack);
+        let is_library = |name: &str| name.starts_with("libcu") && !name.starts_with("libcudart");
+        !objects.is_empty()
+            && !objects.iter().filter_map(|path| path.file_name()?.to_str()).any(is_library)
+    };
+    let strays = log.journal.stray_pointers.iter();
+    strays.filter(move |stray| stray.is_freed || is_users_own(stray)).filter_map(|stray| {
+        let pointer = judge(log, &stray.launch, pointer_name(log, stray)?, stray.address)?;
+        let launch = log.describe(&stray.launch);
+        let diagnosis = Diagnosis {
+            // A kernel that had followed a host pointer would have faulted.
+            cause: if pointer.memory == Memory::Freed {
+                Cause::IllegalAddress
+            } else {
+                Cause::None
+            },
+            summary: format!("In kernel {}, {pointer}. The GPU reported no fault.", launch.kernel),
+            kernel: Some(launch.kernel.clone()),
+            notes: vec![format!("{launch}.")],
+            ..Diagnosis::default()
+        };
+        Some(Diagnosis { launch: Some(launch), pointers: vec![pointer], ..diagnosis })
+    })
+}
+
+impl Investigator<'_> {
+    /// Adds what the log knows of the kernel that is in focus.
+    pub(crate) fn add_launch(&self, found: &mut Diagnosis, log: &Log) -> Result<()> {
+        let Ok(id) = self.inspector.gpu_focus() else { return Ok(()) };
+        let thread = self.inspector.thread(id)?;
+        let (launches, notes) = (candidates(log, &thread), &mut found.notes);
+        let Some(&first) = launches.first() else {
+            notes.push(match log.journal.unfinished_hidden_launches() {
+                Some(graph) => format!(
+                    "Its launch is not known. It may come from a conditional node of the graph that was launched at {}.",
+                    log.caller(graph.stack).location()
+                ),
+                None => "The agent's log does not hold this kernel's launch.".to_owned(),
+            });
+            return Ok(());
+        };
+        found.launch = (launches.len() == 1).then(|| log.describe(first));
+        let origin = found.launch.as_ref().map(|launch| format!("{launch}."));
+        notes.splice(..0, origin.or_else(|| several(log, &launches)));
+        let typed = pointer_arguments(&thread);
+        let judge_all = |launch: &Launch| match typed.is_empty() {
+            true => untyped_pointers(log, launch, &found),
+            false => {
+                typed.iter().filter_map(|p| judge(log, launch, p.name.clone(), p.address)).collect()
+            }
+        };
+        // A verdict must hold whichever launch it was.
+        let latest: Vec<_> =
+            judge_all(launches[launches.len() - 1]).iter().map(Pointer::to_string).collect();
+        found.pointers = judge_all(first);
+        found.pointers.retain(|pointer| latest.contains(&pointer.to_string()));
+        if found.cause == Cause::IllegalAddress {
+            note_pointers(found);
+        }
+        Ok(())
+    }
+}
+
+fn note_pointers(diagnosis: &mut Diagnosis) {
+    let (notes, mut shown) = (&mut diagnosis.notes, Vec::from_iter(&diagnosis.pointers));
+    notes.retain(|note| !shown.iter().any(|p| *note == super::fault::no_memory_note(&p.name)));
+    shown.sort_by_key(|pointer| !matches!(pointer.memory, Memory::Freed | Memory::Host));
+    let has_pool = shown.iter().any(|pointer| pointer.memory == Memory::Pool);
+    shown.retain(|pointer| pointer.memory != Memory::Pool);
+    notes.extend(shown.iter().take(SHOWN_POINTERS).map(|pointer| format!("{pointer}.")));
+    notes.extend(has_pool.then(|| POOL_ADVICE.to_owned()));
+}

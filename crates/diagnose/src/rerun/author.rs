@@ -1,0 +1,184 @@
+//! From an element of global memory to the thread that writes it.
+
+use super::{Relaunch, patience, refusal};
+use crate::Diagnoser;
+use std::collections::HashSet;
+use std::ops::Range;
+use warpdbg_cuda::Dim3;
+use warpdbg_inspect::Element;
+use warpdbg_interp::check::may_store_to;
+use warpdbg_interp::{AddressSet, Goal, RunRequest, State, ThreadIndex, ThreadStatus, Timeline};
+use warpdbg_interp::{WatchTarget, Watchpoint};
+use warpdbg_report::{Origin, Result};
+use warpdbg_target::Interpreter;
+
+/// An unrolled loop has many stores, and each gives a guess.
+const MAX_GUESSES: usize = 16;
+
+/// Where one store's addresses point to, from those of block 0 and of the next along each axis.
+fn extrapolate(
+    grid: Dim3,
+    first: &AddressSet,
+    next: [Option<&AddressSet>; 3],
+    address: u64,
+) -> Option<u64> {
+    let lowest = |own: &AddressSet| Some(own.ranges().first()?.start);
+    let start = lowest(first)?;
+    let stride =
+        |axis: usize| Some((lowest(next[axis]?)?.checked_sub(start).filter(|&own| own > 0)?, axis));
+    let (mut strides, mut rest, mut index) =
+        (Vec::from_iter((0..3).filter_map(stride)), address.checked_sub(start)?, [0; 3]);
+    strides.sort();
+    for (stride, axis) in strides.into_iter().rev() {
+        let count = u64::from(grid.0[axis]);
+        if rest / stride >= count {
+            // It lies in a later row of the block's tile, or in a later turn of its loop.
+            rest -= first
+                .ranges()
+                .iter()
+                .map(|own| own.start - start)
+                .take_while(|&own| own <= rest)
+                .last()?;
+        }
+        let own = Some(rest / stride).filter(|&own| own < count)?;
+        (index[axis], rest) = (own as u32, rest - own * stride);
+    }
+    Some(grid.linear(Dim3(index)))
+}
+
+/// A block that stores to an address. Unless `is_thorough`, only the likely ones are tried.
+/// `stores` gives what each statement of a block stores.
+pub(crate) fn find_author(
+    (grid, blocks): (Dim3, Range<u64>),
+    address: u64,
+    is_thorough: bool,
+    stores: &mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>,
+) -> Result<Option<u64>> {
+    let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, own)| own.contains(address));
+    let (mut known, mut tried) = (Vec::new(), HashSet::new());
+    for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
+        let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
+        let block = Some(grid.linear(Dim3(index))).filter(|own| is_inside && blocks.contains(own));
+        let all = block.map(&mut *stores).transpose()?.unwrap_or_default();
+        if has_it(&all) {
+            return Ok(block);
+        }
+        tried.extend(block);
+        known.push(all);
+    }
+    let guesses = known[0].iter().filter_map(|(statement, first)| {
+        let next = [1, 2, 3]
+            .map(|axis| known[axis].iter().find(|own| own.0 == *statement).map(|own| &own.1));
+        extrapolate(grid, first, next, address)
+    });
+    let guesses: Vec<_> = guesses.filter(|own| tried.insert(*own)).take(MAX_GUESSES).collect();
+    let neighbours = guesses.iter().flat_map(|own| [own.wrapping_sub(1), own + 1]);
+    let others =
+        neighbours.chain(blocks.clone().filter(|_| is_thorough)).filter(|own| tried.insert(*own));
+    for block in guesses.iter().copied().chain(others).filter(|own| blocks.contains(own)) {
+        if has_it(&stores(block)?) {
+            return Ok(Some(block));
+        }
+    }
+    Ok(None)
+}
+
+fn writes_to(element: &Element) -> [Watchpoint; 1] {
+    [Watchpoint { place: WatchTarget::Global(element.bytes.clone()), reads: false, writes: true }]
+}
+
+impl Diagnoser<'_> {
+    /// `start` gives a state from which a block can run, unless it has ended.
+    fn author(
+        &self,
+        launch: &Relaunch<'_>,
+        element: &Element,
+        start: impl Fn(u64) -> Result<Option<State>>,
+    ) -> Result<u64> {
+        let (address, name, blocks) = (element.bytes.start, &element.name, launch.blocks());
+        let (is_late, supply, mut whole) = (patience(self.inspect()), launch.supply(), 0);
+        if !may_store_to(
+            &launch.start(blocks.start)?,
+            launch.allocations().unwrap_or_default(),
+            address,
+        ) {
+            return Err(refusal(format!(
+                "this kernel does not write {name}; its value is from before the launch"
+            )));
+        }
+        let (grid, all) = (launch.stage.grid.blocks, launch.stage.grid.blocks.volume());
+        let unknown = |whole| {
+            refusal(format!(
+                "none of the {whole} blocks that could be followed, of {all}, writes {name}"
+            ))
+        };
+        let found = find_author((grid, blocks), address, true, &mut |block| {
+            self.controller.context().interrupt.check()?;
+            if is_late() {
+                return Err(unknown(whole));
+            }
+            let (stores, has_ended) = start(block)?
+                .map_or((Vec::new(), true), |own| own.stores_of(block, Some(&supply), &is_late));
+            whole += u64::from(has_ended);
+            Ok(stores)
+        })?;
+        found.ok_or_else(|| match whole == all {
+            true => refusal(format!("no thread of this launch writes {name}")),
+            false => unknown(whole),
+        })
+    }
+
+    /// On the CPU, the past comes first, since that has made the present value.
+    fn go_to_author_on_cpu(&self, cpu: &dyn Interpreter, element: &Element) -> Result<()> {
+        if cpu.last_access(&writes_to(element)).is_none() {
+            let (now, launch) = (cpu.shown(), Relaunch::of(self.inspect(), false)?);
+            let start = |block| {
+                let has_ended = now.warps().all(|own| own.next.first.block != block)
+                    && now.thread_status(ThreadIndex { block, rank: 0 }) == ThreadStatus::Exited;
+                Ok((!has_ended).then(|| State::clone(&now)))
+            };
+            let block = self.author(&launch, element, start)?;
+            self.inspect().gpu_focus().into_iter().for_each(|focus| cpu.note_stop(focus));
+            cpu.finish_block(block);
+        }
+        Ok(())
+    }
+
+    /// Moves to just after the last store to an element, and tells how its value came about.
+    pub fn origin_of_element(&mut self, element: &Element) -> Result<Origin> {
+        if self
+            .controller
+            .target()
+            .interpreter()
+            .is_some_and(|cpu| cpu.shown().launch().rerun().is_some())
+        {
+            self.controller.leave_rerun()?;
+        }
+        let interrupt = self.controller.context().interrupt.clone();
+        let lost = || {
+            interrupt
+                .check()
+                .err()
+                .unwrap_or(refusal(format!("the store to {} was not found again", element.name)))
+        };
+        if let Some(cpu) = self.controller.target().interpreter() {
+            self.go_to_author_on_cpu(cpu, element)?;
+            let hit = cpu.last_access(&writes_to(element)).ok_or_else(lost)?;
+            self.controller.go_to_moment(hit.time + 1, cpu.id(hit.thread))?;
+        } else {
+            let launch = Relaunch::of(self.inspect(), false)?;
+            let block = self.author(&launch, element, |block| launch.start(block).map(Some))?;
+            let (mut timeline, interrupted) =
+                (Timeline::new(launch.start(block)?), || interrupt.is_raised());
+            let order = RunRequest { goal: Goal::Block(block), ..RunRequest::default() };
+            timeline.run(order, &[], Some(&launch.supply()), &interrupted, &mut drop);
+            let hit = timeline.last_hit(&writes_to(element), &interrupted).ok_or_else(lost)?;
+            timeline.rewind(hit.time + 1);
+            let stage = launch.stage.clone();
+            drop(launch);
+            self.show_timeline(&stage, timeline, stage.thread(hit.thread))?;
+        }
+        self.inspect().warn_of_missing_blocks(element.bytes.start);
+        self.inspect().origin_of_stored(element)
+    }
+}

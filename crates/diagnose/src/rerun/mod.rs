@@ -1,0 +1,183 @@
+//! Runs a block of the GPU's launch again on the CPU. The GPU is the judge: a rerun that it does
+//! not bear out is refused, and nothing of it is shown.
+
+mod agreement;
+mod author;
+mod capture;
+mod entry;
+mod fault;
+mod relaunch;
+mod twin;
+mod twin_build;
+mod visit;
+
+use crate::launch::usable;
+pub(super) use agreement::users_site;
+pub(super) use author::find_author;
+pub use capture::CaptureRequest;
+pub(super) use fault::FaultRerun;
+pub(super) use relaunch::{Relaunch, Stage};
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use warpdbg_cuda::ThreadId;
+use warpdbg_inspect::{Inspector, Thread, pointer_arguments};
+use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
+use warpdbg_report::{Diagnosis, Error, Result, WrongState};
+use warpdbg_sass::{AccessKind, Control};
+use warpdbg_target::interpret;
+use warpdbg_target::{Code, GpuMemory, Interpreter, KernelCode, Machine, Replica, Surveyed, Warp};
+
+/// A block that takes longer is cut short.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What has been rerun at the GPU's present stop. Each error is a reason, in words.
+#[derive(Default)]
+pub struct Reruns {
+    fault: Option<std::result::Result<Rc<FaultRerun>, String>>,
+    /// The explanation of the GPU's fault, from just before a rerun was entered.
+    pub gpu_diagnosis: Option<Diagnosis>,
+    /// The user has been taken into the twin once, and may have left it.
+    has_entered: bool,
+    /// Those of the last check.
+    pub(super) findings: Vec<super::check::Opening>,
+}
+
+fn refusal(why: impl Into<String>) -> Error {
+    Error::Type(why.into())
+}
+
+/// Whether the agent's log shows that a pointer among a thread's arguments leads to pinned memory.
+fn has_pinned_argument(inspector: Inspector<'_>, thread: &Thread<'_>) -> bool {
+    let Some(log) = inspector.log() else { return false };
+    let pointers = pointer_arguments(thread);
+    let mut pinned = log.journal.live.values().filter(|allocation| allocation.is_on_host);
+    pinned.any(|allocation| pointers.iter().any(|pointer| allocation.contains(pointer.address)))
+}
+
+/// One launch on the stopped GPU, ready to have its blocks rerun.
+struct Rerunner<'a> {
+    inspector: Inspector<'a>,
+    machine: &'a dyn Machine,
+    replica: Replica,
+    own: KernelCode,
+    /// The `-G` build or the source that lends its variables, if the user has named one.
+    twin: Option<PathBuf>,
+    memory: GpuMemory,
+    pages: Arc<PageCache>,
+    /// Kept, since every block asks for them.
+    single_buffers: OnceCell<Vec<Range<u64>>>,
+    /// What the user should know, though it refuses nothing.
+    warnings: RefCell<Vec<String>>,
+}
+
+impl<'a> Rerunner<'a> {
+    fn new(inspector: Inspector<'a>, witness: ThreadId, twin: Option<PathBuf>) -> Result<Self> {
+        if inspector.is_past() {
+            return Err(WrongState::Past.into());
+        }
+        let (machine, thread) = (inspector.machine()?, inspector.thread(witness)?);
+        let kernel = thread.kernel().ok_or_else(|| refusal("its kernel's code is not known"))?;
+        if machine.cluster_size(witness).is_some() {
+            return Err(refusal("the interpreter has no clusters"));
+        }
+        if machine.is_whole_copy() && has_pinned_argument(inspector, &thread) {
+            return Err(refusal("an argument points to pinned host memory, which a dump lacks"));
+        }
+        let mut replica = Replica::of(machine, witness, &kernel.image, &kernel.function)?;
+        let programs: Vec<PathBuf> = inspector.caches.argument_names.programs();
+        let own = KernelCode::tracking(replica.own_code(&programs, &inspector.context.sources)?);
+        let allocations = inspector.target.program().and(inspector.log()).map(|log| {
+            let live = usable(&log, &thread)
+                .into_values()
+                .map(|own| own.address..own.address + own.size.max(1));
+            live.chain(replica.variables().into_iter().map(|(_, at)| at)).collect()
+        });
+        let (memory, (pages, single_buffers, warnings)) =
+            (GpuMemory { witness, allocations }, Default::default());
+        Ok(Self { inspector, machine, replica, own, twin, memory, pages, single_buffers, warnings })
+    }
+
+    fn supply(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
+        |address, size| self.memory.read(self.machine, address, size)
+    }
+
+    fn foreign(&self) -> DeviceMemory {
+        let mut foreign = DeviceMemory::default();
+        let has_memory =
+            !self.machine.is_whole_copy() || self.machine.has_global_memory(0..=u64::MAX).is_some();
+        (foreign.pages, foreign.is_complete) = (self.pages.clone(), has_memory);
+        foreign
+    }
+
+    /// Whether these warps have yet to write anything. Without a block, that is asked of all.
+    fn is_at_entry(&self, block: Option<ThreadId>) -> Result<bool> {
+        let mut warps = self.machine.warps(block.map(|id| id.block))?;
+        let grid = self.replica.grid;
+        warps.retain(|warp| warp.first.grid == grid);
+        let is_fresh = |warp: &Warp| {
+            let Some(code) = Code::at(self.machine, warp.pc) else {
+                return false;
+            };
+            let mut earlier = code.function.code.iter().take_while(|(at, _)| *at < code.offset);
+            code.function.is_kernel
+                && warp.active == warp.valid
+                && code.offset <= code.function.body_start()
+                && earlier.all(|(at, own)| {
+                    let is_private = |access: &warpdbg_sass::Access| {
+                        access.kind == AccessKind::Load || code.function.has_variables()
+                    };
+                    own.control(at) != Control::Call
+                        && !own.is_undecoded_store()
+                        && own.accesses().iter().all(is_private)
+                })
+        };
+        let has_first = warps.iter().any(|warp| block.is_some() || warp.first.block_rank() == 0);
+        Ok(self.inspector.fault.is_none() && has_first && warps.iter().all(is_fresh))
+    }
+
+    /// The allocations in the agent's log that are no framework's pool.
+    fn single_buffers(&self) -> &[Range<u64>] {
+        self.single_buffers.get_or_init(|| {
+            let Some(log) = self.inspector.log() else { return Vec::new() };
+            let single = log.journal.live.values().filter(|allocation| !log.is_pooled(allocation));
+            single.map(|allocation| allocation.bytes()).collect()
+        })
+    }
+
+    fn survey(&self, of: ThreadId) -> Result<Surveyed> {
+        let block = (of.grid.blocks.linear(of.block), self.foreign());
+        let (supply, is_late) = (&self.supply(), &patience(self.inspector));
+        let found = match self.is_at_entry(Some(of))? || self.is_at_entry(None)? {
+            true => self.replica.survey(&self.own, block, supply, is_late),
+            false => self.replica.survey_doubting(
+                &self.own,
+                block,
+                self.single_buffers(),
+                supply,
+                is_late,
+            ),
+        };
+        self.inspector.context.interrupt.check().and(found)
+    }
+
+    /// At the block's beginning.
+    fn cpu(&self, code: &KernelCode, rerun: Rerun) -> Result<Rc<dyn Interpreter>> {
+        let state = self.replica.begin_rerun(code, rerun)?;
+        Ok(interpret(code, state, self.replica.grid, self.inspector.context))
+    }
+}
+
+/// Says when a rerun is to be cut short, and meanwhile that it is under way.
+fn patience(inspector: Inspector<'_>) -> impl Fn() -> bool {
+    let (start, has_said) = (Instant::now(), std::cell::Cell::new(false));
+    move || {
+        if start.elapsed() > Duration::from_secs(1) && !has_said.replace(true) {
+            inspector.context.progress("rerunning a block on the CPU");
+        }
+        inspector.context.interrupt.is_raised() || start.elapsed() > PATIENCE
+    }
+}

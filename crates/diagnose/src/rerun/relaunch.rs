@@ -1,0 +1,132 @@
+//! The launch in focus from its beginning: whole where all its memory can be had as it was, and
+//! else a block at a time.
+
+use super::{CaptureRequest, Rerunner, usable};
+use crate::Diagnoser;
+use std::ops::Range;
+use warpdbg_cuda::{Grid, ThreadId};
+use warpdbg_inspect::Inspector;
+use warpdbg_interp::check::Region;
+use warpdbg_interp::{LaunchOptions, State, ThreadIndex, Timeline};
+use warpdbg_report::{Result, WrongState};
+use warpdbg_target::{GpuMemory, KernelCode, interpret, thread_id};
+
+pub(crate) struct Relaunch<'a> {
+    pub stage: Stage,
+    /// The state from which all of [`Self::blocks`] run.
+    pub whole: Option<State>,
+    gpu: Option<Rerunner<'a>>,
+}
+
+/// What it takes to show the launch on the CPU.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub code: KernelCode,
+    pub grid: Grid,
+    /// If a GPU stands behind it.
+    pub memory: Option<GpuMemory>,
+}
+
+impl Stage {
+    pub fn thread(&self, thread: ThreadIndex) -> ThreadId {
+        thread_id(self.grid, thread)
+    }
+}
+
+impl Rerunner<'_> {
+    fn whole(&self) -> Result<State> {
+        let mut surroundings = LaunchOptions::default();
+        let all = self.reached(&CaptureRequest::default())?.into_iter();
+        surroundings.pools = self.pools();
+        surroundings.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
+        self.replica.begin(&self.own, &surroundings)
+    }
+}
+
+impl<'a> Relaunch<'a> {
+    pub fn of(inspector: Inspector<'a>, wants_whole: bool) -> Result<Self> {
+        if let Some(cpu) = inspector.target.interpreter() {
+            let stage = Stage { code: cpu.code(), grid: cpu.grid(), memory: None };
+            return Ok(Self { stage, whole: Some(cpu.beginning()), gpu: None });
+        }
+        let gpu = Rerunner::new(inspector, inspector.gpu_focus()?, None)?;
+        let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole().ok()).flatten();
+        inspector.context.interrupt.check()?;
+        let stage = Stage {
+            code: gpu.own.clone(),
+            grid: gpu.replica.grid,
+            memory: Some(gpu.memory.clone()),
+        };
+        Ok(Self { stage, whole, gpu: Some(gpu) })
+    }
+
+    pub fn blocks(&self) -> Range<u64> {
+        self.whole.as_ref().map_or(0..self.stage.grid.blocks.volume(), |own| own.launch().blocks())
+    }
+
+    /// A state from which this block can run.
+    pub fn start(&self, block: u64) -> Result<State> {
+        match (&self.whole, &self.gpu) {
+            (Some(whole), _) => Ok(whole.clone()),
+            (None, Some(gpu)) => {
+                let mut rerun =
+                    gpu.survey(self.stage.thread(ThreadIndex { block, rank: 0 }))?.rerun;
+                rerun.follows_all = true;
+                gpu.replica.begin_rerun(&gpu.own, rerun)
+            }
+            (None, None) => Err(WrongState::NotRunning.into()),
+        }
+    }
+
+    /// The GPU's memory.
+    pub fn supply(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
+        |address, size| self.gpu.as_ref()?.supply()(address, size)
+    }
+
+    /// For blocks that run alone. `None` if they are not known.
+    pub fn allocations(&self) -> Option<Vec<Region>> {
+        if let Some(whole) = &self.whole {
+            return whole.launch().rerun().is_none().then(Vec::new);
+        }
+        let gpu = self.gpu.as_ref()?;
+        let log = gpu.inspector.log()?;
+        let live = usable(&log, &gpu.inspector.thread(gpu.memory.witness).ok()?).into_values();
+        let live = live.map(|allocation| Region {
+            is_pool: log.is_pooled(allocation),
+            ..Region::new("an allocation", allocation.bytes())
+        });
+        let variables = gpu.replica.variables().into_iter();
+        Some(live.chain(variables.map(|(name, bytes)| Region::new(name, bytes))).collect())
+    }
+}
+
+impl Diagnoser<'_> {
+    /// Moves to a launch on the CPU, with this thread in focus.
+    pub(crate) fn show_timeline(
+        &mut self,
+        stage: &Stage,
+        timeline: Timeline,
+        thread: ThreadId,
+    ) -> Result<()> {
+        let time = timeline.state().time();
+        if let Some(memory) = stage.memory.clone() {
+            let cpu = interpret(
+                &stage.code,
+                timeline.initial_state(),
+                stage.grid,
+                self.controller.context(),
+            );
+            cpu.adopt(timeline);
+            cpu.rewind(time, Some(thread));
+
+            return self.enter_rerun(cpu, memory, thread);
+        }
+        self.controller
+            .target()
+            .interpreter()
+            .into_iter()
+            .zip([timeline])
+            .for_each(|(cpu, own)| cpu.adopt(own));
+        self.controller.go_to_moment(time, thread)
+    }
+}

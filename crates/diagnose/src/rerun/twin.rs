@@ -1,0 +1,226 @@
+//! A twin is a `-G` build of a release kernel's source. It lends its names only if it does the same.
+
+use super::{Rerunner, patience, refusal, twin_build};
+use crate::Diagnoser;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use warpdbg_dwarf::{Module, PtxError, fatbin};
+use warpdbg_inspect::Inspector;
+use warpdbg_interp::{PageReader, State, ThreadIndex};
+use warpdbg_ptx::syntax;
+use warpdbg_report::{Error, Result, is_users_file};
+use warpdbg_source::SourceFile;
+use warpdbg_system::files;
+use warpdbg_target::{KernelCode, Replica, Surveyed};
+
+/// Builds differ in what they fuse and approximate.
+const TOLERANCE: f64 = 1e-3;
+
+/// Whether a twin's sources are those of the release build, as far as their sizes and times tell.
+/// It gives a warning if they cannot tell.
+fn check_sources(
+    inspector: Inspector<'_>,
+    release: &Module,
+    twin: &Module,
+    file: &[u8],
+) -> Result<Option<String>> {
+    let cubins = fatbin::cubins(file).unwrap_or_default();
+    let stamped: Vec<_> =
+        cubins.iter().filter_map(|own| Module::parse(own, Arc::new(|_| None)).ok()).collect();
+    let used = twin.source_files();
+    let mut is_checked = false;
+    for own in release.source_files().iter().filter(|own| own.size.is_some() && is_users_file(own))
+    {
+        let Some(theirs) = used.iter().find(|other| other.name() == own.name()) else { continue };
+        let is_it = |other: &Arc<SourceFile>| other.path == theirs.path && other.size.is_some();
+        let stamp = stamped.iter().find_map(|module| {
+            module
+                .named_files()
+                .into_iter()
+                .find(is_it)
+                .map(|file| (file.size, module.source_modified(&file)))
+        });
+        let is_same = match stamp {
+            Some((size, time)) => {
+                size == own.size
+                    && (theirs.path != own.path || time == release.source_modified(own))
+            }
+            None => match inspector.context.sources.is_copy_of(own, &theirs.path) {
+                Some(is_copy) => is_copy,
+                None => continue,
+            },
+        };
+        if !is_same {
+            return Err(refusal(format!(
+                "its {} is not the one that the kernel was built from",
+                own.name()
+            )));
+        }
+        is_checked = true;
+    }
+    Ok((!is_checked).then(|| "The twin's sources could not be compared with the kernel's, only what the two builds store.".to_owned()))
+}
+
+fn are_alike(ours: &[u8], theirs: &[u8], scale: f64) -> bool {
+    let near = |a: f64, b: f64| {
+        (a - b).abs() <= TOLERANCE * a.abs().max(b.abs()).max(scale) || (a.is_nan() && b.is_nan())
+    };
+    let single = |bytes: &[u8; 4]| {
+        Some(f32::from_le_bytes(*bytes)).filter(|own| !own.is_subnormal()).map(f64::from)
+    };
+    let double = |bytes: &[u8]| {
+        Some(f64::from_le_bytes(bytes.try_into().ok()?)).filter(|own| own.is_normal())
+    };
+    let half =
+        |bytes: &[u8; 2]| Some(u16::from_le_bytes(*bytes)).filter(|own| own & 0x7fff >= 0x2000);
+    let as_singles =
+        || {
+            ours.len() >= 4
+                && ours.as_chunks().0.iter().zip(theirs.as_chunks().0).all(|(a, b)| {
+                    a == b || single(a).zip(single(b)).is_some_and(|(a, b)| near(a, b))
+                })
+        };
+    let as_halves = || {
+        ours.len() >= 2
+            && ours.as_chunks().0.iter().zip(theirs.as_chunks().0).all(|(a, b)| {
+                a == b || half(a).zip(half(b)).is_some_and(|(a, b)| a.abs_diff(b) <= 1)
+            })
+    };
+    ours == theirs
+        || as_singles()
+        || as_halves()
+        || double(ours).zip(double(theirs)).is_some_and(|(a, b)| near(a, b))
+}
+
+/// The first address at which two runs of a block have left different things.
+fn first_difference(ours: &Surveyed, theirs: &Surveyed) -> Option<u64> {
+    let is_whole = |own: &Surveyed| own.survey.is_complete && own.survey.abandoned_warps.is_empty();
+    let words = |own: &State| {
+        BTreeSet::from_iter(own.stored().flat_map(|at| at.start / 8..at.end.div_ceil(8)))
+    };
+    let (own_words, other_words) = (words(&ours.end), words(&theirs.end));
+    if let Some(word) = own_words
+        .symmetric_difference(&other_words)
+        .next()
+        .filter(|_| is_whole(ours) && is_whole(theirs))
+    {
+        return Some(word * 8);
+    }
+    let anyone = ThreadIndex { block: ours.rerun.block, rank: 0 };
+    let pairs = own_words.intersection(&other_words).filter_map(|word| {
+        let read = |own: &Surveyed| own.end.read(anyone, syntax::Space::Global, word * 8, 8);
+        let (mut a, mut b) = (read(ours)?, read(theirs)?);
+        for at in (0..8).filter(|&at| a.unset[at] | b.unset[at] != 0) {
+            (a.value[at], b.value[at]) = (0, 0);
+        }
+        Some((word * 8, a.value, b.value))
+    });
+    let pairs: Vec<_> = pairs.collect();
+    // A sum that cancels is only as exact as its terms, whose size its neighbours suggest.
+    let floats = pairs
+        .iter()
+        .flat_map(|(_, own, _)| own.as_chunks().0)
+        .map(|own| f32::from_le_bytes(*own).abs());
+    let mut sizes: Vec<_> = floats.filter(|own| own.is_normal()).collect();
+    sizes.sort_by(f32::total_cmp);
+    let scale = sizes.get(sizes.len() / 2).copied().unwrap_or(0.0).into();
+    pairs.iter().find(|(_, a, b)| !are_alike(a, b, scale)).map(|(address, ..)| *address)
+}
+
+/// The twin's code, a run of the same block in it, and any warnings.
+pub(super) fn checked(
+    inspector: Inspector<'_>,
+    path: &Path,
+    (replica, own, surveyed): (&Replica, &KernelCode, &Surveyed),
+    supply: PageReader<'_>,
+) -> Result<(KernelCode, Surveyed, Vec<String>)> {
+    let release = Module::parse(&replica.cubin, Arc::new(|_| None))
+        .map_err(|why| refusal(why.to_string()))?;
+    let (mut file, layout) = (files::map(path)?, own.program.layout());
+    let mut warnings = Vec::new();
+    if !fatbin::is_binary((*file).as_ref()) && path.extension().is_none_or(|ending| ending != "ptx")
+    {
+        let target = layout.module().target.first().map_or("sm_90", String::as_str);
+        let (ptx, notes) = twin_build::compiled(inspector, path, target)?;
+        (file, warnings) = (Box::new(ptx), notes);
+    }
+    let mut placement = replica.placement();
+    placement
+        .variables
+        .extend(layout.shared_variables().iter().map(|(name, at, _)| (name.clone(), *at)));
+    let found = replica.find_in((*file).as_ref(), &placement, &inspector.context.sources).map_err(
+        |problem| match problem {
+            PtxError::NoKernel { known, .. } => refusal(format!(
+                "{} has no kernel {} with these parameters; it has {known}",
+                path.display(),
+                own.kernel.name
+            )),
+            other => refusal(format!("{}: {other}", path.display())),
+        },
+    )?;
+    let twin = KernelCode::tracking(found);
+    if !twin.kernel.has_variables() {
+        return Err(refusal(format!("{} was not built with -G", path.display())));
+    }
+    let (theirs, variables) = (twin.program.layout(), replica.variables());
+    let shared = layout.shared_variables().iter().map(|(name, _, size)| (name, *size));
+    for (name, size) in variables.iter().map(|(name, at)| (name, at.end - at.start)).chain(shared) {
+        let global = theirs
+            .module()
+            .variables
+            .iter()
+            .find(|other| other.name == *name)
+            .map(|other| other.size);
+        let other = global.or(theirs
+            .shared_variables()
+            .iter()
+            .find(|(other, ..)| other == name)
+            .map(|own| own.2));
+        // The compiler numbers its own strings and tables anew in each build.
+        if other.is_some_and(|other| other != size)
+            && !name.starts_with(['$', '.'])
+            && !name.starts_with("__unnamed")
+        {
+            return Err(refusal(format!(
+                "its {} has another size",
+                warpdbg_source::names::short_name(name)
+            )));
+        }
+    }
+    inspector.context.sources.check_against(&twin.image, None);
+    let warning = check_sources(inspector, &release, &twin.image.module, (*file).as_ref())?;
+    let block = (surveyed.rerun.block, surveyed.rerun.memory.clone());
+    let again = replica.survey(&twin, block, supply, &patience(inspector))?;
+    match first_difference(surveyed, &again) {
+        Some(address) => Err(refusal(format!(
+            "it leaves something else at {address:#x} than the kernel's own code{}",
+            String::from_iter(warnings.iter().map(|note| format!("\n{note}")))
+        ))),
+        None => Ok((twin, again, warnings.into_iter().chain(warning).collect())),
+    }
+}
+
+impl Rerunner<'_> {
+    /// `None` if the user has named none.
+    pub(super) fn twin(&self, own: &Surveyed) -> Result<Option<(KernelCode, Surveyed)>> {
+        let Some(path) = &self.twin else { return Ok(None) };
+        let (code, again, warning) =
+            checked(self.inspector, path, (&self.replica, &self.own, own), &self.supply())?;
+        self.warnings.borrow_mut().extend(warning);
+        Ok(Some((code, again)))
+    }
+}
+
+impl Diagnoser<'_> {
+    /// Names a `-G` build of the same source, or the `.cu` file, for reruns to take variables from.
+    pub fn set_twin(&mut self, path: &Path) -> Result<()> {
+        path.metadata().map_err(Error::file("open", path))?;
+        files::note_input(path);
+        self.state.twin.replace(Some(path.to_owned()));
+        self.controller.leave_rerun()?;
+        self.state.reruns.take();
+        self.open_capture()?;
+        self.enter_twin_at_fault()
+    }
+}

@@ -1,0 +1,65 @@
+//! Failed calls before the first launch. The runtime refuses some without asking the driver, so the
+//! agent cannot see them. cuda-gdb can, by stopping the host, which is safe while no kernel has run.
+
+use crate::Diagnostics;
+use crate::investigator::Investigator;
+use warpdbg_control::Controller;
+use warpdbg_report::{Cause, Diagnosis, Result};
+use warpdbg_target::{Focus, Halt, HaltReason};
+
+/// A program that fails calls in a loop is not stopped for ever.
+const MAX_FAILURES: usize = 100;
+
+impl Diagnostics {
+    pub(crate) fn stop_watching_setup(&self, controller: &mut Controller) -> Result<()> {
+        if let Some(program) = controller.target().program() {
+            self.evidence.borrow_mut().calls.delete_breakpoints(program)?;
+        }
+        controller.catch_api_errors(false)
+    }
+
+    /// Keeps a failed call that the program may yet survive, and returns whether it was one.
+    pub(crate) fn keep_setup_failure(
+        &self,
+        controller: &mut Controller,
+        halt: &Halt,
+    ) -> Result<bool> {
+        let HaltReason::ApiError(message) = &halt.reason else { return Ok(false) };
+        if !controller.is_watching_setup() {
+            return Ok(false);
+        }
+        if message.contains("Runtime API") {
+            let mut investigator = Investigator::new(controller, self);
+            investigator.inspector.focus = Some(Focus::Host(halt.host_thread));
+            let failure = investigator.explain_api_error()?;
+            self.evidence.borrow_mut().setup_failures.push(failure);
+        }
+        if self.evidence.borrow().setup_failures.len() == MAX_FAILURES {
+            self.stop_watching_setup(controller)?;
+        }
+        Ok(true)
+    }
+}
+
+impl Investigator<'_> {
+    /// For a run that the agent's log does not explain.
+    pub(crate) fn add_setup_failures(&self, found: &mut Diagnosis) {
+        let failures = &self.state.evidence.borrow().setup_failures;
+        match (found.cause, failures.last()) {
+            (Cause::ExitStatus, Some(last)) if self.controller.is_watching_setup() => {
+                *found = last.clone()
+            }
+            (Cause::None | Cause::ExitStatus | Cause::HostSignal, _) => {
+                for failure in failures.iter().rev().take(super::logged::SHOWN_NOTES) {
+                    let note = super::logged::survived(failure);
+                    // The agent has told of those that reached the driver, perhaps in other words.
+                    let start = note.split(" returned ").next().unwrap_or_default();
+                    if !found.notes.iter().any(|known| known.starts_with(start)) {
+                        found.notes.insert(0, note);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}

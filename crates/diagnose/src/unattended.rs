@@ -1,0 +1,181 @@
+//! Runs a program at full speed with no debugger, and explains the dumps that the driver writes.
+
+use crate::Diagnostics;
+use crate::processes::{ENDED_WITHOUT_AGENT, review};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
+use warpdbg_report::{Cause, Diagnosis, Error, FileProblem, Result};
+use warpdbg_system::{files, tools};
+use warpdbg_target::{Agent, Context, DUMP_EXTENSION, DUMP_PATIENCE, Debuggee, Interrupt, Launch};
+use warpdbg_target::{Log, Options, POLL, Sources, ask_for_dumps, dump_variables, is_alive};
+
+/// Runs to the end, with the program's output on our standard error. At the deadline or on an
+/// interrupt, `wind_up` may ask it to end by itself; otherwise it is killed. Says whether it came
+/// to that.
+pub(crate) fn run_program(
+    command: &mut Command,
+    options: &Options,
+    interrupt: &Interrupt,
+    wind_up: impl Fn() -> bool,
+) -> Result<(ExitStatus, bool)> {
+    let program = PathBuf::from(command.get_program());
+    let mut child =
+        command.stdout(std::io::stderr()).spawn().map_err(Error::file("start", &program))?;
+    let mut kill_at = None;
+    loop {
+        if let Some(status) = child.try_wait().map_err(Error::file("wait for", &program))? {
+            return Ok((status, kill_at.is_some()));
+        }
+        let now = Instant::now();
+        if interrupt.take()
+            || (kill_at.is_none() && options.deadline.is_some_and(|deadline| now >= deadline))
+        {
+            kill_at = Some(if kill_at.is_none() && wind_up() { now + DUMP_PATIENCE } else { now });
+        }
+        if kill_at.is_some_and(|at| now >= at) {
+            child.kill().ok();
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Runs with no output. `None` if it was killed, with its children, since `is_over` said so.
+pub(crate) fn run_quietly(
+    launch: &Launch,
+    input: Stdio,
+    interrupt: &Interrupt,
+    is_over: impl Fn() -> bool,
+) -> Result<Option<ExitStatus>> {
+    let (mut command, program) = (launch.command(), &launch.program);
+    command.process_group(0);
+    command.stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn().map_err(Error::file("start", program))?;
+    while !interrupt.is_raised() && !is_over() {
+        if let Some(status) = child.try_wait().map_err(Error::file("wait for", program))? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(POLL);
+    }
+    killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL).ok();
+    child.wait().map_err(Error::file("wait for", program))?;
+    interrupt.check().map(|()| None)
+}
+
+/// Runs a program with no debugger, and explains how it ends. Its dumps stay in `folder`, each with
+/// the agent's log of its process. With `keeps_memory` they hold global memory, and can be rerun.
+pub fn explain_run(
+    launch: &Launch,
+    options: &Options,
+    folder: &Path,
+    interrupt: &Interrupt,
+    keeps_memory: bool,
+) -> Result<Vec<Diagnosis>> {
+    let (program, private) =
+        (tools::program(launch.program.as_os_str())?, files::private_folder()?);
+    std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
+    let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
+    let (prefix, mut notes) = (format!("warpdbg-{}-", std::process::id()), Vec::new());
+    let agent = Agent::install(launch, options, |why| notes.push(format!("Here, {why}.")))?;
+    let mut launch = Launch { program: program.clone(), ..launch.clone() };
+    agent.iter().for_each(|agent| agent.add_to(&mut launch));
+    let mut command = launch.command();
+    command.envs(dump_variables(
+        &folder.join(format!("{prefix}%h-%p.{DUMP_EXTENSION}")),
+        private.path(),
+    ));
+    if keeps_memory {
+        command.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_nonrelocated_elf_images");
+    }
+    let ask_for_dumps = || !ask_for_dumps(private.path()).is_empty();
+    let (status, stopped) = run_program(&mut command, options, interrupt, ask_for_dumps)?;
+    let entries = folder.read_dir().map_err(Error::file("read", &folder))?.flatten();
+    let mut dumps = Vec::from_iter(entries.map(|entry| entry.path()));
+    dumps.sort();
+    dumps.retain(|path| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
+    });
+    for (agent, dump) in agent.iter().flat_map(|agent| dumps.iter().map(move |dump| (agent, dump)))
+    {
+        let pid = dump.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next()?.parse().ok());
+        let log = pid.map(|pid| agent.log(pid)).transpose()?.flatten();
+        log.map_or(Ok(()), |log| log.store(&Log::path_beside(dump)))?;
+    }
+    if !dumps.is_empty() {
+        let mut found = fold(&dumps, &Options { executable: Some(program), ..options.clone() })?;
+        // The driver writes a dump only when something is wrong.
+        for unexplained in found.iter_mut().filter(|found| found.cause == Cause::None) {
+            unexplained.cause = Cause::Exception;
+            unexplained.summary =
+                format!("The program left a dump ({status}), but that shows no cause.");
+        }
+        if found.is_empty() {
+            return Err(Error::bad_file(&dumps[0], FileProblem::NotDump));
+        }
+        return Ok(found);
+    }
+    let (cause, summary) = match (stopped, status.success()) {
+        (true, _) => {
+            (Cause::Hang, "The program was still running, but had no kernel to dump.".to_owned())
+        }
+        (_, true) => (Cause::None, "The program ended normally, with no GPU fault.".to_owned()),
+        _ => (Cause::ExitStatus, format!("The program failed ({status}), with no GPU fault.")),
+    };
+    let mut found = Diagnosis { cause, summary, notes, ..Diagnosis::default() };
+    let Some(agent) = agent else {
+        if cause == Cause::None {
+            (found.summary, found.incomplete) = (ENDED_WITHOUT_AGENT.to_owned(), true);
+        }
+        return Ok(vec![found]);
+    };
+    // Where only one process has used CUDA and it has ended, it needs no name.
+    let only = Some(agent.processes()).filter(|all| all.len() == 1).map(|all| all[0]);
+    let only = only.filter(|&pid| !is_alive(pid));
+    let sources = Sources::new(options.source_folders.clone());
+    Ok(vec![review(&agent, only, found, &sources)?])
+}
+
+/// Explains each dump in a folder. Those that tell the same story become one, the rarest first.
+pub fn explain_folder(folder: &Path, options: &Options) -> Result<Vec<Diagnosis>> {
+    let folded = fold(&files::elf_files_in(folder)?, options)?;
+    if folded.is_empty() { Err(Error::bad_file(folder, FileProblem::NoDumps)) } else { Ok(folded) }
+}
+
+pub(crate) fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
+    let (mut all, mut unreadable) = (Vec::<Diagnosis>::new(), Vec::new());
+    for path in dumps {
+        let context = Context::new(options.clone(), Arc::new(drop), Interrupt::default());
+        let opened = Diagnostics::open(Debuggee::Dump(path.clone()), context);
+        let mut found = match opened.and_then(|(controller, state)| state.explain(&controller)) {
+            Ok(found) => found,
+            Err(Error::BadFile { problem: FileProblem::NotDump, .. }) => continue,
+            Err(error) => {
+                unreadable.push(error);
+                continue;
+            }
+        };
+        found.dumps.push(path.display().to_string());
+        let story = |found: &Diagnosis| {
+            let path =
+                found.frames.first().and_then(|site| Some(site.source.as_ref()?.path.clone()));
+            (found.cause, found.kernel.clone(), found.file.clone(), found.line, path)
+        };
+        match all.iter_mut().find(|known| story(known) == story(&found)) {
+            Some(known) => known.dumps.extend(found.dumps),
+            None => all.push(found),
+        }
+    }
+    // The ranks that only wait are seldom the cause.
+    all.sort_by_key(|found| (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None)));
+    match all.first_mut() {
+        Some(first) => {
+            first.notes.extend(unreadable.iter().map(|error| format!("Left out: {error}")))
+        }
+        None => unreadable.into_iter().try_for_each(Err)?,
+    }
+    Ok(all)
+}

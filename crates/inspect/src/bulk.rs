@@ -1,0 +1,37 @@
+//! Reads many threads of a live GPU at once.
+
+use crate::{Inspector, Thread};
+use std::collections::HashSet;
+use warpdbg_report::Result;
+use warpdbg_target::{BulkReader, Extent, Lane, Machine};
+
+/// Up to this many live threads are read one by one. For more, a bulk read is quicker.
+const BULK_THRESHOLD: usize = 128;
+/// With threads at more places than this, we do not try out what they need.
+const MAX_TRIED_PLACES: usize = 256;
+
+impl Inspector<'_> {
+    /// Gives `read` a machine on which all these lanes can be read quickly. `sample` must ask of one
+    /// thread what `read` will ask of each.
+    pub fn reading_many<T>(
+        &self,
+        lanes: &[Lane],
+        sample: impl Fn(&Thread<'_>),
+        read: impl FnOnce(&dyn Machine) -> Result<T>,
+    ) -> Result<T> {
+        let machine = self.machine()?;
+        let is_worthwhile =
+            |bulk: &&dyn BulkReader| lanes.len() > BULK_THRESHOLD || bulk.has_all_threads();
+        let Some(bulk) = machine.bulk_reader().filter(is_worthwhile) else {
+            machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
+            return read(machine);
+        };
+        // One lane at each place shows what is needed. What another needs beyond that is read live.
+        let (reads_before, mut places) = (bulk.private_reads(), HashSet::new());
+        for lane in lanes.iter().filter(|lane| places.insert(lane.pc)).take(MAX_TRIED_PLACES) {
+            sample(&self.thread_on(machine, *lane));
+        }
+        let needs_memory = places.len() >= MAX_TRIED_PLACES || bulk.private_reads() != reads_before;
+        read(&*bulk.all_threads(if needs_memory { Extent::Memory } else { Extent::Registers })?)
+    }
+}

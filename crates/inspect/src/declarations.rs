@@ -1,0 +1,91 @@
+//! The types of the variables that a kernel's PTX names.
+
+use crate::Frame;
+use crate::parts::part_at;
+use std::sync::Arc;
+use warpdbg_ptx::Layout;
+use warpdbg_source::types::Type;
+use warpdbg_source::{self as source, names};
+use warpdbg_target::{Image, Source};
+
+pub struct Declarations {
+    image: Arc<Image>,
+    /// The kernel's file, for code without debug information.
+    source: Option<Arc<Source>>,
+}
+
+/// What the source tells of a variable.
+pub(crate) enum Written {
+    Scalar(Arc<Type>),
+    /// What the first index gives.
+    Rows(Arc<Type>),
+    /// Its inner bounds are not known.
+    Elements(Arc<Type>),
+}
+
+impl Written {
+    /// The type of a variable of `size` bytes, if that is known. Elements make a flat array.
+    pub fn sized(self, size: Option<u64>) -> Arc<Type> {
+        match self {
+            Self::Scalar(ty) => ty,
+            Self::Rows(ty) | Self::Elements(ty) => {
+                let count = size.map(|size| size / ty.size);
+                Type::array_of(ty, count)
+            }
+        }
+    }
+}
+
+impl Frame<'_> {
+    pub fn declarations(&self) -> Option<Declarations> {
+        let kernel = self.thread.kernel()?;
+        let source = self.source_at(kernel.function.frames(0)[0].line.as_ref());
+        Some(Declarations { image: kernel.image.clone(), source })
+    }
+}
+
+impl Declarations {
+    /// `size` is 0 for `extern __shared__`.
+    pub(crate) fn written(&self, symbol: &str, size: u64) -> Option<Written> {
+        let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
+        let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol, size)
+            .filter(|(element, _)| fits(element))?;
+        let nest = |all: Vec<u64>| {
+            all.into_iter()
+                .rfold(element.clone(), |inner, bound| Type::array_of(inner, Some(bound)))
+        };
+        Some(match bounds {
+            Some(bounds) if bounds.is_empty() && element.size == size => Written::Scalar(element),
+            bounds => bounds
+                .map(nest)
+                .filter(|row| fits(row))
+                .map_or(Written::Elements(element), Written::Rows),
+        })
+    }
+
+    /// Names some bytes of a variable that has `whole` of them, as [`part_at`] does.
+    pub(crate) fn part_at(
+        &self,
+        symbol: &str,
+        whole: u64,
+        offset: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let name = names::variable_name(symbol);
+        match self.written(symbol, whole) {
+            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => {
+                part_at(name, &shaped.sized(Some(whole)), offset, size)
+            }
+            _ if whole == size => Some((name, None)),
+            _ => Some((format!("byte {offset} of {name}"), None)),
+        }
+    }
+
+    /// From the debug information, or else the source. An array of unknown shape is flat.
+    pub fn type_of(&self, layout: &Layout, symbol: &str, address: u64) -> Option<Arc<Type>> {
+        self.image.module.variable_type(layout, symbol, address).or_else(|| {
+            let size = layout.variable_size(symbol)?;
+            Some(self.written(symbol, size)?.sized((size > 0).then_some(size)))
+        })
+    }
+}

@@ -1,0 +1,250 @@
+//! Resolves an expression at a frame's place in the code. It reads no value, so a mistake is found
+//! even where there is nothing to read.
+
+use super::bound::{Bound, NO_BOUND, NO_INDEX, Number, Term};
+use super::functions::Function;
+use super::mistake::{Checked, Mistake, mistake};
+use super::operators::{Operator, choice_type, is_float, needs_integers};
+use super::{Node, TypeName, bases};
+use crate::Frame;
+use crate::number::encode;
+use crate::value::Value;
+use std::cell::Cell;
+use std::sync::Arc;
+use warpdbg_cuda::{Register, Space};
+use warpdbg_report::Scalar;
+use warpdbg_source::types::{Kind, Type};
+
+pub(super) struct Binder<'a> {
+    pub frame: &'a Frame<'a>,
+    /// A name was looked for among the kernel's arguments, so the result holds for that kernel only.
+    pub asked_kernel: Cell<bool>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(frame: &'a Frame<'a>) -> Self {
+        Self { frame, asked_kernel: Cell::new(false) }
+    }
+
+    pub fn bind(&self, node: &Node) -> Checked<Bound> {
+        match node {
+            Node::Number(number, ty) => literal(number, ty),
+            Node::Name(name) => self.lookup(name),
+            Node::Register(name)
+                if name.chars().all(|c| c.is_ascii_digit() || c == '$' || c == '_') =>
+            {
+                mistake(
+                    "warpdbg keeps no values by number; `history EXPR` lists a variable's earlier ones",
+                )
+            }
+            Node::Register(name) => match self.frame.ptx_register(name) {
+                Some((register, ty)) => Ok(Bound { ty, term: Term::PtxRegister(register) }),
+                None if self.frame.is_recomputed()
+                    && !["pc", "laneid"].contains(&name.as_str()) =>
+                {
+                    mistake(format!(
+                        "this function has no PTX register %{name}; `registers` lists them"
+                    ))
+                }
+                None => register(name),
+            },
+            Node::Unary("*", pointer) => {
+                let pointer = self.bind(pointer)?;
+                Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Debuggee(pointer.into()) })
+            }
+            Node::Unary("&", place) => Ok(Bound::address(match &**place {
+                Node::Index(base, index) => self.element(base, index, false)?,
+                other => self.bind(other)?,
+            })),
+            Node::Unary("sizeof", operand) => self.size_of(operand),
+            Node::SizeOfType(name) => Ok(size_of(&*self.resolve_type(name)?)),
+            Node::Unary(operator, operand) => unary(operator, self.number(operand)?),
+            Node::Binary("@", first, count) => {
+                let (first, length) = (self.bind(first)?, length(Some(0), count));
+                let count = self.integer(count, NO_BOUND)?;
+                let ty = Type::array_of(first.ty.clone(), length);
+                Ok(Bound { ty, term: Term::Repeat(first.into(), count.into()) })
+            }
+            Node::Binary(operator, left, right) => {
+                binary(operator, self.number(left)?, self.number(right)?)
+            }
+            Node::Choice(parts) => {
+                let [condition, yes, no] = parts.each_ref().map(|part| self.number(part));
+                let (condition, [yes, no]) = (condition?, bases::with_common_base(yes?, no?)?);
+                let parts = [condition, yes, no];
+                let ty = choice_type(parts[1].ty(), parts[2].ty());
+                Ok(Bound { ty, term: Term::Choice(parts.into()) })
+            }
+            Node::Member(whole, name) => self.member(self.bind(whole)?.followed(), name),
+            Node::Index(base, index) => self.element(base, index, true),
+            Node::Slice(parts) => {
+                let [base, start, end] = &**parts;
+                let (base, length) = (self.bind(base)?, length(whole_number(start), end));
+                let bounds = [self.integer(start, NO_BOUND)?, self.integer(end, NO_BOUND)?];
+                let ty = Type::array_of(element_type(&base.ty)?, length);
+                Ok(Bound { ty, term: Term::Slice(base.into(), bounds.into()) })
+            }
+            Node::Cast(name, operand) => {
+                let (operand, ty) = (self.number(operand)?, self.resolve_type(name)?);
+                bits_of(&Scalar::Signed(0), &ty)?;
+                bases::converted(operand, ty)
+            }
+            Node::BitCast(name, operand) => {
+                let (operand, ty) = (self.bind(operand)?, self.resolve_type(name)?);
+                Ok(Bound { ty, term: Term::BitCast(operand.into()) })
+            }
+            Node::Call(name, arguments) => {
+                let arguments: Vec<_> =
+                    arguments.iter().map(|node| self.number(node)).collect::<Checked<_>>()?;
+                let types: Vec<_> = arguments.iter().map(Number::ty).collect();
+                let function = Function::resolve(name, &types)?;
+                Ok(Bound { ty: function.ty.clone(), term: Term::Call(function, arguments) })
+            }
+        }
+    }
+
+    pub fn number(&self, node: &Node) -> Checked<Number> {
+        as_number(self.bind(node)?)
+    }
+
+    fn integer(&self, node: &Node, otherwise: &str) -> Checked<Number> {
+        let number = self.number(node)?;
+        if is_float(number.ty()) { mistake(otherwise) } else { Ok(number) }
+    }
+
+    fn element(&self, base: &Node, index: &Node, is_checked: bool) -> Checked<Bound> {
+        let (base, index) = (self.bind(base)?, self.number(index)?);
+        let ty = element_type(&base.ty)?;
+        if is_float(index.ty()) {
+            return mistake(NO_INDEX);
+        }
+        Ok(Bound { ty, term: Term::Element { base: base.into(), index: index.into(), is_checked } })
+    }
+
+    /// The parser cannot tell the name of a type from that of a variable.
+    fn size_of(&self, operand: &Node) -> Checked<Bound> {
+        match (self.bind(operand), operand) {
+            (Ok(bound), _) => {
+                Ok(Bound { ty: Type::integer(8, false), term: Term::SizeOf(bound.into()) })
+            }
+            (Err(error), Node::Name(base)) => match self.resolve_type(&TypeName::plain(base)) {
+                Err(Mistake::NoSuchType(_)) => Err(error),
+                found => Ok(size_of(&*found?)),
+            },
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn resolve_type(&self, name: &TypeName) -> Checked<Arc<Type>> {
+        let base = Type::builtin(&name.base).map_or_else(|| self.declared_type(&name.base), Ok)?;
+        let target = name.bounds.iter().rfold(base, |row, &count| Type::array_of(row, Some(count)));
+        Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
+    }
+
+    /// nvcc gives a type no namespace, so two of one name cannot be told apart.
+    fn declared_type(&self, name: &str) -> Checked<Arc<Type>> {
+        let found = self.frame.code().map(|code| code.image.module.types_named(name));
+        match &found.unwrap_or_default()[..] {
+            [] => Err(Mistake::NoSuchType(name.to_owned())),
+            [only] => Ok(only.clone()),
+            several => mistake(format!(
+                "{} different types are named {name}, and the debug information does not give their scopes",
+                several.len()
+            )),
+        }
+    }
+}
+
+fn bits_of(number: &Scalar, ty: &Type) -> Checked<u128> {
+    let cannot = || Mistake::Type(format!("a number cannot be converted to {}", ty.name));
+    encode(ty, number).ok_or_else(cannot)
+}
+
+fn literal(number: &Scalar, type_name: &str) -> Checked<Bound> {
+    let ty = Type::builtin(type_name).unwrap_or_else(Type::void);
+    let bits = bits_of(number, &ty)?;
+    Ok(Bound::fixed(Value::computed(ty, bits)))
+}
+
+fn register(name: &str) -> Checked<Bound> {
+    let word = Type::integer(4, false);
+    let (ty, term) = match (name, Register::parse(&name.to_uppercase())) {
+        ("pc", _) => (Type::pointer_to(Type::void(), Space::Generic), Term::Pc),
+        ("laneid", _) => (word, Term::LaneId),
+        (_, Some(register)) => (word, Term::Register(register)),
+        _ => {
+            return mistake(format!(
+                "there is no register ${name}; try $R5, $P0, $UR4, $pc or $laneid"
+            ));
+        }
+    };
+    Ok(Bound { ty, term })
+}
+
+/// An array stands for the address of its first element.
+fn as_number(mut value: Bound) -> Checked<Number> {
+    if let Kind::Array { element, .. } = &value.ty.kind {
+        value = Bound::address(Bound { ty: element.clone(), term: Term::Debuggee(value.into()) });
+    }
+    if value.ty.is_aggregate() || matches!(value.ty.kind, Kind::Void) {
+        return mistake(format!("a {} is not a number; name one of its members", value.ty.name));
+    }
+    let bits = if let Term::Member(_, path) = &value.term {
+        path.last().and_then(|member| member.bits)
+    } else {
+        None
+    };
+    // A bit field that an int can hold takes part in arithmetic as one.
+    let promoted = match (&value.ty.kind, bits) {
+        (Kind::Integer { signed }, Some(bits)) if bits.width <= 32 => {
+            Some(Type::integer(4, *signed || bits.width < 32))
+        }
+        _ => None,
+    };
+    Ok(Number { value, promoted })
+}
+
+/// Each is a binary operator with a constant.
+fn unary(operator: &str, operand: Number) -> Checked<Bound> {
+    let (operator, constant) = match operator {
+        "!" => ("==", 0),
+        "~" if is_float(operand.ty()) => return needs_integers(operator),
+        "~" => ("^", -1),
+        "-" => ("*", -1),
+        _ => ("*", 1),
+    };
+    binary(operator, operand, as_number(literal(&Scalar::Signed(constant), "int")?)?)
+}
+
+fn binary(symbol: &'static str, left: Number, right: Number) -> Checked<Bound> {
+    let compares = ["==", "!=", "<", ">", "<=", ">="].contains(&symbol);
+    let [left, right] =
+        if compares { bases::with_common_base(left, right)? } else { [left, right] };
+    let operator = Operator::resolve(symbol, left.ty(), right.ty())?;
+    Ok(Bound { ty: operator.ty.clone(), term: Term::Binary(operator, [left, right].into()) })
+}
+
+fn size_of(ty: &Type) -> Bound {
+    Bound::fixed(Value::computed(Type::integer(8, false), ty.size.into()))
+}
+
+fn element_type(base: &Type) -> Checked<Arc<Type>> {
+    let element = match &base.kind {
+        Kind::Array { element, .. } => element.clone(),
+        Kind::Pointer(to) | Kind::Reference(to) => to.target(),
+        _ => return mistake(format!("a {} is no array or pointer", base.name)),
+    };
+    match element.kind {
+        Kind::Void => mistake("a void pointer must be cast first, as in *(float *)p"),
+        _ => Ok(element),
+    }
+}
+
+pub(super) fn whole_number(node: &Node) -> Option<i128> {
+    if let Node::Number(number, _) = node { number.as_integer() } else { None }
+}
+
+/// That of a slice, if its bounds are written as numbers.
+fn length(start: Option<i128>, end: &Node) -> Option<u64> {
+    whole_number(end)?.checked_sub(start?)?.try_into().ok()
+}

@@ -1,0 +1,106 @@
+//! An expression whose names, members and types are resolved for one place in the code. It holds
+//! nothing of any thread, and so serves all that stand there.
+
+use super::functions::Function;
+use super::operators::Operator;
+use crate::value::Value;
+use std::sync::Arc;
+use warpdbg_cuda::{Register, Space};
+use warpdbg_dwarf::Variable;
+use warpdbg_source::types::{Kind, Member, Type};
+
+pub(super) const NO_INDEX: &str = "an index must be an integer";
+pub(super) const NO_BOUND: &str = "the bounds of a slice must be integers";
+
+pub(super) struct Bound {
+    /// Evaluation may refine it: with the length of a slice or of dynamic shared memory, and with
+    /// the space of an address.
+    pub ty: Arc<Type>,
+    pub term: Term,
+}
+
+pub(super) enum Term {
+    /// The same in every thread: a constant, or the place of a kernel's argument.
+    Fixed(Value),
+    Local(Arc<Variable>),
+    Global(Arc<Variable>),
+    Coordinates(Coordinates),
+    Pc,
+    LaneId,
+    Register(Register),
+    PtxRegister(warpdbg_ptx::syntax::RegisterId),
+    /// The way there leads through base classes and anonymous members.
+    Member(Box<Bound>, Vec<Member>),
+    /// What a pointer points to, or the first element of an array.
+    Debuggee(Box<Bound>),
+    Element {
+        base: Box<Bound>,
+        index: Box<Number>,
+        /// An address may lie outside the array, as its end does; a value may not.
+        is_checked: bool,
+    },
+    /// `base[start..end]`
+    Slice(Box<Bound>, Box<[Number; 2]>),
+    /// `first@count`
+    Repeat(Box<Bound>, Box<Number>),
+    AddressOf(Box<Bound>),
+    SizeOf(Box<Bound>),
+    /// With the bytes by which a pointer moves, unless it is null.
+    Cast(Box<Number>, i64),
+    /// Converts a pointer to or from a virtual base, unless it is null.
+    VirtualCast(Box<Number>),
+    BitCast(Box<Bound>),
+    Binary(Operator, Box<[Number; 2]>),
+    Choice(Box<[Number; 3]>),
+    Call(Function, Vec<Number>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Coordinates {
+    ThreadIdx,
+    BlockIdx,
+    BlockDim,
+    GridDim,
+}
+
+/// A term that can take part in arithmetic.
+pub(super) struct Number {
+    pub value: Bound,
+    /// The type that a bit field does so as.
+    pub promoted: Option<Arc<Type>>,
+}
+
+impl Number {
+    pub fn ty(&self) -> &Arc<Type> {
+        self.promoted.as_ref().unwrap_or(&self.value.ty)
+    }
+}
+
+impl Bound {
+    pub fn fixed(value: Value) -> Self {
+        Self { ty: value.ty.clone(), term: Term::Fixed(value) }
+    }
+
+    /// For a term that was declared with this type. A reference stands for its target.
+    pub fn declared(ty: &Arc<Type>, term: Term) -> Self {
+        match &ty.kind {
+            Kind::Reference(to) => Self { ty: to.target(), term },
+            _ => Self { ty: ty.clone(), term },
+        }
+    }
+
+    /// What it points to, or itself if it is no pointer.
+    pub fn followed(self) -> Self {
+        match &self.ty.kind {
+            Kind::Pointer(to) | Kind::Reference(to) => {
+                Self { ty: to.target(), term: Term::Debuggee(self.into()) }
+            }
+            _ => self,
+        }
+    }
+
+    pub fn address(self) -> Self {
+        let ty = Type::pointer_to(self.ty.clone(), Space::Generic);
+        Self { ty, term: Term::AddressOf(self.into()) }
+    }
+}

@@ -1,0 +1,123 @@
+//! An expression of host code, in gdb's own syntax.
+
+use super::{Expression, Node};
+use warpdbg_report::Result;
+
+/// Gets an expression that reads memory, and gives the one to use for it.
+pub type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
+
+impl Expression {
+    /// gdb has no slices, and none of CUDA's casts.
+    pub fn has_own_syntax(&self) -> bool {
+        self.text.contains("..") || matches!(self.root, Node::BitCast(..))
+    }
+
+    pub fn is_cast(&self) -> bool {
+        let mut first = &self.root;
+        while let Node::Binary(_, left, _) = first {
+            first = left;
+        }
+        matches!(first, Node::Cast(..))
+    }
+
+    pub fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
+        write(&self.root, relocate)
+    }
+
+    /// The variables whose values it needs.
+    pub fn names(&self) -> Vec<&str> {
+        let (mut pending, mut names) = (vec![&self.root], Vec::new());
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::Name(name) => names.push(name.as_str()),
+                Node::Unary("sizeof", _) => {}
+                Node::Unary("&", place) if matches!(**place, Node::Name(_)) => {}
+                Node::Unary(_, inner)
+                | Node::Member(inner, _)
+                | Node::Cast(_, inner)
+                | Node::BitCast(_, inner) => pending.push(inner),
+                Node::Binary(_, left, right) | Node::Index(left, right) => {
+                    pending.extend([&**left, right])
+                }
+                Node::Choice(parts) | Node::Slice(parts) => pending.extend(parts.iter()),
+                Node::Call(_, arguments) => pending.extend(arguments),
+                Node::Number(..) | Node::Register(_) | Node::SizeOfType(_) => {}
+            }
+        }
+        names
+    }
+
+    /// For gdb: its first element, and how many there are if it is a slice.
+    pub fn host_parts(&self) -> Result<(String, Option<String>)> {
+        let Node::Slice(parts) = &self.root else {
+            return Ok((format!("({})[0]", self.text), None));
+        };
+        let [base, start, end] = [0, 1, 2].map(|index| write(&parts[index], &Ok));
+        let start = start?;
+        Ok((format!("{}[{start}]", base?), Some(format!("{} - {start}", end?))))
+    }
+
+    /// What is sliced, if it is a slice.
+    pub fn slice_base(&self) -> Option<Self> {
+        let Node::Slice(parts) = &self.root else { return None };
+        Some(Self { text: write(&parts[0], &Ok).ok()?, format: None, root: parts[0].clone() })
+    }
+
+    /// The text that an index goes after, to name one of its elements.
+    pub fn indexed(&self) -> Option<String> {
+        match self.slice_base() {
+            Some(base) => Some(base.text),
+            None if self.is_postfix() => Some(self.text.clone()),
+            None => (!self.is_slice()).then(|| format!("({})", self.text)),
+        }
+    }
+
+    /// Where it starts, if it is a slice.
+    pub fn slice_start(&self) -> Option<Self> {
+        let Node::Slice(parts) = &self.root else { return None };
+        let text = write(&parts[1], &Ok).ok()?;
+        Some(Self { text, format: None, root: parts[1].clone() })
+    }
+}
+
+fn type_name(name: &super::TypeName, more_stars: usize) -> String {
+    let stars = "*".repeat(name.stars + more_stars);
+    match String::from_iter(name.bounds.iter().map(|count| format!("[{count}]"))) {
+        bounds if bounds.is_empty() => format!("{}{stars}", name.base),
+        bounds => format!("{} ({stars}){bounds}", name.base),
+    }
+}
+
+fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
+    let inner = |node| write(node, relocate);
+    Ok(match node {
+        Node::Number(number, "int" | "bool") => number.to_string(),
+        Node::Number(number, ty) => format!("(({ty}){number})"),
+        Node::Name(name) => name.clone(),
+        Node::Register(name) => format!("${name}"),
+        Node::Unary("*", pointer) => relocate(format!("(*{})", inner(pointer)?))?,
+        Node::Unary(operator, operand) => format!("({operator} {})", inner(operand)?),
+        Node::Binary(operator, left, right) => {
+            format!("({} {operator} {})", inner(left)?, inner(right)?)
+        }
+        Node::Choice(parts) => {
+            format!("({} ? {} : {})", inner(&parts[0])?, inner(&parts[1])?, inner(&parts[2])?)
+        }
+        Node::Member(whole, name) => relocate(format!("{}.{name}", inner(whole)?))?,
+        Node::Index(base, index) => relocate(format!("{}[{}]", inner(base)?, inner(index)?))?,
+        Node::Slice(parts) => {
+            let (start, end) = (inner(&parts[1])?, inner(&parts[2])?);
+            let first = relocate(format!("{}[{start}]", inner(&parts[0])?))?;
+            format!("({first}@({end} - {start}))")
+        }
+        Node::Cast(name, operand) => format!("(({}){})", type_name(name, 0), inner(operand)?),
+        Node::BitCast(name, operand) => {
+            relocate(format!("(*({})&{})", type_name(name, 1), inner(operand)?))?
+        }
+        Node::SizeOfType(name) => format!("sizeof({})", type_name(name, 0)),
+        Node::Call(function, arguments) => {
+            let arguments: Result<Vec<_>> = arguments.iter().map(inner).collect();
+            format!("{function}({})", arguments?.join(", "))
+        }
+    })
+}

@@ -1,0 +1,196 @@
+//! C expressions. We evaluate them ourselves, so that a value's state carries through.
+//!
+//! Text is parsed once, bound once for each place in the code, and evaluated once for each thread.
+
+mod arithmetic;
+mod bases;
+mod bind;
+mod bindings;
+mod bound;
+mod evaluate;
+mod filter;
+mod filter_places;
+mod format;
+mod functions;
+mod hiding;
+mod host;
+mod inputs;
+mod members;
+mod mistake;
+mod names;
+mod operators;
+mod parse;
+mod tokens;
+
+use crate::Frame;
+use crate::describe::Page;
+use crate::value::Value;
+use bind::Binder;
+pub use bindings::Bindings;
+use bound::{Bound, Term};
+pub use filter::Unfiltered;
+pub use format::Format;
+pub use inputs::{PlainNumber, inputs_of};
+pub(super) use members::base_name;
+use std::sync::Arc;
+pub use tokens::unquoted;
+use warpdbg_cuda::Space;
+use warpdbg_report::{Result, Scalar, Variable};
+use warpdbg_source::scanner::scan;
+use warpdbg_source::types::Type;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Expression {
+    /// As typed, without its format.
+    pub text: String,
+    pub format: Option<Format>,
+    root: Node,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Node {
+    /// A literal, with the name of its type.
+    Number(Scalar, &'static str),
+    Name(String),
+    Register(String),
+    Unary(&'static str, Box<Node>),
+    Binary(&'static str, Box<Node>, Box<Node>),
+    Choice(Box<[Node; 3]>),
+    /// Both `.` and `->`.
+    Member(Box<Node>, String),
+    Index(Box<Node>, Box<Node>),
+    /// `base[start..end]`
+    Slice(Box<[Node; 3]>),
+    Cast(TypeName, Box<Node>),
+    /// The same bytes, read as another type.
+    BitCast(TypeName, Box<Node>),
+    SizeOfType(TypeName),
+    Call(String, Vec<Node>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct TypeName {
+    base: String,
+    /// Those of the array that it points to, as in `float (*)[32][33]`.
+    bounds: Vec<u64>,
+    stars: usize,
+    /// From a qualifier such as `@shared`.
+    space: Space,
+}
+
+impl TypeName {
+    fn plain(base: &str) -> Self {
+        Self { base: base.to_owned(), bounds: Vec::new(), stars: 0, space: Space::Generic }
+    }
+}
+
+impl Expression {
+    /// It may start with a format, as in `/x flags`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (format, text) = match text.trim().strip_prefix('/') {
+            Some(rest) => {
+                let (letter, rest) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+                ((letter != "s").then(|| Format::parse(letter)).transpose()?, rest.trim())
+            }
+            None => (None, text.trim()),
+        };
+        Ok(Self { text: text.to_owned(), format, root: parse::parse(text)? })
+    }
+
+    /// Parses `a, f(b, c)` as two.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>> {
+        let mut depth = 0_i32;
+        let lexemes = Vec::from_iter(scan(text).map(|lexeme| lexeme.text));
+        let parts = lexemes.split(|&text| {
+            depth += i32::from(matches!(text, "(" | "[")) - i32::from(matches!(text, ")" | "]"));
+            text == "," && depth == 0
+        });
+        parts.map(|part| Self::parse(&part.concat())).collect()
+    }
+
+    /// The variable that it names, if it is nothing more than that.
+    pub fn as_name(&self) -> Option<&str> {
+        if let Node::Name(name) = &self.root { Some(name) } else { None }
+    }
+
+    /// Whether it may read a general register or a predicate by its name.
+    pub fn names_register(&self) -> bool {
+        self.text.split('$').skip(1).any(|rest| !rest.starts_with("laneid"))
+    }
+
+    /// An index can follow it with no parentheses.
+    pub fn is_postfix(&self) -> bool {
+        matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))
+    }
+
+    /// The bounds of a slice, if they are written as numbers.
+    pub fn literal_bounds(&self) -> Option<std::ops::Range<i128>> {
+        let Node::Slice(parts) = &self.root else { return None };
+        Some(bind::whole_number(&parts[1])?..bind::whole_number(&parts[2])?)
+    }
+
+    pub fn is_slice(&self) -> bool {
+        matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
+    }
+}
+
+/// Each of these binds the expression anew. For many threads, use [`Bindings`].
+impl Frame<'_> {
+    pub fn value(&self, expression: &Expression) -> Result<Value> {
+        Ok(self.evaluate(&Binder::new(self).bind(&expression.root)?)?)
+    }
+
+    /// It reads no value.
+    pub fn type_of(&self, expression: &Expression) -> Result<Arc<Type>> {
+        Ok(match Binder::new(self).bind(&expression.root)? {
+            Bound { term: Term::Local(variable), .. } => variable.ty.clone(),
+            bound => bound.ty,
+        })
+    }
+
+    pub fn read(&self, expression: &Expression) -> Result<Variable> {
+        self.read_bound(expression, &Binder::new(self).bind(&expression.root)?)
+    }
+
+    /// Where a slice starts in its array; 0 for anything else.
+    pub fn first_index(&self, expression: &Expression) -> i64 {
+        let bound = Binder::new(self).bind(&expression.root);
+        bound.ok().and_then(|bound| self.slice_start(&bound)).unwrap_or(0)
+    }
+
+    /// The number to assign to a variable of type `ty`, if there is one, and whether it is in doubt.
+    /// A pointer to a derived class moves to the base that `ty` points to.
+    pub fn number_for(
+        &self,
+        expression: &Expression,
+        ty: &Arc<Type>,
+    ) -> Result<Option<(Scalar, bool)>> {
+        let number = bases::adjusted(Binder::new(self).number(&expression.root)?, ty)?;
+        Ok(self.operand(&number)?.into_sample())
+    }
+
+    /// Whether a global's name, as it stands, means that global in this frame.
+    pub(super) fn sees_global(&self, global: &Arc<warpdbg_dwarf::Variable>) -> bool {
+        matches!(
+            Binder::new(self).lookup(&global.name),
+            Ok(Bound { term: Term::Global(found), .. }) if Arc::ptr_eq(&found, global)
+        )
+    }
+
+    fn read_bound(&self, expression: &Expression, bound: &Bound) -> Result<Variable> {
+        let page = if expression.is_slice() { Page::LARGE } else { Page::NORMAL };
+        let describer = self.describer(expression.format, page);
+        if let Term::Local(variable) = &bound.term {
+            return Ok(describer.variable(variable));
+        }
+        let mut variable =
+            describer.describe(&expression.text, &expression.text, &self.evaluate(bound)?);
+        // The elements of a slice keep the numbers that they have in the whole.
+        if let Some(first) = self.slice_start(bound) {
+            for (index, child) in (first..).zip(&mut variable.reading.children) {
+                child.name = format!("[{index}]");
+            }
+        }
+        Ok(variable)
+    }
+}

@@ -1,0 +1,81 @@
+//! A view of one target, as it stands now or stood at an earlier stop.
+
+use crate::ArgumentNames;
+use crate::disassembly::Listings;
+use std::rc::Rc;
+use warpdbg_report::{Error, Result, WrongState};
+use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process, Target};
+
+/// What inspection has read or worked out once, and keeps for a whole inspector.
+pub struct Caches {
+    pub argument_names: ArgumentNames,
+    pub(crate) listings: Listings,
+}
+
+impl Caches {
+    pub fn new(context: &Context) -> Self {
+        let executable = context.options.executable.clone();
+        let argument_names = ArgumentNames::new(context.sources.clone(), executable);
+        Self { argument_names, listings: Listings::default() }
+    }
+}
+
+/// Answers questions about the threads, frames and values of one target.
+#[derive(Clone, Copy)]
+pub struct Inspector<'a> {
+    pub context: &'a Rc<Context>,
+    pub caches: &'a Caches,
+    pub target: &'a dyn Target,
+    pub history: &'a History,
+    /// The fault at which the target has stopped.
+    pub fault: Option<&'a Fault>,
+    pub focus: Option<Focus>,
+    /// The level of the selected frame.
+    pub frame: usize,
+}
+
+impl<'a> Inspector<'a> {
+    /// Returns whether an earlier stop or a recording is shown, and not the present.
+    pub fn is_past(&self) -> bool {
+        self.history.shown().is_some()
+    }
+
+    /// Returns the state that is being looked at: an earlier stop if one is shown, or else the present.
+    pub fn machine(&self) -> Result<&'a dyn Machine> {
+        match self.history.shown() {
+            Some(snapshot) => Ok(snapshot),
+            None => self.target.machine().ok_or(WrongState::NotRunning.into()),
+        }
+    }
+
+    /// Returns the process, if it can be moved and changed now.
+    pub fn process(&self) -> Result<&'a dyn Process> {
+        match self.target.process() {
+            _ if self.target.is_frozen() => Err(WrongState::Dump.into()),
+            _ if self.is_past() => Err(WrongState::Past.into()),
+            Some(process) if process.is_running() => Ok(process),
+            _ => Err(WrongState::NotRunning.into()),
+        }
+    }
+
+    /// Returns the host, whether or not its program is running.
+    pub fn host(&self) -> Result<&'a dyn Host> {
+        self.target.host().ok_or_else(|| match self.target.interpreter() {
+            Some(_) => Error::no_such("host program or cuda-gdb", "for a kernel on the CPU"),
+            None => WrongState::NoGdb.into(),
+        })
+    }
+
+    /// Returns the host of a program that is running, and is shown as it is now.
+    pub fn live_host(&self) -> Result<&'a dyn Host> {
+        self.process().and_then(|_| self.host())
+    }
+
+    /// Returns the agent's log, if there is one and it can be read.
+    pub fn log(&self) -> Option<Rc<Log>> {
+        self.target
+            .log()
+            .inspect_err(|error| tracing::debug!(%error, "the agent's log is left out"))
+            .ok()?
+    }
+}

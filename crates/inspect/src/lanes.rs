@@ -1,0 +1,91 @@
+//! One expression across a warp.
+
+use crate::value::Gap;
+use crate::{Bindings, Expression, Inspector, Viewpoint, site_of};
+use warpdbg_cuda::WARP_SIZE;
+use warpdbg_report::WrongState;
+use warpdbg_report::{Error, LaneValue, Lanes, Reading, Result, Scalar, Site, UnknownReason};
+use warpdbg_target::{Code, Focus};
+
+/// A value is an outlier if it lies this many interquartile ranges outside the quartiles.
+const OUTLIER_FENCE: f64 = 3.0;
+
+fn absent(note: &str) -> Reading {
+    Reading { note: Some(note.to_owned()), ..Gap::Unknown(UnknownReason::Unreadable).into() }
+}
+
+impl Inspector<'_> {
+    /// Each lane's value and state at its own PC.
+    pub fn lanes(&self, expression: &Expression) -> Result<Lanes> {
+        self.lanes_at(self.viewpoint()?, expression)
+    }
+
+    pub(crate) fn lanes_at(&self, at: Viewpoint, expression: &Expression) -> Result<Lanes> {
+        let Focus::Gpu(focus) = at.focus else { return Err(WrongState::NoGpuThread.into()) };
+        let (machine, choice) = (self.machine()?, self.frame_choice_at(at)?);
+        let (present, focus_pc) = (machine.lanes(focus)?, self.thread(focus)?.lane.pc);
+        machine.prefetch(&present.iter().map(|lane| lane.thread).collect::<Vec<_>>());
+        let (mut lanes, mut mistake, mut understood) = (Vec::new(), None, false);
+        let bindings = Bindings::new(expression);
+        let ids = (0..WARP_SIZE).map(|lane| focus.with_lane(lane));
+        for id in ids.filter(|id| u64::from(id.rank) < id.grid.threads.volume()) {
+            let lane = present.iter().find(|lane| lane.thread == id);
+            let thread = lane.map(|lane| self.thread_on(machine, *lane));
+            let reading = match thread
+                .as_ref()
+                .map(|thread| choice.look(thread, |frame| bindings.read(frame)))
+            {
+                Some(Ok(variable)) => {
+                    understood = true;
+                    variable.reading
+                }
+                Some(Err(error)) => {
+                    mistake = Some(error);
+                    absent("not in scope on this lane's line")
+                }
+                None => absent("the thread has exited"),
+            };
+            lanes.push(LaneValue {
+                lane: id.lane(),
+                thread: id.thread(),
+                line: thread.as_ref().and_then(|thread| thread.frames().next()?.site().line),
+                diverged: lane.is_some_and(|lane| lane.pc != focus_pc),
+                exited: lane.is_none(),
+                outlier: false,
+                reading,
+            });
+        }
+        mistake.filter(|_| !understood).map_or(Ok::<_, Error>(()), Err)?;
+        mark_outliers(&mut lanes);
+        Ok(Lanes {
+            expression: expression.text.clone(),
+            block: focus.block,
+            warp: focus.warp(),
+            lanes,
+        })
+    }
+
+    /// The line that each lane of the warp in focus stands on.
+    pub fn lane_sites(&self) -> Result<Vec<Site>> {
+        let machine = self.machine()?;
+        let site = |pc| {
+            let code = Code::at(machine, pc)?;
+            code.function.frames(code.offset).last().map(site_of)
+        };
+        Ok(machine.lanes(self.gpu_focus()?)?.iter().filter_map(|lane| site(lane.pc)).collect())
+    }
+}
+
+fn mark_outliers(lanes: &mut [LaneValue]) {
+    let number = |lane: &LaneValue| lane.reading.value.as_ref().and_then(Scalar::as_f64);
+    let mut sorted: Vec<_> =
+        lanes.iter().filter_map(number).filter(|value| value.is_finite()).collect();
+    sorted.sort_by(f64::total_cmp);
+    let quartile = |which: usize| sorted.get(sorted.len() * which / 4).copied().unwrap_or(0.0);
+    let reach = OUTLIER_FENCE * (quartile(3) - quartile(1));
+    let usual = quartile(1) - reach..=quartile(3) + reach;
+    for lane in lanes {
+        lane.outlier =
+            number(lane).is_some_and(|value| !value.is_finite() || !usual.contains(&value));
+    }
+}

@@ -1,0 +1,67 @@
+//! Turns raw state into frames, variables and values, for one thread or for many.
+//!
+//! An [`Inspector`] is the way in. Invariants:
+//! - A GPU variable's value comes from our own decoder, and never from cuda-gdb's evaluator.
+//! - Looking never moves the focus or the program.
+//! - A dead variable never has a value, and a gap in our knowledge is never called dead.
+
+mod arguments;
+mod arrays;
+mod assign;
+mod buffer;
+mod bulk;
+mod declarations;
+mod describe;
+mod difference;
+mod disassembly;
+mod examine;
+mod expression;
+mod frame;
+mod groups;
+mod handle;
+mod host;
+mod inspector;
+mod lanes;
+mod memory;
+mod number;
+mod numbers;
+mod origin;
+mod parts;
+mod path;
+mod polled;
+mod printed;
+mod ranges;
+mod reach;
+mod recomputed;
+mod scope;
+mod shared_arrays;
+mod stats;
+mod survey;
+mod thread;
+mod types;
+mod value;
+mod variables;
+mod virtual_bases;
+mod waits;
+mod watched;
+mod why;
+
+pub use arguments::{ArgumentNames, PointerArgument, kernel_arguments, pointer_arguments};
+pub use declarations::Declarations;
+pub use difference::Tolerance;
+pub use expression::{Bindings, Expression, Format, PlainNumber, Unfiltered, inputs_of, unquoted};
+pub use frame::{Frame, site_of};
+pub use groups::{fold, group, users_frame};
+pub use handle::{MemoryAddress, ValueHandle};
+pub use host::host_site;
+pub use inspector::{Caches, Inspector};
+pub use origin::{Base, Element, Historian};
+pub use parts::{element_at, element_of, place_in};
+pub use path::ValuePath;
+pub use ranges::charts;
+pub use scope::Scope;
+pub use survey::every_lane;
+pub use thread::{Call, Thread};
+pub use variables::Viewpoint;
+pub use waits::Situation;
+pub use watched::WatchedPlace;

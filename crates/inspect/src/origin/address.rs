@@ -1,0 +1,272 @@
+//! Takes an address apart into the pointer that it was computed from, and the terms added to that.
+
+use super::Historian;
+use super::chain::{Event, Link};
+use crate::parts::part_at;
+use crate::place_in;
+use std::collections::HashMap;
+use std::sync::Arc;
+use warpdbg_interp::{BadAccess, Definition, GPU_ADDRESSES, OperandValue, ThreadIndex};
+use warpdbg_ptx::syntax::{Mnemonic, Opcode, Operand, Space, Type};
+use warpdbg_report::{Load, Nearest, Origin};
+use warpdbg_source::types;
+use warpdbg_source::types::Kind;
+
+const MAX_TERMS: usize = 100_000;
+/// `a[i][j][k]` takes two.
+const MAX_INDIRECTIONS: usize = 3;
+
+/// A pointer with a name.
+#[derive(Debug, Clone)]
+pub struct Base {
+    pub name: String,
+    pub address: u64,
+    /// The type of what it points to, or of a variable's elements, if that is known.
+    pub element: Option<Arc<types::Type>>,
+    /// The type of a variable.
+    pub declared: Option<Arc<types::Type>>,
+    /// That of a variable, even without a type. A pointer has none.
+    pub size: Option<u64>,
+}
+
+/// A product of one or two factors, and the sum that it went into.
+struct Term {
+    sum: OperandValue,
+    factors: Vec<OperandValue>,
+}
+
+struct Parts {
+    base: Base,
+    pointer: OperandValue,
+    terms: Vec<Term>,
+}
+
+impl Base {
+    /// A pointer of this type, or of none that is known.
+    pub(super) fn pointer(name: String, address: u64, ty: Option<&types::Type>) -> Self {
+        let element = match ty.map(|ty| &ty.kind) {
+            Some(Kind::Pointer(pointer) | Kind::Reference(pointer)) => Some(pointer.target()),
+            _ => None,
+        };
+        Self { name, address, element, declared: None, size: None }
+    }
+
+    /// The size of an element, if that is known.
+    pub fn stride(&self) -> Option<u64> {
+        self.element.as_ref().map(|element| element.size).filter(|&size| size > 0)
+    }
+
+    /// The pointer that lies at `address` within this one's data, and holds `value`.
+    fn loaded_pointer(&self, space: Space, address: u64, value: u64) -> Self {
+        let offset = self.locate(space, address).offset;
+        let part = match (&self.declared, self.element.as_ref().zip(self.stride())) {
+            (Some(declared), _) => part_at(self.name.clone(), declared, offset as u64, 8),
+            (None, Some((element, stride))) => {
+                let name = format!("{}[{}]", self.name, offset.div_euclid(stride as i64));
+                part_at(name, element, offset.rem_euclid(stride as i64) as u64, 8)
+            }
+            (None, None) => None,
+        };
+        let member = part.and_then(|(name, ty)| Some(Self::pointer(name, value, Some(&*ty?))));
+        member
+            .unwrap_or_else(|| Self::pointer(self.load(space, address, 8).to_string(), value, None))
+    }
+
+    /// Without a stride there is no element, since one access may cover several, or part of one.
+    pub fn locate(&self, space: Space, address: u64) -> Nearest {
+        let offset = address.wrapping_sub(self.address) as i64;
+        let offset = if space == Space::Global { offset } else { (offset as i32).into() };
+        let stride = self.stride().unwrap_or(0) as i64;
+        let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
+        Nearest { name: self.name.clone(), offset, element }
+    }
+
+    /// As in `tile[7][6]` or `cells[3].id`, where one index will not do.
+    pub fn nested_place(&self, space: Space, address: u64) -> Option<String> {
+        let ty = self.declared.as_ref()?;
+        let outer = if let Kind::Array { element, .. } = &ty.kind { element } else { ty };
+        place_in(&self.name, ty, self.locate(space, address).offset)
+            .filter(|_| outer.is_aggregate())
+    }
+
+    fn load(&self, space: Space, address: u64, size: u64) -> Load {
+        if let Some(name) = self.nested_place(space, address) {
+            return Load { name, element: None };
+        }
+        let is_scalar = match &self.declared {
+            Some(ty) if self.stride().is_some() => !ty.is_aggregate(),
+            _ => self.size == Some(size),
+        };
+        match self.locate(space, address) {
+            Nearest { name, offset: 0, .. } if is_scalar => Load { name, element: None },
+            Nearest { name, element: element @ Some(_), .. } => Load { name, element },
+            Nearest { name, offset, .. } => {
+                Load { name: format!("byte {offset} of {name}"), element: None }
+            }
+        }
+    }
+}
+
+fn unnamed(address: u64) -> String {
+    format!("the memory at {address:#x}")
+}
+
+/// Of the statement that has added most: how much, how often it ran, and its first term.
+fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
+    let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
+    for (index, Term { sum, factors }) in terms.iter().enumerate() {
+        let signed = |own: &OperandValue| (own.integer() as i64) as f64;
+        let total = totals.entry(sum.address).or_insert((0.0, 0, index));
+        (total.0, total.1) = (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
+    }
+    totals.into_values().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()).then(a.2.cmp(&b.2)))
+}
+
+impl Historian<'_> {
+    fn parts(&self, pointer: &OperandValue, depth: usize) -> Option<Parts> {
+        let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
+        for _ in 0..MAX_TERMS {
+            let (datum, kept, term) = pending.pop()?;
+            terms.truncate(kept);
+            terms.extend(term);
+            let (made, making) = self.source(datum.clone());
+            let base = match making {
+                Definition::Argument(at) => self.pointer_argument(at),
+                Definition::Constant => self.variable_at(&made),
+                Definition::Loaded { stored: Some(stored), .. } => {
+                    pending.push((stored, terms.len(), None));
+                    continue;
+                }
+                Definition::Loaded { pointer, space, address, .. } if made.ty.bits == 64 => {
+                    let holder =
+                        (depth < MAX_INDIRECTIONS).then(|| self.parts(&pointer, depth + 1));
+                    Some(match holder.flatten() {
+                        Some(Parts { base, .. }) => base.loaded_pointer(space, address, made.bits),
+                        None => Base::pointer(unnamed(address), made.bits, None),
+                    })
+                }
+                Definition::Computed { mnemonic, operands } => {
+                    let mut ways = match (mnemonic.opcode, &operands[..]) {
+                        (Opcode::Add, [a, b]) => vec![(b, vec![a]), (a, vec![b])],
+                        (Opcode::Sub, [a, b]) => vec![(a, vec![b])],
+                        (Opcode::Mad, [a, b, c]) => vec![(c, vec![a, b])],
+                        (Opcode::Cvt, [a])
+                            if !GPU_ADDRESSES.contains(&pointer.bits) || a.bits < 1 << 24 =>
+                        {
+                            vec![(a, vec![])]
+                        }
+                        _ => Vec::new(),
+                    };
+                    // The last is tried first.
+                    ways.sort_by_key(|(way, _)| {
+                        way.ty.bits == 64 && way.bits >> 40 != 0 && way.bits >> 48 == 0
+                    });
+                    pending.extend(ways.into_iter().map(|(way, factors)| {
+                        let factors: Vec<_> = factors.into_iter().cloned().collect();
+                        let term =
+                            (!factors.is_empty()).then(|| Term { sum: made.clone(), factors });
+                        (way.clone(), terms.len(), term)
+                    }));
+                    continue;
+                }
+                _ => None,
+            };
+            if let Some(base) = base {
+                return Some(Parts { base, pointer: datum, terms });
+            }
+        }
+        None
+    }
+
+    pub(super) fn load(
+        &self,
+        pointer: &OperandValue,
+        space: Space,
+        address: u64,
+        size: u64,
+    ) -> Load {
+        match self.parts(pointer, 0) {
+            Some(Parts { base, .. }) => base.load(space, address, size),
+            None => Load { name: unnamed(address), element: None },
+        }
+    }
+
+    /// The pointer that a guilty thread's address was computed from.
+    pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Base> {
+        Some(self.parts(&self.tracer.faulting_pointer(thread, bad.address)?, 0)?.base)
+    }
+
+    /// How a guilty thread's address came to be bad.
+    pub fn fault_origin(&self, subject: String, thread: ThreadIndex, bad: &BadAccess) -> Origin {
+        let Some(mut pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
+            return self.origin(subject, Vec::new());
+        };
+        // The statement's own offset is no term, but the compiler folds constants into it.
+        let fixed = i64::from(bad.address.wrapping_sub(pointer.bits) as i32);
+        let (mut links, mut remarks) = (None, String::new());
+        match self.parts(&pointer, 0) {
+            Some(parts)
+                if bad.space != Space::Global || self.cpu.has_memory(parts.base.address) =>
+            {
+                let stride = parts.base.stride().unwrap_or(1);
+                let (bytes, turns, index) = largest(&parts.terms).unwrap_or_default();
+                links = Some(parts.terms.get(index).map(|own| self.chain_of_term(own, stride)));
+                if turns > 1 {
+                    remarks += &format!(", added {turns} times");
+                }
+                let is_large = bad.space != Space::Local && (fixed as f64).abs() > bytes.abs();
+                if is_large && fixed.checked_rem(stride as i64) == Some(0) {
+                    remarks += &format!(", plus the constant {}", fixed / stride as i64);
+                }
+            }
+            Some(parts) => pointer = parts.pointer,
+            None => {}
+        }
+        let links = links.map_or_else(|| self.chain(pointer), Option::unwrap_or_default);
+        let mut origin = self.origin(subject, links);
+        origin.steps.iter_mut().take(1).for_each(|step| step.text += &remarks);
+        origin
+    }
+
+    /// In elements of `stride` bytes.
+    fn chain_of_term(&self, term: &Term, stride: u64) -> Vec<Link> {
+        let (mut made, mut factors) = (term.sum.clone(), term.factors.clone());
+        if let [only] = &factors[..] {
+            match self.source(only.clone()) {
+                (own, Definition::Computed { mnemonic, operands })
+                    if mnemonic.opcode == Opcode::Mul =>
+                {
+                    (made, factors) = (own, operands)
+                }
+                (own, Definition::Computed { mnemonic, mut operands })
+                    if mnemonic.opcode == Opcode::Shl && operands.len() == 2 =>
+                {
+                    (operands[1].bits, operands[1].ty) =
+                        (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
+                    operands[0].ty.class = warpdbg_ptx::syntax::Class::Signed;
+                    (made, factors) = (own, operands);
+                }
+                _ => return self.chain(only.clone()),
+            }
+        }
+        // The compiler folds the element's size into a constant factor.
+        let is_scale = |own: &OperandValue| {
+            matches!(own.operand, Operand::Integer(_))
+                && own.integer() % i128::from(stride.max(1)) == 0
+        };
+        if let Some(scale) = factors.iter().position(is_scale) {
+            factors[scale].bits = (factors[scale].integer() / i128::from(stride.max(1))) as u64;
+            if factors[scale].integer() == 1 {
+                return self.chain(factors[1 - scale].clone());
+            }
+        }
+        made.bits = factors.iter().map(OperandValue::integer).fold(1, i128::wrapping_mul) as u64;
+        made.ty = Type { class: warpdbg_ptx::syntax::Class::Signed, ..Type::B64 };
+        let product = self.computed(made, Mnemonic::parse("mul.wide"), factors, true);
+        let earlier = match &product.event {
+            Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),
+            _ => Vec::new(),
+        };
+        [product].into_iter().chain(earlier).collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! `origin`: the assignments and loads that made a value.
+//!
+//! `chain` follows the operand that matters, `address` tells a pointer from its index, `names`
+//! finds what the source calls things, and `steps` puts it all in words.
+
+mod address;
+mod chain;
+mod names;
+mod steps;
+
+use crate::describe::Page;
+use crate::value::{Storage, Value};
+use crate::{Expression, Inspector, Viewpoint};
+pub use address::Base;
+use warpdbg_cuda::Space;
+use warpdbg_interp::{OperandValue, Tracer};
+use warpdbg_ptx::syntax;
+use warpdbg_ptx::syntax::Class;
+use warpdbg_report::{Error, Origin, Reading, Result, WrongState};
+use warpdbg_source::types::{Kind, Type};
+use warpdbg_target::{Interpreter, ptx_space};
+
+/// Looks into the past of one kernel on the CPU.
+pub struct Historian<'a> {
+    pub cpu: &'a dyn Interpreter,
+    pub tracer: &'a Tracer<'a>,
+    /// Any resident thread, for the kernel's arguments.
+    pub thread: &'a super::Thread<'a>,
+}
+
+fn ptx_type(ty: &Type) -> Option<syntax::Type> {
+    let class = match ty.kind {
+        Kind::Integer { signed: true } | Kind::Enum { signed: true, .. } => Class::Signed,
+        Kind::Struct(_) | Kind::Array { .. } => return None,
+        _ => Class::Unsigned,
+    };
+    let float = [("float", "f32"), ("double", "f64"), ("half", "f16"), ("bfloat16", "bf16")];
+    let float = float.iter().find(|(name, _)| ty.name.ends_with(name));
+    let plain = syntax::Type { class, bits: 8 * ty.size as u32, is_pair: false };
+    let own = float.and_then(|(_, name)| syntax::Type::parse(name));
+    let sized =
+        matches!(ty.kind, Kind::Float(_)).then(|| syntax::Type::parse(&format!("f{}", plain.bits)));
+    (1..=8).contains(&ty.size).then(|| own.or(sized.flatten()).unwrap_or(plain))
+}
+
+/// One number in global memory.
+pub struct Element {
+    pub name: String,
+    pub bytes: std::ops::Range<u64>,
+    value: Value,
+    ty: syntax::Type,
+}
+
+impl Historian<'_> {
+    fn origin(&self, subject: String, links: Vec<chain::Link>) -> Origin {
+        Origin { subject, steps: self.steps(&links) }
+    }
+}
+
+impl Inspector<'_> {
+    /// `None` if the expression names anything else.
+    pub fn global_element(&self, at: Viewpoint, expression: &Expression) -> Option<Element> {
+        let find = |frame: &super::Frame<'_>| {
+            let value = frame.value(expression).ok().filter(|own| own.bits.is_none())?;
+            let Storage::Memory(space, address) = value.storage else { return None };
+            let (Space::Global, address) = frame.thread.resolve(space, address) else {
+                return None;
+            };
+            let (ty, bytes) = (ptx_type(&value.ty)?, address..address.checked_add(value.ty.size)?);
+            let value = Value { storage: Storage::Memory(Space::Global, address), ..value };
+            Some(Element { name: expression.text.clone(), bytes, value, ty })
+        };
+        self.in_frame(at, |frame| Ok(find(frame))).ok()?
+    }
+
+    /// For the thread in focus, which has just stored it.
+    pub fn origin_of_stored(&self, element: &Element) -> Result<Origin> {
+        let cpu = self.target.interpreter().ok_or(WrongState::NotRunning)?;
+        let found = self.in_frame(self.viewpoint()?, |frame| {
+            let (thread, id) = (frame.thread, frame.thread.lane.thread);
+            let reading = frame.describer(None, Page::NORMAL).scalar(&element.value);
+            let value = if reading.state.has_value() {
+                reading.brief()
+            } else {
+                "a value that only the GPU knew".into()
+            };
+            let (block, own) = (id.block.brief(), id.thread().brief());
+            let subject = format!("Block {block}, thread {own} leaves {value} in {}", element.name);
+            Ok(cpu.trace(|tracer| {
+                let historian = Historian { cpu, tracer, thread };
+                let store = tracer.last_store(
+                    id.into(),
+                    syntax::Space::Global,
+                    element.bytes.start,
+                    element.ty,
+                );
+                match store.filter(|_| reading.state.has_value()) {
+                    Some(store) => historian.origin(subject, historian.chain_of_store(store)),
+                    None => historian.origin(subject, Vec::new()),
+                }
+            }))
+        });
+        self.context.interrupt.check().and(found)
+    }
+
+    /// It needs the interpreter: a rerun, a capture or a kernel on the CPU.
+    pub fn origin(&self, at: Viewpoint, expression: &Expression) -> Result<Origin> {
+        let needs_cpu = || Error::no_such("past to look into", "on the GPU; `rerun` gives one");
+        let cpu = self.target.interpreter().ok_or_else(needs_cpu)?;
+        let (name, reading) = (&expression.text, self.evaluate(at, expression)?.reading);
+        let refuse = |why: &str| Error::Type(format!("{name} {why}"));
+        let found = self.in_frame(at, |frame| {
+            let (value, thread) = (frame.value(expression)?, frame.thread);
+            frame
+                .load(&value)
+                .map_err(|gap| refuse(&format!("is {}", Reading::from(gap).labelled())))?;
+            let ty = ptx_type(&value.ty).filter(|_| value.bits.is_none());
+            let ty = ty.ok_or_else(|| refuse("is no plain number; name a member or an element"))?;
+            cpu.trace(|tracer| {
+                let (id, historian) =
+                    (thread.lane.thread.into(), Historian { cpu, tracer, thread });
+                let start: Option<OperandValue> = match &value.storage {
+                    Storage::Kept(kept, 0) => {
+                        let register = kept
+                            .register
+                            .ok_or_else(|| refuse("has lost its register; go back a little"))?;
+                        tracer.register(id, frame.depth, register, ty)
+                    }
+                    Storage::Memory(space, address) => {
+                        tracer.last_store(id, ptx_space(*space), *address, ty)
+                    }
+                    _ => {
+                        return Err(refuse(
+                            "is not stored in one place; name a variable or an element",
+                        ));
+                    }
+                };
+                let subject = format!("{name} is {}", reading.brief());
+                Ok(match (start, &value.storage) {
+                    (Some(start), Storage::Memory(..)) => {
+                        historian.origin(subject, historian.chain_of_store(start))
+                    }
+                    (Some(start), _) => historian.origin(subject, historian.chain(start)),
+                    (None, Storage::Memory(warpdbg_cuda::Space::Parameter, _)) => {
+                        historian.origin(subject + ". It is an argument of the launch.", Vec::new())
+                    }
+                    (None, _) => historian.origin(
+                        subject + ". No plain store of this block put that there.",
+                        Vec::new(),
+                    ),
+                })
+            })
+        });
+        self.context.interrupt.check().and(found)
+    }
+}

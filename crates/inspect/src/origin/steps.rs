@@ -1,0 +1,220 @@
+//! Puts a chain in words, a source line at a time, and folds it to fit a screen.
+
+use super::Historian;
+use super::chain::{Event, Link};
+use crate::site_of;
+use std::collections::HashMap;
+use warpdbg_cuda::Pc;
+use warpdbg_interp::{GPU_ADDRESSES, OperandValue};
+use warpdbg_ptx::syntax::{Class, Format, Opcode};
+use warpdbg_report::{OriginStep, Scalar, Site, is_users};
+use warpdbg_target::Code;
+
+const NEWEST_LINES: usize = 4;
+const OLDEST_LINES: usize = 10;
+const MAX_PHRASES: usize = 5;
+
+/// The links of one visit to one line, the newest first.
+struct Group<'a> {
+    site: Site,
+    links: &'a [Link],
+}
+
+fn scalar(datum: &OperandValue) -> Scalar {
+    match datum.ty.class {
+        Class::Float(Format::Double) => Scalar::Double(datum.number()),
+        Class::Float(_) => Scalar::Single(datum.number() as f32),
+        Class::Predicate => Scalar::Bool(datum.bits & 1 == 1),
+        _ if datum.ty.bits == 64
+            && datum.bits >> 40 != 0
+            && GPU_ADDRESSES.contains(&datum.bits) =>
+        {
+            Scalar::Address(datum.bits)
+        }
+        Class::Bits if datum.ty.bits == 64 => Scalar::Signed((datum.bits as i64).into()),
+        _ => Scalar::Signed(datum.integer()),
+    }
+}
+
+impl Historian<'_> {
+    /// The innermost of the user's own.
+    fn site(&self, OperandValue { address, callers, .. }: &OperandValue) -> Site {
+        let calls =
+            [address].into_iter().chain(callers).filter_map(|at| Code::at(self.cpu, Pc(*at)));
+        let frames =
+            calls.flat_map(|code| code.function.frames(code.offset).to_vec().into_iter().rev());
+        let sites: Vec<_> = frames.map(|frame| site_of(&frame)).collect();
+        sites.iter().find(|site| is_users(site)).or(sites.first()).cloned().unwrap_or_default()
+    }
+
+    fn groups<'a>(&self, mut links: &'a [Link]) -> Vec<Group<'a>> {
+        let mut groups = Vec::<Group<'_>>::new();
+        while let Some(first) = links.first() {
+            let site = self.site(&first.made);
+            let belongs = |count: &usize| {
+                let (link, newer) = (&links[*count], &links[..*count]);
+                let own = self.site(&link.made);
+                let is_start = matches!(link.event, Event::Given | Event::Lost);
+                let is_handed_over =
+                    matches!(newer[count - 1].event, Event::Loaded { .. } | Event::Shuffled(_));
+                let is_again = newer.iter().any(|other| other.made.address == link.made.address);
+                let is_same_line = (own.line, &own.file) == (site.line, &site.file);
+                !is_handed_over && (is_start || (is_same_line && !is_again))
+            };
+            let count = 1 + (1..links.len()).take_while(belongs).count();
+            groups.push(Group { site, links: &links[..count] });
+            links = &links[count..];
+        }
+        groups
+    }
+
+    fn labelled(&self, datum: &OperandValue) -> String {
+        match self.name_of(datum) {
+            Some(name) => format!("{name} {}", scalar(datum)),
+            None => scalar(datum).to_string(),
+        }
+    }
+
+    fn phrase(&self, link: &Link) -> Option<String> {
+        let Event::Computed { mnemonic, operands, main, .. } = &link.event else { return None };
+        let told = |index: usize| self.labelled(&operands[index]);
+        let (other, value) = (1 - main.min(&1), scalar(&link.made));
+        let (name, is_low) = (mnemonic.opcode.name(), !mnemonic.has("hi"));
+        let mut phrase = match (mnemonic.opcode, operands.len(), main) {
+            (Opcode::Cvt, ..)
+                if operands[0].number() == link.made.number() || link.made.number().is_nan() =>
+            {
+                return None;
+            }
+            (Opcode::Cvt, ..) => format!("converted to {value}"),
+            (Opcode::Add, 2, _) => format!("plus {}", told(other)),
+            (Opcode::Or, 2, _) if operands[0].integer() & operands[1].integer() == 0 => {
+                format!("plus {}", told(other))
+            }
+            (Opcode::Sub, 2, 0) => format!("minus {}", told(1)),
+            (Opcode::Sub, 2, _) => format!("taken from {}", told(0)),
+            (Opcode::Mul, 2, _) if is_low => format!("times {}", told(other)),
+            (Opcode::Mad | Opcode::Fma, 3, 2) if is_low => {
+                format!("plus {} times {}", told(0), told(1))
+            }
+            (Opcode::Mad | Opcode::Fma, 3, _) if is_low => {
+                format!("times {}, plus {}", told(other), told(2))
+            }
+            (Opcode::Div, 2, 0) => format!("divided by {}", told(1)),
+            (Opcode::Div, 2, _) => format!("as the divisor of {}", told(0)),
+            (Opcode::Rem, 2, 0) => format!("modulo {}", told(1)),
+            (Opcode::Shl, 2, 0) if let by @ 0..63 = operands[1].integer() => {
+                format!("times {}", 1_u64 << by)
+            }
+            (Opcode::Shr, 2, 0) => format!("shifted right by {}", told(1)),
+            (Opcode::Neg, ..) => "negated".to_owned(),
+            (_, 1, _) => format!("{name} gives {value}"),
+            (_, count, _) => {
+                let others: Vec<_> = (0..count).filter(|index| index != main).map(told).collect();
+                format!("{name} with {} gives {value}", others.join(" and "))
+            }
+        };
+        if let Some(exact) = link.overflow() {
+            phrase += &format!(": {exact} overflows 32 bits, and wraps to {value}");
+        }
+        Some(phrase)
+    }
+
+    fn step(&self, site: &Site, link: &Link, text: String) -> OriginStep {
+        OriginStep {
+            coordinates: self.cpu.id(link.made.thread).coordinates(),
+            site: site.clone(),
+            value: scalar(&link.made),
+            text,
+            load: None,
+            wrapped: false,
+            folded: 0,
+            moment: Some(link.made.time),
+        }
+    }
+
+    /// One step, and another for a load that the line went on to compute with.
+    fn tell(&self, Group { site, links }: &Group<'_>) -> Vec<OriginStep> {
+        let (Some(newest), Some(oldest)) = (links.first(), links.last()) else { return Vec::new() };
+        let (made, value) = (&oldest.made, scalar(&oldest.made));
+        let load = match &oldest.event {
+            Event::Loaded { pointer, space, address, size, .. } => {
+                Some(self.load(pointer, *space, *address, *size))
+            }
+            _ => None,
+        };
+        let start = match (&oldest.event, &load, oldest.before()) {
+            (Event::Loaded { atomic: Some(atomic), .. }, Some(load), _) => {
+                match self.site(atomic).line {
+                    _ if atomic.time == made.time => format!("an atomic finds {value} in {load}"),
+                    Some(line) => format!("{load} is {value} after an atomic on line {line}"),
+                    None => format!("{load} is {value} after an atomic"),
+                }
+            }
+            (_, Some(load), _) => format!("{load} is {value}"),
+            (.., Some(before)) => match self.variable_name(before) {
+                Some(name) => format!("{name} {}", scalar(before)),
+                None => scalar(before).to_string(),
+            },
+            (Event::Shuffled(from), ..) => {
+                format!(
+                    "{value}, shuffled from thread {}",
+                    self.cpu.id(from.thread).thread().brief()
+                )
+            }
+            (Event::Lost, ..) => format!("{value}, whose making was not found"),
+            (Event::Given, ..)
+                if let Some(name) = self
+                    .name_of(links.iter().rev().nth(1).and_then(Link::before).unwrap_or(made)) =>
+            {
+                format!("{name} is {value}")
+            }
+            _ => self.labelled(made),
+        };
+        let mut phrases: Vec<_> = links.iter().rev().filter_map(|link| self.phrase(link)).collect();
+        if phrases.len() > MAX_PHRASES {
+            let end = format!("…, which gives {}", scalar(&newest.made));
+            phrases.splice(MAX_PHRASES - 1.., [end]);
+        }
+        let is_stored = matches!(newest.event, Event::Stored);
+        if phrases.is_empty() && !is_stored && oldest.before().is_some() {
+            return Vec::new();
+        }
+        let has_computed = !phrases.is_empty();
+        phrases.extend(is_stored.then(|| "stored".to_owned()));
+        let text = [vec![start.clone()], phrases].concat().join(", ");
+        let wrapped = links.iter().any(|link| link.overflow().is_some());
+        let step = OriginStep { wrapped, ..self.step(site, newest, text) };
+        match load {
+            Some(_) if has_computed => {
+                vec![step, OriginStep { load, moment: None, ..self.step(site, oldest, start) }]
+            }
+            _ => vec![OriginStep { load, ..step }],
+        }
+    }
+
+    /// Of a line that comes again and again, the newest and the oldest visit are told.
+    pub(super) fn steps(&self, links: &[Link]) -> Vec<OriginStep> {
+        let (groups, mut ends) = (self.groups(links), HashMap::new());
+        let key = |group: &Group<'_>| (group.site.file.clone(), group.site.line);
+        for (index, group) in groups.iter().enumerate() {
+            ends.entry(key(group)).or_insert([index; 2])[1] = index;
+        }
+        let is_telling = |&index: &usize| {
+            groups.len() <= NEWEST_LINES + OLDEST_LINES
+                || ends[&key(&groups[index])].contains(&index)
+                || groups[index].links.iter().any(|link| link.overflow().is_some())
+        };
+        let mut shown: Vec<_> = (0..groups.len()).filter(is_telling).collect();
+        if shown.len() > NEWEST_LINES + OLDEST_LINES {
+            shown.drain(NEWEST_LINES..shown.len() - OLDEST_LINES);
+        }
+        let nexts = shown.iter().copied().skip(1).chain([groups.len()]);
+        let told = shown.iter().zip(nexts).flat_map(|(&index, next)| {
+            let mut steps = self.tell(&groups[index]);
+            steps.iter_mut().take(1).for_each(|step| step.folded = (next - index - 1) as u64);
+            steps
+        });
+        told.collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! Names the member or element of a value that some bytes belong to.
+
+use crate::describe::RAW_BYTE;
+use std::sync::Arc;
+use warpdbg_source::types::{Kind, Member, Type};
+
+/// The part that starts at `offset` and that `size` bytes cover, with its type. Other bytes are
+/// named by their offset, and have none. `None` outside the value.
+pub(crate) fn part_at(
+    name: String,
+    ty: &Arc<Type>,
+    offset: u64,
+    size: u64,
+) -> Option<(String, Option<Arc<Type>>)> {
+    let (mut name, mut ty, mut at) = (name, ty.clone(), offset);
+    loop {
+        (name, ty, at) = match &ty.kind {
+            _ if at >= ty.size => return None,
+            Kind::Array { element, .. } if element.name != RAW_BYTE => {
+                let index = at.checked_div(element.size)?;
+                (format!("{name}[{index}]"), element.clone(), at % element.size)
+            }
+            Kind::Struct(members) => {
+                let holds =
+                    |own: &&Member| at.checked_sub(own.offset).is_some_and(|at| at < own.ty.size);
+                let member = members.iter().find(holds)?;
+                if member.bits.is_some() {
+                    break;
+                }
+                let is_own = member.is_base || member.name.is_empty();
+                let name = if is_own { name } else { format!("{name}.{}", member.name) };
+                (name, member.ty.clone(), at - member.offset)
+            }
+            _ if !ty.is_aggregate() && at == 0 && size >= ty.size => return Some((name, Some(ty))),
+            _ => break,
+        };
+    }
+    Some((format!("{name}.<byte {at}>"), None))
+}
+
+/// As [`part_at`], in an array of these elements whose bounds do not matter. `None` unless the
+/// offset lies in a plain member or element.
+pub fn element_at(name: &str, element: &Arc<Type>, offset: i64) -> Option<String> {
+    let stride = i64::try_from(element.size).ok()?;
+    let name = format!("{name}[{}]", offset.checked_div_euclid(stride)?);
+    member_at(name, element, offset.rem_euclid(stride) as u64)
+}
+
+fn member_at(name: String, ty: &Arc<Type>, offset: u64) -> Option<String> {
+    part_at(name, ty, offset, u64::MAX).and_then(|(name, ty)| ty.map(|_| name))
+}
+
+/// The same in a variable of this type.
+pub fn place_in(name: &str, ty: &Arc<Type>, offset: i64) -> Option<String> {
+    match &ty.kind {
+        Kind::Array { element, .. } => element_at(name, element, offset),
+        _ => member_at(name.to_owned(), ty, offset.try_into().ok()?),
+    }
+}
+
+/// The type of a variable's innermost elements.
+pub fn element_of(ty: &Arc<Type>) -> Option<Arc<Type>> {
+    match &ty.kind {
+        Kind::Array { element, .. } if element.name == RAW_BYTE => None,
+        Kind::Array { element, .. } => element_of(element),
+        _ => Some(ty.clone()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_named_by_the_declared_type() {
+        let members =
+            [Member::new("sum", Type::double(), 0), Member::new("ready", Type::float(), 8)];
+        let slot = Type::new("Slot", 16, Kind::Struct(members.into()));
+        let slots = Type::array_of(Type::array_of(slot, Some(3)), Some(2));
+        let part = |offset, size| {
+            part_at("slots".into(), &slots, offset, size)
+                .map(|(name, ty)| (name, ty.map(|ty| ty.name.clone())))
+        };
+        assert_eq!(part(4 * 16 + 8, 4), Some(("slots[1][1].ready".into(), Some("float".into()))));
+        assert_eq!(part(16 + 4, 4), Some(("slots[0][1].sum.<byte 4>".into(), None)));
+        assert_eq!(part(12, 4), None);
+        assert_eq!(part(6 * 16, 4), None);
+    }
+}

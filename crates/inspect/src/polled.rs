@@ -1,0 +1,173 @@
+//! The place that a waiting thread keeps reading: its name and its value.
+
+use crate::number::decode;
+use crate::parts::part_at;
+use crate::value::Storage;
+use crate::waits::Awaited;
+use crate::{Expression, Inspector, Situation, Thread, pointer_arguments};
+use std::sync::Arc;
+use warpdbg_cuda::{Arch, Space};
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_report::{Mbarrier, Polled, Scalar, WaitKind};
+use warpdbg_source::types::Type;
+use warpdbg_target::{Focus, Log};
+
+/// Further behind a pointer, a place is not named by it.
+const POINTER_REACH: u64 = 1 << 24;
+
+/// The driver and the frameworks' pools start each buffer at a multiple of this.
+const BUFFER_ALIGNMENT: u64 = 256;
+
+/// From here on, the bits could also be those of an ordinary float.
+const LARGEST_UNTYPED: u64 = 1 << 23;
+
+impl Thread<'_> {
+    pub fn polled_address(&self, situation: &Situation) -> Option<(Space, u64)> {
+        let (depth, access) = match situation.awaited.as_ref()? {
+            Awaited::Poll(depth, poll) => (depth, &poll.access),
+            Awaited::Barrier(address) => return Some((Space::Shared, *address)),
+        };
+        let sum = |all: &[_]| {
+            all.iter().rev().try_fold(0, |bits, own| {
+                Some(bits << 32 | u64::from(self.register(*depth, *own).ok()?))
+            })
+        };
+        let address =
+            sum(&access.base)?.wrapping_mul(access.scale).wrapping_add(sum(&access.uniform)?);
+        let address = address.wrapping_add_signed(access.offset);
+        // Above these bits, a shared address names its block within the cluster.
+        Some(self.resolve(
+            access.space,
+            if access.space == Space::Shared { address & 0xff_ffff } else { address },
+        ))
+    }
+
+    /// The log tells how far an argument's buffer reaches.
+    pub fn polled(&self, situation: &Situation, log: Option<&Log>) -> Option<Polled> {
+        let (space, address) = self.polled_address(situation)?;
+        let (size, is_mbarrier) = match situation.awaited.as_ref()? {
+            Awaited::Poll(_, poll) => (poll.access.size.min(8).into(), poll.is_mbarrier),
+            Awaited::Barrier(_) => (8, true),
+        };
+        let behind = || self.behind_argument(address, size, log).filter(|_| space == Space::Global);
+        let named = self.part_at(space, address, size).or_else(behind);
+        let (name, ty) = named.unwrap_or((format!("{space}[{address:#x}]"), None));
+        // The library's own members add nothing to a barrier's name.
+        let name = name.split_once(".__barrier").map_or(&*name, |(own, _)| own).to_owned();
+        let bytes = self.memory(space, address, size as usize).ok();
+        let (mbarrier, value) = if is_mbarrier { (bytes, None) } else { (None, bytes) };
+        // An mbarrier's layout is not documented, and has been seen only on sm_90.
+        let mbarrier = mbarrier
+            .filter(|_| self.kernel().is_some_and(|code| code.image.module.arch() == Arch::SM_90));
+        Some(Polled {
+            name,
+            value: value.and_then(|bytes| polled_value(ty.as_deref(), &bytes)),
+            mbarrier: mbarrier.map(|bytes| Mbarrier::from_bits(little_endian(&bytes))),
+        })
+    }
+
+    /// By a variable that holds it.
+    fn part_at(
+        &self,
+        space: Space,
+        address: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let declared = self.frames().find_map(|frame| {
+            frame.source().variables.iter().chain(frame.globals()).find_map(|variable| {
+                let value = frame.value_of(variable);
+                let Storage::Memory(own, start) = value.storage else { return None };
+                let (own, start) = self.resolve(own, start);
+                let offset = address.checked_sub(start).filter(|_| own == space)?;
+                part_at(variable.name.clone(), &value.ty, offset, size)
+            })
+        });
+        let release = self.frames().next().filter(|own| !own.has_debug_info());
+        declared.or_else(|| match space {
+            Space::Shared => release?.shared_part(address, size),
+            Space::Global => {
+                let (frame, module) = (release?, &self.kernel()?.image.module);
+                let (symbol, own) = module.global_symbol_at(address)?;
+                frame.declarations()?.part_at(
+                    symbol,
+                    own.end - own.start,
+                    address - own.start,
+                    size,
+                )
+            }
+            _ => None,
+        })
+    }
+
+    /// By the nearest argument that points before it, unless that is known to lead to another buffer.
+    fn behind_argument(
+        &self,
+        address: u64,
+        size: u64,
+        log: Option<&Log>,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let all = pointer_arguments(self).into_iter();
+        let near = all.filter(|own| own.address <= address).max_by_key(|own| own.address)?;
+        let offset = Some(address - near.address).filter(|&at| at < POINTER_REACH)?;
+        let (name, ty) = match offset.checked_div(near.stride()) {
+            Some(index) => part_at(
+                format!("{}[{index}]", near.name),
+                &near.target,
+                offset % near.stride(),
+                size,
+            )?,
+            None => (format!("byte {offset} of {}", near.name), None),
+        };
+        let is_close = address / BUFFER_ALIGNMENT == near.address / BUFFER_ALIGNMENT;
+        match is_close.then_some(true).or_else(|| log?.is_one_buffer(near.address, address)) {
+            Some(is_inside) => is_inside.then_some((name, ty)),
+            None => Some((format!("global[{address:#x}] ({name}, if that reaches so far)"), None)),
+        }
+    }
+}
+
+/// Without a type, only a small count means one thing. Anything else is shown as its bits.
+fn polled_value(ty: Option<&Type>, bytes: &[u8]) -> Option<Scalar> {
+    if let Some(ty) = ty {
+        return decode(ty, bytes.get(..ty.size as usize)?);
+    }
+    let bits = little_endian(bytes);
+    let is_small = bits < LARGEST_UNTYPED.min(1 << (8 * bytes.len()).saturating_sub(1));
+    Some(if is_small { Scalar::Unsigned(bits.into()) } else { Scalar::Address(bits) })
+}
+
+impl Inspector<'_> {
+    /// Bits cannot show that they are an mbarrier, so it takes a warp of the block that waits for it.
+    pub fn as_mbarrier(&self, place: &Expression) -> Option<Mbarrier> {
+        let at = self.viewpoint().ok()?;
+        let (Focus::Gpu(id), wanted @ (Space::Shared, _)) =
+            (at.focus, self.memory_behind(at, place)?)
+        else {
+            return None;
+        };
+        // An array of them starts where its first does.
+        self.in_frame(at, |frame| frame.type_of(place)).ok().filter(|own| own.size == 8)?;
+        let machine = self.machine().ok()?;
+        machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
+            let thread = self.thread_on(machine, warp.active_lanes().next()?);
+            let own = Some(thread.situation(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
+            (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own, None)?.mbarrier)?
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_polled_word_is_read_as_its_type() {
+        let (half, top) = (0.5_f32.to_le_bytes(), 0x8000_0001_u32.to_le_bytes());
+        assert_eq!(polled_value(Some(&Type::float()), &half), Some(Scalar::Single(0.5)));
+        let unsigned = Type::integer(4, false);
+        assert_eq!(polled_value(Some(&unsigned), &top), Some(Scalar::Unsigned(0x8000_0001)));
+        assert_eq!(polled_value(None, &half), Some(Scalar::Address(0x3f00_0000)));
+        assert_eq!(polled_value(None, &[0xff]), Some(Scalar::Address(0xff)));
+        assert_eq!(polled_value(None, &[7, 0, 0, 0]), Some(Scalar::Unsigned(7)));
+    }
+}

@@ -1,0 +1,88 @@
+//! Shared variables by name, in a kernel without debug information.
+
+use crate::Frame;
+use crate::declarations::Written;
+use crate::describe::RAW_BYTE;
+use crate::value::{Storage, Value};
+use std::sync::Arc;
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::SharedArray;
+use warpdbg_source::types::{Kind, Member, Type};
+use warpdbg_source::{self as source, SourceLine};
+use warpdbg_target::Source;
+
+/// A struct around an array, so that no index can be taken for one of the source's.
+fn opaque(name: &str, member: &str, element: Arc<Type>, size: u64) -> Arc<Type> {
+    let ty = Type::array_of(element.clone(), Some(size / element.size));
+    let member = Member::new(member, ty, 0);
+    Type::new(name, size, Kind::Struct([member].into()))
+}
+
+impl Frame<'_> {
+    pub(crate) fn source_at(&self, line: Option<&SourceLine>) -> Option<Arc<Source>> {
+        self.thread.argument_names?.sources.find_trusted(&line?.file)
+    }
+
+    fn shared_arrays(&self) -> Option<Vec<SharedArray>> {
+        let kernel = self.thread.kernel()?;
+        match self.thread.machine.interpreter_state() {
+            Some(state) => Some(SharedArray::all_in(state.launch().program().layout())),
+            None => kernel.image.module.shared_arrays(&kernel.function),
+        }
+    }
+
+    /// Names some bytes of a static shared variable, as [`super::parts::part_at`] does.
+    pub(crate) fn shared_part(
+        &self,
+        address: u64,
+        size: u64,
+    ) -> Option<(String, Option<Arc<Type>>)> {
+        let holds = |own: &SharedArray| (own.address..own.address + own.size).contains(&address);
+        let own = self.shared_arrays()?.into_iter().find(holds)?;
+        self.declarations()?.part_at(&own.symbol, own.size, address - own.address, size)
+    }
+
+    /// `shared::` before the name says that no other variable is meant. An error says why the name
+    /// will not do.
+    pub(crate) fn shared_array(&self, written: &str) -> Option<Result<Value, String>> {
+        let (thread, all) = (self.thread, self.shared_arrays()?);
+        let name = written.trim_start_matches("shared::");
+        let own = match Vec::from_iter(all.iter().filter(|own| own.name == name))[..] {
+            [] => return None,
+            [own] => own,
+            _ => {
+                return Some(Err(format!("this kernel has several shared variables named {name}")));
+            }
+        };
+        let here = self.source().line.as_ref();
+        let is_hidden = |(text, at): (Arc<Source>, &SourceLine)| {
+            source::may_be_hidden(&text.text, at.line, name)
+        };
+        if name == written && self.source_at(here).zip(here).is_none_or(is_hidden) {
+            return Some(Err(format!(
+                "{name} may be another variable here; `shared::{name}` is the kernel's shared one"
+            )));
+        }
+        let size = match own.size {
+            0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(own.address)?,
+            size => size,
+        };
+        let ty = match self.declarations()?.written(&own.symbol, own.size) {
+            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => shaped.sized(Some(size)),
+            Some(Written::Elements(element)) => {
+                opaque("shared variable of unknown shape", "elements", element, size)
+            }
+            None => {
+                let byte = Type::new(RAW_BYTE, 1, Kind::Integer { signed: false });
+                opaque("shared variable of unknown type", "bytes", byte, size)
+            }
+        };
+        let ty = match &ty.kind {
+            Kind::Array { element, .. } if own.size == 0 => {
+                self.dynamic_shared_array(element, size)
+            }
+            _ => ty,
+        };
+        Some(Ok(Value::new(ty, Storage::Memory(Space::Shared, own.address))))
+    }
+}

@@ -1,0 +1,249 @@
+//! One GPU thread: its calls, and the registers that each of them had.
+
+use crate::value::Gap;
+use crate::{ArgumentNames, Frame};
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::sync::Arc;
+use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_dwarf::{Assignment, Callee, Saved, UnassignedArguments, UnwindRow};
+use warpdbg_report::UnknownReason;
+use warpdbg_sass::Control;
+use warpdbg_target::{Code, Lane, Machine, ThreadState};
+
+/// Reads nothing until it is asked to, so that a coordinate test over a million threads is cheap.
+pub struct Thread<'a> {
+    pub machine: &'a dyn Machine,
+    pub lane: Lane,
+    /// Lets expressions name a kernel's arguments in a build without `-G`.
+    pub argument_names: Option<&'a ArgumentNames>,
+    pub(crate) innermost: Call,
+    state: OnceCell<Result<Arc<ThreadState>, Gap>>,
+    callers: OnceCell<Vec<Call>>,
+    /// For each call, innermost first.
+    received: OnceCell<Vec<UnassignedArguments>>,
+    /// The canonical frame address of each call, innermost first, as far as it has been needed.
+    frame_addresses: RefCell<Vec<Result<u64, Gap>>>,
+}
+
+/// A function that is running. Inlined calls are not counted.
+#[derive(Clone)]
+pub struct Call {
+    /// The next instruction or, in a caller, the call.
+    pub pc: Pc,
+    pub code: Option<Code>,
+}
+
+impl Call {
+    pub fn at(machine: &dyn Machine, pc: Pc) -> Self {
+        Self { pc, code: Code::at(machine, pc) }
+    }
+}
+
+/// Returns whether this is the return address of a call to `printf`, `malloc` or their like.
+fn follows_driver_call(Code { image, function, offset }: &Code) -> bool {
+    let Some(call) = offset.checked_sub(INSTRUCTION_BYTES) else { return false };
+    function.code.at(call).is_some_and(|instruction| instruction.control(call) == Control::Call)
+        && match function.callee(call) {
+            Callee::Symbol(name) => image.module.symbols().all(|(known, _)| known != name),
+            _ => !function.has_variables(),
+        }
+}
+
+/// Where the hardware has a word now.
+#[derive(Debug, Clone, Copy)]
+pub enum Raw {
+    Register(Register),
+    Local(u64),
+}
+
+const UNSUPPORTED: Gap = Gap::Unknown(UnknownReason::Unsupported);
+
+impl<'a> Thread<'a> {
+    pub fn new(machine: &'a dyn Machine, lane: Lane) -> Self {
+        // In the driver, a thread's PC is the address that it will return to.
+        let innermost =
+            Call::at(machine, if lane.is_in_driver() { lane.pc.previous() } else { lane.pc });
+        let (state, callers, received, frame_addresses) = Default::default();
+        Self {
+            machine,
+            lane,
+            argument_names: None,
+            innermost,
+            state,
+            callers,
+            received,
+            frame_addresses,
+        }
+    }
+
+    pub fn state(&self) -> Result<&ThreadState, Gap> {
+        let state = self.state.get_or_init(|| Ok(self.machine.state(self.lane.thread)?));
+        state.as_deref().map_err(|gap| *gap)
+    }
+
+    fn callers(&self) -> &[Call] {
+        self.callers.get_or_init(|| {
+            let returns = self.state().iter().flat_map(|state| &state.returns).collect::<Vec<_>>();
+            returns.into_iter().map(|pc| Call::at(self.machine, pc.previous())).collect()
+        })
+    }
+
+    /// 0 is the innermost.
+    pub fn call(&self, depth: usize) -> Option<&Call> {
+        depth.checked_sub(1).map_or(Some(&self.innermost), |caller| self.callers().get(caller))
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        (0..).map_while(|depth| self.call(depth))
+    }
+
+    pub fn kernel(&self) -> Option<&Code> {
+        let is_kernel = |code: &&Code| code.function.is_kernel;
+        self.calls().find_map(|call| call.code.as_ref().filter(is_kernel))
+    }
+
+    /// Innermost first, inlined calls included.
+    pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        self.calls().enumerate().flat_map(move |(depth, call)| Frame::all_of(self, depth, call))
+    }
+
+    /// The backtrace leaves out driver code, which does not keep registers as `.debug_frame` says.
+    fn is_in_driver(&self) -> bool {
+        let after_call = || self.innermost.code.as_ref().is_some_and(follows_driver_call);
+        self.lane.is_in_driver() || (!self.lane.halted && after_call())
+    }
+
+    fn unwind_row(&self, depth: usize) -> Result<Arc<UnwindRow>, Gap> {
+        let code = self.call(depth).and_then(|call| call.code.as_ref());
+        code.and_then(|code| code.function.unwind_row(code.offset)).ok_or(UNSUPPORTED)
+    }
+
+    /// What stack variables are counted from. On a GPU, that is the caller's stack pointer.
+    pub fn frame_address(&self, depth: usize) -> Result<u64, Gap> {
+        if let Some(depot) = self.in_call(depth, |call| Some(call.depot())) {
+            return Ok(depot);
+        }
+        loop {
+            let next = self.frame_addresses.borrow().len();
+            if next > depth {
+                return self.frame_addresses.borrow()[depth];
+            }
+            let address = self.unwind_row(next).and_then(|row| {
+                // The variables are still in memory; it is we who cannot find them.
+                let base = self.register(next, row.cfa_register).map_err(Gap::unknown_place)?;
+                Ok(u64::from(base).wrapping_add_signed(row.cfa_offset))
+            });
+            self.frame_addresses.borrow_mut().push(address);
+        }
+    }
+
+    pub fn register(&self, depth: usize, register: Register) -> Result<u32, Gap> {
+        match depth.checked_sub(1) {
+            Some(callee) if register == Register::STACK_POINTER => {
+                Ok(self.frame_address(callee)? as u32)
+            }
+            _ => self.word(self.locate_register(depth, register)?),
+        }
+    }
+
+    fn locate_register(&self, depth: usize, mut register: Register) -> Result<Raw, Gap> {
+        if self.is_in_driver() {
+            return Err(Gap::NOT_SAVED);
+        }
+        for callee in
+            (0..depth).rev().filter(move |_| register != Register::General(Register::ZERO))
+        {
+            match self.unwind_row(callee)?.saved(register) {
+                Saved::In(other) => register = other,
+                Saved::OnStack(offset) => {
+                    return Ok(Raw::Local(self.frame_address(callee)?.wrapping_add_signed(offset)));
+                }
+                Saved::Lost => return Err(Gap::NOT_SAVED),
+            }
+        }
+        Ok(Raw::Register(register))
+    }
+
+    pub fn locate(&self, depth: usize, place: Place) -> Result<Raw, Gap> {
+        match place {
+            Place::Register(register) | Place::UpperHalf(register) => {
+                self.locate_register(depth, register)
+            }
+            Place::Slot { base, offset } => {
+                let base =
+                    self.register(depth, Register::General(base)).map_err(Gap::unknown_place)?;
+                Ok(Raw::Local(u64::from(base) + u64::from(offset)))
+            }
+            Place::Unsupported => Err(UNSUPPORTED),
+        }
+    }
+
+    pub fn word(&self, raw: Raw) -> Result<u32, Gap> {
+        let unreadable = Gap::Unknown(UnknownReason::Unreadable);
+        match raw {
+            Raw::Local(address) => {
+                Ok(little_endian(&self.memory(Space::Local, address, 4)?) as u32)
+            }
+            Raw::Register(own @ (Register::General(_) | Register::Predicate(_))) => {
+                let whole = || self.state()?.registers.get(own).ok_or(unreadable);
+                self.machine.sampled_register(own).map_or_else(whole, Ok)
+            }
+            // The lanes that are running may have reused it.
+            Raw::Register(_) if !self.lane.active => Err(unreadable),
+            Raw::Register(uniform) => {
+                self.machine.uniform_registers(self.lane.thread)?.get(uniform).ok_or(unreadable)
+            }
+        }
+    }
+
+    /// Finds out which space a generic address lies in.
+    pub fn resolve(&self, space: Space, address: u64) -> (Space, u64) {
+        match space {
+            Space::Generic => self.machine.windows(self.lane.thread).classify(address),
+            _ => (space, address),
+        }
+    }
+
+    pub fn memory(&self, space: Space, address: u64, size: usize) -> Result<Vec<u8>, Gap> {
+        let (space, address) =
+            self.resolve(if space == Space::Constant { Space::Global } else { space }, address);
+        Ok(self.machine.memory(self.lane.thread, space, address, size)?)
+    }
+
+    /// What the call at this depth may have got unassigned from its callers.
+    pub fn received(&self, depth: usize) -> &UnassignedArguments {
+        let follow = || {
+            let mut all = vec![UnassignedArguments::default()];
+            for caller in self.callers().iter().rev() {
+                let passed = caller.code.as_ref().zip(all.last());
+                let passed = passed.map(|(code, got)| code.function.passed_at(code.offset, got));
+                all.push(passed.unwrap_or_default());
+            }
+            all.reverse();
+            all
+        };
+        match self.call(depth).and_then(|call| call.code.as_ref()) {
+            Some(code) if !code.function.is_kernel => &self.received.get_or_init(follow)[depth],
+            _ => UnassignedArguments::NONE,
+        }
+    }
+
+    /// Whether these bits of local memory, counted from `address`, have been assigned. Bits that
+    /// belong to no variable of any running call are in doubt.
+    pub fn stack_assignment(&self, address: u64, bits: Range<u64>) -> Assignment {
+        for (depth, call) in self.calls().enumerate() {
+            let (Some(code), Ok(frame)) = (&call.code, self.frame_address(depth)) else { break };
+            if address < frame {
+                let bit = |bit: u64| {
+                    ((address.wrapping_sub(frame)).wrapping_mul(8).wrapping_add(bit)) as i64
+                };
+                let (bits, received) = (bit(bits.start)..bit(bits.end), self.received(depth));
+                let assignment = code.function.stack_assignment(code.offset, &bits, received);
+                return assignment.unwrap_or(Assignment::Sometimes);
+            }
+        }
+        Assignment::Sometimes
+    }
+}

@@ -1,0 +1,106 @@
+//! What a thread waits for, and on which of the user's lines.
+
+use crate::value::Storage;
+use crate::{Thread, site_of};
+use warpdbg_cuda::{Arch, Space};
+use warpdbg_report::{Site, WaitKind, is_users};
+use warpdbg_sass::{Poll, Wait};
+use warpdbg_target::Code;
+
+#[derive(Clone)]
+pub struct Situation {
+    pub kind: WaitKind,
+    pub site: Site,
+    /// Where it waits, and the callers of that, innermost first.
+    pub frames: Vec<Site>,
+    pub(crate) awaited: Option<Awaited>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Awaited {
+    /// With the depth of its call.
+    Poll(usize, Poll),
+    /// The shared address of an mbarrier.
+    Barrier(u64),
+}
+
+/// Innermost first.
+fn sites(code: &Code, offset: u32) -> Vec<Site> {
+    code.function.frames(offset).iter().rev().map(site_of).collect()
+}
+
+impl Thread<'_> {
+    /// `is_apart` says that other lanes of its warp are elsewhere.
+    pub fn situation(&self, is_apart: bool) -> Situation {
+        let wait_of = |depth: usize| {
+            let code = self.call(depth)?.code.as_ref()?;
+            // A warp that waits at a barrier shows a PC after it, which is often on the next line.
+            let passed = code
+                .function
+                .code
+                .pending_barrier(code.offset)
+                .filter(|_| depth == 0 && !self.lane.halted);
+            match passed.map(Wait::Barrier).or_else(|| code.function.code.wait_at(code.offset))? {
+                own @ Wait::Loop(..) => Some((depth, code, own)),
+                Wait::Lanes(_) | Wait::Barrier(_) if passed.is_none() && !is_apart => None,
+                own => (depth == 0).then_some((depth, code, own)),
+            }
+        };
+        // Reading its callers takes time, and a kernel has none.
+        let is_outermost = self.innermost.code.as_ref().is_some_and(|own| own.function.is_kernel);
+        let count = if is_outermost { 1 } else { self.calls().count() };
+        let barrier = (count > 1).then(|| self.awaited_barrier()).flatten();
+        let (kind, depth, offset, poll) = match (0..count).find_map(wait_of) {
+            _ if barrier.is_some() => (WaitKind::Mbarrier, 0, None, None),
+            Some((_, _, Wait::Barrier(at))) => (WaitKind::Barrier, 0, Some(at), None),
+            Some((_, _, Wait::ClusterBarrier(at))) => (WaitKind::ClusterBarrier, 0, Some(at), None),
+            Some((_, _, Wait::Lanes(at))) => (WaitKind::Warp, 0, Some(at), None),
+            Some((depth, _, Wait::Loop(at, poll))) => {
+                let kind = poll
+                    .as_ref()
+                    .map(|own| if own.is_mbarrier { WaitKind::Mbarrier } else { WaitKind::Poll });
+                (kind.unwrap_or(WaitKind::Running), depth, Some(at), poll)
+            }
+            _ => (WaitKind::Running, 0, None, None),
+        };
+        let chain = |offset: Option<u32>| {
+            let calls = (depth..count).filter_map(|at| Some((at, self.call(at)?.code.as_ref()?)));
+            let of = |(at, code): (usize, &Code)| {
+                sites(code, offset.filter(|_| at == depth).unwrap_or(code.offset))
+            };
+            Vec::from_iter(calls.flat_map(of))
+        };
+        let (own, mut frames) =
+            (chain(offset), chain(poll.as_ref().map(|own| own.offset).or(offset)));
+        let unknown = || Site { function: self.lane.pc.to_string(), ..Site::default() };
+        let site =
+            own.iter().find(|own| is_users(own)).or(own.first()).cloned().unwrap_or_else(unknown);
+        let is_grid_sync = |own: &Site| !is_users(own) && own.function.contains("sync_grids");
+        let kind = if kind != WaitKind::Barrier && frames.iter().any(is_grid_sync) {
+            WaitKind::GridBarrier
+        } else {
+            kind
+        };
+        frames.drain(..frames.iter().position(is_users).unwrap_or(0));
+        let awaited = barrier.map(Awaited::Barrier).or(poll.map(|own| Awaited::Poll(depth, own)));
+        Situation { kind, site, frames, awaited }
+    }
+
+    /// With `-G`, the loop of a `cuda::barrier` is spread over calls, but one of them names it. It
+    /// is an mbarrier if it has a block's scope, no completion and a place in shared memory.
+    fn awaited_barrier(&self) -> Option<u64> {
+        self.frames().find_map(|frame| {
+            let (class, method) = frame.source().function.rsplit_once(">::")?;
+            let is_it = class.starts_with("cuda::")
+                && class.contains("::barrier<")
+                && class.contains("thread_scope)2, ")
+                && class.ends_with("::__empty_completion")
+                && ["wait", "wait_parity"].contains(&method);
+            frame.code().filter(|own| is_it && own.image.module.arch() == Arch::SM_90)?;
+            let own = frame.follow(&frame.value_of(frame.local("this")?))?;
+            let Storage::Memory(space, address) = own.storage else { return None };
+            let (space, address) = self.resolve(space, address);
+            (space == Space::Shared && own.doubt.is_none()).then_some(address)
+        })
+    }
+}

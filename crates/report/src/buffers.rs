@@ -1,0 +1,202 @@
+//! Whole buffers: against a file, and as a picture.
+
+use crate::{Scalar, plural};
+use serde::Serialize;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The size of a map in text.
+const TEXT_CELLS: [u64; 2] = [16, 64];
+const SHADES: [char; 8] = ['.', ':', '-', '=', '+', '*', '#', '@'];
+
+#[derive(Debug, Clone, Serialize)]
+pub struct BufferDifference {
+    pub expression: String,
+    pub file: String,
+    pub count: u64,
+    pub differing: u64,
+    pub first: Option<Mismatch>,
+    /// The furthest off. A NaN is further than any number.
+    pub worst: Option<Mismatch>,
+    pub tolerance: f64,
+    pub absolute_tolerance: f64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Mismatch {
+    pub index: i64,
+    pub value: Scalar,
+    pub expected: Scalar,
+}
+
+impl fmt::Display for BufferDifference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, file, all) = (&self.expression, &self.file, plural(self.count, "element"));
+        match self.differing {
+            0 => write!(f, "{name} matches {file} in {all}")?,
+            count => write!(f, "{name} differs from {file} in {count} of {all}")?,
+        }
+        write!(f, " (tolerance {}, absolute {}).", self.tolerance, self.absolute_tolerance)?;
+        for (what, found) in [("first", &self.first), ("worst", &self.worst)] {
+            found.iter().try_for_each(|Mismatch { index, value, expected }| {
+                write!(f, "\n  {what}  [{index}] is {value}, not {expected}")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// A buffer in rows and columns. It holds the numbers, so a front end can zoom by itself.
+#[derive(Debug, Clone, Serialize)]
+pub struct HeatMap {
+    pub expression: String,
+    pub rows: u64,
+    pub columns: u64,
+    #[serde(skip)]
+    buffer: Arc<dyn Elements>,
+    /// Which elements differ from a file. It is empty if none was given.
+    #[serde(skip)]
+    marks: Arc<Vec<bool>>,
+}
+
+/// The numbers behind a [`HeatMap`], in row-major order.
+pub trait Elements: fmt::Debug + Send + Sync {
+    fn count(&self) -> usize;
+    /// Returns an element as a float, which rounds integers of more than 53 bits.
+    fn get(&self, index: usize) -> f64;
+    fn exact(&self, index: usize) -> Scalar;
+    /// Returns an expression for an element, if one can be written.
+    fn name(&self, index: usize) -> Option<String>;
+    /// Returns the length of a row, for an array of arrays.
+    fn row_length(&self) -> Option<u64>;
+    /// Returns whether the numbers come from the interpreter, and not from a GPU.
+    fn is_recomputed(&self) -> bool;
+}
+
+/// Some rows and columns.
+pub type Window = [Range<u64>; 2];
+
+/// A window, summed up.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Patch {
+    pub window: Window,
+    /// Of its finite elements.
+    pub mean: Option<f64>,
+    /// From 0 to 1, among the patches that it came with.
+    pub level: f64,
+    pub nans: u64,
+    pub infinities: u64,
+    pub differences: u64,
+}
+
+impl Patch {
+    /// The worst that it holds, or else its shade.
+    pub fn glyph(&self) -> char {
+        match self {
+            Self { nans: 1.., .. } => 'N',
+            Self { infinities: 1.., .. } => 'I',
+            Self { differences: 1.., .. } => 'X',
+            Self { mean: None, .. } => ' ',
+            _ => SHADES[((self.level * SHADES.len() as f64) as usize).min(SHADES.len() - 1)],
+        }
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.nans + self.infinities + self.differences > 0
+    }
+}
+
+impl HeatMap {
+    /// Without `columns`, it keeps an array's own rows, or is about square.
+    pub fn new(
+        expression: &str,
+        buffer: Arc<dyn Elements>,
+        columns: Option<u64>,
+        marks: Vec<bool>,
+    ) -> Self {
+        let (count, own) = (buffer.count() as u64, buffer.row_length());
+        let columns = columns
+            .or(own)
+            .unwrap_or(count.isqrt().next_power_of_two().max(TEXT_CELLS[1]))
+            .clamp(1, count);
+        let marks = marks.into();
+        Self {
+            expression: expression.to_owned(),
+            rows: count.div_ceil(columns),
+            columns,
+            buffer,
+            marks,
+        }
+    }
+
+    pub fn whole(&self) -> Window {
+        [0..self.rows, 0..self.columns]
+    }
+
+    pub fn is_recomputed(&self) -> bool {
+        self.buffer.is_recomputed()
+    }
+
+    /// An expression for it, if there is one, and its value.
+    pub fn element(&self, row: u64, column: u64) -> Option<(Option<String>, Scalar)> {
+        let index =
+            Some((row * self.columns + column) as usize).filter(|&at| at < self.buffer.count())?;
+        Some((self.buffer.name(index), self.buffer.exact(index)))
+    }
+
+    fn patch(&self, window: Window) -> Patch {
+        let (numbers, mut patch, mut finite) = (&self.buffer, Patch::default(), (0.0, 0_u64));
+        for start in window[0].clone().map(|row| row * self.columns) {
+            for index in (start + window[1].start) as usize
+                ..numbers.count().min((start + window[1].end) as usize)
+            {
+                match numbers.get(index) {
+                    own if own.is_finite() => finite = (finite.0 + own, finite.1 + 1),
+                    own if own.is_nan() => patch.nans += 1,
+                    _ => patch.infinities += 1,
+                }
+                patch.differences += u64::from(self.marks.get(index) == Some(&true));
+            }
+        }
+        Patch { window, mean: (finite.1 > 0).then(|| finite.0 / finite.1 as f64), ..patch }
+    }
+
+    /// A window cut into at most so many rows and columns.
+    pub fn patches(&self, window: &Window, cells: [u64; 2]) -> Vec<Vec<Patch>> {
+        let cuts = |axis: usize| {
+            let Range { start, end } = window[axis];
+            let size = (end - start).div_ceil(cells[axis].max(1)).max(1);
+            (start..end).step_by(size as usize).map(move |at| at..end.min(at + size))
+        };
+        let row =
+            |rows: Range<u64>| cuts(1).map(|columns| self.patch([rows.clone(), columns])).collect();
+        let mut all: Vec<Vec<Patch>> = cuts(0).map(row).collect();
+        let means = all.iter().flatten().filter_map(|own| own.mean);
+        let (low, high) = (means.clone().fold(f64::MAX, f64::min), means.fold(f64::MIN, f64::max));
+        for patch in all.iter_mut().flatten() {
+            patch.level =
+                patch.mean.filter(|_| high > low).map_or(0.5, |own| (own - low) / (high - low));
+        }
+        all
+    }
+}
+
+impl fmt::Display for HeatMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} of {}", self.expression, plural(self.rows, "row"), self.columns)?;
+        for row in self.patches(&self.whole(), TEXT_CELLS) {
+            write!(
+                f,
+                "\n{:>9} {}",
+                row[0].window[0].start,
+                String::from_iter(row.iter().map(Patch::glyph))
+            )?;
+        }
+        write!(
+            f,
+            "\n{:>9} from low to high; N NaN, I infinite, X differs",
+            String::from_iter(SHADES)
+        )
+    }
+}

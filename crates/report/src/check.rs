@@ -1,0 +1,359 @@
+//! What `check` has found, and how much it has looked at.
+
+use crate::{ApiFailure, Nearest, Scalar, Site, plural};
+use serde::Serialize;
+use std::fmt;
+use warpdbg_cuda::Coordinates;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Checked {
+    /// Nothing was skipped or cut short.
+    pub complete: bool,
+    pub findings: Vec<Finding>,
+    pub launches: Vec<CheckedLaunch>,
+    /// Why it is not complete.
+    pub unchecked: Vec<Unchecked>,
+    /// The kinds of finding that it could have had.
+    pub looked_for: Vec<FindingKind>,
+    /// Some kernel was optimised, and may have a value in place of a variable that nothing assigned.
+    #[serde(skip)]
+    pub has_optimised_code: bool,
+    /// What was left out, or let pass.
+    pub notes: Vec<String>,
+}
+
+/// One thing that a check has left out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Unchecked {
+    pub what: UncheckedPart,
+    /// The kernel that it concerns, if it concerns one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub reason: UncheckedReason,
+    pub summary: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UncheckedPart {
+    Program,
+    Kernel,
+    Launches,
+    Blocks,
+    Accesses,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UncheckedReason {
+    /// The program ran to its end without the launch that was to be checked.
+    NoLaunch,
+    /// The program did not run to its end.
+    CutShort,
+    /// The program reads its standard input, and the scan gave it none.
+    Input,
+    /// The program uses streams or asynchronous copies, whose order is not checked.
+    Streams,
+    /// A graph has conditional nodes, whose launches cannot be counted.
+    ConditionalGraph,
+    OtherProcesses,
+    Library,
+    /// The kernel has no PTX, or cannot be rerun for another reason.
+    NoRerun,
+    NoSanitizer,
+    /// The launches were not chosen, or came after a finding.
+    NotChosen,
+    TimeLimit,
+    /// The interpreter lacks an instruction.
+    Unsupported,
+    /// The path depends on a value that only the GPU knew.
+    UnknownValue,
+    /// The launch ended at a fault.
+    Fault,
+    /// The check cannot keep or search so many accesses.
+    TooLarge,
+    AsyncCopy,
+    PoolBounds,
+    UnknownBounds,
+    /// Unwritten memory goes where the check cannot follow it.
+    NotFollowed,
+}
+
+impl UncheckedReason {
+    fn part(self) -> UncheckedPart {
+        use UncheckedReason::*;
+        match self {
+            NoLaunch | CutShort | Input | Streams | ConditionalGraph | OtherProcesses => {
+                UncheckedPart::Program
+            }
+            Library | NoRerun | NoSanitizer => UncheckedPart::Kernel,
+            NotChosen => UncheckedPart::Launches,
+            TimeLimit | Unsupported | UnknownValue | Fault => UncheckedPart::Blocks,
+            TooLarge | AsyncCopy | PoolBounds | UnknownBounds | NotFollowed => {
+                UncheckedPart::Accesses
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct CheckedLaunch {
+    pub kernel: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<u64>,
+    pub blocks: u64,
+    pub checked_blocks: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FindingKind {
+    Race,
+    Uninitialised,
+    OutOfBounds,
+    UseAfterFree,
+    Misaligned,
+    Nan,
+    Inf,
+    DivergentBarrier,
+    /// The use of a value that was shuffled from a lane that took no part.
+    UndefinedLane,
+    /// An assert, a trap or the like.
+    Fault,
+    /// A CUDA call of the host's has failed.
+    ApiError,
+}
+
+impl FindingKind {
+    /// The kinds that the rerun of a launch can find.
+    pub const IN_LAUNCH: [Self; 10] = [
+        Self::Race,
+        Self::OutOfBounds,
+        Self::Misaligned,
+        Self::Uninitialised,
+        Self::UseAfterFree,
+        Self::Nan,
+        Self::Inf,
+        Self::DivergentBarrier,
+        Self::UndefinedLane,
+        Self::Fault,
+    ];
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Party {
+    /// `None` for the host.
+    #[serde(flatten)]
+    pub coordinates: Option<Coordinates>,
+    #[serde(flatten)]
+    pub site: Site,
+    /// The text of that line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub what: FindingKind,
+    pub summary: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kernel: String,
+    /// The first of the threads.
+    #[serde(flatten)]
+    pub party: Party,
+    /// Of threads, or of failed calls.
+    pub count: u64,
+    /// The other side of a race or of a barrier, or where a bad value was used or stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other: Option<Party>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Scalar>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Nearest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operands: Vec<Scalar>,
+    /// The NaN was there before the launch.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_input: bool,
+    /// Who found it, if a rerun did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api: Option<ApiFailure>,
+}
+
+impl Default for Checked {
+    fn default() -> Self {
+        let (findings, launches, unchecked, looked_for, notes) = Default::default();
+        Self {
+            complete: true,
+            findings,
+            launches,
+            unchecked,
+            looked_for,
+            has_optimised_code: false,
+            notes,
+        }
+    }
+}
+
+impl Checked {
+    /// Records something that has not been checked, in `kernel` if it concerns one.
+    pub fn leave_out(&mut self, reason: UncheckedReason, kernel: Option<&str>, summary: String) {
+        let name = kernel.map(str::to_owned);
+        self.add_unchecked(Unchecked {
+            what: reason.part(),
+            name,
+            reason,
+            summary: summary.clone(),
+        });
+        self.note(summary);
+    }
+
+    fn add_unchecked(&mut self, unchecked: Unchecked) {
+        self.complete = false;
+        if !self.unchecked.contains(&unchecked) {
+            self.unchecked.push(unchecked);
+        }
+    }
+
+    /// Records that findings of these kinds have been looked for.
+    pub fn look_for(&mut self, kinds: impl IntoIterator<Item = FindingKind>) {
+        for kind in kinds {
+            if !self.looked_for.contains(&kind) {
+                self.looked_for.push(kind);
+            }
+        }
+    }
+
+    /// Says what a clean answer covers.
+    fn scope(&self) -> String {
+        let calls =
+            if self.looked_for.contains(&FindingKind::ApiError) { ", failed calls" } else { "" };
+        let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };
+        format!(
+            "Looked for races within a launch, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."
+        )
+    }
+
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.unchecked.into_iter().for_each(|unchecked| self.add_unchecked(unchecked));
+        self.look_for(other.looked_for);
+        self.has_optimised_code |= other.has_optimised_code;
+        self.findings.extend(other.findings);
+        self.launches.extend(other.launches);
+        other.notes.into_iter().for_each(|note| self.note(note));
+    }
+}
+
+impl Finding {
+    pub fn new(what: FindingKind, kernel: &str, party: Party) -> Self {
+        let (summary, other, address, nearest, operation, operands, in_input, tool, api) =
+            Default::default();
+        let (kernel, count) = (kernel.to_owned(), 1);
+        Self {
+            what,
+            summary,
+            kernel,
+            party,
+            count,
+            other,
+            address,
+            nearest,
+            operation,
+            operands,
+            in_input,
+            tool,
+            api,
+        }
+    }
+
+    /// Whether `finding` can go to its moment.
+    pub fn has_moment(&self) -> bool {
+        self.tool.is_none() && self.party.coordinates.is_some()
+    }
+}
+
+impl Party {
+    /// As in `block 1, thread 13`.
+    pub fn who(&self) -> String {
+        match self.coordinates {
+            Some(Coordinates { block, thread }) => {
+                format!("block {}, thread {}", block.brief(), thread.brief())
+            }
+            None => "the host".to_owned(),
+        }
+    }
+
+    /// What a sentence about `first` calls this party: `it`, `thread 13`, or `block 1, thread 13`.
+    pub fn who_beside(&self, first: &Self) -> String {
+        match self.coordinates.zip(first.coordinates) {
+            Some((this, first)) if this == first => "it".to_owned(),
+            Some((this, first)) if this.block == first.block => {
+                format!("thread {}", this.thread.brief())
+            }
+            _ => self.who(),
+        }
+    }
+}
+
+impl fmt::Display for CheckedLaunch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.checked_blocks {
+            all if all == self.blocks => write!(f, "{} of ", plural(all, "block"))?,
+            0 => f.write_str("no whole block of ")?,
+            some => write!(f, "only {some} of the {} of ", plural(self.blocks, "block"))?,
+        }
+        f.write_str(&super::abridged(&self.kernel))?;
+        self.launch.iter().try_for_each(|number| write!(f, ", launch {number}"))
+    }
+}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, finding) in (1..).zip(&self.findings) {
+            writeln!(f, "{number}. {}", finding.summary)?;
+            let other = finding.other.iter().filter(|own| own.site != finding.party.site);
+            for Party { site, text, .. } in [&finding.party].into_iter().chain(other) {
+                text.iter().try_for_each(|text| {
+                    writeln!(f, "     {}  {}", site.location(), text.trim())
+                })?;
+            }
+            match (finding.tool, finding.count) {
+                (Some(tool), _) => writeln!(f, "   Found by compute-sanitizer's {tool}.")?,
+                (_, count @ 2..) if finding.api.is_some() => {
+                    writeln!(f, "   It is the first of {count} such calls.")?
+                }
+                (_, count @ 2..) => writeln!(f, "   It is the first of {count} threads.")?,
+                _ => {}
+            }
+        }
+        let blocks =
+            |count: fn(&CheckedLaunch) -> u64| self.launches.iter().map(count).sum::<u64>();
+        match &self.launches[..] {
+            [] => f.write_str("Reran nothing")?,
+            [only] => write!(f, "Checked {only}")?,
+            all => write!(
+                f,
+                "Checked {} of the {} blocks of {} launches",
+                blocks(|own| own.checked_blocks),
+                blocks(|own| own.blocks),
+                all.len()
+            )?,
+        }
+        match (self.findings.len() as u64, self.complete) {
+            (0, true) => write!(f, ", and found nothing.\n{}", self.scope())?,
+            (0, false) => f.write_str(". That is no all-clear, since the check is incomplete.")?,
+            (count, _) => write!(f, ": {}.", plural(count, "finding"))?,
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+    }
+}

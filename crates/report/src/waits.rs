@@ -1,0 +1,115 @@
+//! What the threads of a hang wait for.
+
+use crate::{Scalar, Site, plural};
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    Mbarrier,
+    Poll,
+    GridBarrier,
+    /// They wait for nothing that can be seen.
+    Running,
+    ClusterBarrier,
+    /// For other lanes of their warp.
+    Warp,
+    Barrier,
+}
+
+/// Threads in one situation. Those that others wait for come first.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Waiters {
+    pub what: WaitKind,
+    pub count: u64,
+    #[serde(flatten)]
+    pub site: Site,
+    /// What the first of them keeps reading.
+    #[serde(flatten)]
+    pub polled: Option<Polled>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Polled {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Scalar>,
+    #[serde(flatten)]
+    pub mbarrier: Option<Mbarrier>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Mbarrier {
+    pub phase: u32,
+    pub expected_arrivals: i32,
+    pub pending_arrivals: i32,
+    pub pending_bytes: i32,
+}
+
+impl Mbarrier {
+    /// As sm_90 lays one out, which NVIDIA does not document. It keeps each count negated.
+    pub fn from_bits(bits: u64) -> Self {
+        let count = |first: u32, width: u32| {
+            -(((bits << (64 - first - width)) as i64 >> (64 - width)) as i32)
+        };
+        Self {
+            phase: (bits >> 63) as u32,
+            expected_arrivals: count(1, 20),
+            pending_bytes: count(21, 21),
+            pending_arrivals: count(43, 20),
+        }
+    }
+}
+
+impl fmt::Display for Mbarrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { phase, expected_arrivals: all, pending_arrivals: some, pending_bytes: bytes } =
+            self;
+        write!(
+            f,
+            "is in phase {phase}, and still expects {some} of its {all} arrivals and {bytes} bytes"
+        )
+    }
+}
+
+impl fmt::Display for Waiters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (who, at) = (plural(self.count, "thread"), self.site.location());
+        let (s, are) = if self.count == 1 { ("s", "is") } else { ("", "are") };
+        let name = self.polled.as_ref().map_or("", |own| &own.name);
+        match self.what {
+            WaitKind::Mbarrier => write!(f, "{who} wait{s} at {at} for the mbarrier {name}"),
+            WaitKind::Poll => write!(f, "{who} at {at} keep{s} reading {name}"),
+            WaitKind::GridBarrier => {
+                return write!(f, "{who} wait{s} at the grid's barrier at {at}");
+            }
+            WaitKind::Running => write!(f, "{who} {are} still running at {at}"),
+            WaitKind::ClusterBarrier => write!(f, "{who} wait{s} at the cluster's barrier at {at}"),
+            WaitKind::Warp => {
+                write!(f, "{who} wait{s} at {at} for lanes of the warp that are elsewhere")
+            }
+            WaitKind::Barrier => write!(f, "{who} wait{s} at the barrier at {at}"),
+        }?;
+        match &self.polled {
+            Some(Polled { mbarrier: Some(state), .. }) => write!(f, ", which {state}"),
+            Some(Polled { value: Some(value), .. }) => write!(f, ", which is {value}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// From an H100: one thread has arrived and announced 2,048 bytes, of which 1,024 have come.
+    #[test]
+    fn an_mbarrier_keeps_its_counts_negated() {
+        let expected = super::Mbarrier {
+            phase: 0,
+            expected_arrivals: 1,
+            pending_arrivals: 0,
+            pending_bytes: 1024,
+        };
+        assert_eq!(super::Mbarrier::from_bits(0x3ff_801f_fffe), expected);
+    }
+}

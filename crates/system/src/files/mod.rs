@@ -1,0 +1,126 @@
+//! Reads and writes the user's files, so that no output replaces an input.
+
+mod ledger;
+mod output;
+
+pub use ledger::note_input;
+pub use output::{OutputFile, replace};
+use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+use std::fs::File;
+use std::io;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+use warpdbg_report::{Error, Result};
+
+/// The most that a compressed dump may unpack to: more than any GPU's memory.
+const MAX_UNPACKED_BYTES: u64 = 512 << 30;
+
+/// The name under which build systems record how they compile each file.
+pub const COMPILATION_DATABASE: &str = "compile_commands.json";
+
+/// The bytes of a file, mapped or in memory.
+pub type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Reads a whole file, and lists it as an input.
+pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    note_input(&path);
+    std::fs::read(path)
+}
+
+/// Opens a large file without copying it, and lists it as an input.
+pub fn map(path: &Path) -> Result<Bytes> {
+    note_input(path);
+    let file = File::open(path).map_err(Error::file("open", path))?;
+    map_file(&file).map_err(Error::file("read", path))
+}
+
+fn map_file(file: &File) -> io::Result<Bytes> {
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    if metadata.len() == 0 {
+        return Ok(Box::new([]));
+    }
+    // SAFETY: the map is only read. If another process shortens the file meanwhile, we get SIGBUS
+    // rather than wrong data.
+    Ok(Box::new(unsafe { memmap2::Mmap::map(file)? }))
+}
+
+/// ruzstd's reader ends with the first frame, and parallel compressors write many.
+struct ZstdFrames<'a> {
+    rest: &'a [u8],
+    frame: Option<StreamingDecoder<&'a [u8], FrameDecoder>>,
+}
+
+impl Read for ZstdFrames<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(frame) = &mut self.frame {
+                match frame.read(buffer)? {
+                    0 if !buffer.is_empty() => self.rest = frame.get_ref(),
+                    count => return Ok(count),
+                }
+            }
+            self.frame = None;
+            match *self.rest {
+                [] => return Ok(0),
+                // A skippable frame.
+                [0x50..=0x5f, 0x2a, 0x4d, 0x18, a, b, c, d, ref rest @ ..] => {
+                    let length = u32::from_le_bytes([a, b, c, d]) as usize;
+                    self.rest = rest.get(length..).ok_or(io::ErrorKind::UnexpectedEof)?;
+                }
+                _ => self.frame = Some(StreamingDecoder::new(self.rest).map_err(io::Error::other)?),
+            }
+        }
+    }
+}
+
+/// `None` unless it is gzip or zstd data.
+fn decoder(bytes: &[u8]) -> Option<Box<dyn Read + '_>> {
+    Some(match bytes {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(ZstdFrames { rest: bytes, frame: None })
+        }
+        _ => return None,
+    })
+}
+
+/// Returns the files in a folder that may be ELF files, packed or not, in order. They are not listed
+/// as inputs.
+pub fn elf_files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().map_err(Error::file("read", folder))?.flatten();
+    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+    paths.retain(|path| path.is_file() && may_be_elf(path));
+    paths.sort();
+    Ok(paths)
+}
+
+fn may_be_elf(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
+    read.is_err() || start == b"\x7fELF" || decoder(&start).is_some()
+}
+
+/// The bytes themselves or, if they are compressed, what they unpack to.
+pub fn unpacked(bytes: Bytes) -> io::Result<Bytes> {
+    let unpacked = decoder((*bytes).as_ref()).map(unpack).transpose()?;
+    Ok(unpacked.unwrap_or(bytes))
+}
+
+fn unpack(decoder: impl Read) -> io::Result<Bytes> {
+    let mut file = tempfile::tempfile()?;
+    let mut limited = BufReader::with_capacity(1 << 20, decoder.take(MAX_UNPACKED_BYTES));
+    match io::copy(&mut limited, &mut file)? {
+        MAX_UNPACKED_BYTES => Err(io::Error::other("it unpacks to more than 512 GiB")),
+        _ => map_file(&file),
+    }
+}
+
+/// A temporary folder that only this user can enter. It goes when it is dropped.
+pub fn private_folder() -> Result<tempfile::TempDir> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("warpdbg-").permissions(private).tempdir();
+    folder.map_err(Error::file("create a folder in", std::env::temp_dir()))
+}

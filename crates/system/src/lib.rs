@@ -1,0 +1,5 @@
+//! The machine that warpdbg runs on: the user's files, and the CUDA toolkit's programs.
+
+pub mod files;
+pub mod npy;
+pub mod tools;

@@ -1,0 +1,138 @@
+//! Finds the CUDA toolkit's programs, and the user's.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use warpdbg_report::{Error, FileProblem, Result};
+
+/// Names cuda-gdb when no flag does.
+pub const CUDA_GDB_VARIABLE: &str = "WARPDBG_CUDA_GDB";
+
+/// The oldest that is known to work. 12.4 cannot tell how many registers a thread has.
+const OLDEST_CUDA_GDB: (u32, u32) = (12, 9);
+
+/// By flag, by environment, on `PATH`, then in the usual CUDA folders.
+pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
+    let variable = [CUDA_GDB_VARIABLE, "CUDA_GDB"].into_iter().find_map(env::var_os);
+    let named = flag.map(Path::to_owned).or(variable.filter(|v| !v.is_empty()).map(PathBuf::from));
+    let missing = |tool, hint| Error::MissingTool { tool, hint };
+    match named {
+        Some(path) => program(path.as_os_str()).map_err(|_| {
+            missing(format!("cuda-gdb at {}", path.display()), "; check --cuda-gdb and WARPDBG_CUDA_GDB")
+        }),
+        None => in_toolkit("cuda-gdb", None).ok_or_else(|| {
+            let hint = " on PATH or in the usual CUDA folders; install the CUDA toolkit, or name it \
+                        with --cuda-gdb PATH or WARPDBG_CUDA_GDB";
+            missing("cuda-gdb".to_owned(), hint)
+        }),
+    }
+}
+
+/// Refuses a cuda-gdb that is too old, going by what it prints for `--version`.
+pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
+    let version = |word: &str| {
+        let (major, minor) = word.split_once('.')?;
+        major.parse::<u32>().ok().zip(minor.parse::<u32>().ok())
+    };
+    let own = banner.split_once("NVIDIA (R)").map_or("", |(_, rest)| rest);
+    match own.split_whitespace().take(4).find_map(version) {
+        Some(found @ (major, minor)) if found < OLDEST_CUDA_GDB => {
+            let (oldest_major, oldest_minor) = OLDEST_CUDA_GDB;
+            Err(Error::ToolFailed {
+                tool: "cuda-gdb",
+                message: format!(
+                    "version {major}.{minor} is too old, and warpdbg needs {oldest_major}.{oldest_minor} or later. \
+                     A newer one debugs older programs too; name it with --cuda-gdb"
+                ),
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Another program of the toolkit. The one beside cuda-gdb is preferred.
+pub fn toolkit_program(name: &str, cuda_gdb_flag: Option<&Path>) -> Result<PathBuf> {
+    let gdb = cuda_gdb(cuda_gdb_flag).ok();
+    in_toolkit(name, gdb.as_deref().and_then(Path::parent)).ok_or_else(|| Error::MissingTool {
+        tool: name.to_owned(),
+        hint: "; it is part of the CUDA toolkit, so put that on PATH",
+    })
+}
+
+fn in_toolkit(name: &str, first: Option<&Path>) -> Option<PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let mut roots: Vec<_> = named.map(PathBuf::from).collect();
+    roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+    let local = std::fs::read_dir("/usr/local").into_iter().flatten().flatten();
+    let versioned = local.filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda-"));
+    let mut versioned: Vec<_> = versioned.map(|entry| entry.path()).collect();
+    versioned.sort();
+    roots.extend(versioned.into_iter().rev());
+    let folders = first.map(Path::to_owned).into_iter().chain(search_path());
+    let folders = folders.chain(roots.iter().map(|root| root.join("bin")));
+    folders.map(|folder| folder.join(name)).find(|path| is_executable(path))
+}
+
+fn search_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+/// The absolute path of a program, given as a path or as a name on `PATH`.
+pub fn program(name: &OsStr) -> Result<PathBuf> {
+    let given = Path::new(name);
+    let on_path =
+        || search_path().iter().map(|folder| folder.join(name)).find(|p| is_executable(p));
+    let found = match (is_executable(given), given.components().count()) {
+        (true, _) => Some(given.to_owned()),
+        (false, 1) => on_path(),
+        _ => None,
+    };
+    match found {
+        Some(path) => std::path::absolute(&path).map_err(Error::file("find", path)),
+        None if given.exists() => Err(Error::bad_file(given, FileProblem::NotExecutable)),
+        None => Err(Error::NoSuchProgram(given.display().to_string())),
+    }
+}
+
+/// Whether this machine has an NVIDIA GPU with its driver loaded.
+pub fn has_gpu() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
+}
+
+/// Whether this process may read its terminal.
+pub fn is_in_foreground() -> bool {
+    nix::unistd::tcgetpgrp(std::io::stdin()) == Ok(nix::unistd::getpgrp())
+}
+
+/// The folder of the toolkit that nvcc belongs to, or else cuda-gdb.
+pub fn toolkit(cuda_gdb_flag: Option<&Path>) -> Option<PathBuf> {
+    let program = in_toolkit("nvcc", None).or_else(|| cuda_gdb(cuda_gdb_flag).ok())?;
+    Some(program.canonicalize().ok()?.parent()?.parent()?.to_owned())
+}
+
+/// Puts our terminal's modes back when it is dropped.
+pub struct TerminalModes(Option<nix::sys::termios::Termios>);
+
+impl TerminalModes {
+    pub fn keep() -> Self {
+        Self(nix::sys::termios::tcgetattr(std::io::stdin()).ok())
+    }
+}
+
+impl Drop for TerminalModes {
+    fn drop(&mut self) {
+        if let Some(modes) = &self.0 {
+            nix::sys::termios::tcsetattr(
+                std::io::stdin(),
+                nix::sys::termios::SetArg::TCSANOW,
+                modes,
+            )
+            .ok();
+        }
+    }
+}

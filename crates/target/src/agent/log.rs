@@ -1,0 +1,194 @@
+//! One process's log, with names for what it holds.
+
+use super::stacks::{Symbols, site};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use warpdbg_agent::log::{Allocation, Journal, Launch};
+use warpdbg_agent::protocol::LOG_EXTENSION;
+use warpdbg_cuda::Dim3;
+use warpdbg_report::{Error, LaunchInfo, Result, Site, is_users};
+use warpdbg_source::names;
+use warpdbg_system::files;
+
+/// Parts of the paths of libraries that always cut their arrays from larger allocations.
+const POOLING_LIBRARIES: [&str; 5] =
+    ["/cupy/", "xla_cuda", "/jaxlib/", "/libtensorflow", "/librmm"];
+
+pub struct Log {
+    pub journal: Journal,
+    symbols: Rc<Symbols>,
+}
+
+fn is_python_library(site: &Site) -> bool {
+    let parts = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
+    site.source.iter().any(|file| parts.iter().any(|p| file.path.to_string_lossy().contains(p)))
+}
+
+/// Keeps the logs that have been parsed, and the symbols of the files that their stacks lie in.
+#[derive(Default)]
+pub(crate) struct LogCache {
+    parsed: RefCell<HashMap<PathBuf, ParsedLog>>,
+    symbols: Rc<Symbols>,
+}
+
+/// A log with the bytes that it was parsed from.
+type ParsedLog = (Vec<u8>, Rc<Log>);
+
+impl LogCache {
+    /// Returns the log in a file, or `None` if there is no such file. The agent writes through a
+    /// mapping, so only the bytes themselves tell whether it must be parsed again.
+    pub fn read(&self, path: &Path) -> Result<Option<Rc<Log>>> {
+        let bytes = match std::fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(Error::file("read", path))?,
+        };
+        let mut parsed = self.parsed.borrow_mut();
+        if let Some((_, log)) = parsed.get(path).filter(|(known, _)| *known == bytes) {
+            return Ok(Some(log.clone()));
+        }
+        let journal = Journal::read(&bytes).map_err(io::Error::other);
+        let journal = journal.map_err(Error::file("read", path))?;
+        let log = Rc::new(Log { journal, symbols: self.symbols.clone() });
+        parsed.insert(path.to_owned(), (bytes, log.clone()));
+        Ok(Some(log))
+    }
+}
+
+impl Log {
+    /// Reads the log that is kept beside a dump, if there is one.
+    pub fn of_dump(dump: &Path) -> Result<Option<Rc<Self>>> {
+        LogCache::default().read(&Self::path_beside(dump))
+    }
+
+    /// Where the log of a dump's process is kept.
+    pub fn path_beside(dump: &Path) -> PathBuf {
+        let is_packed = dump.extension().is_some_and(|end| end == "gz" || end == "zst");
+        let plain = if is_packed { dump.with_extension("") } else { dump.to_owned() };
+        plain.with_extension(LOG_EXTENSION)
+    }
+
+    /// With its frames named, so that it needs none of the program's files again.
+    pub fn store(&self, path: &Path) -> Result<()> {
+        let mut journal = self.journal.clone();
+        for frames in journal.stacks.values_mut() {
+            *frames = frames.iter().flat_map(|frame| self.symbols.named(frame)).collect();
+        }
+        files::replace(path, |file| io::Write::write_all(file, &journal.write()))
+    }
+
+    /// The executables and libraries on a stack.
+    pub fn objects(&self, stack: u64) -> Vec<PathBuf> {
+        let frames = self.journal.stacks.get(&stack).into_iter().flatten();
+        let mut all: Vec<_> =
+            frames.filter(|f| !f.object.is_empty()).map(|f| PathBuf::from(&f.object)).collect();
+        all.dedup();
+        all
+    }
+
+    /// Whether a framework cuts its arrays from it.
+    pub fn is_pooled(&self, allocation: &Allocation) -> bool {
+        self.objects(allocation.stack).iter().map(|path| path.to_string_lossy()).any(|path| {
+            (path.contains("/libc10_cuda") && !self.journal.process.has_no_caching)
+                || POOLING_LIBRARIES.iter().any(|name| path.contains(name))
+        })
+    }
+
+    /// Whether the buffer that holds `first` reaches up to `last`, if that is known.
+    pub fn is_one_buffer(&self, first: u64, last: u64) -> Option<bool> {
+        let own = self.journal.live.values().find(|own| own.contains(first))?;
+        Some(own.contains(last)).filter(|&is_inside| !is_inside || !self.is_pooled(own))
+    }
+
+    /// Innermost first. Naming them reads the files that they lie in.
+    pub fn native_frames(&self, stack: u64) -> impl Iterator<Item = Site> {
+        let frames = self.journal.stacks.get(&stack).into_iter().flatten();
+        let native = frames.filter(|frame| !frame.object.is_empty());
+        native.flat_map(|frame| self.symbols.named(frame)).map(|frame| site(&frame))
+    }
+
+    fn python_frames(&self, stack: u64) -> Vec<Site> {
+        let frames = self.journal.stacks.get(&stack).into_iter().flatten();
+        // Python puts frames of its own, with no line, between its calls from C.
+        frames.filter(|frame| frame.object.is_empty() && frame.line > 0).map(site).collect()
+    }
+
+    /// The user's own line on a stack, and its callers. `kernel` names the stubs to leave out.
+    pub fn callers(&self, stack: u64, kernel: Option<&str>) -> Vec<Site> {
+        let mut python = self.python_frames(stack);
+        if python.iter().any(|site| !is_python_library(site)) {
+            python.retain(|site| !is_python_library(site));
+        }
+        if !python.is_empty() {
+            return python;
+        }
+        let mut native: Vec<_> = self.native_frames(stack).collect();
+        let stub = kernel.map(names::short_name);
+        let is_glue = |site: &Site| {
+            let name = names::last_word(&site.function);
+            is_cuda_call(name)
+                || name.contains("__device_stub_")
+                || stub.as_ref().is_some_and(|stub| names::last_word(stub) == name)
+        };
+        // A host function can share its kernel's name, but it does not follow the stub at once.
+        let glue = native.iter().position(is_glue).map_or(0, |first| {
+            let run = &native[first..];
+            let is_own = |site: &Site| {
+                is_glue(site) && is_users(site) && !is_cuda_call(names::last_word(&site.function))
+            };
+            let count = run.iter().take_while(|site| is_glue(site)).count();
+            first + run[..count].iter().position(is_own).map_or(count, |own| own + 1)
+        });
+        native.drain(..glue);
+        native.drain(..native.iter().position(is_users).unwrap_or(0));
+        native.truncate(
+            native.iter().position(|s| s.function == "main").map_or(usize::MAX, |at| at + 1),
+        );
+        native
+    }
+
+    pub fn caller(&self, stack: u64) -> Site {
+        self.callers(stack, None).into_iter().next().unwrap_or_default()
+    }
+
+    /// The launches that the program has not waited for, oldest first.
+    pub fn unfinished(&self) -> impl DoubleEndedIterator<Item = &Launch> {
+        self.journal.launches.iter().filter(|own| !self.journal.has_finished(own))
+    }
+
+    /// Whether any kernel is not known to have finished.
+    pub fn may_be_busy(&self) -> bool {
+        self.unfinished().next().is_some() || self.journal.unfinished_hidden_launches().is_some()
+    }
+
+    pub fn symbol(&self, launch: &Launch) -> &str {
+        self.journal.kernels.get(&launch.kernel).map_or("", |kernel| &kernel.symbol)
+    }
+
+    pub fn describe(&self, launch: &Launch) -> LaunchInfo {
+        let symbol = self.symbol(launch);
+        LaunchInfo {
+            kernel: names::short_name(symbol),
+            number: launch.number,
+            grid_dim: Dim3(launch.grid),
+            block_dim: Dim3(launch.block),
+            shared_bytes: launch.shared_bytes,
+            stream: launch.stream,
+            from_graph: launch.is_from_graph,
+            frames: self.callers(launch.stack, Some(symbol)),
+        }
+    }
+
+    /// As in `process 7 (./worker 3)`.
+    pub fn process(&self) -> String {
+        format!("process {} ({})", self.journal.process.pid, self.journal.process.command)
+    }
+}
+
+/// A function of the runtime's API.
+pub fn is_cuda_call(name: &str) -> bool {
+    let rest = name.trim_start_matches('_').strip_prefix("cuda");
+    rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
+}

@@ -1,0 +1,179 @@
+//! Our side of the agent: the folder that it shares with us, and the logs in that.
+
+mod dumps;
+mod log;
+mod sources;
+mod stacks;
+
+use crate::{Launch, Options};
+pub use dumps::*;
+pub(crate) use log::LogCache;
+pub use log::{Log, is_cuda_call};
+pub use sources::LoggedSources;
+use std::cell::Cell;
+use std::fs;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use warpdbg_agent::protocol::*;
+use warpdbg_report::{Error, Result};
+use warpdbg_system::files;
+
+/// Set to anything but nothing, in warpdbg's environment or a launch's, it keeps the agent out.
+const NO_AGENT_VARIABLE: &str = "WARPDBG_NO_AGENT";
+/// Set to anything but nothing, it keeps guards out.
+const NO_GUARDS_VARIABLE: &str = "WARPDBG_NO_GUARDS";
+
+const LIBRARY_FILE: &str = "agent.so";
+
+pub struct Agent {
+    folder: tempfile::TempDir,
+    pub(crate) installs_guards: bool,
+    /// The process that was started, once it has run.
+    pub(crate) first_pid: Cell<Option<u32>>,
+    logs: LogCache,
+}
+
+/// A line of the file that [`NANS_EXTENSION`] describes.
+#[derive(Debug, Clone, Copy)]
+pub struct NewNans {
+    pub kernel: u64,
+    pub launch: u64,
+    pub offset: u64,
+    pub distance: u64,
+    pub count: u64,
+}
+
+impl Agent {
+    /// `None` if the user wants none, or if it cannot be loaded, which `warn` is told.
+    pub fn install(
+        launch: &Launch,
+        options: &Options,
+        warn: impl FnOnce(String),
+    ) -> Result<Option<Self>> {
+        if options.no_agent || launch.variable(NO_AGENT_VARIABLE).is_some() {
+            return Ok(None);
+        }
+        let installs_guards = !options.no_guards && launch.variable(NO_GUARDS_VARIABLE).is_none();
+        let (first_pid, logs) = Default::default();
+        let agent = Self { folder: files::private_folder()?, installs_guards, first_pid, logs };
+        let flags = nix::sys::statvfs::statvfs(agent.folder()).map(|found| found.flags());
+        let is_unusable = flags.is_ok_and(|f| f.contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
+            || agent.folder().to_str().is_none_or(|path| path.contains([' ', ':', '\n']));
+        if is_unusable {
+            warn(format!(
+                "the agent is left out: {} is mounted noexec, or LD_PRELOAD cannot hold its name; set TMPDIR to another folder",
+                std::env::temp_dir().display()
+            ));
+            return Ok(None);
+        }
+        agent.write(LIBRARY_FILE, warpdbg_agent::LIBRARY)?;
+        agent.write(STOPS_FILE, &[0; MAX_STOPS * 8])?;
+        fs::create_dir(agent.pipes()).map_err(Error::file("create", agent.pipes()))?;
+        Ok(Some(agent))
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let path = self.folder().join(name);
+        fs::write(&path, bytes).map_err(Error::file("write", path))
+    }
+
+    /// Returns the id of the process that was started, once it has run.
+    pub fn first_pid(&self) -> Option<u32> {
+        self.first_pid.get()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Where processes without a debugger listen for the request to write a dump.
+    pub fn pipes(&self) -> PathBuf {
+        self.folder().join("pipes")
+    }
+
+    /// Changes a launch's environment so that it loads the agent. The user's own libraries stay first.
+    pub fn add_to(&self, launch: &mut Launch) {
+        let appended = |name: &str, addition: String| {
+            Vec::from_iter(launch.variable(name).into_iter().chain([addition])).join(":")
+        };
+        let library = self.folder().join(LIBRARY_FILE).display().to_string();
+        let variables = [
+            ("LD_PRELOAD", appended("LD_PRELOAD", library)),
+            // AddressSanitizer would refuse to start behind a preloaded library.
+            ("ASAN_OPTIONS", appended("ASAN_OPTIONS", "verify_asan_link_order=0".to_owned())),
+            (FOLDER_VARIABLE, self.folder().display().to_string()),
+        ];
+        launch.environment.extend(variables.map(|(name, value)| (name.to_owned(), Some(value))));
+    }
+
+    pub fn file_of(&self, pid: u32, extension: &str) -> PathBuf {
+        self.folder().join(format!("{pid}.{extension}"))
+    }
+
+    /// `None` if that process has not used CUDA.
+    pub fn log(&self, pid: u32) -> Result<Option<Rc<Log>>> {
+        self.logs.read(&self.file_of(pid, LOG_EXTENSION))
+    }
+
+    /// The processes that have used CUDA.
+    pub fn processes(&self) -> Vec<u32> {
+        self.numbered(|name| name.strip_suffix(LOG_EXTENSION)?.strip_suffix('.'))
+    }
+
+    fn numbered(&self, number: impl Fn(&str) -> Option<&str>) -> Vec<u32> {
+        let entries = self.folder().read_dir().into_iter().flatten().flatten();
+        let mut all: Vec<_> =
+            entries.filter_map(|entry| number(entry.file_name().to_str()?)?.parse().ok()).collect();
+        all.sort();
+        all
+    }
+
+    /// The launches after which a scan has found more NaNs, in order.
+    pub fn new_nans(&self, pid: u32) -> Vec<NewNans> {
+        let text = fs::read_to_string(self.file_of(pid, NANS_EXTENSION)).unwrap_or_default();
+        let parse = |line: &str| {
+            let numbers = line.strip_suffix('\n')?.split(' ').map(|word| word.parse().ok());
+            let [kernel, launch, offset, distance, count] =
+                numbers.collect::<Option<Vec<u64>>>()?.try_into().ok()?;
+            Some(NewNans { kernel, launch, offset, distance, count })
+        };
+        text.split_inclusive('\n').filter_map(parse).collect()
+    }
+
+    /// Whether the process has given NVRTC new text since this was last asked.
+    pub fn has_new_sources(&self, pid: u32) -> bool {
+        fs::remove_file(self.file_of(pid, SOURCES_EXTENSION)).is_ok()
+    }
+
+    /// The program stops before each launch with one of these numbers.
+    pub fn stop_before(&self, numbers: &[u64]) -> Result<()> {
+        if numbers.len() > MAX_STOPS {
+            let most = MAX_STOPS / 2 - 3;
+            return Err(Error::Syntax(format!("at most {most} launches can be waited for")));
+        }
+        let mut bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
+        bytes.resize(MAX_STOPS * 8, 0);
+        // The program has it mapped, so it must not be cut short.
+        let path = self.folder().join(STOPS_FILE);
+        let written =
+            File::options().write(true).open(&path).and_then(|f| f.write_all_at(&bytes, 0));
+        written.map_err(Error::file("write", path))
+    }
+
+    /// The next child to use CUDA waits for a debugger, unless the program itself comes first. None
+    /// waits while the child `after` lives, since that may need it.
+    pub fn invite(&self, after: Option<u32>) -> Result<()> {
+        let text = format!("{} {}", std::process::id(), after.unwrap_or(0));
+        self.write(INVITATION_FILE, text.as_bytes())
+    }
+
+    pub fn waiting_child(&self) -> Option<u32> {
+        self.numbered(|name| name.strip_prefix(INVITATION_FILE)?.strip_prefix('.')).pop()
+    }
+
+    pub fn let_child_go_on(&self, pid: u32) {
+        fs::remove_file(self.folder().join(format!("{INVITATION_FILE}.{pid}"))).ok();
+    }
+}

@@ -1,0 +1,99 @@
+//! The capture file, as `docs/captures.md` specifies it.
+
+use crate::Replica;
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::io::{Read, Write};
+use std::ops::Range;
+use std::path::Path;
+use warpdbg_dwarf::bytes::Cursor;
+use warpdbg_report::{Error, Result};
+use warpdbg_system::files;
+
+const MAGIC: &[u8] = b"warpdbg capture\n";
+const VERSION: u32 = 2;
+/// The most that a capture may unpack to.
+pub const MAX_CAPTURE_BYTES: u64 = 64 << 30;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub launch: Replica,
+    /// The rank of the only block whose memory it holds.
+    pub block: Option<u64>,
+    /// Each with its path.
+    pub sources: Vec<(String, String)>,
+    /// Each with its name. Their bytes follow.
+    pub regions: Vec<(String, Range<u64>)>,
+}
+
+pub struct Capture {
+    pub header: Header,
+    /// The addresses of the regions from which a framework cuts its arrays. Version 1 has none.
+    pub pools: Vec<u64>,
+    /// Of each region.
+    pub bytes: Vec<Vec<u8>>,
+}
+
+impl Capture {
+    pub fn read(path: &Path, file: &[u8]) -> Result<Self> {
+        let refuse = |why: &str| Error::Type(format!("{}: {why}", path.display()));
+        let rest = file.strip_prefix(MAGIC);
+        let mut input = Cursor(rest.ok_or(refuse("not a capture; `warpdbg capture` makes one"))?);
+        let version = input.u32();
+        if let Some(newer) = version.filter(|&version| version > VERSION) {
+            let why =
+                format!("a capture of format {newer}, from a newer warpdbg; upgrade to open it");
+            return Err(refuse(&why));
+        }
+        let mut input = GzDecoder::new(input.0).take(MAX_CAPTURE_BYTES);
+        let mut take = |size: u64| {
+            let mut bytes = Vec::new();
+            input.by_ref().take(size).read_to_end(&mut bytes).ok()?;
+            (bytes.len() as u64 == size).then_some(bytes)
+        };
+        let mut read = || {
+            let size = Cursor(&take(8)?).u64()?;
+            let fields = take(size)?;
+            let (header, rest): (Header, _) = postcard::take_from_bytes(&fields).ok()?;
+            let pools = if version? == 1 { Vec::new() } else { postcard::from_bytes(rest).ok()? };
+            let all = header.regions.iter().map(|(_, at)| take(at.end.checked_sub(at.start)?));
+            Some(Self { bytes: all.collect::<Option<_>>()?, header, pools })
+        };
+        // The checksum comes at the end.
+        let found = read().filter(|_| matches!(input.read(&mut [0]), Ok(0)));
+        found.ok_or_else(|| refuse("the capture is cut short or damaged"))
+    }
+
+    /// Zeros stand for what lies beside its regions.
+    pub fn page(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let mut page = None;
+        for ((_, at), bytes) in self.header.regions.iter().zip(&self.bytes) {
+            let (start, end) =
+                (at.start.max(address), at.end.min(address.checked_add(size as u64)?));
+            if start < end {
+                let part = |from: u64| (start - from) as usize..(end - from) as usize;
+                let page = page.get_or_insert_with(|| vec![0; size]);
+                page[part(address)].copy_from_slice(&bytes[part(at.start)]);
+            }
+        }
+        page
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        files::replace(path, |file| {
+            file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
+            let header =
+                postcard::to_stdvec(&(&self.header, &self.pools)).map_err(io::Error::other)?;
+            let mut packer = GzEncoder::new(file, Compression::fast());
+            packer.write_all(&(header.len() as u64).to_le_bytes())?;
+            [&header]
+                .into_iter()
+                .chain(&self.bytes)
+                .try_for_each(|bytes| packer.write_all(bytes))?;
+            packer.try_finish()
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! One kernel launch in the PTX interpreter. It has no host, and it can go back to any moment.
+
+mod interpreter;
+mod machine;
+mod process;
+
+use crate::kernel_launch::{KernelArgument, KernelLaunch};
+use crate::{BreakpointId, Context, Fault, GpuMemory, Image, Interpreter, KernelCode, Log};
+use crate::{Machine, Modules, Process, Target};
+pub use machine::{exception, ptx_space};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_cuda::{Dim3, Grid, Pc, ThreadId};
+use warpdbg_dwarf::{Function, PtxKernel};
+use warpdbg_interp::State;
+use warpdbg_interp::{Argument, Arrival, Breakpoint, Geometry, Launch, Time, Timeline};
+use warpdbg_interp::{WatchHit, Watchpoint};
+use warpdbg_report::{Error, Result};
+use warpdbg_system::files;
+
+pub(crate) struct Cpu {
+    /// Those that are saved at the end.
+    arguments: Vec<KernelArgument>,
+    /// In a rerun, the stopped GPU.
+    gpu: OnceCell<(Rc<dyn Target>, GpuMemory)>,
+    context: Rc<Context>,
+    image: Arc<Image>,
+    kernel: Arc<Function>,
+    grid: Grid,
+    timeline: RefCell<Timeline>,
+    /// What is being looked at: the present, except during a search of the past.
+    shown: RefCell<Arc<State>>,
+    is_running: Cell<bool>,
+    breakpoints: RefCell<BTreeMap<BreakpointId, Vec<Breakpoint>>>,
+    last_breakpoint: Cell<u64>,
+    stops_at_launch: Cell<bool>,
+    selected: Cell<Option<ThreadId>>,
+    /// Those of the last motion.
+    arrivals: RefCell<Vec<Arrival>>,
+    /// Each stop that the user has moved on from, with the thread that was in focus.
+    stops: RefCell<Vec<(Time, ThreadId)>>,
+    watchpoints: RefCell<Vec<Watchpoint>>,
+    /// That which has ended the last motion.
+    watch_hit: Cell<Option<WatchHit>>,
+}
+
+impl Cpu {
+    pub fn open(launch: KernelLaunch, context: Rc<Context>) -> Result<Self> {
+        let refused = |problem: &dyn std::fmt::Display| Error::Type(problem.to_string());
+        let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
+        let found = PtxKernel::find(
+            (*file).as_ref(),
+            &launch.kernel,
+            &Default::default(),
+            &text_path,
+            context.sources.reader(),
+        );
+        let found = found.map_err(|problem| refused(&problem))?;
+        if text_path != launch.code {
+            context.sources.embed(text_path, &found.text);
+        }
+        // A buffer is saved only if all of it has a value, so that must be followed in any build.
+        let has_saves = launch.arguments.iter().any(|argument| !argument.saves.is_empty());
+        let code = if has_saves { KernelCode::tracking(found) } else { KernelCode::new(found) };
+        let written = launch.code.metadata().and_then(|file| file.modified());
+        context.sources.check_against(&code.image, written.ok());
+        let argument = |KernelArgument { name, contents, buffer, .. }: &KernelArgument| {
+            let bytes = contents.read()?;
+            Ok(if buffer.is_some() {
+                Argument::Buffer { name: name.clone(), bytes }
+            } else {
+                Argument::Value(bytes)
+            })
+        };
+        launch.check_room_on_cpu()?;
+        let arguments = launch.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?;
+        let geometry = Geometry {
+            grid: launch.grid,
+            block: launch.block,
+            dynamic_shared_bytes: launch.shared_bytes,
+        };
+        let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
+            .map_err(|problem| refused(&problem))?;
+        for (symbol, contents) in &launch.symbols {
+            let (address, bytes) = (code.program.layout().address(symbol), contents.read()?);
+            let is_set = address.and_then(|address| state.initialize(address, &bytes));
+            is_set.ok_or_else(|| Error::no_such("variable", symbol))?;
+        }
+        let grid =
+            Grid { device: 0, id: 1, blocks: Dim3(launch.grid), threads: Dim3(launch.block) };
+        Ok(Self { arguments: launch.arguments, ..Self::new(&code, state, grid, context) })
+    }
+
+    pub fn new(code: &KernelCode, state: State, grid: Grid, context: Rc<Context>) -> Self {
+        let (is_running, breakpoints, last_breakpoint, stops_at_launch, selected, arrivals, stops) =
+            Default::default();
+        Self {
+            grid,
+            shown: Arc::new(state.clone()).into(),
+            timeline: Timeline::new(state).into(),
+            arguments: Vec::new(),
+            gpu: OnceCell::new(),
+            context,
+            image: code.image.clone(),
+            kernel: code.kernel.clone(),
+            is_running,
+            breakpoints,
+            last_breakpoint,
+            stops_at_launch,
+            selected,
+            arrivals,
+            stops,
+            watchpoints: RefCell::default(),
+            watch_hit: Cell::default(),
+        }
+    }
+
+    /// Everything that moves or changes the kernel goes through here.
+    fn change<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
+        let timeline = &mut *self.timeline.borrow_mut();
+        let result = change(timeline);
+        self.shown.replace(Arc::new(timeline.state().clone()));
+        result
+    }
+}
+
+impl Target for Cpu {
+    fn machine(&self) -> Option<&dyn Machine> {
+        self.is_running.get().then_some(self)
+    }
+
+    fn modules(&self) -> Modules {
+        Modules(vec![self.image.clone()])
+    }
+
+    fn fault(&self) -> Result<Option<Fault>> {
+        Ok(self.shown().fault().map(|fault| Fault {
+            exception: exception(&fault.kind),
+            thread: fault.at.threads().next().map(|thread| self.id(thread)),
+            pc: Some(Pc(fault.at.address)),
+        }))
+    }
+
+    fn process(&self) -> Option<&dyn Process> {
+        Some(self)
+    }
+
+    fn interpreter(&self) -> Option<&dyn Interpreter> {
+        Some(self)
+    }
+
+    fn log(&self) -> Result<Option<Rc<Log>>> {
+        self.gpu.get().map_or(Ok(None), |(gpu, _)| gpu.log())
+    }
+}

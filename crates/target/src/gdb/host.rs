@@ -1,0 +1,209 @@
+//! cuda-gdb as a [`Host`].
+
+use super::Gdb;
+use super::state::evaluate;
+use crate::gdb::mappings::Mapping;
+use crate::mi::{Answer, Value};
+use crate::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS, mi};
+use std::ops::Range;
+use std::path::PathBuf;
+use warpdbg_cuda::{Pc, ThreadId};
+use warpdbg_report::{Error, Result};
+
+const MAX_FRAMES: usize = 200;
+impl Gdb {
+    fn ask_host(&self, scope: HostScope, command: String) -> Result<Answer> {
+        self.select_frame(scope)?;
+        self.ask(command)
+    }
+
+    /// Runs a command that reads host values. It fails where it would take device memory for zeros.
+    fn read_host(&self, scope: HostScope, command: String, elements: u64) -> Result<Answer> {
+        self.select_frame(scope)?;
+        let reserved = self.reserved_ranges().into_iter();
+        let mut commands: Vec<_> =
+            reserved.map(|at| format!("mem {:#x} {:#x} wo", at.start, at.end)).collect();
+        commands.push(format!("set print elements {elements}"));
+        let undo = ["delete mem".to_owned(), format!("set print elements {USUAL_ELEMENTS}")];
+        let console = |line: &String| mi::console(line);
+        let all: Vec<_> =
+            commands.iter().map(console).chain([command]).chain(undo.iter().map(console)).collect();
+        self.connection.borrow_mut().ask_all(&all)?.swap_remove(commands.len())
+    }
+}
+
+impl Host for Gdb {
+    fn select_frame(&self, scope: HostScope) -> Result<()> {
+        self.selected.set(None);
+        self.console(&format!("thread {}", scope.thread))?;
+        self.ask(format!("-stack-select-frame {}", scope.frame)).map(drop)
+    }
+
+    fn threads(&self) -> Result<Vec<(u32, String)>> {
+        let thread = |row: &Value| {
+            Some((row.number("id")? as u32, row.text("name").unwrap_or("thread").to_owned()))
+        };
+        Ok(self.ask("-thread-info")?.fields.get("threads").items().filter_map(thread).collect())
+    }
+
+    fn frames(&self, thread: u32) -> Result<Vec<HostFrame>> {
+        let answer = self.ask_host(
+            HostScope { thread, frame: 0 },
+            format!("-stack-list-frames 0 {MAX_FRAMES}"),
+        )?;
+        let frame = |row: &Value| HostFrame {
+            pc: Pc(row.number("addr").unwrap_or(0)),
+            function: row.text("func").unwrap_or("??").to_owned(),
+            source: row
+                .text("fullname")
+                .map(PathBuf::from)
+                .zip(row.number("line").map(|line| line as u32)),
+        };
+        Ok(answer.fields.get("stack").items().map(frame).collect())
+    }
+
+    fn variables(&self, scope: HostScope) -> Result<Vec<HostValue>> {
+        let types = self.ask_host(scope, "-stack-list-variables --simple-values".to_owned())?;
+        let values =
+            self.read_host(scope, "-stack-list-variables --all-values".to_owned(), USUAL_ELEMENTS)?;
+        let text = |row: &Value, name| row.text(name).unwrap_or_default().to_owned();
+        let pairs =
+            types.fields.get("variables").items().zip(values.fields.get("variables").items());
+        let value = |(typed, valued)| HostValue {
+            name: text(typed, "name"),
+            type_name: text(typed, "type"),
+            printed: text(valued, "value"),
+            is_argument: Value::text(typed, "arg").is_some(),
+        };
+        Ok(pairs.map(value).collect())
+    }
+
+    fn value(&self, scope: HostScope, expression: &str, elements: u64) -> Result<HostValue> {
+        let answer = self.read_host(scope, evaluate(expression), elements)?;
+        Ok(HostValue {
+            name: expression.to_owned(),
+            type_name: self.type_of(expression).unwrap_or_default().replace("@global ", ""),
+            printed: answer.fields.text("value").unwrap_or_default().to_owned(),
+            is_argument: false,
+        })
+    }
+
+    fn formatted(
+        &self,
+        scope: HostScope,
+        expression: &str,
+        letter: &str,
+        elements: u64,
+    ) -> Result<String> {
+        let command = mi::console(&format!("output/{letter} {}", expression.replace('\n', " ")));
+        Ok(self.read_host(scope, command, elements)?.printed)
+    }
+
+    fn source_of(&self, location: &str) -> Result<Option<(PathBuf, u32)>> {
+        self.console(&format!("with listsize 1 -- list {location}"))?;
+        let found = self.ask("-file-list-exec-source-file")?.fields;
+        Ok(found
+            .text("fullname")
+            .map(PathBuf::from)
+            .zip(found.number("line").map(|line| line as u32)))
+    }
+
+    fn type_of(&self, expression: &str) -> Result<String> {
+        let described = self.console(&format!("whatis {}", expression.replace('\n', " ")))?;
+        Ok(described.trim().trim_start_matches("type = ").to_owned())
+    }
+
+    fn number(&self, scope: HostScope, expression: &str) -> Option<u64> {
+        let command = evaluate(&format!("(unsigned long)({expression})"));
+        self.ask_host(scope, command).ok()?.fields.number("value")
+    }
+
+    fn on_device(&self, scope: HostScope, place: String) -> Result<String> {
+        let is_reserved = |at: &u64| self.reserved_ranges().iter().any(|range| range.contains(at));
+        let command = evaluate(&format!("(unsigned long)&{place}"));
+        let answer = self.read_host(scope, command, USUAL_ELEMENTS).ok();
+        let Some(address) = answer.and_then(|a| a.fields.number("value")).filter(is_reserved)
+        else {
+            return Ok(place);
+        };
+        // Without a context, cuda-gdb would read the host's zeros after all.
+        if self.ask("-cuda-info-contexts")?.fields.rows().next().is_none() {
+            return Ok(place);
+        }
+        // The qualifier would bind to a pointer's target, and a member of the result loses it.
+        let ty = self.type_of(&place)?.replace("@global ", "");
+        let (element, bounds) = ty.split_at(ty.find('[').unwrap_or(ty.len()));
+        match (element.contains('*'), bounds) {
+            (false, "") => Ok(format!("(*(@global {element}*){address:#x})")),
+            (false, _) => Ok(format!("(*(@global {element}(*){bounds}){address:#x})")),
+            (true, "") => Ok(format!("(({element})*(@global unsigned long*){address:#x})")),
+            (true, _) => {
+                Err(Error::Type(format!("a {ty} in device memory cannot be read from here")))
+            }
+        }
+    }
+
+    fn read_anywhere(&self, scope: HostScope, bytes: Range<u64>) -> Result<Vec<u8>> {
+        let (size, unreadable) = (bytes.end - bytes.start, || {
+            Error::Type(format!("the memory at {:#x} cannot be read", bytes.start))
+        });
+        let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
+        let place = self.on_device(scope, place)?;
+        // gdb would give zeros for them.
+        let is_reserved =
+            self.reserved_ranges().iter().any(|own| own.start < bytes.end && bytes.start < own.end);
+        if is_reserved && !place.contains("@global") {
+            return Err(unreadable());
+        }
+        self.dump_value(&place, size).map_err(|error| match error {
+            Error::GdbRefused(_) => unreadable(),
+            other => other,
+        })
+    }
+
+    fn symbol_at(&self, address: u64) -> Option<(PathBuf, String, u64)> {
+        let answer =
+            self.console(&format!("with print demangle off -- info symbol {address:#x}")).ok()?;
+        let (symbol, section) = answer.trim_end().split_once(" in section ")?;
+        let file = match section.split_once(" of ") {
+            Some((_, file)) => file.into(),
+            None => std::fs::read_link(format!("/proc/{}/exe", self.pid()?)).ok()?,
+        };
+        let (symbol, offset) = symbol.split_once(" + ").unwrap_or((symbol, "0"));
+        Some((file, symbol.to_owned(), offset.parse().ok()?))
+    }
+
+    fn code_files(&self) -> Vec<PathBuf> {
+        let mappings = self.mappings();
+        let code =
+            mappings.iter().filter(|found| found.permissions.contains('x') && found.is_file());
+        code.map(|found| PathBuf::from(&found.name)).collect()
+    }
+
+    fn is_host_only(&self, address: u64) -> bool {
+        let is_host = |found: &Mapping| found.is_file() || found.name.starts_with('[');
+        self.mappings().iter().any(|found| found.addresses.contains(&address) && is_host(found))
+    }
+
+    fn console(&self, line: &str) -> Result<String> {
+        Ok(self.ask(mi::console(line))?.printed)
+    }
+
+    fn read_bytes(&self, address: u64, size: usize) -> Option<Vec<u8>> {
+        let answer = self.ask(format!("-data-read-memory-bytes {address:#x} {size}")).ok()?;
+        let block = answer.fields.get("memory").items().next()?;
+        from_hex(block.text("contents")?).filter(|bytes| bytes.len() == size)
+    }
+
+    fn run_user_command(&self, line: &str, thread: Option<ThreadId>) -> Result<String> {
+        thread.map_or(Ok(()), |thread| self.switch_focus(thread))?;
+        let printed = self.console(line);
+        self.invalidate();
+        printed
+    }
+}
+
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+    (0..text.len()).step_by(2).map(byte).collect()
+}

@@ -1,0 +1,250 @@
+//! A launch on a GPU, in the form that the interpreter needs to make it again.
+
+use crate::{Image, KernelCode, Machine, Sources};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use warpdbg_cuda::{Grid, Space, ThreadId};
+use warpdbg_dwarf::{Function, PtxError, PtxKernel, fatbin, loaded_variables};
+use warpdbg_interp::{AddressSet, Argument, DeviceMemory, GPU_ADDRESSES, Geometry, Launch};
+use warpdbg_interp::{LaunchOptions, PageReader, Rerun, RerunSummary, State};
+use warpdbg_ptx::{Placement, PointerOrigin};
+use warpdbg_report::{Error, Result};
+use warpdbg_source::names;
+use warpdbg_system::files;
+
+/// The GPU maps memory in pages of this size.
+const GPU_PAGE_BYTES: u64 = 2 << 20;
+/// Larger programs and libraries are not searched for PTX, since that takes seconds.
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+/// Each pass can find pointers that change what is in doubt.
+const MAX_PASSES: usize = 4;
+const MAX_PROBED: usize = 64;
+
+/// A capture stores it, so its fields are part of that format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Replica {
+    /// As the driver has loaded it.
+    pub cubin: Vec<u8>,
+    /// From the program's file, if the cubin holds none.
+    pub ptx: Option<String>,
+    pub symbol: String,
+    pub grid: Grid,
+    pub dynamic_shared_start: Option<u64>,
+    pub dynamic_shared_bytes: u32,
+    pub arguments: Vec<Vec<u8>>,
+}
+
+/// One block, run to its end.
+pub struct Surveyed {
+    pub rerun: Rerun,
+    pub survey: RerunSummary,
+    pub end: State,
+}
+
+/// How to read a stopped GPU's global memory.
+#[derive(Clone)]
+pub struct GpuMemory {
+    /// Any resident thread.
+    pub witness: ThreadId,
+    /// Of a live program, if they are known.
+    pub allocations: Option<Vec<Range<u64>>>,
+}
+
+impl GpuMemory {
+    pub fn read(&self, machine: &dyn Machine, address: u64, size: usize) -> Option<Vec<u8>> {
+        if machine.has_global_memory(address..=address) == Some(false) {
+            return None;
+        }
+        let bytes = machine.memory(self.witness, Space::Global, address, size).ok()?;
+        let page = |address: u64| address / GPU_PAGE_BYTES;
+        let is_here =
+            |own: &Range<u64>| (page(own.start)..=page(own.end - 1)).contains(&page(address));
+        // cuda-gdb gives zeros for addresses that are only set aside.
+        let is_unmapped = self
+            .allocations
+            .as_ref()
+            .is_some_and(|all| bytes.iter().all(|byte| *byte == 0) && !all.iter().any(is_here));
+        (!is_unmapped).then_some(bytes)
+    }
+}
+
+impl Replica {
+    pub fn of(
+        machine: &dyn Machine,
+        id: ThreadId,
+        image: &Image,
+        kernel: &Function,
+    ) -> Result<Self> {
+        let read = |own: &warpdbg_dwarf::Parameter| {
+            machine.memory(id, Space::Parameter, own.address, own.size as usize).ok()
+        };
+        let arguments = kernel.parameters.iter().map(read).collect::<Option<_>>();
+        let start = kernel.dynamic_shared_start;
+        let dynamic = machine.shared_size(id).zip(start).map(|(size, at)| size.saturating_sub(at));
+        Ok(Self {
+            cubin: image.cubin.clone(),
+            ptx: None,
+            symbol: kernel.symbol.clone(),
+            grid: id.grid,
+            dynamic_shared_start: start,
+            dynamic_shared_bytes: dynamic.unwrap_or(0) as u32,
+            arguments: arguments.ok_or(Error::Type("its arguments cannot be read".into()))?,
+        })
+    }
+
+    /// The `__device__` and `__constant__` variables, each with its addresses.
+    pub fn variables(&self) -> Vec<(String, Range<u64>)> {
+        loaded_variables(&self.cubin)
+    }
+
+    pub fn placement(&self) -> Placement {
+        let mut placement = Placement::default();
+        placement.variables.extend(self.variables().into_iter().map(|(name, at)| (name, at.start)));
+        placement.dynamic_shared_start = self.dynamic_shared_start;
+        placement
+    }
+
+    /// Its kernel in some file.
+    pub fn find_in(
+        &self,
+        file: &[u8],
+        placement: &Placement,
+        sources: &Arc<Sources>,
+    ) -> std::result::Result<PtxKernel, PtxError> {
+        let path = PathBuf::from(format!("{}.ptx", names::plain_name(&self.symbol)));
+        let found = PtxKernel::find(file, &self.symbol, placement, &path, sources.reader())?;
+        sources.embed(path, &found.text);
+        Ok(found)
+    }
+
+    /// The PTX that the GPU's code was made from. A cubin without it may have it beside it, in one
+    /// of these programs.
+    pub fn own_code(&mut self, programs: &[PathBuf], sources: &Arc<Sources>) -> Result<PtxKernel> {
+        let (placement, own) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
+        let problem = match self.find_in(own.unwrap_or(&self.cubin), &placement, sources) {
+            Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
+            other => return other.map_err(|problem| Error::Type(problem.to_string())),
+        };
+        let in_program = |path: &Path| {
+            path.metadata().ok().filter(|found| found.len() <= MAX_SEARCHED_BYTES)?;
+            let file = files::map(path).ok().filter(|file| fatbin::is_binary((**file).as_ref()))?;
+            self.find_in((*file).as_ref(), &placement, sources).ok()
+        };
+        let found = programs.iter().find_map(|path| in_program(path));
+        self.ptx = found.as_ref().map(|found| found.text.clone());
+        found.ok_or_else(|| match problem {
+            PtxError::NoPtx => {
+                Error::Type("its cubin holds no PTX, which -lineinfo would add".into())
+            }
+            other => Error::Type(other.to_string()),
+        })
+    }
+
+    pub fn begin(&self, code: &KernelCode, surroundings: &LaunchOptions) -> Result<State> {
+        let geometry = Geometry {
+            grid: self.grid.blocks.0,
+            block: self.grid.threads.0,
+            dynamic_shared_bytes: self.dynamic_shared_bytes,
+        };
+        let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
+        Launch::begin(code.program.clone(), geometry, &arguments, Some(surroundings))
+            .map_err(|problem| Error::Type(problem.to_string()))
+    }
+
+    pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
+        let mut surroundings = LaunchOptions::default();
+        surroundings.rerun = Some(rerun);
+        self.begin(code, &surroundings)
+    }
+
+    /// Runs a block with the doubts that its memory has already.
+    pub fn survey(
+        &self,
+        code: &KernelCode,
+        (block, memory): (u64, DeviceMemory),
+        supply: PageReader<'_>,
+        interrupted: &dyn Fn() -> bool,
+    ) -> Result<Surveyed> {
+        let mut rerun = Rerun::default();
+        (rerun.block, rerun.memory) = (block, memory);
+        let mut end = self.begin_rerun(code, rerun.clone())?;
+        let survey = end.run_to_end(supply, interrupted);
+        Ok(Surveyed { rerun, survey, end })
+    }
+
+    /// Runs a block of a launch that is under way, and works out what that may have overwritten.
+    /// `allocations` are those that are known to be one buffer each.
+    pub fn survey_doubting(
+        &self,
+        code: &KernelCode,
+        (block, mut memory): (u64, DeviceMemory),
+        allocations: &[Range<u64>],
+        supply: PageReader<'_>,
+        interrupted: &dyn Fn() -> bool,
+    ) -> Result<Surveyed> {
+        let (mut buffers, mut stored) = (self.buffers(code), Vec::new());
+        let stores_anywhere =
+            code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
+        memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
+        // An origin must know which of them lead nowhere.
+        buffers.keys().take(MAX_PROBED).for_each(|&at| _ = memory.pages.fetch(at, 1, Some(supply)));
+        for _ in 0..MAX_PASSES {
+            let found = self.survey(code, (block, memory.clone()), supply, interrupted)?;
+            for &pointer in &found.survey.pointers {
+                buffers.entry(pointer).or_insert(stores_anywhere);
+            }
+            stored.extend(found.end.stored());
+            let wider = doubted(&buffers, allocations, &stored);
+            if std::mem::replace(&mut memory.maybe_overwritten, wider.clone()) == wider {
+                return Ok(found);
+            }
+        }
+        Err(Error::Type("what its launch has overwritten cannot be told".into()))
+    }
+
+    /// The address of each pointer among the arguments and of each variable, and whether the kernel
+    /// may store through it.
+    fn buffers(&self, code: &KernelCode) -> BTreeMap<u64, bool> {
+        let layout = code.program.layout();
+        let (stores, types) = (layout.stores(), names::parameter_types(&self.symbol));
+        let is_written = |root, is_const: bool| {
+            let may_return =
+                stores.escaped.contains(&root) && stores.through.contains(&PointerOrigin::Unknown);
+            stores.through.contains(&root) || (may_return && !is_const)
+        };
+        let mut all = BTreeMap::new();
+        for (index, (bytes, start)) in self.arguments.iter().zip(layout.parameters()).enumerate() {
+            let ty = types.as_ref().and_then(|all| all.get(index));
+            let is_const = ty.is_some_and(|ty| ty.ends_with("const*"));
+            for (at, word) in (*start..).step_by(8).zip(bytes.as_chunks().0) {
+                let pointer = u64::from_le_bytes(*word);
+                if GPU_ADDRESSES.contains(&pointer) {
+                    *all.entry(pointer).or_default() |=
+                        is_written(PointerOrigin::Argument(at), is_const);
+                }
+            }
+        }
+        for (_, Range { start, .. }) in self.variables() {
+            *all.entry(start).or_default() |= is_written(PointerOrigin::Variable(start), false);
+        }
+        all
+    }
+}
+
+/// A buffer that may be written is taken to reach up to the next, and over all of its allocation:
+/// another argument may point into the same bytes.
+fn doubted(
+    buffers: &BTreeMap<u64, bool>,
+    allocations: &[Range<u64>],
+    stored: &[Range<u64>],
+) -> Arc<AddressSet> {
+    let ends = buffers.keys().copied().skip(1).chain([GPU_ADDRESSES.end]);
+    let written = buffers.iter().zip(ends).filter(|((_, is_written), _)| **is_written);
+    let is_written =
+        |bytes: &&Range<u64>| buffers.range((*bytes).clone()).any(|(_, written)| *written);
+    let others = allocations.iter().filter(is_written).chain(stored).cloned();
+    Arc::new(written.map(|((start, _), end)| *start..end).chain(others).collect())
+}
