@@ -77,7 +77,7 @@ fn collect(
     if batch::execute(&mut session, script, false, complain) == Status::DebuggerFailed {
         return Err(Error::ToolFailed {
             tool: "cuda-gdb",
-            message: format!("the run of {name} is incomplete"),
+            message: format!("the run of {name} is incomplete").into(),
         }
         .into());
     }

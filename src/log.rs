@@ -15,7 +15,7 @@ const FILE_VARIABLE: &str = "WARPDBG_LOG_FILE";
 pub fn install() -> Result<()> {
     let Ok(filter) = std::env::var(FILTER_VARIABLE) else { return Ok(()) };
     let filter = filter.parse::<Targets>();
-    let filter = filter.map_err(|error| Error::Syntax(format!("{FILTER_VARIABLE}: {error}")))?;
+    let filter = filter.map_err(|error| Error::syntax(format!("{FILTER_VARIABLE}: {error}")))?;
     let writer = match std::env::var_os(FILE_VARIABLE) {
         Some(path) => {
             let file = std::fs::File::options().create(true).append(true).open(&path);

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", for_editors(&.0.to_string()))]
+    #[error("{}", .0.message().worded(for_editors))]
     Engine(#[from] warpdbg_debugger::Error),
-    #[error("{}", for_editors(&.0.to_string()))]
+    #[error("{}", .0.message().worded(for_editors))]
     Kernel(#[from] warpdbg_kernels::RunError),
     #[error("warpdbg has no request '{0}'")]
     UnknownRequest(String),

@@ -68,12 +68,11 @@ impl Relay {
             Report::Trace(trace) => lock(&self.log_messages)
                 .get(&trace.breakpoint)
                 .map(|message| printable(&message.fill(trace))),
-            Report::Warning { .. } | Report::Explain(_) => {
-                Some(crate::advice::for_editors(&report.text()))
-            }
+
             _ => None,
         };
-        self.client.say("console", &text.unwrap_or_else(|| report.text()));
+        self.client
+            .say("console", &text.unwrap_or_else(|| report.worded(crate::advice::for_editors)));
     }
 }
 

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use warpdbg_debugger::report::{Advice, Message};
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {}: {source}", path.display())]
@@ -14,7 +16,7 @@ pub enum Error {
     Compile(String),
     #[error("there is no __global__ function {0} in the file")]
     NoKernel(String),
-    #[error("{kernel} takes {expected} arguments ({signature}), but {given} were given with --arg")]
+    #[error("{}", self.message())]
     ArgumentCount { kernel: String, signature: String, expected: usize, given: usize },
     #[error("the argument for `{parameter}` {problem}")]
     Argument { parameter: String, problem: String },
@@ -36,3 +38,15 @@ impl Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Returns the error's text, with its advice left for a front end to word.
+    pub fn message(&self) -> Message {
+        let Self::ArgumentCount { kernel, signature, expected, given } = self else {
+            return self.to_string().into();
+        };
+        let problem =
+            format!("{kernel} takes {expected} arguments ({signature}), but {given} were given ");
+        Message::from(problem).then(Advice::InKernelArguments)
+    }
+}

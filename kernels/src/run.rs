@@ -66,6 +66,17 @@ pub enum RunError {
     AmbiguousSymbol { name: String, known: String },
 }
 
+impl RunError {
+    /// Returns the error's text, with its advice left for a front end to word.
+    pub fn message(&self) -> warpdbg_debugger::report::Message {
+        match self {
+            Self::Kernel(error) => error.message(),
+            Self::Debugger(error) => error.message(),
+            other => other.to_string().into(),
+        }
+    }
+}
+
 type Result<T> = std::result::Result<T, RunError>;
 
 impl Save {

@@ -109,7 +109,7 @@ fn an_expression_has_a_value_or_a_type_error() {
     let probe = probe();
     proptest!(seeded::cases(400), |(text in any_expression())| {
         let result = probe.borrow_mut().run(&format!("print {text}"));
-        prop_assert!(matches!(result, Ok(()) | Err(Error::Type(_))), "{result:?}");
+        prop_assert!(matches!(result, Ok(()) | Err(Error::Value(_))), "{result:?}");
         probe.borrow().reports();
     });
 }

@@ -1,8 +1,7 @@
 //! The state of run control, and how it first opens what the user has named.
 
 use crate::breakpoints::Breakpoints;
-use crate::inferior::{Inferior, InferiorKind};
-use crate::{Move, Observer, RunState};
+use crate::{Inferior, InferiorKind, Move, Observer, RunState};
 use std::cell::OnceCell;
 use std::path::Path;
 use std::rc::Rc;

@@ -1,12 +1,11 @@
 //! Starts, enters and leaves inferiors: new runs, child processes and reruns.
 
-use crate::Controller;
-use crate::inferior::{Inferior, InferiorKind};
 use crate::stops::StopEvent;
+use crate::{Controller, Inferior, InferiorKind};
 use std::mem;
 use std::rc::Rc;
 use warpdbg_cuda::ThreadId;
-use warpdbg_report::{Report, Result, StopReason, WrongState};
+use warpdbg_report::{Message, Report, Result, StopReason, WrongState};
 use warpdbg_target::load_program;
 use warpdbg_target::{Focus, GpuMemory, Interpreter, Launch, NoTarget, Program, Target};
 
@@ -101,7 +100,8 @@ impl Controller {
         let mut child = match self.program()?.attach_child(pid) {
             Ok(target) => Inferior::new(target, InferiorKind::Child),
             Err(error) => {
-                self.context.warn(format!("{name} uses the GPU, but is not debugged: {error}"));
+                let problem = Message::from(format!("{name} uses the GPU, but is not debugged: "));
+                self.context.warn(problem.then(error.message()));
                 return self.limit_stops_to(None).map(|()| false);
             }
         };

@@ -1,9 +1,8 @@
 //! The commands that move a program forwards.
 
 use crate::goal::StepGoal;
-use crate::inferior::Inferior;
 use crate::runner::Runner;
-use crate::{BreakRequest, Controller, Direction, RunState, StepKind};
+use crate::{BreakRequest, Controller, Direction, Inferior, RunState, StepKind};
 use warpdbg_cuda::{Selection, ThreadId};
 use warpdbg_report::{Error, Result, StopReason, WrongState};
 use warpdbg_system::tools;
@@ -166,7 +165,7 @@ impl Controller {
         let inspector = self.inspect();
         let (host, focus) = (inspector.host()?, inspector.focus.filter(|_| !inspector.is_past()));
         if MOVING_GDB_COMMANDS.split(' ').any(|name| line.split_whitespace().next() == Some(name)) {
-            return Err(Error::Syntax(format!(
+            return Err(Error::syntax(format!(
                 "`gdb {line}` would move the program unseen; use warpdbg's own command"
             )));
         }

@@ -1,9 +1,8 @@
 //! Sets and changes breakpoints, and keeps the process's in step with them.
 
 use crate::breakpoints::Breakpoint;
-use crate::inferior::Inferior;
 use crate::launches::needs_agent;
-use crate::{BreakRequest, Controller};
+use crate::{BreakRequest, Controller, Inferior};
 use std::path::Path;
 use warpdbg_cuda::Pc;
 use warpdbg_inspect::Expression;
@@ -15,7 +14,7 @@ impl Controller {
     pub fn add_breakpoint(&mut self, mut request: BreakRequest) -> Result<BreakpointInfo> {
         let launch = request.launch;
         if launch.is_some() && request.location == Location::Launch {
-            return Err(Error::Syntax("launches are counted for each kernel; name one".into()));
+            return Err(Error::syntax("launches are counted for each kernel; name one"));
         }
         if launch.is_some() && self.target().agent().is_none() {
             return Err(needs_agent("count of launches"));
@@ -45,7 +44,7 @@ impl Controller {
         {
             let source = self.default_location().ok().and_then(|site| site.source);
             *file = source.map(|own| self.context.sources.short_name(&own)).ok_or_else(|| {
-                Error::Syntax(format!("there is no current file; write FILE:{line}"))
+                Error::syntax(format!("there is no current file; write FILE:{line}"))
             })?;
         }
         Ok(())

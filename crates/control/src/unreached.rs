@@ -60,8 +60,8 @@ impl Controller {
     /// Refuses an expression that cannot be evaluated at any place that the location stands for.
     pub(crate) fn check_request(&self, request: &BreakRequest) -> Result<()> {
         if request.location == Location::Launch && !request.is_plain() {
-            return Err(Error::Syntax(
-                "`launch` takes no thread, condition or trace; name the kernel instead".into(),
+            return Err(Error::syntax(
+                "`launch` takes no thread, condition or trace; name the kernel instead",
             ));
         }
         // Nothing more can be loaded there.

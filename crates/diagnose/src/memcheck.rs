@@ -90,7 +90,7 @@ fn conclude(log: &str, status: ExitStatus, stopped: bool) -> Result<Vec<Diagnosi
 }
 
 fn failure(message: String) -> Error {
-    Error::ToolFailed { tool: "compute-sanitizer", message }
+    Error::ToolFailed { tool: "compute-sanitizer", message: message.into() }
 }
 
 fn parse(lines: &[&str]) -> Vec<Diagnosis> {

@@ -3,7 +3,7 @@
 use crate::describe::Page;
 use crate::value::Value;
 use crate::{Expression, Inspector, Viewpoint};
-use warpdbg_report::{Error, Reading, Result, Table, Variable};
+use warpdbg_report::{Error, Reading, Result, Table, ValueError, Variable};
 use warpdbg_source::types::Kind;
 use warpdbg_target::{Focus, HostScope};
 
@@ -12,15 +12,17 @@ const DEFAULT_COLUMNS: usize = 8;
 pub(crate) const MAX_ELEMENTS: u64 = 1 << 24;
 
 fn no_array(Expression { text, .. }: &Expression) -> Error {
-    Error::Type(format!("{text} is no array; for a pointer, give a slice such as {text}[0..64]"))
+    Error::Value(ValueError::Other(format!(
+        "{text} is no array; for a pointer, give a slice such as {text}[0..64]"
+    )))
 }
 
 /// Refuses an `extern __shared__` array, of which a GPU tells only the size that the driver has rounded up.
 pub(crate) fn require_length(array: &Value, text: &str) -> Result<()> {
     match array.ty.is_open_array() {
-        true => Err(Error::Type(format!(
+        true => Err(Error::Value(ValueError::Other(format!(
             "the length of {text} is not known; give a slice such as {text}[0..64]"
-        ))),
+        )))),
         false => Ok(()),
     }
 }
@@ -101,8 +103,11 @@ impl Inspector<'_> {
         mut visit: impl FnMut(i64, &Reading),
     ) -> Result<()> {
         let text = &expression.text;
-        let no_numbers = || Error::Type(format!("the elements of {text} are no numbers"));
-        let too_many = || Error::Type(format!("{text} has more than {MAX_ELEMENTS} elements"));
+        let no_numbers =
+            || Error::Value(ValueError::Other(format!("the elements of {text} are no numbers")));
+        let too_many = || {
+            Error::Value(ValueError::Other(format!("{text} has more than {MAX_ELEMENTS} elements")))
+        };
         if let Focus::Host(thread) = at.focus {
             let scope = HostScope { thread, frame: at.frame };
             let whole = self.host_read(scope, expression, MAX_ELEMENTS)?;
@@ -113,7 +118,10 @@ impl Inspector<'_> {
                 return Err(no_numbers());
             }
             if whole.reading.children.is_empty() {
-                return Err(Error::Type(format!("{text} is {}", whole.reading.labelled())));
+                return Err(Error::Value(ValueError::Other(format!(
+                    "{text} is {}",
+                    whole.reading.labelled()
+                ))));
             }
             if whole.reading.is_cut_short() {
                 return Err(too_many());

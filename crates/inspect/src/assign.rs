@@ -6,7 +6,7 @@ use crate::{Expression, Frame, Inspector, Viewpoint, number};
 use warpdbg_cuda::{Place, Space};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::{DeadReason, Piece};
-use warpdbg_report::{Error, Reading, Reason, Result};
+use warpdbg_report::{Error, Reading, Reason, Result, ValueError};
 use warpdbg_target::{Focus, HostScope, Process, USUAL_ELEMENTS};
 
 impl Inspector<'_> {
@@ -63,18 +63,19 @@ impl Inspector<'_> {
                             place,
                             bits as u64,
                         ),
-                        None if kept.register.is_some() => {
-                            Err(Error::Type("set the variable that it holds".into()))
-                        }
-                        None => Err(Error::Type(
+                        None if kept.register.is_some() => Err(Error::Value(ValueError::Other(
+                            "set the variable that it holds".into(),
+                        ))),
+                        None => Err(Error::Value(ValueError::Other(
                             "the code has reused its register, and does not read it again".into(),
-                        )),
+                        ))),
                     }
                 }
                 _ => store(self.process()?, frame, &target, bytes),
             };
             stored.map_err(|error| match error {
-                Error::GdbRefused(why) | Error::Type(why) => refuse(why),
+                Error::GdbRefused(why) => refuse(why),
+                Error::Value(why) => refuse(why.to_string()),
                 other => other,
             })
         })
@@ -82,7 +83,7 @@ impl Inspector<'_> {
 }
 
 fn store(process: &dyn Process, frame: &Frame<'_>, target: &Value, bytes: &[u8]) -> Result<()> {
-    let cannot = |why: &str| Err(Error::Type(why.to_owned()));
+    let cannot = |why: &str| Err(Error::Value(ValueError::Other(why.to_owned())));
     match &target.storage {
         Storage::Memory(Space::Parameter, _) => {
             cannot("the kernel has already read its arguments, which are constant")

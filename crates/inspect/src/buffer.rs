@@ -9,7 +9,7 @@ use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::Doubt;
 use warpdbg_interp::check::may_store_to;
-use warpdbg_report::{Elements, Error, Reading, Result, Scalar};
+use warpdbg_report::{Elements, Error, Reading, Result, Scalar, ValueError};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Focus, HostScope};
 
@@ -70,29 +70,32 @@ struct Extent {
 impl Extent {
     fn bytes(&self, text: &str) -> Result<u64> {
         if self.is_pool {
-            return Err(Error::Type(format!(
+            return Err(Error::Value(ValueError::Other(format!(
                 "{text} points into a framework's pool, so its own length is not known; give a slice such as {text}[0..64]"
-            )));
+            ))));
         }
         if !Numbers::can_hold(&self.element) {
-            return Err(Error::Type(format!(
+            return Err(Error::Value(ValueError::Other(format!(
                 "the elements of {text} are no numbers; cast it, as in ((float*)p)[0..n]"
-            )));
+            ))));
         }
         let size =
             self.shape.iter().try_fold(self.element.size, |all, side| all.checked_mul(*side));
         match size.filter(|&size| size <= MAX_BYTES && self.address.checked_add(size).is_some()) {
-            Some(0) => Err(Error::Type(format!("{text} has no elements"))),
+            Some(0) => Err(Error::Value(ValueError::Other(format!("{text} has no elements")))),
             Some(size) => Ok(size),
-            None => Err(Error::Type(format!("{text} has more than {} GiB", MAX_BYTES >> 30))),
+            None => Err(Error::Value(ValueError::Other(format!(
+                "{text} has more than {} GiB",
+                MAX_BYTES >> 30
+            )))),
         }
     }
 }
 
 fn no_buffer(text: &str) -> Error {
-    Error::Type(format!(
+    Error::Value(ValueError::Other(format!(
         "{text} is no array, and points into no known allocation; give a slice such as {text}[0..64]"
-    ))
+    )))
 }
 
 impl Inspector<'_> {
@@ -201,7 +204,10 @@ impl Inspector<'_> {
             .host_evaluate(scope, &expression.slice_base().unwrap_or(expression.clone()))?
             .reading;
         if !reading.state.has_value() || reading.doubt().is_some() {
-            return Err(Error::Type(format!("{text} is {}", reading.labelled())));
+            return Err(Error::Value(ValueError::Other(format!(
+                "{text} is {}",
+                reading.labelled()
+            ))));
         }
         let number =
             |text: &str| host.number(scope, text).ok_or_else(|| no_buffer(&expression.text));
@@ -256,11 +262,13 @@ impl Inspector<'_> {
                 let part = value.part(Type::array_of(Type::integer(1, false), Some(size)), offset);
                 match frame.load(&part) {
                     Ok(loaded) if loaded.doubt == Doubt::NONE => Ok(loaded.bytes),
-                    Ok(_) => Err(Error::Type(format!("{text} is in doubt; `why` says more"))),
-                    Err(gap) => Err(Error::Type(format!(
+                    Ok(_) => Err(Error::Value(ValueError::Other(format!(
+                        "{text} is in doubt; `why` says more"
+                    )))),
+                    Err(gap) => Err(Error::Value(ValueError::Other(format!(
                         "some of {text} is {}",
                         Reading::from(gap).labelled()
-                    ))),
+                    )))),
                 }
             })
         })

@@ -4,7 +4,7 @@ use crate::buffer::Buffer;
 use crate::numbers::Numbers;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use warpdbg_report::{BufferDifference, Error, Mismatch, Result};
+use warpdbg_report::{BufferDifference, Error, Mismatch, Result, ValueError};
 use warpdbg_system::{files, npy};
 
 /// Without either, floats may differ by this fraction, and integers by nothing.
@@ -44,7 +44,8 @@ impl Buffer {
         path: &Path,
         tolerance: Tolerance,
     ) -> Result<(BufferDifference, Option<u64>, Vec<bool>)> {
-        let refuse = |why: String| Error::Type(format!("{}: {why}", path.display()));
+        let refuse =
+            |why: String| Error::Value(ValueError::Other(format!("{}: {why}", path.display())));
         let file = files::read(path).map_err(Error::file("read", path))?;
         let (layout, bytes) = npy::read(&file).map_err(refuse)?;
         let (ours, theirs) = (&self.numbers, Numbers::from_numpy(&layout.dtype, bytes));

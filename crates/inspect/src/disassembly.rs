@@ -41,7 +41,7 @@ impl Inspector<'_> {
         let output = output.map_err(Error::file("start", nvdisasm))?;
         if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-            return Err(Error::ToolFailed { tool: "nvdisasm", message });
+            return Err(Error::ToolFailed { tool: "nvdisasm", message: message.into() });
         }
         let listing: Listing = Arc::new(
             String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect(),

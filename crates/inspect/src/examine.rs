@@ -6,7 +6,7 @@ use crate::value::{Gap, Storage, Value};
 use crate::{Expression, Format, Inspector, Viewpoint};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
-use warpdbg_report::{Error, Reading, Result, Scalar, State, UnknownReason, Variable};
+use warpdbg_report::{Error, Reading, Result, Scalar, State, UnknownReason, ValueError, Variable};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Focus, HostScope};
 
@@ -33,7 +33,11 @@ impl Inspector<'_> {
     pub fn start_of(&self, at: Viewpoint, expression: &Expression) -> Result<Start> {
         let Variable { reading, type_name, .. } = self.evaluate(at, expression)?;
         let no_address = || {
-            Error::Type(format!("{} is no address; it is {}", expression.text, reading.labelled()))
+            Error::Value(ValueError::Other(format!(
+                "{} is no address; it is {}",
+                expression.text,
+                reading.labelled()
+            )))
         };
         let plain = |address| Start {
             space: Space::Generic,

@@ -4,7 +4,8 @@ use crate::{Expression, Inspector, every_lane, site_of};
 use std::collections::{HashMap, HashSet};
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_dwarf::SourceFrame;
-use warpdbg_report::{Error, Group, Result, Site, ThreadRange, Threads, Waiting, is_users};
+use warpdbg_report::is_users;
+use warpdbg_report::{Error, Group, Result, Site, ThreadRange, Threads, ValueError, Waiting};
 use warpdbg_target::{Code, Lane, Machine, Warp};
 
 const MAX_RANGES: usize = 64;
@@ -84,10 +85,10 @@ impl Inspector<'_> {
         let (mut lanes, mut unevaluated, mut doubtful) = (Vec::new(), 0, 0);
         match condition {
             Some(condition) if self.is_array(condition) => {
-                return Err(Error::Type(format!(
+                return Err(Error::Value(ValueError::Other(format!(
                     "{} is an array, not a condition",
                     condition.text
-                )));
+                ))));
             }
             None => lanes = every_lane(machine, &warps)?,
             Some(condition) => self.survey(condition, |lane, sample| match sample {

@@ -62,7 +62,7 @@ impl<'a> Inspector<'a> {
     pub fn host(&self) -> Result<&'a dyn Host> {
         self.target.host().ok_or_else(|| match self.target.interpreter() {
             Some(_) => Error::no_such("host program or cuda-gdb", "for a kernel on the CPU"),
-            None => WrongState::NoGdb.into(),
+            None => Error::NoGdb,
         })
     }
 

@@ -4,6 +4,7 @@ use crate::buffer::Buffer;
 use crate::survey::Sample;
 use crate::{Expression, Inspector, Viewpoint};
 use std::cmp::Ordering;
+use warpdbg_report::ValueError;
 use warpdbg_report::{Bin, Element, ElementStats, Error, Extreme, Result, Scalar, Stats};
 
 const BINS: usize = 10;
@@ -70,7 +71,10 @@ impl Inspector<'_> {
     /// Over all resident threads.
     pub fn stats(&self, expression: &Expression) -> Result<Stats> {
         if self.is_array(expression) {
-            return Err(Error::Type(format!("{} is an array, not one number", expression.text)));
+            return Err(Error::Value(ValueError::Other(format!(
+                "{} is an array, not one number",
+                expression.text
+            ))));
         }
         let mut tally = Tally::new(expression);
         self.survey(expression, |lane, sample| tally.add(lane.thread.coordinates(), sample))?;
@@ -85,7 +89,7 @@ impl Inspector<'_> {
         match self.buffer(at, array) {
             Ok(buffer) => return Ok(buffer.stats(array)),
             // Some of its elements may have values all the same.
-            Err(Error::Type(_) | Error::GdbRefused(_)) if self.is_array(array) => {}
+            Err(Error::Value(_) | Error::GdbRefused(_)) if self.is_array(array) => {}
             Err(other) => return Err(other),
         }
         let mut tally = Tally::new(array);

@@ -1,7 +1,7 @@
 //! Types in words, for `whatis` and `ptype`.
 
 use crate::{Expression, Inspector};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Result, ValueError};
 use warpdbg_source::types::{FloatFormat, Kind, Member, Type};
 use warpdbg_target::{Focus, HostScope};
 
@@ -24,7 +24,7 @@ impl Inspector<'_> {
                 let is_function = module.is_some_and(|own| !own.functions_named(text).is_empty());
                 let hint = || format!("{text} is a function; `list {text}` shows its declaration");
                 of(&format!("*({text} *)0")).or(Err(if is_function {
-                    Error::Type(hint())
+                    Error::Value(ValueError::Other(hint()))
                 } else {
                     error
                 }))

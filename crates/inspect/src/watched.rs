@@ -7,7 +7,7 @@ use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{SlotState, Variable};
 use warpdbg_interp::WatchTarget;
-use warpdbg_report::{Error, Reading, Result};
+use warpdbg_report::{Error, Reading, Result, ValueError};
 use warpdbg_source::types::Kind;
 
 pub struct WatchedPlace {
@@ -28,9 +28,9 @@ impl Inspector<'_> {
     pub fn watched_place(&self, at: Viewpoint, expression: &Expression) -> Result<WatchedPlace> {
         let name = expression.text.clone();
         let refuse = || {
-            Error::Type(format!(
+            Error::Value(ValueError::Other(format!(
                 "{name} is not in one place; name a variable, an element or a slice"
-            ))
+            )))
         };
         self.in_frame(at, |frame| {
             let (value, thread) = (frame.value(expression)?, frame.thread.lane.thread.into());

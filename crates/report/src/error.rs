@@ -1,3 +1,6 @@
+//! The errors of all layers.
+
+use crate::{Advice, Message, Refusal, ValueError};
 use std::io;
 use std::path::PathBuf;
 
@@ -6,14 +9,14 @@ use std::path::PathBuf;
 pub enum Error {
     #[error("cannot {action} {}: {source}", path.display())]
     File { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("{}: {problem}", path.display())]
+    #[error("{}", self.message())]
     BadFile { path: PathBuf, problem: FileProblem },
     #[error("there is no program '{0}'; give its path, as in ./app")]
     NoSuchProgram(String),
-    #[error("{tool} was not found{hint}")]
-    MissingTool { tool: String, hint: &'static str },
-    #[error("{tool} failed: {message}")]
-    ToolFailed { tool: &'static str, message: String },
+    #[error("{}", self.message())]
+    MissingTool { tool: String, hint: Message },
+    #[error("{}", self.message())]
+    ToolFailed { tool: &'static str, message: Message },
 
     #[error(
         "cuda-gdb {what}{}. `run` starts again with the same breakpoints",
@@ -28,11 +31,11 @@ pub enum Error {
 
     #[error("unknown command '{name}' (`help` lists them){}", suggest(suggestion))]
     UnknownCommand { name: String, suggestion: Option<String> },
-    #[error("{problem}; usage: {usage}")]
-    Usage { problem: String, usage: &'static str },
+    #[error("{}", self.message())]
+    Usage { problem: Message, usage: &'static str },
     #[error("{0}")]
-    Syntax(String),
-    #[error("{file}:{line}: {source}")]
+    Syntax(Message),
+    #[error("{}", self.message())]
     Script { file: String, line: usize, source: Box<Error> },
     #[error("no variable '{name}' here{}", suggest(suggestion))]
     NoSuchVariable { name: String, suggestion: Option<String> },
@@ -40,15 +43,21 @@ pub enum Error {
     InOuterFrame { name: String, level: usize },
     #[error("{0} has no variables in its debug information; build it with nvcc -g -G")]
     NoDebugInfo(String),
-    /// An expression parses, but its types do not fit.
-    #[error("{0}")]
-    Type(String),
+    #[error("{}", self.message())]
+    NoSource(Message),
+    #[error(transparent)]
+    Value(#[from] ValueError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("there is no {what} {which}")]
     NoSuch { what: &'static str, which: String },
     #[error("cannot assign to {name}: {why}")]
     CannotAssign { name: String, why: String },
     #[error("{thread} {why}")]
     CannotFocus { thread: String, why: Absent },
+    /// The target has no cuda-gdb behind it.
+    #[error("{}", self.message())]
+    NoGdb,
     #[error(transparent)]
     WrongState(#[from] WrongState),
     #[error("the terminal failed: {0}")]
@@ -63,10 +72,11 @@ pub enum Error {
     Cancelled,
 }
 
+/// What is wrong with a file's contents. [`Error::BadFile`] adds its name, and any advice.
 #[derive(Debug, thiserror::Error)]
 pub enum FileProblem {
     #[error(
-        "not a GPU core dump; one is written by CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1, or by cuda-gdb's generate-core-file"
+        "one is written by CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1, or by cuda-gdb's generate-core-file"
     )]
     NotDump,
     #[error("not a warpdbg recording; `warpdbg record` makes one")]
@@ -77,10 +87,26 @@ pub enum FileProblem {
     EmptyRecording,
     #[error("the folder holds no GPU core dump")]
     NoDumps,
-    #[error("not an executable program; a dump needs --core, and a recording --replay")]
+    #[error("not an executable program")]
     NotExecutable,
+    #[error("not a capture; `warpdbg capture` makes one")]
+    NotCapture,
+    #[error("a capture of format {0}, from a newer warpdbg; upgrade to open it")]
+    NewerCapture(u32),
+    #[error("the capture is cut short or damaged")]
+    DamagedCapture,
     #[error(transparent)]
     Format(#[from] warpdbg_dwarf::Error),
+}
+
+impl FileProblem {
+    fn message(&self) -> Message {
+        match self {
+            Self::NotDump => Message::from(Advice::NotDump).then(format!("; {self}")),
+            Self::NotExecutable => Message::from(format!("{self}; ")).then(Advice::WhatIsNoProgram),
+            _ => self.to_string().into(),
+        }
+    }
 }
 
 /// Why a thread cannot be chosen.
@@ -107,8 +133,7 @@ pub enum WrongState {
     Dump,
     #[error("this needs a live program, not a recording or an earlier stop")]
     Past,
-    #[error("this needs cuda-gdb: use a live program, or open the dump with --via-cuda-gdb")]
-    NoGdb,
+
     #[error("there is no earlier stop")]
     StartOfHistory,
     #[error("this is the end of the recording; `back` goes backwards and `run` starts over")]
@@ -139,11 +164,42 @@ impl Error {
         Self::BadFile { path: path.into(), problem: problem.into() }
     }
 
+    pub fn syntax(problem: impl Into<Message>) -> Self {
+        Self::Syntax(problem.into())
+    }
+
     pub fn no_such(what: &'static str, which: impl ToString) -> Self {
         Self::NoSuch { what, which: which.to_string() }
     }
 
-    /// As against bad usage or input.
+    /// Returns the error's text, with its advice left for a front end to word.
+    pub fn message(&self) -> Message {
+        let text = Message::from;
+        match self {
+            Self::BadFile { path, problem } => {
+                text(format!("{}: ", path.display())).then(problem.message())
+            }
+            Self::MissingTool { tool, hint } => {
+                text(format!("{tool} was not found")).then(hint.clone())
+            }
+            Self::ToolFailed { tool, message } => {
+                text(format!("{tool} failed: ")).then(message.clone())
+            }
+            Self::Usage { problem, usage } => problem.clone().then(format!("; usage: {usage}")),
+            Self::Syntax(problem) => problem.clone(),
+            Self::Script { file, line, source } => {
+                text(format!("{file}:{line}: ")).then(source.message())
+            }
+            Self::NoSource(problem) => Message::from("there is no source: ").then(problem.clone()),
+            Self::NoGdb => {
+                Message::from("this needs cuda-gdb: use a live program, or open the dump ")
+                    .then(Advice::ThroughCudaGdb)
+            }
+            _ => text(self.to_string()),
+        }
+    }
+
+    /// Returns whether warpdbg or a tool has failed, as against bad usage or input.
     pub fn is_debugger_failure(&self) -> bool {
         match self {
             Self::Script { source, .. } => source.is_debugger_failure(),
@@ -156,7 +212,7 @@ impl Error {
 
 impl From<warpdbg_cuda::CoordinateError> for Error {
     fn from(error: warpdbg_cuda::CoordinateError) -> Self {
-        Self::Syntax(error.to_string())
+        Self::syntax(error.to_string())
     }
 }
 

@@ -3,6 +3,7 @@
 //! The serialised form of these types is the JSON interface, which the manual promises. Add fields
 //! and kinds freely, but never rename or remove one.
 
+mod advice;
 mod buffers;
 mod check;
 pub mod csv;
@@ -11,11 +12,14 @@ mod error;
 mod launches;
 mod memory;
 mod origin;
+mod refusal;
 mod text;
 mod threads;
+mod value_error;
 mod variable;
 mod waits;
 
+pub use advice::*;
 pub use buffers::*;
 pub use check::*;
 pub use diagnosis::*;
@@ -23,12 +27,14 @@ pub use error::*;
 pub use launches::*;
 pub use memory::*;
 pub use origin::*;
+pub use refusal::*;
 use serde::Serialize;
 use std::path::PathBuf;
 use std::sync::Arc;
 pub use text::{abridged, printable, sparkline};
 pub use text::{line_ranges, plural};
 pub use threads::*;
+pub use value_error::*;
 pub use variable::*;
 pub use waits::*;
 use warpdbg_cuda::{Coordinates, Dim3};
@@ -91,7 +97,7 @@ pub enum Report {
         message: String,
     },
     Warning {
-        message: String,
+        message: Message,
     },
     Error {
         message: String,
@@ -111,7 +117,7 @@ impl Report {
         Self::Message { message: message.into() }
     }
 
-    pub fn warning(message: impl Into<String>) -> Self {
+    pub fn warning(message: impl Into<Message>) -> Self {
         Self::Warning { message: message.into() }
     }
 

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use warpdbg_report::{Error, FileProblem, Result};
+use warpdbg_report::{Advice, Error, FileProblem, Message, Result};
 
 /// Names cuda-gdb when no flag does.
 pub const CUDA_GDB_VARIABLE: &str = "WARPDBG_CUDA_GDB";
@@ -19,12 +19,17 @@ pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
     let missing = |tool, hint| Error::MissingTool { tool, hint };
     match named {
         Some(path) => program(path.as_os_str()).map_err(|_| {
-            missing(format!("cuda-gdb at {}", path.display()), "; check --cuda-gdb and WARPDBG_CUDA_GDB")
+            let hint =
+                Message::from("; ").then(Advice::CheckCudaGdbPath).then(" and WARPDBG_CUDA_GDB");
+            missing(format!("cuda-gdb at {}", path.display()), hint)
         }),
         None => in_toolkit("cuda-gdb", None).ok_or_else(|| {
-            let hint = " on PATH or in the usual CUDA folders; install the CUDA toolkit, or name it \
-                        with --cuda-gdb PATH or WARPDBG_CUDA_GDB";
-            missing("cuda-gdb".to_owned(), hint)
+            let hint =
+                " on PATH or in the usual CUDA folders; install the CUDA toolkit, or name it ";
+            missing(
+                "cuda-gdb".to_owned(),
+                Message::from(hint).then(Advice::InCudaGdbPath).then(" or WARPDBG_CUDA_GDB"),
+            )
         }),
     }
 }
@@ -39,12 +44,12 @@ pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
     match own.split_whitespace().take(4).find_map(version) {
         Some(found @ (major, minor)) if found < OLDEST_CUDA_GDB => {
             let (oldest_major, oldest_minor) = OLDEST_CUDA_GDB;
+            let problem = format!(
+                "version {major}.{minor} is too old, and warpdbg needs {oldest_major}.{oldest_minor} or later. A newer one debugs older programs too; name it "
+            );
             Err(Error::ToolFailed {
                 tool: "cuda-gdb",
-                message: format!(
-                    "version {major}.{minor} is too old, and warpdbg needs {oldest_major}.{oldest_minor} or later. \
-                     A newer one debugs older programs too; name it with --cuda-gdb"
-                ),
+                message: Message::from(problem).then(Advice::InCudaGdbPath),
             })
         }
         _ => Ok(()),
@@ -56,7 +61,7 @@ pub fn toolkit_program(name: &str, cuda_gdb_flag: Option<&Path>) -> Result<PathB
     let gdb = cuda_gdb(cuda_gdb_flag).ok();
     in_toolkit(name, gdb.as_deref().and_then(Path::parent)).ok_or_else(|| Error::MissingTool {
         tool: name.to_owned(),
-        hint: "; it is part of the CUDA toolkit, so put that on PATH",
+        hint: "; it is part of the CUDA toolkit, so put that on PATH".into(),
     })
 }
 

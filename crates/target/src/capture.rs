@@ -10,7 +10,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::path::Path;
 use warpdbg_dwarf::bytes::Cursor;
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, FileProblem, Result};
 use warpdbg_system::files;
 
 const MAGIC: &[u8] = b"warpdbg capture\n";
@@ -39,14 +39,12 @@ pub struct Capture {
 
 impl Capture {
     pub fn read(path: &Path, file: &[u8]) -> Result<Self> {
-        let refuse = |why: &str| Error::Type(format!("{}: {why}", path.display()));
+        let refuse = |problem| Error::bad_file(path, problem);
         let rest = file.strip_prefix(MAGIC);
-        let mut input = Cursor(rest.ok_or(refuse("not a capture; `warpdbg capture` makes one"))?);
+        let mut input = Cursor(rest.ok_or(refuse(FileProblem::NotCapture))?);
         let version = input.u32();
         if let Some(newer) = version.filter(|&version| version > VERSION) {
-            let why =
-                format!("a capture of format {newer}, from a newer warpdbg; upgrade to open it");
-            return Err(refuse(&why));
+            return Err(refuse(FileProblem::NewerCapture(newer)));
         }
         let mut input = GzDecoder::new(input.0).take(MAX_CAPTURE_BYTES);
         let mut take = |size: u64| {
@@ -64,7 +62,7 @@ impl Capture {
         };
         // The checksum comes at the end.
         let found = read().filter(|_| matches!(input.read(&mut [0]), Ok(0)));
-        found.ok_or_else(|| refuse("the capture is cut short or damaged"))
+        found.ok_or_else(|| refuse(FileProblem::DamagedCapture))
     }
 
     /// Zeros stand for what lies beside its regions.

@@ -1,7 +1,6 @@
 //! What all parts of a session share: its options, its sources, and the way to its front end.
 
-use crate::Sources;
-use crate::gdb::ProgramInput;
+use crate::{ProgramInput, Sources};
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -9,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
-use warpdbg_report::{Error, Report, Result};
+use warpdbg_report::{Error, Message, Report, Result};
 use warpdbg_system::files;
 
 /// The settings of a session, from the command line or a launch configuration.
@@ -83,7 +82,7 @@ impl Context {
         }
     }
 
-    pub fn warn(&self, message: impl Into<String>) {
+    pub fn warn(&self, message: impl Into<Message>) {
         self.report(Report::warning(message));
     }
 

@@ -1,7 +1,6 @@
 //! What the user asks to debug.
 
-use crate::Log;
-use crate::kernel_launch::KernelLaunch;
+use crate::{KernelLaunch, Log};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;

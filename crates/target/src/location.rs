@@ -23,7 +23,7 @@ pub enum Location {
 
 impl Location {
     pub fn parse(text: &str) -> Result<Self> {
-        let problem = |what: &str| Error::Syntax(format!("'{}' {what}", text.escape_debug()));
+        let problem = |what: &str| Error::syntax(format!("'{}' {what}", text.escape_debug()));
         if text.is_empty() || text.contains(char::is_control) {
             return Err(problem("is no location; give FILE:LINE, a function, or `launch`"));
         }

@@ -11,7 +11,7 @@ use warpdbg_dwarf::{Function, PtxError, PtxKernel, fatbin, loaded_variables};
 use warpdbg_interp::{AddressSet, Argument, DeviceMemory, GPU_ADDRESSES, Geometry, Launch};
 use warpdbg_interp::{LaunchOptions, PageReader, Rerun, RerunSummary, State};
 use warpdbg_ptx::{Placement, PointerOrigin};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Refusal, Result};
 use warpdbg_source::names;
 use warpdbg_system::files;
 
@@ -91,7 +91,7 @@ impl Replica {
             grid: id.grid,
             dynamic_shared_start: start,
             dynamic_shared_bytes: dynamic.unwrap_or(0) as u32,
-            arguments: arguments.ok_or(Error::Type("its arguments cannot be read".into()))?,
+            arguments: arguments.ok_or(Refusal::UnreadableArguments)?,
         })
     }
 
@@ -126,7 +126,7 @@ impl Replica {
         let (placement, own) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
         let problem = match self.find_in(own.unwrap_or(&self.cubin), &placement, sources) {
             Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
-            other => return other.map_err(|problem| Error::Type(problem.to_string())),
+            other => return Ok(other.map_err(Refusal::by_interpreter)?),
         };
         let in_program = |path: &Path| {
             path.metadata().ok().filter(|found| found.len() <= MAX_SEARCHED_BYTES)?;
@@ -136,10 +136,8 @@ impl Replica {
         let found = programs.iter().find_map(|path| in_program(path));
         self.ptx = found.as_ref().map(|found| found.text.clone());
         found.ok_or_else(|| match problem {
-            PtxError::NoPtx => {
-                Error::Type("its cubin holds no PTX, which -lineinfo would add".into())
-            }
-            other => Error::Type(other.to_string()),
+            PtxError::NoPtx => Refusal::NoPtx.into(),
+            other => Refusal::by_interpreter(other).into(),
         })
     }
 
@@ -151,7 +149,7 @@ impl Replica {
         };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
         Launch::begin(code.program.clone(), geometry, &arguments, Some(surroundings))
-            .map_err(|problem| Error::Type(problem.to_string()))
+            .map_err(|problem| Refusal::by_interpreter(problem).into())
     }
 
     pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
@@ -202,7 +200,7 @@ impl Replica {
                 return Ok(found);
             }
         }
-        Err(Error::Type("what its launch has overwritten cannot be told".into()))
+        Err(Refusal::UnknownStores.into())
     }
 
     /// The address of each pointer among the arguments and of each variable, and whether the kernel

@@ -1,7 +1,6 @@
 //! A thread of which only a few words are known: those that a trace's guard has recorded.
 
-use crate::machine::{Read, Registers, Windows};
-use crate::{Image, Lane, Machine, ThreadState, Unavailable, Warp};
+use crate::{Image, Lane, Machine, Read, Registers, ThreadState, Unavailable, Warp, Windows};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Register, Space, ThreadId};
 use warpdbg_report::Result;

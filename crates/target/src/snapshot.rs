@@ -2,8 +2,9 @@
 //!
 //! [`SavedWarp`] is stored in recordings as it is. Changing it means a new format version.
 
-use crate::machine::{Read, Registers, Windows, gather, tail_of};
-use crate::{Exception, Image, Lane, Machine, Modules, ThreadState, Unavailable, Warp};
+use crate::machine::{gather, tail_of};
+use crate::{Exception, Image, Lane, Machine, Modules, Read, Registers, ThreadState, Unavailable};
+use crate::{Warp, Windows};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Space, ThreadId};

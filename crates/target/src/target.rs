@@ -3,9 +3,8 @@
 use crate::cpu::Cpu;
 use crate::dump::Dump;
 use crate::gdb::{Gdb, Subject};
-use crate::kernel_launch::KernelLaunch;
-use crate::{Agent, Context, Fault, Guards, Host, Interpreter, KernelCode, Launch, Log, Machine};
-use crate::{Modules, Process, Program};
+use crate::{Agent, Context, Fault, Guards, Host, Interpreter, KernelCode, KernelLaunch, Launch};
+use crate::{Log, Machine, Modules, Process, Program};
 use std::io::Write;
 use std::path::Path;
 use std::rc::Rc;

@@ -168,7 +168,7 @@ impl Adapter {
             return Err(Error::NoFailure);
         }
         let (cause, summary) = (json!(found.cause), found.summary.clone());
-        let text = for_editors(&Report::Explain(Box::new(found)).text());
+        let text = Report::Explain(Box::new(found)).worded(for_editors);
         // Clients show `stackTrace` below the description, so it has the rest of the answer.
         let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
         Ok(json!({

@@ -180,7 +180,7 @@ impl Adapter {
             return self.travel("run", Value::Null);
         }
         if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
-            self.client.say("console", &for_editors(&Report::Explain(Box::new(found)).text()));
+            self.client.say("console", &Report::Explain(Box::new(found)).worded(for_editors));
         }
         if session.control.stop().is_none() {
             self.client.say("important", "No kernel was running, so there is nothing to show.");

@@ -106,7 +106,7 @@ impl Adapter {
             .inspect()
             .source_of(site)
             .map(|found| found.text.to_string())
-            .or_else(|| Some(format!("// {}.", for_editors(&problem()?))));
+            .or_else(|| Some(format!("// {}.", problem()?.worded(for_editors))));
         Ok(
             json!({"content": text.unwrap_or("// This code has no line information. Build it with -g -G, or with -lineinfo.".into())}),
         )

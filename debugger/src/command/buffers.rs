@@ -19,7 +19,7 @@ pub(crate) struct Reference {
 }
 
 fn no_file() -> Error {
-    Error::Syntax("it needs a file and an expression; put a name with spaces in quotes".into())
+    Error::syntax("it needs a file and an expression; put a name with spaces in quotes")
 }
 
 /// Takes `WORD NUMBER` off the end.
@@ -67,7 +67,7 @@ pub(crate) fn diff(mut text: &str) -> Result<Action> {
         .chain(&tolerance.relative)
         .all(|own| (0.0..f64::INFINITY).contains(own))
     {
-        return Err(Error::Syntax("a tolerance is a number from 0 up".into()));
+        return Err(Error::syntax("a tolerance is a number from 0 up"));
     }
     let parts = text.strip_suffix('"').map_or(text.rsplit_once(' '), |rest| rest.rsplit_once('"'));
     let (rest, path) = parts.ok_or_else(no_file)?;
@@ -90,7 +90,7 @@ pub(crate) fn diff(mut text: &str) -> Result<Action> {
 pub(crate) fn map(mut text: &str) -> Result<Action> {
     let columns: Option<u64> = take_last(&mut text, "by")?;
     if columns == Some(0) {
-        return Err(Error::Syntax("a map has at least one column".into()));
+        return Err(Error::syntax("a map has at least one column"));
     }
     let expression = Expression::parse(text)?;
     action(move |session| {

@@ -36,7 +36,7 @@ impl<'a> Clauses<'a> {
                 && let Some(keyword) = keywords.iter().find(is_here)
             {
                 if starts.iter().any(|(_, known)| known == keyword) {
-                    return Err(Error::Syntax(format!("'{keyword}' is given twice")));
+                    return Err(Error::syntax(format!("'{keyword}' is given twice")));
                 }
                 starts.push((at, keyword));
             }
@@ -64,7 +64,7 @@ impl<'a> Clauses<'a> {
 }
 
 pub(crate) fn number<T: FromStr>(text: &str) -> Result<T> {
-    text.parse().map_err(|_| Error::Syntax(format!("expected a number, not '{text}'")))
+    text.parse().map_err(|_| Error::syntax(format!("expected a number, not '{text}'")))
 }
 
 pub(crate) fn optional_number<T: FromStr>(text: &str) -> Result<Option<T>> {
@@ -72,7 +72,7 @@ pub(crate) fn optional_number<T: FromStr>(text: &str) -> Result<Option<T>> {
 }
 
 pub(crate) fn nothing(text: &str) -> Result<()> {
-    if text.is_empty() { Ok(()) } else { Err(Error::Syntax(format!("'{text}' is too much"))) }
+    if text.is_empty() { Ok(()) } else { Err(Error::syntax(format!("'{text}' is too much"))) }
 }
 
 /// Takes `launch N` out of a breakpoint's text, and returns the rest with N.
@@ -87,7 +87,7 @@ pub fn take_launch(text: &str) -> Result<(String, Option<NonZeroU64>)> {
             && word.trim_end() == "launch"
             && let Some(count) = words.next_if(is_count)
         {
-            let counted = || Error::Syntax("launches are counted from 1".into());
+            let counted = || Error::syntax("launches are counted from 1");
             let count = NonZeroU64::new(number(count.trim_end())?).ok_or_else(counted)?;
             rest.extend(words);
             return Ok((rest.trim_end().to_owned(), Some(count)));

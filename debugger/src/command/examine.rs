@@ -1,13 +1,12 @@
 //! gdb's `x`.
 
-use super::Action;
-use super::action;
 use super::clauses::optional_number;
+use super::{Action, action};
 use crate::Session;
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, Space};
 use warpdbg_inspect::{Expression, Format};
-use warpdbg_report::{Error, Examined, ExaminedRow, Report, Result, Scalar};
+use warpdbg_report::{Error, Examined, ExaminedRow, Report, Result, Scalar, ValueError};
 use warpdbg_source::types::{Kind, Type};
 
 const MAX_COUNT: u32 = 4096;
@@ -40,15 +39,15 @@ pub(crate) fn examine(text: &str) -> Result<Action> {
         None => ("", text),
     };
     if options.starts_with('-') {
-        return Err(Error::Syntax("it reads forwards; start earlier, as in `x/2dw p - 2`".into()));
+        return Err(Error::syntax("it reads forwards; start earlier, as in `x/2dw p - 2`"));
     }
     if text.is_empty() {
-        return Err(Error::Syntax("it needs an address each time, as in `x/4fw p + 4`".into()));
+        return Err(Error::syntax("it needs an address each time, as in `x/4fw p + 4`"));
     }
     let letters = options.trim_start_matches(|c: char| c.is_ascii_digit());
     let count: u32 = optional_number(&options[..options.len() - letters.len()])?.unwrap_or(1);
     if count > MAX_COUNT {
-        return Err(Error::Syntax(format!(
+        return Err(Error::syntax(format!(
             "it reads at most {MAX_COUNT} units; `dump` takes a whole buffer"
         )));
     }
@@ -65,9 +64,7 @@ fn unit(format: Format, size: Option<u64>, element: Option<Arc<Type>>) -> Result
         matches!(own.kind, Kind::Float(_)) && size.is_none_or(|size| size == own.size)
     };
     if size.is_none() && element.as_ref().is_none_or(|own| own.size != 4 && !fits(own)) {
-        return Err(Error::Type(
-            "the address does not tell the size of a float; write /fw, /fg or /fh".into(),
-        ));
+        return Err(ValueError::UnknownFloatSize.into());
     }
     let named = || {
         Type::builtin(match size {
@@ -77,9 +74,7 @@ fn unit(format: Format, size: Option<u64>, element: Option<Arc<Type>>) -> Result
             _ => "float",
         })
     };
-    element.filter(fits).or_else(named).ok_or_else(|| {
-        Error::Type("a byte can be either kind of fp8; cast the pointer to one".into())
-    })
+    element.filter(fits).or_else(named).ok_or_else(|| ValueError::AmbiguousFp8.into())
 }
 
 fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) -> Result<()> {
@@ -88,9 +83,7 @@ fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) ->
     let (space, mut rows) = (next.space, Vec::new());
     match shape {
         Shape::Instructions if session.inspect().gpu_focus().is_err() => {
-            return Err(Error::Type(
-                "warpdbg disassembles GPU code; `gdb x/i` shows the host's".into(),
-            ));
+            return Err(ValueError::HostCode.into());
         }
         Shape::Instructions => {
             let (mut code, pc) = (

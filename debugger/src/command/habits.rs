@@ -1,9 +1,8 @@
 //! What a gdb user types that is no command of ours, and what to tell them.
 
-use super::Action;
-use super::action;
+use super::{Action, action};
 use warpdbg_inspect::Expression;
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Advice, Error, Message, Result};
 
 /// They change only how gdb talks, or ask for what we do anyway.
 const HARMLESS_SETTINGS: [&str; 18] = [
@@ -27,24 +26,19 @@ const HARMLESS_SETTINGS: [&str; 18] = [
     "cuda kernel_events none",
 ];
 
-const SETTINGS: [(&str, &str); 10] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("radix", "`print/x` shows a value in hexadecimal"),
     ("output-radix", "`print/x` shows a value in hexadecimal"),
-    ("args", "the program's arguments go on warpdbg's own command line"),
     ("env", "set the variable before you start warpdbg; the program inherits it"),
     ("logging", "`warpdbg batch -o FILE` writes the answers to a file"),
     ("cuda break_on_launch", "`break launch` stops in every kernel"),
     ("cuda api_failures", "`catch api` stops when a CUDA call fails, and `catch api off` does not"),
     ("cuda memcheck", "`check` finds bad accesses, as does `warpdbg explain --memcheck`"),
-    ("substitute-path", "--source-dir names a folder with sources that have moved"),
     ("follow-fork-mode", "children are followed, and warpdbg stops in the one that uses the GPU"),
 ];
 
-const COMMANDS: [(&[&str], &str); 18] = [
-    (&["attach"], "start `warpdbg --pid PID`"),
+const COMMANDS: [(&[&str], &str); 15] = [
     (&["file", "exec-file", "symbol-file"], "start `warpdbg PROGRAM`; `run` notices a rebuild"),
-    (&["core", "core-file", "target"], "start `warpdbg --core FILE`"),
-    (&["directory", "dir"], "start warpdbg with --source-dir FOLDER"),
     (
         &["call", "output", "inspect"],
         "`print` shows an expression; the program's own GPU functions cannot be called",
@@ -91,8 +85,17 @@ const COMMANDS: [(&[&str], &str); 18] = [
 ];
 
 pub(crate) fn instead_of(command: &str) -> Option<Error> {
-    let (_, advice) = COMMANDS.iter().find(|(names, _)| names.contains(&command))?;
-    Some(Error::Syntax(format!("warpdbg has no `{command}`; {advice}")))
+    let advice = match command {
+        "attach" => Message::from(Advice::Attach),
+        "core" | "core-file" | "target" => Advice::OpenDump.into(),
+        "directory" | "dir" => Advice::AddSourceFolder.into(),
+        _ => COMMANDS.iter().find(|(names, _)| names.contains(&command))?.1.into(),
+    };
+    Some(no_such_command(command, advice))
+}
+
+fn no_such_command(command: &str, advice: Message) -> Error {
+    Error::syntax(Message::from(format!("warpdbg has no `{command}`; ")).then(advice))
 }
 
 /// What to type for a line that is no command, but an assignment.
@@ -110,10 +113,15 @@ pub(crate) fn setting(text: &str) -> Result<Action> {
     if HARMLESS_SETTINGS.iter().any(is_named) {
         return action(|_| Ok(()));
     }
-    Err(match SETTINGS.iter().find(|(name, _)| text.starts_with(name)) {
-        Some((_, advice)) => Error::Syntax(format!("warpdbg has no `set {text}`; {advice}")),
-        None => Error::Syntax(
-            "the '=' is missing; cuda-gdb's settings are reached with `gdb set …`".into(),
-        ),
-    })
+    let advice = match SETTINGS.iter().find(|(name, _)| text.starts_with(name)) {
+        Some((_, advice)) => Message::from(advice),
+        None if text.starts_with("args") => Advice::WhereArgumentsGo.into(),
+        None if text.starts_with("substitute-path") => Advice::WhatNamesSources.into(),
+        None => {
+            return Err(Error::syntax(
+                "the '=' is missing; cuda-gdb's settings are reached with `gdb set …`",
+            ));
+        }
+    };
+    Err(no_such_command(&format!("set {text}"), advice))
 }

@@ -58,7 +58,7 @@ pub(crate) fn info(text: &str) -> Result<Action> {
         (Some("cuda"), Some("warps"), 2) => listing(warps),
         (Some("cuda"), Some("lanes"), 2) => listing(lanes),
         _ => {
-            Err(Error::Syntax(format!("we have no `info {text}`; `gdb info {text}` asks cuda-gdb")))
+            Err(Error::syntax(format!("we have no `info {text}`; `gdb info {text}` asks cuda-gdb")))
         }
     }
 }

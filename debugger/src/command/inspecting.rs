@@ -53,7 +53,7 @@ pub(crate) fn describe_type(text: &str, in_full: bool) -> Result<Action> {
     // Offsets are always shown.
     let text = text.strip_prefix("/o ").unwrap_or(text).trim();
     if text.is_empty() || text.contains('\n') {
-        return Err(Error::Syntax("it takes an expression or a type".into()));
+        return Err(Error::syntax("it takes an expression or a type"));
     }
     let text = text.to_owned();
     reporting(move |session| session.inspect().describe_type(&text, in_full).map(Report::message))
@@ -213,7 +213,9 @@ pub(crate) fn threads(text: &str) -> Result<Action> {
         Some(condition) => Some(Expression::parse(condition)?),
         // gdb's `thread` is a beginning of this command.
         None if text.starts_with(|c: char| c.is_ascii_digit()) || text.starts_with("apply") => {
-            return Err(Error::Syntax("`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp".into()));
+            return Err(Error::syntax(
+                "`focus host N` chooses a host thread, `focus thread T` a GPU thread, and `lanes EXPR` asks a whole warp",
+            ));
         }
         None => nothing(text).map(|()| None)?,
     };

@@ -81,7 +81,7 @@ pub(crate) fn list(text: &str) -> Result<Action> {
             .clone()
             .ok_or_else(|| Error::no_such("line information for", &site.function))?;
         let source = session.context().sources.find(&file).ok_or_else(|| {
-            Error::no_such("source:", session.context().sources.problem(&file).unwrap_or_default())
+            Error::NoSource(session.context().sources.problem(&file).unwrap_or_default())
         })?;
         if let Some(problem) = session.context().sources.new_problem(&file) {
             session.context().report(Report::warning(problem));

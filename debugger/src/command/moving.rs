@@ -1,18 +1,15 @@
 //! Commands that move the program, the focus or the point in history.
 
-use super::Action;
 use super::clauses::{focus_request, nothing, number, optional_number};
-use super::{action, reporting};
+use super::{Action, action, reporting};
 use crate::Session;
 use std::path::PathBuf;
 use warpdbg_control::{BreakRequest, Direction, StepKind};
-use warpdbg_report::{Error, Report, Result, StopReason, plural};
+use warpdbg_report::{Advice, Error, Report, Result, StopReason, plural};
 use warpdbg_target::{Debuggee, Focus, Location};
 
 pub(crate) fn run(text: &str) -> Result<Action> {
-    nothing(text).map_err(|_| {
-        Error::Syntax("the program's arguments go on warpdbg's own command line".into())
-    })?;
+    nothing(text).map_err(|_| Error::syntax(Advice::WhereArgumentsGo))?;
     action(|session| session.control.run())
 }
 
@@ -142,7 +139,7 @@ pub(crate) fn frame(text: &str, direction: isize) -> Result<Action> {
 
 pub(crate) fn save(text: &str) -> Result<Action> {
     if text.is_empty() {
-        return Err(Error::Syntax("the file's name is missing".into()));
+        return Err(Error::syntax("the file's name is missing"));
     }
     let path = PathBuf::from(text.trim_matches('"'));
     reporting(move |session| {
@@ -153,7 +150,7 @@ pub(crate) fn save(text: &str) -> Result<Action> {
 
 pub(crate) fn gdb(text: &str) -> Result<Action> {
     if text.is_empty() || text.contains('\n') {
-        return Err(Error::Syntax("it takes one line".into()));
+        return Err(Error::syntax("it takes one line"));
     }
     let line = text.to_owned();
     reporting(move |session| session.control.raw_gdb(&line).map(Report::message))

@@ -1,11 +1,10 @@
 //! gdb's `printf`. A value that is missing or in doubt says so in its place.
 
-use super::Action;
-use super::reporting;
+use super::{Action, reporting};
 use crate::Session;
 use fish_printf::{Arg, printf_c_locale};
 use warpdbg_inspect::{Expression, unquoted};
-use warpdbg_report::{Error, Report, Result, Scalar, plural};
+use warpdbg_report::{Error, Report, Result, Scalar, ValueError, plural};
 use warpdbg_source::scanner::scan;
 use warpdbg_source::types::Type;
 
@@ -36,7 +35,7 @@ fn fields(format: &str) -> Result<(Vec<Field>, String)> {
             .split(|c: char| !c.is_ascii_digit())
             .any(|own| own.trim_start_matches('0').len() > MAX_DIGITS)
         {
-            return Err(Error::Syntax(format!(
+            return Err(Error::syntax(format!(
                 "a width or precision has at most {MAX_DIGITS} digits"
             )));
         }
@@ -55,8 +54,8 @@ fn fields(format: &str) -> Result<(Vec<Field>, String)> {
                 bits,
             }),
             _ => {
-                return Err(Error::Syntax(
-                    "a % needs one of the letters d, u, x, o, c, f, e, g, s or p".into(),
+                return Err(Error::syntax(
+                    "a % needs one of the letters d, u, x, o, c, f, e, g, s or p",
                 ));
             }
         }
@@ -108,13 +107,10 @@ impl Field {
         let mut text = String::new();
         let written = argument
             .and_then(|own| printf_c_locale(&mut text, &*self.specification, &mut [own]).ok());
-        written.ok_or_else(|| {
-            Error::Type(format!(
-                "{} cannot show {}, which is {}",
-                self.specification,
-                expression.text,
-                reading.brief()
-            ))
+        written.ok_or_else(|| ValueError::WrongFormat {
+            specification: self.specification.clone(),
+            expression: expression.text.clone(),
+            value: reading.brief(),
         })?;
         Ok(text + if reading.doubt().is_some() { "?" } else { "" })
     }
@@ -123,17 +119,17 @@ impl Field {
 pub(crate) fn printf(text: &str) -> Result<Action> {
     let literal = scan(text).next().map_or("", |first| first.text);
     let format = unquoted(literal, '"')
-        .ok_or_else(|| Error::Syntax("it needs a format in quotes, with C's escapes".into()))?;
+        .ok_or_else(|| Error::syntax("it needs a format in quotes, with C's escapes"))?;
     let (fields, end) = fields(&String::from_utf8_lossy(&format))?;
     let values = match text[literal.len()..].trim() {
         "" => Vec::new(),
         rest => Expression::parse_list(
             rest.strip_prefix(',')
-                .ok_or_else(|| Error::Syntax("a comma is missing after the format".into()))?,
+                .ok_or_else(|| Error::syntax("a comma is missing after the format"))?,
         )?,
     };
     if fields.len() != values.len() {
-        return Err(Error::Syntax(format!(
+        return Err(Error::syntax(format!(
             "the format takes {}, but has {}",
             plural(fields.len() as u64, "value"),
             values.len()

@@ -22,7 +22,7 @@ pub(crate) fn rerun(text: &str) -> Result<Action> {
 
 pub(crate) fn twin(text: &str) -> Result<Action> {
     if text.is_empty() {
-        return Err(Error::Syntax("the file's name is missing".into()));
+        return Err(Error::syntax("the file's name is missing"));
     }
     let path = PathBuf::from(text.trim_matches('"'));
     files::note_input(&path);
@@ -52,7 +52,7 @@ fn of_value(session: &mut Session, expression: &Expression) -> Result<Origin> {
         element,
     ) {
         (Ok(origin), _) if !origin.steps.is_empty() => Ok(origin),
-        (Ok(_) | Err(Error::Type(_)), Some(element)) => {
+        (Ok(_) | Err(Error::Value(_) | Error::Refused(_)), Some(element)) => {
             session.diagnose().origin_of_element(&element)
         }
         (other, _) => other,

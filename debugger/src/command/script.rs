@@ -36,7 +36,7 @@ impl LineReader {
                     .take()
                     .map(|(number, commands)| stopping::attach(number, commands)));
             }
-            ("end", false) => return Err(Error::Syntax("`end` without `commands`".into())),
+            ("end", false) => return Err(Error::syntax("`end` without `commands`")),
             ("commands", false) => {
                 self.open = Some((optional_number(rest.trim())?, Vec::new()));
                 return Ok(None);
@@ -142,7 +142,7 @@ impl Script {
         Err(Error::Script {
             file,
             line,
-            source: Error::Syntax("this `commands` has no `end`".into()).into(),
+            source: Error::syntax("this `commands` has no `end`").into(),
         })
     }
 
@@ -167,7 +167,7 @@ fn note_inputs_of(mut pending: Vec<PathBuf>) {
 
 fn sourced_path(text: &str) -> Result<PathBuf> {
     match text.trim_matches('"') {
-        "" | "-" => Err(Error::Syntax("the file's name is missing".into())),
+        "" | "-" => Err(Error::syntax("the file's name is missing")),
         name => Ok(name.into()),
     }
 }
@@ -178,7 +178,7 @@ pub(crate) fn source(text: &str) -> Result<Action> {
     let path = sourced_path(text)?;
     action(move |session| {
         if session.commands.source_depth == MAX_DEPTH {
-            return Err(Error::Syntax(format!("`source` nests at most {MAX_DEPTH} deep")));
+            return Err(Error::syntax(format!("`source` nests at most {MAX_DEPTH} deep")));
         }
         let mut script = Script::default();
         script.add_file(&path)?;

@@ -18,7 +18,7 @@ fn adding(request: BreakRequest) -> Result<Action> {
 pub(crate) fn set(text: &str, once: bool) -> Result<Action> {
     let request = break_request(text, None)?;
     if request.action != HitAction::Stop {
-        return Err(Error::Syntax("`print` belongs to `trace`".into()));
+        return Err(Error::syntax("`print` belongs to `trace`"));
     }
     adding(if once { BreakRequest { action: HitAction::StopOnce, ..request } } else { request })
 }
@@ -26,7 +26,7 @@ pub(crate) fn set(text: &str, once: bool) -> Result<Action> {
 pub(crate) fn trace(text: &str) -> Result<Action> {
     let request = break_request(text, None)?;
     if request.action == HitAction::Stop {
-        return Err(Error::Syntax("it needs `print` and what to print".into()));
+        return Err(Error::syntax("it needs `print` and what to print"));
     }
     adding(request)
 }
@@ -41,7 +41,7 @@ pub(crate) fn watch(text: &str, kind: WatchKind) -> Result<Action> {
 
 /// The line reader deals with `commands` before it gets here, except inside another.
 pub(crate) fn stray_commands(_: &str) -> Result<Action> {
-    Err(Error::Syntax("one list of commands cannot hold another".into()))
+    Err(Error::syntax("one list of commands cannot hold another"))
 }
 
 pub(crate) fn attach(number: Option<u32>, commands: Vec<Command>) -> Command {
@@ -132,7 +132,7 @@ pub(crate) fn catch(text: &str) -> Result<Action> {
     let on = match text.split_whitespace().collect::<Vec<_>>()[..] {
         ["api"] | ["api", "on"] => true,
         ["api", "off"] => false,
-        _ => return Err(Error::Syntax("only `api` can be caught".into())),
+        _ => return Err(Error::syntax("only `api` can be caught")),
     };
     action(move |session| session.control.catch_api_errors(on))
 }

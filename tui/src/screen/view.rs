@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use warpdbg_debugger::cuda::ThreadId;
 use warpdbg_debugger::inspect::ValuePath;
+use warpdbg_debugger::report::Message;
 use warpdbg_debugger::report::{
     BreakpointInfo, Disassembly, Frame, Lanes, Place, Site, Stop, Table, Variable,
 };
@@ -36,7 +37,7 @@ pub struct View {
     pub source: Option<Arc<Source>>,
     /// What to call that file, so that no other is meant.
     pub file_name: Option<String>,
-    pub source_problem: Option<String>,
+    pub source_problem: Option<Message>,
     pub frames: Vec<Frame>,
     pub watches: Vec<Variable>,
     pub variables: Vec<Variable>,

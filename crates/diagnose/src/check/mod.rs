@@ -17,7 +17,8 @@ use std::time::{Duration, Instant};
 use warpdbg_inspect::Inspector;
 use warpdbg_interp::check::{Check, CheckResult, CoverageGap, Occurrence, Problem};
 use warpdbg_interp::{State, Timeline};
-use warpdbg_report::{Checked, CheckedLaunch, Error, FindingKind, Result, UncheckedReason, plural};
+use warpdbg_report::{Checked, CheckedLaunch, Error, FindingKind, Refusal, Result};
+use warpdbg_report::{UncheckedReason, plural};
 use warpdbg_target::{Debuggee, Focus};
 use words::Words;
 
@@ -86,9 +87,9 @@ impl Diagnoser<'_> {
                 self.check_program(&launch.clone(), request)?
             }
             _ if !is_in_kernel && self.controller.target().interpreter().is_none() => {
-                return Err(Error::Type(
+                return Err(Error::Refused(Refusal::Other(
                     "no kernel is in focus; stop in one, or name one as in `check KERNEL`".into(),
-                ));
+                )));
             }
             _ => {
                 self.require_launch(request)?;
@@ -107,9 +108,9 @@ impl Diagnoser<'_> {
             (Some(name), _) if !warpdbg_source::names::is_named(&own.symbol, name) => Err(
                 Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
             ),
-            (_, Some(_)) => Err(Error::Type(
+            (_, Some(_)) => Err(Error::Refused(Refusal::Other(
                 "only a program that warpdbg starts has launches to choose from".into(),
-            )),
+            ))),
             _ => Ok(()),
         }
     }

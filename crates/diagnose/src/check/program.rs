@@ -197,7 +197,7 @@ impl Diagnoser<'_> {
                     search.report.absorb(report);
                     search.refused.extend(lacks_support.then_some(choice));
                 }
-                Err(Error::Type(why)) => {
+                Err(Error::Refused(why)) => {
                     let name = names::short_name(&choice.kernel);
                     let summary = format!("{name} cannot be rerun: {why}.");
                     search.report.leave_out(UncheckedReason::NoRerun, Some(&name), summary);

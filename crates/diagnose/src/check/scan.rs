@@ -7,7 +7,7 @@ use std::io::{Seek, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use warpdbg_agent::protocol::SCAN_VARIABLE;
-use warpdbg_report::{Checked, Error, Result, UncheckedReason};
+use warpdbg_report::{Checked, Error, Refusal, Result, UncheckedReason};
 use warpdbg_source::names;
 use warpdbg_target::{Agent, Launch, Log, NewNans};
 
@@ -121,7 +121,7 @@ impl Diagnoser<'_> {
     /// `report` gets the host's failed calls, and what the scan has not seen.
     pub(super) fn scan(&self, launch: &Launch, end: Instant, report: &mut Checked) -> Result<Scan> {
         let needs_agent = || {
-            Error::Type("a whole program cannot be checked without the agent; stop in a kernel, and `check` there".into())
+            Error::Refused(Refusal::Other("a whole program cannot be checked without the agent; stop in a kernel, and `check` there".into()))
         };
         let agent = Agent::install(launch, &self.controller.context().options, |why| {
             self.controller.context().warn_once(why)

@@ -8,7 +8,7 @@ use warpdbg_control::FocusRequest;
 use warpdbg_cuda::{Dim3, ThreadId};
 use warpdbg_inspect::pointer_arguments;
 use warpdbg_interp::{DeviceMemory, LaunchOptions, PageCache, Rerun};
-use warpdbg_report::{Error, Result, WrongState, is_users_file};
+use warpdbg_report::{Error, Result, is_users_file};
 use warpdbg_system::files;
 use warpdbg_target::{Capture, Debuggee, Header, Image, KernelCode, MAX_CAPTURE_BYTES, interpret};
 
@@ -93,7 +93,7 @@ impl Rerunner<'_> {
         let needs_agent =
             || refusal("without the agent, the allocations are not known; --block needs none");
         let log = inspector.target.log()?.ok_or_else(needs_agent)?;
-        let reader = inspector.process()?.bulk_reader().ok_or(WrongState::NoGdb)?;
+        let reader = inspector.process()?.bulk_reader().ok_or(Error::NoGdb)?;
         let thread = inspector.thread(witness)?;
         let (mut waiting, pointers) = (usable(&log, &thread), pointer_arguments(&thread));
         let mut led_to = |bytes: &[u8]| {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use warpdbg_control::{FocusRequest, WatchKind};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Expression, Viewpoint};
-use warpdbg_report::{BreakpointInfo, Error, Result, StopReason};
+use warpdbg_report::{BreakpointInfo, Error, Refusal, Result, StopReason};
 use warpdbg_target::{GpuMemory, Interpreter};
 
 /// A rerun that is ready to be entered.
@@ -73,7 +73,9 @@ impl Diagnoser<'_> {
         let chosen = self.inspect().gpu_focus()?;
         self.controller.leave_rerun()?;
         if self.controller.target().interpreter().is_some() {
-            return Err(Error::Type("this kernel runs on the CPU already".into()));
+            return Err(Error::Refused(Refusal::Other(
+                "this kernel runs on the CPU already".into(),
+            )));
         }
         let (witness, verdict) = (self.inspect().gpu_focus()?, self.investigate().fault_rerun());
         let thread = request.apply(witness.grid, Some(chosen))?;
@@ -92,7 +94,7 @@ impl Diagnoser<'_> {
                 _ => self.investigate().rerunner(witness).and_then(|own| own.prepare(thread)),
             };
         self.enter(prepared.map_err(|error| match error {
-            Error::Type(why) => refusal(format!("the block cannot be rerun: {why}")),
+            Error::Refused(why) => refusal(format!("the block cannot be rerun: {why}")),
             other => other,
         })?)
     }

@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Inspector, Thread, pointer_arguments};
 use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
-use warpdbg_report::{Diagnosis, Error, Result, WrongState};
+use warpdbg_report::{Diagnosis, Error, Refusal, Result, WrongState};
 use warpdbg_sass::{AccessKind, Control};
 use warpdbg_target::interpret;
 use warpdbg_target::{Code, GpuMemory, Interpreter, KernelCode, Machine, Replica, Surveyed, Warp};
@@ -47,7 +47,7 @@ pub struct Reruns {
 }
 
 fn refusal(why: impl Into<String>) -> Error {
-    Error::Type(why.into())
+    Error::Refused(Refusal::Other(why.into()))
 }
 
 /// Whether the agent's log shows that a pointer among a thread's arguments leads to pinned memory.

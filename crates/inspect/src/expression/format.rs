@@ -31,7 +31,7 @@ impl Format {
     pub fn parse(letter: &str) -> Result<Self> {
         let found = LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, format)| *format);
         found.ok_or_else(|| {
-            Error::Syntax(format!("unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c or /f"))
+            Error::syntax(format!("unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c or /f"))
         })
     }
 

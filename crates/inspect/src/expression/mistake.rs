@@ -1,6 +1,6 @@
 //! What can be wrong with an expression that parses.
 
-use warpdbg_report::Error;
+use warpdbg_report::{Error, ValueError};
 
 /// Unlike an [`Error`] it can be cloned, for each thread that stands at the same place.
 #[derive(Debug, Clone)]
@@ -24,7 +24,7 @@ pub(super) fn ambiguous(name: &str, meanings: impl Iterator<Item = String>) -> M
 impl From<Mistake> for Error {
     fn from(mistake: Mistake) -> Self {
         match mistake {
-            Mistake::Type(message) => Self::Type(message),
+            Mistake::Type(message) => Self::Value(ValueError::Other(message)),
             Mistake::NoSuchVariable { name, suggestion } => {
                 Self::NoSuchVariable { name, suggestion }
             }

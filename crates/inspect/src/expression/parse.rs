@@ -31,7 +31,7 @@ const LEVELS: [&[&str]; 11] = [
 pub(super) fn parse(text: &str) -> Result<Node> {
     let tokens = tokens(text)?;
     if tokens.len() > MAX_TOKENS {
-        return Err(Error::Syntax(format!("an expression may have at most {MAX_TOKENS} parts")));
+        return Err(Error::syntax(format!("an expression may have at most {MAX_TOKENS} parts")));
     }
     let mut parser = Parser { text, tokens: &tokens };
     let root = parser.choice()?;
@@ -76,7 +76,7 @@ impl<'a> Parser<'a> {
             Some(Token::Word(word)) => format!("before '{word}'"),
             Some(Token::Symbol(symbol)) => format!("before '{symbol}'"),
         };
-        Error::Syntax(format!("expected {what} {found} of '{}'", self.text))
+        Error::syntax(format!("expected {what} {found} of '{}'", self.text))
     }
 
     fn symbol(&mut self, among: &[&str]) -> Option<&'static str> {
@@ -205,7 +205,7 @@ impl<'a> Parser<'a> {
                 Node::Cast(name, Node::Cast(void, operand).into())
             }
             "reinterpret_cast" if Type::builtin(&name.base).is_some_and(|own| is_float(&own)) => {
-                return Err(Error::Syntax(format!(
+                return Err(Error::syntax(format!(
                     "std::bit_cast<{}>(x) reads the bits",
                     name.base
                 )));

@@ -25,28 +25,28 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
             return Ok(tokens);
         };
         let (length, token) = if lexeme.kind == LexemeKind::Number {
-            let problem = || Error::Syntax(format!("'{}' is not a number", lexeme.text));
+            let problem = || Error::syntax(format!("'{}' is not a number", lexeme.text));
             (lexeme.text.len(), number(&lexeme.text.to_ascii_lowercase()).ok_or_else(problem)?)
         } else if lexeme.kind == LexemeKind::Word || lexeme.text == "::" {
             let length = qualified_length(rest);
             (length, Token::Word(rest[..length].to_owned()))
         } else if first == '\'' {
             let Some(&[code]) = unquoted(lexeme.text, '\'').as_deref() else {
-                return Err(Error::Syntax(format!("{} is not one character", lexeme.text)));
+                return Err(Error::syntax(format!("{} is not one character", lexeme.text)));
             };
             (lexeme.text.len(), Token::Number(Scalar::Signed((code as i8).into()), "char"))
         } else if let Some(step) = ["++", "--"].iter().find(|step| rest.starts_with(**step)) {
-            return Err(Error::Syntax(format!(
+            return Err(Error::syntax(format!(
                 "'{step}' would change a variable; assign with `set var`"
             )));
         } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             (symbol.len(), Token::Symbol(symbol))
         } else if first == '=' {
-            return Err(Error::Syntax(
-                "'=' does not belong here; compare with ==, or assign with `set var`".into(),
+            return Err(Error::syntax(
+                "'=' does not belong here; compare with ==, or assign with `set var`",
             ));
         } else {
-            return Err(Error::Syntax(format!("'{first}' does not belong in an expression")));
+            return Err(Error::syntax(format!("'{first}' does not belong in an expression")));
         };
         tokens.push(token);
         rest = &rest[length..];

@@ -16,7 +16,7 @@ use warpdbg_cuda::Space;
 use warpdbg_interp::{OperandValue, Tracer};
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::syntax::Class;
-use warpdbg_report::{Error, Origin, Reading, Result, WrongState};
+use warpdbg_report::{Error, Origin, Reading, Result, ValueError, WrongState};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Interpreter, ptx_space};
 
@@ -108,7 +108,7 @@ impl Inspector<'_> {
         let needs_cpu = || Error::no_such("past to look into", "on the GPU; `rerun` gives one");
         let cpu = self.target.interpreter().ok_or_else(needs_cpu)?;
         let (name, reading) = (&expression.text, self.evaluate(at, expression)?.reading);
-        let refuse = |why: &str| Error::Type(format!("{name} {why}"));
+        let refuse = |why: &str| Error::Value(ValueError::Other(format!("{name} {why}")));
         let found = self.in_frame(at, |frame| {
             let (value, thread) = (frame.value(expression)?, frame.thread);
             frame

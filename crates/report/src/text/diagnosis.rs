@@ -1,7 +1,7 @@
 //! The answer of `explain`, on one screen.
 
 use super::{abridged, plural, threads, variables};
-use crate::{Cause, Comparison, Culprit, Diagnosis, Scalar};
+use crate::{Cause, Comparison, Culprit, Diagnosis, Scalar, Wording};
 use std::fmt;
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ const SHOWN_FRAMES: usize = 8;
 const SHOWN_CULPRITS: usize = 4;
 const SHOWN_VARIABLES: usize = 10;
 
-pub(super) fn write(out: &mut String, found: &Diagnosis) -> fmt::Result {
+pub(super) fn write(out: &mut String, found: &Diagnosis, _wording: Wording) -> fmt::Result {
     if !found.dumps.is_empty() {
         writeln!(out, "{}: {}", plural(found.dumps.len() as u64, "dump"), found.dumps.join(", "))?;
     }

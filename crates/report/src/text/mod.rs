@@ -5,7 +5,8 @@ mod ranges;
 mod stats;
 mod threads;
 
-use crate::{BreakpointInfo, Frame, Place, Printed, Report, Site, Stop, StopReason, Variable};
+use crate::{Advice, BreakpointInfo, Frame, Place, Printed, Report, Site, Stop, StopReason};
+use crate::{Variable, Wording};
 use std::fmt;
 use std::fmt::{Display, Formatter, Write};
 use std::ops::Range;
@@ -47,15 +48,20 @@ pub fn plural(count: u64, noun: &str) -> String {
 }
 
 impl Report {
-    /// Safe to print to a terminal, and without a last line end.
+    /// Returns the report as text that is safe to print to a terminal, without a last line end.
     pub fn text(&self) -> String {
+        self.worded(Advice::on_command_line)
+    }
+
+    /// Returns the report as [`Self::text`] does, with its advice in a front end's own words.
+    pub fn worded(&self, wording: Wording) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.
-        self.write(&mut text).ok();
+        self.write(&mut text, wording).ok();
         printable(text.trim_end())
     }
 
-    fn write(&self, out: &mut String) -> fmt::Result {
+    fn write(&self, out: &mut String, wording: Wording) -> fmt::Result {
         match self {
             Self::Stopped(stop) => write!(out, "{}: {}", stop.headline(), stop.place),
             Self::Exited(exit) => match (&exit.signal, exit.status) {
@@ -112,7 +118,7 @@ impl Report {
                 let line = change.line.map(|line| format!("line {line}")).unwrap_or_default();
                 writeln!(out, "stop {:<4} {line:<10} {}", change.stop, change.reading.labelled())
             }),
-            Self::Explain(found) => diagnosis::write(out, found),
+            Self::Explain(found) => diagnosis::write(out, found, wording),
             Self::Compare(result) => diagnosis::comparison(out, result),
             Self::Ranges(chart) => ranges::write(out, chart),
             Self::Source { current, lines, .. } => lines.iter().try_for_each(|(number, text)| {
@@ -131,7 +137,7 @@ impl Report {
                 )
             }),
             Self::Message { message } => write!(out, "{message}"),
-            Self::Warning { message } => write!(out, "warning: {message}"),
+            Self::Warning { message } => write!(out, "warning: {}", message.worded(wording)),
             Self::Error { message } => write!(out, "error: {message}"),
         }
     }

@@ -1,8 +1,9 @@
 //! The chart of `ranges`: a column for each variable, beside the source.
 
-use crate::{DeadReason, Ranges, Reading, Reason};
+use crate::{Ranges, Reading, Reason};
 use std::fmt;
 use std::fmt::Write;
+use warpdbg_dwarf::DeadReason;
 
 fn glyph(reading: &Reading) -> char {
     match reading.reason {

@@ -151,7 +151,7 @@ impl Agent {
     pub fn stop_before(&self, numbers: &[u64]) -> Result<()> {
         if numbers.len() > MAX_STOPS {
             let most = MAX_STOPS / 2 - 3;
-            return Err(Error::Syntax(format!("at most {most} launches can be waited for")));
+            return Err(Error::syntax(format!("at most {most} launches can be waited for")));
         }
         let mut bytes: Vec<_> = numbers.iter().flat_map(|number| number.to_le_bytes()).collect();
         bytes.resize(MAX_STOPS * 8, 0);

@@ -1,10 +1,9 @@
 //! The interpreter as a [`Machine`].
 
 use super::Cpu;
-use crate::Interpreter;
 use crate::exception::NamedException;
-use crate::machine::{Read, Registers, Windows};
-use crate::{Exception, Image, Lane, Machine, ThreadState, Unavailable, Warp};
+use crate::{Exception, Image, Interpreter, Lane, Machine, Read, Registers, ThreadState};
+use crate::{Unavailable, Warp, Windows};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Space, ThreadId, WARP_SIZE};
 use warpdbg_interp::{FaultKind, State, Violation};

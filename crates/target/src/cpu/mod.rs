@@ -4,9 +4,8 @@ mod interpreter;
 mod machine;
 mod process;
 
-use crate::kernel_launch::{KernelArgument, KernelLaunch};
-use crate::{BreakpointId, Context, Fault, GpuMemory, Image, Interpreter, KernelCode, Log};
-use crate::{Machine, Modules, Process, Target};
+use crate::{BreakpointId, Context, Fault, GpuMemory, Image, Interpreter, KernelArgument};
+use crate::{KernelCode, KernelLaunch, Log, Machine, Modules, Process, Target};
 pub use machine::{exception, ptx_space};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -14,10 +13,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, ThreadId};
 use warpdbg_dwarf::{Function, PtxKernel};
-use warpdbg_interp::State;
-use warpdbg_interp::{Argument, Arrival, Breakpoint, Geometry, Launch, Time, Timeline};
+use warpdbg_interp::{Argument, Arrival, Breakpoint, Geometry, Launch, State, Time, Timeline};
 use warpdbg_interp::{WatchHit, Watchpoint};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Refusal, Result};
 use warpdbg_system::files;
 
 pub(crate) struct Cpu {
@@ -48,7 +46,6 @@ pub(crate) struct Cpu {
 
 impl Cpu {
     pub fn open(launch: KernelLaunch, context: Rc<Context>) -> Result<Self> {
-        let refused = |problem: &dyn std::fmt::Display| Error::Type(problem.to_string());
         let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
         let found = PtxKernel::find(
             (*file).as_ref(),
@@ -57,7 +54,7 @@ impl Cpu {
             &text_path,
             context.sources.reader(),
         );
-        let found = found.map_err(|problem| refused(&problem))?;
+        let found = found.map_err(Refusal::by_interpreter)?;
         if text_path != launch.code {
             context.sources.embed(text_path, &found.text);
         }
@@ -82,7 +79,7 @@ impl Cpu {
             dynamic_shared_bytes: launch.shared_bytes,
         };
         let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
-            .map_err(|problem| refused(&problem))?;
+            .map_err(Refusal::by_interpreter)?;
         for (symbol, contents) in &launch.symbols {
             let (address, bytes) = (code.program.layout().address(symbol), contents.read()?);
             let is_set = address.and_then(|address| state.initialize(address, &bytes));

@@ -2,17 +2,14 @@
 
 use super::Cpu;
 use super::machine::{exception, ptx_space};
-use crate::Interpreter;
-use crate::context::Event;
-use crate::kernel_launch::KernelArgument;
-use crate::{ArrivalQuery, Binding, BreakpointId, Halt, HaltReason, Lane, Location, Machine};
-use crate::{Process, Resume, ResumeMode, Wanted};
+use crate::{ArrivalQuery, Binding, BreakpointId, Event, Halt, HaltReason, Interpreter};
+use crate::{KernelArgument, Lane, Location, Machine, Process, Resume, ResumeMode, Wanted};
 use std::collections::BTreeMap;
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Selection, Space, Span, ThreadId};
 use warpdbg_dwarf::Function;
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, RunRequest, Stop, ThreadIndex};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Result, ValueError};
 
 /// How far past a line without code a breakpoint moves on.
 pub(super) const MAX_SLIDE: u32 = 50;
@@ -121,7 +118,7 @@ impl Cpu {
 
     pub(super) fn edit(&self, edit: Edit) -> Result<()> {
         let is_done = self.change(|timeline| timeline.edit(edit));
-        if is_done { Ok(()) } else { Err(Error::Type("there is no memory there".into())) }
+        if is_done { Ok(()) } else { Err(ValueError::NoMemory.into()) }
     }
 
     pub(super) fn lanes_of(&self, arrival: &Arrival) -> Vec<Lane> {

@@ -4,9 +4,9 @@ mod tables;
 
 use crate::agent::LogCache;
 use crate::exception::NamedException;
-use crate::grid_size;
-use crate::machine::{Read, Registers, Windows, gather, tail_of};
-use crate::{Fault, Image, Lane, Log, Machine, Modules, Target, ThreadState, Unavailable, Warp};
+use crate::machine::{gather, tail_of};
+use crate::{Fault, Image, Lane, Log, Machine, Modules, Read, Registers, Target, ThreadState};
+use crate::{Unavailable, Warp, Windows, grid_size};
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};

@@ -3,8 +3,7 @@
 use super::mappings::Mapping;
 use super::memory::{MemoryCache, Pages};
 use crate::dump::Dump;
-use crate::machine::{Read, Registers, Windows};
-use crate::{Extent, Lane, ThreadState, Warp};
+use crate::{Extent, Lane, Read, Registers, ThreadState, Warp, Windows};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use crate::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS, mi};
 use std::ops::Range;
 use std::path::PathBuf;
 use warpdbg_cuda::{Pc, ThreadId};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Result, ValueError};
 
 const MAX_FRAMES: usize = 200;
 impl Gdb {
@@ -137,16 +137,13 @@ impl Host for Gdb {
             (false, "") => Ok(format!("(*(@global {element}*){address:#x})")),
             (false, _) => Ok(format!("(*(@global {element}(*){bounds}){address:#x})")),
             (true, "") => Ok(format!("(({element})*(@global unsigned long*){address:#x})")),
-            (true, _) => {
-                Err(Error::Type(format!("a {ty} in device memory cannot be read from here")))
-            }
+            (true, _) => Err(ValueError::PointersOnDevice(ty.clone()).into()),
         }
     }
 
     fn read_anywhere(&self, scope: HostScope, bytes: Range<u64>) -> Result<Vec<u8>> {
-        let (size, unreadable) = (bytes.end - bytes.start, || {
-            Error::Type(format!("the memory at {:#x} cannot be read", bytes.start))
-        });
+        let size = bytes.end - bytes.start;
+        let unreadable = || Error::from(ValueError::Unreadable(bytes.start));
         let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
         let place = self.on_device(scope, place)?;
         // gdb would give zeros for them.

@@ -187,7 +187,7 @@ impl Gdb {
             let hint =
                 "it may be traced already, or /proc/sys/kernel/yama/ptrace_scope may forbid it";
             let message = format!("cannot attach: {}", said.as_deref().unwrap_or(hint));
-            return Err(Error::ToolFailed { tool: "cuda-gdb", message });
+            return Err(Error::ToolFailed { tool: "cuda-gdb", message: message.into() });
         }
         Ok(gdb)
     }

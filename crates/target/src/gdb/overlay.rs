@@ -2,10 +2,9 @@
 //! threads this way is far quicker than bringing each into focus.
 
 use super::Gdb;
-use crate::Host;
+use crate::Windows;
 use crate::dump::Dump;
-use crate::machine::{Read, Registers, Windows};
-use crate::{BulkReader, Extent, Image, Lane, Machine, ThreadState, Warp};
+use crate::{BulkReader, Extent, Host, Image, Lane, Machine, Read, Registers, ThreadState, Warp};
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -42,8 +41,7 @@ impl Gdb {
             Extent::Memory => "skip_global_memory",
         };
         let path = path.to_string_lossy();
-        let path =
-            shlex::try_quote(&path).map_err(|_| Error::Syntax("a path holds a NUL".into()))?;
+        let path = shlex::try_quote(&path).map_err(|_| Error::syntax("a path holds a NUL"))?;
         // Without --no-cpu it also writes a host core, of many gigabytes.
         let options = format!("--no-cpu --cuda-flags skip_nonrelocated_elf_images,{flags}");
         let write = || {

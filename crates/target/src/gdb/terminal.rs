@@ -1,7 +1,6 @@
 //! The program's own terminal. Without one, its output would land in the middle of MI records.
 
-use crate::context::Event;
-use crate::{Context, Listener};
+use crate::{Context, Event, Listener};
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios;

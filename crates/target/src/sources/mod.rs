@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 use warpdbg_dwarf::SourceReader;
-use warpdbg_report::is_users_file;
+use warpdbg_report::{Advice, Message, is_users_file};
 use warpdbg_source::SourceFile;
 use warpdbg_system::files;
 
@@ -148,7 +148,7 @@ impl Sources {
     }
 
     /// What is wrong with a file, if it is missing or has changed.
-    pub fn problem(&self, file: &SourceFile) -> Option<String> {
+    pub fn problem(&self, file: &SourceFile) -> Option<Message> {
         let path = file.path.display();
         let problem = match self.find(file) {
             None => "was not found; name its folder",
@@ -160,15 +160,19 @@ impl Sources {
             }
             Some(_) => return None,
         };
-        Some(format!(
-            "{path} {problem} with --source-dir. Without it, variables that are not read again are marked as maybe stale"
-        ))
+        let consequence =
+            ". Without it, variables that are not read again are marked as maybe stale";
+        Some(
+            Message::from(format!("{path} {problem} "))
+                .then(Advice::InSourceFolders)
+                .then(consequence),
+        )
     }
 
     /// As `problem`, but only the first time.
-    pub fn new_problem(&self, file: &SourceFile) -> Option<String> {
+    pub fn new_problem(&self, file: &SourceFile) -> Option<Message> {
         let is_new =
-            |_: &String| self.mentioned.lock().is_ok_and(|mut all| all.insert(file.path.clone()));
+            |_: &Message| self.mentioned.lock().is_ok_and(|mut all| all.insert(file.path.clone()));
         self.problem(file).filter(is_new)
     }
 
