@@ -45,7 +45,7 @@ impl Stock {
         Self(child, output)
     }
 
-    /// Sends all at once, and waits for each answer and for any stop.
+    /// Sends commands in batches, and waits for each answer and for any stop.
     fn run(&mut self, commands: &[impl AsRef<str>]) {
         for batch in commands.chunks(200) {
             batch.iter().for_each(|line| {
@@ -90,7 +90,7 @@ fn ours(program: &[&str], commands: &[&str]) -> Session {
     session
 }
 
-/// With what the screen reads before it shows a stop.
+/// Runs a command, and then reads what the screen reads before it shows a stop.
 fn execute(session: &mut Session, line: &str) {
     session.execute(&command::Command::parse(line).unwrap()).unwrap();
     if let Ok(at) = session.inspect().viewpoint() {
@@ -122,30 +122,27 @@ fn stock_at(program: &[&str], place: &str) -> Stock {
     stock
 }
 
-/// The time of each of so many moves of one thread, for stock cuda-gdb and for us.
+/// Returns the time of each of `count` moves of one thread, for stock cuda-gdb and for warpdbg.
 fn moves(program: &str, place: &str, thread: &str, movement: &str, count: usize) -> [Vec<f64>; 2] {
     let mut stock = stock_at(&[program], place);
     stock.run(&[format!("-cuda-focus-switch {thread}")]);
-    let theirs =
+    let stock_times =
         (0..count).map(|_| timed(|| stock.run(&[format!("-exec-{movement}")])).0).collect();
     drop(stock);
     let mut session = ours(&[program], &[&format!("tbreak {place} {thread}"), "run"]);
-    [theirs, (0..count).map(|_| timed(|| execute(&mut session, movement)).0).collect()]
+    [stock_times, (0..count).map(|_| timed(|| execute(&mut session, movement)).0).collect()]
 }
 
 fn next() -> String {
     let (mut stock, mut ours) = (Vec::new(), Vec::new());
     for (source, thread, count) in STEPPED {
         let place = format!("{source}:{}", line_of(source, "int me ="));
-        let [theirs, own] = moves(&build(source, DEBUG), &place, thread, "next", count);
-        stock.extend(theirs);
-        ours.extend(own);
+        let [stock_times, our_times] = moves(&build(source, DEBUG), &place, thread, "next", count);
+        stock.extend(stock_times);
+        ours.extend(our_times);
     }
-    row(
-        &format!("Median of {} `next` steps, screen refreshed", ours.len()),
-        median(stock.clone()),
-        median(ours.clone()),
-    );
+    let work = format!("Median of {} `next` steps, screen refreshed", ours.len());
+    row(&work, median(stock.clone()), median(ours.clone()));
     let [stock, ours] = [stock, ours].map(|mut times| {
         times.sort_by(f64::total_cmp);
         format!("{:.3} s and {:.2} s", times[times.len() / 4], times.iter().sum::<f64>())
@@ -159,7 +156,7 @@ fn finishes(command: &mut Command) -> f64 {
     timed(|| assert!(command.output().unwrap().status.success())).0
 }
 
-/// It goes in the scratch folder, with all that the threads own.
+/// Writes a dump with local and shared memory into the scratch folder.
 fn write_dump(session: &mut Session, name: &str) -> PathBuf {
     let (path, options) = (scratch().join(name), "--no-cpu --cuda-flags skip_global_memory");
     session
@@ -184,7 +181,8 @@ fn mebibytes(path: &Path) -> u64 {
     path.metadata().unwrap().len() >> 20
 }
 
-/// Prints its rows, and gives notes for under the table.
+/// Prints the rows for reading all threads and opening a dump, and returns notes for under the
+/// table.
 fn all_threads(program: &str, place: &str) -> Vec<String> {
     // With 24 registers, the kernel fills the GPU.
     let (big, stop) = ([program, "x", "16384"], format!("tbreak {place}"));
@@ -211,11 +209,8 @@ fn all_threads(program: &str, place: &str) -> Vec<String> {
     let stock = finishes(
         Command::new(tool("cuda-gdb")).args(["--nx", "-batch", "-ex", &open, "-ex", "print me"]),
     );
-    row(
-        &format!("Open a {} MiB dump and print a variable", mebibytes(&dump)),
-        stock,
-        on_dump(&dump, "print me"),
-    );
+    let work = format!("Open a {} MiB dump and print a variable", mebibytes(&dump));
+    row(&work, stock, on_dump(&dump, "print me"));
 
     let tenth = (resident / 640).to_string();
     let small = write_dump(&mut ours(&[program, "x", &tenth], &[&stop, "run"]), "tenth.nvcudmp");
@@ -261,7 +256,8 @@ fn late_block(program: &str, place: &str) -> String {
     )
 }
 
-/// As a start is, each stop is timed until it shows. The trace is timed to the end of `warpdbg batch`.
+/// Times guards. A stop is timed until it shows, as a start is, and the trace to the end of
+/// `warpdbg batch`.
 fn guards(net: &str, place: &str) -> String {
     let thrice = |work: &dyn Fn() -> f64| median((0..3).map(|_| work()).collect());
     let seconds = |program: &[&str], stop: String| {
@@ -275,14 +271,8 @@ fn guards(net: &str, place: &str) -> String {
     let at = |mark| format!("haystack.cu:{}", line_of("haystack.cu", mark));
     let (trace, table) =
         (format!("trace {} print me, w", at("// stored")), scratch().join("trace.csv"));
-    let traced = thrice(&|| {
-        finishes(
-            support::warpdbg()
-                .args(["batch", "--csv", "-e", &trace, "-o"])
-                .arg(&table)
-                .arg(&haystack),
-        )
-    });
+    let words = ["batch", "--csv", "-e", &trace, "-o", support::text(&table), &haystack];
+    let traced = thrice(&|| finishes(support::warpdbg().args(words)));
     assert_eq!(std::fs::read_to_string(table).unwrap().lines().count(), 1 + (2 << 20));
     let start = seconds(&[net], format!("tbreak {place}"));
     let [last, nan, called, traced] = [
@@ -291,7 +281,7 @@ fn guards(net: &str, place: &str) -> String {
         seconds(&[&haystack, "often"], format!("break {} if isnan(r)", at("// called"))),
         traced,
     ]
-    .map(|own| format!("{own:.2} s, or {:.2} starts", own / start));
+    .map(|time| format!("{time:.2} s, or {:.2} starts", time / start));
     format!(
         "A start takes {start:.2} s. The last block takes {last}; the one NaN {nan}; that in a called function {called}; and a trace of every thread {traced}."
     )
@@ -307,17 +297,11 @@ fn many_kernels() -> String {
     let instance = |n| format!("template __global__ void kernel<{n}>(float *, int);\n");
     std::fs::write(&source, format!("{template}\n{}", (0..2000).map(instance).collect::<String>()))
         .unwrap();
-    finishes(
-        Command::new(tool("nvcc"))
-            .args(["-G", "-cubin", "-arch=sm_90", "-o"])
-            .args([&cubin, &source]),
-    );
+    let mut nvcc = Command::new(tool("nvcc"));
+    finishes(nvcc.args(["-G", "-cubin", "-arch=sm_90", "-o"]).args([&cubin, &source]));
     let [one, all] = [&["kernel<1500>"][..], &[]].map(|function| {
-        median(
-            (0..3)
-                .map(|_| finishes(support::warpdbg().arg("ranges").arg(&cubin).args(function)))
-                .collect(),
-        )
+        let once = |_| finishes(support::warpdbg().arg("ranges").arg(&cubin).args(function));
+        median((0..3).map(once).collect())
     });
     format!(
         "In a {} MiB cubin with 2,000 kernels, `ranges` takes {one:.3} s for one of them, and {all:.3} s for all.",
@@ -335,29 +319,27 @@ fn late_launch() -> String {
     format!("Launch 1 of 5,000 is reached in {first:.2} s, and launch 4,000 in {late:.2} s.")
 }
 
-/// The program times itself.
+/// Compares the time of a launch, as a PyTorch program measures it, with and without each tool.
 fn pytorch_loop() -> String {
-    let (script, gdb, own) =
+    let (script, gdb, warpdbg) =
         (support::source("launch_loop.py"), tool("cuda-gdb"), support::binary());
-    let (gdb, own) = (support::text(&gdb), support::text(&own));
+    let (gdb, warpdbg) = (support::text(&gdb), support::text(&warpdbg));
     let ways: [&[&str]; 4] = [
         &["env"],
-        &[own, "explain", "--unattended", "--"],
+        &[warpdbg, "explain", "--unattended", "--"],
         &[gdb, "--nx", "-batch", "-ex", "run", "--args"],
-        &[own, "explain", "--"],
+        &[warpdbg, "explain", "--"],
     ];
     let microseconds = |way: &[&str]| {
         let run =
             support::Run::of(Command::new(way[0]).args(&way[1..]).arg("python3").arg(&script));
         let printed = run.stdout + &run.stderr;
-        printed
-            .lines()
-            .find_map(|line| line.strip_prefix("microseconds ")?.trim().parse::<f64>().ok())
-            .unwrap()
+        let time = printed.lines().find_map(|line| line.strip_prefix("microseconds "));
+        time.unwrap().trim().parse::<f64>().unwrap()
     };
     // These two differ by less than one process can from the next, so they take turns.
     let turns = Vec::from_iter((0..3).map(|_| [ways[0], ways[1]].map(microseconds)));
-    let [bare, agent] = [0, 1].map(|way| median(turns.iter().map(|own| own[way]).collect()));
+    let [bare, agent] = [0, 1].map(|way| median(turns.iter().map(|turn| turn[way]).collect()));
     let [stock, both] = [ways[2], ways[3]].map(microseconds);
     format!(
         "A PyTorch launch takes {bare:.2} µs bare and {agent:.2} µs with the agent ({:.2} times); {stock:.2} µs under cuda-gdb and {both:.2} µs under warpdbg ({:.2} times).",

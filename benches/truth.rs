@@ -15,7 +15,7 @@ use warpdbg_debugger::report::Scalar;
 use warpdbg_debugger::target::mi::{Record, parse_line};
 use warpdbg_debugger::{Session, tools};
 
-/// gdb prints a float with enough digits to give it back exactly.
+/// Parses a value that gdb has printed. A float has enough digits to give it back exactly.
 fn number(printed: &str, truth: answers::Truth) -> Option<Scalar> {
     let printed = printed.rsplit(": ").next()?.rsplit(") ").next()?.split(' ').next()?;
     let enumerators =
@@ -53,13 +53,8 @@ fn stock(_: &mut Session, dump: &Path, stops: &[Stop]) -> Vec<Vec<BTreeMap<Strin
         }
     }
     let mut command = Command::new(tools::cuda_gdb(None).unwrap());
-    let mut gdb = command
-        .args(["--nx", "-q", "-i=mi3"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+    command.args(["--nx", "-q", "-i=mi3"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut gdb = command.stderr(Stdio::null()).spawn().unwrap();
     let mut input = gdb.stdin.take().unwrap();
     std::thread::spawn(move || input.write_all(script.as_bytes()));
     let output = gdb.wait_with_output().unwrap().stdout;
@@ -93,16 +88,11 @@ fn main() {
         Err(error) => eprintln!("{error}"),
     }
     let row = |title: &str, cell: &dyn Fn(&Tally) -> String| {
-        println!(
-            "| {title} | {} |",
-            columns.iter().map(|(_, tally)| cell(tally)).collect::<Vec<_>>().join(" | ")
-        );
+        let cells = Vec::from_iter(columns.iter().map(|(_, tally)| cell(tally)));
+        println!("| {title} | {} |", cells.join(" | "));
     };
-    println!(
-        "| | {} |\n|---|{}",
-        columns.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(" | "),
-        "---|".repeat(columns.len())
-    );
+    let names = Vec::from_iter(columns.iter().map(|(name, _)| *name));
+    println!("| | {} |\n|---|{}", names.join(" | "), "---|".repeat(columns.len()));
     row("(Stop, value) pairs", &|tally| tally.pairs.to_string());
     row("Numbers shown without a mark of doubt", &|tally| tally.unmarked.to_string());
     row("… that are not assigned yet", &|tally| tally.garbage.len().to_string());

@@ -69,7 +69,7 @@ fn compile(compiler: PathBuf, flags: &[&str], name: &str, output: &str) -> PathB
     output
 }
 
-/// The median, in seconds.
+/// Runs a command several times, and returns the median of its times in seconds.
 fn time(command: &mut Command, runs: usize) -> f64 {
     let mut once = || {
         let start = Instant::now();
@@ -105,7 +105,8 @@ impl Work {
         seconds
     }
 
-    /// Less the time of a single block, which is nearly all compiling and reading the inputs.
+    /// Returns Oclgrind's time, less that of a single block, which is nearly all compiling and
+    /// reading the inputs.
     fn under_oclgrind(&self) -> f64 {
         let (path, [x, y]) = (scratch().join("launch.sim"), self.block);
         let buffers: String =
@@ -134,14 +135,15 @@ fn kernels(with_oclgrind: bool) {
             print!("; {:.1} times C", one / in_c);
         }
         if with_oclgrind {
-            let theirs = work.under_oclgrind();
-            print!("; Oclgrind takes {theirs:.1} s, {:.0} times as long", theirs / one);
+            let oclgrind = work.under_oclgrind();
+            print!("; Oclgrind takes {oclgrind:.1} s, {:.0} times as long", oclgrind / one);
         }
         println!();
     }
 }
 
-/// In the middle of the product's grid and of its loop, with the variables read after each step.
+/// Times steps in the middle of the product's grid and of its loop, with the variables read after
+/// each.
 fn steps() {
     let ptx = compile(tool("nvcc"), &["-G", "-arch=sm_90", "-ptx"], "kernels.cu", "debug.ptx");
     let mut arguments = vec![Argument::Zeros(512 * 512); 3];

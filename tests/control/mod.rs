@@ -4,19 +4,19 @@
 pub mod stepping;
 pub mod stopping;
 
-use crate::support::line_of;
-use crate::support::needs::{DEBUG, Need, SPILL};
+use crate::support::*;
 
 pub fn at(text: &str) -> String {
-    format!("net.cu:{}", line_of("net.cu", text))
+    location("net.cu", text)
 }
 
-/// PTX has no spills.
+/// Returns the builds to test. The interpreter runs PTX, which has no spills.
 fn builds() -> Vec<&'static str> {
     if crate::ON_CPU { vec![DEBUG] } else { vec![DEBUG, SPILL] }
 }
 
-/// Those with few threads, which cuda-gdb reads one by one.
+/// Returns the tests with few threads, which have transcripts since cuda-gdb reads those one by
+/// one.
 pub fn small_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     crate::trials![needs;
         stepping::net_steps_with_right_values,
@@ -28,7 +28,7 @@ pub fn small_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-/// Those that have no transcript.
+/// Returns the tests that have no transcript.
 pub fn large_trials(needs: &[Need]) -> Vec<libtest_mimic::Trial> {
     crate::trials![needs;
         stepping::nexti_passes_a_call,

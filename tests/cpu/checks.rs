@@ -1,9 +1,7 @@
 //! `check`, on the bugs and the look-alikes of `silent.cu`. What is expected is read off the source.
 
-use crate::support::needs::{DEBUG, OPTIMISED, build, scratch};
-use crate::support::{Run, line_of, npy, text};
+use crate::support::*;
 use crate::{NVCC, kernel};
-use serde_json::{Value, json};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![NVCC;
@@ -25,13 +23,10 @@ const SILENT: Samples = Samples("silent.cu");
 pub type Case = (&'static str, &'static str, u32, Value, Value);
 
 impl Samples {
-    /// In 4 blocks, with `in[i] == i`.
+    /// Runs commands on a kernel that has 4 blocks, and `in[i] == i`.
     pub fn run(&self, name: &str, flags: &str, commands: &[&str]) -> Run {
-        let program = build(self.0, flags);
-        kernel(
-            &[&program, name, "--grid=4", "--block=128", "--arg=count:512", "--arg=zeros:512"],
-            commands,
-        )
+        let launch = ["--grid=4", "--block=128", "--arg=count:512", "--arg=zeros:512"];
+        kernel(&[&[&build(self.0, flags), name], &launch[..]].concat(), commands)
     }
 
     pub fn line(&self, mark: &str) -> u64 {
@@ -54,8 +49,9 @@ impl Samples {
 
     pub fn expect_finding(&self, flags: &str, (name, what, count, first, other): &Case) {
         let run = self.run(name, flags, &["check"]);
-        let facts =
-            |own: &Value| json!([own["what"], own["count"], party(own), party(&own["other"])]);
+        let facts = |finding: &Value| {
+            json!([finding["what"], finding["count"], party(finding), party(&finding["other"])])
+        };
         let found = Vec::from_iter(findings(&run).iter().map(facts));
         let report = run.one("check");
         assert_eq!(found, [json!([what, count, first, other])], "{name} {flags}: {report}");
@@ -82,8 +78,8 @@ pub fn line(mark: &str) -> u64 {
     SILENT.line(mark)
 }
 
-fn party(own: &Value) -> Value {
-    json!([own["block"][0], own["thread"][0], own["line"]])
+fn party(side: &Value) -> Value {
+    json!([side["block"][0], side["thread"][0], side["line"]])
 }
 
 fn findings(run: &Run) -> Vec<Value> {
@@ -92,6 +88,8 @@ fn findings(run: &Run) -> Vec<Value> {
 
 fn check_finds_each_bug() {
     let (none, at) = (Samples::nobody(), |block, thread, mark| SILENT.at(block, thread, mark));
+    let after = |thread: u32, mark| json!([0, thread, line(mark) + 1]);
+    let barrier = "divergent-barrier";
     let cases = [
         ("late_barrier", "race", 4 * 32, at(0, 0, "racy sum"), at(0, 32, "racy sum")),
         ("lockstep", "race", 512, at(0, 0, "neighbour's read"), at(0, 1, "lane's write")),
@@ -105,27 +103,9 @@ fn check_finds_each_bug() {
         ("into_neighbour", "out-of-bounds", 4, at(0, 127, "into right"), none.clone()),
         ("one_byte", "out-of-bounds", 1, at(1, 200 - 128, "one byte"), none.clone()),
         ("skewed", "misaligned", 1, at(0, 3, "skewed"), none),
-        (
-            "partial_barrier",
-            "divergent-barrier",
-            4 * 64,
-            at(0, 0, "only half"),
-            json!([0, 64, line("only half") + 1]),
-        ),
-        (
-            "idle_lanes",
-            "divergent-barrier",
-            4 * 64,
-            at(0, 0, "even lanes"),
-            json!([0, 1, line("even lanes") + 1]),
-        ),
-        (
-            "two_barriers",
-            "divergent-barrier",
-            4 * 32,
-            at(0, 0, "first warp's"),
-            at(0, 32, "the others'"),
-        ),
+        ("partial_barrier", barrier, 4 * 64, at(0, 0, "only half"), after(64, "only half")),
+        ("idle_lanes", barrier, 4 * 64, at(0, 0, "even lanes"), after(1, "even lanes")),
+        ("two_barriers", barrier, 4 * 32, at(0, 0, "first warp's"), at(0, 32, "the others'")),
         ("roots", "nan", 1, at(2, 300 - 256, "bad root"), at(2, 300 - 256, "root stored")),
     ];
     SILENT.expect_findings(&cases);
@@ -155,9 +135,8 @@ fn check_gives_the_operands_of_a_nan() {
     let too_wide = (0..).find(|me| me * 200 >= 65520).unwrap();
     for flags in [OPTIMISED, DEBUG] {
         let made = |name| {
-            let facts =
-                |own: &Value| json!([own["what"], own["operation"], own["operands"], own["count"]]);
-            json!(Vec::from_iter(findings(&silent(name, flags, &["check"])).iter().map(facts)))
+            let report = silent(name, flags, &["check"]).one("check");
+            rows(&report["findings"], "what operation operands count")
         };
         assert_eq!(made("roots"), json!([["nan", "sqrt", [-4.0], 1]]));
         assert_eq!(
@@ -169,10 +148,7 @@ fn check_gives_the_operands_of_a_nan() {
         assert_eq!(made("high_half"), json!([["inf", "mul", [260.0, 260.0], 1]]));
         let steep = (0..512).filter(|me| f64::from(me / 2 * 3).cosh().is_infinite()).count();
         for (name, count) in [("pole", 1), ("steep", steep)] {
-            let [own] = &findings(&silent(name, flags, &["check"]))[..] else {
-                panic!("{name} {flags}")
-            };
-            assert_eq!(json!([own["what"], own["count"]]), json!(["inf", count]));
+            assert_eq!(rows(&made(name), "0 3"), json!([["inf", count]]), "{name} {flags}");
         }
         assert_eq!(made("log_of_zero"), json!([["inf", "log", [0.0], 1]]));
         assert_eq!(
@@ -183,36 +159,28 @@ fn check_gives_the_operands_of_a_nan() {
 }
 
 fn check_names_a_nan_in_the_input() {
-    let values = (0..512).flat_map(|at| if at == 130 { f32::NAN } else { 1.0 }.to_le_bytes());
-    let path = scratch().join("one_nan.npy");
-    std::fs::write(&path, npy("<f4", &Vec::from_iter(values))).unwrap();
-    let (program, input) = (build("silent.cu", DEBUG), format!("--arg={}", text(&path)));
-    let run = kernel(
-        &[&program, "doubled", "--grid=4", "--block=128", &input, "--arg=zeros:512"],
-        &["check"],
-    );
-    let [found] = &findings(&run)[..] else { panic!("{}", run.stdout) };
+    let values = floats((0..512).map(|at| if at == 130 { f32::NAN } else { 1.0 }));
+    let input = format!("--arg={}", text(&written("one_nan.npy", npy("<f4", &values))));
+    let program = build("silent.cu", DEBUG);
+    let words = [&program, "doubled", "--grid=4", "--block=128", &input, "--arg=zeros:512"];
+    let run = kernel(&words, &["check"]);
+    let [report] = &findings(&run)[..] else { panic!("{}", run.stdout) };
+    assert_has(report, json!({"in_input": true, "nearest.name": "in", "nearest.element": 130}));
     assert_eq!(
-        json!([found["in_input"], found["nearest"]["name"], found["nearest"]["element"]]),
-        json!([true, "in", 130])
-    );
-    assert_eq!(
-        json!([party(found), found["other"]["thread"][0]]),
+        json!([party(report), report["other"]["thread"][0]]),
         json!([[1, 2, line("given")], (127 - 2) ^ 1])
     );
 }
 
 fn check_opens_a_finding_at_its_moment() {
-    let run = silent(
-        "roots",
-        DEBUG,
-        &["check", "finding", "print shifted", "finding 1 other", "print root", "finding 2"],
-    );
+    let commands =
+        ["check", "finding", "print shifted", "finding 1 other", "print root", "finding 2"];
+    let run = silent("roots", DEBUG, &commands);
     let stops = run.all("stopped");
     assert_eq!(party(&stops[2]), json!([2, 44, line("root stored")]));
     assert_eq!(run.all("print").last().unwrap()["variable"]["value"], "NaN");
     assert_eq!(run.all("print")[0]["variable"]["value"], -4.0);
-    assert!(run.stderr.contains("no finding 2"), "{}", run.stderr);
+    assert_says(&run.stderr, "no finding 2");
     // The first four blocks' overruns lie before it, and have been passed over.
     let run = silent("one_past", DEBUG, &["check", "finding", "stepi"]);
     assert_eq!(run.one("explain")["culprits"][0]["nearest"]["element"], 512);
@@ -220,17 +188,10 @@ fn check_opens_a_finding_at_its_moment() {
 
 fn check_never_calls_a_part_clean() {
     let program = build("silent.cu", OPTIMISED);
-    let words = [
-        &program,
-        "same_flag",
-        "--grid=1,65535,65535",
-        "--block=1",
-        "--arg=zeros:1",
-        "--arg=zeros:1",
-        "--timeout=3",
-    ];
-    let found = kernel(&words, &["check"]).expect_status(4).one("check");
-    assert_eq!(json!([found["complete"], found["findings"]]), json!([false, []]));
-    assert_eq!(found["unchecked"][0]["reason"], "time-limit");
-    assert!(found["launches"][0]["checked_blocks"].as_u64().unwrap() < 65535 * 65535);
+    let launch = ["--grid=1,65535,65535", "--block=1", "--arg=zeros:1", "--arg=zeros:1"];
+    let words = [&[&program, "same_flag", "--timeout=3"], &launch[..]].concat();
+    let report = kernel(&words, &["check"]).expect_status(4).one("check");
+    assert_eq!(json!([report["complete"], report["findings"]]), json!([false, []]));
+    assert_eq!(report["unchecked"][0]["reason"], "time-limit");
+    assert!(report["launches"][0]["checked_blocks"].as_u64().unwrap() < 65535 * 65535);
 }

@@ -1,10 +1,7 @@
 //! A fault is caught at its instruction, in its thread.
 
 use crate::kernel;
-use crate::support::needs::{DEBUG, OPTIMISED, build, scratch};
-use crate::support::pty::Terminal;
-use crate::support::{Run, line_of};
-use serde_json::{Value, json};
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC;
@@ -16,10 +13,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn mistake(flags: &str, words: &[&str], commands: &[&str]) -> Run {
-    kernel(
-        &[&[&*build("mistakes.cu", flags), words[0], "--arg=zeros:32"], &words[1..]].concat(),
-        commands,
-    )
+    let program = build("mistakes.cu", flags);
+    kernel(&[&[&program, words[0], "--arg=zeros:32"], &words[1..]].concat(), commands)
 }
 
 fn line(name: &str) -> u64 {
@@ -30,19 +25,11 @@ fn an_overrun_of_one_element_names_its_buffer() {
     for (shift, thread, element, words) in
         [("--arg=1", 31, 32, "past the end of in"), ("--arg=-1", 0, -1, "before the start of in")]
     {
-        let found = mistake(DEBUG, &["overrun", "--arg=zeros:32", shift], &["continue"])
-            .expect_status(1)
-            .one("explain");
+        let launch = ["overrun", "--arg=zeros:32", shift];
+        let report = mistake(DEBUG, &launch, &["continue"]).expect_status(1).one("explain");
         let nearest = json!({"name": "in", "offset": 4 * element, "element": element});
-        let culprits = Vec::from_iter(
-            found["culprits"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|own| (&own["thread"][0], &own["nearest"])),
-        );
-        assert_eq!(culprits, [(&json!(thread), &nearest)]);
-        assert!(found["notes"][0].as_str().unwrap().contains(words), "{found}");
+        assert_eq!(rows(&report["culprits"], "thread.0 nearest"), json!([[thread, nearest]]));
+        assert_says(&report["notes"][0], words);
     }
 }
 
@@ -58,10 +45,11 @@ fn each_kind_of_fault_has_its_line() {
     ];
     for flags in [DEBUG, OPTIMISED, "-G -cubin", "-lineinfo -cubin"] {
         for (words, cause, thread, remark) in &cases {
-            let found = mistake(flags, words, &["continue"]).expect_status(1).one("explain");
-            let facts = json!([found["cause"], found["line"], found["culprits"][0]["thread"][0]]);
-            assert_eq!(facts, json!([cause, line(words[0]), thread]), "{flags}: {found}");
-            assert!(found.to_string().contains(remark), "{flags}: {found}");
+            let report = mistake(flags, words, &["continue"]).expect_status(1).one("explain");
+            let facts =
+                json!([report["cause"], report["line"], report["culprits"][0]["thread"][0]]);
+            assert_eq!(facts, json!([cause, line(words[0]), thread]), "{flags}: {report}");
+            assert!(report.to_string().contains(remark), "{flags}: {report}");
         }
     }
 }
@@ -69,32 +57,19 @@ fn each_kind_of_fault_has_its_line() {
 fn a_fault_can_be_undone_and_saves_nothing() {
     let saved = scratch().join("never.npy");
     let words = ["overrun", "--arg=zeros:32", "--arg=1", &format!("--save=1={}", saved.display())];
-    let found =
-        mistake(DEBUG, &words, &["continue", "reverse-stepi", "stepi", "stepi", "continue"])
-            .expect_status(1);
-    let reasons = Vec::from_iter(found.all("stopped").iter().map(|stop| stop["reason"].clone()));
-    assert_eq!(json!(reasons), json!(["breakpoint", "fault", "step", "fault"]));
+    let commands = ["continue", "reverse-stepi", "stepi", "stepi", "continue"];
+    let stops = mistake(DEBUG, &words, &commands).expect_status(1).list("stopped");
+    assert_eq!(column(&stops, "reason"), json!(["breakpoint", "fault", "step", "fault"]));
     assert!(!saved.exists());
 }
 
 fn an_endless_kernel_obeys_the_timeout_and_the_keyboard() {
-    let found = mistake(OPTIMISED, &["endless", "--timeout=1", "--grid=100000"], &["continue"])
-        .expect_status(1)
-        .one("explain");
-    assert_eq!((&found["cause"], &found["line"]), (&json!("hang"), &json!(line("endless"))));
-    let mut screen = Terminal::start(&[
-        "kernel",
-        "--cpu",
-        &build("mistakes.cu", DEBUG),
-        "endless",
-        "--arg=zeros:1",
-    ]);
-    screen
-        .shows("breakpoint 1")
-        .press("c")
-        .shows("running")
-        .press("\x03")
-        .shows("interrupted")
-        .press("q");
+    let launch = ["endless", "--timeout=1", "--grid=100000"];
+    let report = mistake(OPTIMISED, &launch, &["continue"]).expect_status(1).one("explain");
+    assert_eq!((&report["cause"], &report["line"]), (&json!("hang"), &json!(line("endless"))));
+    let program = build("mistakes.cu", DEBUG);
+    let mut screen = Terminal::start(&["kernel", "--cpu", &program, "endless", "--arg=zeros:1"]);
+    screen.shows("breakpoint 1").press("c").shows("running");
+    screen.press("\x03").shows("interrupted").press("q");
     assert_eq!(screen.exit_status(), 0);
 }

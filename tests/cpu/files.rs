@@ -1,10 +1,7 @@
 //! Each kind of file that holds a kernel, from each compiler.
 
 use crate::kernel;
-use crate::support::needs::{DEBUG, Need, OPTIMISED, build, named_path, scratch};
-use crate::support::{Run, features, npy, read_npy, root, run, source, text};
-use serde_json::json;
-use std::path::PathBuf;
+use crate::support::*;
 use std::process::Command;
 
 const OLD_TOOLKIT: &str = "WARPDBG_OLD_TOOLKIT";
@@ -19,16 +16,9 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn nvcc_builds_run_rightly() {
-    for flags in [
-        DEBUG,
-        OPTIMISED,
-        "-O3 -arch=sm_75",
-        "-G -cubin",
-        "-lineinfo -cubin",
-        "-fatbin",
-        "-c",
-        "-shared -Xcompiler=-fPIC",
-    ] {
+    let cubins = ["-G -cubin", "-lineinfo -cubin"];
+    let containers = ["-fatbin", "-c", "-shared -Xcompiler=-fPIC"];
+    for flags in [DEBUG, OPTIMISED, "-O3 -arch=sm_75"].into_iter().chain(cubins).chain(containers) {
         features::check(&["--cpu", &build("features.cu", flags)]);
     }
     features::check_groups(&["--cpu", &build("groups.cu", DEBUG)]);
@@ -38,10 +28,8 @@ fn nvcc_builds_run_rightly() {
 
 fn clang_and_an_older_nvcc_run_rightly() {
     let (toolkit, ptx) = (named_path(OLD_TOOLKIT), scratch().join("others.ptx"));
-    let (path, headers) = (
-        format!("--cuda-path={}", toolkit.display()),
-        format!("-I{}/targets/x86_64-linux/include", toolkit.display()),
-    );
+    let path = format!("--cuda-path={}", toolkit.display());
+    let headers = format!("-I{}/targets/x86_64-linux/include", toolkit.display());
     let clang = ["-S", "--cuda-device-only", "--cuda-gpu-arch=sm_80", "-w", &path, &headers];
     let nvcc = toolkit.join("bin/nvcc");
     let builds = [
@@ -50,15 +38,8 @@ fn clang_and_an_older_nvcc_run_rightly() {
         (text(&nvcc), &["-ptx", "-arch=sm_80", "-ccbin=g++"], "-G"),
     ];
     for (compiler, flags, level) in builds {
-        Run::of(
-            Command::new(compiler)
-                .args(flags)
-                .arg(level)
-                .arg(source("features.cu"))
-                .arg("-o")
-                .arg(&ptx),
-        )
-        .expect_status(0);
+        let mut compiler = Command::new(compiler);
+        succeed(compiler.args(flags).arg(level).arg(source("features.cu")).arg("-o").arg(&ptx));
         features::check(&["--cpu", text(&ptx)]);
     }
 }
@@ -68,25 +49,10 @@ fn a_source_file_is_compiled_and_saved() {
     // The demo's bundled PTX must be that of its source.
     for file in [&demo, &demo.with_extension("ptx")] {
         let save = format!("--save=1={}", saved.display());
-        run(&[
-            "kernel",
-            "--cpu",
-            text(file),
-            "score",
-            "--grid=4",
-            "--arg=count:256",
-            "--arg=zeros:128",
-            &save,
-        ])
-        .expect_status(0);
-        let score = |me: i64| {
-            let total = me + (me..me + 2 + me % 2).map(|sample| sample.min(40)).sum::<i64>();
-            let spread = me * me + (me + 1) * (me + 1) + (me + 2) * (me + 2) - (me + 1) * (me + 2);
-            ((if me % 4 == 0 { -total } else { total } + (me * 1_000_003 + 7) % 16 + spread) as f32)
-                .to_le_bytes()
-        };
+        let launch = [text(file), "score", "--grid=4", "--arg=count:256", "--arg=zeros:128", &save];
+        kernel(&launch, &[]).expect_status(0);
         let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (128,)}".to_owned();
-        assert_eq!(read_npy(&saved), (header, (0..128).flat_map(score).collect()));
+        assert_eq!(read_npy(&saved), (header, demo_scores(128)));
     }
 }
 
@@ -102,38 +68,27 @@ mul.f32 %f1, %f1, %f0;
 st.global.f32 [%rd1], %f1;
 }\n";
 
-fn written(name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
-    std::fs::write(scratch().join(name), bytes).unwrap();
-    scratch().join(name)
-}
-
 fn plain_ptx_is_its_own_source() {
-    let floats = |all: [f32; 2]| Vec::from_iter(all.into_iter().flat_map(f32::to_le_bytes));
-    let (data, saved) =
-        (written("pair.npy", npy("<f4", &floats([1.5, 2.5]))), scratch().join("pair out.npy"));
+    let data = written("pair.npy", npy("<f4", &floats([1.5, 2.5])));
+    let saved = scratch().join("pair out.npy");
     for ptx in [SCALE.to_owned(), format!("\u{feff}{}", SCALE.replace('\n', "\r\n"))] {
         let (file, save) = (written("scale.ptx", ptx), format!("--save=0={}", saved.display()));
         let words = [text(&file), "scale", "--block=2", "--arg", text(&data), "--arg=3", &save];
-        let found =
-            kernel(&words, &["break scale.ptx:12 thread 1", "continue", "print $f1", "continue"])
-                .expect_status(0);
-        let variable = &found.one("print")["variable"];
+        let commands = ["break scale.ptx:12 thread 1", "continue", "print $f1", "continue"];
+        let run = kernel(&words, &commands).expect_status(0);
+        let variable = &run.one("print")["variable"];
         assert_eq!((&variable["state"], &variable["value"]), (&json!("recomputed"), &json!(7.5)));
         assert_eq!(read_npy(&saved).1, floats([4.5, 7.5]));
     }
 }
 
 fn bad_input_names_its_cause() {
-    let (demo, data) =
-        (root().join("kernels/samples/demo.ptx"), written("kept.npy", npy("<f4", &[0; 1024])));
-    let (cut, plain) = (
-        written("cut.ptx", SCALE.replace("%f1, [%rd1];", "%f1, [%rd1;")),
-        written("untyped.ptx", SCALE),
-    );
-    let (onto_input, score) = (
-        format!("--save=0={}", data.display()),
-        [text(&demo), "score", "--arg", text(&data), "--arg=zeros:32"],
-    );
+    let demo = root().join("kernels/samples/demo.ptx");
+    let data = written("kept.npy", npy("<f4", &[0; 1024]));
+    let cut = written("cut.ptx", SCALE.replace("%f1, [%rd1];", "%f1, [%rd1;"));
+    let plain = written("untyped.ptx", SCALE);
+    let onto_input = format!("--save=0={}", data.display());
+    let score = [text(&demo), "score", "--arg", text(&data), "--arg=zeros:32"];
     let cases: [(&[&str], &[&str], &str); 9] = [
         (&[text(&cut), "scale"], &[], "cut.ptx: PTX line 10: expected ']'"),
         (&[text(&demo), "scor"], &[], "no kernel scor; it has score"),

@@ -1,10 +1,6 @@
 //! The screen and an editor, on the demo's kernel. Neither needs the toolkit.
 
-use crate::support::dap_client::Client;
-use crate::support::needs::{DEBUG, build};
-use crate::support::pty::Terminal;
-use crate::support::{binary, line_of, named, source};
-use serde_json::{Value, json};
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![crate::NVCC; the_screen_zooms_to_a_nan_and_opens_a_finding];
@@ -14,99 +10,62 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 
 fn the_demo_goes_anywhere_without_a_gpu() {
     let mut screen = Terminal::start_with((100, 30), &[("CUDA_VISIBLE_DEVICES", "-1")], &["demo"]);
-    screen
-        .shows("running on the CPU")
-        .shows("◆ recomputed me 37")
-        .shows("○ dead peak not assigned");
+    screen.shows("running on the CPU");
+    screen.shows("◆ recomputed me 37").shows("○ dead peak not assigned");
     screen.press("n").shows("◆ recomputed peak *37").press("N").shows("○ dead peak *not assigned");
     screen.press(":focus block 3 thread 30\r").shows("◆ recomputed me 126").press("q");
     assert_eq!(screen.exit_status(), 0);
     screen.assert_restored();
 }
 
-pub fn local(client: &mut Client, thread: &Value, name: &str) -> Value {
-    let frame =
-        client.request("stackTrace", json!({"threadId": thread}))["stackFrames"][0]["id"].take();
-    let scope =
-        named(&client.request("scopes", json!({"frameId": frame}))["scopes"], "Locals").clone();
-    let variables =
-        client.request("variables", json!({"variablesReference": scope["variablesReference"]}));
-    named(&variables["variables"], name)["value"].clone()
-}
-
 fn editor_on_demo() -> Client {
-    let (mut client, demo) = (Client::start(&binary()), source("demo.cu"));
-    client.request("initialize", json!({"adapterID": "warpdbg"}));
+    let demo = source("demo.cu");
     let launch = json!({
         "program": "demo.ptx", "cwd": demo.parent(), "sourceDirs": ["."], "kernel": "score", "cpu": true,
         "grid": [4], "block": 32, "args": "count:256 zeros:128", "stopAtEntry": true,
     });
-    client.request("launch", launch);
-    client
+    Client::launch(launch)
 }
 
 fn an_editor_steps_both_ways() {
-    let (mut client, demo) = (editor_on_demo(), source("demo.cu"));
+    let mut client = editor_on_demo();
     let wanted =
         json!([{"line": line_of("demo.cu", "float sample ="), "condition": "me == 70 && i == 1"}]);
-    let set =
-        client.request("setBreakpoints", json!({"source": {"path": demo}, "breakpoints": wanted}));
-    assert_eq!(set["breakpoints"][0]["verified"], true);
-    client.request("configurationDone", json!({}));
-    let thread = client.event("stopped")["threadId"].take();
+    assert_eq!(client.set_breakpoints("demo.cu", wanted)["verified"], true);
+    client.stop_after("configurationDone", json!({}));
     for (command, total) in [("continue", 70 + 40), ("next", 110), ("next", 150), ("stepBack", 110)]
     {
-        client.request(command, json!({"threadId": thread}));
-        client.event("stopped");
-        assert!(
-            local(&mut client, &thread, "total").as_str().unwrap().starts_with(&total.to_string()),
-            "{command}"
-        );
+        client.stop_after(command, json!({}));
+        assert!(client.local("total").starts_with(&total.to_string()), "{command}");
     }
-    client.request("continue", json!({"threadId": thread}));
+    client.request("continue", json!({"threadId": client.thread}));
     assert_eq!(client.event("exited")["exitCode"], 0);
     client.request("disconnect", json!({}));
 }
 
 fn an_editor_has_data_breakpoints() {
     let mut client = editor_on_demo();
-    client.request("configurationDone", json!({}));
-    let thread = client.event("stopped")["threadId"].take();
+    client.stop_after("configurationDone", json!({}));
     let place = client.request("dataBreakpointInfo", json!({"name": "scores[70]"}));
     let wanted = json!([{"dataId": place["dataId"], "accessType": "write"}]);
     let set = client.request("setDataBreakpoints", json!({"breakpoints": wanted}));
     assert_eq!(set["breakpoints"][0]["verified"], true, "{set}");
     for command in ["continue", "reverseContinue"] {
-        client.request(command, json!({"threadId": thread}));
-        let stop = client.event("stopped");
-        assert_eq!(
-            json!([stop["reason"], stop["hitBreakpointIds"][0]]),
-            json!(["data breakpoint", set["breakpoints"][0]["id"]])
-        );
-        assert!(local(&mut client, &stop["threadId"], "me").as_str().unwrap().starts_with("70"));
+        let stop = client.stop_after(command, json!({}));
+        let id = &set["breakpoints"][0]["id"];
+        assert_has(&stop, json!({"reason": "data breakpoint", "hitBreakpointIds.0": id}));
+        assert!(client.local("me").starts_with("70"));
     }
     client.request("disconnect", json!({}));
 }
 
 fn the_screen_zooms_to_a_nan_and_opens_a_finding() {
     let program = build("silent.cu", DEBUG);
-    let words = [
-        "kernel",
-        "--cpu",
-        &program,
-        "roots",
-        "--grid=512",
-        "--block=128",
-        "--arg=count:65536",
-        "--arg=zeros:65536",
-    ];
-    let mut screen = Terminal::start(&words);
+    let launch = ["roots", "--grid=512", "--block=128", "--arg=count:65536", "--arg=zeros:65536"];
+    let mut screen = Terminal::start(&[&["kernel", "--cpu", &program], &launch[..]].concat());
     screen.shows("roots").press("C").shows("from sqrt(-4)").press("\r").shows("recomputed shifted");
-    screen
-        .press(":next\r:next\r:next\r:map out by 128\r")
-        .shows("1 NaN")
-        .press("\r\r\r")
-        .shows("out[300] = NaN");
+    screen.press(":next\r:next\r:next\r:map out by 128\r").shows("1 NaN");
+    screen.press("\r\r\r").shows("out[300] = NaN");
     screen.press("O").shows("sqrt gives NaN").press(" q");
     assert_eq!(screen.exit_status(), 1);
 }

@@ -1,7 +1,6 @@
 //! The interpreter fuses products and sums where the assembler does.
 
-use crate::support::needs::{build, scratch, tool};
-use crate::support::{Run, npy, products, text};
+use crate::support::*;
 use crate::{NVCC, kernel};
 use std::process::Command;
 
@@ -14,10 +13,10 @@ fn a_fused_square_makes_nans() {
     let negative = means.iter().filter(|&&mean| (-mean).mul_add(mean, mean * mean) < 0.0).count();
     assert!(negative > 4);
     let file = |name: &str, value: fn(f32) -> f32| {
-        let (path, values) = (scratch().join(name), means.iter().map(|&mean| value(mean)));
-        std::fs::write(&path, npy("<f4", &Vec::from_iter(values.flat_map(f32::to_le_bytes))))
-            .unwrap();
-        format!("--arg={}", text(&path))
+        format!(
+            "--arg={}",
+            text(&written(name, npy("<f4", &floats(means.iter().copied().map(value)))))
+        )
     };
     let inputs = [file("mean.npy", |mean| mean), file("square.npy", |mean| mean * mean)];
     let cases = [
@@ -34,10 +33,8 @@ fn a_fused_square_makes_nans() {
         // A file of text is taken for C++ unless its name says otherwise.
         let code = scratch().join(if flags.contains("-ptx") { "fused.ptx" } else { "fused.bin" });
         std::fs::copy(build("fused.cu", flags), &code).unwrap();
-        let run = kernel(
-            &[text(&code), "deviation", "--block=32", &inputs[0], &inputs[1], "--arg=zeros:32"],
-            &["check"],
-        );
+        let outputs = "--arg=zeros:32";
+        let run = kernel(&[text(&code), "deviation", &inputs[0], &inputs[1], outputs], &["check"]);
         let count = run.one("check")["findings"][0]["count"].as_u64().unwrap_or(0);
         assert_eq!(count, nans as u64, "{flags}: {}", run.stdout);
     }
@@ -52,7 +49,7 @@ fn the_rule_is_that_of_ptxas() {
             let cubin = source.with_extension(format!("{fuses}.cubin"));
             let flags =
                 ["-arch=sm_90", "-lineinfo", "--fmad", fuses, text(&source), "-o", text(&cubin)];
-            Run::of(Command::new(tool("ptxas")).args(flags)).expect_status(0);
+            succeed(Command::new(tool("ptxas")).args(flags));
             products::output(&cubin, (bytes, dtype), &["--cpu"])
         });
         assert!(fused != separate, "{ty}");

@@ -1,9 +1,7 @@
 //! The [golden files](crate::support::golden) that need nvcc. They name PTX registers, so they hold
 //! for one release of it.
 
-use crate::support::golden;
-use crate::support::needs::{DEBUG, Need, OPTIMISED, build};
-use crate::support::shell::Shell;
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Release("nvcc", "13.0")]; golden_findings, golden_twins]

@@ -2,7 +2,7 @@
 
 use crate::NVCC;
 use crate::checks::Samples;
-use crate::support::needs::DEBUG;
+use crate::support::*;
 
 const HEAP: Samples = Samples("heap.cu");
 

@@ -32,55 +32,42 @@ mod visits;
 mod watchpoints;
 
 use std::sync::LazyLock;
-use support::needs::{DEBUG, Need, build, run_trials, scratch};
-use support::{Run, npy, run, text};
+use support::*;
 
 const NVCC: &[Need] = &[Need::Tool("nvcc")];
 const ON_CPU: bool = true;
 
-/// `kernel --cpu --json`, which stops on the first line before it runs these commands.
+/// Runs `kernel --cpu --json`, which stops on the first line before it runs these commands.
 fn kernel(words: &[&str], commands: &[&str]) -> Run {
-    let commands = commands.iter().flat_map(|command| ["-e", command]);
-    run(&Vec::from_iter(
-        ["kernel", "--cpu", "--json"].into_iter().chain(words.iter().copied()).chain(commands),
-    ))
+    Run::of(&mut scripted(&[&["kernel", "--cpu", "--json"], words].concat(), commands))
 }
 
 /// The `Net` of `net.cu`, with its links and weights after it in the same buffer.
 static NET: LazyLock<String> = LazyLock::new(|| {
-    let asked = kernel(
-        &[&build("net.cu", DEBUG), "propagate", "--arg=zeros:1", "--arg=zeros:1", "--arg=0"],
-        &["print (unsigned long) np"],
-    );
-    let start = asked.one("print")["variable"]["value"].as_u64().unwrap();
+    let words = [&build("net.cu", DEBUG), "propagate", "--arg=zeros:1", "--arg=zeros:1", "--arg=0"];
+    let start = kernel(&words, &["print (unsigned long) np"]).value().as_u64().unwrap();
     let head = [8 | u64::from(0.11_f32.to_bits()) << 32, start + 24, start + 24 + 64];
     let links = (0..8_u64).map(|i| (i % 3 + 1) | (i * 4) << 32);
     let mut bytes: Vec<_> = head.into_iter().chain(links).flat_map(u64::to_le_bytes).collect();
     bytes.extend((0..68_u8).flat_map(|i| (f32::from(i) * 0.25).to_le_bytes()));
-    let path = scratch().join("net.npy");
-    std::fs::write(&path, npy("|u1", &bytes)).unwrap();
-    text(&path).to_owned()
+    text(&written("net.npy", npy("|u1", &bytes))).to_owned()
 });
 
-/// The sample's first launch, without the stop that `kernel` begins with.
+/// Runs commands on a sample's first launch, and leaves out the stop that `kernel` begins with.
 fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> Run {
-    let (threads, out) =
-        (if sample == "loop.cu" { 32 } else { 64 }, format!("zeros:{}", blocks * 64));
+    let threads = if sample == "loop.cu" { 32 } else { 64 };
+    let out = format!("zeros:{}", blocks * 64);
     let (name, arguments) = match sample {
         "net.cu" => ("propagate", vec![NET.clone(), out, (blocks * 64).to_string()]),
         "loop.cu" => ("count", vec![out]),
         _ => (sample.trim_end_matches(".cu"), vec![out]),
     };
-    let mut words = vec![
-        build(sample, flags),
-        name.to_owned(),
-        format!("--grid={blocks}"),
-        format!("--block={threads}"),
-    ];
+    let mut words = vec![build(sample, flags), name.to_owned()];
+    words.extend([format!("--grid={blocks}"), format!("--block={threads}")]);
     words.extend(arguments.iter().map(|argument| format!("--arg={argument}")));
-    let mut found = kernel(&Vec::from_iter(words.iter().map(String::as_str)), commands);
-    found.stdout = found.stdout.split_inclusive('\n').skip(2).collect();
-    found
+    let mut run = kernel(&as_strs(&words), commands);
+    run.stdout = run.stdout.split_inclusive('\n').skip(2).collect();
+    run
 }
 
 fn main() -> std::process::ExitCode {

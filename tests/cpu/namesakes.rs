@@ -2,11 +2,9 @@
 //! `namesakes.cu`.
 
 use crate::kernel;
-use crate::support::Run;
-use crate::support::needs::{DEBUG, OPTIMISED, build};
-use serde_json::Value;
+use crate::support::*;
 
-/// It has the machine code's debug information only.
+/// A build that has only the machine code's debug information.
 const CUBIN: &str = "-G -cubin";
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -23,14 +21,10 @@ fn launch(name: &str, flags: &str, commands: &[&str]) -> Run {
     kernel(&[&[&*build("namesakes.cu", flags), name], &words[..]].concat(), commands)
 }
 
-fn texts(all: &Value, key: &str) -> Vec<String> {
-    all.as_array().unwrap().iter().map(|own| own[key].as_str().unwrap().to_owned()).collect()
-}
-
 fn expect_races(name: &str, flags: &str, places: &[&str]) {
-    let found = launch(name, flags, &["check"]).expect_status(1).one("check");
-    let summaries = texts(&found["findings"], "summary");
-    let named = summaries.iter().map(|own| own.strip_prefix("Race on ")?.split(": ").next());
+    let report = launch(name, flags, &["check"]).expect_status(1).one("check");
+    let summaries = items(&report["findings"]).iter().map(|finding| finding["summary"].as_str());
+    let named = summaries.map(|summary| summary?.strip_prefix("Race on ")?.split(": ").next());
     assert_eq!(named.collect::<Option<Vec<_>>>().unwrap(), places, "{name} {flags}");
 }
 
@@ -62,8 +56,8 @@ fn origin_names_the_element_that_the_source_reads() {
         ("members", DEBUG, &["pairs[3].value"]),
         ("members", OPTIMISED, &["byte 28 of pairs"]),
     ] {
-        let found = launch(name, flags, &["origin out[0]"]).expect_status(0).one("origin");
-        let told = texts(&found["steps"], "text").join("\n");
+        let report = launch(name, flags, &["origin out[0]"]).expect_status(0).one("origin");
+        let told = column(&report["steps"], "text").to_string();
         assert!(places.iter().all(|place| told.contains(place)), "{name} {flags}: {told}");
     }
 }
@@ -71,9 +65,9 @@ fn origin_names_the_element_that_the_source_reads() {
 fn a_headers_shared_array_does_not_take_a_namesakes_type() {
     let (stop, typed) = ("until namesakes.h:5", "print shared::cells[1]");
     let cast = launch("included", OPTIMISED, &[stop, "print ((int *)&shared::cells)[1]"]);
-    assert_eq!(cast.expect_status(0).one("print")["variable"]["value"], 8);
+    assert_eq!(cast.expect_status(0).value(), 8);
     let refused = launch("included", OPTIMISED, &[stop, typed]).expect_status(2);
-    assert!(refused.stdout.contains("of unknown type"), "{}", refused.stdout);
-    let own = launch("own_cells", OPTIMISED, &["next 2", typed]);
-    assert_eq!(own.expect_status(0).one("print")["variable"]["value"], 1.0);
+    assert_says(&refused.stdout, "of unknown type");
+    let typed_cells = launch("own_cells", OPTIMISED, &["next 2", typed]);
+    assert_eq!(typed_cells.expect_status(0).value(), 1.0);
 }

@@ -1,9 +1,7 @@
 //! `origin`, and what an unset value does to those that follow from it.
 
 use crate::kernel;
-use crate::support::needs::{DEBUG, OPTIMISED, build};
-use crate::support::{Run, line_of, named};
-use serde_json::{Value, json};
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC;
@@ -29,86 +27,55 @@ fn launch(words: &[&str], commands: &[&str]) -> Run {
 
 fn a_nan_is_followed_through_a_reduction_and_a_loop() {
     let commands = [&format!("until {}", at("total")), "origin total", "moment 1"];
-    let found = launch(
-        &["norm", "--block=64", "--arg=count:64000", "--arg=zeros:1", "--arg=1000"],
-        &commands,
-    )
-    .expect_status(0);
-    let steps = found.one("origin")["steps"].as_array().unwrap().clone();
+    let words = ["norm", "--block=64", "--arg=count:64000", "--arg=zeros:1", "--arg=1000"];
+    let origin = launch(&words, &commands).expect_status(0).one("origin");
+    let steps = items(&origin["steps"]);
     // Element 6,437 is the one that thread 37 takes in turn 100, and 0 / 0 is no number.
     let quotient = steps.iter().find(|step| step["line"] == line("share")).unwrap();
     assert_eq!((&quotient["thread"][0], &quotient["value"]), (&json!(37), &json!("NaN")));
     let load = steps.last().unwrap();
-    assert_eq!(
-        (&load["load"], &load["value"]),
-        (&json!({"name": "in", "element": 6437}), &json!(6437.0))
-    );
-    assert!(
-        steps.len() < 20 && steps.iter().any(|step| step["folded"].as_u64() > Some(890)),
-        "{steps:#?}"
-    );
+    assert_has(load, json!({"load": {"name": "in", "element": 6437}, "value": 6437.0}));
+    let has_a_long_fold = steps.iter().any(|step| step["folded"].as_u64() > Some(890));
+    assert!(steps.len() < 20 && has_a_long_fold, "{steps:#?}");
 }
 
 fn a_pointer_that_a_loop_advances_is_folded() {
-    let words = [
-        &*build("reruns.cu", DEBUG),
-        "strided",
-        "--block=2",
-        "--arg=zeros:1000",
-        "--arg=count:2",
-        "--arg=50",
-    ];
-    let found = kernel(&words, &["continue"]).expect_status(1).one("explain");
+    let program = build("reruns.cu", DEBUG);
+    let words = [&program, "strided", "--block=2", "--arg=zeros:1000", "--arg=count:2", "--arg=50"];
+    let report = kernel(&words, &["continue"]).expect_status(1).one("explain");
     // Thread 1 goes 64 further in each turn.
-    assert_eq!(
-        found["culprits"][0]["nearest"],
-        json!({"name": "out", "offset": 4 * 1025, "element": 1025})
-    );
-    assert_eq!(found["origin"][0]["line"], line_of("reruns.cu", "// advanced"));
-    assert!(found["origin"][0]["text"].as_str().unwrap().ends_with("added 16 times"), "{found}");
+    let nearest = json!({"name": "out", "offset": 4 * 1025, "element": 1025});
+    assert_eq!(report["culprits"][0]["nearest"], nearest);
+    assert_eq!(report["origin"][0]["line"], line_of("reruns.cu", "// advanced"));
+    assert!(report["origin"][0]["text"].as_str().unwrap().ends_with("added 16 times"), "{report}");
 }
 
 fn a_constant_that_the_compiler_folds_into_the_access_is_told() {
     let words = [&*build("origins.cu", OPTIMISED), "shifted", "--arg=zeros:32"];
-    let found = kernel(&words, &["continue"]).expect_status(1).one("explain");
-    assert_eq!(found["culprits"][0]["nearest"]["element"], 7 * 256);
-    assert!(found["origin"][0]["text"].as_str().unwrap().ends_with("constant 1792"), "{found}");
+    let report = kernel(&words, &["continue"]).expect_status(1).one("explain");
+    assert_eq!(report["culprits"][0]["nearest"]["element"], 7 * 256);
+    assert!(report["origin"][0]["text"].as_str().unwrap().ends_with("constant 1792"), "{report}");
 }
 
 fn what_follows_from_an_unset_value_is_not_certain() {
     let words = ["unset", "--arg=zeros:32", "--arg=0"];
     let facts = |thread| -> Value {
-        let found = launch(
-            &words,
-            &[&format!("break {} thread {thread}", at("end")), "continue", "locals"],
-        );
-        let variables = &found.one("locals")["variables"];
-        let own = |name| {
-            json!([named(variables, name)["value"], named(variables, name)["maybe_unassigned"]])
-        };
-        assert_eq!(found.stdout.contains("a GPU may go another way"), thread >= 16);
-        ["copy", "again", "quotient", "chosen"].map(own).into_iter().collect()
+        let stop = format!("break {} thread {thread}", at("end"));
+        let run = launch(&words, &[&stop, "continue", "locals"]);
+        let variables = &run.one("locals")["variables"];
+        let reading = |name| fields(named(variables, name), "value maybe_unassigned");
+        assert_eq!(run.stdout.contains("a GPU may go another way"), thread >= 16);
+        ["copy", "again", "quotient", "chosen"].map(reading).into_iter().collect()
     };
     assert_eq!(facts(3), json!([[3, null], [4, null], [null, null], [0, null]]));
     assert_eq!(facts(20), json!([[null, null], [null, null], [null, null], [4, true]]));
 }
 
 fn a_breakpoint_that_is_set_under_waiting_threads_applies_to_them() {
-    let (trace, stop) = (
-        format!("trace {} thread 0 print blockIdx.x", at("first")),
-        format!("break {} block 2", at("first")),
-    );
-    let found = launch(
-        &["unset", "--grid=3", "--arg=zeros:32", "--arg=1"],
-        &[&trace, &stop, "continue", "continue"],
-    )
-    .expect_status(0);
-    assert_eq!(
-        Vec::from_iter(found.all("trace").iter().map(|hit| hit["variables"][0]["value"].clone())),
-        [0, 1, 2]
-    );
-    assert_eq!(
-        Vec::from_iter(found.all("stopped").iter().map(|stop| stop["block"][0].clone())),
-        [0, 2]
-    );
+    let trace = format!("trace {} thread 0 print blockIdx.x", at("first"));
+    let stop = format!("break {} block 2", at("first"));
+    let words = ["unset", "--grid=3", "--arg=zeros:32", "--arg=1"];
+    let run = launch(&words, &[&trace, &stop, "continue", "continue"]).expect_status(0);
+    assert_eq!(column(&run.list("trace"), "variables.0.value"), json!([0, 1, 2]));
+    assert_eq!(column(&run.list("stopped"), "block.0"), json!([0, 2]));
 }

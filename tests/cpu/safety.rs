@@ -3,9 +3,7 @@
 mod twin_builds;
 
 use crate::kernel;
-use crate::support::needs::{build, scratch};
-use crate::support::{npy, read_npy, source, text};
-use std::path::PathBuf;
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut trials = crate::trials![crate::NVCC;
@@ -22,26 +20,12 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 
 /// Returns `settings.cu` as source, as a debug build, and as release PTX without types.
 fn builds() -> [String; 3] {
-    let ptx = new_file("settings.ptx", std::fs::read(build("settings.cu", "-ptx")).unwrap());
-    [
-        text(&source("settings.cu")).to_owned(),
-        build("settings.cu", "-G -cubin"),
-        text(&ptx).to_owned(),
-    ]
-}
-
-fn new_file(name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
-    let path = tempfile::tempdir_in(scratch()).unwrap().keep().join(name);
-    std::fs::write(&path, bytes).unwrap();
-    path
-}
-
-fn floats(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
-    values.into_iter().flat_map(f32::to_le_bytes).collect()
+    let ptx = written("settings.ptx", std::fs::read(build("settings.cu", "-ptx")).unwrap());
+    [text(&source("settings.cu")), &build("settings.cu", "-G -cubin"), text(&ptx)].map(Into::into)
 }
 
 fn a_buffer_with_an_unassigned_value_is_not_saved() {
-    let (zeros, saved) = (new_file("zeros.npy", npy("<f4", &[0; 128])), new_file("out.npy", "old"));
+    let (zeros, saved) = (written("zeros.npy", npy("<f4", &[0; 128])), written("out.npy", "old"));
     for (file, place) in builds().iter().zip(["out[6]", "out[6]", "byte 24 of arg0"]) {
         let words =
             [file, "unwritten", "--arg", text(&zeros), &format!("--save=0={}", text(&saved))];
@@ -51,7 +35,7 @@ fn a_buffer_with_an_unassigned_value_is_not_saved() {
 }
 
 fn padding_needs_no_value_to_be_saved() {
-    let saved = new_file("out.npy", "");
+    let saved = written("out.npy", "");
     let save = format!("--save=0={}", text(&saved));
     kernel(&[text(&source("settings.cu")), "padded", "--arg=zeros:32", &save], &[])
         .expect_status(0);
@@ -61,20 +45,20 @@ fn padding_needs_no_value_to_be_saved() {
 }
 
 fn a_variable_that_nothing_sets_is_named_and_can_be_set() {
-    let values = new_file("values.npy", npy("<f4", &floats((0..32_u8).map(f32::from))));
-    let (taps, saved) =
-        (new_file("taps.npy", npy("<f4", &floats([0.25, 1.0]))), new_file("out.npy", ""));
-    let (save, taps) =
-        (format!("--save=0={}", text(&saved)), format!("--symbol=taps={}", text(&taps)));
+    let values = written("values.npy", npy("<f4", &floats((0..32_u8).map(f32::from))));
+    let taps = written("taps.npy", npy("<f4", &floats([0.25, 1.0])));
+    let saved = written("out.npy", "");
+    let save = format!("--save=0={}", text(&saved));
+    let taps = format!("--symbol=taps={}", text(&taps));
     for file in builds() {
         let words = [&file, "filter", "--arg", text(&values), &save];
         let warnings = kernel(&words, &[]).expect_status(0).all("warning");
-        let named =
-            warnings.iter().filter_map(|it| it["message"].as_str()?.split_once(" is all zeros"));
-        assert_eq!(
-            Vec::from_iter(named.map(|(name, _)| name)),
-            ["taps", "tuning::repeats"],
-            "{file}"
+        let names = warnings
+            .iter()
+            .filter_map(|warning| warning["message"].as_str()?.split_once(" is all zeros"));
+        assert!(
+            names.map(|(name, _)| name).eq(["taps", "tuning::repeats"]),
+            "{file}: {warnings:?}"
         );
 
         let words = [&words[..], &[&taps, "--symbol=repeats=4"]].concat();
@@ -86,7 +70,7 @@ fn a_variable_that_nothing_sets_is_named_and_can_be_set() {
 }
 
 fn a_symbol_is_checked_like_an_argument() {
-    let doubles = format!("taps={}", text(&new_file("taps.npy", npy("<f8", &[0; 8]))));
+    let doubles = format!("taps={}", text(&written("taps.npy", npy("<f8", &[0; 8]))));
     for (symbol, complaint) in [
         ("tap=1", "no __constant__ or __device__ variable tap; the file has taps"),
         ("taps=count:3", "has 12 bytes, and the variable only 8"),
@@ -103,7 +87,7 @@ fn a_symbol_is_checked_like_an_argument() {
 fn a_void_pointer_refuses_what_its_code_would_misread() {
     for file in builds() {
         let run = |dtype| {
-            let array = new_file("cells.npy", npy(dtype, &[0; 256]));
+            let array = written("cells.npy", npy(dtype, &[0; 256]));
             kernel(&[&file, "doubled", "--arg", text(&array)], &["continue"])
         };
         run("<f4").expect_status(0);
@@ -115,7 +99,7 @@ fn a_void_pointer_refuses_what_its_code_would_misread() {
 
 fn a_source_file_may_have_a_byte_order_mark() {
     let code = "\u{feff}#include \"parts/step.h\"\r\n__global__ void fill(int *out) {\r\n  out[0] = stepped(threadIdx.x);\r\n}\r\n";
-    let file = new_file("marked.cu", code);
+    let file = written("marked.cu", code);
     let parts = file.with_file_name("parts");
     let step = "\u{feff}#pragma once\r\n#include \"size.h\"\r\n__device__ int stepped(int i) {\r\n  int product = i * SIZE;\r\n  return product;\r\n}\r\n";
     std::fs::create_dir(&parts).unwrap();
@@ -126,6 +110,6 @@ fn a_source_file_may_have_a_byte_order_mark() {
     std::fs::write(file.with_file_name("size.h"), "#define SIZE 100\n").unwrap();
     let commands = ["break step.h:5 thread 5", "continue", "print product"];
     let run = kernel(&[text(&file), "fill", "--arg=zeros:1"], &commands).expect_status(0);
-    assert_eq!(run.one("print")["variable"]["value"], 15);
+    assert_eq!(run.value(), 15);
     assert!(run.all("warning").is_empty(), "{}", run.stdout);
 }

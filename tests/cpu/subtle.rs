@@ -2,9 +2,7 @@
 
 use crate::NVCC;
 use crate::checks::Samples;
-use crate::support::needs::{DEBUG, OPTIMISED};
-use crate::support::plain;
-use serde_json::json;
+use crate::support::*;
 
 const SUBTLE: Samples = Samples("subtle.cu");
 
@@ -55,15 +53,11 @@ fn places_are_named_by_their_declared_type() {
         ("next_row", OPTIMISED, " tile[8][0] ".to_owned()),
     ];
     for (name, flags, place) in cases {
-        let found = SUBTLE.run(name, flags, &["check"]).one("check");
-        assert!(found["findings"][0]["summary"].as_str().unwrap().contains(&place), "{found}");
+        let report = SUBTLE.run(name, flags, &["check"]).one("check");
+        assert_says(&report["findings"][0]["summary"], &place);
     }
     let run = SUBTLE.run("next_row", DEBUG, &["continue"]);
-    assert!(
-        run.one("explain").to_string().contains("thread 112 read tile[8][0],"),
-        "{}",
-        run.stdout
-    );
+    assert_says(run.one("explain"), "thread 112 read tile[8][0],");
 }
 
 fn the_lane_that_changed_a_place_is_its_author() {
@@ -84,7 +78,7 @@ fn origin_ends_at_an_atomic() {
     for (flags, out) in [(DEBUG, "out"), (OPTIMISED, "((float *)arg1)")] {
         let oldest = |element| {
             let run = SUBTLE.run("tallies", flags, &[&format!("origin {out}[{element}]")]);
-            run.one("origin")["steps"].as_array().unwrap().last().unwrap()["text"].clone()
+            items(&run.one("origin")["steps"]).last().unwrap()["text"].clone()
         };
         assert_eq!(oldest(9), format!("total is {total} after an atomic on line {line}"));
         assert_eq!(oldest(0), "an atomic finds 0 in total");

@@ -1,11 +1,7 @@
 //! A `-G` twin lends a release kernel its variables, unless it is another kernel.
 
-use crate::support::dap_client::Client;
 use crate::support::manual::{Suite, run_examples};
-use crate::support::needs::{DEBUG, OPTIMISED, build, scratch};
-use crate::support::shell::Shell;
-use crate::support::{Run, binary, dump, line_of, named, plain, source, text, warpdbg};
-use serde_json::{Value, json};
+use crate::support::*;
 use std::path::PathBuf;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -24,118 +20,65 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn with_twin(name: &str, twin: &str, commands: &[&str]) -> Run {
-    let mut command = warpdbg();
-    command.args(crate::support::source_flags()).args([
-        "batch",
-        "--json",
-        "--twin",
-        twin,
-        "--core",
-        &dump(name),
-    ]);
-    Run::of(
-        command
-            .args(commands.iter().flat_map(|line| ["-e", line]))
-            .env("XDG_CACHE_HOME", scratch()),
-    )
-}
-
-fn printed(found: &Run) -> Value {
-    found.all("print").iter().map(|own| plain(&own["variable"])).collect()
+    let words = ["batch", "--json", "--twin", twin, "--core", &dump(name)];
+    Run::of(scripted(&words, commands).env("XDG_CACHE_HOME", scratch()))
 }
 
 fn a_fault_has_the_source_s_variables_and_a_past() {
-    let twins = [
-        text(&source("reruns.cu")).to_owned(),
-        build("reruns.cu", DEBUG),
-        build("reruns.cu", "-G -cubin"),
-    ];
-    for twin in twins {
-        let commands = [
-            "explain",
-            "print tile[5]",
-            "lanes own",
-            "reverse-step 2",
-            "print width",
-            "origin slot",
-        ];
-        let found = with_twin("reruns_O3.relay", &twin, &commands).expect_status(0);
-        let variables = &found.one("explain")["variables"];
-        let expected = [
-            ("me", json!(187)),
-            ("own", json!(187 % 7 + 1)),
-            ("gain", json!(93.5)),
-            ("slot", json!(100_000)),
-        ];
-        for (name, value) in expected {
-            assert_eq!(
-                (&named(variables, name)["state"], plain(named(variables, name))),
-                (&json!("recomputed"), value)
-            );
-        }
-        assert_eq!(printed(&found), json!([100_000, 4096]));
-        assert_eq!(found.one("lanes")["lanes"][0]["value"], 160 % 7 + 1);
-        assert_eq!(found.one("origin")["steps"][0]["line"], line_of("reruns.cu", "// shuffled"));
+    let built = [DEBUG, "-G -cubin"].map(|flags| build("reruns.cu", flags));
+    for twin in [text(&source("reruns.cu")), &built[0], &built[1]] {
+        let at_fault = ["explain", "print tile[5]", "lanes own"];
+        let commands = [at_fault, ["reverse-step 2", "print width", "origin slot"]].concat();
+        let run = with_twin("reruns_O3.relay", twin, &commands).expect_status(0);
+        let variables = &run.one("explain")["variables"];
+        let variables = ["me", "own", "gain", "slot"].map(|name| named(variables, name));
+        assert_eq!(json!(variables.map(plain)), json!([187, 187 % 7 + 1, 93.5, 100_000]));
+        assert!(variables.iter().all(|variable| variable["state"] == "recomputed"));
+        assert_eq!(run.printed(), json!([100_000, 4096]));
+        assert_eq!(run.one("lanes")["lanes"][0]["value"], 160 % 7 + 1);
+        assert_eq!(run.one("origin")["steps"][0]["line"], line_of("reruns.cu", "// shuffled"));
     }
 }
 
 fn struct_members_get_their_names() {
-    let found =
+    let report =
         with_twin("failures_O3.deep", text(&source("failures.cu")), &["explain"]).one("explain");
     assert_eq!(
-        found["culprits"][0]["nearest"],
+        report["culprits"][0]["nearest"],
         json!({"name": "p.keys", "offset": (4_i64 << 32) + 12, "element": (1_i64 << 32) + 3})
     );
-    assert_eq!(
-        (&found["origin"][1]["load"], &found["origin"][1]["value"]),
-        (&json!({"name": "p.pages", "element": 77}), &json!(1 << 20))
-    );
+    assert_eq!(report["origin"][1]["load"], json!({"name": "p.pages", "element": 77}));
+    assert_eq!(report["origin"][1]["value"], 1 << 20);
 }
 
 fn an_assert_has_its_variables() {
-    let found =
-        with_twin("crash_O3.assert", text(&source("crash.cu")), &["print me", "print slot"]);
-    assert_eq!(printed(&found.expect_status(0)), json!([200, 999]));
+    let run = with_twin("crash_O3.assert", text(&source("crash.cu")), &["print me", "print slot"]);
+    assert_eq!(run.expect_status(0).printed(), json!([200, 999]));
 }
 
 fn what_the_launch_has_changed_has_no_value() {
     let commands = ["print before", "print turn", "print cells[3]", "print slot", "print slots[3]"];
-    let found = with_twin("reruns_O3.in_place", &build("reruns.cu", DEBUG), &commands);
-    assert_eq!(printed(&found), json!([null, null, null, 99_999, 3]));
-    assert!(found.all("print")[..3].iter().all(|own| own["variable"]["state"] == "unknown"));
+    let run = with_twin("reruns_O3.in_place", &build("reruns.cu", DEBUG), &commands);
+    assert_eq!(run.printed(), json!([null, null, null, 99_999, 3]));
+    assert!(run.all("print")[..3].iter().all(|print| print["variable"]["state"] == "unknown"));
     for dump in ["reruns_O3.overwritten", "reruns_O3.ticket", "bare_O3.relay"] {
-        let found = with_twin(dump, &build("reruns.cu", DEBUG), &["explain", "locals"]);
-        assert!(
-            found.stdout.contains("twin is not used") && !found.stdout.contains("recomputed"),
-            "{}",
-            found.stdout
-        );
+        let run = with_twin(dump, &build("reruns.cu", DEBUG), &["explain", "locals"]);
+        assert!(!run.expect_output("twin is not used").stdout.contains("recomputed"));
     }
 }
 
 fn a_stop_in_a_release_kernel_has_variables_in_any_block() {
     let end = format!("until {}", line_of("reruns.cu", "// relay"));
-    let commands = [
-        "focus thread 9",
-        "rerun",
-        "print own",
-        "print slot",
-        "rerun block 3 thread 4",
-        &end,
-        "print at",
-        "continue",
-        "print width",
-    ];
-    let found =
-        with_twin("reruns_O3.sound", &build("reruns.cu", DEBUG), &commands).expect_status(0);
-    assert_eq!(printed(&found), json!([9 % 7 + 1, null, ((192 + 58) % 7 + 1) * 4096, 4096]));
-    assert_eq!(found.all("print")[3]["variable"]["state"], "live");
+    let resident = ["focus thread 9", "rerun", "print own", "print slot"];
+    let other_block = ["rerun block 3 thread 4", &end, "print at", "continue", "print width"];
+    let commands = [&resident[..], &other_block].concat();
+    let run = with_twin("reruns_O3.sound", &build("reruns.cu", DEBUG), &commands).expect_status(0);
+    assert_eq!(run.printed(), json!([9 % 7 + 1, null, ((192 + 58) % 7 + 1) * 4096, 4096]));
+    assert_eq!(run.all("print")[3]["variable"]["state"], "live");
 }
 
 fn copy(edit: impl Fn(String) -> String) -> PathBuf {
-    let path = tempfile::tempdir_in(scratch()).unwrap().keep().join("reruns.cu");
-    std::fs::write(&path, edit(std::fs::read_to_string(source("reruns.cu")).unwrap())).unwrap();
-    path
+    written("reruns.cu", edit(std::fs::read_to_string(source("reruns.cu")).unwrap()))
 }
 
 fn a_twin_from_edited_source_is_refused() {
@@ -150,28 +93,24 @@ fn a_twin_from_edited_source_is_refused() {
         ("float gain", "flout gain", "cannot compile"),
     ];
     let mut twins = Vec::from(
-        edits.map(|(old, new, why)| (text(&copy(|own| own.replace(old, new))).to_owned(), why)),
+        edits.map(|(old, new, why)| (text(&copy(|code| code.replace(old, new))).to_owned(), why)),
     );
     twins.push((build("reruns.cu", OPTIMISED), "not built with -G"));
     for (twin, why) in twins {
-        let found = with_twin("reruns_O3.relay", &twin, &["explain", "locals"]);
-        assert!(
-            found.stdout.contains("twin is refused") && found.stdout.contains(why),
-            "{why}: {}",
-            found.stdout
-        );
-        assert!(!found.stdout.contains("\"recomputed\""), "{}", found.stdout);
-        assert_eq!(found.one("explain")["culprits"][0]["thread"][0], 59);
+        let run = with_twin("reruns_O3.relay", &twin, &["explain", "locals"]);
+        let run = run.expect_output("twin is refused").expect_output(why);
+        assert!(!run.stdout.contains("\"recomputed\""), "{}", run.stdout);
+        assert_eq!(run.one("explain")["culprits"][0]["thread"][0], 59);
     }
-    let converted = copy(|own| format!("\u{feff}{}", own.replace('\n', "\r\n")));
+    let converted = copy(|code| format!("\u{feff}{}", code.replace('\n', "\r\n")));
     assert_eq!(
-        printed(&with_twin("reruns_O3.relay", text(&converted), &["print gain"])),
+        with_twin("reruns_O3.relay", text(&converted), &["print gain"]).printed(),
         json!([93.5])
     );
 }
 
 fn flags_come_from_the_build_and_the_result_is_kept() {
-    let twin = copy(|own| own.replace("me * 0.5f", "me * HALF"));
+    let twin = copy(|code| code.replace("me * 0.5f", "me * HALF"));
     let (folder, cache) = (twin.parent().unwrap(), tempfile::tempdir_in(scratch()).unwrap());
     let entry = json!([{"directory": folder, "file": "reruns.cu", "command": "nvcc -O3 -include 'half way.h' -c reruns.cu -o reruns.o"}]);
     std::fs::create_dir(folder.join("build")).unwrap();
@@ -181,7 +120,7 @@ fn flags_come_from_the_build_and_the_result_is_kept() {
         command
             .args(["batch", "--json", "-e", "print gain", "--twin", text(&twin), "--core"])
             .arg(dump("reruns_O3.relay"));
-        let found = printed(&Run::of(command.env("XDG_CACHE_HOME", cache.path())));
+        let found = Run::of(command.env("XDG_CACHE_HOME", cache.path())).printed();
         let kept = cache.path().join("warpdbg/twins").read_dir().unwrap().next().unwrap().unwrap();
         (found, kept.metadata().unwrap().modified().unwrap())
     };
@@ -193,30 +132,21 @@ fn flags_come_from_the_build_and_the_result_is_kept() {
 }
 
 fn an_editor_says_which_world_it_shows() {
-    let mut client = Client::start(&binary());
-    client.request("initialize", json!({"adapterID": "warpdbg"}));
-    client.request(
-        "launch",
-        json!({"coreFile": dump("reruns_O3.relay"), "twin": build("reruns.cu", DEBUG)}),
-    );
-    client.request("configurationDone", json!({}));
-    let thread = client.event("stopped")["threadId"].take();
+    let twin = build("reruns.cu", DEBUG);
+    let mut client = Client::launch(json!({"coreFile": dump("reruns_O3.relay"), "twin": twin}));
+    client.stop_after("configurationDone", json!({}));
     let is_rerun = |client: &mut Client| {
-        client.request("threads", json!({}))["threads"][0]["name"]
-            .as_str()
-            .unwrap()
-            .contains("rerun")
+        client.request("threads", json!({}))["threads"][0]["name"].to_string().contains("rerun")
     };
     assert!(is_rerun(&mut client));
-    assert_eq!(crate::front_ends::local(&mut client, &thread, "me"), "187 (recomputed)");
+    assert_eq!(client.local("me"), "187 (recomputed)");
     client.request("evaluate", json!({"expression": "rerun off", "context": "repl"}));
     client.event("stopped");
     assert!(!is_rerun(&mut client));
 }
 
 fn a_capture_takes_a_twin() {
-    let stored = crate::support::root().join("tests/fixtures/format1.wdc");
-    crate::support::tiled::check_capture(text(&stored));
+    tiled::check_capture(&fixture_path("format1.wdc"));
 }
 
 fn the_manuals_twin_prints_what_is_shown() {

@@ -7,14 +7,7 @@ mod headers;
 mod sources;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let all = [
-        by_value::trials(),
-        classes::trials(),
-        generated::trials(),
-        headers::trials(),
-        sources::trials(),
-    ]
-    .into_iter()
-    .flatten();
-    all.map(|trial| trial.with_kind("values")).collect()
+    let groups =
+        [by_value::trials, classes::trials, generated::trials, headers::trials, sources::trials];
+    groups.iter().flat_map(|trials| trials()).map(|trial| trial.with_kind("values")).collect()
 }

@@ -1,9 +1,8 @@
 //! `check` raises no false alarm and gives no false all-clear. What is expected is read off `verdicts.cu`.
 
 use crate::checks::Samples;
-use crate::support::needs::{DEBUG, OPTIMISED, build};
+use crate::support::*;
 use crate::{NVCC, kernel};
-use serde_json::{Value, json};
 
 const KERNELS: Samples = Samples("verdicts.cu");
 
@@ -50,9 +49,8 @@ fn correct_kernels_pass_without_a_remark() {
 #[track_caller]
 fn assert_one_finding(name: &str, flags: &str, what: &str, mark: &str) {
     let report = check(name, flags, 1);
-    let facts = |finding: &Value| json!([finding["what"], finding["line"]]);
-    let found = Vec::from_iter(report["findings"].as_array().unwrap().iter().map(facts));
-    assert_eq!(found, [json!([what, KERNELS.line(mark)])], "{name} {flags}: {report}");
+    let found = rows(&report["findings"], "what line");
+    assert_eq!(found, json!([[what, KERNELS.line(mark)]]), "{name} {flags}: {report}");
 }
 
 fn each_bug_is_a_finding() {
@@ -118,11 +116,8 @@ fn what_may_be_meant_is_let_pass_with_its_reason() {
 fn an_asynchronous_copy_makes_a_check_incomplete() {
     for flags in [OPTIMISED, DEBUG] {
         let report = check("copies", flags, 4);
-        let unchecked = &report["unchecked"][0];
-        assert_eq!(
-            json!([report["complete"], unchecked["what"], unchecked["name"], unchecked["reason"]]),
-            json!([false, "accesses", "copies", "async-copy"])
-        );
+        assert_has(&report, json!({"complete": false, "unchecked.0.name": "copies"}));
+        assert_has(&report["unchecked"][0], json!({"what": "accesses", "reason": "async-copy"}));
     }
 }
 
@@ -138,6 +133,6 @@ fn a_clean_answer_says_what_it_looked_for() {
     let program = build("verdicts.cu", OPTIMISED);
     let words =
         ["kernel", "--cpu", &program, "caps", "--arg=count:32", "--arg=zeros:32", "-e", "check"];
-    let text = crate::support::run(&words).expect_status(0).stdout;
+    let text = run(&words).expect_status(0).stdout;
     assert!(text.contains("\nLooked for races within a launch, "), "{text}");
 }

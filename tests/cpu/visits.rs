@@ -1,8 +1,7 @@
 //! Whatever else the user does, each visit to a trace counts once.
 
 use crate::debug;
-use crate::support::line_of;
-use crate::support::needs::DEBUG;
+use crate::support::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -14,7 +13,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn at(mark: &str) -> String {
-    format!("visits.cu:{}", line_of("visits.cu", mark))
+    location("visits.cu", mark)
 }
 
 /// Every value of `turn` with which a thread comes to each mark, by the kernel's arithmetic.
@@ -55,15 +54,12 @@ fn each_visit_counts_once() {
     let check = |commands: Vec<String>| {
         let traces = MARKS.map(|mark| format!("trace {} print turn", at(mark)));
         let all = traces.iter().chain(&commands).map(String::as_str).chain(["continue 1000"]);
-        let found = debug("visits.cu", DEBUG, BLOCKS as u32, &Vec::from_iter(all));
-        prop_assert!(found.status != 101 && !found.all("exited").is_empty(), "{}", found.stderr);
+        let run = debug("visits.cu", DEBUG, BLOCKS as u32, &Vec::from_iter(all));
+        prop_assert!(run.status != 101 && !run.all("exited").is_empty(), "{}", run.stderr);
         // Going back to a thread that has exited repeats what comes after.
-        prop_assume!(!found.stdout.contains("goes back"));
-        let visit = |hit: &serde_json::Value| {
-            [&hit["breakpoint"], &hit["block"][0], &hit["thread"][0], &hit["variables"][0]["value"]]
-                .map(|n| n.as_u64().unwrap())
-        };
-        let mut seen: Vec<_> = found.all("trace").iter().map(visit).collect();
+        prop_assume!(!run.stdout.contains("goes back"));
+        let visits = rows(&run.list("trace"), "breakpoint block.0 thread.0 variables.0.value");
+        let mut seen: Vec<[u64; 4]> = serde_json::from_value(visits).unwrap();
         let threads = (0..BLOCKS * 64)
             .flat_map(|rank| (2..).zip(MARKS).map(move |(number, mark)| (number, mark, rank)));
         let expected = threads.flat_map(|(number, mark, rank)| {

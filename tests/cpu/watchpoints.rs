@@ -1,10 +1,8 @@
 //! Watchpoints, and the way from an element to its author.
 
 use crate::checks::{line, silent};
-use crate::support::needs::{DEBUG, OPTIMISED, build};
-use crate::support::{Run, plain};
+use crate::support::*;
 use crate::{NVCC, kernel};
-use serde_json::{Value, json};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![NVCC;
@@ -16,34 +14,18 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn accesses(run: &Run) -> Value {
-    let facts = |own: &Value| {
-        let [block, thread] = ["block", "thread"].map(|name| &own[name][0]);
-        json!([
-            own["expression"],
-            own["is_write"],
-            block,
-            thread,
-            own["line"],
-            plain(&own["old"]),
-            plain(&own["new"])
-        ])
+    let facts = |access: &Value| {
+        let who = fields(access, "expression is_write block.0 thread.0 line");
+        json!([items(&who), &[plain(&access["old"]), plain(&access["new"])]].concat())
     };
     run.all("access").iter().map(facts).collect()
 }
 
 fn a_watchpoint_names_the_thread_both_ways() {
-    let commands = [
-        "awatch cell[70]",
-        "continue",
-        "continue",
-        "delete",
-        "watch -l out[300..310]",
-        "continue",
-        "delete",
-        "rwatch in[200]",
-        "reverse-continue",
-        "breakpoints",
-    ];
+    let both = ["awatch cell[70]", "continue", "continue", "delete"];
+    let writes = ["watch -l out[300..310]", "continue", "delete"];
+    let reads = ["rwatch in[200]", "reverse-continue", "breakpoints"];
+    let commands = [&both[..], &writes, &reads].concat();
     let run = silent("handed_on", DEBUG, &commands).expect_status(0);
     let expected = json!([
         ["cell[70]", true, 0, 70, line("filled"), null, 70],
@@ -61,28 +43,14 @@ fn a_watchpoint_names_the_thread_both_ways() {
 
 fn a_watchpoint_follows_a_variable() {
     let start = format!("tbreak silent.cu:{} block 1 thread 9", line("filled"));
-    let commands = [
-        &start,
-        "continue",
-        "watch -l turns",
-        "continue 3",
-        "reverse-continue",
-        "print turns",
-        "delete",
-        "rwatch turns",
-        "continue",
-    ];
+    let writes = [&start, "continue", "watch -l turns", "continue 3", "reverse-continue"];
+    let commands = [&writes[..], &["print turns", "delete", "rwatch turns", "continue"]].concat();
     let run = silent("handed_on", DEBUG, &commands).expect_status(0);
     let turn = |is_write, old, new| json!(["turns", is_write, 1, 9, line("turned"), old, new]);
     let found = accesses(&run);
-    assert_eq!(
-        found.as_array().unwrap()[..4],
-        [turn(true, 0, 10), turn(true, 10, 20), turn(true, 20, 30), turn(true, 20, 30)]
-    );
-    assert_eq!(
-        json!([found[4][1], found[4][5], run.one("print")["variable"]["value"]]),
-        json!([false, 20, 20])
-    );
+    let changes = [turn(true, 0, 10), turn(true, 10, 20), turn(true, 20, 30), turn(true, 20, 30)];
+    assert_eq!(items(&found)[..4], changes);
+    assert_eq!(json!([found[4][1], found[4][5], run.value()]), json!([false, 20, 20]));
 }
 
 fn plain_watch_only_shows() {
@@ -91,27 +59,20 @@ fn plain_watch_only_shows() {
     assert_eq!(run.one("exited")["status"], 0);
 }
 
-/// Running the blocks before it would take far longer than a test may.
+/// Running all blocks before the author's would take far longer than a test may.
 fn origin_finds_the_author_of_an_element() {
     let (rows, columns, row, column) = (8 * 500, 16 * 300, 3333, 4001);
     let (size, element) = (rows * columns, format!("origin arg1[{}]", column * rows + row));
-    let (program, input, output) = (
-        build("silent.cu", OPTIMISED),
-        format!("--arg=count:{size}"),
-        format!("--arg=zeros:{size}"),
-    );
+    let program = build("silent.cu", OPTIMISED);
+    let input = format!("--arg=count:{size}");
+    let output = format!("--arg=zeros:{size}");
     let words = [&program, "transposed", "--grid=300,500", "--block=128", &input, &output];
     let run = kernel(&words, &[&element, "focus block 200,400", "origin arg0[5]"]);
     let step = &run.one("origin")["steps"][0];
     assert!((run.stdout.clone() + &run.stderr).contains("not all blocks have run"));
-    assert_eq!(
-        json!([step["block"], step["thread"][0], step["line"]]),
-        json!([[column / 16, row / 8, 0], row % 8 * 16 + column % 16, line("turned over")])
-    );
+    assert_has(step, json!({"block": [column / 16, row / 8, 0]}));
+    assert_has(step, json!({"thread.0": row % 8 * 16 + column % 16, "line": line("turned over")}));
     assert_eq!(step["value"].as_f64().unwrap() as f32, (row * columns + column) as f32 * 3.0);
-    assert!(
-        !run.stdout.contains("has exited") && run.stderr.contains("does not write arg0[5]"),
-        "{}",
-        run.stderr
-    );
+    assert!(!run.stdout.contains("has exited"), "{}", run.stdout);
+    assert_says(&run.stderr, "does not write arg0[5]");
 }

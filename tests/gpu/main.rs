@@ -19,32 +19,24 @@ mod support;
 mod transparency;
 mod verdicts;
 
-use support::needs::{DEBUG, Need, build, run_trials};
+use support::*;
 
 const NEEDS: &[Need] = &[Need::Gpu, Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
 
 const ON_CPU: bool = false;
 
-fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> support::Run {
+fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> Run {
     let (program, blocks) = (build(sample, flags), blocks.to_string());
     let arguments = if sample == "net.cu" { vec!["x", &blocks] } else { vec![&*blocks] };
-    support::batch(&[&["--timeout=120", &program], &arguments[..]].concat(), commands)
-}
-
-fn a_dap_client_steps_a_kernel() {
-    dap::steps_a_kernel(
-        &support::binary(),
-        build("net.cu", DEBUG).as_ref(),
-        &support::source("net.cu"),
-    );
+    batch(&[&["--timeout=120", &program], &arguments[..]].concat(), commands)
 }
 
 fn a_hoisted_breakpoint_says_so() {
     let [passed, hoisted, first] =
-        ["// passed", "// hoisted", "// first"].map(|mark| support::line_of("hoisted.cu", mark));
+        ["// passed", "// hoisted", "// first"].map(|mark| line_of("hoisted.cu", mark));
     let stop = |line: u64| {
-        let program = build("hoisted.cu", support::needs::OPTIMISED);
-        support::batch(&[&program], &[&format!("break hoisted.cu:{line}"), "run"]).one("stopped")
+        let program = build("hoisted.cu", OPTIMISED);
+        batch(&[&program], &[&format!("break hoisted.cu:{line}"), "run"]).one("stopped")
     };
     let words =
         format!("the compiler moved this instruction of line {hoisted} ahead of line {passed}");
@@ -53,12 +45,9 @@ fn a_hoisted_breakpoint_says_so() {
 }
 
 fn a_release_kernel_has_its_shared_arrays() {
-    let stop = format!("break layout.cu:{}", support::line_of("layout.cu", "// last"));
-    let commands = [&[&stop, "run"][..], &support::layout::PRINTS].concat();
-    support::layout::assert_printed(&support::batch(
-        &[&build("layout.cu", support::needs::OPTIMISED)],
-        &commands,
-    ));
+    let stop = format!("break {}", location("layout.cu", "// last"));
+    let commands = [&[&stop, "run"][..], &layout::PRINTS].concat();
+    layout::assert_printed(&batch(&[&build("layout.cu", OPTIMISED)], &commands));
 }
 
 fn main() -> std::process::ExitCode {
@@ -79,7 +68,7 @@ fn main() -> std::process::ExitCode {
         guards::trials(),
         transparency::trials(),
         verdicts::trials(),
-        trials![NEEDS; a_dap_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, a_release_kernel_has_its_shared_arrays, manual::its_examples_run, manual::its_rerun_examples_run],
+        trials![NEEDS; dap::a_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, a_release_kernel_has_its_shared_arrays, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())
 }

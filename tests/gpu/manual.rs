@@ -1,7 +1,7 @@
 //! The manual's examples that need a GPU.
 
 use crate::support::manual::{Suite, run_examples};
-use crate::support::shell::Shell;
+use crate::support::*;
 
 pub fn its_examples_run() {
     let pages = [

@@ -1,9 +1,6 @@
 //! On a real GPU, no answer is a false all-clear or a false alarm. What is expected is read off `hosts.cu`.
 
-use crate::checks::check;
-use crate::support::needs::{DEBUG, Need, OPTIMISED, build, scratch, tool};
-use crate::support::{Run, batch, line_of, plain, products, run, source, text};
-use serde_json::{Value, json};
+use crate::support::*;
 use std::process::Command;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -22,17 +19,14 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn reasons(report: &Value) -> Value {
-    report["unchecked"].as_array().unwrap().iter().map(|part| part["reason"].clone()).collect()
+    column(&report["unchecked"], "reason")
 }
 
 fn check_reports_a_failed_call() {
     let report = check(&[&build("hosts.cu", OPTIMISED), "swapped"], 1);
     let finding = &report["findings"][0];
-    assert_eq!(
-        json!([finding["what"], finding["api"]["call"], finding["line"], finding.get("thread")]),
-        json!(["api-error", "cudaMemcpy", line_of("hosts.cu", "// swapped"), null]),
-        "{report}"
-    );
+    assert_has(finding, json!({"what": "api-error", "api.call": "cudaMemcpy", "thread": null}));
+    assert_eq!(finding["line"], line_of("hosts.cu", "// swapped"));
 }
 
 fn check_names_what_it_cannot_judge() {
@@ -51,17 +45,16 @@ fn a_capture_follows_virtual_calls() {
         let program = build("hosts.cu", flags);
         let words = ["capture", "-o", text(&path), "--kernel=measure", part, &program, "virtual"];
         run(&words).expect_status(0);
-        let found = batch(&["--capture", text(&path)], &["origin areas[3]"]);
-        assert_eq!(found.one("origin")["steps"][0]["value"], 6 * 3 * 3, "{flags} {part}");
+        let outcome = batch(&["--capture", text(&path)], &["origin areas[3]"]);
+        assert_eq!(outcome.one("origin")["steps"][0]["value"], 6 * 3 * 3, "{flags} {part}");
     }
 }
 
 /// Without PTX there is no rerun, so only the registers can tell the thread.
 fn an_address_far_from_every_allocation_is_bad() {
     let program = build("hosts.cu", "-g -O3 -arch=compute_90 -code=sm_90");
-    let found = run(&["explain", "--json", &program, "far"]).expect_status(1).one("explain");
-    let culprits = found["culprits"].as_array().unwrap();
-    assert_eq!(Vec::from_iter(culprits.iter().map(|lane| &lane["thread"][0])), [5], "{found}");
+    let report = explain(&[&program, "far"], 1);
+    assert_eq!(column(&report["culprits"], "thread.0"), json!([5]), "{report}");
 }
 
 fn the_interpreter_fuses_as_the_gpu_does() {
@@ -69,7 +62,7 @@ fn the_interpreter_fuses_as_the_gpu_does() {
         let (ptx, cubin) = (scratch().join("products.ptx"), scratch().join("products.cubin"));
         std::fs::write(&ptx, products::kernel(ty, bytes, seed)).unwrap();
         let flags = ["-arch=sm_90", "-lineinfo", text(&ptx), "-o", text(&cubin)];
-        Run::of(Command::new(tool("ptxas")).args(flags)).expect_status(0);
+        succeed(Command::new(tool("ptxas")).args(flags));
         let on_gpu = products::output(&cubin, (bytes, dtype), &[]);
         for code in [&ptx, &cubin] {
             assert!(products::output(code, (bytes, dtype), &["--cpu"]) == on_gpu, "{ty} {code:?}");
@@ -78,19 +71,16 @@ fn the_interpreter_fuses_as_the_gpu_does() {
 }
 
 fn memcheck_sees_an_overrun_into_the_next_allocation() {
-    let words = ["explain", "--json", "--memcheck", &build("hosts.cu", OPTIMISED), "neighbour"];
-    let found = run(&words).expect_status(1).one("explain");
-    assert_eq!(
-        json!([found["line"], found["culprits"][0]["block"][0], found["culprits"][0]["thread"][0]]),
-        json!([line_of("hosts.cu", "// filling"), 1, 0])
-    );
+    let report = explain(&["--memcheck", &build("hosts.cu", OPTIMISED), "neighbour"], 1);
+    assert_eq!(report["line"], line_of("hosts.cu", "// filling"));
+    assert_has(&report["culprits"][0], json!({"block.0": 1, "thread.0": 0}));
 }
 
 fn a_pool_is_not_taken_for_an_array() {
     let program = ["python3", text(&source("frameworks.py")), "pooled"].map(str::to_owned);
     let commands = ["break gather launch 1", "run", "check", "stats from", "print from[3]"];
-    let found = batch(&program.each_ref().map(String::as_str), &commands);
-    assert_eq!(reasons(&found.one("check")), json!(["pool-bounds"]), "{}", found.stdout);
-    assert!(found.stderr.contains("points into a framework's pool"), "{}", found.stderr);
-    assert_eq!(plain(&found.one("print")["variable"]), 3);
+    let run = batch(&program.each_ref().map(String::as_str), &commands);
+    assert_eq!(reasons(&run.one("check")), json!(["pool-bounds"]), "{}", run.stdout);
+    assert_says(&run.stderr, "points into a framework's pool");
+    assert_eq!(plain(&run.one("print")["variable"]), 3);
 }

@@ -1,7 +1,7 @@
 //! Stored logs. That of version 1 lies beside a dump of `failures stale`. That of version 2 is from a
 //! scan of `strict_client conditional`.
 
-use crate::support::{batch, dump, line_of, on_dump, root, text};
+use crate::support::*;
 use warpdbg_agent::log::{Journal, LogError, ScanObstacle};
 
 fn stored() -> Vec<u8> {
@@ -11,8 +11,8 @@ fn stored() -> Vec<u8> {
 #[test]
 fn version_1_names_the_launch_and_the_freed_buffer() {
     let run = on_dump("format1", &["explain", "launches"]).expect_status(0);
-    let (found, line) = (run.one("explain"), |mark| line_of("failures.cu", mark));
-    let (launch, buffer) = (&found["launch"], &found["pointers"][1]["allocation"]);
+    let (report, line) = (run.one("explain"), |mark| line_of("failures.cu", mark));
+    let (launch, buffer) = (&report["launch"], &report["pointers"][1]["allocation"]);
     assert_eq!(
         [&launch["number"], &launch["frames"][0]["line"], &run.one("launches")["total"]],
         [2, line("@stale_free") + 1, 2]
@@ -31,9 +31,9 @@ fn a_damaged_log_spoils_no_answer() {
     let newer = [&whole[..20], &[3], &whole[21..]].concat();
     for (log, problem) in [(&whole[..whole.len() / 2], "cut short"), (&newer, "a newer warpdbg")] {
         std::fs::write(folder.path().join("run.wdl"), log).unwrap();
-        let found = batch(&["--core", text(&copy)], &["explain"]).one("explain");
-        assert!(found["cause"] == "illegal-address" && found["launch"].is_null(), "{found}");
-        assert!(found["notes"].to_string().contains(problem), "{found}");
+        let report = batch(&["--core", text(&copy)], &["explain"]).one("explain");
+        assert!(report["cause"] == "illegal-address" && report["launch"].is_null(), "{report}");
+        assert!(report["notes"].to_string().contains(problem), "{report}");
     }
 }
 

@@ -1,7 +1,6 @@
 //! A cuda-gdb or compute-sanitizer that misbehaves, played by a shell script.
 
-use crate::support::pty::{eventually, kill};
-use crate::support::{Run, text, warpdbg};
+use crate::support::*;
 use std::path::{Path, PathBuf};
 
 const BABBLE: &str = "while sleep 0.01; do echo junk; done";
@@ -9,14 +8,8 @@ const BABBLE: &str = "while sleep 0.01; do echo junk; done";
 fn script(folder: &Path, name: &str, body: &str) -> PathBuf {
     let path = folder.join(name);
     // By a child, since a file that we had open could not be run while another test forks.
-    let mut write = std::process::Command::new("sh");
-    write.args([
-        "-c",
-        r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod 700 "$0""#,
-        text(&path),
-        body,
-    ]);
-    Run::of(&mut write).expect_status(0);
+    let write = r#"printf '#!/bin/sh\n%s\n' "$1" > "$0" && chmod 700 "$0""#;
+    succeed(std::process::Command::new("sh").args(["-c", write, text(&path), body]));
     path
 }
 
@@ -66,21 +59,14 @@ fn an_old_cuda_gdb_is_refused() {
     assert!(found.starts_with("FAILED") && found.contains("12.4 is too old"), "{found}");
 }
 
-/// With a sanitizer that logs these lines.
+/// Runs `explain --memcheck` with a sanitizer that logs these lines.
 fn memcheck(log: &[&str]) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let log: String = log.iter().map(|line| format!("========= {line}\n")).collect();
     let body =
         format!("while [ \"$1\" != --log-file ]; do shift; done\ncat > \"$2\" <<'END'\n{log}END");
     let sanitizer = script(folder.path(), "compute-sanitizer", &body);
-    Run::of(warpdbg().args([
-        "explain",
-        "--json",
-        "--memcheck",
-        "--cuda-gdb",
-        text(&sanitizer),
-        "/bin/true",
-    ]))
+    run(&["explain", "--json", "--memcheck", "--cuda-gdb", text(&sanitizer), "/bin/true"])
 }
 
 #[test]
@@ -91,7 +77,7 @@ fn memcheck_passes_only_on_the_sanitizers_word() {
         .expect_error(3, "not supported");
     let unknown =
         memcheck(&["A finding of a new kind", "", "ERROR SUMMARY: 1 error"]).expect_status(1);
-    assert!(unknown.one("explain")["summary"].to_string().contains("a new kind"));
+    assert_says(&unknown.one("explain")["summary"], "a new kind");
 }
 
 #[test]
@@ -111,13 +97,13 @@ fn memcheck_keeps_whole_names_and_the_host_backtrace() {
     let found = found.expect_status(1).one("explain");
     assert_eq!(found["kernel"], "stage<float, (int)103>");
     assert_eq!(found["notes"][0], "Launched from main at copies.cu:27.");
-    assert!(found["notes"][1].to_string().contains("counted 300 errors"), "{found}");
+    assert_says(&found["notes"][1], "counted 300 errors");
 }
 
 #[test]
 fn doctor_names_what_is_broken_and_the_fix() {
-    let found = Run::of(warpdbg().args(["doctor", "--cuda-gdb", "/bin/true"])).expect_status(1);
-    let line = |name| found.stdout.lines().find(|line| line.contains(name)).unwrap();
+    let run = Run::of(warpdbg().args(["doctor", "--cuda-gdb", "/bin/true"])).expect_status(1);
+    let line = |name| run.stdout.lines().find(|line| line.contains(name)).unwrap();
     assert!(line("cuda-gdb").starts_with("FAILED") && line("cuda-gdb").contains("--cuda-gdb"));
-    assert!(line("kernel breakpoint").contains("not tried"), "{}", found.stdout);
+    assert!(line("kernel breakpoint").contains("not tried"), "{}", run.stdout);
 }

@@ -1,31 +1,28 @@
 //! Captures that a release has written, and files that are none.
 
-use crate::support::{batch, line_of, plain, root, text};
+use crate::support::*;
 
-fn stored() -> std::path::PathBuf {
-    root().join("tests/fixtures/format1.wdc")
-}
-
-/// It is the second launch of `tiled 64`.
+/// The capture is of the second launch of `tiled 64`.
 #[test]
 fn version_1_opens_whole() {
-    let stop = format!("break tiled.cu:{} block 1,1", line_of("tiled.cu", "// summed"));
+    let stop = format!("break {} block 1,1", location("tiled.cu", "// summed"));
     let commands =
         [&stop, "continue", "print round", "list", "delete", "origin out[35 * 64 + 34]", "check"];
-    let found = batch(&["--capture", text(&stored())], &commands).expect_status(0);
+    let run = batch(&["--capture", &fixture_path("format1.wdc")], &commands).expect_status(0);
     let product: i32 = (0..64).map(|k| (35 * 64 + k) % 5 * ((k * 64 + 34) % 5)).sum();
-    assert_eq!(plain(&found.one("print")["variable"]), 2);
+    assert_eq!(plain(&run.one("print")["variable"]), 2);
     assert_eq!(
-        found.one("origin")["steps"][0]["value"],
+        run.one("origin")["steps"][0]["value"],
         f64::from((35 * 64 + 34) % 5 + 1 + 2 + 2 * product)
     );
-    assert!(found.one("source").to_string().contains("// summed"));
-    assert_eq!(found.one("check")["launches"][0]["checked_blocks"], 4);
+    assert_says(run.one("source"), "// summed");
+    assert_eq!(run.one("check")["launches"][0]["checked_blocks"], 4);
 }
 
 #[test]
 fn a_damaged_capture_is_refused() {
-    let (whole, folder) = (std::fs::read(stored()).unwrap(), tempfile::tempdir().unwrap());
+    let (whole, folder) =
+        (std::fs::read(fixture_path("format1.wdc")).unwrap(), tempfile::tempdir().unwrap());
     let mut newer = whole.clone();
     newer["warpdbg capture\n".len()] = 3;
     let cases = [
@@ -45,8 +42,8 @@ fn a_damaged_capture_is_refused() {
 #[test]
 fn version_2_opens_whole() {
     let path = root().join("tests/fixtures/format2.wdc");
-    let found = batch(&["--capture", text(&path)], &["print from[59]", "check"]).expect_status(4);
-    assert_eq!(plain(&found.one("print")["variable"]), 59);
-    assert_eq!(found.one("check")["unchecked"][0]["reason"], "pool-bounds");
+    let run = batch(&["--capture", text(&path)], &["print from[59]", "check"]).expect_status(4);
+    assert_eq!(plain(&run.one("print")["variable"]), 59);
+    assert_eq!(run.one("check")["unchecked"][0]["reason"], "pool-bounds");
     batch(&["--capture", text(&path)], &["stats from"]).expect_error(2, "a framework's pool");
 }

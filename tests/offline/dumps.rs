@@ -1,9 +1,7 @@
 //! Values in real dumps. Every expected value follows from the kernel's own arithmetic.
 
-use crate::support;
 use crate::support::net::{CASES, assert_case};
-use crate::support::{assert_locals, line_of, named, on_dump, plain, run};
-use serde_json::json;
+use crate::support::*;
 
 #[test]
 fn every_net_dump_reads_right() {
@@ -14,18 +12,10 @@ fn every_net_dump_reads_right() {
 fn spilled_variables_say_so_and_where() {
     for (dump, at_least) in [("net_spill.line31", 2), ("net_spill.line58", 15)] {
         let locals = on_dump(dump, &["locals"]).one("locals");
-        let spilled: Vec<_> = locals["variables"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|v| v["state"] == "spilled")
-            .collect();
+        let variables = items(&locals["variables"]).iter();
+        let spilled = Vec::from_iter(variables.filter(|variable| variable["state"] == "spilled"));
         assert!(spilled.len() >= at_least);
-        assert!(
-            spilled
-                .iter()
-                .all(|variable| variable["where"].as_str().unwrap().contains("local[R1+"))
-        );
+        spilled.iter().for_each(|variable| assert_says(&variable["where"], "local[R1+"));
     }
 }
 
@@ -47,13 +37,9 @@ fn registers_under_driver_code_give_no_number() {
 }
 
 fn print_all(dump: &str, setup: &[&str], cases: &[(&str, serde_json::Value)]) {
-    let prints: Vec<_> =
-        cases.iter().map(|(expression, _)| format!("print {expression}")).collect();
-    let commands: Vec<_> = setup.iter().copied().chain(prints.iter().map(String::as_str)).collect();
-    for ((expression, expected), report) in
-        cases.iter().zip(on_dump(dump, &commands).expect_status(0).all("print"))
-    {
-        assert_eq!(&plain(&report["variable"]), expected, "{expression}: {report}");
+    let variables = printed_in_dump(dump, setup, cases.iter().map(|(expression, _)| *expression));
+    for ((expression, expected), variable) in cases.iter().zip(variables) {
+        assert_eq!(&plain(&variable), expected, "{expression}: {variable}");
     }
 }
 
@@ -89,32 +75,22 @@ fn expressions_follow_c() {
     let run = on_dump("net_G.line35", &["focus block 1 thread 37", "print me", "print/x me"]);
     let prints = run.all("print");
     assert_eq!(prints[1]["variable"]["display"], "0x65");
-    print_all(
-        "net_G.line35",
-        &["focus block 1 thread 37"],
-        &[(&format!("${}", prints[0]["variable"]["where"].as_str().unwrap()), json!(101))],
-    );
+    let register = format!("${}", prints[0]["variable"]["where"].as_str().unwrap());
+    print_all("net_G.line35", &["focus block 1 thread 37"], &[(&register, json!(101))]);
 }
 
 #[test]
 fn death_carries_through_expressions() {
-    let run = on_dump(
-        "net_G.line24",
-        &["print late + 1", "print np->weights[late]", "print hist[0]", "print 0 && late"],
-    );
-    let states: Vec<_> =
-        run.all("print").iter().map(|print| print["variable"]["state"].clone()).collect();
-    assert_eq!(states, ["dead", "dead", "dead", "live"]);
-    assert!(run.all("print")[..3].iter().all(|print| print["variable"].get("value").is_none()));
+    let expressions = ["late + 1", "np->weights[late]", "hist[0]", "0 && late"];
+    let variables = printed_in_dump("net_G.line24", &[], expressions);
+    assert_eq!(column(&json!(variables), "state"), json!(["dead", "dead", "dead", "live"]));
+    assert!(variables[..3].iter().all(|variable| variable.get("value").is_none()));
 }
 
 #[test]
 fn types_as_cuda_programmers_use_them() {
-    print_all(
-        "types_G",
-        &["focus thread 7"],
-        &[("held", json!(0.5)), ("this->held + more", json!(7.5))],
-    );
+    let in_method = [("held", json!(0.5)), ("this->held + more", json!(7.5))];
+    print_all("types_G", &["focus thread 7"], &in_method);
     print_all(
         "types_G",
         &["focus thread 7", "up"],
@@ -146,7 +122,7 @@ fn types_as_cuda_programmers_use_them() {
     );
     let prints = on_dump("types_G", &["up", "print big", "print phase"]).all("print");
     let big = &prints[0]["variable"];
-    assert_eq!((&big["length"], big["children"].as_array().unwrap().len()), (&json!(300), 100));
+    assert_eq!((&big["length"], items(&big["children"]).len()), (&json!(300), 100));
     assert_eq!(prints[1]["variable"]["display"], "Hot");
 }
 
@@ -163,21 +139,13 @@ fn the_drivers_rounded_size_is_not_given_as_a_length() {
 fn why_names_the_lines() {
     let why = on_dump("net_G.line31", &["why late"]).one("why");
     let assignment = line_of("net.cu", "int late =");
-    assert_eq!(
-        (&why["assigned_on"], &why["readable_on"][0]),
-        (&json!([assignment]), &json!(assignment + 1))
-    );
-    assert!(
-        why["explanation"]
-            .as_str()
-            .unwrap()
-            .contains(&format!("not assigned until line {assignment}"))
-    );
+    assert_has(&why, json!({"assigned_on": [assignment], "readable_on.0": assignment + 1}));
+    assert_says(&why["explanation"], &format!("not assigned until line {assignment}"));
 }
 
 #[test]
 fn ranges_charts_a_function_from_a_dump() {
-    let chart = run(&["ranges", &support::dump("net_G.line12"), "scale"]).expect_status(0).stdout;
+    let chart = run(&["ranges", &dump("net_G.line12"), "scale"]).expect_status(0).stdout;
     insta::assert_snapshot!(chart, @r"
     scale in net.cu, sm_90
           ┌ v

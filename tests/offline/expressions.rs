@@ -1,17 +1,9 @@
 //! Names, constants and C's rules in expressions, and summaries of arrays.
 
-use crate::support::{Run, dump, on_dump, plain, warpdbg};
-use serde_json::{Value, json};
-
-fn printed(dump: &str, first: &str, expressions: &[&str]) -> Vec<Value> {
-    let commands: Vec<_> = expressions.iter().map(|text| format!("print {text}")).collect();
-    let commands: Vec<_> = [first].into_iter().chain(commands.iter().map(String::as_str)).collect();
-    let reports = on_dump(dump, &commands).expect_status(0).all("print");
-    reports.iter().map(|report| report["variable"].clone()).collect()
-}
+use crate::support::*;
 
 fn values(dump: &str, first: &str, expressions: &[&str]) -> Value {
-    printed(dump, first, expressions).iter().map(plain).collect()
+    printed_in_dump(dump, &[first], expressions.iter().copied()).iter().map(plain).collect()
 }
 
 #[test]
@@ -26,39 +18,21 @@ fn a_name_means_what_it_does_in_cpp() {
     assert_eq!(values("names_G", "up", &names), json!([5, 1, 2, 10, 20, 4]));
     assert_eq!(values("names_G", "frame 0", &["count", "depth"]), json!([6, 3]));
     for name in ["side", "Back"] {
-        let found = on_dump("names_G", &[&format!("print {name}")]);
-        assert!(
-            found.stderr.contains("left::") && found.stderr.contains("right::"),
-            "{}",
-            found.stderr
-        );
-        found.expect_error(2, "could be");
+        let run = on_dump("names_G", &[&format!("print {name}")]);
+        ["left::", "right::"].iter().for_each(|choice| assert_says(&run.stderr, choice));
+        run.expect_error(2, "could be");
     }
 }
 
 #[test]
 fn arithmetic_follows_c() {
-    let expressions = [
-        "flags.ready - 2",
-        "flags.ready > -1",
-        "(int)-2.5",
-        "(unsigned)-0.5",
-        "&tile[2] - &tile[0]",
-    ];
-    assert_eq!(values("types_G", "up", &expressions), json!([-1, true, -2, 0, 2]));
-    let undefined = [
-        "(int)1e10",
-        "(unsigned)-1.0",
-        "(char)128.0",
-        "(int)(0.0 / 0)",
-        "tile[2]",
-        "tile[0][-1] + 1",
-    ];
-    let found = printed("types_G", "up", &undefined);
-    assert!(
-        found.iter().all(|v| v["state"] == "unknown" && v["reason"] == "undefined"),
-        "{found:?}"
-    );
+    let expressions = ["flags.ready - 2", "flags.ready > -1", "&tile[2] - &tile[0]"];
+    assert_eq!(values("types_G", "up", &expressions), json!([-1, true, 2]));
+    assert_eq!(values("types_G", "up", &["(int)-2.5", "(unsigned)-0.5"]), json!([-2, 0]));
+    let casts = ["(int)1e10", "(unsigned)-1.0", "(char)128.0", "(int)(0.0 / 0)"];
+    let undefined = casts.into_iter().chain(["tile[2]", "tile[0][-1] + 1"]);
+    let found = printed_in_dump("types_G", &["up"], undefined);
+    assert_eq!(rows(&json!(found), "state reason"), json!(vec![["unknown", "undefined"]; 6]));
     assert_eq!(found[4]["note"], "index 2 is outside an array of 2");
     on_dump("types_G", &["up", "print big[290..301]"]).expect_error(2, "index 300 is outside");
     for step in ["++me", "me--"] {
@@ -69,9 +43,9 @@ fn arithmetic_follows_c() {
 #[test]
 fn stats_of_an_array_are_over_its_elements() {
     // Element i is i / 2 + 1, but for a NaN at 7.
-    let found = on_dump("buffers_G", &["stats cells[4..32]"]).expect_status(0).one("stats");
+    let report = on_dump("buffers_G", &["stats cells[4..32]"]).expect_status(0).one("stats");
     assert_eq!(
-        json!([found["count"], found["nan"], found["first_nan"], found["min"], found["max"]]),
+        json!([report["count"], report["nan"], report["first_nan"], report["min"], report["max"]]),
         json!([28, 1, 7, {"value": 3.0, "index": 4}, {"value": 16.5, "index": 31}])
     );
     let whole = on_dump("types_G", &["stats big"]).expect_status(0).one("stats");
@@ -83,14 +57,11 @@ fn stats_of_an_array_are_over_its_elements() {
 fn a_value_that_may_be_stale_is_marked_and_proves_nothing() {
     // Nothing reads `mid` after line 44, and the source is not at hand.
     let arguments = ["batch", "--json", "-e", "print mid + 1", "-e", "expect mid", "--core"];
-    let found = Run::of(warpdbg().current_dir("/").args(arguments).arg(dump("net_G.line44")));
-    let variable = &found.one("print")["variable"];
-    assert_eq!(
-        json!([variable["value"], variable["maybe_stale"], variable["reason"]]),
-        json!([1008, true, null])
-    );
-    assert_eq!(found.expect_status(1).one("expect")["holds"], false);
-    assert!(printed("net_G.line44", "frame 0", &["mid"])[0].get("maybe_stale").is_none());
+    let run = Run::of(warpdbg().current_dir("/").args(arguments).arg(dump("net_G.line44")));
+    let variable = &run.one("print")["variable"];
+    assert_has(variable, json!({"value": 1008, "maybe_stale": true, "reason": null}));
+    assert_eq!(run.expect_status(1).one("expect")["holds"], false);
+    assert!(printed_in_dump("net_G.line44", &[], ["mid"])[0].get("maybe_stale").is_none());
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! No false statement about a fault: real dumps, some with another exception code written in.
 
 use crate::support::failures::{HARD_CASES, assert_hard_case, guilty_threads};
-use crate::support::{dump, line_of, named, on_dump, run, text};
-use serde_json::{Value, json};
-use std::io::Read;
+use crate::support::*;
 use warpdbg_dwarf::elf::Elf;
 
 const SM_TABLE: u32 = 0x8000_000b;
@@ -14,12 +12,9 @@ fn explain(path: &str) -> Value {
     run(&["explain", "--json", "--core", path]).expect_status(0).one("explain")
 }
 
-/// A fixture in which `edit` has had each row of each table.
+/// Returns a copy of a dump, after `edit` has had each row of each of its tables.
 fn edited(name: &str, edit: impl Fn(u32, &mut [u8])) -> tempfile::NamedTempFile {
-    let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(std::fs::File::open(dump(name)).unwrap())
-        .read_to_end(&mut bytes)
-        .unwrap();
+    let mut bytes = crate::edits::gunzip(&std::fs::read(dump(name)).unwrap());
     let tables: Vec<_> =
         Elf::parse(&bytes).unwrap().sections().filter(|found| found.entry_size > 0).collect();
     for table in tables {
@@ -73,10 +68,8 @@ fn a_breakpoint_just_after_a_trap_is_no_trap() {
 #[test]
 fn an_exception_outlives_its_warp() {
     let found = explain(&dump("fill_O3.exited"));
-    assert_eq!(
-        json!([found["cause"], found["kernel"], found["line"], found["culprits"]]),
-        json!(["illegal-address", "fill", 12, []])
-    );
+    assert_has(&found, json!({"cause": "illegal-address", "kernel": "fill"}));
+    assert_has(&found, json!({"line": 12, "culprits": []}));
 }
 
 #[test]

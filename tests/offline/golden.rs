@@ -1,7 +1,6 @@
 //! The [golden files](crate::support::golden) that need no toolkit.
 
-use crate::support::shell::Shell;
-use crate::support::{golden, root};
+use crate::support::*;
 
 macro_rules! golden_tests {
     ($($name:ident),*) => {$(

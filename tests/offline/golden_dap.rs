@@ -1,9 +1,6 @@
 //! What an editor is told, as a [golden file](crate::support::golden).
 
-use crate::support::dap_client::Client;
-use crate::support::shell::Shell;
-use crate::support::{golden, named};
-use serde_json::{Value, json};
+use crate::support::*;
 
 /// One session with the adapter, which notes each request and its answer.
 struct Editor<'a> {

@@ -1,22 +1,14 @@
 //! What a gdb user types, on dumps.
 
-use crate::support;
-use crate::support::{Run, line_of, on_dump, plain, text};
-use serde_json::{Value, json};
+use crate::support::*;
 
 /// Block 1, thread 37.
 const ME: i64 = 64 + 37;
 
-/// In `propagate`, which has called `scale`.
+/// Runs commands in the frame of `propagate`, which has called `scale`.
 fn in_caller(commands: &[&str]) -> Run {
-    on_dump(
-        "net_G.line12",
-        &[&["cuda kernel 0 block 1,0,0 thread 37,0,0", "up"], commands].concat(),
-    )
-}
-
-fn column(rows: &Value, field: &str) -> Value {
-    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+    let focus = ["cuda kernel 0 block 1,0,0 thread 37,0,0", "up"];
+    on_dump("net_G.line12", &[&focus, commands].concat())
 }
 
 fn message(command: &str) -> String {
@@ -44,8 +36,8 @@ fn expressions_take_casts_escapes_and_maths() {
         ("expf(late)", Value::Null),
     ];
     for (expression, expected) in cases {
-        let found = in_caller(&[&format!("p {expression}")]).one("print");
-        assert_eq!(plain(&found["variable"]), expected, "{expression}");
+        let report = in_caller(&[&format!("p {expression}")]).one("print");
+        assert_eq!(plain(&report["variable"]), expected, "{expression}");
     }
     in_caller(&["p 'ab'"]).expect_error(2, "not one character");
     in_caller(&["p std::bit_cast<double>(me)"]).expect_error(2, "does not have the bytes");
@@ -54,31 +46,21 @@ fn expressions_take_casts_escapes_and_maths() {
 #[test]
 fn a_register_or_an_integer_shows_its_bits_as_a_float() {
     let place = in_caller(&["p w"]).one("print")["variable"]["where"].take();
-    let found = in_caller(&[
-        &format!("p/f ${}", place.as_str().unwrap()),
-        "p/f 0x40200000",
-        "p/f (short)0xc000",
-        "p/f wide",
-    ])
-    .all("print");
-    assert_eq!(
-        Value::from_iter(found.iter().map(|own| own["variable"]["display"].clone())),
-        json!(["5", "2.5", "-2", "50.5"])
-    );
+    let register = format!("p/f ${}", place.as_str().unwrap());
+    let prints =
+        in_caller(&[&register, "p/f 0x40200000", "p/f (short)0xc000", "p/f wide"]).list("print");
+    assert_eq!(column(&prints, "variable.display"), json!(["5", "2.5", "-2", "50.5"]));
 }
 
 #[test]
 fn x_reads_units_with_their_states() {
-    let found =
+    let run =
         in_caller(&["x/6f np->weights", "x/2dw hist", "x/xh &tile[37]", "x/x 16"]).expect_status(0);
-    let all = found.all("memory");
+    let all = run.all("memory");
     assert_eq!(column(&all[0]["rows"][1]["values"], "value"), json!([1.0, 1.25]));
     assert_eq!(column(&all[1]["rows"][0]["values"], "value"), json!([ME, ME + 1]));
     let low = format!("{:#06x}", ((3 * ME + 1007) as f32).to_bits() as u16);
-    assert_eq!(
-        json!([all[2]["space"], all[2]["rows"][0]["values"][0]["display"]]),
-        json!(["shared", low])
-    );
+    assert_has(&all[2], json!({"space": "shared", "rows.0.values.0.display": low}));
     assert_eq!(all[3]["rows"][0]["values"][0]["state"], "unknown");
     in_caller(&["x/4x late"]).expect_error(2, "late is no address");
     in_caller(&["x/99999x np"]).expect_error(2, "at most 4096");
@@ -105,33 +87,20 @@ fn types_and_frames_are_listed_as_in_gdb() {
         "type = Link { int count; // at 0 int first; // at 4 } // 8 bytes"
     );
     assert!(words(message("ptype np")).contains("float *weights; // at 16"));
-    assert_eq!(
-        column(&in_caller(&["i args"]).one("locals")["variables"], "name"),
-        json!(["np", "out", "n"])
-    );
+    let arguments = in_caller(&["i args"]).one("locals");
+    assert_eq!(column(&arguments["variables"], "name"), json!(["np", "out", "n"]));
     for (command, name) in [("bt 1", "scale"), ("bt -1", "propagate")] {
-        assert_eq!(
-            column(&in_caller(&[command]).one("backtrace")["frames"], "function"),
-            json!([name])
-        );
+        let backtrace = in_caller(&[command]).one("backtrace");
+        assert_eq!(column(&backtrace["frames"], "function"), json!([name]));
     }
-    assert_eq!(
-        column(&in_caller(&["bt full"]).all("locals").into(), "function"),
-        json!(["scale", "propagate"])
-    );
-    assert_eq!(
-        in_caller(&["list scale"]).one("source")["lines"][7][0],
-        line_of("net.cu", "float g =")
-    );
-    assert_eq!(
-        in_caller(&["list net.cu:2,3"]).one("source")["lines"],
-        json!([[2, "#include <cstdlib>"], [3, "#include <cuda_runtime.h>"]])
-    );
-    let firsts = in_caller(&["list 1,4", "list", "list -"]).all("source");
-    assert_eq!(
-        Value::from_iter(firsts.iter().map(|own| own["lines"][0][0].clone())),
-        json!([1, 5, 1])
-    );
+    let full = in_caller(&["bt full"]).list("locals");
+    assert_eq!(column(&full, "function"), json!(["scale", "propagate"]));
+    let listed = |command| in_caller(&[command]).one("source")["lines"].take();
+    assert_eq!(listed("list scale")[7][0], line_of("net.cu", "float g ="));
+    let includes = json!([[2, "#include <cstdlib>"], [3, "#include <cuda_runtime.h>"]]);
+    assert_eq!(listed("list net.cu:2,3"), includes);
+    let pages = in_caller(&["list 1,4", "list", "list -"]).list("source");
+    assert_eq!(column(&pages, "lines.0.0"), json!([1, 5, 1]));
     assert!(words(message("info cuda kernels")).ends_with("(4,1,1) (64,1,1) 8 propagate"));
     assert!(words(message("info cuda devices")).ends_with("* 0 sm_90 1 8"));
     assert!(words(message("info cuda warps")).contains("* 1 (32,0,0) 0xffffffff"));
@@ -156,17 +125,17 @@ fn source_runs_a_file_up_to_its_first_mistake() {
     let folder = tempfile::tempdir().unwrap();
     let (path, endless) = (folder.path().join("a b.gdb"), folder.path().join("again"));
     std::fs::write(&path, "\u{feff}p me # one\r\np nothing\r\np n\r\n").unwrap();
-    let found = in_caller(&[&format!("source {}", text(&path))]);
-    assert_eq!(found.one("print")["variable"]["value"], ME);
-    found.expect_error(2, "a b.gdb:2: no variable 'nothing'");
+    let run = in_caller(&[&format!("source {}", text(&path))]);
+    assert_eq!(run.value(), ME);
+    run.expect_error(2, "a b.gdb:2: no variable 'nothing'");
     std::fs::write(&endless, format!("source {}", text(&endless))).unwrap();
     in_caller(&[&format!("source {}", text(&endless))]).expect_error(2, "nests at most");
 }
 
 #[test]
 fn a_large_float_is_not_padded_with_zeros() {
-    let core = support::dump("net_G.line31");
-    let shown = support::run(&["batch", "--core", &core, "-e", "p 16777216.f * 64"]).stdout;
+    let core = dump("net_G.line31");
+    let shown = run(&["batch", "--core", &core, "-e", "p 16777216.f * 64"]).stdout;
     assert!(shown.contains("1.0737418e9"), "{shown}");
 }
 
@@ -180,44 +149,32 @@ fn a_pointer_moves_to_its_base_class_and_back() {
         "static_cast<Sized &>(ring).size == ring.size",
         "(Sized *)(Node *)0 == 0",
     ];
-    let commands = expressions.map(|own| format!("expect {own}"));
-    on_dump(
-        "types_G",
-        &Vec::from_iter(["up"].into_iter().chain(commands.iter().map(|own| &**own))),
-    )
-    .expect_status(0);
+    let commands = expressions.map(|expression| format!("expect {expression}"));
+    on_dump("types_G", &[vec!["up"], as_strs(&commands)].concat()).expect_status(0);
 }
 
 #[test]
 fn a_pointer_to_an_array_is_written_and_cast_as_in_cpp() {
-    let commands = [
-        "up",
-        "whatis &tile",
-        "whatis &tile[1]",
-        "p *(short (*)[3][2])&tile",
-        "p reinterpret_cast<const int (*)[10]>(big)[2][3]",
-    ];
-    let found = on_dump("types_G", &commands).expect_status(0);
-    assert_eq!(
-        column(&found.all("message").into(), "message"),
-        json!(["type = short (*)[2][3]", "type = short (*)[3]"])
-    );
-    let values = Value::from_iter(found.all("print").iter().map(|own| plain(&own["variable"])));
-    assert_eq!(values, json!([[[0, 10], [20, 30], [40, 50]], 23 * 23]));
+    let casts = ["p *(short (*)[3][2])&tile", "p reinterpret_cast<const int (*)[10]>(big)[2][3]"];
+    let commands = ["up", "whatis &tile", "whatis &tile[1]", casts[0], casts[1]];
+    let run = on_dump("types_G", &commands).expect_status(0);
+    let types = json!(["type = short (*)[2][3]", "type = short (*)[3]"]);
+    assert_eq!(column(&run.list("message"), "message"), types);
+    assert_eq!(run.printed(), json!([[[0, 10], [20, 30], [40, 50]], 23 * 23]));
 }
 
 #[test]
 fn a_table_of_a_slice_keeps_its_indices() {
-    let core = support::dump("net_G.line31");
-    let table = |command| support::run(&["batch", "--core", &core, "-e", command]).stdout;
+    let core = dump("net_G.line31");
+    let table = |command| run(&["batch", "--core", &core, "-e", command]).stdout;
     assert!(table("array tile[8..24]").contains("[16]  1055"));
     assert!(table("array tile[me + 8..24]").contains("+8  1055"));
 }
 
 #[test]
 fn a_release_kernel_has_its_shared_arrays_by_name() {
-    let found = on_dump("reruns_O3.relay", &["focus block 2", "p tile[4..7]", "whatis tile"]);
+    let run = on_dump("reruns_O3.relay", &["focus block 2", "p tile[4..7]", "whatis tile"]);
     // Each thread has stored its slot, which is its number modulo 7, plus 1. Thread 133's is bad.
-    assert_eq!(plain(&found.one("print")["variable"]), json!([132 % 7 + 1, 100_000, 134 % 7 + 1]));
-    assert_eq!(found.one("message")["message"], "type = int[64]");
+    assert_eq!(plain(&run.one("print")["variable"]), json!([132 % 7 + 1, 100_000, 134 % 7 + 1]));
+    assert_eq!(run.one("message")["message"], "type = int[64]");
 }

@@ -1,8 +1,7 @@
 //! The manual's examples that need neither a GPU nor the toolkit.
 
 use crate::support::manual::{Suite, run_examples};
-use crate::support::shell::Shell;
-use crate::support::{on_dump, root};
+use crate::support::*;
 
 #[test]
 fn the_examples_print_what_is_shown() {

@@ -34,7 +34,7 @@ fn mi_value() -> impl Strategy<Value = Value> {
     text.prop_recursive(4, 24, 4, |inner| vec(("[a-z_-]{0,4}", inner), 0..4).prop_map(Value::Items))
 }
 
-/// As gdb writes it.
+/// Writes a value as gdb does.
 fn mi_text(value: &Value) -> String {
     let escaped = |byte: u8| match byte {
         b'"' | b'\\' => format!("\\{}", char::from(byte)),
@@ -67,7 +67,8 @@ fn arithmetic() -> impl Strategy<Value = (String, u32)> {
     })
 }
 
-/// It parses, but its types need not fit. The names are those of `tests/kernels/types.cu`.
+/// Generates expressions that parse, but whose types need not fit. The names are those of
+/// `tests/kernels/types.cu`.
 fn any_expression() -> impl Strategy<Value = String> {
     let among = |all: &'static str| select(all.split(' ').collect::<Vec<_>>());
     let leaf = among(

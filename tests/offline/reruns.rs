@@ -1,38 +1,17 @@
 //! Reruns of real faults, from dumps. Expected values are the kernels' own arithmetic.
 
-use crate::support::{dump, line_of, named, on_dump, plain, run, source_flags, text};
-use crate::{edits, support};
-use serde_json::{Value, json};
+use crate::edits;
+use crate::support::failures::culprits;
+use crate::support::*;
 
 fn explain(name: &str) -> Value {
     on_dump(name, &["explain"]).one("explain")
 }
 
-/// Each as its block, thread, pointer and element.
-fn guilty(found: &Value) -> Vec<Value> {
-    let facts = |own: &Value| {
-        json!([
-            own["block"][0],
-            own["thread"][0],
-            own["nearest"]["name"],
-            own["nearest"]["element"]
-        ])
-    };
-    found["culprits"].as_array().unwrap().iter().map(facts).collect()
-}
-
+/// Returns the line, the thread, the array, the element and the value of each step that is a load.
 fn loads(steps: &Value) -> Vec<Value> {
-    let all = steps.as_array().unwrap().iter().filter(|step| !step["load"].is_null());
-    all.map(|step| {
-        json!([
-            step["line"],
-            step["thread"][0],
-            step["load"]["name"],
-            step["load"]["element"],
-            step["value"]
-        ])
-    })
-    .collect()
+    let loads = items(steps).iter().filter(|step| !step["load"].is_null());
+    loads.map(|step| fields(step, "line thread.0 load.name load.element value")).collect()
 }
 
 fn line(mark: &str) -> u64 {
@@ -56,82 +35,57 @@ fn a_bad_address_has_its_threads_its_pointer_and_its_element() {
         ("reruns_O3.in_place", vec![json!([0, 37, "cells", 99_999 * 4096])]),
     ];
     for (name, expected) in cases {
-        let found = explain(name);
-        assert_eq!(
-            (guilty(&found), &found["rerun"], &found["groups"]),
-            (expected, &json!({"agrees": true}), &json!([])),
-            "{name}"
-        );
-        assert!(!found["notes"].to_string().contains("More threads"), "{name}");
+        let report = explain(name);
+        assert_eq!(items(&culprits(&report)), expected, "{name}");
+        assert_has(&report, json!({"rerun": {"agrees": true}, "groups": []}));
+        assert!(!report["notes"].to_string().contains("More threads"), "{name}");
     }
 }
 
 #[test]
 fn the_origin_crosses_a_call_a_shuffle_and_shared_memory() {
     let origin = explain("reruns_O3.relay")["origin"].take();
-    let places = Vec::from_iter(
-        origin.as_array().unwrap().iter().map(|step| json!([step["line"], step["thread"][0]])),
-    );
-    let expected = [
-        ("widen", 59),
-        ("shuffled", 59),
-        ("mirrored", 58),
-        ("shared", 5),
-        ("loaded", 5),
-        ("loaded", 5),
-    ];
-    assert_eq!(places, expected.map(|(mark, thread)| json!([line(mark), thread])));
-    assert_eq!(
-        loads(&origin),
-        [
-            json!([line("mirrored"), 58, "tile", 5, 100_000]),
-            json!([line("loaded"), 5, "slots", 133, 99_999])
-        ]
-    );
+    let marks = ["widen", "shuffled", "mirrored", "shared", "loaded", "loaded"];
+    assert_eq!(column(&origin, "line"), json!(marks.map(line)));
+    assert_eq!(column(&origin, "thread.0"), json!([59, 59, 58, 5, 5, 5]));
+    let mirrored = json!([line("mirrored"), 58, "tile", 5, 100_000]);
+    assert_eq!(loads(&origin), [mirrored, json!([line("loaded"), 5, "slots", 133, 99_999])]);
 }
 
 /// Without the host program, the members of a struct among the arguments have no types.
 #[test]
 fn a_pointer_of_unknown_type_has_offsets_in_bytes() {
-    let found = explain("failures_O3.deep");
-    assert_eq!(found["culprits"][0]["nearest"]["offset"], 4 * ((1_i64 << 32) + 3));
+    let report = explain("failures_O3.deep");
+    assert_eq!(report["culprits"][0]["nearest"]["offset"], 4 * ((1_i64 << 32) + 3));
     let page = format!("byte {} of p.<byte 8>", 4 * 77);
-    assert_eq!(loads(&found["origin"]), [json!([27, 13, page, null, 1 << 20])]);
+    assert_eq!(loads(&report["origin"]), [json!([27, 13, page, null, 1 << 20])]);
 }
 
 #[test]
 fn the_answer_reads_as_a_sentence() {
-    let dump = dump("reruns_O3.symbols");
-    let flags = source_flags();
-    let found = run(&[
-        &["explain", "--core", &dump],
-        &Vec::from_iter(flags.iter().map(String::as_str))[..],
-    ]
-    .concat());
+    let outcome = run(&["explain", "--core", &dump("reruns_O3.symbols")]);
     let expected = format!(
         "◆ Block 0, thread 37 read table[819191808], at reruns.cu:{}.\n    line {}  shifts[37] is 99999, times scale 8192\n",
         line("symbols"),
         line("scaled")
     );
-    assert!(found.stdout.contains(&expected), "{}", found.stdout);
+    assert_says(&outcome.stdout, &expected);
 }
 
 #[test]
 fn a_wrapped_index_is_called_so() {
     let step = explain("reruns_O3.wrap")["origin"][0].take();
     assert_eq!((&step["line"], &step["wrapped"]), (&json!(line("product")), &json!(true)));
-    assert!(step["text"].as_str().unwrap().contains("3000000000 overflows 32 bits"));
+    assert_says(&step["text"], "3000000000 overflows 32 bits");
     assert!(!explain("crash_O3.store")["origin"].to_string().contains("wrap"));
 }
 
 #[test]
 fn a_pointer_that_leads_nowhere_is_the_origin_itself() {
-    let found = explain("failures_O3.hostptr");
-    assert_eq!(
-        guilty(&found),
-        Vec::from_iter((0..64).map(|thread| json!([0, thread, "src", thread])))
-    );
-    assert!(found["origin"][0]["text"].as_str().unwrap().starts_with("src is 0x"), "{found}");
+    let report = explain("failures_O3.hostptr");
+    let expected = Value::from_iter((0..64).map(|thread| json!([0, thread, "src", thread])));
+    assert_eq!(culprits(&report), expected);
+    assert!(report["origin"][0]["text"].as_str().unwrap().starts_with("src is 0x"), "{report}");
 }
 
 #[test]
@@ -142,16 +96,12 @@ fn nothing_is_recomputed_from_what_cannot_be_known() {
         ("bare_O3.relay", "--keep-memory"),
     ];
     for (name, why) in cases {
-        let found = on_dump(name, &["explain", "rerun"]);
-        let answer = found.one("explain");
-        assert_eq!(
-            (&answer["rerun"]["agrees"], &answer["origin"], guilty(&answer)),
-            (&json!(false), &Value::Null, vec![]),
-            "{name}"
-        );
-        assert!(answer["rerun"]["reason"].as_str().unwrap().contains(why), "{answer}");
-        assert!(!found.stdout.contains("recomputed") && !found.stdout.contains('◆'));
-        found.expect_error(2, "cannot be rerun");
+        let run = on_dump(name, &["explain", "rerun"]);
+        let answer = run.one("explain");
+        assert_has(&answer, json!({"rerun.agrees": false, "origin": null, "culprits": []}));
+        assert_says(&answer["rerun"]["reason"], why);
+        assert!(!run.stdout.contains("recomputed") && !run.stdout.contains('◆'));
+        run.expect_error(2, "cannot be rerun");
     }
 }
 
@@ -166,19 +116,19 @@ fn a_rerun_that_the_registers_contradict_is_refused() {
         dump[at..at + 4].copy_from_slice(&slot.to_le_bytes());
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &dump).unwrap();
-        let found = run(&["explain", "--json", "--core", text(file.path())]).one("explain");
-        assert!(found["rerun"]["reason"].as_str().unwrap().contains(why), "{found}");
-        assert_eq!((guilty(&found), &found["origin"]), (vec![], &Value::Null));
+        let report = run(&["explain", "--json", "--core", text(file.path())]).one("explain");
+        assert_says(&report["rerun"]["reason"], why);
+        assert_has(&report, json!({"culprits": [], "origin": null}));
     }
 }
 
 #[test]
 fn a_rerun_gives_dead_variables_their_last_values() {
     let commands = ["locals", "rerun", "locals", "rerun off", "locals", "explain"];
-    let found = on_dump("crash_G.assert", &commands);
-    let [before, again, after] = &found.all("locals")[..] else { panic!("{}", found.stdout) };
+    let run = on_dump("crash_G.assert", &commands);
+    let [before, again, after] = &run.all("locals")[..] else { panic!("{}", run.stdout) };
     assert_eq!((before, &named(&before["variables"], "slot")["state"]), (after, &json!("dead")));
-    for variables in [&again["variables"], &found.one("explain")["variables"]] {
+    for variables in [&again["variables"], &run.one("explain")["variables"]] {
         let (me, slot) = (named(variables, "me"), named(variables, "slot"));
         assert_eq!(
             json!([me["value"], slot["value"], slot["state"]]),
@@ -189,38 +139,20 @@ fn a_rerun_gives_dead_variables_their_last_values() {
 
 #[test]
 fn the_gpu_s_variables_tell_the_turn_of_a_loop() {
-    let commands = [
-        "focus block 0 thread 2",
-        "rerun",
-        "print i",
-        "next 3",
-        "print i",
-        "origin w",
-        "moment 1",
-        "print i",
-    ];
-    let found = on_dump("net_G.line35", &commands).expect_status(0);
-    assert_eq!(
-        Vec::from_iter(found.all("print").iter().map(|own| plain(&own["variable"]))),
-        [0, 1, 1]
-    );
+    let forwards = ["focus block 0 thread 2", "rerun", "print i", "next 3", "print i"];
+    let commands = [&forwards[..], &["origin w", "moment 1", "print i"]].concat();
+    let run = on_dump("net_G.line35", &commands).expect_status(0);
+    assert_eq!(run.printed(), json!([0, 1, 1]));
     // Node 2 has its weights from 8 on, and each is a quarter of its index.
-    let load = &loads(&found.one("origin")["steps"])[0];
+    let load = &loads(&run.one("origin")["steps"])[0];
     assert_eq!((&load[3], &load[4]), (&json!(9), &json!(2.25)));
 }
 
 #[test]
 fn the_screen_shows_the_world_and_goes_to_an_origin() {
-    let (dump, flags) = (dump("reruns_G.symbols"), source_flags());
-    let words =
-        [&["--core", &dump], &Vec::from_iter(flags.iter().map(String::as_str))[..]].concat();
-    let mut screen = support::pty::Terminal::start(&words);
-    screen
-        .shows("table[819191808]")
-        .press(" ")
-        .press("R")
-        .shows("RERUN ON THE CPU")
-        .shows("◆ recomputed at");
+    let mut screen = Terminal::start(&["--core", &dump("reruns_G.symbols")]);
+    screen.shows("table[819191808]").press(" ");
+    screen.press("R").shows("RERUN ON THE CPU").shows("◆ recomputed at");
     screen.press("O").shows("go to that moment").press("\r").shows("not assigned");
     screen.press("R").shows("Back on the GPU").press("q");
     screen.exit_status();

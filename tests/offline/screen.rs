@@ -1,8 +1,6 @@
 //! The screen and the prompt, in a pseudo-terminal.
 
-use crate::support;
-use crate::support::pty::{Terminal, kill};
-use crate::support::{dump, line_of, recording};
+use crate::support::*;
 
 fn arrow_at(text: &str) -> String {
     format!("{} ▶", line_of("demo.cu", text))
@@ -23,20 +21,15 @@ fn a_recording_steps_forwards_and_backwards() {
     screen.shows(&arrow_at("double peak")).press("n").shows("● live peak *37");
     screen.press("n").shows("◐ spilled peak *37");
     screen.press(":next 4\r").shows("○ dead peak").shows("was 37");
-    screen
-        .press("N")
-        .shows(&arrow_at("float total"))
-        .press(":back 5\r")
-        .shows("○ dead peak *not assigned");
+    screen.press("N").shows(&arrow_at("float total"));
+    screen.press(":back 5\r").shows("○ dead peak *not assigned");
 }
 
 #[test]
 fn keys_and_commands_move_the_focus() {
     let mut screen = Terminal::start(&["--core", &dump("net_G.line31")]);
-    screen
-        .shows("propagate<<<4,64>>>")
-        .press(":focus block 1 thread 37\r")
-        .shows("thread (37,0,0)");
+    screen.shows("propagate<<<4,64>>>");
+    screen.press(":focus block 1 thread 37\r").shows("thread (37,0,0)");
     screen.shows("early 1303").press("]").shows("thread (38,0,0)").shows("early 1306");
     screen.press(":lcoals\r").shows("locals").press("?").shows("Choosing a thread");
 }
@@ -93,7 +86,7 @@ fn a_paste_is_text_and_not_keys() {
 #[test]
 fn a_long_line_and_a_long_place_go_on_below() {
     let core = dump("net_G.line44");
-    let folder = format!("--source-dir={}", support::root().join("kernels/samples").display());
+    let folder = format!("--source-dir={}", root().join("kernels/samples").display());
     let mut screen = Terminal::start_with((50, 50), &[], &["--core", &core, &folder]);
     screen.shows("tile[63 - threadIdx.x];").press("k").shows("shared[0x400]");
 }

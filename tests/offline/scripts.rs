@@ -1,7 +1,6 @@
 //! Scripts, output formats, and what bad input is told.
 
-use crate::support;
-use crate::support::{Run, dump, on_dump, root, run, text, warpdbg};
+use crate::support::*;
 use std::io::Write;
 
 fn script(bytes: &[u8], more: &[&str]) -> Run {
@@ -71,16 +70,8 @@ fn the_rank_goes_into_the_file_name() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = warpdbg();
     command.current_dir(&folder).env("SLURM_PROCID", "3");
-    Run::of(command.args([
-        "batch",
-        "-e",
-        "print n",
-        "-o",
-        "out{rank}.txt",
-        "--core",
-        &dump("net_G.line31"),
-    ]))
-    .expect_status(0);
+    let core = dump("net_G.line31");
+    succeed(command.args(["batch", "-e", "print n", "-o", "out{rank}.txt", "--core", &core]));
     assert!(std::fs::read_to_string(folder.path().join("out3.txt")).unwrap().contains("256"));
 }
 
@@ -92,7 +83,7 @@ fn a_full_disk_is_an_error() {
 
 #[test]
 fn bad_targets_name_the_cause_and_the_fix() {
-    let (readme, binary) = (root().join("README.md"), support::binary());
+    let (readme, binary) = (root().join("README.md"), binary());
     run(&["./no-such-program"]).expect_error(2, "there is no program './no-such-program'");
     run(&[text(&readme)]).expect_error(2, "not an executable program");
     run(&["--core", text(&readme)]).expect_error(2, "not a GPU core dump");
@@ -114,27 +105,12 @@ fn bad_targets_name_the_cause_and_the_fix() {
 fn a_changed_source_is_said_so_and_not_quoted() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("net.cu"), "\x1b]0;title\x07\n".repeat(40)).unwrap();
-    let arguments = [
-        "batch",
-        "-e",
-        "focus",
-        "-e",
-        "list",
-        "--source-dir",
-        text(folder.path()),
-        "--core",
-        &dump("net_G.line31"),
-    ];
-    let found = Run::of(warpdbg().args(arguments));
-    assert!(
-        found
-            .stdout
-            .starts_with("Focus: block (0,0,0) thread (0,0,0) in propagate at net.cu:31\n  "),
-        "{}",
-        found.stdout
-    );
-    assert!(found.stdout.contains("␛]0;title␇") && !found.stdout.contains('\x1b'));
-    found.expect_error(0, "has changed since it was compiled");
+    let flags = ["--source-dir", text(folder.path()), "--core", &dump("net_G.line31")];
+    let run = Run::of(warpdbg().args(["batch", "-e", "focus", "-e", "list"]).args(flags));
+    let focus = "Focus: block (0,0,0) thread (0,0,0) in propagate at net.cu:31\n  ";
+    assert!(run.stdout.starts_with(focus), "{}", run.stdout);
+    assert!(run.stdout.contains("␛]0;title␇") && !run.stdout.contains('\x1b'));
+    run.expect_error(0, "has changed since it was compiled");
 }
 
 #[test]
@@ -143,7 +119,7 @@ fn completions_and_help() {
     assert!(run(&["--help"]).expect_status(0).stdout.contains("Examples:"));
 }
 
-/// `UPDATE_DOCS=1 cargo test` rewrites it.
+/// `UPDATE_DOCS=1 cargo test` rewrites the table in `docs/commands.md`.
 #[test]
 fn the_command_reference_is_current() {
     const MARK: &str = "<!-- The rest is made from the command table. -->\n";

@@ -1,7 +1,6 @@
 //! Kernels whose code does not give the types or the bounds of their data, as Triton's does not.
 
-use crate::support::{Run, line_of, named, npy, on_dump, run, source, text};
-use serde_json::json;
+use crate::support::*;
 
 /// Runs `scale_tile`, which loads 64 halves in pairs, on a buffer of `length` ones.
 fn scale_tile(length: usize, count: i32, commands: &[&str]) -> Run {
@@ -19,10 +18,8 @@ fn scale_tile(length: usize, count: i32, commands: &[&str]) -> Run {
 fn an_argument_is_a_number_only_where_its_type_is_known() {
     let arguments = |count| scale_tile(64, count, &["locals"]).one("locals")["variables"].clone();
     let plain = arguments(64);
-    assert_eq!(
-        json!([named(&plain, "count")["value"], named(&plain, "factor")["value"]]),
-        json!([64, 0.125])
-    );
+    assert_eq!(named(&plain, "count")["value"], 64);
+    assert_eq!(named(&plain, "factor")["value"], 0.125);
     // It could as well be 4294967295.
     assert_eq!(named(&arguments(-1), "count")["type"], "(raw bytes)");
 }
@@ -38,11 +35,13 @@ fn an_overrun_is_given_in_bytes() {
 
 #[test]
 fn one_register_of_a_tile_is_not_shown_as_the_tile() {
-    let stop = format!("break tile.py:{}", line_of("tile.py", "# stored"));
+    let stop = format!("break {}", location("tile.py", "# stored"));
     let locals = scale_tile(64, 64, &[&stop, "continue", "locals"]).one("locals");
     assert_eq!(locals["line"], line_of("tile.py", "# stored"));
-    let names = locals["variables"].as_array().unwrap().iter().map(|variable| &variable["name"]);
-    assert_eq!(Vec::from_iter(names), ["cells", "count", "factor", "arg3", "arg4"]);
+    assert_eq!(
+        column(&locals["variables"], "name"),
+        json!(["cells", "count", "factor", "arg3", "arg4"])
+    );
 }
 
 #[test]

@@ -1,28 +1,35 @@
 //! A small Debug Adapter Protocol client, for machines that have a GPU but no Node.js.
 
+use super::{named, source};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// An editor's side of one `warpdbg dap` process.
 pub struct Client {
     server: Child,
     messages: Receiver<Value>,
-    /// Those that came while something else was awaited.
+    /// Events that came while something else was awaited.
     events: VecDeque<Value>,
     seq: u64,
     /// The text of all `output` events so far.
     pub output: String,
+    /// The thread of the last stop that [`Self::stopped`] has seen.
+    pub thread: Value,
 }
 
 impl Client {
-    pub fn start(warpdbg: &Path) -> Self {
-        Self::of(Command::new(warpdbg))
+    /// Starts the server, and launches a configuration with these attributes.
+    pub fn launch(attributes: Value) -> Self {
+        let mut client = Self::of(Command::new(super::binary()));
+        client.request("initialize", json!({"adapterID": "warpdbg"}));
+        client.request("launch", attributes);
+        client
     }
 
     /// Starts the server with this command, to which it adds the argument `dap`.
@@ -34,10 +41,11 @@ impl Client {
         std::thread::spawn(move || {
             std::iter::from_fn(|| read_message(&mut stdout)).try_for_each(|m| sender.send(m).ok())
         });
-        Self { server, messages, events: VecDeque::new(), seq: 0, output: String::new() }
+        let (events, seq, output, thread) = Default::default();
+        Self { server, messages, events, seq, output, thread }
     }
 
-    /// The body of the response, which must be a success.
+    /// Sends a request that must succeed, and returns the body of its response.
     pub fn request(&mut self, command: &str, arguments: Value) -> Value {
         let mut response = self.response(command, &arguments);
         let output = &self.output;
@@ -62,7 +70,7 @@ impl Client {
         }
     }
 
-    /// The body of the next event of this name. Others before it are dropped.
+    /// Returns the body of the next event of this name, and drops the events before it.
     pub fn event(&mut self, name: &str) -> Value {
         loop {
             let mut message = self.events.pop_front().unwrap_or_else(|| self.receive(name));
@@ -71,6 +79,50 @@ impl Client {
             }
             assert_ne!(message["event"], "terminated", "no {name} came\n{}", self.output);
         }
+    }
+
+    /// Waits for the next stop, and returns its body.
+    pub fn stopped(&mut self) -> Value {
+        let stop = self.event("stopped");
+        self.thread = stop["threadId"].clone();
+        stop
+    }
+
+    /// Sends a request for the thread of the last stop, and returns the stop that follows.
+    pub fn stop_after(&mut self, command: &str, mut arguments: Value) -> Value {
+        arguments["threadId"] = self.thread.clone();
+        self.request(command, arguments);
+        self.stopped()
+    }
+
+    /// Sets the breakpoints of a sample, and returns the server's answer for the first.
+    pub fn set_breakpoints(&mut self, sample: &str, breakpoints: Value) -> Value {
+        let arguments = json!({"source": {"path": source(sample)}, "breakpoints": breakpoints});
+        self.request("setBreakpoints", arguments)["breakpoints"][0].clone()
+    }
+
+    pub fn frame(&mut self) -> Value {
+        self.request("stackTrace", json!({"threadId": self.thread}))["stackFrames"][0].take()
+    }
+
+    pub fn scope(&mut self, name: &str) -> Value {
+        let frame = self.frame();
+        named(&self.request("scopes", json!({"frameId": frame["id"]}))["scopes"], name).clone()
+    }
+
+    pub fn children(&mut self, parent: &Value) -> Value {
+        let arguments = json!({"variablesReference": parent["variablesReference"]});
+        self.request("variables", arguments)["variables"].take()
+    }
+
+    pub fn variable(&mut self, scope: &str, name: &str) -> Value {
+        let scope = self.scope(scope);
+        named(&self.children(&scope), name).clone()
+    }
+
+    /// Returns the text that an editor shows for a local variable.
+    pub fn local(&mut self, name: &str) -> String {
+        self.variable("Locals", name)["value"].as_str().unwrap().to_owned()
     }
 
     fn receive(&mut self, awaited: &str) -> Value {

@@ -8,9 +8,10 @@ use std::ops::Range;
 use warpdbg_dwarf::bytes::Cursor;
 use warpdbg_dwarf::elf::Elf;
 
-/// The part, three bytes of position, the kind of damage, and three bytes of value.
+/// The size of one edit in a script: the part, three bytes of position, the kind of damage, and
+/// three bytes of value.
 pub const EDIT_BYTES: usize = 8;
-/// The magic line and the version.
+/// The size of a recording's magic line and version.
 pub const RECORDING_HEADER_BYTES: usize = 22;
 const ELF_HEADER_BYTES: usize = 64;
 const SECTION_HEADER_BYTES: usize = 64;

@@ -84,7 +84,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `target` is `Debuggee::Dump` or `Debuggee::Recording`.
+    /// Opens a session on these bytes. `target` is `Debuggee::Dump` or `Debuggee::Recording`.
     pub fn open(target: fn(PathBuf) -> Debuggee, bytes: &[u8]) -> Result<Self> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
@@ -112,7 +112,8 @@ impl Probe {
         self.session.execute(&Command::parse(line)?)
     }
 
-    /// Gives the number that succeeded. The rest must blame the input, and not the debugger.
+    /// Runs commands, and returns how many succeeded. The rest must blame the input, and not the
+    /// debugger.
     pub fn run_all(&mut self, lines: &[impl AsRef<str>]) -> usize {
         let results = lines.iter().map(|line| self.run(line.as_ref()));
         let blames_input = |result: &Result<()>| {

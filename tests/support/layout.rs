@@ -1,7 +1,6 @@
 //! The shared memory of `layout.cu` after its barrier, as read off its source.
 
-use super::{Run, plain};
-use serde_json::{Value, json};
+use super::*;
 
 pub const PRINTS: [&str; 8] = [
     "p outer",
@@ -16,7 +15,6 @@ pub const PRINTS: [&str; 8] = [
 
 #[track_caller]
 pub fn assert_printed(run: &Run) {
-    let found: Value = run.all("print").iter().map(|own| plain(&own["variable"])).collect();
     // Without debug information, a struct shows as its bytes.
     let expected = json!([
         [500, 501, 502, 503, 504],
@@ -28,5 +26,5 @@ pub fn assert_printed(run: &Run) {
         [1, 0, 2, 0, 1, 0, 2, 0],
         -31
     ]);
-    assert_eq!(found, expected, "{}", run.stderr);
+    assert_eq!(run.printed(), expected, "{}", run.stderr);
 }

@@ -1,6 +1,6 @@
 //! Tests that need a GPU or the toolkit. Without it they are listed as ignored, never as passed.
 
-use super::{Run, source, text};
+use super::{Run, source, succeed, text};
 use libtest_mimic::{Arguments, Trial};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use warpdbg_debugger::tools;
 
+/// Something that a test needs of the machine.
 #[derive(Clone, Copy)]
 pub enum Need {
     Gpu,
@@ -51,10 +52,8 @@ impl Need {
             Self::Python(package) => {
                 let find =
                     format!("import importlib.util as u; exit(not u.find_spec('{package}'))");
-                Command::new("python3")
-                    .args(["-c", &find])
-                    .status()
-                    .is_ok_and(|status| status.success())
+                let status = Command::new("python3").args(["-c", &find]).status();
+                status.is_ok_and(|status| status.success())
             }
         }
     }
@@ -87,6 +86,19 @@ pub fn scratch() -> &'static Path {
     SCRATCH.path()
 }
 
+/// Writes a file, and any folders on the way to it.
+pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) {
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, bytes).unwrap();
+}
+
+/// Writes a file into a new folder within the scratch folder, and returns its path.
+pub fn written(name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+    let path = tempfile::tempdir_in(scratch()).unwrap().keep().join(name);
+    write_file(&path, bytes);
+    path
+}
+
 pub fn run_trials(arguments: &Arguments, trials: Vec<Trial>) -> ExitCode {
     let conclusion = libtest_mimic::run(arguments, trials);
     std::fs::remove_dir_all(scratch()).ok();
@@ -112,40 +124,37 @@ pub fn build(name: &str, flags: &str) -> String {
         }
         let architecture = if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" };
         let mut nvcc = Command::new(tool("nvcc"));
-        Run::of(
-            nvcc.arg("-w")
-                .args(Some(architecture).filter(|_| !flags.contains("-arch")))
-                .args(flags.split_whitespace())
-                .arg(source(name))
-                .arg("-o")
-                .arg(&output),
-        )
-        .expect_status(0);
+        nvcc.arg("-w").args(Some(architecture).filter(|_| !flags.contains("-arch")));
+        succeed(nvcc.args(flags.split_whitespace()).arg(source(name)).arg("-o").arg(&output));
         output.display().to_string()
     };
     slot.get_or_init(compile).clone()
 }
 
+/// Compiles a C sample to a path in the scratch folder, and returns that. Its libraries are found
+/// beside it, unless `LD_LIBRARY_PATH` has them.
+pub fn compile_c(name: &str, output: &str, flags: &[&str]) -> String {
+    let output = scratch().join(output);
+    std::fs::create_dir_all(output.parent().unwrap()).unwrap();
+    let mut cc = Command::new("cc");
+    cc.arg("-g").arg(source(name)).args(flags).arg("-Wl,--enable-new-dtags,-rpath,$ORIGIN");
+    succeed(cc.args(["-ldl", "-o"]).arg(&output));
+    text(&output).to_owned()
+}
+
+/// The flags that make a C sample a stand-in for the driver.
+pub const DRIVER_FLAGS: &[&str] =
+    &["-shared", "-fPIC", "-Wl,-Bsymbolic-functions,-soname,libcuda.so.1"];
+
 /// The path of `fake_client.c`, linked with a driver that only counts what it is given.
 pub static FAKE_CLIENT: LazyLock<String> = LazyLock::new(|| {
-    let (driver, client) = (scratch().join("libcuda.so.1"), scratch().join("fake_client"));
-    let compile = |name, output: &Path, flags: &[&str]| {
-        let mut cc = Command::new("cc");
-        Run::of(cc.arg("-g").arg(source(name)).args(flags).arg("-o").arg(output)).expect_status(0)
-    };
-    compile(
-        "fake_driver.c",
-        &driver,
-        &["-shared", "-fPIC", "-Wl,-Bsymbolic-functions,-soname,libcuda.so.1"],
-    );
-    compile("fake_client.c", &client, &[text(&driver), "-Wl,-rpath,$ORIGIN", "-pthread", "-ldl"]);
-    text(&client).to_owned()
+    let driver = compile_c("fake_driver.c", "libcuda.so.1", DRIVER_FLAGS);
+    compile_c("fake_client.c", "fake_client", &[&driver, "-pthread"])
 });
 
 /// The sm_90 cubins in the folder that `WARPDBG_CUBINS` names, for a trial on other people's code.
 pub fn other_cubins() -> impl Iterator<Item = String> {
-    let files = std::env::var_os("WARPDBG_CUBINS")
-        .into_iter()
-        .flat_map(|own| std::fs::read_dir(own).unwrap());
-    files.map(|own| own.unwrap().path().display().to_string())
+    let folder = std::env::var_os("WARPDBG_CUBINS");
+    let files = folder.into_iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    files.map(|file| file.unwrap().path().display().to_string())
 }

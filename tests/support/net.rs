@@ -1,9 +1,8 @@
 //! What `net.cu` computes, worked out again in Rust.
 
-use super::{assert_locals, batch, dump, line_of};
-use serde_json::{Value, json};
+use super::*;
 
-/// So that 2.0 equals 2, as in `plain`.
+/// Converts a number to JSON as [`plain`] does, so that 2.0 equals 2.
 pub fn real(value: f64) -> Value {
     if value.fract() == 0.0 { json!(value as i64) } else { json!(value) }
 }
@@ -49,7 +48,7 @@ pub const CASES: [&str; 7] = [
     "net_spill.line58",
 ];
 
-/// Checks one dump in a few threads.
+/// Checks the variables of a few threads in one of the dumps that [`CASES`] names.
 pub fn assert_case(case: &str, flags: &[&str]) {
     let path = dump(case);
     let target = [flags, &["--core", &path]].concat();
@@ -78,11 +77,9 @@ pub fn assert_case(case: &str, flags: &[&str]) {
     }
     assert_eq!(run.all("locals").len(), threads.len() * looks.len().div_ceil(2));
     if let [tile, net] = run.all("print").as_slice() {
-        assert_eq!(
-            super::plain(&tile["variable"]),
-            (192..256).map(|me| 3 * me + 1007).collect::<Value>()
-        );
-        let net = super::plain(&net["variable"]);
+        let mids = Value::from_iter((192..256).map(|me| 3 * me + 1007));
+        assert_eq!(plain(&tile["variable"]), mids);
+        let net = plain(&net["variable"]);
         assert_eq!((&net["nodes"], &net["floor"]), (&json!(8), &json!(0.11)));
     }
 }

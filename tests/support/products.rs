@@ -1,7 +1,6 @@
 //! Seeded PTX that multiplies and adds with no rounding mode, so that the assembler may fuse.
 
-use super::needs::scratch;
-use super::{npy, read_npy, run, text};
+use super::*;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -53,10 +52,10 @@ mad.wide.u32 %in, %me, {bytes}, %in;\nmad.wide.u32 %out, %me, {bytes}, %out;
     )
 }
 
-/// Runs such a kernel on random numbers near 1, and returns the bytes of its output.
+/// Runs a [`kernel`] on random numbers near 1, and returns the bytes of its output.
 pub fn output(code: &Path, (bytes, dtype): (usize, &str), flags: &[&str]) -> Vec<u8> {
-    let (mut random, size) =
-        (fastrand::Rng::with_seed(1), GROUPS * (INPUTS + STEPS) * THREADS * bytes);
+    let mut random = fastrand::Rng::with_seed(1);
+    let size = GROUPS * (INPUTS + STEPS) * THREADS * bytes;
     let mut numbers = Vec::new();
     while numbers.len() < size {
         match dtype {
@@ -65,23 +64,12 @@ pub fn output(code: &Path, (bytes, dtype): (usize, &str), flags: &[&str]) -> Vec
             _ => numbers.extend((0.5 + random.f64()).to_le_bytes()),
         }
     }
-    let folder = tempfile::tempdir_in(scratch()).unwrap();
-    let [input, zeros, saved] =
-        ["in.npy", "zeros.npy", "out.npy"].map(|name| folder.path().join(name));
-    std::fs::write(&input, npy(dtype, &numbers)).unwrap();
-    std::fs::write(&zeros, npy(dtype, &vec![0; size])).unwrap();
+    let input = written("in.npy", npy(dtype, &numbers));
+    let zeros = written("zeros.npy", npy(dtype, &vec![0; size]));
+    let saved = zeros.with_file_name("out.npy");
     let save = format!("--save=1={}", text(&saved));
-    let words = [
-        "kernel",
-        text(code),
-        "products",
-        "--block=32",
-        "--arg",
-        text(&input),
-        "--arg",
-        text(&zeros),
-        &save,
-    ];
-    run(&[&words[..], flags, &["-e", "continue"]].concat()).expect_status(0);
+    let words =
+        ["kernel", text(code), "products", "--arg", text(&input), "--arg", text(&zeros), &save];
+    succeed(&mut scripted(&[&words, flags].concat(), &["continue"]));
     read_npy(&saved).1
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 /// Only a broken test waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A running warpdbg, with the screen that a terminal would show.
 pub struct Terminal {
     pub parser: Arc<Mutex<vt100::Parser>>,
     pub child: Box<dyn Child + Send + Sync>,
@@ -29,14 +30,12 @@ pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 pub fn kill(signal: &str, pid: u32) {
-    std::process::Command::new("sh")
-        .args(["-c", &format!("kill -{signal} {pid}")])
-        .status()
-        .unwrap();
+    let line = format!("kill -{signal} {pid}");
+    std::process::Command::new("sh").args(["-c", &line]).status().unwrap();
 }
 
 impl Terminal {
-    /// At 80 by 24, in an empty folder.
+    /// Starts warpdbg in an empty folder, on a screen of 80 by 24.
     pub fn start(arguments: &[&str]) -> Self {
         Self::start_with((80, 24), &[], arguments)
     }
@@ -46,10 +45,9 @@ impl Terminal {
         environment: &[(&str, &str)],
         arguments: &[&str],
     ) -> Self {
-        let (pty, home) = (
-            native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap(),
-            tempfile::tempdir().unwrap(),
-        );
+        let pty =
+            native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        let home = tempfile::tempdir().unwrap();
         let mut command = CommandBuilder::new(super::binary());
         command.args(super::source_flags());
         command.args(arguments);
@@ -59,11 +57,8 @@ impl Terminal {
         command.env_remove("NO_COLOR");
         environment.iter().for_each(|&(name, value)| command.env(name, value));
         let child = pty.slave.spawn_command(command).unwrap();
-        let parser = Arc::new(Mutex::new(vt100::Parser::new(
-            rows.try_into().unwrap(),
-            cols.try_into().unwrap(),
-            0,
-        )));
+        let parser = vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0);
+        let parser = Arc::new(Mutex::new(parser));
         let (mut reader, shared) = (pty.master.try_clone_reader().unwrap(), parser.clone());
         std::thread::spawn(move || {
             let mut buffer = [0; 8192];
@@ -71,16 +66,11 @@ impl Terminal {
                 shared.lock().unwrap().process(&buffer[..count]);
             }
         });
-        Self {
-            parser,
-            child,
-            keys: pty.master.take_writer().unwrap(),
-            master: pty.master,
-            _home: home,
-        }
+        let keys = pty.master.take_writer().unwrap();
+        Self { parser, child, keys, master: pty.master, _home: home }
     }
 
-    /// Each row, with every run of spaces made one.
+    /// Returns the rows of the screen, with every run of spaces made one.
     pub fn text(&self) -> String {
         let parser = self.parser.lock().unwrap();
         let rows = parser.screen().rows(0, u16::MAX);
@@ -94,11 +84,8 @@ impl Terminal {
 
     #[track_caller]
     pub fn shows(&mut self, words: &str) -> &mut Self {
-        assert!(
-            eventually(|| self.text().contains(words).then_some(())).is_some(),
-            "no '{words}' in:\n{}",
-            self.text()
-        );
+        let is_shown = eventually(|| self.text().contains(words).then_some(())).is_some();
+        assert!(is_shown, "no '{words}' in:\n{}", self.text());
         self
     }
 
@@ -107,14 +94,13 @@ impl Terminal {
         eventually(|| self.child.try_wait().unwrap()).expect("it did not exit").exit_code()
     }
 
-    /// Back on the normal screen, with a cursor and in the usual input mode.
+    /// Checks that the terminal is back on its normal screen, with a cursor and in the usual input
+    /// mode.
     #[track_caller]
     pub fn assert_restored(&self) {
         let is_normal =
             |screen: &vt100::Screen| !screen.alternate_screen() && !screen.hide_cursor();
-        assert!(
-            eventually(|| is_normal(self.parser.lock().unwrap().screen()).then_some(())).is_some()
-        );
+        eventually(|| is_normal(self.parser.lock().unwrap().screen()).then_some(())).unwrap();
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         assert!(modes.contains("ICANON") && modes.contains("ECHO "), "{modes}");
     }

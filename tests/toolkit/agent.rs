@@ -1,10 +1,6 @@
 //! The agent, against a driver that only counts what it is given.
 
-use crate::support::dap_client::Client;
-use crate::support::needs::{FAKE_CLIENT, Need, scratch, tool};
-use crate::support::pty::eventually;
-use crate::support::{Run, batch, line_of, run, source, text, warpdbg};
-use serde_json::{Value, json};
+use crate::support::*;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -74,7 +70,7 @@ fn launches(journal: &Journal) -> Vec<(u64, u64)> {
 
 fn the_agent_sees_each_way_to_the_driver() {
     let (folder, mut command) = with_agent(&["hooks"]);
-    assert_eq!(Run::of(&mut command).expect_status(0).stdout, "3 launches, sum 321\n");
+    assert_eq!(succeed(&mut command).stdout, "3 launches, sum 321\n");
     assert_eq!(launches(&journals(&folder)[0]), [(1, 1), (2, 20), (3, 300)]);
 }
 
@@ -88,7 +84,7 @@ fn the_agent_counts_across_threads_and_forks() {
 
 fn a_million_calls_leave_a_small_log() {
     let (folder, mut command) = with_agent(&["repeat", "340000"]);
-    Run::of(&mut command).expect_status(0);
+    succeed(&mut command);
     let journal = &journals(&folder)[0];
     assert_eq!((launches(journal).pop(), journal.live.len()), (Some((340_000, 340_000)), 1));
     assert!(logs(&folder)[0].metadata().unwrap().len() < 8 << 20);
@@ -108,67 +104,56 @@ fn a_log_is_whole_when_its_program_is_killed() {
     }
 }
 
-fn explain(arguments: &[&str], status: i32) -> Value {
-    run(&[&["explain", "--json"], arguments].concat()).expect_status(status).one("explain")
-}
-
-#[track_caller]
-fn assert_says(found: &Value, words: &str) {
-    assert!(found.to_string().contains(words), "no '{words}' in {found}");
-}
-
 fn an_unattended_run_has_the_agent() {
-    let found = explain(&["--unattended", "--dump-dir", text(scratch()), &FAKE_CLIENT, "freed"], 1);
-    assert_eq!(found["launch"]["frames"][0]["line"], line("// too late"));
+    let report =
+        explain(&["--unattended", "--dump-dir", text(scratch()), &FAKE_CLIENT, "freed"], 1);
+    assert_eq!(report["launch"]["frames"][0]["line"], line("// too late"));
 }
 
 fn a_freed_pointer_is_reported_without_a_fault() {
-    let found = explain(&[&FAKE_CLIENT, "freed"], 1);
-    let buffer = &found["pointers"][0]["allocation"];
-    assert_eq!([&found["cause"], &found["pointers"][0]["memory"]], ["illegal-address", "freed"]);
+    let report = explain(&[&FAKE_CLIENT, "freed"], 1);
+    let buffer = &report["pointers"][0]["allocation"];
+    assert_eq!([&report["cause"], &report["pointers"][0]["memory"]], ["illegal-address", "freed"]);
     assert_eq!(
-        [&found["line"], &buffer["freed"]["line"], &buffer["allocated"]["line"], &buffer["bytes"]],
+        [&report["line"], &buffer["freed"]["line"], &buffer["allocated"]["line"], &buffer["bytes"]],
         [line("// too late"), line("// gone"), line("// cells"), 4096]
     );
 }
 
 fn a_refused_launch_names_its_limit() {
-    let found = explain(&[&FAKE_CLIENT, "registers"], 1);
-    assert!(found["kernel"] == "fill" && found["line"] == line("// too wide"), "{found}");
-    assert_says(&found, "128 registers × 1024 threads = 131072, and the GPU allows 65536");
+    let report = explain(&[&FAKE_CLIENT, "registers"], 1);
+    assert!(report["kernel"] == "fill" && report["line"] == line("// too wide"), "{report}");
+    assert_says(&report, "128 registers × 1024 threads = 131072, and the GPU allows 65536");
 }
 
 fn an_unseen_kernel_is_not_ruled_out() {
     let notes = |way| explain(&["--timeout=3", &FAKE_CLIENT, way], 1)["notes"].take();
-    assert_says(&notes("starting"), "launched none yet");
-    assert_says(
-        &notes("queued"),
-        &format!("fake_client.c:{}. If the host waits", line("// queued")),
-    );
+    assert_says(notes("starting"), "launched none yet");
+    let queued = location("fake_client.c", "// queued");
+    assert_says(notes("queued"), &format!("{queued}. If the host waits"));
 }
 
 fn a_survived_error_is_a_note() {
-    let found = explain(&[&FAKE_CLIENT, "tuned"], 0);
-    assert_says(
-        &found["notes"],
-        &format!("cuLaunchKernel at fake_client.c:{}", line("// too wide")),
-    );
+    let report = explain(&[&FAKE_CLIENT, "tuned"], 0);
+    let refused = location("fake_client.c", "// too wide");
+    assert_says(&report["notes"], &format!("cuLaunchKernel at {refused}"));
 }
 
 fn a_shortage_lists_every_allocation() {
     let most = &explain(&[&FAKE_CLIENT, "memory"], 1)["allocations"][0];
-    assert_eq!(
-        [&most["line"], &most["count"], &most["bytes"]],
-        [line("// leak"), 1000, 1000 << 20]
-    );
+    assert_has(most, json!({"line": line("// leak"), "count": 1000, "bytes": 1000 << 20}));
 }
 
 fn a_signal_that_is_provided_for_is_no_failure() {
-    let found = run(&["explain", "--json", &FAKE_CLIENT, "signals"]).expect_status(0);
-    assert!(found.stderr.contains(&format!("sum {}", 10)), "SIGUSR1 was lost: {}", found.stderr);
+    let outcome = run(&["explain", "--json", &FAKE_CLIENT, "signals"]).expect_status(0);
+    assert!(
+        outcome.stderr.contains(&format!("sum {}", 10)),
+        "SIGUSR1 was lost: {}",
+        outcome.stderr
+    );
 }
 
-/// It runs the client twice, and ignores its status.
+/// Writes a script that runs the client twice, and ignores its status.
 fn wrapper(name: &str) -> String {
     let script = scratch().join(name);
     let run = format!("'{}' \"$@\"\n", *FAKE_CLIENT);
@@ -179,40 +164,33 @@ fn wrapper(name: &str) -> String {
 
 fn a_childs_fault_is_no_all_clear() {
     let script = wrapper("faulty.sh");
-    let found = explain(&[&script, "fault"], 1);
-    assert_says(&found["summary"], "fake_client fault");
-    assert_says(&found["notes"], &format!("fake_client.c:{}", line("// faulty")));
+    let report = explain(&[&script, "fault"], 1);
+    assert_says(&report["summary"], "fake_client fault");
+    assert_says(&report["notes"], &format!("fake_client.c:{}", line("// faulty")));
     batch(&[&script, "fault"], &["run"]).expect_status(1);
 }
 
 fn a_breakpoint_stops_in_a_child() {
     let stop = format!("break fake_client.c:{}", line("// done"));
     let commands = [&stop, "run", "print fake_sum", "continue", "launches", "continue"];
-    let found = batch(&[&wrapper("stopped.sh"), "hooks"], &commands).expect_status(0);
-    assert_eq!(
-        [&found.one("print")["variable"]["value"], &found.one("launches")["total"]],
-        [321, 3]
-    );
-    assert_eq!((found.all("stopped").len(), found.all("exited").len()), (2, 1));
-    assert!(found.stderr.contains("tidied"));
+    let run = batch(&[&wrapper("stopped.sh"), "hooks"], &commands).expect_status(0);
+    assert_eq!(run.value(), 321);
+    assert_eq!(run.one("launches")["total"], 3);
+    assert_eq!((run.all("stopped").len(), run.all("exited").len()), (2, 1));
+    assert_says(&run.stderr, "tidied");
 }
 
 fn a_breakpoint_waits_for_its_launch() {
-    let commands = [
-        &format!("break fake_client.c:{} launch 4000", line("cuMemFree_v2(scratch)")),
-        "break main launch 9000",
-        "run",
-        "print fake_launches",
-        "launches 2",
-        "continue",
-    ];
-    let found = batch(&[&FAKE_CLIENT, "repeat", "5000"], &commands).expect_status(0);
-    let latest = &found.one("launches")["launches"][1];
-    assert_eq!([&found.one("print")["variable"]["value"], &latest["number"]], [4000, 4000]);
+    let late = format!("break fake_client.c:{} launch 4000", line("cuMemFree_v2(scratch)"));
+    let never = "break main launch 9000";
+    let commands = [&late, never, "run", "print fake_launches", "launches 2", "continue"];
+    let run = batch(&[&FAKE_CLIENT, "repeat", "5000"], &commands).expect_status(0);
+    let latest = &run.one("launches")["launches"][1];
+    assert_eq!([&run.value(), &latest["number"]], [4000, 4000]);
     assert_eq!(latest["frames"][0]["line"], line("// repeated"));
-    assert_eq!(found.all("stopped").len(), 1);
-    assert_says(&found.all("warning").into(), "launch 9000, and the last was number 5000");
-    assert!(!found.stdout.contains("lose a fault"), "{}", found.stdout);
+    assert_eq!(run.all("stopped").len(), 1);
+    assert_says(run.list("warning"), "launch 9000, and the last was number 5000");
+    assert!(!run.stdout.contains("lose a fault"), "{}", run.stdout);
 }
 
 fn the_agent_stores_guards_before_a_kernels_first_launch() {
@@ -233,46 +211,31 @@ fn the_agent_stores_guards_before_a_kernels_first_launch() {
         "continue".to_owned(),
     ];
     let mut gdb = Command::new(tool("cuda-gdb"));
-    gdb.args(["--nx", "-batch", &FAKE_CLIENT]).args(commands.iter().flat_map(|own| ["-ex", own]));
-    let said = Run::of(&mut gdb).stdout;
-    assert!(
-        said.contains("2 stores after 0 launches, the first to 77\n5 launches, sum 15\n"),
-        "{said}"
-    );
+    gdb.args(["--nx", "-batch", &FAKE_CLIENT]).args(commands.iter().flat_map(|line| ["-ex", line]));
+    Run::of(&mut gdb)
+        .expect_output("2 stores after 0 launches, the first to 77\n5 launches, sum 15\n");
 }
 
 fn a_condition_stays_with_the_host_where_no_guard_can_be_had() {
     let stop = format!("break fake_client.c:{} if i == 3", line("cuMemFree_v2(scratch)"));
-    let commands =
-        [&stop, "run", "print fake_launches", "breakpoints", "continue"].map(|own| ["-e", own]);
-    let mut program = warpdbg();
-    program.args(["batch", "--json"]).args(commands.as_flattened());
-    let found = Run::of(program.args([&FAKE_CLIENT, "repeat", "5"])).expect_status(0);
-    assert_eq!(
-        (found.all("stopped").len(), &found.one("print")["variable"]["value"]),
-        (1, &json!(3))
-    );
-    assert_says(&found.all("message").into(), "Breakpoint 1 has no guard");
+    let commands = [&stop, "run", "print fake_launches", "breakpoints", "continue"];
+    let run = batch(&[&FAKE_CLIENT, "repeat", "5"], &commands).expect_status(0);
+    assert_eq!((run.all("stopped").len(), run.value()), (1, json!(3)));
+    assert_says(run.list("message"), "Breakpoint 1 has no guard");
 }
 
 fn a_host_step_over_a_launch_is_not_lost_to_guards() {
     let stop = format!("break fake_client.c:{} if i == 1", line("// repeated"));
-    let mut program = warpdbg();
-    program.args(["batch", "--json", "-e", &stop, "-e", "run", "-e", "next"]);
-    let found = Run::of(program.args([&FAKE_CLIENT, "repeat", "5"])).expect_status(0);
-    assert_eq!(found.all("stopped")[1]["line"], line("cuMemFree_v2(scratch)"));
+    let run = batch(&[&FAKE_CLIENT, "repeat", "5"], &[&stop, "run", "next"]).expect_status(0);
+    assert_eq!(run.all("stopped")[1]["line"], line("cuMemFree_v2(scratch)"));
 }
 
 fn an_editor_waits_for_a_launch() {
-    let mut client = Client::start(&crate::support::binary());
-    client.request("initialize", json!({"adapterID": "warpdbg"}));
-    client.request("launch", json!({"program": *FAKE_CLIENT, "args": ["repeat", "500"]}));
+    let mut client = Client::launch(json!({"program": *FAKE_CLIENT, "args": ["repeat", "500"]}));
     client.event("initialized");
     let wanted = json!([{"line": line("cuMemFree_v2(scratch)"), "condition": "launch 400"}]);
-    let file = json!({"path": source("fake_client.c")});
-    client.request("setBreakpoints", json!({"source": file, "breakpoints": wanted}));
-    client.request("configurationDone", json!({}));
-    client.event("stopped");
+    client.set_breakpoints("fake_client.c", wanted);
+    client.stop_after("configurationDone", json!({}));
     let mut console = |command: &str| {
         let answer = client.request("evaluate", json!({"expression": command, "context": "repl"}));
         format!("{}{}", std::mem::take(&mut client.output), answer["result"])
@@ -291,28 +254,28 @@ fn a_child_that_outlives_its_parent_is_no_all_clear() {
         text(&pid_file)
     );
     let folder = text(scratch());
-    let found = run(&["explain", "--unattended", "--dump-dir", folder, "--", "sh", "-c", &script]);
+    let outcome =
+        run(&["explain", "--unattended", "--dump-dir", folder, "--", "sh", "-c", &script]);
     Run::of(Command::new("sh").args(["-c", "kill $(cat \"$0\")", text(&pid_file)]));
-    assert!(found.stdout.contains("was not watched to its end"), "{}", found.stdout);
-    found.expect_status(4);
+    assert_says(&outcome.stdout, "was not watched to its end");
+    outcome.expect_status(4);
 }
 
 fn a_folder_that_cannot_hold_the_agent_is_no_obstacle() {
     let folder = scratch().join("two words");
     std::fs::create_dir(&folder).unwrap();
-    let found = Run::of(warpdbg().env("TMPDIR", folder).args(["explain", &FAKE_CLIENT, "hooks"]));
-    let printed = format!("{}{}", found.stdout, found.stderr);
-    found.expect_status(4);
+    let run = Run::of(warpdbg().env("TMPDIR", folder).args(["explain", &FAKE_CLIENT, "hooks"]));
+    let printed = format!("{}{}", run.stdout, run.stderr);
+    run.expect_status(4);
     assert!(printed.contains("agent is left out") && printed.contains("sum 321"), "{printed}");
 }
 
 fn the_users_preload_is_kept() {
     let mut command = warpdbg();
     command.env("LD_PRELOAD", "libm.so.6").args(["explain", "--", "sh", "-c", "echo $LD_PRELOAD"]);
-    let found = Run::of(&mut command).expect_status(4);
-    assert!(
-        found.stderr.contains("libm.so.6:/") && found.stdout.contains("saw no process use CUDA")
-    );
+    let run = Run::of(&mut command).expect_status(4);
+    assert_says(&run.stderr, "libm.so.6:/");
+    run.expect_output("saw no process use CUDA");
 }
 
 fn without_the_agent_it_says_what_it_cannot_know() {
@@ -324,11 +287,11 @@ fn without_the_agent_it_says_what_it_cannot_know() {
 /// This driver runs no kernel, so the check waits in vain, and says for what.
 fn a_check_goes_to_the_launch_with_the_first_nan() {
     let first = (1..).find(|launch| launch * (launch + 1) / 2 >= 100).unwrap();
-    let found =
+    let report =
         run(&["check", "--json", &FAKE_CLIENT, "repeat", "50"]).expect_status(4).one("check");
     assert_eq!(
-        found["notes"][0],
+        report["notes"][0],
         format!("Before launch {first} of fill came, the program ended.")
     );
-    assert_eq!(json!([found["complete"], found["findings"]]), json!([false, []]));
+    assert_eq!(json!([report["complete"], report["findings"]]), json!([false, []]));
 }

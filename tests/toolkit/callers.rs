@@ -10,10 +10,12 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc")]; a_callers_register_is_where_the_prologue_put_it]
 }
 
-/// The slot that it stores the register in or loads it from, counted from the stack pointer.
+/// Returns the slot that an instruction stores a register in or loads it from, counted from the
+/// stack pointer.
 fn slot_of(instruction: Instruction, kind: AccessKind, register: u8) -> Option<i64> {
-    let access =
-        instruction.access().filter(|own| own.space == Space::Local && own.kind == kind)?;
+    let access = instruction
+        .access()
+        .filter(|access| access.space == Space::Local && access.kind == kind)?;
     let first = (instruction.word >> if kind == AccessKind::Load { 16 } else { 32 }) as u8;
     let word = u32::from(register.checked_sub(first)?);
     (access.base == [Register::STACK_POINTER] && 4 * word < access.size)
@@ -26,7 +28,9 @@ fn follow(function: &Function, register: u8) -> Result<usize, u32> {
     let (mut pending, mut seen) = (vec![(0, true, None)], std::collections::HashSet::new());
     let mut right = 0;
     while let Some((offset, mut is_intact, mut slot)) = pending.pop() {
-        let (Some(own), Some(row)) = (function.code.at(offset), function.unwind_row(offset)) else {
+        let (Some(instruction), Some(row)) =
+            (function.code.at(offset), function.unwind_row(offset))
+        else {
             continue;
         };
         match row.saved(Register::General(register)) {
@@ -35,13 +39,14 @@ fn follow(function: &Function, register: u8) -> Result<usize, u32> {
             Saved::OnStack(at) if slot == Some(row.cfa_offset + at) => right += 1,
             _ => return Err(offset),
         }
-        slot = slot.or(slot_of(own, AccessKind::Store, register).filter(|_| is_intact));
-        let is_written = own.written_registers().is_some_and(|all| all.contains(&register.into()));
-        if is_written && own.control(offset) != Control::Call {
-            is_intact = slot.is_some() && slot_of(own, AccessKind::Load, register) == slot;
+        slot = slot.or(slot_of(instruction, AccessKind::Store, register).filter(|_| is_intact));
+        let is_written =
+            instruction.written_registers().is_some_and(|all| all.contains(&register.into()));
+        if is_written && instruction.control(offset) != Control::Call {
+            is_intact = slot.is_some() && slot_of(instruction, AccessKind::Load, register) == slot;
         }
         let next = function.code.successors(offset).map(|next| (next, is_intact, slot));
-        pending.extend(next.filter(|own| seen.insert(*own)));
+        pending.extend(next.filter(|state| seen.insert(*state)));
     }
     Ok(right)
 }
@@ -54,8 +59,8 @@ fn a_callers_register_is_where_the_prologue_put_it() {
     for path in ours.into_iter().flatten().chain(other_cubins()) {
         let module = Module::parse(&std::fs::read(&path).unwrap(), Arc::new(|_| None)).unwrap();
         let functions = module.symbols().filter_map(|(_, start)| module.function_at(start));
-        for function in functions.filter(|own| !own.is_kernel) {
-            for register in (0..64).filter(|&own| own != 1) {
+        for function in functions.filter(|function| !function.is_kernel) {
+            for register in (0..64).filter(|&register| register != 1) {
                 match follow(&function, register) {
                     Ok(count) => right += count,
                     Err(at) => {

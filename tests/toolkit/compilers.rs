@@ -62,21 +62,17 @@ pub fn trials() -> Vec<Trial> {
         let folder = named_path(OLD_TOOLKIT).join("bin");
         assert_decodes(Command::new(folder.join("nvcc")), "old", "-G -fatbin -arch=sm_80");
     }));
-    all.push(trial(
-        "clang",
-        &[Need::Named(OLD_TOOLKIT), Need::Tool("clang-19"), Need::Tool("ptxas")],
-        || {
-            let (mut clang, toolkit) = (Command::new(tool("clang-19")), named_path(OLD_TOOLKIT));
-            clang
-                .arg(format!("--cuda-path={}", toolkit.display()))
-                .arg(format!("--ptxas-path={}", tool("ptxas").display()));
-            clang.arg("-isystem").arg(toolkit.join("targets/x86_64-linux/include"));
-            assert_decodes(
-                clang,
-                "clang",
-                "-x cuda -g -O0 --cuda-gpu-arch=sm_90 --cuda-device-only -c",
-            );
-        },
-    ));
+    let needs = [Need::Named(OLD_TOOLKIT), Need::Tool("clang-19"), Need::Tool("ptxas")];
+    all.push(trial("clang", &needs, || {
+        let (mut clang, toolkit) = (Command::new(tool("clang-19")), named_path(OLD_TOOLKIT));
+        clang.arg(format!("--cuda-path={}", toolkit.display()));
+        clang.arg(format!("--ptxas-path={}", tool("ptxas").display()));
+        clang.arg("-isystem").arg(toolkit.join("targets/x86_64-linux/include"));
+        assert_decodes(
+            clang,
+            "clang",
+            "-x cuda -g -O0 --cuda-gpu-arch=sm_90 --cuda-device-only -c",
+        );
+    }));
     all
 }

@@ -1,8 +1,6 @@
 //! The [golden files](crate::support::golden) that need cuda-gdb or nvdisasm.
 
-use crate::support::golden;
-use crate::support::needs::{FAKE_CLIENT, Need, build};
-use crate::support::shell::Shell;
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Release("cuda-gdb", "13.2"), Need::Tool("nvcc")]; golden_host]

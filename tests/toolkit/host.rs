@@ -1,10 +1,6 @@
 //! A host program under real cuda-gdb: arguments, failures and cleaning up.
 
-use crate::support::needs::{DEBUG, Need, OPTIMISED, build, scratch};
-use crate::support::pty::{Terminal, eventually, kill};
-use crate::support::{
-    Run, assert_runs_on_and_kill, batch, dump, line_of, named, source, text, warpdbg,
-};
+use crate::support::*;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -50,37 +46,34 @@ fn every_run_sees_the_end_of_its_input() {
 }
 
 fn a_device_line_does_not_stop_the_host() {
-    let stop = format!("break functor.cu:{}", line_of("functor.cu", "return product"));
-    let found = batch(&[&build("functor.cu", DEBUG)], &[&stop, "run"]);
-    assert_eq!(found.all("breakpoint")[0]["pending"], true);
-    assert!(found.all("stopped").iter().all(|stop| stop["function"] != "main"), "{}", found.stdout);
+    let stop = format!("break {}", location("functor.cu", "return product"));
+    let run = batch(&[&build("functor.cu", DEBUG)], &[&stop, "run"]);
+    assert_eq!(run.all("breakpoint")[0]["pending"], true);
+    assert!(run.all("stopped").iter().all(|stop| stop["function"] != "main"), "{}", run.stdout);
 }
 
 fn an_inlined_launch_stub_does_not_stop_the_host() {
-    let found = batch(&[&build("tiled.cu", OPTIMISED), "64"], &["break tiled", "run"]);
-    assert!(found.all("stopped").iter().all(|stop| stop["block"].is_array()), "{}", found.stdout);
-    found.expect_status(0);
+    let run = batch(&[&build("tiled.cu", OPTIMISED), "64"], &["break tiled", "run"]);
+    assert!(run.all("stopped").iter().all(|stop| stop["block"].is_array()), "{}", run.stdout);
+    run.expect_status(0);
 }
 
 fn a_host_line_without_code_stops_at_the_next() {
     let comment = line_of("functor.cu", "// no code");
-    let found =
+    let run =
         batch(&[&build("functor.cu", DEBUG)], &[&format!("break functor.cu:{comment}"), "run"]);
-    assert_eq!(found.one("stopped")["line"], line_of("functor.cu", "cudaDeviceSynchronize"));
+    assert_eq!(run.one("stopped")["line"], line_of("functor.cu", "cudaDeviceSynchronize"));
 }
 
 fn program(name: &str) -> PathBuf {
-    let path = scratch().join(name);
-    Run::of(Command::new("cc").arg("-g").arg(source("host.c")).arg("-o").arg(&path))
-        .expect_status(0);
-    path
+    compile_c("host.c", name, &[]).into()
 }
 
 fn stop() -> String {
-    format!("tbreak host.c:{}", line_of("host.c", "// filled"))
+    format!("tbreak {}", location("host.c", "// filled"))
 }
 
-/// Every live process below this one, parents first.
+/// Returns every live process below this one, parents first.
 fn descendants(pid: u32) -> Vec<u32> {
     let all = std::fs::read_dir("/proc").unwrap().flatten();
     let children = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -88,7 +81,7 @@ fn descendants(pid: u32) -> Vec<u32> {
     children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
-/// `None` once the process has ended.
+/// Returns the parent of a process, or `None` once the process has ended.
 fn parent(pid: u32) -> Option<u32> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
@@ -96,20 +89,20 @@ fn parent(pid: u32) -> Option<u32> {
 }
 
 fn odd_names_and_arguments_arrive_intact() {
-    let (program, arguments) =
-        (program("é \"a' $(b)"), ["a b", "", "\"'\\", "$(echo no)", "x\ny", "*", "ü;>z"]);
-    let found = batch(&[&["--", text(&program)], &arguments[..]].concat(), &["run"]);
-    assert_eq!(found.stderr, arguments.map(|word| format!("[{word}]\n")).concat());
-    assert_eq!(found.expect_status(1).one("exited")["status"], 8 * 8);
+    let program = program("é \"a' $(b)");
+    let arguments = ["a b", "", "\"'\\", "$(echo no)", "x\ny", "*", "ü;>z"];
+    let run = batch(&[&["--", text(&program)], &arguments[..]].concat(), &["run"]);
+    assert_eq!(run.stderr, arguments.map(|word| format!("[{word}]\n")).concat());
+    assert_eq!(run.expect_status(1).one("exited")["status"], 8 * 8);
 }
 
 fn host_variables_are_read() {
-    let found = batch(&[text(&program("variables")), "a"], &[&stop(), "run", "locals"]);
-    let variables = &found.one("locals")["variables"];
+    let run = batch(&[text(&program("variables")), "a"], &[&stop(), "run", "locals"]);
+    let variables = &run.one("locals")["variables"];
     assert_eq!(named(variables, "argc")["value"], 2);
     let squares = named(variables, "squares");
     assert_eq!(squares["length"], 300);
-    for (index, element) in squares["children"].as_array().unwrap().iter().enumerate() {
+    for (index, element) in items(&squares["children"]).iter().enumerate() {
         assert_eq!(element["value"], index * index);
     }
 }
@@ -128,18 +121,10 @@ fn a_signal_leaves_no_process() {
         let (mut screen, processes) = waiting(&program("signalled"), temporary.path());
         kill(signal, screen.child.process_id().unwrap());
         screen.exit_status();
-        assert!(
-            eventually(|| processes.iter().all(|&pid| parent(pid).is_none()).then_some(()))
-                .is_some()
-        );
+        eventually(|| processes.iter().all(|&pid| parent(pid).is_none()).then_some(())).unwrap();
         // cuda-gdb makes `cuda-dbg`, and shares it between runs.
-        let left: Vec<_> = temporary
-            .path()
-            .read_dir()
-            .unwrap()
-            .flatten()
-            .filter(|entry| entry.file_name() != "cuda-dbg")
-            .collect();
+        let files = temporary.path().read_dir().unwrap().flatten();
+        let left = Vec::from_iter(files.filter(|entry| entry.file_name() != "cuda-dbg"));
         assert!(left.is_empty(), "{left:?}");
     }
 }
@@ -168,7 +153,7 @@ fn temporary_files_are_private() {
     let (temporary, list) = (tempfile::tempdir().unwrap(), scratch().join("modes"));
     let find = format!("gdb shell find $TMPDIR -type f -printf '%m ' >{}", list.display());
     let arguments = ["batch", "--via-cuda-gdb", "--core", &dump("net_G.line24"), "-e", &find];
-    Run::of(warpdbg().env("TMPDIR", temporary.path()).args(arguments)).expect_status(0);
+    succeed(warpdbg().env("TMPDIR", temporary.path()).args(arguments));
     let modes = std::fs::read_to_string(list).unwrap();
     assert!(!modes.is_empty() && modes.split_whitespace().all(|mode| mode == "600"), "{modes}");
     let ours = warpdbg_debugger::files::private_folder().unwrap();
@@ -199,20 +184,16 @@ fn a_closed_pipe_leaves_no_process() {
 fn attaching_lets_the_program_run_on() {
     let child =
         Command::new(program("attached")).arg("wait").stdout(Stdio::null()).spawn().unwrap();
-    let found = batch(&["--pid", &child.id().to_string()], &["backtrace"]);
+    let run = batch(&["--pid", &child.id().to_string()], &["backtrace"]);
     assert_runs_on_and_kill(child);
-    assert!(found.expect_status(0).one("backtrace").to_string().contains("main"));
+    assert_says(run.expect_status(0).one("backtrace"), "main");
 }
 
 fn a_crash_of_cuda_gdb_keeps_the_breakpoints() {
     let (mut screen, processes) = waiting(&program("orphan"), scratch());
     kill("KILL", parent(*processes.last().unwrap()).unwrap());
-    screen
-        .shows("`run`")
-        .press(&format!(":{}\r", stop()))
-        .shows("Breakpoint 2")
-        .press("r")
-        .shows("argc 2");
+    screen.shows("`run`").press(&format!(":{}\r", stop())).shows("Breakpoint 2");
+    screen.press("r").shows("argc 2");
     screen.press(":breakpoints\r").shows("break puts");
     assert!(processes.iter().all(|&pid| parent(pid).is_none()));
 }

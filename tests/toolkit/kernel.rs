@@ -1,7 +1,6 @@
 //! `warpdbg kernel` checks everything before it runs anything.
 
-use crate::support::needs::{Need, scratch};
-use crate::support::{Run, npy, run, source, text};
+use crate::support::*;
 use std::path::Path;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -21,16 +20,14 @@ fn arguments_are_checked() {
 }
 
 fn compile_errors_name_the_users_line() {
-    let file = scratch().join("wrong.cu");
-    std::fs::write(&file, "__global__ void fill(int *a) {\n  a[0] = b;\n}\n").unwrap();
+    let file = written("wrong.cu", "__global__ void fill(int *a) {\n  a[0] = b;\n}\n");
     kernel(&file, &["fill", "--arg=zeros:4"]).expect_error(2, "wrong.cu(2): error");
 }
 
 fn an_array_must_have_the_kernels_type() {
-    let file = scratch().join("typed.cu");
     let kernels = "#include <cuda_bf16.h>\n__global__ void brain(const __nv_bfloat16 *a) {}\n\
                    __global__ void pairs(const float2 *a) {}\n";
-    std::fs::write(&file, kernels).unwrap();
+    let file = written("typed.cu", kernels);
     for (name, dtype, bytes, complaint) in [
         ("brain", "<f4", 16, Some("dtype is <f4")),
         ("brain", "<f2", 16, Some("dtype is <f2")),
@@ -40,12 +37,11 @@ fn an_array_must_have_the_kernels_type() {
         ("pairs", "<f4", 12, Some("no whole number")),
         ("pairs", "<c16", 16, Some("dtype is <c16")),
     ] {
-        let array = scratch().join("typed.npy");
-        std::fs::write(&array, npy(dtype, &vec![0; bytes])).unwrap();
-        let found = kernel(&file, &[name, "--arg", text(&array)]);
+        let array = written("typed.npy", npy(dtype, &vec![0; bytes]));
+        let run = kernel(&file, &[name, "--arg", text(&array)]);
         match complaint {
-            Some(words) => found.expect_error(2, words),
-            None => drop(found.expect_status(0)),
+            Some(words) => run.expect_error(2, words),
+            None => drop(run.expect_status(0)),
         }
     }
 }

@@ -15,8 +15,8 @@ mod states;
 mod support;
 mod transparency;
 
-use support::needs::{Need, named_path, run_trials, tool, trial};
 use support::net::{CASES, assert_case};
+use support::*;
 
 const OLD_GDB: &str = "WARPDBG_OLD_CUDA_GDB";
 
@@ -35,7 +35,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(transparency::trials());
     for case in CASES {
         let check = move |gdb: std::path::PathBuf| {
-            assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", support::text(&gdb)])
+            assert_case(case, &["--via-cuda-gdb", "--cuda-gdb", text(&gdb)])
         };
         trials.push(trial(
             format!("{case} through cuda-gdb"),

@@ -23,7 +23,7 @@ fn a_spill_is_found_where_it_was_stored() {
     let chart = run(&["ranges", "--json", &cubin, "operands"]).expect_status(0).one("ranges");
     let place = |name: &str| {
         let lines = named(&chart["variables"], name)["lines"].as_array().unwrap();
-        lines.iter().find(|own| own["line"] == line).unwrap()["where"]
+        lines.iter().find(|state| state["line"] == line).unwrap()["where"]
             .as_str()
             .unwrap_or_else(|| panic!("{name}"))
     };
@@ -32,22 +32,22 @@ fn a_spill_is_found_where_it_was_stored() {
     let listing = Run::of(Command::new(tool("nvdisasm")).args(["-c", "-g", &cubin])).stdout;
     for (place, declaration) in [(u, "unsigned u ="), (f, "float f =")] {
         let start = format!(", line {}\n", line_of("operands.cu", declaration));
-        let own = listing.split(&start).nth(1).unwrap().split("//##").next().unwrap();
-        assert!(own.contains(&place.replace("local", "STL ")), "{place}: {own}");
+        let code = listing.split(&start).nth(1).unwrap().split("//##").next().unwrap();
+        assert!(code.contains(&place.replace("local", "STL ")), "{place}: {code}");
     }
 }
 
-/// Those of each word.
+/// Returns the places of each word of a variable.
 fn places(function: &Function, variable: &Variable, offset: u32) -> Vec<Vec<Place>> {
     match &function.locate(variable, offset).location {
         VariableLocation::Held { pieces } => {
-            pieces.iter().map(|own| own.places.clone().unwrap_or_default()).collect()
+            pieces.iter().map(|piece| piece.places.clone().unwrap_or_default()).collect()
         }
         _ => Vec::new(),
     }
 }
 
-/// What it copies, as (to, from): a move, a spill or a reload.
+/// Returns what a move, a spill or a reload copies, as (to, from).
 fn copies(instruction: Instruction) -> Vec<(Place, Place)> {
     let register = |at: u32, word: u32| {
         Place::Register(Register::General(
@@ -56,7 +56,7 @@ fn copies(instruction: Instruction) -> Vec<(Place, Place)> {
     };
     match instruction
         .access()
-        .filter(|own| own.space == Space::Local && own.base == [Register::STACK_POINTER])
+        .filter(|access| access.space == Space::Local && access.base == [Register::STACK_POINTER])
     {
         Some(access) => (0..access.size.div_ceil(4))
             .map(|word| {
@@ -93,8 +93,8 @@ impl Contents {
             .filter(|_| instruction.control(offset) != Control::Call)
         {
             Some(all) => {
-                let all = all.map(|own| Place::Register(Register::General(own as u8)));
-                self.0.extend(all.map(|own| (own, [(offset, own)].into())));
+                let all = all.map(|number| Place::Register(Register::General(number as u8)));
+                self.0.extend(all.map(|place| (place, [(offset, place)].into())));
             }
             None => self.0.clear(),
         }
@@ -117,11 +117,13 @@ fn check_places(function: &Function) -> (usize, Vec<String>) {
     for (offset, instruction) in function.code.iter() {
         let before = offset.wrapping_sub(16);
         // The check of the stack jumps over a trap, and changes nothing.
-        let follows_trap =
-            function.code.at(before).is_some_and(|own| own.control(before) == Control::Trap);
+        let follows_trap = function
+            .code
+            .at(before)
+            .is_some_and(|previous| previous.control(before) == Control::Trap);
         if offset == 0 {
-            let arguments = (4..16).map(|own| Place::Register(Register::General(own)));
-            contents.0.extend(arguments.map(|own| (own, [(before, own)].into())));
+            let arguments = (4..16).map(|number| Place::Register(Register::General(number)));
+            contents.0.extend(arguments.map(|place| (place, [(before, place)].into())));
         } else if function.code.predecessors(offset) != [before] && !follows_trap {
             contents = Contents::default();
         }
@@ -129,12 +131,12 @@ fn check_places(function: &Function) -> (usize, Vec<String>) {
         for variable in function
             .frames(offset)
             .iter()
-            .flat_map(|own| &own.variables)
-            .filter(|own| own.ty.size >= 4)
+            .flat_map(|frame| &frame.variables)
+            .filter(|variable| variable.ty.size >= 4)
         {
             for (word, places) in places(function, variable, offset).iter().enumerate() {
                 let key = (Arc::as_ptr(variable), word);
-                let Some(first) = places.first().and_then(|own| contents.0.get(own)) else {
+                let Some(first) = places.first().and_then(|place| contents.0.get(place)) else {
                     continue;
                 };
                 let is_assigned = || {
@@ -142,8 +144,10 @@ fn check_places(function: &Function) -> (usize, Vec<String>) {
                         .line_for(variable, before)
                         .is_none_or(|line| function.assignment_lines(variable).contains(&line))
                 };
-                let last = earlier.get(&key).filter(|own| *own == first || !is_assigned());
-                for other in places[1..].iter().filter_map(|own| contents.0.get(own)).chain(last) {
+                let last = earlier.get(&key).filter(|content| *content == first || !is_assigned());
+                for other in
+                    places[1..].iter().filter_map(|place| contents.0.get(place)).chain(last)
+                {
                     match other == first {
                         true => agreed += 1,
                         false => wrong.push(format!(

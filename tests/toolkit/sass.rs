@@ -15,19 +15,11 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     let needs = [Need::Tool("nvcc"), Need::Tool("cuobjdump"), Need::Tool("nvdisasm")];
     let for_architecture = |sm: u32| {
         trial(format!("sm_{sm} is decoded as nvdisasm does"), &needs, move || {
-            let builds = [
-                ("net.cu", "-G"),
-                ("types.cu", "-G"),
-                ("bugs.cu", "-O3"),
-                ("accesses.cu", "-O3"),
-                ("atomics.cu", "-O3"),
-            ];
-            let checked: usize = builds
-                .iter()
-                .map(|(name, flags)| {
-                    check_cubin(&build(name, &format!("{flags} -cubin -arch=sm_{sm}")))
-                })
-                .sum();
+            let debug = ["net.cu", "types.cu"].map(|name| (name, "-G"));
+            let release = ["bugs.cu", "accesses.cu", "atomics.cu"].map(|name| (name, "-O3"));
+            let cubin = |(name, flags)| build(name, &format!("{flags} -cubin -arch=sm_{sm}"));
+            let cubins = debug.into_iter().chain(release).map(cubin);
+            let checked: usize = cubins.map(|path| check_cubin(&path)).sum();
             assert!(checked > 2000, "only {checked} instructions");
         })
     };
@@ -50,16 +42,12 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 fn a_listing_names_callees_and_variables() {
     let listing = on_dump("diverge_G", &["disassemble 4"]).expect_status(0).one("disassembly");
     let instructions = listing["instructions"].as_array().unwrap();
-    assert!(
-        instructions.iter().any(|found| found["text"] == "CALL.ABS.NOINC fibonacci"),
-        "{listing}"
-    );
+    let call = "CALL.ABS.NOINC fibonacci";
+    assert!(instructions.iter().any(|line| line["text"] == call), "{listing}");
     // The thread stands at `result += 1000`.
-    let current = instructions.iter().find(|found| found["current"] == true).unwrap();
-    assert!(
-        current["text"].as_str().unwrap().contains("0x3e8")
-            && current["variables"][0][1] == "result"
-    );
+    let current = instructions.iter().find(|line| line["current"] == true).unwrap();
+    assert!(current["text"].as_str().unwrap().contains("0x3e8"));
+    assert_eq!(current["variables"][0][1], "result");
 }
 
 fn x_shows_instructions_from_the_pc() {
@@ -127,21 +115,22 @@ fn a_copied_barrier_has_its_own_line() {
 fn hoisting_is_noticed() {
     let function = release_module("hoisted.cu").1.functions_named("hoisted").remove(0);
     let line = |mark| crate::support::line_of("hoisted.cu", mark) as u32;
-    let passed = |own: u32| function.line_starts().find_map(|at| function.line_passed_by(at, own));
+    let passed =
+        |line: u32| function.line_starts().find_map(|at| function.line_passed_by(at, line));
     assert_eq!([passed(line("// first")), passed(line("// passed"))], [None, None]);
     assert_eq!(passed(line("// hoisted")), Some(line("// passed")));
 }
 
-/// The code reaches each from the start of shared memory, by a constant.
+/// The code reaches each array from the start of shared memory, by a constant.
 fn shared_arrays_lie_where_the_code_has_them() {
     let (path, module) = release_module("layout.cu");
     let arrays = module.shared_arrays(&module.functions_named("layout")[0]).unwrap();
     let listing = Run::of(Command::new(tool("cuobjdump")).args(["-sass", &path])).stdout;
     assert_eq!((arrays.len(), &*arrays[0].name, arrays[0].address), (8, "outer", 0x400));
-    for own in &arrays[1..] {
-        let offset = own.address - 0x400;
+    for array in &arrays[1..] {
+        let offset = array.address - 0x400;
         let forms = [format!(", {offset:#x}, URZ"), format!("+{offset:#x}]")];
-        assert!(forms.iter().any(|form| listing.contains(form)), "{own:?}");
+        assert!(forms.iter().any(|form| listing.contains(form)), "{array:?}");
     }
 }
 
@@ -149,12 +138,12 @@ fn an_unused_shared_variable_moves_no_other() {
     let (path, module) = release_module("unused.ptx");
     let arrays = module.shared_arrays(&module.functions_named("unused")[0]).unwrap();
     let listing = Run::of(Command::new(tool("cuobjdump")).args(["-sass", &path])).stdout;
-    let stored = listing.lines().filter(|own| own.contains("STS")).map(|own| {
-        let offset = own.split_once("+0x").and_then(|(_, rest)| rest.split_once(']'));
+    let stored = listing.lines().filter(|line| line.contains("STS")).map(|line| {
+        let offset = line.split_once("+0x").and_then(|(_, rest)| rest.split_once(']'));
         0x400 + offset.map_or(0, |(digits, _)| u64::from_str_radix(digits, 16).unwrap())
     });
-    let ours =
-        ["first", "second"].map(|name| arrays.iter().find(|own| own.name == name).unwrap().address);
+    let ours = ["first", "second"]
+        .map(|name| arrays.iter().find(|array| array.name == name).unwrap().address);
     assert_eq!(Vec::from_iter(stored), ours);
 }
 
@@ -179,7 +168,8 @@ fn check_cubin(path: &str) -> usize {
     checked
 }
 
-/// `text` is such as `@!P0 LDG.E.64 R2, desc[UR4][R2.64+0x10]`.
+/// Checks our decoding against nvdisasm's `text`, such as `@!P0 LDG.E.64 R2,
+/// desc[UR4][R2.64+0x10]`.
 fn check(ours: Instruction, offset: u32, text: &str) {
     let mut words = text.split([' ', ',']).filter(|word| !word.is_empty()).peekable();
     let guard = words.next_if(|word| word.starts_with('@'));

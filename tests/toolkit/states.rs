@@ -1,9 +1,7 @@
 //! What is said of a variable whose writes the compiler may have dropped, with and without the
 //! source.
 
-use crate::support::needs::{Need, build, scratch, tool};
-use crate::support::{Run, dump, named, run, source, text, warpdbg};
-use serde_json::{Value, json};
+use crate::support::*;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
@@ -19,30 +17,31 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 fn ranges(cubin: &Path, flags: &[&str]) -> Vec<Value> {
-    let found =
+    let run =
         Run::of(warpdbg().current_dir("/").args(["ranges", "--json", text(cubin)]).args(flags));
-    found.expect_status(0).all("ranges")
+    run.expect_status(0).all("ranges")
 }
 
-/// Of the outermost `x` on a line.
+/// Returns the state of the outermost `x` on a line.
 fn state(charts: &[Value], line: usize) -> &'static str {
     let variables = charts.iter().flat_map(|chart| chart["variables"].as_array().unwrap());
     let mut states =
         variables.filter(|v| v["name"] == "x").flat_map(|x| x["lines"].as_array().unwrap());
-    let found = states.find(|state| state["line"] == line).unwrap_or_else(|| panic!("line {line}"));
-    match found["state"].as_str().unwrap() {
+    let report =
+        states.find(|state| state["line"] == line).unwrap_or_else(|| panic!("line {line}"));
+    match report["state"].as_str().unwrap() {
         "dead" => "dead",
         "unknown" => "unknown",
-        _ if found["maybe_unassigned"] == true => "unassigned",
-        _ if found["maybe_stale"] == true => "stale",
+        _ if report["maybe_unassigned"] == true => "unassigned",
+        _ if report["maybe_stale"] == true => "stale",
         _ => "certain",
     }
 }
 
 fn each_line_has_the_state_that_its_comment_names() {
     let charts = ranges(Path::new(&build("writes.cu", "-G -cubin -DGIVEN=x++")), &[]);
-    let written = std::fs::read_to_string(source("writes.cu")).unwrap();
-    let marks = (1..).zip(written.lines()).filter(|(_, text)| !text.starts_with("//"));
+    let code = std::fs::read_to_string(source("writes.cu")).unwrap();
+    let marks = (1..).zip(code.lines()).filter(|(_, text)| !text.starts_with("//"));
     let marks: Vec<_> =
         marks.filter_map(|(line, text)| Some((line, text.split_once(" // ")?.1))).collect();
     let found: Vec<_> = marks.iter().map(|&(line, _)| (line, state(&charts, line))).collect();
@@ -54,42 +53,38 @@ fn each_line_has_the_state_that_its_comment_names() {
     assert_eq!(named(&chart["variables"], "x")["lines"].as_array().unwrap().len(), 4, "{chart}");
 }
 
-/// `x` is not read after line 3.
+/// A kernel in which `x` is not read after line 3.
 const KERNEL: &str = "__global__ void k(int *out) {\n  int x = out[0], y = 0;\n  out[0] = x + y;\n  x += 5;\n  out[1] = 1;\n}\n";
 
 fn compile(folder: &Path, files: &[&str], flags: &str) -> PathBuf {
     let mut nvcc = Command::new(tool("nvcc"));
-    nvcc.current_dir(folder)
-        .args(["-w", "-G", "-arch=sm_90", "-o", "built"])
-        .args(flags.split(' '));
-    Run::of(nvcc.args(files)).expect_status(0);
+    succeed(
+        nvcc.current_dir(folder)
+            .args(["-w", "-G", "-arch=sm_90", "-o", "built", flags])
+            .args(files),
+    );
     folder.join("built")
-}
-
-fn write(path: &Path, text: &str) {
-    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, text).unwrap();
 }
 
 fn an_edit_that_keeps_the_size_is_noticed() {
     let (folder, copy) = (scratch().join("edited"), scratch().join("edited copy"));
     let (original, in_copy) = (folder.join("k.cu"), ["--source-dir", text(&copy)]);
-    write(&original, KERNEL);
+    write_file(&original, KERNEL);
     let cubin = compile(&folder, &["k.cu"], "-cubin");
     assert_eq!(state(&ranges(&cubin, &[]), 5), "dead");
 
     // Taken at its word, it would make the old value certain.
     let edited = KERNEL.replace("x += 5", "y += 5");
-    write(&copy.join("k.cu"), &edited);
+    write_file(&copy.join("k.cu"), &edited);
     assert_eq!(state(&ranges(&cubin, &in_copy), 5), "dead", "the original is still there");
-    write(&original, &edited);
+    write_file(&original, &edited);
     let later = SystemTime::now() + Duration::from_secs(2);
     std::fs::File::options().write(true).open(&original).unwrap().set_modified(later).unwrap();
     assert_eq!(state(&ranges(&cubin, &[]), 5), "stale");
 
     // A copy has no time to go by, but its declarations must be in their places.
     std::fs::remove_file(&original).unwrap();
-    write(&copy.join("k.cu"), &edited.replace("y", "z"));
+    write_file(&copy.join("k.cu"), edited.replace("y", "z"));
     assert_eq!(state(&ranges(&cubin, &in_copy), 5), "stale");
 }
 
@@ -97,19 +92,22 @@ fn a_copy_with_other_line_ends_is_the_same_source() {
     let windows = KERNEL.replace('\n', "\r\n");
     for (name, compiled, copied) in [("lf", KERNEL, &*windows), ("crlf", &windows, KERNEL)] {
         let (folder, copy) = (scratch().join(name), scratch().join(format!("{name} copy")));
-        write(&folder.join("k.cu"), compiled);
+        write_file(&folder.join("k.cu"), compiled);
         let cubin = compile(&folder, &["k.cu"], "-cubin");
         std::fs::remove_file(folder.join("k.cu")).unwrap();
-        write(&copy.join("k.cu"), copied);
+        write_file(&copy.join("k.cu"), copied);
         assert_eq!(state(&ranges(&cubin, &["--source-dir", text(&copy)]), 5), "dead", "{name}");
     }
 }
 
 fn two_files_of_one_name_are_kept_apart() {
     let (folder, moved) = (scratch().join("twins"), scratch().join("twins moved"));
-    write(&folder.join("a/kernel.cu"), KERNEL);
-    write(&folder.join("b/kernel.cu"), &KERNEL.replace("x += 5", "y += 5").replace(" k(", " j("));
-    write(&folder.join("both.cu"), "#include \"a/kernel.cu\"\n#include \"b/kernel.cu\"\n");
+    write_file(&folder.join("a/kernel.cu"), KERNEL);
+    write_file(
+        &folder.join("b/kernel.cu"),
+        KERNEL.replace("x += 5", "y += 5").replace(" k(", " j("),
+    );
+    write_file(&folder.join("both.cu"), "#include \"a/kernel.cu\"\n#include \"b/kernel.cu\"\n");
     compile(&folder, &["both.cu"], "-cubin");
     std::fs::rename(&folder, &moved).unwrap();
     let cubin = moved.join("built");
@@ -124,14 +122,12 @@ fn a_struct_argument_has_the_members_that_the_host_knows() {
     let found = run(&["explain", "--json", "--exe", &program, "--core", &dump("failures_O3.deep")]);
     let found = found.one("explain");
     let members = &named(&found["arguments"], "p")["children"];
-    let shape: Vec<_> =
-        members.as_array().unwrap().iter().map(|m| json!([m["name"], m["type"]])).collect();
     let expected = [
         ["keys", "const float *"],
         ["pages", "const int *"],
         ["out", "float *"],
         ["page_size", "long long int"],
     ];
-    assert_eq!(json!(shape), json!(expected));
+    assert_eq!(rows(members, "name type"), json!(expected));
     assert_eq!(named(members, "page_size")["value"], 4096);
 }

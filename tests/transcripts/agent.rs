@@ -1,20 +1,13 @@
 //! Transcripts with the agent on.
 
 use crate::Script;
-use crate::support::needs::{FAKE_CLIENT, Need, scratch};
-use crate::support::{Run, column, line_of};
-use serde_json::json;
+use crate::support::*;
 
 /// A shell that starts its arguments as a child, and outlives that.
 const PARENT: [&str; 4] = ["sh", "-c", "\"$@\"; true", "sh"];
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("cc"), Need::Tool("cuda-gdb")]; the_agents_log_is_played_as_it_stood_at_each_stop]
-}
-
-/// Returns the total of each `launches` command.
-fn totals(run: &Run) -> serde_json::Value {
-    column(&run.all("launches").into(), "total")
 }
 
 /// Records the fake driver's client under the real cuda-gdb, alone and as a child, and plays that.
@@ -30,7 +23,12 @@ fn the_agents_log_is_played_as_it_stood_at_each_stop() {
         let recorded =
             script.record(&[wrapper, &[&FAKE_CLIENT, "repeat", "5"]].concat(), &transcript);
         let played = script.play(&transcript).expect_status(0);
-        assert_eq!(totals(&played), json!([2, 4, 5]), "{}", played.stdout);
+        assert_eq!(
+            column(&played.list("launches"), "total"),
+            json!([2, 4, 5]),
+            "{}",
+            played.stdout
+        );
         for kind in ["stopped", "launches", "exited"] {
             assert_eq!(played.all(kind), recorded.all(kind));
         }

@@ -16,8 +16,7 @@ mod support;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use support::needs::{OPTIMISED, build, run_trials, scratch, tool};
-use support::{Run, line_of, root, source_flags, warpdbg};
+use support::*;
 
 const ON_CPU: bool = false;
 /// Names a transcript, and so makes this program the player.
@@ -80,16 +79,16 @@ fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> Run {
 
 fn a_trap_in_a_release_build_stops_at_its_line() {
     let script = Script { has_agent: false, commands: &["run"] };
-    let found =
+    let report =
         script.on_sample(&[], "failures.cu", OPTIMISED, &["trap"]).expect_status(1).one("explain");
-    assert_eq!(found["cause"], "trap");
-    assert_eq!(found["line"], line_of("failures.cu", "__trap()"));
+    assert_eq!(report["cause"], "trap");
+    assert_eq!(report["line"], line_of("failures.cu", "__trap()"));
 }
 
 fn golden_live_gpu() {
-    let shell = support::shell::Shell::without_toolkit();
+    let shell = Shell::without_toolkit();
     shell.link("player", std::env::current_exe().unwrap());
-    support::golden::check("live", &shell);
+    golden::check("live", &shell);
     player::assert_followed(shell.folder());
 }
 

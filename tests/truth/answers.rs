@@ -20,6 +20,7 @@ pub fn kernels() -> Vec<String> {
     names
 }
 
+/// What a scalar held in the CPU's run.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Truth {
     Unassigned,
@@ -29,14 +30,15 @@ pub enum Truth {
     Incomparable,
 }
 
+/// One thread's visit to a marked line.
 pub struct Stop {
     pub thread: u32,
     pub line: u32,
-    /// By expression. Innermost frame first.
+    /// The scalars of each frame by their expressions, innermost frame first.
     pub frames: Vec<BTreeMap<String, Truth>>,
 }
 
-/// `arena` is the address of the kernel's data on the GPU.
+/// Returns the stops of a kernel's CPU run. `arena` is the address of the kernel's data on the GPU.
 pub fn stops(kernel: &str, arena: u64) -> Vec<Stop> {
     let file =
         std::fs::File::open(folder().join(format!("fixtures/truth/{kernel}.json.gz"))).unwrap();

@@ -1,8 +1,6 @@
 //! A twin is compiled as the user's own build compiles it.
 
-use crate::support::needs::{scratch, trial};
-use crate::support::{Run, dump, source, text, warpdbg};
-use serde_json::json;
+use crate::support::*;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
@@ -34,8 +32,7 @@ impl Project {
 
     fn write(&self, name: &str, text: &str) -> PathBuf {
         let path = self.0.join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(&path, text).unwrap();
+        write_file(&path, text);
         path
     }
 
@@ -56,7 +53,7 @@ impl Project {
     #[track_caller]
     fn assert_is_twin(&self) -> Run {
         let run = self.print_gain().expect_status(0);
-        assert_eq!(run.one("print")["variable"]["value"], 93.5);
+        assert_eq!(run.value(), 93.5);
         run
     }
 }
@@ -75,7 +72,7 @@ fn every_way_to_write_a_flag_reaches_nvcc() {
     ] {
         let database = project.record(flags);
         let run = project.assert_is_twin();
-        assert!(run.stdout.contains(&format!("flags in {}", text(&database))), "{}", run.stdout);
+        assert_says(&run.stdout, &format!("flags in {}", text(&database)));
     }
     assert!(!project.0.join("build/objects/reruns.o").exists());
 }
@@ -84,10 +81,9 @@ fn a_changed_options_file_is_noticed() {
     let project = Project::new();
     project.record("--options-file flags.rsp");
     project.write("build/objects/flags.rsp", "-DHALF=0.7f");
-    let refused = project.print_gain().stdout;
-    assert!(
-        refused.contains("twin is refused") && refused.contains("compile_commands.json"),
-        "{refused}"
+    assert_says(
+        &project.print_gain().expect_output("twin is refused").stdout,
+        "compile_commands.json",
     );
     project.write("build/objects/flags.rsp", "-DHALF=0.5f");
     project.assert_is_twin();

@@ -1,9 +1,7 @@
 //! Bases, casts and name lookup. What is expected is read off `inheritance.cu`.
 
 use crate::kernel;
-use crate::support::needs::build;
-use crate::support::{Run, line_of, named};
-use serde_json::{Value, json};
+use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC;
@@ -25,9 +23,8 @@ fn at(name: &str, marker: &str, commands: &[&str]) -> Run {
 }
 
 fn expect_values(name: &str, marker: &str, expected: &[(&str, Value)]) {
-    let commands = Vec::from_iter(expected.iter().map(|(text, _)| format!("print {text}")));
-    let found = at(name, marker, &Vec::from_iter(commands.iter().map(String::as_str)));
-    let printed = found.expect_status(0).all("print");
+    let run = at(name, marker, &as_strs(&prints(expected.iter().map(|(text, _)| *text))));
+    let printed = run.expect_status(0).all("print");
     assert_eq!(printed.len(), expected.len());
     for (printed, (text, value)) in printed.iter().zip(expected) {
         assert_eq!(printed["variable"]["value"], *value, "{text}: {printed}");

@@ -2,10 +2,8 @@
 //! the one that a build for the host prints at the same place.
 
 use crate::kernel;
-use crate::support::needs::{Need, build, scratch, tool};
-use crate::support::{Run, line_of, named, text};
+use crate::support::*;
 use fastrand::Rng;
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::process::Command;
 
@@ -36,7 +34,8 @@ __device__ __forceinline__ U &same(U &v) { return v; }
 struct Stream { __device__ __forceinline__ void operator>>(U &v) { v += 6; } };
 ";
 
-/// In these, `X` and `Y` are two variables, `E` is a value and `C` a condition.
+/// The places that a write goes to. `X` and `Y` are two variables, `E` is a value and `C` a
+/// condition.
 const TARGETS: [&str; 15] = [
     "X",
     "X",
@@ -54,7 +53,7 @@ const TARGETS: [&str; 15] = [
     "PICK(X, Y)",
     "(Ref(X))",
 ];
-/// `T` is one of the targets.
+/// Statements that write. `T` is one of the targets.
 const WRITES: [&str; 22] = [
     "T = E;",
     "T = E;",
@@ -79,7 +78,7 @@ const WRITES: [&str; 22] = [
     "out[2] = ({ X += 2; 1; });",
     "X\n+=\nE;",
 ];
-/// These should keep the variable in memory.
+/// Statements that should keep the variable in memory.
 const ESCAPES: [&str; 12] = [
     "by_reference(X);",
     "inlined(X);",
@@ -105,7 +104,7 @@ const READS: [&str; 9] = [
     "out[2] = [=] { return X; }();",
     "out[2] = [](U X) { return ++X; }(Y);",
 ];
-/// `B` is a few more statements.
+/// Branches and loops. `B` is a few more statements.
 const CONTROL: [&str; 9] = [
     "if (C) {\nB}",
     "if (C) {\nB} else {\nB}",
@@ -148,16 +147,10 @@ fn a_write_to_a_chosen_target_is_not_overlooked() {
 fn a_misplaced_range_does_not_bring_an_old_value_back() {
     for name in ["late", "late_and_last", "lost"] {
         let stop = format!("break {}", line_of("ranges.cu", &format!("// in {name}.")));
-        let words = [
-            &*build("ranges.cu", "-G -cubin"),
-            name,
-            "--block=1",
-            "--arg=count:8",
-            "--arg=zeros:8",
-        ];
-        let found =
-            kernel(&words, &[&stop, "continue", "print x", "continue", "print x"]).all("print");
-        assert_eq!([0, 1].map(|turn| found[turn]["variable"]["value"].clone()), [6, 7], "{name}");
+        let cubin = build("ranges.cu", "-G -cubin");
+        let words = [&cubin, name, "--block=1", "--arg=count:8", "--arg=zeros:8"];
+        let run = kernel(&words, &[&stop, "continue", "print x", "continue", "print x"]);
+        assert_eq!(run.printed(), json!([6, 7]), "{name}");
     }
 }
 
@@ -204,16 +197,14 @@ impl Generator {
         self.expand(pattern, [variables[0], variables[1]], depth)
     }
 
-    /// Each is followed by a stop, or else shares its line with the next.
+    /// Returns random statements. Each is followed by a stop, or else shares its line with the
+    /// next.
     fn statements(&mut self, count: usize, depth: u32) -> String {
         let mut code = String::new();
         for index in 1..=count {
             code += &self.statement(depth);
-            code += &if index < count && self.0.u8(..3) == 0 {
-                " ".into()
-            } else {
-                format!("\n{STOP}\n")
-            };
+            let shares_line = index < count && self.0.u8(..3) == 0;
+            code += &if shares_line { " ".into() } else { format!("\n{STOP}\n") };
         }
         code
     }
@@ -236,29 +227,24 @@ impl Generator {
 fn run_on_host(program: &str, name: &str) -> Vec<Vec<u64>> {
     let print = format!("printf(\"%d %u %u %u %u\\n\", __LINE__, {});", VARIABLES.join(", "));
     let main = "int main() { U in[8] = {0, 1, 2, 3, 4, 5, 6, 7}, out[8]; k(in, out); }";
-    let (source, executable) = (scratch().join(format!("{name}.cpp")), scratch().join(name));
-    std::fs::write(&source, program.replace(STOP, &print) + main).unwrap();
+    let source = written(&format!("{name}.cpp"), program.replace(STOP, &print) + main);
+    let executable = source.with_extension("");
     let flags =
         ["-w", "-include", "cstdio", "-D__device__=", "-D__global__=", "-D__forceinline__=inline"];
-    Run::of(Command::new(tool("g++")).args(flags).arg(&source).arg("-o").arg(&executable))
-        .expect_status(0);
-    let printed = Run::of(&mut Command::new(executable)).expect_status(0).stdout;
-    printed
-        .lines()
-        .map(|line| line.split(' ').map(|word| word.parse().unwrap()).collect())
-        .collect()
+    succeed(Command::new(tool("g++")).args(flags).arg(&source).arg("-o").arg(&executable));
+    let printed = succeed(&mut Command::new(executable)).stdout;
+    let numbers = |line: &str| line.split(' ').map(|word| word.parse().unwrap()).collect();
+    printed.lines().map(numbers).collect()
 }
 
 /// Returns the `locals` report at each of these stops.
 fn run_on_interpreter(program: &str, name: &str, stops: &[Vec<u64>]) -> Vec<Value> {
-    let (source, cubin) =
-        (scratch().join(format!("{name}.cu")), scratch().join(format!("{name}.cubin")));
-    std::fs::write(&source, program).unwrap();
+    let source = written(&format!("{name}.cu"), program);
+    let cubin = source.with_extension("cubin");
     let flags = ["-w", "-G", "-cubin", "-arch=sm_90", "--expt-relaxed-constexpr", "-o"];
-    Run::of(Command::new(tool("nvcc")).args(flags).arg(&cubin).arg(&source)).expect_status(0);
-    let (input, bytes) =
-        (scratch().join(format!("{name}.npy")), (0..8_u32).flat_map(u32::to_le_bytes));
-    std::fs::write(&input, crate::support::npy("<u4", &Vec::from_iter(bytes))).unwrap();
+    succeed(Command::new(tool("nvcc")).args(flags).arg(&cubin).arg(&source));
+    let input =
+        written("in.npy", npy("<u4", &Vec::from_iter((0..8_u32).flat_map(u32::to_le_bytes))));
     let breakpoints =
         Vec::from_iter(stops.iter().map(|stop| format!("tbreak {name}.cu:{}", stop[0])));
     let commands = breakpoints.iter().flat_map(|breakpoint| [breakpoint, "continue", "locals"]);
@@ -285,23 +271,16 @@ fn every_certain_value_is_the_hosts() {
             // Each of them is assigned before the first stop.
             if (differs && is_certain(variable)) || variable["reason"] == "unassigned" {
                 let function = locals["function"].as_str().unwrap();
-                let code = program
-                    .split("__device__")
-                    .find(|code| code.contains(&format!(" {function}(")));
-                let shown = &variable["value"];
-                let first = format!(
-                    "{name} is {value} on line {line}, and is shown as {shown}, in{}",
-                    code.unwrap()
-                );
+                let name_in_code = format!(" {function}(");
+                let code = program.split("__device__").find(|code| code.contains(&name_in_code));
+                let (code, shown) = (code.unwrap(), &variable["value"]);
+                let first = format!("{name} is {value} on line {line}, and not {shown}, in{code}");
                 wrong.entry(function).or_insert(first);
             }
         }
     }
     let pairs = expected.len() * VARIABLES.len();
-    println!(
-        "{pairs} pairs, {certain} certain, {outdated} outdated, {} functions with a wrong one",
-        wrong.len()
-    );
+    println!("{pairs} pairs, {certain} certain, {outdated} outdated, {} wrong", wrong.len());
     assert!(wrong.is_empty(), "{}", Vec::from_iter(wrong.into_values()).join("\n"));
     // The test is worth something only if nvcc drops writes, and marking everything must not pass.
     assert!(outdated > pairs / 20 && certain > pairs / 2);

@@ -1,7 +1,6 @@
 //! No value is certain on the word of a file that may have been edited since the build.
 
-use crate::support::needs::{scratch, tool};
-use crate::support::{Run, named, text, warpdbg};
+use crate::support::*;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
@@ -18,8 +17,7 @@ const KERNEL: &str = "#include \"step.h\"\n__global__ void k(int *out) {\n  int 
 const HEADER: &str = "#define STEP y += 5\n";
 
 fn write(path: &Path, content: &str, modified: SystemTime) {
-    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(path, content).unwrap();
+    write_file(path, content);
     std::fs::File::options().write(true).open(path).unwrap().set_modified(modified).unwrap();
 }
 
@@ -27,7 +25,7 @@ fn compile(folder: &Path, kernel: &str, modified: SystemTime) -> PathBuf {
     write(&folder.join("k.cu"), kernel, modified);
     write(&folder.join("step.h"), HEADER, modified);
     let flags = ["-w", "-G", "-cubin", "-arch=sm_90", "k.cu"];
-    Run::of(Command::new(tool("nvcc")).current_dir(folder).args(flags)).expect_status(0);
+    succeed(Command::new(tool("nvcc")).current_dir(folder).args(flags));
     folder.join("k.cubin")
 }
 
@@ -44,8 +42,8 @@ fn is_certain(cubin: &Path, folder: &Path, flags: &[&str]) -> bool {
 
 fn a_copy_that_nobody_named_needs_the_recorded_time() {
     let (folder, copy) = (scratch().join("original"), scratch().join("copy"));
-    let (kernel, earlier) =
-        (KERNEL.replace("STEP", "y++"), SystemTime::now() - Duration::from_secs(60));
+    let kernel = KERNEL.replace("STEP", "y++");
+    let earlier = SystemTime::now() - Duration::from_secs(60);
     let cubin = compile(&folder, &kernel, earlier);
     std::fs::remove_file(folder.join("k.cu")).unwrap();
     write(&copy.join("k.cu"), &kernel, earlier);
@@ -59,11 +57,8 @@ fn an_edit_to_a_header_of_macros_is_noticed() {
     let folder = scratch().join("macros");
     let cubin = compile(&folder, KERNEL, SystemTime::now() - Duration::from_secs(60));
     assert!(is_certain(&cubin, &folder, &[]));
-    write(
-        &folder.join("step.h"),
-        "#define STEP y += 6\n",
-        SystemTime::now() + Duration::from_secs(2),
-    );
+    let later = SystemTime::now() + Duration::from_secs(2);
+    write(&folder.join("step.h"), "#define STEP y += 6\n", later);
     assert!(!is_certain(&cubin, &folder, &[]));
     assert!(!is_certain(&cubin, &folder, &["--source-dir=."]));
 }

@@ -1,7 +1,7 @@
 //! A `.npy` file is read as what it holds, or refused.
 
 use super::Folder;
-use crate::support::{Run, npy, read_npy};
+use crate::support::*;
 
 /// Returns a kernel without types that updates its thread's element, much as Triton writes it.
 fn untyped_kernel(bits: u32, update: &str) -> String {
@@ -32,35 +32,17 @@ fn update(folder: &Folder, ptx: &str, array: &[u8]) -> Run {
 #[test]
 fn an_untyped_pointer_takes_only_what_its_code_reads() {
     let folder = Folder::with_demo();
+    macro_rules! addition {
+        ($ty:ty, $operation:literal, $dtype:literal, $inputs:expr) => {{
+            let bytes = |add| $inputs.map(|input: $ty| (input + add as $ty).to_le_bytes()).concat();
+            (8 * size_of::<$ty>() as u32, $operation, $dtype, bytes(0), bytes(3))
+        }};
+    }
     let kernels = [
-        (
-            32,
-            "add.f32",
-            "<f4",
-            [1.5_f32, 2.5].map(f32::to_le_bytes).concat(),
-            [4.5_f32, 5.5].map(f32::to_le_bytes).concat(),
-        ),
-        (
-            64,
-            "add.f64",
-            "<f8",
-            [1.5_f64, 2.5].map(f64::to_le_bytes).concat(),
-            [4.5_f64, 5.5].map(f64::to_le_bytes).concat(),
-        ),
-        (
-            32,
-            "add.s32",
-            "<i4",
-            [1_i32, -2].map(i32::to_le_bytes).concat(),
-            [4_i32, 1].map(i32::to_le_bytes).concat(),
-        ),
-        (
-            64,
-            "add.s64",
-            "<i8",
-            [1_i64, -2].map(i64::to_le_bytes).concat(),
-            [4_i64, 1].map(i64::to_le_bytes).concat(),
-        ),
+        addition!(f32, "add.f32", "<f4", [1.5, 2.5]),
+        addition!(f64, "add.f64", "<f8", [1.5, 2.5]),
+        addition!(i32, "add.s32", "<i4", [1, -2]),
+        addition!(i64, "add.s64", "<i8", [1, -2]),
     ];
     for (bits, operation, right, input, output) in kernels {
         let ptx = untyped_kernel(bits, operation);
@@ -88,17 +70,13 @@ fn an_untyped_pointer_takes_only_what_its_code_reads() {
 
 #[test]
 fn a_default_dtype_that_cannot_be_checked_gets_a_warning() {
-    let (folder, unused) =
-        (Folder::with_demo(), untyped_kernel(32, "add.f32").replace("4, %base", "4, 0"));
+    let folder = Folder::with_demo();
+    let unused = untyped_kernel(32, "add.f32").replace("4, %base", "4, 0");
     let unused = unused.replace("mad.wide", "ret;\nmad.wide");
     update(&folder, &unused, &npy("<f8", &[0; 16]))
         .expect_error(0, "does not show that it reads 8-byte");
-    assert!(
-        !update(&folder, &unused, &npy("<f4", &[0; 16]))
-            .expect_status(0)
-            .stderr
-            .contains("warning")
-    );
+    let quiet = update(&folder, &unused, &npy("<f4", &[0; 16])).expect_status(0);
+    assert!(!quiet.stderr.contains("warning"));
 }
 
 /// NumPy writes a header in Latin-1 as version 1 if it can, and else in UTF-8 as version 3.

@@ -1,7 +1,7 @@
 //! An `expect` or a `diff` that never ran has not held.
 
 use super::Folder;
-use crate::support::{Run, line_of, npy};
+use crate::support::*;
 
 #[test]
 fn an_assertion_that_never_runs_fails_the_script() {

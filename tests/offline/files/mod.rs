@@ -5,24 +5,14 @@ mod assertions;
 mod outputs;
 mod surroundings;
 
-use crate::support::{Run, batch, dump, run, source, text, warpdbg};
-use std::io::{Read, Seek, Write};
+use crate::support::*;
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
 /// The command line for one block of the demo's kernel, in a [`Folder`].
 const SCORE: [&str; 6] =
     ["kernel", "--cpu", "demo.ptx", "score", "--arg=count:256", "--arg=zeros:32"];
-
-/// Returns the bytes of that launch's result, by the arithmetic of `demo.cu`.
-fn scores() -> Vec<u8> {
-    let score = |me: i64| {
-        let total = me + (me..me + 2 + me % 2).map(|sample| sample.min(40)).sum::<i64>();
-        let spread = me * me + (me + 1) * (me + 1) + (me + 2) * (me + 2) - (me + 1) * (me + 2);
-        (if me % 4 == 0 { -total } else { total } + (me * 1_000_003 + 7) % 16 + spread) as f32
-    };
-    (0..32).map(score).flat_map(f32::to_le_bytes).collect()
-}
 
 /// A temporary folder that warpdbg runs in.
 struct Folder(tempfile::TempDir);
@@ -99,7 +89,7 @@ fn a_dump_leaves_standard_input_to_the_next_command() {
     let mut list = tempfile::tempfile().unwrap();
     list.write_all(b"second\nthird\n").and_then(|()| list.rewind()).unwrap();
     let arguments = ["batch", "-e", "threads", "--core", &dump("net_G.line31")];
-    Run::of(warpdbg().args(arguments).stdin(list.try_clone().unwrap())).expect_status(0);
+    succeed(warpdbg().args(arguments).stdin(list.try_clone().unwrap()));
     assert_eq!(list.stream_position().unwrap(), 0);
 }
 
@@ -118,9 +108,7 @@ fn a_full_disk_is_an_error() {
 
 #[test]
 fn a_zstd_dump_may_have_several_frames() {
-    let mut bytes = Vec::new();
-    let packed = std::fs::File::open(dump("crash_O3.store")).unwrap();
-    flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
+    let bytes = crate::edits::gunzip(&std::fs::read(dump("crash_O3.store")).unwrap());
     // As pzstd writes them: each after a skippable frame, here with one stored block.
     let frame = |part: &[u8]| {
         let block = ((part.len() as u32) << 3 | 1).to_le_bytes();
@@ -132,6 +120,6 @@ fn a_zstd_dump_may_have_several_frames() {
         std::fs::write(&file, bytes).unwrap();
         batch(&["--core", text(file.path())], &["print stride"])
     };
-    assert_eq!(open(&frames).expect_status(0).one("print")["variable"]["value"], 1 << 25);
+    assert_eq!(open(&frames).expect_status(0).value(), 1 << 25);
     open(&frames[..frames.len() - 9]).expect_error(2, "cannot unpack");
 }

@@ -1,7 +1,7 @@
 //! No output replaces an input, and each leaves the place that it writes to as it found it.
 
-use super::{Folder, scores};
-use crate::support::{Run, dump, npy, read_npy, root, source};
+use super::Folder;
+use crate::support::*;
 use std::fs::Permissions;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 
@@ -29,21 +29,10 @@ fn no_writer_replaces_what_has_been_read_or_will_be() {
     std::fs::copy("/bin/sh", folder.path("libplugin.so")).unwrap();
     symlink("samples.npy", folder.path("link")).unwrap();
     std::fs::hard_link(folder.path("later.npy"), folder.path("second name")).unwrap();
-    let inputs = [
-        "demo.ptx",
-        "demo.cu",
-        "samples.npy",
-        "earlier.npy",
-        "later.npy",
-        "first.wdb",
-        "outer.wdb",
-        "inner.wdb",
-        "twin.build",
-        "unread.cuh",
-        "libplugin.so",
-        "link",
-    ];
-    for name in inputs {
+    let arrays = ["samples.npy", "earlier.npy", "later.npy", "link"];
+    let scripts = ["first.wdb", "outer.wdb", "inner.wdb"];
+    let code = ["demo.ptx", "demo.cu", "twin.build", "unread.cuh", "libplugin.so"];
+    for name in arrays.into_iter().chain(scripts).chain(code) {
         let before = folder.read(name);
         for writer in BUFFER_WRITERS.iter().chain(&OTHER_WRITERS) {
             let mut command = folder.warpdbg(&["kernel", "--cpu", "demo.ptx", "score"]);
@@ -51,8 +40,7 @@ fn no_writer_replaces_what_has_been_read_or_will_be() {
                 "--arg=samples.npy",
                 "--arg=zeros:32",
                 "--twin=twin.build",
-                "-x",
-                "first.wdb",
+                "-xfirst.wdb",
             ]);
             let run = Run::of(command.args(naming(writer, name)).args(["-e", "source outer.wdb"]));
             assert_eq!(folder.read(name), before, "{name} by {writer:?}");
@@ -94,7 +82,7 @@ fn a_report_beside_the_dumps_can_be_written_again() {
     let folder = Folder::with_demo();
     std::fs::copy(dump("crash_O3.store"), folder.path("core")).unwrap();
     folder.write("report.txt", "the last report");
-    Run::of(&mut folder.warpdbg(&["explain", "-o", "report.txt", "--core", "."])).expect_status(0);
+    succeed(&mut folder.warpdbg(&["explain", "-o", "report.txt", "--core", "."]));
     assert!(String::from_utf8_lossy(&folder.read("report.txt")).contains("crash.cu"));
 }
 
@@ -148,11 +136,11 @@ fn a_file_keeps_its_mode_and_its_links() {
 fn a_pipe_is_written_into() {
     let folder = Folder::with_demo();
     let pipe = folder.path("pipe");
-    Run::of(std::process::Command::new("mkfifo").arg(&pipe)).expect_status(0);
+    succeed(std::process::Command::new("mkfifo").arg(&pipe));
     let reader = std::thread::spawn(move || std::fs::read(pipe).unwrap());
     folder.score(&["--save=1=pipe"]).expect_status(0);
     assert!(folder.path("pipe").metadata().unwrap().file_type().is_fifo());
-    assert!(reader.join().unwrap().ends_with(&scores()));
+    assert!(reader.join().unwrap().ends_with(&demo_scores(32)));
 }
 
 #[test]
@@ -162,7 +150,7 @@ fn standard_output_by_name_keeps_what_it_holds() {
     let log = std::fs::File::options().append(true).open(folder.path("log")).unwrap();
     let core = dump("net_G.line31");
     let arguments = ["batch", "-e", "echo later", "-o", "/dev/stdout", "--core", &core];
-    Run::of(folder.warpdbg(&arguments).stdout(log)).expect_status(0);
+    succeed(folder.warpdbg(&arguments).stdout(log));
     assert_eq!(folder.read("log"), b"earlier\nlater\n");
 }
 
@@ -175,5 +163,5 @@ fn a_save_that_does_not_happen_is_a_failure() {
     folder.score(&["--save=1=out.npy", "--plain"]).expect_error(1, "out.npy was not written");
     assert!(!folder.path("out.npy").exists());
     folder.score(&["--save=1=out.npy", "-e", "print me", "-e", "continue"]).expect_status(0);
-    assert_eq!(read_npy(&folder.path("out.npy")).1, scores());
+    assert_eq!(read_npy(&folder.path("out.npy")).1, demo_scores(32));
 }

@@ -1,8 +1,7 @@
 //! A terminal that closes, a stream that is full, and memory that is short.
 
-use super::{Folder, SCORE, scores};
-use crate::support::pty::eventually;
-use crate::support::{Run, binary, read_npy};
+use super::{Folder, SCORE};
+use crate::support::*;
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 use std::io::Read;
 
@@ -38,8 +37,8 @@ fn closing_the_terminal_leaves_nothing_behind() {
 fn a_full_standard_error_changes_no_result() {
     let folder = Folder::with_demo();
     let full = || std::fs::File::options().write(true).open("/dev/full").unwrap();
-    Run::of(folder.warpdbg(&SCORE).arg("--save=1=out.npy").stderr(full())).expect_status(0);
-    assert_eq!(read_npy(&folder.path("out.npy")).1, scores());
+    succeed(folder.warpdbg(&SCORE).arg("--save=1=out.npy").stderr(full()));
+    assert_eq!(read_npy(&folder.path("out.npy")).1, demo_scores(32));
     Run::of(folder.warpdbg(&SCORE).args(["-e", "print nothing"]).stderr(full())).expect_status(2);
 }
 

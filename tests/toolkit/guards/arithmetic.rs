@@ -15,12 +15,12 @@ use warpdbg_debugger::target::Location;
 use warpdbg_dwarf::{Address, VariableLocation};
 
 const STACK_POINTER: u64 = 0xfff000;
-/// That of `gridDim.y`, in the code that nvcc makes for it.
+/// The offset of `gridDim.y` among the parameters, in the code that nvcc makes for it.
 const GRID_HEIGHT: u64 = 0x10;
 
 pub fn marked(name: &str, flags: &str, mark: &str) -> (Arc<Image>, Pc) {
     let (image, line) = (compiled(name, flags).1, line_of(name, mark) as u32);
-    let site = image.module.addresses_of(|own| own.line == line && own.file.name() == name)[0];
+    let site = image.module.addresses_of(|at| at.line == line && at.file.name() == name)[0];
     (image, site)
 }
 
@@ -36,7 +36,7 @@ impl State {
     fn assign(&mut self, image: &Image, site: Pc, name: &str, first: usize, words: &[u32]) {
         let function = image.module.function_at(site).unwrap();
         let (offset, frames) = (function.offset(site), function.frames(function.offset(site)));
-        let variable = frames[0].variables.iter().find(|own| own.name == name).unwrap();
+        let variable = frames[0].variables.iter().find(|variable| variable.name == name).unwrap();
         let (space, start) = match &function.locate(variable, offset).location {
             VariableLocation::Held { pieces } => {
                 for (piece, &word) in pieces[first..].iter().zip(words) {
@@ -66,7 +66,7 @@ impl State {
         );
     }
 
-    /// With the values of `VARIABLES`.
+    /// Returns a random state, and the values that `VARIABLES` have in it.
     fn random(image: &Image, site: Pc, random: &mut Rng) -> (Self, Vec<Number>) {
         let (mut state, mut values) = (Self::default(), Vec::new());
         state.registers.insert(Register::STACK_POINTER, STACK_POINTER as u32);
@@ -110,13 +110,13 @@ pub fn random_conditions_agree_with_rust() {
             (marked("operands.cu", flags, "// here"), Rng::with_seed(seed));
         let states = Vec::from_iter((0..40).map(|_| State::random(&image, site, &mut random)));
         let conditions = (0..CONDITIONS).map(|_| Condition::random(2, &mut random));
-        let guards = Vec::from_iter(
-            conditions.filter_map(|own| Some((guard_if(&image, site, &own.text).ok()?, own))),
-        );
+        let guards = Vec::from_iter(conditions.filter_map(|condition| {
+            Some((guard_if(&image, site, &condition.text).ok()?, condition))
+        }));
         let listings = disassemble_all(guards.iter().map(|((detour, _), _)| detour));
         for (((_, shortfall), condition), listing) in guards.iter().zip(&listings) {
             for (state, values) in &states {
-                let coordinates = [values[14], values[15]].map(|own| own.bits() as u32);
+                let coordinates = [values[14], values[15]].map(|value| value.bits() as u32);
                 let (passes, holds) =
                     (state.passes(listing, site, coordinates, true), (condition.holds)(values));
                 assert!(
@@ -149,7 +149,7 @@ pub fn clauses_select_their_threads() {
         };
         let threads =
             (0..10).flat_map(|x| (0..4).flat_map(move |y| (0..2).map(move |z| [x, y, z])));
-        let passed = Vec::from_iter(threads.filter(|&own| passes([16383, 77, 0], own)));
+        let passed = Vec::from_iter(threads.filter(|&thread| passes([16383, 77, 0], thread)));
         assert_eq!(passed, Vec::from_iter((4..8).flat_map(|x| [[x, 1, 0], [x, 2, 0]])));
         assert_eq!(
             (passes([16382, 0, 0], [4, 1, 0]), passes([16383, 0, 1], [4, 1, 0]), shortfall),
@@ -174,7 +174,7 @@ pub fn what_cannot_be_compiled_passes() {
 
     // An index outside its array leaves the host unable to decide, and must not be read.
     let conditions = ["i == 2 && out[0] > 1", "tile[i] == 12", "!(stack[(long long)i] != 12)"];
-    let guards = conditions.map(|own| guard_if(&image, site, own).unwrap());
+    let guards = conditions.map(|condition| guard_if(&image, site, condition).unwrap());
     let listings = disassemble_all(guards.iter().map(|(detour, _)| detour));
     let passed = |listing: &Vec<String>| {
         let passes = |i: &i32| {

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+/// A value of one of C's arithmetic types.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Number {
     Int(i32),
@@ -13,16 +14,16 @@ pub enum Number {
 }
 use Number::*;
 
-/// Works on whichever type it has.
+/// Evaluates an expression on a [`Number`], whichever type that has.
 macro_rules! each {
-    ($number:expr, $own:ident => $result:expr) => {
+    ($number:expr, $inner:ident => $result:expr) => {
         match $number {
-            Int($own) => $result,
-            Unsigned($own) => $result,
-            Long($own) => $result,
-            UnsignedLong($own) => $result,
-            Float($own) => $result,
-            Double($own) => $result,
+            Int($inner) => $result,
+            Unsigned($inner) => $result,
+            Long($inner) => $result,
+            UnsignedLong($inner) => $result,
+            Float($inner) => $result,
+            Double($inner) => $result,
         }
     };
 }
@@ -30,7 +31,7 @@ macro_rules! each {
 const TYPES: [&str; 6] = ["int", "unsigned", "long long", "unsigned long long", "float", "double"];
 
 impl Number {
-    /// Its place in `TYPES`, where the usual conversions go upwards.
+    /// Returns the type's place in `TYPES`, where the usual conversions go upwards.
     fn rank(self) -> usize {
         match self {
             Int(_) => 0,
@@ -58,25 +59,16 @@ impl Number {
 
     pub fn bits(self) -> u64 {
         match self {
-            Float(own) => own.to_bits().into(),
-            Double(own) => own.to_bits(),
-            own => own.whole() as u64,
+            Float(real) => real.to_bits().into(),
+            Double(real) => real.to_bits(),
+            integer => integer.whole() as u64,
         }
     }
 
-    /// Often at an edge, and often small, so that two are equal.
+    /// Returns a number that is often at an edge, and often small, so that two are equal.
     pub fn random(rank: usize, random: &mut Rng) -> Self {
-        let reals = [
-            f64::NAN,
-            f64::INFINITY,
-            -f64::INFINITY,
-            -0.0,
-            0.1,
-            0.1_f32.into(),
-            -0.7,
-            1e-40,
-            1e300,
-        ];
+        let specials = [f64::NAN, f64::INFINITY, -f64::INFINITY];
+        let reals = [&specials[..], &[-0.0, 0.1, 0.1_f32.into(), -0.7, 1e-40, 1e300]].concat();
         match random.u8(..4) {
             0 | 1 => Int(random.i32(-3..9)),
             _ if rank >= 4 => Double(reals[random.usize(..reals.len())]),
@@ -89,11 +81,8 @@ impl Number {
     }
 
     fn apply(self, operator: &str, other: Self) -> Self {
-        let rank = if matches!(operator, "<<" | ">>") {
-            self.rank()
-        } else {
-            self.rank().max(other.rank())
-        };
+        let is_shift = matches!(operator, "<<" | ">>");
+        let rank = if is_shift { self.rank() } else { self.rank().max(other.rank()) };
         let (a, b) = (self.to(rank), other.to(rank));
         match (operator, a, b) {
             ("+", Float(a), Float(b)) => return Float(a + b),
@@ -121,7 +110,7 @@ impl Number {
     }
 }
 
-/// Each name with its rank.
+/// The variables that conditions name, each with its type's rank.
 pub const VARIABLES: [(&str, usize); 17] = [
     ("i", 0),
     ("u", 1),
@@ -142,7 +131,7 @@ pub const VARIABLES: [(&str, usize); 17] = [
     ("gridDim.y", 1),
 ];
 
-/// From the values of `VARIABLES`.
+/// Works out a result from the values of `VARIABLES`.
 type Work<T> = Box<dyn Fn(&[Number]) -> T>;
 
 struct Term {
@@ -160,11 +149,8 @@ impl Term {
             Float(_) | Double(_) => format!("{:e}", value.real()),
             _ => format!("{}ull", value.bits()),
         };
-        Self {
-            text: format!("({})({text})", TYPES[value.rank()]),
-            rank: value.rank(),
-            work: Box::new(move |_| value),
-        }
+        let text = format!("({})({text})", TYPES[value.rank()]);
+        Self { text, rank: value.rank(), work: Box::new(move |_| value) }
     }
 
     fn random(depth: u8, random: &mut Rng) -> Self {
@@ -184,11 +170,8 @@ impl Term {
             }
             "cast" | "abs" => {
                 let rank = random.usize(if is_real { 4 } else { 0 }..6);
-                return Self {
-                    text: format!("({})({text})", TYPES[rank]),
-                    rank,
-                    work: Box::new(move |all| work(all).to(rank)),
-                };
+                let text = format!("({})({text})", TYPES[rank]);
+                return Self { text, rank, work: Box::new(move |all| work(all).to(rank)) };
             }
             "<<" | ">>" => Self::constant(Int(random.i32(0..bits))),
             "/" | "%" if bits == 32 && random.bool() => {
@@ -208,7 +191,7 @@ impl Term {
         Self { text, rank, work: Box::new(move |all| work(all).apply(operator, (other.work)(all))) }
     }
 
-    /// To go with a term of this rank.
+    /// Returns a random operand for a term of this rank.
     fn operand(depth: u8, rank: usize, random: &mut Rng) -> Self {
         match random.u8(..4) {
             0 => Self::constant(Number::random(rank, random)),
@@ -221,6 +204,7 @@ impl Term {
 type Property = fn(f64) -> bool;
 type Relation = fn(&Number, &Number) -> bool;
 
+/// A condition as C text, and as a function that says whether it holds.
 pub struct Condition {
     pub text: String,
     pub holds: Work<bool>,
@@ -256,10 +240,8 @@ impl Condition {
         ];
         if random.u8(..4) == 0 {
             let (name, test) = tests[random.usize(..if rank >= 4 { 4 } else { 1 })];
-            return Self {
-                text: format!("{name}({text})"),
-                holds: Box::new(move |all| test(work(all).real())),
-            };
+            let holds = Box::new(move |all: &[_]| test(work(all).real()));
+            return Self { text: format!("{name}({text})"), holds };
         }
         let relations: [(_, Relation); 6] = [
             ("<", Number::lt),
@@ -272,9 +254,7 @@ impl Condition {
         let ((symbol, relation), other) =
             (relations[random.usize(..6)], Term::operand(1, rank, random));
         let (text, rank) = (format!("{text} {symbol} {}", other.text), rank.max(other.rank));
-        Self {
-            text,
-            holds: Box::new(move |all| relation(&work(all).to(rank), &(other.work)(all).to(rank))),
-        }
+        let holds = move |all: &[_]| relation(&work(all).to(rank), &(other.work)(all).to(rank));
+        Self { text, holds: Box::new(holds) }
     }
 }

@@ -14,7 +14,7 @@ use warpdbg_guard::Detour;
 const SAMPLES: [&str; 7] =
     ["net.cu", "types.cu", "accesses.cu", "features.cu", "failures.cu", "groups.cu", "tiled.cu"];
 const BUILDS: [&str; 3] = ["-G", "-G -maxrregcount=24", "-O3 -lineinfo"];
-/// It takes several registers and predicates, and is valid anywhere.
+/// A condition that takes several registers and predicates, and is valid anywhere.
 const CONDITION: &str = "blockIdx.x * blockDim.x == 5 || threadIdx.x > 1 && threadIdx.y < 7ll";
 
 /// How `nvdisasm` marks each register at each instruction, by function and offset: `v` if it is
@@ -28,9 +28,9 @@ fn life_marks(cubin: &str) -> HashMap<(String, u32), HashMap<Register, char>> {
         if let Some(name) = code.trim().strip_prefix(".text.") {
             function = name.trim_end_matches(':').to_owned();
         } else if table.contains(" GPR ") {
-            classes = Vec::from_iter(table.split('|').map(|own| own.trim().to_owned()));
+            classes = Vec::from_iter(table.split('|').map(|title| title.trim().to_owned()));
         } else if let Some((offset, _)) =
-            code.trim().strip_prefix("/*").and_then(|own| own.split_once("*/"))
+            code.trim().strip_prefix("/*").and_then(|rest| rest.split_once("*/"))
         {
             let mut marked = HashMap::new();
             for (class, column) in classes.iter().zip(table.split('|')) {
@@ -40,11 +40,8 @@ fn life_marks(cubin: &str) -> HashMap<(String, u32), HashMap<Register, char>> {
                     _ => continue,
                 };
                 // A count of varying width comes first.
-                let marks = column
-                    .trim_start()
-                    .trim_start_matches(|own: char| own.is_ascii_digit())
-                    .chars()
-                    .skip(1);
+                let marks = column.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
+                let marks = marks.chars().skip(1);
                 marked.extend((0..=u8::MAX).map(class).zip(marks).filter(|(_, mark)| *mark != ' '));
             }
             all.insert((function.clone(), u32::from_str_radix(offset, 16).unwrap()), marked);
@@ -53,16 +50,12 @@ fn life_marks(cubin: &str) -> HashMap<(String, u32), HashMap<Register, char>> {
     all
 }
 
-/// One for each start of a line that can have one, and how many starts there are.
+/// Returns a guard for each start of a line that can have one, and how many starts there are.
 fn guards_of_lines(image: &std::sync::Arc<Image>) -> (Vec<Detour>, usize) {
-    let sites = image.module.addresses_of(|own| own.file.name().ends_with(".cu"));
+    let sites = image.module.addresses_of(|line| line.file.name().ends_with(".cu"));
     let guard = |&site: &Pc| {
-        Some(
-            guard_if(image, site, CONDITION)
-                .or_else(|_| guard_if(image, site, "blockIdx.x == 5"))
-                .ok()?
-                .0,
-        )
+        let whole = guard_if(image, site, CONDITION);
+        Some(whole.or_else(|_| guard_if(image, site, "blockIdx.x == 5")).ok()?.0)
     };
     (sites.iter().filter_map(guard).collect(), sites.len())
 }
@@ -71,20 +64,22 @@ fn check_operands(image: &Image, marks: &HashMap<(String, u32), HashMap<Register
     let all = Vec::from_iter((0..64).map(Register::General).chain((0..7).map(Register::Predicate)));
     for function in image.module.symbols().filter_map(|(_, start)| image.module.function_at(start))
     {
-        for (offset, own) in function.code.iter() {
+        for (offset, instruction) in function.code.iter() {
             let Some(marks) = marks.get(&(function.symbol.clone(), offset)) else { continue };
             let is_right = |register: &&Register| match marks.get(register) {
-                Some('x') => own.may_read(**register),
-                Some('v') => own.may_read(**register) && !own.overwrites(**register),
+                Some('x') => instruction.may_read(**register),
+                Some('v') => {
+                    instruction.may_read(**register) && !instruction.overwrites(**register)
+                }
                 Some('^') => true,
-                _ => !own.overwrites(**register),
+                _ => !instruction.overwrites(**register),
             };
-            let wrong = Vec::from_iter(all.iter().filter(|own| !is_right(own)));
+            let wrong = Vec::from_iter(all.iter().filter(|register| !is_right(register)));
             assert!(
                 wrong.is_empty(),
                 "{wrong:?} at {offset:#x} of {}: {:?}",
                 function.symbol,
-                disassemble(&[(Pc(0), &[own.word])])
+                disassemble(&[(Pc(0), &[instruction.word])])
             );
         }
     }
@@ -110,9 +105,9 @@ pub fn only_dead_registers_change() {
             assert!(thread.passes(&listing, detour.site));
             let (free, marks) =
                 (function.scratch_registers(offset), &marks[&(function.symbol.clone(), offset)]);
-            assert!(thread.written.iter().all(|own| free.contains(own)), "{listing:#?}");
+            assert!(thread.written.iter().all(|register| free.contains(register)), "{listing:#?}");
             let lost = Vec::from_iter(
-                free.iter().filter(|own| marks.get(own).is_some_and(|mark| *mark != '^')),
+                free.iter().filter(|register| marks.get(register).is_some_and(|mark| *mark != '^')),
             );
             assert!(
                 lost.is_empty(),
@@ -127,18 +122,22 @@ pub fn only_dead_registers_change() {
     assert!(counts.values().all(|[guarded, all]| 3 * guarded > *all), "{counts:?}");
 }
 
-/// Each copy reads as its original does, and control goes on where it would have.
+/// Checks that each copied instruction reads as its original does, and that control goes on where
+/// it would have.
 fn check_copies(image: &std::sync::Arc<Image>) -> usize {
     let (guards, _) = guards_of_lines(image);
     let word_at = |pc: Pc| {
         let function = image.module.function_at(pc).unwrap();
         function.code.at(function.offset(pc)).unwrap().word
     };
-    let places = |own: &Detour| {
-        Vec::from_iter([own.site].into_iter().chain(own.patches.iter().map(|patch| patch.at)))
+    let places = |detour: &Detour| {
+        Vec::from_iter([detour.site].into_iter().chain(detour.patches.iter().map(|patch| patch.at)))
     };
     let originals = guards.iter().flat_map(places).map(|pc| (pc, [word_at(pc)]));
-    let patches = guards.iter().flat_map(|own| &own.patches).map(|own| (own.at, [own.replacement]));
+    let patches = guards
+        .iter()
+        .flat_map(|detour| &detour.patches)
+        .map(|patch| (patch.at, [patch.replacement]));
     let [mut originals, mut patches] =
         [Vec::from_iter(originals), Vec::from_iter(patches)].map(|all| {
             disassemble(&Vec::from_iter(all.iter().map(|(pc, word)| (*pc, &word[..]))))
@@ -161,17 +160,13 @@ fn check_copies(image: &std::sync::Arc<Image>) -> usize {
             );
             assert!(place == detour.site || patches.next().unwrap() == format!("BRA {copy}"));
             // The loader writes return addresses and callees into such instructions.
-            assert!(
-                !["CALL", "LEPC", "BSSY", "MOV R20, 0x0", "MOV R21, 0x0"]
-                    .iter()
-                    .any(|own| listing[index].contains(own)),
-                "{}",
-                listing[index]
-            );
+            let relocated = ["CALL", "LEPC", "BSSY", "MOV R20, 0x0", "MOV R21, 0x0"];
+            let copied = &listing[index];
+            assert!(!relocated.iter().any(|form| copied.contains(form)), "{copied}");
         }
-        assert!(detour.patches.iter().all(|own| own.original == word_at(own.at)));
+        assert!(detour.patches.iter().all(|patch| patch.original == word_at(patch.at)));
         for (word, text) in detour.code[..first].iter().zip(&listing) {
-            let is_late = ["S2R", "LD", "I2F", "F2F"].iter().any(|own| text.starts_with(own));
+            let is_late = ["S2R", "LD", "I2F", "F2F"].iter().any(|name| text.starts_with(name));
             // In a `-G` build's instructions, these bits name the scoreboards to wait for and to set.
             assert_eq!((word >> 116 & 63, word >> 110 & 7 != 7), (63, is_late), "{text}");
         }
@@ -188,7 +183,7 @@ pub fn displaced_instructions_stay_the_same() {
         .modules()
         .0
         .iter()
-        .find_map(|own| own.module.functions_named("fibonacci").pop())
+        .find_map(|image| image.module.functions_named("fibonacci").pop())
         .unwrap();
     let relocated =
         function.code.iter().filter(|(offset, _)| function.is_relocated(*offset)).count();
@@ -206,15 +201,16 @@ pub fn free_registers_are_allocated() {
         let usage = Run::of(Command::new(tool("cuobjdump")).args(["-res-usage", &path])).stdout;
         let functions =
             image.module.symbols().filter_map(|(_, start)| image.module.function_at(start));
-        for kernel in functions.filter(|own| own.is_kernel) {
-            let own = usage.split_once(&format!("Function {}:", kernel.symbol)).unwrap().1;
-            let count: u8 = own.split_whitespace().next().unwrap()["REG:".len()..].parse().unwrap();
+        for kernel in functions.filter(|function| function.is_kernel) {
+            let figures = usage.split_once(&format!("Function {}:", kernel.symbol)).unwrap().1;
+            let count: u8 =
+                figures.split_whitespace().next().unwrap()["REG:".len()..].parse().unwrap();
             let sites = image.module.addresses_of(|_| true).into_iter().map(|pc| kernel.offset(pc));
             let mut free = sites
                 .filter(|&at| at < kernel.code.size())
                 .flat_map(|at| kernel.scratch_registers(at));
             let outside = free.find(
-                |own| matches!(own, Register::General(number) if *number >= count.max(16) - 2),
+                |register| matches!(register, Register::General(number) if *number >= count.max(16) - 2),
             );
             assert_eq!(outside, None, "{} in {path} has {count}", kernel.symbol);
         }
@@ -231,7 +227,11 @@ pub fn the_agents_kernels_compile() {
         image.module.functions_named(SPARE_KERNEL)[0].code.iter().count() >= SPARE_INSTRUCTIONS
     );
     let store = image.module.functions_named("warpdbg_store").remove(0);
-    let sizes = store.code.iter().filter_map(|(_, own)| own.access()).map(|own| own.size);
+    let sizes = store
+        .code
+        .iter()
+        .filter_map(|(_, instruction)| instruction.access())
+        .map(|access| access.size);
     assert!(sizes.eq([16; 5]), "an instruction must be replaced at one stroke");
 }
 

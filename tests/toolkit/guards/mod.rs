@@ -28,7 +28,7 @@ fn open(dump: &std::path::Path) -> std::rc::Rc<dyn Target> {
     open_dump(dump, &Context::new(options, Arc::new(drop), Default::default())).unwrap()
 }
 
-/// It lies above the code of a cubin on disk, and below that of a dump.
+/// Where guards are laid out: above the code of a cubin on disk, and below that of a dump.
 const SPARE: Pc = Pc(0x7f12_3456_7800);
 const SWITCH: u64 = 0x7f00_dead_be00;
 
@@ -53,7 +53,7 @@ fn sources() -> Arc<Sources> {
     Sources::new(vec![answers::folder().join("truth/kernels")])
 }
 
-/// With the path of its cubin.
+/// Compiles a sample for sm_90, and returns the path and the image of its cubin.
 fn compiled(name: &str, flags: &str) -> (String, Arc<Image>) {
     let path = build(name, &format!("{flags} -cubin -arch=sm_90"));
     let image = Image::parse(std::fs::read(&path).unwrap(), sources().reader()).unwrap();

@@ -34,7 +34,8 @@ struct Warp {
 }
 
 impl Bench {
-    /// It records the stack pointer and a spill slot, in threads with an x above 20.
+    /// Builds a guard that records the stack pointer and a spill slot, in threads with an x above
+    /// 20.
     fn new() -> Self {
         let (image, site) = marked("operands.cu", "-G", "// here");
         let (function, stack) = (image.module.function_at(site).unwrap(), Value::register(1));
@@ -53,21 +54,22 @@ impl Bench {
         &self.buffer[(lane.global_address(operand) - BUFFER) as usize / 4]
     }
 
-    /// Whether it comes to the breakpoint. `None` if it stops before an instruction with these words.
+    /// Runs a warp, and returns whether it comes to the breakpoint, or `None` if it stops before an
+    /// instruction that holds `until`.
     fn run(&self, warp: &mut Warp, until: &str) -> Option<bool> {
         while let Some(text) = self.listing.get(warp.next) {
             if text.contains(until) {
                 return None;
             }
             warp.next += 1;
-            let mut words = Vec::from_iter(text.split([' ', ',']).filter(|own| !own.is_empty()));
+            let mut words = Vec::from_iter(text.split([' ', ',']).filter(|word| !word.is_empty()));
             let guard = if text.starts_with('@') { &words.remove(0)[1..] } else { "PT" };
             let mask = |of: &str| {
-                warp.lanes.iter().map(|(at, own)| u32::from(own.holds(of)) << at).sum::<u32>()
+                warp.lanes.iter().map(|(at, lane)| u32::from(lane.holds(of)) << at).sum::<u32>()
             };
             let (acting, voted) = (mask(guard), words.starts_with(&["VOTE.ANY"]));
             let ballot = if voted { mask(words[words.len() - 1]) } else { 0 };
-            let before = Vec::from_iter(warp.lanes.iter().map(|(at, own)| (*at, own.clone())));
+            let before = Vec::from_iter(warp.lanes.iter().map(|(at, lane)| (*at, lane.clone())));
             for (_, lane) in warp.lanes.iter_mut().filter(|(at, _)| acting >> at & 1 == 1) {
                 match words[..] {
                     ["BRA", to] => {
@@ -78,7 +80,7 @@ impl Bench {
                     }
                     ["VOTE.ANY", lanes, "PT", _] => lane.set(lanes, ballot),
                     ["VOTE.ANY", ref lanes @ .., any, _] => {
-                        lanes.iter().for_each(|own| lane.set(own, ballot));
+                        lanes.iter().for_each(|register| lane.set(register, ballot));
                         lane.set(any, (ballot != 0).into());
                     }
                     ["FLO.U32", to, from] => lane.set(to, lane.word(from).ilog2()),
@@ -131,18 +133,21 @@ fn checked_block(record: &Record) -> u32 {
 
 pub fn a_record_is_read_once_when_it_is_whole() {
     let (mut bench, mut caught, mut off, mut unwanted) = (Bench::new(), warp(2), warp(8), warp(9));
-    off.lanes.iter_mut().for_each(|(_, own)| own.is_switched_on = false);
-    unwanted.lanes.iter_mut().for_each(|(_, own)| _ = own.specials.insert("SR_TID.X".into(), 0));
+    off.lanes.iter_mut().for_each(|(_, lane)| lane.is_switched_on = false);
+    unwanted.lanes.iter_mut().for_each(|(_, lane)| _ = lane.specials.insert("SR_TID.X".into(), 0));
     assert_eq!(
-        [off, unwanted].map(|mut own| bench.run(&mut own, "never")),
+        [off, unwanted].map(|mut warp| bench.run(&mut warp, "never")),
         [true, false].map(Some)
     );
     assert!(!bench.reader.has_news(&bench.buffer));
     assert!(!bench.visit(1) && bench.run(&mut caught, "MEMBAR").is_none() && !bench.visit(3));
     assert!(bench.reader.has_news(&bench.buffer));
-    assert_eq!([true, false, false].map(|own| bench.blocks(own)), [vec![1], vec![3], vec![]]);
+    assert_eq!(
+        [true, false, false].map(|running| bench.blocks(running)),
+        [vec![1], vec![3], vec![]]
+    );
     assert_eq!(bench.run(&mut caught, "never"), Some(false));
-    assert_eq!([true, false].map(|own| bench.blocks(own)), [vec![2], vec![]]);
+    assert_eq!([true, false].map(|running| bench.blocks(running)), [vec![2], vec![]]);
 }
 
 pub fn a_full_buffer_loses_no_hit() {
@@ -150,7 +155,7 @@ pub fn a_full_buffer_loses_no_hit() {
     // Other warps are stood in for by copies of the first record, since the simulator is slow.
     bench.visit(0);
     let size = bench.buffer[0].load(Relaxed) as usize / 4;
-    let first = Vec::from_iter(bench.buffer[32..][..size].iter().map(|own| own.load(Relaxed)));
+    let first = Vec::from_iter(bench.buffer[32..][..size].iter().map(|word| word.load(Relaxed)));
     let fill = |bench: &Bench, share: f64| {
         while f64::from(bench.buffer[0].load(Relaxed)) < share * BUFFER_BYTES as f64 {
             let place = bench.buffer[0].fetch_add(4 * size as u32, Relaxed) as usize / 4;
@@ -169,7 +174,8 @@ pub fn a_full_buffer_loses_no_hit() {
         }
         for (index, &share) in shares.iter().enumerate() {
             fill(&bench, share);
-            let come = Vec::from_iter(blocks.by_ref().take(150).filter(|&own| bench.visit(own)));
+            let come =
+                Vec::from_iter(blocks.by_ref().take(150).filter(|&block| bench.visit(block)));
             assert!(if index == 0 { come.len() == 1 } else { come.len() > 20 }, "{round} {come:?}");
             seen.extend(come.into_iter().chain(bench.blocks(false)));
             bench.reader.make_room(&bench.buffer);
@@ -180,7 +186,7 @@ pub fn a_full_buffer_loses_no_hit() {
             bench.reader.make_room(&bench.buffer);
         }
     }
-    seen.retain(|&own| own != 0);
+    seen.retain(|&block| block != 0);
     seen.sort();
     assert_eq!(seen, Vec::from_iter(1..blocks.start));
 }

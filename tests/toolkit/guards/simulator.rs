@@ -9,7 +9,8 @@ use std::process::Command;
 use warpdbg_cuda::{Pc, Register, Space};
 use warpdbg_guard::Detour;
 
-/// A branch reaches less far than the addresses that an unloaded cubin is given.
+/// Writes a branch's target as a listing has it. A branch reaches less far than the addresses that
+/// an unloaded cubin is given.
 pub fn target(pc: Pc) -> String {
     format!("{:#x}", pc.0 & ((1 << 56) - 1))
 }
@@ -44,7 +45,7 @@ pub fn disassemble(pieces: &[(Pc, &[u128])]) -> Vec<Vec<String>> {
 }
 
 pub fn disassemble_all<'a>(all: impl Iterator<Item = &'a Detour>) -> Vec<Vec<String>> {
-    disassemble(&Vec::from_iter(all.map(|own| (own.start, &own.code[..]))))
+    disassemble(&Vec::from_iter(all.map(|detour| (detour.start, &detour.code[..]))))
 }
 
 fn number(text: &str) -> u64 {
@@ -54,10 +55,11 @@ fn number(text: &str) -> u64 {
     }
 }
 
+/// The state of one simulated thread.
 #[derive(Clone)]
 pub struct Thread<'a> {
     pub registers: HashMap<Register, u32>,
-    /// By their names in a listing.
+    /// The special registers, by their names in a listing.
     pub specials: HashMap<String, u32>,
     pub memory: &'a dyn Fn(Space, u64) -> u32,
     pub is_switched_on: bool,
@@ -76,16 +78,11 @@ impl<'a> Thread<'a> {
         };
         let others = [("SR_LANEID".to_owned(), lane), ("SR_CgaCtaId".to_owned(), 3)];
         let specials = axes("CTAID", block).chain(axes("TID", thread)).chain(others).collect();
-        Self {
-            registers: HashMap::new(),
-            specials,
-            memory,
-            is_switched_on: true,
-            written: BTreeSet::new(),
-        }
+        let (registers, written) = Default::default();
+        Self { registers, specials, memory, is_switched_on: true, written }
     }
 
-    /// Whether it comes to the breakpoint.
+    /// Runs a guard's test, and returns whether the thread comes to the breakpoint.
     pub fn passes(&mut self, listing: &[String], site: Pc) -> bool {
         let end = listing.iter().position(|text| text.contains("BRA")).unwrap();
         listing[..end].iter().for_each(|text| self.run(text));
@@ -150,13 +147,13 @@ impl<'a> Thread<'a> {
         self.set(&format!("R{}", low + 1), (value.to_bits() >> 32) as u32);
     }
 
-    /// Of `[R2+0x10]`, where that is a pair.
+    /// Evaluates an operand such as `[R2+0x10]`, whose register is a pair.
     pub fn global_address(&self, text: &str) -> u64 {
         let mut terms = text.trim_matches(['[', ']']).split('+');
         self.pair(terms.next().unwrap()) + terms.map(number).sum::<u64>()
     }
 
-    /// Of `[R1+0x10]` or `c[0x0][R2]`.
+    /// Evaluates an operand such as `[R1+0x10]` or `c[0x0][R2]`.
     fn address(&self, text: &str) -> u64 {
         let inside = text.trim_start_matches("c[0x0]").trim_matches(['[', ']']);
         inside.split('+').map(|term| u64::from(self.word(term))).sum()
@@ -187,12 +184,9 @@ impl<'a> Thread<'a> {
             }
             ([operation @ ("FADD" | "FMUL" | "DADD" | "DMUL")], [to, a, b]) => {
                 let is_double = operation.starts_with('D');
-                let [a, b] = [a, b].map(|own| self.real(own, is_double));
-                self.set_real(
-                    to,
-                    if operation.ends_with("ADD") { a + b } else { a * b },
-                    is_double,
-                );
+                let [a, b] = [a, b].map(|operand| self.real(operand, is_double));
+                let result = if operation.ends_with("ADD") { a + b } else { a * b };
+                self.set_real(to, result, is_double);
             }
             (["F2F", to_size, from_size], [to, from]) => {
                 self.set_real(to, self.real(from, *from_size == "F64"), *to_size == "F64")
@@ -206,11 +200,8 @@ impl<'a> Thread<'a> {
                     _ => panic!("{text}"),
                 };
                 let is_double = sizes.first() == Some(&"F64");
-                self.set_real(
-                    to,
-                    if is_double { whole as f64 } else { (whole as f32).into() },
-                    is_double,
-                );
+                let rounded = if is_double { whole as f64 } else { (whole as f32).into() };
+                self.set_real(to, rounded, is_double);
             }
             (_, [to, rest @ ..]) => self.set(to, self.result(&parts, rest).expect(text)),
             _ => panic!("{text}"),
@@ -263,23 +254,23 @@ impl<'a> Thread<'a> {
         })
     }
 
-    /// `ISETP.LT.U32.AND.EX` and its like.
+    /// Evaluates a comparison such as `ISETP.LT.U32.AND.EX`.
     fn compare(&self, name: &[&str], operands: &[&str]) -> bool {
         use std::cmp::Ordering::{Equal, Greater, Less};
-        let (a, b, has) = (operands[0], operands[1], |own| name.contains(&own));
+        let (a, b, has) = (operands[0], operands[1], |modifier| name.contains(&modifier));
         let order = match name[0] {
             "ISETP" if has("U32") => Some(self.word(a).cmp(&self.word(b))),
             "ISETP" => Some((self.word(a) as i32).cmp(&(self.word(b) as i32))),
-            own => self.real(a, own == "DSETP").partial_cmp(&self.real(b, own == "DSETP")),
+            opcode => self.real(a, opcode == "DSETP").partial_cmp(&self.real(b, opcode == "DSETP")),
         };
         let holds = match (name[1], order) {
             (_, Some(Equal)) if has("EX") => self.holds(operands[3]),
             ("T", _) | ("NAN", None) | ("NUM", Some(_)) => true,
             ("F" | "NAN" | "NUM", _) => false,
-            (own, None) => own.len() == 3,
-            (own, Some(Less)) => ["LT", "LE", "NE"].contains(&&own[..2]),
-            (own, Some(Equal)) => ["EQ", "LE", "GE"].contains(&&own[..2]),
-            (own, Some(Greater)) => ["GT", "GE", "NE"].contains(&&own[..2]),
+            (relation, None) => relation.len() == 3,
+            (relation, Some(Less)) => ["LT", "LE", "NE"].contains(&&relation[..2]),
+            (relation, Some(Equal)) => ["EQ", "LE", "GE"].contains(&&relation[..2]),
+            (relation, Some(Greater)) => ["GT", "GE", "NE"].contains(&&relation[..2]),
         };
         assert!(!has("FTZ") && has("AND") != has("OR"), "{name:?}");
         if has("AND") { holds && self.holds(operands[2]) } else { holds || self.holds(operands[2]) }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use warpdbg_cuda::Register;
 use warpdbg_debugger::target::{Lane, Machine};
 
-/// That many of a dump's lanes are tried.
+/// How many of a dump's lanes are tried.
 const LANES: usize = 2;
 
 fn passes(dump: &dyn Machine, lane: &Lane, listing: &[String]) -> bool {
@@ -18,14 +18,16 @@ fn passes(dump: &dyn Machine, lane: &Lane, listing: &[String]) -> bool {
     let (mut thread, state) =
         (Thread::new(id.block.0, id.thread().0, id.lane(), &memory), dump.state(id).unwrap());
     let all = (0..Register::ZERO).map(Register::General).chain((0..7).map(Register::Predicate));
-    thread.registers.extend(all.filter_map(|own| Some((own, state.registers.get(own)?))));
+    thread
+        .registers
+        .extend(all.filter_map(|register| Some((register, state.registers.get(register)?))));
     thread.passes(listing, lane.pc)
 }
 
 pub fn conditions_hold_on_real_state() {
     let (mut asked, mut checked, mut refusals) = (0, 0, HashMap::<_, u32>::new());
     for (kernel, build) in
-        answers::kernels().iter().flat_map(|own| answers::BUILDS.map(|build| (own, build)))
+        answers::kernels().iter().flat_map(|kernel| answers::BUILDS.map(|build| (kernel, build)))
     {
         let folder = tempfile::tempdir().unwrap();
         let (arena, paths) = answers::unpack(kernel, build, folder.path());
@@ -48,10 +50,13 @@ pub fn conditions_hold_on_real_state() {
             for (lane, stop) in stops.iter().take(LANES) {
                 for (path, truth) in &stop.frames[0] {
                     let value = match truth {
-                        Truth::Integer(own) => {
-                            format!("{own}{}", if *own > i64::MAX.into() { "ull" } else { "ll" })
+                        Truth::Integer(integer) => {
+                            format!(
+                                "{integer}{}",
+                                if *integer > i64::MAX.into() { "ull" } else { "ll" }
+                            )
                         }
-                        Truth::Real(own) => format!("{own:e}"),
+                        Truth::Real(real) => format!("{real:e}"),
                         _ => continue,
                     };
                     for (relation, holds) in [("==", true), ("!=", false)] {
@@ -60,9 +65,8 @@ pub fn conditions_hold_on_real_state() {
                         match guard_if(&image, site, &condition) {
                             Ok((detour, _)) => cases.push((dump, *lane, detour, condition, holds)),
                             Err(why) => {
-                                *refusals
-                                    .entry(why.rsplit(" has no ").next().unwrap().to_owned())
-                                    .or_default() += 1
+                                let reason = why.rsplit(" has no ").next().unwrap().to_owned();
+                                *refusals.entry(reason).or_default() += 1
                             }
                         }
                     }
@@ -71,11 +75,8 @@ pub fn conditions_hold_on_real_state() {
         }
         let listings = disassemble_all(cases.iter().map(|(_, _, detour, ..)| detour));
         for ((dump, lane, _, condition, holds), listing) in cases.iter().zip(listings) {
-            assert_eq!(
-                passes(*dump, lane, &listing),
-                *holds,
-                "{kernel}_{build}: {condition}: {listing:#?}"
-            );
+            let passed = passes(*dump, lane, &listing);
+            assert_eq!(passed, *holds, "{kernel}_{build}: {condition}: {listing:#?}");
         }
         checked += cases.len();
     }

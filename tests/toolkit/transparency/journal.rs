@@ -1,9 +1,7 @@
 //! The log tells what the program did with contexts, graphs and other processes' memory.
 
-use super::{CLIENT, DRIVER_FLAGS, client_line, compile, journal_of, launches, with_agent};
-use crate::support::needs::Need;
-use crate::support::{batch, run};
-use serde_json::Value;
+use super::{CLIENT, client_line, compile, journal_of, launches, with_agent};
+use crate::support::*;
 use std::path::Path;
 use std::process::Command;
 use warpdbg_agent::log::{Omission, ScanObstacle};
@@ -26,10 +24,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     all
 }
 
-fn explain(way: &str, status: i32) -> Value {
-    run(&["explain", "--json", &CLIENT, way]).expect_status(status).one("explain")
-}
-
 fn a_handle_is_learnt_again_after_its_context() {
     // The scan makes the agent use events, which must not outlive their context either.
     let journal =
@@ -45,11 +39,8 @@ fn a_context_takes_only_its_own_memory_and_waits() {
 }
 
 fn memory_is_freed_with_its_context() {
-    let found = explain("after_reset", 1);
-    assert_eq!(
-        found["pointers"][0]["allocation"]["freed"]["line"],
-        client_line("// takes the memory")
-    );
+    let freed = &explain(&[&CLIENT, "after_reset"], 1)["pointers"][0]["allocation"]["freed"];
+    assert_eq!(freed["line"], client_line("// takes the memory"));
 }
 
 fn graph_launches_follow_changes_to_nodes() {
@@ -72,7 +63,7 @@ fn conditional_nodes_are_known_to_be_uncounted() {
 
 fn imported_memory_is_not_called_freed() {
     for way in ["ipc", "graphics"] {
-        assert!(explain(way, 0)["pointers"].is_null());
+        assert!(explain(&[&CLIENT, way], 0)["pointers"].is_null());
     }
     // The size is the last word of the handle, which is passed by value.
     assert_eq!(journal_of("ipc").live.values().next().unwrap().size, 4096);
@@ -94,23 +85,19 @@ fn an_old_driver_keeps_kernels_apart() {
 }
 
 fn a_launch_of_another_size_does_not_make_up_for_a_refusal() {
-    let found = explain("halos", 1);
-    assert!(found["cause"] == "api-error" && found["line"] == client_line("// packs"), "{found}");
-    assert_eq!(found["notes"][0], "The grid's y is 75000, and must be from 1 to 65535.");
+    let report = explain(&[&CLIENT, "halos"], 1);
+    assert!(
+        report["cause"] == "api-error" && report["line"] == client_line("// packs"),
+        "{report}"
+    );
+    assert_eq!(report["notes"][0], "The grid's y is 75000, and must be from 1 to 65535.");
 }
 
 fn check_takes_failed_calls_and_streams_from_the_log() {
-    let check =
-        |way, status| run(&["check", "--json", &CLIENT, way]).expect_status(status).one("check");
-    let found = check("long_copy", 1);
-    let finding = &found["findings"][0];
-    assert!(
-        finding["what"] == "api-error" && finding["line"] == client_line("// copies"),
-        "{found}"
+    let report = check(&[&CLIENT, "long_copy"], 1);
+    assert_has(
+        &report["findings"][0],
+        json!({"what": "api-error", "line": client_line("// copies")}),
     );
-    let found = check("new_stream", 4);
-    assert!(
-        found["unchecked"].as_array().unwrap().iter().any(|gap| gap["reason"] == "streams"),
-        "{found}"
-    );
+    assert_says(column(&check(&[&CLIENT, "new_stream"], 4)["unchecked"], "reason"), "streams");
 }

@@ -1,8 +1,7 @@
 //! Names resolve as they do without the agent, and the agent still sees each call.
 
 use super::{DRIVER, compile, launches, with_agent};
-use crate::support::needs::Need;
-use crate::support::{Run, line_of, source};
+use crate::support::*;
 use std::process::Command;
 use std::sync::LazyLock;
 use warpdbg_agent::log::Journal;
@@ -28,7 +27,7 @@ fn library(name: &str, flags: &[&str]) -> String {
 
 /// Runs the host with these libraries, and returns what it prints both with and without the agent.
 fn same_output(libraries: &[&str]) -> (String, Option<Journal>) {
-    let bare = Run::of(Command::new(&*HOST).args(libraries)).expect_status(0);
+    let bare = succeed(Command::new(&*HOST).args(libraries));
     let (watched, journal) = with_agent(Command::new(&*HOST).args(libraries));
     assert_eq!(watched.stdout, bare.stdout);
     (bare.stdout, journal)
@@ -46,10 +45,8 @@ fn a_variable_may_bear_a_drivers_name() {
 
 fn dlsym_searches_its_callers_scope() {
     let (printed, journal) = same_output(&[&PLUGIN]);
-    assert!(
-        printed.contains("cuStreamEndCapture: default 1") && printed.contains("one address: 1"),
-        "{printed}"
-    );
+    assert_says(&printed, "cuStreamEndCapture: default 1");
+    assert_says(&printed, "one address: 1");
     // The first launch is made by a constructor.
     assert_eq!(launches(&journal.unwrap()), [("plugged", 1), ("plugged", 2)]);
 }
@@ -58,10 +55,8 @@ fn each_nvrtc_keeps_its_callers() {
     let [older, newer] = [12, 13].map(|version| {
         // As in the real library, each symbol's version is the library's name.
         let name = format!("libnvrtc.so.{version}");
-        library(
-            &name,
-            &[&format!("-DNVRTC={version}"), &format!("-Wl,--default-symver,-soname,{name}")],
-        )
+        let versioned = format!("-Wl,--default-symver,-soname,{name}");
+        library(&name, &[&format!("-DNVRTC={version}"), &versioned])
     });
     let (printed, journal) =
         same_output(&[&older, &library("nvrtc_user.so", &["-DNVRTC_USER", &newer])]);
@@ -73,9 +68,8 @@ fn daemon_threads_may_launch_as_python_ends() {
     for _ in 0..5 {
         // In development mode, Python overwrites the memory that it frees.
         let mut python = Command::new("python3");
-        let journal = with_agent(python.args(["-X", "dev"]).arg(source("daemon.py")).arg(&*PLUGIN))
-            .1
-            .unwrap();
+        python.args(["-X", "dev"]).arg(source("daemon.py")).arg(&*PLUGIN);
+        let journal = with_agent(&mut python).1.unwrap();
         let lines =
             Vec::from_iter(journal.stacks.values().flatten().map(|frame| u64::from(frame.line)));
         // A log that was rewritten after the interpreter's end has only that time's stacks.

@@ -1,8 +1,7 @@
 //! The agent's waits for the GPU spoil no capture, hang no program, and come before host stops.
 
 use super::{CLIENT, client_line, with_agent};
-use crate::support::needs::Need;
-use crate::support::{Run, batch};
+use crate::support::*;
 use std::process::Command;
 use warpdbg_agent::log::{Journal, ScanObstacle};
 use warpdbg_agent::protocol::SCAN_VARIABLE;
@@ -71,30 +70,25 @@ fn breakpoints_hang_no_kernel_that_waits() {
 }
 
 fn the_agent_does_not_stop_the_parent_of_a_followed_child() {
-    let found = debug("family", &["break later_kernel", "run"]);
-    assert!(found.stdout.contains("Following process"), "{}", found.stdout);
-    assert_eq!(found.one("exited")["status"], 0);
+    let run = debug("family", &["break later_kernel", "run"]);
+    assert_says(&run.stdout, "Following process");
+    assert_eq!(run.one("exited")["status"], 0);
 }
 
 fn a_launch_ends_before_the_host_can_stop() {
     let [before, after] = ["// starts slowly", "// after the slow one"]
         .map(|mark| format!("tbreak strict_client.c:{}", client_line(mark)));
     for approach in [&[&after, "run"][..], &[&before, "run", "next 2"]] {
-        let found =
+        let run =
             debug("slow", &[approach, &["print was_running", "continue", "explain"]].concat());
-        assert_eq!(found.one("print")["variable"]["value"], 0);
-        assert!(
-            found.one("explain")["incomplete"].is_null() && !found.stdout.contains("lose a fault"),
-            "{}",
-            found.stdout
-        );
+        assert_eq!(run.value(), 0);
+        assert!(run.one("explain")["incomplete"].is_null(), "{}", run.stdout);
+        assert!(!run.stdout.contains("lose a fault"), "{}", run.stdout);
     }
 }
 
 fn a_host_stop_beside_a_running_kernel_is_no_all_clear() {
     let stop = format!("tbreak strict_client.c:{}", client_line("// releases"));
-    assert_eq!(
-        debug("pairs", &[&stop, "run", "continue", "explain"]).one("explain")["incomplete"],
-        true
-    );
+    let run = debug("pairs", &[&stop, "run", "continue", "explain"]);
+    assert_eq!(run.one("explain")["incomplete"], true);
 }
