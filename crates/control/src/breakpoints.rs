@@ -105,13 +105,13 @@ impl Breakpoint {
     fn other_threads(&self, hit: &Hit, other_hits: u64) -> Option<String> {
         let matching = (other_hits > 0 && self.request.condition.is_some())
             .then(|| format!("the condition also holds in {}", plural(other_hits, "other thread")));
-        let unjudged = (hit.unjudged > 0).then(|| {
-            format!("it was not judged in {} there", plural(hit.unjudged, "further thread"))
+        let unevaluated = (hit.unevaluated > 0).then(|| {
+            format!("it was not judged in {} there", plural(hit.unevaluated, "further thread"))
         });
         let blocks = (hit.other_blocks > 0).then(|| plural(hit.other_blocks, "other block"));
         let threads = matching
             .into_iter()
-            .chain(unjudged)
+            .chain(unevaluated)
             .reduce(|first, second| format!("{first}; {second}"));
         threads
             .or(blocks.map(|blocks| format!("it is also hit in {blocks}, which will move on too")))

@@ -10,17 +10,18 @@ use warpdbg_target::{Focus, HostScope, Lane};
 #[derive(Clone)]
 pub(crate) struct Hit {
     pub focus: Focus,
-    /// Why its condition could not be decided.
+    /// Why the condition could not be decided in this thread, or why it is in doubt.
     pub problem: Option<String>,
     pub site: Site,
     pub values: Vec<Variable>,
-    /// How many have threads there that are not judged, since one stop stands for all.
+    /// How many other blocks have threads at the breakpoint. One stop stands for all of them.
     pub other_blocks: u64,
-    /// How many threads there are not judged, since this one was found first.
-    pub unjudged: u64,
+    /// How many threads at the breakpoint were not evaluated, since this one was found first.
+    pub unevaluated: u64,
 }
 
-/// With more threads than a block has, a breakpoint that stops does not count all that it holds in.
+/// Threads are evaluated in batches of this size. A breakpoint that stops gives up after the first
+/// batch with a certain hit.
 const BATCH: usize = 1024;
 
 impl Hit {
@@ -44,15 +45,14 @@ pub(crate) struct ConditionEvaluator<'a> {
 impl<'a> ConditionEvaluator<'a> {
     pub fn new(inspector: Inspector<'a>, request: &'a BreakRequest) -> Self {
         let condition = request.condition.as_ref().map(Bindings::new);
-        Self {
-            inspector,
-            request,
-            condition,
-            traced: request.traced().iter().map(Bindings::new).collect(),
-        }
+        let traced = request.traced().iter().map(Bindings::new).collect();
+        Self { inspector, request, condition, traced }
     }
 
-    /// The lanes in which the condition holds, or cannot be decided.
+    /// Returns a hit for each lane in which the condition holds, or cannot be decided.
+    ///
+    /// Lanes are first ruled out by their coordinates alone, which needs no reading. Of many lanes,
+    /// one warp is then tried before the bulk read that all would need.
     pub fn lanes(&self, mut lanes: Vec<Lane>) -> Result<Vec<Hit>> {
         let Self { inspector, request, .. } = self;
         if let Some(condition) = &self.condition {
@@ -73,21 +73,21 @@ impl<'a> ConditionEvaluator<'a> {
         }
         let stops_at_first = request.stops() && request.ignore == 0 && lanes.len() > BATCH;
         let mut hits = Vec::new();
-        // One warp is read without the dump that all would need.
         let (first, rest) = lanes.split_at(if stops_at_first { WARP_SIZE as usize } else { 0 });
-        let mut unjudged = lanes.len();
-        for lanes in [first, rest].into_iter().filter(|own| !own.is_empty()) {
+        let mut unevaluated = lanes.len();
+        for lanes in [first, rest].into_iter().filter(|part| !part.is_empty()) {
             if hits.iter().any(Hit::is_certain) {
                 break;
             }
             let sample = |thread: &Thread<'_>| drop(self.thread(thread));
-            unjudged -= inspector.reading_many(lanes, sample, |machine| {
-                let judge = |lane: &Lane| self.thread(&inspector.thread_on(machine, *lane));
-                Ok(judge_in_batches(lanes, stops_at_first, judge, &mut hits))
+            unevaluated -= inspector.reading_many(lanes, sample, |machine| {
+                let evaluate = |lane: &Lane| self.thread(&inspector.thread_on(machine, *lane));
+                Ok(evaluate_in_batches(lanes, stops_at_first, evaluate, &mut hits))
             })?;
         }
-        hits.iter_mut()
-            .for_each(|hit| (hit.other_blocks, hit.unjudged) = (other_blocks, unjudged as u64));
+        hits.iter_mut().for_each(|hit| {
+            (hit.other_blocks, hit.unevaluated) = (other_blocks, unevaluated as u64)
+        });
         // A thread in which the condition surely holds is the better one to stop at.
         hits.sort_by_key(|hit| !hit.is_certain());
         Ok(hits)
@@ -102,12 +102,13 @@ impl<'a> ConditionEvaluator<'a> {
 
     pub fn thread(&self, thread: &Thread<'_>) -> Option<Hit> {
         let frame = thread.frames().next()?;
-        let condition = self.condition.as_ref().map(|own| own.read(&frame)).transpose();
-        let values = self.traced.iter().map(|own| own.read(&frame)).collect();
+        let condition = self.condition.as_ref().map(|condition| condition.read(&frame)).transpose();
+        let values = self.traced.iter().map(|traced| traced.read(&frame)).collect();
         self.conclude(Focus::Gpu(thread.lane.thread), frame.site(), condition, values)
     }
 
-    /// A condition without a value is reported, never compared as garbage.
+    /// Turns a thread's condition and values into a hit, unless the condition is false. A condition
+    /// without a value is reported as a problem, and never compared as garbage.
     fn conclude(
         &self,
         focus: Focus,
@@ -134,34 +135,28 @@ impl<'a> ConditionEvaluator<'a> {
             Err(error) => Some(format!("the condition cannot be decided: {error}")),
         };
         let problem = problem.or_else(|| values.as_ref().err().map(ToString::to_string));
-        Some(Hit {
-            focus,
-            problem,
-            site,
-            values: values.unwrap_or_default(),
-            other_blocks: 0,
-            unjudged: 0,
-        })
+        let values = values.unwrap_or_default();
+        Some(Hit { focus, problem, site, values, other_blocks: 0, unevaluated: 0 })
     }
 }
 
-/// Adds their hits, and gives how many it has judged.
-fn judge_in_batches<T>(
+/// Adds the hits among `lanes` to `hits`, and returns how many lanes were evaluated.
+fn evaluate_in_batches<T>(
     lanes: &[T],
     stops_at_first: bool,
-    judge: impl Fn(&T) -> Option<Hit>,
+    evaluate: impl Fn(&T) -> Option<Hit>,
     hits: &mut Vec<Hit>,
 ) -> usize {
-    let mut judged = 0;
+    let mut evaluated = 0;
     for batch in lanes.chunks(BATCH) {
         let known = hits.len();
-        hits.extend(batch.iter().filter_map(&judge));
-        judged += batch.len();
+        hits.extend(batch.iter().filter_map(&evaluate));
+        evaluated += batch.len();
         if stops_at_first && hits[known..].iter().any(Hit::is_certain) {
             break;
         }
     }
-    judged
+    evaluated
 }
 
 #[cfg(test)]
@@ -170,22 +165,17 @@ mod tests {
 
     #[test]
     fn only_a_certain_hit_ends_the_search() {
-        let judge = |rank: &u32| {
+        let evaluate = |rank: &u32| {
             let problem = (*rank == 5).then(String::new);
-            let (site, values, other_blocks, unjudged) = Default::default();
-            [5, 1500, 4000].contains(rank).then_some(Hit {
-                focus: Focus::Host(*rank),
-                problem,
-                site,
-                values,
-                other_blocks,
-                unjudged,
-            })
+            let (site, values, other_blocks, unevaluated) = Default::default();
+            let hit =
+                Hit { focus: Focus::Host(*rank), problem, site, values, other_blocks, unevaluated };
+            [5, 1500, 4000].contains(rank).then_some(hit)
         };
         let counts = |stops_at_first| {
             let mut hits = Vec::new();
             (
-                judge_in_batches(&Vec::from_iter(0..5000), stops_at_first, judge, &mut hits),
+                evaluate_in_batches(&Vec::from_iter(0..5000), stops_at_first, evaluate, &mut hits),
                 hits.len(),
             )
         };

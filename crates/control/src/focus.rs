@@ -6,7 +6,7 @@ use warpdbg_inspect::Viewpoint;
 use warpdbg_report::{Absent, Error, Frame, Place, Result, WrongState};
 use warpdbg_target::{Focus, Machine};
 
-/// What is not named stays as it is.
+/// A change of the GPU thread in focus. What it does not name stays as it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct FocusRequest {
     pub device: Option<u32>,
@@ -14,7 +14,7 @@ pub struct FocusRequest {
     pub grid: Option<u64>,
     pub block: Option<Dim3>,
     pub thread: Option<Dim3>,
-    /// Counted within the block.
+    /// The warp's number within its block.
     pub warp: Option<u32>,
     pub lane: Option<u32>,
 }
@@ -50,7 +50,8 @@ impl FocusRequest {
     }
 }
 
-/// The GPU starts blocks in order, so one that is not resident has finished if a later one is.
+/// Returns why a thread is not resident. The GPU starts blocks in order, so its block has finished
+/// if a later one is resident.
 fn why_absent(machine: &dyn Machine, id: ThreadId) -> Result<Absent> {
     let warps = machine.warps(None)?;
     let same_grid = warps.iter().filter(|warp| warp.first.grid == id.grid);
@@ -123,19 +124,13 @@ impl Controller {
 
     pub fn set_focus(&mut self, focus: Focus) -> Result<Place> {
         // Going from lane to lane, the user means to look at the same function in each.
+        let (inspector, frame) = (self.inspect(), self.inferior.frame);
         let function = |focus| {
-            self.inspect()
-                .in_frame(Viewpoint { focus, frame: self.inferior.frame }, |frame| {
-                    Ok(frame.site().function)
-                })
-                .ok()
+            inspector.in_frame(Viewpoint { focus, frame }, |frame| Ok(frame.site().function)).ok()
         };
         let warp = |focus: Focus| focus.gpu().map(|id| id.with_lane(0));
-        let before = self
-            .inferior
-            .focus
-            .filter(|&old| self.inferior.frame > 0 && warp(old) == warp(focus))
-            .and_then(function);
+        let before = inspector.focus.filter(|&old| frame > 0 && warp(old) == warp(focus));
+        let before = before.and_then(function);
         let stays = before.is_some() && before == function(focus);
         (self.inferior.frame, self.inferior.focus) = (
             if stays { self.inferior.frame } else { self.inspect().users_level(focus)? },
@@ -146,12 +141,8 @@ impl Controller {
 
     pub fn select_frame(&mut self, level: usize) -> Result<Frame> {
         let frames = self.inspect().backtrace(self.inspect().viewpoint()?.focus)?;
-        let missing = || {
-            Error::no_such(
-                "frame",
-                format!("{level}; the last is {}", frames.len().saturating_sub(1)),
-            )
-        };
+        let last = frames.len().saturating_sub(1);
+        let missing = || Error::no_such("frame", format!("{level}; the last is {last}"));
         let frame = frames.get(level).ok_or_else(missing)?;
         self.inferior.frame = level;
         Ok(Frame { selected: true, ..frame.clone() })

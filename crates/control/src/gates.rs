@@ -88,7 +88,8 @@ fn is_still_to_come(program: &dyn Program, blocks: &Span, passing: ThreadId) -> 
         && !program.warps(blocks.single())?.iter().any(|warp| blocks.contains(warp.first.block)))
 }
 
-/// Outside a loop, a gate would only add a stop. Only a kernel's entry is passed just once.
+/// Returns the place for a gate before an instruction. Outside a loop a gate would only add a stop,
+/// and only a kernel's entry is passed just once.
 fn gate_before(code: &Code) -> Option<Pc> {
     let function = &code.function;
     (function.is_kernel && function.code.is_in_loop(code.offset)).then_some(function.start)

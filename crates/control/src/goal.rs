@@ -24,19 +24,20 @@ pub enum StepKind {
 
 /// Where a step began, and what kind it is.
 pub(crate) struct StepGoal {
-    /// `None` is one instruction.
+    /// The kind of step by lines, or `None` for one instruction.
     pub step: Option<Step>,
-    /// For one instruction: a call is run to its end.
+    /// In a step of one instruction, a call is run to its end.
     pub passes_calls: bool,
     pub start: Pc,
     /// The frame that is stepped, with those that it is inlined into, outermost first.
     pub origin: Vec<SourceFrame>,
-    /// The same for each of its callers, outermost caller first.
+    /// The inlined frames of each caller of the stepped frame, outermost caller first.
     callers: Vec<Vec<SourceFrame>>,
 }
 
 impl StepGoal {
-    /// Only `finish` looks at the selected frame. The others step the innermost.
+    /// Returns the goal of a step from where a thread stands. Only `finish` starts from the
+    /// `selected` frame; the others step the innermost.
     pub fn new(thread: &Thread<'_>, kind: StepKind, selected: usize) -> Result<Self> {
         let passes_calls = kind == StepKind::OverInstruction;
         let level = if kind == StepKind::Finish { selected } else { 0 };
@@ -52,13 +53,8 @@ impl StepGoal {
             StepKind::Instruction | StepKind::OverInstruction => None,
             StepKind::Next | StepKind::Continue => Some(Step::Over),
         };
-        Ok(Self {
-            step,
-            passes_calls,
-            start: thread.lane.pc,
-            origin: frame.chain().to_vec(),
-            callers,
-        })
+        let origin = frame.chain().to_vec();
+        Ok(Self { step, passes_calls, start: thread.lane.pc, origin, callers })
     }
 
     /// Refuses a step out of the kernel itself, which has no caller.
@@ -71,12 +67,13 @@ impl StepGoal {
         }
     }
 
-    /// How many calls the thread is inside the stepped frame; `None` if it is outside.
+    /// Returns how many calls deep the thread is inside the stepped frame, or `None` if it has left
+    /// that.
     pub fn depth_of(&self, thread: &Thread<'_>) -> Option<usize> {
         (thread.calls().count() - 1).checked_sub(self.callers.len())
     }
 
-    /// Whether the step is over in this state. It is if the thread is not there.
+    /// Returns whether the step is over on this machine. That is so too if the thread is gone.
     pub fn is_over(&self, machine: &dyn Machine, id: ThreadId) -> bool {
         let lane = machine.lane(id).ok().flatten();
         lane.is_none_or(|lane| self.is_over_for(&Thread::new(machine, lane)))
@@ -94,7 +91,8 @@ impl StepGoal {
         }
     }
 
-    /// Going backwards, a thread comes to a line at its end. It is inside so many calls.
+    /// Returns whether a step backwards ends at an instruction, which the thread ran inside
+    /// `callers` calls. Going backwards, a thread comes to a line at its end.
     pub fn is_over_backwards(&self, callers: usize, Code { function, offset, .. }: &Code) -> bool {
         let (Some(step), is_in_body) =
             (self.step, function.has_lines() && *offset >= function.body_start())
@@ -109,7 +107,8 @@ impl StepGoal {
         }
     }
 
-    /// A thread that runs forwards returns into the middle of a line, which the step then finishes.
+    /// Moves the goal out to the caller, if the thread has returned. That leaves it in the middle
+    /// of a line, which the step then finishes.
     pub fn follow_return(&mut self, thread: &Thread<'_>) {
         let height = thread.calls().count() - 1;
         let (Some(step @ (Step::Into | Step::Over)), Some(caller), Some(code)) =

@@ -8,7 +8,7 @@ use warpdbg_guard::{TraceOutput, Value};
 use warpdbg_inspect::{ArgumentNames, Expression, Thread, Unfiltered, inputs_of};
 use warpdbg_target::{GuardRoom, Image, Input, Lane, Modules, Snapshot};
 
-/// Why the host judges threads that the GPU could have left out.
+/// Why the host must evaluate threads that a guard could have left out.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Shortfall {
     #[error(transparent)]
@@ -33,11 +33,12 @@ pub(crate) enum Shortfall {
     Unbuffered,
 }
 
+/// A compiled guard for one address.
 pub(crate) struct Plan {
     pub detour: Detour,
-    /// Why it does not do the whole job.
+    /// Why the guard leaves some of the job to the host.
     pub shortfall: Option<Shortfall>,
-    /// What it writes to the trace buffer, if it does.
+    /// What the guard writes to the trace buffer, if it writes there.
     pub inputs: Option<Vec<Input>>,
 }
 
@@ -73,8 +74,8 @@ pub(crate) fn plan(
             let expressions = request.condition.iter().chain(request.traced());
             let inputs = inputs_of(expressions, image, site, names);
             let inputs =
-                inputs.filter(|own| own.len() <= MAX_WORDS).ok_or(Shortfall::Unrecordable)?;
-            let words = inputs.iter().map(|own| value_of(*own, function.is_kernel));
+                inputs.filter(|inputs| inputs.len() <= MAX_WORDS).ok_or(Shortfall::Unrecordable)?;
+            let words = inputs.iter().map(|input| value_of(*input, function.is_kernel));
             let words = &words.collect::<Option<Vec<_>>>().ok_or(Shortfall::Unrecordable)?;
             let recording = TraceOutput { buffer, tag, words };
             let detour =
@@ -123,13 +124,10 @@ fn selection_tests(selection: &Selection) -> Vec<Filter> {
     ];
     let mut tests = Vec::new();
     for (span, index) in spans {
-        for (axis, range) in (0..).zip(span.iter().flat_map(|own| own.axes())) {
+        for (axis, range) in (0..).zip(span.iter().flat_map(|span| span.axes())) {
             let mut test = |relation: Relation, bound: u32| {
-                tests.push(Filter::compare(
-                    relation,
-                    Value::special(index(axis)),
-                    Value::word(bound),
-                ));
+                let coordinate = Value::special(index(axis));
+                tests.push(Filter::compare(relation, coordinate, Value::word(bound)));
             };
             match range.into_inner() {
                 (first, last) if first == last => test(Relation::EQUAL, first),
@@ -144,7 +142,8 @@ fn selection_tests(selection: &Selection) -> Vec<Filter> {
     tests
 }
 
-/// For the tests, which have no GPU: the guard and its shortfall, or why there is none.
+/// Compiles a guard without a GPU, for tests. Returns the guard and its shortfall, or why there is
+/// none.
 #[doc(hidden)]
 pub fn compile_guard(
     image: &Arc<Image>,
@@ -155,6 +154,6 @@ pub fn compile_guard(
 ) -> Result<(Detour, Option<String>), String> {
     let planned = plan(image, site, request, GuardRoom { start, switch }, None, None);
     planned
-        .map(|plan| (plan.detour, plan.shortfall.map(|own| own.to_string())))
-        .map_err(|own| own.to_string())
+        .map(|plan| (plan.detour, plan.shortfall.map(|shortfall| shortfall.to_string())))
+        .map_err(|shortfall| shortfall.to_string())
 }

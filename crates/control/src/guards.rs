@@ -93,13 +93,8 @@ impl Controller {
             }
             let guard = guards.add(detour).ok_or(Shortfall::Full)?;
             let (breakpoint, request) = (*number, request.clone());
-            recorders.extend(inputs.map(|inputs| Recorder {
-                breakpoint,
-                request,
-                image,
-                site,
-                inputs,
-            }));
+            let recorder = |inputs| Recorder { breakpoint, request, image, site, inputs };
+            recorders.extend(inputs.map(recorder));
             Ok(GuardSite { guard: Some(guard), shortfall })
         });
         Some(installed.unwrap_or_else(|why| GuardSite { guard: None, shortfall: Some(why) }))

@@ -48,7 +48,8 @@ impl Controller {
         }
     }
 
-    /// Each change of an expression's value or state, in the thread in focus, up to now.
+    /// Returns each change of an expression's value or state in the thread in focus, up to the stop
+    /// that is shown.
     pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
         let (id, end) = (self.inspect().gpu_focus()?, self.inferior.history.index());
         let (choice, mut changes, mut mistake) =

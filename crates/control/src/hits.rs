@@ -23,7 +23,8 @@ pub(crate) enum HitSource<'a> {
 }
 
 impl Controller {
-    /// Reports traces, and gives the stop if there is one.
+    /// Counts the hits of all breakpoints and reports those of traces. Returns the stop, if a hit
+    /// calls for one.
     pub(crate) fn take_hits(&mut self, source: HitSource<'_>) -> Result<Option<StopEvent>> {
         let traces_are_silent = matches!(source, HitSource::Recorded(Direction::Backwards));
         let acting = self.breakpoints.enabled().filter(|b| b.request.stops() || !traces_are_silent);
@@ -39,11 +40,10 @@ impl Controller {
     /// afterwards still applies to them. Returns the stop that this gives.
     pub(crate) fn take_parked_hits(&mut self, kind: StepKind) -> Result<Option<StopEvent>> {
         let (focus, mut event) = (self.inspect().gpu_focus().ok(), None);
-        let new = self
-            .breakpoints
-            .enabled()
-            .filter(|own| own.is_new && (kind == StepKind::Continue || !own.request.stops()));
-        for number in Vec::from_iter(new.map(|own| own.number)) {
+        let new = self.breakpoints.enabled().filter(|breakpoint| {
+            breakpoint.is_new && (kind == StepKind::Continue || !breakpoint.request.stops())
+        });
+        for number in Vec::from_iter(new.map(|breakpoint| breakpoint.number)) {
             let (Some(cpu), breakpoint) =
                 (self.target().interpreter(), self.breakpoints.get(number)?)
             else {
@@ -53,7 +53,8 @@ impl Controller {
                 (&breakpoint.request, cpu.halted_at(&self.inferior.binding(number).addresses));
             lanes.retain(|lane| request.selection.contains(lane.thread));
             let has_come = !lanes.is_empty();
-            // As in gdb, the thread in focus goes on to its next visit, and its like with it.
+            // As in gdb, the thread in focus goes on to its next visit. Without a condition, so do
+            // all that stand with it.
             if request.stops() && lanes.iter().any(|lane| Some(lane.thread) == focus) {
                 lanes.retain(|lane| request.condition.is_some() && Some(lane.thread) != focus);
             }
@@ -77,11 +78,8 @@ impl Controller {
     fn hits_of(&mut self, number: u32, source: HitSource<'_>) -> Result<Vec<Hit>> {
         let breakpoint = self.breakpoints.get(number)?;
         let HitSource::Halt { halt, stepped } = source else {
-            let mut lanes = recorded::arrivals(
-                &self.inferior.history,
-                &breakpoint.request,
-                &self.context.sources,
-            )?;
+            let (history, sources) = (&self.inferior.history, &self.context.sources);
+            let mut lanes = recorded::arrivals(history, &breakpoint.request, sources)?;
             if breakpoint.request.stops() {
                 lanes.sort_by_key(|lane| Some(Focus::Gpu(lane.thread)) != self.inferior.focus);
             }
@@ -105,7 +103,7 @@ impl Controller {
             (self.inspect().process()?, &self.breakpoints.get(number)?.request);
         let hits = ConditionEvaluator::new(self.inspect(), request).lanes(lanes.clone());
         let hits = hits.inspect_err(|_| process.forget_arrivals(number))?;
-        // A warp without a hit can be judged again, and nothing would be counted twice.
+        // A warp without a hit can be evaluated again, and nothing would be counted twice.
         let warps: HashSet<_> = hits.iter().filter_map(Hit::warp).collect();
         lanes.retain(|lane| warps.contains(&lane.thread.with_lane(0)));
         process.acknowledge_arrivals(number, &lanes);
@@ -150,7 +148,8 @@ impl Controller {
         })
     }
 
-    /// `None` in the stub that launches the breakpoint's kernel.
+    /// Returns the hit of a host thread, if there is one. Returns `None` in the stub that launches
+    /// the breakpoint's kernel, where GPU threads may have arrived instead.
     fn host_hit(&mut self, number: u32, scope: HostScope) -> Result<Option<Vec<Hit>>> {
         let breakpoint = self.breakpoints.get(number)?;
         let request = breakpoint.request.clone();

@@ -10,7 +10,8 @@ use warpdbg_agent::log::Omission;
 use warpdbg_target::{Halt, HaltReason, Location, Log};
 
 impl Controller {
-    /// Whether the host may stop in the user's code before the program's next stop on the GPU.
+    /// Returns whether the host may stop in the user's code before the program's next stop on the
+    /// GPU.
     pub(crate) fn can_stop_on_host(&self) -> bool {
         let Some(host) = self.target().host() else { return false };
         let mut breakpoints = self.breakpoints.enabled().filter(|breakpoint| {
@@ -26,7 +27,8 @@ impl Controller {
             })
     }
 
-    /// Whether the host has stopped in this run while a kernel was not known to have finished.
+    /// Returns whether the host has stopped in this run while a kernel was not known to have
+    /// finished.
     pub fn may_have_lost_fault(&self) -> bool {
         let has_stopped_while_busy =
             |log: Rc<Log>| log.journal.omissions.contains(&Omission::StopWhileBusy);
@@ -36,11 +38,9 @@ impl Controller {
 
     /// Notes a halt in host code that has met a launch which is not known to have finished.
     pub(crate) fn note_host_halt(&mut self, halt: &Halt) {
-        let is_on_host = halt.thread.is_none()
-            && matches!(
-                halt.reason,
-                HaltReason::Breakpoint(_) | HaltReason::Stepped | HaltReason::ApiError(_)
-            );
+        use HaltReason::{ApiError, Breakpoint, Stepped};
+        let is_on_host =
+            halt.thread.is_none() && matches!(halt.reason, Breakpoint(_) | Stepped | ApiError(_));
         // The agent itself logs whether the GPU was busy at its own stop.
         let is_the_programs = self.target().program().is_some() && !halt.is_before_launch;
         if is_on_host && is_the_programs && !self.inferior.run.may_have_lost_fault {

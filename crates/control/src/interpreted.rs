@@ -13,8 +13,8 @@ use warpdbg_interp::ThreadStatus;
 use warpdbg_report::{Report, Result, StopReason, WrongState};
 use warpdbg_target::{Code, Event, Focus, Interpreter, Lane, Visit};
 
-/// A moment is a time of the interpreter's. It is only searched backwards: going forwards from any
-/// moment is an ordinary run.
+/// The past of an interpreter, in which a moment is one of its times. It is only searched
+/// backwards, since going forwards from any moment is an ordinary run.
 pub(crate) struct InterpretedPast<'a>(pub &'a dyn Interpreter);
 
 fn step_to(moment: u64, thread: ThreadId, detail: Option<String>) -> Destination {
@@ -151,7 +151,8 @@ impl Controller {
     }
 }
 
-/// Where the line that a visit belongs to began. `earlier` goes on from that visit.
+/// Returns the first visit of the run of a line that ends with `last`. `earlier` gives the visits
+/// before `last`, the latest first.
 fn start_of_line(
     cpu: &dyn Interpreter,
     last: Visit,

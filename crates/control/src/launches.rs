@@ -18,11 +18,12 @@ use warpdbg_target::{Location, Log, LoggedSources, Modules};
 
 const HIDDEN_LAUNCHES_WARNING: &str = "a graph has conditional nodes; the GPU decides which of their kernels run, so those launches are not counted";
 
+/// A breakpoint's wait for the launch with one number.
 pub(crate) struct LaunchWait {
     pub number: u64,
     /// The symbols of the kernels that are in that launch now.
     pub open: HashSet<String>,
-    /// Some kernel that it can mean has got so far.
+    /// Some kernel that the breakpoint can be in has come to that launch.
     pub was_open: bool,
 }
 
@@ -36,10 +37,15 @@ fn is_named(kernel: &Kernel, location: &Location) -> bool {
     matches!(location, Location::Function(name) if names::is_named(&kernel.symbol, name))
 }
 
-/// A line or a device function can belong to any kernel.
+/// Returns the logged kernels that a location can be in. A line or a device function can belong to
+/// any.
 fn kernels_at<'a>(log: &'a Log, location: &Location, known: &Modules) -> Vec<&'a Kernel> {
     let is_kernel = |name| {
-        known.0.iter().flat_map(|own| own.module.functions_named(name)).any(|own| own.is_kernel)
+        known
+            .0
+            .iter()
+            .flat_map(|image| image.module.functions_named(name))
+            .any(|function| function.is_kernel)
     };
     let mut all: Vec<_> = log.journal.kernels.values().collect();
     if all.iter().any(|kernel| is_named(kernel, location))
@@ -57,7 +63,7 @@ fn find_launch<'a>(journal: &'a Journal, kernel: &Kernel, number: u64) -> Option
         .rfind(|launch| launch.kernel == kernel.number && launch.number == number)
 }
 
-/// Why a breakpoint could not tell a kernel's latest launch from another.
+/// Returns why a breakpoint could not tell a kernel's latest launch from another, if it could not.
 fn rival_of_latest_launch(log: &Log, kernel: &Kernel) -> Option<&'static str> {
     let is_earlier =
         |launch: &Launch| launch.kernel == kernel.number && launch.number < kernel.launches;
@@ -79,8 +85,8 @@ impl Breakpoint {
 }
 
 impl Breakpoints {
-    /// Opens and closes each wait, by the launches that have been made or are about to be. Gives a
-    /// warning for each that cannot watch its launch.
+    /// Opens and closes each wait, by the launches that have been made or are about to be. Returns
+    /// a warning for each breakpoint that cannot watch its launch.
     fn count_launches(&mut self, log: &Log, known: &Modules) -> Vec<String> {
         let mut warnings = Vec::new();
         for breakpoint in self.iter_mut() {
@@ -123,7 +129,7 @@ impl Breakpoints {
         warnings
     }
 
-    /// The launches before which a wait opens or closes.
+    /// Returns the numbers of the launches before which a wait opens or closes.
     fn launch_stops(&self) -> Vec<u64> {
         let waits = self.enabled().flat_map(|breakpoint| &breakpoint.launch);
         let numbers = waits.flat_map(|wait| [wait.number, wait.number.saturating_add(1)]);
@@ -133,7 +139,7 @@ impl Breakpoints {
 }
 
 impl Controller {
-    /// The latest launches, up to `count`.
+    /// Returns the latest launches, up to `count`.
     pub fn launches(&self, count: usize) -> Result<Launches> {
         let Some(log) = self.target().log()? else {
             let none = self.target().agent().map(|_| Launches { total: 0, launches: Vec::new() });
@@ -141,14 +147,10 @@ impl Controller {
         };
         self.warn_of_hidden_launches(&log);
         let all = &log.journal.launches;
-        Ok(Launches {
-            total: log.journal.kernels.values().fold(0, |sum, k| k.launches.saturating_add(sum)),
-            launches: all
-                .iter()
-                .skip(all.len().saturating_sub(count))
-                .map(|l| log.describe(l))
-                .collect(),
-        })
+        let kernels = log.journal.kernels.values();
+        let total = kernels.fold(0, |sum, kernel| kernel.launches.saturating_add(sum));
+        let latest = all.iter().skip(all.len().saturating_sub(count));
+        Ok(Launches { total, launches: latest.map(|launch| log.describe(launch)).collect() })
     }
 
     /// At the agent's stop before a launch, gets all breakpoints ready for it.
@@ -176,7 +178,8 @@ impl Controller {
         Ok(())
     }
 
-    /// Before one instruction is stepped from a traced line, for which cuda-gdb takes the trace out.
+    /// Warns if kernels on other streams may pass a trace unseen, while cuda-gdb takes it out to
+    /// step one instruction.
     pub(crate) fn warn_of_untraced_streams(&self) {
         let Some(log) = self.inspect().log() else { return };
         let streams: HashSet<_> =
@@ -192,7 +195,7 @@ impl Controller {
         }
     }
 
-    /// Whether cuda-gdb watches the program's CUDA calls, but only until the first launch.
+    /// Returns whether cuda-gdb watches the program's CUDA calls, but only until the first launch.
     pub fn is_watching_setup(&self) -> bool {
         self.target().agent().is_some()
             && self.inferior.run.seeks_failure
@@ -217,7 +220,7 @@ impl Controller {
         program.map_or(Ok(()), |program| program.stop_before_launches(&numbers, &requests))
     }
 
-    /// Why a breakpoint was not hit, if its launch never came.
+    /// Returns why a breakpoint was not hit, if its launch never came.
     pub(crate) fn missed_launch(&self, breakpoint: &Breakpoint) -> Option<String> {
         let wait = breakpoint.launch.as_ref().filter(|wait| !wait.was_open)?;
         let log = self.inspect().log();

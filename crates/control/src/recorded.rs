@@ -13,7 +13,8 @@ use warpdbg_report::{Report, Result, StopReason, WrongState};
 use warpdbg_source::{SourceLine, names};
 use warpdbg_target::{Focus, History, Lane, Location, Machine, Snapshot, Sources};
 
-/// A moment is the index of a snapshot. The live stop, if there is one, comes after the last.
+/// The past of any target but an interpreter, in which a moment is the index of a snapshot. The
+/// live stop, if there is one, comes after the last.
 pub(crate) struct RecordedStops;
 
 impl Timeline for RecordedStops {
@@ -122,11 +123,8 @@ impl Controller {
         }
         let thread = chosen.filter(|&id| step.state(id).is_ok()).unwrap_or(step.saved.focus);
         let mut event = hit.unwrap_or(StopEvent::new(StopReason::Replay, Focus::Gpu(thread)));
-        event.detail.get_or_insert(format!(
-            "stop {} of {}{remark}",
-            index + 1,
-            history.stop_count()
-        ));
+        let (position, count) = (index + 1, history.stop_count());
+        event.detail.get_or_insert(format!("stop {position} of {count}{remark}"));
         Destination { moment: index as u64, event }
     }
 
@@ -149,7 +147,7 @@ pub(crate) fn arrivals(
     history.shown().map_or(Ok(Vec::new()), arrived)
 }
 
-/// Whether any thread that it applies to ever comes there.
+/// Returns whether any thread that a breakpoint applies to arrives there in any snapshot.
 pub(crate) fn is_reached(history: &History, request: &BreakRequest, sources: &Sources) -> bool {
     let befores = [None].into_iter().chain(history.steps().iter().map(Some));
     let mut steps = history.steps().iter().zip(befores);
@@ -188,7 +186,8 @@ fn arrivals_at(
     Ok(lanes)
 }
 
-/// The line of each frame, innermost first. None if the thread is not there.
+/// Returns the line of each of a thread's frames, innermost first. It is empty if the thread is not
+/// there.
 fn lines(machine: &dyn Machine, id: ThreadId) -> Vec<Option<SourceLine>> {
     let Ok(Some(lane)) = machine.lane(id) else { return Vec::new() };
     Thread::new(machine, lane).frames().map(|frame| frame.source().line.clone()).collect()

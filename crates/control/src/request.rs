@@ -6,6 +6,7 @@ use warpdbg_cuda::Selection;
 use warpdbg_inspect::Expression;
 use warpdbg_target::Location;
 
+/// What a breakpoint does at a hit.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum HitAction {
     #[default]
@@ -16,6 +17,7 @@ pub enum HitAction {
     Trace(Vec<Expression>),
 }
 
+/// A breakpoint or a trace, as the user writes it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct BreakRequest {
     pub location: Location,
@@ -24,7 +26,7 @@ pub struct BreakRequest {
     pub action: HitAction,
     /// How many hits to let pass first.
     pub ignore: u64,
-    /// After acting on this many hits it disables itself.
+    /// The breakpoint disables itself after acting on this many hits.
     pub limit: Option<u64>,
     /// The only launch of its kernel in which it acts, counted from 1.
     pub launch: Option<NonZeroU64>,
@@ -45,7 +47,7 @@ impl BreakRequest {
         if let HitAction::Trace(expressions) = &self.action { expressions } else { &[] }
     }
 
-    /// It stops any thread.
+    /// Returns whether the breakpoint stops whichever thread comes to it.
     pub(crate) fn is_plain(&self) -> bool {
         self.stops() && self.condition.is_none() && self.selection.is_everything()
     }

@@ -253,12 +253,8 @@ impl<'a> Runner<'a> {
 
     /// Returns what a halt means for the user, or `None` if it is no reason to stop.
     fn examine(&mut self, halt: &Halt) -> Result<Option<Outcome>> {
-        let stop = |reason, detail| {
-            Ok(Some(Outcome::Stopped(StopEvent {
-                detail,
-                ..StopEvent::new(reason, focus_of(halt))
-            })))
-        };
+        let event = |reason, detail| StopEvent { detail, ..StopEvent::new(reason, focus_of(halt)) };
+        let stop = |reason, detail| Ok(Some(Outcome::Stopped(event(reason, detail))));
         if let Some(exit) = exit_of(halt) {
             return Ok(Some(Outcome::Ended(exit)));
         }

@@ -43,35 +43,34 @@ impl Controller {
             && file.is_empty()
         {
             let source = self.default_location().ok().and_then(|site| site.source);
-            *file = source.map(|own| self.context.sources.short_name(&own)).ok_or_else(|| {
-                Error::syntax(format!("there is no current file; write FILE:{line}"))
-            })?;
+            *file =
+                source.map(|source| self.context.sources.short_name(&source)).ok_or_else(|| {
+                    Error::syntax(format!("there is no current file; write FILE:{line}"))
+                })?;
         }
         Ok(())
     }
 
-    /// Deletes those at a location, or on the selected frame's line, and gives their numbers.
+    /// Deletes the breakpoints at a location or on the selected frame's line, and returns their
+    /// numbers.
     pub fn clear_breakpoints(&mut self, location: Option<Location>) -> Result<Vec<u32>> {
-        let here = || {
-            Ok::<_, Error>(Location::Line {
-                file: String::new(),
-                line: self.inspect().selected_site()?.line.unwrap_or(0),
-            })
-        };
+        let line = || self.inspect().selected_site().map(|site| site.line.unwrap_or(0));
+        let here = || line().map(|line| Location::Line { file: String::new(), line });
         let mut location = location.map_or_else(here, Ok)?;
         self.name_current_file(&mut location)?;
-        let is_there = |own: &&Breakpoint| {
+        let is_there = |breakpoint: &&Breakpoint| {
             let Location::Line { file, line } = &location else {
-                return own.request.location == location;
+                return breakpoint.request.location == location;
             };
             let is_file = |other: &Path| other.ends_with(file) || Path::new(file).ends_with(other);
-            let bound = self.inferior.binding(own.number);
-            matches!(&own.request.location, Location::Line { file, line: asked } if asked == line && is_file(file.as_ref()))
+            let bound = self.inferior.binding(breakpoint.number);
+            matches!(&breakpoint.request.location, Location::Line { file, line: asked } if asked == line && is_file(file.as_ref()))
                 || bound.line == Some(*line)
                     && bound.path.is_some_and(|path| is_file(path.as_ref()))
         };
-        let numbers =
-            Vec::from_iter(self.breakpoints.iter().filter(is_there).map(|own| own.number));
+        let numbers = Vec::from_iter(
+            self.breakpoints.iter().filter(is_there).map(|breakpoint| breakpoint.number),
+        );
         if numbers.is_empty() {
             return Err(Error::no_such("breakpoint at", location));
         }
@@ -81,15 +80,15 @@ impl Controller {
     pub fn delete_breakpoint(&mut self, number: u32) -> Result<()> {
         self.enable_breakpoint(number, false)?;
         self.breakpoints.remove(number);
-        self.inferior.watchpoints.retain(|own| own.info.number != number);
+        self.inferior.watchpoints.retain(|watchpoint| watchpoint.info.number != number);
         Ok(())
     }
 
     pub fn enable_breakpoint(&mut self, number: u32, enabled: bool) -> Result<()> {
-        if let Some(own) =
-            self.inferior.watchpoints.iter_mut().find(|own| own.info.number == number)
+        if let Some(watchpoint) =
+            self.inferior.watchpoints.iter_mut().find(|watchpoint| watchpoint.info.number == number)
         {
-            own.info.enabled = enabled;
+            watchpoint.info.enabled = enabled;
             self.sync_watchpoints();
             return Ok(());
         }
@@ -137,9 +136,10 @@ impl Controller {
             };
             breakpoint.describe(self.inferior.sites.id(breakpoint.number).and(Some(binding)))
         };
-        let watchpoints = self.inferior.watchpoints.iter().map(|own| own.info.clone());
+        let watchpoints =
+            self.inferior.watchpoints.iter().map(|watchpoint| watchpoint.info.clone());
         let mut all: Vec<_> = self.breakpoints.iter().map(describe).chain(watchpoints).collect();
-        all.sort_by_key(|own| own.number);
+        all.sort_by_key(|breakpoint| breakpoint.number);
         all
     }
 

@@ -11,7 +11,7 @@ const PAGE_BYTES: u64 = 1024;
 /// The global memory of one step is at most this many pages.
 const MAX_GLOBAL_PAGES: usize = 64;
 const MAX_STACK_BYTES: u64 = 64 * 1024;
-/// Of shared memory, a quick capture takes only so much.
+/// A snapshot of one thread holds at most so much shared memory.
 const QUICK_SHARED_BYTES: u64 = 4096;
 
 pub(crate) fn snapshot(
@@ -56,13 +56,9 @@ pub(crate) fn snapshot(
         if id == focus {
             let parameters = thread.kernel().map_or(&[][..], |kernel| &kernel.function.parameters);
             let span = parameters.first().zip(parameters.last());
-            memory.extend(span.and_then(|(a, z)| {
-                read(
-                    id,
-                    Space::Parameter,
-                    a.address,
-                    (z.address + z.size).saturating_sub(a.address),
-                )
+            memory.extend(span.and_then(|(first, last)| {
+                let size = (last.address + last.size).saturating_sub(first.address);
+                read(id, Space::Parameter, first.address, size)
             }));
         }
         if wanted(id) {
@@ -93,11 +89,8 @@ pub(crate) fn snapshot(
         .chain(&far)
         .flat_map(|address| [address / PAGE_BYTES, address / PAGE_BYTES + 1]);
     let pages = pages.filter(|&page| seen.insert(page)).take(MAX_GLOBAL_PAGES);
-    memory.extend(
-        pages.filter_map(|page| {
-            read(focus, Space::Global, page.checked_mul(PAGE_BYTES)?, PAGE_BYTES)
-        }),
-    );
+    let starts = pages.filter_map(|page| page.checked_mul(PAGE_BYTES));
+    memory.extend(starts.filter_map(|start| read(focus, Space::Global, start, PAGE_BYTES)));
     snapshot.saved = SavedWarp {
         focus,
         stepped,

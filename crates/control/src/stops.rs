@@ -13,7 +13,7 @@ pub(crate) struct StopEvent {
     pub focus: Focus,
     pub breakpoint: Option<u32>,
     pub detail: Option<String>,
-    /// It can be inside a library, though its reason is a step or a breakpoint.
+    /// The stop can be inside a library, though its reason is a step or a breakpoint.
     pub is_anywhere: bool,
 }
 
@@ -40,7 +40,7 @@ impl Controller {
         if let Some(host) = self.inspect().live_host().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(host.code_files());
         }
-        // The search for a culprit takes the arguments' names from them.
+        // The search for a culprit takes the arguments' names from the sources.
         if let Focus::Gpu(thread) = focus {
             self.show_logged_sources(thread);
         }
@@ -55,14 +55,15 @@ impl Controller {
             if by_choice && !is_anywhere { 0 } else { self.inspect().users_level(focus)? };
         let place = self.inspect().place(Viewpoint { focus, frame: self.inferior.frame })?;
         let hoisting = breakpoint.and_then(|number| self.hoisting(number, focus));
-        let detail = detail.into_iter().chain(hoisting).reduce(|all, own| format!("{all}; {own}"));
+        let detail =
+            detail.into_iter().chain(hoisting).reduce(|all, more| format!("{all}; {more}"));
         self.inferior.run.stop = Some(Stop { reason, breakpoint, detail, place });
         if let Some(number) = breakpoint {
             self.inferior.run.last_move = Some(Move::Hit(number));
             if self
                 .breakpoints
                 .get(number)
-                .is_ok_and(|own| own.request.action == HitAction::StopOnce)
+                .is_ok_and(|breakpoint| breakpoint.request.action == HitAction::StopOnce)
             {
                 self.delete_breakpoint(number)?;
             }
@@ -70,7 +71,8 @@ impl Controller {
         Ok(())
     }
 
-    /// An optimised build may begin a line before the lines above it.
+    /// Returns a remark if an optimised build has begun the breakpoint's line before the lines
+    /// above it.
     fn hoisting(&self, breakpoint: u32, focus: Focus) -> Option<String> {
         let Location::Line { line, .. } = self.breakpoints.get(breakpoint).ok()?.request.location
         else {
@@ -87,11 +89,9 @@ impl Controller {
     pub(crate) fn announce_stop(&mut self) -> Result<()> {
         let Some(stop) = self.inferior.run.stop.clone() else { return Ok(()) };
         let reason = stop.reason;
-        self.has_failed |= !self.is_in_rerun()
-            && matches!(
-                reason,
-                StopReason::Fault | StopReason::Timeout | StopReason::Signal | StopReason::ApiError
-            );
+        use StopReason::{ApiError, Fault, Signal, Timeout};
+        self.has_failed |=
+            !self.is_in_rerun() && matches!(reason, Fault | Timeout | Signal | ApiError);
         self.context.report(Report::Stopped(stop));
         self.warn_about_source();
         self.warn_about_guess();
@@ -111,7 +111,7 @@ impl Controller {
         else {
             return;
         };
-        let guess = cpu.shown().thread(id.into()).and_then(|own| own.first_unset_branch());
+        let guess = cpu.shown().thread(id.into()).and_then(|thread| thread.first_unset_branch());
         if let Some(code) = guess.and_then(|at| Code::at(cpu, Pc(at)))
             && let Some(frame) = code.function.frames(code.offset).last()
         {
@@ -120,7 +120,7 @@ impl Controller {
         }
     }
 
-    /// Once for each file.
+    /// Warns, once for each file, if the selected frame's source is missing or has changed.
     pub fn warn_about_source(&self) {
         let file = self
             .inspect()
@@ -135,17 +135,14 @@ impl Controller {
         }
     }
 
-    /// Chooses a thread on a target that was not brought to a stop by us.
+    /// Enters a stop on a target that we did not bring to one, at its fault or else its first
+    /// halted warp.
     pub fn settle(&mut self, reason: StopReason) -> Result<()> {
         let machine = self.inspect().machine()?;
         let warps = machine.warps(None)?;
         let leader = |warp: &Warp| warp.first.with_lane(warp.active.trailing_zeros());
-        let fault = self
-            .inferior
-            .run
-            .fault
-            .clone()
-            .map_or_else(|| self.target().fault(), |known| Ok(Some(known)))?;
+        let known = self.inferior.run.fault.clone();
+        let fault = if known.is_some() { known } else { self.target().fault()? };
         self.inferior.run.fault = fault.or_else(|| find_trap(machine, &warps));
         if let Some(thread) = self.inferior.run.fault.as_ref().and_then(|fault| fault.thread) {
             return self.enter_stop(StopEvent::new(reason, Focus::Gpu(thread)));
@@ -157,7 +154,8 @@ impl Controller {
         }
     }
 
-    /// After anything that moved the GPU or wrote to it.
+    /// Forgets what was known of the present. Call it after anything that moved the GPU or wrote to
+    /// it.
     pub fn state_changed(&mut self) {
         if self.target().interpreter().is_none() {
             self.observer.on_gpu_change();

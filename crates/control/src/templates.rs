@@ -10,8 +10,8 @@ use warpdbg_target::{Image, Location};
 
 impl Controller {
     fn function_breakpoints(&self) -> impl Iterator<Item = (&Breakpoint, &str)> {
-        self.breakpoints.enabled().filter_map(|own| match &own.request.location {
-            Location::Function(name) => Some((own, name.as_str())),
+        self.breakpoints.enabled().filter_map(|breakpoint| match &breakpoint.request.location {
+            Location::Function(name) => Some((breakpoint, name.as_str())),
             _ => None,
         })
     }
@@ -23,16 +23,20 @@ impl Controller {
             let Some(id) = self.inferior.sites.id(breakpoint.number) else { continue };
             let (modules, log) = (self.known_modules(), self.target().log()?);
             let known = modules.0.iter().flat_map(|image| image.module.functions_named(name));
-            let (described, bare): (Vec<_>, Vec<_>) =
-                known.filter(|own| own.is_kernel).partition(|own| own.has_variables());
+            let (described, bare): (Vec<_>, Vec<_>) = known
+                .filter(|function| function.is_kernel)
+                .partition(|function| function.has_variables());
             let launched = log.iter().flat_map(|log| log.journal.kernels.values());
-            let symbols: BTreeSet<_> =
-                bare.iter().map(|own| &own.symbol).chain(launched.map(|own| &own.symbol)).collect();
+            let symbols: BTreeSet<_> = bare
+                .iter()
+                .map(|function| &function.symbol)
+                .chain(launched.map(|kernel| &kernel.symbol))
+                .collect();
             for symbol in symbols {
                 if symbol != name
                     && names::is_named(symbol, name)
                     && names::short_name(symbol).ends_with('>')
-                    && !described.iter().any(|own| own.symbol == *symbol)
+                    && !described.iter().any(|function| function.symbol == *symbol)
                 {
                     program.also_break_at(id, symbol)?;
                 }
@@ -41,7 +45,7 @@ impl Controller {
         Ok(())
     }
 
-    /// Whether a breakpoint names a function that only a kernel's first launch can tell of.
+    /// Returns whether a breakpoint names a function that only a kernel's first launch can tell of.
     pub(crate) fn awaits_symbols(&self) -> bool {
         self.function_breakpoints().any(|(breakpoint, name)| {
             let is_bound = !self.inferior.binding(breakpoint.number).addresses.is_empty();

@@ -1,4 +1,5 @@
-//! Reports the hits that guards have left in the trace buffer. They are judged as any others are.
+//! Reports the hits that guards have left in the trace buffer. They are evaluated as any others
+//! are.
 
 use crate::conditions::{ConditionEvaluator, Hit};
 use crate::{BreakRequest, Controller};
@@ -8,7 +9,8 @@ use warpdbg_guard::Record;
 use warpdbg_inspect::{Inspector, PlainNumber, Thread};
 use warpdbg_target::{Focus, Halt, Image, Input, Lane, Sample, Warp};
 
-/// What one guard's records mean. It outlasts its breakpoint, since a warp may be in mid-record.
+/// What one guard's records mean. A recorder outlasts its breakpoint, since a warp may be in
+/// mid-record.
 pub(crate) struct Recorder {
     pub breakpoint: u32,
     pub request: BreakRequest,
@@ -18,11 +20,15 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    fn judge(&self, inspector: Inspector<'_>, records: &[Record], mut act: impl FnMut(Hit)) {
-        let judge = ConditionEvaluator::new(inspector, &self.request);
-        // Millions of hits come only without a condition, and are then quicker to copy than to judge.
-        let plain =
-            self.request.traced().iter().map(|own| PlainNumber::of(own, &self.image, self.site));
+    fn evaluate(&self, inspector: Inspector<'_>, records: &[Record], mut act: impl FnMut(Hit)) {
+        let evaluator = ConditionEvaluator::new(inspector, &self.request);
+        // Millions of hits come only without a condition, and are then quicker to copy than to
+        // evaluate.
+        let plain = self
+            .request
+            .traced()
+            .iter()
+            .map(|traced| PlainNumber::of(traced, &self.image, self.site));
         let numbers: Option<Vec<_>> =
             plain.collect::<Option<_>>().filter(|_| self.request.condition.is_none());
         let mut model: Option<Hit> = None;
@@ -34,7 +40,7 @@ impl Recorder {
             let warp = Warp { first, valid, active, pc: self.site, halted: true };
             let hit = |lane: Lane| {
                 let read = |input| {
-                    let row = self.inputs.iter().position(|own| *own == input)?;
+                    let row = self.inputs.iter().position(|known| *known == input)?;
                     Some(record.words.get(row)?[lane.thread.lane() as usize])
                 };
                 if let Some((model, numbers)) = model.as_ref().zip(numbers.as_ref()) {
@@ -47,21 +53,24 @@ impl Recorder {
                 let sample = Sample { image: &self.image, read: &read };
                 let mut thread = Thread::new(&sample, lane);
                 thread.argument_names = Some(&inspector.caches.argument_names);
-                let hit = judge.thread(&thread)?;
-                if numbers.is_some() && hit.values.iter().all(|own| own.reading.value.is_some()) {
+                let hit = evaluator.thread(&thread)?;
+                if numbers.is_some()
+                    && hit.values.iter().all(|variable| variable.reading.value.is_some())
+                {
                     model = Some(hit.clone());
                 }
                 Some(hit)
             };
             let lanes =
-                warp.active_lanes().filter(|own| self.request.selection.contains(own.thread));
+                warp.active_lanes().filter(|lane| self.request.selection.contains(lane.thread));
             lanes.filter_map(hit).for_each(&mut act);
         }
     }
 }
 
 impl Controller {
-    /// It comes before the halt's own hits, which are later. `None` is for a motion that has failed.
+    /// Reports the hits in the trace buffer, which are older than the halt's own. `halt` is `None`
+    /// after a resumption that has failed.
     pub(crate) fn report_buffered_hits(&mut self, halt: Option<&Halt>) {
         let Some(guards) = self.target().guards() else { return };
         let records = guards.take_records(halt);
@@ -72,7 +81,7 @@ impl Controller {
                 && let Ok(breakpoint) = breakpoints.get_mut(recorder.breakpoint)
                 && breakpoint.enabled
             {
-                recorder.judge(self.inspect(), records, |hit| {
+                recorder.evaluate(self.inspect(), records, |hit| {
                     drop(breakpoint.act_on(vec![hit], &self.context))
                 });
             }
@@ -99,9 +108,9 @@ mod tests {
         let inputs = inputs_of(request.traced().iter(), &image, site, None)?;
         let word = |input, lane| {
             let id = warp.first.with_lane(lane as u32);
-            let register = |own| machine.state(id).unwrap().registers.get(own).unwrap();
+            let register = |name| machine.state(id).unwrap().registers.get(name).unwrap();
             match input {
-                Input::Register(own) => Some(register(own)),
+                Input::Register(name) => Some(register(name)),
                 Input::Word(space, at) => {
                     let base =
                         if space == Space::Local { register(Register::STACK_POINTER) } else { 0 };
@@ -138,11 +147,11 @@ mod tests {
                 record(&controller, "me, early + 1, wide, hist, tile[3], late, threadIdx.x")
                     .unwrap();
             let mut hits = Vec::new();
-            recorder.judge(controller.inspect(), &[record], |hit| hits.push(hit));
+            recorder.evaluate(controller.inspect(), &[record], |hit| hits.push(hit));
             let [hit] = &hits[..] else { panic!("not one hit") };
-            let leaves = hit.values.iter().flat_map(|own| own.leaves());
+            let leaves = hit.values.iter().flat_map(|variable| variable.leaves());
             let values = Vec::from_iter(
-                leaves.map(|own| own.reading.value.as_ref().and_then(|own| own.as_f64())),
+                leaves.map(|leaf| leaf.reading.value.as_ref().and_then(|value| value.as_f64())),
             );
             let me = 2.0 * 64.0 + 37.0;
             let known = [
@@ -165,13 +174,13 @@ mod tests {
         for (controller, values) in ["net_G", "net_spill"]
             .map(open)
             .iter()
-            .flat_map(|own| [(own, "me, wide, mid"), (own, "me, late")])
+            .flat_map(|controller| [(controller, "me, wide, mid"), (controller, "me, late")])
         {
             let (recorder, mut record) = record(controller, values).unwrap();
             let mut hits = |lanes| {
                 let mut all = Vec::new();
                 record.lanes = lanes;
-                recorder.judge(controller.inspect(), &[record.clone()], |hit| {
+                recorder.evaluate(controller.inspect(), &[record.clone()], |hit| {
                     all.push((hit.focus, hit.site, hit.values))
                 });
                 all

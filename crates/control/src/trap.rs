@@ -12,7 +12,8 @@ pub fn find_trap(machine: &dyn Machine, warps: &[Warp]) -> Option<Fault> {
     leaders.find(|lane| has_trapped(machine, lane)).map(|lane| Fault::of_trap(&lane))
 }
 
-/// Whether it stands after a trap, and its predicates do not show that it went round that.
+/// Returns whether a lane stands just after a trap, and its predicates do not show that it went
+/// round that.
 pub fn has_trapped(machine: &dyn Machine, lane: &Lane) -> bool {
     let Some(trap) = Code::at(machine, lane.pc.previous()) else { return false };
     let code = &trap.function.code;
@@ -22,7 +23,9 @@ pub fn has_trapped(machine: &dyn Machine, lane: &Lane) -> bool {
         }
         None => Some(true),
     };
-    let Some(own) = code.at(trap.offset).filter(|own| own.control(trap.offset) == Control::Trap)
+    let Some(instruction) = code
+        .at(trap.offset)
+        .filter(|instruction| instruction.control(trap.offset) == Control::Trap)
     else {
         return false;
     };
@@ -32,5 +35,6 @@ pub fn has_trapped(machine: &dyn Machine, lane: &Lane) -> bool {
                 && [jump.guard(), jump.second_guard()].map(holds) == [Some(true); 2]
         })
     };
-    holds(own.guard()) != Some(false) && !code.predecessors(trap.offset).iter().any(jumps_over)
+    holds(instruction.guard()) != Some(false)
+        && !code.predecessors(trap.offset).iter().any(jumps_over)
 }

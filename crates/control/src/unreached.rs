@@ -19,7 +19,7 @@ fn has_file(module: &Module, name: &str, sources: &Sources) -> bool {
 }
 
 impl Controller {
-    /// The modules that are loaded, or else those in the program's file.
+    /// Returns the modules that are loaded, and those in the program's file.
     pub fn known_modules(&self) -> Modules {
         let mut modules = self.inferior.history.modules();
         modules.0.extend(self.target().modules().0);
@@ -33,7 +33,7 @@ impl Controller {
         modules
     }
 
-    /// The first line of the program's first kernel: something to show before it runs.
+    /// Returns the first line of the program's first kernel, as something to show before it runs.
     pub fn opening_site(&self) -> Option<Site> {
         let modules = self.known_modules();
         let modules =
@@ -99,7 +99,8 @@ impl Controller {
         Ok(())
     }
 
-    /// Until its module loads, gdb moves a line of a device function on to the next host code.
+    /// Returns whether a breakpoint has slid from device code to host code, as gdb lets it do until
+    /// its module loads.
     pub(crate) fn has_slid(&self, breakpoint: &Breakpoint) -> bool {
         let (
             Location::Line { file, line: asked },
@@ -126,7 +127,7 @@ impl Controller {
         warpdbg_source::closes_block(&String::from_utf8_lossy(&source), passed)
     }
 
-    /// Why a breakpoint can never be hit, where that is known beforehand.
+    /// Returns why a breakpoint can never be hit, where that is known beforehand.
     pub fn why_never_hit(&self, number: u32) -> Option<String> {
         let request = &self.breakpoints.get(number).ok()?.request;
         if self.inferior.history.is_recording {
@@ -138,7 +139,7 @@ impl Controller {
             [(&request.selection.blocks, grid.blocks), (&request.selection.threads, grid.threads)];
         let is_outside = spans
             .iter()
-            .any(|(span, size)| span.as_ref().is_some_and(|own| !size.contains(own.first())));
+            .any(|(span, size)| span.as_ref().is_some_and(|span| !size.contains(span.first())));
         is_outside.then(|| format!("the launch has no {}", request.selection))
     }
 
@@ -161,11 +162,8 @@ impl Controller {
                 true => "; without a condition, threads that arrive together are one hit",
                 false => "",
             };
-            self.context.warn(format!(
-                "breakpoint {number} ({}) did not get past its ignore count, with {}{unit}",
-                request.location,
-                plural(*hits, "hit")
-            ));
+            let (location, hits) = (&request.location, plural(*hits, "hit"));
+            self.context.warn(format!("breakpoint {number} ({location}) did not get past its ignore count, with {hits}{unit}"));
         }
     }
 
@@ -187,10 +185,13 @@ impl Controller {
                 return format!("{} was never true there", condition.text);
             }
             (.., condition) if breakpoint.traffic.was_guarded => {
-                let selection = Some(&request.selection).filter(|own| !own.is_everything());
+                let selection =
+                    Some(&request.selection).filter(|selection| !selection.is_everything());
                 let reasons = [
-                    selection.map(|own| format!(", or none in {own}")),
-                    condition.as_ref().map(|own| format!(", or {} was never true there", own.text)),
+                    selection.map(|selection| format!(", or none in {selection}")),
+                    condition
+                        .as_ref()
+                        .map(|condition| format!(", or {} was never true there", condition.text)),
                 ];
                 return format!(
                     "no thread came there{}",

@@ -9,6 +9,7 @@ use warpdbg_report::{BreakpointInfo, Reading, Report, Result, State, StopReason,
 use warpdbg_report::{WrongState, is_users};
 use warpdbg_target::Focus;
 
+/// The accesses that a watchpoint stops at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WatchKind {
     Write,
@@ -16,6 +17,7 @@ pub enum WatchKind {
     Access,
 }
 
+/// A watchpoint as the user has set it.
 pub struct Watchpoint {
     pub(crate) info: BreakpointInfo,
     place: WatchedPlace,
@@ -58,13 +60,13 @@ impl Controller {
         Ok(info)
     }
 
-    /// A hit's index counts among these.
+    /// Returns the enabled watchpoints in the interpreter's form. A hit's index counts among these.
     pub(crate) fn active_watchpoints(&self) -> Vec<warpdbg_interp::Watchpoint> {
-        let active = self.inferior.watchpoints.iter().filter(|own| own.info.enabled);
-        let of = |own: &Watchpoint| warpdbg_interp::Watchpoint {
-            place: own.place.place.clone(),
-            reads: own.kind != WatchKind::Write,
-            writes: own.kind != WatchKind::Read,
+        let active = self.inferior.watchpoints.iter().filter(|watchpoint| watchpoint.info.enabled);
+        let of = |watchpoint: &Watchpoint| warpdbg_interp::Watchpoint {
+            place: watchpoint.place.place.clone(),
+            reads: watchpoint.kind != WatchKind::Write,
+            writes: watchpoint.kind != WatchKind::Read,
         };
         active.map(of).collect()
     }
@@ -76,7 +78,7 @@ impl Controller {
             .for_each(|cpu| cpu.set_watchpoints(self.active_watchpoints()));
     }
 
-    /// Reports the access, which lies in the past, and gives the stop for it.
+    /// Reports an access to a watched place, which lies in the past, and returns the stop for it.
     pub(crate) fn act_on_access(&mut self, hit: &WatchHit) -> Result<StopEvent> {
         let cpu = self.target().interpreter().ok_or(WrongState::NotRunning)?;
         let mut active = (0..self.inferior.watchpoints.len())
@@ -90,18 +92,15 @@ impl Controller {
             let mut sites = thread.frames().map(|frame| frame.site());
             let innermost = sites.next()?;
             let site = Some(innermost.clone()).filter(is_users).or_else(|| sites.find(is_users));
-            Some((
-                place.exists_in(&thread),
-                site.unwrap_or(innermost),
-                place.read(&thread, hit.touched),
-            ))
+            let site = site.unwrap_or(innermost);
+            Some((place.exists_in(&thread), site, place.read(&thread, hit.touched)))
         };
         let mut seen = Vec::new();
         cpu.visit(&[hit.time, hit.time + 1], &mut || seen.push(look()));
         let mut seen = seen.into_iter();
         let ((exists, site, old), after) =
             (seen.next().flatten().unwrap_or_default(), seen.next().flatten());
-        let (number, new) = (*number, after.and_then(|(.., own)| own));
+        let (number, new) = (*number, after.and_then(|(.., element)| element));
         let event = StopEvent::anywhere(StopReason::Breakpoint, Focus::Gpu(id));
         if !exists {
             self.delete_breakpoint(number)?;
@@ -110,19 +109,17 @@ impl Controller {
             return Ok(StopEvent { reason: StopReason::Step, detail: Some(detail), ..event });
         }
         let unknown = || Reading { state: State::Unknown, ..Default::default() };
+        let name = old.as_ref().or(new.as_ref()).map_or(&place.name, |(name, _)| name).clone();
+        let [old, new] = [old, new].map(|element| element.map_or_else(unknown, |(_, value)| value));
         self.context.report(Report::Access(Box::new(WatchedAccess {
             watchpoint: number,
-            expression: old
-                .iter()
-                .chain(&new)
-                .next()
-                .map_or(place.name.clone(), |own| own.0.clone()),
+            expression: name,
             is_write: hit.access == Access::Write,
             writers: hit.writers,
             coordinates: id.coordinates(),
             site,
-            old: old.map_or_else(unknown, |own| own.1),
-            new: new.map_or_else(unknown, |own| own.1),
+            old,
+            new,
         })));
         self.inferior.watchpoints[index].info.hits += 1;
         Ok(StopEvent { breakpoint: Some(number), ..event })
