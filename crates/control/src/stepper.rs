@@ -122,8 +122,8 @@ fn one_instruction(lane: Lane) -> Tactic {
     }
 }
 
-/// Where a step into the planned calls should stop. For a call through a pointer, that is the
-/// call itself, from where one instruction leads in.
+/// Returns where a step into the planned calls should stop. For a call through a pointer, that is
+/// the call itself, from where one instruction leads in.
 fn entries(code: &Code, plan: &StepPlan) -> Vec<Pc> {
     let entry = |(offset, callee): &(u32, Callee)| match callee {
         Callee::Symbol(symbol) => {

@@ -1,18 +1,20 @@
 //! The header of a `.npy` file. Reading it has the checks that `npyz` leaves out.
 
-/// NumPy's own limit.
+/// NumPy's own limit on the length of a header.
 const MAX_HEADER_BYTES: usize = 10_000;
-/// The parser's time doubles with each level. A struct of arrays needs four.
+/// How deep a type may nest. The parser's time doubles with each level; a struct of arrays needs
+/// four.
 const MAX_NESTING: i32 = 6;
 
+/// The type and the shape of an array in a `.npy` file.
 pub struct Layout {
-    /// As Python writes it, quotes and all.
+    /// The type as Python writes it, quotes and all.
     pub dtype: String,
     pub shape: Vec<u64>,
 }
 
 impl Layout {
-    /// `dtype` is such as `<f4`.
+    /// Returns the layout of an array whose `dtype` is such as `<f4`.
     pub fn new(dtype: &str, shape: Vec<u64>) -> Self {
         Self { dtype: format!("'{dtype}'"), shape }
     }
@@ -24,16 +26,12 @@ impl Layout {
             format!("{{'descr': {}, 'fortran_order': False, 'shape': ({shape})}}", self.dtype);
         // The elements start at a multiple of 64.
         let width = (text.len() + 11).next_multiple_of(64) - 11;
-        [
-            b"\x93NUMPY\x01\x00",
-            &(width as u16 + 1).to_le_bytes()[..],
-            format!("{text:width$}\n").as_bytes(),
-        ]
-        .concat()
+        let (length, text) = ((width as u16 + 1).to_le_bytes(), format!("{text:width$}\n"));
+        [b"\x93NUMPY\x01\x00", &length[..], text.as_bytes()].concat()
     }
 }
 
-/// The layout and the elements of a file in C order.
+/// Returns the layout and the elements of a file in C order.
 pub fn read(mut file: &[u8]) -> Result<(Layout, &[u8]), String> {
     let header =
         read_header(&mut file).map_err(|error| format!("that is no .npy file: {error}"))?;
@@ -53,7 +51,7 @@ pub fn read(mut file: &[u8]) -> Result<(Layout, &[u8]), String> {
     }
 }
 
-/// Leaves `file` at the first element.
+/// Reads a file's header, and leaves `file` at the first element.
 fn read_header(file: &mut &[u8]) -> Result<npyz::NpyHeader, String> {
     let (text, elements) = checked_header(file)?;
     // Before version 3 the text is Latin-1, but `npyz` takes every version for UTF-8.

@@ -1,5 +1,6 @@
 //! Finds the CUDA toolkit's programs, and the user's.
 
+use nix::sys::termios;
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
@@ -9,10 +10,10 @@ use warpdbg_report::{Advice, Error, FileProblem, Message, Result};
 /// Names cuda-gdb when no flag does.
 pub const CUDA_GDB_VARIABLE: &str = "WARPDBG_CUDA_GDB";
 
-/// The oldest that is known to work. 12.4 cannot tell how many registers a thread has.
+/// The oldest cuda-gdb that is known to work. 12.4 cannot tell how many registers a thread has.
 const OLDEST_CUDA_GDB: (u32, u32) = (12, 9);
 
-/// By flag, by environment, on `PATH`, then in the usual CUDA folders.
+/// Finds cuda-gdb by flag, by environment, on `PATH`, and then in the usual CUDA folders.
 pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
     let variable = [CUDA_GDB_VARIABLE, "CUDA_GDB"].into_iter().find_map(env::var_os);
     let named = flag.map(Path::to_owned).or(variable.filter(|v| !v.is_empty()).map(PathBuf::from));
@@ -40,8 +41,8 @@ pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
         let (major, minor) = word.split_once('.')?;
         major.parse::<u32>().ok().zip(minor.parse::<u32>().ok())
     };
-    let own = banner.split_once("NVIDIA (R)").map_or("", |(_, rest)| rest);
-    match own.split_whitespace().take(4).find_map(version) {
+    let nvidia_part = banner.split_once("NVIDIA (R)").map_or("", |(_, rest)| rest);
+    match nvidia_part.split_whitespace().take(4).find_map(version) {
         Some(found @ (major, minor)) if found < OLDEST_CUDA_GDB => {
             let (oldest_major, oldest_minor) = OLDEST_CUDA_GDB;
             let problem = format!(
@@ -56,7 +57,7 @@ pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
     }
 }
 
-/// Another program of the toolkit. The one beside cuda-gdb is preferred.
+/// Finds another program of the toolkit. The one beside cuda-gdb is preferred.
 pub fn toolkit_program(name: &str, cuda_gdb_flag: Option<&Path>) -> Result<PathBuf> {
     let gdb = cuda_gdb(cuda_gdb_flag).ok();
     in_toolkit(name, gdb.as_deref().and_then(Path::parent)).ok_or_else(|| Error::MissingTool {
@@ -87,7 +88,7 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
-/// The absolute path of a program, given as a path or as a name on `PATH`.
+/// Returns the absolute path of a program, given as a path or as a name on `PATH`.
 pub fn program(name: &OsStr) -> Result<PathBuf> {
     let given = Path::new(name);
     let on_path =
@@ -104,40 +105,35 @@ pub fn program(name: &OsStr) -> Result<PathBuf> {
     }
 }
 
-/// Whether this machine has an NVIDIA GPU with its driver loaded.
+/// Returns whether this machine has an NVIDIA GPU with its driver loaded.
 pub fn has_gpu() -> bool {
     ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
 }
 
-/// Whether this process may read its terminal.
+/// Returns whether this process may read its terminal.
 pub fn is_in_foreground() -> bool {
     nix::unistd::tcgetpgrp(std::io::stdin()) == Ok(nix::unistd::getpgrp())
 }
 
-/// The folder of the toolkit that nvcc belongs to, or else cuda-gdb.
+/// Returns the folder of the toolkit that nvcc belongs to, or else cuda-gdb.
 pub fn toolkit(cuda_gdb_flag: Option<&Path>) -> Option<PathBuf> {
     let program = in_toolkit("nvcc", None).or_else(|| cuda_gdb(cuda_gdb_flag).ok())?;
     Some(program.canonicalize().ok()?.parent()?.parent()?.to_owned())
 }
 
 /// Puts our terminal's modes back when it is dropped.
-pub struct TerminalModes(Option<nix::sys::termios::Termios>);
+pub struct TerminalModes(Option<termios::Termios>);
 
 impl TerminalModes {
     pub fn keep() -> Self {
-        Self(nix::sys::termios::tcgetattr(std::io::stdin()).ok())
+        Self(termios::tcgetattr(std::io::stdin()).ok())
     }
 }
 
 impl Drop for TerminalModes {
     fn drop(&mut self) {
         if let Some(modes) = &self.0 {
-            nix::sys::termios::tcsetattr(
-                std::io::stdin(),
-                nix::sys::termios::SetArg::TCSANOW,
-                modes,
-            )
-            .ok();
+            termios::tcsetattr(std::io::stdin(), termios::SetArg::TCSANOW, modes).ok();
         }
     }
 }

@@ -21,19 +21,20 @@ pub const MAX_CAPTURE_BYTES: u64 = 64 << 30;
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     pub launch: Replica,
-    /// The rank of the only block whose memory it holds.
+    /// The rank of the only block whose memory is held, unless all is.
     pub block: Option<u64>,
-    /// Each with its path.
+    /// The path and the text of each source file.
     pub sources: Vec<(String, String)>,
-    /// Each with its name. Their bytes follow.
+    /// The name and the addresses of each region of memory. Their bytes follow the header.
     pub regions: Vec<(String, Range<u64>)>,
 }
 
+/// One launch with its code and its memory, as a file holds it.
 pub struct Capture {
     pub header: Header,
     /// The addresses of the regions from which a framework cuts its arrays. Version 1 has none.
     pub pools: Vec<u64>,
-    /// Of each region.
+    /// The contents of each region.
     pub bytes: Vec<Vec<u8>>,
 }
 
@@ -65,7 +66,8 @@ impl Capture {
         found.ok_or_else(|| refuse(FileProblem::DamagedCapture))
     }
 
-    /// Zeros stand for what lies beside its regions.
+    /// Returns a page of memory if any region touches it. Zeros stand for what lies beside the
+    /// regions.
     pub fn page(&self, address: u64, size: usize) -> Option<Vec<u8>> {
         let mut page = None;
         for ((_, at), bytes) in self.header.regions.iter().zip(&self.bytes) {

@@ -121,7 +121,7 @@ impl Interrupt {
         self.0.load(Ordering::SeqCst)
     }
 
-    /// Lowers it, and says whether it was raised.
+    /// Lowers the flag, and returns whether it was raised.
     pub fn take(&self) -> bool {
         self.0.swap(false, Ordering::SeqCst)
     }

@@ -42,6 +42,6 @@ pub trait Guards {
     /// Returns the address of the trace buffer, if there is one.
     fn trace_buffer(&self) -> Option<u64>;
 
-    /// Empties the trace buffer. `halt` is how the last motion ended, unless it failed.
+    /// Empties the trace buffer. `halt` is how the last resumption ended, unless it failed.
     fn take_records(&self, halt: Option<&Halt>) -> Vec<Record>;
 }

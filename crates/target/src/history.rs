@@ -47,8 +47,8 @@ impl History {
         self.steps.get(self.cursor?)
     }
 
-    /// The stops before the one shown, latest first. Without `across_jumps`, only as far as an
-    /// unbroken row of steps leads back.
+    /// Returns the stops before the one shown, latest first. Without `across_jumps`, only as far as
+    /// an unbroken row of steps leads back.
     pub fn earlier(&self, across_jumps: bool) -> impl Iterator<Item = &Snapshot> {
         let mut linked = self.shown().map_or(self.present_was_stepped, |shown| shown.saved.stepped);
         let end = self.index();
@@ -72,7 +72,7 @@ impl History {
         self.cursor.unwrap_or(self.steps.len())
     }
 
-    /// The step that is shown, counted from 1, and how many there are.
+    /// Returns the step that is shown, counted from 1, and how many there are.
     pub fn position(&self) -> Option<(usize, usize)> {
         Some((self.cursor? + 1, self.stop_count()))
     }
@@ -82,7 +82,7 @@ impl History {
         self.steps.len() + usize::from(self.present_stop.is_some())
     }
 
-    /// `None` is the live stop. Gives what was shown before.
+    /// Shows a step, or with `None` the live stop. Returns what was shown before.
     pub fn show(&mut self, index: Option<usize>) -> Option<usize> {
         std::mem::replace(&mut self.cursor, index)
     }
@@ -99,7 +99,7 @@ impl History {
         self.present_stop
     }
 
-    /// The live stop, if it has been captured.
+    /// Returns the live stop, if it has been captured.
     pub fn present(&self) -> Option<&Snapshot> {
         self.present.as_ref().map(|(snapshot, _)| snapshot)
     }

@@ -19,18 +19,19 @@ pub struct KernelCode {
 }
 
 impl KernelCode {
-    /// It follows what each thread has assigned.
+    /// Returns the code in a form that follows what each thread has assigned.
     pub fn tracking(PtxKernel { layout, module, kernel, .. }: PtxKernel) -> Self {
         let image = Arc::new(Image { cubin: Vec::new(), module });
-        let (own, places) = (image.clone(), layout.clone());
-        let probes =
-            move |index| Some(own.module.function_at(Pc(places.function_address(index)))?.probes());
+        let (probed, places) = (image.clone(), layout.clone());
+        let probes = move |index| {
+            Some(probed.module.function_at(Pc(places.function_address(index)))?.probes())
+        };
         let program =
             Program::new(layout, Some(Box::new(move |index| probes(index).unwrap_or_default())));
         Self { image, kernel, program: Arc::new(program) }
     }
 
-    /// Without variables there is nothing to track for, and it runs faster.
+    /// Returns the code in its fastest form, which follows assignments only if it has variables.
     pub fn new(found: PtxKernel) -> Self {
         let (layout, code) = (found.layout.clone(), Self::tracking(found));
         if code.kernel.has_variables() {
@@ -41,12 +42,12 @@ impl KernelCode {
     }
 }
 
-/// A thread was about to run a statement.
+/// A moment at which a thread was about to run a statement.
 #[derive(Debug, Clone, Copy)]
 pub struct Visit {
     pub time: Time,
     pub pc: Pc,
-    /// How many calls it was inside.
+    /// How many calls the thread was inside.
     pub callers: usize,
 }
 
@@ -96,12 +97,12 @@ pub trait Interpreter: Target + Process {
     /// Returns the lanes that have halted at one of these addresses, and would pass a breakpoint there.
     fn halted_at(&self, addresses: &[Pc]) -> Vec<Lane>;
 
-    /// Returns whether any lane halted in the last motion.
+    /// Returns whether any lane halted in the last resumption.
     fn has_arrivals(&self) -> bool;
 
     fn set_watchpoints(&self, watchpoints: Vec<Watchpoint>);
 
-    /// Returns the access that ended the last motion, if one did.
+    /// Returns the access that ended the last resumption, if one did.
     fn take_watch_hit(&self) -> Option<WatchHit>;
 
     /// Replaces the past and the present by another run of the same launch.

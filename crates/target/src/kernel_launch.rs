@@ -9,11 +9,12 @@ use warpdbg_interp::Bits;
 use warpdbg_report::{Error, Result};
 use warpdbg_system::files;
 
-/// It lives as long as its private folder, so its format is not kept from release to release.
+/// The launch's file. It lives only as long as its private folder, so its format is free to change.
 const FILE_NAME: &str = "kernel.warpdbg-launch";
 /// How much of a buffer is read at a time to save it.
 const CHUNK_BYTES: usize = 1 << 20;
 
+/// One kernel with its geometry and its arguments.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KernelLaunch {
     /// PTX, a cubin, or anything with a fatbin.
@@ -86,7 +87,7 @@ impl KernelLaunch {
         written.map_err(Error::file("write", &path))
     }
 
-    /// The one that was written to this folder, if one was.
+    /// Reads the launch that was written to this folder, if one was.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
         let read = || postcard::from_bytes(&std::fs::read(&path)?).map_err(io::Error::other);

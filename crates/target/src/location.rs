@@ -8,6 +8,7 @@ use warpdbg_dwarf::{Function, Module};
 use warpdbg_report::{Error, Result};
 use warpdbg_source::SourceLine;
 
+/// A place in the code, as the user names it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {
     /// An empty `file` is the one in the selected frame.
@@ -49,7 +50,7 @@ impl Location {
         matches!(self, Self::Line { file, line } if *line == source.line && sources.is_named(&source.file, file))
     }
 
-    /// The functions that have code here, each with the first offset of that code.
+    /// Returns the functions that have code here, each with the first offset of that code.
     pub fn resolve(&self, module: &Module, sources: &Sources) -> Vec<(Arc<Function>, u32)> {
         match self {
             Self::Function(name) => module

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Register, Space, ThreadId, WARP_SIZE};
 use warpdbg_report::Result;
 
-/// A stopped GPU. It interprets nothing.
+/// The raw state of a stopped GPU. A machine interprets none of it.
 pub trait Machine {
     fn grids(&self) -> Result<Vec<Grid>>;
 
-    /// The resident warps of all grids in order, or only those of blocks with this index.
+    /// Returns the resident warps of all grids in order, or only those of blocks with this index.
     fn warps(&self, block: Option<Dim3>) -> Result<Vec<Warp>>;
 
-    /// The lanes of this thread's warp that have not exited. None if the warp is not resident.
+    /// Returns the lanes of this thread's warp that have not exited. None if the warp is not
+    /// resident.
     fn lanes(&self, thread: ThreadId) -> Result<Vec<Lane>>;
 
     fn state(&self, thread: ThreadId) -> Read<Arc<ThreadState>>;
 
-    /// For a machine that knows some registers of one thread, and not its whole state.
+    /// Returns a register, on a machine that knows some of one thread's and not its whole state.
     fn sampled_register(&self, _register: Register) -> Option<u32> {
         None
     }
@@ -28,35 +29,35 @@ pub trait Machine {
 
     fn memory(&self, thread: ThreadId, space: Space, address: u64, size: usize) -> Read<Vec<u8>>;
 
-    /// The bytes of shared memory that this thread's block has, where that is known.
+    /// Returns the bytes of shared memory that this thread's block has, where that is known.
     fn shared_size(&self, thread: ThreadId) -> Option<u64>;
 
     fn windows(&self, thread: ThreadId) -> Windows;
 
-    /// The module whose code holds `pc`.
+    /// Returns the module whose code holds `pc`.
     fn image_at(&self, pc: Pc) -> Option<Arc<Image>>;
 
-    /// The instruction that faulted in this thread's warp.
+    /// Returns the instruction that faulted in this thread's warp.
     fn error_pc(&self, _thread: ThreadId) -> Option<Pc> {
         None
     }
 
-    /// The blocks in this thread's cluster, if it has several.
+    /// Returns the blocks in this thread's cluster, if it has several.
     fn cluster_size(&self, _thread: ThreadId) -> Option<Dim3> {
         None
     }
 
-    /// False if the grid may have more blocks than it says.
+    /// Returns false if the grid may have more blocks than it says.
     fn knows_size_of(&self, _grid: Grid) -> bool {
         true
     }
 
-    /// How many SMs a device has.
+    /// Returns how many SMs a device has.
     fn multiprocessors(&self, _device: u32) -> Option<u32> {
         None
     }
 
-    /// Whether any global memory lies among these addresses, where that is known.
+    /// Returns whether any global memory lies among these addresses, where that is known.
     fn has_global_memory(&self, _addresses: RangeInclusive<u64>) -> Option<bool> {
         None
     }
@@ -77,7 +78,8 @@ pub trait Machine {
         None
     }
 
-    /// Its state, if it is the PTX interpreter. That has other registers than a GPU.
+    /// Returns the state of the PTX interpreter, if this is one. That has other registers than a
+    /// GPU.
     fn interpreter_state(&self) -> Option<Arc<warpdbg_interp::State>> {
         None
     }
@@ -115,21 +117,22 @@ pub enum Unavailable {
 
 pub type Read<T> = std::result::Result<T, Unavailable>;
 
+/// A resident warp.
 #[derive(Debug, Clone, Copy)]
 pub struct Warp {
-    /// Its lane 0, which may have exited.
+    /// The warp's lane 0, which may have exited.
     pub first: ThreadId,
     /// A bit for each lane that has not exited.
     pub valid: u32,
     /// A bit for each lane that runs next. They all stand at `pc`.
     pub active: u32,
     pub pc: Pc,
-    /// It stands at a breakpoint or at the end of a step, and was not just caught in passing.
+    /// The warp stands at a breakpoint or at the end of a step, and was not just caught in passing.
     pub halted: bool,
 }
 
 impl Warp {
-    /// The active lanes, which can be listed without reading anything more.
+    /// Returns the active lanes, which can be listed without reading anything more.
     pub fn active_lanes(&self) -> impl Iterator<Item = Lane> + '_ {
         (0..WARP_SIZE).filter(|lane| self.active >> lane & 1 == 1).map(|lane| Lane {
             thread: self.first.with_lane(lane),
@@ -154,27 +157,29 @@ impl Warp {
     }
 }
 
+/// A thread that has not exited, and where it stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lane {
     pub thread: ThreadId,
     pub pc: Pc,
-    /// False while it waits for other lanes of its warp.
+    /// False while the lane waits for others of its warp.
     pub active: bool,
     pub halted: bool,
-    /// It is inside driver code that the backtrace hides, and its registers are that code's.
+    /// The lane is inside driver code that the backtrace hides, and its registers are that code's.
     pub in_driver: bool,
     pub exception: Option<Exception>,
 }
 
 impl Lane {
-    /// The only thread of a launch, for questions that depend on its place alone.
+    /// Returns the only thread of a launch, for questions that depend on its place alone.
     pub fn imagined_at(pc: Pc) -> Self {
         let (one, first) = (Dim3([1; 3]), Dim3::default());
         let thread = Grid { device: 0, id: 0, blocks: one, threads: one }.thread(first, first);
         Self { thread, pc, active: true, halted: true, in_driver: false, exception: None }
     }
 
-    /// A failed assertion is raised from inside the driver, though no flag says so.
+    /// Returns whether the lane is inside the driver. A failed assertion is raised there, though no
+    /// flag says so.
     pub fn is_in_driver(&self) -> bool {
         self.in_driver || self.exception == Some(Exception::Assert)
     }
@@ -226,7 +231,7 @@ impl Windows {
         }
     }
 
-    /// The space that a generic address lies in. It stays generic if we cannot tell.
+    /// Returns the space that a generic address lies in. It stays generic if we cannot tell.
     pub fn classify(self, address: u64) -> (Space, u64) {
         for space in [Space::Local, Space::Shared] {
             let offset = self.base(space).and_then(|base| address.checked_sub(base));
@@ -239,7 +244,7 @@ impl Windows {
     }
 }
 
-/// What lies from `address` on, out of `bytes`, which start at `start`. Never empty.
+/// Returns what lies from `address` on, out of `bytes`, which start at `start`. Never empty.
 pub(crate) fn tail_of(bytes: &[u8], start: u64, address: u64) -> Option<&[u8]> {
     bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..).filter(|rest| !rest.is_empty())
 }
@@ -261,7 +266,7 @@ pub(crate) fn gather<'a>(
 /// How much a copy of all threads holds. It never holds global memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    /// It takes about a quarter less time to write.
+    /// Only registers, which takes about a quarter less time to write.
     Registers,
     /// Local and shared memory too.
     Memory,

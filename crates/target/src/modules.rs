@@ -21,6 +21,7 @@ impl Image {
     }
 }
 
+/// Loaded modules, in the order in which they were loaded.
 #[derive(Clone, Default)]
 pub struct Modules(pub Vec<Arc<Image>>);
 
@@ -48,7 +49,7 @@ impl Code {
     }
 }
 
-/// The modules in an executable, library, object file, fatbin, cubin or dump.
+/// Returns the modules in an executable, library, object file, fatbin, cubin or dump.
 pub fn modules_in(path: &Path, sources: &Arc<Sources>) -> Result<Modules> {
     let modules = read_modules(path, sources)?;
     let written = path.metadata().and_then(|found| found.modified()).ok();

@@ -7,17 +7,17 @@ use warpdbg_cuda::{Pc, Register, Selection, Space, ThreadId};
 use warpdbg_dwarf::{Step, StepPlan};
 use warpdbg_report::Result;
 
-/// It only moves and halts. Conditions, hit counts and the end of a step are `control`'s.
+/// A target that moves and halts, and no more. Run control decides on conditions, hits and steps.
 pub trait Process: Machine {
-    /// It has been started, and has not ended.
+    /// Returns whether the process has been started, and has not ended.
     fn is_running(&self) -> bool;
 
-    /// It can no longer be reached, and must be replaced.
+    /// Returns whether the process can no longer be reached, and must be replaced.
     fn is_lost(&self) -> bool {
         false
     }
 
-    /// Comes before each motion of a step, and names the thread that is being stepped.
+    /// Names the thread that is being stepped. Call it before each resumption of a step.
     fn select(&self, thread: ThreadId, mode: ResumeMode) -> Result<()>;
 
     /// Moves, and waits for the next halt.
@@ -26,8 +26,8 @@ pub trait Process: Machine {
     /// Kills it, or lets it run on without us.
     fn release(&self, kill: bool) -> Result<()>;
 
-    /// Threads outside `selection` may halt there too, but need not. `None` for
-    /// [`Location::Launch`], which is [`Process::stop_at_launches`].
+    /// Inserts a breakpoint. Threads outside `selection` may halt there too, but need not. Returns
+    /// `None` for [`Location::Launch`], which is set by [`Process::stop_at_launches`].
     fn insert_breakpoint(
         &self,
         location: &Location,
@@ -40,14 +40,15 @@ pub trait Process: Machine {
 
     fn stop_at_launches(&self, on: bool) -> Result<()>;
 
-    /// The lanes that have newly arrived at a breakpoint. It is asked once a halt for each.
+    /// Returns the lanes that have newly arrived at a breakpoint. Ask once a halt for each
+    /// breakpoint.
     fn arrivals(&self, query: &ArrivalQuery<'_>) -> Result<Vec<Lane>>;
 
-    /// These arrivals have been acted on, so their visit must not be given again. A process that
-    /// knows who has moved needs neither this nor [`Process::forget_arrivals`].
+    /// Notes that these arrivals have been acted on, so that their visit is not given again. A
+    /// process that knows who has moved needs neither this nor [`Process::forget_arrivals`].
     fn acknowledge_arrivals(&self, _breakpoint: u32, _lanes: &[Lane]) {}
 
-    /// Whoever stands at this breakpoint may be given again.
+    /// Lets whoever stands at this breakpoint be given as an arrival again.
     fn forget_arrivals(&self, _breakpoint: u32) {}
 
     fn write_memory(
@@ -60,7 +61,8 @@ pub trait Process: Machine {
 
     fn write_register(&self, thread: ThreadId, register: Register, value: u32) -> Result<()>;
 
-    /// Without one, a GPU thread is never asked for [`ResumeMode::Next`] or [`ResumeMode::Step`].
+    /// Returns the process's own step by lines. Without one, a GPU thread is never asked for
+    /// [`ResumeMode::Next`] or [`ResumeMode::Step`].
     fn line_stepper(&self) -> Option<&dyn LineStepper> {
         None
     }
@@ -68,7 +70,7 @@ pub trait Process: Machine {
 
 /// A process's own step by source lines, which moves only the selected thread's warp.
 pub trait LineStepper {
-    /// Returns the motion that takes this step, with the places where temporary breakpoints must
+    /// Returns the resumption that takes this step, with the places where temporary breakpoints must
     /// catch it. Returns `None` if the process's own step could go too far, or lose the thread.
     fn plan(&self, step: &LineStep<'_>) -> Option<(ResumeMode, Vec<Pc>)>;
 
@@ -94,39 +96,42 @@ pub struct LineStep<'a> {
     pub is_on_trace: bool,
 }
 
+/// How a process is to move.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ResumeMode {
-    /// From the beginning.
+    /// Start from the beginning.
     Run,
     Continue,
     /// As `Continue`, but to the end of a step, so the grid that is being stepped is still there.
     ContinueStep,
     Instruction,
-    /// For a host thread, or a [`LineStepper`].
+    /// Step by lines. It is for a host thread, or a [`LineStepper`].
     Next,
     Step,
-    /// For a host thread.
+    /// Step out of a host thread's frame.
     Finish,
     OverInstruction,
-    /// The host program is running already.
+    /// Only wait, since the host program is running already.
     Wait,
 }
 
+/// A request to move a process.
 pub struct Resume<'a> {
     pub mode: ResumeMode,
-    /// Addresses that have a breakpoint for this motion only.
+    /// Addresses that have a breakpoint for this resumption only.
     pub temporary: &'a [Pc],
     /// The user's breakpoints at which a thread that comes back must be seen as a new arrival.
     pub counted: &'a [u32],
     pub deadline: Option<Instant>,
 }
 
+/// The end of a resumption. Run control decides whether the user sees it as a stop.
 #[derive(Debug, Clone)]
 pub struct Halt {
     pub reason: HaltReason,
     /// The GPU thread that is reported. `None` means that the host stopped, or that all has ended.
     pub thread: Option<ThreadId>,
-    /// It means nothing without a host.
+    /// The host thread that is reported. It means nothing without a host.
     pub host_thread: u32,
     /// The agent has halted the host just before a launch, as [`Program::stop_before_launches`] asked.
     pub is_before_launch: bool,
@@ -134,12 +139,12 @@ pub struct Halt {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum HaltReason {
-    /// `None` is a kernel launch.
+    /// A breakpoint was hit. `None` stands for the start of a kernel.
     Breakpoint(Option<BreakpointId>),
     Stepped,
     Interrupted,
     TimedOut,
-    /// With its instruction, if that is known.
+    /// The GPU has faulted, at this instruction if that is known.
     Fault(NamedException, Option<Pc>),
     ApiError(String),
     Signal(String),
@@ -168,17 +173,18 @@ pub struct BreakpointId(pub u64);
 /// Where a breakpoint has come to lie. It is empty while its module is not loaded.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Binding {
-    /// Host and device addresses alike.
+    /// The breakpoint's addresses, in host and device code alike.
     pub addresses: Vec<Pc>,
     pub line: Option<u32>,
     /// The source file of that line.
     pub path: Option<String>,
 }
 
+/// A question about who has come to one breakpoint at one halt.
 pub struct ArrivalQuery<'a> {
-    /// The user's number for it.
+    /// The user's number for the breakpoint.
     pub breakpoint: u32,
-    /// None for a launch.
+    /// The breakpoint's addresses. One on every launch has none.
     pub addresses: &'a [Pc],
     pub halt: &'a Halt,
     /// The halt names this breakpoint.

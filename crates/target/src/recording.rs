@@ -33,9 +33,10 @@ enum Entry {
     },
 }
 
+/// The steps of a recording's file.
 pub struct Recording {
     pub steps: Vec<Snapshot>,
-    /// Its end is missing or damaged.
+    /// The file's end is missing or damaged.
     pub cut_short: bool,
 }
 

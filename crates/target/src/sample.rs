@@ -5,7 +5,7 @@ use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Register, Space, ThreadId};
 use warpdbg_report::Result;
 
-/// Only distances from the stack pointer are shown, so its own value is not recorded.
+/// A stand-in for the stack pointer, which is not recorded, since only distances from it are shown.
 const STACK_POINTER: u32 = 0x00f0_0000;
 /// No frame, shared memory or bank of parameters is larger.
 const MAX_OFFSET: u64 = 1 << 19;
@@ -20,6 +20,7 @@ pub enum Input {
     Other,
 }
 
+/// A machine with one thread, whose words come from `read`.
 pub struct Sample<'a> {
     pub image: &'a Arc<Image>,
     pub read: &'a dyn Fn(Input) -> Option<u32>,

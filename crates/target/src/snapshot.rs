@@ -44,6 +44,7 @@ pub struct Chunk {
     pub bytes: Arc<Vec<u8>>,
 }
 
+/// One warp at one stop, with the modules that it needs.
 #[derive(Clone)]
 pub struct Snapshot {
     pub saved: SavedWarp,
@@ -51,7 +52,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// One that holds code but no state. What can be worked out on it needs no reading.
+    /// Returns a snapshot that holds code but no state. What can be worked out on it needs no
+    /// reading.
     pub fn blank(focus: ThreadId, modules: Modules) -> Self {
         let saved = SavedWarp {
             focus,
@@ -65,7 +67,7 @@ impl Snapshot {
         Self { saved, modules }
     }
 
-    /// Roughly the memory that it takes.
+    /// Returns roughly how many bytes of memory the snapshot takes.
     pub fn size(&self) -> usize {
         let lanes = &self.saved.lanes;
         let chunks = self.saved.memory.iter().chain(lanes.iter().flat_map(|lane| &lane.stack));

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-/// A program's sources become known only as its modules load, which can be long after an output is
-/// opened. warpdbg writes no file of these kinds, so every one of them counts as an input.
+/// The extensions of files that always count as inputs. A program's sources become known only as
+/// its modules load, which can be long after an output is opened, and warpdbg writes none of these
+/// kinds.
 const SOURCE_EXTENSIONS: [&str; 22] = [
     "c", "c++", "cc", "cpp", "cu", "cuf", "cuh", "cxx", "f90", "h", "hh", "hpp", "hxx", "inc",
     "inl", "ipp", "ptx", "py", "rs", "tcc", "tpp", "ttgir",
@@ -97,7 +98,7 @@ pub(super) fn check_not_input(target: &Path) -> io::Result<()> {
 pub(super) struct Reservation(PathBuf);
 
 impl Reservation {
-    /// `target` must have no links in it.
+    /// Reserves a file for one output. `target` must have no links in it.
     pub fn new(target: PathBuf) -> io::Result<Self> {
         let is_new = ledger().reserved.insert(target.clone());
         if is_new { Ok(Self(target)) } else { Err(Conflict::Output.into()) }

@@ -47,7 +47,8 @@ fn map_file(file: &File) -> io::Result<Bytes> {
     Ok(Box::new(unsafe { memmap2::Mmap::map(file)? }))
 }
 
-/// ruzstd's reader ends with the first frame, and parallel compressors write many.
+/// A reader of all frames of zstd data. Parallel compressors write many, and ruzstd's own reads
+/// one.
 struct ZstdFrames<'a> {
     rest: &'a [u8],
     frame: Option<StreamingDecoder<&'a [u8], FrameDecoder>>,
@@ -76,7 +77,7 @@ impl Read for ZstdFrames<'_> {
     }
 }
 
-/// `None` unless it is gzip or zstd data.
+/// Returns a reader that unpacks gzip or zstd data, or `None` for anything else.
 fn decoder(bytes: &[u8]) -> Option<Box<dyn Read + '_>> {
     Some(match bytes {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
@@ -103,7 +104,7 @@ fn may_be_elf(path: &Path) -> bool {
     read.is_err() || start == b"\x7fELF" || decoder(&start).is_some()
 }
 
-/// The bytes themselves or, if they are compressed, what they unpack to.
+/// Returns the bytes themselves or, if they are compressed, what they unpack to.
 pub fn unpacked(bytes: Bytes) -> io::Result<Bytes> {
     let unpacked = decoder((*bytes).as_ref()).map(unpack).transpose()?;
     Ok(unpacked.unwrap_or(bytes))
@@ -118,7 +119,7 @@ fn unpack(decoder: impl Read) -> io::Result<Bytes> {
     }
 }
 
-/// A temporary folder that only this user can enter. It goes when it is dropped.
+/// Creates a temporary folder that only this user can enter. It is removed when it is dropped.
 pub fn private_folder() -> Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let folder = tempfile::Builder::new().prefix("warpdbg-").permissions(private).tempdir();

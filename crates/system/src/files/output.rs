@@ -19,9 +19,10 @@ use warpdbg_report::{Error, Result};
 pub struct OutputFile {
     /// The name with its links resolved, or as it was given for a device or a pipe.
     target: PathBuf,
-    /// Only a regular file has one, and only that is emptied first.
+    /// The claim to a regular file. Only such a file is emptied first.
     reservation: Option<Reservation>,
-    /// Set once writing has begun, and from the start for our own standard output or error.
+    /// The open file, once writing has begun, or from the start for our own standard output or
+    /// error.
     file: Option<File>,
 }
 

@@ -11,8 +11,8 @@ pub const POLL: Duration = Duration::from_millis(20);
 /// How long the driver may take over a dump that we asked for.
 pub const DUMP_PATIENCE: Duration = Duration::from_secs(120);
 
-/// What has the driver write a dump, at a fault or when asked. Global memory is left out of it,
-/// since that can be huge.
+/// Returns the environment that makes the driver write a dump, at a fault or when asked. Global
+/// memory is left out of it, since that can be huge.
 pub fn dump_variables(file: &Path, pipes: &Path) -> [(&'static str, OsString); 5] {
     // Asked for constant banks without global memory, driver 580 leaves the dump unfinished. With
     // skip_abort, the program is not told of its error.
@@ -26,7 +26,7 @@ pub fn dump_variables(file: &Path, pipes: &Path) -> [(&'static str, OsString); 5
     ]
 }
 
-/// The processes that were listening.
+/// Asks each listening process for a dump, and returns their ids.
 pub fn ask_for_dumps(pipes: &Path) -> Vec<u32> {
     let open =
         |path| std::fs::File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
@@ -36,7 +36,7 @@ pub fn ask_for_dumps(pipes: &Path) -> Vec<u32> {
     asked.filter_map(|pipe| pipe.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// A zombie has no executable.
+/// Returns whether a process still runs. A zombie does not, since it has no executable.
 pub fn is_alive(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}/exe")).exists()
 }

@@ -17,6 +17,7 @@ use warpdbg_system::files;
 const POOLING_LIBRARIES: [&str; 5] =
     ["/cupy/", "xla_cuda", "/jaxlib/", "/libtensorflow", "/librmm"];
 
+/// One process's launches, allocations and failed calls, with names for the frames of their stacks.
 pub struct Log {
     pub journal: Journal,
     symbols: Rc<Symbols>,
@@ -63,14 +64,14 @@ impl Log {
         LogCache::default().read(&Self::path_beside(dump))
     }
 
-    /// Where the log of a dump's process is kept.
+    /// Returns where the log of a dump's process is kept.
     pub fn path_beside(dump: &Path) -> PathBuf {
         let is_packed = dump.extension().is_some_and(|end| end == "gz" || end == "zst");
         let plain = if is_packed { dump.with_extension("") } else { dump.to_owned() };
         plain.with_extension(LOG_EXTENSION)
     }
 
-    /// With its frames named, so that it needs none of the program's files again.
+    /// Writes the log with its frames named, so that it needs none of the program's files again.
     pub fn store(&self, path: &Path) -> Result<()> {
         let mut journal = self.journal.clone();
         for frames in journal.stacks.values_mut() {
@@ -79,7 +80,7 @@ impl Log {
         files::replace(path, |file| io::Write::write_all(file, &journal.write()))
     }
 
-    /// The executables and libraries on a stack.
+    /// Returns the executables and libraries on a stack.
     pub fn objects(&self, stack: u64) -> Vec<PathBuf> {
         let frames = self.journal.stacks.get(&stack).into_iter().flatten();
         let mut all: Vec<_> =
@@ -88,7 +89,7 @@ impl Log {
         all
     }
 
-    /// Whether a framework cuts its arrays from it.
+    /// Returns whether a framework cuts its arrays from an allocation.
     pub fn is_pooled(&self, allocation: &Allocation) -> bool {
         self.objects(allocation.stack).iter().map(|path| path.to_string_lossy()).any(|path| {
             (path.contains("/libc10_cuda") && !self.journal.process.has_no_caching)
@@ -96,13 +97,16 @@ impl Log {
         })
     }
 
-    /// Whether the buffer that holds `first` reaches up to `last`, if that is known.
+    /// Returns whether the buffer that holds `first` reaches up to `last`, if that is known.
     pub fn is_one_buffer(&self, first: u64, last: u64) -> Option<bool> {
-        let own = self.journal.live.values().find(|own| own.contains(first))?;
-        Some(own.contains(last)).filter(|&is_inside| !is_inside || !self.is_pooled(own))
+        let allocation =
+            self.journal.live.values().find(|allocation| allocation.contains(first))?;
+        Some(allocation.contains(last))
+            .filter(|&is_inside| !is_inside || !self.is_pooled(allocation))
     }
 
-    /// Innermost first. Naming them reads the files that they lie in.
+    /// Returns the native frames of a stack, innermost first. Naming them reads the files they lie
+    /// in.
     pub fn native_frames(&self, stack: u64) -> impl Iterator<Item = Site> {
         let frames = self.journal.stacks.get(&stack).into_iter().flatten();
         let native = frames.filter(|frame| !frame.object.is_empty());
@@ -115,7 +119,8 @@ impl Log {
         frames.filter(|frame| frame.object.is_empty() && frame.line > 0).map(site).collect()
     }
 
-    /// The user's own line on a stack, and its callers. `kernel` names the stubs to leave out.
+    /// Returns the user's own line on a stack, and its callers. `kernel` names the stubs to leave
+    /// out.
     pub fn callers(&self, stack: u64, kernel: Option<&str>) -> Vec<Site> {
         let mut python = self.python_frames(stack);
         if python.iter().any(|site| !is_python_library(site)) {
@@ -139,7 +144,7 @@ impl Log {
                 is_glue(site) && is_users(site) && !is_cuda_call(names::last_word(&site.function))
             };
             let count = run.iter().take_while(|site| is_glue(site)).count();
-            first + run[..count].iter().position(is_own).map_or(count, |own| own + 1)
+            first + run[..count].iter().position(is_own).map_or(count, |position| position + 1)
         });
         native.drain(..glue);
         native.drain(..native.iter().position(is_users).unwrap_or(0));
@@ -153,12 +158,12 @@ impl Log {
         self.callers(stack, None).into_iter().next().unwrap_or_default()
     }
 
-    /// The launches that the program has not waited for, oldest first.
+    /// Returns the launches that the program has not waited for, oldest first.
     pub fn unfinished(&self) -> impl DoubleEndedIterator<Item = &Launch> {
-        self.journal.launches.iter().filter(|own| !self.journal.has_finished(own))
+        self.journal.launches.iter().filter(|launch| !self.journal.has_finished(launch))
     }
 
-    /// Whether any kernel is not known to have finished.
+    /// Returns whether any kernel is not known to have finished.
     pub fn may_be_busy(&self) -> bool {
         self.unfinished().next().is_some() || self.journal.unfinished_hidden_launches().is_some()
     }
@@ -181,13 +186,13 @@ impl Log {
         }
     }
 
-    /// As in `process 7 (./worker 3)`.
+    /// Returns the process's name for messages, as in `process 7 (./worker 3)`.
     pub fn process(&self) -> String {
         format!("process {} ({})", self.journal.process.pid, self.journal.process.command)
     }
 }
 
-/// A function of the runtime's API.
+/// Returns whether a name is that of a function of the CUDA runtime's API.
 pub fn is_cuda_call(name: &str) -> bool {
     let rest = name.trim_start_matches('_').strip_prefix("cuda");
     rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))

@@ -20,13 +20,14 @@ use warpdbg_agent::protocol::*;
 use warpdbg_report::{Error, Result};
 use warpdbg_system::files;
 
-/// Set to anything but nothing, in warpdbg's environment or a launch's, it keeps the agent out.
+/// A variable that keeps the agent out, if it is not empty in our environment or a launch's.
 const NO_AGENT_VARIABLE: &str = "WARPDBG_NO_AGENT";
-/// Set to anything but nothing, it keeps guards out.
+/// A variable that keeps guards out, if it is not empty in our environment or a launch's.
 const NO_GUARDS_VARIABLE: &str = "WARPDBG_NO_GUARDS";
 
 const LIBRARY_FILE: &str = "agent.so";
 
+/// The agent of one run, and the private folder through which we talk to it.
 pub struct Agent {
     folder: tempfile::TempDir,
     pub(crate) installs_guards: bool,
@@ -46,7 +47,8 @@ pub struct NewNans {
 }
 
 impl Agent {
-    /// `None` if the user wants none, or if it cannot be loaded, which `warn` is told.
+    /// Prepares an agent. Returns `None` if the user wants none, or if it cannot be loaded; then
+    /// `warn` is told why.
     pub fn install(
         launch: &Launch,
         options: &Options,
@@ -88,7 +90,7 @@ impl Agent {
         self.folder.path()
     }
 
-    /// Where processes without a debugger listen for the request to write a dump.
+    /// Returns where processes without a debugger listen for the request to write a dump.
     pub fn pipes(&self) -> PathBuf {
         self.folder().join("pipes")
     }
@@ -112,12 +114,12 @@ impl Agent {
         self.folder().join(format!("{pid}.{extension}"))
     }
 
-    /// `None` if that process has not used CUDA.
+    /// Returns a process's log, or `None` if it has not used CUDA.
     pub fn log(&self, pid: u32) -> Result<Option<Rc<Log>>> {
         self.logs.read(&self.file_of(pid, LOG_EXTENSION))
     }
 
-    /// The processes that have used CUDA.
+    /// Returns the processes that have used CUDA.
     pub fn processes(&self) -> Vec<u32> {
         self.numbered(|name| name.strip_suffix(LOG_EXTENSION)?.strip_suffix('.'))
     }
@@ -130,7 +132,7 @@ impl Agent {
         all
     }
 
-    /// The launches after which a scan has found more NaNs, in order.
+    /// Returns the launches after which a scan has found more NaNs, in order.
     pub fn new_nans(&self, pid: u32) -> Vec<NewNans> {
         let text = fs::read_to_string(self.file_of(pid, NANS_EXTENSION)).unwrap_or_default();
         let parse = |line: &str| {
@@ -142,12 +144,12 @@ impl Agent {
         text.split_inclusive('\n').filter_map(parse).collect()
     }
 
-    /// Whether the process has given NVRTC new text since this was last asked.
+    /// Returns whether the process has given NVRTC new text since this was last asked.
     pub fn has_new_sources(&self, pid: u32) -> bool {
         fs::remove_file(self.file_of(pid, SOURCES_EXTENSION)).is_ok()
     }
 
-    /// The program stops before each launch with one of these numbers.
+    /// Makes the program stop before each launch with one of these numbers.
     pub fn stop_before(&self, numbers: &[u64]) -> Result<()> {
         if numbers.len() > MAX_STOPS {
             let most = MAX_STOPS / 2 - 3;
@@ -162,8 +164,8 @@ impl Agent {
         written.map_err(Error::file("write", path))
     }
 
-    /// The next child to use CUDA waits for a debugger, unless the program itself comes first. None
-    /// waits while the child `after` lives, since that may need it.
+    /// Makes the next child to use CUDA wait for a debugger, unless the program itself comes first.
+    /// None waits while the child `after` lives, since that may need it.
     pub fn invite(&self, after: Option<u32>) -> Result<()> {
         let text = format!("{} {}", std::process::id(), after.unwrap_or(0));
         self.write(INVITATION_FILE, text.as_bytes())

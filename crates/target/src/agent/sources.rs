@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use warpdbg_agent::log::Source;
 use warpdbg_source::names;
 
+/// The texts that a process has given to NVRTC.
 #[derive(Default)]
 pub struct LoggedSources(Vec<Source>);
 
@@ -18,7 +19,8 @@ impl LoggedSources {
         self.0.is_empty()
     }
 
-    /// Of several texts with one name, a kernel's own is the only one that mentions it.
+    /// Makes the texts of a kernel available as its sources. Of several with one name, the kernel's
+    /// is the only one that mentions it.
     pub fn show(&self, kernel: Option<&str>, sources: &Sources) {
         let kernel = kernel.map(names::last_word);
         let mentions = |text: &&str| {

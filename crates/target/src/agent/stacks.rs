@@ -9,12 +9,12 @@ use warpdbg_source::names;
 
 #[derive(Default)]
 pub(super) struct Symbols {
-    /// By path. `None` if the file cannot be read.
+    /// The debug information of each file, or `None` if it cannot be read.
     loaders: RefCell<HashMap<String, Option<Loader>>>,
 }
 
 impl Symbols {
-    /// One frame for each inlined call at that address, innermost first.
+    /// Returns a named frame for each inlined call at a frame's address, innermost first.
     pub fn named(&self, frame: &Frame) -> Vec<Frame> {
         if !frame.function.is_empty() || frame.object.is_empty() {
             return vec![frame.clone()];

@@ -65,7 +65,7 @@ impl Interpreter for Cpu {
     }
 
     fn adopt(&self, timeline: Timeline) {
-        self.change(|own| *own = timeline);
+        self.change(|present| *present = timeline);
         self.stops.take();
     }
 
@@ -108,11 +108,7 @@ impl Interpreter for Cpu {
     fn run_block(&self, of: ThreadId, pc: Pc) -> Result<Halt> {
         self.arrivals.borrow_mut().clear();
         self.selected.set(Some(of));
-        let stop = self.run(
-            Goal::Block(ThreadIndex::from(of).block),
-            &[pc],
-            self.context.options.deadline,
-        );
+        let stop = self.run(Goal::Block(of.block_rank()), &[pc], self.context.options.deadline);
         self.halt(if stop == Stop::Finished { Stop::Halted } else { stop }, false)
     }
 
@@ -122,8 +118,9 @@ impl Interpreter for Cpu {
             .warps()
             .filter(|warp| addresses.contains(&Pc(warp.next.address)))
             .flat_map(|warp| warp.next.threads());
-        let halted = all.filter(|&own| state.thread(own).is_some_and(|view| view.is_halted()));
-        halted.filter_map(|own| self.lane(self.id(own)).ok()?).collect()
+        let halted =
+            all.filter(|&thread| state.thread(thread).is_some_and(|view| view.is_halted()));
+        halted.filter_map(|thread| self.lane(self.id(thread)).ok()?).collect()
     }
 
     fn has_arrivals(&self) -> bool {
@@ -133,17 +130,12 @@ impl Interpreter for Cpu {
     fn has_memory(&self, address: u64) -> bool {
         let state = self.shown();
         state.memory().read(address, 1).is_some()
-            || state.launch().rerun().is_some_and(|own| !own.memory.pages.is_absent(address))
+            || state.launch().rerun().is_some_and(|rerun| !rerun.memory.pages.is_absent(address))
     }
 
     fn halt_at_entry(&self, supply: PageReader<'_>) {
-        self.obey(
-            RunRequest {
-                breakpoints: vec![Breakpoint::everywhere(self.entry().0)],
-                goal: Goal::Free,
-            },
-            supply,
-        );
+        let breakpoints = vec![Breakpoint::everywhere(self.entry().0)];
+        self.obey(RunRequest { breakpoints, goal: Goal::Free }, supply);
     }
 
     fn run_to_fault(&self, supply: PageReader<'_>) {
@@ -160,7 +152,7 @@ impl Interpreter for Cpu {
         let (interrupt, supply) = (&self.context.interrupt, self.supply());
         let (order, supply) = (
             RunRequest { goal: Goal::Block(block), ..RunRequest::default() },
-            supply.as_ref().map(|own| own as PageReader<'_>),
+            supply.as_ref().map(|reader| reader as PageReader<'_>),
         );
         self.change(|timeline| {
             timeline.run(order, &[], supply, &|| interrupt.is_raised(), &mut drop)

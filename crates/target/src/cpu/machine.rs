@@ -19,7 +19,7 @@ pub fn ptx_space(space: Space) -> syntax::Space {
     }
 }
 
-/// What a GPU would report, where it reports anything.
+/// Returns what a GPU would report, where it reports anything.
 pub fn exception(kind: &FaultKind) -> NamedException {
     match kind {
         FaultKind::BadAccess(all) => {

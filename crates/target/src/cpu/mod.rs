@@ -18,8 +18,9 @@ use warpdbg_interp::{WatchHit, Watchpoint};
 use warpdbg_report::{Error, Refusal, Result};
 use warpdbg_system::files;
 
+/// The back end that runs one launch in the PTX interpreter.
 pub(crate) struct Cpu {
-    /// Those that are saved at the end.
+    /// The arguments, whose buffers are saved at the end.
     arguments: Vec<KernelArgument>,
     /// In a rerun, the stopped GPU.
     gpu: OnceCell<(Rc<dyn Target>, GpuMemory)>,
@@ -35,25 +36,21 @@ pub(crate) struct Cpu {
     last_breakpoint: Cell<u64>,
     stops_at_launch: Cell<bool>,
     selected: Cell<Option<ThreadId>>,
-    /// Those of the last motion.
+    /// The lanes that halted in the last resumption.
     arrivals: RefCell<Vec<Arrival>>,
     /// Each stop that the user has moved on from, with the thread that was in focus.
     stops: RefCell<Vec<(Time, ThreadId)>>,
     watchpoints: RefCell<Vec<Watchpoint>>,
-    /// That which has ended the last motion.
+    /// The access to a watched place that ended the last resumption.
     watch_hit: Cell<Option<WatchHit>>,
 }
 
 impl Cpu {
     pub fn open(launch: KernelLaunch, context: Rc<Context>) -> Result<Self> {
         let (file, text_path) = (files::map(&launch.code)?, launch.code.with_extension("ptx"));
-        let found = PtxKernel::find(
-            (*file).as_ref(),
-            &launch.kernel,
-            &Default::default(),
-            &text_path,
-            context.sources.reader(),
-        );
+        let (bytes, sources) = ((*file).as_ref(), context.sources.reader());
+        let found =
+            PtxKernel::find(bytes, &launch.kernel, &Default::default(), &text_path, sources);
         let found = found.map_err(Refusal::by_interpreter)?;
         if text_path != launch.code {
             context.sources.embed(text_path, &found.text);
@@ -73,11 +70,8 @@ impl Cpu {
         };
         launch.check_room_on_cpu()?;
         let arguments = launch.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?;
-        let geometry = Geometry {
-            grid: launch.grid,
-            block: launch.block,
-            dynamic_shared_bytes: launch.shared_bytes,
-        };
+        let KernelLaunch { grid, block, shared_bytes, .. } = launch;
+        let geometry = Geometry { grid, block, dynamic_shared_bytes: shared_bytes };
         let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
             .map_err(Refusal::by_interpreter)?;
         for (symbol, contents) in &launch.symbols {
@@ -114,7 +108,7 @@ impl Cpu {
         }
     }
 
-    /// Everything that moves or changes the kernel goes through here.
+    /// Moves or changes the kernel, and shows the result. Nothing else may touch the timeline.
     fn change<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
         let timeline = &mut *self.timeline.borrow_mut();
         let result = change(timeline);

@@ -14,14 +14,15 @@ use warpdbg_report::{Error, Result, ValueError};
 /// How far past a line without code a breakpoint moves on.
 pub(super) const MAX_SLIDE: u32 = 50;
 
-/// As in gdb, a line has one breakpoint in each function, and in each inlined call of that.
+/// Returns the first of these places in each function and in each inlined call, as gdb does for a
+/// line.
 pub(super) fn first_of_each(places: Vec<(std::sync::Arc<Function>, u32)>) -> Vec<Pc> {
     let mut firsts = BTreeMap::new();
     for (function, offset) in places {
-        let own = firsts
+        let first = firsts
             .entry((function.start, function.instance_at(offset)))
             .or_insert(function.pc(offset));
-        *own = function.pc(offset).min(*own);
+        *first = function.pc(offset).min(*first);
     }
     firsts.into_values().collect()
 }
@@ -37,11 +38,8 @@ impl Cpu {
     }
 
     pub(super) fn has_breakpoint(&self, thread: ThreadId, address: u64) -> bool {
-        self.breakpoints
-            .borrow()
-            .values()
-            .flatten()
-            .any(|own| own.address == address && own.applies(thread.block.0))
+        let is_it = |place: &Breakpoint| place.address == address && place.applies(thread.block.0);
+        self.breakpoints.borrow().values().flatten().any(is_it)
     }
 
     pub(super) fn run(&self, goal: Goal, more: &[Pc], deadline: Option<Instant>) -> Stop {
@@ -52,7 +50,7 @@ impl Cpu {
             || interrupt.is_raised() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let supply = self.supply();
         let stop = self.change(|timeline| {
-            let supply = supply.as_ref().map(|own| own as warpdbg_interp::PageReader<'_>);
+            let supply = supply.as_ref().map(|reader| reader as warpdbg_interp::PageReader<'_>);
             let wanted = (RunRequest { breakpoints, goal }, &self.watchpoints.borrow()[..]);
             timeline.run(wanted.0, wanted.1, supply, &interrupted, &mut |text| {
                 listener(Event::Output(text))
@@ -69,12 +67,8 @@ impl Cpu {
             let (start, anyone) =
                 (state.launch().buffer_address(index), ThreadIndex { block: 0, rank: 0 });
             argument.save(|range| {
-                state.read(
-                    anyone,
-                    ptx_space(Space::Global),
-                    start? + range.start as u64,
-                    range.len(),
-                )
+                let address = start? + range.start as u64;
+                state.read(anyone, Space::Global, address, range.len())
             })
         };
         // One that fails does not keep the others from being saved.
@@ -85,7 +79,9 @@ impl Cpu {
     }
 
     fn breakpoint_at(&self, arrival: &Arrival) -> Option<BreakpointId> {
-        let is_here = |all: &Vec<Breakpoint>| all.iter().any(|own| own.address == arrival.address);
+        let is_here = |all: &Vec<Breakpoint>| {
+            all.iter().any(|breakpoint| breakpoint.address == arrival.address)
+        };
         self.breakpoints.borrow().iter().find(|(_, all)| is_here(all)).map(|(id, _)| *id)
     }
 
@@ -97,9 +93,9 @@ impl Cpu {
         let hit = arrivals.iter().find_map(|arrival| Some((self.breakpoint_at(arrival)?, arrival)));
         let (reason, thread) = match (stop, state.fault(), hit) {
             (Stop::Finished, ..) => return self.end(0),
-            (Stop::Watched(own), ..) => {
-                self.watch_hit.set(Some(own));
-                (HaltReason::Stepped, Some(self.id(own.thread)))
+            (Stop::Watched(hit), ..) => {
+                self.watch_hit.set(Some(hit));
+                (HaltReason::Stepped, Some(self.id(hit.thread)))
             }
             (_, Some(fault), _) => (
                 HaltReason::Fault(exception(&fault.kind), Some(Pc(fault.at.address))),
@@ -210,13 +206,14 @@ impl Process for Cpu {
 
     fn binding(&self, breakpoint: BreakpointId) -> Binding {
         let all = self.breakpoints.borrow();
-        let addresses: Vec<_> =
-            all.get(&breakpoint).into_iter().flatten().map(|own| Pc(own.address)).collect();
-        Binding {
-            line: addresses.first().and_then(|&pc| self.line_at(pc)).map(|at| at.line),
-            addresses,
-            path: None,
-        }
+        let addresses: Vec<_> = all
+            .get(&breakpoint)
+            .into_iter()
+            .flatten()
+            .map(|breakpoint| Pc(breakpoint.address))
+            .collect();
+        let line = addresses.first().and_then(|&pc| self.line_at(pc)).map(|at| at.line);
+        Binding { line, addresses, path: None }
     }
 
     fn stop_at_launches(&self, on: bool) -> Result<()> {
@@ -229,12 +226,8 @@ impl Process for Cpu {
         let is_here =
             |arrival: &&Arrival| is_launch || query.addresses.contains(&Pc(arrival.address));
         let all = self.arrivals.borrow();
-        let mut threads: Vec<_> = all
-            .iter()
-            .filter(is_here)
-            .flat_map(|at| at.threads())
-            .map(|thread| self.id(thread))
-            .collect();
+        let arrived = all.iter().filter(is_here).flat_map(|arrival| arrival.threads());
+        let mut threads: Vec<_> = arrived.map(|thread| self.id(thread)).collect();
         threads.retain(|&id| query.selection.contains(id));
         threads.sort_by_key(|id| id.order());
         match query.wanted {
@@ -257,12 +250,8 @@ impl Process for Cpu {
         bytes: &[u8],
     ) -> Result<()> {
         self.fetch(address, bytes.len());
-        self.edit(Edit::Memory {
-            thread: thread.into(),
-            space: ptx_space(space),
-            address,
-            bytes: bytes.to_vec(),
-        })
+        let (space, bytes) = (ptx_space(space), bytes.to_vec());
+        self.edit(Edit::Memory { thread: thread.into(), space, address, bytes })
     }
 
     fn write_register(&self, _thread: ThreadId, register: Register, _value: u32) -> Result<()> {

@@ -23,10 +23,11 @@ use warpdbg_system::files::Bytes;
 /// CUDA allows 1,024 threads in a block; far more is damage.
 const MAX_BLOCK_THREADS: u64 = 1 << 16;
 
+/// A GPU core dump, which we read ourselves.
 pub(crate) struct Dump {
     tables: Tables,
     grids: Vec<GridEntry>,
-    /// By lane 0.
+    /// The resident warps, by their lane 0.
     warps: HashMap<ThreadId, WarpEntry>,
     /// The address and section of each piece of global memory, sorted.
     global: Vec<(u64, u32)>,
@@ -44,7 +45,7 @@ struct GridEntry {
     windows: Windows,
     /// The blocks in a cluster.
     cluster: Option<Dim3>,
-    /// Otherwise it is only large enough for the blocks that are there.
+    /// If this is false, the grid's size is only large enough for the blocks that are resident.
     is_size_known: bool,
 }
 
@@ -62,7 +63,7 @@ impl Dump {
         Self::index(path, bytes, sources, &[]).map_err(|problem| Error::bad_file(path, problem))
     }
 
-    /// One that has just been made of a GPU on which these grids run.
+    /// Reads a dump that has just been made of a GPU on which these grids run.
     pub fn of_live(path: &Path, sources: &SourceReader, grids: &[Grid]) -> Result<Self> {
         Self::index(path, files::map(path)?, sources, grids)
             .map_err(|problem| Error::bad_file(path, problem))
@@ -86,15 +87,17 @@ impl Dump {
             };
             let first = grids.len();
             for row in tables.rows(device.id, Kind::Grids) {
-                let mut own =
+                let mut entry =
                     read_grid(&tables, number, device, row).ok_or(Damaged("dump's grid table"))?;
-                let is_it = |grid: &&Grid| (grid.device, grid.id) == (number, own.grid.id);
+                let is_it = |grid: &&Grid| (grid.device, grid.id) == (number, entry.grid.id);
                 let size = live.iter().find(is_it).map(|grid| grid.blocks).or_else(|| {
-                    grid_size::blocks_of(own.grid, |at| in_first_bank(&tables, &global, row.id, at))
+                    grid_size::blocks_of(entry.grid, |at| {
+                        in_first_bank(&tables, &global, row.id, at)
+                    })
                 });
-                own.is_size_known = size.is_some();
-                own.grid.blocks = size.unwrap_or_else(|| least_size(own.grid, blocks()));
-                grids.push(own);
+                entry.is_size_known = size.is_some();
+                entry.grid.blocks = size.unwrap_or_else(|| least_size(entry.grid, blocks()));
+                grids.push(entry);
             }
             for block in blocks() {
                 read_block(&tables, &grids[first..], block, &mut warps)
@@ -110,7 +113,7 @@ impl Dump {
         Ok(Self { tables, grids, warps, global, holds_global_memory, modules, log_path, logs })
     }
 
-    /// The first exception. Once every faulted warp has exited, only their SM's row has it.
+    /// Returns the first exception. Once every faulted warp has exited, only their SM's row has it.
     pub fn first_fault(&self) -> Option<Fault> {
         let in_warp = |entry: &WarpEntry| {
             self.tables.rows(entry.row, Kind::Lanes).find_map(|row| {
@@ -140,7 +143,7 @@ impl Dump {
         self.grids.iter().find(|entry| entry.grid == thread.grid)
     }
 
-    /// A lane's row is not its number, once an earlier lane has exited.
+    /// Finds a lane's row. That is not the lane's number, once an earlier lane has exited.
     fn lane_row(&self, thread: ThreadId) -> Read<RowId> {
         let mut rows = self.tables.rows(self.warp(thread)?.row, Kind::Lanes);
         let row = rows.find(|row| row.u32(16) == Some(thread.lane()));
@@ -172,17 +175,17 @@ fn global_memory(
     })
 }
 
-/// Three words of a grid's constant bank 0, which lies in global memory.
+/// Reads three words of a grid's constant bank 0, which lies in global memory.
 fn in_first_bank(tables: &Tables, pieces: &[(u64, u32)], grid: RowId, offset: u64) -> Option<Dim3> {
-    let bank = tables.rows(grid, Kind::ConstantBanks).find(|own| own.u32(12) == Some(0))?;
+    let bank = tables.rows(grid, Kind::ConstantBanks).find(|row| row.u32(12) == Some(0))?;
     let bytes = global_memory(tables, pieces, bank.u64(0)?.checked_add(offset)?, 12)?;
     let words: [_; 3] = bytes.as_chunks().0.try_into().ok()?;
     Some(Dim3(words.map(u32::from_le_bytes)))
 }
 
-/// The size that holds those of these blocks that are the grid's.
+/// Returns the smallest size of a grid that holds all its resident blocks.
 fn least_size<'a>(grid: Grid, blocks: impl Iterator<Item = Row<'a>>) -> Dim3 {
-    let indices = blocks.filter(|own| own.u64(0) == Some(grid.id)).filter_map(|own| own.triple(8));
+    let indices = blocks.filter(|row| row.u64(0) == Some(grid.id)).filter_map(|row| row.triple(8));
     indices.fold(grid.blocks, |size, index| {
         Dim3([0, 1, 2].map(|axis| size.0[axis].max(index[axis].saturating_add(1))))
     })
@@ -199,14 +202,8 @@ fn read_grid(tables: &Tables, device: u32, device_row: Row<'_>, row: Row<'_>) ->
         local: context.and_then(|context| context.u64(16)),
     };
     let grid = Grid { device, id: row.u64(0)?, blocks, threads };
-    let entry = GridEntry {
-        grid,
-        row: row.id,
-        parameters_start: row.u64(48)?,
-        windows,
-        cluster,
-        is_size_known: true,
-    };
+    let (row, parameters_start) = (row.id, row.u64(48)?);
+    let entry = GridEntry { grid, row, parameters_start, windows, cluster, is_size_known: true };
     (threads.volume() <= MAX_BLOCK_THREADS).then_some(entry)
 }
 

@@ -46,14 +46,15 @@ impl Visits {
         self.0.borrow_mut().remove(&breakpoint);
     }
 
-    /// For a step of one warp, which is sure to move it.
+    /// Forgets the visits of a warp that is about to be stepped, since that is sure to move it.
     pub fn forget_warp(&self, thread: ThreadId) {
         for counted in self.0.borrow_mut().values_mut() {
             counted.retain(|id, _| id.with_lane(0) != thread.with_lane(0));
         }
     }
 
-    /// A thread that these breakpoints have counted passes one of these before it can come back.
+    /// Returns the places, one of which each thread that these breakpoints have counted must pass
+    /// before it can come back.
     pub fn successors(&self, machine: &dyn Machine, breakpoints: &[u32]) -> BTreeSet<Pc> {
         let all = self.0.borrow();
         let counted = breakpoints.iter().filter_map(|number| all.get(number));
@@ -66,7 +67,7 @@ impl Visits {
     }
 }
 
-/// The lanes that stand at the breakpoint, with no more reading than the query needs.
+/// Returns the lanes that stand at the breakpoint, with no more reading than the query needs.
 fn candidates(machine: &dyn Machine, query: &ArrivalQuery<'_>) -> Result<Vec<Lane>> {
     let ArrivalQuery { addresses, halt, .. } = query;
     let is_here = |lane: &Lane| lane.active && addresses.contains(&lane.pc);
@@ -88,7 +89,7 @@ fn candidates(machine: &dyn Machine, query: &ArrivalQuery<'_>) -> Result<Vec<Lan
     })
 }
 
-/// A thread that leaves the function comes back through its entry.
+/// Returns where a thread can go from an instruction. If it leaves the function, that is the entry.
 fn successors(function: &Function, offset: u32) -> Vec<Pc> {
     let control = function.code.at(offset).map(|instruction| instruction.control(offset));
     let leaves = matches!(control, Some(Control::Call | Control::Return | Control::Exit));

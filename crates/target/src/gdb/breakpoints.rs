@@ -9,7 +9,7 @@ use warpdbg_report::{Error, Result};
 /// Below this, an address is an offset in code that is not loaded yet.
 const LOWEST_LOADED_ADDRESS: u64 = 0x40_0000;
 
-/// A further breakpoint of cuda-gdb's, which counts as another.
+/// A further breakpoint of cuda-gdb's, which counts as part of the breakpoint `of`.
 pub(super) struct Companion {
     pub id: BreakpointId,
     pub of: BreakpointId,
@@ -32,21 +32,26 @@ pub(super) fn insertion(location: &Location) -> Option<String> {
 }
 
 impl Gdb {
-    /// `None` for a launch, which is a setting and no breakpoint.
+    /// Inserts a breakpoint. Returns `None` for a launch, which is a setting of cuda-gdb's.
     pub fn break_at(&self, location: &Location) -> Result<Option<BreakpointId>> {
         let Some(command) = insertion(location) else { return Ok(None) };
         Ok(self.note_binding(self.ask(command)?.fields.get("bkpt")))
     }
 
-    /// All of cuda-gdb's breakpoints that make up one of ours.
+    /// Returns all of cuda-gdb's breakpoints that make up one of ours.
     pub(super) fn parts(&self, breakpoint: BreakpointId) -> Vec<BreakpointId> {
         let all = self.companions.borrow();
-        let own = all.iter().filter(|own| own.of == breakpoint).map(|own| own.id);
-        std::iter::once(breakpoint).chain(own).collect()
+        let companions =
+            all.iter().filter(|companion| companion.of == breakpoint).map(|companion| companion.id);
+        std::iter::once(breakpoint).chain(companions).collect()
     }
 
     pub(super) fn whole_of(&self, part: BreakpointId) -> BreakpointId {
-        self.companions.borrow().iter().find(|own| own.id == part).map_or(part, |own| own.of)
+        self.companions
+            .borrow()
+            .iter()
+            .find(|companion| companion.id == part)
+            .map_or(part, |companion| companion.of)
     }
 
     pub(super) fn enable_part(

@@ -14,9 +14,9 @@ use warpdbg_cuda::{Dim3, Grid, Pc, ThreadId};
 pub(super) struct Cache {
     /// Each grid with cuda-gdb's kernel number.
     pub kernels: Option<Vec<(u64, Grid)>>,
-    /// The one of them that stopped, which can be known without listing them.
+    /// The grid that stopped, which can be known without listing all.
     pub stopped_kernel: Option<(u64, Grid)>,
-    /// Those of one block, or of all. cuda-gdb takes 50 ms to list even one.
+    /// The warps of one block, or of all. cuda-gdb takes 50 ms to list even one.
     pub warps: HashMap<Option<Dim3>, Vec<Warp>>,
     pub lanes: HashMap<ThreadId, Vec<Lane>>,
     pub states: HashMap<ThreadId, Read<Arc<ThreadState>>>,
@@ -36,7 +36,7 @@ pub(super) struct Cache {
 pub(super) struct Launches {
     /// The grids that the rest belongs to.
     pub kernels: Vec<(u64, Grid)>,
-    /// Those of them whose size could not be checked.
+    /// The grids whose size could not be checked.
     pub unmeasured: Vec<Grid>,
     pub limits: HashMap<Grid, Limits>,
     pub windows: HashMap<Grid, Windows>,
@@ -44,7 +44,8 @@ pub(super) struct Launches {
     pub parameters: Pages,
 }
 
-/// cuda-gdb reads zeros past these, with no error.
+/// The sizes of a thread's registers and shared memory. cuda-gdb reads zeros past them, with no
+/// error.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub registers: u8,

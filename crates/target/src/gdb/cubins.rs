@@ -14,7 +14,7 @@ use warpdbg_cuda::Pc;
 #[derive(Default)]
 pub(super) struct Cubins {
     by_path: BTreeMap<PathBuf, (SystemTime, Arc<Image>)>,
-    /// The answers since the GPU last moved.
+    /// The module at each address that has been asked about since the GPU last moved.
     looked_up: BTreeMap<Pc, Option<Arc<Image>>>,
 }
 
@@ -23,7 +23,8 @@ impl Cubins {
         self.looked_up.clear();
     }
 
-    /// A module's file is rewritten when more of it is loaded, and removed when it is unloaded.
+    /// Returns the module at an address, if its file is still as it was read. cuda-gdb rewrites
+    /// that when more of it is loaded, and removes it when it is unloaded.
     fn known(&self, pc: Pc) -> Option<Arc<Image>> {
         let covering =
             self.by_path.iter().filter(|(_, (_, image))| image.module.function_at(pc).is_some());

@@ -8,16 +8,17 @@ use warpdbg_agent::protocol::guards::MAX_GUARDS;
 use warpdbg_cuda::Pc;
 use warpdbg_guard::Detour;
 
+/// The guards in one process's code, and the stores that install them.
 pub struct Detours {
     /// The address of the agent's memory for guards.
     pub area: u64,
     pub spare: Range<Pc>,
-    /// In the GPU's memory, a word for each guard.
+    /// The address of the switches in the GPU's memory, a word for each guard.
     switches: u64,
     all: Vec<Detour>,
     /// What we have put in place of the program's instructions.
     patched: HashMap<Pc, u128>,
-    /// In the agent's format.
+    /// The stores that the agent has yet to make, in its format.
     stores: Vec<u8>,
 }
 
@@ -36,7 +37,7 @@ impl Detours {
         self.switches + 4 * index as u64
     }
 
-    /// For one that was built for [`Self::room`]. `None` if it does not fit.
+    /// Adds a guard that was built for [`Self::room`]. Returns `None` if it does not fit.
     pub fn add(&mut self, detour: Detour) -> Option<GuardId> {
         if self.all.len() == MAX_GUARDS || detour.end() > self.spare.end {
             return None;
@@ -59,22 +60,23 @@ impl Detours {
         self.stores.extend([expected.unwrap_or(0), word].map(u128::to_le_bytes).as_flattened());
     }
 
-    /// Those that the GPU has not been asked for yet.
+    /// Returns the stores that the agent has not been asked for yet.
     pub fn take_stores(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.stores)
     }
 
-    /// For each guard. A wanted guard is on unless something else must stop at its site.
+    /// Returns for each guard whether it is on. A wanted one is, unless something else must stop at
+    /// its site.
     pub fn switches(&self, wanted: &[GuardId], is_shared: impl Fn(Pc) -> bool) -> Vec<bool> {
-        let is_on = |(index, own): (usize, &Detour)| {
-            wanted.contains(&GuardId(index)) && !is_shared(own.site)
+        let is_on = |(index, detour): (usize, &Detour)| {
+            wanted.contains(&GuardId(index)) && !is_shared(detour.site)
         };
         self.all.iter().enumerate().map(is_on).collect()
     }
 
-    /// Where a thread at `pc` stands in the original code. `None` outside any guard.
+    /// Returns where a thread at `pc` stands in the original code. `None` outside any guard.
     pub fn origin(&self, pc: Pc) -> Option<Pc> {
-        self.all.iter().find_map(|own| own.origin(pc))
+        self.all.iter().find_map(|detour| detour.origin(pc))
     }
 
     pub fn patches(&self) -> impl Iterator<Item = Pc> {

@@ -14,11 +14,12 @@ use warpdbg_report::{Error, Result};
 /// How long an interrupt may take before we ask again, and before we give up on cuda-gdb.
 const INTERRUPT_RETRY: Duration = Duration::from_secs(3);
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
-/// After this long, a second interrupt gives up on it.
+/// After this long, a second interrupt gives up on cuda-gdb.
 const URGED_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Gdb {
-    /// If it `heeds_traces`, new hits in their buffer end the wait.
+    /// Resumes the program, and waits for its halt. With `heeds_traces`, new hits in the trace
+    /// buffer end the wait.
     pub(super) fn execute(
         &self,
         mode: ResumeMode,
@@ -92,7 +93,8 @@ impl Gdb {
         Ok(Halt::new(reason, thread, self.host_thread.get()))
     }
 
-    /// The `*stopped` record, and why we asked for the stop if we did.
+    /// Waits for the `*stopped` record, and returns it with our reason for the stop if we asked for
+    /// it.
     fn wait_for_stop(
         &self,
         deadline: Option<Instant>,

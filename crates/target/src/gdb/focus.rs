@@ -31,18 +31,15 @@ impl Gdb {
             false => Vec::new(),
         };
         let mut unmeasured = Vec::new();
-        for (number, grid) in kernels.iter_mut().filter(|(_, own)| own.blocks.volume() == 1) {
+        for (number, grid) in kernels.iter_mut().filter(|(_, grid)| grid.blocks.volume() == 1) {
             match self.in_kernel(*number, || blocks_of(*grid, |at| self.in_first_bank(at))) {
                 Some(blocks) => grid.blocks = blocks,
                 None => unmeasured.push(*grid),
             }
         }
         if self.launches.borrow().kernels != kernels {
-            self.launches.replace(Launches {
-                kernels: kernels.clone(),
-                unmeasured,
-                ..Launches::default()
-            });
+            let launches = Launches { kernels: kernels.clone(), unmeasured, ..Launches::default() };
+            self.launches.replace(launches);
         }
         self.cache.borrow_mut().kernels = Some(kernels.clone());
         Ok(kernels)
@@ -51,32 +48,33 @@ impl Gdb {
     /// Runs `read` with any thread of a kernel in focus, and puts the focus back.
     fn in_kernel<T>(&self, number: u64, read: impl FnOnce() -> Option<T>) -> Option<T> {
         let answer = self.ask("-cuda-focus-query kernel block thread").ok();
-        let before = answer.and_then(|own| {
-            let focus = own.fields.get("CudaFocus");
+        let before = answer.and_then(|answer| {
+            let focus = answer.fields.get("CudaFocus");
             let (block, thread) = (triple(focus, "blockIdx")?, triple(focus, "threadIdx")?);
             Some((focus.number("kernel")?, Coordinates { block, thread }))
         });
-        if before.is_some_and(|(own, _)| own == number) {
+        if before.is_some_and(|(kernel, _)| kernel == number) {
             return read();
         }
         let switched = self.ask(format!("-cuda-focus-switch kernel {number}")).ok();
-        let is_there = |own: &Answer| own.fields.get("CudaFocus").number("kernel") == Some(number);
+        let is_there =
+            |answer: &Answer| answer.fields.get("CudaFocus").number("kernel") == Some(number);
         let found = switched.filter(is_there).and_then(|_| read());
         match before {
-            Some((own, at)) => {
-                self.ask(format!("-cuda-focus-switch kernel {own} {at}")).ok().map(drop)
+            Some((kernel, at)) => {
+                self.ask(format!("-cuda-focus-switch kernel {kernel} {at}")).ok().map(drop)
             }
             None => self.console(&format!("thread {}", self.host_thread.get())).ok().map(drop),
         };
         found
     }
 
-    /// Three words of constant bank 0.
+    /// Reads three words of constant bank 0.
     fn in_first_bank(&self, offset: u64) -> Option<Dim3> {
         let command = format!("-data-read-memory \"$_cuda_const_bank(0,{offset})\" u 4 1 3");
         let answer = self.ask(command).ok()?;
         let words = answer.fields.get("memory").items().next()?.get("data").items();
-        let words = Vec::from_iter(words.map_while(|own| own.as_number()?.try_into().ok()));
+        let words = Vec::from_iter(words.map_while(|word| word.as_number()?.try_into().ok()));
         words.try_into().ok().map(Dim3)
     }
 
@@ -85,21 +83,16 @@ impl Gdb {
         stopped.filter(&wanted).or_else(|| self.kernels().ok()?.into_iter().find(wanted))
     }
 
-    /// The thread that a stop names.
+    /// Returns the thread that a stop names.
     pub(super) fn stopped_thread(&self, focus: &Value) -> Option<ThreadId> {
         let named = focus.number("kernel").zip(focus.number("grid"));
-        let known = self
-            .launches
-            .borrow()
-            .kernels
-            .iter()
-            .copied()
-            .find(|(number, grid)| named == Some((*number, grid.id)));
+        let is_named = |(number, grid): &(u64, Grid)| named == Some((*number, grid.id));
+        let known = self.launches.borrow().kernels.iter().copied().find(is_named);
         self.cache.borrow_mut().stopped_kernel = known;
         self.thread_in(focus)
     }
 
-    /// The thread that a `CudaFocus` tuple or a table row names.
+    /// Returns the thread that a `CudaFocus` tuple or a table row names.
     pub(super) fn thread_in(&self, row: &Value) -> Option<ThreadId> {
         let number = row.number("kernel")?;
         let (_, grid) = self.find_kernel(|(found, _)| *found == number)?;
@@ -108,7 +101,7 @@ impl Gdb {
         Some(grid.thread(triple(row, "blockIdx")?, triple(row, "threadIdx")?))
     }
 
-    /// The GPU thread that cuda-gdb chose, after attaching or opening a dump.
+    /// Returns the GPU thread that cuda-gdb chose, after attaching or opening a dump.
     pub fn current_thread(&self) -> Option<ThreadId> {
         let answer = self.ask("-cuda-focus-query kernel block thread").ok()?;
         self.thread_in(answer.fields.get("CudaFocus"))
@@ -121,7 +114,7 @@ impl Gdb {
         }
         let (mut commands, mut switches, mut selected) =
             (Vec::new(), Vec::new(), self.selected.take());
-        for (thread, own) in requests {
+        for (thread, request) in requests {
             let switch = selected.replace(*thread) != Some(*thread);
             if switch {
                 let kernel = self.find_kernel(|(_, grid)| *grid == thread.grid);
@@ -130,19 +123,19 @@ impl Gdb {
                     .push(format!("-cuda-focus-switch kernel {kernel} {}", thread.coordinates()));
             }
             switches.push(switch);
-            commands.extend(own.iter().cloned());
+            commands.extend(request.iter().cloned());
         }
         let mut answers = self.connection.borrow_mut().ask_all(&commands)?.into_iter();
         let (mut all, mut in_focus) = (Vec::new(), true);
-        for ((thread, own), switch) in requests.iter().zip(switches) {
+        for ((thread, request), switch) in requests.iter().zip(switches) {
             // After a failed switch, the answers are those of some other thread.
             if switch {
                 let focus = answers.next().and_then(Result::ok);
                 in_focus =
                     focus.and_then(|f| self.thread_in(f.fields.get("CudaFocus"))) == Some(*thread);
             }
-            let own: Vec<_> = answers.by_ref().take(own.len()).collect();
-            all.push(own.into_iter().collect::<Result<_>>().ok().filter(|_| in_focus));
+            let replies: Vec<_> = answers.by_ref().take(request.len()).collect();
+            all.push(replies.into_iter().collect::<Result<_>>().ok().filter(|_| in_focus));
             self.selected.set(in_focus.then_some(*thread));
         }
         Ok(all)

@@ -19,15 +19,16 @@ use warpdbg_report::Result;
 #[derive(Default)]
 pub(super) struct GuardState {
     detours: RefCell<Option<Detours>>,
-    /// Those whose breakpoints are still as they were compiled.
+    /// The guards whose breakpoints are still as they were compiled.
     wanted: RefCell<Vec<GuardId>>,
-    /// As the GPU has them.
+    /// The switches as the GPU has them.
     switches: RefCell<Vec<bool>>,
     pub buffer: RefCell<Option<TraceBuffer>>,
 }
 
 impl Gdb {
-    /// Guards are on only while the program runs freely. `temporary` has further breakpoints.
+    /// Switches the guards on for a free run, and off otherwise. `temporary` has further
+    /// breakpoints.
     pub(super) fn switch_guards(&self, mode: ResumeMode, temporary: &[Pc]) -> Result<()> {
         let detours = self.guards.detours.borrow();
         let Some(detours) = detours.as_ref().filter(|_| mode != ResumeMode::Wait) else {
@@ -60,12 +61,12 @@ impl Gdb {
         self.guards.detours.borrow().as_ref()?.origin(pc)
     }
 
-    /// Where a thread at `pc` stands in the original code.
+    /// Returns where a thread at `pc` stands in the original code.
     pub fn origin(&self, pc: Pc) -> Pc {
         self.origin_in_guard(pc).unwrap_or(pc)
     }
 
-    /// The same, and it notes a thread that has been caught inside a guard.
+    /// Returns [`Self::origin`], and notes these threads as caught if `pc` lies inside a guard.
     pub(super) fn place_of(&self, threads: impl Iterator<Item = ThreadId>, pc: Pc) -> Pc {
         let note = |_: &Pc| self.cache.borrow_mut().in_guard.extend(threads);
         self.origin_in_guard(pc).inspect(note).unwrap_or(pc)
@@ -75,19 +76,21 @@ impl Gdb {
         self.guards.detours.borrow().iter().flat_map(Detours::patches).collect()
     }
 
-    /// They go with their context, and other code may then be loaded in their place.
+    /// Forgets the guards if their context has gone, since other code may then be loaded in their
+    /// place.
     fn forget_unloaded_guards(&self) {
-        let Some(start) = self.guards.detours.borrow().as_ref().map(|own| own.spare.start) else {
+        let Some(start) = self.guards.detours.borrow().as_ref().map(|detours| detours.spare.start)
+        else {
             return;
         };
         // Once the program has ended, `breakpoints` still tells of its run.
         let spare = || self.find_image(start)?.module.function_at(start);
-        if self.is_running() && spare().is_none_or(|own| own.symbol != SPARE_KERNEL) {
+        if self.is_running() && spare().is_none_or(|function| function.symbol != SPARE_KERNEL) {
             self.guards.detours.take();
         }
     }
 
-    /// A step that has led into a guard goes on to its end.
+    /// Continues a step that has led into a guard to that guard's end.
     pub(super) fn leave_guard(&self, mut halt: Halt, deadline: Option<Instant>) -> Result<Halt> {
         if halt.is_running() {
             return Ok(halt);
@@ -119,20 +122,18 @@ impl Guards for Gdb {
         }
         self.write_host(area + OFFER_OFFSET as u64, &[0; 8])?;
         if self.guards.detours.borrow().is_none() {
-            let spare = self
-                .modules()
-                .0
-                .iter()
-                .find_map(|own| own.module.functions_named(SPARE_KERNEL).pop());
+            let images = self.modules().0;
+            let spare =
+                images.iter().find_map(|image| image.module.functions_named(SPARE_KERNEL).pop());
             let size = SPARE_INSTRUCTIONS as u32 * INSTRUCTION_BYTES;
-            let spare = spare.filter(|own| own.code.size() >= size);
-            let room = spare.map(|own| own.start..own.pc(size)).zip(word(SWITCHES_OFFSET));
+            let spare = spare.filter(|kernel| kernel.code.size() >= size);
+            let room = spare.map(|kernel| kernel.start..kernel.pc(size)).zip(word(SWITCHES_OFFSET));
             self.guards
                 .detours
                 .replace(room.map(|(spare, switches)| Detours::new(area, spare, switches)));
             self.guards.switches.take();
             let buffer = || {
-                let address = word(TRACE_ADDRESS_OFFSET).filter(|&own| own != 0)?;
+                let address = word(TRACE_ADDRESS_OFFSET).filter(|&address| address != 0)?;
                 TraceBuffer::open(self.pid()?, word(TRACE_DESCRIPTOR_OFFSET)?, address)
             };
             self.guards.buffer.replace(buffer());
@@ -149,7 +150,7 @@ impl Guards for Gdb {
     }
 
     fn trace_buffer(&self) -> Option<u64> {
-        self.guards.buffer.borrow().as_ref().map(|own| own.address)
+        self.guards.buffer.borrow().as_ref().map(|buffer| buffer.address)
     }
 
     fn send(&self, records: bool) -> Result<()> {
@@ -159,8 +160,12 @@ impl Guards for Gdb {
             self.write_host(area + TRACE_NEEDED_OFFSET as u64, &[1])?;
         }
 
-        let pending =
-            self.guards.detours.borrow_mut().as_mut().map(|own| (own.area, own.take_stores()));
+        let pending = self
+            .guards
+            .detours
+            .borrow_mut()
+            .as_mut()
+            .map(|detours| (detours.area, detours.take_stores()));
         let Some((area, stores)) = pending.filter(|(_, stores)| !stores.is_empty()) else {
             return Ok(());
         };
@@ -176,7 +181,7 @@ impl Guards for Gdb {
     }
 
     fn breakpoints_at(&self, pc: Pc) -> usize {
-        self.bindings.borrow().values().filter(|own| own.addresses.contains(&pc)).count()
+        self.bindings.borrow().values().filter(|bound| bound.addresses.contains(&pc)).count()
     }
 
     fn is_in_guard(&self, thread: ThreadId) -> bool {
@@ -189,7 +194,7 @@ impl Guards for Gdb {
             return Vec::new();
         };
         let records = reader.take(words(map), halt.is_some_and(Halt::is_running));
-        if halt.is_some_and(|own| own.thread.is_some()) {
+        if halt.is_some_and(|halt| halt.thread.is_some()) {
             reader.make_room(words(map));
         }
         records

@@ -54,10 +54,7 @@ impl Host for Gdb {
         let frame = |row: &Value| HostFrame {
             pc: Pc(row.number("addr").unwrap_or(0)),
             function: row.text("func").unwrap_or("??").to_owned(),
-            source: row
-                .text("fullname")
-                .map(PathBuf::from)
-                .zip(row.number("line").map(|line| line as u32)),
+            source: source_line(row),
         };
         Ok(answer.fields.get("stack").items().map(frame).collect())
     }
@@ -101,11 +98,7 @@ impl Host for Gdb {
 
     fn source_of(&self, location: &str) -> Result<Option<(PathBuf, u32)>> {
         self.console(&format!("with listsize 1 -- list {location}"))?;
-        let found = self.ask("-file-list-exec-source-file")?.fields;
-        Ok(found
-            .text("fullname")
-            .map(PathBuf::from)
-            .zip(found.number("line").map(|line| line as u32)))
+        Ok(source_line(&self.ask("-file-list-exec-source-file")?.fields))
     }
 
     fn type_of(&self, expression: &str) -> Result<String> {
@@ -147,8 +140,10 @@ impl Host for Gdb {
         let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
         let place = self.on_device(scope, place)?;
         // gdb would give zeros for them.
-        let is_reserved =
-            self.reserved_ranges().iter().any(|own| own.start < bytes.end && bytes.start < own.end);
+        let is_reserved = self
+            .reserved_ranges()
+            .iter()
+            .any(|range| range.start < bytes.end && bytes.start < range.end);
         if is_reserved && !place.contains("@global") {
             return Err(unreadable());
         }
@@ -203,4 +198,8 @@ impl Host for Gdb {
 fn from_hex(text: &str) -> Option<Vec<u8>> {
     let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
     (0..text.len()).step_by(2).map(byte).collect()
+}
+
+fn source_line(record: &Value) -> Option<(PathBuf, u32)> {
+    Some((record.text("fullname")?.into(), record.number("line")? as u32))
 }

@@ -4,19 +4,20 @@ use super::Gdb;
 use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
-/// Smaller gaps are the guards of stacks and libraries.
+/// The least that a GPU's memory takes of the host's addresses. Smaller gaps guard stacks and
+/// libraries.
 const DEVICE_PAGE_BYTES: u64 = 2 << 20;
 
 pub(super) struct Mapping {
     pub addresses: Range<u64>,
-    /// Such as `r-xp`.
+    /// The permissions, such as `r-xp`.
     pub permissions: String,
     /// A path, a name such as `[heap]`, or nothing.
     pub name: String,
 }
 
 impl Mapping {
-    /// A line of `/proc/PID/maps`.
+    /// Parses a line of `/proc/PID/maps`.
     fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
@@ -43,8 +44,8 @@ impl Gdb {
         self.cache.borrow_mut().mappings.get_or_insert_with(read).clone()
     }
 
-    /// The addresses that are set aside but hold nothing on the host, as those of device memory
-    /// are. A debugger can read them all the same, and gets zeros.
+    /// Returns the addresses that are set aside but hold nothing on the host, as those of device
+    /// memory are. A debugger can read them all the same, and gets zeros.
     pub(super) fn reserved_ranges(&self) -> Vec<Range<u64>> {
         let is_reserved = |found: &&Mapping| {
             found.permissions.starts_with("---")
@@ -53,7 +54,7 @@ impl Gdb {
         self.mappings().iter().filter(is_reserved).map(|found| found.addresses.clone()).collect()
     }
 
-    /// `None` without a process.
+    /// Returns whether any of these addresses can be device memory, or `None` without a process.
     pub(super) fn may_hold_device_memory(&self, addresses: &RangeInclusive<u64>) -> Option<bool> {
         let mappings = Some(self.mappings()).filter(|all| !all.is_empty())?;
         let overlaps =

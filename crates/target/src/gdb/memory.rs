@@ -16,7 +16,7 @@ use warpdbg_system::files;
 const PAGE_BYTES: u64 = 1024;
 /// The driver keeps at least so much of local memory above the stack, for itself.
 const ABOVE_STACK_BYTES: u64 = 512;
-/// It divides the GPU's own pages, so a stretch is either all there or not at all.
+/// How much is read ahead. It divides the GPU's own pages, so a stretch is all there or not at all.
 const AHEAD_BYTES: u64 = 512 << 10;
 const KEPT_AHEAD: usize = 64;
 const MAX_READ_BYTES: usize = 64 << 20;
@@ -24,7 +24,7 @@ const MAX_READ_BYTES: usize = 64 << 20;
 /// Where the readable part of a page starts, and its bytes.
 type Page = (u64, Vec<u8>);
 
-/// By owner, space and page number.
+/// Pages of memory, by their owner, space and number.
 pub(super) type Pages = HashMap<(ThreadId, Space, u64), Option<Page>>;
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub(super) fn qualifier(space: Space) -> &'static str {
     }
 }
 
-/// The first of the threads that see the same bytes in this space.
+/// Returns the first of the threads that see the same bytes in this space.
 fn owner(thread: ThreadId, space: Space) -> ThreadId {
     match space {
         Space::Local | Space::Generic => thread,
@@ -97,7 +97,7 @@ impl Gdb {
         Some(bytes)
     }
 
-    /// Global memory through a file, which is far quicker than MI for more than a few pages.
+    /// Reads global memory through a file, which is far quicker than MI for more than a few pages.
     pub fn read_bulk(&self, thread: ThreadId, range: Range<u64>) -> Result<Vec<u8>> {
         self.switch_focus(thread)?;
         let size = range.end - range.start;
@@ -105,7 +105,7 @@ impl Gdb {
         self.dump_value(&place, size)
     }
 
-    /// The bytes of a value, which must have this size.
+    /// Returns the bytes of a value, which must have this size.
     pub(super) fn dump_value(&self, place: &str, size: u64) -> Result<Vec<u8>> {
         let folder = files::private_folder()?;
         let path = folder.path().join("bytes");
@@ -114,7 +114,8 @@ impl Gdb {
         (bytes.len() as u64 == size).then_some(bytes).ok_or(Error::GdbAnswer("some of the memory"))
     }
 
-    /// Whoever reads a whole page of global memory is likely to want its neighbours too.
+    /// Reads global memory with its neighbourhood, since whoever wants a whole page is likely to
+    /// want more.
     fn read_ahead(&self, thread: ThreadId, wanted: &Range<u64>) -> Option<Vec<u8>> {
         let start = wanted.start - wanted.start % AHEAD_BYTES;
         if self.is_host_only(wanted.start) {
@@ -143,7 +144,7 @@ impl Gdb {
         }
     }
 
-    /// The part of a space that is worth reading ahead.
+    /// Returns the part of a space that is worth reading ahead.
     fn readable(&self, thread: ThreadId, space: Space) -> Option<Range<u64>> {
         Some(match space {
             Space::Shared => 0..self.shared_size(thread)?,

@@ -41,6 +41,7 @@ use warpdbg_cuda::{Pc, ThreadId};
 use warpdbg_report::{Error, Result};
 use warpdbg_system::{files, tools};
 
+/// What a cuda-gdb is started on.
 pub(crate) enum Subject<'a> {
     Program(&'a Launch),
     Process(u32),
@@ -49,6 +50,7 @@ pub(crate) enum Subject<'a> {
     Dump(&'a Path),
 }
 
+/// One cuda-gdb, with its program or its dump.
 pub(crate) struct Gdb {
     connection: RefCell<Connection>,
     context: Rc<Context>,
@@ -69,7 +71,7 @@ pub(crate) struct Gdb {
     disassembled: RefCell<HashSet<Pc>>,
     /// The program's process, while there is one.
     pid: Cell<Option<u32>>,
-    /// The same, but it outlasts the process.
+    /// The program's process, also after it has ended.
     last_pid: Cell<Option<u32>>,
     agent: Option<Rc<Agent>>,
     /// A child that accepts the agent's invitation ends the wait for a stop.
@@ -85,7 +87,7 @@ pub(crate) struct Gdb {
     temporary_folder: PathBuf,
 }
 
-/// Errors are ignored, since not every cuda-gdb has every setting.
+/// What each cuda-gdb is told first. Errors are ignored, since not every version has every setting.
 const SETTINGS: [&str; 18] = [
     "set mi-async on",
     "set confirm off",
@@ -108,7 +110,7 @@ const SETTINGS: [&str; 18] = [
     "maint set cuda preserve_tmp_data on",
 ];
 
-/// These would change cuda-gdb itself, so only the program gets them.
+/// Returns whether a variable would change cuda-gdb itself, so that only the program may get it.
 fn is_for_program_only(name: &str) -> bool {
     ["SHELL", "ASAN_OPTIONS"].contains(&name)
         || name.starts_with("LD_")
@@ -183,10 +185,10 @@ impl Gdb {
         }
         gdb.absorb_notices();
         if matches!(subject, Subject::Process(_) | Subject::Child(_)) && !gdb.is_running() {
-            let said = gdb.take_messages().into_iter().find(|line| line.contains("ptrace"));
+            let complaint = gdb.take_messages().into_iter().find(|line| line.contains("ptrace"));
             let hint =
                 "it may be traced already, or /proc/sys/kernel/yama/ptrace_scope may forbid it";
-            let message = format!("cannot attach: {}", said.as_deref().unwrap_or(hint));
+            let message = format!("cannot attach: {}", complaint.as_deref().unwrap_or(hint));
             return Err(Error::ToolFailed { tool: "cuda-gdb", message: message.into() });
         }
         Ok(gdb)
@@ -213,7 +215,7 @@ impl Gdb {
     }
 }
 
-/// What a script's `#!` line runs it with. gdb loads only executables.
+/// Returns what a script's `#!` line runs it with, since gdb loads only executables.
 fn interpreter(program: &Path) -> Option<Vec<OsString>> {
     const MAX_LINE_BYTES: usize = 256;
     let file = files::map(program).ok()?;
@@ -237,20 +239,14 @@ fn prepare_launch(command: &mut Command, launch: &Launch) -> Vec<String> {
     if let Some(folder) = &launch.folder {
         command.current_dir(folder);
     }
-    command
-        .arg("--args")
-        .args(interpreter(&launch.program).unwrap_or_default())
-        .arg(&launch.program)
-        .args(&launch.arguments);
+    command.arg("--args").args(interpreter(&launch.program).unwrap_or_default());
+    command.arg(&launch.program).args(&launch.arguments);
     let setting = |(name, value): &(String, Option<String>)| match value {
         Some(value) => format!("set environment {name}={value}"),
         None => format!("unset environment {name}"),
     };
-    late.into_iter()
-        .map(setting)
-        .filter(|line| !line.contains('\n'))
-        .map(|line| mi::console(&line))
-        .collect()
+    let lines = late.into_iter().map(setting).filter(|line| !line.contains('\n'));
+    lines.map(|line| mi::console(&line)).collect()
 }
 
 fn temporary_folder_of(pid: u32) -> Result<PathBuf> {

@@ -34,8 +34,8 @@ impl Process for Gdb {
         if breakpoints.is_empty() || self.is_lost() {
             return Ok(());
         }
-        let breakpoints = Vec::from_iter(breakpoints.iter().flat_map(|&own| self.parts(own)));
-        self.companions.borrow_mut().retain(|own| !breakpoints.contains(&own.id));
+        let breakpoints = Vec::from_iter(breakpoints.iter().flat_map(|&whole| self.parts(whole)));
+        self.companions.borrow_mut().retain(|companion| !breakpoints.contains(&companion.id));
         self.bindings.borrow_mut().retain(|number, _| !breakpoints.contains(number));
         let numbers: String = breakpoints.iter().map(|number| format!(" {}", number.0)).collect();
         self.ask(format!("-break-delete{numbers}")).map(drop)

@@ -69,7 +69,8 @@ impl Program for Gdb {
     }
 
     fn also_break_at(&self, breakpoint: BreakpointId, symbol: &str) -> Result<()> {
-        let is_there = |own: &Companion| own.of == breakpoint && own.symbol == symbol;
+        let is_there =
+            |companion: &Companion| companion.of == breakpoint && companion.symbol == symbol;
         if !self.companions.borrow().iter().any(is_there)
             && let Some(id) = self.break_at(&Location::Function(symbol.to_owned()))?
         {
@@ -83,17 +84,15 @@ impl Program for Gdb {
         // cuda-gdb can take inlined code for the prologue, and stop behind stores and barriers.
         for late in self.binding(breakpoint).addresses {
             let kernel = self.image_at(late).and_then(|image| image.module.function_at(late));
-            let kernel = kernel.filter(|own| own.is_kernel && !own.has_variables());
-            let Some(kernel) = kernel.filter(|own| own.offset(late) > INSTRUCTION_BYTES) else {
+            let kernel = kernel.filter(|function| function.is_kernel && !function.has_variables());
+            let Some(kernel) = kernel.filter(|kernel| kernel.offset(late) > INSTRUCTION_BYTES)
+            else {
                 continue;
             };
             // The first instruction only sets the stack pointer.
             if let [id] = self.insert_at(&[kernel.pc(INSTRUCTION_BYTES)])?[..] {
-                self.companions.borrow_mut().push(Companion {
-                    id,
-                    of: breakpoint,
-                    symbol: String::new(),
-                });
+                let companion = Companion { id, of: breakpoint, symbol: String::new() };
+                self.companions.borrow_mut().push(companion);
                 self.enable_addresses(breakpoint, false, &|pc| pc == late)?;
             }
         }

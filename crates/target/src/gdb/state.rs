@@ -84,7 +84,8 @@ impl Gdb {
         Some(())
     }
 
-    /// gdb repeats an address for each call that is inlined there, and so does recursion.
+    /// Returns a thread's return addresses from gdb's frames. Those repeat an address for each call
+    /// that is inlined there, and recursion does so too.
     fn return_addresses(&self, frames: &Value, depth: usize) -> Option<Vec<Pc>> {
         let listed: Vec<_> =
             frames.items().filter_map(|frame| frame.number("addr").map(Pc)).collect();
@@ -111,15 +112,8 @@ impl Gdb {
         let read = |offset: u32| {
             let command = format!("-data-read-memory \"$_cuda_const_bank(0,{offset})\" x 8 1 1");
             let answers = self.ask_as(thread, vec![command])?;
-            let base = answers[0]
-                .fields
-                .get("memory")
-                .items()
-                .next()?
-                .get("data")
-                .items()
-                .next()?
-                .as_number();
+            let row = answers[0].fields.get("memory").items().next()?;
+            let base = row.get("data").items().next()?.as_number();
             base.filter(|&base| base != 0 && base % WINDOW_BYTES == 0)
         };
         // In a cluster, the shared window spans several blocks.
@@ -258,7 +252,7 @@ impl Machine for Gdb {
         answers[0].fields.number("value").filter(|&pc| pc != 0).map(|pc| self.origin(Pc(pc)))
     }
 
-    /// cuda-gdb tells it along with any thread in focus.
+    /// cuda-gdb tells the size of a cluster along with any thread in focus.
     fn cluster_size(&self, thread: ThreadId) -> Option<Dim3> {
         self.switch_focus(thread).ok()?;
         self.launches.borrow().clusters.get(&thread.grid).copied()

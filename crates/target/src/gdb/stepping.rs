@@ -81,8 +81,8 @@ fn runs_through(Code { function, offset, .. }: &Code, plan: &StepPlan, kinds: &[
     stop > *offset && (*offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain)
 }
 
-/// The module's barriers that come right before one of these breakpoints. Stepping past such a
-/// barrier, cuda-gdb runs over the breakpoint too.
+/// Returns the module's barriers that come right before one of these breakpoints. Stepping past
+/// such a barrier, cuda-gdb runs over the breakpoint too.
 fn barriers_before(code: &Code, breakpoints: &[Pc]) -> Vec<Pc> {
     let barrier_before = |&pc: &Pc| {
         let function = code.image.module.function_at(pc)?;

@@ -47,7 +47,7 @@ impl ProgramInput {
         }
     }
 
-    /// How many bytes the program has not taken yet.
+    /// Returns how many bytes the program has not taken yet.
     pub fn backlog(&self) -> usize {
         self.queue().len()
     }
@@ -60,13 +60,13 @@ impl ProgramInput {
 pub(super) struct Terminal {
     pub path: PathBuf,
     pump: Arc<Pump>,
-    /// Held open, so that the master sees no hang-up between runs.
+    /// The program's end, held open so that the master sees no hang-up between runs.
     _slave: OwnedFd,
 }
 
 struct Pump {
     master: File,
-    /// Held while pumping, so that output keeps its order.
+    /// Where output goes. It is locked while pumping, so that output keeps its order.
     listener: Mutex<Listener>,
     input: ProgramInput,
     /// Until a program runs in it, a terminal may be replaced, and would take the input with it.
@@ -113,12 +113,8 @@ impl Terminal {
     /// Drops what is written during `work`. While the program is stopped, that is the driver's talk.
     pub fn muted<T>(&self, work: impl FnOnce() -> T) -> T {
         self.flush();
-        let swap = |new| {
-            std::mem::replace(
-                &mut *self.pump.listener.lock().unwrap_or_else(PoisonError::into_inner),
-                new,
-            )
-        };
+        let listener = || self.pump.listener.lock().unwrap_or_else(PoisonError::into_inner);
+        let swap = |new| std::mem::replace(&mut *listener(), new);
         let (listener, result) = (swap(Arc::new(drop)), work());
         self.flush();
         swap(listener);

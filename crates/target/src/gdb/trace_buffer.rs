@@ -10,11 +10,11 @@ use warpdbg_guard::{BUFFER_BYTES, BufferReader};
 const _: () = assert!(TRACE_BYTES == BUFFER_BYTES);
 
 pub(super) struct TraceBuffer {
-    /// In the program, and on its GPU.
+    /// The buffer's address in the program, and on its GPU.
     pub address: u64,
     pub map: MmapRaw,
     pub reader: BufferReader,
-    /// Some guard writes to it. Until then it takes no memory.
+    /// Some guard writes to the buffer. Until then it takes no memory.
     pub is_used: bool,
 }
 
@@ -22,7 +22,7 @@ impl TraceBuffer {
     pub fn open(pid: u32, descriptor: u64, address: u64) -> Option<Self> {
         let path = format!("/proc/{pid}/fd/{descriptor}");
         let file = File::options().read(true).write(true).open(path).ok()?;
-        let map = MmapRaw::map_raw(&file).ok().filter(|own| own.len() == BUFFER_BYTES)?;
+        let map = MmapRaw::map_raw(&file).ok().filter(|map| map.len() == BUFFER_BYTES)?;
         Some(Self { address, map, reader: BufferReader::default(), is_used: false })
     }
 }
@@ -35,6 +35,8 @@ pub(super) fn words(map: &MmapRaw) -> &[AtomicU32] {
 impl Gdb {
     pub(super) fn has_records(&self) -> bool {
         let buffer = self.guards.buffer.borrow();
-        buffer.as_ref().is_some_and(|own| own.is_used && own.reader.has_news(words(&own.map)))
+        buffer
+            .as_ref()
+            .is_some_and(|buffer| buffer.is_used && buffer.reader.has_news(words(&buffer.map)))
     }
 }

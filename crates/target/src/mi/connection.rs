@@ -32,6 +32,7 @@ pub struct Answer {
     pub printed: String,
 }
 
+/// The pipes to one cuda-gdb, which speaks GDB/MI.
 pub struct Connection {
     child: Child,
     to_gdb: Option<Sender<String>>,
@@ -141,7 +142,7 @@ impl Connection {
         }
     }
 
-    /// Sends commands without waiting, and gives the first one's token.
+    /// Sends commands without waiting, and returns the first one's token.
     pub fn send(&mut self, commands: &[String]) -> u64 {
         let first = self.next_token;
         self.next_token += commands.len() as u64;
@@ -153,7 +154,7 @@ impl Connection {
         first
     }
 
-    /// The next notice, if one comes within a moment.
+    /// Returns the next notice, if one comes within a moment.
     pub fn next_notice(&mut self) -> Result<Option<(String, Value)>> {
         // A command that resumed the program can fail after it has said `running`.
         if self.notices.is_empty()

@@ -19,7 +19,7 @@ pub fn quote(text: &str) -> String {
     quoted + "\""
 }
 
-/// The command that runs one line of gdb's own language.
+/// Returns the command that runs one line of gdb's own language.
 pub fn console(line: &str) -> String {
     format!("-interpreter-exec console {}", quote(line))
 }

@@ -3,6 +3,7 @@
 /// Values that nest deeper make the line plain text. Real output stays under ten.
 const MAX_NESTING: u32 = 64;
 
+/// One line of GDB/MI output.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Record {
     /// The answer to the command with this token: `done`, `running`, `error` and so on.
@@ -33,7 +34,7 @@ pub enum Value {
 static NOTHING: Value = Value::Items(Vec::new());
 
 impl Value {
-    /// The last item with this name, or an empty tuple.
+    /// Returns the last item with this name, or an empty tuple.
     pub fn get(&self, name: &str) -> &Self {
         let Self::Items(items) = self else { return &NOTHING };
         items.iter().rfind(|(found, _)| found == name).map_or(&NOTHING, |(_, value)| value)
@@ -48,7 +49,7 @@ impl Value {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    /// Decimal, or hexadecimal after `0x`.
+    /// Returns the value as a number: decimal, or hexadecimal after `0x`.
     pub fn as_number(&self) -> Option<u64> {
         let text = self.as_text()?.split(' ').next()?;
         text.strip_prefix("0x")
@@ -64,13 +65,13 @@ impl Value {
         self.get(name).as_number()
     }
 
-    /// The rows of the one table in a result.
+    /// Returns the rows of the one table in a result.
     pub fn rows(&self) -> impl Iterator<Item = &Self> {
         self.items().flat_map(|table| table.get("body").items())
     }
 }
 
-/// A line that is not valid MI comes back as `Log`.
+/// Parses one line of output. One that is not valid MI comes back as [`Record::Log`].
 pub fn parse_line(line: &[u8]) -> Record {
     let line = line.trim_ascii_end();
     parse(line).unwrap_or_else(|| Record::Log(String::from_utf8_lossy(line).into_owned() + "\n"))

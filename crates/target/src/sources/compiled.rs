@@ -22,17 +22,17 @@ pub(super) enum Likeness {
     Preserved,
     /// The file has the size and the declarations, so only an edit that keeps those can have been made.
     Copy,
-    /// Nothing was recorded of it, and it has been written to since the build.
+    /// Nothing was recorded of the file, and it has been written to since the build.
     Newer,
     Changed,
 }
 
-/// How many parts two paths have in common at their ends.
+/// Returns how many parts two paths have in common at their ends.
 pub(super) fn shared_tail(a: &Path, b: &Path) -> usize {
     a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
-/// The times that a stamp in whole seconds since 1970 stands for.
+/// Returns the times that a stamp in whole seconds since 1970 stands for.
 fn second_of(stamp: u64) -> Option<Range<SystemTime>> {
     let start = UNIX_EPOCH.checked_add(Duration::from_secs(stamp))?;
     Some(start..start.checked_add(Duration::from_secs(1))?)
@@ -48,7 +48,7 @@ impl Compiled {
         self.0.iter().filter_map(|(image, written)| Some((image.upgrade()?, *written)))
     }
 
-    /// The other files of this one's name.
+    /// Returns the other files of this one's name.
     pub fn namesakes(&self, file: &SourceFile) -> Vec<Arc<SourceFile>> {
         let all = self.images().flat_map(|(image, _)| image.module.named_files());
         all.filter(|other| {

@@ -17,12 +17,13 @@ use warpdbg_system::files;
 /// A larger file is not source code that a person steps through.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
+/// The text of one source file.
 #[derive(Debug)]
 pub struct Source {
-    /// Where it was found; `None` if it came with a recording.
+    /// Where the file was found; `None` if it came with a recording.
     pub path: Option<PathBuf>,
     pub text: Arc<str>,
-    /// It is not what the compiler saw, or has been written to since.
+    /// The file is not what the compiler saw, or has been written to since.
     pub changed: bool,
     /// The file's time shows that it is what the compiler saw, or the user has named its folder. Any other
     /// file is only shown, and no value rests on it.
@@ -41,11 +42,13 @@ struct Known {
     /// Text from NVRTC, for the kernel in focus. Other kernels may give the same name to other
     /// text, so it is only shown, and no verdict rests on it.
     shown: Vec<(PathBuf, Arc<Source>)>,
-    /// By path and compiled size. Host code names the same files without a size.
+    /// What was found for each path and compiled size. Host code names the same files without a
+    /// size.
     searched: HashMap<(PathBuf, Option<u64>), Option<Arc<Source>>>,
     compiled: Compiled,
 }
 
+/// Finds source files, and tells whether they are the ones that were compiled.
 #[derive(Debug, Default)]
 pub struct Sources {
     folders: Vec<PathBuf>,
@@ -55,10 +58,10 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// `folders` are searched before the path that the compiler recorded. One that ends in `**`
-    /// stands for all folders below it, and is the last resort.
+    /// Returns a finder that searches `folders` before the path that the compiler recorded. One
+    /// that ends in `**` stands for all folders below it, and is the last resort.
     pub fn new(folders: Vec<PathBuf>) -> Arc<Self> {
-        let (trees, folders) = folders.into_iter().partition(|own| own.ends_with("**"));
+        let (trees, folders) = folders.into_iter().partition(|folder| folder.ends_with("**"));
         Arc::new(Self {
             folders,
             subfolders: subfolders::Subfolders::new(trees),
@@ -82,18 +85,19 @@ impl Sources {
         self.known().shown = texts.map(|(name, text)| (name, source(text))).collect();
     }
 
-    /// After a rebuild, files must be read again.
+    /// Has all files read again, as they must be after a rebuild.
     pub fn forget_files(&self) {
         self.known().searched.clear();
     }
 
-    /// Files that are found from now on must be the ones that this module was built from.
+    /// Requires the files that are found from now on to be the ones that this module was built
+    /// from.
     pub fn check_against(&self, image: &Arc<Image>, written: Option<SystemTime>) {
         self.known().compiled.add(image, written);
     }
 
-    /// Whether a user who writes `name` means this file. An absolute path may be that of a copy,
-    /// so it means the file whose path ends most like it.
+    /// Returns whether a user who writes `name` means this file. An absolute path may be that of a
+    /// copy, so it means the file whose path ends most like it.
     pub fn is_named(&self, file: &SourceFile, name: &str) -> bool {
         let name = Path::new(name.trim_start_matches("./"));
         if name.is_relative() {
@@ -104,7 +108,7 @@ impl Sources {
         shared > 0 && !self.known().compiled.namesakes(file).iter().any(is_closer)
     }
 
-    /// The shortest end of its path that no other file has.
+    /// Returns the shortest end of a file's path that no other file has.
     pub fn short_name(&self, file: &SourceFile) -> String {
         let namesakes = self.known().compiled.namesakes(file);
         let shared = namesakes.iter().map(|other| shared_tail(&other.path, &file.path)).max();
@@ -125,7 +129,8 @@ impl Sources {
         })
     }
 
-    /// Whether the file at `path` is as `file` was when it was compiled. `None` if it is not there.
+    /// Returns whether the file at `path` is as `file` was when it was compiled. `None` if it is
+    /// not there.
     pub fn is_copy_of(&self, file: &SourceFile, path: &Path) -> Option<bool> {
         Some(
             self.known().compiled.likeness(file, path, &files::read(path).ok()?)
@@ -133,12 +138,12 @@ impl Sources {
         )
     }
 
-    /// Nothing if the file has changed, since its lines may then be others.
+    /// Finds a file, unless it has changed, since its lines may then be others.
     pub fn find_unchanged(&self, file: &SourceFile) -> Option<Arc<Source>> {
         self.find(file).filter(|source| !source.changed)
     }
 
-    /// A file that values may rest on, and so one that may be stored with a recording.
+    /// Finds a file that values may rest on, and so one that may be stored with a recording.
     pub fn find_trusted(&self, file: &SourceFile) -> Option<Arc<Source>> {
         self.find(file).filter(|source| source.is_trusted)
     }
@@ -147,7 +152,7 @@ impl Sources {
         Some(self.find_unchanged(file)?.line(line)?.to_owned())
     }
 
-    /// What is wrong with a file, if it is missing or has changed.
+    /// Returns what is wrong with a file, if it is missing or has changed.
     pub fn problem(&self, file: &SourceFile) -> Option<Message> {
         let path = file.path.display();
         let problem = match self.find(file) {
@@ -162,14 +167,11 @@ impl Sources {
         };
         let consequence =
             ". Without it, variables that are not read again are marked as maybe stale";
-        Some(
-            Message::from(format!("{path} {problem} "))
-                .then(Advice::InSourceFolders)
-                .then(consequence),
-        )
+        let problem = Message::from(format!("{path} {problem} "));
+        Some(problem.then(Advice::InSourceFolders).then(consequence))
     }
 
-    /// As `problem`, but only the first time.
+    /// Returns [`Self::problem`], but only the first time for each file.
     pub fn new_problem(&self, file: &SourceFile) -> Option<Message> {
         let is_new =
             |_: &Message| self.mentioned.lock().is_ok_and(|mut all| all.insert(file.path.clone()));
@@ -208,9 +210,9 @@ impl Sources {
             .extend(under(Path::new(".")).into_iter().filter_map(read).filter(|(_, s)| !s.changed));
         if found.is_empty() && is_users_file(file) {
             let below = self.subfolders.named_like(&file.path).into_iter().filter_map(read);
-            found.extend(below.filter(|(_, own)| !own.changed));
+            found.extend(below.filter(|(_, source)| !source.changed));
             // Namesakes that differ, and all seem to fit, cannot be told apart.
-            if found.iter().any(|(_, own)| own.text != found[0].1.text) {
+            if found.iter().any(|(_, source)| source.text != found[0].1.text) {
                 return None;
             }
         }
@@ -227,10 +229,8 @@ impl Sources {
     pub fn reader(self: &Arc<Self>) -> SourceReader {
         let sources = self.clone();
         Arc::new(move |file| {
-            sources
-                .find_compiled(file)
-                .filter(|found| found.is_trusted)
-                .map(|found| found.text.clone())
+            let found = sources.find_compiled(file)?;
+            found.is_trusted.then(|| found.text.clone())
         })
     }
 }
