@@ -15,7 +15,7 @@ const GUIDE: &str = "Step with n and watch `peak`: unassigned, live, spilled, de
 const CPU_GUIDE: &str =
     "Step with n and watch `peak` get its value. N goes back, and f picks any thread.";
 
-/// The demo's kernel, and the command that stops it at the start.
+/// Returns the demo's kernel, and the command that stops it at the start.
 fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Debuggee, String), Failure> {
     if !on_cpu {
         warpdbg_kernels::gpu()?;

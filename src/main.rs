@@ -94,7 +94,7 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
     }
 }
 
-/// The screen or, with `--plain` or without a terminal, the prompt.
+/// Returns the screen or, with `--plain` or without a terminal, the prompt.
 fn interact(mut start: Start, interface: &cli::Interface) -> Result<Status, Failure> {
     start.commands.extend(interface.commands.iter().cloned());
     // Parsing lists the files that they will read. A mistake is reported when its command runs.

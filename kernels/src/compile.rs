@@ -72,7 +72,7 @@ pub(crate) enum Output {
     Ptx,
 }
 
-/// The code, and the kernel's mangled name.
+/// Returns the code, and the kernel's mangled name.
 pub(crate) fn compile(request: &Request, output: Output) -> Result<(Vec<u8>, String)> {
     let path = std::path::absolute(&request.source).map_err(Error::file(&request.source))?;
     let file = std::fs::read(&path).map_err(Error::file(&request.source))?;

@@ -17,7 +17,7 @@ pub struct Geometry {
     pub shared_bytes: u32,
 }
 
-/// The first GPU's name and SM number.
+/// Returns the first GPU's name and SM number.
 pub fn gpu() -> Result<(String, u32)> {
     use sys::CUdevice_attribute::{
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,

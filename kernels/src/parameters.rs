@@ -57,7 +57,7 @@ impl Parameter {
         }
     }
 
-    /// Where the code does not say, the argument does.
+    /// Returns where the code does not say, the argument does.
     pub fn type_for(&self, argument: &Argument) -> Result<Arc<Type>, String> {
         Ok(match (&self.ty, argument, self.size) {
             (Some(ty), ..) => ty.clone(),

@@ -32,7 +32,7 @@ impl Dim3 {
         index.0.iter().zip(self.0).all(|(&at, side)| at < side)
     }
 
-    /// The rank of `index` in a box of this size, with x counting fastest.
+    /// Returns the rank of `index` in a box of this size, with x counting fastest.
     pub fn linear(self, index: Self) -> u64 {
         let axes = index.0.into_iter().zip(self.0).rev();
         axes.fold(0, |rank: u64, (at, side)| rank.wrapping_mul(side.into()).wrapping_add(at.into()))

@@ -218,7 +218,7 @@ impl From<warpdbg_cuda::CoordinateError> for Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The candidate that a mistyped name most likely meant.
+/// Returns the candidate that a mistyped name most likely meant.
 pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {
     let scored =
         candidates.map(|candidate| (strsim::damerau_levenshtein(name, candidate), candidate));

@@ -296,8 +296,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// What stands before the cell at this position: its index in the array that was sliced, or
-    /// `+8` where only its distance from the first cell is known.
+    /// Returns what stands before the cell at this position: its index in the array that was
+    /// sliced, or `+8` where only its distance from the first cell is known.
     pub fn label(&self, position: usize) -> String {
         match self.first_index {
             Some(first) => format!("[{}]", first + position as i128),
@@ -357,7 +357,7 @@ pub struct Instruction {
     pub variables: Vec<(String, String)>,
 }
 
-/// Whether it is in the user's own code, and not in a header of the toolkit or the system.
+/// Returns whether it is in the user's own code, and not in a header of the toolkit or the system.
 pub fn is_users(site: &Site) -> bool {
     site.source.as_deref().is_some_and(is_users_file)
 }

@@ -5,7 +5,7 @@ use super::{find, specs};
 use crate::Session;
 use warpdbg_inspect::Viewpoint;
 
-/// Where the last word starts, and what it may become. `names` are from [`Session::names`].
+/// Returns where the last word starts, and what it may become. `names` are from [`Session::names`].
 pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
     let start = line.trim_end_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c)).len();
     let command = line[..start].split_whitespace().next();
@@ -33,12 +33,12 @@ pub fn completions(line: &str, names: &[String]) -> (usize, Vec<String>) {
 }
 
 impl Session {
-    /// The variables, members, functions and files that a command could name here.
+    /// Returns the variables, members, functions and files that a command could name here.
     pub fn names(&self) -> Vec<String> {
         self.names_at(self.inspect().viewpoint().ok())
     }
 
-    /// The same in another frame, or in none.
+    /// Returns the same in another frame, or in none.
     pub fn names_at(&self, at: Option<Viewpoint>) -> Vec<String> {
         let mut names: Vec<_> =
             ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();

@@ -98,13 +98,13 @@ fn no_such_command(command: &str, advice: Message) -> Error {
     Error::syntax(Message::from(format!("warpdbg has no `{command}`; ")).then(advice))
 }
 
-/// What to type for a line that is no command, but an assignment.
+/// Returns what to type for a line that is no command, but an assignment.
 pub(crate) fn assignment(line: &str) -> Option<String> {
     let (place, value) = super::inspecting::split_assignment(line)?;
     Expression::parse(place).and(Expression::parse(value)).ok().map(|_| format!("set var {line}"))
 }
 
-/// What follows `set`, when it assigns nothing.
+/// Returns what follows `set`, when it assigns nothing.
 pub(crate) fn setting(text: &str) -> Result<Action> {
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     let is_named = |name: &&str| {

@@ -222,7 +222,7 @@ pub(crate) fn threads(text: &str) -> Result<Action> {
     reporting(move |session| session.inspect().threads(condition.as_ref()).map(Report::Threads))
 }
 
-/// The two sides of the first `=` that is no part of a comparison.
+/// Returns the two sides of the first `=` that is no part of a comparison.
 pub(crate) fn split_assignment(text: &str) -> Option<(&str, &str)> {
     let is_assignment = |&at: &usize| {
         !text[..at].ends_with(['=', '!', '<', '>']) && !text[at + 1..].starts_with('=')

@@ -106,7 +106,7 @@ impl Command {
         Ok(Self { name, action, assertions: Vec::from_iter(Assertion::of(name, line)) })
     }
 
-    /// Whether an empty line at a prompt runs it again.
+    /// Returns whether an empty line at a prompt runs it again.
     pub fn repeats(&self) -> bool {
         ["next", "nexti", "step", "stepi", "back", "continue"].contains(&self.name)
             || self.name.starts_with("reverse-")
@@ -118,7 +118,7 @@ impl Command {
                 .contains(&self.name)
     }
 
-    /// Whether it looks at earlier stops, which must then be kept in full.
+    /// Returns whether it looks at earlier stops, which must then be kept in full.
     pub fn uses_history(&self) -> bool {
         ["back", "save", "history", "source"].contains(&self.name)
             || self.name.starts_with("reverse-")

@@ -172,7 +172,7 @@ fn sourced_path(text: &str) -> Result<PathBuf> {
     }
 }
 
-/// The `source` command. The file is read when it runs, and its first mistake ends it.
+/// Returns the `source` command. The file is read when it runs, and its first mistake ends it.
 pub(crate) fn source(text: &str) -> Result<Action> {
     const MAX_DEPTH: u32 = 16;
     let path = sourced_path(text)?;

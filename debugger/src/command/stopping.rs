@@ -39,7 +39,7 @@ pub(crate) fn watch(text: &str, kind: WatchKind) -> Result<Action> {
     })
 }
 
-/// The line reader deals with `commands` before it gets here, except inside another.
+/// Returns the line reader deals with `commands` before it gets here, except inside another.
 pub(crate) fn stray_commands(_: &str) -> Result<Action> {
     Err(Error::syntax("one list of commands cannot hold another"))
 }
@@ -80,7 +80,8 @@ fn ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>> {
     text.split_whitespace().skip_while(|word| "breakpoints".starts_with(word)).map(range).collect()
 }
 
-/// The breakpoints in the ranges, or all if none is given. A range may have gaps, but not be empty.
+/// Returns the breakpoints in the ranges, or all if none is given. A range may have gaps, but not
+/// be empty.
 fn numbered(session: &Session, ranges: &[RangeInclusive<u32>]) -> Vec<Result<u32>> {
     let all = Vec::from_iter(session.control.breakpoint_list().iter().map(|own| own.number));
     let within = |range: &RangeInclusive<u32>| {

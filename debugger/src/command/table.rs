@@ -118,7 +118,7 @@ fn help(topic: &str) -> Result<super::Action> {
     reporting(move |_| Ok(Report::message(&text)))
 }
 
-/// The tables of `docs/commands.md`.
+/// Returns the tables of `docs/commands.md`.
 pub fn reference() -> String {
     let mut text = String::new();
     for (title, specs) in &GROUPS {

@@ -232,7 +232,7 @@ impl Display for Place {
 }
 
 impl Stop {
-    /// Why it stopped, in a few words.
+    /// Returns why it stopped, in a few words.
     pub fn headline(&self) -> String {
         let reason = match self.reason {
             StopReason::Breakpoint => "Breakpoint",
