@@ -14,7 +14,7 @@ use warpdbg_debugger::{Debuggee, Error, Options, Session};
 /// We stop reading standard input while the program has this much of it waiting.
 const INPUT_BACKLOG: usize = 1 << 16;
 
-/// `first` runs before the user's commands.
+/// Reads and checks the user's scripts and commands, after the commands in `first`.
 pub fn load(commands: &Commands, first: &[String]) -> Result<Script, Failure> {
     let mut script = Script::default();
     first.iter().try_for_each(|line| script.add_command(line))?;
@@ -33,12 +33,12 @@ pub fn load(commands: &Commands, first: &[String]) -> Result<Script, Failure> {
 pub struct Batch<'a> {
     script: Script,
     timeout: &'a Timeout,
-    /// The caller finishes it.
+    /// Where the results go. The caller finishes it.
     pub output: Arc<Output>,
 }
 
 impl<'a> Batch<'a> {
-    /// `first` runs before the user's commands.
+    /// Checks the script and reserves the outputs. `first` runs before the user's commands.
     pub fn prepare(arguments: &'a Scripted, first: &[String]) -> Result<Self, Failure> {
         let script = load(&arguments.commands, first)?;
         let (reports, program) = (arguments.output.as_deref(), arguments.program_output.as_deref());
@@ -61,7 +61,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// A mistake in a file ends the script if `strict`; one in an `-e` command never does.
+/// Runs the script. A mistake in a file ends it if `strict`; one in an `-e` command never does.
 pub fn execute(
     session: &mut Session,
     script: &Script,

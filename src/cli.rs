@@ -134,7 +134,7 @@ fn existing() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| path.metadata().map(|_| path))
 }
 
-/// The last resort for sources that are not where they were compiled.
+/// Returns the last place to look for sources that are not where they were compiled.
 pub fn sources_beside(file: &Path) -> PathBuf {
     file.with_file_name("**")
 }

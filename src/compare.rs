@@ -36,7 +36,7 @@ pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Sta
     Ok(Status::failed_if(differ))
 }
 
-/// A file that cannot be run is a recording or a dump.
+/// Turns an argument into a debuggee. A file that cannot be run is a recording or a dump.
 fn target(text: &str, shared: &[OsString]) -> Result<Debuggee, Failure> {
     let path = Path::new(text);
     if path.is_file() && tools::program(path.as_os_str()).is_err() {

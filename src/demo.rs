@@ -43,7 +43,7 @@ fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Debuggee, S
     Ok((run.prepare(folder)?.target, format!("tbreak demo.cu:{line} block 1 thread 5")))
 }
 
-/// A session that stands at the start of the demo's kernel.
+/// Returns a session that stands at the start of the demo's kernel.
 pub fn stopped(options: Options, folder: &Path) -> Result<Session, Failure> {
     let (target, stop) = launch(&options, folder, false)?;
     let mut session =

@@ -2,6 +2,7 @@
 
 use warpdbg_kernels::RunError;
 
+/// The exit status of warpdbg.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Success = 0,
@@ -23,6 +24,7 @@ impl Status {
     }
 }
 
+/// Why warpdbg ends without doing its job.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]

@@ -94,10 +94,10 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
     }
 }
 
-/// Returns the screen or, with `--plain` or without a terminal, the prompt.
+/// Runs the screen or, with `--plain` or without a terminal, the prompt.
 fn interact(mut start: Start, interface: &cli::Interface) -> Result<Status, Failure> {
     start.commands.extend(interface.commands.iter().cloned());
-    // Parsing lists the files that they will read. A mistake is reported when its command runs.
+    // Parsing lists the files that the commands read. A mistake is reported when its command runs.
     let mut script = Script::default();
     start.commands.iter().for_each(|line| drop(script.add_command(line)));
     drop(script.finish());

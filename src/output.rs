@@ -36,6 +36,7 @@ pub fn file_name(pattern: &str) -> PathBuf {
         .into()
 }
 
+/// The form in which reports are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Text,
@@ -52,7 +53,7 @@ struct Formatted {
 }
 
 impl Formatted {
-    /// False for what belongs on standard error.
+    /// Formats a report. Returns false for one that belongs on standard error.
     fn add(&mut self, format: Format, report: &Report) -> bool {
         self.count += 1;
         match (format, report) {
@@ -68,12 +69,13 @@ impl Formatted {
     }
 }
 
+/// Where reports and the program's own output go.
 pub struct Output {
     format: Format,
     reports: Mutex<Box<dyn Write + Send>>,
     /// The hits that have not been written yet.
     traces: Mutex<Option<Formatted>>,
-    /// Otherwise the program's output goes to standard error.
+    /// The file for the program's output. Without one, that goes to standard error.
     program: Option<Mutex<OutputFile>>,
     needs_header: AtomicBool,
     spinner: Spinner,
@@ -161,7 +163,7 @@ impl Output {
     }
 
     fn write_traces(&self) {
-        // It stays locked, so that nothing later is written first.
+        // The lock is held, so that nothing later is written first.
         let mut traces = locked(&self.traces);
         if let Some(gathered) = traces.take() {
             self.write_now(&gathered.into_bytes());
@@ -205,7 +207,7 @@ impl Output {
         }
     }
 
-    /// Fails if something could not be written.
+    /// Writes what is pending. Fails if anything could not be written.
     pub fn finish(&self) -> Result<(), Error> {
         // A run without results still replaces those of the last.
         self.write(&[]);

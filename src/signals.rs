@@ -9,7 +9,8 @@ const REMINDER: Duration = Duration::from_millis(200);
 
 static SIGNALS: OnceLock<Signals> = OnceLock::new();
 
-/// With `interrupt_quits`, Ctrl-C does not only stop the program, but ends warpdbg too.
+/// Installs the handlers. With `interrupt_quits`, Ctrl-C ends warpdbg as well as stopping the
+/// program.
 pub fn watch(interrupt_quits: bool) -> Signals {
     let install = || {
         let signals = Signals::default();
@@ -35,7 +36,7 @@ pub fn watch(interrupt_quits: bool) -> Signals {
     SIGNALS.get_or_init(install).clone()
 }
 
-/// For when nobody reads our output any more.
+/// Ends warpdbg as a signal would, for when nobody reads its output any more.
 pub fn shut_down() {
     SIGNALS.get().iter().for_each(|signals| signals.shut_down());
 }

@@ -19,6 +19,7 @@ const MAX_BUFFER_BYTES: u64 = 16 << 30;
 /// Random integers lie below this; random floats lie in [0, 1).
 const RANDOM_INTEGERS: f64 = 100.0;
 
+/// A value for a kernel's parameter, as the user gives it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Argument {
     Scalar(String),
@@ -64,11 +65,12 @@ impl FromStr for Argument {
     }
 }
 
+/// An argument whose bytes have been written to a file.
 pub(crate) struct Encoded {
     pub contents: Contents,
     /// Set if the bytes go to GPU memory, and the kernel gets their address.
     pub buffer: Option<BufferFormat>,
-    /// For the user, if a file may not be what the kernel reads.
+    /// A warning for the user, if a file may not be what the kernel reads.
     pub warning: Option<String>,
 }
 

@@ -73,8 +73,8 @@ pub(crate) fn value_bits(ty: &Type) -> Vec<u8> {
     mask
 }
 
-/// Holds a file's `dtype`, as Python writes it, against the type that the kernel declares or, where
-/// that says nothing, against the `usages` in its code.
+/// Checks a file's `dtype`, as Python writes it, against the type that the kernel declares or,
+/// where that says nothing, against the `usages` in its code.
 ///
 /// Returns a warning if neither can tell, and the dtype is one that NumPy picks by default.
 pub(crate) fn check_dtype(

@@ -6,7 +6,7 @@ use cudarc::nvrtc::{result, sys};
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
-/// A toolkit keeps `lib` and `include` at its top, or under `targets`.
+/// Returns the toolkit's folders with these names. They are at its top, or under `targets`.
 fn folders(toolkit: Option<&Path>, names: &[&str]) -> Vec<PathBuf> {
     let target = format!("targets/{}-linux", std::env::consts::ARCH);
     let roots = toolkit.into_iter().flat_map(|root| [root.to_owned(), root.join(&target)]);
@@ -33,7 +33,7 @@ fn load_nvrtc(toolkit: Option<&Path>) -> Result<()> {
 struct Program(sys::nvrtcProgram);
 
 impl Program {
-    /// Each header comes with its name first.
+    /// Creates an NVRTC program. Each header is a name and a text.
     fn new(
         source: &CStr,
         name: &CStr,
@@ -65,9 +65,10 @@ impl Drop for Program {
     }
 }
 
+/// What NVRTC is to produce.
 #[derive(Clone, Copy)]
 pub(crate) enum Output {
-    /// For this architecture.
+    /// Machine code for this architecture.
     Cubin(u32),
     Ptx,
 }

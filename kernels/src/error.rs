@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use warpdbg_debugger::report::{Advice, Message};
 
+/// Why a kernel cannot be compiled or launched.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use {}: {source}", path.display())]

@@ -7,9 +7,10 @@ use std::path::Path;
 use warpdbg_debugger::target::KernelLaunch;
 use warpdbg_interp::Bits;
 
-/// It may also be PTX.
+/// The file that holds the kernel's code, which may also be PTX.
 pub(crate) const CUBIN: &str = "kernel.cubin";
 
+/// The grid, the block and the dynamic shared memory of a launch.
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
     pub grid: [u32; 3],
@@ -59,7 +60,7 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
         values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
     let Geometry { grid, block, shared_bytes } = geometry;
     let mut cubin = std::fs::read(folder.join(CUBIN)).map_err(Error::file(folder.join(CUBIN)))?;
-    // PTX must end in one.
+    // PTX must end in a NUL.
     cubin.push(0);
     let name = CString::new(symbol).map_err(|_| Error::NoKernel(symbol.to_owned()))?;
     // SAFETY: the arguments and variables were checked against the kernel when it was prepared, and

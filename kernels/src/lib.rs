@@ -31,10 +31,11 @@ pub const DEMO_RECORDING: &[u8] = include_bytes!("../samples/demo.wdr");
 /// Without a GPU, a kernel is still compiled and checked, for this architecture.
 const FALLBACK_SM: u32 = 90;
 
+/// A kernel to compile.
 #[derive(Debug, Clone)]
 pub struct Request {
     pub source: PathBuf,
-    /// As C++ spells it, such as `scale<float>`.
+    /// The kernel's name as C++ spells it, such as `scale<float>`.
     pub kernel: String,
     pub arguments: Vec<Argument>,
     /// More options for NVRTC.

@@ -9,6 +9,7 @@ use warpdbg_ptx::Layout;
 use warpdbg_source::names;
 use warpdbg_source::types::{Kind, Type};
 
+/// One parameter of a kernel.
 pub(crate) struct Parameter {
     pub name: String,
     pub ty: Option<Arc<Type>>,
@@ -24,7 +25,7 @@ pub(crate) fn of(kernel: &Function, ptx: Option<(&Layout, &Usages)>) -> Vec<Para
     let count = kernel.parameters.len();
     let mut declared: Vec<_> =
         kernel.variables().iter().filter(|v| v.is_parameter && !kernel.is_inlined(v)).collect();
-    // One without a name has no entry, and the others could then be mistaken for it.
+    // A parameter without a name has no entry, and the others could then be mistaken for it.
     if declared.len() != count {
         declared.clear();
     }
@@ -37,7 +38,10 @@ pub(crate) fn of(kernel: &Function, ptx: Option<(&Layout, &Usages)>) -> Vec<Para
             Some((usages.of_value(address), usages.in_memory(address)))
         });
         let (value_usages, memory_usages) = usages.unwrap_or_default();
-        let (name, ty) = declared.get(index).map(|own| (own.name.clone(), own.ty.clone())).unzip();
+        let (name, ty) = declared
+            .get(index)
+            .map(|parameter| (parameter.name.clone(), parameter.ty.clone()))
+            .unzip();
         Parameter {
             name: name.unwrap_or(format!("arg{index}")),
             ty: ty.or_else(mangled),
@@ -57,7 +61,7 @@ impl Parameter {
         }
     }
 
-    /// Returns where the code does not say, the argument does.
+    /// Returns the parameter's type. Where the code does not say, `argument` decides.
     pub fn type_for(&self, argument: &Argument) -> Result<Arc<Type>, String> {
         Ok(match (&self.ty, argument, self.size) {
             (Some(ty), ..) => ty.clone(),

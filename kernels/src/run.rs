@@ -17,12 +17,13 @@ use warpdbg_debugger::target::KernelLaunch;
 use warpdbg_debugger::{Debuggee, Launch, files};
 use warpdbg_dwarf::{Function, Module, PtxError, PtxKernel, fatbin};
 
+/// A kernel with its arguments, as `warpdbg kernel` runs it.
 #[derive(Debug, Clone)]
 pub struct Run {
-    /// Its source may also be PTX, a cubin, or anything with a fatbin.
+    /// The kernel. The source may also be PTX, a cubin, or anything with a fatbin.
     pub request: Request,
     pub geometry: Geometry,
-    /// Even if there is a GPU.
+    /// Whether to use the CPU even if there is a GPU.
     pub on_cpu: bool,
     pub saves: Vec<Save>,
     pub symbols: Vec<Symbol>,
@@ -35,15 +36,17 @@ pub struct Save {
     path: PathBuf,
 }
 
+/// A kernel that is compiled, with its arguments checked.
 pub struct Prepared {
-    /// On a GPU, it runs this program again as `warpdbg __launch`.
+    /// What a session opens. On a GPU, that is this program again, as `warpdbg __launch`.
     pub target: Debuggee,
-    /// For the user, if it runs on the CPU.
+    /// A note for the user, if the kernel runs on the CPU.
     pub note: Option<String>,
     /// What the kernel may be given that the user does not expect.
     pub warnings: Vec<String>,
 }
 
+/// Why a kernel cannot be prepared.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
     #[error(transparent)]
@@ -80,7 +83,7 @@ impl RunError {
 type Result<T> = std::result::Result<T, RunError>;
 
 impl Save {
-    /// A relative path then starts at this folder.
+    /// Makes a relative path start at `folder`.
     pub fn within(self, folder: &Path) -> Self {
         Self { path: folder.join(self.path), ..self }
     }

@@ -47,8 +47,8 @@ pub(crate) struct Variable {
     pub is_left_zero: bool,
 }
 
-/// Returns the compiler's and the toolkit's variables, and a function's static ones, are not the
-/// host's.
+/// Returns whether a host program would set this variable. That rules out those of the compiler and
+/// the toolkit, and a function's static ones.
 fn is_users(symbol: &str) -> bool {
     // The compiler numbers its copies of a variable, after a `$` that no demangler knows.
     let name = names::short_name(symbol.split('$').next().unwrap_or(symbol));

@@ -122,7 +122,7 @@ impl Usages {
     }
 }
 
-/// Plain moves count only where nothing else is known.
+/// Returns the usages that say most about a type. Plain moves count only where there is no other.
 fn most_telling(usages: Option<&BTreeSet<Usage>>) -> Vec<Usage> {
     let mut all = Vec::from_iter(usages.into_iter().flatten().copied());
     // Anything can be copied or viewed a byte at a time.

@@ -19,7 +19,7 @@ type Result<T> = std::result::Result<T, CoordinateError>;
 
 pub const WARP_SIZE: u32 = 32;
 
-/// `[x, y, z]`
+/// A size or an index in three dimensions: `[x, y, z]`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dim3(pub [u32; 3]);
 
@@ -52,12 +52,12 @@ impl Dim3 {
         Ok(Self(axes))
     }
 
-    /// `4` for `(4,0,0)`, as commands take it.
+    /// Returns `4` for `(4,0,0)`, as commands take an index.
     pub fn brief(self) -> String {
         if let [x, 0, 0] = self.0 { x.to_string() } else { self.to_string() }
     }
 
-    /// `4` for `(4,1,1)`, as launches are written.
+    /// Returns `4` for `(4,1,1)`, as launches give a size.
     pub fn as_size(self) -> String {
         match self.0 {
             [x, 1, 1] => x.to_string(),
@@ -100,11 +100,12 @@ impl Grid {
     }
 }
 
+/// One thread of one launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ThreadId {
     pub grid: Grid,
     pub block: Dim3,
-    /// Its place in the block, with x counting fastest. Warps are cut from this order.
+    /// The thread's place in its block, with x counting fastest. Warps are cut from this order.
     pub rank: u32,
 }
 
@@ -121,12 +122,12 @@ impl ThreadId {
         self.rank % WARP_SIZE
     }
 
-    /// Another lane of the same warp. Lane 0 stands for the warp.
+    /// Returns another lane of the same warp. Lane 0 stands for the warp.
     pub fn with_lane(self, lane: u32) -> Self {
         Self { rank: self.rank - self.lane() + lane % WARP_SIZE, ..self }
     }
 
-    /// Sorts as launches, blocks and threads are numbered.
+    /// Returns a key that sorts threads as launches, blocks and threads are numbered.
     pub fn order(self) -> (u32, u64, u64, u32) {
         (self.grid.device, self.grid.id, self.block_rank(), self.rank)
     }
@@ -159,7 +160,8 @@ impl fmt::Display for Coordinates {
 pub struct Span([RangeInclusive<u32>; 3]);
 
 impl Span {
-    /// Each axis is a number, `a..b` (without b), `a-b` (with b) or `*`. `all` is everything.
+    /// Parses a span. Each axis is a number, `a..b` (without b), `a-b` (with b) or `*`. `all` is
+    /// everything.
     pub fn parse(text: &str) -> Result<Self> {
         if matches!(text.trim(), "all" | "*") {
             return Ok(Self([0..=u32::MAX, 0..=u32::MAX, 0..=u32::MAX]));
@@ -195,7 +197,7 @@ impl Span {
         Dim3(self.0.each_ref().map(|axis| *axis.start()))
     }
 
-    /// Its one member, if it has only one.
+    /// Returns the span's one member, if it has only one.
     pub fn single(&self) -> Option<Dim3> {
         self.0.iter().all(|axis| axis.start() == axis.end()).then(|| self.first())
     }

@@ -41,6 +41,7 @@ use warpdbg_cuda::{Coordinates, Dim3};
 pub use warpdbg_dwarf::DeadReason;
 use warpdbg_source::SourceFile;
 
+/// One result of a command, or one event of the program. In JSON, `kind` names the variant.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Report {
@@ -130,7 +131,7 @@ impl Report {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Site {
     pub function: String,
-    /// Without its folder.
+    /// The file's name, without its folder.
     pub file: Option<String>,
     pub line: Option<u32>,
     /// The line of a barrier that the thread stands just after, as one that waits there does.
@@ -150,7 +151,7 @@ impl Site {
     }
 }
 
-/// Who is where.
+/// A thread, and where it stands.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Place {
     #[serde(flatten)]
@@ -164,11 +165,12 @@ pub struct Place {
     pub text: Option<String>,
 }
 
+/// A thread's coordinates, and its place on the GPU.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct GpuThread {
     #[serde(flatten)]
     pub coordinates: Coordinates,
-    /// Counted within its block.
+    /// The warp, counted within its block.
     pub warp: u32,
     pub lane: u32,
     pub kernel: String,
@@ -176,6 +178,7 @@ pub struct GpuThread {
     pub block_dim: Dim3,
 }
 
+/// A stop of the program.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Stop {
     pub reason: StopReason,
@@ -187,6 +190,7 @@ pub struct Stop {
     pub place: Place,
 }
 
+/// Why the program has stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum StopReason {
@@ -205,6 +209,7 @@ pub enum StopReason {
     Replay,
 }
 
+/// How the program has ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Exit {
     pub status: Option<i32>,
@@ -212,6 +217,7 @@ pub struct Exit {
     pub signal: Option<String>,
 }
 
+/// A breakpoint, as `info breakpoints` lists it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct BreakpointInfo {
     pub number: u32,
@@ -219,12 +225,13 @@ pub struct BreakpointInfo {
     pub command: String,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// Its code is not loaded yet.
+    /// Whether the breakpoint waits for its code to be loaded.
     pub pending: bool,
     pub enabled: bool,
     pub hits: u64,
 }
 
+/// One frame of a backtrace.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Frame {
     pub level: usize,
@@ -236,12 +243,13 @@ pub struct Frame {
     pub selected: bool,
 }
 
+/// The variables of a frame.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Locals {
     #[serde(flatten)]
     pub place: Place,
     pub variables: Vec<Variable>,
-    /// Why there are none.
+    /// Why there are no variables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -256,6 +264,7 @@ pub struct Printed {
     pub variable: Variable,
 }
 
+/// The answer of `why`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Why {
     pub variable: Variable,
@@ -264,6 +273,7 @@ pub struct Why {
     pub readable_on: Vec<u32>,
 }
 
+/// One hit of a trace, with the values that it prints.
 #[derive(Debug, Clone, Serialize)]
 pub struct Trace {
     pub breakpoint: u32,
@@ -275,9 +285,10 @@ pub struct Trace {
     pub variables: Vec<Variable>,
 }
 
+/// A value at one of the earlier stops.
 #[derive(Debug, Clone, Serialize)]
 pub struct Change {
-    /// Counted from 1.
+    /// The stop, counted from 1.
     pub stop: usize,
     pub line: Option<u32>,
     #[serde(flatten)]
@@ -305,7 +316,7 @@ impl Table {
         }
     }
 
-    /// Each is named by its position, counted through all rows.
+    /// Returns the cells, each named by its position, counted through all rows.
     pub fn cells(&self) -> impl Iterator<Item = (String, &Reading)> {
         let cells = self.rows.iter().flatten().enumerate();
         cells.map(|(index, cell)| (format!("{}[{index}]", self.expression), cell))
@@ -324,15 +335,17 @@ pub struct Ranges {
     pub lines: Vec<(u32, String)>,
 }
 
+/// Where one variable lives.
 #[derive(Debug, Clone, Serialize)]
 pub struct VariableRanges {
     pub name: String,
     #[serde(rename = "type")]
     pub type_name: String,
-    /// Its state at the start of each line in its scope.
+    /// The variable's state at the start of each line in its scope.
     pub lines: Vec<LineState>,
 }
 
+/// A variable's state at the start of one line.
 #[derive(Debug, Clone, Serialize)]
 pub struct LineState {
     pub line: u32,
@@ -340,12 +353,14 @@ pub struct LineState {
     pub reading: Reading,
 }
 
+/// Machine code around a place.
 #[derive(Debug, Clone, Serialize)]
 pub struct Disassembly {
     pub function: String,
     pub instructions: Vec<Instruction>,
 }
 
+/// One machine instruction.
 #[derive(Debug, Clone, Serialize)]
 pub struct Instruction {
     pub address: Scalar,
@@ -357,7 +372,7 @@ pub struct Instruction {
     pub variables: Vec<(String, String)>,
 }
 
-/// Returns whether it is in the user's own code, and not in a header of the toolkit or the system.
+/// Returns whether `site` is in the user's own code, and not in a header of the toolkit or system.
 pub fn is_users(site: &Site) -> bool {
     site.source.as_deref().is_some_and(is_users_file)
 }

@@ -5,7 +5,7 @@ use crate::Session;
 use std::sync::Arc;
 use warpdbg_report::{Error, Report};
 
-/// One `expect` or `diff`, as it stands in a script. Two with the same text are not the same.
+/// One `expect` or `diff`, as it stands in a script. Two with equal text are still distinct.
 #[derive(Debug, Clone)]
 pub(crate) struct Assertion(Arc<str>);
 

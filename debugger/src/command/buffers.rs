@@ -10,7 +10,7 @@ use warpdbg_inspect::{Expression, Tolerance};
 use warpdbg_report::{Error, HeatMap, Report, Result, plural};
 use warpdbg_system::files;
 
-/// The file that a buffer was last held against.
+/// The file that a buffer was last compared with.
 #[derive(Clone)]
 pub(crate) struct Reference {
     expression: String,
@@ -22,7 +22,7 @@ fn no_file() -> Error {
     Error::syntax("it needs a file and an expression; put a name with spaces in quotes")
 }
 
-/// Takes `WORD NUMBER` off the end.
+/// Removes a trailing `WORD NUMBER` from `text`, and returns the number.
 fn take_last<T: std::str::FromStr>(text: &mut &str, word: &str) -> Result<Option<T>> {
     let last_two = text
         .rsplit_once(' ')
@@ -65,7 +65,7 @@ pub(crate) fn diff(mut text: &str) -> Result<Action> {
         .absolute
         .iter()
         .chain(&tolerance.relative)
-        .all(|own| (0.0..f64::INFINITY).contains(own))
+        .all(|bound| (0.0..f64::INFINITY).contains(bound))
     {
         return Err(Error::syntax("a tolerance is a number from 0 up"));
     }
@@ -98,12 +98,14 @@ pub(crate) fn map(mut text: &str) -> Result<Action> {
             session.inspect().buffer(session.inspect().viewpoint()?, &expression)?,
             &expression.text,
         );
-        let reference = session.commands.reference.as_ref().filter(|own| own.expression == *name);
-        let compared =
-            reference.map(|own| buffer.compare(name, &own.path, own.tolerance)).transpose()?;
-        let (theirs, marks) =
+        let reference =
+            session.commands.reference.as_ref().filter(|reference| reference.expression == *name);
+        let compared = reference
+            .map(|reference| buffer.compare(name, &reference.path, reference.tolerance))
+            .transpose()?;
+        let (expected, marks) =
             compared.map(|(_, columns, marks)| (columns, marks)).unwrap_or_default();
-        let map = HeatMap::new(name, Arc::new(buffer), columns.or(theirs), marks);
+        let map = HeatMap::new(name, Arc::new(buffer), columns.or(expected), marks);
         session.context().report(Report::Map(map.into()));
         Ok(())
     })

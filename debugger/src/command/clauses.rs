@@ -14,7 +14,8 @@ struct Clauses<'a> {
 }
 
 impl<'a> Clauses<'a> {
-    /// An expression may use any word, so after `if` only `print` counts, and after that nothing.
+    /// Splits `text` at its keywords. An expression may use any word, so after `if` only `print`
+    /// counts, and after that nothing.
     fn split(text: &'a str, keywords: &[&'static str]) -> Result<Self> {
         let (mut starts, mut quoted, mut previous) =
             (Vec::<(usize, &'static str)>::new(), false, ' ');
@@ -98,8 +99,8 @@ pub fn take_launch(text: &str) -> Result<(String, Option<NonZeroU64>)> {
     Ok((text.to_owned(), None))
 }
 
-/// `LOCATION [launch N] [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR, …]`. With a
-/// `location`, the text has only the clauses, or only a condition.
+/// Parses `LOCATION [launch N] [block B] [thread T] [ignore N] [limit N] [if EXPR] [print EXPR,
+/// …]`. With a `location`, the text has only the clauses, or only a condition.
 pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequest> {
     let (text, launch) = take_launch(text)?;
     let text = text.as_str();
@@ -132,7 +133,7 @@ pub fn break_request(text: &str, location: Option<Location>) -> Result<BreakRequ
     })
 }
 
-/// `[device D] [grid G] [block B] [thread T | warp W lane L]`
+/// Parses `[device D] [grid G] [block B] [thread T | warp W lane L]`.
 pub fn focus_request(text: &str) -> Result<FocusRequest> {
     let clauses = Clauses::split(text, &["device", "grid", "block", "thread", "warp", "lane"])?;
     nothing(clauses.head)?;

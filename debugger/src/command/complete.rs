@@ -38,7 +38,7 @@ impl Session {
         self.names_at(self.inspect().viewpoint().ok())
     }
 
-    /// Returns the same in another frame, or in none.
+    /// Returns the names that a command could use in the frame `at`, or outside any frame.
     pub fn names_at(&self, at: Option<Viewpoint>) -> Vec<String> {
         let mut names: Vec<_> =
             ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();
@@ -56,8 +56,9 @@ impl Session {
                 .filter(|(symbol, _)| !symbol.starts_with("__"))
                 .take(MAX_FUNCTIONS);
             names.extend(symbols.map(|(symbol, _)| warpdbg_source::names::short_name(symbol)));
-            let globals = image.module.globals().iter().filter(|own| !own.name.starts_with("__"));
-            names.extend(globals.map(|own| own.name.to_string()));
+            let globals =
+                image.module.globals().iter().filter(|global| !global.name.starts_with("__"));
+            names.extend(globals.map(|global| global.name.to_string()));
             names.extend(image.module.source_files().iter().map(|file| file.name()));
         }
         names

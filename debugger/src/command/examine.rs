@@ -15,7 +15,7 @@ const MAX_COLUMNS: u64 = 8;
 
 #[derive(Clone, Copy)]
 enum Shape {
-    /// The size is in bytes.
+    /// Units in this format, with their size in bytes if the command gives one.
     Units(Format, Option<u64>),
     Strings,
     Instructions,
@@ -55,15 +55,15 @@ pub(crate) fn examine(text: &str) -> Result<Action> {
     action(move |session| show(session, &expression, shape, count))
 }
 
-/// Without a size, a pointer to floats of any kind gives its own.
+/// Returns the type of the units to show. With no `size`, a pointer to floats gives their size.
 fn unit(format: Format, size: Option<u64>, element: Option<Arc<Type>>) -> Result<Arc<Type>> {
     if format != Format::Float {
         return Ok(Type::integer(size.unwrap_or(4), format == Format::Signed));
     }
-    let fits = |own: &Arc<Type>| {
-        matches!(own.kind, Kind::Float(_)) && size.is_none_or(|size| size == own.size)
+    let fits = |ty: &Arc<Type>| {
+        matches!(ty.kind, Kind::Float(_)) && size.is_none_or(|size| size == ty.size)
     };
-    if size.is_none() && element.as_ref().is_none_or(|own| own.size != 4 && !fits(own)) {
+    if size.is_none() && element.as_ref().is_none_or(|ty| ty.size != 4 && !fits(ty)) {
         return Err(ValueError::UnknownFloatSize.into());
     }
     let named = || {
@@ -90,11 +90,13 @@ fn show(session: &Session, expression: &Expression, shape: Shape, count: u32) ->
                 session.inspect().disassemble_around(Pc(next.address), count)?,
                 session.inspect().in_frame(at, |frame| Ok(frame.call.pc))?,
             );
-            code.instructions.retain(|own| own.address.as_integer() >= Some(next.address.into()));
+            code.instructions.retain(|instruction| {
+                instruction.address.as_integer() >= Some(next.address.into())
+            });
             code.instructions.truncate(count as usize);
-            code.instructions
-                .iter_mut()
-                .for_each(|own| own.current = own.address == Scalar::Address(pc.0));
+            code.instructions.iter_mut().for_each(|instruction| {
+                instruction.current = instruction.address == Scalar::Address(pc.0)
+            });
             session.context().report(Report::Disassembly(code));
             return Ok(());
         }

@@ -4,7 +4,7 @@ use super::{Action, action};
 use warpdbg_inspect::Expression;
 use warpdbg_report::{Advice, Error, Message, Result};
 
-/// They change only how gdb talks, or ask for what we do anyway.
+/// gdb settings that change only how gdb talks, or ask for what warpdbg does anyway.
 const HARMLESS_SETTINGS: [&str; 18] = [
     "auto-load",
     "breakpoint pending on",
@@ -104,7 +104,7 @@ pub(crate) fn assignment(line: &str) -> Option<String> {
     Expression::parse(place).and(Expression::parse(value)).ok().map(|_| format!("set var {line}"))
 }
 
-/// Returns what follows `set`, when it assigns nothing.
+/// Handles `set` when what follows it assigns nothing.
 pub(crate) fn setting(text: &str) -> Result<Action> {
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     let is_named = |name: &&str| {

@@ -8,7 +8,7 @@ use warpdbg_inspect::{site_of, users_frame};
 use warpdbg_report::{Error, Report, Result};
 use warpdbg_target::{Code, Debuggee, Lane, Warp};
 
-/// A beginning means the first that has it, as in gdb.
+/// The topics of `info`. As in gdb, an abbreviation means the first topic that starts with it.
 pub(crate) const TOPICS: [&str; 9] =
     ["args", "breakpoints", "cuda", "display", "frame", "locals", "registers", "stack", "threads"];
 pub(crate) const CUDA_TOPICS: [&str; 6] =
@@ -17,7 +17,10 @@ pub(crate) const CUDA_TOPICS: [&str; 6] =
 pub(crate) fn info(text: &str) -> Result<Action> {
     let words = Vec::from_iter(text.split_whitespace());
     let topic = |at: usize, among: &[&'static str]| {
-        among.iter().copied().find(|own| words.get(at).is_some_and(|word| own.starts_with(word)))
+        among
+            .iter()
+            .copied()
+            .find(|topic| words.get(at).is_some_and(|word| topic.starts_with(word)))
     };
     let listing = |table: fn(&Session) -> Result<Vec<Vec<String>>>| {
         reporting(move |session| table(session).map(aligned))
@@ -36,7 +39,7 @@ pub(crate) fn info(text: &str) -> Result<Action> {
             let all = Vec::from_iter(
                 (1..)
                     .zip(&session.control.displays)
-                    .map(|(number, own)| format!("{number}: {}", own.text)),
+                    .map(|(number, display)| format!("{number}: {}", display.text)),
             );
             Ok(Report::message(if all.is_empty() {
                 "Nothing is shown at each stop.".to_owned()
@@ -49,7 +52,7 @@ pub(crate) fn info(text: &str) -> Result<Action> {
             let print =
                 |name: &&str| inspecting::print(&format!("${}", name.trim_start_matches('$')));
             let all = words[1..].iter().map(print).collect::<Result<Vec<_>>>()?;
-            action(move |session| all.iter().try_for_each(|own| own(session)))
+            action(move |session| all.iter().try_for_each(|print| print(session)))
         }
         (Some("threads"), _, 1) => reporting(host_threads),
         (Some("cuda"), Some("threads" | "blocks"), 2) => inspecting::threads(""),
@@ -76,7 +79,7 @@ fn host_threads(session: &mut Session) -> Result<Report> {
     Ok(Report::message(lines.collect::<String>()))
 }
 
-/// The first row has the headings.
+/// Lays out a table in columns. The first row has the headings.
 fn aligned(rows: Vec<Vec<String>>) -> Report {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
@@ -99,7 +102,7 @@ fn mark(is_in_focus: bool) -> &'static str {
     if is_in_focus { "*" } else { "" }
 }
 
-/// A kernel's number is its place among these.
+/// Returns the grids on the GPU. A kernel's number is its place in this list.
 pub(crate) fn running_grids(session: &Session) -> Result<Vec<Grid>> {
     let mut grids = session.inspect().machine()?.grids()?;
     grids.sort_by_key(|grid| (grid.device, grid.id));
@@ -111,12 +114,13 @@ fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
     let mut rows =
         vec![row!["", "Kernel", "Device", "Grid", "Blocks", "Threads", "Resident warps", "Name"]];
     for (number, grid) in running_grids(session)?.into_iter().enumerate() {
-        let own = Vec::from_iter(warps.iter().filter(|warp| warp.first.grid == grid));
-        let thread = own
+        let grid_warps = Vec::from_iter(warps.iter().filter(|warp| warp.first.grid == grid));
+        let thread = grid_warps
             .iter()
             .find_map(|warp| session.inspect().thread(warp.active_lanes().next()?.thread).ok());
-        let name =
-            thread.and_then(|own| Some(own.kernel()?.function.name.clone())).unwrap_or("??".into());
+        let name = thread
+            .and_then(|thread| Some(thread.kernel()?.function.name.clone()))
+            .unwrap_or("??".into());
         rows.push(row![
             mark(focus.is_some_and(|id| id.grid == grid)),
             number,
@@ -124,7 +128,7 @@ fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
             grid.id,
             grid.blocks,
             grid.threads,
-            own.len(),
+            grid_warps.len(),
             name
         ]);
     }
@@ -158,10 +162,10 @@ fn place(session: &Session, pc: warpdbg_cuda::Pc) -> Result<String> {
     let code = Code::at(session.inspect().machine()?, pc);
     let frames = code.map(|code| code.function.frames(code.offset)).unwrap_or_default();
     let frame = users_frame(&frames);
-    Ok(frame.map(|own| site_of(own).location()).unwrap_or_default())
+    Ok(frame.map(|frame| site_of(frame).location()).unwrap_or_default())
 }
 
-/// Those of the block in focus.
+/// Returns the rows of `info cuda warps`, for the block in focus.
 fn warps(session: &Session) -> Result<Vec<Vec<String>>> {
     let focus = session.inspect().gpu_focus()?;
     let mut rows = vec![row!["", "Warp", "First thread", "Active", "Diverged", "PC", "Line"]];

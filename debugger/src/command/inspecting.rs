@@ -10,7 +10,7 @@ use warpdbg_report::{Error, Report, Result, Scalar};
 
 const LISTED_INSTRUCTIONS: u32 = 10;
 
-/// A command without arguments that looks at the selected frame.
+/// Builds a command that takes no arguments and looks at the selected frame.
 pub(crate) fn looking(
     text: &str,
     look: fn(&Session, Viewpoint) -> Result<Report>,
@@ -19,7 +19,7 @@ pub(crate) fn looking(
     reporting(move |session| look(session, session.inspect().viewpoint()?))
 }
 
-/// A command whose argument is one expression.
+/// Builds a command whose argument is one expression.
 fn evaluating(text: &str, look: fn(&mut Session, &Expression) -> Result<Report>) -> Result<Action> {
     let expression = Expression::parse(text)?;
     reporting(move |session| look(session, &expression))
@@ -93,7 +93,8 @@ pub(crate) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
         let mut variable =
             session.inspect().evaluate(session.inspect().viewpoint()?, expression)?;
-        let is_shared = variable.reading.location().is_some_and(|own| own.starts_with("shared"));
+        let is_shared =
+            variable.reading.location().is_some_and(|location| location.starts_with("shared"));
         let is_word =
             matches!(variable.reading.value, Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
         if is_shared
@@ -173,7 +174,7 @@ pub(crate) fn display(text: &str) -> Result<Action> {
         if !session.control.displays.contains(expression) {
             session.control.displays.push(expression.clone());
         }
-        // It may well name a variable of a frame that is yet to come.
+        // The expression may name a variable of a frame that is yet to come.
         Ok(
             match session
                 .inspect()
@@ -198,7 +199,7 @@ pub(crate) fn unwatch(text: &str) -> Result<Action> {
             .parse()
             .ok()
             .and_then(|number: usize| session.control.displays.get(number.checked_sub(1)?));
-        let text = numbered.map_or(text.clone(), |own| own.text.clone());
+        let text = numbered.map_or(text.clone(), |display| display.text.clone());
         session.control.displays.retain(|watch| !text.is_empty() && watch.text != text);
         if session.control.displays.len() < before || text.is_empty() {
             Ok(())

@@ -10,7 +10,7 @@ use warpdbg_target::Location;
 
 const LISTED_LINES: u32 = 15;
 
-/// A line of the file in hand, or a place in GPU or host code.
+/// Resolves what `list` was given: a line of the current file, or a place in GPU or host code.
 fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
     let Some(asked) = location else { return session.control.default_location() };
     let modules = session.control.known_modules();
@@ -21,11 +21,11 @@ fn site_named(session: &Session, location: Option<&Location>) -> Result<Site> {
         }
         Location::Line { file, .. } => modules
             .flat_map(|module| module.source_files())
-            .find(|own| session.context().sources.is_named(own, file))
-            .map(|own| Site { source: Some(own), ..Site::default() }),
+            .find(|source| session.context().sources.is_named(source, file))
+            .map(|source| Site { source: Some(source), ..Site::default() }),
         Location::Function(name) => modules
             .find_map(|module| module.functions_named(name).pop())
-            .map(|own| site_of(&own.frames(own.body_start())[0])),
+            .map(|function| site_of(&function.frames(function.body_start())[0])),
         Location::Address(pc) => session.inspect().site_at(*pc),
         Location::Launch => session.control.opening_site(),
     };
@@ -100,7 +100,7 @@ pub(crate) fn list(text: &str) -> Result<Action> {
             .inspect()
             .selected_site()
             .ok()
-            .filter(|here| here.source.as_ref().is_some_and(|own| own.path == file.path))
+            .filter(|here| here.source.as_ref().is_some_and(|source| source.path == file.path))
             .and_then(|here| here.line);
         Ok(Report::Source { file: file.name(), current, lines })
     })

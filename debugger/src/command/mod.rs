@@ -31,8 +31,9 @@ use warpdbg_report::{Error, Report, Result, closest};
 /// What a command does once its arguments have been understood.
 type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
 
+/// A command's entry in the table: its names, its help and its parser.
 pub struct Spec {
-    /// The first is the one to show.
+    /// The command's names. Help shows the first.
     pub names: &'static [&'static str],
     pub usage: &'static str,
     pub help: &'static str,
@@ -52,7 +53,7 @@ fn action(run: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static) -> R
     Ok(Arc::new(run))
 }
 
-/// An action that gives one report.
+/// Builds an action that gives one report.
 fn reporting(
     run: impl Fn(&mut Session) -> Result<Report> + Send + Sync + 'static,
 ) -> Result<Action> {
@@ -63,13 +64,13 @@ fn specs() -> impl Iterator<Item = &'static Spec> + Clone {
     GROUPS.iter().flat_map(|(_, specs)| *specs)
 }
 
-/// They leave their beginnings to the commands that scripts already abbreviate so.
+/// Commands that no abbreviation selects, because scripts already use theirs for other commands.
 const LATECOMERS: [&str; 18] = [
     "awatch", "check", "diff", "dump", "finding", "launches", "map", "moment", "origin", "rerun",
     "rwatch", "twin", "clear", "display", "ptype", "source", "start", "whatis",
 ];
 
-/// By one of its names, or by a beginning that only it and longer forms of it have.
+/// Finds a command by one of its names, or by a prefix that only it and its longer forms have.
 fn find(name: &str) -> Result<&'static Spec> {
     let begun = specs().filter(|spec| spec.names[0].starts_with(name));
     let is_late = |spec: &&Spec| LATECOMERS.contains(&spec.names[0]);
@@ -77,7 +78,8 @@ fn find(name: &str) -> Result<&'static Spec> {
     let mut begun = begun.filter(|spec| !has_older || !is_late(spec));
     let only =
         begun.next().filter(|first| begun.all(|other| other.names[0].starts_with(first.names[0])));
-    let mut by_alias = specs().filter(|spec| spec.names.iter().any(|own| own.starts_with(name)));
+    let mut by_alias =
+        specs().filter(|spec| spec.names.iter().any(|alias| alias.starts_with(name)));
     let by_alias = by_alias.next().filter(|_| by_alias.next().is_none());
     let unknown = || Error::UnknownCommand {
         name: name.to_owned(),
@@ -106,7 +108,7 @@ impl Command {
         Ok(Self { name, action, assertions: Vec::from_iter(Assertion::of(name, line)) })
     }
 
-    /// Returns whether an empty line at a prompt runs it again.
+    /// Returns whether an empty line at a prompt runs this command again.
     pub fn repeats(&self) -> bool {
         ["next", "nexti", "step", "stepi", "back", "continue"].contains(&self.name)
             || self.name.starts_with("reverse-")
@@ -118,7 +120,7 @@ impl Command {
                 .contains(&self.name)
     }
 
-    /// Returns whether it looks at earlier stops, which must then be kept in full.
+    /// Returns whether this command looks at earlier stops, which must then be kept in full.
     pub fn uses_history(&self) -> bool {
         ["back", "save", "history", "source"].contains(&self.name)
             || self.name.starts_with("reverse-")
@@ -128,7 +130,8 @@ impl Command {
 /// What commands keep from one to the next.
 #[derive(Default)]
 pub(crate) struct CommandState {
-    /// By breakpoint. A list outlasts its breakpoint, since `tbreak` is deleted at its hit.
+    /// The `commands` list of each breakpoint. A list outlasts its breakpoint, since `tbreak` is
+    /// deleted at its hit.
     attached: HashMap<u32, Vec<Command>>,
     /// When each line of the last origin happened, and in which thread.
     moments: Vec<(u64, Coordinates)>,

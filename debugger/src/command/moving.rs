@@ -30,7 +30,7 @@ pub(crate) fn start(text: &str) -> Result<Action> {
     })
 }
 
-/// Goes on for as long as each move ends in the ordinary way.
+/// Builds a command that repeats a move for as long as each one ends in the ordinary way.
 fn repeated(
     text: &str,
     once: impl Fn(&mut Session) -> Result<()> + Send + Sync + 'static,
@@ -120,7 +120,8 @@ pub(crate) fn focus(text: &str) -> Result<Action> {
     })
 }
 
-/// `direction` is 1 for outwards, -1 for inwards, and 0 for a level that is given outright.
+/// Parses `frame`, `up` or `down`. `direction` is 1 for outwards, -1 for inwards, and 0 for a level
+/// that is given outright.
 pub(crate) fn frame(text: &str, direction: isize) -> Result<Action> {
     let given: Option<u16> = optional_number(text)?;
     reporting(move |session| {

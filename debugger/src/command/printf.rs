@@ -8,20 +8,20 @@ use warpdbg_report::{Error, Report, Result, Scalar, ValueError, plural};
 use warpdbg_source::scanner::scan;
 use warpdbg_source::types::Type;
 
-/// Of a width or a precision.
+/// The most digits that a width or a precision may have.
 const MAX_DIGITS: usize = 3;
 
 /// A conversion, with the text before it.
 struct Field {
     before: String,
-    /// Without a length such as `l`.
+    /// The conversion, without a length such as `l`.
     specification: String,
-    /// The bits that such a length asks for. Without one, a value brings its own size.
+    /// The bits that a length such as `l` asks for. Without one, a value brings its own size.
     bits: Option<u32>,
     letter: char,
 }
 
-/// Also gives the text after the last one.
+/// Splits a format into its conversions, and the text after the last one.
 fn fields(format: &str) -> Result<(Vec<Field>, String)> {
     let (mut all, mut plain, mut rest) = (Vec::new(), String::new(), format);
     while let Some((before, after)) = rest.split_once('%') {
@@ -33,7 +33,7 @@ fn fields(format: &str) -> Result<(Vec<Field>, String)> {
         );
         if options
             .split(|c: char| !c.is_ascii_digit())
-            .any(|own| own.trim_start_matches('0').len() > MAX_DIGITS)
+            .any(|digits| digits.trim_start_matches('0').len() > MAX_DIGITS)
         {
             return Err(Error::syntax(format!(
                 "a width or precision has at most {MAX_DIGITS} digits"
@@ -94,9 +94,10 @@ impl Field {
                 ('s', text, _) => Arg::String(text.to_string()),
                 ('c', _, Some(code)) => Arg::UInt((code as u8).into()),
                 ('f' | 'F' | 'e' | 'E' | 'g' | 'G' | 'a' | 'A', ..) => Arg::Float(value.as_f64()?),
-                ('d' | 'i', Scalar::Single(_) | Scalar::Double(_), _) => {
-                    Arg::SInt(value.as_f64().filter(|own| own.abs() < i64::MAX as f64)? as i64, 64)
-                }
+                ('d' | 'i', Scalar::Single(_) | Scalar::Double(_), _) => Arg::SInt(
+                    value.as_f64().filter(|number| number.abs() < i64::MAX as f64)? as i64,
+                    64,
+                ),
                 ('d' | 'i', _, Some(number)) => Arg::SInt(number.try_into().ok()?, 64),
                 (_, _, Some(number @ ..0)) => {
                     Arg::UInt(number as u64 & u64::MAX >> (64 - bits(number)))
@@ -105,8 +106,9 @@ impl Field {
             })
         });
         let mut text = String::new();
-        let written = argument
-            .and_then(|own| printf_c_locale(&mut text, &*self.specification, &mut [own]).ok());
+        let written = argument.and_then(|argument| {
+            printf_c_locale(&mut text, &*self.specification, &mut [argument]).ok()
+        });
         written.ok_or_else(|| ValueError::WrongFormat {
             specification: self.specification.clone(),
             expression: expression.text.clone(),

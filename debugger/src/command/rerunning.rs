@@ -43,7 +43,7 @@ fn of_fault(session: &Session) -> Result<Origin> {
         .ok_or_else(|| Error::no_such("bad address to trace", "here; name a variable"))
 }
 
-/// The block in focus is asked first, since that moves nothing.
+/// Finds where a value went wrong. The block in focus is tried first, since that moves nothing.
 fn of_value(session: &mut Session, expression: &Expression) -> Result<Origin> {
     let element = session.inspect().global_element(session.inspect().viewpoint()?, expression);
     let entered = session.diagnose().ensure_interpreter();

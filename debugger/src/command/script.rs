@@ -24,7 +24,7 @@ impl LineReader {
         self.open.is_some()
     }
 
-    /// `None` for a comment, and for a line within `commands`.
+    /// Parses a line. Returns `None` for a comment, and for a line within `commands`.
     pub fn read(&mut self, line: &str) -> Result<Option<Command>> {
         let line = without_comment(line).trim();
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -54,7 +54,7 @@ impl LineReader {
     }
 }
 
-/// A `#` starts a comment at the start of a word, outside quotes.
+/// Cuts off a comment. A `#` starts one at the start of a word, outside quotes.
 fn without_comment(line: &str) -> &str {
     let starts_comment = |&at: &usize| {
         let before = &line[..at];
@@ -64,16 +64,17 @@ fn without_comment(line: &str) -> &str {
     &line[..line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len())]
 }
 
+/// A command of a script, and where it stands.
 pub struct ScriptLine {
     pub command: Command,
     file: String,
     line: usize,
-    /// It came from a file, and not from the command line.
+    /// Whether the line came from a file, and not from the command line.
     pub from_file: bool,
 }
 
 impl ScriptLine {
-    /// Adds where it stands, if it is in a file.
+    /// Adds the file and line to an error, if this line is in a file.
     pub fn blame(&self, error: Error) -> Error {
         if self.from_file {
             Error::Script { file: self.file.clone(), line: self.line, source: error.into() }
@@ -93,7 +94,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// `-` is standard input. A BOM, UTF-16 and any kind of line end are fine.
+    /// Adds a file's commands. `-` is standard input. A BOM, UTF-16 and any line ends are fine.
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
         let read = if path == Path::new("-") {
             let mut bytes = Vec::new();
@@ -132,7 +133,7 @@ impl Script {
         Ok(())
     }
 
-    /// Fails if a `commands` has no `end`.
+    /// Ends the script. Fails if a `commands` has no `end`.
     pub fn finish(self) -> Result<Self> {
         if !self.reader.is_inside_commands() {
             note_inputs_of(self.reader.sourced.clone());
@@ -172,7 +173,7 @@ fn sourced_path(text: &str) -> Result<PathBuf> {
     }
 }
 
-/// Returns the `source` command. The file is read when it runs, and its first mistake ends it.
+/// Parses `source`. The file is read when the command runs, and its first mistake ends it.
 pub(crate) fn source(text: &str) -> Result<Action> {
     const MAX_DEPTH: u32 = 16;
     let path = sourced_path(text)?;

@@ -39,7 +39,7 @@ pub(crate) fn watch(text: &str, kind: WatchKind) -> Result<Action> {
     })
 }
 
-/// Returns the line reader deals with `commands` before it gets here, except inside another.
+/// Refuses a `commands` within another. The line reader handles every other `commands`.
 pub(crate) fn stray_commands(_: &str) -> Result<Action> {
     Err(Error::syntax("one list of commands cannot hold another"))
 }
@@ -71,7 +71,7 @@ pub(crate) fn ignore(text: &str) -> Result<Action> {
     action(move |session| session.control.ignore_hits(breakpoint, count))
 }
 
-/// As in `1 3-5`.
+/// Parses breakpoint numbers and ranges, such as `1 3-5`.
 fn ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>> {
     let range = |word: &str| {
         let (first, last) = word.split_once('-').unwrap_or((word, word));
@@ -83,9 +83,12 @@ fn ranges(text: &str) -> Result<Vec<RangeInclusive<u32>>> {
 /// Returns the breakpoints in the ranges, or all if none is given. A range may have gaps, but not
 /// be empty.
 fn numbered(session: &Session, ranges: &[RangeInclusive<u32>]) -> Vec<Result<u32>> {
-    let all = Vec::from_iter(session.control.breakpoint_list().iter().map(|own| own.number));
+    let all = Vec::from_iter(
+        session.control.breakpoint_list().iter().map(|breakpoint| breakpoint.number),
+    );
     let within = |range: &RangeInclusive<u32>| {
-        let found = Vec::from_iter(all.iter().copied().filter(|own| range.contains(own)).map(Ok));
+        let found =
+            Vec::from_iter(all.iter().copied().filter(|number| range.contains(number)).map(Ok));
         if found.is_empty() {
             vec![Err(Error::no_such("breakpoint", range.start()))]
         } else {
@@ -120,7 +123,7 @@ pub(crate) fn list(text: &str) -> Result<Action> {
     action(move |session| {
         let numbers = numbered(session, &ranges).into_iter().collect::<Result<Vec<_>>>()?;
         let mut breakpoints = session.control.breakpoint_list();
-        breakpoints.retain(|own| numbers.contains(&own.number));
+        breakpoints.retain(|breakpoint| numbers.contains(&breakpoint.number));
         session.context().report(Report::Breakpoints { breakpoints });
         for note in session.control.guard_notes(&numbers) {
             session.context().report(Report::message(note));

@@ -14,7 +14,7 @@ pub use threads::sparkline;
 
 /// A value longer than this does not push the column after it.
 const VALUE_COLUMN: usize = 28;
-/// Only `recomputed` is longer.
+/// The width of the column of states. Only `recomputed` is longer.
 const STATE_COLUMN: usize = 7;
 
 /// Makes control characters visible, so that no text from a program, source or dump can drive
@@ -30,8 +30,9 @@ pub fn printable(text: &str) -> String {
     text.chars().filter_map(visible).collect()
 }
 
-/// `23-27, 31`. A gap that `skipped` accepts does not break a range. It is asked about the whole
-/// gap at once, since a damaged line table can make one of billions of lines.
+/// Writes lines as ranges, such as `23-27, 31`. A gap that `skipped` accepts does not break a
+/// range. `skipped` gets the whole gap at once, since a damaged line table can make one of billions
+/// of lines.
 pub fn line_ranges(lines: &[u32], skipped: impl Fn(Range<u32>) -> bool) -> String {
     let runs =
         lines.chunk_by(|&a, &b| b.saturating_sub(a) <= 1 || skipped(a + 1..b)).map(
@@ -178,7 +179,7 @@ fn print(out: &mut String, variable: &Variable) -> fmt::Result {
 }
 
 impl Site {
-    /// `net.cu:31`, or the function if there is no line.
+    /// Returns `net.cu:31`, or the function if there is no line.
     pub fn location(&self) -> String {
         match (&self.file, self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
@@ -188,12 +189,12 @@ impl Site {
     }
 }
 
-/// A name without the namespace that nvcc makes up for a file, and a long one without its template
-/// arguments.
+/// Returns a name without the namespace that nvcc makes up for a file, and a long one without its
+/// template arguments.
 pub fn abridged(name: &str) -> String {
     const LONGEST: usize = 60;
-    let within_file = name.strip_prefix("_INTERNAL_").and_then(|own| own.split_once("::"));
-    let name = within_file.map_or(name, |(_, own)| own);
+    let within_file = name.strip_prefix("_INTERNAL_").and_then(|rest| rest.split_once("::"));
+    let name = within_file.map_or(name, |(_, rest)| rest);
     if name.len() <= LONGEST || name.contains("operator") {
         return name.to_owned();
     }
