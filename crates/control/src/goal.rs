@@ -58,7 +58,7 @@ impl StepGoal {
     }
 
     /// Refuses a step out of the kernel itself, which has no caller.
-    pub fn within_kernel(self) -> Result<Self> {
+    pub(crate) fn within_kernel(self) -> Result<Self> {
         let is_outermost = self.callers.is_empty() && self.origin.len() == 1;
         if is_outermost && self.step == Some(Step::Out) {
             Err(WrongState::OutermostFrame.into())
@@ -79,7 +79,7 @@ impl StepGoal {
         lane.is_none_or(|lane| self.is_over_for(&Thread::new(machine, lane)))
     }
 
-    pub fn is_over_for(&self, thread: &Thread<'_>) -> bool {
+    pub(crate) fn is_over_for(&self, thread: &Thread<'_>) -> bool {
         let Some(depth) = self.depth_of(thread) else { return true };
         let Some(step) = self.step else {
             return if depth > 0 { !self.passes_calls } else { thread.lane.pc != self.start };
@@ -93,7 +93,11 @@ impl StepGoal {
 
     /// Returns whether a step backwards ends at an instruction, which the thread ran inside
     /// `callers` calls. Going backwards, a thread comes to a line at its end.
-    pub fn is_over_backwards(&self, callers: usize, Code { function, offset, .. }: &Code) -> bool {
+    pub(crate) fn is_over_backwards(
+        &self,
+        callers: usize,
+        Code { function, offset, .. }: &Code,
+    ) -> bool {
         let (Some(step), is_in_body) =
             (self.step, function.has_lines() && *offset >= function.body_start())
         else {
@@ -109,7 +113,7 @@ impl StepGoal {
 
     /// Moves the goal out to the caller, if the thread has returned. That leaves it in the middle
     /// of a line, which the step then finishes.
-    pub fn follow_return(&mut self, thread: &Thread<'_>) {
+    pub(crate) fn follow_return(&mut self, thread: &Thread<'_>) {
         let height = thread.calls().count() - 1;
         let (Some(step @ (Step::Into | Step::Over)), Some(caller), Some(code)) =
             (self.step, self.callers.get(height), innermost(thread))

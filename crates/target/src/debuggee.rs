@@ -24,7 +24,7 @@ pub enum Debuggee {
 
 impl Debuggee {
     /// Returns whether the interpreter runs it, so that it has no host program.
-    pub fn is_on_cpu(&self) -> bool {
+    pub(crate) fn is_on_cpu(&self) -> bool {
         matches!(self, Self::Kernel(_) | Self::Capture(_))
     }
 

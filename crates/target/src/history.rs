@@ -67,7 +67,7 @@ impl History {
         self.steps.get(self.cursor?.checked_sub(1)?)
     }
 
-    /// The index of what is shown. The live stop comes after the last step.
+    /// Returns the index of the stop that is shown. The live stop comes after the last step.
     pub fn index(&self) -> usize {
         self.cursor.unwrap_or(self.steps.len())
     }
@@ -87,7 +87,7 @@ impl History {
         std::mem::replace(&mut self.cursor, index)
     }
 
-    /// Keeps `stop` to come back to, if the live stop is shown. Gives the index of what is shown.
+    /// Keeps `stop` to come back to, if the live stop is shown. Returns [`Self::index`].
     pub fn leave_present(&mut self, stop: Option<(Focus, StopReason)>) -> usize {
         if self.cursor.is_none() {
             self.present_stop = stop;

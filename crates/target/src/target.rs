@@ -35,18 +35,22 @@ pub trait Target {
         None
     }
 
+    /// Returns the process on a real GPU, with its input, its launches and its children.
     fn program(&self) -> Option<&dyn Program> {
         None
     }
 
+    /// Returns the interpreter, which can go back to any moment of its launch.
     fn interpreter(&self) -> Option<&dyn Interpreter> {
         None
     }
 
+    /// Returns the threads, frames and values of host code.
     fn host(&self) -> Option<&dyn Host> {
         None
     }
 
+    /// Returns what tests conditions on the GPU, without a halt.
     fn guards(&self) -> Option<&dyn Guards> {
         None
     }
@@ -116,7 +120,6 @@ pub fn interpret(
     code: &KernelCode,
     state: State,
     grid: Grid,
-
     context: &Rc<Context>,
 ) -> Rc<dyn Interpreter> {
     Rc::new(Cpu::new(code, state, grid, context.clone()))

@@ -138,21 +138,21 @@ fn kernels(session: &Session) -> Result<Vec<Vec<String>>> {
 fn devices(session: &Session) -> Result<Vec<Vec<String>>> {
     let (machine, focus) = (session.inspect().machine()?, session.inspect().gpu_focus().ok());
     let mut rows = vec![row!["", "Device", "Runs code for", "Kernels", "Resident warps"]];
-    for own in
+    for warps in
         session.inspect().warps()?.chunk_by(|a, b| a.first.grid.device == b.first.grid.device)
     {
-        let device = own[0].first.grid.device;
-        let code = match (machine.interpreter_state(), machine.image_at(own[0].pc)) {
+        let device = warps[0].first.grid.device;
+        let code = match (machine.interpreter_state(), machine.image_at(warps[0].pc)) {
             (Some(_), _) => "the interpreter".to_owned(),
             (_, image) => image.map_or("??".to_owned(), |image| image.module.arch().to_string()),
         };
-        let kernels = own.chunk_by(|a, b| a.first.grid == b.first.grid).count();
+        let kernels = warps.chunk_by(|a, b| a.first.grid == b.first.grid).count();
         rows.push(row![
             mark(focus.is_some_and(|id| id.grid.device == device)),
             device,
             code,
             kernels,
-            own.len()
+            warps.len()
         ]);
     }
     Ok(rows)

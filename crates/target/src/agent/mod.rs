@@ -110,7 +110,7 @@ impl Agent {
         launch.environment.extend(variables.map(|(name, value)| (name.to_owned(), Some(value))));
     }
 
-    pub fn file_of(&self, pid: u32, extension: &str) -> PathBuf {
+    pub(crate) fn file_of(&self, pid: u32, extension: &str) -> PathBuf {
         self.folder().join(format!("{pid}.{extension}"))
     }
 
@@ -150,7 +150,7 @@ impl Agent {
     }
 
     /// Makes the program stop before each launch with one of these numbers.
-    pub fn stop_before(&self, numbers: &[u64]) -> Result<()> {
+    pub(crate) fn stop_before(&self, numbers: &[u64]) -> Result<()> {
         if numbers.len() > MAX_STOPS {
             let most = MAX_STOPS / 2 - 3;
             return Err(Error::syntax(format!("at most {most} launches can be waited for")));
@@ -166,16 +166,16 @@ impl Agent {
 
     /// Makes the next child to use CUDA wait for a debugger, unless the program itself comes first.
     /// None waits while the child `after` lives, since that may need it.
-    pub fn invite(&self, after: Option<u32>) -> Result<()> {
+    pub(crate) fn invite(&self, after: Option<u32>) -> Result<()> {
         let text = format!("{} {}", std::process::id(), after.unwrap_or(0));
         self.write(INVITATION_FILE, text.as_bytes())
     }
 
-    pub fn waiting_child(&self) -> Option<u32> {
+    pub(crate) fn waiting_child(&self) -> Option<u32> {
         self.numbered(|name| name.strip_prefix(INVITATION_FILE)?.strip_prefix('.')).pop()
     }
 
-    pub fn let_child_go_on(&self, pid: u32) {
+    pub(crate) fn let_child_go_on(&self, pid: u32) {
         fs::remove_file(self.folder().join(format!("{INVITATION_FILE}.{pid}"))).ok();
     }
 }

@@ -61,7 +61,7 @@ impl Detours {
     }
 
     /// Returns the stores that the agent has not been asked for yet.
-    pub fn take_stores(&mut self) -> Vec<u8> {
+    pub(crate) fn take_stores(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.stores)
     }
 

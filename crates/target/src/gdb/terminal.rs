@@ -106,12 +106,12 @@ impl Terminal {
     }
 
     /// Starts to pass on the user's input, since the program is about to run.
-    pub fn connect_input(&self) {
+    pub(crate) fn connect_input(&self) {
         self.pump.has_program.store(true, Ordering::SeqCst);
     }
 
     /// Drops what is written during `work`. While the program is stopped, that is the driver's talk.
-    pub fn muted<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn muted<T>(&self, work: impl FnOnce() -> T) -> T {
         self.flush();
         let listener = || self.pump.listener.lock().unwrap_or_else(PoisonError::into_inner);
         let swap = |new| std::mem::replace(&mut *listener(), new);

@@ -100,7 +100,7 @@ impl Connection {
     }
 
     /// Sends all commands at once. The inner results are cuda-gdb's refusals.
-    pub fn ask_all(&mut self, commands: &[String]) -> Result<Vec<Result<Answer>>> {
+    pub(crate) fn ask_all(&mut self, commands: &[String]) -> Result<Vec<Result<Answer>>> {
         let first = self.send(commands);
         let (mut answers, mut printed) = (Vec::new(), String::new());
         let (started, mut last_answer) = (Instant::now(), Instant::now());
@@ -123,7 +123,11 @@ impl Connection {
                     // An answer with another token is to a command that was cancelled.
                     if token == Some(first + answers.len() as u64) {
                         answers.push(match fields.text("msg").filter(|_| class == "error") {
-                            Some(message) => Err(Error::GdbRefused(message.trim().to_owned())),
+                            Some(refusal) => {
+                                let command = &commands[answers.len()];
+                                tracing::debug!(command, refusal, "cuda-gdb refused a command");
+                                Err(Error::GdbRefused(refusal.trim().to_owned()))
+                            }
                             None => Ok(Answer { fields, printed }),
                         });
                     }
@@ -155,7 +159,7 @@ impl Connection {
     }
 
     /// Returns the next notice, if one comes within a moment.
-    pub fn next_notice(&mut self) -> Result<Option<(String, Value)>> {
+    pub(crate) fn next_notice(&mut self) -> Result<Option<(String, Value)>> {
         // A command that resumed the program can fail after it has said `running`.
         if self.notices.is_empty()
             && let Some(Record::Result { class, fields, .. }) = self.receive()?
@@ -166,7 +170,7 @@ impl Connection {
         Ok(self.notices.pop_front())
     }
 
-    pub fn take_notices(&mut self) -> VecDeque<(String, Value)> {
+    pub(crate) fn take_notices(&mut self) -> VecDeque<(String, Value)> {
         std::mem::take(&mut self.notices)
     }
 

@@ -45,7 +45,7 @@ impl Value {
         items.iter().map(|(_, value)| value)
     }
 
-    pub fn as_text(&self) -> Option<&str> {
+    pub(crate) fn as_text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 

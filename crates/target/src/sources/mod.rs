@@ -78,7 +78,7 @@ impl Sources {
         self.known().embedded.insert(path, Arc::new(source));
     }
 
-    pub fn show_only<'a>(&self, texts: impl Iterator<Item = (PathBuf, &'a str)>) {
+    pub(crate) fn show_only<'a>(&self, texts: impl Iterator<Item = (PathBuf, &'a str)>) {
         let source = |text: &str| {
             Arc::new(Source { path: None, text: text.into(), changed: false, is_trusted: true })
         };
