@@ -294,7 +294,7 @@ impl<'a> Runner<'a> {
     fn fault_of(&self, halt: &Halt) -> Result<Option<Fault>> {
         Ok(match (&halt.reason, halt.thread) {
             (HaltReason::Fault(exception, pc), thread) => {
-                Some(Fault { exception: exception.clone(), thread, pc: *pc })
+                Some(Fault { exception: *exception, thread, pc: *pc })
             }
             (HaltReason::Signal(name), Some(id)) if name == "SIGTRAP" => {
                 self.controller.inspect().process()?.lane(id)?.as_ref().map(Fault::of_trap)

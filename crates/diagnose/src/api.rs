@@ -2,14 +2,16 @@
 //! runs without the agent.
 
 use crate::investigator::Investigator;
+use crate::launch::landmark;
+use itertools::Itertools;
 use std::collections::BTreeMap;
 use warpdbg_agent::protocol::PROBING_CALLS;
 use warpdbg_cuda::Selection;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_inspect::{PointerArgument, host_site};
+use warpdbg_inspect::{Region, host_site};
 use warpdbg_report::{Allocation, ApiFailure, Cause, Diagnosis, Result, Site, is_users};
+use warpdbg_report::{CallError, FailedCall, Note};
 use warpdbg_source::names;
-use warpdbg_source::types::Type;
 use warpdbg_system::files;
 use warpdbg_target::{BreakpointId, Halt, HaltReason, HostScope, Location, Program};
 
@@ -39,7 +41,7 @@ const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
 const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
 
 #[derive(Default)]
-pub(crate) struct Calls {
+pub(crate) struct ApiCalls {
     entries: Vec<BreakpointId>,
     seen: u32,
     /// Allocations that have not returned yet.
@@ -48,9 +50,9 @@ pub(crate) struct Calls {
     allocated: BTreeMap<u64, (u64, Site)>,
     failure: Option<ApiFailure>,
     /// What the driver logged about it.
-    details: Vec<String>,
+    details: Vec<Note>,
     /// The first call that returned a kernel's fault.
-    pub passed_fault: Option<ApiFailure>,
+    pub passed_fault: Option<String>,
 }
 
 struct PendingAllocation {
@@ -62,7 +64,7 @@ struct PendingAllocation {
     site: Site,
 }
 
-impl Calls {
+impl ApiCalls {
     pub(crate) fn is_failed_call(&self, function: &str) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.call == function)
     }
@@ -71,22 +73,17 @@ impl Calls {
         self.is_failed_call("cudaLaunchKernel")
     }
 
-    pub(crate) fn allocations(&self) -> impl Iterator<Item = PointerArgument> {
-        self.allocated.iter().map(|(&address, (size, site))| PointerArgument {
-            name: format!("the {size} bytes allocated at {}", site.location()),
-            address,
-            target: Type::void(),
-        })
+    /// Returns the allocations that have been seen, as places to measure a bad address from.
+    pub(crate) fn allocations(&self) -> impl Iterator<Item = Region> {
+        self.allocated.iter().map(|(&at, (size, site))| landmark(at, *size, &site.location()))
     }
 
     /// With the agent, they stay only until the first launch.
     pub(crate) fn set_breakpoints(&mut self, program: &dyn Program, has_agent: bool) -> Result<()> {
         let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
         for function in allocating.chain(&SYMBOL_COPIES) {
-            self.entries.extend(program.insert_breakpoint(
-                &Location::Function((*function).to_owned()),
-                &Selection::default(),
-            )?);
+            let location = Location::Function((*function).to_owned());
+            self.entries.extend(program.insert_breakpoint(&location, &Selection::default())?);
         }
         Ok(())
     }
@@ -105,16 +102,15 @@ impl Calls {
                 let messages = program.take_messages();
                 let logged =
                     messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
-                self.details = logged
-                    .map(|(_, text)| text.to_owned())
-                    .filter(|text| !text.starts_with("Returning "))
-                    .collect();
-                self.details.dedup();
+                let details =
+                    logged.map(|(_, text)| text).filter(|it| !it.starts_with("Returning "));
+                self.details =
+                    details.dedup().map(|text| Note::DriverSays(text.to_owned())).collect();
                 let failure = parse_failure(message);
                 // Such a call is innocent, and cuda-gdb can report it before the fault itself.
-                let error = failure.error.replace('_', "").to_lowercase();
+                let error = failure.error.name().replace('_', "").to_lowercase();
                 if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
-                    self.passed_fault.get_or_insert(failure);
+                    self.passed_fault.get_or_insert(failure.error.name().to_owned());
                 } else if !(has_agent && PROBING_CALLS.contains(&failure.call.as_str())) {
                     self.failure = Some(failure);
                 }
@@ -126,14 +122,13 @@ impl Calls {
                 let returns = |pending: &PendingAllocation| {
                     pending.at_return.contains(id) && pending.thread == scope.thread
                 };
-                self.pending
-                    .iter()
-                    .position(returns)
-                    .map_or(Ok(()), |index| self.leave(program, scope, index))?;
+                if let Some(index) = self.pending.iter().position(returns) {
+                    self.leave(program, scope, index)?;
+                }
             }
             _ => {}
         }
-        Ok(self.failure.as_ref().map(|failure| format!("{}: {}", failure.call, failure.error)))
+        Ok(self.failure.as_ref().map(|it| format!("{}: {}", it.call, it.error.name())))
     }
 
     fn enter(&mut self, program: &dyn Program, scope: HostScope) -> Result<()> {
@@ -150,19 +145,14 @@ impl Calls {
             let site =
                 frames.iter().map(host_site).find(is_users).unwrap_or_else(|| host_site(caller));
             let at_return = program.insert_at(&[caller.pc])?;
-            self.pending.push(PendingAllocation {
-                at_return,
-                thread: scope.thread,
-                result: first,
-                size: second,
-                site,
-            });
+            let (thread, result, size) = (scope.thread, first, second);
+            self.pending.push(PendingAllocation { at_return, thread, result, size, site });
         } else if RELEASERS.contains(&function) {
             self.allocated.remove(&first);
         } else if SYMBOL_COPIES.contains(&function) {
             self.failure = overrun(program, first, third, fourth).map(|description| ApiFailure {
                 call: function.to_owned(),
-                error: "overrun".to_owned(),
+                error: CallError::Overrun,
                 description,
             });
         }
@@ -203,25 +193,12 @@ pub(crate) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation
     all
 }
 
-pub(crate) fn summary(failure: &ApiFailure, site: &Site) -> String {
-    let (ApiFailure { call, error, description }, place) = (failure, site.location());
-    match (error.as_str(), description.as_str()) {
-        ("overrun", _) => format!("{call} at {place} overruns its symbol: {description}."),
-        (_, "") => format!("{call} at {place} returned {error}."),
-        _ => format!("{call} at {place} returned {error}: {description}."),
-    }
-}
-
 /// A `__device__` variable has a host twin of the same size, whose address the call is given.
 fn overrun(program: &dyn Program, twin: u64, count: u64, offset: u64) -> Option<String> {
     let (file, name, _) = program.symbol_at(twin)?;
     let file = files::map(&file).ok()?;
-    let size = Elf::parse((*file).as_ref())
-        .ok()?
-        .symbols()
-        .iter()
-        .find(|symbol| symbol.name == name)?
-        .size;
+    let elf = Elf::parse((*file).as_ref()).ok()?;
+    let size = elf.symbols().iter().find(|symbol| symbol.name == name)?.size;
     let name = names::short_name(&name);
     (offset.saturating_add(count) > size)
         .then(|| format!("it copies {count} bytes to offset {offset} of {name}, which has {size}"))
@@ -233,48 +210,33 @@ fn parse_failure(message: &str) -> ApiFailure {
     let (call, rest) = message.split_once(" returned ").unwrap_or(("a CUDA call", message));
     let error = rest.split(['(', ':']).next().filter(|name| !name.is_empty()).unwrap_or(rest);
     let description = rest.split_once(": ").map_or("", |(_, description)| description);
-    ApiFailure {
-        call: call.to_owned(),
-        error: error.trim().to_owned(),
-        description: description.to_owned(),
-    }
+    let error = CallError::Returned(error.trim().to_owned());
+    ApiFailure { call: call.to_owned(), error, description: description.to_owned() }
 }
 
 impl Investigator<'_> {
+    /// Explains the failed call at which the host has stopped.
     pub(crate) fn explain_api_error(&self) -> Result<Diagnosis> {
-        let calls = &self.state.evidence.borrow().calls;
+        let (calls, inspector) = (&self.state.evidence.borrow().calls, self.inspector);
         let api = calls.failure.clone().unwrap_or_else(|| parse_failure(""));
-        let (mut found, error) =
-            (self.on_host(Cause::ApiError, |site| summary(&api, site))?, &api.error);
-        found.notes =
-            calls.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
+        let summary =
+            |site: &Site| FailedCall { failure: api.clone(), at: site.location() }.to_string();
+        let mut report = self.on_host(Cause::ApiError, summary)?;
+        report.notes = calls.details.clone();
         if calls.failed_in_launch() {
-            let focus = self.inspector.viewpoint()?.focus;
-            found.kernel = self
-                .inspector
-                .backtrace(focus)?
-                .into_iter()
-                .nth(self.inspector.users_level(focus)?)
-                .map(|frame| frame.site.function);
+            let focus = inspector.viewpoint()?.focus;
+            let stub = inspector.backtrace(focus)?.into_iter().nth(inspector.users_level(focus)?);
+            report.kernel = stub.map(|frame| frame.site.function);
         }
-        if error.contains("MemoryAllocation") || error.contains("OUT_OF_MEMORY") {
-            found.allocations = by_site(calls.allocated.values().map(|(bytes, site)| Allocation {
-                site: site.clone(),
-                count: 1,
-                bytes: *bytes,
-            }));
-            found.notes.extend(
-                calls
-                    .pending
-                    .last()
-                    .map(|failed| format!("The call asked for {} bytes.", failed.size)),
-            );
+        if ["MemoryAllocation", "OUT_OF_MEMORY"].iter().any(|it| api.error.name().contains(it)) {
+            let held = calls.allocated.values().cloned();
+            report.allocations =
+                by_site(held.map(|(bytes, site)| Allocation { site, count: 1, bytes }));
+            report.notes.extend(calls.pending.last().map(|call| Note::RequestedBytes(call.size)));
             if calls.seen >= MAX_WATCHED_CALLS {
-                found.notes.push(format!(
-                    "Only the first {MAX_WATCHED_CALLS} allocation calls were followed."
-                ));
+                report.notes.push(Note::AllocationsFollowed(MAX_WATCHED_CALLS));
             }
         }
-        Ok(Diagnosis { api: Some(api), ..found })
+        Ok(Diagnosis { api: Some(api), ..report })
     }
 }

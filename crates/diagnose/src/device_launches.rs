@@ -8,13 +8,11 @@ use crate::unattended;
 use std::collections::BTreeSet;
 use std::path::Path;
 use warpdbg_dwarf::elf::Elf;
-use warpdbg_report::{Diagnosis, Result};
+use warpdbg_report::{Diagnosis, Note, Result};
 use warpdbg_system::{files, tools};
 use warpdbg_target::{Interrupt, Launch, Log, Options, Sources, modules_in};
 
 pub(crate) const MAY_BE_SWALLOWED: &str = "Nothing was seen to fail, but this program's kernels can launch others, and cuda-gdb can swallow a fault in those. `explain --unattended` loses none.";
-
-const RAN_WITHOUT_DEBUGGER: &str = "This program's kernels can launch others, and cuda-gdb swallows faults in optimised child kernels, so it ran without a debugger. A build with -G runs under one, which can tell a fault's line.";
 
 /// Whether an executable or a library is linked with the device runtime. That needs relocatable
 /// device code, and registers a variable by name, so stripping does not hide it.
@@ -55,7 +53,7 @@ pub fn explain_run(
     let mut answers = unattended::explain_run(launch, options, folder.path(), interrupt, false)?;
     answers.iter_mut().for_each(|answer| answer.dumps.clear());
     if let Some(first) = answers.first_mut() {
-        first.notes.push(RAN_WITHOUT_DEBUGGER.to_owned());
+        first.notes.push(Note::RanWithoutDebugger);
     }
     Ok(answers)
 }

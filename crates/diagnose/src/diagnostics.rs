@@ -1,7 +1,7 @@
 //! Gathers evidence while the program runs, and explains the stops that call for it.
 
-use crate::api::Calls;
-use crate::hang::Look;
+use crate::api::ApiCalls;
+use crate::hang::HangSnapshot;
 use crate::investigator::Investigator;
 use crate::rerun::Reruns;
 use std::cell::{Cell, RefCell};
@@ -33,10 +33,10 @@ pub struct Diagnostics {
 /// What a run has shown so far.
 #[derive(Default)]
 pub(crate) struct Evidence {
-    pub calls: Calls,
+    pub calls: ApiCalls,
     pub setup_failures: Vec<Diagnosis>,
     /// At a hang, the look just before the present one.
-    pub first_look: Option<Look>,
+    pub earlier_snapshot: Option<HangSnapshot>,
 }
 
 impl Diagnostics {
@@ -85,7 +85,7 @@ impl Diagnoser<'_> {
                 self.controller.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
             if !is_late
                 || self.controller.target().program().is_none()
-                || !self.wants_another_look()
+                || !self.wants_another_snapshot()
             {
                 break;
             }
@@ -95,17 +95,17 @@ impl Diagnoser<'_> {
         Ok(())
     }
 
-    fn wants_another_look(&self) -> bool {
-        let (inspector, first_look) =
-            (self.inspect(), &mut self.state.evidence.borrow_mut().first_look);
+    fn wants_another_snapshot(&self) -> bool {
+        let (inspector, earlier_snapshot) =
+            (self.inspect(), &mut self.state.evidence.borrow_mut().earlier_snapshot);
         if inspector.warps().is_ok_and(|warps| warps.is_empty()) {
             return inspector.log().is_some_and(|log| log.may_be_busy());
         }
-        if first_look.is_some() {
+        if earlier_snapshot.is_some() {
             return false;
         }
-        *first_look = Look::take(inspector).ok().flatten();
-        first_look.is_some()
+        *earlier_snapshot = HangSnapshot::take(inspector).ok().flatten();
+        earlier_snapshot.is_some()
     }
 }
 

@@ -1,222 +1,170 @@
 //! A GPU exception: the instruction, its line, and the guilty threads.
 
-use crate::guilt::{Findings, MAX_LIVE_WARPS};
+use crate::attribution::{Attribution, MAX_LIVE_WARPS};
+use crate::fault_report::FaultReport;
 use crate::investigator::Investigator;
+use itertools::Itertools;
+use tracing::debug;
 use warpdbg_cuda::{Dim3, Space, ThreadId};
-use warpdbg_inspect::{Thread, fold, kernel_arguments, pointer_arguments, site_of};
-use warpdbg_report::{Cause, Diagnosis, Group, RerunVerdict, Result, Site, is_users, plural};
+use warpdbg_inspect::{Thread, fold, pointer_arguments, sites_at};
+use warpdbg_report::{
+    Cause, Diagnosis, Group, Note, RerunVerdict, Result, Site, Uncounted, plural,
+};
 use warpdbg_target::{Code, Exception, Fault};
 
 impl Investigator<'_> {
+    /// Explains a GPU's exception.
+    ///
+    /// The guilty threads are first worked out from the registers. If a rerun of the block agrees
+    /// with the GPU, it corrects them and adds the origin of the address. If it is refused, a note
+    /// says why, and the answer rests on the registers alone.
     pub(crate) fn explain_fault(&self, fault: &Fault) -> Result<Diagnosis> {
         let machine = self.inspector.machine()?;
-        let most_warps = if machine.is_whole_copy() { usize::MAX } else { MAX_LIVE_WARPS };
-        let (mut findings, exact) = (self.findings(fault, most_warps)?, self.faulting_code(fault));
-        let rerun = if findings.overflowed { None } else { self.fault_rerun() };
-        let origin =
-            rerun.iter().flatten().find_map(|own| own.correct(self.inspector, &mut findings));
-        let guilty = findings.culprits.first().map(|(id, _)| *id);
-        let thread =
-            guilty.or(self.witness(fault)).map(|id| self.inspector.thread(id)).transpose()?;
+        let max_warps = if machine.is_whole_copy() { usize::MAX } else { MAX_LIVE_WARPS };
+        let (mut blame, exact) = (self.attribute(fault, max_warps)?, self.faulting_code(fault));
+        let rerun = if blame.overflowed { None } else { self.fault_rerun() };
+        let origin = rerun.iter().flatten().find_map(|it| it.correct(self.inspector, &mut blame));
+        let guilty = blame.culprits.first().map(|(id, _)| *id);
+        let thread = guilty.or(self.thread_in_launch(fault)).map(|id| self.inspector.thread(id));
+        let thread = thread.transpose()?;
         // A thread that only ran the same kernel says nothing of the way to the fault.
         let involved = thread.as_ref().filter(|_| guilty.or(fault.thread).is_some());
         let code = exact.clone().or_else(|| involved?.call(0)?.code.clone());
-        let inlined = code.iter().flat_map(|code| code.function.frames(code.offset).to_vec());
-        let mut frames: Vec<Site> = inlined.rev().map(|frame| site_of(&frame)).collect();
-        let is_in_function = |own: &Code| {
-            code.as_ref().is_some_and(|code| code.function.start == own.function.start)
-        };
-        let depth = involved.and_then(|thread| {
-            thread.calls().position(|call| call.code.as_ref().is_some_and(is_in_function))
-        });
-        let callers = involved.iter().flat_map(|thread| thread.frames());
-        frames.extend(
-            callers.filter(|frame| frame.depth > depth.unwrap_or(0)).map(|frame| frame.site()),
-        );
-        frames.retain(|frame| !frame.function.starts_with("__assert"));
-        let site = frames
-            .iter()
-            .find(|site| is_users(site))
-            .or(frames.first())
-            .cloned()
-            .unwrap_or_default();
+        let (frames, has_code) = (backtrace(code.as_ref(), involved), code.is_some());
         let kernel = thread.as_ref().and_then(|thread| thread.kernel());
         let kernel = kernel.or(code.as_ref().filter(|code| code.function.is_kernel));
         let kernel = kernel.map(|code| code.function.name.to_string());
+        let (cause, title) = cause_and_title(fault, &blame, code.as_ref());
+        let mut report = FaultReport { cause, title, kernel, frames, has_code }.assemble();
 
-        let (cause, what) = name(fault, &findings, code.as_ref());
-        let mut notes = [&findings.doubts[..], &findings.notes].concat();
-        notes.extend(thread.as_ref().and_then(|thread| count_note(&findings, thread.lane.thread)));
-        notes.extend(match (fault.thread, &code) {
-            (None, _) => Some("The GPU reported it after the warp had exited; `explain --memcheck` can tell the thread."),
-            _ if exact.is_none() && !matches!(cause, Cause::Assert | Cause::StackOverflow) => {
-                Some("The line is where the warp had got to, which can be a little after the fault.")
-            }
-            _ => None,
-        }.map(str::to_owned));
-        if code.is_some() && site.line.is_none() {
-            notes.push(
-                "There is no line information; building with -lineinfo adds it and costs no speed."
-                    .to_owned(),
-            );
+        let notes = &mut report.notes;
+        notes.extend(blame.doubts.iter().chain(&blame.remarks).unique().cloned().map(Note::Access));
+        notes.append(&mut blame.rerun_notes);
+        let uncounted = thread.as_ref().and_then(|thread| uncounted(&blame, thread.lane.thread));
+        notes.extend(uncounted.map(Note::MoreMayBeGuilty));
+        if fault.thread.is_none() {
+            notes.push(Note::WarpHasExited);
+        } else if exact.is_none() && !matches!(cause, Cause::Assert | Cause::StackOverflow) {
+            notes.push(Note::InexactLine);
         }
+        notes.extend((has_code && report.line.is_none()).then_some(Note::NoLineInformation));
         if let Some(thread) = &thread {
-            match (cause, fault.exception.kind) {
-                (Cause::StackOverflow, _) => notes.push(format!(
-                    "The thread is {} calls deep. cudaDeviceSetLimit(cudaLimitStackSize, bytes) gives it more stack.",
-                    thread.calls().count()
-                )),
-                (_, Exception::IllegalAddress) => notes.extend(stray_pointers(thread)),
-                (_, Exception::OutOfRange | Exception::Other) => notes.extend(self.absent_neighbours(thread.lane.thread)),
+            match fault.exception.kind() {
+                _ if cause == Cause::StackOverflow => {
+                    notes.push(Note::CallDepth(thread.calls().count()))
+                }
+                Exception::IllegalAddress => notes.extend(stray_pointers(thread)),
+                Exception::OutOfRange | Exception::Other => {
+                    notes.extend(self.exited_neighbours(thread.lane.thread))
+                }
                 _ => {}
             }
         }
-        let frame = thread
-            .iter()
-            .filter(|_| guilty.is_some())
-            .flat_map(|thread| thread.frames())
-            .find(|frame| frame.has_debug_info() && is_users(&frame.site()));
-        let place = match (&kernel, &code) {
-            (Some(kernel), _) => format!(" in kernel {kernel}, at {}", site.location()),
-            (None, Some(_)) => format!(" at {}", site.location()),
-            (None, None) => String::new(),
-        };
-        findings.suspects.sort_by_key(|lane| lane.thread.order());
-        // They are suspected of the fault, wherever they stand now.
-        findings.suspects.iter_mut().for_each(|lane| {
-            lane.pc = code.as_ref().map_or(lane.pc, |code| code.function.pc(code.offset))
-        });
-        let suspects = fold(machine, &findings.suspects).into_iter();
-        let mut found = Diagnosis {
-            cause,
-            summary: format!("{what}{place}."),
-            kernel,
-            instruction: exact
-                .filter(|_| fault.trap().is_none())
-                .and_then(|code| self.instruction_text(&code)),
-            frames,
-            culprits: findings.culprits.into_iter().map(|(_, culprit)| culprit).collect(),
-            arguments: thread.as_ref().map(kernel_arguments).unwrap_or_default(),
-            variables: frame.as_ref().map(|frame| frame.locals()).unwrap_or_default(),
-            groups: suspects.map(|group| Group { waiting: None, ..group }).collect(),
-            notes,
-            ..self.pointing_at(&site)
-        };
+        blame.suspects.sort_by_key(|lane| lane.thread.order());
+        // The suspects are shown at the fault, wherever they stand now.
+        if let Some(code) = &code {
+            blame.suspects.iter_mut().for_each(|lane| lane.pc = code.function.pc(code.offset));
+        }
+        let suspects = fold(machine, &blame.suspects).into_iter();
+        report.groups = suspects.map(|group| Group { waiting: None, ..group }).collect();
+        let exact = exact.filter(|_| fault.trap().is_none());
+        report.instruction = exact.and_then(|code| self.instruction_text(&code));
+        report.culprits = blame.culprits.into_iter().map(|(_, culprit)| culprit).collect();
+        self.add_context(&mut report, thread.as_ref(), guilty.is_some());
         match rerun {
-            Some(Ok(agreed)) => agreed.complete(self.inspector, &mut found, origin),
-            Some(Err(why)) => {
-                found.notes.push(format!("A rerun on the CPU is left out: {why}."));
-                found.rerun = Some(RerunVerdict { agrees: false, reason: Some(why) });
+            Some(Ok(agreed)) => agreed.complete(self.inspector, &mut report, origin),
+            Some(Err(refusal)) => {
+                report.notes.push(Note::RerunRefused(refusal.clone()));
+                report.rerun = Some(RerunVerdict { agrees: false, reason: Some(refusal) });
             }
             None => {}
         }
-        Ok(found)
+        Ok(report)
     }
 
-    /// The blocks of a cluster start together, so one that is missing has exited.
-    fn absent_neighbours(&self, thread: ThreadId) -> Option<String> {
+    /// Names the blocks of a thread's cluster that have exited. A cluster's blocks start together,
+    /// so one that is missing cannot be waiting to start.
+    fn exited_neighbours(&self, thread: ThreadId) -> Option<Note> {
         let machine = self.inspector.machine().ok()?;
         let size = machine.cluster_size(thread).filter(|size| size.volume() <= 64)?;
+        let first = |axis: usize| thread.block.0[axis] / size.0[axis] * size.0[axis];
         let member = |rank| {
-            let within = size.unravel(rank).0;
-            Dim3([0, 1, 2].map(|axis| {
-                (thread.block.0[axis] / size.0[axis] * size.0[axis]).saturating_add(within[axis])
-            }))
+            Dim3([0, 1, 2].map(|axis| first(axis).saturating_add(size.unravel(rank).0[axis])))
         };
         let has_exited = |block: &Dim3| {
-            machine
-                .warps(Some(*block))
-                .is_ok_and(|warps| warps.iter().all(|warp| warp.first.grid != thread.grid))
+            let warps = machine.warps(Some(*block));
+            warps.is_ok_and(|warps| warps.iter().all(|warp| warp.first.grid != thread.grid))
         };
-        let gone: Vec<_> = (0..size.volume())
-            .map(member)
-            .filter(has_exited)
-            .map(|block| block.to_string())
-            .collect();
-        (!gone.is_empty()).then(|| format!(
-            "In the cluster of block {}, block {} has exited. A cluster.sync() before the end keeps its shared memory there.",
-            thread.block,
-            gone.join(" and block ")
-        ))
+        let exited = (0..size.volume()).map(member).filter(has_exited).join(" and block ");
+        (!exited.is_empty()).then_some(Note::ClusterMemberExited { block: thread.block, exited })
     }
 
     /// nvdisasm's text where that is installed, and our own description of the access.
     fn instruction_text(&self, code: &Code) -> Option<String> {
         let accesses = code.function.code.at(code.offset)?.accesses();
         let access = accesses.iter().map(ToString::to_string);
-        let text = self
-            .inspector
-            .listing(code)
-            .ok()
-            .and_then(|listing| listing.get(&code.offset).cloned());
+        let listing =
+            self.inspector.listing(code).inspect_err(|error| debug!(%error, "no listing"));
+        let text = listing.ok().and_then(|listing| listing.get(&code.offset).cloned());
         let parts: Vec<_> = text.into_iter().chain(access).collect();
         (!parts.is_empty())
             .then(|| format!("{}+{:#x}: {}", code.function.name, code.offset, parts.join(", a ")))
     }
 }
 
-/// Says so if the culprits are likely to be only some of the guilty.
-fn count_note(findings: &Findings, thread: ThreadId) -> Option<String> {
+/// Returns the lines of the faulting code, and then the thread's callers of that function.
+fn backtrace(code: Option<&Code>, thread: Option<&Thread<'_>>) -> Vec<Site> {
+    let mut frames = code.map_or(Vec::new(), |code| sites_at(&code.function, code.offset));
+    if let Some(thread) = thread {
+        let is_faulting =
+            |call: &Code| code.is_some_and(|code| code.function.start == call.function.start);
+        let depth = thread.calls().position(|call| call.code.as_ref().is_some_and(is_faulting));
+        let callers = thread.frames().filter(|frame| frame.depth > depth.unwrap_or(0));
+        frames.extend(callers.map(|frame| frame.site()));
+    }
+    frames
+}
+
+/// Returns why the culprits are likely to be only some of the guilty threads, if they are.
+fn uncounted(blame: &Attribution, thread: ThreadId) -> Option<Uncounted> {
     let launched = thread.grid.blocks.volume().saturating_mul(thread.grid.threads.volume());
-    let (guilty, unseen) =
-        (findings.culprits.len() as u64, launched.saturating_sub(findings.judged));
-    let why = match findings.skipped_warps as u64 {
-        _ if guilty == 0 || findings.is_counted => return None,
-        skipped @ 1.. => {
-            format!("{} were not examined; in a dump, all are", plural(skipped, "other warp"))
-        }
-        _ if !findings.suspects.is_empty() => "the suspects cannot be told apart".to_owned(),
+    let (guilty, unseen) = (blame.culprits.len(), launched.saturating_sub(blame.judged));
+    match blame.skipped_warps as u64 {
+        _ if guilty == 0 || blame.is_counted => None,
+        skipped @ 1.. => Some(Uncounted::Skipped { warps: plural(skipped, "other warp") }),
+        _ if !blame.suspects.is_empty() => Some(Uncounted::Suspects),
         _ if guilty > 1 && unseen > 0 => {
-            let others = plural(unseen, "other thread");
-            format!("{others} had exited, had not come this far, or kept no evidence")
+            Some(Uncounted::Unseen { threads: plural(unseen, "other thread") })
         }
-        _ => return None,
-    };
-    Some(Diagnosis::open_count_note(&why))
+        _ => None,
+    }
 }
 
 /// The pointer arguments at which the GPU has no memory, where others show that we can tell.
-fn stray_pointers(thread: &Thread<'_>) -> Vec<String> {
-    let (machine, pointers) = (thread.machine, pointer_arguments(thread));
+fn stray_pointers(thread: &Thread<'_>) -> Vec<Note> {
+    let (machine, pointers) = (thread.machine, pointer_arguments(thread).0);
     // One that ends a buffer points just past it.
     let is_mapped = |address: u64| {
         [address, address - 1].iter().any(|&at| thread.memory(Space::Global, at, 1).is_ok())
     };
     let can_tell = machine.has_global_memory(0..=u64::MAX) == Some(true)
         || pointers.iter().any(|p| is_mapped(p.address));
-    let stray = pointers.iter().filter(|pointer| can_tell && !is_mapped(pointer.address));
-    stray.map(|pointer| no_memory_note(&pointer.name)).collect()
+    let stray = pointers.into_iter().filter(|pointer| can_tell && !is_mapped(pointer.address));
+    stray.map(|pointer| Note::NoMemoryAt { pointer: pointer.name }).collect()
 }
 
-pub(crate) fn no_memory_note(pointer: &str) -> String {
-    format!("No device memory lies at {pointer}: it may be a host pointer, or have been freed.")
-}
-
-fn name<'a>(fault: &'a Fault, findings: &Findings, code: Option<&Code>) -> (Cause, &'a str) {
+/// Returns a fault's cause and the first words of its summary, which mend two misleading reports.
+fn cause_and_title(fault: &Fault, blame: &Attribution, code: Option<&Code>) -> (Cause, String) {
     // With -G, each prologue checks the stack and traps.
-    let is_prologue = |code: &Code| {
-        code.function.has_variables()
-            && code.offset < code.function.body_start()
-            && code.function.has_lines()
+    let is_prologue = |Code { function, offset, .. }: &Code| {
+        function.has_variables() && *offset < function.body_start() && function.has_lines()
     };
-    if findings.overflowed || (fault.trap().is_some() && code.is_some_and(is_prologue)) {
-        return (Cause::StackOverflow, "Stack overflow");
+    let has_address = blame.culprits.iter().any(|(_, culprit)| culprit.address.is_some());
+    if blame.overflowed || (fault.trap().is_some() && code.is_some_and(is_prologue)) {
+        (Cause::StackOverflow, Exception::StackOverflow.to_string())
+    } else if fault.exception.kind() == Exception::IllegalInstruction && has_address {
+        (Cause::IllegalAddress, "Illegal address (reported as an illegal instruction)".into())
+    } else {
+        (fault.exception.cause(), fault.exception.to_string())
     }
-    let cause = match fault.exception.kind {
-        _ if fault.trap().is_some() => Cause::Trap,
-        Exception::Assert => Cause::Assert,
-        Exception::StackOverflow => Cause::StackOverflow,
-        Exception::IllegalAddress | Exception::OutOfRange | Exception::InvalidAddressSpace => {
-            Cause::IllegalAddress
-        }
-        Exception::Misaligned => Cause::MisalignedAddress,
-        Exception::IllegalInstruction
-            if findings.culprits.iter().any(|(_, c)| c.address.is_some()) =>
-        {
-            return (Cause::IllegalAddress, "Illegal address (reported as an illegal instruction)");
-        }
-        Exception::IllegalInstruction => Cause::IllegalInstruction,
-        Exception::InvalidPc | Exception::Other => Cause::Exception,
-    };
-    (cause, &fault.exception.words)
 }

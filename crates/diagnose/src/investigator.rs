@@ -26,85 +26,62 @@ impl<'a> Investigator<'a> {
 
     /// From what the debugger itself has seen.
     pub fn diagnose(&self) -> Result<Diagnosis> {
-        let is_present = !self.inspector.is_past();
-        if let Some(fault) =
-            self.run.fault.as_ref().filter(|_| is_present && self.run.exit.is_none())
-        {
-            if let Some((cpu, state)) =
-                self.inspector.target.interpreter().map(|cpu| (cpu, cpu.shown()))
-                && let Some(own) = state.fault()
+        let is_present = !self.inspector.is_past() && self.run.exit.is_none();
+        if let Some(fault) = self.run.fault.as_ref().filter(|_| is_present) {
+            if let Some(cpu) = self.inspector.target.interpreter()
+                && let Some(fault) = cpu.shown().fault()
             {
-                return self.explain_interpreted(cpu, own, &fault.exception.words);
+                return self.explain_interpreted(cpu, fault);
             }
             return self.explain_fault(fault);
         }
-        self.diagnose_stop(is_present)
+        self.run.stop.as_ref().map_or_else(|| self.diagnose_end(), |stop| self.diagnose_stop(stop))
     }
 
-    fn diagnose_stop(&self, is_present: bool) -> Result<Diagnosis> {
-        let plain =
-            |cause, summary: String| Ok(Diagnosis { cause, summary, ..Diagnosis::default() });
-        let Some(stop) = &self.run.stop else {
-            if let Some(fault) = &self.run.fault {
-                return plain(
-                    Cause::Exception,
-                    format!("{}, and the program has ended since.", fault.exception.words),
-                );
-            }
-            if let Some(failure) = &self.state.evidence.borrow().calls.passed_fault {
-                return plain(
-                    Cause::Exception,
-                    format!(
-                        "A kernel faulted ({}), but cuda-gdb did not stop there. Try `explain --unattended`.",
-                        failure.error
-                    ),
-                );
-            }
-            return match &self.run.exit {
-                Some(Exit { signal: Some(signal), .. }) => plain(Cause::HostSignal, format!("The program was killed by {signal}.")),
-                Some(Exit { status: Some(0), .. }) if self.inspector.target.interpreter().is_some() => plain(Cause::None, "The kernel ended, and made no access outside its buffers. If its result is wrong, `check` looks for races, NaNs and smaller overruns.".into()),
-                Some(Exit { status: Some(0), .. }) => plain(Cause::None, "The program ended normally. If its result is wrong, `warpdbg check` looks for races, NaNs and overruns too small to fault.".into()),
-                Some(Exit { status, .. }) => plain(Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
-                None => self.inspector.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
-            };
-        };
-        match stop.reason {
-            StopReason::ApiError => self.explain_api_error(),
+    /// Explains a program that has ended, or a dump with nothing in it.
+    fn diagnose_end(&self) -> Result<Diagnosis> {
+        let is_on_cpu = self.inspector.target.interpreter().is_some();
+        let (cause, summary) = match &self.run.exit {
+_ if let Some(fault) = &self.run.fault => (Cause::Exception, format!("{}, and the program has ended since.", fault.exception)),
+_ if let Some(error) = &self.state.evidence.borrow().calls.passed_fault => (Cause::Exception, format!("A kernel faulted ({error}), but cuda-gdb did not stop there. Try `explain --unattended`.")),
+Some(Exit { signal: Some(signal), .. }) => (Cause::HostSignal, format!("The program was killed by {signal}.")),
+Some(Exit { status: Some(0), .. }) if is_on_cpu => (Cause::None, "The kernel ended, and made no access outside its buffers. If its result is wrong, `check` looks for races, NaNs and smaller overruns.".into()),
+Some(Exit { status: Some(0), .. }) => (Cause::None, "The program ended normally. If its result is wrong, `warpdbg check` looks for races, NaNs and overruns too small to fault.".into()),
+Some(Exit { status, .. }) => (Cause::ExitStatus, format!("The program exited with status {}, and no GPU fault or failed CUDA call explains that.", status.unwrap_or(1))),
+None => return self.inspector.machine().and(Err(Error::no_such("fault or running kernel", "in the dump, so it cannot tell whether anything failed"))),
+};
+        Ok(Diagnosis::new(cause, summary))
+    }
+
+    /// Explains a stop that is no GPU fault.
+    fn diagnose_stop(&self, stop: &Stop) -> Result<Diagnosis> {
+        let site = &stop.place.site;
+        let summary = match stop.reason {
+            StopReason::ApiError => return self.explain_api_error(),
             StopReason::Signal => {
                 let signal = stop.detail.as_deref().unwrap_or("a signal");
-                self.on_host(Cause::HostSignal, |site| {
-                    format!("The host program got {signal} in {site}.")
-                })
+                let summary = |site: &Site| format!("The host program got {signal} in {site}.");
+                return self.on_host(Cause::HostSignal, summary);
             }
-            StopReason::Timeout if let Some(count) = self.recent_passed_halts() => plain(
-                Cause::None,
-                format!(
-                    "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
-                    plural(count, "time")
-                ),
+            StopReason::Timeout if let Some(count) = self.recent_passed_halts() => format!(
+                "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
+                plural(count, "time")
             ),
             StopReason::Timeout | StopReason::Interrupt | StopReason::Attached => {
-                self.explain_hang()
+                return self.explain_hang();
             }
             StopReason::Dump if self.inspector.warps()?.iter().all(|warp| !warp.halted) => {
-                self.explain_hang()
+                return self.explain_hang();
             }
-            _ if !is_present => self.explain_past(stop),
-            _ if self.inspector.target.interpreter().is_some() => plain(
-                Cause::None,
-                format!(
-                    "The kernel has not faulted so far. It was stopped in {}.",
-                    stop.place.site
-                ),
-            ),
-            _ => plain(
-                Cause::None,
-                format!(
-                    "The GPU has reported no fault so far. The program was stopped in {}.",
-                    stop.place.site
-                ),
-            ),
-        }
+            _ if self.inspector.is_past() => return self.explain_past(stop),
+            _ if self.inspector.target.interpreter().is_some() => {
+                format!("The kernel has not faulted so far. It was stopped in {site}.")
+            }
+            _ => {
+                format!("The GPU has reported no fault so far. The program was stopped in {site}.")
+            }
+        };
+        Ok(Diagnosis::new(Cause::None, summary))
     }
 
     /// A recorded stop has only its lanes' exceptions to go by.

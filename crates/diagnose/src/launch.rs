@@ -1,14 +1,15 @@
 //! Finds the launch behind a kernel in the agent's log, and judges its pointers.
 
 use crate::investigator::Investigator;
+use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::host;
-use warpdbg_inspect::{PointerArgument, Thread, pointer_arguments};
-use warpdbg_report::{Buffer, Cause, Diagnosis, Memory, Pointer, Result, Scalar};
+use warpdbg_inspect::{Region, Thread, pointer_arguments};
+use warpdbg_report::{Buffer, Cause, Diagnosis, LaunchInfo, Memory, Note, Pointer, Result, Scalar};
 use warpdbg_source::names;
-use warpdbg_source::types::Type;
+
 use warpdbg_system::files;
 use warpdbg_target::Log;
 
@@ -16,8 +17,6 @@ const SHOWN_POINTERS: usize = 8;
 /// Each lane's address is measured against each of these.
 const MAX_LANDMARKS: usize = 2000;
 const SHOWN_SITES: usize = 4;
-const POOL_ADVICE: &str = "A framework cuts its arrays from larger blocks, so their own bounds are not known. PYTORCH_NO_CUDA_MEMORY_CACHING=1, or cupy.cuda.set_allocator(None), gives each its own.";
-
 /// The launches that the thread can belong to, oldest first.
 fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
     let Some(kernel) = thread.kernel().map(|code| &code.function) else { return Vec::new() };
@@ -65,14 +64,18 @@ pub(crate) fn usable<'a>(log: &'a Log, thread: &Thread<'_>) -> BTreeMap<u64, &'a
     all.map(|own| (own.address, own)).collect()
 }
 
+/// Returns the start of an allocation as a place to measure a bad address from.
+pub(crate) fn landmark(address: u64, size: u64, location: &str) -> Region {
+    Region::pointer(format!("the {size} bytes allocated at {location}"), address, None)
+}
+
 /// The latest live allocations, as places to measure a bad address from.
-pub(crate) fn allocations(log: &Log) -> Vec<PointerArgument> {
+pub(crate) fn allocations(log: &Log) -> Vec<Region> {
     let (mut live, mut places) = (Vec::from_iter(log.journal.live.values()), HashMap::new());
     live.sort_by_key(|found| std::cmp::Reverse(found.clock));
     let landmarks = live.into_iter().take(MAX_LANDMARKS).map(|found| {
         let place = places.entry(found.stack).or_insert_with(|| log.caller(found.stack).location());
-        let name = format!("the {} bytes allocated at {place}", found.size);
-        PointerArgument { name, address: found.address, target: Type::void() }
+        landmark(found.address, found.size, place)
     });
     landmarks.collect()
 }
@@ -124,25 +127,17 @@ fn untyped_pointers(log: &Log, launch: &Launch, found: &Diagnosis) -> Vec<Pointe
     words.filter(|pointer| pointer.allocation.is_some()).collect()
 }
 
-fn several(log: &Log, launches: &[&Launch]) -> Option<String> {
-    let mut stacks: Vec<_> = launches.iter().map(|launch| launch.stack).collect();
-    stacks.sort();
-    stacks.dedup();
+/// Describes launches between which a thread's own cannot be told.
+fn alike_launches(log: &Log, launches: &[&Launch]) -> Option<Note> {
     let (first, last) = (launches.first()?, launches.last()?);
-    let place =
-        |&stack: &u64| Some(log.callers(stack, Some(log.symbol(first))).first()?.to_string());
-    let mut places: Vec<_> = stacks.iter().filter_map(place).collect();
-    places.dedup();
-    if places.len() > SHOWN_SITES {
-        places.splice(SHOWN_SITES.., ["elsewhere".to_owned()]);
+    let stacks = launches.iter().map(|launch| launch.stack).sorted().dedup();
+    let caller = |stack| Some(log.callers(stack, Some(log.symbol(first))).first()?.to_string());
+    let mut callers = stacks.filter_map(caller).dedup().collect_vec();
+    if callers.len() > SHOWN_SITES {
+        callers.splice(SHOWN_SITES.., ["elsewhere".to_owned()]);
     }
-    Some(format!(
-        "It is one of {} launches that look alike, numbers {} to {}, from {}. CUDA_LAUNCH_BLOCKING=1 tells them apart.",
-        launches.len(),
-        first.number,
-        last.number,
-        places.join(" or ")
-    ))
+    let (count, callers) = (launches.len(), callers.join(" or "));
+    Some(Note::AlikeLaunches { count, first: first.number, last: last.number, callers })
 }
 
 /// The name of the argument that a word is, if its type says that it is a pointer.
@@ -163,7 +158,7 @@ fn pointer_name(log: &Log, stray: &StrayPointer) -> Option<String> {
 }
 
 /// Each launch that was given a freed or a host pointer, with that pointer.
-pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = Diagnosis> {
+pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = (LaunchInfo, Pointer)> {
     // cuBLAS passes host pointers that it does not follow, and Python's stacks do not show it.
     let is_users_own = |stray: &StrayPointer| {
         let objects = log.objects(stray.launch.stack);
@@ -174,21 +169,18 @@ pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = Diagnosis> {
     let strays = log.journal.stray_pointers.iter();
     strays.filter(move |stray| stray.is_freed || is_users_own(stray)).filter_map(|stray| {
         let pointer = judge(log, &stray.launch, pointer_name(log, stray)?, stray.address)?;
-        let launch = log.describe(&stray.launch);
-        let diagnosis = Diagnosis {
-            // A kernel that had followed a host pointer would have faulted.
-            cause: if pointer.memory == Memory::Freed {
-                Cause::IllegalAddress
-            } else {
-                Cause::None
-            },
-            summary: format!("In kernel {}, {pointer}. The GPU reported no fault.", launch.kernel),
-            kernel: Some(launch.kernel.clone()),
-            notes: vec![format!("{launch}.")],
-            ..Diagnosis::default()
-        };
-        Some(Diagnosis { launch: Some(launch), pointers: vec![pointer], ..diagnosis })
+        Some((log.describe(&stray.launch), pointer))
     })
+}
+
+/// Explains the first launch that was given freed memory. A host pointer is no cause, since a kernel
+/// that had followed it would have faulted.
+pub(crate) fn use_after_free(log: &Log) -> Option<Diagnosis> {
+    let (launch, pointer) = stray_launches(log).find(|(_, it)| it.memory == Memory::Freed)?;
+    let summary = Note::StrayPointer { kernel: launch.kernel.clone(), pointer: pointer.clone() };
+    let mut report = Diagnosis::new(Cause::IllegalAddress, summary.to_string());
+    (report.kernel, report.pointers) = (Some(launch.kernel.clone()), vec![pointer]);
+    Some(Diagnosis { notes: vec![Note::Launch(launch.clone())], launch: Some(launch), ..report })
 }
 
 impl Investigator<'_> {
@@ -199,18 +191,15 @@ impl Investigator<'_> {
         let (launches, notes) = (candidates(log, &thread), &mut found.notes);
         let Some(&first) = launches.first() else {
             notes.push(match log.journal.unfinished_hidden_launches() {
-                Some(graph) => format!(
-                    "Its launch is not known. It may come from a conditional node of the graph that was launched at {}.",
-                    log.caller(graph.stack).location()
-                ),
-                None => "The agent's log does not hold this kernel's launch.".to_owned(),
+                Some(graph) => Note::LaunchInGraph { at: log.caller(graph.stack).location() },
+                None => Note::LaunchNotLogged,
             });
             return Ok(());
         };
         found.launch = (launches.len() == 1).then(|| log.describe(first));
-        let origin = found.launch.as_ref().map(|launch| format!("{launch}."));
-        notes.splice(..0, origin.or_else(|| several(log, &launches)));
-        let typed = pointer_arguments(&thread);
+        let note = found.launch.clone().map(Note::Launch);
+        notes.splice(..0, note.or_else(|| alike_launches(log, &launches)));
+        let typed = pointer_arguments(&thread).0;
         let judge_all = |launch: &Launch| match typed.is_empty() {
             true => untyped_pointers(log, launch, &found),
             false => {
@@ -218,10 +207,9 @@ impl Investigator<'_> {
             }
         };
         // A verdict must hold whichever launch it was.
-        let latest: Vec<_> =
-            judge_all(launches[launches.len() - 1]).iter().map(Pointer::to_string).collect();
+        let latest = judge_all(launches[launches.len() - 1]);
         found.pointers = judge_all(first);
-        found.pointers.retain(|pointer| latest.contains(&pointer.to_string()));
+        found.pointers.retain(|pointer| latest.contains(pointer));
         if found.cause == Cause::IllegalAddress {
             note_pointers(found);
         }
@@ -231,10 +219,11 @@ impl Investigator<'_> {
 
 fn note_pointers(diagnosis: &mut Diagnosis) {
     let (notes, mut shown) = (&mut diagnosis.notes, Vec::from_iter(&diagnosis.pointers));
-    notes.retain(|note| !shown.iter().any(|p| *note == super::fault::no_memory_note(&p.name)));
+    let is_known = |name: &String| shown.iter().any(|pointer| pointer.name == *name);
+    notes.retain(|note| !matches!(note, Note::NoMemoryAt { pointer } if is_known(pointer)));
     shown.sort_by_key(|pointer| !matches!(pointer.memory, Memory::Freed | Memory::Host));
     let has_pool = shown.iter().any(|pointer| pointer.memory == Memory::Pool);
     shown.retain(|pointer| pointer.memory != Memory::Pool);
-    notes.extend(shown.iter().take(SHOWN_POINTERS).map(|pointer| format!("{pointer}.")));
-    notes.extend(has_pool.then(|| POOL_ADVICE.to_owned()));
+    notes.extend(shown.into_iter().take(SHOWN_POINTERS).cloned().map(Note::Pointer));
+    notes.extend(has_pool.then_some(Note::PoolBounds));
 }

@@ -4,15 +4,19 @@
 //! program, and changes nothing. A [`Diagnoser`] has the commands that also move the program, such as
 //! `check` and `rerun`. A thread is called guilty only on evidence, and what cannot be told is said so.
 
-mod absence;
 mod address;
 mod api;
+mod attribution;
 mod check;
 pub mod compare;
 pub mod device_launches;
 mod diagnostics;
 mod fault;
-mod guilt;
+mod fault_report;
+mod missing_blocks;
+mod sanitizer;
+mod spawn;
+
 mod hang;
 mod interpreted;
 mod investigator;
@@ -23,10 +27,10 @@ mod occupancy;
 mod processes;
 mod rerun;
 mod setup;
-mod since;
+
 pub mod unattended;
 
 pub use check::CheckRequest;
-pub use compare::compare;
+
 pub use diagnostics::{Diagnoser, Diagnostics};
 pub use rerun::CaptureRequest;

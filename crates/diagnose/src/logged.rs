@@ -1,8 +1,11 @@
 //! What a process's log says went wrong, where no debugger saw a fault.
 
-use crate::launch::stray_launches;
-use warpdbg_agent::log::{Failure, Omission, RefusedLaunch, Shortage, Subject};
-use warpdbg_report::{Allocation, ApiFailure, Cause, Diagnosis, plural};
+use crate::launch::{stray_launches, use_after_free};
+use itertools::{Itertools, izip};
+use warpdbg_agent::log::{Failure, Omission, RefusedLaunch, Subject};
+use warpdbg_report::{
+    Allocation, ApiFailure, CallError, Cause, Diagnosis, FailedCall, Note, plural,
+};
 use warpdbg_source::names;
 use warpdbg_target::{Log, is_cuda_call};
 
@@ -30,88 +33,64 @@ fn api_failure(log: &Log, failure: &Failure) -> ApiFailure {
     let error = RUNTIME_ERRORS.iter().find(|(code, _)| call.is_some() && *code == failure.code);
     ApiFailure {
         call: call.unwrap_or(&failure.call).to_owned(),
-        error: error.map_or(&*failure.error, |(_, name)| name).to_owned(),
+        error: CallError::Returned(error.map_or(&*failure.error, |(_, name)| name).to_owned()),
         description: failure.description.clone(),
     }
 }
 
-/// The limit that the launch broke, if we can tell.
-fn broken_limit(refused: &RefusedLaunch) -> Option<String> {
-    let RefusedLaunch { launch, kernel_registers: registers, .. } = refused;
+/// Returns the limit that a refused launch has broken, if that can be told.
+fn broken_limit(refused: &RefusedLaunch) -> Option<Note> {
+    let (launch, registers) = (&refused.launch, refused.kernel_registers);
     let threads = launch.block.iter().fold(1_u64, |all, &side| all.saturating_mul(side.into()));
     let exceeds = |value: u64, limit: u32| limit > 0 && value > limit.into();
-    let side = |what: &str, sides: [u32; 3], limits: [u32; 3]| {
-        let axis =
-            (0..3).find(|&axis| sides[axis] == 0 || exceeds(sides[axis].into(), limits[axis]))?;
-        let (name, size, limit) = (["x", "y", "z"][axis], sides[axis], limits[axis]);
-        Some(format!("The {what}'s {name} is {size}, and must be from 1 to {limit}."))
+    let bad_side = |shape, sides: [u32; 3], limits: [u32; 3]| {
+        let is_bad =
+            |&(_, size, limit): &(char, u32, u32)| size == 0 || exceeds(size.into(), limit);
+        let (axis, size, limit) = izip!(['x', 'y', 'z'], sides, limits).find(is_bad)?;
+        Some(Note::BadDimension { shape, axis, size, limit })
     };
-    let needed = threads.saturating_mul((*registers).into());
-    if exceeds(threads, refused.max_threads) {
-        return Some(format!(
-            "The block has {threads} threads, and the GPU allows {}.",
-            refused.max_threads
-        ));
-    }
-    let shape = side("block", launch.block, refused.max_block).or(side(
-        "grid",
-        launch.grid,
-        refused.max_grid,
-    ));
-    shape.or(match () {
-        _ if exceeds(needed, refused.max_registers) => Some(format!(
-            "The block needs {registers} registers × {threads} threads = {needed}, and the GPU allows {}. At most {} threads fit.",
-            refused.max_registers, refused.kernel_max_threads
-        )),
-        _ if exceeds(threads, refused.kernel_max_threads) => Some(format!(
-            "The block has {threads} threads, and this kernel allows {}, by its launch bounds or its {registers} registers.",
-            refused.kernel_max_threads
-        )),
-        _ if exceeds(launch.shared_bytes.into(), refused.kernel_max_shared_bytes) => Some(format!(
-            "The launch asks for {} bytes of shared memory, and this kernel allows {}. cudaFuncAttributeMaxDynamicSharedMemorySize raises that.",
-            launch.shared_bytes, refused.kernel_max_shared_bytes
-        )),
-        _ => None,
+    let (needed, fitting) = (threads.saturating_mul(registers.into()), refused.kernel_max_threads);
+    Some(if exceeds(threads, refused.max_threads) {
+        Note::TooManyThreads { threads, limit: refused.max_threads }
+    } else if let Some(note) = bad_side("block", launch.block, refused.max_block) {
+        note
+    } else if let Some(note) = bad_side("grid", launch.grid, refused.max_grid) {
+        note
+    } else if exceeds(needed, refused.max_registers) {
+        Note::TooManyRegisters { registers, threads, needed, limit: refused.max_registers, fitting }
+    } else if exceeds(threads, fitting) {
+        Note::TooManyThreadsForKernel { threads, limit: fitting, registers }
+    } else {
+        let (bytes, limit) = (launch.shared_bytes, refused.kernel_max_shared_bytes);
+        exceeds(bytes.into(), limit).then_some(Note::TooMuchSharedMemory { bytes, limit })?
     })
 }
 
-fn by_line(log: &Log, shortage: &Shortage) -> Vec<Allocation> {
-    let held = shortage.held.iter();
-    super::api::by_site(held.map(|held| Allocation {
-        site: log.caller(held.stack),
-        count: held.count,
-        bytes: held.bytes,
-    }))
-}
-
+/// Explains a failed call, with the limit that it broke or the memory that was held.
 pub(crate) fn explain_failure(log: &Log, failure: &Failure) -> Diagnosis {
-    let api = api_failure(log, failure);
-    let mut notes: Vec<_> =
-        failure.details.iter().map(|detail| format!("The driver says: {detail}")).collect();
-    notes.dedup();
-    let (mut symbol, mut allocations) = (None, Vec::new());
+    let (mut report, mut symbol) = (Diagnosis::new(Cause::ApiError, ""), None);
+    report.notes.extend(failure.details.iter().dedup().cloned().map(Note::DriverSays));
     match &failure.subject {
         Some(Subject::Launch(refused)) => {
             symbol = Some(log.symbol(&refused.launch));
-            notes.splice(..0, broken_limit(refused));
+            report.notes.splice(..0, broken_limit(refused));
         }
         Some(Subject::Memory(shortage)) => {
-            allocations = by_line(log, shortage);
-            notes.push(format!("The call asked for {} bytes.", shortage.wanted_bytes));
+            let held = shortage.held.iter().map(|it| Allocation {
+                site: log.caller(it.stack),
+                count: it.count,
+                bytes: it.bytes,
+            });
+            report.allocations = crate::api::by_site(held);
+            report.notes.push(Note::RequestedBytes(shortage.wanted_bytes));
         }
         _ => {}
     }
-    let frames = log.callers(failure.stack, symbol);
-    Diagnosis {
-        cause: Cause::ApiError,
-        summary: super::api::summary(&api, &frames.first().cloned().unwrap_or_default()),
-        kernel: symbol.map(names::short_name),
-        frames,
-        api: Some(api),
-        allocations,
-        notes,
-        ..Diagnosis::default()
-    }
+    report.api = Some(api_failure(log, failure));
+    (report.kernel, report.frames) =
+        (symbol.map(names::short_name), log.callers(failure.stack, symbol));
+    report.summary.extend(failed_call(&report).map(|call| call.to_string()));
+    report
 }
 
 /// Whether the program did not go on to do what the call had failed to.
@@ -133,28 +112,21 @@ pub(crate) fn was_left_undone(log: &Log, failure: &Failure, has_failed: bool) ->
 pub(crate) fn unseen_fault(log: &Log) -> Option<Diagnosis> {
     let failure = log.journal.failures.iter().find(|failure| failure.is_kernel_fault())?;
     let suspects = Vec::from_iter(log.unfinished().filter(|launch| launch.clock < failure.clock));
-    let mut notes =
-        vec![format!("The program learnt of it at {}.", log.caller(failure.stack).location())];
+    let mut notes = vec![Note::LearntOfFault { at: log.caller(failure.stack).location() }];
     let shown = suspects.iter().rev().take(SHOWN_NOTES);
-    notes.extend(
-        shown.map(|launch| format!("Not known to have finished: {}.", log.describe(launch))),
-    );
+    notes.extend(shown.map(|launch| Note::UnfinishedLaunch(log.describe(launch))));
     notes.extend(more(suspects.len(), "such launch"));
-    Some(Diagnosis {
-        cause: Cause::Exception,
-        summary: format!(
-            "A kernel faulted ({}) in {}, and neither a debugger nor a dump shows where.",
-            failure.error,
-            log.process()
-        ),
-        notes,
-        ..Diagnosis::default()
-    })
+    let (error, process) = (&failure.error, log.process());
+    let summary = format!(
+        "A kernel faulted ({error}) in {process}, and neither a debugger nor a dump shows where."
+    );
+    Some(Diagnosis { notes, ..Diagnosis::new(Cause::Exception, summary) })
 }
 
-fn more(count: usize, what: &str) -> Option<String> {
-    let left = count.checked_sub(SHOWN_NOTES).filter(|&left| left > 0)?;
-    Some(format!("Not shown: {left} more of {}.", plural(count as u64, what)))
+/// Says how many of `total` things go beyond those that are shown.
+fn more(total: usize, noun: &str) -> Option<Note> {
+    let count = total.checked_sub(SHOWN_NOTES).filter(|&count| count > 0)?;
+    Some(Note::NotShown { count, total: plural(total as u64, noun) })
 }
 
 /// The call or the pointer that spoilt the run, if there is one. `has_failed` says that the run
@@ -164,30 +136,31 @@ pub(crate) fn cause(log: &Log, has_failed: bool) -> Option<Diagnosis> {
         || log.journal.failures.iter().filter(|failure| was_left_undone(log, failure, has_failed));
     // One failed call drags others after it, and a plain one may only have been a question.
     let failure = undone().find(|failure| failure.subject.is_some()).or(undone().next_back());
-    let freed = || stray_launches(log).find(|found| found.cause != Cause::None);
-    failure.map(|failure| explain_failure(log, failure)).or_else(freed)
+
+    failure.map(|failure| explain_failure(log, failure)).or_else(|| use_after_free(log))
 }
 
-pub(crate) fn survived(failure: &Diagnosis) -> String {
-    format!("The program went on after this: {}", failure.summary)
+/// Returns the failed call that a diagnosis is about, with the location of its caller.
+pub(crate) fn failed_call(report: &Diagnosis) -> Option<FailedCall> {
+    let at = report.frames.first().cloned().unwrap_or_default().location();
+    Some(FailedCall { failure: report.api.clone()?, at })
 }
 
 /// What went wrong without ending the run, and what the log lacks.
-pub(crate) fn notes(log: &Log) -> Vec<String> {
+pub(crate) fn notes(log: &Log) -> Vec<Note> {
     let mut failures: Vec<_> =
         log.journal.failures.iter().filter(|f| !f.is_kernel_fault()).collect();
     failures.dedup_by_key(|failure| (failure.stack, failure.code));
     let latest = failures.iter().rev().take(SHOWN_NOTES);
-    let mut notes: Vec<_> =
-        latest.map(|failure| survived(&explain_failure(log, failure))).collect();
-    notes.dedup();
+    let calls = latest.filter_map(|failure| failed_call(&explain_failure(log, failure)));
+    let mut notes = calls.dedup().map(Note::Survived).collect_vec();
     notes.extend(more(failures.len(), "failed call"));
-    notes.extend(stray_launches(log).take(SHOWN_NOTES).map(|found| found.summary));
-    let no_arguments = "The driver is older than CUDA 12.4, so no launch's pointers were judged.";
+    let strays = stray_launches(log).take(SHOWN_NOTES);
     notes.extend(
-        log.journal.omissions.contains(&Omission::Arguments).then(|| no_arguments.to_owned()),
+        strays.map(|(launch, pointer)| Note::StrayPointer { kernel: launch.kernel, pointer }),
     );
-    let gap = "The agent could not write its log to the end, so later calls were not watched.";
-    notes.extend(log.journal.process.is_incomplete.then(|| gap.to_owned()));
+    let lacks_arguments = log.journal.omissions.contains(&Omission::Arguments);
+    notes.extend(lacks_arguments.then_some(Note::ArgumentsNotLogged));
+    notes.extend(log.journal.process.is_incomplete.then_some(Note::IncompleteLog));
     notes
 }

@@ -2,37 +2,31 @@
 
 use crate::investigator::Investigator;
 use crate::{device_launches, logged, unattended};
-use std::path::PathBuf;
-use warpdbg_report::{Cause, Diagnosis, Result, StopReason};
+use itertools::Itertools;
+use warpdbg_report::{Cause, Diagnosis, Note, Result, StopReason};
 use warpdbg_system::files;
 use warpdbg_target::{Agent, DUMP_EXTENSION, Debuggee, Log, Options, Sources, is_alive};
-
-const NO_AGENT: &str = "Without the agent, nothing is known of launches or of child processes, and a fault can be lost at a stop in host code.";
 
 pub(crate) const ENDED_WITHOUT_AGENT: &str =
     "Nothing was seen to fail, but the program ran without the agent.";
 
 const LOST_FAULT: &str = "Nothing was seen to fail, but the host stopped while a long kernel was running, and cuda-gdb can lose a fault then. `explain` on a run without breakpoints loses none.";
 
-const UNSEEN_ERRORS: &str = "A call that the CUDA runtime refuses without asking the driver can go unseen. `batch -e 'catch api' -e run` stops at each.";
-
 /// The dumps that children have left in the agent's folder. They do not outlast the session.
 fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis>> {
-    let dumps: Vec<PathBuf> = files::elf_files_in(agent.folder())?
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION))
-        .collect();
+    let mut dumps = files::elf_files_in(agent.folder())?;
+    dumps.retain(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION));
     let mut all = unattended::fold(&dumps, options)?.into_iter();
     let Some(mut first) = all.find(|found| found.cause != Cause::None) else {
         return Ok(None);
     };
     let process = |dump: &String| Some(Log::of_dump(dump.as_ref()).ok()??.process());
-    let names =
-        |found: &Diagnosis| Vec::from_iter(found.dumps.iter().filter_map(process)).join(", and ");
-    let found = &mut first;
-    found.notes.insert(0, format!("This happened in a child: {}.", names(found)));
-    found.notes.extend(all.map(|other| format!("In {}: {}", names(&other), other.summary)));
-    found.dumps.clear();
+    let names = |report: &Diagnosis| report.dumps.iter().filter_map(process).join(", and ");
+    first.notes.insert(0, Note::InChild(names(&first)));
+    first
+        .notes
+        .extend(all.map(|it| Note::OtherDump { processes: names(&it), summary: it.summary }));
+    first.dumps.clear();
     Ok(Some(first))
 }
 
@@ -53,26 +47,27 @@ pub(crate) fn review(
     let pid = |log: &Log| log.journal.process.pid;
     let is_child = |log: &Log| Some(pid(log)) != own;
     let notes_of = |log: &Log| {
-        let place = if is_child(log) { format!("In {}: ", log.process()) } else { String::new() };
-        logged::notes(log).into_iter().map(move |note| format!("{place}{note}"))
+        let child = is_child(log).then(|| log.process());
+        logged::notes(log).into_iter().map(move |note| match &child {
+            Some(child) => Note::InProcess(child.clone(), Box::new(note)),
+            None => note,
+        })
     };
     let has_ended = matches!(ending, Cause::None | Cause::ExitStatus | Cause::HostSignal);
     let cause_in = |log| Some((log, logged::cause(log, ending == Cause::ExitStatus)?));
     if let Some((log, mut cause)) = logs.iter().copied().filter(|_| has_ended).find_map(cause_in) {
         let notes = &mut cause.notes;
-        notes
-            .extend(is_child(log).then(|| format!("This happened in a child: {}.", log.process())));
-        notes.extend((ending == Cause::HostSignal).then(|| format!("Later: {}", found.summary)));
-        notes
-            .extend(logs.iter().copied().filter(|other| pid(other) != pid(log)).flat_map(notes_of));
+        notes.extend(is_child(log).then(|| Note::InChild(log.process())));
+        notes.extend(
+            (ending == Cause::HostSignal).then_some(Note::Later { summary: found.summary }),
+        );
+        notes.extend(logs.iter().copied().filter(|it| pid(it) != pid(log)).flat_map(notes_of));
         return Ok(point_at_caller(cause, sources));
     }
     found.notes.extend(logs.iter().copied().flat_map(notes_of));
     let is_running = |log: &&Log| is_child(log) && is_alive(pid(log));
     let running = logs.iter().copied().filter(is_running);
-    found.notes.extend(
-        running.map(|log| format!("Still running, so it may yet fail: {}.", log.process())),
-    );
+    found.notes.extend(running.map(|log| Note::StillRunning(log.process())));
     let unwatched =
         logs.iter().copied().find(|log| is_running(log) || log.journal.process.is_incomplete);
     if let Some(log) = unwatched.filter(|_| ending == Cause::None) {
@@ -81,15 +76,13 @@ pub(crate) fn review(
         found.incomplete = true;
     }
     if !logs.is_empty() && matches!(ending, Cause::None | Cause::ExitStatus) {
-        found.notes.push(UNSEEN_ERRORS.to_owned());
+        found.notes.push(Note::RuntimeErrorsUnseen);
     }
     if logs.is_empty() && ending == Cause::None {
         found.summary =
             "Nothing was seen to fail, but the agent saw no process use CUDA.".to_owned();
         found.incomplete = true;
-        found.notes.push(
-            "The agent cannot follow a process that is static, setuid, in a container, or started without LD_PRELOAD.".to_owned(),
-        );
+        found.notes.push(Note::AgentSawNothing);
     }
     Ok(found)
 }
@@ -110,7 +103,7 @@ impl Investigator<'_> {
         let is_in_kernel = self.inspector.gpu_focus().is_ok() && found.cause != Cause::None;
         match log {
             Ok(Some(log)) if is_in_kernel => self.add_launch(&mut found, &log)?,
-            Err(error) => found.notes.push(format!("The agent's log is left out: {error}")),
+            Err(error) => found.notes.push(Note::UnreadableLog { error: error.to_string() }),
             Ok(_) => {}
         }
         let is_settled = is_in_kernel || self.run.fault.is_some();
@@ -127,7 +120,7 @@ impl Investigator<'_> {
                 self.add_setup_failures(&mut found);
             }
             None if !is_settled && self.inspector.target.program().is_some() => {
-                found.notes.push(NO_AGENT.to_owned());
+                found.notes.push(Note::NoAgent);
                 if found.cause == Cause::None && self.run.exit.is_some() {
                     (found.summary, found.incomplete) = (ENDED_WITHOUT_AGENT.to_owned(), true);
                 }
@@ -160,11 +153,8 @@ impl Investigator<'_> {
 fn point_at_caller(mut diagnosis: Diagnosis, sources: &Sources) -> Diagnosis {
     let launch = diagnosis.launch.iter().flat_map(|launch| &launch.frames);
     if let Some(site) = diagnosis.frames.iter().chain(launch).next() {
-        let text = site
-            .source
-            .as_ref()
-            .zip(site.line)
-            .and_then(|(file, line)| sources.line_text(file, line));
+        let place = site.source.as_ref().zip(site.line);
+        let text = place.and_then(|(file, line)| sources.line_text(file, line));
         (diagnosis.file, diagnosis.line, diagnosis.text) = (site.file.clone(), site.line, text);
     }
     diagnosis

@@ -3,8 +3,9 @@
 
 use crate::Diagnostics;
 use crate::investigator::Investigator;
+use crate::logged::{SHOWN_NOTES, failed_call};
 use warpdbg_control::Controller;
-use warpdbg_report::{Cause, Diagnosis, Result};
+use warpdbg_report::{Cause, Diagnosis, FailedCall, Note, Result};
 use warpdbg_target::{Focus, Halt, HaltReason};
 
 /// A program that fails calls in a loop is not stopped for ever.
@@ -50,12 +51,17 @@ impl Investigator<'_> {
                 *found = last.clone()
             }
             (Cause::None | Cause::ExitStatus | Cause::HostSignal, _) => {
-                for failure in failures.iter().rev().take(super::logged::SHOWN_NOTES) {
-                    let note = super::logged::survived(failure);
-                    // The agent has told of those that reached the driver, perhaps in other words.
-                    let start = note.split(" returned ").next().unwrap_or_default();
-                    if !found.notes.iter().any(|known| known.starts_with(start)) {
-                        found.notes.insert(0, note);
+                for call in failures.iter().rev().take(SHOWN_NOTES).filter_map(failed_call) {
+                    // The agent has told of those that reached the driver, perhaps by another error.
+                    let is_same = |told: &FailedCall| {
+                        told.failure.call == call.failure.call && told.at == call.at
+                    };
+                    if !found
+                        .notes
+                        .iter()
+                        .any(|it| matches!(it, Note::Survived(told) if is_same(told)))
+                    {
+                        found.notes.insert(0, Note::Survived(call));
                     }
                 }
             }

@@ -2,69 +2,15 @@
 
 use crate::Diagnostics;
 use crate::processes::{ENDED_WITHOUT_AGENT, review};
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use std::os::unix::process::CommandExt;
+use crate::spawn::run_program;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+
 use std::sync::Arc;
-use std::time::Instant;
-use warpdbg_report::{Cause, Diagnosis, Error, FileProblem, Result};
+
+use warpdbg_report::{Cause, Diagnosis, Error, FileProblem, Note, Result};
 use warpdbg_system::{files, tools};
-use warpdbg_target::{Agent, Context, DUMP_EXTENSION, DUMP_PATIENCE, Debuggee, Interrupt, Launch};
-use warpdbg_target::{Log, Options, POLL, Sources, ask_for_dumps, dump_variables, is_alive};
-
-/// Runs to the end, with the program's output on our standard error. At the deadline or on an
-/// interrupt, `wind_up` may ask it to end by itself; otherwise it is killed. Says whether it came
-/// to that.
-pub(crate) fn run_program(
-    command: &mut Command,
-    options: &Options,
-    interrupt: &Interrupt,
-    wind_up: impl Fn() -> bool,
-) -> Result<(ExitStatus, bool)> {
-    let program = PathBuf::from(command.get_program());
-    let mut child =
-        command.stdout(std::io::stderr()).spawn().map_err(Error::file("start", &program))?;
-    let mut kill_at = None;
-    loop {
-        if let Some(status) = child.try_wait().map_err(Error::file("wait for", &program))? {
-            return Ok((status, kill_at.is_some()));
-        }
-        let now = Instant::now();
-        if interrupt.take()
-            || (kill_at.is_none() && options.deadline.is_some_and(|deadline| now >= deadline))
-        {
-            kill_at = Some(if kill_at.is_none() && wind_up() { now + DUMP_PATIENCE } else { now });
-        }
-        if kill_at.is_some_and(|at| now >= at) {
-            child.kill().ok();
-        }
-        std::thread::sleep(POLL);
-    }
-}
-
-/// Runs with no output. `None` if it was killed, with its children, since `is_over` said so.
-pub(crate) fn run_quietly(
-    launch: &Launch,
-    input: Stdio,
-    interrupt: &Interrupt,
-    is_over: impl Fn() -> bool,
-) -> Result<Option<ExitStatus>> {
-    let (mut command, program) = (launch.command(), &launch.program);
-    command.process_group(0);
-    command.stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(Error::file("start", program))?;
-    while !interrupt.is_raised() && !is_over() {
-        if let Some(status) = child.try_wait().map_err(Error::file("wait for", program))? {
-            return Ok(Some(status));
-        }
-        std::thread::sleep(POLL);
-    }
-    killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL).ok();
-    child.wait().map_err(Error::file("wait for", program))?;
-    interrupt.check().map(|()| None)
-}
+use warpdbg_target::{Agent, Context, DUMP_EXTENSION, Debuggee, Interrupt, Launch};
+use warpdbg_target::{Log, Options, Sources, ask_for_dumps, dump_variables, is_alive};
 
 /// Runs a program with no debugger, and explains how it ends. Its dumps stay in `folder`, each with
 /// the agent's log of its process. With `keeps_memory` they hold global memory, and can be rerun.
@@ -80,7 +26,9 @@ pub fn explain_run(
     std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
     let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
     let (prefix, mut notes) = (format!("warpdbg-{}-", std::process::id()), Vec::new());
-    let agent = Agent::install(launch, options, |why| notes.push(format!("Here, {why}.")))?;
+    let agent = Agent::install(launch, options, |why| {
+        notes.push(Note::AgentNotInstalled(why.to_string()))
+    })?;
     let mut launch = Launch { program: program.clone(), ..launch.clone() };
     agent.iter().for_each(|agent| agent.add_to(&mut launch));
     let mut command = launch.command();
@@ -172,9 +120,9 @@ pub(crate) fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis
     // The ranks that only wait are seldom the cause.
     all.sort_by_key(|found| (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None)));
     match all.first_mut() {
-        Some(first) => {
-            first.notes.extend(unreadable.iter().map(|error| format!("Left out: {error}")))
-        }
+        Some(first) => first.notes.extend(
+            unreadable.iter().map(|error| Note::UnreadableDump { error: error.to_string() }),
+        ),
         None => unreadable.into_iter().try_for_each(Err)?,
     }
     Ok(all)

@@ -1,10 +1,10 @@
 //! A kernel's arguments, which even an optimised build keeps in constant memory. The cubin has
 //! their offsets and sizes, the mangled name their types, and the host program their names.
 
-use crate::Thread;
 use crate::describe::{Page, RAW_BYTE};
-use crate::parts::part_at;
+use crate::parts::{Part, part_at};
 use crate::value::{Storage, Value};
+use crate::{MemoryMap, Region, Thread};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -205,11 +205,7 @@ pub(crate) fn argument_value(thread: &Thread<'_>, name: &str) -> Option<Value> {
 }
 
 /// The name of the argument, or the part of one, that has these bytes, and its type if it has one.
-pub(crate) fn argument_at(
-    thread: &Thread<'_>,
-    address: u64,
-    size: u64,
-) -> Option<(String, Option<Arc<Type>>)> {
+pub(crate) fn argument_at(thread: &Thread<'_>, address: u64, size: u64) -> Option<Part> {
     argument_values(thread).into_iter().find_map(|(name, value)| {
         let Storage::Memory(_, start) = value.storage else { return None };
         part_at(name, &value.ty, address.checked_sub(start)?, size)
@@ -225,24 +221,9 @@ pub fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
     argument_values(thread).into_iter().map(describe).collect()
 }
 
-/// A pointer among a kernel's arguments, or inside one.
-pub struct PointerArgument {
-    pub name: String,
-    pub address: u64,
-    /// What it points to.
-    pub target: Arc<Type>,
-}
-
-impl PointerArgument {
-    /// The size of what it points to, or 0.
-    pub fn stride(&self) -> u64 {
-        self.target.size
-    }
-}
-
 /// Those that are not null.
-pub fn pointer_arguments(thread: &Thread<'_>) -> Vec<PointerArgument> {
-    let Some(frame) = thread.frames().next() else { return Vec::new() };
+pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
+    let Some(frame) = thread.frames().next() else { return MemoryMap::default() };
     let (mut pending, mut found) = (argument_values(thread), Vec::new());
     pending.reverse();
     for _ in 0..Page::NORMAL.total {
@@ -263,10 +244,10 @@ pub fn pointer_arguments(thread: &Thread<'_>) -> Vec<PointerArgument> {
                 if let Some(target) = frame.follow(&value)
                     && let Storage::Memory(_, address @ 1..) = target.storage
                 {
-                    found.push(PointerArgument { name, address, target: target.ty });
+                    found.push(Region::pointer(name, address, Some(target.ty)));
                 }
             }
         }
     }
-    found
+    MemoryMap(found)
 }

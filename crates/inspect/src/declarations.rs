@@ -1,7 +1,7 @@
 //! The types of the variables that a kernel's PTX names.
 
-use crate::Frame;
-use crate::parts::part_at;
+use crate::parts::Part;
+use crate::{Frame, Region};
 use std::sync::Arc;
 use warpdbg_ptx::Layout;
 use warpdbg_source::types::Type;
@@ -63,29 +63,20 @@ impl Declarations {
         })
     }
 
-    /// Names some bytes of a variable that has `whole` of them, as [`part_at`] does.
-    pub(crate) fn part_at(
-        &self,
-        symbol: &str,
-        whole: u64,
-        offset: u64,
-        size: u64,
-    ) -> Option<(String, Option<Arc<Type>>)> {
-        let name = names::variable_name(symbol);
-        match self.written(symbol, whole) {
-            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => {
-                part_at(name, &shaped.sized(Some(whole)), offset, size)
-            }
-            _ if whole == size => Some((name, None)),
-            _ => Some((format!("byte {offset} of {name}"), None)),
-        }
+    /// Names `size` bytes at an offset in a variable that has `whole` bytes.
+    pub(crate) fn part_at(&self, symbol: &str, whole: u64, offset: u64, size: u64) -> Option<Part> {
+        let shaped =
+            self.written(symbol, whole).filter(|shape| !matches!(shape, Written::Elements(_)));
+        let ty = shaped.map(|shape| shape.sized(Some(whole)));
+        Region::variable(names::variable_name(symbol), 0, Some(whole), ty).part(offset as i64, size)
     }
 
-    /// From the debug information, or else the source. An array of unknown shape is flat.
-    pub fn type_of(&self, layout: &Layout, symbol: &str, address: u64) -> Option<Arc<Type>> {
-        self.image.module.variable_type(layout, symbol, address).or_else(|| {
-            let size = layout.variable_size(symbol)?;
-            Some(self.written(symbol, size)?.sized((size > 0).then_some(size)))
-        })
+    /// Returns the variable that a kernel's PTX has at an address. Its type comes from the debug
+    /// information, or else from the source, where an array of unknown shape is flat.
+    pub fn variable(&self, layout: &Layout, symbol: &str, address: u64) -> Region {
+        let size = layout.variable_size(symbol);
+        let in_source = || Some(self.written(symbol, size?)?.sized(size.filter(|&size| size > 0)));
+        let ty = self.image.module.variable_type(layout, symbol, address).or_else(in_source);
+        Region::variable(names::variable_name(symbol), address, size, ty)
     }
 }

@@ -4,14 +4,12 @@ use crate::describe::RAW_BYTE;
 use std::sync::Arc;
 use warpdbg_source::types::{Kind, Member, Type};
 
+/// The name of some bytes of a value, and their type if they are a whole member or element.
+pub(crate) type Part = (String, Option<Arc<Type>>);
+
 /// The part that starts at `offset` and that `size` bytes cover, with its type. Other bytes are
 /// named by their offset, and have none. `None` outside the value.
-pub(crate) fn part_at(
-    name: String,
-    ty: &Arc<Type>,
-    offset: u64,
-    size: u64,
-) -> Option<(String, Option<Arc<Type>>)> {
+pub(crate) fn part_at(name: String, ty: &Arc<Type>, offset: u64, size: u64) -> Option<Part> {
     let (mut name, mut ty, mut at) = (name, ty.clone(), offset);
     loop {
         (name, ty, at) = match &ty.kind {
@@ -36,35 +34,6 @@ pub(crate) fn part_at(
         };
     }
     Some((format!("{name}.<byte {at}>"), None))
-}
-
-/// As [`part_at`], in an array of these elements whose bounds do not matter. `None` unless the
-/// offset lies in a plain member or element.
-pub fn element_at(name: &str, element: &Arc<Type>, offset: i64) -> Option<String> {
-    let stride = i64::try_from(element.size).ok()?;
-    let name = format!("{name}[{}]", offset.checked_div_euclid(stride)?);
-    member_at(name, element, offset.rem_euclid(stride) as u64)
-}
-
-fn member_at(name: String, ty: &Arc<Type>, offset: u64) -> Option<String> {
-    part_at(name, ty, offset, u64::MAX).and_then(|(name, ty)| ty.map(|_| name))
-}
-
-/// The same in a variable of this type.
-pub fn place_in(name: &str, ty: &Arc<Type>, offset: i64) -> Option<String> {
-    match &ty.kind {
-        Kind::Array { element, .. } => element_at(name, element, offset),
-        _ => member_at(name.to_owned(), ty, offset.try_into().ok()?),
-    }
-}
-
-/// The type of a variable's innermost elements.
-pub fn element_of(ty: &Arc<Type>) -> Option<Arc<Type>> {
-    match &ty.kind {
-        Kind::Array { element, .. } if element.name == RAW_BYTE => None,
-        Kind::Array { element, .. } => element_of(element),
-        _ => Some(ty.clone()),
-    }
 }
 
 #[cfg(test)]

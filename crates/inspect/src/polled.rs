@@ -1,11 +1,12 @@
 //! The place that a waiting thread keeps reading: its name and its value.
 
 use crate::number::decode;
-use crate::parts::part_at;
+use crate::parts::Part;
 use crate::value::Storage;
 use crate::waits::Awaited;
-use crate::{Expression, Inspector, Situation, Thread, pointer_arguments};
-use std::sync::Arc;
+use crate::{Expression, Inspector, Region, Thread, WaitState, pointer_arguments};
+use std::ops::Range;
+
 use warpdbg_cuda::{Arch, Space};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_report::{Mbarrier, Polled, Scalar, WaitKind};
@@ -22,8 +23,8 @@ const BUFFER_ALIGNMENT: u64 = 256;
 const LARGEST_UNTYPED: u64 = 1 << 23;
 
 impl Thread<'_> {
-    pub fn polled_address(&self, situation: &Situation) -> Option<(Space, u64)> {
-        let (depth, access) = match situation.awaited.as_ref()? {
+    pub fn polled_address(&self, wait_state: &WaitState) -> Option<(Space, u64)> {
+        let (depth, access) = match wait_state.awaited.as_ref()? {
             Awaited::Poll(depth, poll) => (depth, &poll.access),
             Awaited::Barrier(address) => return Some((Space::Shared, *address)),
         };
@@ -43,9 +44,9 @@ impl Thread<'_> {
     }
 
     /// The log tells how far an argument's buffer reaches.
-    pub fn polled(&self, situation: &Situation, log: Option<&Log>) -> Option<Polled> {
-        let (space, address) = self.polled_address(situation)?;
-        let (size, is_mbarrier) = match situation.awaited.as_ref()? {
+    pub fn polled(&self, wait_state: &WaitState, log: Option<&Log>) -> Option<Polled> {
+        let (space, address) = self.polled_address(wait_state)?;
+        let (size, is_mbarrier) = match wait_state.awaited.as_ref()? {
             Awaited::Poll(_, poll) => (poll.access.size.min(8).into(), poll.is_mbarrier),
             Awaited::Barrier(_) => (8, true),
         };
@@ -67,19 +68,14 @@ impl Thread<'_> {
     }
 
     /// By a variable that holds it.
-    fn part_at(
-        &self,
-        space: Space,
-        address: u64,
-        size: u64,
-    ) -> Option<(String, Option<Arc<Type>>)> {
+    fn part_at(&self, space: Space, address: u64, size: u64) -> Option<Part> {
         let declared = self.frames().find_map(|frame| {
             frame.source().variables.iter().chain(frame.globals()).find_map(|variable| {
                 let value = frame.value_of(variable);
-                let Storage::Memory(own, start) = value.storage else { return None };
-                let (own, start) = self.resolve(own, start);
-                let offset = address.checked_sub(start).filter(|_| own == space)?;
-                part_at(variable.name.clone(), &value.ty, offset, size)
+                let Storage::Memory(home, start) = value.storage else { return None };
+                let (home, start) = self.resolve(home, start);
+                let region = Region::variable(variable.name.clone(), start, None, Some(value.ty));
+                region.part(address.checked_sub(start).filter(|_| home == space)? as i64, size)
             })
         });
         let release = self.frames().next().filter(|own| !own.has_debug_info());
@@ -87,37 +83,22 @@ impl Thread<'_> {
             Space::Shared => release?.shared_part(address, size),
             Space::Global => {
                 let (frame, module) = (release?, &self.kernel()?.image.module);
-                let (symbol, own) = module.global_symbol_at(address)?;
-                frame.declarations()?.part_at(
-                    symbol,
-                    own.end - own.start,
-                    address - own.start,
-                    size,
-                )
+                let (symbol, Range { start, end }) = module.global_symbol_at(address)?;
+                frame.declarations()?.part_at(symbol, end - start, address - start, size)
             }
             _ => None,
         })
     }
 
     /// By the nearest argument that points before it, unless that is known to lead to another buffer.
-    fn behind_argument(
-        &self,
-        address: u64,
-        size: u64,
-        log: Option<&Log>,
-    ) -> Option<(String, Option<Arc<Type>>)> {
-        let all = pointer_arguments(self).into_iter();
-        let near = all.filter(|own| own.address <= address).max_by_key(|own| own.address)?;
+    fn behind_argument(&self, address: u64, size: u64, log: Option<&Log>) -> Option<Part> {
+        let mut pointers = pointer_arguments(self);
+        pointers.0.retain(|pointer| pointer.address <= address);
+        // Of several pointers to one place, the last names it.
+        pointers.0.reverse();
+        let near = pointers.nearest(Space::Global, address)?;
         let offset = Some(address - near.address).filter(|&at| at < POINTER_REACH)?;
-        let (name, ty) = match offset.checked_div(near.stride()) {
-            Some(index) => part_at(
-                format!("{}[{index}]", near.name),
-                &near.target,
-                offset % near.stride(),
-                size,
-            )?,
-            None => (format!("byte {offset} of {}", near.name), None),
-        };
+        let (name, ty) = near.part(offset as i64, size)?;
         let is_close = address / BUFFER_ALIGNMENT == near.address / BUFFER_ALIGNMENT;
         match is_close.then_some(true).or_else(|| log?.is_one_buffer(near.address, address)) {
             Some(is_inside) => is_inside.then_some((name, ty)),
@@ -150,7 +131,8 @@ impl Inspector<'_> {
         let machine = self.machine().ok()?;
         machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
             let thread = self.thread_on(machine, warp.active_lanes().next()?);
-            let own = Some(thread.situation(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
+            let own =
+                Some(thread.wait_state(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
             (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own, None)?.mbarrier)?
         })
     }

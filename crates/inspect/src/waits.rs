@@ -3,12 +3,13 @@
 use crate::value::Storage;
 use crate::{Thread, site_of};
 use warpdbg_cuda::{Arch, Space};
+use warpdbg_dwarf::Function;
 use warpdbg_report::{Site, WaitKind, is_users};
 use warpdbg_sass::{Poll, Wait};
 use warpdbg_target::Code;
 
 #[derive(Clone)]
-pub struct Situation {
+pub struct WaitState {
     pub kind: WaitKind,
     pub site: Site,
     /// Where it waits, and the callers of that, innermost first.
@@ -24,14 +25,14 @@ pub(crate) enum Awaited {
     Barrier(u64),
 }
 
-/// Innermost first.
-fn sites(code: &Code, offset: u32) -> Vec<Site> {
-    code.function.frames(offset).iter().rev().map(site_of).collect()
+/// Returns the lines of an instruction and of the inlined calls around it, innermost first.
+pub fn sites_at(function: &Function, offset: u32) -> Vec<Site> {
+    function.frames(offset).iter().rev().map(site_of).collect()
 }
 
 impl Thread<'_> {
     /// `is_apart` says that other lanes of its warp are elsewhere.
-    pub fn situation(&self, is_apart: bool) -> Situation {
+    pub fn wait_state(&self, is_apart: bool) -> WaitState {
         let wait_of = |depth: usize| {
             let code = self.call(depth)?.code.as_ref()?;
             // A warp that waits at a barrier shows a PC after it, which is often on the next line.
@@ -66,7 +67,7 @@ impl Thread<'_> {
         let chain = |offset: Option<u32>| {
             let calls = (depth..count).filter_map(|at| Some((at, self.call(at)?.code.as_ref()?)));
             let of = |(at, code): (usize, &Code)| {
-                sites(code, offset.filter(|_| at == depth).unwrap_or(code.offset))
+                sites_at(&code.function, offset.filter(|_| at == depth).unwrap_or(code.offset))
             };
             Vec::from_iter(calls.flat_map(of))
         };
@@ -83,7 +84,7 @@ impl Thread<'_> {
         };
         frames.drain(..frames.iter().position(is_users).unwrap_or(0));
         let awaited = barrier.map(Awaited::Barrier).or(poll.map(|own| Awaited::Poll(depth, own)));
-        Situation { kind, site, frames, awaited }
+        WaitState { kind, site, frames, awaited }
     }
 
     /// With `-G`, the loop of a `cuda::barrier` is spread over calls, but one of them names it. It

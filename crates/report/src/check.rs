@@ -1,8 +1,8 @@
 //! What `check` has found, and how much it has looked at.
 
-use crate::{ApiFailure, Nearest, Scalar, Site, plural};
+use crate::{ApiFailure, Nearest, Scalar, Site};
 use serde::Serialize;
-use std::fmt;
+
 use warpdbg_cuda::Coordinates;
 
 #[derive(Debug, Clone, Serialize)]
@@ -105,7 +105,7 @@ pub struct CheckedLaunch {
     pub checked_blocks: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     Race,
@@ -119,6 +119,7 @@ pub enum FindingKind {
     /// The use of a value that was shuffled from a lane that took no part.
     UndefinedLane,
     /// An assert, a trap or the like.
+    #[default]
     Fault,
     /// A CUDA call of the host's has failed.
     ApiError,
@@ -140,7 +141,7 @@ impl FindingKind {
     ];
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Party {
     /// `None` for the host.
     #[serde(flatten)]
@@ -152,7 +153,7 @@ pub struct Party {
     pub text: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Finding {
     pub what: FindingKind,
     pub summary: String,
@@ -186,14 +187,15 @@ pub struct Finding {
 
 impl Default for Checked {
     fn default() -> Self {
-        let (findings, launches, unchecked, looked_for, notes) = Default::default();
+        let (findings, launches, unchecked, looked_for, has_optimised_code, notes) =
+            Default::default();
         Self {
             complete: true,
             findings,
             launches,
             unchecked,
             looked_for,
-            has_optimised_code: false,
+            has_optimised_code,
             notes,
         }
     }
@@ -201,15 +203,15 @@ impl Default for Checked {
 
 impl Checked {
     /// Records something that has not been checked, in `kernel` if it concerns one.
-    pub fn leave_out(&mut self, reason: UncheckedReason, kernel: Option<&str>, summary: String) {
-        let name = kernel.map(str::to_owned);
-        self.add_unchecked(Unchecked {
-            what: reason.part(),
-            name,
-            reason,
-            summary: summary.clone(),
-        });
-        self.note(summary);
+    pub fn leave_out(
+        &mut self,
+        reason: UncheckedReason,
+        kernel: Option<&str>,
+        why: impl Into<String>,
+    ) {
+        let (name, summary) = (kernel.map(str::to_owned), why.into());
+        self.note(summary.clone());
+        self.add_unchecked(Unchecked { what: reason.part(), name, reason, summary });
     }
 
     fn add_unchecked(&mut self, unchecked: Unchecked) {
@@ -226,16 +228,6 @@ impl Checked {
                 self.looked_for.push(kind);
             }
         }
-    }
-
-    /// Says what a clean answer covers.
-    fn scope(&self) -> String {
-        let calls =
-            if self.looked_for.contains(&FindingKind::ApiError) { ", failed calls" } else { "" };
-        let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };
-        format!(
-            "Looked for races within a launch, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."
-        )
     }
 
     pub fn note(&mut self, note: String) {
@@ -256,24 +248,7 @@ impl Checked {
 
 impl Finding {
     pub fn new(what: FindingKind, kernel: &str, party: Party) -> Self {
-        let (summary, other, address, nearest, operation, operands, in_input, tool, api) =
-            Default::default();
-        let (kernel, count) = (kernel.to_owned(), 1);
-        Self {
-            what,
-            summary,
-            kernel,
-            party,
-            count,
-            other,
-            address,
-            nearest,
-            operation,
-            operands,
-            in_input,
-            tool,
-            api,
-        }
+        Self { what, kernel: kernel.to_owned(), party, count: 1, ..Self::default() }
     }
 
     /// Whether `finding` can go to its moment.
@@ -302,58 +277,5 @@ impl Party {
             }
             _ => self.who(),
         }
-    }
-}
-
-impl fmt::Display for CheckedLaunch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.checked_blocks {
-            all if all == self.blocks => write!(f, "{} of ", plural(all, "block"))?,
-            0 => f.write_str("no whole block of ")?,
-            some => write!(f, "only {some} of the {} of ", plural(self.blocks, "block"))?,
-        }
-        f.write_str(&super::abridged(&self.kernel))?;
-        self.launch.iter().try_for_each(|number| write!(f, ", launch {number}"))
-    }
-}
-
-impl fmt::Display for Checked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (number, finding) in (1..).zip(&self.findings) {
-            writeln!(f, "{number}. {}", finding.summary)?;
-            let other = finding.other.iter().filter(|own| own.site != finding.party.site);
-            for Party { site, text, .. } in [&finding.party].into_iter().chain(other) {
-                text.iter().try_for_each(|text| {
-                    writeln!(f, "     {}  {}", site.location(), text.trim())
-                })?;
-            }
-            match (finding.tool, finding.count) {
-                (Some(tool), _) => writeln!(f, "   Found by compute-sanitizer's {tool}.")?,
-                (_, count @ 2..) if finding.api.is_some() => {
-                    writeln!(f, "   It is the first of {count} such calls.")?
-                }
-                (_, count @ 2..) => writeln!(f, "   It is the first of {count} threads.")?,
-                _ => {}
-            }
-        }
-        let blocks =
-            |count: fn(&CheckedLaunch) -> u64| self.launches.iter().map(count).sum::<u64>();
-        match &self.launches[..] {
-            [] => f.write_str("Reran nothing")?,
-            [only] => write!(f, "Checked {only}")?,
-            all => write!(
-                f,
-                "Checked {} of the {} blocks of {} launches",
-                blocks(|own| own.checked_blocks),
-                blocks(|own| own.blocks),
-                all.len()
-            )?,
-        }
-        match (self.findings.len() as u64, self.complete) {
-            (0, true) => write!(f, ", and found nothing.\n{}", self.scope())?,
-            (0, false) => f.write_str(". That is no all-clear, since the check is incomplete.")?,
-            (count, _) => write!(f, ": {}.", plural(count, "finding"))?,
-        }
-        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
     }
 }

@@ -1,8 +1,9 @@
 //! The answers of `explain` and `compare`.
 
-use crate::Waiters;
 use crate::{Group, LaunchInfo, Origin, OriginStep, Pointer, RerunVerdict, Scalar, Site, Variable};
+use crate::{Note, Waiters, is_users};
 use serde::Serialize;
+use std::fmt;
 use warpdbg_cuda::Coordinates;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
@@ -52,7 +53,7 @@ pub struct Diagnosis {
     /// When dumps are folded: those that this answer stands for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dumps: Vec<String>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// Only if it is known which launch it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<LaunchInfo>,
@@ -71,34 +72,31 @@ pub struct Diagnosis {
     pub incomplete: bool,
 }
 
-const OPEN_COUNT: &str = "More threads may be guilty";
-
 impl Diagnosis {
+    pub fn new(cause: Cause, summary: impl Into<String>) -> Self {
+        Self { cause, summary: summary.into(), ..Self::default() }
+    }
+
+    /// Records how the bad address came about, both as a note and as steps.
     pub fn set_origin(&mut self, origin: Origin) {
-        self.notes.push(origin.to_string());
-        self.origin = origin.steps;
+        self.origin = origin.steps.clone();
+        self.notes.push(Note::Origin(origin));
     }
 
-    pub fn into_origin(self) -> Option<Origin> {
-        let subject = self.origin_note()?.lines().next()?.strip_prefix("◆ ")?.to_owned();
-        Some(Origin { subject, steps: self.origin })
-    }
-
-    pub fn open_count_note(why: &str) -> String {
-        format!("{OPEN_COUNT}: {why}.")
-    }
-
-    /// The note that tells the bad access and its origin. It has no field of its own.
-    pub fn origin_note(&self) -> Option<&String> {
-        self.notes.iter().find(|note| note.starts_with("◆ Block "))
-    }
-
-    /// Whether `culprits` may be only some of the guilty threads. A note says why.
-    pub fn may_have_more_culprits(&self) -> bool {
-        self.notes.iter().any(|note| note.starts_with(OPEN_COUNT))
+    /// Returns the bad access and its origin, if they were traced.
+    pub fn traced_origin(&self) -> Option<&Origin> {
+        self.notes
+            .iter()
+            .find_map(|note| if let Note::Origin(origin) = note { Some(origin) } else { None })
     }
 }
 
+/// Returns the first of some frames that is in the user's own code, or else the first of all.
+pub fn users_site(frames: &[Site]) -> Site {
+    frames.iter().find(|site| is_users(site)).or(frames.first()).cloned().unwrap_or_default()
+}
+
+/// A thread that is known to have caused a fault.
 #[derive(Debug, Clone, Serialize)]
 pub struct Culprit {
     #[serde(flatten)]
@@ -112,6 +110,12 @@ pub struct Culprit {
     pub nearest: Option<Nearest>,
 }
 
+impl Culprit {
+    pub fn new(coordinates: Coordinates, address: Option<u64>, nearest: Option<Nearest>) -> Self {
+        Self { coordinates, address: address.map(Scalar::Address), partial_address: false, nearest }
+    }
+}
+
 /// How far an address lies from a pointer argument or an allocation.
 #[derive(Debug, Clone, Serialize)]
 pub struct Nearest {
@@ -122,11 +126,46 @@ pub struct Nearest {
     pub element: Option<i64>,
 }
 
+impl fmt::Display for Nearest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.element {
+            Some(index) => write!(f, "{}[{index}]", self.name),
+            None => write!(f, "byte {} of {}", self.offset, self.name),
+        }
+    }
+}
+
+/// A CUDA call of the host's that has failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ApiFailure {
     pub call: String,
-    pub error: String,
+    pub error: CallError,
     pub description: String,
+}
+
+/// How a CUDA call has failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CallError {
+    /// A copy goes past the end of its symbol, which the runtime does not report.
+    Overrun,
+    /// The call has returned the error of this name.
+    #[serde(untagged)]
+    Returned(String),
+}
+
+impl CallError {
+    /// Returns the name that JSON gives this error.
+    pub fn name(&self) -> &str {
+        if let Self::Returned(name) = self { name } else { "overrun" }
+    }
+}
+
+/// A failed call and the location of its caller, which are shown as one sentence.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FailedCall {
+    pub failure: ApiFailure,
+    pub at: String,
 }
 
 /// The device memory that one host line has allocated and not freed.

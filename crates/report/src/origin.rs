@@ -1,8 +1,8 @@
 //! How a value came about.
 
-use crate::{Scalar, Site, plural};
+use crate::{Refusal, Scalar, Site};
 use serde::Serialize;
-use std::fmt;
+
 use warpdbg_cuda::Coordinates;
 
 #[derive(Debug, Clone, Serialize)]
@@ -52,47 +52,5 @@ pub struct RerunVerdict {
     pub agrees: bool,
     /// Why nothing of it is shown.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-impl fmt::Display for Load {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
-        self.element.iter().try_for_each(|element| write!(f, "[{element}]"))
-    }
-}
-
-impl Origin {
-    /// One for each step that has a moment.
-    pub fn lines(&self) -> Vec<(String, &OriginStep)> {
-        let (first, mut thread) = (self.steps.first(), None);
-        let shown = self.steps.iter().filter(|step| step.moment.is_some());
-        shown
-            .map(|step| {
-                let place = match (step.site.line, first.map(|own| &own.site.file)) {
-                    (Some(line), Some(file)) if *file == step.site.file => format!("line {line}"),
-                    _ => step.site.location(),
-                };
-                let is_other =
-                    thread.replace(step.coordinates).is_some_and(|was| was != step.coordinates);
-                let who = if is_other {
-                    format!("in thread {}: ", step.coordinates.thread.brief())
-                } else {
-                    String::new()
-                };
-                let folded = match step.folded {
-                    0 => String::new(),
-                    count => format!("  (after {} left out)", plural(count, "step")),
-                };
-                (format!("{place}  {who}{}{folded}", step.text), step)
-            })
-            .collect()
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "◆ {}", self.subject)?;
-        self.lines().iter().try_for_each(|(line, _)| write!(f, "\n    {line}"))
-    }
+    pub reason: Option<Refusal>,
 }

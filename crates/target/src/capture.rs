@@ -1,6 +1,6 @@
 //! The capture file, as `docs/captures.md` specifies it.
 
-use crate::Replica;
+use crate::GpuLaunch;
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
@@ -20,7 +20,7 @@ pub const MAX_CAPTURE_BYTES: u64 = 64 << 30;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
-    pub launch: Replica,
+    pub launch: GpuLaunch,
     /// The rank of the only block whose memory is held, unless all is.
     pub block: Option<u64>,
     /// The path and the text of each source file.

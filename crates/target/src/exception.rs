@@ -2,14 +2,14 @@
 
 use crate::Lane;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use warpdbg_cuda::{Pc, ThreadId};
-
-const TRAP: &str = "Trap";
+use warpdbg_report::Cause;
 
 /// What the GPU has reported.
 #[derive(Debug, Clone)]
 pub struct Fault {
-    pub exception: NamedException,
+    pub exception: Exception,
     /// A thread of the warp that was blamed, unless that has exited. It need not be a guilty one.
     pub thread: Option<ThreadId>,
     /// The instruction, where the GPU recorded it or it is a trap.
@@ -18,25 +18,24 @@ pub struct Fault {
 
 impl Fault {
     pub fn of_lane(lane: &Lane) -> Option<Self> {
-        Some(Self {
-            exception: NamedException::of_kind(lane.exception?),
-            thread: Some(lane.thread),
-            pc: None,
-        })
+        Some(Self { exception: lane.exception?, thread: Some(lane.thread), pc: None })
     }
 
     /// For a lane that is known to have trapped.
     pub fn of_trap(lane: &Lane) -> Self {
-        let exception = NamedException::new(Exception::Other, TRAP);
-        Self { exception, thread: Some(lane.thread), pc: Some(lane.pc.previous()) }
+        Self { exception: Exception::Trap, thread: Some(lane.thread), pc: Some(lane.pc.previous()) }
     }
 
     /// The trap instruction, if that is what it was.
     pub fn trap(&self) -> Option<Pc> {
-        self.pc.filter(|_| self.exception.words == TRAP)
+        self.pc.filter(|_| self.exception == Exception::Trap)
     }
 }
 
+/// Why a GPU or the interpreter has stopped a thread. Its text starts a sentence.
+///
+/// The variants up to `Other` are the general kinds. A [`Lane`] holds only those, and recordings
+/// store them by position, so they must keep their order. Add finer exceptions after them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exception {
     IllegalAddress,
@@ -49,14 +48,19 @@ pub enum Exception {
     IllegalInstruction,
     InvalidPc,
     Other,
-}
-
-/// One of the hardware's exceptions. Several can share an [`Exception`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NamedException {
-    pub kind: Exception,
-    /// It starts a sentence.
-    pub words: String,
+    Trap,
+    Deadlock,
+    BadFree,
+    /// The interpreter has met a use of an instruction that PTX leaves undefined.
+    UndefinedUse,
+    /// A rerun needs a value that only the GPU knew.
+    EndOfRerun,
+    /// The interpreter lacks an instruction.
+    Unsupported,
+    /// One of the hardware's exceptions, by its number in `CUDBGException_t`.
+    Hardware(u32),
+    /// An exception that cuda-gdb names, and that is not in our table.
+    Unlisted(#[serde(skip)] &'static str),
 }
 
 /// The numbers of `CUDBGException_t`, cuda-gdb's name after its first word, and our words.
@@ -92,37 +96,78 @@ const EXCEPTIONS: [(&[u32], &str, Exception, &str); 25] = {
     ]
 };
 
-impl NamedException {
-    pub fn new(kind: Exception, words: impl Into<String>) -> Self {
-        Self { kind, words: words.into() }
+impl Exception {
+    /// Returns the exception with this number in a dump. Only 0 means none.
+    pub(crate) fn from_code(code: u32) -> Option<Self> {
+        (code != 0).then_some(Self::Hardware(code))
     }
 
-    /// The commonest of a kind.
-    pub fn of_kind(kind: Exception) -> Self {
-        let known =
-            EXCEPTIONS.iter().find(|(_, _, known, _)| *known == kind && kind != Exception::Other);
-        Self::new(kind, known.map_or("GPU exception", |(.., words)| words))
-    }
-
-    /// From the number in a dump. Only 0 means none.
-    pub fn from_code(code: u32) -> Option<Self> {
-        let known = EXCEPTIONS.iter().find(|(codes, ..)| codes.contains(&code));
-        Some(match (code, known) {
-            (0, _) => return None,
-            (_, Some(&(_, _, kind, words))) => Self::new(kind, words),
-            (u32::MAX, _) => Self::new(Exception::Other, "GPU error of unknown kind"),
-            _ => Self::new(Exception::Other, format!("GPU exception {code}")),
-        })
-    }
-
-    /// From cuda-gdb's name, such as `Warp Illegal Address`. Its signal numbers are not the codes.
-    pub fn from_description(text: &str) -> Option<Self> {
+    /// Returns the exception that cuda-gdb calls such as `Warp Illegal Address`, or `Other` for an
+    /// unknown name. The name is needed because cuda-gdb's signal numbers are not the codes.
+    pub(crate) fn from_description(text: &str) -> Option<Self> {
         let name = text.to_lowercase().replace('-', " ").replace("pc overflow", "invalid pc");
         let name = name.split_once(' ').map_or(&*name, |(_, rest)| rest);
-        Some(match EXCEPTIONS.iter().find(|(_, known, ..)| *known == name) {
-            _ if name == "none" => return None,
-            Some(&(_, _, kind, words)) => Self::new(kind, words),
-            None => Self::new(Exception::Other, format!("GPU exception ({text})")),
+        let listed = EXCEPTIONS.iter().find(|(_, known, ..)| *known == name);
+        (name != "none").then(|| listed.map_or(Self::Other, |(codes, ..)| Self::Hardware(codes[0])))
+    }
+
+    /// Returns the exception of a halt. An unknown name is leaked, which keeps this type `Copy`, and
+    /// costs little since a process does not outlive its fault.
+    pub(crate) fn of_halt(description: &str) -> Self {
+        match Self::from_description(description) {
+            Some(Self::Other) => Self::Unlisted(description.to_owned().leak()),
+            listed => listed.unwrap_or(Self::Other),
+        }
+    }
+
+    /// Returns the general kind and the words that our table has for this exception.
+    fn entry(self) -> Option<(Self, &'static str)> {
+        let entry = EXCEPTIONS.iter().find(|(codes, _, kind, _)| match self {
+            Self::Hardware(code) => codes.contains(&code),
+            _ => *kind == self && self != Self::Other,
+        });
+        entry.map(|&(_, _, kind, words)| (kind, words))
+    }
+
+    /// Returns the general kind of this exception, which is one of the variants up to `Other`.
+    pub fn kind(self) -> Self {
+        match self {
+            Self::BadFree => Self::IllegalAddress,
+            Self::UndefinedUse => Self::IllegalInstruction,
+            _ => self.entry().map_or(Self::Other, |(kind, _)| kind),
+        }
+    }
+
+    /// Returns the cause that a diagnosis gives for this exception.
+    pub fn cause(self) -> Cause {
+        match self.kind() {
+            _ if self == Self::Trap => Cause::Trap,
+            Self::IllegalAddress | Self::OutOfRange | Self::InvalidAddressSpace => {
+                Cause::IllegalAddress
+            }
+            Self::Misaligned => Cause::MisalignedAddress,
+            Self::StackOverflow => Cause::StackOverflow,
+            Self::Assert => Cause::Assert,
+            Self::IllegalInstruction => Cause::IllegalInstruction,
+            _ => Cause::Exception,
+        }
+    }
+}
+
+impl fmt::Display for Exception {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            _ if let Some((_, words)) = self.entry() => words,
+            Self::Trap => "Trap",
+            Self::Deadlock => "Deadlock",
+            Self::BadFree => "Bad call of free",
+            Self::UndefinedUse => "Undefined use of an instruction",
+            Self::EndOfRerun => "End of what can be rerun",
+            Self::Unsupported => "Unsupported instruction",
+            Self::Hardware(u32::MAX) => "GPU error of unknown kind",
+            Self::Hardware(code) => return write!(f, "GPU exception {code}"),
+            Self::Unlisted(name) => return write!(f, "GPU exception ({name})"),
+            _ => "GPU exception",
         })
     }
 }
@@ -135,12 +180,9 @@ mod tests {
     fn every_code_of_the_header_has_words() {
         // 13, 15 and 16 are reserved.
         for code in (1..=35).filter(|code| ![13, 15, 16].contains(code)).chain([u32::MAX]) {
-            assert!(
-                !NamedException::from_code(code).unwrap().words.contains("exception"),
-                "{code}"
-            );
+            assert!(!Exception::Hardware(code).to_string().contains("exception"), "{code}");
         }
-        assert_eq!(NamedException::from_code(0), None);
+        assert_eq!(Exception::from_code(0), None);
     }
 
     #[test]
@@ -153,7 +195,7 @@ mod tests {
             (0, "None"),
         ];
         for (code, name) in names {
-            assert_eq!(NamedException::from_description(name), NamedException::from_code(code));
+            assert_eq!(Exception::from_description(name), Exception::from_code(code));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A program that can be resumed and stopped.
 
-use crate::exception::NamedException;
+use crate::Exception;
 use crate::{Code, Lane, Location, Machine};
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Selection, Space, ThreadId};
@@ -145,7 +145,7 @@ pub enum HaltReason {
     Interrupted,
     TimedOut,
     /// The GPU has faulted, at this instruction if that is known.
-    Fault(NamedException, Option<Pc>),
+    Fault(Exception, Option<Pc>),
     ApiError(String),
     Signal(String),
     Exited(i32),

@@ -39,7 +39,8 @@ pub(crate) fn twin(text: &str) -> Result<Action> {
 fn of_fault(session: &Session) -> Result<Origin> {
     let found = session.control.stop().map(|_| session.explain()).transpose()?.unwrap_or_default();
     found
-        .into_origin()
+        .traced_origin()
+        .cloned()
         .ok_or_else(|| Error::no_such("bad address to trace", "here; name a variable"))
 }
 

@@ -1,18 +1,21 @@
 //! Finds the lanes behind a bad access. The GPU blames a whole warp, and only the first, but each
 //! lane's address is still in its registers, unless the warp has overwritten them since.
 
+mod later_instructions;
 mod validity;
 
-use crate::guilt::Findings;
-use crate::since::Since;
+use crate::attribution::Attribution;
+use itertools::Itertools;
+use later_instructions::LaterInstructions;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
-use validity::Judgement;
+use tracing::debug;
+use validity::Validity;
 use warpdbg_cuda::{Arch, Register, Space};
-use warpdbg_inspect::PointerArgument;
-use warpdbg_report::{Culprit, Nearest, Scalar};
-use warpdbg_sass::{Access, AccessKind, Instruction};
+use warpdbg_inspect::{MemoryMap, Region};
+use warpdbg_report::{AccessNote, Culprit, Nearest};
+use warpdbg_sass::{Access, AccessKind, Guard, Instruction};
 use warpdbg_target::{Code, Exception, Lane, Machine, WINDOW_BYTES};
 
 /// The GPU maps memory in pages of this size.
@@ -20,12 +23,12 @@ const PAGE_BYTES: u64 = 2 << 20;
 /// Without a memory map, an address this far from every pointer stands out.
 const FAR_BYTES: u64 = 64 << 20;
 
-pub(super) struct Inquiry<'a> {
+pub(super) struct AddressAnalysis<'a> {
     pub machine: &'a dyn Machine,
     pub exception: Exception,
     /// The faulting instruction.
     pub code: &'a Code,
-    pub pointers: &'a [PointerArgument],
+    pub pointers: &'a MemoryMap,
     /// Every allocation in the agent's log, live or freed, if there is a whole log.
     pub allocations: Option<Vec<Range<u64>>>,
     /// The pinned host memory in that log. A dump lacks it, though the GPU can use it.
@@ -34,12 +37,12 @@ pub(super) struct Inquiry<'a> {
 }
 
 /// One lane's address, as its registers give it now.
-struct Attempt {
+struct LaneAccess {
     lane: Lane,
     space: Space,
     address: u64,
     size: u32,
-    lost: Lost,
+    lost: LostBits,
     /// It surely ran the instruction.
     took_part: bool,
 }
@@ -55,27 +58,11 @@ pub(super) struct AddressBits {
 
 /// What has been overwritten of a 64-bit address.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lost {
+enum LostBits {
     Nothing,
     LowHalf,
     HighHalf,
     All,
-}
-
-impl Lost {
-    fn note(self) -> Option<&'static str> {
-        match self {
-            Self::Nothing | Self::All => None,
-            Self::LowHalf => Some(
-                "The load overwrote the low 32 bits of its own address, so distances hold to within \
-                 4 GiB.",
-            ),
-            Self::HighHalf => Some(
-                "The load overwrote the high 32 bits of its own address. They are taken from a \
-                 pointer that is near in the low ones, if there is one.",
-            ),
-        }
-    }
 }
 
 /// From sm_90 on, the driver keeps the start of each block's shared memory for itself.
@@ -83,71 +70,75 @@ pub(super) fn reserved_shared_bytes(code: &Code) -> u64 {
     if code.image.module.arch() >= Arch::SM_90 { 1024 } else { 0 }
 }
 
-impl Inquiry<'_> {
+impl AddressAnalysis<'_> {
     /// `lanes` are of one warp, and stand together. `is_blamed` says that the GPU has found at
     /// least one of them guilty.
-    pub fn examine(&self, lanes: &[Lane], is_blamed: bool) -> Findings {
+    pub fn examine(&self, lanes: &[Lane], is_blamed: bool) -> Attribution {
         let judged = match self.judge_all(lanes, is_blamed) {
             Ok(judged) => judged,
-            Err(why) if is_blamed => return Findings::among(lanes, why),
-            Err(_) => return Findings::default(),
+            Err(why) if is_blamed => return Attribution::among(lanes, why),
+            Err(why) => {
+                debug!(why, "a warp that the GPU does not blame is passed over");
+                return Attribution::default();
+            }
         };
-        let those = |least: Judgement| -> Vec<_> {
-            judged
-                .iter()
-                .filter(|(_, judgement)| *judgement >= least)
-                .map(|(found, _)| found)
-                .collect()
+        let at_least = |least: Validity| {
+            let worse = judged.iter().filter(|(_, validity)| *validity >= least);
+            Vec::from_iter(worse.map(|(attempt, _)| attempt))
         };
         let (mut guilty, odd, open) =
-            (those(Judgement::Bad), those(Judgement::Odd), those(Judgement::Unknown));
+            (at_least(Validity::Bad), at_least(Validity::Odd), at_least(Validity::Unknown));
         guilty.retain(|attempt| attempt.took_part);
         if is_blamed && guilty.is_empty() {
             guilty =
                 [&odd, &open].into_iter().find(|few| few.len() == 1).cloned().unwrap_or_default();
         }
-        let lanes_of = |attempts: &[&Attempt]| attempts.iter().map(|a| a.lane).collect::<Vec<_>>();
+        let lanes_of =
+            |attempts: &[&LaneAccess]| attempts.iter().map(|a| a.lane).collect::<Vec<_>>();
         if is_blamed && guilty.is_empty() {
-            return match (odd.as_slice(), open.first().map(|attempt| attempt.lost)) {
-                ([_, ..], _) => {
-                    Findings::among(&lanes_of(&odd), "several addresses look bad, and none is sure")
+            let (suspects, why) = match open.first().map(|attempt| attempt.lost) {
+                _ if !odd.is_empty() => {
+                    (lanes_of(&odd), "several addresses look bad, and none is sure")
                 }
-                (_, Some(Lost::Nothing)) => {
-                    Findings::among(&lanes_of(&open), "the memory map is not known")
-                }
-                (_, Some(_)) => {
-                    Findings::among(&lanes_of(&open), "its address has been overwritten")
-                }
-                _ => Findings::among(lanes, "none of their addresses can be shown to be bad"),
+                Some(LostBits::Nothing) => (lanes_of(&open), "the memory map is not known"),
+                Some(_) => (lanes_of(&open), "its address has been overwritten"),
+                None => (lanes.to_vec(), "none of their addresses can be shown to be bad"),
             };
+            return Attribution::among(&suspects, why);
         }
         let is_guilty = |lane: &Lane| guilty.iter().any(|attempt| attempt.lane == *lane);
-        let mut findings = Findings {
+        let mut blame = Attribution {
             culprits: guilty.iter().map(|found| (found.lane.thread, self.culprit(found))).collect(),
             judged: (lanes.len() - open.len() + guilty.len()) as u64,
             suspects: lanes_of(&odd).into_iter().filter(|lane| !is_guilty(lane)).collect(),
-            ..Findings::default()
+            ..Attribution::default()
         };
         if let Some(first) = guilty.first() {
-            findings.doubts.extend(first.lost.note().map(str::to_owned));
-            let is_private = matches!(first.space, Space::Shared | Space::Local);
-            if is_private { &mut findings.notes } else { &mut findings.doubts }
-                .extend(self.space_note(first));
+            blame
+                .doubts
+                .extend((first.lost == LostBits::LowHalf).then_some(AccessNote::LowHalfLost));
+            blame
+                .doubts
+                .extend((first.lost == LostBits::HighHalf).then_some(AccessNote::HighHalfLost));
+            match first.space {
+                Space::Shared | Space::Local => blame.remarks.extend(self.space_note(first)),
+                _ => blame.doubts.extend(self.space_note(first)),
+            }
         }
-        findings
+        blame
     }
 
     /// Of the lanes of the blamed warp that surely ran the instruction.
     pub fn address_bits(&self, lanes: &[Lane]) -> Vec<AddressBits> {
         let attempts = self.judge_all(lanes, true).unwrap_or_default().into_iter();
-        let bits = |Attempt { lane, space, address, size, lost, .. }| {
+        let bits = |LaneAccess { lane, space, address, size, lost, .. }| {
             let mask = match lost {
-                Lost::Nothing => u64::MAX,
-                Lost::HighHalf => u32::MAX.into(),
+                LostBits::Nothing => u64::MAX,
+                LostBits::HighHalf => u32::MAX.into(),
                 // The offset may have carried into it.
-                Lost::LowHalf if self.has_offset() => 0,
-                Lost::LowHalf => u64::MAX << 32,
-                Lost::All => 0,
+                LostBits::LowHalf if self.has_offset() => 0,
+                LostBits::LowHalf => u64::MAX << 32,
+                LostBits::All => 0,
             };
             AddressBits { lane: lane.thread.lane(), space, address, size, mask }
         };
@@ -161,47 +152,34 @@ impl Inquiry<'_> {
         })
     }
 
-    fn space_note(&self, attempt: &Attempt) -> Option<String> {
+    /// Returns what the user should know of the memory space of a guilty access.
+    fn space_note(&self, attempt: &LaneAccess) -> Option<AccessNote> {
         match attempt.space {
-            Space::Local => {
-                Some("The address is in local memory, outside the thread's stack.".into())
-            }
+            Space::Local => Some(AccessNote::OutsideStack),
             Space::Shared if self.exception == Exception::Misaligned => None,
             Space::Shared => {
                 let size = self.machine.shared_size(attempt.lane.thread)?;
-                let own = size.saturating_sub(reserved_shared_bytes(self.code));
+                let total = size.saturating_sub(reserved_shared_bytes(self.code));
                 let start = self.code.function.dynamic_shared_start;
-                // Less than that can be mere rounding.
-                let given = match start
-                    .and_then(|start| size.checked_sub(start))
-                    .filter(|&bytes| bytes >= 128)
-                {
-                    Some(given) if given == own => ", all given by its launch".to_owned(),
-                    Some(given) => format!(", of which its launch gave {given}"),
-                    None => String::new(),
-                };
-                Some(format!(
-                    "The block has {own} bytes of shared memory{given}. The driver may have rounded that up."
-                ))
+                // Fewer than 128 bytes can be mere rounding.
+                Some(match start.and_then(|start| size.checked_sub(start)) {
+                    Some(dynamic @ 128..) if dynamic == total => AccessNote::DynamicShared(total),
+                    Some(dynamic @ 128..) => AccessNote::MixedShared { total, dynamic },
+                    _ => AccessNote::StaticShared(total),
+                })
             }
             _ => {
                 let (pointer, distance) = self.nearest(attempt.address)?;
-                let is_near = distance.unsigned_abs() < 1 << 32 && attempt.lost == Lost::LowHalf;
+                let is_near = distance < 1 << 32 && attempt.lost == LostBits::LowHalf;
                 (self.has_unclear_origin(distance) && !is_near && attempt.address >= PAGE_BYTES)
-                    .then(|| {
-                        format!(
-                            "{} is only the nearest pointer; the address may come from another.",
-                            pointer.name
-                        )
-                    })
+                    .then(|| AccessNote::OnlyNearest { pointer: pointer.name.clone() })
             }
         }
     }
 
     /// So far from the nearest pointer, an address may as well have come from another.
-    fn has_unclear_origin(&self, distance: i64) -> bool {
-        self.pointers.iter().any(|other| other.address != self.pointers[0].address)
-            && distance.unsigned_abs() > FAR_BYTES
+    fn has_unclear_origin(&self, distance: u64) -> bool {
+        distance > FAR_BYTES && !self.pointers.0.iter().map(|it| it.address).all_equal()
     }
 
     /// The worst address of each lane that may have run the instruction.
@@ -209,24 +187,24 @@ impl Inquiry<'_> {
         &self,
         lanes: &[Lane],
         is_blamed: bool,
-    ) -> Result<Vec<(Attempt, Judgement)>, &'static str> {
+    ) -> Result<Vec<(LaneAccess, Validity)>, &'static str> {
         let (first, code) = (lanes.first().ok_or("no lane is left")?, &self.code.function.code);
         let instruction =
             code.at(self.code.offset).ok_or("the GPU did not record the instruction")?;
         let accesses = Some(instruction.accesses()).filter(|all| !all.is_empty());
         let accesses = accesses.ok_or("we cannot decode this instruction's address")?;
-        let since = Since::of(self.code, self.code.function.offset(first.pc))
+        let since = LaterInstructions::of(self.code, self.code.function.offset(first.pc))
             .ok_or("the warp has run on too far")?;
         self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
-        let mut worst = Vec::<(Attempt, Judgement)>::new();
+        let mut worst = Vec::<(LaneAccess, Validity)>::new();
         for access in accesses {
             let attempts = self.attempts(lanes, instruction, access, &since, is_blamed);
             for attempt in attempts.ok_or("its registers cannot be read")? {
-                let judgement = self.judge(&attempt);
+                let validity = self.judge(&attempt);
                 match worst.iter_mut().find(|(known, _)| known.lane == attempt.lane) {
-                    Some(known) if known.1 < judgement => *known = (attempt, judgement),
+                    Some(known) if known.1 < validity => *known = (attempt, validity),
                     Some(_) => {}
-                    None => worst.push((attempt, judgement)),
+                    None => worst.push((attempt, validity)),
                 }
             }
         }
@@ -238,9 +216,9 @@ impl Inquiry<'_> {
         lanes: &[Lane],
         instruction: Instruction,
         mut access: Access,
-        since: &Since,
+        since: &LaterInstructions,
         is_blamed: bool,
-    ) -> Option<Vec<Attempt>> {
+    ) -> Option<Vec<LaneAccess>> {
         // Debug code often copies an address from registers that outlive the access.
         let survives =
             |register: &Register| !since.writes(*register) && !access.results.contains(register);
@@ -255,24 +233,17 @@ impl Inquiry<'_> {
         guards.retain(|guard| {
             !since.instructions.iter().any(|later| later.may_write_predicate(guard.predicate))
         });
+        let took_part =
+            guards.len() == all_guards && !since.has_join && (is_blamed || since.has_run);
         let mut attempts = Vec::new();
         for lane in lanes.iter().filter(|lane| access.lanes >> lane.thread.lane() & 1 == 1) {
             let registers = &self.machine.state(lane.thread).ok()?.registers;
-            if guards
-                .iter()
-                .all(|guard| registers.get(guard.predicate) != Some((!guard.wanted).into()))
-            {
-                let (space, address) = self.address(lane, &access)?;
-                let took_part =
-                    guards.len() == all_guards && !since.has_join && (is_blamed || since.has_run);
-                attempts.push(Attempt {
-                    lane: *lane,
-                    space,
-                    address,
-                    size: access.size,
-                    lost: Lost::Nothing,
-                    took_part,
-                });
+            let is_off =
+                |guard: &Guard| registers.get(guard.predicate) == Some((!guard.wanted).into());
+            if !guards.iter().any(is_off) {
+                let ((space, address), lost) = (self.address(lane, &access)?, LostBits::Nothing);
+                let size = access.size;
+                attempts.push(LaneAccess { lane: *lane, space, address, size, lost, took_part });
             }
         }
         // A fault can be found so late that the load has already delivered.
@@ -282,11 +253,11 @@ impl Inquiry<'_> {
             since.writes(*register) || (delivered && access.results.contains(register))
         };
         let lost = match access.base.iter().map(is_lost).collect::<Vec<_>>()[..] {
-            _ if since.writes_uniform(&access.uniform) => Lost::All,
-            [true, false] => Lost::LowHalf,
-            [false, true] => Lost::HighHalf,
-            [true, ..] => Lost::All,
-            _ => Lost::Nothing,
+            _ if since.writes_uniform(&access.uniform) => LostBits::All,
+            [true, false] => LostBits::LowHalf,
+            [false, true] => LostBits::HighHalf,
+            [true, ..] => LostBits::All,
+            _ => LostBits::Nothing,
         };
         attempts.iter_mut().for_each(|attempt| attempt.lost = lost);
         Some(attempts)
@@ -299,14 +270,10 @@ impl Inquiry<'_> {
         let state = self.machine.state(lane.thread).ok()?;
         let base =
             join(access.base.iter().map(|&register| state.registers.get(register)).collect())?;
-        let uniform = access
-            .uniform
-            .iter()
-            .map(|&register| self.machine.uniform_registers(lane.thread).ok()?.get(register));
-        let address = base
-            .wrapping_mul(access.scale)
-            .wrapping_add(join(uniform.collect())?)
-            .wrapping_add_signed(access.offset);
+        let uniform = |&register| self.machine.uniform_registers(lane.thread).ok()?.get(register);
+        let uniform = join(access.uniform.iter().map(uniform).collect())?;
+        let address = base.wrapping_mul(access.scale).wrapping_add(uniform);
+        let address = address.wrapping_add_signed(access.offset);
         let windows = self.machine.windows(lane.thread);
         Some(match access.space {
             Space::Generic => windows.classify(address),
@@ -324,49 +291,42 @@ impl Inquiry<'_> {
 
     /// A loaded value would hardly pass for half of such an address.
     fn is_plausible(&self, address: u64) -> bool {
-        self.nearest(address).is_some_and(|(_, distance)| distance.unsigned_abs() < 4 * PAGE_BYTES)
+        self.nearest(address).is_some_and(|(_, distance)| distance < 4 * PAGE_BYTES)
     }
 
-    fn nearest(&self, address: u64) -> Option<(&PointerArgument, i64)> {
-        let distances =
-            self.pointers.iter().map(|to| (to, address.wrapping_sub(to.address) as i64));
-        distances.min_by_key(|(_, distance)| distance.unsigned_abs())
+    /// Returns the pointer or allocation nearest to a global address, and the distance in bytes.
+    fn nearest(&self, address: u64) -> Option<(&Region, u64)> {
+        let region = self.pointers.nearest(Space::Global, address)?;
+        Some((region, region.gap(Space::Global, address)))
     }
 
-    fn culprit(&self, attempt: &Attempt) -> Culprit {
+    fn culprit(&self, attempt: &LaneAccess) -> Culprit {
         let with_high_half =
-            |pointer: &PointerArgument| pointer.address >> 32 << 32 | attempt.address << 32 >> 32;
+            |pointer: &Region| pointer.address >> 32 << 32 | attempt.address << 32 >> 32;
         let address = match attempt.lost {
-            Lost::Nothing => Some(attempt.address),
-            Lost::LowHalf => Some(attempt.address >> 32 << 32),
-            Lost::HighHalf => {
-                self.pointers.iter().map(with_high_half).find(|&at| self.is_plausible(at))
+            LostBits::Nothing => Some(attempt.address),
+            LostBits::LowHalf => Some(attempt.address >> 32 << 32),
+            LostBits::HighHalf => {
+                self.pointers.0.iter().map(with_high_half).find(|&at| self.is_plausible(at))
             }
-            Lost::All => None,
+            LostBits::All => None,
         };
-        let partial = attempt.lost != Lost::Nothing && address.is_some();
+        let partial_address = attempt.lost != LostBits::Nothing && address.is_some();
         let nearest = address.and_then(|address| match attempt.space {
             Space::Local => None,
-            Space::Shared => Some(Nearest {
-                name: "shared memory".to_owned(),
-                offset: i64::from(address as i32) - reserved_shared_bytes(self.code) as i64,
-                element: None,
-            }),
+            Space::Shared => {
+                let offset = i64::from(address as i32) - reserved_shared_bytes(self.code) as i64;
+                Some(Nearest { name: "shared memory".to_owned(), offset, element: None })
+            }
             _ => {
-                let (pointer, offset) = self.nearest(address).filter(|_| address >= PAGE_BYTES)?;
-                let whole = offset.checked_rem(pointer.stride() as i64) == Some(0)
-                    && !partial
-                    && !self.has_unclear_origin(offset);
-                let element = whole.then(|| offset / pointer.stride() as i64);
-                Some(Nearest { name: pointer.name.clone(), offset, element })
+                let (pointer, distance) =
+                    self.nearest(address).filter(|_| address >= PAGE_BYTES)?;
+                let mut nearest = pointer.locate(Space::Global, address);
+                nearest.element.take_if(|_| partial_address || self.has_unclear_origin(distance));
+                Some(nearest)
             }
         });
-        let coordinates = attempt.lane.thread.coordinates();
-        Culprit {
-            coordinates,
-            address: address.map(Scalar::Address),
-            partial_address: partial,
-            nearest,
-        }
+        let culprit = Culprit::new(attempt.lane.thread.coordinates(), address, nearest);
+        Culprit { partial_address, ..culprit }
     }
 }

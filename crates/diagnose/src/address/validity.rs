@@ -1,6 +1,6 @@
 //! Decides whether the GPU could have used one lane's address.
 
-use super::{Attempt, FAR_BYTES, Inquiry, Lost, PAGE_BYTES};
+use super::{AddressAnalysis, FAR_BYTES, LaneAccess, LostBits, PAGE_BYTES};
 use std::ops::Range;
 use warpdbg_cuda::{Register, Space};
 use warpdbg_target::Exception;
@@ -9,7 +9,7 @@ use warpdbg_target::Exception;
 const PROBE_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Judgement {
+pub(super) enum Validity {
     Good,
     Unknown,
     /// The address looks bad, but that cannot be checked.
@@ -17,12 +17,12 @@ pub(super) enum Judgement {
     Bad,
 }
 
-impl Inquiry<'_> {
-    pub(super) fn judge(&self, attempt: &Attempt) -> Judgement {
+impl AddressAnalysis<'_> {
+    pub(super) fn judge(&self, attempt: &LaneAccess) -> Validity {
         let bad_if = |is_bad: Option<bool>| match is_bad {
-            Some(true) => Judgement::Bad,
-            Some(false) => Judgement::Good,
-            None => Judgement::Unknown,
+            Some(true) => Validity::Bad,
+            Some(false) => Validity::Good,
+            None => Validity::Unknown,
         };
         let (id, is_misaligned) =
             (attempt.lane.thread, !attempt.address.is_multiple_of(attempt.size.into()));
@@ -33,16 +33,16 @@ impl Inquiry<'_> {
         };
         match (self.exception, attempt.lost, attempt.space) {
             // Alignment shows in the low half alone.
-            (Exception::Misaligned, Lost::Nothing | Lost::HighHalf, _) => {
+            (Exception::Misaligned, LostBits::Nothing | LostBits::HighHalf, _) => {
                 bad_if(Some(is_misaligned))
             }
-            (Exception::IllegalAddress, Lost::LowHalf, _) if !is_private => {
+            (Exception::IllegalAddress, LostBits::LowHalf, _) if !is_private => {
                 self.judge_upper_half(attempt)
             }
-            (_, Lost::LowHalf | Lost::HighHalf | Lost::All, _) => Judgement::Unknown,
+            (_, LostBits::LowHalf | LostBits::HighHalf | LostBits::All, _) => Validity::Unknown,
             // A global access that strays into the window of shared or local memory raises it too.
-            (Exception::InvalidAddressSpace, ..) if is_private || is_in_window() => Judgement::Bad,
-            (Exception::IllegalInstruction, ..) if is_misaligned => Judgement::Bad,
+            (Exception::InvalidAddressSpace, ..) if is_private || is_in_window() => Validity::Bad,
+            (Exception::IllegalInstruction, ..) if is_misaligned => Validity::Bad,
             // After a fault, cuda-gdb can no longer read these, so go by their bounds.
             (.., Space::Shared) => bad_if(
                 self.machine
@@ -54,17 +54,15 @@ impl Inquiry<'_> {
                 let top = state.and_then(|state| state.registers.get(Register::STACK_POINTER));
                 bad_if(top.map(|top| attempt.address < top.into()))
             }
-            (Exception::OutOfRange, _, Space::Global) => Judgement::Good,
-            _ if self.pinned.iter().any(|bytes| bytes.contains(&attempt.address)) => {
-                Judgement::Good
-            }
+            (Exception::OutOfRange, _, Space::Global) => Validity::Good,
+            _ if self.pinned.iter().any(|bytes| bytes.contains(&attempt.address)) => Validity::Good,
             // It may lie in a window that we do not know.
-            (.., Space::Generic) if !self.is_readable(attempt, attempt.address) => Judgement::Odd,
-            _ if attempt.address < PAGE_BYTES => Judgement::Bad,
+            (.., Space::Generic) if !self.is_readable(attempt, attempt.address) => Validity::Odd,
+            _ if attempt.address < PAGE_BYTES => Validity::Bad,
             _ if self.sees_global_memory(attempt) => {
                 match self.is_readable(attempt, attempt.address) {
                     true => self.judge_readable(attempt),
-                    false => Judgement::Bad,
+                    false => Validity::Bad,
                 }
             }
             _ => self.judge_by_distance(attempt.address, FAR_BYTES),
@@ -73,13 +71,13 @@ impl Inquiry<'_> {
 
     /// A live cuda-gdb reads zeros from addresses that the driver has only set aside, so being
     /// readable does not make an address good. The log lacks some memory, such as the device's heap.
-    fn judge_readable(&self, attempt: &Attempt) -> Judgement {
+    fn judge_readable(&self, attempt: &LaneAccess) -> Validity {
         let address = attempt.address;
         let is_live = self.machine.has_global_memory(address..=address).is_none();
         let is_variable = self.code.image.module.global_symbol_at(address).is_some();
         let Some(allocations) = self.allocations.as_ref().filter(|_| is_live && !is_variable)
         else {
-            return Judgement::Good;
+            return Validity::Good;
         };
         let page = |address: u64| address / PAGE_BYTES;
         let pages_away = |bytes: &Range<u64>| {
@@ -87,7 +85,7 @@ impl Inquiry<'_> {
                 .saturating_sub(page(address))
                 .max(page(address).saturating_sub(page(bytes.end)))
         };
-        let pointers = self.pointers.iter().map(|pointer| pointer.address..pointer.address);
+        let pointers = self.pointers.0.iter().map(|pointer| pointer.address..pointer.address);
         let nearest =
             allocations.iter().cloned().chain(pointers).map(|bytes| pages_away(&bytes)).min();
         let is_blank = || {
@@ -101,33 +99,33 @@ impl Inquiry<'_> {
             bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0))
         };
         match nearest.map(|pages| pages * PAGE_BYTES) {
-            Some(FAR_BYTES..) if is_blank() => Judgement::Bad,
-            Some(1..) if is_blank() => Judgement::Odd,
-            _ => Judgement::Good,
+            Some(FAR_BYTES..) if is_blank() => Validity::Bad,
+            Some(1..) if is_blank() => Validity::Odd,
+            _ => Validity::Good,
         }
     }
 
-    fn judge_upper_half(&self, attempt: &Attempt) -> Judgement {
+    fn judge_upper_half(&self, attempt: &LaneAccess) -> Validity {
         let start = attempt.address >> 32 << 32;
         match self.machine.has_global_memory(start..=start + u64::from(u32::MAX)) {
-            _ if start == 0 => Judgement::Bad,
-            Some(false) => Judgement::Bad,
-            _ if self.pointers.iter().any(|pointer| pointer.address >> 32 == start >> 32) => {
-                Judgement::Unknown
+            _ if start == 0 => Validity::Bad,
+            Some(false) => Validity::Bad,
+            _ if self.pointers.0.iter().any(|pointer| pointer.address >> 32 == start >> 32) => {
+                Validity::Unknown
             }
-            Some(true) => Judgement::Unknown,
+            Some(true) => Validity::Unknown,
             None => self.judge_by_distance(start, 0),
         }
     }
 
-    fn judge_by_distance(&self, address: u64, far: u64) -> Judgement {
+    fn judge_by_distance(&self, address: u64, far: u64) -> Validity {
         match self.nearest(address) {
-            Some((_, distance)) if distance.unsigned_abs() > far => Judgement::Odd,
-            _ => Judgement::Unknown,
+            Some((_, distance)) if distance > far => Validity::Odd,
+            _ => Validity::Unknown,
         }
     }
 
-    fn is_readable(&self, attempt: &Attempt, address: u64) -> bool {
+    fn is_readable(&self, attempt: &LaneAccess, address: u64) -> bool {
         let probe = || self.machine.memory(attempt.lane.thread, Space::Global, address, 1).is_ok();
         let known = self.machine.has_global_memory(address..=address);
         known.unwrap_or_else(|| {
@@ -135,8 +133,8 @@ impl Inquiry<'_> {
         })
     }
 
-    fn sees_global_memory(&self, attempt: &Attempt) -> bool {
+    fn sees_global_memory(&self, attempt: &LaneAccess) -> bool {
         self.machine.has_global_memory(0..=u64::MAX) == Some(true)
-            || self.pointers.iter().any(|pointer| self.is_readable(attempt, pointer.address))
+            || self.pointers.0.iter().any(|pointer| self.is_readable(attempt, pointer.address))
     }
 }

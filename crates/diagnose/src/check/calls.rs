@@ -3,7 +3,7 @@
 use crate::Diagnoser;
 use crate::logged::{explain_failure, was_left_undone};
 use warpdbg_agent::log::{Failure, Subject};
-use warpdbg_report::{Checked, Finding, FindingKind, Party, is_users};
+use warpdbg_report::{Checked, Finding, FindingKind, Note, Party, users_site};
 use warpdbg_target::Log;
 
 /// The driver's functions that only answer a question. Programs often expect those to fail.
@@ -37,11 +37,10 @@ impl Diagnoser<'_> {
                 report.note(format!("Let pass: {}", diagnosis.summary));
                 continue;
             }
-            let site =
-                diagnosis.frames.iter().find(|site| is_users(site)).or(diagnosis.frames.first());
-            let site = site.cloned().unwrap_or_default();
+            let site = users_site(&diagnosis.frames);
             let party = Party { coordinates: None, text: self.inspect().line_text(&site), site };
-            let sentences = [diagnosis.summary].into_iter().chain(diagnosis.notes);
+            let sentences =
+                [diagnosis.summary].into_iter().chain(diagnosis.notes.iter().map(Note::to_string));
             report.findings.push(Finding {
                 summary: Vec::from_iter(sentences).join(" "),
                 count,

@@ -4,14 +4,15 @@
 //! launches with what `scan` has learnt, `calls` reports the calls that failed meanwhile, and `sanitizer` takes those that cannot be rerun.
 
 mod calls;
+mod fallback;
+mod findings;
 mod places;
 mod program;
-mod sanitizer;
 mod scan;
-mod words;
 
 use crate::Diagnoser;
-use crate::rerun::{Relaunch, Stage, find_author, users_site};
+use crate::rerun::{LaunchSetup, Relaunch, find_writer, site_at};
+use findings::FindingWriter;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 use warpdbg_inspect::Inspector;
@@ -20,7 +21,6 @@ use warpdbg_interp::{State, Timeline};
 use warpdbg_report::{Checked, CheckedLaunch, Error, FindingKind, Refusal, Result};
 use warpdbg_report::{UncheckedReason, plural};
 use warpdbg_target::{Debuggee, Focus};
-use words::Words;
 
 /// Unless the session has a deadline.
 const TIME_ALLOWED: Duration = Duration::from_secs(20);
@@ -38,8 +38,8 @@ pub struct CheckRequest {
 
 /// The way to a finding's moments.
 #[derive(Clone)]
-pub(super) struct Opening {
-    stage: Stage,
+pub(super) struct FindingReplay {
+    setup: LaunchSetup,
     /// The block that ran out of its turn.
     first: Option<u64>,
     /// Each with the beginning of its run.
@@ -87,9 +87,7 @@ impl Diagnoser<'_> {
                 self.check_program(&launch.clone(), request)?
             }
             _ if !is_in_kernel && self.controller.target().interpreter().is_none() => {
-                return Err(Error::Refused(Refusal::Other(
-                    "no kernel is in focus; stop in one, or name one as in `check KERNEL`".into(),
-                )));
+                return Err(Refusal::NoKernelInFocus.into());
             }
             _ => {
                 self.require_launch(request)?;
@@ -103,14 +101,12 @@ impl Diagnoser<'_> {
 
     /// What is not a program has only one launch.
     fn require_launch(&self, request: &CheckRequest) -> Result<()> {
-        let own = Relaunch::of(self.inspect(), false)?.stage.code.kernel;
+        let own = Relaunch::of(self.inspect(), false)?.setup.code.kernel;
         match (&request.kernel, request.launch) {
             (Some(name), _) if !warpdbg_source::names::is_named(&own.symbol, name) => Err(
                 Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
             ),
-            (_, Some(_)) => Err(Error::Refused(Refusal::Other(
-                "only a program that warpdbg starts has launches to choose from".into(),
-            ))),
+            (_, Some(_)) => Err(Refusal::OnlyOneLaunch.into()),
             _ => Ok(()),
         }
     }
@@ -122,7 +118,7 @@ impl Diagnoser<'_> {
     /// The block that writes `suspect`, an address, goes first.
     fn check_launch(&mut self, end: Instant, suspect: Option<u64>) -> Result<Outcome> {
         let launch = Relaunch::of(self.inspect(), true)?;
-        let (blocks, grid, supply) = (launch.blocks(), launch.stage.grid, launch.supply());
+        let (blocks, grid, read_page) = (launch.blocks(), launch.setup.grid, launch.read_page());
         let is_patient = self.controller.context().options.deadline.is_some();
         let mut timer = Timer {
             inspector: self.inspect(),
@@ -132,10 +128,10 @@ impl Diagnoser<'_> {
             blocks: grid.blocks.volume(),
         };
         let mut stores = |block| {
-            Ok(launch.start(block)?.stores_of(block, Some(&supply), &|| Instant::now() >= end).0)
+            Ok(launch.start(block)?.stores_of(block, Some(&read_page), &|| Instant::now() >= end).0)
         };
         let author =
-            suspect.map(|at| find_author((grid.blocks, blocks.clone()), at, false, &mut stores));
+            suspect.map(|at| find_writer((grid.blocks, blocks.clone()), at, false, &mut stores));
         let in_focus = self
             .inspect()
             .gpu_focus()
@@ -144,26 +140,25 @@ impl Diagnoser<'_> {
             .filter(|_| launch.whole.is_none());
         let (first, allocations) =
             (author.transpose()?.flatten().or(in_focus), launch.allocations());
-        let kernel = launch.stage.code.kernel.name.to_string();
+        let kernel = launch.setup.code.kernel.name.to_string();
         let mut report = Checked::default();
         report.look_for(FindingKind::IN_LAUNCH);
-        report.has_optimised_code = !launch.stage.code.kernel.has_variables();
+        report.has_optimised_code = !launch.setup.code.kernel.has_variables();
         if allocations.is_none() {
-            report.leave_out(UncheckedReason::UnknownBounds, Some(&kernel), "The sizes of the buffers are not known here, so only accesses to where the GPU has no memory count as overruns.".into());
+            report.leave_out(UncheckedReason::UnknownBounds, Some(&kernel), "The sizes of the buffers are not known here, so only accesses to where the GPU has no memory count as overruns.");
         }
         let start = launch.start(first.unwrap_or(blocks.start))?;
-        let code = launch.stage.code.clone();
-        let lines =
-            Box::new(move |address| users_site(&code, address).line.filter(|line| *line != 0));
+        let code = launch.setup.code.clone();
+        let lines = Box::new(move |address| site_at(&code, address).line.filter(|line| *line != 0));
         let mut check = Check::new(&start, allocations.unwrap_or_default(), lines);
         if launch.whole.is_some() {
-            check.run((start.clone(), first), Some(&supply), &mut |done, found| {
+            check.run((start.clone(), first), Some(&read_page), &mut |done, found| {
                 timer.is_over(done, found)
             });
         } else {
             for block in first.into_iter().chain(blocks.filter(|own| Some(*own) != first)) {
                 let mut is_over = |done, found| timer.is_over(done, found);
-                check.run((launch.start(block)?, None), Some(&supply), &mut is_over);
+                check.run((launch.start(block)?, None), Some(&read_page), &mut is_over);
                 if check.has_ended(&mut is_over) {
                     break;
                 }
@@ -171,7 +166,7 @@ impl Diagnoser<'_> {
         }
         let is_late = Instant::now() >= timer.end;
         self.controller.context().interrupt.take();
-        let words = Words::new(self.inspect(), &launch.stage, start, &supply)?;
+        let words = FindingWriter::new(self.inspect(), &launch.setup, start, &read_page)?;
         let mut verdict = check.result(|stack| words.line(stack));
         words.discard_unfounded(&mut verdict, &mut report);
         words.tell(&verdict, &mut report);
@@ -184,23 +179,23 @@ impl Diagnoser<'_> {
         note_coverage(&mut report, covered, &verdict, is_late);
         let lacks_support =
             verdict.gaps.iter().any(|(gap, _)| matches!(gap, CoverageGap::Unsupported(_)));
-        let openings = openings(&launch, first.filter(|_| launch.whole.is_some()), verdict)?;
+        let replays = replays(&launch, first.filter(|_| launch.whole.is_some()), verdict)?;
         drop(words);
-        drop(supply);
+        drop(read_page);
         drop(launch);
-        self.state.reruns.borrow_mut().findings = openings;
+        self.state.reruns.borrow_mut().findings = replays;
         Ok(Outcome { report, lacks_support })
     }
 
     /// Goes to the moment of a finding of the last check, counted from 1, or to its other side.
     pub fn open_finding(&mut self, number: usize, is_other: bool) -> Result<()> {
-        let opening = number
+        let replay = number
             .checked_sub(1)
             .and_then(|at| self.state.reruns.borrow().findings.get(at).cloned());
         let missing = || {
             Error::no_such("finding", format!("{number} to open; `check` lists those of this stop"))
         };
-        let Opening { stage, first, parties } = opening.ok_or_else(missing)?;
+        let FindingReplay { setup, first, parties } = replay.ok_or_else(missing)?;
         let (start, party) = parties
             .into_iter()
             .nth(is_other.into())
@@ -211,7 +206,7 @@ impl Diagnoser<'_> {
         let timeline =
             Timeline::replay_check(start, (first, party.time), None, &|| interrupt.is_raised());
         interrupt.check()?;
-        self.show_timeline(&stage, timeline, stage.thread(party.thread))
+        self.show_timeline(&setup, timeline, setup.thread(party.thread))
     }
 }
 
@@ -229,7 +224,7 @@ fn note_coverage(
         report.note(format!("{kernel} stores nothing to global memory in this launch."));
     } else if missing > 0 && is_late {
         let summary = "The time ran out. `warpdbg check --timeout` gives more, and `explain --timeout` tells whether the kernel hangs.";
-        report.leave_out(UncheckedReason::TimeLimit, Some(kernel), summary.to_owned());
+        report.leave_out(UncheckedReason::TimeLimit, Some(kernel), summary);
     } else if missing > 0 && report.complete {
         let (reason, why) = match has_faulted {
             true => (UncheckedReason::Fault, "the launch ends at its fault"),
@@ -247,15 +242,19 @@ fn note_coverage(
     report.launches.push(launch);
 }
 
-fn openings(
+fn replays(
     launch: &Relaunch<'_>,
     first: Option<u64>,
     verdict: CheckResult,
-) -> Result<Vec<Opening>> {
-    let opening = |finding: warpdbg_interp::check::Finding| {
+) -> Result<Vec<FindingReplay>> {
+    let replay = |finding: warpdbg_interp::check::Finding| {
         let parties = [finding.primary].into_iter().chain(finding.other);
         let parties = parties.map(|own| Ok((launch.start(own.thread.block)?, own)));
-        Ok(Opening { stage: launch.stage.clone(), first, parties: parties.collect::<Result<_>>()? })
+        Ok(FindingReplay {
+            setup: launch.setup.clone(),
+            first,
+            parties: parties.collect::<Result<_>>()?,
+        })
     };
-    verdict.findings.into_iter().map(opening).collect()
+    verdict.findings.into_iter().map(replay).collect()
 }

@@ -1,101 +1,68 @@
-//! What the source calls the memory of a finding.
+//! Finds what the source calls the memory of a finding.
 
-use crate::rerun::Stage;
-use std::sync::Arc;
+use crate::rerun::LaunchSetup;
+use warpdbg_cuda::Space;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_inspect::{Base, Declarations, Inspector, PointerArgument, element_at, element_of};
-use warpdbg_inspect::{place_in, pointer_arguments};
-use warpdbg_interp::check::{Location, Region};
+use warpdbg_inspect::{Declarations, Inspector, MemoryMap, Region, pointer_arguments};
+use warpdbg_interp::check::Location;
 use warpdbg_interp::{PageReader, State};
-use warpdbg_ptx::syntax::Space;
 use warpdbg_report::{Nearest, Result};
-use warpdbg_source::names;
-use warpdbg_source::types::Type;
-use warpdbg_target::{Machine, interpret};
+use warpdbg_target::interpret;
 
-pub(super) struct Places {
+/// Names places by the pointer arguments and the variables of one launch.
+pub(super) struct PlaceNames {
     start: State,
-    pointers: Vec<PointerArgument>,
+    pointers: MemoryMap,
     declarations: Option<Declarations>,
 }
 
-/// What holds a place.
-enum Owner<'a> {
-    Pointer(&'a PointerArgument),
-    Variable(Arc<Type>),
-    /// Of no known type.
-    Bytes,
-}
-
-impl Places {
+impl PlaceNames {
     pub fn new(
         inspector: Inspector<'_>,
-        stage: &Stage,
+        setup: &LaunchSetup,
         start: State,
-        supply: PageReader<'_>,
+        read_page: PageReader<'_>,
     ) -> Result<Self> {
         // The arguments are read through a thread.
-        let cpu = interpret(&stage.code, start.clone(), stage.grid, inspector.context);
-        cpu.halt_at_entry(supply);
+        let cpu = interpret(&setup.code, start.clone(), setup.grid, inspector.context);
+        cpu.halt_at_entry(read_page);
         let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
         let thread = lane.map(|lane| inspector.thread_on(&*cpu, lane));
-        Ok(Self {
-            pointers: thread.as_ref().map(pointer_arguments).unwrap_or_default(),
-            declarations: thread.and_then(|own| own.frames().next()?.declarations()),
-            start,
+        let pointers = thread.as_ref().map(pointer_arguments).unwrap_or_default();
+        let declarations = thread.and_then(|thread| thread.frames().next()?.declarations());
+        Ok(Self { start, pointers, declarations })
+    }
+
+    /// Returns the argument through which a place was reached, or else the buffer or variable.
+    fn region(&self, place: &Location) -> Option<Region> {
+        let warpdbg_interp::check::Region { name, bytes, .. } = place.region.as_ref()?;
+        let argument = place.argument.and_then(|at| self.start.memory().read(at, 8));
+        let pointer =
+            self.pointers.starting_at(argument.map_or(bytes.start, |it| little_endian(&it)));
+        if let Some(pointer) = pointer.filter(|_| place.space == Space::Global) {
+            return Some(pointer.clone());
+        }
+        let (layout, size) =
+            (self.start.launch().program().layout(), Some(bytes.end - bytes.start));
+        // Memory without a symbol has a description, such as "a block from malloc".
+        Some(match self.declarations.as_ref().filter(|_| !name.contains(' ')) {
+            Some(declarations) => {
+                Region { size, ..declarations.variable(layout, name, bytes.start) }
+            }
+            None => Region::variable(name.clone(), bytes.start, size, None),
         })
     }
 
-    fn declared(&self, Region { name, bytes, .. }: &Region) -> Option<Arc<Type>> {
-        let layout = self.start.launch().program().layout();
-        self.declarations.as_ref()?.type_of(layout, name, bytes.start)
-    }
-
-    fn find(&self, place: &Location) -> Option<(Nearest, Owner<'_>)> {
-        let region = place.region.as_ref()?;
-        let given = place.argument.and_then(|at| self.start.memory().read(at, 8));
-        let given = given.map_or(region.bytes.start, |own| little_endian(&own));
-        let pointer = self.pointers.iter().find(|own| own.address == given);
-        let (name, start, owner) = match pointer.filter(|_| place.space == Space::Global) {
-            Some(own) => (own.name.clone(), own.address, Owner::Pointer(own)),
-            None if region.name.contains(' ') => {
-                (region.name.clone(), region.bytes.start, Owner::Bytes)
-            }
-            None => {
-                let name = names::variable_name(&region.name);
-                let declared = self.declared(region);
-                (name, region.bytes.start, declared.map_or(Owner::Bytes, Owner::Variable))
-            }
-        };
-        let element = match &owner {
-            Owner::Pointer(pointer) => Some(pointer.target.clone()),
-            Owner::Variable(ty) => element_of(ty),
-            Owner::Bytes => None,
-        };
-        let base = Base { name, address: start, element, declared: None, size: None };
-        Some((base.locate(place.space, place.address), owner))
-    }
-
     pub fn nearest(&self, place: &Location) -> Option<Nearest> {
-        self.find(place).map(|(nearest, _)| nearest)
+        Some(self.region(place)?.locate(place.space, place.address))
     }
 
     pub fn name(&self, place: &Location) -> String {
-        let Some((Nearest { name, offset, element }, owner)) = self.find(place) else {
-            return match place.space {
-                Space::Local => "local memory".to_owned(),
-                Space::Shared => format!("shared memory at {:#x}", place.address),
-                _ => format!("the memory at {:#x}", place.address),
-            };
-        };
-        let bytes = place.address..place.address.saturating_add(place.size);
-        let is_whole = place.region.as_ref().is_some_and(|own| own.bytes == bytes);
-        let exact = match owner {
-            Owner::Pointer(own) => element_at(&name, &own.target, offset),
-            Owner::Variable(ty) => place_in(&name, &ty, offset),
-            Owner::Bytes => is_whole.then(|| name.clone()),
-        };
-        let indexed = || element.map(|element| format!("{name}[{element}]"));
-        exact.or_else(indexed).unwrap_or_else(|| format!("byte {offset} of {name}"))
+        match (self.region(place), place.space) {
+            (Some(region), space) => region.name_at(space, place.address, place.size),
+            (None, Space::Local) => "local memory".to_owned(),
+            (None, Space::Shared) => format!("shared memory at {:#x}", place.address),
+            (None, _) => format!("the memory at {:#x}", place.address),
+        }
     }
 }

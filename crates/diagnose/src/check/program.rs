@@ -1,9 +1,9 @@
 //! Chooses which of a program's launches to check, and brings the program to each.
 
-use super::scan::{Choice, LaunchedKernel, Scan};
+use super::scan::{ChosenLaunch, LaunchedKernel, Scan};
 use super::{CheckRequest, Outcome};
 use crate::Diagnoser;
-use crate::memcheck::NO_CACHING;
+use crate::spawn::without_caching;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 use warpdbg_control::{BreakRequest, StepKind};
@@ -21,12 +21,12 @@ const LEAST_TIME: Duration = Duration::from_secs(1);
 struct Search {
     report: Checked,
     /// The launches that the interpreter cannot run.
-    refused: Vec<Choice>,
+    refused: Vec<ChosenLaunch>,
     end: Instant,
 }
 
-fn choice(kernel: &LaunchedKernel, launch: u64) -> Choice {
-    Choice {
+fn choice(kernel: &LaunchedKernel, launch: u64) -> ChosenLaunch {
+    ChosenLaunch {
         kernel: kernel.symbol.clone(),
         launch,
         nans: kernel.nans.filter(|own| own.launch == launch),
@@ -34,7 +34,7 @@ fn choice(kernel: &LaunchedKernel, launch: u64) -> Choice {
 }
 
 /// All of them if they are few, and else the first of each kernel.
-fn usual_choices(kernels: &[LaunchedKernel], wanted: Option<NonZeroU64>) -> Vec<Choice> {
+fn usual_choices(kernels: &[LaunchedKernel], wanted: Option<NonZeroU64>) -> Vec<ChosenLaunch> {
     let are_few = kernels.iter().map(|own| own.launches).sum::<u64>() <= MAX_LAUNCHES;
     let of = |kernel| {
         let last = |own: &LaunchedKernel| if are_few { own.launches } else { 1 };
@@ -51,17 +51,14 @@ impl Diagnoser<'_> {
         launch: &Launch,
         request: &CheckRequest,
     ) -> Result<Checked> {
-        let mut launch = launch.clone();
-        // Within one of PyTorch's large allocations, an overrun of a tensor cannot be seen.
-        if std::env::var_os(NO_CACHING).is_none() {
-            launch.environment.insert(0, (NO_CACHING.to_owned(), Some("1".to_owned())));
-        }
+        let launch = without_caching(launch);
         let mut search =
             Search { report: Checked::default(), refused: Vec::new(), end: self.time_limit() };
         let mut of_host = Checked::default();
         match (&request.kernel, request.launch) {
             (Some(kernel), Some(number)) => {
-                let only = Choice { kernel: kernel.clone(), launch: number.get(), nans: None };
+                let only =
+                    ChosenLaunch { kernel: kernel.clone(), launch: number.get(), nans: None };
                 self.check_each(&launch, vec![only], &mut search)?;
             }
             _ => {
@@ -150,7 +147,7 @@ impl Diagnoser<'_> {
     fn check_each(
         &mut self,
         launch: &Launch,
-        choices: Vec<Choice>,
+        choices: Vec<ChosenLaunch>,
         search: &mut Search,
     ) -> Result<()> {
         let state = self.state;
@@ -167,7 +164,7 @@ impl Diagnoser<'_> {
 
     fn visit_launches(
         &mut self,
-        waiting: &mut Vec<(u32, Choice)>,
+        waiting: &mut Vec<(u32, ChosenLaunch)>,
         search: &mut Search,
     ) -> Result<()> {
         self.controller.run()?;
@@ -216,7 +213,7 @@ impl Diagnoser<'_> {
     }
 
     /// Where the scan found it, in this run's addresses.
-    fn first_nan(&self, choice: &Choice) -> Option<u64> {
+    fn first_nan(&self, choice: &ChosenLaunch) -> Option<u64> {
         let (nans, log) = (choice.nans?, self.inspect().log()?);
         let mut all = log.journal.launches.iter().rev();
         let launch =

@@ -1,8 +1,8 @@
 //! Runs a program once with no debugger, to learn its launches and which of them give NaNs.
 
 use crate::Diagnoser;
-use crate::unattended::run_quietly;
-use std::cell::Cell;
+use crate::spawn::run_quietly;
+
 use std::io::{Seek, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -32,7 +32,7 @@ const LIBRARY_SYMBOLS: [&str; 8] =
 
 /// One launch to check.
 #[derive(Debug, Clone)]
-pub(super) struct Choice {
+pub(super) struct ChosenLaunch {
     /// Its symbol, or the name that the user gave.
     pub kernel: String,
     pub launch: u64,
@@ -54,7 +54,7 @@ pub(super) struct Scan {
     pub has_seen_all: bool,
 }
 
-impl Choice {
+impl ChosenLaunch {
     pub fn name(&self) -> String {
         format!("launch {} of {}", self.launch, names::short_name(&self.kernel))
     }
@@ -86,9 +86,9 @@ fn kernels(log: &Log, nans: &[NewNans]) -> Vec<LaunchedKernel> {
 }
 
 /// A standard input that holds one empty line, and tells whether a program has read it.
-struct TelltaleInput(std::fs::File);
+struct WatchedInput(std::fs::File);
 
-impl TelltaleInput {
+impl WatchedInput {
     fn new() -> std::io::Result<(Self, std::fs::File)> {
         let mut file = tempfile::tempfile()?;
         file.write_all(b"\n").and_then(|()| file.rewind())?;
@@ -119,28 +119,28 @@ fn note_ending(status: Option<ExitStatus>, has_faulted: bool, report: &mut Check
 
 impl Diagnoser<'_> {
     /// `report` gets the host's failed calls, and what the scan has not seen.
-    pub(super) fn scan(&self, launch: &Launch, end: Instant, report: &mut Checked) -> Result<Scan> {
-        let needs_agent = || {
-            Error::Refused(Refusal::Other("a whole program cannot be checked without the agent; stop in a kernel, and `check` there".into()))
-        };
-        let agent = Agent::install(launch, &self.controller.context().options, |why| {
-            self.controller.context().warn_once(why)
-        })?
-        .ok_or_else(needs_agent)?;
+    pub(super) fn scan(
+        &self,
+        launch: &Launch,
+        mut end: Instant,
+        report: &mut Checked,
+    ) -> Result<Scan> {
+        let context = self.controller.context();
+        let agent = Agent::install(launch, &context.options, |why| context.warn_once(why))?;
+        let agent = agent.ok_or(Refusal::NoAgent)?;
         let mut launch = launch.clone();
         agent.add_to(&mut launch);
         launch.environment.push((SCAN_VARIABLE.to_owned(), Some("1".to_owned())));
-        self.controller.context().progress("running the program, and scanning its buffers");
-        let (end, has_nans) = (Cell::new(end), |pid: &u32| !agent.new_nans(*pid).is_empty());
+        context.progress("running the program, and scanning its buffers");
+        let has_nans = |pid: &u32| !agent.new_nans(*pid).is_empty();
         let (mut input, for_program) =
-            TelltaleInput::new().map_err(Error::file("write", std::env::temp_dir()))?;
-        let status =
-            run_quietly(&launch, for_program.into(), &self.controller.context().interrupt, || {
-                if agent.processes().iter().any(has_nans) {
-                    end.set(end.get().min(Instant::now() + GRACE));
-                }
-                Instant::now() >= end.get()
-            })?;
+            WatchedInput::new().map_err(Error::file("write", std::env::temp_dir()))?;
+        let status = run_quietly(&launch, for_program.into(), &context.interrupt, || {
+            if agent.processes().iter().any(has_nans) {
+                end = end.min(Instant::now() + GRACE);
+            }
+            Instant::now() >= end
+        })?;
         let (mut all, mut has_faulted, mut has_hidden_launches) = (Vec::new(), false, false);
         for pid in agent.processes() {
             let Some(log) = agent.log(pid)? else { continue };
@@ -148,7 +148,7 @@ impl Diagnoser<'_> {
             has_faulted |= log.journal.failures.iter().any(|failure| failure.is_kernel_fault());
             if log.journal.uses_streams() {
                 let summary = "The program uses streams or asynchronous copies, and races between those, its launches and the host are not checked.";
-                report.leave_out(UncheckedReason::Streams, None, summary.to_owned());
+                report.leave_out(UncheckedReason::Streams, None, summary);
             }
             if let Some(graph) = &log.journal.hidden_launches {
                 has_hidden_launches = true;
@@ -161,7 +161,7 @@ impl Diagnoser<'_> {
             if log.journal.process.is_incomplete {
                 has_hidden_launches = true;
                 let summary = "The agent could not write its log to the end, so later launches are not known.";
-                report.leave_out(UncheckedReason::CutShort, None, summary.to_owned());
+                report.leave_out(UncheckedReason::CutShort, None, summary);
             }
             let launched = kernels(&log, &agent.new_nans(pid));
             all.extend((!launched.is_empty()).then(|| (!has_nans(&pid), launched)));
@@ -169,7 +169,7 @@ impl Diagnoser<'_> {
         note_ending(status, has_faulted, report);
         if input.was_read() {
             let summary = "The program reads its standard input, and the scan for its launches gave it none. --kernel and --launch need no scan.";
-            report.leave_out(UncheckedReason::Input, None, summary.to_owned());
+            report.leave_out(UncheckedReason::Input, None, summary);
         }
         if all.len() > 1 {
             let summary =

@@ -1,6 +1,6 @@
 //! Takes one launch out of a program, and runs it from that file.
 
-use super::{Rerunner, patience, refusal, twin, usable};
+use super::{Rerunner, rerun_deadline, twin, usable};
 use crate::Diagnoser;
 use std::ops::Range;
 use std::path::Path;
@@ -8,7 +8,7 @@ use warpdbg_control::FocusRequest;
 use warpdbg_cuda::{Dim3, ThreadId};
 use warpdbg_inspect::pointer_arguments;
 use warpdbg_interp::{DeviceMemory, LaunchOptions, PageCache, Rerun};
-use warpdbg_report::{Error, Result, is_users_file};
+use warpdbg_report::{Error, Refusal, Result, is_users_file};
 use warpdbg_system::files;
 use warpdbg_target::{Capture, Debuggee, Header, Image, KernelCode, MAX_CAPTURE_BYTES, interpret};
 
@@ -32,37 +32,31 @@ type Regions = Vec<((String, Range<u64>), Vec<u8>)>;
 
 fn check_size(size: u64, request: &CaptureRequest) -> Result<()> {
     let limit = request.limit_bytes.min(MAX_CAPTURE_BYTES);
-    let why = || {
-        format!(
-            "the launch reaches at least {} MiB, and the limit is {} MiB; --limit raises it, and --block keeps only what one block touches",
-            size.div_ceil(1 << 20),
-            limit >> 20
-        )
-    };
-    if size > limit { Err(refusal(why())) } else { Ok(()) }
+    let refusal = Refusal::TooLarge { mebibytes: size.div_ceil(1 << 20), limit: limit >> 20 };
+    if size > limit { Err(refusal.into()) } else { Ok(()) }
 }
 
 impl Rerunner<'_> {
     fn touched(&self, of: ThreadId) -> Result<Regions> {
-        let found = self.survey(of)?;
+        let found = self.run_block(of)?;
         let lost = found
-            .survey
+            .summary
             .abandoned_warps
             .first()
-            .map(|own| super::agreement::users_site(&self.own, own.at.address).location());
+            .map(|own| super::agreement::site_at(&self.original, own.at.address).location());
         let why = lost
             .map(|at| format!("cannot be followed past {at}"))
-            .or((!found.survey.is_complete).then(|| "takes too long".into()));
+            .or((!found.summary.is_complete).then(|| "takes too long".into()));
         if let Some(why) = why {
             self.inspector.context.warn(format!(
                 "alone, the block {why}; a capture without --block has all that it needs"
             ));
         }
-        for (_, at) in self.replica.variables() {
+        for (_, at) in self.launch.variables() {
             self.pages.fetch(
                 at.start,
                 (at.end - at.start).min(PageCache::BYTES),
-                Some(&self.supply()),
+                Some(&self.read_page()),
             );
         }
         Ok(self
@@ -90,9 +84,8 @@ impl Rerunner<'_> {
     /// The allocations that the arguments and variables lead to, at any remove.
     pub(super) fn reached(&self, request: &CaptureRequest) -> Result<Regions> {
         let (inspector, witness) = (self.inspector, self.memory.witness);
-        let needs_agent =
-            || refusal("without the agent, the allocations are not known; --block needs none");
-        let log = inspector.target.log()?.ok_or_else(needs_agent)?;
+
+        let log = inspector.target.log()?.ok_or(Refusal::UnknownAllocations)?;
         let reader = inspector.process()?.bulk_reader().ok_or(Error::NoGdb)?;
         let thread = inspector.thread(witness)?;
         let (mut waiting, pointers) = (usable(&log, &thread), pointer_arguments(&thread));
@@ -104,10 +97,7 @@ impl Rerunner<'_> {
                     .next_back()
                     .filter(|(_, own)| word <= own.address + own.size)?;
                 let own = waiting.remove(&start)?;
-                let named = pointers
-                    .iter()
-                    .find(|pointer| pointer.address == start)
-                    .map(|pointer| pointer.name.clone());
+                let named = pointers.starting_at(start).map(|pointer| pointer.name.clone());
                 let name = named.unwrap_or_else(|| {
                     format!("the allocation from {}", log.caller(own.stack).location())
                 });
@@ -115,8 +105,8 @@ impl Rerunner<'_> {
             });
             Vec::from_iter(found)
         };
-        let mut pending = self.replica.variables();
-        pending.extend(self.replica.arguments.iter().flat_map(|bytes| led_to(bytes)));
+        let mut pending = self.launch.variables();
+        pending.extend(self.launch.arguments.iter().flat_map(|bytes| led_to(bytes)));
         let (mut regions, mut size) = (Regions::new(), 0);
         while let Some((_, at)) = pending.last().cloned() {
             check_size(
@@ -143,7 +133,7 @@ impl Diagnoser<'_> {
         let focus = self.inspect().gpu_focus()?;
         let rerunner = self.investigate().rerunner(focus)?;
         if !rerunner.is_at_entry(None)? {
-            return Err(refusal("the kernel is past its entry, so its memory may have changed"));
+            return Err(Refusal::PastEntry.into());
         }
         let wanted = FocusRequest { block: request.block, ..Default::default() };
         let block = wanted.apply(focus.grid, Some(focus)).map(|id| request.block.map(|_| id))?;
@@ -151,8 +141,13 @@ impl Diagnoser<'_> {
         let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
         let size = bytes.iter().map(|own| own.len() as u64).sum();
         check_size(size, request)?;
-        let named =
-            rerunner.own.image.module.source_files().into_iter().filter(|file| is_users_file(file));
+        let named = rerunner
+            .original
+            .image
+            .module
+            .source_files()
+            .into_iter()
+            .filter(|file| is_users_file(file));
         let sources = named.filter_map(|file| {
             let source = self.controller.context().sources.find_trusted(&file)?;
             Some((file.path.to_string_lossy().into_owned(), source.text.to_string()))
@@ -160,7 +155,7 @@ impl Diagnoser<'_> {
         let (sources, block) = (sources.collect(), block.map(|id| id.block_rank()));
         let pools = rerunner.pools();
         Capture {
-            header: Header { launch: rerunner.replica, block, sources, regions },
+            header: Header { launch: rerunner.launch, block, sources, regions },
             pools,
             bytes,
         }
@@ -171,56 +166,49 @@ impl Diagnoser<'_> {
     /// Opens the debuggee if it is a capture, which then stands on its kernel's first line.
     pub(crate) fn open_capture(&mut self) -> Result<()> {
         let Debuggee::Capture(path) = self.controller.debuggee().clone() else { return Ok(()) };
+        let context = self.controller.context().clone();
         let mut capture = Capture::read(&path, (*files::map(&path)?).as_ref())?;
         capture
             .header
             .sources
             .iter()
-            .for_each(|(path, text)| self.controller.context().sources.embed(path.into(), text));
-        let mut code = KernelCode::tracking(
-            capture.header.launch.own_code(&[], &self.controller.context().sources)?,
-        );
+            .for_each(|(path, text)| context.sources.embed(path.into(), text));
+        let mut code =
+            KernelCode::tracking(capture.header.launch.original_code(&[], &context.sources)?);
         let (Header { launch, block, regions, .. }, mut memory) =
             (&capture.header, DeviceMemory::default());
-        let supply = |address, size| capture.page(address, size);
+        let read_page = |address, size| capture.page(address, size);
         memory.is_complete = true;
         if let Some(twin) = &*self.state.twin.borrow() {
             // It tells which sources the kernel was built from, for as long as it lives.
-            let release =
-                Image::parse(launch.cubin.clone(), self.controller.context().sources.reader())
-                    .map_err(|why| Error::bad_file(&path, why))?;
-            self.controller.context().sources.check_against(&release, None);
-            let own = launch.survey(
+            let release = Image::parse(launch.cubin.clone(), context.sources.reader())
+                .map_err(|why| Error::bad_file(&path, why))?;
+            context.sources.check_against(&release, None);
+            let own = launch.run_block(
                 &code,
                 (block.unwrap_or(0), memory.clone()),
-                &supply,
-                &patience(self.inspect()),
+                &read_page,
+                &rerun_deadline(self.inspect()),
             )?;
-            let checked = twin::checked(self.inspect(), twin, (launch, &code, &own), &supply);
-            let (twin, _, warning) =
-                checked.map_err(|why| refusal(format!("the twin is refused: {why}")))?;
-            warning.into_iter().for_each(|text| self.controller.context().warn(text));
+            let checked = twin::checked(self.inspect(), twin, (launch, &code, &own), &read_page);
+            let (twin, _, warning) = checked.map_err(Refusal::of_twin)?;
+            warning.into_iter().for_each(|note| context.warn(note.to_string()));
             code = twin;
         }
-        let mut surroundings = LaunchOptions::default();
+        let mut options = LaunchOptions::default();
         if let Some(block) = *block {
-            regions.iter().for_each(|(_, at)| _ = memory.pages.fetch(at.start, 1, Some(&supply)));
-            let mut rerun = Rerun::default();
-            (rerun.block, rerun.memory, rerun.follows_all) = (block, memory, true);
-            surroundings.rerun = Some(rerun);
+            regions
+                .iter()
+                .for_each(|(_, at)| _ = memory.pages.fetch(at.start, 1, Some(&read_page)));
+            options.rerun = Some(Rerun { block, memory, follows_all: true, ..Rerun::default() });
         } else {
-            surroundings.pools = std::mem::take(&mut capture.pools);
+            options.pools = std::mem::take(&mut capture.pools);
             let named = regions.iter().zip(std::mem::take(&mut capture.bytes));
-            surroundings
+            options
                 .buffers
                 .extend(named.map(|((name, at), bytes)| (name.clone(), at.start, bytes)));
         }
-        let cpu = interpret(
-            &code,
-            launch.begin(&code, &surroundings)?,
-            launch.grid,
-            self.controller.context(),
-        );
+        let cpu = interpret(&code, launch.begin(&code, &options)?, launch.grid, &context);
         cpu.halt_at_entry(&|_, _| None);
         self.controller.start_at_entry(cpu)
     }

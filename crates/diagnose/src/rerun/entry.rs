@@ -1,12 +1,12 @@
 //! `rerun`: takes the user from the GPU into a rerun.
 
-use super::{Rerunner, refusal};
+use super::Rerunner;
 use crate::Diagnoser;
 use std::rc::Rc;
 use warpdbg_control::{FocusRequest, WatchKind};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Expression, Viewpoint};
-use warpdbg_report::{BreakpointInfo, Error, Refusal, Result, StopReason};
+use warpdbg_report::{BreakpointInfo, Error, Note, Refusal, Result, StopReason};
 use warpdbg_target::{GpuMemory, Interpreter};
 
 /// A rerun that is ready to be entered.
@@ -19,18 +19,19 @@ struct Prepared {
 
 impl Rerunner<'_> {
     fn prepare(self, thread: ThreadId) -> Result<Prepared> {
-        let own = self.survey(thread)?;
-        let twin = self.twin(&own).map_err(|why| refusal(format!("the twin is refused: {why}")))?;
-        let (code, mut found) = twin.unwrap_or((self.own.clone(), own));
+        let own = self.run_block(thread)?;
+        let twin = self.twin(&own).map_err(Refusal::of_twin)?;
+        let (code, mut found) = twin.unwrap_or((self.original.clone(), own));
         found.rerun.followed = Some(thread.rank);
-        let (cpu, mut warnings) = (self.cpu(&code, found.rerun)?, self.warnings.take());
+        let (cpu, mut warnings) = (self.cpu(&code, found.rerun)?, Vec::new());
+        warnings.extend(self.warnings.take().iter().map(Note::to_string));
         let others = found
-            .survey
+            .summary
             .abandoned_warps
             .iter()
             .filter(|own| own.at.first != thread.with_lane(0).into());
         warnings.extend(others.map(|own| {
-            let at = super::agreement::users_site(&code, own.at.address).location();
+            let at = super::agreement::site_at(&code, own.at.address).location();
             format!("the warp of thread {} cannot be followed past {at}, and counts as exited there", own.at.first.rank)
         }).take(1));
         let on_gpu =
@@ -49,7 +50,7 @@ impl Rerunner<'_> {
                         .map(|why| format!("the thread starts from its beginning, since {why}")),
                 );
                 cpu.rewind(0, None);
-                cpu.halt_at_entry(&self.supply());
+                cpu.halt_at_entry(&self.read_page());
             }
         }
         Ok(Prepared { cpu, memory: self.memory, thread, warnings })
@@ -61,9 +62,10 @@ impl Diagnoser<'_> {
         let Some(Ok(found)) = self.investigate().fault_rerun() else { return Ok(None) };
         let rerunner = self.investigate().rerunner(found.lead)?;
         let cpu = rerunner.cpu(&found.code, found.rerun.clone())?;
-        cpu.run_to_fault(&rerunner.supply());
-        let problem = found.twin_problem.iter().map(|why| format!("the twin is refused: {why}"));
-        let warnings = found.warnings.iter().cloned().chain(problem).collect();
+        cpu.run_to_fault(&rerunner.read_page());
+        let problem =
+            found.twin_problem.iter().map(|why| Refusal::of_twin(why.clone()).to_string());
+        let warnings = found.warnings.iter().map(Note::to_string).chain(problem).collect();
         Ok(Some(Prepared { cpu, memory: rerunner.memory, thread: found.lead, warnings }))
     }
 
@@ -73,9 +75,7 @@ impl Diagnoser<'_> {
         let chosen = self.inspect().gpu_focus()?;
         self.controller.leave_rerun()?;
         if self.controller.target().interpreter().is_some() {
-            return Err(Error::Refused(Refusal::Other(
-                "this kernel runs on the CPU already".into(),
-            )));
+            return Err(Refusal::AlreadyOnCpu.into());
         }
         let (witness, verdict) = (self.inspect().gpu_focus()?, self.investigate().fault_rerun());
         let thread = request.apply(witness.grid, Some(chosen))?;
@@ -90,11 +90,11 @@ impl Diagnoser<'_> {
         let prepared =
             match (verdict, is_guilty.then(|| self.prepare_at_fault()).transpose()?.flatten()) {
                 (_, Some(prepared)) => Ok(prepared),
-                (Some(Err(why)), _) if is_blamed => Err(refusal(why)),
+                (Some(Err(why)), _) if is_blamed => Err(why.into()),
                 _ => self.investigate().rerunner(witness).and_then(|own| own.prepare(thread)),
             };
         self.enter(prepared.map_err(|error| match error {
-            Error::Refused(why) => refusal(format!("the block cannot be rerun: {why}")),
+            Error::Refused(why) => Refusal::Block(Box::new(why)).into(),
             other => other,
         })?)
     }
@@ -154,7 +154,7 @@ impl Diagnoser<'_> {
         }
         let problem = match self.investigate().fault_rerun() {
             Some(Ok(found)) => {
-                found.twin_problem.as_ref().map(|why| format!("the twin is refused: {why}"))
+                found.twin_problem.as_ref().map(|why| Refusal::of_twin(why.clone()).to_string())
             }
             Some(Err(why)) => {
                 Some(format!("the twin is not used, since the block cannot be rerun: {why}"))

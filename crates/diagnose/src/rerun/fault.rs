@@ -1,20 +1,23 @@
 //! Explains a GPU's fault by a rerun of its block.
 
-use super::agreement::{Complaint, Testimony, sites, users_site};
-use super::{Rerunner, refusal};
-use crate::guilt::Findings;
+use super::Rerunner;
+use super::agreement::{ReportedFault, lines_at, site_at};
+use crate::attribution::Attribution;
+use crate::fault_report::frame_with_variables;
 use crate::interpreted::access_sentence;
 use crate::investigator::Investigator;
+use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use tracing::debug;
 use warpdbg_cuda::ThreadId;
-use warpdbg_inspect::{Base, Historian, Inspector, Thread};
-use warpdbg_interp::{Arrival, BadAccess, FaultKind, Rerun, RerunSummary, Time};
+use warpdbg_inspect::{Inspector, OriginTracer, Region, Thread};
+use warpdbg_interp::{Arrival, BadAccess, FaultKind, Rerun, RerunSummary, SkippedAccess, Time};
 use warpdbg_ptx::PointerOrigin;
 use warpdbg_ptx::syntax::Space;
-use warpdbg_report::is_users;
-use warpdbg_report::{Culprit, Diagnosis, Origin, RerunVerdict, Result, Scalar, Variable};
-use warpdbg_target::{Exception, Fault, Interpreter, KernelCode, Machine, Surveyed};
+use warpdbg_report::{Advice, Cause, Note, Refusal, Uncounted};
+use warpdbg_report::{Culprit, Diagnosis, Origin, RerunVerdict, Result};
+use warpdbg_target::{BlockRun, Exception, Fault, Interpreter, KernelCode};
 
 /// Other blocks are rerun too, if all together take no longer.
 const GRID_TIME: Time = 1 << 17;
@@ -27,14 +30,15 @@ pub(crate) struct FaultRerun {
     pub(super) cpu: Rc<dyn Interpreter>,
     pub(super) code: KernelCode,
     pub(super) rerun: Rerun,
-    own: KernelCode,
+    /// The kernel's own code, which differs from `code` if there is a twin.
+    original: KernelCode,
     pub lead: ThreadId,
     /// Each with the statement of its first bad access.
     guilty: BTreeMap<(u64, u32), (u64, BadAccess)>,
     /// The blocks whose guilty threads are all known.
     whole_blocks: Vec<u64>,
-    pub(super) warnings: Vec<String>,
-    pub(super) twin_problem: Option<String>,
+    pub(super) warnings: Vec<Note>,
+    pub(super) twin_problem: Option<Refusal>,
 }
 
 struct Traced {
@@ -42,7 +46,7 @@ struct Traced {
     culprits: Vec<(ThreadId, Culprit)>,
     /// Of the lead's address.
     origin: Origin,
-    note: Option<String>,
+    note: Option<Note>,
 }
 
 impl Rerunner<'_> {
@@ -55,110 +59,102 @@ impl Rerunner<'_> {
     ) -> Result<(Rc<dyn Interpreter>, Rerun)> {
         (rerun.followed, rerun.statement) = (Some(at.first.rank), Some(at.address));
         let cpu = self.cpu(code, rerun.clone())?;
-        cpu.run_to_fault(&self.supply());
+        cpu.run_to_fault(&self.read_page());
         self.inspector.context.interrupt.check()?;
         let has_arrived = cpu.shown().fault().is_some_and(|own| own.at.address == at.address);
-        if has_arrived {
-            Ok((cpu, rerun))
-        } else {
-            Err(refusal("it does not meet this fault again"))
-        }
+        if has_arrived { Ok((cpu, rerun)) } else { Err(Refusal::FaultNotRepeated.into()) }
     }
 
+    /// Returns the twin and the place of the same fault in it, or `None` if there is no twin.
     fn in_twin(
         &self,
-        said: &Testimony,
-        own: &Surveyed,
+        reported: &ReportedFault,
+        run: &BlockRun,
         at: Arrival,
     ) -> Result<Option<(KernelCode, Arrival)>> {
-        let Some((twin, theirs)) = self.twin(own)? else { return Ok(None) };
-        let place = |bad: &BadAccess| {
-            (bad.lane, bad.space, if bad.space == Space::Local { 0 } else { bad.address })
+        let Some((twin, twin_run)) = self.twin(run)? else { return Ok(None) };
+        // The two builds lay out their stacks differently.
+        let key = |bad: &BadAccess| {
+            (bad.lane, bad.space, bad.access, (bad.space != Space::Local).then_some(bad.address))
         };
-        let first = own
-            .survey
-            .accesses
-            .iter()
-            .find(|own| said.is_of(&own.at) && own.at.address == at.address);
-        let found = match first.and_then(|own| own.bad.first()) {
+        let is_fault = |it: &&SkippedAccess| reported.is_of(&it.at) && it.at.address == at.address;
+        let same = match run.summary.accesses.iter().find(is_fault).and_then(|it| it.bad.first()) {
             Some(lead) => {
-                let mut all = theirs.survey.accesses.iter().filter(|other| said.is_of(&other.at));
-                let same = all.find(|other| {
-                    other
-                        .bad
-                        .iter()
-                        .any(|bad| place(bad) == place(lead) && bad.access == lead.access)
-                });
-                same.map(|other| other.at)
+                let mut accesses =
+                    twin_run.summary.accesses.iter().filter(|it| reported.is_of(&it.at));
+                accesses.find(|it| it.bad.iter().any(|bad| key(bad) == key(lead))).map(|it| it.at)
             }
-            None => self.agreed(said, &theirs.survey).ok(),
+            None => self.agreed(reported, &twin_run.summary).inspect_err(|why| debug!(%why)).ok(),
         };
-        let found = found.ok_or_else(|| {
-            refusal("it does not come to the same fault as the kernel's own code")
-        })?;
-        Ok(Some((twin, found)))
+        Ok(Some((twin, same.ok_or(Refusal::TwinFaultDiffers)?)))
     }
 
-    fn explain(self, said: &Testimony) -> Result<FaultRerun> {
-        let own = self.survey(said.warp)?;
-        let at = self.agreed(said, &own.survey)?;
-        let in_twin = self.in_twin(said, &own, at).and_then(|twin| {
-            twin.map(|(code, at)| Ok((self.stop_at(&code, own.rerun.clone(), at)?, code)))
-                .transpose()
-        });
-        let twin_problem = in_twin.as_ref().err().map(ToString::to_string);
-        let ((cpu, rerun), code) = match in_twin {
-            Ok(Some(found)) => found,
-            _ => (self.stop_at(&self.own, own.rerun.clone(), at)?, self.own.clone()),
-        };
+    /// Reruns the block that the GPU blames, and fails unless that meets the GPU's fault.
+    ///
+    /// The rerun is then stopped at the fault, in the twin if that agrees too. Every thread that
+    /// makes the same kind of bad access on the same lines is guilty. If the grid is small, its
+    /// other blocks are rerun to find theirs.
+    fn explain(self, reported: &ReportedFault) -> Result<FaultRerun> {
+        let run = self.run_block(reported.warp)?;
+        let at = self.agreed(reported, &run.summary)?;
+        let stop_in =
+            |code: KernelCode, at| Ok((self.stop_at(&code, run.rerun.clone(), at)?, code));
+        let twin = self.in_twin(reported, &run, at);
+        let (in_twin, twin_problem) =
+            match twin.and_then(|it| it.map(|(code, at)| stop_in(code, at)).transpose()) {
+                Ok(in_twin) => (in_twin, None),
+                Err(error) => (None, Some(Refusal::from(error))),
+            };
+        let ((cpu, rerun), code) =
+            in_twin.map_or_else(|| stop_in(self.original.clone(), at), Ok)?;
+
         let (mut guilty, mut whole_blocks) = (BTreeMap::new(), Vec::new());
-        let lines =
-            |address| Vec::from_iter(sites(&self.own, address).into_iter().map(|site| site.line));
-        let (line, mut is_there) = (lines(at.address), HashMap::new());
+        let (lines, mut known) = (lines_at(&self.original, at.address), HashMap::new());
+        let mut is_on_line = |address| {
+            *known.entry(address).or_insert_with(|| lines_at(&self.original, address) == lines)
+        };
         let first =
-            own.survey.accesses.iter().find(|own| own.at == at).and_then(|own| own.bad.first());
-        let mut take = |block: u64, survey: &RerunSummary| {
+            run.summary.accesses.iter().find(|it| it.at == at).and_then(|it| it.bad.first());
+        let kind = first.map(|bad| bad.access);
+        let mut add_guilty = |block: u64, summary: &RerunSummary| {
             // The GPU's own statement comes first.
-            let (same, others): (Vec<_>, _) =
-                survey.accesses.iter().partition(|own| own.at.address == at.address);
-            for access in same.into_iter().chain(others) {
-                if *is_there
-                    .entry(access.at.address)
-                    .or_insert_with(|| lines(access.at.address) == line)
-                {
-                    for bad in access
-                        .bad
-                        .iter()
-                        .filter(|bad| Some(bad.access) == first.map(|own| own.access))
-                    {
-                        guilty
-                            .entry((block, access.at.first.rank + bad.lane))
-                            .or_insert((access.at.address, *bad));
-                    }
+            let accesses = summary.accesses.iter().sorted_by_key(|it| it.at.address != at.address);
+            for SkippedAccess { at, bad, .. } in accesses.filter(|it| is_on_line(it.at.address)) {
+                for bad in bad.iter().filter(|bad| Some(bad.access) == kind) {
+                    guilty.entry((block, at.first.rank + bad.lane)).or_insert((at.address, *bad));
                 }
             }
-            let is_blind = survey.unknown_loads.iter().any(|address| lines(*address) == line);
-            whole_blocks.extend(
-                (survey.is_complete && survey.abandoned_warps.is_empty() && !is_blind)
-                    .then_some(block),
-            );
+            let is_blind = summary.unknown_loads.iter().any(|address| is_on_line(*address));
+            if summary.is_complete && summary.abandoned_warps.is_empty() && !is_blind {
+                whole_blocks.push(block);
+            }
         };
-        take(at.first.block, &own.survey);
-        let (grid, mut spent) = (said.warp.grid, own.end.time());
-        if first.is_some() && grid.blocks.volume().saturating_mul(spent) <= GRID_TIME {
-            for block in (0..grid.blocks.volume()).filter(|&block| block != at.first.block) {
+        add_guilty(at.first.block, &run.summary);
+        let (blocks, mut spent) = (reported.warp.grid.blocks, run.end.time());
+        if first.is_some() && blocks.volume().saturating_mul(spent) <= GRID_TIME {
+            for block in (0..blocks.volume()).filter(|&block| block != at.first.block) {
                 let other =
-                    self.survey(ThreadId { block: grid.blocks.unravel(block), ..said.warp })?;
-                take(block, &other.survey);
+                    self.run_block(ThreadId { block: blocks.unravel(block), ..reported.warp })?;
+                add_guilty(block, &other.summary);
                 spent += other.end.time();
                 if spent > 2 * GRID_TIME {
                     break;
                 }
             }
         }
-        let lead = cpu.fault()?.and_then(|own| own.thread).unwrap_or(said.warp);
-        let (own, warnings) = (self.own, self.warnings.into_inner());
-        Ok(FaultRerun { cpu, code, rerun, own, lead, guilty, whole_blocks, warnings, twin_problem })
+        let lead = cpu.fault()?.and_then(|fault| fault.thread).unwrap_or(reported.warp);
+        let (original, warnings) = (self.original, self.warnings.into_inner());
+        Ok(FaultRerun {
+            cpu,
+            code,
+            rerun,
+            original,
+            lead,
+            guilty,
+            whole_blocks,
+            warnings,
+            twin_problem,
+        })
     }
 }
 
@@ -168,19 +164,13 @@ impl<'a> Investigator<'a> {
     }
 
     /// `None` for a fault of a kind that a rerun adds nothing to.
-    fn testimony(&self, fault: &Fault) -> Result<Option<Testimony>> {
-        let is_stop = fault.trap().is_some() || fault.exception.kind == Exception::Assert;
+    fn reported_fault(&self, fault: &Fault) -> Result<Option<ReportedFault>> {
+        let is_stop = fault.trap().is_some() || fault.exception.kind() == Exception::Assert;
         let code = self.faulting_code(fault);
-        let has_address = code
-            .as_ref()
-            .and_then(|code| code.function.code.at(code.offset))
-            .is_some_and(|own| !own.accesses().is_empty());
-        let is_access = match fault.exception.kind {
-            Exception::IllegalAddress
-            | Exception::OutOfRange
-            | Exception::InvalidAddressSpace
-            | Exception::Misaligned => true,
-            Exception::IllegalInstruction => has_address,
+        let instruction = code.as_ref().and_then(|code| code.function.code.at(code.offset));
+        let is_access = match fault.exception.cause() {
+            Cause::IllegalAddress | Cause::MisalignedAddress => true,
+            Cause::IllegalInstruction => instruction.is_some_and(|it| !it.accesses().is_empty()),
             _ => false,
         };
         let is_debug =
@@ -197,35 +187,30 @@ impl<'a> Investigator<'a> {
             return Ok(None);
         };
         let (lanes, _) = self.lanes_at_fault(fault, warp, code.as_ref())?;
-        let kind = match code.filter(|_| !is_stop) {
+        let access = match code.filter(|_| !is_stop) {
             Some(code) => {
-                let left =
-                    self.inquiry(fault, &code, &self.pointers_of(thread)?)?.address_bits(&lanes);
-                Complaint::Access(code, left)
+                let pointers = self.pointers_of(thread)?;
+                let addresses = self.analysis(fault, &code, &pointers)?.address_bits(&lanes);
+                Some((code, addresses))
             }
-            None if is_stop => Complaint::Stop,
+            None if is_stop => None,
             None => return Ok(None),
         };
-        Ok(Some(Testimony {
-            warp: thread,
-            lanes: lanes.iter().fold(0, |all, lane| all | 1 << lane.thread.lane()),
-            kind,
-        }))
+        let lanes = lanes.iter().fold(0, |mask, lane| mask | 1 << lane.thread.lane());
+        Ok(Some(ReportedFault { warp: thread, lanes, access }))
     }
 
     /// The error says why it was refused.
-    pub(crate) fn fault_rerun(&self) -> Option<std::result::Result<Rc<FaultRerun>, String>> {
-        let inspector = self.inspector;
-        let fault = self
-            .run
-            .fault
-            .as_ref()
-            .filter(|_| inspector.target.interpreter().is_none() && !inspector.is_past())?;
+    pub(crate) fn fault_rerun(&self) -> Option<std::result::Result<Rc<FaultRerun>, Refusal>> {
+        let is_on_gpu = self.inspector.target.interpreter().is_none() && !self.inspector.is_past();
+        let fault = self.run.fault.as_ref().filter(|_| is_on_gpu)?;
         if self.state.reruns.borrow().fault.is_none() {
-            let said = self.testimony(fault).ok()??;
-            let found = self.rerunner(said.warp).and_then(|own| own.explain(&said));
-            self.state.reruns.borrow_mut().fault =
-                Some(found.map(Rc::new).map_err(|why| why.to_string()));
+            let reported = self.reported_fault(fault);
+            let reported =
+                reported.inspect_err(|error| debug!(%error, "no rerun is tried")).ok()??;
+            let rerun = self.rerunner(reported.warp).and_then(|it| it.explain(&reported));
+            let rerun = rerun.inspect_err(|error| debug!(%error, "the rerun is refused"));
+            self.state.reruns.borrow_mut().fault = Some(rerun.map(Rc::new).map_err(Refusal::from));
         }
         self.state.reruns.borrow().fault.clone()
     }
@@ -238,158 +223,125 @@ impl FaultRerun {
         Some(thread)
     }
 
+    /// Returns the only pointer or variable from which the code can have computed an address.
+    fn base_in_code(
+        &self,
+        origins: &OriginTracer<'_>,
+        statement: u64,
+        space: Space,
+    ) -> Option<Region> {
+        let layout = self.original.program.layout();
+        let bases = layout.address_origins(statement).into_iter().filter_map(|root| match root {
+            PointerOrigin::Argument(at) => origins.pointer_argument(at).map(Some),
+            PointerOrigin::Variable(at) => Some(origins.global_variable(at)),
+            _ => Some(None),
+        });
+        match (space, layout.shared_variables()) {
+            (Space::Global, _) => bases.exactly_one().ok()?,
+            (Space::Shared, [(_, address, _)]) => origins.global_variable(*address),
+            _ => None,
+        }
+    }
+
+    /// Names each guilty thread's address by the pointer that it came from. The first few lanes
+    /// are traced through their past, and the others go by the code. `None` unless it is an access.
     fn trace(&self, inspector: Inspector<'_>) -> Option<Traced> {
-        let (thread, state) = (&self.thread(inspector)?, self.cpu.shown());
-        let FaultKind::BadAccess(now) = &state.fault()?.kind else { return None };
+        let (thread, state, lead) = (&self.thread(inspector)?, self.cpu.shown(), self.lead);
+        let FaultKind::BadAccess(accesses) = &state.fault()?.kind else { return None };
         self.cpu.trace(|tracer| {
-            let historian = Historian { cpu: &*self.cpu, tracer, thread };
-            let id = |&(block, rank): &(u64, u32)| ThreadId {
-                block: self.lead.grid.blocks.unravel(block),
-                rank,
-                ..self.lead
-            };
-            let traced = now.iter().take(TRACED_LANES).map(|bad| {
-                let own = self.lead.with_lane(bad.lane);
-                ((own, bad.address), historian.faulting_base(own.into(), bad))
-            });
-            let (traced, mut by_code): (HashMap<_, _>, _) = (traced.collect(), HashMap::new());
-            let layout = self.own.program.layout();
-            let in_code = |address, space| {
-                let named =
-                    layout.address_origins(address).into_iter().filter_map(|root| match root {
-                        PointerOrigin::Argument(at) => historian.pointer_argument(at).map(Some),
-                        PointerOrigin::Variable(at) => Some(historian.global_variable(at)),
-                        _ => Some(None),
-                    });
-                let only_shared = Some(layout.shared_variables()).filter(|all| all.len() == 1);
-                match (space, &Vec::from_iter(named)[..]) {
-                    (Space::Global, [only]) => only.clone(),
-                    (Space::Shared, _) => historian.global_variable(only_shared?[0].1),
-                    _ => None,
-                }
-            };
-            let culprit = |(key, (address, bad)): (&(u64, u32), &(u64, BadAccess))| {
-                let own = traced.get(&(id(key), bad.address)).cloned().flatten();
-                let base: Option<Base> = own.or_else(|| {
-                    by_code
-                        .entry((*address, bad.space == Space::Shared))
-                        .or_insert_with(|| in_code(*address, bad.space))
-                        .clone()
-                });
-                let (coordinates, is_known) = (id(key).coordinates(), bad.space != Space::Local);
-                let nearest =
-                    base.filter(|_| is_known).map(|base| base.locate(bad.space, bad.address));
-                (
-                    id(key),
-                    Culprit {
-                        coordinates,
-                        address: is_known.then_some(Scalar::Address(bad.address)),
-                        partial_address: false,
-                        nearest,
-                    },
-                )
-            };
-            let mut all: Vec<_> = self.guilty.iter().map(culprit).collect();
-            all.sort_by_key(|(id, _)| {
-                (*id != self.lead, id.with_lane(0) != self.lead.with_lane(0))
-            });
-            let (address, _) = self.guilty.get(&(self.lead.block_rank(), self.lead.rank))?;
-            let bad = now.first()?;
-            let base = traced.get(&(self.lead, bad.address)).cloned().flatten();
-            let subject = access_sentence(
-                self.lead,
-                bad,
-                (all.first()?.1.nearest.as_ref(), base.as_ref()),
-                &users_site(&self.own, *address),
-            );
-            let note = base.filter(|base| base.stride().is_none()).map(|Base { name, .. }| {
-                format!("The type of {name} is not known, so its offsets are given in bytes.")
-            });
-            Some(Traced {
-                culprits: all,
-                origin: historian.fault_origin(subject, self.lead.into(), bad),
-                note,
-            })
+            let origins = OriginTracer { cpu: &*self.cpu, tracer, thread };
+            let (mut traced, mut in_code, mut culprits) = (HashMap::new(), HashMap::new(), vec![]);
+            for bad in accesses.iter().take(TRACED_LANES) {
+                let id = lead.with_lane(bad.lane);
+                traced.extend(
+                    origins.faulting_base(id.into(), bad).map(|it| ((id, bad.address), it)),
+                );
+            }
+            for (&(block, rank), &(statement, BadAccess { space, address, .. })) in &self.guilty {
+                let id = ThreadId { block: lead.grid.blocks.unravel(block), rank, ..lead };
+                let by_code = || self.base_in_code(&origins, statement, space);
+                let base = match traced.get(&(id, address)) {
+                    None => in_code
+                        .entry((statement, space == Space::Shared))
+                        .or_insert_with(by_code)
+                        .as_ref(),
+                    base => base,
+                };
+                // The GPU's stack lies elsewhere.
+                let address = (space != Space::Local).then_some(address);
+                let nearest = base.zip(address).map(|(base, address)| base.locate(space, address));
+                culprits.push((id, Culprit::new(id.coordinates(), address, nearest)));
+            }
+            culprits.sort_by_key(|(id, _)| (*id != lead, id.with_lane(0) != lead.with_lane(0)));
+            let (statement, _) = self.guilty.get(&(lead.block_rank(), lead.rank))?;
+            let (bad, site) = (accesses.first()?, site_at(&self.original, *statement));
+            let base = traced.get(&(lead, bad.address));
+            let subject =
+                access_sentence(lead, bad, (culprits.first()?.1.nearest.as_ref(), base), &site);
+            let untyped = base.filter(|base| base.stride().is_none());
+            let note = untyped.map(|base| Note::UntypedPointer { pointer: base.name.clone() });
+            Some(Traced { culprits, origin: origins.fault_origin(subject, lead.into(), bad), note })
         })
     }
 
-    /// Puts what the rerun knows in place of what the registers suggested.
-    pub fn correct(&self, inspector: Inspector<'_>, findings: &mut Findings) -> Option<Origin> {
+    /// Puts what the rerun knows in place of what the registers suggested, and returns the origin
+    /// of the lead's address.
+    pub fn correct(&self, inspector: Inspector<'_>, blame: &mut Attribution) -> Option<Origin> {
         let Traced { mut culprits, origin, note } = self.trace(inspector)?;
-        findings.notes.extend(note);
-        let is_settled = |id: ThreadId| {
-            self.whole_blocks.contains(&id.block_rank())
-                || self.guilty.contains_key(&(id.block_rank(), id.rank))
-        };
-        // Their pointers were only guessed.
-        let others = findings.culprits.drain(..).filter(|(id, _)| !is_settled(*id));
-        culprits.extend(others.map(|(id, own)| (id, Culprit { nearest: None, ..own })));
-        findings.suspects.retain(|lane| {
-            !is_settled(lane.thread) && lane.thread.with_lane(0) != self.lead.with_lane(0)
-        });
-        let unsure = self.lead.grid.blocks.volume().saturating_sub(self.whole_blocks.len() as u64);
-        let why = match self.whole_blocks.contains(&self.lead.block_rank()) {
-            true => format!(
-                "{} not rerun",
-                if unsure == 1 { "1 block was".into() } else { format!("{unsure} blocks were") }
-            ),
-            false => "some could not be followed".to_owned(),
-        };
-        findings.notes.extend((unsure > 0).then(|| Diagnosis::open_count_note(&why)));
-        (findings.culprits, findings.doubts, findings.is_counted) = (culprits, Vec::new(), true);
+        blame.rerun_notes.extend(note);
+        let is_whole = |id: ThreadId| self.whole_blocks.contains(&id.block_rank());
+        let is_settled = |id| is_whole(id) || self.guilty.contains_key(&(id.block_rank(), id.rank));
+        // The other culprits' pointers were only guessed.
+        let others = blame.culprits.drain(..).filter(|(id, _)| !is_settled(*id));
+        culprits.extend(others.map(|(id, culprit)| (id, Culprit { nearest: None, ..culprit })));
+        let warp = self.lead.with_lane(0);
+        blame.suspects.retain(|lane| !is_settled(lane.thread) && lane.thread.with_lane(0) != warp);
+        let uncounted =
+            match warp.grid.blocks.volume().saturating_sub(self.whole_blocks.len() as u64) {
+                0 => None,
+                _ if !is_whole(warp) => Some(Uncounted::NotFollowed),
+                1 => Some(Uncounted::BlockNotRerun),
+                blocks => Some(Uncounted::BlocksNotRerun(blocks)),
+            };
+        blame.rerun_notes.extend(uncounted.map(Note::MoreMayBeGuilty));
+        (blame.culprits, blame.doubts, blame.is_counted) = (culprits, Vec::new(), true);
         Some(origin)
     }
 
-    /// Adds what does not depend on the guilty threads.
+    /// Adds the origin, the rerun's variables and advice to the report of the GPU's fault.
     pub fn complete(
         &self,
         inspector: Inspector<'_>,
-        found: &mut Diagnosis,
+        report: &mut Diagnosis,
         origin: Option<Origin>,
     ) {
-        origin.into_iter().for_each(|origin| found.set_origin(origin));
-        let is_wrapped = found.origin.iter().any(|step| step.wrapped);
-        found.rerun = Some(RerunVerdict { agrees: true, reason: None });
-        let diagnosis = found;
+        origin.into_iter().for_each(|origin| report.set_origin(origin));
+        report.rerun = Some(RerunVerdict { agrees: true, reason: None });
         if let Some(thread) = self.thread(inspector)
-            && let Some(frame) =
-                thread.frames().find(|own| own.has_debug_info() && is_users(&own.site()))
+            && let Some(frame) = frame_with_variables(&thread)
         {
             // What the GPU still has comes from the GPU.
-            let held = std::mem::take(&mut diagnosis.variables);
-            let choose = |(index, own): (usize, Variable)| {
-                let theirs = held.get(index).filter(|theirs| theirs.name == own.name);
-                theirs
-                    .filter(|theirs| {
-                        theirs.reading.state.has_value() || !own.reading.state.has_value()
-                    })
-                    .cloned()
-                    .unwrap_or(own)
-            };
-            diagnosis.variables = frame.locals().into_iter().enumerate().map(choose).collect();
+            let on_gpu = std::mem::replace(&mut report.variables, frame.locals());
+            for (shown, gpu) in report.variables.iter_mut().zip(on_gpu) {
+                if gpu.name == shown.name
+                    && (gpu.reading.state.has_value() || !shown.reading.state.has_value())
+                {
+                    *shown = gpu;
+                }
+            }
         }
-        let (notes, is_python) = (
-            &mut diagnosis.notes,
-            diagnosis.file.as_ref().is_some_and(|name| name.ends_with(".py")),
-        );
-        notes.push("◆ is recomputed on the CPU, from the launch's arguments and memory. It agrees with what the GPU holds.".into());
-        notes.extend(self.warnings.iter().cloned());
-        notes.extend(self.twin_problem.iter().map(|why| format!("The twin is refused: {why}.")));
-        let is_cupy = diagnosis.file.as_ref().is_some_and(|name| name.ends_with(".cubin.cu"));
-        let advice = match (is_python, is_wrapped) {
-            (true, true) => {
-                "Offsets have 32 bits in Triton, unless a factor is cast with .to(tl.int64)."
-            }
-            (true, false) => {
-                "A mask= on this tl.load or tl.store keeps its offsets within the tensor."
-            }
-            (false, true) => {
-                "The index has wrapped. Cast a factor to a 64-bit type before it is multiplied."
-            }
-            _ if self.code.kernel.has_variables() || self.twin_problem.is_some() => "",
-            _ if is_cupy => "For the source's variables, give the kernel options=(\"-G\",).",
-            _ => "--twin FILE.cu adds the source's variables.",
-        };
-        notes.extend(Some(advice.to_owned()).filter(|own| !own.is_empty()));
+        report.notes.push(Note::RerunAgrees);
+        report.notes.extend(self.warnings.iter().cloned());
+        report.notes.extend(self.twin_problem.clone().map(Note::TwinRefused));
+        let has_wrapped = report.origin.iter().any(|step| step.wrapped);
+        let file = report.file.as_deref().unwrap_or_default();
+        report.notes.push(match (file.ends_with(".py"), has_wrapped) {
+            (true, true) => Note::TritonOffsetWrapped,
+            (true, false) => Note::TritonMask,
+            (false, true) => Note::IndexWrapped,
+            _ if self.code.kernel.has_variables() || self.twin_problem.is_some() => return,
+            _ if file.ends_with(".cubin.cu") => Note::CupyDebugBuild,
+            _ => Note::Advice(Advice::AddTwin.into()),
+        });
     }
 }

@@ -2,7 +2,6 @@
 //! not bear out is refused, and nothing of it is shown.
 
 mod agreement;
-mod author;
 mod capture;
 mod entry;
 mod fault;
@@ -10,13 +9,13 @@ mod relaunch;
 mod twin;
 mod twin_build;
 mod visit;
+mod writer;
 
 use crate::launch::usable;
-pub(super) use agreement::users_site;
-pub(super) use author::find_author;
+pub(super) use agreement::site_at;
 pub use capture::CaptureRequest;
 pub(super) use fault::FaultRerun;
-pub(super) use relaunch::{Relaunch, Stage};
+pub(super) use relaunch::{LaunchSetup, Relaunch};
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -26,34 +25,33 @@ use std::time::{Duration, Instant};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Inspector, Thread, pointer_arguments};
 use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
-use warpdbg_report::{Diagnosis, Error, Refusal, Result, WrongState};
+use warpdbg_report::{Diagnosis, Note, Refusal, Result, WrongState};
 use warpdbg_sass::{AccessKind, Control};
 use warpdbg_target::interpret;
-use warpdbg_target::{Code, GpuMemory, Interpreter, KernelCode, Machine, Replica, Surveyed, Warp};
+use warpdbg_target::{
+    BlockRun, Code, GpuLaunch, GpuMemory, Interpreter, KernelCode, Machine, Warp,
+};
+pub(super) use writer::find_writer;
 
 /// A block that takes longer is cut short.
-const PATIENCE: Duration = Duration::from_secs(20);
+const RERUN_TIME: Duration = Duration::from_secs(20);
 
 /// What has been rerun at the GPU's present stop. Each error is a reason, in words.
 #[derive(Default)]
 pub struct Reruns {
-    fault: Option<std::result::Result<Rc<FaultRerun>, String>>,
+    fault: Option<std::result::Result<Rc<FaultRerun>, Refusal>>,
     /// The explanation of the GPU's fault, from just before a rerun was entered.
     pub gpu_diagnosis: Option<Diagnosis>,
     /// The user has been taken into the twin once, and may have left it.
     has_entered: bool,
     /// Those of the last check.
-    pub(super) findings: Vec<super::check::Opening>,
-}
-
-fn refusal(why: impl Into<String>) -> Error {
-    Error::Refused(Refusal::Other(why.into()))
+    pub(super) findings: Vec<super::check::FindingReplay>,
 }
 
 /// Whether the agent's log shows that a pointer among a thread's arguments leads to pinned memory.
 fn has_pinned_argument(inspector: Inspector<'_>, thread: &Thread<'_>) -> bool {
     let Some(log) = inspector.log() else { return false };
-    let pointers = pointer_arguments(thread);
+    let pointers = pointer_arguments(thread).0;
     let mut pinned = log.journal.live.values().filter(|allocation| allocation.is_on_host);
     pinned.any(|allocation| pointers.iter().any(|pointer| allocation.contains(pointer.address)))
 }
@@ -62,8 +60,9 @@ fn has_pinned_argument(inspector: Inspector<'_>, thread: &Thread<'_>) -> bool {
 struct Rerunner<'a> {
     inspector: Inspector<'a>,
     machine: &'a dyn Machine,
-    replica: Replica,
-    own: KernelCode,
+    launch: GpuLaunch,
+    /// The PTX that the GPU's code was made from, as against a twin's.
+    original: KernelCode,
     /// The `-G` build or the source that lends its variables, if the user has named one.
     twin: Option<PathBuf>,
     memory: GpuMemory,
@@ -71,7 +70,7 @@ struct Rerunner<'a> {
     /// Kept, since every block asks for them.
     single_buffers: OnceCell<Vec<Range<u64>>>,
     /// What the user should know, though it refuses nothing.
-    warnings: RefCell<Vec<String>>,
+    warnings: RefCell<Vec<Note>>,
 }
 
 impl<'a> Rerunner<'a> {
@@ -80,43 +79,53 @@ impl<'a> Rerunner<'a> {
             return Err(WrongState::Past.into());
         }
         let (machine, thread) = (inspector.machine()?, inspector.thread(witness)?);
-        let kernel = thread.kernel().ok_or_else(|| refusal("its kernel's code is not known"))?;
+        let kernel = thread.kernel().ok_or(Refusal::UnknownCode)?;
         if machine.cluster_size(witness).is_some() {
-            return Err(refusal("the interpreter has no clusters"));
+            return Err(Refusal::Clusters.into());
         }
         if machine.is_whole_copy() && has_pinned_argument(inspector, &thread) {
-            return Err(refusal("an argument points to pinned host memory, which a dump lacks"));
+            return Err(Refusal::PinnedMemory.into());
         }
-        let mut replica = Replica::of(machine, witness, &kernel.image, &kernel.function)?;
+        let mut launch = GpuLaunch::of(machine, witness, &kernel.image, &kernel.function)?;
         let programs: Vec<PathBuf> = inspector.caches.argument_names.programs();
-        let own = KernelCode::tracking(replica.own_code(&programs, &inspector.context.sources)?);
+        let original =
+            KernelCode::tracking(launch.original_code(&programs, &inspector.context.sources)?);
         let allocations = inspector.target.program().and(inspector.log()).map(|log| {
             let live = usable(&log, &thread)
                 .into_values()
                 .map(|own| own.address..own.address + own.size.max(1));
-            live.chain(replica.variables().into_iter().map(|(_, at)| at)).collect()
+            live.chain(launch.variables().into_iter().map(|(_, at)| at)).collect()
         });
         let (memory, (pages, single_buffers, warnings)) =
             (GpuMemory { witness, allocations }, Default::default());
-        Ok(Self { inspector, machine, replica, own, twin, memory, pages, single_buffers, warnings })
+        Ok(Self {
+            inspector,
+            machine,
+            launch,
+            original,
+            twin,
+            memory,
+            pages,
+            single_buffers,
+            warnings,
+        })
     }
 
-    fn supply(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
+    fn read_page(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
         |address, size| self.memory.read(self.machine, address, size)
     }
 
-    fn foreign(&self) -> DeviceMemory {
-        let mut foreign = DeviceMemory::default();
-        let has_memory =
+    /// Returns the GPU's memory as the interpreter sees it. All blocks share the fetched pages.
+    fn device_memory(&self) -> DeviceMemory {
+        let is_complete =
             !self.machine.is_whole_copy() || self.machine.has_global_memory(0..=u64::MAX).is_some();
-        (foreign.pages, foreign.is_complete) = (self.pages.clone(), has_memory);
-        foreign
+        DeviceMemory { pages: self.pages.clone(), is_complete, ..DeviceMemory::default() }
     }
 
     /// Whether these warps have yet to write anything. Without a block, that is asked of all.
     fn is_at_entry(&self, block: Option<ThreadId>) -> Result<bool> {
         let mut warps = self.machine.warps(block.map(|id| id.block))?;
-        let grid = self.replica.grid;
+        let grid = self.launch.grid;
         warps.retain(|warp| warp.first.grid == grid);
         let is_fresh = |warp: &Warp| {
             let Some(code) = Code::at(self.machine, warp.pc) else {
@@ -148,16 +157,16 @@ impl<'a> Rerunner<'a> {
         })
     }
 
-    fn survey(&self, of: ThreadId) -> Result<Surveyed> {
-        let block = (of.grid.blocks.linear(of.block), self.foreign());
-        let (supply, is_late) = (&self.supply(), &patience(self.inspector));
+    fn run_block(&self, of: ThreadId) -> Result<BlockRun> {
+        let block = (of.grid.blocks.linear(of.block), self.device_memory());
+        let (read_page, is_late) = (&self.read_page(), &rerun_deadline(self.inspector));
         let found = match self.is_at_entry(Some(of))? || self.is_at_entry(None)? {
-            true => self.replica.survey(&self.own, block, supply, is_late),
-            false => self.replica.survey_doubting(
-                &self.own,
+            true => self.launch.run_block(&self.original, block, read_page, is_late),
+            false => self.launch.run_block_midway(
+                &self.original,
                 block,
                 self.single_buffers(),
-                supply,
+                read_page,
                 is_late,
             ),
         };
@@ -166,18 +175,18 @@ impl<'a> Rerunner<'a> {
 
     /// At the block's beginning.
     fn cpu(&self, code: &KernelCode, rerun: Rerun) -> Result<Rc<dyn Interpreter>> {
-        let state = self.replica.begin_rerun(code, rerun)?;
-        Ok(interpret(code, state, self.replica.grid, self.inspector.context))
+        let state = self.launch.begin_rerun(code, rerun)?;
+        Ok(interpret(code, state, self.launch.grid, self.inspector.context))
     }
 }
 
 /// Says when a rerun is to be cut short, and meanwhile that it is under way.
-fn patience(inspector: Inspector<'_>) -> impl Fn() -> bool {
+fn rerun_deadline(inspector: Inspector<'_>) -> impl Fn() -> bool {
     let (start, has_said) = (Instant::now(), std::cell::Cell::new(false));
     move || {
         if start.elapsed() > Duration::from_secs(1) && !has_said.replace(true) {
             inspector.context.progress("rerunning a block on the CPU");
         }
-        inspector.context.interrupt.is_raised() || start.elapsed() > PATIENCE
+        inspector.context.interrupt.is_raised() || start.elapsed() > RERUN_TIME
     }
 }

@@ -12,7 +12,7 @@ use warpdbg_report::{Result, WrongState};
 use warpdbg_target::{GpuMemory, KernelCode, interpret, thread_id};
 
 pub(crate) struct Relaunch<'a> {
-    pub stage: Stage,
+    pub setup: LaunchSetup,
     /// The state from which all of [`Self::blocks`] run.
     pub whole: Option<State>,
     gpu: Option<Rerunner<'a>>,
@@ -20,14 +20,14 @@ pub(crate) struct Relaunch<'a> {
 
 /// What it takes to show the launch on the CPU.
 #[derive(Clone)]
-pub(crate) struct Stage {
+pub(crate) struct LaunchSetup {
     pub code: KernelCode,
     pub grid: Grid,
     /// If a GPU stands behind it.
     pub memory: Option<GpuMemory>,
 }
 
-impl Stage {
+impl LaunchSetup {
     pub fn thread(&self, thread: ThreadIndex) -> ThreadId {
         thread_id(self.grid, thread)
     }
@@ -35,33 +35,33 @@ impl Stage {
 
 impl Rerunner<'_> {
     fn whole(&self) -> Result<State> {
-        let mut surroundings = LaunchOptions::default();
+        let mut options = LaunchOptions::default();
         let all = self.reached(&CaptureRequest::default())?.into_iter();
-        surroundings.pools = self.pools();
-        surroundings.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
-        self.replica.begin(&self.own, &surroundings)
+        options.pools = self.pools();
+        options.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
+        self.launch.begin(&self.original, &options)
     }
 }
 
 impl<'a> Relaunch<'a> {
     pub fn of(inspector: Inspector<'a>, wants_whole: bool) -> Result<Self> {
         if let Some(cpu) = inspector.target.interpreter() {
-            let stage = Stage { code: cpu.code(), grid: cpu.grid(), memory: None };
-            return Ok(Self { stage, whole: Some(cpu.beginning()), gpu: None });
+            let setup = LaunchSetup { code: cpu.code(), grid: cpu.grid(), memory: None };
+            return Ok(Self { setup, whole: Some(cpu.beginning()), gpu: None });
         }
         let gpu = Rerunner::new(inspector, inspector.gpu_focus()?, None)?;
         let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole().ok()).flatten();
         inspector.context.interrupt.check()?;
-        let stage = Stage {
-            code: gpu.own.clone(),
-            grid: gpu.replica.grid,
+        let setup = LaunchSetup {
+            code: gpu.original.clone(),
+            grid: gpu.launch.grid,
             memory: Some(gpu.memory.clone()),
         };
-        Ok(Self { stage, whole, gpu: Some(gpu) })
+        Ok(Self { setup, whole, gpu: Some(gpu) })
     }
 
     pub fn blocks(&self) -> Range<u64> {
-        self.whole.as_ref().map_or(0..self.stage.grid.blocks.volume(), |own| own.launch().blocks())
+        self.whole.as_ref().map_or(0..self.setup.grid.blocks.volume(), |own| own.launch().blocks())
     }
 
     /// A state from which this block can run.
@@ -70,17 +70,17 @@ impl<'a> Relaunch<'a> {
             (Some(whole), _) => Ok(whole.clone()),
             (None, Some(gpu)) => {
                 let mut rerun =
-                    gpu.survey(self.stage.thread(ThreadIndex { block, rank: 0 }))?.rerun;
+                    gpu.run_block(self.setup.thread(ThreadIndex { block, rank: 0 }))?.rerun;
                 rerun.follows_all = true;
-                gpu.replica.begin_rerun(&gpu.own, rerun)
+                gpu.launch.begin_rerun(&gpu.original, rerun)
             }
             (None, None) => Err(WrongState::NotRunning.into()),
         }
     }
 
     /// The GPU's memory.
-    pub fn supply(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
-        |address, size| self.gpu.as_ref()?.supply()(address, size)
+    pub fn read_page(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
+        |address, size| self.gpu.as_ref()?.read_page()(address, size)
     }
 
     /// For blocks that run alone. `None` if they are not known.
@@ -95,7 +95,7 @@ impl<'a> Relaunch<'a> {
             is_pool: log.is_pooled(allocation),
             ..Region::new("an allocation", allocation.bytes())
         });
-        let variables = gpu.replica.variables().into_iter();
+        let variables = gpu.launch.variables().into_iter();
         Some(live.chain(variables.map(|(name, bytes)| Region::new(name, bytes))).collect())
     }
 }
@@ -104,16 +104,16 @@ impl Diagnoser<'_> {
     /// Moves to a launch on the CPU, with this thread in focus.
     pub(crate) fn show_timeline(
         &mut self,
-        stage: &Stage,
+        setup: &LaunchSetup,
         timeline: Timeline,
         thread: ThreadId,
     ) -> Result<()> {
         let time = timeline.state().time();
-        if let Some(memory) = stage.memory.clone() {
+        if let Some(memory) = setup.memory.clone() {
             let cpu = interpret(
-                &stage.code,
+                &setup.code,
                 timeline.initial_state(),
-                stage.grid,
+                setup.grid,
                 self.controller.context(),
             );
             cpu.adopt(timeline);

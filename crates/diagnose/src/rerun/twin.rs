@@ -1,6 +1,6 @@
 //! A twin is a `-G` build of a release kernel's source. It lends its names only if it does the same.
 
-use super::{Rerunner, patience, refusal, twin_build};
+use super::{Rerunner, rerun_deadline, twin_build};
 use crate::Diagnoser;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,11 +8,11 @@ use std::sync::Arc;
 use warpdbg_dwarf::{Module, PtxError, fatbin};
 use warpdbg_inspect::Inspector;
 use warpdbg_interp::{PageReader, State, ThreadIndex};
-use warpdbg_ptx::syntax;
-use warpdbg_report::{Error, Result, is_users_file};
-use warpdbg_source::SourceFile;
+use warpdbg_ptx::{Layout, syntax};
+use warpdbg_report::{Error, Note, Refusal, Result, is_users_file};
+use warpdbg_source::{SourceFile, names};
 use warpdbg_system::files;
-use warpdbg_target::{KernelCode, Replica, Surveyed};
+use warpdbg_target::{BlockRun, GpuLaunch, KernelCode};
 
 /// Builds differ in what they fuse and approximate.
 const TOLERANCE: f64 = 1e-3;
@@ -24,7 +24,7 @@ fn check_sources(
     release: &Module,
     twin: &Module,
     file: &[u8],
-) -> Result<Option<String>> {
+) -> Result<Option<Note>> {
     let cubins = fatbin::cubins(file).unwrap_or_default();
     let stamped: Vec<_> =
         cubins.iter().filter_map(|own| Module::parse(own, Arc::new(|_| None)).ok()).collect();
@@ -52,14 +52,11 @@ fn check_sources(
             },
         };
         if !is_same {
-            return Err(refusal(format!(
-                "its {} is not the one that the kernel was built from",
-                own.name()
-            )));
+            return Err(Refusal::TwinSourceDiffers { file: own.name() }.into());
         }
         is_checked = true;
     }
-    Ok((!is_checked).then(|| "The twin's sources could not be compared with the kernel's, only what the two builds store.".to_owned()))
+    Ok((!is_checked).then_some(Note::TwinSourcesUnchecked))
 }
 
 fn are_alike(ours: &[u8], theirs: &[u8], scale: f64) -> bool {
@@ -94,8 +91,9 @@ fn are_alike(ours: &[u8], theirs: &[u8], scale: f64) -> bool {
 }
 
 /// The first address at which two runs of a block have left different things.
-fn first_difference(ours: &Surveyed, theirs: &Surveyed) -> Option<u64> {
-    let is_whole = |own: &Surveyed| own.survey.is_complete && own.survey.abandoned_warps.is_empty();
+fn first_difference(ours: &BlockRun, theirs: &BlockRun) -> Option<u64> {
+    let is_whole =
+        |own: &BlockRun| own.summary.is_complete && own.summary.abandoned_warps.is_empty();
     let words = |own: &State| {
         BTreeSet::from_iter(own.stored().flat_map(|at| at.start / 8..at.end.div_ceil(8)))
     };
@@ -109,7 +107,7 @@ fn first_difference(ours: &Surveyed, theirs: &Surveyed) -> Option<u64> {
     }
     let anyone = ThreadIndex { block: ours.rerun.block, rank: 0 };
     let pairs = own_words.intersection(&other_words).filter_map(|word| {
-        let read = |own: &Surveyed| own.end.read(anyone, syntax::Space::Global, word * 8, 8);
+        let read = |own: &BlockRun| own.end.read(anyone, syntax::Space::Global, word * 8, 8);
         let (mut a, mut b) = (read(ours)?, read(theirs)?);
         for at in (0..8).filter(|&at| a.unset[at] | b.unset[at] != 0) {
             (a.value[at], b.value[at]) = (0, 0);
@@ -128,15 +126,31 @@ fn first_difference(ours: &Surveyed, theirs: &Surveyed) -> Option<u64> {
     pairs.iter().find(|(_, a, b)| !are_alike(a, b, scale)).map(|(address, ..)| *address)
 }
 
+/// Refuses a twin in which a global or shared variable has another size.
+fn check_sizes(launch: &GpuLaunch, original: &Layout, twin: &Layout) -> Result<()> {
+    let globals = launch.variables().into_iter().map(|(name, at)| (name, at.end - at.start));
+    let shared = original.shared_variables().iter().map(|(name, _, size)| (name.clone(), *size));
+    for (name, size) in globals.chain(shared) {
+        let global = twin.module().variables.iter().find(|it| it.name == name).map(|it| it.size);
+        let shared = twin.shared_variables().iter().find(|it| it.0 == name).map(|it| it.2);
+        // The compiler numbers its own strings and tables anew in each build.
+        let is_generated = name.starts_with(['$', '.']) || name.starts_with("__unnamed");
+        if global.or(shared).is_some_and(|in_twin| in_twin != size) && !is_generated {
+            return Err(Refusal::TwinSizeDiffers { variable: names::short_name(&name) }.into());
+        }
+    }
+    Ok(())
+}
+
 /// The twin's code, a run of the same block in it, and any warnings.
 pub(super) fn checked(
     inspector: Inspector<'_>,
     path: &Path,
-    (replica, own, surveyed): (&Replica, &KernelCode, &Surveyed),
-    supply: PageReader<'_>,
-) -> Result<(KernelCode, Surveyed, Vec<String>)> {
-    let release = Module::parse(&replica.cubin, Arc::new(|_| None))
-        .map_err(|why| refusal(why.to_string()))?;
+    (launch, own, surveyed): (&GpuLaunch, &KernelCode, &BlockRun),
+    read_page: PageReader<'_>,
+) -> Result<(KernelCode, BlockRun, Vec<Note>)> {
+    let release = Module::parse(&launch.cubin, Arc::new(|_| None))
+        .map_err(|why| Refusal::Interpreter(Arc::new(why)))?;
     let (mut file, layout) = (files::map(path)?, own.program.layout());
     let mut warnings = Vec::new();
     if !fatbin::is_binary((*file).as_ref()) && path.extension().is_none_or(|ending| ending != "ptx")
@@ -145,68 +159,41 @@ pub(super) fn checked(
         let (ptx, notes) = twin_build::compiled(inspector, path, target)?;
         (file, warnings) = (Box::new(ptx), notes);
     }
-    let mut placement = replica.placement();
+    let mut placement = launch.placement();
     placement
         .variables
         .extend(layout.shared_variables().iter().map(|(name, at, _)| (name.clone(), *at)));
-    let found = replica.find_in((*file).as_ref(), &placement, &inspector.context.sources).map_err(
-        |problem| match problem {
-            PtxError::NoKernel { known, .. } => refusal(format!(
-                "{} has no kernel {} with these parameters; it has {known}",
-                path.display(),
-                own.kernel.name
-            )),
-            other => refusal(format!("{}: {other}", path.display())),
-        },
-    )?;
+    let found = launch.find_in((*file).as_ref(), &placement, &inspector.context.sources);
+    let found = found.map_err(|problem| match problem {
+        PtxError::NoKernel { known, .. } => {
+            let kernel = own.kernel.name.to_string();
+            Refusal::TwinLacksKernel { path: path.into(), kernel, known }
+        }
+        other => Refusal::by_interpreter(other).in_file(path),
+    })?;
     let twin = KernelCode::tracking(found);
     if !twin.kernel.has_variables() {
-        return Err(refusal(format!("{} was not built with -G", path.display())));
+        return Err(Refusal::TwinLacksVariables(path.into()).into());
     }
-    let (theirs, variables) = (twin.program.layout(), replica.variables());
-    let shared = layout.shared_variables().iter().map(|(name, _, size)| (name, *size));
-    for (name, size) in variables.iter().map(|(name, at)| (name, at.end - at.start)).chain(shared) {
-        let global = theirs
-            .module()
-            .variables
-            .iter()
-            .find(|other| other.name == *name)
-            .map(|other| other.size);
-        let other = global.or(theirs
-            .shared_variables()
-            .iter()
-            .find(|(other, ..)| other == name)
-            .map(|own| own.2));
-        // The compiler numbers its own strings and tables anew in each build.
-        if other.is_some_and(|other| other != size)
-            && !name.starts_with(['$', '.'])
-            && !name.starts_with("__unnamed")
-        {
-            return Err(refusal(format!(
-                "its {} has another size",
-                warpdbg_source::names::short_name(name)
-            )));
-        }
-    }
+    check_sizes(launch, layout, twin.program.layout())?;
     inspector.context.sources.check_against(&twin.image, None);
     let warning = check_sources(inspector, &release, &twin.image.module, (*file).as_ref())?;
     let block = (surveyed.rerun.block, surveyed.rerun.memory.clone());
-    let again = replica.survey(&twin, block, supply, &patience(inspector))?;
-    match first_difference(surveyed, &again) {
-        Some(address) => Err(refusal(format!(
-            "it leaves something else at {address:#x} than the kernel's own code{}",
-            String::from_iter(warnings.iter().map(|note| format!("\n{note}")))
-        ))),
-        None => Ok((twin, again, warnings.into_iter().chain(warning).collect())),
+    let again = launch.run_block(&twin, block, read_page, &rerun_deadline(inspector))?;
+    if let Some(address) = first_difference(surveyed, &again) {
+        let notes = warnings.iter().map(|note| format!("\n{note}")).collect();
+        return Err(Refusal::TwinStoresDiffer { address, notes }.into());
     }
+    warnings.extend(warning);
+    Ok((twin, again, warnings))
 }
 
 impl Rerunner<'_> {
     /// `None` if the user has named none.
-    pub(super) fn twin(&self, own: &Surveyed) -> Result<Option<(KernelCode, Surveyed)>> {
+    pub(super) fn twin(&self, own: &BlockRun) -> Result<Option<(KernelCode, BlockRun)>> {
         let Some(path) = &self.twin else { return Ok(None) };
         let (code, again, warning) =
-            checked(self.inspector, path, (&self.replica, &self.own, own), &self.supply())?;
+            checked(self.inspector, path, (&self.launch, &self.original, own), &self.read_page())?;
         self.warnings.borrow_mut().extend(warning);
         Ok(Some((code, again)))
     }

@@ -1,12 +1,12 @@
 //! Finds the moment in a rerun at which a thread stands on the GPU.
 
-use super::{Rerunner, refusal};
+use super::Rerunner;
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
 use warpdbg_inspect::{Frame, Thread};
 use warpdbg_interp::Time;
-use warpdbg_report::{Result, Scalar, is_users};
-use warpdbg_target::{Interpreter, KernelCode, Location, Machine};
+use warpdbg_report::{Refusal, Result, Scalar, is_users};
+use warpdbg_target::{Interpreter, KernelCode, Location};
 
 /// A thread that comes to one place more often is not followed further.
 const MAX_VISITS: usize = 20_000;
@@ -60,7 +60,7 @@ impl Rerunner<'_> {
     ) -> Option<Vec<Pc>> {
         let own = on_gpu.call(0)?.code.as_ref()?;
         if own.function.has_variables()
-            && code.kernel.start == self.own.kernel.start
+            && code.kernel.start == self.original.kernel.start
             && self.twin.is_none()
         {
             let (line, function) = (
@@ -85,9 +85,10 @@ impl Rerunner<'_> {
     ) -> Result<std::result::Result<Time, String>> {
         let has_values = on_gpu.frames().any(|frame| frame.has_debug_info());
         let (id, theirs) = (on_gpu.lane.thread, Fingerprint::of(on_gpu, has_values));
-        let (places, supply) = (self.places(cpu, code, on_gpu).unwrap_or_default(), self.supply());
+        let (places, read_page) =
+            (self.places(cpu, code, on_gpu).unwrap_or_default(), self.read_page());
         let (mut visits, mut alike) = (0, Vec::new());
-        while visits < MAX_VISITS && cpu.reach(id, &places, &supply) {
+        while visits < MAX_VISITS && cpu.reach(id, &places, &read_page) {
             let Some(lane) = cpu.lane(id)? else { break };
             let ours = Fingerprint::of(&Thread::new(cpu, lane), has_values);
             visits += usize::from(ours.has_lines_of(&theirs));
@@ -101,9 +102,7 @@ impl Rerunner<'_> {
         Ok(match alike[..] {
             [time] if is_whole => Ok(time),
             [] if is_whole && visits > 0 => {
-                return Err(refusal(
-                    "its variables differ from the GPU's. Memory may have changed since it was read, or threads may race",
-                ));
+                return Err(Refusal::OtherValues.into());
             }
             [] | [_] if !is_whole => Err("it cannot be followed to its end".to_owned()),
             [] => Err("it does not come to the GPU's line".to_owned()),

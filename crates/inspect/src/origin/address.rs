@@ -1,33 +1,17 @@
 //! Takes an address apart into the pointer that it was computed from, and the terms added to that.
 
-use super::Historian;
+use super::OriginTracer;
 use super::chain::{Event, Link};
-use crate::parts::part_at;
-use crate::place_in;
+use crate::Region;
 use std::collections::HashMap;
-use std::sync::Arc;
+
 use warpdbg_interp::{BadAccess, Definition, GPU_ADDRESSES, OperandValue, ThreadIndex};
-use warpdbg_ptx::syntax::{Mnemonic, Opcode, Operand, Space, Type};
-use warpdbg_report::{Load, Nearest, Origin};
-use warpdbg_source::types;
-use warpdbg_source::types::Kind;
+use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space, Type};
+use warpdbg_report::{Load, Origin};
 
 const MAX_TERMS: usize = 100_000;
 /// `a[i][j][k]` takes two.
 const MAX_INDIRECTIONS: usize = 3;
-
-/// A pointer with a name.
-#[derive(Debug, Clone)]
-pub struct Base {
-    pub name: String,
-    pub address: u64,
-    /// The type of what it points to, or of a variable's elements, if that is known.
-    pub element: Option<Arc<types::Type>>,
-    /// The type of a variable.
-    pub declared: Option<Arc<types::Type>>,
-    /// That of a variable, even without a type. A pointer has none.
-    pub size: Option<u64>,
-}
 
 /// A product of one or two factors, and the sum that it went into.
 struct Term {
@@ -36,75 +20,9 @@ struct Term {
 }
 
 struct Parts {
-    base: Base,
+    base: Region,
     pointer: OperandValue,
     terms: Vec<Term>,
-}
-
-impl Base {
-    /// A pointer of this type, or of none that is known.
-    pub(super) fn pointer(name: String, address: u64, ty: Option<&types::Type>) -> Self {
-        let element = match ty.map(|ty| &ty.kind) {
-            Some(Kind::Pointer(pointer) | Kind::Reference(pointer)) => Some(pointer.target()),
-            _ => None,
-        };
-        Self { name, address, element, declared: None, size: None }
-    }
-
-    /// The size of an element, if that is known.
-    pub fn stride(&self) -> Option<u64> {
-        self.element.as_ref().map(|element| element.size).filter(|&size| size > 0)
-    }
-
-    /// The pointer that lies at `address` within this one's data, and holds `value`.
-    fn loaded_pointer(&self, space: Space, address: u64, value: u64) -> Self {
-        let offset = self.locate(space, address).offset;
-        let part = match (&self.declared, self.element.as_ref().zip(self.stride())) {
-            (Some(declared), _) => part_at(self.name.clone(), declared, offset as u64, 8),
-            (None, Some((element, stride))) => {
-                let name = format!("{}[{}]", self.name, offset.div_euclid(stride as i64));
-                part_at(name, element, offset.rem_euclid(stride as i64) as u64, 8)
-            }
-            (None, None) => None,
-        };
-        let member = part.and_then(|(name, ty)| Some(Self::pointer(name, value, Some(&*ty?))));
-        member
-            .unwrap_or_else(|| Self::pointer(self.load(space, address, 8).to_string(), value, None))
-    }
-
-    /// Without a stride there is no element, since one access may cover several, or part of one.
-    pub fn locate(&self, space: Space, address: u64) -> Nearest {
-        let offset = address.wrapping_sub(self.address) as i64;
-        let offset = if space == Space::Global { offset } else { (offset as i32).into() };
-        let stride = self.stride().unwrap_or(0) as i64;
-        let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
-        Nearest { name: self.name.clone(), offset, element }
-    }
-
-    /// As in `tile[7][6]` or `cells[3].id`, where one index will not do.
-    pub fn nested_place(&self, space: Space, address: u64) -> Option<String> {
-        let ty = self.declared.as_ref()?;
-        let outer = if let Kind::Array { element, .. } = &ty.kind { element } else { ty };
-        place_in(&self.name, ty, self.locate(space, address).offset)
-            .filter(|_| outer.is_aggregate())
-    }
-
-    fn load(&self, space: Space, address: u64, size: u64) -> Load {
-        if let Some(name) = self.nested_place(space, address) {
-            return Load { name, element: None };
-        }
-        let is_scalar = match &self.declared {
-            Some(ty) if self.stride().is_some() => !ty.is_aggregate(),
-            _ => self.size == Some(size),
-        };
-        match self.locate(space, address) {
-            Nearest { name, offset: 0, .. } if is_scalar => Load { name, element: None },
-            Nearest { name, element: element @ Some(_), .. } => Load { name, element },
-            Nearest { name, offset, .. } => {
-                Load { name: format!("byte {offset} of {name}"), element: None }
-            }
-        }
-    }
 }
 
 fn unnamed(address: u64) -> String {
@@ -122,7 +40,7 @@ fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
     totals.into_values().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()).then(a.2.cmp(&b.2)))
 }
 
-impl Historian<'_> {
+impl OriginTracer<'_> {
     fn parts(&self, pointer: &OperandValue, depth: usize) -> Option<Parts> {
         let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
         for _ in 0..MAX_TERMS {
@@ -141,8 +59,8 @@ impl Historian<'_> {
                     let holder =
                         (depth < MAX_INDIRECTIONS).then(|| self.parts(&pointer, depth + 1));
                     Some(match holder.flatten() {
-                        Some(Parts { base, .. }) => base.loaded_pointer(space, address, made.bits),
-                        None => Base::pointer(unnamed(address), made.bits, None),
+                        Some(Parts { base, .. }) => base.follow(space, address, made.bits),
+                        None => Region::pointer(unnamed(address), made.bits, None),
                     })
                 }
                 Definition::Computed { mnemonic, operands } => {
@@ -192,7 +110,7 @@ impl Historian<'_> {
     }
 
     /// The pointer that a guilty thread's address was computed from.
-    pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Base> {
+    pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Region> {
         Some(self.parts(&self.tracer.faulting_pointer(thread, bad.address)?, 0)?.base)
     }
 
@@ -243,7 +161,7 @@ impl Historian<'_> {
                 {
                     (operands[1].bits, operands[1].ty) =
                         (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
-                    operands[0].ty.class = warpdbg_ptx::syntax::Class::Signed;
+                    operands[0].ty.class = Class::Signed;
                     (made, factors) = (own, operands);
                 }
                 _ => return self.chain(only.clone()),
@@ -261,7 +179,7 @@ impl Historian<'_> {
             }
         }
         made.bits = factors.iter().map(OperandValue::integer).fold(1, i128::wrapping_mul) as u64;
-        made.ty = Type { class: warpdbg_ptx::syntax::Class::Signed, ..Type::B64 };
+        made.ty = Type { class: Class::Signed, ..Type::B64 };
         let product = self.computed(made, Mnemonic::parse("mul.wide"), factors, true);
         let earlier = match &product.event {
             Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),

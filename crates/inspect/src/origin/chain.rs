@@ -1,6 +1,6 @@
 //! Follows a value back through the operand that matters: the NaN, or the outsized term.
 
-use super::Historian;
+use super::OriginTracer;
 use warpdbg_interp::{Definition, OperandValue};
 use warpdbg_ptx::syntax::{Class, Operand, Space};
 use warpdbg_ptx::syntax::{Mnemonic, Opcode};
@@ -42,7 +42,7 @@ fn is_sum(mnemonic: &Mnemonic) -> bool {
     matches!(mnemonic.opcode, Opcode::Add | Opcode::Sub | Opcode::Or | Opcode::Mad | Opcode::Fma)
 }
 
-impl Historian<'_> {
+impl OriginTracer<'_> {
     /// Past all copies.
     pub(super) fn source(&self, mut datum: OperandValue) -> (OperandValue, Definition) {
         loop {

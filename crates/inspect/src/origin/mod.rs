@@ -11,7 +11,7 @@ mod steps;
 use crate::describe::Page;
 use crate::value::{Storage, Value};
 use crate::{Expression, Inspector, Viewpoint};
-pub use address::Base;
+
 use warpdbg_cuda::Space;
 use warpdbg_interp::{OperandValue, Tracer};
 use warpdbg_ptx::syntax;
@@ -21,7 +21,7 @@ use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Interpreter, ptx_space};
 
 /// Looks into the past of one kernel on the CPU.
-pub struct Historian<'a> {
+pub struct OriginTracer<'a> {
     pub cpu: &'a dyn Interpreter,
     pub tracer: &'a Tracer<'a>,
     /// Any resident thread, for the kernel's arguments.
@@ -51,7 +51,7 @@ pub struct Element {
     ty: syntax::Type,
 }
 
-impl Historian<'_> {
+impl OriginTracer<'_> {
     fn origin(&self, subject: String, links: Vec<chain::Link>) -> Origin {
         Origin { subject, steps: self.steps(&links) }
     }
@@ -87,7 +87,7 @@ impl Inspector<'_> {
             let (block, own) = (id.block.brief(), id.thread().brief());
             let subject = format!("Block {block}, thread {own} leaves {value} in {}", element.name);
             Ok(cpu.trace(|tracer| {
-                let historian = Historian { cpu, tracer, thread };
+                let origins = OriginTracer { cpu, tracer, thread };
                 let store = tracer.last_store(
                     id.into(),
                     syntax::Space::Global,
@@ -95,8 +95,8 @@ impl Inspector<'_> {
                     element.ty,
                 );
                 match store.filter(|_| reading.state.has_value()) {
-                    Some(store) => historian.origin(subject, historian.chain_of_store(store)),
-                    None => historian.origin(subject, Vec::new()),
+                    Some(store) => origins.origin(subject, origins.chain_of_store(store)),
+                    None => origins.origin(subject, Vec::new()),
                 }
             }))
         });
@@ -117,8 +117,8 @@ impl Inspector<'_> {
             let ty = ptx_type(&value.ty).filter(|_| value.bits.is_none());
             let ty = ty.ok_or_else(|| refuse("is no plain number; name a member or an element"))?;
             cpu.trace(|tracer| {
-                let (id, historian) =
-                    (thread.lane.thread.into(), Historian { cpu, tracer, thread });
+                let (id, origins) =
+                    (thread.lane.thread.into(), OriginTracer { cpu, tracer, thread });
                 let start: Option<OperandValue> = match &value.storage {
                     Storage::Kept(kept, 0) => {
                         let register = kept
@@ -138,13 +138,13 @@ impl Inspector<'_> {
                 let subject = format!("{name} is {}", reading.brief());
                 Ok(match (start, &value.storage) {
                     (Some(start), Storage::Memory(..)) => {
-                        historian.origin(subject, historian.chain_of_store(start))
+                        origins.origin(subject, origins.chain_of_store(start))
                     }
-                    (Some(start), _) => historian.origin(subject, historian.chain(start)),
+                    (Some(start), _) => origins.origin(subject, origins.chain(start)),
                     (None, Storage::Memory(warpdbg_cuda::Space::Parameter, _)) => {
-                        historian.origin(subject + ". It is an argument of the launch.", Vec::new())
+                        origins.origin(subject + ". It is an argument of the launch.", Vec::new())
                     }
-                    (None, _) => historian.origin(
+                    (None, _) => origins.origin(
                         subject + ". No plain store of this block put that there.",
                         Vec::new(),
                     ),

@@ -1,8 +1,8 @@
 //! What the source calls an operand.
 
-use super::{Base, Historian};
+use super::OriginTracer;
+use crate::Region;
 use crate::arguments::argument_at;
-use crate::element_of;
 use warpdbg_cuda::{Pc, Space};
 use warpdbg_dwarf::ProbedLocation;
 use warpdbg_dwarf::bytes::little_endian;
@@ -23,7 +23,7 @@ fn index_name(register: &str) -> Option<String> {
     known.iter().find(|(own, _)| *own == stem).map(|(_, name)| format!("{name}.{axis}"))
 }
 
-impl Historian<'_> {
+impl OriginTracer<'_> {
     /// The variable whose register it is, where it is read.
     pub(super) fn variable_name(&self, datum: &OperandValue) -> Option<String> {
         let (code, register) = (Code::at(self.cpu, Pc(datum.address))?, datum.operand.register()?);
@@ -60,42 +60,34 @@ impl Historian<'_> {
     }
 
     /// The argument at this address, if it is a pointer.
-    pub fn pointer_argument(&self, at: u64) -> Option<Base> {
+    pub fn pointer_argument(&self, at: u64) -> Option<Region> {
         let (name, ty) = argument_at(self.thread, at, 8)?;
         let address = little_endian(&self.thread.memory(Space::Parameter, at, 8).ok()?);
-        let base = Base::pointer(name, address, ty.as_deref());
+        let base = Region::behind(name, address, ty.as_deref());
         (base.element.is_some() || GPU_ADDRESSES.contains(&address)).then_some(base)
     }
 
     /// The variable that an operand names.
-    pub(super) fn variable_at(&self, datum: &OperandValue) -> Option<Base> {
+    pub(super) fn variable_at(&self, datum: &OperandValue) -> Option<Region> {
         let (state, symbol) = (self.cpu.shown(), datum.operand.leaves().first()?.name()?);
         let layout = state.launch().program().layout();
         let owner = layout.statement_at(datum.address).map(|(function, _)| function);
         let (_, address) = layout.variable(owner, symbol).or(layout.variable(None, symbol))?;
-        Some(self.array(symbol, address))
+        self.array(symbol, address)
     }
 
-    /// With its type, if the debug information or the source has that.
-    fn array(&self, symbol: &str, address: u64) -> Base {
-        let state = self.cpu.shown();
-        let layout = state.launch().program().layout();
-        let declarations = self.thread.frames().next().and_then(|frame| frame.declarations());
-        let declared = declarations.and_then(|own| own.type_of(layout, symbol, address));
-        Base {
-            name: names::variable_name(symbol),
-            address,
-            element: declared.as_ref().and_then(element_of),
-            declared,
-            size: layout.variable_size(symbol),
-        }
+    /// Returns the variable with this symbol, with its type if that is known.
+    fn array(&self, symbol: &str, address: u64) -> Option<Region> {
+        let (state, declarations) =
+            (self.cpu.shown(), self.thread.frames().next()?.declarations()?);
+        Some(declarations.variable(state.launch().program().layout(), symbol, address))
     }
 
     /// The global or shared variable at this address.
-    pub fn global_variable(&self, address: u64) -> Option<Base> {
+    pub fn global_variable(&self, address: u64) -> Option<Region> {
         let state = self.cpu.shown();
         let (symbol, _) =
             state.launch().program().layout().variables().find(|(_, at)| *at == address)?;
-        Some(self.array(symbol, address))
+        self.array(symbol, address)
     }
 }

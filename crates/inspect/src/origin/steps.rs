@@ -1,13 +1,13 @@
 //! Puts a chain in words, a source line at a time, and folds it to fit a screen.
 
-use super::Historian;
+use super::OriginTracer;
 use super::chain::{Event, Link};
-use crate::site_of;
+use crate::sites_at;
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
 use warpdbg_interp::{GPU_ADDRESSES, OperandValue};
 use warpdbg_ptx::syntax::{Class, Format, Opcode};
-use warpdbg_report::{OriginStep, Scalar, Site, is_users};
+use warpdbg_report::{OriginStep, Scalar, Site, users_site};
 use warpdbg_target::Code;
 
 const NEWEST_LINES: usize = 4;
@@ -36,15 +36,12 @@ fn scalar(datum: &OperandValue) -> Scalar {
     }
 }
 
-impl Historian<'_> {
+impl OriginTracer<'_> {
     /// The innermost of the user's own.
     fn site(&self, OperandValue { address, callers, .. }: &OperandValue) -> Site {
         let calls =
             [address].into_iter().chain(callers).filter_map(|at| Code::at(self.cpu, Pc(*at)));
-        let frames =
-            calls.flat_map(|code| code.function.frames(code.offset).to_vec().into_iter().rev());
-        let sites: Vec<_> = frames.map(|frame| site_of(&frame)).collect();
-        sites.iter().find(|site| is_users(site)).or(sites.first()).cloned().unwrap_or_default()
+        users_site(&Vec::from_iter(calls.flat_map(|code| sites_at(&code.function, code.offset))))
     }
 
     fn groups<'a>(&self, mut links: &'a [Link]) -> Vec<Group<'a>> {
@@ -162,7 +159,7 @@ impl Historian<'_> {
                     self.cpu.id(from.thread).thread().brief()
                 )
             }
-            (Event::Lost, ..) => format!("{value}, whose making was not found"),
+            (Event::Lost, ..) => format!("{value}, whose origin was not found"),
             (Event::Given, ..)
                 if let Some(name) = self
                     .name_of(links.iter().rev().nth(1).and_then(Link::before).unwrap_or(made)) =>

@@ -1,6 +1,7 @@
 //! The answer of `explain`, on one screen.
 
 use super::{abridged, plural, threads, variables};
+use crate::{ApiFailure, CallError, FailedCall, Note};
 use crate::{Cause, Comparison, Culprit, Diagnosis, Scalar, Wording};
 use std::fmt;
 use std::fmt::Write;
@@ -9,7 +10,7 @@ const SHOWN_FRAMES: usize = 8;
 const SHOWN_CULPRITS: usize = 4;
 const SHOWN_VARIABLES: usize = 10;
 
-pub(super) fn write(out: &mut String, found: &Diagnosis, _wording: Wording) -> fmt::Result {
+pub(super) fn write(out: &mut String, found: &Diagnosis, wording: Wording) -> fmt::Result {
     if !found.dumps.is_empty() {
         writeln!(out, "{}: {}", plural(found.dumps.len() as u64, "dump"), found.dumps.join(", "))?;
     }
@@ -19,14 +20,15 @@ pub(super) fn write(out: &mut String, found: &Diagnosis, _wording: Wording) -> f
     if let (Some(line), Some(text)) = (found.line, &found.text) {
         writeln!(out, "{line:>6}  {}", text.trim())?;
     }
-    found.origin_note().iter().try_for_each(|origin| writeln!(out, "{origin}"))?;
+    found.traced_origin().iter().try_for_each(|origin| writeln!(out, "{origin}"))?;
     for (index, frame) in found.frames.iter().enumerate().take(SHOWN_FRAMES) {
         writeln!(out, "  {} {frame}", if index == 0 { "in" } else { "called from" })?;
     }
     more(out, found.frames.len(), SHOWN_FRAMES)?;
     found.instruction.iter().try_for_each(|text| writeln!(out, "Instruction: {}", brief(text)))?;
     if !found.culprits.is_empty() {
-        let bound = if found.may_have_more_culprits() { "at least " } else { "" };
+        let is_open = found.notes.iter().any(|note| matches!(note, Note::MoreMayBeGuilty(_)));
+        let bound = if is_open { "at least " } else { "" };
         writeln!(out, "Guilty: {bound}{}", plural(found.culprits.len() as u64, "thread"))?;
         found.culprits.iter().take(SHOWN_CULPRITS).try_for_each(|guilty| culprit(out, guilty))?;
         more(out, found.culprits.len(), SHOWN_CULPRITS)?;
@@ -50,8 +52,11 @@ pub(super) fn write(out: &mut String, found: &Diagnosis, _wording: Wording) -> f
             (allocation.bytes as f64 / f64::from(1 << 20), plural(allocation.count, "allocation"));
         writeln!(out, "  {mebibytes:>10.1} MiB in {count} by {}", allocation.site)?;
     }
-    let mut notes = found.notes.iter().filter(|note| Some(*note) != found.origin_note());
-    notes.try_for_each(|note| writeln!(out, "Note: {}", brief(note)))
+    found.notes.iter().try_for_each(|note| match note {
+        Note::Origin(_) => Ok(()),
+        Note::Advice(advice) => writeln!(out, "Note: {}", advice.worded(wording)),
+        _ => writeln!(out, "Note: {}", brief(&note.to_string())),
+    })
 }
 
 fn more(out: &mut String, count: usize, shown: usize) -> fmt::Result {
@@ -102,4 +107,16 @@ pub(super) fn comparison(out: &mut String, result: &Comparison) -> fmt::Result {
         "{} compared, {differences} differ; {skipped} could not be compared, and {unpaired} are in one run only.",
         plural(*compared, "value")
     )
+}
+
+impl fmt::Display for FailedCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ApiFailure { call, error, description } = &self.failure;
+        write!(f, "{call} at {} ", self.at)?;
+        match error {
+            CallError::Overrun => f.write_str("overruns its symbol")?,
+            CallError::Returned(name) => write!(f, "returned {name}")?,
+        }
+        if description.is_empty() { f.write_str(".") } else { write!(f, ": {description}.") }
+    }
 }

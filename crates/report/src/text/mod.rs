@@ -1,6 +1,9 @@
 //! Reports as plain text.
 
+mod check;
 mod diagnosis;
+mod launches;
+mod origin;
 mod ranges;
 mod stats;
 mod threads;

@@ -1,7 +1,6 @@
 //! The interpreter as a [`Machine`].
 
 use super::Cpu;
-use crate::exception::NamedException;
 use crate::{Exception, Image, Interpreter, Lane, Machine, Read, Registers, ThreadState};
 use crate::{Unavailable, Warp, Windows};
 use std::sync::Arc;
@@ -20,28 +19,22 @@ pub fn ptx_space(space: Space) -> syntax::Space {
 }
 
 /// Returns what a GPU would report, where it reports anything.
-pub fn exception(kind: &FaultKind) -> NamedException {
+pub fn exception(kind: &FaultKind) -> Exception {
     match kind {
-        FaultKind::BadAccess(all) => {
-            NamedException::of_kind(match all.first().map(|bad| (bad.violation, bad.space)) {
-                Some((Violation::Misaligned, _)) => Exception::Misaligned,
-                Some((_, syntax::Space::Shared | syntax::Space::Local)) => Exception::OutOfRange,
-                _ => Exception::IllegalAddress,
-            })
-        }
-        FaultKind::Assert => NamedException::of_kind(Exception::Assert),
-        FaultKind::StackOverflow => NamedException::of_kind(Exception::StackOverflow),
-        FaultKind::BadJump => NamedException::of_kind(Exception::InvalidPc),
-        FaultKind::BadFree(_) => NamedException::new(Exception::IllegalAddress, "Bad call of free"),
-        FaultKind::Trap => NamedException::new(Exception::Other, "Trap"),
-        FaultKind::Deadlock => NamedException::new(Exception::Other, "Deadlock"),
-        FaultKind::Undefined(_) => {
-            NamedException::new(Exception::IllegalInstruction, "Undefined use of an instruction")
-        }
-        FaultKind::UnknownValue => {
-            NamedException::new(Exception::Other, "End of what can be rerun")
-        }
-        _ => NamedException::new(Exception::Other, "Unsupported instruction"),
+        FaultKind::BadAccess(all) => match all.first().map(|bad| (bad.violation, bad.space)) {
+            Some((Violation::Misaligned, _)) => Exception::Misaligned,
+            Some((_, syntax::Space::Shared | syntax::Space::Local)) => Exception::OutOfRange,
+            _ => Exception::IllegalAddress,
+        },
+        FaultKind::Assert => Exception::Assert,
+        FaultKind::StackOverflow => Exception::StackOverflow,
+        FaultKind::BadJump => Exception::InvalidPc,
+        FaultKind::BadFree(_) => Exception::BadFree,
+        FaultKind::Trap => Exception::Trap,
+        FaultKind::Deadlock => Exception::Deadlock,
+        FaultKind::Undefined(_) => Exception::UndefinedUse,
+        FaultKind::UnknownValue => Exception::EndOfRerun,
+        FaultKind::Unsupported(_) => Exception::Unsupported,
     }
 }
 
@@ -61,7 +54,7 @@ impl Cpu {
             in_driver: false,
             // On a GPU, an assert means that the lane is inside the driver.
             exception: fault
-                .map(|fault| exception(&fault.kind).kind)
+                .map(|fault| exception(&fault.kind).kind())
                 .map(|kind| if kind == Exception::Assert { Exception::Other } else { kind }),
         })
     }

@@ -2,8 +2,8 @@
 
 mod tables;
 
+use crate::Exception;
 use crate::agent::LogCache;
-use crate::exception::NamedException;
 use crate::machine::{gather, tail_of};
 use crate::{Fault, Image, Lane, Log, Machine, Modules, Read, Registers, Target, ThreadState};
 use crate::{Unavailable, Warp, Windows, grid_size};
@@ -118,7 +118,7 @@ impl Dump {
         let in_warp = |entry: &WarpEntry| {
             self.tables.rows(entry.row, Kind::Lanes).find_map(|row| {
                 Some(Fault {
-                    exception: NamedException::from_code(row.u32(32)?)?,
+                    exception: Exception::from_code(row.u32(32)?)?,
                     thread: Some(entry.warp.first.with_lane(row.u32(16)?)),
                     pc: entry.error_pc,
                 })
@@ -126,7 +126,7 @@ impl Dump {
         };
         let in_sm = |row: Row<'_>| {
             let pc = row.u64(16).filter(|_| row.u32(12) != Some(0)).map(Pc);
-            Some(Fault { exception: NamedException::from_code(row.u32(8)?)?, thread: None, pc })
+            Some(Fault { exception: Exception::from_code(row.u32(8)?)?, thread: None, pc })
         };
         let faults = self.warps.values().filter_map(in_warp);
         let sms = || self.tables.all(Kind::Sms).flat_map(|table| table.rows());
@@ -284,7 +284,7 @@ impl Machine for Dump {
         let lane = |row: Row<'_>| {
             let number = row.u32(16).filter(|&number| number < WARP_SIZE)?;
             let active = entry.warp.active >> number & 1 == 1;
-            let exception = NamedException::from_code(row.u32(32)?).map(|named| named.kind);
+            let exception = Exception::from_code(row.u32(32)?).map(Exception::kind);
             Some(Lane {
                 thread: thread.with_lane(number),
                 pc: Pc(row.u64(0)?),

@@ -4,7 +4,6 @@ use super::Gdb;
 use crate::Host;
 use crate::Program;
 use crate::Target;
-use crate::exception::NamedException;
 use crate::mi::Value;
 use crate::{Agent, BreakpointId, Exception, Halt, HaltReason, ResumeMode};
 use std::time::{Duration, Instant};
@@ -174,10 +173,9 @@ fn halt_reason(record: &Value) -> HaltReason {
             HaltReason::ApiError(record.text("signal-meaning").unwrap_or_default().to_owned())
         }
         "signal-received" if signal.starts_with("CUDA_EXCEPTION") => {
-            let described =
-                record.text("signal-meaning").and_then(NamedException::from_description);
-            let unnamed = || NamedException::of_kind(Exception::Other);
-            HaltReason::Fault(described.unwrap_or_else(unnamed), record.number("pc").map(Pc))
+            let exception =
+                record.text("signal-meaning").map_or(Exception::Other, Exception::of_halt);
+            HaltReason::Fault(exception, record.number("pc").map(Pc))
         }
         "signal-received" => HaltReason::Signal(signal.to_owned()),
         _ => HaltReason::Stepped,

@@ -6,7 +6,6 @@ use crate::Host;
 use crate::Machine;
 use crate::Process;
 use crate::dump_variables;
-use crate::exception::NamedException;
 use crate::{BreakpointId, DUMP_EXTENSION, Exception, Halt, HaltReason, Location, Program, Target};
 use nix::sys::signal::Signal;
 use std::rc::Rc;
@@ -20,7 +19,7 @@ impl Gdb {
         if let HaltReason::Breakpoint(id @ Some(_)) = halt.reason {
             halt.is_before_launch = id == self.before_launch.get();
             if id == self.assert_entry.get() && halt.thread.is_some() {
-                halt.reason = HaltReason::Fault(NamedException::of_kind(Exception::Assert), None);
+                halt.reason = HaltReason::Fault(Exception::Assert, None);
             }
         }
         halt

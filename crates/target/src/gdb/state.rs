@@ -3,7 +3,7 @@
 use super::Gdb;
 use super::cache::Limits;
 use super::focus::Answers;
-use crate::exception::NamedException;
+use crate::Exception;
 use crate::mi::{Answer, Value};
 use crate::{BulkReader, Extent, Image, Lane, Machine, Read, Registers, ThreadState, Unavailable};
 use crate::{WINDOW_BYTES, Warp, Windows, mi};
@@ -191,8 +191,8 @@ impl Machine for Gdb {
                 in_driver: false,
                 exception: row
                     .text("exception")
-                    .and_then(NamedException::from_description)
-                    .map(|named| named.kind),
+                    .and_then(Exception::from_description)
+                    .map(Exception::kind),
             })
         };
         let rows = answers.iter().flatten().flat_map(|answer| answer.fields.rows());

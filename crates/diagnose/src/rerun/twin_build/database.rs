@@ -1,12 +1,11 @@
 //! Finds how a source file was compiled, in a `compile_commands.json`.
 
 use super::flags::{device_flags, expand_options_files};
-use crate::rerun::refusal;
 use serde::Deserialize;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Note, Refusal, Result};
 use warpdbg_system::files;
 use warpdbg_system::files::COMPILATION_DATABASE;
 
@@ -23,7 +22,7 @@ pub(super) struct Recipe {
     pub folder: PathBuf,
     pub flags: Vec<String>,
     /// For the user: which databases were used or passed over.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 /// Returns the text of a file of compiler flags, or `None` if another user owns it. Flags can name
@@ -55,15 +54,11 @@ pub(super) fn recipe_for(source: &Path) -> Result<Recipe> {
             continue;
         }
         let Some(text) = read_if_trusted(&path)? else {
-            notes.push(format!(
-                "{} is not used for the twin, because another user owns it. To trust it, put a copy of your own beside the source.",
-                path.display()
-            ));
+            notes.push(Note::UntrustedDatabase(path));
             continue;
         };
-        let in_database =
-            |why: &dyn std::fmt::Display| refusal(format!("{}: {why}", path.display()));
-        let entries: Vec<Entry> = serde_json::from_str(&text).map_err(|why| in_database(&why))?;
+        let entries: Vec<Entry> = serde_json::from_str(&text)
+            .map_err(|why| Refusal::BadDatabase(why.into()).in_file(&path))?;
         // A relative `directory` starts where the database really is, which a link may hide.
         let real_path = path.canonicalize().map_err(Error::file("open", &path))?;
         let working_folder = |entry: &Entry| real_path.with_file_name("").join(&entry.directory);
@@ -72,8 +67,9 @@ pub(super) fn recipe_for(source: &Path) -> Result<Recipe> {
         };
         if let Some(entry) = entries.into_iter().find(is_for_source) {
             let folder = working_folder(&entry);
-            let flags = flags_of(entry, &folder).map_err(|why| in_database(&why))?;
-            notes.push(format!("The twin is compiled with the flags in {}.", path.display()));
+            let flags =
+                flags_of(entry, &folder).map_err(|why| Refusal::from(why).in_file(&path))?;
+            notes.push(Note::TwinFlags(path));
             return Ok(Recipe { folder, flags, notes });
         }
     }
@@ -82,14 +78,12 @@ pub(super) fn recipe_for(source: &Path) -> Result<Recipe> {
 
 fn flags_of(entry: Entry, folder: &Path) -> Result<Vec<String>> {
     folder.metadata().map_err(Error::file("enter", folder))?;
-    let words = entry.arguments.or_else(|| shlex::split(&entry.command?));
     let words =
-        words.ok_or_else(|| refusal("the file's command is missing, or has an unclosed quote"))?;
+        entry.arguments.or_else(|| shlex::split(&entry.command?)).ok_or(Refusal::BadCommand)?;
+
     let read = |name: &Path| {
         let path = folder.join(name);
-        let untrusted =
-            || refusal(format!("another user owns the options file {}", path.display()));
-        read_if_trusted(&path)?.ok_or_else(untrusted)
+        Ok(read_if_trusted(&path)?.ok_or(Refusal::UntrustedOptions(path))?)
     };
     Ok(device_flags(expand_options_files(words, &read, 0)?))
 }

@@ -1,8 +1,7 @@
 //! Picks the flags that shape device code out of a recorded nvcc command.
 
-use crate::rerun::refusal;
 use std::path::Path;
-use warpdbg_report::Result;
+use warpdbg_report::{Refusal, Result};
 
 /// How deep options files may name each other.
 const MAX_NESTING: usize = 16;
@@ -85,10 +84,10 @@ pub(super) fn expand_options_files(
         };
         for name in names {
             if depth == MAX_NESTING {
-                return Err(refusal(format!("the options file {name} names itself")));
+                return Err(Refusal::RecursiveOptions(name).into());
             }
             let inner = shlex::split(&read(Path::new(&name))?.replace('\r', ""))
-                .ok_or_else(|| refusal(format!("the options file {name} has an unclosed quote")))?;
+                .ok_or(Refusal::UnclosedQuote(name))?;
             expanded.extend(expand_options_files(inner, read, depth + 1)?);
         }
     }

@@ -4,13 +4,13 @@ mod cache;
 mod database;
 mod flags;
 
-use super::refusal;
 use cache::{Build, CacheEntry, stamp};
 use database::Recipe;
+use itertools::Itertools;
 use std::path::Path;
 use std::process::Command;
 use warpdbg_inspect::Inspector;
-use warpdbg_report::{Error, Result};
+use warpdbg_report::{Error, Note, Refusal, Result};
 use warpdbg_system::{files, tools};
 
 const SHOWN_ERROR_LINES: usize = 6;
@@ -25,7 +25,7 @@ pub(super) fn compiled(
     inspector: Inspector<'_>,
     source: &Path,
     target: &str,
-) -> Result<(Vec<u8>, Vec<String>)> {
+) -> Result<(Vec<u8>, Vec<Note>)> {
     let source = source.canonicalize().map_err(Error::file("open", source))?;
     let nvcc = tools::toolkit_program("nvcc", inspector.context.options.cuda_gdb.as_deref())?;
     let recipe = database::recipe_for(&source)?;
@@ -57,9 +57,9 @@ fn run_nvcc(nvcc: &Path, source: &Path, recipe: &Recipe, target: &str) -> Result
         let errors = Vec::from_iter(errors.lines().take(SHOWN_ERROR_LINES)).join("\n");
         let advice = match &recipe.notes[..] {
             [] => "A compile_commands.json gives it the build's flags, or name a -G build".into(),
-            notes => notes.join(" "),
+            notes => notes.iter().join(" "),
         };
-        return Err(refusal(format!("nvcc cannot compile it. {advice}\n{errors}")));
+        return Err(Refusal::TwinDoesNotCompile { advice, errors }.into());
     }
     let rule = std::fs::read_to_string(&rule).map_err(Error::file("read", &rule))?;
     let names = shlex::split(&rule.replace("\\\n", " ")).unwrap_or_default();

@@ -3,17 +3,17 @@
 use crate::occupancy::{Footprint, Resource};
 use std::collections::HashSet;
 use warpdbg_cuda::{Dim3, Grid};
-use warpdbg_report::{WaitKind, Waiters};
+use warpdbg_report::{Note, WaitKind, Waiters};
 use warpdbg_target::{Lane, Machine};
 
 /// In words, why they are not there.
-pub(crate) enum Absence {
-    Shown(String),
-    Possible(String),
+pub(crate) enum MissingBlocks {
+    Certain(String),
+    Possible(Note),
 }
 
 /// The blocks that are on the GPU.
-pub(crate) struct Residents<'a> {
+pub(crate) struct ResidentBlocks<'a> {
     pub blocks: &'a HashSet<(Grid, Dim3)>,
     pub waits: &'a [Waiters],
     /// Any of their threads.
@@ -28,9 +28,9 @@ fn polled_number(waiters: &Waiters) -> Option<i128> {
     waiters.polled.as_ref()?.value.as_ref()?.as_integer()
 }
 
-impl Residents<'_> {
+impl ResidentBlocks<'_> {
     /// Whether they wait for others, which have ended or cannot start.
-    pub fn absence(&self, machine: &dyn Machine) -> Option<Absence> {
+    pub fn missing_blocks(&self, machine: &dyn Machine) -> Option<MissingBlocks> {
         let (grid, resident) = (self.lead.thread.grid, self.blocks.len() as u64);
         let meet = self.waits.iter().any(|own| own.what == WaitKind::GridBarrier);
         let all = Some(grid.blocks.volume()).filter(|&all| {
@@ -52,7 +52,7 @@ impl Residents<'_> {
                 _ => (format!("{rest} have ended, block {first} among them"), "them"),
             };
             // In one look, the others may be about to leave a last barrier.
-            return Some(Absence::Shown(match self.have_stayed {
+            return Some(MissingBlocks::Certain(match self.have_stayed {
                 true => format!("{ended}, and the others wait for {them}"),
                 false => ended,
             }));
@@ -64,14 +64,12 @@ impl Residents<'_> {
             && are_counted
             && let Some(resource) = self.exhausted(machine, multiprocessors)
         {
-            return Some(Absence::Shown(format!(
+            return Some(MissingBlocks::Certain(format!(
                 "{rest} cannot start, since the {resident} that fill the GPU's {resource} wait for them"
             )));
         }
-        let words =
-            "They have ended, or cannot start until others do, so a wait for them will not end";
-        (are_first || are_counted)
-            .then(|| Absence::Possible(format!("Not on the GPU: {rest}. {words}.")))
+        let note = Note::MissingBlocks { missing: all - resident, total: all };
+        (are_first || are_counted).then_some(MissingBlocks::Possible(note))
     }
 
     /// What even the emptiest SM lacks for another block.

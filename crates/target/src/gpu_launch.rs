@@ -25,7 +25,7 @@ const MAX_PROBED: usize = 64;
 
 /// A capture stores it, so its fields are part of that format.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Replica {
+pub struct GpuLaunch {
     /// As the driver has loaded it.
     pub cubin: Vec<u8>,
     /// From the program's file, if the cubin holds none.
@@ -38,9 +38,9 @@ pub struct Replica {
 }
 
 /// One block, run to its end.
-pub struct Surveyed {
+pub struct BlockRun {
     pub rerun: Rerun,
-    pub survey: RerunSummary,
+    pub summary: RerunSummary,
     pub end: State,
 }
 
@@ -71,7 +71,7 @@ impl GpuMemory {
     }
 }
 
-impl Replica {
+impl GpuLaunch {
     pub fn of(
         machine: &dyn Machine,
         id: ThreadId,
@@ -122,7 +122,11 @@ impl Replica {
 
     /// The PTX that the GPU's code was made from. A cubin without it may have it beside it, in one
     /// of these programs.
-    pub fn own_code(&mut self, programs: &[PathBuf], sources: &Arc<Sources>) -> Result<PtxKernel> {
+    pub fn original_code(
+        &mut self,
+        programs: &[PathBuf],
+        sources: &Arc<Sources>,
+    ) -> Result<PtxKernel> {
         let (placement, own) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
         let problem = match self.find_in(own.unwrap_or(&self.cubin), &placement, sources) {
             Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
@@ -141,57 +145,57 @@ impl Replica {
         })
     }
 
-    pub fn begin(&self, code: &KernelCode, surroundings: &LaunchOptions) -> Result<State> {
+    pub fn begin(&self, code: &KernelCode, options: &LaunchOptions) -> Result<State> {
         let geometry = Geometry {
             grid: self.grid.blocks.0,
             block: self.grid.threads.0,
             dynamic_shared_bytes: self.dynamic_shared_bytes,
         };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
-        Launch::begin(code.program.clone(), geometry, &arguments, Some(surroundings))
+        Launch::begin(code.program.clone(), geometry, &arguments, Some(options))
             .map_err(|problem| Refusal::by_interpreter(problem).into())
     }
 
     pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
-        let mut surroundings = LaunchOptions::default();
-        surroundings.rerun = Some(rerun);
-        self.begin(code, &surroundings)
+        self.begin(code, &LaunchOptions { rerun: Some(rerun), ..LaunchOptions::default() })
     }
 
     /// Runs a block with the doubts that its memory has already.
-    pub fn survey(
+    pub fn run_block(
         &self,
         code: &KernelCode,
         (block, memory): (u64, DeviceMemory),
-        supply: PageReader<'_>,
+        read_page: PageReader<'_>,
         interrupted: &dyn Fn() -> bool,
-    ) -> Result<Surveyed> {
-        let mut rerun = Rerun::default();
-        (rerun.block, rerun.memory) = (block, memory);
+    ) -> Result<BlockRun> {
+        let rerun = Rerun { block, memory, ..Rerun::default() };
         let mut end = self.begin_rerun(code, rerun.clone())?;
-        let survey = end.run_to_end(supply, interrupted);
-        Ok(Surveyed { rerun, survey, end })
+        let summary = end.run_to_end(read_page, interrupted);
+        Ok(BlockRun { rerun, summary, end })
     }
 
     /// Runs a block of a launch that is under way, and works out what that may have overwritten.
     /// `allocations` are those that are known to be one buffer each.
-    pub fn survey_doubting(
+    pub fn run_block_midway(
         &self,
         code: &KernelCode,
         (block, mut memory): (u64, DeviceMemory),
         allocations: &[Range<u64>],
-        supply: PageReader<'_>,
+        read_page: PageReader<'_>,
         interrupted: &dyn Fn() -> bool,
-    ) -> Result<Surveyed> {
+    ) -> Result<BlockRun> {
         let (mut buffers, mut stored) = (self.buffers(code), Vec::new());
         let stores_anywhere =
             code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
         memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
         // An origin must know which of them lead nowhere.
-        buffers.keys().take(MAX_PROBED).for_each(|&at| _ = memory.pages.fetch(at, 1, Some(supply)));
+        buffers
+            .keys()
+            .take(MAX_PROBED)
+            .for_each(|&at| _ = memory.pages.fetch(at, 1, Some(read_page)));
         for _ in 0..MAX_PASSES {
-            let found = self.survey(code, (block, memory.clone()), supply, interrupted)?;
-            for &pointer in &found.survey.pointers {
+            let found = self.run_block(code, (block, memory.clone()), read_page, interrupted)?;
+            for &pointer in &found.summary.pointers {
                 buffers.entry(pointer).or_insert(stores_anywhere);
             }
             stored.extend(found.end.stored());

@@ -1,7 +1,7 @@
 //! Puts the interpreter's findings in the user's own names and lines.
 
-use super::places::Places;
-use crate::rerun::{Stage, users_site};
+use super::places::PlaceNames;
+use crate::rerun::{LaunchSetup, site_at};
 use warpdbg_inspect::Inspector;
 use warpdbg_interp::check::{CheckResult, CoverageGap, LaneAbsence, Location, MathOperation};
 use warpdbg_interp::check::{Problem, Remark};
@@ -11,11 +11,11 @@ use warpdbg_report::{Checked, Finding, FindingKind, Party, Result, Scalar, Site,
 use warpdbg_report::{is_users, plural};
 use warpdbg_target::exception;
 
-pub(super) struct Words<'a> {
+pub(super) struct FindingWriter<'a> {
     inspector: Inspector<'a>,
-    stage: &'a Stage,
-    supply: PageReader<'a>,
-    places: Places,
+    setup: &'a LaunchSetup,
+    read_page: PageReader<'a>,
+    places: PlaceNames,
 }
 
 fn verb(access: Access) -> &'static str {
@@ -53,19 +53,19 @@ fn formula(operation: Option<MathOperation>, operands: &[Scalar]) -> String {
     }
 }
 
-impl<'a> Words<'a> {
+impl<'a> FindingWriter<'a> {
     pub fn new(
         inspector: Inspector<'a>,
-        stage: &'a Stage,
+        setup: &'a LaunchSetup,
         start: State,
-        supply: PageReader<'a>,
+        read_page: PageReader<'a>,
     ) -> Result<Self> {
-        let places = Places::new(inspector, stage, start, supply)?;
-        Ok(Self { inspector, stage, supply, places })
+        let places = PlaceNames::new(inspector, setup, start, read_page)?;
+        Ok(Self { inspector, setup, read_page, places })
     }
 
     fn site(&self, stack: &[u64]) -> Site {
-        let mut all = stack.iter().map(|address| users_site(&self.stage.code, *address));
+        let mut all = stack.iter().map(|address| site_at(&self.setup.code, *address));
         all.clone().find(is_users).or(all.next()).unwrap_or_default()
     }
 
@@ -77,7 +77,7 @@ impl<'a> Words<'a> {
 
     fn party(&self, party: &check::Occurrence) -> Party {
         let (coordinates, site) =
-            (self.stage.thread(party.thread).coordinates(), self.site(&party.stack));
+            (self.setup.thread(party.thread).coordinates(), self.site(&party.stack));
         Party { coordinates: Some(coordinates), text: self.inspector.line_text(&site), site }
     }
 
@@ -100,45 +100,61 @@ impl<'a> Words<'a> {
         }
     }
 
+    /// Returns the report of one of the interpreter's findings.
     fn finding(&self, found: &check::Finding) -> Finding {
-        let (party, other) =
-            (self.party(&found.primary), found.other.as_ref().map(|own| self.party(own)));
+        let mut finding = Finding::new(
+            kind_of(&found.problem),
+            &self.setup.code.kernel.name,
+            self.party(&found.primary),
+        );
+        (finding.count, finding.other) =
+            (found.threads, found.other.as_ref().map(|it| self.party(it)));
+        if let Problem::NotFinite { operation, operands, .. } = &found.problem {
+            finding.operands = operands.iter().copied().map(scalar).collect();
+            finding.operation = operation.map(|it| it.name().to_owned());
+        }
+        if let Problem::Race(place, _)
+        | Problem::Unwritten(place)
+        | Problem::OutOfBounds(place, _)
+        | Problem::Freed(place, _)
+        | Problem::Misaligned(place, _)
+        | Problem::NotFinite { stored: place, .. }
+        | Problem::InputNan { loaded: place, .. } = &found.problem
+        {
+            finding.address = Some(Scalar::Address(place.address));
+            finding.nearest = self.places.nearest(place);
+        }
+        finding.in_input = matches!(found.problem, Problem::InputNan { .. });
+        Finding { summary: self.summary(&found.problem, &finding), ..finding }
+    }
+
+    /// Says in a sentence or two who does what, and where.
+    fn summary(
+        &self,
+        problem: &Problem,
+        Finding { party, other, operands, .. }: &Finding,
+    ) -> String {
         let (who, at) = (party.who(), party.site.location());
-        let (them, there) = other.as_ref().map_or_else(Default::default, |other| {
-            (other.who_beside(&party), other.site.location())
-        });
+        let other = other.as_ref().map(|other| (other.who_beside(party), other.site.location()));
+        let (them, there) = other.unwrap_or_default();
         let name = |place| self.places.name(place);
-        let mut own = Finding::new(FindingKind::Fault, &self.stage.code.kernel.name, party);
         let stores = |place| {
             let subject = them[..1].to_uppercase() + &them[1..];
             format!("{subject} stores the outcome to {} at {there}", name(place))
         };
-        let place;
-        (own.what, place, own.summary) = match &found.problem {
-            Problem::Race(place, [first, second]) => (
-                FindingKind::Race,
-                Some(place),
+        match problem {
+            Problem::Race(place, accesses) => {
+                let (name, [first, second]) = (name(place), accesses.map(verb));
                 format!(
-                    "Race on {}: {who} {} it at {at}, and {them} {} it at {there}. Nothing orders the two.",
-                    name(place),
-                    verb(*first),
-                    verb(*second)
-                ),
+                    "Race on {name}: {who} {first} it at {at}, and {them} {second} it at {there}. Nothing orders the two."
+                )
+            }
+            Problem::Unwritten(place) => format!(
+                "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
+                name(place)
             ),
-            Problem::Unwritten(place) => (
-                FindingKind::Uninitialised,
-                Some(place),
-                format!(
-                    "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
-                    name(place)
-                ),
-            ),
-            Problem::Unassigned => (
-                FindingKind::Uninitialised,
-                None,
-                format!(
-                    "Uninitialised: {who} takes a variable that nothing has assigned at {at}. The value is used at {there}."
-                ),
+            Problem::Unassigned => format!(
+                "Uninitialised: {who} takes a variable that nothing has assigned at {at}. The value is used at {there}."
             ),
             Problem::UndefinedLane(lane, absence) => {
                 let why = match absence {
@@ -146,77 +162,36 @@ impl<'a> Words<'a> {
                     LaneAbsence::Exited => "which has exited",
                     LaneAbsence::NotInMask => "which its mask leaves out",
                 };
-                let summary = format!(
+                format!(
                     "Undefined lane: {who} shuffles from lane {lane} at {at}, {why}. The value is used at {there}."
-                );
-                (FindingKind::UndefinedLane, None, summary)
+                )
             }
-            Problem::MixedMasks([given, other]) => {
-                let summary = format!(
-                    "Divergent barrier: {who} gives the mask {given:#010x} at {at}, but a lane in that mask gives {other:#010x}."
-                );
-                (FindingKind::DivergentBarrier, None, summary)
+            Problem::OutOfBounds(place, access) => {
+                let (verb, name) = (verb(*access), name(place));
+                format!("Out of bounds: {who} {verb} {name} at {at}, {}.", Self::overrun(place))
             }
-            Problem::Fault(FaultKind::Undefined(what)) => {
-                (FindingKind::Fault, None, format!("Undefined: {who} runs {what}, at {at}."))
+            Problem::Freed(place, access) => {
+                let (verb, name) = (verb(*access), name(place));
+                format!(
+                    "Use after free: {who} {verb} {name} at {at}, and {them} has freed that at {there}."
+                )
             }
-            Problem::OutOfBounds(place, access) => (
-                FindingKind::OutOfBounds,
-                Some(place),
-                format!(
-                    "Out of bounds: {who} {} {} at {at}, {}.",
-                    verb(*access),
-                    name(place),
-                    Self::overrun(place)
-                ),
-            ),
-            Problem::Freed(place, access) => (
-                FindingKind::UseAfterFree,
-                Some(place),
-                format!(
-                    "Use after free: {who} {} {} at {at}, and {them} has freed that at {there}.",
-                    verb(*access),
-                    name(place)
-                ),
-            ),
-            Problem::Misaligned(place, access) => (
-                FindingKind::Misaligned,
-                Some(place),
-                format!(
-                    "Misaligned: {who} {} {} from {} at {at}.",
-                    verb(*access),
-                    plural(place.size, "byte"),
-                    name(place)
-                ),
-            ),
-            Problem::NotFinite { value, operation, operands, in_library, stored } => {
-                own.operands = operands.iter().copied().map(scalar).collect();
-                own.operation = operation.map(|it| it.name().to_owned());
-                let (what, title) = if value.is_nan() {
-                    (FindingKind::Nan, "NaN")
-                } else {
-                    (FindingKind::Inf, "Infinity")
-                };
-                let mut formula = formula(*operation, &own.operands);
+            Problem::Misaligned(place, access) => {
+                let (verb, size) = (verb(*access), plural(place.size, "byte"));
+                format!("Misaligned: {who} {verb} {size} from {} at {at}.", name(place))
+            }
+            Problem::NotFinite { value, operation, in_library, stored, .. } => {
+                let title = if value.is_nan() { "NaN" } else { "Infinity" };
+                let mut formula = formula(*operation, operands);
                 if *in_library && operation.is_some() {
                     formula += ", which seems to be a step of a maths function";
                 }
-                (
-                    what,
-                    Some(stored),
-                    format!("{title}: {who} makes it at {at}, from {formula}. {}.", stores(stored)),
-                )
+                format!("{title}: {who} makes it at {at}, from {formula}. {}.", stores(stored))
             }
             Problem::InputNan { loaded, stored } => {
-                own.in_input = true;
-                let name = name(loaded);
-                (
-                    FindingKind::Nan,
-                    Some(loaded),
-                    format!(
-                        "NaN in the input: {name} is one before the launch, and {who} reads it at {at}. {}.",
-                        stores(stored)
-                    ),
+                let (name, stores) = (name(loaded), stores(stored));
+                format!(
+                    "NaN in the input: {name} is one before the launch, and {who} reads it at {at}. {stores}."
                 )
             }
             Problem::PartialBarrier { is_elsewhere } => {
@@ -225,48 +200,32 @@ impl<'a> Words<'a> {
                 } else {
                     "goes round it, and carries on"
                 };
-                (
-                    FindingKind::DivergentBarrier,
-                    None,
-                    format!(
-                        "Divergent barrier: {who} waits at {at}, but {them} {fate} at {there}."
-                    ),
-                )
+                format!("Divergent barrier: {who} waits at {at}, but {them} {fate} at {there}.")
             }
-            Problem::LaneNotInMask(mask) => (
-                FindingKind::DivergentBarrier,
-                None,
-                format!(
-                    "Divergent barrier: {who} is not in the mask {mask:#010x} that it gives at {at}."
-                ),
+            Problem::MixedMasks([given, other]) => format!(
+                "Divergent barrier: {who} gives the mask {given:#010x} at {at}, but a lane in that mask gives {other:#010x}."
             ),
-            Problem::Fault(FaultKind::Deadlock) => (
-                FindingKind::DivergentBarrier,
-                None,
-                format!(
-                    "Divergent barrier: {who} waits for ever at {at}, as does the rest of its block."
-                ),
+            Problem::LaneNotInMask(mask) => format!(
+                "Divergent barrier: {who} is not in the mask {mask:#010x} that it gives at {at}."
             ),
-            Problem::Fault(kind) => {
-                let words = exception(kind).words;
-                (FindingKind::Fault, None, format!("{words}: {who}, at {at}."))
+            Problem::Fault(FaultKind::Deadlock) => format!(
+                "Divergent barrier: {who} waits for ever at {at}, as does the rest of its block."
+            ),
+            Problem::Fault(FaultKind::Undefined(what)) => {
+                format!("Undefined: {who} runs {what}, at {at}.")
             }
-        };
-        let (address, nearest) = (
-            place.map(|own| Scalar::Address(own.address)),
-            place.and_then(|own| self.places.nearest(own)),
-        );
-        Finding { count: found.threads, other, address, nearest, ..own }
+            Problem::Fault(kind) => format!("{}: {who}, at {at}.", exception(kind)),
+        }
     }
 
     /// Memory can come to a program in ways that the agent does not see.
     pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut Checked) {
         verdict.findings.retain(|own| match &own.problem {
             Problem::OutOfBounds(Location { space: Space::Global, region: None, address, .. }, _)
-                if (self.supply)(*address, 1).is_some() =>
+                if (self.read_page)(*address, 1).is_some() =>
             {
                 let at = self.site(&own.primary.stack).location();
-                report.leave_out(UncheckedReason::UnknownBounds, Some(&self.stage.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
+                report.leave_out(UncheckedReason::UnknownBounds, Some(&self.setup.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
                 false
             }
             _ => true,
@@ -274,15 +233,15 @@ impl<'a> Words<'a> {
     }
 
     pub fn tell(&self, verdict: &CheckResult, report: &mut Checked) {
-        let kernel = Some(&*self.stage.code.kernel.name);
+        let kernel = Some(&*self.setup.code.kernel.name);
         report.findings.extend(verdict.findings.iter().map(|finding| self.finding(finding)));
         for (gap, stack) in &verdict.gaps {
-            let (reason, summary) = gap_in_words(gap, &self.site(stack).location());
-            report.leave_out(reason, kernel, summary);
+            let summary = gap_in_words(gap, &self.site(stack).location());
+            report.leave_out(reason_of(gap), kernel, summary);
         }
         if verdict.has_used_pool {
             let summary = "An argument points into a framework's pool, so an overrun of its own array cannot be seen. In CuPy, cupy.cuda.set_allocator(None) gives each array its own bounds, as PYTORCH_NO_CUDA_MEMORY_CACHING=1 does in PyTorch.";
-            report.leave_out(UncheckedReason::PoolBounds, kernel, summary.to_owned());
+            report.leave_out(UncheckedReason::PoolBounds, kernel, summary);
         }
         for (remark, stack) in &verdict.remarks {
             let at = self.site(stack).location();
@@ -291,53 +250,67 @@ impl<'a> Words<'a> {
     }
 }
 
-fn gap_in_words(gap: &CoverageGap, at: &str) -> (UncheckedReason, String) {
-    use UncheckedReason::{
-        AsyncCopy, NotFollowed, TooLarge, UnknownBounds, UnknownValue, Unsupported,
-    };
+fn kind_of(problem: &Problem) -> FindingKind {
+    match problem {
+        Problem::Race(..) => FindingKind::Race,
+        Problem::Unwritten(_) | Problem::Unassigned => FindingKind::Uninitialised,
+        Problem::UndefinedLane(..) => FindingKind::UndefinedLane,
+        Problem::OutOfBounds(..) => FindingKind::OutOfBounds,
+        Problem::Freed(..) => FindingKind::UseAfterFree,
+        Problem::Misaligned(..) => FindingKind::Misaligned,
+        Problem::NotFinite { value, .. } if !value.is_nan() => FindingKind::Inf,
+        Problem::NotFinite { .. } | Problem::InputNan { .. } => FindingKind::Nan,
+        Problem::PartialBarrier { .. }
+        | Problem::MixedMasks(_)
+        | Problem::LaneNotInMask(_)
+        | Problem::Fault(FaultKind::Deadlock) => FindingKind::DivergentBarrier,
+        Problem::Fault(_) => FindingKind::Fault,
+    }
+}
+
+fn reason_of(gap: &CoverageGap) -> UncheckedReason {
     match gap {
-        CoverageGap::Unsupported(what @ warpdbg_interp::Unsupported::GridBarrier { .. }) => (
-            Unsupported,
+        CoverageGap::Unsupported(_) => UncheckedReason::Unsupported,
+        CoverageGap::AsynchronousCopy => UncheckedReason::AsyncCopy,
+        CoverageGap::UnknownValue => UncheckedReason::UnknownValue,
+        CoverageGap::UnwrittenInput => UncheckedReason::NotFollowed,
+        CoverageGap::EarlierHeap => UncheckedReason::UnknownBounds,
+        CoverageGap::TooManyAccesses | CoverageGap::ComplexOrdering | CoverageGap::OutOfMemory => {
+            UncheckedReason::TooLarge
+        }
+    }
+}
+
+fn gap_in_words(gap: &CoverageGap, at: &str) -> String {
+    match gap {
+        CoverageGap::Unsupported(what @ warpdbg_interp::Unsupported::GridBarrier { .. }) => {
             format!(
                 "The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."
-            ),
-        ),
-        CoverageGap::Unsupported(what) => {
-            (Unsupported, format!("The rerun ended at {at}, since the interpreter lacks {what}."))
+            )
         }
-        CoverageGap::AsynchronousCopy => (
-            AsyncCopy,
-            format!("Whether the kernel waits for the asynchronous copy at {at} is not checked."),
+        CoverageGap::Unsupported(what) => {
+            format!("The rerun ended at {at}, since the interpreter lacks {what}.")
+        }
+        CoverageGap::AsynchronousCopy => {
+            format!("Whether the kernel waits for the asynchronous copy at {at} is not checked.")
+        }
+        CoverageGap::TooManyAccesses => format!(
+            "The access at {at} follows more accesses by other threads than a check can remember."
         ),
-        CoverageGap::TooManyAccesses => (
-            TooLarge,
-            format!(
-                "The access at {at} follows more accesses by other threads than a check can remember."
-            ),
+        CoverageGap::UnknownValue => format!(
+            "Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."
         ),
-        CoverageGap::UnknownValue => (
-            UnknownValue,
-            format!(
-                "Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."
-            ),
+        CoverageGap::UnwrittenInput => format!(
+            "Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."
         ),
-        CoverageGap::UnwrittenInput => (
-            NotFollowed,
-            format!(
-                "Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."
-            ),
-        ),
-        CoverageGap::EarlierHeap => (
-            UnknownBounds,
-            format!(
-                "The access at {at} is to no buffer, unless an earlier launch had the address from malloc."
-            ),
+        CoverageGap::EarlierHeap => format!(
+            "The access at {at} is to no buffer, unless an earlier launch had the address from malloc."
         ),
         CoverageGap::ComplexOrdering => {
-            (TooLarge, format!("Whether flags order the access at {at} could not be told."))
+            format!("Whether flags order the access at {at} could not be told.")
         }
         CoverageGap::OutOfMemory => {
-            (TooLarge, "The launch touches more memory than a check can follow.".to_owned())
+            "The launch touches more memory than a check can follow.".into()
         }
     }
 }

@@ -4,7 +4,7 @@ use warpdbg_cuda::{INSTRUCTION_BYTES, Register};
 use warpdbg_sass::{Control, Instruction};
 use warpdbg_target::Code;
 
-pub(crate) struct Since {
+pub(super) struct LaterInstructions {
     /// Those that it may have run after the faulting one.
     pub instructions: Vec<Instruction>,
     /// It does not stand at the faulting instruction itself.
@@ -13,7 +13,7 @@ pub(crate) struct Since {
     pub has_join: bool,
 }
 
-impl Since {
+impl LaterInstructions {
     /// `None` if the way from `fault` to the offset `now` is not forwards, over known instructions.
     pub fn of(fault: &Code, now: u32) -> Option<Self> {
         let (code, first) = (&fault.function.code, fault.offset + INSTRUCTION_BYTES);

@@ -1,6 +1,6 @@
 //! From an element of global memory to the thread that writes it.
 
-use super::{Relaunch, patience, refusal};
+use super::{Relaunch, rerun_deadline};
 use crate::Diagnoser;
 use std::collections::HashSet;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use warpdbg_inspect::Element;
 use warpdbg_interp::check::may_store_to;
 use warpdbg_interp::{AddressSet, Goal, RunRequest, State, ThreadIndex, ThreadStatus, Timeline};
 use warpdbg_interp::{WatchTarget, Watchpoint};
-use warpdbg_report::{Origin, Result};
+use warpdbg_report::{Error, Origin, Refusal, Result};
 use warpdbg_target::Interpreter;
 
 /// An unrolled loop has many stores, and each gives a guess.
@@ -48,7 +48,7 @@ fn extrapolate(
 
 /// A block that stores to an address. Unless `is_thorough`, only the likely ones are tried.
 /// `stores` gives what each statement of a block stores.
-pub(crate) fn find_author(
+pub(crate) fn find_writer(
     (grid, blocks): (Dim3, Range<u64>),
     address: u64,
     is_thorough: bool,
@@ -89,47 +89,44 @@ fn writes_to(element: &Element) -> [Watchpoint; 1] {
 
 impl Diagnoser<'_> {
     /// `start` gives a state from which a block can run, unless it has ended.
-    fn author(
+    fn writing_block(
         &self,
         launch: &Relaunch<'_>,
         element: &Element,
         start: impl Fn(u64) -> Result<Option<State>>,
     ) -> Result<u64> {
         let (address, name, blocks) = (element.bytes.start, &element.name, launch.blocks());
-        let (is_late, supply, mut whole) = (patience(self.inspect()), launch.supply(), 0);
+        let (is_late, read_page, mut followed) =
+            (rerun_deadline(self.inspect()), launch.read_page(), 0);
         if !may_store_to(
             &launch.start(blocks.start)?,
             launch.allocations().unwrap_or_default(),
             address,
         ) {
-            return Err(refusal(format!(
-                "this kernel does not write {name}; its value is from before the launch"
-            )));
+            return Err(Refusal::NotWrittenByKernel(name.clone()).into());
         }
-        let (grid, all) = (launch.stage.grid.blocks, launch.stage.grid.blocks.volume());
-        let unknown = |whole| {
-            refusal(format!(
-                "none of the {whole} blocks that could be followed, of {all}, writes {name}"
-            ))
+        let (grid, total) = (launch.setup.grid.blocks, launch.setup.grid.blocks.volume());
+        let unknown = |followed| {
+            Error::from(Refusal::WriterNotFound { followed, total, element: name.clone() })
         };
-        let found = find_author((grid, blocks), address, true, &mut |block| {
+        let found = find_writer((grid, blocks), address, true, &mut |block| {
             self.controller.context().interrupt.check()?;
             if is_late() {
-                return Err(unknown(whole));
+                return Err(unknown(followed));
             }
             let (stores, has_ended) = start(block)?
-                .map_or((Vec::new(), true), |own| own.stores_of(block, Some(&supply), &is_late));
-            whole += u64::from(has_ended);
+                .map_or((Vec::new(), true), |own| own.stores_of(block, Some(&read_page), &is_late));
+            followed += u64::from(has_ended);
             Ok(stores)
         })?;
-        found.ok_or_else(|| match whole == all {
-            true => refusal(format!("no thread of this launch writes {name}")),
-            false => unknown(whole),
+        found.ok_or_else(|| match followed == total {
+            true => Refusal::NotWrittenByLaunch(name.clone()).into(),
+            false => unknown(followed),
         })
     }
 
     /// On the CPU, the past comes first, since that has made the present value.
-    fn go_to_author_on_cpu(&self, cpu: &dyn Interpreter, element: &Element) -> Result<()> {
+    fn run_writer_on_cpu(&self, cpu: &dyn Interpreter, element: &Element) -> Result<()> {
         if cpu.last_access(&writes_to(element)).is_none() {
             let (now, launch) = (cpu.shown(), Relaunch::of(self.inspect(), false)?);
             let start = |block| {
@@ -137,7 +134,7 @@ impl Diagnoser<'_> {
                     && now.thread_status(ThreadIndex { block, rank: 0 }) == ThreadStatus::Exited;
                 Ok((!has_ended).then(|| State::clone(&now)))
             };
-            let block = self.author(&launch, element, start)?;
+            let block = self.writing_block(&launch, element, start)?;
             self.inspect().gpu_focus().into_iter().for_each(|focus| cpu.note_stop(focus));
             cpu.finish_block(block);
         }
@@ -155,28 +152,25 @@ impl Diagnoser<'_> {
             self.controller.leave_rerun()?;
         }
         let interrupt = self.controller.context().interrupt.clone();
-        let lost = || {
-            interrupt
-                .check()
-                .err()
-                .unwrap_or(refusal(format!("the store to {} was not found again", element.name)))
-        };
+        let not_found = || Refusal::StoreNotRepeated(element.name.clone()).into();
+        let lost = || interrupt.check().err().unwrap_or_else(not_found);
         if let Some(cpu) = self.controller.target().interpreter() {
-            self.go_to_author_on_cpu(cpu, element)?;
+            self.run_writer_on_cpu(cpu, element)?;
             let hit = cpu.last_access(&writes_to(element)).ok_or_else(lost)?;
             self.controller.go_to_moment(hit.time + 1, cpu.id(hit.thread))?;
         } else {
             let launch = Relaunch::of(self.inspect(), false)?;
-            let block = self.author(&launch, element, |block| launch.start(block).map(Some))?;
+            let block =
+                self.writing_block(&launch, element, |block| launch.start(block).map(Some))?;
             let (mut timeline, interrupted) =
                 (Timeline::new(launch.start(block)?), || interrupt.is_raised());
             let order = RunRequest { goal: Goal::Block(block), ..RunRequest::default() };
-            timeline.run(order, &[], Some(&launch.supply()), &interrupted, &mut drop);
+            timeline.run(order, &[], Some(&launch.read_page()), &interrupted, &mut drop);
             let hit = timeline.last_hit(&writes_to(element), &interrupted).ok_or_else(lost)?;
             timeline.rewind(hit.time + 1);
-            let stage = launch.stage.clone();
+            let setup = launch.setup.clone();
             drop(launch);
-            self.show_timeline(&stage, timeline, stage.thread(hit.thread))?;
+            self.show_timeline(&setup, timeline, setup.thread(hit.thread))?;
         }
         self.inspect().warn_of_missing_blocks(element.bytes.start);
         self.inspect().origin_of_stored(element)

@@ -1,0 +1,73 @@
+//! Runs a program with no debugger, until it ends or must be stopped.
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Instant;
+use warpdbg_report::{Error, Result};
+use warpdbg_target::{DUMP_PATIENCE, Interrupt, Launch, Options, POLL};
+
+/// Makes PyTorch give each tensor its own allocation, so that overruns can be seen, unless the
+/// user has decided otherwise.
+pub(crate) fn without_caching(launch: &Launch) -> Launch {
+    const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+    let mut launch = launch.clone();
+    if std::env::var_os(NO_CACHING).is_none() {
+        launch.environment.insert(0, (NO_CACHING.to_owned(), Some("1".to_owned())));
+    }
+    launch
+}
+
+/// Starts a command, and calls `poll` at short intervals until it has ended.
+fn supervise(command: &mut Command, mut poll: impl FnMut(&mut Child)) -> Result<ExitStatus> {
+    let mut child = command.spawn().map_err(Error::file("start", command.get_program()))?;
+    loop {
+        match child.try_wait().map_err(Error::file("wait for", command.get_program()))? {
+            Some(status) => return Ok(status),
+            None => poll(&mut child),
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Runs a program with its output on our standard error, and returns its status and whether it had
+/// to be stopped. At the deadline or an interrupt, `ask_to_end` may ask it to end by itself, which
+/// gives it more time. Otherwise, or at a second interrupt, it is killed.
+pub(crate) fn run_program(
+    command: &mut Command,
+    options: &Options,
+    interrupt: &Interrupt,
+    ask_to_end: impl Fn() -> bool,
+) -> Result<(ExitStatus, bool)> {
+    let mut kill_at = None;
+    let status = supervise(command.stdout(std::io::stderr()), |child| {
+        let (now, is_first) = (Instant::now(), kill_at.is_none());
+        if interrupt.take() || (is_first && options.deadline.is_some_and(|end| now >= end)) {
+            kill_at = Some(if is_first && ask_to_end() { now + DUMP_PATIENCE } else { now });
+        }
+        if kill_at.is_some_and(|at| now >= at) {
+            child.kill().ok();
+        }
+    })?;
+    Ok((status, kill_at.is_some()))
+}
+
+/// Runs a program with no output. Once `is_over`, it kills the program and its children, and
+/// returns `None`. An interrupt does the same, and is an error.
+pub(crate) fn run_quietly(
+    launch: &Launch,
+    input: Stdio,
+    interrupt: &Interrupt,
+    mut is_over: impl FnMut() -> bool,
+) -> Result<Option<ExitStatus>> {
+    let (mut command, mut is_killed) = (launch.command(), false);
+    command.process_group(0).stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
+    let status = supervise(&mut command, |child| {
+        if interrupt.is_raised() || is_over() {
+            killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL).ok();
+            is_killed = true;
+        }
+    })?;
+    if is_killed { interrupt.check().map(|()| None) } else { Ok(Some(status)) }
+}

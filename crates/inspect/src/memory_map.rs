@@ -1,0 +1,190 @@
+//! Names an address by the pointer, variable or allocation that it belongs to.
+//!
+//! Each caller fills a [`MemoryMap`] with the regions that it knows of. The search and the naming
+//! are the same for a GPU's fault, the interpreter's, a check, an origin and a hang.
+
+use crate::describe::RAW_BYTE;
+use crate::parts::{Part, part_at};
+use std::sync::Arc;
+use warpdbg_cuda::Space;
+use warpdbg_interp::State;
+use warpdbg_report::{Load, Nearest};
+use warpdbg_source::types::{Kind, Type};
+
+/// Memory with a name: a variable, an allocation, or whatever a pointer leads to.
+#[derive(Debug, Clone, Default)]
+pub struct Region {
+    pub name: String,
+    pub address: u64,
+    /// The size in bytes. A pointer has none, so distances are measured from its address alone.
+    pub size: Option<u64>,
+    /// The type that a pointer points to, or that of a variable's innermost elements.
+    pub element: Option<Arc<Type>>,
+    /// The type of a variable.
+    pub declared: Option<Arc<Type>>,
+    /// Whether a framework cuts its arrays from this allocation.
+    pub is_pool: bool,
+}
+
+/// The regions of one memory space by which an address can be named.
+#[derive(Debug, Default)]
+pub struct MemoryMap(pub Vec<Region>);
+
+impl MemoryMap {
+    /// Returns the buffers of a launch on the CPU, without the heap of `malloc`.
+    pub fn of_buffers(state: &State) -> Self {
+        let buffers = state.memory().buffers().iter().filter(|buffer| !buffer.is_heap());
+        let regions = buffers.map(|buffer| Region {
+            is_pool: buffer.is_pool(),
+            ..Region::variable(buffer.name.to_string(), buffer.address, Some(buffer.size), None)
+        });
+        Self(regions.collect())
+    }
+
+    /// Returns the region that holds an address, or else the closest. The first wins a tie.
+    pub fn nearest(&self, space: Space, address: u64) -> Option<&Region> {
+        let rank = |region: &&Region| (!region.holds(space, address), region.gap(space, address));
+        self.0.iter().min_by_key(rank)
+    }
+
+    /// Returns the region that holds an address.
+    pub fn holding(&self, space: Space, address: u64) -> Option<&Region> {
+        self.nearest(space, address).filter(|region| region.holds(space, address))
+    }
+
+    /// Returns the first region that starts exactly at an address.
+    pub fn starting_at(&self, address: u64) -> Option<&Region> {
+        self.0.iter().find(|region| region.address == address)
+    }
+}
+
+impl Region {
+    /// Returns the memory behind a pointer, whose target type may be unknown.
+    pub fn pointer(name: String, address: u64, target: Option<Arc<Type>>) -> Self {
+        Self { name, address, element: target, ..Self::default() }
+    }
+
+    /// Returns a variable or an allocation, whose type may be unknown.
+    pub fn variable(name: String, address: u64, size: Option<u64>, ty: Option<Arc<Type>>) -> Self {
+        let element = ty.as_ref().and_then(innermost_element);
+        Self { name, address, size, element, declared: ty, is_pool: false }
+    }
+
+    /// Returns the memory behind a value, which has a target type only if `ty` is a pointer.
+    pub(crate) fn behind(name: String, address: u64, ty: Option<&Type>) -> Self {
+        let target = match ty.map(|ty| &ty.kind) {
+            Some(Kind::Pointer(pointer) | Kind::Reference(pointer)) => Some(pointer.target()),
+            _ => None,
+        };
+        Self::pointer(name, address, target)
+    }
+
+    /// Returns the size of an element, if that is known.
+    pub fn stride(&self) -> Option<u64> {
+        self.element.as_ref().map(|element| element.size).filter(|&size| size > 0)
+    }
+
+    /// Returns how far an address lies from the start. Only global addresses have 64 bits.
+    pub fn offset(&self, space: Space, address: u64) -> i64 {
+        let offset = address.wrapping_sub(self.address) as i64;
+        if space == Space::Global { offset } else { (offset as i32).into() }
+    }
+
+    /// Returns how far an address lies from the nearer end of the region.
+    pub fn gap(&self, space: Space, address: u64) -> u64 {
+        let offset = self.offset(space, address);
+        offset
+            .unsigned_abs()
+            .min(offset.wrapping_sub_unsigned(self.size.unwrap_or(0)).unsigned_abs())
+    }
+
+    fn holds(&self, space: Space, address: u64) -> bool {
+        (0..self.size.unwrap_or(0) as i64).contains(&self.offset(space, address))
+    }
+
+    /// Returns where an address lies. It has an index only if an element of known size starts there.
+    pub fn locate(&self, space: Space, address: u64) -> Nearest {
+        let (offset, stride) = (self.offset(space, address), self.stride().unwrap_or(0) as i64);
+        let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
+        Nearest { name: self.name.clone(), offset, element }
+    }
+
+    /// Names `size` bytes at an offset. Returns `None` for padding, and outside a typed variable.
+    pub(crate) fn part(&self, offset: i64, size: u64) -> Option<Part> {
+        match (&self.declared, self.element.as_ref().filter(|element| element.size > 0)) {
+            (Some(ty), _) => part_at(self.name.clone(), ty, offset as u64, size),
+            (None, Some(element)) => self.part_of_element(element, offset, size),
+            _ if offset == 0 && self.size == Some(size) => Some((self.name.clone(), None)),
+            _ => {
+                Some((Nearest { name: self.name.clone(), offset, element: None }.to_string(), None))
+            }
+        }
+    }
+
+    /// Names some bytes as if the region were an endless array of `element`, in both directions.
+    fn part_of_element(&self, element: &Arc<Type>, offset: i64, size: u64) -> Option<Part> {
+        let stride = i64::try_from(element.size).ok()?;
+        let name = format!("{}[{}]", self.name, offset.checked_div_euclid(stride)?);
+        part_at(name, element, offset.rem_euclid(stride) as u64, size)
+    }
+
+    /// Names the plain member or element that starts at an offset, even past an array's bounds.
+    fn member(&self, offset: i64) -> Option<String> {
+        let (name, ty) = match self.declared.as_ref().map(|ty| &ty.kind) {
+            Some(Kind::Array { element, .. }) => self.part_of_element(element, offset, u64::MAX)?,
+            _ => self.part(offset, u64::MAX)?,
+        };
+        ty.map(|_| name)
+    }
+
+    /// Names an access as exactly as the types allow: `cells[3].id`, `out[7]` or `byte 6 of out`.
+    pub fn name_at(&self, space: Space, address: u64, size: u64) -> String {
+        let nearest = self.locate(space, address);
+        let name = match self.declared {
+            None if self.stride().is_none() => {
+                self.part(nearest.offset, size).map(|(name, _)| name)
+            }
+            _ => self.member(nearest.offset),
+        };
+        name.unwrap_or_else(|| nearest.to_string())
+    }
+
+    /// Names a place such as `tile[7][6]`, in a variable for which one index will not do.
+    pub fn nested_name(&self, space: Space, address: u64) -> Option<String> {
+        let ty = self.declared.as_ref()?;
+        let outer = if let Kind::Array { element, .. } = &ty.kind { element } else { ty };
+        self.member(self.offset(space, address)).filter(|_| outer.is_aggregate())
+    }
+
+    /// Names what a load has read, with its index apart if it has just one.
+    pub(crate) fn load(&self, space: Space, address: u64, size: u64) -> Load {
+        let is_scalar = match &self.declared {
+            Some(ty) if self.stride().is_some() => !ty.is_aggregate(),
+            _ => self.size == Some(size),
+        };
+        let (name, element) = match self.locate(space, address) {
+            _ if let Some(name) = self.nested_name(space, address) => (name, None),
+            Nearest { name, offset: 0, .. } if is_scalar => (name, None),
+            Nearest { name, element: element @ Some(_), .. } => (name, element),
+            bytes => (bytes.to_string(), None),
+        };
+        Load { name, element }
+    }
+
+    /// Returns the memory behind a pointer that is stored at `address` in this region.
+    pub(crate) fn follow(&self, space: Space, address: u64, pointer: u64) -> Self {
+        match self.part(self.offset(space, address), 8) {
+            Some((name, Some(ty))) => Self::behind(name, pointer, Some(&ty)),
+            _ => Self::pointer(self.load(space, address, 8).to_string(), pointer, None),
+        }
+    }
+}
+
+/// Returns the type of a variable's innermost elements, unless those are only raw bytes.
+fn innermost_element(ty: &Arc<Type>) -> Option<Arc<Type>> {
+    match &ty.kind {
+        Kind::Array { element, .. } if element.name == RAW_BYTE => None,
+        Kind::Array { element, .. } => innermost_element(element),
+        _ => Some(ty.clone()),
+    }
+}

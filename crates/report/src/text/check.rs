@@ -1,0 +1,69 @@
+//! The answer of `check`.
+
+use crate::{Checked, CheckedLaunch, FindingKind, Party, plural};
+use std::fmt;
+
+impl fmt::Display for CheckedLaunch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.checked_blocks {
+            all if all == self.blocks => write!(f, "{} of ", plural(all, "block"))?,
+            0 => f.write_str("no whole block of ")?,
+            some => write!(f, "only {some} of the {} of ", plural(self.blocks, "block"))?,
+        }
+        f.write_str(&super::abridged(&self.kernel))?;
+        self.launch.iter().try_for_each(|number| write!(f, ", launch {number}"))
+    }
+}
+
+impl fmt::Display for Checked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, finding) in (1..).zip(&self.findings) {
+            writeln!(f, "{number}. {}", finding.summary)?;
+            let other = finding.other.iter().filter(|own| own.site != finding.party.site);
+            for Party { site, text, .. } in [&finding.party].into_iter().chain(other) {
+                text.iter().try_for_each(|text| {
+                    writeln!(f, "     {}  {}", site.location(), text.trim())
+                })?;
+            }
+            match (finding.tool, finding.count) {
+                (Some(tool), _) => writeln!(f, "   Found by compute-sanitizer's {tool}.")?,
+                (_, count @ 2..) if finding.api.is_some() => {
+                    writeln!(f, "   It is the first of {count} such calls.")?
+                }
+                (_, count @ 2..) => writeln!(f, "   It is the first of {count} threads.")?,
+                _ => {}
+            }
+        }
+        let blocks =
+            |count: fn(&CheckedLaunch) -> u64| self.launches.iter().map(count).sum::<u64>();
+        match &self.launches[..] {
+            [] => f.write_str("Reran nothing")?,
+            [only] => write!(f, "Checked {only}")?,
+            all => write!(
+                f,
+                "Checked {} of the {} blocks of {} launches",
+                blocks(|own| own.checked_blocks),
+                blocks(|own| own.blocks),
+                all.len()
+            )?,
+        }
+        match (self.findings.len() as u64, self.complete) {
+            (0, true) => write!(f, ", and found nothing.\n{}", self.scope())?,
+            (0, false) => f.write_str(". That is no all-clear, since the check is incomplete.")?,
+            (count, _) => write!(f, ": {}.", plural(count, "finding"))?,
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+    }
+}
+
+impl Checked {
+    /// Says what a clean answer covers.
+    fn scope(&self) -> String {
+        let calls =
+            if self.looked_for.contains(&FindingKind::ApiError) { ", failed calls" } else { "" };
+        let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };
+        format!(
+            "Looked for races within a launch, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."
+        )
+    }
+}
