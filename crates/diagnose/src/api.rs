@@ -40,18 +40,19 @@ const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
 };
 const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
 
+/// Follows the host's CUDA calls through breakpoints and cuda-gdb's reports of errors.
 #[derive(Default)]
 pub(crate) struct ApiCalls {
     entries: Vec<BreakpointId>,
     seen: u32,
     /// Allocations that have not returned yet.
     pending: Vec<PendingAllocation>,
-    /// Size and origin, by device address.
+    /// The size and the caller of each allocation, by device address.
     allocated: BTreeMap<u64, (u64, Site)>,
     failure: Option<ApiFailure>,
-    /// What the driver logged about it.
+    /// What the driver has logged about the failure.
     details: Vec<Note>,
-    /// The first call that returned a kernel's fault.
+    /// The error of the first call that returned a kernel's fault.
     pub passed_fault: Option<String>,
 }
 
@@ -78,7 +79,7 @@ impl ApiCalls {
         self.allocated.iter().map(|(&at, (size, site))| landmark(at, *size, &site.location()))
     }
 
-    /// With the agent, they stay only until the first launch.
+    /// Breaks at copies to symbols and, unless the agent logs them, at allocations.
     pub(crate) fn set_breakpoints(&mut self, program: &dyn Program, has_agent: bool) -> Result<()> {
         let allocating = ALLOCATORS.iter().chain(&RELEASERS).filter(|_| !has_agent);
         for function in allocating.chain(&SYMBOL_COPIES) {
@@ -88,7 +89,7 @@ impl ApiCalls {
         Ok(())
     }
 
-    /// Takes in a halt in a CUDA call. If the call fails, says how in a few words.
+    /// Handles a halt in a CUDA call, and returns a few words on it if the call has failed.
     pub(crate) fn note_halt(
         &mut self,
         program: &dyn Program,
@@ -150,11 +151,9 @@ impl ApiCalls {
         } else if RELEASERS.contains(&function) {
             self.allocated.remove(&first);
         } else if SYMBOL_COPIES.contains(&function) {
-            self.failure = overrun(program, first, third, fourth).map(|description| ApiFailure {
-                call: function.to_owned(),
-                error: CallError::Overrun,
-                description,
-            });
+            let (call, error) = (function.to_owned(), CallError::Overrun);
+            let overrun = overrun(program, first, third, fourth);
+            self.failure = overrun.map(|description| ApiFailure { call, error, description });
         }
         self.seen += 1;
         if self.seen == MAX_WATCHED_CALLS {
@@ -177,7 +176,7 @@ impl ApiCalls {
     }
 }
 
-/// Adds up those of each line. The largest comes first.
+/// Adds up the allocations of each host line, and puts the largest sum first.
 pub(crate) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation> {
     let mut all = Vec::<Allocation>::new();
     for part in parts {
@@ -193,7 +192,7 @@ pub(crate) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation
     all
 }
 
-/// A `__device__` variable has a host twin of the same size, whose address the call is given.
+/// Describes a copy past the end of a `__device__` variable, by its host shadow of equal size.
 fn overrun(program: &dyn Program, twin: u64, count: u64, offset: u64) -> Option<String> {
     let (file, name, _) = program.symbol_at(twin)?;
     let file = files::map(&file).ok()?;
@@ -204,7 +203,7 @@ fn overrun(program: &dyn Program, twin: u64, count: u64, offset: u64) -> Option<
         .then(|| format!("it copies {count} bytes to offset {offset} of {name}, which has {size}"))
 }
 
-/// From `Cuda Runtime API error detected: CALL returned ERROR(CUresult=1): description`.
+/// Parses `Cuda Runtime API error detected: CALL returned ERROR(CUresult=1): description`.
 fn parse_failure(message: &str) -> ApiFailure {
     let message = message.split_once("detected: ").map_or(message, |(_, rest)| rest).trim();
     let (call, rest) = message.split_once(" returned ").unwrap_or(("a CUDA call", message));

@@ -12,23 +12,24 @@ use warpdbg_target::{Code, Exception, Fault, Lane, Warp};
 /// A live warp takes some hundredths of a second to read. A dump has no such limit.
 pub(crate) const MAX_LIVE_WARPS: usize = 64;
 
+/// The threads that have caused a fault, those that may have, and the limits of that knowledge.
 #[derive(Default)]
 pub(crate) struct Attribution {
-    /// In order, but for those of the blamed warp, which come first.
+    /// The guilty threads, with those of the warp that the GPU blames first.
     pub culprits: Vec<(ThreadId, Culprit)>,
     pub suspects: Vec<Lane>,
-    /// What holds whatever a rerun finds.
+    /// The notes that hold whatever a rerun finds.
     pub remarks: Vec<AccessNote>,
-    /// What the registers leave open.
+    /// What the registers leave open, and a rerun would settle.
     pub doubts: Vec<AccessNote>,
     pub rerun_notes: Vec<Note>,
-    /// A rerun has said whether there may be more culprits.
+    /// Whether a rerun has said if there may be more culprits.
     pub is_counted: bool,
-    /// The bad address came from a stack that has run out.
+    /// Whether the bad address came from a stack that has run out.
     pub overflowed: bool,
     /// How many threads were found guilty or innocent.
     pub judged: u64,
-    /// How many warps were not, for lack of time.
+    /// How many warps were not examined, for lack of time.
     pub skipped_warps: usize,
 }
 
@@ -39,7 +40,7 @@ impl Attribution {
         Self { culprits, judged: lanes.len() as u64, ..Self::default() }
     }
 
-    /// At least one of these lanes is guilty, and `why` says why we cannot tell which.
+    /// Blames one of some lanes. If there are several, they are suspects for the reason given.
     pub fn among(lanes: &[Lane], why: &'static str) -> Self {
         if lanes.len() == 1 {
             return Self::accusing(lanes);
@@ -59,7 +60,7 @@ impl Attribution {
 }
 
 impl Investigator<'_> {
-    /// The thread that focus should go to.
+    /// Returns the guilty thread that the focus should go to.
     pub(crate) fn guilty_thread(&self) -> Result<Option<ThreadId>> {
         let Some(fault) = &self.run.fault else { return Ok(None) };
         if self.inspector.target.interpreter().is_some() {
@@ -68,21 +69,20 @@ impl Investigator<'_> {
         // The blamed warp comes first, so the others need no reading.
         let blame = self.attribute(fault, 1)?;
         let rerun = if blame.overflowed { None } else { self.fault_rerun() };
-        let lead = rerun.and_then(|own| Some(own.ok()?.lead));
+        let lead = rerun.and_then(|rerun| Some(rerun.ok()?.lead));
         Ok(lead.or(blame.culprits.first().map(|(id, _)| *id)))
     }
 
-    /// An assert's own lies in the driver.
+    /// Returns the instruction that faulted, except for an assert, which faults inside the driver.
     pub(crate) fn faulting_code(&self, fault: &Fault) -> Option<Code> {
-        let machine = self
-            .inspector
-            .machine()
-            .ok()
-            .filter(|_| fault.exception.kind() != Exception::Assert)?;
+        let machine = self.inspector.machine().ok()?;
+        if fault.exception.kind() == Exception::Assert {
+            return None;
+        }
         Code::at(machine, fault.pc.or_else(|| machine.error_pc(fault.thread?))?)
     }
 
-    /// A thread that shows the arguments of the launch that faulted.
+    /// Returns a thread that shows the arguments of the launch that faulted.
     pub(crate) fn thread_in_launch(&self, fault: &Fault) -> Option<ThreadId> {
         fault.thread.or_else(|| {
             let (function, warps) =
@@ -130,7 +130,7 @@ impl Investigator<'_> {
         let (code, pointers) = (self.faulting_code(fault), self.pointers_of(thread)?);
         let analysis =
             code.as_ref().map(|code| self.analysis(fault, code, &pointers)).transpose()?;
-        let (own, blamed_pc) = (thread.with_lane(0), self.inspector.thread(thread)?.lane.pc);
+        let (blamed, blamed_pc) = (thread.with_lane(0), self.inspector.thread(thread)?.lane.pc);
         let is_past = |pc: Pc| {
             code.as_ref().is_some_and(|code| {
                 (code.offset..code.function.code.size()).contains(&code.function.offset(pc))
@@ -140,9 +140,9 @@ impl Investigator<'_> {
         warps.retain(|warp| {
             let may_have_faulted =
                 machine.is_whole_copy() || warp.pc == blamed_pc || is_past(warp.pc);
-            warp.first == own || (warp.first.grid == own.grid && may_have_faulted)
+            warp.first == blamed || (warp.first.grid == blamed.grid && may_have_faulted)
         });
-        warps.sort_by_key(|warp| warp.first != own);
+        warps.sort_by_key(|warp| warp.first != blamed);
         all.skipped_warps = warps.len().saturating_sub(max_warps);
         let kinds = [Exception::Assert, Exception::StackOverflow, Exception::InvalidPc];
         let concerns_all = fault.trap().is_some() || kinds.contains(&fault.exception.kind());
@@ -171,7 +171,7 @@ impl Investigator<'_> {
         Ok(all)
     }
 
-    /// The lanes of a warp that may have had a part in the fault, and whether one surely had.
+    /// Returns the lanes of a warp that may have had a part in a fault, and whether one surely had.
     pub(crate) fn lanes_at_fault(
         &self,
         fault: &Fault,
@@ -212,8 +212,8 @@ impl Investigator<'_> {
         Ok((lanes, is_blamed))
     }
 
-    /// Optimised code does not check its stack, so the GPU reports only a bad local address. A dump
-    /// shows where each stack ends.
+    /// Returns the lanes whose stack has overflowed. Optimised code does not check its stack, so
+    /// the GPU reports only a bad local address, but a dump shows where each stack ends.
     fn past_their_stack(&self, lanes: &[Lane]) -> Vec<Lane> {
         let is_called = |lane: &Lane| {
             self.inspector.thread(lane.thread).is_ok_and(|thread| thread.call(1).is_some())

@@ -11,7 +11,7 @@ pub struct Tolerance {
     pub absolute: f64,
 }
 
-/// What pairs a value with its twin in the other run. Threads reach a trace in any order.
+/// What pairs a value with the same in the other run, where threads may come in another order.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Key {
     trace: Option<u32>,
@@ -83,7 +83,7 @@ fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
     all
 }
 
-/// Addresses differ from run to run, and a value in doubt proves nothing.
+/// Returns a value that can be compared: one that is certain, and is not an address.
 fn comparable(reading: &Reading) -> Option<&Scalar> {
     reading.certain_value().filter(|value| !matches!(value, Scalar::Address(_)))
 }

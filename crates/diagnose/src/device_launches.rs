@@ -14,8 +14,8 @@ use warpdbg_target::{Interrupt, Launch, Log, Options, Sources, modules_in};
 
 pub(crate) const MAY_BE_SWALLOWED: &str = "Nothing was seen to fail, but this program's kernels can launch others, and cuda-gdb can swallow a fault in those. `explain --unattended` loses none.";
 
-/// Whether an executable or a library is linked with the device runtime. That needs relocatable
-/// device code, and registers a variable by name, so stripping does not hide it.
+/// Returns whether a file is linked with the device runtime. That needs relocatable device code,
+/// and registers a variable by name, so stripping does not hide it.
 fn has_device_runtime(path: &Path) -> bool {
     const VARIABLE: &[u8] = b"__CNPRT_VERSION_NUMBER__";
     let Ok(file) = files::map(path) else { return false };
@@ -25,7 +25,7 @@ fn has_device_runtime(path: &Path) -> bool {
     })
 }
 
-/// Whether any file that has loaded or launched GPU code in a process has the device runtime.
+/// Returns whether any file that has loaded or launched GPU code has the device runtime.
 pub(crate) fn are_possible_in(log: &Log) -> bool {
     let launches = log.journal.launches.iter().map(|launch| launch.stack);
     let stacks: BTreeSet<_> =
@@ -34,7 +34,7 @@ pub(crate) fn are_possible_in(log: &Log) -> bool {
     objects.iter().any(|path| has_device_runtime(path))
 }
 
-/// Whether a program has optimised kernels that can launch others, so that cuda-gdb would change it.
+/// Returns whether a program has optimised kernels that launch others, which cuda-gdb disturbs.
 pub fn forbid_debugger(launch: &Launch) -> bool {
     let Ok(program) = tools::program(launch.program.as_os_str()) else { return false };
     has_device_runtime(&program) && {

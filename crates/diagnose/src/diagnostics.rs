@@ -17,7 +17,7 @@ use warpdbg_target::{Context, Debuggee, Halt, collect_dumps};
 /// How long a hung kernel runs on before it is looked at again.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 
-/// On a GPU that other processes use too, a look can miss a kernel.
+/// How often a hang is looked at again. On a shared GPU, one look can miss a kernel.
 const MAX_FURTHER_LOOKS: usize = 6;
 
 /// What diagnosis keeps for a session. Run control tells it of each event, as an [`Observer`].
@@ -35,7 +35,7 @@ pub struct Diagnostics {
 pub(crate) struct Evidence {
     pub calls: ApiCalls,
     pub setup_failures: Vec<Diagnosis>,
-    /// At a hang, the look just before the present one.
+    /// At a hang, the snapshot from just before the present stop.
     pub earlier_snapshot: Option<HangSnapshot>,
 }
 

@@ -99,7 +99,7 @@ impl Investigator<'_> {
         (!exited.is_empty()).then_some(Note::ClusterMemberExited { block: thread.block, exited })
     }
 
-    /// nvdisasm's text where that is installed, and our own description of the access.
+    /// Returns nvdisasm's text of an instruction, if that is installed, and describes its accesses.
     fn instruction_text(&self, code: &Code) -> Option<String> {
         let accesses = code.function.code.at(code.offset)?.accesses();
         let access = accesses.iter().map(ToString::to_string);
@@ -140,10 +140,10 @@ fn uncounted(blame: &Attribution, thread: ThreadId) -> Option<Uncounted> {
     }
 }
 
-/// The pointer arguments at which the GPU has no memory, where others show that we can tell.
+/// Names the pointer arguments at which the GPU has no memory, if any memory can be read.
 fn stray_pointers(thread: &Thread<'_>) -> Vec<Note> {
     let (machine, pointers) = (thread.machine, pointer_arguments(thread).0);
-    // One that ends a buffer points just past it.
+    // A pointer to the end of a buffer points just past it.
     let is_mapped = |address: u64| {
         [address, address - 1].iter().any(|&at| thread.memory(Space::Global, at, 1).is_ok())
     };

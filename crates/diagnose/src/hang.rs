@@ -1,4 +1,4 @@
-//! Who waits where, and for what.
+//! Explains a hang: who waits where, and for what.
 
 use crate::investigator::Investigator;
 use crate::missing_blocks::{MissingBlocks, ResidentBlocks};
@@ -9,21 +9,21 @@ use warpdbg_report::Note;
 use warpdbg_report::{Cause, Diagnosis, Result, Site, WaitKind, Waiters, Waiting, plural};
 use warpdbg_target::{Code, Lane, Log, Machine};
 
-/// Outside a kernel's own code, each warp's callers are read. Beyond so many, those of a warp at
-/// the same instruction stand in.
+/// How many warps outside a kernel's own code have their callers read. Further warps borrow those
+/// of one at the same instruction.
 const MAX_UNWOUND: usize = 512;
 const TOLD_WAITS: usize = 4;
 
-/// Threads in one wait_state, in blocks that are all alike.
+/// Threads that wait for the same thing on the same line, in blocks that are all alike.
 struct WaitGroup {
     wait_state: WaitState,
     lead: Lane,
     threads: Vec<ThreadId>,
 }
 
-/// One look at a hang.
+/// Where all threads of a hung GPU stand at one moment.
 pub(crate) struct HangSnapshot {
-    /// Those of the commonest kind of block come first, and within each the causes.
+    /// The groups for each kind of block, commonest first. Those that others wait for lead.
     kinds_of_block: Vec<Vec<WaitGroup>>,
     blocks: HashSet<(Grid, Dim3)>,
     waits: Vec<Waiters>,
@@ -39,49 +39,49 @@ fn group_by_wait(inspector: Inspector<'_>, lanes: &[Lane]) -> Result<Vec<Vec<Wai
         let mut members = Vec::new();
         for warp in block.chunk_by(|a, b| a.thread.warp() == b.thread.warp()) {
             let (is_apart, mut seen) =
-                (warp.iter().any(|own| own.pc != warp[0].pc), HashSet::new());
+                (warp.iter().any(|lane| lane.pc != warp[0].pc), HashSet::new());
             for lane in warp {
                 let key = (lane.pc, lane.halted, is_apart);
                 let has_callers =
-                    || Code::at(machine, lane.pc).is_none_or(|own| !own.function.is_kernel);
+                    || Code::at(machine, lane.pc).is_none_or(|code| !code.function.is_kernel);
                 if seen.insert(key)
                     && (!by_pc.contains_key(&key) || (unwound < MAX_UNWOUND && has_callers()))
                 {
-                    let own = inspector.thread_on(machine, *lane).wait_state(is_apart);
+                    let state = inspector.thread_on(machine, *lane).wait_state(is_apart);
                     let known = wait_states
                         .iter()
-                        .position(|other| (other.kind, &other.site) == (own.kind, &own.site));
+                        .position(|other| (other.kind, &other.site) == (state.kind, &state.site));
                     by_pc.insert(key, known.unwrap_or(wait_states.len()));
-                    wait_states.extend(known.is_none().then_some(own));
+                    wait_states.extend(known.is_none().then_some(state));
                     unwound += 1;
                 }
                 members.push((by_pc[&key], *lane));
             }
         }
         // Where running threads are is chance, so it makes no kind of block.
-        let kind = members.iter().map(|(own, _)| {
-            if wait_states[*own].kind == WaitKind::Running { usize::MAX } else { *own }
+        let kind = members.iter().map(|(index, _)| {
+            if wait_states[*index].kind == WaitKind::Running { usize::MAX } else { *index }
         });
         kinds.entry(kind.collect()).or_default().extend(members);
     }
     let mut kinds: Vec<_> = kinds.into_values().collect();
     kinds.sort_by_key(|all| (std::cmp::Reverse(all.len()), all[0].1.thread.order()));
     let groups = |mut all: Vec<(usize, Lane)>| {
-        all.sort_by_key(|(own, _)| *own);
+        all.sort_by_key(|(index, _)| *index);
         let crowd = |alike: &[(usize, Lane)]| WaitGroup {
             wait_state: wait_states[alike[0].0].clone(),
             lead: alike[0].1,
             threads: alike.iter().map(|(_, lane)| lane.thread).collect(),
         };
         let mut groups: Vec<_> = all.chunk_by(|a, b| a.0 == b.0).map(crowd).collect();
-        groups.sort_by_key(|own| (own.wait_state.kind, std::cmp::Reverse(own.threads.len())));
+        groups.sort_by_key(|it| (it.wait_state.kind, std::cmp::Reverse(it.threads.len())));
         groups
     };
     Ok(kinds.into_iter().map(groups).collect())
 }
 
 impl HangSnapshot {
-    /// `None` if no kernel is running.
+    /// Takes a snapshot, or returns `None` if no kernel is running.
     pub fn take(inspector: Inspector<'_>) -> Result<Option<Self>> {
         let machine = inspector.machine()?;
         let lanes = every_lane(machine, &machine.warps(None)?)?;
@@ -96,7 +96,7 @@ impl HangSnapshot {
             Waiters { what, count: crowd.threads.len() as u64, site: site.clone(), polled }
         };
         let waits = kinds_of_block.iter().flatten().map(waiters).collect();
-        let blocks = lanes.iter().map(|own| (own.thread.grid, own.thread.block)).collect();
+        let blocks = lanes.iter().map(|lane| (lane.thread.grid, lane.thread.block)).collect();
         Ok((!lanes.is_empty()).then_some(Self { kinds_of_block, blocks, waits }))
     }
 
@@ -105,13 +105,13 @@ impl HangSnapshot {
         machine: &dyn Machine,
         earlier: Option<&Self>,
     ) -> Option<MissingBlocks> {
-        let polls = |own: &WaitGroup| own.wait_state.kind == WaitKind::Poll;
+        let polls = |group: &WaitGroup| group.wait_state.kind == WaitKind::Poll;
         let residents = ResidentBlocks {
             blocks: &self.blocks,
             waits: &self.waits,
             lead: self.kinds_of_block.first()?.first()?.lead,
-            all_poll: self.kinds_of_block.iter().all(|own| own.iter().any(polls)),
-            have_stayed: earlier.is_some_and(|own| own.blocks == self.blocks),
+            all_poll: self.kinds_of_block.iter().all(|groups| groups.iter().any(polls)),
+            have_stayed: earlier.is_some_and(|earlier| earlier.blocks == self.blocks),
         };
         residents.missing_blocks(machine)
     }
@@ -122,7 +122,7 @@ impl HangSnapshot {
             let told = Vec::from_iter(waits.by_ref().take(groups.len()).map(Waiters::to_string));
             let more = if told.len() > TOLD_WAITS { "; and others elsewhere" } else { "" };
             let blocks: HashSet<_> =
-                groups.iter().flat_map(|own| &own.threads).map(|own| own.block).collect();
+                groups.iter().flat_map(|group| &group.threads).map(|id| id.block).collect();
             let place = match (self.kinds_of_block.len(), blocks.len()) {
                 (1, _) => String::new(),
                 (_, 1) => format!("in block {}, ", groups[0].lead.thread.block.brief()),
@@ -193,13 +193,12 @@ impl Investigator<'_> {
             None => (look.story(), None),
         };
         let groups = look.kinds_of_block.iter().flat_map(|groups| {
-            let of = |own: &WaitGroup| {
-                let waiting =
-                    (own.wait_state.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
-                group((own.wait_state.site.clone(), waiting), &own.threads)
+            let of = |it: &WaitGroup| {
+                let waiting = (it.wait_state.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
+                group((it.wait_state.site.clone(), waiting), &it.threads)
             };
             let mut all: Vec<_> = groups.iter().map(of).collect();
-            all.sort_by_key(|own| std::cmp::Reverse(own.count));
+            all.sort_by_key(|group| std::cmp::Reverse(group.count));
             all
         });
         let diagnosis = Diagnosis {
@@ -210,7 +209,7 @@ impl Investigator<'_> {
             notes: caveat.into_iter().chain([look.progress(earlier)]).collect(),
             groups: groups.collect(),
             frames: Some(cause.wait_state.frames.clone())
-                .filter(|own| own.len() > 1)
+                .filter(|frames| frames.len() > 1)
                 .unwrap_or_default(),
             ..self.pointing_at(&cause.wait_state.site)
         };

@@ -24,7 +24,7 @@ impl<'a> Investigator<'a> {
         Self { controller, inspector: controller.inspect(), run: controller.run_state(), state }
     }
 
-    /// From what the debugger itself has seen.
+    /// Explains the program from what the debugger itself has seen, without the agent's logs.
     pub fn diagnose(&self) -> Result<Diagnosis> {
         let is_present = !self.inspector.is_past() && self.run.exit.is_none();
         if let Some(fault) = self.run.fault.as_ref().filter(|_| is_present) {
@@ -84,7 +84,7 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
         Ok(Diagnosis::new(Cause::None, summary))
     }
 
-    /// A recorded stop has only its lanes' exceptions to go by.
+    /// Explains a recorded stop, which has only its lanes' exceptions to go by.
     fn explain_past(&self, stop: &Stop) -> Result<Diagnosis> {
         let machine = self.inspector.machine()?;
         let lanes = machine.lanes(self.inspector.gpu_focus()?)?;
@@ -106,17 +106,17 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
         (deadline.saturating_duration_since(last) < RECENT).then_some(count)
     }
 
-    /// A diagnosis that points at the user's own line in a host thread.
+    /// Returns a diagnosis that points at the user's own line in a host thread.
     pub fn on_host(
         &self,
         cause: Cause,
         summary: impl FnOnce(&Site) -> String,
     ) -> Result<Diagnosis> {
-        let focus = self
-            .inspector
-            .focus
-            .filter(|focus| matches!(focus, Focus::Host(_)))
-            .unwrap_or(Focus::Host(1));
+        let focus = if let Some(host @ Focus::Host(_)) = self.inspector.focus {
+            host
+        } else {
+            Focus::Host(1)
+        };
         let frames =
             self.inspector.backtrace(focus)?.into_iter().skip(self.inspector.users_level(focus)?);
         let mut frames: Vec<_> = frames.map(|frame| frame.site).collect();
@@ -137,11 +137,7 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
     }
 
     pub fn pointing_at(&self, site: &Site) -> Diagnosis {
-        Diagnosis {
-            file: site.file.clone(),
-            line: site.line,
-            text: self.inspector.line_text(site),
-            ..Diagnosis::default()
-        }
+        let (file, text) = (site.file.clone(), self.inspector.line_text(site));
+        Diagnosis { file, line: site.line, text, ..Diagnosis::default() }
     }
 }

@@ -14,10 +14,10 @@ use warpdbg_system::files;
 use warpdbg_target::Log;
 
 const SHOWN_POINTERS: usize = 8;
-/// Each lane's address is measured against each of these.
+/// The most allocations that each lane's address is measured against.
 const MAX_LANDMARKS: usize = 2000;
 const SHOWN_SITES: usize = 4;
-/// The launches that the thread can belong to, oldest first.
+/// Returns the logged launches that a thread can belong to, oldest first.
 fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
     let Some(kernel) = thread.kernel().map(|code| &code.function) else { return Vec::new() };
     let grid = thread.lane.thread.grid;
@@ -52,16 +52,16 @@ fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
     all
 }
 
-/// The allocations that a thread's launch may use, by address. The host runs ahead, and may already
-/// wait in a call that frees one.
+/// Returns the allocations that a thread's launch may use, by address. That includes freed ones,
+/// since the host runs ahead, and may already wait in a call that frees one.
 pub(crate) fn usable<'a>(log: &'a Log, thread: &Thread<'_>) -> BTreeMap<u64, &'a Allocation> {
-    let launched = candidates(log, thread).iter().map(|own| own.clock).min();
-    let was_live = |own: &&Allocation| {
-        let life = own.clock..own.release.as_ref().map_or(0, |release| release.clock);
+    let launched = candidates(log, thread).iter().map(|launch| launch.clock).min();
+    let was_live = |freed: &&Allocation| {
+        let life = freed.clock..freed.release.as_ref().map_or(0, |release| release.clock);
         launched.is_some_and(|clock| life.contains(&clock))
     };
     let all = log.journal.freed.iter().filter(was_live).chain(log.journal.live.values());
-    all.map(|own| (own.address, own)).collect()
+    all.map(|allocation| (allocation.address, allocation)).collect()
 }
 
 /// Returns the start of an allocation as a place to measure a bad address from.
@@ -69,7 +69,7 @@ pub(crate) fn landmark(address: u64, size: u64, location: &str) -> Region {
     Region::pointer(format!("the {size} bytes allocated at {location}"), address, None)
 }
 
-/// The latest live allocations, as places to measure a bad address from.
+/// Returns the latest live allocations, as places to measure a bad address from.
 pub(crate) fn allocations(log: &Log) -> Vec<Region> {
     let (mut live, mut places) = (Vec::from_iter(log.journal.live.values()), HashMap::new());
     live.sort_by_key(|found| std::cmp::Reverse(found.clock));
@@ -107,7 +107,7 @@ fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Point
     Some(Pointer { name, address: Scalar::Address(address), memory, allocation })
 }
 
-/// Where no type says what is a pointer, a whole word that leads into an allocation is one.
+/// Returns the words among untyped arguments that lead into an allocation, and so are pointers.
 fn untyped_pointers(log: &Log, launch: &Launch, found: &Diagnosis) -> Vec<Pointer> {
     let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|k| &k.parameters);
     let words = layout.zip(&found.arguments).flat_map(|(at, named)| {
@@ -140,7 +140,7 @@ fn alike_launches(log: &Log, launches: &[&Launch]) -> Option<Note> {
     Some(Note::AlikeLaunches { count, first: first.number, last: last.number, callers })
 }
 
-/// The name of the argument that a word is, if its type says that it is a pointer.
+/// Returns the name of a stray pointer's argument, if its type says that it is a pointer.
 fn pointer_name(log: &Log, stray: &StrayPointer) -> Option<String> {
     let kernel = log.journal.kernels.get(&stray.launch.kernel)?;
     let index =
@@ -157,7 +157,7 @@ fn pointer_name(log: &Log, stray: &StrayPointer) -> Option<String> {
     Some(log.objects(stray.launch.stack).iter().find_map(in_host).unwrap_or(format!("arg{index}")))
 }
 
-/// Each launch that was given a freed or a host pointer, with that pointer.
+/// Returns each launch that was given a freed or a host pointer, with that pointer.
 pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = (LaunchInfo, Pointer)> {
     // cuBLAS passes host pointers that it does not follow, and Python's stacks do not show it.
     let is_users_own = |stray: &StrayPointer| {

@@ -23,7 +23,7 @@ const RUNTIME_ERRORS: [(u32, &str); 8] = [
     (720, "cudaErrorCooperativeLaunchTooLarge"),
 ];
 
-/// In the runtime's words, if the program called that.
+/// Describes a failed call, by the runtime's names if the program called the runtime.
 fn api_failure(log: &Log, failure: &Failure) -> ApiFailure {
     let called =
         log.native_frames(failure.stack).map(|site| names::last_word(&site.function).to_owned());
@@ -93,7 +93,7 @@ pub(crate) fn explain_failure(log: &Log, failure: &Failure) -> Diagnosis {
     report
 }
 
-/// Whether the program did not go on to do what the call had failed to.
+/// Returns whether the program never went on to do what a call had failed to do.
 pub(crate) fn was_left_undone(log: &Log, failure: &Failure, has_failed: bool) -> bool {
     let later = log.journal.launches.iter().filter(|launch| launch.clock > failure.clock);
     match &failure.subject {
@@ -108,7 +108,7 @@ pub(crate) fn was_left_undone(log: &Log, failure: &Failure, has_failed: bool) ->
     }
 }
 
-/// A kernel's fault that the program was told of. No thread or line is known.
+/// Explains a kernel's fault that only the program was told of. No thread or line is known.
 pub(crate) fn unseen_fault(log: &Log) -> Option<Diagnosis> {
     let failure = log.journal.failures.iter().find(|failure| failure.is_kernel_fault())?;
     let suspects = Vec::from_iter(log.unfinished().filter(|launch| launch.clock < failure.clock));
@@ -129,8 +129,8 @@ fn more(total: usize, noun: &str) -> Option<Note> {
     Some(Note::NotShown { count, total: plural(total as u64, noun) })
 }
 
-/// The call or the pointer that spoilt the run, if there is one. `has_failed` says that the run
-/// has ended badly in any case.
+/// Explains the call or the pointer that spoilt the run, if there is one. `has_failed` says that
+/// the run has ended badly in any case.
 pub(crate) fn cause(log: &Log, has_failed: bool) -> Option<Diagnosis> {
     let undone =
         || log.journal.failures.iter().filter(|failure| was_left_undone(log, failure, has_failed));
@@ -146,7 +146,7 @@ pub(crate) fn failed_call(report: &Diagnosis) -> Option<FailedCall> {
     Some(FailedCall { failure: report.api.clone()?, at })
 }
 
-/// What went wrong without ending the run, and what the log lacks.
+/// Returns what went wrong without ending the run, and what the log lacks.
 pub(crate) fn notes(log: &Log) -> Vec<Note> {
     let mut failures: Vec<_> =
         log.journal.failures.iter().filter(|f| !f.is_kernel_fault()).collect();

@@ -6,7 +6,7 @@ use warpdbg_cuda::{Dim3, Grid};
 use warpdbg_report::{Note, WaitKind, Waiters};
 use warpdbg_target::{Lane, Machine};
 
-/// In words, why they are not there.
+/// Why some blocks are not on the GPU: a clause for the summary, or a guess for a note.
 pub(crate) enum MissingBlocks {
     Certain(String),
     Possible(Note),
@@ -16,11 +16,11 @@ pub(crate) enum MissingBlocks {
 pub(crate) struct ResidentBlocks<'a> {
     pub blocks: &'a HashSet<(Grid, Dim3)>,
     pub waits: &'a [Waiters],
-    /// Any of their threads.
+    /// Any thread of these blocks.
     pub lead: Lane,
-    /// Each of them has a thread that polls.
+    /// Whether each block has a thread that polls.
     pub all_poll: bool,
-    /// An earlier look found just these.
+    /// Whether an earlier snapshot had just these blocks.
     pub have_stayed: bool,
 }
 
@@ -29,16 +29,14 @@ fn polled_number(waiters: &Waiters) -> Option<i128> {
 }
 
 impl ResidentBlocks<'_> {
-    /// Whether they wait for others, which have ended or cannot start.
+    /// Returns whether these blocks wait for others, which have ended or cannot start.
     pub fn missing_blocks(&self, machine: &dyn Machine) -> Option<MissingBlocks> {
         let (grid, resident) = (self.lead.thread.grid, self.blocks.len() as u64);
-        let meet = self.waits.iter().any(|own| own.what == WaitKind::GridBarrier);
-        let all = Some(grid.blocks.volume()).filter(|&all| {
-            (meet || self.all_poll)
-                && all > resident
-                && self.blocks.iter().all(|(own, _)| *own == grid)
-                && machine.knows_size_of(grid)
-        })?;
+        let meet = self.waits.iter().any(|it| it.what == WaitKind::GridBarrier);
+        let all = grid.blocks.volume();
+        let is_one_grid = self.blocks.iter().all(|(other, _)| *other == grid);
+        ((meet || self.all_poll) && all > resident && is_one_grid && machine.knows_size_of(grid))
+            .then_some(())?;
         // A recording and the interpreter have none, and hold only some of the blocks.
         let multiprocessors = machine.multiprocessors(grid.device)?;
         let rest = format!("{} of the {all} blocks", all - resident);
@@ -58,7 +56,7 @@ impl ResidentBlocks<'_> {
             }));
         }
         let are_first = first_missing == resident;
-        let are_counted = self.waits.iter().any(|own| polled_number(own) == Some(resident.into()));
+        let are_counted = self.waits.iter().any(|it| polled_number(it) == Some(resident.into()));
         // With room to spare, the last blocks may as well have returned early.
         if are_first
             && are_counted
@@ -72,13 +70,13 @@ impl ResidentBlocks<'_> {
         (are_first || are_counted).then_some(MissingBlocks::Possible(note))
     }
 
-    /// What even the emptiest SM lacks for another block.
+    /// Returns the resource that even the emptiest SM lacks for another block.
     fn exhausted(&self, machine: &dyn Machine, multiprocessors: u32) -> Option<Resource> {
         let (thread, resident) = (self.lead.thread, self.blocks.len() as u64);
         let each = resident.checked_div(multiprocessors.into())?;
         let block = Footprint {
             threads: thread.grid.threads.volume(),
-            registers: machine.state(thread).map_or(0, |own| own.registers.words.len() as u64),
+            registers: machine.state(thread).map_or(0, |state| state.registers.words.len() as u64),
             shared_bytes: machine.shared_size(thread).unwrap_or(0),
         };
         block.exhausts(machine.image_at(self.lead.pc)?.module.arch().0, each)

@@ -9,6 +9,7 @@ const REGISTERS_PER_SCHEDULER: u64 = 16384;
 /// A thread gets its registers in groups of so many.
 const REGISTER_GROUP: u64 = 8;
 
+/// Something of which an SM has only so much.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Resource {
     Warps,
@@ -31,13 +32,13 @@ impl fmt::Display for Resource {
 /// The least that one block takes.
 pub(crate) struct Footprint {
     pub threads: u64,
-    /// Of each thread.
+    /// The registers of each thread.
     pub registers: u64,
     pub shared_bytes: u64,
 }
 
 impl Footprint {
-    /// What an SM that holds `blocks` of them lacks for another. `None` if that cannot be shown.
+    /// Returns what an SM with `blocks` such blocks lacks for another, if that can be shown.
     pub fn exhausts(&self, sm: u32, blocks: u64) -> Option<Resource> {
         // The most that any GPU has which can run this code.
         let (max_warps, max_blocks, max_shared_kib) = match sm {
@@ -52,15 +53,12 @@ impl Footprint {
         let warps = blocks.saturating_mul(self.threads.div_ceil(WARP_SIZE.into()));
         let of_warp = self.registers.next_multiple_of(REGISTER_GROUP) * u64::from(WARP_SIZE);
         let registers = warps.div_ceil(SCHEDULERS).saturating_mul(of_warp);
+        let shared_bytes = blocks.saturating_mul(self.shared_bytes);
         let needs = [
             (Resource::Warps, warps, max_warps),
             (Resource::Blocks, blocks, max_blocks),
             (Resource::Registers, registers, REGISTERS_PER_SCHEDULER),
-            (
-                Resource::SharedMemory,
-                blocks.saturating_mul(self.shared_bytes),
-                max_shared_kib << 10,
-            ),
+            (Resource::SharedMemory, shared_bytes, max_shared_kib << 10),
         ];
         needs.into_iter().find(|(_, needed, most)| needed > most).map(|(resource, ..)| resource)
     }

@@ -12,7 +12,7 @@ pub(crate) const ENDED_WITHOUT_AGENT: &str =
 
 const LOST_FAULT: &str = "Nothing was seen to fail, but the host stopped while a long kernel was running, and cuda-gdb can lose a fault then. `explain` on a run without breakpoints loses none.";
 
-/// The dumps that children have left in the agent's folder. They do not outlast the session.
+/// Explains the dumps that children have left in the agent's folder, which the session removes.
 fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis>> {
     let mut dumps = files::elf_files_in(agent.folder())?;
     dumps.retain(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION));
@@ -30,11 +30,11 @@ fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis
     Ok(Some(first))
 }
 
-/// What the logs make of a run in which nothing faulted before our eyes. `own` is the process
-/// that was started.
+/// Revises the diagnosis of a run in which no fault was seen, by the logs of all its processes. A
+/// logged cause replaces it, and a process that was not watched to its end bars an all-clear.
 pub(crate) fn review(
     agent: &Agent,
-    own: Option<u32>,
+    first_pid: Option<u32>,
     mut found: Diagnosis,
     sources: &Sources,
 ) -> Result<Diagnosis> {
@@ -45,7 +45,7 @@ pub(crate) fn review(
         return Ok(fault);
     }
     let pid = |log: &Log| log.journal.process.pid;
-    let is_child = |log: &Log| Some(pid(log)) != own;
+    let is_child = |log: &Log| Some(pid(log)) != first_pid;
     let notes_of = |log: &Log| {
         let child = is_child(log).then(|| log.process());
         logged::notes(log).into_iter().map(move |note| match &child {
@@ -134,7 +134,7 @@ impl Investigator<'_> {
         Ok(found)
     }
 
-    /// Why cuda-gdb may have kept a fault from both us and the program.
+    /// Returns why cuda-gdb may have kept a fault from both us and the program.
     fn why_fault_may_be_lost(&self) -> Option<&'static str> {
         if self.controller.may_have_lost_fault() {
             return Some(LOST_FAULT);
@@ -149,7 +149,7 @@ impl Investigator<'_> {
     }
 }
 
-/// An answer from a log has a stack, but not yet that line's text.
+/// Adds the file, line and text of the innermost caller to a diagnosis that came from a log.
 fn point_at_caller(mut diagnosis: Diagnosis, sources: &Sources) -> Diagnosis {
     let launch = diagnosis.launch.iter().flat_map(|launch| &launch.frames);
     if let Some(site) = diagnosis.frames.iter().chain(launch).next() {

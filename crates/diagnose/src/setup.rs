@@ -43,7 +43,7 @@ impl Diagnostics {
 }
 
 impl Investigator<'_> {
-    /// For a run that the agent's log does not explain.
+    /// Adds the failed calls before the first launch to a diagnosis that the log does not explain.
     pub(crate) fn add_setup_failures(&self, found: &mut Diagnosis) {
         let failures = &self.state.evidence.borrow().setup_failures;
         match (found.cause, failures.last()) {

@@ -20,11 +20,12 @@ use warpdbg_source::{self as source, names};
 use warpdbg_system::files;
 use warpdbg_target::Sources;
 
-/// For a C function, whose name says nothing of its parameters.
+/// The type of a C function's parameter, of which its name says nothing.
 const UNTYPED: &str = "(raw bytes)";
-/// PTX declares signed and unsigned integers alike.
+/// The type of an integer that is known only from PTX, which has no signs.
 const SIGNLESS: &str = "(integer)";
 
+/// Finds and caches the names and types of the parameters of kernels without debug information.
 pub struct ArgumentNames {
     pub(crate) sources: Arc<Sources>,
     /// The program and its libraries.
@@ -37,17 +38,14 @@ pub struct ArgumentNames {
 struct Signature {
     names: Vec<Option<String>>,
     host: Option<host::Parameters>,
-    /// Their types, where neither the mangled name nor the host program has those.
+    /// The parameters' types, where neither the mangled name nor the host program has those.
     inferred: Vec<Option<Arc<Type>>>,
 }
 
 impl ArgumentNames {
     pub fn new(sources: Arc<Sources>, executable: Option<PathBuf>) -> Self {
-        Self {
-            sources,
-            programs: RefCell::new(executable.into_iter().collect()),
-            known: RefCell::default(),
-        }
+        let programs = RefCell::new(executable.into_iter().collect());
+        Self { sources, programs, known: RefCell::default() }
     }
 
     /// Looks in these programs and libraries from now on.
@@ -65,10 +63,13 @@ impl ArgumentNames {
         let find = || {
             let host = self.in_host_programs(kernel);
             // nvcc's own stubs call them __cuda_0 or __par0.
-            let own =
+            let users_name =
                 |name: &str| (!name.is_empty() && !name.starts_with("__")).then(|| name.to_owned());
-            let mut names: Vec<_> =
-                host.iter().flat_map(|host| host.iter()).map(|(name, _)| own(name)).collect();
+            let mut names: Vec<_> = host
+                .iter()
+                .flat_map(|host| host.iter())
+                .map(|(name, _)| users_name(name))
+                .collect();
             if names.iter().all(Option::is_none) {
                 let written =
                     self.in_source(kernel).filter(|all| all.len() == kernel.parameters.len());
@@ -81,7 +82,7 @@ impl ArgumentNames {
         self.known.borrow_mut().entry(kernel.symbol.clone()).or_insert_with(find).clone()
     }
 
-    /// The types of a C function's parameters, from its source or else from its PTX.
+    /// Returns the types of a C function's parameters, from its source or else from its PTX.
     fn infer_types(&self, kernel: &Function) -> Vec<Option<Arc<Type>>> {
         let written =
             self.types_in_source(kernel).filter(|all| all.len() == kernel.parameters.len());
@@ -132,14 +133,14 @@ impl ArgumentNames {
         let source = self.sources.find_unchanged(&start.file)?;
         if start.file.path.extension().is_some_and(|ending| ending == "py") {
             // Triton adds two of its own. It drops a parameter whose value is 1, and then none fits.
-            let own = source::triton_parameter_names(&source.text, start.line, &kernel.name)?;
-            return Some(own.into_iter().map(Some).chain([None, None]).collect());
+            let names = source::triton_parameter_names(&source.text, start.line, &kernel.name)?;
+            return Some(names.into_iter().map(Some).chain([None, None]).collect());
         }
         source::parameter_names(&source.text, start.line, names::last_word(&kernel.name))
     }
 }
 
-/// A type that we do not know shows as its bytes.
+/// Returns the type with this name, or an array of bytes if it is not known.
 fn type_named(name: &str, size: u64) -> Arc<Type> {
     let kind = if let Some(known) = Type::spelled(name).filter(|known| known.size == size) {
         known.kind.clone()
@@ -160,11 +161,8 @@ pub(crate) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
     declared.retain(|_| complete);
     let types = names::parameter_types(&kernel.symbol)
         .filter(|types| types.len() == kernel.parameters.len());
-    let signature = thread
-        .argument_names
-        .filter(|_| !complete)
-        .map(|names| names.of(kernel))
-        .unwrap_or_default();
+    let known_names = thread.argument_names.filter(|_| !complete);
+    let signature = known_names.map(|names| names.of(kernel)).unwrap_or_default();
     let argument = |(index, parameter): (usize, &warpdbg_dwarf::Parameter)| {
         let (name, ty) = match declared.get(index) {
             Some(variable) => (variable.name.clone(), variable.ty.clone()),
@@ -197,14 +195,14 @@ pub(crate) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
     kernel.parameters.iter().enumerate().map(argument).collect()
 }
 
-/// By its name, or as `arg0`, `arg1` and so on.
+/// Returns an argument by its name, or as `arg0`, `arg1` and so on.
 pub(crate) fn argument_value(thread: &Thread<'_>, name: &str) -> Option<Value> {
     let mut all = argument_values(thread).into_iter().enumerate();
     all.find(|(index, (known, _))| known == name || name == format!("arg{index}"))
         .map(|(_, (_, value))| value)
 }
 
-/// The name of the argument, or the part of one, that has these bytes, and its type if it has one.
+/// Returns the argument, or the part of one, that has these bytes of parameter memory.
 pub(crate) fn argument_at(thread: &Thread<'_>, address: u64, size: u64) -> Option<Part> {
     argument_values(thread).into_iter().find_map(|(name, value)| {
         let Storage::Memory(_, start) = value.storage else { return None };
@@ -212,7 +210,7 @@ pub(crate) fn argument_at(thread: &Thread<'_>, address: u64, size: u64) -> Optio
     })
 }
 
-/// The arguments as they were at launch.
+/// Returns the kernel's arguments as they were at launch.
 pub fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
     let Some(frame) = thread.frames().next() else { return Vec::new() };
     let describe = |(name, value): (String, Value)| {
@@ -221,7 +219,7 @@ pub fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
     argument_values(thread).into_iter().map(describe).collect()
 }
 
-/// Those that are not null.
+/// Returns the pointers among and inside the kernel's arguments, except null ones.
 pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
     let Some(frame) = thread.frames().next() else { return MemoryMap::default() };
     let (mut pending, mut found) = (argument_values(thread), Vec::new());

@@ -8,6 +8,7 @@ use warpdbg_source::types::Type;
 use warpdbg_source::{self as source, names};
 use warpdbg_target::{Image, Source};
 
+/// Finds the types of one kernel's global and shared variables.
 pub struct Declarations {
     image: Arc<Image>,
     /// The kernel's file, for code without debug information.
@@ -17,14 +18,14 @@ pub struct Declarations {
 /// What the source tells of a variable.
 pub(crate) enum Written {
     Scalar(Arc<Type>),
-    /// What the first index gives.
+    /// An array, by the type that its first index gives.
     Rows(Arc<Type>),
-    /// Its inner bounds are not known.
+    /// An array whose inner bounds are not known, by its innermost type.
     Elements(Arc<Type>),
 }
 
 impl Written {
-    /// The type of a variable of `size` bytes, if that is known. Elements make a flat array.
+    /// Returns the type of such a variable of `size` bytes. `Elements` make a flat array.
     pub fn sized(self, size: Option<u64>) -> Arc<Type> {
         match self {
             Self::Scalar(ty) => ty,
@@ -45,7 +46,7 @@ impl Frame<'_> {
 }
 
 impl Declarations {
-    /// `size` is 0 for `extern __shared__`.
+    /// Returns what the source declares for a variable, whose `size` is 0 for `extern __shared__`.
     pub(crate) fn written(&self, symbol: &str, size: u64) -> Option<Written> {
         let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
         let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol, size)

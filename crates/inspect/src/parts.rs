@@ -7,8 +7,8 @@ use warpdbg_source::types::{Kind, Member, Type};
 /// The name of some bytes of a value, and their type if they are a whole member or element.
 pub(crate) type Part = (String, Option<Arc<Type>>);
 
-/// The part that starts at `offset` and that `size` bytes cover, with its type. Other bytes are
-/// named by their offset, and have none. `None` outside the value.
+/// Returns the member or element that starts at `offset` and that `size` bytes cover. Other bytes
+/// are named by their offset. Returns `None` outside the value.
 pub(crate) fn part_at(name: String, ty: &Arc<Type>, offset: u64, size: u64) -> Option<Part> {
     let (mut name, mut ty, mut at) = (name, ty.clone(), offset);
     loop {
@@ -20,7 +20,7 @@ pub(crate) fn part_at(name: String, ty: &Arc<Type>, offset: u64, size: u64) -> O
             }
             Kind::Struct(members) => {
                 let holds =
-                    |own: &&Member| at.checked_sub(own.offset).is_some_and(|at| at < own.ty.size);
+                    |it: &&Member| at.checked_sub(it.offset).is_some_and(|at| at < it.ty.size);
                 let member = members.iter().find(holds)?;
                 if member.bits.is_some() {
                     break;

@@ -13,13 +13,13 @@ use warpdbg_report::{Mbarrier, Polled, Scalar, WaitKind};
 use warpdbg_source::types::Type;
 use warpdbg_target::{Focus, Log};
 
-/// Further behind a pointer, a place is not named by it.
+/// A place further behind a pointer than this is not named by it.
 const POINTER_REACH: u64 = 1 << 24;
 
 /// The driver and the frameworks' pools start each buffer at a multiple of this.
 const BUFFER_ALIGNMENT: u64 = 256;
 
-/// From here on, the bits could also be those of an ordinary float.
+/// An untyped word from this size on could also be an ordinary float.
 const LARGEST_UNTYPED: u64 = 1 << 23;
 
 impl Thread<'_> {
@@ -29,8 +29,8 @@ impl Thread<'_> {
             Awaited::Barrier(address) => return Some((Space::Shared, *address)),
         };
         let sum = |all: &[_]| {
-            all.iter().rev().try_fold(0, |bits, own| {
-                Some(bits << 32 | u64::from(self.register(*depth, *own).ok()?))
+            all.iter().rev().try_fold(0, |bits, register| {
+                Some(bits << 32 | u64::from(self.register(*depth, *register).ok()?))
             })
         };
         let address =
@@ -43,7 +43,7 @@ impl Thread<'_> {
         ))
     }
 
-    /// The log tells how far an argument's buffer reaches.
+    /// Returns the name and value of what a thread polls. The log tells how far a buffer reaches.
     pub fn polled(&self, wait_state: &WaitState, log: Option<&Log>) -> Option<Polled> {
         let (space, address) = self.polled_address(wait_state)?;
         let (size, is_mbarrier) = match wait_state.awaited.as_ref()? {
@@ -54,7 +54,7 @@ impl Thread<'_> {
         let named = self.part_at(space, address, size).or_else(behind);
         let (name, ty) = named.unwrap_or((format!("{space}[{address:#x}]"), None));
         // The library's own members add nothing to a barrier's name.
-        let name = name.split_once(".__barrier").map_or(&*name, |(own, _)| own).to_owned();
+        let name = name.split_once(".__barrier").map_or(&*name, |(outer, _)| outer).to_owned();
         let bytes = self.memory(space, address, size as usize).ok();
         let (mbarrier, value) = if is_mbarrier { (bytes, None) } else { (None, bytes) };
         // An mbarrier's layout is not documented, and has been seen only on sm_90.
@@ -67,7 +67,7 @@ impl Thread<'_> {
         })
     }
 
-    /// By a variable that holds it.
+    /// Names some bytes by the variable that holds them.
     fn part_at(&self, space: Space, address: u64, size: u64) -> Option<Part> {
         let declared = self.frames().find_map(|frame| {
             frame.source().variables.iter().chain(frame.globals()).find_map(|variable| {
@@ -78,7 +78,7 @@ impl Thread<'_> {
                 region.part(address.checked_sub(start).filter(|_| home == space)? as i64, size)
             })
         });
-        let release = self.frames().next().filter(|own| !own.has_debug_info());
+        let release = self.frames().next().filter(|frame| !frame.has_debug_info());
         declared.or_else(|| match space {
             Space::Shared => release?.shared_part(address, size),
             Space::Global => {
@@ -90,7 +90,8 @@ impl Thread<'_> {
         })
     }
 
-    /// By the nearest argument that points before it, unless that is known to lead to another buffer.
+    /// Names some bytes by the nearest pointer argument before them, unless that has another
+    /// buffer.
     fn behind_argument(&self, address: u64, size: u64, log: Option<&Log>) -> Option<Part> {
         let mut pointers = pointer_arguments(self);
         pointers.0.retain(|pointer| pointer.address <= address);
@@ -107,7 +108,7 @@ impl Thread<'_> {
     }
 }
 
-/// Without a type, only a small count means one thing. Anything else is shown as its bits.
+/// Decodes a polled word. Without a type, anything but a small count is shown as its bits.
 fn polled_value(ty: Option<&Type>, bytes: &[u8]) -> Option<Scalar> {
     if let Some(ty) = ty {
         return decode(ty, bytes.get(..ty.size as usize)?);
@@ -118,7 +119,8 @@ fn polled_value(ty: Option<&Type>, bytes: &[u8]) -> Option<Scalar> {
 }
 
 impl Inspector<'_> {
-    /// Bits cannot show that they are an mbarrier, so it takes a warp of the block that waits for it.
+    /// Decodes a place as an mbarrier. Its bits cannot show that it is one, so a warp must wait for
+    /// it.
     pub fn as_mbarrier(&self, place: &Expression) -> Option<Mbarrier> {
         let at = self.viewpoint().ok()?;
         let (Focus::Gpu(id), wanted @ (Space::Shared, _)) =
@@ -127,13 +129,14 @@ impl Inspector<'_> {
             return None;
         };
         // An array of them starts where its first does.
-        self.in_frame(at, |frame| frame.type_of(place)).ok().filter(|own| own.size == 8)?;
+        self.in_frame(at, |frame| frame.type_of(place)).ok().filter(|ty| ty.size == 8)?;
         let machine = self.machine().ok()?;
         machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
             let thread = self.thread_on(machine, warp.active_lanes().next()?);
-            let own =
-                Some(thread.wait_state(false)).filter(|own| own.kind == WaitKind::Mbarrier)?;
-            (thread.polled_address(&own)? == wanted).then(|| thread.polled(&own, None)?.mbarrier)?
+            let state =
+                Some(thread.wait_state(false)).filter(|it| it.kind == WaitKind::Mbarrier)?;
+            (thread.polled_address(&state)? == wanted)
+                .then(|| thread.polled(&state, None)?.mbarrier)?
         })
     }
 }

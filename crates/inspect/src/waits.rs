@@ -8,18 +8,20 @@ use warpdbg_report::{Site, WaitKind, is_users};
 use warpdbg_sass::{Poll, Wait};
 use warpdbg_target::Code;
 
+/// What one thread waits for, and where.
 #[derive(Clone)]
 pub struct WaitState {
     pub kind: WaitKind,
     pub site: Site,
-    /// Where it waits, and the callers of that, innermost first.
+    /// The line at which the thread waits, and its callers, innermost first.
     pub frames: Vec<Site>,
     pub(crate) awaited: Option<Awaited>,
 }
 
+/// The memory that a waiting thread watches.
 #[derive(Clone)]
 pub(crate) enum Awaited {
-    /// With the depth of its call.
+    /// A load in a loop, with the depth of its call.
     Poll(usize, Poll),
     /// The shared address of an mbarrier.
     Barrier(u64),
@@ -31,24 +33,22 @@ pub fn sites_at(function: &Function, offset: u32) -> Vec<Site> {
 }
 
 impl Thread<'_> {
+    /// Works out what this thread waits for, from the barrier or the loop that it stands in.
     /// `is_apart` says that other lanes of its warp are elsewhere.
     pub fn wait_state(&self, is_apart: bool) -> WaitState {
         let wait_of = |depth: usize| {
             let code = self.call(depth)?.code.as_ref()?;
             // A warp that waits at a barrier shows a PC after it, which is often on the next line.
-            let passed = code
-                .function
-                .code
-                .pending_barrier(code.offset)
-                .filter(|_| depth == 0 && !self.lane.halted);
+            let passed = code.function.code.pending_barrier(code.offset);
+            let passed = passed.filter(|_| depth == 0 && !self.lane.halted);
             match passed.map(Wait::Barrier).or_else(|| code.function.code.wait_at(code.offset))? {
-                own @ Wait::Loop(..) => Some((depth, code, own)),
+                wait @ Wait::Loop(..) => Some((depth, code, wait)),
                 Wait::Lanes(_) | Wait::Barrier(_) if passed.is_none() && !is_apart => None,
-                own => (depth == 0).then_some((depth, code, own)),
+                wait => (depth == 0).then_some((depth, code, wait)),
             }
         };
         // Reading its callers takes time, and a kernel has none.
-        let is_outermost = self.innermost.code.as_ref().is_some_and(|own| own.function.is_kernel);
+        let is_outermost = self.innermost.code.as_ref().is_some_and(|it| it.function.is_kernel);
         let count = if is_outermost { 1 } else { self.calls().count() };
         let barrier = (count > 1).then(|| self.awaited_barrier()).flatten();
         let (kind, depth, offset, poll) = match (0..count).find_map(wait_of) {
@@ -59,7 +59,7 @@ impl Thread<'_> {
             Some((depth, _, Wait::Loop(at, poll))) => {
                 let kind = poll
                     .as_ref()
-                    .map(|own| if own.is_mbarrier { WaitKind::Mbarrier } else { WaitKind::Poll });
+                    .map(|it| if it.is_mbarrier { WaitKind::Mbarrier } else { WaitKind::Poll });
                 (kind.unwrap_or(WaitKind::Running), depth, Some(at), poll)
             }
             _ => (WaitKind::Running, 0, None, None),
@@ -71,24 +71,24 @@ impl Thread<'_> {
             };
             Vec::from_iter(calls.flat_map(of))
         };
-        let (own, mut frames) =
-            (chain(offset), chain(poll.as_ref().map(|own| own.offset).or(offset)));
+        let (sites, mut frames) =
+            (chain(offset), chain(poll.as_ref().map(|poll| poll.offset).or(offset)));
         let unknown = || Site { function: self.lane.pc.to_string(), ..Site::default() };
         let site =
-            own.iter().find(|own| is_users(own)).or(own.first()).cloned().unwrap_or_else(unknown);
-        let is_grid_sync = |own: &Site| !is_users(own) && own.function.contains("sync_grids");
+            sites.iter().find(|it| is_users(it)).or(sites.first()).cloned().unwrap_or_else(unknown);
+        let is_grid_sync = |site: &Site| !is_users(site) && site.function.contains("sync_grids");
         let kind = if kind != WaitKind::Barrier && frames.iter().any(is_grid_sync) {
             WaitKind::GridBarrier
         } else {
             kind
         };
         frames.drain(..frames.iter().position(is_users).unwrap_or(0));
-        let awaited = barrier.map(Awaited::Barrier).or(poll.map(|own| Awaited::Poll(depth, own)));
+        let awaited = barrier.map(Awaited::Barrier).or(poll.map(|poll| Awaited::Poll(depth, poll)));
         WaitState { kind, site, frames, awaited }
     }
 
-    /// With `-G`, the loop of a `cuda::barrier` is spread over calls, but one of them names it. It
-    /// is an mbarrier if it has a block's scope, no completion and a place in shared memory.
+    /// Returns the address of the `cuda::barrier` whose `wait` a `-G` build is in. That is an
+    /// mbarrier if it has a block's scope, no completion and a place in shared memory.
     fn awaited_barrier(&self) -> Option<u64> {
         self.frames().find_map(|frame| {
             let (class, method) = frame.source().function.rsplit_once(">::")?;
@@ -97,11 +97,11 @@ impl Thread<'_> {
                 && class.contains("thread_scope)2, ")
                 && class.ends_with("::__empty_completion")
                 && ["wait", "wait_parity"].contains(&method);
-            frame.code().filter(|own| is_it && own.image.module.arch() == Arch::SM_90)?;
-            let own = frame.follow(&frame.value_of(frame.local("this")?))?;
-            let Storage::Memory(space, address) = own.storage else { return None };
+            frame.code().filter(|code| is_it && code.image.module.arch() == Arch::SM_90)?;
+            let barrier = frame.follow(&frame.value_of(frame.local("this")?))?;
+            let Storage::Memory(space, address) = barrier.storage else { return None };
             let (space, address) = self.resolve(space, address);
-            (space == Space::Shared && own.doubt.is_none()).then_some(address)
+            (space == Space::Shared && barrier.doubt.is_none()).then_some(address)
         })
     }
 }

@@ -5,17 +5,18 @@ use serde::Serialize;
 
 use warpdbg_cuda::Coordinates;
 
+/// The answer of `check`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Checked {
-    /// Nothing was skipped or cut short.
+    /// Whether nothing was skipped or cut short.
     pub complete: bool,
     pub findings: Vec<Finding>,
     pub launches: Vec<CheckedLaunch>,
-    /// Why it is not complete.
+    /// The reasons why the check is not complete.
     pub unchecked: Vec<Unchecked>,
-    /// The kinds of finding that it could have had.
+    /// The kinds of finding that the check could have had.
     pub looked_for: Vec<FindingKind>,
-    /// Some kernel was optimised, and may have a value in place of a variable that nothing assigned.
+    /// Whether some kernel was optimised, which can hide a variable that nothing assigned.
     #[serde(skip)]
     pub has_optimised_code: bool,
     /// What was left out, or let pass.
@@ -26,13 +27,14 @@ pub struct Checked {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Unchecked {
     pub what: UncheckedPart,
-    /// The kernel that it concerns, if it concerns one.
+    /// The kernel that was left out, if this concerns one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub reason: UncheckedReason,
     pub summary: String,
 }
 
+/// The kind of thing that a check has left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UncheckedPart {
@@ -43,6 +45,7 @@ pub enum UncheckedPart {
     Accesses,
 }
 
+/// Why a check has left something out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum UncheckedReason {
@@ -96,6 +99,7 @@ impl UncheckedReason {
     }
 }
 
+/// How much of one launch has been checked.
 #[derive(Debug, Clone, Serialize)]
 pub struct CheckedLaunch {
     pub kernel: String,
@@ -105,6 +109,7 @@ pub struct CheckedLaunch {
     pub checked_blocks: u64,
 }
 
+/// The kind of bug that a [`Finding`] reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
@@ -141,9 +146,10 @@ impl FindingKind {
     ];
 }
 
+/// A thread that has a part in a finding, and its line.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Party {
-    /// `None` for the host.
+    /// The GPU thread, or `None` for the host.
     #[serde(flatten)]
     pub coordinates: Option<Coordinates>,
     #[serde(flatten)]
@@ -153,6 +159,7 @@ pub struct Party {
     pub text: Option<String>,
 }
 
+/// One bug, with all threads that meet it on the same lines folded together.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Finding {
     pub what: FindingKind,
@@ -162,7 +169,7 @@ pub struct Finding {
     /// The first of the threads.
     #[serde(flatten)]
     pub party: Party,
-    /// Of threads, or of failed calls.
+    /// How many threads, or how many failed calls, the finding stands for.
     pub count: u64,
     /// The other side of a race or of a barrier, or where a bad value was used or stored.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -175,10 +182,10 @@ pub struct Finding {
     pub operation: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub operands: Vec<Scalar>,
-    /// The NaN was there before the launch.
+    /// Whether the NaN was there before the launch.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_input: bool,
-    /// Who found it, if a rerun did not.
+    /// The tool of compute-sanitizer's that made the finding, if a rerun did not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -251,14 +258,14 @@ impl Finding {
         Self { what, kernel: kernel.to_owned(), party, count: 1, ..Self::default() }
     }
 
-    /// Whether `finding` can go to its moment.
+    /// Returns whether the command `finding` can go to this finding's moment.
     pub fn has_moment(&self) -> bool {
         self.tool.is_none() && self.party.coordinates.is_some()
     }
 }
 
 impl Party {
-    /// As in `block 1, thread 13`.
+    /// Returns the thread in words, as in `block 1, thread 13`.
     pub fn who(&self) -> String {
         match self.coordinates {
             Some(Coordinates { block, thread }) => {
@@ -268,7 +275,7 @@ impl Party {
         }
     }
 
-    /// What a sentence about `first` calls this party: `it`, `thread 13`, or `block 1, thread 13`.
+    /// Returns what a sentence about `first` calls this thread: `it`, `thread 13` or its full name.
     pub fn who_beside(&self, first: &Self) -> String {
         match self.coordinates.zip(first.coordinates) {
             Some((this, first)) if this == first => "it".to_owned(),

@@ -6,6 +6,7 @@ use serde::Serialize;
 use std::fmt;
 use warpdbg_cuda::Coordinates;
 
+/// The kind of failure that a [`Diagnosis`] explains.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -26,6 +27,7 @@ pub enum Cause {
     ExitStatus,
 }
 
+/// The answer of `explain`: why a program has failed, where, and through which threads.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Diagnosis {
     pub cause: Cause,
@@ -38,7 +40,7 @@ pub struct Diagnosis {
     pub text: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instruction: Option<String>,
-    /// Innermost first, inlined calls included.
+    /// The failing line and its callers, innermost first, inlined calls included.
     pub frames: Vec<Site>,
     pub culprits: Vec<Culprit>,
     pub arguments: Vec<Variable>,
@@ -50,11 +52,11 @@ pub struct Diagnosis {
     pub api: Option<ApiFailure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allocations: Vec<Allocation>,
-    /// When dumps are folded: those that this answer stands for.
+    /// The dumps that this answer stands for, when dumps are folded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dumps: Vec<String>,
     pub notes: Vec<Note>,
-    /// Only if it is known which launch it was.
+    /// The kernel's launch, if it is known which one it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<LaunchInfo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -64,10 +66,10 @@ pub struct Diagnosis {
     pub origin: Vec<OriginStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun: Option<RerunVerdict>,
-    /// Of a hang.
+    /// What the threads of a hang wait for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waits: Vec<Waiters>,
-    /// No cause was found, but a failure could have gone unseen. The summary says why.
+    /// Whether a failure could have gone unseen, though no cause was found. The summary says why.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
 }
@@ -103,7 +105,7 @@ pub struct Culprit {
     pub coordinates: Coordinates,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Scalar>,
-    /// The instruction overwrote part of its address, which is shown with zeros there.
+    /// Whether the instruction overwrote part of its address, which is shown with zeros there.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial_address: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,7 +122,7 @@ impl Culprit {
 #[derive(Debug, Clone, Serialize)]
 pub struct Nearest {
     pub name: String,
-    /// In bytes; negative means before it.
+    /// The distance in bytes, which is negative before the start.
     pub offset: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub element: Option<i64>,
@@ -189,6 +191,7 @@ pub struct Comparison {
     pub first_difference: Option<Difference>,
 }
 
+/// A value that differs between two runs.
 #[derive(Debug, Clone, Serialize)]
 pub struct Difference {
     pub expression: String,

@@ -5,10 +5,11 @@ use serde::Serialize;
 
 use warpdbg_cuda::Dim3;
 
+/// One launch of a kernel, as the agent has logged it.
 #[derive(Debug, Clone, Serialize)]
 pub struct LaunchInfo {
     pub kernel: String,
-    /// Counted from 1, for each kernel.
+    /// The launch's number, counted from 1 for each kernel.
     pub number: u64,
     pub grid_dim: Dim3,
     pub block_dim: Dim3,
@@ -30,6 +31,7 @@ pub struct Pointer {
     pub allocation: Option<Buffer>,
 }
 
+/// The kind of memory that a [`Pointer`] leads to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Memory {
@@ -37,15 +39,16 @@ pub enum Memory {
     /// A block that a framework cuts its arrays from, so the array's own bounds are not known.
     Pool,
     Pinned,
-    /// The GPU cannot reach it.
+    /// Ordinary host memory, which the GPU cannot reach.
     Host,
     Freed,
 }
 
+/// The allocation that a [`Pointer`] leads into.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Buffer {
     pub bytes: u64,
-    /// Of the pointer, from the start.
+    /// The pointer's distance from the start, in bytes.
     pub offset: u64,
     pub allocated: Site,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,8 +58,8 @@ pub struct Buffer {
 /// The answer of `launches`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Launches {
-    /// Of all kernels, since the process started.
+    /// The number of launches of all kernels since the process started.
     pub total: u64,
-    /// The latest last.
+    /// The launches that are shown, with the latest last.
     pub launches: Vec<LaunchInfo>,
 }

@@ -5,14 +5,16 @@ use serde::Serialize;
 
 use warpdbg_cuda::Coordinates;
 
+/// The answer of `origin`: the assignments and loads that made a value.
 #[derive(Debug, Clone, Serialize)]
 pub struct Origin {
     /// What is explained, with its value.
     pub subject: String,
-    /// The newest first.
+    /// The steps, with the newest first.
     pub steps: Vec<OriginStep>,
 }
 
+/// What one source line did to a traced value.
 #[derive(Debug, Clone, Serialize)]
 pub struct OriginStep {
     #[serde(flatten)]
@@ -24,13 +26,13 @@ pub struct OriginStep {
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
-    /// The result did not fit in its 32 bits.
+    /// Whether the result did not fit in its 32 bits.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub wrapped: bool,
-    /// How many older steps are left out after it, such as the turns of a loop.
+    /// How many older steps are left out after this one, such as the turns of a loop.
     #[serde(skip_serializing_if = "is_zero")]
     pub folded: u64,
-    /// For `moment`. A load that the text of the step before it tells has none.
+    /// The argument for the command `moment`. A load that the step before already tells has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moment: Option<u64>,
 }
@@ -39,6 +41,7 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
+/// The variable or element that a step has loaded.
 #[derive(Debug, Clone, Serialize)]
 pub struct Load {
     pub name: String,
@@ -50,7 +53,7 @@ pub struct Load {
 #[derive(Debug, Clone, Serialize)]
 pub struct RerunVerdict {
     pub agrees: bool,
-    /// Why nothing of it is shown.
+    /// Why the rerun was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Refusal>,
 }

@@ -4,32 +4,34 @@ use crate::{Scalar, Site, plural};
 use serde::Serialize;
 use std::fmt;
 
+/// What a thread waits for. The likelier causes of a hang come first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WaitKind {
     Mbarrier,
     Poll,
     GridBarrier,
-    /// They wait for nothing that can be seen.
+    /// The thread waits for nothing that can be seen.
     Running,
     ClusterBarrier,
-    /// For other lanes of their warp.
+    /// The thread waits for other lanes of its warp.
     Warp,
     Barrier,
 }
 
-/// Threads in one situation. Those that others wait for come first.
+/// Threads that wait for the same thing on the same line.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Waiters {
     pub what: WaitKind,
     pub count: u64,
     #[serde(flatten)]
     pub site: Site,
-    /// What the first of them keeps reading.
+    /// What the first of these threads keeps reading.
     #[serde(flatten)]
     pub polled: Option<Polled>,
 }
 
+/// A place that a waiting thread keeps reading.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Polled {
     pub name: String,
@@ -39,6 +41,7 @@ pub struct Polled {
     pub mbarrier: Option<Mbarrier>,
 }
 
+/// The state of one of the hardware's barriers in shared memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Mbarrier {
     pub phase: u32,
@@ -48,7 +51,7 @@ pub struct Mbarrier {
 }
 
 impl Mbarrier {
-    /// As sm_90 lays one out, which NVIDIA does not document. It keeps each count negated.
+    /// Decodes an mbarrier in sm_90's undocumented layout, which keeps each count negated.
     pub fn from_bits(bits: u64) -> Self {
         let count = |first: u32, width: u32| {
             -(((bits << (64 - first - width)) as i64 >> (64 - width)) as i32)
@@ -77,7 +80,7 @@ impl fmt::Display for Waiters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (who, at) = (plural(self.count, "thread"), self.site.location());
         let (s, are) = if self.count == 1 { ("s", "is") } else { ("", "are") };
-        let name = self.polled.as_ref().map_or("", |own| &own.name);
+        let name = self.polled.as_ref().map_or("", |polled| &polled.name);
         match self.what {
             WaitKind::Mbarrier => write!(f, "{who} wait{s} at {at} for the mbarrier {name}"),
             WaitKind::Poll => write!(f, "{who} at {at} keep{s} reading {name}"),

@@ -6,7 +6,7 @@ use std::fmt;
 use warpdbg_cuda::{Pc, ThreadId};
 use warpdbg_report::Cause;
 
-/// What the GPU has reported.
+/// An exception that the GPU has reported, and where.
 #[derive(Debug, Clone)]
 pub struct Fault {
     pub exception: Exception,
@@ -21,12 +21,12 @@ impl Fault {
         Some(Self { exception: lane.exception?, thread: Some(lane.thread), pc: None })
     }
 
-    /// For a lane that is known to have trapped.
+    /// Returns the fault of a lane that is known to have trapped.
     pub fn of_trap(lane: &Lane) -> Self {
         Self { exception: Exception::Trap, thread: Some(lane.thread), pc: Some(lane.pc.previous()) }
     }
 
-    /// The trap instruction, if that is what it was.
+    /// Returns the trap instruction, if this fault is a trap.
     pub fn trap(&self) -> Option<Pc> {
         self.pc.filter(|_| self.exception == Exception::Trap)
     }
@@ -39,7 +39,7 @@ impl Fault {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exception {
     IllegalAddress,
-    /// Past the end of shared or local memory.
+    /// An access past the end of shared or local memory.
     OutOfRange,
     Misaligned,
     InvalidAddressSpace,

@@ -19,16 +19,16 @@ use warpdbg_system::files;
 const GPU_PAGE_BYTES: u64 = 2 << 20;
 /// Larger programs and libraries are not searched for PTX, since that takes seconds.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
-/// Each pass can find pointers that change what is in doubt.
+/// How often a block is run to find the pointers that put more memory in doubt.
 const MAX_PASSES: usize = 4;
 const MAX_PROBED: usize = 64;
 
-/// A capture stores it, so its fields are part of that format.
+/// The code, shape and arguments of a launch. Captures store these fields in this order.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GpuLaunch {
-    /// As the driver has loaded it.
+    /// The cubin as the driver has loaded it.
     pub cubin: Vec<u8>,
-    /// From the program's file, if the cubin holds none.
+    /// The PTX from the program's file, if the cubin holds none.
     pub ptx: Option<String>,
     pub symbol: String,
     pub grid: Grid,
@@ -47,9 +47,9 @@ pub struct BlockRun {
 /// How to read a stopped GPU's global memory.
 #[derive(Clone)]
 pub struct GpuMemory {
-    /// Any resident thread.
+    /// Any resident thread, through which the memory is read.
     pub witness: ThreadId,
-    /// Of a live program, if they are known.
+    /// The allocations of a live program, if they are known.
     pub allocations: Option<Vec<Range<u64>>>,
 }
 
@@ -61,7 +61,7 @@ impl GpuMemory {
         let bytes = machine.memory(self.witness, Space::Global, address, size).ok()?;
         let page = |address: u64| address / GPU_PAGE_BYTES;
         let is_here =
-            |own: &Range<u64>| (page(own.start)..=page(own.end - 1)).contains(&page(address));
+            |it: &Range<u64>| (page(it.start)..=page(it.end - 1)).contains(&page(address));
         // cuda-gdb gives zeros for addresses that are only set aside.
         let is_unmapped = self
             .allocations
@@ -78,8 +78,8 @@ impl GpuLaunch {
         image: &Image,
         kernel: &Function,
     ) -> Result<Self> {
-        let read = |own: &warpdbg_dwarf::Parameter| {
-            machine.memory(id, Space::Parameter, own.address, own.size as usize).ok()
+        let read = |it: &warpdbg_dwarf::Parameter| {
+            machine.memory(id, Space::Parameter, it.address, it.size as usize).ok()
         };
         let arguments = kernel.parameters.iter().map(read).collect::<Option<_>>();
         let start = kernel.dynamic_shared_start;
@@ -95,7 +95,7 @@ impl GpuLaunch {
         })
     }
 
-    /// The `__device__` and `__constant__` variables, each with its addresses.
+    /// Returns the `__device__` and `__constant__` variables, each with its addresses.
     pub fn variables(&self) -> Vec<(String, Range<u64>)> {
         loaded_variables(&self.cubin)
     }
@@ -107,7 +107,7 @@ impl GpuLaunch {
         placement
     }
 
-    /// Its kernel in some file.
+    /// Finds this launch's kernel in a file that holds PTX.
     pub fn find_in(
         &self,
         file: &[u8],
@@ -120,15 +120,14 @@ impl GpuLaunch {
         Ok(found)
     }
 
-    /// The PTX that the GPU's code was made from. A cubin without it may have it beside it, in one
-    /// of these programs.
+    /// Returns the PTX that the GPU's code was made from, out of the cubin or one of `programs`.
     pub fn original_code(
         &mut self,
         programs: &[PathBuf],
         sources: &Arc<Sources>,
     ) -> Result<PtxKernel> {
-        let (placement, own) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
-        let problem = match self.find_in(own.unwrap_or(&self.cubin), &placement, sources) {
+        let (placement, ptx) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
+        let problem = match self.find_in(ptx.unwrap_or(&self.cubin), &placement, sources) {
             Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
             other => return Ok(other.map_err(Refusal::by_interpreter)?),
         };
@@ -146,11 +145,8 @@ impl GpuLaunch {
     }
 
     pub fn begin(&self, code: &KernelCode, options: &LaunchOptions) -> Result<State> {
-        let geometry = Geometry {
-            grid: self.grid.blocks.0,
-            block: self.grid.threads.0,
-            dynamic_shared_bytes: self.dynamic_shared_bytes,
-        };
+        let (grid, block) = (self.grid.blocks.0, self.grid.threads.0);
+        let geometry = Geometry { grid, block, dynamic_shared_bytes: self.dynamic_shared_bytes };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
         Launch::begin(code.program.clone(), geometry, &arguments, Some(options))
             .map_err(|problem| Refusal::by_interpreter(problem).into())
@@ -160,7 +156,7 @@ impl GpuLaunch {
         self.begin(code, &LaunchOptions { rerun: Some(rerun), ..LaunchOptions::default() })
     }
 
-    /// Runs a block with the doubts that its memory has already.
+    /// Runs a block to its end, doubting only what `memory` doubts already.
     pub fn run_block(
         &self,
         code: &KernelCode,
@@ -174,8 +170,11 @@ impl GpuLaunch {
         Ok(BlockRun { rerun, summary, end })
     }
 
-    /// Runs a block of a launch that is under way, and works out what that may have overwritten.
-    /// `allocations` are those that are known to be one buffer each.
+    /// Runs a block of a launch that is under way, and so may have overwritten its own input.
+    ///
+    /// Every buffer that the kernel may write is put in doubt. A run can find more pointers and
+    /// stores, so it is repeated until the doubts settle, and refused if they do not. `allocations`
+    /// are those that are known to be one buffer each.
     pub fn run_block_midway(
         &self,
         code: &KernelCode,
@@ -188,7 +187,7 @@ impl GpuLaunch {
         let stores_anywhere =
             code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
         memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
-        // An origin must know which of them lead nowhere.
+        // An origin must know which of the pointers lead nowhere.
         buffers
             .keys()
             .take(MAX_PROBED)
@@ -207,8 +206,8 @@ impl GpuLaunch {
         Err(Refusal::UnknownStores.into())
     }
 
-    /// The address of each pointer among the arguments and of each variable, and whether the kernel
-    /// may store through it.
+    /// Returns the address of each pointer argument and variable, and whether the kernel may store
+    /// through it.
     fn buffers(&self, code: &KernelCode) -> BTreeMap<u64, bool> {
         let layout = code.program.layout();
         let (stores, types) = (layout.stores(), names::parameter_types(&self.symbol));
@@ -236,8 +235,8 @@ impl GpuLaunch {
     }
 }
 
-/// A buffer that may be written is taken to reach up to the next, and over all of its allocation:
-/// another argument may point into the same bytes.
+/// Returns the addresses that the launch may have overwritten. A written buffer is taken to reach
+/// up to the next, and over all of its allocation, since another argument may point into that.
 fn doubted(
     buffers: &BTreeMap<u64, bool>,
     allocations: &[Range<u64>],

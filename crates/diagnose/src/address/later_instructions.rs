@@ -4,17 +4,18 @@ use warpdbg_cuda::{INSTRUCTION_BYTES, Register};
 use warpdbg_sass::{Control, Instruction};
 use warpdbg_target::Code;
 
+/// The instructions that may have overwritten a faulting instruction's registers.
 pub(super) struct LaterInstructions {
-    /// Those that it may have run after the faulting one.
+    /// The instructions that the warp may have run after the faulting one.
     pub instructions: Vec<Instruction>,
-    /// It does not stand at the faulting instruction itself.
+    /// Whether the warp has moved on from the faulting instruction.
     pub has_run: bool,
-    /// Lanes that never ran the faulting instruction can have come here too.
+    /// Whether lanes that never ran the faulting instruction can have come here too.
     pub has_join: bool,
 }
 
 impl LaterInstructions {
-    /// `None` if the way from `fault` to the offset `now` is not forwards, over known instructions.
+    /// Returns `None` unless the way from `fault` to `now` leads forwards, over known code.
     pub fn of(fault: &Code, now: u32) -> Option<Self> {
         let (code, first) = (&fault.function.code, fault.offset + INSTRUCTION_BYTES);
         let offsets = || (first..now).step_by(INSTRUCTION_BYTES as usize);
@@ -26,14 +27,10 @@ impl LaterInstructions {
         };
         let is_joined =
             |at| code.predecessors(at).iter().any(|from| !(fault.offset..now).contains(from));
-        Some(Self {
-            instructions: offsets()
-                .map(known)
-                .collect::<Option<_>>()
-                .filter(|_| now >= fault.offset)?,
-            has_run: now > fault.offset,
-            has_join: offsets().chain((now > fault.offset).then_some(now)).any(is_joined),
-        })
+        let instructions = offsets().map(known).collect::<Option<_>>()?;
+        let has_run = now > fault.offset;
+        let has_join = offsets().chain(has_run.then_some(now)).any(is_joined);
+        (now >= fault.offset).then_some(Self { instructions, has_run, has_join })
     }
 
     pub fn writes(&self, register: Register) -> bool {

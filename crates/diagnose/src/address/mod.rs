@@ -23,6 +23,7 @@ const PAGE_BYTES: u64 = 2 << 20;
 /// Without a memory map, an address this far from every pointer stands out.
 const FAR_BYTES: u64 = 64 << 20;
 
+/// Works out and judges the addresses with which lanes ran one faulting instruction.
 pub(super) struct AddressAnalysis<'a> {
     pub machine: &'a dyn Machine,
     pub exception: Exception,
@@ -43,7 +44,7 @@ struct LaneAccess {
     address: u64,
     size: u32,
     lost: LostBits,
-    /// It surely ran the instruction.
+    /// Whether the lane surely ran the instruction.
     took_part: bool,
 }
 
@@ -65,14 +66,16 @@ enum LostBits {
     All,
 }
 
-/// From sm_90 on, the driver keeps the start of each block's shared memory for itself.
+/// Returns how much of a block's shared memory the driver keeps, as it does from sm_90 on.
 pub(super) fn reserved_shared_bytes(code: &Code) -> u64 {
     if code.image.module.arch() >= Arch::SM_90 { 1024 } else { 0 }
 }
 
 impl AddressAnalysis<'_> {
-    /// `lanes` are of one warp, and stand together. `is_blamed` says that the GPU has found at
-    /// least one of them guilty.
+    /// Finds the guilty among lanes of one warp that stand together.
+    ///
+    /// A lane is guilty if it surely ran the instruction with a bad address. If the GPU blames this
+    /// warp, so is the only lane that cannot be cleared. Several such lanes are suspects.
     pub fn examine(&self, lanes: &[Lane], is_blamed: bool) -> Attribution {
         let judged = match self.judge_all(lanes, is_blamed) {
             Ok(judged) => judged,
@@ -128,7 +131,7 @@ impl AddressAnalysis<'_> {
         blame
     }
 
-    /// Of the lanes of the blamed warp that surely ran the instruction.
+    /// Returns what is left of the addresses of the blamed lanes that surely ran the instruction.
     pub fn address_bits(&self, lanes: &[Lane]) -> Vec<AddressBits> {
         let attempts = self.judge_all(lanes, true).unwrap_or_default().into_iter();
         let bits = |LaneAccess { lane, space, address, size, lost, .. }| {
@@ -142,13 +145,16 @@ impl AddressAnalysis<'_> {
             };
             AddressBits { lane: lane.thread.lane(), space, address, size, mask }
         };
-        attempts.map(|(attempt, _)| attempt).filter(|own| own.took_part).map(bits).collect()
+        attempts.map(|(attempt, _)| attempt).filter(|attempt| attempt.took_part).map(bits).collect()
     }
 
     fn has_offset(&self) -> bool {
         let instruction = self.code.function.code.at(self.code.offset);
-        instruction.is_some_and(|own| {
-            own.accesses().iter().any(|access| access.offset != 0 || !access.uniform.is_empty())
+        instruction.is_some_and(|instruction| {
+            instruction
+                .accesses()
+                .iter()
+                .any(|access| access.offset != 0 || !access.uniform.is_empty())
         })
     }
 
@@ -177,12 +183,12 @@ impl AddressAnalysis<'_> {
         }
     }
 
-    /// So far from the nearest pointer, an address may as well have come from another.
+    /// Returns whether an address this far from the nearest pointer may come from another.
     fn has_unclear_origin(&self, distance: u64) -> bool {
         distance > FAR_BYTES && !self.pointers.0.iter().map(|it| it.address).all_equal()
     }
 
-    /// The worst address of each lane that may have run the instruction.
+    /// Returns the worst address of each lane that may have run the instruction, or why it cannot.
     fn judge_all(
         &self,
         lanes: &[Lane],
@@ -289,7 +295,7 @@ impl AddressAnalysis<'_> {
         })
     }
 
-    /// A loaded value would hardly pass for half of such an address.
+    /// Returns whether an address is so near a pointer that no loaded value can be half of it.
     fn is_plausible(&self, address: u64) -> bool {
         self.nearest(address).is_some_and(|(_, distance)| distance < 4 * PAGE_BYTES)
     }

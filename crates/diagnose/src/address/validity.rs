@@ -8,6 +8,7 @@ use warpdbg_target::Exception;
 /// No two bytes within a stretch of this size differ in whether they can be read.
 const PROBE_BYTES: u64 = 4096;
 
+/// How sure we are that an address is bad, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Validity {
     Good,
@@ -69,8 +70,8 @@ impl AddressAnalysis<'_> {
         }
     }
 
-    /// A live cuda-gdb reads zeros from addresses that the driver has only set aside, so being
-    /// readable does not make an address good. The log lacks some memory, such as the device's heap.
+    /// Judges an address that can be read. A live cuda-gdb reads zeros where the driver has only
+    /// reserved addresses, so a blank page far from every logged allocation is still bad.
     fn judge_readable(&self, attempt: &LaneAccess) -> Validity {
         let address = attempt.address;
         let is_live = self.machine.has_global_memory(address..=address).is_none();
@@ -81,21 +82,16 @@ impl AddressAnalysis<'_> {
         };
         let page = |address: u64| address / PAGE_BYTES;
         let pages_away = |bytes: &Range<u64>| {
-            page(bytes.start)
-                .saturating_sub(page(address))
-                .max(page(address).saturating_sub(page(bytes.end)))
+            let (first, last) = (page(bytes.start), page(bytes.end));
+            first.saturating_sub(page(address)).max(page(address).saturating_sub(last))
         };
         let pointers = self.pointers.0.iter().map(|pointer| pointer.address..pointer.address);
         let nearest =
             allocations.iter().cloned().chain(pointers).map(|bytes| pages_away(&bytes)).min();
         let is_blank = || {
             let start = address - address % PROBE_BYTES;
-            let bytes = self.machine.memory(
-                attempt.lane.thread,
-                Space::Global,
-                start,
-                PROBE_BYTES as usize,
-            );
+            let bytes =
+                self.machine.memory(attempt.lane.thread, Space::Global, start, PROBE_BYTES as _);
             bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0))
         };
         match nearest.map(|pages| pages * PAGE_BYTES) {

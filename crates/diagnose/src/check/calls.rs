@@ -9,7 +9,7 @@ use warpdbg_target::Log;
 /// The driver's functions that only answer a question. Programs often expect those to fail.
 const QUESTIONS: [&str; 7] = ["Get", "Query", "Can", "Is", "Occupancy", "EnablePeerAccess", "Init"];
 
-/// Whether a failure has left work of the program's undone.
+/// Returns whether a failed call has left work of the program's undone.
 fn is_mistake(log: &Log, failure: &Failure) -> bool {
     match failure.subject {
         // Allocators free their caches and try again, and tuners try shapes that do not fit.

@@ -132,7 +132,7 @@ impl Diagnoser<'_> {
 mod tests {
     use super::*;
 
-    /// In the form of compute-sanitizer 13.0.
+    /// A log in the form of compute-sanitizer 13.0.
     const LOG: &str = "\
 ========= COMPUTE-SANITIZER
 ========= Error: Potential RAW hazard detected at __shared__ 0x5fc in block (2,0,0) :
@@ -160,10 +160,10 @@ mod tests {
     #[test]
     fn findings_fold_and_keep_to_their_kernel() {
         let findings = findings_in(&SanitizerLog::parse(LOG.as_bytes()), "flip<64>");
-        let facts = |own: &Finding| {
+        let facts = |finding: &Finding| {
             let thread = |party: &Party| party.coordinates.unwrap().thread.0[0];
-            let other = own.other.as_ref().map(thread);
-            (own.what, thread(&own.party), own.party.site.line, own.count, other)
+            let other = finding.other.as_ref().map(thread);
+            (finding.what, thread(&finding.party), finding.party.site.line, finding.count, other)
         };
         assert_eq!(
             Vec::from_iter(findings.iter().map(facts)),

@@ -11,6 +11,7 @@ use warpdbg_report::{Checked, Finding, FindingKind, Party, Result, Scalar, Site,
 use warpdbg_report::{is_users, plural};
 use warpdbg_target::exception;
 
+/// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
     inspector: Inspector<'a>,
     setup: &'a LaunchSetup,
@@ -22,7 +23,7 @@ fn verb(access: Access) -> &'static str {
     if access == Access::Read { "reads" } else { "writes" }
 }
 
-/// In the shortest form that is exact.
+/// Returns a number as a `float` if that is exact, and else as a `double`.
 fn scalar(value: f64) -> Scalar {
     if f64::from(value as f32) == value {
         Scalar::Single(value as f32)
@@ -69,7 +70,7 @@ impl<'a> FindingWriter<'a> {
         all.clone().find(is_users).or(all.next()).unwrap_or_default()
     }
 
-    /// What findings fold by. Without lines, that is the statement.
+    /// Returns the file and line by which findings are folded, or the statement if it has no line.
     pub fn line(&self, stack: &[u64]) -> (Option<String>, u64) {
         let site = self.site(stack);
         (site.file, site.line.map_or(stack[0], u64::from))
@@ -82,7 +83,7 @@ impl<'a> FindingWriter<'a> {
     }
 
     fn overrun(place: &Location) -> String {
-        let Some(bytes) = place.region.as_ref().map(|own| &own.bytes) else {
+        let Some(bytes) = place.region.as_ref().map(|region| &region.bytes) else {
             return if place.space == Space::Local { "outside its stack" } else { "in no buffer" }
                 .to_owned();
         };
@@ -102,11 +103,8 @@ impl<'a> FindingWriter<'a> {
 
     /// Returns the report of one of the interpreter's findings.
     fn finding(&self, found: &check::Finding) -> Finding {
-        let mut finding = Finding::new(
-            kind_of(&found.problem),
-            &self.setup.code.kernel.name,
-            self.party(&found.primary),
-        );
+        let (kernel, party) = (&self.setup.code.kernel.name, self.party(&found.primary));
+        let mut finding = Finding::new(kind_of(&found.problem), kernel, party);
         (finding.count, finding.other) =
             (found.threads, found.other.as_ref().map(|it| self.party(it)));
         if let Problem::NotFinite { operation, operands, .. } = &found.problem {
@@ -218,13 +216,13 @@ impl<'a> FindingWriter<'a> {
         }
     }
 
-    /// Memory can come to a program in ways that the agent does not see.
+    /// Drops accesses to unknown memory that the GPU does have, since the agent can miss some.
     pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut Checked) {
-        verdict.findings.retain(|own| match &own.problem {
+        verdict.findings.retain(|finding| match &finding.problem {
             Problem::OutOfBounds(Location { space: Space::Global, region: None, address, .. }, _)
                 if (self.read_page)(*address, 1).is_some() =>
             {
-                let at = self.site(&own.primary.stack).location();
+                let at = self.site(&finding.primary.stack).location();
                 report.leave_out(UncheckedReason::UnknownBounds, Some(&self.setup.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
                 false
             }

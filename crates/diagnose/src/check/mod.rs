@@ -1,7 +1,7 @@
 //! `check`: reruns a launch, and looks for the bugs that do not crash.
 //!
-//! `words` turns the interpreter's findings into reports. `program` chooses among a program's
-//! launches with what `scan` has learnt, `calls` reports the calls that failed meanwhile, and `sanitizer` takes those that cannot be rerun.
+//! `scan` learns a program's launches, `calls` reports its failed calls, and `program` chooses what
+//! to check. `findings` words the results, and `fallback` takes what cannot be rerun.
 
 mod calls;
 mod fallback;
@@ -22,27 +22,27 @@ use warpdbg_report::{Checked, CheckedLaunch, Error, FindingKind, Refusal, Result
 use warpdbg_report::{UncheckedReason, plural};
 use warpdbg_target::{Debuggee, Focus};
 
-/// Unless the session has a deadline.
+/// How long a check may take, unless the session has a deadline.
 const TIME_ALLOWED: Duration = Duration::from_secs(20);
-/// Whoever has a finding would rather not wait for more.
+/// How long a check goes on after its first finding.
 const TIME_AFTER_FINDING: Duration = Duration::from_secs(3);
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
-/// Without either, a session that stands in a kernel checks that launch, and any other its program.
+/// What to check. By default that is the launch in focus, or else the whole program.
 #[derive(Debug, Clone, Default)]
 pub struct CheckRequest {
     pub kernel: Option<String>,
-    /// Counted from 1, for each kernel.
+    /// The number of a launch, counted from 1 for each kernel.
     pub launch: Option<NonZeroU64>,
 }
 
-/// The way to a finding's moments.
+/// What it takes to run a launch again up to the moments of a finding.
 #[derive(Clone)]
 pub(super) struct FindingReplay {
     setup: LaunchSetup,
     /// The block that ran out of its turn.
     first: Option<u64>,
-    /// Each with the beginning of its run.
+    /// Each side of the finding, with the state from which its run began.
     parties: Vec<(State, Occurrence)>,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct FindingReplay {
 struct Timer<'a> {
     inspector: Inspector<'a>,
     end: Instant,
-    /// The user has asked for all of that time.
+    /// Whether the user has set the deadline, and so wants all of the time used.
     is_patient: bool,
     last_news: Instant,
     blocks: u64,
@@ -77,7 +77,8 @@ struct Outcome {
 }
 
 impl Diagnoser<'_> {
-    /// The session is left at the launch with the findings, so that they can be opened.
+    /// Runs a check, and leaves the session at the launch with findings, so that they can be
+    /// opened.
     pub fn check(&mut self, request: &CheckRequest) -> Result<Checked> {
         self.controller.leave_rerun()?;
         let is_chosen = request.kernel.is_some() || request.launch.is_some();
@@ -99,13 +100,16 @@ impl Diagnoser<'_> {
         Ok(found)
     }
 
-    /// What is not a program has only one launch.
+    /// Fails if a request names anything but the one launch that is at hand.
     fn require_launch(&self, request: &CheckRequest) -> Result<()> {
-        let own = Relaunch::of(self.inspect(), false)?.setup.code.kernel;
+        let kernel = Relaunch::of(self.inspect(), false)?.setup.code.kernel;
         match (&request.kernel, request.launch) {
-            (Some(name), _) if !warpdbg_source::names::is_named(&own.symbol, name) => Err(
-                Error::no_such("kernel", format!("{name} here; this is a launch of {}", own.name)),
-            ),
+            (Some(name), _) if !warpdbg_source::names::is_named(&kernel.symbol, name) => {
+                Err(Error::no_such(
+                    "kernel",
+                    format!("{name} here; this is a launch of {}", kernel.name),
+                ))
+            }
             (_, Some(_)) => Err(Refusal::OnlyOneLaunch.into()),
             _ => Ok(()),
         }
@@ -115,7 +119,11 @@ impl Diagnoser<'_> {
         self.controller.context().options.deadline.unwrap_or(Instant::now() + TIME_ALLOWED)
     }
 
-    /// The block that writes `suspect`, an address, goes first.
+    /// Checks the launch in focus until `end`. The block that writes the address `suspect` goes
+    /// first.
+    ///
+    /// From its kernel's entry a launch runs whole, on a copy of its memory. Otherwise each block
+    /// runs alone, on memory from the GPU, and whatever depends on other blocks is a gap.
     fn check_launch(&mut self, end: Instant, suspect: Option<u64>) -> Result<Outcome> {
         let launch = Relaunch::of(self.inspect(), true)?;
         let (blocks, grid, read_page) = (launch.blocks(), launch.setup.grid, launch.read_page());
@@ -156,7 +164,7 @@ impl Diagnoser<'_> {
                 timer.is_over(done, found)
             });
         } else {
-            for block in first.into_iter().chain(blocks.filter(|own| Some(*own) != first)) {
+            for block in first.into_iter().chain(blocks.filter(|block| Some(*block) != first)) {
                 let mut is_over = |done, found| timer.is_over(done, found);
                 check.run((launch.start(block)?, None), Some(&read_page), &mut is_over);
                 if check.has_ended(&mut is_over) {
@@ -249,7 +257,7 @@ fn replays(
 ) -> Result<Vec<FindingReplay>> {
     let replay = |finding: warpdbg_interp::check::Finding| {
         let parties = [finding.primary].into_iter().chain(finding.other);
-        let parties = parties.map(|own| Ok((launch.start(own.thread.block)?, own)));
+        let parties = parties.map(|party| Ok((launch.start(party.thread.block)?, party)));
         Ok(FindingReplay {
             setup: launch.setup.clone(),
             first,

@@ -11,10 +11,10 @@ use warpdbg_report::{Checked, Error, Result, StopReason, UncheckedReason, plural
 use warpdbg_source::names;
 use warpdbg_target::{Focus, Launch, Location};
 
-/// Each needs a breakpoint of its own.
+/// The most launches that are checked, since each needs a breakpoint.
 const MAX_LAUNCHES: u64 = 32;
 const MAX_SUSPECTS: usize = 8;
-/// However many wait, a launch gets so long.
+/// The time that a launch gets, however many others wait.
 const LEAST_TIME: Duration = Duration::from_secs(1);
 
 /// A program's check so far.
@@ -29,17 +29,17 @@ fn choice(kernel: &LaunchedKernel, launch: u64) -> ChosenLaunch {
     ChosenLaunch {
         kernel: kernel.symbol.clone(),
         launch,
-        nans: kernel.nans.filter(|own| own.launch == launch),
+        nans: kernel.nans.filter(|nans| nans.launch == launch),
     }
 }
 
-/// All of them if they are few, and else the first of each kernel.
+/// Chooses all launches if they are few, and else the first of each kernel.
 fn usual_choices(kernels: &[LaunchedKernel], wanted: Option<NonZeroU64>) -> Vec<ChosenLaunch> {
-    let are_few = kernels.iter().map(|own| own.launches).sum::<u64>() <= MAX_LAUNCHES;
+    let are_few = kernels.iter().map(|kernel| kernel.launches).sum::<u64>() <= MAX_LAUNCHES;
     let of = |kernel| {
-        let last = |own: &LaunchedKernel| if are_few { own.launches } else { 1 };
-        let numbers =
-            wanted.map_or(1..=last(kernel), |own| own.get()..=own.get().min(kernel.launches));
+        let last = |kernel: &LaunchedKernel| if are_few { kernel.launches } else { 1 };
+        let numbers = wanted
+            .map_or(1..=last(kernel), |number| number.get()..=number.get().min(kernel.launches));
         numbers.map(move |number| choice(kernel, number))
     };
     kernels.iter().flat_map(of).take(MAX_LAUNCHES as usize).collect()
@@ -85,8 +85,8 @@ impl Diagnoser<'_> {
         search: &mut Search,
     ) -> Result<()> {
         let (mut kernels, report) = (scan.kernels, &mut search.report);
-        kernels.retain(|own| {
-            request.kernel.as_ref().is_none_or(|name| names::is_named(&own.symbol, name))
+        kernels.retain(|kernel| {
+            request.kernel.as_ref().is_none_or(|name| names::is_named(&kernel.symbol, name))
         });
         if kernels.is_empty() {
             let name = request.kernel.as_deref().unwrap_or("any kernel");
@@ -102,8 +102,8 @@ impl Diagnoser<'_> {
             report.leave_out(reason, request.kernel.as_deref(), summary);
         }
         let foreign: Vec<_> =
-            kernels.extract_if(.., |own| own.is_from_library && request.kernel.is_none()).collect();
-        if let Some((kernel, nans)) = foreign.iter().find_map(|own| Some((own, own.nans?))) {
+            kernels.extract_if(.., |it| it.is_from_library && request.kernel.is_none()).collect();
+        if let Some((kernel, nans)) = foreign.iter().find_map(|it| Some((it, it.nans?))) {
             report.note(format!(
                 "After {}, a library's kernel, a buffer has more words that look like NaNs.",
                 choice(kernel, nans.launch).name()
@@ -116,12 +116,13 @@ impl Diagnoser<'_> {
                 format!("Not checked: {} from libraries.", plural(foreign.len() as u64, "kernel")),
             );
         }
-        let suspects = kernels.iter().filter_map(|own| Some(choice(own, own.nans?.launch)));
+        let suspects =
+            kernels.iter().filter_map(|kernel| Some(choice(kernel, kernel.nans?.launch)));
         let suspects: Vec<_> =
             suspects.filter(|_| request.launch.is_none()).take(MAX_SUSPECTS).collect();
         let mut usual = usual_choices(&kernels, request.launch);
-        usual.retain(|own| {
-            !suspects.iter().any(|known| (&known.kernel, known.launch) == (&own.kernel, own.launch))
+        usual.retain(|it| {
+            !suspects.iter().any(|known| (&known.kernel, known.launch) == (&it.kernel, it.launch))
         });
         for choices in [suspects, usual] {
             if search.report.findings.is_empty() && !choices.is_empty() {
@@ -130,9 +131,9 @@ impl Diagnoser<'_> {
         }
         let all = match request.launch {
             Some(number) => {
-                kernels.iter().filter(|own| own.launches >= number.get()).count().max(1) as u64
+                kernels.iter().filter(|it| it.launches >= number.get()).count().max(1) as u64
             }
-            None => kernels.iter().map(|own| own.launches).sum(),
+            None => kernels.iter().map(|kernel| kernel.launches).sum(),
         };
         let left = all.saturating_sub((search.report.launches.len() + search.refused.len()) as u64);
         if left > 0 {
@@ -143,7 +144,7 @@ impl Diagnoser<'_> {
         Ok(())
     }
 
-    /// In one run of the program, up to the first launch with findings.
+    /// Runs the program once and checks the chosen launches, up to the first with findings.
     fn check_each(
         &mut self,
         launch: &Launch,
@@ -190,7 +191,7 @@ impl Diagnoser<'_> {
             match self.check_launch(Instant::now() + share.max(LEAST_TIME), self.first_nan(&choice))
             {
                 Ok(Outcome { mut report, lacks_support }) => {
-                    report.launches.iter_mut().for_each(|own| own.launch = Some(choice.launch));
+                    report.launches.iter_mut().for_each(|it| it.launch = Some(choice.launch));
                     search.report.absorb(report);
                     search.refused.extend(lacks_support.then_some(choice));
                 }
@@ -212,12 +213,12 @@ impl Diagnoser<'_> {
         }
     }
 
-    /// Where the scan found it, in this run's addresses.
+    /// Returns the address, in this run, of the first NaN that the scan found after a launch.
     fn first_nan(&self, choice: &ChosenLaunch) -> Option<u64> {
         let (nans, log) = (choice.nans?, self.inspect().log()?);
         let mut all = log.journal.launches.iter().rev();
         let launch =
-            all.find(|own| own.number == choice.launch && log.symbol(own) == choice.kernel)?;
+            all.find(|it| it.number == choice.launch && log.symbol(it) == choice.kernel)?;
         let pointer = launch.arguments.get(nans.offset as usize..)?.first_chunk()?;
         Some(u64::from_le_bytes(*pointer).wrapping_add(nans.distance))
     }

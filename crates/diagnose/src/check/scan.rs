@@ -11,9 +11,9 @@ use warpdbg_report::{Checked, Error, Refusal, Result, UncheckedReason};
 use warpdbg_source::names;
 use warpdbg_target::{Agent, Launch, Log, NewNans};
 
-/// The first suspect may be innocent, so the program runs on for so long.
+/// How long the program runs on after the first NaN, whose kernel may be innocent.
 const GRACE: Duration = Duration::from_secs(1);
-/// Their kernels come without PTX.
+/// The libraries whose kernels come without PTX.
 const LIBRARIES: [&str; 9] = [
     "libtorch",
     "libcublas",
@@ -26,31 +26,33 @@ const LIBRARIES: [&str; 9] = [
     "libcutensor",
 ];
 
-/// A launch from Python has no native stack, so there only its symbol tells.
+/// Parts of those libraries' symbols, for launches from Python, which have no native stack.
 const LIBRARY_SYMBOLS: [&str; 8] =
     ["_ZN2at", "_ZN3c10", "cublas", "cudnn", "nccl", "nvjet_", "_xmma_", "ampere_"];
 
 /// One launch to check.
 #[derive(Debug, Clone)]
 pub(super) struct ChosenLaunch {
-    /// Its symbol, or the name that the user gave.
+    /// The kernel's symbol, or the name that the user gave.
     pub kernel: String,
     pub launch: u64,
     pub nans: Option<NewNans>,
 }
 
+/// A kernel that the scanned program has launched.
 pub(super) struct LaunchedKernel {
     pub symbol: String,
     pub launches: u64,
     pub is_from_library: bool,
-    /// After the first of its launches that gave any.
+    /// The NaNs that appeared after the first launch that gave any.
     pub nans: Option<NewNans>,
 }
 
+/// What one run of a program has shown of its launches.
 pub(super) struct Scan {
-    /// Those that gave NaNs come first, in the order in which they did.
+    /// The kernels, led by those that gave NaNs in the order in which they did.
     pub kernels: Vec<LaunchedKernel>,
-    /// The program came to its end by itself, and every launch that it makes was logged.
+    /// Whether the program came to its end by itself, with every launch logged.
     pub has_seen_all: bool,
 }
 
@@ -63,23 +65,23 @@ impl ChosenLaunch {
 fn kernels(log: &Log, nans: &[NewNans]) -> Vec<LaunchedKernel> {
     let is_library = |path: &std::path::PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        LIBRARIES.iter().any(|own| name.starts_with(own))
+        LIBRARIES.iter().any(|library| name.starts_with(library))
     };
-    let mut all: Vec<_> = log.journal.kernels.values().filter(|own| own.launches > 0).collect();
+    let mut all: Vec<_> = log.journal.kernels.values().filter(|it| it.launches > 0).collect();
     all.sort_by_key(|kernel| {
-        nans.iter().position(|own| own.kernel == kernel.number).unwrap_or(usize::MAX)
+        nans.iter().position(|it| it.kernel == kernel.number).unwrap_or(usize::MAX)
     });
     let describe = |kernel: &warpdbg_agent::log::Kernel| {
-        let launch = log.journal.launches.iter().find(|own| own.kernel == kernel.number);
-        let objects = launch.map(|own| log.objects(own.stack)).unwrap_or_default();
-        let own = nans.iter().filter(|own| own.kernel == kernel.number);
-        let first = own.clone().next().map(|own| own.launch);
+        let launch = log.journal.launches.iter().find(|it| it.kernel == kernel.number);
+        let objects = launch.map(|launch| log.objects(launch.stack)).unwrap_or_default();
+        let made = nans.iter().filter(|it| it.kernel == kernel.number);
+        let first = made.clone().next().map(|it| it.launch);
         LaunchedKernel {
             symbol: kernel.symbol.clone(),
             launches: kernel.launches,
             is_from_library: objects.iter().any(is_library)
-                || LIBRARY_SYMBOLS.iter().any(|own| kernel.symbol.contains(own)),
-            nans: own.filter(|own| Some(own.launch) == first).max_by_key(|own| own.count).copied(),
+                || LIBRARY_SYMBOLS.iter().any(|it| kernel.symbol.contains(it)),
+            nans: made.filter(|it| Some(it.launch) == first).max_by_key(|it| it.count).copied(),
         }
     };
     all.into_iter().map(describe).collect()
@@ -118,7 +120,7 @@ fn note_ending(status: Option<ExitStatus>, has_faulted: bool, report: &mut Check
 }
 
 impl Diagnoser<'_> {
-    /// `report` gets the host's failed calls, and what the scan has not seen.
+    /// Runs a program under the agent until `end`. Its failed calls and all gaps go into `report`.
     pub(super) fn scan(
         &self,
         launch: &Launch,

@@ -14,6 +14,7 @@ use warpdbg_target::{Capture, Debuggee, Header, Image, KernelCode, MAX_CAPTURE_B
 
 const CHUNK_BYTES: u64 = 64 << 20;
 
+/// How much of a launch's memory a capture keeps.
 #[derive(Debug, Clone)]
 pub struct CaptureRequest {
     /// Keep only the memory that this block touches.
@@ -39,11 +40,10 @@ fn check_size(size: u64, request: &CaptureRequest) -> Result<()> {
 impl Rerunner<'_> {
     fn touched(&self, of: ThreadId) -> Result<Regions> {
         let found = self.run_block(of)?;
-        let lost = found
-            .summary
-            .abandoned_warps
-            .first()
-            .map(|own| super::agreement::site_at(&self.original, own.at.address).location());
+        let lost =
+            found.summary.abandoned_warps.first().map(|fault| {
+                super::agreement::site_at(&self.original, fault.at.address).location()
+            });
         let why = lost
             .map(|at| format!("cannot be followed past {at}"))
             .or((!found.summary.is_complete).then(|| "takes too long".into()));
@@ -81,7 +81,8 @@ impl Rerunner<'_> {
             .collect()
     }
 
-    /// The allocations that the arguments and variables lead to, at any remove.
+    /// Reads the allocations that the arguments and variables lead to, through any chain of
+    /// pointers.
     pub(super) fn reached(&self, request: &CaptureRequest) -> Result<Regions> {
         let (inspector, witness) = (self.inspector, self.memory.witness);
 
@@ -95,13 +96,13 @@ impl Rerunner<'_> {
                 let (&start, _) = waiting
                     .range(..=word)
                     .next_back()
-                    .filter(|(_, own)| word <= own.address + own.size)?;
-                let own = waiting.remove(&start)?;
+                    .filter(|(_, it)| word <= it.address + it.size)?;
+                let allocation = waiting.remove(&start)?;
                 let named = pointers.starting_at(start).map(|pointer| pointer.name.clone());
                 let name = named.unwrap_or_else(|| {
-                    format!("the allocation from {}", log.caller(own.stack).location())
+                    format!("the allocation from {}", log.caller(allocation.stack).location())
                 });
-                Some((name, start..start + own.size))
+                Some((name, start..start + allocation.size))
             });
             Vec::from_iter(found)
         };
@@ -110,7 +111,7 @@ impl Rerunner<'_> {
         let (mut regions, mut size) = (Regions::new(), 0);
         while let Some((_, at)) = pending.last().cloned() {
             check_size(
-                size + pending.iter().map(|(_, own)| own.end - own.start).sum::<u64>(),
+                size + pending.iter().map(|(_, at)| at.end - at.start).sum::<u64>(),
                 request,
             )?;
             let mut bytes = Vec::new();
@@ -128,7 +129,8 @@ impl Rerunner<'_> {
 }
 
 impl Diagnoser<'_> {
-    /// Writes the launch in focus, which must stand at its kernel's entry. Gives the bytes of memory.
+    /// Writes the launch in focus, which must be at its kernel's entry. Returns the bytes of
+    /// memory.
     pub fn capture(&self, path: &Path, request: &CaptureRequest) -> Result<u64> {
         let focus = self.inspect().gpu_focus()?;
         let rerunner = self.investigate().rerunner(focus)?;
@@ -139,7 +141,7 @@ impl Diagnoser<'_> {
         let block = wanted.apply(focus.grid, Some(focus)).map(|id| request.block.map(|_| id))?;
         let regions = block.map_or_else(|| rerunner.reached(request), |id| rerunner.touched(id))?;
         let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
-        let size = bytes.iter().map(|own| own.len() as u64).sum();
+        let size = bytes.iter().map(|region| region.len() as u64).sum();
         check_size(size, request)?;
         let named = rerunner
             .original
@@ -180,17 +182,17 @@ impl Diagnoser<'_> {
         let read_page = |address, size| capture.page(address, size);
         memory.is_complete = true;
         if let Some(twin) = &*self.state.twin.borrow() {
-            // It tells which sources the kernel was built from, for as long as it lives.
+            // While this image lives, it tells which sources the kernel was built from.
             let release = Image::parse(launch.cubin.clone(), context.sources.reader())
                 .map_err(|why| Error::bad_file(&path, why))?;
             context.sources.check_against(&release, None);
-            let own = launch.run_block(
+            let run = launch.run_block(
                 &code,
                 (block.unwrap_or(0), memory.clone()),
                 &read_page,
                 &rerun_deadline(self.inspect()),
             )?;
-            let checked = twin::checked(self.inspect(), twin, (launch, &code, &own), &read_page);
+            let checked = twin::checked(self.inspect(), twin, (launch, &code, &run), &read_page);
             let (twin, _, warning) = checked.map_err(Refusal::of_twin)?;
             warning.into_iter().for_each(|note| context.warn(note.to_string()));
             code = twin;

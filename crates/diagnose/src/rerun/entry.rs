@@ -19,9 +19,9 @@ struct Prepared {
 
 impl Rerunner<'_> {
     fn prepare(self, thread: ThreadId) -> Result<Prepared> {
-        let own = self.run_block(thread)?;
-        let twin = self.twin(&own).map_err(Refusal::of_twin)?;
-        let (code, mut found) = twin.unwrap_or((self.original.clone(), own));
+        let run = self.run_block(thread)?;
+        let twin = self.twin(&run).map_err(Refusal::of_twin)?;
+        let (code, mut found) = twin.unwrap_or((self.original.clone(), run));
         found.rerun.followed = Some(thread.rank);
         let (cpu, mut warnings) = (self.cpu(&code, found.rerun)?, Vec::new());
         warnings.extend(self.warnings.take().iter().map(Note::to_string));
@@ -29,24 +29,24 @@ impl Rerunner<'_> {
             .summary
             .abandoned_warps
             .iter()
-            .filter(|own| own.at.first != thread.with_lane(0).into());
-        warnings.extend(others.map(|own| {
-            let at = super::agreement::site_at(&code, own.at.address).location();
-            format!("the warp of thread {} cannot be followed past {at}, and counts as exited there", own.at.first.rank)
+            .filter(|it| it.at.first != thread.with_lane(0).into());
+        warnings.extend(others.map(|fault| {
+            let at = super::agreement::site_at(&code, fault.at.address).location();
+            format!("the warp of thread {} cannot be followed past {at}, and counts as exited there", fault.at.first.rank)
         }).take(1));
         let on_gpu =
             self.machine.lane(thread)?.map(|lane| self.inspector.thread_on(self.machine, lane));
         let is_under_way = !self.is_at_entry(Some(thread))?;
         let visit = on_gpu
             .filter(|_| is_under_way)
-            .map(|own| self.same_visit(&*cpu, &code, &own))
+            .map(|gpu| self.same_visit(&*cpu, &code, &gpu))
             .transpose()?;
         match visit {
             Some(Ok(time)) => cpu.rewind(time, Some(thread)),
             unknown => {
                 warnings.extend(
                     unknown
-                        .and_then(|own| own.err())
+                        .and_then(|visit| visit.err())
                         .map(|why| format!("the thread starts from its beginning, since {why}")),
                 );
                 cpu.rewind(0, None);
@@ -80,18 +80,13 @@ impl Diagnoser<'_> {
         let (witness, verdict) = (self.inspect().gpu_focus()?, self.investigate().fault_rerun());
         let thread = request.apply(witness.grid, Some(chosen))?;
         let is_guilty = verdict.iter().flatten().any(|found| found.lead == thread);
-        let is_blamed = self
-            .controller
-            .run_state()
-            .fault
-            .as_ref()
-            .and_then(|own| own.thread)
-            .is_some_and(|own| own.block == thread.block);
+        let blamed = self.controller.run_state().fault.as_ref().and_then(|fault| fault.thread);
+        let is_blamed = blamed.is_some_and(|blamed| blamed.block == thread.block);
         let prepared =
             match (verdict, is_guilty.then(|| self.prepare_at_fault()).transpose()?.flatten()) {
                 (_, Some(prepared)) => Ok(prepared),
                 (Some(Err(why)), _) if is_blamed => Err(why.into()),
-                _ => self.investigate().rerunner(witness).and_then(|own| own.prepare(thread)),
+                _ => self.investigate().rerunner(witness).and_then(|it| it.prepare(thread)),
             };
         self.enter(prepared.map_err(|error| match error {
             Error::Refused(why) => Refusal::Block(Box::new(why)).into(),
@@ -140,7 +135,7 @@ impl Diagnoser<'_> {
         }
     }
 
-    /// With a twin, a fault is shown in it.
+    /// Moves into the twin at a fault, once, or warns why it cannot be used.
     pub fn enter_twin_at_fault(&mut self) -> Result<()> {
         let is_stopped = self
             .controller

@@ -19,21 +19,21 @@ use warpdbg_report::{Advice, Cause, Note, Refusal, Uncounted};
 use warpdbg_report::{Culprit, Diagnosis, Origin, RerunVerdict, Result};
 use warpdbg_target::{BlockRun, Exception, Fault, Interpreter, KernelCode};
 
-/// Other blocks are rerun too, if all together take no longer.
+/// Other blocks are rerun too, if all together take no more steps than this.
 const GRID_TIME: Time = 1 << 17;
-/// Each is traced back to its pointer, where the code alone does not tell that.
+/// How many lanes are traced back to their pointers.
 const TRACED_LANES: usize = 4;
 
 /// A rerun that the GPU has borne out.
 pub(crate) struct FaultRerun {
-    /// It stands at the fault, in the twin if there is one.
+    /// The interpreter, which stands at the fault, in the twin if there is one.
     pub(super) cpu: Rc<dyn Interpreter>,
     pub(super) code: KernelCode,
     pub(super) rerun: Rerun,
     /// The kernel's own code, which differs from `code` if there is a twin.
     original: KernelCode,
     pub lead: ThreadId,
-    /// Each with the statement of its first bad access.
+    /// The statement and first bad access of each guilty thread, by its block and rank.
     guilty: BTreeMap<(u64, u32), (u64, BadAccess)>,
     /// The blocks whose guilty threads are all known.
     whole_blocks: Vec<u64>,
@@ -42,15 +42,15 @@ pub(crate) struct FaultRerun {
 }
 
 struct Traced {
-    /// The lead first.
+    /// The guilty threads, with the lead first.
     culprits: Vec<(ThreadId, Culprit)>,
-    /// Of the lead's address.
+    /// The origin of the lead's address.
     origin: Origin,
     note: Option<Note>,
 }
 
 impl Rerunner<'_> {
-    /// Runs the warp into its fault.
+    /// Returns an interpreter that has run a warp into its fault.
     fn stop_at(
         &self,
         code: &KernelCode,
@@ -61,7 +61,7 @@ impl Rerunner<'_> {
         let cpu = self.cpu(code, rerun.clone())?;
         cpu.run_to_fault(&self.read_page());
         self.inspector.context.interrupt.check()?;
-        let has_arrived = cpu.shown().fault().is_some_and(|own| own.at.address == at.address);
+        let has_arrived = cpu.shown().fault().is_some_and(|it| it.at.address == at.address);
         if has_arrived { Ok((cpu, rerun)) } else { Err(Refusal::FaultNotRepeated.into()) }
     }
 
@@ -163,7 +163,7 @@ impl<'a> Investigator<'a> {
         Rerunner::new(self.inspector, witness, self.state.twin.borrow().clone())
     }
 
-    /// `None` for a fault of a kind that a rerun adds nothing to.
+    /// Returns what the GPU says of a fault, or `None` if a rerun would add nothing to that.
     fn reported_fault(&self, fault: &Fault) -> Result<Option<ReportedFault>> {
         let is_stop = fault.trap().is_some() || fault.exception.kind() == Exception::Assert;
         let code = self.faulting_code(fault);
@@ -200,7 +200,7 @@ impl<'a> Investigator<'a> {
         Ok(Some(ReportedFault { warp: thread, lanes, access }))
     }
 
-    /// The error says why it was refused.
+    /// Returns the rerun of the GPU's fault or its refusal, which is worked out once for each stop.
     pub(crate) fn fault_rerun(&self) -> Option<std::result::Result<Rc<FaultRerun>, Refusal>> {
         let is_on_gpu = self.inspector.target.interpreter().is_none() && !self.inspector.is_past();
         let fault = self.run.fault.as_ref().filter(|_| is_on_gpu)?;

@@ -36,19 +36,19 @@ pub(super) use writer::find_writer;
 /// A block that takes longer is cut short.
 const RERUN_TIME: Duration = Duration::from_secs(20);
 
-/// What has been rerun at the GPU's present stop. Each error is a reason, in words.
+/// What has been rerun at the GPU's present stop.
 #[derive(Default)]
 pub struct Reruns {
     fault: Option<std::result::Result<Rc<FaultRerun>, Refusal>>,
     /// The explanation of the GPU's fault, from just before a rerun was entered.
     pub gpu_diagnosis: Option<Diagnosis>,
-    /// The user has been taken into the twin once, and may have left it.
+    /// Whether the user has been taken into the twin once, and may have left it.
     has_entered: bool,
-    /// Those of the last check.
+    /// The findings of the last check.
     pub(super) findings: Vec<super::check::FindingReplay>,
 }
 
-/// Whether the agent's log shows that a pointer among a thread's arguments leads to pinned memory.
+/// Returns whether the agent's log shows that a pointer argument leads to pinned memory.
 fn has_pinned_argument(inspector: Inspector<'_>, thread: &Thread<'_>) -> bool {
     let Some(log) = inspector.log() else { return false };
     let pointers = pointer_arguments(thread).0;
@@ -67,7 +67,7 @@ struct Rerunner<'a> {
     twin: Option<PathBuf>,
     memory: GpuMemory,
     pages: Arc<PageCache>,
-    /// Kept, since every block asks for them.
+    /// A cache for [`Self::single_buffers`], which every block asks for.
     single_buffers: OnceCell<Vec<Range<u64>>>,
     /// What the user should know, though it refuses nothing.
     warnings: RefCell<Vec<Note>>,
@@ -93,7 +93,7 @@ impl<'a> Rerunner<'a> {
         let allocations = inspector.target.program().and(inspector.log()).map(|log| {
             let live = usable(&log, &thread)
                 .into_values()
-                .map(|own| own.address..own.address + own.size.max(1));
+                .map(|it| it.address..it.address + it.size.max(1));
             live.chain(launch.variables().into_iter().map(|(_, at)| at)).collect()
         });
         let (memory, (pages, single_buffers, warnings)) =
@@ -122,7 +122,7 @@ impl<'a> Rerunner<'a> {
         DeviceMemory { pages: self.pages.clone(), is_complete, ..DeviceMemory::default() }
     }
 
-    /// Whether these warps have yet to write anything. Without a block, that is asked of all.
+    /// Returns whether the warps of a block, or else of the launch, have yet to write anything.
     fn is_at_entry(&self, block: Option<ThreadId>) -> Result<bool> {
         let mut warps = self.machine.warps(block.map(|id| id.block))?;
         let grid = self.launch.grid;
@@ -135,20 +135,20 @@ impl<'a> Rerunner<'a> {
             code.function.is_kernel
                 && warp.active == warp.valid
                 && code.offset <= code.function.body_start()
-                && earlier.all(|(at, own)| {
+                && earlier.all(|(at, instruction)| {
                     let is_private = |access: &warpdbg_sass::Access| {
                         access.kind == AccessKind::Load || code.function.has_variables()
                     };
-                    own.control(at) != Control::Call
-                        && !own.is_undecoded_store()
-                        && own.accesses().iter().all(is_private)
+                    instruction.control(at) != Control::Call
+                        && !instruction.is_undecoded_store()
+                        && instruction.accesses().iter().all(is_private)
                 })
         };
         let has_first = warps.iter().any(|warp| block.is_some() || warp.first.block_rank() == 0);
         Ok(self.inspector.fault.is_none() && has_first && warps.iter().all(is_fresh))
     }
 
-    /// The allocations in the agent's log that are no framework's pool.
+    /// Returns the allocations in the agent's log that are no framework's pool.
     fn single_buffers(&self) -> &[Range<u64>] {
         self.single_buffers.get_or_init(|| {
             let Some(log) = self.inspector.log() else { return Vec::new() };
@@ -173,14 +173,14 @@ impl<'a> Rerunner<'a> {
         self.inspector.context.interrupt.check().and(found)
     }
 
-    /// At the block's beginning.
+    /// Returns an interpreter that stands at the beginning of a block.
     fn cpu(&self, code: &KernelCode, rerun: Rerun) -> Result<Rc<dyn Interpreter>> {
         let state = self.launch.begin_rerun(code, rerun)?;
         Ok(interpret(code, state, self.launch.grid, self.inspector.context))
     }
 }
 
-/// Says when a rerun is to be cut short, and meanwhile that it is under way.
+/// Returns a test of whether a rerun must be cut short, which also reports progress.
 fn rerun_deadline(inspector: Inspector<'_>) -> impl Fn() -> bool {
     let (start, has_said) = (Instant::now(), std::cell::Cell::new(false));
     move || {

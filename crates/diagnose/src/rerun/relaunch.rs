@@ -11,6 +11,7 @@ use warpdbg_interp::{LaunchOptions, State, ThreadIndex, Timeline};
 use warpdbg_report::{Result, WrongState};
 use warpdbg_target::{GpuMemory, KernelCode, interpret, thread_id};
 
+/// Gives the states from which the launch in focus can be run again.
 pub(crate) struct Relaunch<'a> {
     pub setup: LaunchSetup,
     /// The state from which all of [`Self::blocks`] run.
@@ -23,7 +24,7 @@ pub(crate) struct Relaunch<'a> {
 pub(crate) struct LaunchSetup {
     pub code: KernelCode,
     pub grid: Grid,
-    /// If a GPU stands behind it.
+    /// The GPU's memory, if a GPU stands behind the launch.
     pub memory: Option<GpuMemory>,
 }
 
@@ -61,10 +62,10 @@ impl<'a> Relaunch<'a> {
     }
 
     pub fn blocks(&self) -> Range<u64> {
-        self.whole.as_ref().map_or(0..self.setup.grid.blocks.volume(), |own| own.launch().blocks())
+        self.whole.as_ref().map_or(0..self.setup.grid.blocks.volume(), |it| it.launch().blocks())
     }
 
-    /// A state from which this block can run.
+    /// Returns a state from which a block can run.
     pub fn start(&self, block: u64) -> Result<State> {
         match (&self.whole, &self.gpu) {
             (Some(whole), _) => Ok(whole.clone()),
@@ -78,12 +79,12 @@ impl<'a> Relaunch<'a> {
         }
     }
 
-    /// The GPU's memory.
+    /// Returns a reader of the GPU's memory.
     pub fn read_page(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
         |address, size| self.gpu.as_ref()?.read_page()(address, size)
     }
 
-    /// For blocks that run alone. `None` if they are not known.
+    /// Returns the allocations that a check needs for blocks that run alone, if they are known.
     pub fn allocations(&self) -> Option<Vec<Region>> {
         if let Some(whole) = &self.whole {
             return whole.launch().rerun().is_none().then(Vec::new);
@@ -110,23 +111,16 @@ impl Diagnoser<'_> {
     ) -> Result<()> {
         let time = timeline.state().time();
         if let Some(memory) = setup.memory.clone() {
-            let cpu = interpret(
-                &setup.code,
-                timeline.initial_state(),
-                setup.grid,
-                self.controller.context(),
-            );
+            let context = self.controller.context();
+            let cpu = interpret(&setup.code, timeline.initial_state(), setup.grid, context);
             cpu.adopt(timeline);
             cpu.rewind(time, Some(thread));
 
             return self.enter_rerun(cpu, memory, thread);
         }
-        self.controller
-            .target()
-            .interpreter()
-            .into_iter()
-            .zip([timeline])
-            .for_each(|(cpu, own)| cpu.adopt(own));
+        if let Some(cpu) = self.controller.target().interpreter() {
+            cpu.adopt(timeline);
+        }
         self.controller.go_to_moment(time, thread)
     }
 }

@@ -17,8 +17,8 @@ use warpdbg_target::{BlockRun, GpuLaunch, KernelCode};
 /// Builds differ in what they fuse and approximate.
 const TOLERANCE: f64 = 1e-3;
 
-/// Whether a twin's sources are those of the release build, as far as their sizes and times tell.
-/// It gives a warning if they cannot tell.
+/// Refuses a twin whose sources differ from the release build's, as far as sizes and times tell.
+/// Returns a warning if they cannot tell.
 fn check_sources(
     inspector: Inspector<'_>,
     release: &Module,
@@ -27,13 +27,15 @@ fn check_sources(
 ) -> Result<Option<Note>> {
     let cubins = fatbin::cubins(file).unwrap_or_default();
     let stamped: Vec<_> =
-        cubins.iter().filter_map(|own| Module::parse(own, Arc::new(|_| None)).ok()).collect();
+        cubins.iter().filter_map(|it| Module::parse(it, Arc::new(|_| None)).ok()).collect();
     let used = twin.source_files();
     let mut is_checked = false;
-    for own in release.source_files().iter().filter(|own| own.size.is_some() && is_users_file(own))
+    for source in release.source_files().iter().filter(|it| it.size.is_some() && is_users_file(it))
     {
-        let Some(theirs) = used.iter().find(|other| other.name() == own.name()) else { continue };
-        let is_it = |other: &Arc<SourceFile>| other.path == theirs.path && other.size.is_some();
+        let Some(in_twin) = used.iter().find(|other| other.name() == source.name()) else {
+            continue;
+        };
+        let is_it = |other: &Arc<SourceFile>| other.path == in_twin.path && other.size.is_some();
         let stamp = stamped.iter().find_map(|module| {
             module
                 .named_files()
@@ -43,16 +45,16 @@ fn check_sources(
         });
         let is_same = match stamp {
             Some((size, time)) => {
-                size == own.size
-                    && (theirs.path != own.path || time == release.source_modified(own))
+                size == source.size
+                    && (in_twin.path != source.path || time == release.source_modified(source))
             }
-            None => match inspector.context.sources.is_copy_of(own, &theirs.path) {
+            None => match inspector.context.sources.is_copy_of(source, &in_twin.path) {
                 Some(is_copy) => is_copy,
                 None => continue,
             },
         };
         if !is_same {
-            return Err(Refusal::TwinSourceDiffers { file: own.name() }.into());
+            return Err(Refusal::TwinSourceDiffers { file: source.name() }.into());
         }
         is_checked = true;
     }
@@ -90,25 +92,25 @@ fn are_alike(ours: &[u8], theirs: &[u8], scale: f64) -> bool {
         || double(ours).zip(double(theirs)).is_some_and(|(a, b)| near(a, b))
 }
 
-/// The first address at which two runs of a block have left different things.
-fn first_difference(ours: &BlockRun, theirs: &BlockRun) -> Option<u64> {
+/// Returns the first address at which two runs of a block have left different things.
+fn first_difference(first: &BlockRun, second: &BlockRun) -> Option<u64> {
     let is_whole =
-        |own: &BlockRun| own.summary.is_complete && own.summary.abandoned_warps.is_empty();
-    let words = |own: &State| {
-        BTreeSet::from_iter(own.stored().flat_map(|at| at.start / 8..at.end.div_ceil(8)))
+        |run: &BlockRun| run.summary.is_complete && run.summary.abandoned_warps.is_empty();
+    let words = |state: &State| {
+        BTreeSet::from_iter(state.stored().flat_map(|at| at.start / 8..at.end.div_ceil(8)))
     };
-    let (own_words, other_words) = (words(&ours.end), words(&theirs.end));
+    let (own_words, other_words) = (words(&first.end), words(&second.end));
     if let Some(word) = own_words
         .symmetric_difference(&other_words)
         .next()
-        .filter(|_| is_whole(ours) && is_whole(theirs))
+        .filter(|_| is_whole(first) && is_whole(second))
     {
         return Some(word * 8);
     }
-    let anyone = ThreadIndex { block: ours.rerun.block, rank: 0 };
+    let anyone = ThreadIndex { block: first.rerun.block, rank: 0 };
     let pairs = own_words.intersection(&other_words).filter_map(|word| {
-        let read = |own: &BlockRun| own.end.read(anyone, syntax::Space::Global, word * 8, 8);
-        let (mut a, mut b) = (read(ours)?, read(theirs)?);
+        let read = |run: &BlockRun| run.end.read(anyone, syntax::Space::Global, word * 8, 8);
+        let (mut a, mut b) = (read(first)?, read(second)?);
         for at in (0..8).filter(|&at| a.unset[at] | b.unset[at] != 0) {
             (a.value[at], b.value[at]) = (0, 0);
         }
@@ -118,9 +120,9 @@ fn first_difference(ours: &BlockRun, theirs: &BlockRun) -> Option<u64> {
     // A sum that cancels is only as exact as its terms, whose size its neighbours suggest.
     let floats = pairs
         .iter()
-        .flat_map(|(_, own, _)| own.as_chunks().0)
-        .map(|own| f32::from_le_bytes(*own).abs());
-    let mut sizes: Vec<_> = floats.filter(|own| own.is_normal()).collect();
+        .flat_map(|(_, bytes, _)| bytes.as_chunks().0)
+        .map(|word| f32::from_le_bytes(*word).abs());
+    let mut sizes: Vec<_> = floats.filter(|size| size.is_normal()).collect();
     sizes.sort_by(f32::total_cmp);
     let scale = sizes.get(sizes.len() / 2).copied().unwrap_or(0.0).into();
     pairs.iter().find(|(_, a, b)| !are_alike(a, b, scale)).map(|(address, ..)| *address)
@@ -142,16 +144,17 @@ fn check_sizes(launch: &GpuLaunch, original: &Layout, twin: &Layout) -> Result<(
     Ok(())
 }
 
-/// The twin's code, a run of the same block in it, and any warnings.
+/// Loads or compiles a twin, and returns its code, its run of the same block, and any warnings. It
+/// is refused unless it has the same variables and sources as the kernel, and stores the same.
 pub(super) fn checked(
     inspector: Inspector<'_>,
     path: &Path,
-    (launch, own, surveyed): (&GpuLaunch, &KernelCode, &BlockRun),
+    (launch, original, run): (&GpuLaunch, &KernelCode, &BlockRun),
     read_page: PageReader<'_>,
 ) -> Result<(KernelCode, BlockRun, Vec<Note>)> {
     let release = Module::parse(&launch.cubin, Arc::new(|_| None))
         .map_err(|why| Refusal::Interpreter(Arc::new(why)))?;
-    let (mut file, layout) = (files::map(path)?, own.program.layout());
+    let (mut file, layout) = (files::map(path)?, original.program.layout());
     let mut warnings = Vec::new();
     if !fatbin::is_binary((*file).as_ref()) && path.extension().is_none_or(|ending| ending != "ptx")
     {
@@ -166,7 +169,7 @@ pub(super) fn checked(
     let found = launch.find_in((*file).as_ref(), &placement, &inspector.context.sources);
     let found = found.map_err(|problem| match problem {
         PtxError::NoKernel { known, .. } => {
-            let kernel = own.kernel.name.to_string();
+            let kernel = original.kernel.name.to_string();
             Refusal::TwinLacksKernel { path: path.into(), kernel, known }
         }
         other => Refusal::by_interpreter(other).in_file(path),
@@ -178,9 +181,9 @@ pub(super) fn checked(
     check_sizes(launch, layout, twin.program.layout())?;
     inspector.context.sources.check_against(&twin.image, None);
     let warning = check_sources(inspector, &release, &twin.image.module, (*file).as_ref())?;
-    let block = (surveyed.rerun.block, surveyed.rerun.memory.clone());
+    let block = (run.rerun.block, run.rerun.memory.clone());
     let again = launch.run_block(&twin, block, read_page, &rerun_deadline(inspector))?;
-    if let Some(address) = first_difference(surveyed, &again) {
+    if let Some(address) = first_difference(run, &again) {
         let notes = warnings.iter().map(|note| format!("\n{note}")).collect();
         return Err(Refusal::TwinStoresDiffer { address, notes }.into());
     }
@@ -189,11 +192,11 @@ pub(super) fn checked(
 }
 
 impl Rerunner<'_> {
-    /// `None` if the user has named none.
-    pub(super) fn twin(&self, own: &BlockRun) -> Result<Option<(KernelCode, BlockRun)>> {
+    /// Returns the checked twin and its run of a block, or `None` if the user has named no twin.
+    pub(super) fn twin(&self, run: &BlockRun) -> Result<Option<(KernelCode, BlockRun)>> {
         let Some(path) = &self.twin else { return Ok(None) };
         let (code, again, warning) =
-            checked(self.inspector, path, (&self.launch, &self.original, own), &self.read_page())?;
+            checked(self.inspector, path, (&self.launch, &self.original, run), &self.read_page())?;
         self.warnings.borrow_mut().extend(warning);
         Ok(Some((code, again)))
     }

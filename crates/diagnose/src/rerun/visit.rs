@@ -21,51 +21,52 @@ impl Fingerprint {
             let mut all = if has_values { frame.locals() } else { Vec::new() };
             // An inner variable comes before one that it hides.
             all.reverse();
-            let whole = all.into_iter().filter_map(|own| match own.reading.certain_value()? {
-                Scalar::Single(_) | Scalar::Double(_) | Scalar::Address(_) => None,
-                // Other threads may write what is in memory.
-                _ if own
-                    .reading
-                    .location()
-                    .is_some_and(|at| at.starts_with("shared") || at.starts_with("g")) =>
-                {
-                    None
-                }
-                value => Some((own.name.clone(), value.as_integer()?)),
-            });
+            let whole =
+                all.into_iter().filter_map(|local| match local.reading.certain_value()? {
+                    Scalar::Single(_) | Scalar::Double(_) | Scalar::Address(_) => None,
+                    // Other threads may write what is in memory.
+                    _ if local
+                        .reading
+                        .location()
+                        .is_some_and(|at| at.starts_with("shared") || at.starts_with("g")) =>
+                    {
+                        None
+                    }
+                    value => Some((local.name.clone(), value.as_integer()?)),
+                });
             whole.collect()
         };
-        let own = thread.frames().filter(|frame| is_users(&frame.site()));
-        Self(own.map(|frame| (frame.site().line, numbers(&frame))).collect())
+        let frames = thread.frames().filter(|frame| is_users(&frame.site()));
+        Self(frames.map(|frame| (frame.site().line, numbers(&frame))).collect())
     }
 
     fn has_lines_of(&self, other: &Self) -> bool {
-        self.0.iter().map(|own| own.0).eq(other.0.iter().map(|own| own.0))
+        self.0.iter().map(|frame| frame.0).eq(other.0.iter().map(|frame| frame.0))
     }
 
     fn has_values_of(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|((_, ours), (_, theirs))| {
-            ours.iter().all(|(name, value)| theirs.get(name).is_none_or(|other| other == value))
+        self.0.iter().zip(&other.0).all(|((_, values), (_, others))| {
+            values.iter().all(|(name, value)| others.get(name).is_none_or(|other| other == value))
         })
     }
 }
 
 impl Rerunner<'_> {
-    /// Where the code has the place at which the thread stands.
+    /// Returns the addresses in the rerun's code that match the place of the thread on the GPU.
     fn places(
         &self,
         cpu: &dyn Interpreter,
         code: &KernelCode,
         on_gpu: &Thread<'_>,
     ) -> Option<Vec<Pc>> {
-        let own = on_gpu.call(0)?.code.as_ref()?;
-        if own.function.has_variables()
+        let call = on_gpu.call(0)?.code.as_ref()?;
+        if call.function.has_variables()
             && code.kernel.start == self.original.kernel.start
             && self.twin.is_none()
         {
             let (line, function) = (
-                own.function.ptx_line(own.offset)?,
-                code.image.module.functions_named(&own.function.symbol).pop()?,
+                call.function.ptx_line(call.offset)?,
+                code.image.module.functions_named(&call.function.symbol).pop()?,
             );
             let mut offsets = function.code.iter().map(|(offset, _)| offset);
             return Some(vec![
@@ -76,7 +77,8 @@ impl Rerunner<'_> {
         Some(cpu.addresses(&Location::Line { file: site.file?, line: site.line? }))
     }
 
-    /// The inner error says why it cannot be told. The outer one is a disagreement.
+    /// Returns the one moment at which the rerun's thread has the GPU's lines and values. The inner
+    /// error says why that cannot be told, and the outer one that the two disagree.
     pub(super) fn same_visit(
         &self,
         cpu: &dyn Interpreter,
@@ -84,16 +86,16 @@ impl Rerunner<'_> {
         on_gpu: &Thread<'_>,
     ) -> Result<std::result::Result<Time, String>> {
         let has_values = on_gpu.frames().any(|frame| frame.has_debug_info());
-        let (id, theirs) = (on_gpu.lane.thread, Fingerprint::of(on_gpu, has_values));
+        let (id, wanted) = (on_gpu.lane.thread, Fingerprint::of(on_gpu, has_values));
         let (places, read_page) =
             (self.places(cpu, code, on_gpu).unwrap_or_default(), self.read_page());
         let (mut visits, mut alike) = (0, Vec::new());
         while visits < MAX_VISITS && cpu.reach(id, &places, &read_page) {
             let Some(lane) = cpu.lane(id)? else { break };
-            let ours = Fingerprint::of(&Thread::new(cpu, lane), has_values);
-            visits += usize::from(ours.has_lines_of(&theirs));
+            let here = Fingerprint::of(&Thread::new(cpu, lane), has_values);
+            visits += usize::from(here.has_lines_of(&wanted));
             alike.extend(
-                (ours.has_lines_of(&theirs) && ours.has_values_of(&theirs))
+                (here.has_lines_of(&wanted) && here.has_values_of(&wanted))
                     .then(|| cpu.shown().time()),
             );
         }

@@ -15,17 +15,19 @@ use warpdbg_target::Interpreter;
 /// An unrolled loop has many stores, and each gives a guess.
 const MAX_GUESSES: usize = 16;
 
-/// Where one store's addresses point to, from those of block 0 and of the next along each axis.
+/// Guesses which block stores to an address, from one store's addresses in block 0 and in the next
+/// block along each axis.
 fn extrapolate(
     grid: Dim3,
     first: &AddressSet,
     next: [Option<&AddressSet>; 3],
     address: u64,
 ) -> Option<u64> {
-    let lowest = |own: &AddressSet| Some(own.ranges().first()?.start);
+    let lowest = |set: &AddressSet| Some(set.ranges().first()?.start);
     let start = lowest(first)?;
-    let stride =
-        |axis: usize| Some((lowest(next[axis]?)?.checked_sub(start).filter(|&own| own > 0)?, axis));
+    let stride = |axis: usize| {
+        Some((lowest(next[axis]?)?.checked_sub(start).filter(|&stride| stride > 0)?, axis))
+    };
     let (mut strides, mut rest, mut index) =
         (Vec::from_iter((0..3).filter_map(stride)), address.checked_sub(start)?, [0; 3]);
     strides.sort();
@@ -33,20 +35,16 @@ fn extrapolate(
         let count = u64::from(grid.0[axis]);
         if rest / stride >= count {
             // It lies in a later row of the block's tile, or in a later turn of its loop.
-            rest -= first
-                .ranges()
-                .iter()
-                .map(|own| own.start - start)
-                .take_while(|&own| own <= rest)
-                .last()?;
+            let rows = first.ranges().iter().map(|row| row.start - start);
+            rest -= rows.take_while(|&row| row <= rest).last()?;
         }
-        let own = Some(rest / stride).filter(|&own| own < count)?;
-        (index[axis], rest) = (own as u32, rest - own * stride);
+        let position = Some(rest / stride).filter(|&at| at < count)?;
+        (index[axis], rest) = (position as u32, rest - position * stride);
     }
     Some(grid.linear(Dim3(index)))
 }
 
-/// A block that stores to an address. Unless `is_thorough`, only the likely ones are tried.
+/// Finds a block that stores to an address. Unless `is_thorough`, only likely ones are tried.
 /// `stores` gives what each statement of a block stores.
 pub(crate) fn find_writer(
     (grid, blocks): (Dim3, Range<u64>),
@@ -54,11 +52,11 @@ pub(crate) fn find_writer(
     is_thorough: bool,
     stores: &mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>,
 ) -> Result<Option<u64>> {
-    let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, own)| own.contains(address));
+    let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, set)| set.contains(address));
     let (mut known, mut tried) = (Vec::new(), HashSet::new());
     for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
         let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
-        let block = Some(grid.linear(Dim3(index))).filter(|own| is_inside && blocks.contains(own));
+        let block = Some(grid.linear(Dim3(index))).filter(|it| is_inside && blocks.contains(it));
         let all = block.map(&mut *stores).transpose()?.unwrap_or_default();
         if has_it(&all) {
             return Ok(block);
@@ -67,15 +65,15 @@ pub(crate) fn find_writer(
         known.push(all);
     }
     let guesses = known[0].iter().filter_map(|(statement, first)| {
-        let next = [1, 2, 3]
-            .map(|axis| known[axis].iter().find(|own| own.0 == *statement).map(|own| &own.1));
+        let next =
+            [1, 2, 3].map(|axis| known[axis].iter().find(|it| it.0 == *statement).map(|it| &it.1));
         extrapolate(grid, first, next, address)
     });
-    let guesses: Vec<_> = guesses.filter(|own| tried.insert(*own)).take(MAX_GUESSES).collect();
-    let neighbours = guesses.iter().flat_map(|own| [own.wrapping_sub(1), own + 1]);
+    let guesses: Vec<_> = guesses.filter(|it| tried.insert(*it)).take(MAX_GUESSES).collect();
+    let neighbours = guesses.iter().flat_map(|block| [block.wrapping_sub(1), block + 1]);
     let others =
-        neighbours.chain(blocks.clone().filter(|_| is_thorough)).filter(|own| tried.insert(*own));
-    for block in guesses.iter().copied().chain(others).filter(|own| blocks.contains(own)) {
+        neighbours.chain(blocks.clone().filter(|_| is_thorough)).filter(|it| tried.insert(*it));
+    for block in guesses.iter().copied().chain(others).filter(|it| blocks.contains(it)) {
         if has_it(&stores(block)?) {
             return Ok(Some(block));
         }
@@ -88,7 +86,7 @@ fn writes_to(element: &Element) -> [Watchpoint; 1] {
 }
 
 impl Diagnoser<'_> {
-    /// `start` gives a state from which a block can run, unless it has ended.
+    /// Finds the block that writes an element. `start` gives a block's state, unless it has ended.
     fn writing_block(
         &self,
         launch: &Relaunch<'_>,
@@ -115,7 +113,7 @@ impl Diagnoser<'_> {
                 return Err(unknown(followed));
             }
             let (stores, has_ended) = start(block)?
-                .map_or((Vec::new(), true), |own| own.stores_of(block, Some(&read_page), &is_late));
+                .map_or((Vec::new(), true), |it| it.stores_of(block, Some(&read_page), &is_late));
             followed += u64::from(has_ended);
             Ok(stores)
         })?;
@@ -125,12 +123,12 @@ impl Diagnoser<'_> {
         })
     }
 
-    /// On the CPU, the past comes first, since that has made the present value.
+    /// Runs the block that writes an element, unless a store in the past has made its value.
     fn run_writer_on_cpu(&self, cpu: &dyn Interpreter, element: &Element) -> Result<()> {
         if cpu.last_access(&writes_to(element)).is_none() {
             let (now, launch) = (cpu.shown(), Relaunch::of(self.inspect(), false)?);
             let start = |block| {
-                let has_ended = now.warps().all(|own| own.next.first.block != block)
+                let has_ended = now.warps().all(|warp| warp.next.first.block != block)
                     && now.thread_status(ThreadIndex { block, rank: 0 }) == ThreadStatus::Exited;
                 Ok((!has_ended).then(|| State::clone(&now)))
             };

@@ -10,7 +10,7 @@ use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space, Type};
 use warpdbg_report::{Load, Origin};
 
 const MAX_TERMS: usize = 100_000;
-/// `a[i][j][k]` takes two.
+/// How many pointers are followed to name an address; `a[i][j][k]` takes two.
 const MAX_INDIRECTIONS: usize = 3;
 
 /// A product of one or two factors, and the sum that it went into.
@@ -29,11 +29,11 @@ fn unnamed(address: u64) -> String {
     format!("the memory at {address:#x}")
 }
 
-/// Of the statement that has added most: how much, how often it ran, and its first term.
+/// Returns the total, the count and the first term of the statement that has added most.
 fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
     let mut totals = HashMap::<u64, (f64, usize, usize)>::new();
     for (index, Term { sum, factors }) in terms.iter().enumerate() {
-        let signed = |own: &OperandValue| (own.integer() as i64) as f64;
+        let signed = |factor: &OperandValue| (factor.integer() as i64) as f64;
         let total = totals.entry(sum.address).or_insert((0.0, 0, index));
         (total.0, total.1) = (total.0 + factors.iter().map(signed).product::<f64>(), total.1 + 1);
     }
@@ -109,12 +109,13 @@ impl OriginTracer<'_> {
         }
     }
 
-    /// The pointer that a guilty thread's address was computed from.
+    /// Returns the pointer that a guilty thread's address was computed from.
     pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Region> {
         Some(self.parts(&self.tracer.faulting_pointer(thread, bad.address)?, 0)?.base)
     }
 
-    /// How a guilty thread's address came to be bad.
+    /// Tells how a guilty thread's address came to be bad. If its pointer is good, the largest term
+    /// that was added to that is followed, and otherwise the pointer itself.
     pub fn fault_origin(&self, subject: String, thread: ThreadIndex, bad: &BadAccess) -> Origin {
         let Some(mut pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
             return self.origin(subject, Vec::new());
@@ -128,7 +129,7 @@ impl OriginTracer<'_> {
             {
                 let stride = parts.base.stride().unwrap_or(1);
                 let (bytes, turns, index) = largest(&parts.terms).unwrap_or_default();
-                links = Some(parts.terms.get(index).map(|own| self.chain_of_term(own, stride)));
+                links = Some(parts.terms.get(index).map(|term| self.chain_of_term(term, stride)));
                 if turns > 1 {
                     remarks += &format!(", added {turns} times");
                 }
@@ -146,31 +147,31 @@ impl OriginTracer<'_> {
         origin
     }
 
-    /// In elements of `stride` bytes.
+    /// Follows a term back, counting it in elements of `stride` bytes.
     fn chain_of_term(&self, term: &Term, stride: u64) -> Vec<Link> {
         let (mut made, mut factors) = (term.sum.clone(), term.factors.clone());
         if let [only] = &factors[..] {
             match self.source(only.clone()) {
-                (own, Definition::Computed { mnemonic, operands })
+                (product, Definition::Computed { mnemonic, operands })
                     if mnemonic.opcode == Opcode::Mul =>
                 {
-                    (made, factors) = (own, operands)
+                    (made, factors) = (product, operands)
                 }
-                (own, Definition::Computed { mnemonic, mut operands })
+                (product, Definition::Computed { mnemonic, mut operands })
                     if mnemonic.opcode == Opcode::Shl && operands.len() == 2 =>
                 {
                     (operands[1].bits, operands[1].ty) =
                         (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
                     operands[0].ty.class = Class::Signed;
-                    (made, factors) = (own, operands);
+                    (made, factors) = (product, operands);
                 }
                 _ => return self.chain(only.clone()),
             }
         }
         // The compiler folds the element's size into a constant factor.
-        let is_scale = |own: &OperandValue| {
-            matches!(own.operand, Operand::Integer(_))
-                && own.integer() % i128::from(stride.max(1)) == 0
+        let is_scale = |factor: &OperandValue| {
+            matches!(factor.operand, Operand::Integer(_))
+                && factor.integer() % i128::from(stride.max(1)) == 0
         };
         if let Some(scale) = factors.iter().position(is_scale) {
             factors[scale].bits = (factors[scale].integer() / i128::from(stride.max(1))) as u64;

@@ -6,7 +6,7 @@ use warpdbg_ptx::syntax::{Class, Operand, Space};
 use warpdbg_ptx::syntax::{Mnemonic, Opcode};
 
 const MAX_LINKS: usize = 100_000;
-/// Each costs a search of the block's past.
+/// How often a value is followed into another thread, which costs a search of the block's past.
 const MAX_HANDOVERS: usize = 64;
 
 /// One thing that happened to the value.
@@ -16,6 +16,7 @@ pub(super) struct Link {
     pub event: Event,
 }
 
+/// What a [`Link`] did to the value.
 pub(super) enum Event {
     /// `operands[main]` is the value before.
     Computed {
@@ -43,7 +44,7 @@ fn is_sum(mnemonic: &Mnemonic) -> bool {
 }
 
 impl OriginTracer<'_> {
-    /// Past all copies.
+    /// Returns the definition of a value, past all copies.
     pub(super) fn source(&self, mut datum: OperandValue) -> (OperandValue, Definition) {
         loop {
             datum = match self.tracer.definition(&datum) {
@@ -104,9 +105,9 @@ impl OriginTracer<'_> {
         mut operands: Vec<OperandValue>,
         is_telling: bool,
     ) -> Link {
-        let own = mnemonic.types().next().unwrap_or(made.ty);
-        if made.ty.class == Class::Bits && own.bits == made.ty.bits {
-            made.ty = own;
+        let ty = mnemonic.types().next().unwrap_or(made.ty);
+        if made.ty.class == Class::Bits && ty.bits == made.ty.bits {
+            made.ty = ty;
         }
         // These give the same bits with a sign and without, so their reader knows best.
         if [
@@ -122,9 +123,8 @@ impl OriginTracer<'_> {
         ]
         .contains(&mnemonic.opcode)
         {
-            let alike = operands.iter_mut().filter(|own| own.ty.bits == made.ty.bits);
-            for operand in
-                alike.filter(|own| own.ty.format().is_none() && made.ty.format().is_none())
+            let alike = operands.iter_mut().filter(|it| it.ty.bits == made.ty.bits);
+            for operand in alike.filter(|it| it.ty.format().is_none() && made.ty.format().is_none())
             {
                 let is_constant = operand.operand.register().is_none();
                 operand.ty.class = if is_constant { Class::Signed } else { made.ty.class };
@@ -134,7 +134,7 @@ impl OriginTracer<'_> {
         Link { made, event: Event::Computed { mnemonic, operands, main, is_telling } }
     }
 
-    /// The newest first.
+    /// Follows a value back as far as it can, and returns the links with the newest first.
     pub(super) fn chain(&self, mut datum: OperandValue) -> Vec<Link> {
         let (mut links, mut handovers, mut is_telling) = (Vec::new(), 0, true);
         loop {
@@ -161,16 +161,8 @@ impl OriginTracer<'_> {
                 }
                 Definition::Computed { mnemonic, operands } if !operands.is_empty() => {
                     // What a hash wraps and then cuts down is no overflow.
-                    is_telling &= ![
-                        Opcode::Rem,
-                        Opcode::And,
-                        Opcode::Xor,
-                        Opcode::Shr,
-                        Opcode::Min,
-                        Opcode::Max,
-                        Opcode::Bfe,
-                    ]
-                    .contains(&mnemonic.opcode);
+                    is_telling &=
+                        !matches!(mnemonic.opcode, Rem | And | Xor | Shr | Min | Max | Bfe);
                     let link = self.computed(made, mnemonic, operands, is_telling);
                     let before = link.before().cloned();
                     links.push(link);
@@ -204,12 +196,12 @@ impl Link {
         }
     }
 
-    /// The true result, if it did not fit in 32 bits.
+    /// Returns the true result of this link, if it did not fit in 32 bits.
     pub fn overflow(&self) -> Option<i128> {
         let Event::Computed { mnemonic, operands, is_telling: true, .. } = &self.event else {
             return None;
         };
-        let is_plain = |own: &OperandValue| own.ty.bits == 32 && own.ty.format().is_none();
+        let is_plain = |value: &OperandValue| value.ty.bits == 32 && value.ty.format().is_none();
         if !is_plain(&self.made) || !operands.iter().all(is_plain) || mnemonic.has("hi") {
             return None;
         }

@@ -20,7 +20,7 @@ use warpdbg_report::{Error, Origin, Reading, Result, ValueError, WrongState};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Interpreter, ptx_space};
 
-/// Looks into the past of one kernel on the CPU.
+/// Traces values back through the past of one kernel on the CPU.
 pub struct OriginTracer<'a> {
     pub cpu: &'a dyn Interpreter,
     pub tracer: &'a Tracer<'a>,
@@ -37,10 +37,10 @@ fn ptx_type(ty: &Type) -> Option<syntax::Type> {
     let float = [("float", "f32"), ("double", "f64"), ("half", "f16"), ("bfloat16", "bf16")];
     let float = float.iter().find(|(name, _)| ty.name.ends_with(name));
     let plain = syntax::Type { class, bits: 8 * ty.size as u32, is_pair: false };
-    let own = float.and_then(|(_, name)| syntax::Type::parse(name));
+    let named = float.and_then(|(_, name)| syntax::Type::parse(name));
     let sized =
         matches!(ty.kind, Kind::Float(_)).then(|| syntax::Type::parse(&format!("f{}", plain.bits)));
-    (1..=8).contains(&ty.size).then(|| own.or(sized.flatten()).unwrap_or(plain))
+    (1..=8).contains(&ty.size).then(|| named.or(sized.flatten()).unwrap_or(plain))
 }
 
 /// One number in global memory.
@@ -58,10 +58,10 @@ impl OriginTracer<'_> {
 }
 
 impl Inspector<'_> {
-    /// `None` if the expression names anything else.
+    /// Returns the number in global memory that an expression names, if it names one.
     pub fn global_element(&self, at: Viewpoint, expression: &Expression) -> Option<Element> {
         let find = |frame: &super::Frame<'_>| {
-            let value = frame.value(expression).ok().filter(|own| own.bits.is_none())?;
+            let value = frame.value(expression).ok().filter(|value| value.bits.is_none())?;
             let Storage::Memory(space, address) = value.storage else { return None };
             let (Space::Global, address) = frame.thread.resolve(space, address) else {
                 return None;
@@ -73,7 +73,7 @@ impl Inspector<'_> {
         self.in_frame(at, |frame| Ok(find(frame))).ok()?
     }
 
-    /// For the thread in focus, which has just stored it.
+    /// Tells how an element's value came about, for the thread in focus, which has just stored it.
     pub fn origin_of_stored(&self, element: &Element) -> Result<Origin> {
         let cpu = self.target.interpreter().ok_or(WrongState::NotRunning)?;
         let found = self.in_frame(self.viewpoint()?, |frame| {
@@ -84,16 +84,13 @@ impl Inspector<'_> {
             } else {
                 "a value that only the GPU knew".into()
             };
-            let (block, own) = (id.block.brief(), id.thread().brief());
-            let subject = format!("Block {block}, thread {own} leaves {value} in {}", element.name);
+            let (block, writer) = (id.block.brief(), id.thread().brief());
+            let subject =
+                format!("Block {block}, thread {writer} leaves {value} in {}", element.name);
             Ok(cpu.trace(|tracer| {
                 let origins = OriginTracer { cpu, tracer, thread };
-                let store = tracer.last_store(
-                    id.into(),
-                    syntax::Space::Global,
-                    element.bytes.start,
-                    element.ty,
-                );
+                let address = element.bytes.start;
+                let store = tracer.last_store(id.into(), Space::Global, address, element.ty);
                 match store.filter(|_| reading.state.has_value()) {
                     Some(store) => origins.origin(subject, origins.chain_of_store(store)),
                     None => origins.origin(subject, Vec::new()),
@@ -103,7 +100,7 @@ impl Inspector<'_> {
         self.context.interrupt.check().and(found)
     }
 
-    /// It needs the interpreter: a rerun, a capture or a kernel on the CPU.
+    /// Tells how an expression's value came about. That needs a kernel on the interpreter.
     pub fn origin(&self, at: Viewpoint, expression: &Expression) -> Result<Origin> {
         let needs_cpu = || Error::no_such("past to look into", "on the GPU; `rerun` gives one");
         let cpu = self.target.interpreter().ok_or_else(needs_cpu)?;

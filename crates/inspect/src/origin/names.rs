@@ -20,21 +20,21 @@ fn index_name(register: &str) -> Option<String> {
         ("%ctaid", "blockIdx"),
         ("%nctaid", "gridDim"),
     ];
-    known.iter().find(|(own, _)| *own == stem).map(|(_, name)| format!("{name}.{axis}"))
+    known.iter().find(|(ptx, _)| *ptx == stem).map(|(_, name)| format!("{name}.{axis}"))
 }
 
 impl OriginTracer<'_> {
-    /// The variable whose register it is, where it is read.
+    /// Returns the name of the variable that lives in an operand's register, where that is read.
     pub(super) fn variable_name(&self, datum: &OperandValue) -> Option<String> {
         let (code, register) = (Code::at(self.cpu, Pc(datum.address))?, datum.operand.register()?);
         let frames = code.function.frames(code.offset);
         let mut variables = frames.iter().rev().flat_map(|frame| &frame.variables);
-        let found = variables.find(|own| {
-            !own.name.starts_with("__")
-                && code.function.locate_for_any_thread(own, code.offset).0
+        let found = variables.find(|it| {
+            !it.name.starts_with("__")
+                && code.function.locate_for_any_thread(it, code.offset).0
                     == ProbedLocation::Kept(register)
         });
-        found.map(|own| own.name.clone())
+        found.map(|variable| variable.name.clone())
     }
 
     pub(super) fn name_of(&self, datum: &OperandValue) -> Option<String> {
@@ -43,7 +43,7 @@ impl OriginTracer<'_> {
                 Some(argument_at(self.thread, at, made.ty.bytes())?.0)
             }
             (made, Definition::Constant) => {
-                made.operand.name().map(|own| index_name(own).unwrap_or(names::variable_name(own)))
+                made.operand.name().map(|it| index_name(it).unwrap_or(names::variable_name(it)))
             }
             (_, Definition::Loaded { pointer, space, address, size, .. })
                 if space != syntax::Space::Local =>
@@ -53,13 +53,13 @@ impl OriginTracer<'_> {
             (made, Definition::Computed { mnemonic, operands })
                 if matches!(mnemonic.opcode, Opcode::Cvt | Opcode::Cvta) =>
             {
-                self.name_of(operands.first().filter(|own| own.number() == made.number())?)
+                self.name_of(operands.first().filter(|from| from.number() == made.number())?)
             }
             _ => None,
         })
     }
 
-    /// The argument at this address, if it is a pointer.
+    /// Returns what the argument at this address points to, if it is a pointer.
     pub fn pointer_argument(&self, at: u64) -> Option<Region> {
         let (name, ty) = argument_at(self.thread, at, 8)?;
         let address = little_endian(&self.thread.memory(Space::Parameter, at, 8).ok()?);
@@ -67,7 +67,7 @@ impl OriginTracer<'_> {
         (base.element.is_some() || GPU_ADDRESSES.contains(&address)).then_some(base)
     }
 
-    /// The variable that an operand names.
+    /// Returns the variable that an operand names.
     pub(super) fn variable_at(&self, datum: &OperandValue) -> Option<Region> {
         let (state, symbol) = (self.cpu.shown(), datum.operand.leaves().first()?.name()?);
         let layout = state.launch().program().layout();
@@ -83,7 +83,7 @@ impl OriginTracer<'_> {
         Some(declarations.variable(state.launch().program().layout(), symbol, address))
     }
 
-    /// The global or shared variable at this address.
+    /// Returns the global or shared variable at this address.
     pub fn global_variable(&self, address: u64) -> Option<Region> {
         let state = self.cpu.shown();
         let (symbol, _) =

@@ -37,7 +37,7 @@ fn scalar(datum: &OperandValue) -> Scalar {
 }
 
 impl OriginTracer<'_> {
-    /// The innermost of the user's own.
+    /// Returns the user's innermost line at which a value was made.
     fn site(&self, OperandValue { address, callers, .. }: &OperandValue) -> Site {
         let calls =
             [address].into_iter().chain(callers).filter_map(|at| Code::at(self.cpu, Pc(*at)));
@@ -50,12 +50,12 @@ impl OriginTracer<'_> {
             let site = self.site(&first.made);
             let belongs = |count: &usize| {
                 let (link, newer) = (&links[*count], &links[..*count]);
-                let own = self.site(&link.made);
+                let here = self.site(&link.made);
                 let is_start = matches!(link.event, Event::Given | Event::Lost);
                 let is_handed_over =
                     matches!(newer[count - 1].event, Event::Loaded { .. } | Event::Shuffled(_));
                 let is_again = newer.iter().any(|other| other.made.address == link.made.address);
-                let is_same_line = (own.line, &own.file) == (site.line, &site.file);
+                let is_same_line = (here.line, &here.file) == (site.line, &site.file);
                 !is_handed_over && (is_start || (is_same_line && !is_again))
             };
             let count = 1 + (1..links.len()).take_while(belongs).count();
@@ -130,7 +130,7 @@ impl OriginTracer<'_> {
         }
     }
 
-    /// One step, and another for a load that the line went on to compute with.
+    /// Returns the step for one line, and another for a load that the line went on to compute with.
     fn tell(&self, Group { site, links }: &Group<'_>) -> Vec<OriginStep> {
         let (Some(newest), Some(oldest)) = (links.first(), links.last()) else { return Vec::new() };
         let (made, value) = (&oldest.made, scalar(&oldest.made));
@@ -190,7 +190,7 @@ impl OriginTracer<'_> {
         }
     }
 
-    /// Of a line that comes again and again, the newest and the oldest visit are told.
+    /// Returns the steps of a chain. Of a line that recurs, the newest and oldest visits are kept.
     pub(super) fn steps(&self, links: &[Link]) -> Vec<OriginStep> {
         let (groups, mut ends) = (self.groups(links), HashMap::new());
         let key = |group: &Group<'_>| (group.site.file.clone(), group.site.line);

@@ -19,7 +19,7 @@ impl fmt::Display for Checked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, finding) in (1..).zip(&self.findings) {
             writeln!(f, "{number}. {}", finding.summary)?;
-            let other = finding.other.iter().filter(|own| own.site != finding.party.site);
+            let other = finding.other.iter().filter(|other| other.site != finding.party.site);
             for Party { site, text, .. } in [&finding.party].into_iter().chain(other) {
                 text.iter().try_for_each(|text| {
                     writeln!(f, "     {}  {}", site.location(), text.trim())
@@ -42,8 +42,8 @@ impl fmt::Display for Checked {
             all => write!(
                 f,
                 "Checked {} of the {} blocks of {} launches",
-                blocks(|own| own.checked_blocks),
-                blocks(|own| own.blocks),
+                blocks(|launch| launch.checked_blocks),
+                blocks(|launch| launch.blocks),
                 all.len()
             )?,
         }

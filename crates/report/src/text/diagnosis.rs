@@ -76,12 +76,8 @@ fn culprit(out: &mut String, guilty: &Culprit) -> fmt::Result {
             return writeln!(out, ", within 4 GiB of {}", nearest.name);
         }
         let side = if nearest.offset < 0 { "before" } else { "after the start of" };
-        write!(
-            out,
-            ", {about}{} {side} {}",
-            plural(nearest.offset.unsigned_abs(), "byte"),
-            nearest.name
-        )?;
+        let distance = plural(nearest.offset.unsigned_abs(), "byte");
+        write!(out, ", {about}{distance} {side} {}", nearest.name)?;
         nearest.element.iter().try_for_each(|element| write!(out, " (element {element})"))?;
     }
     writeln!(out)
@@ -90,11 +86,8 @@ fn culprit(out: &mut String, guilty: &Culprit) -> fmt::Result {
 pub(super) fn comparison(out: &mut String, result: &Comparison) -> fmt::Result {
     if let Some(found) = &result.first_difference {
         let [first, second] = &found.values;
-        write!(
-            out,
-            "First difference: {} is {first} in the first run and {second} in the second",
-            found.expression
-        )?;
+        write!(out, "First difference: {} is {first} in the first run", found.expression)?;
+        write!(out, " and {second} in the second")?;
         found.coordinates.iter().try_for_each(|at| write!(out, ", in {at}"))?;
         if !found.site.function.is_empty() {
             write!(out, " at {}", found.site.location())?;
@@ -102,11 +95,8 @@ pub(super) fn comparison(out: &mut String, result: &Comparison) -> fmt::Result {
         writeln!(out, ".")?;
     }
     let Comparison { compared, differences, skipped, unpaired, .. } = result;
-    write!(
-        out,
-        "{} compared, {differences} differ; {skipped} could not be compared, and {unpaired} are in one run only.",
-        plural(*compared, "value")
-    )
+    write!(out, "{} compared, {differences} differ; ", plural(*compared, "value"))?;
+    write!(out, "{skipped} could not be compared, and {unpaired} are in one run only.")
 }
 
 impl fmt::Display for FailedCall {
