@@ -44,6 +44,7 @@ const RESULT: &str = if cfg!(target_arch = "aarch64") { "$w0" } else { "$eax" };
 #[derive(Default)]
 pub(crate) struct ApiCalls {
     entries: Vec<BreakpointId>,
+    pub has_agent: bool,
     seen: u32,
     /// Allocations that have not returned yet.
     pending: Vec<PendingAllocation>,
@@ -70,10 +71,6 @@ impl ApiCalls {
         self.failure.as_ref().is_some_and(|failure| failure.call == function)
     }
 
-    pub(crate) fn failed_in_launch(&self) -> bool {
-        self.is_failed_call("cudaLaunchKernel")
-    }
-
     /// Returns the allocations that have been seen, as places to measure a bad address from.
     pub(crate) fn allocations(&self) -> impl Iterator<Item = Region> {
         self.allocated.iter().map(|(&at, (size, site))| landmark(at, *size, &site.location()))
@@ -90,54 +87,44 @@ impl ApiCalls {
     }
 
     /// Handles a halt in a CUDA call, and returns a few words on it if the call has failed.
-    pub(crate) fn note_halt(
-        &mut self,
-        program: &dyn Program,
-        halt: &Halt,
-        has_agent: bool,
-    ) -> Result<Option<String>> {
+    pub fn on_halt(&mut self, program: &dyn Program, halt: &Halt) -> Result<Option<String>> {
         let scope = HostScope { thread: halt.host_thread, frame: 0 };
         self.failure = None;
-        match &halt.reason {
-            HaltReason::ApiError(message) => {
-                let messages = program.take_messages();
-                let logged =
-                    messages.iter().filter_map(|line| line.split_once("Driver error detected: "));
-                let details =
-                    logged.map(|(_, text)| text).filter(|it| !it.starts_with("Returning "));
-                self.details =
-                    details.dedup().map(|text| Note::DriverSays(text.to_owned())).collect();
-                let failure = parse_failure(message);
-                // Such a call is innocent, and cuda-gdb can report it before the fault itself.
-                let error = failure.error.name().replace('_', "").to_lowercase();
-                if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
-                    self.passed_fault.get_or_insert(failure.error.name().to_owned());
-                } else if !(has_agent && PROBING_CALLS.contains(&failure.call.as_str())) {
-                    self.failure = Some(failure);
-                }
+        if let HaltReason::ApiError(message) = &halt.reason {
+            self.on_error(message, &program.take_messages());
+        } else if let HaltReason::Breakpoint(Some(id)) = &halt.reason {
+            let is_return = |call: &PendingAllocation| {
+                call.at_return.contains(id) && call.thread == scope.thread
+            };
+            if self.entries.contains(id) {
+                self.enter(program, scope)?;
+            } else if let Some(index) = self.pending.iter().position(is_return) {
+                self.leave(program, scope, index)?;
             }
-            HaltReason::Breakpoint(Some(id)) if self.entries.contains(id) => {
-                self.enter(program, scope)?
-            }
-            HaltReason::Breakpoint(Some(id)) => {
-                let returns = |pending: &PendingAllocation| {
-                    pending.at_return.contains(id) && pending.thread == scope.thread
-                };
-                if let Some(index) = self.pending.iter().position(returns) {
-                    self.leave(program, scope, index)?;
-                }
-            }
-            _ => {}
         }
         Ok(self.failure.as_ref().map(|it| format!("{}: {}", it.call, it.error.name())))
+    }
+
+    /// Takes in cuda-gdb's report of an error, and the lines that the driver has printed.
+    fn on_error(&mut self, message: &str, lines: &[String]) {
+        let logged = lines.iter().filter_map(|line| line.split_once("Driver error detected: "));
+        let details = logged.map(|(_, text)| text).filter(|it| !it.starts_with("Returning "));
+        self.details = details.dedup().map(|text| Note::DriverSays(text.to_owned())).collect();
+        let failure = parse_failure(message);
+        // Such a call is innocent, and cuda-gdb can report it before the fault itself.
+        let error = failure.error.name().replace('_', "").to_lowercase();
+        if KERNEL_FAULTS.iter().any(|fault| error.ends_with(fault)) {
+            self.passed_fault.get_or_insert(failure.error.name().to_owned());
+        } else if !(self.has_agent && PROBING_CALLS.contains(&failure.call.as_str())) {
+            self.failure = Some(failure);
+        }
     }
 
     fn enter(&mut self, program: &dyn Program, scope: HostScope) -> Result<()> {
         let frames = program.frames(scope.thread)?;
         let [called, caller, ..] = frames.as_slice() else { return Ok(()) };
-        let [Some(first), Some(second), Some(third), Some(fourth)] =
-            ARGUMENTS.map(|name| program.number(scope, name))
-        else {
+        let arguments = ARGUMENTS.map(|name| program.number(scope, name));
+        let [Some(first), Some(second), Some(third), Some(fourth)] = arguments else {
             return Ok(());
         };
         // The C++ templates of the same names have a source line, and call these in turn.
@@ -176,20 +163,20 @@ impl ApiCalls {
     }
 }
 
-/// Adds up the allocations of each host line, and puts the largest sum first.
-pub(crate) fn by_site(parts: impl Iterator<Item = Allocation>) -> Vec<Allocation> {
-    let mut all = Vec::<Allocation>::new();
-    for part in parts {
-        match all.iter_mut().find(|known| known.site == part.site) {
-            Some(known) => {
-                known.count = known.count.saturating_add(part.count);
-                known.bytes = known.bytes.saturating_add(part.bytes);
+/// Adds up the counts and bytes of allocations by host line, and puts the largest sum first.
+pub(crate) fn by_site(parts: impl Iterator<Item = (Site, u64, u64)>) -> Vec<Allocation> {
+    let mut sums = Vec::<Allocation>::new();
+    for (site, count, bytes) in parts {
+        match sums.iter_mut().find(|sum| sum.site == site) {
+            Some(sum) => {
+                sum.count = sum.count.saturating_add(count);
+                sum.bytes = sum.bytes.saturating_add(bytes);
             }
-            None => all.push(part),
+            None => sums.push(Allocation { site, count, bytes }),
         }
     }
-    all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
-    all
+    sums.sort_by_key(|sum| std::cmp::Reverse(sum.bytes));
+    sums
 }
 
 /// Describes a copy past the end of a `__device__` variable, by its host shadow of equal size.
@@ -222,15 +209,14 @@ impl Investigator<'_> {
             |site: &Site| FailedCall { failure: api.clone(), at: site.location() }.to_string();
         let mut report = self.on_host(Cause::ApiError, summary)?;
         report.notes = calls.details.clone();
-        if calls.failed_in_launch() {
+        if calls.is_failed_call("cudaLaunchKernel") {
             let focus = inspector.viewpoint()?.focus;
             let stub = inspector.backtrace(focus)?.into_iter().nth(inspector.users_level(focus)?);
             report.kernel = stub.map(|frame| frame.site.function);
         }
         if ["MemoryAllocation", "OUT_OF_MEMORY"].iter().any(|it| api.error.name().contains(it)) {
             let held = calls.allocated.values().cloned();
-            report.allocations =
-                by_site(held.map(|(bytes, site)| Allocation { site, count: 1, bytes }));
+            report.allocations = by_site(held.map(|(bytes, site)| (site, 1, bytes)));
             report.notes.extend(calls.pending.last().map(|call| Note::RequestedBytes(call.size)));
             if calls.seen >= MAX_WATCHED_CALLS {
                 report.notes.push(Note::AllocationsFollowed(MAX_WATCHED_CALLS));

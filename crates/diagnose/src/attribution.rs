@@ -1,11 +1,12 @@
 //! Which threads caused a fault. A thread is guilty only on evidence; the rest are suspects.
 
-use crate::address::AddressAnalysis;
+use crate::address::{AddressAnalysis, NO_INSTRUCTION};
 use crate::investigator::Investigator;
-use warpdbg_agent::log::{Allocation, Journal, Omission};
+use tracing::debug;
+use warpdbg_agent::log::{Allocation, Omission};
 use warpdbg_control::has_trapped;
-use warpdbg_cuda::{Pc, ThreadId};
-use warpdbg_inspect::{MemoryMap, pointer_arguments};
+use warpdbg_cuda::ThreadId;
+use warpdbg_inspect::pointer_arguments;
 use warpdbg_report::{AccessNote, Culprit, Note, Result};
 use warpdbg_target::{Code, Exception, Fault, Lane, Warp};
 
@@ -45,12 +46,12 @@ impl Attribution {
         if lanes.len() == 1 {
             return Self::accusing(lanes);
         }
+        debug!(why, "the guilty lanes cannot be told");
         let doubts = vec![AccessNote::LanesUnknown(why)];
         Self { suspects: lanes.to_vec(), doubts, ..Self::default() }
     }
 
     fn add(&mut self, other: Self) {
-        self.overflowed |= other.overflowed;
         self.judged += other.judged;
         self.culprits.extend(other.culprits);
         self.suspects.extend(other.suspects);
@@ -75,67 +76,55 @@ impl Investigator<'_> {
 
     /// Returns the instruction that faulted, except for an assert, which faults inside the driver.
     pub(crate) fn faulting_code(&self, fault: &Fault) -> Option<Code> {
-        let machine = self.inspector.machine().ok()?;
-        if fault.exception.kind() == Exception::Assert {
-            return None;
-        }
+        let machine = self.inspector.machine().ok().filter(|_| !fault.is_assert())?;
         Code::at(machine, fault.pc.or_else(|| machine.error_pc(fault.thread?))?)
     }
 
     /// Returns a thread that shows the arguments of the launch that faulted.
     pub(crate) fn thread_in_launch(&self, fault: &Fault) -> Option<ThreadId> {
         fault.thread.or_else(|| {
-            let (function, warps) =
-                (self.faulting_code(fault)?.function, self.inspector.warps().ok()?);
+            let function = self.faulting_code(fault)?.function;
+            let warps = self.inspector.warps().inspect_err(|error| debug!(%error)).ok()?;
             let mut inside =
-                warps.iter().filter(|warp| function.offset(warp.pc) < function.code.size());
+                warps.iter().filter(|it| function.offset(it.pc) < function.code.size());
             let first = inside.next()?.active_lanes().next()?.thread;
             // Another launch of the same kernel would have other arguments.
             inside.all(|warp| warp.first.grid == first.grid).then_some(first)
         })
     }
 
-    /// Returns a thread's pointer arguments and the known allocations, to measure addresses from.
-    pub(crate) fn pointers_of(&self, thread: ThreadId) -> Result<MemoryMap> {
-        let mut map = pointer_arguments(&self.inspector.thread(thread)?);
-        map.0.extend(self.state.evidence.borrow().calls.allocations());
-        map.0.extend(self.inspector.log().iter().flat_map(|log| crate::launch::allocations(log)));
-        Ok(map)
-    }
-
-    pub(crate) fn analysis<'a>(
-        &'a self,
-        fault: &Fault,
-        code: &'a Code,
-        pointers: &'a MemoryMap,
-    ) -> Result<AddressAnalysis<'a>> {
+    /// Prepares to judge the addresses of a faulting instruction in a thread's launch. They are
+    /// measured from its pointer arguments and from the known allocations.
+    pub fn analysis(&self, fault: &Fault, code: Code, id: ThreadId) -> Result<AddressAnalysis<'_>> {
         let (machine, exception) = (self.inspector.machine()?, fault.exception.kind());
-        let log = self.inspector.log();
+        let (mut pointers, log) =
+            (pointer_arguments(&self.inspector.thread(id)?), self.inspector.log());
+        pointers.0.extend(self.state.evidence.borrow().calls.allocations());
+        pointers.0.extend(log.iter().flat_map(|log| crate::launch::allocations(log)));
         let journal = log.as_ref().map(|log| &log.journal);
-        let is_whole = |journal: &&Journal| {
-            !journal.process.is_incomplete && !journal.omissions.contains(&Omission::Memory)
-        };
-        let allocations = journal.filter(is_whole).map(|journal| {
-            journal.live.values().chain(&journal.freed).map(Allocation::bytes).collect()
-        });
+        let whole = journal
+            .filter(|it| !it.process.is_incomplete && !it.omissions.contains(&Omission::Memory));
+        let allocations =
+            whole.map(|it| it.live.values().chain(&it.freed).map(Allocation::bytes).collect());
         let live = journal.iter().flat_map(|journal| journal.live.values());
-        let pinned = live.filter(|found| found.is_on_host).map(Allocation::bytes).collect();
+        let pinned =
+            live.filter(|allocation| allocation.is_on_host).map(Allocation::bytes).collect();
         let probed = Default::default();
         Ok(AddressAnalysis { machine, exception, code, pointers, allocations, pinned, probed })
     }
 
+    /// Finds the guilty threads in at most `max_warps` warps of the launch that faulted.
+    ///
+    /// The GPU blames one warp. Others may have run the same instruction with bad addresses, so
+    /// those that stand at or after it are examined too. An assert or a trap needs no address.
     pub(crate) fn attribute(&self, fault: &Fault, max_warps: usize) -> Result<Attribution> {
         let (machine, mut all) = (self.inspector.machine()?, Attribution::default());
         let Some(thread) = self.thread_in_launch(fault) else { return Ok(all) };
-        let (code, pointers) = (self.faulting_code(fault), self.pointers_of(thread)?);
-        let analysis =
-            code.as_ref().map(|code| self.analysis(fault, code, &pointers)).transpose()?;
+        let code = self.faulting_code(fault);
+        let analysis = code.clone().map(|code| self.analysis(fault, code, thread)).transpose()?;
         let (blamed, blamed_pc) = (thread.with_lane(0), self.inspector.thread(thread)?.lane.pc);
-        let is_past = |pc: Pc| {
-            code.as_ref().is_some_and(|code| {
-                (code.offset..code.function.code.size()).contains(&code.function.offset(pc))
-            })
-        };
+        let rest = code.as_ref().map_or(0..0, |code| code.offset..code.function.code.size());
+        let is_past = |pc| code.as_ref().is_some_and(|it| rest.contains(&it.function.offset(pc)));
         let mut warps = machine.warps(None)?;
         warps.retain(|warp| {
             let may_have_faulted =
@@ -149,23 +138,15 @@ impl Investigator<'_> {
         for (done, warp) in warps.iter().take(max_warps).enumerate() {
             self.inspector.show_progress(done, warps.len(), "warps")?;
             let (lanes, is_blamed) = self.lanes_at_fault(fault, warp, code.as_ref())?;
-            let past_stack = match fault.exception.kind() {
-                Exception::OutOfRange if is_blamed => self.past_their_stack(&lanes),
-                _ => Vec::new(),
-            };
-
+            let may_overflow = is_blamed && fault.exception.kind() == Exception::OutOfRange;
+            let past_stack = if may_overflow { self.past_their_stack(&lanes) } else { Vec::new() };
+            all.overflowed |= !past_stack.is_empty();
             all.add(match &analysis {
-                _ if !past_stack.is_empty() => {
-                    Attribution { overflowed: true, ..Attribution::accusing(&past_stack) }
-                }
+                _ if !past_stack.is_empty() => Attribution::accusing(&past_stack),
                 _ if concerns_all => Attribution::accusing(if is_blamed { &lanes } else { &[] }),
-                Some(analysis) if is_blamed || is_past(warp.pc) => {
-                    analysis.examine(&lanes, is_blamed)
-                }
-                None if is_blamed => {
-                    Attribution::among(&lanes, "the GPU did not record the instruction")
-                }
-                _ => Attribution::default(),
+                Some(it) if is_blamed || is_past(warp.pc) => it.examine(&lanes, is_blamed),
+                None if is_blamed => Attribution::among(&lanes, NO_INSTRUCTION),
+                _ => continue,
             });
         }
         Ok(all)
@@ -201,10 +182,8 @@ impl Investigator<'_> {
         // A trap marks no lane, and nor does our stop at the entry of `__assert_fail`.
         lanes.retain(|lane| lane.active);
         let reported_lane = || machine.lane(fault.thread?).ok()?;
-        let is_at_assert = || {
-            fault.exception.kind() == Exception::Assert
-                && reported_lane().is_some_and(|lane| lane.exception.is_none())
-        };
+        let is_at_assert =
+            || fault.is_assert() && reported_lane().is_some_and(|lane| lane.exception.is_none());
         let is_blamed = lanes.first().is_some_and(|lane| match fault.trap() {
             Some(trap) => is_reported || (lane.pc.previous() == trap && has_trapped(machine, lane)),
             None => is_at_assert() && stands_with_reported(lane),

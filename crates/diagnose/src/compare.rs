@@ -1,8 +1,9 @@
 //! Finds the first value that differs between two runs of one script.
 
 use std::collections::HashMap;
+use std::slice;
 use warpdbg_cuda::Coordinates;
-use warpdbg_report::{Comparison, Difference, Reading, Report, Scalar, Site, Stop, Variable};
+use warpdbg_report::{Comparison, Difference, Reading, Report, Scalar, Site, Stop};
 
 /// Floats agree if they differ by at most `absolute + relative * the larger magnitude`.
 #[derive(Debug, Clone, Copy)]
@@ -20,65 +21,44 @@ struct Key {
     occurrence: usize,
 }
 
-struct Sample<'a> {
-    key: Key,
-    site: Site,
-    reading: &'a Reading,
-}
-
-fn samples(reports: &[Report]) -> Vec<Sample<'_>> {
+/// Returns each value in the reports of a run, with its key and the place where it was read.
+fn samples(reports: &[Report]) -> Vec<(Key, Site, &Reading)> {
     let (mut all, mut counts, mut here) = (Vec::new(), HashMap::new(), (None, Site::default()));
+    let mut occurrence = |trace, thread, name: String| {
+        let count = counts.entry((trace, thread, name)).or_insert(0);
+        std::mem::replace(count, *count + 1)
+    };
     for report in reports {
         if let Report::Stopped(Stop { place, .. }) | Report::Focus(place) = report {
             here = (place.gpu.as_ref().map(|gpu| gpu.coordinates), place.site.clone());
         }
-        let (mut trace, (mut thread, mut site)) = (None, here.clone());
-        let variables: Vec<&Variable> = match report {
-            Report::Trace(hit) => {
-                (trace, thread, site) = (Some(hit.breakpoint), hit.coordinates, hit.site.clone());
-                hit.variables.iter().collect()
-            }
-            Report::Locals(locals) => locals.variables.iter().collect(),
-            Report::Print(printed) => {
-                (thread, site) = (printed.coordinates, printed.site.clone());
-                vec![&printed.variable]
-            }
-            _ => Vec::new(),
+        let (trace, thread, site, variables) = match report {
+            Report::Trace(it) => (Some(it.breakpoint), it.coordinates, &it.site, &it.variables[..]),
+            Report::Locals(locals) => (None, here.0, &here.1, &locals.variables[..]),
+            Report::Print(it) => (None, it.coordinates, &it.site, slice::from_ref(&it.variable)),
+            _ => (None, here.0, &here.1, &[][..]),
         };
-        let mut occurrence = |trace, thread, name: String| {
-            let count = counts.entry((trace, thread, name)).or_insert(0);
-            std::mem::replace(count, *count + 1)
+        let mut add = |thread, expression, occurrence, reading| {
+            all.push((Key { trace, thread, expression, occurrence }, site.clone(), reading));
         };
-        let mut readings = Vec::new();
         for variable in variables {
             // Counted by variable, since a dead array has no elements to count.
             let count = occurrence(trace, thread, variable.name.clone());
-            let leaves = variable.leaves().into_iter();
-            readings
-                .extend(leaves.map(|leaf| (thread, leaf.expression.clone(), count, &leaf.reading)));
+            for leaf in variable.leaves() {
+                add(thread, leaf.expression.clone(), count, &leaf.reading);
+            }
         }
         if let Report::Lanes(lanes) = report {
             let count = occurrence(None, None, format!("lanes {}", lanes.expression));
-            let at = |thread| Some(Coordinates { block: lanes.block, thread });
-            let name = format!("{} (lanes)", lanes.expression);
-            readings.extend(
-                lanes
-                    .lanes
-                    .iter()
-                    .map(|lane| (at(lane.thread), name.clone(), count, &lane.reading)),
-            );
+            for lane in &lanes.lanes {
+                let thread = Some(Coordinates { block: lanes.block, thread: lane.thread });
+                add(thread, format!("{} (lanes)", lanes.expression), count, &lane.reading);
+            }
         }
         if let Report::Array(table) = report {
             let count = occurrence(None, thread, format!("array {}", table.expression));
-            readings.extend(
-                table.cells().map(|(name, cell)| (thread, format!("{name} (array)"), count, cell)),
-            );
+            table.cells().for_each(|(name, it)| add(thread, format!("{name} (array)"), count, it));
         }
-        all.extend(readings.into_iter().map(|(thread, expression, occurrence, reading)| Sample {
-            key: Key { trace, thread, expression, occurrence },
-            site: site.clone(),
-            reading,
-        }));
     }
     all
 }
@@ -90,19 +70,18 @@ fn comparable(reading: &Reading) -> Option<&Scalar> {
 
 fn agree(first: &Scalar, second: &Scalar, tolerance: Tolerance) -> bool {
     let is_float = first.as_integer().is_none() || second.as_integer().is_none();
-    let close = |(a, b): (f64, f64)| {
-        a.is_finite()
-            && b.is_finite()
-            && (a - b).abs() <= tolerance.absolute + tolerance.relative * a.abs().max(b.abs())
-    };
+    let allowed = |a: f64, b: f64| tolerance.absolute + tolerance.relative * a.abs().max(b.abs());
+    let close =
+        |(a, b): (f64, f64)| a.is_finite() && b.is_finite() && (a - b).abs() <= allowed(a, b);
     first == second || (is_float && first.as_f64().zip(second.as_f64()).is_some_and(close))
 }
 
+/// Pairs the values that two runs have reported, and counts those that differ.
 pub fn compare(first: &[Report], second: &[Report], tolerance: Tolerance) -> Comparison {
     let (first, second) = (samples(first), samples(second));
-    let twins: HashMap<_, _> = second.iter().map(|sample| (&sample.key, sample.reading)).collect();
+    let twins: HashMap<_, _> = second.iter().map(|(key, _, reading)| (key, *reading)).collect();
     let (mut result, mut paired) = (Comparison::default(), 0);
-    for Sample { key, site, reading } in &first {
+    for (key, site, reading) in &first {
         let Some(twin) = twins.get(key) else { continue };
         paired += 1;
         let Some((a, b)) = comparable(reading).zip(comparable(twin)) else {
@@ -120,8 +99,6 @@ pub fn compare(first: &[Report], second: &[Report], tolerance: Tolerance) -> Com
             });
         }
     }
-    Comparison {
-        unpaired: (first.len() + second.len()).saturating_sub(2 * paired) as u64,
-        ..result
-    }
+    result.unpaired = (first.len() + second.len()).saturating_sub(2 * paired) as u64;
+    result
 }

@@ -12,7 +12,7 @@ use warpdbg_report::{Diagnosis, Note, Result};
 use warpdbg_system::{files, tools};
 use warpdbg_target::{Interrupt, Launch, Log, Options, Sources, modules_in};
 
-pub(crate) const MAY_BE_SWALLOWED: &str = "Nothing was seen to fail, but this program's kernels can launch others, and cuda-gdb can swallow a fault in those. `explain --unattended` loses none.";
+pub(crate) const MAY_BE_SWALLOWED: &str = "this program's kernels can launch others, and cuda-gdb can swallow a fault in those. `explain --unattended` loses none.";
 
 /// Returns whether a file is linked with the device runtime. That needs relocatable device code,
 /// and registers a variable by name, so stripping does not hide it.

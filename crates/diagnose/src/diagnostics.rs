@@ -8,11 +8,12 @@ use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use tracing::debug;
 use warpdbg_control::{Controller, Observer, StepKind};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::Inspector;
 use warpdbg_report::{Cause, Diagnosis, Report, Result, StopReason};
-use warpdbg_target::{Context, Debuggee, Halt, collect_dumps};
+use warpdbg_target::{Context, Debuggee, Halt, Interpreter, collect_dumps};
 
 /// How long a hung kernel runs on before it is looked at again.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -76,17 +77,22 @@ impl Diagnoser<'_> {
         Investigator::new(self.controller, self.state)
     }
 
+    pub(crate) fn stop_reason(&self) -> Option<StopReason> {
+        self.controller.stop().map(|stop| stop.reason)
+    }
+
+    pub(crate) fn cpu(&self) -> Option<&dyn Interpreter> {
+        self.controller.target().interpreter()
+    }
+
     /// Runs the program until it fails or ends. At a timeout it is looked at twice, to tell a hang
     /// from a slow kernel.
     pub fn run_to_failure(&mut self) -> Result<()> {
         self.controller.run_to_failure()?;
         for _ in 0..MAX_FURTHER_LOOKS {
-            let is_late =
-                self.controller.stop().is_some_and(|stop| stop.reason == StopReason::Timeout);
-            if !is_late
-                || self.controller.target().program().is_none()
-                || !self.wants_another_snapshot()
-            {
+            let is_late = self.stop_reason() == Some(StopReason::Timeout);
+            let is_program = self.controller.target().program().is_some();
+            if !(is_late && is_program && self.wants_another_snapshot()) {
                 break;
             }
             self.controller.deadline = Some(Instant::now() + BETWEEN_LOOKS);
@@ -96,16 +102,17 @@ impl Diagnoser<'_> {
     }
 
     fn wants_another_snapshot(&self) -> bool {
-        let (inspector, earlier_snapshot) =
+        let (inspector, earlier) =
             (self.inspect(), &mut self.state.evidence.borrow_mut().earlier_snapshot);
         if inspector.warps().is_ok_and(|warps| warps.is_empty()) {
             return inspector.log().is_some_and(|log| log.may_be_busy());
         }
-        if earlier_snapshot.is_some() {
+        if earlier.is_some() {
             return false;
         }
-        *earlier_snapshot = HangSnapshot::take(inspector).ok().flatten();
-        earlier_snapshot.is_some()
+        let snapshot = HangSnapshot::take(inspector).inspect_err(|error| debug!(%error));
+        *earlier = snapshot.ok().flatten();
+        earlier.is_some()
     }
 }
 
@@ -120,10 +127,8 @@ impl Observer for Diagnostics {
 
     fn on_new_process(&self, controller: &Controller) -> Result<()> {
         let target = controller.target();
-        let Some(program) = target.program().filter(|_| controller.run_state().seeks_failure)
-        else {
-            return Ok(());
-        };
+        let program = target.program().filter(|_| controller.run_state().seeks_failure);
+        let Some(program) = program else { return Ok(()) };
         self.evidence.borrow_mut().calls.set_breakpoints(program, target.agent().is_some())
     }
 
@@ -134,9 +139,9 @@ impl Observer for Diagnostics {
     fn failed_call(&self, controller: &mut Controller, halt: &Halt) -> Result<Option<String>> {
         let target = controller.target();
         let Some(program) = target.program() else { return Ok(None) };
-        let failure =
-            self.evidence.borrow_mut().calls.note_halt(program, halt, target.agent().is_some())?;
-        let is_kept = failure.is_some() && self.keep_setup_failure(controller, halt)?;
+        self.evidence.borrow_mut().calls.has_agent = target.agent().is_some();
+        let failure = self.evidence.borrow_mut().calls.on_halt(program, halt)?;
+        let is_kept = failure.is_some() && self.keep_failure(controller, halt)?;
         Ok(failure.filter(|_| !is_kept))
     }
 

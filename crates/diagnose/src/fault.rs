@@ -1,7 +1,7 @@
 //! A GPU exception: the instruction, its line, and the guilty threads.
 
 use crate::attribution::{Attribution, MAX_LIVE_WARPS};
-use crate::fault_report::FaultReport;
+use crate::fault_report::{FaultReport, add_values};
 use crate::investigator::Investigator;
 use itertools::Itertools;
 use tracing::debug;
@@ -35,7 +35,8 @@ impl Investigator<'_> {
         let kernel = kernel.or(code.as_ref().filter(|code| code.function.is_kernel));
         let kernel = kernel.map(|code| code.function.name.to_string());
         let (cause, title) = cause_and_title(fault, &blame, code.as_ref());
-        let mut report = FaultReport { cause, title, kernel, frames, has_code }.assemble();
+        let report = FaultReport { cause, title, kernel, frames, has_code };
+        let mut report = report.assemble(|site| self.inspector.line_text(site));
 
         let notes = &mut report.notes;
         notes.extend(blame.doubts.iter().chain(&blame.remarks).unique().cloned().map(Note::Access));
@@ -48,18 +49,12 @@ impl Investigator<'_> {
             notes.push(Note::InexactLine);
         }
         notes.extend((has_code && report.line.is_none()).then_some(Note::NoLineInformation));
-        if let Some(thread) = &thread {
-            match fault.exception.kind() {
-                _ if cause == Cause::StackOverflow => {
-                    notes.push(Note::CallDepth(thread.calls().count()))
-                }
-                Exception::IllegalAddress => notes.extend(stray_pointers(thread)),
-                Exception::OutOfRange | Exception::Other => {
-                    notes.extend(self.exited_neighbours(thread.lane.thread))
-                }
-                _ => {}
-            }
-        }
+        notes.extend(thread.iter().flat_map(|thread| match fault.exception.kind() {
+            _ if cause == Cause::StackOverflow => vec![Note::CallDepth(thread.calls().count())],
+            Exception::IllegalAddress => stray_pointers(thread),
+            Exception::OutOfRange | Exception::Other => Vec::from_iter(exited_neighbours(thread)),
+            _ => Vec::new(),
+        }));
         blame.suspects.sort_by_key(|lane| lane.thread.order());
         // The suspects are shown at the fault, wherever they stand now.
         if let Some(code) = &code {
@@ -70,9 +65,10 @@ impl Investigator<'_> {
         let exact = exact.filter(|_| fault.trap().is_none());
         report.instruction = exact.and_then(|code| self.instruction_text(&code));
         report.culprits = blame.culprits.into_iter().map(|(_, culprit)| culprit).collect();
-        self.add_context(&mut report, thread.as_ref(), guilty.is_some());
+        thread.iter().for_each(|thread| add_values(&mut report, thread, guilty.is_some()));
+        origin.into_iter().for_each(|origin| report.set_origin(origin));
         match rerun {
-            Some(Ok(agreed)) => agreed.complete(self.inspector, &mut report, origin),
+            Some(Ok(agreed)) => agreed.complete(self.inspector, &mut report),
             Some(Err(refusal)) => {
                 report.notes.push(Note::RerunRefused(refusal.clone()));
                 report.rerun = Some(RerunVerdict { agrees: false, reason: Some(refusal) });
@@ -80,23 +76,6 @@ impl Investigator<'_> {
             None => {}
         }
         Ok(report)
-    }
-
-    /// Names the blocks of a thread's cluster that have exited. A cluster's blocks start together,
-    /// so one that is missing cannot be waiting to start.
-    fn exited_neighbours(&self, thread: ThreadId) -> Option<Note> {
-        let machine = self.inspector.machine().ok()?;
-        let size = machine.cluster_size(thread).filter(|size| size.volume() <= 64)?;
-        let first = |axis: usize| thread.block.0[axis] / size.0[axis] * size.0[axis];
-        let member = |rank| {
-            Dim3([0, 1, 2].map(|axis| first(axis).saturating_add(size.unravel(rank).0[axis])))
-        };
-        let has_exited = |block: &Dim3| {
-            let warps = machine.warps(Some(*block));
-            warps.is_ok_and(|warps| warps.iter().all(|warp| warp.first.grid != thread.grid))
-        };
-        let exited = (0..size.volume()).map(member).filter(has_exited).join(" and block ");
-        (!exited.is_empty()).then_some(Note::ClusterMemberExited { block: thread.block, exited })
     }
 
     /// Returns nvdisasm's text of an instruction, if that is installed, and describes its accesses.
@@ -167,4 +146,20 @@ fn cause_and_title(fault: &Fault, blame: &Attribution, code: Option<&Code>) -> (
     } else {
         (fault.exception.cause(), fault.exception.to_string())
     }
+}
+
+/// Names the blocks of a thread's cluster that have exited. A cluster's blocks start together,
+/// so one that is missing cannot be waiting to start.
+fn exited_neighbours(thread: &Thread<'_>) -> Option<Note> {
+    let (machine, thread) = (thread.machine, thread.lane.thread);
+    let size = machine.cluster_size(thread).filter(|size| size.volume() <= 64)?;
+    let first = |axis: usize| thread.block.0[axis] / size.0[axis] * size.0[axis];
+    let member =
+        |rank| Dim3([0, 1, 2].map(|axis| first(axis).saturating_add(size.unravel(rank).0[axis])));
+    let has_exited = |block: &Dim3| {
+        let warps = machine.warps(Some(*block));
+        warps.is_ok_and(|warps| warps.iter().all(|warp| warp.first.grid != thread.grid))
+    };
+    let exited = (0..size.volume()).map(member).filter(has_exited).join(" and block ");
+    (!exited.is_empty()).then_some(Note::ClusterMemberExited { block: thread.block, exited })
 }

@@ -1,6 +1,5 @@
 //! Assembles the report of a fault, whether a GPU, the interpreter or compute-sanitizer found it.
 
-use crate::investigator::Investigator;
 use warpdbg_inspect::{Frame, Thread, kernel_arguments};
 use warpdbg_report::{Cause, Diagnosis, Site, is_users, users_site};
 
@@ -17,8 +16,8 @@ pub(crate) struct FaultReport {
 }
 
 impl FaultReport {
-    /// Returns a diagnosis that points at the user's innermost line, without that line's text.
-    pub fn assemble(self) -> Diagnosis {
+    /// Returns a diagnosis that points at the user's innermost line.
+    pub fn assemble(self, line_text: impl Fn(&Site) -> Option<String>) -> Diagnosis {
         let Self { cause, title, kernel, mut frames, has_code } = self;
         frames.retain(|frame| !is_assert_handler(frame));
         let site = users_site(&frames);
@@ -27,8 +26,8 @@ impl FaultReport {
             None if has_code => format!("{title} at {}.", site.location()),
             None => format!("{title}."),
         };
-        let (file, line) = (site.file, site.line);
-        Diagnosis { cause, summary, kernel, file, line, frames, ..Diagnosis::default() }
+        let (text, file, line) = (line_text(&site), site.file, site.line);
+        Diagnosis { cause, summary, kernel, file, line, text, frames, ..Diagnosis::default() }
     }
 }
 
@@ -42,17 +41,9 @@ pub(crate) fn frame_with_variables<'a>(thread: &'a Thread<'_>) -> Option<Frame<'
     thread.frames().find(|frame| frame.has_debug_info() && is_users(&frame.site()))
 }
 
-impl Investigator<'_> {
-    /// Adds the faulting line's text and a thread's arguments, and its variables if it is guilty.
-    pub(crate) fn add_context(
-        &self,
-        report: &mut Diagnosis,
-        thread: Option<&Thread<'_>>,
-        is_guilty: bool,
-    ) {
-        report.arguments = thread.map(kernel_arguments).unwrap_or_default();
-        let frame = thread.filter(|_| is_guilty).and_then(frame_with_variables);
-        report.variables = frame.map(|frame| frame.locals()).unwrap_or_default();
-        report.text = self.inspector.line_text(&users_site(&report.frames));
-    }
+/// Adds the arguments of a thread's launch to a report, and its variables if it is guilty.
+pub(crate) fn add_values(report: &mut Diagnosis, thread: &Thread<'_>, is_guilty: bool) {
+    report.arguments = kernel_arguments(thread);
+    let frame = is_guilty.then(|| frame_with_variables(thread)).flatten();
+    report.variables = frame.map(|frame| frame.locals()).unwrap_or_default();
 }

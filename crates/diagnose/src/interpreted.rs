@@ -1,8 +1,8 @@
 //! A fault in the interpreter. It stops before the statement has any effect, so all is known.
 
-use crate::fault_report::FaultReport;
+use crate::fault_report::{FaultReport, add_values};
 use crate::investigator::Investigator;
-use warpdbg_cuda::{Space, ThreadId};
+use warpdbg_cuda::Space;
 use warpdbg_dwarf::SharedArray;
 use warpdbg_inspect::{MemoryMap, OriginTracer, Region, pointer_arguments};
 use warpdbg_interp::{Access, BadAccess, Fault, FaultKind, State, Violation};
@@ -20,11 +20,9 @@ fn intended_region(state: &State, bad: &BadAccess) -> Option<Region> {
     let region =
         |name: &str, address, size| Region::variable(name.into(), address, Some(size), None);
     if bad.space == Space::Shared {
-        for SharedArray { name, address, size, .. } in
-            SharedArray::all_in(launch.program().layout())
-        {
-            let size = if size == 0 { launch.shared_bytes().saturating_sub(address) } else { size };
-            map.0.push(region(&name, address, size));
+        for it in SharedArray::all_in(launch.program().layout()) {
+            let dynamic = launch.shared_bytes().saturating_sub(it.address);
+            map.0.push(region(&it.name, it.address, if it.size == 0 { dynamic } else { it.size }));
         }
     } else if bad.space != Space::Local && launch.rerun().is_none() {
         let blocks = state.memory().allocations();
@@ -59,31 +57,25 @@ fn access_note(state: &State, bad: &BadAccess) -> Note {
 
 /// Returns the subject of a fault's origin, such as `Block 1, thread 13 read keys[70], at a.cu:24.`
 pub(crate) fn access_sentence(
-    id: ThreadId,
+    who: &Culprit,
     bad: &BadAccess,
-    (nearest, base): (Option<&Nearest>, Option<&Region>),
-    site: &Site,
+    base: Option<&Region>,
+    at: &Site,
 ) -> String {
-    let place = match nearest {
-        _ if let Some(name) = base.and_then(|base| base.nested_name(bad.space, bad.address)) => {
-            name
-        }
-        Some(nearest) => nearest.to_string(),
+    let nested = base.and_then(|base| base.nested_name(bad.space, bad.address));
+    let place = match nested.or(who.nearest.as_ref().map(Nearest::to_string)) {
+        Some(name) => name,
         None if bad.space == Space::Local => "outside its stack".to_owned(),
         None => format!("the memory at {:#x}", bad.address),
     };
     let verb = if bad.access == Access::Read { "read" } else { "wrote" };
-    let (block, thread) = (id.block.brief(), id.thread().brief());
-    format!("Block {block}, thread {thread} {verb} {place}, at {}.", site.location())
+    let (block, thread) = (who.coordinates.block.brief(), who.coordinates.thread.brief());
+    format!("Block {block}, thread {thread} {verb} {place}, at {}.", at.location())
 }
 
 impl Investigator<'_> {
     /// Explains the fault at which the interpreter stands, and traces the first bad address back.
-    pub(crate) fn explain_interpreted(
-        &self,
-        cpu: &dyn Interpreter,
-        fault: &Fault,
-    ) -> Result<Diagnosis> {
+    pub fn explain_interpreted(&self, cpu: &dyn Interpreter, fault: &Fault) -> Result<Diagnosis> {
         if fault.kind == FaultKind::Deadlock {
             let notes = vec![Note::Deadlock(cpu.id(fault.at.first).block)];
             return Ok(Diagnosis { notes, ..self.explain_hang()? });
@@ -94,9 +86,10 @@ impl Investigator<'_> {
         let frames = thread.frames().map(|frame| frame.site()).collect();
         let kernel = thread.kernel().map(|code| code.function.name.to_string());
         let title = exception.to_string();
-        let mut report = FaultReport { cause, title, kernel, frames, has_code: true }.assemble();
+        let report = FaultReport { cause, title, kernel, frames, has_code: true };
+        let mut report = report.assemble(|site| self.inspector.line_text(site));
         report.instruction = Some(format!("PTX line {}: {}", fault.line, fault.instruction));
-        self.add_context(&mut report, Some(thread), true);
+        add_values(&mut report, thread, true);
 
         let accesses = if let FaultKind::BadAccess(all) = &fault.kind { &all[..] } else { &[] };
         let pointers = pointer_arguments(thread);
@@ -104,18 +97,11 @@ impl Investigator<'_> {
             let bad = accesses.iter().find(|bad| bad.lane == guilty.lane());
             let nearest = bad.and_then(|bad| {
                 let region = intended_region(&state, bad)?;
-                Some(
-                    pointers
-                        .starting_at(region.address)
-                        .unwrap_or(&region)
-                        .locate(bad.space, bad.address),
-                )
+                let region = pointers.starting_at(region.address).unwrap_or(&region);
+                Some(region.locate(bad.space, bad.address))
             });
-            report.culprits.push(Culprit::new(
-                guilty.coordinates(),
-                bad.map(|bad| bad.address),
-                nearest,
-            ));
+            let address = bad.map(|bad| bad.address);
+            report.culprits.push(Culprit::new(guilty.coordinates(), address, nearest));
         }
         report.notes.extend(match &fault.kind {
             FaultKind::BadFree(address) => Some(Note::BadFree(*address)),
@@ -130,13 +116,12 @@ impl Investigator<'_> {
         }
         if let (Some(bad), Some(lead)) = (accesses.first(), report.culprits.first_mut()) {
             let origin = cpu.trace(|tracer| {
-                let (origins, site) =
-                    (OriginTracer { cpu, tracer, thread }, users_site(&report.frames));
+                let origins = OriginTracer { cpu, tracer, thread };
                 let base = origins.faulting_base(id.into(), bad);
                 let nearest = base.as_ref().map(|base| base.locate(bad.space, bad.address));
                 lead.nearest = nearest.or(lead.nearest.take());
                 let subject =
-                    access_sentence(id, bad, (lead.nearest.as_ref(), base.as_ref()), &site);
+                    access_sentence(lead, bad, base.as_ref(), &users_site(&report.frames));
                 origins.fault_origin(subject, id.into(), bad)
             });
             report.set_origin(origin);

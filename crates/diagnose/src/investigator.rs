@@ -27,15 +27,19 @@ impl<'a> Investigator<'a> {
     /// Explains the program from what the debugger itself has seen, without the agent's logs.
     pub fn diagnose(&self) -> Result<Diagnosis> {
         let is_present = !self.inspector.is_past() && self.run.exit.is_none();
-        if let Some(fault) = self.run.fault.as_ref().filter(|_| is_present) {
-            if let Some(cpu) = self.inspector.target.interpreter()
-                && let Some(fault) = cpu.shown().fault()
-            {
-                return self.explain_interpreted(cpu, fault);
+        let Some(fault) = self.run.fault.as_ref().filter(|_| is_present) else {
+            return self
+                .run
+                .stop
+                .as_ref()
+                .map_or_else(|| self.diagnose_end(), |it| self.diagnose_stop(it));
+        };
+        match self.inspector.target.interpreter() {
+            Some(cpu) if let Some(fault) = cpu.shown().fault() => {
+                self.explain_interpreted(cpu, fault)
             }
-            return self.explain_fault(fault);
+            _ => self.explain_fault(fault),
         }
-        self.run.stop.as_ref().map_or_else(|| self.diagnose_end(), |stop| self.diagnose_stop(stop))
     }
 
     /// Explains a program that has ended, or a dump with nothing in it.
@@ -55,26 +59,25 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
 
     /// Explains a stop that is no GPU fault.
     fn diagnose_stop(&self, stop: &Stop) -> Result<Diagnosis> {
-        let site = &stop.place.site;
+        use StopReason::{ApiError, Attached, Dump, Interrupt, Signal, Timeout};
+        let (site, is_on_cpu) = (&stop.place.site, self.inspector.target.interpreter().is_some());
         let summary = match stop.reason {
-            StopReason::ApiError => return self.explain_api_error(),
-            StopReason::Signal => {
+            ApiError => return self.explain_api_error(),
+            Signal => {
                 let signal = stop.detail.as_deref().unwrap_or("a signal");
                 let summary = |site: &Site| format!("The host program got {signal} in {site}.");
                 return self.on_host(Cause::HostSignal, summary);
             }
-            StopReason::Timeout if let Some(count) = self.recent_passed_halts() => format!(
+            Timeout if let Some(count) = self.recent_passed_halts() => format!(
                 "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",
                 plural(count, "time")
             ),
-            StopReason::Timeout | StopReason::Interrupt | StopReason::Attached => {
+            Timeout | Interrupt | Attached => return self.explain_hang(),
+            Dump if !self.inspector.warps()?.iter().any(|it| it.halted) => {
                 return self.explain_hang();
             }
-            StopReason::Dump if self.inspector.warps()?.iter().all(|warp| !warp.halted) => {
-                return self.explain_hang();
-            }
-            _ if self.inspector.is_past() => return self.explain_past(stop),
-            _ if self.inspector.target.interpreter().is_some() => {
+            _ if self.inspector.is_past() => return self.explain_past(site),
+            _ if is_on_cpu => {
                 format!("The kernel has not faulted so far. It was stopped in {site}.")
             }
             _ => {
@@ -85,20 +88,18 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
     }
 
     /// Explains a recorded stop, which has only its lanes' exceptions to go by.
-    fn explain_past(&self, stop: &Stop) -> Result<Diagnosis> {
+    fn explain_past(&self, site: &Site) -> Result<Diagnosis> {
         let machine = self.inspector.machine()?;
-        let lanes = machine.lanes(self.inspector.gpu_focus()?)?;
-        let fault = lanes
-            .iter()
-            .find_map(Fault::of_lane)
-            .or_else(|| find_trap(machine, &machine.warps(None).ok()?));
-        let summary = format!(
-            "This warp had not faulted at this stop, in {}. That says nothing of other warps, or of later.",
-            stop.place.site
-        );
-        fault.map_or(Ok(Diagnosis { summary, ..Diagnosis::default() }), |fault| {
-            self.explain_fault(&fault)
-        })
+        let fault = machine.lanes(self.inspector.gpu_focus()?)?.iter().find_map(Fault::of_lane);
+        match fault.or_else(|| find_trap(machine, &machine.warps(None).ok()?)) {
+            Some(fault) => self.explain_fault(&fault),
+            None => Ok(Diagnosis::new(
+                Cause::None,
+                format!(
+                    "This warp had not faulted at this stop, in {site}. That says nothing of other warps, or of later."
+                ),
+            )),
+        }
     }
 
     fn recent_passed_halts(&self) -> Option<u64> {
@@ -107,29 +108,20 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
     }
 
     /// Returns a diagnosis that points at the user's own line in a host thread.
-    pub fn on_host(
-        &self,
-        cause: Cause,
-        summary: impl FnOnce(&Site) -> String,
-    ) -> Result<Diagnosis> {
-        let focus = if let Some(host @ Focus::Host(_)) = self.inspector.focus {
-            host
-        } else {
-            Focus::Host(1)
-        };
-        let frames =
-            self.inspector.backtrace(focus)?.into_iter().skip(self.inspector.users_level(focus)?);
+    pub fn on_host(&self, cause: Cause, summary: impl Fn(&Site) -> String) -> Result<Diagnosis> {
+        let (inspector, calls) = (self.inspector, &self.state.evidence.borrow().calls);
+        let focus =
+            inspector.focus.filter(|it| matches!(it, Focus::Host(_))).unwrap_or(Focus::Host(1));
+        let frames = inspector.backtrace(focus)?.into_iter().skip(inspector.users_level(focus)?);
         let mut frames: Vec<_> = frames.map(|frame| frame.site).collect();
         // nvcc gives a kernel's launch stub the kernel's own line.
-        if self.state.evidence.borrow().calls.failed_in_launch() && frames.len() > 1 {
+        if calls.is_failed_call("cudaLaunchKernel") && frames.len() > 1 {
             frames.remove(0);
         }
         // Without any line of the user's, a failed call's stack starts in the driver's reporting.
         if cause == Cause::ApiError && frames.first().is_some_and(|site| site.line.is_none()) {
             frames.retain(|site| site.function != "??" && !site.function.starts_with("cudbg"));
-            let call = frames
-                .iter()
-                .position(|site| self.state.evidence.borrow().calls.is_failed_call(&site.function));
+            let call = frames.iter().position(|site| calls.is_failed_call(&site.function));
             frames.drain(..call.map_or(0, |call| call + 1));
         }
         let site = frames.first().cloned().unwrap_or_default();

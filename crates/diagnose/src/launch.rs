@@ -5,9 +5,11 @@ use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
 use warpdbg_cuda::Space;
-use warpdbg_dwarf::host;
+use warpdbg_dwarf::{Parameter, host};
 use warpdbg_inspect::{Region, Thread, pointer_arguments};
-use warpdbg_report::{Buffer, Cause, Diagnosis, LaunchInfo, Memory, Note, Pointer, Result, Scalar};
+use warpdbg_report::{
+    Buffer, Cause, Diagnosis, LaunchInfo, Memory, Note, Pointer, Result, Scalar, Variable,
+};
 use warpdbg_source::names;
 
 use warpdbg_system::files;
@@ -17,34 +19,33 @@ const SHOWN_POINTERS: usize = 8;
 /// The most allocations that each lane's address is measured against.
 const MAX_LANDMARKS: usize = 2000;
 const SHOWN_SITES: usize = 4;
+/// Returns the bytes of each argument of a launch, where the log has them.
+fn logged_arguments<'a>(
+    log: &'a Log,
+    launch: &'a Launch,
+) -> impl Iterator<Item = Option<&'a [u8]>> {
+    let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|it| &it.parameters);
+    layout.map(|at| launch.arguments.get(at.offset as usize..)?.get(..at.size as usize))
+}
+
 /// Returns the logged launches that a thread can belong to, oldest first.
 fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
     let Some(kernel) = thread.kernel().map(|code| &code.function) else { return Vec::new() };
     let grid = thread.lane.thread.grid;
-    let read = |p: &warpdbg_dwarf::Parameter| {
-        thread.memory(Space::Parameter, p.address, p.size as usize).ok()
-    };
-    let values: Vec<_> = kernel.parameters.iter().map(read).collect();
-    let has_values = |launch: &Launch| {
-        let layout =
-            log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|k| &k.parameters);
-        layout.zip(&values).all(|(at, value)| {
-            let logged =
-                launch.arguments.get(at.offset as usize..at.offset as usize + at.size as usize);
-            logged.zip(value.as_deref()).is_none_or(|(logged, value)| logged == value)
-        })
-    };
-    let mut all: Vec<_> = log.journal.launches.iter().collect();
-    all.retain(|launch| {
-        log.symbol(launch) == kernel.symbol
-            && launch.block == grid.threads.0
-            && (launch.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid))
-            && has_values(launch)
-    });
-    // The log has no record of a conditional node's launch, so any that it does have may only look alike.
+    let read = |it: &Parameter| thread.memory(Space::Parameter, it.address, it.size as usize).ok();
+    let values = kernel.parameters.iter().map(read).collect_vec();
+    // The log has no record of a conditional node's launch, so any in it may only look alike.
     if log.journal.unfinished_hidden_launches().is_some() {
         return Vec::new();
     }
+    let has_values = |launch| {
+        let mut pairs = logged_arguments(log, launch).zip(&values);
+        pairs.all(|(logged, value)| logged.zip(value.as_deref()).is_none_or(|(a, b)| a == b))
+    };
+    let has_grid = |it: &Launch| it.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid);
+    let alike = log.journal.launches.iter().filter(|it| log.symbol(it) == kernel.symbol);
+    let alike = alike.filter(|it| it.block == grid.threads.0 && has_grid(it));
+    let mut all = alike.filter(|it| has_values(it)).collect_vec();
     // A wait can return no error though its kernel has faulted, so this only narrows the choice.
     if all.iter().any(|launch| !log.journal.has_finished(launch)) {
         all.retain(|launch| !log.journal.has_finished(launch));
@@ -80,6 +81,7 @@ pub(crate) fn allocations(log: &Log) -> Vec<Region> {
     landmarks.collect()
 }
 
+/// Returns what a pointer led to at the time of a launch, if the log tells that.
 fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Pointer> {
     let journal = &log.journal;
     let is_it =
@@ -108,23 +110,17 @@ fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Point
 }
 
 /// Returns the words among untyped arguments that lead into an allocation, and so are pointers.
-fn untyped_pointers(log: &Log, launch: &Launch, found: &Diagnosis) -> Vec<Pointer> {
-    let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|k| &k.parameters);
-    let words = layout.zip(&found.arguments).flat_map(|(at, named)| {
-        let bytes = launch
-            .arguments
-            .get(at.offset as usize..)
-            .and_then(|rest| rest.get(..at.size as usize));
-        let name = move |offset: u32| match at.size {
-            8 => named.name.clone(),
-            _ => format!("the word at byte {offset} of {}", named.name),
-        };
-        let all = (0..).step_by(8).zip(bytes.unwrap_or_default().as_chunks().0);
-        all.filter_map(move |(offset, word)| {
-            judge(log, launch, name(offset), u64::from_le_bytes(*word))
-        })
-    });
-    words.filter(|pointer| pointer.allocation.is_some()).collect()
+fn untyped_pointers(log: &Log, launch: &Launch, arguments: &[Variable]) -> Vec<Pointer> {
+    let mut pointers = Vec::new();
+    for (bytes, Variable { name, .. }) in logged_arguments(log, launch).zip(arguments) {
+        let bytes = bytes.unwrap_or_default();
+        for (offset, word) in (0..).step_by(8).zip(bytes.as_chunks().0) {
+            let part = format!("the word at byte {offset} of {name}");
+            let name = if bytes.len() == 8 { name.clone() } else { part };
+            pointers.extend(judge(log, launch, name, u64::from_le_bytes(*word)));
+        }
+    }
+    pointers.into_iter().filter(|pointer| pointer.allocation.is_some()).collect()
 }
 
 /// Describes launches between which a thread's own cannot be told.
@@ -160,14 +156,14 @@ fn pointer_name(log: &Log, stray: &StrayPointer) -> Option<String> {
 /// Returns each launch that was given a freed or a host pointer, with that pointer.
 pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = (LaunchInfo, Pointer)> {
     // cuBLAS passes host pointers that it does not follow, and Python's stacks do not show it.
-    let is_users_own = |stray: &StrayPointer| {
+    let is_from_user = |stray: &StrayPointer| {
         let objects = log.objects(stray.launch.stack);
         let is_library = |name: &str| name.starts_with("libcu") && !name.starts_with("libcudart");
         !objects.is_empty()
             && !objects.iter().filter_map(|path| path.file_name()?.to_str()).any(is_library)
     };
     let strays = log.journal.stray_pointers.iter();
-    strays.filter(move |stray| stray.is_freed || is_users_own(stray)).filter_map(|stray| {
+    strays.filter(move |stray| stray.is_freed || is_from_user(stray)).filter_map(|stray| {
         let pointer = judge(log, &stray.launch, pointer_name(log, stray)?, stray.address)?;
         Some((log.describe(&stray.launch), pointer))
     })
@@ -201,10 +197,11 @@ impl Investigator<'_> {
         notes.splice(..0, note.or_else(|| alike_launches(log, &launches)));
         let typed = pointer_arguments(&thread).0;
         let judge_all = |launch: &Launch| match typed.is_empty() {
-            true => untyped_pointers(log, launch, &found),
-            false => {
-                typed.iter().filter_map(|p| judge(log, launch, p.name.clone(), p.address)).collect()
-            }
+            true => untyped_pointers(log, launch, &found.arguments),
+            false => typed
+                .iter()
+                .flat_map(|it| judge(log, launch, it.name.clone(), it.address))
+                .collect(),
         };
         // A verdict must hold whichever launch it was.
         let latest = judge_all(launches[launches.len() - 1]);
@@ -217,6 +214,7 @@ impl Investigator<'_> {
     }
 }
 
+/// Tells what each pointer led to, bad ones first, in place of the guesses from the GPU's memory.
 fn note_pointers(diagnosis: &mut Diagnosis) {
     let (notes, mut shown) = (&mut diagnosis.notes, Vec::from_iter(&diagnosis.pointers));
     let is_known = |name: &String| shown.iter().any(|pointer| pointer.name == *name);

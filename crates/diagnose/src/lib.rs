@@ -13,7 +13,7 @@ pub mod device_launches;
 mod diagnostics;
 mod fault;
 mod fault_report;
-mod missing_blocks;
+
 mod sanitizer;
 mod spawn;
 
@@ -23,7 +23,7 @@ mod investigator;
 mod launch;
 mod logged;
 pub mod memcheck;
-mod occupancy;
+
 mod processes;
 mod rerun;
 mod setup;

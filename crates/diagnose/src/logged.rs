@@ -3,9 +3,7 @@
 use crate::launch::{stray_launches, use_after_free};
 use itertools::{Itertools, izip};
 use warpdbg_agent::log::{Failure, Omission, RefusedLaunch, Subject};
-use warpdbg_report::{
-    Allocation, ApiFailure, CallError, Cause, Diagnosis, FailedCall, Note, plural,
-};
+use warpdbg_report::{ApiFailure, CallError, Cause, Diagnosis, FailedCall, Note, plural};
 use warpdbg_source::names;
 use warpdbg_target::{Log, is_cuda_call};
 
@@ -49,12 +47,11 @@ fn broken_limit(refused: &RefusedLaunch) -> Option<Note> {
         let (axis, size, limit) = izip!(['x', 'y', 'z'], sides, limits).find(is_bad)?;
         Some(Note::BadDimension { shape, axis, size, limit })
     };
+    let bad_block = bad_side("block", launch.block, refused.max_block);
     let (needed, fitting) = (threads.saturating_mul(registers.into()), refused.kernel_max_threads);
     Some(if exceeds(threads, refused.max_threads) {
         Note::TooManyThreads { threads, limit: refused.max_threads }
-    } else if let Some(note) = bad_side("block", launch.block, refused.max_block) {
-        note
-    } else if let Some(note) = bad_side("grid", launch.grid, refused.max_grid) {
+    } else if let Some(note) = bad_block.or(bad_side("grid", launch.grid, refused.max_grid)) {
         note
     } else if exceeds(needed, refused.max_registers) {
         Note::TooManyRegisters { registers, threads, needed, limit: refused.max_registers, fitting }
@@ -76,11 +73,7 @@ pub(crate) fn explain_failure(log: &Log, failure: &Failure) -> Diagnosis {
             report.notes.splice(..0, broken_limit(refused));
         }
         Some(Subject::Memory(shortage)) => {
-            let held = shortage.held.iter().map(|it| Allocation {
-                site: log.caller(it.stack),
-                count: it.count,
-                bytes: it.bytes,
-            });
+            let held = shortage.held.iter().map(|it| (log.caller(it.stack), it.count, it.bytes));
             report.allocations = crate::api::by_site(held);
             report.notes.push(Note::RequestedBytes(shortage.wanted_bytes));
         }
@@ -95,16 +88,12 @@ pub(crate) fn explain_failure(log: &Log, failure: &Failure) -> Diagnosis {
 
 /// Returns whether the program never went on to do what a call had failed to do.
 pub(crate) fn was_left_undone(log: &Log, failure: &Failure, has_failed: bool) -> bool {
-    let later = log.journal.launches.iter().filter(|launch| launch.clock > failure.clock);
+    let has_launched = log.journal.launches.iter().any(|launch| launch.clock > failure.clock);
+    let has_allocated = log.journal.process.last_allocation >= failure.clock;
     match &failure.subject {
         Some(Subject::Launch(_)) => log.journal.is_launch_left_undone(failure),
-        Some(Subject::Memory(_)) => {
-            log.journal.process.last_allocation < failure.clock
-                && (has_failed || later.count() == 0)
-        }
-        _ => {
-            has_failed && later.count() == 0 && log.journal.process.last_allocation < failure.clock
-        }
+        Some(Subject::Memory(_)) => !has_allocated && (has_failed || !has_launched),
+        _ => has_failed && !has_launched && !has_allocated,
     }
 }
 
@@ -148,8 +137,7 @@ pub(crate) fn failed_call(report: &Diagnosis) -> Option<FailedCall> {
 
 /// Returns what went wrong without ending the run, and what the log lacks.
 pub(crate) fn notes(log: &Log) -> Vec<Note> {
-    let mut failures: Vec<_> =
-        log.journal.failures.iter().filter(|f| !f.is_kernel_fault()).collect();
+    let mut failures = log.journal.failures.iter().filter(|it| !it.is_kernel_fault()).collect_vec();
     failures.dedup_by_key(|failure| (failure.stack, failure.code));
     let latest = failures.iter().rev().take(SHOWN_NOTES);
     let calls = latest.filter_map(|failure| failed_call(&explain_failure(log, failure)));

@@ -83,7 +83,7 @@ fn explain(record: &Record<'_>) -> Option<Diagnosis> {
     notes.extend(matches!(cause, Cause::Assert | Cause::Trap).then_some(Note::SanitizerLacksLine));
     let kernel = frames.iter().rfind(|it| !is_assert_handler(it)).map(|it| it.function.clone());
     let report = FaultReport { cause, title, kernel, frames, has_code: false };
-    Some(Diagnosis { culprits: vec![culprit], notes, ..report.assemble() })
+    Some(Diagnosis { culprits: vec![culprit], notes, ..report.assemble(|_| None) })
 }
 
 /// Tells the host frames that have lines, or those that have names if none has a line.

@@ -5,27 +5,27 @@ use crate::{device_launches, logged, unattended};
 use itertools::Itertools;
 use warpdbg_report::{Cause, Diagnosis, Note, Result, StopReason};
 use warpdbg_system::files;
-use warpdbg_target::{Agent, DUMP_EXTENSION, Debuggee, Log, Options, Sources, is_alive};
+use warpdbg_target::{Agent, Context, DUMP_EXTENSION, Debuggee, Log, Options, Sources, is_alive};
 
-pub(crate) const ENDED_WITHOUT_AGENT: &str =
-    "Nothing was seen to fail, but the program ran without the agent.";
+pub(crate) const WITHOUT_AGENT: &str = "the program ran without the agent.";
+const LOST_FAULT: &str = "the host stopped while a long kernel was running, and cuda-gdb can lose a fault then. `explain` on a run without breakpoints loses none.";
 
-const LOST_FAULT: &str = "Nothing was seen to fail, but the host stopped while a long kernel was running, and cuda-gdb can lose a fault then. `explain` on a run without breakpoints loses none.";
+/// Takes back an all-clear, for the reason given.
+pub(crate) fn doubt(report: &mut Diagnosis, why: &str) {
+    (report.summary, report.incomplete) = (format!("Nothing was seen to fail, but {why}"), true);
+}
 
 /// Explains the dumps that children have left in the agent's folder, which the session removes.
 fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis>> {
     let mut dumps = files::elf_files_in(agent.folder())?;
     dumps.retain(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION));
     let mut all = unattended::fold(&dumps, options)?.into_iter();
-    let Some(mut first) = all.find(|found| found.cause != Cause::None) else {
-        return Ok(None);
-    };
+    let Some(mut first) = all.find(|it| it.cause != Cause::None) else { return Ok(None) };
     let process = |dump: &String| Some(Log::of_dump(dump.as_ref()).ok()??.process());
     let names = |report: &Diagnosis| report.dumps.iter().filter_map(process).join(", and ");
     first.notes.insert(0, Note::InChild(names(&first)));
-    first
-        .notes
-        .extend(all.map(|it| Note::OtherDump { processes: names(&it), summary: it.summary }));
+    let others = all.map(|it| Note::OtherDump { processes: names(&it), summary: it.summary });
+    first.notes.extend(others);
     first.dumps.clear();
     Ok(Some(first))
 }
@@ -38,10 +38,10 @@ pub(crate) fn review(
     mut found: Diagnosis,
     sources: &Sources,
 ) -> Result<Diagnosis> {
-    let logs: Vec<_> =
-        agent.processes().into_iter().map(|pid| agent.log(pid)).collect::<Result<_>>()?;
-    let (logs, ending) = (Vec::from_iter(logs.iter().flatten().map(|log| &**log)), found.cause);
-    if let Some(fault) = logs.iter().copied().find_map(logged::unseen_fault) {
+    let logs = agent.processes().into_iter().map(|pid| agent.log(pid));
+    let (logs, ending) = (logs.flatten_ok().collect::<Result<Vec<_>>>()?, found.cause);
+    let logs = || logs.iter().map(|log| &**log);
+    if let Some(fault) = logs().find_map(logged::unseen_fault) {
         return Ok(fault);
     }
     let pid = |log: &Log| log.journal.process.pid;
@@ -55,43 +55,41 @@ pub(crate) fn review(
     };
     let has_ended = matches!(ending, Cause::None | Cause::ExitStatus | Cause::HostSignal);
     let cause_in = |log| Some((log, logged::cause(log, ending == Cause::ExitStatus)?));
-    if let Some((log, mut cause)) = logs.iter().copied().filter(|_| has_ended).find_map(cause_in) {
+    if let Some((log, mut cause)) = logs().filter(|_| has_ended).find_map(cause_in) {
         let notes = &mut cause.notes;
         notes.extend(is_child(log).then(|| Note::InChild(log.process())));
-        notes.extend(
-            (ending == Cause::HostSignal).then_some(Note::Later { summary: found.summary }),
-        );
-        notes.extend(logs.iter().copied().filter(|it| pid(it) != pid(log)).flat_map(notes_of));
-        return Ok(point_at_caller(cause, sources));
+        let later = Note::Later { summary: found.summary };
+        notes.extend((ending == Cause::HostSignal).then_some(later));
+        notes.extend(logs().filter(|it| pid(it) != pid(log)).flat_map(notes_of));
+        let launch = cause.launch.iter().flat_map(|launch| &launch.frames);
+        let site = cause.frames.iter().chain(launch).next().cloned().unwrap_or_default();
+        let text =
+            site.source.zip(site.line).and_then(|(file, line)| sources.line_text(&file, line));
+        return Ok(Diagnosis { file: site.file, line: site.line, text, ..cause });
     }
-    found.notes.extend(logs.iter().copied().flat_map(notes_of));
+    found.notes.extend(logs().flat_map(notes_of));
     let is_running = |log: &&Log| is_child(log) && is_alive(pid(log));
-    let running = logs.iter().copied().filter(is_running);
-    found.notes.extend(running.map(|log| Note::StillRunning(log.process())));
-    let unwatched =
-        logs.iter().copied().find(|log| is_running(log) || log.journal.process.is_incomplete);
+    found.notes.extend(logs().filter(is_running).map(|log| Note::StillRunning(log.process())));
+    let unwatched = logs().find(|log| is_running(log) || log.journal.process.is_incomplete);
     if let Some(log) = unwatched.filter(|_| ending == Cause::None) {
-        found.summary =
-            format!("Nothing was seen to fail, but {} was not watched to its end.", log.process());
-        found.incomplete = true;
+        doubt(&mut found, &format!("{} was not watched to its end.", log.process()));
     }
-    if !logs.is_empty() && matches!(ending, Cause::None | Cause::ExitStatus) {
+    if logs().len() > 0 && matches!(ending, Cause::None | Cause::ExitStatus) {
         found.notes.push(Note::RuntimeErrorsUnseen);
-    }
-    if logs.is_empty() && ending == Cause::None {
-        found.summary =
-            "Nothing was seen to fail, but the agent saw no process use CUDA.".to_owned();
-        found.incomplete = true;
+    } else if ending == Cause::None {
+        doubt(&mut found, "the agent saw no process use CUDA.");
         found.notes.push(Note::AgentSawNothing);
     }
     Ok(found)
 }
 
 impl Investigator<'_> {
+    /// Explains the program from what the debugger has seen, completed by the agent's logs.
     pub(crate) fn explanation(&self) -> Result<Diagnosis> {
+        let Context { options, sources, .. } = &**self.inspector.context;
         let log = self.inspector.target.log();
         if let (Ok(Some(log)), Debuggee::Dump(_), None) =
-            (&log, self.controller.debuggee(), &self.inspector.context.options.executable)
+            (&log, self.controller.debuggee(), &options.executable)
         {
             let latest = log.journal.launches.back().map(|launch| log.objects(launch.stack));
             self.inspector.caches.argument_names.look_in(latest.unwrap_or_default());
@@ -111,25 +109,23 @@ impl Investigator<'_> {
         let is_over = matches!(reason, None | Some(StopReason::Signal | StopReason::Timeout));
         match self.inspector.target.agent() {
             Some(agent) if !is_settled && is_over => {
-                found = match explain_children(agent, &self.inspector.context.options)? {
+                found = match explain_children(agent, options)? {
                     Some(child) => child,
-                    None => {
-                        review(agent, agent.first_pid(), found, &self.inspector.context.sources)?
-                    }
+                    None => review(agent, agent.first_pid(), found, sources)?,
                 };
                 self.add_setup_failures(&mut found);
             }
             None if !is_settled && self.inspector.target.program().is_some() => {
                 found.notes.push(Note::NoAgent);
                 if found.cause == Cause::None && self.run.exit.is_some() {
-                    (found.summary, found.incomplete) = (ENDED_WITHOUT_AGENT.to_owned(), true);
+                    doubt(&mut found, WITHOUT_AGENT);
                 }
             }
             _ => {}
         }
         let has_ended_well = found.cause == Cause::None && self.run.exit.is_some();
-        if let Some(doubt) = has_ended_well.then(|| self.why_fault_may_be_lost()).flatten() {
-            (found.summary, found.incomplete) = (doubt.to_owned(), true);
+        if let Some(why) = has_ended_well.then(|| self.why_fault_may_be_lost()).flatten() {
+            doubt(&mut found, why);
         }
         Ok(found)
     }
@@ -141,21 +137,9 @@ impl Investigator<'_> {
         }
         let log = self.inspector.log()?;
         // A run that only looks for a failure leaves its children without a debugger.
-        let was_debugged = !self.run.seeks_failure
-            || self.inspector.target.agent().and_then(Agent::first_pid)
-                == Some(log.journal.process.pid);
+        let first_pid = self.inspector.target.agent().and_then(Agent::first_pid);
+        let was_debugged = !self.run.seeks_failure || first_pid == Some(log.journal.process.pid);
         (was_debugged && device_launches::are_possible_in(&log))
             .then_some(device_launches::MAY_BE_SWALLOWED)
     }
-}
-
-/// Adds the file, line and text of the innermost caller to a diagnosis that came from a log.
-fn point_at_caller(mut diagnosis: Diagnosis, sources: &Sources) -> Diagnosis {
-    let launch = diagnosis.launch.iter().flat_map(|launch| &launch.frames);
-    if let Some(site) = diagnosis.frames.iter().chain(launch).next() {
-        let place = site.source.as_ref().zip(site.line);
-        let text = place.and_then(|(file, line)| sources.line_text(file, line));
-        (diagnosis.file, diagnosis.line, diagnosis.text) = (site.file.clone(), site.line, text);
-    }
-    diagnosis
 }

@@ -20,11 +20,7 @@ impl Diagnostics {
     }
 
     /// Keeps a failed call that the program may yet survive, and returns whether it was one.
-    pub(crate) fn keep_setup_failure(
-        &self,
-        controller: &mut Controller,
-        halt: &Halt,
-    ) -> Result<bool> {
+    pub(crate) fn keep_failure(&self, controller: &mut Controller, halt: &Halt) -> Result<bool> {
         let HaltReason::ApiError(message) = &halt.reason else { return Ok(false) };
         if !controller.is_watching_setup() {
             return Ok(false);
@@ -44,28 +40,20 @@ impl Diagnostics {
 
 impl Investigator<'_> {
     /// Adds the failed calls before the first launch to a diagnosis that the log does not explain.
-    pub(crate) fn add_setup_failures(&self, found: &mut Diagnosis) {
+    pub(crate) fn add_setup_failures(&self, report: &mut Diagnosis) {
         let failures = &self.state.evidence.borrow().setup_failures;
-        match (found.cause, failures.last()) {
-            (Cause::ExitStatus, Some(last)) if self.controller.is_watching_setup() => {
-                *found = last.clone()
-            }
-            (Cause::None | Cause::ExitStatus | Cause::HostSignal, _) => {
-                for call in failures.iter().rev().take(SHOWN_NOTES).filter_map(failed_call) {
-                    // The agent has told of those that reached the driver, perhaps by another error.
-                    let is_same = |told: &FailedCall| {
-                        told.failure.call == call.failure.call && told.at == call.at
-                    };
-                    if !found
-                        .notes
-                        .iter()
-                        .any(|it| matches!(it, Note::Survived(told) if is_same(told)))
-                    {
-                        found.notes.insert(0, Note::Survived(call));
-                    }
+        let was_fatal = report.cause == Cause::ExitStatus && self.controller.is_watching_setup();
+        if let Some(last) = failures.last().filter(|_| was_fatal) {
+            *report = last.clone();
+        } else if matches!(report.cause, Cause::None | Cause::ExitStatus | Cause::HostSignal) {
+            for new in failures.iter().rev().take(SHOWN_NOTES).filter_map(failed_call) {
+                // The agent has told of those that reached the driver, perhaps by another error.
+                let is_same =
+                    |it: &FailedCall| it.failure.call == new.failure.call && it.at == new.at;
+                if !report.notes.iter().any(|it| matches!(it, Note::Survived(it) if is_same(it))) {
+                    report.notes.insert(0, Note::Survived(new));
                 }
             }
-            _ => {}
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Runs a program at full speed with no debugger, and explains the dumps that the driver writes.
 
 use crate::Diagnostics;
-use crate::processes::{ENDED_WITHOUT_AGENT, review};
+use crate::processes::{WITHOUT_AGENT, doubt, review};
 use crate::spawn::run_program;
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 use std::sync::Arc;
@@ -26,29 +27,22 @@ pub fn explain_run(
     std::fs::create_dir_all(folder).map_err(Error::file("create", folder))?;
     let folder = std::path::absolute(folder).map_err(Error::file("find", folder))?;
     let (prefix, mut notes) = (format!("warpdbg-{}-", std::process::id()), Vec::new());
-    let agent = Agent::install(launch, options, |why| {
-        notes.push(Note::AgentNotInstalled(why.to_string()))
-    })?;
+    let note = |why: String| notes.push(Note::AgentNotInstalled(why));
+    let agent = Agent::install(launch, options, note)?;
     let mut launch = Launch { program: program.clone(), ..launch.clone() };
     agent.iter().for_each(|agent| agent.add_to(&mut launch));
     let mut command = launch.command();
-    command.envs(dump_variables(
-        &folder.join(format!("{prefix}%h-%p.{DUMP_EXTENSION}")),
-        private.path(),
-    ));
+    let pattern = folder.join(format!("{prefix}%h-%p.{DUMP_EXTENSION}"));
+    command.envs(dump_variables(&pattern, private.path()));
     if keeps_memory {
         command.env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_nonrelocated_elf_images");
     }
     let ask_for_dumps = || !ask_for_dumps(private.path()).is_empty();
     let (status, stopped) = run_program(&mut command, options, interrupt, ask_for_dumps)?;
     let entries = folder.read_dir().map_err(Error::file("read", &folder))?.flatten();
-    let mut dumps = Vec::from_iter(entries.map(|entry| entry.path()));
-    dumps.sort();
-    dumps.retain(|path| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
-    });
-    for (agent, dump) in agent.iter().flat_map(|agent| dumps.iter().map(move |dump| (agent, dump)))
-    {
+    let dumps = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+    let dumps = dumps.map(|entry| entry.path()).sorted().collect_vec();
+    for (agent, dump) in agent.iter().cartesian_product(&dumps) {
         let pid = dump.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next()?.parse().ok());
         let log = pid.map(|pid| agent.log(pid)).transpose()?.flatten();
         log.map_or(Ok(()), |log| log.store(&Log::path_beside(dump)))?;
@@ -76,13 +70,12 @@ pub fn explain_run(
     let mut found = Diagnosis { cause, summary, notes, ..Diagnosis::default() };
     let Some(agent) = agent else {
         if cause == Cause::None {
-            (found.summary, found.incomplete) = (ENDED_WITHOUT_AGENT.to_owned(), true);
+            doubt(&mut found, WITHOUT_AGENT);
         }
         return Ok(vec![found]);
     };
     // Where only one process has used CUDA and it has ended, it needs no name.
-    let only = Some(agent.processes()).filter(|all| all.len() == 1).map(|all| all[0]);
-    let only = only.filter(|&pid| !is_alive(pid));
+    let only = agent.processes().into_iter().exactly_one().ok().filter(|&pid| !is_alive(pid));
     let sources = Sources::new(options.source_folders.clone());
     Ok(vec![review(&agent, only, found, &sources)?])
 }
@@ -93,6 +86,7 @@ pub fn explain_folder(folder: &Path, options: &Options) -> Result<Vec<Diagnosis>
     if folded.is_empty() { Err(Error::bad_file(folder, FileProblem::NoDumps)) } else { Ok(folded) }
 }
 
+/// Explains some dumps, and folds those with the same cause, kernel and line into one answer.
 pub(crate) fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis>> {
     let (mut all, mut unreadable) = (Vec::<Diagnosis>::new(), Vec::new());
     for path in dumps {
@@ -119,11 +113,7 @@ pub(crate) fn fold(dumps: &[PathBuf], options: &Options) -> Result<Vec<Diagnosis
     }
     // The ranks that only wait are seldom the cause.
     all.sort_by_key(|found| (found.dumps.len(), matches!(found.cause, Cause::Hang | Cause::None)));
-    match all.first_mut() {
-        Some(first) => first.notes.extend(
-            unreadable.iter().map(|error| Note::UnreadableDump { error: error.to_string() }),
-        ),
-        None => unreadable.into_iter().try_for_each(Err)?,
-    }
+    let Some(first) = all.first_mut() else { return unreadable.into_iter().map(Err).collect() };
+    first.notes.extend(unreadable.iter().map(|it| Note::UnreadableDump { error: it.to_string() }));
     Ok(all)
 }

@@ -65,11 +65,8 @@ impl ArgumentNames {
             // nvcc's own stubs call them __cuda_0 or __par0.
             let users_name =
                 |name: &str| (!name.is_empty() && !name.starts_with("__")).then(|| name.to_owned());
-            let mut names: Vec<_> = host
-                .iter()
-                .flat_map(|host| host.iter())
-                .map(|(name, _)| users_name(name))
-                .collect();
+            let in_host = host.iter().flat_map(|host| host.iter());
+            let mut names: Vec<_> = in_host.map(|(name, _)| users_name(name)).collect();
             if names.iter().all(Option::is_none) {
                 let written =
                     self.in_source(kernel).filter(|all| all.len() == kernel.parameters.len());
@@ -92,18 +89,13 @@ impl ArgumentNames {
             let known = declared.filter(|ty| ty.size == parameter.size);
             known.or_else(|| kernel.takes_pointer(index).then(pointer)).or_else(|| {
                 let ty = kernel.parameter_type(index).filter(|ty| ty.bytes() == parameter.size)?;
-                Type::spelled(match (ty.class, ty.bits) {
-                    (Class::Float(Format::Single), 32) => "float",
-                    (Class::Float(Format::Double), 64) => "double",
-                    (Class::Signed | Class::Unsigned, 32 | 64) => {
-                        return Some(Type::new(
-                            SIGNLESS,
-                            ty.bytes(),
-                            Kind::Integer { signed: true },
-                        ));
-                    }
-                    _ => return None,
-                })
+                let signless = || Type::new(SIGNLESS, ty.bytes(), Kind::Integer { signed: true });
+                match (ty.class, ty.bits) {
+                    (Class::Float(Format::Single), 32) => Type::spelled("float"),
+                    (Class::Float(Format::Double), 64) => Type::spelled("double"),
+                    (Class::Signed | Class::Unsigned, 32 | 64) => Some(signless()),
+                    _ => None,
+                }
             })
         };
         kernel.parameters.iter().enumerate().map(infer).collect()
@@ -142,13 +134,9 @@ impl ArgumentNames {
 
 /// Returns the type with this name, or an array of bytes if it is not known.
 fn type_named(name: &str, size: u64) -> Arc<Type> {
-    let kind = if let Some(known) = Type::spelled(name).filter(|known| known.size == size) {
-        known.kind.clone()
-    } else {
-        let byte = Type::new(RAW_BYTE, 1, Kind::Integer { signed: false });
-        Kind::Array { element: byte, count: Some(size) }
-    };
-    Type::new(name, size, kind)
+    let byte = || Type::new(RAW_BYTE, 1, Kind::Integer { signed: false });
+    let known = Type::spelled(name).filter(|known| known.size == size);
+    Type::new(name, size, known.unwrap_or_else(|| Type::array_of(byte(), Some(size))).kind.clone())
 }
 
 pub(crate) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
@@ -228,8 +216,9 @@ pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
         let Some((name, value)) = pending.pop() else { break };
         match &value.ty.kind {
             Kind::Struct(members) => pending.extend(members.iter().rev().map(|member| {
-                let is_own = member.is_base || member.name.is_empty();
-                let name = if is_own { name.clone() } else { format!("{name}.{}", member.name) };
+                let is_unnamed = member.is_base || member.name.is_empty();
+                let name =
+                    if is_unnamed { name.clone() } else { format!("{name}.{}", member.name) };
                 (name, value.member(member))
             })),
             Kind::Array { element, count } if element.size >= 8 => {

@@ -30,8 +30,7 @@ impl Written {
         match self {
             Self::Scalar(ty) => ty,
             Self::Rows(ty) | Self::Elements(ty) => {
-                let count = size.map(|size| size / ty.size);
-                Type::array_of(ty, count)
+                Type::array_of(ty.clone(), size.map(|it| it / ty.size))
             }
         }
     }
@@ -51,17 +50,12 @@ impl Declarations {
         let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
         let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol, size)
             .filter(|(element, _)| fits(element))?;
-        let nest = |all: Vec<u64>| {
-            all.into_iter()
-                .rfold(element.clone(), |inner, bound| Type::array_of(inner, Some(bound)))
-        };
-        Some(match bounds {
-            Some(bounds) if bounds.is_empty() && element.size == size => Written::Scalar(element),
-            bounds => bounds
-                .map(nest)
-                .filter(|row| fits(row))
-                .map_or(Written::Elements(element), Written::Rows),
-        })
+        if bounds.as_ref().is_some_and(Vec::is_empty) && element.size == size {
+            return Some(Written::Scalar(element));
+        }
+        let nest = |inner, bound| Type::array_of(inner, Some(bound));
+        let row = bounds.map(|bounds| bounds.into_iter().rfold(element.clone(), nest));
+        Some(row.filter(|row| fits(row)).map_or(Written::Elements(element), Written::Rows))
     }
 
     /// Names `size` bytes at an offset in a variable that has `whole` bytes.

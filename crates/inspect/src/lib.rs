@@ -59,6 +59,7 @@ pub use inspector::{Caches, Inspector};
 pub use memory_map::{MemoryMap, Region};
 pub use origin::{Element, OriginTracer};
 pub use path::ValuePath;
+pub use polled::address_of;
 pub use ranges::charts;
 pub use scope::Scope;
 pub use survey::every_lane;

@@ -25,8 +25,8 @@ pub(crate) fn part_at(name: String, ty: &Arc<Type>, offset: u64, size: u64) -> O
                 if member.bits.is_some() {
                     break;
                 }
-                let is_own = member.is_base || member.name.is_empty();
-                let name = if is_own { name } else { format!("{name}.{}", member.name) };
+                let is_unnamed = member.is_base || member.name.is_empty();
+                let name = if is_unnamed { name } else { format!("{name}.{}", member.name) };
                 (name, member.ty.clone(), at - member.offset)
             }
             _ if !ty.is_aggregate() && at == 0 && size >= ty.size => return Some((name, Some(ty))),

@@ -6,8 +6,9 @@ use crate::value::Storage;
 use crate::waits::Awaited;
 use crate::{Expression, Inspector, Region, Thread, WaitState, pointer_arguments};
 use std::ops::Range;
+use warpdbg_sass::Access;
 
-use warpdbg_cuda::{Arch, Space};
+use warpdbg_cuda::{Arch, Register, Space};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_report::{Mbarrier, Polled, Scalar, WaitKind};
 use warpdbg_source::types::Type;
@@ -22,25 +23,28 @@ const BUFFER_ALIGNMENT: u64 = 256;
 /// An untyped word from this size on could also be an ordinary float.
 const LARGEST_UNTYPED: u64 = 1 << 23;
 
+type ReadRegister<'a> = &'a dyn Fn(Register) -> Option<u32>;
+
+/// Computes the address of an access from a thread's general registers and its warp's uniform ones.
+pub fn address_of(access: &Access, general: ReadRegister, uniform: ReadRegister) -> Option<u64> {
+    let join = |registers: &[Register], read: ReadRegister| {
+        registers.iter().try_rfold(0_u64, |bits, it| Some(bits << 32 | u64::from(read(*it)?)))
+    };
+    let base = join(&access.base, general)?.wrapping_mul(access.scale);
+    Some(base.wrapping_add(join(&access.uniform, uniform)?).wrapping_add_signed(access.offset))
+}
+
 impl Thread<'_> {
-    pub fn polled_address(&self, wait_state: &WaitState) -> Option<(Space, u64)> {
+    fn polled_address(&self, wait_state: &WaitState) -> Option<(Space, u64)> {
         let (depth, access) = match wait_state.awaited.as_ref()? {
             Awaited::Poll(depth, poll) => (depth, &poll.access),
             Awaited::Barrier(address) => return Some((Space::Shared, *address)),
         };
-        let sum = |all: &[_]| {
-            all.iter().rev().try_fold(0, |bits, register| {
-                Some(bits << 32 | u64::from(self.register(*depth, *register).ok()?))
-            })
-        };
-        let address =
-            sum(&access.base)?.wrapping_mul(access.scale).wrapping_add(sum(&access.uniform)?);
-        let address = address.wrapping_add_signed(access.offset);
+        let read = |register| self.register(*depth, register).ok();
+        let address = address_of(access, &read, &read)?;
         // Above these bits, a shared address names its block within the cluster.
-        Some(self.resolve(
-            access.space,
-            if access.space == Space::Shared { address & 0xff_ffff } else { address },
-        ))
+        let mask = if access.space == Space::Shared { 0xff_ffff } else { u64::MAX };
+        Some(self.resolve(access.space, address & mask))
     }
 
     /// Returns the name and value of what a thread polls. The log tells how far a buffer reaches.
@@ -123,20 +127,17 @@ impl Inspector<'_> {
     /// it.
     pub fn as_mbarrier(&self, place: &Expression) -> Option<Mbarrier> {
         let at = self.viewpoint().ok()?;
-        let (Focus::Gpu(id), wanted @ (Space::Shared, _)) =
-            (at.focus, self.memory_behind(at, place)?)
-        else {
-            return None;
-        };
+        let Focus::Gpu(id) = at.focus else { return None };
+        let wanted = self.memory_behind(at, place).filter(|(space, _)| *space == Space::Shared)?;
         // An array of them starts where its first does.
         self.in_frame(at, |frame| frame.type_of(place)).ok().filter(|ty| ty.size == 8)?;
         let machine = self.machine().ok()?;
         machine.warps(Some(id.block)).ok()?.iter().find_map(|warp| {
             let thread = self.thread_on(machine, warp.active_lanes().next()?);
-            let state =
-                Some(thread.wait_state(false)).filter(|it| it.kind == WaitKind::Mbarrier)?;
-            (thread.polled_address(&state)? == wanted)
-                .then(|| thread.polled(&state, None)?.mbarrier)?
+            let state = thread.wait_state(false);
+            let is_it =
+                state.kind == WaitKind::Mbarrier && thread.polled_address(&state)? == wanted;
+            is_it.then(|| thread.polled(&state, None)?.mbarrier)?
         })
     }
 }

@@ -42,9 +42,9 @@ impl Thread<'_> {
             let passed = code.function.code.pending_barrier(code.offset);
             let passed = passed.filter(|_| depth == 0 && !self.lane.halted);
             match passed.map(Wait::Barrier).or_else(|| code.function.code.wait_at(code.offset))? {
-                wait @ Wait::Loop(..) => Some((depth, code, wait)),
+                wait @ Wait::Loop(..) => Some((depth, wait)),
                 Wait::Lanes(_) | Wait::Barrier(_) if passed.is_none() && !is_apart => None,
-                wait => (depth == 0).then_some((depth, code, wait)),
+                wait => (depth == 0).then_some((depth, wait)),
             }
         };
         // Reading its callers takes time, and a kernel has none.
@@ -53,14 +53,13 @@ impl Thread<'_> {
         let barrier = (count > 1).then(|| self.awaited_barrier()).flatten();
         let (kind, depth, offset, poll) = match (0..count).find_map(wait_of) {
             _ if barrier.is_some() => (WaitKind::Mbarrier, 0, None, None),
-            Some((_, _, Wait::Barrier(at))) => (WaitKind::Barrier, 0, Some(at), None),
-            Some((_, _, Wait::ClusterBarrier(at))) => (WaitKind::ClusterBarrier, 0, Some(at), None),
-            Some((_, _, Wait::Lanes(at))) => (WaitKind::Warp, 0, Some(at), None),
-            Some((depth, _, Wait::Loop(at, poll))) => {
-                let kind = poll
-                    .as_ref()
-                    .map(|it| if it.is_mbarrier { WaitKind::Mbarrier } else { WaitKind::Poll });
-                (kind.unwrap_or(WaitKind::Running), depth, Some(at), poll)
+            Some((_, Wait::Barrier(at))) => (WaitKind::Barrier, 0, Some(at), None),
+            Some((_, Wait::ClusterBarrier(at))) => (WaitKind::ClusterBarrier, 0, Some(at), None),
+            Some((_, Wait::Lanes(at))) => (WaitKind::Warp, 0, Some(at), None),
+            Some((depth, Wait::Loop(at, None))) => (WaitKind::Running, depth, Some(at), None),
+            Some((depth, Wait::Loop(at, Some(poll)))) => {
+                let kind = if poll.is_mbarrier { WaitKind::Mbarrier } else { WaitKind::Poll };
+                (kind, depth, Some(at), Some(poll))
             }
             _ => (WaitKind::Running, 0, None, None),
         };
@@ -77,11 +76,8 @@ impl Thread<'_> {
         let site =
             sites.iter().find(|it| is_users(it)).or(sites.first()).cloned().unwrap_or_else(unknown);
         let is_grid_sync = |site: &Site| !is_users(site) && site.function.contains("sync_grids");
-        let kind = if kind != WaitKind::Barrier && frames.iter().any(is_grid_sync) {
-            WaitKind::GridBarrier
-        } else {
-            kind
-        };
+        let is_grid_barrier = kind != WaitKind::Barrier && frames.iter().any(is_grid_sync);
+        let kind = if is_grid_barrier { WaitKind::GridBarrier } else { kind };
         frames.drain(..frames.iter().position(is_users).unwrap_or(0));
         let awaited = barrier.map(Awaited::Barrier).or(poll.map(|poll| Awaited::Poll(depth, poll)));
         WaitState { kind, site, frames, awaited }

@@ -7,7 +7,7 @@ use warpdbg_cuda::Coordinates;
 
 /// The answer of `check`.
 #[derive(Debug, Clone, Serialize)]
-pub struct Checked {
+pub struct CheckReport {
     /// Whether nothing was skipped or cut short.
     pub complete: bool,
     pub findings: Vec<Finding>,
@@ -148,7 +148,7 @@ impl FindingKind {
 
 /// A thread that has a part in a finding, and its line.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Party {
+pub struct Participant {
     /// The GPU thread, or `None` for the host.
     #[serde(flatten)]
     pub coordinates: Option<Coordinates>,
@@ -168,12 +168,12 @@ pub struct Finding {
     pub kernel: String,
     /// The first of the threads.
     #[serde(flatten)]
-    pub party: Party,
+    pub party: Participant,
     /// How many threads, or how many failed calls, the finding stands for.
     pub count: u64,
     /// The other side of a race or of a barrier, or where a bad value was used or stored.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub other: Option<Party>,
+    pub other: Option<Participant>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Scalar>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,7 +192,7 @@ pub struct Finding {
     pub api: Option<ApiFailure>,
 }
 
-impl Default for Checked {
+impl Default for CheckReport {
     fn default() -> Self {
         let (findings, launches, unchecked, looked_for, has_optimised_code, notes) =
             Default::default();
@@ -208,7 +208,7 @@ impl Default for Checked {
     }
 }
 
-impl Checked {
+impl CheckReport {
     /// Records something that has not been checked, in `kernel` if it concerns one.
     pub fn leave_out(
         &mut self,
@@ -218,43 +218,41 @@ impl Checked {
     ) {
         let (name, summary) = (kernel.map(str::to_owned), why.into());
         self.note(summary.clone());
-        self.add_unchecked(Unchecked { what: reason.part(), name, reason, summary });
-    }
-
-    fn add_unchecked(&mut self, unchecked: Unchecked) {
         self.complete = false;
-        if !self.unchecked.contains(&unchecked) {
-            self.unchecked.push(unchecked);
-        }
+        add_new(&mut self.unchecked, [Unchecked { what: reason.part(), name, reason, summary }]);
     }
 
     /// Records that findings of these kinds have been looked for.
     pub fn look_for(&mut self, kinds: impl IntoIterator<Item = FindingKind>) {
-        for kind in kinds {
-            if !self.looked_for.contains(&kind) {
-                self.looked_for.push(kind);
-            }
-        }
+        add_new(&mut self.looked_for, kinds);
     }
 
     pub fn note(&mut self, note: String) {
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
+        add_new(&mut self.notes, [note]);
     }
 
     pub fn absorb(&mut self, other: Self) {
-        other.unchecked.into_iter().for_each(|unchecked| self.add_unchecked(unchecked));
+        self.complete &= other.complete;
+        add_new(&mut self.unchecked, other.unchecked);
         self.look_for(other.looked_for);
         self.has_optimised_code |= other.has_optimised_code;
         self.findings.extend(other.findings);
         self.launches.extend(other.launches);
-        other.notes.into_iter().for_each(|note| self.note(note));
+        add_new(&mut self.notes, other.notes);
+    }
+}
+
+/// Appends those of some items that a list lacks.
+fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
     }
 }
 
 impl Finding {
-    pub fn new(what: FindingKind, kernel: &str, party: Party) -> Self {
+    pub fn new(what: FindingKind, kernel: &str, party: Participant) -> Self {
         Self { what, kernel: kernel.to_owned(), party, count: 1, ..Self::default() }
     }
 
@@ -264,7 +262,7 @@ impl Finding {
     }
 }
 
-impl Party {
+impl Participant {
     /// Returns the thread in words, as in `block 1, thread 13`.
     pub fn who(&self) -> String {
         match self.coordinates {

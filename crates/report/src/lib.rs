@@ -73,7 +73,7 @@ pub enum Report {
     Access(Box<WatchedAccess>),
     Launches(Launches),
     Origin(Origin),
-    Check(Box<Checked>),
+    Check(Box<CheckReport>),
     Trace(Trace),
     Expect {
         holds: bool,

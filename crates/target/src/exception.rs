@@ -26,6 +26,10 @@ impl Fault {
         Self { exception: Exception::Trap, thread: Some(lane.thread), pc: Some(lane.pc.previous()) }
     }
 
+    pub fn is_assert(&self) -> bool {
+        self.exception.kind() == Exception::Assert
+    }
+
     /// Returns the trap instruction, if this fault is a trap.
     pub fn trap(&self) -> Option<Pc> {
         self.pc.filter(|_| self.exception == Exception::Trap)

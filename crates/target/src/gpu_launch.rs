@@ -1,14 +1,14 @@
 //! A launch on a GPU, in the form that the interpreter needs to make it again.
 
-use crate::{Image, KernelCode, Machine, Sources};
+use crate::{Code, KernelCode, Machine, Sources};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use warpdbg_cuda::{Grid, Space, ThreadId};
-use warpdbg_dwarf::{Function, PtxError, PtxKernel, fatbin, loaded_variables};
-use warpdbg_interp::{AddressSet, Argument, DeviceMemory, GPU_ADDRESSES, Geometry, Launch};
+use warpdbg_dwarf::{PtxError, PtxKernel, fatbin, loaded_variables};
+use warpdbg_interp::{AddressSet, Argument, GPU_ADDRESSES, Geometry, Launch};
 use warpdbg_interp::{LaunchOptions, PageReader, Rerun, RerunSummary, State};
 use warpdbg_ptx::{Placement, PointerOrigin};
 use warpdbg_report::{Refusal, Result};
@@ -63,21 +63,17 @@ impl GpuMemory {
         let is_here =
             |it: &Range<u64>| (page(it.start)..=page(it.end - 1)).contains(&page(address));
         // cuda-gdb gives zeros for addresses that are only set aside.
-        let is_unmapped = self
-            .allocations
-            .as_ref()
-            .is_some_and(|all| bytes.iter().all(|byte| *byte == 0) && !all.iter().any(is_here));
+        let is_blank = || bytes.iter().all(|byte| *byte == 0);
+        let is_unmapped =
+            self.allocations.as_ref().is_some_and(|all| is_blank() && !all.iter().any(is_here));
         (!is_unmapped).then_some(bytes)
     }
 }
 
 impl GpuLaunch {
-    pub fn of(
-        machine: &dyn Machine,
-        id: ThreadId,
-        image: &Image,
-        kernel: &Function,
-    ) -> Result<Self> {
+    /// Reads the launch of a thread whose kernel is `code`.
+    pub fn of(machine: &dyn Machine, id: ThreadId, code: &Code) -> Result<Self> {
+        let Code { image, function: kernel, .. } = code;
         let read = |it: &warpdbg_dwarf::Parameter| {
             machine.memory(id, Space::Parameter, it.address, it.size as usize).ok()
         };
@@ -125,11 +121,11 @@ impl GpuLaunch {
         &mut self,
         programs: &[PathBuf],
         sources: &Arc<Sources>,
-    ) -> Result<PtxKernel> {
+    ) -> Result<KernelCode> {
         let (placement, ptx) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
         let problem = match self.find_in(ptx.unwrap_or(&self.cubin), &placement, sources) {
             Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
-            other => return Ok(other.map_err(Refusal::by_interpreter)?),
+            other => return Ok(KernelCode::tracking(other.map_err(Refusal::by_interpreter)?)),
         };
         let in_program = |path: &Path| {
             path.metadata().ok().filter(|found| found.len() <= MAX_SEARCHED_BYTES)?;
@@ -138,7 +134,7 @@ impl GpuLaunch {
         };
         let found = programs.iter().find_map(|path| in_program(path));
         self.ptx = found.as_ref().map(|found| found.text.clone());
-        found.ok_or_else(|| match problem {
+        found.map(KernelCode::tracking).ok_or_else(|| match problem {
             PtxError::NoPtx => Refusal::NoPtx.into(),
             other => Refusal::by_interpreter(other).into(),
         })
@@ -154,56 +150,6 @@ impl GpuLaunch {
 
     pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
         self.begin(code, &LaunchOptions { rerun: Some(rerun), ..LaunchOptions::default() })
-    }
-
-    /// Runs a block to its end, doubting only what `memory` doubts already.
-    pub fn run_block(
-        &self,
-        code: &KernelCode,
-        (block, memory): (u64, DeviceMemory),
-        read_page: PageReader<'_>,
-        interrupted: &dyn Fn() -> bool,
-    ) -> Result<BlockRun> {
-        let rerun = Rerun { block, memory, ..Rerun::default() };
-        let mut end = self.begin_rerun(code, rerun.clone())?;
-        let summary = end.run_to_end(read_page, interrupted);
-        Ok(BlockRun { rerun, summary, end })
-    }
-
-    /// Runs a block of a launch that is under way, and so may have overwritten its own input.
-    ///
-    /// Every buffer that the kernel may write is put in doubt. A run can find more pointers and
-    /// stores, so it is repeated until the doubts settle, and refused if they do not. `allocations`
-    /// are those that are known to be one buffer each.
-    pub fn run_block_midway(
-        &self,
-        code: &KernelCode,
-        (block, mut memory): (u64, DeviceMemory),
-        allocations: &[Range<u64>],
-        read_page: PageReader<'_>,
-        interrupted: &dyn Fn() -> bool,
-    ) -> Result<BlockRun> {
-        let (mut buffers, mut stored) = (self.buffers(code), Vec::new());
-        let stores_anywhere =
-            code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
-        memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
-        // An origin must know which of the pointers lead nowhere.
-        buffers
-            .keys()
-            .take(MAX_PROBED)
-            .for_each(|&at| _ = memory.pages.fetch(at, 1, Some(read_page)));
-        for _ in 0..MAX_PASSES {
-            let found = self.run_block(code, (block, memory.clone()), read_page, interrupted)?;
-            for &pointer in &found.summary.pointers {
-                buffers.entry(pointer).or_insert(stores_anywhere);
-            }
-            stored.extend(found.end.stored());
-            let wider = doubted(&buffers, allocations, &stored);
-            if std::mem::replace(&mut memory.maybe_overwritten, wider.clone()) == wider {
-                return Ok(found);
-            }
-        }
-        Err(Refusal::UnknownStores.into())
     }
 
     /// Returns the address of each pointer argument and variable, and whether the kernel may store
@@ -232,6 +178,52 @@ impl GpuLaunch {
             *all.entry(start).or_default() |= is_written(PointerOrigin::Variable(start), false);
         }
         all
+    }
+}
+
+/// Runs single blocks of a launch on the interpreter, with memory from the GPU.
+#[derive(Clone, Copy)]
+pub struct BlockRunner<'a> {
+    pub launch: &'a GpuLaunch,
+    pub code: &'a KernelCode,
+    pub read_page: PageReader<'a>,
+    pub interrupted: &'a dyn Fn() -> bool,
+}
+
+impl BlockRunner<'_> {
+    /// Runs a block to its end, doubting only what the rerun's memory doubts already.
+    pub fn run(&self, rerun: Rerun) -> Result<BlockRun> {
+        let mut end = self.launch.begin_rerun(self.code, rerun.clone())?;
+        let summary = end.run_to_end(self.read_page, self.interrupted);
+        Ok(BlockRun { rerun, summary, end })
+    }
+
+    /// Runs a block of a launch that is under way, and so may have overwritten its own input.
+    ///
+    /// Every buffer that the kernel may write is put in doubt. A run can find more pointers and
+    /// stores, so it is repeated until the doubts settle, and refused if they do not. `allocations`
+    /// are those that are known to be one buffer each.
+    pub fn run_midway(&self, mut rerun: Rerun, allocations: &[Range<u64>]) -> Result<BlockRun> {
+        let (mut buffers, mut stored) = (self.launch.buffers(self.code), Vec::new());
+        let stores_anywhere =
+            self.code.program.layout().stores().through.contains(&PointerOrigin::Unknown);
+        rerun.memory.maybe_overwritten = doubted(&buffers, allocations, &stored);
+        // An origin must know which of the pointers lead nowhere.
+        for &pointer in buffers.keys().take(MAX_PROBED) {
+            rerun.memory.pages.fetch(pointer, 1, Some(self.read_page));
+        }
+        for _ in 0..MAX_PASSES {
+            let run = self.run(rerun.clone())?;
+            for &pointer in &run.summary.pointers {
+                buffers.entry(pointer).or_insert(stores_anywhere);
+            }
+            stored.extend(run.end.stored());
+            let wider = doubted(&buffers, allocations, &stored);
+            if std::mem::replace(&mut rerun.memory.maybe_overwritten, wider.clone()) == wider {
+                return Ok(run);
+            }
+        }
+        Err(Refusal::UnknownStores.into())
     }
 }
 

@@ -45,7 +45,7 @@ pub use cpu::{exception, ptx_space};
 pub use debuggee::{Debuggee, Launch};
 pub use exception::{Exception, Fault};
 pub use gdb::ProgramInput;
-pub use gpu_launch::{BlockRun, GpuLaunch, GpuMemory};
+pub use gpu_launch::{BlockRun, BlockRunner, GpuLaunch, GpuMemory};
 pub use guards::{GuardId, GuardRoom, Guards};
 pub use history::{Depth, History};
 pub use host::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS};

@@ -10,10 +10,10 @@ use later_instructions::LaterInstructions;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
-use tracing::debug;
+
 use validity::Validity;
 use warpdbg_cuda::{Arch, Register, Space};
-use warpdbg_inspect::{MemoryMap, Region};
+use warpdbg_inspect::{MemoryMap, Region, address_of};
 use warpdbg_report::{AccessNote, Culprit, Nearest};
 use warpdbg_sass::{Access, AccessKind, Guard, Instruction};
 use warpdbg_target::{Code, Exception, Lane, Machine, WINDOW_BYTES};
@@ -23,13 +23,16 @@ const PAGE_BYTES: u64 = 2 << 20;
 /// Without a memory map, an address this far from every pointer stands out.
 const FAR_BYTES: u64 = 64 << 20;
 
+pub(crate) const NO_INSTRUCTION: &str = "the GPU did not record the instruction";
+const NONE_IS_BAD: &str = "none of their addresses can be shown to be bad";
+
 /// Works out and judges the addresses with which lanes ran one faulting instruction.
 pub(super) struct AddressAnalysis<'a> {
     pub machine: &'a dyn Machine,
     pub exception: Exception,
     /// The faulting instruction.
-    pub code: &'a Code,
-    pub pointers: &'a MemoryMap,
+    pub code: Code,
+    pub pointers: MemoryMap,
     /// Every allocation in the agent's log, live or freed, if there is a whole log.
     pub allocations: Option<Vec<Range<u64>>>,
     /// The pinned host memory in that log. A dump lacks it, though the GPU can use it.
@@ -38,23 +41,17 @@ pub(super) struct AddressAnalysis<'a> {
 }
 
 /// One lane's address, as its registers give it now.
-struct LaneAccess {
-    lane: Lane,
-    space: Space,
-    address: u64,
-    size: u32,
-    lost: LostBits,
-    /// Whether the lane surely ran the instruction.
-    took_part: bool,
-}
-
-/// What the registers still hold of one lane's address.
-pub(super) struct AddressBits {
-    pub lane: u32,
+pub(crate) struct LaneAccess {
+    pub lane: Lane,
     pub space: Space,
     pub address: u64,
     pub size: u32,
-    pub mask: u64,
+    lost: LostBits,
+    /// The mask of the bits of `address` that are still exact.
+    pub known_bits: u64,
+    /// Whether the lane surely ran the instruction.
+    took_part: bool,
+    validity: Validity,
 }
 
 /// What has been overwritten of a 64-bit address.
@@ -80,34 +77,24 @@ impl AddressAnalysis<'_> {
         let judged = match self.judge_all(lanes, is_blamed) {
             Ok(judged) => judged,
             Err(why) if is_blamed => return Attribution::among(lanes, why),
-            Err(why) => {
-                debug!(why, "a warp that the GPU does not blame is passed over");
-                return Attribution::default();
-            }
+            Err(_) => return Attribution::default(),
         };
-        let at_least = |least: Validity| {
-            let worse = judged.iter().filter(|(_, validity)| *validity >= least);
-            Vec::from_iter(worse.map(|(attempt, _)| attempt))
-        };
+        let at_least = |least| judged.iter().filter(|it| it.validity >= least).collect_vec();
         let (mut guilty, odd, open) =
             (at_least(Validity::Bad), at_least(Validity::Odd), at_least(Validity::Unknown));
         guilty.retain(|attempt| attempt.took_part);
+        let lanes_of = |accesses: &[&LaneAccess]| accesses.iter().map(|it| it.lane).collect_vec();
         if is_blamed && guilty.is_empty() {
-            guilty =
-                [&odd, &open].into_iter().find(|few| few.len() == 1).cloned().unwrap_or_default();
-        }
-        let lanes_of =
-            |attempts: &[&LaneAccess]| attempts.iter().map(|a| a.lane).collect::<Vec<_>>();
-        if is_blamed && guilty.is_empty() {
-            let (suspects, why) = match open.first().map(|attempt| attempt.lost) {
-                _ if !odd.is_empty() => {
-                    (lanes_of(&odd), "several addresses look bad, and none is sure")
+            let among = |suspects, why| Attribution::among(&lanes_of(suspects), why);
+            guilty = match (&odd[..], &open[..]) {
+                (&[only], _) | (_, &[only]) => vec![only],
+                ([_, ..], _) => return among(&odd, "several addresses look bad, and none is sure"),
+                (_, [first, ..]) if first.lost == LostBits::Nothing => {
+                    return among(&open, "the memory map is not known");
                 }
-                Some(LostBits::Nothing) => (lanes_of(&open), "the memory map is not known"),
-                Some(_) => (lanes_of(&open), "its address has been overwritten"),
-                None => (lanes.to_vec(), "none of their addresses can be shown to be bad"),
+                (_, [_, ..]) => return among(&open, "its address has been overwritten"),
+                _ => return Attribution::among(lanes, NONE_IS_BAD),
             };
-            return Attribution::among(&suspects, why);
         }
         let is_guilty = |lane: &Lane| guilty.iter().any(|attempt| attempt.lane == *lane);
         let mut blame = Attribution {
@@ -117,12 +104,11 @@ impl AddressAnalysis<'_> {
             ..Attribution::default()
         };
         if let Some(first) = guilty.first() {
-            blame
-                .doubts
-                .extend((first.lost == LostBits::LowHalf).then_some(AccessNote::LowHalfLost));
-            blame
-                .doubts
-                .extend((first.lost == LostBits::HighHalf).then_some(AccessNote::HighHalfLost));
+            match first.lost {
+                LostBits::LowHalf => blame.doubts.push(AccessNote::LowHalfLost),
+                LostBits::HighHalf => blame.doubts.push(AccessNote::HighHalfLost),
+                LostBits::Nothing | LostBits::All => {}
+            }
             match first.space {
                 Space::Shared | Space::Local => blame.remarks.extend(self.space_note(first)),
                 _ => blame.doubts.extend(self.space_note(first)),
@@ -132,30 +118,8 @@ impl AddressAnalysis<'_> {
     }
 
     /// Returns what is left of the addresses of the blamed lanes that surely ran the instruction.
-    pub fn address_bits(&self, lanes: &[Lane]) -> Vec<AddressBits> {
-        let attempts = self.judge_all(lanes, true).unwrap_or_default().into_iter();
-        let bits = |LaneAccess { lane, space, address, size, lost, .. }| {
-            let mask = match lost {
-                LostBits::Nothing => u64::MAX,
-                LostBits::HighHalf => u32::MAX.into(),
-                // The offset may have carried into it.
-                LostBits::LowHalf if self.has_offset() => 0,
-                LostBits::LowHalf => u64::MAX << 32,
-                LostBits::All => 0,
-            };
-            AddressBits { lane: lane.thread.lane(), space, address, size, mask }
-        };
-        attempts.map(|(attempt, _)| attempt).filter(|attempt| attempt.took_part).map(bits).collect()
-    }
-
-    fn has_offset(&self) -> bool {
-        let instruction = self.code.function.code.at(self.code.offset);
-        instruction.is_some_and(|instruction| {
-            instruction
-                .accesses()
-                .iter()
-                .any(|access| access.offset != 0 || !access.uniform.is_empty())
-        })
+    pub fn sure_accesses(&self, lanes: &[Lane]) -> Vec<LaneAccess> {
+        self.judge_all(lanes, true).into_iter().flatten().filter(|it| it.took_part).collect()
     }
 
     /// Returns what the user should know of the memory space of a guilty access.
@@ -165,7 +129,7 @@ impl AddressAnalysis<'_> {
             Space::Shared if self.exception == Exception::Misaligned => None,
             Space::Shared => {
                 let size = self.machine.shared_size(attempt.lane.thread)?;
-                let total = size.saturating_sub(reserved_shared_bytes(self.code));
+                let total = size.saturating_sub(reserved_shared_bytes(&self.code));
                 let start = self.code.function.dynamic_shared_start;
                 // Fewer than 128 bytes can be mere rounding.
                 Some(match start.and_then(|start| size.checked_sub(start)) {
@@ -189,34 +153,32 @@ impl AddressAnalysis<'_> {
     }
 
     /// Returns the worst address of each lane that may have run the instruction, or why it cannot.
-    fn judge_all(
-        &self,
-        lanes: &[Lane],
-        is_blamed: bool,
-    ) -> Result<Vec<(LaneAccess, Validity)>, &'static str> {
-        let (first, code) = (lanes.first().ok_or("no lane is left")?, &self.code.function.code);
-        let instruction =
-            code.at(self.code.offset).ok_or("the GPU did not record the instruction")?;
+    fn judge_all(&self, lanes: &[Lane], is_blamed: bool) -> Result<Vec<LaneAccess>, &'static str> {
+        let Code { function, offset, .. } = &self.code;
+        let first = lanes.first().ok_or("no lane is left")?;
+        let instruction = function.code.at(*offset).ok_or(NO_INSTRUCTION)?;
         let accesses = Some(instruction.accesses()).filter(|all| !all.is_empty());
         let accesses = accesses.ok_or("we cannot decode this instruction's address")?;
-        let since = LaterInstructions::of(self.code, self.code.function.offset(first.pc))
-            .ok_or("the warp has run on too far")?;
-        self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
-        let mut worst = Vec::<(LaneAccess, Validity)>::new();
+        let later = LaterInstructions::of(&self.code, function.offset(first.pc));
+        let later = later.ok_or("the warp has run on too far")?;
+        self.machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect_vec());
+        let mut worst = Vec::<LaneAccess>::new();
         for access in accesses {
-            let attempts = self.attempts(lanes, instruction, access, &since, is_blamed);
-            for attempt in attempts.ok_or("its registers cannot be read")? {
-                let validity = self.judge(&attempt);
-                match worst.iter_mut().find(|(known, _)| known.lane == attempt.lane) {
-                    Some(known) if known.1 < validity => *known = (attempt, validity),
+            let attempts = self.attempts(lanes, instruction, access, &later, is_blamed);
+            for mut attempt in attempts.ok_or("its registers cannot be read")? {
+                attempt.validity = self.judge(&attempt);
+                match worst.iter_mut().find(|known| known.lane == attempt.lane) {
+                    Some(known) if known.validity < attempt.validity => *known = attempt,
                     Some(_) => {}
-                    None => worst.push((attempt, validity)),
+                    None => worst.push(attempt),
                 }
             }
         }
         Ok(worst)
     }
 
+    /// Returns the address of each lane that may have made an access, or `None` if registers cannot
+    /// be read. Registers that the load or later instructions may have overwritten count as lost.
     fn attempts(
         &self,
         lanes: &[Lane],
@@ -241,55 +203,57 @@ impl AddressAnalysis<'_> {
         });
         let took_part =
             guards.len() == all_guards && !since.has_join && (is_blamed || since.has_run);
-        let mut attempts = Vec::new();
+        let mut addresses = Vec::new();
         for lane in lanes.iter().filter(|lane| access.lanes >> lane.thread.lane() & 1 == 1) {
             let registers = &self.machine.state(lane.thread).ok()?.registers;
             let is_off =
                 |guard: &Guard| registers.get(guard.predicate) == Some((!guard.wanted).into());
             if !guards.iter().any(is_off) {
-                let ((space, address), lost) = (self.address(lane, &access)?, LostBits::Nothing);
-                let size = access.size;
-                attempts.push(LaneAccess { lane: *lane, space, address, size, lost, took_part });
+                addresses.push((*lane, self.address(lane, &access)?));
             }
         }
         // A fault can be found so late that the load has already delivered.
-        let delivered =
-            !is_blamed || !attempts.iter().all(|found| self.is_plausible(found.address));
+        let delivered = !is_blamed || !addresses.iter().all(|(_, (_, at))| self.is_plausible(*at));
         let is_lost = |register: &Register| {
             since.writes(*register) || (delivered && access.results.contains(register))
         };
-        let lost = match access.base.iter().map(is_lost).collect::<Vec<_>>()[..] {
-            _ if since.writes_uniform(&access.uniform) => LostBits::All,
-            [true, false] => LostBits::LowHalf,
-            [false, true] => LostBits::HighHalf,
-            [true, ..] => LostBits::All,
-            _ => LostBits::Nothing,
+        let is_exact = |access: &Access| access.offset == 0 && access.uniform.is_empty();
+        let (lost, known_bits) = match access.base.iter().map(is_lost).collect_vec()[..] {
+            _ if since.writes_uniform(&access.uniform) => (LostBits::All, 0),
+            // An offset may have carried into the high half.
+            [true, false] if !instruction.accesses().iter().all(is_exact) => (LostBits::LowHalf, 0),
+            [true, false] => (LostBits::LowHalf, u64::MAX << 32),
+            [false, true] => (LostBits::HighHalf, u32::MAX.into()),
+            [true, ..] => (LostBits::All, 0),
+            _ => (LostBits::Nothing, u64::MAX),
         };
-        attempts.iter_mut().for_each(|attempt| attempt.lost = lost);
-        Some(attempts)
+        let (size, validity) = (access.size, Validity::Unknown);
+        let attempts = addresses.into_iter().map(|(lane, (space, address))| LaneAccess {
+            lane,
+            space,
+            address,
+            size,
+            lost,
+            known_bits,
+            took_part,
+            validity,
+        });
+        Some(attempts.collect())
     }
 
     fn address(&self, lane: &Lane, access: &Access) -> Option<(Space, u64)> {
-        let join = |words: Option<Vec<u32>>| {
-            Some(words?.iter().rev().fold(0, |sum, &word| sum << 32 | u64::from(word)))
-        };
         let state = self.machine.state(lane.thread).ok()?;
-        let base =
-            join(access.base.iter().map(|&register| state.registers.get(register)).collect())?;
-        let uniform = |&register| self.machine.uniform_registers(lane.thread).ok()?.get(register);
-        let uniform = join(access.uniform.iter().map(uniform).collect())?;
-        let address = base.wrapping_mul(access.scale).wrapping_add(uniform);
-        let address = address.wrapping_add_signed(access.offset);
+        let uniform = |register| self.machine.uniform_registers(lane.thread).ok()?.get(register);
+        let address = address_of(access, &|register| state.registers.get(register), &uniform)?;
+        let has_whole_word = || {
+            self.machine.cluster_size(lane.thread).is_none()
+                && self.code.image.module.arch() >= Arch::SM_90
+        };
         let windows = self.machine.windows(lane.thread);
         Some(match access.space {
             Space::Generic => windows.classify(address),
             // In a cluster, the top byte is the number of the block.
-            Space::Shared
-                if self.machine.cluster_size(lane.thread).is_none()
-                    && self.code.image.module.arch() >= Arch::SM_90 =>
-            {
-                (Space::Shared, address as u32 as u64)
-            }
+            Space::Shared if has_whole_word() => (Space::Shared, address as u32 as u64),
             Space::Shared | Space::Local => (access.space, address % WINDOW_BYTES),
             space => (space, address),
         })
@@ -307,26 +271,24 @@ impl AddressAnalysis<'_> {
     }
 
     fn culprit(&self, attempt: &LaneAccess) -> Culprit {
-        let with_high_half =
-            |pointer: &Region| pointer.address >> 32 << 32 | attempt.address << 32 >> 32;
+        let with_high_half = |it: &Region| it.address >> 32 << 32 | attempt.address << 32 >> 32;
+        let mut guesses = self.pointers.0.iter().map(with_high_half);
         let address = match attempt.lost {
             LostBits::Nothing => Some(attempt.address),
             LostBits::LowHalf => Some(attempt.address >> 32 << 32),
-            LostBits::HighHalf => {
-                self.pointers.0.iter().map(with_high_half).find(|&at| self.is_plausible(at))
-            }
+            LostBits::HighHalf => guesses.find(|&at| self.is_plausible(at)),
             LostBits::All => None,
         };
         let partial_address = attempt.lost != LostBits::Nothing && address.is_some();
         let nearest = address.and_then(|address| match attempt.space {
             Space::Local => None,
             Space::Shared => {
-                let offset = i64::from(address as i32) - reserved_shared_bytes(self.code) as i64;
+                let offset = i64::from(address as i32) - reserved_shared_bytes(&self.code) as i64;
                 Some(Nearest { name: "shared memory".to_owned(), offset, element: None })
             }
+            _ if address < PAGE_BYTES => None,
             _ => {
-                let (pointer, distance) =
-                    self.nearest(address).filter(|_| address >= PAGE_BYTES)?;
+                let (pointer, distance) = self.nearest(address)?;
                 let mut nearest = pointer.locate(Space::Global, address);
                 nearest.element.take_if(|_| partial_address || self.has_unclear_origin(distance));
                 Some(nearest)

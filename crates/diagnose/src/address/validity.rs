@@ -1,9 +1,10 @@
 //! Decides whether the GPU could have used one lane's address.
 
-use super::{AddressAnalysis, FAR_BYTES, LaneAccess, LostBits, PAGE_BYTES};
+use super::LostBits::{All, HighHalf, LowHalf, Nothing};
+use super::{AddressAnalysis, FAR_BYTES, LaneAccess, PAGE_BYTES};
 use std::ops::Range;
 use warpdbg_cuda::{Register, Space};
-use warpdbg_target::Exception;
+use warpdbg_target::{Exception, Lane};
 
 /// No two bytes within a stretch of this size differ in whether they can be read.
 const PROBE_BYTES: u64 = 4096;
@@ -20,53 +21,40 @@ pub(super) enum Validity {
 
 impl AddressAnalysis<'_> {
     pub(super) fn judge(&self, attempt: &LaneAccess) -> Validity {
-        let bad_if = |is_bad: Option<bool>| match is_bad {
-            Some(true) => Validity::Bad,
-            Some(false) => Validity::Good,
-            None => Validity::Unknown,
-        };
-        let (id, is_misaligned) =
-            (attempt.lane.thread, !attempt.address.is_multiple_of(attempt.size.into()));
-        let is_private = matches!(attempt.space, Space::Shared | Space::Local);
-        let is_in_window = || {
-            let (space, _) = self.machine.windows(id).classify(attempt.address);
-            matches!(space, Space::Shared | Space::Local)
-        };
-        match (self.exception, attempt.lost, attempt.space) {
+        let bad_if = |is_bad: bool| if is_bad { Validity::Bad } else { Validity::Good };
+        let &LaneAccess { lane: Lane { thread: id, .. }, space, address, size, lost, .. } = attempt;
+        let is_misaligned = !address.is_multiple_of(size.into());
+        let is_private = |space| matches!(space, Space::Shared | Space::Local);
+        let is_in_window =
+            || is_private(space) || is_private(self.machine.windows(id).classify(address).0);
+        match (self.exception, lost, space) {
             // Alignment shows in the low half alone.
-            (Exception::Misaligned, LostBits::Nothing | LostBits::HighHalf, _) => {
-                bad_if(Some(is_misaligned))
+            (Exception::Misaligned, Nothing | HighHalf, _) => bad_if(is_misaligned),
+            (Exception::IllegalAddress, LowHalf, _) if !is_private(space) => {
+                self.judge_high(address)
             }
-            (Exception::IllegalAddress, LostBits::LowHalf, _) if !is_private => {
-                self.judge_upper_half(attempt)
-            }
-            (_, LostBits::LowHalf | LostBits::HighHalf | LostBits::All, _) => Validity::Unknown,
+            (_, LowHalf | HighHalf | All, _) => Validity::Unknown,
             // A global access that strays into the window of shared or local memory raises it too.
-            (Exception::InvalidAddressSpace, ..) if is_private || is_in_window() => Validity::Bad,
+            (Exception::InvalidAddressSpace, ..) if is_in_window() => Validity::Bad,
             (Exception::IllegalInstruction, ..) if is_misaligned => Validity::Bad,
             // After a fault, cuda-gdb can no longer read these, so go by their bounds.
-            (.., Space::Shared) => bad_if(
-                self.machine
-                    .shared_size(id)
-                    .map(|size| attempt.address + u64::from(attempt.size) > size),
-            ),
+            (.., Space::Shared) => {
+                let end = self.machine.shared_size(id);
+                end.map_or(Validity::Unknown, |end| bad_if(address + u64::from(size) > end))
+            }
             (.., Space::Local) => {
                 let state = self.machine.state(id).ok();
                 let top = state.and_then(|state| state.registers.get(Register::STACK_POINTER));
-                bad_if(top.map(|top| attempt.address < top.into()))
+                top.map_or(Validity::Unknown, |top| bad_if(address < top.into()))
             }
             (Exception::OutOfRange, _, Space::Global) => Validity::Good,
-            _ if self.pinned.iter().any(|bytes| bytes.contains(&attempt.address)) => Validity::Good,
+            _ if self.pinned.iter().any(|bytes| bytes.contains(&address)) => Validity::Good,
             // It may lie in a window that we do not know.
-            (.., Space::Generic) if !self.is_readable(attempt, attempt.address) => Validity::Odd,
-            _ if attempt.address < PAGE_BYTES => Validity::Bad,
-            _ if self.sees_global_memory(attempt) => {
-                match self.is_readable(attempt, attempt.address) {
-                    true => self.judge_readable(attempt),
-                    false => Validity::Bad,
-                }
-            }
-            _ => self.judge_by_distance(attempt.address, FAR_BYTES),
+            (.., Space::Generic) if !self.is_readable(attempt, address) => Validity::Odd,
+            _ if address < PAGE_BYTES => Validity::Bad,
+            _ if !self.sees_global_memory(attempt) => self.judge_by_distance(address, FAR_BYTES),
+            _ if self.is_readable(attempt, address) => self.judge_readable(attempt),
+            _ => Validity::Bad,
         }
     }
 
@@ -76,18 +64,15 @@ impl AddressAnalysis<'_> {
         let address = attempt.address;
         let is_live = self.machine.has_global_memory(address..=address).is_none();
         let is_variable = self.code.image.module.global_symbol_at(address).is_some();
-        let Some(allocations) = self.allocations.as_ref().filter(|_| is_live && !is_variable)
-        else {
-            return Validity::Good;
-        };
+        let allocations = self.allocations.as_ref().filter(|_| is_live && !is_variable);
+        let Some(allocations) = allocations else { return Validity::Good };
         let page = |address: u64| address / PAGE_BYTES;
-        let pages_away = |bytes: &Range<u64>| {
+        let pages_away = |bytes: Range<u64>| {
             let (first, last) = (page(bytes.start), page(bytes.end));
             first.saturating_sub(page(address)).max(page(address).saturating_sub(last))
         };
         let pointers = self.pointers.0.iter().map(|pointer| pointer.address..pointer.address);
-        let nearest =
-            allocations.iter().cloned().chain(pointers).map(|bytes| pages_away(&bytes)).min();
+        let nearest = allocations.iter().cloned().chain(pointers).map(pages_away).min();
         let is_blank = || {
             let start = address - address % PROBE_BYTES;
             let bytes =
@@ -101,16 +86,14 @@ impl AddressAnalysis<'_> {
         }
     }
 
-    fn judge_upper_half(&self, attempt: &LaneAccess) -> Validity {
-        let start = attempt.address >> 32 << 32;
+    /// Judges an address of which only the high half is left.
+    fn judge_high(&self, address: u64) -> Validity {
+        let start = address >> 32 << 32;
+        let has_pointer = self.pointers.0.iter().any(|it| it.address >> 32 == start >> 32);
         match self.machine.has_global_memory(start..=start + u64::from(u32::MAX)) {
-            _ if start == 0 => Validity::Bad,
-            Some(false) => Validity::Bad,
-            _ if self.pointers.0.iter().any(|pointer| pointer.address >> 32 == start >> 32) => {
-                Validity::Unknown
-            }
-            Some(true) => Validity::Unknown,
-            None => self.judge_by_distance(start, 0),
+            has_memory if start == 0 || has_memory == Some(false) => Validity::Bad,
+            None if !has_pointer => self.judge_by_distance(start, 0),
+            _ => Validity::Unknown,
         }
     }
 

@@ -1,6 +1,6 @@
 //! compute-sanitizer's findings, for a launch that the interpreter cannot run.
 
-use super::scan::ChosenLaunch;
+use super::program::ProgramCheck;
 use crate::Diagnoser;
 use crate::sanitizer::{self, Record, SANITIZER, SanitizerLog};
 use crate::spawn::run_quietly;
@@ -8,17 +8,16 @@ use std::collections::HashSet;
 use std::process::Stdio;
 use std::time::Instant;
 use warpdbg_cuda::Coordinates;
-use warpdbg_report::{Checked, Finding, FindingKind, Party, Result, Site, UncheckedReason};
+use warpdbg_report::{Finding, FindingKind, Participant, Result, Site, UncheckedReason};
 use warpdbg_source::names;
 use warpdbg_system::{files, tools};
-use warpdbg_target::Launch;
 
 const TOOLS: [&str; 4] = ["memcheck", "racecheck", "synccheck", "initcheck"];
 /// Each costs four runs of the program.
 const MAX_KERNELS: usize = 2;
 
-fn party(thread: Coordinates, site: Site) -> Party {
-    Party { coordinates: Some(thread), site, text: None }
+fn party(thread: Coordinates, site: Site) -> Participant {
+    Participant { coordinates: Some(thread), site, text: None }
 }
 
 /// Returns the finding for a record of racecheck's.
@@ -76,12 +75,8 @@ fn findings_in(log: &SanitizerLog, kernel: &str) -> Vec<Finding> {
 impl Diagnoser<'_> {
     /// Runs the program under each of compute-sanitizer's tools, for the first few chosen kernels.
     /// The sanitizer miscounts when it is asked for one launch, so it checks all of a kernel's.
-    pub(super) fn sanitize(
-        &self,
-        launch: &Launch,
-        choices: &[ChosenLaunch],
-        report: &mut Checked,
-    ) -> Result<()> {
+    pub(super) fn sanitize(&self, check: &mut ProgramCheck) -> Result<()> {
+        let ProgramCheck { program: launch, refused: choices, report, .. } = check;
         let context = self.controller.context();
         let program = match tools::toolkit_program(SANITIZER, context.options.cuda_gdb.as_deref()) {
             Ok(program) => program,
@@ -106,8 +101,8 @@ impl Diagnoser<'_> {
                     flags.extend(["--kernel-name", &filter]);
                 }
                 let path = folder.path().join(format!("{tool}{}", report.notes.len()));
-                let (wrapped, end) =
-                    (sanitizer::wrap(launch, &program, tool, &flags, &path), self.time_limit());
+                let wrapped = sanitizer::wrap(launch, &program, tool, &flags, &path);
+                let end = self.time_limit();
                 run_quietly(&wrapped, Stdio::null(), &context.interrupt, || Instant::now() >= end)?;
                 // A tool that was stopped at once has written nothing.
                 let log = SanitizerLog::parse(&std::fs::read(&path).unwrap_or_default());
@@ -161,7 +156,7 @@ mod tests {
     fn findings_fold_and_keep_to_their_kernel() {
         let findings = findings_in(&SanitizerLog::parse(LOG.as_bytes()), "flip<64>");
         let facts = |finding: &Finding| {
-            let thread = |party: &Party| party.coordinates.unwrap().thread.0[0];
+            let thread = |party: &Participant| party.coordinates.unwrap().thread.0[0];
             let other = finding.other.as_ref().map(thread);
             (finding.what, thread(&finding.party), finding.party.site.line, finding.count, other)
         };

@@ -1,22 +1,27 @@
 //! Puts the interpreter's findings in the user's own names and lines.
 
-use super::places::PlaceNames;
-use crate::rerun::{LaunchSetup, site_at};
-use warpdbg_inspect::Inspector;
+use crate::rerun::{Relaunch, site_at};
+use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_inspect::{Declarations, Inspector, MemoryMap, Region, pointer_arguments};
 use warpdbg_interp::check::{CheckResult, CoverageGap, LaneAbsence, Location, MathOperation};
 use warpdbg_interp::check::{Problem, Remark};
-use warpdbg_interp::{Access, FaultKind, PageReader, State, check};
+use warpdbg_interp::{Access, FaultKind, State, Unsupported, check};
 use warpdbg_ptx::syntax::{Opcode, Space};
-use warpdbg_report::{Checked, Finding, FindingKind, Party, Result, Scalar, Site, UncheckedReason};
+use warpdbg_report::{
+    CheckReport, Finding, FindingKind, Participant, Result, Scalar, Site, UncheckedReason,
+};
 use warpdbg_report::{is_users, plural};
-use warpdbg_target::exception;
+use warpdbg_target::{exception, interpret};
 
 /// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
     inspector: Inspector<'a>,
-    setup: &'a LaunchSetup,
-    read_page: PageReader<'a>,
-    places: PlaceNames,
+    launch: &'a Relaunch<'a>,
+
+    /// The state at the beginning of the launch.
+    start: State,
+    pointers: MemoryMap,
+    declarations: Option<Declarations>,
 }
 
 fn verb(access: Access) -> &'static str {
@@ -25,11 +30,8 @@ fn verb(access: Access) -> &'static str {
 
 /// Returns a number as a `float` if that is exact, and else as a `double`.
 fn scalar(value: f64) -> Scalar {
-    if f64::from(value as f32) == value {
-        Scalar::Single(value as f32)
-    } else {
-        Scalar::Double(value)
-    }
+    let single = value as f32;
+    if f64::from(single) == value { Scalar::Single(single) } else { Scalar::Double(value) }
 }
 
 fn formula(operation: Option<MathOperation>, operands: &[Scalar]) -> String {
@@ -55,18 +57,45 @@ fn formula(operation: Option<MathOperation>, operands: &[Scalar]) -> String {
 }
 
 impl<'a> FindingWriter<'a> {
-    pub fn new(
-        inspector: Inspector<'a>,
-        setup: &'a LaunchSetup,
-        start: State,
-        read_page: PageReader<'a>,
-    ) -> Result<Self> {
-        let places = PlaceNames::new(inspector, setup, start, read_page)?;
-        Ok(Self { inspector, setup, read_page, places })
+    pub fn new(inspector: Inspector<'a>, launch: &'a Relaunch<'a>, start: State) -> Result<Self> {
+        // The arguments are read through a thread.
+        let cpu =
+            interpret(&launch.setup.code, start.clone(), launch.setup.grid, inspector.context);
+        cpu.halt_at_entry(&launch.read_page());
+        let lane = cpu.warps(None)?.first().map(|warp| cpu.lane(warp.first)).transpose()?.flatten();
+        let thread = lane.map(|lane| inspector.thread_on(&*cpu, lane));
+        let pointers = thread.as_ref().map(pointer_arguments).unwrap_or_default();
+        let declarations = thread.and_then(|thread| thread.frames().next()?.declarations());
+        Ok(Self { inspector, launch, start, pointers, declarations })
+    }
+
+    /// Returns the argument through which a place was reached, or else its buffer or variable.
+    fn region(&self, place: &Location) -> Option<Region> {
+        let check::Region { name, bytes, .. } = place.region.as_ref()?;
+        let argument = place.argument.and_then(|at| self.start.memory().read(at, 8));
+        let start = argument.map_or(bytes.start, |bytes| little_endian(&bytes));
+        let (layout, size) =
+            (self.launch.setup.code.program.layout(), Some(bytes.end - bytes.start));
+        // Memory without a symbol has a description, such as "a block from malloc".
+        let declarations = self.declarations.as_ref().filter(|_| !name.contains(' '));
+        Some(match (self.pointers.starting_at(start), declarations) {
+            (Some(pointer), _) if place.space == Space::Global => pointer.clone(),
+            (_, Some(known)) => Region { size, ..known.variable(layout, name, bytes.start) },
+            _ => Region::variable(name.clone(), bytes.start, size, None),
+        })
+    }
+
+    fn name(&self, place: &Location) -> String {
+        match (self.region(place), place.space) {
+            (Some(region), space) => region.name_at(space, place.address, place.size),
+            (None, Space::Local) => "local memory".to_owned(),
+            (None, Space::Shared) => format!("shared memory at {:#x}", place.address),
+            (None, _) => format!("the memory at {:#x}", place.address),
+        }
     }
 
     fn site(&self, stack: &[u64]) -> Site {
-        let mut all = stack.iter().map(|address| site_at(&self.setup.code, *address));
+        let mut all = stack.iter().map(|address| site_at(&self.launch.setup.code, *address));
         all.clone().find(is_users).or(all.next()).unwrap_or_default()
     }
 
@@ -76,34 +105,31 @@ impl<'a> FindingWriter<'a> {
         (site.file, site.line.map_or(stack[0], u64::from))
     }
 
-    fn party(&self, party: &check::Occurrence) -> Party {
-        let (coordinates, site) =
-            (self.setup.thread(party.thread).coordinates(), self.site(&party.stack));
-        Party { coordinates: Some(coordinates), text: self.inspector.line_text(&site), site }
+    fn party(&self, party: &check::Occurrence) -> Participant {
+        let site = self.site(&party.stack);
+        let coordinates = Some(self.launch.setup.thread(party.thread).coordinates());
+        Participant { coordinates, text: self.inspector.line_text(&site), site }
     }
 
     fn overrun(place: &Location) -> String {
-        let Some(bytes) = place.region.as_ref().map(|region| &region.bytes) else {
-            return if place.space == Space::Local { "outside its stack" } else { "in no buffer" }
-                .to_owned();
+        let is_local = place.space == Space::Local;
+        let Some(check::Region { bytes, .. }) = &place.region else {
+            return if is_local { "outside its stack" } else { "in no buffer" }.to_owned();
         };
         let offset = place.address.wrapping_sub(bytes.start) as i64;
         let is_before = if place.space == Space::Shared { (offset as i32) < 0 } else { offset < 0 };
         let size = plural(bytes.end - bytes.start, "byte");
-        match is_before {
-            true => format!("before the start of its {size}"),
-            false if place.address.saturating_add(place.size) <= bytes.end => {
-                let is_local = place.space == Space::Local;
-                if is_local { "whose function has returned" } else { "which is constant" }
-                    .to_owned()
-            }
+        match place.address.saturating_add(place.size) <= bytes.end {
+            _ if is_before => format!("before the start of its {size}"),
+            true if is_local => "whose function has returned".to_owned(),
+            true => "which is constant".to_owned(),
             false => format!("past the end of its {size}"),
         }
     }
 
     /// Returns the report of one of the interpreter's findings.
     fn finding(&self, found: &check::Finding) -> Finding {
-        let (kernel, party) = (&self.setup.code.kernel.name, self.party(&found.primary));
+        let (kernel, party) = (&self.launch.setup.code.kernel.name, self.party(&found.primary));
         let mut finding = Finding::new(kind_of(&found.problem), kernel, party);
         (finding.count, finding.other) =
             (found.threads, found.other.as_ref().map(|it| self.party(it)));
@@ -120,22 +146,19 @@ impl<'a> FindingWriter<'a> {
         | Problem::InputNan { loaded: place, .. } = &found.problem
         {
             finding.address = Some(Scalar::Address(place.address));
-            finding.nearest = self.places.nearest(place);
+            finding.nearest = self.region(place).map(|it| it.locate(place.space, place.address));
         }
         finding.in_input = matches!(found.problem, Problem::InputNan { .. });
         Finding { summary: self.summary(&found.problem, &finding), ..finding }
     }
 
     /// Says in a sentence or two who does what, and where.
-    fn summary(
-        &self,
-        problem: &Problem,
-        Finding { party, other, operands, .. }: &Finding,
-    ) -> String {
+    fn summary(&self, problem: &Problem, finding: &Finding) -> String {
+        let Finding { party, other, operands, .. } = finding;
         let (who, at) = (party.who(), party.site.location());
         let other = other.as_ref().map(|other| (other.who_beside(party), other.site.location()));
         let (them, there) = other.unwrap_or_default();
-        let name = |place| self.places.name(place);
+        let name = |place| self.name(place);
         let stores = |place| {
             let subject = them[..1].to_uppercase() + &them[1..];
             format!("{subject} stores the outcome to {} at {there}", name(place))
@@ -192,14 +215,12 @@ impl<'a> FindingWriter<'a> {
                     "NaN in the input: {name} is one before the launch, and {who} reads it at {at}. {stores}."
                 )
             }
-            Problem::PartialBarrier { is_elsewhere } => {
-                let fate = if *is_elsewhere {
-                    "waits at another"
-                } else {
-                    "goes round it, and carries on"
-                };
-                format!("Divergent barrier: {who} waits at {at}, but {them} {fate} at {there}.")
-            }
+            Problem::PartialBarrier { is_elsewhere: true } => format!(
+                "Divergent barrier: {who} waits at {at}, but {them} waits at another at {there}."
+            ),
+            Problem::PartialBarrier { .. } => format!(
+                "Divergent barrier: {who} waits at {at}, but {them} goes round it, and carries on at {there}."
+            ),
             Problem::MixedMasks([given, other]) => format!(
                 "Divergent barrier: {who} gives the mask {given:#010x} at {at}, but a lane in that mask gives {other:#010x}."
             ),
@@ -217,21 +238,21 @@ impl<'a> FindingWriter<'a> {
     }
 
     /// Drops accesses to unknown memory that the GPU does have, since the agent can miss some.
-    pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut Checked) {
+    pub fn discard_unfounded(&self, verdict: &mut CheckResult, report: &mut CheckReport) {
         verdict.findings.retain(|finding| match &finding.problem {
             Problem::OutOfBounds(Location { space: Space::Global, region: None, address, .. }, _)
-                if (self.read_page)(*address, 1).is_some() =>
+                if self.launch.read_page()(*address, 1).is_some() =>
             {
                 let at = self.site(&finding.primary.stack).location();
-                report.leave_out(UncheckedReason::UnknownBounds, Some(&self.setup.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
+                report.leave_out(UncheckedReason::UnknownBounds, Some(&self.launch.setup.code.kernel.name), format!("The access at {at} is to memory that the GPU has, but that no argument leads to."));
                 false
             }
             _ => true,
         });
     }
 
-    pub fn tell(&self, verdict: &CheckResult, report: &mut Checked) {
-        let kernel = Some(&*self.setup.code.kernel.name);
+    pub fn tell(&self, verdict: &CheckResult, report: &mut CheckReport) {
+        let kernel = Some(&*self.launch.setup.code.kernel.name);
         report.findings.extend(verdict.findings.iter().map(|finding| self.finding(finding)));
         for (gap, stack) in &verdict.gaps {
             let summary = gap_in_words(gap, &self.site(stack).location());
@@ -281,11 +302,9 @@ fn reason_of(gap: &CoverageGap) -> UncheckedReason {
 
 fn gap_in_words(gap: &CoverageGap, at: &str) -> String {
     match gap {
-        CoverageGap::Unsupported(what @ warpdbg_interp::Unsupported::GridBarrier { .. }) => {
-            format!(
-                "The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."
-            )
-        }
+        CoverageGap::Unsupported(what @ Unsupported::GridBarrier { .. }) => format!(
+            "The rerun ended at {at}, since the interpreter lacks grid-wide barriers ({what})."
+        ),
         CoverageGap::Unsupported(what) => {
             format!("The rerun ended at {at}, since the interpreter lacks {what}.")
         }

@@ -1,13 +1,13 @@
 //! Holds a rerun's faults against the GPU's: the warp, the instruction and the address bits.
 
 use super::Rerunner;
-use crate::address::AddressBits;
+use crate::address::LaneAccess;
 use itertools::Itertools;
 use warpdbg_cuda::{Pc, Space, ThreadId};
 use warpdbg_inspect::sites_at;
 use warpdbg_interp::{Arrival, Fault, FaultKind, RerunSummary, SkippedAccess};
 use warpdbg_report::{MissingInput, Refusal, Site, users_site};
-use warpdbg_target::{Code, KernelCode, WINDOW_BYTES};
+use warpdbg_target::{BlockRun, Code, KernelCode, WINDOW_BYTES};
 
 /// What the GPU says of a fault.
 pub(super) struct ReportedFault {
@@ -16,7 +16,7 @@ pub(super) struct ReportedFault {
     /// The mask of the lanes that may have had a part.
     pub lanes: u32,
     /// The faulting instruction and what is left of its addresses, or `None` for an assert or a trap.
-    pub access: Option<(Code, Vec<AddressBits>)>,
+    pub access: Option<(Code, Vec<LaneAccess>)>,
 }
 
 /// Returns the lines of a PTX statement and of the inlined calls around it, innermost first.
@@ -44,32 +44,33 @@ impl ReportedFault {
 impl Rerunner<'_> {
     /// Returns for how many lanes the rerun's address confirms known bits of the GPU's, or `None`
     /// if it contradicts them for any.
-    fn matching_addresses(&self, access: &SkippedAccess, on_gpu: &[AddressBits]) -> Option<usize> {
+    fn matching_addresses(&self, access: &SkippedAccess, on_gpu: &[LaneAccess]) -> Option<usize> {
         let (windows, mut stack_shift) = (self.machine.windows(self.memory.witness), None);
         let mut count = 0;
         for gpu in on_gpu {
-            let mut on_cpu = access.addresses.iter().filter(|it| it.0 == gpu.lane).peekable();
-            if on_cpu.peek().is_none() {
+            let on_cpu = access.addresses.iter().filter(|it| it.0 == gpu.lane.thread.lane());
+            if on_cpu.clone().next().is_none() {
                 continue;
             }
             let agrees = |&(_, space, address): &(u32, Space, u64)| {
-                let address = match (space, gpu.space) {
+                let shift = match (space, gpu.space) {
                     // A wild address can land in a window.
                     (Space::Global, Space::Shared | Space::Local) => {
-                        address.wrapping_sub(windows.base(gpu.space).unwrap_or(0))
+                        windows.base(gpu.space).unwrap_or(0)
                     }
                     // The stack lies elsewhere, but as far from the GPU's in every lane.
-                    (Space::Local, _) => address.wrapping_add(
-                        *stack_shift.get_or_insert(gpu.address.wrapping_sub(address)),
-                    ),
-                    _ => address,
+                    (Space::Local, _) => {
+                        *stack_shift.get_or_insert(address.wrapping_sub(gpu.address))
+                    }
+                    _ => 0,
                 };
-                let mask = gpu.mask & if space == Space::Global { !0 } else { WINDOW_BYTES - 1 };
+                let window = if space == Space::Global { u64::MAX } else { WINDOW_BYTES - 1 };
+                let matches = |at: u64| (at ^ gpu.address) & gpu.known_bits & window == 0;
                 // The assembler joins neighbouring accesses into one.
-                (0..u64::from(gpu.size.max(1)))
-                    .any(|back| (address.wrapping_sub(back) ^ gpu.address) & mask == 0)
+                let address = address.wrapping_sub(shift);
+                (0..u64::from(gpu.size.max(1))).any(|back| matches(address.wrapping_sub(back)))
             };
-            count += usize::from(on_cpu.any(agrees).then_some(gpu.mask != 0)?);
+            count += usize::from(on_cpu.clone().any(agrees).then_some(gpu.known_bits != 0)?);
         }
         Some(count)
     }
@@ -79,11 +80,8 @@ impl Rerunner<'_> {
     /// An assert or a trap must stop the same lanes. A bad access must be made by the same warp, at
     /// the PTX statement of the GPU's instruction, and contradict no address. Failing that, one on
     /// the same source lines will do if it confirms an address. Otherwise the rerun is refused.
-    pub(super) fn agreed(
-        &self,
-        reported: &ReportedFault,
-        summary: &RerunSummary,
-    ) -> Result<Arrival, Refusal> {
+    pub fn agreed(&self, reported: &ReportedFault, run: &BlockRun) -> Result<Arrival, Refusal> {
+        let summary = &run.summary;
         let Some((Code { function, offset, .. }, on_gpu)) = &reported.access else {
             let is_stop =
                 |fault: &&Fault| matches!(fault.kind, FaultKind::Assert | FaultKind::Trap);

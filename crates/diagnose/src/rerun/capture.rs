@@ -1,6 +1,6 @@
 //! Takes one launch out of a program, and runs it from that file.
 
-use super::{Rerunner, rerun_deadline, twin, usable};
+use super::{Rerunner, rerun_deadline, site_at, twin::Twin, usable};
 use crate::Diagnoser;
 use std::ops::Range;
 use std::path::Path;
@@ -10,7 +10,7 @@ use warpdbg_inspect::pointer_arguments;
 use warpdbg_interp::{DeviceMemory, LaunchOptions, PageCache, Rerun};
 use warpdbg_report::{Error, Refusal, Result, is_users_file};
 use warpdbg_system::files;
-use warpdbg_target::{Capture, Debuggee, Header, Image, KernelCode, MAX_CAPTURE_BYTES, interpret};
+use warpdbg_target::{BlockRunner, Capture, Debuggee, Header, Image, MAX_CAPTURE_BYTES, interpret};
 
 const CHUNK_BYTES: u64 = 64 << 20;
 
@@ -38,47 +38,27 @@ fn check_size(size: u64, request: &CaptureRequest) -> Result<()> {
 }
 
 impl Rerunner<'_> {
+    /// Runs one block, and returns the pages that it has touched and those of the variables.
     fn touched(&self, of: ThreadId) -> Result<Regions> {
-        let found = self.run_block(of)?;
-        let lost =
-            found.summary.abandoned_warps.first().map(|fault| {
-                super::agreement::site_at(&self.original, fault.at.address).location()
-            });
-        let why = lost
-            .map(|at| format!("cannot be followed past {at}"))
-            .or((!found.summary.is_complete).then(|| "takes too long".into()));
-        if let Some(why) = why {
+        let summary = self.run_block(of)?.summary;
+        let lost = summary.abandoned_warps.first().map(|it| site_at(&self.original, it.at.address));
+        let why = lost.map(|site| format!("cannot be followed past {}", site.location()));
+        if let Some(why) = why.or((!summary.is_complete).then(|| "takes too long".into())) {
             self.inspector.context.warn(format!(
                 "alone, the block {why}; a capture without --block has all that it needs"
             ));
         }
-        for (_, at) in self.launch.variables() {
-            self.pages.fetch(
-                at.start,
-                (at.end - at.start).min(PageCache::BYTES),
-                Some(&self.read_page()),
-            );
+        for (_, Range { start, end }) in self.launch.variables() {
+            self.pages.fetch(start, (end - start).min(PageCache::BYTES), Some(&self.read_page()));
         }
-        Ok(self
-            .pages
-            .fetched()
-            .into_iter()
-            .map(|(at, page)| ((String::new(), at..at + PageCache::BYTES), page))
-            .collect())
+        let pages = self.pages.fetched().into_iter();
+        Ok(pages.map(|(at, page)| ((String::new(), at..at + PageCache::BYTES), page)).collect())
     }
 
     /// The addresses of the allocations from which a framework cuts its arrays.
     pub(super) fn pools(&self) -> Vec<u64> {
-        let (Some(log), Ok(thread)) =
-            (self.inspector.log(), self.inspector.thread(self.memory.witness))
-        else {
-            return Vec::new();
-        };
-        let allocations = usable(&log, &thread).into_values();
-        allocations
-            .filter(|allocation| log.is_pooled(allocation))
-            .map(|pool| pool.address)
-            .collect()
+        let pools = self.allocations().into_iter().flatten().filter(|region| region.is_pool);
+        pools.map(|pool| pool.bytes.start).collect()
     }
 
     /// Reads the allocations that the arguments and variables lead to, through any chain of
@@ -93,15 +73,11 @@ impl Rerunner<'_> {
         let mut led_to = |bytes: &[u8]| {
             let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
             let found = words.filter_map(|word| {
-                let (&start, _) = waiting
-                    .range(..=word)
-                    .next_back()
-                    .filter(|(_, it)| word <= it.address + it.size)?;
-                let allocation = waiting.remove(&start)?;
-                let named = pointers.starting_at(start).map(|pointer| pointer.name.clone());
-                let name = named.unwrap_or_else(|| {
-                    format!("the allocation from {}", log.caller(allocation.stack).location())
-                });
+                let (&start, last) = waiting.range(..=word).next_back()?;
+                let allocation = (word <= start + last.size).then(|| waiting.remove(&start))??;
+                let unnamed =
+                    || format!("the allocation from {}", log.caller(allocation.stack).location());
+                let name = pointers.starting_at(start).map_or_else(unnamed, |it| it.name.clone());
                 Some((name, start..start + allocation.size))
             });
             Vec::from_iter(found)
@@ -110,10 +86,8 @@ impl Rerunner<'_> {
         pending.extend(self.launch.arguments.iter().flat_map(|bytes| led_to(bytes)));
         let (mut regions, mut size) = (Regions::new(), 0);
         while let Some((_, at)) = pending.last().cloned() {
-            check_size(
-                size + pending.iter().map(|(_, at)| at.end - at.start).sum::<u64>(),
-                request,
-            )?;
+            let unread: u64 = pending.iter().map(|(_, at)| at.end - at.start).sum();
+            check_size(size + unread, request)?;
             let mut bytes = Vec::new();
             for start in at.clone().step_by(CHUNK_BYTES as usize) {
                 inspector.show_bytes_read(size + bytes.len() as u64, size + at.end - at.start)?;
@@ -143,25 +117,16 @@ impl Diagnoser<'_> {
         let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
         let size = bytes.iter().map(|region| region.len() as u64).sum();
         check_size(size, request)?;
-        let named = rerunner
-            .original
-            .image
-            .module
-            .source_files()
-            .into_iter()
-            .filter(|file| is_users_file(file));
+        let files = rerunner.original.image.module.source_files();
+        let named = files.iter().filter(|file| is_users_file(file));
         let sources = named.filter_map(|file| {
-            let source = self.controller.context().sources.find_trusted(&file)?;
+            let source = self.controller.context().sources.find_trusted(file)?;
             Some((file.path.to_string_lossy().into_owned(), source.text.to_string()))
         });
         let (sources, block) = (sources.collect(), block.map(|id| id.block_rank()));
         let pools = rerunner.pools();
-        Capture {
-            header: Header { launch: rerunner.launch, block, sources, regions },
-            pools,
-            bytes,
-        }
-        .write(path)?;
+        let header = Header { launch: rerunner.launch, block, sources, regions };
+        Capture { header, pools, bytes }.write(path)?;
         Ok(size)
     }
 
@@ -170,45 +135,36 @@ impl Diagnoser<'_> {
         let Debuggee::Capture(path) = self.controller.debuggee().clone() else { return Ok(()) };
         let context = self.controller.context().clone();
         let mut capture = Capture::read(&path, (*files::map(&path)?).as_ref())?;
-        capture
-            .header
-            .sources
-            .iter()
-            .for_each(|(path, text)| context.sources.embed(path.into(), text));
-        let mut code =
-            KernelCode::tracking(capture.header.launch.original_code(&[], &context.sources)?);
-        let (Header { launch, block, regions, .. }, mut memory) =
-            (&capture.header, DeviceMemory::default());
-        let read_page = |address, size| capture.page(address, size);
-        memory.is_complete = true;
+        for (path, text) in &capture.header.sources {
+            context.sources.embed(path.into(), text);
+        }
+        let mut code = capture.header.launch.original_code(&[], &context.sources)?;
+        let Header { launch, block, regions, .. } = &capture.header;
+        let read_page = &|address, size| capture.page(address, size);
+        let memory = DeviceMemory { is_complete: true, ..DeviceMemory::default() };
+        let rerun = Rerun { block: block.unwrap_or(0), memory, ..Rerun::default() };
         if let Some(twin) = &*self.state.twin.borrow() {
             // While this image lives, it tells which sources the kernel was built from.
-            let release = Image::parse(launch.cubin.clone(), context.sources.reader())
-                .map_err(|why| Error::bad_file(&path, why))?;
+            let release = Image::parse(launch.cubin.clone(), context.sources.reader());
+            let release = release.map_err(|why| Error::bad_file(&path, why))?;
             context.sources.check_against(&release, None);
-            let run = launch.run_block(
-                &code,
-                (block.unwrap_or(0), memory.clone()),
-                &read_page,
-                &rerun_deadline(self.inspect()),
-            )?;
-            let checked = twin::checked(self.inspect(), twin, (launch, &code, &run), &read_page);
-            let (twin, _, warning) = checked.map_err(Refusal::of_twin)?;
-            warning.into_iter().for_each(|note| context.warn(note.to_string()));
-            code = twin;
+            let interrupted = &rerun_deadline(&context);
+            let runner = BlockRunner { launch, code: &code, read_page, interrupted };
+            let run = runner.run(rerun.clone())?;
+            let twin = Twin::load(&context, twin, runner, &run).map_err(Refusal::of_twin)?;
+            twin.warnings.iter().for_each(|note| context.warn(note.to_string()));
+            code = twin.code;
         }
         let mut options = LaunchOptions::default();
-        if let Some(block) = *block {
+        if block.is_some() {
             regions
                 .iter()
-                .for_each(|(_, at)| _ = memory.pages.fetch(at.start, 1, Some(&read_page)));
-            options.rerun = Some(Rerun { block, memory, follows_all: true, ..Rerun::default() });
+                .for_each(|(_, at)| _ = rerun.memory.pages.fetch(at.start, 1, Some(read_page)));
+            options.rerun = Some(Rerun { follows_all: true, ..rerun });
         } else {
             options.pools = std::mem::take(&mut capture.pools);
             let named = regions.iter().zip(std::mem::take(&mut capture.bytes));
-            options
-                .buffers
-                .extend(named.map(|((name, at), bytes)| (name.clone(), at.start, bytes)));
+            options.buffers = named.map(|((name, at), it)| (name.clone(), at.start, it)).collect();
         }
         let cpu = interpret(&code, launch.begin(&code, &options)?, launch.grid, &context);
         cpu.halt_at_entry(&|_, _| None);

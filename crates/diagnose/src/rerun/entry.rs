@@ -1,72 +1,66 @@
 //! `rerun`: takes the user from the GPU into a rerun.
 
-use super::Rerunner;
+use super::visit::Visit;
+use super::{FaultRerun, Rerunner, site_at};
 use crate::Diagnoser;
 use std::rc::Rc;
 use warpdbg_control::{FocusRequest, WatchKind};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Expression, Viewpoint};
+use warpdbg_interp::Rerun;
 use warpdbg_report::{BreakpointInfo, Error, Note, Refusal, Result, StopReason};
 use warpdbg_target::{GpuMemory, Interpreter};
 
 /// A rerun that is ready to be entered.
-struct Prepared {
-    cpu: Rc<dyn Interpreter>,
-    memory: GpuMemory,
-    thread: ThreadId,
-    warnings: Vec<String>,
+pub(super) struct Prepared {
+    pub cpu: Rc<dyn Interpreter>,
+    pub memory: GpuMemory,
+    pub thread: ThreadId,
+    pub warnings: Vec<String>,
 }
 
 impl Rerunner<'_> {
+    /// Reruns a thread's block, and goes to the moment at which the thread stands on the GPU. If
+    /// that cannot be told, the thread starts from its beginning, with a warning.
     fn prepare(self, thread: ThreadId) -> Result<Prepared> {
         let run = self.run_block(thread)?;
         let twin = self.twin(&run).map_err(Refusal::of_twin)?;
-        let (code, mut found) = twin.unwrap_or((self.original.clone(), run));
-        found.rerun.followed = Some(thread.rank);
-        let (cpu, mut warnings) = (self.cpu(&code, found.rerun)?, Vec::new());
-        warnings.extend(self.warnings.take().iter().map(Note::to_string));
-        let others = found
-            .summary
-            .abandoned_warps
-            .iter()
-            .filter(|it| it.at.first != thread.with_lane(0).into());
-        warnings.extend(others.map(|fault| {
-            let at = super::agreement::site_at(&code, fault.at.address).location();
-            format!("the warp of thread {} cannot be followed past {at}, and counts as exited there", fault.at.first.rank)
-        }).take(1));
+        let (code, run) = twin.unwrap_or((self.original.clone(), run));
+        let cpu = self.cpu(&code, Rerun { followed: Some(thread.rank), ..run.rerun })?;
+        let mut warnings = Vec::from_iter(self.warnings.take().iter().map(Note::to_string));
+        let mut lost = run.summary.abandoned_warps.iter().map(|fault| fault.at);
+        if let Some(lost) = lost.find(|at| at.first != thread.with_lane(0).into()) {
+            let (rank, at) = (lost.first.rank, site_at(&code, lost.address).location());
+            warnings.push(format!(
+                "the warp of thread {rank} cannot be followed past {at}, and counts as exited there"
+            ));
+        }
+        let (lane, is_at_entry) = (self.machine.lane(thread)?, self.is_at_entry(Some(thread))?);
         let on_gpu =
-            self.machine.lane(thread)?.map(|lane| self.inspector.thread_on(self.machine, lane));
-        let is_under_way = !self.is_at_entry(Some(thread))?;
-        let visit = on_gpu
-            .filter(|_| is_under_way)
-            .map(|gpu| self.same_visit(&*cpu, &code, &gpu))
-            .transpose()?;
-        match visit {
-            Some(Ok(time)) => cpu.rewind(time, Some(thread)),
-            unknown => {
-                warnings.extend(
-                    unknown
-                        .and_then(|visit| visit.err())
-                        .map(|why| format!("the thread starts from its beginning, since {why}")),
-                );
-                cpu.rewind(0, None);
-                cpu.halt_at_entry(&self.read_page());
-            }
+            lane.filter(|_| !is_at_entry).map(|it| self.inspector.thread_on(self.machine, it));
+        let visit = on_gpu.map(|on_gpu| self.same_visit(&*cpu, &on_gpu)).transpose()?;
+        if let Some(Ok(time)) = visit {
+            cpu.rewind(time, Some(thread));
+        } else {
+            let why = visit.and_then(Visit::err);
+            warnings.extend(
+                why.map(|why| format!("the thread starts from its beginning, since {why}")),
+            );
+            cpu.rewind(0, None);
+            cpu.halt_at_entry(&self.read_page());
         }
         Ok(Prepared { cpu, memory: self.memory, thread, warnings })
     }
 }
 
 impl Diagnoser<'_> {
-    fn prepare_at_fault(&self) -> Result<Option<Prepared>> {
-        let Some(Ok(found)) = self.investigate().fault_rerun() else { return Ok(None) };
-        let rerunner = self.investigate().rerunner(found.lead)?;
-        let cpu = rerunner.cpu(&found.code, found.rerun.clone())?;
+    fn prepare_at_fault(&self, fault: &FaultRerun) -> Result<Prepared> {
+        let rerunner = self.investigate().rerunner(fault.lead)?;
+        let cpu = rerunner.cpu(&fault.code, fault.rerun.clone())?;
         cpu.run_to_fault(&rerunner.read_page());
-        let problem =
-            found.twin_problem.iter().map(|why| Refusal::of_twin(why.clone()).to_string());
-        let warnings = found.warnings.iter().map(Note::to_string).chain(problem).collect();
-        Ok(Some(Prepared { cpu, memory: rerunner.memory, thread: found.lead, warnings }))
+        let problem = fault.twin_problem.clone().map(|why| Refusal::of_twin(why).to_string());
+        let warnings = fault.warnings.iter().map(Note::to_string).chain(problem).collect();
+        Ok(Prepared { cpu, memory: rerunner.memory, thread: fault.lead, warnings })
     }
 
     /// Runs a block of the launch in focus again on the CPU, and moves there. What the request
@@ -74,38 +68,29 @@ impl Diagnoser<'_> {
     pub fn rerun(&mut self, request: FocusRequest) -> Result<()> {
         let chosen = self.inspect().gpu_focus()?;
         self.controller.leave_rerun()?;
-        if self.controller.target().interpreter().is_some() {
+        if self.cpu().is_some() {
             return Err(Refusal::AlreadyOnCpu.into());
         }
         let (witness, verdict) = (self.inspect().gpu_focus()?, self.investigate().fault_rerun());
         let thread = request.apply(witness.grid, Some(chosen))?;
-        let is_guilty = verdict.iter().flatten().any(|found| found.lead == thread);
+
         let blamed = self.controller.run_state().fault.as_ref().and_then(|fault| fault.thread);
         let is_blamed = blamed.is_some_and(|blamed| blamed.block == thread.block);
-        let prepared =
-            match (verdict, is_guilty.then(|| self.prepare_at_fault()).transpose()?.flatten()) {
-                (_, Some(prepared)) => Ok(prepared),
-                (Some(Err(why)), _) if is_blamed => Err(why.into()),
-                _ => self.investigate().rerunner(witness).and_then(|it| it.prepare(thread)),
-            };
+        let prepared = match verdict {
+            Some(Ok(fault)) if fault.lead == thread => Ok(self.prepare_at_fault(&fault)?),
+            Some(Err(why)) if is_blamed => Err(why.into()),
+            _ => self.investigate().rerunner(witness).and_then(|it| it.prepare(thread)),
+        };
         self.enter(prepared.map_err(|error| match error {
             Error::Refused(why) => Refusal::Block(Box::new(why)).into(),
             other => other,
         })?)
     }
 
-    fn enter(&mut self, Prepared { cpu, memory, thread, warnings }: Prepared) -> Result<()> {
-        warnings.into_iter().for_each(|text| self.controller.context().warn(text));
-        self.enter_rerun(cpu, memory, thread)
-    }
-
     /// Selects a rerun, and keeps the explanation of the GPU's fault for as long as that lasts.
-    pub(super) fn enter_rerun(
-        &mut self,
-        cpu: Rc<dyn Interpreter>,
-        memory: GpuMemory,
-        thread: ThreadId,
-    ) -> Result<()> {
+    pub(super) fn enter(&mut self, prepared: Prepared) -> Result<()> {
+        let Prepared { cpu, memory, thread, warnings } = prepared;
+        warnings.into_iter().for_each(|text| self.controller.context().warn(text));
         let diagnosis =
             self.inspect().fault.map(|_| self.state.explain(self.controller)).transpose()?;
         self.state.reruns.borrow_mut().gpu_diagnosis = diagnosis;
@@ -119,7 +104,7 @@ impl Diagnoser<'_> {
         place: &Expression,
         kind: WatchKind,
     ) -> Result<BreakpointInfo> {
-        if self.controller.target().interpreter().is_none() {
+        if self.cpu().is_none() {
             self.rerun(FocusRequest::default())?;
             at = self.inspect().viewpoint()?;
         }
@@ -128,38 +113,27 @@ impl Diagnoser<'_> {
 
     /// Moves into a rerun of the block in focus, unless the interpreter is selected already.
     pub fn ensure_interpreter(&mut self) -> Result<()> {
-        if self.controller.target().interpreter().is_some() {
-            Ok(())
-        } else {
-            self.rerun(FocusRequest::default())
-        }
+        if self.cpu().is_some() { Ok(()) } else { self.rerun(FocusRequest::default()) }
     }
 
     /// Moves into the twin at a fault, once, or warns why it cannot be used.
     pub fn enter_twin_at_fault(&mut self) -> Result<()> {
-        let is_stopped = self
-            .controller
-            .stop()
-            .is_some_and(|stop| matches!(stop.reason, StopReason::Fault | StopReason::Dump));
-        if self.state.twin.borrow().is_none()
-            || !is_stopped
-            || std::mem::replace(&mut self.state.reruns.borrow_mut().has_entered, true)
-        {
+        let is_stopped = matches!(self.stop_reason(), Some(StopReason::Fault | StopReason::Dump));
+        let is_wanted = is_stopped && self.state.twin.borrow().is_some();
+        if !is_wanted || std::mem::replace(&mut self.state.reruns.borrow_mut().has_entered, true) {
             return Ok(());
         }
         let problem = match self.investigate().fault_rerun() {
-            Some(Ok(found)) => {
-                found.twin_problem.as_ref().map(|why| Refusal::of_twin(why.clone()).to_string())
-            }
+            Some(Ok(fault)) => match fault.twin_problem.clone() {
+                Some(why) => Refusal::of_twin(why).to_string(),
+                None => return self.enter(self.prepare_at_fault(&fault)?),
+            },
             Some(Err(why)) => {
-                Some(format!("the twin is not used, since the block cannot be rerun: {why}"))
+                format!("the twin is not used, since the block cannot be rerun: {why}")
             }
             None => return Ok(()),
         };
-        match problem {
-            Some(problem) => self.controller.context().warn(problem),
-            None => self.prepare_at_fault()?.map_or(Ok(()), |found| self.enter(found))?,
-        }
+        self.controller.context().warn(problem);
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use warpdbg_ptx::PointerOrigin;
 use warpdbg_ptx::syntax::Space;
 use warpdbg_report::{Advice, Cause, Note, Refusal, Uncounted};
 use warpdbg_report::{Culprit, Diagnosis, Origin, RerunVerdict, Result};
-use warpdbg_target::{BlockRun, Exception, Fault, Interpreter, KernelCode};
+use warpdbg_target::{BlockRun, Fault, Interpreter, KernelCode};
 
 /// Other blocks are rerun too, if all together take no more steps than this.
 const GRID_TIME: Time = 1 << 17;
@@ -41,6 +41,10 @@ pub(crate) struct FaultRerun {
     pub(super) twin_problem: Option<Refusal>,
 }
 
+/// An interpreter at a fault, with the code and the rerun that lead there.
+type Stopped = (Rc<dyn Interpreter>, KernelCode, Rerun);
+
+/// What the past of a rerun says of its bad addresses.
 struct Traced {
     /// The guilty threads, with the lead first.
     culprits: Vec<(ThreadId, Culprit)>,
@@ -50,28 +54,24 @@ struct Traced {
 }
 
 impl Rerunner<'_> {
-    /// Returns an interpreter that has run a warp into its fault.
-    fn stop_at(
-        &self,
-        code: &KernelCode,
-        mut rerun: Rerun,
-        at: Arrival,
-    ) -> Result<(Rc<dyn Interpreter>, Rerun)> {
+    /// Returns an interpreter that has run a warp into its fault, and the rerun that does so.
+    fn stop_at(&self, code: KernelCode, run: &BlockRun, at: Arrival) -> Result<Stopped> {
+        let mut rerun = run.rerun.clone();
         (rerun.followed, rerun.statement) = (Some(at.first.rank), Some(at.address));
-        let cpu = self.cpu(code, rerun.clone())?;
+        let cpu = self.cpu(&code, rerun.clone())?;
         cpu.run_to_fault(&self.read_page());
         self.inspector.context.interrupt.check()?;
         let has_arrived = cpu.shown().fault().is_some_and(|it| it.at.address == at.address);
-        if has_arrived { Ok((cpu, rerun)) } else { Err(Refusal::FaultNotRepeated.into()) }
+        if has_arrived { Ok((cpu, code, rerun)) } else { Err(Refusal::FaultNotRepeated.into()) }
     }
 
-    /// Returns the twin and the place of the same fault in it, or `None` if there is no twin.
+    /// Stops the twin at the same fault, or returns `None` if there is no twin.
     fn in_twin(
         &self,
         reported: &ReportedFault,
         run: &BlockRun,
         at: Arrival,
-    ) -> Result<Option<(KernelCode, Arrival)>> {
+    ) -> Result<Option<Stopped>> {
         let Some((twin, twin_run)) = self.twin(run)? else { return Ok(None) };
         // The two builds lay out their stacks differently.
         let key = |bad: &BadAccess| {
@@ -84,9 +84,9 @@ impl Rerunner<'_> {
                     twin_run.summary.accesses.iter().filter(|it| reported.is_of(&it.at));
                 accesses.find(|it| it.bad.iter().any(|bad| key(bad) == key(lead))).map(|it| it.at)
             }
-            None => self.agreed(reported, &twin_run.summary).inspect_err(|why| debug!(%why)).ok(),
+            None => self.agreed(reported, &twin_run).inspect_err(|why| debug!(%why)).ok(),
         };
-        Ok(Some((twin, same.ok_or(Refusal::TwinFaultDiffers)?)))
+        self.stop_at(twin, run, same.ok_or(Refusal::TwinFaultDiffers)?).map(Some)
     }
 
     /// Reruns the block that the GPU blames, and fails unless that meets the GPU's fault.
@@ -96,17 +96,11 @@ impl Rerunner<'_> {
     /// other blocks are rerun to find theirs.
     fn explain(self, reported: &ReportedFault) -> Result<FaultRerun> {
         let run = self.run_block(reported.warp)?;
-        let at = self.agreed(reported, &run.summary)?;
-        let stop_in =
-            |code: KernelCode, at| Ok((self.stop_at(&code, run.rerun.clone(), at)?, code));
-        let twin = self.in_twin(reported, &run, at);
-        let (in_twin, twin_problem) =
-            match twin.and_then(|it| it.map(|(code, at)| stop_in(code, at)).transpose()) {
-                Ok(in_twin) => (in_twin, None),
-                Err(error) => (None, Some(Refusal::from(error))),
-            };
-        let ((cpu, rerun), code) =
-            in_twin.map_or_else(|| stop_in(self.original.clone(), at), Ok)?;
+        let at = self.agreed(reported, &run)?;
+        let in_twin = self.in_twin(reported, &run, at).map_err(Refusal::from);
+        let twin_problem = in_twin.as_ref().err().cloned();
+        let in_original = || self.stop_at(self.original.clone(), &run, at);
+        let (cpu, code, rerun) = in_twin.unwrap_or_default().map_or_else(in_original, Ok)?;
 
         let (mut guilty, mut whole_blocks) = (BTreeMap::new(), Vec::new());
         let (lines, mut known) = (lines_at(&self.original, at.address), HashMap::new());
@@ -165,7 +159,7 @@ impl<'a> Investigator<'a> {
 
     /// Returns what the GPU says of a fault, or `None` if a rerun would add nothing to that.
     fn reported_fault(&self, fault: &Fault) -> Result<Option<ReportedFault>> {
-        let is_stop = fault.trap().is_some() || fault.exception.kind() == Exception::Assert;
+        let is_stop = fault.trap().is_some() || fault.is_assert();
         let code = self.faulting_code(fault);
         let instruction = code.as_ref().and_then(|code| code.function.code.at(code.offset));
         let is_access = match fault.exception.cause() {
@@ -177,24 +171,18 @@ impl<'a> Investigator<'a> {
             |id| Some(self.inspector.thread(id).ok()?.kernel()?.function.has_variables());
         let has_variables =
             self.state.twin.borrow().is_some() || fault.thread.and_then(is_debug) == Some(true);
-        let Some(thread) = fault.thread.filter(|_| if is_stop { has_variables } else { is_access })
-        else {
-            return Ok(None);
-        };
-        let machine = self.inspector.machine()?;
-        let warps = machine.warps(Some(thread.block))?;
-        let Some(warp) = warps.iter().find(|warp| warp.first == thread.with_lane(0)) else {
-            return Ok(None);
-        };
+        let is_useful = if is_stop { has_variables } else { is_access && code.is_some() };
+        let Some(thread) = fault.thread.filter(|_| is_useful) else { return Ok(None) };
+        let warps = self.inspector.machine()?.warps(Some(thread.block))?;
+        let warp = warps.iter().find(|warp| warp.first == thread.with_lane(0));
+        let Some(warp) = warp else { return Ok(None) };
         let (lanes, _) = self.lanes_at_fault(fault, warp, code.as_ref())?;
         let access = match code.filter(|_| !is_stop) {
             Some(code) => {
-                let pointers = self.pointers_of(thread)?;
-                let addresses = self.analysis(fault, &code, &pointers)?.address_bits(&lanes);
-                Some((code, addresses))
+                let accesses = self.analysis(fault, code.clone(), thread)?.sure_accesses(&lanes);
+                Some((code, accesses))
             }
-            None if is_stop => None,
-            None => return Ok(None),
+            None => None,
         };
         let lanes = lanes.iter().fold(0, |mask, lane| mask | 1 << lane.thread.lane());
         Ok(Some(ReportedFault { warp: thread, lanes, access }))
@@ -224,14 +212,9 @@ impl FaultRerun {
     }
 
     /// Returns the only pointer or variable from which the code can have computed an address.
-    fn base_in_code(
-        &self,
-        origins: &OriginTracer<'_>,
-        statement: u64,
-        space: Space,
-    ) -> Option<Region> {
+    fn base_in_code(&self, origins: &OriginTracer<'_>, pc: u64, space: Space) -> Option<Region> {
         let layout = self.original.program.layout();
-        let bases = layout.address_origins(statement).into_iter().filter_map(|root| match root {
+        let bases = layout.address_origins(pc).into_iter().filter_map(|root| match root {
             PointerOrigin::Argument(at) => origins.pointer_argument(at).map(Some),
             PointerOrigin::Variable(at) => Some(origins.global_variable(at)),
             _ => Some(None),
@@ -250,23 +233,19 @@ impl FaultRerun {
         let FaultKind::BadAccess(accesses) = &state.fault()?.kind else { return None };
         self.cpu.trace(|tracer| {
             let origins = OriginTracer { cpu: &*self.cpu, tracer, thread };
-            let (mut traced, mut in_code, mut culprits) = (HashMap::new(), HashMap::new(), vec![]);
-            for bad in accesses.iter().take(TRACED_LANES) {
+            let trace = |bad: &BadAccess| {
                 let id = lead.with_lane(bad.lane);
-                traced.extend(
-                    origins.faulting_base(id.into(), bad).map(|it| ((id, bad.address), it)),
-                );
-            }
+                Some(((id, bad.address), origins.faulting_base(id.into(), bad)?))
+            };
+            let traced: HashMap<_, _> =
+                accesses.iter().take(TRACED_LANES).flat_map(trace).collect();
+            let (mut in_code, mut culprits) = (HashMap::new(), Vec::new());
             for (&(block, rank), &(statement, BadAccess { space, address, .. })) in &self.guilty {
                 let id = ThreadId { block: lead.grid.blocks.unravel(block), rank, ..lead };
                 let by_code = || self.base_in_code(&origins, statement, space);
-                let base = match traced.get(&(id, address)) {
-                    None => in_code
-                        .entry((statement, space == Space::Shared))
-                        .or_insert_with(by_code)
-                        .as_ref(),
-                    base => base,
-                };
+                let cached = in_code.entry((statement, space == Space::Shared));
+                let base =
+                    traced.get(&(id, address)).or_else(|| cached.or_insert_with(by_code).as_ref());
                 // The GPU's stack lies elsewhere.
                 let address = (space != Space::Local).then_some(address);
                 let nearest = base.zip(address).map(|(base, address)| base.locate(space, address));
@@ -276,8 +255,7 @@ impl FaultRerun {
             let (statement, _) = self.guilty.get(&(lead.block_rank(), lead.rank))?;
             let (bad, site) = (accesses.first()?, site_at(&self.original, *statement));
             let base = traced.get(&(lead, bad.address));
-            let subject =
-                access_sentence(lead, bad, (culprits.first()?.1.nearest.as_ref(), base), &site);
+            let subject = access_sentence(&culprits.first()?.1, bad, base, &site);
             let untyped = base.filter(|base| base.stride().is_none());
             let note = untyped.map(|base| Note::UntypedPointer { pointer: base.name.clone() });
             Some(Traced { culprits, origin: origins.fault_origin(subject, lead.into(), bad), note })
@@ -308,14 +286,8 @@ impl FaultRerun {
         Some(origin)
     }
 
-    /// Adds the origin, the rerun's variables and advice to the report of the GPU's fault.
-    pub fn complete(
-        &self,
-        inspector: Inspector<'_>,
-        report: &mut Diagnosis,
-        origin: Option<Origin>,
-    ) {
-        origin.into_iter().for_each(|origin| report.set_origin(origin));
+    /// Adds the rerun's variables and advice to the report of the GPU's fault.
+    pub fn complete(&self, inspector: Inspector<'_>, report: &mut Diagnosis) {
         report.rerun = Some(RerunVerdict { agrees: true, reason: None });
         if let Some(thread) = self.thread(inspector)
             && let Some(frame) = frame_with_variables(&thread)

@@ -26,19 +26,18 @@ use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Inspector, Thread, pointer_arguments};
 use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
 use warpdbg_report::{Diagnosis, Note, Refusal, Result, WrongState};
-use warpdbg_sass::{AccessKind, Control};
-use warpdbg_target::interpret;
+use warpdbg_sass::{Access, AccessKind, Control, Instruction};
 use warpdbg_target::{
     BlockRun, Code, GpuLaunch, GpuMemory, Interpreter, KernelCode, Machine, Warp,
 };
-pub(super) use writer::find_writer;
+use warpdbg_target::{BlockRunner, Context, interpret};
 
 /// A block that takes longer is cut short.
 const RERUN_TIME: Duration = Duration::from_secs(20);
 
 /// What has been rerun at the GPU's present stop.
 #[derive(Default)]
-pub struct Reruns {
+pub(crate) struct Reruns {
     fault: Option<std::result::Result<Rc<FaultRerun>, Refusal>>,
     /// The explanation of the GPU's fault, from just before a rerun was entered.
     pub gpu_diagnosis: Option<Diagnosis>,
@@ -68,7 +67,7 @@ struct Rerunner<'a> {
     memory: GpuMemory,
     pages: Arc<PageCache>,
     /// A cache for [`Self::single_buffers`], which every block asks for.
-    single_buffers: OnceCell<Vec<Range<u64>>>,
+    single: OnceCell<Vec<Range<u64>>>,
     /// What the user should know, though it refuses nothing.
     warnings: RefCell<Vec<Note>>,
 }
@@ -86,29 +85,17 @@ impl<'a> Rerunner<'a> {
         if machine.is_whole_copy() && has_pinned_argument(inspector, &thread) {
             return Err(Refusal::PinnedMemory.into());
         }
-        let mut launch = GpuLaunch::of(machine, witness, &kernel.image, &kernel.function)?;
-        let programs: Vec<PathBuf> = inspector.caches.argument_names.programs();
-        let original =
-            KernelCode::tracking(launch.original_code(&programs, &inspector.context.sources)?);
+        let mut launch = GpuLaunch::of(machine, witness, kernel)?;
+        let programs = inspector.caches.argument_names.programs();
+        let original = launch.original_code(&programs, &inspector.context.sources)?;
         let allocations = inspector.target.program().and(inspector.log()).map(|log| {
-            let live = usable(&log, &thread)
-                .into_values()
-                .map(|it| it.address..it.address + it.size.max(1));
+            let live = usable(&log, &thread).into_values();
+            let live = live.map(|it| it.address..it.address + it.size.max(1));
             live.chain(launch.variables().into_iter().map(|(_, at)| at)).collect()
         });
-        let (memory, (pages, single_buffers, warnings)) =
-            (GpuMemory { witness, allocations }, Default::default());
-        Ok(Self {
-            inspector,
-            machine,
-            launch,
-            original,
-            twin,
-            memory,
-            pages,
-            single_buffers,
-            warnings,
-        })
+        let memory = GpuMemory { witness, allocations };
+        let (pages, single, warnings) = Default::default();
+        Ok(Self { inspector, machine, launch, original, twin, memory, pages, single, warnings })
     }
 
     fn read_page(&self) -> impl Fn(u64, usize) -> Option<Vec<u8>> {
@@ -125,24 +112,21 @@ impl<'a> Rerunner<'a> {
     /// Returns whether the warps of a block, or else of the launch, have yet to write anything.
     fn is_at_entry(&self, block: Option<ThreadId>) -> Result<bool> {
         let mut warps = self.machine.warps(block.map(|id| id.block))?;
-        let grid = self.launch.grid;
-        warps.retain(|warp| warp.first.grid == grid);
+        warps.retain(|warp| warp.first.grid == self.launch.grid);
         let is_fresh = |warp: &Warp| {
-            let Some(code) = Code::at(self.machine, warp.pc) else {
+            let Some(Code { function, offset, .. }) = Code::at(self.machine, warp.pc) else {
                 return false;
             };
-            let mut earlier = code.function.code.iter().take_while(|(at, _)| *at < code.offset);
-            code.function.is_kernel
-                && warp.active == warp.valid
-                && code.offset <= code.function.body_start()
-                && earlier.all(|(at, instruction)| {
-                    let is_private = |access: &warpdbg_sass::Access| {
-                        access.kind == AccessKind::Load || code.function.has_variables()
-                    };
-                    instruction.control(at) != Control::Call
-                        && !instruction.is_undecoded_store()
-                        && instruction.accesses().iter().all(is_private)
-                })
+            // A `-G` prologue stores, but only to the stack.
+            let is_private = |it: &Access| it.kind == AccessKind::Load || function.has_variables();
+            let is_harmless = |(at, it): (u32, Instruction)| {
+                it.control(at) != Control::Call
+                    && !it.is_undecoded_store()
+                    && it.accesses().iter().all(is_private)
+            };
+            let is_in_prologue = function.is_kernel && offset <= function.body_start();
+            let mut earlier = function.code.iter().take_while(|(at, _)| *at < offset);
+            is_in_prologue && warp.active == warp.valid && earlier.all(is_harmless)
         };
         let has_first = warps.iter().any(|warp| block.is_some() || warp.first.block_rank() == 0);
         Ok(self.inspector.fault.is_none() && has_first && warps.iter().all(is_fresh))
@@ -150,27 +134,27 @@ impl<'a> Rerunner<'a> {
 
     /// Returns the allocations in the agent's log that are no framework's pool.
     fn single_buffers(&self) -> &[Range<u64>] {
-        self.single_buffers.get_or_init(|| {
+        self.single.get_or_init(|| {
             let Some(log) = self.inspector.log() else { return Vec::new() };
             let single = log.journal.live.values().filter(|allocation| !log.is_pooled(allocation));
             single.map(|allocation| allocation.bytes()).collect()
         })
     }
 
+    fn with_runner<T>(&self, action: impl FnOnce(BlockRunner<'_>) -> T) -> T {
+        let (read_page, interrupted) = (&self.read_page(), &rerun_deadline(self.inspector.context));
+        action(BlockRunner { launch: &self.launch, code: &self.original, read_page, interrupted })
+    }
+
+    /// Runs a thread's block to its end. Past the entry, what the launch may have stored is doubted.
     fn run_block(&self, of: ThreadId) -> Result<BlockRun> {
-        let block = (of.grid.blocks.linear(of.block), self.device_memory());
-        let (read_page, is_late) = (&self.read_page(), &rerun_deadline(self.inspector));
-        let found = match self.is_at_entry(Some(of))? || self.is_at_entry(None)? {
-            true => self.launch.run_block(&self.original, block, read_page, is_late),
-            false => self.launch.run_block_midway(
-                &self.original,
-                block,
-                self.single_buffers(),
-                read_page,
-                is_late,
-            ),
+        let (block, memory) = (of.block_rank(), self.device_memory());
+        let rerun = Rerun { block, memory, ..Rerun::default() };
+        let run = match self.is_at_entry(Some(of))? || self.is_at_entry(None)? {
+            true => self.with_runner(|runner| runner.run(rerun)),
+            false => self.with_runner(|runner| runner.run_midway(rerun, self.single_buffers())),
         };
-        self.inspector.context.interrupt.check().and(found)
+        self.inspector.context.interrupt.check().and(run)
     }
 
     /// Returns an interpreter that stands at the beginning of a block.
@@ -181,12 +165,12 @@ impl<'a> Rerunner<'a> {
 }
 
 /// Returns a test of whether a rerun must be cut short, which also reports progress.
-fn rerun_deadline(inspector: Inspector<'_>) -> impl Fn() -> bool {
-    let (start, has_said) = (Instant::now(), std::cell::Cell::new(false));
+fn rerun_deadline(context: &Context) -> impl Fn() -> bool {
+    let (start, has_reported) = (Instant::now(), std::cell::Cell::new(false));
     move || {
-        if start.elapsed() > Duration::from_secs(1) && !has_said.replace(true) {
-            inspector.context.progress("rerunning a block on the CPU");
+        if start.elapsed() > Duration::from_secs(1) && !has_reported.replace(true) {
+            context.progress("rerunning a block on the CPU");
         }
-        inspector.context.interrupt.is_raised() || start.elapsed() > RERUN_TIME
+        context.interrupt.is_raised() || start.elapsed() > RERUN_TIME
     }
 }

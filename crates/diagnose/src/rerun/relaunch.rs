@@ -1,13 +1,16 @@
 //! The launch in focus from its beginning: whole where all its memory can be had as it was, and
 //! else a block at a time.
 
+use super::entry::Prepared;
 use super::{CaptureRequest, Rerunner, usable};
 use crate::Diagnoser;
 use std::ops::Range;
+use tracing::debug;
+use warpdbg_agent::log::Allocation;
 use warpdbg_cuda::{Grid, ThreadId};
 use warpdbg_inspect::Inspector;
 use warpdbg_interp::check::Region;
-use warpdbg_interp::{LaunchOptions, State, ThreadIndex, Timeline};
+use warpdbg_interp::{LaunchOptions, Rerun, State, ThreadIndex, Timeline};
 use warpdbg_report::{Result, WrongState};
 use warpdbg_target::{GpuMemory, KernelCode, interpret, thread_id};
 
@@ -35,12 +38,23 @@ impl LaunchSetup {
 }
 
 impl Rerunner<'_> {
+    /// Returns the allocations that the launch may use, if the agent has logged them.
+    pub(super) fn allocations(&self) -> Option<Vec<Region>> {
+        let (log, thread) =
+            (self.inspector.log()?, self.inspector.thread(self.memory.witness).ok()?);
+        let region = |it: &Allocation| Region {
+            is_pool: log.is_pooled(it),
+            ..Region::new("an allocation", it.bytes())
+        };
+        Some(usable(&log, &thread).into_values().map(region).collect())
+    }
+
+    /// Copies all memory that the launch can reach, and returns its beginning on that copy.
     fn whole(&self) -> Result<State> {
-        let mut options = LaunchOptions::default();
-        let all = self.reached(&CaptureRequest::default())?.into_iter();
-        options.pools = self.pools();
-        options.buffers.extend(all.map(|((name, at), bytes)| (name, at.start, bytes)));
-        self.launch.begin(&self.original, &options)
+        let regions = self.reached(&CaptureRequest::default())?.into_iter();
+        let buffers = regions.map(|((name, at), bytes)| (name, at.start, bytes)).collect();
+        self.launch
+            .begin(&self.original, &LaunchOptions { buffers, pools: self.pools(), rerun: None })
     }
 }
 
@@ -51,13 +65,12 @@ impl<'a> Relaunch<'a> {
             return Ok(Self { setup, whole: Some(cpu.beginning()), gpu: None });
         }
         let gpu = Rerunner::new(inspector, inspector.gpu_focus()?, None)?;
-        let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole().ok()).flatten();
+        let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole());
+        let whole =
+            whole.and_then(|it| it.inspect_err(|why| debug!(%why, "blocks run alone")).ok());
         inspector.context.interrupt.check()?;
-        let setup = LaunchSetup {
-            code: gpu.original.clone(),
-            grid: gpu.launch.grid,
-            memory: Some(gpu.memory.clone()),
-        };
+        let memory = Some(gpu.memory.clone());
+        let setup = LaunchSetup { code: gpu.original.clone(), grid: gpu.launch.grid, memory };
         Ok(Self { setup, whole, gpu: Some(gpu) })
     }
 
@@ -67,16 +80,12 @@ impl<'a> Relaunch<'a> {
 
     /// Returns a state from which a block can run.
     pub fn start(&self, block: u64) -> Result<State> {
-        match (&self.whole, &self.gpu) {
-            (Some(whole), _) => Ok(whole.clone()),
-            (None, Some(gpu)) => {
-                let mut rerun =
-                    gpu.run_block(self.setup.thread(ThreadIndex { block, rank: 0 }))?.rerun;
-                rerun.follows_all = true;
-                gpu.launch.begin_rerun(&gpu.original, rerun)
-            }
-            (None, None) => Err(WrongState::NotRunning.into()),
+        if let Some(whole) = &self.whole {
+            return Ok(whole.clone());
         }
+        let gpu = self.gpu.as_ref().ok_or(WrongState::NotRunning)?;
+        let run = gpu.run_block(self.setup.thread(ThreadIndex { block, rank: 0 }))?;
+        gpu.launch.begin_rerun(&gpu.original, Rerun { follows_all: true, ..run.rerun })
     }
 
     /// Returns a reader of the GPU's memory.
@@ -90,12 +99,7 @@ impl<'a> Relaunch<'a> {
             return whole.launch().rerun().is_none().then(Vec::new);
         }
         let gpu = self.gpu.as_ref()?;
-        let log = gpu.inspector.log()?;
-        let live = usable(&log, &gpu.inspector.thread(gpu.memory.witness).ok()?).into_values();
-        let live = live.map(|allocation| Region {
-            is_pool: log.is_pooled(allocation),
-            ..Region::new("an allocation", allocation.bytes())
-        });
+        let live = gpu.allocations()?.into_iter();
         let variables = gpu.launch.variables().into_iter();
         Some(live.chain(variables.map(|(name, bytes)| Region::new(name, bytes))).collect())
     }
@@ -107,18 +111,18 @@ impl Diagnoser<'_> {
         &mut self,
         setup: &LaunchSetup,
         timeline: Timeline,
-        thread: ThreadId,
+        thread: ThreadIndex,
     ) -> Result<()> {
-        let time = timeline.state().time();
+        let (time, thread) = (timeline.state().time(), setup.thread(thread));
         if let Some(memory) = setup.memory.clone() {
             let context = self.controller.context();
             let cpu = interpret(&setup.code, timeline.initial_state(), setup.grid, context);
             cpu.adopt(timeline);
             cpu.rewind(time, Some(thread));
 
-            return self.enter_rerun(cpu, memory, thread);
+            return self.enter(Prepared { cpu, memory, thread, warnings: Vec::new() });
         }
-        if let Some(cpu) = self.controller.target().interpreter() {
+        if let Some(cpu) = self.cpu() {
             cpu.adopt(timeline);
         }
         self.controller.go_to_moment(time, thread)

@@ -3,17 +3,20 @@
 use super::{Relaunch, rerun_deadline};
 use crate::Diagnoser;
 use std::collections::HashSet;
-use std::ops::Range;
+
 use warpdbg_cuda::Dim3;
 use warpdbg_inspect::Element;
 use warpdbg_interp::check::may_store_to;
 use warpdbg_interp::{AddressSet, Goal, RunRequest, State, ThreadIndex, ThreadStatus, Timeline};
 use warpdbg_interp::{WatchTarget, Watchpoint};
-use warpdbg_report::{Error, Origin, Refusal, Result};
+use warpdbg_report::{Origin, Refusal, Result};
 use warpdbg_target::Interpreter;
 
 /// An unrolled loop has many stores, and each gives a guess.
 const MAX_GUESSES: usize = 16;
+
+/// Runs a block, and returns the addresses that each of its statements stores to.
+type Stores<'a> = &'a mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>;
 
 /// Guesses which block stores to an address, from one store's addresses in block 0 and in the next
 /// block along each axis.
@@ -21,7 +24,7 @@ fn extrapolate(
     grid: Dim3,
     first: &AddressSet,
     next: [Option<&AddressSet>; 3],
-    address: u64,
+    at: u64,
 ) -> Option<u64> {
     let lowest = |set: &AddressSet| Some(set.ranges().first()?.start);
     let start = lowest(first)?;
@@ -29,7 +32,7 @@ fn extrapolate(
         Some((lowest(next[axis]?)?.checked_sub(start).filter(|&stride| stride > 0)?, axis))
     };
     let (mut strides, mut rest, mut index) =
-        (Vec::from_iter((0..3).filter_map(stride)), address.checked_sub(start)?, [0; 3]);
+        (Vec::from_iter((0..3).filter_map(stride)), at.checked_sub(start)?, [0; 3]);
     strides.sort();
     for (stride, axis) in strides.into_iter().rev() {
         let count = u64::from(grid.0[axis]);
@@ -44,41 +47,44 @@ fn extrapolate(
     Some(grid.linear(Dim3(index)))
 }
 
-/// Finds a block that stores to an address. Unless `is_thorough`, only likely ones are tried.
-/// `stores` gives what each statement of a block stores.
-pub(crate) fn find_writer(
-    (grid, blocks): (Dim3, Range<u64>),
-    address: u64,
-    is_thorough: bool,
-    stores: &mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>,
-) -> Result<Option<u64>> {
-    let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, set)| set.contains(address));
-    let (mut known, mut tried) = (Vec::new(), HashSet::new());
-    for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
-        let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
-        let block = Some(grid.linear(Dim3(index))).filter(|it| is_inside && blocks.contains(it));
-        let all = block.map(&mut *stores).transpose()?.unwrap_or_default();
-        if has_it(&all) {
-            return Ok(block);
+impl Relaunch<'_> {
+    /// Finds a block that stores to an address. Unless `is_thorough`, only likely ones are tried.
+    pub fn find_writer(
+        &self,
+        address: u64,
+        is_thorough: bool,
+        stores: Stores<'_>,
+    ) -> Result<Option<u64>> {
+        let (grid, blocks) = (self.setup.grid.blocks, self.blocks());
+        let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, set)| set.contains(address));
+        let (mut known, mut tried) = (Vec::new(), HashSet::new());
+        for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
+            let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
+            let block =
+                Some(grid.linear(Dim3(index))).filter(|it| is_inside && blocks.contains(it));
+            let all = block.map(&mut *stores).transpose()?.unwrap_or_default();
+            if has_it(&all) {
+                return Ok(block);
+            }
+            tried.extend(block);
+            known.push(all);
         }
-        tried.extend(block);
-        known.push(all);
-    }
-    let guesses = known[0].iter().filter_map(|(statement, first)| {
-        let next =
-            [1, 2, 3].map(|axis| known[axis].iter().find(|it| it.0 == *statement).map(|it| &it.1));
-        extrapolate(grid, first, next, address)
-    });
-    let guesses: Vec<_> = guesses.filter(|it| tried.insert(*it)).take(MAX_GUESSES).collect();
-    let neighbours = guesses.iter().flat_map(|block| [block.wrapping_sub(1), block + 1]);
-    let others =
-        neighbours.chain(blocks.clone().filter(|_| is_thorough)).filter(|it| tried.insert(*it));
-    for block in guesses.iter().copied().chain(others).filter(|it| blocks.contains(it)) {
-        if has_it(&stores(block)?) {
-            return Ok(Some(block));
+        let guesses = known[0].iter().filter_map(|(statement, first)| {
+            let next = [1, 2, 3]
+                .map(|axis| known[axis].iter().find(|it| it.0 == *statement).map(|it| &it.1));
+            extrapolate(grid, first, next, address)
+        });
+        let guesses: Vec<_> = guesses.filter(|it| tried.insert(*it)).take(MAX_GUESSES).collect();
+        let neighbours = guesses.iter().flat_map(|block| [block.wrapping_sub(1), block + 1]);
+        let others =
+            neighbours.chain(blocks.clone().filter(|_| is_thorough)).filter(|it| tried.insert(*it));
+        for block in guesses.iter().copied().chain(others).filter(|it| blocks.contains(it)) {
+            if has_it(&stores(block)?) {
+                return Ok(Some(block));
+            }
         }
+        Ok(None)
     }
-    Ok(None)
 }
 
 fn writes_to(element: &Element) -> [Watchpoint; 1] {
@@ -95,22 +101,17 @@ impl Diagnoser<'_> {
     ) -> Result<u64> {
         let (address, name, blocks) = (element.bytes.start, &element.name, launch.blocks());
         let (is_late, read_page, mut followed) =
-            (rerun_deadline(self.inspect()), launch.read_page(), 0);
-        if !may_store_to(
-            &launch.start(blocks.start)?,
-            launch.allocations().unwrap_or_default(),
-            address,
-        ) {
+            (rerun_deadline(self.controller.context()), launch.read_page(), 0);
+        let start_of_launch = launch.start(blocks.start)?;
+        if !may_store_to(&start_of_launch, launch.allocations().unwrap_or_default(), address) {
             return Err(Refusal::NotWrittenByKernel(name.clone()).into());
         }
-        let (grid, total) = (launch.setup.grid.blocks, launch.setup.grid.blocks.volume());
-        let unknown = |followed| {
-            Error::from(Refusal::WriterNotFound { followed, total, element: name.clone() })
-        };
-        let found = find_writer((grid, blocks), address, true, &mut |block| {
+        let total = launch.setup.grid.blocks.volume();
+        let unknown = |followed| Refusal::WriterNotFound { followed, total, element: name.clone() };
+        let found = launch.find_writer(address, true, &mut |block| {
             self.controller.context().interrupt.check()?;
             if is_late() {
-                return Err(unknown(followed));
+                return Err(unknown(followed).into());
             }
             let (stores, has_ended) = start(block)?
                 .map_or((Vec::new(), true), |it| it.stores_of(block, Some(&read_page), &is_late));
@@ -119,7 +120,7 @@ impl Diagnoser<'_> {
         })?;
         found.ok_or_else(|| match followed == total {
             true => Refusal::NotWrittenByLaunch(name.clone()).into(),
-            false => unknown(followed),
+            false => unknown(followed).into(),
         })
     }
 
@@ -141,18 +142,13 @@ impl Diagnoser<'_> {
 
     /// Moves to just after the last store to an element, and tells how its value came about.
     pub fn origin_of_element(&mut self, element: &Element) -> Result<Origin> {
-        if self
-            .controller
-            .target()
-            .interpreter()
-            .is_some_and(|cpu| cpu.shown().launch().rerun().is_some())
-        {
+        if self.cpu().is_some_and(|cpu| cpu.shown().launch().rerun().is_some()) {
             self.controller.leave_rerun()?;
         }
         let interrupt = self.controller.context().interrupt.clone();
         let not_found = || Refusal::StoreNotRepeated(element.name.clone()).into();
         let lost = || interrupt.check().err().unwrap_or_else(not_found);
-        if let Some(cpu) = self.controller.target().interpreter() {
+        if let Some(cpu) = self.cpu() {
             self.run_writer_on_cpu(cpu, element)?;
             let hit = cpu.last_access(&writes_to(element)).ok_or_else(lost)?;
             self.controller.go_to_moment(hit.time + 1, cpu.id(hit.thread))?;
@@ -168,7 +164,7 @@ impl Diagnoser<'_> {
             timeline.rewind(hit.time + 1);
             let setup = launch.setup.clone();
             drop(launch);
-            self.show_timeline(&setup, timeline, setup.thread(hit.thread))?;
+            self.show_timeline(&setup, timeline, hit.thread)?;
         }
         self.inspect().warn_of_missing_blocks(element.bytes.start);
         self.inspect().origin_of_stored(element)

@@ -1,7 +1,7 @@
 //! Takes an address apart into the pointer that it was computed from, and the terms added to that.
 
 use super::OriginTracer;
-use super::chain::{Event, Link};
+use super::chain::Link;
 use crate::Region;
 use std::collections::HashMap;
 
@@ -19,6 +19,7 @@ struct Term {
     factors: Vec<OperandValue>,
 }
 
+/// An address as a named pointer, its value, and what was added to that.
 struct Parts {
     base: Region,
     pointer: OperandValue,
@@ -41,14 +42,17 @@ fn largest(terms: &[Term]) -> Option<(f64, usize, usize)> {
 }
 
 impl OriginTracer<'_> {
+    /// Searches a pointer's sums, depth first, for the argument, variable or loaded pointer that it
+    /// was computed from. Returns `None` if there is none within [`MAX_TERMS`] steps.
     fn parts(&self, pointer: &OperandValue, depth: usize) -> Option<Parts> {
         let (mut pending, mut terms) = (vec![(pointer.clone(), 0, None)], Vec::new());
+        let is_global = GPU_ADDRESSES.contains(&pointer.bits);
         for _ in 0..MAX_TERMS {
-            let (datum, kept, term) = pending.pop()?;
+            let (value, kept, term) = pending.pop()?;
             terms.truncate(kept);
             terms.extend(term);
-            let (made, making) = self.source(datum.clone());
-            let base = match making {
+            let (made, definition) = self.source(value.clone());
+            let base = match definition {
                 Definition::Argument(at) => self.pointer_argument(at),
                 Definition::Constant => self.variable_at(&made),
                 Definition::Loaded { stored: Some(stored), .. } => {
@@ -68,16 +72,12 @@ impl OriginTracer<'_> {
                         (Opcode::Add, [a, b]) => vec![(b, vec![a]), (a, vec![b])],
                         (Opcode::Sub, [a, b]) => vec![(a, vec![b])],
                         (Opcode::Mad, [a, b, c]) => vec![(c, vec![a, b])],
-                        (Opcode::Cvt, [a])
-                            if !GPU_ADDRESSES.contains(&pointer.bits) || a.bits < 1 << 24 =>
-                        {
-                            vec![(a, vec![])]
-                        }
+                        (Opcode::Cvt, [a]) if !is_global || a.bits < 1 << 24 => vec![(a, vec![])],
                         _ => Vec::new(),
                     };
                     // The last is tried first.
-                    ways.sort_by_key(|(way, _)| {
-                        way.ty.bits == 64 && way.bits >> 40 != 0 && way.bits >> 48 == 0
+                    ways.sort_by_key(|(it, _)| {
+                        it.ty.bits == 64 && (1 << 40..1 << 48).contains(&it.bits)
                     });
                     pending.extend(ways.into_iter().map(|(way, factors)| {
                         let factors: Vec<_> = factors.into_iter().cloned().collect();
@@ -90,22 +90,16 @@ impl OriginTracer<'_> {
                 _ => None,
             };
             if let Some(base) = base {
-                return Some(Parts { base, pointer: datum, terms });
+                return Some(Parts { base, pointer: value, terms });
             }
         }
         None
     }
 
-    pub(super) fn load(
-        &self,
-        pointer: &OperandValue,
-        space: Space,
-        address: u64,
-        size: u64,
-    ) -> Load {
+    pub(super) fn load(&self, pointer: &OperandValue, space: Space, at: u64, size: u64) -> Load {
         match self.parts(pointer, 0) {
-            Some(Parts { base, .. }) => base.load(space, address, size),
-            None => Load { name: unnamed(address), element: None },
+            Some(Parts { base, .. }) => base.load(space, at, size),
+            None => Load { name: unnamed(at), element: None },
         }
     }
 
@@ -151,22 +145,19 @@ impl OriginTracer<'_> {
     fn chain_of_term(&self, term: &Term, stride: u64) -> Vec<Link> {
         let (mut made, mut factors) = (term.sum.clone(), term.factors.clone());
         if let [only] = &factors[..] {
-            match self.source(only.clone()) {
-                (product, Definition::Computed { mnemonic, operands })
-                    if mnemonic.opcode == Opcode::Mul =>
-                {
-                    (made, factors) = (product, operands)
-                }
-                (product, Definition::Computed { mnemonic, mut operands })
-                    if mnemonic.opcode == Opcode::Shl && operands.len() == 2 =>
-                {
-                    (operands[1].bits, operands[1].ty) =
-                        (1_u64.unbounded_shl(operands[1].bits as u32), Type::B64);
-                    operands[0].ty.class = Class::Signed;
-                    (made, factors) = (product, operands);
+            let (product, definition) = self.source(only.clone());
+            let Definition::Computed { mnemonic, mut operands } = definition else {
+                return self.chain(only.clone());
+            };
+            match (mnemonic.opcode, &mut operands[..]) {
+                (Opcode::Mul, _) => {}
+                (Opcode::Shl, [value, by]) => {
+                    (by.bits, by.ty) = (1_u64.unbounded_shl(by.bits as u32), Type::B64);
+                    value.ty.class = Class::Signed;
                 }
                 _ => return self.chain(only.clone()),
             }
+            (made, factors) = (product, operands);
         }
         // The compiler folds the element's size into a constant factor.
         let is_scale = |factor: &OperandValue| {
@@ -182,10 +173,7 @@ impl OriginTracer<'_> {
         made.bits = factors.iter().map(OperandValue::integer).fold(1, i128::wrapping_mul) as u64;
         made.ty = Type { class: Class::Signed, ..Type::B64 };
         let product = self.computed(made, Mnemonic::parse("mul.wide"), factors, true);
-        let earlier = match &product.event {
-            Event::Computed { operands, main, .. } => self.chain(operands[*main].clone()),
-            _ => Vec::new(),
-        };
+        let earlier = product.before().map_or(Vec::new(), |before| self.chain(before.clone()));
         [product].into_iter().chain(earlier).collect()
     }
 }

@@ -2,8 +2,8 @@
 
 use super::OriginTracer;
 use warpdbg_interp::{Definition, OperandValue};
-use warpdbg_ptx::syntax::{Class, Operand, Space};
-use warpdbg_ptx::syntax::{Mnemonic, Opcode};
+use warpdbg_ptx::syntax::Opcode::*;
+use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space};
 
 const MAX_LINKS: usize = 100_000;
 /// How often a value is followed into another thread, which costs a search of the block's past.
@@ -23,7 +23,7 @@ pub(super) enum Event {
         mnemonic: Mnemonic,
         operands: Vec<OperandValue>,
         main: usize,
-        is_telling: bool,
+        shows_overflow: bool,
     },
     Loaded {
         pointer: OperandValue,
@@ -39,51 +39,39 @@ pub(super) enum Event {
     Lost,
 }
 
-fn is_sum(mnemonic: &Mnemonic) -> bool {
-    matches!(mnemonic.opcode, Opcode::Add | Opcode::Sub | Opcode::Or | Opcode::Mad | Opcode::Fma)
-}
-
 impl OriginTracer<'_> {
     /// Returns the definition of a value, past all copies.
-    pub(super) fn source(&self, mut datum: OperandValue) -> (OperandValue, Definition) {
+    pub(super) fn source(&self, mut value: OperandValue) -> (OperandValue, Definition) {
         loop {
-            datum = match self.tracer.definition(&datum) {
-                (
-                    _,
-                    Definition::Moved(from)
-                    | Definition::Loaded { space: Space::Local, stored: Some(from), .. },
-                ) => from,
-                found => return found,
+            let (made, definition) = self.tracer.definition(&value);
+            value = match definition {
+                Definition::Moved(from) => from,
+                Definition::Loaded { space: Space::Local, stored: Some(from), .. } => from,
+                _ => return (made, definition),
             }
         }
     }
 
-    fn has_no_past(&self, datum: &OperandValue) -> bool {
-        matches!(self.source(datum.clone()).1, Definition::Constant | Definition::Argument(_))
+    fn has_no_past(&self, value: &OperandValue) -> bool {
+        matches!(self.source(value.clone()).1, Definition::Constant | Definition::Argument(_))
     }
 
-    fn main_operand(
-        &self,
-        made: &OperandValue,
-        mnemonic: &Mnemonic,
-        operands: &[OperandValue],
-    ) -> usize {
-        let (values, name) =
-            (Vec::from_iter(operands.iter().map(OperandValue::number)), mnemonic.opcode);
+    /// Returns the index of the operand to follow: the NaN or infinity that spoilt the result, or
+    /// else the largest that has a past.
+    fn main_operand(&self, made: &OperandValue, name: Opcode, operands: &[OperandValue]) -> usize {
+        let values = Vec::from_iter(operands.iter().map(OperandValue::number));
         let position = |test: fn(f64) -> bool| values.iter().position(|value| test(*value));
         let spoilt = position(f64::is_nan).or(position(f64::is_infinite));
         if !made.number().is_finite() {
-            let divisor = (name == Opcode::Div && values.get(1) == Some(&0.0)).then_some(1);
+            let divisor = (name == Div && values.get(1) == Some(&0.0)).then_some(1);
             if let Some(index) = spoilt.or(divisor) {
                 return index;
             }
         }
         let size = |index: &usize| match (name, &values[..], index) {
-            (Opcode::Mad | Opcode::Fma, [a, b, _], 0 | 1) => ((a * b).abs(), values[*index].abs()),
-            (Opcode::Min | Opcode::Max, ..) => (f64::from(values[*index] == made.number()), 0.0),
-            (Opcode::Shl | Opcode::Shr | Opcode::Div | Opcode::Rem | Opcode::Bfe, _, 1..) => {
-                (-1.0, 0.0)
-            }
+            (Mad | Fma, [a, b, _], 0 | 1) => ((a * b).abs(), values[*index].abs()),
+            (Min | Max, ..) => (f64::from(values[*index] == made.number()), 0.0),
+            (Shl | Shr | Div | Rem | Bfe, _, 1..) => (-1.0, 0.0),
             _ => (values[*index].abs(), 0.0),
         };
         let mut order: Vec<_> = (0..operands.len()).collect();
@@ -91,7 +79,8 @@ impl OriginTracer<'_> {
         // A literal has no past, however large it is.
         order.sort_by_key(|&index| matches!(operands[index].operand, Operand::Integer(_)));
         // An argument or a constant is told in full beside the other factor.
-        let is_rival = |index: &usize| !is_sum(mnemonic) || size(index).0 == size(&order[0]).0;
+        let is_sum = matches!(name, Add | Sub | Or | Mad | Fma);
+        let is_rival = |index: &usize| !is_sum || size(index).0 == size(&order[0]).0;
         let mut rivals = order.iter().copied().filter(is_rival);
         let named =
             || order.iter().copied().find(|&index| self.name_of(&operands[index]).is_some());
@@ -103,26 +92,14 @@ impl OriginTracer<'_> {
         mut made: OperandValue,
         mnemonic: Mnemonic,
         mut operands: Vec<OperandValue>,
-        is_telling: bool,
+        shows_overflow: bool,
     ) -> Link {
         let ty = mnemonic.types().next().unwrap_or(made.ty);
         if made.ty.class == Class::Bits && ty.bits == made.ty.bits {
             made.ty = ty;
         }
         // These give the same bits with a sign and without, so their reader knows best.
-        if [
-            Opcode::Add,
-            Opcode::Sub,
-            Opcode::Mul,
-            Opcode::Mad,
-            Opcode::Shl,
-            Opcode::Neg,
-            Opcode::And,
-            Opcode::Or,
-            Opcode::Xor,
-        ]
-        .contains(&mnemonic.opcode)
-        {
+        if matches!(mnemonic.opcode, Add | Sub | Mul | Mad | Shl | Neg | And | Or | Xor) {
             let alike = operands.iter_mut().filter(|it| it.ty.bits == made.ty.bits);
             for operand in alike.filter(|it| it.ty.format().is_none() && made.ty.format().is_none())
             {
@@ -130,55 +107,50 @@ impl OriginTracer<'_> {
                 operand.ty.class = if is_constant { Class::Signed } else { made.ty.class };
             }
         }
-        let main = self.main_operand(&made, &mnemonic, &operands);
-        Link { made, event: Event::Computed { mnemonic, operands, main, is_telling } }
+        let main = self.main_operand(&made, mnemonic.opcode, &operands);
+        Link { made, event: Event::Computed { mnemonic, operands, main, shows_overflow } }
     }
 
     /// Follows a value back as far as it can, and returns the links with the newest first.
-    pub(super) fn chain(&self, mut datum: OperandValue) -> Vec<Link> {
-        let (mut links, mut handovers, mut is_telling) = (Vec::new(), 0, true);
-        loop {
-            let (made, making) = self.tracer.definition(&datum);
-            let last = |event| Link { made: made.clone(), event };
-            datum = match making {
+    pub(super) fn chain(&self, mut value: OperandValue) -> Vec<Link> {
+        let (mut links, mut handovers, mut shows_overflow) = (Vec::new(), 0, true);
+        let last = loop {
+            let (made, definition) = self.tracer.definition(&value);
+            let link = |event| Link { made: made.clone(), event };
+            value = match definition {
                 _ if links.len() >= MAX_LINKS || handovers >= MAX_HANDOVERS => {
-                    links.push(last(Event::Lost));
-                    break;
+                    break link(Event::Lost);
                 }
                 Definition::Moved(from) if from.thread != made.thread => {
                     handovers += 1;
-                    links.push(last(Event::Shuffled(from.clone())));
+                    links.push(link(Event::Shuffled(from.clone())));
                     from
                 }
                 Definition::Moved(from)
                 | Definition::Loaded { space: Space::Local, stored: Some(from), .. } => from,
                 Definition::Loaded { pointer, space, address, size, stored, atomic } => {
-                    links.push(last(Event::Loaded { pointer, space, address, size, atomic }));
-                    let Some(stored) = stored else { break };
+                    let load = link(Event::Loaded { pointer, space, address, size, atomic });
+                    let Some(stored) = stored else { break load };
                     handovers += 1;
-                    links.push(Link { made: stored.clone(), event: Event::Stored });
+                    links.extend([load, Link { made: stored.clone(), event: Event::Stored }]);
                     stored
                 }
                 Definition::Computed { mnemonic, operands } if !operands.is_empty() => {
                     // What a hash wraps and then cuts down is no overflow.
-                    is_telling &=
+                    shows_overflow &=
                         !matches!(mnemonic.opcode, Rem | And | Xor | Shr | Min | Max | Bfe);
-                    let link = self.computed(made, mnemonic, operands, is_telling);
-                    let before = link.before().cloned();
-                    links.push(link);
-                    let Some(before) = before else { break };
+                    let computed = self.computed(made, mnemonic, operands, shows_overflow);
+                    let Some(before) = computed.before().cloned() else { break computed };
+                    links.push(computed);
                     before
                 }
                 Definition::Constant | Definition::Argument(_) => {
-                    links.push(Link { made: datum, event: Event::Given });
-                    break;
+                    break Link { made: value, event: Event::Given };
                 }
-                _ => {
-                    links.push(last(Event::Lost));
-                    break;
-                }
+                _ => break link(Event::Lost),
             };
-        }
+        };
+        links.push(last);
         links
     }
 
@@ -198,22 +170,20 @@ impl Link {
 
     /// Returns the true result of this link, if it did not fit in 32 bits.
     pub fn overflow(&self) -> Option<i128> {
-        let Event::Computed { mnemonic, operands, is_telling: true, .. } = &self.event else {
+        let Event::Computed { mnemonic, operands, shows_overflow: true, .. } = &self.event else {
             return None;
         };
         let is_plain = |value: &OperandValue| value.ty.bits == 32 && value.ty.format().is_none();
         if !is_plain(&self.made) || !operands.iter().all(is_plain) || mnemonic.has("hi") {
             return None;
         }
-        let exact = match (
-            mnemonic.opcode,
-            &Vec::from_iter(operands.iter().map(OperandValue::integer))[..],
-        ) {
-            (Opcode::Add, [a, b]) => a + b,
-            (Opcode::Sub, [a, b]) => a - b,
-            (Opcode::Mul, [a, b]) => a * b,
-            (Opcode::Mad, [a, b, c]) => a * b + c,
-            (Opcode::Shl, [a, by @ 0..32]) => a << by,
+        let integers = Vec::from_iter(operands.iter().map(OperandValue::integer));
+        let exact = match (mnemonic.opcode, &integers[..]) {
+            (Add, [a, b]) => a + b,
+            (Sub, [a, b]) => a - b,
+            (Mul, [a, b]) => a * b,
+            (Mad, [a, b, c]) => a * b + c,
+            (Shl, [a, by @ 0..32]) => a << by,
             _ => return None,
         };
         (exact != self.made.integer()).then_some(exact)

@@ -13,7 +13,7 @@ use crate::value::{Storage, Value};
 use crate::{Expression, Inspector, Viewpoint};
 
 use warpdbg_cuda::Space;
-use warpdbg_interp::{OperandValue, Tracer};
+use warpdbg_interp::Tracer;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::syntax::Class;
 use warpdbg_report::{Error, Origin, Reading, Result, ValueError, WrongState};
@@ -79,11 +79,8 @@ impl Inspector<'_> {
         let found = self.in_frame(self.viewpoint()?, |frame| {
             let (thread, id) = (frame.thread, frame.thread.lane.thread);
             let reading = frame.describer(None, Page::NORMAL).scalar(&element.value);
-            let value = if reading.state.has_value() {
-                reading.brief()
-            } else {
-                "a value that only the GPU knew".into()
-            };
+            let known = reading.state.has_value().then(|| reading.brief());
+            let value = known.as_deref().unwrap_or("a value that only the GPU knew");
             let (block, writer) = (id.block.brief(), id.thread().brief());
             let subject =
                 format!("Block {block}, thread {writer} leaves {value} in {}", element.name);
@@ -91,10 +88,8 @@ impl Inspector<'_> {
                 let origins = OriginTracer { cpu, tracer, thread };
                 let address = element.bytes.start;
                 let store = tracer.last_store(id.into(), Space::Global, address, element.ty);
-                match store.filter(|_| reading.state.has_value()) {
-                    Some(store) => origins.origin(subject, origins.chain_of_store(store)),
-                    None => origins.origin(subject, Vec::new()),
-                }
+                let links = store.filter(|_| known.is_some()).map(|it| origins.chain_of_store(it));
+                origins.origin(subject, links.unwrap_or_default())
             }))
         });
         self.context.interrupt.check().and(found)
@@ -116,36 +111,26 @@ impl Inspector<'_> {
             cpu.trace(|tracer| {
                 let (id, origins) =
                     (thread.lane.thread.into(), OriginTracer { cpu, tracer, thread });
-                let start: Option<OperandValue> = match &value.storage {
+                let links = match &value.storage {
                     Storage::Kept(kept, 0) => {
-                        let register = kept
-                            .register
-                            .ok_or_else(|| refuse("has lost its register; go back a little"))?;
-                        tracer.register(id, frame.depth, register, ty)
+                        let lost = || refuse("has lost its register; go back a little");
+                        let start =
+                            tracer.register(id, frame.depth, kept.register.ok_or_else(lost)?, ty);
+                        start.map(|start| origins.chain(start))
                     }
                     Storage::Memory(space, address) => {
-                        tracer.last_store(id, ptx_space(*space), *address, ty)
+                        let store = tracer.last_store(id, ptx_space(*space), *address, ty);
+                        store.map(|store| origins.chain_of_store(store))
                     }
-                    _ => {
-                        return Err(refuse(
-                            "is not stored in one place; name a variable or an element",
-                        ));
-                    }
+                    _ => Err(refuse("is not stored in one place; name a variable or an element"))?,
                 };
-                let subject = format!("{name} is {}", reading.brief());
-                Ok(match (start, &value.storage) {
-                    (Some(start), Storage::Memory(..)) => {
-                        origins.origin(subject, origins.chain_of_store(start))
-                    }
-                    (Some(start), _) => origins.origin(subject, origins.chain(start)),
-                    (None, Storage::Memory(warpdbg_cuda::Space::Parameter, _)) => {
-                        origins.origin(subject + ". It is an argument of the launch.", Vec::new())
-                    }
-                    (None, _) => origins.origin(
-                        subject + ". No plain store of this block put that there.",
-                        Vec::new(),
-                    ),
-                })
+                let remark = match value.storage {
+                    _ if links.is_some() => "",
+                    Storage::Memory(Space::Parameter, _) => ". It is an argument of the launch.",
+                    _ => ". No plain store of this block put that there.",
+                };
+                let subject = format!("{name} is {}{remark}", reading.brief());
+                Ok(origins.origin(subject, links.unwrap_or_default()))
             })
         });
         self.context.interrupt.check().and(found)

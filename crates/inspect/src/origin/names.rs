@@ -25,20 +25,17 @@ fn index_name(register: &str) -> Option<String> {
 
 impl OriginTracer<'_> {
     /// Returns the name of the variable that lives in an operand's register, where that is read.
-    pub(super) fn variable_name(&self, datum: &OperandValue) -> Option<String> {
-        let (code, register) = (Code::at(self.cpu, Pc(datum.address))?, datum.operand.register()?);
+    pub(super) fn variable_name(&self, value: &OperandValue) -> Option<String> {
+        let (code, register) = (Code::at(self.cpu, Pc(value.address))?, value.operand.register()?);
         let frames = code.function.frames(code.offset);
-        let mut variables = frames.iter().rev().flat_map(|frame| &frame.variables);
-        let found = variables.find(|it| {
-            !it.name.starts_with("__")
-                && code.function.locate_for_any_thread(it, code.offset).0
-                    == ProbedLocation::Kept(register)
-        });
-        found.map(|variable| variable.name.clone())
+        let variables = frames.iter().rev().flat_map(|frame| &frame.variables);
+        let place = |variable| code.function.locate_for_any_thread(variable, code.offset).0;
+        let mut named = variables.filter(|variable| !variable.name.starts_with("__"));
+        Some(named.find(|it| place(it) == ProbedLocation::Kept(register))?.name.clone())
     }
 
-    pub(super) fn name_of(&self, datum: &OperandValue) -> Option<String> {
-        self.variable_name(datum).or_else(|| match self.source(datum.clone()) {
+    pub(super) fn name_of(&self, value: &OperandValue) -> Option<String> {
+        self.variable_name(value).or_else(|| match self.source(value.clone()) {
             (made, Definition::Argument(at)) => {
                 Some(argument_at(self.thread, at, made.ty.bytes())?.0)
             }
@@ -68,10 +65,10 @@ impl OriginTracer<'_> {
     }
 
     /// Returns the variable that an operand names.
-    pub(super) fn variable_at(&self, datum: &OperandValue) -> Option<Region> {
-        let (state, symbol) = (self.cpu.shown(), datum.operand.leaves().first()?.name()?);
+    pub(super) fn variable_at(&self, value: &OperandValue) -> Option<Region> {
+        let (state, symbol) = (self.cpu.shown(), value.operand.leaves().first()?.name()?);
         let layout = state.launch().program().layout();
-        let owner = layout.statement_at(datum.address).map(|(function, _)| function);
+        let owner = layout.statement_at(value.address).map(|(function, _)| function);
         let (_, address) = layout.variable(owner, symbol).or(layout.variable(None, symbol))?;
         self.array(symbol, address)
     }

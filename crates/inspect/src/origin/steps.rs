@@ -6,7 +6,8 @@ use crate::sites_at;
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
 use warpdbg_interp::{GPU_ADDRESSES, OperandValue};
-use warpdbg_ptx::syntax::{Class, Format, Opcode};
+use warpdbg_ptx::syntax::Opcode::{Add, Cvt, Div, Fma, Mad, Mul, Neg, Or, Rem, Shl, Shr, Sub};
+use warpdbg_ptx::syntax::{Class, Format};
 use warpdbg_report::{OriginStep, Scalar, Site, users_site};
 use warpdbg_target::Code;
 
@@ -20,19 +21,15 @@ struct Group<'a> {
     links: &'a [Link],
 }
 
-fn scalar(datum: &OperandValue) -> Scalar {
-    match datum.ty.class {
-        Class::Float(Format::Double) => Scalar::Double(datum.number()),
-        Class::Float(_) => Scalar::Single(datum.number() as f32),
-        Class::Predicate => Scalar::Bool(datum.bits & 1 == 1),
-        _ if datum.ty.bits == 64
-            && datum.bits >> 40 != 0
-            && GPU_ADDRESSES.contains(&datum.bits) =>
-        {
-            Scalar::Address(datum.bits)
-        }
-        Class::Bits if datum.ty.bits == 64 => Scalar::Signed((datum.bits as i64).into()),
-        _ => Scalar::Signed(datum.integer()),
+fn scalar(value: &OperandValue) -> Scalar {
+    let is_address = value.bits >> 40 != 0 && GPU_ADDRESSES.contains(&value.bits);
+    match value.ty.class {
+        Class::Float(Format::Double) => Scalar::Double(value.number()),
+        Class::Float(_) => Scalar::Single(value.number() as f32),
+        Class::Predicate => Scalar::Bool(value.bits & 1 == 1),
+        _ if value.ty.bits == 64 && is_address => Scalar::Address(value.bits),
+        Class::Bits if value.ty.bits == 64 => Scalar::Signed((value.bits as i64).into()),
+        _ => Scalar::Signed(value.integer()),
     }
 }
 
@@ -65,10 +62,10 @@ impl OriginTracer<'_> {
         groups
     }
 
-    fn labelled(&self, datum: &OperandValue) -> String {
-        match self.name_of(datum) {
-            Some(name) => format!("{name} {}", scalar(datum)),
-            None => scalar(datum).to_string(),
+    fn labelled(&self, value: &OperandValue) -> String {
+        match self.name_of(value) {
+            Some(name) => format!("{name} {}", scalar(value)),
+            None => scalar(value).to_string(),
         }
     }
 
@@ -77,34 +74,31 @@ impl OriginTracer<'_> {
         let told = |index: usize| self.labelled(&operands[index]);
         let (other, value) = (1 - main.min(&1), scalar(&link.made));
         let (name, is_low) = (mnemonic.opcode.name(), !mnemonic.has("hi"));
+        let result = link.made.number();
         let mut phrase = match (mnemonic.opcode, operands.len(), main) {
-            (Opcode::Cvt, ..)
-                if operands[0].number() == link.made.number() || link.made.number().is_nan() =>
-            {
-                return None;
-            }
-            (Opcode::Cvt, ..) => format!("converted to {value}"),
-            (Opcode::Add, 2, _) => format!("plus {}", told(other)),
-            (Opcode::Or, 2, _) if operands[0].integer() & operands[1].integer() == 0 => {
+            (Cvt, ..) if operands[0].number() == result || result.is_nan() => return None,
+            (Cvt, ..) => format!("converted to {value}"),
+            (Add, 2, _) => format!("plus {}", told(other)),
+            (Or, 2, _) if operands[0].integer() & operands[1].integer() == 0 => {
                 format!("plus {}", told(other))
             }
-            (Opcode::Sub, 2, 0) => format!("minus {}", told(1)),
-            (Opcode::Sub, 2, _) => format!("taken from {}", told(0)),
-            (Opcode::Mul, 2, _) if is_low => format!("times {}", told(other)),
-            (Opcode::Mad | Opcode::Fma, 3, 2) if is_low => {
+            (Sub, 2, 0) => format!("minus {}", told(1)),
+            (Sub, 2, _) => format!("taken from {}", told(0)),
+            (Mul, 2, _) if is_low => format!("times {}", told(other)),
+            (Mad | Fma, 3, 2) if is_low => {
                 format!("plus {} times {}", told(0), told(1))
             }
-            (Opcode::Mad | Opcode::Fma, 3, _) if is_low => {
+            (Mad | Fma, 3, _) if is_low => {
                 format!("times {}, plus {}", told(other), told(2))
             }
-            (Opcode::Div, 2, 0) => format!("divided by {}", told(1)),
-            (Opcode::Div, 2, _) => format!("as the divisor of {}", told(0)),
-            (Opcode::Rem, 2, 0) => format!("modulo {}", told(1)),
-            (Opcode::Shl, 2, 0) if let by @ 0..63 = operands[1].integer() => {
+            (Div, 2, 0) => format!("divided by {}", told(1)),
+            (Div, 2, _) => format!("as the divisor of {}", told(0)),
+            (Rem, 2, 0) => format!("modulo {}", told(1)),
+            (Shl, 2, 0) if let by @ 0..63 = operands[1].integer() => {
                 format!("times {}", 1_u64 << by)
             }
-            (Opcode::Shr, 2, 0) => format!("shifted right by {}", told(1)),
-            (Opcode::Neg, ..) => "negated".to_owned(),
+            (Shr, 2, 0) => format!("shifted right by {}", told(1)),
+            (Neg, ..) => "negated".to_owned(),
             (_, 1, _) => format!("{name} gives {value}"),
             (_, count, _) => {
                 let others: Vec<_> = (0..count).filter(|index| index != main).map(told).collect();
@@ -118,16 +112,9 @@ impl OriginTracer<'_> {
     }
 
     fn step(&self, site: &Site, link: &Link, text: String) -> OriginStep {
-        OriginStep {
-            coordinates: self.cpu.id(link.made.thread).coordinates(),
-            site: site.clone(),
-            value: scalar(&link.made),
-            text,
-            load: None,
-            wrapped: false,
-            folded: 0,
-            moment: Some(link.made.time),
-        }
+        let coordinates = self.cpu.id(link.made.thread).coordinates();
+        let (site, value, moment) = (site.clone(), scalar(&link.made), Some(link.made.time));
+        OriginStep { coordinates, site, value, text, load: None, wrapped: false, folded: 0, moment }
     }
 
     /// Returns the step for one line, and another for a load that the line went on to compute with.
@@ -140,6 +127,7 @@ impl OriginTracer<'_> {
             }
             _ => None,
         };
+        let as_read = links.iter().rev().nth(1).and_then(Link::before).unwrap_or(made);
         let start = match (&oldest.event, &load, oldest.before()) {
             (Event::Loaded { atomic: Some(atomic), .. }, Some(load), _) => {
                 match self.site(atomic).line {
@@ -154,16 +142,11 @@ impl OriginTracer<'_> {
                 None => scalar(before).to_string(),
             },
             (Event::Shuffled(from), ..) => {
-                format!(
-                    "{value}, shuffled from thread {}",
-                    self.cpu.id(from.thread).thread().brief()
-                )
+                let thread = self.cpu.id(from.thread).thread().brief();
+                format!("{value}, shuffled from thread {thread}")
             }
             (Event::Lost, ..) => format!("{value}, whose origin was not found"),
-            (Event::Given, ..)
-                if let Some(name) = self
-                    .name_of(links.iter().rev().nth(1).and_then(Link::before).unwrap_or(made)) =>
-            {
+            (Event::Given, ..) if let Some(name) = self.name_of(as_read) => {
                 format!("{name} is {value}")
             }
             _ => self.labelled(made),
@@ -197,12 +180,12 @@ impl OriginTracer<'_> {
         for (index, group) in groups.iter().enumerate() {
             ends.entry(key(group)).or_insert([index; 2])[1] = index;
         }
-        let is_telling = |&index: &usize| {
+        let is_kept = |&index: &usize| {
             groups.len() <= NEWEST_LINES + OLDEST_LINES
                 || ends[&key(&groups[index])].contains(&index)
                 || groups[index].links.iter().any(|link| link.overflow().is_some())
         };
-        let mut shown: Vec<_> = (0..groups.len()).filter(is_telling).collect();
+        let mut shown: Vec<_> = (0..groups.len()).filter(is_kept).collect();
         if shown.len() > NEWEST_LINES + OLDEST_LINES {
             shown.drain(NEWEST_LINES..shown.len() - OLDEST_LINES);
         }

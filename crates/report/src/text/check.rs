@@ -1,6 +1,6 @@
 //! The answer of `check`.
 
-use crate::{Checked, CheckedLaunch, FindingKind, Party, plural};
+use crate::{CheckReport, CheckedLaunch, FindingKind, Participant, plural};
 use std::fmt;
 
 impl fmt::Display for CheckedLaunch {
@@ -15,12 +15,12 @@ impl fmt::Display for CheckedLaunch {
     }
 }
 
-impl fmt::Display for Checked {
+impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, finding) in (1..).zip(&self.findings) {
             writeln!(f, "{number}. {}", finding.summary)?;
             let other = finding.other.iter().filter(|other| other.site != finding.party.site);
-            for Party { site, text, .. } in [&finding.party].into_iter().chain(other) {
+            for Participant { site, text, .. } in [&finding.party].into_iter().chain(other) {
                 text.iter().try_for_each(|text| {
                     writeln!(f, "     {}  {}", site.location(), text.trim())
                 })?;
@@ -56,7 +56,7 @@ impl fmt::Display for Checked {
     }
 }
 
-impl Checked {
+impl CheckReport {
     /// Says what a clean answer covers.
     fn scope(&self) -> String {
         let calls =

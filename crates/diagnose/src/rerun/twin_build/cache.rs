@@ -56,6 +56,6 @@ impl CacheEntry {
             encoder.write_all(&postcard::to_stdvec(build).map_err(io::Error::other)?)?;
             encoder.try_finish()
         });
-        drop(stored);
+        stored.unwrap_or_else(|error| tracing::debug!(%error, "the twin is not cached"));
     }
 }

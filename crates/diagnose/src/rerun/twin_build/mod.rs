@@ -9,9 +9,9 @@ use database::Recipe;
 use itertools::Itertools;
 use std::path::Path;
 use std::process::Command;
-use warpdbg_inspect::Inspector;
 use warpdbg_report::{Error, Note, Refusal, Result};
 use warpdbg_system::{files, tools};
+use warpdbg_target::Context;
 
 const SHOWN_ERROR_LINES: usize = 6;
 
@@ -21,13 +21,9 @@ const COMPILER_VARIABLES: [&str; 5] =
 
 /// Returns the PTX of a `-G` build for `target`, such as `sm_90`, and notes for the user on where
 /// its flags came from.
-pub(super) fn compiled(
-    inspector: Inspector<'_>,
-    source: &Path,
-    target: &str,
-) -> Result<(Vec<u8>, Vec<Note>)> {
+pub fn compiled(context: &Context, source: &Path, target: &str) -> Result<(Vec<u8>, Vec<Note>)> {
     let source = source.canonicalize().map_err(Error::file("open", source))?;
-    let nvcc = tools::toolkit_program("nvcc", inspector.context.options.cuda_gdb.as_deref())?;
+    let nvcc = tools::toolkit_program("nvcc", context.options.cuda_gdb.as_deref())?;
     let recipe = database::recipe_for(&source)?;
     let environment = COMPILER_VARIABLES.map(std::env::var_os);
     let compiler = (&nvcc, stamp(&nvcc), environment);
@@ -35,7 +31,7 @@ pub(super) fn compiled(
     let build = match entry.as_ref().and_then(CacheEntry::load) {
         Some(build) => build,
         None => {
-            inspector.context.progress(format!("compiling {}", source.display()));
+            context.progress(format!("compiling {}", source.display()));
             let build = run_nvcc(&nvcc, &source, &recipe, target)?;
             entry.iter().for_each(|entry| entry.store(&build));
             build

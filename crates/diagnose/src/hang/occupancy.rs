@@ -1,6 +1,5 @@
 //! What keeps an SM from taking one more block.
 
-use std::fmt;
 use warpdbg_cuda::WARP_SIZE;
 
 /// An SM has four schedulers, each with its own registers.
@@ -10,27 +9,20 @@ const REGISTERS_PER_SCHEDULER: u64 = 16384;
 const REGISTER_GROUP: u64 = 8;
 
 /// Something of which an SM has only so much.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Resource {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, displaydoc::Display)]
+pub(super) enum Resource {
+    /// places for warps
     Warps,
+    /// places for blocks
     Blocks,
+    /// registers
     Registers,
+    /// shared memory
     SharedMemory,
 }
 
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Warps => "places for warps",
-            Self::Blocks => "places for blocks",
-            Self::Registers => "registers",
-            Self::SharedMemory => "shared memory",
-        })
-    }
-}
-
 /// The least that one block takes.
-pub(crate) struct Footprint {
+pub(super) struct Footprint {
     pub threads: u64,
     /// The registers of each thread.
     pub registers: u64,
@@ -44,9 +36,8 @@ impl Footprint {
         let (max_warps, max_blocks, max_shared_kib) = match sm {
             75 => (32, 16, 64),
             80 => (64, 32, 164),
-            86 | 89 => (48, 24, 100),
+            86 | 89 | 120 | 121 => (48, 24, 100),
             90 | 100 | 103 => (64, 32, 228),
-            120 | 121 => (48, 24, 100),
             _ => return None,
         };
         let blocks = blocks.saturating_add(1);

@@ -1,13 +1,18 @@
 //! Explains a hang: who waits where, and for what.
 
+mod missing_blocks;
+mod occupancy;
+
 use crate::investigator::Investigator;
-use crate::missing_blocks::{MissingBlocks, ResidentBlocks};
+use itertools::Itertools;
+use missing_blocks::Missing;
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use warpdbg_cuda::{Dim3, Grid, ThreadId};
 use warpdbg_inspect::{Inspector, WaitState, every_lane, group, kernel_arguments};
 use warpdbg_report::Note;
 use warpdbg_report::{Cause, Diagnosis, Result, Site, WaitKind, Waiters, Waiting, plural};
-use warpdbg_target::{Code, Lane, Log, Machine};
+use warpdbg_target::{Code, Lane, Log};
 
 /// How many warps outside a kernel's own code have their callers read. Further warps borrow those
 /// of one at the same instruction.
@@ -16,7 +21,7 @@ const TOLD_WAITS: usize = 4;
 
 /// Threads that wait for the same thing on the same line, in blocks that are all alike.
 struct WaitGroup {
-    wait_state: WaitState,
+    state: WaitState,
     lead: Lane,
     threads: Vec<ThreadId>,
 }
@@ -29,55 +34,52 @@ pub(crate) struct HangSnapshot {
     waits: Vec<Waiters>,
 }
 
+/// Sorts threads into groups by what they wait for, and blocks into kinds by their groups.
 fn group_by_wait(inspector: Inspector<'_>, lanes: &[Lane]) -> Result<Vec<Vec<WaitGroup>>> {
     let (machine, mut unwound) = (inspector.machine()?, 0);
-    let (mut by_pc, mut wait_states) = (HashMap::new(), Vec::<WaitState>::new());
+    let (mut by_pc, mut states) = (HashMap::new(), Vec::<WaitState>::new());
     let mut kinds = HashMap::<BTreeSet<usize>, Vec<(usize, Lane)>>::new();
-    for block in
-        lanes.chunk_by(|a, b| (a.thread.grid, a.thread.block) == (b.thread.grid, b.thread.block))
-    {
+    let has_callers = |pc| Code::at(machine, pc).is_none_or(|code| !code.function.is_kernel);
+    for block in lanes.chunk_by(|a, b| block_of(a) == block_of(b)) {
         let mut members = Vec::new();
         for warp in block.chunk_by(|a, b| a.thread.warp() == b.thread.warp()) {
-            let (is_apart, mut seen) =
-                (warp.iter().any(|lane| lane.pc != warp[0].pc), HashSet::new());
-            for lane in warp {
-                let key = (lane.pc, lane.halted, is_apart);
-                let has_callers =
-                    || Code::at(machine, lane.pc).is_none_or(|code| !code.function.is_kernel);
-                if seen.insert(key)
-                    && (!by_pc.contains_key(&key) || (unwound < MAX_UNWOUND && has_callers()))
+            let is_apart = warp.iter().any(|lane| lane.pc != warp[0].pc);
+            let key = |lane: &Lane| (lane.pc, lane.halted, is_apart);
+            for lane in warp.iter().unique_by(|lane| key(lane)) {
+                if !by_pc.contains_key(&key(lane))
+                    || (unwound < MAX_UNWOUND && has_callers(lane.pc))
                 {
-                    let state = inspector.thread_on(machine, *lane).wait_state(is_apart);
-                    let known = wait_states
-                        .iter()
-                        .position(|other| (other.kind, &other.site) == (state.kind, &state.site));
-                    by_pc.insert(key, known.unwrap_or(wait_states.len()));
-                    wait_states.extend(known.is_none().then_some(state));
+                    let new = inspector.thread_on(machine, *lane).wait_state(is_apart);
+                    let known =
+                        states.iter().position(|it| it.kind == new.kind && it.site == new.site);
+                    by_pc.insert(key(lane), known.unwrap_or(states.len()));
+                    states.extend(known.is_none().then_some(new));
                     unwound += 1;
                 }
-                members.push((by_pc[&key], *lane));
             }
+            members.extend(warp.iter().map(|lane| (by_pc[&key(lane)], *lane)));
         }
         // Where running threads are is chance, so it makes no kind of block.
-        let kind = members.iter().map(|(index, _)| {
-            if wait_states[*index].kind == WaitKind::Running { usize::MAX } else { *index }
-        });
+        let is_running = |index: usize| states[index].kind == WaitKind::Running;
+        let kind =
+            members.iter().map(|&(index, _)| if is_running(index) { usize::MAX } else { index });
         kinds.entry(kind.collect()).or_default().extend(members);
     }
-    let mut kinds: Vec<_> = kinds.into_values().collect();
-    kinds.sort_by_key(|all| (std::cmp::Reverse(all.len()), all[0].1.thread.order()));
-    let groups = |mut all: Vec<(usize, Lane)>| {
-        all.sort_by_key(|(index, _)| *index);
-        let crowd = |alike: &[(usize, Lane)]| WaitGroup {
-            wait_state: wait_states[alike[0].0].clone(),
-            lead: alike[0].1,
-            threads: alike.iter().map(|(_, lane)| lane.thread).collect(),
-        };
-        let mut groups: Vec<_> = all.chunk_by(|a, b| a.0 == b.0).map(crowd).collect();
-        groups.sort_by_key(|it| (it.wait_state.kind, std::cmp::Reverse(it.threads.len())));
-        groups
+    let group = |alike: &[(usize, Lane)]| {
+        let threads = alike.iter().map(|(_, lane)| lane.thread).collect();
+        WaitGroup { state: states[alike[0].0].clone(), lead: alike[0].1, threads }
     };
-    Ok(kinds.into_iter().map(groups).collect())
+    let kinds = kinds.into_values().sorted_by_key(|it| (Reverse(it.len()), it[0].1.thread.order()));
+    let kinds = kinds.map(|mut members| {
+        members.sort_by_key(|(index, _)| *index);
+        let groups = members.chunk_by(|a, b| a.0 == b.0).map(group);
+        groups.sorted_by_key(|it| (it.state.kind, Reverse(it.threads.len()))).collect()
+    });
+    Ok(kinds.collect())
+}
+
+fn block_of(lane: &Lane) -> (Grid, Dim3) {
+    (lane.thread.grid, lane.thread.block)
 }
 
 impl HangSnapshot {
@@ -87,35 +89,24 @@ impl HangSnapshot {
         let lanes = every_lane(machine, &machine.warps(None)?)?;
         let kinds_of_block = group_by_wait(inspector, &lanes)?;
         let log = inspector.log();
-        let waiters = |crowd: &WaitGroup| {
-            let (WaitState { kind, site, .. }, thread) =
-                (&crowd.wait_state, inspector.thread_on(machine, crowd.lead));
+        let waiters = |WaitGroup { state, lead, threads }: &WaitGroup| {
+            let thread = inspector.thread_on(machine, *lead);
             let polled = thread.polled(&thread.wait_state(true), log.as_deref());
-            let what =
-                if polled.is_none() && *kind <= WaitKind::Poll { WaitKind::Running } else { *kind };
-            Waiters { what, count: crowd.threads.len() as u64, site: site.clone(), polled }
+            let is_unknown = polled.is_none() && state.kind <= WaitKind::Poll;
+            let what = if is_unknown { WaitKind::Running } else { state.kind };
+            Waiters { what, count: threads.len() as u64, site: state.site.clone(), polled }
         };
         let waits = kinds_of_block.iter().flatten().map(waiters).collect();
-        let blocks = lanes.iter().map(|lane| (lane.thread.grid, lane.thread.block)).collect();
+        let blocks = lanes.iter().map(block_of).collect();
         Ok((!lanes.is_empty()).then_some(Self { kinds_of_block, blocks, waits }))
     }
 
-    fn missing_blocks(
-        &self,
-        machine: &dyn Machine,
-        earlier: Option<&Self>,
-    ) -> Option<MissingBlocks> {
-        let polls = |group: &WaitGroup| group.wait_state.kind == WaitKind::Poll;
-        let residents = ResidentBlocks {
-            blocks: &self.blocks,
-            waits: &self.waits,
-            lead: self.kinds_of_block.first()?.first()?.lead,
-            all_poll: self.kinds_of_block.iter().all(|groups| groups.iter().any(polls)),
-            have_stayed: earlier.is_some_and(|earlier| earlier.blocks == self.blocks),
-        };
-        residents.missing_blocks(machine)
+    /// Returns the group that the others are likeliest to wait for.
+    fn cause(&self) -> &WaitGroup {
+        &self.kinds_of_block[0][0]
     }
 
+    /// Says who waits for what, in each kind of block.
     fn story(&self) -> String {
         let (mut waits, mut parts) = (self.waits.iter(), Vec::new());
         for groups in &self.kinds_of_block {
@@ -139,9 +130,7 @@ impl HangSnapshot {
         let all_wait = self.waits.iter().all(|waiters| waiters.what != WaitKind::Running);
         match earlier {
             None => Note::OneMoment,
-            Some(earlier) if earlier.blocks != self.blocks => {
-                turnover(&earlier.blocks, &self.blocks)
-            }
+            Some(it) if it.blocks != self.blocks => turnover(&it.blocks, &self.blocks),
             Some(earlier) if earlier.waits == self.waits && all_wait => Note::NoProgress,
             Some(_) => Note::ThreadsMoving,
         }
@@ -175,45 +164,39 @@ fn why_unseen(log: &Log) -> Option<Note> {
 }
 
 impl Investigator<'_> {
+    /// Explains a program that is still running, by where its GPU threads or else its host stand.
     pub(crate) fn explain_hang(&self) -> Result<Diagnosis> {
-        let Some(look) = HangSnapshot::take(self.inspector)? else {
+        let Some(now) = HangSnapshot::take(self.inspector)? else {
             let host = |site: &Site| format!("No kernel is running. The host is in {site}.");
-            let mut found = self.on_host(Cause::Hang, host)?;
-            found.notes.extend(self.inspector.log().and_then(|log| why_unseen(&log)));
-            return Ok(found);
+            let mut report = self.on_host(Cause::Hang, host)?;
+            report.notes.extend(self.inspector.log().and_then(|log| why_unseen(&log)));
+            return Ok(report);
         };
-        let cause = &look.kinds_of_block[0][0];
-        let thread = self.inspector.thread(cause.lead.thread)?;
-        let kernel = thread.kernel().map(|code| code.function.name.to_string());
-        let evidence = self.state.evidence.borrow();
-        let earlier = evidence.earlier_snapshot.as_ref();
-        let (story, caveat) = match look.missing_blocks(self.inspector.machine()?, earlier) {
-            Some(MissingBlocks::Certain(words)) => (format!("{words}. {}", look.story()), None),
-            Some(MissingBlocks::Possible(note)) => (look.story(), Some(note)),
-            None => (look.story(), None),
-        };
-        let groups = look.kinds_of_block.iter().flat_map(|groups| {
-            let of = |it: &WaitGroup| {
-                let waiting = (it.wait_state.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
-                group((it.wait_state.site.clone(), waiting), &it.threads)
-            };
-            let mut all: Vec<_> = groups.iter().map(of).collect();
-            all.sort_by_key(|group| std::cmp::Reverse(group.count));
-            all
-        });
-        let diagnosis = Diagnosis {
-            cause: Cause::Hang,
-            summary: format!("Hang in kernel {}: {story}.", kernel.as_deref().unwrap_or("??")),
-            kernel,
-            arguments: kernel_arguments(&thread),
-            notes: caveat.into_iter().chain([look.progress(earlier)]).collect(),
-            groups: groups.collect(),
-            frames: Some(cause.wait_state.frames.clone())
-                .filter(|frames| frames.len() > 1)
-                .unwrap_or_default(),
-            ..self.pointing_at(&cause.wait_state.site)
-        };
-        Ok(Diagnosis { waits: look.waits, ..diagnosis })
+        let WaitGroup { state, lead, .. } = now.cause();
+        let (thread, mut story) = (self.inspector.thread(lead.thread)?, now.story());
+        let earlier = &self.state.evidence.borrow().earlier_snapshot;
+        let have_stayed = earlier.as_ref().is_some_and(|earlier| earlier.blocks == now.blocks);
+        let mut report = self.pointing_at(&state.site);
+        match now.missing(self.inspector.machine()?, have_stayed) {
+            Some(Missing::Certain(why)) => story = format!("{why}. {story}"),
+            Some(Missing::Possible(note)) => report.notes.push(note),
+            None => {}
+        }
+        report.notes.push(now.progress(earlier.as_ref()));
+        let groups = now
+            .kinds_of_block
+            .iter()
+            .flat_map(|it| it.iter().sorted_by_key(|it| Reverse(it.threads.len())));
+        for WaitGroup { state, threads, .. } in groups {
+            let waiting = (state.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
+            report.groups.push(group((state.site.clone(), waiting), threads));
+        }
+        report.kernel = thread.kernel().map(|code| code.function.name.to_string());
+        report.arguments = kernel_arguments(&thread);
+        report.frames = if state.frames.len() > 1 { state.frames.clone() } else { Vec::new() };
+        let summary =
+            format!("Hang in kernel {}: {story}.", report.kernel.as_deref().unwrap_or("??"));
+        Ok(Diagnosis { cause: Cause::Hang, summary, waits: now.waits, ..report })
     }
 }
 
