@@ -30,7 +30,7 @@ const KERNEL_FAULTS: [&str; 9] = [
 const ALLOCATORS: [&str; 3] = ["cudaMalloc", "cudaMallocManaged", "cudaMallocAsync"];
 const RELEASERS: [&str; 2] = ["cudaFree", "cudaFreeAsync"];
 const SYMBOL_COPIES: [&str; 2] = ["cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync"];
-/// Each watched call stops the program, so after this many they are left alone.
+/// How many calls are watched, since each of them stops the program.
 const MAX_WATCHED_CALLS: u32 = 400;
 /// The first four arguments of a host call.
 const ARGUMENTS: [&str; 4] = if cfg!(target_arch = "aarch64") {
@@ -182,7 +182,7 @@ pub(crate) fn by_site(parts: impl Iterator<Item = (Site, u64, u64)>) -> Vec<Allo
 /// Describes a copy past the end of a `__device__` variable, by its host shadow of equal size.
 fn overrun(program: &dyn Program, twin: u64, count: u64, offset: u64) -> Option<String> {
     let (file, name, _) = program.symbol_at(twin)?;
-    let file = files::map(&file).ok()?;
+    let file = files::map(&file).inspect_err(|error| tracing::debug!(%error)).ok()?;
     let elf = Elf::parse((*file).as_ref()).ok()?;
     let size = elf.symbols().iter().find(|symbol| symbol.name == name)?.size;
     let name = names::short_name(&name);

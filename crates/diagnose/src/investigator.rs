@@ -28,11 +28,8 @@ impl<'a> Investigator<'a> {
     pub fn diagnose(&self) -> Result<Diagnosis> {
         let is_present = !self.inspector.is_past() && self.run.exit.is_none();
         let Some(fault) = self.run.fault.as_ref().filter(|_| is_present) else {
-            return self
-                .run
-                .stop
-                .as_ref()
-                .map_or_else(|| self.diagnose_end(), |it| self.diagnose_stop(it));
+            let Some(stop) = &self.run.stop else { return self.diagnose_end() };
+            return self.diagnose_stop(stop);
         };
         match self.inspector.target.interpreter() {
             Some(cpu) if let Some(fault) = cpu.shown().fault() => {

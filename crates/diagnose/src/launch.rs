@@ -20,12 +20,9 @@ const SHOWN_POINTERS: usize = 8;
 const MAX_LANDMARKS: usize = 2000;
 const SHOWN_SITES: usize = 4;
 /// Returns the bytes of each argument of a launch, where the log has them.
-fn logged_arguments<'a>(
-    log: &'a Log,
-    launch: &'a Launch,
-) -> impl Iterator<Item = Option<&'a [u8]>> {
+fn logged_arguments<'a>(log: &'a Log, launch: &'a Launch) -> Vec<Option<&'a [u8]>> {
     let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|it| &it.parameters);
-    layout.map(|at| launch.arguments.get(at.offset as usize..)?.get(..at.size as usize))
+    layout.map(|at| launch.arguments.get(at.offset as usize..)?.get(..at.size as usize)).collect()
 }
 
 /// Returns the logged launches that a thread can belong to, oldest first.
@@ -39,7 +36,7 @@ fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
         return Vec::new();
     }
     let has_values = |launch| {
-        let mut pairs = logged_arguments(log, launch).zip(&values);
+        let mut pairs = logged_arguments(log, launch).into_iter().zip(&values);
         pairs.all(|(logged, value)| logged.zip(value.as_deref()).is_none_or(|(a, b)| a == b))
     };
     let has_grid = |it: &Launch| it.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid);
@@ -112,7 +109,7 @@ fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Point
 /// Returns the words among untyped arguments that lead into an allocation, and so are pointers.
 fn untyped_pointers(log: &Log, launch: &Launch, arguments: &[Variable]) -> Vec<Pointer> {
     let mut pointers = Vec::new();
-    for (bytes, Variable { name, .. }) in logged_arguments(log, launch).zip(arguments) {
+    for (bytes, Variable { name, .. }) in logged_arguments(log, launch).into_iter().zip(arguments) {
         let bytes = bytes.unwrap_or_default();
         for (offset, word) in (0..).step_by(8).zip(bytes.as_chunks().0) {
             let part = format!("the word at byte {offset} of {name}");
@@ -169,8 +166,8 @@ pub(crate) fn stray_launches(log: &Log) -> impl Iterator<Item = (LaunchInfo, Poi
     })
 }
 
-/// Explains the first launch that was given freed memory. A host pointer is no cause, since a kernel
-/// that had followed it would have faulted.
+/// Explains the first launch that was given freed memory. A host pointer is no cause, since a
+/// kernel that had followed it would have faulted.
 pub(crate) fn use_after_free(log: &Log) -> Option<Diagnosis> {
     let (launch, pointer) = stray_launches(log).find(|(_, it)| it.memory == Memory::Freed)?;
     let summary = Note::StrayPointer { kernel: launch.kernel.clone(), pointer: pointer.clone() };

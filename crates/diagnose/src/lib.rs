@@ -1,8 +1,9 @@
 //! Says why a program failed: faults, hangs, failed calls, and the bugs that do not crash.
 //!
 //! [`Diagnostics`] follows a run and gathers evidence. An investigation reads that and the stopped
-//! program, and changes nothing. A [`Diagnoser`] has the commands that also move the program, such as
-//! `check` and `rerun`. A thread is called guilty only on evidence, and what cannot be told is said so.
+//! program, and changes nothing. A [`Diagnoser`] has the commands that also move the program, such
+//! as `check` and `rerun`. A thread is called guilty only on evidence, and what cannot be told is
+//! said so.
 
 mod address;
 mod api;

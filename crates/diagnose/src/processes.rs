@@ -3,6 +3,7 @@
 use crate::investigator::Investigator;
 use crate::{device_launches, logged, unattended};
 use itertools::Itertools;
+use tracing::debug;
 use warpdbg_report::{Cause, Diagnosis, Note, Result, StopReason};
 use warpdbg_system::files;
 use warpdbg_target::{Agent, Context, DUMP_EXTENSION, Debuggee, Log, Options, Sources, is_alive};
@@ -21,7 +22,8 @@ fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis
     dumps.retain(|path| path.extension().is_some_and(|end| end == DUMP_EXTENSION));
     let mut all = unattended::fold(&dumps, options)?.into_iter();
     let Some(mut first) = all.find(|it| it.cause != Cause::None) else { return Ok(None) };
-    let process = |dump: &String| Some(Log::of_dump(dump.as_ref()).ok()??.process());
+    let log = |dump: &str| Log::of_dump(dump.as_ref()).inspect_err(|error| debug!(%error)).ok();
+    let process = |dump: &String| Some(log(dump)??.process());
     let names = |report: &Diagnosis| report.dumps.iter().filter_map(process).join(", and ");
     first.notes.insert(0, Note::InChild(names(&first)));
     let others = all.map(|it| Note::OtherDump { processes: names(&it), summary: it.summary });

@@ -120,7 +120,8 @@ impl Record<'_> {
         first_hex(self.access()?)
     }
 
-    /// Reads a line such as `and is 1 bytes after the nearest allocation at 0x7f00 of size 400 bytes`.
+    /// Reads a line such as `and is 1 bytes after the nearest allocation at 0x7f00 of size 400
+    /// bytes`.
     pub fn nearest(&self) -> Option<Nearest> {
         let text = self.after("and is ").next()?;
         let (start, size) = (first_hex(text)?, text.split_once("of size ")?.1);

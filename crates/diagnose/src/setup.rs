@@ -1,5 +1,6 @@
 //! Failed calls before the first launch. The runtime refuses some without asking the driver, so the
-//! agent cannot see them. cuda-gdb can, by stopping the host, which is safe while no kernel has run.
+//! agent cannot see them. cuda-gdb can, by stopping the host, which is safe while no kernel has
+//! run.
 
 use crate::Diagnostics;
 use crate::investigator::Investigator;

@@ -124,7 +124,8 @@ impl ArgumentNames {
         let start = kernel.frames(0)[0].line.clone()?;
         let source = self.sources.find_unchanged(&start.file)?;
         if start.file.path.extension().is_some_and(|ending| ending == "py") {
-            // Triton adds two of its own. It drops a parameter whose value is 1, and then none fits.
+            // Triton adds two of its own. It drops a parameter whose value is 1, and then none
+            // fits.
             let names = source::triton_parameter_names(&source.text, start.line, &kernel.name)?;
             return Some(names.into_iter().map(Some).chain([None, None]).collect());
         }

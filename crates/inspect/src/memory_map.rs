@@ -102,7 +102,8 @@ impl Region {
         (0..self.size.unwrap_or(0) as i64).contains(&self.offset(space, address))
     }
 
-    /// Returns where an address lies. It has an index only if an element of known size starts there.
+    /// Returns where an address lies. It has an index only if an element of known size starts
+    /// there.
     pub fn locate(&self, space: Space, address: u64) -> Nearest {
         let (offset, stride) = (self.offset(space, address), self.stride().unwrap_or(0) as i64);
         let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);

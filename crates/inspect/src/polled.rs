@@ -59,7 +59,8 @@ impl Thread<'_> {
         let (name, ty) = named.unwrap_or((format!("{space}[{address:#x}]"), None));
         // The library's own members add nothing to a barrier's name.
         let name = name.split_once(".__barrier").map_or(&*name, |(outer, _)| outer).to_owned();
-        let bytes = self.memory(space, address, size as usize).ok();
+        let bytes = self.memory(space, address, size as usize);
+        let bytes = bytes.inspect_err(|why| tracing::debug!(?why, name, "unreadable")).ok();
         let (mbarrier, value) = if is_mbarrier { (bytes, None) } else { (None, bytes) };
         // An mbarrier's layout is not documented, and has been seen only on sm_90.
         let mbarrier = mbarrier

@@ -210,13 +210,8 @@ impl Default for CheckReport {
 
 impl CheckReport {
     /// Records something that has not been checked, in `kernel` if it concerns one.
-    pub fn leave_out(
-        &mut self,
-        reason: UncheckedReason,
-        kernel: Option<&str>,
-        why: impl Into<String>,
-    ) {
-        let (name, summary) = (kernel.map(str::to_owned), why.into());
+    pub fn leave_out(&mut self, reason: UncheckedReason, kernel: Option<&str>, why: impl ToString) {
+        let (name, summary) = (kernel.map(str::to_owned), why.to_string());
         self.note(summary.clone());
         self.complete = false;
         add_new(&mut self.unchecked, [Unchecked { what: reason.part(), name, reason, summary }]);

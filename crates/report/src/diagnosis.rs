@@ -46,7 +46,7 @@ pub struct Diagnosis {
     pub arguments: Vec<Variable>,
     /// The guilty thread's variables, in a `-G` build.
     pub variables: Vec<Variable>,
-    /// In a hang, where the threads stand. At a fault, the suspects: they may be guilty.
+    /// The threads of a hang by where they stand, or those that are suspected of a fault.
     pub groups: Vec<Group>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<ApiFailure>,

@@ -115,8 +115,8 @@ impl Exception {
         (name != "none").then(|| listed.map_or(Self::Other, |(codes, ..)| Self::Hardware(codes[0])))
     }
 
-    /// Returns the exception of a halt. An unknown name is leaked, which keeps this type `Copy`, and
-    /// costs little since a process does not outlive its fault.
+    /// Returns the exception of a halt. An unknown name is leaked, which keeps this type `Copy`,
+    /// and costs little since a process does not outlive its fault.
     pub(crate) fn of_halt(description: &str) -> Self {
         match Self::from_description(description) {
             Some(Self::Other) => Self::Unlisted(description.to_owned().leak()),
@@ -187,6 +187,13 @@ mod tests {
             assert!(!Exception::Hardware(code).to_string().contains("exception"), "{code}");
         }
         assert_eq!(Exception::from_code(0), None);
+    }
+
+    /// Recordings of version 1 hold these nine numbers, and no others.
+    #[test]
+    fn general_kinds_keep_their_stored_numbers() {
+        let stored = |code| postcard::to_stdvec(&Exception::Hardware(code).kind()).unwrap()[0];
+        assert_eq!([1, 5, 6, 7, 2, 12, 4, 8, 19, 99].map(stored), [0, 1, 2, 3, 4, 5, 6, 7, 8, 8]);
     }
 
     #[test]

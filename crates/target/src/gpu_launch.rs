@@ -117,11 +117,7 @@ impl GpuLaunch {
     }
 
     /// Returns the PTX that the GPU's code was made from, out of the cubin or one of `programs`.
-    pub fn original_code(
-        &mut self,
-        programs: &[PathBuf],
-        sources: &Arc<Sources>,
-    ) -> Result<KernelCode> {
+    pub fn find_ptx(&mut self, programs: &[PathBuf], sources: &Arc<Sources>) -> Result<KernelCode> {
         let (placement, ptx) = (self.placement(), self.ptx.as_ref().map(String::as_bytes));
         let problem = match self.find_in(ptx.unwrap_or(&self.cubin), &placement, sources) {
             Err(problem @ (PtxError::NoPtx | PtxError::NoKernel { .. })) => problem,
@@ -130,7 +126,8 @@ impl GpuLaunch {
         let in_program = |path: &Path| {
             path.metadata().ok().filter(|found| found.len() <= MAX_SEARCHED_BYTES)?;
             let file = files::map(path).ok().filter(|file| fatbin::is_binary((**file).as_ref()))?;
-            self.find_in((*file).as_ref(), &placement, sources).ok()
+            let found = self.find_in((*file).as_ref(), &placement, sources);
+            found.inspect_err(|error| tracing::debug!(?path, %error, "no PTX here")).ok()
         };
         let found = programs.iter().find_map(|path| in_program(path));
         self.ptx = found.as_ref().map(|found| found.text.clone());

@@ -74,7 +74,8 @@ impl AddressAnalysis<'_> {
     /// A lane is guilty if it surely ran the instruction with a bad address. If the GPU blames this
     /// warp, so is the only lane that cannot be cleared. Several such lanes are suspects.
     pub fn examine(&self, lanes: &[Lane], is_blamed: bool) -> Attribution {
-        let judged = match self.judge_all(lanes, is_blamed) {
+        let judged = self.judge_all(lanes, is_blamed);
+        let judged = match judged.inspect_err(|why| tracing::debug!(why, "a warp is not judged")) {
             Ok(judged) => judged,
             Err(why) if is_blamed => return Attribution::among(lanes, why),
             Err(_) => return Attribution::default(),

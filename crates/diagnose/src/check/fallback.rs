@@ -13,7 +13,7 @@ use warpdbg_source::names;
 use warpdbg_system::{files, tools};
 
 const TOOLS: [&str; 4] = ["memcheck", "racecheck", "synccheck", "initcheck"];
-/// Each costs four runs of the program.
+/// How many kernels are sanitized, since each costs four runs of the program.
 const MAX_KERNELS: usize = 2;
 
 fn party(thread: Coordinates, site: Site) -> Participant {

@@ -178,26 +178,18 @@ impl Diagnoser<'_> {
 }
 
 /// Says why any blocks of a launch were not checked.
-fn note_coverage(
-    report: &mut CheckReport,
-    of: &CheckedLaunch,
-    result: &CheckResult,
-    is_late: bool,
-) {
+fn note_coverage(report: &mut CheckReport, of: &CheckedLaunch, run: &CheckResult, is_late: bool) {
     let (kernel, missing) = (&*of.kernel, of.blocks.saturating_sub(of.checked_blocks));
-    let has_faulted = result.findings.iter().any(|it| matches!(it.problem, Problem::Fault(_)));
+    let has_faulted = run.findings.iter().any(|it| matches!(it.problem, Problem::Fault(_)));
     let since = |why| format!("Not checked: {}, since {why}.", plural(missing, "block"));
-    if missing == 0 && !result.has_output && report.complete {
+    if missing == 0 && !run.has_output && report.complete {
         report.note(format!("{kernel} stores nothing to global memory in this launch."));
     } else if missing > 0 && is_late {
         let summary = "The time ran out. `warpdbg check --timeout` gives more, and `explain --timeout` tells whether the kernel hangs.";
         report.leave_out(UncheckedReason::TimeLimit, Some(kernel), summary);
     } else if missing > 0 && report.complete && has_faulted {
-        report.leave_out(
-            UncheckedReason::Fault,
-            Some(kernel),
-            since("the launch ends at its fault"),
-        );
+        let summary = since("the launch ends at its fault");
+        report.leave_out(UncheckedReason::Fault, Some(kernel), summary);
     } else if missing > 0 && report.complete {
         let summary = since("the check was interrupted, or has only one block to run");
         report.leave_out(UncheckedReason::NotChosen, Some(kernel), summary);

@@ -22,6 +22,7 @@ const LEAST_TIME: Duration = Duration::from_secs(1);
 /// The check of a whole program, as far as it has got.
 pub(super) struct ProgramCheck {
     pub program: Launch,
+    request: CheckRequest,
     pub report: CheckReport,
     /// The launches that the interpreter cannot run.
     pub refused: Vec<ChosenLaunch>,
@@ -46,9 +47,8 @@ impl Diagnoser<'_> {
         program: Launch,
         request: &CheckRequest,
     ) -> Result<CheckReport> {
-        let (report, end, mut of_host) =
-            (CheckReport::default(), self.time_limit(), CheckReport::default());
-        let mut check = ProgramCheck { program, report, refused: Vec::new(), end };
+        let ((report, refused, mut of_host), end) = (Default::default(), self.time_limit());
+        let mut check = ProgramCheck { program, request: request.clone(), report, refused, end };
         if let (Some(kernel), Some(number)) = (request.kernel.clone(), request.launch) {
             let only = ChosenLaunch { kernel, launch: number.get(), nans: None };
             self.check_each(vec![only], &mut check)?;
@@ -56,7 +56,7 @@ impl Diagnoser<'_> {
             let half = end.saturating_duration_since(Instant::now()) / 2;
             let scan = self.scan(check.program.clone(), half, &mut of_host)?;
             check.end = self.time_limit();
-            self.check_scan(scan, request, &mut check)?;
+            self.check_scan(scan, &mut check)?;
         }
         if check.report.findings.is_empty() && !check.refused.is_empty() {
             self.controller.release(true).unwrap_or_else(|error| debug!(%error, "not released"));
@@ -68,12 +68,8 @@ impl Diagnoser<'_> {
     }
 
     /// Checks the launches that gave NaNs and then the usual ones, and says what is left out.
-    fn check_scan(
-        &mut self,
-        scan: Scan,
-        request: &CheckRequest,
-        check: &mut ProgramCheck,
-    ) -> Result<()> {
+    fn check_scan(&mut self, scan: Scan, check: &mut ProgramCheck) -> Result<()> {
+        let request = check.request.clone();
         let (mut kernels, report, wanted) =
             (scan.kernels, &mut check.report, request.kernel.as_deref());
         kernels.retain(|kernel| wanted.is_none_or(|name| names::is_named(&kernel.symbol, name)));

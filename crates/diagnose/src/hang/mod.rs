@@ -10,8 +10,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use warpdbg_cuda::{Dim3, Grid, ThreadId};
 use warpdbg_inspect::{Inspector, WaitState, every_lane, group, kernel_arguments};
-use warpdbg_report::Note;
-use warpdbg_report::{Cause, Diagnosis, Result, Site, WaitKind, Waiters, Waiting, plural};
+use warpdbg_report::{Cause, Diagnosis, Note, Result, Site, WaitKind, Waiters, Waiting, plural};
 use warpdbg_target::{Code, Lane, Log};
 
 /// How many warps outside a kernel's own code have their callers read. Further warps borrow those

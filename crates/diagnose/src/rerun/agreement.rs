@@ -15,7 +15,8 @@ pub(super) struct ReportedFault {
     pub warp: ThreadId,
     /// The mask of the lanes that may have had a part.
     pub lanes: u32,
-    /// The faulting instruction and what is left of its addresses, or `None` for an assert or a trap.
+    /// The faulting instruction and what is left of its addresses, or `None` for an assert or a
+    /// trap.
     pub access: Option<(Code, Vec<LaneAccess>)>,
 }
 

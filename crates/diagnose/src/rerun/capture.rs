@@ -138,7 +138,7 @@ impl Diagnoser<'_> {
         for (path, text) in &capture.header.sources {
             context.sources.embed(path.into(), text);
         }
-        let mut code = capture.header.launch.original_code(&[], &context.sources)?;
+        let mut code = capture.header.launch.find_ptx(&[], &context.sources)?;
         let Header { launch, block, regions, .. } = &capture.header;
         let read_page = &|address, size| capture.page(address, size);
         let memory = DeviceMemory { is_complete: true, ..DeviceMemory::default() };

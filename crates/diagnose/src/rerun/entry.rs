@@ -56,7 +56,7 @@ impl Rerunner<'_> {
 impl Diagnoser<'_> {
     fn prepare_at_fault(&self, fault: &FaultRerun) -> Result<Prepared> {
         let rerunner = self.investigate().rerunner(fault.lead)?;
-        let cpu = rerunner.cpu(&fault.code, fault.rerun.clone())?;
+        let cpu = rerunner.cpu(&fault.stopped.code, fault.stopped.rerun.clone())?;
         cpu.run_to_fault(&rerunner.read_page());
         let problem = fault.twin_problem.clone().map(|why| Refusal::of_twin(why).to_string());
         let warnings = fault.warnings.iter().map(Note::to_string).chain(problem).collect();
@@ -97,7 +97,8 @@ impl Diagnoser<'_> {
         self.controller.enter_rerun(cpu, memory, thread)
     }
 
-    /// Sets a watchpoint. On a GPU it first moves into a rerun, whose selected frame then names the place.
+    /// Sets a watchpoint. On a GPU it first moves into a rerun, whose selected frame then names the
+    /// place.
     pub fn add_watchpoint(
         &mut self,
         mut at: Viewpoint,

@@ -26,11 +26,8 @@ const TRACED_LANES: usize = 4;
 
 /// A rerun that the GPU has borne out.
 pub(crate) struct FaultRerun {
-    /// The interpreter, which stands at the fault, in the twin if there is one.
-    pub(super) cpu: Rc<dyn Interpreter>,
-    pub(super) code: KernelCode,
-    pub(super) rerun: Rerun,
-    /// The kernel's own code, which differs from `code` if there is a twin.
+    pub(super) stopped: Stopped,
+    /// The kernel's own code, which differs from the stopped code if that is a twin.
     original: KernelCode,
     pub lead: ThreadId,
     /// The statement and first bad access of each guilty thread, by its block and rank.
@@ -41,8 +38,12 @@ pub(crate) struct FaultRerun {
     pub(super) twin_problem: Option<Refusal>,
 }
 
-/// An interpreter at a fault, with the code and the rerun that lead there.
-type Stopped = (Rc<dyn Interpreter>, KernelCode, Rerun);
+/// An interpreter that stands at a fault, in the twin if there is one, and what leads there.
+pub(super) struct Stopped {
+    cpu: Rc<dyn Interpreter>,
+    pub code: KernelCode,
+    pub rerun: Rerun,
+}
 
 /// What the past of a rerun says of its bad addresses.
 struct Traced {
@@ -54,7 +55,7 @@ struct Traced {
 }
 
 impl Rerunner<'_> {
-    /// Returns an interpreter that has run a warp into its fault, and the rerun that does so.
+    /// Returns an interpreter that has run a warp into its fault.
     fn stop_at(&self, code: KernelCode, run: &BlockRun, at: Arrival) -> Result<Stopped> {
         let mut rerun = run.rerun.clone();
         (rerun.followed, rerun.statement) = (Some(at.first.rank), Some(at.address));
@@ -62,7 +63,7 @@ impl Rerunner<'_> {
         cpu.run_to_fault(&self.read_page());
         self.inspector.context.interrupt.check()?;
         let has_arrived = cpu.shown().fault().is_some_and(|it| it.at.address == at.address);
-        if has_arrived { Ok((cpu, code, rerun)) } else { Err(Refusal::FaultNotRepeated.into()) }
+        Ok(has_arrived.then_some(Stopped { cpu, code, rerun }).ok_or(Refusal::FaultNotRepeated)?)
     }
 
     /// Stops the twin at the same fault, or returns `None` if there is no twin.
@@ -100,7 +101,7 @@ impl Rerunner<'_> {
         let in_twin = self.in_twin(reported, &run, at).map_err(Refusal::from);
         let twin_problem = in_twin.as_ref().err().cloned();
         let in_original = || self.stop_at(self.original.clone(), &run, at);
-        let (cpu, code, rerun) = in_twin.unwrap_or_default().map_or_else(in_original, Ok)?;
+        let stopped = in_twin.unwrap_or_default().map_or_else(in_original, Ok)?;
 
         let (mut guilty, mut whole_blocks) = (BTreeMap::new(), Vec::new());
         let (lines, mut known) = (lines_at(&self.original, at.address), HashMap::new());
@@ -136,19 +137,9 @@ impl Rerunner<'_> {
                 }
             }
         }
-        let lead = cpu.fault()?.and_then(|fault| fault.thread).unwrap_or(reported.warp);
+        let lead = stopped.cpu.fault()?.and_then(|fault| fault.thread).unwrap_or(reported.warp);
         let (original, warnings) = (self.original, self.warnings.into_inner());
-        Ok(FaultRerun {
-            cpu,
-            code,
-            rerun,
-            original,
-            lead,
-            guilty,
-            whole_blocks,
-            warnings,
-            twin_problem,
-        })
+        Ok(FaultRerun { stopped, original, lead, guilty, whole_blocks, warnings, twin_problem })
     }
 }
 
@@ -206,7 +197,7 @@ impl<'a> Investigator<'a> {
 
 impl FaultRerun {
     fn thread<'a>(&'a self, inspector: Inspector<'a>) -> Option<Thread<'a>> {
-        let mut thread = Thread::new(&*self.cpu, self.cpu.lane(self.lead).ok()??);
+        let mut thread = Thread::new(&*self.stopped.cpu, self.stopped.cpu.lane(self.lead).ok()??);
         thread.argument_names = Some(&inspector.caches.argument_names);
         Some(thread)
     }
@@ -229,10 +220,10 @@ impl FaultRerun {
     /// Names each guilty thread's address by the pointer that it came from. The first few lanes
     /// are traced through their past, and the others go by the code. `None` unless it is an access.
     fn trace(&self, inspector: Inspector<'_>) -> Option<Traced> {
-        let (thread, state, lead) = (&self.thread(inspector)?, self.cpu.shown(), self.lead);
+        let (thread, state, lead) = (&self.thread(inspector)?, self.stopped.cpu.shown(), self.lead);
         let FaultKind::BadAccess(accesses) = &state.fault()?.kind else { return None };
-        self.cpu.trace(|tracer| {
-            let origins = OriginTracer { cpu: &*self.cpu, tracer, thread };
+        self.stopped.cpu.trace(|tracer| {
+            let origins = OriginTracer { cpu: &*self.stopped.cpu, tracer, thread };
             let trace = |bad: &BadAccess| {
                 let id = lead.with_lane(bad.lane);
                 Some(((id, bad.address), origins.faulting_base(id.into(), bad)?))
@@ -311,7 +302,7 @@ impl FaultRerun {
             (true, true) => Note::TritonOffsetWrapped,
             (true, false) => Note::TritonMask,
             (false, true) => Note::IndexWrapped,
-            _ if self.code.kernel.has_variables() || self.twin_problem.is_some() => return,
+            _ if self.stopped.code.kernel.has_variables() || self.twin_problem.is_some() => return,
             _ if file.ends_with(".cubin.cu") => Note::CupyDebugBuild,
             _ => Note::Advice(Advice::AddTwin.into()),
         });

@@ -87,7 +87,7 @@ impl<'a> Rerunner<'a> {
         }
         let mut launch = GpuLaunch::of(machine, witness, kernel)?;
         let programs = inspector.caches.argument_names.programs();
-        let original = launch.original_code(&programs, &inspector.context.sources)?;
+        let original = launch.find_ptx(&programs, &inspector.context.sources)?;
         let allocations = inspector.target.program().and(inspector.log()).map(|log| {
             let live = usable(&log, &thread).into_values();
             let live = live.map(|it| it.address..it.address + it.size.max(1));
@@ -146,7 +146,8 @@ impl<'a> Rerunner<'a> {
         action(BlockRunner { launch: &self.launch, code: &self.original, read_page, interrupted })
     }
 
-    /// Runs a thread's block to its end. Past the entry, what the launch may have stored is doubted.
+    /// Runs a thread's block to its end. Past the entry, what the launch may have stored is
+    /// doubted.
     fn run_block(&self, of: ThreadId) -> Result<BlockRun> {
         let (block, memory) = (of.block_rank(), self.device_memory());
         let rerun = Rerun { block, memory, ..Rerun::default() };

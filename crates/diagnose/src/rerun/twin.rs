@@ -1,4 +1,5 @@
-//! A twin is a `-G` build of a release kernel's source. It lends its names only if it does the same.
+//! A twin is a `-G` build of a release kernel's source. It lends its names only if it does the
+//! same.
 
 use super::{Rerunner, rerun_deadline, twin_build};
 use crate::Diagnoser;

@@ -20,12 +20,7 @@ type Stores<'a> = &'a mut dyn FnMut(u64) -> Result<Vec<(u64, AddressSet)>>;
 
 /// Guesses which block stores to an address, from one store's addresses in block 0 and in the next
 /// block along each axis.
-fn extrapolate(
-    grid: Dim3,
-    first: &AddressSet,
-    next: [Option<&AddressSet>; 3],
-    at: u64,
-) -> Option<u64> {
+fn guess(grid: Dim3, first: &AddressSet, next: [Option<&AddressSet>; 3], at: u64) -> Option<u64> {
     let lowest = |set: &AddressSet| Some(set.ranges().first()?.start);
     let start = lowest(first)?;
     let stride = |axis: usize| {
@@ -49,14 +44,9 @@ fn extrapolate(
 
 impl Relaunch<'_> {
     /// Finds a block that stores to an address. Unless `is_thorough`, only likely ones are tried.
-    pub fn find_writer(
-        &self,
-        address: u64,
-        is_thorough: bool,
-        stores: Stores<'_>,
-    ) -> Result<Option<u64>> {
+    pub fn find_writer(&self, at: u64, is_thorough: bool, stores: Stores) -> Result<Option<u64>> {
         let (grid, blocks) = (self.setup.grid.blocks, self.blocks());
-        let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, set)| set.contains(address));
+        let has_it = |all: &[(u64, AddressSet)]| all.iter().any(|(_, set)| set.contains(at));
         let (mut known, mut tried) = (Vec::new(), HashSet::new());
         for index in [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]] {
             let is_inside = index.iter().zip(grid.0).all(|(at, count)| *at < count);
@@ -72,7 +62,7 @@ impl Relaunch<'_> {
         let guesses = known[0].iter().filter_map(|(statement, first)| {
             let next = [1, 2, 3]
                 .map(|axis| known[axis].iter().find(|it| it.0 == *statement).map(|it| &it.1));
-            extrapolate(grid, first, next, address)
+            guess(grid, first, next, at)
         });
         let guesses: Vec<_> = guesses.filter(|it| tried.insert(*it)).take(MAX_GUESSES).collect();
         let neighbours = guesses.iter().flat_map(|block| [block.wrapping_sub(1), block + 1]);

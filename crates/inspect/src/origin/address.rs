@@ -93,9 +93,11 @@ impl OriginTracer<'_> {
                 return Some(Parts { base, pointer: value, terms });
             }
         }
+        tracing::debug!("an address has too many terms to find its pointer");
         None
     }
 
+    /// Names what a load through `pointer` has read.
     pub(super) fn load(&self, pointer: &OperandValue, space: Space, at: u64, size: u64) -> Load {
         match self.parts(pointer, 0) {
             Some(Parts { base, .. }) => base.load(space, at, size),

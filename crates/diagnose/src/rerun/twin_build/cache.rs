@@ -9,6 +9,7 @@ use std::io;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use tracing::debug;
 use warpdbg_system::files;
 
 /// The size of a file and the time of its last change.
@@ -35,7 +36,7 @@ impl CacheEntry {
         let home =
             named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
         let folder = home.join("warpdbg/twins");
-        std::fs::create_dir_all(&folder).ok()?;
+        std::fs::create_dir_all(&folder).inspect_err(|error| debug!(%error, "no cache")).ok()?;
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         Some(Self(folder.join(format!("{:016x}", hasher.finish()))))
@@ -56,6 +57,6 @@ impl CacheEntry {
             encoder.write_all(&postcard::to_stdvec(build).map_err(io::Error::other)?)?;
             encoder.try_finish()
         });
-        stored.unwrap_or_else(|error| tracing::debug!(%error, "the twin is not cached"));
+        stored.unwrap_or_else(|error| debug!(%error, "the twin is not cached"));
     }
 }

@@ -21,7 +21,7 @@ struct Entry {
 pub(super) struct Recipe {
     pub folder: PathBuf,
     pub flags: Vec<String>,
-    /// For the user: which databases were used or passed over.
+    /// The databases that were used or passed over, for the user.
     pub notes: Vec<Note>,
 }
 

@@ -31,6 +31,7 @@ pub fn compiled(context: &Context, source: &Path, target: &str) -> Result<(Vec<u
     let build = match entry.as_ref().and_then(CacheEntry::load) {
         Some(build) => build,
         None => {
+            tracing::debug!(?source, "the cache has no current twin");
             context.progress(format!("compiling {}", source.display()));
             let build = run_nvcc(&nvcc, &source, &recipe, target)?;
             entry.iter().for_each(|entry| entry.store(&build));
