@@ -2,10 +2,12 @@
 //! registers, address spaces, grids and threads.
 
 mod arch;
+mod byte_set;
 mod coordinates;
 mod machine;
 
 pub use arch::Arch;
+pub use byte_set::{ByteSet, PageMask, Usage};
 pub use coordinates::{
     CoordinateError, Coordinates, Dim3, Grid, Selection, Span, ThreadId, WARP_SIZE,
 };

@@ -16,7 +16,8 @@ mod run;
 pub use decode::{ProbeSource, Program};
 pub use machine::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation};
 pub use machine::{
-    AddressSet, Buffer, DeviceMemory, GPU_ADDRESSES, Geometry, Memory, PageCache, PageReader,
+    AddressSet, Buffer, BufferKind, DeviceMemory, GPU_ADDRESSES, Geometry, Memory, PageCache,
+    PageReader,
 };
 pub use run::{
     Argument, Arrival, Bits, Breakpoint, CallView, Definition, Edit, Fault, Goal, Interrupted,

@@ -3,6 +3,7 @@
 use crate::elf::Elf;
 use crate::ptx::SECTION_PREFIX;
 use crate::{Error, Function, Module, Pc, SourceFile, SourceReader, fatbin, names};
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
@@ -39,11 +40,15 @@ pub enum PtxError {
     Ambiguous { name: String, known: String },
 }
 
-struct Candidate<'a> {
-    module: Arc<syntax::Module>,
-    symbol: String,
-    text: &'a [u8],
-    cubin: Option<&'a [u8]>,
+/// All copies of PTX in a file. Each is parsed when a kernel of it is first asked for.
+pub struct PtxFile(Vec<PtxCopy>);
+
+/// One PTX text, which stands alone or is embedded in a cubin.
+struct PtxCopy {
+    text: Vec<u8>,
+    cubin: Option<Arc<[u8]>>,
+    kernels: BTreeSet<String>,
+    parsed: OnceCell<Arc<syntax::Module>>,
 }
 
 fn listed(symbols: &BTreeSet<String>, word: &str) -> String {
@@ -55,7 +60,7 @@ fn listed(symbols: &BTreeSet<String>, word: &str) -> String {
 }
 
 /// Lists the kernels in PTX text without parsing it, since a library has thousands.
-fn kernel_symbols(text: &[u8]) -> Vec<String> {
+fn kernel_symbols(text: &[u8]) -> BTreeSet<String> {
     let text = String::from_utf8_lossy(text);
     let symbol = |rest: &str| {
         Some(rest.trim_start().split(|c: char| c == '(' || c <= ' ').next()?.to_owned())
@@ -64,10 +69,7 @@ fn kernel_symbols(text: &[u8]) -> Vec<String> {
 }
 
 impl PtxKernel {
-    /// Finds a kernel in `file`, which is PTX, a cubin, or anything with a fatbin. Of several
-    /// copies it prefers one that the interpreter can run, and then a debug build. Code without
-    /// lines gets those of the PTX itself, under the name `text_path`. Fails unless `name` fits
-    /// exactly one kernel.
+    /// Finds a kernel in `file`, as [`PtxFile::kernel`] does.
     pub fn find(
         file: &[u8],
         name: &str,
@@ -75,77 +77,108 @@ impl PtxKernel {
         text_path: &Path,
         sources: SourceReader,
     ) -> Result<Self, PtxError> {
-        let (texts, cubins) = match fatbin::is_binary(file) {
-            true => (fatbin::ptx_texts(file)?, fatbin::cubins(file).unwrap_or_default()),
-            false => (vec![file.to_vec()], Vec::new()),
-        };
-        let mut all: Vec<_> = texts.iter().map(|text| (&text[..], None)).collect();
-        for cubin in &cubins {
-            let elf = Elf::parse(cubin)?;
-            let embedded =
-                elf.sections().filter(|section| elf.name(section).starts_with(SECTION_PREFIX));
-            all.extend(embedded.map(|section| (elf.data(&section), Some(&cubin[..]))));
-        }
-        let (mut known, mut candidates) = (BTreeSet::new(), Vec::new());
-        for &(text, cubin) in &all {
-            let symbols = kernel_symbols(text);
-            if symbols.iter().any(|symbol| names::is_named(symbol, name))
-                || !fatbin::is_binary(file)
-            {
-                let module = Arc::new(syntax::Module::parse(text)?);
-                for (_, function, _) in module.definitions() {
-                    if function.is_kernel && names::is_named(&function.name, name) {
-                        let (module, symbol) = (module.clone(), function.name.clone());
-                        candidates.push(Candidate { module, symbol, text, cubin });
-                    }
-                }
-            }
-            known.extend(symbols);
-        }
-        if candidates.iter().any(|found| found.symbol == name) {
-            candidates.retain(|found| found.symbol == name);
-        }
-        let named = BTreeSet::from_iter(candidates.iter().map(|found| found.symbol.clone()));
-        let name = name.to_owned();
-        let merit = |found: &Candidate<'_>| {
-            let sm = found.module.sm().unwrap_or(0);
-            (sm <= BEST_SM, found.module.is_debug_build(), found.cubin.is_none(), sm)
-        };
-        match candidates.iter().max_by_key(|found| merit(found)) {
-            _ if named.len() > 1 => {
-                Err(PtxError::Ambiguous { name, known: listed(&named, " or ") })
-            }
-            Some(best) => best.lift(&candidates, placement, text_path, sources),
-            None if all.is_empty() => Err(PtxError::NoPtx),
-            None => Err(PtxError::NoKernel { name, known: listed(&known, ", ") }),
-        }
+        PtxFile::read(file)?.kernel(name, placement, text_path, sources)
     }
 }
 
-impl Candidate<'_> {
-    /// Builds the kernel's module. One of the `others` may be the same PTX, inside its cubin.
-    fn lift(
+impl PtxCopy {
+    fn new(text: Vec<u8>, cubin: Option<Arc<[u8]>>) -> Self {
+        Self { kernels: kernel_symbols(&text), text, cubin, parsed: OnceCell::new() }
+    }
+
+    fn module(&self) -> Result<&Arc<syntax::Module>, PtxError> {
+        if let Some(module) = self.parsed.get() {
+            return Ok(module);
+        }
+        let module = syntax::Module::parse(&self.text)?;
+        Ok(self.parsed.get_or_init(|| module.into()))
+    }
+
+    /// Returns a module with only the version and the target of this one, which is quick to parse.
+    fn header(&self) -> syntax::Module {
+        const AFTER_TARGET: &[u8] = b".address_size";
+        let end = self.text.windows(AFTER_TARGET.len()).position(|word| word == AFTER_TARGET);
+        syntax::Module::parse(&self.text[..end.unwrap_or(0)]).unwrap_or_default()
+    }
+
+    /// Ranks the copies of one source: first those that the interpreter can run, then debug builds.
+    fn merit(&self) -> impl Ord + use<> {
+        let header = self.header();
+        let sm = header.sm().unwrap_or(0);
+        (sm <= BEST_SM, header.is_debug_build(), self.cubin.is_none(), sm)
+    }
+}
+
+impl PtxFile {
+    /// Reads a file that is PTX, a cubin, or anything with a fatbin.
+    pub fn read(file: &[u8]) -> Result<Self, PtxError> {
+        if !fatbin::is_binary(file) {
+            let mut only = PtxCopy::new(file.to_vec(), None);
+            let definitions = only.module()?.definitions().filter(|(_, it, _)| it.is_kernel);
+            only.kernels = definitions.map(|(_, kernel, _)| kernel.name.clone()).collect();
+            return Ok(Self(vec![only]));
+        }
+        let texts = fatbin::ptx_texts(file)?.into_iter();
+        let mut copies = Vec::from_iter(texts.map(|text| PtxCopy::new(text, None)));
+        for cubin in fatbin::cubins(file).unwrap_or_default().into_iter().map(Arc::<[u8]>::from) {
+            let elf = Elf::parse(&cubin)?;
+            for section in elf.sections().filter(|it| elf.name(it).starts_with(SECTION_PREFIX)) {
+                copies.push(PtxCopy::new(elf.data(&section).to_vec(), Some(cubin.clone())));
+            }
+        }
+        Ok(Self(copies))
+    }
+
+    /// Returns the best copy, in a file that holds the builds of one source for several GPUs.
+    pub fn best_module(&self) -> Result<Arc<syntax::Module>, PtxError> {
+        self.0.iter().max_by_key(|copy| copy.merit()).ok_or(PtxError::NoPtx)?.module().cloned()
+    }
+
+    /// Returns the one kernel that `name` fits, from its best copy. Code without lines gets those of
+    /// the PTX itself, under the name `text_path`.
+    pub fn kernel(
         &self,
-        others: &[Self],
+        name: &str,
         placement: &Placement,
         text_path: &Path,
         sources: SourceReader,
     ) -> Result<PtxKernel, PtxError> {
-        let mut layout = Layout::new(self.module.clone(), &self.symbol, placement)?;
-        let assembled = others.iter().filter(|other| other.module.target == self.module.target);
-        if let Some((cubin, embedded)) =
-            assembled.filter_map(|other| Some((other.cubin?, &other.module))).next()
-            && !self.module.is_debug_build()
+        let symbol = self.symbol_of(name)?;
+        let copies = self.0.iter().filter(|copy| copy.kernels.contains(&symbol));
+        let best = copies.clone().max_by_key(|copy| copy.merit()).ok_or(PtxError::NoPtx)?;
+        let ptx = best.module()?;
+        let mut layout = Layout::new(ptx.clone(), &symbol, placement)?;
+        // The same PTX inside a cubin shows how the assembler has fused its arithmetic.
+        let mut twins = copies.filter(|copy| copy.header().target == ptx.target);
+        if let Some((cubin, embedded)) = twins.find_map(|copy| Some((copy.cubin.as_ref()?, copy)))
+            && !ptx.is_debug_build()
         {
-            super::assembly::follow(&mut layout, &Module::parse(cubin, sources.clone())?, embedded);
+            let assembled = Module::parse(cubin, sources.clone())?;
+            super::assembly::follow(&mut layout, &assembled, embedded.module()?);
         }
         let layout = Arc::new(layout);
         let ptx_file = Arc::new(SourceFile { path: text_path.to_owned(), size: None });
-        let module = super::module(layout.clone(), self.cubin, ptx_file, sources)?;
+        let module = super::module(layout.clone(), best.cubin.as_deref(), ptx_file, sources)?;
         let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
-        let kernel = kernel.ok_or(LayoutError::NoKernel(self.symbol.clone()))?;
-        let text = String::from_utf8_lossy(self.text).replace('\0', "\n");
+        let kernel = kernel.ok_or(LayoutError::NoKernel(symbol))?;
+        let text = String::from_utf8_lossy(&best.text).replace('\0', "\n");
         Ok(PtxKernel { kernel, layout, module, text })
+    }
+
+    fn symbol_of(&self, name: &str) -> Result<String, PtxError> {
+        if self.0.iter().any(|copy| copy.kernels.contains(name)) {
+            return Ok(name.to_owned());
+        }
+        let known = BTreeSet::from_iter(self.0.iter().flat_map(|copy| &copy.kernels).cloned());
+        let mut named = known.clone();
+        named.retain(|symbol| names::is_named(symbol, name));
+        let name = name.to_owned();
+        match named.first() {
+            Some(symbol) if named.len() == 1 => Ok(symbol.clone()),
+            Some(_) => Err(PtxError::Ambiguous { name, known: listed(&named, " or ") }),
+            None if self.0.is_empty() => Err(PtxError::NoPtx),
+            None => Err(PtxError::NoKernel { name, known: listed(&known, ", ") }),
+        }
     }
 }
 

@@ -176,6 +176,7 @@ impl StatementCheck<'_> {
             self.log.gaps.insert((CoverageGap::AsynchronousCopy, site));
         }
         self.check_rows(touches, site);
+        self.record_footprint(touches, site);
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {
             let part = |ty: Type, index: usize| touch.part(index as u64 * ty.bytes(), ty.bytes());
@@ -334,7 +335,7 @@ impl StatementCheck<'_> {
     }
 
     fn update(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
-        let is_fresh = self.fresh_block(touch).is_some();
+        let is_fresh = self.is_fresh(touch);
         let changes = self.saved[0][touch.lane] ^ self.saved[1][touch.lane];
         let is_swap = self.plan.mode.strength == Strength::Swap;
         if !self.check_access(touch, site, is_swap.then_some(changes)) {
@@ -371,9 +372,7 @@ impl StatementCheck<'_> {
         if touch.access == Access::Read {
             let tags = self.block.tags.memory(touch.space, warp, touch.lane).get(touch.bytes());
             let is_unwritten = |tag: &Tag| matches!(tag, Tag::Blank | Tag::Unwritten(_));
-            if tags.is_some_and(|all| all.iter().any(is_unwritten))
-                || self.fresh_block(touch).is_some()
-            {
+            if tags.is_some_and(|all| all.iter().any(is_unwritten)) || self.is_fresh(touch) {
                 self.log.gaps.insert((CoverageGap::UnwrittenInput, site));
             }
             return;

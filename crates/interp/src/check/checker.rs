@@ -2,6 +2,7 @@
 
 use super::barriers::Interval;
 use super::deferred::DeferredLoad;
+use super::footprint::ProgramMemory;
 use super::happens_before::{BlockOrder, Flags};
 use super::log::{FindingLog, Kind};
 use super::plan::TagRule::{
@@ -63,6 +64,7 @@ pub(super) struct Checker {
     /// Whether any load may have been deferred. Until then, no statement looks for one.
     may_have_deferred: bool,
     pub log: FindingLog,
+    pub program: Option<ProgramMemory>,
     pub ended: u64,
     time: Time,
 }
@@ -86,6 +88,7 @@ pub(super) struct StatementCheck<'a> {
     pub flags: &'a mut Flags,
     pub causes: &'a mut Causes,
     pub log: &'a mut FindingLog,
+    pub program: &'a mut Option<ProgramMemory>,
 }
 
 impl StatementCheck<'_> {
@@ -136,6 +139,7 @@ impl Checker {
             read_later: FxHashMap::default(),
             arms: FxHashMap::default(),
             may_have_deferred: false,
+            program: None,
             launch,
             lines,
             plans,
@@ -195,6 +199,7 @@ impl Checker {
             flags,
             causes,
             log,
+            program: &mut self.program,
         }
     }
 }

@@ -80,6 +80,10 @@ impl FindingLog {
         })
     }
 
+    pub fn occurrence(&self, Moment { thread, time, site }: Moment) -> Occurrence {
+        Occurrence { thread, time, stack: self.stack(site) }
+    }
+
     pub fn site(&mut self, step: &Step) -> Site {
         self.site_at(step.stack, step.address)
     }
@@ -165,12 +169,10 @@ impl FindingLog {
         folded.sort_by(|((a, these), x), ((b, active), y)| {
             (a, x.order(), these).cmp(&(b, y.order(), active))
         });
-        let primary =
-            |Moment { thread, time, site }| Occurrence { thread, time, stack: self.stack(site) };
         let finding = |(_, entry): (_, Entry)| Finding {
             threads: entry.threads.values().map(|lanes| u64::from(lanes.count_ones())).sum(),
-            primary: primary(entry.primary),
-            other: entry.other.map(primary),
+            primary: self.occurrence(entry.primary),
+            other: entry.other.map(|other| self.occurrence(other)),
             problem: entry.problem,
         };
         CheckResult {

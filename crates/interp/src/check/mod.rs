@@ -11,6 +11,7 @@ mod deferred;
 mod displaced;
 mod finding;
 mod flags;
+mod footprint;
 mod happens_before;
 mod idioms;
 mod library;
@@ -30,9 +31,12 @@ pub use finding::{
     CheckResult, CoverageGap, Finding, LaneAbsence, Location, MathOperation, Occurrence, Problem,
     Region, Remark, Stack,
 };
+pub use footprint::StatementFootprint;
 use log::{Kind, Moment};
 use std::cell::RefCell;
 use std::hash::Hash;
+use std::sync::Arc;
+use warpdbg_cuda::ByteSet;
 use warpdbg_ptx::syntax::Space;
 
 /// The most memory that a check spends on remembering accesses.
@@ -58,14 +62,31 @@ impl Check {
         Self(Checker::new(start, allocations, lines).into())
     }
 
+    /// Makes this the check of one launch among a program's. Nothing has set the addresses in
+    /// `unset`, and the result has the launch's [footprint](Self::take_footprint).
+    pub fn follow_program(&mut self, unset: Arc<ByteSet>) {
+        self.0.get_mut().program = Some(footprint::ProgramMemory { unset, ..Default::default() });
+    }
+
+    /// Returns the global memory that each statement has used, in the order of their first runs.
+    pub fn take_footprint(&mut self) -> Vec<StatementFootprint> {
+        let Checker { program, log, .. } = self.0.get_mut();
+        let statements = program.take().into_iter().flat_map(|program| program.footprint);
+        let mut all = Vec::from_iter(statements.map(|((_, usage), (moment, bytes))| {
+            StatementFootprint { first: log.occurrence(moment), usage, bytes }
+        }));
+        all.sort_by_key(|statement| (statement.first.time, statement.usage.is_write));
+        all
+    }
+
     /// Runs from a launch's start, with block `first` out of its turn. `is_over` is told how many
-    /// blocks have ended, and whether anything was found. Returns false if the run was cut short.
+    /// blocks have ended, and whether anything was found. Returns the state that it ends in.
     pub fn run(
         &mut self,
         (mut state, first): (State, Option<u64>),
         page_reader: Option<PageReader<'_>>,
         is_over: &mut dyn FnMut(u64, bool) -> bool,
-    ) -> bool {
+    ) -> State {
         state.launch = state.launch.untracked().into();
         self.0.get_mut().begin(&state);
         state.skip_faults_until = Time::MAX;
@@ -85,7 +106,7 @@ impl Check {
             checker.log.gaps.insert((CoverageGap::OutOfMemory, site));
         }
         self.note_fault(&state);
-        stop == Stop::Finished
+        state
     }
 
     /// Returns whether `is_over` says so, or the check has reached its memory or time limit.

@@ -101,17 +101,30 @@ impl StatementCheck<'_> {
         partly(cause, mask, touch.size)
     }
 
-    /// Returns the block from `malloc` that holds these bytes, if nothing has written them. The
-    /// host may have set any other global memory.
+    /// Returns whether these bytes of global memory had no value when the launch began, or when
+    /// `malloc` returned them. Of a lone launch's buffers, the host may have set all.
     #[inline]
-    pub fn fresh_block(&self, touch: &Touch) -> Option<Range<u64>> {
-        let block = self.regions.block(touch.address).filter(|_| touch.space == Space::Global)?;
-        (!touch.bytes().any(|at| self.shadow.is_written(at as u64))).then_some(block)
+    fn began_unset(&self, bytes: Range<u64>) -> bool {
+        self.regions.block(bytes.start).is_some()
+            || self.program.as_ref().is_some_and(|program| program.unset.covers(bytes))
     }
 
+    /// Returns whether an access is to global memory that nothing has written.
+    #[inline]
+    pub fn is_fresh(&self, touch: &Touch) -> bool {
+        touch.space == Space::Global
+            && self.began_unset(touch.address..touch.address + touch.size)
+            && !touch.bytes().any(|at| self.shadow.is_written(at as u64))
+    }
+
+    /// Returns the tag of a value that is loaded from global memory, if nothing has written it.
     pub fn read_fresh(&mut self, touch: &Touch, site: Site, ty: Type) -> Option<Tag> {
-        let block = self.fresh_block(touch)?;
-        let is_written = |at| block.contains(&(at as u64)) && self.shadow.is_written(at as u64);
+        let region = self.is_fresh(touch).then(|| self.regions.locate(touch, None).region)??;
+        let is_written = |at: usize| {
+            let at = at as u64;
+            region.bytes.contains(&at)
+                && (self.shadow.is_written(at) || !self.began_unset(at..at + 1))
+        };
         Some(self.unwritten(touch, site, self.may_be_padding(touch, ty, is_written)))
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(super) const PAGE_BYTES: usize = 4096;
-const CHUNK_PAGES: usize = 256;
+pub(super) const CHUNK_PAGES: usize = 256;
 const HEAP_ALIGNMENT: u64 = 16;
 /// The range of addresses in which GPUs place their memory.
 pub const GPU_ADDRESSES: Range<u64> = 1 << 32..1 << 48;
@@ -16,8 +16,9 @@ pub const GPU_ADDRESSES: Range<u64> = 1 << 32..1 << 48;
 type Part = Range<usize>;
 pub(super) type Page = [u8; PAGE_BYTES];
 
+/// What kernels may do with a buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BufferKind {
+pub enum BufferKind {
     Plain,
     /// A framework cuts its arrays from the buffer, so its bounds are not those of an array.
     Pool,
@@ -34,8 +35,8 @@ pub struct Buffer {
     pub size: u64,
     pub(crate) kind: BufferKind,
     /// Whether the kernel has written the buffer. Until then, blocks cannot interact through it.
-    was_written: bool,
-    chunks: Vec<Arc<Vec<Arc<Page>>>>,
+    pub(crate) was_written: bool,
+    pub(super) chunks: Vec<Arc<Vec<Arc<Page>>>>,
 }
 
 /// Splits `size` bytes at `offset` by page. Returns each page's number, the range within that page,
@@ -71,7 +72,7 @@ impl Buffer {
         &self.chunks[page / CHUNK_PAGES][page % CHUNK_PAGES]
     }
 
-    fn slot(&mut self, page: usize) -> &mut Arc<Page> {
+    pub(super) fn slot(&mut self, page: usize) -> &mut Arc<Page> {
         self.was_written = true;
         &mut Arc::make_mut(&mut self.chunks[page / CHUNK_PAGES])[page % CHUNK_PAGES]
     }

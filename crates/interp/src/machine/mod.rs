@@ -7,6 +7,7 @@ mod access;
 mod device_memory;
 mod fault;
 mod geometry;
+mod host_access;
 mod memory;
 mod overlay;
 mod registers;
@@ -16,8 +17,8 @@ pub(crate) use access::{Place, Touch, resolve};
 pub use device_memory::{AddressSet, DeviceMemory, PageCache, PageReader};
 pub use fault::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation};
 pub use geometry::Geometry;
-pub(crate) use memory::{AccessLog, BufferKind};
-pub use memory::{Buffer, GPU_ADDRESSES, Memory};
+pub(crate) use memory::AccessLog;
+pub use memory::{Buffer, BufferKind, GPU_ADDRESSES, Memory};
 pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
 pub(crate) use scratchpad::{Planes, Stacks};
 

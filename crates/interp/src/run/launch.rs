@@ -21,7 +21,7 @@ pub enum Argument {
     Buffer { name: String, bytes: Vec<u8> },
 }
 
-/// The memory of a launch that is taken from a program on a GPU.
+/// The memory of a launch that belongs to a program.
 #[derive(Clone, Default)]
 pub struct LaunchOptions {
     /// The name, address and contents of each of the program's buffers.
@@ -29,6 +29,8 @@ pub struct LaunchOptions {
     /// The addresses of the buffers from which a framework cuts its arrays.
     pub pools: Vec<u64>,
     pub rerun: Option<Rerun>,
+    /// The memory that earlier launches on the CPU have left, with the module's variables in it.
+    pub resident: Option<Memory>,
 }
 
 /// The facts about a launch that do not change while it runs.
@@ -114,10 +116,12 @@ impl Launch {
             return Err(LaunchError::Arguments { kernel: kernel.name.clone(), expected, given });
         }
 
-        let mut memory = Memory::default();
+        let mut memory = options.resident.clone().unwrap_or_default();
+        memory.buffers.iter_mut().for_each(|buffer| buffer.was_written = false);
+        let is_resident = options.resident.is_some();
         let mut add = |name: &str, address: u64, size: u64, kind, initial: &[u8]| {
             let addresses = address..address.saturating_add(size);
-            memory.buffers.push(Buffer::new(name, addresses, kind, initial));
+            memory.insert(Buffer::new(name, addresses, kind, initial));
         };
         for (name, address, bytes) in &options.buffers {
             if layout.globals.iter().all(|(_, replaced)| replaced != address) {
@@ -155,14 +159,15 @@ impl Launch {
         if let Some(start) = start {
             add("the arguments", start, values.len() as u64, BufferKind::ReadOnly, &values);
         }
-        if let Some(address) = free.next().filter(|_| layout.function("malloc").is_some()) {
+        if let Some(address) = free.next().filter(|_| layout.function("malloc").is_some())
+            && !is_resident
+        {
             add("the heap", address, HEAP_BYTES, BufferKind::Heap, &[]);
         }
-        memory.buffers.sort_by_key(|buffer| buffer.address);
         let rerun = options.rerun.clone();
         memory.overlay.device = rerun.as_ref().map(|it| it.memory.clone());
         let uses_heap = ["malloc", "free"].iter().any(|name| layout.function(name).is_some());
-        memory.has_earlier_heap = is_from_program && uses_heap && rerun.is_none();
+        memory.has_earlier_heap = is_from_program && uses_heap && rerun.is_none() && !is_resident;
         let has_gpu_memory = rerun.is_some() || !options.buffers.is_empty();
         let shared_bytes = shared_bytes as usize;
         let launch = Self { rerun, program, geometry, shared_bytes, addresses, has_gpu_memory };

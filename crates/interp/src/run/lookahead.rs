@@ -77,8 +77,8 @@ impl Lookahead {
 
 /// Runs blocks on a copy of `base`. Returns `None` unless they simply run to their ends.
 fn run_alone(base: &State, blocks: Range<u64>, until: Time, cut: Interrupted<'_>) -> Option<State> {
-    let mut state =
-        State { pending: blocks, early: Default::default(), output: Vec::new(), ..base.clone() };
+    let mut state = base.clone();
+    (state.pending, state.early, state.output) = (blocks, Default::default(), Vec::new());
     // The copy's clock is not the one that the blocks would have in their turn.
     state.skip_faults_until = 0;
     state.memory.log = Some(AccessLog::default());

@@ -31,7 +31,10 @@ pub struct State {
     pub(super) pending: std::ops::Range<u64>,
     pub(super) early: BTreeSet<u64>,
     pub(super) fault: Option<Arc<Fault>>,
+    /// What the kernel has printed, and nobody has taken yet.
     pub(super) output: Vec<u8>,
+    /// How many bytes of output have been taken.
+    pub(super) taken_output: usize,
     pub(super) round: Round,
     /// Bad accesses before this time are passed over, as a check does.
     pub(crate) skip_faults_until: Time,
@@ -91,6 +94,28 @@ impl State {
         self.memory.write(address, bytes)
     }
 
+    /// Takes what the kernel has printed since this was last called.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        self.taken_output += self.output.len();
+        std::mem::take(&mut self.output)
+    }
+
+    /// Returns how many bytes the kernel has printed since the launch began.
+    pub fn printed_bytes(&self) -> usize {
+        self.taken_output + self.output.len()
+    }
+
+    /// Returns global memory as the launch leaves it for the next one, without the arguments.
+    pub fn into_memory(mut self) -> Memory {
+        let layout = self.launch.layout();
+        let variables = layout.globals.iter().map(|(_, address)| address);
+        let private = variables.chain(layout.parameters().first());
+        for &address in private.filter(|address| **address >= warpdbg_ptx::SHARED_WINDOW) {
+            self.memory.unmap(address);
+        }
+        self.memory
+    }
+
     pub(super) fn new(launch: Arc<Launch>, memory: Memory) -> Self {
         let (clock, resident, early, fault, output, round, skip_faults_until) = Default::default();
         let pending = launch.blocks();
@@ -103,6 +128,7 @@ impl State {
             early,
             fault,
             output,
+            taken_output: 0,
             round,
             skip_faults_until,
         }
@@ -266,7 +292,6 @@ impl State {
             let limits = Limits::until(self.clock + STRIDE);
             let pause =
                 self.run(&request, &Limits { page_reader, observer: Some(observer), ..limits });
-            self.output.clear();
             match pause {
                 Pause::Stop(stop) => return stop,
                 _ if is_over() => return Stop::Interrupted,

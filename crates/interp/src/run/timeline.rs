@@ -85,6 +85,11 @@ impl Timeline {
         &self.state
     }
 
+    /// Gives up the past, and returns the present.
+    pub fn into_state(self) -> State {
+        self.state
+    }
+
     /// Runs a request until it stops, or until just after an access to a watched place. A rerun
     /// fetches the GPU's memory through `page_reader`. `print` receives what the kernel prints.
     pub fn run(
@@ -160,7 +165,7 @@ impl Timeline {
         self.events.push((self.state.clock, Event::Run(request.clone())));
         self.state.take_request(&request);
         let mut drain = |state: &mut State| {
-            Some(std::mem::take(&mut state.output)).filter(|text| !text.is_empty()).map(&mut *print)
+            Some(state.take_output()).filter(|text| !text.is_empty()).map(&mut *print)
         };
         let stop = advance(&mut self.state, &request, limits, &mut |state, _| {
             drain(state);
@@ -194,7 +199,7 @@ impl Timeline {
                     }
                     let limits = Limits { until: end, ..limits };
                     advance(state, request, limits, &mut |state, arrival| {
-                        state.output.clear();
+                        state.take_output();
                         look(state, arrival);
                     });
                 }
@@ -204,7 +209,7 @@ impl Timeline {
                 return false;
             }
         }
-        state.output.clear();
+        state.take_output();
         true
     }
 

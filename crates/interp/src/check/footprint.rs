@@ -1,0 +1,49 @@
+//! Records which global memory a launch uses, so that it can be held against other launches.
+
+use super::log::{Moment, Site};
+use super::races::Strength;
+use super::{Occurrence, StatementCheck};
+use crate::Access;
+use crate::machine::Touch;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use warpdbg_cuda::{ByteSet, Usage};
+use warpdbg_ptx::syntax::Space;
+
+/// The global memory that one statement has used in one way, over all threads.
+#[derive(Debug, Clone)]
+pub struct StatementFootprint {
+    /// The first thread that ran the statement.
+    pub first: Occurrence,
+    pub usage: Usage,
+    pub bytes: ByteSet,
+}
+
+/// What the check of a launch knows and learns of the program around it.
+#[derive(Default)]
+pub(super) struct ProgramMemory {
+    /// The addresses that nothing had set when the launch began.
+    pub unset: Arc<ByteSet>,
+    pub footprint: FxHashMap<(Site, Usage), (Moment, ByteSet)>,
+}
+
+impl StatementCheck<'_> {
+    /// Adds a statement's accesses to the footprint, if the launch belongs to a program.
+    pub fn record_footprint(&mut self, touches: &[Touch], site: Site) {
+        let (plan, step) = (self.plan, self.step);
+        let Some(program) = self.program.as_mut().filter(|_| !plan.is_parameter) else { return };
+        let follows = |a: &Touch, b: &Touch| {
+            (a.space, a.access) == (b.space, b.access)
+                && (a.address..=a.address + a.size).contains(&b.address)
+        };
+        for run in touches.chunk_by(follows).filter(|run| run[0].space == Space::Global) {
+            let (first, last) = (run[0], run[run.len() - 1]);
+            let is_atomic = plan.mode.strength != Strength::Plain;
+            let usage = Usage { is_write: first.access == Access::Write, is_atomic };
+            let moment = Moment { thread: step.thread(first.lane), time: step.time, site };
+            let entry = program.footprint.entry((site, usage));
+            let (_, bytes) = entry.or_insert_with(|| (moment, ByteSet::default()));
+            bytes.insert(first.address..last.address + last.size);
+        }
+    }
+}
