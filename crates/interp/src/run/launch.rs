@@ -31,6 +31,8 @@ pub struct LaunchOptions {
     pub rerun: Option<Rerun>,
     /// The memory that earlier launches on the CPU have left, with the module's variables in it.
     pub resident: Option<Memory>,
+    /// Whether the launch is cooperative, so that its blocks can meet at a grid-wide barrier.
+    pub is_cooperative: bool,
 }
 
 /// The facts about a launch that do not change while it runs.
