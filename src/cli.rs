@@ -437,19 +437,24 @@ pub struct Kernel {
     pub name: String,
     #[command(flatten)]
     pub shape: Shape,
-    /// Each argument in turn: a number, zeros:N, count:N, random:N[:SEED] or FILE.npy
+    /// Each argument in turn: a number, zeros:N, count:N, random:N[:SEED], FILE.npy, or a struct as in '{4, zeros:32}'
     #[arg(long = "arg", value_name = "VALUE", allow_hyphen_values = true)]
     pub arguments: Vec<Argument>,
     /// Set a __constant__ or __device__ variable, as a host would; VALUE is as for --arg
     #[arg(long = "symbol", value_name = "NAME=VALUE")]
     pub symbols: Vec<Symbol>,
-    /// An option for NVRTC, such as -DN=4
-    #[arg(long = "nvrtc", value_name = "OPTION", allow_hyphen_values = true)]
+    /// An option for nvcc or NVRTC, such as -DN=4
+    #[arg(
+        long = "nvcc",
+        visible_alias = "nvrtc",
+        value_name = "OPTION",
+        allow_hyphen_values = true
+    )]
     pub options: Vec<String>,
     /// Run it on the CPU, where every thread and every earlier moment can be reached [default: without a GPU]
     #[arg(long)]
     pub cpu: bool,
-    /// Write argument N, counted from 0, when the kernel ends
+    /// Write argument N, counted from 0, or the buffer of that name, when the kernel ends
     #[arg(long = "save", value_name = "N=FILE.npy")]
     pub saves: Vec<Save>,
     /// Use a prompt, and not the screen. With -e, -x or --save there is neither, as in `batch`

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use warpdbg_debugger::command::Script;
 use warpdbg_debugger::diagnose::compare::{Tolerance, compare};
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Debuggee, Error, Options, Session, tools};
+use warpdbg_debugger::{Debuggee, Error, Options, Session, nvcc, tools};
 
 pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Status, Failure> {
     let script = batch::load(&arguments.commands, &[])?;
@@ -36,10 +36,10 @@ pub fn run(arguments: &Compare, options: &Options, format: Format) -> Result<Sta
     Ok(Status::failed_if(differ))
 }
 
-/// Turns an argument into a debuggee. A file that cannot be run is a recording or a dump.
+/// Turns an argument into a debuggee. A file that can be neither run nor compiled is a recording or a dump.
 fn target(text: &str, shared: &[OsString]) -> Result<Debuggee, Failure> {
     let path = Path::new(text);
-    if path.is_file() && tools::program(path.as_os_str()).is_err() {
+    if path.is_file() && !nvcc::is_source(path) && tools::program(path.as_os_str()).is_err() {
         let mut start = [0; 7];
         let is_recording =
             std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()

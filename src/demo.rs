@@ -6,6 +6,7 @@ use crate::{interact, signals};
 use std::path::Path;
 use std::sync::Arc;
 use warpdbg_debugger::command::Command;
+use warpdbg_debugger::target::Context;
 use warpdbg_debugger::{Debuggee, Error, Options, Session, files, tools};
 use warpdbg_kernels::{Argument, DEMO_PTX, DEMO_RECORDING, DEMO_SOURCE, Geometry, Request, Run};
 use warpdbg_tui::Start;
@@ -34,13 +35,13 @@ fn launch(options: &Options, folder: &Path, on_cpu: bool) -> Result<(Debuggee, S
         kernel: "score".to_owned(),
         arguments: vec![Argument::Count(256), Argument::Zeros(128)],
         options: Vec::from_iter((!on_cpu).then(|| "-maxrregcount=24".to_owned())),
-        toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
     };
     let mut run =
         Run::new(request, Geometry { grid: [4, 1, 1], block: [32, 1, 1], shared_bytes: 0 });
     run.on_cpu = on_cpu;
     let line = DEMO_SOURCE.lines().take_while(|line| !line.contains(START_MARK)).count() + 1;
-    Ok((run.prepare(folder)?.target, format!("tbreak demo.cu:{line} block 1 thread 5")))
+    let context = Context::new(options.clone(), Arc::new(drop), Default::default());
+    Ok((run.prepare(folder, &context)?.target, format!("tbreak demo.cu:{line} block 1 thread 5")))
 }
 
 /// Returns a session that stands at the start of the demo's kernel.

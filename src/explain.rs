@@ -6,18 +6,23 @@ use crate::output::{Format, Output};
 use crate::{batch, signals};
 use warpdbg_debugger::diagnose::{device_launches, memcheck, unattended};
 use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::target::Context;
 use warpdbg_debugger::{Debuggee, Options, Session};
 
 pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Status, Failure> {
     let options = Options { deadline: arguments.timeout.deadline(), ..options };
     let (target, interrupt) = (arguments.target.resolve()?, signals::watch(true).interrupt);
     let output = Output::open(format, arguments.output.as_deref(), None)?;
+    let listener = output
+        .listener(move |report| matches!(report, Report::Warning { .. }) && format == Format::Text);
+    // Without a debugger there is no session, which would compile a `.cu` file.
+    let context = Context::new(options.clone(), listener.clone(), interrupt.clone());
     let answers = match &target {
         Debuggee::Program(launch) if arguments.memcheck => {
-            memcheck::run(launch, &options, &interrupt)?
+            memcheck::run(&launch.resolved(&context)?, &options, &interrupt)?
         }
         Debuggee::Program(launch) if arguments.unattended => unattended::explain_run(
-            launch,
+            &launch.resolved(&context)?,
             &options,
             &arguments.dump_dir,
             &interrupt,
@@ -28,9 +33,6 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
         }
         Debuggee::Dump(folder) if folder.is_dir() => unattended::explain_folder(folder, &options)?,
         _ => {
-            let listener = output.listener(move |report| {
-                matches!(report, Report::Warning { .. }) && format == Format::Text
-            });
             let mut session = Session::open(target.clone(), options, listener, interrupt)?;
             if target.can_start() {
                 batch::forward_input(&session);

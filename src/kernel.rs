@@ -3,11 +3,12 @@
 use crate::batch::Batch;
 use crate::cli::{Interface, Kernel, KernelLaunch, Shape, sources_beside};
 use crate::failure::{Failure, Status};
-use crate::interact;
 use crate::output::{Format, Output, aside};
+use crate::{interact, signals};
 use std::path::Path;
 use warpdbg_debugger::report::Report;
-use warpdbg_debugger::{Options, files, tools};
+use warpdbg_debugger::target::Context;
+use warpdbg_debugger::{Options, files};
 use warpdbg_kernels::{Geometry, Prepared, Request, Run};
 use warpdbg_tui::Start;
 
@@ -24,7 +25,6 @@ pub fn run(arguments: &Kernel, mut options: Options) -> Result<Status, Failure> 
         kernel: arguments.name.clone(),
         arguments: arguments.arguments.clone(),
         options: arguments.options.clone(),
-        toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
     };
     let mut run = Run::new(request, arguments.shape.geometry());
     (run.on_cpu, run.saves) = (arguments.cpu, arguments.saves.clone());
@@ -38,7 +38,11 @@ pub fn run(arguments: &Kernel, mut options: Options) -> Result<Status, Failure> 
     // All inputs must be listed before any output is checked against them.
     run.note_inputs();
     let batch = (!is_interactive).then(|| Batch::prepare(&arguments.script, first)).transpose()?;
-    let Prepared { target, note, warnings } = run.prepare(folder.path())?;
+    let Prepared { target, note, warnings } = {
+        let progress = Output::open(Format::Text, None, None)?.listener(|_| false);
+        let interrupt = signals::watch(!is_interactive).interrupt;
+        run.prepare(folder.path(), &Context::new(options.clone(), progress, interrupt))?
+    };
     let warnings = warnings.into_iter().map(Report::warning);
     let (status, output) = match batch {
         Some(batch) => {

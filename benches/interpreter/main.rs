@@ -149,11 +149,16 @@ fn steps() {
     let mut arguments = vec![Argument::Zeros(512 * 512); 3];
     arguments.push(Argument::Scalar(PRODUCT.n.to_string()));
     let kernel = PRODUCT.name.into();
-    let request = Request { source: ptx, kernel, arguments, options: Vec::new(), toolkit: None };
+    let request = Request { source: ptx, kernel, arguments, options: Vec::new() };
     let geometry = Geometry { grid: [32, 32, 1], block: [16, 16, 1], shared_bytes: 0 };
     let mut run = warpdbg_kernels::Run::new(request, geometry);
     run.on_cpu = true;
-    let target = run.prepare(scratch()).unwrap().target;
+    let context = warpdbg_debugger::target::Context::new(
+        Options::default(),
+        Arc::new(drop),
+        Default::default(),
+    );
+    let target = run.prepare(scratch(), &context).unwrap().target;
     let mut session =
         Session::open(target, Options::default(), Arc::new(drop), Default::default()).unwrap();
     let mut execute = |line: &str| {

@@ -20,9 +20,11 @@ pub fn for_editors(advice: Advice) -> &'static str {
         Advice::InCudaGdbPath => "with the launch attribute `debuggerPath`",
         Advice::CheckCudaGdbPath => "check the launch attribute `debuggerPath`",
         Advice::ThroughCudaGdb => "with the launch attribute `viaCudaGdb`",
+        Advice::RunLoneKernel => "the launch attribute `kernel` runs one of its kernels",
+        Advice::InSharedBytes => "with the launch attribute `shared`",
         Advice::NotDump => "not a GPU core dump, as `coreFile` must be",
         Advice::WhatIsNoProgram => {
-            "a .cu file needs building or `kernel`, a dump needs the launch attribute `coreFile`, and a recording `recording`"
+            "a dump needs the launch attribute `coreFile`, and a recording `recording`"
         }
     }
 }

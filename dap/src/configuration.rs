@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use warpdbg_debugger::{Debuggee, Launch, Options, files, tools};
+use warpdbg_debugger::{Debuggee, Launch, Options, files};
 use warpdbg_kernels::{Argument, Geometry, Request, Run, RunError, Save, Symbol};
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -141,7 +141,7 @@ impl Configuration {
     }
 
     /// As `warpdbg kernel` would run it.
-    pub fn kernel_run(&self, options: &Options) -> Result<Run> {
+    pub fn kernel_run(&self) -> Result<Run> {
         let argument = |text: &String| {
             Ok(text.parse::<Argument>().map_err(RunError::Kernel)?.within(&self.cwd))
         };
@@ -150,7 +150,6 @@ impl Configuration {
             kernel: self.kernel.clone(),
             arguments: self.arguments()?.iter().map(argument).collect::<Result<_>>()?,
             options: self.nvrtc.clone(),
-            toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
         };
         let (grid, block) = (
             self.grid.as_ref().map_or([1; 3], Size::sides),

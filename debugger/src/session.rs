@@ -37,6 +37,11 @@ impl Session {
         self.control.inspect()
     }
 
+    /// Returns a view for reading values, which also serves after a lone kernel has ended on the CPU.
+    pub(crate) fn values(&self) -> Inspector<'_> {
+        self.inspect().with_results()
+    }
+
     /// Returns the commands of diagnosis that move the program, such as `check` and `rerun`.
     pub fn diagnose(&mut self) -> Diagnoser<'_> {
         Diagnoser { controller: &mut self.control, state: &self.diagnostics }

@@ -4,7 +4,7 @@
 
 use crate::arrays::{check_dtype, dtypes, innermost, value_bits};
 use crate::parameters::Parameter;
-use crate::{Error, Result};
+use crate::{Error, Result, initializer};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -31,6 +31,8 @@ pub enum Argument {
         seed: u64,
     },
     Npy(PathBuf),
+    /// Values in braces: the members of a struct, or the elements of an array or a buffer.
+    List(Vec<Argument>),
 }
 
 impl Argument {
@@ -38,7 +40,19 @@ impl Argument {
     pub fn within(self, folder: &Path) -> Self {
         match self {
             Self::Npy(path) => Self::Npy(folder.join(path)),
+            Self::List(items) => {
+                Self::List(items.into_iter().map(|item| item.within(folder)).collect())
+            }
             other => other,
+        }
+    }
+
+    /// Lists the files that this value comes from, so that no output replaces one.
+    pub(crate) fn note_inputs(&self) {
+        match self {
+            Self::Npy(path) => files::note_input(path),
+            Self::List(items) => items.iter().for_each(Self::note_inputs),
+            _ => {}
         }
     }
 }
@@ -49,6 +63,10 @@ impl FromStr for Argument {
     fn from_str(text: &str) -> Result<Self> {
         let number =
             |digits: &str| digits.parse().map_err(|_| Error::ArgumentSyntax(text.to_owned()));
+        if let Some(items) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+            let items = initializer::split(items).ok_or(Error::ArgumentSyntax(text.to_owned()))?;
+            return items.into_iter().map(str::parse).collect::<Result<_>>().map(Self::List);
+        }
         Ok(match text.split(':').collect::<Vec<_>>()[..] {
             _ if text.ends_with(".npy") => Self::Npy(text.into()),
             ["zeros", length] => Self::Zeros(number(length)?),
@@ -70,12 +88,12 @@ pub(crate) struct Encoded {
     pub contents: Contents,
     /// Set if the bytes go to GPU memory, and the kernel gets their address.
     pub buffer: Option<BufferFormat>,
-    /// A warning for the user, if a file may not be what the kernel reads.
-    pub warning: Option<String>,
+    /// A warning for each file that may not be what the kernel reads.
+    pub warnings: Vec<String>,
 }
 
 /// What is wrong with one argument.
-type Checked<T> = std::result::Result<T, String>;
+pub(crate) type Checked<T> = std::result::Result<T, String>;
 
 /// Encodes each of a kernel's arguments into a file in `folder`.
 pub(crate) fn encode(
@@ -99,6 +117,9 @@ pub(crate) fn encode(
             (Kind::Pointer(pointer), _) => {
                 encode_buffer(parameter, &pointer.target(), argument, file)
             }
+            (Kind::Struct(_) | Kind::Unsupported, _) | (_, Argument::List(_)) => {
+                initializer::encode(&parameter.name, &ty, argument, file)
+            }
             (_, Argument::Scalar(text)) => encode_value(&scalar(&ty, text)?, file),
             _ => Err("must be a number, not a buffer".into()),
         });
@@ -118,6 +139,9 @@ pub(crate) fn encode_variable(
         element = inner.clone();
     }
     let encoded = match argument {
+        Argument::List(_) => variable
+            .type_for(argument)
+            .and_then(|ty| initializer::encode(&variable.name, &ty, argument, file)),
         Argument::Scalar(text) if variable.ty.as_ref().is_none_or(|ty| !ty.is_aggregate()) => {
             variable.type_for(argument).and_then(|ty| encode_value(&scalar(&ty, text)?, file))
         }
@@ -141,14 +165,14 @@ fn write_file(
     written.map_err(|error| format!("cannot be kept in {}: {error}", path.display()))
 }
 
-fn encode_value(bytes: &[u8], file: PathBuf) -> Checked<Encoded> {
+pub(crate) fn encode_value(bytes: &[u8], file: PathBuf) -> Checked<Encoded> {
     write_file(&file, |output| output.write_all(bytes))?;
-    let contents = Contents { file, size: bytes.len() as u64 };
-    Ok(Encoded { contents, buffer: None, warning: None })
+    let contents = Contents::new(file, bytes.len() as u64);
+    Ok(Encoded { contents, buffer: None, warnings: Vec::new() })
 }
 
 /// Encodes an array whose elements have the type `target`.
-fn encode_buffer(
+pub(crate) fn encode_buffer(
     parameter: &Parameter,
     target: &Arc<Type>,
     argument: &Argument,
@@ -166,6 +190,7 @@ fn encode_buffer(
         Argument::Zeros(length) | Argument::Count(length) | Argument::Random { length, .. } => {
             *length
         }
+        Argument::List(items) => items.len() as u64,
     };
     let size = length.checked_mul(target.size.max(1));
     let size = size.filter(|bytes| (1..=MAX_BUFFER_BYTES).contains(bytes));
@@ -182,7 +207,13 @@ fn encode_buffer(
             all.try_for_each(|bits| output.write_all(&bits.to_le_bytes()[..element.size as usize]))
         })
     };
+    let buffer = Some(buffer_format(target, length));
     match argument {
+        Argument::List(_) => {
+            let array = Type::array_of(target.clone(), Some(length));
+            let encoded = initializer::encode(&parameter.name, &array, argument, file)?;
+            return Ok(Encoded { buffer, ..encoded });
+        }
         Argument::Count(_) => fill(&mut |index| index as f64),
         Argument::Random { seed, .. } => {
             let scale = if matches!(element.kind, Kind::Float(_)) { 1.0 } else { RANDOM_INTEGERS };
@@ -191,12 +222,16 @@ fn encode_buffer(
         }
         _ => write_file(&file, |_| Ok(())),
     }?;
-    let dtype = dtypes(target).into_iter().next();
+    Ok(Encoded { contents: Contents::new(file, size), buffer, warnings: Vec::new() })
+}
+
+/// Returns how to save a buffer of `length` elements of type `target`.
+fn buffer_format(target: &Arc<Type>, length: u64) -> BufferFormat {
+    let (element, dtype) = (innermost(target), dtypes(target).into_iter().next());
     let parts = target.size / if dtype.is_some() { element.size.max(1) } else { 1 };
     let shape = if parts > 1 { vec![length, parts] } else { vec![length] };
     let header = npy::Layout::new(dtype.as_deref().unwrap_or("|u1"), shape).header();
-    let buffer = Some(BufferFormat { header, value_bits: value_bits(target) });
-    Ok(Encoded { contents: Contents { file, size }, buffer, warning: None })
+    BufferFormat { header, value_bits: value_bits(target) }
 }
 
 fn encode_npy(
@@ -220,7 +255,7 @@ fn encode_npy(
         format!("{} is passed as it is for `{}`, but {doubt}", path.display(), parameter.name)
     });
     let buffer = Some(BufferFormat { header, value_bits: value_bits(target) });
-    Ok(Encoded { contents: Contents { file, size }, buffer, warning })
+    Ok(Encoded { contents: Contents::new(file, size), buffer, warnings: Vec::from_iter(warning) })
 }
 
 fn bits(ty: &Type, value: f64) -> Option<u64> {
@@ -235,7 +270,8 @@ fn bits(ty: &Type, value: f64) -> Option<u64> {
     })
 }
 
-fn scalar(ty: &Type, text: &str) -> Checked<Vec<u8>> {
+/// Returns the bytes of a number of type `ty`.
+pub(crate) fn scalar(ty: &Type, text: &str) -> Checked<Vec<u8>> {
     let value = match ty.kind {
         Kind::Bool => ["0", "1", "false", "true"]
             .iter()

@@ -1,150 +1,101 @@
-//! Compiles one kernel with NVRTC.
+//! Compiles the file that holds a kernel: with nvcc if possible, and otherwise with NVRTC.
 
-use crate::byte_order_marks::{Unmarked, unmarked};
-use crate::{Error, FALLBACK_SM, Request, Result};
-use cudarc::nvrtc::{result, sys};
-use std::ffi::{CStr, CString};
-use std::path::{Path, PathBuf};
+use crate::{Error, Request, Result, nvrtc};
+use warpdbg_debugger::nvcc::{self, BuildError, Compilation, Product};
+use warpdbg_debugger::report::Message;
+use warpdbg_debugger::target::Context;
+use warpdbg_debugger::tools;
 
-/// Returns the toolkit's folders with these names. They are at its top, or under `targets`.
-fn folders(toolkit: Option<&Path>, names: &[&str]) -> Vec<PathBuf> {
-    let target = format!("targets/{}-linux", std::env::consts::ARCH);
-    let roots = toolkit.into_iter().flat_map(|root| [root.to_owned(), root.join(&target)]);
-    roots
-        .flat_map(|root| names.iter().map(move |name| root.join(name)))
-        .filter(|path| path.is_dir())
-        .collect()
+/// A variable that is added to the source, and holds the address of a template's instance. That
+/// makes nvcc compile the instance, and shows its mangled name in the PTX.
+const INSTANCE_VARIABLE: &str = "__warpdbg_kernel";
+/// The file name under which nvcc reports errors in that variable's definition.
+const INSTANCE_FILE: &str = "warpdbg-kernel-name";
+
+/// The device code of a source file.
+pub(crate) struct Compiled {
+    /// PTX, or a cubin.
+    pub code: Vec<u8>,
+    /// The kernel's mangled name if the compiler has told it, or else the user's name for it.
+    pub kernel: String,
+    pub warnings: Vec<Message>,
 }
 
-fn load_nvrtc(toolkit: Option<&Path>) -> Result<()> {
-    let folders = folders(toolkit, &["lib64", "lib"]);
-    let mut files = folders
-        .iter()
-        .flat_map(|folder| ["libnvrtc.so.13", "libnvrtc.so.12"].map(|name| folder.join(name)));
-    // SAFETY: NVRTC's initialisers have no preconditions. Once loaded, it is found by its name.
-    unsafe {
-        if !sys::is_culib_present() {
-            std::mem::forget(files.find_map(|file| libloading::Library::new(file).ok()));
-        }
-        if sys::is_culib_present() { Ok(()) } else { Err(Error::NoCompiler) }
-    }
-}
-
-struct Program(sys::nvrtcProgram);
-
-impl Program {
-    /// Creates an NVRTC program. Each header is a name and a text.
-    fn new(
-        source: &CStr,
-        name: &CStr,
-        headers: &[(CString, CString)],
-    ) -> std::result::Result<Self, result::NvrtcError> {
-        let (names, texts): (Vec<_>, Vec<_>) =
-            headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
-        let (mut program, count) = (std::ptr::null_mut(), headers.len() as i32);
-        // SAFETY: both lists have `count` strings, which NVRTC copies.
-        let status = unsafe {
-            let (source, name) = (source.as_ptr(), name.as_ptr());
-            sys::nvrtcCreateProgram(
-                &raw mut program,
-                source,
-                name,
-                count,
-                texts.as_ptr(),
-                names.as_ptr(),
-            )
-        };
-        status.result().map(|()| Self(program))
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is valid, and is not used again.
-        unsafe { result::destroy_program(self.0).ok() };
-    }
-}
-
-/// What NVRTC is to produce.
-#[derive(Clone, Copy)]
-pub(crate) enum Output {
-    /// Machine code for this architecture.
-    Cubin(u32),
-    Ptx,
-}
-
-/// Returns the code, and the kernel's mangled name.
-pub(crate) fn compile(request: &Request, output: Output) -> Result<(Vec<u8>, String)> {
-    let path = std::path::absolute(&request.source).map_err(Error::file(&request.source))?;
-    let file = std::fs::read(&path).map_err(Error::file(&request.source))?;
-    load_nvrtc(request.toolkit.as_deref())?;
-    let includes = path
-        .parent()
-        .map(Path::to_owned)
-        .into_iter()
-        .chain(folders(request.toolkit.as_deref(), &["include", "include/cccl"]));
-    let architecture = match output {
-        Output::Cubin(sm) => format!("-arch=sm_{sm}"),
-        Output::Ptx => format!("-arch=compute_{FALLBACK_SM}"),
+/// Compiles to a cubin for the architecture `sm`, or without one to PTX.
+///
+/// NVRTC also gets its turn when nvcc fails, since it needs no host compiler and has options of its
+/// own. If both fail, the errors are nvcc's.
+pub(crate) fn compile(request: &Request, sm: Option<u32>, context: &Context) -> Result<Compiled> {
+    let cuda_gdb = context.options.cuda_gdb.as_deref();
+    let with_nvrtc = |warnings| {
+        let (code, kernel) = nvrtc::compile(request, sm, tools::toolkit(cuda_gdb).as_deref())?;
+        Ok(Compiled { code, kernel, warnings })
     };
-    let mut options = vec!["-G".to_owned(), architecture];
-    options.extend(
-        includes
-            .map(|folder| format!("-I{}", folder.display()))
-            .chain(request.options.iter().cloned()),
-    );
+    if let Err(error) = nvcc::find(cuda_gdb) {
+        tracing::debug!(%error, "the kernel is left to NVRTC");
+        return with_nvrtc(Vec::new());
+    }
+    let errors = match with_nvcc(request, sm, context) {
+        Ok(compiled) => return Ok(compiled),
+        Err(BuildError::Other(error)) => return Err(error.into()),
+        Err(BuildError::Rejected { errors, .. }) => errors,
+    };
+    let first_error = errors.lines().find(|line| line.contains("error") || line.contains("fatal"));
+    if first_error.is_some_and(|line| line.contains(INSTANCE_FILE)) {
+        return Err(Error::NoKernel(request.kernel.clone()));
+    }
+    let reason = first_error.or(errors.lines().next()).unwrap_or_default();
+    let warning = format!("NVRTC has compiled the kernel, because nvcc cannot: {reason}");
+    // A fatal error is about nvcc's options or its host compiler, and not about the source.
+    let has_read_source = !reason.starts_with("nvcc fatal");
+    with_nvrtc(vec![warning.into()]).map_err(|error: Error| match error {
+        Error::Compile(log) if !has_read_source => {
+            Error::Compile(format!("{errors}\nNVRTC: {log}"))
+        }
+        _ => {
+            tracing::debug!(%error, "NVRTC cannot compile the kernel either");
+            Error::Compile(errors)
+        }
+    })
+}
 
-    let named = request.options.iter().filter_map(|option| {
-        Some(option.strip_prefix("-I").or(option.strip_prefix("--include-path="))?.trim_start())
+fn with_nvcc(
+    request: &Request,
+    sm: Option<u32>,
+    context: &Context,
+) -> std::result::Result<Compiled, BuildError> {
+    let name = &request.kernel;
+    let epilogue = name.contains('<').then(|| {
+        format!(
+            "#line 1 \"{INSTANCE_FILE}\"\n__device__ void *{INSTANCE_VARIABLE} = (void *)({name});"
+        )
     });
-    let user_folders = path.parent().into_iter().chain(named.map(Path::new)).map(Path::to_owned);
-    let Unmarked { source, headers } = unmarked(&path, &file, &Vec::from_iter(user_folders));
-    let c_string = |bytes: &[u8]| {
-        CString::new(bytes)
-            .map_err(|_| Error::Compile("it holds a NUL byte; save it as UTF-8".into()))
-    };
-    let (source, name) = (c_string(&source)?, c_string(path.as_os_str().as_encoded_bytes())?);
-    let kernel = c_string(request.kernel.as_bytes())?;
-    let failed = |error: result::NvrtcError| Error::Compile(error.to_string());
-    let headers =
-        headers.iter().map(|(name, text)| Ok((c_string(name.as_bytes())?, c_string(text)?)));
-    let headers = headers.collect::<Result<Vec<_>>>()?;
-    let program = Program::new(&source, &name, &headers).map_err(failed)?;
-    // SAFETY: the program and the strings outlive these calls, and the buffer has the size asked for.
-    unsafe {
-        sys::nvrtcAddNameExpression(program.0, kernel.as_ptr()).result().map_err(failed)?;
-        if result::compile_program(program.0, &options).is_err() {
-            let log = result::get_program_log(program.0).map_err(failed)?;
-            return Err(explain_log(&CStr::from_ptr(log.as_ptr()).to_string_lossy(), request));
-        }
-        let (mut size, mut symbol) = (0, std::ptr::null());
-        let is_ptx = matches!(output, Output::Ptx);
-        let measure = if is_ptx { sys::nvrtcGetPTXSize } else { sys::nvrtcGetCUBINSize };
-        measure(program.0, &raw mut size).result().map_err(failed)?;
-        let (mut code, fetch) =
-            (vec![0_u8; size], if is_ptx { sys::nvrtcGetPTX } else { sys::nvrtcGetCUBIN });
-        fetch(program.0, code.as_mut_ptr().cast()).result().map_err(failed)?;
-        sys::nvrtcGetLoweredName(program.0, kernel.as_ptr(), &raw mut symbol)
-            .result()
-            .map_err(failed)?;
-        Ok((code, CStr::from_ptr(symbol).to_string_lossy().into_owned()))
+    let artifact = context.compile(&Compilation {
+        source: &request.source,
+        product: if sm.is_some() { Product::Cubin } else { Product::Ptx },
+        arch: &sm.map_or(nvcc::INTERPRETED_ARCH.to_owned(), |sm| format!("sm_{sm}")),
+        options: &Vec::from_iter(request.options.iter().map(|option| with_absolute_folder(option))),
+        epilogue: epilogue.as_deref(),
+    })?;
+    let code = std::fs::read(&artifact.path)
+        .map_err(warpdbg_debugger::Error::file("read", &artifact.path))?;
+    let kernel = epilogue.and_then(|_| instance_symbol(&code)).unwrap_or_else(|| name.clone());
+    let warnings = artifact.notes.iter().map(|note| note.to_string().into()).collect();
+    Ok(Compiled { code, kernel, warnings })
+}
+
+/// Makes the folder of an `-I` option absolute, since nvcc may run in a build's own folder.
+fn with_absolute_folder(option: &str) -> String {
+    let folder = option.strip_prefix("-I").or(option.strip_prefix("--include-path="));
+    match folder.map(|folder| std::path::absolute(folder.trim_start())) {
+        Some(Ok(folder)) => format!("-I{}", folder.display()),
+        _ => option.to_owned(),
     }
 }
 
-fn explain_log(log: &str, request: &Request) -> Error {
-    // NVRTC looks the kernel's name up in a file of its own making.
-    if log
-        .lines()
-        .find(|line| line.contains("error"))
-        .is_some_and(|line| line.starts_with("__nv_name_map"))
-    {
-        return Error::NoKernel(request.kernel.clone());
-    }
-    let has_host_code = log.contains("cannot open source file") || log.contains("host functions");
-    let advice = if has_host_code {
-        "\nNVRTC has no host headers or host code; put those under #ifndef __CUDACC_RTC__."
-    } else {
-        ""
-    };
-    Error::Compile(format!("{}{advice}", log.trim_end()))
+/// Returns the symbol that [`INSTANCE_VARIABLE`] is set to. A `-G` cubin holds its PTX as text too.
+fn instance_symbol(code: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(code);
+    let (_, definition) = text.split_once(&format!("{INSTANCE_VARIABLE} = "))?;
+    Some(definition.split_once(';')?.0.to_owned())
 }

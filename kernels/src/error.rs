@@ -8,7 +8,7 @@ pub enum Error {
     #[error("cannot use {}: {source}", path.display())]
     File { path: PathBuf, source: std::io::Error },
     #[error(
-        "NVRTC (libnvrtc.so) was not found; install the CUDA toolkit, or add its folder to LD_LIBRARY_PATH"
+        "neither nvcc nor NVRTC (libnvrtc.so) was found; put the CUDA toolkit on PATH, or get nvcc with `conda install -c conda-forge cuda-nvcc`, which needs no GPU"
     )]
     NoCompiler,
     #[error("no NVIDIA GPU can be used: {0}; `warpdbg doctor` says more")]
@@ -21,7 +21,9 @@ pub enum Error {
     ArgumentCount { kernel: String, signature: String, expected: usize, given: usize },
     #[error("the argument for `{parameter}` {problem}")]
     Argument { parameter: String, problem: String },
-    #[error("'{0}' is no argument; give a number, zeros:N, count:N, random:N[:SEED] or FILE.npy")]
+    #[error(
+        "'{0}' is no argument; give a number, zeros:N, count:N, random:N[:SEED], FILE.npy or {{VALUE, …}}"
+    )]
     ArgumentSyntax(String),
     #[error("the launch failed: {0}")]
     Driver(#[from] cudarc::driver::DriverError),

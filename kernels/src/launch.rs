@@ -4,7 +4,7 @@ use crate::{Error, Result};
 use cudarc::driver::{CudaContext, DevicePtr, result, sys};
 use std::ffi::{CString, c_void};
 use std::path::Path;
-use warpdbg_debugger::target::KernelLaunch;
+use warpdbg_debugger::target::{KernelArgument, KernelLaunch};
 use warpdbg_interp::Bits;
 
 /// The file that holds the kernel's code, which may also be PTX.
@@ -45,19 +45,23 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
     gpu()?;
     let KernelLaunch { arguments, symbols, .. } = KernelLaunch::read(folder)?.unwrap_or_default();
     let stream = CudaContext::new(0)?.default_stream();
-    let (mut buffers, mut values) = (Vec::new(), Vec::new());
+    let mut buffers = Vec::new();
+    let mut allocate = |argument: &KernelArgument, bytes: Vec<u8>| {
+        let buffer = stream.clone_htod(&bytes)?;
+        let address = buffer.device_ptr(&stream).0;
+        buffers.push((argument.clone(), buffer));
+        Ok::<_, Error>(address)
+    };
+    let mut values = Vec::new();
     for argument in &arguments {
-        let bytes = argument.contents.read()?;
-        if argument.buffer.is_some() {
-            let buffer = stream.clone_htod(&bytes)?;
-            values.push(buffer.device_ptr(&stream).0);
-            buffers.push((argument, buffer));
-        } else {
-            values.push(warpdbg_dwarf::bytes::little_endian(&bytes));
-        }
+        let bytes = argument.contents.link(&mut allocate)?;
+        values.push(match argument.buffer {
+            Some(_) => allocate(argument, bytes)?.to_le_bytes().to_vec(),
+            None => bytes,
+        });
     }
     let mut pointers: Vec<*mut c_void> =
-        values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
+        values.iter_mut().map(|value| value.as_mut_ptr().cast()).collect();
     let Geometry { grid, block, shared_bytes } = geometry;
     let mut cubin = std::fs::read(folder.join(CUBIN)).map_err(Error::file(folder.join(CUBIN)))?;
     // PTX must end in a NUL.
@@ -73,7 +77,7 @@ pub fn launch(folder: &Path, symbol: &str, geometry: Geometry) -> Result<()> {
             let (mut address, mut size) = (0, 0);
             sys::cuModuleGetGlobal_v2(&raw mut address, &raw mut size, module, name.as_ptr())
                 .result()?;
-            result::memcpy_htod_sync(address, &contents.read()?)?;
+            result::memcpy_htod_sync(address, &contents.link(&mut allocate)?)?;
         }
         // Past 48 KiB in all, a kernel has to ask.
         let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

@@ -10,7 +10,9 @@ mod arrays;
 mod byte_order_marks;
 mod compile;
 mod error;
+mod initializer;
 mod launch;
+mod nvrtc;
 mod parameters;
 mod run;
 mod symbols;
@@ -28,9 +30,6 @@ pub const DEMO_SOURCE: &str = include_str!("../samples/demo.cu");
 pub const DEMO_PTX: &str = include_str!("../samples/demo.ptx");
 pub const DEMO_RECORDING: &[u8] = include_bytes!("../samples/demo.wdr");
 
-/// Without a GPU, a kernel is still compiled and checked, for this architecture.
-const FALLBACK_SM: u32 = 90;
-
 /// A kernel to compile.
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -38,8 +37,6 @@ pub struct Request {
     /// The kernel's name as C++ spells it, such as `scale<float>`.
     pub kernel: String,
     pub arguments: Vec<Argument>,
-    /// More options for NVRTC.
+    /// More options for the compiler.
     pub options: Vec<String>,
-    /// The CUDA toolkit, if it is known. Its headers and its NVRTC are used.
-    pub toolkit: Option<PathBuf>,
 }

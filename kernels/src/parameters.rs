@@ -9,6 +9,10 @@ use warpdbg_ptx::Layout;
 use warpdbg_source::names;
 use warpdbg_source::types::{Kind, Type};
 
+/// The problem with a struct whose type is not in the debug information.
+pub(crate) const NO_MEMBERS: &str =
+    "has a type whose members this file does not describe; name the .cu file, or a -G build";
+
 /// One parameter of a kernel.
 pub(crate) struct Parameter {
     pub name: String,
@@ -54,6 +58,12 @@ pub(crate) fn of(kernel: &Function, ptx: Option<(&Layout, &Usages)>) -> Vec<Para
 }
 
 impl Parameter {
+    /// Describes a member of an argument as if it were a parameter itself.
+    pub fn member(name: &str, ty: &Arc<Type>) -> Self {
+        let (value_usages, memory_usages) = Default::default();
+        Self { name: name.into(), ty: Some(ty.clone()), size: ty.size, value_usages, memory_usages }
+    }
+
     pub fn declaration(&self) -> String {
         match &self.ty {
             Some(ty) => ty.declaration(&self.name),
@@ -65,6 +75,7 @@ impl Parameter {
     pub fn type_for(&self, argument: &Argument) -> Result<Arc<Type>, String> {
         Ok(match (&self.ty, argument, self.size) {
             (Some(ty), ..) => ty.clone(),
+            (None, Argument::List(_), _) => return Err(NO_MEMBERS.into()),
             (None, Argument::Scalar(_), 4) if self.value_usages == [Usage::Float(4)] => {
                 Type::float()
             }

@@ -1,21 +1,20 @@
 //! From a file and a kernel's name to a target that a session can open.
 
 use crate::arguments::{self, Encoded};
-use crate::compile::{Output, compile};
+use crate::compile::{Compiled, compile};
 use crate::launch::CUBIN;
 use crate::parameters::{self, Parameter};
 use crate::symbols::{self, Variable};
 use crate::usage::Usages;
-use crate::{Argument, Error, Geometry, Request, Symbol, gpu};
+use crate::{Error, Geometry, Request, Symbol, gpu};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use warpdbg_debugger::files::OutputFile;
-use warpdbg_debugger::target::Contents;
-use warpdbg_debugger::target::KernelArgument;
-use warpdbg_debugger::target::KernelLaunch;
+use warpdbg_debugger::report::{Advice, Message};
+use warpdbg_debugger::target::{Contents, Context, KernelArgument, KernelLaunch};
 use warpdbg_debugger::{Debuggee, Launch, files};
-use warpdbg_dwarf::{Function, Module, PtxError, PtxKernel, fatbin};
+use warpdbg_dwarf::{Function, Module, PtxError, PtxKernel, SharedArray, fatbin};
 
 /// A kernel with its arguments, as `warpdbg kernel` runs it.
 #[derive(Debug, Clone)]
@@ -29,10 +28,11 @@ pub struct Run {
     pub symbols: Vec<Symbol>,
 }
 
-/// An argument, counted from 0, and the `.npy` file that gets it when the kernel ends.
+/// A buffer, and the `.npy` file that gets it when the kernel ends.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Save {
-    argument: usize,
+    /// An argument's number, counted from 0, or a buffer's name such as `row.cells`.
+    buffer: String,
     path: PathBuf,
 }
 
@@ -43,7 +43,7 @@ pub struct Prepared {
     /// A note for the user, if the kernel runs on the CPU.
     pub note: Option<String>,
     /// What the kernel may be given that the user does not expect.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 /// Why a kernel cannot be prepared.
@@ -58,8 +58,8 @@ pub enum RunError {
     #[error("'{0}' says nothing to save; write N=FILE.npy, with arguments counted from 0")]
     SaveSyntax(String),
     #[error("argument {0} is no buffer, so it cannot be saved; arguments are counted from 0")]
-    NoBuffer(usize),
-    #[error("{} is compiled already, so it takes no options for NVRTC", .0.display())]
+    NoBuffer(String),
+    #[error("{} is compiled already, so it takes no compiler options", .0.display())]
     Compiled(PathBuf),
     #[error("'{0}' sets no variable; write NAME=FILE.npy, or NAME=VALUE as for --arg")]
     SymbolSyntax(String),
@@ -71,7 +71,7 @@ pub enum RunError {
 
 impl RunError {
     /// Returns the error's text, with its advice left for a front end to word.
-    pub fn message(&self) -> warpdbg_debugger::report::Message {
+    pub fn message(&self) -> Message {
         match self {
             Self::Kernel(error) => error.message(),
             Self::Debugger(error) => error.message(),
@@ -93,10 +93,9 @@ impl FromStr for Save {
     type Err = RunError;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.split_once('=').filter(|(_, path)| !path.is_empty());
-        let save = parts.and_then(|(number, path)| {
-            Some(Self { argument: number.parse().ok()?, path: path.into() })
-        });
+        let parts =
+            text.split_once('=').filter(|(name, path)| !name.is_empty() && !path.is_empty());
+        let save = parts.map(|(buffer, path)| Self { buffer: buffer.into(), path: path.into() });
         save.ok_or_else(|| RunError::SaveSyntax(text.to_owned()))
     }
 }
@@ -106,8 +105,14 @@ struct Found {
     kernel: Arc<Function>,
     parameters: Vec<Parameter>,
     variables: Vec<Variable>,
+    /// Whether the PTX shows that the kernel has an `extern __shared__` array.
+    uses_dynamic_shared: bool,
     /// What a GPU loads.
     image: Vec<u8>,
+}
+
+fn uses_dynamic_shared(layout: &warpdbg_ptx::Layout) -> bool {
+    SharedArray::all_in(layout).iter().any(|array| array.size == 0)
 }
 
 fn in_cubins(file: &[u8], name: &str, sm: u32) -> Option<Found> {
@@ -134,7 +139,8 @@ fn in_cubins(file: &[u8], name: &str, sm: u32) -> Option<Found> {
             Some((usages, layout)) => symbols::in_ptx(layout, &module, usages),
             None => symbols::in_cubin(&image, &module),
         };
-        Some(Found { kernel, parameters, variables, image })
+        let uses_dynamic_shared = ptx.is_some_and(|(_, layout)| uses_dynamic_shared(&layout));
+        Some(Found { kernel, parameters, variables, uses_dynamic_shared, image })
     };
     fatbin::cubins(file).ok()?.into_iter().rev().find_map(found)
 }
@@ -149,34 +155,33 @@ impl Run {
         files::note_input(&self.request.source);
         for argument in self.request.arguments.iter().chain(self.symbols.iter().map(|it| &it.value))
         {
-            if let Argument::Npy(path) = argument {
-                files::note_input(path);
-            }
+            argument.note_inputs();
         }
     }
 
-    /// Compiles and checks, and leaves what the target needs in `folder`.
-    pub fn prepare(&self, folder: &Path) -> Result<Prepared> {
+    /// Compiles and checks, and leaves what the target needs in `folder`. `context` names the
+    /// toolkit, and shows and cancels a compilation.
+    pub fn prepare(&self, folder: &Path, context: &Context) -> Result<Prepared> {
         self.note_inputs();
         let (source, sm) =
             (&self.request.source, (!self.on_cpu).then(gpu).and_then(|found| Some(found.ok()?.1)));
         let mut file = std::fs::read(source).map_err(Error::file(source))?;
         let is_source = !fatbin::is_binary(&file)
             && source.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("ptx"));
-        let mut name = self.request.kernel.clone();
+        let (mut name, mut warnings) = (self.request.kernel.clone(), Vec::new());
         if is_source {
-            (file, name) = compile(&self.request, sm.map_or(Output::Ptx, Output::Cubin))?;
+            Compiled { code: file, kernel: name, warnings } = compile(&self.request, sm, context)?;
         } else if !self.request.options.is_empty() {
             return Err(RunError::Compiled(source.clone()));
         }
         let found = match sm.and_then(|sm| in_cubins(&file, &name, sm)) {
             Some(found) => found,
-            None => self.in_ptx(&file, &name)?,
+            None => self.in_ptx(&file, &name, is_source)?,
         };
         let (cubin, given) = (folder.join(CUBIN), &self.request.arguments);
         let encoded = arguments::encode(&found.kernel.name, &found.parameters, given, folder)?;
         std::fs::write(&cubin, &found.image).map_err(Error::file(&cubin))?;
-        let mut warnings = Vec::from_iter(encoded.iter().flat_map(|it| it.warning.clone()));
+        warnings.extend(encoded.iter().flat_map(|it| &it.warnings).map(Message::from));
         let Geometry { grid, block, shared_bytes } = self.geometry;
         let launch = KernelLaunch {
             code: if is_source {
@@ -193,6 +198,11 @@ impl Run {
         };
         launch.write(folder)?;
         if sm.is_some() {
+            // The CPU stops at the first such access, but a GPU may let it pass.
+            if found.uses_dynamic_shared && shared_bytes == 0 {
+                let problem = "the kernel uses dynamic shared memory, and has none; give it some ";
+                warnings.push(Message::from(problem).then(Advice::InSharedBytes));
+            }
             return Ok(Prepared {
                 target: self.on_gpu(folder, &launch.kernel)?,
                 note: None,
@@ -206,11 +216,11 @@ impl Run {
         Ok(Prepared { target: Debuggee::Kernel(Box::new(launch)), note: Some(note), warnings })
     }
 
-    fn in_ptx(&self, file: &[u8], name: &str) -> Result<Found> {
+    fn in_ptx(&self, file: &[u8], name: &str, is_source: bool) -> Result<Found> {
         let path = &self.request.source;
         let found = PtxKernel::find(file, name, &Default::default(), path, Arc::new(|_| None))
             .map_err(|problem| match problem {
-                PtxError::NoKernel { .. } if name != self.request.kernel => {
+                PtxError::NoKernel { .. } if is_source => {
                     Error::NoKernel(self.request.kernel.clone()).into()
                 }
                 problem => RunError::Ptx { path: path.clone(), problem },
@@ -219,7 +229,8 @@ impl Run {
         let usages = Usages::of(&layout);
         let parameters = parameters::of(&kernel, Some((&layout, &usages)));
         let variables = symbols::in_ptx(&layout, &module, &usages);
-        Ok(Found { kernel, parameters, variables, image: text.into_bytes() })
+        let uses_dynamic_shared = uses_dynamic_shared(&layout);
+        Ok(Found { kernel, parameters, variables, uses_dynamic_shared, image: text.into_bytes() })
     }
 
     /// Encodes the `--symbol` values, and warns of each variable that is left at zero.
@@ -227,14 +238,14 @@ impl Run {
         &self,
         variables: &[Variable],
         folder: &Path,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Message>,
     ) -> Result<Vec<(String, Contents)>> {
         let mut values = Vec::new();
         for (index, Symbol { name, value }) in self.symbols.iter().enumerate() {
             let (variable, file) =
                 (symbols::find(variables, name)?, folder.join(format!("symbol-{index}")));
             let encoded = arguments::encode_variable(&variable.declaration, value, file)?;
-            warnings.extend(encoded.warning);
+            warnings.extend(encoded.warnings.iter().map(Message::from));
             values.push((variable.symbol.clone(), encoded.contents));
         }
         let is_set =
@@ -243,7 +254,7 @@ impl Run {
             let name = &variable.declaration.name;
             warnings.push(format!(
                 "{name} is all zeros, as no host program sets it here; --symbol {name}=FILE.npy gives it values"
-            ));
+            ).into());
         }
         Ok(values)
     }
@@ -260,9 +271,13 @@ impl Run {
         // Better to learn of a bad name now than after a long run. All are held at once, so that
         // no two can be the same file.
         let mut reserved = Vec::new();
-        for Save { argument, path } in &self.saves {
-            let buffer = all.get_mut(*argument).filter(|found| found.buffer.is_some());
-            let buffer = buffer.ok_or(RunError::NoBuffer(*argument))?;
+        for Save { buffer: name, path } in &self.saves {
+            let argument = match name.parse::<usize>() {
+                Ok(index) => all.get_mut(index),
+                Err(_) => all.iter_mut().find_map(|argument| argument.find_mut(name)),
+            };
+            let buffer = argument.filter(|argument| argument.buffer.is_some());
+            let buffer = buffer.ok_or_else(|| RunError::NoBuffer(name.clone()))?;
             reserved.push(OutputFile::reserve(path)?);
             buffer.saves.push(std::path::absolute(path).map_err(Error::file(path))?);
         }

@@ -18,6 +18,7 @@ mod going_back;
 mod golden;
 mod habits;
 mod heap;
+mod lone_kernels;
 mod namesakes;
 mod origins;
 mod safety;
@@ -85,6 +86,7 @@ fn main() -> std::process::ExitCode {
         golden::trials(),
         habits::trials(),
         heap::trials(),
+        lone_kernels::trials(),
         namesakes::trials(),
         origins::trials(),
         subtle::trials(),

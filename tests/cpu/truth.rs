@@ -31,18 +31,18 @@ fn open(code: &str, folder: &Path) -> Session {
         Argument::Zeros(64),
         Argument::Scalar(THREADS.to_string()),
     ];
-    let request = Request {
-        source: code.into(),
-        kernel: "kernel".into(),
-        arguments,
-        options: Vec::new(),
-        toolkit: None,
-    };
+    let request =
+        Request { source: code.into(), kernel: "kernel".into(), arguments, options: Vec::new() };
     let mut run =
         Run::new(request, Geometry { grid: [1; 3], block: [THREADS, 1, 1], shared_bytes: 0 });
     run.on_cpu = true;
+    let context = warpdbg_debugger::target::Context::new(
+        Options::default(),
+        Arc::new(drop),
+        Default::default(),
+    );
     Session::open(
-        run.prepare(folder).unwrap().target,
+        run.prepare(folder, &context).unwrap().target,
         Options::default(),
         Arc::new(drop),
         Default::default(),

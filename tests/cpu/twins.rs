@@ -121,8 +121,8 @@ fn flags_come_from_the_build_and_the_result_is_kept() {
             .args(["batch", "--json", "-e", "print gain", "--twin", text(&twin), "--core"])
             .arg(dump("reruns_O3.relay"));
         let found = Run::of(command.env("XDG_CACHE_HOME", cache.path())).printed();
-        let kept = cache.path().join("warpdbg/twins").read_dir().unwrap().next().unwrap().unwrap();
-        (found, kept.metadata().unwrap().modified().unwrap())
+        let kept = cache.path().join("warpdbg/builds").read_dir().unwrap().next().unwrap().unwrap();
+        (found, kept.path().join("reruns.ptx").metadata().unwrap().modified().unwrap())
     };
     std::fs::write(folder.join("half way.h"), "#define HALF 0.5f\n").unwrap();
     let first = gain();

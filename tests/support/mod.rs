@@ -75,7 +75,7 @@ pub fn source_flags() -> [String; 3] {
 
 pub fn warpdbg() -> Command {
     let mut command = Command::new(binary());
-    command.stdin(Stdio::null());
+    command.stdin(Stdio::null()).env("XDG_CACHE_HOME", scratch().join("cache"));
     command
 }
 

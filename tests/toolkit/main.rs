@@ -10,6 +10,7 @@ mod host_values;
 mod kernel;
 mod places;
 mod sass;
+mod source_programs;
 mod states;
 #[path = "../support/mod.rs"]
 mod support;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(sass::trials());
     trials.extend(callers::trials());
     trials.extend(places::trials());
+    trials.extend(source_programs::trials());
     trials.extend(states::trials());
     trials.extend(transparency::trials());
     for case in CASES {

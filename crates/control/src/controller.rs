@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Instant;
 use warpdbg_inspect::{Caches, Expression, Inspector, Viewpoint};
 use warpdbg_report::{Result, Stop, StopReason, Variable};
-use warpdbg_system::{files, tools};
+use warpdbg_system::files;
 use warpdbg_target::{Context, Debuggee, History, LoggedSources, Modules, NoTarget, Target};
 use warpdbg_target::{attach, load_kernel, load_program, open_dump, recording};
 
@@ -60,8 +60,8 @@ impl Controller {
 
     fn load(&mut self, debuggee: Debuggee) -> Result<()> {
         match debuggee {
-            Debuggee::Program(mut launch) => {
-                launch.program = tools::program(launch.program.as_os_str())?;
+            Debuggee::Program(launch) => {
+                let launch = launch.resolved(&self.context)?;
                 self.inferior.target = load_program(&launch, &self.context)?;
                 self.debuggee = Debuggee::Program(launch);
             }

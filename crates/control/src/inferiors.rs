@@ -6,7 +6,7 @@ use std::mem;
 use std::rc::Rc;
 use warpdbg_cuda::ThreadId;
 use warpdbg_report::{Message, Report, Result, StopReason, WrongState};
-use warpdbg_target::load_program;
+use warpdbg_target::{Debuggee, load_program};
 use warpdbg_target::{Focus, GpuMemory, Interpreter, Launch, NoTarget, Program, Target};
 
 impl Controller {
@@ -54,8 +54,13 @@ impl Controller {
     }
 
     /// Ends the program's run, and loads it again. It gets a new agent, since the logs of an earlier
-    /// run would mislead.
+    /// run would mislead. A `.cu` file that has changed is compiled first, and if that fails the
+    /// present run stays.
     pub(crate) fn reload_program(&mut self, launch: &Launch) -> Result<()> {
+        let launch = &launch.resolved(&self.context)?;
+        if let Debuggee::Program(named) = &mut self.debuggee {
+            (named.program, named.build) = (launch.program.clone(), launch.build.clone());
+        }
         self.remember_stop();
         self.replace_all(Rc::new(NoTarget));
         self.context.sources.forget_files();

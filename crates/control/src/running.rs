@@ -48,7 +48,7 @@ impl Controller {
     fn run_program(&mut self, launch: &Launch, seeks_failure: bool) -> Result<()> {
         self.leave_rerun()?;
         let is_usable = self.target().process().is_some_and(|process| !process.is_lost());
-        if self.inferior.run.has_started || !is_usable {
+        if self.inferior.run.has_started || !is_usable || launch.needs_rebuild() {
             self.reload_program(launch)?;
         }
         self.inferior.run = RunState { seeks_failure, has_started: true, ..RunState::default() };

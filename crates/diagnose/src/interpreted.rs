@@ -7,7 +7,7 @@ use warpdbg_dwarf::SharedArray;
 use warpdbg_inspect::{MemoryMap, OriginTracer, Region, pointer_arguments};
 use warpdbg_interp::{Access, BadAccess, Fault, FaultKind, State, Violation};
 use warpdbg_report::{AccessProblem, Cause, Culprit, Diagnosis, Nearest, Note, Result, Site};
-use warpdbg_report::{Uncounted, plural, users_site};
+use warpdbg_report::{Advice, Message, Uncounted, plural, users_site};
 use warpdbg_source::names;
 use warpdbg_target::{Interpreter, exception};
 
@@ -53,6 +53,20 @@ fn access_note(state: &State, bad: &BadAccess) -> Note {
     };
     let access = if bad.access == Access::Read { "read" } else { "write" };
     Note::BadAccess { access, bytes: plural(bad.size, "byte"), problem }
+}
+
+/// Returns advice for a lone kernel, if a bad access lies past the end of dynamic shared memory.
+fn shared_size_advice(state: &State, bad: &BadAccess) -> Option<Note> {
+    let region = intended_region(state, bad).filter(|_| bad.space == Space::Shared)?;
+    let arrays = SharedArray::all_in(state.launch().layout());
+    let is_dynamic = arrays.iter().any(|array| array.size == 0 && array.address == region.address);
+    let is_past_end =
+        bad.violation != Violation::Misaligned && region.offset(bad.space, bad.address) >= 0;
+    (is_dynamic && is_past_end).then(|| {
+        let given = plural(state.launch().geometry().dynamic_shared_bytes.into(), "byte");
+        let fact = format!("The launch has {given} of dynamic shared memory; give it more ");
+        Note::Advice(Message::from(fact).then(Advice::InSharedBytes).then("."))
+    })
 }
 
 /// Returns the subject of a fault's origin, such as `Block 1, thread 13 read keys[70], at a.cu:24.`
@@ -110,6 +124,9 @@ impl Investigator<'_> {
             FaultKind::Unsupported(what) => Some(Note::Unsupported(what.clone())),
             _ => accesses.first().map(|bad| access_note(&state, bad)),
         });
+        if cpu.is_lone_kernel() {
+            report.notes.extend(accesses.first().and_then(|bad| shared_size_advice(&state, bad)));
+        }
         let has_other_warps = id.grid.blocks.volume() > 1 || state.warps().nth(1).is_some();
         if has_other_warps && cause != Cause::Exception {
             report.notes.push(Note::MoreMayBeGuilty(Uncounted::FirstWarp));

@@ -34,6 +34,7 @@ mod printed;
 mod ranges;
 mod reach;
 mod recomputed;
+mod results;
 mod scope;
 mod shared_arrays;
 mod stats;

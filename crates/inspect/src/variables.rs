@@ -70,7 +70,7 @@ impl<'a> Inspector<'a> {
         look: impl FnOnce(&Frame<'_>) -> Result<T>,
     ) -> Result<T> {
         let Focus::Gpu(id) = at.focus else { return Err(WrongState::NoGpuThread.into()) };
-        let thread = self.thread(id)?;
+        let thread = self.stand_in_thread().map_or_else(|| self.thread(id), Ok)?;
         let frame = thread.frames().nth(at.frame);
         look(&frame.ok_or_else(|| Error::no_such("frame", at.frame))?)
     }
@@ -248,6 +248,10 @@ impl<'a> Inspector<'a> {
     /// Notes the selected frame as the one that a value came from.
     pub fn printed(&self, variable: Variable) -> Result<Printed> {
         let Place { gpu, site, .. } = self.place(self.viewpoint()?)?;
+        if self.ended_kernel().is_some() {
+            let site = Site { function: site.function, ..Site::default() };
+            return Ok(Printed { coordinates: None, site, variable });
+        }
         Ok(Printed { coordinates: gpu.map(|gpu| gpu.coordinates), site, variable })
     }
 

@@ -25,6 +25,10 @@ pub enum Advice {
     NotDump,
     /// Says how files other than programs are opened.
     WhatIsNoProgram,
+    /// Says how to debug a kernel in a file that has no `main`.
+    RunLoneKernel,
+    /// Completes "give it more …", said of a lone kernel's dynamic shared memory.
+    InSharedBytes,
 }
 
 /// A front end's words for each piece of advice.
@@ -47,6 +51,8 @@ impl Advice {
             Self::ThroughCudaGdb => "with --via-cuda-gdb",
             Self::NotDump => "not a GPU core dump",
             Self::WhatIsNoProgram => "a dump needs --core, and a recording --replay",
+            Self::RunLoneKernel => "`warpdbg kernel FILE NAME` runs one of its kernels",
+            Self::InSharedBytes => "with --shared BYTES",
         }
     }
 }

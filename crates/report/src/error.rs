@@ -89,6 +89,16 @@ pub enum FileProblem {
     NoDumps,
     #[error("not an executable program")]
     NotExecutable,
+    #[error("it has no `main`, so it is no whole program")]
+    NoMain,
+    /// nvcc has rejected a source file with these errors.
+    #[error("nvcc cannot compile it:\n{0}")]
+    DoesNotCompile(String),
+    /// The linker has rejected a source file with these errors.
+    #[error(
+        "it needs other files or libraries; build the program with nvcc -g -G, and name the executable:\n{0}"
+    )]
+    DoesNotLink(String),
     #[error("not a capture; `warpdbg capture` makes one")]
     NotCapture,
     #[error("a capture of format {0}, from a newer warpdbg; upgrade to open it")]
@@ -104,6 +114,7 @@ impl FileProblem {
         match self {
             Self::NotDump => Message::from(Advice::NotDump).then(format!("; {self}")),
             Self::NotExecutable => Message::from(format!("{self}; ")).then(Advice::WhatIsNoProgram),
+            Self::NoMain => Message::from(format!("{self}; ")).then(Advice::RunLoneKernel),
             _ => self.to_string().into(),
         }
     }
@@ -216,7 +227,7 @@ impl From<warpdbg_cuda::CoordinateError> for Error {
     }
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Returns the candidate that a mistyped name most likely meant.
 pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<String> {

@@ -54,9 +54,9 @@ pub enum Note {
     RerunRefused(Refusal),
     /// The twin is refused: {0}.
     TwinRefused(Refusal),
-    /// The twin is compiled with the flags in {0}.
-    TwinFlags(PathBuf),
-    /// {0} is not used for the twin, because another user owns it. To trust it, put a copy of your own beside the source.
+    /// The source is compiled with the flags in {0}.
+    BuildFlags(PathBuf),
+    /// {0} is not used, because another user owns it. To trust it, put a copy of your own beside the source.
     UntrustedDatabase(PathBuf),
     /// The twin's sources could not be compared with the kernel's, only what the two builds store.
     TwinSourcesUnchecked,

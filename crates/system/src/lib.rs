@@ -2,4 +2,5 @@
 
 pub mod files;
 pub mod npy;
+pub mod nvcc;
 pub mod tools;

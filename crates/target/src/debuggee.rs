@@ -4,7 +4,8 @@ use crate::{KernelLaunch, Log};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
-use warpdbg_system::{files, tools};
+use std::sync::Arc;
+use warpdbg_system::{files, nvcc, tools};
 
 /// A program, a process or a file, as the user has named it.
 #[derive(Debug, Clone)]
@@ -71,6 +72,8 @@ pub struct Launch {
     pub terminal: Option<PathBuf>,
     /// The program is our own launcher of one kernel, and so has no `main` of the user's.
     pub is_lone_kernel: bool,
+    /// Set once a `.cu` file has been compiled, and `program` is the result.
+    pub build: Option<Arc<nvcc::Artifact>>,
 }
 
 impl Launch {

@@ -58,6 +58,9 @@ pub trait Interpreter: Target + Process {
 
     fn grid(&self) -> Grid;
 
+    /// Returns whether the user has set up this launch, with no host program.
+    fn is_lone_kernel(&self) -> bool;
+
     /// Returns the state that is being looked at: the present, except during a search of the past.
     fn shown(&self) -> Arc<State>;
 

@@ -28,6 +28,7 @@ pub struct KernelLaunch {
     pub symbols: Vec<(String, Contents)>,
 }
 
+/// One argument of a kernel, or a buffer that a pointer inside an argument leads to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KernelArgument {
     pub name: String,
@@ -45,7 +46,12 @@ pub struct Contents {
     /// The file holds the first bytes. The rest are zeros.
     pub file: PathBuf,
     pub size: u64,
+    /// The pointers among the bytes: the offset of each, and the buffer whose address goes there.
+    pub pointers: Vec<(usize, KernelArgument)>,
 }
+
+/// Gives a buffer with these bytes a place in a device's memory, and returns its address.
+type Allocator<'a, E> = &'a mut dyn FnMut(&KernelArgument, Vec<u8>) -> Result<u64, E>;
 
 /// How a buffer is saved.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -68,7 +74,23 @@ impl Contents {
         self.file.metadata().map_or(self.size, |file| file.len().min(self.size))
     }
 
-    /// Returns all the bytes, or an error if there is no room for them.
+    pub fn new(file: PathBuf, size: u64) -> Self {
+        Self { file, size, pointers: Vec::new() }
+    }
+
+    /// Returns the bytes as a kernel gets them. The buffer behind each pointer is given to
+    /// `allocate`, innermost first, and its address is filled in.
+    pub fn link<E: From<Error>>(&self, allocate: Allocator<'_, E>) -> Result<Vec<u8>, E> {
+        let mut bytes = self.read()?;
+        for (offset, buffer) in &self.pointers {
+            let contents = buffer.contents.link(allocate)?;
+            let address = allocate(buffer, contents)?.to_le_bytes();
+            bytes.iter_mut().skip(*offset).zip(address).for_each(|(byte, value)| *byte = value);
+        }
+        Ok(bytes)
+    }
+
+    /// Returns all the bytes, with null pointers, or an error if there is no room for them.
     pub fn read(&self) -> Result<Vec<u8>> {
         check_room(self.size, self.size)?;
         let mut bytes = vec![0; self.size as usize];
@@ -94,21 +116,47 @@ impl KernelLaunch {
         path.exists().then(read).transpose().map_err(Error::file("read", &path))
     }
 
+    /// Returns the arguments, and all the buffers that pointers in arguments and variables lead to.
+    fn arguments_and_buffers(&self) -> Vec<&KernelArgument> {
+        let in_symbols = self.symbols.iter().flat_map(|(_, contents)| &contents.pointers);
+        let mut all = Vec::from_iter(self.arguments.iter().chain(in_symbols.map(|(_, it)| it)));
+        let mut visited = 0;
+        while let Some(&argument) = all.get(visited) {
+            all.extend(argument.contents.pointers.iter().map(|(_, buffer)| buffer));
+            visited += 1;
+        }
+        all
+    }
+
+    /// Returns whether any buffer is to be saved when the kernel ends.
+    pub(crate) fn has_saves(&self) -> bool {
+        self.arguments_and_buffers().iter().any(|argument| !argument.saves.is_empty())
+    }
+
     /// Fails unless all arguments fit in memory, with the interpreter's copy of what is not zero.
     pub(crate) fn check_room_on_cpu(&self) -> Result<()> {
-        let all = || self.arguments.iter().map(|argument| &argument.contents);
+        let all = || self.arguments_and_buffers().into_iter().map(|argument| &argument.contents);
         let size = all().map(|contents| contents.size).sum();
         check_room(size + all().map(Contents::stored_size).sum::<u64>(), size)
     }
 
     /// Returns the files that were to get a buffer, and have not.
     pub fn unsaved(&self) -> Vec<PathBuf> {
-        let unsaved = self.arguments.iter().filter(|argument| !argument.saved_mark().exists());
+        let all = self.arguments_and_buffers().into_iter();
+        let unsaved = all.filter(|argument| !argument.saved_mark().exists());
         unsaved.flat_map(|argument| argument.saves.clone()).collect()
     }
 }
 
 impl KernelArgument {
+    /// Returns this argument, or the buffer inside it, that has a name such as `row.cells`.
+    pub fn find_mut(&mut self, name: &str) -> Option<&mut Self> {
+        if self.name == name {
+            return Some(self);
+        }
+        self.contents.pointers.iter_mut().find_map(|(_, buffer)| buffer.find_mut(name))
+    }
+
     /// Returns the file that says that the buffer has been saved. On a GPU, another process does that.
     fn saved_mark(&self) -> PathBuf {
         self.contents.file.with_extension("saved")

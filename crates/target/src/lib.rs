@@ -34,6 +34,7 @@ mod program;
 pub mod recording;
 mod sample;
 mod snapshot;
+mod source_program;
 mod sources;
 mod target;
 

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::target::Context;
 use warpdbg_debugger::{Debuggee, Session, files};
-use warpdbg_kernels::{Prepared, Run};
+use warpdbg_kernels::Prepared;
 
 /// What the client says about itself.
 #[derive(Default, Deserialize)]
@@ -105,9 +106,13 @@ impl Adapter {
     fn open(&mut self, configuration: Configuration) -> Result<()> {
         let options = configuration.options(self.options.clone());
         let folder = configuration.is_kernel().then(files::private_folder).transpose()?;
+        let relay = self.relay.clone();
+        let listener = Arc::new(move |event| relay.pass(event));
         let mut target = match &folder {
             Some(folder) => {
-                self.prepare_kernel(&configuration.kernel_run(&options)?, folder.path())?
+                let context =
+                    Context::new(options.clone(), listener.clone(), self.interrupt.clone());
+                self.announce_kernel(configuration.kernel_run()?.prepare(folder.path(), &context)?)
             }
             None => configuration.target()?,
         };
@@ -118,8 +123,6 @@ impl Adapter {
             "supportsStepBack": !matches!(target, Debuggee::Dump(_)) || configuration.twin().is_some(),
             "supportsSetVariable": target.can_start() || matches!(target, Debuggee::Process(_)),
         });
-        let relay = self.relay.clone();
-        let listener = Arc::new(move |event| relay.pass(event));
         let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
         configuration.twin().map_or(Ok(()), |twin| session.diagnose().set_twin(&twin))?;
         for line in &configuration.init_commands {
@@ -136,13 +139,12 @@ impl Adapter {
         Ok(())
     }
 
-    fn prepare_kernel(&self, run: &Run, folder: &std::path::Path) -> Result<Debuggee> {
-        let Prepared { target, note, warnings } = run.prepare(folder)?;
+    fn announce_kernel(&self, Prepared { target, note, warnings }: Prepared) -> Debuggee {
         note.iter().for_each(|note| self.client.say("console", &Report::message(note).text()));
         for warning in warnings {
-            self.client.say("important", &Report::warning(warning).text());
+            self.client.say("important", &Report::warning(warning).worded(for_editors));
         }
-        Ok(target)
+        target
     }
 
     fn terminal_for(&mut self, console: Console) -> Result<Option<std::path::PathBuf>> {

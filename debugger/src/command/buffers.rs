@@ -39,7 +39,7 @@ pub(crate) fn dump(text: &str) -> Result<Action> {
     let (path, rest) = parts.ok_or_else(no_file)?;
     let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
     reporting(move |session| {
-        let buffer = session.inspect().buffer(session.inspect().viewpoint()?, &expression)?;
+        let buffer = session.values().buffer(session.values().viewpoint()?, &expression)?;
         buffer.save(&path)?;
         let count = plural(buffer.numbers.len() as u64, "element");
         let from = if buffer.first == 0 {
@@ -75,7 +75,7 @@ pub(crate) fn diff(mut text: &str) -> Result<Action> {
     files::note_input(&path);
     action(move |session| {
         let buffer =
-            session.inspect().viewpoint().and_then(|at| session.inspect().buffer(at, &expression));
+            session.values().viewpoint().and_then(|at| session.values().buffer(at, &expression));
         // As with `expect`, what cannot be compared does not match.
         session.control.has_failed |= buffer.is_err();
         let (found, ..) = buffer?.compare(&expression.text, &path, tolerance)?;
@@ -95,7 +95,7 @@ pub(crate) fn map(mut text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     action(move |session| {
         let (buffer, name) = (
-            session.inspect().buffer(session.inspect().viewpoint()?, &expression)?,
+            session.values().buffer(session.values().viewpoint()?, &expression)?,
             &expression.text,
         );
         let reference =

@@ -56,7 +56,7 @@ pub(crate) fn describe_type(text: &str, in_full: bool) -> Result<Action> {
         return Err(Error::syntax("it takes an expression or a type"));
     }
     let text = text.to_owned();
-    reporting(move |session| session.inspect().describe_type(&text, in_full).map(Report::message))
+    reporting(move |session| session.values().describe_type(&text, in_full).map(Report::message))
 }
 
 pub(crate) fn locals(text: &str) -> Result<Action> {
@@ -91,8 +91,7 @@ pub(crate) fn launches(text: &str) -> Result<Action> {
 
 pub(crate) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
-        let mut variable =
-            session.inspect().evaluate(session.inspect().viewpoint()?, expression)?;
+        let mut variable = session.values().evaluate(session.values().viewpoint()?, expression)?;
         let is_shared =
             variable.reading.location().is_some_and(|location| location.starts_with("shared"));
         let is_word =
@@ -100,11 +99,11 @@ pub(crate) fn print(text: &str) -> Result<Action> {
         if is_shared
             && (is_word || variable.reading.value.is_none())
             && expression.format.is_none()
-            && let Some(state) = session.inspect().as_mbarrier(expression)
+            && let Some(state) = session.values().as_mbarrier(expression)
         {
             variable.reading.display = Some(format!("an mbarrier that {state}"));
         }
-        session.inspect().printed(variable).map(Report::Print)
+        session.values().printed(variable).map(Report::Print)
     })
 }
 
@@ -121,11 +120,10 @@ pub(crate) fn lanes(text: &str) -> Result<Action> {
 pub(crate) fn stats(text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     action(move |session| {
-        if session.inspect().is_array(&expression)
-            || session.inspect().is_buffer_pointer(&expression)
+        if session.values().is_array(&expression) || session.values().is_buffer_pointer(&expression)
         {
             let stats =
-                session.inspect().element_stats(session.inspect().viewpoint()?, &expression)?;
+                session.values().element_stats(session.values().viewpoint()?, &expression)?;
             session.context().report(Report::ElementStats(Box::new(stats)));
         } else {
             session.context().report(Report::Stats(session.inspect().stats(&expression)?));
@@ -146,11 +144,11 @@ pub(crate) fn history(text: &str) -> Result<Action> {
 pub(crate) fn expect(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
         let variable =
-            session.inspect().viewpoint().and_then(|at| session.inspect().evaluate(at, expression));
+            session.values().viewpoint().and_then(|at| session.values().evaluate(at, expression));
         let value = variable.as_ref().ok().and_then(|variable| variable.reading.certain_value());
         let holds = value.is_some_and(Scalar::is_true);
         session.control.has_failed |= !holds;
-        Ok(Report::Expect { holds, printed: session.inspect().printed(variable?)? })
+        Ok(Report::Expect { holds, printed: session.values().printed(variable?)? })
     })
 }
 
@@ -250,8 +248,8 @@ pub(crate) fn array(text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     reporting(move |session| {
         session
-            .inspect()
-            .table(session.inspect().viewpoint()?, &expression, columns)
+            .values()
+            .table(session.values().viewpoint()?, &expression, columns)
             .map(Report::Array)
     })
 }

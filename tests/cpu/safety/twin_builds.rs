@@ -93,7 +93,9 @@ fn a_damaged_cache_entry_is_built_again() {
     let project = Project::new();
     project.record("-DHALF=0.5f");
     project.assert_is_twin();
-    let entry = project.0.join("warpdbg/twins").read_dir().unwrap().next().unwrap().unwrap().path();
+    let entry =
+        project.0.join("warpdbg/builds").read_dir().unwrap().next().unwrap().unwrap().path();
+    let entry = entry.join("reruns.ptx");
     let whole = std::fs::read(&entry).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;

@@ -1,7 +1,7 @@
 //! The thread that owns the session.
 
 use super::view::{Details, View, Wants};
-use crate::Start;
+use crate::{Spinner, Start};
 use crossterm::event::KeyEvent;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
@@ -50,8 +50,16 @@ pub fn run(
     let (_farewell, events) = (Farewell(outbox), outbox.clone());
     // A send fails only once the screen has gone, and `Quit` is then on its way.
     let send = |message| drop(outbox.send(message));
-    let listener = Arc::new(move |event| drop(events.send(Message::Event(event))));
+    // The screen appears only once the session is open, and compiling a program can take long.
+    let spinner = Arc::new(Spinner::default());
+    let spinner_while_opening = Arc::downgrade(&spinner);
+    let listener = Arc::new(move |event| match (event, spinner_while_opening.upgrade()) {
+        (Event::Progress(text), Some(spinner)) => spinner.show(text),
+        (event, _) => drop(events.send(Message::Event(event))),
+    });
     let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
+    spinner.clear();
+    drop(spinner);
 
     for warning in start.warnings {
         send(Message::Event(Event::Report(Box::new(warning))));

@@ -7,7 +7,6 @@ mod entry;
 mod fault;
 mod relaunch;
 mod twin;
-mod twin_build;
 mod visit;
 mod writer;
 

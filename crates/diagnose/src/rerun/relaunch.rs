@@ -53,8 +53,10 @@ impl Rerunner<'_> {
     fn whole(&self) -> Result<State> {
         let regions = self.reached(&CaptureRequest::default())?.into_iter();
         let buffers = regions.map(|((name, at), bytes)| (name, at.start, bytes)).collect();
-        self.launch
-            .begin(&self.original, &LaunchOptions { buffers, pools: self.pools(), rerun: None })
+        self.launch.begin(
+            &self.original,
+            &LaunchOptions { buffers, pools: self.pools(), ..Default::default() },
+        )
     }
 }
 

@@ -1,7 +1,7 @@
 //! A twin is a `-G` build of a release kernel's source. It lends its names only if it does the
 //! same.
 
-use super::{Rerunner, rerun_deadline, twin_build};
+use super::{Rerunner, rerun_deadline};
 use crate::Diagnoser;
 use itertools::Itertools;
 use std::collections::BTreeSet;
@@ -14,10 +14,33 @@ use warpdbg_ptx::{Layout, syntax};
 use warpdbg_report::{Error, Note, Refusal, Result, is_users_file};
 use warpdbg_source::names;
 use warpdbg_system::files;
+use warpdbg_system::nvcc::{self, BuildError, Compilation, Product};
 use warpdbg_target::{BlockRun, BlockRunner, Context, GpuLaunch, KernelCode, Sources};
 
 /// Builds differ in what they fuse and approximate.
 const TOLERANCE: f64 = 1e-3;
+
+const SHOWN_ERROR_LINES: usize = 6;
+
+/// Returns the PTX of a `-G` build for `arch`, and notes for the user on where its flags came from.
+fn compile(context: &Context, source: &Path, arch: &str) -> Result<(files::Bytes, Vec<Note>)> {
+    let compilation =
+        Compilation { source, product: Product::Ptx, arch, options: &[], epilogue: None };
+    match context.compile(&compilation) {
+        Ok(ptx) => Ok((files::map(&ptx.path)?, ptx.notes)),
+        Err(BuildError::Rejected { errors, notes }) => {
+            let errors = errors.lines().take(SHOWN_ERROR_LINES).join("\n");
+            let advice = match &notes[..] {
+                [] => {
+                    "A compile_commands.json gives it the build's flags, or name a -G build".into()
+                }
+                notes => notes.iter().join(" "),
+            };
+            Err(Refusal::TwinDoesNotCompile { advice, errors }.into())
+        }
+        Err(BuildError::Other(error)) => Err(error),
+    }
+}
 
 /// Refuses a twin whose sources differ from the release build's, as far as sizes and times tell.
 /// Returns whether they could tell.
@@ -135,9 +158,9 @@ impl Twin {
         let release = release.map_err(Refusal::by_interpreter)?;
         let (mut file, mut warnings) = (files::map(path)?, Vec::new());
         if !fatbin::is_binary((*file).as_ref()) && path.extension().is_none_or(|it| it != "ptx") {
-            let target = layout.module().target.first().map_or("sm_90", String::as_str);
-            let (ptx, notes) = twin_build::compiled(context, path, target)?;
-            (file, warnings) = (Box::new(ptx), notes);
+            let target =
+                layout.module().target.first().map_or(nvcc::INTERPRETED_ARCH, String::as_str);
+            (file, warnings) = compile(context, path, target)?;
         }
         let (file, mut placement) = ((*file).as_ref(), launch.placement());
         let shared = layout.shared_variables().iter().map(|(name, at, _)| (name.clone(), *at));

@@ -37,6 +37,9 @@ impl<'a> Binder<'a> {
                     "warpdbg keeps no values by number; `history EXPR` lists a variable's earlier ones",
                 )
             }
+            Node::Register(_) if self.frame.thread.is_stand_in() => {
+                mistake("the kernel has ended, so it has no registers; `run` starts it again")
+            }
             Node::Register(name) => match self.frame.ptx_register(name) {
                 Some((register, ty)) => Ok(Bound { ty, term: Term::PtxRegister(register) }),
                 None if self.frame.is_recomputed()

@@ -25,6 +25,9 @@ fn scope_of<'a>(full: &'a str, name: &str) -> Option<Vec<&'a str>> {
 impl Binder<'_> {
     pub(super) fn lookup(&self, name: &str) -> Checked<Bound> {
         let frame = self.frame;
+        if frame.thread.is_stand_in() {
+            return self.lookup_after_end(name);
+        }
         if name == "this"
             && let Some(object) = self.this()
         {
@@ -55,6 +58,26 @@ impl Binder<'_> {
         let known = known.map(|variable| variable.name.as_str());
         let known = known.chain(["threadIdx", "blockIdx", "blockDim", "gridDim"]);
         Err(Mistake::NoSuchVariable { name: name.to_owned(), suggestion: closest(name, known) })
+    }
+
+    /// Looks a name up in a kernel that has ended, where nothing of a thread or a block is left.
+    fn lookup_after_end(&self, name: &str) -> Checked<Bound> {
+        if let Some(argument) = argument_value(self.frame.thread, name) {
+            return Ok(Bound::fixed(argument));
+        }
+        let launch_wide = built_in(name).filter(|_| !name.ends_with("Idx"));
+        if let Some(bound) = launch_wide.or_else(|| self.template_parameter(name)) {
+            return Ok(bound);
+        }
+        if let Some(variable) = self.global(name)? {
+            return Ok(Bound::declared(&variable.ty, Term::Global(variable.clone())));
+        }
+        match self.enumerator(name)? {
+            Some(value) => Ok(Bound::fixed(value)),
+            None => mistake(format!(
+                "the kernel has ended, and '{name}' is neither an argument nor a global; `run` starts it again"
+            )),
+        }
     }
 
     fn local(&self, name: &str) -> Option<Bound> {

@@ -94,6 +94,17 @@ impl State {
         self.memory.write(address, bytes)
     }
 
+    /// Adds a buffer to global memory before any thread has run.
+    pub fn add_buffer(&mut self, name: &str, address: u64, bytes: &[u8]) {
+        let addresses = address..address.saturating_add(bytes.len() as u64);
+        self.memory.insert(crate::machine::Buffer::new(
+            name,
+            addresses,
+            crate::machine::BufferKind::Plain,
+            bytes,
+        ));
+    }
+
     /// Takes what the kernel has printed since this was last called.
     pub fn take_output(&mut self) -> Vec<u8> {
         self.taken_output += self.output.len();

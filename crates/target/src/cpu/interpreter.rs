@@ -56,6 +56,10 @@ impl Interpreter for Cpu {
         self.grid
     }
 
+    fn is_lone_kernel(&self) -> bool {
+        self.lone_buffers.is_some()
+    }
+
     fn shown(&self) -> Arc<State> {
         self.shown.borrow().clone()
     }

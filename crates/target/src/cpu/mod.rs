@@ -1,6 +1,7 @@
 //! One kernel launch in the PTX interpreter. It has no host, and it can go back to any moment.
 
 mod interpreter;
+mod lone_kernel;
 mod machine;
 mod process;
 
@@ -13,15 +14,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, ThreadId};
 use warpdbg_dwarf::{Function, PtxKernel};
-use warpdbg_interp::{Argument, Arrival, Breakpoint, Geometry, Launch, State, Time, Timeline};
+use warpdbg_interp::{Arrival, Breakpoint, State, Time, Timeline};
 use warpdbg_interp::{WatchHit, Watchpoint};
-use warpdbg_report::{Error, Refusal, Result};
+use warpdbg_report::{Refusal, Result};
 use warpdbg_system::files;
 
 /// The back end that runs one launch in the PTX interpreter.
 pub(crate) struct Cpu {
-    /// The arguments, whose buffers are saved at the end.
-    arguments: Vec<KernelArgument>,
+    /// Set for a lone kernel: each buffer with its address, so that it can be saved at the end.
+    lone_buffers: Option<Vec<(u64, KernelArgument)>>,
     /// In a rerun, the stopped GPU.
     gpu: OnceCell<(Rc<dyn Target>, GpuMemory)>,
     context: Rc<Context>,
@@ -56,32 +57,14 @@ impl Cpu {
             context.sources.embed(text_path, &found.text);
         }
         // A buffer is saved only if all of it has a value, so that must be followed in any build.
-        let has_saves = launch.arguments.iter().any(|argument| !argument.saves.is_empty());
-        let code = if has_saves { KernelCode::tracking(found) } else { KernelCode::new(found) };
+        let code =
+            if launch.has_saves() { KernelCode::tracking(found) } else { KernelCode::new(found) };
         let written = launch.code.metadata().and_then(|file| file.modified());
         context.sources.check_against(&code.image, written.ok());
-        let argument = |KernelArgument { name, contents, buffer, .. }: &KernelArgument| {
-            let bytes = contents.read()?;
-            Ok(if buffer.is_some() {
-                Argument::Buffer { name: name.clone(), bytes }
-            } else {
-                Argument::Value(bytes)
-            })
-        };
-        launch.check_room_on_cpu()?;
-        let arguments = launch.arguments.iter().map(argument).collect::<Result<Vec<_>>>()?;
-        let KernelLaunch { grid, block, shared_bytes, .. } = launch;
-        let geometry = Geometry { grid, block, dynamic_shared_bytes: shared_bytes };
-        let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
-            .map_err(Refusal::by_interpreter)?;
-        for (symbol, contents) in &launch.symbols {
-            let (address, bytes) = (code.program.layout().address(symbol), contents.read()?);
-            let is_set = address.and_then(|address| state.initialize(address, &bytes));
-            is_set.ok_or_else(|| Error::no_such("variable", symbol))?;
-        }
+        let (state, buffers) = lone_kernel::begin(&launch, &code)?;
         let grid =
             Grid { device: 0, id: 1, blocks: Dim3(launch.grid), threads: Dim3(launch.block) };
-        Ok(Self { arguments: launch.arguments, ..Self::new(&code, state, grid, context) })
+        Ok(Self { lone_buffers: Some(buffers), ..Self::new(&code, state, grid, context) })
     }
 
     pub fn new(code: &KernelCode, state: State, grid: Grid, context: Rc<Context>) -> Self {
@@ -91,7 +74,7 @@ impl Cpu {
             grid,
             shown: Arc::new(state.clone()).into(),
             timeline: Timeline::new(state).into(),
-            arguments: Vec::new(),
+            lone_buffers: None,
             gpu: OnceCell::new(),
             context,
             image: code.image.clone(),

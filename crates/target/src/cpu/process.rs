@@ -3,7 +3,7 @@
 use super::Cpu;
 use super::machine::{exception, ptx_space};
 use crate::{ArrivalQuery, Binding, BreakpointId, Event, Halt, HaltReason, Interpreter};
-use crate::{KernelArgument, Lane, Location, Machine, Process, Resume, ResumeMode, Wanted};
+use crate::{Lane, Location, Machine, Process, Resume, ResumeMode, Wanted};
 use std::collections::BTreeMap;
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Selection, Space, Span, ThreadId};
@@ -62,19 +62,9 @@ impl Cpu {
 
     fn end(&self, status: i32) -> Result<Halt> {
         self.is_running.set(false);
-        let state = self.shown();
-        let save = |(index, argument): (usize, &KernelArgument)| {
-            let (start, anyone) =
-                (state.launch().buffer_address(index), ThreadIndex { block: 0, rank: 0 });
-            argument.save(|range| {
-                let address = start? + range.start as u64;
-                state.read(anyone, Space::Global, address, range.len())
-            })
-        };
-        // One that fails does not keep the others from being saved.
-        let results =
-            Vec::from_iter(self.arguments.iter().enumerate().filter(|_| status == 0).map(save));
-        results.into_iter().collect::<Result<()>>()?;
+        if let Some(buffers) = self.lone_buffers.as_ref().filter(|_| status == 0) {
+            super::lone_kernel::save(&self.shown(), buffers)?;
+        }
         Ok(Halt::new(HaltReason::Exited(status), None, 0))
     }
 

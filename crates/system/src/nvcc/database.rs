@@ -1,13 +1,12 @@
 //! Finds how a source file was compiled, in a `compile_commands.json`.
 
 use super::flags::{device_flags, expand_options_files};
+use crate::files::{self, COMPILATION_DATABASE};
 use serde::Deserialize;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use warpdbg_report::{Error, Note, Refusal, Result};
-use warpdbg_system::files;
-use warpdbg_system::files::COMPILATION_DATABASE;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -45,8 +44,9 @@ fn read_if_trusted(path: &Path) -> Result<Option<String>> {
 /// Returns the recipe from the nearest database that lists `source`, which must be canonical.
 /// Without one, the file is compiled in the current folder with no flags.
 pub(super) fn recipe_for(source: &Path) -> Result<Recipe> {
-    let current = std::env::current_dir().ok().filter(|folder| !source.starts_with(folder));
-    let folders = source.ancestors().skip(1).chain(current.as_deref());
+    let current = std::env::current_dir().unwrap_or_else(|_| source.with_file_name(""));
+    let elsewhere = Some(&*current).filter(|folder| !source.starts_with(folder));
+    let folders = source.ancestors().skip(1).chain(elsewhere);
     let mut notes = Vec::new();
     for folder in folders.flat_map(|folder| [folder.to_owned(), folder.join("build")]) {
         let path = folder.join(COMPILATION_DATABASE);
@@ -69,11 +69,11 @@ pub(super) fn recipe_for(source: &Path) -> Result<Recipe> {
             let folder = working_folder(&entry);
             let flags =
                 flags_of(entry, &folder).map_err(|why| Refusal::from(why).in_file(&path))?;
-            notes.push(Note::TwinFlags(path));
+            notes.push(Note::BuildFlags(path));
             return Ok(Recipe { folder, flags, notes });
         }
     }
-    Ok(Recipe { folder: ".".into(), flags: Vec::new(), notes })
+    Ok(Recipe { folder: current, flags: Vec::new(), notes })
 }
 
 fn flags_of(entry: Entry, folder: &Path) -> Result<Vec<String>> {
