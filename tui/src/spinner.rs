@@ -7,6 +7,12 @@ use std::time::Duration;
 #[derive(Default)]
 pub struct Spinner(Mutex<Option<ProgressBar>>);
 
+impl Drop for Spinner {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
 impl Spinner {
     pub fn show(&self, text: String) {
         let start = || {

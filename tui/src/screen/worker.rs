@@ -58,7 +58,6 @@ pub fn run(
         (event, _) => drop(events.send(Message::Event(event))),
     });
     let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
-    spinner.clear();
     drop(spinner);
 
     for warning in start.warnings {
