@@ -15,6 +15,7 @@ mod run;
 
 pub use decode::{ProbeSource, Program};
 pub use machine::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation};
+pub use machine::{AddressMode, ChannelKind, Image, ImageShape, Sampler, TexelFormat, Texture};
 pub use machine::{
     AddressSet, Buffer, BufferKind, DeviceMemory, GPU_ADDRESSES, Geometry, Memory, PageCache,
     PageReader,

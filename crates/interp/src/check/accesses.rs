@@ -6,7 +6,7 @@ use super::races::{AccessMode, RaceCheck, Shadow, Strength};
 use super::tags::{Cause, Event, Tag};
 use super::values::{as_float, may_be_special, number};
 use super::{CoverageGap, Problem, Remark, StatementCheck};
-use crate::machine::{LANES, Touch, lanes_where, little_endian};
+use crate::machine::{LANES, Touch, lanes, lanes_where, little_endian};
 use crate::{Access, BadAccess, Violation};
 use warpdbg_ptx::syntax::{Class, Format, Opcode, Space, Type};
 
@@ -177,6 +177,9 @@ impl StatementCheck<'_> {
         }
         self.check_rows(touches, site);
         self.record_footprint(touches, site);
+        for lane in lanes(self.tagged(&plan.coordinates) & self.core.mask) {
+            plan.coordinates.iter().for_each(|input| self.depend_on(self.tag(input, lane), lane));
+        }
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {
             let part = |ty: Type, index: usize| touch.part(index as u64 * ty.bytes(), ty.bytes());
@@ -195,6 +198,7 @@ impl StatementCheck<'_> {
                         self.store(&part(ty, index), site, ty, index);
                     }
                 }
+                TagRule::Sample => self.sample(touch, site, &mut results),
                 TagRule::Atomic(ty) => {
                     let found = self.update(touch, site, ty);
                     results[0][touch.lane] = self.ticket(touch, site, found);
@@ -267,6 +271,21 @@ impl StatementCheck<'_> {
             // The NaN was checked when it was stored.
             true if self.shadow.is_written(touch.address) && ty.format().is_some() => Tag::Poison,
             true => Tag::MaybeNan(self.loaded(touch, site)),
+        }
+    }
+
+    /// Checks the read of one texel, and adds what is wrong with it to the tags of the results.
+    fn sample(&mut self, touch: &Touch, site: Site, results: &mut [[Tag; LANES]]) {
+        self.check_access(touch, site, None);
+        let (plan, lane) = (self.plan, touch.lane);
+        let unwritten = self.is_fresh(touch).then(|| self.unwritten(touch, site, false));
+        for (tags, output) in results.iter_mut().zip(&plan.outputs) {
+            let bits = output.map_or(0, |output| self.core.get(&output.place.source(), lane));
+            if let Some(tag) = unwritten {
+                tags[lane] = tag;
+            } else if tags[lane] == Tag::None && f32::from_bits(bits as u32).is_nan() {
+                tags[lane] = Tag::MaybeNan(self.loaded(touch, site));
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::footprint::ProgramMemory;
 use super::happens_before::{BlockOrder, Flags};
 use super::log::{FindingLog, Kind};
 use super::plan::TagRule::{
-    Atomic, Fence, Float, Load, Logarithm, Mask, Select, Signal, Store, Transfer,
+    Atomic, Fence, Float, Load, Logarithm, Mask, Sample, Select, Signal, Store, Transfer,
 };
 use super::plan::{Plan, TagRule, orders_threads_apart, plans};
 use super::races::Shadow;
@@ -273,7 +273,7 @@ impl Observer for Checker {
         let (plans, warp) = (&self.plans(step.function), step.first.warp());
         let (plan, check) = (&plans[step.statement], &mut self.check(core, step, plans));
         match plan.rule {
-            Load(_) | Store(_) | Atomic(_) | Transfer | Signal => {
+            Load(_) | Store(_) | Atomic(_) | Sample | Transfer | Signal => {
                 core.touches.iter().for_each(|all| check.access(&all.borrow()))
             }
             Fence => check.fence(),

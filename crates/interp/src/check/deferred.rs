@@ -53,7 +53,8 @@ impl Plan {
 
     /// Returns whether the statement only computes registers from registers.
     fn is_pure(&self) -> bool {
-        !self.synchronises() && !matches!(self.rule, TagRule::Load(_) | TagRule::Store(_))
+        !self.synchronises()
+            && !matches!(self.rule, TagRule::Load(_) | TagRule::Store(_) | TagRule::Sample)
     }
 
     /// Returns whether the statement can order its thread with another, or leaves the function.
@@ -170,7 +171,7 @@ impl StatementCheck<'_> {
         let (plan, mask, first_row) = (self.plan, self.core.mask, self.step.first_row);
         let carrying = |input: &Input| input.row.map_or(0, |row| load.lanes_in(first_row + row));
         let mut used = plan.guard.map_or(0, |row| load.lanes_in(first_row + row)) & self.step.lanes;
-        let inputs = plan.inputs.iter().chain(&plan.addresses).enumerate();
+        let inputs = plan.operands().enumerate();
         let mut reaching = inputs.fold(0, |all, (index, input)| {
             all | lanes_where(carrying(input) & mask, |lane| !self.ignores(index, lane, loaded))
         });

@@ -4,11 +4,11 @@
 //! That result is called a ticket.
 
 use super::StatementCheck;
-use super::happens_before::{FlagAddress, Scope};
+use super::happens_before::{FlagAddress, Releases, Scope};
 use super::log::Site;
 use super::tags::{Cause, Event, Tag};
 use crate::decode::mbarrier_phase;
-use crate::machine::{Plane, Touch};
+use crate::machine::{GRID_WORKSPACE_BYTES, Plane, Touch};
 use warpdbg_ptx::syntax::Space;
 
 impl StatementCheck<'_> {
@@ -32,12 +32,24 @@ impl StatementCheck<'_> {
         }
     }
 
-    pub fn acquire(&mut self, touch: &Touch) {
-        let releases = match self.plan.waits {
+    /// Returns whether an access is to the barrier of a cooperative launch's grid.
+    pub fn is_grid_barrier(&self, touch: &Touch) -> bool {
+        let workspace = self.core.memory.grid_workspace.filter(|_| touch.space == Space::Global);
+        workspace
+            .is_some_and(|start| touch.address.wrapping_sub(start) < GRID_WORKSPACE_BYTES.into())
+    }
+
+    /// Returns the releases that a read sees. At a barrier, those are only the ones of completed
+    /// phases: a slow block may also see a fast one's next arrival, but that is luck.
+    fn visible_releases(&self, touch: &Touch) -> Option<Releases> {
+        match self.plan.waits || self.is_grid_barrier(touch) {
             true => self.flags.completed_releases(self.flag(touch)),
             false => self.flags.releases(self.flag(touch)),
-        };
-        if let Some(releases) = releases {
+        }
+    }
+
+    pub fn acquire(&mut self, touch: &Touch) {
+        if let Some(releases) = self.visible_releases(touch) {
             let (warp, scope) = (self.step.first.warp(), self.acquiring_scope());
             self.block.order.act_on(warp, releases, self.step.time as u32, scope);
         }
@@ -50,6 +62,12 @@ impl StatementCheck<'_> {
             self.block.order.release_fence(thread.warp(), 1 << touch.lane, scope, time);
         }
         self.flags.release(&self.block.order, thread, flag);
+        // The last block to arrive flips the top bit of the barrier's word.
+        if self.is_grid_barrier(touch)
+            && let Some([.., top]) = self.core.memory.read(touch.address, 4).as_deref()
+        {
+            self.flags.note_phase(flag, top >> 7 == 1, false);
+        }
     }
 
     /// Arrives at an mbarrier. Its waiters learn of that once the phase is complete.
@@ -69,7 +87,7 @@ impl StatementCheck<'_> {
         }
         let moment = self.moment(site, touch.lane);
         if matches!(found, Tag::None | Tag::Ticket(_)) && !self.causes.is_full() {
-            let releases = self.flags.releases(self.flag(touch));
+            let releases = self.visible_releases(touch);
             let event = Event::Update(*touch, releases, self.acquiring_scope());
             return Tag::Ticket(self.causes.add(moment, event));
         }

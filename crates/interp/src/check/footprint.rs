@@ -31,7 +31,9 @@ impl StatementCheck<'_> {
     /// Adds a statement's accesses to the footprint, if the launch belongs to a program.
     pub fn record_footprint(&mut self, touches: &[Touch], site: Site) {
         let (plan, step) = (self.plan, self.step);
-        let Some(program) = self.program.as_mut().filter(|_| !plan.is_parameter) else { return };
+        let is_private =
+            plan.is_parameter || touches.first().is_some_and(|touch| self.is_grid_barrier(touch));
+        let Some(program) = self.program.as_mut().filter(|_| !is_private) else { return };
         let follows = |a: &Touch, b: &Touch| {
             (a.space, a.access) == (b.space, b.access)
                 && (a.address..=a.address + a.size).contains(&b.address)

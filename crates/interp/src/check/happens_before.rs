@@ -245,7 +245,7 @@ struct Flag {
     /// What each block had published by each of its releases.
     published: FxHashMap<u64, Vec<(usize, FencedByScope)>>,
     inherited: Vec<Inherited>,
-    /// For an mbarrier: the parity of its phase, and how many releases the earlier phases have had.
+    /// For a barrier: the parity of its phase, and how many releases the earlier phases have had.
     phase: (bool, usize),
 }
 
@@ -261,12 +261,12 @@ impl Flags {
         self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].releases })
     }
 
-    /// Returns the releases of an mbarrier's completed phases, which a wait can acquire.
+    /// Returns the releases of a barrier's completed phases, which a wait can acquire.
     pub fn completed_releases(&self, address: FlagAddress) -> Option<Releases> {
         self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].phase.1 })
     }
 
-    /// Takes note of an mbarrier's state after an arrival.
+    /// Takes note of a barrier's state after an arrival.
     pub fn note_phase(&mut self, address: FlagAddress, parity: bool, has_just_begun: bool) {
         let flag = self.flag(address).1;
         if has_just_begun || parity != flag.phase.0 {

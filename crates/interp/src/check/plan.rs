@@ -42,6 +42,8 @@ pub(super) enum TagRule {
     Load(Type),
     Store(Type),
     Atomic(Type),
+    /// A texture lookup, whose results may mix several texels.
+    Sample,
     /// Any other memory access. It gives memory no tags.
     Transfer,
     /// An operation on an mbarrier.
@@ -79,6 +81,8 @@ pub(super) struct Plan {
     /// The value operands. The product that ends an `expf` has that function's argument as a third.
     pub inputs: Vec<Input>,
     pub addresses: Vec<Input>,
+    /// The handle and the coordinates of a texture or surface instruction, which has no addresses.
+    pub coordinates: Vec<Input>,
     /// The results, with `None` for `_`.
     pub outputs: Vec<Option<Output>>,
     pub mode: AccessMode,
@@ -119,8 +123,13 @@ impl Plan {
         self.inputs.get(input)?.row
     }
 
+    /// Returns everything that the statement reads but its guard, with the inputs first.
+    pub fn operands(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().chain(&self.addresses).chain(&self.coordinates)
+    }
+
     pub fn read_rows(&self) -> impl Iterator<Item = usize> {
-        self.inputs.iter().chain(&self.addresses).filter_map(|input| input.row).chain(self.guard)
+        self.operands().filter_map(|input| input.row).chain(self.guard)
     }
 
     pub fn written_rows(&self) -> impl Iterator<Item = usize> {
@@ -135,8 +144,9 @@ fn rule(statement: &Statement) -> TagRule {
     let [first, last] = [types().next(), types().next_back()].map(|ty| ty.unwrap_or(Type::B32));
     let has_list = statement.operands.iter().any(|operand| operand.items().len() > 1);
     match (opcode.family(), opcode) {
-        (Family::Load, _) => TagRule::Load(last),
-        (Family::Store, _) => TagRule::Store(last),
+        (Family::Load, _) | (_, Opcode::Suld) => TagRule::Load(last),
+        (Family::Store, _) | (_, Opcode::Sust) => TagRule::Store(last),
+        (_, Opcode::Tex | Opcode::Tld4) => TagRule::Sample,
         (Family::Atomic, _) => TagRule::Atomic(last),
         _ if effects.sync == Synchronisation::Mbarrier => TagRule::Signal,
         (Family::AsyncCopy | Family::Matrix, _) if effects.memory != MemoryEffect::None => {
@@ -285,6 +295,8 @@ pub(super) fn plans(
         };
         let (addresses, values): (Vec<&Operand>, Vec<_>) =
             sources.iter().partition(|it| it.is_address());
+        let (coordinates, addresses): (Vec<&Operand>, Vec<_>) =
+            addresses.iter().partition(|_| statement.opcode().family() == Family::Texture);
         let results = statement.operands.iter().take(usize::from(!statement.defines.is_empty()));
         let output = |item: &Operand| {
             item.register().map(|it| Output { place: frame.register(it), is_read: is_read[it.0] })
@@ -324,6 +336,11 @@ pub(super) fn plans(
             overflows: statement.opcode() == Opcode::Add
                 && values.iter().any(|value| constant(body, value) == Some(f64::INFINITY)),
             inputs: values.into_iter().flat_map(Operand::leaves).map(&mut input).collect(),
+            coordinates: coordinates
+                .into_iter()
+                .flat_map(Operand::leaves)
+                .map(&mut input)
+                .collect(),
             addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
             outputs: results.flat_map(Operand::items).map(output).collect(),
             mode: AccessMode {

@@ -33,7 +33,7 @@ pub(super) fn plan_assignments(body: &Body, plans: &mut [Plan]) {
         } else {
             plan.assignments.is_entry = index == 0;
         }
-        let read = plan.inputs.iter().chain(&plan.addresses).filter_map(|input| input.row);
+        let read = plan.operands().filter_map(|input| input.row);
         plan.assignments.reads = read.filter(|row| !assigned.contains(row)).collect();
         unsure.extend(plan.assignments.reads.iter().copied());
         if plan.guard.is_none() {

@@ -19,7 +19,9 @@ mod moves;
 mod probes;
 mod reconvergence;
 
+mod surface;
 mod tensor_core;
+mod texture;
 mod unset;
 
 use crate::machine::{Core, Outcome, Unsupported, WarpOp};
@@ -34,7 +36,7 @@ pub(crate) use probes::Probes;
 use std::sync::{Arc, OnceLock};
 pub(crate) use unset::Tracking;
 use warpdbg_ptx::Layout;
-use warpdbg_ptx::syntax::{Body, Family, Synchronisation};
+use warpdbg_ptx::syntax::{Body, Family, Opcode, Synchronisation};
 
 /// A kernel and all that it can call. Functions are decoded on first use.
 pub struct Program {
@@ -167,6 +169,8 @@ fn action(d: &mut Decoder<'_>) -> Decoded<Action> {
         Family::Atomic => atomic::decode(d)?,
         Family::AsyncCopy => copies::decode(d)?,
         Family::Mbarrier => mbarrier::decode(d)?,
-        Family::Texture | Family::Other => return Err(Refusal::Form),
+        Family::Texture if matches!(d.opcode, Opcode::Suld | Opcode::Sust) => surface::decode(d)?,
+        Family::Texture => texture::decode(d)?,
+        Family::Other => return Err(Refusal::Form),
     }))
 }

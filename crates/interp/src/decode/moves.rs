@@ -2,7 +2,7 @@
 
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use super::lanewise::{each, each_to, map};
-use crate::machine::{LANES, Source, Value, WarpOp, Word, resolve};
+use crate::machine::{LANES, Source, Unsupported, Value, WarpOp, Word, resolve};
 use warpdbg_ptx::syntax::{Opcode, Operand, Space, Type};
 use warpdbg_ptx::{GROUP_SCRATCH, LOCAL_WINDOW, SHARED_WINDOW};
 
@@ -66,6 +66,16 @@ fn copy(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     })
 }
 
+/// Decodes the register that holds the bits of the grid workspace's address from `shift` on.
+fn grid_workspace(d: &mut Decoder<'_>, name: &str, shift: u32) -> Decoded<Source> {
+    let (name, instruction) = (name.to_owned(), d.statement.mnemonic.to_string());
+    let refusal = Unsupported::GridBarrier { name, instruction };
+    d.run_first(Box::new(move |core| {
+        core.memory.grid_workspace.map(drop).ok_or_else(|| refusal.clone().into())
+    }));
+    d.computed(move |core| [(core.memory.grid_workspace.unwrap_or(0) >> shift) as u32; LANES])
+}
+
 pub(super) fn special(d: &mut Decoder<'_>, name: &str) -> Decoded<Source> {
     let (stem, axis) = name.split_once('.').unwrap_or((name, ""));
     let axis = ["x", "y", "z"].iter().position(|known| *known == axis);
@@ -91,6 +101,8 @@ pub(super) fn special(d: &mut Decoder<'_>, name: &str) -> Decoded<Source> {
         ("%lanemask_ge", _) => by_lane(d, |lane| u32::MAX << lane),
         ("%dynamic_smem_size", _) => d.computed(|core| [core.geometry.dynamic_shared_bytes; LANES]),
         _ if name == GROUP_SCRATCH.0 => Ok(Source::constant(GROUP_SCRATCH.1)),
+        ("%envreg1", _) => grid_workspace(d, name, 32),
+        ("%envreg2", _) => grid_workspace(d, name, 0),
         ("%warpid", _) => d.computed(|core| [core.warp; LANES]),
         ("%nwarpid", _) => Ok(Source::constant(64)),
         ("%smid", _) => Ok(Source::constant(0)),

@@ -35,7 +35,7 @@ pub(crate) struct Tracking {
     pub reads_shared_size: bool,
     /// The results of a 64-bit load from what may be global memory.
     pub loaded_pointers: Vec<Source>,
-    /// Whether a rerun may pass over the instruction, which the interpreter lacks.
+    /// Whether a rerun may pass over the instruction, if the interpreter cannot run it.
     pub is_skippable: bool,
 }
 
@@ -99,9 +99,6 @@ pub(super) fn decode<'a>(
         tracing::debug!(line = statement.line, instruction, ?refusal, "cannot decode a statement");
         Action::Refused(Box::new(match refusal {
             Refusal::Form => Unsupported::Instruction(instruction),
-            Refusal::Name(name) if name.starts_with("%envreg") => {
-                Unsupported::GridBarrier { name, instruction }
-            }
             Refusal::Name(name) => Unsupported::Operand { name, instruction },
         }))
     });
@@ -111,6 +108,7 @@ pub(super) fn decode<'a>(
     let (mut tracking, results) =
         (first.tracking, statement.defines.iter().map(|it| frame.register(*it)));
     tracking.guard = statement.guard.map(|guard| frame.register(guard.register).unset().low);
+    tracking.is_skippable = statement.effects().is_skippable;
     match action {
         Action::Compute(_) | Action::Together(_) => {
             if tracking.moves_bits
@@ -134,7 +132,6 @@ pub(super) fn decode<'a>(
             let unset = results.map(|rows| rows.unset());
             tracking.results =
                 unset.flat_map(|rows| [Some(rows.low), rows.high]).flatten().collect();
-            tracking.is_skippable = statement.effects().is_skippable;
         }
         Action::Collective(_) => {}
         _ => tracking.deciders = std::mem::take(&mut tracking.operands),

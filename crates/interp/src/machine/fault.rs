@@ -60,6 +60,12 @@ pub enum Undefined {
     BarrierNumber,
     #[error("a barrier for a count of threads that is no multiple of 32")]
     BarrierCount,
+    #[error("a texture or surface object that was never created, or has been destroyed")]
+    ObjectHandle,
+    #[error("a surface access outside its array")]
+    SurfaceBounds,
+    #[error("a surface access whose x, in bytes, is no multiple of its size")]
+    SurfaceAlignment,
 }
 
 /// Something that a kernel needs and the interpreter lacks.
@@ -69,7 +75,7 @@ pub enum Unsupported {
     Instruction(String),
     #[error("{name}, which {instruction} uses")]
     Operand { name: String, instruction: String },
-    /// A grid-wide barrier, whose workspace the driver passes in an `%envreg` register.
+    /// A grid-wide barrier in a GPU's launch, whose driver has passed the workspace in an `%envreg` register.
     #[error("{name}, which {instruction} uses")]
     GridBarrier { name: String, instruction: String },
     #[error("{0}, which is not in this PTX")]

@@ -123,6 +123,10 @@ pub struct Memory {
     /// Whether earlier launches of the program may have had blocks from `malloc`, which are
     /// missing.
     pub(crate) has_earlier_heap: bool,
+    /// The address of the launch's workspace for grid-wide barriers. It is 0 if the launch is not
+    /// cooperative, and `None` if a GPU's driver has chosen it.
+    pub(crate) grid_workspace: Option<u64>,
+    pub(crate) objects: super::texture::ObjectTable,
     /// The accesses so far. They are logged only while blocks run ahead of their turn.
     pub(crate) log: Option<AccessLog>,
     pub(crate) overlay: Overlay,

@@ -6,12 +6,15 @@
 mod access;
 mod device_memory;
 mod fault;
+mod filtering;
 mod geometry;
 mod host_access;
 mod memory;
 mod overlay;
 mod registers;
+mod sampling;
 mod scratchpad;
+mod texture;
 
 pub(crate) use access::{Place, Touch, resolve};
 pub use device_memory::{AddressSet, DeviceMemory, PageCache, PageReader};
@@ -20,9 +23,13 @@ pub use geometry::Geometry;
 pub(crate) use memory::AccessLog;
 pub use memory::{Buffer, BufferKind, GPU_ADDRESSES, Memory};
 pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
+pub(crate) use sampling::{Lookup, MAX_TAPS, Tap};
 pub(crate) use scratchpad::{Planes, Stacks};
+pub use texture::{AddressMode, ChannelKind, Image, ImageShape, Sampler, TexelFormat, Texture};
 
 pub(crate) const LANES: usize = 32;
+/// The size of the workspace for grid-wide barriers: a word for its size, and then the barrier.
+pub(crate) const GRID_WORKSPACE_BYTES: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Plane {

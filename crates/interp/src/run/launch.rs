@@ -2,7 +2,7 @@
 
 use super::{Rerun, State, Step};
 use crate::decode::Code;
-use crate::machine::{Buffer, BufferKind, Memory};
+use crate::machine::{Buffer, BufferKind, GRID_WORKSPACE_BYTES, Memory};
 use crate::{Geometry, Program};
 use std::sync::Arc;
 use warpdbg_ptx::syntax::{Function, Space, Statement};
@@ -166,6 +166,12 @@ impl Launch {
         {
             add("the heap", address, HEAP_BYTES, BufferKind::Heap, &[]);
         }
+        let workspace = free.next().filter(|_| options.is_cooperative).inspect(|&address| {
+            let (name, size) = ("the grid's barrier", GRID_WORKSPACE_BYTES);
+            add(name, address, size.into(), BufferKind::Plain, &size.to_le_bytes());
+        });
+        memory.grid_workspace = workspace.or((is_resident || !is_from_program).then_some(0));
+        memory.objects.is_complete = is_resident;
         let rerun = options.rerun.clone();
         memory.overlay.device = rerun.as_ref().map(|it| it.memory.clone());
         let uses_heap = ["malloc", "free"].iter().any(|name| layout.function(name).is_some());

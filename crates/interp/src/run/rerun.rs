@@ -97,6 +97,10 @@ impl Rerun {
         let polled = if tracking.is_polling { addresses(core) } else { Vec::new() };
         while core.mask != 0 {
             let Err(kind) = instruction.compute(core) else { break };
+            if matches!(*kind, FaultKind::Unsupported(_)) && tracking.is_skippable {
+                (unknown, core.mask) = (all, 0);
+                break;
+            }
             let FaultKind::BadAccess(bad) = &*kind else { return Err(kind) };
             let is_awaited = self.statement.is_none_or(|address| address == at.address);
             *passed += 1;

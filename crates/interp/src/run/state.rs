@@ -116,11 +116,14 @@ impl State {
         self.taken_output + self.output.len()
     }
 
-    /// Returns global memory as the launch leaves it for the next one, without the arguments.
+    /// Returns global memory as the launch leaves it for the next one, without what belongs to
+    /// the launch alone, such as its arguments.
     pub fn into_memory(mut self) -> Memory {
         let layout = self.launch.layout();
         let variables = layout.globals.iter().map(|(_, address)| address);
         let private = variables.chain(layout.parameters().first());
+        let workspace = self.memory.grid_workspace.take();
+        let private = private.chain(&workspace);
         for &address in private.filter(|address| **address >= warpdbg_ptx::SHARED_WINDOW) {
             self.memory.unmap(address);
         }

@@ -1,9 +1,11 @@
 //! The interpreter's tests, which run small kernels that are written in PTX.
 
+mod cooperative;
 mod gpu_memory;
 mod heap;
 mod instructions;
 mod runs;
+mod textures;
 
 use std::sync::Arc;
 use warpdbg_interp::{Geometry, Program, RunRequest, State, Stop, Timeline};

@@ -76,7 +76,7 @@ opcodes! {
     Atomic: Atom "atom", Red "red";
     AsyncCopy: Cp "cp";
     Mbarrier: Mbarrier "mbarrier";
-    Texture: Tex "tex", Tld4 "tld4", Txq "txq", Suld "suld";
+    Texture: Tex "tex", Tld4 "tld4", Txq "txq", Suld "suld", Sust "sust";
     Fence: Membar "membar", Fence "fence";
     Hint: Prefetch "prefetch", Prefetchu "prefetchu", Nanosleep "nanosleep",
         Createpolicy "createpolicy", Griddepcontrol "griddepcontrol";
@@ -143,9 +143,10 @@ impl Effects {
         let has_result = match (family, opcode) {
             (Family::Barrier, _) => has("red"),
             (Family::Control | Family::Store, _) => false,
-            _ => !matches!(opcode, Nanosleep | Stackrestore),
+            _ => !matches!(opcode, Nanosleep | Stackrestore | Sust),
         };
         let memory = match (family, opcode) {
+            (_, Sust) => MemoryEffect::Write,
             (Family::Load | Family::Texture, _) | (_, Ldmatrix) => MemoryEffect::Read,
             (_, Wmma) if has("load") => MemoryEffect::Read,
             (_, Wmma) if has("mma") => MemoryEffect::None,
@@ -170,8 +171,8 @@ impl Effects {
             Exit | Trap => ControlFlow::Exit,
             _ => ControlFlow::Next,
         };
-        let is_skippable = matches!(family, Family::Texture | Family::Convert)
-            || matches!(opcode, Mma | Wgmma | Setmaxnreg | Mov | Fence);
+        let is_skippable = family == Family::Convert
+            || matches!(opcode, Tex | Tld4 | Txq | Suld | Mma | Wgmma | Setmaxnreg | Mov | Fence);
         Self { has_result, memory, sync, control, is_skippable }
     }
 }

@@ -64,6 +64,16 @@ impl Operand {
         }
     }
 
+    /// Returns whether a register is among the operand's leaves.
+    fn mentions(&self, register: RegisterId) -> bool {
+        match self {
+            Self::Register(named) | Self::Not(named) => *named == register,
+            Self::List(items) => items.iter().any(|item| item.mentions(register)),
+            Self::Address(base, _) | Self::Sum(base, _) => base.mentions(register),
+            _ => false,
+        }
+    }
+
     /// Returns the bits of a constant as type `ty`, or `None` if it is no constant of that type.
     pub fn bits_as(&self, ty: Type) -> Option<u64> {
         Some(match (self, ty.format(), ty.width()) {
@@ -132,11 +142,7 @@ impl Statement {
 
     /// Returns whether an operand reads the register. The guard does not count.
     pub fn reads(&self, register: RegisterId) -> bool {
-        self.sources().iter().flat_map(Operand::items).any(|operand| match operand {
-            Operand::Address(base, _) => base.register() == Some(register),
-            Operand::Not(negated) => *negated == register,
-            plain => plain.register() == Some(register),
-        })
+        self.sources().iter().any(|operand| operand.mentions(register))
     }
 
     /// Returns the destination and the source, if the statement is a plain register copy.
