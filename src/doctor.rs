@@ -110,7 +110,7 @@ fn kernel_breakpoint(options: &Options) -> Check {
         let in_kernel =
             session.inspect().viewpoint().ok().filter(|at| matches!(at.focus, Focus::Gpu(_)));
         let index = in_kernel.map(|at| session.inspect().evaluate_text(at, "me")).transpose()?;
-        Ok(index.and_then(|index| index.reading.value?.as_integer()))
+        Ok(index.and_then(|index| index.reading.value()?.as_integer()))
     };
     match attempt().map_err(|failure| failure.to_string())? {
         Some(EXPECTED_INDEX) => Ok("stopped in a kernel and read the right value".into()),

@@ -2,7 +2,7 @@
 
 use warpdbg_debugger::report::Advice;
 
-/// The editors' [`Wording`](warpdbg_debugger::report::Wording).
+/// Words advice for an editor. This is a [`Wording`](warpdbg_debugger::report::Wording).
 pub fn for_editors(advice: Advice) -> &'static str {
     match advice {
         Advice::Attach => "use an attach configuration with `processId`",

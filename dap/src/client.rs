@@ -4,20 +4,22 @@ use crate::error::Result;
 use crate::wire::{self, Request};
 use serde_json::{Value, json};
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use warpdbg_debugger::target::Signals;
 
-/// When one of these succeeds, the client takes the program to be running.
+/// The requests after whose success the client takes the program to be running.
 const MOVES: [&str; 6] = ["continue", "next", "stepIn", "stepOut", "stepBack", "reverseContinue"];
-/// A client has nowhere to put the error of these or of a move, so it is asked to show it.
+/// The requests, besides [`MOVES`], whose errors a client shows only if it is asked to.
 const BUTTONS: [&str; 2] = ["restart", "disassemble"];
 
+/// The sending half of the connection.
 pub struct Client {
-    /// With the last sequence number, under one lock so that numbers go out in order.
+    /// The stream and the last sequence number, under one lock so that numbers go out in order.
     output: Mutex<(Box<dyn Write + Send>, i64)>,
     signals: Signals,
-    /// It has heard of a stop, and of nothing that would end it.
+    /// Whether the client has heard of a stop, and of nothing that would end it.
     shows_stop: AtomicBool,
 }
 
@@ -54,8 +56,8 @@ impl Client {
         self.event("continued", json!({"threadId": 1, "allThreadsContinued": true}));
     }
 
-    /// VS Code keeps the label of a stop until it hears that the stop is over. Some response must
-    /// come between that and the next stop, or it drops the new label too.
+    /// Tells the client that a stop is over, since VS Code keeps its label until then. Some
+    /// response must come between this and the next stop, or VS Code drops the new label too.
     pub fn end_stop(&self) {
         if self.shows_stop.load(Relaxed) {
             self.continued();
@@ -72,8 +74,8 @@ impl Client {
         self.send(json!({"type": "request", "command": command, "arguments": arguments}));
     }
 
-    /// One line for the debug console.
-    pub fn say(&self, category: &str, line: &str) {
+    /// Writes one line to the debug console.
+    pub fn print(&self, category: &str, line: &str) {
         self.event("output", json!({"category": category, "output": format!("{line}\n")}));
     }
 
@@ -88,7 +90,7 @@ impl Client {
     }
 }
 
-/// The protocol's optional fields may be left out, but may not be null.
+/// Removes null fields. The protocol's optional fields may be left out, but may not be null.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -100,7 +102,7 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Cleaning up after a panic still needs what the lock holds.
+/// Locks a mutex even if it is poisoned, since cleaning up after a panic needs what it holds.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

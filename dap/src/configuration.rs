@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use warpdbg_debugger::{Debuggee, Launch, Options, files, tools};
 use warpdbg_kernels::{Argument, Geometry, Request, Run, RunError, Save, Symbol};
 
+/// The attributes of a `launch` or `attach` request.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Configuration {
-    /// Which request it came with.
+    /// Whether the request was `attach`.
     #[serde(skip)]
     pub attaches: bool,
     program: PathBuf,
@@ -19,7 +20,7 @@ pub struct Configuration {
     recording: PathBuf,
     capture: PathBuf,
     twin: PathBuf,
-    /// With it, `program` is the file that holds this kernel, and `args` are the kernel's.
+    /// A lone kernel to run. `program` is then the file that holds it, and `args` are the kernel's.
     pub kernel: String,
     grid: Option<Size>,
     block: Option<Size>,
@@ -35,7 +36,7 @@ pub struct Configuration {
     env: BTreeMap<String, String>,
     env_file: PathBuf,
     debugger_path: PathBuf,
-    /// Nsight takes both names.
+    /// Another name for `debuggerPath`, which Nsight takes too.
     mi_debugger_path: PathBuf,
     via_cuda_gdb: bool,
     source_dirs: Vec<PathBuf>,
@@ -101,7 +102,7 @@ pub enum Console {
 }
 
 impl Configuration {
-    /// Templates leave unused attributes empty. Relative paths start at `cwd`.
+    /// Resolves a path attribute against `cwd`. Templates leave unused attributes empty.
     fn path(&self, path: &Path) -> Option<PathBuf> {
         (!path.as_os_str().is_empty()).then(|| self.cwd.join(path))
     }
@@ -140,7 +141,7 @@ impl Configuration {
         !self.kernel.is_empty() && !self.attaches
     }
 
-    /// As `warpdbg kernel` would run it.
+    /// Returns the run of a lone kernel, as `warpdbg kernel` would make it.
     pub fn kernel_run(&self, options: &Options) -> Result<Run> {
         let argument = |text: &String| {
             Ok(text.parse::<Argument>().map_err(RunError::Kernel)?.within(&self.cwd))
@@ -152,10 +153,8 @@ impl Configuration {
             options: self.nvrtc.clone(),
             toolkit: tools::toolkit(options.cuda_gdb.as_deref()),
         };
-        let (grid, block) = (
-            self.grid.as_ref().map_or([1; 3], Size::sides),
-            self.block.as_ref().map_or([32, 1, 1], Size::sides),
-        );
+        let grid = self.grid.as_ref().map_or([1; 3], Size::sides);
+        let block = self.block.as_ref().map_or([32, 1, 1], Size::sides);
         let mut run = Run::new(request, Geometry { grid, block, shared_bytes: self.shared });
         let save = |text: &String| Ok(text.parse::<Save>()?.within(&self.cwd));
         (run.on_cpu, run.saves) = (self.cpu, self.save.iter().map(save).collect::<Result<_>>()?);
@@ -172,8 +171,7 @@ impl Configuration {
         let from_file = self.path(&self.env_file).map(|path| read_environment(&path));
         let mut environment = from_file.transpose()?.unwrap_or_default();
         environment.extend(self.environment.iter().cloned().map(|set| (set.name, Some(set.value))));
-        environment
-            .extend(self.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+        environment.extend(self.env.clone().into_iter().map(|(name, value)| (name, Some(value))));
         Ok(Launch {
             // A bare name, such as `python3`, may be on PATH.
             program: if program.exists() { program } else { self.program.clone() },
@@ -184,14 +182,11 @@ impl Configuration {
         })
     }
 
-    /// Adds to what the command line has set.
+    /// Adds the attributes to the options that the command line has set.
     pub fn options(&self, mut options: Options) -> Options {
-        let named = [&self.debugger_path, &self.mi_debugger_path];
-        options.cuda_gdb = named
-            .into_iter()
-            .find(|path| !path.as_os_str().is_empty())
-            .cloned()
-            .or(options.cuda_gdb);
+        let mut named = [&self.debugger_path, &self.mi_debugger_path].into_iter();
+        let cuda_gdb = named.find(|path| !path.as_os_str().is_empty());
+        options.cuda_gdb = cuda_gdb.cloned().or(options.cuda_gdb);
         options.via_cuda_gdb |= self.via_cuda_gdb;
         options.source_folders.extend(self.source_dirs.iter().filter_map(|path| self.path(path)));
         // An editor starts us in its workspace.

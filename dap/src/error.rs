@@ -1,3 +1,5 @@
+//! The errors of requests, worded for an editor's user.
+
 use crate::advice::for_editors;
 use std::io;
 use std::path::PathBuf;
@@ -65,7 +67,7 @@ impl Error {
         move |source| describe(source).into()
     }
 
-    /// The response's `message`. The protocol has fixed words for two cases.
+    /// Returns the response's `message`. The protocol has fixed words for two cases.
     pub fn short(&self) -> String {
         match self {
             Self::Running => "notStopped".to_owned(),

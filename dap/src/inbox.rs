@@ -8,19 +8,19 @@ use std::collections::VecDeque;
 use std::io::BufRead;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use warpdbg_debugger::target::ProgramInput;
-use warpdbg_debugger::target::Signals;
+use warpdbg_debugger::target::{ProgramInput, Signals};
 
 pub const TICK: Duration = Duration::from_millis(50);
-/// Quicker work shows no progress.
+/// How long a request may take before progress is shown for it.
 const PROGRESS_AFTER: Duration = Duration::from_millis(700);
 
 pub enum Next {
     Request(Request),
-    Nothing,
+    Timeout,
     Closed,
 }
 
+/// The queue between the thread that reads the client and the one that owns the session.
 pub struct Inbox {
     state: Mutex<State>,
     arrived: Condvar,
@@ -45,15 +45,15 @@ struct State {
     refusal: Option<String>,
 }
 
-/// The program is running.
+/// The state of a command that has the program running.
 #[derive(Default)]
 pub struct Run {
-    /// It can be stopped and continued with nothing lost, as a step cannot.
-    pub is_free: bool,
-    /// The user asked for a stop.
+    /// Whether the command can be stopped and continued with nothing lost, as a step cannot.
+    pub is_resumable: bool,
+    /// Whether the user has asked for a stop.
     pub paused: bool,
-    /// We asked for one, to get at the session.
-    pub borrowed: bool,
+    /// Whether we have asked for a stop, to handle a request that needs the session.
+    pub needs_session: bool,
 }
 
 fn ends_run(request: &Request) -> bool {
@@ -67,7 +67,7 @@ impl Inbox {
 
     pub fn fill_from(&self, mut input: impl BufRead) {
         let complain = |error: &dyn std::error::Error| {
-            self.client.say("important", &format!("warpdbg cannot read a message: {error}"));
+            self.client.print("important", &format!("warpdbg cannot read a message: {error}"));
         };
         while let Ok(Some(body)) = wire::read(&mut input).inspect_err(|error| complain(error)) {
             match serde_json::from_slice(&body) {
@@ -107,7 +107,8 @@ impl Inbox {
         }
     }
 
-    /// The session is deaf while the program runs, which may be for ever.
+    /// Answers the waiting requests while the program runs, which may be for ever. Those that need
+    /// the session stay in the queue, and the program is interrupted for them.
     fn answer_during_run(&self, state: &mut State) {
         let State { run: Some(run), queue, threads, input, .. } = state else { return };
         queue.retain(|request| {
@@ -123,7 +124,7 @@ impl Inbox {
                     Ok(json!({"result": "", "variablesReference": 0}))
                 }
                 (command, _) if ends_run(request) || command.ends_with("Breakpoints") => {
-                    run.borrowed |= run.is_free || ends_run(request);
+                    run.needs_session |= run.is_resumable || ends_run(request);
                     return true;
                 }
                 ("evaluate", None) if request.arguments["context"] == "repl" => {
@@ -134,7 +135,7 @@ impl Inbox {
             self.client.respond(request, answer);
             false
         });
-        if run.paused || run.borrowed {
+        if run.paused || run.needs_session {
             self.signals.interrupt.raise();
         }
     }
@@ -143,7 +144,7 @@ impl Inbox {
     pub fn tick(&self) {
         let state = &mut *lock(&self.state);
         let slow = state.current.as_ref().filter(|(_, since)| since.elapsed() > PROGRESS_AFTER);
-        // Raised again each time, since the engine lowers it when it has given one thing up.
+        // The interrupt is raised at each tick, since the engine lowers it when it gives up.
         let leaving = state.closed || state.queue.iter().any(ends_run);
         if self.signals.shutdown.is_raised() || leaving && (slow.is_some() || state.run.is_some()) {
             self.signals.interrupt.raise();
@@ -180,9 +181,9 @@ impl Inbox {
         }
     }
 
-    pub fn next(&self, patience: Duration) -> Next {
+    pub fn next(&self, timeout: Duration) -> Next {
         let is_empty = |state: &mut State| state.queue.is_empty() && !state.closed;
-        let waited = self.arrived.wait_timeout_while(lock(&self.state), patience, is_empty);
+        let waited = self.arrived.wait_timeout_while(lock(&self.state), timeout, is_empty);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         self.end_progress(&mut state);
         // An interrupt that came too late must not hit the next request.
@@ -196,20 +197,20 @@ impl Inbox {
                 Next::Request(request)
             }
             None if state.closed => Next::Closed,
-            None => Next::Nothing,
+            None => Next::Timeout,
         }
     }
 
-    /// Answers the current request, and says whether it was still open.
+    /// Answers the current request. Returns false if it had been answered already.
     pub fn respond(&self, result: Result<Value>) -> bool {
         let state = &mut *lock(&self.state);
         self.end_progress(state);
         state.current.take().map(|(request, _)| self.client.respond(&request, result)).is_some()
     }
 
-    pub fn begin_run(&self, is_free: bool) {
+    pub fn begin_run(&self, is_resumable: bool) {
         let state = &mut *lock(&self.state);
-        state.run.get_or_insert_default().is_free = is_free;
+        state.run.get_or_insert_default().is_resumable = is_resumable;
         self.answer_during_run(state);
     }
 

@@ -4,6 +4,7 @@ use crate::error::{Error, Result};
 use warpdbg_debugger::inspect::Expression;
 use warpdbg_debugger::report::Trace;
 
+/// A parsed log message: texts, with expressions between them.
 #[derive(Debug, Clone)]
 pub struct LogMessage {
     /// What stands before, between and after the expressions.
@@ -24,7 +25,7 @@ impl LogMessage {
         Ok(Self { texts, expressions })
     }
 
-    /// Many threads log the same line, so each says who it is.
+    /// Fills in the values of one hit. Many threads log the same line, so each says who it is.
     pub fn fill(&self, trace: &Trace) -> String {
         let mut line = trace.coordinates.map(|who| format!("{who}: ")).unwrap_or_default();
         let mut values = trace.variables.iter().map(|variable| variable.reading.labelled());

@@ -1,5 +1,6 @@
 //! Turns the engine's events into the protocol's.
 
+use crate::advice::for_editors;
 use crate::client::{Client, lock};
 use crate::inbox::Inbox;
 use crate::log_message::LogMessage;
@@ -9,12 +10,13 @@ use std::sync::{Arc, Mutex};
 use warpdbg_debugger::report::{Exit, Report, printable};
 use warpdbg_debugger::target::Event;
 
+/// Listens to the session, and passes its events on to the client.
 pub struct Relay {
     client: Arc<Client>,
     inbox: Arc<Inbox>,
-    /// By the engine's breakpoint number.
+    /// The messages of log points, by the session's breakpoint number.
     pub log_messages: Mutex<HashMap<u32, LogMessage>>,
-    pub journey: Mutex<Journey>,
+    pub execution: Mutex<Execution>,
     /// The first bytes of a character that the program has not finished writing.
     unfinished: Mutex<Vec<u8>>,
 }
@@ -22,20 +24,20 @@ pub struct Relay {
 /// What one command has done to the program. Stops are told only when it is over, since the
 /// client asks about a stop at once.
 #[derive(Default)]
-pub struct Journey {
-    pub is_free: bool,
+pub struct Execution {
+    pub is_resumable: bool,
     /// The response, which is due as soon as the program runs.
     pub response: Value,
-    /// The client did not ask for this in a way that implies running.
-    pub is_surprise: bool,
+    /// Whether the client needs a `continued` event, since its request did not imply running.
+    pub needs_continued: bool,
     pub moved: bool,
     pub exit: Option<Exit>,
 }
 
 impl Relay {
     pub fn new(client: Arc<Client>, inbox: Arc<Inbox>) -> Self {
-        let (log_messages, journey, unfinished) = Default::default();
-        Self { client, inbox, log_messages, journey, unfinished }
+        let (log_messages, execution, unfinished) = Default::default();
+        Self { client, inbox, log_messages, execution, unfinished }
     }
 
     pub fn pass(&self, event: Event) {
@@ -47,32 +49,31 @@ impl Relay {
                 self.client.event("output", json!({"category": "stdout", "output": text}));
             }
             Event::Running => {
-                let journey = &mut *lock(&self.journey);
-                journey.moved = true;
-                if std::mem::take(&mut journey.is_surprise) {
+                let execution = &mut *lock(&self.execution);
+                execution.moved = true;
+                if std::mem::take(&mut execution.needs_continued) {
                     self.client.continued();
                 }
-                self.inbox.respond(Ok(journey.response.clone()));
-                self.inbox.begin_run(journey.is_free);
+                self.inbox.respond(Ok(execution.response.clone()));
+                self.inbox.begin_run(execution.is_resumable);
             }
         }
     }
 
     fn report(&self, report: Report) {
         let text = match &report {
-            Report::Stopped(_) => return lock(&self.journey).moved = true,
+            Report::Stopped(_) => return lock(&self.execution).moved = true,
             Report::Exited(exit) => {
-                lock(&self.journey).exit = Some(exit.clone());
+                lock(&self.execution).exit = Some(exit.clone());
                 None
             }
-            Report::Trace(trace) => lock(&self.log_messages)
-                .get(&trace.breakpoint)
-                .map(|message| printable(&message.fill(trace))),
-
+            Report::Trace(trace) => {
+                lock(&self.log_messages).get(&trace.breakpoint).map(|message| message.fill(trace))
+            }
             _ => None,
         };
-        self.client
-            .say("console", &text.unwrap_or_else(|| report.worded(crate::advice::for_editors)));
+        let text = text.map_or_else(|| report.worded(for_editors), |text| printable(&text));
+        self.client.print("console", &text);
     }
 }
 

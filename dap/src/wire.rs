@@ -12,7 +12,7 @@ const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Incoming {
     Request(Request),
-    /// To a request of ours.
+    /// A response to a request of ours.
     Response {
         success: bool,
         message: Option<String>,
@@ -36,7 +36,7 @@ impl Request {
     }
 }
 
-/// After one of these, there is no telling where the next message starts.
+/// An error after which there is no telling where the next message starts.
 #[derive(Debug, thiserror::Error)]
 pub enum FramingError {
     #[error("a message has no valid Content-Length header")]
@@ -49,7 +49,7 @@ pub enum FramingError {
     Io(#[from] io::Error),
 }
 
-/// The next message's body, or `None` at the end of the input.
+/// Reads the next message's body. Returns `None` at the end of the input.
 pub fn read(input: &mut impl BufRead) -> Result<Option<Vec<u8>>, FramingError> {
     let (mut header, mut length) = (input.by_ref().take(MAX_HEADER_BYTES), None);
     loop {

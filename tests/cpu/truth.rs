@@ -75,7 +75,7 @@ fn count(kernel: &str, flags: &str, tally: &mut Tally) {
             .evaluate_text(session.inspect().viewpoint().unwrap(), name)
             .ok()?
             .reading
-            .value?
+            .value()?
             .as_integer()
     };
     let first = ["in", "real", "out"]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use warpdbg_debugger::control::FocusRequest;
 use warpdbg_debugger::cuda::Dim3;
 use warpdbg_debugger::inspect::Viewpoint;
-use warpdbg_debugger::report::{DeadReason, Reason, Scalar};
+use warpdbg_debugger::report::{DeadReason, Scalar};
 use warpdbg_debugger::target::Interrupt;
 use warpdbg_debugger::{Debuggee, Options, Session};
 
@@ -120,12 +120,12 @@ pub fn warpdbg(
             };
             let reading = variable.reading;
             Claim {
-                called_unassigned: reading.reason == Some(Reason::Dead(DeadReason::Unassigned)),
-                called_dropped: reading.reason == Some(Reason::Dead(DeadReason::OptimizedAway)),
+                called_unassigned: reading.dead_reason() == Some(DeadReason::Unassigned),
+                called_dropped: reading.dead_reason() == Some(DeadReason::OptimizedAway),
                 doubtful: reading.doubt().is_some(),
                 maybe_stale: reading.maybe_stale(),
-                recovered: reading.last.map(|last| last.value),
-                value: reading.value,
+                recovered: reading.last().map(|last| last.value.clone()),
+                value: reading.value().cloned(),
             }
         };
         let frames = stop.frames.iter().enumerate();

@@ -19,14 +19,15 @@ use warpdbg_debugger::report::Report;
 use warpdbg_debugger::target::Signals;
 use warpdbg_debugger::{Debuggee, Options, Result};
 
+/// What an interactive session starts with.
 pub struct Start {
     pub target: Debuggee,
     pub options: Options,
-    /// Run before the user's first command.
+    /// The commands to run before the user's first.
     pub commands: Vec<String>,
-    /// Said once.
+    /// A message that is shown once, at the start.
     pub greeting: Option<String>,
-    /// Shown once, after the greeting.
+    /// Warnings that are shown once, after the greeting.
     pub warnings: Vec<Report>,
     /// A line of advice that stays on the screen.
     pub guide: Option<String>,
@@ -34,14 +35,8 @@ pub struct Start {
 
 impl Start {
     pub fn new(target: Debuggee, options: Options) -> Self {
-        Self {
-            target,
-            options,
-            commands: Vec::new(),
-            greeting: None,
-            warnings: Vec::new(),
-            guide: None,
-        }
+        let (commands, greeting, warnings, guide) = Default::default();
+        Self { target, options, commands, greeting, warnings, guide }
     }
 }
 

@@ -12,8 +12,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use warpdbg_debugger::command::{Command, LineReader, completions};
 use warpdbg_debugger::report::{Report, printable};
-use warpdbg_debugger::target::ProgramInput;
-use warpdbg_debugger::target::{Event, Listener, Signals};
+use warpdbg_debugger::target::{Event, Listener, ProgramInput, Signals};
 use warpdbg_debugger::tools::TerminalModes;
 use warpdbg_debugger::{Error, Options, Result, Session};
 
@@ -22,6 +21,7 @@ const INPUT_POLL: Duration = Duration::from_millis(3);
 /// A run shorter than this is a step, and what is typed meanwhile is the next command.
 const STEP_TIME: Duration = Duration::from_secs(1);
 
+/// Completes a line from the command table and these names.
 struct Names(Vec<String>);
 
 impl rustyline::completion::Completer for Names {
@@ -84,7 +84,7 @@ fn show(report: &Report, signals: &Signals) {
     }
 }
 
-/// `running` is set while the program has the terminal.
+/// Returns the listener that prints events. It sets `running` once the program has the terminal.
 fn listener(spinner: Arc<Spinner>, signals: Signals, running: Arc<AtomicBool>) -> Listener {
     Arc::new(move |event| match event {
         Event::Report(report) => {
@@ -93,17 +93,15 @@ fn listener(spinner: Arc<Spinner>, signals: Signals, running: Arc<AtomicBool>) -
         }
         Event::Output(bytes) => {
             spinner.clear();
-            let mut out = io::stdout();
-            out.write_all(printable(&String::from_utf8_lossy(&bytes)).as_bytes())
-                .and_then(|()| out.flush())
-                .ok();
+            let (mut out, text) = (io::stdout(), printable(&String::from_utf8_lossy(&bytes)));
+            out.write_all(text.as_bytes()).and_then(|()| out.flush()).ok();
         }
         Event::Progress(text) => spinner.show(text),
         Event::Running => running.store(true, Ordering::SeqCst),
     })
 }
 
-/// While `work` has the program running, what the user types goes to the program.
+/// Runs `work`. While that has the program running, what the user types goes to the program.
 fn passing_input<T>(input: &ProgramInput, running: &AtomicBool, work: impl FnOnce() -> T) -> T {
     let done = AtomicBool::new(!io::stdin().is_terminal());
     std::thread::scope(|scope| {
@@ -133,11 +131,9 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     let mut session = Session::open(start.target, options, listener, signals.interrupt.clone())?;
     start.greeting.into_iter().for_each(|text| show(&Report::message(text), signals));
     start.warnings.iter().for_each(|warning| show(warning, signals));
-    session
-        .control
-        .stop()
-        .into_iter()
-        .for_each(|stop| show(&Report::Stopped(stop.clone()), signals));
+    if let Some(stop) = session.control.stop() {
+        show(&Report::Stopped(stop.clone()), signals);
+    }
 
     let ((prompts, asked), (typed, lines)) = (mpsc::channel(), mpsc::channel());
     std::thread::spawn(move || read_lines(&asked, &typed));
@@ -146,18 +142,8 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     while !session.is_quitting() && !signals.shutdown.is_raised() {
         let line = first.next().or_else(|| {
             let names = Names(if is_typed { session.names() } else { Vec::new() });
-            prompts
-                .send((
-                    if reader.is_inside_commands() {
-                        "> "
-                    } else if session.control.is_in_rerun() {
-                        "(rerun) "
-                    } else {
-                        "(warpdbg) "
-                    },
-                    names,
-                ))
-                .ok()?;
+            let prompt = if session.control.is_in_rerun() { "(rerun) " } else { "(warpdbg) " };
+            prompts.send((if reader.is_inside_commands() { "> " } else { prompt }, names)).ok()?;
             next_line(&lines, &mut session, signals)
         });
         let Some(line) = line else { break };
@@ -177,7 +163,7 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     Ok(session.control.has_failed)
 }
 
-/// `None` at the end of input, or on a signal to leave.
+/// Waits for a line. Returns `None` at the end of input, or on a signal to leave.
 fn next_line(lines: &Receiver<String>, session: &mut Session, signals: &Signals) -> Option<String> {
     while !signals.shutdown.is_raised() {
         match lines.recv_timeout(POLL) {

@@ -4,6 +4,7 @@ use indicatif::ProgressBar;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+/// A spinner with a message, which appears at the first [`Self::show`].
 #[derive(Default)]
 pub struct Spinner(Mutex<Option<ProgressBar>>);
 

@@ -118,7 +118,7 @@ impl<'a> ConditionEvaluator<'a> {
     ) -> Option<Hit> {
         let problem = match condition {
             Ok(None) => None,
-            Ok(Some(Variable { name, reading, .. })) => match &reading.value {
+            Ok(Some(Variable { name, reading, .. })) => match reading.value() {
                 Some(value) if !value.is_true() => {
                     if let Some(doubt) = reading.doubt() {
                         self.inspector.context.warn_once(format!(

@@ -60,7 +60,7 @@ impl Controller {
             let Ok(Some(lane)) = machine.lane(id) else { return };
             let thread: Thread<'_> = self.inspect().thread_on(machine, lane);
             match choice
-                .look(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
+                .evaluate(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
             {
                 Ok((line, reading)) => {
                     let same = |last: &Change| last.reading.looks_like(&reading);

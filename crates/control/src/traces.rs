@@ -7,6 +7,7 @@ use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc};
 use warpdbg_guard::Record;
 use warpdbg_inspect::{Inspector, PlainNumber, Thread};
+use warpdbg_report::Reading;
 use warpdbg_target::{Focus, Halt, Image, Input, Lane, Sample, Warp};
 
 /// What one guard's records mean. A recorder outlasts its breakpoint, since a warp may be in
@@ -46,7 +47,9 @@ impl Recorder {
                 if let Some((model, numbers)) = model.as_ref().zip(numbers.as_ref()) {
                     let mut copy = Hit { focus: Focus::Gpu(lane.thread), ..model.clone() };
                     for (variable, number) in copy.values.iter_mut().zip(numbers) {
-                        variable.reading.value = number.read(read);
+                        if let Reading::Available(contents) = &mut variable.reading {
+                            contents.value = number.read(read);
+                        }
                     }
                     return Some(copy);
                 }
@@ -55,7 +58,7 @@ impl Recorder {
                 thread.argument_names = Some(&inspector.caches.argument_names);
                 let hit = evaluator.thread(&thread)?;
                 if numbers.is_some()
-                    && hit.values.iter().all(|variable| variable.reading.value.is_some())
+                    && hit.values.iter().all(|variable| variable.reading.value().is_some())
                 {
                     model = Some(hit.clone());
                 }
@@ -150,9 +153,7 @@ mod tests {
             recorder.evaluate(controller.inspect(), &[record], |hit| hits.push(hit));
             let [hit] = &hits[..] else { panic!("not one hit") };
             let leaves = hit.values.iter().flat_map(|variable| variable.leaves());
-            let values = Vec::from_iter(
-                leaves.map(|leaf| leaf.reading.value.as_ref().and_then(|value| value.as_f64())),
-            );
+            let values = Vec::from_iter(leaves.map(|leaf| leaf.reading.as_f64()));
             let me = 2.0 * 64.0 + 37.0;
             let known = [
                 me,
@@ -165,7 +166,7 @@ mod tests {
                 3.0 * 131.0 + 1007.0,
             ];
             assert_eq!(values, [&known.map(Some)[..], &[None, Some(37.0)]].concat());
-            assert_eq!(hit.values[5].reading.state, warpdbg_report::State::Dead);
+            assert_eq!(hit.values[5].reading.state(), warpdbg_report::State::Dead);
         }
     }
 
@@ -187,10 +188,7 @@ mod tests {
             };
             let together = hits(!0);
             assert_eq!(together, Vec::from_iter((0..32).flat_map(|lane| hits(1 << lane))));
-            assert_eq!(
-                together[31].2[0].reading.value.as_ref().unwrap().as_integer(),
-                Some(2 * 64 + 63)
-            );
+            assert_eq!(together[31].2[0].reading.value().unwrap().as_integer(), Some(2 * 64 + 63));
         }
     }
 

@@ -5,7 +5,7 @@ use crate::Controller;
 use crate::stops::StopEvent;
 use warpdbg_inspect::{Expression, Viewpoint, WatchedPlace};
 use warpdbg_interp::{Access, WatchHit, WatchTarget};
-use warpdbg_report::{BreakpointInfo, Reading, Report, Result, State, StopReason, WatchedAccess};
+use warpdbg_report::{BreakpointInfo, NoValue, Reading, Report, Result, StopReason, WatchedAccess};
 use warpdbg_report::{WrongState, is_users};
 use warpdbg_target::Focus;
 
@@ -108,7 +108,7 @@ impl Controller {
                 format!("watchpoint {number} is deleted, since its variable's call has ended");
             return Ok(StopEvent { reason: StopReason::Step, detail: Some(detail), ..event });
         }
-        let unknown = || Reading { state: State::Unknown, ..Default::default() };
+        let unknown = || Reading::from(NoValue::Unexplained);
         let name = old.as_ref().or(new.as_ref()).map_or(&place.name, |(name, _)| name).clone();
         let [old, new] = [old, new].map(|element| element.map_or_else(unknown, |(_, value)| value));
         self.context.report(Report::Access(Box::new(WatchedAccess {

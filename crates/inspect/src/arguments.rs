@@ -1,8 +1,8 @@
 //! A kernel's arguments, which even an optimised build keeps in constant memory. The cubin has
 //! their offsets and sizes, the mangled name their types, and the host program their names.
 
-use crate::describe::{Page, RAW_BYTE};
 use crate::parts::{Part, part_at};
+use crate::reader::{RAW_BYTE, ReadLimits};
 use crate::value::{Storage, Value};
 use crate::{MemoryMap, Region, Thread};
 use std::cell::RefCell;
@@ -202,9 +202,7 @@ pub(crate) fn argument_at(thread: &Thread<'_>, address: u64, size: u64) -> Optio
 /// Returns the kernel's arguments as they were at launch.
 pub fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
     let Some(frame) = thread.frames().next() else { return Vec::new() };
-    let describe = |(name, value): (String, Value)| {
-        frame.describer(None, Page::NORMAL).describe(&name, &name, &value)
-    };
+    let describe = |(name, value): (String, Value)| frame.reader().named(&name, &value);
     argument_values(thread).into_iter().map(describe).collect()
 }
 
@@ -213,7 +211,7 @@ pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
     let Some(frame) = thread.frames().next() else { return MemoryMap::default() };
     let (mut pending, mut found) = (argument_values(thread), Vec::new());
     pending.reverse();
-    for _ in 0..Page::NORMAL.total {
+    for _ in 0..ReadLimits::NORMAL.total {
         let Some((name, value)) = pending.pop() else { break };
         match &value.ty.kind {
             Kind::Struct(members) => pending.extend(members.iter().rev().map(|member| {
@@ -223,7 +221,7 @@ pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
                 (name, value.member(member))
             })),
             Kind::Array { element, count } if element.size >= 8 => {
-                let indices = (0..count.unwrap_or(0).min(Page::NORMAL.elements)).rev();
+                let indices = (0..count.unwrap_or(0).min(ReadLimits::NORMAL.elements)).rev();
                 let part =
                     |index: u64| value.part(element.clone(), index.wrapping_mul(element.size));
                 pending.extend(indices.map(|index| (format!("{name}[{index}]"), part(index))));

@@ -1,93 +1,78 @@
 //! The elements of an array or a slice, in GPU or host code.
 
-use crate::describe::Page;
+use crate::reader::ReadLimits;
 use crate::value::Value;
 use crate::{Expression, Inspector, Viewpoint};
-use warpdbg_report::{Error, Reading, Result, Table, ValueError, Variable};
+use std::iter::successors;
+use warpdbg_report::{Contents, Error, Reading, Result, Table, ValueError};
 use warpdbg_source::types::Kind;
-use warpdbg_target::{Focus, HostScope};
+use warpdbg_target::Focus;
 
 const DEFAULT_COLUMNS: usize = 8;
 /// The most elements that are read one by one.
-pub(crate) const MAX_ELEMENTS: u64 = 1 << 24;
+const MAX_ELEMENTS: u64 = 1 << 24;
 
-fn no_array(Expression { text, .. }: &Expression) -> Error {
-    Error::Value(ValueError::Other(format!(
-        "{text} is no array; for a pointer, give a slice such as {text}[0..64]"
-    )))
-}
-
-/// Refuses an `extern __shared__` array, of which a GPU tells only the size that the driver has rounded up.
+/// Refuses an `extern __shared__` array on a GPU, which tells only a size that was rounded up.
 pub(crate) fn require_length(array: &Value, text: &str) -> Result<()> {
-    match array.ty.is_open_array() {
-        true => Err(Error::Value(ValueError::Other(format!(
-            "the length of {text} is not known; give a slice such as {text}[0..64]"
-        )))),
-        false => Ok(()),
-    }
+    let unknown = || ValueError::UnknownLength(text.into()).into();
+    if array.ty.is_open_array() { Err(unknown()) } else { Ok(()) }
 }
 
 impl Inspector<'_> {
-    /// An array in rows. One of two dimensions keeps its own rows unless `columns` is given.
+    /// Reads an array in rows. One of two dimensions keeps its rows unless `columns` is given.
     pub fn table(
         &self,
         at: Viewpoint,
         expression: &Expression,
         columns: Option<usize>,
     ) -> Result<Table> {
-        let (whole, count, row_length) = match at.focus {
-            Focus::Host(thread) => {
-                let scope = HostScope { thread, frame: at.frame };
-                let whole = self.host_read(scope, expression, Page::LARGE.elements)?.reading;
-                let row_length = whole.children.first().and_then(|row| row.reading.length);
-                let count = whole.length.ok_or_else(|| no_array(expression))?;
+        let not_array = || ValueError::NotArray(expression.text.clone());
+        let (whole, count, row_length) = match at.host_scope() {
+            Some(scope) => {
+                let whole = self.host_read(scope, expression, ReadLimits::LARGE.elements)?.reading;
+                let row_length = whole.children().first().and_then(|row| row.reading.length());
+                let count = whole.length().ok_or_else(not_array)?;
                 (whole, count, row_length)
             }
-            Focus::Gpu(_) => self.in_frame(at, |frame| {
+            None => self.in_frame(at, |frame| {
                 let value = frame.value(expression)?;
                 let Kind::Array { element, count } = &value.ty.kind else {
-                    return Err(no_array(expression));
+                    return Err(not_array().into());
                 };
                 let row_length =
                     if let Kind::Array { count, .. } = element.kind { count } else { None };
-                let describer = frame.describer(expression.format, Page::LARGE);
-                let whole = describer.describe("", &expression.text, &value).reading;
-                Ok((whole, count.unwrap_or(0), row_length))
+                let reader = frame.reader_with(expression.format, ReadLimits::LARGE);
+                Ok((reader.named(&expression.text, &value).reading, count.unwrap_or(0), row_length))
             })?,
         };
-        let length = count.saturating_mul(row_length.unwrap_or(1));
-        let cells_of = |row: Variable| match row_length {
-            // A row without any value has no elements of its own.
-            Some(length) if row.reading.children.is_empty() => {
-                vec![row.reading; length.min(Page::NORMAL.total) as usize]
+        // A row or an array without any value has no elements, so its reading stands for each.
+        let cells_of = |reading: Reading, length: u64| match reading {
+            Reading::Available(Contents { children, .. }) if !children.is_empty() => {
+                children.into_iter().map(|cell| cell.reading).collect()
             }
-            Some(_) => row.reading.children.into_iter().map(|cell| cell.reading).collect(),
-            None => vec![row.reading],
+            missing => vec![missing; length as usize],
         };
-        let cells: Vec<_> = match whole.children.is_empty() {
-            true => vec![whole; length.min(Page::NORMAL.elements) as usize],
-            false => whole.children.into_iter().flat_map(cells_of).collect(),
-        };
-        let columns =
-            columns.or(row_length.map(|length| length as usize)).unwrap_or(DEFAULT_COLUMNS).max(1);
+        let length = count.saturating_mul(row_length.unwrap_or(1));
+        let inner_length = row_length.filter(|_| !whole.children().is_empty());
+        let mut cells = cells_of(whole, length.min(ReadLimits::NORMAL.elements));
+        if let Some(length) = inner_length.map(|length| length.min(ReadLimits::NORMAL.total)) {
+            cells = cells.into_iter().flat_map(|row| cells_of(row, length)).collect();
+        }
+        let columns = columns.or(row_length.map(|length| length as usize));
+        let rows = cells.chunks(columns.unwrap_or(DEFAULT_COLUMNS).max(1)).map(<[_]>::to_vec);
         let first_index = match expression.slice_start().map(|_| expression.literal_bounds()) {
             None => Some(0),
             Some(bounds) => bounds
                 .filter(|bounds| bounds.start == 0 || bounds.end - bounds.start == length.into())
                 .map(|bounds| bounds.start),
         };
-        Ok(Table {
-            first_index,
-            expression: expression.text.clone(),
-            length,
-            rows: cells.chunks(columns).map(<[_]>::to_vec).collect(),
-        })
+        Ok(Table { first_index, expression: expression.text.clone(), length, rows: rows.collect() })
     }
 
-    /// Whether an expression stands for many values in the selected frame.
-    pub fn is_array(&self, expression: &Expression) -> bool {
+    /// Returns whether an expression stands for many values in the selected frame.
+    pub(crate) fn is_array(&self, expression: &Expression) -> bool {
         let is_array = |at: Viewpoint| match at.focus {
-            Focus::Host(_) => Ok(self.evaluate(at, expression)?.reading.length.is_some()),
+            Focus::Host(_) => Ok(self.evaluate(at, expression)?.reading.length().is_some()),
             Focus::Gpu(_) => self.in_frame(at, |frame| {
                 Ok(matches!(frame.value(expression)?.ty.kind, Kind::Array { .. }))
             }),
@@ -95,7 +80,8 @@ impl Inspector<'_> {
         expression.is_slice() || self.viewpoint().and_then(is_array).unwrap_or(false)
     }
 
-    /// Every number in an array, with its index. The rows of an array of arrays follow each other.
+    /// Visits every number in an array, with its index, reading them one by one so that each has a
+    /// state. The rows of an array of arrays follow each other.
     pub(crate) fn each_element(
         &self,
         at: Viewpoint,
@@ -103,27 +89,17 @@ impl Inspector<'_> {
         mut visit: impl FnMut(i64, &Reading),
     ) -> Result<()> {
         let text = &expression.text;
-        let no_numbers =
-            || Error::Value(ValueError::Other(format!("the elements of {text} are no numbers")));
-        let too_many = || {
-            Error::Value(ValueError::Other(format!("{text} has more than {MAX_ELEMENTS} elements")))
-        };
-        if let Focus::Host(thread) = at.focus {
-            let scope = HostScope { thread, frame: at.frame };
+        let no_numbers = || Error::from(ValueError::NotNumbers(text.clone()));
+        let too_many = || too_large(text, MAX_ELEMENTS, "elements");
+        if let Some(scope) = at.host_scope() {
             let whole = self.host_read(scope, expression, MAX_ELEMENTS)?;
-            let mut level = std::iter::successors(Some(&whole), |v| v.reading.children.first());
-            if level
-                .any(|found| found.reading.length.is_none() && !found.reading.children.is_empty())
-            {
+            let firsts = successors(Some(&whole), |outer| outer.reading.children().first());
+            let is_struct = |part: &Reading| part.length().is_none() && !part.children().is_empty();
+            if firsts.map(|first| &first.reading).any(is_struct) {
                 return Err(no_numbers());
-            }
-            if whole.reading.children.is_empty() {
-                return Err(Error::Value(ValueError::Other(format!(
-                    "{text} is {}",
-                    whole.reading.labelled()
-                ))));
-            }
-            if whole.reading.is_cut_short() {
+            } else if whole.reading.children().is_empty() {
+                return Err(unusable(text, &whole.reading));
+            } else if whole.reading.is_cut_short() {
                 return Err(too_many());
             }
             let first = self.host_first_index(scope, expression);
@@ -140,13 +116,22 @@ impl Inspector<'_> {
             let count = whole.ty.size.checked_div(element.size).filter(|_| !element.is_aggregate());
             let count = Some(count.ok_or_else(no_numbers)?).filter(|&count| count <= MAX_ELEMENTS);
             let (count, first) = (count.ok_or_else(too_many)?, frame.first_index(expression));
-            let describer = frame.describer(None, Page::NORMAL);
+            let reader = frame.reader();
             for index in 0..count {
                 self.show_progress(index as usize, count as usize, "elements")?;
-                let reading = describer.scalar(&whole.part(element.clone(), index * element.size));
+                let reading = reader.scalar(&whole.part(element.clone(), index * element.size));
                 visit(first.wrapping_add_unsigned(index), &reading);
             }
             Ok(())
         })
     }
+}
+
+/// Returns the error for an expression whose value is missing, in doubt or of the wrong kind.
+pub(crate) fn unusable(expression: &str, reading: &Reading) -> Error {
+    ValueError::Unusable { expression: expression.into(), value: reading.labelled() }.into()
+}
+
+pub(crate) fn too_large(expression: &str, limit: u64, unit: &'static str) -> Error {
+    ValueError::TooLarge { expression: expression.into(), limit, unit }.into()
 }

@@ -7,12 +7,14 @@ use warpdbg_target::{BulkReader, Extent, Lane, Machine};
 
 /// Up to this many live threads are read one by one. For more, a bulk read is quicker.
 const BULK_THRESHOLD: usize = 128;
-/// With threads at more places than this, we do not try out what they need.
+/// The most PCs at which a thread is sampled. With more, all memory is taken to be needed.
 const MAX_TRIED_PLACES: usize = 256;
 
 impl Inspector<'_> {
-    /// Gives `read` a machine on which all these lanes can be read quickly. `sample` must ask of one
-    /// thread what `read` will ask of each.
+    /// Calls `read` with a machine on which all these lanes can be read quickly.
+    ///
+    /// A bulk read costs more if it includes memory. So `sample` is first run on one thread at each
+    /// PC, and must ask of that thread what `read` will ask of each.
     pub fn reading_many<T>(
         &self,
         lanes: &[Lane],
@@ -26,7 +28,7 @@ impl Inspector<'_> {
             machine.prefetch(&lanes.iter().map(|lane| lane.thread).collect::<Vec<_>>());
             return read(machine);
         };
-        // One lane at each place shows what is needed. What another needs beyond that is read live.
+        // What another lane needs beyond the samples is read from the live GPU.
         let (reads_before, mut places) = (bulk.private_reads(), HashSet::new());
         for lane in lanes.iter().filter(|lane| places.insert(lane.pc)).take(MAX_TRIED_PLACES) {
             sample(&self.thread_on(machine, *lane));

@@ -1,24 +1,26 @@
-//! Buffers and `.npy` files: writing one, and holding one against the other.
+//! Saves a buffer as a `.npy` file, or compares it with one.
 
 use crate::buffer::Buffer;
-use crate::numbers::Numbers;
+use crate::number_array::NumberArray;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use warpdbg_report::{BufferDifference, Error, Mismatch, Result, ValueError};
 use warpdbg_system::{files, npy};
 
-/// Without either, floats may differ by this fraction, and integers by nothing.
+/// The relative tolerance for floats if none is given. Integers must then be equal.
 const USUAL_TOLERANCE: f64 = 1e-5;
 
+/// How far an element may be from the expected value. The two parts are added.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Tolerance {
-    /// As a fraction of the expected value.
+    /// A fraction of the expected value.
     pub relative: Option<f64>,
     pub absolute: Option<f64>,
 }
 
 impl Buffer {
-    /// The floats that NumPy lacks go as `float32`, which holds them exactly.
+    /// Writes a `.npy` file. The floats that NumPy lacks become `float32`, which holds them
+    /// exactly.
     pub fn save(&self, path: &Path) -> Result<()> {
         let dtype = self.numbers.dtype();
         let header =
@@ -26,51 +28,46 @@ impl Buffer {
         files::replace(path, |file| {
             let mut file = BufWriter::new(file);
             file.write_all(&header)?;
+            let mut singles = self.numbers.iter().map(|value| (value as f32).to_le_bytes());
             match dtype {
                 Some(_) => file.write_all(&self.numbers.bytes)?,
-                None => self
-                    .numbers
-                    .iter()
-                    .try_for_each(|own| file.write_all(&(own as f32).to_le_bytes()))?,
+                None => singles.try_for_each(|single| file.write_all(&single))?,
             }
             file.flush()
         })
     }
 
-    /// Also gives the length of the file's rows, and which elements differ.
+    /// Compares the buffer with a `.npy` file. Returns the summary, the length of the file's rows,
+    /// and whether each element differs.
     pub fn compare(
         &self,
         name: &str,
         path: &Path,
         tolerance: Tolerance,
     ) -> Result<(BufferDifference, Option<u64>, Vec<bool>)> {
-        let refuse =
-            |why: String| Error::Value(ValueError::Other(format!("{}: {why}", path.display())));
+        let (numbers, expression) = (&self.numbers, name.to_owned());
         let file = files::read(path).map_err(Error::file("read", path))?;
-        let (layout, bytes) = npy::read(&file).map_err(refuse)?;
-        let (ours, theirs) = (&self.numbers, Numbers::from_numpy(&layout.dtype, bytes));
-        let theirs = theirs.ok_or_else(|| {
-            refuse(format!("its dtype is {}; save it as plain floats or integers", layout.dtype))
-        })?;
-        if theirs.len() != ours.len() {
-            return Err(refuse(format!(
-                "it has {} elements, and {name} has {}",
-                theirs.len(),
-                ours.len()
-            )));
+        let (layout, bytes) = npy::read(&file)
+            .map_err(|problem| ValueError::BadNpy { path: path.into(), problem })?;
+        let Some(reference) = NumberArray::from_numpy(&layout.dtype, bytes) else {
+            return Err(
+                ValueError::UnsupportedDtype { path: path.into(), dtype: layout.dtype }.into()
+            );
+        };
+        if reference.len() != numbers.len() {
+            let (path, in_file, in_buffer) = (path.into(), reference.len(), numbers.len());
+            return Err(ValueError::OtherLength { path, in_file, expression, in_buffer }.into());
         }
-        let usual = if ours.is_whole() { 0.0 } else { USUAL_TOLERANCE };
-        let (relative, absolute) =
-            (tolerance.relative.unwrap_or(usual), tolerance.absolute.unwrap_or(0.0));
-        let (mut marks, mut first, mut worst) = (vec![false; ours.len()], None, (-1.0, None));
-        for (index, (own, expected)) in ours.iter().zip(theirs.iter()).enumerate() {
-            let exact = || {
-                Some(ours.exact(index).as_integer()?.abs_diff(theirs.exact(index).as_integer()?)
-                    as f64)
-            };
-            let error = match (own - expected).abs() {
-                error if ours.is_rounded(own) => exact().unwrap_or(error),
-                _ if own == expected || (own.is_nan() && expected.is_nan()) => continue,
+        let usual = if numbers.is_whole() { 0.0 } else { USUAL_TOLERANCE };
+        let relative = tolerance.relative.unwrap_or(usual);
+        let absolute = tolerance.absolute.unwrap_or(0.0);
+        let (mut marks, mut first, mut worst) = (vec![false; numbers.len()], None, (-1.0, None));
+        for (index, (value, expected)) in numbers.iter().zip(reference.iter()).enumerate() {
+            let integer = |array: &NumberArray| array.exact(index).as_integer();
+            let exact_error = || Some(integer(numbers)?.abs_diff(integer(&reference)?) as f64);
+            let error = match (value - expected).abs() {
+                error if numbers.is_rounded(value) => exact_error().unwrap_or(error),
+                _ if value == expected || (value.is_nan() && expected.is_nan()) => continue,
                 error => error,
             };
             let error = if error.is_nan() { f64::INFINITY } else { error };
@@ -79,16 +76,15 @@ impl Buffer {
                 worst = if error > worst.0 { (error, Some(index)) } else { worst };
             }
         }
-        let mismatch = |at: usize| Mismatch {
-            index: self.first + at as i64,
-            value: ours.exact(at),
-            expected: theirs.exact(at),
+        let mismatch = |at: usize| {
+            let (value, expected) = (numbers.exact(at), reference.exact(at));
+            Mismatch { index: self.first + at as i64, value, expected }
         };
         let difference = BufferDifference {
-            expression: name.to_owned(),
+            expression,
             file: path.display().to_string(),
-            count: ours.len() as u64,
-            differing: marks.iter().filter(|own| **own).count() as u64,
+            count: numbers.len() as u64,
+            differing: marks.iter().filter(|differs| **differs).count() as u64,
             first: first.map(mismatch),
             worst: worst.1.map(mismatch),
             tolerance: relative,

@@ -16,11 +16,12 @@ use warpdbg_target::Code;
 /// The text of each instruction, by its offset.
 type Listing = Arc<BTreeMap<u32, String>>;
 
-/// By machine code, since nvdisasm takes half a second to start.
+/// The listings made so far, by machine code, since nvdisasm takes half a second to start.
 #[derive(Default)]
-pub struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
+pub(crate) struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
 
 impl Inspector<'_> {
+    /// Returns the text of every instruction of a function. SASS needs nvdisasm.
     pub fn listing(&self, code: &Code) -> Result<Listing> {
         if let Some(body) = code.function.statements() {
             let texts = body.statements.iter().map(|statement| body.text(statement));
@@ -43,14 +44,13 @@ impl Inspector<'_> {
             let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
             return Err(Error::ToolFailed { tool: "nvdisasm", message: message.into() });
         }
-        let listing: Listing = Arc::new(
-            String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect(),
-        );
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let listing: Listing = Arc::new(printed.lines().filter_map(parse_line).collect());
         self.caches.listings.0.borrow_mut().insert(bytes, listing.clone());
         Ok(listing)
     }
 
-    /// The instructions within `reach` of the selected frame's PC.
+    /// Disassembles the instructions within `reach` of the selected frame's PC.
     pub fn disassemble(&self, at: Viewpoint, reach: u32) -> Result<Disassembly> {
         let pc = self.in_frame(at, |frame| Ok(frame.call.pc))?;
         self.disassemble_around(pc, reach)
@@ -71,10 +71,8 @@ impl Inspector<'_> {
         };
         let shown =
             listing.range(code.offset.saturating_sub(reach)..=code.offset.saturating_add(reach));
-        Ok(Disassembly {
-            function: function.name.to_string(),
-            instructions: shown.map(instruction).collect(),
-        })
+        let instructions = shown.map(instruction).collect();
+        Ok(Disassembly { function: function.name.to_string(), instructions })
     }
 }
 
@@ -84,7 +82,7 @@ fn parse_line(line: &str) -> Option<(u32, String)> {
     Some((u32::from_str_radix(offset, 16).ok()?, text))
 }
 
-/// The image holds a placeholder for the address of an absolute call.
+/// Names the target of an absolute call, for whose address the image holds only a placeholder.
 fn with_callee(function: &Function, offset: u32, text: &str) -> String {
     let Some((call, _)) = text.split_once(" 0x").filter(|_| text.contains("CALL.ABS")) else {
         return text.to_owned();
@@ -95,7 +93,7 @@ fn with_callee(function: &Function, offset: u32, text: &str) -> String {
     }
 }
 
-/// What the operands hold before the instruction, and what its result holds after it.
+/// Names the variables that an instruction's operands hold before it, and its result after it.
 fn variables_in(function: &Function, offset: u32, text: &str) -> Vec<(String, String)> {
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).collect();
     let mut found = Vec::new();

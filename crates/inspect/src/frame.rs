@@ -1,25 +1,27 @@
 //! One frame of a thread, inlined or not, and the variables in it.
 
-use crate::value::{Gap, Storage, Value};
+use crate::value::{Storage, Value};
 use crate::{Call, Thread};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
-use warpdbg_dwarf::{Address, SourceFrame, Variable, VariableLocation};
-use warpdbg_report::{Site, UnknownReason};
+use warpdbg_dwarf::{Address, Doubt, Located, SourceFrame, Variable, VariableLocation};
+use warpdbg_report::{NoValue, Site};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::Code;
 
+/// One frame of a GPU thread's backtrace: a real call, or a function inlined into one.
 #[derive(Clone)]
 pub struct Frame<'a> {
     pub thread: &'a Thread<'a>,
-    /// How many real calls lie inside it.
+    /// How many real calls lie inside this frame.
     pub depth: usize,
     pub call: &'a Call,
-    /// The frames of that call, outermost first, and which of them this is.
+    /// The source frames of the call, outermost first. `inline_depth` is this frame's index.
     chain: Arc<[SourceFrame]>,
     pub inline_depth: usize,
 }
 
+/// Returns the function and the line of a source frame.
 pub fn site_of(frame: &SourceFrame) -> Site {
     Site {
         function: frame.function.to_string(),
@@ -31,24 +33,21 @@ pub fn site_of(frame: &SourceFrame) -> Site {
 }
 
 impl<'a> Frame<'a> {
-    /// Innermost first.
+    /// Returns the frames of one real call, innermost first.
     pub(crate) fn all_of(
         thread: &'a Thread<'a>,
         depth: usize,
         call: &'a Call,
     ) -> impl Iterator<Item = Self> {
-        let unknown = || {
-            [SourceFrame {
-                function: call.pc.to_string().into(),
-                line: None,
-                variables: Vec::new(),
-            }]
+        let chain = match &call.code {
+            Some(code) => code.function.frames(code.offset),
+            None => {
+                let function = call.pc.to_string().into();
+                [SourceFrame { function, line: None, variables: Vec::new() }].into()
+            }
         };
-        let chain = call
-            .code
-            .as_ref()
-            .map_or_else(|| unknown().into(), |code| code.function.frames(code.offset));
-        (0..chain.len()).rev().map(move |inline_depth| Self {
+        let levels = (0..chain.len()).rev();
+        levels.map(move |inline_depth| Self {
             thread,
             depth,
             call,
@@ -61,7 +60,7 @@ impl<'a> Frame<'a> {
         &self.chain[self.inline_depth]
     }
 
-    /// It and the frames that it was inlined into, outermost first.
+    /// Returns this frame and those that it was inlined into, outermost first.
     pub fn chain(&self) -> &[SourceFrame] {
         &self.chain[..=self.inline_depth]
     }
@@ -75,9 +74,10 @@ impl<'a> Frame<'a> {
         let is_waiting = self.depth == 0 && !lane.halted && lane.exception.is_none();
         let Code { function, offset, .. } = self.code().filter(|_| is_waiting)?;
         let frames = function.frames(function.code.pending_barrier(*offset)?);
-        let own =
-            frames.get(self.inline_depth).filter(|own| own.function == self.source().function)?;
-        Some(own.line.as_ref()?.line)
+        let frame = frames
+            .get(self.inline_depth)
+            .filter(|frame| frame.function == self.source().function)?;
+        Some(frame.line.as_ref()?.line)
     }
 
     pub fn code(&self) -> Option<&'a Code> {
@@ -88,7 +88,7 @@ impl<'a> Frame<'a> {
         self.code().is_some_and(|code| code.function.has_variables())
     }
 
-    /// Its values come from an interpreter on the CPU, and not from the GPU.
+    /// Returns whether the frame's values come from the interpreter, and not from a GPU.
     pub fn is_recomputed(&self) -> bool {
         self.code().is_some_and(|code| code.function.statements().is_some())
     }
@@ -97,68 +97,68 @@ impl<'a> Frame<'a> {
         self.code().map_or(&[], |code| code.image.module.globals())
     }
 
+    pub(crate) fn declares(&self, variable: &Variable) -> bool {
+        self.source().variables.iter().any(|local| std::ptr::eq(&**local, variable))
+    }
+
+    /// Returns the innermost variable of this name that is in scope.
     pub fn local(&self, name: &str) -> Option<&Arc<Variable>> {
         self.source().variables.iter().find(|variable| variable.name == name)
     }
 
-    pub fn verdict(&self, variable: &Variable) -> Arc<VariableLocation> {
-        self.code().map_or_else(
-            || VariableLocation::Unsupported.into(),
-            |code| code.function.locate(variable, code.offset).location.clone().into(),
-        )
+    /// Returns where a variable is at this frame's instruction, and the doubt about its value.
+    pub(crate) fn locate(&self, variable: &Variable) -> Arc<Located> {
+        match self.code() {
+            Some(code) => code.function.locate(variable, code.offset),
+            None => Located { location: VariableLocation::Unsupported, doubt: Doubt::NONE }.into(),
+        }
     }
 
+    /// Finds the value of a variable. A reference stands for its target.
     pub fn value_of(&self, variable: &Variable) -> Value {
-        if let Some(code) = self.code().filter(|_| self.is_recomputed()) {
-            return self.referent(self.recomputed_value(code, variable));
+        match self.code().filter(|_| self.is_recomputed()) {
+            Some(code) => self.referent(self.recomputed_value(code, variable)),
+            None => self.value_at(variable, &self.locate(variable)),
         }
-        let mut value = self.value_by(variable, &self.verdict(variable));
-        if let Some(code) = self.code() {
-            value.doubt |= code.function.locate(variable, code.offset).doubt;
-            if matches!(value.storage, Storage::Pieces(..)) {
-                let received = self.thread.received(self.depth);
-                value.doubt.maybe_unassigned |= !received.is_empty()
-                    && code.function.holds_unassigned_copy(variable, code.offset, received);
-            }
+    }
+
+    /// Does the work of [`Self::value_of`], for a variable that has been located already.
+    pub(crate) fn value_at(&self, variable: &Variable, located: &Located) -> Value {
+        if self.is_recomputed() {
+            return self.value_of(variable);
+        }
+        let mut value = self.value_in(variable, &located.location);
+        value.doubt |= located.doubt;
+        if let (Storage::Pieces(..), Some(code)) = (&value.storage, self.code()) {
+            let received = self.thread.received(self.depth);
+            value.doubt.maybe_unassigned |= !received.is_empty()
+                && code.function.holds_unassigned_copy(variable, code.offset, received);
         }
         self.referent(value)
     }
 
-    pub(crate) fn value_by(&self, variable: &Variable, verdict: &VariableLocation) -> Value {
-        let stored = |storage| Value::new(variable.ty.clone(), storage);
-        match verdict {
-            VariableLocation::Held { pieces } => {
-                stored(Storage::Pieces(pieces.as_slice().into(), 0))
+    pub(crate) fn value_in(&self, variable: &Variable, location: &VariableLocation) -> Value {
+        let ty = variable.ty.clone();
+        match location {
+            VariableLocation::Held { pieces } => Value::in_pieces(ty, pieces),
+            VariableLocation::InMemory(address) => {
+                self.in_memory(variable, address).unwrap_or_else(|why| Value::missing(ty, why))
             }
-            VariableLocation::InMemory(address) => self
-                .in_memory(variable, address)
-                .unwrap_or_else(|gap| stored(Storage::Missing(gap))),
-            VariableLocation::Constant(bits) => {
-                Value::computed(variable.ty.clone(), (*bits).into())
-            }
-            VariableLocation::Dead { cause, .. } => stored(Storage::Missing(Gap::Dead(*cause))),
-            VariableLocation::Unsupported => {
-                stored(Storage::Missing(Gap::Unknown(UnknownReason::Unsupported)))
-            }
+            VariableLocation::Constant(bits) => Value::computed(ty, (*bits).into()),
+            VariableLocation::Dead { cause, .. } => Value::missing(ty, NoValue::Dead(*cause)),
+            VariableLocation::Unsupported => Value::missing(ty, NoValue::Unsupported),
         }
     }
 
-    /// The type of an `extern __shared__` array that has `size` bytes up to the end of the block's
-    /// shared memory. A driver rounds that up, so only a launch on the CPU gives a length.
+    /// Returns the type of an `extern __shared__` array with `size` bytes up to the end of the
+    /// block's shared memory. A driver rounds that up, so only a launch on the CPU gives a length.
     pub(crate) fn dynamic_shared_array(&self, element: &Arc<Type>, size: u64) -> Arc<Type> {
-        let count = size.checked_div(element.size);
-        match self
-            .thread
-            .machine
-            .interpreter_state()
-            .is_some_and(|state| state.launch().rerun().is_none())
-        {
-            true => Type::array_of(element.clone(), count),
-            false => Type::open_array(element.clone(), count),
-        }
+        let is_exact = self.thread.machine.interpreter_state().is_some() && !self.is_in_rerun();
+        let array = if is_exact { Type::array_of } else { Type::open_array };
+        array(element.clone(), size.checked_div(element.size))
     }
 
-    fn in_memory(&self, variable: &Variable, address: &Address) -> Result<Value, Gap> {
+    fn in_memory(&self, variable: &Variable, address: &Address) -> Result<Value, NoValue> {
         let mut ty = variable.ty.clone();
         let (space, address) = match address {
             Address::Frame(offset) => {
@@ -168,7 +168,7 @@ impl<'a> Frame<'a> {
             Address::DynamicShared => {
                 let start =
                     self.thread.kernel().and_then(|kernel| kernel.function.dynamic_shared_start);
-                let start = start.ok_or(Gap::Unknown(UnknownReason::Unsupported))?;
+                let start = start.ok_or(NoValue::Unsupported)?;
                 // The launch decides its length.
                 let size = self.thread.machine.shared_size(self.thread.lane.thread);
                 if let (Kind::Array { element, .. }, Some(size)) = (&variable.ty.kind, size) {
@@ -178,11 +178,8 @@ impl<'a> Frame<'a> {
             }
             Address::Behind(pieces, offset) => {
                 let pointer = Type::pointer_to(ty.clone(), Space::Generic);
-                let target =
-                    self.follow(&Value::new(pointer, Storage::Pieces(pieces.as_slice().into(), 0)));
-                return Ok(target
-                    .ok_or(Gap::Unknown(UnknownReason::Unsupported))?
-                    .part(ty, *offset as u64));
+                let target = self.follow(&Value::in_pieces(pointer, pieces));
+                return Ok(target.ok_or(NoValue::Unsupported)?.part(ty, *offset as u64));
             }
         };
         Ok(Value::new(ty, Storage::Memory(space, address)))

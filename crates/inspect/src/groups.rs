@@ -4,13 +4,12 @@ use crate::{Expression, Inspector, every_lane, site_of};
 use std::collections::{HashMap, HashSet};
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_dwarf::SourceFrame;
-use warpdbg_report::is_users;
-use warpdbg_report::{Error, Group, Result, Site, ThreadRange, Threads, ValueError, Waiting};
+use warpdbg_report::{Group, Result, Site, ThreadRange, Threads, ValueError, Waiting, is_users};
 use warpdbg_target::{Code, Lane, Machine, Warp};
 
 const MAX_RANGES: usize = 64;
 
-/// The innermost frame that is not in a system or toolkit header.
+/// Returns the innermost frame that is not in a system or toolkit header.
 pub fn users_frame(frames: &[SourceFrame]) -> Option<&SourceFrame> {
     frames.iter().rfind(|frame| is_users(&site_of(frame))).or(frames.last())
 }
@@ -25,7 +24,7 @@ fn standing(machine: &dyn Machine, pc: Pc, halted: bool) -> (Site, Option<Waitin
     (users_frame(&frames).map(site_of).unwrap_or_default(), barrier.map(|_| Waiting::Barrier))
 }
 
-/// `lanes` must be in order. The largest group comes first.
+/// Groups lanes by source line, the largest group first. `lanes` must be in order.
 pub fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
     let (mut by_pc, mut by_place) = (HashMap::new(), HashMap::new());
     let mut members: Vec<(_, Vec<ThreadId>)> = Vec::new();
@@ -44,7 +43,7 @@ pub fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
     groups
 }
 
-/// `threads` must be in order.
+/// Makes a group of threads that stand at one site. `threads` must be in order.
 pub fn group((site, waiting): (Site, Option<Waiting>), threads: &[ThreadId]) -> Group {
     let mut ranges = ranges(threads);
     let more_ranges = ranges.len().saturating_sub(MAX_RANGES);
@@ -52,13 +51,12 @@ pub fn group((site, waiting): (Site, Option<Waiting>), threads: &[ThreadId]) -> 
     Group { count: threads.len() as u64, site, waiting, ranges, more_ranges }
 }
 
+/// Finds the runs of consecutive threads, and joins neighbouring blocks that have the same runs.
 fn ranges(threads: &[ThreadId]) -> Vec<ThreadRange> {
     let runs = |block: &[ThreadId]| {
         let runs = block.chunk_by(|a, b| a.rank.checked_add(1) == Some(b.rank));
-        (
-            block[0],
-            runs.map(|run| [run[0].thread(), run[run.len() - 1].thread()]).collect::<Vec<_>>(),
-        )
+        let ends = |run: &[ThreadId]| [run[0].thread(), run[run.len() - 1].thread()];
+        (block[0], Vec::from_iter(runs.map(ends)))
     };
     let blocks: Vec<_> =
         threads.chunk_by(|a, b| (a.grid, a.block) == (b.grid, b.block)).map(runs).collect();
@@ -74,21 +72,18 @@ fn ranges(threads: &[ThreadId]) -> Vec<ThreadRange> {
 }
 
 impl Inspector<'_> {
-    /// Every resident warp, in order.
+    /// Returns every resident warp, in order.
     pub fn warps(&self) -> Result<Vec<Warp>> {
         self.machine()?.warps(None)
     }
 
-    /// All resident threads, or those in which `condition` holds.
+    /// Groups all resident threads, or those in which `condition` holds.
     pub fn threads(&self, condition: Option<&Expression>) -> Result<Threads> {
         let (machine, warps) = (self.machine()?, self.warps()?);
         let (mut lanes, mut unevaluated, mut doubtful) = (Vec::new(), 0, 0);
         match condition {
             Some(condition) if self.is_array(condition) => {
-                return Err(Error::Value(ValueError::Other(format!(
-                    "{} is an array, not a condition",
-                    condition.text
-                ))));
+                return Err(ValueError::ArrayAsCondition(condition.text.clone()).into());
             }
             None => lanes = every_lane(machine, &warps)?,
             Some(condition) => self.survey(condition, |lane, sample| match sample {

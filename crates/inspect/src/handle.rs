@@ -1,17 +1,20 @@
-//! A value that a front end can open, page through, set and follow across the warp.
+//! The tree of variables that the screen and the editor both show.
 
-use crate::{Expression, Inspector, ValuePath, Viewpoint};
+use crate::path::Step;
+use crate::{Inspector, OrLog, ValuePath, Viewpoint};
 use std::collections::HashMap;
 use std::ops::Range;
 use warpdbg_cuda::Space;
-use warpdbg_report::{Error, Lanes, Result, Scalar, Variable};
+use warpdbg_report::{Lanes, Result, Scalar, Variable};
 use warpdbg_target::Focus;
 
-/// A value of the GPU or the host. It is good until the program moves.
+/// A value of the GPU or the host, which a front end can open, page through, set and follow across
+/// the warp. It is good until the program moves.
 #[derive(Debug, Clone)]
 pub struct ValueHandle {
     variable: Variable,
-    at: Option<Viewpoint>,
+    /// Where the value was read, and how to read it again. A detached handle has neither.
+    origin: Option<(Viewpoint, ValuePath)>,
 }
 
 /// Where a pointer leads, or an array lies.
@@ -22,176 +25,175 @@ pub enum MemoryAddress {
 }
 
 impl ValueHandle {
-    /// For a value that was read at this viewpoint.
+    /// Wraps a value that was read at this viewpoint.
     pub fn new(variable: Variable, at: Viewpoint) -> Self {
-        Self { variable, at: Some(at) }
+        Self { origin: Some((at, ValuePath::of(&variable))), variable }
     }
 
-    /// For a value that cannot be read again. Its children are those that it came with.
+    /// Wraps a value that cannot be read again. Its children are those that it came with.
     pub fn detached(variable: Variable) -> Self {
-        Self { variable, at: None }
+        Self { variable, origin: None }
     }
 
-    /// Where it was read, unless it is detached.
-    pub fn viewpoint(&self) -> Option<Viewpoint> {
-        self.at
+    /// Wraps the variables of a frame, innermost first. One that another hides is detached, and
+    /// named `x (outer 1)`, so that no two share a name.
+    pub fn all_in_frame(variables: Vec<Variable>, at: Viewpoint) -> Vec<Self> {
+        let mut seen = HashMap::<String, usize>::new();
+        let handle = |mut variable: Variable| {
+            let depth = *seen.entry(variable.name.clone()).and_modify(|n| *n += 1).or_default();
+            if depth == 0 {
+                return Self::new(variable, at);
+            }
+            variable.name += &format!(" (outer {depth})");
+            Self::detached(variable)
+        };
+        variables.into_iter().map(handle).collect()
     }
 
-    /// As it was read.
     pub fn variable(&self) -> &Variable {
         &self.variable
     }
 
-    pub fn into_variable(self) -> Variable {
-        self.variable
+    /// Returns where the value was read, unless the handle is detached.
+    pub fn viewpoint(&self) -> Option<Viewpoint> {
+        Some(self.origin.as_ref()?.0)
     }
 
-    /// `None` if its name would give another value: one of another lane, or of a variable that
-    /// hides this one.
-    pub fn path(&self) -> Option<ValuePath> {
-        self.origin().map(|(_, path)| path)
-    }
-
-    fn origin(&self) -> Option<(Viewpoint, ValuePath)> {
-        self.at.map(|at| (at, ValuePath::of(&self.variable)))
+    /// Returns the way to read the value again, unless the handle is detached.
+    pub fn path(&self) -> Option<&ValuePath> {
+        Some(&self.origin.as_ref()?.1)
     }
 
     fn is_on_gpu(&self) -> bool {
-        self.at.is_some_and(|at| matches!(at.focus, Focus::Gpu(_)))
+        self.viewpoint().is_some_and(|at| at.focus.gpu().is_some())
     }
 
-    fn is_pointer(&self) -> bool {
-        let reading = &self.variable.reading;
-        match self.at.map(|at| at.focus) {
-            Some(Focus::Gpu(_)) => reading.points_to_data,
-            Some(Focus::Host(_)) => matches!(reading.value, Some(Scalar::Address(1..))),
-            None => false,
-        }
+    /// Returns whether the value is a pointer that can be followed.
+    pub fn is_pointer(&self) -> bool {
+        let contents = self.variable.reading.contents().filter(|_| self.origin.is_some());
+        contents.is_some_and(|contents| match self.is_on_gpu() {
+            true => contents.points_to_data,
+            false => matches!(contents.value, Some(Scalar::Address(1..))),
+        })
     }
 
-    /// The number of elements that can be asked for, if it is an array.
+    /// Returns the number of elements that [`Self::children`] can give, if the value is an array.
     pub fn length(&self) -> Option<u64> {
-        let reading = &self.variable.reading;
-        let known = reading.children.len() as u64;
-        reading.length.map(|length| if self.is_on_gpu() { length } else { known })
+        let listed = self.variable.reading.children().len() as u64;
+        self.variable.reading.length().map(|length| if self.is_on_gpu() { length } else { listed })
     }
 
-    /// The elements of a slice keep the numbers that they have in the whole.
-    fn first_index(&self) -> i64 {
-        let first = self.variable.reading.children.first();
-        first.and_then(|own| own.name.trim_matches(['[', ']']).parse().ok()).unwrap_or(0)
-    }
-
-    /// Where its element of this name, such as `[9]`, stands among its children.
-    pub fn position_of(&self, name: &str) -> Option<u64> {
-        name.trim_matches(['[', ']'])
-            .parse::<i64>()
-            .ok()?
-            .checked_sub(self.first_index())?
-            .try_into()
-            .ok()
+    /// Returns the index of the first element. That of a slice is its index in the whole array.
+    pub fn first_index(&self) -> i64 {
+        self.variable.reading.contents().map_or(0, |contents| contents.first_index)
     }
 
     pub fn has_children(&self) -> bool {
-        let reading = &self.variable.reading;
-        let is_aggregate = reading.state.has_value() && reading.value.is_none();
+        let is_aggregate = self.variable.reading.contents().is_some_and(|all| all.value.is_none());
         self.length().map_or(is_aggregate || self.is_pointer(), |length| length > 0)
     }
 
-    /// Its elements, its members, or what it points to, as they are now. `page` counts elements;
-    /// members come all at once.
-    pub fn children(&self, inspector: &Inspector<'_>, page: Range<u64>) -> Result<Vec<Self>> {
-        let page = self.length().map(|length| page.start.min(length)..page.end.min(length));
-        let children = match (self.origin(), page) {
-            (_, Some(page)) if page.is_empty() => Vec::new(),
-            (Some((at, path)), _) if self.is_pointer() => {
-                let target = inspector.value_at(at, &path.target())?.variable;
-                let is_struct =
-                    target.reading.length.is_none() && !target.reading.children.is_empty();
-                if is_struct { target.reading.children } else { vec![target] }
-            }
-            (Some((at, path)), Some(page)) if self.is_on_gpu() => {
-                let first = self.first_index();
-                elements(inspector, at, &path, page, first)?
-            }
-            (origin, page) => {
-                // Read again, since it may have been set, or cut short as part of a larger value.
-                let again = origin.and_then(|(at, path)| inspector.value_at(at, &path).ok());
-                let all = again.as_ref().unwrap_or(self).variable.reading.children.iter();
-                let page = page.unwrap_or(0..u64::MAX);
-                all.take(page.end as usize).skip(page.start as usize).cloned().collect()
-            }
+    /// Returns the members or elements that came with the value. Two members of one name are
+    /// detached, since that name is no way to either.
+    pub fn listed_children(&self) -> Vec<Self> {
+        let (children, mut counts) = (self.variable.reading.children(), HashMap::new());
+        children.iter().for_each(|child| *counts.entry(&child.name).or_insert(0) += 1);
+        let handle = |(position, child): (u64, &Variable)| {
+            let parent = self.origin.as_ref().filter(|_| counts[&child.name] == 1);
+            let origin = parent.map(|(at, path)| (*at, path.child(position, child)));
+            Self { variable: child.clone(), origin }
         };
-        Ok(members(children, self.at))
+        (0..).zip(children).map(handle).collect()
     }
 
-    /// Pointers and arrays have one.
+    /// Returns what a pointer opens to: the members of a struct, or else its one target.
+    ///
+    /// `read` supplies the value at a path. It may ask an [`Inspector`], or, on a thread that must
+    /// not wait, look among values that have been read before.
+    pub fn pointer_children<E>(&self, read: impl ReadPath<E>) -> Result<Vec<Self>, E> {
+        let Some(target) = self.follow(Step::Deref, read)? else { return Ok(Vec::new()) };
+        let reading = &target.variable.reading;
+        let is_struct = reading.length().is_none() && !reading.children().is_empty();
+        Ok(if is_struct { target.listed_children() } else { vec![target] })
+    }
+
+    /// Returns some elements of an array as one value, unless the handle is detached.
+    pub fn page<E>(&self, page: Range<u64>, read: impl ReadPath<E>) -> Result<Option<Self>, E> {
+        self.follow(Step::Slice { start: page.start, end: page.end }, read)
+    }
+
+    /// Reads the value that lies one step further on, and names it.
+    fn follow<E>(&self, step: Step, read: impl ReadPath<E>) -> Result<Option<Self>, E> {
+        let Some((at, parent)) = &self.origin else { return Ok(None) };
+        let path = parent.clone().then(step.clone());
+        let mut variable = read(*at, &path)?;
+        let index = |position| self.first_index().wrapping_add_unsigned(position);
+        variable.name = match step {
+            Step::Deref if parent.is_postfix() => format!("*{}", self.variable.name),
+            Step::Deref => path.to_string(),
+            Step::Element(position) => format!("[{}]", index(position)),
+            Step::Slice { start, end } => {
+                variable.reading.number_from(index(start));
+                format!("[{}..{}]", index(start), index(end))
+            }
+        };
+        Ok(Some(Self { variable, origin: Some((*at, path)) }))
+    }
+
+    /// Reads the value's elements, its members, or what it points to, as they are now. `page`
+    /// counts elements; members come all at once.
+    pub fn children(&self, inspector: &Inspector<'_>, page: Range<u64>) -> Result<Vec<Self>> {
+        let read = |at, path: &ValuePath| inspector.value_at(at, path);
+        match self.length().map(|length| page.start.min(length)..page.end.min(length)) {
+            Some(page) if page.is_empty() => Ok(Vec::new()),
+            _ if self.is_pointer() => self.pointer_children(read),
+            Some(page) if self.is_on_gpu() => {
+                let slice = self.page(page.clone(), read)?;
+                let mut elements = slice.map(|slice| slice.listed_children()).unwrap_or_default();
+                // A slice in which nothing has a value comes without elements.
+                for position in page.skip(elements.len()) {
+                    elements.extend(self.follow(Step::Element(position), read)?);
+                }
+                Ok(elements)
+            }
+            page => {
+                // The value may have been set since, or cut short as part of a larger one.
+                let again = self.origin.as_ref().and_then(|(at, path)| {
+                    Some(Self::new(read(*at, path).or_log("old children are listed")?, *at))
+                });
+                let all = again.as_ref().unwrap_or(self).listed_children().into_iter();
+                let page = page.unwrap_or(0..u64::MAX);
+                Ok(all.take(page.end as usize).skip(page.start as usize).collect())
+            }
+        }
+    }
+
+    /// Returns the address that a pointer leads to, or at which an array lies.
     pub fn address(&self, inspector: &Inspector<'_>) -> Option<MemoryAddress> {
-        let ((at, path), reading) = (self.origin()?, &self.variable.reading);
-        match (at.focus, &reading.value) {
-            (Focus::Host(_), Some(Scalar::Address(to @ 1..))) => Some(MemoryAddress::Host(*to)),
-            (Focus::Gpu(_), value)
-                if reading.length.is_some() || matches!(value, Some(Scalar::Address(_))) =>
-            {
-                let (space, address) = inspector.memory_behind(at, &path.expression().ok()?)?;
+        let ((at, path), reading) = (self.origin.as_ref()?, &self.variable.reading);
+        match (at.focus, reading.value(), reading.length()) {
+            (Focus::Host(_), Some(Scalar::Address(to @ 1..)), _) => Some(MemoryAddress::Host(*to)),
+            (Focus::Gpu(_), Some(Scalar::Address(_)), _) | (Focus::Gpu(_), _, Some(_)) => {
+                let (space, address) = inspector.memory_behind(*at, &path.expression().ok()?)?;
                 Some(MemoryAddress::Gpu(space, address))
             }
             _ => None,
         }
     }
 
-    /// Returns where it was read, and the expression that assigns to it there.
-    pub fn place(&self) -> Result<(Viewpoint, Expression)> {
-        let (at, path) = self.origin().ok_or_else(|| Error::CannotAssign {
-            name: self.variable.name.clone(),
-            why: "its name means another value here".to_owned(),
-        })?;
-        Ok((at, path.expression()?))
-    }
-
-    /// It in each lane of its own warp, wherever the focus is. `None` if no expression names it.
+    /// Reads the value in each lane of its own warp, wherever the focus is, if a path names it.
     pub fn lanes(&self, inspector: &Inspector<'_>) -> Option<Result<Lanes>> {
-        let (at, path) = self.origin()?;
-        Some(inspector.lanes_at(at, &path.expression().ok()?))
+        let (at, path) = self.origin.as_ref()?;
+        Some(inspector.lanes_at(*at, &path.expression().ok()?))
     }
 }
 
-fn elements(
-    inspector: &Inspector<'_>,
-    at: Viewpoint,
-    array: &ValuePath,
-    page: Range<u64>,
-    first: i64,
-) -> Result<Vec<Variable>> {
-    let slice = inspector.value_at(at, &array.elements(&page))?.variable;
-    // A slice in which nothing has a value comes without elements.
-    let mut read = slice.reading.children.into_iter();
-    let element = |index| {
-        let path = array.element(index);
-        let alone = || inspector.value_at(at, &path).map(ValueHandle::into_variable);
-        let variable = read.next().map_or_else(alone, Ok)?;
-        Ok(Variable {
-            name: format!("[{}]", first.wrapping_add_unsigned(index)),
-            expression: path.to_string(),
-            ..variable
-        })
-    };
-    page.map(element).collect()
-}
-
-/// A base class may have a member of the same name, and then the name is no way to either.
-fn members(variables: Vec<Variable>, at: Option<Viewpoint>) -> Vec<ValueHandle> {
-    let mut counts = HashMap::<String, usize>::new();
-    variables.iter().for_each(|variable| *counts.entry(variable.name.clone()).or_default() += 1);
-    let handle = |variable: Variable| ValueHandle {
-        at: at.filter(|_| counts[&variable.name] == 1),
-        variable,
-    };
-    variables.into_iter().map(handle).collect()
-}
+/// A function that supplies the value at a path, or fails with `E`.
+pub trait ReadPath<E>: FnOnce(Viewpoint, &ValuePath) -> Result<Variable, E> {}
+impl<E, F: FnOnce(Viewpoint, &ValuePath) -> Result<Variable, E>> ReadPath<E> for F {}
 
 impl Inspector<'_> {
-    pub fn value_at(&self, at: Viewpoint, path: &ValuePath) -> Result<ValueHandle> {
-        Ok(ValueHandle::new(self.evaluate_text(at, path.as_str())?, at))
+    pub fn value_at(&self, at: Viewpoint, path: &ValuePath) -> Result<Variable> {
+        self.evaluate_text(at, &path.to_string())
     }
 }

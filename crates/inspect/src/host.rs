@@ -1,44 +1,41 @@
 //! Host variables. Their values are gdb's; we hide those that are not declared yet, and read
 //! device memory where a pointer leads there.
 
-use crate::describe::Page;
-use crate::printed::{read_printed, show_as, up_to_nul};
-use crate::value::Gap;
-use crate::{Expression, Inspector};
+use crate::gdb_text::{read_printed, show_as, up_to_nul};
+use crate::reader::ReadLimits;
+use crate::{Expression, Inspector, OrLog};
+use tracing::debug;
 use warpdbg_dwarf::host::{Local, locals_at};
-use warpdbg_dwarf::{Assignment, DeadCause, DeadReason};
-use warpdbg_report::{Error, Reading, Result, Site, UnknownReason, Variable};
+use warpdbg_dwarf::{Assignment, DeadReason};
+use warpdbg_report::{Error, NoValue, Reading, Result, Site, StoredIn, Variable};
 use warpdbg_system::files;
 use warpdbg_target::{HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
 
+/// Returns the function and the line of a host frame.
 pub fn host_site(frame: &HostFrame) -> Site {
     Site::on_host(&frame.function, frame.source.clone())
 }
 
-fn describe(value: &HostValue, local: Option<&Local>) -> Variable {
+/// Parses a value that gdb has printed, and hides it if `local` is not assigned yet.
+fn host_variable(value: &HostValue, local: Option<&Local>, location: StoredIn) -> Variable {
     // A slice has the length that the user asked for, and other bytes than `char` are no text.
     let is_text = value.type_name.trim_start_matches("const ").starts_with("char [")
         && !value.name.contains('@')
         && !value.name.contains("..");
     let printed = if is_text { up_to_nul(&value.printed) } else { value.printed.clone() };
     let mut reading = read_printed(&printed, &value.type_name, &value.name);
-    match local {
-        Some(Local { assignment: Assignment::Never, line, .. }) => {
-            reading =
-                Gap::Dead(DeadCause { reason: DeadReason::Unassigned, line: Some(*line) }).into();
-        }
-        _ if reading.state.has_value() => {
-            reading.place = Some("host".to_owned());
-            reading.maybe_unassigned = local.is_some_and(|l| l.assignment != Assignment::Always);
-        }
-        _ => {}
+    let assignment = local.map_or(Assignment::Always, |local| local.assignment);
+    if assignment == Assignment::Never {
+        reading = NoValue::dead(DeadReason::Unassigned, local.map(|local| local.line)).into();
+    } else if let Reading::Available(contents) = &mut reading {
+        contents.location = Some(location);
+        contents.doubt.maybe_unassigned = assignment != Assignment::Always;
     }
-    let (name, type_name) = (value.name.clone(), value.type_name.clone());
-    Variable { expression: name.clone(), name, type_name, reading }
+    Variable::new(&value.name, &value.type_name, reading)
 }
 
 impl Inspector<'_> {
-    /// Innermost scope first.
+    /// Returns what the debug information declares in a host frame, innermost scope first.
     fn host_declarations(&self, scope: HostScope) -> Result<Vec<Local>> {
         let host = self.live_host()?;
         let frame = host.frames(scope.thread)?.into_iter().nth(scope.frame);
@@ -46,35 +43,42 @@ impl Inspector<'_> {
             // A caller's address is that of the instruction after its call.
             let address = frame.pc.0.checked_sub((scope.frame > 0).into())?;
             let (file, symbol, offset) = host.symbol_at(address)?;
-            locals_at((*files::map(&file).ok()?).as_ref(), &symbol, offset)
+            locals_at(
+                (*files::map(&file).or_log("host declarations are not known")?).as_ref(),
+                &symbol,
+                offset,
+            )
         });
         Ok(locals.unwrap_or_default())
     }
 
-    /// Each with whether it is an argument.
+    /// Reads the variables of a host frame, each with whether it is an argument.
     pub(crate) fn host_locals(&self, scope: HostScope) -> Result<Vec<(Variable, bool)>> {
         let mut locals = self.host_declarations(scope)?;
         let mut variables = Vec::new();
         for value in self.live_host()?.variables(scope)? {
             let local = locals.iter().position(|local| local.name == value.name);
-            variables.push((
-                describe(&value, local.map(|at| locals.remove(at)).as_ref()),
-                value.is_argument,
-            ));
+            let local = local.map(|at| locals.remove(at));
+            variables
+                .push((host_variable(&value, local.as_ref(), StoredIn::Host), value.is_argument));
         }
         Ok(variables)
     }
 
-    /// For text that only gdb can parse. It cannot reach device memory.
+    /// Evaluates text that only gdb can parse. Such text cannot reach device memory.
     pub(crate) fn host_evaluate_text(&self, scope: HostScope, text: &str) -> Result<Variable> {
-        Ok(describe(&self.live_host()?.value(scope, text, USUAL_ELEMENTS)?, None))
+        let value = self.live_host()?.value(scope, text, USUAL_ELEMENTS)?;
+        Ok(host_variable(&value, None, StoredIn::Host))
     }
 
     pub fn host_evaluate(&self, scope: HostScope, expression: &Expression) -> Result<Variable> {
-        let elements = if expression.is_slice() { Page::LARGE.elements } else { USUAL_ELEMENTS };
+        let elements =
+            if expression.is_slice() { ReadLimits::LARGE.elements } else { USUAL_ELEMENTS };
         self.host_read(scope, expression, elements)
     }
 
+    /// Has gdb evaluate an expression. If the host cannot access its memory, each pointer that
+    /// leads to the device is marked so for cuda-gdb, and it is tried again.
     pub(crate) fn host_read(
         &self,
         scope: HostScope,
@@ -87,7 +91,7 @@ impl Inspector<'_> {
             false => expression.text.clone(),
         };
         let (mut read, mut is_on_device) = (host.value(scope, &text, elements), false);
-        // As for `float(x)`, which gdb takes for a call.
+        // gdb takes a cast such as `float(x)` for a call.
         if matches!(read, Err(Error::GdbRefused(_))) && expression.is_cast() {
             text = expression.for_gdb(&Ok)?;
             read = host.value(scope, &text, elements);
@@ -100,37 +104,32 @@ impl Inspector<'_> {
         }
         let value = match read {
             Err(Error::GdbRefused(message)) if is_on_device || is_refused(&message) => {
-                let reading = Reading::from(Gap::Unknown(UnknownReason::Unreadable));
-                let (name, type_name) = (expression.text.clone(), String::new());
-                return Ok(Variable { expression: name.clone(), name, type_name, reading });
+                debug!(expression = text, message, "a host value is unknown");
+                return Ok(Variable::new(&expression.text, "", NoValue::Unreadable.into()));
             }
             read => HostValue { name: expression.text.clone(), ..read? },
         };
-        // What is worked out from a variable is no more assigned than it is.
+        // A result is no more surely assigned than the variables that it is computed from.
         let locals = self.host_declarations(scope)?;
         let named = expression.names().into_iter();
         let named = named.filter_map(|name| locals.iter().find(|local| local.name == name));
-        let mut variable = describe(&value, named.min_by_key(|local| local.assignment));
-        if is_on_device && variable.reading.state.has_value() {
-            variable.reading.place = Some("device".to_owned());
-        }
+        let least_assigned = named.min_by_key(|local| local.assignment);
+        let location = if is_on_device { StoredIn::Device } else { StoredIn::Host };
+        let mut variable = host_variable(&value, least_assigned, location);
         if let Some(format) = expression.format {
             let printed = host.formatted(scope, &text, format.letter(), elements)?;
             show_as(&mut variable.reading, &printed);
         }
         if expression.slice_start().is_some() {
-            let first = self.host_first_index(scope, expression);
-            for (index, child) in (first..).zip(&mut variable.reading.children) {
-                child.name = format!("[{index}]");
-            }
+            variable.reading.number_from(self.host_first_index(scope, expression));
         }
         Ok(variable)
     }
 
-    /// Where a slice starts in its array; 0 for anything else.
+    /// Returns the index at which a host slice starts in its array, or 0 for anything else.
     pub(crate) fn host_first_index(&self, scope: HostScope, expression: &Expression) -> i64 {
-        let start =
-            expression.slice_start().and_then(|start| self.host_evaluate(scope, &start).ok());
-        start.and_then(|start| start.reading.value?.as_integer()).unwrap_or(0) as i64
+        let evaluate = |start| self.host_evaluate(scope, &start).or_log("a slice counts from 0");
+        let start = expression.slice_start().and_then(evaluate);
+        start.and_then(|start| start.reading.value()?.as_integer()).unwrap_or(0) as i64
     }
 }

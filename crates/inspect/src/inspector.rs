@@ -6,7 +6,7 @@ use std::rc::Rc;
 use warpdbg_report::{Error, Result, WrongState};
 use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process, Target};
 
-/// What inspection has read or worked out once, and keeps for a whole inspector.
+/// What is costly to read or work out, and is kept from one [`Inspector`] to the next.
 pub struct Caches {
     pub argument_names: ArgumentNames,
     pub(crate) listings: Listings,
@@ -73,9 +73,18 @@ impl<'a> Inspector<'a> {
 
     /// Returns the agent's log, if there is one and it can be read.
     pub fn log(&self) -> Option<Rc<Log>> {
-        self.target
-            .log()
-            .inspect_err(|error| tracing::debug!(%error, "the agent's log is left out"))
-            .ok()?
+        self.target.log().or_log("the agent's log is left out")?
+    }
+}
+
+/// Drops an error, and leaves a trace of it in the debug log.
+pub trait OrLog<T> {
+    /// Returns the value, or else logs the error with what follows from it.
+    fn or_log(self, consequence: &str) -> Option<T>;
+}
+
+impl<T, E: std::fmt::Display> OrLog<T> for std::result::Result<T, E> {
+    fn or_log(self, consequence: &str) -> Option<T> {
+        self.inspect_err(|error| tracing::debug!(%error, "{consequence}")).ok()
     }
 }

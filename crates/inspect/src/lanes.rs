@@ -1,21 +1,16 @@
 //! One expression across a warp.
 
-use crate::value::Gap;
-use crate::{Bindings, Expression, Inspector, Viewpoint, site_of};
+use crate::survey::ThreadErrors;
+use crate::{Bindings, Expression, Inspector, Viewpoint};
 use warpdbg_cuda::WARP_SIZE;
-use warpdbg_report::WrongState;
-use warpdbg_report::{Error, LaneValue, Lanes, Reading, Result, Scalar, Site, UnknownReason};
-use warpdbg_target::{Code, Focus};
+use warpdbg_report::{LaneValue, Lanes, NoValue, Result, Site, WrongState};
+use warpdbg_target::Focus;
 
 /// A value is an outlier if it lies this many interquartile ranges outside the quartiles.
 const OUTLIER_FENCE: f64 = 3.0;
 
-fn absent(note: &str) -> Reading {
-    Reading { note: Some(note.to_owned()), ..Gap::Unknown(UnknownReason::Unreadable).into() }
-}
-
 impl Inspector<'_> {
-    /// Each lane's value and state at its own PC.
+    /// Reads an expression in each lane of the warp in focus, at that lane's own PC.
     pub fn lanes(&self, expression: &Expression) -> Result<Lanes> {
         self.lanes_at(self.viewpoint()?, expression)
     }
@@ -25,25 +20,17 @@ impl Inspector<'_> {
         let (machine, choice) = (self.machine()?, self.frame_choice_at(at)?);
         let (present, focus_pc) = (machine.lanes(focus)?, self.thread(focus)?.lane.pc);
         machine.prefetch(&present.iter().map(|lane| lane.thread).collect::<Vec<_>>());
-        let (mut lanes, mut mistake, mut understood) = (Vec::new(), None, false);
+        let (mut lanes, mut errors) = (Vec::new(), ThreadErrors::default());
         let bindings = Bindings::new(expression);
         let ids = (0..WARP_SIZE).map(|lane| focus.with_lane(lane));
         for id in ids.filter(|id| u64::from(id.rank) < id.grid.threads.volume()) {
             let lane = present.iter().find(|lane| lane.thread == id);
             let thread = lane.map(|lane| self.thread_on(machine, *lane));
-            let reading = match thread
-                .as_ref()
-                .map(|thread| choice.look(thread, |frame| bindings.read(frame)))
-            {
-                Some(Ok(variable)) => {
-                    understood = true;
-                    variable.reading
-                }
-                Some(Err(error)) => {
-                    mistake = Some(error);
-                    absent("not in scope on this lane's line")
-                }
-                None => absent("the thread has exited"),
+            let read = |thread| choice.evaluate(thread, |frame| bindings.read(frame));
+            let reading = match thread.as_ref().map(|thread| errors.keep(read(thread))) {
+                Some(Some(variable)) => variable.reading,
+                Some(None) => NoValue::OutOfScope.into(),
+                None => NoValue::Exited.into(),
             };
             lanes.push(LaneValue {
                 lane: id.lane(),
@@ -55,29 +42,21 @@ impl Inspector<'_> {
                 reading,
             });
         }
-        mistake.filter(|_| !understood).map_or(Ok::<_, Error>(()), Err)?;
+        errors.fail_if_in_all()?;
         mark_outliers(&mut lanes);
-        Ok(Lanes {
-            expression: expression.text.clone(),
-            block: focus.block,
-            warp: focus.warp(),
-            lanes,
-        })
+        let (block, warp) = (focus.block, focus.warp());
+        Ok(Lanes { expression: expression.text.clone(), block, warp, lanes })
     }
 
-    /// The line that each lane of the warp in focus stands on.
+    /// Returns the line that each lane of the warp in focus stands on.
     pub fn lane_sites(&self) -> Result<Vec<Site>> {
-        let machine = self.machine()?;
-        let site = |pc| {
-            let code = Code::at(machine, pc)?;
-            code.function.frames(code.offset).last().map(site_of)
-        };
-        Ok(machine.lanes(self.gpu_focus()?)?.iter().filter_map(|lane| site(lane.pc)).collect())
+        let lanes = self.machine()?.lanes(self.gpu_focus()?)?;
+        Ok(lanes.iter().filter_map(|lane| self.site_at(lane.pc)).collect())
     }
 }
 
 fn mark_outliers(lanes: &mut [LaneValue]) {
-    let number = |lane: &LaneValue| lane.reading.value.as_ref().and_then(Scalar::as_f64);
+    let number = |lane: &LaneValue| lane.reading.as_f64();
     let mut sorted: Vec<_> =
         lanes.iter().filter_map(number).filter(|value| value.is_finite()).collect();
     sorted.sort_by(f64::total_cmp);

@@ -1,25 +1,21 @@
 //! Raw bytes and addresses, for a memory or disassembly view. They carry no state.
 
-use crate::value::Storage;
-use crate::{Expression, Inspector, Viewpoint, site_of};
+use crate::{Expression, Inspector, OrLog, Viewpoint, site_of};
 use warpdbg_cuda::{Pc, Space};
 use warpdbg_report::{Result, Site};
 use warpdbg_target::{Code, Focus, HostScope};
 
 impl Inspector<'_> {
-    /// Where a GPU pointer leads, or where any other value lies if it is in memory.
-    pub fn memory_behind(&self, at: Viewpoint, expression: &Expression) -> Option<(Space, u64)> {
-        let found = self.in_frame(at, |frame| {
-            let value = frame.value(expression)?;
-            Ok(match frame.follow(&value).unwrap_or(value).storage {
-                Storage::Memory(space, address) => Some(frame.thread.resolve(space, address)),
-                _ => None,
-            })
+    /// Returns where a GPU pointer leads, or where any other value lies if it is in memory.
+    pub(crate) fn memory_behind(&self, at: Viewpoint, value: &Expression) -> Option<(Space, u64)> {
+        let address = self.in_frame(at, |frame| {
+            let value = frame.value(value)?;
+            Ok(frame.memory_address(&frame.follow(&value).unwrap_or(value)))
         });
-        found.ok().flatten()
+        address.or_log("a value gets no memory reference")?
     }
 
-    /// As many of `size` bytes as can be read, from `address` on. The host has only one space.
+    /// Reads as many of `size` bytes as can be read. On the host, `space` is ignored.
     pub fn read_memory(
         &self,
         of: Focus,
@@ -40,20 +36,20 @@ impl Inspector<'_> {
         }
     }
 
-    /// The instruction that faulted, where the GPU has told it.
+    /// Returns the instruction that faulted, if the GPU has told it.
     pub fn faulting_pc(&self) -> Option<Pc> {
         let fault = self.fault.filter(|_| !self.is_past())?;
         fault.pc.or_else(|| self.machine().ok()?.error_pc(fault.thread?))
     }
 
-    /// The source line of a GPU instruction.
+    /// Returns the source line of a GPU instruction.
     pub fn site_at(&self, pc: Pc) -> Option<Site> {
         let code = Code::at(self.machine().ok()?, pc)?;
         code.function.frames(code.offset).last().map(site_of)
     }
 }
 
-/// Targets read all or nothing, so the end of what they have is found by halving.
+/// Finds the longest read that succeeds by bisection, since a target reads all or nothing.
 fn longest_read(size: usize, read: impl Fn(usize) -> Option<Vec<u8>>) -> Vec<u8> {
     let (mut best, mut readable, mut limit, mut attempt) = (Vec::new(), 0, size, size);
     while readable < limit {

@@ -3,8 +3,8 @@
 //! Each caller fills a [`MemoryMap`] with the regions that it knows of. The search and the naming
 //! are the same for a GPU's fault, the interpreter's, a check, an origin and a hang.
 
-use crate::describe::RAW_BYTE;
 use crate::parts::{Part, part_at};
+use crate::reader::RAW_BYTE;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_interp::State;

@@ -1,18 +1,25 @@
-//! Between bytes and numbers.
+//! Converts between bytes and numbers.
 
 use half::{bf16, f16};
 use warpdbg_report::Scalar;
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
-/// `None` for a type that is no number or address.
+pub(crate) fn is_signed(ty: &Type) -> bool {
+    matches!(ty.kind, Kind::Integer { signed: true } | Kind::Enum { signed: true, .. })
+}
+
+/// Returns up to 16 little-endian bytes as one number.
+pub(crate) fn bits_of(bytes: &[u8]) -> u128 {
+    bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u128::from(byte))
+}
+
+/// Returns the number that these bytes hold, or `None` if the type is no number or address.
 pub(crate) fn decode(ty: &Type, bytes: &[u8]) -> Option<Scalar> {
     let unused = 128_u32.checked_sub(8 * bytes.len() as u32).filter(|&unused| unused < 128)?;
-    let bits = bytes.iter().rev().fold(0_u128, |sum, &byte| sum << 8 | u128::from(byte));
+    let bits = bits_of(bytes);
     Some(match ty.kind {
         Kind::Bool => Scalar::Bool(bits != 0),
-        Kind::Integer { signed: true } | Kind::Enum { signed: true, .. } => {
-            Scalar::Signed((bits << unused) as i128 >> unused)
-        }
+        _ if is_signed(ty) => Scalar::Signed((bits << unused) as i128 >> unused),
         Kind::Integer { .. } | Kind::Enum { .. } => Scalar::Unsigned(bits),
         Kind::Pointer(_) | Kind::Reference(_) => Scalar::Address(bits as u64),
         Kind::Float(FloatFormat::Double) => Scalar::Double(f64::from_bits(bits as u64)),
@@ -25,7 +32,7 @@ pub(crate) fn decode(ty: &Type, bytes: &[u8]) -> Option<Scalar> {
     })
 }
 
-/// Whether this is a float that an integer type cannot hold. C leaves the result undefined.
+/// Returns whether `value` is a float that the integer type cannot hold, which C leaves undefined.
 pub(crate) fn is_out_of_range(ty: &Type, value: &Scalar) -> bool {
     let (Kind::Integer { signed } | Kind::Enum { signed, .. }) = ty.kind else { return false };
     let real = value.as_f64().filter(|_| matches!(value, Scalar::Single(_) | Scalar::Double(_)));
@@ -33,17 +40,14 @@ pub(crate) fn is_out_of_range(ty: &Type, value: &Scalar) -> bool {
     real.is_some_and(|real| !(if signed { -end } else { 0.0 }..end).contains(&real.trunc()))
 }
 
-/// The bits of `value` after conversion to `ty`, by C's rules.
+/// Returns the bits of `value` after conversion to `ty`, by C's rules.
 pub(crate) fn encode(ty: &Type, value: &Scalar) -> Option<u128> {
     let real = value.as_f64()?;
     let nearest_byte = |decode: fn(u8) -> f32| {
         let error = |byte: &u8| (f64::from(decode(*byte)) - real).abs();
         let finite = (0..=u8::MAX).filter(|&byte| decode(byte).is_finite());
-        if real.is_nan() {
-            Some(0x7f)
-        } else {
-            finite.min_by(|a, b| error(a).total_cmp(&error(b)).then((a & 1).cmp(&(b & 1))))
-        }
+        let order = |a: &u8, b: &u8| error(a).total_cmp(&error(b)).then((a & 1).cmp(&(b & 1)));
+        if real.is_nan() { Some(0x7f) } else { finite.min_by(order) }
     };
     Some(match (&ty.kind, value) {
         (Kind::Bool, _) => value.is_true().into(),
@@ -66,12 +70,12 @@ pub(crate) fn encode(ty: &Type, value: &Scalar) -> Option<u128> {
     })
 }
 
-/// The upper byte of a half.
+/// Decodes an E5M2 float, which is the upper byte of a half.
 fn e5m2(bits: u8) -> f32 {
     f16::from_bits(u16::from(bits) << 8).into()
 }
 
-/// It has no infinities, and only the largest pattern is NaN.
+/// Decodes an E4M3 float. The format has no infinities, and only its largest pattern is NaN.
 fn e4m3(bits: u8) -> f32 {
     let (exponent, fraction) = (i32::from(bits >> 3 & 15), f32::from(bits & 7) / 8.0);
     let size = match exponent {
@@ -99,10 +103,8 @@ mod tests {
         for (name, bytes, value) in cases {
             let ty = Type::builtin(name).unwrap();
             assert_eq!(decode(&ty, bytes), Some(Scalar::Single(value)));
-            assert_eq!(
-                &encode(&ty, &Scalar::Single(value)).unwrap().to_le_bytes()[..bytes.len()],
-                bytes
-            );
+            let encoded = encode(&ty, &Scalar::Single(value)).unwrap().to_le_bytes();
+            assert_eq!(&encoded[..bytes.len()], bytes);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Names the member or element of a value that some bytes belong to.
 
-use crate::describe::RAW_BYTE;
+use crate::reader::RAW_BYTE;
 use std::sync::Arc;
 use warpdbg_source::types::{Kind, Member, Type};
 

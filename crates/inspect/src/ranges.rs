@@ -1,17 +1,19 @@
 //! Where each variable of a function lives, line by line. It needs no thread and no GPU.
 
-use crate::value::Gap;
+use crate::reader::in_registers;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use warpdbg_dwarf::VariableLocation;
-use warpdbg_dwarf::{Address, Assignment, Function, ProbedLocation, UnassignedArguments, Variable};
-use warpdbg_report::{Error, LineState, Ranges, Reading, Result, State, UnknownReason};
+use warpdbg_cuda::Space;
+use warpdbg_dwarf::{Address, Assignment, Doubt, Function, ProbedLocation, UnassignedArguments};
+use warpdbg_dwarf::{Variable, VariableLocation};
+use warpdbg_ptx::syntax::Body;
+use warpdbg_report::{Contents, Error, LineState, NoValue, Ranges, Reading, Result, StoredIn};
 use warpdbg_report::{VariableRanges, closest};
 use warpdbg_source::{SourceLine, names};
 use warpdbg_target::{Sources, modules_in};
 
-/// A chart for each function with this name, or for every function that has variables.
+/// Makes a chart for each function with this name, or for every function that has variables.
 pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Result<Vec<Ranges>> {
     let modules = modules_in(path, sources)?;
     let modules: Vec<_> =
@@ -22,33 +24,24 @@ pub fn charts(path: &Path, function: Option<&str>, sources: &Arc<Sources>) -> Re
             Some(name) => module.functions_named(name),
             None => module.symbols().filter_map(|(_, start)| module.function_at(start)).collect(),
         };
-        charts.extend(
-            functions
-                .iter()
-                .filter(|f| f.has_variables())
-                .map(|f| chart(f, module.arch().0, sources)),
-        );
+        let described = functions.iter().filter(|function| function.has_variables());
+        charts.extend(described.map(|function| chart(function, module.arch().0, sources)));
     }
     match function {
         _ if modules.is_empty() => Err(Error::NoDebugInfo(path.display().to_string())),
         Some(name) if charts.is_empty() => {
-            let known: Vec<_> = modules
-                .iter()
-                .flat_map(|m| m.symbols())
-                .map(|(s, _)| names::short_name(s))
-                .collect();
+            let symbols = modules.iter().flat_map(|module| module.symbols());
+            let known = Vec::from_iter(symbols.map(|(symbol, _)| names::short_name(symbol)));
             let near = closest(name, known.iter().map(String::as_str));
             let hint = near.map(|near| format!("; did you mean '{near}'?")).unwrap_or_default();
-            Err(Error::no_such(
-                "function",
-                format!("'{name}' with debug information in {}{hint}", path.display()),
-            ))
+            let which = format!("'{name}' with debug information in {}{hint}", path.display());
+            Err(Error::no_such("function", which))
         }
         _ => Ok(charts),
     }
 }
 
-pub fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
+pub(crate) fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
     // A prologue can have the line of a declaration in another file.
     let file = function.frames(function.body_start())[0].line.as_ref().map(|at| at.file.clone());
     let source = file.as_ref().and_then(|file| sources.find_unchanged(file));
@@ -58,14 +51,12 @@ pub fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
         let Some(SourceLine { line, .. }) = at.filter(|at| Some(&at.file) == file.as_ref()) else {
             continue;
         };
-        lines.insert(
-            line,
-            source.as_ref().and_then(|source| source.line(line)).unwrap_or_default().to_owned(),
-        );
+        let text = source.as_ref().and_then(|source| source.line(line));
+        lines.insert(line, text.unwrap_or_default().to_owned());
     }
-    let mut own: Vec<_> =
+    let mut declared: Vec<_> =
         function.variables().iter().filter(|variable| !function.is_inlined(variable)).collect();
-    own.sort_by_key(|variable| variable.declared.as_ref().map(|at| at.line));
+    declared.sort_by_key(|variable| variable.declared.as_ref().map(|at| at.line));
     let ranges = |variable: &Arc<Variable>| VariableRanges {
         name: variable.name.clone(),
         type_name: variable.ty.name.clone(),
@@ -75,12 +66,12 @@ pub fn chart(function: &Function, sm: u32, sources: &Sources) -> Ranges {
         function: function.name.to_string(),
         architecture: format!("sm_{sm}"),
         file: file.map(|file| file.name()),
-        variables: own.into_iter().map(ranges).collect(),
+        variables: declared.into_iter().map(ranges).collect(),
         lines: lines.into_iter().collect(),
     }
 }
 
-/// Its state where a breakpoint on each line of its scope would stop.
+/// Returns a variable's state where a breakpoint on each line of its scope would stop.
 pub(crate) fn line_states(function: &Function, variable: &Variable) -> Vec<LineState> {
     let mut starts = BTreeMap::new();
     let in_body =
@@ -91,67 +82,74 @@ pub(crate) fn line_states(function: &Function, variable: &Variable) -> Vec<LineS
             starts.entry(line).or_insert(offset);
         }
     }
-    starts
-        .into_iter()
-        .map(|(line, offset)| LineState { line, reading: state_at(function, variable, offset) })
-        .collect()
+    let state = |(line, offset)| LineState { line, reading: state_at(function, variable, offset) };
+    starts.into_iter().map(state).collect()
 }
 
 fn state_at(function: &Function, variable: &Variable, offset: u32) -> Reading {
-    let live =
-        |place: String| Reading { state: State::Live, place: Some(place), ..Reading::default() };
     if variable.ty.is_empty_class() {
-        return Reading { state: State::Live, ..Reading::default() };
+        return Reading::Available(Contents::default());
     }
-    if let Some(body) = function.statements() {
-        let (whereabouts, doubt) = function.locate_for_any_thread(variable, offset);
-        let reading = match whereabouts {
-            ProbedLocation::Kept(register) => live(body.registers[register.0].name.clone()),
-            ProbedLocation::Other(VariableLocation::Dead { cause, .. }) => Gap::Dead(cause).into(),
-            ProbedLocation::Other(VariableLocation::Unsupported) => {
-                Gap::Unknown(UnknownReason::Unsupported).into()
-            }
-            ProbedLocation::Other(VariableLocation::Constant(_)) => live("constant".to_owned()),
-            ProbedLocation::Parts(_) => live("registers".to_owned()),
-            _ => live("memory".to_owned()),
-        };
-        return reading.with_doubt(doubt);
-    }
-    let reading = match &function.locate(variable, offset).location {
-        VariableLocation::Held { pieces } => {
-            let places: std::result::Result<Vec<_>, _> =
-                pieces.iter().map(|p| p.places.as_ref().map(|all| all[0])).collect();
-            places.map_or_else(
-                |cause| Gap::Dead(*cause).into(),
-                |places| Reading {
-                    state: if places.iter().any(|place| place.is_slot()) {
-                        State::Spilled
-                    } else {
-                        State::Live
-                    },
-                    ..live(places.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
-                },
-            )
+    let (contents, doubt) = match function.statements() {
+        Some(body) => {
+            let (location, doubt) = function.locate_for_any_thread(variable, offset);
+            (place_in_ptx(body, location).map(stored_in), doubt)
         }
-        VariableLocation::InMemory(Address::Frame(start)) => {
-            let bits = start.saturating_mul(8)
-                ..start.saturating_add_unsigned(variable.ty.size).saturating_mul(8);
-            let from_pointer =
-                start.wrapping_add(function.unwind_row(offset).map_or(0, |row| row.cfa_offset));
-            match function.stack_assignment(offset, &bits, UnassignedArguments::NONE) {
-                Some(Assignment::Never) => Gap::UNASSIGNED.into(),
-                assignment => Reading {
-                    maybe_unassigned: assignment != Some(Assignment::Always),
-                    ..live(format!("local[R1+{from_pointer:#x}]"))
-                },
-            }
+        None => {
+            let located = function.locate(variable, offset);
+            (place_in_sass(function, variable, offset, &located.location), located.doubt)
         }
-        VariableLocation::InMemory(Address::Static(space, _)) => live(space.to_string()),
-        VariableLocation::InMemory(Address::DynamicShared) => live("shared".to_owned()),
-        VariableLocation::InMemory(Address::Behind(..)) => live("memory".to_owned()),
-        VariableLocation::Constant(_) => live("constant".to_owned()),
-        VariableLocation::Dead { cause, .. } => Gap::Dead(*cause).into(),
-        VariableLocation::Unsupported => Gap::Unknown(UnknownReason::Unsupported).into(),
     };
-    Reading::with_doubt(reading, function.locate(variable, offset).doubt)
+    let with_doubt = |contents: Contents| Contents { doubt: contents.doubt | doubt, ..contents };
+    contents.map(with_doubt).map_or_else(Reading::from, Reading::Available)
+}
+
+fn stored_in(location: StoredIn) -> Contents {
+    Contents { location: Some(location), ..Contents::default() }
+}
+
+fn place_in_ptx(body: &Body, location: ProbedLocation) -> Result<StoredIn, NoValue> {
+    use ProbedLocation::{Kept, Other, Parts};
+    match location {
+        Kept(register) => Ok(StoredIn::PtxRegisters(body.registers[register.0].name[..].into())),
+        Other(VariableLocation::Dead { cause, .. }) => Err(NoValue::Dead(cause)),
+        Other(VariableLocation::Unsupported) => Err(NoValue::Unsupported),
+        Other(VariableLocation::Constant(_)) => Ok(StoredIn::Constant),
+        Parts(_) => Ok(StoredIn::SomeRegisters),
+        _ => Ok(StoredIn::SomeMemory),
+    }
+}
+
+fn place_in_sass(
+    function: &Function,
+    variable: &Variable,
+    offset: u32,
+    location: &VariableLocation,
+) -> Result<Contents, NoValue> {
+    use VariableLocation::{Constant, Dead, Held, InMemory, Unsupported};
+    Ok(stored_in(match location {
+        Held { pieces } => {
+            let first_places = pieces.iter().map(|piece| piece.places.as_ref().map(|all| all[0]));
+            let places: Result<_, _> = first_places.collect();
+            return places.map(in_registers).map_err(|cause| NoValue::Dead(*cause));
+        }
+        InMemory(Address::Frame(start)) => {
+            let end = start.saturating_add_unsigned(variable.ty.size);
+            let bits = start.saturating_mul(8)..end.saturating_mul(8);
+            let doubt = match function.stack_assignment(offset, &bits, UnassignedArguments::NONE) {
+                Some(Assignment::Never) => return Err(NoValue::UNASSIGNED),
+                Some(Assignment::Always) => Doubt::NONE,
+                _ => Doubt::UNASSIGNED,
+            };
+            let frame_size = function.unwind_row(offset).map_or(0, |row| row.cfa_offset);
+            let location = StoredIn::Stack(start.wrapping_add(frame_size) as u64);
+            return Ok(Contents { doubt, ..stored_in(location) });
+        }
+        InMemory(Address::Static(space, _)) => StoredIn::Memory(*space, None),
+        InMemory(Address::DynamicShared) => StoredIn::Memory(Space::Shared, None),
+        InMemory(Address::Behind(..)) => StoredIn::SomeMemory,
+        Constant(_) => StoredIn::Constant,
+        Dead { cause, .. } => return Err(NoValue::Dead(*cause)),
+        Unsupported => return Err(NoValue::Unsupported),
+    }))
 }

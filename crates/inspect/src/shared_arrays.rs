@@ -2,16 +2,17 @@
 
 use crate::Frame;
 use crate::declarations::Written;
-use crate::describe::RAW_BYTE;
+use crate::reader::RAW_BYTE;
 use crate::value::{Storage, Value};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::SharedArray;
+use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{Kind, Member, Type};
 use warpdbg_source::{self as source, SourceLine};
 use warpdbg_target::Source;
 
-/// A struct around an array, so that no index can be taken for one of the source's.
+/// Wraps an array of unknown shape in a struct, so that no index is taken for one of the source's.
 fn opaque(name: &str, member: &str, element: Arc<Type>, size: u64) -> Arc<Type> {
     let ty = Type::array_of(element.clone(), Some(size / element.size));
     let member = Member::new(member, ty, 0);
@@ -37,37 +38,34 @@ impl Frame<'_> {
         address: u64,
         size: u64,
     ) -> Option<(String, Option<Arc<Type>>)> {
-        let holds = |own: &SharedArray| (own.address..own.address + own.size).contains(&address);
-        let own = self.shared_arrays()?.into_iter().find(holds)?;
-        self.declarations()?.part_at(&own.symbol, own.size, address - own.address, size)
+        let holds =
+            |array: &SharedArray| (array.address..array.address + array.size).contains(&address);
+        let array = self.shared_arrays()?.into_iter().find(holds)?;
+        self.declarations()?.part_at(&array.symbol, array.size, address - array.address, size)
     }
 
-    /// `shared::` before the name says that no other variable is meant. An error says why the name
-    /// will not do.
-    pub(crate) fn shared_array(&self, written: &str) -> Option<Result<Value, String>> {
+    /// Finds a shared variable by name. The prefix `shared::` says that no other variable is meant;
+    /// without it, the lookup fails if the source may declare another of that name.
+    pub(crate) fn shared_array(&self, written: &str) -> Option<Result<Value, ExpressionError>> {
         let (thread, all) = (self.thread, self.shared_arrays()?);
         let name = written.trim_start_matches("shared::");
-        let own = match Vec::from_iter(all.iter().filter(|own| own.name == name))[..] {
+        let array = match Vec::from_iter(all.iter().filter(|array| array.name == name))[..] {
             [] => return None,
-            [own] => own,
-            _ => {
-                return Some(Err(format!("this kernel has several shared variables named {name}")));
-            }
+            [only] => only,
+            _ => return Some(Err(ExpressionError::AmbiguousShared(name.to_owned()))),
         };
         let here = self.source().line.as_ref();
         let is_hidden = |(text, at): (Arc<Source>, &SourceLine)| {
             source::may_be_hidden(&text.text, at.line, name)
         };
         if name == written && self.source_at(here).zip(here).is_none_or(is_hidden) {
-            return Some(Err(format!(
-                "{name} may be another variable here; `shared::{name}` is the kernel's shared one"
-            )));
+            return Some(Err(ExpressionError::MaybeNotShared(name.to_owned())));
         }
-        let size = match own.size {
-            0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(own.address)?,
+        let size = match array.size {
+            0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(array.address)?,
             size => size,
         };
-        let ty = match self.declarations()?.written(&own.symbol, own.size) {
+        let ty = match self.declarations()?.written(&array.symbol, array.size) {
             Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => shaped.sized(Some(size)),
             Some(Written::Elements(element)) => {
                 opaque("shared variable of unknown shape", "elements", element, size)
@@ -78,11 +76,11 @@ impl Frame<'_> {
             }
         };
         let ty = match &ty.kind {
-            Kind::Array { element, .. } if own.size == 0 => {
+            Kind::Array { element, .. } if array.size == 0 => {
                 self.dynamic_shared_array(element, size)
             }
             _ => ty,
         };
-        Some(Ok(Value::new(ty, Storage::Memory(Space::Shared, own.address))))
+        Some(Ok(Value::new(ty, Storage::Memory(Space::Shared, array.address))))
     }
 }

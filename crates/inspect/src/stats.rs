@@ -1,135 +1,90 @@
 //! The distribution of a value over all resident threads, or of an array's elements.
 
 use crate::buffer::Buffer;
-use crate::survey::Sample;
-use crate::{Expression, Inspector, Viewpoint};
-use std::cmp::Ordering;
-use warpdbg_report::ValueError;
-use warpdbg_report::{Bin, Element, ElementStats, Error, Extreme, Result, Scalar, Stats};
+use crate::survey::MaybeNumber;
+use crate::{Expression, Inspector};
+use std::cmp::Ordering::{Greater, Less};
+use tracing::debug;
+use warpdbg_report::{Bin, Error, Extreme, Population, Position, Result, Stats};
 
 const BINS: usize = 10;
 
-/// `At` says where a value was found.
-struct Tally<At> {
-    /// Its counts; the rest is filled in at the end.
-    counts: Stats,
-    first_nan: Option<At>,
-    first_infinite: Option<At>,
-    min: Option<(Scalar, At)>,
-    max: Option<(Scalar, At)>,
+/// Gathers [`Stats`] from values that are read one by one.
+struct Tally {
+    stats: Stats,
     finite: Vec<f64>,
 }
 
-impl<At: Copy> Tally<At> {
-    fn new(expression: &Expression) -> Self {
-        let counts = Stats { expression: expression.text.clone(), ..Stats::default() };
-        let (first_nan, first_infinite, min, max, finite) = Default::default();
-        Self { counts, first_nan, first_infinite, min, max, finite }
+impl Tally {
+    fn new(expression: &Expression, population: Population) -> Self {
+        let stats = Stats { expression: expression.text.clone(), population, ..Stats::default() };
+        Self { stats, finite: Vec::new() }
     }
 
-    fn add(&mut self, at: At, sample: Sample) {
-        let Some((real, (value, doubt))) =
-            sample.and_then(|found| Some((found.0.as_f64()?, found)))
+    fn add(&mut self, position: Position, number: MaybeNumber) {
+        let stats = &mut self.stats;
+        let Some((real, (value, is_doubtful))) = number.and_then(|n| Some((n.0.as_f64()?, n)))
         else {
-            self.counts.unevaluated += 1;
-            return;
+            return stats.unevaluated += 1;
         };
-        self.counts.count += 1;
-        self.counts.doubtful += u64::from(doubt);
-        if real.is_nan() {
-            self.counts.nan += 1;
-            self.first_nan.get_or_insert(at);
-        } else if real.is_infinite() {
-            self.counts.infinite += 1;
-            self.first_infinite.get_or_insert(at);
-        } else {
-            self.finite.push(real);
-            for (extreme, beats) in
-                [(&mut self.min, Ordering::Less), (&mut self.max, Ordering::Greater)]
-            {
-                if extreme.as_ref().is_none_or(|(best, _)| value.compare(best) == Some(beats)) {
-                    *extreme = Some((value.clone(), at));
-                }
+        stats.count += 1;
+        stats.doubtful += u64::from(is_doubtful);
+        if !real.is_finite() {
+            return count_non_finite(stats, real, position);
+        }
+        self.finite.push(real);
+        for (extreme, beats) in [(&mut stats.min, Less), (&mut stats.max, Greater)] {
+            if extreme.as_ref().is_none_or(|best| value.compare(&best.value) == Some(beats)) {
+                *extreme = Some(Extreme { value: value.clone(), position });
             }
         }
     }
 
-    /// Without the places of its values.
-    fn summary(&self) -> Stats {
-        let mut stats = self.counts.clone();
-        let bound = |extreme: &Option<(Scalar, At)>| extreme.as_ref()?.0.as_f64();
-        if let (Some(low), Some(high)) = (bound(&self.min), bound(&self.max)) {
-            let is_whole = self.min.as_ref().is_some_and(|(min, _)| min.as_integer().is_some());
-            (stats.mean, stats.histogram) =
-                spread(self.finite.iter().copied(), low, high, is_whole);
-        }
-        stats
+    fn finish(self) -> Stats {
+        with_histogram(self.stats, self.finite.iter().copied())
     }
 }
 
 impl Inspector<'_> {
-    /// Over all resident threads.
+    /// Returns the distribution of an array's elements, or else that of a value over all threads.
     pub fn stats(&self, expression: &Expression) -> Result<Stats> {
-        if self.is_array(expression) {
-            return Err(Error::Value(ValueError::Other(format!(
-                "{} is an array, not one number",
-                expression.text
-            ))));
+        let is_array = self.is_array(expression);
+        if !is_array && !self.is_buffer_pointer(expression) {
+            let mut tally = Tally::new(expression, Population::Threads);
+            self.survey(expression, |lane, number| {
+                tally.add(Position::Thread(lane.thread.coordinates()), number)
+            })?;
+            return Ok(tally.finish());
         }
-        let mut tally = Tally::new(expression);
-        self.survey(expression, |lane, sample| tally.add(lane.thread.coordinates(), sample))?;
-        let extreme =
-            |found: &Option<_>| found.clone().map(|(value, holder)| Extreme { value, holder });
-        let (min, max) = (extreme(&tally.min), extreme(&tally.max));
-        Ok(Stats { first_nan: tally.first_nan, min, max, ..tally.summary() })
-    }
-
-    /// Over the elements of an array or a slice.
-    pub fn element_stats(&self, at: Viewpoint, array: &Expression) -> Result<ElementStats> {
-        match self.buffer(at, array) {
-            Ok(buffer) => return Ok(buffer.stats(array)),
-            // Some of its elements may have values all the same.
-            Err(Error::Value(_) | Error::GdbRefused(_)) if self.is_array(array) => {}
+        let at = self.viewpoint()?;
+        let mut tally = Tally::new(expression, Population::Elements { first_infinite: None });
+        match self.buffer(at, expression) {
+            Ok(buffer) => return Ok(buffer.stats(tally.stats)),
+            Err(error @ (Error::Value(_) | Error::GdbRefused(_))) if is_array => {
+                debug!(%error, "elements are read one by one, since some may have values");
+            }
             Err(other) => return Err(other),
         }
-        let mut tally = Tally::new(array);
-        self.each_element(at, array, |index, reading| {
-            tally.add(index, reading.value.clone().map(|value| (value, reading.doubt().is_some())));
+        self.each_element(at, expression, |index, reading| {
+            let number = reading.value().map(|value| (value.clone(), reading.doubt().is_some()));
+            tally.add(Position::Index(index), number);
         })?;
-        let element =
-            |found: &Option<_>| found.clone().map(|(value, index)| Element { value, index });
-        let Stats {
-            expression, count, unevaluated, doubtful, nan, infinite, mean, histogram, ..
-        } = tally.summary();
-        Ok(ElementStats {
-            expression,
-            count,
-            unevaluated,
-            doubtful,
-            nan,
-            infinite,
-            first_nan: tally.first_nan,
-            first_infinite: tally.first_infinite,
-            min: element(&tally.min),
-            max: element(&tally.max),
-            mean,
-            histogram,
-        })
+        Ok(tally.finish())
     }
 }
 
 impl Buffer {
-    fn stats(&self, expression: &Expression) -> ElementStats {
-        let (numbers, mut others) = (&self.numbers, [(0, None); 2]);
+    /// Fills in empty `stats`. A buffer can have billions of elements, so they are compared as
+    /// floats, and exactly only where rounding makes two large integers look equal.
+    fn stats(&self, mut stats: Stats) -> Stats {
+        let numbers = &self.numbers;
+        let position = |index: usize| Position::Index(self.first + index as i64);
         let mut extremes = [(f64::INFINITY, None), (f64::NEG_INFINITY, None)];
         for (index, value) in numbers.iter().enumerate() {
             if !value.is_finite() {
-                let (count, first) = &mut others[usize::from(value.is_infinite())];
-                (*count, *first) = (*count + 1, first.or(Some(self.first + index as i64)));
+                count_non_finite(&mut stats, value, position(index));
             } else if value < extremes[0].0 || value > extremes[1].0 || numbers.is_rounded(value) {
-                for ((best, at), beats) in
-                    extremes.iter_mut().zip([Ordering::Less, Ordering::Greater])
-                {
+                for ((best, at), beats) in extremes.iter_mut().zip([Less, Greater]) {
                     let order = match *at {
                         Some(at) if value == *best && numbers.is_rounded(value) => {
                             numbers.exact(index).compare(&numbers.exact(at))
@@ -142,57 +97,47 @@ impl Buffer {
                 }
             }
         }
-        let [min, max] = extremes.map(|(_, at)| {
-            at.map(|at| Element { value: numbers.exact(at), index: self.first + at as i64 })
-        });
-        let (finite, [(nan, first_nan), (infinite, first_infinite)]) =
-            (numbers.iter().filter(|own| own.is_finite()), others);
-        let found =
-            min.as_ref().map(|_| spread(finite, extremes[0].0, extremes[1].0, numbers.is_whole()));
-        let ((mean, histogram), expression) = (found.unwrap_or_default(), expression.text.clone());
-        let (count, unevaluated, doubtful) = (numbers.len() as u64, 0, 0);
-        ElementStats {
-            expression,
-            count,
-            unevaluated,
-            doubtful,
-            nan,
-            infinite,
-            first_nan,
-            first_infinite,
-            min,
-            max,
-            mean,
-            histogram,
+        let extreme = |index| Extreme { value: numbers.exact(index), position: position(index) };
+        [stats.min, stats.max] = extremes.map(|(_, index)| index.map(extreme));
+        stats.count = numbers.len() as u64;
+        with_histogram(stats, numbers.iter().filter(|value| value.is_finite()))
+    }
+}
+
+#[inline]
+fn count_non_finite(stats: &mut Stats, value: f64, position: Position) {
+    if value.is_nan() {
+        stats.nan += 1;
+        stats.first_nan.get_or_insert(position);
+    } else {
+        stats.infinite += 1;
+        if let Population::Elements { first_infinite } = &mut stats.population {
+            first_infinite.get_or_insert(position);
         }
     }
 }
 
-/// The mean and the histogram of finite values.
-fn spread(
-    values: impl Iterator<Item = f64> + Clone,
-    low: f64,
-    high: f64,
-    is_whole: bool,
-) -> (Option<f64>, Vec<Bin>) {
-    let (count, width) = match is_whole {
-        true => {
+/// Adds the mean and the histogram of the finite `values` to stats that have their extremes.
+fn with_histogram(stats: Stats, values: impl Iterator<Item = f64> + Clone) -> Stats {
+    let bound = |extreme: &Option<Extreme>| extreme.as_ref()?.value.as_f64();
+    let (Some(low), Some(high)) = (bound(&stats.min), bound(&stats.max)) else { return stats };
+    let (count, width) = match &stats.min {
+        Some(min) if min.value.as_integer().is_some() => {
             let width = ((high - low + 1.0) / BINS as f64).ceil();
             (((high - low) / width) as usize + 1, width)
         }
-        false if low == high => (1, 0.0),
-        false => (BINS, high / BINS as f64 - low / BINS as f64),
+        _ if low == high => (1, 0.0),
+        _ => (BINS, high / BINS as f64 - low / BINS as f64),
     };
     let edge = |index: usize| low + width * index as f64;
-    let mut bins: Vec<_> =
-        (0..count).map(|index| Bin { from: edge(index), to: edge(index + 1), count: 0 }).collect();
-    let mut sum = 0.0;
+    let bin = |index| Bin { from: edge(index), to: edge(index + 1), count: 0 };
+    let (mut histogram, mut sum) = (Vec::from_iter((0..count).map(bin)), 0.0);
     for value in values.clone() {
-        bins[(((value - low) / width) as usize).min(count - 1)].count += 1;
+        histogram[(((value - low) / width) as usize).min(count - 1)].count += 1;
         sum += value;
     }
     // Dividing first loses digits, so it is kept for sums that overflow.
-    let total = bins.iter().map(|bin| bin.count).sum::<u64>() as f64;
+    let total = histogram.iter().map(|bin| bin.count).sum::<u64>() as f64;
     let mean = if sum.is_finite() { sum / total } else { values.map(|value| value / total).sum() };
-    (Some(mean.clamp(low, high)), bins)
+    Stats { mean: Some(mean.clamp(low, high)), histogram, ..stats }
 }

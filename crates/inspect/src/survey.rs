@@ -1,12 +1,13 @@
 //! Evaluates one expression in many threads.
 
 use crate::{Bindings, Expression, Frame, Inspector, Thread, Viewpoint};
+use tracing::debug;
 use warpdbg_report::{Error, Result, Scalar};
 use warpdbg_target::{Lane, Machine, Modules, Snapshot, Warp};
 
 const PROGRESS_EVERY: usize = 1 << 14;
 
-/// The lanes of these warps, in order.
+/// Returns the lanes of these warps, in order.
 pub fn every_lane(machine: &dyn Machine, warps: &[Warp]) -> Result<Vec<Lane>> {
     let mut lanes = Vec::new();
     for warp in warps {
@@ -27,26 +28,43 @@ pub struct FrameChoice {
 }
 
 impl FrameChoice {
-    /// Failing that frame, a thread answers from its first that knows the names.
-    pub fn look<T>(
+    /// Evaluates in a thread's matching frame or, failing that, in its first that knows the names.
+    pub fn evaluate<T>(
         &self,
         thread: &Thread<'_>,
-        look: impl Fn(&Frame<'_>) -> Result<T>,
+        read: impl Fn(&Frame<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut alike = thread.frames().filter(|frame| *frame.source().function == self.function);
-        match alike.nth(self.skip).map(|frame| look(&frame)) {
+        match alike.nth(self.skip).map(|frame| read(&frame)) {
             None | Some(Err(Error::NoSuchVariable { .. })) => {}
             Some(answer) => return answer,
         }
-        let answers = thread.frames().map(|frame| look(&frame));
-        answers
-            .reduce(|best, next| best.or(next))
-            .unwrap_or_else(|| Err(Error::no_such("frame", 0)))
+        let first_answer = thread.frames().map(|frame| read(&frame)).reduce(Result::or);
+        first_answer.unwrap_or_else(|| Err(Error::no_such("frame", 0)))
     }
 }
 
-/// A number, and whether it is in doubt. `None` if the thread has none.
-pub(crate) type Sample = Option<(Scalar, bool)>;
+/// A thread's number and whether it is in doubt, or `None` if the thread has no value.
+pub(crate) type MaybeNumber = Option<(Scalar, bool)>;
+
+/// The errors of one expression in many threads. They count only if every thread has one.
+#[derive(Default)]
+pub(crate) struct ThreadErrors {
+    last: Option<Error>,
+    has_succeeded: bool,
+}
+
+impl ThreadErrors {
+    pub fn keep<T>(&mut self, result: Result<T>) -> Option<T> {
+        self.has_succeeded |= result.is_ok();
+        result.map_err(|error| self.last = Some(error)).ok()
+    }
+
+    pub fn fail_if_in_all(self) -> Result<()> {
+        self.last.iter().for_each(|error| debug!(%error, "some threads have no value"));
+        self.last.filter(|_| !self.has_succeeded).map_or(Ok(()), Err)
+    }
+}
 
 impl Inspector<'_> {
     pub fn frame_choice(&self) -> Result<FrameChoice> {
@@ -57,49 +75,46 @@ impl Inspector<'_> {
         self.in_frame(at, |frame| {
             let function = frame.source().function.to_string();
             let inner = frame.thread.frames().take(at.frame);
-            Ok(FrameChoice {
-                skip: inner.filter(|inner| *inner.source().function == function).count(),
-                function,
-            })
+            let skip = inner.filter(|inner| *inner.source().function == function).count();
+            Ok(FrameChoice { function, skip })
         })
     }
 
-    /// Looks at a lane with code but no state. What is known that way costs no reading.
+    /// Looks at a lane as a thread that has code but no state, which costs no read of the target.
     pub fn without_reading<T>(&self, lane: Lane, look: impl FnOnce(&Thread<'_>) -> T) -> Result<T> {
-        let blank = Snapshot::blank(
-            lane.thread,
-            Modules(self.machine()?.image_at(lane.pc).into_iter().collect()),
-        );
+        let modules = Modules(self.machine()?.image_at(lane.pc).into_iter().collect());
+        let blank = Snapshot::blank(lane.thread, modules);
         Ok(look(&self.thread_on(&blank, lane)))
     }
 
-    /// The value in every resident thread. A mistake counts only if it is one in all of them.
+    /// Visits the value of an expression in every resident thread.
+    ///
+    /// An error in one thread, such as a name that is not in scope on its line, only leaves that
+    /// thread without a value. The survey fails if the expression is an error in all of them.
     pub(crate) fn survey(
         &self,
         expression: &Expression,
-        mut visit: impl FnMut(&Lane, Sample),
+        mut visit: impl FnMut(&Lane, MaybeNumber),
     ) -> Result<()> {
         let (machine, choice) = (self.machine()?, self.frame_choice()?);
         let lanes = every_lane(machine, &machine.warps(None)?)?;
         let bindings = Bindings::new(expression);
-        let sample = |thread: &Thread<'_>| choice.look(thread, |frame| bindings.number(frame));
+        let sample = |thread: &Thread<'_>| choice.evaluate(thread, |frame| bindings.number(frame));
         let needs_state =
             |lane: &Lane| !matches!(self.without_reading(*lane, sample), Ok(Ok(Some(_))));
         let to_read = if lanes.iter().any(needs_state) { lanes.as_slice() } else { &[] };
         let try_out = |thread: &Thread<'_>| drop(sample(thread));
         self.reading_many(to_read, try_out, |machine| {
-            let (mut mistake, mut understood) = (None, false);
+            let mut errors = ThreadErrors::default();
             for (done, lane) in lanes.iter().enumerate() {
                 self.show_progress(done, lanes.len(), "threads")?;
-                let result = sample(&self.thread_on(machine, *lane));
-                understood |= result.is_ok();
-                visit(lane, result.unwrap_or_else(|error| mistake.replace(error).and(None)));
+                visit(lane, errors.keep(sample(&self.thread_on(machine, *lane))).flatten());
             }
-            mistake.filter(|_| !understood).map_or(Ok(()), Err)
+            errors.fail_if_in_all()
         })
     }
 
-    /// Also the place where long work is cancelled.
+    /// Reports the progress of a long loop now and then, and fails if the user has cancelled it.
     pub fn show_progress(&self, done: usize, all: usize, what: &str) -> Result<()> {
         if done % PROGRESS_EVERY == PROGRESS_EVERY - 1 {
             self.context.progress(format!("{done} of {all} {what}"));
@@ -108,7 +123,7 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    /// The same, between the chunks of a bulk read.
+    /// Reports the progress of a bulk read, and fails if the user has cancelled it.
     pub fn show_bytes_read(&self, done: u64, all: u64) -> Result<()> {
         if done > 0 {
             self.context.progress(format!("{} of {} MiB", done >> 20, all >> 20));

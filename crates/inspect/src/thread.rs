@@ -1,30 +1,38 @@
 //! One GPU thread: its calls, and the registers that each of them had.
 
-use crate::value::Gap;
+use crate::value::no_value;
 use crate::{ArgumentNames, Frame};
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
+use tracing::debug;
 use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_dwarf::{Assignment, Callee, Saved, UnassignedArguments, UnwindRow};
-use warpdbg_report::UnknownReason;
+use warpdbg_report::NoValue;
 use warpdbg_sass::Control;
 use warpdbg_target::{Code, Lane, Machine, ThreadState};
 
-/// Reads nothing until it is asked to, so that a coordinate test over a million threads is cheap.
+/// One GPU thread. It reads nothing until it is asked to, so that a test of coordinates over a
+/// million threads is cheap.
 pub struct Thread<'a> {
     pub machine: &'a dyn Machine,
     pub lane: Lane,
     /// Lets expressions name a kernel's arguments in a build without `-G`.
     pub argument_names: Option<&'a ArgumentNames>,
     pub(crate) innermost: Call,
-    state: OnceCell<Result<Arc<ThreadState>, Gap>>,
+    unwound: Unwound,
+}
+
+/// What has been read or worked out of a thread's stack so far.
+#[derive(Default)]
+struct Unwound {
+    state: OnceCell<Result<Arc<ThreadState>, NoValue>>,
     callers: OnceCell<Vec<Call>>,
-    /// For each call, innermost first.
+    /// The unassigned arguments that each call has received, innermost first.
     received: OnceCell<Vec<UnassignedArguments>>,
     /// The canonical frame address of each call, innermost first, as far as it has been needed.
-    frame_addresses: RefCell<Vec<Result<u64, Gap>>>,
+    frame_addresses: RefCell<Vec<Result<u64, NoValue>>>,
 }
 
 /// A function that is running. Inlined calls are not counted.
@@ -51,46 +59,37 @@ fn follows_driver_call(Code { image, function, offset }: &Code) -> bool {
         }
 }
 
-/// Where the hardware has a word now.
+/// Where the hardware has a word of a call now, once the calls inside it have been unwound.
 #[derive(Debug, Clone, Copy)]
-pub enum Raw {
+pub(crate) enum WordLocation {
     Register(Register),
     Local(u64),
 }
-
-const UNSUPPORTED: Gap = Gap::Unknown(UnknownReason::Unsupported);
 
 impl<'a> Thread<'a> {
     pub fn new(machine: &'a dyn Machine, lane: Lane) -> Self {
         // In the driver, a thread's PC is the address that it will return to.
         let innermost =
             Call::at(machine, if lane.is_in_driver() { lane.pc.previous() } else { lane.pc });
-        let (state, callers, received, frame_addresses) = Default::default();
-        Self {
-            machine,
-            lane,
-            argument_names: None,
-            innermost,
-            state,
-            callers,
-            received,
-            frame_addresses,
-        }
+        Self { machine, lane, argument_names: None, innermost, unwound: Unwound::default() }
     }
 
-    pub fn state(&self) -> Result<&ThreadState, Gap> {
-        let state = self.state.get_or_init(|| Ok(self.machine.state(self.lane.thread)?));
-        state.as_deref().map_err(|gap| *gap)
+    pub fn state(&self) -> Result<&ThreadState, NoValue> {
+        let state = self
+            .unwound
+            .state
+            .get_or_init(|| self.machine.state(self.lane.thread).map_err(no_value));
+        state.as_deref().map_err(|why| *why)
     }
 
     fn callers(&self) -> &[Call] {
-        self.callers.get_or_init(|| {
+        self.unwound.callers.get_or_init(|| {
             let returns = self.state().iter().flat_map(|state| &state.returns).collect::<Vec<_>>();
             returns.into_iter().map(|pc| Call::at(self.machine, pc.previous())).collect()
         })
     }
 
-    /// 0 is the innermost.
+    /// Returns the call at this depth. The innermost is at 0.
     pub fn call(&self, depth: usize) -> Option<&Call> {
         depth.checked_sub(1).map_or(Some(&self.innermost), |caller| self.callers().get(caller))
     }
@@ -104,42 +103,54 @@ impl<'a> Thread<'a> {
         self.calls().find_map(|call| call.code.as_ref().filter(is_kernel))
     }
 
-    /// Innermost first, inlined calls included.
+    /// Returns the thread's frames, innermost first, inlined calls included.
     pub fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
         self.calls().enumerate().flat_map(move |(depth, call)| Frame::all_of(self, depth, call))
     }
 
-    /// The backtrace leaves out driver code, which does not keep registers as `.debug_frame` says.
+    /// Returns whether the thread is in driver code, which does not keep registers as
+    /// `.debug_frame` says, and which the backtrace leaves out.
     fn is_in_driver(&self) -> bool {
         let after_call = || self.innermost.code.as_ref().is_some_and(follows_driver_call);
         self.lane.is_in_driver() || (!self.lane.halted && after_call())
     }
 
-    fn unwind_row(&self, depth: usize) -> Result<Arc<UnwindRow>, Gap> {
+    fn unwind_row(&self, depth: usize) -> Result<Arc<UnwindRow>, NoValue> {
         let code = self.call(depth).and_then(|call| call.code.as_ref());
-        code.and_then(|code| code.function.unwind_row(code.offset)).ok_or(UNSUPPORTED)
+        let row = code.and_then(|code| code.function.unwind_row(code.offset));
+        row.ok_or(NoValue::Unsupported).inspect_err(|_| debug!(depth, "a call cannot be unwound"))
     }
 
-    /// What stack variables are counted from. On a GPU, that is the caller's stack pointer.
-    pub fn frame_address(&self, depth: usize) -> Result<u64, Gap> {
+    /// Returns the address that a call's stack variables are counted from. On a GPU, that is the
+    /// caller's stack pointer.
+    pub fn frame_address(&self, depth: usize) -> Result<u64, NoValue> {
         if let Some(depot) = self.in_call(depth, |call| Some(call.depot())) {
             return Ok(depot);
         }
         loop {
-            let next = self.frame_addresses.borrow().len();
+            let next = self.unwound.frame_addresses.borrow().len();
             if next > depth {
-                return self.frame_addresses.borrow()[depth];
+                return self.unwound.frame_addresses.borrow()[depth];
             }
             let address = self.unwind_row(next).and_then(|row| {
-                // The variables are still in memory; it is we who cannot find them.
-                let base = self.register(next, row.cfa_register).map_err(Gap::unknown_place)?;
-                Ok(u64::from(base).wrapping_add_signed(row.cfa_offset))
+                let base = self.base_address(next, row.cfa_register)?;
+                Ok(base.wrapping_add_signed(row.cfa_offset))
             });
-            self.frame_addresses.borrow_mut().push(address);
+            self.unwound.frame_addresses.borrow_mut().push(address);
         }
     }
 
-    pub fn register(&self, depth: usize, register: Register) -> Result<u32, Gap> {
+    /// Reads a register that local memory is addressed from. If that is lost, what lies there is
+    /// not dead: it is we who cannot find it.
+    fn base_address(&self, depth: usize, register: Register) -> Result<u64, NoValue> {
+        match self.register(depth, register) {
+            Err(NoValue::Dead(_)) => Err(NoValue::Unreadable),
+            base => base.map(u64::from),
+        }
+    }
+
+    /// Reads a register as the call at this depth had it.
+    pub fn register(&self, depth: usize, register: Register) -> Result<u32, NoValue> {
         match depth.checked_sub(1) {
             Some(callee) if register == Register::STACK_POINTER => {
                 Ok(self.frame_address(callee)? as u32)
@@ -148,9 +159,14 @@ impl<'a> Thread<'a> {
         }
     }
 
-    fn locate_register(&self, depth: usize, mut register: Register) -> Result<Raw, Gap> {
+    /// Follows a caller's register inwards through the calls that have moved or saved it.
+    fn locate_register(
+        &self,
+        depth: usize,
+        mut register: Register,
+    ) -> Result<WordLocation, NoValue> {
         if self.is_in_driver() {
-            return Err(Gap::NOT_SAVED);
+            return Err(NoValue::NOT_SAVED);
         }
         for callee in
             (0..depth).rev().filter(move |_| register != Register::General(Register::ZERO))
@@ -158,42 +174,44 @@ impl<'a> Thread<'a> {
             match self.unwind_row(callee)?.saved(register) {
                 Saved::In(other) => register = other,
                 Saved::OnStack(offset) => {
-                    return Ok(Raw::Local(self.frame_address(callee)?.wrapping_add_signed(offset)));
+                    return Ok(WordLocation::Local(
+                        self.frame_address(callee)?.wrapping_add_signed(offset),
+                    ));
                 }
-                Saved::Lost => return Err(Gap::NOT_SAVED),
+                Saved::Lost => return Err(NoValue::NOT_SAVED),
             }
         }
-        Ok(Raw::Register(register))
+        Ok(WordLocation::Register(register))
     }
 
-    pub fn locate(&self, depth: usize, place: Place) -> Result<Raw, Gap> {
+    pub(crate) fn locate(&self, depth: usize, place: Place) -> Result<WordLocation, NoValue> {
         match place {
             Place::Register(register) | Place::UpperHalf(register) => {
                 self.locate_register(depth, register)
             }
             Place::Slot { base, offset } => {
-                let base =
-                    self.register(depth, Register::General(base)).map_err(Gap::unknown_place)?;
-                Ok(Raw::Local(u64::from(base) + u64::from(offset)))
+                let base = self.base_address(depth, Register::General(base))?;
+                Ok(WordLocation::Local(base + u64::from(offset)))
             }
-            Place::Unsupported => Err(UNSUPPORTED),
+            Place::Unsupported => Err(NoValue::Unsupported),
         }
     }
 
-    pub fn word(&self, raw: Raw) -> Result<u32, Gap> {
-        let unreadable = Gap::Unknown(UnknownReason::Unreadable);
-        match raw {
-            Raw::Local(address) => {
+    pub(crate) fn word(&self, location: WordLocation) -> Result<u32, NoValue> {
+        match location {
+            WordLocation::Local(address) => {
                 Ok(little_endian(&self.memory(Space::Local, address, 4)?) as u32)
             }
-            Raw::Register(own @ (Register::General(_) | Register::Predicate(_))) => {
-                let whole = || self.state()?.registers.get(own).ok_or(unreadable);
-                self.machine.sampled_register(own).map_or_else(whole, Ok)
+            WordLocation::Register(register @ (Register::General(_) | Register::Predicate(_))) => {
+                let whole = || self.state()?.registers.get(register).ok_or(NoValue::Unreadable);
+                self.machine.sampled_register(register).map_or_else(whole, Ok)
             }
             // The lanes that are running may have reused it.
-            Raw::Register(_) if !self.lane.active => Err(unreadable),
-            Raw::Register(uniform) => {
-                self.machine.uniform_registers(self.lane.thread)?.get(uniform).ok_or(unreadable)
+            WordLocation::Register(_) if !self.lane.active => Err(NoValue::Unreadable),
+            WordLocation::Register(uniform) => {
+                let registers =
+                    self.machine.uniform_registers(self.lane.thread).map_err(no_value)?;
+                registers.get(uniform).ok_or(NoValue::Unreadable)
             }
         }
     }
@@ -206,13 +224,13 @@ impl<'a> Thread<'a> {
         }
     }
 
-    pub fn memory(&self, space: Space, address: u64, size: usize) -> Result<Vec<u8>, Gap> {
+    pub fn memory(&self, space: Space, address: u64, size: usize) -> Result<Vec<u8>, NoValue> {
         let (space, address) =
             self.resolve(if space == Space::Constant { Space::Global } else { space }, address);
-        Ok(self.machine.memory(self.lane.thread, space, address, size)?)
+        self.machine.memory(self.lane.thread, space, address, size).map_err(no_value)
     }
 
-    /// What the call at this depth may have got unassigned from its callers.
+    /// Returns which arguments the call at this depth may have got unassigned from its callers.
     pub fn received(&self, depth: usize) -> &UnassignedArguments {
         let follow = || {
             let mut all = vec![UnassignedArguments::default()];
@@ -225,13 +243,15 @@ impl<'a> Thread<'a> {
             all
         };
         match self.call(depth).and_then(|call| call.code.as_ref()) {
-            Some(code) if !code.function.is_kernel => &self.received.get_or_init(follow)[depth],
+            Some(code) if !code.function.is_kernel => {
+                &self.unwound.received.get_or_init(follow)[depth]
+            }
             _ => UnassignedArguments::NONE,
         }
     }
 
-    /// Whether these bits of local memory, counted from `address`, have been assigned. Bits that
-    /// belong to no variable of any running call are in doubt.
+    /// Returns whether these bits of local memory, counted from `address`, have been assigned. Bits
+    /// that belong to no variable of any running call are in doubt.
     pub fn stack_assignment(&self, address: u64, bits: Range<u64>) -> Assignment {
         for (depth, call) in self.calls().enumerate() {
             let (Some(code), Ok(frame)) = (&call.code, self.frame_address(depth)) else { break };

@@ -6,35 +6,32 @@ use warpdbg_source::types::{FloatFormat, Kind, Member, Type};
 use warpdbg_target::{Focus, HostScope};
 
 impl Inspector<'_> {
-    /// `text` is an expression, or the name of a type.
+    /// Describes the type of an expression, or the type that `text` names.
     pub fn describe_type(&self, text: &str, in_full: bool) -> Result<String> {
         let Some(Focus::Gpu(_)) = self.focus else {
             let host = self.host()?;
             if let Some(Focus::Host(thread)) = self.focus {
                 host.select_frame(HostScope { thread, frame: self.frame })?;
             }
-            return host
-                .console(&format!("{} {text}", if in_full { "ptype" } else { "whatis" }))
-                .map(|text| text.trim_end().to_owned());
+            let command = if in_full { "ptype" } else { "whatis" };
+            return Ok(host.console(&format!("{command} {text}"))?.trim_end().to_owned());
         };
         let ty = self.in_frame(self.viewpoint()?, |frame| {
             let of = |text: &str| frame.type_of(&Expression::parse(text)?);
             of(text).or_else(|error: Error| {
                 let module = frame.code().map(|code| &code.image.module);
-                let is_function = module.is_some_and(|own| !own.functions_named(text).is_empty());
-                let hint = || format!("{text} is a function; `list {text}` shows its declaration");
-                of(&format!("*({text} *)0")).or(Err(if is_function {
-                    Error::Value(ValueError::Other(hint()))
-                } else {
-                    error
-                }))
+                let is_function =
+                    module.is_some_and(|module| !module.functions_named(text).is_empty());
+                let error =
+                    if is_function { ValueError::Function(text.into()).into() } else { error };
+                of(&format!("*({text} *)0")).or(Err(error))
             })
         })?;
         Ok(format!("type = {}{}", ty.name, if in_full { definition(&ty) } else { String::new() }))
     }
 }
 
-/// That of the struct or enumeration which it is, holds or points to.
+/// Returns the definition of the struct, enum or typedef that a type is, holds or points to.
 fn definition(ty: &Type) -> String {
     /// Damaged debug information can make a pointer its own target.
     const MAX_STEPS: usize = 16;
@@ -57,19 +54,12 @@ fn definition(ty: &Type) -> String {
         Kind::Integer { signed } if size <= 8 => {
             return format!("  // {name} is {}", Type::integer(size, signed).name);
         }
-        Kind::Float(format @ (FloatFormat::Single | FloatFormat::Double)) => {
-            return format!(
-                "  // {name} is {}",
-                if format == FloatFormat::Single { "float" } else { "double" }
-            );
-        }
+        Kind::Float(FloatFormat::Single) => return format!("  // {name} is float"),
+        Kind::Float(FloatFormat::Double) => return format!("  // {name} is double"),
         _ => return String::new(),
     };
-    let head = if name == ty.name {
-        String::new()
-    } else {
-        format!("\n{}", name.trim_start_matches("const "))
-    };
+    let inner_name = name.trim_start_matches("const ");
+    let head = if name == ty.name { String::new() } else { format!("\n{inner_name}") };
     format!("{head} {{\n{lines}}}  // {size} bytes")
 }
 

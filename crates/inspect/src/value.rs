@@ -1,81 +1,44 @@
 //! A typed value that has been found but perhaps not read.
 
 use crate::Frame;
-use crate::recomputed::Kept;
+use crate::number::is_signed;
+use crate::recomputed::PtxValue;
 use std::sync::Arc;
+use tracing::debug;
 use warpdbg_cuda::{Place, Space};
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_dwarf::{Assignment, DeadCause, DeadReason, Doubt, Piece};
-use warpdbg_report::UnknownReason;
+use warpdbg_dwarf::{Assignment, Doubt, Piece};
+use warpdbg_report::NoValue;
 use warpdbg_source::types::{BitField, Kind, Member, Type};
 use warpdbg_target::Unavailable;
 
-/// Why there is no value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Gap {
-    Dead(DeadCause),
-    Unknown(UnknownReason),
-    /// It was computed from something that nothing has set.
-    Spoiled,
-    /// The same in a rerun, where that may also be something that only the GPU knew.
-    Unknowable,
-    /// The value lies in a virtual base, and the class of the complete object was not found.
-    UnknownClass,
-    /// An element that its array does not have.
-    Outside {
-        index: i64,
-        length: u64,
-    },
-}
-
-impl Gap {
-    pub const NOT_SAVED: Self = Self::Dead(DeadCause { reason: DeadReason::NotSaved, line: None });
-    pub const UNASSIGNED: Self =
-        Self::Dead(DeadCause { reason: DeadReason::Unassigned, line: None });
-
-    /// For a value in memory whose address is what is missing.
-    pub fn unknown_place(self) -> Self {
-        match self {
-            Self::Dead(_) => Self::Unknown(UnknownReason::Unreadable),
-            unknown => unknown,
-        }
-    }
-}
-
-impl From<Unavailable> for Gap {
-    fn from(why: Unavailable) -> Self {
-        Self::Unknown(match why {
-            Unavailable::NotCaptured => UnknownReason::NotInDump,
-            Unavailable::Unreadable => UnknownReason::Unreadable,
-        })
-    }
-}
-
+/// A typed place or result in one frame. [`Frame::load`] reads its bytes.
 #[derive(Debug, Clone)]
 pub struct Value {
     pub ty: Arc<Type>,
     pub storage: Storage,
     pub bits: Option<BitField>,
     pub doubt: Doubt,
-    /// The value was reached through a pointer, so it may be a base within an object of a derived class.
+    /// Whether the value was reached through a pointer, and so may be a base of a derived object.
     pub may_be_base: bool,
 }
 
+/// Where the bytes of a [`Value`] are.
 #[derive(Debug, Clone)]
 pub enum Storage {
     Memory(Space, u64),
-    /// In registers and spill slots, from this byte of them on.
+    /// In registers and spill slots, from this byte offset on.
     Pieces(Arc<[Piece]>, u64),
-    /// In the interpreter's registers, from this byte of them on.
-    Kept(Arc<Kept>, u64),
+    /// In the interpreter's registers, from this byte offset on.
+    Ptx(Arc<PtxValue>, u64),
     Computed(Vec<u8>),
-    Missing(Gap),
+    Missing(NoValue),
 }
 
 /// The bytes of a value.
 pub struct Loaded {
     pub bytes: Vec<u8>,
-    /// The registers and slots that they came from.
+    /// The registers and slots that the bytes came from.
     pub places: Vec<Place>,
     pub doubt: Doubt,
 }
@@ -85,63 +48,67 @@ impl Value {
         Self { ty, storage, bits: None, doubt: Doubt::NONE, may_be_base: false }
     }
 
-    /// An integer, or the bits of a float, cut to the size of its type.
+    pub(crate) fn missing(ty: Arc<Type>, why: NoValue) -> Self {
+        Self::new(ty, Storage::Missing(why))
+    }
+
+    pub(crate) fn in_pieces(ty: Arc<Type>, pieces: &[Piece]) -> Self {
+        Self::new(ty, Storage::Pieces(pieces.into(), 0))
+    }
+
+    /// Makes a value from an integer or the bits of a float, cut to the size of its type.
     pub fn computed(ty: Arc<Type>, bits: u128) -> Self {
         let bytes = bits.to_le_bytes().into_iter().take(ty.size as usize).collect();
         Self::new(ty, Storage::Computed(bytes))
     }
 
-    /// The value of this type that lies `offset` bytes further on.
+    /// Returns the value of this type that lies `offset` bytes further on.
     pub fn part(&self, ty: Arc<Type>, offset: u64) -> Self {
+        use Storage::{Computed, Memory, Missing, Pieces, Ptx};
         let storage = match &self.storage {
-            Storage::Memory(space, address) => {
-                Storage::Memory(*space, address.wrapping_add(offset))
-            }
-            Storage::Pieces(pieces, start) => {
-                Storage::Pieces(pieces.clone(), start.saturating_add(offset))
-            }
-            Storage::Kept(kept, start) => Storage::Kept(kept.clone(), start.saturating_add(offset)),
-            Storage::Computed(bytes) => {
-                Storage::Computed(bytes.get(offset as usize..).unwrap_or_default().to_vec())
-            }
-            missing => missing.clone(),
+            Memory(space, address) => Memory(*space, address.wrapping_add(offset)),
+            Pieces(pieces, start) => Pieces(pieces.clone(), start.saturating_add(offset)),
+            Ptx(held, start) => Ptx(held.clone(), start.saturating_add(offset)),
+            Computed(bytes) => Computed(bytes.get(offset as usize..).unwrap_or_default().to_vec()),
+            Missing(why) => Missing(*why),
         };
-        Self { ty, storage, bits: None, doubt: self.doubt, may_be_base: false }
+        Self { doubt: self.doubt, ..Self::new(ty, storage) }
     }
 
-    /// The element of this type that lies `index` elements further on.
+    /// Returns the element of this type that lies `index` elements further on.
     pub fn element(&self, ty: &Arc<Type>, index: u64) -> Self {
         Self { may_be_base: self.may_be_base, ..self.part(ty.clone(), index.wrapping_mul(ty.size)) }
     }
 
-    /// A member at its place in a complete object. [`Frame::member_of`] finds virtual bases too.
+    /// Returns a member of a complete object. [`Frame::member_of`] finds virtual bases too.
     pub fn member(&self, member: &Member) -> Self {
         Self { bits: member.bits, ..self.part(member.ty.clone(), member.offset) }
     }
 
-    /// The bits that it occupies, from its first byte.
-    pub fn bit_range(&self) -> std::ops::Range<u64> {
+    /// Returns the bits that the value occupies, counted from its first byte.
+    pub(crate) fn bit_range(&self) -> std::ops::Range<u64> {
         let field = |bits: BitField| bits.shift.into()..u64::from(bits.shift + bits.width);
         self.bits.map_or(0..self.ty.size.saturating_mul(8), field)
     }
 }
 
 impl Frame<'_> {
-    pub fn load(&self, value: &Value) -> Result<Loaded, Gap> {
+    /// Reads the bytes of a value. Memory that is unassigned on every path has no value, and
+    /// memory that is so on some paths has a doubtful one.
+    pub fn load(&self, value: &Value) -> Result<Loaded, NoValue> {
         let size = value.bit_range().end.div_ceil(8) as usize;
         let mut loaded = Loaded { bytes: Vec::new(), places: Vec::new(), doubt: value.doubt };
         match &value.storage {
-            Storage::Missing(gap) => return Err(*gap),
-            Storage::Kept(kept, start) => loaded.bytes = kept.load(*start, value.bit_range())?,
+            Storage::Missing(why) => return Err(*why),
+            Storage::Ptx(kept, start) => loaded.bytes = kept.load(*start, value.bit_range())?,
             Storage::Computed(bytes) => {
-                loaded.bytes =
-                    bytes.get(..size).ok_or(Gap::Unknown(UnknownReason::Unreadable))?.to_vec();
+                loaded.bytes = bytes.get(..size).ok_or(NoValue::Unreadable)?.to_vec();
             }
             Storage::Memory(space, address) => {
                 match self.assignment(value) {
-                    Assignment::Never => return Err(self.unset_gap(value)),
+                    Assignment::Never => return Err(self.why_unset(value)),
                     Assignment::Sometimes if self.is_recomputed() => {
-                        return Err(self.unset_gap(value));
+                        return Err(self.why_unset(value));
                     }
                     Assignment::Sometimes => loaded.doubt |= Doubt::UNASSIGNED,
                     Assignment::Always => {}
@@ -158,17 +125,15 @@ impl Frame<'_> {
         Ok(loaded)
     }
 
-    /// On a GPU, only the stack makes a claim about assignment.
+    /// Returns whether a value in memory has been assigned. A GPU can tell only for the stack.
     pub fn assignment(&self, value: &Value) -> Assignment {
-        match value.storage {
-            Storage::Memory(space, address) if self.is_recomputed() => self
-                .thread
-                .exact_assignment(space, address, value.bit_range())
-                .unwrap_or(Assignment::Always),
-            Storage::Memory(space, address) => match self.thread.resolve(space, address) {
-                (Space::Local, address) => self.thread.stack_assignment(address, value.bit_range()),
-                _ => Assignment::Always,
-            },
+        let Storage::Memory(space, address) = value.storage else { return Assignment::Always };
+        if self.is_recomputed() {
+            let exact = self.thread.exact_assignment(space, address, value.bit_range());
+            return exact.unwrap_or(Assignment::Always);
+        }
+        match self.thread.resolve(space, address) {
+            (Space::Local, address) => self.thread.stack_assignment(address, value.bit_range()),
             _ => Assignment::Always,
         }
     }
@@ -179,7 +144,7 @@ impl Frame<'_> {
         start: u64,
         size: usize,
         into: &mut Loaded,
-    ) -> Result<(), Gap> {
+    ) -> Result<(), NoValue> {
         let mut skip = start as usize;
         for piece in pieces {
             let wanted = size - into.bytes.len();
@@ -191,53 +156,65 @@ impl Frame<'_> {
             }
             skip = skip.saturating_sub(piece.size as usize);
         }
-        if into.bytes.len() == size { Ok(()) } else { Err(Gap::Unknown(UnknownReason::Unreadable)) }
+        if into.bytes.len() == size { Ok(()) } else { Err(NoValue::Unreadable) }
     }
 
-    /// In a caller, the first place may have been lost while another survives.
-    fn read_piece(&self, piece: &Piece) -> Result<(Place, u32), Gap> {
-        let mut worst = Gap::NOT_SAVED;
-        for &place in piece.places.as_ref().map_err(|cause| Gap::Dead(*cause))? {
-            match self.thread.locate(self.depth, place).and_then(|raw| self.thread.word(raw)) {
+    /// Reads a piece from the first of its places that survives. In a caller, some may be lost.
+    fn read_piece(&self, piece: &Piece) -> Result<(Place, u32), NoValue> {
+        let mut worst = NoValue::NOT_SAVED;
+        for &place in piece.places.as_ref().map_err(|cause| NoValue::Dead(*cause))? {
+            match self
+                .thread
+                .locate(self.depth, place)
+                .and_then(|location| self.thread.word(location))
+            {
                 Ok(word) if matches!(place, Place::UpperHalf(_)) => return Ok((place, word >> 16)),
                 Ok(word) => return Ok((place, word)),
-                Err(Gap::Dead(_)) => {}
+                Err(NoValue::Dead(_)) => {}
                 Err(unknown) => worst = unknown,
             }
         }
         Err(worst)
     }
 
-    /// What a pointer or reference points to. One without a value is never followed.
+    /// Returns the target of a pointer or reference. It is missing if the pointer has no value.
     pub fn follow(&self, pointer: &Value) -> Option<Value> {
         let (Kind::Pointer(kind) | Kind::Reference(kind)) = &pointer.ty.kind else { return None };
         Some(match self.load(pointer) {
-            Ok(loaded) => Value {
-                doubt: loaded.doubt,
-                may_be_base: true,
-                ..Value::new(
-                    kind.target(),
-                    Storage::Memory(kind.space, little_endian(&loaded.bytes)),
-                )
-            },
-            Err(gap) => Value::new(kind.target(), Storage::Missing(gap)),
+            Ok(Loaded { bytes, doubt, .. }) => {
+                let storage = Storage::Memory(kind.space, little_endian(&bytes));
+                Value { doubt, may_be_base: true, ..Value::new(kind.target(), storage) }
+            }
+            Err(why) => Value::missing(kind.target(), why),
         })
     }
 
-    /// A reference stands for its target; anything else for itself.
-    pub fn referent(&self, value: Value) -> Value {
+    /// Returns the space and the address of a value in memory, with a generic address resolved.
+    pub(crate) fn memory_address(&self, value: &Value) -> Option<(Space, u64)> {
+        let Storage::Memory(space, address) = value.storage else { return None };
+        Some(self.thread.resolve(space, address))
+    }
+
+    /// Returns the target of a reference, or any other value unchanged.
+    pub(crate) fn referent(&self, value: Value) -> Value {
         let is_reference = matches!(value.ty.kind, Kind::Reference(_));
         is_reference.then(|| self.follow(&value)).flatten().unwrap_or(value)
     }
 }
 
+/// Extracts a bit field from its bytes, widened to the size of its type.
 fn extract(bytes: &[u8], bits: BitField, ty: &Type) -> Vec<u8> {
-    let whole = bytes.iter().rev().fold(0_u128, |sum, &byte| sum << 8 | u128::from(byte));
     let unused = 128 - bits.width.max(1);
-    let top_aligned = whole >> bits.shift << unused;
-    let signed =
-        matches!(ty.kind, Kind::Integer { signed: true } | Kind::Enum { signed: true, .. });
-    let field =
-        if signed { (top_aligned as i128 >> unused) as u128 } else { top_aligned >> unused };
+    let top = crate::number::bits_of(bytes) >> bits.shift << unused;
+    let field = if is_signed(ty) { (top as i128 >> unused) as u128 } else { top >> unused };
     field.to_le_bytes().into_iter().take(ty.size as usize).collect()
+}
+
+/// Returns why a value is unknown, given that a machine has failed to supply its bytes.
+pub(crate) fn no_value(why: Unavailable) -> NoValue {
+    debug!(?why, "a register or memory is unavailable");
+    match why {
+        Unavailable::NotCaptured => NoValue::NotInDump,
+        Unavailable::Unreadable => NoValue::Unreadable,
+    }
 }

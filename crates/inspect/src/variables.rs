@@ -1,13 +1,13 @@
 //! What one thread shows: its place, its stack and its variables.
 
-use crate::describe::Page;
 use crate::{Call, Expression, Frame, Inspector, Thread, host_site, kernel_arguments};
 use std::sync::Arc;
-use warpdbg_cuda::ThreadId;
-use warpdbg_dwarf::DeadReason;
+use warpdbg_cuda::{Pc, ThreadId};
+use warpdbg_dwarf::DeadReason::Unassigned;
+use warpdbg_dwarf::Variable as Declared;
 use warpdbg_report as report;
-use warpdbg_report::{Absent, Error, GpuThread, How, Last, Locals, Place, Printed, Reason, Result};
-use warpdbg_report::{Scalar, Site, Variable, WrongState, is_users};
+use warpdbg_report::{Absent, Error, GpuThread, How, Last, Locals, Place, Printed, Reading};
+use warpdbg_report::{Result, Scalar, Site, Variable, WrongState, is_users};
 use warpdbg_target::{Focus, HostScope, Lane, Machine, Source};
 
 /// One frame of one thread.
@@ -15,6 +15,14 @@ use warpdbg_target::{Focus, HostScope, Lane, Machine, Source};
 pub struct Viewpoint {
     pub focus: Focus,
     pub frame: usize,
+}
+
+impl Viewpoint {
+    /// Returns the same frame in gdb's terms, if it is one of a host thread.
+    pub(crate) fn host_scope(self) -> Option<HostScope> {
+        let Focus::Host(thread) = self.focus else { return None };
+        Some(HostScope { thread, frame: self.frame })
+    }
 }
 
 fn look_further_out(frame: &Frame<'_>, level: usize, error: Error) -> Error {
@@ -27,7 +35,7 @@ fn look_further_out(frame: &Frame<'_>, level: usize, error: Error) -> Error {
 }
 
 impl<'a> Inspector<'a> {
-    /// The selected frame of the thread in focus.
+    /// Returns the selected frame of the thread in focus.
     pub fn viewpoint(&self) -> Result<Viewpoint> {
         let none =
             if self.machine().is_ok() { WrongState::NoGpuThread } else { WrongState::NotRunning };
@@ -35,12 +43,10 @@ impl<'a> Inspector<'a> {
     }
 
     pub fn gpu_focus(&self) -> Result<ThreadId> {
-        match self.viewpoint()?.focus {
-            Focus::Gpu(thread) => Ok(thread),
-            Focus::Host(_) => Err(WrongState::NoGpuThread.into()),
-        }
+        Ok(self.viewpoint()?.focus.gpu().ok_or(WrongState::NoGpuThread)?)
     }
 
+    /// Returns a thread of any machine, which knows the kernel's argument names and the fault.
     pub fn thread_on<'m>(&self, machine: &'m dyn Machine, lane: Lane) -> Thread<'m>
     where
         'a: 'm,
@@ -64,6 +70,7 @@ impl<'a> Inspector<'a> {
         Ok(self.thread_on(machine, machine.lane(id)?.ok_or_else(gone)?))
     }
 
+    /// Calls `look` with the GPU frame of a viewpoint. It fails for a host thread.
     pub fn in_frame<T>(
         &self,
         at: Viewpoint,
@@ -93,74 +100,51 @@ impl<'a> Inspector<'a> {
         Ok(self.backtrace(focus)?.iter().position(is_wanted).unwrap_or(0))
     }
 
-    /// Where the selected frame stands.
+    /// Returns the line on which the selected frame stands.
     pub fn selected_site(&self) -> Result<Site> {
         Ok(self.place(self.viewpoint()?)?.site)
     }
 
+    /// Returns the thread and the line of a viewpoint, with the text of that line.
     pub fn place(&self, at: Viewpoint) -> Result<Place> {
-        let mut place = Place::default();
-        match at.focus {
+        let (gpu, host_thread, site) = match at.focus {
             Focus::Host(thread) => {
                 let frame = self.backtrace(at.focus)?.into_iter().nth(at.frame);
-                (place.host_thread, place.site) =
-                    (Some(thread), frame.map(|frame| frame.site).unwrap_or_default());
+                (None, Some(thread), frame.map(|frame| frame.site).unwrap_or_default())
             }
             Focus::Gpu(id) => self.in_frame(at, |frame| {
-                place.site = frame.site();
-                place.gpu = Some(GpuThread {
-                    coordinates: id.coordinates(),
-                    warp: id.warp(),
-                    lane: id.lane(),
-                    kernel: frame
-                        .thread
-                        .kernel()
-                        .map_or("??", |code| &code.function.name)
-                        .to_owned(),
-                    grid_dim: id.grid.blocks,
-                    block_dim: id.grid.threads,
-                });
-                Ok(())
+                let kernel = frame.thread.kernel().map_or("??", |code| &code.function.name).into();
+                let (coordinates, warp, lane) = (id.coordinates(), id.warp(), id.lane());
+                let (grid_dim, block_dim) = (id.grid.blocks, id.grid.threads);
+                let gpu = GpuThread { coordinates, warp, lane, kernel, grid_dim, block_dim };
+                Ok((Some(gpu), None, frame.site()))
             })?,
-        }
-        place.text = self.line_text(&place.site);
-        Ok(place)
+        };
+        Ok(Place { gpu, host_thread, text: self.line_text(&site), site })
     }
 
-    /// Innermost first.
+    /// Returns a thread's frames, innermost first.
     pub fn backtrace(&self, of: Focus) -> Result<Vec<report::Frame>> {
-        let frames: Vec<_> = match of {
-            Focus::Host(thread) => self
-                .live_host()?
-                .frames(thread)?
-                .iter()
-                .map(|f| (host_site(f), f.pc, false))
-                .collect(),
-            Focus::Gpu(id) => self
-                .thread(id)?
-                .frames()
-                .map(|f| (f.site(), f.call.pc, f.inline_depth > 0))
-                .collect(),
+        let listed = |level, site, pc: Pc, inlined| {
+            let selected = self.focus == Some(of) && self.frame == level;
+            report::Frame { level, site, pc: Scalar::Address(pc.0), inlined, selected }
         };
-        let frame =
-            |(level, (site, pc, inlined)): (usize, (Site, warpdbg_cuda::Pc, bool))| report::Frame {
-                level,
-                site,
-                pc: Scalar::Address(pc.0),
-                inlined,
-                selected: self.focus == Some(of) && self.frame == level,
-            };
-        Ok(frames.into_iter().enumerate().map(frame).collect())
+        Ok(match of {
+            Focus::Host(thread) => {
+                let frames = self.live_host()?.frames(thread)?.into_iter().enumerate();
+                frames.map(|(n, frame)| listed(n, host_site(&frame), frame.pc, false)).collect()
+            }
+            Focus::Gpu(id) => (self.thread(id)?.frames().enumerate())
+                .map(|(n, frame)| listed(n, frame.site(), frame.call.pc, frame.inline_depth > 0))
+                .collect(),
+        })
     }
 
     pub fn locals(&self, at: Viewpoint) -> Result<Locals> {
         let (place, mut note) = (self.place(at)?, None);
-        let variables = match at.focus {
-            Focus::Host(thread) => {
-                let all = self.host_locals(HostScope { thread, frame: at.frame })?;
-                all.into_iter().map(|(variable, _)| variable).collect()
-            }
-            Focus::Gpu(_) => self.in_frame(at, |frame| {
+        let variables = match at.host_scope() {
+            Some(scope) => self.host_locals(scope)?.into_iter().map(|(local, _)| local).collect(),
+            None => self.in_frame(at, |frame| {
                 if !frame.has_debug_info() {
                     let problem = Error::NoDebugInfo(frame.site().function);
                     note = Some(format!("{problem}. These are the kernel's arguments."));
@@ -176,15 +160,14 @@ impl<'a> Inspector<'a> {
         Ok(Locals { place, variables, note })
     }
 
-    /// Those of the locals that are the function's parameters.
+    /// Reads those of the locals that are the function's parameters.
     pub fn arguments(&self, at: Viewpoint) -> Result<Locals> {
         let mut locals = self.locals(at)?;
-        let wanted = match at.focus {
-            Focus::Host(thread) => {
-                let all = self.host_locals(HostScope { thread, frame: at.frame })?;
-                all.into_iter().map(|(_, is_argument)| is_argument).collect()
+        let wanted = match at.host_scope() {
+            Some(scope) => {
+                self.host_locals(scope)?.into_iter().map(|(_, is_argument)| is_argument).collect()
             }
-            Focus::Gpu(_) => self.declared(at, |own| own.is_parameter)?,
+            None => self.declared(at, |variable| variable.is_parameter)?,
         };
         let mut wanted = wanted.into_iter();
         // Without debug information there are only the kernel's arguments.
@@ -192,71 +175,61 @@ impl<'a> Inspector<'a> {
         Ok(locals)
     }
 
-    /// As [`Self::locals`], but within each scope those with a value come first.
+    /// Reads the locals, and puts those with a value first within each scope.
     pub fn locals_live_first(&self, at: Viewpoint) -> Result<Locals> {
         let mut locals = self.locals(at)?;
-        let mut scopes = self.declared(at, warpdbg_dwarf::Variable::scope).unwrap_or_default();
+        let mut scopes = self.declared(at, Declared::scope).unwrap_or_default();
         scopes.truncate(locals.variables.len());
         let mut rest = &mut locals.variables[..];
         for scope in scopes.chunk_by(PartialEq::eq) {
-            let own = rest.split_off_mut(..scope.len()).unwrap_or_default();
-            own.sort_by_key(|variable| !variable.reading.state.has_value());
+            let in_scope = rest.split_off_mut(..scope.len()).unwrap_or_default();
+            in_scope.sort_by_key(|variable| !variable.reading.has_value());
         }
         Ok(locals)
     }
 
-    /// A fact about each variable of a GPU frame.
-    fn declared<T>(
-        &self,
-        at: Viewpoint,
-        fact: fn(&warpdbg_dwarf::Variable) -> T,
-    ) -> Result<Vec<T>> {
-        self.in_frame(at, |frame| {
-            Ok(frame.source().variables.iter().map(|own| fact(own)).collect())
-        })
+    /// Returns one fact about each variable that a GPU frame declares.
+    fn declared<T>(&self, at: Viewpoint, fact: fn(&Declared) -> T) -> Result<Vec<T>> {
+        self.in_frame(at, |frame| Ok(frame.source().variables.iter().map(|v| fact(v)).collect()))
     }
 
-    /// The `__device__`, `__constant__` and `__shared__` variables outside functions.
+    /// Reads the `__device__`, `__constant__` and `__shared__` variables outside functions.
     pub fn globals(&self, at: Viewpoint) -> Result<Vec<Variable>> {
         self.in_frame(at, |frame| {
-            let describe = |global: &Arc<warpdbg_dwarf::Variable>| {
+            let describe = |global: &Arc<Declared>| {
                 let root = if frame.sees_global(global) { "" } else { "::" };
                 let expression = format!("{root}{}", global.name);
-                frame.describer(None, Page::NORMAL).variable_as(global, &expression)
+                frame.reader().variable_as(global, &expression)
             };
             Ok(frame.globals().iter().map(describe).collect())
         })
     }
 
+    /// Evaluates an expression. For a name that only a caller has, the error says which frame.
     pub fn evaluate(&self, at: Viewpoint, expression: &Expression) -> Result<Variable> {
-        match at.focus {
-            Focus::Host(thread) => {
-                self.host_evaluate(HostScope { thread, frame: at.frame }, expression)
-            }
-            Focus::Gpu(_) => self.in_frame(at, |frame| {
-                let mut variable = frame
-                    .read(expression)
-                    .map_err(|error| look_further_out(frame, at.frame, error))?;
-                if let Some(declared) = expression.as_name().and_then(|name| frame.local(name)) {
-                    self.add_seen_value(frame, declared, &mut variable);
-                }
-                Ok(variable)
-            }),
+        if let Some(scope) = at.host_scope() {
+            return self.host_evaluate(scope, expression);
         }
+        self.in_frame(at, |frame| {
+            let read = frame.read(expression);
+            let mut variable = read.map_err(|error| look_further_out(frame, at.frame, error))?;
+            if let Some(declared) = expression.as_name().and_then(|name| frame.local(name)) {
+                self.add_seen_value(frame, declared, &mut variable);
+            }
+            Ok(variable)
+        })
     }
 
-    /// Notes the selected frame as the one that a value came from.
+    /// Makes the report for a value that was read in the selected frame.
     pub fn printed(&self, variable: Variable) -> Result<Printed> {
         let Place { gpu, site, .. } = self.place(self.viewpoint()?)?;
         Ok(Printed { coordinates: gpu.map(|gpu| gpu.coordinates), site, variable })
     }
 
-    /// Host code gets gdb's own syntax, which is wider than ours.
+    /// Parses and evaluates an expression. In host code, gdb's wider syntax is accepted too.
     pub fn evaluate_text(&self, at: Viewpoint, text: &str) -> Result<Variable> {
-        match (Expression::parse(text), at.focus) {
-            (Err(_), Focus::Host(thread)) if !text.starts_with('/') => {
-                self.host_evaluate_text(HostScope { thread, frame: at.frame }, text)
-            }
+        match (Expression::parse(text), at.host_scope()) {
+            (Err(_), Some(scope)) if !text.starts_with('/') => self.host_evaluate_text(scope, text),
             (expression, _) => self.evaluate(at, &expression?),
         }
     }
@@ -269,52 +242,38 @@ impl<'a> Inspector<'a> {
             let count = frame.thread.state().map_or(0, |state| state.registers.words.len());
             let names =
                 (0..count).map(|n| format!("/x $R{n}")).chain((0..7).map(|n| format!("$P{n}")));
-            ["$pc".to_owned()]
-                .into_iter()
-                .chain(names)
-                .map(|name| frame.read(&Expression::parse(&name)?))
-                .collect()
+            let names = ["$pc".to_owned()].into_iter().chain(names);
+            names.map(|name| frame.read(&Expression::parse(&name)?)).collect()
         })
     }
 
     /// Gives a dead variable the value that it had at an earlier stop within the same call.
-    fn add_seen_value(
-        &self,
-        frame: &Frame<'_>,
-        declared: &Arc<warpdbg_dwarf::Variable>,
-        variable: &mut Variable,
-    ) {
-        let had_value = !variable.reading.state.has_value()
-            && matches!(variable.reading.reason, Some(Reason::Dead(why)) if why != DeadReason::Unassigned);
-        if !had_value || variable.reading.last.is_some() {
+    ///
+    /// The search goes back through the history, and gives up at a stop where the variable is out
+    /// of scope, unassigned or in doubt.
+    fn add_seen_value(&self, frame: &Frame<'_>, declared: &Arc<Declared>, variable: &mut Variable) {
+        let had_value = variable.reading.dead_reason().is_some_and(|why| why != Unassigned);
+        let (true, Reading::Missing { last: last @ None, .. }) = (had_value, &mut variable.reading)
+        else {
             return;
-        }
-        let outer_calls = |frame: &Frame<'_>| {
-            frame.thread.calls().skip(frame.depth + 1).map(|c| c.pc).collect::<Vec<_>>()
         };
+        let outer_calls = |frame: &Frame<'_>| {
+            Vec::from_iter(frame.thread.calls().skip(frame.depth + 1).map(|call| call.pc))
+        };
+        let is_same_call =
+            |then: &Frame<'_>| then.declares(declared) && outer_calls(then) == outer_calls(frame);
         // Only steps prove that a function was not left and called again. A kernel runs once.
         let runs_once = outer_calls(frame).is_empty() && frame.inline_depth == 0;
         for snapshot in self.history.earlier(runs_once) {
             let Ok(Some(lane)) = snapshot.lane(frame.thread.lane.thread) else { return };
             let thread = Thread::new(snapshot, lane);
-            let declares =
-                |then: &Frame<'_>| then.source().variables.iter().any(|v| Arc::ptr_eq(v, declared));
-            let Some(then) = thread
-                .frames()
-                .find(|then| declares(then) && outer_calls(then) == outer_calls(frame))
-            else {
+            let Some(then) = thread.frames().find(is_same_call) else { return };
+            let reading = then.reader().variable(declared).reading;
+            let seen = reading.value().or(reading.last().map(|last| &last.value));
+            if seen.is_some() || reading.dead_reason() == Some(Unassigned) {
+                let certain = seen.filter(|_| reading.doubt().is_none()).cloned();
+                *last = certain.map(|value| Last { value, how: How::Seen, line: then.site().line });
                 return;
-            };
-            let reading = then.describer(None, Page::NORMAL).variable(declared).reading;
-            let is_certain = reading.doubt().is_none();
-            match (reading.value.or(reading.last.map(|last| last.value)), reading.reason) {
-                (Some(value), _) if is_certain => {
-                    variable.reading.last =
-                        Some(Last { value, how: How::Seen, line: then.site().line });
-                    return;
-                }
-                (Some(_), _) | (_, Some(Reason::Dead(DeadReason::Unassigned))) => return,
-                _ => {}
             }
         }
     }

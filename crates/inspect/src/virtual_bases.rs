@@ -6,14 +6,16 @@
 //! on the host or in another module, and while a base's constructor or destructor runs.
 
 use crate::Frame;
-use crate::value::{Gap, Storage, Value};
+use crate::value::Value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use tracing::debug;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::bytes::little_endian;
+use warpdbg_report::NoValue;
 use warpdbg_source::types::{Member, Subobject, Type};
 
-/// How far before an object's entry in its table the Itanium ABI keeps the offset to the complete object.
+/// How far before a table pointer's target the Itanium ABI keeps the offset to the complete object.
 const OFFSET_TO_TOP: u64 = 16;
 
 impl Frame<'_> {
@@ -28,17 +30,17 @@ impl Frame<'_> {
 
     /// Returns the object of `class` within the complete object that `object` is a part of.
     pub(crate) fn related_object(&self, object: &Value, class: &Arc<Type>) -> Value {
-        let found = match self.find_related(object, class) {
-            Ok(found) => found,
-            Err(gap) => Value::new(class.clone(), Storage::Missing(gap)),
-        };
+        let found = self.find_related(object, class).unwrap_or_else(|why| {
+            debug!(class = class.name, %why, "a virtual base cannot be found");
+            Value::missing(class.clone(), why)
+        });
         Value { may_be_base: true, ..found }
     }
 
-    fn find_related(&self, object: &Value, class: &Arc<Type>) -> Result<Value, Gap> {
+    fn find_related(&self, object: &Value, class: &Arc<Type>) -> Result<Value, NoValue> {
         let pointer = self.load(&object.part(Type::integer(8, false), 0))?;
         let table = little_endian(&pointer.bytes);
-        let module = &self.code().ok_or(Gap::UnknownClass)?.image.module;
+        let module = &self.code().ok_or(NoValue::UnknownClass)?.image.module;
         let mut distances = BTreeSet::new();
         for complete in module.classes_with_table(table) {
             let all = complete.subobjects();
@@ -60,7 +62,7 @@ impl Frame<'_> {
             [distance] => {
                 Ok(Value { doubt: pointer.doubt, ..object.part(class.clone(), distance) })
             }
-            _ => Err(Gap::UnknownClass),
+            _ => Err(NoValue::UnknownClass),
         }
     }
 }

@@ -1,101 +1,74 @@
 //! The place that a watchpoint watches, and what it holds.
 
-use crate::describe::Page;
-use crate::value::{Storage, Value};
+use crate::value::Value;
 use crate::{Expression, Inspector, Thread, Viewpoint};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{SlotState, Variable};
-use warpdbg_interp::WatchTarget;
-use warpdbg_report::{Error, Reading, Result, ValueError};
+use warpdbg_interp::{ThreadIndex, WatchTarget};
+use warpdbg_report::{Reading, Result, ValueError};
 use warpdbg_source::types::Kind;
 
+/// The memory or the variable that a watchpoint watches in the interpreter.
 pub struct WatchedPlace {
     pub place: WatchTarget,
-    /// For a variable of a call: that call's function and frame.
+    /// The function and the frame of the call that owns the place, if it is a local variable.
     call: Option<(usize, usize)>,
     pub name: String,
     content: Content,
 }
 
 enum Content {
-    /// With its address, and what an index goes after.
+    /// A value in memory, its address, and the name and first index for naming its elements.
     Memory(Value, u64, Option<(String, i64)>),
     Variable(Arc<Variable>),
 }
 
 impl Inspector<'_> {
+    /// Finds the place that an expression names: bytes of memory, or a local number's slot.
     pub fn watched_place(&self, at: Viewpoint, expression: &Expression) -> Result<WatchedPlace> {
-        let name = expression.text.clone();
-        let refuse = || {
-            Error::Value(ValueError::Other(format!(
-                "{name} is not in one place; name a variable, an element or a slice"
-            )))
-        };
+        let refuse = || ValueError::NotWatchable(expression.text.clone());
         self.in_frame(at, |frame| {
-            let (value, thread) = (frame.value(expression)?, frame.thread.lane.thread.into());
-            let call = frame.thread.in_call(frame.depth, |own| Some((own.function(), own.frame())));
-            if let Storage::Memory(space, address) = value.storage {
-                let (space, address) = frame.thread.resolve(space, address);
-                let bytes = address
-                    ..address
-                        .checked_add(value.ty.size)
-                        .filter(|&end| end > address)
-                        .ok_or_else(refuse)?;
-                let is_own = expression.as_name().is_some() && space == Space::Local;
+            let (value, name) = (frame.value(expression)?, expression.text.clone());
+            let thread = ThreadIndex::from(frame.thread.lane.thread);
+            let call = call_at(frame.thread, frame.depth);
+            if let Some((space, address)) = frame.memory_address(&value) {
+                let end = address.checked_add(value.ty.size).filter(|&end| end > address);
+                let bytes = address..end.ok_or_else(refuse)?;
                 let place = match space {
-                    Space::Shared => WatchTarget::Shared(
-                        warpdbg_interp::ThreadIndex::from(frame.thread.lane.thread).block,
-                        bytes,
-                    ),
+                    Space::Shared => WatchTarget::Shared(thread.block, bytes),
                     Space::Local => WatchTarget::Local(thread, bytes),
                     _ => WatchTarget::Global(bytes),
                 };
+                let call = call.filter(|_| expression.as_name().is_some() && space == Space::Local);
                 let base = expression.indexed().map(|base| (base, frame.first_index(expression)));
                 let content = Content::Memory(value, address, base);
-                return Ok(WatchedPlace {
-                    place,
-                    call: call.filter(|_| is_own),
-                    name: name.clone(),
-                    content,
-                });
+                return Ok(WatchedPlace { place, call, name, content });
             }
-            let variable = expression.as_name().and_then(|name| frame.local(name));
-            let variable = variable
-                .filter(|own| !own.ty.is_aggregate() && own.ty.size <= 8)
-                .ok_or_else(refuse)?;
-            let (slot, (function, frame)) = variable.slot().zip(call).ok_or_else(refuse)?;
+            let local = expression.as_name().and_then(|name| frame.local(name));
+            let local = local.filter(|local| !local.ty.is_aggregate() && local.ty.size <= 8);
+            let local = local.ok_or_else(refuse)?.clone();
+            let (slot, (function, frame)) = local.slot().zip(call).ok_or_else(refuse)?;
             let place =
                 WatchTarget::Slot { thread, function, frame, slot, register: SlotState::register };
-            Ok(WatchedPlace {
-                place,
-                call,
-                name: name.clone(),
-                content: Content::Variable(variable.clone()),
-            })
+            Ok(WatchedPlace { place, call, name, content: Content::Variable(local) })
         })
     }
 }
 
 impl WatchedPlace {
-    /// False once the call that it belongs to has returned.
+    /// Returns false once the call that owns the place has returned.
     pub fn exists_in(&self, thread: &Thread<'_>) -> bool {
-        let mut calls = (0..)
-            .map_while(|depth| thread.in_call(depth, |own| Some((own.function(), own.frame()))));
-        self.call.is_none_or(|wanted| calls.any(|own| own == wanted))
+        let mut calls = (0..).map_while(|depth| call_at(thread, depth));
+        self.call.is_none_or(|owner| calls.any(|call| call == owner))
     }
 
-    /// The name and the value of the element that an access to `touched` begins with.
+    /// Reads the name and the value of the element that an access to `touched` begins with.
     pub fn read(&self, thread: &Thread<'_>, touched: u64) -> Option<(String, Reading)> {
         match &self.content {
             Content::Variable(variable) => {
-                let is_it = |own: &Arc<Variable>| Arc::ptr_eq(own, variable);
-                let frame =
-                    thread.frames().find(|frame| frame.source().variables.iter().any(is_it))?;
-                Some((
-                    self.name.clone(),
-                    frame.describer(None, Page::NORMAL).variable(variable).reading,
-                ))
+                let frame = thread.frames().find(|frame| frame.declares(variable))?;
+                Some((self.name.clone(), frame.reader().variable(variable).reading))
             }
             Content::Memory(whole, start, base) => {
                 let (mut value, mut offset) = (whole.clone(), touched.saturating_sub(*start));
@@ -108,11 +81,14 @@ impl WatchedPlace {
                     offset -= index * element.size;
                     value = value.part(element.clone(), index * element.size);
                 }
-                let frame = thread.frames().next()?;
-                let reading =
-                    frame.describer(None, Page::NORMAL).describe(&name, &name, &value).reading;
+                let reading = thread.frames().next()?.reader().named(&name, &value).reading;
                 Some((name, reading))
             }
         }
     }
+}
+
+/// Returns the function and the frame that identify a call in the interpreter.
+fn call_at(thread: &Thread<'_>, depth: usize) -> Option<(usize, usize)> {
+    thread.in_call(depth, |call| Some((call.function(), call.frame())))
 }

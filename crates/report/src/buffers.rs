@@ -1,15 +1,16 @@
-//! Whole buffers: against a file, and as a picture.
+//! Reports about whole buffers: their difference from a file, and their heat map.
 
-use crate::{Scalar, plural};
+use crate::{Scalar, finite_range};
 use serde::Serialize;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The size of a map in text.
-const TEXT_CELLS: [u64; 2] = [16, 64];
-const SHADES: [char; 8] = ['.', ':', '-', '=', '+', '*', '#', '@'];
+/// The most rows and columns of a heat map in text.
+pub(crate) const TEXT_CELLS: [u64; 2] = [16, 64];
+pub(crate) const SHADES: [char; 8] = ['.', ':', '-', '=', '+', '*', '#', '@'];
 
+/// How a buffer differs from the array in a `.npy` file.
 #[derive(Debug, Clone, Serialize)]
 pub struct BufferDifference {
     pub expression: String,
@@ -17,7 +18,7 @@ pub struct BufferDifference {
     pub count: u64,
     pub differing: u64,
     pub first: Option<Mismatch>,
-    /// The furthest off. A NaN is further than any number.
+    /// The element that is furthest off. A NaN is further than any number.
     pub worst: Option<Mismatch>,
     pub tolerance: f64,
     pub absolute_tolerance: f64,
@@ -30,23 +31,6 @@ pub struct Mismatch {
     pub expected: Scalar,
 }
 
-impl fmt::Display for BufferDifference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, file, all) = (&self.expression, &self.file, plural(self.count, "element"));
-        match self.differing {
-            0 => write!(f, "{name} matches {file} in {all}")?,
-            count => write!(f, "{name} differs from {file} in {count} of {all}")?,
-        }
-        write!(f, " (tolerance {}, absolute {}).", self.tolerance, self.absolute_tolerance)?;
-        for (what, found) in [("first", &self.first), ("worst", &self.worst)] {
-            found.iter().try_for_each(|Mismatch { index, value, expected }| {
-                write!(f, "\n  {what}  [{index}] is {value}, not {expected}")
-            })?;
-        }
-        Ok(())
-    }
-}
-
 /// A buffer in rows and columns. It holds the numbers, so a front end can zoom by itself.
 #[derive(Debug, Clone, Serialize)]
 pub struct HeatMap {
@@ -55,7 +39,7 @@ pub struct HeatMap {
     pub columns: u64,
     #[serde(skip)]
     buffer: Arc<dyn Elements>,
-    /// Which elements differ from a file. It is empty if none was given.
+    /// Whether each element differs from a file. The list is empty if no file was given.
     #[serde(skip)]
     marks: Arc<Vec<bool>>,
 }
@@ -74,16 +58,16 @@ pub trait Elements: fmt::Debug + Send + Sync {
     fn is_recomputed(&self) -> bool;
 }
 
-/// Some rows and columns.
+/// A range of rows and a range of columns of a [`HeatMap`].
 pub type Window = [Range<u64>; 2];
 
-/// A window, summed up.
+/// The summary of one window, which is drawn as one character.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Patch {
     pub window: Window,
-    /// Of its finite elements.
+    /// The mean of the window's finite elements.
     pub mean: Option<f64>,
-    /// From 0 to 1, among the patches that it came with.
+    /// The mean, scaled from 0 to 1 among the patches that are drawn together.
     pub level: f64,
     pub nans: u64,
     pub infinities: u64,
@@ -91,7 +75,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// The worst that it holds, or else its shade.
+    /// Returns the mark of the worst element in the patch, or else the shade of its mean.
     pub fn glyph(&self) -> char {
         match self {
             Self { nans: 1.., .. } => 'N',
@@ -108,26 +92,20 @@ impl Patch {
 }
 
 impl HeatMap {
-    /// Without `columns`, it keeps an array's own rows, or is about square.
+    /// Makes a heat map. Without `columns`, it keeps the array's own rows, or is about square.
     pub fn new(
         expression: &str,
         buffer: Arc<dyn Elements>,
         columns: Option<u64>,
         marks: Vec<bool>,
     ) -> Self {
-        let (count, own) = (buffer.count() as u64, buffer.row_length());
+        let (count, row_length) = (buffer.count() as u64, buffer.row_length());
         let columns = columns
-            .or(own)
+            .or(row_length)
             .unwrap_or(count.isqrt().next_power_of_two().max(TEXT_CELLS[1]))
             .clamp(1, count);
-        let marks = marks.into();
-        Self {
-            expression: expression.to_owned(),
-            rows: count.div_ceil(columns),
-            columns,
-            buffer,
-            marks,
-        }
+        let (expression, rows) = (expression.to_owned(), count.div_ceil(columns));
+        Self { expression, rows, columns, buffer, marks: marks.into() }
     }
 
     pub fn whole(&self) -> Window {
@@ -138,7 +116,7 @@ impl HeatMap {
         self.buffer.is_recomputed()
     }
 
-    /// An expression for it, if there is one, and its value.
+    /// Returns an expression for an element, if one can be written, and the element's value.
     pub fn element(&self, row: u64, column: u64) -> Option<(Option<String>, Scalar)> {
         let index =
             Some((row * self.columns + column) as usize).filter(|&at| at < self.buffer.count())?;
@@ -152,8 +130,8 @@ impl HeatMap {
                 ..numbers.count().min((start + window[1].end) as usize)
             {
                 match numbers.get(index) {
-                    own if own.is_finite() => finite = (finite.0 + own, finite.1 + 1),
-                    own if own.is_nan() => patch.nans += 1,
+                    value if value.is_finite() => finite = (finite.0 + value, finite.1 + 1),
+                    value if value.is_nan() => patch.nans += 1,
                     _ => patch.infinities += 1,
                 }
                 patch.differences += u64::from(self.marks.get(index) == Some(&true));
@@ -162,7 +140,7 @@ impl HeatMap {
         Patch { window, mean: (finite.1 > 0).then(|| finite.0 / finite.1 as f64), ..patch }
     }
 
-    /// A window cut into at most so many rows and columns.
+    /// Cuts a window into patches, of at most `cells` rows and columns.
     pub fn patches(&self, window: &Window, cells: [u64; 2]) -> Vec<Vec<Patch>> {
         let cuts = |axis: usize| {
             let Range { start, end } = window[axis];
@@ -172,31 +150,11 @@ impl HeatMap {
         let row =
             |rows: Range<u64>| cuts(1).map(|columns| self.patch([rows.clone(), columns])).collect();
         let mut all: Vec<Vec<Patch>> = cuts(0).map(row).collect();
-        let means = all.iter().flatten().filter_map(|own| own.mean);
-        let (low, high) = (means.clone().fold(f64::MAX, f64::min), means.fold(f64::MIN, f64::max));
+        let (low, high) = finite_range(all.iter().flatten().filter_map(|patch| patch.mean));
         for patch in all.iter_mut().flatten() {
             patch.level =
-                patch.mean.filter(|_| high > low).map_or(0.5, |own| (own - low) / (high - low));
+                patch.mean.filter(|_| high > low).map_or(0.5, |mean| (mean - low) / (high - low));
         }
         all
-    }
-}
-
-impl fmt::Display for HeatMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} of {}", self.expression, plural(self.rows, "row"), self.columns)?;
-        for row in self.patches(&self.whole(), TEXT_CELLS) {
-            write!(
-                f,
-                "\n{:>9} {}",
-                row[0].window[0].start,
-                String::from_iter(row.iter().map(Patch::glyph))
-            )?;
-        }
-        write!(
-            f,
-            "\n{:>9} from low to high; N NaN, I infinite, X differs",
-            String::from_iter(SHADES)
-        )
     }
 }

@@ -24,7 +24,7 @@ pub const HEADER: [&str; 16] = [
     "reason",
 ];
 
-/// Where a row's value was read.
+/// The columns that say where a row's value was read.
 #[derive(Default)]
 struct Origin<'a> {
     kind: &'static str,
@@ -33,7 +33,7 @@ struct Origin<'a> {
     coordinates: Option<Coordinates>,
 }
 
-/// Makes rows out of one buffer, since a trace can have millions.
+/// Builds all rows in one reused record, since a trace can have millions.
 struct Table<'a, F> {
     row: &'a mut StringRecord,
     take: F,
@@ -42,7 +42,7 @@ struct Table<'a, F> {
 impl<F: FnMut(&StringRecord)> Table<'_, F> {
     fn variables(&mut self, origin: &Origin<'_>, variables: &[Variable]) {
         for Variable { expression, type_name, reading, .. } in variables {
-            match reading.children.as_slice() {
+            match reading.children() {
                 [] => self.add(origin, expression, type_name, reading),
                 children => self.variables(origin, children),
             }
@@ -56,17 +56,14 @@ impl<F: FnMut(&StringRecord)> Table<'_, F> {
         self.text(origin.site.and_then(|site| site.file.as_deref()).unwrap_or_default());
         self.number(origin.site.and_then(|site| site.line));
         let axes = origin.coordinates.map(|at| [at.block.0, at.thread.0]);
-        (0..6).for_each(|axis| self.number(axes.map(|own| own.as_flattened()[axis])));
+        (0..6).for_each(|axis| self.number(axes.map(|axes| axes.as_flattened()[axis])));
         self.text(name);
         self.text(type_name);
-        self.row.push_field(reading.word());
-        self.text(&reading.value.as_ref().map(ToString::to_string).unwrap_or_default());
-        self.row.push_field(if reading.maybe_unassigned { "true" } else { "false" });
-        let reason = match reading.maybe_stale() {
-            true => "maybe-stale".into(),
-            false => serde_json::to_value(reading.reason).unwrap_or_default(),
-        };
-        self.row.push_field(reason.as_str().unwrap_or_default());
+        self.row.push_field(reading.state().word());
+        self.text(&reading.value().map(ToString::to_string).unwrap_or_default());
+        self.row.push_field(if reading.maybe_unassigned() { "true" } else { "false" });
+        let reason = if reading.maybe_stale() { Some("maybe-stale") } else { reading.reason() };
+        self.row.push_field(reason.unwrap_or_default());
         (self.take)(self.row);
     }
 
@@ -76,7 +73,7 @@ impl<F: FnMut(&StringRecord)> Table<'_, F> {
 
     fn number(&mut self, number: Option<impl itoa::Integer>) {
         let mut digits = itoa::Buffer::new();
-        self.row.push_field(number.map_or("", |own| digits.format(own)));
+        self.row.push_field(number.map_or("", |number| digits.format(number)));
     }
 }
 
@@ -109,12 +106,8 @@ fn each_row(
         }
         Report::Print(printed) | Report::Expect { printed, .. } => {
             let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
-            let origin = Origin {
-                kind,
-                hit: None,
-                site: Some(&printed.site),
-                coordinates: printed.coordinates,
-            };
+            let (site, coordinates) = (Some(&printed.site), printed.coordinates);
+            let origin = Origin { kind, hit: None, site, coordinates };
             table.variables(&origin, std::slice::from_ref(&printed.variable));
         }
         Report::Array(array) => {
@@ -134,7 +127,7 @@ fn each_row(
     Some(())
 }
 
-/// `None` for a report that holds no values.
+/// Returns the CSV rows of a report, or `None` for a report that holds no values.
 pub fn rows(report: &Report) -> Option<Vec<Vec<String>>> {
     let mut rows = Vec::new();
     let take = |row: &StringRecord| rows.push(row.iter().map(str::to_owned).collect());
@@ -154,7 +147,7 @@ impl Default for Lines {
 }
 
 impl Lines {
-    /// False for a report that holds no values.
+    /// Appends a report's rows. Returns false for a report that holds no values.
     pub fn add(&mut self, report: &Report) -> bool {
         // Writing to a vector cannot fail.
         let take = |row: &StringRecord| drop(self.writer.write_byte_record(row.as_byte_record()));
@@ -166,7 +159,7 @@ impl Lines {
     }
 }
 
-/// One line of CSV, with its line end.
+/// Returns one line of CSV, with its line end.
 pub fn line(cells: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     // Writing to a vector cannot fail.

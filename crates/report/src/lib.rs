@@ -11,9 +11,11 @@ mod diagnosis;
 mod error;
 mod launches;
 mod memory;
+mod no_value;
 mod note;
 mod origin;
 mod refusal;
+mod scalar;
 mod text;
 mod threads;
 mod value_error;
@@ -27,9 +29,11 @@ pub use diagnosis::*;
 pub use error::*;
 pub use launches::*;
 pub use memory::*;
+pub use no_value::*;
 pub use note::*;
 pub use origin::*;
 pub use refusal::*;
+pub use scalar::*;
 use serde::Serialize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -63,9 +67,7 @@ pub enum Report {
     Why(Why),
     Lanes(Lanes),
     Threads(Threads),
-    Stats(Stats),
-    #[serde(rename = "stats")]
-    ElementStats(Box<ElementStats>),
+    Stats(Box<Stats>),
     Array(Table),
     Memory(Examined),
     Diff(Box<BufferDifference>),

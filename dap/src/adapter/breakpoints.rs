@@ -11,50 +11,50 @@ use serde_json::{Value, json};
 use std::path::Path;
 use warpdbg_debugger::command::{break_request, take_launch};
 use warpdbg_debugger::control::{BreakRequest, HitAction, WatchKind};
-use warpdbg_debugger::inspect::Expression;
-use warpdbg_debugger::inspect::Viewpoint;
+use warpdbg_debugger::inspect::{Expression, Viewpoint};
 use warpdbg_debugger::report::BreakpointInfo;
 use warpdbg_debugger::target::Location;
 
 pub const API_FILTER: &str = "api";
 
+/// The client's breakpoints, each tied to one of the session's.
 #[derive(Default)]
 pub struct Breakpoints {
     entries: Vec<Entry>,
     last_id: u32,
-    /// The engine's number for `stopAtEntry`.
+    /// The session's number for the breakpoint of `stopAtEntry`.
     entry: Option<u32>,
     catch_api_errors: bool,
 }
 
 struct Entry {
-    /// Ours, since the engine's numbers change on a restart.
+    /// The id that the client knows. The session's numbers change on a restart.
     id: u32,
     list: List,
-    wish: Wish,
-    /// The engine's number, or why there is none.
+    spec: BreakpointSpec,
+    /// The session's number for the breakpoint, or why it could not be set.
     number: Result<u32>,
-    /// Why it can never be hit, though it is set.
+    /// Why the breakpoint can never be hit, though it is set.
     never_hit: Option<String>,
-    /// What the client has last heard of it.
-    told: Value,
+    /// The state of the breakpoint that the client was last sent.
+    last_sent: Value,
 }
 
-/// Each request replaces one of these.
+/// A list of breakpoints. Each request replaces one whole list.
 #[derive(Clone, PartialEq)]
 enum List {
-    /// With the reference of a file out of a recording. An editor also sends the breakpoints that
-    /// were set in the same file of an earlier session, and they are a list of their own.
+    /// A source file, with its reference if it comes out of a recording. An editor also sends the
+    /// breakpoints that were set in that file in an earlier session, and they are another list.
     File(String, Option<i64>),
     Functions,
     Instructions,
     Data,
 }
 
-/// The fields of source, function, instruction and data breakpoints together.
+/// A breakpoint as the client asks for it, with the fields of all four kinds.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Wish {
+struct BreakpointSpec {
     line: Option<u32>,
     name: String,
     instruction_reference: String,
@@ -71,7 +71,7 @@ struct Wish {
 #[serde(default)]
 pub struct SetBreakpoints {
     source: Source,
-    breakpoints: Vec<Wish>,
+    breakpoints: Vec<BreakpointSpec>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,7 +88,7 @@ pub struct SetFilters {
 }
 
 impl Breakpoints {
-    /// The client's id for the engine's breakpoint, and the reason to give for stopping there.
+    /// Returns the client's id for a breakpoint of the session, and the reason for stopping there.
     pub fn describe_hit(&self, number: Option<u32>) -> (Option<u32>, &'static str) {
         let is_hit =
             |entry: &&Entry| number.is_some() && entry.number.as_ref().ok() == number.as_ref();
@@ -110,7 +110,7 @@ impl Adapter {
         // For a file out of a recording, a client makes up a path of its own.
         let file = path.filter(|_| reference.unwrap_or(0) == 0).or(name);
         let file = file.filter(|file| !file.is_empty()).ok_or(Error::NoLine)?;
-        self.replace(List::File(file, reference.filter(|&own| own > 0)), set.breakpoints)
+        self.replace(List::File(file, reference.filter(|&id| id > 0)), set.breakpoints)
     }
 
     pub(super) fn set_function_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
@@ -125,30 +125,25 @@ impl Adapter {
         let was_in_rerun = self.session()?.control.is_in_rerun();
         let answer = self.replace(List::Data, set.breakpoints)?;
         let has_moved = self.session()?.control.is_in_rerun() != was_in_rerun;
-        if has_moved {
-            self.client.end_stop();
+        if !has_moved {
+            return Ok(answer);
         }
+        self.client.end_stop();
         self.inbox.respond(Ok(answer));
-        if has_moved {
-            self.announce_stop();
-        }
+        self.announce_stop();
         Ok(Value::Null)
     }
 
-    fn insert_watchpoint(&mut self, wish: &Wish) -> Result<u32> {
-        let kind = match wish.access_type.as_deref() {
+    fn insert_watchpoint(&mut self, spec: &BreakpointSpec) -> Result<u32> {
+        let kind = match spec.access_type.as_deref() {
             Some("read") => WatchKind::Read,
             Some("readWrite") => WatchKind::Access,
             _ => WatchKind::Write,
         };
-        if [&wish.condition, &wish.hit_condition]
-            .into_iter()
-            .flatten()
-            .any(|text| !text.trim().is_empty())
-        {
+        if given(&spec.condition).or(given(&spec.hit_condition)).is_some() {
             return Err(Error::DataCondition);
         }
-        let (level, place) = wish.data_id.split_once(':').unwrap_or(("", &wish.data_id));
+        let (level, place) = spec.data_id.split_once(':').unwrap_or(("", &spec.data_id));
         let (session, place) = (self.session_mut()?, Expression::parse(place)?);
         let at = Viewpoint { frame: level.parse().unwrap_or(0), ..session.inspect().viewpoint()? };
         Ok(session.diagnose().add_watchpoint(at, &place, kind)?.number)
@@ -166,51 +161,43 @@ impl Adapter {
         Ok(self.session_mut()?.control.catch_api_errors(on)?)
     }
 
-    /// The stops that launch attributes ask for.
+    /// Sets the breakpoints that launch attributes ask for.
     pub(super) fn set_configured_stops(&mut self) -> Result<()> {
-        let (wanted, target) = (self.configuration.clone(), self.session()?.control.debuggee());
+        let (attributes, target) = (self.configuration.clone(), self.session()?.control.debuggee());
         let is_program = target.can_start();
         self.breakpoints.entry = None;
-        if wanted.no_debug || !(is_program || wanted.attaches) {
+        if attributes.no_debug || !(is_program || attributes.attaches) {
             return Ok(());
         }
-        if wanted.stop_at_entry && is_program {
-            let main = BreakRequest::at(if wanted.is_kernel() {
-                Location::Launch
-            } else {
-                Location::Function("main".to_owned())
-            });
-            let once = BreakRequest { action: HitAction::StopOnce, ..main };
+        if attributes.stop_at_entry && is_program {
+            let main = Location::Function("main".to_owned());
+            let entry =
+                BreakRequest::at(if attributes.is_kernel() { Location::Launch } else { main });
+            let once = BreakRequest { action: HitAction::StopOnce, ..entry };
             self.breakpoints.entry = Some(self.session_mut()?.control.add_breakpoint(once)?.number);
         }
-        if wanted.break_on_launch {
+        if attributes.break_on_launch {
             self.session_mut()?.control.add_breakpoint(BreakRequest::at(Location::Launch))?;
         }
         self.catch_api_errors()
     }
 
-    /// A breakpoint that has not changed stays, and keeps its count of hits.
-    fn replace(&mut self, list: List, wishes: Vec<Wish>) -> Result<Value> {
+    /// Replaces one list of breakpoints. One that has not changed stays, and keeps its hit count.
+    fn replace(&mut self, list: List, specs: Vec<BreakpointSpec>) -> Result<Value> {
         self.session()?;
         let mut old: Vec<_> =
             self.breakpoints.entries.extract_if(.., |entry| entry.list == list).collect();
         let mut answers = Vec::new();
-        for wish in wishes {
-            let kept = old.iter().position(|entry| entry.wish == wish && entry.number.is_ok());
+        for spec in specs {
+            let kept = old.iter().position(|entry| entry.spec == spec && entry.number.is_ok());
             let mut entry = kept.map(|index| old.swap_remove(index)).unwrap_or_else(|| {
                 self.breakpoints.last_id += 1;
-                let (id, number) = (self.breakpoints.last_id, self.insert(&list, &wish));
-                Entry {
-                    id,
-                    list: list.clone(),
-                    wish,
-                    never_hit: self.why_never_hit(&number),
-                    number,
-                    told: Value::Null,
-                }
+                let (id, number) = (self.breakpoints.last_id, self.insert(&list, &spec));
+                let never_hit = self.why_never_hit(&number);
+                Entry { id, list: list.clone(), spec, never_hit, number, last_sent: Value::Null }
             });
-            entry.told = self.describe(&mut entry, &self.engine_breakpoints());
-            answers.push(entry.told.clone());
+            entry.last_sent = self.describe(&mut entry, &self.engine_breakpoints());
+            answers.push(entry.last_sent.clone());
             self.breakpoints.entries.push(entry);
         }
         for number in old.into_iter().flat_map(|entry| entry.number) {
@@ -220,31 +207,31 @@ impl Adapter {
         Ok(json!({"breakpoints": answers}))
     }
 
-    fn insert(&mut self, list: &List, wish: &Wish) -> Result<u32> {
+    fn insert(&mut self, list: &List, spec: &BreakpointSpec) -> Result<u32> {
         if self.configuration.no_debug {
             return Err(Error::NoDebug);
         }
-        let (name, named_launch) = take_launch(wish.name.trim())?;
+        let (name, named_launch) = take_launch(spec.name.trim())?;
         let location = match list {
             List::File(file, _) => {
-                let line = wish.line.map(|line| self.peer.line_from_client(line));
+                let line = spec.line.map(|line| self.client_info.line_from_client(line));
                 let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
                 Location::Line { file: self.name_as_compiled(file), line }
             }
-            List::Data => return self.insert_watchpoint(wish),
+            List::Data => return self.insert_watchpoint(spec),
             List::Functions => Location::parse(&name)?,
             List::Instructions => {
-                Location::Address(code_address(&wish.instruction_reference, wish.offset)?)
+                Location::Address(code_address(&spec.instruction_reference, spec.offset)?)
             }
         };
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
+
         let mut request =
-            break_request(&given(&wish.condition).unwrap_or_default(), Some(location))?;
+            break_request(&given(&spec.condition).unwrap_or_default(), Some(location))?;
         request.launch = request.launch.or(named_launch);
-        if let Some(text) = given(&wish.hit_condition) {
+        if let Some(text) = given(&spec.hit_condition) {
             (request.ignore, request.limit) = hit_range(&text).ok_or(Error::HitCount(text))?;
         }
-        let message = given(&wish.log_message).map(|text| LogMessage::parse(&text)).transpose()?;
+        let message = given(&spec.log_message).map(|text| LogMessage::parse(&text)).transpose()?;
         if let Some(message) = &message {
             request.action = HitAction::Trace(message.expressions.clone());
         }
@@ -253,7 +240,7 @@ impl Adapter {
         Ok(number)
     }
 
-    /// A file in a source folder was compiled somewhere else, so only the end of its path counts.
+    /// Returns a file's path within its source folder, since it was compiled somewhere else.
     fn name_as_compiled(&self, file: &str) -> String {
         let folders = self.configuration.options(self.options.clone()).source_folders;
         let within = |folder| Path::new(file).strip_prefix(std::path::absolute(folder).ok()?).ok();
@@ -286,19 +273,19 @@ impl Adapter {
         json!({
             "id": entry.id,
             "verified": reason.is_none(),
-            "line": line.map(|line| self.peer.line_to_client(line)),
+            "line": line.map(|line| self.client_info.line_to_client(line)),
             "reason": reason,
             "message": message,
         })
     }
 
-    /// Tells of those that have been bound, moved or deleted since the client last heard.
+    /// Tells the client of breakpoints that have been bound, moved or deleted since it last heard.
     pub(super) fn announce_breakpoints(&mut self) {
         let mut entries = std::mem::take(&mut self.breakpoints.entries);
         let all = self.engine_breakpoints();
         for entry in &mut entries {
             let now = self.describe(entry, &all);
-            if std::mem::replace(&mut entry.told, now.clone()) != now {
+            if std::mem::replace(&mut entry.last_sent, now.clone()) != now {
                 self.client.event("breakpoint", json!({"reason": "changed", "breakpoint": now}));
             }
         }
@@ -310,7 +297,7 @@ impl Adapter {
         lock(&self.relay.log_messages).clear();
         let mut entries = std::mem::take(&mut self.breakpoints.entries);
         for entry in &mut entries {
-            entry.number = self.insert(&entry.list, &entry.wish);
+            entry.number = self.insert(&entry.list, &entry.spec);
             entry.never_hit = self.why_never_hit(&entry.number);
         }
         self.breakpoints.entries = entries;
@@ -318,7 +305,12 @@ impl Adapter {
     }
 }
 
-/// How many hits to let pass, and how many to act on after that.
+/// Returns an optional attribute, unless the client has sent it blank.
+fn given(text: &Option<String>) -> Option<String> {
+    text.clone().filter(|text| !text.trim().is_empty())
+}
+
+/// Parses a hit condition into how many hits to let pass, and how many to act on after that.
 fn hit_range(text: &str) -> Option<(u64, Option<u64>)> {
     let (relation, count) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
     let count: u64 = count.trim().parse().ok()?;

@@ -2,12 +2,11 @@
 
 use super::Adapter;
 use crate::error::Result;
-use crate::relay::Journey;
+use crate::relay::Execution;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::command::{Command, completions};
-use warpdbg_debugger::inspect::Expression;
-use warpdbg_debugger::inspect::{ValueHandle, Viewpoint};
+use warpdbg_debugger::inspect::{Expression, ValueHandle, Viewpoint};
 use warpdbg_debugger::{Error as EngineError, Session};
 
 #[derive(Deserialize)]
@@ -23,7 +22,7 @@ pub struct Evaluate {
 pub struct Completions {
     frame_id: Option<i64>,
     text: String,
-    /// In UTF-16 units.
+    /// The cursor's column, in UTF-16 units.
     column: usize,
 }
 
@@ -42,8 +41,8 @@ fn first_word(line: &str) -> &str {
     line.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
 }
 
-/// A command works on the focus, so that has to be the client's frame while it runs.
-fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
+/// Moves the focus to a frame. A command works on the focus, so that must be the client's frame.
+fn focus_on(session: &mut Session, at: Viewpoint) -> Result<()> {
     if session.inspect().focus != Some(at.focus) {
         session.control.set_focus(at.focus)?;
     }
@@ -54,10 +53,10 @@ fn look_from(session: &mut Session, at: Viewpoint) -> Result<()> {
 }
 
 impl Adapter {
-    pub(super) fn evaluate(&mut self, wanted: Evaluate) -> Result<Value> {
-        let (text, frame_id) = (wanted.expression.trim(), wanted.frame_id);
+    pub(super) fn evaluate(&mut self, args: Evaluate) -> Result<Value> {
+        let (text, frame_id) = (args.expression.trim(), args.frame_id);
         self.follow_client(frame_id);
-        if wanted.context.as_deref() != Some("repl") {
+        if args.context.as_deref() != Some("repl") {
             return self.value(text, self.viewpoint(frame_id)?);
         }
         if self.is_about_a_local(text, frame_id) {
@@ -68,35 +67,28 @@ impl Adapter {
             Ok(None) => Ok(no_value()),
             Err(error) => {
                 let is_expression = Expression::parse(text).is_ok();
-                match error {
-                    EngineError::UnknownCommand { .. } if is_expression => {
-                        self.expression(text, frame_id)
-                    }
-                    // It may be a variable with the name of a command.
-                    _ if is_expression && first_word(text) == text => {
-                        self.expression(text, frame_id).map_err(|_| error.into())
-                    }
-                    // The host's debugger may understand it.
-                    EngineError::UnknownCommand { .. } => {
-                        self.expression(text, frame_id).map_err(|_| error.into())
-                    }
+                let is_unknown = matches!(error, EngineError::UnknownCommand { .. });
+                match (is_unknown, is_expression && first_word(text) == text) {
+                    (true, _) if is_expression => self.expression(text, frame_id),
+                    // gdb may understand it, or it may be a variable with the name of a command.
+                    (true, _) | (_, true) => self.expression(text, frame_id).or(Err(error.into())),
                     _ => Err(error.into()),
                 }
             }
         }
     }
 
-    /// For menus, whose line is a command whatever the variables are called.
-    pub(super) fn command(&mut self, wanted: RunCommand) -> Result<Value> {
-        self.run_in_frame(&Command::parse(&wanted.line)?, wanted.frame_id)
+    /// Runs a menu's line, which is a command whatever the variables are called.
+    pub(super) fn command(&mut self, args: RunCommand) -> Result<Value> {
+        self.run_in_frame(&Command::parse(&args.line)?, args.frame_id)
     }
 
-    /// Once the client has chosen another frame, the console goes with it.
+    /// Forgets the frame that the console has chosen, once the client has chosen another.
     pub(super) fn follow_client(&mut self, frame_id: Option<i64>) {
         self.console_frame.take_if(|(from, _)| frame_id.is_some_and(|id| id != *from));
     }
 
-    /// The client's frame, or the one that `frame`, `up` or `down` has chosen from there.
+    /// Returns the client's frame, or the one that `frame`, `up` or `down` has chosen from there.
     fn console_viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
         let at = self.viewpoint(frame_id)?;
         let chosen = self.console_frame.filter(|(from, _)| Some(*from) == frame_id);
@@ -104,23 +96,22 @@ impl Adapter {
     }
 
     fn run_in_frame(&mut self, command: &Command, frame_id: Option<i64>) -> Result<Value> {
-        let before = self.session()?.inspect().viewpoint().ok();
+        let before = self.inspect()?.viewpoint().ok();
         if frame_id.is_some() {
             let at = self.console_viewpoint(frame_id)?;
-            look_from(self.session_mut()?, at)?;
+            focus_on(self.session_mut()?, at)?;
         }
-        let level = self.session()?.inspect().frame;
-        self.execute(
-            command,
-            Journey { response: no_value(), is_surprise: true, ..Journey::default() },
-        )?;
+        let level = self.inspect()?.frame;
+        let execution =
+            Execution { response: no_value(), needs_continued: true, ..Execution::default() };
+        self.execute(command, execution)?;
         // The frame is still known only if the command moved neither the program nor the focus.
         if let Some((before, id)) = before.zip(frame_id.filter(|&id| self.frames.get(id).is_ok())) {
-            if self.session()?.inspect().frame != level {
-                self.console_frame = Some((id, self.session()?.inspect().frame));
-                self.client.say("console", "The console now uses this frame. For the Variables view, choose it in the call stack.");
+            if self.inspect()?.frame != level {
+                self.console_frame = Some((id, self.inspect()?.frame));
+                self.client.print("console", "The console now uses this frame. For the Variables view, choose it in the call stack.");
             }
-            look_from(self.session_mut()?, before)?;
+            focus_on(self.session_mut()?, before)?;
         }
         if matches!(command.name, "set" | "gdb" | "source") {
             self.announce_new_values();
@@ -128,10 +119,10 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    /// `n`, `i` and `r` are commands, but more often variables, and showing one does no harm.
+    /// Returns whether a line is an expression that starts with a local. `n`, `i` and `r` are
+    /// commands, but more often variables, and showing one does no harm.
     fn is_about_a_local(&self, text: &str, frame_id: Option<i64>) -> bool {
-        let locals =
-            || self.session.as_ref()?.inspect().locals(self.console_viewpoint(frame_id).ok()?).ok();
+        let locals = || self.inspect().ok()?.locals(self.console_viewpoint(frame_id).ok()?).ok();
         !self.console.is_inside_commands()
             && Expression::parse(text).is_ok()
             && locals().is_some_and(|all| all.variables.iter().any(|v| v.name == first_word(text)))
@@ -142,15 +133,15 @@ impl Adapter {
     }
 
     fn value(&mut self, text: &str, at: Viewpoint) -> Result<Value> {
-        let variable = self.session()?.inspect().evaluate_text(at, text)?;
+        let variable = self.inspect()?.evaluate_text(at, text)?;
         Ok(self.answer(ValueHandle::new(variable, at), "result"))
     }
 
-    pub(super) fn completions(&self, wanted: Completions) -> Result<Value> {
-        let first_column = self.peer.first_column();
-        let units = wanted.text.encode_utf16().take(wanted.column.saturating_sub(first_column));
+    pub(super) fn completions(&self, args: Completions) -> Result<Value> {
+        let first_column = self.client_info.first_column();
+        let units = args.text.encode_utf16().take(args.column.saturating_sub(first_column));
         let line = String::from_utf16_lossy(&units.collect::<Vec<_>>());
-        let names = self.session()?.names_at(self.console_viewpoint(wanted.frame_id).ok());
+        let names = self.session()?.names_at(self.console_viewpoint(args.frame_id).ok());
         let (start, mut words) = completions(&line, &names);
         if start == 0 {
             // The line may be an expression just as well.
@@ -158,7 +149,7 @@ impl Adapter {
         }
         let [before, length] =
             [&line[..start], &line[start..]].map(|part| part.encode_utf16().count());
-        let target = |word| json!({"label": word, "start": self.peer.completion_start(before), "length": length});
+        let target = |word| json!({"label": word, "start": self.client_info.completion_start(before), "length": length});
         Ok(json!({"targets": words.into_iter().map(target).collect::<Vec<_>>()}))
     }
 }

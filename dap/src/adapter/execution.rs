@@ -5,11 +5,12 @@ use super::{Adapter, Phase};
 use crate::advice::for_editors;
 use crate::client::lock;
 use crate::error::{Error, Result};
-use crate::relay::Journey;
+use crate::relay::Execution;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::Error as EngineError;
 use warpdbg_debugger::command::Command;
+use warpdbg_debugger::inspect::OrLog;
 use warpdbg_debugger::report::{Cause, Report, StopReason};
 
 #[derive(Deserialize)]
@@ -21,7 +22,7 @@ pub struct Step {
 
 impl Adapter {
     pub(super) fn resume(&mut self) -> Result<Value> {
-        self.travel("continue", json!({"allThreadsContinued": true}))
+        self.run_command("continue", json!({"allThreadsContinued": true}))
     }
 
     pub(super) fn step(&mut self, step: Step, line: &str, instruction: &str) -> Result<Value> {
@@ -33,29 +34,29 @@ impl Adapter {
         // The protocol steps threads, not frames.
         session.control.select_frame(0)?;
         let by_instruction = step.granularity.as_deref() == Some("instruction");
-        self.travel(if by_instruction { instruction } else { line }, Value::Null)
+        self.run_command(if by_instruction { instruction } else { line }, Value::Null)
     }
 
-    /// The inbox pauses a program that really runs.
+    /// Handles `pause` while the program is stopped. The inbox pauses a program that really runs.
     pub(super) fn pause(&mut self) -> Result<Value> {
         self.session()?;
         self.inbox.respond(Ok(Value::Null));
-        if self.phase == Phase::Borrowed {
+        if self.phase == Phase::Suspended {
             self.phase = Phase::Debugging;
             self.announce_stop();
         }
         Ok(Value::Null)
     }
 
-    /// Moves by way of the command table, so that a breakpoint's own commands run too.
-    pub(super) fn travel(&mut self, command: &str, response: Value) -> Result<Value> {
-        self.execute(&Command::parse(command)?, Journey { response, ..Journey::default() })
+    /// Moves the program by way of the command table, so that a breakpoint's commands run too.
+    pub(super) fn run_command(&mut self, command: &str, response: Value) -> Result<Value> {
+        self.execute(&Command::parse(command)?, Execution { response, ..Execution::default() })
     }
 
     /// Runs a command, responds, and then tells the client of all that has changed.
-    pub(super) fn execute(&mut self, command: &Command, journey: Journey) -> Result<Value> {
-        let is_free = matches!(command.name, "run" | "start" | "continue");
-        *lock(&self.relay.journey) = Journey { is_free, ..journey };
+    pub(super) fn execute(&mut self, command: &Command, execution: Execution) -> Result<Value> {
+        let is_resumable = matches!(command.name, "run" | "start" | "continue");
+        *lock(&self.relay.execution) = Execution { is_resumable, ..execution };
         let session = self.session_mut()?;
         let (focus, was_stopped) = (session.inspect().focus, session.control.stop().is_some());
         let result = session.execute(command);
@@ -63,24 +64,24 @@ impl Adapter {
             (session.control.stop().map(|s| s.reason), session.inspect().focus != focus);
         let has_ended = session.is_quitting()
             || reason.is_none() && (was_stopped || matches!(command.name, "run" | "start"));
-        let (run, journey) =
-            (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.journey)));
-        let moved = journey.moved || self.phase == Phase::Borrowed;
+        let (run, execution) =
+            (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.execution)));
+        let moved = execution.moved || self.phase == Phase::Suspended;
         let is_lost = matches!(result, Err(EngineError::GdbLost { .. }));
-        if journey.is_surprise && (moved || refocused) {
+        if execution.needs_continued && (moved || refocused) {
             self.client.end_stop();
         }
-        self.conclude(match result {
-            Ok(()) => Ok(journey.response),
+        self.respond(match result {
+            Ok(()) => Ok(execution.response),
             // A pause that came just as the program stopped by itself.
-            Err(EngineError::Cancelled) if moved => Ok(journey.response),
+            Err(EngineError::Cancelled) if moved => Ok(execution.response),
             Err(error) => Err(error.into()),
         });
         if moved {
             self.phase = Phase::Debugging;
         }
         self.announce_breakpoints();
-        if let Some(exit) = journey.exit {
+        if let Some(exit) = execution.exit {
             self.client.event("exited", json!({"exitCode": exit.status.unwrap_or(-1)}));
             self.announce_end();
         } else if is_lost {
@@ -90,9 +91,9 @@ impl Adapter {
             self.client.stopped(body);
         } else if has_ended || moved && reason.is_none() {
             self.announce_end();
-        } else if run.borrowed && !run.paused && reason == Some(StopReason::Interrupt) {
+        } else if run.needs_session && !run.paused && reason == Some(StopReason::Interrupt) {
             self.forget_stop();
-            self.phase = Phase::Borrowed;
+            self.phase = Phase::Suspended;
         } else if moved {
             self.announce_stop();
         } else if refocused {
@@ -116,22 +117,18 @@ impl Adapter {
 
     pub(super) fn announce_stop(&mut self) {
         self.forget_stop();
-        self.stopped = self.session.as_ref().and_then(|session| session.inspect().focus);
+        self.stopped = self.inspect().ok().and_then(|inspector| inspector.focus);
         self.announce_focus();
     }
 
-    /// The body of the `stopped` event, for the thread in focus.
+    /// Returns the body of the `stopped` event, for the thread in focus.
     pub(super) fn stop_event(&self) -> Option<Value> {
         let session = self.session.as_ref()?;
         let (stop, focus) = (session.control.stop()?, session.inspect().focus?);
         let mut body = json!({"threadId": thread_id(focus), "allThreadsStopped": true});
-        body["description"] = json!(
-            session
-                .inspect()
-                .history
-                .position()
-                .map(|(at, count)| format!("Replay: stop {at} of {count}"))
-        );
+        let position = session.inspect().history.position();
+        body["description"] =
+            json!(position.map(|(at, count)| format!("Replay: stop {at} of {count}")));
         if self.stopped != Some(focus) {
             body["reason"] = "focus".into();
             return Some(body);
@@ -139,7 +136,8 @@ impl Adapter {
         let has_failed =
             matches!(stop.reason, StopReason::Fault | StopReason::ApiError | StopReason::Signal);
         let may_have_failed = has_failed || stop.reason == StopReason::Dump;
-        let failure = may_have_failed.then(|| session.explain().ok()).flatten();
+        let failure =
+            may_have_failed.then(|| session.explain().or_log("a stop goes unexplained")).flatten();
         let failure = failure.filter(|found| found.cause != Cause::None);
         let (id, kind) = self.breakpoints.describe_hit(stop.breakpoint);
         let reason = match stop.reason {
@@ -154,7 +152,7 @@ impl Adapter {
         if stop.reason == StopReason::ThreadExited
             || stop.reason == StopReason::Breakpoint && stop.detail.is_some()
         {
-            self.client.say("console", &Report::Stopped(stop.clone()).text());
+            self.client.print("console", &Report::Stopped(stop.clone()).text());
         }
         body["reason"] = reason.into();
         body["hitBreakpointIds"] = json!(id.map(|id| [id]));

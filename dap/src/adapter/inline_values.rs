@@ -5,37 +5,37 @@ use super::stack::InFrame;
 use crate::error::Result;
 use serde_json::{Value, json};
 use warpdbg_debugger::inspect::Scope;
-use warpdbg_debugger::report::{DeadReason, Reason, Variable};
+use warpdbg_debugger::report::{DeadReason, Variable};
 use warpdbg_source::scanner::{LexemeKind, scan};
 
 impl Adapter {
-    /// Each goes where it was last named or, if it is not assigned yet, where it is named next.
+    /// Puts each local on the line that last named it or, if it is not assigned yet, on the next.
     pub(super) fn inline_values(&self, frame: InFrame) -> Result<Value> {
-        let (session, at) = (self.session()?, *self.frames.get(frame.frame_id)?);
-        let site = session.inspect().place(at)?.site;
-        let source = session.inspect().source_of(&site).filter(|source| !source.changed);
+        let (inspector, at) = (self.inspect()?, *self.frames.get(frame.frame_id)?);
+        let site = inspector.place(at)?.site;
+        let source = inspector.source_of(&site).filter(|source| !source.changed);
         let Some((source, current)) = source.zip(site.barrier_line.or(site.line)) else {
             return Ok(json!({"values": []}));
         };
         let names = names(&source.text);
         let mut values = Vec::new();
-        for item in session.inspect().scope(Scope::Locals, at)? {
+        for item in inspector.scope(Scope::Locals, at)? {
             let Variable { name, reading, .. } = item.variable();
             let mut named = names.iter().filter(|(_, word)| word == name).map(|(at, _)| *at);
-            let line = match reading.reason {
-                Some(Reason::Dead(DeadReason::Unassigned)) => named.find(|&line| line >= current),
+            let line = match reading.dead_reason() {
+                Some(DeadReason::Unassigned) => named.find(|&line| line >= current),
                 _ => named.rfind(|&line| line <= current),
             };
             values.extend(line.map(|line| {
                 let text = format!("{name} = {}", reading.labelled());
-                json!({"line": self.peer.line_to_client(line), "text": text})
+                json!({"line": self.client_info.line_to_client(line), "text": text})
             }));
         }
         Ok(json!({"values": values}))
     }
 }
 
-/// The words of the code with their lines, but for the names of members.
+/// Returns the words of the code with their lines, except for the names of members.
 fn names(text: &str) -> Vec<(u32, &str)> {
     let (mut names, mut line, mut previous) = (Vec::new(), 1_u32, "");
     for lexeme in scan(text) {

@@ -1,4 +1,4 @@
-//! From `initialize` to `disconnect`.
+//! The requests that open and close a session, from `initialize` to `disconnect`.
 
 use super::{Adapter, Phase};
 use crate::advice::for_editors;
@@ -15,7 +15,7 @@ use warpdbg_kernels::{Prepared, Run};
 /// What the client says about itself.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Peer {
+pub struct ClientInfo {
     lines_start_at1: Option<bool>,
     columns_start_at1: Option<bool>,
     #[serde(rename = "clientID")]
@@ -27,7 +27,7 @@ pub struct Peer {
     pub supports_memory_references: bool,
 }
 
-impl Peer {
+impl ClientInfo {
     pub fn line_to_client(&self, line: u32) -> u32 {
         line.saturating_sub((self.lines_start_at1 == Some(false)).into())
     }
@@ -36,7 +36,7 @@ impl Peer {
         line.saturating_add((self.lines_start_at1 == Some(false)).into())
     }
 
-    /// VS Code counts this one from 0, whatever it has said of columns.
+    /// Returns the column at which a completion starts. VS Code always counts this one from 0.
     pub fn completion_start(&self, units_before: usize) -> usize {
         units_before + if self.client_id == "vscode" { 0 } else { self.first_column() }
     }
@@ -58,12 +58,12 @@ pub struct Disconnect {
 }
 
 impl Adapter {
-    pub(super) fn initialize(&mut self, peer: Peer) -> Result<Value> {
-        if let Some(format) = peer.path_format.clone().filter(|format| format != "path") {
+    pub(super) fn initialize(&mut self, client_info: ClientInfo) -> Result<Value> {
+        if let Some(format) = client_info.path_format.clone().filter(|format| format != "path") {
             return Err(Error::PathFormat(format));
         }
-        self.inbox.allow_progress(peer.supports_progress_reporting);
-        self.peer = peer;
+        self.inbox.allow_progress(client_info.supports_progress_reporting);
+        self.client_info = client_info;
         Ok(json!({
             "supportsConfigurationDoneRequest": true,
             "supportsFunctionBreakpoints": true,
@@ -97,7 +97,7 @@ impl Adapter {
         given.attaches = attaches;
         self.open(given)?;
         self.inbox.respond(Ok(Value::Null));
-        // Only now, since breakpoints need a session to be checked against.
+        // This event is sent only now, since breakpoints need a session to be checked against.
         self.client.event("initialized", Value::Null);
         Ok(Value::Null)
     }
@@ -125,8 +125,8 @@ impl Adapter {
         for line in &configuration.init_commands {
             match session.control.raw_gdb(line) {
                 Ok(printed) if printed.is_empty() => {}
-                Ok(printed) => self.client.say("console", &Report::message(printed).text()),
-                Err(error) => self.client.say("important", &format!("`{line}`: {error}")),
+                Ok(printed) => self.client.print("console", &Report::message(printed).text()),
+                Err(error) => self.client.print("important", &format!("`{line}`: {error}")),
             }
         }
         self.inbox.set_input(session.context().input.clone());
@@ -138,20 +138,19 @@ impl Adapter {
 
     fn prepare_kernel(&self, run: &Run, folder: &std::path::Path) -> Result<Debuggee> {
         let Prepared { target, note, warnings } = run.prepare(folder)?;
-        note.iter().for_each(|note| self.client.say("console", &Report::message(note).text()));
+        note.iter().for_each(|note| self.client.print("console", &Report::message(note).text()));
         for warning in warnings {
-            self.client.say("important", &Report::warning(warning).text());
+            self.client.print("important", &Report::warning(warning).text());
         }
         Ok(target)
     }
 
     fn terminal_for(&mut self, console: Console) -> Result<Option<std::path::PathBuf>> {
-        if console == Console::Internal || !self.peer.supports_run_in_terminal_request {
+        if console == Console::Internal || !self.client_info.supports_run_in_terminal_request {
             self.terminal = None;
         } else if self.terminal.as_ref().is_none_or(|terminal| !terminal.path.exists()) {
             let kind = if console == Console::External { "external" } else { "integrated" };
-            self.terminal =
-                Some(Terminal::borrow(kind, &self.client, &self.inbox, &self.interrupt)?);
+            self.terminal = Some(Terminal::open(kind, &self.client, &self.inbox, &self.interrupt)?);
         }
         Ok(self.terminal.as_ref().map(|terminal| terminal.path.clone()))
     }
@@ -177,13 +176,13 @@ impl Adapter {
             self.client.event("process", json!({"name": name, "startMethod": "launch"}));
             // A client needs some thread to ask for a pause.
             self.inbox.set_threads(vec![json!({"id": 1, "name": "Host 1"})]);
-            return self.travel("run", Value::Null);
+            return self.run_command("run", Value::Null);
         }
         if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
-            self.client.say("console", &Report::Explain(Box::new(found)).worded(for_editors));
+            self.client.print("console", &Report::Explain(Box::new(found)).worded(for_editors));
         }
         if session.control.stop().is_none() {
-            self.client.say("important", "No kernel was running, so there is nothing to show.");
+            self.client.print("important", "No kernel was running, so there is nothing to show.");
             self.announce_end();
         }
         self.announce_stop();
@@ -199,12 +198,12 @@ impl Adapter {
         self.session.take_if(|_| configuration.attaches);
         if let Err(error) = self.open(configuration) {
             // VS Code stops listening to a server that fails this request, but keeps it on screen.
-            self.client.say("important", &format!("Not restarted: {error}"));
+            self.client.print("important", &format!("Not restarted: {error}"));
             self.client.end_stop();
             self.inbox.respond(Ok(Value::Null));
             match (&self.session, self.phase) {
                 (None, _) => self.announce_end(),
-                (_, Phase::Borrowed) => {}
+                (_, Phase::Suspended) => {}
                 _ => self.announce_focus(),
             }
             return Ok(Value::Null);
@@ -229,10 +228,11 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    /// Left to itself, a session kills what it started and detaches from the rest.
+    /// Kills the process or detaches from it, if the client has said which. Otherwise a session
+    /// kills what it started, and detaches from the rest.
     fn close(&mut self, kill: Option<bool>) {
         if let Some((session, kill)) = self.session.as_mut().zip(kill) {
-            // It fails if there is no process, which is as good.
+            // This fails if there is no process, which is as good.
             session.control.release(kill).ok();
         }
     }

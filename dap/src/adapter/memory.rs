@@ -47,8 +47,9 @@ pub fn code_address(reference: &str, offset: i64) -> Result<Pc> {
 
 impl Adapter {
     pub(super) fn memory_reference(&self, item: &ValueHandle) -> Option<String> {
-        let session = self.session.as_ref().filter(|_| self.peer.supports_memory_references)?;
-        match item.address(&session.inspect())? {
+        let inspector =
+            self.inspect().ok().filter(|_| self.client_info.supports_memory_references)?;
+        match item.address(&inspector)? {
             MemoryAddress::Host(to) => Some(format!("host:{to:#x}")),
             MemoryAddress::Gpu(space, to) if NAMED_SPACES.contains(&space) => {
                 Some(format!("{space}:{to:#x}"))
@@ -57,47 +58,40 @@ impl Adapter {
         }
     }
 
-    pub(super) fn read_memory(&self, wanted: ReadMemory) -> Result<Value> {
-        let (session, reference) = (self.session()?, &wanted.memory_reference);
+    pub(super) fn read_memory(&self, args: ReadMemory) -> Result<Value> {
+        let (inspector, reference) = (self.inspect()?, &args.memory_reference);
         let (prefix, start) = reference.split_once(':').unwrap_or(("", reference));
-        let start = address(start, wanted.offset.unwrap_or(0))?;
+        let start = address(start, args.offset.unwrap_or(0))?;
         let gpu = self.gpu.ok_or(WrongState::NoGpuThread);
         let named = NAMED_SPACES.into_iter().find(|space| space.to_string() == prefix);
         let (of, space) = match (prefix, named) {
             (_, Some(space)) => (gpu?, space),
             ("", _) => (gpu?, Space::Generic),
             ("host", _) => {
-                let thread = session
-                    .inspect()
-                    .live_host()?
-                    .threads()?
-                    .first()
-                    .map_or(1, |(number, _)| *number);
-                (Focus::Host(thread), Space::Generic)
+                let threads = inspector.live_host()?.threads()?;
+                (Focus::Host(threads.first().map_or(1, |(number, _)| *number)), Space::Generic)
             }
             _ => return Err(Error::MemoryReference(reference.clone())),
         };
-        let size = wanted.count.min(MAX_BYTES);
-        let bytes = session.inspect().read_memory(of, space, start, size)?;
-        Ok(json!({
-            "address": format!("{start:#x}"),
-            "data": STANDARD.encode(&bytes),
-            "unreadableBytes": size - bytes.len(),
-        }))
+        let size = args.count.min(MAX_BYTES);
+        let bytes = inspector.read_memory(of, space, start, size)?;
+        let (data, missing) = (STANDARD.encode(&bytes), size - bytes.len());
+        Ok(json!({"address": format!("{start:#x}"), "data": data, "unreadableBytes": missing}))
     }
 
-    /// The protocol wants exactly as many as were asked for, so the function is padded.
-    pub(super) fn disassemble(&mut self, wanted: Disassemble) -> Result<Value> {
-        let base = code_address(&wanted.memory_reference, wanted.offset.unwrap_or(0))?;
-        let first = wanted.instruction_offset.unwrap_or(0);
-        let count = wanted.instruction_count.min(MAX_INSTRUCTIONS);
+    /// Handles `disassemble`. The protocol wants exactly the count asked for, so the list is
+    /// padded.
+    pub(super) fn disassemble(&mut self, args: Disassemble) -> Result<Value> {
+        let base = code_address(&args.memory_reference, args.offset.unwrap_or(0))?;
+        let first = args.instruction_offset.unwrap_or(0);
+        let count = args.instruction_count.min(MAX_INSTRUCTIONS);
         let reach = first.unsigned_abs().saturating_add(count);
-        let listing = match self.session()?.inspect().disassemble_around(base, reach) {
+        let listing = match self.inspect()?.disassemble_around(base, reach) {
             Ok(found) => found.instructions,
             Err(EngineError::NoSuch { .. }) => Vec::new(),
             Err(error) => return Err(error.into()),
         };
-        let faulting = self.session()?.inspect().faulting_pc();
+        let faulting = self.inspect()?.faulting_pc();
         let mut rows = Vec::new();
         for index in (i64::from(first)..).take(count as usize) {
             let pc = base.0.wrapping_add_signed(index * i64::from(INSTRUCTION_BYTES));
@@ -109,15 +103,11 @@ impl Adapter {
                 );
                 continue;
             };
-            let site = self.session()?.inspect().site_at(Pc(pc)).unwrap_or_default();
-            let mut held: Vec<_> = instruction
-                .variables
-                .iter()
-                .map(|(place, name)| format!("{place} = {name}"))
-                .collect();
-            if faulting == Some(Pc(pc)) {
-                held.insert(0, "← this instruction faulted".to_owned());
-            }
+            let site = self.inspect()?.site_at(Pc(pc)).unwrap_or_default();
+            let fault = (faulting == Some(Pc(pc))).then(|| "← this instruction faulted".to_owned());
+            let held =
+                instruction.variables.iter().map(|(place, name)| format!("{place} = {name}"));
+            let held = Vec::from_iter(fault.into_iter().chain(held));
             let comment =
                 if held.is_empty() { String::new() } else { format!("  // {}", held.join(", ")) };
             rows.push(json!({
@@ -125,7 +115,7 @@ impl Adapter {
                 "instruction": instruction.text.clone() + &comment,
                 "symbol": site.function,
                 "location": self.source(&site),
-                "line": site.line.map(|line| self.peer.line_to_client(line)),
+                "line": site.line.map(|line| self.client_info.line_to_client(line)),
             }));
         }
         Ok(json!({"instructions": rows}))

@@ -24,7 +24,7 @@ use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
 use warpdbg_debugger::command::LineReader;
-use warpdbg_debugger::inspect::Viewpoint;
+use warpdbg_debugger::inspect::{Inspector, Viewpoint};
 use warpdbg_debugger::report::Site;
 use warpdbg_debugger::target::Interrupt;
 use warpdbg_debugger::{Focus, Options, Session};
@@ -32,23 +32,24 @@ use warpdbg_debugger::{Focus, Options, Session};
 /// After this much quiet, the client has asked all that it wants to know about a stop.
 const IDLE_AFTER: Duration = Duration::from_millis(250);
 
+/// The state of the server: one session, and all that the client has been told about it.
 pub struct Adapter {
     client: Arc<Client>,
     inbox: Arc<Inbox>,
     relay: Arc<Relay>,
     interrupt: Interrupt,
-    /// From the command line.
+    /// The options from the command line.
     options: Options,
-    peer: lifecycle::Peer,
+    client_info: lifecycle::ClientInfo,
     configuration: Configuration,
     session: Option<Session>,
-    /// It holds the code and the arguments of a lone kernel.
+    /// The folder that holds the code and the arguments of a lone kernel.
     kernel_folder: Option<tempfile::TempDir>,
     terminal: Option<Terminal>,
     phase: Phase,
     breakpoints: breakpoints::Breakpoints,
     console: LineReader,
-    /// The level that the console has gone to, and the id of the frame that it went from.
+    /// The id of the client's frame, and the level that the console has gone to from there.
     console_frame: Option<(i64, usize)>,
     /// The one GPU thread that is listed. It stays while a host thread is in focus.
     gpu: Option<Focus>,
@@ -56,7 +57,7 @@ pub struct Adapter {
     stopped: Option<Focus>,
     frames: References<Viewpoint>,
     nodes: References<variables::Node>,
-    /// The files that came inside a recording. These references outlive stops.
+    /// The files that came inside a recording. References to them outlive stops.
     embedded: Vec<Site>,
 }
 
@@ -65,7 +66,7 @@ enum Phase {
     Configuring,
     Debugging,
     /// The client takes the program to be running, but we have stopped it to change breakpoints.
-    Borrowed,
+    Suspended,
     Terminated,
     Disconnected,
 }
@@ -83,7 +84,7 @@ impl Adapter {
             inbox,
             interrupt,
             options,
-            peer: Default::default(),
+            client_info: Default::default(),
             configuration: Default::default(),
             session: None,
             kernel_folder: None,
@@ -103,36 +104,37 @@ impl Adapter {
     pub fn run(mut self) {
         let mut has_idled = false;
         while self.phase != Phase::Disconnected {
-            let is_borrowed = self.phase == Phase::Borrowed;
-            match self.inbox.next(if is_borrowed { Duration::ZERO } else { IDLE_AFTER }) {
+            let is_suspended = self.phase == Phase::Suspended;
+            match self.inbox.next(if is_suspended { Duration::ZERO } else { IDLE_AFTER }) {
                 Next::Request(request) => {
                     let result = self.handle(&request);
-                    self.conclude(result);
+                    self.respond(result);
                     has_idled = false;
                 }
-                Next::Nothing if is_borrowed => {
-                    let result = self.travel("continue", Value::Null);
-                    self.conclude(result);
+                Next::Timeout if is_suspended => {
+                    let result = self.run_command("continue", Value::Null);
+                    self.respond(result);
                 }
-                Next::Nothing if !has_idled => {
+                Next::Timeout if !has_idled => {
                     self.session.iter_mut().for_each(|session| session.control.idle());
                     has_idled = true;
                 }
-                Next::Nothing => {}
+                Next::Timeout => {}
                 Next::Closed => break,
             }
         }
     }
 
-    /// A handler that has events to send after its response responds by itself. What fails after
-    /// that can only be told in the console.
-    fn conclude(&self, result: Result<Value>) {
+    /// Answers the current request. A handler that has events to send after its response has
+    /// answered by itself, and an error after that can only be shown in the console.
+    fn respond(&self, result: Result<Value>) {
         let problem = result.as_ref().err().map(ToString::to_string);
         if let (false, Some(problem)) = (self.inbox.respond(result), problem) {
-            self.client.say("important", &problem);
+            self.client.print("important", &problem);
         }
     }
 
+    /// Handles a request, and returns the body of its response.
     fn handle(&mut self, request: &Request) -> Result<Value> {
         match &*request.command {
             "initialize" => self.initialize(request.parse()?),
@@ -151,7 +153,7 @@ impl Adapter {
             "setExceptionBreakpoints" => self.set_exception_breakpoints(request.parse()?),
 
             "continue" => self.resume(),
-            "reverseContinue" => self.travel("reverse-continue", Value::Null),
+            "reverseContinue" => self.run_command("reverse-continue", Value::Null),
             "next" => self.step(request.parse()?, "next", "stepi"),
             "stepIn" => self.step(request.parse()?, "step", "stepi"),
             "stepOut" => self.step(request.parse()?, "finish", "finish"),
@@ -179,6 +181,10 @@ impl Adapter {
 
     fn session(&self) -> Result<&Session> {
         self.session.as_ref().ok_or(Error::NoSession)
+    }
+
+    fn inspect(&self) -> Result<Inspector<'_>> {
+        Ok(self.session()?.inspect())
     }
 
     fn session_mut(&mut self) -> Result<&mut Session> {

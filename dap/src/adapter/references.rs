@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 
+/// Items by their protocol numbers. All of them expire when the program or the focus moves.
 pub struct References<T> {
     what: &'static str,
     /// The number of `items[0]`. It grows, so that an old number never names a new item.

@@ -9,6 +9,9 @@ use warpdbg_debugger::Focus;
 use warpdbg_debugger::inspect::Viewpoint;
 use warpdbg_debugger::report::Site;
 
+const NO_LINES: &str =
+    "// This code has no line information. Build it with -g -G, or with -lineinfo.";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StackTrace {
@@ -29,23 +32,22 @@ pub struct SourceText {
     source_reference: i64,
 }
 
-/// It differs from server to server, so that an editor's breakpoints from earlier sessions keep
-/// references of their own. The protocol allows 31 bits.
+/// Returns the first source reference. It differs from server to server, so that an editor's
+/// breakpoints from earlier sessions are told apart. The protocol allows 31 bits.
 fn first_reference() -> i64 {
     i64::from(std::process::id() % (1 << 20)) * 1024 + 1
 }
 
 impl Adapter {
-    pub(super) fn stack_trace(&mut self, wanted: StackTrace) -> Result<Value> {
-        let focus = self.thread(wanted.thread_id)?;
-        let frames = self.session()?.inspect().backtrace(focus)?;
-        let levels = wanted.levels.filter(|&levels| levels > 0).unwrap_or(usize::MAX);
+    pub(super) fn stack_trace(&mut self, args: StackTrace) -> Result<Value> {
+        let focus = self.thread(args.thread_id)?;
+        let frames = self.inspect()?.backtrace(focus)?;
+        let levels = args.levels.filter(|&levels| levels > 0).unwrap_or(usize::MAX);
         let mut rows = Vec::new();
         // VS Code selects only a frame that has a source, and shows no variables without one.
-        let session = self.session()?;
-        let lacks_sources =
-            frames.iter().all(|frame| session.inspect().source_of(&frame.site).is_none());
-        for frame in frames.iter().skip(wanted.start_frame.unwrap_or(0)).take(levels) {
+        let inspector = self.inspect()?;
+        let lacks_sources = frames.iter().all(|frame| inspector.source_of(&frame.site).is_none());
+        for frame in frames.iter().skip(args.start_frame.unwrap_or(0)).take(levels) {
             let (site, source) = (&frame.site, self.source(&frame.site));
             let mut name = warpdbg_debugger::report::abridged(&site.function);
             if frame.inlined {
@@ -63,8 +65,8 @@ impl Adapter {
             rows.push(json!({
                 "id": self.frames.add(Viewpoint { focus, frame: frame.level }),
                 "name": name,
-                "line": line.map_or(0, |line| self.peer.line_to_client(line)),
-                "column": line.map_or(0, |_| self.peer.first_column()),
+                "line": line.map_or(0, |line| self.client_info.line_to_client(line)),
+                "column": line.map_or(0, |_| self.client_info.first_column()),
                 "presentationHint": source.is_none().then_some("subtle"),
                 "source": source,
                 // Only GPU code can be disassembled.
@@ -75,7 +77,7 @@ impl Adapter {
     }
 
     pub(super) fn source(&mut self, site: &Site) -> Option<Value> {
-        let source = self.session.as_ref()?.inspect().source_of(site)?;
+        let source = self.inspect().ok()?.source_of(site)?;
         if let Some(path) = &source.path {
             let origin = source.changed.then_some("changed since it was compiled");
             return Some(json!({"name": site.file, "path": path.to_str(), "origin": origin}));
@@ -83,7 +85,7 @@ impl Adapter {
         Some(self.embed(site, "recording"))
     }
 
-    /// A source whose text the client has to ask for.
+    /// Describes a source that has no path, whose text the client has to ask for.
     fn embed(&mut self, site: &Site, origin: &str) -> Value {
         let known = self.embedded.iter().position(|known| known.source == site.source);
         let index = known.unwrap_or_else(|| {
@@ -94,29 +96,22 @@ impl Adapter {
         json!({"name": name, "sourceReference": first_reference() + index as i64, "origin": origin})
     }
 
-    pub(super) fn source_text(&self, wanted: SourceText) -> Result<Value> {
-        let (session, id) = (self.session()?, wanted.source_reference);
+    pub(super) fn source_text(&self, args: SourceText) -> Result<Value> {
+        let (session, id) = (self.session()?, args.source_reference);
         let index = usize::try_from(id.saturating_sub(first_reference())).ok();
-        let site = index
-            .and_then(|index| self.embedded.get(index))
-            .ok_or(Error::Stale { what: "source", id })?;
-        let problem =
-            || site.source.as_ref().and_then(|file| session.context().sources.problem(file));
-        let text = session
-            .inspect()
-            .source_of(site)
-            .map(|found| found.text.to_string())
-            .or_else(|| Some(format!("// {}.", problem()?.worded(for_editors))));
-        Ok(
-            json!({"content": text.unwrap_or("// This code has no line information. Build it with -g -G, or with -lineinfo.".into())}),
-        )
+        let site = index.and_then(|index| self.embedded.get(index));
+        let site = site.ok_or(Error::Stale { what: "source", id })?;
+        let problem = || session.context().sources.problem(site.source.as_ref()?);
+        let text = session.inspect().source_of(site).map(|source| source.text.to_string());
+        let text = text.or_else(|| Some(format!("// {}.", problem()?.worded(for_editors))));
+        Ok(json!({"content": text.as_deref().unwrap_or(NO_LINES)}))
     }
 
-    /// The frame that the client names, or else the selected one.
+    /// Returns the frame that the client names, or else the selected one.
     pub(super) fn viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
         match frame_id {
             Some(id) => self.frames.get(id).copied(),
-            None => Ok(self.session()?.inspect().viewpoint()?),
+            None => Ok(self.inspect()?.viewpoint()?),
         }
     }
 }

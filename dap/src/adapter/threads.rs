@@ -6,14 +6,15 @@ use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::command::focus_request;
+use warpdbg_debugger::inspect::OrLog;
 use warpdbg_debugger::{Debuggee, Focus};
 
-/// Host threads keep gdb's numbers, which count up from 1.
+/// The id of the one GPU thread. Host threads keep gdb's numbers, which count up from 1.
 const GPU_THREAD: i64 = 1_000_000_000;
 
 #[derive(Deserialize)]
 pub struct ChangeFocus {
-    /// As after the `focus` command. Without it, the focus is only reported.
+    /// The argument of the `focus` command. Without it, the focus is only reported.
     to: Option<String>,
 }
 
@@ -21,13 +22,6 @@ pub fn thread_id(focus: Focus) -> i64 {
     match focus {
         Focus::Gpu(_) => GPU_THREAD,
         Focus::Host(number) => number.into(),
-    }
-}
-
-fn label(focus: Focus) -> String {
-    match focus {
-        Focus::Gpu(thread) => thread.coordinates().to_string(),
-        Focus::Host(number) => format!("Host {number}"),
     }
 }
 
@@ -42,11 +36,9 @@ impl Adapter {
 
     pub(super) fn threads(&self) -> Result<Value> {
         let gpu = self.gpu.map(|focus| json!({"id": GPU_THREAD, "name": self.name_of(focus)}));
-        // A dump, a recording and an earlier stop have none.
-        let hosts = self
-            .session
-            .as_ref()
-            .and_then(|session| session.inspect().live_host().ok()?.threads().ok());
+        // A dump, a recording and an earlier stop have no host threads.
+        let host = self.inspect().ok().and_then(|inspector| inspector.live_host().ok());
+        let hosts = host.and_then(|host| host.threads().or_log("no host threads are listed"));
         let host = |(id, name)| json!({"id": id, "name": format!("Host {id}: {name}")});
         let threads: Vec<_> =
             gpu.into_iter().chain(hosts.into_iter().flatten().map(host)).collect();
@@ -65,25 +57,28 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    /// It says which of the two worlds the user is in.
+    /// Returns a thread's name, which also says whether it is on the GPU or in a rerun.
     fn name_of(&self, focus: Focus) -> String {
-        let is_rerun = self.session.as_ref().is_some_and(|session| session.control.is_in_rerun());
-        label(focus) + if is_rerun { ", rerun on the CPU" } else { "" }
+        let name = match focus {
+            Focus::Gpu(thread) => thread.coordinates().to_string(),
+            Focus::Host(number) => format!("Host {number}"),
+        };
+        let is_rerun = self.session().is_ok_and(|session| session.control.is_in_rerun());
+        name + if is_rerun { ", rerun on the CPU" } else { "" }
     }
 
     fn describe_focus(&self) -> Result<Value> {
-        let session = self.session()?;
-        let at = session.inspect().viewpoint()?;
-        let mut body = json!(session.inspect().place(at)?);
+        let at = self.inspect()?.viewpoint()?;
+        let mut body = json!(self.inspect()?.place(at)?);
         body["threadId"] = thread_id(at.focus).into();
         body["label"] = self.name_of(at.focus).into();
         Ok(body)
     }
 
-    /// A new focus is told as a new stop, which makes every client read stack and variables again.
+    /// Announces the focus as a new stop, which makes every client read stack and variables again.
     pub(super) fn announce_focus(&mut self) {
         let Some(stop) = self.stop_event() else { return };
-        let focus = self.session.as_ref().and_then(|session| session.inspect().focus);
+        let focus = self.inspect().ok().and_then(|inspector| inspector.focus);
         self.gpu = focus.filter(|focus| matches!(focus, Focus::Gpu(_))).or(self.gpu);
         self.frames.expire();
         self.nodes.expire();

@@ -7,8 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ops::Range;
 use warpdbg_debugger::Focus;
-use warpdbg_debugger::inspect::Expression;
-use warpdbg_debugger::inspect::{Scope, ValueHandle, Viewpoint};
+use warpdbg_debugger::inspect::{Expression, Scope, ValueHandle, ValuePath, Viewpoint};
 use warpdbg_debugger::report::{Lanes, Variable};
 
 /// The most elements in one answer. A client that pages asks for far fewer.
@@ -73,13 +72,13 @@ impl Adapter {
         Ok(json!({"scopes": scopes.into_iter().map(scope).collect::<Vec<_>>()}))
     }
 
-    pub(super) fn variables(&mut self, wanted: Variables) -> Result<Value> {
-        let node = self.nodes.get(wanted.variables_reference)?.clone();
+    pub(super) fn variables(&mut self, args: Variables) -> Result<Value> {
+        let node = self.nodes.get(args.variables_reference)?.clone();
         let is_array = matches!(&node, Node::Item(item) if item.length().is_some());
-        let start = wanted.start.unwrap_or(0);
-        let count = wanted.count.filter(|&count| count > 0).unwrap_or(MAX_PAGE).min(MAX_PAGE);
+        let start = args.start.unwrap_or(0);
+        let count = args.count.filter(|&count| count > 0).unwrap_or(MAX_PAGE).min(MAX_PAGE);
         let mut rows = match node {
-            _ if wanted.filter.is_some_and(|kind| (kind == "indexed") != is_array) => Vec::new(),
+            _ if args.filter.is_some_and(|kind| (kind == "indexed") != is_array) => Vec::new(),
             Node::Warp(at) => self.warp_rows(at)?,
             node => {
                 let items = self.items(&node, start..start.saturating_add(count))?;
@@ -94,21 +93,19 @@ impl Adapter {
 
     fn items(&self, node: &Node, page: Range<u64>) -> Result<Vec<ValueHandle>> {
         match node {
-            Node::Scope(scope, at) => Ok(self.session()?.inspect().scope(*scope, *at)?),
-            Node::Item(item) => Ok(item.children(&self.session()?.inspect(), page)?),
+            Node::Scope(scope, at) => Ok(self.inspect()?.scope(*scope, *at)?),
+            Node::Item(item) => Ok(item.children(&self.inspect()?, page)?),
             Node::Lanes(lanes) => Ok(super::warp::lane_items(lanes)),
-            // Its rows are summaries, not variables.
+            // The rows of the Warp scope are summaries, not variables.
             Node::Warp(_) => Ok(Vec::new()),
         }
     }
 
     pub(super) fn row(&mut self, item: ValueHandle) -> Value {
         let (Variable { name, type_name, reading, .. }, path) = (item.variable(), item.path());
-        let is_fixed = path.is_none() || reading.value.is_none();
-        let kind = reading.location().map_or_else(
-            || type_name.clone(),
-            |place| format!("{type_name} in {place}").trim_start().to_owned(),
-        );
+        let is_fixed = path.is_none() || reading.value().is_none();
+        let place = reading.location().map(|place| format!(" in {place}")).unwrap_or_default();
+        let kind = format!("{type_name}{place}").trim_start().to_owned();
         let mut row = json!({
             "name": name,
             "value": reading.labelled(),
@@ -123,24 +120,25 @@ impl Adapter {
         row
     }
 
-    /// `None` unless it has an expression.
-    fn child(&self, reference: i64, name: &str) -> Result<Option<ValueHandle>> {
+    /// Finds a child by the name that the client has for it, if an expression names that child.
+    fn child(&self, reference: i64, name: &str) -> Result<Option<(Viewpoint, ValuePath)>> {
         let node = self.nodes.get(reference)?;
-        let index =
-            if let Node::Item(item) = node { item.position_of(name).unwrap_or(0) } else { 0 };
-        let siblings = self.items(node, index..index.saturating_add(1))?;
-        let is_named = |item: &ValueHandle| item.variable().name == name;
-        Ok(siblings.into_iter().find(is_named).filter(|item| item.path().is_some()))
+        // The protocol identifies an element only by its label, such as `[9]`.
+        let position = match (node, name.trim_matches(['[', ']']).parse::<i64>()) {
+            (Node::Item(array), Ok(index)) => index.wrapping_sub(array.first_index()) as u64,
+            _ => 0,
+        };
+        let siblings = self.items(node, position..position.saturating_add(1))?;
+        let item = siblings.iter().find(|item| item.variable().name == name);
+        Ok(item.and_then(|item| item.viewpoint().zip(item.path().cloned())))
     }
 
-    pub(super) fn data_breakpoint_info(&self, wanted: DataPlace) -> Result<Value> {
-        let place = match wanted.variables_reference.filter(|&own| own > 0) {
-            Some(own) => self
-                .child(own, &wanted.name)?
-                .and_then(|item| Some((item.viewpoint()?, item.path()?.to_string()))),
-            None => {
-                let frame = wanted.frame_id.map(|id| self.frames.get(id).copied()).transpose()?;
-                frame.or(self.session()?.inspect().viewpoint().ok()).map(|at| (at, wanted.name))
+    pub(super) fn data_breakpoint_info(&self, args: DataPlace) -> Result<Value> {
+        let place = match args.variables_reference {
+            Some(id @ 1..) => self.child(id, &args.name)?.map(|(at, path)| (at, path.to_string())),
+            _ => {
+                let frame = args.frame_id.map(|id| self.frames.get(id).copied()).transpose()?;
+                frame.or(self.inspect()?.viewpoint().ok()).map(|at| (at, args.name))
             }
         };
         Ok(match place.filter(|(at, _)| matches!(at.focus, Focus::Gpu(_))) {
@@ -157,10 +155,9 @@ impl Adapter {
     }
 
     pub(super) fn set_variable(&mut self, set: SetVariable) -> Result<Value> {
-        let Some(item) = self.child(set.variables_reference, &set.name)? else {
-            return Err(Error::ReadOnly(set.name));
-        };
-        let (new, (at, place)) = (Expression::parse(&set.value)?, item.place()?);
+        let child = self.child(set.variables_reference, &set.name)?;
+        let (at, path) = child.ok_or(Error::ReadOnly(set.name))?;
+        let (new, place) = (Expression::parse(&set.value)?, path.expression()?);
         let item = ValueHandle::new(self.session_mut()?.control.assign(at, &place, &new)?, at);
         let answer = self.answer(item, "value");
         self.inbox.respond(Ok(answer));
@@ -168,7 +165,7 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    /// A row as the body of a response, which has its own name for the value.
+    /// Returns a row as the body of a response, which has its own name for the value's field.
     pub(super) fn answer(&mut self, item: ValueHandle, value_field: &str) -> Value {
         let mut row = self.row(item);
         row["name"].take();
@@ -177,9 +174,10 @@ impl Adapter {
         row
     }
 
-    /// The same value may be shown in several scopes and watches.
+    /// Has the client read all variables again, since several scopes and watches may show one
+    /// value.
     pub(super) fn announce_new_values(&self) {
-        if self.peer.supports_invalidated_event {
+        if self.client_info.supports_invalidated_event {
             self.client.event("invalidated", json!({"areas": ["variables"]}));
         }
     }

@@ -11,10 +11,9 @@ const SUMMARY_LANES: usize = 8;
 
 impl Adapter {
     pub(super) fn warp_rows(&mut self, at: Viewpoint) -> Result<Vec<Value>> {
-        let session = self.session()?;
-        let mut found = Vec::new();
-        for local in session.inspect().scope(Scope::Locals, at)? {
-            found.extend(local.lanes(&session.inspect()).transpose()?);
+        let (inspector, mut found) = (self.inspect()?, Vec::new());
+        for local in inspector.scope(Scope::Locals, at)? {
+            found.extend(local.lanes(&inspector).transpose()?);
         }
         let row = |lanes: Lanes| {
             json!({
@@ -47,9 +46,7 @@ pub fn lane_items(lanes: &Lanes) -> Vec<ValueHandle> {
         if let Some(line) = lane.line.filter(|_| lane.diverged) {
             name += &format!(" on line {line}");
         }
-        let (type_name, expression) = Default::default();
-        let variable = Variable { name, type_name, reading: lane.reading.clone(), expression };
-        ValueHandle::detached(variable)
+        ValueHandle::detached(Variable::new(&name, "", lane.reading.clone()))
     };
     lanes.lanes.iter().map(item).collect()
 }

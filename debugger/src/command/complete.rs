@@ -43,7 +43,7 @@ impl Session {
         let mut names: Vec<_> =
             ["threadIdx", "blockIdx", "blockDim", "gridDim"].map(str::to_owned).into();
         if let Some(locals) = at.and_then(|at| self.inspect().locals(at).ok()) {
-            let members = locals.variables.iter().flat_map(|variable| &variable.reading.children);
+            let members = locals.variables.iter().flat_map(|variable| variable.reading.children());
             let all =
                 locals.variables.iter().chain(members).map(|variable| variable.expression.clone());
             names.extend(all.filter(|name| !name.contains('[')).chain(locals.place.site.file));

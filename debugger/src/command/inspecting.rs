@@ -5,7 +5,9 @@ use super::clauses::{nothing, number, optional_number};
 use super::{action, reporting, stopping};
 use crate::Session;
 use warpdbg_control::WatchKind;
+use warpdbg_cuda::Space;
 use warpdbg_inspect::{Expression, Viewpoint};
+use warpdbg_report::Reading;
 use warpdbg_report::{Error, Report, Result, Scalar};
 
 const LISTED_INSTRUCTIONS: u32 = 10;
@@ -93,16 +95,16 @@ pub(crate) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
         let mut variable =
             session.inspect().evaluate(session.inspect().viewpoint()?, expression)?;
-        let is_shared =
-            variable.reading.location().is_some_and(|location| location.starts_with("shared"));
+        let is_shared = variable.reading.space() == Some(Space::Shared);
         let is_word =
-            matches!(variable.reading.value, Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
+            matches!(variable.reading.value(), Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
         if is_shared
-            && (is_word || variable.reading.value.is_none())
+            && (is_word || variable.reading.value().is_none())
             && expression.format.is_none()
             && let Some(state) = session.inspect().as_mbarrier(expression)
+            && let Reading::Available(contents) = &mut variable.reading
         {
-            variable.reading.display = Some(format!("an mbarrier that {state}"));
+            contents.display = Some(format!("an mbarrier that {state}"));
         }
         session.inspect().printed(variable).map(Report::Print)
     })
@@ -121,15 +123,7 @@ pub(crate) fn lanes(text: &str) -> Result<Action> {
 pub(crate) fn stats(text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     action(move |session| {
-        if session.inspect().is_array(&expression)
-            || session.inspect().is_buffer_pointer(&expression)
-        {
-            let stats =
-                session.inspect().element_stats(session.inspect().viewpoint()?, &expression)?;
-            session.context().report(Report::ElementStats(Box::new(stats)));
-        } else {
-            session.context().report(Report::Stats(session.inspect().stats(&expression)?));
-        }
+        session.context().report(Report::Stats(session.inspect().stats(&expression)?.into()));
         Ok(())
     })
 }

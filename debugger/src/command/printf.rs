@@ -68,13 +68,13 @@ impl Field {
     fn fill(&self, session: &Session, expression: &Expression) -> Result<String> {
         let at = session.inspect().viewpoint()?;
         let variable = session.inspect().evaluate(at, expression)?;
-        let reading = match self.letter == 's' && variable.reading.state.has_value() {
+        let reading = match self.letter == 's' && variable.reading.has_value() {
             true => {
                 session.inspect().string_at(at, &session.inspect().start_of(at, expression)?)?.0
             }
             false => variable.reading,
         };
-        if !reading.state.has_value() {
+        if !reading.has_value() {
             return Ok(reading.brief());
         }
         // A typedef hides the size, and then only a negative number's own digits tell it.
@@ -84,7 +84,7 @@ impl Field {
                     8 * ty.size.clamp(4, 8) as u8
                 })
         };
-        let argument = reading.value.as_ref().and_then(|value| {
+        let argument = reading.value().and_then(|value| {
             let cut = |number: i128| match self.bits.map(|bits| 128 - bits) {
                 Some(unused) if "di".contains(self.letter) => number << unused >> unused,
                 Some(unused) => ((number as u128) << unused >> unused) as i128,

@@ -5,45 +5,7 @@ use ratatui::style::{Color, Style};
 use ratatui::text::Span;
 use warpdbg_source::scanner::{LexemeKind, scan};
 
-const KEYWORDS: [&str; 30] = [
-    "if",
-    "else",
-    "for",
-    "while",
-    "do",
-    "switch",
-    "case",
-    "default",
-    "break",
-    "continue",
-    "return",
-    "goto",
-    "struct",
-    "class",
-    "union",
-    "enum",
-    "namespace",
-    "template",
-    "typename",
-    "using",
-    "typedef",
-    "const",
-    "constexpr",
-    "static",
-    "extern",
-    "volatile",
-    "inline",
-    "sizeof",
-    "true",
-    "false",
-];
-const TYPES: [&str; 12] = [
-    "void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned",
-    "auto", "size_t",
-];
-const BUILT_INS: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
-
-/// The spans of each line. A comment or a string can go on over several.
+/// Returns the coloured spans of each line. A comment or a string can go on over several lines.
 pub fn highlight(text: &str, theme: Theme) -> Vec<Vec<Span<'static>>> {
     let (mut lines, mut line) = (Vec::new(), Vec::new());
     for lexeme in scan(text) {
@@ -65,11 +27,18 @@ pub fn highlight(text: &str, theme: Theme) -> Vec<Vec<Span<'static>>> {
 }
 
 fn word_style(word: &str, theme: Theme) -> Style {
-    if KEYWORDS.contains(&word) || word.starts_with("__") {
-        theme.tint(Color::Magenta)
-    } else if TYPES.contains(&word) || BUILT_INS.contains(&word) {
-        theme.tint(Color::Cyan)
-    } else {
-        Style::new()
+    match word {
+        "if" | "else" | "for" | "while" | "do" | "switch" | "case" | "default" | "break"
+        | "continue" | "return" | "goto" | "struct" | "class" | "union" | "enum" | "namespace"
+        | "template" | "typename" | "using" | "typedef" | "const" | "constexpr" | "static"
+        | "extern" | "volatile" | "inline" | "sizeof" | "true" | "false" => {
+            theme.tint(Color::Magenta)
+        }
+        _ if word.starts_with("__") => theme.tint(Color::Magenta),
+        "void" | "bool" | "char" | "short" | "int" | "long" | "float" | "double" | "signed"
+        | "unsigned" | "auto" | "size_t" | "threadIdx" | "blockIdx" | "blockDim" | "gridDim" => {
+            theme.tint(Color::Cyan)
+        }
+        _ => Style::new(),
     }
 }

@@ -1,11 +1,14 @@
 //! The command line's text.
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::KeyCode::{Backspace, Char, Delete, Down, End, Home, Left, Right, Up};
+use crossterm::event::{KeyEvent, KeyModifiers};
+use std::mem::take;
 use warpdbg_debugger::command::completions;
 
+/// A line editor with history.
 #[derive(Default)]
 pub struct Input {
-    /// What lies before and after the cursor.
+    /// The text before the cursor.
     pub before: String,
     pub after: String,
     history: Vec<String>,
@@ -19,7 +22,7 @@ impl Input {
     }
 
     pub fn submit(&mut self) -> String {
-        let line = std::mem::take(&mut self.before) + &std::mem::take(&mut self.after);
+        let line = take(&mut self.before) + &take(&mut self.after);
         self.recalled = 0;
         if !line.trim().is_empty() && self.history.last() != Some(&line) {
             self.history.push(line.clone());
@@ -30,26 +33,20 @@ impl Input {
     pub fn edit(&mut self, key: KeyEvent) {
         let control = key.modifiers.contains(KeyModifiers::CONTROL);
         match (key.code, control) {
-            (KeyCode::Home, _) | (KeyCode::Char('a'), true) => {
-                self.after.insert_str(0, &std::mem::take(&mut self.before))
-            }
-            (KeyCode::End, _) | (KeyCode::Char('e'), true) => {
-                self.before += &std::mem::take(&mut self.after)
-            }
-            (KeyCode::Char('u'), true) => self.before.clear(),
-            (KeyCode::Char('k'), true) => self.after.clear(),
-            (KeyCode::Char('w'), true) => {
+            (Home, _) | (Char('a'), true) => self.after.insert_str(0, &take(&mut self.before)),
+            (End, _) | (Char('e'), true) => self.before += &take(&mut self.after),
+            (Char('u'), true) => self.before.clear(),
+            (Char('k'), true) => self.after.clear(),
+            (Char('w'), true) => {
                 self.before.truncate(self.before.trim_end().rfind(' ').map_or(0, |at| at + 1))
             }
-            (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => drop(self.before.pop()),
-            (KeyCode::Char(character), false) => self.before.push(character),
-            (KeyCode::Delete, _) if !self.after.is_empty() => drop(self.after.remove(0)),
-            (KeyCode::Left, _) => {
-                self.before.pop().into_iter().for_each(|moved| self.after.insert(0, moved))
-            }
-            (KeyCode::Right, _) if !self.after.is_empty() => self.before.push(self.after.remove(0)),
-            (KeyCode::Up, _) => self.recall(self.recalled + 1),
-            (KeyCode::Down, _) => self.recall(self.recalled.saturating_sub(1)),
+            (Backspace, _) | (Char('h'), true) => drop(self.before.pop()),
+            (Char(character), false) => self.before.push(character),
+            (Delete, _) if !self.after.is_empty() => drop(self.after.remove(0)),
+            (Left, _) if let Some(moved) = self.before.pop() => self.after.insert(0, moved),
+            (Right, _) if !self.after.is_empty() => self.before.push(self.after.remove(0)),
+            (Up, _) => self.recall(self.recalled + 1),
+            (Down, _) => self.recall(self.recalled.saturating_sub(1)),
             _ => {}
         }
     }
@@ -61,7 +58,7 @@ impl Input {
         self.set(&line);
     }
 
-    /// Completes as far as the candidates agree, and gives them if there are several.
+    /// Completes as far as the candidates agree, and returns them if there are several.
     pub fn complete(&mut self, names: &[String]) -> Vec<String> {
         let (start, mut candidates) = completions(&self.before, names);
         if let (Some(first), Some(last)) = (candidates.first(), candidates.last()) {

@@ -1,14 +1,16 @@
 //! What each key does.
 
-use super::app::{App, Mode, Pane, Tone};
-use super::view::Wants;
+use super::app::{App, LogStyle, Mode, Pane};
+use super::view::Subscription;
+use crossterm::event::KeyCode::Char;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use warpdbg_debugger::cuda::WARP_SIZE;
+use warpdbg_debugger::cuda::{Grid, WARP_SIZE};
+use warpdbg_debugger::report::LaneValue;
 
 const PAGE: i64 = 10;
 /// How many elements behind a pointer the array pane shows.
 const POINTER_ELEMENTS: u64 = 256;
-/// A held key must not queue up steps that run on after it is let go.
+/// The most steps that a held key queues, so that they do not run on after it is let go.
 const MAX_PENDING: usize = 3;
 
 const HELP: &str = "\
@@ -37,7 +39,7 @@ Running                              Looking
 const RECOMPUTED_HELP: &str =
     "\n◆ recomputed  by running the kernel on the CPU, not read from the GPU";
 
-/// The keys that only run a command.
+/// Returns the command of a key that does nothing but run one.
 fn command_for(key: char) -> Option<&'static str> {
     Some(match key {
         'r' => "run",
@@ -54,11 +56,11 @@ fn command_for(key: char) -> Option<&'static str> {
     })
 }
 
-/// How far a key moves a cursor up or down.
+/// Returns how far a key moves a cursor up or down.
 fn distance(key: KeyCode) -> Option<i64> {
     Some(match key {
-        KeyCode::Up | KeyCode::Char('k') => -1,
-        KeyCode::Down | KeyCode::Char('j') => 1,
+        KeyCode::Up | Char('k') => -1,
+        KeyCode::Down | Char('j') => 1,
         KeyCode::PageUp => -PAGE,
         KeyCode::PageDown => PAGE,
         KeyCode::Home => i32::MIN.into(),
@@ -73,11 +75,11 @@ fn moved(from: usize, distance: i64, count: usize) -> usize {
 
 impl App {
     pub fn press(&mut self, key: KeyEvent) {
-        if key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL) {
+        if key.code == Char('c') && key.modifiers.contains(KeyModifiers::CONTROL) {
             if self.pending > 0 {
                 self.signals.interrupt.raise();
             } else if self.mode == Mode::Panes {
-                self.say(Tone::Plain, "Nothing is running. q quits.");
+                self.print(LogStyle::Plain, "Nothing is running. q quits.");
             }
             self.mode = Mode::Panes;
             return;
@@ -101,15 +103,13 @@ impl App {
             }
             (Mode::Map, _) => self.press_in_map(key.code),
             (Mode::Picker { .. }, _) => self.pick(key.code),
-            (Mode::Array { .. }, None)
-                if matches!(key.code, KeyCode::Char('n' | 's' | 'c' | 'N')) =>
-            {
+            (Mode::Array { .. }, None) if matches!(key.code, Char('n' | 's' | 'c' | 'N')) => {
                 self.press_in_panes(key.code)
             }
             (Mode::Page { .. } | Mode::Array { .. }, None) => {
                 self.mode = Mode::Panes;
-                self.want(Wants { array: None, ..self.wants.clone() });
-                if key.code == KeyCode::Char(':') {
+                self.subscribe(Subscription { array: None, ..self.subscription.clone() });
+                if key.code == Char(':') {
                     self.press_in_panes(key.code);
                 }
             }
@@ -121,9 +121,9 @@ impl App {
         let element = view.element().and_then(|[row, column]| view.map.element(row, column)?.0);
         self.mode = Mode::Panes;
         match (key, element) {
-            (KeyCode::Char('O'), Some(name)) => self.run(&format!("origin {name}")),
-            (KeyCode::Char('O'), None) => (self.map, self.mode) = (Some(view), Mode::Map),
-            (KeyCode::Char(':'), _) => self.press_in_panes(key),
+            (Char('O'), Some(name)) => self.run(&format!("origin {name}")),
+            (Char('O'), None) => (self.map, self.mode) = (Some(view), Mode::Map),
+            (Char(':'), _) => self.press_in_panes(key),
             _ => {}
         }
     }
@@ -150,66 +150,60 @@ impl App {
     }
 
     fn press_in_panes(&mut self, key: KeyCode) {
-        let selected = self.row().map(|row| row.value.clone());
+        let selected = self.row().and_then(|row| row.handle.path().cloned());
         match (key, selected) {
-            (KeyCode::Char(key), _) if let Some(command) = command_for(key) => {
+            (Char(key), _) if let Some(command) = command_for(key) => {
                 let is_repeat = self.last_command_key.replace(key) == Some(key);
                 if !is_repeat || self.pending < MAX_PENDING {
                     self.run(command);
                 }
             }
-            (KeyCode::Char('q'), _) => self.closing = true,
-            (KeyCode::Char(':'), _) => self.start_typing(Mode::Command, ""),
-            (KeyCode::Char('p'), _) => self.start_typing(Mode::Command, "print "),
-            (KeyCode::Char('+'), _) => self.start_typing(Mode::Command, "display "),
-            (KeyCode::Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
-            (KeyCode::Char('?') | KeyCode::F(1), _) => {
-                let applies = self.tree.rows.iter().any(|row| row.reading.is_recomputed());
+            (Char('q'), _) => self.closing = true,
+            (Char(':'), _) => self.start_typing(Mode::Command, ""),
+            (Char('p'), _) => self.start_typing(Mode::Command, "print "),
+            (Char('+'), _) => self.start_typing(Mode::Command, "display "),
+            (Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
+            (Char('?') | KeyCode::F(1), _) => {
+                let applies = self.tree.rows.iter().any(|row| row.reading().is_recomputed());
                 let text = [HELP, if applies { RECOMPUTED_HELP } else { "" }].concat();
-                self.mode = Mode::Page { title: "Help".into(), text, scroll: 0 }
+                self.mode = Mode::Page { title: "Help", text, scroll: 0 }
             }
             (KeyCode::Tab | KeyCode::BackTab, _) => {
                 let order = [Pane::Source, Pane::Variables, Pane::Stack, Pane::Log];
                 let index = order.iter().position(|pane| *pane == self.pane).unwrap_or(0);
-                self.pane = order
-                    [(index + if key == KeyCode::Tab { 1 } else { order.len() - 1 }) % order.len()];
+                let step = if key == KeyCode::Tab { 1 } else { order.len() - 1 };
+                self.pane = order[(index + step) % order.len()];
             }
-            (KeyCode::Char('b'), _) => self.toggle_breakpoint(),
-            (KeyCode::Char('u'), _) => self.at_cursor("until"),
-            (KeyCode::Char('d'), _) => {
-                self.want(Wants { sass: !self.wants.sass, ..self.wants.clone() })
+            (Char('b'), _) => self.toggle_breakpoint(),
+            (Char('u'), _) => self.at_cursor("until"),
+            (Char('d'), _) => self.subscribe(Subscription {
+                sass: !self.subscription.sass,
+                ..self.subscription.clone()
+            }),
+            (Char('f'), _) if let Some(id) = self.view.thread => {
+                let (block, thread) = (id.block_rank(), id.rank.into());
+                self.mode = Mode::Picker { block, thread, on_threads: false };
             }
-            (KeyCode::Char('f'), _) => match self.view.thread {
-                Some(id) => {
-                    self.mode = Mode::Picker {
-                        block: id.order().2,
-                        thread: id.rank.into(),
-                        on_threads: false,
-                    }
-                }
-                None => self.start_typing(Mode::Command, "focus "),
-            },
-            (KeyCode::Char('['), _) => self.change_lane(WARP_SIZE - 1, false),
-            (KeyCode::Char(']'), _) => self.change_lane(1, false),
-            (KeyCode::Char('!'), _) => self.change_lane(1, true),
-            (KeyCode::Char('w'), Some(value)) => self.run(&format!("why {value}")),
-            (KeyCode::Char('m'), Some(value)) => self.run(&format!("map {value}")),
-            (KeyCode::Char('O'), Some(value)) => self.run(&format!("origin {value}")),
-            (KeyCode::Char('R'), _) => {
-                self.run(if self.view.is_rerun { "rerun off" } else { "rerun" })
-            }
-            (KeyCode::Char('-'), Some(value)) => self.run(&format!("unwatch {value}")),
-            (KeyCode::Char('a'), Some(value)) => {
-                let is_pointer = self.row().is_some_and(|row| row.reading.points_to_data);
+            (Char('f'), _) => self.start_typing(Mode::Command, "focus "),
+            (Char('['), _) => self.change_lane(WARP_SIZE - 1, false),
+            (Char(']'), _) => self.change_lane(1, false),
+            (Char('!'), _) => self.change_lane(1, true),
+            (Char('w'), Some(value)) => self.run(&format!("why {value}")),
+            (Char('m'), Some(value)) => self.run(&format!("map {value}")),
+            (Char('O'), Some(value)) => self.run(&format!("origin {value}")),
+            (Char('R'), _) => self.run(if self.view.is_rerun { "rerun off" } else { "rerun" }),
+            (Char('-'), Some(value)) => self.run(&format!("unwatch {value}")),
+            (Char('a'), Some(value)) => {
+                let is_pointer = self.row().is_some_and(|row| row.handle.is_pointer());
                 let array = if is_pointer { value.as_array(POINTER_ELEMENTS) } else { value };
                 (self.mode, self.details.array) = (Mode::Array { scroll: 0 }, None);
-                self.want(Wants { array: Some(array), ..self.wants.clone() });
+                self.subscribe(Subscription { array: Some(array), ..self.subscription.clone() });
             }
-            (KeyCode::Enter | KeyCode::Char(' ') | KeyCode::Right | KeyCode::Left, Some(_)) => {
-                let path = self.row().map(|row| row.path.clone()).unwrap_or_default();
-                let was_open = self.tree.opened.remove(&path);
+            (KeyCode::Enter | Char(' ') | KeyCode::Right | KeyCode::Left, _) => {
+                let Some(row) = self.row().map(|row| row.key.clone()) else { return };
+                let was_open = self.tree.opened.remove(&row);
                 if key == KeyCode::Right || (key != KeyCode::Left && !was_open) {
-                    self.tree.opened.insert(path);
+                    self.tree.opened.insert(row);
                 }
                 self.tree.rebuild(&self.view);
             }
@@ -217,10 +211,10 @@ impl App {
         }
     }
 
-    /// It goes to the command line, and nothing runs before Enter.
+    /// Pastes text into the command line. Nothing runs before Enter.
     pub fn paste(&mut self, text: &str) {
         if !matches!(self.mode, Mode::Command | Mode::ProgramInput) {
-            self.want(Wants { array: None, ..self.wants.clone() });
+            self.subscribe(Subscription { array: None, ..self.subscription.clone() });
             self.start_typing(Mode::Command, "");
         }
         self.input.before += text.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n');
@@ -236,24 +230,24 @@ impl App {
             (KeyCode::Esc, _) => self.mode = Mode::Panes,
             (KeyCode::Enter, true) => {
                 self.mode = Mode::Panes;
-                // A paste may have brought several.
+                // A paste may have brought several lines.
                 for line in self.input.submit().split('\n') {
-                    self.say(Tone::Echo, &format!("(warpdbg) {line}"));
+                    self.print(LogStyle::Echo, &format!("(warpdbg) {line}"));
                     self.run(line);
                 }
             }
             (KeyCode::Enter, false) => {
                 let line = self.input.submit() + "\n";
                 self.mode = Mode::Panes;
-                self.say(Tone::Echo, &line);
+                self.print(LogStyle::Echo, &line);
                 self.program_input.send(line.as_bytes());
             }
-            (KeyCode::Char('d'), false) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+            (Char('d'), false) if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 self.program_input.close()
             }
             (KeyCode::Tab, true) => {
                 let candidates = self.input.complete(&self.details.names);
-                self.say(Tone::Echo, &candidates.join("  "));
+                self.print(LogStyle::Echo, &candidates.join("  "));
             }
             _ => self.input.edit(key),
         }
@@ -273,19 +267,17 @@ impl App {
         }
     }
 
-    /// Goes round the warp in strides, to the first lane that is still there.
+    /// Focuses the next lane that has not exited, going round the warp in steps of `stride`.
     fn change_lane(&mut self, stride: u32, outliers_only: bool) {
         let Some(id) = self.view.thread else { return };
+        let suits = |lane: &LaneValue| !lane.exited && (lane.outlier || !outliers_only);
         let is_wanted = |&number: &u32| match &self.details.lanes {
-            Some(known) => known
-                .lanes
-                .iter()
-                .any(|lane| lane.lane == number && !lane.exited && lane.outlier >= outliers_only),
+            Some(warp) => warp.lanes.iter().any(|lane| lane.lane == number && suits(lane)),
             None => !outliers_only,
         };
         match (1..WARP_SIZE).map(|count| (id.lane() + count * stride) % WARP_SIZE).find(is_wanted) {
             Some(lane) => self.run(&format!("focus lane {lane}")),
-            None => self.say(Tone::Plain, "There is no other such lane."),
+            None => self.print(LogStyle::Plain, "There is no other such lane."),
         }
     }
 
@@ -296,14 +288,12 @@ impl App {
             self.mode = Mode::Panes;
             return;
         };
-        let (cursor, count) = if *on_threads {
-            (&mut *thread, id.grid.threads)
-        } else {
-            (&mut *block, id.grid.blocks)
-        };
+        let Grid { blocks, threads, .. } = id.grid;
+        let (cursor, count) =
+            if *on_threads { (&mut *thread, threads) } else { (&mut *block, blocks) };
         let step = match key {
-            KeyCode::Left | KeyCode::Char('h') => Some(-1),
-            KeyCode::Right | KeyCode::Char('l') => Some(1),
+            KeyCode::Left | Char('h') => Some(-1),
+            KeyCode::Right | Char('l') => Some(1),
             _ => distance(key).map(|rows| rows.saturating_mul(self.picker_columns as i64)),
         };
         match (step, key) {
@@ -313,16 +303,12 @@ impl App {
             (_, KeyCode::Tab | KeyCode::BackTab) => *on_threads = !*on_threads,
             (_, KeyCode::Enter) if !*on_threads => *on_threads = true,
             (_, KeyCode::Enter) => {
-                let line = format!(
-                    "focus block {} thread {}",
-                    id.grid.blocks.unravel(*block),
-                    id.grid.threads.unravel(*thread)
-                );
+                let (block, thread) = (blocks.unravel(*block), threads.unravel(*thread));
                 self.mode = Mode::Panes;
-                self.run(&line);
+                self.run(&format!("focus block {block} thread {thread}"));
             }
-            (_, KeyCode::Char(':')) => self.start_typing(Mode::Command, "focus block "),
-            (_, KeyCode::Char(digit @ '0'..='9')) => {
+            (_, Char(':')) => self.start_typing(Mode::Command, "focus block "),
+            (_, Char(digit @ '0'..='9')) => {
                 self.start_typing(Mode::Command, &format!("focus block {digit}"))
             }
             _ => self.mode = Mode::Panes,

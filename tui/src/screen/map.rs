@@ -3,16 +3,17 @@
 use crossterm::event::KeyCode;
 use warpdbg_debugger::report::{HeatMap, Patch, Window};
 
-/// Each zoom shows so many times fewer rows, and columns.
+/// The factor by which each zoom reduces the rows and the columns that are shown.
 const ZOOM: u64 = 8;
 
+/// A heat map on the screen, with its zoom and its cursor.
 pub struct MapView {
     pub map: HeatMap,
-    /// The last is shown, and the others are what zooming out gives.
+    /// The stack of zoomed windows. The last is shown.
     windows: Vec<Window>,
-    /// A row and a column of the buffer.
+    /// The row and the column of the buffer that the cursor is on.
     cursor: [u64; 2],
-    /// As last drawn, with the room that there was.
+    /// The patches as last drawn. `drawn` has their window, and the room that there was.
     patches: Vec<Vec<Patch>>,
     drawn: Option<(Window, [u64; 2])>,
 }
@@ -26,13 +27,13 @@ impl MapView {
         self.windows.last().cloned().unwrap_or(self.map.whole())
     }
 
-    /// For so many rows and columns of the screen.
+    /// Cuts the window into patches for so many rows and columns of the screen.
     pub fn fit(&mut self, room: [u64; 2]) {
         let (is_new, wanted) = (self.drawn.is_none(), Some((self.window(), room)));
         if self.drawn != wanted {
             (self.patches, self.drawn) = (self.map.patches(&self.window(), room), wanted);
         }
-        if is_new && self.selected().is_some_and(|own| !own.is_marked()) {
+        if is_new && self.selected().is_some_and(|patch| !patch.is_marked()) {
             self.next_mark();
         }
     }
@@ -46,10 +47,10 @@ impl MapView {
     }
 
     pub fn selected(&self) -> Option<&Patch> {
-        self.patches.iter().flatten().find(|own| self.is_selected(own))
+        self.patches.iter().flatten().find(|patch| self.is_selected(patch))
     }
 
-    /// The row and the column, if the cursor is on one element.
+    /// Returns the row and the column, if the cursor is on one element.
     pub fn element(&self) -> Option<[u64; 2]> {
         let is_single = self.selected()?.window.iter().all(|side| side.end - side.start == 1);
         is_single.then_some(self.cursor)
@@ -58,19 +59,19 @@ impl MapView {
     /// Puts the cursor on a marked element of the selected patch, so that zooming leads there.
     fn aim(&mut self) {
         let mut window =
-            self.selected().filter(|own| own.is_marked()).map(|own| own.window.clone());
-        while let Some(own) = window.take() {
-            self.cursor = [own[0].start, own[1].start];
+            self.selected().filter(|patch| patch.is_marked()).map(|patch| patch.window.clone());
+        while let Some(outer) = window.take() {
+            self.cursor = [outer[0].start, outer[1].start];
             let marked =
-                self.map.patches(&own, [ZOOM; 2]).into_iter().flatten().find(Patch::is_marked);
-            window = marked.map(|part| part.window).filter(|part| *part != own);
+                self.map.patches(&outer, [ZOOM; 2]).into_iter().flatten().find(Patch::is_marked);
+            window = marked.map(|part| part.window).filter(|part| *part != outer);
         }
     }
 
     fn next_mark(&mut self) {
         let all = self.patches.iter().flatten();
-        let later = all.clone().skip_while(|own| !self.is_selected(own)).skip(1);
-        if let Some(found) = later.chain(all).find(|own| own.is_marked()) {
+        let later = all.clone().skip_while(|patch| !self.is_selected(patch)).skip(1);
+        if let Some(found) = later.chain(all).find(|patch| patch.is_marked()) {
             self.cursor = [found.window[0].start, found.window[1].start];
             self.aim();
         }
@@ -91,13 +92,16 @@ impl MapView {
     }
 
     fn shift(&mut self, axis: usize, is_forwards: bool) {
-        let Some(side) = self.selected().map(|own| own.window[axis].clone()) else { return };
+        let Some(side) = self.selected().map(|patch| patch.window[axis].clone()) else { return };
         let wanted = if is_forwards { Some(side.end) } else { side.start.checked_sub(1) };
-        let Some(at) = wanted.filter(|own| self.map.whole()[axis].contains(own)) else { return };
+        let Some(at) = wanted.filter(|at| self.map.whole()[axis].contains(at)) else { return };
         self.cursor[axis] = at;
         // At the edge, the windows follow.
-        for shown in
-            self.windows.iter_mut().map(|own| &mut own[axis]).filter(|own| !own.contains(&at))
+        for shown in self
+            .windows
+            .iter_mut()
+            .map(|window| &mut window[axis])
+            .filter(|side| !side.contains(&at))
         {
             let size = shown.end - shown.start;
             *shown = if is_forwards { at + 1 - size..at + 1 } else { at..at + size };
@@ -106,7 +110,7 @@ impl MapView {
         self.aim();
     }
 
-    /// False if the key closes it.
+    /// Handles a key. Returns false if the key closes the map.
     pub fn press(&mut self, key: KeyCode) -> bool {
         match key {
             KeyCode::Up | KeyCode::Char('k') => self.shift(0, false),

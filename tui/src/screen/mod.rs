@@ -22,7 +22,7 @@ use warpdbg_debugger::target::Signals;
 use warpdbg_debugger::{Error, Result};
 use worker::{Message, Request};
 
-/// As much as a main thread has: deeply nested expressions recurse.
+/// The worker's stack is as large as a main thread's, since deeply nested expressions recurse.
 const WORKER_STACK_BYTES: usize = 8 << 20;
 
 /// How often an idle screen looks for a signal.
@@ -43,7 +43,8 @@ impl Drop for Terminal {
 
 pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     let ((requests, inbox), (outbox, messages)) = (mpsc::channel(), mpsc::channel());
-    let mut app = App::new(&start, requests.clone(), signals.clone());
+    let mut app = App::new(&start, signals.clone());
+    send_requests(&mut app, &requests);
     let (opened, is_open) = mpsc::channel();
     let (worker_outbox, interrupt) = (outbox.clone(), signals.interrupt.clone());
     let worker = std::thread::Builder::new()
@@ -55,7 +56,7 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
         Ok(input) => {
             app.program_input = input;
             // Even after a panic here, the worker must get to close the session.
-            catch_unwind(AssertUnwindSafe(|| show(&mut app, &messages, outbox, signals)))
+            catch_unwind(AssertUnwindSafe(|| show(&mut app, &requests, &messages, outbox)))
         }
         Err(_) => Ok(Ok(())),
     };
@@ -65,11 +66,16 @@ pub(crate) fn run(start: Start, signals: &Signals) -> Result<bool> {
     drawn.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| failed).map_err(Error::Terminal)
 }
 
+/// Sends what the screen has asked for. That fails only if the worker has ended, and has said so.
+fn send_requests(app: &mut App, requests: &Sender<Request>) {
+    app.requests.drain(..).for_each(|request| drop(requests.send(request)));
+}
+
 fn show(
     app: &mut App,
+    requests: &Sender<Request>,
     messages: &Receiver<Message>,
     outbox: Sender<Message>,
-    signals: &Signals,
 ) -> std::io::Result<()> {
     let mut terminal = Terminal(ManuallyDrop::new(ratatui::try_init()?));
     execute!(terminal.0.backend_mut(), EnableBracketedPaste)?;
@@ -84,13 +90,11 @@ fn show(
         }
         outbox.send(Message::Closed).ok()
     });
-    while !app.closing && !signals.shutdown.is_raised() {
+    while !app.closing && !app.signals.shutdown.is_raised() {
         terminal.0.draw(|frame| draw::draw(frame, app))?;
-        let first = messages.recv_timeout(TICK).ok();
-        first
-            .into_iter()
-            .chain(messages.try_iter().take(10_000))
-            .for_each(|message| app.receive(message));
+        let waiting = messages.recv_timeout(TICK).into_iter().chain(messages.try_iter());
+        waiting.take(10_000).for_each(|message| app.receive(message));
+        send_requests(app, requests);
     }
     Ok(())
 }

@@ -1,135 +1,105 @@
-//! The variables, flattened into the rows of a tree.
+//! The tree of variables, flattened into rows.
 
 use super::view::View;
-use std::collections::{BTreeSet, HashMap};
-use warpdbg_debugger::inspect::ValuePath;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use warpdbg_debugger::inspect::{ValueHandle, ValuePath};
 use warpdbg_debugger::report::{Reading, Variable};
 
+/// The elements in each later page of an array.
 const PAGE: u64 = 100;
+
+/// What identifies a row from one stop to the next.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct RowKey {
+    pub is_watch: bool,
+    /// The names of the row's ancestors from the top down, and then its own.
+    pub names: Vec<String>,
+}
 
 #[derive(Debug, Clone)]
 pub struct Row {
-    /// Names from the top down, which tell shadowed namesakes apart.
-    pub path: String,
-    pub depth: usize,
-    pub name: String,
-    pub value: ValuePath,
-    pub reading: Reading,
-    /// `None` if there is nothing to open.
+    pub key: RowKey,
+    pub handle: ValueHandle,
+    /// Whether the row is open, or `None` if there is nothing to open.
     pub open: Option<bool>,
-    pub is_watch: bool,
-    /// Its value or state differs from that at the last stop.
+    /// Whether the value or the state differs from that at the last stop.
     pub changed: bool,
 }
 
+impl Row {
+    pub fn reading(&self) -> &Reading {
+        &self.handle.variable().reading
+    }
+}
+
+/// The rows of the variables pane. The tree never waits for the session: what an opened row lacks
+/// goes into `needs`, and is shown once the worker has sent a [`View`] that has it.
 #[derive(Default)]
 pub struct Tree {
     pub rows: Vec<Row>,
-    pub opened: BTreeSet<String>,
-    /// The values that the opened rows need read.
+    pub opened: HashSet<RowKey>,
     pub needs: BTreeSet<ValuePath>,
-    /// Every reading at this stop and at the one before, by function and path.
-    now: HashMap<(String, String), Reading>,
-    before: HashMap<(String, String), Reading>,
+    /// Every reading at this stop and at the one before, by function and row.
+    now: HashMap<(String, RowKey), Reading>,
+    before: HashMap<(String, RowKey), Reading>,
 }
 
 impl Tree {
-    /// With `same_thread`, what was shown becomes the baseline for changes.
+    /// Makes what was shown the baseline for changes, unless the thread is another.
     pub fn next_stop(&mut self, same_thread: bool) {
         self.before = std::mem::take(&mut self.now);
-        if !same_thread {
-            self.before.clear();
-        }
+        self.before.retain(|_, _| same_thread);
     }
 
     pub fn rebuild(&mut self, view: &View) {
         (self.rows, self.needs) = Default::default();
-        for (variables, is_watch) in [(&view.watches, true), (&view.variables, false)] {
-            for (index, variable) in variables.iter().enumerate() {
-                let inner_namesakes =
-                    variables[..index].iter().filter(|other| other.name == variable.name).count();
-                let parent = format!(
-                    "{}{}",
-                    if is_watch { "watch" } else { "" },
-                    "^".repeat(inner_namesakes)
-                );
-                self.add(view, variable, &parent, 0, is_watch);
+        for (handles, is_watch) in [(&view.watches, true), (&view.variables, false)] {
+            for handle in handles {
+                self.add(view, handle, &RowKey { is_watch, names: Vec::new() });
             }
         }
     }
 
-    fn add(
-        &mut self,
-        view: &View,
-        variable: &Variable,
-        parent: &str,
-        depth: usize,
-        is_watch: bool,
-    ) {
-        let (path, reading) = (format!("{parent}/{}", variable.name), &variable.reading);
-        let key = (view.site.function.clone(), path.clone());
-        let can_open = reading.points_to_data || !reading.children.is_empty();
-        let open = can_open && self.opened.contains(&path);
-        self.rows.push(Row {
-            path: path.clone(),
-            depth,
-            name: variable.name.clone(),
-            value: ValuePath::of(variable),
-            reading: reading.clone(),
-            open: can_open.then_some(open),
-            is_watch,
-            changed: self.before.get(&key).is_some_and(|before| !before.looks_like(reading)),
-        });
-        self.now.insert(key, reading.clone());
-        if !open {
-            return;
+    /// Adds a value's row and those below it. Returns whether the user has asked to open it.
+    fn add(&mut self, view: &View, handle: &ValueHandle, parent: &RowKey) -> bool {
+        let (Variable { name, reading, .. }, mut key) = (handle.variable(), parent.clone());
+        key.names.push(name.clone());
+        let at = (view.site.function.clone(), key.clone());
+        let changed = self.before.get(&at).is_some_and(|before| !before.looks_like(reading));
+        self.now.insert(at, reading.clone());
+        let is_opened = self.opened.contains(&key);
+        let open = (handle.is_pointer() || !reading.children().is_empty()).then_some(is_opened);
+        self.rows.push(Row { key: key.clone(), handle: handle.clone(), open, changed });
+        if open == Some(true) {
+            self.add_children(view, handle, &key);
         }
-        reading.children.iter().for_each(|child| self.add(view, child, &path, depth + 1, is_watch));
-        if reading.points_to_data
-            && let Some(target) = self.extra(view, ValuePath::of(variable).target())
-        {
-            match target.reading.children.as_slice() {
-                [] => self.add(
-                    view,
-                    &Variable { name: format!("*{}", variable.name), ..target.clone() },
-                    &path,
-                    depth + 1,
-                    is_watch,
-                ),
-                members => members
-                    .iter()
-                    .for_each(|member| self.add(view, member, &path, depth + 1, is_watch)),
-            }
-        }
-        self.add_pages(view, variable, &path, depth + 1, is_watch);
+        is_opened
     }
 
-    /// Later elements come a page at a time: each opened page brings up the row of the next.
-    fn add_pages(
-        &mut self,
-        view: &View,
-        array: &Variable,
-        path: &str,
-        depth: usize,
-        is_watch: bool,
-    ) {
-        let length = array.reading.length.unwrap_or(0);
-        for start in (array.reading.children.len() as u64..length).step_by(PAGE as usize) {
-            let indices = start..length.min(start + PAGE);
-            let name = format!("[{start}..{}]", indices.end);
-            let Some(page) = self.extra(view, ValuePath::of(array).elements(&indices)) else {
-                return;
-            };
-            self.add(view, &Variable { name: name.clone(), ..page.clone() }, path, depth, is_watch);
-            if !self.opened.contains(&format!("{path}/{name}")) {
-                return;
+    fn add_children(&mut self, view: &View, handle: &ValueHandle, key: &RowKey) {
+        let children = match handle.is_pointer() {
+            true => {
+                handle.pointer_children(|_, path: &_| self.read(view, path)).unwrap_or_default()
+            }
+            false => handle.listed_children(),
+        };
+        for child in &children {
+            self.add(view, child, key);
+        }
+        // Later elements come a page at a time: each opened page brings up the row of the next.
+        let length = handle.variable().reading.length().unwrap_or(0);
+        for start in (children.len() as u64..length).step_by(PAGE as usize) {
+            let page =
+                handle.page(start..length.min(start + PAGE), |_, path: &_| self.read(view, path));
+            if !page.ok().flatten().is_some_and(|page| self.add(view, &page, key)) {
+                break;
             }
         }
     }
 
-    fn extra<'a>(&mut self, view: &'a View, value: ValuePath) -> Option<&'a Variable> {
-        let found = view.extra.get(&value);
-        self.needs.insert(value);
-        found
+    /// Notes that a value is needed, and returns it if the worker has read it.
+    fn read(&mut self, view: &View, path: &ValuePath) -> Result<Variable, ()> {
+        self.needs.insert(path.clone());
+        view.extra.get(path).cloned().ok_or(())
     }
 }

@@ -3,20 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use warpdbg_debugger::cuda::ThreadId;
-use warpdbg_debugger::inspect::ValuePath;
-use warpdbg_debugger::report::Message;
-use warpdbg_debugger::report::{
-    BreakpointInfo, Disassembly, Frame, Lanes, Place, Site, Stop, Table, Variable,
-};
-use warpdbg_debugger::target::Source;
-use warpdbg_debugger::target::Warp;
+use warpdbg_debugger::inspect::{OrLog, ValueHandle, ValuePath};
+use warpdbg_debugger::report::{BreakpointInfo, Disassembly, Frame, Lanes, Message, Place, Site};
+use warpdbg_debugger::report::{Stop, Table, Variable};
+use warpdbg_debugger::target::{Source, Warp};
 use warpdbg_debugger::{Focus, Session};
 
 const SASS_REACH: u32 = 40;
 
 /// What the user has opened, and so what else to read.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Wants {
+pub struct Subscription {
     /// The targets of opened pointers, and later pages of arrays.
     pub extra: BTreeSet<ValuePath>,
     /// The selected variable.
@@ -35,17 +32,16 @@ pub struct View {
     /// The line in the source pane. Before the program runs, that is where its kernels start.
     pub site: Site,
     pub source: Option<Arc<Source>>,
-    /// What to call that file, so that no other is meant.
+    /// The shortest name that means the shown file and no other.
     pub file_name: Option<String>,
     pub source_problem: Option<Message>,
     pub frames: Vec<Frame>,
-    pub watches: Vec<Variable>,
-    pub variables: Vec<Variable>,
+    pub watches: Vec<ValueHandle>,
+    pub variables: Vec<ValueHandle>,
     pub note: Option<String>,
     pub extra: BTreeMap<ValuePath, Variable>,
-    pub breakpoints: Vec<BreakpointInfo>,
-    /// The numbers of those in the file that is shown.
-    breakpoints_here: Vec<u32>,
+    /// The breakpoints in the file that is shown.
+    breakpoints: Vec<BreakpointInfo>,
     /// How many lanes of the warp stand on each line of the file that is shown.
     pub lanes_on_line: BTreeMap<u32, usize>,
     pub history: Option<(usize, usize)>,
@@ -63,71 +59,52 @@ pub struct Details {
 }
 
 impl View {
-    /// The breakpoint on this line of the file that is shown.
+    /// Returns the breakpoint on this line of the file that is shown.
     pub fn breakpoint_on(&self, line: u32) -> Option<&BreakpointInfo> {
-        let is_here = |found: &&BreakpointInfo| self.breakpoints_here.contains(&found.number);
-        self.breakpoints.iter().filter(is_here).find(|found| found.line == Some(line))
+        self.breakpoints.iter().find(|found| found.line == Some(line))
     }
 
-    pub fn of(session: &Session, wants: &Wants) -> Self {
+    pub fn of(session: &Session, subscription: &Subscription) -> Self {
+        let (inspector, sources) = (session.inspect(), &session.context().sources);
         let mut view = Self {
             stop: session.control.stop().cloned(),
-            thread: session
-                .inspect()
-                .focus
-                .and_then(|focus| if let Focus::Gpu(id) = focus { Some(id) } else { None }),
-            breakpoints: session.control.breakpoint_list(),
-            history: session.inspect().history.position(),
+            thread: inspector.focus.and_then(Focus::gpu),
+            history: inspector.history.position(),
             is_rerun: session.control.is_in_rerun(),
             ..Self::default()
         };
-        if let Ok(at) = session.inspect().viewpoint() {
-            view.frames = session.inspect().backtrace(at.focus).unwrap_or_default();
-            match session.inspect().locals_live_first(at) {
+        if let Ok(at) = inspector.viewpoint() {
+            view.frames = inspector.backtrace(at.focus).or_log("no stack").unwrap_or_default();
+            match inspector.locals_live_first(at) {
                 Ok(locals) => {
-                    (view.place, view.variables, view.note) =
-                        (Some(locals.place), locals.variables, locals.note)
+                    (view.place, view.note) = (Some(locals.place), locals.note);
+                    view.variables = ValueHandle::all_in_frame(locals.variables, at);
                 }
                 Err(error) => view.note = Some(error.to_string()),
             }
-            view.watches = session
-                .control
-                .displays
-                .iter()
-                .filter_map(|watch| session.inspect().evaluate(at, watch).ok())
-                .collect();
-            let read = |path: &ValuePath| {
-                Some((path.clone(), session.inspect().value_at(at, path).ok()?.into_variable()))
-            };
-            view.extra = wants.extra.iter().filter_map(read).collect();
+            for watch in &session.control.displays {
+                let variable = inspector.evaluate(at, watch).or_log("a watch is left out");
+                view.watches.extend(variable.map(|variable| ValueHandle::new(variable, at)));
+            }
+            let read = |path| inspector.value_at(at, path).or_log("a row opens to nothing");
+            view.extra.extend(
+                subscription.extra.iter().filter_map(|path| Some((path.clone(), read(path)?))),
+            );
         }
-        view.site = view
-            .place
-            .as_ref()
-            .map(|place| place.site.clone())
-            .or_else(|| session.control.opening_site())
-            .unwrap_or_default();
-        view.source = session.inspect().source_of(&view.site);
+        let site = view.place.as_ref().map(|place| place.site.clone());
+        view.site = site.or_else(|| session.control.opening_site()).unwrap_or_default();
+        view.source = inspector.source_of(&view.site);
         if let Some(file) = &view.site.source {
-            let is_here = |found: &&BreakpointInfo| {
-                found
-                    .file
-                    .as_ref()
-                    .is_some_and(|name| session.context().sources.is_named(file, name))
+            let is_here = |found: &BreakpointInfo| {
+                found.file.as_ref().is_some_and(|name| sources.is_named(file, name))
             };
-            view.breakpoints_here =
-                view.breakpoints.iter().filter(is_here).map(|found| found.number).collect();
-            view.file_name = Some(session.context().sources.short_name(file));
+            view.breakpoints =
+                session.control.breakpoint_list().into_iter().filter(is_here).collect();
+            view.file_name = Some(sources.short_name(file));
+            view.source_problem = sources.problem(file);
         }
-        view.source_problem =
-            view.site.source.as_ref().and_then(|file| session.context().sources.problem(file));
-        for site in session
-            .inspect()
-            .lane_sites()
-            .unwrap_or_default()
-            .iter()
-            .filter(|site| site.source == view.site.source)
-        {
+        let sites = inspector.lane_sites().unwrap_or_default();
+        for site in sites.iter().filter(|site| site.source == view.site.source) {
             *view.lanes_on_line.entry(site.line.unwrap_or(0)).or_default() += 1;
         }
         view
@@ -135,23 +112,21 @@ impl View {
 }
 
 impl Details {
-    pub fn of(session: &Session, wants: &Wants) -> Self {
-        let table = |path: &ValuePath| {
-            session.inspect().table(session.inspect().viewpoint()?, &path.expression()?, None)
-        };
-        let sass = || session.inspect().disassemble(session.inspect().viewpoint()?, SASS_REACH);
+    pub fn of(session: &Session, subscription: &Subscription) -> Self {
+        let inspector = session.inspect();
+        let table =
+            |path: &ValuePath| inspector.table(inspector.viewpoint()?, &path.expression()?, None);
+        let lanes = |path: &ValuePath| inspector.lanes(&path.expression()?);
+        let sass = || inspector.disassemble(inspector.viewpoint()?, SASS_REACH);
+        let warps = subscription.grid.then(|| inspector.warps().or_log("the grid is shown empty"));
         Self {
-            lanes: wants
-                .selected
+            lanes: subscription.selected.as_ref().and_then(|path| lanes(path).or_log("no lanes")),
+            array: subscription
+                .array
                 .as_ref()
-                .and_then(|path| session.inspect().lanes(&path.expression().ok()?).ok()),
-            array: wants.array.as_ref().map(|path| table(path).map_err(|error| error.to_string())),
-            sass: wants.sass.then(|| sass().map_err(|error| error.to_string())),
-            warps: if wants.grid {
-                session.inspect().warps().unwrap_or_default()
-            } else {
-                Vec::new()
-            },
+                .map(|path| table(path).map_err(|error| error.to_string())),
+            sass: subscription.sass.then(|| sass().map_err(|error| error.to_string())),
+            warps: warps.flatten().unwrap_or_default(),
             names: session.names(),
         }
     }

@@ -1,19 +1,19 @@
 //! The thread that owns the session.
 
-use super::view::{Details, View, Wants};
+use super::view::{Details, Subscription, View};
 use crate::Start;
 use crossterm::event::KeyEvent;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use warpdbg_debugger::command::LineReader;
-use warpdbg_debugger::report::Report;
-use warpdbg_debugger::target::ProgramInput;
-use warpdbg_debugger::target::{Event, Interrupt};
+use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::target::{Event, Interrupt, ProgramInput};
 use warpdbg_debugger::{Result, Session};
 
+/// What the screen asks of the worker.
 pub enum Request {
     Line(String),
-    Want(Wants),
+    Subscribe(Subscription),
     Quit,
 }
 
@@ -32,9 +32,9 @@ pub enum Message {
 }
 
 /// Tells the screen when the worker ends, even by a panic.
-struct Farewell<'a>(&'a Sender<Message>);
+struct CloseOnDrop<'a>(&'a Sender<Message>);
 
-impl Drop for Farewell<'_> {
+impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         self.0.send(Message::Closed).ok();
     }
@@ -47,44 +47,38 @@ pub fn run(
     interrupt: Interrupt,
     opened: &Sender<ProgramInput>,
 ) -> Result<bool> {
-    let (_farewell, events) = (Farewell(outbox), outbox.clone());
+    let (_close, events) = (CloseOnDrop(outbox), outbox.clone());
     // A send fails only once the screen has gone, and `Quit` is then on its way.
     let send = |message| drop(outbox.send(message));
     let listener = Arc::new(move |event| drop(events.send(Message::Event(event))));
     let mut session = Session::open(start.target, start.options, listener, interrupt.clone())?;
 
-    for warning in start.warnings {
-        send(Message::Event(Event::Report(Box::new(warning))));
-    }
+    let report = |report: Report| send(Message::Event(Event::Report(report.into())));
+    start.warnings.into_iter().for_each(report);
     opened.send(session.context().input.clone()).ok();
-    if let Ok(found) = session.explain()
-        && found.cause != warpdbg_debugger::report::Cause::None
-    {
-        send(Message::Event(Event::Report(Box::new(Report::Explain(Box::new(found))))));
+    if let Some(diagnosis) = session.explain().ok().filter(|found| found.cause != Cause::None) {
+        report(Report::Explain(diagnosis.into()));
     }
-    let (mut reader, mut wants, mut next) = (LineReader::default(), Wants::default(), None);
+    let (mut reader, mut subscription, mut next) =
+        (LineReader::default(), Subscription::default(), None);
     loop {
         match next {
             Some(Request::Line(line)) => {
-                let result = reader
-                    .read(&line)
-                    .and_then(|command| command.map_or(Ok(()), |c| session.execute(&c)));
-                result.unwrap_or_else(|error| {
-                    send(Message::Event(Event::Report(Box::new(Report::error(&error)))))
-                });
+                let execute = |command: Option<_>| command.map_or(Ok(()), |c| session.execute(&c));
+                reader.read(&line).and_then(execute).unwrap_or_else(|e| report(Report::error(&e)));
                 interrupt.take();
                 send(Message::Done);
             }
-            Some(Request::Want(new)) => wants = new,
+            Some(Request::Subscribe(new)) => subscription = new,
             Some(Request::Quit) => break,
             None => {}
         }
         if session.is_quitting() {
             break;
         }
-        send(Message::View(Box::new(View::of(&session, &wants))));
+        send(Message::View(Box::new(View::of(&session, &subscription))));
         next = requests.try_recv().ok().or_else(|| {
-            send(Message::Details(Box::new(Details::of(&session, &wants))));
+            send(Message::Details(Box::new(Details::of(&session, &subscription))));
             requests.try_recv().ok()
         });
         if next.is_none() {

@@ -286,8 +286,7 @@ impl FaultRerun {
             // What the GPU still has comes from the GPU.
             let on_gpu = std::mem::replace(&mut report.variables, frame.locals());
             for (shown, gpu) in report.variables.iter_mut().zip(on_gpu) {
-                if gpu.name == shown.name
-                    && (gpu.reading.state.has_value() || !shown.reading.state.has_value())
+                if gpu.name == shown.name && (gpu.reading.has_value() || !shown.reading.has_value())
                 {
                     *shown = gpu;
                 }

@@ -3,6 +3,7 @@
 use super::Rerunner;
 use std::collections::HashMap;
 use warpdbg_cuda::Pc;
+use warpdbg_cuda::Space::{Generic, Global, Shared};
 use warpdbg_inspect::{Frame, Thread};
 use warpdbg_interp::Time;
 use warpdbg_report::{Refusal, Result, Scalar, is_users};
@@ -25,8 +26,7 @@ impl Fingerprint {
             // An inner variable comes before one that it hides.
             all.reverse();
             // Other threads may write what is in memory.
-            let is_shared = |place: &str| place.starts_with("shared") || place.starts_with('g');
-            all.retain(|local| !local.reading.location().is_some_and(is_shared));
+            all.retain(|local| !matches!(local.reading.space(), Some(Shared | Global | Generic)));
             let whole = all.into_iter().filter_map(|it| match it.reading.certain_value()? {
                 Scalar::Single(_) | Scalar::Double(_) | Scalar::Address(_) => None,
                 value => Some((it.name.clone(), value.as_integer()?)),

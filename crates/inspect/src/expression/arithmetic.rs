@@ -1,18 +1,17 @@
-//! C's operators and conversions. What needs a missing operand is missing, and doubt carries.
+//! C's operators and conversions. A result inherits its operands' doubt, and their absence.
 
 use super::operators::{Operator, Rule, is_float, is_pointer};
 use crate::number::{decode, encode, is_out_of_range};
-use crate::value::{Gap, Storage, Value};
+use crate::value::Value;
 use std::cmp::Ordering;
 use std::sync::Arc;
 use warpdbg_dwarf::Doubt;
-use warpdbg_report::{Scalar, UnknownReason};
+use warpdbg_report::{NoValue, Scalar};
 use warpdbg_source::types::{Kind, Type};
 
-type Number = Result<Scalar, Gap>;
+type Number = Result<Scalar, NoValue>;
 
-const UNDEFINED: Gap = Gap::Unknown(UnknownReason::Undefined);
-
+/// A number that takes part in arithmetic, or the reason why there is none.
 #[derive(Debug, Clone)]
 pub(super) struct Operand {
     pub ty: Arc<Type>,
@@ -26,41 +25,40 @@ impl Operand {
     }
 
     pub fn into_value(self) -> Value {
-        let unsupported = Gap::Unknown(UnknownReason::Unsupported);
-        let value =
-            match self.number.and_then(|number| encode(&self.ty, &number).ok_or(unsupported)) {
-                Ok(bits) => Value::computed(self.ty, bits),
-                Err(gap) => Value::new(self.ty, Storage::Missing(gap)),
-            };
+        let encoded = |number| encode(&self.ty, &number).ok_or(NoValue::Unsupported);
+        let value = match self.number.and_then(encoded) {
+            Ok(bits) => Value::computed(self.ty, bits),
+            Err(why) => Value::missing(self.ty, why),
+        };
         Value { doubt: self.doubt, ..value }
     }
 
-    /// The number, if there is one, and whether it is in doubt.
-    pub fn into_sample(self) -> Option<(Scalar, bool)> {
+    /// Returns the number, if there is one, and whether it is in doubt.
+    pub fn into_number(self) -> Option<(Scalar, bool)> {
         self.number.ok().map(|number| (number, !self.doubt.is_none()))
     }
 
-    /// Wraps or rounds as the type does.
+    /// Converts the number to another type, wrapping or rounding as C does.
     pub fn converted(self, ty: Arc<Type>) -> Self {
         let convert = |number: Scalar| {
             if is_out_of_range(&ty, &number) {
-                return Err(UNDEFINED);
+                return Err(NoValue::Undefined);
             }
             let bytes = encode(&ty, &number).map(u128::to_le_bytes);
-            Ok(bytes
-                .and_then(|bytes| decode(&ty, bytes.get(..ty.size as usize)?))
-                .unwrap_or(number))
+            let wrapped = bytes.and_then(|bytes| decode(&ty, bytes.get(..ty.size as usize)?));
+            Ok(wrapped.unwrap_or(number))
         };
         Self { number: self.number.and_then(convert), ty, doubt: self.doubt }
     }
 
-    /// The size of what it points to. For a slice, only the value's own type has that.
+    /// Returns the size of a pointer's target. For a slice, only the evaluated type has that.
     fn stride(&self) -> i128 {
         let Kind::Pointer(pointer) = &self.ty.kind else { return 1 };
         pointer.target().size.max(1).into()
     }
 }
 
+/// Applies `operate` to two operands. If it gives `None`, C leaves the result undefined.
 pub(super) fn combined(
     ty: Arc<Type>,
     left: &Operand,
@@ -68,8 +66,8 @@ pub(super) fn combined(
     operate: impl Fn(&Scalar, &Scalar) -> Option<Scalar>,
 ) -> Operand {
     let number = match (&left.number, &right.number) {
-        (Ok(left), Ok(right)) => operate(left, right).ok_or(UNDEFINED),
-        (Err(gap), _) | (_, Err(gap)) => Err(*gap),
+        (Ok(left), Ok(right)) => operate(left, right).ok_or(NoValue::Undefined),
+        (Err(why), _) | (_, Err(why)) => Err(*why),
     };
     Operand { ty, number, doubt: left.doubt | right.doubt }
 }
@@ -80,11 +78,9 @@ impl Operator {
         match &self.rule {
             Rule::Logical => logical(symbol == "||", left, right),
             Rule::Comparison(common) => {
-                let (left, right) =
-                    (left.converted(common.clone()), right.converted(common.clone()));
-                combined(ty(), &left, &right, |a, b| {
-                    Some(Scalar::Bool(holds(symbol, a.compare(b))))
-                })
+                let [left, right] = [left, right].map(|side| side.converted(common.clone()));
+                let compare = |a: &Scalar, b: &_| Some(Scalar::Bool(holds(symbol, a.compare(b))));
+                combined(ty(), &left, &right, compare)
             }
             Rule::Arithmetic => self.compute(&left.converted(ty()), &right.converted(ty())),
             Rule::Shift => self.compute(&left.converted(ty()), &right),
@@ -127,7 +123,7 @@ fn real(operator: &str, left: f64, right: f64) -> Option<f64> {
     })
 }
 
-/// `None` where C leaves the result undefined.
+/// Applies an integer operator. Returns `None` where C leaves the result undefined.
 fn integer(operator: &str, left: i128, right: i128, bits: i128) -> Option<i128> {
     Some(match operator {
         "+" => left.wrapping_add(right),
@@ -152,8 +148,8 @@ fn moved(pointer: &Operand, count: &Operand, direction: i128) -> Operand {
     })
 }
 
-/// `decisive` is the value that settles it: true for `||`, false for `&&`. Either side may do
-/// so, whatever the state of the other, since expressions have no side effects.
+/// Applies `||` if `decisive` is true, and `&&` if it is false. Either side may settle the result,
+/// whatever the state of the other, since expressions have no side effects.
 fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
     let settles =
         |side: &&Operand| side.number.as_ref().is_ok_and(|number| number.is_true() == decisive);
@@ -166,7 +162,7 @@ fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
 }
 
 pub(super) fn choose(ty: &Arc<Type>, condition: Operand, yes: Operand, no: Operand) -> Operand {
-    // Only the value's own type has the space of an address.
+    // Only the evaluated type has the space of an address.
     let ty = if is_pointer(ty) { yes.ty.clone() } else { ty.clone() };
     let chosen = if condition.number.as_ref().is_ok_and(Scalar::is_true) { yes } else { no };
     combined(ty.clone(), &condition, &chosen, |_, chosen| Some(chosen.clone())).converted(ty)

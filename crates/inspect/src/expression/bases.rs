@@ -1,8 +1,9 @@
 //! A pointer moves when it is converted between a class and one of its bases.
 
+use super::ExprResult;
 use super::bound::{Bound, Number, Term};
-use super::mistake::{Checked, mistake};
 use std::sync::Arc;
+use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{Kind, Subobject, Type};
 
 enum Conversion {
@@ -12,7 +13,7 @@ enum Conversion {
     Virtual,
 }
 
-/// The classes that two pointers point to, if those differ.
+/// Returns the classes that two pointers point to, if those differ.
 fn pointees(from: &Type, to: &Type) -> Option<[Arc<Type>; 2]> {
     let (Kind::Pointer(from), Kind::Pointer(to)) = (&from.kind, &to.kind) else { return None };
     let both = [from.target(), to.target()];
@@ -24,7 +25,7 @@ fn bases_like(derived: &Arc<Type>, base: &Type) -> Vec<Subobject> {
     derived.subobjects().into_iter().filter(|part| part.ty.is_same_class(base)).collect()
 }
 
-/// Whether `base` may lie in `derived` at a place that the debug information does not give.
+/// Returns whether `base` may lie in `derived` at a place that the debug information does not give.
 fn may_be_undescribed_base(derived: &Arc<Type>, base: &Type) -> bool {
     derived.subobjects().iter().any(|part| {
         matches!(part.ty.kind, Kind::Unsupported)
@@ -32,14 +33,11 @@ fn may_be_undescribed_base(derived: &Arc<Type>, base: &Type) -> bool {
     })
 }
 
-/// A pointer keeps its address between types that are not related.
-fn conversion(from: &Type, to: &Type) -> Checked<Conversion> {
+/// Finds how a cast moves a pointer. Between types that are not related, it keeps its address.
+fn conversion(from: &Type, to: &Type) -> ExprResult<Conversion> {
     let Some([from, to]) = pointees(from, to) else { return Ok(Conversion::Fixed(0)) };
-    let refuse = |why: &str| {
-        mistake(format!(
-            "a {} cannot be converted to a {}: {why}; reinterpret_cast keeps the address",
-            from.name, to.name
-        ))
+    let refuse = |why| {
+        Err(ExpressionError::BadClassCast { from: from.name.clone(), to: to.name.clone(), why })
     };
     match (&bases_like(&from, &to)[..], &bases_like(&to, &from)[..]) {
         ([base], []) if !base.is_virtual() => Ok(Conversion::Fixed(base.offset() as i64)),
@@ -56,7 +54,7 @@ fn conversion(from: &Type, to: &Type) -> Checked<Conversion> {
     }
 }
 
-pub(super) fn converted(operand: Number, ty: Arc<Type>) -> Checked<Bound> {
+pub(super) fn converted(operand: Number, ty: Arc<Type>) -> ExprResult<Bound> {
     let term = match conversion(operand.ty(), &ty)? {
         Conversion::Fixed(distance) => Term::Cast(operand.into(), distance),
         Conversion::Virtual => Term::VirtualCast(operand.into()),
@@ -65,15 +63,15 @@ pub(super) fn converted(operand: Number, ty: Arc<Type>) -> Checked<Bound> {
 }
 
 /// Converts a pointer to a class into one of type `ty`. Any other number stays as it is.
-pub(super) fn adjusted(number: Number, ty: &Arc<Type>) -> Checked<Number> {
+pub(super) fn adjusted(number: Number, ty: &Arc<Type>) -> ExprResult<Number> {
     match pointees(number.ty(), ty) {
         Some(_) => Ok(Number { value: converted(number, ty.clone())?, promoted: None }),
         None => Ok(number),
     }
 }
 
-/// For the sides of a comparison or of `?:`. A pointer to a derived class becomes one to the base.
-pub(super) fn with_common_base(left: Number, right: Number) -> Checked<[Number; 2]> {
+/// Gives the sides of a comparison or of `?:` one type: a derived pointer becomes one to the base.
+pub(super) fn with_common_base(left: Number, right: Number) -> ExprResult<[Number; 2]> {
     let Some([left_class, right_class]) = pointees(left.ty(), right.ty()) else {
         return Ok([left, right]);
     };

@@ -1,23 +1,23 @@
-//! Resolves an expression at a frame's place in the code. It reads no value, so a mistake is found
+//! Resolves an expression at a frame's place in the code. It reads no value, so an error is found
 //! even where there is nothing to read.
 
-use super::bound::{Bound, NO_BOUND, NO_INDEX, Number, Term};
+use super::bound::{Bound, Number, Term};
 use super::functions::Function;
-use super::mistake::{Checked, Mistake, mistake};
-use super::operators::{Operator, choice_type, is_float, needs_integers};
-use super::{Node, TypeName, bases};
+use super::operators::{Operator, choice_type, is_float};
+use super::{ExprResult, Node, TypeName, bases};
 use crate::Frame;
 use crate::number::encode;
 use crate::value::Value;
 use std::cell::Cell;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
-use warpdbg_report::Scalar;
+use warpdbg_report::{ExpressionError, Scalar};
 use warpdbg_source::types::{Kind, Type};
 
+/// Turns a syntax tree into a [`Bound`] expression, for one frame.
 pub(super) struct Binder<'a> {
     pub frame: &'a Frame<'a>,
-    /// A name was looked for among the kernel's arguments, so the result holds for that kernel only.
+    /// Whether a name was looked up among the kernel's arguments, which ties the result to it.
     pub asked_kernel: Cell<bool>,
 }
 
@@ -26,31 +26,23 @@ impl<'a> Binder<'a> {
         Self { frame, asked_kernel: Cell::new(false) }
     }
 
-    pub fn bind(&self, node: &Node) -> Checked<Bound> {
+    pub fn bind(&self, node: &Node) -> ExprResult<Bound> {
         match node {
             Node::Number(number, ty) => literal(number, ty),
             Node::Name(name) => self.lookup(name),
-            Node::Register(name)
-                if name.chars().all(|c| c.is_ascii_digit() || c == '$' || c == '_') =>
-            {
-                mistake(
-                    "warpdbg keeps no values by number; `history EXPR` lists a variable's earlier ones",
-                )
+            Node::Register(name) if name.chars().all(|c| matches!(c, '0'..='9' | '$' | '_')) => {
+                Err(ExpressionError::NumberedValue)
             }
             Node::Register(name) => match self.frame.ptx_register(name) {
                 Some((register, ty)) => Ok(Bound { ty, term: Term::PtxRegister(register) }),
-                None if self.frame.is_recomputed()
-                    && !["pc", "laneid"].contains(&name.as_str()) =>
-                {
-                    mistake(format!(
-                        "this function has no PTX register %{name}; `registers` lists them"
-                    ))
+                None if self.frame.is_recomputed() && name != "pc" && name != "laneid" => {
+                    Err(ExpressionError::NoSuchPtxRegister(name.clone()))
                 }
                 None => register(name),
             },
             Node::Unary("*", pointer) => {
                 let pointer = self.bind(pointer)?;
-                Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Debuggee(pointer.into()) })
+                Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Deref(pointer.into()) })
             }
             Node::Unary("&", place) => Ok(Bound::address(match &**place {
                 Node::Index(base, index) => self.element(base, index, false)?,
@@ -61,7 +53,7 @@ impl<'a> Binder<'a> {
             Node::Unary(operator, operand) => unary(operator, self.number(operand)?),
             Node::Binary("@", first, count) => {
                 let (first, length) = (self.bind(first)?, length(Some(0), count));
-                let count = self.integer(count, NO_BOUND)?;
+                let count = self.slice_bound(count)?;
                 let ty = Type::array_of(first.ty.clone(), length);
                 Ok(Bound { ty, term: Term::Repeat(first.into(), count.into()) })
             }
@@ -71,16 +63,15 @@ impl<'a> Binder<'a> {
             Node::Choice(parts) => {
                 let [condition, yes, no] = parts.each_ref().map(|part| self.number(part));
                 let (condition, [yes, no]) = (condition?, bases::with_common_base(yes?, no?)?);
-                let parts = [condition, yes, no];
-                let ty = choice_type(parts[1].ty(), parts[2].ty());
-                Ok(Bound { ty, term: Term::Choice(parts.into()) })
+                let ty = choice_type(yes.ty(), no.ty());
+                Ok(Bound { ty, term: Term::Choice([condition, yes, no].into()) })
             }
             Node::Member(whole, name) => self.member(self.bind(whole)?.followed(), name),
             Node::Index(base, index) => self.element(base, index, true),
             Node::Slice(parts) => {
                 let [base, start, end] = &**parts;
                 let (base, length) = (self.bind(base)?, length(whole_number(start), end));
-                let bounds = [self.integer(start, NO_BOUND)?, self.integer(end, NO_BOUND)?];
+                let bounds = [self.slice_bound(start)?, self.slice_bound(end)?];
                 let ty = Type::array_of(element_type(&base.ty)?, length);
                 Ok(Bound { ty, term: Term::Slice(base.into(), bounds.into()) })
             }
@@ -95,7 +86,7 @@ impl<'a> Binder<'a> {
             }
             Node::Call(name, arguments) => {
                 let arguments: Vec<_> =
-                    arguments.iter().map(|node| self.number(node)).collect::<Checked<_>>()?;
+                    arguments.iter().map(|node| self.number(node)).collect::<ExprResult<_>>()?;
                 let types: Vec<_> = arguments.iter().map(Number::ty).collect();
                 let function = Function::resolve(name, &types)?;
                 Ok(Bound { ty: function.ty.clone(), term: Term::Call(function, arguments) })
@@ -103,96 +94,87 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub fn number(&self, node: &Node) -> Checked<Number> {
+    pub fn number(&self, node: &Node) -> ExprResult<Number> {
         as_number(self.bind(node)?)
     }
 
-    fn integer(&self, node: &Node, otherwise: &str) -> Checked<Number> {
+    fn slice_bound(&self, node: &Node) -> ExprResult<Number> {
         let number = self.number(node)?;
-        if is_float(number.ty()) { mistake(otherwise) } else { Ok(number) }
+        if is_float(number.ty()) { Err(ExpressionError::BadBound) } else { Ok(number) }
     }
 
-    fn element(&self, base: &Node, index: &Node, is_checked: bool) -> Checked<Bound> {
+    fn element(&self, base: &Node, index: &Node, is_checked: bool) -> ExprResult<Bound> {
         let (base, index) = (self.bind(base)?, self.number(index)?);
         let ty = element_type(&base.ty)?;
         if is_float(index.ty()) {
-            return mistake(NO_INDEX);
+            return Err(ExpressionError::BadIndex);
         }
         Ok(Bound { ty, term: Term::Element { base: base.into(), index: index.into(), is_checked } })
     }
 
-    /// The parser cannot tell the name of a type from that of a variable.
-    fn size_of(&self, operand: &Node) -> Checked<Bound> {
+    /// Binds `sizeof(name)`. The parser cannot tell the name of a type from that of a variable.
+    fn size_of(&self, operand: &Node) -> ExprResult<Bound> {
         match (self.bind(operand), operand) {
             (Ok(bound), _) => {
                 Ok(Bound { ty: Type::integer(8, false), term: Term::SizeOf(bound.into()) })
             }
             (Err(error), Node::Name(base)) => match self.resolve_type(&TypeName::plain(base)) {
-                Err(Mistake::NoSuchType(_)) => Err(error),
+                Err(ExpressionError::NoSuchType(_)) => Err(error),
                 found => Ok(size_of(&*found?)),
             },
             (Err(error), _) => Err(error),
         }
     }
 
-    fn resolve_type(&self, name: &TypeName) -> Checked<Arc<Type>> {
+    fn resolve_type(&self, name: &TypeName) -> ExprResult<Arc<Type>> {
         let base = Type::builtin(&name.base).map_or_else(|| self.declared_type(&name.base), Ok)?;
         let target = name.bounds.iter().rfold(base, |row, &count| Type::array_of(row, Some(count)));
         Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
     }
 
-    /// nvcc gives a type no namespace, so two of one name cannot be told apart.
-    fn declared_type(&self, name: &str) -> Checked<Arc<Type>> {
+    /// Finds a type by name. nvcc gives a type no namespace, so two of one name are an error.
+    fn declared_type(&self, name: &str) -> ExprResult<Arc<Type>> {
         let found = self.frame.code().map(|code| code.image.module.types_named(name));
         match &found.unwrap_or_default()[..] {
-            [] => Err(Mistake::NoSuchType(name.to_owned())),
+            [] => Err(ExpressionError::NoSuchType(name.to_owned())),
             [only] => Ok(only.clone()),
-            several => mistake(format!(
-                "{} different types are named {name}, and the debug information does not give their scopes",
-                several.len()
-            )),
+            all => Err(ExpressionError::AmbiguousType { name: name.into(), count: all.len() }),
         }
     }
 }
 
-fn bits_of(number: &Scalar, ty: &Type) -> Checked<u128> {
-    let cannot = || Mistake::Type(format!("a number cannot be converted to {}", ty.name));
-    encode(ty, number).ok_or_else(cannot)
+fn bits_of(number: &Scalar, ty: &Type) -> ExprResult<u128> {
+    encode(ty, number).ok_or_else(|| ExpressionError::BadNumberCast(ty.name.clone()))
 }
 
-fn literal(number: &Scalar, type_name: &str) -> Checked<Bound> {
+fn literal(number: &Scalar, type_name: &str) -> ExprResult<Bound> {
     let ty = Type::builtin(type_name).unwrap_or_else(Type::void);
     let bits = bits_of(number, &ty)?;
     Ok(Bound::fixed(Value::computed(ty, bits)))
 }
 
-fn register(name: &str) -> Checked<Bound> {
+fn register(name: &str) -> ExprResult<Bound> {
     let word = Type::integer(4, false);
     let (ty, term) = match (name, Register::parse(&name.to_uppercase())) {
         ("pc", _) => (Type::pointer_to(Type::void(), Space::Generic), Term::Pc),
         ("laneid", _) => (word, Term::LaneId),
         (_, Some(register)) => (word, Term::Register(register)),
-        _ => {
-            return mistake(format!(
-                "there is no register ${name}; try $R5, $P0, $UR4, $pc or $laneid"
-            ));
-        }
+        _ => return Err(ExpressionError::NoSuchRegister(name.to_owned())),
     };
     Ok(Bound { ty, term })
 }
 
-/// An array stands for the address of its first element.
-fn as_number(mut value: Bound) -> Checked<Number> {
+/// Prepares a term for arithmetic. An array stands for the address of its first element.
+fn as_number(mut value: Bound) -> ExprResult<Number> {
     if let Kind::Array { element, .. } = &value.ty.kind {
-        value = Bound::address(Bound { ty: element.clone(), term: Term::Debuggee(value.into()) });
+        value = Bound::address(Bound { ty: element.clone(), term: Term::Deref(value.into()) });
     }
     if value.ty.is_aggregate() || matches!(value.ty.kind, Kind::Void) {
-        return mistake(format!("a {} is not a number; name one of its members", value.ty.name));
+        return Err(ExpressionError::NotNumber(value.ty.name.clone()));
     }
-    let bits = if let Term::Member(_, path) = &value.term {
-        path.last().and_then(|member| member.bits)
-    } else {
-        None
+    let bits = match &value.term {
+        Term::Member(_, path) => path.last().and_then(|member| member.bits),
+        _ => None,
     };
     // A bit field that an int can hold takes part in arithmetic as one.
     let promoted = match (&value.ty.kind, bits) {
@@ -204,11 +186,11 @@ fn as_number(mut value: Bound) -> Checked<Number> {
     Ok(Number { value, promoted })
 }
 
-/// Each is a binary operator with a constant.
-fn unary(operator: &str, operand: Number) -> Checked<Bound> {
+/// Binds a unary operator as a binary operator with a constant.
+fn unary(operator: &'static str, operand: Number) -> ExprResult<Bound> {
     let (operator, constant) = match operator {
         "!" => ("==", 0),
-        "~" if is_float(operand.ty()) => return needs_integers(operator),
+        "~" if is_float(operand.ty()) => return Err(ExpressionError::NeedsIntegers(operator)),
         "~" => ("^", -1),
         "-" => ("*", -1),
         _ => ("*", 1),
@@ -216,7 +198,7 @@ fn unary(operator: &str, operand: Number) -> Checked<Bound> {
     binary(operator, operand, as_number(literal(&Scalar::Signed(constant), "int")?)?)
 }
 
-fn binary(symbol: &'static str, left: Number, right: Number) -> Checked<Bound> {
+fn binary(symbol: &'static str, left: Number, right: Number) -> ExprResult<Bound> {
     let compares = ["==", "!=", "<", ">", "<=", ">="].contains(&symbol);
     let [left, right] =
         if compares { bases::with_common_base(left, right)? } else { [left, right] };
@@ -228,14 +210,14 @@ fn size_of(ty: &Type) -> Bound {
     Bound::fixed(Value::computed(Type::integer(8, false), ty.size.into()))
 }
 
-fn element_type(base: &Type) -> Checked<Arc<Type>> {
+fn element_type(base: &Type) -> ExprResult<Arc<Type>> {
     let element = match &base.kind {
         Kind::Array { element, .. } => element.clone(),
         Kind::Pointer(to) | Kind::Reference(to) => to.target(),
-        _ => return mistake(format!("a {} is no array or pointer", base.name)),
+        _ => return Err(ExpressionError::NotIndexable(base.name.clone())),
     };
     match element.kind {
-        Kind::Void => mistake("a void pointer must be cast first, as in *(float *)p"),
+        Kind::Void => Err(ExpressionError::VoidPointer),
         _ => Ok(element),
     }
 }
@@ -244,7 +226,7 @@ pub(super) fn whole_number(node: &Node) -> Option<i128> {
     if let Node::Number(number, _) = node { number.as_integer() } else { None }
 }
 
-/// That of a slice, if its bounds are written as numbers.
+/// Returns the length of a slice, if its bounds are written as numbers.
 fn length(start: Option<i128>, end: &Node) -> Option<u64> {
     whole_number(end)?.checked_sub(start?)?.try_into().ok()
 }

@@ -1,9 +1,8 @@
 //! One expression for many threads, bound once for each place in the code.
 
-use super::Expression;
 use super::bind::Binder;
 use super::bound::{Bound, Number};
-use super::mistake::Checked;
+use super::{ExprResult, Expression};
 use crate::Frame;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,7 +10,8 @@ use std::rc::Rc;
 use warpdbg_cuda::Pc;
 use warpdbg_report::{Result, Scalar, Variable};
 
-/// It serves one stop, since other code can be loaded at an address later.
+/// Evaluates one expression in many threads, binding it once for each PC. It must not outlive a
+/// stop, since other code can be loaded at an address later.
 pub struct Bindings<'a> {
     expression: &'a Expression,
     values: Cache<Bound>,
@@ -20,19 +20,19 @@ pub struct Bindings<'a> {
 
 impl<'a> Bindings<'a> {
     pub fn new(expression: &'a Expression) -> Self {
-        Self { expression, values: Cache::new(), numbers: Cache::new() }
+        Self { expression, values: Cache(RefCell::default()), numbers: Cache(RefCell::default()) }
     }
 
-    /// As [`Frame::read`].
+    /// Reads the expression in a frame, as [`Frame::read`] does.
     pub fn read(&self, frame: &Frame<'_>) -> Result<Variable> {
         let bound = self.values.get(frame, |binder| binder.bind(&self.expression.root))?;
         frame.read_bound(self.expression, &bound)
     }
 
-    /// Only the number, if there is one, and whether it is in doubt.
+    /// Reads only the expression's number, if there is one, and whether it is in doubt.
     pub fn number(&self, frame: &Frame<'_>) -> Result<Option<(Scalar, bool)>> {
         let bound = self.numbers.get(frame, |binder| binder.number(&self.expression.root))?;
-        Ok(frame.operand(&bound)?.into_sample())
+        Ok(frame.operand(&bound)?.into_number())
     }
 }
 
@@ -43,26 +43,23 @@ struct Cache<T>(RefCell<HashMap<CodePlace, Vec<Entry<T>>>>);
 
 struct Entry<T> {
     holds_in: Kernels,
-    bound: Checked<Rc<T>>,
+    bound: ExprResult<Rc<T>>,
 }
 
-/// Without debug information a name may be a kernel's argument, and kernels share functions.
+/// The kernels in which a binding holds. Without debug information a name may be a kernel's
+/// argument, and kernels share functions.
 enum Kernels {
     All,
-    /// By its first instruction. `None` is for threads whose kernel is not known.
+    /// The kernel that starts at this PC. `None` is for threads whose kernel is not known.
     Only(Option<Pc>),
 }
 
 impl<T> Cache<T> {
-    fn new() -> Self {
-        Self(RefCell::default())
-    }
-
     fn get(
         &self,
         frame: &Frame<'_>,
-        bind: impl FnOnce(&Binder<'_>) -> Checked<T>,
-    ) -> Checked<Rc<T>> {
+        bind: impl FnOnce(&Binder<'_>) -> ExprResult<T>,
+    ) -> ExprResult<Rc<T>> {
         // Finding the kernel can cost a read of the thread's stack.
         let kernel = || frame.thread.kernel().map(|code| code.function.pc(0));
         let holds = |entry: &&Entry<T>| match entry.holds_in {

@@ -9,18 +9,16 @@ use warpdbg_cuda::{Register, Space};
 use warpdbg_dwarf::Variable;
 use warpdbg_source::types::{Kind, Member, Type};
 
-pub(super) const NO_INDEX: &str = "an index must be an integer";
-pub(super) const NO_BOUND: &str = "the bounds of a slice must be integers";
-
+/// A resolved expression, with its type.
 pub(super) struct Bound {
-    /// Evaluation may refine it: with the length of a slice or of dynamic shared memory, and with
-    /// the space of an address.
+    /// The static type. Evaluation may refine it with the length of a slice or of dynamic shared
+    /// memory, and with the space of an address.
     pub ty: Arc<Type>,
     pub term: Term,
 }
 
 pub(super) enum Term {
-    /// The same in every thread: a constant, or the place of a kernel's argument.
+    /// A value that is the same in every thread: a constant, or the place of a kernel's argument.
     Fixed(Value),
     Local(Arc<Variable>),
     Global(Arc<Variable>),
@@ -29,14 +27,14 @@ pub(super) enum Term {
     LaneId,
     Register(Register),
     PtxRegister(warpdbg_ptx::syntax::RegisterId),
-    /// The way there leads through base classes and anonymous members.
+    /// A member of an object, with the path to it through base classes and anonymous members.
     Member(Box<Bound>, Vec<Member>),
     /// What a pointer points to, or the first element of an array.
-    Debuggee(Box<Bound>),
+    Deref(Box<Bound>),
     Element {
         base: Box<Bound>,
         index: Box<Number>,
-        /// An address may lie outside the array, as its end does; a value may not.
+        /// Whether the index must lie in the array. For an address it need not, as with the end.
         is_checked: bool,
     },
     /// `base[start..end]`
@@ -45,7 +43,7 @@ pub(super) enum Term {
     Repeat(Box<Bound>, Box<Number>),
     AddressOf(Box<Bound>),
     SizeOf(Box<Bound>),
-    /// With the bytes by which a pointer moves, unless it is null.
+    /// A conversion, with the bytes by which a pointer moves unless it is null.
     Cast(Box<Number>, i64),
     /// Converts a pointer to or from a virtual base, unless it is null.
     VirtualCast(Box<Number>),
@@ -66,7 +64,7 @@ pub(super) enum Coordinates {
 /// A term that can take part in arithmetic.
 pub(super) struct Number {
     pub value: Bound,
-    /// The type that a bit field does so as.
+    /// The type to which a bit field is promoted.
     pub promoted: Option<Arc<Type>>,
 }
 
@@ -81,7 +79,7 @@ impl Bound {
         Self { ty: value.ty.clone(), term: Term::Fixed(value) }
     }
 
-    /// For a term that was declared with this type. A reference stands for its target.
+    /// Makes the term of something declared with this type. A reference stands for its target.
     pub fn declared(ty: &Arc<Type>, term: Term) -> Self {
         match &ty.kind {
             Kind::Reference(to) => Self { ty: to.target(), term },
@@ -89,11 +87,11 @@ impl Bound {
         }
     }
 
-    /// What it points to, or itself if it is no pointer.
+    /// Dereferences a pointer, and leaves any other term as it is.
     pub fn followed(self) -> Self {
         match &self.ty.kind {
             Kind::Pointer(to) | Kind::Reference(to) => {
-                Self { ty: to.target(), term: Term::Debuggee(self.into()) }
+                Self { ty: to.target(), term: Term::Deref(self.into()) }
             }
             _ => self,
         }

@@ -7,7 +7,7 @@ use super::bind::Binder;
 use super::bound::{Bound, Number, Term};
 use super::operators::{Operator, Rule};
 use crate::Frame;
-use crate::number::encode;
+use crate::number::{encode, is_signed};
 use crate::value::Storage;
 use std::sync::Arc;
 use warpdbg_guard::{Filter, NumberType, Operation, Relation, Value};
@@ -23,7 +23,7 @@ pub enum Unfiltered {
     #[error("its condition has a type, an operator or a function that only the host knows")]
     Unsupported,
     #[error("its condition cannot be evaluated there")]
-    Mistaken,
+    Invalid,
 }
 
 pub(super) type Lowered<T> = Result<T, Unfiltered>;
@@ -32,68 +32,55 @@ pub(super) fn supported<T>(found: Option<T>) -> Lowered<T> {
     found.ok_or(Unfiltered::Unsupported)
 }
 
+/// Translates a bound condition into a guard's [`Filter`].
 pub(super) struct Lowering<'a> {
     pub frame: &'a Frame<'a>,
-    /// Where one of these holds, the comparison in hand has no value: an index is outside its array.
+    /// The tests for an index outside its array, which leaves the current comparison undecided.
     pub undecided: Vec<Filter>,
-    first_gap: Option<Unfiltered>,
+    first_omission: Option<Unfiltered>,
 }
 
 impl Frame<'_> {
-    /// With the reason for the first part that it leaves out.
+    /// Translates a condition for a guard. Also returns why the first part was left out, if one
+    /// was.
     pub fn filter(&self, condition: &Expression) -> (Filter, Option<Unfiltered>) {
         let Ok(number) = Binder::new(self).number(&condition.root) else {
-            return (Filter::Pass, Some(Unfiltered::Mistaken));
+            return (Filter::Pass, Some(Unfiltered::Invalid));
         };
-        let mut lowering = Lowering { frame: self, undecided: Vec::new(), first_gap: None };
-        (lowering.may_be(true, &number), lowering.first_gap)
+        let mut lowering = Lowering { frame: self, undecided: Vec::new(), first_omission: None };
+        (lowering.may_be(true, &number), lowering.first_omission)
     }
 }
 
-/// What it takes part in arithmetic as.
+/// Returns the type in which a guard computes with a value of this type.
 pub(super) fn kind_of(ty: &Type) -> Lowered<NumberType> {
-    Ok(match (&ty.kind, ty.size) {
-        (TypeKind::Float(FloatFormat::Single), _) => NumberType::F32,
-        (TypeKind::Float(FloatFormat::Double), _) => NumberType::F64,
-        (TypeKind::Pointer(_), 8) => NumberType::U64,
-        (TypeKind::Bool | TypeKind::Integer { .. } | TypeKind::Enum { .. }, 1 | 2) => {
-            NumberType::I32
-        }
-        (TypeKind::Integer { signed } | TypeKind::Enum { signed, .. }, 4) => {
-            if *signed {
-                NumberType::I32
-            } else {
-                NumberType::U32
-            }
-        }
-        (TypeKind::Integer { signed } | TypeKind::Enum { signed, .. }, 8) => {
-            if *signed {
-                NumberType::I64
-            } else {
-                NumberType::U64
-            }
-        }
+    let is_integer = matches!(ty.kind, TypeKind::Integer { .. } | TypeKind::Enum { .. });
+    Ok(match (&ty.kind, ty.size, is_signed(ty)) {
+        (TypeKind::Float(FloatFormat::Single), ..) => NumberType::F32,
+        (TypeKind::Float(FloatFormat::Double), ..) => NumberType::F64,
+        (TypeKind::Pointer(_), 8, _) => NumberType::U64,
+        (TypeKind::Bool, 1 | 2, _) => NumberType::I32,
+        _ if !is_integer => return Err(Unfiltered::Unsupported),
+        (_, 1 | 2, _) | (_, 4, true) => NumberType::I32,
+        (_, 4, false) => NumberType::U32,
+        (_, 8, true) => NumberType::I64,
+        (_, 8, false) => NumberType::U64,
         _ => return Err(Unfiltered::Unsupported),
     })
 }
 
 impl Lowering<'_> {
-    /// It holds unless the number is certain to have the other truth value.
+    /// Returns a filter that passes unless the number is certain not to have this truth value.
     fn may_be(&mut self, wanted: bool, number: &Number) -> Filter {
         if let Term::Binary(operator, sides) = &number.value.term {
             if matches!(operator.rule, Rule::Logical) {
                 let parts = sides.iter().map(|side| self.may_be(wanted, side)).collect();
-                return if (operator.symbol == "&&") == wanted {
-                    Filter::All(parts)
-                } else {
-                    Filter::Any(parts)
-                };
+                let needs_all = (operator.symbol == "&&") == wanted;
+                return if needs_all { Filter::All(parts) } else { Filter::Any(parts) };
             }
-            // This is how `!` arrives.
-            let is_zero = self
-                .constant(&sides[1])
-                .is_some_and(|own| own.number.is_ok_and(|own| !own.is_true()));
-            if operator.symbol == "==" && is_zero {
+            // The binder turns `!x` into `x == 0`.
+            let right = self.constant(&sides[1]).and_then(|right| right.number.ok());
+            if operator.symbol == "==" && right.is_some_and(|right| !right.is_true()) {
                 return self.may_be(!wanted, &sides[0]);
             }
         }
@@ -101,8 +88,8 @@ impl Lowering<'_> {
         let undecided = std::mem::take(&mut self.undecided);
         match test {
             Ok(test) => Filter::Any([test].into_iter().chain(undecided).collect()),
-            Err(gap) => {
-                self.first_gap.get_or_insert(gap);
+            Err(why) => {
+                self.first_omission.get_or_insert(why);
                 Filter::Pass
             }
         }
@@ -110,20 +97,19 @@ impl Lowering<'_> {
 
     fn comparison(&mut self, wanted: bool, number: &Number) -> Lowered<Filter> {
         let (relation, left, right) = match &number.value.term {
-            Term::Binary(Operator { symbol, rule: Rule::Comparison(common), .. }, sides) => (
-                relation(symbol),
-                self.converted(&sides[0], common)?,
-                self.converted(&sides[1], common)?,
-            ),
+            Term::Binary(Operator { symbol, rule: Rule::Comparison(ty), .. }, sides) => {
+                (relation(symbol), self.converted(&sides[0], ty)?, self.converted(&sides[1], ty)?)
+            }
             Term::Call(function, arguments) if function.name.starts_with("is") => {
                 let value = self.number(supported(arguments.first())?)?;
-                let infinity = match value.kind() {
-                    NumberType::F32 => {
-                        Value::constant(NumberType::F32, f32::INFINITY.to_bits().into())
-                    }
-                    NumberType::F64 => Value::constant(NumberType::F64, f64::INFINITY.to_bits()),
-                    _ => return Err(Unfiltered::Unsupported),
-                };
+                let infinity = Value::constant(
+                    value.kind(),
+                    match value.kind() {
+                        NumberType::F32 => f32::INFINITY.to_bits().into(),
+                        NumberType::F64 => f64::INFINITY.to_bits(),
+                        _ => return Err(Unfiltered::Unsupported),
+                    },
+                );
                 match &*function.name {
                     "isnan" => (Relation::UNORDERED, value.clone(), value),
                     "isinf" => (Relation::EQUAL, magnitude(value)?, infinity),
@@ -140,7 +126,7 @@ impl Lowering<'_> {
         Ok(Filter::compare(if wanted { relation } else { relation.negated() }, left, right))
     }
 
-    /// The host's own result, for what is the same in every thread.
+    /// Evaluates a term on the host, if it is the same in every thread.
     pub fn constant(&self, number: &Number) -> Option<Operand> {
         let operand = is_constant(&number.value).then(|| self.frame.operand(number).ok())??;
         operand.doubt.is_none().then_some(operand)
@@ -150,7 +136,8 @@ impl Lowering<'_> {
         let kind = kind_of(ty)?;
         match self.constant(number) {
             Some(known) => {
-                let bits = known.converted(ty.clone()).number.ok().and_then(|own| encode(ty, &own));
+                let bits =
+                    known.converted(ty.clone()).number.ok().and_then(|value| encode(ty, &value));
                 Ok(Value::constant(kind, supported(bits)? as u64))
             }
             None if ty.size < 4 => Err(Unfiltered::Unsupported),
@@ -205,7 +192,7 @@ pub(super) fn is_constant(bound: &Bound) -> bool {
         Term::Fixed(value) => matches!(value.storage, Storage::Computed(_)),
         Term::Cast(operand, _) => is_constant(&operand.value),
         Term::Binary(_, sides) => sides.iter().all(|side| is_constant(&side.value)),
-        Term::Call(_, arguments) => arguments.iter().all(|own| is_constant(&own.value)),
+        Term::Call(_, arguments) => arguments.iter().all(|argument| is_constant(&argument.value)),
         _ => false,
     }
 }
@@ -221,10 +208,10 @@ fn relation(symbol: &str) -> Relation {
     }
 }
 
-/// Of a float.
+/// Returns the absolute value of a float.
 fn magnitude(value: Value) -> Lowered<Value> {
     let kind = supported(Some(value.kind()).filter(|kind| kind.is_float()))?;
     let bits = if kind == NumberType::F64 { NumberType::U64 } else { NumberType::U32 };
     let mask = Value::constant(bits, u64::MAX >> (65 - kind.bits()));
-    supported(value.bits_as(bits).and_then(|own| own.apply(Operation::And, mask)?.bits_as(kind)))
+    supported(value.bits_as(bits).and_then(|bits| bits.apply(Operation::And, mask)?.bits_as(kind)))
 }

@@ -1,8 +1,11 @@
 //! The letter after `print/` or `x/`.
 
+use half::f16;
 use warpdbg_dwarf::bytes::{little_endian, sign_extend};
+use warpdbg_report::Scalar::{Double, Signed, Single, Unsigned};
 use warpdbg_report::{Error, Result, Scalar};
 
+/// How to display a number, as chosen by one of gdb's format letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Hex,
@@ -35,12 +38,13 @@ impl Format {
         })
     }
 
-    /// gdb's.
+    /// Returns gdb's letter for the format.
     pub fn letter(self) -> &'static str {
         LETTERS.iter().find(|(_, known)| *known == self).map_or("f", |(letter, _)| letter)
     }
 
-    /// As in cuda-gdb, a float in a format for integers is its bits, and so is an integer in `/f`.
+    /// Formats a number. As in cuda-gdb, a float in an integer format shows its bits, and `/f`
+    /// takes an integer's bits for a float.
     pub fn apply(self, value: &Scalar, bytes: &[u8]) -> String {
         let bits = little_endian(bytes);
         match self {
@@ -51,22 +55,18 @@ impl Format {
             Self::Unsigned => bits.to_string(),
             Self::Octal => format!("0{bits:o}"),
             Self::Binary => format!("{bits:b}"),
-            Self::Character => format!(
-                "'{}'",
-                (value.as_integer().or(value.as_f64().map(|own| own as i128)).unwrap_or(0) as u8)
-                    .escape_ascii()
-            ),
-            Self::Float => {
-                let is_integer = matches!(value, Scalar::Signed(_) | Scalar::Unsigned(_));
-                match bytes.len() {
-                    2 if is_integer => {
-                        Scalar::Single(half::f16::from_bits(bits as u16).into()).to_string()
-                    }
-                    4 if is_integer => Scalar::Single(f32::from_bits(bits as u32)).to_string(),
-                    8 if is_integer => Scalar::Double(f64::from_bits(bits)).to_string(),
-                    _ => value.to_string(),
-                }
+            Self::Character => {
+                let code = value.as_integer().or(value.as_f64().map(|real| real as i128));
+                format!("'{}'", (code.unwrap_or(0) as u8).escape_ascii())
             }
+            Self::Float => match (value, bytes.len()) {
+                (Signed(_) | Unsigned(_), 2) => {
+                    Single(f16::from_bits(bits as u16).into()).to_string()
+                }
+                (Signed(_) | Unsigned(_), 4) => Single(f32::from_bits(bits as u32)).to_string(),
+                (Signed(_) | Unsigned(_), 8) => Double(f64::from_bits(bits)).to_string(),
+                _ => value.to_string(),
+            },
         }
     }
 }

@@ -1,40 +1,36 @@
 //! The functions that an expression can call.
 
+use super::ExprResult;
 use super::arithmetic::{Operand, choose, combined};
-use super::mistake::{Checked, mistake};
 use super::operators::{Operator, choice_type, is_float};
-use crate::value::Gap;
 use std::sync::Arc;
-use warpdbg_report::{Scalar, UnknownReason};
+use warpdbg_report::{ExpressionError, NoValue, Scalar};
 use warpdbg_source::types::Type;
 
-/// A function, for the types of its arguments.
+/// A built-in function, resolved for the types of its arguments.
 pub(super) struct Function {
-    /// That of the result.
+    /// The type of the result.
     pub ty: Arc<Type>,
-    /// Without `std::`.
+    /// The name, without `std::`.
     pub name: String,
     body: Body,
 }
 
 enum Body {
     OfReal(fn(f64) -> Scalar),
-    /// It works in the type of its result.
+    /// A function of math.h, which works in the type of its result.
     Maths(fn(f64, f64) -> f64),
     OfWord(fn(u32) -> u32),
     IntegerAbs {
         less: Operator,
         times: Operator,
     },
-    Min {
-        less: Operator,
-    },
-    Max {
-        less: Operator,
-    },
+    /// The lesser of two integers, by this `<`.
+    Min(Operator),
+    Max(Operator),
 }
 
-/// By its name for doubles, and the number of its arguments.
+/// Finds a function of math.h by its name for doubles, and the number of its arguments.
 fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
     Some(match (name, count) {
         ("sqrt", 1) => |x, _| x.sqrt(),
@@ -72,13 +68,12 @@ fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
 }
 
 impl Function {
-    pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> Checked<Self> {
+    pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> ExprResult<Self> {
         let name = name.trim_start_matches("std::");
-        let takes_floats = arguments.iter().all(|own| is_float(own) && own.size <= 4);
-        let single = name
-            .strip_suffix('f')
-            .or(takes_floats.then_some(name))
-            .and_then(|name| maths(name, arguments.len()));
+        let takes_floats = arguments.iter().all(|ty| is_float(ty) && ty.size <= 4);
+        let single = name.strip_suffix('f').or(takes_floats.then_some(name));
+        let single = single.and_then(|name| maths(name, arguments.len()));
+        let int = Type::integer(4, true);
         let (ty, body) = match (name, arguments) {
             ("isnan", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_nan()))),
             ("isinf", [_]) => (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_infinite()))),
@@ -86,16 +81,13 @@ impl Function {
             ("signbit", [_]) => {
                 (Type::bool(), Body::OfReal(|x| Scalar::Bool(x.is_sign_negative())))
             }
-            ("__popc", [_]) => (Type::integer(4, true), Body::OfWord(u32::count_ones)),
-            ("__clz", [_]) => (Type::integer(4, true), Body::OfWord(u32::leading_zeros)),
-            ("__ffs", [_]) => {
-                (Type::integer(4, true), Body::OfWord(|x| (x.trailing_zeros() + 1) % 33))
-            }
+            ("__popc", [_]) => (int, Body::OfWord(u32::count_ones)),
+            ("__clz", [_]) => (int, Body::OfWord(u32::leading_zeros)),
+            ("__ffs", [_]) => (int, Body::OfWord(|x| (x.trailing_zeros() + 1) % 33)),
             ("abs" | "fabs", &[x]) if is_float(x) => {
                 (x.clone(), Body::OfReal(|x| Scalar::Double(x.abs())))
             }
             ("abs", [x]) => {
-                let int = Type::integer(4, true);
                 let (less, times) =
                     (Operator::resolve("<", x, &int)?, Operator::resolve("*", x, &int)?);
                 (choice_type(&times.ty, x), Body::IntegerAbs { less, times })
@@ -104,21 +96,13 @@ impl Function {
             ("min" | "max", [a, b]) if is_float(a) || is_float(b) => {
                 (choice_type(b, a), Body::Maths(if name == "min" { f64::min } else { f64::max }))
             }
-            ("min", [a, b]) => {
-                (choice_type(b, a), Body::Min { less: Operator::resolve("<", b, a)? })
-            }
-            ("max", [a, b]) => {
-                (choice_type(b, a), Body::Max { less: Operator::resolve("<", a, b)? })
-            }
+            ("min", [a, b]) => (choice_type(b, a), Body::Min(Operator::resolve("<", b, a)?)),
+            ("max", [a, b]) => (choice_type(b, a), Body::Max(Operator::resolve("<", a, b)?)),
             _ if let Some(apply) = single => (Type::float(), Body::Maths(apply)),
             _ if let Some(apply) = maths(name, arguments.len()) => {
                 (Type::double(), Body::Maths(apply))
             }
-            _ => {
-                return mistake(format!(
-                    "cannot call {name} with these arguments; the functions are isnan, isinf, isfinite, abs, min, max, __popc, __clz, __ffs and the usual ones of math.h"
-                ));
-            }
+            _ => return Err(ExpressionError::BadCall(name.to_owned())),
         };
         Ok(Self { ty, name: name.to_owned(), body })
     }
@@ -128,7 +112,7 @@ impl Function {
         match (&self.body, arguments) {
             (Body::OfReal(apply), [x]) => combined(ty.clone(), x, x, |x, _| x.as_f64().map(apply)),
             (Body::Maths(apply), [x @ y] | [x, y]) => {
-                let [x, y] = [x, y].map(|own| own.clone().converted(ty.clone()));
+                let [x, y] = [x, y].map(|operand| operand.clone().converted(ty.clone()));
                 combined(ty.clone(), &x, &y, |x, y| {
                     Some(Scalar::Double(apply(x.as_f64()?, y.as_f64()?)))
                 })
@@ -140,17 +124,13 @@ impl Function {
                 let negated = times.apply(x.clone(), int(-1));
                 choose(ty, less.apply(x.clone(), int(0)), negated, x.clone())
             }
-            (Body::Min { less }, [a, b]) => {
+            (Body::Min(less), [a, b]) => {
                 choose(ty, less.apply(b.clone(), a.clone()), b.clone(), a.clone())
             }
-            (Body::Max { less }, [a, b]) => {
+            (Body::Max(less), [a, b]) => {
                 choose(ty, less.apply(a.clone(), b.clone()), b.clone(), a.clone())
             }
-            _ => Operand {
-                ty: ty.clone(),
-                number: Err(Gap::Unknown(UnknownReason::Unsupported)),
-                ..int(0)
-            },
+            _ => Operand { ty: ty.clone(), number: Err(NoValue::Unsupported), ..int(0) },
         }
     }
 }

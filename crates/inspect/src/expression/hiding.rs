@@ -3,34 +3,35 @@
 //! nvcc describes no static members, no constants outside functions and no using-declarations, so
 //! only the source can show them.
 
+use super::ExprResult;
 use super::bind::Binder;
-use super::mistake::{Checked, mistake};
 use std::sync::Arc;
-use warpdbg_source::{
-    DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations, SourceLine, names,
-};
+use warpdbg_report::ExpressionError;
+use warpdbg_source::{DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations};
+use warpdbg_source::{SourceLine, names};
 
 /// A variable outside functions, or an enumerator, that a plain name was found to mean.
 pub(super) struct OuterName<'a> {
     /// The namespaces and classes around it, outermost first.
     pub scope: Vec<&'a str>,
-    /// `None` for an enumerator.
+    /// The variable's declaration, or `None` for an enumerator.
     pub declared: Option<&'a SourceLine>,
 }
 
 impl Binder<'_> {
-    /// Returns `None` without the unchanged source of the frame's function.
+    /// Returns the source's declarations of a name, or `None` without the unchanged source.
     pub(super) fn declarations_of(&self, name: &str) -> Option<Arc<NameDeclarations>> {
         let here = self.frame.source().line.as_ref()?;
         self.frame.code()?.image.module.declarations_of(&here.file, name)
     }
 
-    /// How many scopes deep `scope` is, if the frame's function lies in it or is it.
+    /// Returns how many scopes deep `scope` is, if the frame's function lies in it or is it.
     pub(super) fn depth_of(&self, scope: &[&str]) -> Option<usize> {
         names::scopes(&self.frame.source().function).starts_with(scope).then_some(scope.len())
     }
 
-    pub(super) fn require_unhidden(&self, name: &str, found: &OuterName<'_>) -> Checked<()> {
+    /// Fails if the source declares something of this name that may be nearer than `found`.
+    pub(super) fn require_unhidden(&self, name: &str, found: &OuterName<'_>) -> ExprResult<()> {
         let full_name = format!("::{}", [&found.scope[..], &[name]].concat().join("::"));
         let function = &self.frame.source().function;
         let mut around = names::scopes(function);
@@ -40,9 +41,7 @@ impl Binder<'_> {
             if !self.frame.has_debug_info() || around.len() <= depth.unwrap_or(0) {
                 return Ok(());
             }
-            return mistake(format!(
-                "only the unchanged source of {function} can show that no constant or static member hides {full_name}; write {full_name} to read it"
-            ));
+            return Err(ExpressionError::NeedsSource { function: function.to_string(), full_name });
         };
         let enumerators =
             declarations.all.iter().filter(|other| other.kind == DeclarationKind::Enumerator);
@@ -85,8 +84,8 @@ impl Binder<'_> {
         }
     }
 
-    /// For a member that was named without `this->`.
-    pub(super) fn require_no_local(&self, name: &str) -> Checked<()> {
+    /// Checks that no undescribed local hides a member that was named without `this->`.
+    pub(super) fn require_no_local(&self, name: &str) -> ExprResult<()> {
         let declarations = self.declarations_of(name);
         let mut all = declarations.iter().flat_map(|declarations| &declarations.all);
         match all.find(|other| self.is_visible_local(other)) {
@@ -107,9 +106,7 @@ impl Binder<'_> {
     }
 }
 
-fn hidden_by(name: &str, declaration: &NameDeclaration, unambiguous: &str) -> Checked<()> {
-    mistake(format!(
-        "'{name}' may be what {}:{} declares, which has no debug information here; write {unambiguous} for the other",
-        declaration.file, declaration.line
-    ))
+fn hidden_by(name: &str, declaration: &NameDeclaration, unambiguous: &str) -> ExprResult<()> {
+    let line = format!("{}:{}", declaration.file, declaration.line);
+    Err(ExpressionError::Hidden { name: name.into(), line, qualified: unambiguous.into() })
 }

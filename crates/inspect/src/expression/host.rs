@@ -3,16 +3,17 @@
 use super::{Expression, Node};
 use warpdbg_report::Result;
 
-/// Gets an expression that reads memory, and gives the one to use for it.
-pub type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
+/// Rewrites an expression that reads memory, so that gdb reads it from the right space.
+type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
 
 impl Expression {
-    /// gdb has no slices, and none of CUDA's casts.
-    pub fn has_own_syntax(&self) -> bool {
+    /// Returns whether the expression has syntax that gdb lacks: a slice, or one of CUDA's casts.
+    pub(crate) fn has_own_syntax(&self) -> bool {
         self.text.contains("..") || matches!(self.root, Node::BitCast(..))
     }
 
-    pub fn is_cast(&self) -> bool {
+    /// Returns whether the expression starts with a cast.
+    pub(crate) fn is_cast(&self) -> bool {
         let mut first = &self.root;
         while let Node::Binary(_, left, _) = first {
             first = left;
@@ -20,11 +21,12 @@ impl Expression {
         matches!(first, Node::Cast(..))
     }
 
-    pub fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
+    /// Writes the expression in gdb's syntax.
+    pub(crate) fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
         write(&self.root, relocate)
     }
 
-    /// The variables whose values it needs.
+    /// Returns the names of the variables whose values the expression needs.
     pub fn names(&self) -> Vec<&str> {
         let (mut pending, mut names) = (vec![&self.root], Vec::new());
         while let Some(node) = pending.pop() {
@@ -47,8 +49,8 @@ impl Expression {
         names
     }
 
-    /// For gdb: its first element, and how many there are if it is a slice.
-    pub fn host_parts(&self) -> Result<(String, Option<String>)> {
+    /// Returns gdb's expressions for an array's first element and, for a slice, for its length.
+    pub(crate) fn host_parts(&self) -> Result<(String, Option<String>)> {
         let Node::Slice(parts) = &self.root else {
             return Ok((format!("({})[0]", self.text), None));
         };
@@ -57,13 +59,12 @@ impl Expression {
         Ok((format!("{}[{start}]", base?), Some(format!("{} - {start}", end?))))
     }
 
-    /// What is sliced, if it is a slice.
-    pub fn slice_base(&self) -> Option<Self> {
-        let Node::Slice(parts) = &self.root else { return None };
-        Some(Self { text: write(&parts[0], &Ok).ok()?, format: None, root: parts[0].clone() })
+    /// Returns what is sliced, if the expression is a slice.
+    pub(crate) fn slice_base(&self) -> Option<Self> {
+        self.slice_part(0)
     }
 
-    /// The text that an index goes after, to name one of its elements.
+    /// Returns the text that an index follows, to name one of the expression's elements.
     pub fn indexed(&self) -> Option<String> {
         match self.slice_base() {
             Some(base) => Some(base.text),
@@ -72,11 +73,18 @@ impl Expression {
         }
     }
 
-    /// Where it starts, if it is a slice.
-    pub fn slice_start(&self) -> Option<Self> {
+    /// Returns the first index, if the expression is a slice.
+    pub(crate) fn slice_start(&self) -> Option<Self> {
+        self.slice_part(1)
+    }
+
+    fn slice_part(&self, index: usize) -> Option<Self> {
         let Node::Slice(parts) = &self.root else { return None };
-        let text = write(&parts[1], &Ok).ok()?;
-        Some(Self { text, format: None, root: parts[1].clone() })
+        Some(Self {
+            text: write(&parts[index], &Ok).ok()?,
+            format: None,
+            root: parts[index].clone(),
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use super::Expression;
 use super::bind::Binder;
 use super::bound::{Bound, Number, Term};
 use super::filter::is_constant;
-use crate::{ArgumentNames, Thread, number};
+use crate::{ArgumentNames, OrLog, Thread, number};
 use std::cell::RefCell;
 use std::sync::Arc;
 use warpdbg_cuda::Pc;
@@ -13,10 +13,11 @@ use warpdbg_report::Scalar;
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Image, Input, Lane, Sample};
 
-/// As part of an address it is valid in no space, so a reference is found out.
+/// The value of every word that is read. It is part of no valid address, so following a reference
+/// fails and is found out.
 const ANSWER: u32 = 0x7000_0000;
 
-/// `None` if what they read may differ from thread to thread.
+/// Returns the words that expressions read at `site`, or `None` if threads may read different ones.
 pub fn inputs_of<'a>(
     expressions: impl Iterator<Item = &'a Expression>,
     image: &Arc<Image>,
@@ -35,14 +36,15 @@ pub fn inputs_of<'a>(
     thread.argument_names = names;
     let frame = thread.frames().next()?;
     for expression in expressions {
-        let bound = Binder::new(&frame).bind(&expression.root).ok().filter(has_fixed_places)?;
-        frame.read_bound(expression, &bound).ok()?;
+        let bound = Binder::new(&frame).bind(&expression.root).or_log("a trace needs the host")?;
+        let bound = Some(bound).filter(has_fixed_places)?;
+        frame.read_bound(expression, &bound).or_log("a trace needs the host")?;
     }
     Some(asked.take())
 }
 
-/// A variable that is a number of whole words. If it has a value at a place, nothing else about it
-/// differs from thread to thread.
+/// A variable that is a number of whole words. If it has a value at a place, nothing but that value
+/// differs from thread to thread, so a trace can decode it directly.
 pub struct PlainNumber {
     ty: Arc<Type>,
     inputs: Vec<Input>,
@@ -53,7 +55,7 @@ impl PlainNumber {
         let name = expression.as_name().filter(|_| expression.format.is_none())?;
         let function = image.module.function_at(site)?;
         let frames = function.frames(function.offset(site));
-        let ty = frames.last()?.variables.iter().find(|own| own.name == name)?.ty.clone();
+        let ty = frames.last()?.variables.iter().find(|local| local.name == name)?.ty.clone();
         let inputs = inputs_of([expression].into_iter(), image, site, None)?;
         let is_number =
             matches!((&ty.kind, ty.size), (Kind::Integer { .. } | Kind::Float(_), 4 | 8));
@@ -61,18 +63,16 @@ impl PlainNumber {
     }
 
     pub fn read(&self, word: impl Fn(Input) -> Option<u32>) -> Option<Scalar> {
-        let bits = self
-            .inputs
-            .iter()
-            .rev()
-            .try_fold(0, |all: u64, own| Some(all << 32 | u64::from(word(*own)?)))?;
+        let mut words = self.inputs.iter().rev().map(|input| word(*input));
+        let bits = words.try_fold(0, |high: u64, low| Some(high << 32 | u64::from(low?)))?;
         number::decode(&self.ty, &bits.to_le_bytes()[..self.ty.size as usize])
     }
 }
 
-/// They must also exist in every lane, or the guard would fault.
+/// Returns whether a term reads the same places in every lane. They must also exist in every lane,
+/// or the guard would fault.
 fn has_fixed_places(bound: &Bound) -> bool {
-    let all = |parts: &[Number]| parts.iter().all(|own| has_fixed_places(&own.value));
+    let all = |parts: &[Number]| parts.iter().all(|part| has_fixed_places(&part.value));
     match &bound.term {
         Term::Fixed(_) | Term::Local(_) | Term::Coordinates(_) | Term::LaneId | Term::Pc => true,
         Term::Member(whole, path) => {

@@ -1,13 +1,15 @@
 //! Looks a name up in a class and its bases, by the rules of C++.
 
+use super::ExprResult;
 use super::bind::Binder;
 use super::bound::{Bound, Term};
-use super::mistake::{Checked, Mistake, ambiguous, mistake};
+use super::names::ambiguous;
 use std::sync::Arc;
+use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{Member, Subobject, Type};
 use warpdbg_source::{DeclarationKind, DeclarationScope};
 
-/// The members that lead to one that `class` itself declares, through any anonymous unions.
+/// Returns the path to a member that `class` itself declares, through any anonymous unions.
 fn declared_in(class: &Type, name: &str) -> Option<Vec<Member>> {
     class.members().iter().filter(|member| !member.is_base).find_map(|member| {
         let inner = match member.name.as_str() {
@@ -18,7 +20,7 @@ fn declared_in(class: &Type, name: &str) -> Option<Vec<Member>> {
     })
 }
 
-/// The shortest name that means this base alone, such as `Top` or `Left::Top`.
+/// Returns the shortest name that means this base alone, such as `Top` or `Left::Top`.
 pub(crate) fn base_name(all: &[Subobject], path: &[Member]) -> String {
     let names = Vec::from_iter(path.iter().map(|base| base.ty.class_name()));
     let namesakes = all.iter().filter(|other| Some(&other.ty.class_name()) == names.last());
@@ -35,7 +37,7 @@ impl Binder<'_> {
         &self,
         class: &Arc<Type>,
         name: &str,
-    ) -> Checked<Option<Vec<Member>>> {
+    ) -> ExprResult<Option<Vec<Member>>> {
         let (qualifiers, plain) = name.rsplit_once("::").unwrap_or(("", name));
         let all = class.subobjects();
         let Some(start) = qualified_base(&all, qualifiers)? else { return Ok(None) };
@@ -44,9 +46,8 @@ impl Binder<'_> {
             searched.iter().filter_map(|&part| Some((part, declared_in(&part.ty, plain)?))),
         );
         let is_hidden = |part: &Subobject| {
-            found
-                .iter()
-                .any(|(other, _)| !std::ptr::eq(*other, part) && self.derives_from(other, part))
+            let mut classes = found.iter().map(|(other, _)| *other);
+            classes.any(|other| !std::ptr::eq(other, part) && self.derives_from(other, part))
         };
         match &Vec::from_iter(found.iter().filter(|(part, _)| !is_hidden(part)))[..] {
             // A base itself can be named like a member.
@@ -68,38 +69,34 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn member(&self, object: Bound, name: &str) -> Checked<Bound> {
-        match self.member_path(&object.ty, name)? {
-            Some(path) => Ok(object.member(path)),
-            None => Err(no_member(&object.ty, name)),
-        }
+    pub(super) fn member(&self, object: Bound, name: &str) -> ExprResult<Bound> {
+        let path =
+            self.member_path(&object.ty, name)?.ok_or_else(|| no_member(&object.ty, name))?;
+        Ok(object.member(path))
     }
 
-    /// Whether `base` is `derived` or one of its bases. A virtual base lies outside the bytes of
-    /// the classes that have it, and only their complete types tell which those are.
+    /// Returns whether `base` is `derived` or one of its bases. A virtual base lies outside the
+    /// bytes of the classes that have it, and only their complete types tell which those are.
     fn derives_from(&self, derived: &Subobject, base: &Subobject) -> bool {
         let has_virtual_base = |shared: &Member| {
             let Some(code) = self.frame.code() else { return false };
             let classes = code.image.module.classes_named(derived.ty.class_name());
-            classes.iter().filter(|class| class.is_same_class(&derived.ty)).any(|class| {
-                class
-                    .members()
-                    .iter()
-                    .any(|member| member.is_virtual && member.ty.is_same_class(&shared.ty))
-            })
+            let same = classes.iter().filter(|class| class.is_same_class(&derived.ty));
+            let mut members = same.flat_map(|class| class.members());
+            members.any(|member| member.is_virtual && member.ty.is_same_class(&shared.ty))
         };
         derived.contains(base)
             || base.path.first().filter(|first| first.is_virtual).is_some_and(has_virtual_base)
     }
 
-    /// An inherited member may be hidden by what the debug information leaves out.
+    /// Checks that nothing which the debug information leaves out hides an inherited member.
     fn require_no_static_member(
         &self,
         searched: &[&Subobject],
         owner: &Subobject,
         name: &str,
         has_namesakes: bool,
-    ) -> Checked<()> {
+    ) -> ExprResult<()> {
         let Some(declarations) = self.declarations_of(name) else { return Ok(()) };
         let others = || searched.iter().filter(|part| !self.derives_from(owner, part));
         for declaration in &declarations.all {
@@ -110,12 +107,9 @@ impl Binder<'_> {
                 _ => true,
             };
             if hides && others().any(|part| part.ty.class_name() == class) {
-                return mistake(format!(
-                    "'{name}' may be {class}::{name} ({}:{}), which has no debug information; write {}::{name} for the inherited member",
-                    declaration.file,
-                    declaration.line,
-                    owner.ty.class_name(),
-                ));
+                let rival = format!("{class}::{name} ({}:{})", declaration.file, declaration.line);
+                let owner = owner.ty.class_name().to_owned();
+                return Err(ExpressionError::HiddenMember { name: name.to_owned(), rival, owner });
             }
         }
         Ok(())
@@ -131,7 +125,7 @@ impl Bound {
 
 /// Returns the subobject that `Left::Top` means, or the whole object if there are no qualifiers.
 /// Words before the last that name no base are taken for namespaces.
-fn qualified_base<'a>(all: &'a [Subobject], qualifiers: &str) -> Checked<Option<&'a Subobject>> {
+fn qualified_base<'a>(all: &'a [Subobject], qualifiers: &str) -> ExprResult<Option<&'a Subobject>> {
     let mut words = qualifiers.rsplit("::").filter(|word| !word.is_empty());
     let Some(last) = words.next() else { return Ok(all.first()) };
     let mut found = Vec::from_iter(all.iter().filter(|part| part.ty.class_name() == last));
@@ -150,9 +144,7 @@ fn qualified_base<'a>(all: &'a [Subobject], qualifiers: &str) -> Checked<Option<
     }
 }
 
-fn no_member(ty: &Type, name: &str) -> Mistake {
-    let names = Vec::from_iter(ty.members().iter().map(|member| member.name.as_str()));
-    let known =
-        if names.is_empty() { String::new() } else { format!("; it has {}", names.join(", ")) };
-    Mistake::Type(format!("{} has no member '{name}'{known}", ty.name))
+fn no_member(ty: &Type, name: &str) -> ExpressionError {
+    let known = ty.members().iter().map(|member| member.name.clone()).collect();
+    ExpressionError::NoSuchMember { ty: ty.name.clone(), name: name.to_owned(), known }
 }

@@ -16,14 +16,15 @@ mod hiding;
 mod host;
 mod inputs;
 mod members;
-mod mistake;
+
 mod names;
 mod operators;
 mod parse;
 mod tokens;
 
 use crate::Frame;
-use crate::describe::Page;
+use crate::reader::ReadLimits;
+use crate::survey::MaybeNumber;
 use crate::value::Value;
 use bind::Binder;
 pub use bindings::Bindings;
@@ -35,13 +36,16 @@ pub(super) use members::base_name;
 use std::sync::Arc;
 pub use tokens::unquoted;
 use warpdbg_cuda::Space;
-use warpdbg_report::{Result, Scalar, Variable};
+use warpdbg_report::{ExpressionError, Result, Scalar, Variable};
 use warpdbg_source::scanner::scan;
 use warpdbg_source::types::Type;
 
+type ExprResult<T> = Result<T, ExpressionError>;
+
+/// A parsed C expression, with its display format.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expression {
-    /// As typed, without its format.
+    /// The expression as it was typed, without its format.
     pub text: String,
     pub format: Option<Format>,
     root: Node,
@@ -56,7 +60,7 @@ enum Node {
     Unary(&'static str, Box<Node>),
     Binary(&'static str, Box<Node>, Box<Node>),
     Choice(Box<[Node; 3]>),
-    /// Both `.` and `->`.
+    /// A member, after `.` or `->`.
     Member(Box<Node>, String),
     Index(Box<Node>, Box<Node>),
     /// `base[start..end]`
@@ -71,10 +75,10 @@ enum Node {
 #[derive(Debug, Clone, PartialEq)]
 struct TypeName {
     base: String,
-    /// Those of the array that it points to, as in `float (*)[32][33]`.
+    /// The bounds of the array that the type points to, as in `float (*)[32][33]`.
     bounds: Vec<u64>,
     stars: usize,
-    /// From a qualifier such as `@shared`.
+    /// The address space, from a qualifier such as `@shared`.
     space: Space,
 }
 
@@ -85,7 +89,7 @@ impl TypeName {
 }
 
 impl Expression {
-    /// It may start with a format, as in `/x flags`.
+    /// Parses an expression. It may start with a format, as in `/x flags`.
     pub fn parse(text: &str) -> Result<Self> {
         let (format, text) = match text.trim().strip_prefix('/') {
             Some(rest) => {
@@ -97,7 +101,7 @@ impl Expression {
         Ok(Self { text: text.to_owned(), format, root: parse::parse(text)? })
     }
 
-    /// Parses `a, f(b, c)` as two.
+    /// Parses a list of expressions with commas between them, such as `a, f(b, c)`.
     pub fn parse_list(text: &str) -> Result<Vec<Self>> {
         let mut depth = 0_i32;
         let lexemes = Vec::from_iter(scan(text).map(|lexeme| lexeme.text));
@@ -108,39 +112,39 @@ impl Expression {
         parts.map(|part| Self::parse(&part.concat())).collect()
     }
 
-    /// The variable that it names, if it is nothing more than that.
-    pub fn as_name(&self) -> Option<&str> {
+    /// Returns the variable's name, if the expression is nothing more than a name.
+    pub(crate) fn as_name(&self) -> Option<&str> {
         if let Node::Name(name) = &self.root { Some(name) } else { None }
     }
 
-    /// Whether it may read a general register or a predicate by its name.
+    /// Returns whether the expression may read a general register or a predicate by its name.
     pub fn names_register(&self) -> bool {
         self.text.split('$').skip(1).any(|rest| !rest.starts_with("laneid"))
     }
 
-    /// An index can follow it with no parentheses.
-    pub fn is_postfix(&self) -> bool {
+    /// Returns whether an index can follow the expression with no parentheses.
+    pub(crate) fn is_postfix(&self) -> bool {
         matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))
     }
 
-    /// The bounds of a slice, if they are written as numbers.
-    pub fn literal_bounds(&self) -> Option<std::ops::Range<i128>> {
+    /// Returns the bounds of a slice, if they are written as numbers.
+    pub(crate) fn literal_bounds(&self) -> Option<std::ops::Range<i128>> {
         let Node::Slice(parts) = &self.root else { return None };
         Some(bind::whole_number(&parts[1])?..bind::whole_number(&parts[2])?)
     }
 
-    pub fn is_slice(&self) -> bool {
+    pub(crate) fn is_slice(&self) -> bool {
         matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
     }
 }
 
-/// Each of these binds the expression anew. For many threads, use [`Bindings`].
+/// These methods bind the expression anew at each call. For many threads, use [`Bindings`].
 impl Frame<'_> {
     pub fn value(&self, expression: &Expression) -> Result<Value> {
         Ok(self.evaluate(&Binder::new(self).bind(&expression.root)?)?)
     }
 
-    /// It reads no value.
+    /// Returns the type of an expression, without reading any value.
     pub fn type_of(&self, expression: &Expression) -> Result<Arc<Type>> {
         Ok(match Binder::new(self).bind(&expression.root)? {
             Bound { term: Term::Local(variable), .. } => variable.ty.clone(),
@@ -152,24 +156,20 @@ impl Frame<'_> {
         self.read_bound(expression, &Binder::new(self).bind(&expression.root)?)
     }
 
-    /// Where a slice starts in its array; 0 for anything else.
+    /// Returns the index at which a slice starts in its array, or 0 for anything else.
     pub fn first_index(&self, expression: &Expression) -> i64 {
         let bound = Binder::new(self).bind(&expression.root);
         bound.ok().and_then(|bound| self.slice_start(&bound)).unwrap_or(0)
     }
 
-    /// The number to assign to a variable of type `ty`, if there is one, and whether it is in doubt.
-    /// A pointer to a derived class moves to the base that `ty` points to.
-    pub fn number_for(
-        &self,
-        expression: &Expression,
-        ty: &Arc<Type>,
-    ) -> Result<Option<(Scalar, bool)>> {
-        let number = bases::adjusted(Binder::new(self).number(&expression.root)?, ty)?;
-        Ok(self.operand(&number)?.into_sample())
+    /// Returns the number to assign to a variable of type `ty`, if there is one, and whether it is
+    /// in doubt. A pointer to a derived class moves to the base that `ty` points to.
+    pub(crate) fn number_for(&self, source: &Expression, ty: &Arc<Type>) -> Result<MaybeNumber> {
+        let number = bases::adjusted(Binder::new(self).number(&source.root)?, ty)?;
+        Ok(self.operand(&number)?.into_number())
     }
 
-    /// Whether a global's name, as it stands, means that global in this frame.
+    /// Returns whether a global's unqualified name means that global in this frame.
     pub(super) fn sees_global(&self, global: &Arc<warpdbg_dwarf::Variable>) -> bool {
         matches!(
             Binder::new(self).lookup(&global.name),
@@ -178,19 +178,13 @@ impl Frame<'_> {
     }
 
     fn read_bound(&self, expression: &Expression, bound: &Bound) -> Result<Variable> {
-        let page = if expression.is_slice() { Page::LARGE } else { Page::NORMAL };
-        let describer = self.describer(expression.format, page);
+        let page = if expression.is_slice() { ReadLimits::LARGE } else { ReadLimits::NORMAL };
+        let reader = self.reader_with(expression.format, page);
         if let Term::Local(variable) = &bound.term {
-            return Ok(describer.variable(variable));
+            return Ok(reader.variable(variable));
         }
-        let mut variable =
-            describer.describe(&expression.text, &expression.text, &self.evaluate(bound)?);
-        // The elements of a slice keep the numbers that they have in the whole.
-        if let Some(first) = self.slice_start(bound) {
-            for (index, child) in (first..).zip(&mut variable.reading.children) {
-                child.name = format!("[{index}]");
-            }
-        }
+        let mut variable = reader.named(&expression.text, &self.evaluate(bound)?);
+        self.slice_start(bound).into_iter().for_each(|first| variable.reading.number_from(first));
         Ok(variable)
     }
 }

@@ -1,14 +1,14 @@
 //! What a name means in a frame. Where two things could be meant, neither is taken.
 
+use super::ExprResult;
 use super::bind::Binder;
 use super::bound::{Bound, Coordinates, Term};
 use super::hiding::OuterName;
-use super::mistake::{Checked, Mistake, ambiguous, mistake};
 use crate::arguments::argument_value;
 use crate::value::Value;
 use std::sync::Arc;
 use warpdbg_dwarf::Variable;
-use warpdbg_report::closest;
+use warpdbg_report::{ExpressionError, closest};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_source::{SourceLine, names};
 
@@ -23,7 +23,9 @@ fn scope_of<'a>(full: &'a str, name: &str) -> Option<Vec<&'a str>> {
 }
 
 impl Binder<'_> {
-    pub(super) fn lookup(&self, name: &str) -> Checked<Bound> {
+    /// Finds a name among locals, built-ins, template parameters, members of `*this`, globals and
+    /// enumerators, in that order. Without debug information, arguments and shared arrays follow.
+    pub(super) fn lookup(&self, name: &str) -> ExprResult<Bound> {
         let frame = self.frame;
         if name == "this"
             && let Some(object) = self.this()
@@ -47,14 +49,16 @@ impl Binder<'_> {
             self.asked_kernel.set(true);
             let found =
                 argument_value(frame.thread, name).map(Ok).or_else(|| frame.shared_array(name));
-            let found =
-                found.ok_or_else(|| Mistake::NoDebugInfo { function: frame.site().function })?;
-            return found.map(Bound::fixed).map_err(Mistake::Type);
+            let undescribed = || ExpressionError::NoDebugInfo(frame.site().function);
+            return found.ok_or_else(undescribed)?.map(Bound::fixed);
         }
         let known = frame.source().variables.iter().chain(frame.globals());
         let known = known.map(|variable| variable.name.as_str());
         let known = known.chain(["threadIdx", "blockIdx", "blockDim", "gridDim"]);
-        Err(Mistake::NoSuchVariable { name: name.to_owned(), suggestion: closest(name, known) })
+        Err(ExpressionError::NoSuchVariable {
+            name: name.to_owned(),
+            suggestion: closest(name, known),
+        })
     }
 
     fn local(&self, name: &str) -> Option<Bound> {
@@ -62,8 +66,8 @@ impl Binder<'_> {
         Some(Bound::declared(&variable.ty, Term::Local(variable.clone())))
     }
 
-    /// In a lambda, the debug information's `this` is the closure. The source's is the one that it
-    /// has captured, if any.
+    /// Binds the source's `this`. In a lambda, the debug information's `this` is the closure, and
+    /// the source's is the one that the closure has captured, if any.
     fn this(&self) -> Option<Bound> {
         let mut this = self.local("this")?;
         for _ in 0..MAX_NESTED_LAMBDAS {
@@ -82,7 +86,7 @@ impl Binder<'_> {
     }
 
     /// Looks among a lambda's captures, and then among the members of `*this`.
-    fn implicit_member(&self, name: &str) -> Checked<Option<Bound>> {
+    fn implicit_member(&self, name: &str) -> ExprResult<Option<Bound>> {
         let objects = [self.local("this"), self.this()].into_iter().flatten();
         for object in objects.map(Bound::followed).filter(|_| !name.starts_with("::")) {
             if let Some(path) = self.member_path(&object.ty, name)? {
@@ -95,18 +99,16 @@ impl Binder<'_> {
             if let Some(base) = bases.iter().find(|base| matches!(base.ty.kind, Kind::Unsupported))
                 && !name.contains("::")
             {
-                return mistake(format!(
-                    "'{name}' may be a member of {}, which cannot be decoded; write ::{name} for a global",
-                    base.ty.name
-                ));
+                let (name, base) = (name.to_owned(), base.ty.name.clone());
+                return Err(ExpressionError::UndecodedBase { name, base });
             }
         }
         Ok(None)
     }
 
-    /// As in C++, the function's own namespaces are searched from the inside out. Failing that,
-    /// any namespace will do.
-    fn global(&self, name: &str) -> Checked<Option<&Arc<Variable>>> {
+    /// Finds a variable outside functions. As in C++, the function's own namespaces are searched
+    /// from the inside out. Failing that, any namespace will do.
+    fn global(&self, name: &str) -> ExprResult<Option<&Arc<Variable>>> {
         let plain = names::last_word(name);
         let globals = self.frame.globals().iter().filter(|global| global.name.ends_with(plain));
         let mut found = Vec::from_iter(
@@ -143,7 +145,7 @@ impl Binder<'_> {
         Some(Bound::fixed(Value::computed(ty, value as u128)))
     }
 
-    fn enumerator(&self, name: &str) -> Checked<Option<Value>> {
+    fn enumerator(&self, name: &str) -> ExprResult<Option<Value>> {
         let (Some(code), plain) = (self.frame.code(), names::last_word(name)) else {
             return Ok(None);
         };
@@ -156,18 +158,14 @@ impl Binder<'_> {
         });
         found.dedup_by_key(|(_, value)| *value);
         if found.len() > 1 {
-            return Err(ambiguous(
-                name,
-                found.iter().map(|(ty, _)| format!("{}::{plain}", ty.name)),
-            ));
+            let meanings = found.iter().map(|(ty, _)| format!("{}::{plain}", ty.name));
+            return Err(ambiguous(name, meanings));
         }
         let Some((ty, value)) = found.pop() else { return Ok(None) };
         if name == plain {
             let scope = around(&ty);
-            self.require_unhidden(
-                name,
-                &OuterName { scope: names::scopes(&scope), declared: None },
-            )?;
+            let outer = OuterName { scope: names::scopes(&scope), declared: None };
+            self.require_unhidden(name, &outer)?;
         }
         Ok(Some(Value::computed(ty, value as u128)))
     }
@@ -183,4 +181,8 @@ fn built_in(name: &str) -> Option<Bound> {
         _ => return None,
     };
     Some(Bound { ty: Type::builtin(ty)?, term: Term::Coordinates(which) })
+}
+
+pub(super) fn ambiguous(name: &str, meanings: impl Iterator<Item = String>) -> ExpressionError {
+    ExpressionError::Ambiguous { name: name.to_owned(), meanings: meanings.collect() }
 }

@@ -1,17 +1,19 @@
 //! The types that C's operators take and give.
 
-use super::mistake::{Checked, mistake};
+use super::ExprResult;
 use std::sync::Arc;
+use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
-/// A binary operator, for the types of its operands.
+/// A binary operator, resolved for the types of its operands.
 pub(super) struct Operator {
     pub symbol: &'static str,
     pub rule: Rule,
-    /// That of the result.
+    /// The type of the result.
     pub ty: Arc<Type>,
 }
 
+/// How an operator treats its operands.
 pub(super) enum Rule {
     /// `&&` or `||`
     Logical,
@@ -25,14 +27,14 @@ pub(super) enum Rule {
 }
 
 impl Operator {
-    pub fn resolve(symbol: &'static str, left: &Arc<Type>, right: &Arc<Type>) -> Checked<Self> {
+    pub fn resolve(symbol: &'static str, left: &Arc<Type>, right: &Arc<Type>) -> ExprResult<Self> {
         let (rule, ty) = match (symbol, is_pointer(left), is_pointer(right)) {
             ("&&" | "||", ..) => (Rule::Logical, Type::bool()),
             ("+" | "-", true, false) => (Rule::PointerAndCount, left.clone()),
             ("+", false, true) => (Rule::CountAndPointer, right.clone()),
             ("-", true, true) => (Rule::Distance, Type::integer(8, true)),
             ("<<" | ">>" | "%" | "&" | "|" | "^", ..) if is_float(left) || is_float(right) => {
-                return needs_integers(symbol);
+                return Err(ExpressionError::NeedsIntegers(symbol));
             }
             ("<<" | ">>", ..) => (Rule::Shift, common_type(left, left)),
             ("==" | "!=" | "<" | ">" | "<=" | ">=", ..) => {
@@ -44,7 +46,7 @@ impl Operator {
     }
 }
 
-/// That of `… ? yes : no`.
+/// Returns the type of `… ? yes : no`.
 pub(super) fn choice_type(yes: &Arc<Type>, no: &Type) -> Arc<Type> {
     if is_pointer(yes) { yes.clone() } else { common_type(yes, no) }
 }
@@ -57,7 +59,7 @@ pub(super) fn is_pointer(ty: &Type) -> bool {
     matches!(ty.kind, Kind::Pointer(_))
 }
 
-/// The usual arithmetic conversions.
+/// Returns the type that C's usual arithmetic conversions give.
 fn common_type(left: &Type, right: &Type) -> Arc<Type> {
     let promoted = |ty: &Type| match ty.kind {
         _ if ty.size < 4 => (4, false),
@@ -74,8 +76,4 @@ fn common_type(left: &Type, right: &Type) -> Arc<Type> {
             Type::integer(size, !unsigned)
         }
     }
-}
-
-pub(super) fn needs_integers<T>(operator: &str) -> Checked<T> {
-    mistake(format!("'{operator}' needs integers"))
 }

@@ -7,13 +7,13 @@ use warpdbg_cuda::Space;
 use warpdbg_report::{Error, Result, Scalar};
 use warpdbg_source::types::Type;
 
-/// It bounds the depth of the tree, and so of all recursion over it.
+/// The most tokens in an expression. This bounds the depth of the tree, and of recursion over it.
 const MAX_TOKENS: usize = 256;
 
 const NAMED_CASTS: [&str; 5] =
     ["static_cast", "reinterpret_cast", "const_cast", "bit_cast", "std::bit_cast"];
 
-/// Loosest first.
+/// The binary operators by precedence, loosest first.
 const LEVELS: [&[&str]; 11] = [
     &["||"],
     &["&&"],
@@ -38,7 +38,7 @@ pub(super) fn parse(text: &str) -> Result<Node> {
     if parser.tokens.is_empty() { Ok(root) } else { Err(parser.expected("an operator")) }
 }
 
-/// Some casts are written as calls: `float(x)` and `__float_as_int(x)`.
+/// Builds a call, or one of the casts that are written as calls: `float(x)`, `__float_as_int(x)`.
 fn call(name: &str, mut arguments: Vec<Node>) -> Node {
     let named = TypeName::plain;
     let from_and_to = match name {
@@ -187,7 +187,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// What follows `static_cast` and its kin.
+    /// Parses what follows `static_cast` or another of [`NAMED_CASTS`].
     fn named_cast(&mut self, keyword: &str) -> Result<Node> {
         self.require("<")?;
         let name = self.type_name().ok_or_else(|| self.expected("a type"))?;
@@ -199,23 +199,18 @@ impl<'a> Parser<'a> {
         Ok(match keyword {
             "reinterpret_cast" if is_reference => Node::BitCast(name, operand),
             "bit_cast" | "std::bit_cast" => Node::BitCast(name, operand),
-            // By way of `void *`, so that no base class moves the address.
+            // The cast goes by way of `void *`, so that no base class moves the address.
             "reinterpret_cast" if name.stars > 0 => {
                 let void = TypeName { stars: 1, ..TypeName::plain("void") };
                 Node::Cast(name, Node::Cast(void, operand).into())
             }
-            "reinterpret_cast" if Type::builtin(&name.base).is_some_and(|own| is_float(&own)) => {
-                return Err(Error::syntax(format!(
-                    "std::bit_cast<{}>(x) reads the bits",
-                    name.base
-                )));
+            "reinterpret_cast" if Type::builtin(&name.base).is_some_and(|ty| is_float(&ty)) => {
+                let advice = format!("std::bit_cast<{}>(x) reads the bits", name.base);
+                return Err(Error::syntax(advice));
             }
             _ if is_reference => {
-                let pointer = Node::Cast(
-                    TypeName { stars: name.stars + 1, ..name },
-                    Node::Unary("&", operand).into(),
-                );
-                Node::Unary("*", pointer.into())
+                let pointer = TypeName { stars: name.stars + 1, ..name };
+                Node::Unary("*", Node::Cast(pointer, Node::Unary("&", operand).into()).into())
             }
             _ => Node::Cast(name, operand),
         })
@@ -264,10 +259,8 @@ impl<'a> Parser<'a> {
         Ok(match word {
             "true" | "false" => Node::Number(Scalar::Bool(word == "true"), "bool"),
             "nullptr" | "NULL" => Node::Number(Scalar::Signed(0), "long long"),
-            _ => word.strip_prefix('$').map_or_else(
-                || Node::Name(word.to_owned()),
-                |name| Node::Register(name.to_owned()),
-            ),
+            _ if let Some(name) = word.strip_prefix('$') => Node::Register(name.to_owned()),
+            _ => Node::Name(word.to_owned()),
         })
     }
 }

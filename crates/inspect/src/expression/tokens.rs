@@ -5,20 +5,20 @@ use warpdbg_source::scanner::{Lexeme, LexemeKind, scan};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Token {
-    /// With the name of its type.
+    /// A literal, with the name of its type.
     Number(Scalar, &'static str),
     Word(String),
     Symbol(&'static str),
 }
 
-/// Longest first. They are not quite C++'s: `..` and `@` are ours, and nothing assigns.
+/// The symbols, longest first. They are not quite C++'s: `..` and `@` are ours, and none assigns.
 const SYMBOLS: [&str; 31] = [
     "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+", "-", "*", "/", "%", "&", "|",
     "^", "~", "!", "<", ">", "?", ":", "(", ")", "[", "]", ".", ",", "@",
 ];
 
 pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
-    let mut tokens = Vec::new();
+    let (mut tokens, refuse) = (Vec::new(), |problem: &str| Err(Error::syntax(problem.to_owned())));
     loop {
         rest = rest.trim_start();
         let (Some(first), Some(lexeme)) = (rest.chars().next(), scan(rest).next()) else {
@@ -32,28 +32,24 @@ pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
             (length, Token::Word(rest[..length].to_owned()))
         } else if first == '\'' {
             let Some(&[code]) = unquoted(lexeme.text, '\'').as_deref() else {
-                return Err(Error::syntax(format!("{} is not one character", lexeme.text)));
+                return refuse(&format!("{} is not one character", lexeme.text));
             };
             (lexeme.text.len(), Token::Number(Scalar::Signed((code as i8).into()), "char"))
         } else if let Some(step) = ["++", "--"].iter().find(|step| rest.starts_with(**step)) {
-            return Err(Error::syntax(format!(
-                "'{step}' would change a variable; assign with `set var`"
-            )));
+            return refuse(&format!("'{step}' would change a variable; assign with `set var`"));
         } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             (symbol.len(), Token::Symbol(symbol))
         } else if first == '=' {
-            return Err(Error::syntax(
-                "'=' does not belong here; compare with ==, or assign with `set var`",
-            ));
+            return refuse("'=' does not belong here; compare with ==, or assign with `set var`");
         } else {
-            return Err(Error::syntax(format!("'{first}' does not belong in an expression")));
+            return refuse(&format!("'{first}' does not belong in an expression"));
         };
         tokens.push(token);
         rest = &rest[length..];
     }
 }
 
-/// The bytes of a C string or character. `None` if a quote or an escape is wrong.
+/// Returns the bytes of a C string or character, or `None` if a quote or an escape is wrong.
 pub fn unquoted(literal: &str, quote: char) -> Option<Vec<u8>> {
     let (mut rest, mut bytes) = (literal.strip_prefix(quote)?.strip_suffix(quote)?, Vec::new());
     while let Some((plain, escape)) = rest.split_once('\\') {
@@ -74,7 +70,7 @@ pub fn unquoted(literal: &str, quote: char) -> Option<Vec<u8>> {
     Some([&bytes, rest.as_bytes()].concat())
 }
 
-/// A name goes on through `::`.
+/// Returns the length of the name at the start of `text`, which goes on through `::`.
 fn qualified_length(text: &str) -> usize {
     let in_name = |lexeme: &Lexeme<'_>| lexeme.kind == LexemeKind::Word || lexeme.text == "::";
     scan(text).take_while(in_name).map(|lexeme| lexeme.text.len()).sum()

@@ -8,7 +8,7 @@ mod chain;
 mod names;
 mod steps;
 
-use crate::describe::Page;
+use crate::arrays::unusable;
 use crate::value::{Storage, Value};
 use crate::{Expression, Inspector, Viewpoint};
 
@@ -16,7 +16,7 @@ use warpdbg_cuda::Space;
 use warpdbg_interp::Tracer;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::syntax::Class;
-use warpdbg_report::{Error, Origin, Reading, Result, ValueError, WrongState};
+use warpdbg_report::{Error, Origin, Result, ValueError, WrongState};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Interpreter, ptx_space};
 
@@ -78,8 +78,8 @@ impl Inspector<'_> {
         let cpu = self.target.interpreter().ok_or(WrongState::NotRunning)?;
         let found = self.in_frame(self.viewpoint()?, |frame| {
             let (thread, id) = (frame.thread, frame.thread.lane.thread);
-            let reading = frame.describer(None, Page::NORMAL).scalar(&element.value);
-            let known = reading.state.has_value().then(|| reading.brief());
+            let reading = frame.reader().scalar(&element.value);
+            let known = reading.has_value().then(|| reading.brief());
             let value = known.as_deref().unwrap_or("a value that only the GPU knew");
             let (block, writer) = (id.block.brief(), id.thread().brief());
             let subject =
@@ -100,29 +100,26 @@ impl Inspector<'_> {
         let needs_cpu = || Error::no_such("past to look into", "on the GPU; `rerun` gives one");
         let cpu = self.target.interpreter().ok_or_else(needs_cpu)?;
         let (name, reading) = (&expression.text, self.evaluate(at, expression)?.reading);
-        let refuse = |why: &str| Error::Value(ValueError::Other(format!("{name} {why}")));
         let found = self.in_frame(at, |frame| {
             let (value, thread) = (frame.value(expression)?, frame.thread);
-            frame
-                .load(&value)
-                .map_err(|gap| refuse(&format!("is {}", Reading::from(gap).labelled())))?;
+            frame.load(&value).map_err(|why| unusable(name, &why.into()))?;
             let ty = ptx_type(&value.ty).filter(|_| value.bits.is_none());
-            let ty = ty.ok_or_else(|| refuse("is no plain number; name a member or an element"))?;
+            let ty = ty.ok_or_else(|| ValueError::NotPlainNumber(name.clone()))?;
             cpu.trace(|tracer| {
                 let (id, origins) =
                     (thread.lane.thread.into(), OriginTracer { cpu, tracer, thread });
                 let links = match &value.storage {
-                    Storage::Kept(kept, 0) => {
-                        let lost = || refuse("has lost its register; go back a little");
+                    Storage::Ptx(held, 0) => {
+                        let lost = || ValueError::LostRegister(name.clone());
                         let start =
-                            tracer.register(id, frame.depth, kept.register.ok_or_else(lost)?, ty);
+                            tracer.register(id, frame.depth, held.register.ok_or_else(lost)?, ty);
                         start.map(|start| origins.chain(start))
                     }
                     Storage::Memory(space, address) => {
                         let store = tracer.last_store(id, ptx_space(*space), *address, ty);
                         store.map(|store| origins.chain_of_store(store))
                     }
-                    _ => Err(refuse("is not stored in one place; name a variable or an element"))?,
+                    _ => Err(ValueError::NotStored(name.clone()))?,
                 };
                 let remark = match value.storage {
                     _ if links.is_some() => "",

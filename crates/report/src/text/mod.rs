@@ -3,10 +3,12 @@
 mod check;
 mod diagnosis;
 mod launches;
+mod memory;
 mod origin;
 mod ranges;
 mod stats;
 mod threads;
+mod values;
 
 use crate::{Advice, BreakpointInfo, Frame, Place, Printed, Report, Site, Stop, StopReason};
 use crate::{Variable, Wording};
@@ -95,14 +97,13 @@ impl Report {
             Self::Why(why) => write!(out, "{}", why.explanation),
             Self::Lanes(lanes) => threads::lanes(out, lanes),
             Self::Threads(found) => threads::threads(out, found),
-            Self::Stats(stats) => stats::thread_stats(out, stats),
-            Self::ElementStats(stats) => stats::element_stats(out, stats),
+            Self::Stats(stats) => stats::write(out, stats),
             Self::Origin(origin) => write!(out, "{origin}"),
             Self::Check(checked) => write!(out, "{checked}"),
-            Self::Diff(difference) => write!(out, "{difference}"),
-            Self::Map(map) => write!(out, "{map}"),
-            Self::Access(access) => write!(out, "{access}"),
-            Self::Memory(memory) => write!(out, "{memory}"),
+            Self::Diff(difference) => memory::difference(out, difference),
+            Self::Map(map) => memory::heat_map(out, map),
+            Self::Access(access) => memory::access(out, access),
+            Self::Memory(examined) => memory::examined(out, examined),
             Self::Launches(launches) => write!(out, "{launches}"),
             Self::Array(table) => threads::table(out, table),
             Self::Trace(trace) => {
@@ -149,15 +150,16 @@ impl Report {
 
 fn variables(out: &mut String, variables: &[Variable], indent: &str) -> fmt::Result {
     let names = variables.iter().map(|variable| variable.name.chars().count()).max().unwrap_or(0);
-    let words = variables.iter().map(|variable| variable.reading.word().len());
+    let words = variables.iter().map(|variable| variable.reading.state().word().len());
     let words = words.fold(STATE_COLUMN, usize::max);
     let values = variables.iter().filter(|variable| variable.reading.location().is_some());
     let values = values.map(|variable| variable.reading.summary().chars().count());
     let values = values.filter(|&width| width <= VALUE_COLUMN).max().unwrap_or(0);
     variables.iter().try_for_each(|Variable { name, reading, .. }| {
-        let place = reading.location().unwrap_or_default();
+        let place = reading.location().map(ToString::to_string).unwrap_or_default();
         let doubt = reading.doubt().map(|doubt| format!("  ({doubt})")).unwrap_or_default();
-        let (glyph, word, value) = (reading.glyph(), reading.word(), reading.summary());
+        let state = reading.state();
+        let (glyph, word, value) = (state.glyph(), state.word(), reading.summary());
         let line = format!(
             "{indent}{glyph} {word:<words$} {name:<names$}  {value:<values$}  {place}{doubt}"
         );
@@ -169,10 +171,10 @@ fn print(out: &mut String, variable: &Variable) -> fmt::Result {
     let reading = &variable.reading;
     variables(out, std::slice::from_ref(variable), "")?;
     if reading.brief().contains(['…', '<']) {
-        variables(out, &reading.children, "  ")?;
+        variables(out, reading.children(), "  ")?;
     }
-    let shown = reading.children.len() as u64;
-    match reading.length.filter(|&length| length > shown && shown > 0) {
+    let shown = reading.children().len() as u64;
+    match reading.length().filter(|&length| length > shown && shown > 0) {
         Some(length) => {
             write!(out, "  … {} more; print a slice such as [{shown}..{length}]", length - shown)
         }

@@ -1,16 +1,16 @@
 //! The chart of `ranges`: a column for each variable, beside the source.
 
-use crate::{Ranges, Reading, Reason};
+use crate::{Ranges, Reading};
 use std::fmt;
 use std::fmt::Write;
 use warpdbg_dwarf::DeadReason;
 
 fn glyph(reading: &Reading) -> char {
-    match reading.reason {
-        Some(Reason::Dead(DeadReason::Unassigned)) => '·',
-        _ if reading.maybe_unassigned => '◌',
+    match reading.dead_reason() {
+        Some(DeadReason::Unassigned) => '·',
+        _ if reading.maybe_unassigned() => '◌',
         _ if reading.maybe_stale() => '◍',
-        _ => reading.glyph(),
+        _ => reading.state().glyph(),
     }
 }
 

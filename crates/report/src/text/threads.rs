@@ -1,7 +1,7 @@
 //! Text for reports about many threads or many values.
 
 use super::plural;
-use crate::{Group, LaneValue, Lanes, Scalar, Table, ThreadRange, Threads};
+use crate::{Group, LaneValue, Lanes, Reading, State, Table, ThreadRange, Threads, finite_range};
 use std::fmt;
 use std::fmt::{Display, Formatter, Write};
 use warpdbg_cuda::Dim3;
@@ -10,12 +10,11 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const SHOWN_RANGES: usize = 3;
 const SHOWN_GROUPS: usize = 12;
 
-/// A character for each lane: a bar, `N` for NaN, `∞`, `·` for no value, or `x` if it has exited.
+/// Returns a character for each lane: a bar, `N` for NaN, `∞`, `·` for no value, or `x` if the lane
+/// has exited.
 pub fn sparkline(lanes: &[LaneValue]) -> Vec<char> {
-    let number = |lane: &LaneValue| lane.reading.value.as_ref().and_then(Scalar::as_f64);
-    let finite = lanes.iter().filter_map(number).filter(|value| value.is_finite());
-    let (low, high) = (finite.clone().fold(f64::MAX, f64::min), finite.fold(f64::MIN, f64::max));
-    let character = |lane| match number(lane) {
+    let (low, high) = finite_range(lanes.iter().filter_map(|lane| lane.reading.as_f64()));
+    let character = |lane: &LaneValue| match lane.reading.as_f64() {
         None if lane.exited => 'x',
         None => '·',
         Some(value) if value.is_nan() => 'N',
@@ -49,13 +48,12 @@ pub(super) fn threads(out: &mut String, found: &Threads) -> fmt::Result {
     groups(out, &found.groups)
 }
 
+/// Appends how many values are missing and how many are in doubt, if any are.
 pub(super) fn asides(out: &mut String, unevaluated: u64, doubtful: u64) -> fmt::Result {
-    let asides =
+    let all =
         [(unevaluated, "more could not be evaluated"), (doubtful, "may be unassigned or stale")];
-    asides
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .try_for_each(|(count, what)| write!(out, "; {count} {what}"))
+    let mut present = all.iter().filter(|(count, _)| *count > 0);
+    present.try_for_each(|(count, what)| write!(out, "; {count} {what}"))
 }
 
 pub(super) fn groups(out: &mut String, groups: &[Group]) -> fmt::Result {
@@ -68,14 +66,12 @@ pub(super) fn groups(out: &mut String, groups: &[Group]) -> fmt::Result {
         }
         writeln!(out, "{:>8}  {}{waiting}: {}", group.count, group.site, ranges.join("; "))?;
     }
-    match &groups[groups.len().min(SHOWN_GROUPS)..] {
-        [] => Ok(()),
-        rest => writeln!(
-            out,
-            "{:>8}  on {} other lines",
-            rest.iter().map(|g| g.count).sum::<u64>(),
-            rest.len()
-        ),
+    let rest = &groups[groups.len().min(SHOWN_GROUPS)..];
+    let count: u64 = rest.iter().map(|group| group.count).sum();
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        writeln!(out, "{count:>8}  on {} other lines", rest.len())
     }
 }
 
@@ -103,8 +99,8 @@ pub(super) fn table(out: &mut String, table: &Table) -> fmt::Result {
         writeln!(out)?;
         index += row.len() as u64;
     }
-    if let Some(cell) = cells.clone().find(|cell| cell.is_recomputed()) {
-        writeln!(out, "{} {}", cell.glyph(), cell.word())?;
+    if cells.clone().any(Reading::is_recomputed) {
+        writeln!(out, "{}", State::Recomputed)?;
     }
     if index < table.length { write!(out, "… {} more", table.length - index) } else { Ok(()) }
 }

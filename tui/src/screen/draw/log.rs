@@ -1,30 +1,24 @@
 //! The stack, and the output of the program and of commands.
 
 use super::{plain, rows, titled, window, wrapped};
-use crate::screen::app::{App, Pane, Tone};
+use crate::screen::app::{App, LogStyle, Pane};
 use crate::screen::theme::{BOLD, DIM};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use warpdbg_debugger::report::abridged;
 
 pub fn stack(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let (area, frames) =
+    let (area, calls) =
         (titled(frame, area, app, Some(Pane::Stack), "Stack", ""), &app.view.frames);
-    let selected = frames.iter().position(|frame| frame.selected).unwrap_or(0);
-    let lines = frames[window(frames.len(), selected, area)].iter().map(|frame| {
-        let name = format!(
-            "{}#{} {} ",
-            if frame.selected { '▶' } else { ' ' },
-            frame.level,
-            plain(&warpdbg_debugger::report::abridged(&frame.site.function))
-        );
-        let place = frame.site.line.map(|_| plain(&frame.site.location())).unwrap_or_default();
-        let inlined = if frame.inlined { " inlined" } else { "" };
-        Line::from(vec![
-            Span::styled(name, if frame.selected { BOLD } else { Style::new() }),
-            Span::styled(place + inlined, DIM),
-        ])
+    let selected = calls.iter().position(|call| call.selected).unwrap_or(0);
+    let lines = calls[window(calls.len(), selected, area)].iter().map(|call| {
+        let (mark, style) = if call.selected { ('▶', BOLD) } else { (' ', Style::new()) };
+        let name = format!("{mark}#{} {} ", call.level, plain(&abridged(&call.site.function)));
+        let place = call.site.line.map(|_| plain(&call.site.location())).unwrap_or_default();
+        let inlined = if call.inlined { " inlined" } else { "" };
+        Line::from(vec![Span::styled(name, style), Span::styled(place + inlined, DIM)])
     });
     rows(frame, area, lines.collect());
 }
@@ -32,12 +26,12 @@ pub fn stack(frame: &mut Frame<'_>, area: Rect, app: &App) {
 pub fn output(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let later = if app.log_scroll > 0 { format!("{} ↓", app.log_scroll) } else { String::new() };
     let area = titled(frame, area, app, Some(Pane::Log), "Output", &later);
-    let newest_first = app.log.iter().rev().skip(app.log_scroll).flat_map(|(tone, text)| {
-        let (style, text) = match tone {
-            Tone::Plain => (Style::new(), text.clone()),
-            Tone::Echo => (DIM, text.clone()),
-            Tone::Problem => (app.theme.alarm(), text.clone()),
-            Tone::Program => (Style::new(), format!("│ {text}")),
+    let newest_first = app.log.iter().rev().skip(app.log_scroll).flat_map(|(kind, text)| {
+        let (style, text) = match kind {
+            LogStyle::Plain => (Style::new(), text.clone()),
+            LogStyle::Echo => (DIM, text.clone()),
+            LogStyle::Problem => (app.theme.alarm(), text.clone()),
+            LogStyle::Program => (Style::new(), format!("│ {text}")),
         };
         wrapped(&text, area.width).into_iter().rev().map(move |part| Line::styled(part, style))
     });

@@ -1,13 +1,12 @@
 //! Draws a heat map.
 
-use super::{plain, rows, titled};
+use super::{overlay, plain, rows};
 use crate::screen::app::App;
 use crate::screen::map::MapView;
 use crate::screen::theme::{BOLD, DIM, REVERSED};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::Clear;
 use warpdbg_debugger::report::{Patch, Scalar};
 
 const LABEL_WIDTH: usize = 9;
@@ -22,28 +21,24 @@ fn describe(view: &MapView, patch: &Patch) -> String {
         view.element().and_then(|[row, column]| view.map.element(row, column))
     {
         let differs = if patch.differences > 0 { ", which differs" } else { "" };
-        return format!(
-            "{text} {}{value}{differs}",
-            name.map(|own| own + " = ").unwrap_or_default()
-        );
+        let name = name.map(|name| name + " = ").unwrap_or_default();
+        return format!("{text} {name}{value}{differs}");
     }
     text.extend(patch.mean.map(|mean| format!(" mean {}", Scalar::Single(mean as f32))));
     let counts =
         [(patch.nans, "NaN"), (patch.infinities, "infinite"), (patch.differences, "differing")];
-    text.extend(
-        counts.iter().filter(|own| own.0 > 0).map(|(count, what)| format!("  {count} {what}")),
-    );
+    let present = counts.iter().filter(|(count, _)| *count > 0);
+    text.extend(present.map(|(count, what)| format!("  {count} {what}")));
     text
 }
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     let room = [area.height.saturating_sub(2), area.width.saturating_sub(LABEL_WIDTH as u16 + 1)];
-    app.map.iter_mut().for_each(|view| view.fit(room.map(|own| own.max(1).into())));
+    app.map.iter_mut().for_each(|view| view.fit(room.map(|side| side.max(1).into())));
     let Some(view) = &app.map else { return };
     let mark = if view.map.is_recomputed() { "◆ " } else { "" };
     let title = format!("{mark}{}: {} × {}", view.map.expression, view.map.rows, view.map.columns);
-    frame.render_widget(Clear, area);
-    let area = titled(frame, area, app, Some(app.pane), &title, "N NaN  I infinite  X differs");
+    let area = overlay(frame, area, app, &title, "N NaN  I infinite  X differs");
     let cell = |patch: &Patch| {
         let (glyph, style) = match patch.is_marked() {
             true => (patch.glyph(), app.theme.alarm().patch(REVERSED)),
@@ -56,11 +51,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
         }
     };
     let row = |patches: &Vec<Patch>| {
-        let arrow = if patches.iter().any(|own| view.is_selected(own)) { '▶' } else { ' ' };
+        let arrow = if patches.iter().any(|patch| view.is_selected(patch)) { '▶' } else { ' ' };
         let label =
             Span::styled(format!("{:>LABEL_WIDTH$}{arrow}", patches[0].window[0].start), DIM);
         Line::from_iter([label].into_iter().chain(patches.iter().map(cell)))
     };
-    let status = view.selected().map(|own| Line::styled(plain(&describe(view, own)), BOLD));
+    let status = view.selected().map(|patch| Line::styled(plain(&describe(view, patch)), BOLD));
     rows(frame, area, status.into_iter().chain(view.patches().iter().map(row)).collect());
 }

@@ -14,8 +14,10 @@ use super::theme::{BOLD, DIM};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Percentage};
 use ratatui::layout::{Layout, Rect};
+use ratatui::style::Modifier;
+use ratatui::symbols::border;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Paragraph};
+use ratatui::widgets::{Block, Borders, Clear, Paragraph, Wrap};
 use warpdbg_debugger::report::printable;
 
 /// From this width on, source and variables stand side by side.
@@ -48,10 +50,8 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     warp::draw(frame, warp, app);
     log::stack(frame, stack, app);
     log::output(frame, log, app);
-    frame.render_widget(
-        Span::styled(format!(" {}", app.guide.as_deref().unwrap_or_default()), app.theme.accent()),
-        guide,
-    );
+    let advice = format!(" {}", app.guide.as_deref().unwrap_or_default());
+    frame.render_widget(Span::styled(advice, app.theme.accent()), guide);
     bars::command_line(frame, command, app);
     match app.mode {
         Mode::Page { .. } => overlays::page(frame, body, app),
@@ -63,7 +63,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     }
 }
 
-/// Draws a pane's title rule, and gives the area under it.
+/// Draws a pane's title rule, and returns the area under it.
 fn titled(
     frame: &mut Frame<'_>,
     area: Rect,
@@ -72,22 +72,14 @@ fn titled(
     title: &str,
     aside: &str,
 ) -> Rect {
-    let is_active = pane == Some(app.pane);
-    let (style, rule) = if is_active { (app.theme.accent(), "━") } else { (BOLD, "─") };
-    let set =
-        ratatui::symbols::border::Set { horizontal_top: rule, ..ratatui::symbols::border::PLAIN };
-    let mut block = Block::new().borders(Borders::TOP).border_set(set).border_style(if is_active {
-        style
-    } else {
-        DIM
-    });
-    block = block.title(Line::from(vec![
-        Span::raw(rule),
-        Span::styled(
-            format!(" {} ", plain(title)),
-            style.remove_modifier(ratatui::style::Modifier::DIM),
-        ),
-    ]));
+    let (style, rule, rule_style) = match pane == Some(app.pane) {
+        true => (app.theme.accent(), "━", app.theme.accent()),
+        false => (BOLD, "─", DIM),
+    };
+    let title = Span::styled(format!(" {} ", plain(title)), style.remove_modifier(Modifier::DIM));
+    let set = border::Set { horizontal_top: rule, ..border::PLAIN };
+    let block = Block::new().borders(Borders::TOP).border_set(set).border_style(rule_style);
+    let mut block = block.title(Line::from(vec![Span::raw(rule), title]));
     if !aside.is_empty() {
         block = block.title(Line::raw(format!(" {aside} ")).right_aligned());
     }
@@ -96,12 +88,18 @@ fn titled(
     inner
 }
 
-/// Text from outside, made safe for one row.
+/// Clears an area over the panes and draws its title. Returns the area under that.
+fn overlay(frame: &mut Frame<'_>, area: Rect, app: &App, title: &str, aside: &str) -> Rect {
+    frame.render_widget(Clear, area);
+    titled(frame, area, app, Some(app.pane), title, aside)
+}
+
+/// Makes text from outside safe for one row.
 fn plain(text: &str) -> String {
     printable(text).replace('\t', "    ").replace('\n', " ")
 }
 
-/// The rows to show of `count`, so that row `centre` is near the middle.
+/// Returns which of `count` rows to show, so that row `centre` is near the middle.
 fn window(count: usize, centre: usize, area: Rect) -> std::ops::Range<usize> {
     let height = usize::from(area.height);
     let first =
@@ -109,25 +107,22 @@ fn window(count: usize, centre: usize, area: Rect) -> std::ops::Range<usize> {
     first..count.min(first + height)
 }
 
-/// A row that is cut short ends in `…`, so that the start of a number cannot pass for the number.
+/// Draws rows. One that is cut short ends in `…`, so that part of a number cannot pass for it.
 fn rows(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
     let is_cut =
         |line: &Line<'_>| Line::from(line.to_string().trim_end()).width() > area.width.into();
-    let cut: Vec<_> = (area.top()..area.bottom())
-        .zip(&lines)
-        .filter(|(_, line)| is_cut(line))
-        .map(|(y, _)| y)
-        .collect();
+    let cut = Vec::from_iter(lines.iter().map(is_cut));
     frame.render_widget(Paragraph::new(lines), area);
-    for y in cut.into_iter().filter(|_| area.width > 0) {
+    for (y, _) in (area.top()..area.bottom()).zip(cut).filter(|&(_, cut)| cut && area.width > 0) {
         frame.buffer_mut()[(area.right() - 1, y)].set_char('…');
     }
 }
 
-/// A row that is too wide goes on below, after `indent` columns. No word is split if it can be helped.
+/// Folds a row that is too wide, indenting the later parts. No word is split if it can be helped.
 fn folded(line: Line<'static>, width: u16, indent: usize) -> Vec<Line<'static>> {
-    let cells =
-        line.styled_graphemes(line.style).map(|own| Span::styled(own.symbol.to_owned(), own.style));
+    let cells = line
+        .styled_graphemes(line.style)
+        .map(|cell| Span::styled(cell.symbol.to_owned(), cell.style));
     let (mut rest, width, mut lines) = (Vec::from_iter(cells), usize::from(width), Vec::new());
     let is_blank = |cell: &Span<'_>| cell.content == " ";
     rest.truncate(rest.iter().rposition(|cell| !is_blank(cell)).map_or(0, |last| last + 1));
@@ -150,17 +145,14 @@ fn folded(line: Line<'static>, width: u16, indent: usize) -> Vec<Line<'static>> 
     lines
 }
 
-/// Where the rows start, so that those up to `wanted` are on the screen.
+/// Returns how many rows to skip, so that those up to `wanted` are on the screen.
 fn scroll_to(wanted: usize, area: Rect) -> usize {
     wanted.saturating_sub(area.height.into())
 }
 
-/// A sentence in place of a pane's content.
+/// Draws a sentence in place of a pane's content.
 fn notice(frame: &mut Frame<'_>, area: Rect, text: &str) {
-    frame.render_widget(
-        Paragraph::new(plain(text)).wrap(ratatui::widgets::Wrap { trim: true }),
-        area,
-    );
+    frame.render_widget(Paragraph::new(plain(text)).wrap(Wrap { trim: true }), area);
 }
 
 /// Breaks a line at spaces where it can.

@@ -8,7 +8,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Clear;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use warpdbg_debugger::cuda::{Dim3, WARP_SIZE};
 
 const LABEL_WIDTH: u16 = 9;
@@ -26,23 +26,18 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     else {
         return;
     };
-    let (grid, warps) =
-        (focus.grid, app.details.warps.iter().filter(|warp| warp.first.grid == focus.grid));
-    let here = warps.clone().find(|warp| warp.first == focus.with_lane(0)).map(|warp| warp.pc);
-    let resident: HashSet<_> = warps.clone().map(|warp| warp.first.order().2).collect();
-    let together: HashSet<_> = warps
-        .clone()
-        .filter(|warp| Some(warp.pc) == here)
-        .map(|warp| warp.first.order().2)
-        .collect();
-    let in_block: HashMap<_, _> = warps
-        .filter(|warp| warp.first.order().2 == block)
-        .map(|warp| (warp.first.warp(), warp))
-        .collect();
-    let block_cell = |rank| match (resident.contains(&rank), together.contains(&rank)) {
-        (_, true) => Cell::Here,
-        (true, _) => Cell::Elsewhere,
-        _ => Cell::Absent,
+    let grid = focus.grid;
+    let warps = || app.details.warps.iter().filter(|warp| warp.first.grid == grid);
+    let here = warps().find(|warp| warp.first == focus.with_lane(0)).map(|warp| warp.pc);
+    let (mut has_warp_here, mut in_block) = (HashMap::new(), HashMap::new());
+    for warp in warps() {
+        *has_warp_here.entry(warp.first.block_rank()).or_insert(false) |= Some(warp.pc) == here;
+        in_block.extend((warp.first.block_rank() == block).then_some((warp.first.warp(), warp)));
+    }
+    let block_cell = |rank| match has_warp_here.get(&rank) {
+        Some(true) => Cell::Here,
+        Some(false) => Cell::Elsewhere,
+        None => Cell::Absent,
     };
     let thread_cell = |rank: u64| {
         let bit = 1 << (rank as u32 % WARP_SIZE);
@@ -55,14 +50,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     frame.render_widget(Clear, area);
     let [top, bottom] = Layout::vertical([Constraint::Fill(1); 2]).areas(area);
     let title = format!("Block {} of {}", grid.blocks.unravel(block), grid.blocks.as_size());
-    let top = titled(
-        frame,
-        top,
-        app,
-        (!on_threads).then_some(app.pane),
-        &title,
-        "■ here  □ elsewhere  · not resident",
-    );
+    let legend = "■ here  □ elsewhere  · not resident";
+    let top = titled(frame, top, app, (!on_threads).then_some(app.pane), &title, legend);
     let block_columns = map(frame, top, app, (grid.blocks, block), block_cell);
     let title = format!("Thread {} of {}", grid.threads.unravel(thread), grid.threads.as_size());
     let bottom = titled(frame, bottom, app, on_threads.then_some(app.pane), &title, "· exited");
@@ -70,7 +59,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     app.picker_columns = if on_threads { thread_columns } else { block_columns };
 }
 
-/// Draws a box of this size with a cursor in it, and gives the number of columns.
+/// Draws a grid or a block of this size with a cursor in it, and returns the number of columns.
 fn map(
     frame: &mut Frame<'_>,
     area: Rect,
@@ -88,25 +77,17 @@ fn map(
             Cell::Elsewhere => ("□", Style::new()),
             Cell::Absent => ("·", DIM),
         };
-        [
-            Span::styled(glyph, if rank == cursor { style.patch(REVERSED) } else { style }),
-            Span::raw(if rank == cursor { "◂" } else { " " }),
-        ]
+        let (style, mark) =
+            if rank == cursor { (style.patch(REVERSED), "◂") } else { (style, " ") };
+        [Span::styled(glyph, style), Span::raw(mark)]
     };
     let line = |row: usize| {
         let ranks = row as u64 * columns..size.volume().min((row as u64 + 1) * columns);
-        let label = Span::styled(
-            format!("{:>width$} ", ranks.start, width = usize::from(LABEL_WIDTH) - 1),
-            DIM,
-        );
+        let label =
+            Span::styled(format!("{:>1$} ", ranks.start, usize::from(LABEL_WIDTH) - 1), DIM);
         [label].into_iter().chain(ranks.flat_map(span)).collect::<Line<'_>>()
     };
-    rows(
-        frame,
-        area,
-        window(size.volume().div_ceil(columns) as usize, (cursor / columns) as usize, area)
-            .map(line)
-            .collect(),
-    );
+    let shown = window(size.volume().div_ceil(columns) as usize, (cursor / columns) as usize, area);
+    rows(frame, area, shown.map(line).collect());
     columns
 }

@@ -8,39 +8,30 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use warpdbg_debugger::report::plural;
 
 /// How far above the window we look for the start of a comment.
 const COMMENT_LOOKBACK: usize = 200;
 const GUTTER_WIDTH: usize = 8;
-/// That of ` 31 lanes `.
+/// The width of ` 31 lanes `.
 const LANES_WIDTH: u16 = 10;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    if !app.wants.sass {
+    if !app.subscription.sass {
         return source(frame, area, app);
     }
-    let [left, right] = Layout::horizontal([Constraint::Percentage(42), Constraint::Fill(1)])
-        .spacing(1)
-        .areas(area);
+    let columns = Layout::horizontal([Constraint::Percentage(42), Constraint::Fill(1)]);
+    let [left, right] = columns.spacing(1).areas(area);
     source(frame, left, app);
     sass(frame, right, app);
 }
 
 fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let view = &app.view;
-    let changed = if view.source.as_ref().is_some_and(|source| source.changed) {
-        "changed since it was compiled"
-    } else {
-        ""
-    };
-    let area = titled(
-        frame,
-        area,
-        app,
-        Some(Pane::Source),
-        view.file_name.as_deref().unwrap_or("Source"),
-        changed,
-    );
+    let has_changed = view.source.as_ref().is_some_and(|source| source.changed);
+    let aside = if has_changed { "changed since it was compiled" } else { "" };
+    let title = view.file_name.as_deref().unwrap_or("Source");
+    let area = titled(frame, area, app, Some(Pane::Source), title, aside);
     let Some(source) = &view.source else {
         let text = match (&view.source_problem, &view.place) {
             (Some(problem), _) => format!("{}: {problem}", view.site),
@@ -63,28 +54,18 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
         let mark =
             view.breakpoint_on(number).map_or(" ", |found| if found.enabled { "●" } else { "○" });
         let has_cursor = app.pane == Pane::Source && number == app.source_cursor;
+        let number_style = if is_current { BOLD } else { DIM };
         let mut spans = vec![
             Span::styled(mark, app.theme.alarm()),
-            Span::styled(
-                format!("{number:>4}"),
-                if has_cursor {
-                    REVERSED
-                } else if is_current {
-                    BOLD
-                } else {
-                    DIM
-                },
-            ),
+            Span::styled(format!("{number:>4}"), if has_cursor { REVERSED } else { number_style }),
             Span::styled(if is_current { " ▶ " } else { "   " }, app.theme.accent()),
         ];
         spans.extend(code);
         let line = Line::from(spans).style(if is_current { BOLD } else { Style::new() });
         if index >= shown.start && number == app.source_cursor {
-            let room =
-                area.width.saturating_sub(if lanes_on(number).is_some() { LANES_WIDTH } else { 0 });
-            lines.extend(
-                folded(line, room, GUTTER_WIDTH + 4).into_iter().map(|part| (number, part)),
-            );
+            let room = area.width.saturating_sub(lanes_on(number).map_or(0, |_| LANES_WIDTH));
+            let parts = folded(line, room, GUTTER_WIDTH + 4);
+            lines.extend(parts.into_iter().map(|part| (number, part)));
             wanted = lines.len();
         } else if index >= shown.start {
             lines.push((number, line));
@@ -96,7 +77,7 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
     rows(frame, area, lines);
     for (row, &number) in numbers.iter().enumerate() {
         if let Some(count) = lanes_on(number).filter(|_| !numbers[..row].contains(&number)) {
-            let label = format!(" {count} lane{} ", if *count == 1 { "" } else { "s" });
+            let label = format!(" {} ", plural(*count as u64, "lane"));
             let is_cut = widths.get(row).is_some_and(|text| text + label.len() > area.width.into());
             let label =
                 Span::styled(if is_cut { format!("…{label}") } else { label }, app.theme.accent());
@@ -116,21 +97,12 @@ fn sass(frame: &mut Frame<'_>, area: Rect, app: &App) {
     };
     let current = instructions.iter().position(|instruction| instruction.current).unwrap_or(0);
     let lines = instructions[window(instructions.len(), current, area)].iter().map(|instruction| {
-        let style = if instruction.current {
-            BOLD
-        } else if instruction.line == app.view.site.line {
-            Style::new()
-        } else {
-            DIM
+        let (mark, style) = match instruction.current {
+            true => ('▶', BOLD),
+            false if instruction.line == app.view.site.line => (' ', Style::new()),
+            false => (' ', DIM),
         };
-        Line::styled(
-            format!(
-                "{} {}",
-                if instruction.current { '▶' } else { ' ' },
-                plain(&instruction.to_string())
-            ),
-            style,
-        )
+        Line::styled(format!("{mark} {}", plain(&instruction.to_string())), style)
     });
     rows(frame, area, lines.collect());
 }

@@ -8,11 +8,12 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use warpdbg_debugger::report::Reading;
 
 const MAX_NAME_WIDTH: usize = 22;
-/// Only `recomputed` is longer.
+/// The usual width of a state's word. Only `recomputed` is longer.
 const STATE_WIDTH: usize = 7;
-/// A longer value pushes only its own place aside.
+/// The widest column of values. A longer value pushes only its own place aside.
 const MAX_VALUE_WIDTH: usize = 16;
 
 fn label(row: &Row) -> String {
@@ -21,8 +22,9 @@ fn label(row: &Row) -> String {
         Some(false) => '▸',
         None => ' ',
     };
-    let watched = if row.is_watch && row.depth == 0 { "»" } else { "" };
-    format!("{}{handle} {watched}{}", "  ".repeat(row.depth), plain(&row.name))
+    let depth = row.key.names.len() - 1;
+    let watched = if row.key.is_watch && depth == 0 { "»" } else { "" };
+    format!("{}{handle} {watched}{}", "  ".repeat(depth), plain(&row.handle.variable().name))
 }
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
@@ -38,22 +40,20 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     if app.running {
         return notice(frame, area, "…");
     }
-    let width =
-        all.iter().map(|row| label(row).chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
-    let state_width = all.iter().map(|row| row.reading.word().len()).fold(STATE_WIDTH, usize::max);
-    let placed = all.iter().filter(|row| row.reading.location().is_some());
-    let widths = placed.map(|row| row.reading.summary().chars().count());
-    let columns = Columns {
-        state: state_width,
-        name: width,
-        value: widths.filter(|&own| own <= MAX_VALUE_WIDTH).max().unwrap_or(0),
-    };
+    let name = all.iter().map(|row| label(row).chars().count()).max().unwrap_or(0);
+    let readings = || all.iter().map(Row::reading);
+    let state =
+        readings().map(|reading| reading.state().word().len()).fold(STATE_WIDTH, usize::max);
+    let placed = readings().filter(|reading| reading.location().is_some());
+    let widths = placed.map(|reading| reading.summary().chars().count());
+    let value = widths.filter(|&width| width <= MAX_VALUE_WIDTH).max().unwrap_or(0);
+    let columns = Columns { state, name: name.min(MAX_NAME_WIDTH), value };
     let (mut lines, mut wanted) = (Vec::new(), 0);
     let mut spare = usize::from(area.height).saturating_sub(shown.len());
     for index in shown {
         let is_selected = index == app.selected_row;
         let line = line(app, &all[index], columns, is_selected);
-        let parts = folded(line.clone(), area.width, state_width + 7);
+        let parts = folded(line.clone(), area.width, state + 7);
         // Only the selected row may push others out of the pane.
         if is_selected || parts.len() - 1 <= spare {
             spare = spare.saturating_sub(parts.len() - 1);
@@ -78,35 +78,26 @@ struct Columns {
 
 fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'static> {
     let Columns { state: state_width, name: name_width, value: value_width } = columns;
-    let reading = &row.reading;
+    let (reading, state) = (row.reading(), row.reading().state());
     let selection = if app.pane == Pane::Variables { REVERSED } else { BOLD };
+    let name_style = if is_selected { selection } else { Style::new() };
+    let state_text = format!("{} {:<state_width$} ", state.glyph(), state.word());
     let mut spans = vec![
-        Span::styled(
-            format!("{} {:<state_width$} ", reading.glyph(), reading.word()),
-            app.theme.state(reading),
-        ),
-        Span::styled(
-            format!("{:<name_width$}", label(row)),
-            if is_selected { selection } else { Style::new() },
-        ),
+        Span::styled(state_text, app.theme.state(state)),
+        Span::styled(format!("{:<name_width$}", label(row)), name_style),
         Span::styled(if row.changed { " *" } else { "  " }, app.theme.accent()),
     ];
-    if reading.state.has_value() {
-        let style = if reading.doubt().is_some() {
-            DIM
-        } else if row.changed {
-            app.theme.accent()
-        } else {
-            BOLD
-        };
-        // Two spill slots read as `local[R1+0x28,0x2c]`.
-        let place = reading.location().unwrap_or_default().replace("],local[R1+", ",");
-        let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
-        spans.push(Span::styled(format!("{:<value_width$}", plain(&reading.summary())), style));
-        spans.push(Span::styled(format!("  {doubt}{}", place), DIM));
-    } else {
-        spans.push(Span::raw(reading.note.clone().unwrap_or_default()));
-        spans.extend(reading.last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));
+    if let Reading::Missing { why, last, .. } = reading {
+        spans.push(Span::raw(why.to_string()));
+        spans.extend(last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));
+        return Line::from(spans);
     }
+    let style = if row.changed { app.theme.accent() } else { BOLD };
+    let style = if reading.doubt().is_some() { DIM } else { style };
+    // Two spill slots read as `local[R1+0x28,0x2c]`.
+    let place = reading.location().map(|place| place.to_string().replace("],local[R1+", ","));
+    let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
+    spans.push(Span::styled(format!("{:<value_width$}", plain(&reading.summary())), style));
+    spans.push(Span::styled(format!("  {doubt}{}", place.unwrap_or_default()), DIM));
     Line::from(spans)
 }

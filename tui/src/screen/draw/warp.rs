@@ -5,40 +5,27 @@ use crate::screen::app::App;
 use crate::screen::theme::{DIM, REVERSED};
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::Color;
 use ratatui::text::{Line, Span};
-use warpdbg_debugger::report::{LaneValue, Scalar, sparkline};
+use warpdbg_debugger::report::{LaneValue, Scalar, State, sparkline};
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let current = app.details.lanes.as_ref().filter(|lanes| {
-        app.wants.selected.as_ref().is_some_and(|path| path.as_str() == lanes.expression)
-    });
+    let selected = app.subscription.selected.as_ref().map(ToString::to_string);
+    let current =
+        app.details.lanes.as_ref().filter(|warp| Some(&warp.expression) == selected.as_ref());
     let (Some(lanes), Some(focus), false) = (current, app.view.thread, app.running) else {
         titled(frame, area, app, None, "Warp", "");
         return;
     };
-    let area = titled(
-        frame,
-        area,
-        app,
-        None,
-        &format!("Warp {}: {}", lanes.warp, lanes.expression),
-        "[ ] change lane",
-    );
-    let bar = |(lane, character): (&LaneValue, char)| {
-        let style = if lane.outlier {
-            app.theme.alarm()
-        } else if lane.diverged || lane.exited {
-            DIM
-        } else {
-            app.theme.tint(ratatui::style::Color::Cyan)
-        };
+    let title = format!("Warp {}: {}", lanes.warp, lanes.expression);
+    let area = titled(frame, area, app, None, &title, "[ ] change lane");
+    let bar = |(lane, bar): (&LaneValue, char)| {
+        let style = if lane.diverged || lane.exited { DIM } else { app.theme.tint(Color::Cyan) };
+        let style = if lane.outlier { app.theme.alarm() } else { style };
         match lane.lane == focus.lane() {
-            true => Span::styled(format!("[{character}]"), style),
-            false => Span::styled(
-                character.to_string(),
-                style.patch(if lane.outlier { REVERSED } else { Style::new() }),
-            ),
+            true => Span::styled(format!("[{bar}]"), style),
+            false if lane.outlier => Span::styled(bar.to_string(), style.patch(REVERSED)),
+            false => Span::styled(bar.to_string(), style),
         }
     };
     let mut bars: Line<'_> = lanes.lanes.iter().zip(sparkline(&lanes.lanes)).map(bar).collect();
@@ -50,10 +37,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     rows(frame, area, vec![bars]);
 }
 
+/// Sums up the lanes in words: the range of their values, and how many are unusual in each way.
 fn facts(lanes: &[LaneValue]) -> String {
-    let values = lanes.iter().filter_map(|lane| lane.reading.value.as_ref());
-    let is = |value: &Scalar, test: fn(f64) -> bool| value.as_f64().is_some_and(test);
-    let finite = values.clone().filter(|value| is(value, f64::is_finite));
+    let is = |lane: &LaneValue, test: fn(f64) -> bool| lane.reading.as_f64().is_some_and(test);
+    let finite = lanes.iter().filter(|lane| is(lane, f64::is_finite));
+    let finite = finite.filter_map(|lane| lane.reading.value());
     let order = |a: &&Scalar, b: &&Scalar| a.compare(b).unwrap_or(std::cmp::Ordering::Equal);
     let doubt = if lanes.iter().any(|lane| lane.reading.doubt().is_some()) { "?" } else { "" };
     let mut facts = match finite.clone().min_by(order).zip(finite.max_by(order)) {
@@ -61,32 +49,16 @@ fn facts(lanes: &[LaneValue]) -> String {
         Some((low, high)) => vec![format!("min {low}{doubt}  max {high}{doubt}")],
         None => Vec::new(),
     };
-    let counts = [
-        (values.clone().filter(|value| is(value, f64::is_nan)).count(), "NaN"),
-        (values.filter(|value| is(value, f64::is_infinite)).count(), "inf"),
-        (
-            lanes
-                .iter()
-                .filter(|lane| {
-                    lane.outlier
-                        && lane.reading.value.as_ref().is_some_and(|v| is(v, f64::is_finite))
-                })
-                .count(),
-            "far off",
-        ),
-        (
-            lanes.iter().filter(|lane| lane.reading.value.is_none() && !lane.exited).count(),
-            "without value",
-        ),
-        (lanes.iter().filter(|lane| lane.exited).count(), "exited"),
-    ];
-    facts.extend(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}")),
-    );
-    let recomputed = lanes.iter().map(|lane| &lane.reading).find(|found| found.is_recomputed());
-    facts.extend(recomputed.map(|found| format!("{} {}", found.glyph(), found.word())));
+    let mut count = |what: &str, test: &dyn Fn(&LaneValue) -> bool| {
+        let count = lanes.iter().filter(|lane| test(lane)).count();
+        facts.extend((count > 0).then(|| format!("{count} {what}")));
+    };
+    count("NaN", &|lane| is(lane, f64::is_nan));
+    count("inf", &|lane| is(lane, f64::is_infinite));
+    count("far off", &|lane| lane.outlier && is(lane, f64::is_finite));
+    count("without value", &|lane| lane.reading.value().is_none() && !lane.exited);
+    count("exited", &|lane| lane.exited);
+    let is_recomputed = lanes.iter().any(|lane| lane.reading.is_recomputed());
+    facts.extend(is_recomputed.then(|| State::Recomputed.to_string()));
     facts.join("  ")
 }

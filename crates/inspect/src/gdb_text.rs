@@ -1,14 +1,13 @@
 //! Reads a value back from the text that gdb prints for it.
 
-use crate::value::Gap;
-use warpdbg_dwarf::{DeadCause, DeadReason};
-use warpdbg_report::{Reading, Scalar, State, UnknownReason, Variable};
+use tracing::debug;
+use warpdbg_report::{Contents, NoValue, Reading, Scalar, Variable};
 
 const MAX_NESTING: u32 = 32;
 
-/// Understands numbers, addresses, and `{a = 1, b = {2, 3}}`. The rest stays text.
+/// Parses numbers, addresses, and aggregates such as `{a = 1, b = {2, 3}}`. The rest stays text.
 pub(crate) fn read_printed(printed: &str, type_name: &str, expression: &str) -> Reading {
-    // As in `int [4][300]`, but not `int (*)[300]`.
+    // An array's type looks like `int [4][300]`, and a pointer's like `int (*)[300]`.
     let bounds = type_name.rsplit_once(" [").filter(|_| type_name.ends_with(']'));
     let bounds = bounds.map_or("", |(_, bounds)| bounds).split(['[', ']']);
     let bounds: Vec<_> = bounds.filter_map(|bound| bound.parse().ok()).collect();
@@ -18,34 +17,27 @@ pub(crate) fn read_printed(printed: &str, type_name: &str, expression: &str) -> 
 fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading {
     let printed = printed.trim();
     if printed == "<optimized out>" {
-        return Gap::Dead(DeadCause { reason: DeadReason::OptimizedAway, line: None }).into();
+        return NoValue::OPTIMIZED_AWAY.into();
     }
     if printed.starts_with("<error") || printed.is_empty() {
-        return Gap::Unknown(UnknownReason::Unreadable).into();
+        debug!(expression, printed, "gdb cannot read a host value");
+        return NoValue::Unreadable.into();
     }
-    let live = Reading { state: State::Live, ..Reading::default() };
-    let Some(inside) = printed
-        .strip_prefix('{')
-        .and_then(|rest| rest.strip_suffix('}'))
-        .filter(|_| depth < MAX_NESTING)
-    else {
+    let Some(inside) = within_braces(printed).filter(|_| depth < MAX_NESTING) else {
         // A member comes without its type. Plain text with only NULs after it is taken for a string.
         let text = up_to_nul(printed);
         let rest = printed.get(text.len() - 1..).unwrap_or_default();
-        let is_text = depth > 0
-            && text.len() > 2
-            && !text.contains('\\')
-            && rest.trim_start_matches("\\000") == "\"";
-        let printed = if is_text { &text } else { printed };
+        let is_plain = text.len() > 2 && !text.contains('\\');
+        let is_string = depth > 0 && is_plain && rest.trim_start_matches("\\000") == "\"";
+        let printed = if is_string { &text } else { printed };
         let value = scalar(printed);
-        return Reading {
-            display: Some(printed.to_owned()).filter(|text| *text != value.to_string()),
-            value: Some(value),
-            ..live
-        };
+        let display = Some(printed.to_owned()).filter(|text| *text != value.to_string());
+        return Reading::Available(Contents { display, value: Some(value), ..Contents::default() });
     };
+    let mut is_array = false;
     let child = |(index, part): (usize, &str)| {
         let field = part.split_once(" = ").filter(|(name, _)| !name.contains(['{', '"']));
+        is_array |= index == 0 && field.is_none();
         let name = field.map_or_else(|| format!("[{index}]"), |(name, _)| name.trim().to_owned());
         let expression = format!("({expression}){}{name}", if field.is_some() { "." } else { "" });
         let inner = bounds.get(1..).unwrap_or_default();
@@ -53,52 +45,44 @@ fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading 
         Variable { name, type_name: String::new(), reading, expression }
     };
     // gdb cuts a long array short, and then only its type tells its length.
-    let whole = inside.strip_suffix("...");
-    let (inside, is_cut) = (whole.unwrap_or(inside), whole.is_some());
-    let children: Vec<_> = split_fields(inside).into_iter().enumerate().map(child).collect();
-    let is_array = children.first().is_some_and(|first| first.name == "[0]");
-    let note = is_cut.then(|| format!("only the first {} were read", children.len()));
-    Reading {
-        length: bounds
-            .first()
-            .copied()
-            .or((!is_cut).then_some(children.len() as u64))
-            .filter(|_| is_array),
-        note,
-        children,
-        ..live
-    }
+    let is_truncated = inside.ends_with("...");
+    let parts = split_fields(inside.strip_suffix("...").unwrap_or(inside));
+    let children: Vec<_> = parts.into_iter().enumerate().map(child).collect();
+    let counted = (!is_truncated).then_some(children.len() as u64);
+    let length = bounds.first().copied().or(counted).filter(|_| is_array);
+    Reading::Available(Contents { length, is_truncated, children, ..Contents::default() })
 }
 
-/// gdb prints a whole array of characters, and writes a NUL as `\000`.
+fn within_braces(printed: &str) -> Option<&str> {
+    printed.trim().strip_prefix('{')?.strip_suffix('}')
+}
+
+/// Cuts a string at its first NUL. gdb prints a whole array of characters, and a NUL as `\000`.
 pub(crate) fn up_to_nul(printed: &str) -> String {
-    let is_escape =
-        |at: &usize| printed[..*at].bytes().rev().take_while(|&own| own == b'\\').count() % 2 == 0;
+    let is_escape = |at: &usize| {
+        printed[..*at].bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 0
+    };
     let end = printed.match_indices("\\000").map(|(at, _)| at).find(is_escape);
     end.filter(|_| printed.starts_with('"'))
         .map_or(printed.to_owned(), |at| format!("{}\"", &printed[..at]))
 }
 
-/// Takes the words for each number from the same value, printed in some format.
+/// Sets how each number is displayed, from gdb's text for the same value in another format.
 pub(crate) fn show_as(reading: &mut Reading, printed: &str) {
-    match printed.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
-        Some(inside) if !reading.children.is_empty() => {
-            for (child, part) in
-                reading.children.iter_mut().zip(split_fields(inside.trim_end_matches("...")))
-            {
-                let named =
-                    part.trim().strip_prefix(&child.name).and_then(|rest| rest.strip_prefix(" = "));
-                show_as(&mut child.reading, named.unwrap_or(part));
-            }
+    let Reading::Available(Contents { value, display, children, .. }) = reading else { return };
+    if value.is_some() {
+        *display = Some(printed.trim().to_owned());
+    } else if let Some(inside) = within_braces(printed) {
+        for (child, part) in children.iter_mut().zip(split_fields(inside.trim_end_matches("..."))) {
+            let named = part.trim().strip_prefix(&format!("{} = ", child.name));
+            show_as(&mut child.reading, named.unwrap_or(part));
         }
-        _ if reading.value.is_some() => reading.display = Some(printed.trim().to_owned()),
-        _ => {}
     }
 }
 
 fn scalar(printed: &str) -> Scalar {
     let first = printed.split(' ').next().unwrap_or(printed);
-    // As in `-nan(0x400000)`.
+    // gdb prints a NaN as `-nan(0x400000)`.
     if first.trim_start_matches('-').starts_with("nan(") {
         return Scalar::Double(f64::NAN);
     }
@@ -133,11 +117,8 @@ fn split_fields(text: &str) -> Vec<&str> {
 mod tests {
     #[test]
     fn gdb_structs_become_trees() {
-        let reading = super::read_printed(
-            r#"{n = -8, s = 0x10 "a, }", v = {1.5, <optimized out>}}"#,
-            "S",
-            "x",
-        );
+        let printed = r#"{n = -8, s = 0x10 "a, }", v = {1.5, <optimized out>}}"#;
+        let reading = super::read_printed(printed, "S", "x");
         assert_eq!(reading.summary(), r#"{n: -8, s: 0x10 "a, }", v: {1.5, <dead>}}"#);
     }
 }

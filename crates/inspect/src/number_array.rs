@@ -1,6 +1,7 @@
 //! Many numbers of one type, as bytes.
 
 use crate::number;
+use crate::number::is_signed;
 use std::sync::Arc;
 use warpdbg_report::Scalar;
 use warpdbg_source::types::{FloatFormat, Kind, Type};
@@ -21,36 +22,34 @@ const DTYPES: [(&str, &str); 12] = [
     ("u8", "uint64_t"),
 ];
 
+/// An array of numbers of one type, kept as little-endian bytes.
 #[derive(Debug)]
-pub struct Numbers {
+pub struct NumberArray {
     ty: Arc<Type>,
     pub bytes: Vec<u8>,
     /// For a type of one or two bytes, the value of each pattern.
     table: Vec<f64>,
 }
 
-impl Numbers {
+impl NumberArray {
     pub fn can_hold(ty: &Type) -> bool {
         matches!(ty.kind, Kind::Float(_) | Kind::Integer { .. } | Kind::Enum { .. } | Kind::Bool)
             && [1, 2, 4, 8].contains(&ty.size)
     }
 
-    /// The type must be one that it [can hold](Self::can_hold).
+    /// Makes an array of a type that [`Self::can_hold`] accepts.
     pub fn new(ty: Arc<Type>, bytes: Vec<u8>) -> Self {
         let patterns = if ty.size <= 2 { 1_u32 << (8 * ty.size) } else { 0 };
         let value =
             |bits: u32| number::decode(&ty, &bits.to_le_bytes()[..ty.size as usize])?.as_f64();
-        Self {
-            table: (0..patterns).map(|bits| value(bits).unwrap_or(f64::NAN)).collect(),
-            ty,
-            bytes,
-        }
+        let table = (0..patterns).map(|bits| value(bits).unwrap_or(f64::NAN)).collect();
+        Self { ty, bytes, table }
     }
 
-    /// `None` for a type that is no plain number.
-    pub fn from_numpy(dtype: &str, bytes: &[u8]) -> Option<Self> {
+    /// Makes an array from a `.npy` file's data. Returns `None` for a dtype that is no number.
+    pub(crate) fn from_numpy(dtype: &str, bytes: &[u8]) -> Option<Self> {
         let (order, code) = dtype.trim_matches('\'').split_at_checked(1)?;
-        let ty = Type::builtin(DTYPES.iter().find(|(own, _)| *own == code)?.1)?;
+        let ty = Type::builtin(DTYPES.iter().find(|(known, _)| *known == code)?.1)?;
         let mut bytes = bytes.to_vec();
         if order == ">" {
             bytes.chunks_mut(ty.size as usize).for_each(<[u8]>::reverse);
@@ -58,20 +57,16 @@ impl Numbers {
         Some(Self::new(ty, bytes))
     }
 
-    /// `None` for the floats that NumPy lacks.
+    /// Returns the NumPy dtype of the elements, or `None` for the floats that NumPy lacks.
     pub fn dtype(&self) -> Option<String> {
         let letter = match self.ty.kind {
             Kind::Float(FloatFormat::Half | FloatFormat::Single | FloatFormat::Double) => 'f',
             Kind::Float(_) => return None,
             Kind::Bool => 'b',
-            _ if self.is_signed() => 'i',
+            _ if is_signed(&self.ty) => 'i',
             _ => 'u',
         };
         Some(format!("{}{letter}{}", if self.ty.size == 1 { '|' } else { '<' }, self.ty.size))
-    }
-
-    fn is_signed(&self) -> bool {
-        matches!(self.ty.kind, Kind::Integer { signed: true } | Kind::Enum { signed: true, .. })
     }
 
     pub fn is_whole(&self) -> bool {
@@ -88,11 +83,11 @@ impl Numbers {
             .unwrap_or(Scalar::Double(f64::NAN))
     }
 
-    /// Exact but for integers of more than 53 bits.
+    /// Returns an element as a float, which rounds integers of more than 53 bits.
     #[inline]
     pub fn get(&self, index: usize) -> f64 {
         let (word, long) = (|| self.bytes.as_chunks().0[index], || self.bytes.as_chunks().0[index]);
-        match (self.ty.size, self.is_whole(), self.is_signed()) {
+        match (self.ty.size, self.is_whole(), is_signed(&self.ty)) {
             (1, ..) => self.table[usize::from(self.bytes[index])],
             (2, ..) => self.table[usize::from(u16::from_le_bytes(self.bytes.as_chunks().0[index]))],
             (4, false, _) => f32::from_le_bytes(word()).into(),
@@ -108,8 +103,8 @@ impl Numbers {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    /// Whether [`Self::get`] may have rounded a value.
-    pub fn is_rounded(&self, value: f64) -> bool {
+    /// Returns whether [`Self::get`] may have rounded this value.
+    pub(crate) fn is_rounded(&self, value: f64) -> bool {
         self.is_whole() && value.abs() >= (1_u64 << f64::MANTISSA_DIGITS) as f64
     }
 }
