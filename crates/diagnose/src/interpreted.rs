@@ -106,7 +106,7 @@ impl Investigator<'_> {
         report.notes.extend(match &fault.kind {
             FaultKind::BadFree(address) => Some(Note::BadFree(*address)),
             FaultKind::UnknownValue => Some(Note::UnknownValue),
-            FaultKind::Undefined(what) => Some(Note::Undefined(what.clone())),
+            FaultKind::Undefined(what) => Some(Note::Undefined(*what)),
             FaultKind::Unsupported(what) => Some(Note::Unsupported(what.clone())),
             _ => accesses.first().map(|bad| access_note(&state, bad)),
         });

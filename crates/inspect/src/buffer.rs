@@ -3,7 +3,7 @@
 use crate::arrays::{require_length, too_large, unusable};
 use crate::number_array::NumberArray;
 use crate::value::{Storage, Value};
-use crate::{Expression, Frame, Inspector, OrLog, Viewpoint};
+use crate::{Expression, Frame, Inspector, MemoryMap, OrLog, Region, Viewpoint};
 use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
@@ -92,18 +92,19 @@ fn no_buffer(text: &str) -> Error {
 impl Inspector<'_> {
     /// Returns the allocation that holds an address, and whether it is a framework's pool.
     fn allocation(&self, address: u64) -> Option<(Range<u64>, bool)> {
-        let on_cpu = self.target.interpreter().and_then(|cpu| {
-            let state = cpu.shown();
-            let buffers = state.memory().buffers().iter().filter(|buffer| !buffer.is_heap());
-            buffers
-                .map(|buffer| (buffer.address..buffer.address + buffer.size, buffer.is_pool()))
-                .find(|(bytes, _)| bytes.contains(&address))
-        });
-        on_cpu.or_else(|| {
-            let log = self.log()?;
-            let (_, found) = log.journal.live.range(..=address).next_back()?;
-            found.contains(address).then(|| (found.bytes(), log.is_pooled(found)))
-        })
+        let mut map = self
+            .target
+            .interpreter()
+            .map(|cpu| MemoryMap::of_buffers(&cpu.shown()))
+            .unwrap_or_default();
+        if let Some(log) = self.log()
+            && let Some((&start, last)) = log.journal.live.range(..=address).next_back()
+        {
+            let (size, is_pool) = (Some(last.size), log.is_pooled(last));
+            map.0.push(Region { address: start, size, is_pool, ..Region::default() });
+        }
+        let region = map.holding(Space::Global, address)?;
+        Some((region.address..region.address.saturating_add(region.size?), region.is_pool))
     }
 
     /// Returns the extent that a bare pointer stands for: the whole allocation around it.

@@ -16,7 +16,7 @@ pub struct Declarations {
 }
 
 /// What the source tells of a variable.
-pub(crate) enum Written {
+pub(crate) enum Shape {
     Scalar(Arc<Type>),
     /// An array, by the type that its first index gives.
     Rows(Arc<Type>),
@@ -24,7 +24,7 @@ pub(crate) enum Written {
     Elements(Arc<Type>),
 }
 
-impl Written {
+impl Shape {
     /// Returns the type of such a variable of `size` bytes. `Elements` make a flat array.
     pub fn sized(self, size: Option<u64>) -> Arc<Type> {
         match self {
@@ -46,22 +46,21 @@ impl Frame<'_> {
 
 impl Declarations {
     /// Returns what the source declares for a variable, whose `size` is 0 for `extern __shared__`.
-    pub(crate) fn written(&self, symbol: &str, size: u64) -> Option<Written> {
+    pub(crate) fn shape(&self, symbol: &str, size: u64) -> Option<Shape> {
         let fits = |ty: &Type| ty.size > 0 && size.is_multiple_of(ty.size);
         let (element, bounds) = source::variable_type(&self.source.as_ref()?.text, symbol, size)
             .filter(|(element, _)| fits(element))?;
         if bounds.as_ref().is_some_and(Vec::is_empty) && element.size == size {
-            return Some(Written::Scalar(element));
+            return Some(Shape::Scalar(element));
         }
         let nest = |inner, bound| Type::array_of(inner, Some(bound));
         let row = bounds.map(|bounds| bounds.into_iter().rfold(element.clone(), nest));
-        Some(row.filter(|row| fits(row)).map_or(Written::Elements(element), Written::Rows))
+        Some(row.filter(|row| fits(row)).map_or(Shape::Elements(element), Shape::Rows))
     }
 
     /// Names `size` bytes at an offset in a variable that has `whole` bytes.
     pub(crate) fn part_at(&self, symbol: &str, whole: u64, offset: u64, size: u64) -> Option<Part> {
-        let shaped =
-            self.written(symbol, whole).filter(|shape| !matches!(shape, Written::Elements(_)));
+        let shaped = self.shape(symbol, whole).filter(|shape| !matches!(shape, Shape::Elements(_)));
         let ty = shaped.map(|shape| shape.sized(Some(whole)));
         Region::variable(names::variable_name(symbol), 0, Some(whole), ty).part(offset as i64, size)
     }
@@ -70,7 +69,7 @@ impl Declarations {
     /// information, or else from the source, where an array of unknown shape is flat.
     pub fn variable(&self, layout: &Layout, symbol: &str, address: u64) -> Region {
         let size = layout.variable_size(symbol);
-        let in_source = || Some(self.written(symbol, size?)?.sized(size.filter(|&size| size > 0)));
+        let in_source = || Some(self.shape(symbol, size?)?.sized(size.filter(|&size| size > 0)));
         let ty = self.image.module.variable_type(layout, symbol, address).or_else(in_source);
         Region::variable(names::variable_name(symbol), address, size, ty)
     }

@@ -1,7 +1,7 @@
 //! Shared variables by name, in a kernel without debug information.
 
 use crate::Frame;
-use crate::declarations::Written;
+use crate::declarations::Shape;
 use crate::reader::RAW_BYTE;
 use crate::value::{Storage, Value};
 use std::sync::Arc;
@@ -65,9 +65,9 @@ impl Frame<'_> {
             0 => thread.machine.shared_size(thread.lane.thread)?.checked_sub(array.address)?,
             size => size,
         };
-        let ty = match self.declarations()?.written(&array.symbol, array.size) {
-            Some(shaped @ (Written::Scalar(_) | Written::Rows(_))) => shaped.sized(Some(size)),
-            Some(Written::Elements(element)) => {
+        let ty = match self.declarations()?.shape(&array.symbol, array.size) {
+            Some(shaped @ (Shape::Scalar(_) | Shape::Rows(_))) => shaped.sized(Some(size)),
+            Some(Shape::Elements(element)) => {
                 opaque("shared variable of unknown shape", "elements", element, size)
             }
             None => {

@@ -8,13 +8,12 @@ use warpdbg_target::Machine;
 /// Why some blocks are not on the GPU: a clause for the summary, or a guess for a note.
 pub(super) enum Missing {
     Certain(String),
-    Possible(Note),
+    Possible(Box<Note>),
 }
 
 impl HangSnapshot {
     /// Returns whether these blocks wait for others, which have ended or cannot start.
     /// `have_stayed` says that an earlier snapshot had just these blocks.
-
     pub(super) fn missing(&self, machine: &dyn Machine, have_stayed: bool) -> Option<Missing> {
         let (grid, resident) = (self.cause().lead.thread.grid, self.blocks.len() as u64);
         let meet = self.waits.iter().any(|it| it.what == WaitKind::GridBarrier);
@@ -54,7 +53,7 @@ impl HangSnapshot {
             )));
         }
         let note = Note::MissingBlocks { missing: all - resident, total: all };
-        (are_first || are_counted).then_some(Missing::Possible(note))
+        (are_first || are_counted).then_some(Missing::Possible(note.into()))
     }
 
     /// Returns the resource that even the emptiest SM lacks for another block.

@@ -178,7 +178,7 @@ impl Investigator<'_> {
         let mut report = self.pointing_at(&state.site);
         match now.missing(self.inspector.machine()?, have_stayed) {
             Some(Missing::Certain(why)) => story = format!("{why}. {story}"),
-            Some(Missing::Possible(note)) => report.notes.push(note),
+            Some(Missing::Possible(note)) => report.notes.push(*note),
             None => {}
         }
         report.notes.push(now.progress(earlier.as_ref()));
