@@ -44,9 +44,6 @@ impl Start {
 pub fn run(start: Start, plain: bool, signals: &Signals) -> Result<bool> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    if plain || is_dumb || !has_terminal {
-        prompt::run(start, signals)
-    } else {
-        screen::run(start, signals)
-    }
+    let run = if plain || is_dumb || !has_terminal { prompt::run } else { screen::run };
+    run(start, signals)
 }

@@ -1,9 +1,10 @@
 //! The elements of an array or a slice, in GPU or host code.
 
-use crate::reader::ReadLimits;
+use crate::reader::{ReadLimits, array_length};
 use crate::value::Value;
 use crate::{Expression, Inspector, Viewpoint};
 use std::iter::successors;
+use std::ops::Range;
 use warpdbg_report::{Contents, Error, Reading, Result, Table, ValueError};
 use warpdbg_source::types::Kind;
 use warpdbg_target::Focus;
@@ -60,24 +61,21 @@ impl Inspector<'_> {
         }
         let columns = columns.or(row_length.map(|length| length as usize));
         let rows = cells.chunks(columns.unwrap_or(DEFAULT_COLUMNS).max(1)).map(<[_]>::to_vec);
-        let first_index = match expression.slice_start().map(|_| expression.literal_bounds()) {
-            None => Some(0),
-            Some(bounds) => bounds
-                .filter(|bounds| bounds.start == 0 || bounds.end - bounds.start == length.into())
-                .map(|bounds| bounds.start),
-        };
+        let is_exact = |at: &Range<i128>| at.start == 0 || at.end - at.start == length.into();
+        let sliced_at = expression.literal_bounds().filter(is_exact).map(|bounds| bounds.start);
+        let first_index = if expression.slice_start().is_some() { sliced_at } else { Some(0) };
         Ok(Table { first_index, expression: expression.text.clone(), length, rows: rows.collect() })
     }
 
     /// Returns whether an expression stands for many values in the selected frame.
     pub(crate) fn is_array(&self, expression: &Expression) -> bool {
-        let is_array = |at: Viewpoint| match at.focus {
-            Focus::Host(_) => Ok(self.evaluate(at, expression)?.reading.length().is_some()),
-            Focus::Gpu(_) => self.in_frame(at, |frame| {
-                Ok(matches!(frame.value(expression)?.ty.kind, Kind::Array { .. }))
-            }),
+        let length = |at: Viewpoint| match at.focus {
+            Focus::Host(_) => Ok(self.evaluate(at, expression)?.reading.length()),
+            Focus::Gpu(_) => {
+                self.in_frame(at, |frame| Ok(array_length(&frame.value(expression)?.ty)))
+            }
         };
-        expression.is_slice() || self.viewpoint().and_then(is_array).unwrap_or(false)
+        expression.is_slice() || matches!(self.viewpoint().and_then(length), Ok(Some(_)))
     }
 
     /// Visits every number in an array, with its index, reading them one by one so that each has a

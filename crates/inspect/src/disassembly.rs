@@ -2,8 +2,7 @@
 //! On the CPU it is PTX.
 
 use crate::{Inspector, Viewpoint};
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
 use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place};
@@ -14,11 +13,7 @@ use warpdbg_system::{files, tools};
 use warpdbg_target::Code;
 
 /// The text of each instruction, by its offset.
-type Listing = Arc<BTreeMap<u32, String>>;
-
-/// The listings made so far, by machine code, since nvdisasm takes half a second to start.
-#[derive(Default)]
-pub(crate) struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
+pub(crate) type Listing = Arc<BTreeMap<u32, String>>;
 
 impl Inspector<'_> {
     /// Returns the text of every instruction of a function. SASS needs nvdisasm.
@@ -28,7 +23,7 @@ impl Inspector<'_> {
             return Ok(Arc::new((0..).step_by(INSTRUCTION_BYTES as usize).zip(texts).collect()));
         }
         let bytes = code.function.code.bytes();
-        if let Some(known) = self.caches.listings.0.borrow().get(&bytes) {
+        if let Some(known) = self.caches.listings.borrow().get(&bytes) {
             return Ok(known.clone());
         }
         let nvdisasm =
@@ -46,7 +41,7 @@ impl Inspector<'_> {
         }
         let printed = String::from_utf8_lossy(&output.stdout);
         let listing: Listing = Arc::new(printed.lines().filter_map(parse_line).collect());
-        self.caches.listings.0.borrow_mut().insert(bytes, listing.clone());
+        self.caches.listings.borrow_mut().insert(bytes, listing.clone());
         Ok(listing)
     }
 

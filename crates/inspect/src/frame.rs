@@ -23,13 +23,9 @@ pub struct Frame<'a> {
 
 /// Returns the function and the line of a source frame.
 pub fn site_of(frame: &SourceFrame) -> Site {
-    Site {
-        function: frame.function.to_string(),
-        file: frame.line.as_ref().map(|at| at.file.name()),
-        line: frame.line.as_ref().map(|at| at.line),
-        barrier_line: None,
-        source: frame.line.as_ref().map(|at| at.file.clone()),
-    }
+    let (source, line) = frame.line.as_ref().map(|at| (at.file.clone(), at.line)).unzip();
+    let file = source.as_ref().map(|source| source.name());
+    Site { function: frame.function.to_string(), file, line, barrier_line: None, source }
 }
 
 impl<'a> Frame<'a> {
@@ -47,13 +43,9 @@ impl<'a> Frame<'a> {
             }
         };
         let levels = (0..chain.len()).rev();
-        levels.map(move |inline_depth| Self {
-            thread,
-            depth,
-            call,
-            chain: chain.clone(),
-            inline_depth,
-        })
+        let frame =
+            move |inline_depth| Self { thread, depth, call, chain: chain.clone(), inline_depth };
+        levels.map(frame)
     }
 
     pub fn source(&self) -> &SourceFrame {

@@ -100,13 +100,9 @@ impl Inspector<'_> {
         let grids: HashSet<Grid> = resident.iter().map(|(grid, _)| *grid).collect();
         let launched =
             grids.iter().fold(0_u64, |all, grid| all.saturating_add(grid.blocks.volume()));
-        Ok(Threads {
-            condition: condition.map(|condition| condition.text.clone()),
-            count: lanes.len() as u64,
-            unevaluated,
-            doubtful,
-            blocks_not_resident: launched.saturating_sub(resident.len() as u64),
-            groups: fold(machine, &lanes),
-        })
+        let condition = condition.map(|condition| condition.text.clone());
+        let blocks_not_resident = launched.saturating_sub(resident.len() as u64);
+        let (count, groups) = (lanes.len() as u64, fold(machine, &lanes));
+        Ok(Threads { condition, count, unevaluated, doubtful, blocks_not_resident, groups })
     }
 }

@@ -43,11 +43,8 @@ impl Inspector<'_> {
             // A caller's address is that of the instruction after its call.
             let address = frame.pc.0.checked_sub((scope.frame > 0).into())?;
             let (file, symbol, offset) = host.symbol_at(address)?;
-            locals_at(
-                (*files::map(&file).or_log("host declarations are not known")?).as_ref(),
-                &symbol,
-                offset,
-            )
+            let bytes = files::map(&file).or_log("host declarations are not known")?;
+            locals_at((*bytes).as_ref(), &symbol, offset)
         });
         Ok(locals.unwrap_or_default())
     }

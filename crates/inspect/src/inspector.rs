@@ -1,7 +1,9 @@
 //! A view of one target, as it stands now or stood at an earlier stop.
 
 use crate::ArgumentNames;
-use crate::disassembly::Listings;
+use crate::disassembly::Listing;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use warpdbg_report::{Error, Result, WrongState};
 use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process, Target};
@@ -9,14 +11,15 @@ use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process
 /// What is costly to read or work out, and is kept from one [`Inspector`] to the next.
 pub struct Caches {
     pub argument_names: ArgumentNames,
-    pub(crate) listings: Listings,
+    /// The disassembly of each function's code, since nvdisasm takes half a second to start.
+    pub(crate) listings: RefCell<HashMap<Vec<u8>, Listing>>,
 }
 
 impl Caches {
     pub fn new(context: &Context) -> Self {
         let executable = context.options.executable.clone();
         let argument_names = ArgumentNames::new(context.sources.clone(), executable);
-        Self { argument_names, listings: Listings::default() }
+        Self { argument_names, listings: RefCell::default() }
     }
 }
 
@@ -40,7 +43,7 @@ impl<'a> Inspector<'a> {
         self.history.shown().is_some()
     }
 
-    /// Returns the state that is being looked at: an earlier stop if one is shown, or else the present.
+    /// Returns the state that is shown: that of an earlier stop, or else the present.
     pub fn machine(&self) -> Result<&'a dyn Machine> {
         match self.history.shown() {
             Some(snapshot) => Ok(snapshot),

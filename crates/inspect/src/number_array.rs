@@ -6,22 +6,6 @@ use std::sync::Arc;
 use warpdbg_report::Scalar;
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
-/// The types that NumPy has too, without their byte order.
-const DTYPES: [(&str, &str); 12] = [
-    ("f2", "__half"),
-    ("f4", "float"),
-    ("f8", "double"),
-    ("b1", "bool"),
-    ("i1", "int8_t"),
-    ("i2", "int16_t"),
-    ("i4", "int32_t"),
-    ("i8", "int64_t"),
-    ("u1", "uint8_t"),
-    ("u2", "uint16_t"),
-    ("u4", "uint32_t"),
-    ("u8", "uint64_t"),
-];
-
 /// An array of numbers of one type, kept as little-endian bytes.
 #[derive(Debug)]
 pub struct NumberArray {
@@ -49,7 +33,16 @@ impl NumberArray {
     /// Makes an array from a `.npy` file's data. Returns `None` for a dtype that is no number.
     pub(crate) fn from_numpy(dtype: &str, bytes: &[u8]) -> Option<Self> {
         let (order, code) = dtype.trim_matches('\'').split_at_checked(1)?;
-        let ty = Type::builtin(DTYPES.iter().find(|(known, _)| *known == code)?.1)?;
+        let ty = match code.split_at_checked(1)? {
+            ("f", "2") => Type::builtin("__half")?,
+            ("f", "4") => Type::float(),
+            ("f", "8") => Type::double(),
+            ("b", "1") => Type::bool(),
+            (kind @ ("i" | "u"), size @ ("1" | "2" | "4" | "8")) => {
+                Type::integer(size.parse().ok()?, kind == "i")
+            }
+            _ => return None,
+        };
         let mut bytes = bytes.to_vec();
         if order == ">" {
             bytes.chunks_mut(ty.size as usize).for_each(<[u8]>::reverse);

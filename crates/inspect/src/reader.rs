@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use warpdbg_cuda::{Place, Register, Space};
 use warpdbg_dwarf::{Assignment, DeadReason, Doubt, VariableLocation};
 use warpdbg_report::{Contents, How, Last, NoValue, Reading, Scalar, State, StoredIn, Variable};
-use warpdbg_source::types::{Kind, Member};
+use warpdbg_source::types::{Kind, Member, Type};
 
 /// The name of the type that stands in for one whose layout is not known.
 pub(crate) const RAW_BYTE: &str = "byte";
@@ -135,12 +135,10 @@ impl ValueReader<'_> {
     fn stored(&self, value: &Value) -> Contents {
         let (frame, in_memory) = (self.frame, self.frame.memory_address(value));
         let stack_pointer = || frame.thread.register(frame.depth, Register::STACK_POINTER).ok();
+        let on_stack = |address: u64| address.checked_sub(stack_pointer()?.into());
         let location = match (&value.storage, in_memory) {
             (Storage::Ptx(held, _), _) => held.names.clone().map(StoredIn::PtxRegisters),
-            (_, Some((Space::Local, address)))
-                if let Some(offset) =
-                    stack_pointer().and_then(|top| address.checked_sub(top.into())) =>
-            {
+            (_, Some((Space::Local, address))) if let Some(offset) = on_stack(address) => {
                 Some(StoredIn::Stack(offset))
             }
             // The interpreter keeps a kernel's arguments at an address that would only puzzle.
@@ -162,10 +160,7 @@ impl ValueReader<'_> {
             return self.frame.why_unset(value).into();
         }
         let children = self.children(expression, value);
-        let length = match value.ty.kind {
-            Kind::Array { count, .. } => Some(count.unwrap_or(0)),
-            _ => None,
-        };
+        let length = array_length(&value.ty);
         let readings = || children.iter().map(|child| &child.reading);
         let all_are = |state| readings().all(|child| child.state() == state);
         let is_complete = length.is_none_or(|length| length == children.len() as u64);
@@ -180,14 +175,8 @@ impl ValueReader<'_> {
         doubt.maybe_unassigned |= readings().any(Reading::maybe_unassigned);
         let is_spilled = readings().any(|child| child.state() == State::Spilled);
         let (is_recomputed, stored) = (self.frame.is_recomputed(), self.stored(value));
-        Reading::Available(Contents {
-            doubt,
-            is_spilled,
-            is_recomputed,
-            length,
-            children,
-            ..stored
-        })
+        let contents = Contents { doubt, is_spilled, is_recomputed, length, children, ..stored };
+        Reading::Available(contents)
     }
 
     fn children(&self, expression: &str, value: &Value) -> Vec<Variable> {
@@ -275,10 +264,8 @@ fn symbolic(value: &Value, number: &Scalar) -> Option<String> {
     match &value.ty.kind {
         Kind::Enum { values, .. } => {
             let mask = u64::MAX >> (64 - 8 * value.ty.size.clamp(1, 8));
-            values
-                .iter()
-                .find(|(_, known)| (*known ^ integer as i64) as u64 & mask == 0)
-                .map(|(name, _)| name.clone())
+            let matches = |(_, known): &&(_, i64)| (known ^ integer as i64) as u64 & mask == 0;
+            Some(values.iter().find(matches)?.0.clone())
         }
         Kind::Integer { .. } if value.ty.name == RAW_BYTE => Some(format!("{integer:#04x}")),
         Kind::Integer { .. } if matches!(&*value.ty.name, "char" | "const char") => {
@@ -295,4 +282,9 @@ pub(crate) fn in_registers(places: Vec<Place>) -> Contents {
     let is_spilled = places.iter().any(|place| place.is_slot());
     let location = Some(StoredIn::Registers(places.into()));
     Contents { is_spilled, location, ..Contents::default() }
+}
+
+/// Returns the length of an array type. One of unknown length has no elements.
+pub(crate) fn array_length(ty: &Type) -> Option<u64> {
+    if let Kind::Array { count, .. } = ty.kind { Some(count.unwrap_or(0)) } else { None }
 }

@@ -33,10 +33,9 @@ fn bytes_of(Bits { value, unset }: Bits<u64>, size: u64) -> impl Iterator<Item =
 }
 
 fn assignment(unset: &[u8], bits: Range<u64>) -> Assignment {
-    let of_bit = |bit: u64| match unset.get(bit as usize / 8).map(|byte| byte >> (bit % 8) & 1) {
-        Some(0) => Assignment::Always,
-        _ => Assignment::Never,
-    };
+    let is_set =
+        |bit: u64| unset.get(bit as usize / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 0);
+    let of_bit = |bit| if is_set(bit) { Assignment::Always } else { Assignment::Never };
     match unset.iter().all(|byte| *byte == 0) {
         true => Assignment::Always,
         false => bits.map(of_bit).reduce(Assignment::join).unwrap_or(Assignment::Always),

@@ -75,10 +75,8 @@ impl<'a> Thread<'a> {
     }
 
     pub fn state(&self) -> Result<&ThreadState, NoValue> {
-        let state = self
-            .unwound
-            .state
-            .get_or_init(|| self.machine.state(self.lane.thread).map_err(no_value));
+        let read = || self.machine.state(self.lane.thread).map_err(no_value);
+        let state = self.unwound.state.get_or_init(read);
         state.as_deref().map_err(|why| *why)
     }
 
@@ -151,12 +149,10 @@ impl<'a> Thread<'a> {
 
     /// Reads a register as the call at this depth had it.
     pub fn register(&self, depth: usize, register: Register) -> Result<u32, NoValue> {
-        match depth.checked_sub(1) {
-            Some(callee) if register == Register::STACK_POINTER => {
-                Ok(self.frame_address(callee)? as u32)
-            }
-            _ => self.word(self.locate_register(depth, register)?),
+        if depth > 0 && register == Register::STACK_POINTER {
+            return Ok(self.frame_address(depth - 1)? as u32);
         }
+        self.word(self.locate_register(depth, register)?)
     }
 
     /// Follows a caller's register inwards through the calls that have moved or saved it.
@@ -242,12 +238,11 @@ impl<'a> Thread<'a> {
             all.reverse();
             all
         };
-        match self.call(depth).and_then(|call| call.code.as_ref()) {
-            Some(code) if !code.function.is_kernel => {
-                &self.unwound.received.get_or_init(follow)[depth]
-            }
-            _ => UnassignedArguments::NONE,
+        let code = self.call(depth).and_then(|call| call.code.as_ref());
+        if code.is_none_or(|code| code.function.is_kernel) {
+            return UnassignedArguments::NONE;
         }
+        &self.unwound.received.get_or_init(follow)[depth]
     }
 
     /// Returns whether these bits of local memory, counted from `address`, have been assigned. Bits

@@ -93,11 +93,9 @@ impl<'a> Inspector<'a> {
     /// Returns the level of the innermost frame in the user's own code. A host library's lines count
     /// only with their source.
     pub fn users_level(&self, focus: Focus) -> Result<usize> {
-        let is_wanted = |frame: &report::Frame| {
-            is_users(&frame.site)
-                && (focus.gpu().is_some() || self.source_of(&frame.site).is_some())
-        };
-        Ok(self.backtrace(focus)?.iter().position(is_wanted).unwrap_or(0))
+        let has_source = |site: &Site| focus.gpu().is_some() || self.source_of(site).is_some();
+        let frames = self.backtrace(focus)?;
+        Ok(frames.iter().position(|f| is_users(&f.site) && has_source(&f.site)).unwrap_or(0))
     }
 
     /// Returns the line on which the selected frame stands.

@@ -58,11 +58,7 @@ impl Frame<'_> {
                 distances.extend(offsets_of(class).iter().map(|end| end.wrapping_sub(start)));
             }
         }
-        match Vec::from_iter(distances)[..] {
-            [distance] => {
-                Ok(Value { doubt: pointer.doubt, ..object.part(class.clone(), distance) })
-            }
-            _ => Err(NoValue::UnknownClass),
-        }
+        let [distance] = Vec::from_iter(distances)[..] else { return Err(NoValue::UnknownClass) };
+        Ok(Value { doubt: pointer.doubt, ..object.part(class.clone(), distance) })
     }
 }

@@ -27,11 +27,9 @@ impl Inspector<'_> {
                     sentences
                         .push(format!("{root} is assigned on {}.", lines(&assigned_on, false)));
                 }
-                sentences.push(match readable_on.as_slice() {
-                    [] => "It cannot be read at the start of any line; `stepi` may reach it."
-                        .to_owned(),
-                    readable => format!("It can be read on {}.", lines(readable, true)),
-                });
+                let never = "It cannot be read at the start of any line; `stepi` may reach it.";
+                let readable = format!("It can be read on {}.", lines(&readable_on, true));
+                sentences.push(if readable_on.is_empty() { never.to_owned() } else { readable });
             }
             Ok(Why { variable, explanation: sentences.join("\n"), assigned_on, readable_on })
         })

@@ -100,10 +100,8 @@ impl HeatMap {
         marks: Vec<bool>,
     ) -> Self {
         let (count, row_length) = (buffer.count() as u64, buffer.row_length());
-        let columns = columns
-            .or(row_length)
-            .unwrap_or(count.isqrt().next_power_of_two().max(TEXT_CELLS[1]))
-            .clamp(1, count);
+        let square = count.isqrt().next_power_of_two().max(TEXT_CELLS[1]);
+        let columns = columns.or(row_length).unwrap_or(square).clamp(1, count);
         let (expression, rows) = (expression.to_owned(), count.div_ceil(columns));
         Self { expression, rows, columns, buffer, marks: marks.into() }
     }

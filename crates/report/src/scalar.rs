@@ -67,11 +67,8 @@ fn write_float<F: fmt::Display + fmt::LowerExp + Into<f64> + Copy>(
 ) -> fmt::Result {
     let size = value.into().abs();
     // Above its last exact integer, padding with zeros would look like digits.
-    if size != 0.0 && !(1e-5..=2_f64.powi(digits as i32)).contains(&size) {
-        write!(f, "{value:e}")
-    } else {
-        write!(f, "{value}")
-    }
+    let is_plain = size == 0.0 || (1e-5..=2_f64.powi(digits as i32)).contains(&size);
+    if is_plain { write!(f, "{value}") } else { write!(f, "{value:e}") }
 }
 
 impl fmt::Display for Scalar {

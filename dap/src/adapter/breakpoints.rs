@@ -270,13 +270,9 @@ impl Adapter {
         };
         let line =
             found.and_then(|info| info.line).filter(|_| matches!(entry.list, List::File(..)));
-        json!({
-            "id": entry.id,
-            "verified": reason.is_none(),
-            "line": line.map(|line| self.client_info.line_to_client(line)),
-            "reason": reason,
-            "message": message,
-        })
+        let line = line.map(|line| self.client_info.line_to_client(line));
+        let (id, verified) = (entry.id, reason.is_none());
+        json!({"id": id, "verified": verified, "line": line, "reason": reason, "message": message})
     }
 
     /// Tells the client of breakpoints that have been bound, moved or deleted since it last heard.

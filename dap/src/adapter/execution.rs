@@ -169,11 +169,9 @@ impl Adapter {
         let text = Report::Explain(Box::new(found)).worded(for_editors);
         // Clients show `stackTrace` below the description, so it has the rest of the answer.
         let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
-        Ok(json!({
-            "exceptionId": cause,
-            "description": summary,
-            "breakMode": "always",
-            "details": {"message": summary, "stackTrace": rest},
-        }))
+        let details = json!({"message": summary, "stackTrace": rest});
+        Ok(
+            json!({"exceptionId": cause, "description": summary, "breakMode": "always", "details": details}),
+        )
     }
 }

@@ -109,9 +109,7 @@ impl Adapter {
 
     /// Returns the frame that the client names, or else the selected one.
     pub(super) fn viewpoint(&self, frame_id: Option<i64>) -> Result<Viewpoint> {
-        match frame_id {
-            Some(id) => self.frames.get(id).copied(),
-            None => Ok(self.inspect()?.viewpoint()?),
-        }
+        let Some(id) = frame_id else { return Ok(self.inspect()?.viewpoint()?) };
+        self.frames.get(id).copied()
     }
 }

@@ -19,18 +19,12 @@ pub struct ChangeFocus {
 }
 
 pub fn thread_id(focus: Focus) -> i64 {
-    match focus {
-        Focus::Gpu(_) => GPU_THREAD,
-        Focus::Host(number) => number.into(),
-    }
+    if let Focus::Host(number) = focus { number.into() } else { GPU_THREAD }
 }
 
 impl Adapter {
     pub(super) fn thread(&self, id: i64) -> Result<Focus> {
-        let focus = match id {
-            GPU_THREAD => self.gpu,
-            _ => u32::try_from(id).ok().map(Focus::Host),
-        };
+        let focus = if id == GPU_THREAD { self.gpu } else { id.try_into().ok().map(Focus::Host) };
         focus.ok_or(Error::Stale { what: "thread", id })
     }
 

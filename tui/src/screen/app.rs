@@ -140,7 +140,9 @@ impl App {
         self.tree.rows.get(self.selected_row)
     }
 
+    /// Reacts to a key or to the worker, and then asks for whatever the screen has come to need.
     pub fn receive(&mut self, message: Message) {
+        let before = self.subscription.clone();
         match message {
             Message::Key(key) => self.press(key),
             Message::Paste(text) => self.paste(&text),
@@ -163,7 +165,7 @@ impl App {
             Message::Details(details) => self.details = *details,
             Message::Closed => self.closing = true,
         }
-        self.update_subscription();
+        self.update_subscription(before);
     }
 
     fn take_view(&mut self, view: View) {
@@ -190,19 +192,14 @@ impl App {
             same.or(rows().position(|row| row.reading().value().is_some())).unwrap_or(0);
     }
 
-    fn update_subscription(&mut self) {
+    fn update_subscription(&mut self, before: Subscription) {
         let selected = self.row().filter(|row| row.reading().children().is_empty());
-        let selected = selected.and_then(|row| row.handle.path().cloned());
-        let (extra, grid) = (self.tree.needs.clone(), matches!(self.mode, Mode::Picker { .. }));
-        let subscription = Subscription { extra, selected, grid, ..self.subscription.clone() };
-        if subscription != self.subscription {
-            self.subscribe(subscription);
+        self.subscription.selected = selected.and_then(|row| row.handle.path().cloned());
+        self.subscription.extra.clone_from(&self.tree.needs);
+        self.subscription.grid = matches!(self.mode, Mode::Picker { .. });
+        if self.subscription != before {
+            self.requests.push(Request::Subscribe(self.subscription.clone()));
         }
-    }
-
-    pub fn subscribe(&mut self, subscription: Subscription) {
-        self.subscription = subscription.clone();
-        self.requests.push(Request::Subscribe(subscription));
     }
 
     fn take_report(&mut self, report: Report) {

@@ -1,8 +1,7 @@
 //! Colours CUDA C++.
 
 use super::theme::{DIM, Theme};
-use ratatui::style::{Color, Style};
-use ratatui::text::Span;
+use ratatui::prelude::*;
 use warpdbg_source::scanner::{LexemeKind, scan};
 
 /// Returns the coloured spans of each line. A comment or a string can go on over several lines.

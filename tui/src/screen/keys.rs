@@ -1,7 +1,6 @@
 //! What each key does.
 
 use super::app::{App, LogStyle, Mode, Pane};
-use super::view::Subscription;
 use crossterm::event::KeyCode::Char;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use warpdbg_debugger::cuda::{Grid, WARP_SIZE};
@@ -108,7 +107,7 @@ impl App {
             }
             (Mode::Page { .. } | Mode::Array { .. }, None) => {
                 self.mode = Mode::Panes;
-                self.subscribe(Subscription { array: None, ..self.subscription.clone() });
+                self.subscription.array = None;
                 if key.code == Char(':') {
                     self.press_in_panes(key.code);
                 }
@@ -176,10 +175,7 @@ impl App {
             }
             (Char('b'), _) => self.toggle_breakpoint(),
             (Char('u'), _) => self.at_cursor("until"),
-            (Char('d'), _) => self.subscribe(Subscription {
-                sass: !self.subscription.sass,
-                ..self.subscription.clone()
-            }),
+            (Char('d'), _) => self.subscription.sass ^= true,
             (Char('f'), _) if let Some(id) = self.view.thread => {
                 let (block, thread) = (id.block_rank(), id.rank.into());
                 self.mode = Mode::Picker { block, thread, on_threads: false };
@@ -197,7 +193,7 @@ impl App {
                 let is_pointer = self.row().is_some_and(|row| row.handle.is_pointer());
                 let array = if is_pointer { value.as_array(POINTER_ELEMENTS) } else { value };
                 (self.mode, self.details.array) = (Mode::Array { scroll: 0 }, None);
-                self.subscribe(Subscription { array: Some(array), ..self.subscription.clone() });
+                self.subscription.array = Some(array);
             }
             (KeyCode::Enter | Char(' ') | KeyCode::Right | KeyCode::Left, _) => {
                 let Some(row) = self.row().map(|row| row.key.clone()) else { return };
@@ -214,7 +210,7 @@ impl App {
     /// Pastes text into the command line. Nothing runs before Enter.
     pub fn paste(&mut self, text: &str) {
         if !matches!(self.mode, Mode::Command | Mode::ProgramInput) {
-            self.subscribe(Subscription { array: None, ..self.subscription.clone() });
+            self.subscription.array = None;
             self.start_typing(Mode::Command, "");
         }
         self.input.before += text.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n');

@@ -77,12 +77,10 @@ impl Tree {
     }
 
     fn add_children(&mut self, view: &View, handle: &ValueHandle, key: &RowKey) {
-        let children = match handle.is_pointer() {
-            true => {
-                handle.pointer_children(|_, path: &_| self.read(view, path)).unwrap_or_default()
-            }
-            false => handle.listed_children(),
-        };
+        let mut children = handle.listed_children();
+        if handle.is_pointer() {
+            children = handle.pointer_children(|_, to: &_| self.read(view, to)).unwrap_or_default();
+        }
         for child in &children {
             self.add(view, child, key);
         }

@@ -153,12 +153,12 @@ fn moved(pointer: &Operand, count: &Operand, direction: i128) -> Operand {
 fn logical(decisive: bool, left: Operand, right: Operand) -> Operand {
     let settles =
         |side: &&Operand| side.number.as_ref().is_ok_and(|number| number.is_true() == decisive);
-    match [&left, &right].into_iter().filter(settles).min_by_key(|side| !side.doubt.is_none()) {
-        Some(side) => {
-            Operand { doubt: side.doubt, ..Operand::known(Type::bool(), Scalar::Bool(decisive)) }
-        }
-        None => combined(Type::bool(), &left, &right, |_, _| Some(Scalar::Bool(!decisive))),
-    }
+    let Some(side) =
+        [&left, &right].into_iter().filter(settles).min_by_key(|side| !side.doubt.is_none())
+    else {
+        return combined(Type::bool(), &left, &right, |_, _| Some(Scalar::Bool(!decisive)));
+    };
+    Operand { doubt: side.doubt, ..Operand::known(Type::bool(), Scalar::Bool(decisive)) }
 }
 
 pub(super) fn choose(ty: &Arc<Type>, condition: Operand, yes: Operand, no: Operand) -> Operand {

@@ -27,10 +27,9 @@ fn bases_like(derived: &Arc<Type>, base: &Type) -> Vec<Subobject> {
 
 /// Returns whether `base` may lie in `derived` at a place that the debug information does not give.
 fn may_be_undescribed_base(derived: &Arc<Type>, base: &Type) -> bool {
-    derived.subobjects().iter().any(|part| {
-        matches!(part.ty.kind, Kind::Unsupported)
-            || (base.members().is_empty() && part.offset() != 0)
-    })
+    let is_unplaced = |part: &Subobject| base.members().is_empty() && part.offset() != 0;
+    let parts = derived.subobjects();
+    parts.iter().any(|part| matches!(part.ty.kind, Kind::Unsupported) || is_unplaced(part))
 }
 
 /// Finds how a cast moves a pointer. Between types that are not related, it keeps its address.

@@ -172,14 +172,11 @@ fn as_number(mut value: Bound) -> ExprResult<Number> {
     if value.ty.is_aggregate() || matches!(value.ty.kind, Kind::Void) {
         return Err(ExpressionError::NotNumber(value.ty.name.clone()));
     }
-    let bits = match &value.term {
-        Term::Member(_, path) => path.last().and_then(|member| member.bits),
-        _ => None,
-    };
+    let member = if let Term::Member(_, path) = &value.term { path.last() } else { None };
     // A bit field that an int can hold takes part in arithmetic as one.
-    let promoted = match (&value.ty.kind, bits) {
-        (Kind::Integer { signed }, Some(bits)) if bits.width <= 32 => {
-            Some(Type::integer(4, *signed || bits.width < 32))
+    let promoted = match (&value.ty.kind, member.and_then(|member| member.bits).map(|b| b.width)) {
+        (Kind::Integer { signed }, Some(width @ ..=32)) => {
+            Some(Type::integer(4, *signed || width < 32))
         }
         _ => None,
     };
@@ -216,10 +213,7 @@ fn element_type(base: &Type) -> ExprResult<Arc<Type>> {
         Kind::Pointer(to) | Kind::Reference(to) => to.target(),
         _ => return Err(ExpressionError::NotIndexable(base.name.clone())),
     };
-    match element.kind {
-        Kind::Void => Err(ExpressionError::VoidPointer),
-        _ => Ok(element),
-    }
+    if matches!(element.kind, Kind::Void) { Err(ExpressionError::VoidPointer) } else { Ok(element) }
 }
 
 pub(super) fn whole_number(node: &Node) -> Option<i128> {

@@ -81,20 +81,13 @@ impl Bound {
 
     /// Makes the term of something declared with this type. A reference stands for its target.
     pub fn declared(ty: &Arc<Type>, term: Term) -> Self {
-        match &ty.kind {
-            Kind::Reference(to) => Self { ty: to.target(), term },
-            _ => Self { ty: ty.clone(), term },
-        }
+        Self { ty: if let Kind::Reference(to) = &ty.kind { to.target() } else { ty.clone() }, term }
     }
 
     /// Dereferences a pointer, and leaves any other term as it is.
     pub fn followed(self) -> Self {
-        match &self.ty.kind {
-            Kind::Pointer(to) | Kind::Reference(to) => {
-                Self { ty: to.target(), term: Term::Deref(self.into()) }
-            }
-            _ => self,
-        }
+        let (Kind::Pointer(to) | Kind::Reference(to)) = &self.ty.kind else { return self };
+        Self { ty: to.target(), term: Term::Deref(self.into()) }
     }
 
     pub fn address(self) -> Self {

@@ -86,10 +86,8 @@ impl Frame<'_> {
 
     pub(super) fn operand(&self, number: &Number) -> ExprResult<Operand> {
         let value = self.evaluate(&number.value)?;
-        let loaded = match value.ty.kind {
-            Kind::Unsupported => Err(NoValue::Unsupported),
-            _ => self.load(&value),
-        };
+        let is_decoded = !matches!(value.ty.kind, Kind::Unsupported);
+        let loaded = if is_decoded { self.load(&value) } else { Err(NoValue::Unsupported) };
         let doubt = loaded.as_ref().map(|loaded| loaded.doubt).unwrap_or_default();
         let decoded = |bytes: &[u8]| number::decode(&value.ty, bytes).ok_or(NoValue::Unsupported);
         let result = loaded.and_then(|loaded| decoded(&loaded.bytes));
@@ -126,11 +124,10 @@ impl Frame<'_> {
     }
 
     fn first_element(&self, base: &Value) -> Value {
+        let unsupported = || Value::missing(Type::void(), NoValue::Unsupported);
         match &base.ty.kind {
             Kind::Array { element, .. } => base.element(element, 0),
-            _ => self
-                .follow(base)
-                .unwrap_or_else(|| Value::missing(Type::void(), NoValue::Unsupported)),
+            _ => self.follow(base).unwrap_or_else(unsupported),
         }
     }
 

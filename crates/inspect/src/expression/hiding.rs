@@ -78,20 +78,16 @@ impl Binder<'_> {
                 && matches!(other.kind, DeclarationKind::Variable | DeclarationKind::Enumerator)
         });
         let mut hiding = declarations.all.iter().filter(hides);
-        match hiding.find(|other| other.kind != DeclarationKind::Using || has_rival) {
-            Some(other) => hidden_by(name, other, &full_name),
-            None => Ok(()),
-        }
+        let rival = hiding.find(|other| other.kind != DeclarationKind::Using || has_rival);
+        rival.map_or(Ok(()), |rival| hidden_by(name, rival, &full_name))
     }
 
     /// Checks that no undescribed local hides a member that was named without `this->`.
     pub(super) fn require_no_local(&self, name: &str) -> ExprResult<()> {
         let declarations = self.declarations_of(name);
         let mut all = declarations.iter().flat_map(|declarations| &declarations.all);
-        match all.find(|other| self.is_visible_local(other)) {
-            Some(other) => hidden_by(name, other, &format!("this->{name}")),
-            None => Ok(()),
-        }
+        let local = all.find(|other| self.is_visible_local(other));
+        local.map_or(Ok(()), |local| hidden_by(name, local, &format!("this->{name}")))
     }
 
     fn is_visible_local(&self, declaration: &NameDeclaration) -> bool {

@@ -34,10 +34,8 @@ impl Expression {
                 Node::Name(name) => names.push(name.as_str()),
                 Node::Unary("sizeof", _) => {}
                 Node::Unary("&", place) if matches!(**place, Node::Name(_)) => {}
-                Node::Unary(_, inner)
-                | Node::Member(inner, _)
-                | Node::Cast(_, inner)
-                | Node::BitCast(_, inner) => pending.push(inner),
+                Node::Unary(_, inner) | Node::Member(inner, _) => pending.push(inner),
+                Node::Cast(_, inner) | Node::BitCast(_, inner) => pending.push(inner),
                 Node::Binary(_, left, right) | Node::Index(left, right) => {
                     pending.extend([&**left, right])
                 }
@@ -80,11 +78,8 @@ impl Expression {
 
     fn slice_part(&self, index: usize) -> Option<Self> {
         let Node::Slice(parts) = &self.root else { return None };
-        Some(Self {
-            text: write(&parts[index], &Ok).ok()?,
-            format: None,
-            root: parts[index].clone(),
-        })
+        let root = parts[index].clone();
+        Some(Self { text: write(&root, &Ok).ok()?, format: None, root })
     }
 }
 

@@ -136,12 +136,8 @@ fn qualified_base<'a>(all: &'a [Subobject], qualifiers: &str) -> ExprResult<Opti
             found.retain(is_within);
         }
     }
-    match found[..] {
-        [_, _, ..] => {
-            Err(ambiguous(qualifiers, found.iter().map(|part| base_name(all, &part.path))))
-        }
-        _ => Ok(found.pop()),
-    }
+    let meanings = found.iter().map(|part| base_name(all, &part.path));
+    if found.len() > 1 { Err(ambiguous(qualifiers, meanings)) } else { Ok(found.pop()) }
 }
 
 fn no_member(ty: &Type, name: &str) -> ExpressionError {

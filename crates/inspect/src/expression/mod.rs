@@ -171,10 +171,8 @@ impl Frame<'_> {
 
     /// Returns whether a global's unqualified name means that global in this frame.
     pub(super) fn sees_global(&self, global: &Arc<warpdbg_dwarf::Variable>) -> bool {
-        matches!(
-            Binder::new(self).lookup(&global.name),
-            Ok(Bound { term: Term::Global(found), .. }) if Arc::ptr_eq(&found, global)
-        )
+        let term = Binder::new(self).lookup(&global.name).map(|bound| bound.term);
+        matches!(term, Ok(Term::Global(found)) if Arc::ptr_eq(&found, global))
     }
 
     fn read_bound(&self, expression: &Expression, bound: &Bound) -> Result<Variable> {

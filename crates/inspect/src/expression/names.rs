@@ -55,10 +55,8 @@ impl Binder<'_> {
         let known = frame.source().variables.iter().chain(frame.globals());
         let known = known.map(|variable| variable.name.as_str());
         let known = known.chain(["threadIdx", "blockIdx", "blockDim", "gridDim"]);
-        Err(ExpressionError::NoSuchVariable {
-            name: name.to_owned(),
-            suggestion: closest(name, known),
-        })
+        let suggestion = closest(name, known);
+        Err(ExpressionError::NoSuchVariable { name: name.to_owned(), suggestion })
     }
 
     fn local(&self, name: &str) -> Option<Bound> {

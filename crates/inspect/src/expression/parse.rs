@@ -129,10 +129,8 @@ impl<'a> Parser<'a> {
                 None => Node::Unary("sizeof", Box::new(self.unary()?)),
             });
         }
-        match self.type_in_parentheses() {
-            Some(name) => Ok(Node::Cast(name, Box::new(self.unary()?))),
-            None => self.postfix(),
-        }
+        let Some(name) = self.type_in_parentheses() else { return self.postfix() };
+        Ok(Node::Cast(name, Box::new(self.unary()?)))
     }
 
     /// Takes `(unsigned int)` or `(Link *)`, and `(Link)` only where an operand follows.
@@ -143,10 +141,8 @@ impl<'a> Parser<'a> {
         ahead.symbol(&[")"])?;
         // `half` and `size_t` may as well be variables.
         let is_keyword = Type::builtin(&name.base).is_some() && name.base != "half";
-        let operand_follows = matches!(
-            ahead.tokens.first(),
-            Some(Token::Word(_) | Token::Number(..) | Token::Symbol("("))
-        );
+        let operand_follows =
+            matches!(ahead.tokens, [Token::Word(_) | Token::Number(..) | Token::Symbol("("), ..]);
         (name.stars > 0 || is_keyword || operand_follows).then(|| {
             *self = ahead;
             name

@@ -17,6 +17,9 @@ const SYMBOLS: [&str; 31] = [
     "^", "~", "!", "<", ">", "?", ":", "(", ")", "[", "]", ".", ",", "@",
 ];
 
+const ESCAPE_LETTERS: &str = "abefnrtv\\'\"?";
+const ESCAPED_BYTES: &[u8] = b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\"?";
+
 pub(super) fn tokens(mut rest: &str) -> Result<Vec<Token>> {
     let (mut tokens, refuse) = (Vec::new(), |problem: &str| Err(Error::syntax(problem.to_owned())));
     loop {
@@ -57,12 +60,9 @@ pub fn unquoted(literal: &str, quote: char) -> Option<Vec<u8>> {
             escape.strip_prefix('x').map_or((escape, 8, 3), |hex| (hex, 16, 2));
         let length = digits.chars().take(most).take_while(|c| c.is_digit(radix)).count();
         let code;
+        let named = || Some(ESCAPED_BYTES[ESCAPE_LETTERS.find(escape.chars().next()?)?]);
         (code, rest) = match length {
-            0 => (
-                b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\"?"
-                    ["abefnrtv\\'\"?".find(escape.chars().next()?)?],
-                &escape[1..],
-            ),
+            0 => (named()?, &escape[1..]),
             _ => (u8::from_str_radix(&digits[..length], radix).ok()?, &digits[length..]),
         };
         bytes.extend(plain.bytes().chain([code]));

@@ -28,8 +28,6 @@ pub(super) fn write(out: &mut String, chart: &Ranges) -> fmt::Result {
         }
         writeln!(out, "{text}")?;
     }
-    writeln!(
-        out,
-        "      ● live  ◐ spilled  ◌ maybe unassigned  ◍ maybe stale  · not assigned yet  ○ dead  ? unknown"
-    )
+    let doubts = "◌ maybe unassigned  ◍ maybe stale";
+    writeln!(out, "      ● live  ◐ spilled  {doubts}  · not assigned yet  ○ dead  ? unknown")
 }

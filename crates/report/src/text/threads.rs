@@ -68,19 +68,13 @@ pub(super) fn groups(out: &mut String, groups: &[Group]) -> fmt::Result {
     }
     let rest = &groups[groups.len().min(SHOWN_GROUPS)..];
     let count: u64 = rest.iter().map(|group| group.count).sum();
-    if rest.is_empty() {
-        Ok(())
-    } else {
-        writeln!(out, "{count:>8}  on {} other lines", rest.len())
-    }
+    let lines = rest.len();
+    if lines == 0 { Ok(()) } else { writeln!(out, "{count:>8}  on {lines} other lines") }
 }
 
 impl Display for ThreadRange {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let short = |index: Dim3| match index.0 {
-            [x, 0, 0] => x.to_string(),
-            _ => index.to_string(),
-        };
+        let short = |at: Dim3| if let [x, 0, 0] = at.0 { x.to_string() } else { at.to_string() };
         let range = |noun: &str, [first, last]: [Dim3; 2]| match first == last {
             true => format!("{noun} {}", short(first)),
             false => format!("{noun}s {}-{}", short(first), short(last)),

@@ -3,9 +3,7 @@
 use super::plain;
 use crate::screen::app::{App, Mode};
 use crate::screen::theme::{BOLD, DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use ratatui::widgets::Paragraph;
 use warpdbg_debugger::report::{Place, StopReason, abridged};
 
@@ -23,11 +21,8 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
         Some(Place { gpu: Some(gpu), .. }) => {
             let (grid, block) = (gpu.grid_dim.as_size(), gpu.block_dim.as_size());
             let launch = format!("{}<<<{grid},{block}>>>", plain(&abridged(&gpu.kernel)));
-            vec![
-                launch,
-                gpu.coordinates.to_string(),
-                format!("warp {} lane {}", gpu.warp, gpu.lane),
-            ]
+            let lane = format!("warp {} lane {}", gpu.warp, gpu.lane);
+            vec![launch, gpu.coordinates.to_string(), lane]
         }
         Some(Place { host_thread: Some(thread), .. }) => vec![format!("host thread {thread}")],
         _ => vec!["warpdbg".to_owned()],

@@ -3,10 +3,7 @@
 use super::{plain, rows, titled, window, wrapped};
 use crate::screen::app::{App, LogStyle, Pane};
 use crate::screen::theme::{BOLD, DIM};
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::abridged;
 
 pub fn stack(frame: &mut Frame<'_>, area: Rect, app: &App) {

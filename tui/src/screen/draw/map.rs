@@ -4,9 +4,7 @@ use super::{overlay, plain, rows};
 use crate::screen::app::App;
 use crate::screen::map::MapView;
 use crate::screen::theme::{BOLD, DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::{Patch, Scalar};
 
 const LABEL_WIDTH: usize = 9;
@@ -40,10 +38,8 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
     let title = format!("{mark}{}: {} × {}", view.map.expression, view.map.rows, view.map.columns);
     let area = overlay(frame, area, app, &title, "N NaN  I infinite  X differs");
     let cell = |patch: &Patch| {
-        let (glyph, style) = match patch.is_marked() {
-            true => (patch.glyph(), app.theme.alarm().patch(REVERSED)),
-            false => (patch.glyph(), app.theme.heat(patch.level)),
-        };
+        let (glyph, alarm) = (patch.glyph(), app.theme.alarm().patch(REVERSED));
+        let style = if patch.is_marked() { alarm } else { app.theme.heat(patch.level) };
         match view.is_selected(patch) {
             true => Span::styled(if patch.is_marked() { glyph } else { '█' }.to_string(), BOLD),
             false if patch.mean.is_none() && !patch.is_marked() => Span::raw(" "),

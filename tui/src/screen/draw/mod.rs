@@ -11,12 +11,9 @@ mod warp;
 
 use super::app::{App, Mode, Pane};
 use super::theme::{BOLD, DIM};
-use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Percentage};
-use ratatui::layout::{Layout, Rect};
-use ratatui::style::Modifier;
+use ratatui::prelude::*;
 use ratatui::symbols::border;
-use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Clear, Paragraph, Wrap};
 use warpdbg_debugger::report::printable;
 

@@ -3,9 +3,7 @@
 use super::{notice, overlay, rows, wrapped};
 use crate::screen::app::{App, Mode};
 use crate::screen::theme::{DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::{Reading, State, Table, finite_range};
 
 const INDEX_WIDTH: usize = 8;

@@ -3,10 +3,7 @@
 use super::{rows, titled, window};
 use crate::screen::app::{App, Mode};
 use crate::screen::theme::{DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use ratatui::widgets::Clear;
 use std::collections::HashMap;
 use warpdbg_debugger::cuda::{Dim3, WARP_SIZE};

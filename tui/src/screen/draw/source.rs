@@ -4,10 +4,7 @@ use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
 use crate::screen::highlight::highlight;
 use crate::screen::theme::{BOLD, DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::plural;
 
 /// How far above the window we look for the start of a comment.

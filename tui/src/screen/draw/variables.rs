@@ -4,10 +4,7 @@ use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
 use crate::screen::theme::{BOLD, DIM, FORMER, REVERSED};
 use crate::screen::tree::Row;
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::Reading;
 
 const MAX_NAME_WIDTH: usize = 22;

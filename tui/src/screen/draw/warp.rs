@@ -3,10 +3,7 @@
 use super::{rows, titled};
 use crate::screen::app::App;
 use crate::screen::theme::{DIM, REVERSED};
-use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Color;
-use ratatui::text::{Line, Span};
+use ratatui::prelude::*;
 use warpdbg_debugger::report::{LaneValue, Scalar, State, sparkline};
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
