@@ -178,7 +178,7 @@ impl Output {
     fn write_now(&self, bytes: &[u8]) {
         let mut reports = locked(&self.reports);
         if self.needs_header.swap(false, Ordering::SeqCst) {
-            self.check(reports.write_all(&csv::line(&csv::HEADER)));
+            self.check(reports.write_all(csv::HEADER.as_bytes()));
         }
         self.check(reports.write_all(bytes).and_then(|()| reports.flush()));
     }

@@ -1,7 +1,7 @@
 //! The base protocol: a `Content-Length` header, a blank line, and that much JSON.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
 use serde_json::Value;
 use std::io::{self, BufRead, Read, Write};
 
@@ -28,6 +28,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// Parses one argument. It may be left out if `T` is an `Option`.
+    pub fn argument<T: DeserializeOwned>(&self, name: &'static str) -> serde_json::Result<T> {
+        let Some(value) = self.arguments.get(name) else {
+            return T::deserialize(Value::Null).or(Err(Error::missing_field(name)));
+        };
+        T::deserialize(value)
+    }
+
+    /// Parses all of the arguments.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         match &self.arguments {
             Value::Null => T::deserialize(&Value::Object(Default::default())),

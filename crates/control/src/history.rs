@@ -53,7 +53,7 @@ impl Controller {
     pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
         let (id, end) = (self.inspect().gpu_focus()?, self.inferior.history.index());
         let (choice, mut changes, mut mistake) =
-            (self.inspect().frame_choice()?, Vec::<Change>::new(), None);
+            (self.inspect().frame_choice(self.inspect().viewpoint()?)?, Vec::<Change>::new(), None);
         let mut stop = 0;
         let mut look = |machine: &dyn Machine| {
             stop += 1;

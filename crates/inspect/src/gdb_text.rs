@@ -24,7 +24,7 @@ fn read(printed: &str, bounds: &[u64], expression: &str, depth: u32) -> Reading 
         return NoValue::Unreadable.into();
     }
     let Some(inside) = within_braces(printed).filter(|_| depth < MAX_NESTING) else {
-        // A member comes without its type. Plain text with only NULs after it is taken for a string.
+        // A member comes without its type. Plain text followed only by NULs is taken for a string.
         let text = up_to_nul(printed);
         let rest = printed.get(text.len() - 1..).unwrap_or_default();
         let is_plain = text.len() > 2 && !text.contains('\\');

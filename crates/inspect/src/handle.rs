@@ -184,7 +184,7 @@ impl ValueHandle {
     /// Reads the value in each lane of its own warp, wherever the focus is, if a path names it.
     pub fn lanes(&self, inspector: &Inspector<'_>) -> Option<Result<Lanes>> {
         let (at, path) = self.origin.as_ref()?;
-        Some(inspector.lanes_at(*at, &path.expression().ok()?))
+        Some(inspector.lanes(*at, &path.expression().ok()?))
     }
 }
 

@@ -10,14 +10,10 @@ use warpdbg_target::Focus;
 const OUTLIER_FENCE: f64 = 3.0;
 
 impl Inspector<'_> {
-    /// Reads an expression in each lane of the warp in focus, at that lane's own PC.
-    pub fn lanes(&self, expression: &Expression) -> Result<Lanes> {
-        self.lanes_at(self.viewpoint()?, expression)
-    }
-
-    pub(crate) fn lanes_at(&self, at: Viewpoint, expression: &Expression) -> Result<Lanes> {
+    /// Reads an expression in each lane of a viewpoint's warp, at that lane's own PC.
+    pub fn lanes(&self, at: Viewpoint, expression: &Expression) -> Result<Lanes> {
         let Focus::Gpu(focus) = at.focus else { return Err(WrongState::NoGpuThread.into()) };
-        let (machine, choice) = (self.machine()?, self.frame_choice_at(at)?);
+        let (machine, choice) = (self.machine()?, self.frame_choice(at)?);
         let (present, focus_pc) = (machine.lanes(focus)?, self.thread(focus)?.lane.pc);
         machine.prefetch(&present.iter().map(|lane| lane.thread).collect::<Vec<_>>());
         let (mut lanes, mut errors) = (Vec::new(), ThreadErrors::default());

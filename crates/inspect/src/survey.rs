@@ -67,11 +67,8 @@ impl ThreadErrors {
 }
 
 impl Inspector<'_> {
-    pub fn frame_choice(&self) -> Result<FrameChoice> {
-        self.frame_choice_at(self.viewpoint()?)
-    }
-
-    pub(crate) fn frame_choice_at(&self, at: Viewpoint) -> Result<FrameChoice> {
+    /// Returns what picks, in any thread, the frame that corresponds to this one.
+    pub fn frame_choice(&self, at: Viewpoint) -> Result<FrameChoice> {
         self.in_frame(at, |frame| {
             let function = frame.source().function.to_string();
             let inner = frame.thread.frames().take(at.frame);
@@ -96,7 +93,7 @@ impl Inspector<'_> {
         expression: &Expression,
         mut visit: impl FnMut(&Lane, MaybeNumber),
     ) -> Result<()> {
-        let (machine, choice) = (self.machine()?, self.frame_choice()?);
+        let (machine, choice) = (self.machine()?, self.frame_choice(self.viewpoint()?)?);
         let lanes = every_lane(machine, &machine.warps(None)?)?;
         let bindings = Bindings::new(expression);
         let sample = |thread: &Thread<'_>| choice.evaluate(thread, |frame| bindings.number(frame));

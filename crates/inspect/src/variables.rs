@@ -90,7 +90,7 @@ impl<'a> Inspector<'a> {
         self.context.sources.line_text(site.source.as_ref()?, site.line?)
     }
 
-    /// Returns the level of the innermost frame in the user's own code. A host library's lines count
+    /// Returns the level of the innermost frame in the user's code. A host library's lines count
     /// only with their source.
     pub fn users_level(&self, focus: Focus) -> Result<usize> {
         let has_source = |site: &Site| focus.gpu().is_some() || self.source_of(site).is_some();

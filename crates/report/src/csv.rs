@@ -1,28 +1,13 @@
 //! Values as CSV: one row for each number.
 
-use crate::{Reading, Report, Site, Variable};
+use crate::{Locals, Reading, Report, Site, Variable};
 use csv::StringRecord;
 use std::borrow::Cow;
 use warpdbg_cuda::Coordinates;
 
-pub const HEADER: [&str; 16] = [
-    "kind",
-    "hit",
-    "file",
-    "line",
-    "block_x",
-    "block_y",
-    "block_z",
-    "thread_x",
-    "thread_y",
-    "thread_z",
-    "name",
-    "type",
-    "state",
-    "value",
-    "maybe_unassigned",
-    "reason",
-];
+/// The first line of CSV output, with its line end.
+pub const HEADER: &str = "kind,hit,file,line,block_x,block_y,block_z,thread_x,thread_y,thread_z,\
+    name,type,state,value,maybe_unassigned,reason\n";
 
 /// The columns that say where a row's value was read.
 #[derive(Default)]
@@ -33,23 +18,71 @@ struct Origin<'a> {
     coordinates: Option<Coordinates>,
 }
 
-/// Builds all rows in one reused record, since a trace can have millions.
-struct Table<'a, F> {
-    row: &'a mut StringRecord,
-    take: F,
+/// The rows of several reports, as lines of CSV.
+pub struct Lines {
+    writer: csv::Writer<Vec<u8>>,
+    /// The row that is being built. It is reused, since a trace can have millions.
+    row: StringRecord,
 }
 
-impl<F: FnMut(&StringRecord)> Table<'_, F> {
+impl Default for Lines {
+    fn default() -> Self {
+        Self { writer: csv::Writer::from_writer(Vec::new()), row: StringRecord::new() }
+    }
+}
+
+impl Lines {
+    /// Appends a report's rows. Returns false for a report that holds no values.
+    pub fn add(&mut self, report: &Report) -> bool {
+        match report {
+            Report::Trace(trace) => {
+                let (site, coordinates) = (Some(&trace.site), trace.coordinates);
+                let origin = Origin { kind: "trace", hit: Some(trace.hit), site, coordinates };
+                self.variables(&origin, &trace.variables);
+            }
+            Report::Locals(Locals { place, variables, .. }) => {
+                let coordinates = place.gpu.as_ref().map(|gpu| gpu.coordinates);
+                let origin =
+                    Origin { kind: "locals", hit: None, site: Some(&place.site), coordinates };
+                self.variables(&origin, variables);
+            }
+            Report::Print(printed) | Report::Expect { printed, .. } => {
+                let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
+                let (site, coordinates) = (Some(&printed.site), printed.coordinates);
+                let origin = Origin { kind, hit: None, site, coordinates };
+                self.variables(&origin, std::slice::from_ref(&printed.variable));
+            }
+            Report::Array(array) => {
+                let origin = Origin { kind: "array", ..Origin::default() };
+                array.cells().for_each(|(name, cell)| self.write_row(&origin, &name, "", cell));
+            }
+            Report::Lanes(lanes) => {
+                for lane in &lanes.lanes {
+                    let coordinates = Some(Coordinates { block: lanes.block, thread: lane.thread });
+                    let site = Site { line: lane.line, ..Site::default() };
+                    let origin =
+                        Origin { kind: "lanes", hit: None, site: Some(&site), coordinates };
+                    self.write_row(&origin, &lanes.expression, "", &lane.reading);
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.writer.into_inner().unwrap_or_default()
+    }
     fn variables(&mut self, origin: &Origin<'_>, variables: &[Variable]) {
         for Variable { expression, type_name, reading, .. } in variables {
             match reading.children() {
-                [] => self.add(origin, expression, type_name, reading),
+                [] => self.write_row(origin, expression, type_name, reading),
                 children => self.variables(origin, children),
             }
         }
     }
 
-    fn add(&mut self, origin: &Origin<'_>, name: &str, type_name: &str, reading: &Reading) {
+    fn write_row(&mut self, origin: &Origin<'_>, name: &str, type_name: &str, reading: &Reading) {
         self.row.clear();
         self.row.push_field(origin.kind);
         self.number(origin.hit);
@@ -64,7 +97,8 @@ impl<F: FnMut(&StringRecord)> Table<'_, F> {
         self.row.push_field(if reading.maybe_unassigned() { "true" } else { "false" });
         let reason = if reading.maybe_stale() { Some("maybe-stale") } else { reading.reason() };
         self.row.push_field(reason.unwrap_or_default());
-        (self.take)(self.row);
+        // Writing to a vector cannot fail.
+        self.writer.write_byte_record(self.row.as_byte_record()).ok();
     }
 
     fn text(&mut self, text: &str) {
@@ -84,87 +118,6 @@ fn defuse(cell: &str) -> Cow<'_, str> {
     let risky = cell.trim_start().starts_with(['=', '+', '-', '@'])
         && !cell.parse().is_ok_and(f64::is_finite);
     if risky { format!("'{cell}").into() } else { cell }
-}
-
-fn each_row(
-    report: &Report,
-    row: &mut StringRecord,
-    take: impl FnMut(&StringRecord),
-) -> Option<()> {
-    let mut table = Table { row, take };
-    match report {
-        Report::Trace(trace) => {
-            let (site, coordinates) = (Some(&trace.site), trace.coordinates);
-            let origin = Origin { kind: "trace", hit: Some(trace.hit), site, coordinates };
-            table.variables(&origin, &trace.variables);
-        }
-        Report::Locals(locals) => {
-            let coordinates = locals.place.gpu.as_ref().map(|gpu| gpu.coordinates);
-            let origin =
-                Origin { kind: "locals", hit: None, site: Some(&locals.place.site), coordinates };
-            table.variables(&origin, &locals.variables);
-        }
-        Report::Print(printed) | Report::Expect { printed, .. } => {
-            let kind = if matches!(report, Report::Print(_)) { "print" } else { "expect" };
-            let (site, coordinates) = (Some(&printed.site), printed.coordinates);
-            let origin = Origin { kind, hit: None, site, coordinates };
-            table.variables(&origin, std::slice::from_ref(&printed.variable));
-        }
-        Report::Array(array) => {
-            let origin = Origin { kind: "array", ..Origin::default() };
-            array.cells().for_each(|(name, cell)| table.add(&origin, &name, "", cell));
-        }
-        Report::Lanes(lanes) => {
-            for lane in &lanes.lanes {
-                let coordinates = Some(Coordinates { block: lanes.block, thread: lane.thread });
-                let site = Site { line: lane.line, ..Site::default() };
-                let origin = Origin { kind: "lanes", hit: None, site: Some(&site), coordinates };
-                table.add(&origin, &lanes.expression, "", &lane.reading);
-            }
-        }
-        _ => return None,
-    }
-    Some(())
-}
-
-/// Returns the CSV rows of a report, or `None` for a report that holds no values.
-pub fn rows(report: &Report) -> Option<Vec<Vec<String>>> {
-    let mut rows = Vec::new();
-    let take = |row: &StringRecord| rows.push(row.iter().map(str::to_owned).collect());
-    each_row(report, &mut StringRecord::new(), take).map(|()| rows)
-}
-
-/// The rows of several reports, as lines of CSV.
-pub struct Lines {
-    writer: csv::Writer<Vec<u8>>,
-    row: StringRecord,
-}
-
-impl Default for Lines {
-    fn default() -> Self {
-        Self { writer: csv::Writer::from_writer(Vec::new()), row: StringRecord::new() }
-    }
-}
-
-impl Lines {
-    /// Appends a report's rows. Returns false for a report that holds no values.
-    pub fn add(&mut self, report: &Report) -> bool {
-        // Writing to a vector cannot fail.
-        let take = |row: &StringRecord| drop(self.writer.write_byte_record(row.as_byte_record()));
-        each_row(report, &mut self.row, take).is_some()
-    }
-
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.writer.into_inner().unwrap_or_default()
-    }
-}
-
-/// Returns one line of CSV, with its line end.
-pub fn line(cells: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    // Writing to a vector cannot fail.
-    writer.write_record(cells).ok();
-    writer.into_inner().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -316,6 +316,8 @@ mod tests {
         let variable = Variable::new("row", "int", reading);
         let report = Report::Print(Printed { coordinates: None, site: Site::default(), variable });
         assert_eq!(report.text(), "◆ recomputed row  77  %r5");
-        assert_eq!(csv::rows(&report).unwrap()[0][10..14], ["row", "int", "recomputed", "77"]);
+        let mut lines = csv::Lines::default();
+        assert!(lines.add(&report));
+        assert_eq!(lines.into_bytes(), b"print,,,,,,,,,,row,int,recomputed,77,false,\n");
     }
 }

@@ -42,7 +42,7 @@ struct Entry {
 
 /// A list of breakpoints. Each request replaces one whole list.
 #[derive(Clone, PartialEq)]
-enum List {
+pub enum List {
     /// A source file, with its reference if it comes out of a recording. An editor also sends the
     /// breakpoints that were set in that file in an earlier session, and they are another list.
     File(String, Option<i64>),
@@ -74,17 +74,12 @@ pub struct SetBreakpoints {
     breakpoints: Vec<BreakpointSpec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct Source {
     path: Option<String>,
     name: Option<String>,
     #[serde(rename = "sourceReference")]
     reference: Option<i64>,
-}
-
-#[derive(Deserialize)]
-pub struct SetFilters {
-    filters: Vec<String>,
 }
 
 impl Breakpoints {
@@ -106,24 +101,16 @@ impl Breakpoints {
 
 impl Adapter {
     pub(super) fn set_source_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
-        let Source { path, name, reference } = set.source;
+        let Source { path, name, reference } = set.source.clone();
         // For a file out of a recording, a client makes up a path of its own.
         let file = path.filter(|_| reference.unwrap_or(0) == 0).or(name);
         let file = file.filter(|file| !file.is_empty()).ok_or(Error::NoLine)?;
-        self.replace(List::File(file, reference.filter(|&id| id > 0)), set.breakpoints)
-    }
-
-    pub(super) fn set_function_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
-        self.replace(List::Functions, set.breakpoints)
-    }
-
-    pub(super) fn set_instruction_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
-        self.replace(List::Instructions, set.breakpoints)
+        self.replace(List::File(file, reference.filter(|&id| id > 0)), set)
     }
 
     pub(super) fn set_data_breakpoints(&mut self, set: SetBreakpoints) -> Result<Value> {
         let was_in_rerun = self.session()?.control.is_in_rerun();
-        let answer = self.replace(List::Data, set.breakpoints)?;
+        let answer = self.replace(List::Data, set)?;
         let has_moved = self.session()?.control.is_in_rerun() != was_in_rerun;
         if !has_moved {
             return Ok(answer);
@@ -149,8 +136,8 @@ impl Adapter {
         Ok(session.diagnose().add_watchpoint(at, &place, kind)?.number)
     }
 
-    pub(super) fn set_exception_breakpoints(&mut self, set: SetFilters) -> Result<Value> {
-        self.breakpoints.catch_api_errors = set.filters.iter().any(|name| name == API_FILTER);
+    pub(super) fn set_exception_breakpoints(&mut self, filters: Vec<String>) -> Result<Value> {
+        self.breakpoints.catch_api_errors = filters.iter().any(|name| name == API_FILTER);
         self.catch_api_errors().map(|()| Value::Null)
     }
 
@@ -183,12 +170,12 @@ impl Adapter {
     }
 
     /// Replaces one list of breakpoints. One that has not changed stays, and keeps its hit count.
-    fn replace(&mut self, list: List, specs: Vec<BreakpointSpec>) -> Result<Value> {
+    pub(super) fn replace(&mut self, list: List, set: SetBreakpoints) -> Result<Value> {
         self.session()?;
         let mut old: Vec<_> =
             self.breakpoints.entries.extract_if(.., |entry| entry.list == list).collect();
         let mut answers = Vec::new();
-        for spec in specs {
+        for spec in set.breakpoints {
             let kept = old.iter().position(|entry| entry.spec == spec && entry.number.is_ok());
             let mut entry = kept.map(|index| old.swap_remove(index)).unwrap_or_else(|| {
                 self.breakpoints.last_id += 1;

@@ -26,13 +26,6 @@ pub struct Completions {
     column: usize,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RunCommand {
-    line: String,
-    frame_id: Option<i64>,
-}
-
 fn no_value() -> Value {
     json!({"result": "", "variablesReference": 0})
 }
@@ -79,8 +72,8 @@ impl Adapter {
     }
 
     /// Runs a menu's line, which is a command whatever the variables are called.
-    pub(super) fn command(&mut self, args: RunCommand) -> Result<Value> {
-        self.run_in_frame(&Command::parse(&args.line)?, args.frame_id)
+    pub(super) fn command(&mut self, line: String, frame_id: Option<i64>) -> Result<Value> {
+        self.run_in_frame(&Command::parse(&line)?, frame_id)
     }
 
     /// Forgets the frame that the console has chosen, once the client has chosen another.

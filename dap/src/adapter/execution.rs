@@ -21,10 +21,6 @@ pub struct Step {
 }
 
 impl Adapter {
-    pub(super) fn resume(&mut self) -> Result<Value> {
-        self.run_command("continue", json!({"allThreadsContinued": true}))
-    }
-
     pub(super) fn step(&mut self, step: Step, line: &str, instruction: &str) -> Result<Value> {
         let focus = self.thread(step.thread_id)?;
         let session = self.session_mut()?;

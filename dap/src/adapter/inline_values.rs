@@ -1,7 +1,6 @@
 //! Says on which line an editor should show each local variable.
 
 use super::Adapter;
-use super::stack::InFrame;
 use crate::error::Result;
 use serde_json::{Value, json};
 use warpdbg_debugger::inspect::Scope;
@@ -10,8 +9,8 @@ use warpdbg_source::scanner::{LexemeKind, scan};
 
 impl Adapter {
     /// Puts each local on the line that last named it or, if it is not assigned yet, on the next.
-    pub(super) fn inline_values(&self, frame: InFrame) -> Result<Value> {
-        let (inspector, at) = (self.inspect()?, *self.frames.get(frame.frame_id)?);
+    pub(super) fn inline_values(&self, frame_id: i64) -> Result<Value> {
+        let (inspector, at) = (self.inspect()?, *self.frames.get(frame_id)?);
         let site = inspector.place(at)?.site;
         let source = inspector.source_of(&site).filter(|source| !source.changed);
         let Some((source, current)) = source.zip(site.barrier_line.or(site.line)) else {

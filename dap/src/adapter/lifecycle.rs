@@ -46,17 +46,6 @@ impl ClientInfo {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Restart {
-    arguments: Option<Configuration>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Disconnect {
-    terminate_debuggee: Option<bool>,
-}
-
 impl Adapter {
     pub(super) fn initialize(&mut self, client_info: ClientInfo) -> Result<Value> {
         if let Some(format) = client_info.path_format.clone().filter(|format| format != "path") {
@@ -190,11 +179,11 @@ impl Adapter {
     }
 
     /// Opens the target afresh, since the program and its attributes may both have changed.
-    pub(super) fn restart(&mut self, restart: Restart) -> Result<Value> {
+    pub(super) fn restart(&mut self, changed: Option<Configuration>) -> Result<Value> {
         self.session()?;
-        let mut configuration = restart.arguments.unwrap_or_else(|| self.configuration.clone());
+        let mut configuration = changed.unwrap_or_else(|| self.configuration.clone());
         configuration.attaches = self.configuration.attaches;
-        // A process takes one debugger at a time. Any other session stays until the new one is open.
+        // A process takes one debugger at a time. Other sessions stay until the new one is open.
         self.session.take_if(|_| configuration.attaches);
         if let Err(error) = self.open(configuration) {
             // VS Code stops listening to a server that fails this request, but keeps it on screen.
@@ -222,8 +211,8 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    pub(super) fn disconnect(&mut self, disconnect: Disconnect) -> Result<Value> {
-        self.close(disconnect.terminate_debuggee);
+    pub(super) fn disconnect(&mut self, kill: Option<bool>) -> Result<Value> {
+        self.close(kill);
         (self.session, self.terminal, self.phase) = (None, None, Phase::Disconnected);
         Ok(Value::Null)
     }

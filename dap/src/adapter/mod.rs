@@ -19,8 +19,9 @@ use crate::inbox::{Inbox, Next};
 use crate::relay::Relay;
 use crate::terminal::Terminal;
 use crate::wire::Request;
+use breakpoints::List;
 use references::References;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Duration;
 use warpdbg_debugger::command::LineReader;
@@ -141,18 +142,20 @@ impl Adapter {
             "launch" => self.launch(request.parse()?, false),
             "attach" => self.launch(request.parse()?, true),
             "configurationDone" => self.configuration_done(),
-            "restart" => self.restart(request.parse()?),
+            "restart" => self.restart(request.argument("arguments")?),
             "terminate" => self.terminate(),
-            "disconnect" => self.disconnect(request.parse()?),
+            "disconnect" => self.disconnect(request.argument("terminateDebuggee")?),
 
             "setBreakpoints" => self.set_source_breakpoints(request.parse()?),
-            "setFunctionBreakpoints" => self.set_function_breakpoints(request.parse()?),
-            "setInstructionBreakpoints" => self.set_instruction_breakpoints(request.parse()?),
+            "setFunctionBreakpoints" => self.replace(List::Functions, request.parse()?),
+            "setInstructionBreakpoints" => self.replace(List::Instructions, request.parse()?),
             "dataBreakpointInfo" => self.data_breakpoint_info(request.parse()?),
             "setDataBreakpoints" => self.set_data_breakpoints(request.parse()?),
-            "setExceptionBreakpoints" => self.set_exception_breakpoints(request.parse()?),
+            "setExceptionBreakpoints" => {
+                self.set_exception_breakpoints(request.argument("filters")?)
+            }
 
-            "continue" => self.resume(),
+            "continue" => self.run_command("continue", json!({"allThreadsContinued": true})),
             "reverseContinue" => self.run_command("reverse-continue", Value::Null),
             "next" => self.step(request.parse()?, "next", "stepi"),
             "stepIn" => self.step(request.parse()?, "step", "stepi"),
@@ -162,16 +165,18 @@ impl Adapter {
             "exceptionInfo" => self.exception_info(),
 
             "threads" => self.threads(),
-            "warpdbg/focus" => self.focus(request.parse()?),
+            "warpdbg/focus" => self.focus(request.argument("to")?),
             "stackTrace" => self.stack_trace(request.parse()?),
-            "source" => self.source_text(request.parse()?),
+            "source" => self.source_text(request.argument("sourceReference")?),
 
-            "scopes" => self.scopes(request.parse()?),
+            "scopes" => self.scopes(request.argument("frameId")?),
             "variables" => self.variables(request.parse()?),
             "setVariable" => self.set_variable(request.parse()?),
-            "warpdbg/inlineValues" => self.inline_values(request.parse()?),
+            "warpdbg/inlineValues" => self.inline_values(request.argument("frameId")?),
             "evaluate" => self.evaluate(request.parse()?),
-            "warpdbg/command" => self.command(request.parse()?),
+            "warpdbg/command" => {
+                self.command(request.argument("line")?, request.argument("frameId")?)
+            }
             "completions" => self.completions(request.parse()?),
             "readMemory" => self.read_memory(request.parse()?),
             "disassemble" => self.disassemble(request.parse()?),

@@ -20,18 +20,6 @@ pub struct StackTrace {
     levels: Option<usize>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct InFrame {
-    pub frame_id: i64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SourceText {
-    source_reference: i64,
-}
-
 /// Returns the first source reference. It differs from server to server, so that an editor's
 /// breakpoints from earlier sessions are told apart. The protocol allows 31 bits.
 fn first_reference() -> i64 {
@@ -96,8 +84,8 @@ impl Adapter {
         json!({"name": name, "sourceReference": first_reference() + index as i64, "origin": origin})
     }
 
-    pub(super) fn source_text(&self, args: SourceText) -> Result<Value> {
-        let (session, id) = (self.session()?, args.source_reference);
+    pub(super) fn source_text(&self, id: i64) -> Result<Value> {
+        let session = self.session()?;
         let index = usize::try_from(id.saturating_sub(first_reference())).ok();
         let site = index.and_then(|index| self.embedded.get(index));
         let site = site.ok_or(Error::Stale { what: "source", id })?;

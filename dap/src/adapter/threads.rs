@@ -3,7 +3,6 @@
 
 use super::Adapter;
 use crate::error::{Error, Result};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use warpdbg_debugger::command::focus_request;
 use warpdbg_debugger::inspect::OrLog;
@@ -11,12 +10,6 @@ use warpdbg_debugger::{Debuggee, Focus};
 
 /// The id of the one GPU thread. Host threads keep gdb's numbers, which count up from 1.
 const GPU_THREAD: i64 = 1_000_000_000;
-
-#[derive(Deserialize)]
-pub struct ChangeFocus {
-    /// The argument of the `focus` command. Without it, the focus is only reported.
-    to: Option<String>,
-}
 
 pub fn thread_id(focus: Focus) -> i64 {
     if let Focus::Host(number) = focus { number.into() } else { GPU_THREAD }
@@ -42,8 +35,9 @@ impl Adapter {
         Ok(json!({"threads": threads}))
     }
 
-    pub(super) fn focus(&mut self, change: ChangeFocus) -> Result<Value> {
-        let Some(to) = change.to else { return self.describe_focus() };
+    /// Moves the focus as the `focus` command would, or only reports it if `to` is missing.
+    pub(super) fn focus(&mut self, to: Option<String>) -> Result<Value> {
+        let Some(to) = to else { return self.describe_focus() };
         self.session_mut()?.control.focus_gpu(focus_request(&to)?)?;
         self.client.end_stop();
         self.inbox.respond(self.describe_focus());

@@ -1,7 +1,6 @@
 //! Scopes, and the tree of variables below them.
 
 use super::Adapter;
-use super::stack::InFrame;
 use crate::error::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -48,9 +47,9 @@ pub struct DataPlace {
 }
 
 impl Adapter {
-    pub(super) fn scopes(&mut self, frame: InFrame) -> Result<Value> {
-        let at = *self.frames.get(frame.frame_id)?;
-        self.follow_client(Some(frame.frame_id));
+    pub(super) fn scopes(&mut self, frame_id: i64) -> Result<Value> {
+        let at = *self.frames.get(frame_id)?;
+        self.follow_client(Some(frame_id));
         let mut scopes = vec![("Locals", Some("locals"), Node::Scope(Scope::Locals, at))];
         if let Focus::Gpu(_) = at.focus {
             scopes.extend([

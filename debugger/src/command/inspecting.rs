@@ -117,7 +117,9 @@ pub(crate) fn why(text: &str) -> Result<Action> {
 }
 
 pub(crate) fn lanes(text: &str) -> Result<Action> {
-    evaluating(text, |session, expression| session.inspect().lanes(expression).map(Report::Lanes))
+    evaluating(text, |session, expression| {
+        session.inspect().lanes(session.inspect().viewpoint()?, expression).map(Report::Lanes)
+    })
 }
 
 pub(crate) fn stats(text: &str) -> Result<Action> {

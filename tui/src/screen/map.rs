@@ -14,7 +14,7 @@ pub struct MapView {
     /// The row and the column of the buffer that the cursor is on.
     cursor: [u64; 2],
     /// The patches as last drawn. `drawn` has their window, and the room that there was.
-    patches: Vec<Vec<Patch>>,
+    pub patches: Vec<Vec<Patch>>,
     drawn: Option<(Window, [u64; 2])>,
 }
 
@@ -36,10 +36,6 @@ impl MapView {
         if is_new && self.selected().is_some_and(|patch| !patch.is_marked()) {
             self.next_mark();
         }
-    }
-
-    pub fn patches(&self) -> &[Vec<Patch>] {
-        &self.patches
     }
 
     pub fn is_selected(&self, patch: &Patch) -> bool {

@@ -30,7 +30,7 @@ const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// Restores the terminal when it is dropped. After a panic, ratatui's hook has done so already.
 ///
-/// ratatui's own drop never runs. If the terminal has been closed, it would print to that and panic.
+/// ratatui's own drop never runs. It would panic on printing to a terminal that has been closed.
 struct Terminal(ManuallyDrop<ratatui::DefaultTerminal>);
 
 impl Drop for Terminal {

@@ -16,6 +16,7 @@ pub struct RowKey {
     pub names: Vec<String>,
 }
 
+/// One row of the variables pane.
 #[derive(Debug, Clone)]
 pub struct Row {
     pub key: RowKey,

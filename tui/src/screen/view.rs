@@ -116,7 +116,7 @@ impl Details {
         let inspector = session.inspect();
         let table =
             |path: &ValuePath| inspector.table(inspector.viewpoint()?, &path.expression()?, None);
-        let lanes = |path: &ValuePath| inspector.lanes(&path.expression()?);
+        let lanes = |path: &ValuePath| inspector.lanes(inspector.viewpoint()?, &path.expression()?);
         let sass = || inspector.disassemble(inspector.viewpoint()?, SASS_REACH);
         let warps = subscription.grid.then(|| inspector.warps().or_log("the grid is shown empty"));
         Self {

@@ -17,6 +17,7 @@ pub(super) struct Bound {
     pub term: Term,
 }
 
+/// One node of a resolved expression.
 pub(super) enum Term {
     /// A value that is the same in every thread: a constant, or the place of a kernel's argument.
     Fixed(Value),

@@ -101,7 +101,7 @@ impl Lowering<'_> {
             }
             VariableLocation::Held { pieces } => (Base::Pieces(pieces.clone()), 0),
             VariableLocation::Constant(bits) => (Base::Constant(*bits), 0),
-            // A kernel has only the shared variables that it uses, and one outside it may be another's.
+            // A kernel has only the shared variables that it uses, so a global may be another's.
             VariableLocation::InMemory(Address::Static(space, address))
                 if self.frame.declares(variable) =>
             {

@@ -53,5 +53,5 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &mut App) {
         Line::from_iter([label].into_iter().chain(patches.iter().map(cell)))
     };
     let status = view.selected().map(|patch| Line::styled(plain(&describe(view, patch)), BOLD));
-    rows(frame, area, status.into_iter().chain(view.patches().iter().map(row)).collect());
+    rows(frame, area, status.into_iter().chain(view.patches.iter().map(row)).collect());
 }
