@@ -6,7 +6,7 @@ use crate::investigator::Investigator;
 use itertools::Itertools;
 use tracing::debug;
 use warpdbg_cuda::{Dim3, Space, ThreadId};
-use warpdbg_inspect::{Thread, fold, pointer_arguments, sites_at};
+use warpdbg_inspect::{Thread, group_by_line, pointer_arguments, sites_at};
 use warpdbg_report::{
     Cause, Diagnosis, Group, Note, RerunVerdict, Result, Site, Uncounted, plural,
 };
@@ -60,7 +60,7 @@ impl Investigator<'_> {
         if let Some(code) = &code {
             blame.suspects.iter_mut().for_each(|lane| lane.pc = code.function.pc(code.offset));
         }
-        let suspects = fold(machine, &blame.suspects).into_iter();
+        let suspects = group_by_line(machine, &blame.suspects).into_iter();
         report.groups = suspects.map(|group| Group { waiting: None, ..group }).collect();
         let exact = exact.filter(|_| fault.trap().is_none());
         report.instruction = exact.and_then(|code| self.instruction_text(&code));

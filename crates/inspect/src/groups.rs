@@ -25,7 +25,7 @@ fn standing(machine: &dyn Machine, pc: Pc, halted: bool) -> (Site, Option<Waitin
 }
 
 /// Groups lanes by source line, the largest group first. `lanes` must be in order.
-pub fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
+pub fn group_by_line(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
     let (mut by_pc, mut by_place) = (HashMap::new(), HashMap::new());
     let mut members: Vec<(_, Vec<ThreadId>)> = Vec::new();
     for lane in lanes {
@@ -38,13 +38,14 @@ pub fn fold(machine: &dyn Machine, lanes: &[Lane]) -> Vec<Group> {
         });
         members[index].1.push(lane.thread);
     }
-    let mut groups: Vec<_> = members.into_iter().map(|(place, all)| group(place, &all)).collect();
+    let mut groups: Vec<_> =
+        members.into_iter().map(|(place, all)| group_at(place, &all)).collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
     groups
 }
 
 /// Makes a group of threads that stand at one site. `threads` must be in order.
-pub fn group((site, waiting): (Site, Option<Waiting>), threads: &[ThreadId]) -> Group {
+pub fn group_at((site, waiting): (Site, Option<Waiting>), threads: &[ThreadId]) -> Group {
     let mut ranges = ranges(threads);
     let more_ranges = ranges.len().saturating_sub(MAX_RANGES);
     ranges.truncate(MAX_RANGES);
@@ -102,7 +103,7 @@ impl Inspector<'_> {
             grids.iter().fold(0_u64, |all, grid| all.saturating_add(grid.blocks.volume()));
         let condition = condition.map(|condition| condition.text.clone());
         let blocks_not_resident = launched.saturating_sub(resident.len() as u64);
-        let (count, groups) = (lanes.len() as u64, fold(machine, &lanes));
+        let (count, groups) = (lanes.len() as u64, group_by_line(machine, &lanes));
         Ok(Threads { condition, count, unevaluated, doubtful, blocks_not_resident, groups })
     }
 }

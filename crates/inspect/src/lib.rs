@@ -52,7 +52,7 @@ pub use declarations::Declarations;
 pub use difference::Tolerance;
 pub use expression::{Bindings, Expression, Format, PlainNumber, Unfiltered, inputs_of, unquoted};
 pub use frame::{Frame, site_of};
-pub use groups::{fold, group, users_frame};
+pub use groups::{group_at, group_by_line, users_frame};
 pub use handle::{MemoryAddress, ValueHandle};
 pub use host::host_site;
 pub use inspector::{Caches, Inspector, OrLog};

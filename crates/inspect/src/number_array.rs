@@ -16,7 +16,7 @@ pub struct NumberArray {
 }
 
 impl NumberArray {
-    pub fn can_hold(ty: &Type) -> bool {
+    pub(crate) fn can_hold(ty: &Type) -> bool {
         matches!(ty.kind, Kind::Float(_) | Kind::Integer { .. } | Kind::Enum { .. } | Kind::Bool)
             && [1, 2, 4, 8].contains(&ty.size)
     }

@@ -9,7 +9,7 @@ use missing_blocks::Missing;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use warpdbg_cuda::{Dim3, Grid, ThreadId};
-use warpdbg_inspect::{Inspector, WaitState, every_lane, group, kernel_arguments};
+use warpdbg_inspect::{Inspector, WaitState, every_lane, group_at, kernel_arguments};
 use warpdbg_report::{Cause, Diagnosis, Note, Result, Site, WaitKind, Waiters, Waiting, plural};
 use warpdbg_target::{Code, Lane, Log};
 
@@ -188,7 +188,7 @@ impl Investigator<'_> {
             .flat_map(|it| it.iter().sorted_by_key(|it| Reverse(it.threads.len())));
         for WaitGroup { state, threads, .. } in groups {
             let waiting = (state.kind == WaitKind::Barrier).then_some(Waiting::Barrier);
-            report.groups.push(group((state.site.clone(), waiting), threads));
+            report.groups.push(group_at((state.site.clone(), waiting), threads));
         }
         report.kernel = thread.kernel().map(|code| code.function.name.to_string());
         report.arguments = kernel_arguments(&thread);

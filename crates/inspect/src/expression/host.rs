@@ -63,7 +63,7 @@ impl Expression {
     }
 
     /// Returns the text that an index follows, to name one of the expression's elements.
-    pub fn indexed(&self) -> Option<String> {
+    pub(crate) fn indexed(&self) -> Option<String> {
         match self.slice_base() {
             Some(base) => Some(base.text),
             None if self.is_postfix() => Some(self.text.clone()),
