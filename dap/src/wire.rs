@@ -1,7 +1,7 @@
 //! The base protocol: a `Content-Length` header, a blank line, and that much JSON.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
 use serde_json::Value;
 use std::io::{self, BufRead, Read, Write};
 
@@ -12,7 +12,7 @@ const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Incoming {
     Request(Request),
-    /// To a request of ours.
+    /// A response to a request of ours.
     Response {
         success: bool,
         message: Option<String>,
@@ -28,6 +28,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// Parses one argument. It may be left out if `T` is an `Option`.
+    pub fn argument<T: DeserializeOwned>(&self, name: &'static str) -> serde_json::Result<T> {
+        let Some(value) = self.arguments.get(name) else {
+            return T::deserialize(Value::Null).or(Err(Error::missing_field(name)));
+        };
+        T::deserialize(value)
+    }
+
+    /// Parses all of the arguments.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         match &self.arguments {
             Value::Null => T::deserialize(&Value::Object(Default::default())),
@@ -36,7 +45,7 @@ impl Request {
     }
 }
 
-/// After one of these, there is no telling where the next message starts.
+/// An error after which there is no telling where the next message starts.
 #[derive(Debug, thiserror::Error)]
 pub enum FramingError {
     #[error("a message has no valid Content-Length header")]
@@ -49,7 +58,7 @@ pub enum FramingError {
     Io(#[from] io::Error),
 }
 
-/// The next message's body, or `None` at the end of the input.
+/// Reads the next message's body. Returns `None` at the end of the input.
 pub fn read(input: &mut impl BufRead) -> Result<Option<Vec<u8>>, FramingError> {
     let (mut header, mut length) = (input.by_ref().take(MAX_HEADER_BYTES), None);
     loop {

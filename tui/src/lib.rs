@@ -19,14 +19,15 @@ use warpdbg_debugger::report::Report;
 use warpdbg_debugger::target::Signals;
 use warpdbg_debugger::{Debuggee, Options, Result};
 
+/// What an interactive session starts with.
 pub struct Start {
     pub target: Debuggee,
     pub options: Options,
-    /// Run before the user's first command.
+    /// The commands to run before the user's first.
     pub commands: Vec<String>,
-    /// Said once.
+    /// A message that is shown once, at the start.
     pub greeting: Option<String>,
-    /// Shown once, after the greeting.
+    /// Warnings that are shown once, after the greeting.
     pub warnings: Vec<Report>,
     /// A line of advice that stays on the screen.
     pub guide: Option<String>,
@@ -34,14 +35,8 @@ pub struct Start {
 
 impl Start {
     pub fn new(target: Debuggee, options: Options) -> Self {
-        Self {
-            target,
-            options,
-            commands: Vec::new(),
-            greeting: None,
-            warnings: Vec::new(),
-            guide: None,
-        }
+        let (commands, greeting, warnings, guide) = Default::default();
+        Self { target, options, commands, greeting, warnings, guide }
     }
 }
 
@@ -49,9 +44,6 @@ impl Start {
 pub fn run(start: Start, plain: bool, signals: &Signals) -> Result<bool> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-    if plain || is_dumb || !has_terminal {
-        prompt::run(start, signals)
-    } else {
-        screen::run(start, signals)
-    }
+    let run = if plain || is_dumb || !has_terminal { prompt::run } else { screen::run };
+    run(start, signals)
 }

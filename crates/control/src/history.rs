@@ -53,14 +53,14 @@ impl Controller {
     pub fn changes(&self, expression: &Expression) -> Result<Vec<Change>> {
         let (id, end) = (self.inspect().gpu_focus()?, self.inferior.history.index());
         let (choice, mut changes, mut mistake) =
-            (self.inspect().frame_choice()?, Vec::<Change>::new(), None);
+            (self.inspect().frame_choice(self.inspect().viewpoint()?)?, Vec::<Change>::new(), None);
         let mut stop = 0;
         let mut look = |machine: &dyn Machine| {
             stop += 1;
             let Ok(Some(lane)) = machine.lane(id) else { return };
             let thread: Thread<'_> = self.inspect().thread_on(machine, lane);
             match choice
-                .look(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
+                .evaluate(&thread, |frame| Ok((frame.site().line, frame.read(expression)?.reading)))
             {
                 Ok((line, reading)) => {
                     let same = |last: &Change| last.reading.looks_like(&reading);

@@ -2,8 +2,7 @@
 //! On the CPU it is PTX.
 
 use crate::{Inspector, Viewpoint};
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
 use warpdbg_cuda::{INSTRUCTION_BYTES, Pc, Place};
@@ -14,20 +13,17 @@ use warpdbg_system::{files, tools};
 use warpdbg_target::Code;
 
 /// The text of each instruction, by its offset.
-type Listing = Arc<BTreeMap<u32, String>>;
-
-/// By machine code, since nvdisasm takes half a second to start.
-#[derive(Default)]
-pub struct Listings(RefCell<HashMap<Vec<u8>, Listing>>);
+pub(crate) type Listing = Arc<BTreeMap<u32, String>>;
 
 impl Inspector<'_> {
+    /// Returns the text of every instruction of a function. SASS needs nvdisasm.
     pub fn listing(&self, code: &Code) -> Result<Listing> {
         if let Some(body) = code.function.statements() {
             let texts = body.statements.iter().map(|statement| body.text(statement));
             return Ok(Arc::new((0..).step_by(INSTRUCTION_BYTES as usize).zip(texts).collect()));
         }
         let bytes = code.function.code.bytes();
-        if let Some(known) = self.caches.listings.0.borrow().get(&bytes) {
+        if let Some(known) = self.caches.listings.borrow().get(&bytes) {
             return Ok(known.clone());
         }
         let nvdisasm =
@@ -43,14 +39,13 @@ impl Inspector<'_> {
             let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
             return Err(Error::ToolFailed { tool: "nvdisasm", message: message.into() });
         }
-        let listing: Listing = Arc::new(
-            String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_line).collect(),
-        );
-        self.caches.listings.0.borrow_mut().insert(bytes, listing.clone());
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let listing: Listing = Arc::new(printed.lines().filter_map(parse_line).collect());
+        self.caches.listings.borrow_mut().insert(bytes, listing.clone());
         Ok(listing)
     }
 
-    /// The instructions within `reach` of the selected frame's PC.
+    /// Disassembles the instructions within `reach` of the selected frame's PC.
     pub fn disassemble(&self, at: Viewpoint, reach: u32) -> Result<Disassembly> {
         let pc = self.in_frame(at, |frame| Ok(frame.call.pc))?;
         self.disassemble_around(pc, reach)
@@ -71,10 +66,8 @@ impl Inspector<'_> {
         };
         let shown =
             listing.range(code.offset.saturating_sub(reach)..=code.offset.saturating_add(reach));
-        Ok(Disassembly {
-            function: function.name.to_string(),
-            instructions: shown.map(instruction).collect(),
-        })
+        let instructions = shown.map(instruction).collect();
+        Ok(Disassembly { function: function.name.to_string(), instructions })
     }
 }
 
@@ -84,7 +77,7 @@ fn parse_line(line: &str) -> Option<(u32, String)> {
     Some((u32::from_str_radix(offset, 16).ok()?, text))
 }
 
-/// The image holds a placeholder for the address of an absolute call.
+/// Names the target of an absolute call, for whose address the image holds only a placeholder.
 fn with_callee(function: &Function, offset: u32, text: &str) -> String {
     let Some((call, _)) = text.split_once(" 0x").filter(|_| text.contains("CALL.ABS")) else {
         return text.to_owned();
@@ -95,7 +88,7 @@ fn with_callee(function: &Function, offset: u32, text: &str) -> String {
     }
 }
 
-/// What the operands hold before the instruction, and what its result holds after it.
+/// Names the variables that an instruction's operands hold before it, and its result after it.
 fn variables_in(function: &Function, offset: u32, text: &str) -> Vec<(String, String)> {
     let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).collect();
     let mut found = Vec::new();

@@ -5,7 +5,9 @@ use super::clauses::{nothing, number, optional_number};
 use super::{action, reporting, stopping};
 use crate::Session;
 use warpdbg_control::WatchKind;
+use warpdbg_cuda::Space;
 use warpdbg_inspect::{Expression, Viewpoint};
+use warpdbg_report::Reading;
 use warpdbg_report::{Error, Report, Result, Scalar};
 
 const LISTED_INSTRUCTIONS: u32 = 10;
@@ -92,16 +94,16 @@ pub(crate) fn launches(text: &str) -> Result<Action> {
 pub(crate) fn print(text: &str) -> Result<Action> {
     evaluating(text, |session, expression| {
         let mut variable = session.values().evaluate(session.values().viewpoint()?, expression)?;
-        let is_shared =
-            variable.reading.location().is_some_and(|location| location.starts_with("shared"));
+        let is_shared = variable.reading.space() == Some(Space::Shared);
         let is_word =
-            matches!(variable.reading.value, Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
+            matches!(variable.reading.value(), Some(Scalar::Unsigned(1..) | Scalar::Signed(_)));
         if is_shared
-            && (is_word || variable.reading.value.is_none())
+            && (is_word || variable.reading.value().is_none())
             && expression.format.is_none()
             && let Some(state) = session.values().as_mbarrier(expression)
+            && let Reading::Available(contents) = &mut variable.reading
         {
-            variable.reading.display = Some(format!("an mbarrier that {state}"));
+            contents.display = Some(format!("an mbarrier that {state}"));
         }
         session.values().printed(variable).map(Report::Print)
     })
@@ -114,20 +116,18 @@ pub(crate) fn why(text: &str) -> Result<Action> {
 }
 
 pub(crate) fn lanes(text: &str) -> Result<Action> {
-    evaluating(text, |session, expression| session.inspect().lanes(expression).map(Report::Lanes))
+    evaluating(text, |session, expression| {
+        session.inspect().lanes(session.inspect().viewpoint()?, expression).map(Report::Lanes)
+    })
 }
 
 pub(crate) fn stats(text: &str) -> Result<Action> {
     let expression = Expression::parse(text)?;
     action(move |session| {
-        if session.values().is_array(&expression) || session.values().is_buffer_pointer(&expression)
-        {
-            let stats =
-                session.values().element_stats(session.values().viewpoint()?, &expression)?;
-            session.context().report(Report::ElementStats(Box::new(stats)));
-        } else {
-            session.context().report(Report::Stats(session.inspect().stats(&expression)?));
-        }
+        let results = session.values();
+        let is_buffer = results.is_array(&expression) || results.is_buffer_pointer(&expression);
+        let inspector = if is_buffer { results } else { session.inspect() };
+        session.context().report(Report::Stats(inspector.stats(&expression)?.into()));
         Ok(())
     })
 }

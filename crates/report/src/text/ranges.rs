@@ -1,16 +1,16 @@
 //! The chart of `ranges`: a column for each variable, beside the source.
 
-use crate::{Ranges, Reading, Reason};
+use crate::{Ranges, Reading};
 use std::fmt;
 use std::fmt::Write;
 use warpdbg_dwarf::DeadReason;
 
 fn glyph(reading: &Reading) -> char {
-    match reading.reason {
-        Some(Reason::Dead(DeadReason::Unassigned)) => '·',
-        _ if reading.maybe_unassigned => '◌',
+    match reading.dead_reason() {
+        Some(DeadReason::Unassigned) => '·',
+        _ if reading.maybe_unassigned() => '◌',
         _ if reading.maybe_stale() => '◍',
-        _ => reading.glyph(),
+        _ => reading.state().glyph(),
     }
 }
 
@@ -28,8 +28,6 @@ pub(super) fn write(out: &mut String, chart: &Ranges) -> fmt::Result {
         }
         writeln!(out, "{text}")?;
     }
-    writeln!(
-        out,
-        "      ● live  ◐ spilled  ◌ maybe unassigned  ◍ maybe stale  · not assigned yet  ○ dead  ? unknown"
-    )
+    let doubts = "◌ maybe unassigned  ◍ maybe stale";
+    writeln!(out, "      ● live  ◐ spilled  {doubts}  · not assigned yet  ○ dead  ? unknown")
 }
