@@ -122,6 +122,9 @@ pub struct Common {
     /// A -G build of the same source, or the .cu file, for the variables of a release kernel [also: $WARPDBG_TWIN]
     #[arg(long, global = true, value_name = "FILE", value_parser = existing())]
     twin: Option<PathBuf>,
+    /// Run kernels on the CPU, where every thread and every earlier moment can be reached [default: without a GPU]
+    #[arg(long, global = true)]
+    cpu: bool,
     /// Do not preload the library that follows launches, allocations and children [also: $WARPDBG_NO_AGENT]
     #[arg(long, global = true)]
     no_agent: bool,
@@ -148,6 +151,7 @@ impl Common {
             via_cuda_gdb: self.via_cuda_gdb,
             executable: self.exe.clone(),
             twin: self.twin.clone().or_else(|| std::env::var_os("WARPDBG_TWIN").map(PathBuf::from)),
+            on_cpu: self.cpu,
             no_agent: self.no_agent,
             no_guards: self.no_guards,
             ..Options::default()
@@ -451,9 +455,6 @@ pub struct Kernel {
         allow_hyphen_values = true
     )]
     pub options: Vec<String>,
-    /// Run it on the CPU, where every thread and every earlier moment can be reached [default: without a GPU]
-    #[arg(long)]
-    pub cpu: bool,
     /// Write argument N, counted from 0, or the buffer of that name, when the kernel ends
     #[arg(long = "save", value_name = "N=FILE.npy")]
     pub saves: Vec<Save>,

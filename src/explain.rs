@@ -28,7 +28,9 @@ pub fn run(arguments: &Explain, options: Options, format: Format) -> Result<Stat
             &interrupt,
             arguments.keep_memory,
         )?,
-        Debuggee::Program(launch) if device_launches::forbid_debugger(launch) => {
+        Debuggee::Program(launch)
+            if !launch.runs_on_cpu(&options) && device_launches::forbid_debugger(launch) =>
+        {
             device_launches::explain_run(launch, &options, &interrupt)?
         }
         Debuggee::Dump(folder) if folder.is_dir() => unattended::explain_folder(folder, &options)?,

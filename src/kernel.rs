@@ -27,7 +27,7 @@ pub fn run(arguments: &Kernel, mut options: Options) -> Result<Status, Failure> 
         options: arguments.options.clone(),
     };
     let mut run = Run::new(request, arguments.shape.geometry());
-    (run.on_cpu, run.saves) = (arguments.cpu, arguments.saves.clone());
+    (run.on_cpu, run.saves) = (options.on_cpu, arguments.saves.clone());
     run.symbols.clone_from(&arguments.symbols);
     let folder = files::private_folder()?;
     let commands = vec!["tbreak launch".to_owned(), "run".to_owned()];

@@ -14,6 +14,7 @@ pub fn for_editors(advice: Advice) -> &'static str {
         Advice::InSourceFolders => "in the launch attribute `sourceDirs`",
         Advice::WhereArgumentsGo => "the program's arguments go in the launch attribute `args`",
         Advice::InKernelArguments => "in the launch attribute `args`",
+        Advice::UseCpu => "\"cpu\": true runs them on the CPU",
         Advice::AddTwin => {
             "The launch attribute `twin`, or the command `twin FILE.cu`, adds the source's variables."
         }

@@ -187,6 +187,7 @@ impl Configuration {
         let cuda_gdb = named.find(|path| !path.as_os_str().is_empty());
         options.cuda_gdb = cuda_gdb.cloned().or(options.cuda_gdb);
         options.via_cuda_gdb |= self.via_cuda_gdb;
+        options.on_cpu |= self.cpu;
         options.source_folders.extend(self.source_dirs.iter().filter_map(|path| self.path(path)));
         // An editor starts us in its workspace.
         options.source_folders.push("**".into());

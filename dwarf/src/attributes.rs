@@ -1,6 +1,7 @@
 //! `.nv.info.FUNCTION`: what even a cubin without debug information says of a function.
 
 use crate::bytes::Cursor;
+use crate::elf::Elf;
 use std::collections::HashMap;
 
 /// Where one argument lies in parameter space.
@@ -13,6 +14,7 @@ pub struct Parameter {
 const FORMAT_SIZED: u8 = 4;
 const PARAMETER_BANK: u8 = 0x0a;
 const PARAMETER: u8 = 0x17;
+const REGISTER_COUNT: u8 = 0x2f;
 const JUMP_TABLES: u8 = 0x34;
 const LARGE_PARAMETER: u8 = 0x45;
 
@@ -27,6 +29,16 @@ fn records(section: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
             }
         }
     })
+}
+
+/// Returns how many registers each thread of a kernel has, if a cubin has that kernel.
+pub fn register_count(cubin: &[u8], kernel: &str) -> Option<u32> {
+    let elf = Elf::parse(cubin).ok()?;
+    let index = elf.symbols().iter().position(|symbol| symbol.name == kernel)?;
+    let counts =
+        records(elf.named(".nv.info")).filter(|(attribute, _)| *attribute == REGISTER_COUNT);
+    let mut bodies = counts.map(|(_, body)| Cursor(body));
+    bodies.find_map(|mut body| body.u32().filter(|of| *of as usize == index).and(body.u32()))
 }
 
 /// Returns the targets of each indirect jump, by its offset.

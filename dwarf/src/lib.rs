@@ -41,7 +41,7 @@ mod tracking;
 mod type_table;
 mod unwind;
 
-pub use attributes::Parameter;
+pub use attributes::{Parameter, register_count};
 pub use doubt::{Doubt, Staleness};
 pub use error::{Error, Result};
 pub use flow::{Assignment, UnassignedArguments};

@@ -30,6 +30,8 @@ pub enum InferiorKind {
     Child,
     /// A launch of its parent's, which runs again on the CPU while the GPU waits.
     Rerun,
+    /// A launch that a program on the CPU waits for.
+    Launch,
 }
 
 impl Inferior {

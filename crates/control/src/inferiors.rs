@@ -21,13 +21,13 @@ impl Controller {
     }
 
     /// Selects a new inferior. The present one waits behind it.
-    fn push(&mut self, inferior: Inferior) {
+    pub(crate) fn push(&mut self, inferior: Inferior) {
         self.parents.push(mem::replace(&mut self.inferior, inferior));
         self.retire_guards();
     }
 
     /// Returns to the parent and gives up the selected inferior, if that is of this kind.
-    fn pop(&mut self, kind: InferiorKind) -> Option<Inferior> {
+    pub(crate) fn pop(&mut self, kind: InferiorKind) -> Option<Inferior> {
         let parent = self.parents.pop_if(|_| self.inferior.kind == kind)?;
         let left = mem::replace(&mut self.inferior, parent);
         self.retire_guards();
@@ -88,7 +88,7 @@ impl Controller {
     /// Gives a process that is new to us the user's breakpoints, and ours.
     pub(crate) fn prepare_process(&mut self) -> Result<()> {
         self.sync_breakpoints()?;
-        self.program()?.stop_at_asserts()?;
+        self.target().program().map_or(Ok(()), Program::stop_at_asserts)?;
         self.observer.on_new_process(self)
     }
 
@@ -134,11 +134,12 @@ impl Controller {
     pub fn enter_rerun(
         &mut self,
         cpu: Rc<dyn Interpreter>,
-        memory: GpuMemory,
+        memory: Option<GpuMemory>,
         thread: ThreadId,
     ) -> Result<()> {
         self.remember_stop();
-        cpu.stand_for(self.inferior.target.clone(), memory);
+        let is_on_gpu = memory.is_some();
+        memory.into_iter().for_each(|memory| cpu.stand_for(self.inferior.target.clone(), memory));
         let part = match cpu.shown().launch().rerun() {
             Some(_) => format!("block {}", thread.block.brief()),
             None => "the launch".to_owned(),
@@ -149,8 +150,9 @@ impl Controller {
         self.inferior.run.fault = fault;
         self.sync_breakpoints()?;
         self.enter_stop(StopEvent::anywhere(reason, Focus::Gpu(thread)))?;
+        let origin = if is_on_gpu { "GPU" } else { "program" };
         self.report_switch(format!(
-            "This is a rerun of {part} on the CPU; `rerun off` returns to the GPU."
+            "This is a rerun of {part} on the CPU; `rerun off` returns to the {origin}."
         ));
         Ok(())
     }
@@ -163,7 +165,9 @@ impl Controller {
     /// Leaves a rerun, and reports the GPU's stop again. `preamble` goes before the message.
     pub fn return_to_gpu(&mut self, preamble: &str) -> Result<()> {
         self.leave_rerun()?;
-        self.report_switch(format!("{preamble}Back on the GPU."));
+        let origin =
+            if self.target().simulator().is_some() { "in the program" } else { "on the GPU" };
+        self.report_switch(format!("{preamble}Back {origin}."));
         Ok(())
     }
 

@@ -142,7 +142,8 @@ impl Controller {
     /// Returns the latest launches, up to `count`.
     pub fn launches(&self, count: usize) -> Result<Launches> {
         let Some(log) = self.target().log()? else {
-            let none = self.target().agent().map(|_| Launches { total: 0, launches: Vec::new() });
+            let none =
+                self.target().logs_launches().then(|| Launches { total: 0, launches: Vec::new() });
             return none.ok_or_else(|| needs_agent("list of launches"));
         };
         self.warn_of_hidden_launches(&log);
@@ -204,6 +205,10 @@ impl Controller {
 
     pub(crate) fn sync_launch_stops(&self) -> Result<()> {
         let mut numbers = self.breakpoints.launch_stops();
+        if let Some(simulator) = self.target().simulator() {
+            simulator.stop_before_launches(numbers);
+            return Ok(());
+        }
         let has_agent = self.target().agent().is_some();
         numbers
             .extend((self.is_watching_setup() || has_agent && self.awaits_symbols()).then_some(1));

@@ -27,6 +27,7 @@ mod request;
 mod runner;
 mod running;
 mod setting;
+mod simulated;
 mod sites;
 mod snapshots;
 mod stepper;

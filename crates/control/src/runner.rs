@@ -5,7 +5,7 @@ use crate::goal::{StepGoal, innermost};
 use crate::hits::HitSource;
 use crate::stepper::{Stepper, Tactic, WarpState};
 use crate::stops::StopEvent;
-use crate::{Controller, Move};
+use crate::{Controller, InferiorKind, Move};
 use std::time::Instant;
 use warpdbg_cuda::{Pc, ThreadId};
 use warpdbg_report::{Exit, Report, Result, StopReason, WrongState};
@@ -119,11 +119,25 @@ impl<'a> Runner<'a> {
     }
 
     fn run_freely(&mut self, mut mode: ResumeMode) -> Result<Outcome> {
-        let mut gates = Gates::default();
+        let (mut gates, asked) = (Gates::default(), mode);
+        // A launch that we enter on the way leaves the host in the middle of the move.
+        let mut after_launch = if self.controller.inferior.kind == InferiorKind::Launch {
+            mode
+        } else {
+            ResumeMode::Wait
+        };
         loop {
-            let halt = self.resume(mode, &[]);
+            let cpu = self.controller.target().interpreter();
+            let entry = cpu
+                .filter(|_| (asked, mode) == (ResumeMode::Step, ResumeMode::Run))
+                .map(|cpu| cpu.entry());
+            let halt = self.resume(mode, entry.as_slice());
             let opened = std::mem::take(&mut gates).open(self.controller);
             let halt = halt.and_then(|halt| opened.map(|()| halt))?;
+            if exit_of(&halt).is_some() && self.controller.leave_launch()? {
+                mode = std::mem::replace(&mut after_launch, ResumeMode::Wait);
+                continue;
+            }
             if let Some(next) = self.pass_unseen(&halt, mode)? {
                 mode = next;
                 continue;
@@ -196,6 +210,9 @@ impl<'a> Runner<'a> {
         was_at_exit: bool,
     ) -> Result<Outcome> {
         self.stepped = None;
+        if exit_of(halt).is_some() && self.controller.leave_launch()? {
+            return self.run_freely(ResumeMode::Next);
+        }
         let exited = format!("{} has exited", id.coordinates());
         if was_at_exit && halt.reason != HaltReason::Stepped {
             self.controller
@@ -241,11 +258,12 @@ impl<'a> Runner<'a> {
         Ok(match &halt.reason {
             HaltReason::Child(pid) if controller.enter_child(*pid)? => Some(ResumeMode::Continue),
             HaltReason::Child(_) => Some(ResumeMode::Wait),
+            HaltReason::Launch => controller.enter_launch()?.or(Some(ResumeMode::Wait)),
             HaltReason::Exited(_) | HaltReason::Killed(_) => {
                 controller.leave_child()?.then_some(ResumeMode::Wait)
             }
             HaltReason::Signal(name) if is_free(mode) && halt.thread.is_none() => {
-                controller.program()?.provides_for(name).then_some(ResumeMode::Continue)
+                controller.inspect().host()?.provides_for(name).then_some(ResumeMode::Continue)
             }
             _ => None,
         })
@@ -282,6 +300,7 @@ impl<'a> Runner<'a> {
         let is_overdue = controller.deadline.is_some_and(|deadline| Instant::now() >= deadline);
         match (&halt.reason, hit) {
             (HaltReason::Signal(name), _) => stop(StopReason::Signal, Some(name.clone())),
+            (HaltReason::Unsupported(what), _) => stop(StopReason::Unsupported, Some(what.clone())),
             (_, Some(event)) => Ok(Some(Outcome::Stopped(event))),
             (HaltReason::TimedOut, _) => stop(StopReason::Timeout, None),
             _ if is_overdue => stop(StopReason::Timeout, None),

@@ -2,15 +2,17 @@
 
 use crate::goal::StepGoal;
 use crate::runner::Runner;
-use crate::{BreakRequest, Controller, Direction, Inferior, RunState, StepKind};
+use crate::{BreakRequest, Controller, Direction, Inferior, InferiorKind, RunState, StepKind};
 use warpdbg_cuda::{Selection, ThreadId};
-use warpdbg_report::{Error, Result, StopReason, WrongState};
+use warpdbg_report::{Advice, Error, Message, Result, StopReason, WrongState};
 use warpdbg_system::tools;
 use warpdbg_target::{Debuggee, Focus, HostScope, Launch, Location, ResumeMode};
 
 /// gdb's own commands that would move the program behind our back.
 const MOVING_GDB_COMMANDS: &str =
     "run r start continue c next n step s stepi si nexti ni finish until advance jump signal";
+
+const NO_GPU: &str = "this machine has no NVIDIA GPU or driver, so only host code can be debugged; `warpdbg doctor` says more. If the program gets its kernels from a library or a child, ";
 
 impl Controller {
     /// Starts the program from the beginning, with the same breakpoints.
@@ -54,10 +56,11 @@ impl Controller {
         self.inferior.run = RunState { seeks_failure, has_started: true, ..RunState::default() };
         self.observer.on_run();
         self.prepare_process()?;
-        let program = self.program()?;
-        if seeks_failure { program.dump_children() } else { program.follow_children() }?;
-        if !tools::has_gpu() {
-            self.context.warn("this machine has no NVIDIA GPU or driver, so only host code can be debugged; `warpdbg doctor` says more");
+        if let Some(program) = self.target().program() {
+            if seeks_failure { program.dump_children() } else { program.follow_children() }?;
+            if !tools::has_gpu() {
+                self.context.warn(Message::from(NO_GPU).then(Advice::UseCpu));
+            }
         }
         Runner::run(self, ResumeMode::Run)
     }
@@ -76,10 +79,13 @@ impl Controller {
         }
         match (self.inferior.focus, kind) {
             (_, StepKind::Continue) | (None, _) => Runner::run(self, ResumeMode::Continue),
-            (Some(Focus::Gpu(thread)), _) => {
-                let goal = self.goal(thread, kind)?.within_kernel()?;
-                Runner::step(self, thread, goal)
-            }
+            (Some(Focus::Gpu(thread)), _) => match self.goal(thread, kind)?.within_kernel() {
+                // On the CPU a kernel has a caller to return to.
+                Err(_) if self.inferior.kind == InferiorKind::Launch => {
+                    Runner::run(self, ResumeMode::Next)
+                }
+                goal => Runner::step(self, thread, goal?),
+            },
             (Some(Focus::Host(thread)), _) => self.step_host(thread, kind),
         }
     }
@@ -149,7 +155,12 @@ impl Controller {
     pub fn release(&mut self, kill: bool) -> Result<()> {
         self.leave_rerun()?;
         self.inferior.history.return_to_present();
-        self.inspect().process()?.release(kill)?;
+        let program = self.parents.last().filter(|_| self.inferior.kind == InferiorKind::Launch);
+        program
+            .and_then(|it| it.target.process())
+            .map_or_else(|| self.inspect().process(), Ok)?
+            .release(kill)?;
+        self.abandon_launch();
         if self.leave_child()? {
             // cuda-gdb lets go only of a process that is stopped.
             self.context.interrupt.raise();

@@ -16,7 +16,7 @@ impl Controller {
         if launch.is_some() && request.location == Location::Launch {
             return Err(Error::syntax("launches are counted for each kernel; name one"));
         }
-        if launch.is_some() && self.target().agent().is_none() {
+        if launch.is_some() && !self.target().logs_launches() {
             return Err(needs_agent("count of launches"));
         }
         if self.target().is_frozen() {
@@ -153,6 +153,10 @@ impl Controller {
         sites.sync(&self.breakpoints, process)?;
         self.bind_templates()?;
         let on = self.breakpoints.catch_api_errors;
+        if let Some(simulator) = self.target().simulator() {
+            // A run that only looks for a failure finds the failed calls in the log.
+            simulator.stop_at_failed_calls(on && !self.inferior.run.seeks_failure);
+        }
         self.target().program().map_or(Ok(()), |program| program.stop_at_api_errors(on))
     }
 

@@ -36,7 +36,11 @@ impl Controller {
 
     /// Makes a stop the present one, and chooses its thread and frame. Nothing is reported.
     pub(crate) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
-        let StopEvent { reason, mut focus, breakpoint, detail, is_anywhere } = event;
+        let StopEvent { reason, mut focus, breakpoint, detail, mut is_anywhere } = event;
+        if let Some(simulator) = self.target().simulator() {
+            simulator.halt_host()?;
+            is_anywhere |= matches!(focus, Focus::Host(_)) && simulator.is_in_call();
+        }
         if let Some(host) = self.inspect().live_host().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(host.code_files());
         }
@@ -89,9 +93,9 @@ impl Controller {
     pub(crate) fn announce_stop(&mut self) -> Result<()> {
         let Some(stop) = self.inferior.run.stop.clone() else { return Ok(()) };
         let reason = stop.reason;
-        use StopReason::{ApiError, Fault, Signal, Timeout};
-        self.has_failed |=
-            !self.is_in_rerun() && matches!(reason, Fault | Timeout | Signal | ApiError);
+        use StopReason::{ApiError, Fault, Signal, Timeout, Unsupported};
+        self.has_failed |= !self.is_in_rerun()
+            && matches!(reason, Fault | Timeout | Signal | ApiError | Unsupported);
         self.context.report(Report::Stopped(stop));
         self.warn_about_source();
         self.warn_about_guess();

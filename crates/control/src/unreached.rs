@@ -1,7 +1,7 @@
 //! What the program's code says about a breakpoint: whether it makes sense, and why it was not hit.
 
 use crate::breakpoints::Breakpoint;
-use crate::{BreakRequest, Controller, recorded};
+use crate::{BreakRequest, Controller, InferiorKind, recorded};
 use warpdbg_dwarf::Module;
 use warpdbg_inspect::site_of;
 use warpdbg_report::{Error, Result, Site, is_users, plural};
@@ -65,11 +65,9 @@ impl Controller {
             ));
         }
         // Nothing more can be loaded there.
-        if let Some(cpu) = self
-            .target()
-            .interpreter()
-            .filter(|_| request.location != Location::Launch && !self.is_in_rerun())
-            && cpu.addresses(&request.location).is_empty()
+        if let Some(cpu) = self.target().interpreter().filter(|_| {
+            request.location != Location::Launch && self.inferior.kind == InferiorKind::Main
+        }) && cpu.addresses(&request.location).is_empty()
         {
             return Err(Error::no_such("code of this kernel at", &request.location));
         }
@@ -134,7 +132,11 @@ impl Controller {
             return (!recorded::is_reached(&self.inferior.history, request, &self.context.sources))
                 .then(|| NOT_RECORDED.to_owned());
         }
-        let grid = self.target().interpreter().filter(|_| !self.is_in_rerun())?.grid();
+        let grid = self
+            .target()
+            .interpreter()
+            .filter(|_| self.inferior.kind == InferiorKind::Main)?
+            .grid();
         let spans =
             [(&request.selection.blocks, grid.blocks), (&request.selection.threads, grid.threads)];
         let is_outside = spans
@@ -206,7 +208,7 @@ impl Controller {
         let has_code = modules
             .iter()
             .any(|module| !request.location.resolve(module, &self.context.sources).is_empty());
-        let unlaunched = match tools::has_gpu() {
+        let unlaunched = match tools::has_gpu() || self.target().simulator().is_some() {
             _ if breakpoint.traffic.was_set_on_threads => {
                 "threads stood there when it was set, and none came again"
             }

@@ -1,6 +1,7 @@
 //! Gathers evidence while the program runs, and explains the stops that call for it.
 
 use crate::api::ApiCalls;
+use crate::check::ProgramCheck;
 use crate::hang::HangSnapshot;
 use crate::investigator::Investigator;
 use crate::rerun::Reruns;
@@ -13,7 +14,7 @@ use warpdbg_control::{Controller, Observer, StepKind};
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::Inspector;
 use warpdbg_report::{Cause, Diagnosis, Report, Result, StopReason};
-use warpdbg_target::{Context, Debuggee, Halt, Interpreter, collect_dumps};
+use warpdbg_target::{Context, Debuggee, Halt, HaltReason, Interpreter, collect_dumps};
 
 /// How long a hung kernel runs on before it is looked at again.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -29,6 +30,8 @@ pub struct Diagnostics {
     /// A `-G` build for reruns, or the source of one.
     pub(crate) twin: RefCell<Option<PathBuf>>,
     pub(crate) has_incomplete_check: Cell<bool>,
+    /// Set while a program on the CPU runs to be checked.
+    pub(crate) program_check: RefCell<Option<ProgramCheck>>,
 }
 
 /// What a run has shown so far.
@@ -36,6 +39,8 @@ pub struct Diagnostics {
 pub(crate) struct Evidence {
     pub calls: ApiCalls,
     pub setup_failures: Vec<Diagnosis>,
+    /// In a program on the CPU, the explanation of a kernel's fault, after which the host went on.
+    pub kernel_fault: Option<Diagnosis>,
     /// At a hang, the snapshot from just before the present stop.
     pub earlier_snapshot: Option<HangSnapshot>,
 }
@@ -91,7 +96,7 @@ impl Diagnoser<'_> {
         self.controller.run_to_failure()?;
         for _ in 0..MAX_FURTHER_LOOKS {
             let is_late = self.stop_reason() == Some(StopReason::Timeout);
-            let is_program = self.controller.target().program().is_some();
+            let is_program = self.controller.target().host().is_some();
             if !(is_late && is_program && self.wants_another_snapshot()) {
                 break;
             }
@@ -133,11 +138,20 @@ impl Observer for Diagnostics {
     }
 
     fn before_launch(&self, controller: &mut Controller) -> Result<()> {
+        if let Some((check, simulator)) =
+            self.program_check.borrow_mut().as_mut().zip(controller.target().simulator())
+        {
+            return check.check_launch(controller, simulator);
+        }
         if controller.is_watching_setup() { self.stop_watching_setup(controller) } else { Ok(()) }
     }
 
     fn failed_call(&self, controller: &mut Controller, halt: &Halt) -> Result<Option<String>> {
         let target = controller.target();
+        if target.simulator().is_some() && matches!(halt.reason, HaltReason::ApiError(_)) {
+            let last = target.log()?.and_then(|log| log.journal.failures.back().cloned());
+            return Ok(last.map(|failure| format!("{}: {}", failure.call, failure.error)));
+        }
         let Some(program) = target.program() else { return Ok(None) };
         self.evidence.borrow_mut().calls.has_agent = target.agent().is_some();
         let failure = self.evidence.borrow_mut().calls.on_halt(program, halt)?;
@@ -153,8 +167,14 @@ impl Observer for Diagnostics {
         if let Some(agent) = controller.target().agent().filter(|_| reason == StopReason::Timeout) {
             collect_dumps(&agent.pipes());
         }
-        if matches!(reason, StopReason::Fault | StopReason::Timeout) {
-            let diagnosis = Investigator::new(controller, self).explanation()?;
+        let investigator = Investigator::new(controller, self);
+        if matches!(reason, StopReason::Fault | StopReason::Timeout)
+            || reason == StopReason::Signal && investigator.device_pointer_note().is_some()
+        {
+            let diagnosis = investigator.explanation()?;
+            if reason == StopReason::Fault && controller.target().simulator().is_some() {
+                self.evidence.borrow_mut().kernel_fault = Some(diagnosis.clone());
+            }
             controller.context().report(Report::Explain(Box::new(diagnosis)));
         }
         Ok(())
@@ -163,7 +183,8 @@ impl Observer for Diagnostics {
     /// Reports what only the agent has seen.
     fn on_exit(&self, controller: &mut Controller) -> Result<()> {
         let run = controller.run_state();
-        if controller.target().agent().is_none() || run.seeks_failure || run.fault.is_some() {
+        let has_faulted = run.fault.is_some() || self.evidence.borrow().kernel_fault.is_some();
+        if !controller.target().logs_launches() || run.seeks_failure || has_faulted {
             return Ok(());
         }
         let Diagnosis { cause, summary, incomplete, .. } = self.explain(controller)?;

@@ -34,8 +34,9 @@ fn intended_region(state: &State, bad: &BadAccess) -> Option<Region> {
     is_near.then(|| Region { name: names::short_name(&nearest.name), ..nearest.clone() })
 }
 
-fn access_note(state: &State, bad: &BadAccess) -> Note {
+fn access_note(state: &State, bad: &BadAccess, known: Option<AccessProblem>) -> Note {
     let problem = match (bad.violation, intended_region(state, bad)) {
+        _ if let Some(problem) = known => problem,
         (Violation::Misaligned, _) => AccessProblem::Misaligned,
         (Violation::ReadOnly, Some(region)) => AccessProblem::Constant(region.name),
         _ if state.memory().may_be_in_earlier_heap(bad.address) => AccessProblem::EarlierHeap,
@@ -122,8 +123,13 @@ impl Investigator<'_> {
             FaultKind::UnknownValue => Some(Note::UnknownValue),
             FaultKind::Undefined(what) => Some(Note::Undefined(*what)),
             FaultKind::Unsupported(what) => Some(Note::Unsupported(what.clone())),
-            _ => accesses.first().map(|bad| access_note(&state, bad)),
+            _ => accesses.first().map(|bad| access_note(&state, bad, self.wrong_memory(bad))),
         });
+        if let Some(bad) = accesses.first()
+            && let Some(AccessProblem::OnHost(part)) = self.wrong_memory(bad)
+        {
+            report.notes.push(self.host_pointer_note(thread, bad, part));
+        }
         if cpu.is_lone_kernel() {
             report.notes.extend(accesses.first().and_then(|bad| shared_size_advice(&state, bad)));
         }

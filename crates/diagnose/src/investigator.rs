@@ -1,10 +1,12 @@
 //! Chooses the explanation that fits how the program has stopped or ended.
 
 use crate::Diagnostics;
+use crate::logged::explain_failure;
 use std::time::Duration;
 use warpdbg_control::{Controller, RunState, find_trap};
 use warpdbg_inspect::Inspector;
 use warpdbg_report::{Cause, Diagnosis, Error, Exit, Result, Site, Stop, StopReason, plural};
+use warpdbg_report::{WrongState, users_site};
 use warpdbg_target::{Fault, Focus};
 
 /// A program that came to a breakpoint so lately was not stuck at the timeout.
@@ -41,6 +43,9 @@ impl<'a> Investigator<'a> {
 
     /// Explains a program that has ended, or a dump with nothing in it.
     fn diagnose_end(&self) -> Result<Diagnosis> {
+        if let Some(fault) = &self.state.evidence.borrow().kernel_fault {
+            return Ok(fault.clone());
+        }
         let is_on_cpu = self.inspector.target.interpreter().is_some();
         let (cause, summary) = match &self.run.exit {
 _ if let Some(fault) = &self.run.fault => (Cause::Exception, format!("{}, and the program has ended since.", fault.exception)),
@@ -59,11 +64,32 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
         use StopReason::{ApiError, Attached, Dump, Interrupt, Signal, Timeout};
         let (site, is_on_cpu) = (&stop.place.site, self.inspector.target.interpreter().is_some());
         let summary = match stop.reason {
+            ApiError if self.inspector.target.simulator().is_some() => {
+                let log = self.inspector.log().ok_or(WrongState::NotRunning)?;
+                let found = explain_failure(
+                    &log,
+                    log.journal.failures.back().ok_or(WrongState::NotRunning)?,
+                );
+                let Diagnosis { file, line, text, .. } =
+                    self.pointing_at(&users_site(&found.frames));
+                return Ok(Diagnosis { file, line, text, ..found });
+            }
             ApiError => return self.explain_api_error(),
+            StopReason::Unsupported => {
+                let what = stop.detail.as_deref().unwrap_or_default();
+                let summary = |site: &Site| {
+                    format!(
+                        "The program cannot go on without a GPU, at {}: {what}.",
+                        site.location()
+                    )
+                };
+                return Ok(Diagnosis { incomplete: true, ..self.on_host(Cause::None, summary)? });
+            }
             Signal => {
                 let signal = stop.detail.as_deref().unwrap_or("a signal");
                 let summary = |site: &Site| format!("The host program got {signal} in {site}.");
-                return self.on_host(Cause::HostSignal, summary);
+                let notes = Vec::from_iter(self.device_pointer_note());
+                return Ok(Diagnosis { notes, ..self.on_host(Cause::HostSignal, summary)? });
             }
             Timeout if let Some(count) = self.recent_passed_halts() => format!(
                 "The time ran out, but that shows no hang: breakpoints had stopped the program {} without a hit, and still were. Narrow them with `block` or `thread`, or allow more time.",

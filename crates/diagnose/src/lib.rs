@@ -16,6 +16,7 @@ mod fault;
 mod fault_report;
 
 mod sanitizer;
+mod sides;
 mod spawn;
 
 mod hang;

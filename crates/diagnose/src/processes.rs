@@ -3,6 +3,7 @@
 use crate::investigator::Investigator;
 use crate::{device_launches, logged, unattended};
 use itertools::Itertools;
+use std::rc::Rc;
 use tracing::debug;
 use warpdbg_report::{Cause, Diagnosis, Note, Result, StopReason};
 use warpdbg_system::files;
@@ -34,17 +35,15 @@ fn explain_children(agent: &Agent, options: &Options) -> Result<Option<Diagnosis
 
 /// Revises the diagnosis of a run in which no fault was seen, by the logs of all its processes. A
 /// logged cause replaces it, and a process that was not watched to its end bars an all-clear.
-pub(crate) fn review(
-    agent: &Agent,
+fn review_logs(
+    logs: &[Rc<Log>],
     first_pid: Option<u32>,
     mut found: Diagnosis,
     sources: &Sources,
-) -> Result<Diagnosis> {
-    let logs = agent.processes().into_iter().map(|pid| agent.log(pid));
-    let (logs, ending) = (logs.flatten_ok().collect::<Result<Vec<_>>>()?, found.cause);
-    let logs = || logs.iter().map(|log| &**log);
+) -> Diagnosis {
+    let (logs, ending) = (|| logs.iter().map(|log| &**log), found.cause);
     if let Some(fault) = logs().find_map(logged::unseen_fault) {
-        return Ok(fault);
+        return fault;
     }
     let pid = |log: &Log| log.journal.process.pid;
     let is_child = |log: &Log| Some(pid(log)) != first_pid;
@@ -67,7 +66,7 @@ pub(crate) fn review(
         let site = cause.frames.iter().chain(launch).next().cloned().unwrap_or_default();
         let text =
             site.source.zip(site.line).and_then(|(file, line)| sources.line_text(&file, line));
-        return Ok(Diagnosis { file: site.file, line: site.line, text, ..cause });
+        return Diagnosis { file: site.file, line: site.line, text, ..cause };
     }
     found.notes.extend(logs().flat_map(notes_of));
     let is_running = |log: &&Log| is_child(log) && is_alive(pid(log));
@@ -76,9 +75,22 @@ pub(crate) fn review(
     if let Some(log) = unwatched.filter(|_| ending == Cause::None) {
         doubt(&mut found, &format!("{} was not watched to its end.", log.process()));
     }
-    if logs().len() > 0 && matches!(ending, Cause::None | Cause::ExitStatus) {
+    found
+}
+
+/// Revises a diagnosis by the agent's logs, and says what the agent cannot have seen.
+pub(crate) fn review(
+    agent: &Agent,
+    first_pid: Option<u32>,
+    found: Diagnosis,
+    sources: &Sources,
+) -> Result<Diagnosis> {
+    let logs = agent.processes().into_iter().map(|pid| agent.log(pid));
+    let logs = logs.flatten_ok().collect::<Result<Vec<_>>>()?;
+    let mut found = review_logs(&logs, first_pid, found, sources);
+    if !logs.is_empty() && matches!(found.cause, Cause::None | Cause::ExitStatus) {
         found.notes.push(Note::RuntimeErrorsUnseen);
-    } else if ending == Cause::None {
+    } else if found.cause == Cause::None {
         doubt(&mut found, "the agent saw no process use CUDA.");
         found.notes.push(Note::AgentSawNothing);
     }
@@ -116,6 +128,17 @@ impl Investigator<'_> {
                     None => review(agent, agent.first_pid(), found, sources)?,
                 };
                 self.add_setup_failures(&mut found);
+            }
+            None if let Some(simulator) = self.inspector.target.simulator() => {
+                if !is_settled && is_over && self.state.evidence.borrow().kernel_fault.is_none() {
+                    let logs =
+                        Vec::from_iter(simulator.processes().into_iter().map(|(log, _)| log));
+                    found = review_logs(&logs, simulator.first_pid(), found, sources);
+                    if logs.is_empty() && found.cause == Cause::None {
+                        doubt(&mut found, "no process has used the CUDA runtime.");
+                    }
+                }
+                return Ok(found);
             }
             None if !is_settled && self.inspector.target.program().is_some() => {
                 found.notes.push(Note::NoAgent);

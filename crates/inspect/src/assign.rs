@@ -15,7 +15,7 @@ impl Inspector<'_> {
         let refuse = |why: &str| Error::CannotAssign { name: place.text.clone(), why: why.into() };
         if let Some(scope) = at.host_scope() {
             let host = self.live_host()?;
-            if place.for_gdb(&|place| host.on_device(scope, place))?.contains("@global") {
+            if place.for_gdb(&|place| host.on_device(scope, place))? != place.for_gdb(&Ok)? {
                 return Err(refuse("it is in device memory; set it from a GPU thread"));
             }
             let assignment = format!("{} = {}", place.text, new.text);

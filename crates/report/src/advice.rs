@@ -16,6 +16,8 @@ pub enum Advice {
     /// Completes "3 arguments were given …".
     InKernelArguments,
     AddTwin,
+    /// Says how to run a program's kernels on the CPU.
+    UseCpu,
     /// Completes "name it …", said of cuda-gdb.
     InCudaGdbPath,
     CheckCudaGdbPath,
@@ -45,6 +47,7 @@ impl Advice {
             Self::InSourceFolders => "with --source-dir",
             Self::WhereArgumentsGo => "the program's arguments go on warpdbg's own command line",
             Self::InKernelArguments => "with --arg",
+            Self::UseCpu => "--cpu runs them on the CPU",
             Self::AddTwin => "--twin FILE.cu adds the source's variables.",
             Self::InCudaGdbPath => "with --cuda-gdb PATH",
             Self::CheckCudaGdbPath => "check --cuda-gdb",

@@ -1,6 +1,6 @@
 //! What `check` has found, and how much it has looked at.
 
-use crate::{ApiFailure, Nearest, Scalar, Site};
+use crate::{ApiFailure, LaunchInfo, Nearest, Scalar, Site};
 use serde::Serialize;
 
 use warpdbg_cuda::Coordinates;
@@ -107,6 +107,9 @@ pub struct CheckedLaunch {
     pub launch: Option<u64>,
     pub blocks: u64,
     pub checked_blocks: u64,
+    /// How many launches of the kernel are added up here, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
 }
 
 /// The kind of bug that a [`Finding`] reports.
@@ -128,6 +131,8 @@ pub enum FindingKind {
     Fault,
     /// A CUDA call of the host's has failed.
     ApiError,
+    /// Nothing orders two launches, copies or accesses of the host's, which use the same memory.
+    StreamRace,
 }
 
 impl FindingKind {
@@ -157,6 +162,9 @@ pub struct Participant {
     /// The text of that line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// The launch that the thread is in, in the check of a whole program on the CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<LaunchInfo>,
 }
 
 /// One bug, with all threads that meet it on the same lines folded together.
@@ -253,7 +261,9 @@ impl Finding {
 
     /// Returns whether the command `finding` can go to this finding's moment.
     pub fn has_moment(&self) -> bool {
-        self.tool.is_none() && self.party.coordinates.is_some()
+        self.tool.is_none()
+            && self.party.coordinates.is_some()
+            && self.what != FindingKind::StreamRace
     }
 }
 

@@ -75,6 +75,8 @@ pub enum Error {
 /// What is wrong with a file's contents. [`Error::BadFile`] adds its name, and any advice.
 #[derive(Debug, thiserror::Error)]
 pub enum FileProblem {
+    #[error("it cannot run on the CPU: {0}")]
+    NeedsGpu(String),
     #[error(
         "one is written by CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1, or by cuda-gdb's generate-core-file"
     )]

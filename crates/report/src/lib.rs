@@ -206,6 +206,8 @@ pub enum StopReason {
     Timeout,
     Fault,
     ApiError,
+    /// A program on the CPU needs something that only a GPU has.
+    Unsupported,
     Signal,
     Attached,
     Dump,

@@ -37,6 +37,16 @@ pub enum Note {
 
     /// The {access} of {bytes} {problem}.
     BadAccess { access: &'static str, bytes: String, problem: AccessProblem },
+    /// {0}. Device and host memory are apart: copy the data with cudaMemcpy, or allocate it with cudaMallocManaged.
+    WrongSide(String),
+    /// `this` points into the host's {0}. A lambda that uses a member captures `this`; capture a copy of the member, or `*this`.
+    HostThis(String),
+    /// The object was built on the host, so it points to the host's table of virtual functions for {0}. Build it in a kernel.
+    HostVirtualTable(String),
+    /// The host used the allocation from {at}, which was freed at {freed}.
+    HostUsedFreed { at: String, freed: String },
+    /// The host used {0:#x}, which is a device variable or lies beside the runtime's allocations.
+    HostOutsideAllocations(u64),
     /// {0:#x} is not from malloc, or has been freed already.
     BadFree(u64),
     /// What comes next depends on a value that only the GPU knew: an atomic's result, a volatile read, or memory that is absent or may have been overwritten. That says nothing against the kernel.
@@ -242,6 +252,10 @@ pub enum AccessProblem {
     Null,
     /// is where the GPU has no memory
     Unmapped,
+    /// is in the host's {0}, which a kernel cannot use
+    OnHost(&'static str),
+    /// is in memory that was freed at {0}
+    Freed(String),
     /// lies far from every buffer
     Wild,
 }

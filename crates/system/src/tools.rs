@@ -35,6 +35,19 @@ pub fn cuda_gdb(flag: Option<&Path>) -> Result<PathBuf> {
     }
 }
 
+/// Finds cuda-gdb or else plain gdb, for a program that has only its host code to be debugged.
+pub fn host_debugger(flag: Option<&Path>) -> Result<PathBuf> {
+    let is_named =
+        flag.is_some() || env::var_os(CUDA_GDB_VARIABLE).is_some_and(|it| !it.is_empty());
+    match cuda_gdb(flag) {
+        Err(_) if !is_named => program("gdb".as_ref()).map_err(|_| Error::MissingTool {
+            tool: "gdb or cuda-gdb".to_owned(),
+            hint: ", which runs the host code of a program on the CPU; install gdb".into(),
+        }),
+        found => found,
+    }
+}
+
 /// Refuses a cuda-gdb that is too old, going by what it prints for `--version`.
 pub fn check_cuda_gdb_version(banner: &str) -> Result<()> {
     let version = |word: &str| {

@@ -56,7 +56,10 @@ impl Capture {
         let mut read = || {
             let size = Cursor(&take(8)?).u64()?;
             let fields = take(size)?;
-            let (header, rest): (Header, _) = postcard::take_from_bytes(&fields).ok()?;
+            let (mut header, rest): (Header, _) = postcard::take_from_bytes(&fields).ok()?;
+            if header.launch.cubin.is_empty() {
+                header.launch.placed.clone_from(&header.regions);
+            }
             let pools = if version? == 1 { Vec::new() } else { postcard::from_bytes(rest).ok()? };
             let all = header.regions.iter().map(|(_, at)| take(at.end.checked_sub(at.start)?));
             Some(Self { bytes: all.collect::<Option<_>>()?, header, pools })

@@ -22,6 +22,8 @@ pub struct Options {
     pub executable: Option<PathBuf>,
     /// A `-G` build, or the source of one, from which reruns take their variables.
     pub twin: Option<PathBuf>,
+    /// Run kernels in the interpreter, even if there is a GPU.
+    pub on_cpu: bool,
     /// Do not preload the agent.
     pub no_agent: bool,
     /// Evaluate all conditions and traces on the host.

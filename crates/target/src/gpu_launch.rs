@@ -35,6 +35,9 @@ pub struct GpuLaunch {
     pub dynamic_shared_start: Option<u64>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<Vec<u8>>,
+    /// The addresses of the variables, for a launch from the CPU, which has no cubin to tell them.
+    #[serde(skip)]
+    pub placed: Vec<(String, Range<u64>)>,
 }
 
 /// One block, run to its end.
@@ -88,12 +91,13 @@ impl GpuLaunch {
             dynamic_shared_start: start,
             dynamic_shared_bytes: dynamic.unwrap_or(0) as u32,
             arguments: arguments.ok_or(Refusal::UnreadableArguments)?,
+            placed: Vec::new(),
         })
     }
 
     /// Returns the `__device__` and `__constant__` variables, each with its addresses.
     pub fn variables(&self) -> Vec<(String, Range<u64>)> {
-        loaded_variables(&self.cubin)
+        [loaded_variables(&self.cubin), self.placed.clone()].concat()
     }
 
     pub fn placement(&self) -> Placement {

@@ -82,6 +82,12 @@ pub trait Host {
     /// Returns whether an address lies in the host's heap, stack or files, which the GPU lacks.
     fn is_host_only(&self, address: u64) -> bool;
 
+    /// Returns the name of the host's mapping at an address: a path, a name such as `[stack]`, or none.
+    fn mapping_at(&self, address: u64) -> Option<String>;
+
+    /// Returns whether the program handles or ignores a signal.
+    fn provides_for(&self, signal: &str) -> bool;
+
     /// Runs a line of gdb's own language that changes nothing, and returns what it printed.
     fn console(&self, line: &str) -> Result<String>;
 

@@ -1,46 +1,13 @@
 //! What only the interpreter can do: go back to any moment, and run threads out of their turn.
 
-use crate::{GpuMemory, Halt, Image, Lane, Location, Process, Target};
+use crate::{GpuMemory, Halt, KernelCode, Lane, Location, Process, Target};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Grid, Pc, ThreadId};
-use warpdbg_dwarf::{Function, PtxKernel};
 use warpdbg_interp::Watchpoint;
-use warpdbg_interp::{PageReader, Program, State, ThreadIndex, Time, Timeline, Tracer, WatchHit};
+use warpdbg_interp::{PageReader, State, ThreadIndex, Time, Timeline, Tracer, WatchHit};
 use warpdbg_ptx::syntax::RegisterId;
 use warpdbg_report::Result;
-
-/// A kernel's PTX, as the debugger and the interpreter see it.
-#[derive(Clone)]
-pub struct KernelCode {
-    pub image: Arc<Image>,
-    pub kernel: Arc<Function>,
-    pub program: Arc<Program>,
-}
-
-impl KernelCode {
-    /// Returns the code in a form that follows what each thread has assigned.
-    pub fn tracking(PtxKernel { layout, module, kernel, .. }: PtxKernel) -> Self {
-        let image = Arc::new(Image { cubin: Vec::new(), module });
-        let (probed, places) = (image.clone(), layout.clone());
-        let probes = move |index| {
-            Some(probed.module.function_at(Pc(places.function_address(index)))?.probes())
-        };
-        let program =
-            Program::new(layout, Some(Box::new(move |index| probes(index).unwrap_or_default())));
-        Self { image, kernel, program: Arc::new(program) }
-    }
-
-    /// Returns the code in its fastest form, which follows assignments only if it has variables.
-    pub fn new(found: PtxKernel) -> Self {
-        let (layout, code) = (found.layout.clone(), Self::tracking(found));
-        if code.kernel.has_variables() {
-            code
-        } else {
-            Self { program: Program::new(layout, None).into(), ..code }
-        }
-    }
-}
 
 /// A moment at which a thread was about to run a statement.
 #[derive(Debug, Clone, Copy)]
@@ -65,6 +32,9 @@ pub trait Interpreter: Target + Process {
     fn shown(&self) -> Arc<State>;
 
     fn beginning(&self) -> State;
+
+    /// Returns what the kernel has printed up to the present.
+    fn output(&self) -> Vec<u8>;
 
     /// Returns the addresses at which a breakpoint at this location would lie.
     fn addresses(&self, location: &Location) -> Vec<Pc>;

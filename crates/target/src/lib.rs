@@ -5,6 +5,7 @@
 //! - A [`Machine`] reads the raw state of a stopped GPU, and interprets none of it.
 //! - A [`Process`] resumes, halts and takes breakpoints.
 //! - A [`Program`] is a process on a real GPU, with a host, launches and children.
+//! - A [`Simulator`] stands in for the GPU of a program that has none.
 //! - An [`Interpreter`] can go back to any moment of its launch.
 //! - A [`Host`] has the threads, frames and values of host code.
 //! - [`Guards`] test conditions on the GPU.
@@ -24,6 +25,7 @@ mod guards;
 mod history;
 mod host;
 mod interpreter;
+mod kernel_code;
 mod kernel_launch;
 mod location;
 mod machine;
@@ -33,6 +35,8 @@ mod process;
 mod program;
 pub mod recording;
 mod sample;
+mod simulation;
+mod simulator;
 mod snapshot;
 mod source_program;
 mod sources;
@@ -50,7 +54,8 @@ pub use gpu_launch::{BlockRun, BlockRunner, GpuLaunch, GpuMemory};
 pub use guards::{GuardId, GuardRoom, Guards};
 pub use history::{Depth, History};
 pub use host::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
-pub use interpreter::{Interpreter, KernelCode, Visit, thread_id};
+pub use interpreter::{Interpreter, Visit, thread_id};
+pub use kernel_code::KernelCode;
 pub use kernel_launch::{BufferFormat, Contents, KernelArgument, KernelLaunch};
 pub use location::Location;
 pub use machine::{BulkReader, Extent, Focus, Lane, Machine, Read, Registers, ThreadState};
@@ -60,6 +65,7 @@ pub use process::{ArrivalQuery, Binding, BreakpointId, Halt, HaltReason, LineSte
 pub use process::{Process, Resume, ResumeMode, Wanted};
 pub use program::Program;
 pub use sample::{Input, Sample};
+pub use simulator::{PendingLaunch, Simulator};
 pub use snapshot::{Chunk, SavedLane, SavedWarp, Snapshot};
 pub use sources::{Source, Sources};
 pub use target::{NoTarget, Target, attach, interpret, load_kernel, load_program, open_dump};

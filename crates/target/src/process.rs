@@ -154,6 +154,10 @@ pub enum HaltReason {
     Child(u32),
     /// The trace buffer has new hits. The program has not stopped.
     Traced,
+    /// A program on the CPU waits for a launch to be run. Its other threads have not stopped.
+    Launch,
+    /// A program on the CPU needs something that only a GPU has. The text says what, and what to do.
+    Unsupported(String),
 }
 
 impl Halt {
@@ -162,7 +166,7 @@ impl Halt {
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.reason, HaltReason::Child(_) | HaltReason::Traced)
+        matches!(self.reason, HaltReason::Child(_) | HaltReason::Traced | HaltReason::Launch)
     }
 }
 

@@ -26,9 +26,6 @@ pub trait Program: Process + Host {
     /// Attaches to a child that waits for a debugger. If that fails, the child goes on unseen.
     fn attach_child(&self, pid: u32) -> Result<Rc<dyn Target>>;
 
-    /// Returns whether the program handles or ignores a signal.
-    fn provides_for(&self, signal: &str) -> bool;
-
     /// Returns whether the program has given NVRTC new text since this was last asked.
     fn has_new_sources(&self) -> bool;
 

@@ -1,11 +1,12 @@
 //! Finds the executable that a user's program name stands for, and builds it if that is a `.cu` file.
 
-use crate::{Context, Launch};
+use crate::{Context, Launch, Options};
 use std::path::Path;
 use std::sync::Arc;
+use warpdbg_dwarf::elf::Elf;
 use warpdbg_report::{Error, FileProblem, Result};
 use warpdbg_system::nvcc::{self, Artifact, BuildError, Compilation, Monitor, Product};
-use warpdbg_system::tools;
+use warpdbg_system::{files, tools};
 
 /// How many lines of nvcc's errors are shown. The first errors are the ones to mend.
 const SHOWN_ERROR_LINES: usize = 40;
@@ -40,6 +41,17 @@ impl Launch {
         Ok(Self { program: build.path.clone(), build: Some(Arc::new(build)), ..self.clone() })
     }
 
+    /// Returns whether the program's kernels run in the interpreter: if the user asks for that, or if
+    /// this machine has no GPU and the executable has kernels.
+    pub fn runs_on_cpu(&self, options: &Options) -> bool {
+        let has_kernels = || {
+            let file = files::map(&tools::program(self.program.as_os_str()).ok()?).ok()?;
+            Some(!Elf::parse((*file).as_ref()).ok()?.named(".nvFatBinSegment").is_empty())
+        };
+        options.on_cpu
+            || !tools::has_gpu() && (nvcc::is_source(&self.program) || has_kernels() == Some(true))
+    }
+
     /// Returns whether the program was compiled from a `.cu` file that has changed since.
     pub fn needs_rebuild(&self) -> bool {
         self.build.as_ref().is_some_and(|build| build.is_stale())
@@ -48,7 +60,8 @@ impl Launch {
 
 fn build_program(source: &Path, context: &Context) -> Result<Artifact> {
     source.metadata().map_err(Error::file("open", source))?;
-    let arch = if tools::has_gpu() { "native" } else { nvcc::INTERPRETED_ARCH };
+    let arch =
+        if tools::has_gpu() && !context.options.on_cpu { "native" } else { nvcc::INTERPRETED_ARCH };
     let compilation =
         Compilation { source, product: Product::Executable, arch, options: &[], epilogue: None };
     context.compile(&compilation).map_err(|error| match error {

@@ -3,8 +3,9 @@
 use crate::cpu::Cpu;
 use crate::dump::Dump;
 use crate::gdb::{Gdb, Subject};
+use crate::simulation::Simulation;
 use crate::{Agent, Context, Fault, Guards, Host, Interpreter, KernelCode, KernelLaunch, Launch};
-use crate::{Log, Machine, Modules, Process, Program};
+use crate::{Log, Machine, Modules, Process, Program, Simulator};
 use std::io::Write;
 use std::path::Path;
 use std::rc::Rc;
@@ -40,6 +41,11 @@ pub trait Target {
         None
     }
 
+    /// Returns what stands in for the GPU, in a program on the CPU and in each of its launches.
+    fn simulator(&self) -> Option<&dyn Simulator> {
+        None
+    }
+
     /// Returns the interpreter, which can go back to any moment of its launch.
     fn interpreter(&self) -> Option<&dyn Interpreter> {
         None
@@ -67,6 +73,11 @@ pub trait Target {
 }
 
 impl dyn Target + '_ {
+    /// Returns whether the target has a log, or will have one once its program uses CUDA.
+    pub fn logs_launches(&self) -> bool {
+        self.agent().is_some() || self.simulator().is_some()
+    }
+
     /// Returns whether the target holds one moment, which can be neither moved nor changed.
     pub fn is_frozen(&self) -> bool {
         self.process().is_none() && self.machine().is_some()
@@ -78,8 +89,11 @@ pub struct NoTarget;
 
 impl Target for NoTarget {}
 
-/// Loads a program under cuda-gdb, with a new agent. It does not run yet.
+/// Loads a program for the CPU, or else under cuda-gdb with a new agent. It does not run yet.
 pub fn load_program(launch: &Launch, context: &Rc<Context>) -> Result<Rc<dyn Target>> {
+    if launch.runs_on_cpu(&context.options) {
+        return Ok(Rc::new(Simulation::load(launch, context)?));
+    }
     let agent = Agent::install(launch, &context.options, |why| context.warn_once(why))?;
     let mut launch = launch.clone();
     agent.iter().for_each(|agent| agent.add_to(&mut launch));

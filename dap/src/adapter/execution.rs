@@ -129,15 +129,20 @@ impl Adapter {
             body["reason"] = "focus".into();
             return Some(body);
         }
-        let has_failed =
-            matches!(stop.reason, StopReason::Fault | StopReason::ApiError | StopReason::Signal);
+        let has_failed = matches!(
+            stop.reason,
+            StopReason::Fault | StopReason::ApiError | StopReason::Signal | StopReason::Unsupported
+        );
         let may_have_failed = has_failed || stop.reason == StopReason::Dump;
         let failure =
             may_have_failed.then(|| session.explain().or_log("a stop goes unexplained")).flatten();
         let failure = failure.filter(|found| found.cause != Cause::None);
         let (id, kind) = self.breakpoints.describe_hit(stop.breakpoint);
         let reason = match stop.reason {
-            StopReason::Fault | StopReason::ApiError | StopReason::Signal => "exception",
+            StopReason::Fault
+            | StopReason::ApiError
+            | StopReason::Signal
+            | StopReason::Unsupported => "exception",
             StopReason::Dump if failure.is_some() => "exception",
             StopReason::Dump => "dump",
             StopReason::Breakpoint => kind,

@@ -120,7 +120,8 @@ impl Journal {
         used
     }
 
-    fn apply(&mut self, record: Record) {
+    /// Adds the next record of the log.
+    pub fn apply(&mut self, record: Record) {
         match record {
             Record::Process(process) => self.process = process,
             Record::Stack(stack) => drop(self.stacks.insert(stack.number, stack.frames)),

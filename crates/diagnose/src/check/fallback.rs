@@ -17,7 +17,7 @@ const TOOLS: [&str; 4] = ["memcheck", "racecheck", "synccheck", "initcheck"];
 const MAX_KERNELS: usize = 2;
 
 fn party(thread: Coordinates, site: Site) -> Participant {
-    Participant { coordinates: Some(thread), site, text: None }
+    Participant { coordinates: Some(thread), site, ..Participant::default() }
 }
 
 /// Returns the finding for a record of racecheck's.

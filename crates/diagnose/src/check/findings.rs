@@ -108,7 +108,7 @@ impl<'a> FindingWriter<'a> {
     fn party(&self, party: &check::Occurrence) -> Participant {
         let site = self.site(&party.stack);
         let coordinates = Some(self.launch.setup.thread(party.thread).coordinates());
-        Participant { coordinates, text: self.inspector.line_text(&site), site }
+        Participant { coordinates, text: self.inspector.line_text(&site), site, launch: None }
     }
 
     fn overrun(place: &Location) -> String {

@@ -1,18 +1,21 @@
 //! `check`: reruns a launch, and looks for the bugs that do not crash.
 //!
-//! `scan` learns a program's launches and failed calls, and `program` chooses what
-//! to check. `findings` words the results, and `fallback` takes what cannot be rerun.
+//! On a GPU, `scan` learns a program's launches and failed calls, `program` chooses what to check, and
+//! `fallback` takes what cannot be rerun. On the CPU, `simulated` checks all of a program in one run.
+//! `findings` and `hazards` word the results.
 
 mod fallback;
 mod findings;
-
+mod hazards;
 mod program;
 mod scan;
+mod simulated;
 
 use crate::Diagnoser;
 use crate::rerun::{LaunchSetup, Relaunch, site_at};
 use crate::spawn::without_caching;
 use findings::FindingWriter;
+pub(crate) use simulated::ProgramCheck;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 use warpdbg_source::names::is_named;
@@ -56,7 +59,10 @@ impl Diagnoser<'_> {
         let is_in_kernel = matches!(self.inspect().focus, Some(Focus::Gpu(_)));
         let found = match self.controller.debuggee() {
             Debuggee::Program(launch) if is_chosen || self.controller.stop().is_none() => {
-                self.check_program(without_caching(launch), request)?
+                match self.controller.target().simulator() {
+                    Some(_) => self.check_simulated(&launch.clone(), request)?,
+                    None => self.check_program(without_caching(launch), request)?,
+                }
             }
             _ if !is_in_kernel && self.cpu().is_none() => Err(Refusal::NoKernelInFocus)?,
             _ => {
@@ -144,7 +150,7 @@ impl Diagnoser<'_> {
         writer.discard_unfounded(&mut result, &mut report);
         writer.tell(&result, &mut report);
         let checked_blocks = result.blocks;
-        let covered = CheckedLaunch { kernel, launch: None, blocks, checked_blocks };
+        let covered = CheckedLaunch { kernel, launch: None, blocks, checked_blocks, count: None };
         note_coverage(&mut report, &covered, &result, is_late);
         report.launches.push(covered);
         let (first, mut replays) = (first.filter(|_| launch.whole.is_some()), Vec::new());

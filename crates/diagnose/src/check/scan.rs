@@ -125,7 +125,7 @@ fn note_ending(status: Option<ExitStatus>, has_faulted: bool, report: &mut Check
 
 impl Diagnoser<'_> {
     /// Adds a finding for each host line whose call has failed, or a note if that may be meant.
-    fn report_failed_calls(&self, log: &Log, report: &mut CheckReport) {
+    pub(super) fn report_failed_calls(&self, log: &Log, report: &mut CheckReport) {
         report.look_for([FindingKind::ApiError]);
         let failures = log.journal.failures.iter().filter(|failure| !failure.is_kernel_fault());
         let counts = failures.clone().counts_by(|failure| (failure.stack, failure.code));
@@ -137,8 +137,11 @@ impl Diagnoser<'_> {
                 continue;
             }
             let site = users_site(&frames);
-            let party =
-                Participant { coordinates: None, text: self.inspect().line_text(&site), site };
+            let party = Participant {
+                text: self.inspect().line_text(&site),
+                site,
+                ..Participant::default()
+            };
             let summary = [summary].into_iter().chain(notes.iter().map(Note::to_string)).join(" ");
             let count = counts[&(failure.stack, failure.code)] as u64;
             let finding = Finding::new(FindingKind::ApiError, &kernel.unwrap_or_default(), party);

@@ -2,15 +2,17 @@
 
 use super::{Rerunner, rerun_deadline, site_at, twin::Twin, usable};
 use crate::Diagnoser;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 use std::path::Path;
 use warpdbg_control::FocusRequest;
 use warpdbg_cuda::{Dim3, ThreadId};
 use warpdbg_inspect::pointer_arguments;
-use warpdbg_interp::{DeviceMemory, LaunchOptions, PageCache, Rerun};
+use warpdbg_interp::{DeviceMemory, GPU_ADDRESSES, LaunchOptions, PageCache, Rerun, State};
 use warpdbg_report::{Error, Refusal, Result, is_users_file};
 use warpdbg_system::files;
 use warpdbg_target::{BlockRunner, Capture, Debuggee, Header, Image, MAX_CAPTURE_BYTES, interpret};
+use warpdbg_target::{GpuLaunch, KernelCode};
 
 const CHUNK_BYTES: u64 = 64 << 20;
 
@@ -35,6 +37,27 @@ fn check_size(size: u64, request: &CaptureRequest) -> Result<()> {
     let limit = request.limit_bytes.min(MAX_CAPTURE_BYTES);
     let refusal = Refusal::TooLarge { mebibytes: size.div_ceil(1 << 20), limit: limit >> 20 };
     if size > limit { Err(refusal.into()) } else { Ok(()) }
+}
+
+/// Returns the buffers that a launch on the CPU can reach from its arguments and variables, through
+/// any chain of pointers.
+fn reached_on_cpu(start: &State, launch: &GpuLaunch) -> Regions {
+    let words =
+        |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+    let mut pointers = Vec::from_iter(launch.arguments.iter().flat_map(|bytes| words(bytes)));
+    pointers.extend(launch.placed.iter().map(|(_, at)| at.start));
+    let (buffers, mut regions) = (start.memory().buffers(), BTreeMap::new());
+    while let Some(pointer) = pointers.pop() {
+        let last = buffers[..buffers.partition_point(|buffer| buffer.address <= pointer)].last();
+        if let Some(buffer) = last.filter(|it| pointer <= it.address + it.size && !it.is_heap())
+            && let Entry::Vacant(slot) = regions.entry(buffer.address)
+        {
+            let (addresses, bytes) = (buffer.address..buffer.address + buffer.size, buffer.bytes());
+            pointers.extend(words(&bytes).into_iter().filter(|word| GPU_ADDRESSES.contains(word)));
+            slot.insert(((buffer.name.to_string(), addresses), bytes));
+        }
+    }
+    regions.into_values().collect()
 }
 
 impl Rerunner<'_> {
@@ -107,6 +130,18 @@ impl Diagnoser<'_> {
     /// memory.
     pub fn capture(&self, path: &Path, request: &CaptureRequest) -> Result<u64> {
         let focus = self.inspect().gpu_focus()?;
+        if let Some((simulator, cpu)) = self.controller.target().simulator().zip(self.cpu()) {
+            let launch = simulator.launch_to_capture()?;
+            let regions = reached_on_cpu(&cpu.beginning(), &launch);
+            return self.write_capture(
+                path,
+                request,
+                (launch, &cpu.code()),
+                regions,
+                None,
+                Vec::new(),
+            );
+        }
         let rerunner = self.investigate().rerunner(focus)?;
         if !rerunner.is_at_entry(None)? {
             return Err(Refusal::PastEntry.into());
@@ -114,20 +149,38 @@ impl Diagnoser<'_> {
         let wanted = FocusRequest { block: request.block, ..Default::default() };
         let block = wanted.apply(focus.grid, Some(focus)).map(|id| request.block.map(|_| id))?;
         let regions = block.map_or_else(|| rerunner.reached(request), |id| rerunner.touched(id))?;
+        let (block, pools) = (block.map(|id| id.block_rank()), rerunner.pools());
+        self.write_capture(
+            path,
+            request,
+            (rerunner.launch, &rerunner.original),
+            regions,
+            block,
+            pools,
+        )
+    }
+
+    /// Writes a launch with its sources and these regions of memory. Returns the bytes of memory.
+    fn write_capture(
+        &self,
+        path: &Path,
+        request: &CaptureRequest,
+        (launch, code): (GpuLaunch, &KernelCode),
+        regions: Regions,
+        block: Option<u64>,
+        pools: Vec<u64>,
+    ) -> Result<u64> {
         let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
         let size = bytes.iter().map(|region| region.len() as u64).sum();
         check_size(size, request)?;
-        let files = rerunner.original.image.module.source_files();
+        let files = code.image.module.source_files();
         let named = files.iter().filter(|file| is_users_file(file));
         let sources = named.filter_map(|file| {
             let source = self.controller.context().sources.find_trusted(file)?;
             Some((file.path.to_string_lossy().into_owned(), source.text.to_string()))
         });
-        let (sources, block) = (sources.collect(), block.map(|id| id.block_rank()));
-        let pools = rerunner.pools();
-        let header = Header { launch: rerunner.launch, block, sources, regions };
-        Capture { header, pools, bytes }.write(path)?;
-        Ok(size)
+        let header = Header { launch, block, sources: sources.collect(), regions };
+        Capture { header, pools, bytes }.write(path).map(|()| size)
     }
 
     /// Opens the debuggee if it is a capture, which then stands on its kernel's first line.

@@ -14,7 +14,7 @@ use warpdbg_target::{GpuMemory, Interpreter};
 /// A rerun that is ready to be entered.
 pub(super) struct Prepared {
     pub cpu: Rc<dyn Interpreter>,
-    pub memory: GpuMemory,
+    pub memory: Option<GpuMemory>,
     pub thread: ThreadId,
     pub warnings: Vec<String>,
 }
@@ -49,7 +49,7 @@ impl Rerunner<'_> {
             cpu.rewind(0, None);
             cpu.halt_at_entry(&self.read_page());
         }
-        Ok(Prepared { cpu, memory: self.memory, thread, warnings })
+        Ok(Prepared { cpu, memory: Some(self.memory), thread, warnings })
     }
 }
 
@@ -60,7 +60,7 @@ impl Diagnoser<'_> {
         cpu.run_to_fault(&rerunner.read_page());
         let problem = fault.twin_problem.clone().map(|why| Refusal::of_twin(why).to_string());
         let warnings = fault.warnings.iter().map(Note::to_string).chain(problem).collect();
-        Ok(Prepared { cpu, memory: rerunner.memory, thread: fault.lead, warnings })
+        Ok(Prepared { cpu, memory: Some(rerunner.memory), thread: fault.lead, warnings })
     }
 
     /// Runs a block of the launch in focus again on the CPU, and moves there. What the request

@@ -61,10 +61,14 @@ impl Rerunner<'_> {
 }
 
 impl<'a> Relaunch<'a> {
+    /// Returns a launch on the CPU, which begins in this state.
+    pub fn of_state(code: KernelCode, grid: Grid, start: State) -> Self {
+        Self { setup: LaunchSetup { code, grid, memory: None }, whole: Some(start), gpu: None }
+    }
+
     pub fn of(inspector: Inspector<'a>, wants_whole: bool) -> Result<Self> {
         if let Some(cpu) = inspector.target.interpreter() {
-            let setup = LaunchSetup { code: cpu.code(), grid: cpu.grid(), memory: None };
-            return Ok(Self { setup, whole: Some(cpu.beginning()), gpu: None });
+            return Ok(Self::of_state(cpu.code(), cpu.grid(), cpu.beginning()));
         }
         let gpu = Rerunner::new(inspector, inspector.gpu_focus()?, None)?;
         let whole = (wants_whole && gpu.is_at_entry(None)?).then(|| gpu.whole());
@@ -116,7 +120,9 @@ impl Diagnoser<'_> {
         thread: ThreadIndex,
     ) -> Result<()> {
         let (time, thread) = (timeline.state().time(), setup.thread(thread));
-        if let Some(memory) = setup.memory.clone() {
+        let is_shown = self.cpu().is_some_and(|cpu| cpu.grid() == setup.grid);
+        if setup.memory.is_some() || !is_shown {
+            let memory = setup.memory.clone();
             let context = self.controller.context();
             let cpu = interpret(&setup.code, timeline.initial_state(), setup.grid, context);
             cpu.adopt(timeline);

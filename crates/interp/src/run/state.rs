@@ -112,7 +112,7 @@ impl State {
     }
 
     /// Returns how many bytes the kernel has printed since the launch began.
-    pub fn printed_bytes(&self) -> usize {
+    pub(super) fn printed_bytes(&self) -> usize {
         self.taken_output + self.output.len()
     }
 

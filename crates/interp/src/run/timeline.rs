@@ -29,6 +29,8 @@ pub struct Timeline {
     events: Vec<(Time, Event)>,
     /// Earlier states, in order. The first is the launch's start, and recent ones lie closest.
     checkpoints: Vec<State>,
+    /// What the kernel has printed up to the present.
+    output: Vec<u8>,
 }
 
 /// Runs a request until it stops, or until the time is up. `look` is shown the state at each
@@ -78,16 +80,21 @@ fn keep(checkpoints: &mut Vec<State>, state: &State) {
 
 impl Timeline {
     pub fn new(state: State) -> Self {
-        Self { checkpoints: vec![state.clone()], state, events: Vec::new() }
+        Self { checkpoints: vec![state.clone()], state, events: Vec::new(), output: Vec::new() }
     }
 
     pub fn state(&self) -> &State {
         &self.state
     }
 
-    /// Gives up the past, and returns the present.
-    pub fn into_state(self) -> State {
-        self.state
+    /// Returns what the kernel has printed up to the present.
+    pub fn output(&self) -> &[u8] {
+        &self.output
+    }
+
+    /// Gives up the past, and returns the present with all that the kernel has printed.
+    pub fn into_result(self) -> (State, Vec<u8>) {
+        (self.state, self.output)
     }
 
     /// Runs a request until it stops, or until just after an access to a watched place. A rerun
@@ -165,7 +172,9 @@ impl Timeline {
         self.events.push((self.state.clock, Event::Run(request.clone())));
         self.state.take_request(&request);
         let mut drain = |state: &mut State| {
-            Some(state.take_output()).filter(|text| !text.is_empty()).map(&mut *print)
+            let text = state.take_output();
+            self.output.extend(&text);
+            Some(text).filter(|text| !text.is_empty()).map(&mut *print)
         };
         let stop = advance(&mut self.state, &request, limits, &mut |state, _| {
             drain(state);
@@ -239,6 +248,7 @@ impl Timeline {
         self.repeat(&mut state, Limits::until(time), &mut |state, _| keep(&mut checkpoints, state));
         keep(&mut checkpoints, &state);
         self.events.retain(|(start, _)| *start < time);
+        self.output.truncate(state.printed_bytes());
         (self.state, self.checkpoints) = (state, checkpoints);
         // From here on the run is not a check's, so bad accesses stop it again.
         for state in self.checkpoints.iter_mut().chain([&mut self.state]) {

@@ -11,6 +11,7 @@ impl fmt::Display for CheckedLaunch {
             some => write!(f, "only {some} of the {} of ", plural(self.blocks, "block"))?,
         }
         f.write_str(&super::abridged(&self.kernel))?;
+        self.count.iter().try_for_each(|count| write!(f, ", in {count} launches"))?;
         self.launch.iter().try_for_each(|number| write!(f, ", launch {number}"))
     }
 }
@@ -30,6 +31,9 @@ impl fmt::Display for CheckReport {
                 (_, count @ 2..) if finding.api.is_some() => {
                     writeln!(f, "   It is the first of {count} such calls.")?
                 }
+                (_, count @ 2..) if !finding.has_moment() => {
+                    writeln!(f, "   It happens {count} times.")?
+                }
                 (_, count @ 2..) => writeln!(f, "   It is the first of {count} threads.")?,
                 _ => {}
             }
@@ -44,7 +48,7 @@ impl fmt::Display for CheckReport {
                 "Checked {} of the {} blocks of {} launches",
                 blocks(|launch| launch.checked_blocks),
                 blocks(|launch| launch.blocks),
-                all.len()
+                all.iter().map(|launch| launch.count.unwrap_or(1)).sum::<u64>()
             )?,
         }
         match (self.findings.len() as u64, self.complete) {
@@ -61,6 +65,13 @@ impl CheckReport {
     fn scope(&self) -> String {
         let calls =
             if self.looked_for.contains(&FindingKind::ApiError) { ", failed calls" } else { "" };
+        if self.looked_for.contains(&FindingKind::StreamRace) {
+            let variables =
+                if self.has_optimised_code { " (not in registers without -G)" } else { "" };
+            return format!(
+                "Looked for races within launches, between streams and with the host, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values{variables}."
+            );
+        }
         let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };
         format!(
             "Looked for races within a launch, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."

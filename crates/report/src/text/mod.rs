@@ -248,6 +248,7 @@ impl Stop {
             StopReason::Timeout => "Timed out",
             StopReason::Fault => "Fault",
             StopReason::ApiError => "API error",
+            StopReason::Unsupported => "needs a GPU",
             StopReason::Signal => "Signal",
             StopReason::Attached => "Attached",
             StopReason::Dump => "Dump",

@@ -59,6 +59,10 @@ impl LogCache {
 }
 
 impl Log {
+    pub(crate) fn new(journal: Journal, symbols: Rc<Symbols>) -> Self {
+        Self { journal, symbols }
+    }
+
     /// Reads the log that is kept beside a dump, if there is one.
     pub fn of_dump(dump: &Path) -> Result<Option<Rc<Self>>> {
         LogCache::default().read(&Self::path_beside(dump))

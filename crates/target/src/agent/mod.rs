@@ -10,6 +10,7 @@ pub use dumps::*;
 pub(crate) use log::LogCache;
 pub use log::{Log, is_cuda_call};
 pub use sources::LoggedSources;
+pub(crate) use stacks::Symbols;
 use std::cell::Cell;
 use std::fs;
 use std::fs::File;
@@ -44,6 +45,21 @@ pub struct NewNans {
     pub offset: u64,
     pub distance: u64,
     pub count: u64,
+}
+
+/// Makes a launch preload a library, with a variable that tells the library where to find us. The
+/// user's own libraries stay first.
+pub(crate) fn preload(launch: &mut Launch, library: &Path, (variable, path): (&str, PathBuf)) {
+    let appended = |name: &str, addition: String| {
+        Vec::from_iter(launch.variable(name).into_iter().chain([addition])).join(":")
+    };
+    let variables = [
+        ("LD_PRELOAD", appended("LD_PRELOAD", library.display().to_string())),
+        // AddressSanitizer would refuse to start behind a preloaded library.
+        ("ASAN_OPTIONS", appended("ASAN_OPTIONS", "verify_asan_link_order=0".to_owned())),
+        (variable, path.display().to_string()),
+    ];
+    launch.environment.extend(variables.map(|(name, value)| (name.to_owned(), Some(value))));
 }
 
 impl Agent {
@@ -95,19 +111,9 @@ impl Agent {
         self.folder().join("pipes")
     }
 
-    /// Changes a launch's environment so that it loads the agent. The user's own libraries stay first.
+    /// Changes a launch's environment so that it loads the agent.
     pub fn add_to(&self, launch: &mut Launch) {
-        let appended = |name: &str, addition: String| {
-            Vec::from_iter(launch.variable(name).into_iter().chain([addition])).join(":")
-        };
-        let library = self.folder().join(LIBRARY_FILE).display().to_string();
-        let variables = [
-            ("LD_PRELOAD", appended("LD_PRELOAD", library)),
-            // AddressSanitizer would refuse to start behind a preloaded library.
-            ("ASAN_OPTIONS", appended("ASAN_OPTIONS", "verify_asan_link_order=0".to_owned())),
-            (FOLDER_VARIABLE, self.folder().display().to_string()),
-        ];
-        launch.environment.extend(variables.map(|(name, value)| (name.to_owned(), Some(value))));
+        preload(launch, &self.folder().join(LIBRARY_FILE), (FOLDER_VARIABLE, self.folder().into()));
     }
 
     pub(crate) fn file_of(&self, pid: u32, extension: &str) -> PathBuf {

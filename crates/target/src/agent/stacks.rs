@@ -8,7 +8,7 @@ use warpdbg_report::Site;
 use warpdbg_source::names;
 
 #[derive(Default)]
-pub(super) struct Symbols {
+pub(crate) struct Symbols {
     /// The debug information of each file, or `None` if it cannot be read.
     loaders: RefCell<HashMap<String, Option<Loader>>>,
 }

@@ -1,7 +1,6 @@
 //! The interpreter's past, and its runs of single blocks and threads.
 
 use super::Cpu;
-use super::process::{MAX_SLIDE, first_of_each};
 use crate::Machine;
 use crate::interpreter::Trail;
 use crate::{GpuMemory, Halt, Interpreter, KernelCode, Lane, Location, Target, Visit};
@@ -10,7 +9,7 @@ use std::sync::Arc;
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_interp::Watchpoint;
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, PageReader, RunRequest, State};
-use warpdbg_interp::{StatementFilter, Stop, ThreadIndex, Time, Timeline, Tracer, WatchHit};
+use warpdbg_interp::{StatementFilter, Stop, Time, Timeline, Tracer, WatchHit};
 use warpdbg_ptx::syntax::RegisterId;
 use warpdbg_report::Result;
 
@@ -73,30 +72,12 @@ impl Interpreter for Cpu {
         self.stops.take();
     }
 
+    fn output(&self) -> Vec<u8> {
+        self.timeline.borrow().output().to_vec()
+    }
+
     fn addresses(&self, location: &Location) -> Vec<Pc> {
-        let resolve = |location: &Location| {
-            first_of_each(location.resolve(&self.image.module, &self.context.sources))
-        };
-        match location {
-            Location::Address(pc) => Vec::from_iter(self.image_at(*pc).map(|_| *pc)),
-            Location::Line { file, line } => {
-                let later = (*line..line.saturating_add(MAX_SLIDE))
-                    .map(|line| (line, Location::Line { file: file.clone(), line }));
-                let (bound, found) = later
-                    .map(|(line, at)| (line, resolve(&at)))
-                    .find(|(_, found)| !found.is_empty())
-                    .unwrap_or_default();
-                // It stays in its own function, which may not be one of this kernel's.
-                let source = found
-                    .first()
-                    .and_then(|&pc| self.line_at(pc))
-                    .and_then(|at| self.context.sources.find(&at.file));
-                let leaves = source
-                    .is_none_or(|source| warpdbg_source::closes_block(&source.text, *line..bound));
-                if bound != *line && leaves { Vec::new() } else { found }
-            }
-            _ => resolve(location),
-        }
+        self.code().addresses(location, &self.context.sources)
     }
 
     fn write_kept(

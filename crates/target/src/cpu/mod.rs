@@ -1,4 +1,4 @@
-//! One kernel launch in the PTX interpreter. It has no host, and it can go back to any moment.
+//! One kernel launch in the PTX interpreter. It can go back to any moment.
 
 mod interpreter;
 mod lone_kernel;
@@ -6,7 +6,7 @@ mod machine;
 mod process;
 
 use crate::{BreakpointId, Context, Fault, GpuMemory, Image, Interpreter, KernelArgument};
-use crate::{KernelCode, KernelLaunch, Log, Machine, Modules, Process, Target};
+use crate::{Host, KernelCode, KernelLaunch, Log, Machine, Modules, Process, Simulator, Target};
 pub use machine::{exception, ptx_space};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -25,6 +25,8 @@ pub(crate) struct Cpu {
     lone_buffers: Option<Vec<(u64, KernelArgument)>>,
     /// In a rerun, the stopped GPU.
     gpu: OnceCell<(Rc<dyn Target>, GpuMemory)>,
+    /// The program on the CPU that has made this launch, if one has.
+    program: Option<Rc<dyn Target>>,
     context: Rc<Context>,
     image: Arc<Image>,
     kernel: Arc<Function>,
@@ -76,6 +78,7 @@ impl Cpu {
             timeline: Timeline::new(state).into(),
             lone_buffers: None,
             gpu: OnceCell::new(),
+            program: None,
             context,
             image: code.image.clone(),
             kernel: code.kernel.clone(),
@@ -89,6 +92,18 @@ impl Cpu {
             watchpoints: RefCell::default(),
             watch_hit: Cell::default(),
         }
+    }
+
+    /// Returns the launch of a program on the CPU, as far as it has run.
+    pub fn of_program(
+        code: &KernelCode,
+        timeline: Timeline,
+        grid: Grid,
+        program: Rc<dyn Target>,
+        context: Rc<Context>,
+    ) -> Self {
+        let cpu = Self::new(code, timeline.state().clone(), grid, context);
+        Self { program: Some(program), timeline: timeline.into(), is_running: true.into(), ..cpu }
     }
 
     /// Moves or changes the kernel, and shows the result. Nothing else may touch the timeline.
@@ -125,7 +140,16 @@ impl Target for Cpu {
         Some(self)
     }
 
+    fn host(&self) -> Option<&dyn Host> {
+        self.program.as_ref()?.host()
+    }
+
+    fn simulator(&self) -> Option<&dyn Simulator> {
+        self.program.as_ref()?.simulator()
+    }
+
     fn log(&self) -> Result<Option<Rc<Log>>> {
-        self.gpu.get().map_or(Ok(None), |(gpu, _)| gpu.log())
+        let source = self.program.as_ref().or(self.gpu.get().map(|(gpu, _)| gpu));
+        source.map_or(Ok(None), |target| target.log())
     }
 }

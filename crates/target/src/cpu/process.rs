@@ -4,35 +4,12 @@ use super::Cpu;
 use super::machine::{exception, ptx_space};
 use crate::{ArrivalQuery, Binding, BreakpointId, Event, Halt, HaltReason, Interpreter};
 use crate::{Lane, Location, Machine, Process, Resume, ResumeMode, Wanted};
-use std::collections::BTreeMap;
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Selection, Space, Span, ThreadId};
-use warpdbg_dwarf::Function;
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, RunRequest, Stop, ThreadIndex};
 use warpdbg_report::{Error, Result, ValueError};
 
-/// How far past a line without code a breakpoint moves on.
-pub(super) const MAX_SLIDE: u32 = 50;
-
-/// Returns the first of these places in each function and in each inlined call, as gdb does for a
-/// line.
-pub(super) fn first_of_each(places: Vec<(std::sync::Arc<Function>, u32)>) -> Vec<Pc> {
-    let mut firsts = BTreeMap::new();
-    for (function, offset) in places {
-        let first = firsts
-            .entry((function.start, function.instance_at(offset)))
-            .or_insert(function.pc(offset));
-        *first = function.pc(offset).min(*first);
-    }
-    firsts.into_values().collect()
-}
-
 impl Cpu {
-    pub(super) fn line_at(&self, pc: Pc) -> Option<warpdbg_source::SourceLine> {
-        let function = self.image.module.function_at(pc)?;
-        function.frames(function.offset(pc)).last()?.line.clone()
-    }
-
     pub(super) fn all_breakpoints(&self) -> Vec<Breakpoint> {
         self.breakpoints.borrow().values().flatten().cloned().collect()
     }
@@ -53,7 +30,10 @@ impl Cpu {
             let supply = supply.as_ref().map(|reader| reader as warpdbg_interp::PageReader<'_>);
             let wanted = (RunRequest { breakpoints, goal }, &self.watchpoints.borrow()[..]);
             timeline.run(wanted.0, wanted.1, supply, &interrupted, &mut |text| {
-                listener(Event::Output(text))
+                // A program gets its kernels' output itself, when it next waits.
+                if self.program.is_none() {
+                    listener(Event::Output(text));
+                }
             })
         });
         self.arrivals.borrow_mut().extend(self.shown().arrivals());
@@ -128,7 +108,9 @@ impl Process for Cpu {
             self.rewind(0, None);
             self.selected.set(None);
         } else if self.shown().fault().is_some() {
-            return self.end(1);
+            // A launch that has run by itself has yet to report its fault.
+            let is_news = request.mode == ResumeMode::Wait;
+            return if is_news { self.halt(Stop::Faulted, false) } else { self.end(1) };
         }
         let goal = match (request.mode, self.selected.get().map(ThreadIndex::from)) {
             (ResumeMode::ContinueStep, Some(thread)) => {
@@ -142,8 +124,9 @@ impl Process for Cpu {
             _ => Goal::Free,
         };
         let is_launch = request.mode == ResumeMode::Run && self.stops_at_launch.get();
-        let stop =
-            self.run(goal, &Vec::from_iter(is_launch.then(|| self.entry())), request.deadline);
+        let mut more = Vec::from_iter(is_launch.then(|| self.entry()));
+        more.extend(request.temporary.iter().filter(|_| request.mode == ResumeMode::Run));
+        let stop = self.run(goal, &more, request.deadline);
         // Between two blocks there is no thread to show.
         let state = self.shown();
         if let Some(block) = state.next_block().filter(|_| state.warps().next().is_none()) {
@@ -202,7 +185,7 @@ impl Process for Cpu {
             .flatten()
             .map(|breakpoint| Pc(breakpoint.address))
             .collect();
-        let line = addresses.first().and_then(|&pc| self.line_at(pc)).map(|at| at.line);
+        let line = addresses.first().and_then(|&pc| self.code().line_at(pc)).map(|at| at.line);
         Binding { line, addresses, path: None }
     }
 
@@ -216,6 +199,13 @@ impl Process for Cpu {
         let is_here =
             |arrival: &&Arrival| is_launch || query.addresses.contains(&Pc(arrival.address));
         let all = self.arrivals.borrow();
+        // All lanes are of one launch, so one stands for all.
+        if !all
+            .first()
+            .is_some_and(|first| self.lanes_of(first).first().is_none_or(query.is_in_launch))
+        {
+            return Ok(Vec::new());
+        }
         let arrived = all.iter().filter(is_here).flat_map(|arrival| arrival.threads());
         let mut threads: Vec<_> = arrived.map(|thread| self.id(thread)).collect();
         threads.retain(|&id| query.selection.contains(id));

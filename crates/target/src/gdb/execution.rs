@@ -16,14 +16,33 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(30);
 /// After this long, a second interrupt gives up on cuda-gdb.
 const URGED_PATIENCE: Duration = Duration::from_secs(5);
 
+/// What else goes on while we wait for a halt, and can end the wait with the program still running.
+#[derive(Clone, Copy)]
+pub(crate) enum Meanwhile<'a> {
+    Nothing,
+    /// New hits in the trace buffer end the wait.
+    WatchTraces,
+    /// This is called over and over, takes a moment each time, and ends the wait by returning true.
+    Serve(&'a dyn Fn() -> bool),
+}
+
 impl Gdb {
-    /// Resumes the program, and waits for its halt. With `heeds_traces`, new hits in the trace
-    /// buffer end the wait.
-    pub(super) fn execute(
+    /// Stops a running program. Returns its halt if it has stopped for another reason first.
+    pub fn halt(&self) -> Result<Option<Halt>> {
+        let was_interrupted = self.context.interrupt.take();
+        let halt = self.execute(ResumeMode::Wait, Some(Instant::now()), Meanwhile::Nothing);
+        if was_interrupted {
+            self.context.interrupt.raise();
+        }
+        halt.map(|halt| Some(halt).filter(|halt| halt.reason != HaltReason::TimedOut))
+    }
+
+    /// Resumes the program, and waits for its halt.
+    pub fn execute(
         &self,
         mode: ResumeMode,
         deadline: Option<Instant>,
-        heeds_traces: bool,
+        meanwhile: Meanwhile<'_>,
     ) -> Result<Halt> {
         if mode != ResumeMode::Wait {
             self.absorb_notices();
@@ -54,16 +73,22 @@ impl Gdb {
             ResumeMode::Finish => "-exec-finish",
         };
         self.terminal.iter().for_each(super::Terminal::connect_input);
-        if !command.is_empty() {
-            self.ask(command)?;
+        match meanwhile {
+            _ if command.is_empty() => {}
+            // gdb answers only once the shell has started the program, and the shell needs serving.
+            Meanwhile::Serve(_) => drop(self.connection.borrow_mut().send(&[command.to_owned()])),
+            _ => drop(self.ask(command)?),
         }
-        let stopped = self.wait_for_stop(deadline, heeds_traces);
+        let stopped = self.wait_for_stop(deadline, meanwhile);
         if let Some(terminal) = &self.terminal {
             terminal.flush();
         }
         let (record, asked) = stopped?;
         let reason = match (halt_reason(&record), asked) {
-            (_, Some(reason @ (HaltReason::Child(_) | HaltReason::Traced))) => {
+            (
+                _,
+                Some(reason @ (HaltReason::Child(_) | HaltReason::Traced | HaltReason::Launch)),
+            ) => {
                 return Ok(Halt::new(reason, None, 1));
             }
             (HaltReason::Signal(name), Some(asked)) if matches!(&*name, "SIGINT" | "0") => asked,
@@ -97,12 +122,13 @@ impl Gdb {
     fn wait_for_stop(
         &self,
         deadline: Option<Instant>,
-        heeds_traces: bool,
+        meanwhile: Meanwhile<'_>,
     ) -> Result<(Value, Option<HaltReason>)> {
         let mut asked: Option<(HaltReason, Instant)> = None;
         let mut last_request: Option<Instant> = None;
         loop {
-            let notice = self.connection.borrow_mut().next_notice()?;
+            let is_serving = matches!(meanwhile, Meanwhile::Serve(_)) && asked.is_none();
+            let notice = self.connection.borrow_mut().next_notice(!is_serving)?;
             match notice {
                 Some((class, record)) if class == "stopped" => {
                     return Ok((record, asked.map(|(why, _)| why)));
@@ -128,8 +154,14 @@ impl Gdb {
             {
                 asked = Some((HaltReason::TimedOut, Instant::now()));
             }
-            if asked.is_none() && heeds_traces && self.has_records() {
-                return Ok((Value::Items(Vec::new()), Some(HaltReason::Traced)));
+            let reason = match meanwhile {
+                _ if asked.is_some() => None,
+                Meanwhile::Nothing => None,
+                Meanwhile::WatchTraces => self.has_records().then_some(HaltReason::Traced),
+                Meanwhile::Serve(serve) => serve().then_some(HaltReason::Launch),
+            };
+            if reason.is_some() {
+                return Ok((Value::Items(Vec::new()), reason));
             }
             let Some((_, since)) = &asked else { continue };
             let is_urged = since.elapsed() > URGED_PATIENCE && self.context.interrupt.take();

@@ -99,7 +99,7 @@ impl Gdb {
         let is_inside =
             || self.cache.borrow().halt_pc.and_then(|pc| self.origin_in_guard(pc)).is_some();
         while halt.reason == HaltReason::Stepped && halt.thread.is_some() && is_inside() {
-            halt = self.execute(ResumeMode::Instruction, deadline, false)?;
+            halt = self.execute(ResumeMode::Instruction, deadline, super::Meanwhile::Nothing)?;
         }
         if let HaltReason::Fault(_, Some(pc)) = &mut halt.reason {
             *pc = self.origin(*pc);

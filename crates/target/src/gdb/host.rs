@@ -5,6 +5,7 @@ use super::state::evaluate;
 use crate::gdb::mappings::Mapping;
 use crate::mi::{Answer, Value};
 use crate::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS, mi};
+use nix::sys::signal::Signal;
 use std::ops::Range;
 use std::path::PathBuf;
 use warpdbg_cuda::{Pc, ThreadId};
@@ -15,6 +16,25 @@ impl Gdb {
     fn ask_host(&self, scope: HostScope, command: String) -> Result<Answer> {
         self.select_frame(scope)?;
         self.ask(command)
+    }
+
+    /// Returns gdb's number for the thread that Linux knows by this id.
+    pub fn thread_number(&self, id: u64) -> Option<u32> {
+        let (answer, names) =
+            (self.ask("-thread-info").ok()?, [format!("(LWP {id})"), format!("process {id}")]);
+        let is_it = |row: &&Value| {
+            names.iter().any(|name| row.text("target-id").is_some_and(|it| it.ends_with(name)))
+        };
+        answer.fields.get("threads").items().find(is_it)?.number("id")?.try_into().ok()
+    }
+
+    /// In a program on the CPU, returns an expression for a copy of `place`, if that is device memory.
+    fn copy_from_runtime(&self, scope: HostScope, place: &str) -> Option<String> {
+        let server = self.server.as_ref()?;
+        let address = self.number(scope, &format!("&{place}"))?;
+        let size = self.number(scope, &format!("sizeof({place})"))?;
+        let copy = server.borrow().latest_device()?.expose(address, size)?;
+        Some(format!("(*(typeof({place})*){copy:#x})"))
     }
 
     /// Runs a command that reads host values. It fails where it would take device memory for zeros.
@@ -112,6 +132,9 @@ impl Host for Gdb {
     }
 
     fn on_device(&self, scope: HostScope, place: String) -> Result<String> {
+        if let Some(copy) = self.copy_from_runtime(scope, &place) {
+            return Ok(copy);
+        }
         let is_reserved = |at: &u64| self.reserved_ranges().iter().any(|range| range.contains(at));
         let command = evaluate(&format!("(unsigned long)&{place}"));
         let answer = self.read_host(scope, command, USUAL_ELEMENTS).ok();
@@ -136,6 +159,12 @@ impl Host for Gdb {
 
     fn read_anywhere(&self, scope: HostScope, bytes: Range<u64>) -> Result<Vec<u8>> {
         let size = bytes.end - bytes.start;
+        let server = self.server.as_ref().map(|server| server.borrow());
+        if let Some(read) =
+            server.and_then(|it| it.latest_device()?.read(bytes.start, size as usize))
+        {
+            return Ok(read);
+        }
         let unreadable = || Error::from(ValueError::Unreadable(bytes.start));
         let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
         let place = self.on_device(scope, place)?;
@@ -172,9 +201,28 @@ impl Host for Gdb {
         code.map(|found| PathBuf::from(&found.name)).collect()
     }
 
+    fn mapping_at(&self, address: u64) -> Option<String> {
+        let mappings = self.mappings();
+        Some(mappings.iter().find(|found| found.addresses.contains(&address))?.name.clone())
+    }
+
     fn is_host_only(&self, address: u64) -> bool {
         let is_host = |found: &Mapping| found.is_file() || found.name.starts_with('[');
         self.mappings().iter().any(|found| found.addresses.contains(&address) && is_host(found))
+    }
+
+    fn provides_for(&self, name: &str) -> bool {
+        // These two are the debugger's own.
+        let signal = name.parse().ok().filter(|s| ![Signal::SIGINT, Signal::SIGTRAP].contains(s));
+        let realtime = || name.strip_prefix("SIG")?.parse().ok().filter(|n| (32..=64).contains(n));
+        let number = signal.map(|signal| signal as u32).or_else(realtime);
+        let status =
+            self.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        let masks = status.iter().flat_map(|status| status.lines()).filter_map(|line| {
+            let mask = line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:"))?;
+            u64::from_str_radix(mask.trim(), 16).ok()
+        });
+        number.is_some_and(|number| masks.fold(0, |all, mask| all | mask) >> (number - 1) & 1 == 1)
     }
 
     fn console(&self, line: &str) -> Result<String> {

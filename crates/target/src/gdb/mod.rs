@@ -26,6 +26,7 @@ use crate::debuggee::change_variable;
 use crate::dump::Dump;
 use crate::mi::{Answer, Connection};
 use crate::{Agent, Binding, BreakpointId, Context, Launch, mi};
+pub(crate) use execution::Meanwhile;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::cell::{Cell, RefCell};
@@ -39,11 +40,14 @@ pub use terminal::ProgramInput;
 use terminal::Terminal;
 use warpdbg_cuda::{Pc, ThreadId};
 use warpdbg_report::{Error, Result};
+use warpdbg_runtime::Server;
 use warpdbg_system::{files, tools};
 
 /// What a cuda-gdb is started on.
 pub(crate) enum Subject<'a> {
     Program(&'a Launch),
+    /// The host code of a program whose CUDA calls this server takes. Plain gdb will do for that.
+    Host(&'a Launch, Rc<RefCell<Server>>),
     Process(u32),
     /// A child of a program that we started, so it is ours to kill.
     Child(u32),
@@ -74,6 +78,8 @@ pub(crate) struct Gdb {
     /// The program's process, also after it has ended.
     last_pid: Cell<Option<u32>>,
     agent: Option<Rc<Agent>>,
+    /// The runtime of a program on the CPU, which has its device memory.
+    server: Option<Rc<RefCell<Server>>>,
     /// A child that accepts the agent's invitation ends the wait for a stop.
     follows_children: Cell<bool>,
     /// Our breakpoint at the entry of `__assert_fail`.
@@ -123,7 +129,10 @@ impl Gdb {
         agent: Option<Rc<Agent>>,
         context: &Rc<Context>,
     ) -> Result<Self> {
-        let cuda_gdb = tools::cuda_gdb(context.options.cuda_gdb.as_deref())?;
+        let server =
+            if let Subject::Host(_, server) = subject { Some(server.clone()) } else { None };
+        let find = if server.is_some() { tools::host_debugger } else { tools::cuda_gdb };
+        let cuda_gdb = find(context.options.cuda_gdb.as_deref())?;
         let mut command = Command::new(&cuda_gdb);
         command.args(["--nx", "--quiet", "--interpreter=mi3"]);
         command.args(SETTINGS.iter().flat_map(|setting| ["-iex", setting]));
@@ -133,7 +142,7 @@ impl Gdb {
         command.env("PATH", std::env::join_paths(folders).unwrap_or(path));
         let (mut setup, mut terminal, mut temporary) = (Vec::new(), None, std::env::temp_dir());
         match subject {
-            Subject::Program(launch) => {
+            Subject::Program(launch) | Subject::Host(launch, _) => {
                 let tty = match &launch.terminal {
                     Some(tty) => tty.clone(),
                     None => terminal.insert(Terminal::open(context)?).path.clone(),
@@ -172,14 +181,17 @@ impl Gdb {
             pid: Cell::new(None),
             last_pid: Cell::new(None),
             agent,
+            server,
             follows_children: Cell::default(),
             assert_entry: Cell::default(),
             before_launch: Cell::default(),
             dump: None,
-            attached: !matches!(subject, Subject::Program(_)),
+            attached: !matches!(subject, Subject::Program(_) | Subject::Host(..)),
             is_child: matches!(subject, Subject::Child(_)),
         };
-        tools::check_cuda_gdb_version(&gdb.ask("-gdb-version")?.printed)?;
+        if gdb.server.is_none() {
+            tools::check_cuda_gdb_version(&gdb.ask("-gdb-version")?.printed)?;
+        }
         for answer in gdb.connection.borrow_mut().ask_all(&setup)? {
             answer?;
         }
@@ -200,6 +212,11 @@ impl Gdb {
 
     pub fn pid(&self) -> Option<u32> {
         self.pid.get()
+    }
+
+    /// Returns the program's process, also after it has ended.
+    pub fn last_pid(&self) -> Option<u32> {
+        self.last_pid.get()
     }
 
     /// Forgets all state, after something that may have changed any of it.

@@ -1,7 +1,7 @@
 //! cuda-gdb as a [`Process`].
 
-use super::Gdb;
 use super::memory::qualifier;
+use super::{Gdb, Meanwhile};
 use crate::Guards;
 use crate::Host;
 use crate::Program;
@@ -85,7 +85,12 @@ impl Process for Gdb {
         self.switch_guards(request.mode, &addresses)?;
         let temporary = self.insert_at(&addresses)?;
         let is_free = matches!(request.mode, ResumeMode::Continue | ResumeMode::Wait);
-        let halt = self.execute(request.mode, request.deadline, is_free && addresses.is_empty());
+        let meanwhile = if is_free && addresses.is_empty() {
+            Meanwhile::WatchTraces
+        } else {
+            Meanwhile::Nothing
+        };
+        let halt = self.execute(request.mode, request.deadline, meanwhile);
         let halt = halt.and_then(|halt| self.leave_guard(halt, request.deadline));
         self.delete_breakpoints(&temporary)?;
         if let Some(agent) = &self.agent {

@@ -7,7 +7,6 @@ use crate::Machine;
 use crate::Process;
 use crate::dump_variables;
 use crate::{BreakpointId, DUMP_EXTENSION, Exception, Halt, HaltReason, Location, Program, Target};
-use nix::sys::signal::Signal;
 use std::rc::Rc;
 use warpdbg_agent::protocol::{STOP_FUNCTION, UNTRACED_PREFIX};
 use warpdbg_cuda::{INSTRUCTION_BYTES, Pc};
@@ -119,20 +118,6 @@ impl Program for Gdb {
     fn stop_at_api_errors(&self, on: bool) -> Result<()> {
         self.console(&format!("set cuda api_failures {}", if on { "stop" } else { "hide" }))
             .map(drop)
-    }
-
-    fn provides_for(&self, name: &str) -> bool {
-        // These two are the debugger's own.
-        let signal = name.parse().ok().filter(|s| ![Signal::SIGINT, Signal::SIGTRAP].contains(s));
-        let realtime = || name.strip_prefix("SIG")?.parse().ok().filter(|n| (32..=64).contains(n));
-        let number = signal.map(|signal| signal as u32).or_else(realtime);
-        let status =
-            self.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
-        let masks = status.iter().flat_map(|status| status.lines()).filter_map(|line| {
-            let mask = line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:"))?;
-            u64::from_str_radix(mask.trim(), 16).ok()
-        });
-        number.is_some_and(|number| masks.fold(0, |all, mask| all | mask) >> (number - 1) & 1 == 1)
     }
 
     fn take_messages(&self) -> Vec<String> {

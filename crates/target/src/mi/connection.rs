@@ -105,7 +105,7 @@ impl Connection {
         let (mut answers, mut printed) = (Vec::new(), String::new());
         let (started, mut last_answer) = (Instant::now(), Instant::now());
         while answers.len() < commands.len() {
-            let record = self.receive()?;
+            let record = self.receive(POLL)?;
             // Other output is no sign of progress.
             if matches!(record, Some(Record::Result { token: Some(_), .. })) {
                 (last_answer, self.has_answered) = (Instant::now(), true);
@@ -158,14 +158,19 @@ impl Connection {
         first
     }
 
-    /// Returns the next notice, if one comes within a moment.
-    pub(crate) fn next_notice(&mut self) -> Result<Option<(String, Value)>> {
-        // A command that resumed the program can fail after it has said `running`.
-        if self.notices.is_empty()
-            && let Some(Record::Result { class, fields, .. }) = self.receive()?
-            && class == "error"
+    /// Returns the next notice. With `waits`, one that comes within a moment counts too.
+    pub(crate) fn next_notice(&mut self, waits: bool) -> Result<Option<(String, Value)>> {
+        while self.notices.is_empty()
+            && let Some(record) = self.receive(if waits { POLL } else { Duration::ZERO })?
         {
-            return Ok(Some((class, fields)));
+            match record {
+                // A command that resumed the program can fail after it has said `running`.
+                Record::Result { class, fields, .. } if class == "error" => {
+                    return Ok(Some((class, fields)));
+                }
+                _ if waits => break,
+                _ => {}
+            }
         }
         Ok(self.notices.pop_front())
     }
@@ -178,11 +183,11 @@ impl Connection {
         self.messages.drain(..).collect()
     }
 
-    fn receive(&mut self) -> Result<Option<Record>> {
+    fn receive(&mut self, patience: Duration) -> Result<Option<Record>> {
         if let Some(what) = self.lost {
             return Err(self.give_up(what));
         }
-        let record = match self.from_gdb.recv_timeout(POLL) {
+        let record = match self.from_gdb.recv_timeout(patience) {
             Ok(record) => record,
             // The program may keep the pipe open after cuda-gdb has died.
             Err(RecvTimeoutError::Timeout) if matches!(self.child.try_wait(), Ok(None)) => {

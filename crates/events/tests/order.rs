@@ -1,0 +1,110 @@
+//! The expected orders are those of the CUDA programming guide's chapter on streams and events.
+
+use std::ops::Range;
+use warpdbg_cuda::{ByteSet, Usage};
+use warpdbg_events::Stream::{Blocking, Legacy, NonBlocking};
+use warpdbg_events::{Access, Analysis, Awaited, Event, Hazard, Marker, Stream, Work};
+
+type Named = Event<&'static str>;
+
+const ATOMIC: Usage = Usage { is_write: true, is_atomic: true };
+const READY: Marker = Marker::Event(1);
+
+fn access(source: &'static str, usage: Usage, bytes: Range<u64>) -> Access<&'static str> {
+    Access { source, usage, bytes: ByteSet::from_iter([bytes]) }
+}
+
+fn work(stream: Stream, source: &'static str, usage: Usage, bytes: Range<u64>) -> Named {
+    let accesses = vec![access(source, usage, bytes)];
+    Event::Work(Work { stream, accesses, unchanged: ByteSet::default(), rows: Vec::new() })
+}
+
+fn hazards(events: impl IntoIterator<Item = Named>) -> Vec<Hazard<&'static str>> {
+    let mut analysis = Analysis::default();
+    events.into_iter().flat_map(|event| analysis.apply(event)).collect()
+}
+
+/// Returns whether a write in one stream races with a read in another, with events between them.
+fn races(writer: Stream, between: &[Named], reader: Stream) -> bool {
+    let (write, read) =
+        (work(writer, "w", Usage::WRITE, 0..8), work(reader, "r", Usage::READ, 4..12));
+    !hazards([&[write], between, &[read]].concat()).is_empty()
+}
+
+#[test]
+fn only_the_legacy_stream_orders_other_streams_unasked() {
+    for (first, second, is_race) in [
+        (Blocking(1), Blocking(1), false),
+        (Blocking(1), Blocking(2), true),
+        (Legacy, Blocking(1), false),
+        (Blocking(1), Legacy, false),
+        (Legacy, NonBlocking(1), true),
+        (NonBlocking(1), Legacy, true),
+    ] {
+        assert_eq!(races(first, &[], second), is_race, "{first:?}, then {second:?}");
+    }
+    assert!(!races(Blocking(1), &[work(Legacy, "other", Usage::READ, 90..91)], Blocking(2)));
+}
+
+#[test]
+fn a_wait_orders_only_what_it_names() {
+    let (first, second, third) = (NonBlocking(1), NonBlocking(2), NonBlocking(3));
+    let (record, wait) = (Event::Record(first, READY), Event::Wait(second, READY));
+    assert!(!races(first, &[record.clone(), wait.clone()], second));
+    assert!(races(first, &[wait.clone(), record.clone()], second));
+    assert!(races(first, &[record.clone(), wait.clone()], third));
+    assert!(!races(
+        first,
+        &[record.clone(), wait, Event::HostWait(Awaited::Stream(second))],
+        third
+    ));
+    assert!(!races(first, &[record, Event::HostWait(Awaited::Marker(READY))], third));
+    assert!(races(first, &[Event::HostWait(Awaited::Stream(second))], second));
+    assert!(!races(first, &[Event::HostWait(Awaited::Device)], second));
+}
+
+#[test]
+fn a_race_needs_a_shared_byte_and_a_plain_side() {
+    let pair = |first, second, bytes| {
+        hazards([work(Blocking(1), "a", first, 4090..4100), work(Blocking(2), "b", second, bytes)])
+    };
+    let (earlier, later) = (("a", Usage::READ), ("b", ATOMIC));
+    assert_eq!(
+        pair(Usage::READ, ATOMIC, 4099..5000),
+        [Hazard::Race { earlier, later, address: 4099 }]
+    );
+    assert_eq!(pair(Usage::WRITE, Usage::WRITE, 4100..5000), []);
+    assert_eq!(pair(Usage::READ, Usage::READ, 0..5000), []);
+    assert_eq!(pair(ATOMIC, ATOMIC, 0..5000), []);
+}
+
+#[test]
+fn the_host_races_with_all_that_it_has_not_waited_for() {
+    let (write, read) = (work(Legacy, "w", Usage::WRITE, 0..8), access("host", Usage::READ, 7..8));
+    assert_eq!(hazards([write.clone(), Event::HostAccess(read.clone())]).len(), 1);
+    assert_eq!(
+        hazards([write, Event::HostWait(Awaited::Stream(Legacy)), Event::HostAccess(read)]),
+        []
+    );
+}
+
+#[test]
+fn a_copy_carries_the_lack_of_a_value() {
+    let copy = |source: Range<u64>, destination: Option<u64>| {
+        let written =
+            destination.map(|at| access("copy", Usage::WRITE, at..at + source.end - source.start));
+        let accesses =
+            [access("copy", Usage::READ, source.clone())].into_iter().chain(written).collect();
+        Event::Work(Work {
+            stream: Legacy,
+            accesses,
+            unchanged: ByteSet::default(),
+            rows: vec![(source, destination)],
+        })
+    };
+    let setup =
+        [Event::Allocate(0..200), work(Legacy, "set", Usage::WRITE, 0..10), copy(0..50, Some(100))];
+    let export = |source| hazards([&setup[..], &[copy(source, None)]].concat());
+    assert_eq!(export(109..150), []);
+    assert_eq!(export(110..150), [Hazard::UnsetCopy { copy: "copy", address: 110 }]);
+}

@@ -1,0 +1,254 @@
+//! A kernel's launch: its limits, the state in which it begins, and what it leaves behind.
+//!
+//! Pinned and managed memory lies in the program's process. A launch works on a copy of it, and the
+//! bytes that it has changed are written back at its end.
+
+use crate::allocations::Allocation;
+use crate::api::Version;
+use crate::call::Call;
+use crate::device::Device;
+use crate::error::{Code, Result, require};
+use crate::modules::Kernel;
+use crate::properties::{self, MAX_BLOCK, MAX_GRID, MAX_REGISTERS, MAX_THREADS};
+use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_agent::log::{self, Completion, Record, RefusedLaunch, Subject};
+use warpdbg_events::Stream;
+use warpdbg_interp::check::StatementFootprint;
+use warpdbg_interp::{Argument, Buffer, BufferKind, FaultKind, Geometry, Launch, LaunchError};
+use warpdbg_interp::{LaunchOptions, Program, State, Violation};
+
+/// The alignment of a buffer in the interpreter, which is that of the widest access or more.
+const BUFFER_ALIGNMENT: u64 = 64;
+
+/// A kernel with its geometry and its arguments.
+pub struct KernelLaunch {
+    pub kernel: Rc<Kernel>,
+    pub geometry: Geometry,
+    pub arguments: Vec<Vec<u8>>,
+    pub(crate) is_cooperative: bool,
+}
+
+/// How much of the host's pinned and managed memory a launch gets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Everything,
+    /// Only what its arguments point to, unless its kernel has needed more before. A launch that faults must begin again with everything.
+    Likely,
+}
+
+/// The launch that a device has paused for.
+pub(crate) struct Running {
+    pub launch: Rc<KernelLaunch>,
+    pub stream: Stream,
+    pub logged: Rc<log::Launch>,
+    /// The copies of host memory, as they were when the launch began.
+    copied: Vec<Buffer>,
+}
+
+impl KernelLaunch {
+    /// Returns the log's record of this launch, as the kernel's next one.
+    fn record(&self, clock: u64, stream: u64, stack: u64) -> log::Launch {
+        let (places, mut arguments) = (self.kernel.layout.parameters(), Vec::new());
+        for (place, bytes) in places.iter().zip(&self.arguments) {
+            arguments.resize((place - places[0]) as usize, 0);
+            arguments.extend(bytes);
+        }
+        log::Launch {
+            clock,
+            kernel: self.kernel.number,
+            number: self.kernel.launches.get() + 1,
+            grid: self.geometry.grid,
+            block: self.geometry.block,
+            shared_bytes: self.geometry.dynamic_shared_bytes,
+            stream,
+            stack,
+            arguments: arguments.into(),
+            ..log::Launch::default()
+        }
+    }
+
+    /// Returns the error with which a GPU would refuse this launch, if it would.
+    fn refusal(&self, version: Version) -> Option<Code> {
+        let (Geometry { grid, block, dynamic_shared_bytes }, kernel) =
+            (self.geometry, &self.kernel);
+        let fits = |sides: [u32; 3], limits: [u32; 3]| {
+            sides.iter().zip(limits).all(|(side, limit)| (1..=limit).contains(side))
+        };
+        let threads = self.geometry.threads();
+        let resident = || properties::resident_blocks(kernel, threads, dynamic_shared_bytes.into());
+        if !fits(grid, MAX_GRID) || !fits(block, MAX_BLOCK) || threads > MAX_THREADS.into() {
+            Some(if version == Version::Cuda13 {
+                Code::INVALID_VALUE
+            } else {
+                Code::INVALID_CONFIGURATION
+            })
+        } else if threads > properties::declared_threads(kernel).into()
+            || dynamic_shared_bytes > properties::max_dynamic_shared(kernel)
+        {
+            Some(Code::INVALID_VALUE)
+        } else if threads > properties::max_threads(kernel).into() {
+            Some(Code::OUT_OF_RESOURCES)
+        } else {
+            let room = || u64::from(resident() * properties::MULTIPROCESSORS);
+            let is_crowded = self.is_cooperative && self.geometry.blocks() > room();
+            is_crowded.then_some(Code::COOPERATIVE_TOO_LARGE)
+        }
+    }
+}
+
+fn error_of(fault: &FaultKind) -> Code {
+    match fault {
+        FaultKind::BadAccess(all)
+            if all.iter().all(|bad| bad.violation == Violation::Misaligned) =>
+        {
+            Code::MISALIGNED_ADDRESS
+        }
+        FaultKind::BadAccess(_) | FaultKind::StackOverflow => Code::ILLEGAL_ADDRESS,
+        FaultKind::Assert => Code::ASSERT,
+        _ => Code::LAUNCH_FAILURE,
+    }
+}
+
+impl Device {
+    /// Reads a launch's arguments from the program, and checks the launch against the device's limits.
+    pub(crate) fn plan_launch(
+        &mut self,
+        call: &mut Call,
+        stub: u64,
+        geometry: Geometry,
+        pointers: u64,
+        is_cooperative: bool,
+    ) -> Result<Rc<KernelLaunch>> {
+        let kernel = self.kernel(call, stub)?;
+        let parameters = &kernel.declaration().parameters;
+        require(pointers != 0 || parameters.is_empty(), Code::INVALID_VALUE)?;
+        let pointers = call.host.read_list(pointers, parameters.len() as u64)?.into_iter();
+        let arguments = pointers.zip(parameters).map(|(at, it)| call.host.read(at, it.size));
+        let arguments = arguments.collect::<Result<_>>()?;
+        let launch = KernelLaunch { kernel, geometry, arguments, is_cooperative };
+        let Some(code) = launch.refusal(call.function.version) else { return Ok(launch.into()) };
+        Err(code.about(Subject::Launch(RefusedLaunch {
+            launch: launch.record(self.tick(), 0, call.stack),
+            max_block: MAX_BLOCK,
+            max_grid: MAX_GRID,
+            max_threads: MAX_THREADS,
+            max_registers: MAX_REGISTERS,
+            kernel_max_threads: properties::max_threads(&launch.kernel),
+            kernel_registers: launch.kernel.registers().unwrap_or(0),
+            kernel_max_shared_bytes: properties::max_dynamic_shared(&launch.kernel),
+        })))
+    }
+
+    /// Logs a launch, which the device's owner is to run now.
+    pub(crate) fn start_launch(&mut self, call: &Call, stream: Stream, launch: Rc<KernelLaunch>) {
+        let handle = match stream {
+            Stream::Legacy => 0,
+            Stream::Blocking(handle) | Stream::NonBlocking(handle) | Stream::Branch(handle, _) => {
+                handle
+            }
+        };
+        let mut logged = launch.record(self.tick(), handle, call.stack);
+        logged.is_from_graph = matches!(stream, Stream::Branch(..));
+        launch.kernel.launches.set(logged.number);
+        self.journal.apply(Record::Launch(logged.clone()));
+        self.running = Some(Running { launch, stream, logged: logged.into(), copied: Vec::new() });
+    }
+
+    /// Returns the launch that the device has paused for, with its record in the log.
+    pub fn launch(&self) -> Option<(&Rc<KernelLaunch>, &log::Launch)> {
+        self.running.as_ref().map(|running| (&running.launch, &*running.logged))
+    }
+
+    /// Returns the allocations in the program's process that a launch gets copies of.
+    fn reached(&self, launch: &KernelLaunch, reach: Reach) -> Vec<&Allocation> {
+        let takes_all = reach == Reach::Everything || launch.kernel.follows_pointers.get();
+        let words = launch.arguments.iter().flat_map(|bytes| bytes.as_chunks().0);
+        let named = words.filter_map(|word| self.allocations.holding(u64::from_le_bytes(*word)));
+        let named = Vec::from_iter(named.map(|allocation| allocation.addresses.start));
+        let is_reached = |it: &&Allocation| takes_all || named.contains(&it.addresses.start);
+        self.allocations.on_host().filter(is_reached).collect()
+    }
+
+    /// Returns the state in which the paused launch begins, and whether it has all host memory.
+    /// `program` must come from the launch's own [`Kernel::lift`].
+    pub fn begin_launch(
+        &mut self,
+        program: Arc<Program>,
+        reach: Reach,
+    ) -> std::result::Result<(State, bool), LaunchError> {
+        let launch = self.launch().ok_or(LaunchError::Empty)?.0.clone();
+        let (reached, mut memory) = (self.reached(&launch, reach), self.memory.clone());
+        let (is_whole, mut copied) =
+            (reached.len() == self.allocations.on_host().count(), Vec::new());
+        for Allocation { addresses, name, .. } in reached {
+            let addresses = addresses.start - addresses.start % BUFFER_ALIGNMENT..addresses.end;
+            memory.map(name, addresses.clone(), BufferKind::Plain);
+            let pages = memory.slices_mut(addresses.clone()).into_iter().flatten();
+            if self.host.read_into(addresses.start, pages).is_ok() {
+                copied.extend(memory.buffer_at(&addresses).cloned());
+            } else {
+                tracing::debug!(name, "the program has unmapped memory that is still registered");
+                memory.unmap(addresses.start);
+            }
+        }
+        self.running.iter_mut().for_each(|running| running.copied.clone_from(&copied));
+        let arguments = Vec::from_iter(launch.arguments.iter().cloned().map(Argument::Value));
+        let (resident, is_cooperative) = (Some(memory), launch.is_cooperative);
+        let options = LaunchOptions { resident, is_cooperative, ..LaunchOptions::default() };
+        Ok((Launch::begin(program, launch.geometry, &arguments, Some(&options))?, is_whole))
+    }
+
+    /// Ends the paused launch in a state that has finished or faulted, with all that it has printed.
+    /// A check also gives the launch's footprint.
+    pub fn finish_launch(
+        &mut self,
+        end: State,
+        mut output: Vec<u8>,
+        footprint: Option<Vec<StatementFootprint>>,
+    ) {
+        let Some(running) = self.running.take() else { return };
+        match end.fault() {
+            Some(fault) => {
+                // A failed assertion prints a line for each of its lanes, to standard error.
+                let lanes =
+                    fault.at.threads().count() * usize::from(fault.kind == FaultKind::Assert);
+                let lines = output.split_inclusive(|byte| *byte == b'\n').rev().take(lanes);
+                let start = output.len() - lines.map(<[u8]>::len).sum::<usize>();
+                self.error_output = output.split_off(start);
+                self.unseen_fault = Some(error_of(&fault.kind));
+            }
+            None => {
+                let completion =
+                    Completion { clock: running.logged.clock, context: 0, stream: None };
+                self.journal.apply(Record::Completion(completion));
+            }
+        }
+        self.output.extend(output);
+        self.tick();
+        let mut before = std::mem::replace(&mut self.memory, end.into_memory());
+        running.copied.iter().for_each(|buffer| before.insert(buffer.clone()));
+        self.observe_launch(&running, &before, footprint);
+        for old in &running.copied {
+            self.write_back(old);
+        }
+    }
+
+    /// Ends the paused launch without running it, as a fault that the program is to see.
+    pub fn abandon_launch(&mut self) {
+        (self.running, self.unseen_fault) = (None, Some(Code::LAUNCH_FAILURE));
+    }
+
+    /// Writes what a launch has changed in its copy of host memory to the program, and drops the copy.
+    /// Other bytes keep whatever another host thread has written meanwhile.
+    fn write_back(&mut self, before: &Buffer) {
+        let Some(after) = self.memory.unmap(before.address) else { return };
+        for (address, [old, new]) in after.changes(before) {
+            let Ok(mut page) = self.host.read(address, new.len() as u64) else { continue };
+            for ((byte, old), new) in page.iter_mut().zip(old).zip(new) {
+                *byte = if old == new { *byte } else { *new };
+            }
+            self.host.write(address, &page).ok();
+        }
+    }
+}

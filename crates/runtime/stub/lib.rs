@@ -1,0 +1,16 @@
+//! The library that is preloaded into a program that runs on the CPU. It knows nothing of CUDA: it
+//! passes each call of the runtime to warpdbg, and does what it is told.
+//!
+//! Its own name is `libcuda.so.1`. So whatever is left of NVIDIA's runtime finds a driver with no
+//! functions, and nothing in the program can reach a real GPU unseen.
+#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+
+mod connection;
+mod entry;
+mod faults;
+mod objects;
+// warpdbg alone uses some of this module.
+#[allow(dead_code)]
+#[path = "../src/protocol.rs"]
+mod protocol;
+mod system;

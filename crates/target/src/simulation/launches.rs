@@ -1,0 +1,230 @@
+//! Runs the launches of a program on the CPU, or hands them to run control.
+
+use super::{HostState, KnownKernel, Simulation};
+use crate::cpu::Cpu;
+use crate::{
+    GpuLaunch, Interpreter, KernelCode, Log, PendingLaunch, ResumeMode, Simulator, Target,
+};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use warpdbg_cuda::{Dim3, Grid};
+use warpdbg_dwarf::PtxKernel;
+use warpdbg_interp::check::StatementFootprint;
+use warpdbg_interp::{RunRequest, State, Stop, Timeline};
+use warpdbg_report::{Error, LaunchInfo, Refusal, Result, WrongState};
+use warpdbg_runtime::{Device, Kernel, KernelLaunch, ProgramHazard, Reach};
+use warpdbg_source::names;
+
+/// How long a launch runs before its progress is shown, and how often that is renewed.
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+
+impl Simulation {
+    /// Lends `action` the device that the server has paused for.
+    fn with_device<T>(&self, action: impl FnOnce(&mut Device) -> Option<T>) -> Result<T> {
+        let server = &mut *self.server.borrow_mut();
+        Ok(server.paused().and_then(|(device, _)| action(device)).ok_or(WrongState::NotRunning)?)
+    }
+
+    /// Returns the launch that the program waits for, with its grid and its number.
+    fn launch(&self) -> Result<(Rc<KernelLaunch>, Grid, u64)> {
+        self.with_device(|device| {
+            let (launch, logged) = device.launch()?;
+            let id = device.journal.kernels.values().map(|kernel| kernel.launches).sum();
+            let grid =
+                Grid { device: 0, id, blocks: Dim3(logged.grid), threads: Dim3(logged.block) };
+            Some((launch.clone(), grid, logged.number))
+        })
+    }
+
+    /// Returns a kernel with its debug information. One without lines gets those of its PTX.
+    fn lift(&self, kernel: &Kernel) -> Result<PtxKernel> {
+        let path = PathBuf::from(format!("{}.ptx", names::plain_name(&kernel.symbol)));
+        let found = kernel.lift(&path, self.context.sources.reader());
+        let found = found.map_err(Refusal::by_interpreter)?;
+        if found.module.source_files().iter().any(|file| file.path == path) {
+            self.context.sources.embed(path, &found.text);
+        }
+        Ok(found)
+    }
+
+    /// Returns whether run control must see the pending launch from its beginning.
+    pub(super) fn is_launch_wanted(&self) -> Result<bool> {
+        let (launch, _, number) = self.launch()?;
+        let is_any_wanted = self.stops_at_launches.get()
+            || self.mode.get() == ResumeMode::Step
+            || self.server.borrow().is_checking;
+        if is_any_wanted || self.awaited_launches.borrow().contains(&number) {
+            return Ok(true);
+        }
+        let code = self.code_of(&launch.kernel)?;
+        let has_breakpoint = || {
+            let sources = &self.context.sources;
+            self.breakpoints.borrow().values().any(|at| !code.addresses(at, sources).is_empty())
+        };
+        let mut kernels = self.kernels.borrow_mut();
+        let known = kernels.get_mut(&Rc::as_ptr(&launch.kernel));
+        Ok(known.is_none_or(|known| *known.has_breakpoint.get_or_insert_with(has_breakpoint)))
+    }
+
+    /// Runs the pending launch with nobody watching, and returns whether it has ended well. If not,
+    /// it is kept for [`Simulator::open_launch`].
+    pub(super) fn run_launch(&self, deadline: Option<Instant>) -> Result<bool> {
+        let PendingLaunch { code, number, start, has_all_memory, .. } =
+            self.pending_launch(Reach::Likely)?;
+        let (interrupt, listener) = (&self.context.interrupt, &self.context.listener);
+        let (began, shown) = (Instant::now(), std::sync::atomic::AtomicU64::new(0));
+        let is_cut = || interrupt.is_raised() || deadline.is_some_and(|it| Instant::now() >= it);
+        let name = &code.kernel.name;
+        let interrupted = || {
+            let seconds = began.elapsed().as_secs() / PROGRESS_EVERY.as_secs();
+            if shown.fetch_max(seconds, std::sync::atomic::Ordering::Relaxed) < seconds {
+                listener(crate::Event::Progress(format!(
+                    "running launch {number} of {name} on the CPU"
+                )));
+            }
+            is_cut()
+        };
+        let mut timeline = Timeline::new(start);
+        let stop = timeline.run(RunRequest::default(), &[], None, &interrupted, &mut drop);
+        if stop == Stop::Finished {
+            let (end, output) = timeline.into_result();
+            self.finish_launch(end, output, None);
+            return Ok(true);
+        }
+        // Nothing of the launch has reached the program yet, so it can begin again.
+        if !has_all_memory {
+            if stop == Stop::Faulted {
+                self.widen_reach();
+                return self.run_launch(deadline);
+            }
+            let start = self.pending_launch(Reach::Everything)?.start;
+            timeline =
+                Timeline::replay_check(start, (None, timeline.state().time()), None, &|| false);
+        }
+        self.unfinished.replace(Some(timeline));
+        Ok(false)
+    }
+}
+
+impl Simulator for Simulation {
+    fn stop_before_launches(&self, numbers: Vec<u64>) {
+        self.awaited_launches.replace(numbers);
+    }
+
+    fn stop_at_failed_calls(&self, on: bool) {
+        self.server.borrow_mut().stops_at_failures = on;
+    }
+
+    fn start_check(&self) {
+        self.server.borrow_mut().is_checking = true;
+    }
+
+    fn end_check(&self) {
+        self.server.borrow_mut().is_checking = false;
+    }
+
+    fn has_launch(&self) -> bool {
+        self.launch().is_ok()
+    }
+
+    fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch> {
+        let (launch, grid, number) = self.launch()?;
+        let code = self.code_of(&launch.kernel)?;
+        let begin = |device: &mut Device| {
+            Some((device.begin_launch(code.program.clone(), reach), device.unset_memory()))
+        };
+        let (begun, unset) = self.with_device(begin)?;
+        let (start, has_all_memory) = begun.map_err(Refusal::by_interpreter)?;
+        Ok(PendingLaunch { code, grid, number, start, has_all_memory, unset })
+    }
+
+    fn widen_reach(&self) {
+        self.launch().iter().for_each(|(launch, ..)| launch.kernel.follows_pointers.set(true));
+    }
+
+    fn describe_launch(&self) -> Option<LaunchInfo> {
+        self.with_device(|device| Some(self.log_of(device).describe(device.launch()?.1))).ok()
+    }
+
+    fn launch_to_capture(&self) -> Result<GpuLaunch> {
+        let (launch, grid, _) = self.launch()?;
+        let PtxKernel { layout, text, .. } = self.lift(&launch.kernel)?;
+        let placed = |(name, address): (&str, u64)| {
+            let size = layout
+                .variable_size(name)
+                .filter(|_| warpdbg_runtime::is_device_address(address))?;
+            Some((name.to_owned(), address..address + size.max(1)))
+        };
+        Ok(GpuLaunch {
+            cubin: Vec::new(),
+            ptx: Some(text),
+            symbol: launch.kernel.symbol.clone(),
+            grid,
+            dynamic_shared_start: None,
+            dynamic_shared_bytes: launch.geometry.dynamic_shared_bytes,
+            arguments: launch.arguments.clone(),
+            placed: layout.variables().filter_map(placed).collect(),
+        })
+    }
+
+    fn open_launch(&self, program: Rc<dyn Target>) -> Result<(Rc<dyn Interpreter>, bool)> {
+        let (launch, grid, _) = self.launch()?;
+        let (code, unfinished) = (self.code_of(&launch.kernel)?, self.unfinished.take());
+        let has_run = unfinished.is_some();
+        let begin = || Ok::<_, Error>(Timeline::new(self.pending_launch(Reach::Everything)?.start));
+        let timeline = unfinished.map_or_else(begin, Ok)?;
+        Ok((
+            Rc::new(Cpu::of_program(&code, timeline, grid, program, self.context.clone())),
+            has_run,
+        ))
+    }
+
+    fn finish_launch(
+        &self,
+        end: State,
+        output: Vec<u8>,
+        footprint: Option<Vec<StatementFootprint>>,
+    ) {
+        if let Some((device, _)) = self.server.borrow_mut().paused() {
+            device.finish_launch(end, output, footprint);
+        }
+    }
+
+    fn halt_host(&self) -> Result<()> {
+        if self.host.get() != HostState::Running {
+            return Ok(());
+        }
+        let halt = self.gdb.halt()?;
+        let caller = self.server.borrow_mut().paused().map(|(_, thread)| thread);
+        let caller = caller.and_then(|thread| self.gdb.thread_number(thread));
+        self.host.set(caller.map_or(HostState::Halted, HostState::InCall));
+        self.postponed.set(halt);
+        Ok(())
+    }
+
+    fn is_in_call(&self) -> bool {
+        matches!(self.host.get(), HostState::InCall(_))
+    }
+
+    fn code_of(&self, kernel: &Rc<Kernel>) -> Result<KernelCode> {
+        if let Some(known) = self.kernels.borrow().get(&Rc::as_ptr(kernel)) {
+            return Ok(known.code.clone());
+        }
+        let code = KernelCode::new(self.lift(kernel)?);
+        self.context.sources.check_against(&code.image, None);
+        let known =
+            KnownKernel { _kernel: kernel.clone(), code: code.clone(), has_breakpoint: None };
+        self.kernels.borrow_mut().insert(Rc::as_ptr(kernel), known);
+        Ok(code)
+    }
+
+    fn processes(&self) -> Vec<(Rc<Log>, Vec<ProgramHazard>)> {
+        let server = self.server.borrow();
+        server.devices().map(|device| (self.log_of(device), device.hazards().to_vec())).collect()
+    }
+
+    fn first_pid(&self) -> Option<u32> {
+        self.gdb.last_pid()
+    }
+}

@@ -1,0 +1,82 @@
+//! A program that needs no GPU: its host code runs natively, and its kernels in the interpreter.
+
+use crate::{GpuLaunch, Interpreter, KernelCode, Log, Target};
+use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_cuda::{ByteSet, Grid};
+use warpdbg_interp::State;
+use warpdbg_interp::check::StatementFootprint;
+use warpdbg_report::{LaunchInfo, Result};
+use warpdbg_runtime::{Kernel, ProgramHazard, Reach};
+
+/// A launch that the program waits for, at its beginning.
+pub struct PendingLaunch {
+    pub code: KernelCode,
+    pub grid: Grid,
+    /// The launch's number, counted from 1 for each kernel.
+    pub number: u64,
+    pub start: State,
+    /// Whether the launch has all pinned and managed memory, and not only what it is likely to use.
+    pub has_all_memory: bool,
+    /// The device memory that nothing has set, if the program is being checked.
+    pub unset: Arc<ByteSet>,
+}
+
+/// The part of a program on the CPU that stands in for its GPU.
+///
+/// Most launches run by themselves. One that has a breakpoint, faults or is interrupted halts the
+/// program with [`crate::HaltReason::Launch`], and must be ended before the program can go on.
+pub trait Simulator {
+    /// Makes the program halt at any kernel's launch with one of these numbers.
+    fn stop_before_launches(&self, numbers: Vec<u64>);
+
+    fn stop_at_failed_calls(&self, on: bool);
+
+    /// Makes the program halt at every launch, and looks for hazards. Call it before the program runs.
+    fn start_check(&self);
+
+    /// Lets launches run by themselves again.
+    fn end_check(&self);
+
+    /// Returns whether the program waits for a launch to be ended.
+    fn has_launch(&self) -> bool;
+
+    /// Returns the launch that the program waits for.
+    fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch>;
+
+    /// Notes that this launch needs all pinned and managed memory, as its kernel's later ones may.
+    fn widen_reach(&self);
+
+    /// Describes that launch as `launches` lists it.
+    fn describe_launch(&self) -> Option<LaunchInfo>;
+
+    /// Returns that launch in the form that a capture holds.
+    fn launch_to_capture(&self) -> Result<GpuLaunch>;
+
+    /// Returns an interpreter for that launch, and whether it has run already. `program` is this
+    /// target, whose host the interpreter also shows.
+    fn open_launch(&self, program: Rc<dyn Target>) -> Result<(Rc<dyn Interpreter>, bool)>;
+
+    /// Ends that launch in a state that has finished or faulted, with all that it has printed. A
+    /// check also gives the memory that it has used.
+    fn finish_launch(
+        &self,
+        end: State,
+        output: Vec<u8>,
+        footprint: Option<Vec<StatementFootprint>>,
+    );
+
+    /// Stops the host's threads, if they are running, so that they can be looked at.
+    fn halt_host(&self) -> Result<()>;
+
+    /// Returns whether the host has halted inside a call of the runtime.
+    fn is_in_call(&self) -> bool;
+
+    fn code_of(&self, kernel: &Rc<Kernel>) -> Result<KernelCode>;
+
+    /// Returns the log of each process that has used CUDA, with the hazards that a check found there.
+    fn processes(&self) -> Vec<(Rc<Log>, Vec<ProgramHazard>)>;
+
+    /// Returns the id of the process that was started, once it has run.
+    fn first_pid(&self) -> Option<u32>;
+}
