@@ -1,5 +1,5 @@
 // Reads textures and surfaces of many kinds, and prints one line for each case: a checksum of all
-// the bits that were read, and a few of the values. textures.expected is the output of an H100.
+// the bits that were read, and a few of the values. textures.expected is the output of an H200.
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <stdio.h>

@@ -23,8 +23,9 @@ pub(crate) enum Lookup {
 pub(crate) struct Tap {
     /// The texel's address, or `None` if it is the border or plays no part.
     pub address: Option<u64>,
-    /// The texel's share of the result, out of [`ONE`].
-    pub weight: u32,
+    /// The texel's share of the result, out of [`ONE`], or `None` if it plays no part. A share that
+    /// is rounded to 0 still passes on a NaN or an infinity.
+    pub weight: Option<u32>,
 }
 
 /// Returns the index of the texel that stands for `index` on an axis, or `None` for the border.
@@ -54,9 +55,10 @@ fn weights([x, y, z]: [u32; 3]) -> [u32; MAX_TAPS] {
 impl Texture {
     /// Returns whether the result is known of a lookup by an instruction for this shape.
     pub(crate) fn accepts(&self, lookup: Lookup, shape: ImageShape) -> bool {
+        let is_flat = |shape| matches!(shape, ImageShape::Line | ImageShape::Plane);
         match lookup {
             Lookup::Fetch => (shape, self.image.shape) == (ImageShape::Line, ImageShape::Buffer),
-            Lookup::Sample => shape == self.image.shape,
+            Lookup::Sample => shape == self.image.shape || (is_flat(shape) && is_flat(self.image.shape)),
             Lookup::Gather(_) => shape == self.image.shape && shape == ImageShape::Plane,
         }
     }
@@ -82,7 +84,8 @@ impl Texture {
         };
         at = at.clamp(-f64::from(1 << 24), f64::from(1 << 24));
         if is_normalized {
-            let steps = f64::from(size.next_power_of_two().max(1 << 13)) * f64::from(ONE);
+            // A GPU keeps 21 bits of the fraction, and one more for a long axis.
+            let steps = f64::from(1 << (21 + u32::from(size > 1 << 13)));
             at = (at * steps).floor() / steps * f64::from(size);
         }
         let (one, size) = (i64::from(ONE), i64::from(size));
@@ -102,23 +105,24 @@ impl Texture {
         let (image, is_gather) = (&self.image, matches!(lookup, Lookup::Gather(_)));
         let axes: [_; 3] = std::array::from_fn(|axis| match (position[axis], image.size[axis]) {
             (index, size) if lookup == Lookup::Fetch => ([(index < size).then_some(index); 2], 0),
-            (bits, _) if axis < image.shape.dimensions() => {
+            // A line is sampled as a plane of one row, at y = 0.
+            (bits, _) if axis < image.shape.dimensions() || (axis, image.shape) == (1, ImageShape::Line) => {
                 self.neighbours(axis, f32::from_bits(bits), is_gather || self.sampler.is_linear)
             }
             (layer, size) => ([Some(layer.min(size.saturating_sub(1))); 2], 0),
         });
-        let weights = match is_gather {
-            true => [ONE, ONE, ONE, ONE, 0, 0, 0, 0],
-            false => weights(axes.map(|(_, fraction)| fraction)),
-        };
+        let weights = weights(axes.map(|(_, fraction)| fraction));
         std::array::from_fn(|corner| {
+            let is_used = match is_gather {
+                true => corner < 4,
+                false => (0..3).all(|axis| corner >> axis & 1 == 0 || axes[axis].1 > 0),
+            };
             let address = || {
                 let [x, y, z] = [0, 1, 2].map(|axis| axes[axis].0[corner >> axis & 1]);
                 let offset = u64::from(x?) * image.format.bytes();
                 Some(image.row_address(y?, z?).wrapping_add(offset))
             };
-            let weight = weights[corner];
-            Tap { address: (weight > 0).then(address).flatten(), weight }
+            Tap { address: is_used.then(address).flatten(), weight: is_used.then_some(weights[corner]) }
         })
     }
 }
