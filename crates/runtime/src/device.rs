@@ -1,7 +1,7 @@
 //! The device that one process sees, and the steps of its calls.
 
 use crate::allocations::Allocations;
-use crate::api::Needs;
+use crate::api::{Array, Needs};
 use crate::call::{Call, Step};
 use crate::error::{Code, Error, Result, Unsupported};
 use crate::graph::{Graph, Work};
@@ -54,6 +54,7 @@ pub struct Device {
     pub(crate) kernels: HashMap<u64, Rc<Kernel>>,
     pub(crate) streams: HashMap<u64, StreamState>,
     pub(crate) events: HashMap<u64, EventState>,
+    pub(crate) arrays: HashMap<u64, Array>,
     pub(crate) graphs: HashMap<u64, Graph>,
     /// The captures in progress, by the handles of their graphs.
     pub(crate) captures: HashMap<u64, Capture>,
@@ -107,6 +108,7 @@ impl Device {
             kernels: HashMap::new(),
             streams: HashMap::new(),
             events: HashMap::new(),
+            arrays: HashMap::new(),
             graphs: HashMap::new(),
             captures: HashMap::new(),
             running: None,
@@ -308,7 +310,7 @@ impl Device {
         let all = Vec::from_iter(self.allocations.all().map(|it| it.addresses.start));
         all.into_iter().for_each(|address| self.free(call, address));
         self.release_memory();
-        (self.streams, self.events, self.graphs, self.captures) = Default::default();
+        (self.streams, self.events, self.arrays, self.graphs, self.captures) = Default::default();
         (self.limits, self.unseen_fault) = Default::default();
     }
 

@@ -27,7 +27,10 @@ codes! {
     INVALID_CONFIGURATION = 9 "InvalidConfiguration" "invalid configuration argument";
     INVALID_PITCH = 12 "InvalidPitchValue" "invalid pitch argument";
     INVALID_SYMBOL = 13 "InvalidSymbol" "invalid device symbol";
+    INVALID_CHANNELS = 20 "InvalidChannelDescriptor" "invalid channel descriptor";
     INVALID_DIRECTION = 21 "InvalidMemcpyDirection" "invalid copy direction for memcpy";
+    INVALID_FILTER = 26 "InvalidFilterSetting" "linear filtering not supported for non-float type";
+    INVALID_NORMALISATION = 27 "InvalidNormSetting" "read as normalized float not supported for data type";
     INVALID_FUNCTION = 98 "InvalidDeviceFunction" "invalid device function";
     INVALID_DEVICE = 101 "InvalidDevice" "invalid device ordinal";
     UNSUPPORTED_LIMIT = 215 "UnsupportedLimit" "limit is not supported on this architecture";

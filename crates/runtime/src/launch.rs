@@ -16,7 +16,7 @@ use warpdbg_agent::log::{self, Completion, Record, RefusedLaunch, Subject};
 use warpdbg_events::Stream;
 use warpdbg_interp::check::StatementFootprint;
 use warpdbg_interp::{Argument, Buffer, BufferKind, FaultKind, Geometry, Launch, LaunchError};
-use warpdbg_interp::{LaunchOptions, Program, State, Violation};
+use warpdbg_interp::{LaunchOptions, Program, State, Undefined, Violation};
 
 /// The alignment of a buffer in the interpreter, which is that of the widest access or more.
 const BUFFER_ALIGNMENT: u64 = 64;
@@ -105,6 +105,8 @@ fn error_of(fault: &FaultKind) -> Code {
             Code::MISALIGNED_ADDRESS
         }
         FaultKind::BadAccess(_) | FaultKind::StackOverflow => Code::ILLEGAL_ADDRESS,
+        FaultKind::Undefined(Undefined::SurfaceBounds) => Code::ILLEGAL_ADDRESS,
+        FaultKind::Undefined(Undefined::SurfaceAlignment) => Code::MISALIGNED_ADDRESS,
         FaultKind::Assert => Code::ASSERT,
         _ => Code::LAUNCH_FAILURE,
     }

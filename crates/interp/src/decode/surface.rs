@@ -30,6 +30,10 @@ impl SurfaceAccess {
         let image = core.memory.objects.surface(handle, &self.operand.instruction)?;
         self.operand.require_shape(image.shape == self.operand.shape)?;
         let mut position = position.map(|bits| i64::from(bits as i32));
+        // A layer's index has no sign.
+        if image.shape.is_layered() {
+            position[2] &= i64::from(u32::MAX);
+        }
         let size = self.size as i64;
         if position[0] % size != 0 {
             return Err(FaultKind::Undefined(Undefined::SurfaceAlignment).into());

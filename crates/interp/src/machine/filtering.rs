@@ -37,19 +37,24 @@ fn mix_floats(terms: [Option<(u32, f64)>; MAX_TAPS], format: Format) -> u32 {
         sum if sum.is_infinite() => return (sum as f32).to_bits(),
         _ => {}
     }
-    let last_bit = |value: f64| {
-        let exponent = if value == 0.0 { least_exponent } else { libm::frexp(value).1 };
-        libm::ldexp(1.0, exponent.max(least_exponent) - precision)
+    let exponent = |value: f64| match value == 0.0 {
+        true => least_exponent,
+        false => libm::frexp(value).1.max(least_exponent),
     };
+    let last_bit = |value: f64| libm::ldexp(1.0, exponent(value) - precision);
     let slices = [&terms[..4], &terms[4..]].map(|slice| {
         let weighted = || slice.iter().flatten().filter(|(weight, _)| *weight > 0);
         let largest = weighted().fold(0.0, |largest, (_, value)| value.abs().max(largest));
         let unit = libm::ldexp(last_bit(largest), -GUARD_BITS);
-        let products = weighted().map(|(weight, value)| f64::from(*weight) * (value / unit).trunc());
-        (products.sum::<f64>() * unit, unit)
+        let products =
+            weighted().map(|(weight, value)| f64::from(*weight) * (value / unit).trunc());
+        (products.sum::<f64>() * unit, exponent(largest))
     });
-    let unit = slices[0].1.max(slices[1].1);
-    let mean = slices.iter().map(|(sum, _)| (sum / unit).floor()).sum::<f64>() * unit / f64::from(ONE);
+    // The slices are aligned in steps of four bits.
+    let common_exponent = ((slices[0].1.max(slices[1].1) + 1) & !3) - 2;
+    let unit = libm::ldexp(1.0, common_exponent - precision - GUARD_BITS);
+    let mean =
+        slices.iter().map(|(sum, _)| (sum / unit).floor()).sum::<f64>() * unit / f64::from(ONE);
     let rounded = ((mean / last_bit(mean)).round() * last_bit(mean)) as f32;
     match mean == 0.0 {
         true => u32::from(values().all(f64::is_sign_negative)) << 31,
@@ -69,7 +74,8 @@ impl Texture {
 
     /// Returns the integer that stands for 1.0 in a normalised channel of this width.
     fn unit(&self, width: u32) -> f32 {
-        (u32::MAX >> (32 - width) >> u32::from(self.image.format.kind() == ChannelKind::Signed)) as f32
+        (u32::MAX >> (32 - width) >> u32::from(self.image.format.kind() == ChannelKind::Signed))
+            as f32
     }
 
     /// Returns the 32 bits that a kernel gets for one channel of one texel, without a filter.
@@ -90,7 +96,9 @@ impl Texture {
         let (width, colour) = (format.channel_bits(), f64::from(f32::from_bits(bits)));
         let stored = match format.kind() {
             _ if channel >= format.channels() => 0,
-            ChannelKind::Float if width == 16 => Format::Half.round(colour, Round::TowardZero) as u32,
+            ChannelKind::Float if width == 16 => {
+                Format::Half.round(colour, Round::TowardZero) as u32
+            }
             kind if self.sampler.normalizes_integers => {
                 let least = if kind == ChannelKind::Signed { -1.0 } else { 0.0 };
                 let steps = libm::ldexp(1.0, width as i32 + GUARD_BITS);
@@ -108,10 +116,14 @@ impl Texture {
         if kind == ChannelKind::Float {
             let format = if width == 16 { Format::Half } else { Format::Single };
             let value = |tap: usize| format.value(format.flushed(bits[tap].into(), width == 32));
-            return mix_floats(std::array::from_fn(|tap| Some((taps[tap].weight?, value(tap)))), format);
+            return mix_floats(
+                std::array::from_fn(|tap| Some((taps[tap].weight?, value(tap)))),
+                format,
+            );
         }
         let terms = taps.iter().zip(bits);
-        let sum: i64 = terms.map(|(tap, bits)| i64::from(tap.weight.unwrap_or(0)) * self.integer(bits)).sum();
+        let sum: i64 =
+            terms.map(|(tap, bits)| i64::from(tap.weight.unwrap_or(0)) * self.integer(bits)).sum();
         let mean = match (kind, width) {
             (ChannelKind::Signed, 8) => sum + ((257 * (sum >> 4) + 1024) >> 11),
             (_, 8) => (257 * sum + 128) >> 8,
@@ -121,15 +133,24 @@ impl Texture {
     }
 
     /// Returns the results of a lookup that has read these texels.
-    pub(crate) fn result(&self, lookup: Lookup, taps: &[Tap; MAX_TAPS], texels: &Texels) -> [u32; 4] {
+    pub(crate) fn result(
+        &self,
+        lookup: Lookup,
+        taps: &[Tap; MAX_TAPS],
+        texels: &Texels,
+    ) -> [u32; 4] {
         let bits = |tap: usize, channel: usize| match taps[tap] {
-            Tap { address: None, weight: Some(_) } if lookup != Lookup::Fetch => self.border(channel),
+            Tap { address: None, weight: Some(_) } if lookup != Lookup::Fetch => {
+                self.border(channel)
+            }
             _ => self.image.format.split(texels[tap])[channel],
         };
         std::array::from_fn(|index| match lookup {
             Lookup::Gather(channel) => self.convert(bits(GATHER_ORDER[index], channel)),
             _ if index >= self.image.format.channels() => 0,
-            Lookup::Sample if self.sampler.is_linear => self.mix(taps, std::array::from_fn(|tap| bits(tap, index))),
+            Lookup::Sample if self.sampler.is_linear => {
+                self.mix(taps, std::array::from_fn(|tap| bits(tap, index)))
+            }
             _ => self.convert(bits(0, index)),
         })
     }

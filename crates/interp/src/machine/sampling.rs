@@ -58,7 +58,9 @@ impl Texture {
         let is_flat = |shape| matches!(shape, ImageShape::Line | ImageShape::Plane);
         match lookup {
             Lookup::Fetch => (shape, self.image.shape) == (ImageShape::Line, ImageShape::Buffer),
-            Lookup::Sample => shape == self.image.shape || (is_flat(shape) && is_flat(self.image.shape)),
+            Lookup::Sample => {
+                shape == self.image.shape || (is_flat(shape) && is_flat(self.image.shape))
+            }
             Lookup::Gather(_) => shape == self.image.shape && shape == ImageShape::Plane,
         }
     }
@@ -106,7 +108,10 @@ impl Texture {
         let axes: [_; 3] = std::array::from_fn(|axis| match (position[axis], image.size[axis]) {
             (index, size) if lookup == Lookup::Fetch => ([(index < size).then_some(index); 2], 0),
             // A line is sampled as a plane of one row, at y = 0.
-            (bits, _) if axis < image.shape.dimensions() || (axis, image.shape) == (1, ImageShape::Line) => {
+            (bits, _)
+                if axis < image.shape.dimensions()
+                    || (axis, image.shape) == (1, ImageShape::Line) =>
+            {
                 self.neighbours(axis, f32::from_bits(bits), is_gather || self.sampler.is_linear)
             }
             (layer, size) => ([Some(layer.min(size.saturating_sub(1))); 2], 0),
@@ -122,7 +127,10 @@ impl Texture {
                 let offset = u64::from(x?) * image.format.bytes();
                 Some(image.row_address(y?, z?).wrapping_add(offset))
             };
-            Tap { address: is_used.then(address).flatten(), weight: is_used.then_some(weights[corner]) }
+            Tap {
+                address: is_used.then(address).flatten(),
+                weight: is_used.then_some(weights[corner]),
+            }
         })
     }
 }

@@ -1,8 +1,8 @@
 //! The functions that copy and set memory. Each serves its asynchronous form too.
 
 use super::Needs::Context;
-use super::Row;
 use super::device::take_device;
+use super::{Array, Row};
 use crate::allocations::MemoryKind;
 use crate::call::Call;
 use crate::device::Device;
@@ -74,18 +74,42 @@ pub(super) fn take_copy(device: &mut Device, call: &mut Call) -> Result<Work> {
     device.plan_copy(Pitched::linear(to), Pitched::linear(from), [size, 1, 1], call.int())
 }
 
-/// Takes a pointer to a `cudaMemcpy3DParms`.
+/// Takes a pointer to a `cudaMemcpy3DParms`. With an array, widths count that array's texels.
 pub(super) fn take_copy_parameters(device: &mut Device, call: &mut Call) -> Result<Work> {
     let address = call.word();
     // Each side is an array, a position and a pitched pointer.
-    let side = |offset: u64| match call.host.read_words(address.wrapping_add(offset))? {
-        [0, x, y, z, start, pitch, width, rows] => {
-            Ok(Pitched::at([start, pitch, width, rows], [x, y, z]))
-        }
-        _ => Result::Err(Unsupported::Feature("a copy with an array").into()),
-    };
+    let from: [u64; 8] = call.host.read_words(address)?;
+    let to: [u64; 8] = call.host.read_words(address.wrapping_add(64))?;
     let [width, rows, slices, kind] = call.host.read_words(address.wrapping_add(128))?;
-    device.plan_copy(side(64)?, side(0)?, [width, rows, slices], kind as u32)
+    let array = |handle| (handle != 0).then(|| device.array(handle)).transpose();
+    let arrays = [array(to[0])?, array(from[0])?];
+    let mut sizes = arrays.iter().flatten().map(|array| array.image.format.bytes());
+    let texel = sizes.next().unwrap_or(1);
+    require(sizes.all(|size| size == texel), Code::INVALID_VALUE)?;
+    require_direction(kind as u32, arrays.map(|array| array.is_some()))?;
+    let extent = [width.saturating_mul(texel), rows, slices];
+    let side = |array: Option<Array>, [_, x, y, z, start, pitch, width, rows]: [u64; 8]| match array
+    {
+        Some(array) => array.part([x.saturating_mul(texel), y, z], extent),
+        None if x == 0 || texel == 1 => Ok(Pitched::at([start, pitch, width, rows], [x, y, z])),
+        // The manual counts this x in bytes, but a GPU refuses a copy that fits only if it does.
+        None if x.saturating_mul(texel).saturating_add(extent[0]) > pitch => {
+            Err(Code::INVALID_VALUE.because("the pointer's x and the width exceed its pitch"))
+        }
+        None => Err(Unsupported::Feature("a pointer's x position in a copy with an array").into()),
+    };
+    device.plan_copy(side(arrays[0], to)?, side(arrays[1], from)?, extent, kind as u32)
+}
+
+/// Fails if a `cudaMemcpyKind` puts a destination or a source that is an array on the host.
+pub(super) fn require_direction(kind: u32, [is_to_array, is_from_array]: [bool; 2]) -> Result {
+    let fits = match kind {
+        DEVICE_TO_DEVICE | INFERRED => true,
+        HOST_TO_DEVICE => !is_from_array,
+        DEVICE_TO_HOST => !is_to_array,
+        _ => !is_to_array && !is_from_array,
+    };
+    require(fits, Code::INVALID_DIRECTION)
 }
 
 /// Takes the kind of a copy, and returns it with the place of some bytes of a variable. `usual` is the

@@ -1,6 +1,7 @@
 //! The runtime's public functions, by family. Each takes its arguments from the [`Call`] in order,
 //! checks them, and adds the call's steps.
 
+mod arrays;
 mod copies;
 mod device;
 mod graphs;
@@ -8,11 +9,13 @@ mod launches;
 mod memory;
 mod registration;
 mod streams;
+mod textures;
 
 use crate::call::Call;
 use crate::device::Device;
 use crate::error::{Result, Unsupported};
 use crate::objects::library_of;
+pub(crate) use arrays::Array;
 use std::rc::Rc;
 
 /// The major version of a program's runtime, as far as that changes arguments or structs.
@@ -39,6 +42,7 @@ type Handler = fn(&mut Device, &mut Call) -> Result;
 type Row = (&'static str, Needs, Handler);
 
 const FAMILIES: &[&[Row]] = &[
+    arrays::FUNCTIONS,
     copies::FUNCTIONS,
     device::FUNCTIONS,
     graphs::FUNCTIONS,
@@ -46,6 +50,7 @@ const FAMILIES: &[&[Row]] = &[
     memory::FUNCTIONS,
     registration::FUNCTIONS,
     streams::FUNCTIONS,
+    textures::FUNCTIONS,
 ];
 
 /// A function that a program can call, as one of its symbols names it.
