@@ -1,6 +1,6 @@
 //! Prints the interpreter's speed beside scalar C and Oclgrind. It needs nvcc, and no GPU.
 //!
-//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `steps`) to run only
+//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `steps`, `programs`) to run only
 //! those.
 
 #[path = "../../tests/support/mod.rs"]
@@ -180,6 +180,27 @@ fn steps() {
     }
 }
 
+/// Times whole programs on the CPU, with the product beside its run as a lone kernel.
+fn programs() {
+    let flags = ["-O3", "-arch=sm_90"];
+    let ptx = compile(tool("nvcc"), &["-O3", "-arch=sm_90", "-ptx"], "kernels.cu", "fast.ptx");
+    let program = compile(tool("nvcc"), &flags, "program.cu", "program");
+    let command = |part: &str| {
+        let mut command = warpdbg();
+        command.args(["batch", "--cpu", "-e", "run", text(&program), part]);
+        command
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let (alone, inside) =
+        (PRODUCT.interpreted(text(&ptx), cores), time(&mut command("product"), 5));
+    println!(
+        "product on {cores} cores: {alone:.3} s alone, {inside:.3} s in a program; {:.2} times",
+        inside / alone
+    );
+    println!("10,000 launches: {:.3} s", time(&mut command("launches"), 5));
+    print!("{}", Run::of(&mut command("copies")).expect_status(0).stderr);
+}
+
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
@@ -189,6 +210,9 @@ fn main() {
             eprintln!("skipped: the comparison with Oclgrind, which is not on PATH");
         }
         kernels(wants("oclgrind") && has_oclgrind);
+    }
+    if wants("programs") {
+        programs();
     }
     if wants("steps") {
         steps();

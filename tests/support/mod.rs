@@ -50,7 +50,8 @@ pub fn recording() -> String {
     fixture_path("format1.wdr")
 }
 
-const SOURCE_FOLDERS: [&str; 3] = ["kernels/samples", "tests/kernels", "tests/truth/kernels"];
+const SOURCE_FOLDERS: [&str; 4] =
+    ["kernels/samples", "tests/kernels", "tests/programs", "tests/truth/kernels"];
 
 pub fn source(name: &str) -> PathBuf {
     let mut paths = SOURCE_FOLDERS.iter().map(|folder| root().join(folder).join(name));
@@ -69,7 +70,7 @@ pub fn location(name: &str, text: &str) -> String {
     format!("{name}:{}", line_of(name, text))
 }
 
-pub fn source_flags() -> [String; 3] {
+pub fn source_flags() -> [String; 4] {
     SOURCE_FOLDERS.map(|folder| format!("--source-dir={}", root().join(folder).display()))
 }
 

@@ -9,6 +9,7 @@ mod host;
 mod host_values;
 mod kernel;
 mod places;
+mod programs;
 mod sass;
 mod source_programs;
 mod states;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(sass::trials());
     trials.extend(callers::trials());
     trials.extend(places::trials());
+    trials.extend(programs::trials());
     trials.extend(source_programs::trials());
     trials.extend(states::trials());
     trials.extend(transparency::trials());

@@ -56,6 +56,9 @@ impl Controller {
         self.inferior.run = RunState { seeks_failure, has_started: true, ..RunState::default() };
         self.observer.on_run();
         self.prepare_process()?;
+        if self.target().simulator().is_some() {
+            self.context.say_on_cpu();
+        }
         if let Some(program) = self.target().program() {
             if seeks_failure { program.dump_children() } else { program.follow_children() }?;
             if !tools::has_gpu() {

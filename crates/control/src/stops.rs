@@ -4,7 +4,7 @@ use crate::{Controller, HitAction, Move, find_trap};
 use warpdbg_cuda::Pc;
 use warpdbg_inspect::{Viewpoint, site_of};
 use warpdbg_report::{Report, Result, Stop, StopReason};
-use warpdbg_target::{Code, Focus, Location, Warp};
+use warpdbg_target::{Code, Focus, Location, Simulator, Warp};
 
 /// A stop that the user is to see.
 #[derive(Debug, Clone)]
@@ -36,11 +36,8 @@ impl Controller {
 
     /// Makes a stop the present one, and chooses its thread and frame. Nothing is reported.
     pub(crate) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
-        let StopEvent { reason, mut focus, breakpoint, detail, mut is_anywhere } = event;
-        if let Some(simulator) = self.target().simulator() {
-            simulator.halt_host()?;
-            is_anywhere |= matches!(focus, Focus::Host(_)) && simulator.is_in_call();
-        }
+        let StopEvent { reason, mut focus, breakpoint, detail, is_anywhere } = event;
+        self.target().simulator().map_or(Ok(()), Simulator::halt_host)?;
         if let Some(host) = self.inspect().live_host().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(host.code_files());
         }
@@ -55,8 +52,15 @@ impl Controller {
         // A fault or an interrupt is often inside a library, and the user's line is further out.
         let by_choice =
             matches!(reason, StopReason::Step | StopReason::Breakpoint | StopReason::Replay);
-        self.inferior.frame =
-            if by_choice && !is_anywhere { 0 } else { self.inspect().users_level(focus)? };
+        let caller = match (focus, self.target().simulator()) {
+            (Focus::Host(thread), Some(simulator)) => simulator.calling_level(thread),
+            _ => None,
+        };
+        self.inferior.frame = match caller {
+            Some(level) => level,
+            None if by_choice && !is_anywhere => 0,
+            None => self.inspect().users_level(focus)?,
+        };
         let place = self.inspect().place(Viewpoint { focus, frame: self.inferior.frame })?;
         let hoisting = breakpoint.and_then(|number| self.hoisting(number, focus));
         let detail =

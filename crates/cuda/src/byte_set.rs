@@ -158,11 +158,13 @@ pub struct Usage {
     pub is_write: bool,
     /// Whether the access is atomic or volatile, and so meant to meet others of its kind.
     pub is_atomic: bool,
+    /// Whether it is meant to meet the host's accesses too: volatile, or an atomic of system scope.
+    pub is_system_wide: bool,
 }
 
 impl Usage {
-    pub const READ: Self = Self { is_write: false, is_atomic: false };
-    pub const WRITE: Self = Self { is_write: true, is_atomic: false };
+    pub const READ: Self = Self { is_write: false, is_atomic: false, is_system_wide: false };
+    pub const WRITE: Self = Self { is_write: true, ..Self::READ };
 
     /// Returns whether two uses of one byte race, unless something orders them.
     pub fn conflicts_with(self, other: Self) -> bool {

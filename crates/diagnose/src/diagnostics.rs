@@ -39,8 +39,9 @@ pub struct Diagnostics {
 pub(crate) struct Evidence {
     pub calls: ApiCalls,
     pub setup_failures: Vec<Diagnosis>,
-    /// In a program on the CPU, the explanation of a kernel's fault, after which the host went on.
-    pub kernel_fault: Option<Diagnosis>,
+    /// In a program on the CPU, the explanation of the first fault or unsupported call after which the
+    /// host went on.
+    pub earlier_failure: Option<Diagnosis>,
     /// At a hang, the snapshot from just before the present stop.
     pub earlier_snapshot: Option<HangSnapshot>,
 }
@@ -168,12 +169,20 @@ impl Observer for Diagnostics {
             collect_dumps(&agent.pipes());
         }
         let investigator = Investigator::new(controller, self);
+        let keep = |diagnosis: &Diagnosis| {
+            if controller.target().simulator().is_some() && !controller.is_in_rerun() {
+                self.evidence.borrow_mut().earlier_failure.get_or_insert_with(|| diagnosis.clone());
+            }
+        };
+        if reason == StopReason::Unsupported {
+            keep(&investigator.diagnose()?);
+        }
         if matches!(reason, StopReason::Fault | StopReason::Timeout)
             || reason == StopReason::Signal && investigator.device_pointer_note().is_some()
         {
             let diagnosis = investigator.explanation()?;
-            if reason == StopReason::Fault && controller.target().simulator().is_some() {
-                self.evidence.borrow_mut().kernel_fault = Some(diagnosis.clone());
+            if reason == StopReason::Fault {
+                keep(&diagnosis);
             }
             controller.context().report(Report::Explain(Box::new(diagnosis)));
         }
@@ -183,7 +192,7 @@ impl Observer for Diagnostics {
     /// Reports what only the agent has seen.
     fn on_exit(&self, controller: &mut Controller) -> Result<()> {
         let run = controller.run_state();
-        let has_faulted = run.fault.is_some() || self.evidence.borrow().kernel_fault.is_some();
+        let has_faulted = run.fault.is_some() || self.evidence.borrow().earlier_failure.is_some();
         if !controller.target().logs_launches() || run.seeks_failure || has_faulted {
             return Ok(());
         }

@@ -43,7 +43,7 @@ impl<'a> Investigator<'a> {
 
     /// Explains a program that has ended, or a dump with nothing in it.
     fn diagnose_end(&self) -> Result<Diagnosis> {
-        if let Some(fault) = &self.state.evidence.borrow().kernel_fault {
+        if let Some(fault) = &self.state.evidence.borrow().earlier_failure {
             return Ok(fault.clone());
         }
         let is_on_cpu = self.inspector.target.interpreter().is_some();
@@ -77,13 +77,16 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
             ApiError => return self.explain_api_error(),
             StopReason::Unsupported => {
                 let what = stop.detail.as_deref().unwrap_or_default();
-                let summary = |site: &Site| {
-                    format!(
-                        "The program cannot go on without a GPU, at {}: {what}.",
-                        site.location()
-                    )
-                };
-                return Ok(Diagnosis { incomplete: true, ..self.on_host(Cause::None, summary)? });
+                let summary = format!(
+                    "The program cannot go on without a GPU, at {}: {what}.",
+                    site.location()
+                );
+                return Ok(Diagnosis {
+                    summary,
+                    incomplete: true,
+                    frames: vec![site.clone()],
+                    ..self.pointing_at(site)
+                });
             }
             Signal => {
                 let signal = stop.detail.as_deref().unwrap_or("a signal");

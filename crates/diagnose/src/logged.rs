@@ -66,7 +66,9 @@ fn broken_limit(refused: &RefusedLaunch) -> Option<Note> {
 /// Explains a failed call, with the limit that it broke or the memory that was held.
 pub(crate) fn explain_failure(log: &Log, failure: &Failure) -> Diagnosis {
     let (mut report, mut symbol) = (Diagnosis::new(Cause::ApiError, ""), None);
-    report.notes.extend(failure.details.iter().dedup().cloned().map(Note::DriverSays));
+    // Only our own runtime logs the runtime's functions. The agent logs the driver's.
+    let detail = if is_cuda_call(&failure.call) { Note::RuntimeSays } else { Note::DriverSays };
+    report.notes.extend(failure.details.iter().dedup().cloned().map(detail));
     match &failure.subject {
         Some(Subject::Launch(refused)) => {
             symbol = Some(log.symbol(&refused.launch));

@@ -130,7 +130,8 @@ impl Investigator<'_> {
                 self.add_setup_failures(&mut found);
             }
             None if let Some(simulator) = self.inspector.target.simulator() => {
-                if !is_settled && is_over && self.state.evidence.borrow().kernel_fault.is_none() {
+                if !is_settled && is_over && self.state.evidence.borrow().earlier_failure.is_none()
+                {
                     let logs =
                         Vec::from_iter(simulator.processes().into_iter().map(|(log, _)| log));
                     found = review_logs(&logs, simulator.first_pid(), found, sources);

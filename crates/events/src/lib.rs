@@ -117,7 +117,11 @@ impl<S: Clone> Analysis<S> {
             Event::Forget(marker) => self.order.forget(marker),
             Event::HostWait(awaited) => self.pending.retire(&self.order.host_wait(awaited)),
             Event::HostAccess(access) => {
-                return self.pending.races(&access, &Default::default(), &ByteSet::default());
+                let mut races =
+                    self.pending.races(&access, &Default::default(), &ByteSet::default());
+                // A host's atomic load looks like any other, so the device's side must decide.
+                races.retain(|race| !matches!(race, Hazard::Race { earlier: (_, usage), .. } if usage.is_system_wide));
+                return races;
             }
         }
         Vec::new()
@@ -170,7 +174,7 @@ impl<S: Clone> Analysis<S> {
         self.pending.streams().any(|busy| busy != stream)
     }
 
-    /// Returns the bytes in these pages that unfinished work writes, or else uses in any way.
+    /// Returns the bytes in these pages that the host must not read, or else not write, until it waits.
     pub fn in_flight(&self, pages: Range<u64>, only_writes: bool) -> Vec<(u64, PageMask)> {
         self.pending.masks(pages, only_writes)
     }

@@ -80,11 +80,14 @@ impl<S: Clone> PendingAccesses<S> {
         found.into_values().collect()
     }
 
-    /// Returns the bytes in these pages that are written, or else used in any way.
+    /// Returns the bytes in these pages that are written, or else used in any way, apart from
+    /// those that are meant to be shared with the host.
     pub fn masks(&self, pages: Range<u64>, only_writes: bool) -> Vec<(u64, PageMask)> {
+        let is_exclusive =
+            |it: &&PageAccess<S>| !it.usage.is_system_wide && (it.usage.is_write || !only_writes);
         let mut masks = BTreeMap::<u64, PageMask>::new();
         for (page, known) in self.0.values().flat_map(|all| all.range(pages.clone())) {
-            for access in known.iter().filter(|access| access.usage.is_write || !only_writes) {
+            for access in known.iter().filter(is_exclusive) {
                 match masks.entry(*page) {
                     Entry::Occupied(mask) => mask.into_mut().add(&access.mask),
                     Entry::Vacant(slot) => drop(slot.insert(access.mask.clone())),

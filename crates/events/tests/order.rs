@@ -7,7 +7,7 @@ use warpdbg_events::{Access, Analysis, Awaited, Event, Hazard, Marker, Stream, W
 
 type Named = Event<&'static str>;
 
-const ATOMIC: Usage = Usage { is_write: true, is_atomic: true };
+const ATOMIC: Usage = Usage { is_write: true, is_atomic: true, is_system_wide: false };
 const READY: Marker = Marker::Event(1);
 
 fn access(source: &'static str, usage: Usage, bytes: Range<u64>) -> Access<&'static str> {

@@ -123,6 +123,8 @@ pub enum Note {
 
     /// The driver says: {0}
     DriverSays(String),
+    /// That is because {0}.
+    RuntimeSays(String),
     /// The call asked for {0} bytes.
     RequestedBytes(u64),
     /// Only the first {0} allocation calls were followed.

@@ -164,13 +164,17 @@ impl Device {
         FIRST_HANDLE + 16 * self.handles
     }
 
+    pub(crate) fn object_at(&self, address: u64) -> Option<&LoadedObject> {
+        self.objects.iter().rfind(|object| object.addresses.contains(&address))
+    }
+
     /// Returns the number of a stack in the log, and adds the stack if it is new.
     pub(crate) fn stack_number(&mut self, return_addresses: &[u64]) -> u64 {
         if let Some(number) = self.stacks.get(return_addresses) {
             return *number;
         }
         let frame = |address: &u64| {
-            let object = self.objects.iter().rfind(|object| object.addresses.contains(address))?;
+            let object = self.object_at(*address)?;
             let address = address.wrapping_sub(object.bias + 1);
             Some(Frame { object: object.path.clone(), address, ..Frame::default() })
         };
@@ -281,14 +285,13 @@ impl Device {
     pub(crate) fn fail(&mut self, call: &mut Call, error: Error) -> Option<Unsupported> {
         let (code, details, subject, lacking) = match error {
             Error::Cuda { code, detail, subject } => (code, detail, subject.map(|it| *it), None),
-            Error::Unsupported(what) => {
-                (Code::NOT_SUPPORTED, Some(what.to_string()), None, Some(what))
-            }
+            Error::Unsupported(what) => (Code::NOT_SUPPORTED, None, None, Some(what)),
         };
         call.steps.clear();
         (call.value, call.thread.last_error) = (code.number.into(), code.number);
         let is_repeat = self.journal.failures.back().is_some_and(Failure::is_kernel_fault);
-        if !is_repeat || self.sticky_error != Some(code) {
+        // What this runtime lacks is no mistake of the program's.
+        if lacking.is_none() && (!is_repeat || self.sticky_error != Some(code)) {
             let failure = Failure {
                 clock: self.tick(),
                 call: call.function.public_name().to_owned(),

@@ -34,5 +34,5 @@ pub use error::Unsupported;
 pub use launch::{KernelLaunch, Reach};
 pub use modules::Kernel;
 pub use objects::require_runnable;
-pub use server::{Pause, Server};
+pub use server::{Pause, STUB_ENTRY, Server};
 pub use watch::{Origin, ProgramHazard};

@@ -8,7 +8,7 @@ use crate::host_memory::{HostMemory, halves};
 use crate::protocol::{MAP, Record};
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_agent::log;
@@ -46,6 +46,8 @@ pub(crate) struct Registered {
 /// A fatbin whose variables have been given addresses and values.
 pub(crate) struct Module {
     fatbin: Vec<u8>,
+    /// The executable or library that holds the fatbin.
+    path: PathBuf,
     /// The PTX of each source that was linked into the module.
     units: Vec<Unit>,
 }
@@ -83,6 +85,11 @@ impl Kernel {
         file.kernel(&self.symbol, placement, text_path, sources)
     }
 
+    /// Returns the executable or library that holds the kernel.
+    pub fn path(&self) -> &Path {
+        &self.module.path
+    }
+
     pub(crate) fn declaration(&self) -> &syntax::Function {
         &self.layout.module().functions[self.layout.kernel()]
     }
@@ -116,7 +123,7 @@ fn is_placed(variable: &Variable) -> bool {
 }
 
 impl Module {
-    fn read(host: HostMemory, wrapper: u64, wanted: &str) -> Result<Self> {
+    fn read(host: HostMemory, wrapper: u64, path: PathBuf, wanted: &str) -> Result<Self> {
         let [header, address, list] = host.read_words(wrapper)?;
         let fatbin = read_fatbin(host, address)?;
         let mut parts = Vec::new();
@@ -134,7 +141,7 @@ impl Module {
                 Err(why) => return Err(bad_ptx(wanted, why).into()),
             }
         }
-        Ok(Self { fatbin, units })
+        Ok(Self { fatbin, path, units })
     }
 
     fn address_of(&self, symbol: &str) -> Option<u64> {
@@ -153,8 +160,9 @@ impl Device {
             return Ok(loaded.clone());
         }
         let wrapper = self.registry.fatbins.get(of.module.wrapping_sub(1) as usize);
-        let mut module =
-            Module::read(call.host, *wrapper.ok_or(Code::INVALID_HANDLE)?, &of.symbol)?;
+        let wrapper = *wrapper.ok_or(Code::INVALID_HANDLE)?;
+        let path = self.object_at(wrapper).map(|object| object.path.clone()).unwrap_or_default();
+        let mut module = Module::read(call.host, wrapper, path.into(), &of.symbol)?;
         let mut linked = HashMap::<String, u64>::new();
         for Unit { ptx, placement, .. } in &mut module.units {
             for variable in ptx.variables.iter().filter(|variable| is_placed(variable)) {

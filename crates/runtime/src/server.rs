@@ -19,6 +19,9 @@ use warpdbg_report::{Error, Result};
 
 const STUB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpdbg_stub.so"));
 
+/// The name of the stub's outermost frame, on the stack of a thread that is calling the runtime.
+pub const STUB_ENTRY: &str = "warpdbg_thunks";
+
 /// Why the server has stopped serving. The host thread that called waits until it goes on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Pause {

@@ -257,7 +257,7 @@ impl Device {
         let is_mapped = |it: &Allocation| it.kind.is_on_host() && it.kind != MemoryKind::Registered;
         let run =
             run.or(self.allocations.holding(address).is_some_and(is_mapped).then(|| page.clone()))?;
-        let (usage, bytes) = (Usage { is_write, is_atomic: false }, [address..address + 1]);
+        let (usage, bytes) = (Usage { is_write, ..Usage::READ }, [address..address + 1]);
         let access = Access {
             source: Origin::Host { stack }.into(),
             usage,

@@ -84,6 +84,14 @@ impl Context {
         }
     }
 
+    /// Tells a user who has not asked for it that kernels run on the CPU, once.
+    pub fn say_on_cpu(&self) {
+        const NOTE: &str = "this machine has no NVIDIA GPU, so the program's kernels run on the CPU. On a GPU, a race can end differently, and approximate floats can have other last bits";
+        if !self.options.on_cpu && self.warned.borrow_mut().insert(NOTE.to_owned()) {
+            self.notify(Event::Report(Report::warning(NOTE).into()));
+        }
+    }
+
     pub fn warn(&self, message: impl Into<Message>) {
         self.report(Report::warning(message));
     }

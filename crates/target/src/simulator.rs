@@ -69,8 +69,8 @@ pub trait Simulator {
     /// Stops the host's threads, if they are running, so that they can be looked at.
     fn halt_host(&self) -> Result<()>;
 
-    /// Returns whether the host has halted inside a call of the runtime.
-    fn is_in_call(&self) -> bool;
+    /// If this host thread has halted inside a call of the runtime, returns the level of its caller.
+    fn calling_level(&self, thread: u32) -> Option<usize>;
 
     fn code_of(&self, kernel: &Rc<Kernel>) -> Result<KernelCode>;
 

@@ -1,7 +1,7 @@
 //! Checks a whole program on the CPU: every launch as it comes, and the order among them.
 
 use super::findings::FindingWriter;
-use super::{CheckRequest, FindingReplay, PROGRESS_EVERY, note_coverage};
+use super::{CheckRequest, FindingReplay, PROGRESS_EVERY, TIME_AFTER_FINDING, note_coverage};
 use crate::Diagnoser;
 use crate::rerun::{Relaunch, site_at};
 use std::time::Instant;
@@ -48,11 +48,8 @@ impl ProgramCheck {
             return Ok(());
         }
         let (mut check, mut end) = self.run(controller, &pending);
-        let is_overrun = |found: &warpdbg_interp::check::Finding| {
-            matches!(found.problem, Problem::OutOfBounds(..))
-        };
-        if !pending.has_all_memory && check.result(<[u64]>::to_vec).findings.iter().any(is_overrun)
-        {
+        // Any finding may come of an access to host memory that the launch has not been given.
+        if !pending.has_all_memory && !check.result(<[u64]>::to_vec).findings.is_empty() {
             simulator.widen_reach();
             pending = simulator.pending_launch(Reach::Everything)?;
             (check, end) = self.run(controller, &pending);
@@ -74,7 +71,8 @@ impl ProgramCheck {
         let lines = Box::new(move |address| site_at(&code, address).line.filter(|line| *line != 0));
         let mut check = Check::new(&launch.start, Vec::new(), lines);
         check.follow_program(launch.unset.clone());
-        let mut is_over = |done: u64, _| {
+        let mut last_block = (0, Instant::now());
+        let mut is_over = |done: u64, has_findings: bool| {
             let (now, name, number) = (Instant::now(), &launch.code.kernel.name, launch.number);
             if now > self.last_news + PROGRESS_EVERY {
                 self.last_news = now;
@@ -82,7 +80,14 @@ impl ProgramCheck {
                     "checked {done} of {blocks} blocks of {name}, launch {number}"
                 ));
             }
-            context.interrupt.is_raised()
+            if done > last_block.0 || !has_findings {
+                last_block = (done, now);
+            }
+            // A bad access is passed over, and a loop that depends on it may then never end.
+            let is_stuck = now > last_block.1 + TIME_AFTER_FINDING;
+            is_stuck
+                || (has_findings && !launch.has_all_memory)
+                || context.interrupt.is_raised()
                 || controller.deadline.is_some_and(|deadline| now >= deadline)
         };
         is_over(0, false);

@@ -41,7 +41,10 @@ impl StatementCheck<'_> {
         for run in touches.chunk_by(follows).filter(|run| run[0].space == Space::Global) {
             let (first, last) = (run[0], run[run.len() - 1]);
             let is_atomic = plan.mode.strength != Strength::Plain;
-            let usage = Usage { is_write: first.access == Access::Write, is_atomic };
+            let mnemonic = &self.launch.statement(step).mnemonic;
+            let is_system_wide = is_atomic && (mnemonic.has("sys") || mnemonic.has("volatile"));
+            let usage =
+                Usage { is_write: first.access == Access::Write, is_atomic, is_system_wide };
             let moment = Moment { thread: step.thread(first.lane), time: step.time, site };
             let entry = program.footprint.entry((site, usage));
             let (_, bytes) = entry.or_insert_with(|| (moment, ByteSet::default()));

@@ -34,7 +34,7 @@ impl Gdb {
         let address = self.number(scope, &format!("&{place}"))?;
         let size = self.number(scope, &format!("sizeof({place})"))?;
         let copy = server.borrow().latest_device()?.expose(address, size)?;
-        Some(format!("(*(typeof({place})*){copy:#x})"))
+        Some(format!("({{{}}}{copy:#x})", self.type_of(place).ok()?))
     }
 
     /// Runs a command that reads host values. It fails where it would take device memory for zeros.

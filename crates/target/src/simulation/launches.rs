@@ -3,7 +3,7 @@
 use super::{HostState, KnownKernel, Simulation};
 use crate::cpu::Cpu;
 use crate::{
-    GpuLaunch, Interpreter, KernelCode, Log, PendingLaunch, ResumeMode, Simulator, Target,
+    GpuLaunch, Host, Interpreter, KernelCode, Log, PendingLaunch, ResumeMode, Simulator, Target,
 };
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -203,8 +203,9 @@ impl Simulator for Simulation {
         Ok(())
     }
 
-    fn is_in_call(&self) -> bool {
-        matches!(self.host.get(), HostState::InCall(_))
+    fn calling_level(&self, thread: u32) -> Option<usize> {
+        (self.host.get() == HostState::InCall(thread)).then_some(())?;
+        super::process::calling_frame(&self.gdb.frames(thread).ok()?)
     }
 
     fn code_of(&self, kernel: &Rc<Kernel>) -> Result<KernelCode> {
@@ -212,7 +213,8 @@ impl Simulator for Simulation {
             return Ok(known.code.clone());
         }
         let code = KernelCode::new(self.lift(kernel)?);
-        self.context.sources.check_against(&code.image, None);
+        let written = kernel.path().metadata().and_then(|file| file.modified());
+        self.context.sources.check_against(&code.image, written.ok());
         let known =
             KnownKernel { _kernel: kernel.clone(), code: code.clone(), has_breakpoint: None };
         self.kernels.borrow_mut().insert(Rc::as_ptr(kernel), known);

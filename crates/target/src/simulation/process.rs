@@ -12,20 +12,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use warpdbg_cuda::{Dim3, Grid, Pc, Register, Selection, Space, ThreadId};
 use warpdbg_report::{Error, Result, Site, WrongState, is_users};
-use warpdbg_runtime::{Pause, Server};
+use warpdbg_runtime::{Pause, STUB_ENTRY, Server};
 
 /// How long the server waits for a call before gdb is looked at again.
 const PATIENCE: Duration = Duration::from_millis(1);
 /// The ids of breakpoints on the runtime's functions start here, far above any of gdb's.
 const FIRST_CALL_BREAKPOINT: u64 = 1 << 32;
 
-/// Returns the index of the first frame that is the user's own, and no kernel's host stub.
-fn calling_frame(frames: &[HostFrame]) -> Option<usize> {
-    let is_generated = |frame: &HostFrame| frame.function.contains("__device_stub_");
-    let first = frames.iter().rposition(is_generated).map_or(1, |last| last + 2);
-    let is_users =
-        |frame: &HostFrame| is_users(&Site::on_host(&frame.function, frame.source.clone()));
-    (first..frames.len()).find(|index| is_users(&frames[*index]))
+/// Returns the level of the frame that has called the runtime: the first of the user's own, or without
+/// debug information the first that is neither the stub's nor the compiler's.
+pub(super) fn calling_frame(frames: &[HostFrame]) -> Option<usize> {
+    let after = |name: &str| Some(frames.iter().rposition(|it| it.function.contains(name))? + 1);
+    // What calls the compiler's stub is a function with the kernel's own name and line.
+    let first = after("__device_stub_").map(|level| level + 1).or(after(STUB_ENTRY))?;
+    let site =
+        |level: &usize| Site::on_host(&frames[*level].function, frames[*level].source.clone());
+    (first..frames.len())
+        .find(|level| is_users(&site(level)))
+        .or((first < frames.len()).then_some(first))
 }
 
 impl Simulation {
@@ -210,7 +214,11 @@ impl Process for Simulation {
     }
 
     fn binding(&self, breakpoint: BreakpointId) -> Binding {
-        self.gdb.binding(breakpoint)
+        match breakpoint.0 {
+            // Any address will do, to say that the breakpoint is not pending.
+            FIRST_CALL_BREAKPOINT.. => Binding { addresses: vec![Pc(0)], ..Binding::default() },
+            _ => self.gdb.binding(breakpoint),
+        }
     }
 
     fn stop_at_launches(&self, on: bool) -> Result<()> {
