@@ -24,6 +24,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_launch_is_captured_with_its_variables,
         children_and_libraries_run_on_the_cpu,
         thrust_and_cub_work,
+        textures_and_grid_barriers_give_a_gpus_results,
     ];
     trials.extend(crate::trials![&[Need::Named("WARPDBG_OLD_TOOLKIT"), Need::Tool("cuda-gdb")];
         a_program_of_an_older_toolkit_runs,
@@ -52,20 +53,20 @@ fn tour(commands: &[&str]) -> Run {
 }
 
 fn at(text: &str) -> u64 {
-    line_of("mistakes.cu", text)
+    line_of("faulty.cu", text)
 }
 
 fn the_runtime_does_what_a_gpu_does() {
     for flags in [DEBUG, "-O3 -cudart shared -default-stream per-thread"] {
-        let mut program = build("features.cu", flags);
+        let mut program = build("runtime.cu", flags);
         if flags.contains("shared") {
             let folder =
                 tool("nvcc").canonicalize().unwrap().parent().unwrap().with_file_name("lib");
             program = format!("LD_LIBRARY_PATH={}:{0}64 exec {program}", text(&folder));
         }
-        assert_eq!(output_of(&["sh", "-c", &program], 0), expected("features"), "{flags}");
+        assert_eq!(output_of(&["sh", "-c", &program], 0), expected("runtime"), "{flags}");
     }
-    assert_has(&check(&["--cpu", &build("features.cu", DEBUG)], 0), json!({"complete": true}));
+    assert_has(&check(&["--cpu", &build("runtime.cu", DEBUG)], 0), json!({"complete": true}));
 }
 
 fn the_runtime_fails_as_a_gpu_does() {
@@ -119,7 +120,7 @@ fn a_program_keeps_what_the_user_has_changed_or_undone() {
 }
 
 fn the_host_stops_at_calls_and_failures() {
-    let program = build("mistakes.cu", LAMBDAS);
+    let program = build("faulty.cu", LAMBDAS);
     let commands =
         ["tbreak cudaMalloc", "catch api", "run", "next", "continue", "explain", "continue"];
     let run = batch(&["--cpu", &program, "ignored"], &commands);
@@ -167,7 +168,7 @@ fn a_check_finds_what_lies_between_launches() {
         ("ignored", json!({"what": "api-error", "line": at("the swapped copy")})),
     ];
     for flags in [LAMBDAS, RELEASE_LAMBDAS] {
-        let program = build("mistakes.cu", flags);
+        let program = build("faulty.cu", flags);
         for (mode, finding) in &cases {
             let report = check(&["--cpu", &program, mode], 1);
             assert_eq!(items(&report["findings"]).len(), 1, "{mode}: {report}");
@@ -175,28 +176,28 @@ fn a_check_finds_what_lies_between_launches() {
             check(&["--cpu", &program, &format!("{mode}_fixed")], 0);
         }
     }
-    let report = check(&["--cpu", &build("mistakes.cu", LAMBDAS), "unset"], 1);
+    let report = check(&["--cpu", &build("faulty.cu", LAMBDAS), "unset"], 1);
     assert_says(
         &report["findings"][0]["summary"],
-        &format!("mistakes.cu:{}", at("the allocation")),
+        &format!("faulty.cu:{}", at("the allocation")),
     );
 }
 
 fn a_finding_opens_after_its_program_has_ended() {
     let commands =
         ["check", "finding 1", "print blockIdx.x * blockDim.x + threadIdx.x", "rerun off"];
-    let run = batch(&["--cpu", &build("mistakes.cu", LAMBDAS), "late_overrun"], &commands);
+    let run = batch(&["--cpu", &build("faulty.cu", LAMBDAS), "late_overrun"], &commands);
     assert_eq!(run.expect_status(1).value(), 2047);
 }
 
 fn a_mix_of_host_and_device_memory_is_named() {
-    let program = build("mistakes.cu", LAMBDAS);
+    let program = build("faulty.cu", LAMBDAS);
     for (mode, cause, words) in [
         ("device_pointer", "host-signal", "The host used a device pointer, to byte 12"),
         ("host_pointer", "illegal-address", "a pointer into the host's stack"),
         ("this", "illegal-address", "`this` points into the host's stack"),
         ("vtable", "illegal-address", "virtual functions for Law"),
-        ("freed", "illegal-address", &format!("freed at mistakes.cu:{}", at("the release"))),
+        ("freed", "illegal-address", &format!("freed at faulty.cu:{}", at("the release"))),
         ("refused", "api-error", "2048 threads"),
     ] {
         let report = explain(&["--cpu", &program, mode], 1);
@@ -208,7 +209,7 @@ fn a_mix_of_host_and_device_memory_is_named() {
 }
 
 fn what_needs_a_gpu_stops_with_its_name() {
-    let program = build("mistakes.cu", LAMBDAS);
+    let program = build("faulty.cu", LAMBDAS);
     let report = explain(&["--cpu", &program, "unsupported"], 4);
     assert_eq!(report["line"], at("the call that needs a GPU"));
     assert_says(&report["summary"], "cudaIpcGetMemHandle");
@@ -242,12 +243,12 @@ fn run_with(program: &str) -> Run {
 }
 
 fn a_hang_is_explained() {
-    let report = explain(&["--cpu", "--timeout", "3", &build("mistakes.cu", LAMBDAS), "hang"], 1);
+    let report = explain(&["--cpu", "--timeout", "3", &build("faulty.cu", LAMBDAS), "hang"], 1);
     assert_has(&report, json!({"cause": "hang", "kernel": "spin", "line": at("void spin")}));
 }
 
 fn a_launch_is_captured_with_its_variables() {
-    let (program, capture) = (build("features.cu", DEBUG), scratch().join("weigh.wdc"));
+    let (program, capture) = (build("runtime.cu", DEBUG), scratch().join("weigh.wdc"));
     run(&["capture", "--cpu", "-o", text(&capture), "--kernel", "weigh", "--", &program])
         .expect_status(0);
     let run = batch(&["--capture", text(&capture)], &["print weights[2]", "print managed_count"]);
@@ -274,11 +275,19 @@ fn thrust_and_cub_work() {
     check(&["--cpu", &program], 0);
 }
 
+fn textures_and_grid_barriers_give_a_gpus_results() {
+    assert_eq!(output_of(&[&build("textures.cu", "-O2")], 0), expected("textures"));
+    let program = build("cooperative.cu", OPTIMISED);
+    assert_eq!(output_of(&[&program], 0), expected("cooperative"));
+    check(&["--cpu", &program], 0);
+    assert_eq!(check(&["--cpu", &program, "race"], 1)["findings"][0]["what"], "race");
+}
+
 fn a_program_of_an_older_toolkit_runs() {
     let (toolkit, program) = (named_path("WARPDBG_OLD_TOOLKIT"), scratch().join("old_features"));
     let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
-    succeed(nvcc.args(["-w", "-arch=sm_90", "-o"]).arg(&program).arg(source("features.cu")));
-    assert_eq!(output_of(&[text(&program)], 0), expected("features"));
+    succeed(nvcc.args(["-w", "-arch=sm_90", "-o"]).arg(&program).arg(source("runtime.cu")));
+    assert_eq!(output_of(&[text(&program)], 0), expected("runtime"));
 }
 
 fn plain_gdb_serves_for_the_host() {
