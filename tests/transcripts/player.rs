@@ -38,8 +38,8 @@ pub fn play(transcript: &Path) -> ExitCode {
             }
         };
         for line in output {
-            // The cubins appear once the GPU has been seen.
-            if line.contains("CudaFocus") && !cubins.exists() {
+            // The cubins appear once the GPU has been seen, or the agent has stopped before a launch.
+            if (line.contains("CudaFocus") || line.starts_with(AGENT_LOG)) && !cubins.exists() {
                 std::os::unix::fs::symlink(&files, &cubins).unwrap();
             }
             if let Some(copy) = line.strip_prefix(AGENT_LOG) {

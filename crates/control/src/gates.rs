@@ -7,7 +7,7 @@ use crate::Controller;
 use crate::breakpoints::Breakpoint;
 use warpdbg_cuda::{Pc, Span, ThreadId};
 use warpdbg_report::Result;
-use warpdbg_target::{BreakpointId, Code, Machine, Program};
+use warpdbg_target::{BreakpointId, Code, Program};
 
 /// The gates that are closed. Only a real GPU needs them, since it cannot be told which blocks a
 /// breakpoint is for.

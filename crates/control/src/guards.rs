@@ -11,7 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use warpdbg_agent::protocol::GUARD_STOP;
 use warpdbg_cuda::Pc;
 use warpdbg_report::Result;
-use warpdbg_target::{Guards, Machine};
+use warpdbg_target::Guards;
 
 impl BreakRequest {
     fn gains_by_guards(&self) -> bool {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_interp::Watchpoint;
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, PageReader, RunRequest, State};
-use warpdbg_interp::{StatementFilter, Stop, ThreadIndex, Time, Timeline, Tracer, WatchHit};
+use warpdbg_interp::{StatementFilter, Stop, Time, Timeline, Tracer, WatchHit};
 use warpdbg_ptx::syntax::RegisterId;
 use warpdbg_report::Result;
 
