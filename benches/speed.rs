@@ -153,7 +153,7 @@ fn next() -> String {
 }
 
 fn finishes(command: &mut Command) -> f64 {
-    timed(|| assert!(command.output().unwrap().status.success())).0
+    timed(|| support::succeed(command)).0
 }
 
 /// Writes a dump with local and shared memory into the scratch folder.

@@ -1,5 +1,5 @@
 // Uses each part of the runtime correctly, and prints what comes of it.
-// features.expected is what an H200 prints, with CUDA 13.0.
+// runtime.expected is what an H200 prints, with CUDA 13.0.
 #include <cstdio>
 #include <cstring>
 #include <numeric>

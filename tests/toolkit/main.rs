@@ -2,6 +2,7 @@
 
 mod agent;
 mod callers;
+mod cases;
 mod compilers;
 mod golden;
 mod guards;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(kernel::trials());
     trials.extend(sass::trials());
     trials.extend(callers::trials());
+    trials.extend(cases::trials());
     trials.extend(places::trials());
     trials.extend(programs::trials());
     trials.extend(source_programs::trials());

@@ -177,10 +177,7 @@ fn a_check_finds_what_lies_between_launches() {
         }
     }
     let report = check(&["--cpu", &build("faulty.cu", LAMBDAS), "unset"], 1);
-    assert_says(
-        &report["findings"][0]["summary"],
-        &format!("faulty.cu:{}", at("the allocation")),
-    );
+    assert_says(&report["findings"][0]["summary"], &format!("faulty.cu:{}", at("the allocation")));
 }
 
 fn a_finding_opens_after_its_program_has_ended() {

@@ -9,7 +9,9 @@ const PROGRESS_EVERY: usize = 1 << 14;
 
 /// Returns the lanes of these warps, in order.
 pub fn every_lane(machine: &dyn Machine, warps: &[Warp]) -> Result<Vec<Lane>> {
-    let mut lanes = Vec::new();
+    // A full GPU has hundreds of thousands, so growing by doubling would waste tens of megabytes.
+    let count = warps.iter().map(|warp| warp.valid.count_ones() as usize).sum();
+    let mut lanes = Vec::with_capacity(count);
     for warp in warps {
         if warp.valid == warp.active {
             lanes.extend(warp.active_lanes());

@@ -136,9 +136,12 @@ impl OriginTracer<'_> {
                     stored
                 }
                 Definition::Computed { mnemonic, operands } if !operands.is_empty() => {
-                    // What a hash wraps and then cuts down is no overflow.
-                    shows_overflow &=
-                        !matches!(mnemonic.opcode, Rem | And | Xor | Shr | Min | Max | Bfe);
+                    let is_negative = (made.integer() as i32).is_negative();
+                    // What a hash wraps and then cuts down is no overflow. A signed shift, as
+                    // in a division, keeps the sign that an overflow has given.
+                    let keeps_sign = mnemonic.opcode == Shr && mnemonic.has("s32") && is_negative;
+                    shows_overflow &= keeps_sign
+                        || !matches!(mnemonic.opcode, Rem | And | Xor | Shr | Min | Max | Bfe);
                     let computed = self.computed(made, mnemonic, operands, shows_overflow);
                     let Some(before) = computed.before().cloned() else { break computed };
                     links.push(computed);
