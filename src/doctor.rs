@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<Status, Failure> {
     let works = show("kernel breakpoint", true, tried);
     if !works {
         output.report(&Report::message(
-            "Dumps, recordings, `ranges` and `demo` work without any of these.",
+            "Dumps, recordings, `ranges` and `demo` work without any of these. Programs run on the CPU with only gdb.",
         ));
     }
     output.finish()?;

@@ -6,7 +6,9 @@ use crate::support::*;
 use std::process::Command;
 
 const LAMBDAS: &str = "-g -G --extended-lambda";
-const RELEASE_LAMBDAS: &str = "-g -O3 -lineinfo --extended-lambda";
+/// The host compiler would merge equal launches, and leave them one line between them.
+const RELEASE_LAMBDAS: &str =
+    "-g -O3 -lineinfo --extended-lambda -Xcompiler -fno-crossjumping,-fno-tree-tail-merge";
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut trials = crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];

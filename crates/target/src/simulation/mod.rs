@@ -83,6 +83,9 @@ impl Simulation {
         preload(&mut launch, &stub, variable);
         let server = Rc::new(RefCell::new(server));
         let gdb = Gdb::start(&Subject::Host(&launch, server.clone()), None, context)?;
+        // Unless it has looked up a symbol before the start, cuda-gdb 13.2 finds no libraries in a
+        // program without debug information, and so no frames. It does not matter if there is none.
+        gdb.console("info address main").ok();
         for pattern in SKIPPED_FILES {
             gdb.console(&format!("skip -gfile {pattern}"))?;
         }
