@@ -103,6 +103,11 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
                 return self.explain_hang();
             }
             _ if self.inspector.is_past() => return self.explain_past(site),
+            _ if !self.controller.is_in_rerun()
+                && let Some(failure) = &self.state.evidence.borrow().earlier_failure =>
+            {
+                return Ok(failure.clone());
+            }
             _ if is_on_cpu => {
                 format!("The kernel has not faulted so far. It was stopped in {site}.")
             }
