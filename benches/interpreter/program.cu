@@ -1,4 +1,4 @@
-// Times a whole program's work from inside, and prints the seconds of each part.
+// Does the work that its argument names: a product, many launches, or copies, which it times itself.
 #include "kernels.cu"
 #include <chrono>
 #include <cstdio>

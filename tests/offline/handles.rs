@@ -29,7 +29,7 @@ fn an_array_comes_a_page_at_a_time() {
         format!("{} {}", handle.variable().name, handle.variable().reading.brief())
     };
     assert_eq!(page.iter().map(shown).collect::<Vec<_>>(), ["[298] 88804", "[299] 89401"]);
-    let again = session.inspect().value_at(at, &page[1].path().unwrap()).unwrap();
+    let again = session.inspect().value_at(at, page[1].path().unwrap()).unwrap();
     assert_eq!(again.reading, page[1].variable().reading);
     assert!(big.children(&session.inspect(), 300..400).unwrap().is_empty());
 }

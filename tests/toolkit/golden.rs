@@ -11,5 +11,7 @@ fn golden_host() {
     shell.link("client", &*FAKE_CLIENT);
     shell.link("scopes", build("scopes.c", "-g"));
     shell.link("strings", build("strings.c", "-g"));
+    shell.link("stream_race", build("stream_race.cu", DEBUG));
+    shell.link("tour", build("tour.cu", DEBUG));
     golden::check("host", &shell);
 }

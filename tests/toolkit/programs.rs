@@ -12,22 +12,23 @@ const RELEASE_LAMBDAS: &str =
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut trials = crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
-        the_runtime_does_what_a_gpu_does,
-        the_runtime_fails_as_a_gpu_does,
-        a_session_goes_from_the_host_into_a_launch_and_back,
-        a_program_keeps_what_the_user_has_changed_or_undone,
-        the_host_stops_at_calls_and_failures,
-        an_editor_steps_into_a_launch,
-        a_check_finds_what_lies_between_launches,
-        a_finding_opens_after_its_program_has_ended,
-        a_mix_of_host_and_device_memory_is_named,
-        what_needs_a_gpu_stops_with_its_name,
-        a_hang_is_explained,
-        a_launch_is_captured_with_its_variables,
-        children_and_libraries_run_on_the_cpu,
-        thrust_and_cub_work,
-        textures_and_grid_barriers_give_a_gpus_results,
-    ];
+            the_runtime_does_what_a_gpu_does,
+            the_runtime_fails_as_a_gpu_does,
+            a_session_goes_from_the_host_into_a_launch_and_back,
+            a_program_keeps_what_the_user_has_changed_or_undone,
+            the_host_stops_at_calls_and_failures,
+            an_editor_steps_into_a_launch,
+            a_check_finds_what_lies_between_launches,
+            a_finding_opens_after_its_program_has_ended,
+            a_mix_of_host_and_device_memory_is_named,
+            what_needs_a_gpu_stops_with_its_name,
+            a_hang_is_explained,
+            a_launch_is_captured_with_its_variables,
+            children_and_libraries_run_on_the_cpu,
+            thrust_and_cub_work,
+    a_large_copy_keeps_every_byte_in_its_place,
+            textures_and_grid_barriers_give_a_gpus_results,
+        ];
     trials.extend(crate::trials![&[Need::Named("WARPDBG_OLD_TOOLKIT"), Need::Tool("cuda-gdb")];
         a_program_of_an_older_toolkit_runs,
     ]);
@@ -272,6 +273,13 @@ fn thrust_and_cub_work() {
         "sorted 1, sum 12497500, last prefix 12492501, evens 2500\n"
     );
     check(&["--cpu", &program], 0);
+}
+
+fn a_large_copy_keeps_every_byte_in_its_place() {
+    assert_eq!(
+        output_of(&[&build("large_copy.cu", "-O2")], 0),
+        "0 wrong on the device, 0 wrong on the host\n"
+    );
 }
 
 fn textures_and_grid_barriers_give_a_gpus_results() {

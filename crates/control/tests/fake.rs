@@ -329,7 +329,7 @@ fn two_inferiors_keep_their_own_state_and_share_the_breakpoints() {
     let rerun = interpret(&bench.gpu.code, start.unwrap(), GRID, &bench.gpu.context);
     rerun.halt_at_entry(&|_, _| None);
     let memory = GpuMemory { witness: thread(0), allocations: None };
-    bench.controller.enter_rerun(rerun, memory, thread(0)).unwrap();
+    bench.controller.enter_rerun(rerun, Some(memory), thread(0)).unwrap();
     assert_eq!(
         [bench.go(StepKind::Continue), bench.go(StepKind::Next)],
         [Some((0, 4)), Some((0, 3))]

@@ -3,7 +3,9 @@
 use crate::error::{Code, Error, Result};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
+use rayon::prelude::*;
 use std::io::{IoSlice, IoSliceMut};
+use std::ops::Deref;
 
 pub(crate) const PAGE_BYTES: u64 = 4096;
 /// The most slices that one system call takes.
@@ -18,36 +20,36 @@ fn no_memory(address: u64) -> Error {
     Code::INVALID_VALUE.because(format!("the host has no memory that it may use at {address:#x}"))
 }
 
-/// Returns the address after a transfer, if that has moved all of its bytes.
-fn end_of(address: u64, size: usize, moved: nix::Result<usize>) -> Result<u64> {
-    let moved = moved.unwrap_or(0);
-    let end = address.wrapping_add(moved as u64);
-    if moved == size { Ok(end) } else { Err(no_memory(end)) }
+/// Moves the bytes of some slices to or from those at an address, with one system call for each batch
+/// of slices. Such a call is slower than `memcpy`, so a large transfer is shared among the cores.
+fn transfer<Slice: Deref<Target = [u8]> + Send>(
+    mut address: u64,
+    mut slices: Vec<Slice>,
+    system_call: impl Fn(&mut [Slice], &[RemoteIoVec]) -> nix::Result<usize> + Sync,
+) -> Result {
+    let batches = Vec::from_iter(slices.chunks_mut(MAX_SLICES).map(|batch| {
+        let (base, len) = (address as usize, batch.iter().map(|slice| slice.len()).sum());
+        address = address.wrapping_add(len as u64);
+        (batch, RemoteIoVec { base, len })
+    }));
+    let gap = batches.into_par_iter().find_map_first(|(batch, remote)| {
+        let moved = system_call(batch, &[remote]).unwrap_or(0);
+        (moved < remote.len).then(|| remote.base.wrapping_add(moved) as u64)
+    });
+    gap.map_or(Ok(()), |address| Err(no_memory(address)))
 }
 
 impl HostMemory {
     /// Fills these slices, one after the other, from the bytes at an address.
-    pub fn read_into<'a>(self, mut at: u64, parts: impl Iterator<Item = &'a mut [u8]>) -> Result {
-        let mut parts = parts.map(IoSliceMut::new).peekable();
-        while parts.peek().is_some() {
-            let mut batch = Vec::from_iter(parts.by_ref().take(MAX_SLICES));
-            let len = batch.iter().map(|part| part.len()).sum();
-            let remote = [RemoteIoVec { base: at as usize, len }];
-            at = end_of(at, len, process_vm_readv(self.0, &mut batch, &remote))?;
-        }
-        Ok(())
+    pub fn read_into<'a>(self, at: u64, parts: impl Iterator<Item = &'a mut [u8]>) -> Result {
+        let slices = parts.map(IoSliceMut::new).collect();
+        transfer(at, slices, |local, remote| process_vm_readv(self.0, local, remote))
     }
 
     /// Writes these slices, one after the other, to an address.
-    pub fn write_from<'a>(self, mut at: u64, parts: impl Iterator<Item = &'a [u8]>) -> Result {
-        let mut parts = parts.map(IoSlice::new).peekable();
-        while parts.peek().is_some() {
-            let batch = Vec::from_iter(parts.by_ref().take(MAX_SLICES));
-            let len = batch.iter().map(|part| part.len()).sum();
-            let remote = [RemoteIoVec { base: at as usize, len }];
-            at = end_of(at, len, process_vm_writev(self.0, &batch, &remote))?;
-        }
-        Ok(())
+    pub fn write_from<'a>(self, at: u64, parts: impl Iterator<Item = &'a [u8]>) -> Result {
+        let slices = parts.map(IoSlice::new).collect();
+        transfer(at, slices, |local, remote| process_vm_writev(self.0, local, remote))
     }
 
     pub fn read(self, address: u64, size: u64) -> Result<Vec<u8>> {

@@ -257,11 +257,11 @@ impl Device {
         let is_mapped = |it: &Allocation| it.kind.is_on_host() && it.kind != MemoryKind::Registered;
         let run =
             run.or(self.allocations.holding(address).is_some_and(is_mapped).then(|| page.clone()))?;
-        let (usage, bytes) = (Usage { is_write, ..Usage::READ }, [address..address + 1]);
+        let usage = Usage { is_write, ..Usage::READ };
         let access = Access {
             source: Origin::Host { stack }.into(),
             usage,
-            bytes: bytes.into_iter().collect(),
+            bytes: std::iter::once(address..address + 1).collect(),
         };
         let is_race = self.observe(|| Event::HostAccess(access));
         Some(protection(if is_race { &run } else { &page }, READ_WRITE))

@@ -22,6 +22,9 @@ use warpdbg_system::files;
 const SKIPPED_FILES: [&str; 5] =
     ["vector_types.h", "cuda_runtime.h", "*.cudafe1.stub.c", "crt/*.h", "crt/*.hpp"];
 
+/// A process, and the revision of its journal that a log was made from.
+type LogVersion = (u32, u64);
+
 /// A kernel that the program has launched.
 struct KnownKernel {
     /// The runtime's kernel, which is kept so that no other can take its address.
@@ -38,8 +41,8 @@ pub(crate) struct Simulation {
     context: Rc<Context>,
     symbols: Rc<Symbols>,
     kernels: RefCell<HashMap<*const Kernel, KnownKernel>>,
-    /// The log of the latest process, with the process and the revision that it was made from.
-    log: RefCell<Option<((u32, u64), Rc<Log>)>>,
+    /// The log of the latest process.
+    log: RefCell<Option<(LogVersion, Rc<Log>)>>,
     breakpoints: RefCell<BTreeMap<BreakpointId, Location>>,
     awaited_launches: RefCell<Vec<u64>>,
     stops_at_launches: Cell<bool>,
