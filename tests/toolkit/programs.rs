@@ -245,6 +245,9 @@ fn run_with(program: &str) -> Run {
 fn a_hang_is_explained() {
     let report = explain(&["--cpu", "--timeout", "3", &build("faulty.cu", LAMBDAS), "hang"], 1);
     assert_has(&report, json!({"cause": "hang", "kernel": "spin", "line": at("void spin")}));
+    // The program has other streams, so on a GPU a later kernel could have raised the flag.
+    assert_eq!(report["incomplete"], true);
+    assert_says(&report["notes"], "it may well end on a GPU");
 }
 
 fn a_launch_is_captured_with_its_variables() {

@@ -10,7 +10,7 @@ use crate::launch::Running;
 use crate::modules::{Kernel, Module, Registry};
 use crate::properties::Limits;
 use crate::protocol::{ASK_AGAIN, INVOKE, MAX_MESSAGE_BYTES, PRINT, Record, SPARE_BYTES};
-use crate::streams::{Capture, EventState, StreamState};
+use crate::streams::{Capture, EventState, LEGACY, StreamState};
 use crate::watch::Watch;
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -146,6 +146,13 @@ impl Device {
             (room <= SPARE_BYTES as u64 / 4).then(|| self.read(address, size as usize))??;
         self.exposed_bytes.set(offset + room);
         self.host.write(self.spare + offset, &bytes).ok().map(|()| self.spare + offset)
+    }
+
+    /// Returns whether a kernel could hear from the host or from other work while it runs on a GPU.
+    /// That takes memory that the host can write, or another stream.
+    pub fn could_signal_a_kernel(&self) -> bool {
+        self.allocations.on_host().next().is_some()
+            || self.streams.keys().any(|handle| *handle != LEGACY)
     }
 
     /// Returns whether a function starts here that the compiler has made to launch a kernel.

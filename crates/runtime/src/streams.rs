@@ -8,7 +8,7 @@ use std::time::Instant;
 use warpdbg_events::{Awaited, Stream};
 
 /// The handles `cudaStreamLegacy` and `cudaStreamPerThread`.
-const LEGACY: u64 = 1;
+pub(crate) const LEGACY: u64 = 1;
 const PER_THREAD: u64 = 2;
 /// A host thread's own stream is known by the thread's id, with this added.
 const THREAD_STREAMS: u64 = 1 << 32;

@@ -44,6 +44,10 @@ pub trait Simulator {
     /// Returns the launch that the program waits for.
     fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch>;
 
+    /// Returns whether that launch could be waiting for the host or for later work. Those cannot
+    /// run before it has ended, although they would on a GPU.
+    fn may_hold_up_its_signal(&self) -> bool;
+
     /// Notes that this launch needs all pinned and managed memory, as its kernel's later ones may.
     fn widen_reach(&self);
 

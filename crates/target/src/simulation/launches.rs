@@ -128,6 +128,10 @@ impl Simulator for Simulation {
         self.launch().is_ok()
     }
 
+    fn may_hold_up_its_signal(&self) -> bool {
+        self.server.borrow_mut().paused().is_some_and(|(device, _)| device.could_signal_a_kernel())
+    }
+
     fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch> {
         let (launch, grid, number) = self.launch()?;
         let code = self.code_of(&launch.kernel)?;
