@@ -48,8 +48,8 @@ fn check_reaches_a_late_launch_and_a_late_thread() {
     let store = json!({"what": "out-of-bounds", "launch.number": 200, "nearest.element": 64 * 64});
     assert_has(&report_on("check", "sgemm.cu", "many 64 1", 1)["findings"][0], store);
 
-    let stop = format!("break {} if in[me] < 0", location("wide.cu", "out[me]"));
-    let run = batch(&["--cpu", &build("wide.cu", DEBUG)], &[&stop, "run", "print me"]);
+    let stop = format!("break {} if in[me] < 0", location("one_of_a_million.cu", "out[me]"));
+    let run = batch(&["--cpu", &build("one_of_a_million.cu", DEBUG)], &[&stop, "run", "print me"]);
     assert_eq!(run.expect_status(0).value(), 16384 * 64 - 100);
 }
 
