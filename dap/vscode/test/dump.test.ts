@@ -215,7 +215,8 @@ test("a hang points at its barrier, and a fault at its instruction", async (t) =
 
 test("a failed restart leaves the session as it was", async (t) => {
   const client = await focused(t, "net_G.line31");
-  await client.stopAfter("restart", { arguments: { program: net } });
+  const program = path.join(root, "tests/fixtures/net_G.line31.nvcudmp.gz");
+  await client.stopAfter("restart", { arguments: { program } });
   assert.match(client.output, /Not restarted.*attribute `coreFile`/);
   assert.equal(await client.value("me"), `${me}`);
 });
