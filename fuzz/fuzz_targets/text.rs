@@ -1,11 +1,11 @@
 //! The input is tried as MI output, a script, coordinates, a `.npy` header and an expression.
 #![no_main]
 
-use warpdbg_debugger::target::mi;
 use std::cell::RefCell;
+use warpdbg_debugger::Debuggee;
 use warpdbg_debugger::command::{Script, completions};
 use warpdbg_debugger::cuda::{Dim3, Span};
-use warpdbg_debugger::{Debuggee, };
+use warpdbg_debugger::target::mi;
 use warpdbg_fuzz::{dump, exercise::Probe};
 
 thread_local! {
