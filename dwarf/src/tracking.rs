@@ -136,7 +136,7 @@ impl<'a> RegisterWord<'a> {
 
     /// Proves that `place` holds this word at `offset`.
     ///
-    /// It follows the place backwards along every path, through moves, spills and swaps, to where
+    /// The place is followed backwards along every path, through moves, spills and swaps, to where
     /// the value is put there. The error has the instruction that overwrites it on some path, and
     /// is `None` if a path reaches the entry or a newer value.
     fn trace(&self, offset: u32, place: Place) -> Result<(), Option<u32>> {

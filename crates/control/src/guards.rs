@@ -32,7 +32,7 @@ impl Controller {
     }
 
     /// Returns the word that makes the agent stop before its next launch, for guards to be installed.
-    /// It changes whenever a breakpoint needs new guards.
+    /// The result changes whenever a breakpoint needs new guards.
     pub(crate) fn guard_stop(&self) -> Option<u64> {
         self.target().guards().and(self.guardable().next())?;
         // `break launch` would stop in the kernel that installs them.

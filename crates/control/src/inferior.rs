@@ -73,6 +73,6 @@ pub struct RunState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     Resumed,
-    /// It has stopped at the breakpoint of this number.
+    /// Stopped at the breakpoint with this number.
     Hit(u32),
 }

@@ -81,7 +81,7 @@ fn is_standard(name: &str, is_called: bool) -> bool {
 
 /// Finds all that may write a variable, and returns it with the lines of the variable's block.
 ///
-/// It parses that block, and takes each mention for a write unless it is proved to be a read. An
+/// The block is parsed, and each mention counts as a write unless it is proved to be a read. An
 /// unknown name may be a macro, and counts as a guess. Returns `None` unless the variable's line
 /// has exactly one declaration of its name, in a block that can be followed.
 pub fn writes(unit: &Unit, variable: &Declaration<'_>) -> Option<(Vec<Write>, Lines)> {

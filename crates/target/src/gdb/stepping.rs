@@ -77,7 +77,9 @@ impl Gdb {
 /// Whether the step has one end, and only these kinds of instruction lie before it.
 fn runs_through(Code { function, offset, .. }: &Code, plan: &StepPlan, kinds: &[Control]) -> bool {
     let [stop] = plan.stops[..] else { return false };
-    let is_plain = |at| function.code.at(at).is_some_and(|own| kinds.contains(&own.control(at)));
+    let is_plain = |at| {
+        function.code.at(at).is_some_and(|instruction| kinds.contains(&instruction.control(at)))
+    };
     stop > *offset && (*offset..stop).step_by(INSTRUCTION_BYTES as usize).all(is_plain)
 }
 
