@@ -12,23 +12,24 @@ const RELEASE_LAMBDAS: &str =
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut trials = crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
-            the_runtime_does_what_a_gpu_does,
-            the_runtime_fails_as_a_gpu_does,
-            a_session_goes_from_the_host_into_a_launch_and_back,
-            a_program_keeps_what_the_user_has_changed_or_undone,
-            the_host_stops_at_calls_and_failures,
-            an_editor_steps_into_a_launch,
-            a_check_finds_what_lies_between_launches,
-            a_finding_opens_after_its_program_has_ended,
-            a_mix_of_host_and_device_memory_is_named,
-            what_needs_a_gpu_stops_with_its_name,
-            a_hang_is_explained,
-            a_launch_is_captured_with_its_variables,
-            children_and_libraries_run_on_the_cpu,
-            thrust_and_cub_work,
-    a_large_copy_keeps_every_byte_in_its_place,
-            textures_and_grid_barriers_give_a_gpus_results,
-        ];
+                the_runtime_does_what_a_gpu_does,
+                the_runtime_fails_as_a_gpu_does,
+                a_session_goes_from_the_host_into_a_launch_and_back,
+                a_program_keeps_what_the_user_has_changed_or_undone,
+                the_host_stops_at_calls_and_failures,
+                an_editor_steps_into_a_launch,
+                a_check_finds_what_lies_between_launches,
+                a_finding_opens_after_its_program_has_ended,
+                a_mix_of_host_and_device_memory_is_named,
+                what_needs_a_gpu_stops_with_its_name,
+                a_hang_is_explained,
+    a_race_that_cannot_be_seen_gets_no_all_clear,
+                a_launch_is_captured_with_its_variables,
+                children_and_libraries_run_on_the_cpu,
+                thrust_and_cub_work,
+        a_large_copy_keeps_every_byte_in_its_place,
+                textures_and_grid_barriers_give_a_gpus_results,
+            ];
     trials.extend(crate::trials![&[Need::Named("WARPDBG_OLD_TOOLKIT"), Need::Tool("cuda-gdb")];
         a_program_of_an_older_toolkit_runs,
     ]);
@@ -69,7 +70,12 @@ fn the_runtime_does_what_a_gpu_does() {
         }
         assert_eq!(output_of(&["sh", "-c", &program], 0), expected("runtime"), "{flags}");
     }
-    assert_has(&check(&["--cpu", &build("runtime.cu", DEBUG)], 0), json!({"complete": true}));
+    // The program is correct, but it has two host threads, and copies to part of a pinned page.
+    let report = check(&["--cpu", &build("runtime.cu", DEBUG)], 4);
+    assert_eq!(report["findings"], json!([]));
+    assert_eq!(column(&report["unchecked"], "reason"), json!(["streams", "streams"]));
+    assert_says(&report["unchecked"], "different host threads");
+    assert_says(&report["unchecked"], "part of a page");
 }
 
 fn the_runtime_fails_as_a_gpu_does() {
@@ -240,6 +246,13 @@ fn what_needs_a_gpu_stops_with_its_name() {
 
 fn run_with(program: &str) -> Run {
     run(&["batch", "--cpu", "-e", "run", program])
+}
+
+fn a_race_that_cannot_be_seen_gets_no_all_clear() {
+    let program = build("unseen_races.cu", DEBUG);
+    for (mode, words) in [("threads", "different host threads"), ("page", "part of a page")] {
+        assert_says(&check(&["--cpu", &program, mode], 4)["unchecked"], words);
+    }
 }
 
 fn a_hang_is_explained() {

@@ -148,9 +148,9 @@ impl Device {
         self.host.write(self.spare + offset, &bytes).ok().map(|()| self.spare + offset)
     }
 
-    /// Returns whether a kernel could hear from the host or from other work while it runs on a GPU.
-    /// That takes memory that the host can write, or another stream.
-    pub fn could_signal_a_kernel(&self) -> bool {
+    /// Returns whether a GPU could run something beside a kernel that shares its memory. That takes
+    /// a stream besides the default one, or memory that the host can use.
+    pub fn has_streams_or_host_memory(&self) -> bool {
         self.allocations.on_host().next().is_some()
             || self.streams.keys().any(|handle| *handle != LEGACY)
     }
@@ -203,6 +203,9 @@ impl Device {
         let function = call.function.clone();
         let (needs, handler) = function.implementation.clone()?;
         self.is_in_use |= needs != Needs::Nothing;
+        if needs == Needs::Context {
+            self.observe_thread(call.thread.id);
+        }
         match (needs, self.sticky_error) {
             (Needs::Driver | Needs::Context, _) if self.is_late_fork => Err(Code::NOT_INITIALISED
                 .because("a process cannot use CUDA if its parent did before it forked")),

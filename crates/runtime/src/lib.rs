@@ -35,4 +35,4 @@ pub use launch::{KernelLaunch, Reach};
 pub use modules::Kernel;
 pub use objects::require_runnable;
 pub use server::{Pause, STUB_ENTRY, Server};
-pub use watch::{Origin, ProgramHazard};
+pub use watch::{BlindSpot, Origin, ProgramHazard};

@@ -10,7 +10,7 @@ use crate::launch::Running;
 use crate::modules::Kernel;
 use crate::protocol::{PROTECT, Record};
 use crate::transfer::{Extent, Pitched};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -65,6 +65,15 @@ pub struct ProgramHazard {
     pub count: u64,
 }
 
+/// Races that a program could have had without the analysis seeing them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BlindSpot {
+    /// Several host threads have used the device, and the analysis takes them for one.
+    HostThreads,
+    /// The host ran while work was using pages of the host's that could not be protected.
+    UnwatchedPages,
+}
+
 #[derive(Default)]
 pub(crate) struct Watch {
     analysis: Analysis<Rc<Origin>>,
@@ -73,6 +82,10 @@ pub(crate) struct Watch {
     known: BTreeMap<(u8, [(u64, u64); 2]), usize>,
     /// The runs of pages that are protected now.
     protected: Vec<Range<u64>>,
+    /// The first host thread that has used the device, and whether another has too.
+    first_thread: Option<u64>,
+    has_other_threads: bool,
+    blind_spots: BTreeSet<BlindSpot>,
 }
 
 fn protection(pages: &Range<u64>, allowed: u64) -> Record {
@@ -83,6 +96,22 @@ impl Device {
     /// Returns the hazards that a check has found so far, in the order of their first times.
     pub fn hazards(&self) -> &[ProgramHazard] {
         self.watch.as_ref().map_or(&[], |watch| &watch.hazards)
+    }
+
+    /// Returns the races that a check could not have seen so far.
+    pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
+        self.watch.iter().flat_map(|watch| watch.blind_spots.iter().copied())
+    }
+
+    /// Notes that a host thread uses the device. With one stream and no memory that the host
+    /// shares, all work is in order whichever thread asks for it.
+    pub(crate) fn observe_thread(&mut self, thread: u64) {
+        let can_race = self.watch.is_some() && self.has_streams_or_host_memory();
+        let Some(watch) = &mut self.watch else { return };
+        watch.has_other_threads |= *watch.first_thread.get_or_insert(thread) != thread;
+        watch
+            .blind_spots
+            .extend((can_race && watch.has_other_threads).then_some(BlindSpot::HostThreads));
     }
 
     /// Returns the device memory that nothing has set, as far as a check has followed that.
@@ -228,17 +257,19 @@ impl Device {
                         _ => mask.covers(0..PAGE_BYTES.min(addresses.end - start)),
                     };
                     pages.extend(is_protected.then_some((start, allowed)));
+                    watch.blind_spots.extend((!is_protected).then_some(BlindSpot::UnwatchedPages));
                 }
             }
         }
         let pages = Vec::from_iter(pages);
-        let runs = pages.chunk_by(|a, b| (a.0 + PAGE_BYTES, a.1) == *b).take(MAX_PROTECTED_RUNS);
+        let mut runs = pages.chunk_by(|a, b| (a.0 + PAGE_BYTES, a.1) == *b);
         let mut actions = Vec::new();
-        for run in runs {
+        for run in runs.by_ref().take(MAX_PROTECTED_RUNS) {
             let addresses = run[0].0..run[0].0 + run.len() as u64 * PAGE_BYTES;
             actions.push(protection(&addresses, run[0].1));
             watch.protected.push(addresses);
         }
+        watch.blind_spots.extend(runs.next().map(|_| BlindSpot::UnwatchedPages));
         actions
     }
 

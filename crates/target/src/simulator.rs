@@ -1,13 +1,14 @@
 //! A program that needs no GPU: its host code runs natively, and its kernels in the interpreter.
 
 use crate::{GpuLaunch, Interpreter, KernelCode, Log, Target};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{ByteSet, Grid};
 use warpdbg_interp::State;
 use warpdbg_interp::check::StatementFootprint;
 use warpdbg_report::{LaunchInfo, Result};
-use warpdbg_runtime::{Kernel, ProgramHazard, Reach};
+use warpdbg_runtime::{BlindSpot, Kernel, ProgramHazard, Reach};
 
 /// A launch that the program waits for, at its beginning.
 pub struct PendingLaunch {
@@ -80,6 +81,9 @@ pub trait Simulator {
 
     /// Returns the log of each process that has used CUDA, with the hazards that a check found there.
     fn processes(&self) -> Vec<(Rc<Log>, Vec<ProgramHazard>)>;
+
+    /// Returns the races that a check could not have seen, in any process.
+    fn blind_spots(&self) -> BTreeSet<BlindSpot>;
 
     /// Returns the id of the process that was started, once it has run.
     fn first_pid(&self) -> Option<u32>;

@@ -10,7 +10,7 @@ use warpdbg_interp::check::{Check, CheckResult, Location, Problem};
 use warpdbg_interp::{FaultKind, State};
 use warpdbg_report::{CheckReport, CheckedLaunch, Exit, Finding, FindingKind, Participant, Result};
 use warpdbg_report::{StopReason, UncheckedReason, WrongState, users_site};
-use warpdbg_runtime::Reach;
+use warpdbg_runtime::{BlindSpot, Reach};
 use warpdbg_source::names;
 use warpdbg_target::{Launch, PendingLaunch, Simulator};
 
@@ -200,6 +200,14 @@ impl Diagnoser<'_> {
                     self.report_hazard(simulator, &log, hazard, &mut report)
                 })?;
                 self.report_failed_calls(&log, &mut report);
+            }
+            for blind_spot in simulator.blind_spots() {
+                let races = match blind_spot {
+                    BlindSpot::HostThreads => "between the work of different host threads",
+                    BlindSpot::UnwatchedPages => "with the host in part of a page of pinned memory",
+                };
+                let summary = format!("Races {races} are not checked.");
+                report.leave_out(UncheckedReason::Streams, None, summary);
             }
         }
         self.note_ending(&mut report)?;

@@ -5,6 +5,7 @@ use crate::cpu::Cpu;
 use crate::{
     GpuLaunch, Host, Interpreter, KernelCode, Log, PendingLaunch, ResumeMode, Simulator, Target,
 };
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use warpdbg_dwarf::PtxKernel;
 use warpdbg_interp::check::StatementFootprint;
 use warpdbg_interp::{RunRequest, State, Stop, Timeline};
 use warpdbg_report::{Error, LaunchInfo, Refusal, Result, WrongState};
-use warpdbg_runtime::{Device, Kernel, KernelLaunch, ProgramHazard, Reach};
+use warpdbg_runtime::{BlindSpot, Device, Kernel, KernelLaunch, ProgramHazard, Reach};
 use warpdbg_source::names;
 
 /// How long a launch runs before its progress is shown, and how often that is renewed.
@@ -129,7 +130,10 @@ impl Simulator for Simulation {
     }
 
     fn may_hold_up_its_signal(&self) -> bool {
-        self.server.borrow_mut().paused().is_some_and(|(device, _)| device.could_signal_a_kernel())
+        self.server
+            .borrow_mut()
+            .paused()
+            .is_some_and(|(device, _)| device.has_streams_or_host_memory())
     }
 
     fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch> {
@@ -223,6 +227,10 @@ impl Simulator for Simulation {
             KnownKernel { _kernel: kernel.clone(), code: code.clone(), has_breakpoint: None };
         self.kernels.borrow_mut().insert(Rc::as_ptr(kernel), known);
         Ok(code)
+    }
+
+    fn blind_spots(&self) -> BTreeSet<BlindSpot> {
+        self.server.borrow().devices().flat_map(Device::blind_spots).collect()
     }
 
     fn processes(&self) -> Vec<(Rc<Log>, Vec<ProgramHazard>)> {

@@ -1,0 +1,24 @@
+// Races that `check` on the CPU cannot see. "threads": one host thread uses a result that only
+// another has waited for. "page": the host reads pinned memory that a copy fills in part of a page.
+#include <cstring>
+#include <thread>
+#include <unistd.h>
+
+__global__ void add(int *values) { values[threadIdx.x] += 1; }
+
+int main(int, char **argv) {
+  int *values, *pinned;
+  cudaStream_t first, second;
+  cudaMalloc(&values, 128), cudaMemset(values, 0, 128), cudaMallocHost(&pinned, 8192);
+  cudaStreamCreate(&first), cudaStreamCreate(&second);
+  if (!strcmp(argv[1], "threads")) {
+    std::thread worker([&] { add<<<1, 32, 0, first>>>(values), cudaStreamSynchronize(first); });
+    sleep(1);
+    add<<<1, 32, 0, second>>>(values);
+    worker.join();
+  } else {
+    cudaMemcpyAsync(pinned, values, 128, cudaMemcpyDeviceToHost, first);
+    volatile int early = pinned[0];
+  }
+  return cudaDeviceSynchronize();
+}
