@@ -176,8 +176,9 @@ impl Diagnoser<'_> {
         self.controller.leave_rerun()?;
         self.controller.context().progress("rerunning the launch up to that moment");
         let interrupt = &self.controller.context().interrupt;
-        let timeline =
-            Timeline::replay_check(start, (first, party.time), None, &|| interrupt.is_raised());
+        let timeline = Timeline::replay_check((start, &[]), (first, party.time), None, &|| {
+            interrupt.is_raised()
+        });
         interrupt.check()?;
         self.show_timeline(&setup, timeline, party.thread)
     }

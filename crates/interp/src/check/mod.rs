@@ -25,7 +25,7 @@ mod undefined_branches;
 mod unwritten;
 mod values;
 
-use crate::{FaultKind, Goal, PageReader, State, Stop, Time};
+use crate::{FaultKind, Goal, PageReader, Patience, State, Stop, Time};
 use checker::{Checker, StatementCheck};
 pub use finding::{
     CheckResult, CoverageGap, Finding, LaneAbsence, Location, MathOperation, Occurrence, Problem,
@@ -83,14 +83,29 @@ impl Check {
     /// blocks have ended, and whether anything was found. Returns the state that it ends in.
     pub fn run(
         &mut self,
-        (mut state, first): (State, Option<u64>),
+        start: (State, Option<u64>),
         page_reader: Option<PageReader<'_>>,
         is_over: &mut dyn FnMut(u64, bool) -> bool,
     ) -> State {
-        state.launch = state.launch.untracked().into();
-        self.0.get_mut().begin(&state);
+        self.run_turn(start, (page_reader, None), is_over)
+    }
+
+    /// Runs as [`Self::run`] does, but also ends once the patience is spent. The check goes on if
+    /// it is then given the state that it ended in, with an [input](State::take_input).
+    pub fn run_turn(
+        &mut self,
+        (mut state, first): (State, Option<u64>),
+        (page_reader, mut patience): (Option<PageReader<'_>>, Option<&mut Patience>),
+        is_over: &mut dyn FnMut(u64, bool) -> bool,
+    ) -> State {
+        if !state.is_resuming() {
+            state.launch = state.launch.untracked().into();
+            self.0.get_mut().begin(&state);
+        }
         state.skip_faults_until = Time::MAX;
-        let mut is_over = || self.has_ended(is_over);
+        let mut is_over = |state: &State| {
+            self.has_ended(is_over) || patience.as_mut().is_some_and(|it| it.observe(state))
+        };
         let mut stop = Stop::Halted;
         for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
             if stop == Stop::Halted {
@@ -106,6 +121,7 @@ impl Check {
             checker.log.gaps.insert((CoverageGap::OutOfMemory, site));
         }
         self.note_fault(&state);
+        state.skip_faults_until = 0;
         state
     }
 

@@ -94,9 +94,72 @@ impl Memory {
         unset.flatten().inspect(|bits| self.overlay.write(destination, Plane::Unset, bits));
         Some(())
     }
+
+    /// Returns whether this memory holds the same as `before`, an earlier copy of it.
+    pub fn is_same(&self, before: &Self) -> bool {
+        let mut pairs = self.buffers.iter().zip(&before.buffers);
+        self.buffers.len() == before.buffers.len()
+            && pairs.all(|(new, old)| new.is_copy_of(old) && new.changes(old).next().is_none())
+            && Arc::ptr_eq(&self.allocations, &before.allocations)
+            && self.objects.is_same(&before.objects)
+            && self.overlay.is_same(&before.overlay)
+    }
+
+    /// Returns the runs of bytes that differ from `before`, in the buffers that both memories have.
+    pub fn changed_runs<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = (u64, &'a [u8])> {
+        let pairs = self.buffers.iter().filter_map(|new| Some((new, before.copy_of(new)?)));
+        pairs.flat_map(|(new, old)| new.changed_runs(old))
+    }
+
+    fn copy_of(&self, buffer: &Buffer) -> Option<&Buffer> {
+        let index = self.buffers.binary_search_by_key(&buffer.address, |it| it.address).ok()?;
+        Some(&self.buffers[index]).filter(|found| found.is_copy_of(buffer))
+    }
+
+    /// Makes the changes that lead from `before` to `after`, and keeps all else as it is.
+    pub(crate) fn merge(&mut self, before: &Self, after: &Self) {
+        for gone in before.buffers.iter().filter(|old| after.copy_of(old).is_none()) {
+            self.unmap(gone.address);
+        }
+        for new in after.buffers.iter().filter(|new| before.copy_of(new).is_none()) {
+            self.insert(new.clone());
+        }
+        for (address, bytes) in after.changed_runs(before) {
+            let index = self.buffers.partition_point(|buffer| buffer.address <= address);
+            if let Some(buffer) = self.buffers[..index].last_mut()
+                && address + bytes.len() as u64 <= buffer.address + buffer.size
+            {
+                buffer.write((address - buffer.address) as usize, bytes);
+            }
+        }
+        if !Arc::ptr_eq(&before.allocations, &after.allocations) {
+            self.allocations = after.allocations.clone();
+        }
+        if !before.overlay.is_same(&after.overlay) {
+            self.overlay = after.overlay.clone();
+        }
+        self.objects = after.objects.clone();
+    }
 }
 
 impl Buffer {
+    fn is_copy_of(&self, other: &Self) -> bool {
+        (self.address, self.size) == (other.address, other.size)
+    }
+
+    /// Returns the address and the new bytes of each run in which this buffer differs from
+    /// `before`, an earlier copy of it. No run crosses a page.
+    pub fn changed_runs<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = (u64, &'a [u8])> {
+        self.changes(before).flat_map(|(address, [old, new])| {
+            let mut end = 0;
+            std::iter::from_fn(move || {
+                let start = (end..new.len()).find(|&at| old[at] != new[at])?;
+                end = (start..new.len()).find(|&at| old[at] == new[at]).unwrap_or(new.len());
+                Some((address + start as u64, &new[start..end]))
+            })
+        })
+    }
+
     /// Returns the address, the old bytes and the new bytes of each page in which this buffer
     /// differs from `before`, an earlier copy of it.
     pub fn changes<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = (u64, [&'a [u8]; 2])> {

@@ -119,7 +119,7 @@ pub struct Memory {
     /// The buffers, in the order of their addresses.
     pub(crate) buffers: Vec<Buffer>,
     /// The size of each block from `malloc`, by its address.
-    allocations: Arc<BTreeMap<u64, u64>>,
+    pub(super) allocations: Arc<BTreeMap<u64, u64>>,
     /// Whether earlier launches of the program may have had blocks from `malloc`, which are
     /// missing.
     pub(crate) has_earlier_heap: bool,

@@ -74,6 +74,12 @@ pub(crate) struct Core<'a> {
 pub(crate) struct Polls {
     last: u64,
     pub repeats: u32,
+    /// How often the digest `mark` has come again, also with other polls in between.
+    pub recurrences: u64,
+    /// A recent digest. It is replaced after ever longer waits, as in Brent's search for a cycle.
+    mark: u64,
+    since_mark: u64,
+    longest_wait: u64,
 }
 
 impl Polls {
@@ -81,6 +87,13 @@ impl Polls {
     pub fn note(&mut self, digest: u64) {
         let is_same = std::mem::replace(&mut self.last, digest) == digest;
         self.repeats = if is_same { self.repeats.wrapping_add(1) } else { 0 };
+        self.since_mark += 1;
+        if digest == self.mark {
+            (self.recurrences, self.since_mark) = (self.recurrences + 1, 0);
+        } else if self.since_mark > self.longest_wait {
+            (self.mark, self.since_mark) = (digest, 0);
+            self.longest_wait += self.longest_wait / 4 + 1;
+        }
     }
 
     pub fn is_due(self, every: u32) -> bool {

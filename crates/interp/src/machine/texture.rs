@@ -139,6 +139,11 @@ pub(crate) struct ObjectTable {
 }
 
 impl ObjectTable {
+    /// Returns whether this table is an unchanged copy of another.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.textures, &other.textures) && Arc::ptr_eq(&self.surfaces, &other.surfaces)
+    }
+
     /// Returns a texture. An unknown handle fails, as a bug or else as an unsupported `instruction`.
     pub fn texture(&self, handle: u64, instruction: &str) -> Outcome<Texture> {
         self.textures.get(&handle).copied().ok_or_else(|| self.unknown_handle(instruction))

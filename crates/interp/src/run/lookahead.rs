@@ -10,6 +10,8 @@ use std::ops::Range;
 
 /// About how long a group should take, so that handing it out costs little.
 const GROUP_TIME: Time = 1 << 16;
+/// A group that still polls after this long must run in its turn.
+const WAITING_TIME: Time = 1 << 22;
 const MAX_GROUP_BLOCKS: u64 = 1024;
 const GROUPS_PER_CORE: u64 = 4;
 
@@ -84,7 +86,12 @@ fn run_alone(base: &State, blocks: Range<u64>, until: Time, cut: Interrupted<'_>
     state.memory.log = Some(AccessLog::default());
     loop {
         let limits = Limits::until(until.min(state.clock + GROUP_TIME));
+        // A block that waits for the host would never end here.
+        let is_waiting = |state: &State| {
+            state.clock - base.clock > WAITING_TIME && state.repeated_polls() > WAITING_TIME >> 10
+        };
         match state.run(&RunRequest::default(), &limits) {
+            Pause::Time if is_waiting(&state) => return None,
             Pause::Stop(Stop::Finished) => return Some(state),
             Pause::Time | Pause::BetweenBlocks if state.clock < until && !cut() => {}
             _ => return None,

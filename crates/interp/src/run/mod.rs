@@ -17,6 +17,7 @@ mod run_request;
 mod state;
 mod timeline;
 mod trace;
+mod turns;
 mod view;
 mod warp;
 mod watchpoints;
@@ -29,6 +30,7 @@ pub use run_request::{Breakpoint, Edit, Goal, RunRequest, StatementFilter};
 pub use state::State;
 pub use timeline::Timeline;
 pub use trace::{Definition, OperandValue, Tracer};
+pub use turns::{Input, Patience};
 pub use view::{Bits, CallView, ThreadStatus, ThreadView, WarpView};
 pub use watchpoints::{WatchHit, WatchTarget, Watchpoint};
 

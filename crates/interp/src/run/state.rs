@@ -49,6 +49,8 @@ pub(super) struct Round {
     first_halt: Option<Time>,
     /// Whether no more blocks start, because one has ended without a halt.
     is_closed: bool,
+    /// Set after an input, with whether the next block is to run first. The round then goes on.
+    pub resumption: Option<bool>,
 }
 
 /// The reason why [`State::run`] returned.
@@ -148,6 +150,11 @@ impl State {
         }
     }
 
+    /// Returns whether the run has just taken an input, and so goes on where it gave way.
+    pub(crate) fn is_resuming(&self) -> bool {
+        self.round.resumption.is_some()
+    }
+
     pub(super) fn has_started(&self, block: u64) -> bool {
         !self.pending.contains(&block) || self.early.contains(&block)
     }
@@ -158,6 +165,11 @@ impl State {
 
     pub(super) fn take_request(&mut self, request: &RunRequest) {
         self.clock += 1;
+        if let Some(passes_turn) = self.round.resumption.take() {
+            let passed = usize::from(passes_turn && request.goal == Goal::Free);
+            self.round.cursor = (self.round.cursor + passed).min(self.resident.len());
+            return;
+        }
         self.resident.iter_mut().for_each(|block| Arc::make_mut(block).take_new_request());
         let cursor = match &request.goal {
             Goal::Block(block) => self.position(*block).unwrap_or(self.resident.len()),
@@ -297,7 +309,7 @@ impl State {
         &mut self,
         goal: Goal,
         (observer, page_reader): (super::ObserverRef<'_>, Option<PageReader<'_>>),
-        is_over: &mut dyn FnMut() -> bool,
+        is_over: &mut dyn FnMut(&Self) -> bool,
     ) -> Stop {
         const STRIDE: Time = 1 << 13;
         let request = RunRequest { breakpoints: Vec::new(), goal };
@@ -308,7 +320,7 @@ impl State {
                 self.run(&request, &Limits { page_reader, observer: Some(observer), ..limits });
             match pause {
                 Pause::Stop(stop) => return stop,
-                _ if is_over() => return Stop::Interrupted,
+                _ if is_over(self) => return Stop::Interrupted,
                 _ => {}
             }
         }

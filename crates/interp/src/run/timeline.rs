@@ -6,9 +6,10 @@ use super::watchpoints::WatchObserver;
 use super::{
     Arrival, Edit, Goal, RunRequest, State, StatementFilter, Stop, Time, WatchHit, Watchpoint,
 };
-use crate::{Interrupted, PageReader};
+use crate::{Input, Interrupted, PageReader, Patience};
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The time between checkpoints, and between looks for an interrupt.
 const STRIDE: Time = 1 << 15;
@@ -20,6 +21,7 @@ type Print<'a> = &'a mut dyn FnMut(Vec<u8>);
 enum Event {
     Run(Arc<RunRequest>),
     Edit(Edit),
+    Input(Input),
 }
 
 /// A run that can go back: it reaches any earlier time by running again from a checkpoint.
@@ -31,6 +33,9 @@ pub struct Timeline {
     checkpoints: Vec<State>,
     /// What the kernel has printed up to the present.
     output: Vec<u8>,
+    /// The inputs that the run has gone back past, the latest first. The host has acted on the
+    /// launch's first run and cannot go back, so each comes again at its time.
+    future_inputs: Vec<Input>,
 }
 
 /// Runs a request until it stops, or until the time is up. `look` is shown the state at each
@@ -80,7 +85,8 @@ fn keep(checkpoints: &mut Vec<State>, state: &State) {
 
 impl Timeline {
     pub fn new(state: State) -> Self {
-        Self { checkpoints: vec![state.clone()], state, events: Vec::new(), output: Vec::new() }
+        let (events, output, future_inputs) = Default::default();
+        Self { checkpoints: vec![state.clone()], state, events, output, future_inputs }
     }
 
     pub fn state(&self) -> &State {
@@ -107,10 +113,23 @@ impl Timeline {
         interrupted: Interrupted<'_>,
         print: Print<'_>,
     ) -> Stop {
+        self.run_turn((request, None), watchpoints, page_reader, interrupted, print)
+    }
+
+    /// Runs a request as [`Self::run`] does, but also ends as if interrupted once the patience is
+    /// spent. The launch then goes on after [`Self::take_input`].
+    pub fn run_turn(
+        &mut self,
+        (request, patience): (RunRequest, Option<&mut Patience>),
+        watchpoints: &[Watchpoint],
+        page_reader: Option<PageReader<'_>>,
+        interrupted: Interrupted<'_>,
+        print: Print<'_>,
+    ) -> Stop {
         let watcher = RefCell::new(WatchObserver::new(&self.state, watchpoints, false));
         let observer = Some(&watcher as _).filter(|_| !watchpoints.is_empty());
         let limits = Limits { page_reader, observer, interrupted, ..Limits::until(Time::MAX) };
-        let stop = self.run_within(request, limits, print);
+        let stop = self.run_within((request, patience), limits, print);
         let Some(hit) = watcher.into_inner().finish(&self.state) else { return stop };
         if self.state.clock > hit.time + 1 {
             self.rewind(hit.time + 1);
@@ -135,21 +154,23 @@ impl Timeline {
         })
     }
 
-    /// Repeats a check's run up to time `until`. `first` is the block that ran out of its turn.
+    /// Repeats a check's run, with the inputs that it took, up to time `until`. `first` is the block
+    /// that ran out of its turn.
     pub fn replay_check(
-        mut start: State,
+        (mut start, inputs): (State, &[Input]),
         (first, until): (Option<u64>, Time),
         page_reader: Option<PageReader<'_>>,
         interrupted: Interrupted<'_>,
     ) -> Self {
         start.skip_faults_until = until;
         let mut timeline = Self::new(start);
+        timeline.future_inputs.extend(inputs.iter().rev().cloned());
         for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
             if timeline.state.clock < until {
                 let (request, limits) =
                     (RunRequest { goal, ..RunRequest::default() }, Limits::until(until));
                 timeline.run_within(
-                    request,
+                    (request, None),
                     Limits { page_reader, interrupted, ..limits },
                     &mut drop,
                 );
@@ -163,14 +184,66 @@ impl Timeline {
         State { skip_faults_until: 0, ..self.checkpoints[0].clone() }
     }
 
-    fn run_within(&mut self, request: RunRequest, limits: Limits<'_>, print: Print<'_>) -> Stop {
-        let known = self.events.last().and_then(|(_, last)| match last {
-            Event::Run(last) if **last == request => Some(last.clone()),
+    /// Applies and records what has happened outside the launch since it gave way.
+    pub fn take_input(&mut self, input: Input) {
+        let time = self.state.clock;
+        self.state.take_input(&input);
+        self.events.push((time, Event::Input(input)));
+    }
+
+    /// Runs a request, and applies each input that it has had before when its time comes.
+    fn run_within(
+        &mut self,
+        (request, patience): (RunRequest, Option<&mut Patience>),
+        limits: Limits<'_>,
+        print: Print<'_>,
+    ) -> Stop {
+        while let Some(due) = self.future_inputs.last().map(|input| input.time) {
+            if self.state.clock < due {
+                let limits = Limits { until: limits.until.min(due), ..limits };
+                let stop = self.run_stretch((&request, None), limits, print);
+                if matches!(stop, Stop::Finished | Stop::Faulted) {
+                    // The program takes this memory, so it must have all that the others wrote.
+                    while let Some(input) = self.future_inputs.pop() {
+                        self.take_input(input);
+                    }
+                }
+                if stop != Stop::Interrupted || self.state.clock < due {
+                    return stop;
+                }
+            }
+            if self.state.clock >= limits.until || limits.must_pause() {
+                return Stop::Interrupted;
+            }
+            self.future_inputs.pop().into_iter().for_each(|input| self.take_input(input));
+        }
+        self.run_stretch((&request, patience), limits, print)
+    }
+
+    fn run_stretch(
+        &mut self,
+        (request, mut patience): (&RunRequest, Option<&mut Patience>),
+        limits: Limits<'_>,
+        print: Print<'_>,
+    ) -> Stop {
+        if patience.as_ref().is_some_and(|patience| patience.is_spent()) {
+            return Stop::Interrupted;
+        }
+        let last = self.events.iter().rev().find_map(|(_, event)| match event {
+            Event::Run(last) => Some(last),
             _ => None,
         });
-        let request = known.unwrap_or_else(|| Arc::new(request));
-        self.events.push((self.state.clock, Event::Run(request.clone())));
-        self.state.take_request(&request);
+        let known = last.filter(|last| ***last == *request).cloned();
+        // After an input the old request goes on, so another must be taken a second time.
+        let takes = 1 + usize::from(self.state.is_resuming() && known.is_none());
+        let request = known.unwrap_or_else(|| Arc::new(request.clone()));
+        for _ in 0..takes {
+            self.events.push((self.state.clock, Event::Run(request.clone())));
+            self.state.take_request(&request);
+        }
+        let gives_way = AtomicBool::new(false);
+        let interrupted = || gives_way.load(Ordering::Relaxed) || (limits.interrupted)();
+        let limits = Limits { interrupted: &interrupted, ..limits };
         let mut drain = |state: &mut State| {
             let text = state.take_output();
             self.output.extend(&text);
@@ -179,7 +252,11 @@ impl Timeline {
         let stop = advance(&mut self.state, &request, limits, &mut |state, _| {
             drain(state);
             keep(&mut self.checkpoints, state);
+            // Lanes that have halted must be reported first.
+            let is_spent = patience.as_mut().is_some_and(|patience| patience.observe(state));
+            gives_way.store(is_spent && state.arrivals().is_empty(), Ordering::Relaxed);
         });
+        patience.into_iter().for_each(|patience| patience.observe_stop(&self.state));
         drain(&mut self.state);
         keep(&mut self.checkpoints, &self.state);
         stop
@@ -202,6 +279,7 @@ impl Timeline {
             let end = self.events.get(index + 1).map_or(until, |(next, _)| until.min(*next));
             match event {
                 Event::Edit(edit) if state.clock == *start => drop(state.edit(edit)),
+                Event::Input(input) if state.clock == *start => state.take_input(input),
                 Event::Run(request) if state.clock < end => {
                     if state.clock == *start {
                         state.take_request(request);
@@ -247,7 +325,12 @@ impl Timeline {
         let mut checkpoints = std::mem::take(&mut self.checkpoints);
         self.repeat(&mut state, Limits::until(time), &mut |state, _| keep(&mut checkpoints, state));
         keep(&mut checkpoints, &state);
-        self.events.retain(|(start, _)| *start < time);
+        let kept = self.events.partition_point(|(start, _)| *start < time);
+        for (_, event) in self.events.drain(kept..).rev() {
+            if let Event::Input(input) = event {
+                self.future_inputs.push(input);
+            }
+        }
         self.output.truncate(state.printed_bytes());
         (self.state, self.checkpoints) = (state, checkpoints);
         // From here on the run is not a check's, so bad accesses stop it again.

@@ -219,7 +219,7 @@ impl State {
         interrupted: &dyn Fn() -> bool,
     ) -> (Vec<(u64, AddressSet)>, bool) {
         let (mut state, stores) = (self.clone(), RefCell::new(StoreObserver::default()));
-        state.observe(Goal::Block(block), (&stores, page_reader), &mut || interrupted());
+        state.observe(Goal::Block(block), (&stores, page_reader), &mut |_| interrupted());
         let by_statement = stores.into_inner().0.into_iter();
         let all = by_statement.map(|(at, ranges)| (at, ranges.into_iter().collect()));
         (all.collect(), state.has_started(block) && state.position(block).is_none())

@@ -100,8 +100,12 @@ impl Simulation {
                 return self.run_launch(deadline);
             }
             let start = self.pending_launch(Reach::Everything)?.start;
-            timeline =
-                Timeline::replay_check(start, (None, timeline.state().time()), None, &|| false);
+            timeline = Timeline::replay_check(
+                (start, &[]),
+                (None, timeline.state().time()),
+                None,
+                &|| false,
+            );
         }
         self.unfinished.replace(Some(timeline));
         Ok(false)
