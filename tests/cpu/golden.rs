@@ -13,6 +13,7 @@ fn golden_findings() {
     shell.link("silent", build("silent.cu", DEBUG));
     shell.link("heap", build("heap.cu", DEBUG));
     shell.link("verdicts", build("verdicts.cu", OPTIMISED));
+    shell.link("memory_model", build("memory_model.cu", OPTIMISED));
     golden::check("findings", &shell);
 }
 

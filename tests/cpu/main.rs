@@ -19,6 +19,7 @@ mod golden;
 mod habits;
 mod heap;
 mod lone_kernels;
+mod memory_model;
 mod namesakes;
 mod origins;
 mod safety;
@@ -90,6 +91,7 @@ fn main() -> std::process::ExitCode {
         namesakes::trials(),
         origins::trials(),
         subtle::trials(),
+        memory_model::trials(),
         twins::trials(),
         truth::trials(),
         safety::trials(),

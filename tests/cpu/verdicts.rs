@@ -11,7 +11,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         correct_kernels_pass_without_a_remark,
         each_bug_is_a_finding,
         a_shuffle_says_why_its_lane_is_missing,
-        what_may_be_meant_is_let_pass_with_its_reason,
+        an_early_exit_is_let_pass_with_its_reason,
         an_asynchronous_copy_makes_a_check_incomplete,
         a_kernel_that_stores_nothing_is_noted,
         a_clean_answer_says_what_it_looked_for,
@@ -28,15 +28,11 @@ fn correct_kernels_pass_without_a_remark() {
         "opens_in_block",
         "unused_branches",
         "bit_fields",
-        "rereads_its_ticket",
         "caps",
         "chooses",
         "roles",
         "group_roles",
         "unused_lanes",
-        "own_block_atomics",
-        "fenced_over",
-        "fenced_in_block",
     ];
     for flags in [OPTIMISED, DEBUG] {
         for name in names {
@@ -61,13 +57,6 @@ fn each_bug_is_a_finding() {
         ("exited_lanes", "undefined-lane", "from the exited"),
         ("unmasked_lanes", "undefined-lane", "from the unmasked"),
         ("used_branches", "undefined-lane", "decides the maximum"),
-        ("never_waits", "race", "not waited for"),
-        ("block_atomics", "race", "block atomic"),
-        ("block_fence", "race", "block fence"),
-        ("proxy_fence", "race", "proxy fence"),
-        ("one_lane_arrives", "race", "awaited"),
-        ("wrong_parity", "race", "waited for nothing"),
-        ("third_reader", "race", "four readers"),
         ("stack_overrun", "out-of-bounds", "into the next array"),
     ];
     for flags in [OPTIMISED, DEBUG] {
@@ -95,21 +84,14 @@ fn a_shuffle_says_why_its_lane_is_missing() {
     }
 }
 
-fn what_may_be_meant_is_let_pass_with_its_reason() {
-    let cases = [
-        ("leaves_early", "some have left", "exit without coming to this barrier"),
-        ("votes", "after a vote", "only a shuffle or a vote"),
-        ("no_acquire", "no acquire", "no fence follows"),
-        ("narrow_acquire", "narrow acquire", "no fence follows"),
-        ("resets_and_counts", "counted too early", "depends on timing"),
-        ("who_wins", "last one wins", "depends on timing"),
-    ];
+fn an_early_exit_is_let_pass_with_its_reason() {
     for flags in [OPTIMISED, DEBUG] {
-        for (name, mark, reason) in cases {
-            let notes = check(name, flags, 0)["notes"].to_string();
-            let place = format!("Let pass, at verdicts.cu:{}: ", KERNELS.line(mark));
-            assert!(notes.contains(&place) && notes.contains(reason), "{name} {flags}: {notes}");
-        }
+        let notes = check("leaves_early", flags, 0)["notes"].clone();
+        assert_says(
+            &notes,
+            &format!("Let pass, at verdicts.cu:{}: ", KERNELS.line("some have left")),
+        );
+        assert_says(&notes, "exit without coming to this barrier");
     }
 }
 

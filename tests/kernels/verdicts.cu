@@ -1,8 +1,6 @@
 // Kernels on which `check` must neither raise a false alarm nor give a false all-clear. They are
 // launched as those of silent.cu: 4 blocks of 128 threads, with in[i] == i.
 #include <cooperative_groups.h>
-#include <cuda/atomic>
-#include <cuda/barrier>
 #include <cuda_pipeline.h>
 
 #define KERNEL(name) __global__ void name(const float *in, float *out)
@@ -140,108 +138,6 @@ KERNEL(used_branches) {
     if (next > best + 1000) best = 0;
   }
   if (T == 0) out[blockIdx.x] = best;
-}
-
-KERNEL(votes) {
-  __shared__ float cells[128];
-  cells[T] = in[ME];
-  int any = __any_sync(~0u, T == 0);
-  out[ME] = cells[T ^ 1] + any; // after a vote
-}
-
-// Scopes, and what a fence or an atomic orders.
-
-KERNEL(block_atomics) {
-  if (T == 0) atomicAdd_block(out, in[ME]); // block atomic
-}
-
-KERNEL(own_block_atomics) { atomicAdd_block(out + blockIdx.x, in[ME]); }
-
-#define HAND_OVER(name, release, acquire) \
-  KERNEL(name) { \
-    if (ME == 0) { out[0] = 11; release; atomicExch(&flag, 1); } \
-    if (ME == 128) { while (atomicAdd(&flag, 0) == 0) {} acquire; out[1] = out[0]; } \
-  }
-HAND_OVER(fenced_over, __threadfence(), __threadfence())
-HAND_OVER(block_fence, __threadfence_block(), __threadfence()) // block fence
-HAND_OVER(proxy_fence, asm volatile("fence.proxy.async;" ::: "memory"), __threadfence()) // proxy fence
-HAND_OVER(no_acquire, __threadfence(), asm volatile("" ::: "memory")) // no acquire
-HAND_OVER(narrow_acquire, __threadfence(), __threadfence_block()) // narrow acquire
-
-KERNEL(never_waits) {
-  if (ME == 0) out[0] = 7, __threadfence(), atomicExch(&flag, 1);
-  if (ME == 128) {
-    ((int *)out)[3] = atomicAdd(&flag, 0);
-    __threadfence();
-    out[2] = out[0]; // not waited for
-  }
-}
-
-KERNEL(rereads_its_ticket) {
-  if (T != 0) return;
-  volatile int *tickets = (int *)out + 8;
-  out[blockIdx.x] = 1, __threadfence();
-  tickets[blockIdx.x] = atomicAdd(&flag, 1);
-  if (tickets[blockIdx.x] == 3) __threadfence(), out[4] = out[0] + out[1] + out[2];
-}
-
-KERNEL(resets_and_counts) {
-  if (ME == 0) *(volatile int *)&flag = 0;
-  atomicAdd(&flag, 1); // counted too early
-}
-
-KERNEL(fenced_in_block) {
-  __shared__ int ready, cell;
-  if (T == 0) ready = 0;
-  __syncthreads();
-  cuda::atomic_ref<int, cuda::thread_scope_block> posted(ready);
-  if (T == 96) cell = 7, posted.store(1, cuda::memory_order_release);
-  if (T == 0) {
-    while (!posted.load(cuda::memory_order_acquire)) {}
-    out[ME] = cell;
-  }
-}
-
-KERNEL(one_lane_arrives) {
-  __shared__ cuda::barrier<cuda::thread_scope_block> full;
-  __shared__ int cells[32];
-  if (T == 0) init(&full, 1);
-  __syncthreads();
-  if (T < 32) {
-    cells[T] = T; // unpublished
-    if (T == 0) (void)full.arrive();
-  } else if (T < 64) {
-    full.wait_parity(false);
-    out[ME] = cells[T - 32]; // awaited
-  }
-}
-
-KERNEL(wrong_parity) {
-  __shared__ cuda::barrier<cuda::thread_scope_block> full;
-  __shared__ int cell;
-  if (T == 0) init(&full, 2);
-  __syncthreads();
-  if (T == 0) cell = in[7], (void)full.arrive();
-  if (T == 64) {
-    full.wait_parity(true);
-    out[ME] = cell; // waited for nothing
-  }
-}
-
-KERNEL(third_reader) {
-  __shared__ float cell;
-  if (T == 0) cell = 1;
-  __syncthreads();
-  if (T % 32 == 0) out[ME] = cell; // four readers
-  if (T / 32 != 1) asm volatile("bar.sync 1, 96;" ::: "memory");
-  if (T == 96) cell = 2;
-}
-
-KERNEL(who_wins) {
-  __shared__ volatile int owner;
-  owner = T; // last one wins
-  __syncthreads();
-  out[ME] = owner;
 }
 
 // Memory.

@@ -4,7 +4,7 @@ use crate::rerun::{Relaunch, site_at};
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_inspect::{Declarations, Inspector, MemoryMap, Region, pointer_arguments};
 use warpdbg_interp::check::{CheckResult, CoverageGap, LaneAbsence, Location, MathOperation};
-use warpdbg_interp::check::{Problem, Remark};
+use warpdbg_interp::check::{Problem, RaceCause, Remark, Scope};
 use warpdbg_interp::{Access, FaultKind, State, Unsupported, check};
 use warpdbg_ptx::syntax::{Opcode, Space};
 use warpdbg_report::{
@@ -137,7 +137,7 @@ impl<'a> FindingWriter<'a> {
             finding.operands = operands.iter().copied().map(scalar).collect();
             finding.operation = operation.map(|it| it.name().to_owned());
         }
-        if let Problem::Race(place, _)
+        if let Problem::Race(place, ..)
         | Problem::Unwritten(place)
         | Problem::OutOfBounds(place, _)
         | Problem::Freed(place, _)
@@ -152,6 +152,24 @@ impl<'a> FindingWriter<'a> {
         Finding { summary: self.summary(&found.problem, &finding), ..finding }
     }
 
+    /// Says in a sentence what the two accesses of a race lack.
+    fn cause_in_words(&self, cause: &RaceCause) -> String {
+        let at = |stack: &[u64]| self.site(stack).location();
+        let reach = |scope: &Scope| if *scope == Scope::Block { "block" } else { "cluster" };
+        match cause {
+            RaceCause::Unordered => "Nothing orders the two.".into(),
+            RaceCause::OnlyExchange => "Only a shuffle or a vote lies between the two, and unlike __syncwarp it does not order memory.".into(),
+            RaceCause::OnlyVolatile => "Nothing orders the two, and volatile does not.".into(),
+            RaceCause::NarrowAtomic(scope) => format!("Both are atomic, but one is so only within its {}.", reach(scope)),
+            RaceCause::NoRelease(signal) => format!("The write at {} signals between the two, but no fence before it releases the access.", at(signal)),
+            RaceCause::NarrowRelease(scope, fence) => format!("The release at {} reaches only its own {}.", at(fence), reach(scope)),
+            RaceCause::NoAcquire(Some(read)) => format!("A flag lies between the two, but no fence or acquire follows its read at {}.", at(read)),
+            RaceCause::NoAcquire(None) => "A flag lies between the two, but no fence or acquire follows its read.".into(),
+            RaceCause::NarrowAcquire(scope, fence) => format!("The acquire at {} reaches only its own {}.", at(fence), reach(scope)),
+            RaceCause::UnfencedLock(taken) => format!("Both hold a lock, but no fence follows where it is taken at {}.", at(taken)),
+        }
+    }
+
     /// Says in a sentence or two who does what, and where.
     fn summary(&self, problem: &Problem, finding: &Finding) -> String {
         let Finding { party, other, operands, .. } = finding;
@@ -164,10 +182,11 @@ impl<'a> FindingWriter<'a> {
             format!("{subject} stores the outcome to {} at {there}", name(place))
         };
         match problem {
-            Problem::Race(place, accesses) => {
+            Problem::Race(place, accesses, cause) => {
                 let (name, [first, second]) = (name(place), accesses.map(verb));
                 format!(
-                    "Race on {name}: {who} {first} it at {at}, and {them} {second} it at {there}. Nothing orders the two."
+                    "Race on {name}: {who} {first} it at {at}, and {them} {second} it at {there}. {}",
+                    self.cause_in_words(cause)
                 )
             }
             Problem::Unwritten(place) => format!(
@@ -339,7 +358,7 @@ fn remark_in_words(remark: Remark) -> &'static str {
             "a plain read looks at what atomics change, which is safe only if an atomic makes the test again"
         }
         Remark::VolatileRead => {
-            "a volatile read does not wait for another thread's write, so it may get either value"
+            "a volatile read is tested as a flag is, and may come before or after another thread's write"
         }
         Remark::SharedWord => {
             "an atomic covers a whole word, and another thread uses a part that it does not change"
@@ -347,14 +366,14 @@ fn remark_in_words(remark: Remark) -> &'static str {
         Remark::Lockstep => {
             "lanes share volatile memory with no __syncwarp, which is safe only in lockstep"
         }
-        Remark::NoSyncwarp => {
-            "only a shuffle or a vote separates two lanes' accesses, and unlike __syncwarp it does not promise to order memory"
+        Remark::ReadBeforeExchange => {
+            "a lane overwrites what another has read, with no __syncwarp, but that value has gone into a shuffle or a vote first"
         }
-        Remark::NoAcquireFence => {
-            "a flag orders this access, but no fence follows the reading of that flag, so the value may be stale"
+        Remark::UncachedAfterFlag => {
+            "no fence follows the reading of the flag that orders this access, but the access is volatile or otherwise goes past the cache"
         }
-        Remark::UnorderedStores => {
-            "a volatile store is in no order with another thread's atomic or store, so which value stays depends on timing"
+        Remark::LastBlock => {
+            "no fence follows the atomic that counts the finished blocks, which is safe only while no cache has an older copy of their results"
         }
         Remark::ExitedBeforeBarrier => {
             "some threads of the block exit without coming to this barrier, which a GPU allows from sm_70 on"

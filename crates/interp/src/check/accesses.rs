@@ -2,7 +2,9 @@
 
 use super::log::{Kind, Moment, Site};
 use super::plan::TagRule;
-use super::races::{AccessMode, RaceCheck, Shadow, Strength};
+use super::races::{RaceCheck, Written};
+use super::shadow::Shadow;
+use super::strength::{AccessMode, Strength};
 use super::tags::{Cause, Event, Tag};
 use super::values::{as_float, may_be_special, number};
 use super::{CoverageGap, Problem, Remark, StatementCheck};
@@ -32,7 +34,7 @@ fn may_be_nan(ty: Type, bits: u64) -> bool {
     may_be_special(bits) && ty.format().map_or_else(is_any_nan, |_| number(ty, bits).is_nan())
 }
 
-impl StatementCheck<'_> {
+impl<'a> StatementCheck<'a> {
     pub fn moment(&self, site: Site, lane: usize) -> Moment {
         Moment { thread: self.step.thread(lane), time: self.step.time, site }
     }
@@ -87,10 +89,10 @@ impl StatementCheck<'_> {
     }
 
     /// Checks bounds and races. Returns false if the bytes are not the pointer's to use.
-    fn check_access(&mut self, touch: &Touch, site: Site, value: Option<u64>) -> bool {
+    fn check_access(&mut self, touch: &Touch, site: Site) -> bool {
         let bounds = self.check_bounds(touch, site);
         if bounds == BoundsResult::Contended {
-            self.race(touch, site, value);
+            self.race(touch, site);
         }
         bounds != BoundsResult::Refused
     }
@@ -132,37 +134,57 @@ impl StatementCheck<'_> {
     }
 
     /// Checks an access against the earlier ones, and records it for the later ones.
-    pub fn race(&mut self, touch: &Touch, site: Site, value: Option<u64>) {
-        let moment = self.moment(site, touch.lane);
-        self.race_at(touch, moment, self.plan.mode, value, self.pointer(touch));
+    pub fn race(&mut self, touch: &Touch, site: Site) {
+        let (moment, plan) = (self.moment(site, touch.lane), self.plan);
+        self.race_at(&[*touch], moment, plan.mode, self.written(), self.pointer(touch));
     }
 
-    /// Checks and records an access that was made at `moment`, perhaps by an earlier statement.
+    /// Returns what the statement leaves in memory.
+    fn written(&self) -> Written<'a> {
+        let (plan, core) = (self.plan, self.core);
+        let has_value = matches!(plan.rule, TagRule::Store(_)) || plan.overwrites;
+        match plan.mode.strength {
+            Strength::Swap => Written::Swap(self.saved),
+            _ if has_value && core.overwrite.is_known() => Written::Value(&core.overwrite),
+            _ => Written::Unknown,
+        }
+    }
+
+    /// Checks and records accesses that lanes of the warp made at the time and site of `moment`,
+    /// perhaps in an earlier statement. All are to one space, through one pointer.
     #[inline]
     pub fn race_at(
         &mut self,
-        touch: &Touch,
+        touches: &[Touch],
         moment: Moment,
         mode: AccessMode,
-        value: Option<u64>,
+        written: Written<'_>,
         pointer: Option<u32>,
     ) {
+        let Some(&touch) = touches.first() else { return };
         let shadow = match touch.space {
             Space::Shared => &mut self.block.shadow,
             _ => &mut *self.shadow,
         };
-        shadow.access(&mut RaceCheck {
-            touch: *touch,
+        let mut check = RaceCheck {
+            touch,
+            cell: 0..0,
             moment,
             mode,
             keeps_displaced: self.keeps_displaced,
-            value,
+            written,
             pointer,
+            owner: self.step.first.block,
             order: &self.block.order,
+            knowledge: self.block.order.knowledge(moment.thread),
+            flag_reads: &self.block.flag_reads,
             flags: self.flags,
+            protocols: self.protocols,
             regions: self.regions,
             log: self.log,
-        });
+        };
+        check.run(shadow, touches);
+        self.shadow.freeze_idle_pages();
     }
 
     pub fn access(&mut self, touches: &[Touch]) {
@@ -219,7 +241,7 @@ impl StatementCheck<'_> {
             }
             match touch.access {
                 _ if plan.mode.strength == Strength::Plain || touch.space == Space::Local => {}
-                Access::Write => self.release(touch),
+                Access::Write => self.release(touch, site),
                 Access::Read => self.acquire(touch),
             }
         }
@@ -245,7 +267,7 @@ impl StatementCheck<'_> {
         match self.plan.outputs[index].filter(|_| self.plan.may_be_discarded) {
             _ if bounds != BoundsResult::Contended => {}
             Some(output) => self.defer(touch, site, self.pointer(touch), output.place.low as usize),
-            None => self.race(touch, site, None),
+            None => self.race(touch, site),
         }
         if bounds == BoundsResult::Refused || self.base(touch) == Tag::Poison {
             return Tag::Poison;
@@ -269,14 +291,14 @@ impl StatementCheck<'_> {
         match may_be_nan(ty, bits) {
             false => Tag::None,
             // The NaN was checked when it was stored.
-            true if self.shadow.is_written(touch.address) && ty.format().is_some() => Tag::Poison,
+            true if ty.format().is_some() && self.shadow.is_written(touch.address) => Tag::Poison,
             true => Tag::MaybeNan(self.loaded(touch, site)),
         }
     }
 
     /// Checks the read of one texel, and adds what is wrong with it to the tags of the results.
     fn sample(&mut self, touch: &Touch, site: Site, results: &mut [[Tag; LANES]]) {
-        self.check_access(touch, site, None);
+        self.check_access(touch, site);
         let (plan, lane) = (self.plan, touch.lane);
         let unwritten = self.is_fresh(touch).then(|| self.unwritten(touch, site, false));
         for (tags, output) in results.iter_mut().zip(&plan.outputs) {
@@ -297,7 +319,7 @@ impl StatementCheck<'_> {
         let Some(input) = self.plan.inputs.get(index) else { return };
         let bits = self.core.get(&input.value, touch.lane) & (u64::MAX >> (64 - ty.width()));
         let tag = self.tag(input, touch.lane);
-        self.check_access(touch, site, Some(bits));
+        self.check_access(touch, site);
         self.block.tags.fill(self.step.first.warp(), touch, tag);
         if touch.space == Space::Global {
             self.publish(tag, touch, site, (ty, bits));
@@ -355,9 +377,8 @@ impl StatementCheck<'_> {
 
     fn update(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
         let is_fresh = self.is_fresh(touch);
-        let changes = self.saved[0][touch.lane] ^ self.saved[1][touch.lane];
-        let is_swap = self.plan.mode.strength == Strength::Swap;
-        if !self.check_access(touch, site, is_swap.then_some(changes)) {
+
+        if !self.check_access(touch, site) {
             return Tag::Poison;
         }
         let old = if is_fresh { self.unwritten(touch, site, false) } else { Tag::None };
@@ -387,7 +408,7 @@ impl StatementCheck<'_> {
 
     fn transfer(&mut self, touch: &Touch, site: Site) {
         let warp = self.step.first.warp();
-        self.check_access(touch, site, None);
+        self.check_access(touch, site);
         if touch.access == Access::Read {
             let tags = self.block.tags.memory(touch.space, warp, touch.lane).get(touch.bytes());
             let is_unwritten = |tag: &Tag| matches!(tag, Tag::Blank | Tag::Unwritten(_));

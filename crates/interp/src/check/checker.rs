@@ -2,15 +2,19 @@
 
 use super::barriers::Interval;
 use super::deferred::DeferredLoad;
+use super::flags::FlagReads;
 use super::footprint::ProgramMemory;
-use super::happens_before::{BlockOrder, Flags};
+use super::happens_before::BlockOrder;
 use super::log::{FindingLog, Kind};
 use super::plan::TagRule::{
     Atomic, Fence, Float, Load, Logarithm, Mask, Sample, Select, Signal, Store, Transfer,
 };
-use super::plan::{Plan, TagRule, orders_threads_apart, plans};
-use super::races::Shadow;
+use super::plan::{Plan, TagRule, plans};
+use super::races::Protocols;
 use super::regions::Regions;
+use super::releases::Flags;
+use super::shadow::Shadow;
+use super::strength::orders_threads_apart;
 use super::tags::{BlockTags, Causes, Tag, WarpTags};
 use super::undefined_branches::{Arms, OpenBranch};
 use super::values::number;
@@ -34,6 +38,7 @@ type Saved = [[u64; LANES]; 3];
 pub(super) struct Block {
     pub tags: BlockTags,
     pub order: BlockOrder,
+    pub flag_reads: FlagReads,
     /// The earlier accesses to shared memory.
     pub shadow: Shadow,
     pub interval: Interval,
@@ -54,6 +59,7 @@ pub(super) struct Checker {
     pub regions: Regions,
     shadow: Shadow,
     flags: Flags,
+    protocols: Protocols,
     pub causes: Causes,
     saved: Saved,
     /// By a statement's address and a row, whether any later statement reads that row.
@@ -86,6 +92,7 @@ pub(super) struct StatementCheck<'a> {
     /// The earlier accesses to global memory.
     pub shadow: &'a mut Shadow,
     pub flags: &'a mut Flags,
+    pub protocols: &'a mut Protocols,
     pub causes: &'a mut Causes,
     pub log: &'a mut FindingLog,
     pub program: &'a mut Option<ProgramMemory>,
@@ -133,13 +140,15 @@ impl Checker {
     pub fn new(start: &State, allocations: Vec<Region>, lines: LineLookup) -> Self {
         let (launch, regions) = (start.launch.clone(), Regions::new(start, allocations));
         let plans = vec![None; launch.layout().module().functions.len()];
-        let (blocks, shadow, flags, causes, saved, log, ended, time) = Default::default();
+        let flags = Flags::new(launch.geometry());
+        let (blocks, shadow, causes, saved, log, ended, time) = Default::default();
         Self {
             keeps_displaced: orders_threads_apart(launch.layout()),
             read_later: FxHashMap::default(),
             arms: FxHashMap::default(),
             may_have_deferred: false,
             program: None,
+            protocols: Protocols::default(),
             launch,
             lines,
             plans,
@@ -161,7 +170,8 @@ impl Checker {
     }
 
     pub fn is_full(&self) -> bool {
-        self.shadow.bytes + self.regions.bytes() > MAX_SHADOW_BYTES || self.time > MAX_TIME
+        self.shadow.bytes + self.flags.bytes + self.regions.bytes() > MAX_SHADOW_BYTES
+            || self.time > MAX_TIME
     }
 
     pub fn block(&mut self, rank: u64) -> &mut Block {
@@ -200,6 +210,7 @@ impl Checker {
             causes,
             log,
             program: &mut self.program,
+            protocols: &mut self.protocols,
         }
     }
 }
@@ -327,14 +338,16 @@ impl Observer for Checker {
     fn open(&mut self, rank: u64, barrier: usize, who: (u32, bool), time: Time) {
         let block = block(&mut self.blocks, rank, &self.launch);
         block.order.open(barrier, who, time as u32);
-        if who.1 && self.keeps_displaced {
-            block.shadow.forget_displaced();
+        if who.1 {
+            block.shadow.forget_displaced(rank);
         }
         block.interval.open(barrier, who.1, &self.launch, &mut self.log);
     }
 
     fn end_block(&mut self, rank: u64) {
         self.blocks.remove(&rank);
+        self.flags.end_block(rank);
+        self.protocols.locks.end_block(rank);
         self.ended += 1;
         if self.blocks.is_empty() {
             self.causes = Causes::default();

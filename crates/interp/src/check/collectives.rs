@@ -28,7 +28,7 @@ impl Checker {
                 let meeting = if *members == block.alive[warp] { u32::MAX } else { *members };
                 match plan.opcode {
                     Opcode::Bar => block.order.synchronise(warp, meeting, step.time as u32 + 1),
-                    _ => block.order.meet(warp, meeting, step.time as u32 + 1),
+                    _ => block.order.exchange(warp, meeting, step.time as u32 + 1),
                 }
             }
             met |= members;

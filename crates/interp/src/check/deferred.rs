@@ -8,7 +8,8 @@
 use super::StatementCheck;
 use super::log::{Moment, Site};
 use super::plan::{Input, Plan, TagRule};
-use super::races::{AccessMode, Strength};
+use super::races::Written;
+use super::strength::{AccessMode, Strength};
 use crate::Time;
 use crate::machine::{Touch, lanes_where};
 use rustc_hash::FxHashSet;
@@ -23,6 +24,7 @@ const CHOICE_REACH: usize = 16;
 pub(super) struct DeferredLoad {
     site: Site,
     time: Time,
+    mode: AccessMode,
     /// The row that the statement has loaded into.
     row: usize,
     /// Each lane's access, with the pointer that it went through.
@@ -111,12 +113,12 @@ impl StatementCheck<'_> {
 
     /// Keeps a lane's load for later. `row` is the loaded register's row within the call.
     pub fn defer(&mut self, touch: &Touch, site: Site, pointer: Option<u32>, row: usize) {
-        let (time, row) = (self.step.time, self.step.first_row + row);
+        let (time, row, mode) = (self.step.time, self.step.first_row + row, self.plan.mode);
         let waiting = self.deferred();
         let known = waiting.iter().position(|load| (load.time, load.row) == (time, row));
         let index = known.unwrap_or_else(|| {
             let (touches, carriers) = Default::default();
-            waiting.push(DeferredLoad { site, time, row, touches, carriers });
+            waiting.push(DeferredLoad { site, time, mode, row, touches, carriers });
             waiting.len() - 1
         });
         waiting[index].touches.push((*touch, pointer));
@@ -132,7 +134,7 @@ impl StatementCheck<'_> {
         for (touch, pointer) in load.touches.extract_if(.., |(at, _)| lanes >> at.lane & 1 == 1) {
             let moment =
                 Moment { thread: self.step.thread(touch.lane), time: load.time, site: load.site };
-            self.race_at(&touch, moment, AccessMode::default(), None, pointer);
+            self.race_at(&[touch], moment, load.mode, Written::Unknown, pointer);
         }
         load.carriers.iter_mut().for_each(|(_, carrying)| *carrying &= !lanes);
     }

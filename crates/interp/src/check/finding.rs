@@ -58,7 +58,7 @@ impl Region {
 #[derive(Debug, Clone)]
 pub enum Problem {
     /// Nothing orders the primary access and the other.
-    Race(Location, [Access; 2]),
+    Race(Location, [Access; 2], RaceCause),
     /// The primary read memory that nothing had written. The other is where the value mattered.
     Unwritten(Location),
     /// The primary read an unassigned register. The other is where the value mattered.
@@ -93,6 +93,39 @@ pub enum Problem {
     /// The primary gave the first mask, and a lane that this mask names gave the second.
     MixedMasks([u32; 2]),
     Fault(FaultKind),
+}
+
+/// The threads that a fence or an atomic has an effect on. Within one launch, `.sys` is `.gpu`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    Block,
+    Cluster,
+    #[default]
+    Device,
+}
+
+/// What the two accesses of a race lack.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum RaceCause {
+    /// Nothing lies between the accesses that could order them.
+    #[default]
+    Unordered,
+    /// Only a shuffle or a vote lies between the accesses.
+    OnlyExchange,
+    /// The accesses are volatile, or one is and the other is an atomic.
+    OnlyVolatile,
+    /// Both accesses are atomic, but one has a scope that leaves out the other's thread.
+    NarrowAtomic(Scope),
+    /// The flag that this statement writes lies between, but no fence has published the access.
+    NoRelease(Stack),
+    /// This statement releases the earlier access, within a scope that leaves out the other thread.
+    NarrowRelease(Scope, Stack),
+    /// A flag lies between, but nothing acquires after the statement that reads it, if that is known.
+    NoAcquire(Option<Stack>),
+    /// This statement acquires, within a scope that leaves out the other thread.
+    NarrowAcquire(Scope, Stack),
+    /// Both threads hold a lock, but nothing acquires after this statement has taken it.
+    UnfencedLock(Stack),
 }
 
 /// An operation that has made a NaN or an infinity.
@@ -131,18 +164,18 @@ pub enum Remark {
     SameValue,
     /// A plain read beside an atomic, as in a compare-and-swap loop.
     ReadBesideAtomic,
-    /// A volatile read of global memory waits for nothing, and another thread writes there.
+    /// A volatile read of global memory is tested as a flag is, and another thread writes there.
     VolatileRead,
     /// An atomic covers a whole word, and another thread uses a part that it does not change.
     SharedWord,
     /// Lanes of a warp share volatile memory without `__syncwarp`.
     Lockstep,
-    /// Only a shuffle or a vote orders two lanes' accesses.
-    NoSyncwarp,
-    /// A flag orders two accesses, but no fence follows the reading of that flag.
-    NoAcquireFence,
-    /// A volatile store is in no order with another thread's atomic, or its store of another value.
-    UnorderedStores,
+    /// A lane overwrites what another has loaded, and then passed to a shuffle or a vote of both.
+    ReadBeforeExchange,
+    /// No acquire follows the reading of a flag, but the access behind it goes past the cache.
+    UncachedAfterFlag,
+    /// No acquire follows the atomic that tells a block that it is the last.
+    LastBlock,
     /// Some threads of the block have exited without coming to a barrier.
     ExitedBeforeBarrier,
     /// Threads meet at different copies of one line's barrier.

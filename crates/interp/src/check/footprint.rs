@@ -1,7 +1,7 @@
 //! Records which global memory a launch uses, so that it can be held against other launches.
 
 use super::log::{Moment, Site};
-use super::races::Strength;
+use super::strength::Strength;
 use super::{Occurrence, StatementCheck};
 use crate::Access;
 use crate::machine::Touch;

@@ -1,376 +1,309 @@
-//! Happens-before. A warp knows, for each warp of its block, the time before which that one's
-//! accesses are ordered before its own. Flags carry such knowledge between blocks.
+//! Happens-before, as PTX's memory model defines it.
+//!
+//! Each thread has a [`History`] of what comes before its present point. Barriers join the histories
+//! of their threads. A fence sets a history aside, a later atomic write publishes that at a flag,
+//! and a thread that reads the flag and then acquires adds it to its own.
 
+use super::Scope;
+use super::clock::Epoch;
+use super::log::Site;
+use super::releases::{FlagAddress, Flags, History, Released, Releases};
 use crate::ThreadIndex;
 use crate::machine::{LANES, lanes};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::rc::Rc;
 
-/// The most flags that one search for an ordering looks at.
-const MAX_SEARCH: usize = 4096;
+const SCOPES: [Scope; 3] = [Scope::Block, Scope::Cluster, Scope::Device];
 
-/// A thread, and the time at which it made an access.
-type Epoch = (ThreadIndex, u32);
-type Times = [u32; 32];
-/// By flag, how many of its releases have been seen.
-type Acquired = Rc<FxHashMap<usize, usize>>;
-/// An address, with the block if it is in shared memory.
-pub(super) type FlagAddress = (Option<u64>, u64);
-
-/// The first so many releases of a flag.
-#[derive(Clone, Copy)]
-pub(super) struct Releases {
-    flag: usize,
-    count: usize,
-}
-
-/// The threads that a fence or an atomic has an effect on.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scope {
-    Block,
-    #[default]
-    Device,
-}
-
-impl Scope {
-    const ALL: [Self; 2] = [Self::Block, Self::Device];
-
-    /// Returns the narrowest scope that holds both blocks.
-    fn between(first: u64, second: u64) -> Self {
-        if first == second { Self::Block } else { Self::Device }
-    }
-
-    /// Returns the indices of this scope and of the narrower ones.
-    fn and_narrower(self) -> std::ops::RangeInclusive<usize> {
-        0..=self as usize
-    }
-}
-
-/// Why an order between two accesses holds in practice, but not by the memory model.
+/// How an earlier access stands to a thread's present point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Weakness {
-    /// Only a shuffle or a vote lies between the accesses.
-    NoSyncwarp,
-    /// A flag lies between the accesses, but no fence follows the reading of that flag.
-    NoAcquireFence,
+pub(super) enum Relation {
+    Ordered,
+    /// The access was released at a flag that the thread has read, but has not acquired.
+    Observed,
+    /// The access was released at a counter that the thread has taken a number from, without
+    /// acquiring it.
+    Counted,
+    Concurrent,
+    /// The search for an order gave up.
+    Unknown,
 }
 
-/// The accesses of one block that fences have made fit to be published. Each array is by warp.
-#[derive(Clone, Default, PartialEq)]
-struct Fenced {
-    /// The time before which all of a warp's accesses are fenced.
-    whole_warps: Times,
-    /// The time before which the accesses of `lanes` are fenced.
-    some_lanes: Times,
-    lanes: [u32; 32],
+/// The side that a fence or an access takes in synchronising, with its scope and its site.
+pub(super) type Fence = (Scope, Site);
+
+/// A read of a flag that a thread acts on.
+#[derive(Clone, Copy)]
+pub(super) struct FlagRead {
+    pub releases: Releases,
+    pub time: u32,
+    /// The scope and the site of the read, if it acquires by itself.
+    pub acquires: Option<Fence>,
+    /// Whether the read is an atomic that takes a number from a counter.
+    pub is_counter: bool,
 }
 
-impl Fenced {
-    fn join(&mut self, other: &Self) {
-        raise(&mut self.whole_warps, &other.whole_warps);
-        raise(&mut self.some_lanes, &other.some_lanes);
-        self.lanes.iter_mut().zip(other.lanes).for_each(|(lanes, more)| *lanes |= more);
-    }
-
-    fn covers(&self, thread: ThreadIndex, time: u32) -> bool {
-        let warp = thread.warp();
-        time < self.whole_warps[warp]
-            || (time < self.some_lanes[warp] && self.lanes[warp] >> thread.lane() & 1 == 1)
-    }
-}
-
-/// What has been fenced, by [`Scope`].
-type FencedByScope = Rc<[Fenced; 2]>;
-
-fn join_fenced(into: &mut FencedByScope, other: &FencedByScope) {
-    if !Rc::ptr_eq(into, other) {
-        Rc::make_mut(into).iter_mut().zip(other.iter()).for_each(|(into, other)| into.join(other));
-    }
-}
-
+/// What each of a group of lanes knows. A lane also knows its own accesses, which are not listed.
 #[derive(Clone, Default)]
-struct Knowledge {
-    seen: Times,
-    fenced: Option<FencedByScope>,
-    /// The releases that the warp has read and acted on.
-    acted_on: Acquired,
-    /// By [`Scope`], those releases that a fence has followed.
-    acquired: [Acquired; 2],
+pub(super) struct Knowledge {
+    pub history: History,
+    /// What the lanes' next atomic write will publish.
+    fenced: Released,
+    /// By [`Scope`], the time before which each lane has fenced its own accesses.
+    own_fence: [u32; 3],
     /// By [`Scope`], the time of the last fence that acquires.
-    last_acquiring_fence: [u32; 2],
-}
-
-fn raise(times: &mut Times, other: &Times) {
-    times.iter_mut().zip(other).for_each(|(time, other)| *time = (*time).max(*other));
-}
-
-fn add_releases(acquired: &mut Acquired, Releases { flag, count }: Releases) {
-    if acquired.get(&flag).is_none_or(|known| *known < count) {
-        Rc::make_mut(acquired).insert(flag, count);
-    }
-}
-
-fn join_acquired(into: &mut Acquired, other: &Acquired) {
-    if into.is_empty() {
-        *into = other.clone();
-    } else if !Rc::ptr_eq(into, other) {
-        other.iter().for_each(|(&flag, &count)| add_releases(into, Releases { flag, count }));
-    }
+    last_acquire: [u32; 3],
+    /// The acquire that followed the last read of a flag, if its scope left some releases out.
+    pub narrow_acquire: Option<Fence>,
 }
 
 impl Knowledge {
-    fn join(&mut self, other: &Self) {
-        raise(&mut self.seen, &other.seen);
-        if let Some(fenced) = &other.fenced {
-            join_fenced(self.fenced.get_or_insert_with(|| fenced.clone()), fenced);
+    /// Returns what some lanes of a warp have fenced, with their own accesses.
+    fn fenced_by(&self, warp: usize, lanes: u32) -> Released {
+        let mut fenced = self.fenced.clone();
+        for (scope, time) in SCOPES.into_iter().zip(self.own_fence).rev() {
+            if time > self.own_fence.get(scope as usize + 1).copied().unwrap_or(0) {
+                fenced.change(scope, |history| history.clock.advance(warp, lanes, time));
+            }
         }
-        join_acquired(&mut self.acted_on, &other.acted_on);
-        for (into, other) in self.acquired.iter_mut().zip(&other.acquired) {
-            join_acquired(into, other);
+        fenced
+    }
+
+    /// Lists the own accesses that these lanes have fenced, so that other threads can learn of them.
+    fn share_fences(&mut self, warp: usize, lanes: u32) {
+        if self.own_fence[0] != 0 {
+            (self.fenced, self.own_fence) = (self.fenced_by(warp, lanes), [0; 3]);
+        }
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.history.join(&other.history);
+        if !other.fenced.is_empty() {
+            self.fenced.join(&other.fenced);
+        }
+        self.last_acquire =
+            std::array::from_fn(|at| self.last_acquire[at].max(other.last_acquire[at]));
+        self.narrow_acquire = self.narrow_acquire.or(other.narrow_acquire);
+    }
+
+    /// Returns the lanes of an epoch that come before `thread` by what its own block has done.
+    #[inline]
+    pub fn known_in_block(&self, earlier: Epoch, thread: ThreadIndex) -> u32 {
+        if earlier.first.block != thread.block {
+            return 0;
+        }
+        let itself = u32::from(earlier.first.warp() == thread.warp()) << thread.lane();
+        earlier.lanes
+            & (itself | self.history.clock.known_lanes(earlier.first.warp(), earlier.time))
+    }
+
+    /// Returns the lanes of an epoch that happen before the present point of `thread`, or `None`
+    /// if that would take too long to tell.
+    pub fn known_lanes(&self, flags: &Flags, earlier: Epoch, thread: ThreadIndex) -> Option<u32> {
+        let known = self.known_in_block(earlier, thread);
+        let rest = Epoch { lanes: earlier.lanes & !known, ..earlier };
+        match rest.lanes {
+            0 => Some(known),
+            _ => Some(known | flags.search(&self.history.acquired, thread.block, rest)?),
+        }
+    }
+
+    /// Returns how all the lanes of an epoch stand to the present point of `thread`.
+    pub fn relation(&self, flags: &Flags, earlier: Epoch, thread: ThreadIndex) -> Relation {
+        let Some(known) = self.known_lanes(flags, earlier, thread) else {
+            return Relation::Unknown;
+        };
+        let rest = Epoch { lanes: earlier.lanes & !known, ..earlier };
+        let has_rest = |set| flags.search(set, thread.block, rest) == Some(rest.lanes);
+        match rest.lanes {
+            0 => Relation::Ordered,
+            _ if has_rest(&self.history.counted) => Relation::Counted,
+            _ if has_rest(&self.history.observed) => Relation::Observed,
+            _ => Relation::Concurrent,
         }
     }
 }
 
-/// The happens-before relation within one block, as a vector clock for each warp.
+/// The knowledge of one warp's lanes.
+#[derive(Clone)]
+struct WarpOrder {
+    /// The lanes that know the same, with what they know. Mostly one group has all lanes.
+    groups: Vec<(u32, Knowledge)>,
+    /// The time of the last shuffle or vote of the whole warp.
+    last_exchange: u32,
+    /// By lane, the time and the members of its last shuffle or vote with a part of the warp.
+    last_partial_exchange: [(u32, u32); LANES],
+}
+
+impl WarpOrder {
+    /// Returns the groups that hold `lanes`, after splitting off their other lanes.
+    fn split(&mut self, lanes: u32) -> impl Iterator<Item = &mut (u32, Knowledge)> {
+        for index in 0..self.groups.len() {
+            let (members, knowledge) = &mut self.groups[index];
+            if *members & lanes != 0 && *members & !lanes != 0 {
+                let others = (*members & !lanes, knowledge.clone());
+                *members &= lanes;
+                self.groups.push(others);
+            }
+        }
+        self.groups.iter_mut().filter(move |(members, _)| *members & lanes != 0)
+    }
+
+    /// Makes one group of `lanes`, which knows what any of them knew.
+    fn merge(&mut self, warp: usize, lanes: u32) -> &mut Knowledge {
+        self.split(lanes).for_each(|(members, knowledge)| knowledge.share_fences(warp, *members));
+        let first = self.groups.iter().position(|(members, _)| members & lanes != 0).unwrap_or(0);
+        for index in (first + 1..self.groups.len()).rev() {
+            if self.groups[index].0 & lanes != 0 {
+                let (members, knowledge) = self.groups.swap_remove(index);
+                self.groups[first].0 |= members;
+                self.groups[first].1.join(&knowledge);
+            }
+        }
+        &mut self.groups[first].1
+    }
+}
+
+/// What happens before the present point of each thread of one block.
+///
+/// Lanes are given as an [`Epoch`], whose time is that of the statement that they run. Threads of
+/// other blocks, in the same cluster or not, are reached only through [`Flags`]: a barrier among
+/// blocks is a flag at which each arrival [releases](Self::release) and each wait [reads](Self::read).
 #[derive(Default)]
 pub(super) struct BlockOrder {
-    warps: Vec<Knowledge>,
-    /// For a warp of which only some lanes have met: what each lane knows of each other.
-    lanes: FxHashMap<usize, Box<[Times; LANES]>>,
-    /// By warp and lane, the time of the last meeting that orders memory, as a shuffle does not.
-    synchronised: Vec<Times>,
+    warps: Vec<WarpOrder>,
     barriers: [Knowledge; 16],
 }
 
 impl BlockOrder {
     pub fn new(warps: usize) -> Self {
-        let synchronised = vec![Times::default(); warps];
-        Self { warps: vec![Knowledge::default(); warps], synchronised, ..Self::default() }
+        let groups = vec![(u32::MAX, Knowledge::default())];
+        let warp = WarpOrder { groups, last_exchange: 0, last_partial_exchange: [(0, 0); LANES] };
+        Self { warps: vec![warp; warps], ..Self::default() }
     }
 
-    /// Orders the lanes in `members`, which meet at `time`. `u32::MAX` stands for the whole warp.
-    pub fn meet(&mut self, warp: usize, members: u32, time: u32) {
-        if members == u32::MAX {
-            self.warps[warp].seen[warp] = time;
-            return;
-        }
-        let (all, mut joined) = (self.lanes.entry(warp).or_default(), Times::default());
-        lanes(members).for_each(|lane| raise(&mut joined, &all[lane]));
-        lanes(members).for_each(|lane| joined[lane] = time);
-        lanes(members).for_each(|lane| all[lane] = joined);
+    /// Returns what a thread of this block knows.
+    #[inline]
+    pub fn knowledge(&self, thread: ThreadIndex) -> &Knowledge {
+        let groups = &self.warps[thread.warp()].groups;
+        &groups.iter().find(|(lanes, _)| lanes >> thread.lane() & 1 == 1).unwrap_or(&groups[0]).1
     }
 
-    /// Orders lanes that meet at an instruction that also orders memory, such as `__syncwarp`.
+    /// Orders the lanes in `members`, which meet at `time` at an instruction that orders memory,
+    /// such as `__syncwarp`. `u32::MAX` stands for the whole warp.
     pub fn synchronise(&mut self, warp: usize, members: u32, time: u32) {
-        self.meet(warp, members, time);
-        lanes(members).for_each(|lane| self.synchronised[warp][lane] = time);
-    }
-
-    /// Makes what these lanes have done, or know of, fit to be published within `scope`.
-    pub fn release_fence(&mut self, warp: usize, fencing: u32, scope: Scope, time: u32) {
-        let Knowledge { seen, fenced, .. } = &mut self.warps[warp];
-        let known = self.lanes.get(&warp).into_iter().flat_map(|all| {
-            lanes(fencing)
-                .flat_map(move |lane| (0..LANES).filter(move |&other| all[lane][other] > 0))
-        });
-        let covered = known.fold(fencing, |all, lane| all | 1 << lane);
-        for fenced in &mut Rc::make_mut(fenced.get_or_insert_default())[scope.and_narrower()] {
-            raise(&mut fenced.whole_warps, seen);
-            fenced.some_lanes[warp] = time;
-            fenced.lanes[warp] |= covered;
+        if members != 0 {
+            self.warps[warp].merge(warp, members).history.clock.advance(warp, members, time);
         }
     }
 
-    /// Orders what a warp does next after all the releases that it has read within `scope`.
-    pub fn acquire_fence(&mut self, warp: usize, scope: Scope, time: u32) {
-        let knowledge = &mut self.warps[warp];
-        knowledge.acquired[scope.and_narrower()].fill(knowledge.acted_on.clone());
-        knowledge.last_acquiring_fence[scope.and_narrower()].fill(time);
-    }
-
-    /// Notes that a warp acts on the releases that it read at `read_at`. `acquires` is the scope of
-    /// that read, if it was an acquiring one.
-    pub fn act_on(&mut self, warp: usize, seen: Releases, read_at: u32, acquires: Option<Scope>) {
-        let knowledge = &mut self.warps[warp];
-        add_releases(&mut knowledge.acted_on, seen);
-        for scope in Scope::ALL {
-            if acquires >= Some(scope) || knowledge.last_acquiring_fence[scope as usize] > read_at {
-                add_releases(&mut knowledge.acquired[scope as usize], seen);
+    /// Notes a shuffle or a vote. Its lanes learn what the others have fenced and acquired, which
+    /// is over by then, but their other accesses stay unordered.
+    pub fn exchange(&mut self, warp: usize, members: u32, time: u32) {
+        let order = &mut self.warps[warp];
+        let is_shared =
+            |(lanes, it): &(u32, Knowledge)| members & !lanes == 0 && it.own_fence[0] == 0;
+        if !order.groups.iter().any(is_shared) {
+            order.merge(warp, members);
+        }
+        match members {
+            u32::MAX => order.last_exchange = time,
+            _ => {
+                lanes(members).for_each(|lane| order.last_partial_exchange[lane] = (time, members))
             }
         }
     }
 
+    /// Returns whether `thread` has been in a shuffle or a vote with an epoch's lanes since then.
+    pub fn has_exchanged(&self, earlier: Epoch, thread: ThreadIndex) -> bool {
+        let order = &self.warps[thread.warp()];
+        let (time, members) = order.last_partial_exchange[thread.lane()];
+        earlier.first == thread.in_lane(0)
+            && (earlier.time < order.last_exchange
+                || (earlier.time < time && earlier.lanes & !members == 0))
+    }
+
+    /// Makes what some lanes have done, or know of, fit to be published by their later atomics.
+    pub fn release_fence(&mut self, now: Epoch, (scope, site): Fence) {
+        for (_, knowledge) in self.warps[now.first.warp()].split(now.lanes) {
+            knowledge.fenced.change(scope, |fenced| {
+                fenced.join(&knowledge.history);
+                fenced.fence = Some(site);
+            });
+            knowledge.own_fence[..=scope as usize].fill(now.time);
+        }
+    }
+
+    /// Orders what some lanes do next after all the releases that they have read within a scope.
+    pub fn acquire_fence(&mut self, flags: &mut Flags, now: Epoch, fence @ (scope, _): Fence) {
+        for (_, knowledge) in self.warps[now.first.warp()].split(now.lanes) {
+            let (history, mut is_lacking) = (&mut knowledge.history, false);
+            let observed = std::mem::take(&mut history.observed);
+            for &(releases, _) in observed.entries() {
+                is_lacking |= flags.read((history, now.first.block), releases, Some(scope), false);
+            }
+            if !is_lacking {
+                history.counted = Default::default();
+            }
+            knowledge.narrow_acquire = is_lacking.then_some(fence);
+            knowledge.last_acquire[..=scope as usize].fill(now.time);
+        }
+    }
+
+    /// Publishes at a flag what some lanes have fenced. If their write `releases` by itself, it
+    /// also publishes all that they have done or know of, but only at this flag.
+    pub fn release(
+        &self,
+        flags: &mut Flags,
+        now: Epoch,
+        flag: FlagAddress,
+        releases: Option<Fence>,
+    ) {
+        let warp = now.first.warp();
+        for (members, knowledge) in &self.warps[warp].groups {
+            let lanes = members & now.lanes;
+            if lanes == 0 || (releases.is_none() && knowledge.fenced.is_empty()) {
+                continue;
+            }
+            let mut released = knowledge.fenced_by(warp, lanes);
+            if let Some((scope, site)) = releases {
+                released.change(scope, |history| {
+                    history.join(&knowledge.history);
+                    history.clock.advance(warp, lanes, now.time + 1);
+                    history.fence = Some(site);
+                });
+            }
+            flags.publish(flag, now.first.block, &released, now.time);
+        }
+    }
+
+    /// Notes that some lanes act on a read of a flag. They acquire its releases if the read does,
+    /// or if a fence has followed the read.
+    pub fn read(&mut self, flags: &mut Flags, now: Epoch, read: FlagRead) {
+        for (_, knowledge) in self.warps[now.first.warp()].split(now.lanes) {
+            let fenced =
+                SCOPES.into_iter().rfind(|it| knowledge.last_acquire[*it as usize] > read.time);
+            let scope = read.acquires.map(|(scope, _)| scope).max(fenced);
+            let reader = (&mut knowledge.history, now.first.block);
+            if flags.read(reader, read.releases, scope, read.is_counter) && fenced.is_none() {
+                knowledge.narrow_acquire = read.acquires;
+            }
+        }
+    }
+
+    /// Counts a warp at one of the block's barriers.
     pub fn arrive(&mut self, warp: usize, barrier: usize, time: u32) {
         self.synchronise(warp, u32::MAX, time);
-        self.barriers[barrier].join(&self.warps[warp]);
+        self.barriers[barrier].join(&self.warps[warp].groups[0].1);
     }
 
     /// Orders the warps that leave a barrier. For one of the whole block, exited warps count too.
     pub fn open(&mut self, barrier: usize, (waiting, is_whole): (u32, bool), time: u32) {
         let mut joined = std::mem::take(&mut self.barriers[barrier]);
         if is_whole {
-            joined.seen = [time; 32];
+            joined.history.clock.advance_block(time);
         }
         for warp in lanes(waiting) {
-            let last_acquiring_fence = self.warps[warp].last_acquiring_fence;
-            self.warps[warp] = Knowledge { last_acquiring_fence, ..joined.clone() };
+            self.warps[warp].groups.truncate(1);
+            self.warps[warp].groups[0] = (u32::MAX, joined.clone());
         }
-    }
-
-    /// Returns whether a barrier or a meeting of lanes orders an earlier access before `thread`.
-    #[inline]
-    fn has_met(&self, (earlier, time): Epoch, thread: ThreadIndex) -> bool {
-        let warp = earlier.warp();
-        let lanes_have_met =
-            || self.lanes.get(&warp).is_some_and(|all| time < all[thread.lane()][earlier.lane()]);
-        earlier.block == thread.block
-            && (earlier == thread
-                || time < self.warps[thread.warp()].seen[warp]
-                || (warp == thread.warp() && lanes_have_met()))
-    }
-}
-
-/// The releases of other flags that a warp had read when it released one itself.
-struct Inherited {
-    release: usize,
-    block: u64,
-    /// The widest scope that the warp had fenced for.
-    scope: Scope,
-    acted_on: Acquired,
-}
-
-#[derive(Default)]
-struct Flag {
-    releases: usize,
-    /// What each block had published by each of its releases.
-    published: FxHashMap<u64, Vec<(usize, FencedByScope)>>,
-    inherited: Vec<Inherited>,
-    /// For a barrier: the parity of its phase, and how many releases the earlier phases have had.
-    phase: (bool, usize),
-}
-
-/// The addresses through which threads synchronise, with what was released at each.
-#[derive(Default)]
-pub(super) struct Flags {
-    all: Vec<Flag>,
-    numbers: FxHashMap<FlagAddress, usize>,
-}
-
-impl Flags {
-    pub fn releases(&self, address: FlagAddress) -> Option<Releases> {
-        self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].releases })
-    }
-
-    /// Returns the releases of a barrier's completed phases, which a wait can acquire.
-    pub fn completed_releases(&self, address: FlagAddress) -> Option<Releases> {
-        self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].phase.1 })
-    }
-
-    /// Takes note of a barrier's state after an arrival.
-    pub fn note_phase(&mut self, address: FlagAddress, parity: bool, has_just_begun: bool) {
-        let flag = self.flag(address).1;
-        if has_just_begun || parity != flag.phase.0 {
-            flag.phase = (parity, flag.releases);
-        }
-    }
-
-    fn flag(&mut self, address: FlagAddress) -> (usize, &mut Flag) {
-        let number = *self.numbers.entry(address).or_insert(self.all.len());
-        self.all.resize_with(self.all.len().max(number + 1), Flag::default);
-        (number, &mut self.all[number])
-    }
-
-    /// Publishes a thread's fenced accesses at an address. Without a fence, it publishes nothing.
-    pub fn release(&mut self, order: &BlockOrder, thread: ThreadIndex, address: FlagAddress) {
-        let Knowledge { fenced: Some(fenced), acted_on, .. } = &order.warps[thread.warp()] else {
-            return;
-        };
-        let (number, flag) = self.flag(address);
-        let published = flag.published.entry(thread.block).or_default();
-        let mut joined = fenced.clone();
-        published.last().into_iter().for_each(|(_, earlier)| join_fenced(&mut joined, earlier));
-        if published.last().is_none_or(|(_, earlier)| *earlier != joined) {
-            published.push((flag.releases, joined));
-            if acted_on.keys().any(|other| *other != number) {
-                let is_wide = fenced[Scope::Device as usize] != Fenced::default();
-                flag.inherited.push(Inherited {
-                    release: flag.releases,
-                    block: thread.block,
-                    scope: if is_wide { Scope::Device } else { Scope::Block },
-                    acted_on: acted_on.clone(),
-                });
-            }
-            flag.releases += 1;
-        }
-    }
-
-    /// Returns whether the access `old` happens before what `thread` does now, or
-    /// `None` if that would take too long to tell.
-    #[inline]
-    pub fn is_ordered(&self, order: &BlockOrder, old: Epoch, thread: ThreadIndex) -> Option<bool> {
-        let acted_on = &order.warps[thread.warp()].acted_on;
-        match order.has_met(old, thread) {
-            false if !acted_on.is_empty() => self.search((thread.block, acted_on), old),
-            has_met => Some(has_met),
-        }
-    }
-
-    /// Returns what the memory model would find lacking between two accesses that are ordered.
-    #[inline]
-    pub fn weakness(
-        &self,
-        order: &BlockOrder,
-        old: Epoch,
-        thread: ThreadIndex,
-    ) -> Option<Weakness> {
-        let ((earlier, time), warp) = (old, thread.warp());
-        if earlier.warp() != warp && order.warps[warp].acted_on.is_empty() {
-            return None;
-        }
-        let weakness = if order.has_met(old, thread) {
-            let last = |lane: usize| order.synchronised[warp][lane];
-            let is_synchronised = earlier == thread
-                || earlier.warp() != warp
-                || time < last(earlier.lane()).min(last(thread.lane()));
-            (!is_synchronised).then_some(Weakness::NoSyncwarp)?
-        } else {
-            Weakness::NoAcquireFence
-        };
-        let scope = Scope::between(earlier.block, thread.block);
-        let acquired = &order.warps[warp].acquired[scope as usize];
-        (self.search((thread.block, acquired), old) != Some(true)).then_some(weakness)
-    }
-
-    /// Returns whether the releases that a warp has read lead back to an access, directly or
-    /// through other flags. Returns `None` after [`MAX_SEARCH`] steps.
-    fn search(&self, reader: (u64, &Acquired), (earlier, time): Epoch) -> Option<bool> {
-        let has_it = |(block, acquired): (u64, &Acquired)| {
-            let scope = Scope::between(earlier.block, block);
-            acquired.iter().any(|(&flag, &count)| {
-                self.all[flag].published.get(&earlier.block).is_some_and(|all| {
-                    let seen = &all[..all.partition_point(|(release, _)| *release < count)];
-                    seen.last().is_some_and(|(_, last)| last[scope as usize].covers(earlier, time))
-                })
-            })
-        };
-        if has_it(reader) {
-            return Some(true);
-        }
-        let (mut pending, mut visited) = (vec![reader], FxHashSet::default());
-        while let Some((block, acquired)) = pending.pop() {
-            if has_it((block, acquired)) {
-                return Some(true);
-            }
-            for (&flag, &count) in acquired.iter() {
-                let seen = self.all[flag].inherited.iter().take_while(|from| from.release < count);
-                let reaching = seen.filter(|from| from.scope >= Scope::between(from.block, block));
-                let new = reaching.filter(|from| visited.insert(Rc::as_ptr(&from.acted_on)));
-                pending.extend(new.map(|from| (from.block, &from.acted_on)));
-            }
-            if visited.len() > MAX_SEARCH {
-                return None;
-            }
-        }
-        Some(false)
     }
 }

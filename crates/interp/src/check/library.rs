@@ -32,7 +32,7 @@ impl StatementCheck<'_> {
                 let Some(block) = self.regions.free(address, moment) else { return };
                 // A `free` races with any other use, as a write to the whole block would.
                 let (space, size, access) = (Space::Global, block.end - address, Access::Write);
-                self.race(&Touch { lane, space, address, size, access }, moment.site, None);
+                self.race(&Touch { lane, space, address, size, access }, moment.site);
             }
         }
     }

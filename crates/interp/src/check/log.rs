@@ -9,7 +9,7 @@ use std::hash::Hash;
 
 /// A statement within a chain of calls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Site(u32);
+pub(super) struct Site(pub u32);
 
 /// One thread at one site and time.
 #[derive(Debug, Clone, Copy)]
@@ -18,6 +18,9 @@ pub(super) struct Moment {
     pub time: u64,
     pub site: Site,
 }
+
+/// The primary party of a finding, and the other if it has one.
+pub(super) type Parties = (Moment, Option<Moment>);
 
 /// The kinds of findings, in the order in which they are reported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -101,15 +104,21 @@ impl FindingLog {
         !self.entries.is_empty()
     }
 
-    /// Records a finding. `problem` is called only if this is the lowest thread so far.
-    pub fn add(
-        &mut self,
-        kind: Kind,
-        (primary, other): (Moment, Option<Moment>),
-        problem: impl Fn() -> Problem,
-    ) {
+    fn key(kind: Kind, (primary, other): Parties) -> (Kind, Site, Option<Site>) {
         let is_paired = matches!(kind, Kind::Race | Kind::Barrier);
-        let key = (kind, primary.site, other.filter(|_| is_paired).map(|other| other.site));
+        (kind, primary.site, other.filter(|_| is_paired).map(|other| other.site))
+    }
+
+    /// Returns whether a finding would show these parties, since they have its lowest thread so far.
+    pub fn would_show(&self, kind: Kind, parties: Parties) -> bool {
+        self.entries
+            .get(&Self::key(kind, parties))
+            .is_none_or(|entry| parties.0.thread < entry.primary.thread)
+    }
+
+    /// Records a finding. `problem` is called only if this is the lowest thread so far.
+    pub fn add(&mut self, kind: Kind, (primary, other): Parties, problem: impl Fn() -> Problem) {
+        let key = Self::key(kind, (primary, other));
         let new = || Entry { problem: problem(), primary, other, threads: FxHashMap::default() };
         let entry = self.entries.entry(key).or_insert_with(new);
         if primary.thread < entry.primary.thread {

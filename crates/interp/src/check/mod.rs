@@ -1,35 +1,43 @@
 //! Looks for the bugs that do not crash, as an observer of a run.
 //!
 //! `plan` analyses each statement once. `values` and `accesses` carry `tags` along with the data,
-//! `races` asks `happens_before` whether two accesses are ordered, and `log` merges the findings.
+//! `races` finds the pairs of accesses that conflict in `shadow` memory, `happens_before` says whether
+//! they are ordered, `verdicts` decides which are races, and `log` merges the findings.
 
 mod accesses;
 mod barriers;
 mod checker;
+mod clock;
 mod collectives;
 mod deferred;
 mod displaced;
 mod finding;
 mod flags;
 mod footprint;
+mod frozen;
 mod happens_before;
 mod idioms;
 mod library;
+mod locks;
 mod log;
 mod plan;
 mod races;
 mod regions;
+mod releases;
+mod shadow;
+mod strength;
 mod tags;
 mod unassigned;
 mod undefined_branches;
 mod unwritten;
 mod values;
+mod verdicts;
 
 use crate::{FaultKind, Goal, PageReader, Patience, State, Stop, Time};
 use checker::{Checker, StatementCheck};
 pub use finding::{
     CheckResult, CoverageGap, Finding, LaneAbsence, Location, MathOperation, Occurrence, Problem,
-    Region, Remark, Stack,
+    RaceCause, Region, Remark, Scope, Stack,
 };
 pub use footprint::StatementFootprint;
 use log::{Kind, Moment};

@@ -2,20 +2,19 @@
 
 use super::LineLookup;
 use super::deferred::plan_deferrals;
-use super::happens_before::Scope;
+
 use super::idioms::{
-    constant, ends_logarithm, expf_argument, is_polled, is_written_back, joins_zero_tests,
-    library_code, sets_field,
+    constant, ends_logarithm, expf_argument, joins_zero_tests, library_code, sets_field,
 };
-use super::races::{AccessMode, Strength};
 use super::regions::Regions;
+use super::strength::{AccessMode, RegisterUses, access_mode, ordering};
 use super::tags::Tag;
 use super::unassigned::{Assignments, plan_assignments};
 use crate::Launch;
 use crate::decode::Action;
 use crate::machine::{Destination, Source};
 use std::ops::Range;
-use warpdbg_ptx::Layout;
+
 use warpdbg_ptx::syntax::{Body, Class, Family, MemoryEffect, Opcode, Operand, Space, Statement};
 use warpdbg_ptx::syntax::{RegisterId, Synchronisation, Type};
 
@@ -90,6 +89,8 @@ pub(super) struct Plan {
     pub releases: bool,
     /// The statement orders its thread's later accesses after the releases that the thread has read.
     pub acquires: bool,
+    /// The statement is a swap or an exchange whose result is used.
+    pub may_take_lock: bool,
     /// The statement is a load whose value an optimised build may not use.
     pub may_be_discarded: bool,
     pub ends_block: bool,
@@ -137,7 +138,7 @@ impl Plan {
     }
 }
 
-fn rule(statement: &Statement) -> TagRule {
+pub(super) fn rule(statement: &Statement) -> TagRule {
     use Opcode::{Bfe, Bfi, Lop3, Movmatrix, Prmt, Shf, Shl, Shr, Xor};
     let (opcode, effects, types) =
         (statement.opcode(), statement.effects(), || statement.mnemonic.types());
@@ -173,63 +174,6 @@ fn rule(statement: &Statement) -> TagRule {
     }
 }
 
-fn strength(body: &Body, index: usize) -> Strength {
-    let statement = &body.statements[index];
-    let has = |names: &[&str]| names.iter().any(|name| statement.has(name));
-    match statement.opcode() {
-        Opcode::Atom | Opcode::Red if has(&["cas"]) => Strength::Swap,
-        Opcode::Atom | Opcode::Red if has(&["add", "inc", "dec", "xor"]) => Strength::Atomic,
-        // An exchange overwrites what others left, unless all store one constant or test the
-        // result.
-        Opcode::Atom if has(&["exch"]) && is_blind_exchange(body, statement) => Strength::Atomic,
-        Opcode::Atom | Opcode::Red => Strength::Idempotent,
-        Opcode::Ld if has(&["volatile"]) && is_written_back(body, index) => Strength::Plain,
-        Opcode::Ld if has(&["volatile"]) && !is_polled(body, index) => Strength::VolatileRead,
-        Opcode::Ld | Opcode::St if has(&["volatile", "relaxed", "acquire", "release"]) => {
-            Strength::Atomic
-        }
-        _ => Strength::Plain,
-    }
-}
-
-fn is_blind_exchange(body: &Body, exchange: &Statement) -> bool {
-    let is_read = |result: &RegisterId| body.statements.iter().any(|later| later.reads(*result));
-    let is_constant = |value: &Operand| {
-        let definition = value.register().map(|register| body.only_definition(register));
-        let is_literal = |(_, copy): (_, &Statement)| {
-            copy.opcode() == Opcode::Mov && matches!(copy.sources(), [Operand::Integer(_)])
-        };
-        definition.is_none_or(|found| found.is_some_and(is_literal))
-    };
-    !exchange.defines.iter().any(is_read) && !exchange.sources().last().is_some_and(is_constant)
-}
-
-/// Returns whether a statement releases, and whether it acquires.
-fn ordering(statement: &Statement, rule: TagRule) -> (bool, bool) {
-    let has = |name| statement.has(name);
-    match rule {
-        // These order only the asynchronous proxy, or the making of an mbarrier.
-        TagRule::Fence if has("proxy") || has("mbarrier_init") => (false, false),
-        TagRule::Fence => (!has("acquire"), !has("release")),
-        TagRule::Signal | TagRule::Transfer => (!has("relaxed"), !has("relaxed")),
-        _ => (has("release") || has("acq_rel"), has("acquire") || has("acq_rel")),
-    }
-}
-
-/// Returns whether a kernel can order some threads' accesses without their whole warp or block.
-pub(super) fn orders_threads_apart(layout: &Layout) -> bool {
-    layout.reached_bodies().flat_map(|(_, body)| &body.statements).any(|statement| {
-        match (statement.effects().sync, statement.sources(), rule(statement)) {
-            (Synchronisation::Lanes, [mask], TagRule::Control) => *mask != Operand::Integer(-1),
-            (Synchronisation::Block, operands, _) => {
-                operands.len() > 1 + usize::from(statement.has("red"))
-            }
-            _ if matches!(statement.opcode().family(), Family::AsyncCopy | Family::Matrix) => false,
-            (.., rule) => ordering(statement, rule).0,
-        }
-    })
-}
-
 /// Returns the depot offset of the stack variable whose address a statement takes. Compilers start
 /// from the stack pointer for each variable, and add any member's or element's offset afterwards.
 fn stack_offset(body: &Body, statement: &Statement) -> Option<u32> {
@@ -250,13 +194,8 @@ pub(super) fn plans(
 ) -> Vec<Plan> {
     let layout = launch.layout();
     let Some(body) = layout.body(function) else { return Vec::new() };
-    let (code, mut is_read) = (launch.code(function), vec![false; body.registers.len()]);
-    let frame = &code.frame;
-    for leaf in body.statements.iter().flat_map(Statement::sources).flat_map(Operand::leaves) {
-        if let Operand::Register(register) | Operand::Not(register) = leaf {
-            is_read[register.0] = true;
-        }
-    }
+    let (code, uses) = (launch.code(function), RegisterUses::of(body, function == layout.kernel()));
+    let (frame, is_read) = (&code.frame, &uses.is_read);
     let in_library = library_code(layout, function, lines);
     let stack_offsets: Vec<_> =
         body.statements.iter().filter_map(|statement| stack_offset(body, statement)).collect();
@@ -316,9 +255,6 @@ pub(super) fn plans(
         };
         let is_refused = matches!(code.instructions[index].action, Action::Refused(_));
         let (releases, acquires) = ordering(statement, rule);
-        // An mbarrier or a copy is in shared memory, and no launch here has clusters.
-        let is_block_scoped = matches!(rule, TagRule::Signal | TagRule::Transfer)
-            || statement.mnemonic.modifiers().any(|scope| scope == "cta" || scope == "cluster");
         Plan {
             in_library: in_library[index],
             may_overflow: in_library[index]
@@ -343,11 +279,9 @@ pub(super) fn plans(
                 .collect(),
             addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
             outputs: results.flat_map(Operand::items).map(output).collect(),
-            mode: AccessMode {
-                strength: strength(body, index),
-                scope: if is_block_scoped { Scope::Block } else { Scope::Device },
-                is_store: matches!(rule, TagRule::Store(_)),
-            },
+            mode: access_mode(body, index, rule, &uses),
+            may_take_lock: (statement.has("cas") || statement.has("exch"))
+                && statement.defines.iter().any(|result| is_read[result.0]),
             releases,
             acquires,
             may_be_discarded: false,

@@ -1,6 +1,6 @@
 //! What is remembered of a value as it moves through registers, shared and local memory.
 
-use super::happens_before::{Releases, Scope};
+use super::happens_before::FlagRead;
 use super::log::{Moment, Site};
 use super::{LaneAbsence, MathOperation};
 use crate::machine::{LANES, Touch, lanes};
@@ -48,8 +48,8 @@ pub(super) enum Event {
     Unassigned,
     /// A shuffle read this lane, which took no part.
     UndefinedLane(u32, LaneAbsence),
-    /// An atomic, with what had been released at its address by then, and its scope if it acquires.
-    Update(Touch, Option<Releases>, Option<Scope>),
+    /// An atomic, with its read of what had been released at its address by then.
+    Update(Touch, Option<FlagRead>),
     /// Arithmetic made a NaN or an infinity. `after` is the cause of an infinite operand.
     Arithmetic {
         value: f64,

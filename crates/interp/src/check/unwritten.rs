@@ -28,7 +28,7 @@ impl StatementCheck<'_> {
     pub fn depend_on(&mut self, tag: Tag, lane: usize) {
         let cause = match tag {
             Tag::Unwritten(cause) | Tag::Padding(cause) => cause,
-            Tag::Ticket(ticket) => return self.act_on(ticket),
+            Tag::Ticket(ticket) => return self.act_on(ticket, lane),
             _ => return,
         };
         let (Cause { moment, event }, user) =

@@ -187,11 +187,11 @@ impl StatementCheck<'_> {
         for (index, input) in plan.inputs.iter().enumerate().filter(|_| !is_moved) {
             match self.tag(input, lane) {
                 Tag::Ticket(ticket) if plan.rule == TagRule::Compare => {
-                    self.act_on(ticket);
+                    self.act_on(ticket, lane);
                     self.test_ticket(ticket, lane);
                 }
                 tag @ Tag::Ticket(ticket) => {
-                    self.act_on(ticket);
+                    self.act_on(ticket, lane);
                     weak = tag;
                 }
                 Tag::Partial(cause, mask) if weak == Tag::None => {

@@ -88,6 +88,9 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
             if plane == Plane::Values && core.memory.overlay.device.is_none() {
                 core.unchanged |= u32::from(bytes == found && name != "exch") << lane;
             }
+            if plane == Plane::Values {
+                core.note_overwrite(lane, &found[..size * count], &bytes[..size * count]);
+            }
             core.write(places[lane], lane, plane, &bytes[..size * count]);
         }
         if is_atom && plane == Plane::Values {

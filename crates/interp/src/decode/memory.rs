@@ -4,7 +4,7 @@ use super::decoder::{Decoded, Decoder, require};
 use super::lanewise::map;
 use crate::machine::{Core, LANES, Plane, Row, Source, Value, WarpOp, lanes, vectorised};
 use std::hash::{Hash, Hasher};
-use warpdbg_ptx::syntax::{Opcode, Type};
+use warpdbg_ptx::syntax::{Opcode, Space, Type};
 
 const POLLING: [&str; 3] = ["volatile", "relaxed", "acquire"];
 
@@ -91,6 +91,26 @@ pub(super) fn load(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     }))
 }
 
+/// Records what a store is about to replace, if the run is observed and the store can race.
+#[inline(always)]
+fn note_overwrite(
+    core: &mut Core<'_>,
+    target: (Space, Plane, &[u64; LANES]),
+    size: usize,
+    words: &[Row],
+) {
+    if core.touches.is_some()
+        && !matches!(target, (Space::Local | Space::Parameter, ..) | (_, Plane::Unset, _))
+    {
+        // This load is none of the program's, so the observer must not see it.
+        let (touches, mut found) = (core.touches.take(), [[0; LANES]; 8]);
+        if core.load(target, size, &mut found[..words.len()]).is_ok() {
+            core.overwrite.set_rows(size, &found, words);
+        }
+        core.touches = touches;
+    }
+}
+
 pub(super) fn store(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (space, (ty, count)) = (d.space(), shape(d)?);
     let (address, plane, size) = (d.address(space)?, d.plane, ty.bytes() as usize);
@@ -103,7 +123,12 @@ pub(super) fn store(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         return Ok(Box::new(move |core| {
             vectorised(
                 #[inline(always)]
-                || core.store((space, plane, &address.get(core)), 4, &[core.word(value.low)]),
+                || {
+                    let (target, words) =
+                        ((space, plane, &address.get(core)), [core.word(value.low)]);
+                    note_overwrite(core, target, 4, &words);
+                    core.store(target, 4, &words)
+                },
             )
         }));
     }
@@ -120,7 +145,9 @@ pub(super) fn store(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
             }
         }
         let words = &rows[..(size * count).div_ceil(4)];
-        core.store((address.space, plane, &address.get(core)), size * count, words)
+        let target = (address.space, plane, &address.get(core));
+        note_overwrite(core, target, size * count, words);
+        core.store(target, size * count, words)
     }))
 }
 

@@ -102,6 +102,11 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
             for (value, bytes) in values.iter().zip(bytes.chunks_mut(element)) {
                 bytes.copy_from_slice(&core.get(value, lane).to_le_bytes()[..element]);
             }
+            if core.touches.is_some() {
+                let mut found = [0; 32];
+                core.read(place, lane, plane, &mut found[..size]);
+                core.note_overwrite(lane, &found[..size], &bytes[..size]);
+            }
             core.write(place, lane, plane, &bytes[..size]);
         }
         Ok(())

@@ -227,6 +227,7 @@ impl Core<'_> {
     pub fn forget_touches(&mut self) {
         self.touches.iter_mut().for_each(|all| all.get_mut().clear());
         self.sums.clear();
+        self.overwrite.clear();
         self.unchanged = 0;
     }
 

@@ -11,6 +11,7 @@ mod geometry;
 mod host_access;
 mod memory;
 mod overlay;
+mod overwrite;
 mod registers;
 mod sampling;
 mod scratchpad;
@@ -22,6 +23,7 @@ pub use fault::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation}
 pub use geometry::Geometry;
 pub(crate) use memory::AccessLog;
 pub use memory::{Buffer, BufferKind, GPU_ADDRESSES, Memory};
+pub(crate) use overwrite::Overwrite;
 pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
 pub(crate) use sampling::{Lookup, MAX_TAPS, Tap};
 pub(crate) use scratchpad::{Planes, Stacks};
@@ -67,6 +69,7 @@ pub(crate) struct Core<'a> {
     pub sums: Vec<(usize, [u64; 3])>,
     /// The lanes whose last atomic is known to have left memory as it was.
     pub unchanged: u32,
+    pub overwrite: Overwrite,
 }
 
 /// Detects lanes that keep reading the same values, and so are waiting for another thread.

@@ -128,6 +128,7 @@ impl Warp {
             touches: context.observer.map(|_| Default::default()),
             sums: Vec::new(),
             unchanged: 0,
+            overwrite: Default::default(),
         }
     }
 
