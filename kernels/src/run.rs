@@ -252,8 +252,9 @@ impl Run {
             |variable: &Variable| values.iter().any(|(symbol, _)| *symbol == variable.symbol);
         for variable in variables.iter().filter(|it| it.is_left_zero && !is_set(it)) {
             let name = &variable.declaration.name;
+            let state = if variable.may_be_stored { "starts as" } else { "is" };
             warnings.push(format!(
-                "{name} is all zeros, as no host program sets it here; --symbol {name}=FILE.npy gives it values"
+                "{name} {state} all zeros, as no host program sets it here; --symbol {name}=FILE.npy gives it values"
             ).into());
         }
         Ok(values)

@@ -43,8 +43,10 @@ pub(crate) struct Variable {
     pub symbol: String,
     /// The variable's name, size and type, as if it were a parameter.
     pub declaration: Parameter,
-    /// The kernel uses it, and it has neither an initial value nor a store that could give it one.
+    /// Whether the kernel may read the variable, which has no initial value but zero.
     pub is_left_zero: bool,
+    /// Whether the kernel may also write the variable, and so perhaps before it reads it.
+    pub may_be_stored: bool,
 }
 
 /// Returns whether a host program would set this variable. That rules out those of the compiler and
@@ -80,6 +82,9 @@ pub(crate) fn in_ptx(layout: &Layout, module: &Module, usages: &Usages) -> Vec<V
             && [&stores.through, &stores.escaped]
                 .iter()
                 .any(|it| it.contains(&PointerOrigin::Variable(address)));
+        let is_only_stored = may_be_stored
+            && !usages.is_read(address)
+            && !stores.escaped.contains(&PointerOrigin::Variable(address));
         let usages = usages.in_memory(address);
         let declaration = Parameter {
             name: names::short_name(&symbol),
@@ -89,8 +94,8 @@ pub(crate) fn in_ptx(layout: &Layout, module: &Module, usages: &Usages) -> Vec<V
             memory_usages: usages,
         };
         let is_left_zero =
-            used.contains(&*symbol) && variable.initial.bytes.is_empty() && !may_be_stored;
-        Some(Variable { symbol, declaration, is_left_zero })
+            used.contains(&*symbol) && variable.initial.bytes.is_empty() && !is_only_stored;
+        Some(Variable { symbol, declaration, is_left_zero, may_be_stored })
     };
     settable.filter_map(describe).collect()
 }
@@ -114,8 +119,13 @@ pub(crate) fn in_cubin(cubin: &[u8], module: &Module) -> Vec<Variable> {
             value_usages: Vec::new(),
             memory_usages: Vec::new(),
         };
-        let is_left_zero = is_constant && initial.all(|byte| *byte == 0);
-        Some(Variable { symbol: symbol.name, declaration, is_left_zero })
+        let is_left_zero = initial.all(|byte| *byte == 0);
+        Some(Variable {
+            symbol: symbol.name,
+            declaration,
+            is_left_zero,
+            may_be_stored: !is_constant,
+        })
     };
     elf.symbols().into_iter().filter_map(describe).collect()
 }

@@ -78,6 +78,8 @@ pub(crate) struct Usages {
     in_memory: HashMap<u64, BTreeSet<Usage>>,
     /// Of an argument itself.
     of_value: HashMap<u64, BTreeSet<Usage>>,
+    /// The arguments and variables whose memory any instruction but a store may use.
+    read: BTreeSet<u64>,
 }
 
 impl Usages {
@@ -103,6 +105,7 @@ impl Usages {
                             .entry(address)
                             .or_default()
                             .extend(index.usages(statement));
+                        usages.read.extend((statement.opcode() != Opcode::St).then_some(address));
                     }
                 }
             }
@@ -114,6 +117,11 @@ impl Usages {
     /// that cannot be told.
     pub fn in_memory(&self, address: u64) -> Vec<Usage> {
         most_telling(self.in_memory.get(&address))
+    }
+
+    /// Returns whether a load or an atomic goes straight to the memory at `address`.
+    pub fn is_read(&self, address: u64) -> bool {
+        self.read.contains(&address)
     }
 
     /// Returns how the argument at `address` is itself used.

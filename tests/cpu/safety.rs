@@ -61,7 +61,11 @@ fn a_variable_that_nothing_sets_is_named_and_can_be_set() {
             "{file}: {warnings:?}"
         );
 
-        let words = [&words[..], &[&taps, "--symbol=repeats=4"]].concat();
+        // The kernel adds to `calls`, and only writes `last`.
+        assert_eq!(warnings.len(), 3, "{file}: {warnings:?}");
+        assert_says(&warnings[2]["message"], "calls starts as all zeros");
+
+        let words = [&words[..], &[&taps, "--symbol=repeats=4", "--symbol=calls=0"]].concat();
         // A second run starts from the same values.
         let run = kernel(&words, &["run"]).expect_status(0);
         assert!(run.all("warning").is_empty(), "{}", run.stdout);

@@ -4,10 +4,10 @@ __constant__ float taps[2];
 __constant__ float offset = 0.5f;
 __constant__ int unused[4];
 namespace tuning { __device__ int repeats; }
-__device__ int calls;
+__device__ int calls, last;
 
 extern "C" __global__ void filter(float *values) {
-  atomicAdd(&calls, 1);
+  atomicAdd(&calls, 1), last = 1;
   values[threadIdx.x] = values[threadIdx.x] * (taps[0] + taps[1]) * tuning::repeats + offset;
 }
 

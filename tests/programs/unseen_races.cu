@@ -1,5 +1,6 @@
 // Races that `check` on the CPU cannot see. "threads": one host thread uses a result that only
-// another has waited for. "page": the host reads pinned memory that a copy fills in part of a page.
+// another has waited for. "page": the host reads pinned memory that a copy fills, after it has used
+// the rest of that page.
 #include <cstring>
 #include <thread>
 #include <unistd.h>
@@ -18,7 +19,7 @@ int main(int, char **argv) {
     worker.join();
   } else {
     cudaMemcpyAsync(pinned, values, 128, cudaMemcpyDeviceToHost, first);
-    volatile int early = pinned[0];
+    volatile int beside = pinned[100], early = pinned[0];
   }
   return cudaDeviceSynchronize();
 }

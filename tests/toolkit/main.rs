@@ -6,6 +6,7 @@ mod cases;
 mod compilers;
 mod golden;
 mod guards;
+mod handshakes;
 mod host;
 mod host_values;
 mod kernel;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(cases::trials());
     trials.extend(places::trials());
     trials.extend(programs::trials());
+    trials.extend(handshakes::trials());
     trials.extend(source_programs::trials());
     trials.extend(states::trials());
     trials.extend(transparency::trials());

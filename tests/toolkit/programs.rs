@@ -12,24 +12,25 @@ const RELEASE_LAMBDAS: &str =
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut trials = crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
-                the_runtime_does_what_a_gpu_does,
-                the_runtime_fails_as_a_gpu_does,
-                a_session_goes_from_the_host_into_a_launch_and_back,
-                a_program_keeps_what_the_user_has_changed_or_undone,
-                the_host_stops_at_calls_and_failures,
-                an_editor_steps_into_a_launch,
-                a_check_finds_what_lies_between_launches,
-                a_finding_opens_after_its_program_has_ended,
-                a_mix_of_host_and_device_memory_is_named,
-                what_needs_a_gpu_stops_with_its_name,
-                a_hang_is_explained,
-    a_race_that_cannot_be_seen_gets_no_all_clear,
-                a_launch_is_captured_with_its_variables,
-                children_and_libraries_run_on_the_cpu,
-                thrust_and_cub_work,
+        the_runtime_does_what_a_gpu_does,
+        the_runtime_fails_as_a_gpu_does,
+        a_session_goes_from_the_host_into_a_launch_and_back,
+        a_program_keeps_what_the_user_has_changed_or_undone,
+        the_host_stops_at_calls_and_failures,
+        an_editor_steps_into_a_launch,
+        a_check_finds_what_lies_between_launches,
+        a_finding_opens_after_its_program_has_ended,
+        a_mix_of_host_and_device_memory_is_named,
+        what_needs_a_gpu_stops_with_its_name,
+        a_hang_is_explained,
+        a_system_call_works_under_a_check_and_is_judged,
+        a_race_that_cannot_be_seen_gets_no_all_clear,
+        a_launch_is_captured_with_its_variables,
+        children_and_libraries_run_on_the_cpu,
+        thrust_and_cub_work,
         a_large_copy_keeps_every_byte_in_its_place,
-                textures_and_grid_barriers_give_a_gpus_results,
-            ];
+        textures_and_grid_barriers_give_a_gpus_results,
+    ];
     trials.extend(crate::trials![&[Need::Named("WARPDBG_OLD_TOOLKIT"), Need::Tool("cuda-gdb")];
         a_program_of_an_older_toolkit_runs,
     ]);
@@ -40,7 +41,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 }
 
 /// Runs a program to its end, past this many faults, and returns what it has printed.
-fn output_of(program: &[&str], faults: usize) -> String {
+pub fn output_of(program: &[&str], faults: usize) -> String {
     let file = tempfile::NamedTempFile::new_in(scratch()).unwrap().into_temp_path();
     let commands = [&["run"][..], &["continue"].repeat(faults)].concat();
     let run = batch(&[&["--cpu", "--program-output", text(&file)], program].concat(), &commands);
@@ -70,12 +71,11 @@ fn the_runtime_does_what_a_gpu_does() {
         }
         assert_eq!(output_of(&["sh", "-c", &program], 0), expected("runtime"), "{flags}");
     }
-    // The program is correct, but it has two host threads, and copies to part of a pinned page.
+    // The program is correct, but it has two host threads.
     let report = check(&["--cpu", &build("runtime.cu", DEBUG)], 4);
     assert_eq!(report["findings"], json!([]));
-    assert_eq!(column(&report["unchecked"], "reason"), json!(["streams", "streams"]));
+    assert_eq!(column(&report["unchecked"], "reason"), json!(["streams"]));
     assert_says(&report["unchecked"], "different host threads");
-    assert_says(&report["unchecked"], "part of a page");
 }
 
 fn the_runtime_fails_as_a_gpu_does() {
@@ -250,17 +250,29 @@ fn run_with(program: &str) -> Run {
 
 fn a_race_that_cannot_be_seen_gets_no_all_clear() {
     let program = build("unseen_races.cu", DEBUG);
-    for (mode, words) in [("threads", "different host threads"), ("page", "part of a page")] {
+    for (mode, words) in
+        [("threads", "different host threads"), ("page", "pages that it has shared")]
+    {
         assert_says(&check(&["--cpu", &program, mode], 4)["unchecked"], words);
+    }
+}
+
+fn a_system_call_works_under_a_check_and_is_judged() {
+    let program = build("system_calls.cu", DEBUG);
+    let first = line_of("system_calls.cu", "the first use");
+    for (mode, status) in [("beside", 0), ("pinned", 0), ("race", 1), ("pinned_race", 1)] {
+        let run = run(&["check", "--json", "--cpu", &program, mode]).expect_status(status);
+        assert_says(&run.stderr, "16384 16384 4 4 5 5 0\n");
+        let lines = [0, 2, 3, 4, 5, 6, 7].map(|offset| first + offset);
+        let expected = if status == 1 { json!(lines) } else { json!([]) };
+        assert_eq!(column(&run.one("check")["findings"], "line"), expected, "{mode}");
     }
 }
 
 fn a_hang_is_explained() {
     let report = explain(&["--cpu", "--timeout", "3", &build("faulty.cu", LAMBDAS), "hang"], 1);
     assert_has(&report, json!({"cause": "hang", "kernel": "spin", "line": at("void spin")}));
-    // The program has other streams, so on a GPU a later kernel could have raised the flag.
-    assert_eq!(report["incomplete"], true);
-    assert_says(&report["notes"], "it may well end on a GPU");
+    assert_says(&report["summary"], "Hang in kernel spin");
 }
 
 fn a_launch_is_captured_with_its_variables() {

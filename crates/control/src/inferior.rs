@@ -2,10 +2,11 @@
 
 use crate::sites::Sites;
 use crate::watchpoints::Watchpoint;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
 use warpdbg_report::{Exit, Stop};
-use warpdbg_target::{Binding, Fault, Focus, History, Target};
+use warpdbg_target::{Binding, Fault, Focus, History, LaunchId, Target};
 
 /// A target, with its run, its earlier stops, its focus and its sites of the user's breakpoints.
 pub struct Inferior {
@@ -19,6 +20,10 @@ pub struct Inferior {
     pub(crate) sites: Sites,
     /// Only an interpreter can have any.
     pub(crate) watchpoints: Vec<Watchpoint>,
+    /// For a launch of a program on the CPU, its id there.
+    pub(crate) launch_id: Option<LaunchId>,
+    /// For a program on the CPU, the launches that were selected when they gave way.
+    pub(crate) parked_launches: HashMap<LaunchId, Inferior>,
 }
 
 /// How an inferior relates to what the user has named.
@@ -36,8 +41,19 @@ pub enum InferiorKind {
 
 impl Inferior {
     pub(crate) fn new(target: Rc<dyn Target>, kind: InferiorKind) -> Self {
-        let (run, history, sites, watchpoints) = Default::default();
-        Self { target, kind, run, history, focus: None, frame: 0, sites, watchpoints }
+        let (run, history, sites, watchpoints, launch_id, parked_launches) = Default::default();
+        Self {
+            target,
+            kind,
+            run,
+            history,
+            focus: None,
+            frame: 0,
+            sites,
+            watchpoints,
+            launch_id,
+            parked_launches,
+        }
     }
 
     /// Returns where the user's breakpoint of this number lies in this inferior.

@@ -40,7 +40,7 @@ impl<'a> Runner<'a> {
         controller.inferior.run.is_stepping_host = !is_free(mode);
         controller.sync_launch_stops()?;
         let mut runner = Self::begin(controller, None);
-        let outcome = runner.run_freely(mode);
+        let outcome = runner.run_freely(mode, None);
         runner.finish(outcome)
     }
 
@@ -118,7 +118,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn run_freely(&mut self, mut mode: ResumeMode) -> Result<Outcome> {
+    /// Moves the whole program until it stops or ends. `made` is a halt that the move has had already.
+    fn run_freely(&mut self, mut mode: ResumeMode, mut made: Option<Halt>) -> Result<Outcome> {
         let (mut gates, asked) = (Gates::default(), mode);
         // A launch that we enter on the way leaves the host in the middle of the move.
         let mut after_launch = if self.controller.inferior.kind == InferiorKind::Launch {
@@ -131,10 +132,12 @@ impl<'a> Runner<'a> {
             let entry = cpu
                 .filter(|_| (asked, mode) == (ResumeMode::Step, ResumeMode::Run))
                 .map(|cpu| cpu.entry());
-            let halt = self.resume(mode, entry.as_slice());
+            let halt = made.take().map_or_else(|| self.resume(mode, entry.as_slice()), Ok);
             let opened = std::mem::take(&mut gates).open(self.controller);
             let halt = halt.and_then(|halt| opened.map(|()| halt))?;
-            if exit_of(&halt).is_some() && self.controller.leave_launch()? {
+            if exit_of(&halt).is_some() && self.controller.leave_launch()?
+                || self.controller.park_launch(&halt)?.is_some()
+            {
                 mode = std::mem::replace(&mut after_launch, ResumeMode::Wait);
                 continue;
             }
@@ -191,7 +194,16 @@ impl<'a> Runner<'a> {
                 process.prepare(id, code.function.start);
             }
             let was_at_exit = code.is_some_and(is_exit);
-            let halt = self.resume(mode, &temporary)?;
+            let mut halt = self.resume(mode, &temporary)?;
+            // On the CPU the thread may be waiting for the host, which runs between two turns.
+            while let Some(launch) = self.controller.park_launch(&halt)? {
+                halt = self.resume(ResumeMode::Continue, &[])?;
+                if !self.controller.return_to_launch(launch, &halt)? {
+                    self.stepped = None;
+                    return self.run_freely(ResumeMode::Continue, Some(halt));
+                }
+                halt = self.resume(mode, &temporary)?;
+            }
             let process = self.controller.inspect().process().ok();
             if process.map_or(Ok(None), |process| process.lane(id))?.is_none() {
                 return self.end_without_thread(id, &halt, was_at_exit);
@@ -211,7 +223,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Outcome> {
         self.stepped = None;
         if exit_of(halt).is_some() && self.controller.leave_launch()? {
-            return self.run_freely(ResumeMode::Next);
+            return self.run_freely(ResumeMode::Next, None);
         }
         let exited = format!("{} has exited", id.coordinates());
         if was_at_exit && halt.reason != HaltReason::Stepped {

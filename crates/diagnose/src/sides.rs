@@ -31,6 +31,8 @@ impl Investigator<'_> {
             Some(found) => {
                 Some(AccessProblem::Freed(log.caller(found.release.as_ref()?.stack).location()))
             }
+            // The rest of the last page of pinned or managed memory is mapped on the host too.
+            None if warpdbg_runtime::is_device_address(bad.address) => None,
             None => Some(AccessProblem::OnHost(host_part(
                 &self.inspector.target.host()?.mapping_at(bad.address)?,
             ))),

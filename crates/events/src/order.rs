@@ -31,11 +31,7 @@ impl Order {
     fn predecessors(&self, stream: Stream) -> Clock {
         let mut clock = Clock::new();
         for (other, known) in &self.streams {
-            let is_implicit = matches!(
-                (stream, other),
-                (Stream::Legacy, Stream::Blocking(_)) | (Stream::Blocking(_), Stream::Legacy)
-            );
-            if is_implicit || *other == stream {
+            if stream.follows(*other) {
                 join(&mut clock, known);
             }
         }

@@ -4,7 +4,7 @@
 //! So each byte keeps only its latest access of each kind in each stream.
 
 use crate::order::{Clock, Time};
-use crate::{Access, Hazard, Stream};
+use crate::{Access, Flag, Hazard, Stream};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
@@ -15,6 +15,7 @@ struct PageAccess<S> {
     time: Time,
     source: S,
     usage: Usage,
+    flag: Flag,
     mask: PageMask,
 }
 
@@ -32,17 +33,18 @@ impl<S: Clone> PendingAccesses<S> {
         self.0.keys().copied()
     }
 
-    pub fn add(&mut self, stream: Stream, time: Time, Access { source, usage, bytes }: &Access<S>) {
+    pub fn add(&mut self, stream: Stream, time: Time, access: &Access<S>) {
+        let Access { source, usage, bytes, flag } = access;
         for (page, mask) in bytes.pages() {
             let known = self.0.entry(stream).or_default().entry(page).or_default();
             known.retain_mut(|old| {
-                if old.usage == *usage {
+                if (old.usage, old.flag) == (*usage, *flag) {
                     old.mask.subtract(mask);
                 }
                 !old.mask.is_empty()
             });
             let (source, mask) = (source.clone(), mask.clone());
-            known.push(PageAccess { time, source, usage: *usage, mask });
+            known.push(PageAccess { time, source, usage: *usage, flag: *flag, mask });
         }
     }
 
@@ -59,17 +61,28 @@ impl<S: Clone> PendingAccesses<S> {
     }
 
     /// Holds a new access against all that it does not follow. Returns one hazard for each piece of
-    /// work and kind of access that it meets.
-    pub fn races(&self, new: &Access<S>, follows: &Clock, unchanged: &ByteSet) -> Vec<Hazard<S>> {
-        let mut found = BTreeMap::new();
+    /// work and kind of access that it meets, and whether it meets any at a flag. An awaited flag is
+    /// no hazard.
+    pub fn races(
+        &self,
+        new: &Access<S>,
+        follows: &Clock,
+        unchanged: &ByteSet,
+    ) -> (Vec<Hazard<S>>, bool) {
+        let (mut found, mut has_met) = (BTreeMap::new(), false);
         for (stream, pages) in &self.0 {
             let is_rival = |old: &&PageAccess<S>| {
-                follows.get(stream) < Some(&old.time) && old.usage.conflicts_with(new.usage)
+                follows.get(stream) < Some(&old.time) && (old.usage.is_write || new.usage.is_write)
             };
             for (page, mask) in new.bytes.pages() {
                 for old in pages.get(&page).into_iter().flatten().filter(is_rival) {
                     let key = (old.time, old.usage.is_write);
-                    if !matches!(found.get(&key), Some(Hazard::Race { .. })) {
+                    let flag = old.flag.max(new.flag);
+                    has_met |= flag != Flag::No && old.mask.common(mask).next().is_some();
+                    if flag != Flag::Awaited
+                        && old.usage.conflicts_with(new.usage)
+                        && !matches!(found.get(&key), Some(Hazard::Race { .. }))
+                    {
                         let shared =
                             old.mask.common(mask).map(|at| page * ByteSet::PAGE_BYTES + at);
                         found.extend(judge(old, new, shared, unchanged).map(|it| (key, it)));
@@ -77,7 +90,7 @@ impl<S: Clone> PendingAccesses<S> {
                 }
             }
         }
-        found.into_values().collect()
+        (found.into_values().collect(), has_met)
     }
 
     /// Returns the bytes in these pages that are written, or else used in any way, apart from

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use warpdbg_cuda::{ByteSet, Usage};
 use warpdbg_events::Stream::{Blocking, Legacy, NonBlocking};
-use warpdbg_events::{Access, Analysis, Awaited, Event, Hazard, Marker, Stream, Work};
+use warpdbg_events::{Access, Analysis, Awaited, Event, Flag, Gap, Hazard, Marker, Stream, Work};
 
 type Named = Event<&'static str>;
 
@@ -11,12 +11,12 @@ const ATOMIC: Usage = Usage { is_write: true, is_atomic: true, is_system_wide: f
 const READY: Marker = Marker::Event(1);
 
 fn access(source: &'static str, usage: Usage, bytes: Range<u64>) -> Access<&'static str> {
-    Access { source, usage, bytes: ByteSet::from_iter([bytes]) }
+    Access { source, usage, bytes: ByteSet::from_iter([bytes]), flag: Flag::No }
 }
 
 fn work(stream: Stream, source: &'static str, usage: Usage, bytes: Range<u64>) -> Named {
     let accesses = vec![access(source, usage, bytes)];
-    Event::Work(Work { stream, accesses, unchanged: ByteSet::default(), rows: Vec::new() })
+    Event::Work(Work::new(stream, accesses))
 }
 
 fn hazards(events: impl IntoIterator<Item = Named>) -> Vec<Hazard<&'static str>> {
@@ -96,6 +96,7 @@ fn a_copy_carries_the_lack_of_a_value() {
         let accesses =
             [access("copy", Usage::READ, source.clone())].into_iter().chain(written).collect();
         Event::Work(Work {
+            meets_host: false,
             stream: Legacy,
             accesses,
             unchanged: ByteSet::default(),
@@ -107,4 +108,32 @@ fn a_copy_carries_the_lack_of_a_value() {
     let export = |source| hazards([&setup[..], &[copy(source, None)]].concat());
     assert_eq!(export(109..150), []);
     assert_eq!(export(110..150), [Hazard::UnsetCopy { copy: "copy", address: 110 }]);
+}
+
+#[test]
+fn work_that_ends_late_is_judged_in_the_place_of_its_call() {
+    let mut analysis = Analysis::default();
+    let ticket = analysis.reserve();
+    assert_eq!(analysis.apply(work(Blocking(2), "r", Usage::READ, 0..4)), []);
+    assert_eq!(analysis.apply(Event::HostWait(Awaited::Stream(Blocking(2)))), []);
+    let race = Hazard::Race { earlier: ("w", Usage::WRITE), later: ("r", Usage::READ), address: 0 };
+    assert_eq!(analysis.complete(ticket, work(Blocking(1), "w", Usage::WRITE, 0..4)), [race]);
+}
+
+#[test]
+fn a_flag_turns_races_into_gaps_until_the_host_has_waited() {
+    let polling = Usage { is_atomic: true, is_system_wide: true, ..Usage::READ };
+    let poll = Access { flag: Flag::Awaited, ..access("poll", polling, 0..4) };
+    let mut analysis = Analysis::default();
+    analysis.apply(Event::Work(Work::new(Blocking(1), vec![poll])));
+    assert_eq!(analysis.apply(work(Blocking(2), "raise", Usage::WRITE, 0..4)), []);
+    assert_eq!(analysis.gaps().next(), None);
+    let pair = |analysis: &mut Analysis<_>| {
+        analysis.apply(work(Blocking(1), "r", Usage::READ, 8..12));
+        analysis.apply(work(Blocking(2), "w", Usage::WRITE, 8..12)).len()
+    };
+    assert_eq!(pair(&mut analysis), 0);
+    assert_eq!(analysis.gaps().next(), Some(Gap::Flags));
+    analysis.apply(Event::HostWait(Awaited::Device));
+    assert_eq!(pair(&mut analysis), 1);
 }

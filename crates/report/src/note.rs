@@ -57,8 +57,6 @@ pub enum Note {
     Unsupported(warpdbg_interp::Unsupported),
     /// Every thread of block {0} waits for another, so none will ever move.
     Deadlock(Dim3),
-    /// On the CPU, the host and all later work wait for this launch. If it waits for one of them, it may well end on a GPU.
-    MayAwaitLaterWork,
 
     /// ◆ is recomputed on the CPU, from the launch's arguments and memory. It agrees with what the GPU holds.
     RerunAgrees,

@@ -4,21 +4,19 @@ use crate::call::Call;
 use crate::device::Device;
 use crate::error::{Code, Result};
 use crate::host_memory::PAGE_BYTES;
-use crate::protocol::{MAP, Record, UNMAP};
+use crate::protocol::{DEVICE_ADDRESSES, MAP, Record, UNMAP};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use warpdbg_agent::log::{self, Release, Shortage, Subject};
 use warpdbg_events::Event;
 use warpdbg_interp::BufferKind;
 
-/// Where allocations lie. Linux puts nothing of a process's there by itself.
-const ADDRESSES: Range<u64> = 0x2000_0000_0000..0x5000_0000_0000;
 /// The least room between two allocations, so that an overrun lands in neither.
 const LEAST_GAP: u64 = 1 << 20;
 
 /// Returns whether an address lies where this runtime puts its allocations.
 pub fn is_device_address(address: u64) -> bool {
-    ADDRESSES.contains(&address)
+    DEVICE_ADDRESSES.contains(&address)
 }
 
 /// Who can use an allocation, and how it is freed.
@@ -61,7 +59,7 @@ impl Allocation {
 pub(crate) struct Allocations {
     on_device: BTreeMap<u64, Allocation>,
     on_host: BTreeMap<u64, Allocation>,
-    /// How much of [`ADDRESSES`] has been given out.
+    /// How much of [`DEVICE_ADDRESSES`] has been given out.
     reserved_bytes: u64,
     pub used_bytes: u64,
 }
@@ -97,8 +95,8 @@ impl Allocations {
     /// Returns addresses that have never been used.
     pub fn reserve(&mut self, size: u64) -> Result<Range<u64>> {
         let gap = size.next_multiple_of(LEAST_GAP);
-        let start = ADDRESSES.start + self.reserved_bytes + gap;
-        if start + 2 * gap > ADDRESSES.end {
+        let start = DEVICE_ADDRESSES.start + self.reserved_bytes + gap;
+        if start + 2 * gap > DEVICE_ADDRESSES.end {
             return Err(Code::OUT_OF_MEMORY.because("the program has used up all device addresses"));
         }
         self.reserved_bytes += 2 * gap;
@@ -156,17 +154,17 @@ impl Device {
         self.allocations.insert(Allocation { addresses: at, kind, name });
     }
 
-    /// Frees the allocation that starts at an address, if there still is one.
-    pub(crate) fn free(&mut self, call: &mut Call, address: u64) {
-        let Some(freed) = self.allocations.remove(address) else { return };
-        if matches!(freed.kind, MemoryKind::Managed | MemoryKind::Pinned { .. }) {
-            let size = freed.size().next_multiple_of(PAGE_BYTES);
-            call.actions.push(Record::new(UNMAP, [address, size]));
-        }
+    /// Frees the allocation that starts at an address, if there still is one, for the call with this
+    /// stack. Returns any action that the stub must then carry out.
+    pub(crate) fn free(&mut self, stack: u64, address: u64) -> Option<Record> {
+        let freed = self.allocations.remove(address)?;
+        let unmapping = matches!(freed.kind, MemoryKind::Managed | MemoryKind::Pinned { .. })
+            .then(|| Record::new(UNMAP, [address, freed.size().next_multiple_of(PAGE_BYTES)]));
         self.memory.unmap(address);
-        let release = Release { clock: self.tick(), address, size: 1, stack: call.stack };
+        let release = Release { clock: self.tick(), address, size: 1, stack };
         self.journal.apply(log::Record::Release(release));
         self.observe(|| Event::Free(freed.addresses));
+        unmapping
     }
 
     /// Says what an address is that a call wanted in an allocation, as the end of a sentence.

@@ -4,8 +4,10 @@ use crate::api::Function;
 use crate::graph::Work;
 use crate::host_memory::{HostMemory, halves};
 use crate::protocol::{REGISTER_WORDS, Record, STACK_WORDS};
+use crate::queue::JobId;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 use warpdbg_events::{Awaited, Marker, Stream};
 
 /// What the runtime keeps for each host thread.
@@ -27,6 +29,21 @@ pub(crate) enum Step {
     Wait(Stream, Marker),
     /// The host waits, and so gets the kernels' output and any fault.
     Synchronise(Awaited),
+    /// The two halves of [`Self::Synchronise`]: until these jobs have ended, and what follows that.
+    Await(Vec<JobId>),
+    EndWait(Awaited),
+    /// Waits for a callback that could start at once, but only until this time.
+    AwaitCallback {
+        job: JobId,
+        function: u64,
+        until: Instant,
+    },
+    /// Waits until the unfinished launches, in turns after the one with this number, only poll.
+    AwaitQuiet(u64),
+    /// Frees all that the process has on the device.
+    Reset,
+    /// Prints what kernels have printed.
+    Flush,
     /// Frees the allocation at this address.
     Free(u64),
     /// Writes text to the program's stream with this descriptor.
@@ -46,6 +63,8 @@ pub(crate) struct Call {
     pub steps: VecDeque<Step>,
     /// What the call returns, unless it fails. For most functions that is `cudaSuccess`.
     pub value: u64,
+    /// The work that the call has last put in a stream.
+    pub last_job: Option<JobId>,
     registers: VecDeque<u64>,
     on_stack: VecDeque<u64>,
 }
@@ -62,8 +81,8 @@ impl Call {
     ) -> Self {
         let (registers, on_stack) = arguments.split_at(REGISTER_WORDS);
         let (registers, on_stack) = (registers.to_vec().into(), on_stack.to_vec().into());
-        let (actions, steps, value) = Default::default();
-        Self { function, host, thread, stack, actions, steps, value, registers, on_stack }
+        let (actions, steps, value, last_job) = Default::default();
+        Self { function, host, thread, stack, actions, steps, value, last_job, registers, on_stack }
     }
 
     /// Takes a pointer, a size or a handle.

@@ -1,24 +1,25 @@
-//! The device that one process sees, and the steps of its calls.
+//! The device that one process sees, and how its calls begin and fail.
 
 use crate::allocations::Allocations;
 use crate::api::{Array, Needs};
-use crate::call::{Call, Step};
+use crate::call::Call;
 use crate::error::{Code, Error, Result, Unsupported};
-use crate::graph::{Graph, Work};
+use crate::graph::Graph;
 use crate::host_memory::HostMemory;
 use crate::launch::Running;
 use crate::modules::{Kernel, Module, Registry};
 use crate::properties::Limits;
-use crate::protocol::{ASK_AGAIN, INVOKE, MAX_MESSAGE_BYTES, PRINT, Record, SPARE_BYTES};
+use crate::protocol::{Record, SPARE_BYTES};
+use crate::queue::{JobId, Queue};
+use crate::steps::Worker;
 use crate::streams::{Capture, EventState, LEGACY, StreamState};
 use crate::watch::Watch;
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Instant;
 use warpdbg_agent::log::{self, Failure, Frame, Journal};
-use warpdbg_events::{Awaited, Event, Marker, Stream};
+use warpdbg_events::{Awaited, Event};
 use warpdbg_interp::Memory;
 
 /// Handles look like pointers, but lead to no memory.
@@ -58,7 +59,17 @@ pub struct Device {
     pub(crate) graphs: HashMap<u64, Graph>,
     /// The captures in progress, by the handles of their graphs.
     pub(crate) captures: HashMap<u64, Capture>,
+    pub(crate) queue: Queue,
+    /// The launch whose turn it is, and those that have given way, in the order of their next turns.
     pub(crate) running: Option<Running>,
+    pub(crate) parked: VecDeque<Running>,
+    /// How many turns have ended with their launch giving way.
+    pub(crate) turn_count: u64,
+    pub(crate) worker: Worker,
+    /// A copy or a set that has failed. Its own call returns the error, or else the next wait.
+    pub(crate) failed_job: Option<(JobId, Error)>,
+    /// What the stub must do, with its next reply, for jobs that have run.
+    pub(crate) owed_actions: Vec<Record>,
     /// What kernels have printed since the host last waited, for standard output and standard error.
     pub(crate) output: Vec<u8>,
     pub(crate) error_output: Vec<u8>,
@@ -78,18 +89,9 @@ pub struct Device {
     handles: u64,
 }
 
-/// Why a call cannot take its next step yet.
-pub(crate) enum Progress {
-    /// The stub must first carry out the call's actions, and then answer.
-    NeedsStub,
-    /// The device's owner must run a launch.
-    Launch,
-    Done,
-}
-
 impl Device {
     pub(crate) fn new(host: HostMemory, name_caller: NameCaller, is_checked: bool) -> Self {
-        let pid = host.0.as_raw() as u32;
+        let pid = host.pid.as_raw() as u32;
         let command = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let command = String::from_utf8_lossy(&command).replace('\0', " ").trim_end().to_owned();
         let mut journal = Journal::default();
@@ -111,7 +113,13 @@ impl Device {
             arrays: HashMap::new(),
             graphs: HashMap::new(),
             captures: HashMap::new(),
+            queue: Queue::default(),
             running: None,
+            parked: VecDeque::new(),
+            turn_count: 0,
+            worker: Worker::default(),
+            failed_job: None,
+            owed_actions: Vec::new(),
             output: Vec::new(),
             error_output: Vec::new(),
             unseen_fault: None,
@@ -150,9 +158,14 @@ impl Device {
 
     /// Returns whether a GPU could run something beside a kernel that shares its memory. That takes
     /// a stream besides the default one, or memory that the host can use.
-    pub fn has_streams_or_host_memory(&self) -> bool {
+    pub(crate) fn has_streams_or_host_memory(&self) -> bool {
         self.allocations.on_host().next().is_some()
             || self.streams.keys().any(|handle| *handle != LEGACY)
+    }
+
+    /// Returns the process's memory as work sees it, which a check's protection does not hinder.
+    pub(crate) fn host_behind_protection(&self) -> HostMemory {
+        HostMemory { is_forced: self.has_protected_pages(), ..self.host }
     }
 
     /// Returns whether a function starts here that the compiler has made to launch a kernel.
@@ -214,83 +227,6 @@ impl Device {
         }
     }
 
-    /// Takes a call's steps, for as long as it needs nobody else.
-    pub(crate) fn advance(&mut self, call: &mut Call) -> Result<Progress> {
-        while let Some(step) = call.steps.pop_front() {
-            match step {
-                // Work may use the memory that the stub is about to map.
-                Step::Run(..) if !call.actions.is_empty() => {
-                    call.steps.push_front(step);
-                    call.actions.push(Record::new(ASK_AGAIN, []));
-                    return Ok(Progress::NeedsStub);
-                }
-                Step::Run(..) if self.unseen_fault.is_some() => {}
-                Step::Run(stream, Work::Kernel(launch)) => {
-                    self.start_launch(call, stream, launch);
-                    return Ok(Progress::Launch);
-                }
-                Step::Run(stream, Work::Callback(words)) => {
-                    // The program may tell its other threads from there that the work is over.
-                    self.observe(|| Event::HostWait(Awaited::Stream(stream)));
-                    call.actions.push(Record::new(INVOKE, words));
-                    return Ok(Progress::NeedsStub);
-                }
-                Step::Run(stream, work) => self.run(call, stream, &work)?,
-                Step::Record(stream, marker) => {
-                    if let Marker::Event(handle) = marker {
-                        self.event(handle)?.recorded = Some(Instant::now());
-                    }
-                    self.observe(|| Event::Record(stream, marker));
-                }
-                Step::Wait(stream, marker) => drop(self.observe(|| Event::Wait(stream, marker))),
-                Step::Synchronise(awaited) => self.synchronise(call, awaited)?,
-                Step::Free(address) => self.free(call, address),
-                Step::Print(descriptor, bytes) => {
-                    call.actions.push(Record { bytes, ..Record::new(PRINT, [descriptor]) });
-                    call.actions.push(Record::new(ASK_AGAIN, []));
-                    return Ok(Progress::NeedsStub);
-                }
-            }
-        }
-        Ok(Progress::Done)
-    }
-
-    fn run(&mut self, call: &mut Call, stream: Stream, work: &Work) -> Result {
-        let before = self.may_race(stream).then(|| self.memory.clone());
-        self.transfer(call.host, work)?;
-        self.observe_transfer(
-            call,
-            stream,
-            work,
-            before.filter(|_| !matches!(work, Work::Free(_))),
-        );
-        if let Work::Free(address) = *work {
-            self.free(call, address);
-        }
-        Ok(())
-    }
-
-    /// Lets the host wait. First it gets what kernels have printed, and then any fault.
-    fn synchronise(&mut self, call: &mut Call, awaited: Awaited) -> Result {
-        if !self.output.is_empty() || !self.error_output.is_empty() {
-            call.steps.push_front(Step::Synchronise(awaited));
-            self.flush_output(call);
-            return Ok(());
-        }
-        self.observe(|| Event::HostWait(awaited));
-        self.sticky_error = self.sticky_error.or(self.unseen_fault);
-        self.unseen_fault.take().map_or(Ok(()), |fault| Err(fault.into()))
-    }
-
-    /// Makes a call's next steps print what kernels have printed.
-    pub(crate) fn flush_output(&mut self, call: &mut Call) {
-        for (descriptor, text) in [(2, &mut self.error_output), (1, &mut self.output)] {
-            for chunk in std::mem::take(text).chunks(MAX_MESSAGE_BYTES / 2).rev() {
-                call.steps.push_front(Step::Print(descriptor, chunk.to_vec()));
-            }
-        }
-    }
-
     /// Ends a call with an error, and logs that. Returns what is lacking, if that is the cause.
     pub(crate) fn fail(&mut self, call: &mut Call, error: Error) -> Option<Unsupported> {
         let (code, details, subject, lacking) = match error {
@@ -321,7 +257,7 @@ impl Device {
     pub(crate) fn reset(&mut self, call: &mut Call) {
         self.observe(|| Event::HostWait(Awaited::Device));
         let all = Vec::from_iter(self.allocations.all().map(|it| it.addresses.start));
-        all.into_iter().for_each(|address| self.free(call, address));
+        call.actions.extend(all.into_iter().filter_map(|address| self.free(call.stack, address)));
         self.release_memory();
         (self.streams, self.events, self.arrays, self.graphs, self.captures) = Default::default();
         (self.limits, self.unseen_fault) = Default::default();

@@ -36,6 +36,7 @@ codes! {
     UNSUPPORTED_LIMIT = 215 "UnsupportedLimit" "limit is not supported on this architecture";
     INVALID_HANDLE = 400 "InvalidResourceHandle" "invalid resource handle";
     ILLEGAL_STATE = 401 "IllegalState" "the operation cannot be performed in the present state";
+    NOT_READY = 600 "NotReady" "device not ready";
     ILLEGAL_ADDRESS = 700 "IllegalAddress" "an illegal memory access was encountered";
     OUT_OF_RESOURCES = 701 "LaunchOutOfResources" "too many resources requested for launch";
     ASSERT = 710 "Assert" "device-side assert triggered";

@@ -4,8 +4,10 @@ use crate::error::{Code, Error, Result};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rayon::prelude::*;
+use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::ops::Deref;
+use std::os::unix::fs::FileExt;
 
 pub(crate) const PAGE_BYTES: u64 = 4096;
 /// The most slices that one system call takes.
@@ -14,7 +16,11 @@ const MAX_STRING_BYTES: usize = 1 << 20;
 
 /// The address space of one process.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct HostMemory(pub Pid);
+pub(crate) struct HostMemory {
+    pub pid: Pid,
+    /// Whether protected pages can be used too, by the slower way that debuggers take.
+    pub is_forced: bool,
+}
 
 fn no_memory(address: u64) -> Error {
     Code::INVALID_VALUE.because(format!("the host has no memory that it may use at {address:#x}"))
@@ -40,16 +46,43 @@ fn transfer<Slice: Deref<Target = [u8]> + Send>(
 }
 
 impl HostMemory {
+    pub fn of(pid: Pid) -> Self {
+        Self { pid, is_forced: false }
+    }
+
+    /// Moves each of some slices through the process's `mem` file, which ignores protection.
+    fn force<Slice: Deref<Target = [u8]>>(
+        self,
+        mut address: u64,
+        slices: impl Iterator<Item = Slice>,
+        transfer: impl Fn(&File, Slice, u64) -> std::io::Result<()>,
+    ) -> Result {
+        let file = File::options().read(true).write(true).open(format!("/proc/{}/mem", self.pid));
+        let file = file.map_err(|_| no_memory(address))?;
+        for slice in slices {
+            let size = slice.len() as u64;
+            transfer(&file, slice, address).map_err(|_| no_memory(address))?;
+            address += size;
+        }
+        Ok(())
+    }
+
     /// Fills these slices, one after the other, from the bytes at an address.
     pub fn read_into<'a>(self, at: u64, parts: impl Iterator<Item = &'a mut [u8]>) -> Result {
+        if self.is_forced {
+            return self.force(at, parts, |file, part, at| file.read_exact_at(part, at));
+        }
         let slices = parts.map(IoSliceMut::new).collect();
-        transfer(at, slices, |local, remote| process_vm_readv(self.0, local, remote))
+        transfer(at, slices, |local, remote| process_vm_readv(self.pid, local, remote))
     }
 
     /// Writes these slices, one after the other, to an address.
     pub fn write_from<'a>(self, at: u64, parts: impl Iterator<Item = &'a [u8]>) -> Result {
+        if self.is_forced {
+            return self.force(at, parts, |file, part, at| file.write_all_at(part, at));
+        }
         let slices = parts.map(IoSlice::new).collect();
-        transfer(at, slices, |local, remote| process_vm_writev(self.0, local, remote))
+        transfer(at, slices, |local, remote| process_vm_writev(self.pid, local, remote))
     }
 
     pub fn read(self, address: u64, size: u64) -> Result<Vec<u8>> {

@@ -1,22 +1,27 @@
 //! A kernel's launch: its limits, the state in which it begins, and what it leaves behind.
 //!
 //! Pinned and managed memory lies in the program's process. A launch works on a copy of it, and the
-//! bytes that it has changed are written back at its end.
+//! bytes that it has changed are written back at the end of each of its turns.
 
 use crate::allocations::Allocation;
 use crate::api::Version;
 use crate::call::Call;
 use crate::device::Device;
 use crate::error::{Code, Result, require};
+use crate::host_memory::{HostMemory, PAGE_BYTES};
 use crate::modules::Kernel;
 use crate::properties::{self, MAX_BLOCK, MAX_GRID, MAX_REGISTERS, MAX_THREADS};
+use crate::queue::{JobId, Submission};
+use crate::turns::Turns;
+use crate::watch::LaunchUses;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_agent::log::{self, Completion, Record, RefusedLaunch, Subject};
 use warpdbg_events::Stream;
 use warpdbg_interp::check::StatementFootprint;
 use warpdbg_interp::{Argument, Buffer, BufferKind, FaultKind, Geometry, Launch, LaunchError};
-use warpdbg_interp::{LaunchOptions, Program, State, Undefined, Violation};
+use warpdbg_interp::{LaunchOptions, Memory, Program, State, Undefined, Violation};
 
 /// The alignment of a buffer in the interpreter, which is that of the widest access or more.
 const BUFFER_ALIGNMENT: u64 = 64;
@@ -37,13 +42,17 @@ pub enum Reach {
     Likely,
 }
 
-/// The launch that a device has paused for.
+/// A launch that has started and not ended.
 pub(crate) struct Running {
     pub launch: Rc<KernelLaunch>,
-    pub stream: Stream,
+    pub job: JobId,
     pub logged: Rc<log::Launch>,
-    /// The copies of host memory, as they were when the launch began.
+    /// The launch's number among all of its process's, counted from 1.
+    grid_id: u64,
+    /// The copies of host memory, as they were when the launch's turn began.
     copied: Vec<Buffer>,
+    pub turns: Turns,
+    pub uses: LaunchUses,
 }
 
 impl KernelLaunch {
@@ -112,6 +121,27 @@ fn error_of(fault: &FaultKind) -> Code {
     }
 }
 
+/// Brings a copy of host memory up to date. Only the pages that differ are written.
+fn refresh(memory: &mut Memory, host: HostMemory, addresses: Range<u64>) -> Result {
+    const CHUNK_BYTES: u64 = 64 * PAGE_BYTES;
+    for start in addresses.clone().step_by(CHUNK_BYTES as usize) {
+        let chunk = host.read(start, CHUNK_BYTES.min(addresses.end - start))?;
+        for (at, new) in
+            (start..).step_by(PAGE_BYTES as usize).zip(chunk.chunks(PAGE_BYTES as usize))
+        {
+            let page = at..at + new.len() as u64;
+            if memory.slices(page.clone()).and_then(|mut old| old.next()) != Some(new) {
+                memory
+                    .slices_mut(page)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|old| old.copy_from_slice(new));
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Device {
     /// Reads a launch's arguments from the program, and checks the launch against the device's limits.
     pub(crate) fn plan_launch(
@@ -143,23 +173,26 @@ impl Device {
     }
 
     /// Logs a launch, which the device's owner is to run now.
-    pub(crate) fn start_launch(&mut self, call: &Call, stream: Stream, launch: Rc<KernelLaunch>) {
-        let handle = match stream {
+    pub(crate) fn start_launch(&mut self, job: JobId, launch: Rc<KernelLaunch>, by: &Submission) {
+        let handle = match job.stream {
             Stream::Legacy => 0,
             Stream::Blocking(handle) | Stream::NonBlocking(handle) | Stream::Branch(handle, _) => {
                 handle
             }
         };
-        let mut logged = launch.record(self.tick(), handle, call.stack);
-        logged.is_from_graph = matches!(stream, Stream::Branch(..));
+        let mut logged = launch.record(self.tick(), handle, by.stack);
+        logged.is_from_graph = matches!(job.stream, Stream::Branch(..));
         launch.kernel.launches.set(logged.number);
         self.journal.apply(Record::Launch(logged.clone()));
-        self.running = Some(Running { launch, stream, logged: logged.into(), copied: Vec::new() });
+        let grid_id = self.journal.kernels.values().map(|kernel| kernel.launches).sum();
+        let (logged, copied, turns) = (logged.into(), Vec::new(), Turns::default());
+        let uses = LaunchUses::new(by.ticket);
+        self.running = Some(Running { launch, job, logged, grid_id, copied, turns, uses });
     }
 
-    /// Returns the launch that the device has paused for, with its record in the log.
-    pub fn launch(&self) -> Option<(&Rc<KernelLaunch>, &log::Launch)> {
-        self.running.as_ref().map(|running| (&running.launch, &*running.logged))
+    /// Returns the launch that the device has paused for, with its record in the log and its grid's id.
+    pub fn launch(&self) -> Option<(&Rc<KernelLaunch>, &log::Launch, u64)> {
+        self.running.as_ref().map(|running| (&running.launch, &*running.logged, running.grid_id))
     }
 
     /// Returns the allocations in the program's process that a launch gets copies of.
@@ -172,6 +205,43 @@ impl Device {
         self.allocations.on_host().filter(is_reached).collect()
     }
 
+    /// Returns the memory for a turn of the paused launch, with fresh copies of host memory, and
+    /// whether it has all of that. The copies share their unchanged pages with those in `earlier`.
+    pub(crate) fn memory_for(
+        &mut self,
+        launch: &KernelLaunch,
+        reach: Reach,
+        earlier: Option<&Memory>,
+    ) -> (Memory, bool) {
+        let (reached, mut memory) = (self.reached(launch, reach), self.memory.clone());
+        let (is_whole, mut copied) =
+            (reached.len() == self.allocations.on_host().count(), Vec::new());
+        let host = self.host_behind_protection();
+        for Allocation { addresses, name, .. } in reached {
+            let addresses = addresses.start - addresses.start % BUFFER_ALIGNMENT..addresses.end;
+            let old = earlier.and_then(|earlier| earlier.buffer_at(&addresses));
+            let outcome = match old.filter(|old| old.size == addresses.end - addresses.start) {
+                Some(old) => {
+                    memory.insert(old.clone());
+                    refresh(&mut memory, host, addresses.clone())
+                }
+                None => {
+                    memory.map(name, addresses.clone(), BufferKind::Plain);
+                    let pages = memory.slices_mut(addresses.clone()).into_iter().flatten();
+                    host.read_into(addresses.start, pages)
+                }
+            };
+            if outcome.is_ok() {
+                copied.extend(memory.buffer_at(&addresses).cloned());
+            } else {
+                tracing::debug!(name, "the program has unmapped memory that is still registered");
+                memory.unmap(addresses.start);
+            }
+        }
+        self.running.iter_mut().for_each(|running| running.copied.clone_from(&copied));
+        (memory, is_whole)
+    }
+
     /// Returns the state in which the paused launch begins, and whether it has all host memory.
     /// `program` must come from the launch's own [`Kernel::lift`].
     pub fn begin_launch(
@@ -180,21 +250,7 @@ impl Device {
         reach: Reach,
     ) -> std::result::Result<(State, bool), LaunchError> {
         let launch = self.launch().ok_or(LaunchError::Empty)?.0.clone();
-        let (reached, mut memory) = (self.reached(&launch, reach), self.memory.clone());
-        let (is_whole, mut copied) =
-            (reached.len() == self.allocations.on_host().count(), Vec::new());
-        for Allocation { addresses, name, .. } in reached {
-            let addresses = addresses.start - addresses.start % BUFFER_ALIGNMENT..addresses.end;
-            memory.map(name, addresses.clone(), BufferKind::Plain);
-            let pages = memory.slices_mut(addresses.clone()).into_iter().flatten();
-            if self.host.read_into(addresses.start, pages).is_ok() {
-                copied.extend(memory.buffer_at(&addresses).cloned());
-            } else {
-                tracing::debug!(name, "the program has unmapped memory that is still registered");
-                memory.unmap(addresses.start);
-            }
-        }
-        self.running.iter_mut().for_each(|running| running.copied.clone_from(&copied));
+        let (memory, is_whole) = self.memory_for(&launch, reach, None);
         let arguments = Vec::from_iter(launch.arguments.iter().cloned().map(Argument::Value));
         let (resident, is_cooperative) = (Some(memory), launch.is_cooperative);
         let options = LaunchOptions { resident, is_cooperative, ..LaunchOptions::default() };
@@ -209,7 +265,7 @@ impl Device {
         mut output: Vec<u8>,
         footprint: Option<Vec<StatementFootprint>>,
     ) {
-        let Some(running) = self.running.take() else { return };
+        let Some(mut running) = self.running.take() else { return };
         match end.fault() {
             Some(fault) => {
                 // A failed assertion prints a line for each of its lanes, to standard error.
@@ -221,36 +277,57 @@ impl Device {
                 self.unseen_fault = Some(error_of(&fault.kind));
             }
             None => {
-                let completion =
-                    Completion { clock: running.logged.clock, context: 0, stream: None };
+                let stream = (!self.parked.is_empty()).then_some(running.logged.stream);
+                let completion = Completion { clock: running.logged.clock, context: 0, stream };
                 self.journal.apply(Record::Completion(completion));
             }
         }
         self.output.extend(output);
         self.tick();
-        let mut before = std::mem::replace(&mut self.memory, end.into_memory());
-        running.copied.iter().for_each(|buffer| before.insert(buffer.clone()));
-        self.observe_launch(&running, &before, footprint);
-        for old in &running.copied {
-            self.write_back(old);
-        }
+        self.publish(&mut running, end.into_memory(), footprint);
+        self.end_launch(running);
     }
 
     /// Ends the paused launch without running it, as a fault that the program is to see.
     pub fn abandon_launch(&mut self) {
-        (self.running, self.unseen_fault) = (None, Some(Code::LAUNCH_FAILURE));
+        self.unseen_fault = Some(Code::LAUNCH_FAILURE);
+        self.running.take().into_iter().for_each(|running| self.end_launch(running));
+    }
+
+    fn end_launch(&mut self, running: Running) {
+        self.queue.end(running.job);
+        self.observe_launch(running);
+        if self.unseen_fault.is_some() {
+            self.drop_parked_launches();
+        }
+    }
+
+    /// Makes the memory that a turn ends with the device's and the host's. Returns the memory that
+    /// the turn began with.
+    pub(crate) fn publish(
+        &mut self,
+        running: &mut Running,
+        memory: Memory,
+        footprint: Option<Vec<StatementFootprint>>,
+    ) -> Memory {
+        let mut before = std::mem::replace(&mut self.memory, memory);
+        running.copied.iter().for_each(|buffer| before.insert(buffer.clone()));
+        self.observe_turn(running, &before, footprint);
+        std::mem::take(&mut running.copied).iter().for_each(|old| self.write_back(old));
+        before
     }
 
     /// Writes what a launch has changed in its copy of host memory to the program, and drops the copy.
     /// Other bytes keep whatever another host thread has written meanwhile.
     fn write_back(&mut self, before: &Buffer) {
+        let host = self.host_behind_protection();
         let Some(after) = self.memory.unmap(before.address) else { return };
         for (address, [old, new]) in after.changes(before) {
-            let Ok(mut page) = self.host.read(address, new.len() as u64) else { continue };
+            let Ok(mut page) = host.read(address, new.len() as u64) else { continue };
             for ((byte, old), new) in page.iter_mut().zip(old).zip(new) {
                 *byte = if old == new { *byte } else { *new };
             }
-            self.host.write(address, &page).ok();
+            host.write(address, &page).ok();
         }
     }
 }

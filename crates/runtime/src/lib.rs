@@ -7,6 +7,7 @@
 //!
 //! Invariants:
 //! - Work runs at once and in the order of the calls, which is an order that a GPU may choose too.
+//!   Only a launch or a callback that may be waiting gives way, and work behind it is then queued.
 //!   A fault and a kernel's output still reach the program only when it waits.
 //! - A function that is not implemented pauses the server. No call succeeds without doing its work.
 //! - Device memory is not mapped in the program, and an address is never given out twice.
@@ -21,11 +22,17 @@ mod host_memory;
 mod launch;
 mod modules;
 mod objects;
+mod pacing;
 mod properties;
+mod protection;
 mod protocol;
+mod queue;
+mod requests;
 mod server;
+mod steps;
 mod streams;
 mod transfer;
+mod turns;
 mod watch;
 
 pub use allocations::is_device_address;
@@ -35,4 +42,5 @@ pub use launch::{KernelLaunch, Reach};
 pub use modules::Kernel;
 pub use objects::require_runnable;
 pub use server::{Pause, STUB_ENTRY, Server};
+pub use turns::LaunchId;
 pub use watch::{BlindSpot, Origin, ProgramHazard};

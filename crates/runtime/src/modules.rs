@@ -72,6 +72,7 @@ pub struct Kernel {
     /// Whether a launch has used host memory that none of its arguments points to.
     pub follows_pointers: Cell<bool>,
     registers: OnceCell<Option<u32>>,
+    may_signal: OnceCell<bool>,
 }
 
 impl Kernel {
@@ -92,6 +93,15 @@ impl Kernel {
 
     pub(crate) fn declaration(&self) -> &syntax::Function {
         &self.layout.module().functions[self.layout.kernel()]
+    }
+
+    /// Returns whether the kernel has any access or fence that is meant for the host to see in time.
+    pub(crate) fn may_signal(&self) -> bool {
+        *self.may_signal.get_or_init(|| {
+            let mut statements =
+                self.layout.reached_bodies().flat_map(|(_, body)| &body.statements);
+            statements.any(|it| (it.has("sys") || it.has("volatile")) && !it.has("shared"))
+        })
     }
 
     pub(crate) fn static_shared_bytes(&self) -> u32 {
@@ -259,7 +269,8 @@ impl Device {
         }));
         let logged = log::Kernel { number, symbol: symbol.clone(), parameters, launches: 0 };
         self.journal.apply(log::Record::Kernel(logged));
-        let (launches, max_dynamic_shared, follows_pointers, registers) = Default::default();
+        let (launches, max_dynamic_shared, follows_pointers, registers, may_signal) =
+            Default::default();
         let kernel = Kernel {
             number,
             symbol,
@@ -270,6 +281,7 @@ impl Device {
             max_dynamic_shared,
             follows_pointers,
             registers,
+            may_signal,
         };
         Ok(self.kernels.entry(stub).or_insert(kernel.into()).clone())
     }

@@ -1,9 +1,13 @@
 //! What the stub and the server say to each other. Both are built from this file.
 //!
 //! Each thread of the program has a socket of its own. It sends one request, and gets one reply: a
-//! list of actions, of which only the last can be [`RETURN`], [`INVOKE`] or [`ASK_AGAIN`].
+//! list of actions, of which only the last can be [`RETURN`] or [`ASK_AGAIN`].
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
+
+/// Where allocations lie. Linux puts nothing of a process's there by itself.
+pub const DEVICE_ADDRESSES: Range<u64> = 0x2000_0000_0000..0x5000_0000_0000;
 
 /// The environment variable that names the server's socket.
 pub const SOCKET_VARIABLE: &str = "WARPDBG_RUNTIME_SOCKET";
@@ -33,8 +37,15 @@ pub const CALL: u64 = 2;
 /// The host has touched a protected page: the address, whether it writes, and the return addresses.
 /// The answer is 1 if the server had protected it.
 pub const FAULT: u64 = 3;
-/// The answer to [`INVOKE`] and [`ASK_AGAIN`].
+/// The answer to [`ASK_AGAIN`].
 pub const READY: u64 = 4;
+/// The thread for callbacks has ended any earlier one, and waits for an [`INVOKE`].
+pub const NEXT_CALLBACK: u64 = 5;
+/// A system call is about to use buffers: each one's address, its size, and whether it is written.
+pub const BORROW: u64 = 6;
+/// That system call has returned: a count of words, so many for the parts that it has used, and the
+/// return addresses.
+pub const GIVE_BACK: u64 = 7;
 
 /// Make the function at an address jump to the stub, under a function's number.
 pub const PATCH: u64 = 11;
@@ -50,6 +61,10 @@ pub const INVOKE: u64 = 16;
 pub const ASK_AGAIN: u64 = 17;
 /// End the request with this value.
 pub const RETURN: u64 = 18;
+/// Start the thread for callbacks.
+pub const START_WORKER: u64 = 19;
+/// Stand in for the C library's system calls, since pages may be protected later.
+pub const WATCH_SYSTEM_CALLS: u64 = 20;
 
 /// A request or an action: its kind, some numbers, and some bytes.
 #[derive(Debug, Default, Clone)]

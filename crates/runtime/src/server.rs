@@ -2,11 +2,11 @@
 
 use crate::api::{Function, Version};
 use crate::call::{Call, HostThread};
-use crate::device::{Device, LoadedObject, NameCaller, Progress};
-use crate::error::{Code, Unsupported};
+use crate::device::{Device, NameCaller};
+use crate::error::Unsupported;
 use crate::host_memory::HostMemory;
-use crate::objects::{self, EntryPoint};
 use crate::protocol::{self, Record};
+use crate::steps::Progress;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use std::collections::HashMap;
@@ -14,7 +14,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use warpdbg_report::{Error, Result};
 
 const STUB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libwarpdbg_stub.so"));
@@ -25,7 +25,7 @@ pub const STUB_ENTRY: &str = "warpdbg_thunks";
 /// Why the server has stopped serving. The host thread that called waits until it goes on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Pause {
-    /// A kernel is to run. See [`Device::launch`].
+    /// A kernel is to run, or to have another turn. See [`Device::launch`].
     Launch,
     /// A function in [`Server::stops_in`] has been called.
     Call(Rc<str>),
@@ -35,23 +35,35 @@ pub enum Pause {
 }
 
 /// How far a host thread's request has got.
-enum Task {
+pub(crate) enum Task {
     /// The call's arguments have not been checked yet.
     New(Call),
     Begun(Call),
+    /// The thread has had no reply, since the call's next step waits for work.
+    Waiting(Call),
     /// The reply is ready.
     Ended(Vec<Record>),
 }
 
+/// What a host thread is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Program,
+    /// The stub's thread for callbacks, while it waits for one and while it runs one.
+    IdleWorker,
+    BusyWorker,
+}
+
 /// The connection of one host thread.
-struct Client {
+pub(crate) struct Client {
     socket: UnixStream,
     /// The index of the device of the thread's process.
-    device: usize,
-    thread: HostThread,
-    task: Option<Task>,
+    pub device: usize,
+    pub thread: HostThread,
+    pub role: Role,
+    pub task: Option<Task>,
     /// The reply to a request that needs no steps. One can come from a callback, in the middle of a task.
-    interlude: Option<Vec<Record>>,
+    pub interlude: Option<Vec<Record>>,
 }
 
 /// The CUDA runtime of a program, and of the processes that it starts.
@@ -61,18 +73,26 @@ pub struct Server {
     pub stops_at_failures: bool,
     /// Whether devices that are made from now on look for hazards.
     pub is_checking: bool,
+    /// Whether the user is stepping the host.
+    pub(crate) is_stepping: bool,
     folder: PathBuf,
     listener: UnixListener,
-    clients: Vec<Client>,
+    pub(crate) clients: Vec<Client>,
     /// The index of the client that a pause is about.
-    paused: Option<usize>,
+    pub(crate) paused: Option<usize>,
+    /// The index of the device that has paused for a launch outside any call, and since when.
+    pub(crate) background: Option<(usize, Instant)>,
+    /// When the last such turn ended, and how long it took.
+    pub(crate) last_turn: (Instant, Duration),
+    /// Whether requests have been looked for since that turn.
+    has_polled: bool,
     /// The index of the device that was used last.
     latest: Option<usize>,
     /// Each process's device, with the number that its stub has drawn.
-    devices: Vec<(u64, Device)>,
+    pub(crate) devices: Vec<(u64, Device)>,
     /// The functions that the stub has been told of, by their numbers.
-    functions: Vec<Rc<Function>>,
-    function_numbers: HashMap<(String, Version), u64>,
+    pub(crate) functions: Vec<Rc<Function>>,
+    pub(crate) function_numbers: HashMap<(String, Version), u64>,
     name_caller: NameCaller,
 }
 
@@ -85,10 +105,14 @@ impl Server {
             stops_in: Vec::new(),
             stops_at_failures: false,
             is_checking: false,
+            is_stepping: false,
             folder: folder.to_owned(),
             listener: UnixListener::bind(&socket).map_err(Error::file("listen at", &socket))?,
             clients: Vec::new(),
             paused: None,
+            background: None,
+            last_turn: (Instant::now(), Duration::ZERO),
+            has_polled: false,
             latest: None,
             devices: Vec::new(),
             functions: Vec::new(),
@@ -119,20 +143,80 @@ impl Server {
     }
 
     /// Returns the device that the server has paused for, with Linux's id for the calling thread.
-    pub fn paused(&mut self) -> Option<(&mut Device, u64)> {
-        let client = &self.clients[self.paused?];
-        Some((&mut self.devices[client.device].1, client.thread.id))
+    /// Outside any call, that is a thread that waits for the device, if there is one.
+    pub fn paused(&mut self) -> Option<(&mut Device, Option<u64>)> {
+        let (device, caller) = match (self.paused, self.background) {
+            (Some(index), _) => (self.clients[index].device, Some(&self.clients[index])),
+            (None, background) => (background?.0, self.waiting_clients(background?.0).next()),
+        };
+        let thread = caller.map(|client| client.thread.id);
+        Some((&mut self.devices[device].1, thread))
+    }
+
+    /// Ends a check, so that the hazards behind unfinished work are known too.
+    pub fn end_check(&mut self) {
+        self.is_checking = false;
+        self.devices.iter_mut().for_each(|(_, device)| device.end_check());
+    }
+
+    /// Starts the jobs and the callbacks that have become ready, and goes on with the calls whose
+    /// waits are over.
+    fn catch_up(&mut self) -> Option<Pause> {
+        for (index, (_, device)) in self.devices.iter_mut().enumerate() {
+            if !device.queue.is_empty() && device.run_ready_jobs() {
+                self.background = Some((index, Instant::now()));
+                return Some(Pause::Launch);
+            }
+        }
+        for index in 0..self.clients.len() {
+            let client = &mut self.clients[index];
+            // A thread has no device until its first request.
+            let Some((_, device)) = self.devices.get_mut(client.device) else { continue };
+            if client.role == Role::IdleWorker
+                && let Some(words) = device.worker.unsent.take()
+            {
+                client.role = Role::BusyWorker;
+                let reply =
+                    [Record::new(protocol::INVOKE, words), Record::new(protocol::RETURN, [])];
+                protocol::send(&client.socket, &reply).ok();
+            } else if let Some(Task::Waiting(call)) = &client.task
+                && !call.steps.front().is_some_and(|step| device.must_wait(step))
+                && let Some(pause) = self.advance(index)
+            {
+                return Some(pause);
+            }
+        }
+        None
     }
 
     /// Goes on from any pause. If there is none, serves the requests that come within `patience`.
-    /// A launch stays paused until it has been finished.
+    /// A launch stays paused until it has been finished, or has given way.
     pub fn serve(&mut self, patience: Duration) -> Option<Pause> {
         if self.paused().is_some_and(|(device, _)| device.running.is_some()) {
             return Some(Pause::Launch);
         }
+        if let Some((_, began)) = self.background.take() {
+            (self.last_turn, self.has_polled) = ((Instant::now(), began.elapsed()), false);
+        }
         if let Some(index) = self.paused.take() {
+            self.set_stepping(self.is_stepping);
             return self.advance(index);
         }
+        if let Some(pause) = self.catch_up() {
+            return Some(pause);
+        }
+        let until_turn = self.time_until_turn();
+        if std::mem::replace(&mut self.has_polled, true)
+            && until_turn == Some(Duration::ZERO)
+            && self.unpark()
+        {
+            return Some(Pause::Launch);
+        }
+        self.receive(if until_turn == Some(Duration::ZERO) { Duration::ZERO } else { patience })
+    }
+
+    /// Serves one request, if any comes within `patience`.
+    fn receive(&mut self, patience: Duration) -> Option<Pause> {
         let sockets = self.clients.iter().map(|client| client.socket.as_fd());
         let sockets = sockets.chain([self.listener.as_fd()]);
         let mut polled = Vec::from_iter(sockets.map(|it| PollFd::new(it, PollFlags::POLLIN)));
@@ -144,6 +228,7 @@ impl Server {
                 socket,
                 device: 0,
                 thread: HostThread::default(),
+                role: Role::Program,
                 task: None,
                 interlude: None,
             });
@@ -163,9 +248,9 @@ impl Server {
 
     /// Returns the index of a process's device, which is made on its first request.
     fn device_of(&mut self, pid: u64, program: u64) -> usize {
-        let host = HostMemory(Pid::from_raw(pid as i32));
+        let host = HostMemory::of(Pid::from_raw(pid as i32));
         let is_known =
-            |(drawn, device): &(u64, Device)| (*drawn, device.host.0) == (program, host.0);
+            |(drawn, device): &(u64, Device)| (*drawn, device.host.pid) == (program, host.pid);
         if let Some(index) = self.devices.iter().rposition(is_known) {
             return index;
         }
@@ -174,12 +259,15 @@ impl Server {
             status.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
         });
         let relatives = self.devices.iter().filter(|(drawn, _)| *drawn == program).rev();
-        if let Some((_, parent)) = relatives.max_by_key(|(_, other)| Some(other.host.0) == parent) {
+        if let Some((_, parent)) = relatives.max_by_key(|(_, other)| Some(other.host.pid) == parent)
+        {
             (device.objects, device.registry) = (parent.objects.clone(), parent.registry.clone());
             device.is_late_fork = parent.is_in_use;
         }
         for (_, other) in &mut self.devices {
-            if other.host.0 == host.0 || !Path::new(&format!("/proc/{}", other.host.0)).exists() {
+            if other.host.pid == host.pid
+                || !Path::new(&format!("/proc/{}", other.host.pid)).exists()
+            {
                 other.release_memory();
             }
         }
@@ -187,81 +275,9 @@ impl Server {
         self.devices.len() - 1
     }
 
-    /// Makes a request the client's task, or answers it at once.
-    fn take_request(&mut self, index: usize, request: &Record) -> Option<Pause> {
-        let client = &mut self.clients[index];
-        let device = &mut self.devices[client.device].1;
-        let value = |value: u64| Record::new(protocol::RETURN, [value]);
-        match (request.kind, &request.words[..]) {
-            (protocol::OBJECT, &[bias, start, end]) => {
-                let path = path_in_process(device.host.0, &String::from_utf8_lossy(&request.bytes));
-                let name = path.to_string_lossy().into_owned();
-                device.objects.push(LoadedObject { path: name, bias, addresses: start..end });
-                let (entries, refusal) = match objects::entry_points(&path) {
-                    Ok(entries) => (entries, None),
-                    Err(refusal) => (Vec::new(), Some(Pause::Unsupported(refusal))),
-                };
-                let patches = entries.into_iter().filter_map(|entry| self.patch(entry, bias));
-                let reply = Vec::from_iter(patches.chain([value(0)]));
-                self.answer(index, reply, refusal)
-            }
-            (protocol::FAULT, [address, is_write, return_addresses @ ..]) => {
-                let stack = device.stack_number(return_addresses);
-                let opening = device.on_host_fault(*address, *is_write == 1, stack);
-                let is_ours = value(opening.is_some().into());
-                self.answer(index, opening.into_iter().chain([is_ours]).collect(), None)
-            }
-            // A callback may not call the runtime.
-            (protocol::CALL, _) if client.task.is_some() => {
-                self.answer(index, vec![value(Code::NOT_PERMITTED.number.into())], None)
-            }
-            (protocol::CALL, [number, rest @ ..]) => {
-                let (arguments, return_addresses) = rest.split_first_chunk()?;
-                let function = self.functions.get(*number as usize)?.clone();
-                let is_wanted = self.stops_in.iter().any(|name| name == function.public_name());
-                let pause = is_wanted.then(|| Pause::Call(function.public_name().into()));
-                let stack = device.stack_number(return_addresses);
-                let call = Call::new(function, device.host, client.thread, stack, arguments);
-                client.task = Some(Task::New(call));
-                self.pause(index, pause?)
-            }
-            (protocol::READY, _) => None,
-            (kind, _) => {
-                tracing::debug!(kind, "the stub has sent a request of no known kind");
-                None
-            }
-        }
-    }
-
-    /// Prepares the reply to a request that needs no steps.
-    fn answer(&mut self, index: usize, reply: Vec<Record>, pause: Option<Pause>) -> Option<Pause> {
-        self.clients[index].interlude = Some(reply);
-        self.pause(index, pause?)
-    }
-
-    fn pause(&mut self, index: usize, pause: Pause) -> Option<Pause> {
+    pub(crate) fn pause(&mut self, index: usize, pause: Pause) -> Option<Pause> {
         self.paused = Some(index);
         Some(pause)
-    }
-
-    /// Returns the action that makes a function jump to the stub.
-    fn patch(
-        &mut self,
-        EntryPoint { name, address, version }: EntryPoint,
-        bias: u64,
-    ) -> Option<Record> {
-        let number = match &*name {
-            "__cudaPushCallConfiguration" => protocol::PUSH_CONFIGURATION,
-            "__cudaPopCallConfiguration" => protocol::POP_CONFIGURATION,
-            _ if let Some(number) = self.function_numbers.get(&(name.clone(), version)) => *number,
-            _ => {
-                let number =
-                    Some(self.functions.len() as u64).filter(|it| *it < protocol::MAX_FUNCTIONS)?;
-                self.functions.push(Function::named(&name, version).into());
-                *self.function_numbers.entry((name, version)).or_insert(number)
-            }
-        };
-        Some(Record::new(protocol::PATCH, [address.wrapping_add(bias), number]))
     }
 
     /// Takes a client's task as far as it goes, and replies unless the server must pause first.
@@ -283,13 +299,16 @@ impl Server {
             Task::Ended(mut actions) => {
                 let result = actions.pop();
                 return reply(&Vec::from_iter(
-                    [openings, actions, device.protect()].concat().into_iter().chain(result),
+                    [openings, std::mem::take(&mut device.owed_actions), actions, device.protect()]
+                        .concat()
+                        .into_iter()
+                        .chain(result),
                 ));
             }
             Task::New(mut call) => {
                 (device.begin_call(&mut call).and_then(|()| device.advance(&mut call)), call)
             }
-            Task::Begun(mut call) => (device.advance(&mut call), call),
+            Task::Begun(mut call) | Task::Waiting(mut call) => (device.advance(&mut call), call),
         };
         let pause = match progress {
             Ok(Progress::NeedsStub) => {
@@ -300,6 +319,10 @@ impl Server {
             Ok(Progress::Launch) => {
                 client.task = Some(Task::Begun(call));
                 return self.pause(index, Pause::Launch);
+            }
+            Ok(Progress::Waits) => {
+                client.task = Some(Task::Waiting(call));
+                return None;
             }
             Ok(Progress::Done) => None,
             Err(error) => match device.fail(&mut call, error) {
@@ -316,12 +339,4 @@ impl Server {
             None => self.advance(index),
         }
     }
-}
-
-/// Returns a path by which we can open an object that a process knows by `name`. Its executable has
-/// no name.
-fn path_in_process(pid: Pid, name: &str) -> PathBuf {
-    let within = if name.is_empty() { "exe".into() } else { Path::new("cwd").join(name) };
-    let path = Path::new("/proc").join(pid.to_string()).join(within);
-    path.canonicalize().unwrap_or(path)
 }

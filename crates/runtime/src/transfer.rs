@@ -6,6 +6,7 @@ use crate::error::{Code, Result, require};
 use crate::graph::Work;
 use crate::host_memory::HostMemory;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// How much of the host's memory is held here at a time.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -124,17 +125,40 @@ impl Device {
             Work::Set { to, extent, pattern } => {
                 to.each_row(*extent).try_for_each(|row| self.set_row(host, row, pattern))
             }
-            Work::Initialise(address, bytes) if self.is_on_device(*address) => {
-                let pages = self.memory.slices_mut(*address..address + bytes.len() as u64);
-                let mut rest = &bytes[..];
-                for page in pages.ok_or(Code::INVALID_VALUE)? {
-                    page.copy_from_slice(rest.split_off(..page.len()).unwrap_or_default());
-                }
-                Ok(())
-            }
-            Work::Initialise(address, bytes) => host.write(*address, bytes),
+            Work::Initialise(address, bytes) => self.store(host, *address, bytes),
             _ => Ok(()),
         }
+    }
+
+    /// Returns the bytes of a copy's source, if that is ordinary host memory. The program may reuse
+    /// such memory as soon as the call returns.
+    pub(crate) fn stage(&self, host: HostMemory, work: &Work) -> Result<Option<Rc<[u8]>>> {
+        match *work {
+            Work::Copy { from, extent, .. } if self.allocations.holding(from.address).is_none() => {
+                let rows = from.each_row(extent).map(|row| host.read(row.start, extent[0]));
+                Ok(Some(rows.collect::<Result<Vec<_>>>()?.concat().into()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Carries out a copy whose source has been [staged](Self::stage).
+    pub(crate) fn unstage(&mut self, to: Pitched, extent: Extent, bytes: &[u8]) -> Result {
+        let host = self.host_behind_protection();
+        let mut rows = to.each_row(extent).zip(bytes.chunks(extent[0] as usize));
+        rows.try_for_each(|(row, bytes)| self.store(host, row.start, bytes))
+    }
+
+    /// Writes bytes to the device's memory or to the host's.
+    fn store(&mut self, host: HostMemory, address: u64, mut bytes: &[u8]) -> Result {
+        if !self.is_on_device(address) {
+            return host.write(address, bytes);
+        }
+        let pages = self.memory.slices_mut(address..address + bytes.len() as u64);
+        for page in pages.ok_or(Code::INVALID_VALUE)? {
+            page.copy_from_slice(bytes.split_off(..page.len()).unwrap_or_default());
+        }
+        Ok(())
     }
 
     fn copy_row(&mut self, host: HostMemory, from: Range<u64>, to: Range<u64>) -> Result {

@@ -1,31 +1,24 @@
-//! What a device does for a check. It turns its work into the events of an [`Analysis`], and
-//! protects the host's pages while unfinished work uses them, so that the host's accesses show too.
+//! What a device does for a check. It turns its work into the events of an [`Analysis`].
 
-use crate::allocations::{Allocation, MemoryKind};
-use crate::call::Call;
+use crate::allocations::Allocation;
 use crate::device::Device;
 use crate::graph::Work;
-use crate::host_memory::PAGE_BYTES;
 use crate::launch::Running;
 use crate::modules::Kernel;
-use crate::protocol::{PROTECT, Record};
+use crate::protection::Protection;
+use crate::queue::{Job, Submission};
 use crate::transfer::{Extent, Pitched};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_agent::log;
 use warpdbg_cuda::{ByteSet, Usage};
-use warpdbg_events::{Access, Analysis, Event, Hazard, Stream};
+use warpdbg_events::{Access, Analysis, Event, Flag, Gap, Hazard, Stream, Ticket};
 use warpdbg_interp::Memory;
 use warpdbg_interp::check::{Occurrence, StatementFootprint};
 
-/// The protections of `mprotect`.
-const NO_ACCESS: u64 = 0;
-const READ_ONLY: u64 = 1;
-const READ_WRITE: u64 = 3;
-/// The most runs of pages that are protected at a time, so that one message holds them.
-const MAX_PROTECTED_RUNS: usize = 1024;
+/// The most bytes that one statement uses as flags, unless its launch has been seen to poll.
+const MAX_FLAG_BYTES: u64 = 64;
 
 /// Where in the program an access comes from.
 #[derive(Clone)]
@@ -70,26 +63,47 @@ pub struct ProgramHazard {
 pub enum BlindSpot {
     /// Several host threads have used the device, and the analysis takes them for one.
     HostThreads,
-    /// The host ran while work was using pages of the host's that could not be protected.
+    /// The host ran while work was using pages of the host's that could not be kept protected.
     UnwatchedPages,
+    /// Accesses that no event or wait orders may be ordered by a flag in memory.
+    Flags,
+    /// Some work had not ended when the program did.
+    UnfinishedWork,
 }
 
 #[derive(Default)]
 pub(crate) struct Watch {
-    analysis: Analysis<Rc<Origin>>,
+    pub analysis: Analysis<Rc<Origin>>,
     hazards: Vec<ProgramHazard>,
     /// The index of each hazard, by its kind and its places.
     known: BTreeMap<(u8, [(u64, u64); 2]), usize>,
-    /// The runs of pages that are protected now.
-    protected: Vec<Range<u64>>,
+    pub protection: Protection,
     /// The first host thread that has used the device, and whether another has too.
     first_thread: Option<u64>,
     has_other_threads: bool,
-    blind_spots: BTreeSet<BlindSpot>,
+    pub blind_spots: BTreeSet<BlindSpot>,
 }
 
-fn protection(pages: &Range<u64>, allowed: u64) -> Record {
-    Record::new(PROTECT, [pages.start, pages.end - pages.start, allowed])
+/// What a check knows of the memory that a launch has used in its turns so far.
+pub(crate) struct LaunchUses {
+    ticket: Option<Ticket>,
+    /// Each statement's footprint, and whether it has only tested its memory in some turn.
+    statements: Vec<(StatementFootprint, bool)>,
+    /// The bytes that the launch has written with the values that they had, when it last wrote them.
+    unchanged: ByteSet,
+    /// The bytes that others have changed while the launch was polling.
+    pub received: ByteSet,
+}
+
+impl LaunchUses {
+    pub fn new(ticket: Option<Ticket>) -> Self {
+        let (statements, unchanged, received) = Default::default();
+        Self { ticket, statements, unchanged, received }
+    }
+}
+
+fn runs(bytes: &ByteSet) -> Vec<std::ops::Range<u64>> {
+    bytes.runs(0..u64::MAX)
 }
 
 impl Device {
@@ -100,7 +114,31 @@ impl Device {
 
     /// Returns the races that a check could not have seen so far.
     pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
-        self.watch.iter().flat_map(|watch| watch.blind_spots.iter().copied())
+        let of_gap = |gap| match gap {
+            Gap::Flags => BlindSpot::Flags,
+            Gap::UnwatchedMemory => BlindSpot::UnwatchedPages,
+        };
+        let all = self.watch.iter();
+        all.flat_map(move |it| it.blind_spots.iter().copied().chain(it.analysis.gaps().map(of_gap)))
+    }
+
+    /// Ends a check. Work that has not ended counts with what it has done, so that the events behind
+    /// it are judged too.
+    pub(crate) fn end_check(&mut self) {
+        let Some(watch) = self.watch.as_mut().filter(|it| it.analysis.has_backlog()) else {
+            return;
+        };
+        // A launch that has the turn is one that the check reports as cut short.
+        let is_unfinished = !self.parked.is_empty() || self.running.is_none();
+        watch.blind_spots.extend(is_unfinished.then_some(BlindSpot::UnfinishedWork));
+        let running = self.running.as_mut().map(|it| (it.job.stream, it.uses.ticket.take()));
+        running.into_iter().for_each(|(stream, ticket)| self.observe_nothing(stream, ticket));
+        self.drop_parked_launches();
+        for (stream, job) in self.queue.clear() {
+            if let Job::Run(_, submission) = job {
+                self.observe_nothing(stream, submission.ticket);
+            }
+        }
     }
 
     /// Notes that a host thread uses the device. With one stream and no memory that the host
@@ -121,8 +159,30 @@ impl Device {
 
     /// Gives the analysis an event, if the program is being checked. Returns whether it is a hazard.
     pub(crate) fn observe(&mut self, event: impl FnOnce() -> Event<Rc<Origin>>) -> bool {
-        let Some(watch) = &mut self.watch else { return false };
-        let found = watch.analysis.apply(event());
+        let ticket = self.reserve_event();
+        self.observe_in_place(ticket, event)
+    }
+
+    /// Keeps the next place among the events, if the program is being checked.
+    pub(crate) fn reserve_event(&mut self) -> Option<Ticket> {
+        self.watch.as_mut().map(|watch| watch.analysis.reserve())
+    }
+
+    /// Fills the place of work that has not run.
+    pub(crate) fn observe_nothing(&mut self, stream: Stream, ticket: Option<Ticket>) {
+        self.observe_in_place(ticket, || {
+            Event::Work(warpdbg_events::Work::new(stream, Vec::new()))
+        });
+    }
+
+    /// Puts an event in a place that was kept for it. Returns whether that has shown any hazard.
+    fn observe_in_place(
+        &mut self,
+        ticket: Option<Ticket>,
+        event: impl FnOnce() -> Event<Rc<Origin>>,
+    ) -> bool {
+        let Some((watch, ticket)) = self.watch.as_mut().zip(ticket) else { return false };
+        let found = watch.analysis.complete(ticket, event());
         let has_found = !found.is_empty();
         for hazard in found {
             let (kind, sides, address) = match &hazard {
@@ -152,12 +212,11 @@ impl Device {
         self.watch.as_ref().is_some_and(|watch| watch.analysis.is_busy_beside(stream))
     }
 
-    /// Returns the words that some accesses have written with the values that they had `before`.
-    fn unchanged(&self, before: &Memory, accesses: &[Access<Rc<Origin>>]) -> ByteSet {
+    /// Returns the words among some written bytes that have the values which they had `before`.
+    fn unchanged<'a>(&self, before: &Memory, writes: impl Iterator<Item = &'a ByteSet>) -> ByteSet {
         const WORD_BYTES: usize = 4;
         let mut unchanged = ByteSet::default();
-        let writes = accesses.iter().filter(|access| access.usage.is_write);
-        for run in writes.flat_map(|access| access.bytes.runs(0..u64::MAX)) {
+        for run in writes.flat_map(runs) {
             let size = (run.end - run.start) as usize;
             let sides = before.read(run.start, size).zip(self.memory.read(run.start, size));
             let Some((old, new)) = sides else { continue };
@@ -170,35 +229,80 @@ impl Device {
         unchanged
     }
 
-    /// Tells the analysis of a launch. Without its footprint, all memory then counts as set.
-    pub(crate) fn observe_launch(
+    /// Adds the footprint of a turn, which began with the memory `before`, to its launch's. Without
+    /// a footprint, all memory then counts as set.
+    pub(crate) fn observe_turn(
         &mut self,
-        running: &Running,
+        running: &mut Running,
         before: &Memory,
         footprint: Option<Vec<StatementFootprint>>,
     ) {
-        let Running { launch, stream, logged, .. } = running;
-        if self.watch.is_none() {
-            return;
+        let Some(footprint) = footprint.filter(|_| self.watch.is_some()) else {
+            return self.watch.iter_mut().for_each(|watch| watch.analysis.assume_set());
+        };
+        let (may_race, uses) = (self.may_race(running.job.stream), &mut running.uses);
+        let writes = footprint.iter().filter(|it| it.usage.is_write);
+        let compared = writes.clone().filter(|it| may_race || it.usage.is_atomic);
+        let unchanged = self.unchanged(before, compared.map(|it| &it.bytes));
+        for written in writes {
+            uses.unchanged.subtract(&written.bytes);
+            self.watch.iter_mut().for_each(|watch| watch.analysis.mark_set(&written.bytes));
         }
-        if footprint.is_none() {
-            self.watch.iter_mut().for_each(|watch| watch.analysis.assume_set());
+        runs(&unchanged).into_iter().for_each(|run| uses.unchanged.insert(run));
+        let earlier = uses.statements.len();
+        for new in footprint {
+            let StatementFootprint { first, usage, bytes } = &new;
+            let is_unchanged = || runs(bytes).into_iter().all(|run| unchanged.covers(run));
+            let is_test = usage.is_atomic && (!usage.is_write || is_unchanged());
+            let is_same = |(old, _): &&mut (StatementFootprint, bool)| {
+                (&old.first.stack, old.usage) == (&first.stack, *usage)
+            };
+            match uses.statements[..earlier].iter_mut().find(is_same) {
+                Some((old, has_tested)) => {
+                    runs(bytes).into_iter().for_each(|run| old.bytes.insert(run));
+                    *has_tested |= is_test;
+                }
+                None => uses.statements.push((new, is_test)),
+            }
         }
-        let access = |StatementFootprint { first, usage, bytes }| {
+    }
+
+    /// Tells the analysis of a launch that has ended, with the statements that may be using flags.
+    pub(crate) fn observe_launch(&mut self, running: Running) {
+        let Running { launch, job, logged, turns, uses, .. } = running;
+        let LaunchUses { ticket, statements, unchanged, received } = uses;
+        let mut meets_host = false;
+        let access = |(StatementFootprint { first, mut usage, bytes }, has_tested)| {
+            let is_candidate = has_tested || usage.is_system_wide;
+            let runs = if is_candidate { runs(&bytes) } else { Vec::new() };
+            let size: u64 = runs.iter().map(|run| run.end - run.start).sum();
+            let flag = match is_candidate && (size <= MAX_FLAG_BYTES || turns.has_polled) {
+                false => Flag::No,
+                true if has_tested
+                    && runs.iter().any(|run| !received.runs(run.clone()).is_empty()) =>
+                {
+                    Flag::Awaited
+                }
+                true => Flag::Possible,
+            };
+            usage.is_system_wide |= flag == Flag::Awaited;
+            let is_on_host =
+                |at| self.allocations.holding(at).is_some_and(|it| it.kind.is_on_host());
+            meets_host |= usage.is_system_wide && runs.iter().any(|run| is_on_host(run.start));
             let (kernel, launch) = (launch.kernel.clone(), logged.clone());
             let source = Origin::Kernel { kernel, launch, statement: first }.into();
-            Access { source, usage, bytes }
+            Access { source, usage, bytes, flag }
         };
-        let accesses = Vec::from_iter(footprint.into_iter().flatten().map(access));
-        let unchanged = self.may_race(*stream).then(|| self.unchanged(before, &accesses));
-        let (stream, unchanged, rows) = (*stream, unchanged.unwrap_or_default(), Vec::new());
-        self.observe(|| Event::Work(warpdbg_events::Work { stream, accesses, unchanged, rows }));
+        let work =
+            warpdbg_events::Work::new(job.stream, statements.into_iter().map(access).collect());
+        let work = warpdbg_events::Work { unchanged, meets_host, ..work };
+        self.observe_in_place(ticket, || Event::Work(work));
     }
 
     /// Tells the analysis of work other than a launch. `before` is memory as it was, if that matters.
     pub(crate) fn observe_transfer(
         &mut self,
-        call: &Call,
+        Submission { function, stack, ticket, .. }: &Submission,
         stream: Stream,
         work: &Work,
         before: Option<Memory>,
@@ -206,12 +310,12 @@ impl Device {
         if self.watch.is_none() {
             return;
         }
-        let source =
-            Rc::new(Origin::Call { function: call.function.name.clone(), stack: call.stack });
+        let source = Rc::new(Origin::Call { function: function.clone(), stack: *stack });
         // The runtime is done with ordinary host memory by the time that a call returns.
         let access = |at: Pitched, extent: Extent, usage| {
             self.allocations.holding(at.address)?;
-            Some(Access { source: source.clone(), usage, bytes: at.each_row(extent).collect() })
+            let bytes = at.each_row(extent).collect();
+            Some(Access { source: source.clone(), usage, bytes, flag: Flag::No })
         };
         let (mut accesses, mut rows) = (Vec::new(), Vec::new());
         match *work {
@@ -229,72 +333,9 @@ impl Device {
             }
             _ => {}
         }
-        let unchanged = before.map(|before| self.unchanged(&before, &accesses)).unwrap_or_default();
-        self.observe(|| Event::Work(warpdbg_events::Work { stream, accesses, unchanged, rows }));
-    }
-
-    /// Returns the actions that open all protected pages, so that a call can use them.
-    pub(crate) fn unprotect(&mut self) -> Vec<Record> {
-        let runs = self.watch.iter_mut().flat_map(|watch| watch.protected.drain(..));
-        runs.map(|pages| protection(&pages, READ_WRITE)).collect()
-    }
-
-    /// Returns the actions that protect the host's pages from the uses that would race.
-    ///
-    /// A system call fails on a protected page. So pinned memory, which programs read files into, is
-    /// protected only where all of a page is in use, and any such call is a race itself.
-    pub(crate) fn protect(&mut self) -> Vec<Record> {
-        let Some(watch) = &mut self.watch else { return Vec::new() };
-        let mut pages = BTreeMap::new();
-        for Allocation { addresses, kind, .. } in self.allocations.on_host() {
-            let numbers = addresses.start / PAGE_BYTES..addresses.end.div_ceil(PAGE_BYTES);
-            for (allowed, only_writes) in [(READ_ONLY, false), (NO_ACCESS, true)] {
-                for (number, mask) in watch.analysis.in_flight(numbers.clone(), only_writes) {
-                    let start = number * PAGE_BYTES;
-                    let is_protected = match kind {
-                        MemoryKind::Managed => true,
-                        MemoryKind::Registered => mask.covers(0..PAGE_BYTES),
-                        _ => mask.covers(0..PAGE_BYTES.min(addresses.end - start)),
-                    };
-                    pages.extend(is_protected.then_some((start, allowed)));
-                    watch.blind_spots.extend((!is_protected).then_some(BlindSpot::UnwatchedPages));
-                }
-            }
-        }
-        let pages = Vec::from_iter(pages);
-        let mut runs = pages.chunk_by(|a, b| (a.0 + PAGE_BYTES, a.1) == *b);
-        let mut actions = Vec::new();
-        for run in runs.by_ref().take(MAX_PROTECTED_RUNS) {
-            let addresses = run[0].0..run[0].0 + run.len() as u64 * PAGE_BYTES;
-            actions.push(protection(&addresses, run[0].1));
-            watch.protected.push(addresses);
-        }
-        watch.blind_spots.extend(runs.next().map(|_| BlindSpot::UnwatchedPages));
-        actions
-    }
-
-    /// Takes in the host's access to a page that it may not use. Returns the action that lets it go
-    /// on, or `None` if this is a crash of the program's own.
-    pub(crate) fn on_host_fault(
-        &mut self,
-        address: u64,
-        is_write: bool,
-        stack: u64,
-    ) -> Option<Record> {
-        let watch = self.watch.as_ref()?;
-        let page = address - address % PAGE_BYTES..address - address % PAGE_BYTES + PAGE_BYTES;
-        let run = watch.protected.iter().find(|run| run.contains(&address)).cloned();
-        // Another thread's call may have opened the page since.
-        let is_mapped = |it: &Allocation| it.kind.is_on_host() && it.kind != MemoryKind::Registered;
-        let run =
-            run.or(self.allocations.holding(address).is_some_and(is_mapped).then(|| page.clone()))?;
-        let usage = Usage { is_write, ..Usage::READ };
-        let access = Access {
-            source: Origin::Host { stack }.into(),
-            usage,
-            bytes: std::iter::once(address..address + 1).collect(),
-        };
-        let is_race = self.observe(|| Event::HostAccess(access));
-        Some(protection(if is_race { &run } else { &page }, READ_WRITE))
+        let writes = accesses.iter().filter(|it| it.usage.is_write).map(|it| &it.bytes);
+        let unchanged = before.map(|before| self.unchanged(&before, writes)).unwrap_or_default();
+        let work = warpdbg_events::Work { stream, accesses, unchanged, rows, meets_host: false };
+        self.observe_in_place(*ticket, || Event::Work(work));
     }
 }

@@ -1,7 +1,7 @@
 //! Sends a thread's requests to warpdbg, and carries out the replies.
 
 use crate::protocol::{self, Record};
-use crate::{entry, faults, system};
+use crate::{entry, faults, system, system_calls};
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -21,6 +21,12 @@ thread_local! {
     /// This thread's socket, with the process that opened it. A forked child needs its own.
     static SOCKET: Cell<Option<(u32, RawFd)>> = const { Cell::new(None) };
     static CLOSER: Closer = const { Closer };
+    static IS_EXCHANGING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Returns whether this thread is in the middle of a request, and so cannot make another.
+pub fn is_exchanging() -> bool {
+    IS_EXCHANGING.get()
 }
 
 impl Drop for Closer {
@@ -58,8 +64,19 @@ fn exchange(request: Record) -> io::Result<Vec<Record>> {
         0,
         [pid.into(), system::thread_id(), *program, (&raw const SPARE).addr() as u64],
     );
-    protocol::send(&*socket, &[sender, request])?;
-    protocol::receive(&*socket)
+    IS_EXCHANGING.set(true);
+    let reply =
+        protocol::send(&*socket, &[sender, request]).and_then(|()| protocol::receive(&*socket));
+    IS_EXCHANGING.set(false);
+    reply
+}
+
+/// Starts the thread that runs the program's callbacks, as a GPU's driver has one.
+fn start_worker() -> io::Result<()> {
+    const STACK_BYTES: usize = 8 << 20;
+    let serve = || while ask(Record::new(protocol::NEXT_CALLBACK, [])).is_ok() {};
+    let builder = std::thread::Builder::new().name("cuda callbacks".into());
+    builder.stack_size(STACK_BYTES).spawn(serve).map(drop)
 }
 
 /// Makes a request, and returns its value. The program's `errno` stays as it was.
@@ -96,7 +113,7 @@ unsafe fn perform(action: &Record) -> io::Result<()> {
             }
             protocol::UNMAP => drop(system::munmap(address, second)),
             protocol::PROTECT => {
-                faults::catch();
+                faults::catch(address, second);
                 system::mprotect(address, second, third as i32);
             }
             protocol::PRINT => {
@@ -104,6 +121,8 @@ unsafe fn perform(action: &Record) -> io::Result<()> {
                 system::fwrite(action.bytes.as_ptr(), 1, action.bytes.len(), stream);
                 system::fflush(stream);
             }
+            protocol::START_WORKER => start_worker()?,
+            protocol::WATCH_SYSTEM_CALLS => system_calls::stand_in(),
             protocol::INVOKE => {
                 let function: extern "C" fn(u64, u64, u64) = std::mem::transmute(address);
                 function(second, third, fourth);

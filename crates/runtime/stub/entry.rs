@@ -110,6 +110,15 @@ pub unsafe fn patch(address: u64, function: u64) -> io::Result<()> {
         protocol::POP_CONFIGURATION => pop_configuration as *const () as u64,
         _ => warpdbg_thunks as *const () as u64 + function * THUNK_BYTES,
     };
+    // SAFETY: as the caller promises.
+    unsafe { redirect(address, target) }
+}
+
+/// Overwrites the start of a function with a jump to `target`.
+///
+/// # Safety
+/// As for [`patch`].
+pub unsafe fn redirect(address: u64, target: u64) -> io::Result<()> {
     // movabs $target, %rax; jmp *%rax
     let jump = [&[0x48, 0xb8][..], &target.to_le_bytes(), &[0xff, 0xe0]].concat();
     let page = address - address % system::PAGE_BYTES;

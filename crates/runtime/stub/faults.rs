@@ -2,9 +2,10 @@
 //! still be using them.
 
 use crate::connection;
-use crate::protocol::{FAULT, Record};
+use crate::protocol::{DEVICE_ADDRESSES, FAULT, Record};
 use crate::system::{self, SignalAction};
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 const SIGSEGV: c_int = 11;
@@ -19,8 +20,22 @@ const INSTRUCTION: usize = 21;
 /// What the program had asked to happen at a fault.
 static PROGRAMS_ACTION: Mutex<Option<SignalAction>> = Mutex::new(None);
 
-/// Installs the handler, also if the program has replaced it.
-pub fn catch() {
+/// The first and the end address of all the program's own memory that has ever been protected.
+static FIRST_PROTECTED: AtomicU64 = AtomicU64::new(u64::MAX);
+static PROTECTED_END: AtomicU64 = AtomicU64::new(0);
+
+/// Returns false only if none of these bytes of the program's own memory has ever been protected.
+pub fn has_protected(address: u64, size: u64) -> bool {
+    address < PROTECTED_END.load(Relaxed)
+        && address.saturating_add(size) > FIRST_PROTECTED.load(Relaxed)
+}
+
+/// Prepares for faults in these pages. Installs the handler, also if the program has replaced it.
+pub fn catch(address: u64, size: u64) {
+    if !DEVICE_ADDRESSES.contains(&address) {
+        FIRST_PROTECTED.fetch_min(address, Relaxed);
+        PROTECTED_END.fetch_max(address + size, Relaxed);
+    }
     let handler = on_fault as *const () as usize;
     let ours = SignalAction { handler, flags: WITH_DETAILS, ..SignalAction::default() };
     let mut replaced = SignalAction::default();

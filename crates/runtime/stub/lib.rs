@@ -14,3 +14,4 @@ mod objects;
 #[path = "../src/protocol.rs"]
 mod protocol;
 mod system;
+mod system_calls;

@@ -1,6 +1,6 @@
 //! The functions of the C library that the stub uses.
 
-use std::ffi::{c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 
 pub const PAGE_BYTES: u64 = 4096;
 pub const READ_WRITE: c_int = 3;
@@ -53,8 +53,42 @@ unsafe extern "C" {
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub safe fn __errno_location() -> *mut c_int;
     pub safe fn _exit(status: c_int) -> !;
+    pub fn dlsym(library: *mut c_void, name: *const c_char) -> u64;
+    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
+    fn pthread_setcanceltype(new: c_int, old: *mut c_int) -> c_int;
     fn backtrace(addresses: *mut u64, most: c_int) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
+}
+
+/// Returns the handle of a library, if the program has loaded it.
+pub fn loaded_library(name: &CStr) -> Option<*mut c_void> {
+    /// `RTLD_LAZY | RTLD_NOLOAD`
+    const IF_LOADED: c_int = 1 | 4;
+    // SAFETY: the name is a C string, and nothing is loaded.
+    Some(unsafe { dlopen(name.as_ptr(), IF_LOADED) }).filter(|handle| !handle.is_null())
+}
+
+/// Clears the error of a failed lookup, which the program would take for its own.
+pub fn forget_loader_error() {
+    dlerror();
+}
+
+/// Makes a system call as the C library does: a failure sets `errno`, and returns -1.
+pub fn call(number: c_long, [a, b, c, d, e, f]: [u64; 6], is_cancellable: bool) -> i64 {
+    const ASYNCHRONOUS: c_int = 1;
+    let mut earlier = 0;
+    // SAFETY: this is the call that the program has asked for, and `earlier` is an `int`.
+    unsafe {
+        if is_cancellable {
+            pthread_setcanceltype(ASYNCHRONOUS, &mut earlier);
+        }
+        let result = syscall(number, a, b, c, d, e, f);
+        if is_cancellable {
+            pthread_setcanceltype(earlier, &mut earlier);
+        }
+        result
+    }
 }
 
 /// Returns Linux's id for the calling thread.

@@ -69,3 +69,4 @@ pub use simulator::{PendingLaunch, Simulator};
 pub use snapshot::{Chunk, SavedLane, SavedWarp, Snapshot};
 pub use sources::{Source, Sources};
 pub use target::{NoTarget, Target, attach, interpret, load_kernel, load_program, open_dump};
+pub use warpdbg_runtime::LaunchId;

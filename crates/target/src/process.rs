@@ -154,7 +154,7 @@ pub enum HaltReason {
     Child(u32),
     /// The trace buffer has new hits. The program has not stopped.
     Traced,
-    /// A program on the CPU waits for a launch to be run. Its other threads have not stopped.
+    /// A program on the CPU waits for a launch's turn, or that launch has given way to the program.
     Launch,
     /// A program on the CPU needs something that only a GPU has. The text says what, and what to do.
     Unsupported(String),

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{ByteSet, Grid};
-use warpdbg_interp::State;
 use warpdbg_interp::check::StatementFootprint;
+use warpdbg_interp::{Input, Patience, State};
 use warpdbg_report::{LaunchInfo, Result};
-use warpdbg_runtime::{BlindSpot, Kernel, ProgramHazard, Reach};
+use warpdbg_runtime::{BlindSpot, Kernel, LaunchId, ProgramHazard, Reach};
 
 /// A launch that the program waits for, at its beginning.
 pub struct PendingLaunch {
@@ -19,14 +19,13 @@ pub struct PendingLaunch {
     pub start: State,
     /// Whether the launch has all pinned and managed memory, and not only what it is likely to use.
     pub has_all_memory: bool,
-    /// The device memory that nothing has set, if the program is being checked.
-    pub unset: Arc<ByteSet>,
 }
 
 /// The part of a program on the CPU that stands in for its GPU.
 ///
 /// Most launches run by themselves. One that has a breakpoint, faults or is interrupted halts the
-/// program with [`crate::HaltReason::Launch`], and must be ended before the program can go on.
+/// program with [`crate::HaltReason::Launch`], and must end or give way before the program can
+/// go on. One that has given way halts the program again for each later turn.
 pub trait Simulator {
     /// Makes the program halt at any kernel's launch with one of these numbers.
     fn stop_before_launches(&self, numbers: Vec<u64>);
@@ -36,18 +35,35 @@ pub trait Simulator {
     /// Makes the program halt at every launch, and looks for hazards. Call it before the program runs.
     fn start_check(&self);
 
-    /// Lets launches run by themselves again.
+    /// Lets launches run by themselves again, and completes the search for hazards.
     fn end_check(&self);
 
-    /// Returns whether the program waits for a launch to be ended.
-    fn has_launch(&self) -> bool;
+    /// Returns the launch whose turn the program waits for, and whether that has given way before.
+    fn launch_id(&self) -> Option<(LaunchId, bool)>;
 
-    /// Returns the launch that the program waits for.
+    /// Returns that launch at its beginning. It must not have given way.
     fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch>;
 
-    /// Returns whether that launch could be waiting for the host or for later work. Those cannot
-    /// run before it has ended, although they would on a GPU.
-    fn may_hold_up_its_signal(&self) -> bool;
+    /// Returns how long that launch may run in this turn.
+    fn patience(&self) -> Option<Patience>;
+
+    /// Returns what that launch, which gave way in this state, must take in before it goes on.
+    /// Returns `None` if its turn has begun already.
+    fn take_input(&self, state: &State) -> Option<Input>;
+
+    /// Ends the turn of that launch, whose patience is spent. A check also gives the turn's footprint.
+    fn give_way(
+        &self,
+        state: &State,
+        patience: &Patience,
+        footprint: Option<Vec<StatementFootprint>>,
+    );
+
+    /// Makes run control go on with that launch from this state, and not from its beginning.
+    fn hand_over(&self, state: State);
+
+    /// Returns the device memory that nothing has set, if the program is being checked.
+    fn unset_memory(&self) -> Arc<ByteSet>;
 
     /// Notes that this launch needs all pinned and managed memory, as its kernel's later ones may.
     fn widen_reach(&self);

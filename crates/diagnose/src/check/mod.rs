@@ -17,11 +17,12 @@ use crate::spawn::without_caching;
 use findings::FindingWriter;
 pub(crate) use simulated::ProgramCheck;
 use std::num::NonZeroU64;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use warpdbg_source::names::is_named;
 
 use warpdbg_interp::check::{Check, CheckResult, Occurrence, Problem};
-use warpdbg_interp::{State, Timeline};
+use warpdbg_interp::{Input, State, Timeline};
 use warpdbg_report::{CheckReport, CheckedLaunch, Error, FindingKind, Refusal, Result};
 use warpdbg_report::{UncheckedReason, plural};
 use warpdbg_target::{Debuggee, Focus};
@@ -46,6 +47,8 @@ pub(super) struct FindingReplay {
     setup: LaunchSetup,
     /// The block that ran out of its turn.
     first: Option<u64>,
+    /// What the launch has taken in from the rest of its program, on the CPU.
+    inputs: Rc<Vec<Input>>,
     /// Each side of the finding, with the state from which its run began.
     parties: Vec<(State, Occurrence)>,
 }
@@ -158,7 +161,12 @@ impl Diagnoser<'_> {
             let sides = [finding.primary].into_iter().chain(finding.other);
             let sides = sides.map(|side| Ok((launch.start(side.thread.block)?, side)));
             let parties = sides.collect::<Result<_>>()?;
-            replays.push(FindingReplay { setup: launch.setup.clone(), first, parties });
+            replays.push(FindingReplay {
+                setup: launch.setup.clone(),
+                first,
+                inputs: Rc::default(),
+                parties,
+            });
         }
         self.state.reruns.borrow_mut().findings = replays;
         Ok(report)
@@ -168,7 +176,7 @@ impl Diagnoser<'_> {
     pub fn open_finding(&mut self, number: usize, is_other: bool) -> Result<()> {
         let replay = self.state.reruns.borrow().findings.get(number.wrapping_sub(1)).cloned();
         let missing = format!("{number} to open; `check` lists those of this stop");
-        let FindingReplay { setup, first, parties } =
+        let FindingReplay { setup, first, inputs, parties } =
             replay.ok_or(Error::no_such("finding", missing))?;
         let side = parties.into_iter().nth(is_other.into());
         let (start, party) =
@@ -176,7 +184,7 @@ impl Diagnoser<'_> {
         self.controller.leave_rerun()?;
         self.controller.context().progress("rerunning the launch up to that moment");
         let interrupt = &self.controller.context().interrupt;
-        let timeline = Timeline::replay_check((start, &[]), (first, party.time), None, &|| {
+        let timeline = Timeline::replay_check((start, &inputs), (first, party.time), None, &|| {
             interrupt.is_raised()
         });
         interrupt.check()?;

@@ -4,13 +4,15 @@ use super::findings::FindingWriter;
 use super::{CheckRequest, FindingReplay, PROGRESS_EVERY, TIME_AFTER_FINDING, note_coverage};
 use crate::Diagnoser;
 use crate::rerun::{Relaunch, site_at};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Instant;
 use warpdbg_control::Controller;
 use warpdbg_interp::check::{Check, CheckResult, Location, Problem};
-use warpdbg_interp::{FaultKind, State};
+use warpdbg_interp::{FaultKind, Input, Patience, State};
 use warpdbg_report::{CheckReport, CheckedLaunch, Exit, Finding, FindingKind, Participant, Result};
-use warpdbg_report::{StopReason, UncheckedReason, WrongState, users_site};
-use warpdbg_runtime::{BlindSpot, Reach};
+use warpdbg_report::{LaunchInfo, StopReason, UncheckedReason, WrongState, users_site};
+use warpdbg_runtime::{BlindSpot, LaunchId, Reach};
 use warpdbg_source::names;
 use warpdbg_target::{Launch, PendingLaunch, Simulator};
 
@@ -24,6 +26,33 @@ pub(crate) struct ProgramCheck {
     /// The way to the moments of each finding in `report`.
     replays: Vec<FindingReplay>,
     last_news: Instant,
+    /// The checks of the launches that have given way, and the states that those stand in.
+    parked: BTreeMap<LaunchId, (LaunchCheck, State)>,
+}
+
+/// The check of one launch, over all its turns.
+struct LaunchCheck {
+    launch: PendingLaunch,
+    check: Check,
+    /// What the launch has taken in at the start of each later turn.
+    inputs: Vec<Input>,
+    /// How many blocks had ended when the check last moved on, and when that was.
+    last_block: (u64, Instant),
+    /// The launch's description, once it has given way and so may outlast the program.
+    info: Option<LaunchInfo>,
+}
+
+impl LaunchCheck {
+    /// Returns the check of a launch that has not run, with the state that it begins in.
+    fn begin(launch: PendingLaunch) -> (Self, State) {
+        let (code, start) = (launch.code.clone(), launch.start.clone());
+        let lines = Box::new(move |address| site_at(&code, address).line.filter(|line| *line != 0));
+        let check = Check::new(&start, Vec::new(), lines);
+        (
+            Self { launch, check, inputs: Vec::new(), last_block: (0, Instant::now()), info: None },
+            start,
+        )
+    }
 }
 
 /// Returns whether two findings are the same bug, in whichever launches.
@@ -33,45 +62,75 @@ fn is_same_bug(a: &Finding, b: &Finding) -> bool {
 }
 
 impl ProgramCheck {
-    /// Checks the launch that the program waits for, and ends it. A launch that is not chosen, or
-    /// whose check is cut short, is left for run control.
+    /// Checks a turn of the launch that the program waits for, at whose end the launch has ended or
+    /// given way. A launch that is not chosen, or whose check is cut short, is left for run control.
     pub fn check_launch(
         &mut self,
         controller: &Controller,
         simulator: &dyn Simulator,
     ) -> Result<()> {
-        let mut pending = simulator.pending_launch(Reach::Likely)?;
-        let (kernel, number) = (pending.code.kernel.clone(), pending.number);
-        if self.request.kernel.as_ref().is_some_and(|name| !names::is_named(&kernel.symbol, name))
-            || self.request.launch.is_some_and(|wanted| wanted.get() != number)
+        let (id, has_given_way) = simulator.launch_id().ok_or(WrongState::NotRunning)?;
+        let (mut checked, mut state) = match self.parked.remove(&id) {
+            Some(parked) => parked,
+            None if has_given_way => return Ok(()),
+            None => {
+                let launch = simulator.pending_launch(Reach::Likely)?;
+                if !self.is_chosen(&launch) {
+                    return Ok(());
+                }
+                LaunchCheck::begin(launch)
+            }
+        };
+        if let Some(input) = simulator.take_input(&state) {
+            state.take_input(&input);
+            checked.inputs.push(input);
+        }
+        let (mut end, mut spent) = self.run_turn(controller, simulator, &mut checked, state);
+        // Any finding may come of an access to host memory that the launch has not been given. And a
+        // launch that has given way cannot begin again.
+        if !checked.launch.has_all_memory
+            && (spent.is_some() || !checked.check.result(<[u64]>::to_vec).findings.is_empty())
         {
+            simulator.widen_reach();
+            (checked, state) = LaunchCheck::begin(simulator.pending_launch(Reach::Everything)?);
+            (end, spent) = self.run_turn(controller, simulator, &mut checked, state);
+        }
+        let footprint = Some(checked.check.take_footprint());
+        if let Some(patience) = spent {
+            checked.info = checked.info.or_else(|| simulator.describe_launch());
+            simulator.give_way(&end, &patience, footprint);
+            self.parked.insert(id, (checked, end));
             return Ok(());
         }
-        let (mut check, mut end) = self.run(controller, &pending);
-        // Any finding may come of an access to host memory that the launch has not been given.
-        if !pending.has_all_memory && !check.result(<[u64]>::to_vec).findings.is_empty() {
-            simulator.widen_reach();
-            pending = simulator.pending_launch(Reach::Everything)?;
-            (check, end) = self.run(controller, &pending);
-        }
-        self.take_in(controller, simulator, pending, &check)?;
+        self.take_in(controller, simulator, checked, CheckReport::default())?;
         let is_unsupported =
             end.fault().is_some_and(|it| matches!(it.kind, FaultKind::Unsupported(_)));
         if end.is_finished() || (end.fault().is_some() && !is_unsupported) {
             let output = end.take_output();
-            simulator.finish_launch(end, output, Some(check.take_footprint()));
+            simulator.finish_launch(end, output, footprint);
+        } else if has_given_way {
+            simulator.hand_over(end);
         }
         Ok(())
     }
 
-    /// Runs a launch under a check, and returns that with the state that it ends in.
-    fn run(&mut self, controller: &Controller, launch: &PendingLaunch) -> (Check, State) {
-        let (context, code, blocks) =
-            (controller.context(), launch.code.clone(), launch.grid.blocks.volume());
-        let lines = Box::new(move |address| site_at(&code, address).line.filter(|line| *line != 0));
-        let mut check = Check::new(&launch.start, Vec::new(), lines);
-        check.follow_program(launch.unset.clone());
-        let mut last_block = (0, Instant::now());
+    fn is_chosen(&self, launch: &PendingLaunch) -> bool {
+        let CheckRequest { kernel, launch: number, .. } = &self.request;
+        kernel.as_ref().is_none_or(|name| names::is_named(&launch.code.kernel.symbol, name))
+            && number.is_none_or(|wanted| wanted.get() == launch.number)
+    }
+
+    /// Runs a turn of a launch under its check. Returns the state that it ends in, and the spent
+    /// patience if the launch is to give way.
+    fn run_turn(
+        &mut self,
+        controller: &Controller,
+        simulator: &dyn Simulator,
+        LaunchCheck { launch, check, last_block, .. }: &mut LaunchCheck,
+        state: State,
+    ) -> (State, Option<Patience>) {
+        let (context, blocks) = (controller.context(), launch.grid.blocks.volume());
+        check.follow_program(simulator.unset_memory());
         let mut is_over = |done: u64, has_findings: bool| {
             let (now, name, number) = (Instant::now(), &launch.code.kernel.name, launch.number);
             if now > self.last_news + PROGRESS_EVERY {
@@ -81,7 +140,7 @@ impl ProgramCheck {
                 ));
             }
             if done > last_block.0 || !has_findings {
-                last_block = (done, now);
+                *last_block = (done, now);
             }
             // A bad access is passed over, and a loop that depends on it may then never end.
             let is_stuck = now > last_block.1 + TIME_AFTER_FINDING;
@@ -90,9 +149,22 @@ impl ProgramCheck {
                 || context.interrupt.is_raised()
                 || controller.deadline.is_some_and(|deadline| now >= deadline)
         };
-        is_over(0, false);
-        let end = check.run((launch.start.clone(), None), None, &mut is_over);
-        (check, end)
+        check.has_ended(&mut is_over);
+        let mut patience = simulator.patience();
+        let end = check.run_turn((state, None), (None, patience.as_mut()), &mut is_over);
+        (end, patience.filter(Patience::is_spent))
+    }
+
+    /// Adds what has been found in the launches that had given way when the check ended.
+    fn take_in_parked(&mut self, controller: &Controller, simulator: &dyn Simulator) -> Result<()> {
+        for (checked, _) in std::mem::take(&mut self.parked).into_values() {
+            let (mut report, name) =
+                (CheckReport::default(), checked.launch.code.kernel.name.clone());
+            let summary = format!("Launch {} of {name} had not ended.", checked.launch.number);
+            report.leave_out(UncheckedReason::CutShort, Some(&name), summary);
+            self.take_in(controller, simulator, checked, report)?;
+        }
+        Ok(())
     }
 
     /// Adds the result of one launch to the report, without the bugs that earlier launches had too.
@@ -100,11 +172,11 @@ impl ProgramCheck {
         &mut self,
         controller: &Controller,
         simulator: &dyn Simulator,
-        pending: PendingLaunch,
-        check: &Check,
+        LaunchCheck { launch, check, inputs, info, .. }: LaunchCheck,
+        mut report: CheckReport,
     ) -> Result<()> {
-        let PendingLaunch { code, grid, number, start, .. } = pending;
-        let (mut report, mut result) = (CheckReport::default(), check.result(<[u64]>::to_vec));
+        let PendingLaunch { code, grid, number, start, .. } = launch;
+        let (inputs, mut result) = (Rc::new(inputs), check.result(<[u64]>::to_vec));
         let (kernel, blocks) = (code.kernel.name.to_string(), grid.blocks.volume());
         report.has_optimised_code = !code.kernel.has_variables();
         let launch = Relaunch::of_state(code, grid, start.clone());
@@ -131,7 +203,7 @@ impl ProgramCheck {
             if self.report.findings.iter().any(|known| is_same_bug(known, &finding)) {
                 continue;
             }
-            finding.party.launch = simulator.describe_launch();
+            finding.party.launch = info.clone().or_else(|| simulator.describe_launch());
             if let Problem::Unwritten(Location { address, region: Some(region), .. }) =
                 &found.problem
                 && warpdbg_runtime::is_device_address(*address)
@@ -146,7 +218,12 @@ impl ProgramCheck {
             }
             let sides = [found.primary].into_iter().chain(found.other);
             let parties = sides.map(|side| (start.clone(), side)).collect();
-            self.replays.push(FindingReplay { setup: launch.setup.clone(), first: None, parties });
+            self.replays.push(FindingReplay {
+                setup: launch.setup.clone(),
+                first: None,
+                inputs: inputs.clone(),
+                parties,
+            });
             self.report.findings.push(finding);
         }
         self.report.absorb(report);
@@ -182,15 +259,17 @@ impl Diagnoser<'_> {
             report,
             replays,
             last_news,
+            parked: BTreeMap::new(),
         }));
         let run = self.controller.run_privately(launch, |controller| {
             controller.target().simulator().ok_or(WrongState::NotRunning)?.start_check();
             controller.run()
         });
         let (check, target) = (self.state.program_check.take(), self.controller.target());
-        let (check, simulator) = check.zip(target.simulator()).ok_or(WrongState::NotRunning)?;
+        let (mut check, simulator) = check.zip(target.simulator()).ok_or(WrongState::NotRunning)?;
         simulator.end_check();
         run?;
+        check.take_in_parked(self.controller, simulator)?;
         let ProgramCheck { mut report, replays, .. } = check;
         report.look_for(FindingKind::IN_LAUNCH);
         if request.kernel.is_none() && request.launch.is_none() {
@@ -204,7 +283,11 @@ impl Diagnoser<'_> {
             for blind_spot in simulator.blind_spots() {
                 let races = match blind_spot {
                     BlindSpot::HostThreads => "between the work of different host threads",
-                    BlindSpot::UnwatchedPages => "with the host in part of a page of pinned memory",
+                    BlindSpot::UnwatchedPages => {
+                        "with the host in pages that it has shared with unfinished work"
+                    }
+                    BlindSpot::Flags => "between accesses that only a flag in memory may order",
+                    BlindSpot::UnfinishedWork => "with work that had not ended",
                 };
                 let summary = format!("Races {races} are not checked.");
                 report.leave_out(UncheckedReason::Streams, None, summary);

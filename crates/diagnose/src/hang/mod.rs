@@ -193,13 +193,8 @@ impl Investigator<'_> {
         report.kernel = thread.kernel().map(|code| code.function.name.to_string());
         report.arguments = kernel_arguments(&thread);
         report.frames = if state.frames.len() > 1 { state.frames.clone() } else { Vec::new() };
-        let simulator = self.inspector.target.simulator();
-        report.incomplete |= matches!(state.kind, WaitKind::Poll | WaitKind::Running)
-            && simulator.is_some_and(|simulator| simulator.may_hold_up_its_signal());
-        report.notes.extend(report.incomplete.then_some(Note::MayAwaitLaterWork));
-        let verdict = if report.incomplete { "Possible hang" } else { "Hang" };
         let summary =
-            format!("{verdict} in kernel {}: {story}.", report.kernel.as_deref().unwrap_or("??"));
+            format!("Hang in kernel {}: {story}.", report.kernel.as_deref().unwrap_or("??"));
         Ok(Diagnosis { cause: Cause::Hang, summary, waits: now.waits, ..report })
     }
 }

@@ -77,8 +77,8 @@ pub(super) const FUNCTIONS: &[Row] = &[
         Ok(())
     }),
     ("cudaDeviceReset cudaThreadExit", Driver, |device, call| {
-        device.reset(call);
-        device.flush_output(call);
+        let awaited = Step::Await(device.queue.awaited(Awaited::Device));
+        call.steps.extend([awaited, Step::Reset, Step::Flush]);
         Ok(())
     }),
 ];

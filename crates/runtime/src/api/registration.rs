@@ -1,7 +1,7 @@
 //! The calls with which the compiler's code registers a program's fatbins, kernels and variables.
 
 use super::{Needs, Row, accept_hint};
-use crate::call::Call;
+use crate::call::{Call, Step};
 use crate::device::Device;
 use crate::error::Result;
 use crate::modules::Registered;
@@ -24,7 +24,7 @@ pub(super) const FUNCTIONS: &[Row] = &[
     ("__cudaInitModule", Needs::Nothing, load_managed_variables),
     // This comes as the program ends, when a GPU also writes what its kernels have printed.
     ("__cudaUnregisterFatBinary", Needs::Nothing, |device, call| {
-        device.flush_output(call);
+        call.steps.extend([Step::AwaitQuiet(device.turn_count), Step::Flush]);
         Ok(())
     }),
     ("__cudaRegisterFatBinaryEnd __cudaRegisterHostVar", Needs::Nothing, accept_hint),

@@ -2,7 +2,7 @@
 
 use super::Needs::Context;
 use super::device::PRIORITIES;
-use super::{Row, accept_hint};
+use super::{Handler, Row, accept_hint};
 use crate::call::{Call, Step};
 use crate::device::Device;
 use crate::error::{Code, Result, require};
@@ -21,11 +21,8 @@ pub(super) const FUNCTIONS: &[Row] = &[
         let handle = call.word();
         require(handle > 2 && device.streams.remove(&handle).is_some(), Code::INVALID_HANDLE)
     }),
-    // All work has run by the time that the host asks.
-    ("cudaStreamSynchronize cudaStreamQuery", Context, |device, call| {
-        let stream = take_stream(device, call)?;
-        device.await_stream(call, stream)
-    }),
+    ("cudaStreamSynchronize", Context, await_stream),
+    ("cudaStreamQuery", Context, |device, call| query(device, call, await_stream)),
     ("cudaStreamGetFlags", Context, |device, call| describe(device, call, |state| state.flags)),
     ("cudaStreamGetPriority", Context, |device, call| {
         describe(device, call, |state| state.priority)
@@ -60,18 +57,40 @@ pub(super) const FUNCTIONS: &[Row] = &[
             .extend(captured.is_none().then_some(Step::Record(stream.order, Marker::Event(event))));
         device.event(event).map(|state| state.captured = captured)
     }),
-    ("cudaEventSynchronize cudaEventQuery", Context, |device, call| {
-        let event = call.word();
-        require(device.event(event)?.captured.is_none(), Code::CAPTURED_EVENT)?;
-        call.steps.push_back(Step::Synchronise(Awaited::Marker(Marker::Event(event))));
-        Ok(())
-    }),
+    ("cudaEventSynchronize", Context, await_event),
+    ("cudaEventQuery", Context, |device, call| query(device, call, await_event)),
     ("cudaEventElapsedTime", Context, elapsed_time),
 ];
 
 pub(super) fn take_stream(device: &mut Device, call: &mut Call) -> Result<NamedStream> {
     let handle = call.word();
     device.stream(call, handle)
+}
+
+fn await_stream(device: &mut Device, call: &mut Call) -> Result {
+    let stream = take_stream(device, call)?;
+    device.await_stream(call, stream)
+}
+
+fn await_event(device: &mut Device, call: &mut Call) -> Result {
+    let event = call.word();
+    require(device.event(event)?.captured.is_none(), Code::CAPTURED_EVENT)?;
+    call.steps.push_back(Step::Synchronise(Awaited::Marker(Marker::Event(event))));
+    Ok(())
+}
+
+/// Serves a query as the wait that `plan` makes, unless that would block. `cudaErrorNotReady` is an
+/// answer and no failure, so it is neither logged nor kept as the last error.
+fn query(device: &mut Device, call: &mut Call, plan: Handler) -> Result {
+    plan(device, call)?;
+    let would_block = |step: &mut Step| match step {
+        Step::Synchronise(awaited) => !device.queue.awaited(*awaited).is_empty(),
+        _ => false,
+    };
+    if call.steps.pop_back_if(would_block).is_some() {
+        call.value = Code::NOT_READY.number.into();
+    }
+    Ok(())
 }
 
 /// Creates a stream. `given` says how many of the flags and the priority the function takes.
@@ -132,6 +151,10 @@ fn wait_for_event(device: &mut Device, call: &mut Call) -> Result {
 
 fn elapsed_time(device: &mut Device, call: &mut Call) -> Result {
     let [out, start, end] = call.words();
+    if [start, end].iter().any(|event| device.queue.record_of(Marker::Event(*event)).is_some()) {
+        call.value = Code::NOT_READY.number.into();
+        return Ok(());
+    }
     let mut time = |event| {
         let state = device.event(event)?;
         let recorded = state.recorded.filter(|_| state.flags & UNTIMED == 0);

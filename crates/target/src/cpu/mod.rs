@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, ThreadId};
 use warpdbg_dwarf::{Function, PtxKernel};
-use warpdbg_interp::{Arrival, Breakpoint, State, Time, Timeline};
+use warpdbg_interp::{Arrival, Breakpoint, Patience, State, Time, Timeline};
 use warpdbg_interp::{WatchHit, Watchpoint};
 use warpdbg_report::{Refusal, Result};
 use warpdbg_system::files;
@@ -46,6 +46,8 @@ pub(crate) struct Cpu {
     watchpoints: RefCell<Vec<Watchpoint>>,
     /// The access to a watched place that ended the last resumption.
     watch_hit: Cell<Option<WatchHit>>,
+    /// For a program's launch, what is left of its turn.
+    patience: RefCell<Option<Patience>>,
 }
 
 impl Cpu {
@@ -91,6 +93,7 @@ impl Cpu {
             stops,
             watchpoints: RefCell::default(),
             watch_hit: Cell::default(),
+            patience: RefCell::default(),
         }
     }
 

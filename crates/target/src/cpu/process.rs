@@ -3,7 +3,7 @@
 use super::Cpu;
 use super::machine::{exception, ptx_space};
 use crate::{ArrivalQuery, Binding, BreakpointId, Event, Halt, HaltReason, Interpreter};
-use crate::{Lane, Location, Machine, Process, Resume, ResumeMode, Wanted};
+use crate::{Lane, Location, Machine, Process, Resume, ResumeMode, Target, Wanted};
 use std::time::Instant;
 use warpdbg_cuda::{Pc, Register, Selection, Space, Span, ThreadId};
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, RunRequest, Stop, ThreadIndex};
@@ -25,11 +25,13 @@ impl Cpu {
         let (interrupt, listener) = (&self.context.interrupt, &self.context.listener);
         let interrupted =
             || interrupt.is_raised() || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let supply = self.supply();
+        let (supply, mut patience) = (self.supply(), self.patience.borrow_mut());
+        // A block that runs out of its turn has nobody to give way to.
+        let patience = patience.as_mut().filter(|_| !matches!(goal, Goal::Block(_)));
         let stop = self.change(|timeline| {
             let supply = supply.as_ref().map(|reader| reader as warpdbg_interp::PageReader<'_>);
-            let wanted = (RunRequest { breakpoints, goal }, &self.watchpoints.borrow()[..]);
-            timeline.run(wanted.0, wanted.1, supply, &interrupted, &mut |text| {
+            let turn = (RunRequest { breakpoints, goal }, patience);
+            timeline.run_turn(turn, &self.watchpoints.borrow(), supply, &interrupted, &mut |text| {
                 // A program gets its kernels' output itself, when it next waits.
                 if self.program.is_none() {
                     listener(Event::Output(text));
@@ -38,6 +40,27 @@ impl Cpu {
         });
         self.arrivals.borrow_mut().extend(self.shown().arrivals());
         stop
+    }
+
+    /// Begins the turn of a program's launch, unless it has begun.
+    fn begin_turn(&self) {
+        let Some(simulator) = self.simulator().filter(|_| self.patience.borrow().is_none()) else {
+            return;
+        };
+        if let Some(input) = simulator.take_input(&self.shown()) {
+            self.change(|timeline| timeline.take_input(input));
+        }
+        self.patience.replace(simulator.patience());
+    }
+
+    /// Lets the program run, if the launch's patience is spent and the user is not waiting for a
+    /// stop. Returns whether it has.
+    fn give_way(&self, deadline: Option<Instant>) -> bool {
+        let is_cut = self.context.interrupt.is_raised()
+            || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let spent = self.patience.borrow_mut().take_if(|it| it.is_spent() && !is_cut);
+        let turn = self.simulator().zip(spent);
+        turn.map(|(simulator, spent)| simulator.give_way(&self.shown(), &spent, None)).is_some()
     }
 
     fn end(&self, status: i32) -> Result<Halt> {
@@ -112,6 +135,7 @@ impl Process for Cpu {
             let is_news = request.mode == ResumeMode::Wait;
             return if is_news { self.halt(Stop::Faulted, false) } else { self.end(1) };
         }
+        self.begin_turn();
         let goal = match (request.mode, self.selected.get().map(ThreadIndex::from)) {
             (ResumeMode::ContinueStep, Some(thread)) => {
                 Goal::Reach(thread, request.temporary.iter().map(|pc| pc.0).collect())
@@ -127,6 +151,9 @@ impl Process for Cpu {
         let mut more = Vec::from_iter(is_launch.then(|| self.entry()));
         more.extend(request.temporary.iter().filter(|_| request.mode == ResumeMode::Run));
         let stop = self.run(goal, &more, request.deadline);
+        if stop == Stop::Interrupted && self.give_way(request.deadline) {
+            return Ok(Halt::new(HaltReason::Launch, None, 0));
+        }
         // Between two blocks there is no thread to show.
         let state = self.shown();
         if let Some(block) = state.next_block().filter(|_| state.warps().next().is_none()) {

@@ -8,13 +8,14 @@ use crate::{
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use warpdbg_cuda::{Dim3, Grid};
+use warpdbg_cuda::{ByteSet, Dim3, Grid};
 use warpdbg_dwarf::PtxKernel;
 use warpdbg_interp::check::StatementFootprint;
-use warpdbg_interp::{RunRequest, State, Stop, Timeline};
+use warpdbg_interp::{Input, Patience, RunRequest, State, Stop, Timeline};
 use warpdbg_report::{Error, LaunchInfo, Refusal, Result, WrongState};
-use warpdbg_runtime::{BlindSpot, Device, Kernel, KernelLaunch, ProgramHazard, Reach};
+use warpdbg_runtime::{BlindSpot, Device, Kernel, KernelLaunch, LaunchId, ProgramHazard, Reach};
 use warpdbg_source::names;
 
 /// How long a launch runs before its progress is shown, and how often that is renewed.
@@ -30,8 +31,7 @@ impl Simulation {
     /// Returns the launch that the program waits for, with its grid and its number.
     fn launch(&self) -> Result<(Rc<KernelLaunch>, Grid, u64)> {
         self.with_device(|device| {
-            let (launch, logged) = device.launch()?;
-            let id = device.journal.kernels.values().map(|kernel| kernel.launches).sum();
+            let (launch, logged, id) = device.launch()?;
             let grid =
                 Grid { device: 0, id, blocks: Dim3(logged.grid), threads: Dim3(logged.block) };
             Some((launch.clone(), grid, logged.number))
@@ -49,13 +49,30 @@ impl Simulation {
         Ok(found)
     }
 
-    /// Returns whether run control must see the pending launch from its beginning.
+    /// Returns the state of a host that we have just stopped.
+    pub(super) fn stopped_state(&self) -> HostState {
+        let caller = self.server.borrow_mut().paused().map(|(_, thread)| thread);
+        match caller.flatten().and_then(|thread| self.gdb.thread_number(thread)) {
+            Some(thread) => HostState::InCall(thread),
+            None if caller == Some(None) => HostState::Held,
+            None => HostState::Halted,
+        }
+    }
+
+    /// Returns whether run control must see the pending launch's turn.
     pub(super) fn is_launch_wanted(&self) -> Result<bool> {
         let (launch, _, number) = self.launch()?;
-        let is_any_wanted = self.stops_at_launches.get()
-            || self.mode.get() == ResumeMode::Step
-            || self.server.borrow().is_checking;
-        if is_any_wanted || self.awaited_launches.borrow().contains(&number) {
+        let is_wanted = match self.launch_id() {
+            // Whoever has run the earlier turns has the launch's state.
+            Some((id, true)) => !self.unfinished.borrow().contains_key(&id),
+            _ => {
+                self.stops_at_launches.get()
+                    || self.mode.get() == ResumeMode::Step
+                    || self.server.borrow().is_checking
+                    || self.awaited_launches.borrow().contains(&number)
+            }
+        };
+        if is_wanted {
             return Ok(true);
         }
         let code = self.code_of(&launch.kernel)?;
@@ -68,11 +85,22 @@ impl Simulation {
         Ok(known.is_none_or(|known| *known.has_breakpoint.get_or_insert_with(has_breakpoint)))
     }
 
-    /// Runs the pending launch with nobody watching, and returns whether it has ended well. If not,
-    /// it is kept for [`Simulator::open_launch`].
+    /// Runs a turn of the pending launch with nobody watching, and returns whether the launch has
+    /// ended well or given way. If not, it is kept for [`Simulator::open_launch`].
     pub(super) fn run_launch(&self, deadline: Option<Instant>) -> Result<bool> {
-        let PendingLaunch { code, number, start, has_all_memory, .. } =
-            self.pending_launch(Reach::Likely)?;
+        let ((launch, _, number), (id, _)) =
+            (self.launch()?, self.launch_id().ok_or(WrongState::NotRunning)?);
+        let (code, earlier) =
+            (self.code_of(&launch.kernel)?, self.unfinished.borrow_mut().remove(&id));
+        let (mut timeline, has_all_memory) = match earlier {
+            Some(timeline) => (timeline, true),
+            None => {
+                let PendingLaunch { start, has_all_memory, .. } =
+                    self.pending_launch(Reach::Likely)?;
+                (Timeline::new(start), has_all_memory)
+            }
+        };
+        self.take_input(timeline.state()).into_iter().for_each(|input| timeline.take_input(input));
         let (interrupt, listener) = (&self.context.interrupt, &self.context.listener);
         let (began, shown) = (Instant::now(), std::sync::atomic::AtomicU64::new(0));
         let is_cut = || interrupt.is_raised() || deadline.is_some_and(|it| Instant::now() >= it);
@@ -86,11 +114,19 @@ impl Simulation {
             }
             is_cut()
         };
-        let mut timeline = Timeline::new(start);
-        let stop = timeline.run(RunRequest::default(), &[], None, &interrupted, &mut drop);
+        let mut patience = self.patience();
+        let turn = (RunRequest::default(), patience.as_mut());
+        let stop = timeline.run_turn(turn, &[], None, &interrupted, &mut drop);
         if stop == Stop::Finished {
             let (end, output) = timeline.into_result();
             self.finish_launch(end, output, None);
+            return Ok(true);
+        }
+        if let Some(spent) = patience.filter(|it| it.is_spent() && stop == Stop::Interrupted)
+            && !is_cut()
+        {
+            self.give_way(timeline.state(), &spent, None);
+            self.unfinished.borrow_mut().insert(id, timeline);
             return Ok(true);
         }
         // Nothing of the launch has reached the program yet, so it can begin again.
@@ -107,7 +143,7 @@ impl Simulation {
                 &|| false,
             );
         }
-        self.unfinished.replace(Some(timeline));
+        self.unfinished.borrow_mut().insert(id, timeline);
         Ok(false)
     }
 }
@@ -126,29 +162,50 @@ impl Simulator for Simulation {
     }
 
     fn end_check(&self) {
-        self.server.borrow_mut().is_checking = false;
+        self.server.borrow_mut().end_check();
     }
 
-    fn has_launch(&self) -> bool {
-        self.launch().is_ok()
+    fn launch_id(&self) -> Option<(LaunchId, bool)> {
+        self.server.borrow_mut().paused()?.0.launch_id()
     }
 
-    fn may_hold_up_its_signal(&self) -> bool {
-        self.server
+    fn patience(&self) -> Option<Patience> {
+        Some(self.server.borrow_mut().paused()?.0.patience())
+    }
+
+    fn take_input(&self, state: &State) -> Option<Input> {
+        self.server.borrow_mut().paused()?.0.take_input(state)
+    }
+
+    fn give_way(
+        &self,
+        state: &State,
+        patience: &Patience,
+        footprint: Option<Vec<StatementFootprint>>,
+    ) {
+        if let Some((device, _)) = self.server.borrow_mut().paused() {
+            device.give_way(state, patience, footprint);
+        }
+        self.stopped_child.take();
+    }
+
+    fn hand_over(&self, state: State) {
+        self.unfinished
             .borrow_mut()
-            .paused()
-            .is_some_and(|(device, _)| device.has_streams_or_host_memory())
+            .extend(self.launch_id().map(|(id, _)| (id, Timeline::new(state))));
+    }
+
+    fn unset_memory(&self) -> Arc<ByteSet> {
+        self.with_device(|device| Some(device.unset_memory())).unwrap_or_default()
     }
 
     fn pending_launch(&self, reach: Reach) -> Result<PendingLaunch> {
         let (launch, grid, number) = self.launch()?;
         let code = self.code_of(&launch.kernel)?;
-        let begin = |device: &mut Device| {
-            Some((device.begin_launch(code.program.clone(), reach), device.unset_memory()))
-        };
-        let (begun, unset) = self.with_device(begin)?;
+        let begun =
+            self.with_device(|device| Some(device.begin_launch(code.program.clone(), reach)))?;
         let (start, has_all_memory) = begun.map_err(Refusal::by_interpreter)?;
-        Ok(PendingLaunch { code, grid, number, start, has_all_memory, unset })
+        Ok(PendingLaunch { code, grid, number, start, has_all_memory })
     }
 
     fn widen_reach(&self) {
@@ -182,7 +239,9 @@ impl Simulator for Simulation {
 
     fn open_launch(&self, program: Rc<dyn Target>) -> Result<(Rc<dyn Interpreter>, bool)> {
         let (launch, grid, _) = self.launch()?;
-        let (code, unfinished) = (self.code_of(&launch.kernel)?, self.unfinished.take());
+        let code = self.code_of(&launch.kernel)?;
+        let unfinished =
+            self.launch_id().and_then(|(id, _)| self.unfinished.borrow_mut().remove(&id));
         let has_run = unfinished.is_some();
         let begin = || Ok::<_, Error>(Timeline::new(self.pending_launch(Reach::Everything)?.start));
         let timeline = unfinished.map_or_else(begin, Ok)?;
@@ -201,6 +260,7 @@ impl Simulator for Simulation {
         if let Some((device, _)) = self.server.borrow_mut().paused() {
             device.finish_launch(end, output, footprint);
         }
+        self.stopped_child.take();
     }
 
     fn halt_host(&self) -> Result<()> {
@@ -208,9 +268,8 @@ impl Simulator for Simulation {
             return Ok(());
         }
         let halt = self.gdb.halt()?;
-        let caller = self.server.borrow_mut().paused().map(|(_, thread)| thread);
-        let caller = caller.and_then(|thread| self.gdb.thread_number(thread));
-        self.host.set(caller.map_or(HostState::Halted, HostState::InCall));
+        self.host.set(self.stopped_state());
+        self.is_interrupt_pending.update(|is_pending| is_pending || halt.is_some());
         self.postponed.set(halt);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The back end for a program on the CPU. gdb has its host, and our own CUDA runtime serves its calls.
 
+mod holding;
 mod launches;
 mod process;
 
@@ -9,13 +10,14 @@ use crate::{
     BreakpointId, Context, Halt, Host, KernelCode, Launch, Location, Log, Machine, Modules,
 };
 use crate::{Process, ResumeMode, Simulator, Target};
+use holding::StoppedChild;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use warpdbg_agent::log::{Frame, Journal};
 use warpdbg_interp::Timeline;
 use warpdbg_report::{Error, FileProblem, Result};
-use warpdbg_runtime::{Device, Kernel, Pause, Server};
+use warpdbg_runtime::{Device, Kernel, LaunchId, Pause, Server};
 use warpdbg_system::files;
 
 /// The toolkit's files and the compiler's own, which `step` passes on its way into a kernel.
@@ -48,8 +50,11 @@ pub(crate) struct Simulation {
     stops_at_launches: Cell<bool>,
     /// Why the server has paused, until the halt is reported.
     pause: Cell<Option<Pause>>,
-    /// A launch that ran by itself until it faulted or was interrupted.
-    unfinished: RefCell<Option<Timeline>>,
+    /// Whether that pause is for a turn that has not begun, since the host must be stopped first.
+    must_hold_host: Cell<bool>,
+    /// The launches that ran by themselves until they gave way, faulted or were interrupted.
+    unfinished: RefCell<HashMap<LaunchId, Timeline>>,
+    stopped_child: RefCell<Option<StoppedChild>>,
     host: Cell<HostState>,
     /// The move that the user has last asked of the host.
     mode: Cell<ResumeMode>,
@@ -57,6 +62,10 @@ pub(crate) struct Simulation {
     returning_to: Cell<Option<u32>>,
     /// A halt of another thread's, which came while the host was being stopped.
     postponed: Cell<Option<Halt>>,
+    /// Whether our signal for that stop may still be on its way.
+    is_interrupt_pending: Cell<bool>,
+    /// gdb's number for the thread of the last halt that the user could have seen.
+    stepped_thread: Cell<u32>,
     _folder: tempfile::TempDir,
 }
 
@@ -66,6 +75,8 @@ enum HostState {
     Running,
     /// We have stopped the host while the thread with this number of gdb's was calling the runtime.
     InCall(u32),
+    /// We have stopped the host for a launch's turn, wherever its threads were.
+    Held,
 }
 
 impl Simulation {
@@ -103,11 +114,15 @@ impl Simulation {
             awaited_launches: RefCell::default(),
             stops_at_launches: Cell::default(),
             pause: Cell::default(),
+            must_hold_host: Cell::default(),
             unfinished: RefCell::default(),
+            stopped_child: RefCell::default(),
             host: HostState::Halted.into(),
             mode: ResumeMode::Run.into(),
             returning_to: Cell::default(),
             postponed: Cell::default(),
+            is_interrupt_pending: Cell::default(),
+            stepped_thread: 1.into(),
             _folder: folder,
         })
     }

@@ -33,18 +33,101 @@ pub(super) fn calling_frame(frames: &[HostFrame]) -> Option<usize> {
 }
 
 impl Simulation {
-    /// Serves the program for a moment. Returns whether that has led to something that halts it.
+    /// Serves the program for a moment. Returns whether that has led to something that halts it, or
+    /// to a turn for which its threads must be stopped.
     fn serve(&self, deadline: Option<Instant>) -> Result<bool> {
+        self.stopped_child.take();
         let mut pause = self.server.borrow_mut().serve(PATIENCE);
-        while pause == Some(Pause::Launch)
-            && !self.is_launch_wanted()?
-            && self.run_launch(deadline)?
-        {
+        while pause == Some(Pause::Launch) {
+            self.must_hold_host.set(self.server.borrow().process_to_stop().is_some());
+            if self.must_hold_host.get()
+                || self.is_launch_wanted()?
+                || !self.run_launch(deadline)?
+            {
+                break;
+            }
             pause = self.server.borrow_mut().serve(PATIENCE);
         }
         let has_paused = pause.is_some();
         self.pause.set(pause);
         Ok(has_paused)
+    }
+
+    /// Stops the host for the pending launch's turn, and runs that unless it is wanted. Returns the
+    /// halt that this leads to, or `None` if the program can go on.
+    fn take_held_turn(&self, deadline: Option<Instant>) -> Result<Option<Halt>> {
+        self.hold_host()?;
+        if let Some(halt) = self.take_postponed() {
+            return Ok(Some(halt));
+        }
+        let is_over = !self.is_launch_wanted()? && self.run_launch(deadline)?;
+        Ok((!is_over).then(|| Halt::new(HaltReason::Launch, None, 1)))
+    }
+
+    fn take_postponed(&self) -> Option<Halt> {
+        self.postponed.take().inspect(|_| self.host.set(HostState::Halted))
+    }
+
+    /// Ends a launch that cannot be made, so that the program does not take it for done.
+    fn refuse_launch(&self, error: &Error) -> Result<Halt> {
+        self.halt_host()?;
+        self.server
+            .borrow_mut()
+            .paused()
+            .into_iter()
+            .for_each(|(device, _)| device.abandon_launch());
+        Ok(Halt::new(HaltReason::Unsupported(error.to_string()), None, 1))
+    }
+
+    /// Resumes the host, and serves it until something halts it.
+    fn run_host(&self, mut mode: ResumeMode, deadline: Option<Instant>) -> Result<Halt> {
+        let failure = Cell::new(None);
+        let serve = || self.serve(deadline).map_err(|error| failure.set(Some(error))) != Ok(false);
+        loop {
+            self.host.set(HostState::Running);
+            self.server.borrow_mut().set_stepping(self.is_stepping());
+            let halt = self.gdb.execute(mode, deadline, Meanwhile::Serve(&serve));
+            if let Some(error) = failure.take() {
+                return self.refuse_launch(&error);
+            }
+            match self.pause.take() {
+                Some(Pause::Launch) if self.must_hold_host.take() => {
+                    match self.take_held_turn(deadline) {
+                        Ok(Some(halt)) => return Ok(halt),
+                        Ok(None) => mode = self.first_move(ResumeMode::Wait)?,
+                        Err(error) => return self.refuse_launch(&error),
+                    }
+                    continue;
+                }
+                Some(pause) => return self.halt_for(pause),
+                None => self.host.set(HostState::Halted),
+            }
+            let halt = halt?;
+            mode = match &halt.reason {
+                HaltReason::Stepped if let Some(next) = self.next_move(halt.host_thread)? => next,
+                HaltReason::Signal(name)
+                    if name == "SIGINT" && self.is_interrupt_pending.take() =>
+                {
+                    self.first_move(ResumeMode::Wait)?
+                }
+                // A launch that has given way is still running, so the stop is to show its threads.
+                HaltReason::TimedOut | HaltReason::Interrupted
+                    if self.server.borrow_mut().unpark() =>
+                {
+                    if halt.reason == HaltReason::Interrupted {
+                        self.context.interrupt.raise();
+                    }
+                    self.host.set(self.stopped_state());
+                    return self.hold_host().map(|()| Halt::new(HaltReason::Launch, None, 1));
+                }
+                _ => return Ok(halt),
+            };
+        }
+    }
+
+    /// Returns whether the move that the user has last asked of the host is a step.
+    fn is_stepping(&self) -> bool {
+        !matches!(self.mode.get(), ResumeMode::Run | ResumeMode::Continue)
     }
 
     /// Returns the halt that a pause of the server's means.
@@ -83,8 +166,22 @@ impl Simulation {
         match (self.host.get(), self.mode.get()) {
             (HostState::Running, _) => Ok(ResumeMode::Wait),
             (HostState::Halted, _) if asked != ResumeMode::Wait => Ok(asked),
-            (HostState::Halted, _) | (_, ResumeMode::Run | ResumeMode::Continue) => {
-                Ok(ResumeMode::Continue)
+            (HostState::Halted, _) => Ok(ResumeMode::Continue),
+            _ if !self.is_stepping() => Ok(ResumeMode::Continue),
+            // Our stop for a launch's turn has ended gdb's step, so it goes on from the user's code.
+            (HostState::Held, _) => {
+                let thread = self.stepped_thread.get();
+                let frames = self.gdb.frames(thread)?;
+                let is_in_users_code =
+                    |it: &HostFrame| is_users(&Site::on_host(&it.function, it.source.clone()));
+                match calling_frame(&frames).or_else(|| frames.iter().position(is_in_users_code)) {
+                    Some(0) => self
+                        .gdb
+                        .select_frame(HostScope { thread, frame: 0 })
+                        .map(|()| ResumeMode::Next),
+                    Some(level) => self.return_to(thread, &frames, level),
+                    None => Ok(ResumeMode::Continue),
+                }
             }
             // Our own stop has ended any step of gdb's, and the thread is deep inside the stub.
             (HostState::InCall(thread), _) => {
@@ -139,37 +236,14 @@ impl Process for Simulation {
     }
 
     fn resume(&self, request: &Resume<'_>) -> Result<Halt> {
-        if let Some(halt) = self.postponed.take() {
-            self.host.set(HostState::Halted);
-            return Ok(halt);
+        let halt = match self.take_postponed() {
+            Some(halt) => halt,
+            None => self.run_host(self.first_move(request.mode)?, request.deadline)?,
+        };
+        if !halt.is_running() {
+            self.stepped_thread.set(halt.host_thread);
         }
-        let (mut mode, failure) = (self.first_move(request.mode)?, Cell::new(None));
-        let serve =
-            || self.serve(request.deadline).map_err(|error| failure.set(Some(error))) != Ok(false);
-        loop {
-            self.host.set(HostState::Running);
-            let halt = self.gdb.execute(mode, request.deadline, Meanwhile::Serve(&serve));
-            if let Some(error) = failure.take() {
-                // The launch cannot be made, and the program must not take it for done.
-                self.halt_host()?;
-                self.server
-                    .borrow_mut()
-                    .paused()
-                    .into_iter()
-                    .for_each(|(device, _)| device.abandon_launch());
-                return Ok(Halt::new(HaltReason::Unsupported(error.to_string()), None, 1));
-            }
-            if let Some(pause) = self.pause.take() {
-                return self.halt_for(pause);
-            }
-            self.host.set(HostState::Halted);
-            let halt = halt?;
-            let is_step = halt.reason == HaltReason::Stepped;
-            match is_step.then(|| self.next_move(halt.host_thread)).transpose()?.flatten() {
-                Some(next) => mode = next,
-                None => return Ok(halt),
-            }
-        }
+        Ok(halt)
     }
 
     fn release(&self, kill: bool) -> Result<()> {
@@ -180,6 +254,7 @@ impl Process for Simulation {
         }
         self.halt_host()?;
         self.postponed.take();
+        self.stopped_child.take();
         self.gdb.release(true)
     }
 
