@@ -1,6 +1,6 @@
 // Races that `check` on the CPU cannot see. "threads": one host thread uses a result that only
-// another has waited for. "page": the host reads pinned memory that a copy fills, after it has used
-// the rest of that page.
+// another has waited for. "busy": the host reads pinned memory that a copy fills, after it has used
+// the rest of that page very often. With "page" it has done so only once, and the race is seen.
 #include <cstring>
 #include <thread>
 #include <unistd.h>
@@ -19,7 +19,8 @@ int main(int, char **argv) {
     worker.join();
   } else {
     cudaMemcpyAsync(pinned, values, 128, cudaMemcpyDeviceToHost, first);
-    volatile int beside = pinned[100], early = pinned[0];
+    for (int i = strcmp(argv[1], "busy") ? 1 : 100000; i > 0; --i) ((volatile int *)pinned)[100] = i;
+    volatile int early = pinned[0];
   }
   return cudaDeviceSynchronize();
 }

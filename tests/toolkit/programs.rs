@@ -17,7 +17,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_session_goes_from_the_host_into_a_launch_and_back,
         a_program_keeps_what_the_user_has_changed_or_undone,
         the_host_stops_at_calls_and_failures,
-        an_editor_steps_into_a_launch,
+                        a_graph_is_launched_after_a_stop_of_the_host,
+                an_editor_steps_into_a_launch,
         a_check_finds_what_lies_between_launches,
         a_finding_opens_after_its_program_has_ended,
         a_mix_of_host_and_device_memory_is_named,
@@ -71,11 +72,12 @@ fn the_runtime_does_what_a_gpu_does() {
         }
         assert_eq!(output_of(&["sh", "-c", &program], 0), expected("runtime"), "{flags}");
     }
-    // The program is correct, but it has two host threads.
+    // The program is correct, but it has two host threads, and registers part of a page.
     let report = check(&["--cpu", &build("runtime.cu", DEBUG)], 4);
     assert_eq!(report["findings"], json!([]));
-    assert_eq!(column(&report["unchecked"], "reason"), json!(["streams"]));
+    assert_eq!(column(&report["unchecked"], "reason"), json!(["streams", "streams"]));
     assert_says(&report["unchecked"], "different host threads");
+    assert_says(&report["unchecked"], "pages that it has shared");
 }
 
 fn the_runtime_fails_as_a_gpu_does() {
@@ -138,6 +140,11 @@ fn the_host_stops_at_calls_and_failures() {
     assert_eq!(rows(&run.list("stopped"), "reason line"), stops);
     assert_says(&run.one("explain")["notes"], "the destination is ordinary host memory");
     assert_eq!(run.one("exited")["status"], 0);
+}
+
+fn a_graph_is_launched_after_a_stop_of_the_host() {
+    let run = batch(&["--cpu", &build("runtime.cu", DEBUG)], &["break graphs", "run", "continue"]);
+    assert_eq!(run.expect_status(0).stderr, expected("runtime"));
 }
 
 fn an_editor_steps_into_a_launch() {
@@ -251,10 +258,12 @@ fn run_with(program: &str) -> Run {
 fn a_race_that_cannot_be_seen_gets_no_all_clear() {
     let program = build("unseen_races.cu", DEBUG);
     for (mode, words) in
-        [("threads", "different host threads"), ("page", "pages that it has shared")]
+        [("threads", "different host threads"), ("busy", "pages that it has shared")]
     {
         assert_says(&check(&["--cpu", &program, mode], 4)["unchecked"], words);
     }
+    let report = check(&["--cpu", &program, "page"], 1);
+    assert_eq!(report["findings"][0]["line"], line_of("unseen_races.cu", "int early"));
 }
 
 fn a_system_call_works_under_a_check_and_is_judged() {

@@ -31,6 +31,7 @@ pub(crate) struct EntryPoint {
     pub name: String,
     /// The address, as the object's own symbols count.
     pub address: u64,
+    pub size: u64,
     pub version: Version,
 }
 
@@ -94,7 +95,7 @@ pub(crate) fn entry_points(path: &Path) -> Result<Vec<EntryPoint>, Unsupported> 
                 && !api::needs_no_device(name);
             let has_room = size >= JUMP_BYTES || address % FUNCTION_ALIGNMENT == 0;
             if has_room && (is_runtime || library_of(name).is_some()) {
-                found.push(EntryPoint { name: name.to_owned(), address, version });
+                found.push(EntryPoint { name: name.to_owned(), address, size, version });
             }
         }
     }

@@ -4,8 +4,8 @@
 use crate::allocations::{Allocation, MemoryKind};
 use crate::device::Device;
 use crate::host_memory::PAGE_BYTES;
-use crate::protocol::{PROTECT, Record};
-use crate::watch::{BlindSpot, Origin};
+use crate::protocol::{FOREIGN_FAULT, PAGE_BORROWED, PAGE_OPENED, PROTECT, Record};
+use crate::watch::{BlindSpot, Origin, Watch};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use warpdbg_cuda::Usage;
@@ -17,6 +17,8 @@ const READ_ONLY: u64 = 1;
 const READ_WRITE: u64 = 3;
 /// The most runs of pages that are protected at a time, so that one message holds them.
 const MAX_PROTECTED_RUNS: usize = 1024;
+/// How many of a process's instructions may each borrow a page. One takes some milliseconds.
+const MAX_STEPS: u32 = 512;
 
 /// The pages of a process that are protected now.
 #[derive(Default)]
@@ -24,8 +26,10 @@ pub(crate) struct Protection {
     runs: Vec<Range<u64>>,
     /// Whether the runs are whole allocations, because it is not known yet what the work will use.
     is_blanket: bool,
-    /// The pages that each thread's system call is using, and that must stay open.
+    /// The pages that each thread's system call or instruction is using, and that must stay open.
     borrowed: HashMap<u64, Vec<Range<u64>>>,
+    /// How many instructions have borrowed a page.
+    steps: u32,
 }
 
 fn protection(pages: &Range<u64>, allowed: u64) -> Record {
@@ -60,6 +64,10 @@ impl Device {
     /// Returns whether any of the host's pages is protected now.
     pub(crate) fn has_protected_pages(&self) -> bool {
         self.watch.as_ref().is_some_and(|watch| !watch.protection.runs.is_empty())
+    }
+
+    pub(crate) fn has_borrowed_pages(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| !watch.protection.borrowed.is_empty())
     }
 
     /// Returns the actions that open all protected pages, so that a call can use them.
@@ -128,27 +136,41 @@ impl Device {
         self.observe(|| Event::HostAccess(Access { source, usage, bytes, flag: Flag::No }))
     }
 
-    /// Takes in the host's access to a page that it may not use. Returns the action that lets it go
-    /// on, or `None` if this is a crash of the program's own. A callback has no `stack`: its accesses
-    /// are in its stream's order, and are not judged.
+    /// Takes in the host's access to a page that it may not use. Returns the actions that let it go
+    /// on, and the answer to [`crate::protocol::FAULT`].
+    ///
+    /// An access that is no race lies beside the bytes in use. The thread `stepper` then borrows the
+    /// page for one instruction, so that its later accesses are seen too. That is slow, so after
+    /// many steps the page is left open, and the analysis notes what it can no longer see. A callback
+    /// has no `stack`: its accesses are in its stream's order, and are not judged.
     pub(crate) fn on_host_fault(
         &mut self,
         address: u64,
         is_write: bool,
         stack: Option<u64>,
-    ) -> Option<Record> {
-        let Protection { runs, is_blanket, .. } = &self.watch.as_ref()?.protection;
-        let (page, is_blanket) = (pages_around(address..address.saturating_add(1)), *is_blanket);
-        let run = runs.iter().find(|run| run.contains(&address)).cloned();
+        stepper: Option<u64>,
+    ) -> (Vec<Record>, u64) {
+        let Some(Watch { protection: pages, .. }) = &self.watch else {
+            return (Vec::new(), FOREIGN_FAULT);
+        };
+        let (page, is_blanket) =
+            (pages_around(address..address.saturating_add(1)), pages.is_blanket);
+        let run = pages.runs.iter().find(|run| run.contains(&address)).cloned();
+        let stepper = stepper.filter(|_| run.is_some() && !is_blanket && pages.steps < MAX_STEPS);
         // Another thread's call may have opened the page since.
         let is_mapped = |it: &Allocation| it.kind.is_on_host() && it.kind != MemoryKind::Registered;
-        let run =
-            run.or(self.allocations.holding(address).is_some_and(is_mapped).then(|| page.clone()))?;
+        let mapped = self.allocations.holding(address).is_some_and(is_mapped).then(|| page.clone());
+        let Some(run) = run.or(mapped) else { return (Vec::new(), FOREIGN_FAULT) };
         let is_race =
             stack.is_some_and(|stack| self.observe_host(address..address + 1, is_write, stack));
+        if let Some((thread, watch)) = stepper.filter(|_| !is_race).zip(self.watch.as_mut()) {
+            watch.protection.steps += 1;
+            watch.protection.borrowed.entry(thread).or_default().push(page.clone());
+            return (vec![protection(&page, READ_WRITE)], PAGE_BORROWED);
+        }
         let opened = if is_race || is_blanket { run } else { page };
         self.observe(|| Event::Unwatch { addresses: opened.clone(), may_write: is_write });
-        Some(protection(&opened, if is_write { READ_WRITE } else { READ_ONLY }))
+        (vec![protection(&opened, if is_write { READ_WRITE } else { READ_ONLY })], PAGE_OPENED)
     }
 
     /// Opens the buffers of a thread's system call until [`Self::give_back`]. Each has an address, a
@@ -162,7 +184,7 @@ impl Device {
     }
 
     /// Takes in the bytes that a thread's system call has used, as [`Self::on_host_fault`] does.
-    /// Returns the actions that protect its buffers again.
+    /// Returns the actions that protect all that the thread has borrowed again.
     pub(crate) fn give_back(
         &mut self,
         thread: u64,

@@ -34,9 +34,14 @@ pub const STACK_WORDS: usize = 12;
 pub const OBJECT: u64 = 1;
 /// A function's number, the words of its arguments, and the return addresses on the stack.
 pub const CALL: u64 = 2;
-/// The host has touched a protected page: the address, whether it writes, and the return addresses.
-/// The answer is 1 if the server had protected it.
+/// The host has touched a protected page: the address, whether it writes, whether the thread can run
+/// a single instruction, and the return addresses. The answer is one of the next three.
 pub const FAULT: u64 = 3;
+/// The fault is the program's own.
+pub const FOREIGN_FAULT: u64 = 0;
+pub const PAGE_OPENED: u64 = 1;
+/// The page is open for one instruction, after which the thread sends [`GIVE_BACK`].
+pub const PAGE_BORROWED: u64 = 2;
 /// The answer to [`ASK_AGAIN`].
 pub const READY: u64 = 4;
 /// The thread for callbacks has ended any earlier one, and waits for an [`INVOKE`].
@@ -47,7 +52,7 @@ pub const BORROW: u64 = 6;
 /// return addresses.
 pub const GIVE_BACK: u64 = 7;
 
-/// Make the function at an address jump to the stub, under a function's number.
+/// Make the function at an address jump to the stub, under a function's number. Its size follows.
 pub const PATCH: u64 = 11;
 /// Map zeroed memory at an address, with a size.
 pub const MAP: u64 = 12;

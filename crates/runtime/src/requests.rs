@@ -33,11 +33,12 @@ impl Server {
                 let reply = Vec::from_iter(patches.chain(watching).chain([value(0)]));
                 self.answer(index, reply, refusal)
             }
-            (protocol::FAULT, [address, is_write, return_addresses @ ..]) => {
+            (protocol::FAULT, &[address, is_write, can_step, ref return_addresses @ ..]) => {
                 let stack = is_programs.then(|| device.stack_number(return_addresses));
-                let opening = device.on_host_fault(*address, *is_write == 1, stack);
-                let is_ours = value(opening.is_some().into());
-                self.answer(index, opening.into_iter().chain([is_ours]).collect(), None)
+                let stepper = (can_step == 1 && is_programs).then_some(client.thread.id);
+                let (actions, verdict) =
+                    device.on_host_fault(address, is_write == 1, stack, stepper);
+                self.answer(index, actions.into_iter().chain([value(verdict)]).collect(), None)
             }
             (protocol::BORROW, buffers) => {
                 let actions = device.borrow(client.thread.id, buffers.as_chunks().0);
@@ -85,7 +86,7 @@ impl Server {
     /// Returns the action that makes a function jump to the stub.
     fn patch(
         &mut self,
-        EntryPoint { name, address, version }: EntryPoint,
+        EntryPoint { name, address, size, version }: EntryPoint,
         bias: u64,
     ) -> Option<Record> {
         let number = match &*name {
@@ -99,7 +100,7 @@ impl Server {
                 *self.function_numbers.entry((name, version)).or_insert(number)
             }
         };
-        Some(Record::new(protocol::PATCH, [address.wrapping_add(bias), number]))
+        Some(Record::new(protocol::PATCH, [address.wrapping_add(bias), number, size]))
     }
 }
 

@@ -153,6 +153,11 @@ impl Server {
         Some((&mut self.devices[device].1, thread))
     }
 
+    /// Returns whether any thread has borrowed pages that a check protects.
+    pub fn has_borrowed_pages(&self) -> bool {
+        self.devices().any(Device::has_borrowed_pages)
+    }
+
     /// Ends a check, so that the hazards behind unfinished work are known too.
     pub fn end_check(&mut self) {
         self.is_checking = false;

@@ -104,7 +104,7 @@ unsafe fn perform(action: &Record) -> io::Result<()> {
     // SAFETY: as the caller promises.
     unsafe {
         match action.kind {
-            protocol::PATCH => entry::patch(address, second)?,
+            protocol::PATCH => entry::patch(address, second, third)?,
             protocol::MAP => {
                 let flags = system::PRIVATE_AT_ADDRESS;
                 if system::mmap(address, second, system::READ_WRITE, flags, -1, 0) != address {

@@ -102,16 +102,26 @@ extern "C" fn pop_configuration(
 
 /// Overwrites the start of a function with a jump to the stub's function of this number.
 ///
+/// cuda-gdb keeps a breakpoint of its own after the prologue of `cudaGraphLaunch`, and rewrites that
+/// byte at every stop. So where a function's `size` allows, a short jump first leads past its prologue.
+///
 /// # Safety
 /// `address` must start a function that has 12 bytes to itself, and that no thread is running.
-pub unsafe fn patch(address: u64, function: u64) -> io::Result<()> {
+pub unsafe fn patch(address: u64, function: u64, size: u64) -> io::Result<()> {
     let target = match function {
         protocol::PUSH_CONFIGURATION => push_configuration as *const () as u64,
         protocol::POP_CONFIGURATION => pop_configuration as *const () as u64,
         _ => warpdbg_thunks as *const () as u64 + function * THUNK_BYTES,
     };
-    // SAFETY: as the caller promises.
-    unsafe { redirect(address, target) }
+    const PAST_PROLOGUE: u8 = 16;
+    // SAFETY: as the caller promises, and all that is written lies within the function.
+    unsafe {
+        if size < 2 * u64::from(PAST_PROLOGUE) {
+            return redirect(address, target);
+        }
+        redirect(address + u64::from(PAST_PROLOGUE), target)?;
+        overwrite(address, &[0xeb, PAST_PROLOGUE - 2])
+    }
 }
 
 /// Overwrites the start of a function with a jump to `target`.
@@ -121,6 +131,15 @@ pub unsafe fn patch(address: u64, function: u64) -> io::Result<()> {
 pub unsafe fn redirect(address: u64, target: u64) -> io::Result<()> {
     // movabs $target, %rax; jmp *%rax
     let jump = [&[0x48, 0xb8][..], &target.to_le_bytes(), &[0xff, 0xe0]].concat();
+    // SAFETY: as the caller promises.
+    unsafe { overwrite(address, &jump) }
+}
+
+/// Writes a jump into code.
+///
+/// # Safety
+/// No thread may be running those bytes.
+unsafe fn overwrite(address: u64, jump: &[u8]) -> io::Result<()> {
     let page = address - address % system::PAGE_BYTES;
     let size = address + jump.len() as u64 - page;
     // SAFETY: as the caller promises. The pages stay executable, for the other code in them.

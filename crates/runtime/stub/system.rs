@@ -52,6 +52,7 @@ unsafe extern "C" {
     pub fn sigaction(signal: c_int, new: *const SignalAction, old: *mut SignalAction) -> c_int;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub safe fn __errno_location() -> *mut c_int;
+    pub safe fn raise(signal: c_int) -> c_int;
     pub safe fn _exit(status: c_int) -> !;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> u64;
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;

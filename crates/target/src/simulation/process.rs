@@ -110,6 +110,13 @@ impl Simulation {
                 {
                     self.first_move(ResumeMode::Wait)?
                 }
+                // The stub traps after an instruction that has borrowed a protected page. gdb would
+                // keep that signal to itself.
+                HaltReason::Signal(name)
+                    if name == "SIGTRAP" && self.server.borrow().has_borrowed_pages() =>
+                {
+                    self.gdb.console("signal SIGTRAP").map(|_| ResumeMode::Wait)?
+                }
                 // A launch that has given way is still running, so the stop is to show its threads.
                 HaltReason::TimedOut | HaltReason::Interrupted
                     if self.server.borrow_mut().unpark() =>
