@@ -82,6 +82,8 @@ fn a_race_says_what_it_lacks() {
         ("third_reader", "four readers", UNORDERED),
         ("third_lane", "read again", UNORDERED),
         ("reader_among_atomic_ones", "the plain one", UNORDERED),
+        ("long_ago", "written long ago", "and block 0, thread 105 writes it"),
+        ("one_of_a_vector", "whole vector", "thread 7 reads it at @, and thread 100 writes it"),
     ];
     for (name, mark, words) in cases {
         for report in check(name) {
@@ -99,7 +101,7 @@ fn what_is_harmless_is_let_pass_with_its_reason() {
         ("gives_up", "looks for the end", "is tested as a flag is"),
         ("tested_maximum", "tested again", "makes the test again"),
         ("reads_what_all_write", "all agree", "all write the same value"),
-        ("shuffles_what_it_read", "after its shuffle", "has gone into a shuffle"),
+        ("shuffles_what_it_read", "after its shuffle", "makes it wait for that read"),
     ];
     for (name, mark, reason) in cases {
         for report in check(name) {

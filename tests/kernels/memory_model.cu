@@ -281,4 +281,22 @@ KERNEL(reader_among_atomic_ones) {
   if (ME == 384) atomicAdd(&flag, 1);
 }
 
+// Shadow memory. Each block uses more of it than stays uncompressed.
+
+__device__ float large[1 << 21];
+
+KERNEL(long_ago) {
+  if (blockIdx.x < 3) for (int i = T; i < 1 << 19; i += 128) large[(blockIdx.x << 19) + i] = i;
+  if (ME == 384) out[0] = large[1001]; // written long ago
+}
+
+KERNEL(one_of_a_vector) {
+  __shared__ float4 cells[128];
+  cells[T] = make_float4(in[ME], 1, 2, 3);
+  __syncthreads();
+  float4 cell = cells[127 - T]; // whole vector
+  out[ME] = cell.x + cell.y + cell.z + cell.w;
+  if (T == 100) cells[120].z = 0;
+}
+
 int main() {}

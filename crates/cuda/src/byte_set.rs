@@ -121,6 +121,12 @@ impl ByteSet {
         by_page(addresses).all(|(page, part)| self.0.get(&page).is_some_and(|it| it.covers(part)))
     }
 
+    /// Returns whether the set has any address in a page that holds one of these.
+    pub fn has_page_of(&self, addresses: Range<u64>) -> bool {
+        let pages = addresses.start / Self::PAGE_BYTES..addresses.end.div_ceil(Self::PAGE_BYTES);
+        !addresses.is_empty() && self.0.range(pages).next().is_some()
+    }
+
     /// Returns the runs of the set's addresses that lie within `addresses`, in order.
     pub fn runs(&self, addresses: Range<u64>) -> Vec<Range<u64>> {
         let mut runs = Vec::<Range<u64>>::new();

@@ -367,7 +367,7 @@ fn remark_in_words(remark: Remark) -> &'static str {
             "lanes share volatile memory with no __syncwarp, which is safe only in lockstep"
         }
         Remark::ReadBeforeExchange => {
-            "a lane overwrites what another has read, with no __syncwarp, but that value has gone into a shuffle or a vote first"
+            "a lane overwrites what another has read, with no __syncwarp, but a shuffle or a vote makes it wait for that read"
         }
         Remark::UncachedAfterFlag => {
             "no fence follows the reading of the flag that orders this access, but the access is volatile or otherwise goes past the cache"

@@ -16,7 +16,7 @@ const ROW_ALIGNMENT: u64 = 16;
 
 /// What the bounds of an access have shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum BoundsResult {
+pub(super) enum BoundsResult {
     /// The bytes are outside the pointer's buffer, or freed.
     Refused,
     /// No other thread's access can race with this one.
@@ -98,7 +98,7 @@ impl<'a> StatementCheck<'a> {
     }
 
     #[inline]
-    fn check_bounds(&mut self, touch: &Touch, site: Site) -> BoundsResult {
+    pub fn check_bounds(&mut self, touch: &Touch, site: Site) -> BoundsResult {
         let (base, pointer) = (self.base(touch), self.pointer(touch));
         self.depend_on(base, touch.lane);
         let region = pointer.map(|it| self.regions.pointers[it as usize].region);
@@ -140,7 +140,7 @@ impl<'a> StatementCheck<'a> {
     }
 
     /// Returns what the statement leaves in memory.
-    fn written(&self) -> Written<'a> {
+    pub fn written(&self) -> Written<'a> {
         let (plan, core) = (self.plan, self.core);
         let has_value = matches!(plan.rule, TagRule::Store(_)) || plan.overwrites;
         match plan.mode.strength {
@@ -162,6 +162,9 @@ impl<'a> StatementCheck<'a> {
         pointer: Option<u32>,
     ) {
         let Some(&touch) = touches.first() else { return };
+        if (touch.space, touch.access) == (Space::Shared, Access::Write) {
+            self.expect_writes(touches);
+        }
         let shadow = match touch.space {
             Space::Shared => &mut self.block.shadow,
             _ => &mut *self.shadow,
@@ -189,11 +192,12 @@ impl<'a> StatementCheck<'a> {
 
     pub fn access(&mut self, touches: &[Touch]) {
         let (plan, site, warp) = (self.plan, self.log.site(self.step), self.step.first.warp());
-        if touches.iter().any(|touch| touch.space != Space::Local) && !plan.is_parameter {
+        if !plan.is_parameter && touches.iter().any(|touch| touch.space != Space::Local) {
             self.block.interval.work(site, self.step, self.core.mask);
         }
         let is_output = |it: &Touch| it.space == Space::Global && it.access == Access::Write;
-        self.log.has_output = self.log.has_output || touches.iter().any(is_output);
+        self.log.has_output = self.log.has_output
+            || (!matches!(plan.rule, TagRule::Load(_)) && touches.iter().any(is_output));
         if plan.rule == TagRule::Transfer && plan.opcode == Opcode::Cp && !touches.is_empty() {
             self.log.gaps.insert((CoverageGap::AsynchronousCopy, site));
         }
@@ -201,6 +205,9 @@ impl<'a> StatementCheck<'a> {
         self.record_footprint(touches, site);
         for lane in lanes(self.tagged(&plan.coordinates) & self.core.mask) {
             plan.coordinates.iter().for_each(|input| self.depend_on(self.tag(input, lane), lane));
+        }
+        if self.access_together(touches, site) {
+            return;
         }
         let mut results = [[Tag::None; LANES]; 8];
         for touch in touches {
@@ -217,7 +224,8 @@ impl<'a> StatementCheck<'a> {
                 }
                 TagRule::Store(ty) => {
                     for index in 0..(touch.size / ty.bytes()) as usize {
-                        self.store(&part(ty, index), site, ty, index);
+                        self.check_access(&part(ty, index), site);
+                        self.store_tag(&part(ty, index), site, ty, index);
                     }
                 }
                 TagRule::Sample => self.sample(touch, site, &mut results),
@@ -264,14 +272,25 @@ impl<'a> StatementCheck<'a> {
 
     fn load(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) -> Tag {
         let bounds = self.check_bounds(touch, site);
-        match self.plan.outputs[index].filter(|_| self.plan.may_be_discarded) {
-            _ if bounds != BoundsResult::Contended => {}
-            Some(output) => self.defer(touch, site, self.pointer(touch), output.place.low as usize),
-            None => self.race(touch, site),
+        if bounds == BoundsResult::Contended {
+            self.race_load(touch, site, index);
         }
         if bounds == BoundsResult::Refused || self.base(touch) == Tag::Poison {
             return Tag::Poison;
         }
+        self.loaded_tag(touch, site, ty, index)
+    }
+
+    /// Checks one lane's part of a load for races, now or once its value matters.
+    pub fn race_load(&mut self, touch: &Touch, site: Site, index: usize) {
+        match self.plan.outputs[index].filter(|_| self.plan.may_be_discarded) {
+            Some(output) => self.defer(touch, site, self.pointer(touch), output.place.low as usize),
+            None => self.race(touch, site),
+        }
+    }
+
+    /// Returns the tag of the value that one lane has loaded into the result at `index`.
+    pub fn loaded_tag(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) -> Tag {
         if touch.space != Space::Global {
             return self.read_tags(touch, site, ty);
         }
@@ -315,11 +334,11 @@ impl<'a> StatementCheck<'a> {
         self.causes.add(self.moment(site, touch.lane), Event::Load(*touch, self.pointer(touch)))
     }
 
-    fn store(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) {
+    /// Passes the tag of one lane's stored value on to memory.
+    pub fn store_tag(&mut self, touch: &Touch, site: Site, ty: Type, index: usize) {
         let Some(input) = self.plan.inputs.get(index) else { return };
         let bits = self.core.get(&input.value, touch.lane) & (u64::MAX >> (64 - ty.width()));
         let tag = self.tag(input, touch.lane);
-        self.check_access(touch, site);
         self.block.tags.fill(self.step.first.warp(), touch, tag);
         if touch.space == Space::Global {
             self.publish(tag, touch, site, (ty, bits));

@@ -36,7 +36,7 @@ fn is_aligned(barrier: &Statement) -> bool {
 
 impl Interval {
     pub fn work(&mut self, site: Site, step: &Step, lanes: u32) {
-        self.work.entry((site, step.first.warp())).or_insert((0, *step)).0 |= lanes;
+        self.work.entry((site, step.first.warp())).or_insert_with(|| (0, *step)).0 |= lanes;
     }
 
     pub fn arrive(&mut self, step: &Step, barrier: usize) {
@@ -59,6 +59,11 @@ impl Interval {
         };
         let mut others = all.iter().filter(must_join).map(|step| leader(step, step.lanes));
         let elsewhere = others.find(|other| other.site != site);
+        let arrived: u32 = present.iter().map(|lanes| lanes.count_ones()).sum();
+        let has_absent = u64::from(arrived) < launch.geometry().threads();
+        if !has_absent && elsewhere.is_none() {
+            return self.work.clear();
+        }
         let work = std::mem::take(&mut self.work);
         let by_arrived = work.iter().filter(|((_, warp), (lanes, _))| lanes & present[*warp] != 0);
         let common: FxHashSet<_> = by_arrived.map(|((site, _), _)| *site).collect();
@@ -69,10 +74,7 @@ impl Interval {
         let is_behind =
             |it: &Moment| leads_to(layout, &log.stack(site), &log.stack(it.site)) == Some(true);
         let Some(other) = elsewhere.or_else(|| alone.into_iter().find(is_behind)) else {
-            let arrived: u32 = present.iter().map(|lanes| lanes.count_ones()).sum();
-            if u64::from(arrived) < launch.geometry().threads() {
-                log.remarks.insert((Remark::ExitedBeforeBarrier, site));
-            }
+            log.remarks.insert((Remark::ExitedBeforeBarrier, site));
             return;
         };
         for step in &all {

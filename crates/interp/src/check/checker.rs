@@ -14,20 +14,21 @@ use super::races::Protocols;
 use super::regions::Regions;
 use super::releases::Flags;
 use super::shadow::Shadow;
-use super::strength::orders_threads_apart;
+use super::strength::{has_retesting_atomic, orders_threads_apart};
 use super::tags::{BlockTags, Causes, Tag, WarpTags};
 use super::undefined_branches::{Arms, OpenBranch};
+use super::unrecorded::UnrecordedReads;
 use super::values::number;
 use super::{LineLookup, MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
 use crate::decode::Action;
-use crate::machine::{Core, LANES, Value, lanes};
+use crate::machine::{Core, LANES, Value, lanes, vectorised};
 use crate::run::{LaneShare, LibraryEvent, Observer, Step};
 use crate::{BadAccess, FaultKind, Launch, State, ThreadIndex, Time, Undefined};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpdbg_ptx::SHARED_START;
+
 use warpdbg_ptx::syntax::Opcode;
 
 /// The first inputs of a statement as they were before it, since its result may replace one.
@@ -41,6 +42,7 @@ pub(super) struct Block {
     pub flag_reads: FlagReads,
     /// The earlier accesses to shared memory.
     pub shadow: Shadow,
+    pub unrecorded: UnrecordedReads,
     pub interval: Interval,
     /// The loads whose values have not mattered yet, by warp.
     pub deferred: [Vec<DeferredLoad>; 32],
@@ -55,7 +57,7 @@ pub(super) struct Checker {
     pub launch: Arc<Launch>,
     lines: LineLookup,
     plans: Vec<Option<Rc<[Plan]>>>,
-    blocks: FxHashMap<u64, Block>,
+    blocks: FxHashMap<u64, Box<Block>>,
     pub regions: Regions,
     shadow: Shadow,
     flags: Flags,
@@ -65,6 +67,7 @@ pub(super) struct Checker {
     /// By a statement's address and a row, whether any later statement reads that row.
     read_later: FxHashMap<(u64, usize), bool>,
     keeps_displaced: bool,
+    has_retesting_atomic: bool,
     /// The arms of each guarded statement, by its address.
     arms: FxHashMap<u64, Option<Rc<Arms>>>,
     /// Whether any load may have been deferred. Until then, no statement looks for one.
@@ -121,19 +124,22 @@ impl StatementCheck<'_> {
     }
 }
 
-fn block<'a>(all: &'a mut FxHashMap<u64, Block>, rank: u64, launch: &Launch) -> &'a mut Block {
-    all.entry(rank).or_insert_with(|| {
+impl Block {
+    #[cold]
+    fn new(launch: &Launch) -> Box<Self> {
         let warps = (launch.geometry().threads() as usize).div_ceil(LANES);
-        let mut shared = vec![Tag::Blank; launch.shared_bytes() as usize];
-        // What lies before the first variable is the driver's.
-        shared.iter_mut().take(SHARED_START as usize).for_each(|tag| *tag = Tag::None);
-        Block {
-            tags: BlockTags { warps: vec![WarpTags::default(); warps], shared },
+        Box::new(Self {
+            tags: BlockTags::new(warps, launch.shared_bytes() as usize),
             order: BlockOrder::new(warps),
             alive: [u32::MAX; 32],
-            ..Block::default()
-        }
-    })
+            ..Self::default()
+        })
+    }
+}
+
+#[inline]
+fn block<'a>(all: &'a mut FxHashMap<u64, Box<Block>>, rank: u64, launch: &Launch) -> &'a mut Block {
+    all.entry(rank).or_insert_with(|| Block::new(launch))
 }
 
 impl Checker {
@@ -144,6 +150,7 @@ impl Checker {
         let (blocks, shadow, causes, saved, log, ended, time) = Default::default();
         Self {
             keeps_displaced: orders_threads_apart(launch.layout()),
+            has_retesting_atomic: has_retesting_atomic(launch.layout()),
             read_later: FxHashMap::default(),
             arms: FxHashMap::default(),
             may_have_deferred: false,
@@ -178,11 +185,24 @@ impl Checker {
         block(&mut self.blocks, rank, &self.launch)
     }
 
+    #[inline]
     pub fn plans(&mut self, function: usize) -> Rc<[Plan]> {
-        let make = || plans(&self.launch, function, &mut self.regions, &self.lines).into();
+        match &self.plans[function] {
+            Some(known) => known.clone(),
+            None => self.make_plans(function),
+        }
+    }
+
+    #[cold]
+    fn make_plans(&mut self, function: usize) -> Rc<[Plan]> {
+        let make = || {
+            plans(&self.launch, function, &mut self.regions, &self.lines, self.has_retesting_atomic)
+                .into()
+        };
         self.plans[function].get_or_insert_with(make).clone()
     }
 
+    #[inline(always)]
     fn check<'a>(
         &'a mut self,
         core: &'a Core<'a>,
@@ -234,9 +254,14 @@ impl Observer for Checker {
         self.may_have_deferred |= plan.may_be_discarded;
         match plan.rule {
             Float { .. } | Select | Logarithm | Mask(_) | Atomic(_) => {
-                for (saved, input) in self.saved.iter_mut().zip(&plan.inputs) {
-                    *saved = u64::read(core, &input.value);
-                }
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        for (saved, input) in self.saved.iter_mut().zip(&plan.inputs) {
+                            *saved = u64::read(core, &input.value);
+                        }
+                    },
+                );
             }
             // A matrix product needs to know only whether its sum so far is infinite.
             TagRule::Matrix(ty) => {
@@ -340,6 +365,7 @@ impl Observer for Checker {
         block.order.open(barrier, who, time as u32);
         if who.1 {
             block.shadow.forget_displaced(rank);
+            block.unrecorded.clear();
         }
         block.interval.open(barrier, who.1, &self.launch, &mut self.log);
     }

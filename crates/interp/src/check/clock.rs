@@ -43,6 +43,13 @@ impl Clock {
         self.floor
     }
 
+    /// Returns the time before which the accesses of all lanes of a warp are known.
+    pub fn whole_warp(&self, warp: usize) -> u32 {
+        let parts = &self.parts[self.parts_of(warp)];
+        let is_whole = parts.iter().fold(0, |lanes, part| lanes | part.lanes) == u32::MAX;
+        parts.iter().map(|part| part.time).min().filter(|_| is_whole).unwrap_or(self.floor)
+    }
+
     fn parts_of(&self, warp: usize) -> std::ops::Range<usize> {
         let start = self.parts.partition_point(|part| part.warp < warp);
         start..start + self.parts[start..].iter().take_while(|part| part.warp == warp).count()

@@ -131,10 +131,27 @@ impl StatementCheck<'_> {
     }
 
     fn count_as_read(&mut self, load: &mut DeferredLoad, lanes: u32) {
-        for (touch, pointer) in load.touches.extract_if(.., |(at, _)| lanes >> at.lane & 1 == 1) {
-            let moment =
-                Moment { thread: self.step.thread(touch.lane), time: load.time, site: load.site };
-            self.race_at(&[touch], moment, load.mode, Written::Unknown, pointer);
+        if lanes == 0 {
+            return;
+        }
+        let moment = Moment { thread: self.step.first, time: load.time, site: load.site };
+        let (touches, pointers): (Vec<_>, Vec<_>) =
+            load.touches.extract_if(.., |(at, _)| lanes >> at.lane & 1 == 1).unzip();
+        let mut start = 0;
+        for end in 1..=touches.len() {
+            let is_alike = |next: &Touch| {
+                next.is_in_memory_of(&touches[start]) && pointers[end] == pointers[start]
+            };
+            if !touches.get(end).is_some_and(is_alike) {
+                self.race_at(
+                    &touches[start..end],
+                    moment,
+                    load.mode,
+                    Written::Unknown,
+                    pointers[start],
+                );
+                start = end;
+            }
         }
         load.carriers.iter_mut().for_each(|(_, carrying)| *carrying &= !lanes);
     }

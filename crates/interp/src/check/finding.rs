@@ -170,7 +170,7 @@ pub enum Remark {
     SharedWord,
     /// Lanes of a warp share volatile memory without `__syncwarp`.
     Lockstep,
-    /// A lane overwrites what another has loaded, and then passed to a shuffle or a vote of both.
+    /// A lane overwrites what another has read, with only a shuffle or a vote between.
     ReadBeforeExchange,
     /// No acquire follows the reading of a flag, but the access behind it goes past the cache.
     UncachedAfterFlag,

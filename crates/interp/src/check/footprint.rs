@@ -34,21 +34,25 @@ impl StatementCheck<'_> {
         let is_private =
             plan.is_parameter || touches.first().is_some_and(|touch| self.is_grid_barrier(touch));
         let Some(program) = self.program.as_mut().filter(|_| !is_private) else { return };
-        let follows = |a: &Touch, b: &Touch| {
-            (a.space, a.access) == (b.space, b.access)
-                && (a.address..=a.address + a.size).contains(&b.address)
-        };
-        for run in touches.chunk_by(follows).filter(|run| run[0].space == Space::Global) {
-            let (first, last) = (run[0], run[run.len() - 1]);
-            let is_atomic = plan.mode.strength != Strength::Plain;
-            let mnemonic = &self.launch.statement(step).mnemonic;
-            let is_system_wide = is_atomic && (mnemonic.has("sys") || mnemonic.has("volatile"));
+        let is_atomic = plan.mode.strength != Strength::Plain;
+        let mnemonic = &self.launch.statement(step).mnemonic;
+        let is_system_wide = is_atomic && (mnemonic.has("sys") || mnemonic.has("volatile"));
+        let is_alike = |a: &Touch, b: &Touch| (a.space, a.access) == (b.space, b.access);
+        for alike in touches.chunk_by(is_alike).filter(|alike| alike[0].space == Space::Global) {
             let usage =
-                Usage { is_write: first.access == Access::Write, is_atomic, is_system_wide };
-            let moment = Moment { thread: step.thread(first.lane), time: step.time, site };
+                Usage { is_write: alike[0].access == Access::Write, is_atomic, is_system_wide };
+            let moment = Moment { thread: step.thread(alike[0].lane), time: step.time, site };
             let entry = program.footprint.entry((site, usage));
             let (_, bytes) = entry.or_insert_with(|| (moment, ByteSet::default()));
-            bytes.insert(first.address..last.address + last.size);
+            let mut last_run = 0..0;
+            for run in alike.chunk_by(|a, b| (a.address..=a.address + a.size).contains(&b.address))
+            {
+                let addresses =
+                    run[0].address..run[run.len() - 1].address + run[run.len() - 1].size;
+                if std::mem::replace(&mut last_run, addresses.clone()) != addresses {
+                    bytes.insert(addresses);
+                }
+            }
         }
     }
 }

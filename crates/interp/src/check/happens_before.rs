@@ -187,6 +187,16 @@ impl BlockOrder {
         &groups.iter().find(|(lanes, _)| lanes >> thread.lane() & 1 == 1).unwrap_or(&groups[0]).1
     }
 
+    /// Returns the times before which every lane of a warp knows all accesses of its block, and all
+    /// of the warp itself.
+    #[inline]
+    pub fn common_times(&self, warp: usize) -> [u32; 2] {
+        let clocks = self.warps[warp].groups.iter().map(|(_, knowledge)| &knowledge.history.clock);
+        clocks.fold([u32::MAX; 2], |[block, own_warp], clock| {
+            [block.min(clock.floor()), own_warp.min(clock.whole_warp(warp))]
+        })
+    }
+
     /// Orders the lanes in `members`, which meet at `time` at an instruction that orders memory,
     /// such as `__syncwarp`. `u32::MAX` stands for the whole warp.
     pub fn synchronise(&mut self, warp: usize, members: u32, time: u32) {

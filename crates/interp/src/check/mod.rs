@@ -25,13 +25,16 @@ mod races;
 mod regions;
 mod releases;
 mod shadow;
+mod shortcut;
 mod strength;
 mod tags;
 mod unassigned;
 mod undefined_branches;
+mod unrecorded;
 mod unwritten;
 mod values;
 mod verdicts;
+mod whole_warp;
 
 use crate::{FaultKind, Goal, PageReader, Patience, State, Stop, Time};
 use checker::{Checker, StatementCheck};

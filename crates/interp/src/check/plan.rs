@@ -191,10 +191,14 @@ pub(super) fn plans(
     function: usize,
     regions: &mut Regions,
     lines: &LineLookup,
+    has_retesting_atomic: bool,
 ) -> Vec<Plan> {
     let layout = launch.layout();
     let Some(body) = layout.body(function) else { return Vec::new() };
-    let (code, uses) = (launch.code(function), RegisterUses::of(body, function == layout.kernel()));
+    let (code, uses) = (
+        launch.code(function),
+        RegisterUses::of(body, function == layout.kernel(), has_retesting_atomic),
+    );
     let (frame, is_read) = (&code.frame, &uses.is_read);
     let in_library = library_code(layout, function, lines);
     let stack_offsets: Vec<_> =

@@ -8,6 +8,7 @@ use super::log::{FindingLog, Moment};
 use super::regions::Regions;
 use super::releases::Flags;
 use super::shadow::{AccessRecord, PAGE_BYTES, Page, READS, Shadow, UPDATES, WRITE};
+use super::shortcut::Shortcut;
 use super::strength::{AccessMode, Strength};
 use super::verdicts::can_conflict;
 use super::{CoverageGap, Remark};
@@ -66,22 +67,35 @@ impl RaceCheck<'_> {
         let record = AccessRecord::new(self.moment, self.mode);
         let record =
             record.with(AccessRecord::HAS_VALUE, matches!(self.written, Written::Value(_)));
-        let pages = |touch: &Touch| {
-            touch.address / PAGE_BYTES..(touch.address + touch.size).div_ceil(PAGE_BYTES)
-        };
-        for neighbours in touches.chunk_by(|a, b| pages(a) == pages(b)) {
-            for number in pages(&neighbours[0]) {
-                shadow.with_page(number, |page| {
-                    neighbours
-                        .iter()
-                        .for_each(|touch| self.access(touch, record, page, number * PAGE_BYTES));
-                });
-            }
+        let known = self.order.common_times(self.moment.thread.warp());
+        let shortcut = Shortcut { record, known, may_forget: !self.keeps_displaced };
+        let (mut rest, mut number) = (touches, 0);
+        while let Some(first) = rest.first() {
+            number = number.max(first.address / PAGE_BYTES);
+            let start = number * PAGE_BYTES;
+            let is_inside = |touch: &&Touch| {
+                touch.address >= start && touch.address + touch.size <= start + PAGE_BYTES
+            };
+            let count = rest.iter().take_while(is_inside).count();
+            shadow.with_page(number, |page| {
+                let mut pending = &rest[..count.max(1)];
+                loop {
+                    if self.mode.strength == Strength::Plain && count > 0 {
+                        pending = &pending[shortcut.record(pending, page, start)..];
+                    }
+                    let Some(touch) = pending.split_off_first() else { break };
+                    self.access(touch, record, page, start);
+                }
+            });
+            (rest, number) = match first.address + first.size > start + PAGE_BYTES {
+                true => (rest, number + 1),
+                false => (&rest[count.max(1)..], 0),
+            };
         }
     }
 
     /// Checks and records the part of one lane's access that lies in the page at address `start`.
-    #[inline(always)]
+    #[inline(never)]
     fn access(&mut self, touch: &Touch, record: AccessRecord, page: &mut Page, start: u64) {
         self.moment.thread = self.moment.thread.in_lane(touch.lane);
         (self.touch, self.knowledge) = (*touch, self.order.knowledge(self.moment.thread));
@@ -161,12 +175,15 @@ impl RaceCheck<'_> {
     }
 
     /// Records an access in one of a cell's two slots. It replaces one that it is ordered after,
-    /// and else the nearer or the older. What it replaces is displaced, unless a slot stands for it.
+    /// and else the nearer. What it replaces is displaced, unless a slot stands for it.
     #[inline(always)]
     fn keep(&mut self, new: AccessRecord, slots: [usize; 2], page: &mut Page, cell: usize) {
-        // Whatever races with the old access must also race with the new one.
         let is_alike = |old: &AccessRecord| old.mode_bits() == new.mode_bits();
-        let is_free = |old: &AccessRecord| old.time == 0 || (is_alike(old) && self.is_over(old));
+        // Whatever races with the old access must also race with the new one.
+        let is_weakest = self.mode.strength == Strength::Plain && !self.mode.decides;
+        let is_free = |old: &AccessRecord| {
+            old.time == 0 || ((is_alike(old) || is_weakest) && self.is_over(old))
+        };
         let first = page.get(slots[0], cell);
         if is_free(&first) {
             return page.set(slots[0], cell, new);
@@ -175,17 +192,11 @@ impl RaceCheck<'_> {
         if is_free(&second) {
             return page.set(slots[1], cell, new);
         }
-        let likeness = |old: &AccessRecord| {
-            let is_near = old.block == new.block;
-            (is_alike(old), is_near, is_near && old.rank() / 32 == new.rank() / 32)
-        };
         let is_stale = |old: &AccessRecord| old.block == new.block && self.is_over(old);
-        let (slot, old, other) = match likeness(&first)
-            .cmp(&likeness(&second))
-            .then_with(|| is_stale(&first).cmp(&is_stale(&second)))
-        {
-            std::cmp::Ordering::Greater => (slots[0], first, second),
-            _ => (slots[1], second, first),
+        let rank = |old: &AccessRecord| (is_stale(old), is_alike(old), old.nearness(&new));
+        let (slot, old, other) = match rank(&first) > rank(&second) {
+            true => (slots[0], first, second),
+            false => (slots[1], second, first),
         };
         page.set(slot, cell, new);
         let is_stood_for = !self.keeps_displaced && is_alike(&old) && is_alike(&other);

@@ -157,6 +157,16 @@ impl Regions {
         (*space == touch.space).then_some(bytes.start <= touch.address && end <= bytes.end)
     }
 
+    /// Returns whether an access lies within the region of a pointer, and that has not been freed.
+    pub fn allows(&self, pointer: u32, touch: &Touch) -> bool {
+        self.holds(self.pointers[pointer as usize].region, touch) == Some(true)
+            && self.freed(pointer).is_none()
+    }
+
+    pub fn has_heap_blocks(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
     /// Returns whether an access is in a global region that ends where `region` starts.
     pub fn is_just_before(&self, region: usize, touch: &Touch) -> bool {
         region.checked_sub(1).filter(|_| region < self.is_constant.len()).is_some_and(|before| {

@@ -88,6 +88,12 @@ impl AccessRecord {
         (self.details >> 16) as u8
     }
 
+    /// Returns 2 for an access of the same warp, 1 for one of the same block, and else 0.
+    #[inline]
+    pub fn nearness(&self, other: &Self) -> u8 {
+        u8::from(self.block == other.block) << u8::from(self.rank() ^ other.rank() < 32)
+    }
+
     pub fn mode(&self) -> AccessMode {
         AccessMode::from_bits(self.mode_bits())
     }

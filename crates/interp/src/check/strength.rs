@@ -36,19 +36,16 @@ pub(super) struct AccessMode {
     /// Whether the value that the statement reads may decide a branch, an address or an atomic.
     /// Otherwise it is only data. For an atomic, whether its result is used at all.
     pub decides: bool,
-    /// Whether the value that the statement loads may go into a shuffle or a vote.
-    pub is_exchanged: bool,
     /// Whether the access goes past the multiprocessor's cache, so that it sees no stale copy.
     pub is_uncached: bool,
+    /// The size of one element, if the access is to a vector.
+    pub element_bytes: Option<u8>,
 }
 
 impl AccessMode {
-    /// Packs the mode into eight bits.
+    /// Packs into six bits what later accesses need to know of the mode.
     pub fn to_bits(self) -> u8 {
-        let flags = u8::from(self.decides)
-            | u8::from(self.is_exchanged) << 1
-            | u8::from(self.is_uncached) << 2;
-        self.strength as u8 | (self.scope as u8) << 3 | flags << 5
+        self.strength as u8 | (self.scope as u8) << 3 | u8::from(self.decides) << 5
     }
 
     pub fn from_bits(bits: u8) -> Self {
@@ -56,18 +53,19 @@ impl AccessMode {
         let strengths =
             [Plain, VolatileRead, VolatileStore, Atomic, Update, Idempotent, Swap, Plain];
         let scopes = [Scope::Block, Scope::Cluster, Scope::Device, Scope::Device];
-        let [decides, is_exchanged, is_uncached] = [5, 6, 7].map(|bit| bits >> bit & 1 == 1);
+
         let (strength, scope) =
             (strengths[usize::from(bits & 7)], scopes[usize::from(bits >> 3 & 3)]);
-        Self { strength, scope, decides, is_exchanged, is_uncached }
+        Self { strength, scope, decides: bits >> 5 == 1, ..Self::default() }
     }
 }
 
 /// What the value of each register of a function may be used for, on any path.
 pub(super) struct RegisterUses {
     pub is_read: Vec<bool>,
+    /// Whether it matters what plain loads decide. If not, all have one mode, which is faster.
+    follows_plain_loads: bool,
     decides: Vec<bool>,
-    is_exchanged: Vec<bool>,
 }
 
 fn registers(operands: &[Operand]) -> impl Iterator<Item = RegisterId> {
@@ -111,7 +109,7 @@ fn reaches<'a>(body: &'a Body, sinks: impl Fn(&'a Statement) -> &'a [Operand]) -
 impl RegisterUses {
     /// Follows the values of a function through its registers. A value that goes into a call or
     /// onto the stack cannot be followed, and is taken to be used for everything.
-    pub fn of(body: &Body, is_kernel: bool) -> Self {
+    pub fn of(body: &Body, is_kernel: bool, follows_plain_loads: bool) -> Self {
         let mut is_read = vec![false; body.registers.len()];
         body.statements
             .iter()
@@ -129,13 +127,7 @@ impl RegisterUses {
                 _ => &sources[..sources.iter().take_while(|source| source.is_address()).count()],
             }
         });
-        let is_exchanged = reaches(body, |statement| {
-            let is_lost =
-                is_kept(statement) && matches!(statement.space(), Space::Parameter | Space::Local);
-            let is_sink = is_lost || statement.effects().sync == Synchronisation::Lanes;
-            if is_sink { statement.sources() } else { &[] }
-        });
-        Self { is_read, decides, is_exchanged }
+        Self { is_read, follows_plain_loads, decides }
     }
 }
 
@@ -165,7 +157,7 @@ pub(super) fn access_mode(
     let is_used = result_is(&uses.is_read);
     let strength = match statement.opcode() {
         Opcode::Atom | Opcode::Red if has(&["cas"]) => Strength::Swap,
-        Opcode::Atom | Opcode::Red if has(&["add", "inc", "dec", "xor"]) => Strength::Update,
+        Opcode::Atom | Opcode::Red if is_update(statement) => Strength::Update,
         Opcode::Atom if has(&["exch"]) && is_blind_exchange(body, statement, is_used) => {
             Strength::Update
         }
@@ -191,8 +183,15 @@ pub(super) fn access_mode(
     AccessMode {
         strength,
         scope,
-        decides: if is_load { result_is(&uses.decides) } else { is_used },
-        is_exchanged: is_load && result_is(&uses.is_exchanged),
+        decides: match (strength, is_load) {
+            (Strength::Plain, _) if !(is_load && uses.follows_plain_loads) => false,
+            (_, true) => result_is(&uses.decides),
+            (_, false) => is_used,
+        },
+
+        element_bytes: ["v2", "v4", "v8"].iter().any(|name| statement.has(name)).then(|| {
+            statement.mnemonic.types().next_back().map_or(1, |ty| ty.bytes().max(1) as u8)
+        }),
         is_uncached: strength != Strength::Plain || has(&["volatile", "cg", "cv", "wt"]),
     }
 }
@@ -207,6 +206,17 @@ pub(super) fn ordering(statement: &Statement, rule: TagRule) -> (bool, bool) {
         TagRule::Signal | TagRule::Transfer => (!has("relaxed"), !has("relaxed")),
         _ => (has("release") || has("acq_rel"), has("acquire") || has("acq_rel")),
     }
+}
+
+/// Returns whether a kernel has an atomic that can repeat a test that a plain read has made.
+pub(super) fn has_retesting_atomic(layout: &Layout) -> bool {
+    let mut statements = layout.reached_bodies().flat_map(|(_, body)| &body.statements);
+    statements.any(|it| it.opcode().family() == Family::Atomic && !is_update(it))
+}
+
+/// Returns whether every run of an atomic counts, whatever it finds.
+fn is_update(atomic: &Statement) -> bool {
+    ["add", "inc", "dec", "xor"].iter().any(|name| atomic.has(name))
 }
 
 /// Returns whether a kernel can order some threads' accesses without their whole warp or block.

@@ -5,6 +5,8 @@ use super::log::{Moment, Site};
 use super::{LaneAbsence, MathOperation};
 use crate::machine::{LANES, Touch, lanes};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
+use warpdbg_ptx::SHARED_START;
 use warpdbg_ptx::syntax::Space;
 
 /// The most causes that are kept. Beyond that, each site has one for all its threads.
@@ -155,10 +157,48 @@ impl WarpTags {
 #[derive(Default)]
 pub(super) struct BlockTags {
     pub warps: Vec<WarpTags>,
-    pub shared: Vec<Tag>,
+    shared: Vec<Tag>,
+    /// A bit for each byte of shared memory, which is set if its tag is [`Tag::None`].
+    is_plain: Vec<u64>,
+}
+
+/// Returns the index of each word of a bitmap that has some of these bits, with those bits.
+#[inline]
+fn bitmap_words(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    (bits.start / 64..bits.end.div_ceil(64)).map(move |word| {
+        let (low, high) = (bits.start.saturating_sub(64 * word), bits.end - 64 * word);
+        (word, u64::MAX << low & !u64::MAX.unbounded_shl(high as u32))
+    })
 }
 
 impl BlockTags {
+    /// Creates the tags of a block that has written nothing yet.
+    pub fn new(warps: usize, shared_bytes: usize) -> Self {
+        let (shared, is_plain) =
+            (vec![Tag::Blank; shared_bytes], vec![0; shared_bytes.div_ceil(64)]);
+        let mut tags = Self { warps: vec![WarpTags::default(); warps], shared, is_plain };
+        // What lies before the first variable is the driver's.
+        tags.fill_shared(0..shared_bytes.min(SHARED_START as usize), Tag::None);
+        tags
+    }
+
+    /// Returns whether some bytes of shared memory are all written, and have no tag.
+    #[inline]
+    pub fn are_plain(&self, bytes: Range<usize>) -> bool {
+        bitmap_words(bytes)
+            .all(|(word, bits)| self.is_plain.get(word).is_some_and(|all| all & bits == bits))
+    }
+
+    #[inline]
+    pub fn fill_shared(&mut self, bytes: Range<usize>, tag: Tag) {
+        let Some(tags) = self.shared.get_mut(bytes.clone()) else { return };
+        tags.fill(tag);
+        for (word, bits) in bitmap_words(bytes) {
+            self.is_plain[word] =
+                self.is_plain[word] & !bits | if tag == Tag::None { bits } else { 0 };
+        }
+    }
+
     /// Returns the tag of each byte of a space. Global memory keeps none.
     pub fn memory(&self, space: Space, warp: usize, lane: usize) -> &[Tag] {
         match space {
@@ -168,16 +208,21 @@ impl BlockTags {
         }
     }
 
+    #[inline]
     pub fn fill(&mut self, warp: usize, touch: &Touch, tag: Tag) {
-        let memory = match touch.space {
-            Space::Shared => &mut self.shared,
-            Space::Local => &mut self.warps[warp].local[touch.lane],
-            _ => return,
+        let mut fill = |bytes: Range<usize>, tag| match touch.space {
+            Space::Shared => self.fill_shared(bytes, tag),
+            Space::Local => {
+                self.warps[warp].local[touch.lane].get_mut(bytes).unwrap_or_default().fill(tag)
+            }
+            _ => {}
         };
-        let all = memory.get_mut(touch.bytes()).unwrap_or_default();
-        let Tag::Partial(cause, mask) = tag else { return all.fill(tag) };
-        for (at, byte) in (0..).zip(all) {
-            *byte = if mask.unbounded_shr(at) & 1 == 1 { Tag::Padding(cause) } else { Tag::None };
+        let Tag::Partial(cause, mask) = tag else { return fill(touch.bytes(), tag) };
+        for (index, at) in (0..).zip(touch.bytes()) {
+            fill(
+                at..at + 1,
+                if mask.unbounded_shr(index) & 1 == 1 { Tag::Padding(cause) } else { Tag::None },
+            );
         }
     }
 }

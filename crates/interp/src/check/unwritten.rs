@@ -109,6 +109,13 @@ impl StatementCheck<'_> {
             || self.program.as_ref().is_some_and(|program| program.unset.covers(bytes))
     }
 
+    /// Returns false only if all of some bytes of global memory had values when the launch began.
+    pub fn may_be_fresh(&self, bytes: &Touch) -> bool {
+        let pages = bytes.address..bytes.address + bytes.size;
+        self.regions.has_heap_blocks()
+            || self.program.as_ref().is_some_and(|program| program.unset.has_page_of(pages))
+    }
+
     /// Returns whether an access is to global memory that nothing has written.
     #[inline]
     pub fn is_fresh(&self, touch: &Touch) -> bool {

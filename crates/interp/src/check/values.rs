@@ -7,7 +7,7 @@ use super::MathOperation::{self, Exp, FindingLog, Instruction};
 use super::plan::{Input, TagRule};
 use super::tags::{Event, Tag};
 use super::{CoverageGap, Remark, StatementCheck};
-use crate::machine::{LANES, lanes, lanes_where};
+use crate::machine::{LANES, Row, lanes, lanes_where, vectorised};
 use warpdbg_ptx::syntax::{Class, Format, Opcode, Type};
 
 /// Returns the bits that are all set in a NaN or an infinity.
@@ -54,6 +54,25 @@ pub(super) fn may_be_special(bits: u64) -> bool {
     (0..4).any(|at| has(bits >> (16 * at), Format::Half) || has(bits >> (16 * at), Format::Bfloat))
 }
 
+/// Returns the lanes of a row whose words [may be special](may_be_special).
+pub(super) fn special_words(row: &Row) -> u32 {
+    const HALF: u32 = 0x7c00;
+    // Every exponent of a `bfloat16` or a `float` that is all ones begins with those of a `half`.
+    lanes_with(row, [HALF, HALF << 16])
+}
+
+/// Returns the lanes of a row whose words have all the bits of either mask.
+#[inline]
+fn lanes_with(row: &Row, [low, high]: [u32; 2]) -> u32 {
+    vectorised(
+        #[inline(always)]
+        || {
+            let has_bits = |lane: usize| (row[lane] & low == low) | (row[lane] & high == high);
+            (0..LANES).fold(0, |all, lane| all | u32::from(has_bits(lane)) << lane)
+        },
+    )
+}
+
 /// Returns the tag that an unwritten or poisoned input gives to any result.
 fn taint(tags: impl Iterator<Item = Tag>) -> Option<Tag> {
     tags.fold(None, |worst, tag| match (worst, tag) {
@@ -67,6 +86,13 @@ impl StatementCheck<'_> {
     #[inline]
     pub fn tag(&self, input: &Input, lane: usize) -> Tag {
         input.row.map_or(input.fixed, |row| self.tags().get(self.step.first_row + row, lane))
+    }
+
+    /// Returns the tag of an input in all running lanes, if they are known to have the same.
+    #[inline]
+    pub fn common_tag(&self, input: &Input) -> Option<Tag> {
+        let common = |row| self.tags().common(self.step.first_row + row, self.core.mask);
+        input.row.map_or(Some(input.fixed), common)
     }
 
     #[inline]
@@ -95,8 +121,7 @@ impl StatementCheck<'_> {
     fn is_uniform(&self) -> bool {
         use TagRule::{Bits, Compare, Copy, Difference, Other, Sum};
         let is_plain = |input: &Input| {
-            let common = |row| self.tags().common(self.step.first_row + row, self.core.mask);
-            let tag = input.row.map_or(Some(input.fixed), common);
+            let tag = self.common_tag(input);
             !input.is_nan && matches!(tag, Some(Tag::None | Tag::Pointer(_) | Tag::Mixed))
         };
         matches!(self.plan.rule, Bits | Compare | Copy | Difference | Other | Sum(_))
@@ -169,9 +194,7 @@ impl StatementCheck<'_> {
         };
         let (row, high) =
             (&self.core.rows[row as usize], if ty.is_pair { low << ty.bits } else { low });
-        let is_special = |lane: usize| row[lane] & low == low || row[lane] & high == high;
-        let found = (0..LANES).fold(0, |all, lane| all | u32::from(is_special(lane)) << lane);
-        match found & self.core.mask {
+        match lanes_with(row, [low, high]) & self.core.mask {
             found @ 1.. if self.launch.rerun().is_some() => {
                 found & !self.core.lanes_with(place.unset().low, 1)
             }

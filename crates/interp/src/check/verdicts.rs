@@ -16,6 +16,7 @@ use super::strength::Strength::{
 };
 use super::{Problem, RaceCause, Remark, Scope};
 use crate::Access;
+use crate::machine::Touch;
 use warpdbg_ptx::syntax::Space;
 
 /// One of two conflicting accesses.
@@ -88,7 +89,9 @@ impl RaceCheck<'_> {
             }
             (_, Relation::Counted) => Remark::LastBlock,
             (Verdict::LetPass(remark), _) => remark,
-            _ if old_mode.is_exchanged && self.order.has_exchanged(old.epoch(), new.thread()) => {
+            _ if old_access == Access::Read
+                && self.order.has_exchanged(old.epoch(), new.thread()) =>
+            {
                 Remark::ReadBeforeExchange
             }
             (Verdict::Race, _) => {
@@ -175,11 +178,17 @@ impl RaceCheck<'_> {
     /// Reports a race. `cause` is called only if this pair is the one that the finding shows.
     pub fn report(&mut self, sides: [Side; 2], cause: impl FnOnce(&Self) -> RaceCause) {
         let (parties, accesses) = in_order_of_report(sides);
+        // Of a vector, only some elements may race.
+        let size = self.mode.element_bytes.map_or(self.touch.size, u64::from).min(self.touch.size);
+        let touch = Touch {
+            address: self.touch.address + (self.cell.start - self.touch.address) / size * size,
+            size,
+            ..self.touch
+        };
         let cause =
             self.log.would_show(Kind::Race, parties).then(|| cause(self)).unwrap_or_default();
-        let problem = || {
-            Problem::Race(self.regions.locate(&self.touch, self.pointer), accesses, cause.clone())
-        };
+        let problem =
+            || Problem::Race(self.regions.locate(&touch, self.pointer), accesses, cause.clone());
         self.log.add(Kind::Race, parties, problem);
     }
 }

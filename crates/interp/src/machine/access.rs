@@ -284,13 +284,10 @@ impl Core<'_> {
         u64::from_le_bytes(bytes)
     }
 
-    /// Returns the span for the fast path. Observed runs have none, since they record each lane,
-    /// and nor have reruns in global memory, which would fetch all the pages between the lanes.
+    /// Returns the span for the fast path. Reruns have none in global memory, since they would
+    /// fetch all the pages between the lanes.
     #[inline(always)]
     fn span(&self, space: Space, addresses: &[u64; LANES], size: usize) -> Option<Span> {
-        if self.touches.is_some() {
-            return None;
-        }
         let is_rerun = self.memory.overlay.device.is_some();
         let span = Span::of(addresses, self.mask, size)?;
         (!is_rerun || resolve(space, span.lowest).0 != Space::Global).then_some(span)
@@ -315,7 +312,11 @@ impl Core<'_> {
         let Some(span) = &self.span(space, addresses, size) else {
             return self.load_apart(target, size, rows);
         };
-        let (bytes, stride) = match self.find(space, span.lowest, span.extent, Access::Read) {
+        let place = self.find(space, span.lowest, span.extent, Access::Read);
+        if self.touches.is_some() && plane == Plane::Values && place.is_ok() {
+            self.note_touches((space, Access::Read), addresses, size as u64)?;
+        }
+        let (bytes, stride) = match place {
             Ok(Place::Shared(offset)) => (&self.shared.get(plane)[offset..], 0),
             Ok(Place::Local(at)) => (&self.stacks.bytes.get(plane)[at..], self.stacks.stride),
             Ok(Place::Global { .. }) if plane == Plane::Unset && self.memory.overlay.is_empty() => {
@@ -364,7 +365,11 @@ impl Core<'_> {
         let Some(span) = &self.span(space, addresses, size) else {
             return self.store_apart(target, size, rows);
         };
-        let (bytes, stride) = match self.find(space, span.lowest, span.extent, Access::Write) {
+        let place = self.find(space, span.lowest, span.extent, Access::Write);
+        if self.touches.is_some() && plane == Plane::Values && place.is_ok() {
+            self.note_touches((space, Access::Write), addresses, size as u64)?;
+        }
+        let (bytes, stride) = match place {
             Ok(Place::Shared(_)) if plane == Plane::Unset && self.shared.is_poisoned => {
                 return Ok(());
             }

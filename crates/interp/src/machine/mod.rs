@@ -10,8 +10,9 @@ mod filtering;
 mod geometry;
 mod host_access;
 mod memory;
+mod observed;
 mod overlay;
-mod overwrite;
+
 mod registers;
 mod sampling;
 mod scratchpad;
@@ -23,7 +24,7 @@ pub use fault::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation}
 pub use geometry::Geometry;
 pub(crate) use memory::AccessLog;
 pub use memory::{Buffer, BufferKind, GPU_ADDRESSES, Memory};
-pub(crate) use overwrite::Overwrite;
+pub(crate) use observed::Overwrite;
 pub(crate) use registers::{Destination, Row, Source, Value, Word, vectorised};
 pub(crate) use sampling::{Lookup, MAX_TAPS, Tap};
 pub(crate) use scratchpad::{Planes, Stacks};

@@ -1,7 +1,8 @@
-//! What a store or an atomic has replaced, for the observers that ask whether it changed anything.
+//! What an observed run records of a memory instruction, beside what [`Core::locate`] does.
 
-use super::{Core, LANES, Row, Touch};
+use super::{Access, Core, LANES, Outcome, Row, Touch, lanes};
 use std::ops::Range;
+use warpdbg_ptx::syntax::Space;
 
 /// The bytes that each lane of the last instruction found in memory, and those that it left there.
 /// They are kept only if the run is observed.
@@ -51,7 +52,41 @@ impl Overwrite {
     }
 }
 
+impl Touch {
+    /// Returns whether two accesses are to the same memory, so that their addresses can be compared.
+    #[inline]
+    pub fn is_in_memory_of(&self, other: &Self) -> bool {
+        self.space == other.space
+    }
+}
+
 impl Core<'_> {
+    /// Records the accesses of the running lanes, which are known to be valid and in one memory.
+    pub(super) fn note_touches(
+        &mut self,
+        (space, access): (Space, Access),
+        addresses: &[u64; LANES],
+        size: u64,
+    ) -> Outcome {
+        let mask = self.mask;
+        self.mask &= mask.wrapping_neg();
+        let located = self.locate(space, access, size, |lane| (addresses[lane], size)).map(drop);
+        self.mask = mask;
+        if let Some(touches) = self.touches.as_mut().map(|all| all.get_mut())
+            && let Some(first) = touches.pop_if(|_| located.is_ok())
+        {
+            let shift = first.address.wrapping_sub(addresses[first.lane]);
+            let touch =
+                |lane: usize| Touch { lane, address: addresses[lane].wrapping_add(shift), ..first };
+            touches.reserve(LANES);
+            match mask {
+                u32::MAX => touches.extend((0..LANES).map(touch)),
+                _ => touches.extend(lanes(mask).map(touch)),
+            }
+        }
+        located
+    }
+
     /// Records the bytes that one lane has found and left, if the run is observed.
     pub fn note_overwrite(&mut self, lane: usize, found: &[u8], left: &[u8]) {
         if self.touches.is_none() {
