@@ -154,6 +154,8 @@ int main(int, char **argv) {
     flags[0] = 41;
   } else if (mode == "never") {
     await<<<1, 1>>>(flags, result);
+  } else if (mode == "never_callback") {
+    cudaLaunchHostFunc(first, [](void *flag) { while (*(volatile int *)flag == 0) {} }, (void *)flags);  // the stuck callback
   } else if (mode == "exit") {
     await<<<1, 1>>>(flags, result);
     return puts("0") < 0;

@@ -80,6 +80,8 @@ fn a_wait_that_nothing_ends_is_a_hang() {
     let line = line_of(SOURCE, "// the wait");
     assert_has(&report, json!({"cause": "hang", "kernel": "await", "line": line}));
     assert_says(&report["summary"], "Hang in kernel await");
+    let report = explain(&["--cpu", "--timeout", "2", &program(), "never_callback"], 1);
+    assert_has(&report, json!({"cause": "hang", "line": line_of(SOURCE, "the stuck callback")}));
     assert_eq!(check(&["--cpu", "--timeout", "2", &program(), "never"], 4)["findings"], json!([]));
 }
 

@@ -121,6 +121,23 @@ fn error_of(fault: &FaultKind) -> Code {
     }
 }
 
+/// Returns the runs of words that differ in a page. A host thread may be raising a flag between
+/// them. Where there are many, the page holds bulk data, and the last run takes in all the rest.
+fn changed_words(old: &[u8], new: &[u8]) -> Vec<Range<usize>> {
+    const WORD_BYTES: usize = 4;
+    const MAX_RUNS: usize = 16;
+    let mut runs = Vec::<Range<usize>>::new();
+    let words = (0..).step_by(WORD_BYTES).zip(old.chunks(WORD_BYTES).zip(new.chunks(WORD_BYTES)));
+    for (start, (word, _)) in words.filter(|(_, (old, new))| old != new) {
+        let is_full = runs.len() == MAX_RUNS;
+        match runs.last_mut() {
+            Some(last) if last.end == start || is_full => last.end = start + word.len(),
+            _ => runs.push(start..start + word.len()),
+        }
+    }
+    runs
+}
+
 /// Brings a copy of host memory up to date. Only the pages that differ are written.
 fn refresh(memory: &mut Memory, host: HostMemory, addresses: Range<u64>) -> Result {
     const CHUNK_BYTES: u64 = 64 * PAGE_BYTES;
@@ -327,7 +344,9 @@ impl Device {
             for ((byte, old), new) in page.iter_mut().zip(old).zip(new) {
                 *byte = if old == new { *byte } else { *new };
             }
-            host.write(address, &page).ok();
+            for run in changed_words(old, new) {
+                host.write(address + run.start as u64, &page[run]).ok();
+            }
         }
     }
 }

@@ -95,12 +95,13 @@ impl Kernel {
         &self.layout.module().functions[self.layout.kernel()]
     }
 
-    /// Returns whether the kernel has any access or fence that is meant for the host to see in time.
+    /// Returns whether the kernel has any store, atomic or fence of system scope. Only those promise the
+    /// host an order or atomicity.
     pub(crate) fn may_signal(&self) -> bool {
         *self.may_signal.get_or_init(|| {
             let mut statements =
                 self.layout.reached_bodies().flat_map(|(_, body)| &body.statements);
-            statements.any(|it| (it.has("sys") || it.has("volatile")) && !it.has("shared"))
+            statements.any(|it| it.has("sys") && it.opcode() != syntax::Opcode::Ld)
         })
     }
 

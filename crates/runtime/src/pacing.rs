@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 /// The least time that running host threads get between two turns of launches that have given way.
 const HOST_TIME: Duration = Duration::from_millis(1);
+/// That time while the launch has nothing new to see. It may be counting towards a timeout.
+const IDLE_TIME: Duration = Duration::from_millis(50);
 /// That time while the user steps the host, since a turn may have to interrupt the step.
 const STEPPING_TIME: Duration = Duration::from_millis(500);
 
@@ -54,16 +56,25 @@ impl Server {
     }
 
     /// Returns how long it is until a launch that has given way gets its next turn. Running host
-    /// threads get as much time as the last turn took.
+    /// threads get as much time as the last turn took, and more while a turn would find nothing new.
     pub(crate) fn time_until_turn(&self) -> Option<Duration> {
         let (device, (ended, length)) = (self.next_to_turn()?, self.last_turn);
         let is_awaited = self.waiting_clients(device).next().is_some();
         let pause = match is_awaited && !self.has_running_threads(device) {
             true => Duration::ZERO,
             false if self.is_stepping && !is_awaited => STEPPING_TIME,
+            false if ended.elapsed() < IDLE_TIME && self.devices[device].1.has_no_news() => {
+                IDLE_TIME
+            }
             false => length.clamp(HOST_TIME, STEPPING_TIME),
         };
         Some(pause.saturating_sub(ended.elapsed()))
+    }
+
+    /// Returns Linux's id for each thread that is running a callback.
+    pub fn callback_threads(&self) -> Vec<u64> {
+        let busy = self.clients.iter().filter(|client| client.role == Role::BusyWorker);
+        busy.map(|client| client.thread.id).collect()
     }
 
     /// Says whether the user is stepping the host. A step then has some time before the next turn.

@@ -46,12 +46,19 @@ pub(crate) struct Queue {
     streams: BTreeMap<Stream, VecDeque<Entry>>,
     /// The latest job that records each marker, until it ends.
     records: BTreeMap<Marker, JobId>,
+    /// How many jobs have been added, and how many have ended.
     count: u64,
+    ended: u64,
 }
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
         self.streams.is_empty()
+    }
+
+    /// Returns how many jobs have ended.
+    pub fn ended(&self) -> u64 {
+        self.ended
     }
 
     /// Adds a job to the end of a stream.
@@ -122,6 +129,7 @@ impl Queue {
 
     /// Ends a job that has been started.
     pub fn end(&mut self, id: JobId) {
+        self.ended += 1;
         if let Some(jobs) = self.streams.get_mut(&id.stream) {
             jobs.pop_front_if(|first| first.number == id.number);
         }

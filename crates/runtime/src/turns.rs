@@ -4,6 +4,7 @@
 //! at the start of its next turn it takes in those of the others. If host threads could be using
 //! pinned or managed memory meanwhile, the device's owner must stop them for the turn.
 
+use crate::allocations::Allocation;
 use crate::device::Device;
 use crate::launch::{Reach, Running};
 use warpdbg_interp::check::StatementFootprint;
@@ -33,6 +34,8 @@ pub struct LaunchId {
 pub(crate) struct Turns {
     /// The number of the last turn that the launch has ended, among all of its device's, or 0.
     last: u64,
+    /// How many of the device's jobs had ended by then.
+    ended_jobs: u64,
     /// Whether the launch was polling at the end of that turn, and whether it had changed memory.
     is_polling: bool,
     has_changed_memory: bool,
@@ -66,8 +69,7 @@ impl Device {
             }
             _ => FIRST_TURN,
         };
-        let host_bytes: u64 = self.allocations.on_host().map(|it| it.size()).sum();
-        let least = host_bytes / BYTES_PER_INSTRUCTION;
+        let least = self.host_bytes() / BYTES_PER_INSTRUCTION;
         let busy = if self.has_streams_or_host_memory() { BUSY_TURN } else { Time::MAX };
         Patience::new(turn.max(least), busy.max(least))
     }
@@ -98,6 +100,7 @@ impl Device {
         self.turn_count += 1;
         running.turns = Turns {
             last: self.turn_count,
+            ended_jobs: self.queue.ended(),
             is_polling: patience.is_polling(),
             has_changed_memory: !left.is_same(&before),
             has_polled: running.turns.has_polled || patience.is_polling(),
@@ -128,6 +131,27 @@ impl Device {
             }
         }
         Some(Input::new(state, (!is_same).then_some([left, now]), turns.is_polling))
+    }
+
+    /// Returns whether the launch with the next turn would only go on polling, as far as a quick
+    /// look shows: no other work has run since its last turn, and the host has changed nothing.
+    pub(crate) fn has_no_news(&self) -> bool {
+        const MAX_COMPARED_BYTES: u64 = 1 << 20;
+        let Some(Running { turns, .. }) = self.parked.front() else { return false };
+        let is_unchanged = |Allocation { addresses, .. }: &Allocation| {
+            let size = addresses.end - addresses.start;
+            let left =
+                turns.left.as_ref().and_then(|left| left.read(addresses.start, size as usize));
+            left.is_some() && left == self.host_behind_protection().read(addresses.start, size).ok()
+        };
+        turns.is_polling
+            && (turns.last, turns.ended_jobs) == (self.turn_count, self.queue.ended())
+            && self.host_bytes() <= MAX_COMPARED_BYTES
+            && self.allocations.on_host().all(is_unchanged)
+    }
+
+    fn host_bytes(&self) -> u64 {
+        self.allocations.on_host().map(Allocation::size).sum()
     }
 
     /// Returns whether every unfinished launch has had a turn after the one with this number, and

@@ -127,6 +127,12 @@ impl Simulation {
                     self.host.set(self.stopped_state());
                     return self.hold_host().map(|()| Halt::new(HaltReason::Launch, None, 1));
                 }
+                // Else a callback that is still running is what the program waits for.
+                HaltReason::TimedOut | HaltReason::Interrupted => {
+                    let threads = self.server.borrow().callback_threads();
+                    let worker = threads.into_iter().find_map(|id| self.gdb.thread_number(id));
+                    return Ok(Halt { host_thread: worker.unwrap_or(halt.host_thread), ..halt });
+                }
                 _ => return Ok(halt),
             };
         }
