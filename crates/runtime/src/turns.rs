@@ -12,7 +12,7 @@ use warpdbg_interp::{Input, Patience, State, Time};
 
 /// How long a polling launch runs in its first turn, and at least and at most in later ones.
 const FIRST_TURN: Time = 1 << 17;
-const SHORTEST_TURN: Time = 1 << 15;
+const SHORTEST_TURN: Time = 1 << 13;
 const LONGEST_TURN: Time = 1 << 19;
 /// How long a block runs, without polling, before its launch gives way. It could be waiting with
 /// plain loads.

@@ -93,7 +93,9 @@ impl Polls {
         self.repeats = if is_same { self.repeats.wrapping_add(1) } else { 0 };
         self.since_mark += 1;
         if digest == self.mark {
-            (self.recurrences, self.since_mark) = (self.recurrences + 1, 0);
+            // The cycle is known now, so the next one is not sought with an ever longer wait.
+            self.longest_wait = 2 * std::mem::take(&mut self.since_mark);
+            self.recurrences += 1;
         } else if self.since_mark > self.longest_wait {
             (self.mark, self.since_mark) = (digest, 0);
             self.longest_wait += self.longest_wait / 4 + 1;

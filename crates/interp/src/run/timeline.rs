@@ -64,6 +64,10 @@ fn advance(
             Pause::Time => {
                 pause = state.clock + STRIDE;
                 look(state, None);
+                // A launch whose patience that look has found spent gives way at once.
+                if (limits.interrupted)() {
+                    return Stop::Interrupted;
+                }
             }
         }
     }
@@ -226,7 +230,7 @@ impl Timeline {
         limits: Limits<'_>,
         print: Print<'_>,
     ) -> Stop {
-        if patience.as_ref().is_some_and(|patience| patience.is_spent()) {
+        if patience.as_mut().is_some_and(|it| it.is_spent() || it.observe(&self.state)) {
             return Stop::Interrupted;
         }
         let last = self.events.iter().rev().find_map(|(_, event)| match event {

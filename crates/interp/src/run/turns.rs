@@ -111,3 +111,19 @@ impl State {
         warps.map(|warp| warp.polls.recurrences).sum()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::machine::Polls;
+
+    #[test]
+    fn the_hundredth_wait_is_noticed_as_soon_as_the_first() {
+        let mut polls = Polls::default();
+        for round in 1..=100 {
+            let earlier = polls.recurrences;
+            // A loop polls three flags, which have new values in each round.
+            (0..60).for_each(|poll| polls.note(3 * round + poll % 3));
+            assert!(polls.recurrences >= earlier + super::WAITING_POLLS, "round {round}");
+        }
+    }
+}
