@@ -31,6 +31,20 @@ KERNEL void stencil(GLOBAL const float *a, GLOBAL float *out, int n) {
 }
 
 #ifdef SYNC
+// The product again, through tiles in shared memory.
+KERNEL void tiled(GLOBAL const float *a, GLOBAL const float *b, GLOBAL float *out, int n) {
+  SHARED float left[16][16], right[16][16];
+  int x = THREAD(0), y = THREAD(1), column = BLOCK(0) * 16 + x, row = BLOCK(1) * 16 + y;
+  float total = 0;
+  for (int start = 0; start < n; start += 16) {
+    left[y][x] = a[row * n + start + x], right[y][x] = b[(start + y) * n + column];
+    SYNC();
+    for (int k = 0; k < 16; ++k) total += left[y][k] * right[k][x];
+    SYNC();
+  }
+  out[row * n + column] = total;
+}
+
 // Blocks of 256 threads.
 KERNEL void reduction(GLOBAL const float *a, GLOBAL float *out, int n) {
   SHARED float sums[256];

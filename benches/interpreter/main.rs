@@ -1,6 +1,6 @@
 //! Prints the interpreter's speed beside scalar C and Oclgrind. It needs nvcc, and no GPU.
 //!
-//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `steps`, `programs`) to run only
+//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `checks`, `steps`, `programs`) to run only
 //! those.
 
 #[path = "../../tests/support/mod.rs"]
@@ -38,6 +38,7 @@ const PRODUCT: Work = Work {
     lengths: &[512 * 512; 3],
     expected: |n, at| (0..n).map(|k| input(at / n * n + k) * input(k * n + at % n)).sum(),
 };
+const TILED: Work = Work { name: "tiled", ..PRODUCT };
 const REDUCTION: Work = Work {
     name: "reduction",
     n: 1 << 22,
@@ -83,10 +84,11 @@ fn time(command: &mut Command, runs: usize) -> f64 {
 }
 
 impl Work {
-    fn interpreted(&self, ptx: &str, cores: usize) -> f64 {
+    /// Returns the command line that runs one of the debugger's commands on this work.
+    fn command(&self, ptx: &str, action: &str, cores: usize) -> Command {
         let ([x, y], [across, down]) = (self.block, self.grid);
         let (mut command, last) = (warpdbg(), self.lengths.len() - 1);
-        command.args(["kernel", "--cpu", ptx, self.name, "-e", "continue"]);
+        command.args(["kernel", "--cpu", ptx, self.name, "-e", action]);
         command.args([format!("--grid={across},{down}"), format!("--block={x},{y}")]);
         for (index, &length) in self.lengths.iter().enumerate() {
             let element = |at| if index == last { 0.0 } else { input(at) }.to_le_bytes();
@@ -95,9 +97,13 @@ impl Work {
                 .unwrap();
             command.arg("--arg").arg(path);
         }
-        let saved = scratch().join("out.npy");
-        command.arg(format!("--arg={}", self.n));
-        let seconds = time(command.env("RAYON_NUM_THREADS", cores.to_string()), 5);
+        command.arg(format!("--arg={}", self.n)).env("RAYON_NUM_THREADS", cores.to_string());
+        command
+    }
+
+    fn interpreted(&self, ptx: &str, cores: usize) -> f64 {
+        let (mut command, last) = (self.command(ptx, "continue", cores), self.lengths.len() - 1);
+        let (seconds, saved) = (time(&mut command, 5), scratch().join("out.npy"));
         // Saving also follows which values are assigned, so the result is checked in a run of its own.
         Run::of(command.arg(format!("--save={last}={}", text(&saved)))).expect_status(0);
         let expected = (0..self.lengths[last]).map(|at| (self.expected)(self.n, at));
@@ -139,6 +145,36 @@ fn kernels(with_oclgrind: bool) {
             print!("; Oclgrind takes {oclgrind:.1} s, {:.0} times as long", oclgrind / one);
         }
         println!();
+    }
+}
+
+/// Runs a command, and returns the most memory that it has had, in MiB.
+fn peak_memory(command: &mut Command) -> f64 {
+    let (mut child, mut kibibytes) =
+        (command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), 0.0);
+    while child.try_wait().unwrap().is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        kibibytes = peak.map_or(kibibytes, |peak| peak.trim().parse().unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    kibibytes / 1024.0
+}
+
+/// Compares a check with a plain run, on one core, in time and in memory.
+fn checks() {
+    let ptx = compile(tool("nvcc"), &["-O3", "-arch=sm_90", "-ptx"], "kernels.cu", "fast.ptx");
+    for work in [PRODUCT, TILED, REDUCTION, STENCIL] {
+        let plain = work.interpreted(text(&ptx), 1);
+        let checked = time(&mut work.command(text(&ptx), "check", 1), 3);
+        let [plain_memory, memory] = ["continue", "check"]
+            .map(|action| peak_memory(&mut work.command(text(&ptx), action, 1)));
+        let buffers = work.lengths.iter().sum::<usize>() as f64 * 4.0 / f64::from(1 << 20);
+        println!(
+            "{}: a check takes {checked:.2} s, {:.1} times a run's {plain:.2} s, and {memory:.0} MiB beside a run's {plain_memory:.0}, with buffers of {buffers:.0}",
+            work.name,
+            checked / plain
+        );
     }
 }
 
@@ -210,6 +246,9 @@ fn main() {
             eprintln!("skipped: the comparison with Oclgrind, which is not on PATH");
         }
         kernels(wants("oclgrind") && has_oclgrind);
+    }
+    if wants("checks") {
+        checks();
     }
     if wants("programs") {
         programs();

@@ -184,6 +184,21 @@ KERNEL(early_maximum) {
   out[ME] = flag; // not the maximum yet
 }
 
+KERNEL(next_serial) {
+  if (T != 0) return;
+  int last = flag; // may be stale
+  if (last < 100) atomicExch(&flag, last + 1);
+}
+
+KERNEL(exchanges_beside_a_store) {
+  if (ME == 0) atomicExch(&flag, 1); // lost to the store
+  if (ME == 128) VOLATILE(flag) = 2;
+}
+
+KERNEL(tested_exchange) {
+  if (flag == 0) atomicExch(&flag, 1); // set once
+}
+
 KERNEL(tested_maximum) {
   if (flag < ME) atomicMax(&flag, ME); // tested again
 }
@@ -288,6 +303,16 @@ __device__ float large[1 << 21];
 KERNEL(long_ago) {
   if (blockIdx.x < 3) for (int i = T; i < 1 << 19; i += 128) large[(blockIdx.x << 19) + i] = i;
   if (ME == 384) out[0] = large[1001]; // written long ago
+}
+
+// Block 0 ends without a release, so the write is ordered after every reader but that one.
+KERNEL(reader_that_has_ended) {
+  if (blockIdx.x < 3) out[ME] = other_flag; // never released
+  __syncthreads();
+  if (T == 0 && blockIdx.x % 3 != 0) __threadfence(), atomicAdd(&flag, 1);
+  if (ME != 384) return;
+  while (DeviceAtomic(flag).load(memory_order_acquire) < 2) {}
+  other_flag = 1;
 }
 
 KERNEL(one_of_a_vector) {

@@ -1,6 +1,7 @@
 //! Keeps a check's state, and hands each event of the run to the part that checks it.
 
 use super::barriers::Interval;
+use super::callers::Caller;
 use super::deferred::DeferredLoad;
 use super::flags::FlagReads;
 use super::footprint::ProgramMemory;
@@ -31,6 +32,9 @@ use std::sync::Arc;
 
 use warpdbg_ptx::syntax::Opcode;
 
+/// The most statements of a function that only wraps an atomic.
+const WRAPPER_STATEMENTS: usize = 16;
+
 /// The first inputs of a statement as they were before it, since its result may replace one.
 type Saved = [[u64; LANES]; 3];
 
@@ -57,6 +61,8 @@ pub(super) struct Checker {
     pub launch: Arc<Launch>,
     lines: LineLookup,
     plans: Vec<Option<Rc<[Plan]>>>,
+    /// The plans of short functions with an atomic, by function and chain of calls.
+    wrapper_plans: FxHashMap<(usize, u32), Rc<[Plan]>>,
     blocks: FxHashMap<u64, Box<Block>>,
     pub regions: Regions,
     shadow: Shadow,
@@ -151,6 +157,7 @@ impl Checker {
         Self {
             keeps_displaced: orders_threads_apart(launch.layout()),
             has_retesting_atomic: has_retesting_atomic(launch.layout()),
+            wrapper_plans: FxHashMap::default(),
             read_later: FxHashMap::default(),
             arms: FxHashMap::default(),
             may_have_deferred: false,
@@ -189,17 +196,29 @@ impl Checker {
     pub fn plans(&mut self, function: usize) -> Rc<[Plan]> {
         match &self.plans[function] {
             Some(known) => known.clone(),
-            None => self.make_plans(function),
+            None => {
+                let plans = self.make_plans(function, &Caller::default());
+                self.plans[function].insert(plans).clone()
+            }
         }
     }
 
     #[cold]
-    fn make_plans(&mut self, function: usize) -> Rc<[Plan]> {
-        let make = || {
-            plans(&self.launch, function, &mut self.regions, &self.lines, self.has_retesting_atomic)
-                .into()
-        };
-        self.plans[function].get_or_insert_with(make).clone()
+    fn make_plans(&mut self, function: usize, caller: &Caller) -> Rc<[Plan]> {
+        let Self { launch, regions, lines, has_retesting_atomic, .. } = self;
+        plans(launch, function, regions, lines, *has_retesting_atomic, caller).into()
+    }
+
+    /// Returns the plans of a function that may only wrap the atomic at `step`, for its calls there.
+    fn wrapper_plans(&mut self, step: &Step) -> Rc<[Plan]> {
+        if let Some(known) = self.wrapper_plans.get(&(step.function, step.stack)) {
+            return known.clone();
+        }
+        let site = self.log.site(step);
+        let caller = Caller::of(self.launch.layout(), &self.log.stack(site)[1..]);
+        let plans = self.make_plans(step.function, &caller);
+        self.wrapper_plans.insert((step.function, step.stack), plans.clone());
+        plans
     }
 
     #[inline(always)]
@@ -306,7 +325,11 @@ impl Observer for Checker {
     }
 
     fn after(&mut self, core: &Core<'_>, step: &Step) {
-        let (plans, warp) = (&self.plans(step.function), step.first.warp());
+        let (mut plans, warp) = (self.plans(step.function), step.first.warp());
+        if matches!(plans[step.statement].rule, Atomic(_)) && plans.len() <= WRAPPER_STATEMENTS {
+            plans = self.wrapper_plans(step);
+        }
+        let plans = &plans;
         let (plan, check) = (&plans[step.statement], &mut self.check(core, step, plans));
         match plan.rule {
             Load(_) | Store(_) | Atomic(_) | Sample | Transfer | Signal => {

@@ -6,6 +6,7 @@
 
 mod accesses;
 mod barriers;
+mod callers;
 mod checker;
 mod clock;
 mod collectives;

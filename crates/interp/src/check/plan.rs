@@ -1,6 +1,7 @@
 //! What a check needs to know of each statement. It is worked out once.
 
 use super::LineLookup;
+use super::callers::Caller;
 use super::deferred::plan_deferrals;
 
 use super::idioms::{
@@ -192,6 +193,7 @@ pub(super) fn plans(
     regions: &mut Regions,
     lines: &LineLookup,
     has_retesting_atomic: bool,
+    caller: &Caller,
 ) -> Vec<Plan> {
     let layout = launch.layout();
     let Some(body) = layout.body(function) else { return Vec::new() };
@@ -259,6 +261,7 @@ pub(super) fn plans(
         };
         let is_refused = matches!(code.instructions[index].action, Action::Refused(_));
         let (releases, acquires) = ordering(statement, rule);
+        let mode = access_mode(body, index, rule, &uses, caller);
         Plan {
             in_library: in_library[index],
             may_overflow: in_library[index]
@@ -283,9 +286,8 @@ pub(super) fn plans(
                 .collect(),
             addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
             outputs: results.flat_map(Operand::items).map(output).collect(),
-            mode: access_mode(body, index, rule, &uses),
-            may_take_lock: (statement.has("cas") || statement.has("exch"))
-                && statement.defines.iter().any(|result| is_read[result.0]),
+            mode,
+            may_take_lock: (statement.has("cas") || statement.has("exch")) && mode.decides,
             releases,
             acquires,
             may_be_discarded: false,

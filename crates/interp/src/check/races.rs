@@ -68,7 +68,8 @@ impl RaceCheck<'_> {
         let record =
             record.with(AccessRecord::HAS_VALUE, matches!(self.written, Written::Value(_)));
         let known = self.order.common_times(self.moment.thread.warp());
-        let shortcut = Shortcut { record, known, may_forget: !self.keeps_displaced };
+        let shortcut =
+            Shortcut { record, known, may_forget: !self.keeps_displaced, flags: self.flags };
         let (mut rest, mut number) = (touches, 0);
         while let Some(first) = rest.first() {
             number = number.max(first.address / PAGE_BYTES);
@@ -199,7 +200,9 @@ impl RaceCheck<'_> {
             false => (slots[1], second, first),
         };
         page.set(slot, cell, new);
-        let is_stood_for = !self.keeps_displaced && is_alike(&old) && is_alike(&other);
+        let is_stood_for = old.mode_bits() == other.mode_bits()
+            && ((!self.keeps_displaced && is_alike(&old))
+                || self.flags.is_never_released(other.epoch()));
         if !is_stood_for && !old.has(AccessRecord::IS_UNANIMOUS) {
             page.displace(cell, old, self.touch.access);
         }

@@ -5,20 +5,20 @@
 //! each flag it has acquired. Whether those lead back to another block's access is searched for
 //! when a conflict makes it matter.
 
+mod search;
+
 use super::Scope;
 use super::clock::{Clock, Epoch};
 use super::log::Site;
 use crate::Geometry;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::cell::Cell;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-/// The most sets of releases that one search looks at.
-const MAX_SEARCH: usize = 4096;
 /// The most flags in one [`ReleaseSet`]. Beyond that, they are bundled into one.
 const MAX_SET: usize = 64;
 /// About how much memory a flag or a publication takes, without its clock's parts.
-const ENTRY_BYTES: usize = 256;
+const ENTRY_BYTES: usize = 384;
 
 /// Returns the number of the cluster that holds a block.
 fn cluster_of(_geometry: &Geometry, block: u64) -> u64 {
@@ -178,13 +178,16 @@ pub(super) struct Flags {
     shared: FxHashMap<u64, Vec<FlagAddress>>,
     /// The time of each block's last release.
     last_release: FxHashMap<u64, u32>,
+    /// A bit for each block that has ended, in words of 64.
+    ended: FxHashMap<u64, u64>,
+    results: RefCell<search::SearchResults>,
     pub bytes: usize,
 }
 
 impl Flags {
     pub fn new(geometry: Geometry) -> Self {
-        let (all, numbers, shared, last_release, bytes) = Default::default();
-        Self { geometry, all, numbers, shared, last_release, bytes }
+        let (all, numbers, shared, last_release, ended, results, bytes) = Default::default();
+        Self { geometry, all, numbers, shared, last_release, ended, results, bytes }
     }
 
     /// Returns the narrowest scope that holds two blocks.
@@ -312,6 +315,7 @@ impl Flags {
 
     /// Forgets the flags in a finished block's shared memory, unless they order other blocks.
     pub fn end_block(&mut self, block: u64) {
+        *self.ended.entry(block / 64).or_default() |= 1 << (block % 64);
         for address in self.shared.remove(&block).unwrap_or_default() {
             let Some(number) = self.numbers.remove(&address) else { continue };
             let flag = &mut self.all[number];
@@ -321,102 +325,15 @@ impl Flags {
         }
     }
 
-    /// Returns whether an epoch's block has released it at a flag by now, within any scope.
-    pub fn has_released(&self, address: FlagAddress, earlier: Epoch) -> bool {
-        let flag = self.numbers.get(&address).map(|number| &self.all[*number]);
-        let released = flag.and_then(|flag| flag.published_by(earlier.first.block, flag.releases));
-        released.and_then(|all| all.within(Scope::Block)).is_some_and(|history| {
-            history.clock.known_lanes(earlier.first.warp(), earlier.time) & earlier.lanes != 0
-        })
-    }
-
     fn may_have_released(&self, earlier: Epoch) -> bool {
         self.last_release.get(&earlier.first.block).is_some_and(|last| *last >= earlier.time)
     }
 
-    /// Returns the lanes of an epoch that its own block has published among a set of releases,
-    /// which a thread of `block` holds. The set counts only within `limit`.
-    fn direct_lanes(&self, (set, block, limit): (&ReleaseSet, u64, Scope), earlier: Epoch) -> u32 {
-        let (needed, mut found) = (self.scope_between(earlier.first.block, block), 0);
-        for (releases, _) in
-            set.entries().iter().rev().filter(|(_, scope)| limit.min(*scope) >= needed)
-        {
-            let released =
-                self.all[releases.flag].published_by(earlier.first.block, releases.count);
-            if let Some(history) = released.and_then(|all| all.within(needed)) {
-                found |=
-                    earlier.lanes & history.clock.known_lanes(earlier.first.warp(), earlier.time);
-            }
-            if found == earlier.lanes {
-                break;
-            }
-        }
-        found
-    }
-
-    /// Returns whether a set of releases has an epoch, without a search through third blocks.
-    pub fn has_directly(&self, set: &ReleaseSet, block: u64, earlier: Epoch) -> bool {
-        set.0.is_some() && self.direct_lanes((set, block, Scope::Device), earlier) == earlier.lanes
-    }
-
-    /// Returns the lanes of an epoch that a set of releases leads back to, directly or through
-    /// what the releasing blocks had acquired. A thread of `block` holds the set.
-    ///
-    /// A release counts if both its scope and the reader's hold the two blocks. The search goes
-    /// through each block that passes something on, and returns `None` after [`MAX_SEARCH`] sets.
-    pub fn search(&self, set: &ReleaseSet, block: u64, earlier: Epoch) -> Option<u32> {
-        if set.0.is_none() || !self.may_have_released(earlier) {
-            return Some(0);
-        }
-        let (mut pending, mut visited) = (Vec::new(), FxHashSet::default());
-        let (mut next, mut found) = (Some((set, block, Scope::Device)), 0);
-        while let Some(reader @ (set, block, limit)) = next {
-            found |= self.direct_lanes(reader, Epoch { lanes: earlier.lanes & !found, ..earlier });
-            if found == earlier.lanes {
-                break;
-            }
-            for &(Releases { flag, count }, scope) in set.entries() {
-                let (flag, scope) = (&self.all[flag], scope.min(limit));
-                let passed_on = flag.relays.iter().filter_map(|&relay| {
-                    let needed =
-                        Some(self.scope_between(relay, block)).filter(|it| *it <= scope)?;
-                    let history = flag.published_by(relay, count)?.within(needed)?;
-                    Some((&history.acquired, relay, Scope::Device))
-                });
-                let is_new = |(set, block, limit): &(&ReleaseSet, u64, Scope)| {
-                    set.0
-                        .as_ref()
-                        .is_some_and(|all| visited.insert((Rc::as_ptr(all), *block, *limit)))
-                };
-                pending.extend(passed_on.chain([(&flag.bundle, block, scope)]).filter(is_new));
-            }
-            if visited.len() > MAX_SEARCH {
-                tracing::debug!(block, "too many flags lie between two accesses");
-                return None;
-            }
-            next = pending.pop();
-        }
-        Some(found)
-    }
-
-    /// Returns the scope and the site of a release that has an epoch, and that a thread of `block`
-    /// has read, but whose scope leaves that block out.
-    pub fn narrow_release(
-        &self,
-        history: &History,
-        block: u64,
-        earlier: Epoch,
-    ) -> Option<(Scope, Site)> {
-        let needed = self.scope_between(earlier.first.block, block);
-        let mut all = history.acquired.entries().iter().chain(history.observed.entries());
-        all.find_map(|(releases, _)| {
-            let released =
-                self.all[releases.flag].published_by(earlier.first.block, releases.count)?;
-            [Scope::Cluster, Scope::Block].into_iter().filter(|it| *it < needed).find_map(|scope| {
-                let history = released.within(scope)?;
-                let known = history.clock.known_lanes(earlier.first.warp(), earlier.time);
-                (known & earlier.lanes != 0).then_some((scope, history.fence?))
-            })
-        })
+    /// Returns whether an epoch's block has ended without releasing it, so that it can never be
+    /// ordered before another block's accesses.
+    pub fn is_never_released(&self, earlier: Epoch) -> bool {
+        let block = earlier.first.block;
+        self.ended.get(&(block / 64)).is_some_and(|bits| bits >> (block % 64) & 1 == 1)
+            && !self.may_have_released(earlier)
     }
 }

@@ -3,12 +3,14 @@
 //! This is the inner loop of a check. It leaves a cell as [`races`](super::races) would, and gives
 //! up wherever that would need to ask more than the last barrier and the last `__syncwarp`.
 
+use super::releases::Flags;
 use super::shadow::{AccessRecord, Page, READS, UPDATES, WRITE};
 use crate::Access;
 use crate::machine::Touch;
 
 /// What all lanes of one statement know.
-pub(super) struct Shortcut {
+pub(super) struct Shortcut<'a> {
+    pub flags: &'a Flags,
     /// The record of the statement's access in any lane.
     pub record: AccessRecord,
     /// The times before which all accesses of the block, and all of the warp, are over.
@@ -17,7 +19,7 @@ pub(super) struct Shortcut {
     pub may_forget: bool,
 }
 
-impl Shortcut {
+impl Shortcut<'_> {
     /// Returns whether an access is absent, or is plainly ordered before a new one.
     #[inline(always)]
     fn is_over(&self, old: &AccessRecord, new: &AccessRecord) -> bool {
@@ -74,7 +76,13 @@ impl Shortcut {
         if is_free(second) {
             return Some(second);
         }
-        let may_replace = self.may_forget & is_alike(first) & is_alike(second);
-        may_replace.then(|| if first.nearness(new) > second.nearness(new) { first } else { second })
+        let are_alike = is_alike(first) & is_alike(second);
+        let (near, far) = if first.nearness(new) > second.nearness(new) {
+            (first, second)
+        } else {
+            (second, first)
+        };
+        (are_alike && (self.may_forget || self.flags.is_never_released(far.epoch())))
+            .then_some(near)
     }
 }

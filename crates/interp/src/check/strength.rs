@@ -1,6 +1,7 @@
 //! Works out how a statement accesses memory: how strongly, in which scope, and for what purpose.
 
 use super::Scope;
+use super::callers::Caller;
 use super::idioms::{is_polled, is_written_back};
 use super::plan::TagRule;
 use warpdbg_ptx::Layout;
@@ -131,36 +132,26 @@ impl RegisterUses {
     }
 }
 
-/// Returns whether an exchange overwrites what others left: it neither stores a constant, nor
-/// looks at what it found.
-fn is_blind_exchange(body: &Body, exchange: &Statement, is_used: bool) -> bool {
-    let is_constant = |value: &Operand| {
-        let definition = value.register().map(|register| body.only_definition(register));
-        let is_literal = |(_, copy): (_, &Statement)| {
-            copy.opcode() == Opcode::Mov && matches!(copy.sources(), [Operand::Integer(_)])
-        };
-        definition.is_none_or(|found| found.is_some_and(is_literal))
-    };
-    !is_used && !exchange.sources().last().is_some_and(is_constant)
-}
-
 /// Returns how the statement at `index` accesses memory, or which scope it has if it is a fence.
 pub(super) fn access_mode(
     body: &Body,
     index: usize,
     rule: TagRule,
     uses: &RegisterUses,
+    caller: &Caller,
 ) -> AccessMode {
     let statement = &body.statements[index];
     let has = |names: &[&str]| names.iter().any(|name| statement.has(name));
     let result_is = |table: &[bool]| statement.defines.iter().any(|result| table[result.0]);
-    let is_used = result_is(&uses.is_read);
+    let is_used = matches!(rule, TagRule::Atomic(_))
+        && statement.defines.iter().any(|result| caller.is_used(body, *result));
+    let stores_constant =
+        || statement.sources().last().is_some_and(|it| caller.is_constant(body, it));
     let strength = match statement.opcode() {
         Opcode::Atom | Opcode::Red if has(&["cas"]) => Strength::Swap,
         Opcode::Atom | Opcode::Red if is_update(statement) => Strength::Update,
-        Opcode::Atom if has(&["exch"]) && is_blind_exchange(body, statement, is_used) => {
-            Strength::Update
-        }
+        // An exchange overwrites what others left, unless all store one constant or test the result.
+        Opcode::Atom if has(&["exch"]) && !is_used && !stores_constant() => Strength::Update,
         Opcode::Atom | Opcode::Red => Strength::Idempotent,
         Opcode::Ld if has(&["volatile"]) && is_written_back(body, index) => Strength::Plain,
         Opcode::Ld if has(&["volatile"]) && !is_polled(body, index) => Strength::VolatileRead,
@@ -188,7 +179,6 @@ pub(super) fn access_mode(
             (_, true) => result_is(&uses.decides),
             (_, false) => is_used,
         },
-
         element_bytes: ["v2", "v4", "v8"].iter().any(|name| statement.has(name)).then(|| {
             statement.mnemonic.types().next_back().map_or(1, |ty| ty.bytes().max(1) as u8)
         }),
