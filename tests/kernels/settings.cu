@@ -7,7 +7,8 @@ namespace tuning { __device__ int repeats; }
 __device__ int calls, last;
 
 extern "C" __global__ void filter(float *values) {
-  atomicAdd(&calls, 1), last = 1;
+  atomicAdd(&calls, 1);
+  last = 1;
   values[threadIdx.x] = values[threadIdx.x] * (taps[0] + taps[1]) * tuning::repeats + offset;
 }
 
