@@ -88,6 +88,21 @@ KERNEL(many_flags) {
   for (int i = 0; i < 200; ++i) out[300] += out[i];
 }
 
+// Each block overwrites what the one before has read, once that has raised a relaxed flag.
+#define SHIFTED(name, early, late) \
+  KERNEL(name) { \
+    __shared__ float tile[128]; \
+    float value = out[ME]; \
+    early; \
+    __syncthreads(); \
+    if (T == 0) DeviceAtomic(flags[blockIdx.x]).store(1, memory_order_relaxed); \
+    if (T == 0 && ME > 0) while (!DeviceAtomic(flags[blockIdx.x - 1]).load(memory_order_relaxed)) {} \
+    __syncthreads(); \
+    if (ME >= 128) out[ME - 128] = late; \
+  }
+SHIFTED(shifts_through_a_tile, tile[T] = value, tile[127 - T]) // read is complete
+SHIFTED(shifts_from_registers, (void)tile, value) // read is in flight
+
 // The block that ends last adds up.
 
 KERNEL(last_block) {

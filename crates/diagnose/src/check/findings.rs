@@ -369,6 +369,9 @@ fn remark_in_words(remark: Remark) -> &'static str {
         Remark::ReadBeforeExchange => {
             "a lane overwrites what another has read, with no __syncwarp, but a shuffle or a vote makes it wait for that read"
         }
+        Remark::ReadBeforeProgress => {
+            "only a relaxed flag lies between another block's read and this write, but that block had used the value before it raised the flag"
+        }
         Remark::UncachedAfterFlag => {
             "no fence follows the reading of the flag that orders this access, but the access is volatile or otherwise goes past the cache"
         }

@@ -174,7 +174,9 @@ impl<'a> StatementCheck<'a> {
             cell: 0..0,
             moment,
             mode,
-            keeps_displaced: self.keeps_displaced,
+            keeps_displaced: self.keeps_displaced
+                || (touch.space == Space::Global && self.flags.has_progress),
+            layout: self.launch.layout(),
             written,
             pointer,
             owner: self.step.first.block,

@@ -172,6 +172,8 @@ pub enum Remark {
     Lockstep,
     /// A lane overwrites what another has read, with only a shuffle or a vote between.
     ReadBeforeExchange,
+    /// A write waits for a relaxed flag, which another block raised after it had used what it read.
+    ReadBeforeProgress,
     /// No acquire follows the reading of a flag, but the access behind it goes past the cache.
     UncachedAfterFlag,
     /// No acquire follows the atomic that tells a block that it is the last.

@@ -184,6 +184,10 @@ impl StatementCheck<'_> {
         if lanes != 0 {
             self.block.flag_reads.add(self.flag(touch), self.moment(site, touch.lane), true);
         }
+        if touch.space == Space::Global && plan.mode.decides && self.flags.has_progress {
+            let now = self.epoch(lanes);
+            self.block.order.await_progress(self.flags, now, touch.address);
+        }
         if let Some(read) = self.flag_read(touch).filter(|_| lanes != 0) {
             let now = self.epoch(lanes);
             self.block.order.read(self.flags, now, read);
@@ -208,6 +212,14 @@ impl StatementCheck<'_> {
         }
         self.publish_at(touch, 1 << touch.lane, site);
         self.follow_lock(touch, self.flag(touch), site);
+        // One thread tells of its block's progress. What many lanes store is data.
+        if (self.plan.mode.strength, touch.space) == (Strength::Atomic, Space::Global)
+            && !self.plan.releases
+            && self.core.mask.is_power_of_two()
+        {
+            let (thread, time) = (self.step.thread(touch.lane), self.step.time as u32);
+            self.block.order.tell_progress(self.flags, thread, touch.address, time);
+        }
         // The last block to arrive flips the top bit of the barrier's word.
         if self.is_grid_barrier(touch)
             && let Some([.., top]) = self.core.memory.read(touch.address, 4).as_deref()

@@ -299,6 +299,24 @@ impl BlockOrder {
         }
     }
 
+    /// Notes a relaxed store to a global address, which shows how far its block has come. That
+    /// orders nothing, but a read whose value has arrived by then can no longer be disturbed.
+    pub fn tell_progress(&self, flags: &mut Flags, thread: ThreadIndex, address: u64, time: u32) {
+        let (known, mut released) = (&self.knowledge(thread).history, Released::default());
+        released.change(Scope::Device, |history| {
+            (history.clock, history.acquired) = (known.clock.clone(), known.awaited.clone());
+        });
+        flags.publish(FlagAddress::Progress(address), thread.block, &released, time);
+    }
+
+    /// Notes that some lanes act on what [`Self::tell_progress`] has told at an address.
+    pub fn await_progress(&mut self, flags: &mut Flags, now: Epoch, address: u64) {
+        let Some(releases) = flags.releases(FlagAddress::Progress(address)) else { return };
+        for (_, knowledge) in self.warps[now.first.warp()].split(now.lanes) {
+            flags.add_to(&mut knowledge.history.awaited, releases, Scope::Device);
+        }
+    }
+
     /// Counts a warp at one of the block's barriers.
     pub fn arrive(&mut self, warp: usize, barrier: usize, time: u32) {
         self.synchronise(warp, u32::MAX, time);

@@ -3,7 +3,7 @@
 use super::LineLookup;
 use rustc_hash::FxHashMap;
 use warpdbg_ptx::Layout;
-use warpdbg_ptx::syntax::{Body, Family, Opcode, Operand, Space, Statement};
+use warpdbg_ptx::syntax::{Body, Family, Opcode, Operand, Space, Statement, Synchronisation};
 
 /// The most statements that lie between the parts of one idiom.
 const IDIOM_REACH: usize = 12;
@@ -72,6 +72,23 @@ pub(super) fn is_polled(body: &Body, index: usize) -> bool {
     let later = body.statements[index..].iter().take_while(|it| !changes(it));
     let mut starts = later.flat_map(|it| &it.targets).filter(|&&start| start <= index);
     starts.any(|&start| !body.statements[start..index].iter().any(changes))
+}
+
+/// Returns whether a load's value is stored or computed with, and a barrier follows, before the next
+/// relaxed store. The load is then complete in all threads when that store raises a flag.
+pub(super) fn is_used_before_flag(body: &Body, index: usize) -> bool {
+    let (mut copies, mut is_used) = (body.statements[index].defines.to_vec(), false);
+    let raises_flag = |it: &Statement| it.opcode() == Opcode::St && it.has("relaxed");
+    for later in body.statements[index + 1..].iter().take_while(|it| !raises_flag(it)) {
+        if copies.iter().any(|register| later.reads(*register)) {
+            is_used |= later.opcode() != Opcode::Mov;
+            copies.extend(&later.defines);
+        }
+        if is_used && later.effects().sync == Synchronisation::Block {
+            return true;
+        }
+    }
+    false
 }
 
 /// Returns whether a loaded value goes straight back to the same place, as in `+=`.

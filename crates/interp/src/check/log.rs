@@ -95,6 +95,11 @@ impl FindingLog {
         Moment { thread: step.thread(lane), time: step.time, site: self.site(step) }
     }
 
+    /// Returns the address of a site's own statement.
+    pub fn address(&self, site: Site) -> u64 {
+        self.sites[site.0 as usize].1
+    }
+
     pub fn stack(&self, site: Site) -> Stack {
         let (stack, address) = self.sites[site.0 as usize];
         [address].into_iter().chain(self.stacks[stack as usize].iter().rev().copied()).collect()

@@ -15,6 +15,7 @@ use super::{CoverageGap, Remark};
 use crate::machine::{LANES, Overwrite, Touch, lanes};
 use crate::{Access, ThreadIndex};
 use rustc_hash::FxHashMap;
+use warpdbg_ptx::Layout;
 
 /// What a check knows of how the threads of a launch have synchronised, beside their flags.
 #[derive(Default)]
@@ -51,6 +52,7 @@ pub(super) struct RaceCheck<'a> {
     pub pointer: Option<u32>,
     /// The block whose shared memory the accesses are to, if they are.
     pub owner: u64,
+    pub layout: &'a Layout,
     pub order: &'a BlockOrder,
     /// What the thread of `moment` knows.
     pub knowledge: &'a Knowledge,

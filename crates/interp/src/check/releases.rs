@@ -29,6 +29,8 @@ fn cluster_of(_geometry: &Geometry, block: u64) -> u64 {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum FlagAddress {
     Global(u64),
+    /// The relaxed stores to a global address, which tell of their blocks' progress with no fence.
+    Progress(u64),
     /// An address in the shared memory of `block`, which need not be the block that uses it.
     Shared {
         block: u64,
@@ -86,6 +88,8 @@ pub(super) struct History {
     pub observed: ReleaseSet,
     /// The releases in `observed` that were read by taking a number from a counter.
     pub counted: ReleaseSet,
+    /// The [progress](FlagAddress::Progress) of other blocks that the thread has waited for.
+    pub awaited: ReleaseSet,
     /// The fence or the releasing access that published this history, if one has.
     pub fence: Option<Site>,
 }
@@ -96,6 +100,7 @@ impl History {
         self.acquired.join(&other.acquired);
         self.observed.join(&other.observed);
         self.counted.join(&other.counted);
+        self.awaited.join(&other.awaited);
         self.fence = other.fence.or(self.fence);
     }
 }
@@ -181,13 +186,25 @@ pub(super) struct Flags {
     /// A bit for each block that has ended, in words of 64.
     ended: FxHashMap<u64, u64>,
     results: RefCell<search::SearchResults>,
+    /// Whether any block has told of its [progress](FlagAddress::Progress).
+    pub has_progress: bool,
     pub bytes: usize,
 }
 
 impl Flags {
     pub fn new(geometry: Geometry) -> Self {
         let (all, numbers, shared, last_release, ended, results, bytes) = Default::default();
-        Self { geometry, all, numbers, shared, last_release, ended, results, bytes }
+        Self {
+            geometry,
+            all,
+            numbers,
+            shared,
+            last_release,
+            ended,
+            results,
+            has_progress: false,
+            bytes,
+        }
     }
 
     /// Returns the narrowest scope that holds two blocks.
@@ -241,6 +258,7 @@ impl Flags {
         let number = self.number(address);
         let flag = &mut self.all[number];
         self.last_release.insert(block, time);
+        self.has_progress |= matches!(address, FlagAddress::Progress(_));
         flag.has_cluster_release |= released.0[1] != released.0[2];
         let published = flag.published.entry(block).or_insert_with(|| Vec::with_capacity(1));
         let passes_on = |history: &History| {
@@ -272,7 +290,7 @@ impl Flags {
     }
 
     /// Adds releases to a set, and bundles the set first if it is full.
-    fn add_to(&mut self, set: &mut ReleaseSet, releases: Releases, scope: Scope) {
+    pub fn add_to(&mut self, set: &mut ReleaseSet, releases: Releases, scope: Scope) {
         if set.entries().len() >= MAX_SET {
             let bundle = std::mem::take(set);
             self.bytes += ENTRY_BYTES + size_of_val(bundle.entries());

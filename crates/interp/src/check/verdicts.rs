@@ -7,6 +7,7 @@
 
 use super::flags::flag_address;
 use super::happens_before::Relation;
+use super::idioms::is_used_before_flag;
 use super::log::Kind;
 use super::races::RaceCheck;
 use super::shadow::AccessRecord;
@@ -14,7 +15,7 @@ use super::strength::AccessMode;
 use super::strength::Strength::{
     Atomic, Idempotent, Plain, Swap, Update, VolatileRead, VolatileStore,
 };
-use super::{Problem, RaceCause, Remark, Scope};
+use super::{CoverageGap, Problem, RaceCause, Remark, Scope};
 use crate::Access;
 use crate::machine::Touch;
 use warpdbg_ptx::syntax::Space;
@@ -94,6 +95,17 @@ impl RaceCheck<'_> {
             {
                 Remark::ReadBeforeExchange
             }
+            _ if old_access == Access::Read
+                && let waited @ (None | Some(true)) = self.has_waited_for(old) =>
+            {
+                match waited {
+                    Some(_) => Remark::ReadBeforeProgress,
+                    None => {
+                        self.log.gaps.insert((CoverageGap::ComplexOrdering, new.site));
+                        return false;
+                    }
+                }
+            }
             (Verdict::Race, _) => {
                 self.report(sides, |check| check.cause(old, relation, is_in_scope));
                 return true;
@@ -110,6 +122,20 @@ impl RaceCheck<'_> {
         };
         self.log.remarks.insert((remark, site));
         false
+    }
+
+    /// Returns whether the present thread has waited for a relaxed flag that another block raised
+    /// after a read of its own had completed, or `None` if that would take too long to tell.
+    fn has_waited_for(&self, read: &AccessRecord) -> Option<bool> {
+        let awaited = &self.knowledge.history.awaited;
+        let is_complete = || {
+            let (function, index) = self.layout.statement_at(self.log.address(read.site))?;
+            Some(is_used_before_flag(self.layout.body(function)?, index))
+        };
+        if awaited.entries().is_empty() || is_complete() != Some(true) {
+            return Some(false);
+        }
+        Some(self.flags.search(awaited, self.moment.thread.block, read.epoch())? != 0)
     }
 
     /// Returns whether the present thread has seen a strong write by reading its address since.
