@@ -77,6 +77,7 @@ fn a_race_says_what_it_lacks() {
         ("exchanges_beside_a_store", "lost to the store", VOLATILE),
         ("reader_that_has_ended", "never released", ": block 0, thread "),
         ("shifts_from_registers", "read is in flight", NO_RELEASE),
+        ("tests_what_was_not_released", "tested too early", "reaches only its own block."),
         ("early_maximum", "not the maximum yet", UNORDERED),
         ("reads_what_others_write", "may be either", UNORDERED),
         ("votes", "after a vote", "Only a shuffle or a vote"),

@@ -330,6 +330,13 @@ KERNEL(reader_that_has_ended) {
   other_flag = 1;
 }
 
+KERNEL(tests_what_was_not_released) {
+  if (ME == 0) VOLATILE(other_flag) = 11, __threadfence_block(), atomicExch(&flag, 1);
+  if (ME != 128) return;
+  while (atomicAdd(&flag, 0) == 0) {}
+  if (VOLATILE(other_flag) == 11) out[0] = 1; // tested too early
+}
+
 KERNEL(one_of_a_vector) {
   __shared__ float4 cells[128];
   cells[T] = make_float4(in[ME], 1, 2, 3);

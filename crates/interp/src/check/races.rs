@@ -119,7 +119,7 @@ impl RaceCheck<'_> {
                     changes.unbounded_shr(8 * (address / 4 - touch.address / 4) as u32 * 4) as u32,
                 );
             }
-            if !page.displaced.is_empty() {
+            if page.has_displaced_rivals(touch.access) {
                 self.check_displaced(&record, page, cell);
             }
             match (touch.access, self.mode.strength) {

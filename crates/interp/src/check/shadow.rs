@@ -8,8 +8,8 @@ use super::displaced::DisplacedByCell;
 use super::frozen::FrozenPage;
 use super::log::{Moment, Site};
 use super::strength::AccessMode;
-use crate::ThreadIndex;
 use crate::machine::Touch;
+use crate::{Access, ThreadIndex};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -122,6 +122,7 @@ pub(super) struct Page {
     pub slots: [Vec<AccessRecord>; 5],
     pub displaced: DisplacedByCell,
     displaced_bytes: usize,
+    has_displaced_writes: bool,
     /// How often the page was needed again after it had been frozen.
     pub thaws: u8,
     /// How many sweeps have passed since the page was used.
@@ -157,8 +158,15 @@ impl Page {
     }
 
     /// Keeps an access that has had to leave its slot.
-    pub fn displace(&mut self, cell: usize, record: AccessRecord, access: crate::Access) {
+    pub fn displace(&mut self, cell: usize, record: AccessRecord, access: Access) {
+        self.has_displaced_writes |= access == Access::Write;
         self.displaced_bytes += self.displaced.entry(cell).or_default().add(record, access);
+    }
+
+    /// Returns whether an access could conflict with any of the page's displaced ones.
+    #[inline]
+    pub fn has_displaced_rivals(&self, access: Access) -> bool {
+        !self.displaced.is_empty() && (access == Access::Write || self.has_displaced_writes)
     }
 
     pub fn is_written(&self, cell: usize) -> bool {

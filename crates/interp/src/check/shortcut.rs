@@ -31,7 +31,9 @@ impl Shortcut<'_> {
     /// Records accesses to the page at address `start`, up to the first that needs a closer look.
     /// Returns how many it has recorded.
     pub fn record(&self, touches: &[Touch], page: &mut Page, start: u64) -> usize {
-        if !page.displaced.is_empty() || UPDATES.iter().any(|slot| !page.slots[*slot].is_empty()) {
+        let has_rivals =
+            touches.first().is_some_and(|first| page.has_displaced_rivals(first.access));
+        if has_rivals || UPDATES.iter().any(|slot| !page.slots[*slot].is_empty()) {
             return 0;
         }
         let (shift, [writes, _, _, firsts, seconds]) = (page.shift, &mut page.slots);

@@ -6,7 +6,7 @@
 //! plain data is, and only volatile flags are let pass.
 
 use super::flags::flag_address;
-use super::happens_before::Relation;
+use super::happens_before::{Fence, Relation};
 use super::idioms::is_used_before_flag;
 use super::log::Kind;
 use super::races::RaceCheck;
@@ -168,10 +168,21 @@ impl RaceCheck<'_> {
             (Plain, _) | (_, Plain) => return Verdict::Race,
             _ if !is_in_scope => return Verdict::Race,
             (_, Update | Idempotent | Swap) if !is_global && !read.decides => return Verdict::Race,
+            // What a fence was meant to publish is data, even if it is then tested.
+            _ if self.narrow_release(&writer).is_some() => return Verdict::Race,
             _ if is_global && read.decides => Remark::VolatileRead,
             _ if is_one_warp && !is_global => Remark::Lockstep,
             _ => return Verdict::Race,
         })
+    }
+
+    /// Returns the release that would order an access before the present one, if its scope were wider.
+    fn narrow_release(&self, earlier: &AccessRecord) -> Option<Fence> {
+        self.flags.narrow_release(
+            &self.knowledge.history,
+            self.moment.thread.block,
+            earlier.epoch(),
+        )
     }
 
     /// Returns what an earlier access and the present one lack.
@@ -181,8 +192,7 @@ impl RaceCheck<'_> {
         let last_read = self.flag_reads.last_before(self.knowledge, thread);
         let unreleased = last_read.filter(|(flag, _)| !self.flags.has_released(*flag, old.epoch()));
         let signal = unreleased.and_then(|read| self.protocols.signals.between(old.moment(), read));
-        let narrow_release =
-            self.flags.narrow_release(&self.knowledge.history, thread.block, old.epoch());
+        let narrow_release = self.narrow_release(old);
         match (relation, self.knowledge.narrow_acquire, narrow_release, signal) {
             _ if are_strong && !is_in_scope => {
                 RaceCause::NarrowAtomic(old_mode.scope.min(self.mode.scope))
@@ -211,8 +221,11 @@ impl RaceCheck<'_> {
             size,
             ..self.touch
         };
-        let cause =
-            self.log.would_show(Kind::Race, parties).then(|| cause(self)).unwrap_or_default();
+        let cause = if self.log.would_show(Kind::Race, parties) {
+            cause(self)
+        } else {
+            RaceCause::Unordered
+        };
         let problem =
             || Problem::Race(self.regions.locate(&touch, self.pointer), accesses, cause.clone());
         self.log.add(Kind::Race, parties, problem);
