@@ -50,7 +50,7 @@ pub fn output_of(program: &[&str], faults: usize) -> String {
     std::fs::read_to_string(file).unwrap()
 }
 
-fn expected(name: &str) -> String {
+pub fn expected(name: &str) -> String {
     std::fs::read_to_string(source(&format!("{name}.expected"))).unwrap()
 }
 
@@ -321,6 +321,7 @@ fn a_large_copy_keeps_every_byte_in_its_place() {
 
 fn textures_and_grid_barriers_give_a_gpus_results() {
     assert_eq!(output_of(&[&build("textures.cu", "-O2")], 0), expected("textures"));
+    assert_eq!(output_of(&[&build("texture_edges.cu", "-O2")], 0), expected("texture_edges"));
     let program = build("cooperative.cu", OPTIMISED);
     assert_eq!(output_of(&[&program], 0), expected("cooperative"));
     check(&["--cpu", &program], 0);

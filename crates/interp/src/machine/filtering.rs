@@ -101,9 +101,11 @@ impl Texture {
             }
             kind if self.sampler.normalizes_integers => {
                 let least = if kind == ChannelKind::Signed { -1.0 } else { 0.0 };
-                let steps = libm::ldexp(1.0, width as i32 + GUARD_BITS);
-                let cut = (colour.clamp(least, 1.0) * steps).trunc() / steps;
-                (cut * f64::from(self.unit(width))).round() as i32 as u32
+                let unit = f64::from(self.unit(width));
+                let steps = libm::ldexp(unit + 1.0, GUARD_BITS);
+                let cut = (colour.clamp(least, 1.0).abs() * steps).trunc() / steps;
+                // A tie is rounded toward zero.
+                (cut * unit - 0.5).ceil().copysign(colour) as i32 as u32
             }
             _ => bits,
         };

@@ -86,8 +86,9 @@ impl Texture {
         };
         at = at.clamp(-f64::from(1 << 24), f64::from(1 << 24));
         if is_normalized {
-            // A GPU keeps 21 bits of the fraction, and one more for a long axis.
-            let steps = f64::from(1 << (21 + u32::from(size > 1 << 13)));
+            // A GPU keeps 21 bits of the fraction, and one or two more for a long axis.
+            let steps =
+                f64::from(1 << (21 + u32::from(size > 1 << 13) + u32::from(size > 1 << 16)));
             at = (at * steps).floor() / steps * f64::from(size);
         }
         let (one, size) = (i64::from(ONE), i64::from(size));
