@@ -165,7 +165,7 @@ impl Device {
 
     /// Returns the process's memory as work sees it, which a check's protection does not hinder.
     pub(crate) fn host_behind_protection(&self) -> HostMemory {
-        HostMemory { is_forced: self.has_protected_pages(), ..self.host }
+        HostMemory { is_forced: self.may_have_protected_pages(), ..self.host }
     }
 
     /// Returns whether a function starts here that the compiler has made to launch a kernel.

@@ -30,6 +30,8 @@ pub(crate) struct Protection {
     borrowed: HashMap<u64, Vec<Range<u64>>>,
     /// How many instructions have borrowed a page.
     steps: u32,
+    /// Whether any page has ever been protected.
+    has_begun: bool,
 }
 
 fn protection(pages: &Range<u64>, allowed: u64) -> Record {
@@ -61,9 +63,10 @@ fn without(run: Range<u64>, hole: &Range<u64>) -> impl Iterator<Item = Range<u64
 }
 
 impl Device {
-    /// Returns whether any of the host's pages is protected now.
-    pub(crate) fn has_protected_pages(&self) -> bool {
-        self.watch.as_ref().is_some_and(|watch| !watch.protection.runs.is_empty())
+    /// Returns whether any of the host's pages can be protected now. Each thread changes the
+    /// protections when it gets its reply, so one may still close pages that another has opened.
+    pub(crate) fn may_have_protected_pages(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.protection.has_begun)
     }
 
     pub(crate) fn has_borrowed_pages(&self) -> bool {
@@ -91,6 +94,7 @@ impl Device {
         runs.truncate(MAX_PROTECTED_RUNS);
         watch.protection.runs.extend(runs.iter().map(|(run, _)| run.clone()));
         watch.protection.is_blanket = is_blanket;
+        watch.protection.has_begun |= !runs.is_empty();
         runs.iter().map(|(run, allowed)| protection(run, *allowed)).collect()
     }
 
