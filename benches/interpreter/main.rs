@@ -1,7 +1,7 @@
 //! Prints the interpreter's speed beside scalar C and Oclgrind. It needs nvcc, and no GPU.
 //!
-//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `checks`, `steps`, `programs`) to run only
-//! those.
+//! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `checks`, `pipeline`,
+//! `steps`, `programs`) to run only those.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -237,6 +237,23 @@ fn programs() {
     print!("{}", Run::of(&mut command("copies")).expect_status(0).stderr);
 }
 
+/// Times one block of a Hopper pipeline, in a program and as the rerun of its capture.
+fn pipeline() {
+    let flags = ["-O3", "-lineinfo", "-gencode=arch=compute_90a,code=[sm_90a,compute_90a]"];
+    let program = compile(tool("nvcc"), &flags, "pipeline.cu", "pipeline");
+    let (program, capture) = (text(&program), scratch().join("pipeline.wdc"));
+    let timed =
+        |words: &[&str], runs| time(warpdbg().args(words).env("RAYON_NUM_THREADS", "1"), runs);
+    let whole = timed(&["batch", "--cpu", "-e", "run", program], 5);
+    timed(&["capture", "--cpu", "--kernel=product", "-o", text(&capture), program], 1);
+    let rerun = timed(&["batch", "--capture", text(&capture), "-e", "continue"], 5);
+    let checked = timed(&["check", "--capture", text(&capture)], 5);
+    println!(
+        "a 128 x 128 tile with K = 4096: {whole:.2} s in a program, {rerun:.2} s from a capture, and {checked:.2} s to check that; {:.1} times",
+        checked / rerun
+    );
+}
+
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
@@ -249,6 +266,9 @@ fn main() {
     }
     if wants("checks") {
         checks();
+    }
+    if wants("pipeline") {
+        pipeline();
     }
     if wants("programs") {
         programs();

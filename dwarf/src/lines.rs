@@ -49,9 +49,16 @@ pub(crate) struct LineTable {
 }
 
 impl LineTable {
-    /// Makes a table without rows, whose one program has `files`, numbered from 1.
-    pub fn of_files(files: Vec<Arc<SourceFile>>, modified: HashMap<Arc<SourceFile>, u64>) -> Self {
-        Self { sequences: Vec::new(), files: HashMap::from([(0, files)]), modified }
+    /// Makes a table without rows, whose `files` are numbered from 1. `programs` has, for each unit
+    /// of linked PTX, the number of files before its own.
+    pub fn of_files(
+        files: &[Arc<SourceFile>],
+        programs: impl Iterator<Item = usize>,
+        modified: HashMap<Arc<SourceFile>, u64>,
+    ) -> Self {
+        let files_of =
+            |program: usize| (program, files.get(program..).unwrap_or_default().to_vec());
+        Self { sequences: Vec::new(), files: programs.chain([0]).map(files_of).collect(), modified }
     }
 
     /// Makes a table with this one's files and other functions, which must be in address order.

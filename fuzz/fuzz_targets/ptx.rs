@@ -19,7 +19,8 @@ fn run(text: &[u8]) -> Option<()> {
     let probes =
         move |index| Some(module.function_at(Pc(places.function_address(index)))?.probes());
     let program = Program::new(layout, Some(Box::new(move |at| probes(at).unwrap_or_default())));
-    let geometry = Geometry { grid: [1; 3], block: [40, 1, 1], dynamic_shared_bytes: 0 };
+    let geometry =
+        Geometry { grid: [1; 3], block: [40, 1, 1], cluster: None, dynamic_shared_bytes: 0 };
     let buffer = Argument::Buffer { name: "a".into(), bytes: vec![1; 256] };
     let state = Launch::begin(Arc::new(program), geometry, &[buffer], None).ok()?;
     // It is interrupted at the first chance, since it may be endless.

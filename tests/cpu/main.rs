@@ -68,7 +68,9 @@ fn debug(sample: &str, flags: &str, blocks: u32, commands: &[&str]) -> Run {
     words.extend([format!("--grid={blocks}"), format!("--block={threads}")]);
     words.extend(arguments.iter().map(|argument| format!("--arg={argument}")));
     let mut run = kernel(&as_strs(&words), commands);
-    run.stdout = run.stdout.split_inclusive('\n').skip(2).collect();
+    let lines = run.stdout.split_inclusive('\n');
+    run.stdout =
+        lines.skip_while(|line| !line.starts_with(r#"{"kind":"stopped""#)).skip(1).collect();
     run
 }
 

@@ -63,7 +63,7 @@ fn a_variable_that_nothing_sets_is_named_and_can_be_set() {
 
         // The kernel adds to `calls`, and only writes `last`.
         assert_eq!(warnings.len(), 3, "{file}: {warnings:?}");
-        assert_says(&json!(warnings), "calls starts as all zeros");
+        assert_says(json!(warnings), "calls starts as all zeros");
 
         let words = [&words[..], &[&taps, "--symbol=repeats=4", "--symbol=calls=0"]].concat();
         // A second run starts from the same values.

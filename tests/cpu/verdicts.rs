@@ -12,7 +12,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         each_bug_is_a_finding,
         a_shuffle_says_why_its_lane_is_missing,
         an_early_exit_is_let_pass_with_its_reason,
-        an_asynchronous_copy_makes_a_check_incomplete,
         a_kernel_that_stores_nothing_is_noted,
         a_clean_answer_says_what_it_looked_for,
     ]
@@ -53,6 +52,7 @@ fn each_bug_is_a_finding() {
     let cases = [
         ("chooses_badly", "race", "seed chosen"),
         ("uses_after_barrier", "race", "read early"),
+        ("copies", "async", "before the copy has landed"),
         ("odd_count", "fault", "odd count"),
         ("exited_lanes", "undefined-lane", "from the exited"),
         ("unmasked_lanes", "undefined-lane", "from the unmasked"),
@@ -92,14 +92,6 @@ fn an_early_exit_is_let_pass_with_its_reason() {
             &format!("Let pass, at verdicts.cu:{}: ", KERNELS.line("some have left")),
         );
         assert_says(&notes, "exit without coming to this barrier");
-    }
-}
-
-fn an_asynchronous_copy_makes_a_check_incomplete() {
-    for flags in [OPTIMISED, DEBUG] {
-        let report = check("copies", flags, 4);
-        assert_has(&report, json!({"complete": false, "unchecked.0.name": "copies"}));
-        assert_has(&report["unchecked"][0], json!({"what": "accesses", "reason": "async-copy"}));
     }
 }
 

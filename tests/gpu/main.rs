@@ -10,6 +10,7 @@ mod failures;
 mod guards;
 mod kernel;
 mod manual;
+mod pipelines;
 mod programs;
 mod reruns;
 mod stepping;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
         stepping::trials(),
         stopping::trials(),
         failures::trials(),
+        pipelines::trials(),
         programs::trials(),
         agent::trials(),
         reruns::trials(),

@@ -167,7 +167,7 @@ KERNEL(copies) {
   __pipeline_memcpy_async(&cells[T], &in[ME], 4);
   __pipeline_commit();
   __syncthreads();
-  out[ME] = cells[127 - T];
+  out[ME] = cells[127 - T];  // before the copy has landed
 }
 
 KERNEL(stores_nothing) {

@@ -24,7 +24,7 @@ fn a_damaged_capture_is_refused() {
     let (whole, folder) =
         (std::fs::read(fixture_path("format1.wdc")).unwrap(), tempfile::tempdir().unwrap());
     let mut newer = whole.clone();
-    newer["warpdbg capture\n".len()] = 3;
+    newer["warpdbg capture\n".len()] = 4;
     let cases = [
         (&whole[..whole.len() - 3], "cut short"),
         (&whole[..whole.len() / 2], "cut short"),
@@ -46,4 +46,14 @@ fn version_2_opens_whole() {
     assert_eq!(plain(&run.one("print")["variable"]), 59);
     assert_eq!(run.one("check")["unchecked"][0]["reason"], "pool-bounds");
     batch(&["--capture", text(&path)], &["stats from"]).expect_error(2, "a framework's pool");
+}
+
+/// The capture is of `clusters.cu`'s second launch: 6 by 2 blocks of 40 threads, in clusters of 3.
+/// The first block of each cluster writes 100 times the sum of its threads' block indices.
+#[test]
+fn version_3_opens_whole() {
+    let path = root().join("tests/fixtures/format3.wdc");
+    let run =
+        batch(&["--capture", text(&path)], &["check", "origin ((int *)arg0)[3]"]).expect_status(0);
+    assert_says(run.one("origin"), &format!("leaves {} in", 100 * 40 * (3 + 4 + 5)));
 }

@@ -10,6 +10,7 @@ mod handshakes;
 mod host;
 mod host_values;
 mod kernel;
+mod pipelines;
 mod places;
 mod programs;
 mod sass;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(sass::trials());
     trials.extend(callers::trials());
     trials.extend(cases::trials());
+    trials.extend(pipelines::trials());
     trials.extend(places::trials());
     trials.extend(programs::trials());
     trials.extend(handshakes::trials());

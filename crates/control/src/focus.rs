@@ -92,7 +92,7 @@ impl Controller {
         let mut id = request.apply(grid, current.filter(|id| id.grid == grid))?;
         let target = self.inferior.target.clone();
         let cpu = target.interpreter();
-        if cpu.is_some_and(|cpu| !cpu.shown().launch().blocks().contains(&id.block_rank())) {
+        if cpu.is_some_and(|cpu| !cpu.shown().launch().has_block(id.block_rank())) {
             let why = if self.is_in_rerun() {
                 "in this rerun; `rerun block B` starts one"
             } else {

@@ -323,6 +323,7 @@ fn two_inferiors_keep_their_own_state_and_share_the_breakpoints() {
     let geometry = warpdbg_interp::Geometry {
         grid: GRID.blocks.0,
         block: GRID.threads.0,
+        cluster: None,
         dynamic_shared_bytes: 0,
     };
     let start = warpdbg_interp::Launch::begin(bench.gpu.code.program.clone(), geometry, &[], None);

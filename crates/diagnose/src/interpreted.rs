@@ -5,9 +5,11 @@ use crate::investigator::Investigator;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::SharedArray;
 use warpdbg_inspect::{MemoryMap, OriginTracer, Region, pointer_arguments};
-use warpdbg_interp::{Access, BadAccess, Fault, FaultKind, State, Violation};
+use warpdbg_interp::{
+    Access, BadAccess, EndlessWait, Fault, FaultKind, Indirection, State, Violation,
+};
 use warpdbg_report::{AccessProblem, Cause, Culprit, Diagnosis, Nearest, Note, Result, Site};
-use warpdbg_report::{Advice, Message, Uncounted, plural, users_site};
+use warpdbg_report::{Advice, Message, Uncounted, describe_indirection, plural, users_site};
 use warpdbg_source::names;
 use warpdbg_target::{Interpreter, exception};
 
@@ -29,8 +31,12 @@ fn intended_region(state: &State, bad: &BadAccess) -> Option<Region> {
         map.0.extend(blocks.map(|(address, size)| region("a block from malloc", address, size)));
         map.0.extend(MemoryMap::of_buffers(state).0);
     }
-    let nearest = map.nearest(bad.space, bad.address)?;
-    let is_near = nearest.gap(bad.space, bad.address) < REACH;
+    let meant = match &bad.through {
+        Some(Indirection::Tensor { map, .. }) => map.address,
+        _ => bad.address,
+    };
+    let nearest = map.nearest(bad.space, meant)?;
+    let is_near = nearest.gap(bad.space, meant) < REACH;
     is_near.then(|| Region { name: names::short_name(&nearest.name), ..nearest.clone() })
 }
 
@@ -38,6 +44,8 @@ fn access_note(state: &State, bad: &BadAccess, known: Option<AccessProblem>) -> 
     let problem = match (bad.violation, intended_region(state, bad)) {
         _ if let Some(problem) = known => problem,
         (Violation::Misaligned, _) => AccessProblem::Misaligned,
+        (Violation::ExitedBlock(member), _) => AccessProblem::ExitedBlock(member),
+        (Violation::AbsentBlock(member), _) => AccessProblem::AbsentBlock(member),
         (Violation::ReadOnly, Some(region)) => AccessProblem::Constant(region.name),
         _ if state.memory().may_be_in_earlier_heap(bad.address) => AccessProblem::EarlierHeap,
         (_, Some(region)) => {
@@ -56,13 +64,27 @@ fn access_note(state: &State, bad: &BadAccess, known: Option<AccessProblem>) -> 
     Note::BadAccess { access, bytes: plural(bad.size, "byte"), problem }
 }
 
+/// Returns what a tensor map or a descriptor has to do with a bad access, and for a tile past the end
+/// of a shared array, which stage that would be.
+pub(crate) fn indirection_notes(state: &State, bad: &BadAccess) -> Vec<Note> {
+    let Some(through) = &bad.through else { return Vec::new() };
+    let is_overrun = (through, bad.violation) == (&Indirection::Tile, Violation::OutOfBounds);
+    let stage = intended_region(state, bad).filter(|_| is_overrun).and_then(|region| {
+        let offset =
+            bad.address.checked_sub(region.address).filter(|it| it.is_multiple_of(bad.size))?;
+        let stages = offset.checked_div(bad.size)?;
+        Some(Note::Stage { stages, room: region.size? / bad.size, name: region.name })
+    });
+    [Note::Indirection(describe_indirection(through, bad.size))].into_iter().chain(stage).collect()
+}
+
 /// Returns advice for a lone kernel, if a bad access lies past the end of dynamic shared memory.
 fn shared_size_advice(state: &State, bad: &BadAccess) -> Option<Note> {
     let region = intended_region(state, bad).filter(|_| bad.space == Space::Shared)?;
     let arrays = SharedArray::all_in(state.launch().layout());
     let is_dynamic = arrays.iter().any(|array| array.size == 0 && array.address == region.address);
     let is_past_end =
-        bad.violation != Violation::Misaligned && region.offset(bad.space, bad.address) >= 0;
+        bad.violation == Violation::OutOfBounds && region.offset(bad.space, bad.address) >= 0;
     (is_dynamic && is_past_end).then(|| {
         let given = plural(state.launch().geometry().dynamic_shared_bytes.into(), "byte");
         let fact = format!("The launch has {given} of dynamic shared memory; give it more ");
@@ -94,6 +116,19 @@ impl Investigator<'_> {
         if fault.kind == FaultKind::Deadlock {
             let notes = vec![Note::Deadlock(cpu.id(fault.at.first).block)];
             return Ok(Diagnosis { notes, ..self.explain_hang()? });
+        }
+        if let FaultKind::EndlessWait(EndlessWait { address, barrier }) = fault.kind {
+            let (space, access, violation) = (Space::Shared, Access::Read, Violation::OutOfBounds);
+            let place =
+                BadAccess { lane: 0, space, address, size: 8, access, violation, through: None };
+            let region = intended_region(&cpu.shown(), &place);
+            let name = region
+                .map_or(format!("at shared[{address:#x}]"), |it| it.name_at(space, address, 8));
+            let (stuck, state) = (Note::Deadlock(cpu.id(fault.at.first).block), barrier.into());
+            return Ok(Diagnosis {
+                notes: vec![stuck, Note::EndlessWait { name, state }],
+                ..self.explain_hang()?
+            });
         }
         let (state, exception) = (cpu.shown(), exception(&fault.kind));
         let id = cpu.id(fault.at.threads().next().unwrap_or(fault.at.first));
@@ -130,6 +165,9 @@ impl Investigator<'_> {
         {
             report.notes.push(self.host_pointer_note(thread, bad, part));
         }
+        report
+            .notes
+            .extend(accesses.first().into_iter().flat_map(|bad| indirection_notes(&state, bad)));
         if cpu.is_lone_kernel() {
             report.notes.extend(accesses.first().and_then(|bad| shared_size_advice(&state, bad)));
         }

@@ -11,6 +11,7 @@ mod assign;
 mod buffer;
 mod bulk;
 mod declarations;
+mod descriptors;
 mod difference;
 mod disassembly;
 mod examine;

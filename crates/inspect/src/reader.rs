@@ -90,7 +90,7 @@ impl ValueReader<'_> {
     }
 
     fn read(&self, name: &str, expression: &str, value: &Value) -> Variable {
-        let reading = match &value.storage {
+        let mut reading = match &value.storage {
             // An empty class has no data that could be unassigned or lost.
             Storage::Missing(NoValue::Dead(_)) if value.ty.is_empty_class() => {
                 self.aggregate(expression, &Value::computed(value.ty.clone(), 0))
@@ -99,6 +99,12 @@ impl ValueReader<'_> {
             _ if value.ty.is_aggregate() => self.aggregate(expression, value),
             _ => self.scalar(value),
         };
+        if let (Reading::Available(contents), None | Some(Format::Descriptor)) =
+            (&mut reading, self.format)
+            && let Some(text) = self.frame.descriptor_text(value, self.format.is_some())
+        {
+            contents.display = Some(text);
+        }
         let type_name = value.ty.name.clone();
         Variable { name: name.to_owned(), type_name, reading, expression: expression.to_owned() }
     }

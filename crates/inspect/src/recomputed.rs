@@ -105,7 +105,14 @@ impl Frame<'_> {
 
     /// Returns why a value in memory is missing, given that it has unset bits.
     pub(crate) fn why_unset(&self, value: &Value) -> NoValue {
+        let is_in_flight = |(space, address)| {
+            let (state, thread) =
+                (self.thread.machine.interpreter_state(), self.thread.lane.thread);
+            let size = value.ty.size as usize;
+            state.is_some_and(|it| it.is_in_flight(thread.into(), ptx_space(space), address, size))
+        };
         match self.memory_address(value) {
+            Some(place) if is_in_flight(place) => NoValue::InFlight,
             _ if self.is_in_rerun() => NoValue::UnsetInRerun,
             Some((Space::Global, _)) if self.is_recomputed() => NoValue::Poison,
             _ => NoValue::UNASSIGNED,

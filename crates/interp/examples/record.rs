@@ -8,6 +8,8 @@
 mod form;
 #[path = "../tests/suite/instructions/forms.rs"]
 mod forms;
+#[path = "../tests/suite/instructions/pipelines.rs"]
+mod pipelines;
 
 use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};
 use flate2::{Compression, write::GzEncoder};

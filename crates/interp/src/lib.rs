@@ -20,10 +20,11 @@ pub use machine::{
     AddressSet, Buffer, BufferKind, DeviceMemory, GPU_ADDRESSES, Geometry, Memory, PageCache,
     PageReader,
 };
+pub use machine::{EndlessWait, Indirection, MAX_CLUSTER_BLOCKS, Mbarrier};
 pub use run::{
     Argument, Arrival, Bits, Breakpoint, CallView, Definition, Edit, Fault, Goal, Interrupted,
     Launch, LaunchError, LaunchOptions, OperandValue, Rerun, RerunSummary, RunRequest,
     SkippedAccess, State, StatementFilter, Stop, ThreadIndex, ThreadStatus, ThreadView, Time,
     Timeline, Tracer, WarpView, WatchHit, WatchTarget, Watchpoint,
 };
-pub use run::{Input, Patience};
+pub use run::{Input, Patience, TensorElement};

@@ -46,6 +46,7 @@ fn fusable_form(statement: &Statement, opcodes: &[Opcode]) -> Option<(Type, bool
     let names_rounding = ["rn", "rz", "rm", "rp"].iter().any(|mode| statement.has(mode));
     let is_fusable = opcodes.contains(&statement.opcode())
         && ty.format().is_some()
+        && statement.mnemonic.types().count() == 1
         && statement.sources().len() == 2
         && !names_rounding;
     is_fusable.then_some((ty, statement.has("ftz")))

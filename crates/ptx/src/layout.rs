@@ -1,7 +1,7 @@
 //! Gives an address to each function, variable and parameter that one kernel can reach.
 
 use crate::fusion::{Fusions, fusions};
-use crate::syntax::{Body, Module, Operand, Space, Statement, Variable};
+use crate::syntax::{Body, Module, Opcode, Operand, Space, Statement, Variable};
 use crate::{LayoutError, Lowerings};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -53,6 +53,7 @@ pub struct Layout {
     /// The address of each of the kernel's parameters.
     parameters: Vec<u64>,
     pub next_buffer: u64,
+    maps_shared_addresses: bool,
     /// What the cubin shows of each function's float arithmetic, by the function's index.
     lowerings: FxHashMap<usize, Lowerings>,
 }
@@ -98,6 +99,9 @@ impl Layout {
             ..Self::default()
         };
         layout.place_variables(&module, given);
+        let maps = |it: &Statement| matches!(it.opcode(), Opcode::Mapa | Opcode::Getctarank);
+        let is_mapping = layout.reached_bodies().any(|(_, body)| body.statements.iter().any(maps));
+        layout.maps_shared_addresses = is_mapping;
         Ok(layout)
     }
 
@@ -210,6 +214,11 @@ impl Layout {
     /// Returns the index and code of the kernel, and of each function that it can reach.
     pub fn reached_bodies(&self) -> impl Iterator<Item = (usize, &Body)> {
         self.reached.iter().filter_map(|&index| Some((index, self.body(index)?)))
+    }
+
+    /// Returns whether the kernel can tell one block's shared addresses from another's.
+    pub fn maps_shared_addresses(&self) -> bool {
+        self.maps_shared_addresses
     }
 
     /// Returns the code of a function, or `None` if it is only declared.

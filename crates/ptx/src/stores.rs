@@ -11,10 +11,29 @@ pub enum PointerOrigin {
     Argument(u64),
     /// The variable at this address.
     Variable(u64),
+    /// This address among the kernel's arguments, and not what is stored there.
+    AmongArguments(u64),
     /// Shared or local memory.
     Private,
     /// A load or a call's result, which the analysis does not follow.
     Unknown,
+}
+
+impl PointerOrigin {
+    /// Returns the origin of a pointer that lies an unknown distance from one of this origin.
+    fn vague(self) -> Self {
+        if matches!(self, Self::AmongArguments(_)) { Self::Private } else { self }
+    }
+
+    /// Returns the origin of the tensor whose map lies behind a pointer of this origin. A map starts
+    /// with its tensor's address.
+    fn of_tensor(self) -> Self {
+        if let Self::AmongArguments(address) = self {
+            Self::Argument(address)
+        } else {
+            Self::Unknown
+        }
+    }
 }
 
 /// The pointers that a kernel may store through.
@@ -45,6 +64,9 @@ impl Analysis<'_> {
             (_, Some((Space::Global | Space::Constant, address))) => {
                 [PointerOrigin::Variable(address)].into()
             }
+            (_, Some((Space::Parameter, address))) => {
+                [PointerOrigin::AmongArguments(address)].into()
+            }
             (Operand::Variable(..), _) | (_, Some(_)) => [PointerOrigin::Private].into(),
             _ => Origins::new(),
         };
@@ -66,10 +88,30 @@ impl Analysis<'_> {
             (Opcode::Mov, [Operand::List(_)]) | (Opcode::Ld | Opcode::Ldu | Opcode::Atom, _) => {
                 [PointerOrigin::Unknown].into()
             }
-            (Mov | Cvta | Add | Sub | Selp | And | Or | Min | Max, sources) => {
-                sources.iter().flat_map(|source| self.origins(source)).collect()
+            (Add, [base, Operand::Integer(offset)]) => {
+                let shifted = |origin| match origin {
+                    PointerOrigin::AmongArguments(address) => {
+                        match address.wrapping_add_signed(*offset) {
+                            // A loop could otherwise add its offset for ever.
+                            address if self.layout.is_argument(address) && offset % 64 == 0 => {
+                                PointerOrigin::AmongArguments(address)
+                            }
+                            _ => PointerOrigin::Private,
+                        }
+                    }
+                    other => other,
+                };
+                self.origins(base).into_iter().map(shifted).collect()
             }
-            (Opcode::Mad, [_, _, addend]) => self.origins(addend),
+            (Mov | Cvta, [source]) => self.origins(source),
+            (Mov | Cvta | Add | Sub | Selp | And | Or | Min | Max, sources) => sources
+                .iter()
+                .flat_map(|source| self.origins(source))
+                .map(PointerOrigin::vague)
+                .collect(),
+            (Opcode::Mad, [_, _, addend]) => {
+                self.origins(addend).into_iter().map(PointerOrigin::vague).collect()
+            }
             _ => Origins::new(),
         }
     }
@@ -106,7 +148,12 @@ impl Layout {
             let (function, body) = self.solved(function)?;
             let origins =
                 body.statements.get(index)?.addresses().flat_map(|it| function.origins(it));
-            Some(origins.filter(|origin| *origin != PointerOrigin::Private).collect())
+            Some(
+                origins
+                    .map(PointerOrigin::vague)
+                    .filter(|origin| *origin != PointerOrigin::Private)
+                    .collect(),
+            )
         };
         find().unwrap_or_default()
     }
@@ -114,7 +161,15 @@ impl Layout {
     /// Returns each statement of a function that has a memory operand, with that operand's origins.
     pub fn memory_accesses(&self, function: usize) -> Vec<(&Statement, BTreeSet<PointerOrigin>)> {
         let Some((function, body)) = self.solved(function) else { return Vec::new() };
-        let origins = |statement: &Statement| Some(function.origins(statement.addresses().next()?));
+        let origins = |statement: &Statement| {
+            Some(
+                function
+                    .origins(statement.addresses().next()?)
+                    .into_iter()
+                    .map(PointerOrigin::vague)
+                    .collect(),
+            )
+        };
         body.statements.iter().filter_map(|it| Some((it, origins(it)?))).collect()
     }
 
@@ -137,7 +192,12 @@ impl Layout {
                 if matches!(space, Space::Global | Space::Generic) {
                     let origins = function.origins(address);
                     stores.through.extend(origins.is_empty().then_some(PointerOrigin::Unknown));
-                    stores.through.extend(origins);
+                    let target = if statement.has("tensor") {
+                        PointerOrigin::of_tensor
+                    } else {
+                        PointerOrigin::vague
+                    };
+                    stores.through.extend(origins.into_iter().map(target));
                 }
             }
         }

@@ -75,7 +75,6 @@ pub enum UncheckedReason {
     Fault,
     /// The check cannot keep or search so many accesses.
     TooLarge,
-    AsyncCopy,
     PoolBounds,
     UnknownBounds,
     /// Unwritten memory goes where the check cannot follow it.
@@ -92,9 +91,7 @@ impl UncheckedReason {
             Library | NoRerun | NoSanitizer => UncheckedPart::Kernel,
             NotChosen => UncheckedPart::Launches,
             TimeLimit | Unsupported | UnknownValue | Fault => UncheckedPart::Blocks,
-            TooLarge | AsyncCopy | PoolBounds | UnknownBounds | NotFollowed => {
-                UncheckedPart::Accesses
-            }
+            TooLarge | PoolBounds | UnknownBounds | NotFollowed => UncheckedPart::Accesses,
         }
     }
 }
@@ -117,6 +114,8 @@ pub struct CheckedLaunch {
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     Race,
+    /// A mistake with an asynchronous copy or product, an mbarrier, or another block's shared memory.
+    Async,
     Uninitialised,
     OutOfBounds,
     UseAfterFree,
@@ -137,8 +136,9 @@ pub enum FindingKind {
 
 impl FindingKind {
     /// The kinds that the rerun of a launch can find.
-    pub const IN_LAUNCH: [Self; 10] = [
+    pub const IN_LAUNCH: [Self; 11] = [
         Self::Race,
+        Self::Async,
         Self::OutOfBounds,
         Self::Misaligned,
         Self::Uninitialised,
@@ -182,6 +182,9 @@ pub struct Finding {
     /// The other side of a race or of a barrier, or where a bad value was used or stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<Participant>,
+    /// The wait that should have covered asynchronous work, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Scalar>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -20,6 +20,8 @@ pub enum NoValue {
     Poison,
     #[error("unassigned, or only the GPU knew it")]
     UnsetInRerun,
+    #[error("an asynchronous copy to it is still in flight")]
+    InFlight,
     #[error("a virtual base lies between, and the object's full class is not known")]
     UnknownClass,
     #[error("index {index} is outside an array of {length}")]
@@ -54,7 +56,7 @@ impl NoValue {
             Self::NotInDump => "not-in-dump",
             Self::Unreadable | Self::UnsetInRerun | Self::OutOfScope | Self::Exited => "unreadable",
             Self::Unsupported | Self::UnknownClass => "unsupported",
-            Self::Undefined | Self::Poison | Self::Outside { .. } => "undefined",
+            Self::Undefined | Self::Poison | Self::InFlight | Self::Outside { .. } => "undefined",
             Self::Unexplained => return None,
         })
     }

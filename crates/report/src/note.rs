@@ -47,6 +47,13 @@ pub enum Note {
     HostUsedFreed { at: String, freed: String },
     /// The host used {0:#x}, which is a device variable or lies beside the runtime's allocations.
     HostOutsideAllocations(u64),
+    /// How a tensor map or a matrix descriptor has led to a bad address.
+    #[displaydoc("{0}")]
+    Indirection(String),
+    /// The address is {stages} times that size from the start of {name}, which has room for {room} such stages.
+    Stage { stages: u64, name: String, room: u64 },
+    /// The mbarrier {name} {state}, and no thread or copy is left to complete it.
+    EndlessWait { name: String, state: crate::Mbarrier },
     /// {0:#x} is not from malloc, or has been freed already.
     BadFree(u64),
     /// What comes next depends on a value that only the GPU knew: an atomic's result, a volatile read, or memory that is absent or may have been overwritten. That says nothing against the kernel.
@@ -252,6 +259,10 @@ pub enum AccessProblem {
     NoSharedMemory,
     /// goes through a null pointer, or near one
     Null,
+    /// is to the shared memory of the block with rank {0} in the cluster, which has exited. A cluster.sync() before the end keeps it there
+    ExitedBlock(usize),
+    /// is to the shared memory of the block with rank {0} in the cluster, which has no such block
+    AbsentBlock(usize),
     /// is where the GPU has no memory
     Unmapped,
     /// is in the host's {0}, which a kernel cannot use

@@ -23,8 +23,6 @@ pub enum Refusal {
     AlreadyOnCpu,
     /// its kernel's code is not known
     UnknownCode,
-    /// the interpreter has no clusters
-    Clusters,
     /// an argument points to pinned host memory, which a dump lacks
     PinnedMemory,
     /// its arguments cannot be read

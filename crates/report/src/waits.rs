@@ -65,14 +65,26 @@ impl Mbarrier {
     }
 }
 
+impl From<warpdbg_interp::Mbarrier> for Mbarrier {
+    fn from(barrier: warpdbg_interp::Mbarrier) -> Self {
+        Self {
+            phase: barrier.parity,
+            expected_arrivals: barrier.expected as i32,
+            pending_arrivals: barrier.pending as i32,
+            pending_bytes: barrier.bytes,
+        }
+    }
+}
+
 impl fmt::Display for Mbarrier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { phase, expected_arrivals: all, pending_arrivals: some, pending_bytes: bytes } =
             self;
-        write!(
-            f,
-            "is in phase {phase}, and still expects {some} of its {all} arrivals and {bytes} bytes"
-        )
+        write!(f, "is in phase {phase}, and still expects {some} of its {all} arrivals")?;
+        match bytes {
+            ..0 => write!(f, ", but has had {} bytes more than it expects", bytes.unsigned_abs()),
+            _ => write!(f, " and {bytes} bytes"),
+        }
     }
 }
 

@@ -234,7 +234,10 @@ impl Device {
             Error::Unsupported(what) => (Code::NOT_SUPPORTED, None, None, Some(what)),
         };
         call.steps.clear();
-        (call.value, call.thread.last_error) = (code.number.into(), code.number);
+        call.value = code.number.into();
+        if !crate::protocol::DRIVER_FUNCTIONS.contains(&&*call.function.name) {
+            call.thread.last_error = code.number;
+        }
         let is_repeat = self.journal.failures.back().is_some_and(Failure::is_kernel_fault);
         // What this runtime lacks is no mistake of the program's.
         if lacking.is_none() && (!is_repeat || self.sticky_error != Some(code)) {

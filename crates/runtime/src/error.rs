@@ -42,6 +42,7 @@ codes! {
     ASSERT = 710 "Assert" "device-side assert triggered";
     ALREADY_REGISTERED = 712 "HostMemoryAlreadyRegistered" "the memory is already mapped";
     NOT_REGISTERED = 713 "HostMemoryNotRegistered" "the pointer is not to registered memory";
+    ILLEGAL_INSTRUCTION = 715 "IllegalInstruction" "an illegal instruction was encountered";
     MISALIGNED_ADDRESS = 716 "MisalignedAddress" "misaligned address";
     LAUNCH_FAILURE = 719 "LaunchFailure" "unspecified launch failure";
     COOPERATIVE_TOO_LARGE = 720 "CooperativeLaunchTooLarge" "too many blocks in cooperative launch";
@@ -56,6 +57,7 @@ codes! {
     CAPTURE_IMPLICIT = 906 "StreamCaptureImplicit" "the legacy stream would depend on a capturing stream";
     CAPTURED_EVENT = 907 "CapturedEvent" "the event was last recorded in a capturing stream";
     UPDATE_FAILURE = 910 "GraphExecUpdateFailure" "the graph has changes that an update does not allow";
+    INVALID_CLUSTER_SIZE = 912 "InvalidClusterSize" "a kernel launch error has occurred due to cluster misconfiguration";
 }
 
 impl Code {

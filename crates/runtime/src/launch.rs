@@ -77,9 +77,30 @@ impl KernelLaunch {
         }
     }
 
+    /// Returns why a GPU would refuse this launch's clusters, if it would.
+    fn cluster_mistake(&self) -> Option<String> {
+        let (Geometry { grid, cluster, .. }, kernel) = (self.geometry, &self.kernel);
+        let Some(sides) = cluster else {
+            let needs_one = kernel.declaration().directive("explicitcluster").is_some();
+            return needs_one.then(|| "the kernel needs clusters, and the launch has none".into());
+        };
+        let (blocks, limit) =
+            (self.geometry.cluster_blocks(), properties::max_cluster_blocks(kernel));
+        match properties::required_cluster(kernel) {
+            Some(required) if required != sides => {
+                Some(LaunchError::ClusterShape(required).to_string())
+            }
+            _ if (0..3).any(|axis| grid[axis].checked_rem(sides[axis]) != Some(0)) => {
+                Some(LaunchError::UnevenClusters { grid, cluster: sides }.to_string())
+            }
+            _ => (blocks > limit as usize)
+                .then(|| format!("a cluster has {blocks} blocks, and the kernel may have {limit}")),
+        }
+    }
+
     /// Returns the error with which a GPU would refuse this launch, if it would.
     fn refusal(&self, version: Version) -> Option<Code> {
-        let (Geometry { grid, block, dynamic_shared_bytes }, kernel) =
+        let (Geometry { grid, block, dynamic_shared_bytes, .. }, kernel) =
             (self.geometry, &self.kernel);
         let fits = |sides: [u32; 3], limits: [u32; 3]| {
             sides.iter().zip(limits).all(|(side, limit)| (1..=limit).contains(side))
@@ -113,6 +134,17 @@ fn error_of(fault: &FaultKind) -> Code {
         {
             Code::MISALIGNED_ADDRESS
         }
+        FaultKind::BadAccess(all)
+            if all.iter().all(|bad| matches!(bad.violation, Violation::ExitedBlock(_))) =>
+        {
+            Code::LAUNCH_FAILURE
+        }
+        FaultKind::Undefined(
+            Undefined::TensorMap
+            | Undefined::TensorRank { .. }
+            | Undefined::UnalignedCoordinate(_)
+            | Undefined::NegativeCoordinate(_),
+        ) => Code::ILLEGAL_INSTRUCTION,
         FaultKind::BadAccess(_) | FaultKind::StackOverflow => Code::ILLEGAL_ADDRESS,
         FaultKind::Undefined(Undefined::SurfaceBounds) => Code::ILLEGAL_ADDRESS,
         FaultKind::Undefined(Undefined::SurfaceAlignment) => Code::MISALIGNED_ADDRESS,
@@ -175,8 +207,15 @@ impl Device {
         let pointers = call.host.read_list(pointers, parameters.len() as u64)?.into_iter();
         let arguments = pointers.zip(parameters).map(|(at, it)| call.host.read(at, it.size));
         let arguments = arguments.collect::<Result<_>>()?;
+        let cluster = geometry.cluster.or(properties::required_cluster(&kernel));
+        let geometry = Geometry { cluster, ..geometry };
         let launch = KernelLaunch { kernel, geometry, arguments, is_cooperative };
-        let Some(code) = launch.refusal(call.function.version) else { return Ok(launch.into()) };
+        let Some(code) = launch.refusal(call.function.version) else {
+            return match launch.cluster_mistake() {
+                Some(mistake) => Err(Code::INVALID_CLUSTER_SIZE.because(mistake)),
+                None => Ok(launch.into()),
+            };
+        };
         Err(code.about(Subject::Launch(RefusedLaunch {
             launch: launch.record(self.tick(), 0, call.stack),
             max_block: MAX_BLOCK,

@@ -69,6 +69,9 @@ pub struct Kernel {
     pub(crate) launches: Cell<u64>,
     /// The most dynamic shared memory that a launch may have, if the program has set that.
     pub(crate) max_dynamic_shared: Cell<Option<u32>>,
+    /// The sides of a cluster as far as the program has set them for all launches, and else 0.
+    pub(crate) cluster_attribute: Cell<[u32; 3]>,
+    pub(crate) allows_large_clusters: Cell<bool>,
     /// Whether a launch has used host memory that none of its arguments points to.
     pub follows_pointers: Cell<bool>,
     registers: OnceCell<Option<u32>>,
@@ -144,10 +147,13 @@ impl Module {
         {
             parts.push(read_fatbin(host, part)?);
         }
+        let parts = if parts.is_empty() { std::slice::from_ref(&fatbin) } else { &parts };
+        let files =
+            parts.iter().map(|part| PtxFile::read(part)).collect::<std::result::Result<_, _>>();
         let mut units = Vec::new();
-        for part in if parts.is_empty() { std::slice::from_ref(&fatbin) } else { &parts } {
-            match PtxFile::read(part).and_then(|file| Ok((file.best_module()?, file))) {
-                Ok((ptx, file)) => units.push(Unit { file, ptx, placement: Placement::default() }),
+        for file in files.and_then(PtxFile::link).map_err(|why| bad_ptx(wanted, why))? {
+            match file.best_module() {
+                Ok(ptx) => units.push(Unit { file, ptx, placement: Placement::default() }),
                 Err(PtxError::NoPtx) => {}
                 Err(why) => return Err(bad_ptx(wanted, why).into()),
             }
@@ -280,6 +286,8 @@ impl Device {
             layout,
             launches,
             max_dynamic_shared,
+            cluster_attribute: Cell::default(),
+            allows_large_clusters: Cell::default(),
             follows_pointers,
             registers,
             may_signal,

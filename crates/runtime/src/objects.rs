@@ -2,6 +2,7 @@
 
 use crate::api::{self, Version};
 use crate::error::Unsupported;
+use crate::protocol::{DRIVER_ERROR_FUNCTIONS, DRIVER_FUNCTIONS};
 use object::elf::FileHeader64;
 use object::read::elf::ElfFile;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
@@ -65,7 +66,9 @@ pub(crate) fn entry_points(path: &Path) -> Result<Vec<EntryPoint>, Unsupported> 
     };
     let imports = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
     let imports = Vec::from_iter(imports.filter_map(|symbol| symbol.name().ok()));
-    if let Some(function) = imports.iter().find(|name| has_prefix(name, "cu")) {
+    let is_served =
+        |name: &str| DRIVER_FUNCTIONS.contains(&name) || DRIVER_ERROR_FUNCTIONS.contains(&name);
+    if let Some(function) = imports.iter().find(|name| has_prefix(name, "cu") && !is_served(name)) {
         return Err(Unsupported::Driver { object: path.into(), function: (*function).into() });
     }
     let symbols = elf.symbols().chain(elf.dynamic_symbols());

@@ -5,6 +5,7 @@ use crate::api::Version;
 use crate::modules::Kernel;
 use std::ops::Range;
 use std::sync::LazyLock;
+use warpdbg_interp::MAX_CLUSTER_BLOCKS;
 
 pub(crate) const NAME: &str = "warpdbg on the CPU";
 pub(crate) const MULTIPROCESSORS: u32 = 8;
@@ -67,8 +68,9 @@ pub(crate) fn attribute(number: u32) -> Option<u32> {
         97 => MAX_SHARED_BYTES,
         106 => RESIDENT_BLOCKS,
         111 => RESERVED_SHARED_BYTES,
-        // Overlap, mapped, managed and registered memory, priorities, caches, cooperation and pools.
-        15 | 19 | 31 | 41 | 78..=80 | 83 | 89..=91 | 95 | 99 | 115 => 1,
+        // Overlap, mapped, managed and registered memory, priorities, caches, cooperation, pools and
+        // clusters.
+        15 | 19 | 31 | 41 | 78..=80 | 83 | 89..=91 | 95 | 99 | 115 | 120 => 1,
         0..=LAST_ATTRIBUTE if number > 0 => 0,
         _ => return None,
     })
@@ -140,6 +142,22 @@ pub(crate) fn resident_blocks(kernel: &Kernel, threads: u64, dynamic_shared: u64
         (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / shared.next_multiple_of(SHARED_UNIT);
     let warps = warps_by_registers(kernel).min(RESIDENT_THREADS / 32);
     (warps / (threads as u32).div_ceil(32).max(1)).min(by_shared).min(RESIDENT_BLOCKS)
+}
+
+/// Returns the cluster that all launches of a kernel must have, if there is one.
+pub(crate) fn required_cluster(kernel: &Kernel) -> Option<[u32; 3]> {
+    let attribute = Some(kernel.cluster_attribute.get()).filter(|sides| *sides != [0; 3]);
+    kernel.declaration().sides("reqnctapercluster").or(attribute)
+}
+
+/// Returns the most blocks that a cluster of a kernel may have.
+pub(crate) fn max_cluster_blocks(kernel: &Kernel) -> u32 {
+    const PORTABLE: u32 = 8;
+    let declared =
+        kernel.declaration().directive("maxclusterrank").and_then(|it| it.first().copied());
+    let allowed =
+        if kernel.allows_large_clusters.get() { MAX_CLUSTER_BLOCKS as u32 } else { PORTABLE };
+    declared.map_or(allowed, |declared| declared.min(allowed.into()) as u32)
 }
 
 /// The settings of a device that a program can change.

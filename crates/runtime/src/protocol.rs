@@ -18,6 +18,11 @@ pub const MAX_FUNCTIONS: u64 = 1024;
 pub const PUSH_CONFIGURATION: u64 = MAX_FUNCTIONS;
 pub const POP_CONFIGURATION: u64 = MAX_FUNCTIONS + 1;
 
+/// The functions of the driver's API that the stub exports and passes on. They have the first numbers.
+pub const DRIVER_FUNCTIONS: [&str; 2] = ["cuTensorMapEncodeTiled", "cuTensorMapReplaceAddress"];
+/// The functions of the driver's API that the stub exports and serves by itself.
+pub const DRIVER_ERROR_FUNCTIONS: [&str; 2] = ["cuGetErrorName", "cuGetErrorString"];
+
 /// The size of some memory in the stub that the server may use as it likes.
 pub const SPARE_BYTES: usize = 4 << 20;
 
@@ -52,6 +57,8 @@ pub const BORROW: u64 = 6;
 /// return addresses.
 pub const GIVE_BACK: u64 = 7;
 
+/// Store at an address a pointer to the stub's function of a number.
+pub const STORE_FUNCTION: u64 = 10;
 /// Make the function at an address jump to the stub, under a function's number. Its size follows.
 pub const PATCH: u64 = 11;
 /// Map zeroed memory at an address, with a size.

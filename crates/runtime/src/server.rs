@@ -115,7 +115,10 @@ impl Server {
             has_polled: false,
             latest: None,
             devices: Vec::new(),
-            functions: Vec::new(),
+            functions: Vec::from(
+                protocol::DRIVER_FUNCTIONS
+                    .map(|name| Function::named(name, Version::Cuda13).into()),
+            ),
             function_numbers: HashMap::new(),
             name_caller,
         })

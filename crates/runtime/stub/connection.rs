@@ -105,6 +105,7 @@ unsafe fn perform(action: &Record) -> io::Result<()> {
     unsafe {
         match action.kind {
             protocol::PATCH => entry::patch(address, second, third)?,
+            protocol::STORE_FUNCTION => (address as *mut u64).write_unaligned(entry::thunk(second)),
             protocol::MAP => {
                 let flags = system::PRIVATE_AT_ADDRESS;
                 if system::mmap(address, second, system::READ_WRITE, flags, -1, 0) != address {

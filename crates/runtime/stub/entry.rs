@@ -5,7 +5,7 @@ use crate::{connection, system};
 use std::cell::Cell;
 use std::io::{self, Write};
 
-const THUNK_BYTES: u64 = 16;
+pub const THUNK_BYTES: u64 = 16;
 
 // Each thunk loads its own number. The common part stores that and the argument registers below the
 // return address, so that `forward` finds all arguments in one place.
@@ -42,7 +42,12 @@ std::arch::global_asm!(
 );
 
 unsafe extern "C" {
-    fn warpdbg_thunks();
+    pub fn warpdbg_thunks();
+}
+
+/// Returns the address of the stub's function with this number.
+pub fn thunk(function: u64) -> u64 {
+    warpdbg_thunks as *const () as u64 + function * THUNK_BYTES
 }
 
 /// The top of the stack, as a thunk leaves it.
@@ -111,7 +116,7 @@ pub unsafe fn patch(address: u64, function: u64, size: u64) -> io::Result<()> {
     let target = match function {
         protocol::PUSH_CONFIGURATION => push_configuration as *const () as u64,
         protocol::POP_CONFIGURATION => pop_configuration as *const () as u64,
-        _ => warpdbg_thunks as *const () as u64 + function * THUNK_BYTES,
+        _ => thunk(function),
     };
     const PAST_PROLOGUE: u8 = 16;
     // SAFETY: as the caller promises, and all that is written lies within the function.

@@ -14,7 +14,7 @@ use warpdbg_report::{Error, FileProblem, Result};
 use warpdbg_system::files;
 
 const MAGIC: &[u8] = b"warpdbg capture\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The most that a capture may unpack to.
 pub const MAX_CAPTURE_BYTES: u64 = 64 << 30;
 
@@ -60,7 +60,12 @@ impl Capture {
             if header.launch.cubin.is_empty() {
                 header.launch.placed.clone_from(&header.regions);
             }
-            let pools = if version? == 1 { Vec::new() } else { postcard::from_bytes(rest).ok()? };
+            let pools;
+            (pools, header.launch.cluster) = match version? {
+                1 => (Vec::new(), None),
+                2 => (postcard::from_bytes(rest).ok()?, None),
+                _ => postcard::from_bytes(rest).ok()?,
+            };
             let all = header.regions.iter().map(|(_, at)| take(at.end.checked_sub(at.start)?));
             Some(Self { bytes: all.collect::<Option<_>>()?, header, pools })
         };
@@ -88,8 +93,8 @@ impl Capture {
     pub fn write(&self, path: &Path) -> Result<()> {
         files::replace(path, |file| {
             file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-            let header =
-                postcard::to_stdvec(&(&self.header, &self.pools)).map_err(io::Error::other)?;
+            let fields = (&self.header, &self.pools, self.header.launch.cluster);
+            let header = postcard::to_stdvec(&fields).map_err(io::Error::other)?;
             let mut packer = GzEncoder::new(file, Compression::fast());
             packer.write_all(&(header.len() as u64).to_le_bytes())?;
             [&header]

@@ -101,6 +101,9 @@ const EXCEPTIONS: [(&[u32], &str, Exception, &str); 25] = {
 };
 
 impl Exception {
+    /// An access to the shared memory of a block that is not in the cluster, or no longer.
+    pub(crate) const ABSENT_BLOCK: Self = Self::Hardware(18);
+
     /// Returns the exception with this number in a dump. Only 0 means none.
     pub(crate) fn from_code(code: u32) -> Option<Self> {
         (code != 0).then_some(Self::Hardware(code))

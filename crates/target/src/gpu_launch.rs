@@ -35,6 +35,9 @@ pub struct GpuLaunch {
     pub dynamic_shared_start: Option<u64>,
     pub dynamic_shared_bytes: u32,
     pub arguments: Vec<Vec<u8>>,
+    /// The blocks in a cluster along each axis, if the launch has clusters.
+    #[serde(skip)]
+    pub cluster: Option<[u32; 3]>,
     /// The addresses of the variables, for a launch from the CPU, which has no cubin to tell them.
     #[serde(skip)]
     pub placed: Vec<(String, Range<u64>)>,
@@ -91,6 +94,7 @@ impl GpuLaunch {
             dynamic_shared_start: start,
             dynamic_shared_bytes: dynamic.unwrap_or(0) as u32,
             arguments: arguments.ok_or(Refusal::UnreadableArguments)?,
+            cluster: machine.cluster_size(id).map(|size| size.0),
             placed: Vec::new(),
         })
     }
@@ -143,7 +147,12 @@ impl GpuLaunch {
 
     pub fn begin(&self, code: &KernelCode, options: &LaunchOptions) -> Result<State> {
         let (grid, block) = (self.grid.blocks.0, self.grid.threads.0);
-        let geometry = Geometry { grid, block, dynamic_shared_bytes: self.dynamic_shared_bytes };
+        let geometry = Geometry {
+            grid,
+            block,
+            cluster: self.cluster,
+            dynamic_shared_bytes: self.dynamic_shared_bytes,
+        };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
         Launch::begin(code.program.clone(), geometry, &arguments, Some(options))
             .map_err(|problem| Refusal::by_interpreter(problem).into())

@@ -4,7 +4,7 @@ use crate::elf::Elf;
 use crate::ptx::SECTION_PREFIX;
 use crate::{Error, Function, Module, Pc, SourceFile, SourceReader, fatbin, names};
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -43,9 +43,10 @@ pub enum PtxError {
 /// All copies of PTX in a file. Each is parsed when a kernel of it is first asked for.
 pub struct PtxFile(Vec<PtxCopy>);
 
-/// One PTX text, which stands alone or is embedded in a cubin.
+/// One PTX module, which stands alone or is embedded in a cubin.
 struct PtxCopy {
-    text: Vec<u8>,
+    /// The text of each source. There are several if they have been linked.
+    units: Vec<Vec<u8>>,
     cubin: Option<Arc<[u8]>>,
     kernels: BTreeSet<String>,
     parsed: OnceCell<Arc<syntax::Module>>,
@@ -82,23 +83,44 @@ impl PtxKernel {
 }
 
 impl PtxCopy {
-    fn new(text: Vec<u8>, cubin: Option<Arc<[u8]>>) -> Self {
-        Self { kernels: kernel_symbols(&text), text, cubin, parsed: OnceCell::new() }
+    fn new(units: Vec<Vec<u8>>, cubin: Option<Arc<[u8]>>) -> Self {
+        let kernels = units.iter().flat_map(|text| kernel_symbols(text)).collect();
+        Self { kernels, units, cubin, parsed: OnceCell::new() }
+    }
+
+    /// Replaces those copies that refer to each other with one in which they are linked. All must
+    /// stand alone, or be in one cubin.
+    fn link(mut copies: Vec<Self>) -> Result<Vec<Self>, PtxError> {
+        copies.sort_by_key(|copy| copy.kernels.is_empty());
+        let texts = Vec::from_iter(copies.iter().map(|copy| &copy.units[0][..]));
+        let chosen = if texts.len() > 1 { warpdbg_ptx::units_to_link(&texts) } else { Vec::new() };
+        let Some(&first) = chosen.first() else { return Ok(copies) };
+        let units = warpdbg_ptx::link(&Vec::from_iter(chosen.iter().map(|at| texts[*at])))?;
+        let linked = Self::new(units, copies[first].cubin.clone());
+        let others = copies.into_iter().enumerate().filter(|(at, _)| !chosen.contains(at));
+        Ok(others.map(|(_, copy)| copy).chain([linked]).collect())
     }
 
     fn module(&self) -> Result<&Arc<syntax::Module>, PtxError> {
         if let Some(module) = self.parsed.get() {
             return Ok(module);
         }
-        let module = syntax::Module::parse(&self.text)?;
+        // A cubin's tables count the lines of each unit from its own start.
+        let counts_on = |byte: &&u8| **byte == b'\n' && self.cubin.is_none();
+        let units = self.units.iter().scan(1, |line, text| {
+            let count = text.iter().filter(counts_on).count() as u32;
+            Some((&text[..], std::mem::replace(line, *line + count)))
+        });
+        let module = syntax::Module::parse_units(units)?;
         Ok(self.parsed.get_or_init(|| module.into()))
     }
 
     /// Returns a module with only the version and the target of this one, which is quick to parse.
     fn header(&self) -> syntax::Module {
         const AFTER_TARGET: &[u8] = b".address_size";
-        let end = self.text.windows(AFTER_TARGET.len()).position(|word| word == AFTER_TARGET);
-        syntax::Module::parse(&self.text[..end.unwrap_or(0)]).unwrap_or_default()
+        let text = &self.units[0];
+        let end = text.windows(AFTER_TARGET.len()).position(|word| word == AFTER_TARGET);
+        syntax::Module::parse(&text[..end.unwrap_or(0)]).unwrap_or_default()
     }
 
     /// Ranks the copies of one source: first those that the interpreter can run, then debug builds.
@@ -113,20 +135,43 @@ impl PtxFile {
     /// Reads a file that is PTX, a cubin, or anything with a fatbin.
     pub fn read(file: &[u8]) -> Result<Self, PtxError> {
         if !fatbin::is_binary(file) {
-            let mut only = PtxCopy::new(file.to_vec(), None);
+            let mut only = PtxCopy::new(vec![file.to_vec()], None);
             let definitions = only.module()?.definitions().filter(|(_, it, _)| it.is_kernel);
             only.kernels = definitions.map(|(_, kernel, _)| kernel.name.clone()).collect();
             return Ok(Self(vec![only]));
         }
-        let texts = fatbin::ptx_texts(file)?.into_iter();
-        let mut copies = Vec::from_iter(texts.map(|text| PtxCopy::new(text, None)));
+        let (mut by_target, mut copies) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for copy in fatbin::ptx_texts(file)?.into_iter().map(|text| PtxCopy::new(vec![text], None))
+        {
+            by_target.entry(copy.header().sm()).or_default().push(copy);
+        }
+        for alike in by_target.into_values() {
+            copies.extend(PtxCopy::link(alike)?);
+        }
         for cubin in fatbin::cubins(file).unwrap_or_default().into_iter().map(Arc::<[u8]>::from) {
             let elf = Elf::parse(&cubin)?;
-            for section in elf.sections().filter(|it| elf.name(it).starts_with(SECTION_PREFIX)) {
-                copies.push(PtxCopy::new(elf.data(&section).to_vec(), Some(cubin.clone())));
-            }
+            let sections = elf.sections().filter(|it| elf.name(it).starts_with(SECTION_PREFIX));
+            let embedded =
+                sections.map(|it| PtxCopy::new(vec![elf.data(&it).to_vec()], Some(cubin.clone())));
+            copies.extend(PtxCopy::link(embedded.collect())?);
         }
         Ok(Self(copies))
+    }
+
+    /// Links the files of sources that the device linker has joined. Each holds the builds of one
+    /// source, of which the best counts. Files that refer to no other stay as they are.
+    pub fn link(files: Vec<Self>) -> Result<Vec<Self>, PtxError> {
+        let best = |file: &Self| {
+            let copy =
+                file.0.iter().filter(|copy| copy.cubin.is_none()).max_by_key(|copy| copy.merit());
+            copy.map_or(Vec::new(), |copy| copy.units.concat())
+        };
+        let texts = Vec::from_iter(files.iter().filter(|_| files.len() > 1).map(best));
+        let chosen = warpdbg_ptx::units_to_link(&Vec::from_iter(texts.iter().map(Vec::as_slice)));
+        let copies = chosen.iter().map(|at| PtxCopy::new(vec![texts[*at].clone()], None));
+        let linked = PtxCopy::link(copies.collect())?.into_iter().map(|copy| Self(vec![copy]));
+        let others = files.into_iter().enumerate().filter(|(at, _)| !chosen.contains(at));
+        Ok(others.map(|(_, file)| file).chain(linked).collect())
     }
 
     /// Returns the best copy, in a file that holds the builds of one source for several GPUs.
@@ -161,7 +206,7 @@ impl PtxFile {
         let module = super::module(layout.clone(), best.cubin.as_deref(), ptx_file, sources)?;
         let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
         let kernel = kernel.ok_or(LayoutError::NoKernel(symbol))?;
-        let text = String::from_utf8_lossy(&best.text).replace('\0', "\n");
+        let text = String::from_utf8_lossy(&best.units.concat()).replace('\0', "\n");
         Ok(PtxKernel { kernel, layout, module, text })
     }
 

@@ -99,7 +99,10 @@ pub(super) fn from_locs(layout: &Layout, strings: &[u8], ptx_file: &Arc<SourceFi
         }
         chains
     });
-    LineTable::of_files(files, modified).with_sequences(sequences)
+    let references =
+        module.sections.get(".debug_info").into_iter().flat_map(|info| &info.relocations);
+    let programs = references.filter(|it| it.symbol == ".debug_line").map(|it| it.addend as usize);
+    LineTable::of_files(&files, programs, modified).with_sequences(sequences)
 }
 
 /// Builds the line table from a cubin. A statement has the line of its first machine instruction,

@@ -1,11 +1,13 @@
 //! Puts the interpreter's findings in the user's own names and lines.
 
+use super::pipeline_lines::PipelineFunctions;
 use crate::rerun::{Relaunch, site_at};
+use std::cell::OnceCell;
 use warpdbg_dwarf::bytes::little_endian;
 use warpdbg_inspect::{Declarations, Inspector, MemoryMap, Region, pointer_arguments};
 use warpdbg_interp::check::{CheckResult, CoverageGap, LaneAbsence, Location, MathOperation};
 use warpdbg_interp::check::{Problem, RaceCause, Remark, Scope};
-use warpdbg_interp::{Access, FaultKind, State, Unsupported, check};
+use warpdbg_interp::{Access, FaultKind, State, Unsupported, Violation, check};
 use warpdbg_ptx::syntax::{Opcode, Space};
 use warpdbg_report::{
     CheckReport, Finding, FindingKind, Participant, Result, Scalar, Site, UncheckedReason,
@@ -16,15 +18,15 @@ use warpdbg_target::{exception, interpret};
 /// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
     inspector: Inspector<'a>,
-    launch: &'a Relaunch<'a>,
-
+    pub launch: &'a Relaunch<'a>,
     /// The state at the beginning of the launch.
-    start: State,
+    pub start: State,
     pointers: MemoryMap,
     declarations: Option<Declarations>,
+    pub pipeline_functions: OnceCell<PipelineFunctions>,
 }
 
-fn verb(access: Access) -> &'static str {
+pub(super) fn verb(access: Access) -> &'static str {
     if access == Access::Read { "reads" } else { "writes" }
 }
 
@@ -66,7 +68,14 @@ impl<'a> FindingWriter<'a> {
         let thread = lane.map(|lane| inspector.thread_on(&*cpu, lane));
         let pointers = thread.as_ref().map(pointer_arguments).unwrap_or_default();
         let declarations = thread.and_then(|thread| thread.frames().next()?.declarations());
-        Ok(Self { inspector, launch, start, pointers, declarations })
+        Ok(Self {
+            inspector,
+            launch,
+            start,
+            pointers,
+            declarations,
+            pipeline_functions: OnceCell::new(),
+        })
     }
 
     /// Returns the argument through which a place was reached, or else its buffer or variable.
@@ -85,7 +94,7 @@ impl<'a> FindingWriter<'a> {
         })
     }
 
-    fn name(&self, place: &Location) -> String {
+    pub fn name(&self, place: &Location) -> String {
         match (self.region(place), place.space) {
             (Some(region), space) => region.name_at(space, place.address, place.size),
             (None, Space::Local) => "local memory".to_owned(),
@@ -94,7 +103,7 @@ impl<'a> FindingWriter<'a> {
         }
     }
 
-    fn site(&self, stack: &[u64]) -> Site {
+    pub fn site(&self, stack: &[u64]) -> Site {
         let mut all = stack.iter().map(|address| site_at(&self.launch.setup.code, *address));
         all.clone().find(is_users).or(all.next()).unwrap_or_default()
     }
@@ -105,13 +114,14 @@ impl<'a> FindingWriter<'a> {
         (site.file, site.line.map_or(stack[0], u64::from))
     }
 
-    fn party(&self, party: &check::Occurrence) -> Participant {
-        let site = self.site(&party.stack);
+    fn party(&self, party: &check::Occurrence, is_in_pipeline: bool) -> Participant {
+        let site =
+            if is_in_pipeline { self.pipeline_site(&party.stack) } else { self.site(&party.stack) };
         let coordinates = Some(self.launch.setup.thread(party.thread).coordinates());
         Participant { coordinates, text: self.inspector.line_text(&site), site, launch: None }
     }
 
-    fn overrun(place: &Location) -> String {
+    pub fn overrun(place: &Location) -> String {
         let is_local = place.space == Space::Local;
         let Some(check::Region { bytes, .. }) = &place.region else {
             return if is_local { "outside its stack" } else { "in no buffer" }.to_owned();
@@ -129,22 +139,20 @@ impl<'a> FindingWriter<'a> {
 
     /// Returns the report of one of the interpreter's findings.
     fn finding(&self, found: &check::Finding) -> Finding {
-        let (kernel, party) = (&self.launch.setup.code.kernel.name, self.party(&found.primary));
+        let is_in_pipeline = self.concerns_pipeline(found);
+        let (kernel, party) =
+            (&self.launch.setup.code.kernel.name, self.party(&found.primary, is_in_pipeline));
         let mut finding = Finding::new(kind_of(&found.problem), kernel, party);
         (finding.count, finding.other) =
-            (found.threads, found.other.as_ref().map(|it| self.party(it)));
+            (found.threads, found.other.as_ref().map(|it| self.party(it, is_in_pipeline)));
         if let Problem::NotFinite { operation, operands, .. } = &found.problem {
             finding.operands = operands.iter().copied().map(scalar).collect();
             finding.operation = operation.map(|it| it.name().to_owned());
         }
-        if let Problem::Race(place, ..)
-        | Problem::Unwritten(place)
-        | Problem::OutOfBounds(place, _)
-        | Problem::Freed(place, _)
-        | Problem::Misaligned(place, _)
-        | Problem::NotFinite { stored: place, .. }
-        | Problem::InputNan { loaded: place, .. } = &found.problem
-        {
+        if let Problem::Async(hazard) = &found.problem {
+            finding.wait = hazard.wait().and_then(|wait| Some(self.pipeline_site(wait.stack()?)));
+        }
+        if let Some(place) = found.problem.place() {
             finding.address = Some(Scalar::Address(place.address));
             finding.nearest = self.region(place).map(|it| it.locate(place.space, place.address));
         }
@@ -189,6 +197,9 @@ impl<'a> FindingWriter<'a> {
                     self.cause_in_words(cause)
                 )
             }
+            Problem::Async(hazard) => self.hazard_in_words(hazard, finding),
+            Problem::Indirect(place, bad) => self.indirect_access_in_words(place, bad, party),
+            Problem::Fault(FaultKind::EndlessWait(wait)) => self.endless_wait_in_words(wait, party),
             Problem::Unwritten(place) => format!(
                 "Uninitialised: {who} reads {} at {at}, and nothing has written that. The value is used at {there}.",
                 name(place)
@@ -293,6 +304,12 @@ fn kind_of(problem: &Problem) -> FindingKind {
         Problem::Race(..) => FindingKind::Race,
         Problem::Unwritten(_) | Problem::Unassigned => FindingKind::Uninitialised,
         Problem::UndefinedLane(..) => FindingKind::UndefinedLane,
+        Problem::Async(_) | Problem::Fault(FaultKind::EndlessWait(_)) => FindingKind::Async,
+        Problem::Indirect(_, bad) => match bad.violation {
+            Violation::Misaligned => FindingKind::Misaligned,
+            Violation::ExitedBlock(_) => FindingKind::Async,
+            _ => FindingKind::OutOfBounds,
+        },
         Problem::OutOfBounds(..) => FindingKind::OutOfBounds,
         Problem::Freed(..) => FindingKind::UseAfterFree,
         Problem::Misaligned(..) => FindingKind::Misaligned,
@@ -309,7 +326,6 @@ fn kind_of(problem: &Problem) -> FindingKind {
 fn reason_of(gap: &CoverageGap) -> UncheckedReason {
     match gap {
         CoverageGap::Unsupported(_) => UncheckedReason::Unsupported,
-        CoverageGap::AsynchronousCopy => UncheckedReason::AsyncCopy,
         CoverageGap::UnknownValue => UncheckedReason::UnknownValue,
         CoverageGap::UnwrittenInput => UncheckedReason::NotFollowed,
         CoverageGap::EarlierHeap => UncheckedReason::UnknownBounds,
@@ -326,9 +342,6 @@ fn gap_in_words(gap: &CoverageGap, at: &str) -> String {
         ),
         CoverageGap::Unsupported(what) => {
             format!("The rerun ended at {at}, since the interpreter lacks {what}.")
-        }
-        CoverageGap::AsynchronousCopy => {
-            format!("Whether the kernel waits for the asynchronous copy at {at} is not checked.")
         }
         CoverageGap::TooManyAccesses => format!(
             "The access at {at} follows more accesses by other threads than a check can remember."
@@ -383,6 +396,9 @@ fn remark_in_words(remark: Remark) -> &'static str {
         }
         Remark::BarrierCopies => {
             "threads meet at different copies of this barrier, which is wrong if they call it from different branches"
+        }
+        Remark::UnswizzledTile => {
+            "a wgmma reads with a swizzle what was copied without one, which is right only if the data was swizzled before"
         }
         Remark::Padding => "unwritten bytes beside written ones are copied, and taken for padding",
         Remark::LostInfinity => "an infinity is made, and rsqrt turns it into 0",

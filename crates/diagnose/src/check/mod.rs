@@ -7,6 +7,8 @@
 mod fallback;
 mod findings;
 mod hazards;
+mod pipeline_lines;
+mod pipelines;
 mod program;
 mod scan;
 mod simulated;
@@ -138,7 +140,11 @@ impl Diagnoser<'_> {
         if launch.whole.is_some() {
             check.run((start.clone(), first), Some(&read_page), &mut is_over);
         } else {
-            for block in first.into_iter().chain(launch.blocks().filter(|it| Some(*it) != first)) {
+            // A block is rerun with the rest of its cluster.
+            let (geometry, mut clusters) =
+                (start.launch().geometry(), std::collections::HashSet::new());
+            let blocks = first.into_iter().chain(launch.blocks());
+            for block in blocks.filter(|block| clusters.insert(geometry.cluster_of(*block))) {
                 check.run((launch.start(block)?, None), Some(&read_page), &mut is_over);
                 if check.has_ended(&mut is_over) {
                     break;
@@ -206,7 +212,10 @@ fn note_coverage(report: &mut CheckReport, of: &CheckedLaunch, run: &CheckResult
         let summary = since("the launch ends at its fault");
         report.leave_out(UncheckedReason::Fault, Some(kernel), summary);
     } else if missing > 0 && report.complete {
-        let summary = since("the check was interrupted, or has only one block to run");
+        let summary = since(match run.findings.is_empty() {
+            true => "the check was interrupted, or has only one block to run",
+            false => "the check has ended after a finding",
+        });
         report.leave_out(UncheckedReason::NotChosen, Some(kernel), summary);
     }
 }

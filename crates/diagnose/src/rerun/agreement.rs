@@ -21,7 +21,7 @@ pub(super) struct ReportedFault {
 }
 
 /// Returns the lines of a PTX statement and of the inlined calls around it, innermost first.
-fn sites(code: &KernelCode, address: u64) -> Vec<Site> {
+pub(crate) fn sites(code: &KernelCode, address: u64) -> Vec<Site> {
     let function = code.image.module.function_at(Pc(address));
     function.map_or(Vec::new(), |function| sites_at(&function, function.offset(Pc(address))))
 }

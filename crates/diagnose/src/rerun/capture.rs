@@ -173,6 +173,12 @@ impl Diagnoser<'_> {
         let (regions, bytes): (_, Vec<Vec<u8>>) = regions.into_iter().unzip();
         let size = bytes.iter().map(|region| region.len() as u64).sum();
         check_size(size, request)?;
+        if let Some((what, address)) = code.program.first_unsupported() {
+            let at = site_at(code, address).location();
+            self.controller.context().warn(format!(
+                "The capture will run only as far as {at}, since the interpreter lacks {what}."
+            ));
+        }
         let files = code.image.module.source_files();
         let named = files.iter().filter(|file| is_users_file(file));
         let sources = named.filter_map(|file| {

@@ -4,7 +4,7 @@ use super::Rerunner;
 use super::agreement::{ReportedFault, lines_at, site_at};
 use crate::attribution::Attribution;
 use crate::fault_report::frame_with_variables;
-use crate::interpreted::access_sentence;
+use crate::interpreted::{access_sentence, indirection_notes};
 use crate::investigator::Investigator;
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
@@ -51,7 +51,7 @@ struct Traced {
     culprits: Vec<(ThreadId, Culprit)>,
     /// The origin of the lead's address.
     origin: Origin,
-    note: Option<Note>,
+    notes: Vec<Note>,
 }
 
 impl Rerunner<'_> {
@@ -114,9 +114,13 @@ impl Rerunner<'_> {
         let mut add_guilty = |block: u64, summary: &RerunSummary| {
             // The GPU's own statement comes first.
             let accesses = summary.accesses.iter().sorted_by_key(|it| it.at.address != at.address);
-            for SkippedAccess { at, bad, .. } in accesses.filter(|it| is_on_line(it.at.address)) {
+            for SkippedAccess { at, bad, .. } in
+                accesses.filter(|it| it.at.first.block == block && is_on_line(it.at.address))
+            {
                 for bad in bad.iter().filter(|bad| Some(bad.access) == kind) {
-                    guilty.entry((block, at.first.rank + bad.lane)).or_insert((at.address, *bad));
+                    guilty
+                        .entry((block, at.first.rank + bad.lane))
+                        .or_insert((at.address, bad.clone()));
                 }
             }
             let is_blind = summary.unknown_loads.iter().any(|address| is_on_line(*address));
@@ -248,16 +252,21 @@ impl FaultRerun {
             let base = traced.get(&(lead, bad.address));
             let subject = access_sentence(&culprits.first()?.1, bad, base, &site);
             let untyped = base.filter(|base| base.stride().is_none());
-            let note = untyped.map(|base| Note::UntypedPointer { pointer: base.name.clone() });
-            Some(Traced { culprits, origin: origins.fault_origin(subject, lead.into(), bad), note })
+            let mut notes = indirection_notes(&state, bad);
+            notes.extend(untyped.map(|base| Note::UntypedPointer { pointer: base.name.clone() }));
+            Some(Traced {
+                culprits,
+                origin: origins.fault_origin(subject, lead.into(), bad),
+                notes,
+            })
         })
     }
 
     /// Puts what the rerun knows in place of what the registers suggested, and returns the origin
     /// of the lead's address.
     pub fn correct(&self, inspector: Inspector<'_>, blame: &mut Attribution) -> Option<Origin> {
-        let Traced { mut culprits, origin, note } = self.trace(inspector)?;
-        blame.rerun_notes.extend(note);
+        let Traced { mut culprits, origin, notes } = self.trace(inspector)?;
+        blame.rerun_notes.extend(notes);
         let is_whole = |id: ThreadId| self.whole_blocks.contains(&id.block_rank());
         let is_settled = |id| is_whole(id) || self.guilty.contains_key(&(id.block_rank(), id.rank));
         // The other culprits' pointers were only guessed.

@@ -11,7 +11,7 @@ mod visit;
 mod writer;
 
 use crate::launch::usable;
-pub(super) use agreement::site_at;
+pub(super) use agreement::{site_at, sites};
 pub use capture::CaptureRequest;
 pub(super) use fault::FaultRerun;
 pub(super) use relaunch::{LaunchSetup, Relaunch};
@@ -78,9 +78,6 @@ impl<'a> Rerunner<'a> {
         }
         let (machine, thread) = (inspector.machine()?, inspector.thread(witness)?);
         let kernel = thread.kernel().ok_or(Refusal::UnknownCode)?;
-        if machine.cluster_size(witness).is_some() {
-            return Err(Refusal::Clusters.into());
-        }
         if machine.is_whole_copy() && has_pinned_argument(inspector, &thread) {
             return Err(Refusal::PinnedMemory.into());
         }
@@ -110,6 +107,8 @@ impl<'a> Rerunner<'a> {
 
     /// Returns whether the warps of a block, or else of the launch, have yet to write anything.
     fn is_at_entry(&self, block: Option<ThreadId>) -> Result<bool> {
+        // The other blocks of a cluster are rerun too.
+        let block = block.filter(|_| self.launch.cluster.is_none());
         let mut warps = self.machine.warps(block.map(|id| id.block))?;
         warps.retain(|warp| warp.first.grid == self.launch.grid);
         let is_fresh = |warp: &Warp| {

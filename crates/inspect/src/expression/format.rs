@@ -3,7 +3,7 @@
 use half::f16;
 use warpdbg_dwarf::bytes::{little_endian, sign_extend};
 use warpdbg_report::Scalar::{Double, Signed, Single, Unsigned};
-use warpdbg_report::{Error, Result, Scalar};
+use warpdbg_report::{Error, Result, Scalar, describe_matrix_descriptor};
 
 /// How to display a number, as chosen by one of gdb's format letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,9 +16,11 @@ pub enum Format {
     Binary,
     Character,
     Float,
+    /// A matrix descriptor or a tensor map. gdb has no such format.
+    Descriptor,
 }
 
-const LETTERS: [(&str, Format); 9] = [
+const LETTERS: [(&str, Format); 10] = [
     ("x", Format::Hex),
     ("a", Format::Hex),
     ("z", Format::PaddedHex),
@@ -28,13 +30,16 @@ const LETTERS: [(&str, Format); 9] = [
     ("t", Format::Binary),
     ("c", Format::Character),
     ("f", Format::Float),
+    ("m", Format::Descriptor),
 ];
 
 impl Format {
     pub fn parse(letter: &str) -> Result<Self> {
         let found = LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, format)| *format);
         found.ok_or_else(|| {
-            Error::syntax(format!("unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c or /f"))
+            Error::syntax(format!(
+                "unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c, /f or /m"
+            ))
         })
     }
 
@@ -49,6 +54,8 @@ impl Format {
         let bits = little_endian(bytes);
         match self {
             _ if bytes.len() > 8 => value.to_string(),
+            Self::Descriptor if bytes.len() == 8 => describe_matrix_descriptor(bits),
+            Self::Descriptor => value.to_string(),
             Self::Hex => format!("{bits:#x}"),
             Self::PaddedHex => format!("0x{bits:0width$x}", width = 2 * bytes.len()),
             Self::Signed => sign_extend(bits, 8 * bytes.len() as u32).to_string(),

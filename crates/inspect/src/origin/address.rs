@@ -2,12 +2,15 @@
 
 use super::OriginTracer;
 use super::chain::Link;
-use crate::Region;
+use crate::arguments::argument_at;
+use crate::{Region, pointer_arguments};
 use std::collections::HashMap;
+use warpdbg_cuda::TensorMap;
 
-use warpdbg_interp::{BadAccess, Definition, GPU_ADDRESSES, OperandValue, ThreadIndex};
+use warpdbg_interp::{BadAccess, Definition, GPU_ADDRESSES, Indirection, OperandValue};
+use warpdbg_interp::{TensorElement, ThreadIndex};
 use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space, Type};
-use warpdbg_report::{Load, Origin};
+use warpdbg_report::{Load, Origin, subscripts};
 
 const MAX_TERMS: usize = 100_000;
 /// How many pointers are followed to name an address; `a[i][j][k]` takes two.
@@ -97,25 +100,61 @@ impl OriginTracer<'_> {
         None
     }
 
-    /// Names what a load through `pointer` has read.
-    pub(super) fn load(&self, pointer: &OperandValue, space: Space, at: u64, size: u64) -> Load {
-        match self.parts(pointer, 0) {
-            Some(Parts { base, .. }) => base.load(space, at, size),
+    /// Names what a load through `pointer` has read, or a copy through a tensor map.
+    pub(super) fn load(
+        &self,
+        pointer: &OperandValue,
+        (space, at, size): (Space, u64, u64),
+        tensor: Option<&TensorElement>,
+    ) -> Load {
+        if let Some(TensorElement { map, map_address, coordinates, is_filled }) = tensor {
+            let argument = argument_at(self.thread, *map_address, TensorMap::BYTES as u64);
+            let pointer =
+                || Some(pointer_arguments(self.thread).starting_at(map.address)?.name.clone());
+            let name = argument.map(|(first_word, _)| {
+                first_word.trim_end_matches(".opaque[0]").trim_end_matches(".<byte 0>").to_owned()
+            });
+            let name = name.or_else(pointer);
+            let name = name.unwrap_or_else(|| format!("(the tensor at {:#x})", map.address));
+            let outside = if *is_filled { ", outside the tensor," } else { "" };
+            return Load {
+                name: format!("{name}{}{outside}", subscripts(&coordinates[..map.rank])),
+                element: None,
+            };
+        }
+        match self
+            .parts(pointer, 0)
+            .map(|parts| parts.base)
+            .or_else(|| self.shared_variable(space, at))
+        {
+            Some(base) => base.load(space, at, size),
             None => Load { name: unnamed(at), element: None },
         }
     }
 
+    /// Returns the variable that holds an address, if that is in shared memory.
+    fn shared_variable(&self, space: Space, address: u64) -> Option<Region> {
+        let state = self.cpu.shown();
+        let starts = state.launch().layout().shared_variables().iter().map(|(_, start, _)| *start);
+        self.global_variable(
+            starts.filter(|start| space == Space::Shared && *start <= address).max()?,
+        )
+    }
+
     /// Returns the pointer that a guilty thread's address was computed from.
     pub fn faulting_base(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<Region> {
-        Some(self.parts(&self.tracer.faulting_pointer(thread, bad.address)?, 0)?.base)
+        Some(self.parts(&self.tracer.faulting_pointer(thread, bad)?, 0)?.base)
     }
 
     /// Tells how a guilty thread's address came to be bad. If its pointer is good, the largest term
     /// that was added to that is followed, and otherwise the pointer itself.
     pub fn fault_origin(&self, subject: String, thread: ThreadIndex, bad: &BadAccess) -> Origin {
-        let Some(mut pointer) = self.tracer.faulting_pointer(thread, bad.address) else {
+        let Some(mut pointer) = self.tracer.faulting_pointer(thread, bad) else {
             return self.origin(subject, Vec::new());
         };
+        if let Some(Indirection::Descriptor { .. }) = bad.through {
+            return self.origin(subject, self.chain(pointer));
+        }
         // The statement's own offset is no term, but the compiler folds constants into it.
         let fixed = i64::from(bad.address.wrapping_sub(pointer.bits) as i32);
         let (mut links, mut remarks) = (None, String::new());

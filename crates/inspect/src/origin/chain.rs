@@ -1,9 +1,9 @@
 //! Follows a value back through the operand that matters: the NaN, or the outsized term.
 
 use super::OriginTracer;
-use warpdbg_interp::{Definition, OperandValue};
+use warpdbg_interp::{Definition, OperandValue, TensorElement};
 use warpdbg_ptx::syntax::Opcode::*;
-use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space};
+use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space, Type};
 
 const MAX_LINKS: usize = 100_000;
 /// How often a value is followed into another thread, which costs a search of the block's past.
@@ -31,6 +31,7 @@ pub(super) enum Event {
         address: u64,
         size: u64,
         atomic: Option<Box<OperandValue>>,
+        tensor: Option<Box<TensorElement>>,
     },
     Stored,
     Shuffled(OperandValue),
@@ -69,7 +70,9 @@ impl OriginTracer<'_> {
             }
         }
         let size = |index: &usize| match (name, &values[..], index) {
-            (Mad | Fma, [a, b, _], 0 | 1) => ((a * b).abs(), values[*index].abs()),
+            (Mad | Fma | Mma | Wmma | Wgmma, [a, b, ..], 0 | 1) => {
+                ((a * b).abs(), values[*index].abs())
+            }
             (Min | Max, ..) => (f64::from(values[*index] == made.number()), 0.0),
             (Shl | Shr | Div | Rem | Bfe, _, 1..) => (-1.0, 0.0),
             _ => (values[*index].abs(), 0.0),
@@ -79,7 +82,7 @@ impl OriginTracer<'_> {
         // A literal has no past, however large it is.
         order.sort_by_key(|&index| matches!(operands[index].operand, Operand::Integer(_)));
         // An argument or a constant is told in full beside the other factor.
-        let is_sum = matches!(name, Add | Sub | Or | Mad | Fma);
+        let is_sum = matches!(name, Add | Sub | Or | Mad | Fma | Mma | Wmma | Wgmma);
         let is_rival = |index: &usize| !is_sum || size(index).0 == size(&order[0]).0;
         let mut rivals = order.iter().copied().filter(is_rival);
         let named =
@@ -96,7 +99,7 @@ impl OriginTracer<'_> {
     ) -> Link {
         let ty = mnemonic.types().next().unwrap_or(made.ty);
         if made.ty.class == Class::Bits && ty.bits == made.ty.bits {
-            made.ty = ty;
+            made.ty = Type { is_pair: ty.is_pair && made.ty.is_pair, ..ty };
         }
         // These give the same bits with a sign and without, so their reader knows best.
         if matches!(mnemonic.opcode, Add | Sub | Mul | Mad | Shl | Neg | And | Or | Xor) {
@@ -128,8 +131,9 @@ impl OriginTracer<'_> {
                 }
                 Definition::Moved(from)
                 | Definition::Loaded { space: Space::Local, stored: Some(from), .. } => from,
-                Definition::Loaded { pointer, space, address, size, stored, atomic } => {
-                    let load = link(Event::Loaded { pointer, space, address, size, atomic });
+                Definition::Loaded { pointer, space, address, size, stored, atomic, tensor } => {
+                    let load =
+                        link(Event::Loaded { pointer, space, address, size, atomic, tensor });
                     let Some(stored) = stored else { break load };
                     handovers += 1;
                     links.extend([load, Link { made: stored.clone(), event: Event::Stored }]);

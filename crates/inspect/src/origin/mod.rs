@@ -16,7 +16,7 @@ use warpdbg_cuda::Space;
 use warpdbg_interp::Tracer;
 use warpdbg_ptx::syntax;
 use warpdbg_ptx::syntax::Class;
-use warpdbg_report::{Error, Origin, Result, ValueError, WrongState};
+use warpdbg_report::{Error, NoValue, Origin, Reading, Result, ValueError, WrongState};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::{Interpreter, ptx_space};
 
@@ -79,16 +79,22 @@ impl Inspector<'_> {
         let found = self.in_frame(self.viewpoint()?, |frame| {
             let (thread, id) = (frame.thread, frame.thread.lane.thread);
             let reading = frame.reader().scalar(&element.value);
-            let known = reading.has_value().then(|| reading.brief());
-            let value = known.as_deref().unwrap_or("a value that only the GPU knew");
+            let is_in_flight = matches!(reading, Reading::Missing { why: NoValue::InFlight, .. });
             let (block, writer) = (id.block.brief(), id.thread().brief());
-            let subject =
-                format!("Block {block}, thread {writer} leaves {value} in {}", element.name);
             Ok(cpu.trace(|tracer| {
                 let origins = OriginTracer { cpu, tracer, thread };
                 let address = element.bytes.start;
                 let store = tracer.last_store(id.into(), Space::Global, address, element.ty);
-                let links = store.filter(|_| known.is_some()).map(|it| origins.chain_of_store(it));
+                let store = store.filter(|_| reading.has_value() || is_in_flight);
+                let value = match &store {
+                    _ if reading.has_value() => reading.brief(),
+                    Some(store) => steps::scalar(store).to_string(),
+                    None if is_in_flight => "a value that is still in flight".to_owned(),
+                    None => "a value that only the GPU knew".to_owned(),
+                };
+                let subject =
+                    format!("Block {block}, thread {writer} leaves {value} in {}", element.name);
+                let links = store.map(|store| origins.chain_of_store(store));
                 origins.origin(subject, links.unwrap_or_default())
             }))
         });

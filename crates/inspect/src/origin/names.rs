@@ -42,10 +42,10 @@ impl OriginTracer<'_> {
             (made, Definition::Constant) => {
                 made.operand.name().map(|it| index_name(it).unwrap_or(names::variable_name(it)))
             }
-            (_, Definition::Loaded { pointer, space, address, size, .. })
+            (_, Definition::Loaded { pointer, space, address, size, tensor, .. })
                 if space != syntax::Space::Local =>
             {
-                Some(self.load(&pointer, space, address, size).to_string())
+                Some(self.load(&pointer, (space, address, size), tensor.as_deref()).to_string())
             }
             (made, Definition::Computed { mnemonic, operands })
                 if matches!(mnemonic.opcode, Opcode::Cvt | Opcode::Cvta) =>

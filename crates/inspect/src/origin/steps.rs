@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use warpdbg_cuda::Pc;
 use warpdbg_interp::{GPU_ADDRESSES, OperandValue};
 use warpdbg_ptx::syntax::Opcode::{Add, Cvt, Div, Fma, Mad, Mul, Neg, Or, Rem, Shl, Shr, Sub};
+use warpdbg_ptx::syntax::Opcode::{Mma, Wgmma, Wmma};
 use warpdbg_ptx::syntax::{Class, Format};
 use warpdbg_report::{OriginStep, Scalar, Site, users_site};
 use warpdbg_target::Code;
@@ -21,7 +22,7 @@ struct Group<'a> {
     links: &'a [Link],
 }
 
-fn scalar(value: &OperandValue) -> Scalar {
+pub(super) fn scalar(value: &OperandValue) -> Scalar {
     let is_address = value.bits >> 40 != 0 && GPU_ADDRESSES.contains(&value.bits);
     match value.ty.class {
         Class::Float(Format::Double) => Scalar::Double(value.number()),
@@ -91,6 +92,10 @@ impl OriginTracer<'_> {
             (Mad | Fma, 3, _) if is_low => {
                 format!("times {}, plus {}", told(other), told(2))
             }
+            (Mma | Wmma | Wgmma, _, 2) => format!("plus a matrix product, which gives {value}"),
+            (Mma | Wmma | Wgmma, ..) => {
+                format!("times {} in a matrix product, which gives {value}", told(other))
+            }
             (Div, 2, 0) => format!("divided by {}", told(1)),
             (Div, 2, _) => format!("as the divisor of {}", told(0)),
             (Rem, 2, 0) => format!("modulo {}", told(1)),
@@ -122,8 +127,8 @@ impl OriginTracer<'_> {
         let (Some(newest), Some(oldest)) = (links.first(), links.last()) else { return Vec::new() };
         let (made, value) = (&oldest.made, scalar(&oldest.made));
         let load = match &oldest.event {
-            Event::Loaded { pointer, space, address, size, .. } => {
-                Some(self.load(pointer, *space, *address, *size))
+            Event::Loaded { pointer, space, address, size, tensor, .. } => {
+                Some(self.load(pointer, (*space, *address, *size), tensor.as_deref()))
             }
             _ => None,
         };

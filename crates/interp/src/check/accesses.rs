@@ -1,6 +1,8 @@
-//! Checks loads, stores and atomics: their bounds, their races, and what they read and write.
+//! Checks loads, stores and atomics: their races, and what they read and write.
 
+use super::bounds::BoundsResult;
 use super::log::{Kind, Moment, Site};
+use super::pipeline::AsyncRole;
 use super::plan::TagRule;
 use super::races::{RaceCheck, Written};
 use super::shadow::Shadow;
@@ -8,21 +10,11 @@ use super::strength::{AccessMode, Strength};
 use super::tags::{Cause, Event, Tag};
 use super::values::{as_float, may_be_special, number};
 use super::{CoverageGap, Problem, Remark, StatementCheck};
-use crate::machine::{LANES, Touch, lanes, lanes_where, little_endian};
-use crate::{Access, BadAccess, Violation};
-use warpdbg_ptx::syntax::{Class, Format, Opcode, Space, Type};
+use crate::Access;
+use crate::machine::{LANES, Purpose, Touch, lanes, lanes_where, little_endian};
+use warpdbg_ptx::syntax::{Class, Format, Space, Type};
 
 const ROW_ALIGNMENT: u64 = 16;
-
-/// What the bounds of an access have shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum BoundsResult {
-    /// The bytes are outside the pointer's buffer, or freed.
-    Refused,
-    /// No other thread's access can race with this one.
-    Uncontended,
-    Contended,
-}
 
 fn may_be_nan(ty: Type, bits: u64) -> bool {
     let is_nan = |format, width: u32| {
@@ -39,98 +31,11 @@ impl<'a> StatementCheck<'a> {
         Moment { thread: self.step.thread(lane), time: self.step.time, site }
     }
 
-    /// Returns the tag of the pointer that an access goes through. A copy names its target first.
-    #[inline]
-    fn base(&self, touch: &Touch) -> Tag {
-        let index = usize::from(self.plan.addresses.len() > 1 && touch.access == Access::Read);
-        self.plan.addresses.get(index).map_or(Tag::None, |input| self.tag(input, touch.lane))
-    }
-
-    fn pointer(&self, touch: &Touch) -> Option<u32> {
-        if let Tag::Pointer(pointer) = self.base(touch) { Some(pointer) } else { None }
-    }
-
-    /// Reports the accesses that the interpreter has refused, and poisons their results.
-    pub fn refuse(&mut self, all: &[BadAccess]) {
-        let site = self.log.site(self.step);
-        for &BadAccess { lane, space, address, size, access, violation } in all {
-            let touch = Touch { lane: lane as usize, space, address, size, access };
-            self.report_bad(&touch, site, violation == Violation::Misaligned);
-            for output in self.plan.outputs.iter().flatten() {
-                let row = self.step.first_row + output.place.low as usize;
-                self.block.tags.warps[self.step.first.warp()].set(row, touch.lane, Tag::Poison);
-            }
+    pub fn shadow_of(&mut self, touch: &Touch) -> &mut Shadow {
+        match touch.space {
+            Space::Shared => &mut self.cluster.shared[usize::from(touch.member)].shadow,
+            _ => self.shadow,
         }
-    }
-
-    fn report_bad(&mut self, touch: &Touch, site: Site, is_misaligned: bool) {
-        let (base, pointer) = (self.base(touch), self.pointer(touch));
-        if matches!(base, Tag::Poison | Tag::Unwritten(_) | Tag::Padding(_)) {
-            return self.depend_on(base, touch.lane);
-        }
-        if let Some(freeing) = pointer.and_then(|it| self.regions.freed(it)) {
-            let parties = (self.moment(site, touch.lane), Some(freeing));
-            let problem = || Problem::Freed(self.regions.locate(touch, pointer), touch.access);
-            return self.log.add(Kind::Freed, parties, problem);
-        }
-        if pointer.is_none() && self.core.memory.may_be_in_earlier_heap(touch.address) {
-            return self.log.gaps.extend([(CoverageGap::EarlierHeap, site)]);
-        }
-        let is_before = |pointer: &u32| {
-            self.regions.is_just_before(self.regions.pointers[*pointer as usize].region, touch)
-        };
-        let kind = match is_misaligned {
-            true => Kind::Misaligned,
-            false => pointer.filter(is_before).map_or(Kind::OutOfBounds, Kind::Before),
-        };
-        let problem = if is_misaligned { Problem::Misaligned } else { Problem::OutOfBounds };
-        let parties = (self.moment(site, touch.lane), None);
-        self.log.add(kind, parties, || problem(self.regions.locate(touch, pointer), touch.access));
-    }
-
-    /// Checks bounds and races. Returns false if the bytes are not the pointer's to use.
-    fn check_access(&mut self, touch: &Touch, site: Site) -> bool {
-        let bounds = self.check_bounds(touch, site);
-        if bounds == BoundsResult::Contended {
-            self.race(touch, site);
-        }
-        bounds != BoundsResult::Refused
-    }
-
-    #[inline]
-    pub fn check_bounds(&mut self, touch: &Touch, site: Site) -> BoundsResult {
-        let (base, pointer) = (self.base(touch), self.pointer(touch));
-        self.depend_on(base, touch.lane);
-        let region = pointer.map(|it| self.regions.pointers[it as usize].region);
-        match region.and_then(|it| Some((it, self.regions.holds(it, touch)?))) {
-            Some((region, false)) => {
-                self.report_bad(touch, site, false);
-                return match self.regions.is_just_before(region, touch) {
-                    true => BoundsResult::Uncontended,
-                    false => BoundsResult::Refused,
-                };
-            }
-            Some(_) if pointer.is_some_and(|it| self.regions.freed(it).is_some()) => {
-                self.report_bad(touch, site, false);
-                return BoundsResult::Refused;
-            }
-            _ if touch.space == Space::Local => return BoundsResult::Uncontended,
-            Some((region, true)) => {
-                pointer.inspect(|it| self.regions.pointers[*it as usize].is_used = true);
-                if touch.access == Access::Read && self.regions.is_constant(region) {
-                    return BoundsResult::Uncontended;
-                }
-            }
-            None if self.launch.layout().is_argument(touch.address) => {
-                return BoundsResult::Uncontended;
-            }
-            None => {}
-        }
-        BoundsResult::Contended
-    }
-
-    pub fn shadow_of(&mut self, space: Space) -> &mut Shadow {
-        if space == Space::Shared { &mut self.block.shadow } else { self.shadow }
     }
 
     /// Checks an access against the earlier ones, and records it for the later ones.
@@ -151,9 +56,25 @@ impl<'a> StatementCheck<'a> {
     }
 
     /// Checks and records accesses that lanes of the warp made at the time and site of `moment`,
-    /// perhaps in an earlier statement. All are to one space, through one pointer.
+    /// perhaps in an earlier statement. All are to one memory, through one pointer.
     #[inline]
     pub fn race_at(
+        &mut self,
+        touches: &[Touch],
+        moment: Moment,
+        mode: AccessMode,
+        written: Written<'_>,
+        pointer: Option<u32>,
+    ) {
+        if self.cluster.pipelines.is_used() {
+            self.check_hazards(touches, moment, None, pointer);
+        }
+        self.check_races(touches, moment, mode, written, pointer);
+    }
+
+    /// Does the part of [`Self::race_at`] that concerns shadow memory.
+    #[inline]
+    pub fn check_races(
         &mut self,
         touches: &[Touch],
         moment: Moment,
@@ -165,8 +86,9 @@ impl<'a> StatementCheck<'a> {
         if (touch.space, touch.access) == (Space::Shared, Access::Write) {
             self.expect_writes(touches);
         }
+        let owner = self.owner(&touch);
         let shadow = match touch.space {
-            Space::Shared => &mut self.block.shadow,
+            Space::Shared => &mut self.cluster.shared[usize::from(touch.member)].shadow,
             _ => &mut *self.shadow,
         };
         let mut check = RaceCheck {
@@ -179,7 +101,7 @@ impl<'a> StatementCheck<'a> {
             layout: self.launch.layout(),
             written,
             pointer,
-            owner: self.step.first.block,
+            owner,
             order: &self.block.order,
             knowledge: self.block.order.knowledge(moment.thread),
             flag_reads: &self.block.flag_reads,
@@ -193,20 +115,29 @@ impl<'a> StatementCheck<'a> {
     }
 
     pub fn access(&mut self, touches: &[Touch]) {
-        let (plan, site, warp) = (self.plan, self.log.site(self.step), self.step.first.warp());
+        let (plan, site) = (self.plan, self.log.site(self.step));
         if !plan.is_parameter && touches.iter().any(|touch| touch.space != Space::Local) {
             self.block.interval.work(site, self.step, self.core.mask);
         }
         let is_output = |it: &Touch| it.space == Space::Global && it.access == Access::Write;
         self.log.has_output = self.log.has_output
             || (!matches!(plan.rule, TagRule::Load(_)) && touches.iter().any(is_output));
-        if plan.rule == TagRule::Transfer && plan.opcode == Opcode::Cp && !touches.is_empty() {
-            self.log.gaps.insert((CoverageGap::AsynchronousCopy, site));
-        }
         self.check_rows(touches, site);
         self.record_footprint(touches, site);
         for lane in lanes(self.tagged(&plan.coordinates) & self.core.mask) {
             plan.coordinates.iter().for_each(|input| self.depend_on(self.tag(input, lane), lane));
+        }
+        match &plan.async_role {
+            Some(AsyncRole::Copy(form)) => return self.copy(*form, touches, site),
+            Some(AsyncRole::Product(form)) => return self.multiply(form, touches, site),
+            Some(AsyncRole::LateArrival) => return self.arrive_later(touches, site),
+            _ if self.cluster.shared.len() > 1 => self.note_visits(touches, site),
+            _ => {}
+        }
+        if plan.rule == TagRule::Signal {
+            self.signal(touches, site);
+            return (0..plan.outputs.len())
+                .for_each(|index| self.give(index, 0, &[Tag::None; LANES]));
         }
         if self.access_together(touches, site) {
             return;
@@ -234,18 +165,6 @@ impl<'a> StatementCheck<'a> {
                 TagRule::Atomic(ty) => {
                     let found = self.update(touch, site, ty);
                     results[0][touch.lane] = self.ticket(touch, site, found);
-                }
-                // A bulk copy is a multiple of 16 bytes, and its mbarrier has 8.
-                _ if plan.rule == TagRule::Signal
-                    || (plan.addresses.len() > 2 && touch.size == 8) =>
-                {
-                    if !plan.overwrites {
-                        let found = self.read_tags(touch, site, Type::B64);
-                        self.depend_on(found, touch.lane);
-                    }
-                    let left = if plan.invalidates { Tag::Blank } else { Tag::None };
-                    self.block.tags.fill(warp, touch, left);
-                    if plan.waits { self.acquire(touch) } else { self.arrive(touch) }
                 }
                 _ => self.transfer(touch, site),
             }
@@ -341,14 +260,14 @@ impl<'a> StatementCheck<'a> {
         let Some(input) = self.plan.inputs.get(index) else { return };
         let bits = self.core.get(&input.value, touch.lane) & (u64::MAX >> (64 - ty.width()));
         let tag = self.tag(input, touch.lane);
-        self.block.tags.fill(self.step.first.warp(), touch, tag);
+        self.fill_tags(touch, tag);
         if touch.space == Space::Global {
             self.publish(tag, touch, site, (ty, bits));
         }
     }
 
     /// Reports what is wrong with a value that has been stored to global memory.
-    fn publish(&mut self, tag: Tag, touch: &Touch, site: Site, (ty, bits): (Type, u64)) {
+    pub fn publish(&mut self, tag: Tag, touch: &Touch, site: Site, (ty, bits): (Type, u64)) {
         if !self.block.stored_tickets.is_empty() {
             self.block.stored_tickets.remove(&touch.address);
         }
@@ -423,25 +342,47 @@ impl<'a> StatementCheck<'a> {
         };
         let is_replaced = matches!(old, Tag::None | Tag::Ticket(_)) || self.plan.overwrites;
         let left = if is_replaced { given } else { old };
-        self.block.tags.fill(self.step.first.warp(), touch, left);
+        self.fill_tags(touch, left);
         old
     }
 
+    /// Returns what is wrong with any of the values that a lane gives to a statement.
+    pub fn given_tag(&self, lane: usize) -> Tag {
+        let mut given = self.plan.inputs.iter().map(|input| self.tag(input, lane));
+        given.find(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_))).unwrap_or_default()
+    }
+
+    /// Tags the row of eight elements whose address one lane has given to `stmatrix`.
+    fn store_matrix_row(&mut self, touch: &Touch, is_transposed: bool) {
+        let (row, Some(input)) = (touch.lane % 8, self.plan.inputs.get(touch.lane / 8)) else {
+            return;
+        };
+        for column in 0..8 {
+            let holder = if is_transposed { 4 * column + row / 2 } else { 4 * row + column / 2 };
+            let tag = Some(self.tag(input, holder))
+                .filter(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_) | Tag::Poison));
+            self.fill_tags(&touch.part(2 * column as u64, 2), tag.unwrap_or_default());
+        }
+    }
+
     fn transfer(&mut self, touch: &Touch, site: Site) {
-        let warp = self.step.first.warp();
         self.check_access(touch, site);
         if touch.access == Access::Read {
-            let tags = self.block.tags.memory(touch.space, warp, touch.lane).get(touch.bytes());
+            let tags = self
+                .memory_tags(touch)
+                .get(touch.bytes())
+                .filter(|_| touch.purpose == Purpose::Data);
             let is_unwritten = |tag: &Tag| matches!(tag, Tag::Blank | Tag::Unwritten(_));
             if tags.is_some_and(|all| all.iter().any(is_unwritten)) || self.is_fresh(touch) {
                 self.log.gaps.insert((CoverageGap::UnwrittenInput, site));
             }
             return;
         }
-        let mut given = self.plan.inputs.iter().map(|input| self.tag(input, touch.lane));
-        let tag = given.find(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_)));
-        let tag = tag.unwrap_or_default();
-        self.block.tags.fill(warp, touch, tag);
+        if let Some(is_transposed) = self.plan.stores_matrices {
+            return self.store_matrix_row(touch, is_transposed);
+        }
+        let tag = self.given_tag(touch.lane);
+        self.fill_tags(touch, tag);
         if touch.space == Space::Global {
             let bytes = self.core.memory.read(touch.address, touch.size.min(8) as usize);
             let bits = little_endian(&bytes.unwrap_or_default());

@@ -1,12 +1,10 @@
 //! Keeps a check's state, and hands each event of the run to the part that checks it.
 
-use super::barriers::Interval;
 use super::callers::Caller;
-use super::deferred::DeferredLoad;
-use super::flags::FlagReads;
+use super::clusters::{Block, ClusterMemory, Clusters};
 use super::footprint::ProgramMemory;
-use super::happens_before::BlockOrder;
 use super::log::{FindingLog, Kind};
+use super::pipeline::AsyncRole;
 use super::plan::TagRule::{
     Atomic, Fence, Float, Load, Logarithm, Mask, Sample, Select, Signal, Store, Transfer,
 };
@@ -16,20 +14,19 @@ use super::regions::Regions;
 use super::releases::Flags;
 use super::shadow::Shadow;
 use super::strength::{has_retesting_atomic, orders_threads_apart};
-use super::tags::{BlockTags, Causes, Tag, WarpTags};
-use super::undefined_branches::{Arms, OpenBranch};
-use super::unrecorded::UnrecordedReads;
+use super::tags::{Causes, Tag, WarpTags};
+use super::undefined_branches::Arms;
 use super::values::number;
 use super::{LineLookup, MAX_SHADOW_BYTES, MAX_TIME, Problem, Region};
 use crate::decode::Action;
-use crate::machine::{Core, LANES, Value, lanes, vectorised};
-use crate::run::{LaneShare, LibraryEvent, Observer, Step};
+use crate::machine::{Core, LANES, MbarrierEvent, Value, lanes, vectorised};
+use crate::run::{LaneShare, LibraryEvent, NUMBERED_BARRIERS, Observer, Step};
 use crate::{BadAccess, FaultKind, Launch, State, ThreadIndex, Time, Undefined};
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-
 use warpdbg_ptx::syntax::Opcode;
 
 /// The most statements of a function that only wraps an atomic.
@@ -38,35 +35,16 @@ const WRAPPER_STATEMENTS: usize = 16;
 /// The first inputs of a statement as they were before it, since its result may replace one.
 type Saved = [[u64; LANES]; 3];
 
-/// What a check knows of one resident block.
-#[derive(Default)]
-pub(super) struct Block {
-    pub tags: BlockTags,
-    pub order: BlockOrder,
-    pub flag_reads: FlagReads,
-    /// The earlier accesses to shared memory.
-    pub shadow: Shadow,
-    pub unrecorded: UnrecordedReads,
-    pub interval: Interval,
-    /// The loads whose values have not mattered yet, by warp.
-    pub deferred: [Vec<DeferredLoad>; 32],
-    /// The branches on undefined values that have not joined yet, by warp.
-    pub open_branches: [Vec<OpenBranch>; 32],
-    /// The atomics' results that the block has stored in global memory, by their address there.
-    pub stored_tickets: FxHashMap<u64, Tag>,
-    pub alive: [u32; 32],
-}
-
 pub(super) struct Checker {
     pub launch: Arc<Launch>,
     lines: LineLookup,
     plans: Vec<Option<Rc<[Plan]>>>,
     /// The plans of short functions with an atomic, by function and chain of calls.
     wrapper_plans: FxHashMap<(usize, u32), Rc<[Plan]>>,
-    blocks: FxHashMap<u64, Box<Block>>,
+    pub clusters: Clusters,
     pub regions: Regions,
     shadow: Shadow,
-    flags: Flags,
+    pub flags: Flags,
     protocols: Protocols,
     pub causes: Causes,
     saved: Saved,
@@ -97,6 +75,7 @@ pub(super) struct StatementCheck<'a> {
     pub keeps_displaced: bool,
     pub saved: &'a Saved,
     pub block: &'a mut Block,
+    pub cluster: &'a mut ClusterMemory,
     pub regions: &'a mut Regions,
     /// The earlier accesses to global memory.
     pub shadow: &'a mut Shadow,
@@ -109,7 +88,7 @@ pub(super) struct StatementCheck<'a> {
 
 impl StatementCheck<'_> {
     pub fn tags(&self) -> &WarpTags {
-        &self.block.tags.warps[self.step.first.warp()]
+        &self.block.tags[self.step.first.warp()]
     }
 
     /// Reports a barrier that the statement names with a number or a count that a GPU does not have.
@@ -130,30 +109,12 @@ impl StatementCheck<'_> {
     }
 }
 
-impl Block {
-    #[cold]
-    fn new(launch: &Launch) -> Box<Self> {
-        let warps = (launch.geometry().threads() as usize).div_ceil(LANES);
-        Box::new(Self {
-            tags: BlockTags::new(warps, launch.shared_bytes() as usize),
-            order: BlockOrder::new(warps),
-            alive: [u32::MAX; 32],
-            ..Self::default()
-        })
-    }
-}
-
-#[inline]
-fn block<'a>(all: &'a mut FxHashMap<u64, Box<Block>>, rank: u64, launch: &Launch) -> &'a mut Block {
-    all.entry(rank).or_insert_with(|| Block::new(launch))
-}
-
 impl Checker {
     pub fn new(start: &State, allocations: Vec<Region>, lines: LineLookup) -> Self {
         let (launch, regions) = (start.launch.clone(), Regions::new(start, allocations));
         let plans = vec![None; launch.layout().module().functions.len()];
         let flags = Flags::new(launch.geometry());
-        let (blocks, shadow, causes, saved, log, ended, time) = Default::default();
+        let (shadow, causes, saved, log, ended, time) = Default::default();
         Self {
             keeps_displaced: orders_threads_apart(launch.layout()),
             has_retesting_atomic: has_retesting_atomic(launch.layout()),
@@ -163,11 +124,11 @@ impl Checker {
             may_have_deferred: false,
             program: None,
             protocols: Protocols::default(),
+            clusters: Clusters::new(&launch),
             launch,
             lines,
             plans,
             regions,
-            blocks,
             shadow,
             flags,
             causes,
@@ -179,17 +140,18 @@ impl Checker {
     }
 
     pub fn begin(&mut self, start: &State) {
-        (self.launch, self.blocks, self.causes) =
+        (self.launch, self.clusters.resident, self.causes) =
             (start.launch.clone(), Default::default(), Default::default());
     }
 
     pub fn is_full(&self) -> bool {
-        self.shadow.bytes + self.flags.bytes + self.regions.bytes() > MAX_SHADOW_BYTES
+        self.shadow.bytes + self.flags.bytes + self.regions.bytes() + self.clusters.bytes()
+            > MAX_SHADOW_BYTES
             || self.time > MAX_TIME
     }
 
     pub fn block(&mut self, rank: u64) -> &mut Block {
-        block(&mut self.blocks, rank, &self.launch)
+        self.clusters.find(rank, &self.launch).0
     }
 
     #[inline]
@@ -229,9 +191,9 @@ impl Checker {
         plans: &'a [Plan],
     ) -> StatementCheck<'a> {
         let (plan, keeps_displaced) = (&plans[step.statement], self.keeps_displaced);
-        let Self { launch, blocks, regions, shadow, flags, causes, saved, log, .. } = self;
+        let Self { launch, clusters, regions, shadow, flags, causes, saved, log, .. } = self;
         let (read_later, arms) = (&mut self.read_later, &mut self.arms);
-        let block = block(blocks, step.first.block, launch);
+        let (block, cluster) = clusters.find(step.first.block, launch);
         StatementCheck {
             launch,
             core,
@@ -243,6 +205,7 @@ impl Checker {
             keeps_displaced,
             saved,
             block,
+            cluster,
             regions,
             shadow,
             flags,
@@ -282,6 +245,12 @@ impl Observer for Checker {
                     },
                 );
             }
+            _ if let Some(AsyncRole::Product(form)) = &plan.async_role => {
+                let (check, ty) = (self.check(core, step, plans), form.register_type());
+                let special =
+                    (0..plan.outputs.len()).fold(0, |all, at| all | check.special_lanes(at, ty));
+                self.saved[0] = std::array::from_fn(|lane| (special >> lane & 1).into());
+            }
             // A matrix product needs to know only whether its sum so far is infinite.
             TagRule::Matrix(ty) => {
                 let sums = plan.inputs.iter().rev().take(plan.outputs.len());
@@ -294,6 +263,9 @@ impl Observer for Checker {
         }
         if !plan.assignments.is_empty() {
             self.check(core, step, plans).note_assignments();
+        }
+        if plan.ends_thread && core.mask != 0 {
+            self.check(core, step, plans).land_global_writes(true);
         }
         if plan.guard.is_none() && !plan.is_collective && plan.rule != TagRule::Control {
             return;
@@ -314,6 +286,9 @@ impl Observer for Checker {
         if plan.rule == TagRule::Control {
             check.check_barrier_operands();
         }
+        if plan.is_collective {
+            check.follow_accumulators(&[]);
+        }
         let Some(mask) = plan.inputs.last().filter(|_| plan.is_collective) else { return };
         for lane in lanes(core.mask) {
             let members = core.get(&mask.value, lane) as u32;
@@ -331,11 +306,19 @@ impl Observer for Checker {
         }
         let plans = &plans;
         let (plan, check) = (&plans[step.statement], &mut self.check(core, step, plans));
-        match plan.rule {
-            Load(_) | Store(_) | Atomic(_) | Sample | Transfer | Signal => {
-                core.touches.iter().for_each(|all| check.access(&all.borrow()))
+        let Some(touches) = core.touches.as_ref().map(RefCell::borrow) else { return };
+        if check.cluster.pipelines.is_used() {
+            let is_access = matches!(plan.rule, Load(_) | Store(_));
+            check.follow_accumulators(if is_access { &touches } else { &[] });
+        }
+        match (&plan.async_role, plan.rule) {
+            (Some(AsyncRole::Group(step)), _) => check.step_groups(*step),
+            (Some(AsyncRole::ProductWait(newest)), _) => check.wait_for_products(*newest),
+            (Some(AsyncRole::ProxyFence), _) => check.proxy_fence(),
+            (_, Load(_) | Store(_) | Atomic(_) | Sample | Transfer | Signal) => {
+                check.access(&touches)
             }
-            Fence => check.fence(),
+            (_, Fence) => check.fence(),
             _ => check.compute(),
         }
         if plan.is_together {
@@ -357,7 +340,7 @@ impl Observer for Checker {
     }
 
     fn enter(&mut self, warp: ThreadIndex, active: u32, frame: Range<u32>, depot: Range<u32>) {
-        let tags = &mut self.block(warp.block).tags.warps[warp.warp()];
+        let tags = &mut self.block(warp.block).tags[warp.warp()];
         for lane in lanes(active).filter(|_| !frame.is_empty()) {
             tags.local[lane].truncate(frame.start as usize);
             tags.local[lane].resize(frame.end as usize, Tag::None);
@@ -366,7 +349,9 @@ impl Observer for Checker {
     }
 
     fn copy(&mut self, warp: ThreadIndex, active: u32, from: Range<u32>, to: u32) {
-        let tags = &mut self.block(warp.block).tags.warps[warp.warp()];
+        let (block, cluster) = self.clusters.find(warp.block, &self.launch);
+        cluster.pipelines.copy_accumulators(warp, from.clone(), to);
+        let tags = &mut block.tags[warp.warp()];
         for lane in lanes(active).filter(|_| !from.is_empty()) {
             tags.local[lane].copy_within(from.start as usize..from.end as usize, to as usize);
         }
@@ -384,21 +369,54 @@ impl Observer for Checker {
     }
 
     fn open(&mut self, rank: u64, barrier: usize, who: (u32, bool), time: Time) {
-        let block = block(&mut self.blocks, rank, &self.launch);
+        let (block, cluster) = self.clusters.find(rank, &self.launch);
         block.order.open(barrier, who, time as u32);
-        if who.1 {
-            block.shadow.forget_displaced(rank);
+        if let (true, [only]) = (who.1, &mut cluster.shared[..]) {
+            only.shadow.forget_displaced(rank);
             block.unrecorded.clear();
+        }
+        if barrier >= NUMBERED_BARRIERS {
+            let warp = ThreadIndex { block: rank, rank: who.0.trailing_zeros() * LANES as u32 };
+            cluster.pipelines.commit_products(warp);
         }
         block.interval.open(barrier, who.1, &self.launch, &mut self.log);
     }
 
+    fn arrive_in_cluster(&mut self, step: &Step) {
+        self.arrive_at_cluster_barrier(step);
+    }
+
+    fn open_in_cluster(&mut self, block: u64) {
+        self.open_cluster_barrier(block);
+    }
+
+    fn leave_in_cluster(&mut self, warp: ThreadIndex, time: Time) {
+        self.leave_cluster_barrier(warp, time);
+    }
+
+    fn landed(&mut self, block: u64, events: &[MbarrierEvent]) {
+        let (_, cluster) = self.clusters.find(block, &self.launch);
+        cluster.note_phases(&self.launch, &mut self.flags, block, events);
+    }
+
     fn end_block(&mut self, rank: u64) {
-        self.blocks.remove(&rank);
-        self.flags.end_block(rank);
+        let (geometry, cluster) =
+            (self.launch.geometry(), self.clusters.of_block(rank, &self.launch));
+        cluster.check_exit(
+            (rank, geometry.member_of(rank)),
+            &self.flags,
+            &self.regions,
+            &mut self.log,
+        );
         self.protocols.locks.end_block(rank);
-        self.ended += 1;
-        if self.blocks.is_empty() {
+        (self.ended, cluster.ended) = (self.ended + 1, cluster.ended + 1);
+        if cluster.ended == cluster.blocks.len() {
+            self.clusters.resident.remove(&geometry.cluster_of(rank));
+            geometry
+                .members(geometry.cluster_of(rank))
+                .for_each(|block| self.flags.end_block(block));
+        }
+        if self.clusters.resident.is_empty() {
             self.causes = Causes::default();
         }
     }

@@ -1,6 +1,7 @@
 //! Vector clocks over the threads of one block.
 
 use crate::ThreadIndex;
+use crate::run::Step;
 
 /// A point in the run of some lanes of one warp. What those lanes do at `time` belongs to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +13,11 @@ pub(super) struct Epoch {
 }
 
 impl Epoch {
+    /// Returns the point at which some lanes of a warp run a statement.
+    pub fn of_step(step: &Step, lanes: u32) -> Self {
+        Self { first: step.first, lanes, time: step.time as u32 }
+    }
+
     pub fn of_thread(thread: ThreadIndex, time: u32) -> Self {
         Self { first: thread.in_lane(0), lanes: 1 << thread.lane(), time }
     }

@@ -19,7 +19,7 @@ impl Checker {
             let plan = &self.plans(step.function)[step.statement];
             let block = self.block(lead.block);
             if let Some(row) = plan.input_row(0).filter(|_| plan.opcode == Opcode::Shfl) {
-                given[*lane] = block.tags.warps[warp].get(step.first_row + row, *lane);
+                given[*lane] = block.tags[warp].get(step.first_row + row, *lane);
             }
             masks[*lane] = Some((*mask, *members));
             let result = plan.outputs.first().copied().flatten();
@@ -43,7 +43,7 @@ impl Checker {
                 Some(source) => given[source],
                 None => Tag::None,
             };
-            let tags = &mut self.block(lead.block).tags.warps[warp];
+            let tags = &mut self.block(lead.block).tags[warp];
             row.into_iter().for_each(|row| tags.set(row, share.lane, tag));
         }
     }

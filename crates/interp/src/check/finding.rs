@@ -1,7 +1,8 @@
 //! What a check finds.
 
-use crate::{Access, FaultKind, ThreadIndex, Time, Unsupported};
+use crate::{Access, BadAccess, FaultKind, ThreadIndex, Time, Unsupported};
 use std::ops::Range;
+use warpdbg_cuda::Swizzle;
 use warpdbg_ptx::syntax::{Opcode, Space};
 
 /// The address of a statement, and then those of the calls that it is inside, innermost first.
@@ -59,6 +60,7 @@ impl Region {
 pub enum Problem {
     /// Nothing orders the primary access and the other.
     Race(Location, [Access; 2], RaceCause),
+    Async(Box<Hazard>),
     /// The primary read memory that nothing had written. The other is where the value mattered.
     Unwritten(Location),
     /// The primary read an unassigned register. The other is where the value mattered.
@@ -66,6 +68,8 @@ pub enum Problem {
     /// The primary shuffled from this lane, which took no part. The other is where that mattered.
     UndefinedLane(u32, LaneAbsence),
     OutOfBounds(Location, Access),
+    /// A tensor map, a descriptor or another block's address has led to bytes that cannot be used.
+    Indirect(Location, Box<BadAccess>),
     /// The primary uses a block that the other has freed.
     Freed(Location, Access),
     Misaligned(Location, Access),
@@ -93,6 +97,133 @@ pub enum Problem {
     /// The primary gave the first mask, and a lane that this mask names gave the second.
     MixedMasks([u32; 2]),
     Fault(FaultKind),
+}
+
+impl Problem {
+    /// Returns the bytes that the problem concerns, if it concerns memory.
+    pub fn place(&self) -> Option<&Location> {
+        match self {
+            Self::Race(place, ..)
+            | Self::Unwritten(place)
+            | Self::OutOfBounds(place, _)
+            | Self::Indirect(place, _)
+            | Self::Freed(place, _)
+            | Self::Misaligned(place, _)
+            | Self::NotFinite { stored: place, .. }
+            | Self::InputNan { loaded: place, .. } => Some(place),
+            Self::Async(hazard) => hazard.place(),
+            _ => None,
+        }
+    }
+}
+
+/// An instruction whose work goes on after its issue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AsyncWork {
+    Copy,
+    /// A `wgmma`.
+    Product,
+}
+
+/// A mistake in the use of asynchronous work, or of another block's shared memory.
+#[derive(Debug, Clone)]
+pub enum Hazard {
+    /// The primary accesses bytes that the `work` which the other has issued may still access. The
+    /// primary's access is the first of `accesses`, and may be `by` asynchronous work itself.
+    InFlight {
+        place: Location,
+        accesses: [Access; 2],
+        by: Option<AsyncWork>,
+        work: AsyncWork,
+        wait: WaitFault,
+    },
+    /// The primary uses a result of the `wgmma` that the other has issued.
+    Accumulator(WaitFault),
+    /// The primary's work reads what the other stores, and nothing orders the two.
+    UnorderedStore { place: Location, work: AsyncWork },
+    /// The primary's work reads what the other has stored, with no proxy fence between.
+    NoProxyFence { place: Location, work: AsyncWork },
+    /// The primary's descriptor has another swizzle than the tile that the other has copied.
+    Swizzle { place: Location, read: Swizzle, written: Swizzle },
+    /// The primary uses the shared memory of the block `owner`, which need not be there any more.
+    OwnerMayExit { place: Location, access: Access, owner: u64 },
+    /// The primary's copy may still use a block's shared memory when that block exits.
+    OutlivesBlock { place: Location, access: Access, wait: WaitFault },
+}
+
+/// Why no wait keeps a thread from asynchronous work. Each stack is that of a wait.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WaitFault {
+    Missing,
+    /// The wait that covers the work comes after the use.
+    Late(Stack),
+    /// Another thread's wait covers the work, but nothing orders the use after that.
+    OtherThread(Stack),
+    /// The thread's last wait was for an earlier phase of the right mbarrier.
+    OtherPhase(Stack),
+    /// The thread's last wait was for the mbarrier at one shared address, and the work signals another.
+    OtherMbarrier {
+        wait: Stack,
+        waited: u64,
+        signalled: u64,
+    },
+    /// The work is in one of the newest groups, which the wait leaves in flight.
+    LeftPending(Stack),
+    /// The work was in no group yet.
+    Uncommitted(Stack),
+    /// The wait is only for a copy to have read its source.
+    OnlyForSource(Stack),
+}
+
+impl WaitFault {
+    /// Returns the stack of the wait, if there is one.
+    pub fn stack(&self) -> Option<&Stack> {
+        match self {
+            Self::Missing => None,
+            Self::Late(wait)
+            | Self::OtherThread(wait)
+            | Self::OtherPhase(wait)
+            | Self::OtherMbarrier { wait, .. }
+            | Self::LeftPending(wait)
+            | Self::Uncommitted(wait)
+            | Self::OnlyForSource(wait) => Some(wait),
+        }
+    }
+}
+
+impl Hazard {
+    /// Returns what is wrong with the waiting, if the hazard is a lack of that.
+    pub fn wait(&self) -> Option<&WaitFault> {
+        match self {
+            Self::InFlight { wait, .. }
+            | Self::Accumulator(wait)
+            | Self::OutlivesBlock { wait, .. } => Some(wait),
+            _ => None,
+        }
+    }
+
+    /// Returns the bytes that the hazard concerns, if it concerns memory.
+    fn place(&self) -> Option<&Location> {
+        match self {
+            Self::InFlight { place, .. }
+            | Self::UnorderedStore { place, .. }
+            | Self::NoProxyFence { place, .. }
+            | Self::Swizzle { place, .. }
+            | Self::OwnerMayExit { place, .. }
+            | Self::OutlivesBlock { place, .. } => Some(place),
+            Self::Accumulator(_) => None,
+        }
+    }
+
+    /// Names the wait that came too late, if none had come by the time of the use.
+    pub(super) fn with_late_wait(mut self, late: Stack) -> Self {
+        if let Self::InFlight { wait, .. } | Self::Accumulator(wait) = &mut self
+            && *wait == WaitFault::Missing
+        {
+            *wait = WaitFault::Late(late);
+        }
+        self
+    }
 }
 
 /// The threads that a fence or an atomic has an effect on. Within one launch, `.sys` is `.gpu`.
@@ -182,6 +313,8 @@ pub enum Remark {
     ExitedBeforeBarrier,
     /// Threads meet at different copies of one line's barrier.
     BarrierCopies,
+    /// A `wgmma` reads with a swizzle what was copied without one.
+    UnswizzledTile,
     /// Unwritten bytes beside written ones were copied.
     Padding,
     /// A NaN was made, and then lost in a minimum, a maximum or a conversion.
@@ -197,8 +330,6 @@ pub enum Remark {
 pub enum CoverageGap {
     /// The kernel needs something that the interpreter lacks.
     Unsupported(Unsupported),
-    /// A copy lands at once here, so whether the program waits for it cannot be told.
-    AsynchronousCopy,
     /// More threads have used one place than can be remembered.
     TooManyAccesses,
     /// The path depends on what only the GPU knew.

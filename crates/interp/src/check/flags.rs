@@ -11,8 +11,7 @@ use super::releases::{FlagAddress, Releases};
 use super::strength::Strength;
 use super::tags::{Cause, Event, Tag};
 use crate::ThreadIndex;
-use crate::decode::mbarrier_phase;
-use crate::machine::{GRID_WORKSPACE_BYTES, LANES, Plane, Touch, lanes_where};
+use crate::machine::{GRID_WORKSPACE_BYTES, LANES, Touch, lanes_where};
 use rustc_hash::FxHashMap;
 use warpdbg_ptx::syntax::Space;
 
@@ -100,19 +99,28 @@ impl Signals {
 impl StatementCheck<'_> {
     /// Returns the present point of some of the statement's lanes.
     pub fn epoch(&self, lanes: u32) -> Epoch {
-        Epoch { first: self.step.first, lanes, time: self.step.time as u32 }
+        Epoch::of_step(self.step, lanes)
     }
 
     /// Returns the lanes of an epoch that happen before the present point of one of the statement's
     /// lanes, or `None` if that would take too long to tell. The epoch may be another block's.
-    #[allow(dead_code)]
     pub fn lanes_before(&self, earlier: Epoch, lane: usize) -> Option<u32> {
         let thread = self.step.thread(lane);
         self.block.order.knowledge(thread).known_lanes(self.flags, earlier, thread)
     }
 
+    /// Returns the block whose shared memory an access is to, if it is to shared memory.
+    #[inline]
+    pub fn owner(&self, touch: &Touch) -> u64 {
+        let (geometry, block) = (self.core.geometry, self.step.first.block);
+        match usize::from(touch.member) {
+            member if member == self.core.member => block,
+            member => geometry.member(geometry.cluster_of(block), member),
+        }
+    }
+
     fn flag(&self, touch: &Touch) -> FlagAddress {
-        flag_address(touch, self.step.first.block)
+        flag_address(touch, self.owner(touch))
     }
 
     /// Returns the statement's scope and site, if it `has_side` in synchronising.
@@ -160,10 +168,9 @@ impl StatementCheck<'_> {
     /// lowest. They are then taken together, and the others need no more work.
     fn lanes_led_by(&self, touch: &Touch) -> Option<u32> {
         let (touches, mut lanes) = (self.core.touches.as_ref()?.borrow(), 1 << touch.lane);
-        for other in touches
-            .iter()
-            .filter(|other| (other.space, other.address) == (touch.space, touch.address))
-        {
+        for other in touches.iter().filter(|other| {
+            (other.space, other.address, other.member) == (touch.space, touch.address, touch.member)
+        }) {
             if other.lane < touch.lane {
                 return None;
             }
@@ -224,7 +231,7 @@ impl StatementCheck<'_> {
         if self.is_grid_barrier(touch)
             && let Some([.., top]) = self.core.memory.read(touch.address, 4).as_deref()
         {
-            self.flags.note_phase(self.flag(touch), top >> 7 == 1, false);
+            self.flags.note_parity(self.flag(touch), top >> 7 == 1);
         }
     }
 
@@ -234,11 +241,6 @@ impl StatementCheck<'_> {
             return;
         };
         self.publish_at(touch, lanes, site);
-        let bytes = self.core.shared.get(Plane::Values).get(touch.bytes());
-        if let Some(bytes) = bytes.and_then(|bytes| bytes.try_into().ok()) {
-            let (parity, has_just_begun) = mbarrier_phase(u64::from_le_bytes(bytes));
-            self.flags.note_phase(self.flag(touch), parity, has_just_begun);
-        }
     }
 
     /// Returns the tag of an atomic's result, given the tag of what it found in memory.
@@ -254,7 +256,7 @@ impl StatementCheck<'_> {
         // The result cannot be followed, so the program is assumed to act on it.
         let now = self.epoch(1 << touch.lane);
         read.into_iter().for_each(|read| self.block.order.read(self.flags, now, read));
-        self.shadow_of(touch.space).settle(touch, moment);
+        self.shadow_of(touch).settle(touch, moment);
         found
     }
 
@@ -276,7 +278,7 @@ impl StatementCheck<'_> {
             && a.abs_diff(b) <= 1
             && ty.format().is_none()
         {
-            self.shadow_of(touch.space).settle(&touch, moment);
+            self.shadow_of(&touch).settle(&touch, moment);
         }
     }
 }

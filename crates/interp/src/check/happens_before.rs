@@ -10,6 +10,7 @@ use super::log::Site;
 use super::releases::{FlagAddress, Flags, History, Released, Releases};
 use crate::ThreadIndex;
 use crate::machine::{LANES, lanes};
+use crate::run::BARRIERS;
 
 const SCOPES: [Scope; 3] = [Scope::Block, Scope::Cluster, Scope::Device];
 
@@ -170,7 +171,7 @@ impl WarpOrder {
 #[derive(Default)]
 pub(super) struct BlockOrder {
     warps: Vec<WarpOrder>,
-    barriers: [Knowledge; 16],
+    barriers: [Knowledge; BARRIERS],
 }
 
 impl BlockOrder {
@@ -195,6 +196,12 @@ impl BlockOrder {
         clocks.fold([u32::MAX; 2], |[block, own_warp], clock| {
             [block.min(clock.floor()), own_warp.min(clock.whole_warp(warp))]
         })
+    }
+
+    /// Returns whether any thread of this block, which has the rank `block`, may come after an epoch.
+    pub fn anyone_follows(&self, flags: &Flags, earlier: Epoch, block: u64) -> bool {
+        let mut groups = self.warps.iter().flat_map(|warp| &warp.groups);
+        groups.any(|(_, it)| flags.search(&it.history.acquired, block, earlier) != Some(0))
     }
 
     /// Orders the lanes in `members`, which meet at `time` at an instruction that orders memory,

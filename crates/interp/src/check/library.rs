@@ -24,15 +24,16 @@ impl StatementCheck<'_> {
                     self.regions.allocate(block.clone());
                     self.regions.pointer(Space::Global, block.start, None)
                 });
-                let result = self.block.tags.warps[warp].local[lane].get_mut(bytes);
+                let result = self.block.tags[warp].local[lane].get_mut(bytes);
                 result.unwrap_or_default().fill(pointer.map_or(Tag::None, Tag::Pointer));
             }
             LibraryEvent::Free(address) => {
                 let moment = self.log.moment(self.step, lane);
                 let Some(block) = self.regions.free(address, moment) else { return };
                 // A `free` races with any other use, as a write to the whole block would.
-                let (space, size, access) = (Space::Global, block.end - address, Access::Write);
-                self.race(&Touch { lane, space, address, size, access }, moment.site);
+                let whole =
+                    Touch::new(lane, Space::Global, address, block.end - address, Access::Write);
+                self.race(&whole, moment.site);
             }
         }
     }

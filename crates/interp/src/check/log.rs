@@ -32,6 +32,7 @@ pub(super) enum Kind {
     Freed,
     Misaligned,
     Barrier,
+    Async,
     Race,
     UndefinedLane,
     Unwritten,
@@ -59,6 +60,12 @@ pub(super) struct FindingLog {
     pub remarks: BTreeSet<(Remark, Site)>,
     pub gaps: BTreeSet<(CoverageGap, Site)>,
     pub has_output: bool,
+    /// Whether a copy was left out, since its addresses were bad.
+    pub has_skipped_copy: bool,
+    /// By the site of an asynchronous operation, a wait that covered it only after its bytes were used.
+    pub late_waits: FxHashMap<Site, Site>,
+    /// By the time and the site at which a copy was recorded again, the time of its issue.
+    issue_times: FxHashMap<(u64, Site), u64>,
 }
 
 impl Entry {
@@ -84,7 +91,14 @@ impl FindingLog {
     }
 
     pub fn occurrence(&self, Moment { thread, time, site }: Moment) -> Occurrence {
+        let time = self.issue_times.get(&(time, site)).copied().unwrap_or(time);
         Occurrence { thread, time, stack: self.stack(site) }
+    }
+
+    /// Returns a moment that is ordered as one at `time`, but that findings show as `issue`.
+    pub fn backdate(&mut self, time: u64, issue: Moment) -> Moment {
+        self.issue_times.insert((time, issue.site), issue.time);
+        Moment { time, ..issue }
     }
 
     pub fn site(&mut self, step: &Step) -> Site {
@@ -110,7 +124,7 @@ impl FindingLog {
     }
 
     fn key(kind: Kind, (primary, other): Parties) -> (Kind, Site, Option<Site>) {
-        let is_paired = matches!(kind, Kind::Race | Kind::Barrier);
+        let is_paired = matches!(kind, Kind::Race | Kind::Async | Kind::Barrier);
         (kind, primary.site, other.filter(|_| is_paired).map(|other| other.site))
     }
 
@@ -174,8 +188,12 @@ impl FindingLog {
                 *known.threads.entry(*warp).or_default() |= lanes;
             }
         }
+        // An asynchronous access is in shadow memory too, as one at its issue.
+        let hazards = folded.keys().filter(|((kind, _), _)| *kind == Kind::Async);
+        let hazards = BTreeSet::from_iter(hazards.map(|(_, lines)| lines.clone()));
+        folded.retain(|((kind, _), lines), _| *kind != Kind::Race || !hazards.contains(lines));
         // A read that only came too early has been reported as a race.
-        let races = folded.keys().filter(|((kind, _), _)| *kind == Kind::Race);
+        let races = folded.keys().filter(|((kind, _), _)| matches!(kind, Kind::Race | Kind::Async));
         let racing: BTreeSet<_> =
             races.flat_map(|(_, (a, b))| b.iter().chain([a]).cloned()).collect();
         folded.retain(|((kind, _), (at, _)), _| *kind != Kind::Unwritten || !racing.contains(at));
@@ -187,7 +205,13 @@ impl FindingLog {
             threads: entry.threads.values().map(|lanes| u64::from(lanes.count_ones())).sum(),
             primary: self.occurrence(entry.primary),
             other: entry.other.map(|other| self.occurrence(other)),
-            problem: entry.problem,
+            problem: match (entry.problem, entry.other.and_then(|it| self.late_waits.get(&it.site)))
+            {
+                (Problem::Async(hazard), Some(wait)) => {
+                    Problem::Async(hazard.with_late_wait(self.stack(*wait)).into())
+                }
+                (problem, _) => problem,
+            },
         };
         CheckResult {
             findings: folded.into_iter().map(finding).collect(),

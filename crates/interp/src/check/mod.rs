@@ -2,13 +2,16 @@
 //!
 //! `plan` analyses each statement once. `values` and `accesses` carry `tags` along with the data,
 //! `races` finds the pairs of accesses that conflict in `shadow` memory, `happens_before` says whether
-//! they are ordered, `verdicts` decides which are races, and `log` merges the findings.
+//! they are ordered, `verdicts` decides which are races, `pipeline` follows asynchronous work, and
+//! `log` merges the findings.
 
 mod accesses;
 mod barriers;
+mod bounds;
 mod callers;
 mod checker;
 mod clock;
+mod clusters;
 mod collectives;
 mod deferred;
 mod displaced;
@@ -21,6 +24,7 @@ mod idioms;
 mod library;
 mod locks;
 mod log;
+mod pipeline;
 mod plan;
 mod races;
 mod regions;
@@ -40,8 +44,8 @@ mod whole_warp;
 use crate::{FaultKind, Goal, PageReader, Patience, State, Stop, Time};
 use checker::{Checker, StatementCheck};
 pub use finding::{
-    CheckResult, CoverageGap, Finding, LaneAbsence, Location, MathOperation, Occurrence, Problem,
-    RaceCause, Region, Remark, Scope, Stack,
+    AsyncWork, CheckResult, CoverageGap, Finding, Hazard, LaneAbsence, Location, MathOperation,
+    Occurrence, Problem, RaceCause, Region, Remark, Scope, Stack, WaitFault,
 };
 pub use footprint::StatementFootprint;
 use log::{Kind, Moment};
@@ -156,6 +160,8 @@ impl Check {
                 log.gaps.extend([(CoverageGap::Unsupported(what.clone()), site)])
             }
             FaultKind::UnknownValue => log.gaps.extend([(CoverageGap::UnknownValue, site)]),
+            // The copy that the wait is for was left out, and is a finding already.
+            FaultKind::EndlessWait(_) if log.has_skipped_copy => {}
             kind => fault.at.threads().for_each(|thread| {
                 let primary = Moment { thread, time: state.time() - 1, site };
                 log.add(Kind::Fault, (primary, None), || Problem::Fault(kind.clone()));

@@ -7,6 +7,7 @@ use super::deferred::plan_deferrals;
 use super::idioms::{
     constant, ends_logarithm, expf_argument, joins_zero_tests, library_code, sets_field,
 };
+use super::pipeline::AsyncRole;
 use super::regions::Regions;
 use super::strength::{AccessMode, RegisterUses, access_mode, ordering};
 use super::tags::Tag;
@@ -81,11 +82,17 @@ pub(super) struct Plan {
     /// The value operands. The product that ends an `expf` has that function's argument as a third.
     pub inputs: Vec<Input>,
     pub addresses: Vec<Input>,
-    /// The handle and the coordinates of a texture or surface instruction, which has no addresses.
+    /// The coordinates of a tile, or the handle and the coordinates of a texture or a surface.
     pub coordinates: Vec<Input>,
     /// The results, with `None` for `_`.
     pub outputs: Vec<Option<Output>>,
     pub mode: AccessMode,
+    pub async_role: Option<AsyncRole>,
+    /// The statement names shared memory as that of its own block, and not of its cluster.
+    pub is_for_own_block: bool,
+    /// For `stmatrix`, whether it transposes.
+    pub stores_matrices: Option<bool>,
+    pub ends_thread: bool,
     /// The statement publishes its thread's earlier accesses.
     pub releases: bool,
     /// The statement orders its thread's later accesses after the releases that the thread has read.
@@ -146,12 +153,15 @@ pub(super) fn rule(statement: &Statement) -> TagRule {
     let [first, last] = [types().next(), types().next_back()].map(|ty| ty.unwrap_or(Type::B32));
     let has_list = statement.operands.iter().any(|operand| operand.items().len() > 1);
     match (opcode.family(), opcode) {
+        (_, Opcode::St | Opcode::Red) if statement.has("async") => TagRule::Transfer,
         (Family::Load, _) | (_, Opcode::Suld) => TagRule::Load(last),
         (Family::Store, _) | (_, Opcode::Sust) => TagRule::Store(last),
         (_, Opcode::Tex | Opcode::Tld4) => TagRule::Sample,
         (Family::Atomic, _) => TagRule::Atomic(last),
         _ if effects.sync == Synchronisation::Mbarrier => TagRule::Signal,
-        (Family::AsyncCopy | Family::Matrix, _) if effects.memory != MemoryEffect::None => {
+        (Family::AsyncCopy | Family::Matrix | Family::TensorMap, _)
+            if effects.memory != MemoryEffect::None =>
+        {
             TagRule::Transfer
         }
         (_, Opcode::Mma | Opcode::Wmma) => TagRule::Matrix(first),
@@ -160,7 +170,7 @@ pub(super) fn rule(statement: &Statement) -> TagRule {
         (_, Opcode::Selp) => TagRule::Select,
         (_, Opcode::Setp | Opcode::Set | Opcode::Testp | Opcode::Isspacep) => TagRule::Compare,
         (_, Opcode::Mov) if has_list => TagRule::Bits,
-        (_, Opcode::Mov | Opcode::Cvta) => TagRule::Copy,
+        (_, Opcode::Mov | Opcode::Cvta | Opcode::Mapa) => TagRule::Copy,
         _ if first.format().or(last.format()).is_some() => {
             TagRule::Float { result: first, operand: last }
         }
@@ -240,8 +250,12 @@ pub(super) fn plans(
         };
         let (addresses, values): (Vec<&Operand>, Vec<_>) =
             sources.iter().partition(|it| it.is_address());
-        let (coordinates, addresses): (Vec<&Operand>, Vec<_>) =
-            addresses.iter().partition(|_| statement.opcode().family() == Family::Texture);
+        // In `[map, {x, y}]`, only the first part is an address. A texture's handle is none.
+        let bases = usize::from(statement.opcode().family() != Family::Texture);
+        let coordinates =
+            addresses.iter().flat_map(|address| address.leaves().into_iter().skip(bases));
+        let addresses =
+            addresses.iter().flat_map(|address| address.leaves().into_iter().take(bases));
         let results = statement.operands.iter().take(usize::from(!statement.defines.is_empty()));
         let output = |item: &Operand| {
             item.register().map(|it| Output { place: frame.register(it), is_read: is_read[it.0] })
@@ -279,15 +293,18 @@ pub(super) fn plans(
             overflows: statement.opcode() == Opcode::Add
                 && values.iter().any(|value| constant(body, value) == Some(f64::INFINITY)),
             inputs: values.into_iter().flat_map(Operand::leaves).map(&mut input).collect(),
-            coordinates: coordinates
-                .into_iter()
-                .flat_map(Operand::leaves)
-                .map(&mut input)
-                .collect(),
-            addresses: addresses.into_iter().flat_map(Operand::leaves).map(input).collect(),
+            coordinates: coordinates.map(&mut input).collect(),
+            addresses: addresses.map(input).collect(),
             outputs: results.flat_map(Operand::items).map(output).collect(),
             mode,
             may_take_lock: (statement.has("cas") || statement.has("exch")) && mode.decides,
+            async_role: AsyncRole::of(statement),
+            is_for_own_block: statement.space() == Space::Shared
+                && !statement.mnemonic.modifiers().any(|name| name == "shared::cluster"),
+            stores_matrices: (statement.opcode() == Opcode::Stmatrix)
+                .then(|| statement.has("trans")),
+            ends_thread: statement.opcode() == Opcode::Exit
+                || (statement.opcode() == Opcode::Ret && function == layout.kernel()),
             releases,
             acquires,
             may_be_discarded: false,

@@ -20,11 +20,6 @@ const MAX_SET: usize = 64;
 /// About how much memory a flag or a publication takes, without its clock's parts.
 const ENTRY_BYTES: usize = 384;
 
-/// Returns the number of the cluster that holds a block.
-fn cluster_of(_geometry: &Geometry, block: u64) -> u64 {
-    block
-}
-
 /// The place through which threads synchronise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum FlagAddress {
@@ -210,7 +205,7 @@ impl Flags {
     /// Returns the narrowest scope that holds two blocks.
     #[inline]
     pub fn scope_between(&self, first: u64, second: u64) -> Scope {
-        let cluster = |block| cluster_of(&self.geometry, block);
+        let cluster = |block| self.geometry.cluster_of(block);
         match first == second {
             true => Scope::Block,
             false if cluster(first) == cluster(second) => Scope::Cluster,
@@ -230,14 +225,19 @@ impl Flags {
         self.numbers.get(&address).map(|&flag| Releases { flag, count: self.all[flag].phase.1 })
     }
 
-    /// Takes note of a barrier's state after an arrival. A phase is complete if its parity has
-    /// changed, or if the next one has just begun.
-    pub fn note_phase(&mut self, address: FlagAddress, parity: bool, has_just_begun: bool) {
+    /// Ends the current phase of a barrier.
+    pub fn complete_phase(&mut self, address: FlagAddress) {
         let number = self.number(address);
         let flag = &mut self.all[number];
-        if has_just_begun || parity != flag.phase.0 {
-            flag.phase = (parity, flag.releases);
-            flag.handed_out.set(flag.releases);
+        flag.phase = (!flag.phase.0, flag.releases);
+        flag.handed_out.set(flag.releases);
+    }
+
+    /// Takes note of a barrier's parity after an arrival. A phase is complete if that has changed.
+    pub fn note_parity(&mut self, address: FlagAddress, parity: bool) {
+        let number = self.number(address);
+        if parity != self.all[number].phase.0 {
+            self.complete_phase(address);
         }
     }
 

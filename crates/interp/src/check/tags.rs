@@ -2,7 +2,7 @@
 
 use super::happens_before::FlagRead;
 use super::log::{Moment, Site};
-use super::{LaneAbsence, MathOperation};
+use super::{LaneAbsence, MathOperation, StatementCheck};
 use crate::machine::{LANES, Touch, lanes};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -154,10 +154,9 @@ impl WarpTags {
     }
 }
 
-#[derive(Default)]
-pub(super) struct BlockTags {
-    pub warps: Vec<WarpTags>,
-    shared: Vec<Tag>,
+/// The tags of one block's shared memory.
+pub(super) struct SharedTags {
+    bytes: Vec<Tag>,
     /// A bit for each byte of shared memory, which is set if its tag is [`Tag::None`].
     is_plain: Vec<u64>,
 }
@@ -171,49 +170,62 @@ fn bitmap_words(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
     })
 }
 
-impl BlockTags {
+impl SharedTags {
     /// Creates the tags of a block that has written nothing yet.
-    pub fn new(warps: usize, shared_bytes: usize) -> Self {
-        let (shared, is_plain) =
+    pub fn new(shared_bytes: usize) -> Self {
+        let (bytes, is_plain) =
             (vec![Tag::Blank; shared_bytes], vec![0; shared_bytes.div_ceil(64)]);
-        let mut tags = Self { warps: vec![WarpTags::default(); warps], shared, is_plain };
+        let mut tags = Self { bytes, is_plain };
         // What lies before the first variable is the driver's.
-        tags.fill_shared(0..shared_bytes.min(SHARED_START as usize), Tag::None);
+        tags.fill(0..shared_bytes.min(SHARED_START as usize), Tag::None);
         tags
     }
 
     /// Returns whether some bytes of shared memory are all written, and have no tag.
     #[inline]
-    pub fn are_plain(&self, bytes: Range<usize>) -> bool {
+    fn are_plain(&self, bytes: Range<usize>) -> bool {
         bitmap_words(bytes)
             .all(|(word, bits)| self.is_plain.get(word).is_some_and(|all| all & bits == bits))
     }
 
     #[inline]
-    pub fn fill_shared(&mut self, bytes: Range<usize>, tag: Tag) {
-        let Some(tags) = self.shared.get_mut(bytes.clone()) else { return };
+    fn fill(&mut self, bytes: Range<usize>, tag: Tag) {
+        let Some(tags) = self.bytes.get_mut(bytes.clone()) else { return };
         tags.fill(tag);
         for (word, bits) in bitmap_words(bytes) {
             self.is_plain[word] =
                 self.is_plain[word] & !bits | if tag == Tag::None { bits } else { 0 };
         }
     }
+}
 
-    /// Returns the tag of each byte of a space. Global memory keeps none.
-    pub fn memory(&self, space: Space, warp: usize, lane: usize) -> &[Tag] {
-        match space {
-            Space::Shared => &self.shared,
-            Space::Local => &self.warps[warp].local[lane],
+impl StatementCheck<'_> {
+    /// Returns the tag of each byte of the memory that an access is to. Global memory keeps none.
+    pub fn memory_tags(&self, touch: &Touch) -> &[Tag] {
+        match touch.space {
+            Space::Shared => &self.cluster.shared[usize::from(touch.member)].tags.bytes,
+            Space::Local => &self.tags().local[touch.lane],
             _ => &[],
         }
     }
 
+    /// Returns whether all the bytes of an access to shared or local memory are written, with no tag.
     #[inline]
-    pub fn fill(&mut self, warp: usize, touch: &Touch, tag: Tag) {
+    pub fn is_untagged(&self, touch: &Touch) -> bool {
+        if touch.space == Space::Shared {
+            return self.cluster.shared[usize::from(touch.member)].tags.are_plain(touch.bytes());
+        }
+        let tags = self.memory_tags(touch).get(touch.bytes());
+        tags.is_some_and(|tags| tags.iter().all(|tag| matches!(tag, Tag::None)))
+    }
+
+    #[inline]
+    pub fn fill_tags(&mut self, touch: &Touch, tag: Tag) {
         let mut fill = |bytes: Range<usize>, tag| match touch.space {
-            Space::Shared => self.fill_shared(bytes, tag),
+            Space::Shared => self.cluster.shared[usize::from(touch.member)].tags.fill(bytes, tag),
             Space::Local => {
-                self.warps[warp].local[touch.lane].get_mut(bytes).unwrap_or_default().fill(tag)
+                let local = &mut self.block.tags[self.step.first.warp()].local[touch.lane];
+                local.get_mut(bytes).unwrap_or_default().fill(tag);
             }
             _ => {}
         };

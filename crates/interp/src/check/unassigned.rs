@@ -49,7 +49,7 @@ impl StatementCheck<'_> {
     /// Tags the registers that a statement is about to read, though this call has not assigned them.
     pub fn note_assignments(&mut self) {
         let (plan, step, mask) = (self.plan, self.step, self.core.mask);
-        let tags = &mut self.block.tags.warps[step.first.warp()];
+        let tags = &mut self.block.tags[step.first.warp()];
         let end = step.first_row + self.launch.code(step.function).frame.rows as usize;
         tags.assigned.resize(tags.assigned.len().max(end), 0);
         if plan.assignments.is_entry {

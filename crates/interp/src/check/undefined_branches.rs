@@ -114,7 +114,7 @@ impl StatementCheck<'_> {
         for OpenBranch { arms, lanes, tag, .. } in
             self.block.open_branches[warp].extract_if(.., is_here)
         {
-            let tags = &mut self.block.tags.warps[warp];
+            let tags = &mut self.block.tags[warp];
             arms.rows.iter().for_each(|row| tags.fill(step.first_row + row, lanes, tag));
         }
     }

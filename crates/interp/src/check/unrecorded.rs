@@ -62,7 +62,10 @@ impl StatementCheck<'_> {
         pointer: Option<u32>,
     ) -> bool {
         let (parts, unrecorded) = (self.parts(hull), &mut self.block.unrecorded);
-        if self.keeps_displaced || parts & unrecorded.written_parts != 0 {
+        if self.keeps_displaced
+            || self.cluster.shared.len() > 1
+            || parts & unrecorded.written_parts != 0
+        {
             return false;
         }
         let (mut addresses, mode, lanes) = ([0; LANES], self.plan.mode, self.core.mask);
@@ -71,6 +74,9 @@ impl StatementCheck<'_> {
         unrecorded.reads.push(Read { moment, mode, pointer, touch: touches[0], lanes, addresses });
         if unrecorded.reads.len() >= MAX_READS {
             self.record_listed_reads();
+        }
+        if self.cluster.pipelines.is_used() {
+            self.check_hazards(touches, moment, None, pointer);
         }
         true
     }
@@ -96,7 +102,7 @@ impl StatementCheck<'_> {
                 address: addresses[lane].into(),
                 ..touch
             }));
-            self.race_at(&touches, moment, mode, Written::Unknown, pointer);
+            self.check_races(&touches, moment, mode, Written::Unknown, pointer);
         }
         (self.block.unrecorded.reads, self.block.unrecorded.read_parts) = (reads, 0);
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use warpdbg_ptx::syntax::{Opcode, Space, Type};
 
 /// The longest padding that a struct has, unless it asks for more.
-const PADDING_BYTES: usize = 16;
+pub(super) const PADDING_BYTES: usize = 16;
 /// How far back the padding of the row before is looked for.
 const ROW_BYTES: usize = 1024;
 
@@ -76,7 +76,7 @@ impl StatementCheck<'_> {
 
     /// Returns the tag of a value that is read from shared or local memory.
     pub fn read_tags(&mut self, touch: &Touch, site: Site, ty: Type) -> Tag {
-        let memory = self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
+        let memory = self.memory_tags(touch);
         let Some(tags) = memory.get(touch.bytes()) else { return Tag::None };
         if tags.iter().all(|tag| *tag == Tag::Blank) {
             let neighbours = self.neighbours(touch);

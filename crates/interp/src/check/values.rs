@@ -112,7 +112,7 @@ impl StatementCheck<'_> {
     pub fn give(&mut self, output: usize, tagged: u32, tags: &[Tag; LANES]) {
         let Some(output) = self.plan.outputs[output] else { return };
         let row = self.step.first_row + output.place.low as usize;
-        let warp = &mut self.block.tags.warps[self.step.first.warp()];
+        let warp = &mut self.block.tags[self.step.first.warp()];
         warp.clear(row, self.core.mask);
         lanes(tagged).for_each(|lane| warp.set(row, lane, tags[lane]));
     }
@@ -133,7 +133,7 @@ impl StatementCheck<'_> {
         if let (Some(bytes), Some(row)) = (&plan.stack_variable, plan.written_rows().next()) {
             let [start, end] = [bytes.start, bytes.end].map(|at| self.core.frame.start + at);
             let pointer = Tag::Pointer(self.regions.stack_pointer(start.into()..end.into()));
-            let tags = &mut self.block.tags.warps[self.step.first.warp()];
+            let tags = &mut self.block.tags[self.step.first.warp()];
             return tags.fill(self.step.first_row + row, mask, pointer);
         }
         let mut tagged = self.tagged(&plan.inputs) & mask;
@@ -144,7 +144,7 @@ impl StatementCheck<'_> {
         }
         if !plan.may_overflow && (tagged == 0 || self.is_uniform()) {
             let tag = lanes(tagged).next().map_or(Tag::None, |lane| self.derive(lane));
-            let warp = &mut self.block.tags.warps[self.step.first.warp()];
+            let warp = &mut self.block.tags[self.step.first.warp()];
             for output in plan.outputs.iter().flatten() {
                 warp.fill(self.step.first_row + output.place.low as usize, mask, tag);
             }
@@ -183,7 +183,7 @@ impl StatementCheck<'_> {
     }
 
     #[inline]
-    fn special_lanes(&self, output: usize, ty: Type) -> u32 {
+    pub fn special_lanes(&self, output: usize, ty: Type) -> u32 {
         let (Some(output), Some(format)) = (self.plan.outputs[output], ty.format()) else {
             return 0;
         };
@@ -192,9 +192,17 @@ impl StatementCheck<'_> {
             Format::Double => (place.high.unwrap_or(place.low), (all >> 32) as u32),
             _ => (place.low, all as u32),
         };
-        let (row, high) =
-            (&self.core.rows[row as usize], if ty.is_pair { low << ty.bits } else { low });
-        match lanes_with(row, [low, high]) & self.core.mask {
+        // The upper half of a pair is in the same row, or in the register's other one.
+        let found = match (ty.is_pair, place.high) {
+            (true, Some(upper)) => [row, upper]
+                .iter()
+                .fold(0, |all, at| all | lanes_with(&self.core.rows[*at as usize], [low; 2])),
+            (true, None) => {
+                lanes_with(&self.core.rows[row as usize], [low, low.rotate_left(ty.bits)])
+            }
+            (false, _) => lanes_with(&self.core.rows[row as usize], [low; 2]),
+        };
+        match found & self.core.mask {
             found @ 1.. if self.launch.rerun().is_some() => {
                 found & !self.core.lanes_with(place.unset().low, 1)
             }
@@ -309,7 +317,7 @@ impl StatementCheck<'_> {
         }
     }
 
-    fn made(
+    pub fn made(
         &mut self,
         lane: usize,
         value: f64,

@@ -5,7 +5,7 @@
 //! [`accesses`](super::accesses), which gives the same results.
 
 use super::StatementCheck;
-use super::accesses::BoundsResult;
+use super::bounds::BoundsResult;
 use super::log::Site;
 use super::plan::{Output, TagRule};
 use super::strength::Strength;
@@ -86,7 +86,7 @@ impl StatementCheck<'_> {
         hull: &Touch,
         output: Option<Output>,
     ) -> u32 {
-        if hull.space == Space::Shared && self.block.tags.are_plain(hull.bytes()) {
+        if hull.space == Space::Shared && self.is_untagged(hull) {
             return 0;
         }
         if hull.space != Space::Global {
@@ -120,7 +120,7 @@ impl StatementCheck<'_> {
             common = first.filter(|tag| matches!(tag, Tag::None | Tag::Pointer(_)));
         }
         if let Some(tag) = common {
-            let tags = &mut self.block.tags.warps[self.step.first.warp()];
+            let tags = &mut self.block.tags[self.step.first.warp()];
             return output
                 .into_iter()
                 .for_each(|it| tags.fill(self.step.first_row + it.place.low as usize, mask, tag));
@@ -147,7 +147,7 @@ impl StatementCheck<'_> {
             let common = self.common_tag(input);
             for part in parts {
                 let tag = common.unwrap_or_else(|| self.tag(input, part.lane));
-                self.block.tags.fill(self.step.first.warp(), &part, tag);
+                self.fill_tags(&part, tag);
             }
             return;
         }
@@ -159,17 +159,5 @@ impl StatementCheck<'_> {
         for part in parts.filter(|part| suspects >> part.lane & 1 == 1) {
             self.store_tag(&part, site, ty, index);
         }
-    }
-
-    /// Returns whether all the bytes of an access to shared or local memory are written, with no tag.
-    #[inline]
-    fn is_untagged(&self, touch: &Touch) -> bool {
-        if touch.space == Space::Shared {
-            return self.block.tags.are_plain(touch.bytes());
-        }
-        let memory = self.block.tags.memory(touch.space, self.step.first.warp(), touch.lane);
-        memory
-            .get(touch.bytes())
-            .is_some_and(|tags| tags.iter().all(|tag| matches!(tag, Tag::None)))
     }
 }

@@ -3,19 +3,39 @@
 use super::decoder::{Decoded, Decoder, require};
 use super::lanewise::elements;
 use super::memory::{note_poll, shape, skip_cache_policy};
-use crate::machine::{Access, LANES, Plane, Source, WarpOp, lanes, little_endian, resolve};
+use crate::machine::{Access, LANES, Plane, Reduce, Source, WarpOp, lanes, little_endian, resolve};
 use warpdbg_ptx::syntax::{Format, Opcode, Space, Type};
 use warpdbg_ptx::{Arithmetic, Round};
 
-/// Returns an atomic's new value. Global memory flushes an `f32`, and prefers the other NaN.
-fn combine(name: &str, ty: Type, is_global: bool, [old, a, b]: [u64; 3]) -> u64 {
+/// The operations of `atom`. Those on floats come first.
+pub(super) const OPERATIONS: [&str; 10] =
+    ["add", "min", "max", "exch", "cas", "and", "or", "xor", "inc", "dec"];
+
+/// Returns what an asynchronous reduction does to each element of its target.
+pub(super) fn reduction(name: &'static str, ty: Type, is_global: bool, flushes: bool) -> Reduce {
+    let size = ty.bytes() as usize;
+    std::sync::Arc::new(move |found, brought| {
+        for (old, term) in found.chunks_exact_mut(size).zip(brought.chunks_exact(size)) {
+            let new = combine(
+                name,
+                ty,
+                (is_global, flushes),
+                [little_endian(old), little_endian(term), 0],
+            );
+            old.copy_from_slice(&new.to_le_bytes()[..size]);
+        }
+    })
+}
+
+/// Returns an atomic's new value. Global memory prefers the other NaN. `flushes` is for `f32` sums.
+fn combine(name: &str, ty: Type, (is_global, flushes): (bool, bool), [old, a, b]: [u64; 3]) -> u64 {
     match (name, ty.format()) {
         ("exch", _) => a,
         ("cas", _) if old == a => b,
         ("cas", _) => old,
         ("add", Some(format @ Format::Single)) => {
-            let value = |bits| f32::from_bits(format.flushed(bits, is_global) as u32);
-            format.flushed(format.nearest((value(old) + value(a)).into()), is_global)
+            let value = |bits| f32::from_bits(format.flushed(bits, flushes) as u32);
+            format.flushed(format.nearest((value(old) + value(a)).into()), flushes)
         }
         ("add", Some(format)) => {
             let terms = if is_global { [old, a, 0] } else { [a, old, 0] };
@@ -36,9 +56,8 @@ fn combine(name: &str, ty: Type, is_global: bool, [old, a, b]: [u64; 3]) -> u64 
 }
 
 pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
-    let names = ["add", "min", "max", "exch", "cas", "and", "or", "xor", "inc", "dec"];
-    let (name, space, (ty, count)) = (d.choice(&names)?, d.space(), shape(d)?);
-    require(ty.format().is_none() || names[..3].contains(&name))?;
+    let (name, space, (ty, count)) = (d.choice(&OPERATIONS)?, d.space(), shape(d)?);
+    require(ty.format().is_none() || OPERATIONS[..3].contains(&name))?;
     d.flag("noftz");
     let is_atom = d.opcode == Opcode::Atom;
     let results = if is_atom { d.destinations()? } else { vec![d.frame.sink(); count] };
@@ -76,7 +95,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
                             u64::MAX
                         }
                     }
-                    _ => combine(name, ty, is_global, all),
+                    _ => combine(name, ty, (is_global, is_global), all),
                 })(all);
                 if is_float_sum && plane == Plane::Values && core.touches.is_some() {
                     core.sums.push((lane, [old, all[1], new]));

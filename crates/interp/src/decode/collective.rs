@@ -3,7 +3,7 @@
 use super::Action;
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use crate::machine::{Destination, LANES, Source, lanes, lanes_where};
-use warpdbg_ptx::syntax::{Mnemonic, Opcode, Type};
+use warpdbg_ptx::syntax::{Format, Mnemonic, Opcode, Type};
 
 /// The operands of each lane. A lane's first operand is the value that it contributes.
 pub(crate) type Operands = [[u64; 3]; LANES];
@@ -39,6 +39,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<Action> {
         Opcode::Shfl => shuffle(d)?,
         Opcode::Vote => vote(d)?,
         Opcode::Match => matching(d)?,
+        Opcode::Redux if d.statement.has("f32") => reduce_floats(d)?,
         Opcode::Redux => reduce(d)?,
         Opcode::Elect => ([NONE; 3], Box::new(elect)),
         Opcode::Bar if d.flag("warp") => {
@@ -110,6 +111,22 @@ fn matching(d: &mut Decoder<'_>) -> Decoded<([Source; 3], Rule)> {
             lanes_where(members, |lane| (operands[lane][0] ^ operands[asker][0]) & ty.mask() == 0);
         let found = if needs_all && alike != members { 0 } else { alike };
         LaneResult { results: [found.into(), (alike == members).into()], from: members }
+    });
+    Ok(([d.source(ty)?, NONE, NONE], rule))
+}
+
+/// Decodes the `redux` on floats that sm_100 has.
+fn reduce_floats(d: &mut Decoder<'_>) -> Decoded<([Source; 3], Rule)> {
+    let (is_min, ty) = (d.choice(&["min", "max"])? == "min", d.ty()?);
+    let (format, keeps_nan) = (Format::Single, d.flag("NaN"));
+    let kept = ty.mask() & !if d.flag("abs") { format.sign() } else { 0 };
+    let rule: Rule = Box::new(move |operands, asker, members| {
+        let extreme =
+            |best, lane: usize| format.extreme([best, operands[lane][0] & kept], is_min, keeps_nan);
+        LaneResult {
+            results: [lanes(members).fold(operands[asker][0] & kept, extreme), 0],
+            from: members,
+        }
     });
     Ok(([d.source(ty)?, NONE, NONE], rule))
 }

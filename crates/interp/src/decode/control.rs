@@ -18,13 +18,32 @@ pub(crate) enum Callee {
     Pointer(Source),
 }
 
+/// Which warps meet at a [`Barrier`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BarrierKind {
+    /// Warps of the block meet at one of its numbered barriers.
+    Block,
+    /// The four warps of a warpgroup meet, where they commit their `wgmma`s.
+    Warpgroup,
+    /// All warps of the cluster meet. A warp arrives and waits in two instructions.
+    Cluster,
+}
+
 pub(crate) struct Barrier {
+    pub kind: BarrierKind,
     pub number: Source,
     /// The number of threads that take part, or `None` for the whole block.
     pub threads: Option<Source>,
     /// Whether the warp waits at the barrier, which `bar.arrive` does not.
     pub waits: bool,
     pub reduction: Option<Reduction>,
+}
+
+impl Barrier {
+    /// Creates a barrier that has no operands.
+    pub(super) fn plain(kind: BarrierKind, waits: bool) -> Self {
+        Self { kind, number: Source::constant(0), threads: None, waits, reduction: None }
+    }
 }
 
 pub(crate) struct Reduction {
@@ -78,6 +97,11 @@ fn call(d: &mut Decoder<'_>) -> Decoded<Call> {
 
 pub(super) fn barrier(d: &mut Decoder<'_>) -> Decoded<Action> {
     d.ignore(|name| name == "cta" || name == "aligned");
+    if d.flag("cluster") {
+        d.one_of(&["release", "relaxed", "acquire"]);
+        let waits = d.choice(&["arrive", "wait"])? == "wait";
+        return Ok(Action::Barrier(Barrier::plain(BarrierKind::Cluster, waits).into()));
+    }
     let kind = d.choice(&["sync", "arrive", "red"])?;
     let to = (kind == "red").then(|| d.ty().and_then(|_| d.destination())).transpose()?;
     let number = d.source(Type::B32)?;
@@ -93,5 +117,11 @@ pub(super) fn barrier(d: &mut Decoder<'_>) -> Decoded<Action> {
         d.predicate().map(|(predicate, is_negated)| Reduction { to, predicate, is_negated, result })
     });
     let reduction = reduction.transpose()?;
-    Ok(Action::Barrier(Box::new(Barrier { number, threads, waits: kind != "arrive", reduction })))
+    Ok(Action::Barrier(Box::new(Barrier {
+        kind: BarrierKind::Block,
+        number,
+        threads,
+        waits: kind != "arrive",
+        reduction,
+    })))
 }

@@ -1,7 +1,7 @@
 //! Takes the modifiers and operands of one statement. Whatever is left over refuses it.
 
 use super::{Action, Frame, Tracking, moves};
-use crate::machine::{Core, Destination, LANES, Plane, Source, Value, WarpOp, Word};
+use crate::machine::{Core, Destination, LANES, Plane, Source, Value, WarpOp, Word, member_start};
 use warpdbg_ptx::syntax::{Body, Opcode, Operand, RegisterId, Space, Statement, Type, parse_space};
 use warpdbg_ptx::{Layout, Round};
 
@@ -243,6 +243,13 @@ impl<'a> Decoder<'a> {
                     Address { is_in_frame: true, offset, .. } => self.computed(move |core| {
                         [core.frame.start.wrapping_add(offset as u32); LANES]
                     }),
+                    Address { space: Space::Shared, offset, .. }
+                        if self.layout.maps_shared_addresses() =>
+                    {
+                        self.computed(move |core| {
+                            [member_start(core.member as u64).wrapping_add(offset) as u32; LANES]
+                        })
+                    }
                     Address { offset, .. } if operand.leaves()[0].name().is_some() => {
                         Ok(Source::constant(offset))
                     }

@@ -88,6 +88,7 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (sign, is_single) = (format.sign(), ty.width() == 32 && format == Format::Single);
     Ok(match opcode {
         _ if d.flag("approx") || d.flag("full") => approximate(d, form)?,
+        Add | Sub | Fma if is_single && !d.types().is_empty() => mixed(d, form)?,
         Add | Sub | Mul | Div | Rcp | Fma | Mad => arithmetic(d, form)?,
         Opcode::Sqrt => match (d.rounding("").ok_or(Refusal::Form)?, format) {
             (NEAREST, Format::Single) => form.single(d.sources(ty)?, |[a]| a.sqrt()),
@@ -197,6 +198,22 @@ fn arithmetic(d: &mut Decoder<'_>, form: Form) -> Decoded<WarpOp> {
     })
 }
 
+/// Decodes the sums of sm_100 whose last operand is an `f32`, and whose others have 16 bits.
+fn mixed(d: &mut Decoder<'_>, Form { ty, format, to, .. }: Form) -> Decoded<WarpOp> {
+    let narrow = d.ty()?;
+    let half =
+        narrow.format().filter(|_| narrow.width() == 16 && !narrow.is_pair).ok_or(Refusal::Form)?;
+    let (round, saturates) = (d.rounding("").unwrap_or(NEAREST), d.flag("sat"));
+    let (a, is_product) = (d.source(narrow)?, d.opcode == Opcode::Fma);
+    let b = if is_product { d.source(narrow)? } else { Source::constant(half.nearest(1.0)) };
+    let sign = if d.opcode == Opcode::Sub { format.sign() } else { 0 };
+    Ok(each(to, [a, b, d.source(ty)?], move |[a, b, c]| {
+        let [a, b] = [a, b].map(|bits| format.nearest(half.value(bits & narrow.mask())));
+        let result = format.compute(Arithmetic::Fused, [a, b, c & ty.mask() ^ sign], round);
+        if saturates { format.within_unit(result) } else { result }
+    }))
+}
+
 /// Decodes an `.approx` form as the true value, rounded. A GPU's is within the manual's bound.
 fn approximate(d: &mut Decoder<'_>, form: Form) -> Decoded<WarpOp> {
     let Form { ty, format, .. } = form;
@@ -230,6 +247,13 @@ fn approximate(d: &mut Decoder<'_>, form: Form) -> Decoded<WarpOp> {
 fn extreme(d: &mut Decoder<'_>, form: Form) -> Decoded<WarpOp> {
     let (Form { ty, format, .. }, is_min) = (form, d.opcode == Opcode::Min);
     let (keeps_nan, by_magnitude) = (d.flag("NaN"), d.flag("xorsign"));
+    if d.left() == 3 {
+        require(format == Format::Single && !ty.is_pair && !by_magnitude)?;
+        let sign = if d.flag("abs") { format.sign() } else { 0 };
+        let extreme =
+            move |a: u64, b: u64| format.extreme([a & !sign, b & !sign], is_min, keeps_nan);
+        return Ok(form.each(d.sources(ty)?, move |[a, b, c]| extreme(extreme(a, b), c)));
+    }
     require(by_magnitude == d.flag("abs"))?;
     if format == Format::Single && !(keeps_nan || by_magnitude || ty.is_pair) {
         return Ok(form.single(d.sources(ty)?, move |[a, b]| {

@@ -1,118 +1,30 @@
 //! Matrices that a warp holds in its registers: `mma`, `wmma`, `ldmatrix` and their like.
 
 use super::decoder::{Decoded, Decoder, Refusal, require};
-use super::tensor_core::{Term, dot};
-use crate::machine::{Access, Core, Destination, LANES, Plane, Source, WarpOp, little_endian};
-use warpdbg_ptx::syntax::{Class, Format, Opcode, Operand, Type};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    A,
-    /// The right factor. It is kept transposed, so that its rows are as long as those of A.
-    B,
-    Sum,
-}
-
-/// How one matrix is spread over a warp. Four lanes share each row of a tile of eight rows.
-#[derive(Clone, Copy)]
-struct Fragment {
-    role: Role,
-    ty: Type,
-    rows: usize,
-    columns: usize,
-}
-
-impl Fragment {
-    fn new(role: Role, ty: Type, [m, n, k]: [usize; 3]) -> Decoded<Self> {
-        let (rows, columns) = match role {
-            Role::A => (m, k),
-            Role::B => (n, k),
-            Role::Sum => (m, n),
-        };
-        let fragment = Self { role, ty, rows, columns };
-        require(ty.bits >= 8 && !ty.is_pair && columns % (4 * fragment.run()) == 0)
-            .map(|()| fragment)
-    }
-
-    fn per_register(&self) -> usize {
-        (32 / self.ty.bits as usize).max(1)
-    }
-
-    /// Returns how many neighbouring elements of a row one lane holds.
-    fn run(&self) -> usize {
-        if self.role == Role::Sum { 2 } else { self.per_register() }
-    }
-
-    /// Checks the number of registers. `wmma` may have a multiple of it, which repeats the
-    /// elements.
-    fn check(&self, registers: usize) -> Decoded<()> {
-        let elements = registers * self.per_register() * LANES;
-        require(elements > 0 && elements.is_multiple_of(self.rows * self.columns))
-    }
-
-    /// Returns the row and column of one of a lane's elements.
-    fn position(&self, lane: usize, element: usize) -> (usize, usize) {
-        let run = self.run();
-        let (tile, down, across) = (element / run, self.rows / 8, self.columns / (4 * run));
-        let (row, column) = match self.role {
-            Role::B => (tile / across % down, tile % across),
-            _ => (tile % down, tile / down % across),
-        };
-        (row * 8 + lane / 4, (column * 4 + lane % 4) * run + element % run)
-    }
-
-    fn elements(&self) -> usize {
-        self.rows * self.columns / LANES
-    }
-
-    fn element(&self, core: &Core<'_>, registers: &[Source], lane: usize, element: usize) -> u64 {
-        let (register, part) = (element / self.per_register(), element % self.per_register());
-        core.get(&registers[register], lane) >> (part as u32 * self.ty.bits) & self.ty.mask()
-    }
-
-    /// Reads the whole matrix from the warp's registers, row by row.
-    fn read(&self, core: &Core<'_>, registers: &[Source]) -> Vec<u64> {
-        let mut matrix = vec![0; self.rows * self.columns];
-        for (lane, element) in
-            (0..LANES).flat_map(|lane| (0..self.elements()).map(move |e| (lane, e)))
-        {
-            let (row, column) = self.position(lane, element);
-            matrix[row * self.columns + column] = self.element(core, registers, lane, element);
-        }
-        matrix
-    }
-
-    fn write(&self, core: &mut Core<'_>, registers: &[Destination], matrix: &[u64]) {
-        for (index, register) in registers.iter().enumerate() {
-            for lane in 0..LANES {
-                let part = |part: usize| {
-                    let (row, column) = self.position(lane, index * self.per_register() + part);
-                    (matrix[row * self.columns + column] & self.ty.mask())
-                        << (part as u32 * self.ty.bits)
-                };
-                register.set(core.rows, lane, (0..self.per_register()).map(part).sum());
-            }
-        }
-    }
-}
+use super::fragment::{Fragment, Role, parse_shape};
+use super::tensor_core::Product;
+use crate::machine::{Access, Plane, Source, WarpOp, little_endian};
+use warpdbg_ptx::syntax::{Class, Format, Opcode, Statement, Type};
 
 fn shape(name: &str) -> Option<[usize; 3]> {
-    let (m, rest) = name.strip_prefix('m')?.split_once('n')?;
-    let (n, k) = rest.split_once('k')?;
-    let shape = [m.parse().ok()?, n.parse().ok()?, k.parse().ok()?];
-    (shape[..2].iter().all(|side| [8, 16, 32].contains(side)) && [4, 8, 16, 32].contains(&shape[2]))
-        .then_some(shape)
+    let is_known = |[m, n, k]: &[usize; 3]| {
+        [m, n].iter().all(|side| [8, 16, 32].contains(side)) && [4, 8, 16, 32].contains(k)
+    };
+    parse_shape(name).filter(is_known)
 }
 
-fn registers<'a>(
-    d: &mut Decoder<'a>,
-    fragment: &Fragment,
-    read: fn(&mut Decoder<'a>, &Operand, Type) -> Decoded<Source>,
-) -> Decoded<Vec<Source>> {
-    let ty = if fragment.ty.bits < 32 { Type::B32 } else { fragment.ty };
-    let items = d.operand()?.items();
-    fragment.check(items.len())?;
-    items.iter().map(|item| read(d, item, ty)).collect()
+/// Returns the types and the shape of an `mma` or a `wmma.mma`.
+pub(crate) fn product_of(statement: &Statement) -> Option<(Product, [usize; 3])> {
+    let half = Type { class: Class::Float(Format::Half), bits: 16, is_pair: false };
+    let ([result, a, b, sum], saturates) = match Vec::from_iter(statement.mnemonic.types())[..] {
+        [result, sum] => ([result, half, half, sum], false),
+        [result, a, b, sum] => {
+            ([result, a, b, sum], a.format().is_none() && statement.has("satfinite"))
+        }
+        _ => return None,
+    };
+    let shape = statement.mnemonic.modifiers().find_map(shape)?;
+    Some((Product { a, b, sum, result, saturates }, shape))
 }
 
 pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
@@ -128,58 +40,62 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
 }
 
 fn multiply(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
-    let (shape, is_wmma) = (d.take(shape).ok_or(Refusal::Form)?, d.opcode == Opcode::Wmma);
+    let ((product, shape), plane) = (product_of(d.statement).ok_or(Refusal::Form)?, d.plane);
+    let (Product { a, b, sum, result, saturates }, [_, n, k]) = (product, shape);
+    d.ignore(|name| {
+        parse_shape(name).is_some()
+            || Type::parse(name).is_some()
+            || (saturates && name == "satfinite")
+    });
     // A fragment of `wmma` is the same whichever way it was loaded.
-    let layouts = [d.one_of(&["row", "col"]), d.one_of(&["row", "col"])];
+    let (layouts, is_wmma) =
+        ([d.one_of(&["row", "col"]), d.one_of(&["row", "col"])], d.opcode == Opcode::Wmma);
     require(is_wmma || layouts == [Some("row"), Some("col")])?;
-    let half = Type { class: Class::Float(Format::Half), bits: 16, is_pair: false };
-    let (result, (a, b)) =
-        (d.ty()?, if d.types().len() == 1 { (half, half) } else { (d.ty()?, d.ty()?) });
-    let fragment = |role, ty| Fragment::new(role, ty, shape);
-    let inputs = [fragment(Role::A, a)?, fragment(Role::B, b)?, fragment(Role::Sum, d.ty()?)?];
+    let formats = [a, b, sum, result].map(Type::format);
+    let is_accumulator = |format| matches!(format, Some(Format::Half | Format::Single));
+    require(match formats[0] {
+        Some(Format::Double) => formats == [formats[0]; 4],
+        Some(Format::Half | Format::Bfloat | Format::Tf32) => {
+            a == b && is_accumulator(formats[2]) && is_accumulator(formats[3])
+        }
+        _ => formats == [None; 4] && [a, b, sum, result].map(|ty| ty.bits) == [8, 8, 32, 32],
+    })?;
+    let fragment = |role, ty| Fragment::new(role, ty, shape).ok_or(Refusal::Form);
+    let inputs = [fragment(Role::A, a)?, fragment(Role::B, b)?, fragment(Role::Sum, sum)?];
     let (output, results) = (fragment(Role::Sum, result)?, d.destinations()?);
     output.check(results.len())?;
-    let mut read = |index: usize| registers(d, &inputs[index], Decoder::source_of);
+    let mut read = |index: usize| d.operand().and_then(|operand| inputs[index].sources(d, operand));
     let sources = [read(0)?, read(1)?, read(2)?];
-    let ([_, n, k], saturates) = (shape, a.format().is_none() && d.flag("satfinite"));
-    let formats = [a, b, inputs[2].ty, result].map(Type::format);
-    match formats {
-        [Some(Format::Double), ..] => require(formats == [formats[0]; 4])?,
-        [Some(Format::Half | Format::Bfloat | Format::Tf32), _, Some(_), Some(_)] => {
-            require(a == b)?
-        }
-        _ => require(formats == [None; 4] && a.bits == 8 && b.bits == 8)?,
+    if formats[0] == Some(Format::Double) {
+        return Ok(Box::new(move |core| {
+            let [left, right, mut sums] =
+                [0, 1, 2].map(|at| inputs[at].read::<u64>(core, &sources[at]));
+            for (index, sum) in sums.iter_mut().enumerate() {
+                let pairs =
+                    left[index / n * k..][..k].iter().zip(right[index % n..].iter().step_by(n));
+                *sum = pairs.fold(*sum, |sum, (&x, &y)| match plane {
+                    Plane::Unset => u64::from(sum | x | y != 0).wrapping_neg(),
+                    _ => {
+                        f64::from_bits(x).mul_add(f64::from_bits(y), f64::from_bits(sum)).to_bits()
+                    }
+                });
+            }
+            output.write(core, &results, &sums);
+            Ok(())
+        }));
     }
     // The number of products that the hardware adds in one step.
     let batch = if is_wmma && a.format() == Some(Format::Tf32) { 4 } else { k };
     Ok(Box::new(move |core| {
         let [left, right, mut sums] =
-            [0, 1, 2].map(|index| inputs[index].read(core, &sources[index]));
-        let terms = |all: &[u64]| {
-            Vec::from_iter(all.iter().filter_map(|&it| Some(Term::new(formats[0]?, it))))
-        };
-        let (left_terms, right_terms) = (terms(&left), terms(&right));
-        for (index, sum) in sums.iter_mut().enumerate() {
-            let (row, column) =
-                (index / n * k..index / n * k + k, index % n * k..index % n * k + k);
-            let pairs = left[row.clone()].iter().zip(&right[column.clone()]);
-            *sum = match formats {
-                [Some(Format::Double), ..] => pairs.fold(*sum, |sum, (&x, &y)| {
-                    f64::from_bits(x).mul_add(f64::from_bits(y), f64::from_bits(sum)).to_bits()
-                }),
-                [_, _, Some(from), Some(to)] => {
-                    let batches =
-                        left_terms[row].chunks(batch).zip(right_terms[column].chunks(batch));
-                    let add = |(from, sum), (x, y)| (to, dot(x, y, Term::new(from, sum), to));
-                    batches.fold((from, *sum), add).1
-                }
-                _ => match pairs.map(|(&x, &y)| a.integer(x) * b.integer(y)).sum::<i128>()
-                    + result.integer(*sum)
-                {
-                    total if saturates => result.saturate(total),
-                    total => total as u64,
-                },
-            };
+            [0, 1, 2].map(|at| inputs[at].read::<u32>(core, &sources[at]));
+        for (step, right) in right.chunks(batch * n).enumerate() {
+            let left =
+                Vec::from_iter(left.chunks(batch).skip(step).step_by(k / batch).flatten().copied());
+            match plane {
+                Plane::Unset => Product::spread_unset(&left, right, &mut sums, batch),
+                Plane::Values => product.multiply(&left, right, &mut sums, batch),
+            }
         }
         output.write(core, &results, &sums);
         Ok(())
@@ -194,15 +110,17 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         "b" => Role::B,
         _ => Role::Sum,
     };
-    let by_rows = (d.choice(&["row", "col"])? == "row") != (role == Role::B);
-    let (space, fragment) =
-        (d.space(), Fragment::new(role, d.ty()?, d.take(shape).ok_or(Refusal::Form)?)?);
+    let by_rows = d.choice(&["row", "col"])? == "row";
+    let (space, fragment) = (
+        d.space(),
+        Fragment::new(role, d.ty()?, d.take(shape).ok_or(Refusal::Form)?).ok_or(Refusal::Form)?,
+    );
     let results = if is_load { d.destinations()? } else { Vec::new() };
     let address = d.address(space)?;
     let sources = if is_load {
         fragment.check(results.len()).map(|()| Vec::new())?
     } else {
-        registers(d, &fragment, Decoder::moved_of)?
+        d.operand().and_then(|operand| fragment.sources(d, operand))?
     };
     let dense = Source::constant(if by_rows { fragment.columns } else { fragment.rows } as u64);
     let (stride, size) =
@@ -221,16 +139,16 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
             })
         });
         let (places, mut matrix) =
-            (places.collect::<Result<Vec<_>, _>>()?, vec![0; fragment.rows * fragment.columns]);
+            (places.collect::<Result<Vec<_>, _>>()?, fragment.read::<u64>(core, &sources));
         for (element, places) in places.iter().enumerate() {
             for (lane, &place) in places.iter().enumerate() {
+                let (row, column) = fragment.position(lane, element);
+                let bits = &mut matrix[row * fragment.columns + column];
                 if is_load {
-                    let (row, column) = fragment.position(lane, element);
                     let mut bytes = [0; 8];
                     core.read(place, lane, plane, &mut bytes[..size as usize]);
-                    matrix[row * fragment.columns + column] = u64::from_le_bytes(bytes);
+                    *bits = u64::from_le_bytes(bytes);
                 } else {
-                    let bits = fragment.element(core, &sources, lane, element);
                     core.write(place, lane, plane, &bits.to_le_bytes()[..size as usize]);
                 }
             }
@@ -244,7 +162,7 @@ fn transfer(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
 fn tiles(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
     let (opcode, transposes, ty) = (d.opcode, d.flag("trans"), d.ty()?);
     require(d.flag("m8n8") && ty.width() == 16)?;
-    let tile = Fragment::new(Role::A, ty, [8, 8, 8])?;
+    let tile = Fragment::new(Role::A, ty, [8, 8, 8]).ok_or(Refusal::Form)?;
     let turned = move |matrix: &[u64]| {
         Vec::from_iter((0..64).map(|at| matrix[if transposes { at % 8 * 8 + at / 8 } else { at }]))
     };

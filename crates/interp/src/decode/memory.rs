@@ -152,7 +152,6 @@ pub(super) fn store(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
 }
 
 pub(super) fn hint(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
-    require(!d.statement.has("tensormap"))?;
     d.ignore(|_| true);
     let policy = (d.opcode == Opcode::Createpolicy).then(|| d.destination()).transpose()?;
     while d.operand().is_ok() {}

@@ -9,6 +9,7 @@ mod convert;
 mod copies;
 mod decoder;
 mod float;
+mod fragment;
 mod frame;
 mod integer;
 mod lanewise;
@@ -18,25 +19,29 @@ mod memory;
 mod moves;
 mod probes;
 mod reconvergence;
-
 mod surface;
+mod tensor_copies;
 mod tensor_core;
 mod texture;
 mod unset;
+mod wgmma;
 
 use crate::machine::{Core, Outcome, Unsupported, WarpOp};
 pub(crate) use collective::{Collective, shuffle_source};
-pub(crate) use control::{Barrier, Call, Callee};
+pub(crate) use control::{Barrier, BarrierKind, Call, Callee};
 pub(crate) use decoder::Address;
 use decoder::{Decoded, Decoder, Refusal};
+pub(crate) use fragment::{Fragment, Role};
 pub(crate) use frame::Frame;
-pub(crate) use mbarrier::mbarrier_phase;
+pub(crate) use matrix::product_of;
 pub use probes::ProbeSource;
 pub(crate) use probes::Probes;
 use std::sync::{Arc, OnceLock};
+pub(crate) use tensor_core::product_term;
 pub(crate) use unset::Tracking;
 use warpdbg_ptx::Layout;
 use warpdbg_ptx::syntax::{Body, Family, Opcode, Synchronisation};
+pub(crate) use wgmma::{SharedFactor, WARPGROUP_WARPS, WgmmaForm};
 
 /// A kernel and all that it can call. Functions are decoded on first use.
 pub struct Program {
@@ -104,6 +109,19 @@ impl Program {
         Self { layout, probes, functions }
     }
 
+    /// Returns the first instruction of the kernel or its callees that cannot be run, with its address.
+    pub fn first_unsupported(&self) -> Option<(Unsupported, u64)> {
+        self.layout.reached_functions().iter().find_map(|&function| {
+            let mut all = self.code(function)?.instructions.iter().enumerate();
+            all.find_map(|(index, instruction)| match &instruction.action {
+                Action::Refused(what) => {
+                    Some(((**what).clone(), self.layout.statement_address(function, index)))
+                }
+                _ => None,
+            })
+        })
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -156,6 +174,7 @@ fn action(d: &mut Decoder<'_>) -> Decoded<Action> {
         Family::Control => return control::decode(d),
         Family::Barrier if is_block_wide => return control::barrier(d),
         Family::Barrier | Family::Collective => return collective::decode(d),
+        Family::Matrix if d.opcode == Opcode::Wgmma => return wgmma::decode(d),
         Family::Matrix => return matrix::decode(d).map(Action::Together),
         Family::Arithmetic if !is_float => integer::decode(d)?,
         Family::Arithmetic | Family::Float => float::decode(d)?,
@@ -164,10 +183,12 @@ fn action(d: &mut Decoder<'_>) -> Decoded<Action> {
         Family::Convert => convert::decode(d)?,
         Family::Move => moves::decode(d)?,
         Family::Load => memory::load(d)?,
+        Family::Store | Family::Atomic if d.statement.has("async") => copies::send(d)?,
         Family::Store => memory::store(d)?,
         Family::Fence | Family::Hint => memory::hint(d)?,
         Family::Atomic => atomic::decode(d)?,
         Family::AsyncCopy => copies::decode(d)?,
+        Family::TensorMap => tensor_copies::edit(d)?,
         Family::Mbarrier => mbarrier::decode(d)?,
         Family::Texture if matches!(d.opcode, Opcode::Suld | Opcode::Sust) => surface::decode(d)?,
         Family::Texture => texture::decode(d)?,

@@ -3,6 +3,7 @@
 use super::decoder::{Decoded, Decoder, Refusal, require};
 use super::lanewise::{each, each_to, map};
 use crate::machine::{LANES, Source, Unsupported, Value, WarpOp, Word, resolve};
+use crate::machine::{member_start, split_shared};
 use warpdbg_ptx::syntax::{Opcode, Operand, Space, Type};
 use warpdbg_ptx::{GROUP_SCRATCH, LOCAL_WINDOW, SHARED_WINDOW};
 
@@ -17,10 +18,26 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
             }))
         }
         Opcode::Isspacep => {
-            let (space, to) = (d.space(), d.destination()?);
+            let (space, to, address) = (d.space(), d.destination()?, d.source(Type::B64)?);
             require(matches!(space, Space::Global | Space::Shared | Space::Local))?;
-            Ok(each(to, d.sources(Type::B64)?, move |[at]| {
-                (resolve(Space::Generic, at).0 == space).into()
+            let (is_any_block, member) = (d.statement.has("cluster"), own_member(d)?);
+            Ok(each(to, [address, member], move |[at, member]| {
+                let (found, at) = resolve(Space::Generic, at);
+                let is_elsewhere = split_shared(at).0.is_some_and(|named| named as u64 != member);
+                (found == space && (is_any_block || space != Space::Shared || !is_elsewhere)).into()
+            }))
+        }
+        Opcode::Mapa | Opcode::Getctarank => {
+            let window = if d.space() == Space::Generic { SHARED_WINDOW } else { 0 };
+            let (ty, to) = (d.ty()?, d.destination()?);
+            let (address, is_mapa) = (d.source(ty)?, d.opcode == Opcode::Mapa);
+            let member = if is_mapa { d.source(Type::B32)? } else { own_member(d)? };
+            Ok(each(to, [address, member], move |[address, member]| {
+                let (named, offset) = split_shared(address.wrapping_sub(window) & 0xffff_ffff);
+                match is_mapa {
+                    true => window + member_start(member & 0xff) + offset,
+                    false => named.map_or(member, |named| named as u64),
+                }
             }))
         }
         Opcode::Cvta => {
@@ -36,6 +53,10 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
         }
         _ => Err(Refusal::Form),
     }
+}
+
+fn own_member(d: &mut Decoder<'_>) -> Decoded<Source> {
+    d.computed(|core| [core.member as u32; LANES])
 }
 
 fn copy(d: &mut Decoder<'_>) -> Decoded<WarpOp> {
@@ -92,6 +113,23 @@ pub(super) fn special(d: &mut Decoder<'_>, name: &str) -> Decoded<Source> {
         ("%nctaid", Some(axis)) => d.computed(move |core| [core.geometry.grid[axis]; LANES]),
         ("%ctaid", Some(axis)) => {
             d.computed(move |core| [core.geometry.block_index(core.block)[axis]; LANES])
+        }
+        ("%clusterid" | "%cluster_ctaid", Some(axis)) => {
+            let part = usize::from(stem == "%cluster_ctaid");
+            d.computed(move |core| [core.geometry.cluster_indices(core.block)[part][axis]; LANES])
+        }
+        ("%nclusterid", Some(axis)) => {
+            d.computed(move |core| [core.geometry.clusters()[axis]; LANES])
+        }
+        ("%cluster_nctaid", Some(axis)) => {
+            d.computed(move |core| [core.geometry.cluster_sides()[axis]; LANES])
+        }
+        ("%cluster_ctarank", _) => own_member(d),
+        ("%cluster_nctarank", _) => {
+            d.computed(|core| [core.geometry.cluster_blocks() as u32; LANES])
+        }
+        ("%is_explicit_cluster", _) => {
+            d.computed(|core| [core.geometry.cluster.is_some().into(); LANES])
         }
         ("%laneid", _) => by_lane(d, |lane| lane),
         ("%lanemask_eq", _) => by_lane(d, |lane| 1 << lane),

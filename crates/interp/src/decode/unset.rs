@@ -4,7 +4,7 @@
 //! result of any other is unset as a whole if any bit of an operand is.
 
 use super::{Action, Address, Decoder, Refusal, action};
-use crate::machine::{Core, LANES, Plane, Source, Unsupported, WarpOp, lanes_where};
+use crate::machine::{Core, LANES, Plane, Source, Unsupported, WarpOp, Word, lanes_where};
 use warpdbg_ptx::syntax::{Family, Opcode, Space, Statement, Type};
 
 /// Rows of unset bits, each with a mask of the bits that matter.
@@ -61,6 +61,18 @@ impl Tracking {
         core.mask &= poisoned;
         self.poison(core);
         core.mask = mask;
+    }
+
+    /// Returns the unset bits of some operands, for an instruction that follows them by itself.
+    pub(super) fn value_bits(&self, operands: &[Source]) -> Vec<Source> {
+        let unset =
+            |word| if let Word::Row(row) = word { Word::Row(row + 1) } else { Word::Constant(0) };
+        let is_read = |word| matches!(word, Word::Row(row) if self.operands.iter().any(|(it, _)| *it == row + 1));
+        let bits = |source: &Source| match is_read(source.low) {
+            true => Source { low: unset(source.low), high: unset(source.high) },
+            false => Source::constant(0),
+        };
+        operands.iter().map(bits).collect()
     }
 
     /// Marks the instruction's results as unset in the active lanes.

@@ -2,7 +2,8 @@
 
 use super::memory::PAGE_BYTES;
 use super::{Access, BadAccess, BufferKind, Core, FaultKind, LANES, Outcome, Plane, Row};
-use super::{Stacks, Violation, lanes};
+use super::{Landing, MEMBER_ADDRESSES, Stacks, Undefined, Violation, lanes, split_shared};
+use warpdbg_cuda::Swizzle;
 use warpdbg_ptx::syntax::Space;
 use warpdbg_ptx::{LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BYTES};
 
@@ -28,12 +29,46 @@ pub(crate) struct Touch {
     pub lane: usize,
     /// The resolved space: global, shared or local.
     pub space: Space,
+    /// The address. In shared memory, it counts from the start of that of `member`.
     pub address: u64,
     pub size: u64,
     pub access: Access,
+    /// For shared memory, the rank in the cluster of the block that it belongs to.
+    pub member: u8,
+    pub purpose: Purpose,
+}
+
+/// What some bytes are to the instruction that accesses them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    #[default]
+    Data,
+    Mbarrier,
+    TensorMap,
+    /// A tile that is copied through a tensor map, to or from shared memory.
+    Tile(Swizzle),
+    /// A part of a factor that `wgmma` reads through a descriptor.
+    Factor(Swizzle),
+}
+
+/// One lane's access, before it is checked.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Request {
+    pub lane: usize,
+    pub space: Space,
+    pub address: u64,
+    pub size: u64,
+    pub alignment: u64,
+    pub access: Access,
+    pub purpose: Purpose,
 }
 
 impl Touch {
+    /// Creates a plain access, which in shared memory is to that of the cluster's first block.
+    pub fn new(lane: usize, space: Space, address: u64, size: u64, access: Access) -> Self {
+        Self { lane, space, address, size, access, member: 0, purpose: Purpose::Data }
+    }
+
     /// Returns the access to `size` of these bytes, from `offset` on.
     pub fn part(&self, offset: u64, size: u64) -> Self {
         Self { address: self.address + offset, size, ..*self }
@@ -152,6 +187,9 @@ pub(crate) fn resolve(space: Space, address: u64) -> (Space, u64) {
     let within = |window| address.wrapping_sub(window) < WINDOW_BYTES;
     match space {
         Space::Generic if within(SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
+        Space::Generic if MEMBER_ADDRESSES.contains(&address.wrapping_sub(SHARED_WINDOW)) => {
+            (Space::Shared, address - SHARED_WINDOW)
+        }
         Space::Generic if within(LOCAL_WINDOW) => (Space::Local, address - LOCAL_WINDOW),
         Space::Shared | Space::Local => (space, address & u64::from(u32::MAX)),
         // A function's parameters are on its stack, and the kernel's in a buffer.
@@ -164,15 +202,26 @@ impl Core<'_> {
     #[inline]
     fn find(&self, space: Space, address: u64, size: u64, how: Access) -> Result<Place, Violation> {
         let (space, address) = resolve(space, address);
-        let within = |start: u64, end: u64| {
+        let within = |address: u64, start: u64, end: u64| {
             let is_inside = start <= address && address.saturating_add(size) <= end;
             is_inside.then_some(address as usize).ok_or(Violation::OutOfBounds)
         };
         match space {
             Space::Shared => {
-                within(self.shared_start, self.shared.values.len() as u64).map(Place::Shared)
+                let (member, offset) = split_shared(address);
+                let (member, bytes) = (member.unwrap_or(self.member), &self.shared_addresses);
+                let offset = within(offset, bytes.start, bytes.end)?;
+                match self.cluster.alive[member] {
+                    0 if member < self.geometry.cluster_blocks() => {
+                        Err(Violation::ExitedBlock(member))
+                    }
+                    0 => Err(Violation::AbsentBlock(member)),
+                    _ => Ok(Place::Shared(member * bytes.end as usize + offset)),
+                }
             }
-            Space::Local => within(Stacks::START.into(), self.frame.end.into()).map(Place::Local),
+            Space::Local => {
+                within(address, Stacks::START.into(), self.frame.end.into()).map(Place::Local)
+            }
             _ => {
                 let Some((buffer, offset)) = self.memory.find(address, size) else {
                     let device =
@@ -190,6 +239,48 @@ impl Core<'_> {
         }
     }
 
+    /// Checks one access, records it for any observer, and returns its place.
+    #[inline(always)]
+    pub fn place(&self, request: Request) -> Result<Place, BadAccess> {
+        let Request { lane, space, address, size, alignment, access, purpose } = request;
+        let found = self.find(space, address, size, access).and_then(|place| {
+            if address & (alignment - 1) == 0 { Ok(place) } else { Err(Violation::Misaligned) }
+        });
+        let resolved = || match resolve(space, address) {
+            (Space::Shared, address) => (Space::Shared, split_shared(address)),
+            (space, address) => (space, (None, address)),
+        };
+        if let Some(touches) = self.touches.as_ref().filter(|_| size > 0 && found.is_ok()) {
+            let (space, (member, address)) = resolved();
+            let member = member.unwrap_or(self.member) as u8;
+            touches.borrow_mut().push(Touch {
+                lane,
+                space,
+                address,
+                size,
+                access,
+                member,
+                purpose,
+            });
+        }
+        found.map_err(|violation| {
+            let ((space, (_, address)), lane) = (resolved(), lane as u32);
+            BadAccess { lane, space, address, size, access, violation, through: None }
+        })
+    }
+
+    /// Returns a place as the target of an asynchronous copy, which outlasts this instruction.
+    pub fn landing(&self, place: Place) -> Outcome<Landing> {
+        match place {
+            Place::Shared(offset) => Ok(Landing::Shared(offset)),
+            Place::Global { buffer, offset } => {
+                Ok(Landing::Global(self.memory.buffers[buffer].address + offset as u64))
+            }
+            Place::Device(address) => Ok(Landing::Global(address)),
+            Place::Local(_) => Err(FaultKind::Undefined(Undefined::CopySpace).into()),
+        }
+    }
+
     /// Checks each running lane's access, whose address and size `wanted` gives, and returns its
     /// place. Fails with all the bad accesses if there is any.
     pub fn locate(
@@ -202,22 +293,11 @@ impl Core<'_> {
         let (mut places, mut bad) = ([Place::Local(0); LANES], Vec::new());
         for lane in lanes(self.mask) {
             let (address, size) = wanted(lane);
-            let found = self.find(space, address, size, access).and_then(|place| {
-                if address % alignment == 0 { Ok(place) } else { Err(Violation::Misaligned) }
-            });
-            match found {
-                Ok(place) => {
-                    places[lane] = place;
-                    if let Some(touches) = self.touches.as_ref().filter(|_| size > 0) {
-                        let (space, address) = resolve(space, address);
-                        touches.borrow_mut().push(Touch { lane, space, address, size, access });
-                    }
-                }
+            let purpose = Purpose::Data;
+            match self.place(Request { lane, space, address, size, alignment, access, purpose }) {
+                Ok(place) => places[lane] = place,
                 Err(_) if size == 0 => {}
-                Err(violation) => {
-                    let ((space, address), lane) = (resolve(space, address), lane as u32);
-                    bad.push(BadAccess { lane, space, address, size, access, violation });
-                }
+                Err(access) => bad.push(access),
             }
         }
         if bad.is_empty() { Ok(places) } else { Err(FaultKind::BadAccess(bad).into()) }
@@ -228,6 +308,7 @@ impl Core<'_> {
         self.touches.iter_mut().for_each(|all| all.get_mut().clear());
         self.sums.clear();
         self.overwrite.clear();
+        self.events.clear();
         self.unchanged = 0;
     }
 
@@ -235,16 +316,7 @@ impl Core<'_> {
         let bytes = match place {
             Place::Shared(offset) => &self.shared.get(plane)[offset..],
             Place::Local(at) => &self.stacks.bytes.get(plane)[lane * self.stacks.stride + at..],
-            Place::Device(address) => return self.memory.overlay.read(address, plane, into),
-            Place::Global { buffer, offset } if plane == Plane::Unset => {
-                into.fill(0);
-                let address = self.memory.buffers[buffer].address + offset as u64;
-                return self.memory.overlay.apply(address, plane, into);
-            }
-            Place::Global { buffer, offset } => {
-                self.memory.touch(buffer, offset, into.len());
-                return self.memory.buffers[buffer].read(offset, into);
-            }
+            _ => return self.memory.read_at(place, plane, into),
         };
         into.copy_from_slice(&bytes[..into.len()]);
     }
@@ -254,15 +326,7 @@ impl Core<'_> {
             Place::Shared(_) if plane == Plane::Unset && self.shared.is_poisoned => return,
             Place::Shared(offset) => (&mut *self.shared, offset),
             Place::Local(offset) => (&mut self.stacks.bytes, lane * self.stacks.stride + offset),
-            Place::Device(address) => return self.memory.overlay.write(address, plane, bytes),
-            Place::Global { buffer, offset } if plane == Plane::Unset => {
-                let address = self.memory.buffers[buffer].address + offset as u64;
-                return self.memory.overlay.write(address, plane, bytes);
-            }
-            Place::Global { buffer, offset } => {
-                self.memory.touch(buffer, offset, bytes.len());
-                return self.memory.buffers[buffer].write(offset, bytes);
-            }
+            _ => return self.memory.write_at(place, plane, bytes),
         };
         if let Some(target) = planes.get_mut(plane).get_mut(offset..offset + bytes.len()) {
             target.copy_from_slice(bytes);
@@ -272,7 +336,7 @@ impl Core<'_> {
     /// Writes bytes, and marks them as set.
     pub fn assign(&mut self, place: Place, lane: usize, bytes: &[u8]) {
         self.write(place, lane, Plane::Values, bytes);
-        if !self.shared.unset.is_empty() {
+        if self.is_tracking() {
             self.write(place, lane, Plane::Unset, &vec![0; bytes.len()]);
         }
     }

@@ -1,7 +1,7 @@
 //! Global memory. Pages are shared until they are written, so a copy costs almost nothing.
 
-use super::Plane;
 use super::overlay::Overlay;
+use super::{Place, Plane};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -158,6 +158,43 @@ impl Memory {
             _ => (&buffer.address, &buffer.size),
         };
         (end <= start + length).then_some((index, (address - buffer.address) as usize))
+    }
+
+    /// Reads for a kernel, from a place in global memory.
+    pub(super) fn read_at(&mut self, place: Place, plane: Plane, into: &mut [u8]) {
+        match (place, plane) {
+            (Place::Global { buffer, offset }, Plane::Unset) => {
+                into.fill(0);
+                self.overlay.apply(self.buffers[buffer].address + offset as u64, plane, into);
+            }
+            (Place::Global { buffer, offset }, Plane::Values) => {
+                self.touch(buffer, offset, into.len());
+                self.buffers[buffer].read(offset, into);
+            }
+            (Place::Device(address), _) => self.overlay.read(address, plane, into),
+            (Place::Shared(_) | Place::Local(_), _) => {}
+        }
+    }
+
+    /// Writes for a kernel, to a place in global memory.
+    pub(super) fn write_at(&mut self, place: Place, plane: Plane, bytes: &[u8]) {
+        match (place, plane) {
+            (Place::Global { buffer, offset }, Plane::Unset) => {
+                self.overlay.write(self.buffers[buffer].address + offset as u64, plane, bytes);
+            }
+            (Place::Global { buffer, offset }, Plane::Values) => {
+                self.touch(buffer, offset, bytes.len());
+                self.buffers[buffer].write(offset, bytes);
+            }
+            (Place::Device(address), _) => self.overlay.write(address, plane, bytes),
+            (Place::Shared(_) | Place::Local(_), _) => {}
+        }
+    }
+
+    /// Returns the place of bytes whose bounds were checked earlier.
+    pub(super) fn place(&self, address: u64, size: usize) -> Place {
+        let found = self.find(address, size as u64);
+        found.map_or(Place::Device(address), |(buffer, offset)| Place::Global { buffer, offset })
     }
 
     /// Reads bytes. A rerun can read only what has been [fetched](super::PageCache::fetch).

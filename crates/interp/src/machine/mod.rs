@@ -4,11 +4,14 @@
 //! It has a 1 for each bit that nothing has set.
 
 mod access;
+mod cluster;
 mod device_memory;
 mod fault;
 mod filtering;
 mod geometry;
 mod host_access;
+mod in_flight;
+mod mbarrier;
 mod memory;
 mod observed;
 mod overlay;
@@ -18,10 +21,17 @@ mod sampling;
 mod scratchpad;
 mod texture;
 
-pub(crate) use access::{Place, Touch, resolve};
+pub(crate) use access::{Place, Purpose, Request, Touch, resolve};
+pub use cluster::MAX_CLUSTER_BLOCKS;
+pub(crate) use cluster::{ClusterState, MEMBER_ADDRESSES, member_start, split_shared};
 pub use device_memory::{AddressSet, DeviceMemory, PageCache, PageReader};
 pub use fault::{Access, BadAccess, FaultKind, Undefined, Unsupported, Violation};
+pub use fault::{EndlessWait, Indirection};
 pub use geometry::Geometry;
+pub(crate) use in_flight::{GroupKey, GroupKind, InFlight, Landing, MbarrierEvent, Payload};
+pub(crate) use in_flight::{Prerequisite, Receiver, Reduce};
+pub use mbarrier::Mbarrier;
+pub(crate) use mbarrier::MbarrierChange;
 pub(crate) use memory::AccessLog;
 pub use memory::{Buffer, BufferKind, GPU_ADDRESSES, Memory};
 pub(crate) use observed::Overwrite;
@@ -54,8 +64,13 @@ pub(crate) struct Core<'a> {
     pub stacks: &'a mut Stacks,
     /// The local addresses of the current call's frame.
     pub frame: std::ops::Range<u32>,
+    /// The shared memory of all blocks of the cluster.
     pub shared: &'a mut Planes,
-    pub shared_start: u64,
+    /// The shared addresses that a block may use.
+    pub shared_addresses: std::ops::Range<u64>,
+    pub cluster: &'a mut ClusterState,
+    /// The block's rank within its cluster.
+    pub member: usize,
     pub memory: &'a mut Memory,
     pub page_reader: Option<PageReader<'a>>,
     pub geometry: &'a Geometry,
@@ -66,11 +81,30 @@ pub(crate) struct Core<'a> {
     pub polls: &'a mut Polls,
     /// The memory accesses of the last instruction. They are kept only if the run is observed.
     pub touches: Option<std::cell::RefCell<Vec<Touch>>>,
+    /// What the last instruction has done to mbarriers, if the run is observed.
+    pub events: Vec<MbarrierEvent>,
     /// The lane, old value, term and result of each float atomic sum in `touches`.
     pub sums: Vec<(usize, [u64; 3])>,
     /// The lanes whose last atomic is known to have left memory as it was.
     pub unchanged: u32,
     pub overwrite: Overwrite,
+}
+
+impl Core<'_> {
+    /// Returns whether memory has a plane of unset bits.
+    pub fn is_tracking(&self) -> bool {
+        !self.shared.unset.is_empty()
+    }
+
+    /// Returns the memories that asynchronous copies land in.
+    pub fn receiver(&mut self) -> Receiver<'_> {
+        let events = self.touches.is_some().then_some(&mut self.events);
+        Receiver { cluster: self.cluster, shared: self.shared, memory: self.memory, events }
+    }
+
+    pub fn group_key(&self, kind: GroupKind) -> GroupKey {
+        (self.member, self.warp, kind)
+    }
 }
 
 /// Detects lanes that keep reading the same values, and so are waiting for another thread.
@@ -84,14 +118,33 @@ pub(crate) struct Polls {
     mark: u64,
     since_mark: u64,
     longest_wait: u64,
+    /// How many polls of memory there have been, not counting waits for mbarriers.
+    pub count: u64,
+    /// The lanes whose last wait for an mbarrier has failed, and where the last such mbarrier is.
+    pub failed_lanes: u32,
+    pub awaited: usize,
 }
 
 impl Polls {
+    /// The number of equal polls after which lanes count as waiting.
+    pub const SPIN: u32 = 8;
+
+    /// Records a wait for an mbarrier. One that fails shows at once that its lanes are waiting.
+    pub fn note_wait(&mut self, barrier: usize, waiting: u32, failed: u32) {
+        self.failed_lanes = self.failed_lanes & !waiting | failed;
+        if failed == 0 {
+            self.repeats = 0;
+        } else {
+            self.awaited = barrier;
+            self.repeats = (self.repeats / Self::SPIN + 1).wrapping_mul(Self::SPIN);
+        }
+    }
+
     /// Records a poll. `digest` is a hash of the addresses that were read and of their values.
     pub fn note(&mut self, digest: u64) {
         let is_same = std::mem::replace(&mut self.last, digest) == digest;
         self.repeats = if is_same { self.repeats.wrapping_add(1) } else { 0 };
-        self.since_mark += 1;
+        (self.since_mark, self.count) = (self.since_mark + 1, self.count + 1);
         if digest == self.mark {
             // The cycle is known now, so the next one is not sought with an ever longer wait.
             self.longest_wait = 2 * std::mem::take(&mut self.since_mark);

@@ -56,7 +56,7 @@ impl Touch {
     /// Returns whether two accesses are to the same memory, so that their addresses can be compared.
     #[inline]
     pub fn is_in_memory_of(&self, other: &Self) -> bool {
-        self.space == other.space
+        (self.space, self.member) == (other.space, other.member)
     }
 }
 

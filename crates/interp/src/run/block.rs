@@ -2,13 +2,17 @@
 
 use super::warp::{Path, Status, Warp};
 use super::{Context, Fault, Launch, ThreadIndex, Turn};
-use crate::decode::{Action, Barrier};
-use crate::machine::{FaultKind, LANES, Planes, lanes, lanes_where};
+use crate::decode::{Action, Barrier, BarrierKind, WARPGROUP_WARPS};
+use crate::machine::{LANES, Planes, lanes, lanes_where};
 use std::sync::Arc;
 
 /// How many turns a warp may yield, with no warp getting to a barrier or to its end, before other
 /// blocks run. A turn of nothing but polling counts for half of them.
 const PATIENCE: u32 = 128;
+
+/// The number of barriers that a program can name. One for each warpgroup follows them.
+pub(crate) const NUMBERED_BARRIERS: usize = 16;
+pub(crate) const BARRIERS: usize = NUMBERED_BARRIERS + 32 / WARPGROUP_WARPS as usize;
 
 #[derive(Clone, Copy, Default)]
 struct BarrierState {
@@ -25,8 +29,13 @@ struct BarrierState {
 pub(super) struct Block {
     pub rank: u64,
     pub warps: Vec<Arc<Warp>>,
-    pub shared: Arc<Planes>,
-    barriers: [BarrierState; 16],
+    /// The block's rank within its cluster.
+    member: usize,
+    barriers: [BarrierState; BARRIERS],
+    /// The warps that wait at the cluster's barrier.
+    awaiting_cluster: u32,
+    /// The cluster's progress when a warp last yielded.
+    known_progress: u64,
     pub alive: u32,
     blocked: u32,
     /// The warps that have halted under the current request.
@@ -42,7 +51,7 @@ pub(super) struct Block {
 pub(super) enum Progress {
     /// A warp's turn has ended in a way that the grid must know of.
     Turn(Turn),
-    /// The block has halted, or may be waiting for another block.
+    /// The block has halted, or waits, perhaps for another block.
     Idle,
     Finished,
 }
@@ -56,21 +65,52 @@ fn barrier_of<'a>(path: &Path, launch: &'a Launch) -> Option<&'a Barrier> {
 
 impl Block {
     /// Starts a block. Also returns a fault if the kernel's frame is too large for the stack.
-    pub fn start(rank: u64, context: &mut Context<'_>) -> (Self, Option<Box<Fault>>) {
+    pub fn start(
+        rank: u64,
+        shared: &mut Planes,
+        context: &mut Context<'_>,
+    ) -> (Self, Option<Box<Fault>>) {
         let (launch, mut fault) = (context.launch, None);
         let threads = launch.geometry.threads() as u32;
-        let mut shared = Planes::new(launch.shared_bytes, launch.program.is_tracking());
+        let member = launch.geometry.member_of(rank);
         let warps = (0..threads).step_by(LANES).map(|first| {
             let alive = u32::MAX >> 32_u32.saturating_sub(threads - first);
-            let mut warp = Warp::new(ThreadIndex { block: rank, rank: first }, alive);
-            if let Err(kind) = warp.start(&mut shared, context) {
+            let mut warp = Warp::new(ThreadIndex { block: rank, rank: first }, member, alive);
+            if let Err(kind) = warp.start(shared, context) {
                 fault.get_or_insert(warp.fault(launch, u32::MAX, *kind));
             }
             Arc::new(warp)
         });
         let warps: Vec<_> = warps.collect();
         let alive = u32::MAX >> (32 - warps.len());
-        (Self { rank, alive, warps, shared: Arc::new(shared), ..Self::default() }, fault)
+        context.cluster.alive[member] = alive;
+        (Self { rank, member, alive, warps, ..Self::default() }, fault)
+    }
+
+    pub fn has_halted(&self) -> bool {
+        self.held != 0
+    }
+
+    /// Returns the warps that wait at no barrier.
+    pub fn ready_warps(&self) -> impl Iterator<Item = &Warp> {
+        lanes(self.alive & !self.blocked).map(|index| &*self.warps[index])
+    }
+
+    /// Returns whether the block is as it was before, and has polled nothing but mbarriers since.
+    pub fn repeats(&self, before: &Self) -> bool {
+        let is_repeat = |index: usize| match self.blocked >> index & 1 {
+            0 => self.warps[index].repeats(&before.warps[index]),
+            _ => self.warps[index].executed == before.warps[index].executed,
+        };
+        (self.alive, self.blocked) == (before.alive, before.blocked)
+            && lanes(self.alive).all(is_repeat)
+    }
+
+    /// Forgets which lanes have failed a wait, so that a later look shows those that have done so since.
+    pub fn forget_failed_waits(&mut self) {
+        for index in lanes(self.alive & !self.blocked) {
+            Arc::make_mut(&mut self.warps[index]).polls.failed_lanes = 0;
+        }
     }
 
     pub fn take_new_request(&mut self) {
@@ -90,19 +130,23 @@ impl Block {
         Some(next)
     }
 
-    pub fn run(&mut self, context: &mut Context<'_>) -> Progress {
+    pub fn run(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Progress {
         let goal = context.triggers.goal_thread.map(ThreadIndex::warp);
         loop {
+            self.leave_cluster_barrier(shared, context);
             let Some(index) = self.running.take().or_else(|| self.next_warp(goal)) else {
-                return self.stand_still(context);
+                return if self.alive == 0 { Progress::Finished } else { Progress::Idle };
             };
-            let turn =
-                Arc::make_mut(&mut self.warps[index]).run(Arc::make_mut(&mut self.shared), context);
+            let turn = Arc::make_mut(&mut self.warps[index]).run(shared, context);
             match turn {
                 Turn::Paused | Turn::Watched(_) => self.running = Some(index),
                 Turn::Halted(_) => self.held |= 1 << index,
                 Turn::Faulted(_) | Turn::GoalExited => {}
                 Turn::Yielded { is_stuck } => {
+                    let progress = context.cluster.progress;
+                    if std::mem::replace(&mut self.known_progress, progress) != progress {
+                        self.yields = 0;
+                    }
                     self.yields += if is_stuck { PATIENCE / 2 } else { 1 };
                     self.defers_goal = goal == Some(index) && self.yields >= PATIENCE / 2;
                     if self.yields < PATIENCE * self.alive.count_ones() {
@@ -112,12 +156,14 @@ impl Block {
                     return Progress::Idle;
                 }
                 Turn::Blocked => {
-                    self.arrive(index, context);
+                    self.arrive(index, shared, context);
                     continue;
                 }
                 Turn::Finished => {
                     (self.alive, self.yields) = (self.alive & !(1 << index), 0);
-                    (0..self.barriers.len()).for_each(|barrier| self.open(barrier, context));
+                    context.cluster.alive[self.member] = self.alive;
+                    (0..NUMBERED_BARRIERS).for_each(|barrier| self.open(barrier, shared, context));
+                    self.open_cluster_barrier(context);
                     if goal != Some(index) {
                         continue;
                     }
@@ -128,22 +174,8 @@ impl Block {
         }
     }
 
-    fn stand_still(&mut self, context: &mut Context<'_>) -> Progress {
-        match lanes(self.alive).next() {
-            None => Progress::Finished,
-            Some(_) if self.held != 0 => Progress::Idle,
-            Some(_) if *context.clock >= context.until => Progress::Turn(Turn::Paused),
-            Some(first) => {
-                *context.clock += 1;
-                let warp = Arc::make_mut(&mut self.warps[first]);
-                let fault = warp.fault(context.launch, u32::MAX, FaultKind::Deadlock);
-                Progress::Turn(Turn::Faulted(fault))
-            }
-        }
-    }
-
     /// Counts a warp at a barrier, if all its lanes are there. Otherwise it is blocked for good.
-    fn arrive(&mut self, index: usize, context: &mut Context<'_>) {
+    fn arrive(&mut self, index: usize, shared: &mut Planes, context: &mut Context<'_>) {
         (self.blocked, self.yields) = (self.blocked | 1 << index, 0);
         let (warp, launch) = (&self.warps[index], context.launch);
         let (mut found, mut votes) = (None, (0, 0));
@@ -153,8 +185,18 @@ impl Block {
             let operand = |source: crate::machine::Source| {
                 source.get(rows, path.lanes.trailing_zeros() as usize) as u32
             };
-            let number = operand(barrier.number) as usize % 16;
-            let barrier_use = (number, barrier.threads.map(operand), barrier.waits);
+            let (number, threads) = match barrier.kind {
+                BarrierKind::Warpgroup => {
+                    let warpgroup = index / WARPGROUP_WARPS as usize;
+                    (Some(NUMBERED_BARRIERS + warpgroup), Some(WARPGROUP_WARPS * LANES as u32))
+                }
+                BarrierKind::Cluster => (None, None),
+                BarrierKind::Block => {
+                    let number = operand(barrier.number) as usize % NUMBERED_BARRIERS;
+                    (Some(number), barrier.threads.map(operand))
+                }
+            };
+            let barrier_use = (number, threads, barrier.waits);
             if *found.get_or_insert(barrier_use) != barrier_use {
                 return;
             }
@@ -166,6 +208,9 @@ impl Block {
             }
         }
         let Some((number, threads, waits)) = found else { return };
+        let Some(number) = number else {
+            return self.use_cluster_barrier(index, waits, shared, context);
+        };
         for step in (0..warp.paths.len()).filter_map(|path| warp.step(path, context)) {
             context.notify(|observer| observer.arrive(&step, number));
         }
@@ -176,24 +221,66 @@ impl Block {
         if waits {
             barrier.waiting |= 1 << index;
         } else {
-            self.release(index, votes, context);
+            self.release(index, votes, shared, context);
         }
-        self.open(number, context);
+        self.open(number, shared, context);
     }
 
-    fn open(&mut self, number: usize, context: &mut Context<'_>) {
+    /// Counts a warp at the cluster's barrier, or makes it wait for that to open.
+    fn use_cluster_barrier(
+        &mut self,
+        index: usize,
+        waits: bool,
+        shared: &mut Planes,
+        context: &mut Context<'_>,
+    ) {
+        if waits {
+            self.awaiting_cluster |= 1 << index;
+            return;
+        }
+        if let Some(step) = self.warps[index].step(0, context) {
+            context.notify(|observer| observer.arrive_in_cluster(&step));
+        }
+        context.cluster.arrived[self.member] |= 1 << index;
+        self.release(index, (0, 0), shared, context);
+        self.open_cluster_barrier(context);
+    }
+
+    fn open_cluster_barrier(&self, context: &mut Context<'_>) {
+        if context.cluster.open_barrier() {
+            context.notify(|observer| observer.open_in_cluster(self.rank));
+        }
+    }
+
+    /// Lets those warps go on for which the cluster's barrier has opened.
+    fn leave_cluster_barrier(&mut self, shared: &mut Planes, context: &mut Context<'_>) {
+        for index in lanes(self.awaiting_cluster & !context.cluster.arrived[self.member]) {
+            self.awaiting_cluster &= !(1 << index);
+            let time = *context.clock;
+            context.notify(|observer| observer.leave_in_cluster(self.warps[index].first, time));
+            self.release(index, (0, 0), shared, context);
+        }
+    }
+
+    fn open(&mut self, number: usize, shared: &mut Planes, context: &mut Context<'_>) {
         let (barrier, alive) = (self.barriers[number], self.alive.count_ones());
         if barrier.arrivals > 0 && barrier.arrivals >= barrier.expected.unwrap_or(alive) {
             self.barriers[number] = BarrierState::default();
             let (who, time) = ((barrier.waiting, barrier.expected.is_none()), *context.clock);
             context.notify(|observer| observer.open(self.rank, number, who, time));
-            lanes(barrier.waiting).for_each(|warp| self.release(warp, barrier.votes, context));
+            lanes(barrier.waiting)
+                .for_each(|warp| self.release(warp, barrier.votes, shared, context));
         }
     }
 
-    fn release(&mut self, index: usize, votes: (u32, u32), context: &mut Context<'_>) {
-        let (warp, shared) =
-            (Arc::make_mut(&mut self.warps[index]), Arc::make_mut(&mut self.shared));
+    fn release(
+        &mut self,
+        index: usize,
+        votes: (u32, u32),
+        shared: &mut Planes,
+        context: &mut Context<'_>,
+    ) {
+        let warp = Arc::make_mut(&mut self.warps[index]);
         for path in 0..warp.paths.len() {
             let (launch, next) = (context.launch, warp.paths[path].call.statement + 1);
             if let Some(vote) =

@@ -1,8 +1,9 @@
 //! The statements that one thread has run, with their operands.
 
+use super::trace_pipelines::{MainTerm, main_terms};
 use super::{Bits, Interrupted, State, StatementFilter, ThreadIndex, Time, Timeline};
 
-use warpdbg_ptx::syntax::{Operand, Statement};
+use warpdbg_ptx::syntax::{Family, Operand, Statement};
 
 /// The most statements that a history holds. Earlier ones are forgotten.
 const MAX_VISITS: usize = 1 << 19;
@@ -17,6 +18,8 @@ pub(super) struct Visit {
     pub callers: Box<[u64]>,
     /// The value of each leaf of the statement's sources.
     values: Box<[Option<Bits<u64>>]>,
+    /// For a matrix product, the main term of each of the thread's elements.
+    pub terms: Option<Box<[MainTerm]>>,
 }
 
 fn leaves(statement: &Statement) -> impl Iterator<Item = &Operand> {
@@ -38,7 +41,15 @@ impl Visit {
         }
         let values = leaves(statement).map(|leaf| call.leaf(leaf)).collect();
         let callers = view.calls().skip(1).map(|call| call.address()).collect();
-        Some(Self { time: state.time(), address, function, statement: index, callers, values })
+        Some(Self {
+            time: state.time(),
+            address,
+            function,
+            statement: index,
+            callers,
+            values,
+            terms: None,
+        })
     }
 
     pub fn value(&self, statement: &Statement, operand: &Operand) -> Option<Bits<u64>> {
@@ -51,8 +62,17 @@ pub(super) struct History(Vec<Visit>);
 
 impl History {
     pub fn record(timeline: &Timeline, thread: ThreadIndex, interrupted: Interrupted<'_>) -> Self {
-        let (filter, look) =
-            (StatementFilter::Thread(thread), |state: &State, _| Visit::of(state, thread));
+        let (filter, layout) =
+            (StatementFilter::Thread(thread), timeline.state().launch().layout());
+        let look = |state: &State, _| {
+            let visit = Visit::of(state, thread)?;
+            let statement = &layout.body(visit.function)?.statements[visit.statement];
+            let is_matrix = statement.opcode().family() == Family::Matrix;
+            Some(Visit {
+                terms: is_matrix.then(|| main_terms(state, thread, statement)).flatten(),
+                ..visit
+            })
+        };
         let visits = timeline.search_back((&filter, Time::MAX), interrupted, look);
         Self(visits.take(MAX_VISITS).collect())
     }

@@ -2,11 +2,13 @@
 
 use super::{Rerun, State, Step};
 use crate::decode::Code;
-use crate::machine::{Buffer, BufferKind, GRID_WORKSPACE_BYTES, Memory};
+use crate::machine::{
+    Buffer, BufferKind, GRID_WORKSPACE_BYTES, MAX_CLUSTER_BLOCKS, Memory, member_start,
+};
 use crate::{Geometry, Program};
 use std::sync::Arc;
 use warpdbg_ptx::syntax::{Function, Space, Statement};
-use warpdbg_ptx::{BUFFER_SPACING, Layout, SHARED_START};
+use warpdbg_ptx::{BUFFER_SPACING, Layout, SHARED_START, SHARED_WINDOW};
 
 /// The most shared memory that an H100 gives a block.
 const MAX_SHARED_BYTES: u64 = 227 * 1024;
@@ -58,9 +60,11 @@ pub enum LaunchError {
     #[error("the grid and the block need at least 1 in each dimension")]
     Empty,
     #[error("the kernel requires blocks of {0:?} threads")]
-    BlockShape([u64; 3]),
-    #[error("the interpreter does not support clusters of blocks")]
-    Clusters,
+    BlockShape([u32; 3]),
+    #[error("the kernel requires clusters of {0:?} blocks")]
+    ClusterShape([u32; 3]),
+    #[error("a grid of {grid:?} blocks cannot be cut into clusters of {cluster:?}")]
+    UnevenClusters { grid: [u32; 3], cluster: [u32; 3] },
     #[error("the interpreter does not support the address of {symbol} in {variable}")]
     UnresolvedSymbol { symbol: String, variable: String },
 }
@@ -77,19 +81,20 @@ fn check(kernel: &Function, geometry: &Geometry, shared_bytes: u64) -> Result<()
         ("blocks along x", geometry.grid[0].into(), i32::MAX as u64),
         ("blocks along y", geometry.grid[1].into(), 65535),
         ("blocks along z", geometry.grid[2].into(), 65535),
+        ("blocks in a cluster", geometry.cluster_blocks() as u64, MAX_CLUSTER_BLOCKS as u64),
         ("bytes of shared memory", shared_bytes, MAX_SHARED_BYTES),
     ];
     if let Some((what, given, limit)) = limits.into_iter().find(|(_, given, limit)| given > limit) {
         return Err(LaunchError::Limit { what, given, limit });
     }
-    let padded = |sides: &[u64]| [0, 1, 2].map(|axis| sides.get(axis).copied().unwrap_or(1));
-    let required = kernel.directive("reqntid").map(padded);
-    if let Some(required) = required.filter(|required| *required != geometry.block.map(u64::from)) {
+    if let Some(required) = kernel.sides("reqntid").filter(|required| *required != geometry.block) {
         return Err(LaunchError::BlockShape(required));
     }
-    match product("reqnctapercluster") {
-        Some(2..) => Err(LaunchError::Clusters),
-        _ => Ok(()),
+    let (grid, cluster) = (geometry.grid, geometry.cluster_sides());
+    match kernel.sides("reqnctapercluster") {
+        Some(required) if required != cluster => Err(LaunchError::ClusterShape(required)),
+        _ if (0..3).all(|axis| grid[axis].checked_rem(cluster[axis]) == Some(0)) => Ok(()),
+        _ => Err(LaunchError::UnevenClusters { grid, cluster }),
     }
 }
 
@@ -108,6 +113,8 @@ impl Launch {
         let options = options.unwrap_or(&lone);
         let kernel = &layout.module().functions[layout.kernel()];
         let shared_bytes = layout.dynamic_shared_start() + u64::from(geometry.dynamic_shared_bytes);
+        let cluster = geometry.cluster.or(kernel.sides("reqnctapercluster"));
+        let geometry = Geometry { cluster, ..geometry };
         check(kernel, &geometry, shared_bytes.saturating_sub(SHARED_START))?;
         let size = |argument: &Argument| {
             if let Argument::Value(bytes) = argument { bytes.len() as u64 } else { 8 }
@@ -202,9 +209,28 @@ impl Launch {
         self.rerun.as_ref()
     }
 
-    /// Returns the ranks of the blocks that run.
+    /// Returns the ranks of the clusters that run.
+    pub(super) fn clusters(&self) -> std::ops::Range<u64> {
+        match self.rerun.as_ref().map(|rerun| self.geometry.cluster_of(rerun.block)) {
+            Some(cluster) => cluster..cluster + 1,
+            None => 0..self.geometry.blocks() / self.geometry.cluster_blocks() as u64,
+        }
+    }
+
+    /// Returns the ranks of the blocks that the launch is run for. The rest of a rerun's cluster runs too.
     pub fn blocks(&self) -> std::ops::Range<u64> {
         self.rerun.as_ref().map_or(0..self.geometry.blocks(), |it| it.block..it.block + 1)
+    }
+
+    /// Returns whether a block runs.
+    pub fn has_block(&self, block: u64) -> bool {
+        self.clusters().contains(&self.geometry.cluster_of(block))
+    }
+
+    /// Returns the generic address at which a block sees its own shared memory.
+    pub fn shared_window(&self, block: u64) -> u64 {
+        let member = self.geometry.member_of(block) as u64;
+        SHARED_WINDOW + if self.layout().maps_shared_addresses() { member_start(member) } else { 0 }
     }
 
     pub fn geometry(&self) -> Geometry {

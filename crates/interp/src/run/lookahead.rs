@@ -41,9 +41,12 @@ impl Lookahead {
             return;
         };
         let size = (GROUP_TIME / (state.clock - last_end).max(1)).clamp(1, MAX_GROUP_BLOCKS);
-        let is_unwatched = |&block: &u64| {
-            !state.has_started(block)
-                && Triggers::new(request, limits.filter, &state.launch.geometry, block).is_empty()
+        let geometry = &state.launch.geometry;
+        let is_unwatched = |&cluster: &u64| {
+            geometry.members(cluster).all(|block| {
+                !state.has_started(block)
+                    && Triggers::new(request, limits.filter, geometry, block).is_empty()
+            })
         };
         let batch = state.pending.clone().take((size * cores * GROUPS_PER_CORE) as usize);
         let count = batch.take_while(is_unwatched).count() as u64;

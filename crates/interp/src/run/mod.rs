@@ -1,11 +1,14 @@
-//! Decides who moves: lanes within a warp, warps within a block, and blocks within the grid.
+//! Decides who moves: lanes within a warp, warps within a block, blocks within a cluster, and
+//! clusters within the grid.
 //!
 //! Everything that changes the state advances its clock, and no choice depends on where a run was
 //! paused. So a time names one state, and the past can be had by running again.
 
 mod block;
 mod calls;
+mod cluster;
 mod collectives;
+mod executed;
 mod history;
 mod launch;
 mod library;
@@ -17,19 +20,21 @@ mod run_request;
 mod state;
 mod timeline;
 mod trace;
+mod trace_pipelines;
 mod turns;
 mod view;
 mod warp;
 mod watchpoints;
 
-use crate::machine::{FaultKind, Memory, PageReader};
+use crate::machine::{ClusterState, FaultKind, Memory, PageReader};
+pub(crate) use block::{BARRIERS, NUMBERED_BARRIERS};
 pub use launch::{Argument, Launch, LaunchError, LaunchOptions};
 pub(crate) use observer::{LaneShare, LibraryEvent, Observer, ObserverRef, Step};
 pub use rerun::{Rerun, RerunSummary, SkippedAccess};
 pub use run_request::{Breakpoint, Edit, Goal, RunRequest, StatementFilter};
 pub use state::State;
 pub use timeline::Timeline;
-pub use trace::{Definition, OperandValue, Tracer};
+pub use trace::{Definition, OperandValue, TensorElement, Tracer};
 pub use turns::{Input, Patience};
 pub use view::{Bits, CallView, ThreadStatus, ThreadView, WarpView};
 pub use watchpoints::{WatchHit, WatchTarget, Watchpoint};
@@ -107,6 +112,8 @@ struct Context<'a> {
     clock: &'a mut Time,
     until: Time,
     memory: &'a mut Memory,
+    /// The state of the running block's cluster.
+    cluster: &'a mut ClusterState,
     output: &'a mut Vec<u8>,
     /// The breakpoints, goal and filter that apply to the running block.
     triggers: &'a run_request::Triggers<'a>,

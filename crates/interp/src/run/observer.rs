@@ -1,7 +1,7 @@
 //! The events that a run reports to its observers: checks and watchpoints, which change nothing.
 
 use super::{ThreadIndex, Time};
-use crate::machine::{BadAccess, Core};
+use crate::machine::{BadAccess, Core, MbarrierEvent};
 use std::cell::RefCell;
 use std::ops::Range;
 
@@ -87,6 +87,18 @@ pub(crate) trait Observer {
 
     /// Called when a barrier opens. `is_whole` is true if it has no count of threads.
     fn open(&mut self, block: u64, barrier: usize, (waiting, is_whole): (u32, bool), time: Time) {}
+
+    /// Called when a warp has arrived at its cluster's barrier.
+    fn arrive_in_cluster(&mut self, step: &Step) {}
+
+    /// Called when the barrier of a block's cluster opens.
+    fn open_in_cluster(&mut self, block: u64) {}
+
+    /// Called when a warp's wait at its cluster's barrier is over.
+    fn leave_in_cluster(&mut self, warp: ThreadIndex, time: Time) {}
+
+    /// Called when copies have landed in a block's cluster, though no thread has waited for them.
+    fn landed(&mut self, block: u64, events: &[MbarrierEvent]) {}
 
     fn end_block(&mut self, block: u64) {}
 

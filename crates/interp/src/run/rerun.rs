@@ -9,7 +9,7 @@ use super::warp::Warp;
 use super::{Arrival, Context, Fault, RunRequest, State, Stop, ThreadIndex, Turn};
 use crate::decode::Instruction;
 use crate::machine::{
-    Core, DeviceMemory, FaultKind, LANES, Outcome, PageReader, Planes, lanes, resolve,
+    Core, DeviceMemory, FaultKind, LANES, Outcome, PageReader, Planes, lanes, resolve, split_shared,
 };
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -22,7 +22,7 @@ const MAX_POINTERS: usize = 1 << 16;
 
 const STRIDE: u64 = 1 << 15;
 
-/// The block to rerun, the GPU's memory, and the faults that stop the run.
+/// The block to rerun with the rest of its cluster, the GPU's memory, and the faults that stop the run.
 #[derive(Clone, Default)]
 pub struct Rerun {
     pub block: u64,
@@ -59,7 +59,8 @@ pub struct SkippedAccess {
 
 impl Rerun {
     fn follows(&self, warp: ThreadIndex) -> bool {
-        self.follows_all || self.followed.is_some_and(|rank| rank as usize / LANES == warp.warp())
+        let is_in_warp = |rank| warp.block == self.block && rank as usize / LANES == warp.warp();
+        self.follows_all || self.followed.is_some_and(is_in_warp)
     }
 
     /// Runs a computation or a memory access in the lanes of `core.mask`. Lanes with a bad or
@@ -88,6 +89,8 @@ impl Rerun {
                 let (all, space) = (address.get(core), address.space);
                 lanes(core.mask).map(move |lane| {
                     let (space, address) = resolve(space, all[lane]);
+                    let address =
+                        if space == Space::Shared { split_shared(address).1 } else { address };
                     (lane as u32, space, address)
                 })
             };
@@ -145,7 +148,7 @@ impl Warp {
         if let Some(summary) = context.summary {
             summary.borrow_mut().abandoned_warps.push(*fault);
         }
-        *self = Self::new(self.first, 0);
+        *self = Self::new(self.first, self.member, 0);
         shared.poison();
         context.memory.overlay.is_poisoned = true;
         Turn::Finished

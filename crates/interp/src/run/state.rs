@@ -1,14 +1,15 @@
-//! The whole launch at one time. A block runs to its end before the next starts, unless it halts
-//! or may be waiting for another.
+//! The whole launch at one time. A cluster, which is one block unless the launch has clusters, runs
+//! to its end before the next starts, unless it halts or may be waiting for another.
 
 use super::block::{Block, Progress};
+use super::cluster::Cluster;
 use super::run_request::Triggers;
 use super::warp::Status;
 use super::{
     Arrival, Context, Edit, Fault, Goal, Launch, RunRequest, StatementFilter, Stop, Time, Turn,
 };
 use crate::Interrupted;
-use crate::machine::{Memory, PageReader, resolve};
+use crate::machine::{Memory, PageReader, resolve, split_shared};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use warpdbg_ptx::syntax::Space;
@@ -25,9 +26,9 @@ pub struct State {
     pub(crate) launch: Arc<Launch>,
     pub(super) memory: Memory,
     pub(super) clock: Time,
-    /// The blocks that have started and not finished, in the order in which they started.
-    pub(super) resident: Vec<Arc<Block>>,
-    /// The blocks that are still to start, except for those in `early`, which ran out of turn.
+    /// The clusters that have started and not finished, in the order in which they started.
+    pub(super) resident: Vec<Arc<Cluster>>,
+    /// The clusters that are still to start, except for those in `early`, which ran out of turn.
     pub(super) pending: std::ops::Range<u64>,
     pub(super) early: BTreeSet<u64>,
     pub(super) fault: Option<Arc<Fault>>,
@@ -43,7 +44,7 @@ pub struct State {
 /// How far the current request has got.
 #[derive(Clone, Default)]
 pub(super) struct Round {
-    /// The index of the resident block whose turn it is.
+    /// The index of the resident cluster whose turn it is.
     cursor: usize,
     pub arrivals: Arc<Vec<Arrival>>,
     first_halt: Option<Time>,
@@ -134,7 +135,7 @@ impl State {
 
     pub(super) fn new(launch: Arc<Launch>, memory: Memory) -> Self {
         let (clock, resident, early, fault, output, round, skip_faults_until) = Default::default();
-        let pending = launch.blocks();
+        let pending = launch.clusters();
         Self {
             launch,
             memory,
@@ -156,11 +157,33 @@ impl State {
     }
 
     pub(super) fn has_started(&self, block: u64) -> bool {
-        !self.pending.contains(&block) || self.early.contains(&block)
+        let cluster = self.launch.geometry.cluster_of(block);
+        !self.pending.contains(&cluster) || self.early.contains(&cluster)
     }
 
+    /// Returns the index of a block's cluster among the resident ones.
     pub(super) fn position(&self, block: u64) -> Option<usize> {
-        self.resident.iter().position(|found| found.rank == block)
+        let cluster = self.launch.geometry.cluster_of(block);
+        self.resident.iter().position(|found| found.rank == cluster)
+    }
+
+    pub(super) fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.resident.iter().flat_map(|cluster| &cluster.blocks)
+    }
+
+    /// Returns where a shared address of a block's lies in the memory of that block's cluster.
+    pub(super) fn in_shared(
+        &self,
+        block: u64,
+        address: u64,
+        size: usize,
+    ) -> Option<(usize, std::ops::Range<usize>)> {
+        let (position, (member, offset)) = (self.position(block)?, split_shared(address));
+        let (member, bytes) =
+            (member.unwrap_or(self.launch.geometry.member_of(block)), self.launch.shared_bytes);
+        let end = (offset as usize).checked_add(size).filter(|end| *end <= bytes)?;
+        let is_alive = self.resident[position].state.alive[member] != 0;
+        is_alive.then_some((position, member * bytes + offset as usize..member * bytes + end))
     }
 
     pub(super) fn take_request(&mut self, request: &RunRequest) {
@@ -170,7 +193,8 @@ impl State {
             self.round.cursor = (self.round.cursor + passed).min(self.resident.len());
             return;
         }
-        self.resident.iter_mut().for_each(|block| Arc::make_mut(block).take_new_request());
+        let first = request.goal.thread().map(|thread| thread.block);
+        self.resident.iter_mut().for_each(|cluster| Arc::make_mut(cluster).take_new_request(first));
         let cursor = match &request.goal {
             Goal::Block(block) => self.position(*block).unwrap_or(self.resident.len()),
             goal => goal.thread().and_then(|thread| self.position(thread.block)).unwrap_or(0),
@@ -178,22 +202,29 @@ impl State {
         self.round = Round { cursor, ..Round::default() };
     }
 
-    /// Returns the block to start once every resident one has had its turn.
+    /// Returns whether any block of a cluster has a breakpoint.
+    fn can_halt(&self, request: &RunRequest, cluster: u64) -> bool {
+        let geometry = &self.launch.geometry;
+        geometry
+            .members(cluster)
+            .any(|block| Triggers::new(request, None, geometry, block).can_halt())
+    }
+
+    /// Returns a block of the cluster to start once every resident one has had its turn.
     fn block_to_start(&self, request: &RunRequest) -> Option<u64> {
         if let Goal::Block(block) = request.goal {
             return Some(block).filter(|&block| !self.has_started(block));
         }
         let (next, geometry) = (self.pending.clone().next()?, &self.launch.geometry);
-        let threads = (self.resident.len() as u64 + 1) * geometry.threads().max(32);
+        let blocks = (self.resident.len() + 1) * geometry.cluster_blocks();
+        let threads = blocks as u64 * geometry.threads().max(32);
         let has_room = match self.round.first_halt {
             Some(_) => {
-                threads <= HALTED_THREADS
-                    && !self.round.is_closed
-                    && Triggers::new(request, None, geometry, next).can_halt()
+                threads <= HALTED_THREADS && !self.round.is_closed && self.can_halt(request, next)
             }
             None => threads <= MAX_THREADS,
         };
-        has_room.then_some(next)
+        has_room.then(|| geometry.member(next, 0))
     }
 
     pub(super) fn skip_started(&mut self) {
@@ -209,7 +240,7 @@ impl State {
                 self.round.first_halt.map_or(Time::MAX, |first| first + HALTING_TIME);
             let (resident, next) =
                 (self.resident.get(self.round.cursor), || self.block_to_start(request));
-            let rank = match resident.map(|block| block.rank).or_else(next) {
+            let rank = match resident.map(|cluster| cluster.current()).or_else(next) {
                 _ if self.fault.is_some() => return Pause::Stop(Stop::Faulted),
                 _ if limits.must_pause() => return Pause::Time,
                 None if self.is_finished() => return Pause::Stop(Stop::Finished),
@@ -227,20 +258,25 @@ impl State {
             };
             let triggers = &mut Triggers::new(request, limits.filter, &launch.geometry, rank);
             triggers.seen = limits.seen;
-            // A block that could only run to its end stays, so that it can still be looked at.
+            let cluster_rank = launch.geometry.cluster_of(rank);
+            // A cluster that could only run to its end stays, so that it can still be looked at.
             if self.round.first_halt.is_some()
-                && !triggers.can_halt()
+                && !self.can_halt(request, cluster_rank)
                 && self.round.cursor < self.resident.len()
             {
                 self.round.cursor += 1;
                 continue;
             }
-            let Self { clock, memory, output, skip_faults_until, .. } = self;
+            let Self { clock, memory, output, skip_faults_until, resident, round, .. } = self;
+            let mut cluster = resident.get_mut(round.cursor).map(Arc::make_mut);
+            let mut cluster_state =
+                cluster.as_mut().map(|it| std::mem::take(&mut it.state)).unwrap_or_default();
             let context = &mut Context {
                 launch: &launch,
                 clock,
                 until: limits.until.min(halting_ends),
                 memory,
+                cluster: &mut cluster_state,
                 output,
                 triggers,
                 page_reader: limits.page_reader,
@@ -248,21 +284,20 @@ impl State {
                 observer: limits.observer,
                 skip_faults_until: *skip_faults_until,
             };
-            let Some(block) = self.resident.get_mut(self.round.cursor) else {
+            let Some(cluster) = cluster else {
                 if *context.clock >= limits.until {
                     return Pause::Time;
                 }
-                let (block, fault) = Block::start(rank, context);
-                self.resident.push(Arc::new(block));
-                self.early.insert(rank);
+                let (cluster, fault) = Cluster::start(cluster_rank, context);
+                self.resident.push(Arc::new(cluster));
+                self.early.insert(cluster_rank);
                 self.skip_started();
                 (self.clock, self.fault) = (self.clock + 1, fault.map(Arc::from));
                 continue;
             };
-            let progress = Arc::make_mut(block).run(context);
-            if matches!(progress, Progress::Finished) {
-                context.notify(|observer| observer.end_block(rank));
-            }
+            let progress = cluster.run(context);
+            cluster.state = cluster_state;
+            let Some(progress) = progress else { continue };
             if let Some(pause) = self.take_in(progress, &request.goal, halting_ends) {
                 return pause;
             }
@@ -283,7 +318,7 @@ impl State {
             }
             Progress::Turn(Turn::Watched(arrival)) => Some(Pause::Watched(arrival)),
             Progress::Turn(Turn::GoalExited) => {
-                self.resident.retain(|block| block.alive != 0);
+                self.resident.retain(|cluster| !cluster.is_finished());
                 Some(Pause::Stop(if self.is_finished() { Stop::Finished } else { Stop::Halted }))
             }
             Progress::Turn(_) => (self.clock < halting_ends).then_some(Pause::Time),
@@ -330,8 +365,18 @@ impl State {
     pub(super) fn edit(&mut self, edit: &Edit) -> Option<()> {
         let (Edit::Memory { thread, .. } | Edit::Register { thread, .. } | Edit::Halt(thread)) =
             edit;
-        let position = self.position(thread.block)?;
-        let (block, lane) = (Arc::make_mut(&mut self.resident[position]), thread.lane());
+        let (position, member) =
+            (self.position(thread.block)?, self.launch.geometry.member_of(thread.block));
+        let in_shared = match edit {
+            Edit::Memory { space, address, bytes, .. }
+                if let (Space::Shared, at) = resolve(*space, *address) =>
+            {
+                self.in_shared(thread.block, at, bytes.len())?.1
+            }
+            _ => 0..0,
+        };
+        let Cluster { blocks, shared, .. } = Arc::make_mut(&mut self.resident[position]);
+        let (block, lane) = (&mut blocks[member], thread.lane());
         let warp = Arc::make_mut(block.warps.get_mut(thread.warp())?);
         let index = warp.paths.iter().position(|path| path.lanes >> lane & 1 == 1)?;
         let path = &mut warp.paths[index];
@@ -351,9 +396,7 @@ impl State {
             }
             Edit::Memory { space, address, bytes, .. } => {
                 let (planes, start, end) = match resolve(*space, *address) {
-                    (Space::Shared, at) => {
-                        (Arc::make_mut(&mut block.shared), at as usize, self.launch.shared_bytes)
-                    }
+                    (Space::Shared, _) => (Arc::make_mut(shared), in_shared.start, in_shared.end),
                     (Space::Local, at) => {
                         let stack = warp.stacks.of(lane, 0..path.call.frame.end);
                         (&mut warp.stacks.bytes, stack.start + at as usize, stack.end)

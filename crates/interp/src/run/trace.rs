@@ -1,14 +1,17 @@
 //! Follows a value backwards, one statement at a time, by running the past again.
 
+use super::executed::{Executed, Target, Wanted, locate};
 use super::history::{History, Visit};
-use super::{Bits, Breakpoint, Interrupted, StatementFilter, ThreadIndex, Time, Timeline};
+use super::{Breakpoint, Interrupted, StatementFilter, ThreadIndex, Time, Timeline};
 use crate::decode::shuffle_source;
-use crate::machine::{little_endian, resolve};
+use crate::machine::little_endian;
+use crate::{BadAccess, Indirection};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
+use warpdbg_cuda::{MAX_TENSOR_RANK, TensorMap};
 use warpdbg_ptx::Layout;
-use warpdbg_ptx::syntax::{Family, Mnemonic, Opcode, Operand, RegisterId, Space, Statement, Type};
+use warpdbg_ptx::syntax::{Mnemonic, Opcode, Operand, RegisterId, Space, Type};
 
 /// The value of an operand, as one thread read it at one time.
 #[derive(Debug, Clone)]
@@ -24,7 +27,22 @@ pub struct OperandValue {
     /// The address of each call that the statement is inside, innermost first.
     pub callers: Box<[u64]>,
     /// How many of the operand's bytes lie below the part that is meant.
-    skipped: u64,
+    pub(super) skipped: u64,
+    /// Set if the statement has read the value from this shared address, through the operand.
+    pub(super) in_shared: Option<u64>,
+    /// Set if the statement is a copy from global memory, which has read the value in this way.
+    pub(super) copied: Option<Box<Definition>>,
+}
+
+/// One element of the tensor that a tensor map describes.
+#[derive(Debug, Clone)]
+pub struct TensorElement {
+    pub map: TensorMap,
+    /// The generic address of the map itself.
+    pub map_address: u64,
+    pub coordinates: [i64; MAX_TENSOR_RANK],
+    /// Whether the element lies outside the tensor, so that the copy has filled it in.
+    pub is_filled: bool,
 }
 
 /// How an [`OperandValue`] was produced.
@@ -46,11 +64,11 @@ pub enum Definition {
         stored: Option<OperandValue>,
         /// The pointer of the atomic that read the value, or of this block's atomic that left it.
         atomic: Option<Box<OperandValue>>,
+        /// The element that a copy through a tensor map has read. `pointer` is then the copy's target.
+        tensor: Option<Box<TensorElement>>,
     },
-    Computed {
-        mnemonic: Mnemonic,
-        operands: Vec<OperandValue>,
-    },
+    /// The value was computed. Of a matrix product's terms, only the main one is among the operands.
+    Computed { mnemonic: Mnemonic, operands: Vec<OperandValue> },
     /// The statement that produced the value was not found.
     NotFound,
 }
@@ -62,91 +80,6 @@ pub struct Tracer<'a> {
     histories: RefCell<FxHashMap<ThreadIndex, Rc<History>>>,
 }
 
-/// A statement that one thread has run, with the values of its operands.
-#[derive(Clone, Copy)]
-struct Executed<'a> {
-    thread: ThreadIndex,
-    visit: &'a Visit,
-    statement: &'a Statement,
-}
-
-/// The loaded bytes whose writer is sought, and what they held.
-#[derive(Clone, Copy)]
-struct Wanted {
-    space: Space,
-    address: u64,
-    bits: u64,
-    ty: Type,
-}
-
-impl Executed<'_> {
-    /// Returns the value of a register, constant or name in the statement, unless it was unset.
-    fn operand(&self, operand: &Operand, ty: Type) -> Option<OperandValue> {
-        let Bits { value, unset } = match operand.bits_as(ty) {
-            Some(value) => Bits { value, unset: 0 },
-            None => self.visit.value(self.statement, operand)?,
-        };
-        (unset & ty.mask() == 0).then(|| self.reading(operand, value, ty))
-    }
-
-    fn reading(&self, operand: &Operand, bits: u64, ty: Type) -> OperandValue {
-        let (thread, &Visit { time, address, .. }) = (self.thread, self.visit);
-        let (operand, callers) = (operand.clone(), self.visit.callers.clone());
-        OperandValue { thread, time, address, operand, bits, ty, skipped: 0, callers }
-    }
-
-    /// Returns the base pointer of a memory operand, and the resolved address.
-    fn target(&self, operand: &Operand, space: Space) -> Option<(OperandValue, Space, u64)> {
-        let Operand::Address(base, offset) = operand else { return None };
-        let narrow = matches!(space, Space::Shared | Space::Local);
-        let pointer = self.operand(base, if narrow { Type::B32 } else { Type::B64 })?;
-        let (space, address) = resolve(space, pointer.bits.wrapping_add_signed(*offset));
-        Some((pointer, space, address))
-    }
-
-    /// Returns the offset of the wanted bytes in what the statement writes, if it writes any.
-    fn overlap(&self, wanted: &Wanted) -> Option<i64> {
-        let (operand, space) = self.statement.destination()?;
-        let (_, space, start) = self.target(operand, space)?;
-        let size = match (self.statement.opcode(), &self.statement.operands[..]) {
-            (Opcode::Cp, [_, _, size, ..]) => self.operand(size, Type::B32)?.bits & 0xffff_ffff,
-            (_, [.., values]) => self.statement.element_size()? * values.items().len() as u64,
-            _ => return None,
-        };
-        let offset = wanted.address.wrapping_sub(start) as i64;
-        (space == wanted.space && offset < size as i64 && offset > -(wanted.ty.bytes() as i64))
-            .then_some(offset)
-    }
-
-    /// Returns the definition of the wanted bytes, if the statement is an atomic.
-    fn atomic(&self, Wanted { space, address, ty, .. }: Wanted) -> Option<Definition> {
-        let is_atomic = self.statement.opcode().family() == Family::Atomic;
-        let (operand, named) = self.statement.destination().filter(|_| is_atomic)?;
-        let (pointer, ..) = self.target(operand, named)?;
-        let atomic = Some(Box::new(pointer.clone()));
-        Some(Definition::Loaded { pointer, space, address, size: ty.bytes(), stored: None, atomic })
-    }
-
-    /// Returns the part of a store's value at this offset, if it covers all the wanted bytes.
-    fn stored(&self, offset: i64, wanted: &Wanted) -> Option<OperandValue> {
-        let (Opcode::St, [_, values, ..]) = (self.statement.opcode(), &self.statement.operands[..])
-        else {
-            return None;
-        };
-        let (ty, offset) =
-            (self.statement.mnemonic.types().next_back()?, u64::try_from(offset).ok()?);
-        let (value, skipped) =
-            (values.items().get((offset / ty.bytes()) as usize)?, offset % ty.bytes());
-        let whole = self.operand(value, ty).or_else(|| {
-            // The padding beside it may be unset.
-            Some(self.reading(value, self.visit.value(self.statement, value)?.value, ty))
-        })?;
-        let bits = whole.bits >> (8 * skipped);
-        (skipped + wanted.ty.bytes() <= ty.bytes() && (bits ^ wanted.bits) & wanted.ty.mask() == 0)
-            .then_some(OperandValue { bits: wanted.bits, ty: wanted.ty, skipped, ..whole })
-    }
-}
-
 impl<'a> Tracer<'a> {
     pub fn new(timeline: &'a Timeline, interrupted: Interrupted<'a>) -> Self {
         Self { timeline, interrupted, histories: RefCell::default() }
@@ -156,18 +89,23 @@ impl<'a> Tracer<'a> {
         self.timeline.state().launch().layout()
     }
 
-    fn history(&self, thread: ThreadIndex) -> Rc<History> {
+    pub(super) fn history(&self, thread: ThreadIndex) -> Rc<History> {
         let record = || Rc::new(History::record(self.timeline, thread, self.interrupted));
         self.histories.borrow_mut().entry(thread).or_insert_with(record).clone()
     }
 
     fn step<'v>(&'v self, thread: ThreadIndex, visit: &'v Visit) -> Option<Executed<'v>> {
         let statement = self.layout().body(visit.function)?.statements.get(visit.statement)?;
-        Some(Executed { thread, visit, statement })
+        Some(Executed {
+            thread,
+            visit,
+            statement,
+            geometry: &self.timeline.state().launch.geometry,
+        })
     }
 
     /// Returns the statements that a thread ran before a time, the latest first.
-    fn before<'v>(
+    pub(super) fn before<'v>(
         &'v self,
         history: &'v History,
         thread: ThreadIndex,
@@ -190,10 +128,22 @@ impl<'a> Tracer<'a> {
         let callers = view.calls().skip(depth + 1).map(|call| call.address()).collect();
         let bits = call.register(register).filter(|bits| bits.unset & ty.mask() == 0)?.value;
         let (time, address, operand) = (state.time(), call.address(), Operand::Register(register));
-        Some(OperandValue { thread, time, address, operand, bits, ty, skipped: 0, callers })
+        Some(OperandValue {
+            thread,
+            time,
+            address,
+            operand,
+            bits,
+            ty,
+            skipped: 0,
+            in_shared: None,
+            copied: None,
+            callers,
+        })
     }
 
-    /// Returns the last store to bytes that a thread sees now, if its block made one.
+    /// Returns the last store to bytes that a thread sees now, if its block made one. A copy counts
+    /// from its issue.
     pub fn last_store(
         &self,
         thread: ThreadIndex,
@@ -202,29 +152,46 @@ impl<'a> Tracer<'a> {
         ty: Type,
     ) -> Option<OperandValue> {
         let state = self.timeline.state();
-        let bytes = state.read(thread, space, address, ty.bytes() as usize)?.value;
-        let bits = little_endian(&bytes);
-        let (space, address) = resolve(space, address);
-        match self.writer(thread, state.time(), Wanted { space, address, bits, ty })? {
+        let size = ty.bytes() as usize;
+        let present = || state.read(thread, space, address, size).map(|bytes| bytes.value);
+        let bits =
+            little_endian(&state.in_flight_to(thread, space, address, size).or_else(present)?);
+        let (space, address, block) = locate(&state.launch.geometry, thread.block, space, address);
+        match self.writer(thread, state.time(), Wanted { space, address, block, bits, ty })? {
             Definition::Moved(stored) => Some(stored),
             _ => None,
         }
     }
 
-    /// Returns the pointer through which a thread has faulted at this address.
-    pub fn faulting_pointer(&self, thread: ThreadIndex, address: u64) -> Option<OperandValue> {
+    /// Returns the pointer or the matrix descriptor through which a thread has made a bad access.
+    pub fn faulting_pointer(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<OperandValue> {
         let (history, state) = (self.history(thread), self.timeline.state());
         let step = self.before(&history, thread, Time::MAX).next()?;
         let spaces = step.statement.mnemonic.spaces().chain([Space::Generic]);
         let targets = step.statement.addresses().zip(spaces);
         let mut targets = targets.filter_map(|(operand, space)| step.target(operand, space));
         state.fault().filter(|fault| fault.at.address == step.visit.address)?;
-        targets.find(|(.., target)| *target == address).map(|(pointer, ..)| pointer)
+        if let Some(Indirection::Descriptor { is_b, .. }) = bad.through {
+            return step.operand(step.statement.operands.get(1 + usize::from(is_b))?, Type::B64);
+        }
+        targets.find(|target| target.address == bad.address).map(|target| target.pointer)
     }
 
     /// Returns a value as the statement that produced it left it, and how it was produced. That
     /// statement is the last one in the same call that wrote the register.
     pub fn definition(&self, value: &OperandValue) -> (OperandValue, Definition) {
+        if let Some(load) = &value.copied {
+            return (value.clone(), (**load).clone());
+        }
+        if let Some(address) = value.in_shared {
+            let (space, block, &OperandValue { bits, ty, .. }) =
+                (Space::Shared, value.thread.block, value);
+            let pointer = OperandValue { in_shared: None, ..value.clone() };
+            return (
+                value.clone(),
+                self.loaded(pointer, value, Wanted { space, address, block, bits, ty }),
+            );
+        }
         let (Operand::Register(register) | Operand::Not(register)) = value.operand else {
             return (value.clone(), Definition::Constant);
         };
@@ -294,39 +261,45 @@ impl<'a> Tracer<'a> {
                 self.load(step, address, start + made.skipped, made)
             }
             (Opcode::Atom, [operand, ..]) => {
-                let (_, space, address) = step.target(operand, statement.space())?;
+                let Target { space, address, block, .. } =
+                    step.target(operand, statement.space())?;
                 let address = address.wrapping_add(start + made.skipped);
-                step.atomic(Wanted { space, address, bits: made.bits, ty: made.ty })
+                step.atomic(Wanted { space, address, block, bits: made.bits, ty: made.ty })
             }
-            (_, sources) if made.skipped == 0 && statement.destination().is_none() => {
-                let is_wide = statement.has("wide");
-                let operand = |(index, source): (usize, &Operand)| {
-                    let ty = match (statement.opcode(), index, *types.last()?) {
-                        (Opcode::Shl | Opcode::Shr, 1, _) => Type::B32,
-                        (Opcode::Mad, 2, ty) if is_wide => Type { bits: 2 * ty.bits, ..ty },
-                        (.., ty) => ty,
-                    };
-                    step.operand(source, ty)
-                };
-                let operands = sources.iter().enumerate().map(operand).collect::<Option<_>>()?;
-                Some(Definition::Computed { mnemonic: statement.mnemonic.clone(), operands })
+            (Opcode::Ldmatrix, _) => self.loaded_tile(step, element, made),
+            (Opcode::Mma | Opcode::Wgmma | Opcode::Wmma, _) if types[0].bits <= 32 => {
+                step.multiplied(element, made)
             }
+            (Opcode::Prmt, [a, b, choice]) if statement.mnemonic.modifiers().count() == 1 => {
+                let choice = step.operand(choice, Type::B32)?.bits >> (4 * made.skipped);
+                let (first, count) = (choice & 15, made.ty.bytes());
+                let is_run = (0..count).all(|at| choice >> (4 * at) & 15 == first + at);
+                match is_run && first < 8 && first % 4 + count <= 4 {
+                    true => same(step, if first < 4 { a } else { b }, first % 4),
+                    false => step.computed(made),
+                }
+            }
+            _ if statement.destination().is_none() => step.computed(made),
             _ => None,
         }
     }
 
-    fn load(
+    pub(super) fn load(
         &self,
         step: Executed<'_>,
         operand: &Operand,
         skipped: u64,
         made: &OperandValue,
     ) -> Option<Definition> {
-        let (pointer, space, start) = step.target(operand, step.statement.space())?;
+        let Target { pointer, space, address: start, block } =
+            step.target(operand, step.statement.space())?;
         // A narrow load is extended to its register.
-        let bits = made.ty.bits.min(8 * step.statement.element_size()? as u32);
+        let is_tile = step.statement.opcode() == Opcode::Ldmatrix;
+        let bits =
+            made.ty.bits.min(if is_tile { 32 } else { 8 * step.statement.element_size()? as u32 });
         let ty = Type { bits, ..made.ty };
-        let wanted = Wanted { space, address: start.wrapping_add(skipped), bits: made.bits, ty };
+        let wanted =
+            Wanted { space, address: start.wrapping_add(skipped), block, bits: made.bits, ty };
         if space == Space::Global && self.layout().is_argument(wanted.address) {
             return Some(Definition::Argument(wanted.address));
         }
@@ -339,14 +312,23 @@ impl<'a> Tracer<'a> {
                 Wanted { address: wanted.address - pointer.bits, ..wanted },
             );
         }
+        Some(self.loaded(pointer, made, wanted))
+    }
+
+    /// Returns the definition of a value that was read from memory, with the write that it comes from.
+    fn loaded(&self, pointer: OperandValue, made: &OperandValue, wanted: Wanted) -> Definition {
         let (stored, atomic) = match self.writer(made.thread, made.time, wanted) {
             Some(Definition::Moved(stored)) => (Some(stored), None),
             Some(Definition::Loaded { atomic: atomic @ Some(_), .. }) => (None, atomic),
-            Some(other) => return Some(other),
+            Some(ref load @ Definition::Loaded { ref pointer, .. }) => {
+                let (Wanted { bits, ty, .. }, copied) = (wanted, Some(load.clone().into()));
+                (Some(OperandValue { bits, ty, copied, ..pointer.clone() }), None)
+            }
+            Some(other) => return other,
             None => (None, None),
         };
-        let (address, size) = (wanted.address, ty.bytes());
-        Some(Definition::Loaded { pointer, space, address, size, stored, atomic })
+        let (Wanted { space, address, .. }, size) = (wanted, wanted.ty.bytes());
+        Definition::Loaded { pointer, space, address, size, stored, atomic, tensor: None }
     }
 
     /// Follows a parameter into the caller's frame, or a call's result into the callee's.
@@ -378,35 +360,24 @@ impl<'a> Tracer<'a> {
         self.writer(thread, time, Wanted { address: start.wrapping_add(wanted.address), ..wanted })
     }
 
-    /// Returns the load that a `cp.async` amounts to, if its source still holds the wanted bits.
-    fn copied(&self, step: Executed<'_>, offset: i64, wanted: Wanted) -> Option<Definition> {
-        let copy = Some(step.statement).filter(|it| it.opcode() == Opcode::Cp)?;
-        let source = copy.operands.get(1)?;
-        let (pointer, space, start) = step.target(source, Space::Global)?;
-        let (address, size) = (start.wrapping_add_signed(offset), wanted.ty.bytes());
-        let there = self.timeline.state().read(step.thread, space, address, size as usize)?.value;
-        let load = Definition::Loaded { pointer, space, address, size, stored: None, atomic: None };
-        (there == wanted.bits.to_le_bytes()[..there.len()]).then_some(load)
-    }
-
-    /// Finds the last write to the wanted bytes by the thread's block, if there was one. Local
-    /// memory needs only the thread's history; for other spaces, the block's stores are searched
+    /// Finds the last write to the wanted bytes by the thread's cluster, if there was one. Local
+    /// memory needs only the thread's history; for other spaces, the cluster's stores are searched
     /// backwards.
     fn writer(&self, thread: ThreadIndex, time: Time, wanted: Wanted) -> Option<Definition> {
         let examine = |step: Executed<'_>| {
             let offset = step.overlap(&wanted)?;
             let stored = step.stored(offset, &wanted).map(Definition::Moved);
-            let found = stored
-                .or_else(|| self.copied(step, offset, wanted))
-                .or_else(|| step.atomic(wanted));
-            Some(found.unwrap_or(Definition::NotFound))
+            Some(stored.or_else(|| step.atomic(wanted)).unwrap_or(Definition::NotFound))
         };
         if wanted.space == Space::Local {
             return self.before(&self.history(thread), thread, time).find_map(examine);
         }
         let (layout, geometry) = (self.layout(), self.timeline.state().launch().geometry());
-        let (blocks, mut stores) =
-            (geometry.block_index(thread.block).map(|at| at..=at), Vec::new());
+        let (cluster, mut stores) = (geometry.cluster_of(thread.block), Vec::new());
+        let ends = [0, geometry.cluster_blocks() - 1];
+        let [first, last] =
+            ends.map(|member| geometry.block_index(geometry.member(cluster, member)));
+        let blocks = [0, 1, 2].map(|axis| first[axis]..=last[axis]);
         for (function, body) in layout.reached_bodies() {
             for (index, statement) in body.statements.iter().enumerate() {
                 if let Some((_, space)) = statement.destination()
@@ -422,7 +393,17 @@ impl<'a> Tracer<'a> {
             self.timeline.search_back((&filter, time), self.interrupted, |state, arrival| {
                 // Of several lanes, the highest wins.
                 let visits = arrival.threads().filter_map(|it| Some((it, Visit::of(state, it)?)));
-                visits.filter_map(|(writer, visit)| examine(self.step(writer, &visit)?)).last()
+                let written = |(writer, visit): (ThreadIndex, Visit)| {
+                    let step = self.step(writer, &visit)?;
+                    match step.statement.opcode() {
+                        Opcode::Cp if step.statement.has("tensor") => {
+                            step.tensor_copied(state, &wanted)
+                        }
+                        Opcode::Cp => step.copied(state, &wanted),
+                        _ => examine(step),
+                    }
+                };
+                visits.filter_map(written).last()
             });
         found.next().or((self.interrupted)().then_some(Definition::NotFound))
     }

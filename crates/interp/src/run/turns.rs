@@ -107,7 +107,7 @@ impl State {
 
     /// Returns how often the resident warps have polled values that they had read before.
     pub(super) fn repeated_polls(&self) -> u64 {
-        let warps = self.resident.iter().flat_map(|block| &block.warps);
+        let warps = self.blocks().flat_map(|block| &block.warps);
         warps.map(|warp| warp.polls.recurrences).sum()
     }
 }

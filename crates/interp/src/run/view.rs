@@ -2,7 +2,9 @@
 
 use super::warp::{Activation, Path, Status, Warp};
 use super::{Arrival, Fault, Launch, State, ThreadIndex, Time};
-use crate::machine::{Destination, Memory, Plane, Planes, resolve};
+use crate::machine::{Destination, Landing, MEMBER_ADDRESSES, Memory, Plane, Planes, resolve};
+use std::ops::Range;
+use warpdbg_ptx::SHARED_WINDOW;
 use warpdbg_ptx::syntax::{Operand, RegisterId, Space};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,7 +70,7 @@ impl State {
 
     /// Returns the first block that has yet to start.
     pub fn next_block(&self) -> Option<u64> {
-        self.pending.clone().next()
+        self.pending.clone().next().map(|cluster| self.launch.geometry.member(cluster, 0))
     }
 
     pub fn is_finished(&self) -> bool {
@@ -77,7 +79,7 @@ impl State {
 
     /// Returns the warps that are running, in the order in which their blocks started.
     pub fn warps(&self) -> impl Iterator<Item = WarpView> + '_ {
-        self.resident.iter().flat_map(|block| &block.warps).filter_map(|warp| {
+        self.blocks().flat_map(|block| &block.warps).filter_map(|warp| {
             let path = warp.paths.first()?;
             let address = path.call.address(&self.launch);
             let next = Arrival { first: warp.first, lanes: path.lanes, address };
@@ -86,7 +88,8 @@ impl State {
     }
 
     fn warp(&self, thread: ThreadIndex) -> Option<&Warp> {
-        Some(self.resident[self.position(thread.block)?].warps.get(thread.warp())?)
+        let blocks = &self.resident[self.position(thread.block)?].blocks;
+        Some(blocks[self.launch.geometry.member_of(thread.block)].warps.get(thread.warp())?)
     }
 
     pub fn thread(&self, thread: ThreadIndex) -> Option<ThreadView<'_>> {
@@ -120,26 +123,83 @@ impl State {
         address: u64,
         size: usize,
     ) -> Option<Bits<Vec<u8>>> {
-        let part = |planes: &Planes, visible: std::ops::Range<usize>, at: u64| {
+        let part = |planes: &Planes, visible: Range<usize>, at: u64| {
             let bytes = at as usize..(at as usize).checked_add(size)?;
             let value = planes.values.get(visible.clone())?.get(bytes.clone())?.to_vec();
             let unset = planes.unset.get(visible).map_or(vec![0; size], |it| it[bytes].to_vec());
             Some(Bits { value, unset })
         };
-        match resolve(space, address) {
+        // A debugger takes the shared memory of the cluster's other blocks for global memory.
+        let is_in_cluster = MEMBER_ADDRESSES.contains(&address.wrapping_sub(SHARED_WINDOW));
+        match resolve(if is_in_cluster { Space::Generic } else { space }, address) {
             (Space::Shared, at) => {
-                let block = &self.resident[self.position(thread.block)?];
-                part(&block.shared, 0..self.launch.shared_bytes, at)
+                let (position, bytes) = self.in_shared(thread.block, at, size)?;
+                part(&self.resident[position].shared, bytes, 0)
             }
             (Space::Local, at) => {
                 let ThreadView { warp, path, lane, .. } = self.thread(thread)?;
                 part(&warp.stacks.bytes, warp.stacks.of(lane, 0..path.call.frame.end), at)
             }
-            _ => Some(Bits {
-                value: self.memory.read(address, size)?,
-                unset: self.memory.read_plane(address, size, Plane::Unset)?,
-            }),
+            _ => {
+                let mut unset = self.memory.read_plane(address, size, Plane::Unset)?;
+                self.arriving(thread, space, address, size)
+                    .for_each(|(part, _)| unset[part].fill(0xff));
+                Some(Bits { value: self.memory.read(address, size)?, unset })
+            }
         }
+    }
+
+    /// Returns the parts of some bytes that copies in flight will write, each with what it will hold
+    /// unless the copy is a reduction.
+    fn arriving(
+        &self,
+        thread: ThreadIndex,
+        space: Space,
+        address: u64,
+        size: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Option<&[u8]>)> {
+        let (space, address) = resolve(space, address);
+        let in_shared =
+            self.in_shared(thread.block, address, size).filter(|_| space == Space::Shared);
+        let clusters = self.resident.iter().enumerate();
+        let pieces =
+            clusters.flat_map(|(at, it)| it.state.in_flight.pieces().map(move |piece| (at, piece)));
+        pieces.filter_map(move |(cluster, (to, length, bytes))| {
+            let (wanted, start) = match (to, &in_shared) {
+                (Landing::Shared(start), Some((at, wanted))) if *at == cluster => {
+                    (wanted.start as u64, start as u64)
+                }
+                (Landing::Global(start), _) if space == Space::Global => (address, start),
+                _ => return None,
+            };
+            let (low, high) =
+                (wanted.max(start), wanted.saturating_add(size as u64).min(start + length as u64));
+            let part = |base: u64| (low - base) as usize..(high - base) as usize;
+            (low < high).then(|| (part(wanted), bytes.map(|bytes| &bytes[part(start)])))
+        })
+    }
+
+    /// Returns whether an asynchronous copy to any of these bytes has been issued, and has not landed.
+    pub fn is_in_flight(
+        &self,
+        thread: ThreadIndex,
+        space: Space,
+        address: u64,
+        size: usize,
+    ) -> bool {
+        self.arriving(thread, space, address, size).next().is_some()
+    }
+
+    /// Returns what some bytes will hold, if one copy that is in flight brings all of them.
+    pub(super) fn in_flight_to(
+        &self,
+        thread: ThreadIndex,
+        space: Space,
+        address: u64,
+        size: usize,
+    ) -> Option<Vec<u8>> {
+        let (part, bytes) = self.arriving(thread, space, address, size).last()?;
+        bytes.filter(|_| part.len() == size).map(<[u8]>::to_vec)
     }
 }
 

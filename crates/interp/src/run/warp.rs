@@ -11,8 +11,6 @@ use warpdbg_ptx::STATEMENT_BYTES;
 const SLICE: u64 = 1 << 14;
 /// After so many slices, lanes that wait for the running ones go on without them.
 const PATIENCE: u64 = 16;
-/// The number of equal polls after which lanes count as waiting.
-const SPIN_POLLS: u32 = 8;
 
 /// One call of a function, in the lanes of a [`Path`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,6 +70,8 @@ impl Path {
 pub(super) struct Warp {
     /// The thread in lane 0.
     pub first: ThreadIndex,
+    /// The rank of the warp's block within its cluster.
+    pub member: usize,
     /// The warp's paths. The first is the one that runs, unless [`Self::must_choose`] is set.
     pub paths: Vec<Path>,
     pub alive: u32,
@@ -98,8 +98,35 @@ enum Break {
 }
 
 impl Warp {
-    pub fn new(first: ThreadIndex, alive: u32) -> Self {
-        Self { first, alive, ..Self::default() }
+    pub fn new(first: ThreadIndex, member: usize, alive: u32) -> Self {
+        Self { first, member, alive, ..Self::default() }
+    }
+
+    /// Returns whether every lane waits at a barrier, or has failed its last wait for an mbarrier.
+    pub fn awaits_mbarriers(&self) -> bool {
+        self.paths
+            .iter()
+            .all(|path| path.is_waiting() || path.lanes & !self.polls.failed_lanes == 0)
+    }
+
+    /// Returns whether the warp is as it was before, and has polled nothing but mbarriers since.
+    pub fn repeats(&self, before: &Self) -> bool {
+        let is_old = |path: &Path| {
+            let is_same = |old: &Path| {
+                (old.lanes, &old.call, &old.callers) == (path.lanes, &path.call, &path.callers)
+            };
+            before.paths.iter().any(is_same)
+        };
+        self.polls.count == before.polls.count
+            && self.paths.iter().all(is_old)
+            && self.rows == before.rows
+            && self.stacks.bytes.values == before.stacks.bytes.values
+    }
+
+    /// Builds a fault for the lanes that have just failed a wait for an mbarrier.
+    pub fn fault_at_wait(&mut self, launch: &Launch, kind: FaultKind) -> Box<Fault> {
+        let polling = self.paths.iter().find(|path| !path.is_waiting());
+        self.fault(launch, polling.map_or(u32::MAX, |path| path.lanes), kind)
     }
 
     /// Returns the registers and memories that the lanes of a path work on.
@@ -117,7 +144,9 @@ impl Warp {
             stacks: &mut self.stacks,
             frame: path.call.frame.clone(),
             shared,
-            shared_start: context.launch.layout().shared_start,
+            shared_addresses: context.launch.layout().shared_start..context.launch.shared_bytes(),
+            cluster: context.cluster,
+            member: self.member,
             memory: context.memory,
             page_reader: context.page_reader,
             geometry: &context.launch.geometry,
@@ -126,6 +155,7 @@ impl Warp {
             executed: self.executed,
             polls: &mut self.polls,
             touches: context.observer.map(|_| Default::default()),
+            events: Vec::new(),
             sums: Vec::new(),
             unchanged: 0,
             overwrite: Default::default(),
@@ -184,7 +214,7 @@ impl Warp {
                 if gives_way && self.paths.len() > 1 && self.paths[0].status == Status::Ready {
                     (self.paths[0].status, self.must_choose) = (Status::Yielding, true);
                 }
-                return Turn::Yielded { is_stuck: spins && self.polls.repeats > SPIN_POLLS };
+                return Turn::Yielded { is_stuck: spins && self.polls.repeats > Polls::SPIN };
             }
         }
     }
@@ -295,7 +325,7 @@ impl Warp {
             at = next;
             must_choose = is_diverged && code.instructions[at].is_join;
             let has_polled = std::mem::replace(&mut polled, core.polls.repeats) != polled;
-            if has_polled && core.polls.is_due(SPIN_POLLS) {
+            if has_polled && core.polls.is_due(Polls::SPIN) {
                 break Break::Spin;
             }
             if must_choose || core.executed.is_multiple_of(SLICE) {

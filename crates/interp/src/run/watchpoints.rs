@@ -1,7 +1,7 @@
 //! Finds the threads that read or write a watched place.
 
 use super::{Bits, Goal, Launch, Observer, State, Step, ThreadIndex, Time};
-use crate::machine::{Access, AddressSet, Core, PageReader, Touch};
+use crate::machine::{Access, AddressSet, Core, Geometry, PageReader, Touch};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -71,10 +71,11 @@ fn writes(core: &Core<'_>, touch: &Touch) -> bool {
 }
 
 impl WatchTarget {
-    fn is_touched(&self, thread: ThreadIndex, touch: &Touch) -> bool {
+    fn is_touched(&self, geometry: &Geometry, thread: ThreadIndex, touch: &Touch) -> bool {
+        let owner = || geometry.member(geometry.cluster_of(thread.block), touch.member.into());
         let bytes = match (self, touch.space) {
             (Self::Global(bytes), Space::Global) => bytes,
-            (Self::Shared(block, bytes), Space::Shared) if *block == thread.block => bytes,
+            (Self::Shared(block, bytes), Space::Shared) if *block == owner() => bytes,
             (Self::Local(owner, bytes), Space::Local) if *owner == thread => bytes,
             _ => return false,
         };
@@ -169,8 +170,9 @@ impl Observer for WatchObserver {
             self.watchpoints.clone().iter().enumerate().filter(|_| !touches.is_empty())
         {
             let is_atomic = || self.launch.statement(step).opcode() == Opcode::Atom;
-            let watched =
-                touches.iter().filter(|it| watchpoint.place.is_touched(step.thread(it.lane), it));
+            let watched = touches
+                .iter()
+                .filter(|it| watchpoint.place.is_touched(core.geometry, step.thread(it.lane), it));
             let reads = |touch: &&Touch| touch.access == Access::Read || is_atomic();
             let mut writes = watched.clone().filter(|touch| writes(core, touch));
             if let Some(first) = writes

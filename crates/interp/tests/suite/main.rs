@@ -22,7 +22,12 @@ fn compile(text: &str) -> Arc<Program> {
 }
 
 fn linear(blocks: u32, threads: u32) -> Geometry {
-    Geometry { grid: [blocks, 1, 1], block: [threads, 1, 1], dynamic_shared_bytes: 0 }
+    Geometry {
+        grid: [blocks, 1, 1],
+        block: [threads, 1, 1],
+        cluster: None,
+        dynamic_shared_bytes: 0,
+    }
 }
 
 fn finish(start: State) -> (Stop, Timeline) {

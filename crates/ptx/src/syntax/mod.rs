@@ -86,7 +86,21 @@ impl Variable {
 impl Module {
     /// Parses a module. Lines may end in a NUL, as they do inside a cubin.
     pub fn parse(text: &[u8]) -> crate::Result<Self> {
-        parser::Parser::new(text, 1)?.module()
+        Self::parse_units([(text, 1)])
+    }
+
+    /// Parses the texts from [`crate::link`] as one module, which has the first one's version and
+    /// target. Each text comes with the number of its first line.
+    pub fn parse_units<'a>(
+        units: impl IntoIterator<Item = (&'a [u8], u32)>,
+    ) -> crate::Result<Self> {
+        let (mut module, mut header) = (Self::default(), None);
+        for (text, line) in units {
+            parser::Parser::new(text, line)?.module(&mut module)?;
+            header.get_or_insert_with(|| (module.version.clone(), module.target.clone()));
+        }
+        (module.version, module.target) = header.unwrap_or_default();
+        Ok(module)
     }
 
     /// Returns the number of the target architecture: 90 for `sm_90a`.
@@ -117,5 +131,13 @@ impl Function {
 
     pub fn directive(&self, name: &str) -> Option<&[u64]> {
         self.directives.iter().find(|(known, _)| known == name).map(|(_, numbers)| &numbers[..])
+    }
+
+    /// Returns the three sides that a directive such as `reqntid` gives. Missing ones are 1.
+    pub fn sides(&self, directive: &str) -> Option<[u32; 3]> {
+        let sides = self.directive(directive)?;
+        let side =
+            |axis| sides.get(axis).map_or(1, |side| u32::try_from(*side).unwrap_or(u32::MAX));
+        Some([0, 1, 2].map(side))
     }
 }

@@ -21,6 +21,7 @@ pub enum Family {
     Atomic,
     AsyncCopy,
     Mbarrier,
+    TensorMap,
     Texture,
     Fence,
     /// An instruction that affects only timing or caching.
@@ -70,22 +71,24 @@ opcodes! {
         Bfi "bfi", Szext "szext", Bmsk "bmsk", Prmt "prmt";
     Compare: Setp "setp", Set "set", Selp "selp", Slct "slct";
     Convert: Cvt "cvt";
-    Move: Mov "mov", Cvta "cvta", Isspacep "isspacep", Activemask "activemask";
+    Move: Mov "mov", Cvta "cvta", Isspacep "isspacep", Activemask "activemask", Mapa "mapa",
+        Getctarank "getctarank";
     Load: Ld "ld", Ldu "ldu";
     Store: St "st";
     Atomic: Atom "atom", Red "red";
     AsyncCopy: Cp "cp";
     Mbarrier: Mbarrier "mbarrier";
+    TensorMap: Tensormap "tensormap";
     Texture: Tex "tex", Tld4 "tld4", Txq "txq", Suld "suld", Sust "sust";
     Fence: Membar "membar", Fence "fence";
     Hint: Prefetch "prefetch", Prefetchu "prefetchu", Nanosleep "nanosleep",
-        Createpolicy "createpolicy", Griddepcontrol "griddepcontrol";
+        Createpolicy "createpolicy", Griddepcontrol "griddepcontrol", Setmaxnreg "setmaxnreg";
     Barrier: Bar "bar", Barrier "barrier";
     Collective: Shfl "shfl", Vote "vote", Match "match", Redux "redux", Elect "elect";
     Matrix: Mma "mma", Wmma "wmma", Wgmma "wgmma", Ldmatrix "ldmatrix", Stmatrix "stmatrix",
         Movmatrix "movmatrix";
     Control: Bra "bra", Brx "brx", Call "call", Ret "ret", Exit "exit", Trap "trap", Brkpt "brkpt";
-    Other: Setmaxnreg "setmaxnreg", Stackrestore "stackrestore";
+    Other: Stackrestore "stackrestore";
 }
 
 /// Where a thread goes after an instruction.
@@ -120,7 +123,7 @@ pub enum Synchronisation {
     Lanes,
     /// All 32 lanes of the warp meet.
     Warp,
-    /// Warps of the block meet at a barrier.
+    /// Warps of the warpgroup, the block or the cluster meet at a barrier.
     Block,
 }
 
@@ -148,10 +151,12 @@ impl Effects {
         let memory = match (family, opcode) {
             (_, Sust) => MemoryEffect::Write,
             (Family::Load | Family::Texture, _) | (_, Ldmatrix) => MemoryEffect::Read,
+            (_, Cp) if has("prefetch") => MemoryEffect::None,
+            (_, Wgmma) if has("mma_async") => MemoryEffect::Read,
             (_, Wmma) if has("load") => MemoryEffect::Read,
             (_, Wmma) if has("mma") => MemoryEffect::None,
             (Family::Store | Family::Atomic | Family::AsyncCopy | Family::Mbarrier, _)
-            | (_, Wmma | Stmatrix | Unknown) => MemoryEffect::Write,
+            | (_, Wmma | Stmatrix | Tensormap | Unknown) => MemoryEffect::Write,
             _ => MemoryEffect::None,
         };
         let sync = match family {
@@ -159,6 +164,7 @@ impl Effects {
             Family::Mbarrier => Synchronisation::Mbarrier,
             Family::AsyncCopy if has("arrive") => Synchronisation::Mbarrier,
             Family::Collective => Synchronisation::Lanes,
+            Family::Matrix if has("commit_group") => Synchronisation::Block,
             Family::Matrix => Synchronisation::Warp,
             Family::Barrier if opcode == Bar && has("warp") => Synchronisation::Lanes,
             Family::Barrier => Synchronisation::Block,
@@ -172,7 +178,7 @@ impl Effects {
             _ => ControlFlow::Next,
         };
         let is_skippable = family == Family::Convert
-            || matches!(opcode, Tex | Tld4 | Txq | Suld | Mma | Wgmma | Setmaxnreg | Mov | Fence);
+            || matches!(opcode, Tex | Tld4 | Txq | Suld | Mma | Wgmma | Mov | Fence);
         Self { has_result, memory, sync, control, is_skippable }
     }
 }

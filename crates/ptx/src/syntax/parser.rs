@@ -82,8 +82,8 @@ impl<'a> Parser<'a> {
         self.expect(b';')
     }
 
-    pub fn module(mut self) -> Result<Module> {
-        let mut module = Module::default();
+    /// Adds all that the text declares to a module.
+    pub fn module(mut self, module: &mut Module) -> Result<()> {
         if self.token != Token::Directive("version") {
             return self.expected(".version, with which PTX starts");
         }
@@ -96,12 +96,12 @@ impl<'a> Parser<'a> {
                 Token::Directive(name) if name == "reg" || parse_space(name).is_some() => {
                     module.variables.extend(self.declaration(&linkage)?);
                 }
-                Token::Directive(name) => self.module_directive(name, &mut module)?,
+                Token::Directive(name) => self.module_directive(name, module)?,
                 Token::Mark(b';') => drop(self.advance()?),
                 _ => return self.expected("a directive"),
             }
         }
-        Ok(module)
+        Ok(())
     }
 
     fn module_directive(&mut self, name: &str, module: &mut Module) -> Result<()> {

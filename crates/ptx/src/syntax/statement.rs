@@ -135,9 +135,9 @@ impl Statement {
         !matches!(self.effects().control, ControlFlow::Next | ControlFlow::Call)
     }
 
-    /// Returns the operands that the statement reads.
+    /// Returns the operands that the statement reads. A `wgmma` also reads its accumulators.
     pub fn sources(&self) -> &[Operand] {
-        &self.operands[usize::from(!self.defines.is_empty())..]
+        &self.operands[usize::from(!self.defines.is_empty() && self.opcode() != Opcode::Wgmma)..]
     }
 
     /// Returns whether an operand reads the register. The guard does not count.

@@ -117,7 +117,7 @@ impl Type {
     }
 }
 
-/// Parses the name of a state space, without its dot. A block counts as its own cluster.
+/// Parses the name of a state space, without its dot. The shared space includes that of the cluster.
 pub fn parse_space(name: &str) -> Option<Space> {
     Some(match name {
         "global" | "tex" => Space::Global,

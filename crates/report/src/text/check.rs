@@ -69,12 +69,12 @@ impl CheckReport {
             let variables =
                 if self.has_optimised_code { " (not in registers without -G)" } else { "" };
             return format!(
-                "Looked for races within launches, between streams and with the host, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values{variables}."
+                "Looked for races within launches, between streams and with the host, missing waits, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values{variables}."
             );
         }
         let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };
         format!(
-            "Looked for races within a launch, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."
+            "Looked for races within a launch, missing waits, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values (not in the host's allocations{variables})."
         )
     }
 }

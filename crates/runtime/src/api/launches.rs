@@ -17,6 +17,11 @@ pub(super) const FUNCTIONS: &[Row] = &[
     ("cudaLaunchKernel __cudaLaunchKernel", Context, |device, call| launch(device, call, false)),
     ("cudaLaunchCooperativeKernel", Context, |device, call| launch(device, call, true)),
     ("cudaLaunchKernelExC", Context, launch_with_attributes),
+    (
+        "cudaOccupancyMaxActiveClusters cudaOccupancyMaxPotentialClusterSize",
+        Context,
+        count_clusters,
+    ),
     ("cudaFuncGetAttributes", Context, describe_kernel),
     ("cudaFuncSetAttribute cudaKernelSetAttributeForDevice", Context, set_attribute),
     ("cudaFuncSetCacheConfig cudaFuncSetSharedMemConfig", Context, |device, call| {
@@ -46,7 +51,12 @@ fn take_kernel(device: &mut Device, call: &mut Call) -> Result<Rc<Kernel>> {
 }
 
 fn geometry(grid: [u32; 3], block: [u32; 3], shared: u64) -> Geometry {
-    Geometry { grid, block, dynamic_shared_bytes: shared.try_into().unwrap_or(u32::MAX) }
+    Geometry {
+        grid,
+        block,
+        cluster: None,
+        dynamic_shared_bytes: shared.try_into().unwrap_or(u32::MAX),
+    }
 }
 
 /// Returns the geometry in a struct that has a grid and a block in these three words.
@@ -81,20 +91,26 @@ fn launch(device: &mut Device, call: &mut Call, is_cooperative: bool) -> Result 
     device.submit(call, stream, work).map(drop)
 }
 
-fn launch_with_attributes(device: &mut Device, call: &mut Call) -> Result {
+/// What a `cudaLaunchConfig_t` asks for.
+struct Configuration {
+    geometry: Geometry,
+    stream: u64,
+    is_cooperative: bool,
+}
+
+fn take_configuration(call: &mut Call, address: u64) -> Result<Configuration> {
     const ATTRIBUTE_BYTES: u64 = 72;
     const COOPERATIVE: u32 = 2;
     const CLUSTER: u32 = 4;
     const EVENTS: [u32; 2] = [7, 12];
-    let [configuration, stub, arguments] = call.words();
-    let [a, b, c, shared, stream, attributes, count] = call.host.read_words(configuration)?;
-    let (stream, mut is_cooperative) = (device.stream(call, stream)?, false);
+    let [a, b, c, shared, stream, attributes, count] = call.host.read_words(address)?;
+    let (mut geometry, mut is_cooperative) = (packed_geometry([a, b, c], shared), false);
     for index in 0..u64::from(count as u32) {
         let words = call.host.read_words(attributes.wrapping_add(index * ATTRIBUTE_BYTES))?;
         match words.map(halves) {
             [[COOPERATIVE, _], [value, _], _] => is_cooperative = value != 0,
-            [[CLUSTER, _], [x, y], [z, _]] if [x, y, z] != [1; 3] => {
-                return Err(Unsupported::Feature("a launch with clusters of blocks").into());
+            [[CLUSTER, _], [x, y], [z, _]] => {
+                geometry.cluster = Some([x, y, z]).filter(|sides| *sides != [0; 3])
             }
             [[id, _], ..] if EVENTS.contains(&id) => {
                 return Err(Unsupported::Feature("a launch that records an event").into());
@@ -103,12 +119,39 @@ fn launch_with_attributes(device: &mut Device, call: &mut Call) -> Result {
             _ => {}
         }
     }
-    let work =
-        plan(device, call, [stub, arguments], packed_geometry([a, b, c], shared), is_cooperative)?;
+    Ok(Configuration { geometry, stream, is_cooperative })
+}
+
+fn launch_with_attributes(device: &mut Device, call: &mut Call) -> Result {
+    let [configuration, stub, arguments] = call.words();
+    let Configuration { geometry, stream, is_cooperative } =
+        take_configuration(call, configuration)?;
+    let stream = device.stream(call, stream)?;
+    let work = plan(device, call, [stub, arguments], geometry, is_cooperative)?;
     device.submit(call, stream, work).map(drop)
 }
 
-/// Writes the start of a `cudaFuncAttributes`, up to its members for clusters.
+/// Answers how many clusters of a launch the device holds at a time, or how large one can be.
+fn count_clusters(device: &mut Device, call: &mut Call) -> Result {
+    let (out, kernel, configuration) = (call.word(), take_kernel(device, call)?, call.word());
+    let geometry = take_configuration(call, configuration)?.geometry;
+    let resident = properties::resident_blocks(
+        &kernel,
+        geometry.threads(),
+        geometry.dynamic_shared_bytes.into(),
+    );
+    let (room, largest) =
+        (resident * properties::MULTIPROCESSORS, properties::max_cluster_blocks(&kernel));
+    if call.function.name.ends_with("Size") {
+        return call.host.write_int(out, room.min(largest));
+    }
+    let cluster = geometry.cluster.or(properties::required_cluster(&kernel));
+    let blocks = Geometry { cluster, ..geometry }.cluster_blocks();
+    require((1..=largest as usize).contains(&blocks), Code::INVALID_CLUSTER_SIZE)?;
+    call.host.write_int(out, room / blocks as u32)
+}
+
+/// Writes the start of a `cudaFuncAttributes`, up to and with its members for clusters.
 fn describe_kernel(device: &mut Device, call: &mut Call) -> Result {
     const NO_CARVEOUT: u32 = u32::MAX;
     let (out, kernel) = (call.word(), take_kernel(device, call)?);
@@ -127,13 +170,18 @@ fn describe_kernel(device: &mut Device, call: &mut Call) -> Result {
         NO_CARVEOUT,
     ];
     let mut bytes = Vec::from_iter(sizes.into_iter().flat_map(u64::to_le_bytes));
-    bytes.extend(numbers.into_iter().chain([0; 6]).flat_map(u32::to_le_bytes));
+    let [width, height, depth] = properties::required_cluster(&kernel).unwrap_or_default();
+    let needs_cluster = kernel.declaration().directive("explicitcluster").is_some();
+    let clusters =
+        [needs_cluster.into(), width, height, depth, 0, kernel.allows_large_clusters.get().into()];
+    bytes.extend(numbers.into_iter().chain(clusters).flat_map(u32::to_le_bytes));
     call.host.write(out, &bytes)
 }
 
 fn set_attribute(device: &mut Device, call: &mut Call) -> Result {
     const MAX_DYNAMIC_SHARED: u32 = 8;
     const CLUSTER_SIDES: std::ops::RangeInclusive<u32> = 11..=13;
+    const ALLOWS_LARGE_CLUSTERS: u32 = 14;
     let (kernel, attribute, value) = (take_kernel(device, call)?, call.int(), call.int());
     if attribute == MAX_DYNAMIC_SHARED {
         let room = MAX_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes());
@@ -143,8 +191,12 @@ fn set_attribute(device: &mut Device, call: &mut Call) -> Result {
             return Err(Code::INVALID_VALUE.because(detail));
         }
         kernel.max_dynamic_shared.set(Some(value));
-    } else if CLUSTER_SIDES.contains(&attribute) && value > 1 {
-        return Err(Unsupported::Feature("a launch with clusters of blocks").into());
+    } else if CLUSTER_SIDES.contains(&attribute) {
+        let mut sides = kernel.cluster_attribute.get();
+        sides[(attribute - CLUSTER_SIDES.start()) as usize] = value;
+        kernel.cluster_attribute.set(sides);
+    } else if attribute == ALLOWS_LARGE_CLUSTERS {
+        kernel.allows_large_clusters.set(value != 0);
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod launches;
 mod memory;
 mod registration;
 mod streams;
+mod tensor_maps;
 mod textures;
 
 use crate::call::Call;
@@ -50,6 +51,7 @@ const FAMILIES: &[&[Row]] = &[
     memory::FUNCTIONS,
     registration::FUNCTIONS,
     streams::FUNCTIONS,
+    tensor_maps::FUNCTIONS,
     textures::FUNCTIONS,
 ];
 

@@ -34,7 +34,7 @@ pub(super) fn begin(
     }
 
     let KernelLaunch { grid, block, shared_bytes, .. } = *launch;
-    let geometry = Geometry { grid, block, dynamic_shared_bytes: shared_bytes };
+    let geometry = Geometry { grid, block, cluster: None, dynamic_shared_bytes: shared_bytes };
     let mut state = Launch::begin(code.program.clone(), geometry, &arguments, None)
         .map_err(Refusal::by_interpreter)?;
     for (symbol, bytes) in symbols {

@@ -6,7 +6,7 @@ use crate::{Unavailable, Warp, Windows};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Space, ThreadId, WARP_SIZE};
 use warpdbg_interp::{FaultKind, State, Violation};
-use warpdbg_ptx::{LOCAL_WINDOW, SHARED_WINDOW, STATEMENT_BYTES, syntax};
+use warpdbg_ptx::{LOCAL_WINDOW, STATEMENT_BYTES, syntax};
 use warpdbg_report::Result;
 
 pub fn ptx_space(space: Space) -> syntax::Space {
@@ -23,6 +23,9 @@ pub fn exception(kind: &FaultKind) -> Exception {
     match kind {
         FaultKind::BadAccess(all) => match all.first().map(|bad| (bad.violation, bad.space)) {
             Some((Violation::Misaligned, _)) => Exception::Misaligned,
+            Some((Violation::ExitedBlock(_) | Violation::AbsentBlock(_), _)) => {
+                Exception::ABSENT_BLOCK
+            }
             Some((_, syntax::Space::Shared | syntax::Space::Local)) => Exception::OutOfRange,
             _ => Exception::IllegalAddress,
         },
@@ -31,7 +34,7 @@ pub fn exception(kind: &FaultKind) -> Exception {
         FaultKind::BadJump => Exception::InvalidPc,
         FaultKind::BadFree(_) => Exception::BadFree,
         FaultKind::Trap => Exception::Trap,
-        FaultKind::Deadlock => Exception::Deadlock,
+        FaultKind::Deadlock | FaultKind::EndlessWait(_) => Exception::Deadlock,
         FaultKind::Undefined(_) => Exception::UndefinedUse,
         FaultKind::UnknownValue => Exception::EndOfRerun,
         FaultKind::Unsupported(_) => Exception::Unsupported,
@@ -112,8 +115,9 @@ impl Machine for Cpu {
         Some(self.shown().launch().shared_bytes())
     }
 
-    fn windows(&self, _thread: ThreadId) -> Windows {
-        Windows { local: Some(LOCAL_WINDOW), shared: Some(SHARED_WINDOW) }
+    fn windows(&self, thread: ThreadId) -> Windows {
+        let shared = self.shown().launch().shared_window(thread.block_rank());
+        Windows { local: Some(LOCAL_WINDOW), shared: Some(shared) }
     }
 
     fn image_at(&self, pc: Pc) -> Option<Arc<Image>> {

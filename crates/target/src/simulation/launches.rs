@@ -232,6 +232,7 @@ impl Simulator for Simulation {
             grid,
             dynamic_shared_start: None,
             dynamic_shared_bytes: launch.geometry.dynamic_shared_bytes,
+            cluster: launch.geometry.cluster,
             arguments: launch.arguments.clone(),
             placed: layout.variables().filter_map(placed).collect(),
         })

@@ -70,6 +70,12 @@ impl Flags {
         histories.any(|history| history.lanes_of(earlier) == earlier.lanes)
     }
 
+    /// Returns whether a set of releases has any lane of an epoch, without such a search.
+    pub fn has_any_directly(&self, set: &ReleaseSet, block: u64, earlier: Epoch) -> bool {
+        let mut histories = self.published_to((set, block, Scope::Device), earlier.first.block);
+        histories.any(|history| history.lanes_of(earlier) != 0)
+    }
+
     /// Returns the lanes of an epoch that a set of releases leads back to, directly or through
     /// what the releasing blocks had acquired. A thread of `block` holds the set.
     ///

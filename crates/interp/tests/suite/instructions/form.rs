@@ -112,13 +112,20 @@ impl Form {
             )
         };
         let operands: String = ["a", "b", "c"].into_iter().enumerate().map(operand).collect();
+        let has_cluster =
+            ["barrier.cluster", "%cluster", "%ncluster"].iter().any(|it| self.text.contains(it));
+        let directives = match (has_cluster, self.text.contains("setmaxnreg")) {
+            (true, _) => ".explicitcluster .reqnctapercluster 4",
+            (_, true) => ".maxnreg 48",
+            _ => "",
+        };
         let zeros: String = (0..8).map(|word| format!("mov.b32 d{word}, 0; ")).collect();
         format!(
-            ".visible .entry {name}(.param .u64 input, .param .u64 output) {{
+            ".visible .entry {name}(.param .u64 input, .param .u64 output) {directives} {{
             .reg .b32 a<8>, b<8>, c<8>, d<8>, t<24>, sa, sb, sc, own, id;
             .reg .b64 a64, b64, c64, d64, ga, out, w<4>; .reg .b16 a16, b16, c16, d16, h<4>;
             .reg .pred p, q, pc;
-            .shared .align 128 .b8 tiles[12288]; .local .align 16 .b8 stack[32];
+            .shared .align 1024 .b8 tiles[12288]; .local .align 16 .b8 stack[32];
             mov.u32 t1, %tid.x; mov.u32 t2, %ctaid.x; mad.lo.u32 id, t2, {BLOCK_THREADS}, t1;
             ld.param.u64 ga, [input]; mad.wide.u32 ga, id, 96, ga;
             ld.param.u64 out, [output]; mad.wide.u32 out, id, {RESULT_BYTES}, out;
@@ -162,4 +169,4 @@ impl Form {
     }
 }
 
-pub const HEADER: &str = ".version 8.4\n.target sm_90\n.address_size 64\n";
+pub const HEADER: &str = ".version 8.7\n.target sm_90a\n.address_size 64\n";

@@ -3,7 +3,7 @@
 use super::form::{Bound, Form, element_bits};
 
 /// `(a|b)` stands for each of its choices.
-fn expand(pattern: &str) -> Vec<String> {
+pub fn expand(pattern: &str) -> Vec<String> {
     let Some((before, rest)) = pattern.split_once('(') else { return vec![pattern.to_owned()] };
     let (choices, after) = rest.split_once(')').unwrap();
     choices.split('|').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
@@ -18,7 +18,7 @@ fn register(name: char, ty: &str) -> String {
 }
 
 #[derive(Default)]
-struct Forms(Vec<Form>);
+pub struct Forms(Vec<Form>);
 
 impl Forms {
     /// In `operands`, `A`, `B`, `C` and `D` are the registers that fit the opcode's last type, and
@@ -42,7 +42,7 @@ impl Forms {
         }
     }
 
-    fn text(&mut self, text: &str, types: [&str; 3]) {
+    pub fn text(&mut self, text: &str, types: [&str; 3]) {
         self.0.push(Form {
             text: text.to_owned(),
             operands: types.map(str::to_owned),
@@ -50,7 +50,7 @@ impl Forms {
         });
     }
 
-    fn texts(&mut self, pattern: &str, ty: &str) {
+    pub fn texts(&mut self, pattern: &str, ty: &str) {
         expand(pattern).iter().for_each(|text| self.text(text, [ty; 3]));
     }
 
@@ -279,7 +279,7 @@ fn warps(f: &mut Forms) {
     f.texts("rem.u32 t0, a0, 3; TABLE: .branchtargets L0, L1, L2; brx.idx t0, TABLE; L0: add.u32 d0, d0, 1; L1: add.u32 d0, d0, 2; L2: add.u32 d0, d0, 4", "u32");
 }
 
-fn list(name: &str, count: usize) -> String {
+pub fn list(name: &str, count: usize) -> String {
     let first = if name == "t" { 8 } else { 0 };
     let registers = Vec::from_iter((first..first + count).map(|n| format!("{name}{n}")));
     format!("{{{}}}", registers.join(","))
@@ -352,6 +352,6 @@ fn matrices(f: &mut Forms) {
 pub fn all() -> Vec<Form> {
     let mut forms = Forms::default();
     let groups = [integers, bits, floats, comparisons, conversions, memory, warps, matrices];
-    groups.iter().for_each(|group| group(&mut forms));
+    groups.iter().chain(&super::pipelines::GROUPS).for_each(|group| group(&mut forms));
     forms.0
 }

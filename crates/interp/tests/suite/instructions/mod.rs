@@ -3,6 +3,8 @@
 mod damage;
 mod form;
 mod forms;
+mod later_forms;
+mod pipelines;
 
 use crate::{finish, linear, program};
 use form::{BLOCK_THREADS, BLOCKS, Bound, Form, HEADER, OPERAND_BYTES, RESULT_BYTES, THREADS};
