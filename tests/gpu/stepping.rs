@@ -16,7 +16,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
 fn net_steps_in_the_screen() {
     for flags in [DEBUG, SPILL] {
         let mut screen = Terminal::start_with((140, 40), &[], &[&build("net.cu", flags)]);
-        screen.shows("not running").press("b").shows("Breakpoint 1");
+        screen.shows("not running").shows("np->links").press("b").shows("Breakpoint 1");
         screen.press("r").shows("block (0,0,0) thread (0,0,0)");
         screen.press(":focus block 1 thread 37\r").shows("thread (37,0,0) warp 1 lane 5");
         screen.press("b");

@@ -14,12 +14,12 @@ using bf16 = __nv_bfloat16;
 enum Mistake {
   none, no_wait, late_wait, other_stage, other_parity, early_refill, early_sum, loose_group, no_fence, no_barrier,
   other_swizzle, unwrapped_stage, long_stride, extra_bytes, no_commit, reused_source, source_only, early_exit,
-  unordered_setup, unwritten_row, overflow,
+  unordered_setup, unwritten_row, overflow, no_inval,
 };
 const char *const MISTAKES[] = {
   "none", "no_wait", "late_wait", "other_stage", "other_parity", "early_refill", "early_sum", "loose_group", "no_fence",
   "no_barrier", "other_swizzle", "unwrapped_stage", "long_stride", "extra_bytes", "no_commit", "reused_source",
-  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow",
+  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow", "no_inval",
 };
 
 #define SHARED(pointer) (uint32_t)__cvta_generic_to_shared(pointer)
@@ -140,7 +140,7 @@ __global__ void reverse(const int *in, int *out, Mistake mistake) {
 __global__ void reverse_signalled(const int *in, int *out, Mistake mistake) {
   __shared__ int words[128];
   __shared__ uint64_t landed;
-  if (threadIdx.x == 0) INIT(&landed, 128);
+  if (threadIdx.x == 0) INIT(&landed, 128);  // makes the mbarrier
   for (int run = 0; run < 4; run++) {
     __syncthreads();
     PTX("cp.async.ca.shared.global [%0], [%1], 4;", "r"(SHARED(&words[threadIdx.x])), "l"(in + 128 * run + threadIdx.x));  // copies and signals
@@ -149,6 +149,10 @@ __global__ void reverse_signalled(const int *in, int *out, Mistake mistake) {
     if (mistake != other_parity || run != 3) WAIT(&landed, run % 2);  // waits for the phase
     out[128 * run + threadIdx.x] = words[127 - threadIdx.x];  // reads what was signalled
   }
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  if (mistake != no_inval) PTX("mbarrier.inval.shared.b64 [%0];", "r"(SHARED(&landed)));
+  *(volatile uint64_t *)&landed = 0;  // reuses the mbarrier
 }
 
 // The same, with each run stored in bulk.

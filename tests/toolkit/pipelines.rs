@@ -84,6 +84,7 @@ fn each_hazard_names_its_use_its_issue_and_its_wait() {
         ("reverse no_commit", ["reads a word", "copies a word", "waits for the word"], "committed"),
         ("reverse no_barrier", ["reads a word", "copies a word", ""], ""),
         ("reverse_signalled other_parity", ["reads what", "copies and", "waits for the phase"], "wrong parity"),
+        ("reverse_signalled no_inval", ["reuses the mbarrier", "makes the mbarrier", ""], "mbarrier.inval"),
         ("reverse_in_bulk no_fence", ["stores in bulk", "fills the source", ""], "fence.proxy.async"),
         ("reverse_in_bulk reused_source", ["fills the source", "stores in bulk", ""], "may still be reading"),
         ("reverse_in_bulk source_only", ["reads the target", "stores in bulk", "waits for the source"], ".read"),

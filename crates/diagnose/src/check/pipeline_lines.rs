@@ -7,6 +7,7 @@ use super::findings::FindingWriter;
 use crate::rerun::sites;
 use std::collections::{HashMap, HashSet};
 use warpdbg_interp::check::{Finding, Problem};
+use warpdbg_interp::{FaultKind, Undefined};
 use warpdbg_ptx::syntax::{Opcode, Statement};
 use warpdbg_report::{Site, is_users};
 use warpdbg_target::KernelCode;
@@ -85,8 +86,14 @@ impl FindingWriter<'_> {
             statement.is_some_and(|statement| Roles::of(statement) != Roles::default())
         };
         let mut parties = finding.other.iter().chain([&finding.primary]);
-        matches!(finding.problem, Problem::Async(_))
-            || parties.any(|party| party.stack.first().is_some_and(is_async))
+        matches!(
+            finding.problem,
+            Problem::Async(_)
+                | Problem::Indirect(..)
+                | Problem::Fault(
+                    FaultKind::EndlessWait(_) | FaultKind::Undefined(Undefined::ExtraArrival)
+                )
+        ) || parties.any(|party| party.stack.first().is_some_and(is_async))
     }
 
     /// Returns the line of a stack that lies in the pipeline's own code.

@@ -93,6 +93,10 @@ impl FindingWriter<'_> {
                 "Wrong swizzle: a wgmma of {who} reads {} with {read} at {at}, but the copy at {there} wrote it with {written}.",
                 self.name(place)
             ),
+            Hazard::OverwrittenMbarrier(place) => format!(
+                "Live mbarrier: {who} writes {} at {at}, where {them} made an mbarrier at {there}. Without an mbarrier.inval first, a GPU may spoil those bytes.",
+                self.name(place)
+            ),
             Hazard::OwnerMayExit { place, access, owner } => format!(
                 "Early exit: {who} {} {} of block {} at {at}, and nothing keeps that block from exiting first.",
                 verb(*access),

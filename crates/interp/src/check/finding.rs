@@ -145,6 +145,8 @@ pub enum Hazard {
     NoProxyFence { place: Location, work: AsyncWork },
     /// The primary's descriptor has another swizzle than the tile that the other has copied.
     Swizzle { place: Location, read: Swizzle, written: Swizzle },
+    /// The primary writes data over the mbarrier that the other has made, and nothing has invalidated.
+    OverwrittenMbarrier(Location),
     /// The primary uses the shared memory of the block `owner`, which need not be there any more.
     OwnerMayExit { place: Location, access: Access, owner: u64 },
     /// The primary's copy may still use a block's shared memory when that block exits.
@@ -209,6 +211,7 @@ impl Hazard {
             | Self::UnorderedStore { place, .. }
             | Self::NoProxyFence { place, .. }
             | Self::Swizzle { place, .. }
+            | Self::OverwrittenMbarrier(place)
             | Self::OwnerMayExit { place, .. }
             | Self::OutlivesBlock { place, .. } => Some(place),
             Self::Accumulator(_) => None,

@@ -114,6 +114,12 @@ impl HazardCheck<'_> {
     fn check_anew(&mut self, user: User, touch: &Touch) {
         let earlier = *self.ledger.operation(user.operation());
         let issue = Moment { thread: earlier.issue.thread.in_lane(user.lane()), ..earlier.issue };
+        if earlier.makes_mbarrier {
+            if touch.access == Access::Write && touch.purpose != Purpose::Mbarrier {
+                self.report(issue, touch, Hazard::OverwrittenMbarrier);
+            }
+            return;
+        }
         let this_work = self.operation.and_then(|it| it.work).map(|(work, _)| work);
         let Some((work, _)) = earlier.work else {
             // Shadow memory has the other conflicts with plain stores.

@@ -47,6 +47,8 @@ pub(super) struct Operation {
     /// The swizzle, if the operation writes a tile.
     pub swizzle: Option<Swizzle>,
     pub is_reduction: bool,
+    /// Whether the operation is the store that makes an mbarrier.
+    pub makes_mbarrier: bool,
     /// A wait covers the operation if it reaches further along the track than this.
     position: u32,
     /// How many waits the track had had before any could cover the operation.
@@ -101,6 +103,7 @@ impl Operation {
             issue,
             swizzle: None,
             is_reduction: false,
+            makes_mbarrier: false,
             position: u32::MAX,
             earlier_waits: 0,
             last_test: (0, 0, 0),

@@ -72,6 +72,12 @@ impl StatementCheck<'_> {
     pub fn signal(&mut self, touches: &[Touch], site: Site) {
         let (events, block) = (&self.core.events[..], self.step.first.block);
         touches.iter().for_each(|touch| self.use_mbarrier(touch, site));
+        if self.plan.overwrites || self.plan.invalidates {
+            let (issue, ledger) = (self.moment(site, 0), &mut self.cluster.pipelines.ledger);
+            let store = ledger.add_store(issue);
+            ledger.operation_mut(store).makes_mbarrier = self.plan.overwrites;
+            self.check_hazards(touches, issue, Some(store), None);
+        }
         if !self.plan.waits {
             touches.iter().for_each(|touch| self.arrive(touch));
         }
