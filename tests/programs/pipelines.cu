@@ -14,12 +14,12 @@ using bf16 = __nv_bfloat16;
 enum Mistake {
   none, no_wait, late_wait, other_stage, other_parity, early_refill, early_sum, loose_group, no_fence, no_barrier,
   other_swizzle, unwrapped_stage, long_stride, extra_bytes, no_commit, reused_source, source_only, early_exit,
-  unordered_setup, unwritten_row, overflow, no_inval,
+  unordered_setup, unwritten_row, overflow, no_inval, far_factor,
 };
 const char *const MISTAKES[] = {
   "none", "no_wait", "late_wait", "other_stage", "other_parity", "early_refill", "early_sum", "loose_group", "no_fence",
   "no_barrier", "other_swizzle", "unwrapped_stage", "long_stride", "extra_bytes", "no_commit", "reused_source",
-  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow", "no_inval",
+  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow", "no_inval", "far_factor",
 };
 
 #define SHARED(pointer) (uint32_t)__cvta_generic_to_shared(pointer)
@@ -83,7 +83,7 @@ __global__ void product(const __grid_constant__ CUtensorMap a, const __grid_cons
     PTX("wgmma.fence.sync.aligned;");
     for (int k = 0; k < SLICE; k += 16) {
       uint64_t left = descriptor(&stages[s].a[0][k], mistake == other_swizzle ? 2 : 1);
-      uint64_t right = descriptor(&stages[s].b[0][k], 1);
+      uint64_t right = descriptor(&stages[mistake == far_factor ? 9 : s].b[0][k], 1);
       MULTIPLY(sums, left, right, slice + k);  // multiplies
     }
     PTX("wgmma.commit_group.sync.aligned;");

@@ -143,6 +143,9 @@ fn a_bad_tile_names_its_stage_or_its_stride() {
         assert_has(&findings[0], json!({"what": "out-of-bounds", "line": line("loads a")}));
         assert_says(&findings[0], words);
     }
+    let finding = &check_pipeline(BUILDS[1], "product far_factor", 1)["findings"][0];
+    assert_has(finding, json!({"what": "out-of-bounds", "line": line("multiplies")}));
+    assert_says(finding, "The descriptor of B names a matrix at");
 }
 
 fn a_tensor_map_and_a_descriptor_are_decoded() {

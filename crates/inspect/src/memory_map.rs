@@ -164,6 +164,10 @@ impl Region {
             _ => self.size == Some(size),
         };
         let (name, element) = match self.locate(space, address) {
+            // An array of bytes often holds wider values, and one byte is not the value.
+            found if size > 1 && self.stride() == Some(1) => {
+                (Nearest { element: None, ..found }.to_string(), None)
+            }
             _ if let Some(name) = self.nested_name(space, address) => (name, None),
             Nearest { name, offset: 0, .. } if is_scalar => (name, None),
             Nearest { name, element: element @ Some(_), .. } => (name, element),

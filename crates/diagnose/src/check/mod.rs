@@ -201,7 +201,10 @@ impl Diagnoser<'_> {
 /// Says why any blocks of a launch were not checked.
 fn note_coverage(report: &mut CheckReport, of: &CheckedLaunch, run: &CheckResult, is_late: bool) {
     let (kernel, missing) = (&*of.kernel, of.blocks.saturating_sub(of.checked_blocks));
-    let has_faulted = run.findings.iter().any(|it| matches!(it.problem, Problem::Fault(_)));
+    let has_faulted = run
+        .findings
+        .iter()
+        .any(|it| matches!(it.problem, Problem::Fault(_) | Problem::Indirect(..)));
     let since = |why| format!("Not checked: {}, since {why}.", plural(missing, "block"));
     if missing == 0 && !run.has_output && report.complete {
         report.note(format!("{kernel} stores nothing to global memory in this launch."));

@@ -26,7 +26,7 @@ fn index_name(register: &str) -> Option<String> {
 impl OriginTracer<'_> {
     /// Returns the name of the variable that lives in an operand's register, where that is read.
     pub(super) fn variable_name(&self, value: &OperandValue) -> Option<String> {
-        let (code, register) = (Code::at(self.cpu, Pc(value.address))?, value.operand.register()?);
+        let (code, register) = (Code::at(self.cpu, Pc(value.address))?, value.register()?);
         let frames = code.function.frames(code.offset);
         let variables = frames.iter().rev().flat_map(|frame| &frame.variables);
         let place = |variable| code.function.locate_for_any_thread(variable, code.offset).0;

@@ -41,7 +41,8 @@ mod values;
 mod verdicts;
 mod whole_warp;
 
-use crate::{FaultKind, Goal, PageReader, Patience, State, Stop, Time};
+use crate::machine::Touch;
+use crate::{BadAccess, FaultKind, Goal, PageReader, Patience, State, Stop, Time};
 use checker::{Checker, StatementCheck};
 pub use finding::{
     AsyncWork, CheckResult, CoverageGap, Finding, Hazard, LaneAbsence, Location, MathOperation,
@@ -148,7 +149,9 @@ impl Check {
     }
 
     fn note_fault(&mut self, state: &State) {
-        let (log, Some(fault)) = (&mut self.0.get_mut().log, state.fault()) else { return };
+        let (Checker { log, regions, .. }, Some(fault)) = (self.0.get_mut(), state.fault()) else {
+            return;
+        };
         let thread = fault.at.threads().next().unwrap_or(fault.at.first);
         let calls = state.thread(thread).into_iter().flat_map(|view| view.calls().skip(1));
         let mut callers: Stack = calls.map(|call| call.address()).collect();
@@ -162,6 +165,18 @@ impl Check {
             FaultKind::UnknownValue => log.gaps.extend([(CoverageGap::UnknownValue, site)]),
             // The copy that the wait is for was left out, and is a finding already.
             FaultKind::EndlessWait(_) if log.has_skipped_copy => {}
+            FaultKind::BadAccess(all)
+                if let [bad @ BadAccess { through: Some(_), .. }] = &all[..] =>
+            {
+                let touch = Touch::new(thread.lane(), bad.space, bad.address, bad.size, bad.access);
+                let problem =
+                    || Problem::Indirect(regions.locate(&touch, None), bad.clone().into());
+                log.add(
+                    Kind::OutOfBounds,
+                    (Moment { thread, time: state.time() - 1, site }, None),
+                    problem,
+                );
+            }
             kind => fault.at.threads().for_each(|thread| {
                 let primary = Moment { thread, time: state.time() - 1, site };
                 log.add(Kind::Fault, (primary, None), || Problem::Fault(kind.clone()));

@@ -410,6 +410,11 @@ impl<'a> Tracer<'a> {
 }
 
 impl OperandValue {
+    /// Returns the register that holds the value. One that only points to the value does not count.
+    pub fn register(&self) -> Option<RegisterId> {
+        self.operand.register().filter(|_| self.in_shared.is_none() && self.copied.is_none())
+    }
+
     /// Returns the value as a number. It is exact for an integer of up to 53 bits.
     pub fn number(&self) -> f64 {
         match self.ty.format() {

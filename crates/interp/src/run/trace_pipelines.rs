@@ -16,7 +16,7 @@ const TILE_ROW_BYTES: u64 = 16;
 #[derive(Debug, Clone, Copy)]
 struct FactorElement {
     bits: u32,
-    /// Its address in shared memory, or else its lane times 256 plus its index in that lane.
+    /// The element's address in shared memory, or else its lane times 256 plus its index in that lane.
     place: u32,
 }
 
