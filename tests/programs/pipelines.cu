@@ -14,12 +14,12 @@ using bf16 = __nv_bfloat16;
 enum Mistake {
   none, no_wait, late_wait, other_stage, other_parity, early_refill, early_sum, loose_group, no_fence, no_barrier,
   other_swizzle, unwrapped_stage, long_stride, extra_bytes, no_commit, reused_source, source_only, early_exit,
-  unordered_setup, unwritten_row, overflow, no_inval, far_factor,
+  unordered_setup, unwritten_row, overflow, no_inval, far_factor, fresh_source,
 };
 const char *const MISTAKES[] = {
   "none", "no_wait", "late_wait", "other_stage", "other_parity", "early_refill", "early_sum", "loose_group", "no_fence",
   "no_barrier", "other_swizzle", "unwrapped_stage", "long_stride", "extra_bytes", "no_commit", "reused_source",
-  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow", "no_inval", "far_factor",
+  "source_only", "early_exit", "unordered_setup", "unwritten_row", "overflow", "no_inval", "far_factor", "fresh_source",
 };
 
 #define SHARED(pointer) (uint32_t)__cvta_generic_to_shared(pointer)
@@ -184,6 +184,7 @@ __global__ void __cluster_dims__(4, 1, 1) reverse_in_cluster(const int *in, int 
     EXPECT(&landed, 2048);
     PTX("fence.proxy.async;");
   }
+  if (mistake == fresh_source && threadIdx.x == 0 && blockIdx.x == 0) const_cast<int *>(in)[300] = 300;
   cluster.sync();
   if (threadIdx.x == 0 && blockIdx.x == 0)
     PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], 2048, [%2], %3;", "r"(SHARED(words)), "l"(in), "r"(SHARED(&landed)), "h"((short)15));  // multicasts

@@ -18,6 +18,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_copy_lands_only_at_its_wait,
         each_hazard_names_its_use_its_issue_and_its_wait,
         bad_values_are_followed_through_products_and_copies,
+        a_copy_of_what_the_launch_has_stored_gets_no_all_clear,
         a_bad_tile_names_its_stage_or_its_stride,
         a_tensor_map_and_a_descriptor_are_decoded,
         an_origin_crosses_a_product_and_a_copy,
@@ -128,6 +129,12 @@ fn bad_values_are_followed_through_products_and_copies() {
             assert_eq!(found, json!([[what, line(cause), line(stored)]]), "{case} {flags}");
         }
     }
+}
+
+fn a_copy_of_what_the_launch_has_stored_gets_no_all_clear() {
+    let report = check_pipeline(BUILDS[1], "reverse_in_cluster fresh_source", 4);
+    assert_has(&report, json!({"findings": [], "unchecked.0.reason": "not-followed"}));
+    assert_says(&report["unchecked"], &format!("{SOURCE}:{}", line("multicasts")));
 }
 
 fn a_bad_tile_names_its_stage_or_its_stride() {

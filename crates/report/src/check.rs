@@ -77,7 +77,7 @@ pub enum UncheckedReason {
     TooLarge,
     PoolBounds,
     UnknownBounds,
-    /// Unwritten memory goes where the check cannot follow it.
+    /// Unwritten memory, or a write that needs a proxy fence, goes where the check cannot follow it.
     NotFollowed,
 }
 

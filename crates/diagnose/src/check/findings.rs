@@ -327,7 +327,7 @@ fn reason_of(gap: &CoverageGap) -> UncheckedReason {
     match gap {
         CoverageGap::Unsupported(_) => UncheckedReason::Unsupported,
         CoverageGap::UnknownValue => UncheckedReason::UnknownValue,
-        CoverageGap::UnwrittenInput => UncheckedReason::NotFollowed,
+        CoverageGap::UnwrittenInput | CoverageGap::GlobalProxyFence => UncheckedReason::NotFollowed,
         CoverageGap::EarlierHeap => UncheckedReason::UnknownBounds,
         CoverageGap::TooManyAccesses | CoverageGap::ComplexOrdering | CoverageGap::OutOfMemory => {
             UncheckedReason::TooLarge
@@ -348,6 +348,9 @@ fn gap_in_words(gap: &CoverageGap, at: &str) -> String {
         ),
         CoverageGap::UnknownValue => format!(
             "Blocks ended at {at}, which needs a value that only the GPU knew. A check from the kernel's entry has all values."
+        ),
+        CoverageGap::GlobalProxyFence => format!(
+            "The copy at {at} reads data or a tensor map that this launch has written to global memory. That needs a proxy fence, which could not be confirmed."
         ),
         CoverageGap::UnwrittenInput => format!(
             "Unwritten memory that is read at {at} goes into a matrix instruction or a copy, and is not followed."

@@ -378,6 +378,9 @@ impl<'a> StatementCheck<'a> {
             }
             return;
         }
+        if touch.purpose == Purpose::TensorMap {
+            self.cluster.pipelines.acquired_maps.remove(&touch.address);
+        }
         if let Some(is_transposed) = self.plan.stores_matrices {
             return self.store_matrix_row(touch, is_transposed);
         }

@@ -315,6 +315,7 @@ impl Observer for Checker {
             (Some(AsyncRole::Group(step)), _) => check.step_groups(*step),
             (Some(AsyncRole::ProductWait(newest)), _) => check.wait_for_products(*newest),
             (Some(AsyncRole::ProxyFence), _) => check.proxy_fence(),
+            (Some(AsyncRole::MapFence), _) => check.acquire_maps(),
             (_, Load(_) | Store(_) | Atomic(_) | Sample | Transfer | Signal) => {
                 check.access(&touches)
             }

@@ -339,6 +339,8 @@ pub enum CoverageGap {
     UnknownValue,
     /// Unwritten memory went into a matrix instruction or a copy.
     UnwrittenInput,
+    /// A bulk copy reads data or a tensor map that the launch has written to global memory.
+    GlobalProxyFence,
     /// An access is to no buffer, but an earlier launch may have had the address from `malloc`.
     EarlierHeap,
     /// Too many flags and fences lie between two accesses.

@@ -268,6 +268,22 @@ impl Shadow {
         }
     }
 
+    /// Returns whether anything has written any of these bytes.
+    pub fn has_write(&self, bytes: Range<u64>) -> bool {
+        (bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES)).any(|number| {
+            let is_unwritten = |page: &Page| {
+                [WRITE, UPDATES[0], UPDATES[1]].iter().all(|slot| page.slots[*slot].is_empty())
+            };
+            let may_be_written = self
+                .pages
+                .get(&number)
+                .map_or(self.frozen.contains_key(&number), |page| !is_unwritten(page));
+            let mut part =
+                bytes.start.max(number * PAGE_BYTES)..bytes.end.min((number + 1) * PAGE_BYTES);
+            may_be_written && part.any(|address| self.is_written(address))
+        })
+    }
+
     /// Lets `work` change the cells that hold some bytes, in each page that has any accesses.
     fn change(&mut self, bytes: Range<u64>, work: impl Fn(&mut Page, Range<usize>)) {
         for number in bytes.start / PAGE_BYTES..bytes.end.div_ceil(PAGE_BYTES) {

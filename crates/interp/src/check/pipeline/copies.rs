@@ -10,7 +10,7 @@ use crate::check::strength::{AccessMode, Strength};
 use crate::check::tags::Tag;
 use crate::check::unwritten::PADDING_BYTES;
 use crate::check::{AsyncWork, CoverageGap, Remark, StatementCheck};
-use crate::machine::{Purpose, Touch, little_endian};
+use crate::machine::{Purpose, Touch, lanes, little_endian};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 use warpdbg_ptx::syntax::{Opcode, Operand, Space, Statement, Type};
@@ -97,6 +97,9 @@ impl StatementCheck<'_> {
             if let Some(map) = touches.iter().find(|touch| touch.purpose == Purpose::TensorMap) {
                 self.check_access(map, site);
             }
+            if form.is_bulk && touches.iter().any(|touch| self.may_lack_global_fence(touch)) {
+                self.log.gaps.insert((CoverageGap::GlobalProxyFence, site));
+            }
             let (warp, issue) = (self.step.first, self.moment(site, touches[0].lane));
             if let Some(first) = barriers.first() {
                 self.issue_copy(form, self.mbarrier_key(first), &sources, issue);
@@ -119,6 +122,20 @@ impl StatementCheck<'_> {
         let pipelines = &mut self.cluster.pipelines;
         let ledger = &pipelines.ledger;
         pipelines.cells.sweep(|user: User| user.operation() + OLD_READ < ledger.next_id());
+    }
+
+    /// Returns whether a bulk copy reads global memory that the launch has written, and that is no
+    /// tensor map which a fence has acquired.
+    fn may_lack_global_fence(&self, touch: &Touch) -> bool {
+        (touch.space, touch.access) == (Space::Global, Access::Read)
+            && !self.cluster.pipelines.acquired_maps.contains(&touch.address)
+            && self.shadow.has_write(touch.address..touch.address + touch.size)
+    }
+
+    pub fn acquire_maps(&mut self) {
+        let Some(map) = self.plan.addresses.first() else { return };
+        let addresses = lanes(self.core.mask).map(|lane| self.core.get(&map.value, lane));
+        self.cluster.pipelines.acquired_maps.extend(addresses);
     }
 
     /// Returns the bytes of shared memory that an access is to.

@@ -21,7 +21,7 @@ use super::log::Site;
 use super::plan::TagRule;
 use crate::decode::WgmmaForm;
 use crate::{Launch, ThreadIndex};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpdbg_ptx::syntax::{Opcode, Statement};
 
 /// What a statement has to do with asynchronous work.
@@ -34,6 +34,8 @@ pub(super) enum AsyncRole {
     /// A wait for all but so many groups of products.
     ProductWait(usize),
     ProxyFence,
+    /// The fence with which a thread acquires a tensor map that the launch has written.
+    MapFence,
 }
 
 impl AsyncRole {
@@ -53,6 +55,7 @@ impl AsyncRole {
                 Some(Self::Product(ProductForm::of(&WgmmaForm::of(statement)?)?.into()))
             }
             _ if super::plan::rule(statement) != TagRule::Fence => None,
+            _ if has("tensormap") && has("acquire") => Some(Self::MapFence),
             _ => (has("proxy") && has("async") && !has("global")).then_some(Self::ProxyFence),
         }
     }
@@ -81,6 +84,8 @@ pub(super) struct Pipelines {
     unlanded: Vec<copies::GlobalWrite>,
     /// By its site and target, the thread of the last bulk store and a digest of its bytes.
     last_stores: FxHashMap<(Site, u64), (ThreadIndex, u64)>,
+    /// The addresses of the tensor maps that a fence has acquired since they were last written.
+    pub acquired_maps: FxHashSet<u64>,
     visits: visits::Visits,
     accumulators: accumulators::Accumulators,
 }
