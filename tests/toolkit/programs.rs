@@ -25,6 +25,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         what_needs_a_gpu_stops_with_its_name,
         a_hang_is_explained,
         a_system_call_works_under_a_check_and_is_judged,
+    a_rare_system_call_works_under_a_check_and_gets_no_all_clear,
         a_race_that_cannot_be_seen_gets_no_all_clear,
         a_launch_is_captured_with_its_variables,
         children_and_libraries_run_on_the_cpu,
@@ -276,6 +277,17 @@ fn a_system_call_works_under_a_check_and_is_judged() {
         let expected = if status == 1 { json!(lines) } else { json!([]) };
         assert_eq!(column(&run.one("check")["findings"], "line"), expected, "{mode}");
     }
+}
+
+fn a_rare_system_call_works_under_a_check_and_gets_no_all_clear() {
+    let (plain, inline) = (build("rare_calls.cu", DEBUG), build("rare_calls.cu", "-DINLINE"));
+    let calls = [(&plain, "numbered"), (&plain, "vector"), (&plain, "result"), (&inline, "inline")];
+    for (program, mode) in calls {
+        let run = run(&["check", "--json", "--cpu", program, mode]).expect_status(4);
+        assert_says(&run.stderr, "the call has worked\n");
+        assert_says(&run.one("check")["unchecked"], "pages that it has shared");
+    }
+    check(&["--cpu", &plain, "elsewhere"], 0);
 }
 
 fn a_hang_is_explained() {

@@ -19,6 +19,7 @@ mod device;
 mod error;
 mod graph;
 mod host_memory;
+mod inline_calls;
 mod launch;
 mod modules;
 mod objects;

@@ -1,13 +1,16 @@
 //! Protects the host's pages during a check while unfinished work uses them, so that the host's
 //! accesses show too. A system call borrows its buffers, since it would fail on such a page.
+//! A process that makes system calls whose buffers are not known has no pages protected.
 
 use crate::allocations::{Allocation, MemoryKind};
 use crate::device::Device;
 use crate::host_memory::PAGE_BYTES;
+use crate::inline_calls::makes_own_system_calls;
 use crate::protocol::{FOREIGN_FAULT, PAGE_BORROWED, PAGE_OPENED, PROTECT, Record};
 use crate::watch::{BlindSpot, Origin, Watch};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::path::Path;
 use warpdbg_cuda::Usage;
 use warpdbg_events::{Access, Event, Flag};
 
@@ -32,6 +35,10 @@ pub(crate) struct Protection {
     steps: u32,
     /// Whether any page has ever been protected.
     has_begun: bool,
+    /// Whether the process can make system calls whose buffers are not known.
+    has_unknown_calls: bool,
+    /// How many of the process's objects have been searched for such calls.
+    searched_objects: usize,
 }
 
 fn protection(pages: &Range<u64>, allowed: u64) -> Record {
@@ -85,6 +92,12 @@ impl Device {
             return Vec::new();
         };
         let mut runs = if is_blanket { self.all_runs() } else { self.runs_in_flight() };
+        if !runs.is_empty() && self.has_unknown_calls() {
+            for (addresses, _) in runs {
+                self.observe(|| Event::Unwatch { addresses, may_write: true });
+            }
+            return Vec::new();
+        }
         let Some(watch) = &mut self.watch else { return Vec::new() };
         for hole in watch.protection.borrowed.values().flatten() {
             let cut = |(run, allowed)| without(run, hole).map(move |part| (part, allowed));
@@ -96,6 +109,23 @@ impl Device {
         watch.protection.is_blanket = is_blanket;
         watch.protection.has_begun |= !runs.is_empty();
         runs.iter().map(|(run, allowed)| protection(run, *allowed)).collect()
+    }
+
+    /// Returns the actions that open all pages for good, before a system call that may use any.
+    pub(crate) fn stop_protecting(&mut self) -> Vec<Record> {
+        self.watch.iter_mut().for_each(|watch| watch.protection.has_unknown_calls = true);
+        [self.unprotect(), self.protect()].concat()
+    }
+
+    /// Returns whether the process has made a system call whose buffers are not known, or has the
+    /// code for one.
+    fn has_unknown_calls(&mut self) -> bool {
+        let Some(Watch { protection, .. }) = &mut self.watch else { return false };
+        let searched = std::mem::replace(&mut protection.searched_objects, self.objects.len());
+        let mut new_objects = self.objects.iter().skip(searched);
+        protection.has_unknown_calls |=
+            new_objects.any(|object| makes_own_system_calls(Path::new(&object.path)));
+        protection.has_unknown_calls
     }
 
     /// Returns all pages of the host's allocations, each run with its protection.

@@ -56,6 +56,8 @@ pub const BORROW: u64 = 6;
 /// That system call has returned: a count of words, so many for the parts that it has used, and the
 /// return addresses.
 pub const GIVE_BACK: u64 = 7;
+/// A system call whose buffers are not known is about to be made.
+pub const STOP_PROTECTING: u64 = 8;
 
 /// Store at an address a pointer to the stub's function of a number.
 pub const STORE_FUNCTION: u64 = 10;

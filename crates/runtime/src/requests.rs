@@ -50,6 +50,10 @@ impl Server {
                 let actions = device.give_back(client.thread.id, used.as_chunks().0, stack);
                 self.answer(index, actions.into_iter().chain([value(0)]).collect(), None)
             }
+            (protocol::STOP_PROTECTING, _) => {
+                let actions = device.stop_protecting();
+                self.answer(index, actions.into_iter().chain([value(0)]).collect(), None)
+            }
             (protocol::NEXT_CALLBACK, _) => {
                 client.role = Role::IdleWorker;
                 device.on_idle_worker();

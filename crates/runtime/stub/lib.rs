@@ -14,5 +14,6 @@ mod objects;
 #[allow(dead_code)]
 #[path = "../src/protocol.rs"]
 mod protocol;
+mod rare_calls;
 mod system;
 mod system_calls;

@@ -59,7 +59,6 @@ unsafe extern "C" {
     safe fn dlerror() -> *const c_char;
     fn pthread_setcanceltype(new: c_int, old: *mut c_int) -> c_int;
     fn backtrace(addresses: *mut u64, most: c_int) -> c_int;
-    fn syscall(number: c_long, ...) -> c_long;
 }
 
 /// Returns the handle of a library, if the program has loaded it.
@@ -70,13 +69,42 @@ pub fn loaded_library(name: &CStr) -> Option<*mut c_void> {
     Some(unsafe { dlopen(name.as_ptr(), IF_LOADED) }).filter(|handle| !handle.is_null())
 }
 
+/// Returns the address of the function that would have this name without the stub.
+pub fn next_definition(name: &CStr) -> u64 {
+    /// `RTLD_NEXT`
+    const NEXT: *mut c_void = usize::MAX as *mut c_void;
+    // SAFETY: the name is a C string.
+    unsafe { dlsym(NEXT, name.as_ptr()) }
+}
+
+/// Makes a system call, and returns its result or its negated error number. The C library's
+/// `syscall` would lead back into the stub.
+///
+/// # Safety
+/// The arguments must suit the call.
+unsafe fn syscall(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
+    let result;
+    // SAFETY: as the caller promises.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
 /// Clears the error of a failed lookup, which the program would take for its own.
 pub fn forget_loader_error() {
     dlerror();
 }
 
 /// Makes a system call as the C library does: a failure sets `errno`, and returns -1.
-pub fn call(number: c_long, [a, b, c, d, e, f]: [u64; 6], is_cancellable: bool) -> i64 {
+pub fn call(number: c_long, arguments: [u64; 6], is_cancellable: bool) -> i64 {
+    const ERRORS: std::ops::Range<i64> = -4095..0;
     const ASYNCHRONOUS: c_int = 1;
     let mut earlier = 0;
     // SAFETY: this is the call that the program has asked for, and `earlier` is an `int`.
@@ -84,9 +112,13 @@ pub fn call(number: c_long, [a, b, c, d, e, f]: [u64; 6], is_cancellable: bool) 
         if is_cancellable {
             pthread_setcanceltype(ASYNCHRONOUS, &mut earlier);
         }
-        let result = syscall(number, a, b, c, d, e, f);
+        let result = syscall(number, arguments);
         if is_cancellable {
             pthread_setcanceltype(earlier, &mut earlier);
+        }
+        if ERRORS.contains(&result) {
+            *__errno_location() = -result as c_int;
+            return -1;
         }
         result
     }
@@ -96,7 +128,7 @@ pub fn call(number: c_long, [a, b, c, d, e, f]: [u64; 6], is_cancellable: bool) 
 pub fn thread_id() -> u64 {
     const GETTID: c_long = 186;
     // SAFETY: this system call takes nothing, and cannot fail.
-    unsafe { syscall(GETTID) as u64 }
+    unsafe { syscall(GETTID, [0; 6]) as u64 }
 }
 
 /// Returns the return addresses on the calling thread's stack, innermost first.

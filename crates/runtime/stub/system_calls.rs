@@ -8,6 +8,7 @@ use crate::protocol::{BORROW, DEVICE_ADDRESSES, GIVE_BACK, Record};
 use crate::{connection, entry, faults, system};
 use Buffer::{Bytes, Fixed, Message, Opaque, Path, Records, Vector};
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The most bytes in a path or an `ioctl`'s argument, and the most entries in a vector of buffers.
 const MAX_OPAQUE_BYTES: u64 = 1 << 14;
@@ -103,8 +104,16 @@ wrappers! {
     c"getrusage" 98 2 false [Fixed(1, STAT_BYTES)];
 }
 
+static IS_STANDING_IN: AtomicBool = AtomicBool::new(false);
+
+/// Returns whether the program is being checked, so that its pages may be protected.
+pub fn is_standing_in() -> bool {
+    IS_STANDING_IN.load(Relaxed)
+}
+
 /// Makes the C library's functions jump to the stub. No other thread may be running yet.
 pub fn stand_in() {
+    IS_STANDING_IN.store(true, Relaxed);
     // Before glibc 2.34, the thread library has copies of some of the functions.
     for library in [c"libc.so.6", c"libpthread.so.0"].into_iter().filter_map(system::loaded_library)
     {
@@ -121,7 +130,7 @@ pub fn stand_in() {
 }
 
 /// Returns whether any of these bytes may be protected, now or while a system call waits.
-fn may_be_protected(address: u64, size: u64) -> bool {
+pub fn may_be_protected(address: u64, size: u64) -> bool {
     DEVICE_ADDRESSES.contains(&address) || faults::has_protected(address, size)
 }
 
