@@ -185,18 +185,6 @@ pub(super) fn rule(statement: &Statement) -> TagRule {
     }
 }
 
-/// Returns the depot offset of the stack variable whose address a statement takes. Compilers start
-/// from the stack pointer for each variable, and add any member's or element's offset afterwards.
-fn stack_offset(body: &Body, statement: &Statement) -> Option<u32> {
-    let (Opcode::Add, [Operand::Register(base), Operand::Integer(offset)]) =
-        (statement.opcode(), statement.sources())
-    else {
-        return None;
-    };
-    let is_stack_pointer = ["%SP", "%SPL"].contains(&&*body.registers[base.0].name);
-    u32::try_from(*offset).ok().filter(|_| is_stack_pointer)
-}
-
 pub(super) fn plans(
     launch: &Launch,
     function: usize,
@@ -214,7 +202,7 @@ pub(super) fn plans(
     let (frame, is_read) = (&code.frame, &uses.is_read);
     let in_library = library_code(layout, function, lines);
     let stack_offsets: Vec<_> =
-        body.statements.iter().filter_map(|statement| stack_offset(body, statement)).collect();
+        body.statements.iter().filter_map(|statement| body.stack_offset(statement)).collect();
     let stack_variable = |offset: u32| {
         let next = stack_offsets.iter().filter(|next| **next > offset).min();
         let end = next.map_or(frame.depot.end, |next| frame.depot.start.saturating_add(*next));
@@ -309,7 +297,7 @@ pub(super) fn plans(
             acquires,
             may_be_discarded: false,
             ends_block: statement.ends_block(),
-            stack_variable: stack_offset(body, statement).and_then(stack_variable),
+            stack_variable: body.stack_offset(statement).and_then(stack_variable),
             invalidates: statement.has("inval"),
             is_collective: statement.effects().sync == Synchronisation::Lanes && !is_refused,
             is_parameter: statement.space() == Space::Parameter,

@@ -80,6 +80,18 @@ impl Body {
         self.variables.iter().position(is_depot)
     }
 
+    /// Returns the depot offset of the stack variable whose address a statement takes. Compilers start
+    /// from the stack pointer for each variable, and add any member's or element's offset afterwards.
+    pub fn stack_offset(&self, statement: &Statement) -> Option<u32> {
+        let (Opcode::Add, [Operand::Register(base), Operand::Integer(offset)]) =
+            (statement.opcode(), statement.sources())
+        else {
+            return None;
+        };
+        let is_stack_pointer = ["%SP", "%SPL"].contains(&&*self.registers[base.0].name);
+        u32::try_from(*offset).ok().filter(|_| is_stack_pointer)
+    }
+
     pub fn definitions(&self, register: RegisterId) -> &[usize] {
         &self.definitions[register.0]
     }
@@ -164,6 +176,11 @@ impl Body {
         let operands = operands.collect::<Vec<_>>().join(", ");
         let text = format!("{}{} {operands}", guard.unwrap_or_default(), statement.mnemonic);
         text.trim_end().to_owned()
+    }
+
+    /// Formats an operand as PTX text. A list is taken for a vector.
+    pub fn operand_as_text(&self, operand: &Operand) -> String {
+        self.operand_text(operand, ["{", ", ", "}"])
     }
 
     fn operand_text(&self, operand: &Operand, marks: [&str; 3]) -> String {

@@ -6,6 +6,7 @@ use super::{Body, Guard, Label, Loc, Operand, Position, Register, Statement};
 use super::{ControlFlow, Mnemonic, Opcode, RegisterId, Type, Variable, parse_space};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 const MAX_SCOPE_DEPTH: usize = 256;
 
@@ -77,7 +78,7 @@ impl<'a> Builder<'a> {
         self.body.statements.push(statement);
     }
 
-    fn finish(mut self, line: u32) -> Result<Body> {
+    fn finish(mut self, line: u32, end: usize) -> Result<Body> {
         for &(index, scope) in &self.jumps {
             let statement = &mut self.body.statements[index];
             let outwards = std::iter::successors(self.scopes.get(scope), |inner| {
@@ -100,15 +101,28 @@ impl<'a> Builder<'a> {
         let count = self.body.statements.len();
         let runs_on = self.body.statements.last().is_none_or(|s| s.is_guarded() || !s.ends_block());
         if runs_on || self.body.statements.iter().any(|jump| jump.targets.contains(&count)) {
-            self.push(statement(line, None, Mnemonic::parse("ret"), Vec::new()));
+            self.push(statement((line, end..end), None, Mnemonic::parse("ret"), Vec::new()));
         }
         self.body.find_blocks();
         Ok(self.body)
     }
 }
 
-fn statement(line: u32, guard: Option<Guard>, name: Mnemonic, operands: Vec<Operand>) -> Statement {
-    Statement { line, guard, mnemonic: name, operands, defines: Vec::new(), targets: Vec::new() }
+fn statement(
+    (line, span): (u32, Range<usize>),
+    guard: Option<Guard>,
+    name: Mnemonic,
+    operands: Vec<Operand>,
+) -> Statement {
+    Statement {
+        line,
+        span,
+        guard,
+        mnemonic: name,
+        operands,
+        defines: Vec::new(),
+        targets: Vec::new(),
+    }
 }
 
 impl<'a> Parser<'a> {
@@ -127,10 +141,10 @@ impl<'a> Parser<'a> {
                     self.advance()?;
                 }
                 Token::Mark(b'}') => {
-                    let line = self.line();
+                    let (line, end) = (self.line(), self.position_in_text());
                     self.advance()?;
                     if builder.open.pop() == Some(0) {
-                        return builder.finish(line);
+                        return builder.finish(line, end);
                     }
                 }
                 Token::Mark(b';') => drop(self.advance()?),
@@ -213,7 +227,7 @@ impl<'a> Parser<'a> {
     }
 
     fn instruction(&mut self, builder: &mut Builder<'a>) -> Result<()> {
-        let (line, mut guard) = (self.line(), None);
+        let (line, start, mut guard) = (self.line(), self.position_in_text(), None);
         if self.eat(b'@')? {
             let is_negated = self.eat(b'!')?;
             let Operand::Register(register) = builder.resolve(self.word()?) else {
@@ -233,7 +247,7 @@ impl<'a> Parser<'a> {
             _ => self.list(|parser| parser.operand(is_call, &mut |name| builder.resolve(name)))?,
         };
         self.expect(b';')?;
-        builder.push(statement(line, guard, mnemonic, operands));
+        builder.push(statement((line, self.span_from(start)), guard, mnemonic, operands));
         Ok(())
     }
 }

@@ -19,6 +19,11 @@ pub(super) struct Lexer<'a> {
     rest: &'a [u8],
     /// The line of the token that was returned last.
     pub line: u32,
+    /// The offset at which the text ends, and those at which the last token starts and the one
+    /// before it ends.
+    end: usize,
+    pub token_start: usize,
+    pub previous_end: usize,
 }
 
 fn is_name(byte: u8) -> bool {
@@ -30,12 +35,15 @@ fn ends_line(byte: u8) -> bool {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a [u8], line: u32) -> Self {
-        Self { rest: text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text), line }
+    pub fn new(text: &'a [u8], line: u32, offset: usize) -> Self {
+        let rest = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+        Self { rest, line, end: offset + text.len(), token_start: offset, previous_end: offset }
     }
 
     pub fn next(&mut self) -> Result<Token<'a>> {
+        self.previous_end = self.end - self.rest.len();
         self.skip_space()?;
+        self.token_start = self.end - self.rest.len();
         Ok(match *self.rest {
             [] => Token::End,
             [b'.', next, ..] if is_name(next) => Token::Directive(&self.word(false)[1..]),

@@ -16,6 +16,7 @@ pub use data::{Data, Relocation};
 pub use opcode::{ControlFlow, Effects, Family, MemoryEffect, Mnemonic, Opcode, Synchronisation};
 pub use statement::{Guard, Operand, RegisterId, Statement};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 pub use types::{Class, Format, Type, parse_space};
 pub use warpdbg_cuda::Space;
@@ -51,6 +52,9 @@ pub struct File {
 pub struct Function {
     pub name: String,
     pub line: u32,
+    /// The bytes of the text from after the linkage up to the body, and those of the body.
+    pub head: Range<usize>,
+    pub tail: Range<usize>,
     pub is_kernel: bool,
     /// The linkage directives, such as `visible` or `weak`.
     pub linkage: Vec<String>,
@@ -75,6 +79,8 @@ pub struct Variable {
     /// The size in bytes, which is 0 for an array without a length.
     pub size: u64,
     pub initial: Data,
+    /// The bytes of the text that declare the variable, without its linkage. Empty for a parameter.
+    pub span: Range<usize>,
 }
 
 impl Variable {
@@ -90,13 +96,15 @@ impl Module {
     }
 
     /// Parses the texts from [`crate::link`] as one module, which has the first one's version and
-    /// target. Each text comes with the number of its first line.
+    /// target. Each text comes with the number of its first line. Spans count as if the texts
+    /// were joined.
     pub fn parse_units<'a>(
         units: impl IntoIterator<Item = (&'a [u8], u32)>,
     ) -> crate::Result<Self> {
-        let (mut module, mut header) = (Self::default(), None);
+        let (mut module, mut header, mut offset) = (Self::default(), None, 0);
         for (text, line) in units {
-            parser::Parser::new(text, line)?.module(&mut module)?;
+            parser::Parser::new(text, line, offset)?.module(&mut module)?;
+            offset += text.len();
             header.get_or_insert_with(|| (module.version.clone(), module.target.clone()));
         }
         (module.version, module.target) = header.unwrap_or_default();
@@ -124,7 +132,7 @@ impl Module {
 impl Function {
     /// Parses the function at the start of `text`, whose first line has the number `line`.
     pub fn parse(text: &[u8], line: u32) -> crate::Result<Self> {
-        let mut parser = parser::Parser::new(text, line)?;
+        let mut parser = parser::Parser::new(text, line, 0)?;
         let linkage = parser.linkage()?;
         parser.function(linkage)
     }

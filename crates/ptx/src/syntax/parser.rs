@@ -3,6 +3,7 @@
 use super::lexer::{Lexer, Token};
 use super::{Data, File, Function, Module, Space, Type, Variable, parse_space};
 use crate::{Error, Result};
+use std::ops::Range;
 
 /// No state space holds a larger variable.
 const MAX_VARIABLE_BYTES: u64 = 1 << 35;
@@ -15,13 +16,24 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a [u8], line: u32) -> Result<Self> {
-        let mut lexer = Lexer::new(text, line);
+    /// Starts to read a text whose first byte has this line and offset.
+    pub fn new(text: &'a [u8], line: u32, offset: usize) -> Result<Self> {
+        let mut lexer = Lexer::new(text, line, offset);
         Ok(Self { token: lexer.next()?, lexer })
     }
 
     pub fn line(&self) -> u32 {
         self.lexer.line
+    }
+
+    /// Returns the offset at which the current token starts.
+    pub fn position_in_text(&self) -> usize {
+        self.lexer.token_start
+    }
+
+    /// Returns the bytes from an offset up to the end of the last token that was passed.
+    pub fn span_from(&self, start: usize) -> Range<usize> {
+        start..self.lexer.previous_end
     }
 
     /// Returns the current token, and moves to the next.
@@ -159,7 +171,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn function(&mut self, linkage: Vec<String>) -> Result<Function> {
-        let line = self.line();
+        let (line, start) = (self.line(), self.position_in_text());
         let Token::Directive(kind @ ("entry" | "func")) = self.token else {
             return self.expected(".entry or .func");
         };
@@ -175,10 +187,23 @@ impl<'a> Parser<'a> {
             };
             directives.push((name.to_owned(), numbers));
         }
+        let (head, body_start) = (self.span_from(start), self.position_in_text());
         let body =
             if self.eat(b';')? { None } else { Some(self.body(&parameters, &results)?.into()) };
         let is_kernel = kind == "entry";
-        Ok(Function { name, line, is_kernel, linkage, parameters, results, directives, body })
+        let tail = self.span_from(body_start);
+        Ok(Function {
+            name,
+            line,
+            head,
+            tail,
+            is_kernel,
+            linkage,
+            parameters,
+            results,
+            directives,
+            body,
+        })
     }
 
     fn parameters(&mut self) -> Result<Vec<Variable>> {
@@ -193,9 +218,11 @@ impl<'a> Parser<'a> {
     }
 
     pub fn declaration(&mut self, linkage: &[String]) -> Result<Vec<Variable>> {
-        let kind = self.kind_of_variable(linkage)?;
-        let variables = self.list(|parser| parser.variable(&kind))?;
-        self.expect(b';').map(|()| variables)
+        let (start, kind) = (self.position_in_text(), self.kind_of_variable(linkage)?);
+        let mut variables = self.list(|parser| parser.variable(&kind))?;
+        self.expect(b';')?;
+        variables.iter_mut().for_each(|variable| variable.span = self.span_from(start));
+        Ok(variables)
     }
 
     /// Parses the part of a declaration before the name. Returns it as a nameless variable.
@@ -228,7 +255,16 @@ impl<'a> Parser<'a> {
         let count = attributes.iter().find_map(|word| word.strip_prefix('v')?.parse::<u8>().ok());
         let size = ty.map_or(8, Type::bytes) * u64::from(count.unwrap_or(1));
         let (name, alignment) = (String::new(), alignment.max(size));
-        Ok(Variable { name, space, ty, attributes, alignment, size, initial: Data::default() })
+        Ok(Variable {
+            name,
+            space,
+            ty,
+            attributes,
+            alignment,
+            size,
+            initial: Data::default(),
+            span: 0..0,
+        })
     }
 
     fn variable(&mut self, kind: &Variable) -> Result<Variable> {

@@ -101,10 +101,12 @@ pub struct Guard {
 }
 
 /// One PTX instruction in a function's body.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Statement {
     /// The line of the statement in the PTX text.
     pub line: u32,
+    /// The bytes of the text, with the guard and the semicolon. Empty for an implied `ret`.
+    pub span: std::ops::Range<usize>,
     pub guard: Option<Guard>,
     pub mnemonic: Mnemonic,
     pub operands: Vec<Operand>,
