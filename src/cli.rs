@@ -325,6 +325,9 @@ pub struct Check {
     /// Only this launch of it, counted from 1
     #[arg(long, value_name = "N")]
     pub launch: Option<std::num::NonZeroU64>,
+    /// Also write the findings in SARIF, for CI services and editors; {rank} and {pid} are filled in
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<String>,
     /// Write here, and not to standard output; {rank} and {pid} are filled in
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<String>,

@@ -1,10 +1,12 @@
 //! The calls that are watched, and what is logged for each.
 
 use crate::interpose::{self, Arguments, Target};
-use crate::log::{Failure, Module, Omission, Record, Source, Subject};
+use crate::log::{Failure, Module, Record, Source, Subject};
+use crate::orders::DescribedLaunch;
 use crate::stack::{self, Depth};
 use crate::{
-    captures, contexts, driver, fork, graphs, kernels, launches, memory, process, recorder, system,
+    captures, contexts, driver, fork, graphs, kernels, launches, memory, process, recorder, remote,
+    system,
 };
 use std::cell::{Cell, RefCell};
 
@@ -94,21 +96,21 @@ static WATCHED: &[Watched] = &[
     plain("cuLibraryGetManaged", memory::find_symbol),
     second("cuMemcpyHtoD", 3020, Call::checked),
     second("cuMemcpyDtoH", 3020, Call::checked),
-    either("cuStreamCreate", use_streams),
-    either("cuStreamCreateWithPriority", use_streams),
-    either("cuGreenCtxStreamCreate", use_streams),
-    either("cuMemcpyAsync", use_streams),
-    either("cuMemcpyPeerAsync", use_streams),
-    either("cuMemcpyHtoDAsync", use_streams),
-    either("cuMemcpyDtoHAsync", use_streams),
-    either("cuMemcpyDtoDAsync", use_streams),
-    either("cuMemcpyHtoAAsync", use_streams),
-    either("cuMemcpyAtoHAsync", use_streams),
-    either("cuMemcpy2DAsync", use_streams),
-    either("cuMemcpy3DAsync", use_streams),
-    either("cuMemcpy3DPeerAsync", use_streams),
-    either("cuMemcpyBatchAsync", use_streams),
-    either("cuMemcpy3DBatchAsync", use_streams),
+    either("cuStreamCreate", Call::checked_in_context),
+    either("cuStreamCreateWithPriority", Call::checked_in_context),
+    either("cuGreenCtxStreamCreate", Call::checked_in_context),
+    either("cuMemcpyAsync", Call::checked_in_context),
+    either("cuMemcpyPeerAsync", Call::checked_in_context),
+    either("cuMemcpyHtoDAsync", Call::checked_in_context),
+    either("cuMemcpyDtoHAsync", Call::checked_in_context),
+    either("cuMemcpyDtoDAsync", Call::checked_in_context),
+    either("cuMemcpyHtoAAsync", Call::checked_in_context),
+    either("cuMemcpyAtoHAsync", Call::checked_in_context),
+    either("cuMemcpy2DAsync", Call::checked_in_context),
+    either("cuMemcpy3DAsync", Call::checked_in_context),
+    either("cuMemcpy3DPeerAsync", Call::checked_in_context),
+    either("cuMemcpyBatchAsync", Call::checked_in_context),
+    either("cuMemcpy3DBatchAsync", Call::checked_in_context),
     plain("cuModuleLoad", load_module),
     plain("cuModuleLoadData", load_module),
     plain("cuModuleLoadDataEx", load_module),
@@ -128,11 +130,69 @@ static WATCHED: &[Watched] = &[
     either("cuDevicePrimaryCtxRelease", contexts::release_primary),
 ];
 
+/// The functions that are intercepted only during a check, which must know of all writes and waits.
+static WATCHED_IN_CHECK: &[Watched] = &{
+    let names = [
+        "cuMemcpy",
+        "cuMemcpyPeer",
+        "cuMemcpyDtoD",
+        "cuMemcpyAtoD",
+        "cuMemcpyDtoA",
+        "cuMemcpyAtoH",
+        "cuMemcpyHtoA",
+        "cuMemcpy2D",
+        "cuMemcpy2DUnaligned",
+        "cuMemcpy3D",
+        "cuMemcpy3DPeer",
+        "cuMemsetD8",
+        "cuMemsetD16",
+        "cuMemsetD32",
+        "cuMemsetD8Async",
+        "cuMemsetD16Async",
+        "cuMemsetD32Async",
+        "cuMemsetD2D8",
+        "cuMemsetD2D16",
+        "cuMemsetD2D32",
+        "cuMemsetD2D8Async",
+        "cuMemsetD2D16Async",
+        "cuMemsetD2D32Async",
+        "cuStreamWriteValue32",
+        "cuStreamWriteValue64",
+        "cuEventRecord",
+        "cuEventRecordWithFlags",
+        "cuStreamWaitEvent",
+        "cuEventQuery",
+        "cuStreamQuery",
+        "cuEventElapsedTime",
+        "cuIpcGetMemHandle",
+        "cuPointerSetAttribute",
+        "cuMemPoolExportPointer",
+        "cuFuncSetAttribute",
+        "cuKernelSetAttribute",
+        "cuLibraryGetModule",
+        "cuGraphExecMemcpyNodeSetParams",
+        "cuGraphExecMemsetNodeSetParams",
+        "cuGraphExecHostNodeSetParams",
+        "cuGraphExecEventRecordNodeSetEvent",
+        "cuGraphExecEventWaitNodeSetEvent",
+    ];
+    let (mut all, mut index) = ([const { either("", Call::checked_in_context) }; 42], 0);
+    while index < names.len() {
+        all[index].name = names[index];
+        index += 1;
+    }
+    all
+};
+
+fn watched() -> impl DoubleEndedIterator<Item = &'static Watched> {
+    WATCHED.iter().chain(if remote::is_checking() { WATCHED_IN_CHECK } else { &[] })
+}
+
 pub fn exported_as(name: &str) -> Option<&'static Watched> {
     let is_named = |found: &&Watched| {
         name.strip_prefix(found.name).is_some_and(|s| found.suffixes.contains(&s))
     };
-    WATCHED.iter().find(is_named)
+    watched().find(is_named)
 }
 
 /// One call of the program to an intercepted function.
@@ -164,9 +224,19 @@ fn take_details() -> Vec<String> {
 
 impl Call {
     pub fn pass(&self) -> u32 {
+        self.pass_with(None)
+    }
+
+    /// Passes the call on. During a check, warpdbg decides how.
+    fn pass_with(&self, launch: Option<DescribedLaunch>) -> u32 {
         take_details();
+        let is_setup = ["cuInit", "cuGetProcAddress", "nvrtcCreateProgram"]
+            .contains(&self.target.watched.name);
+        let forwarded = (!is_setup).then(|| remote::forward(self, launch)).flatten();
         // SAFETY: these are the arguments that the program gave.
-        fork::allowed(|| unsafe { driver::invoke(self.target.real, &self.arguments) })
+        forwarded.unwrap_or_else(|| {
+            fork::allowed(|| unsafe { driver::invoke(self.target.real, &self.arguments) })
+        })
     }
 
     /// Passes the call on to the driver, and logs any failure.
@@ -175,7 +245,16 @@ impl Call {
     }
 
     pub fn checked_as(&self, subject: impl FnOnce(u32) -> Option<Subject>) -> u32 {
-        let code = self.pass();
+        self.launched_as(None, subject)
+    }
+
+    /// Does as [`Self::checked_as`], for a call that makes this launch.
+    pub fn launched_as(
+        &self,
+        launch: Option<DescribedLaunch>,
+        subject: impl FnOnce(u32) -> Option<Subject>,
+    ) -> u32 {
+        let code = self.pass_with(launch);
         if code != 0 {
             let details = take_details();
             log_failure(self.target.watched.name, code, details, subject(code));
@@ -292,7 +371,7 @@ fn get_proc_address(call: &Call) -> u32 {
         let (name, real) = unsafe { (system::text(name), call.result(1)) };
         let is_match =
             |found: &&Watched| found.name == name && version as u32 >= found.since && real != 0;
-        if let Some(watched) = WATCHED.iter().rfind(is_match) {
+        if let Some(watched) = watched().rfind(is_match) {
             let target = Target { real, watched, is_per_thread: flags & PER_THREAD != 0 };
             // SAFETY: the driver has just written there.
             unsafe { *(result as *mut usize) = interpose::wrap(target) };
@@ -318,12 +397,6 @@ fn keep_source(call: &Call) -> u32 {
         }
     }
     code
-}
-
-/// Handles a call that makes a stream, or copies without waiting.
-fn use_streams(call: &Call) -> u32 {
-    recorder::with(|recorder| recorder.note_omission(Omission::StreamOrder));
-    call.checked_in_context()
 }
 
 fn load_module(call: &Call) -> u32 {

@@ -3,8 +3,8 @@
 use crate::calls::Call;
 use crate::driver::{self, ask};
 use crate::launches::{self, Request};
-use crate::log::{Launch, ScanObstacle};
-use crate::{memory, nans, recorder, stops};
+use crate::log::Launch;
+use crate::{memory, recorder, stops};
 
 const MAX_DEPTH: u32 = 16;
 // These are values of `CUgraphNodeType`.
@@ -229,9 +229,6 @@ pub fn launch(call: &Call) -> u32 {
     let clock = launches::log(&mut kernels, stream, None, has_hidden == Some(true));
     let code = launches::submit(stream, clock, &kernels, || call.checked());
     if code == 0 {
-        if nans::is_wanted() {
-            kernels.iter().for_each(|launch| nans::skip(launch, ScanObstacle::Graph));
-        }
         stops::wait_after_launch();
     }
     code

@@ -26,7 +26,7 @@ pub struct Target {
     pub is_per_thread: bool,
 }
 
-static TARGETS: [OnceLock<Target>; 32 * 16] = [const { OnceLock::new() }; _];
+static TARGETS: [OnceLock<Target>; 64 * 16] = [const { OnceLock::new() }; _];
 
 #[rustfmt::skip]
 #[allow(clippy::too_many_arguments)]
@@ -46,7 +46,8 @@ macro_rules! stand_ins {
     ($row:literal: $($column:literal)*) => { [$(stand_in::<$row, $column> as Function),*] };
 }
 
-static STAND_INS: [[Function; 16]; 32] = stand_ins!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+static STAND_INS: [[Function; 16]; 64] = stand_ins!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
+    32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
 
 fn slot_of(address: usize) -> Option<usize> {
     STAND_INS.as_flattened().iter().position(|&function| function as usize == address)

@@ -11,6 +11,7 @@ use std::sync::Arc;
 pub struct Function {
     /// The kernel's number in the log.
     pub kernel: u64,
+    pub symbol: String,
     /// The kernel's parameters, or `None` if the driver is too old to tell.
     pub parameters: Option<Vec<Parameter>>,
     /// The handle is a `CUkernel`, and not a `CUfunction`.
@@ -96,7 +97,7 @@ pub fn function(handle: usize) -> Option<Arc<Function>> {
             true => next,
             false => *kernels.numbers.entry((symbol.clone(), layout)).or_insert(next),
         };
-        let function = Arc::new(Function { kernel, parameters, is_kernel });
+        let function = Arc::new(Function { kernel, symbol: symbol.clone(), parameters, is_kernel });
         kernels.functions.insert(handle, function.clone());
         if kernel == next {
             kernels.counters.push(Counters::default());

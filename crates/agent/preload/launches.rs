@@ -2,10 +2,11 @@
 
 use crate::calls::Call;
 use crate::driver::{self, ask};
-use crate::log::{HiddenLaunches, Launch, Omission, Parameter, Record, RefusedLaunch, Subject};
+use crate::log::{HiddenLaunches, Launch, Parameter, Record, RefusedLaunch, Subject};
+use crate::orders::DescribedLaunch;
 use crate::stack::{self, Depth};
 use crate::stops::{self, Stop};
-use crate::{captures, kernels, nans, pending, pointers, recorder};
+use crate::{captures, kernels, pending, pointers, recorder, remote};
 
 /// The start of `CUDA_KERNEL_NODE_PARAMS_v2`, which serves for every kind of launch.
 #[repr(C)]
@@ -88,10 +89,23 @@ impl Request {
         }
     }
 
+    fn handle(&self) -> Option<usize> {
+        [self.kernel, self.function].into_iter().find(|&handle| handle != 0)
+    }
+
+    /// Adds to this request's launch what a check needs to find the kernel's code.
+    pub fn for_check(&self, launch: Launch) -> Option<DescribedLaunch> {
+        let (handle, function) = (self.handle()? as u64, kernels::function(self.handle()?)?);
+        Some(DescribedLaunch {
+            launch,
+            symbol: function.symbol.clone(),
+            handle,
+            is_kernel: function.is_kernel,
+        })
+    }
+
     pub fn describe(&self) -> Option<Launch> {
-        let function = kernels::function(
-            [self.function, self.kernel].into_iter().find(|&handle| handle != 0)?,
-        )?;
+        let function = kernels::function(self.handle()?)?;
         Some(Launch {
             kernel: function.kernel,
             grid: self.grid,
@@ -144,10 +158,13 @@ impl Request {
         }
         let clock = log(launch.as_mut_slice(), stream, Some(self.function), false);
         let code = submit(stream, clock, launch.as_slice(), || {
-            call.checked_as(|_| self.refusal(launch.clone()?))
+            let described = launch
+                .as_ref()
+                .filter(|_| remote::is_checking())
+                .and_then(|it| self.for_check(it.clone()));
+            call.launched_as(described, |_| self.refusal(launch.clone()?))
         });
         if code == 0 {
-            launch.filter(|_| nans::is_wanted()).inspect(nans::scan);
             stops::wait_after_launch();
         }
         code
@@ -182,9 +199,6 @@ pub fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>, has_hi
                 stream,
                 stack,
             }));
-        }
-        if stream == driver::PER_THREAD_STREAM as u64 {
-            recorder.note_omission(Omission::StreamOrder);
         }
         let clock = if launches.is_empty() { recorder.tick() } else { recorder.clock };
         (clock, Stop::before(recorder, launches, has_hidden))

@@ -13,12 +13,14 @@ mod interpose;
 mod kernels;
 mod launches;
 mod loader;
-// This module and `protocol` are shared with warpdbg, which alone uses some of them.
+// This module, `orders` and `protocol` are shared with warpdbg, which alone uses some of them.
 #[allow(dead_code, unused_imports)]
 #[path = "../src/log/mod.rs"]
 mod log;
 mod memory;
-mod nans;
+#[allow(dead_code)]
+#[path = "../src/orders.rs"]
+mod orders;
 mod pending;
 mod pointers;
 mod process;
@@ -27,6 +29,7 @@ mod process;
 mod protocol;
 mod python;
 mod recorder;
+mod remote;
 mod stack;
 mod stops;
 mod system;

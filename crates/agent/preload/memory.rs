@@ -28,8 +28,6 @@ pub struct Memory {
     released: VecDeque<u64>,
     /// `__device__` and `__constant__` variables.
     symbols: BTreeMap<u64, u64>,
-    /// How many NaNs the last scan found in each allocation, by its start.
-    pub nans: BTreeMap<u64, u64>,
 }
 
 /// What the agent knows of an address.
@@ -78,7 +76,6 @@ impl Memory {
             if self.released.len() == KEPT_RELEASES {
                 self.released.pop_front().map(|oldest| self.freed.remove(&oldest));
             }
-            self.nans.remove(&start);
             self.origins.remove(&start);
             self.freed.insert(start, end);
             self.released.push_back(start);

@@ -7,12 +7,11 @@ use crate::kernels::Kernels;
 use crate::log::header::{HEADER_BYTES, SEAL_AT, Seal};
 use crate::log::{Journal, Omission, Process, Record, Stack, Wire};
 use crate::memory::Memory;
-use crate::protocol::{FOLDER_VARIABLE, LOG_EXTENSION, NANS_EXTENSION, SOURCES_EXTENSION};
+use crate::protocol::{FOLDER_VARIABLE, LOG_EXTENSION, SOURCES_EXTENSION};
 use crate::stack::Trace;
 use crate::stops::Requests;
 use crate::system::SharedMap;
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -136,14 +135,6 @@ impl Recorder {
 
     pub fn mark_new_sources(&self) {
         File::create(self.path.with_extension(SOURCES_EXTENSION)).ok();
-    }
-
-    pub fn note_nans(&self, line: &str) {
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .open(self.path.with_extension(NANS_EXTENSION));
-        file.and_then(|mut file| file.write_all(line.as_bytes())).ok();
     }
 
     pub fn tick(&mut self) -> u64 {

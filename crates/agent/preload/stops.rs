@@ -7,7 +7,7 @@ use crate::protocol::{
 };
 use crate::recorder::{self, Recorder};
 use crate::system::SharedMap;
-use crate::{captures, kernels, nans, pending, process};
+use crate::{captures, kernels, pending, process};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -67,7 +67,7 @@ fn is_requested(request: u64) -> bool {
 
 /// Returns whether anything may wait for the work that is submitted now.
 pub fn tracks_work() -> bool {
-    nans::is_wanted() || is_requested(TRACK_LAUNCHES)
+    is_requested(TRACK_LAUNCHES)
 }
 
 /// Waits for a launch on request, since cuda-gdb can lose a fault that comes as the host stops.

@@ -130,6 +130,15 @@ impl Drop for SharedMap {
     }
 }
 
+/// Returns the address of lasting memory that takes no room until it is used.
+pub fn untouched_memory(size: usize) -> Option<usize> {
+    /// `MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE`
+    const UNRESERVED: c_int = 0x4022;
+    // SAFETY: a new mapping disturbs nothing.
+    Some(unsafe { mmap(0, size, READ_AND_WRITE, UNRESERVED, -1, 0) } as usize)
+        .filter(|&at| at != usize::MAX)
+}
+
 /// Returns the address and descriptor of lasting memory that a debugger can open. It takes no room
 /// until it is used, and all its addresses have the same upper word.
 pub fn shareable_memory(size: usize) -> Option<(usize, c_int)> {

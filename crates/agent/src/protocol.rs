@@ -35,13 +35,6 @@ pub const INVITATION_FILE: &str = "invitation";
 pub const PROBING_CALLS: [&str; 4] =
     ["cuFuncGetName", "cuKernelGetName", "cuFuncGetParamInfo", "cuKernelGetParamInfo"];
 
-/// The environment variable that makes the agent wait for each launch, and look for new NaNs in the
-/// buffers that the arguments point to. The log names the launches that were left out.
-pub const SCAN_VARIABLE: &str = "WARPDBG_AGENT_SCAN";
-/// The extension of a file beside a log. Each line has a kernel, its launch, a pointer's offset
-/// among the arguments, how far the first NaN lies behind that pointer, and how many there are.
-pub const NANS_EXTENSION: &str = "nans";
-
 /// The bit in a word of [`STOPS_FILE`] that asks for a stop before each kernel's next launch, and
 /// again whenever the word's other bits change. Every stop then offers to install guards.
 pub const GUARD_STOP: u64 = 1 << 63;

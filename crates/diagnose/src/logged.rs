@@ -21,16 +21,20 @@ const RUNTIME_ERRORS: [(u32, &str); 8] = [
     (720, "cudaErrorCooperativeLaunchTooLarge"),
 ];
 
-/// Describes a failed call, by the runtime's names if the program called the runtime.
-fn api_failure(log: &Log, failure: &Failure) -> ApiFailure {
-    let called =
-        log.native_frames(failure.stack).map(|site| names::last_word(&site.function).to_owned());
+/// Returns the function of the runtime's that the program has called on a stack, if there is one.
+pub(crate) fn runtime_function(log: &Log, stack: u64) -> Option<String> {
+    let called = log.native_frames(stack).map(|site| names::last_word(&site.function).to_owned());
     let outermost =
         called.skip_while(|name| !is_cuda_call(name)).take_while(|name| is_cuda_call(name)).last();
-    let call = outermost.as_ref().and_then(|name| name.trim_start_matches('_').split('_').next());
+    outermost?.trim_start_matches('_').split('_').next().map(str::to_owned)
+}
+
+/// Describes a failed call, by the runtime's names if the program called the runtime.
+fn api_failure(log: &Log, failure: &Failure) -> ApiFailure {
+    let call = runtime_function(log, failure.stack);
     let error = RUNTIME_ERRORS.iter().find(|(code, _)| call.is_some() && *code == failure.code);
     ApiFailure {
-        call: call.unwrap_or(&failure.call).to_owned(),
+        call: call.unwrap_or_else(|| failure.call.clone()),
         error: CallError::Returned(error.map_or(&*failure.error, |(_, name)| name).to_owned()),
         description: failure.description.clone(),
     }

@@ -19,7 +19,7 @@ pub fn run(launch: &Launch, options: &Options, interrupt: &Interrupt) -> Result<
     let path = folder.path().join("memcheck.log");
     let tool = tools::toolkit_program(SANITIZER, options.cuda_gdb.as_deref())?;
     let launch = Launch { program, ..without_caching(launch) };
-    let launch = sanitizer::wrap(&launch, &tool, "memcheck", &["--show-backtrace=yes"], &path);
+    let launch = sanitizer::wrap(&launch, &tool, &path);
     let (status, was_stopped) = run_program(&mut launch.command(), options, interrupt, || false)?;
     let log = SanitizerLog::parse(&std::fs::read(&path).map_err(Error::file("read", &path))?);
     let faults = faults_in(&log);

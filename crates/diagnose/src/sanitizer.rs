@@ -1,4 +1,4 @@
-//! Starts compute-sanitizer and reads its log, for both `explain --memcheck` and `check`.
+//! Starts compute-sanitizer and reads its log, for `explain --memcheck`.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -10,19 +10,17 @@ use warpdbg_target::Launch;
 pub(crate) const SANITIZER: &str = "compute-sanitizer";
 const BANNER: &str = "COMPUTE-SANITIZER";
 
-/// Returns a launch that runs a program under one of compute-sanitizer's tools, with further flags.
-pub(crate) fn wrap(
-    launch: &Launch,
-    sanitizer: &Path,
-    tool: &str,
-    flags: &[&str],
-    log: &Path,
-) -> Launch {
-    let choice = format!("--tool={tool}");
-    let mut words = vec![&*choice, "--print-limit=200", "--report-api-errors=no"];
+/// Returns a launch that runs a program under memcheck.
+pub(crate) fn wrap(launch: &Launch, sanitizer: &Path, log: &Path) -> Launch {
     // Without a gap after each allocation, an overrun into the next one is a valid access.
-    words.extend((tool == "memcheck").then_some("--padding=4096"));
-    let mut arguments: Vec<OsString> = words.iter().chain(flags).map(Into::into).collect();
+    let flags = [
+        "--tool=memcheck",
+        "--print-limit=200",
+        "--report-api-errors=no",
+        "--padding=4096",
+        "--show-backtrace=yes",
+    ];
+    let mut arguments = Vec::from(flags.map(OsString::from));
     arguments.extend(["--log-file".into(), log.into(), launch.program.clone().into()]);
     arguments.extend_from_slice(&launch.arguments);
     Launch { program: sanitizer.to_owned(), arguments, ..launch.clone() }
@@ -44,11 +42,6 @@ impl SanitizerLog {
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let paragraphs = self.0.split(|line| line.is_empty() || line == BANNER);
         paragraphs.filter(|lines| !lines.is_empty()).map(Record)
-    }
-
-    /// Returns whether the tool has come to its summary.
-    pub fn is_finished(&self) -> bool {
-        self.0.iter().any(|line| line.contains(" SUMMARY: "))
     }
 
     /// Returns the number of errors in the summaries of all processes, if there is a summary.
@@ -127,19 +120,6 @@ impl Record<'_> {
         let (start, size) = (first_hex(text)?, text.split_once("of size ")?.1);
         let name = format!("the allocation of {size} at {start:#x}");
         Some(Nearest { name, offset: self.address()?.wrapping_sub(start) as i64, element: None })
-    }
-
-    /// Returns the two sides of a race, each with `read` or `write`. The record starts with such as
-    /// `Error: Potential WAR hazard detected at __shared__ 0x80 in block (0,0,0) :`, and has two
-    /// lines such as `Read Thread (0,0,0) at sum(float *)+0x1f0 in a.cu:11`.
-    pub fn race(&self) -> Option<[(String, Coordinates, Site); 2]> {
-        let block = self.0[0].split_once(" in block ")?.1.trim_end_matches([' ', ':']);
-        let mut sides = self.0[1..].iter().filter_map(|line| {
-            let (access, rest) = line.split_once(" Thread ")?;
-            let (thread, frame) = rest.split_once(" at ")?;
-            Some((access.to_lowercase(), coordinates(block, thread)?, parse_frame(frame)))
-        });
-        Some([sides.next()?, sides.next()?])
     }
 }
 

@@ -1,17 +1,15 @@
 //! Runs a program with no debugger, until it ends or must be stopped.
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 use warpdbg_report::{Error, Result};
 use warpdbg_target::{DUMP_PATIENCE, Interrupt, Launch, Options, POLL};
 
+pub(crate) const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
+
 /// Makes PyTorch give each tensor its own allocation, so that overruns can be seen, unless the
 /// user has decided otherwise.
 pub(crate) fn without_caching(launch: &Launch) -> Launch {
-    const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
     let mut launch = launch.clone();
     if std::env::var_os(NO_CACHING).is_none() {
         launch.environment.insert(0, (NO_CACHING.to_owned(), Some("1".to_owned())));
@@ -51,23 +49,4 @@ pub(crate) fn run_program(
         }
     })?;
     Ok((status, kill_at.is_some()))
-}
-
-/// Runs a program with no output. Once `is_over`, it kills the program and its children, and
-/// returns `None`. An interrupt does the same, and is an error.
-pub(crate) fn run_quietly(
-    launch: &Launch,
-    input: Stdio,
-    interrupt: &Interrupt,
-    mut is_over: impl FnMut() -> bool,
-) -> Result<Option<ExitStatus>> {
-    let (mut command, mut is_killed) = (launch.command(), false);
-    command.process_group(0).stdin(input).stdout(Stdio::null()).stderr(Stdio::null());
-    let status = supervise(&mut command, |child| {
-        if interrupt.is_raised() || is_over() {
-            killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL).ok();
-            is_killed = true;
-        }
-    })?;
-    if is_killed { interrupt.check().map(|()| None) } else { Ok(Some(status)) }
 }

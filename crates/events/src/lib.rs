@@ -16,10 +16,13 @@
 
 mod order;
 mod pending;
+mod spans;
 mod unset;
 
 use order::Order;
 use pending::PendingAccesses;
+use spans::PendingSpans;
+pub use spans::{Density, Span};
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -114,6 +117,8 @@ pub enum Event<S> {
     Allocate(Range<u64>),
     Free(Range<u64>),
     Work(Work<S>),
+    /// Work of which only the first and the last bytes are known, as a GPU reports them.
+    Spans(Stream, Vec<Span<S>>),
     Record(Stream, Marker),
     /// A stream waits for the latest record of a marker.
     Wait(Stream, Marker),
@@ -146,6 +151,8 @@ pub enum Gap {
     Flags,
     /// The host could use memory unseen while work was using it.
     UnwatchedMemory,
+    /// The spans of unordered work overlap, but no byte is known to be in both.
+    OverlappingSpans,
 }
 
 /// The place of unfinished work among the events.
@@ -157,6 +164,7 @@ pub struct Ticket(u64);
 pub struct Analysis<S> {
     order: Order,
     pending: PendingAccesses<S>,
+    spans: PendingSpans<S>,
     unset: Arc<ByteSet>,
     /// The events from the first unfinished work on. Unfinished work is `None`.
     backlog: VecDeque<Option<Event<S>>>,
@@ -170,9 +178,9 @@ pub struct Analysis<S> {
 
 impl<S> Default for Analysis<S> {
     fn default() -> Self {
-        let (order, pending, unset, backlog, judged, has_flags, has_host_race, gaps) =
+        let (order, pending, spans, unset, backlog, judged, has_flags, has_host_race, gaps) =
             Default::default();
-        Self { order, pending, unset, backlog, judged, has_flags, has_host_race, gaps }
+        Self { order, pending, spans, unset, backlog, judged, has_flags, has_host_race, gaps }
     }
 }
 
@@ -214,13 +222,25 @@ impl<S: Clone> Analysis<S> {
 
     fn judge(&mut self, event: Event<S>) -> Vec<Hazard<S>> {
         match event {
-            Event::Allocate(_) | Event::Free(_) => {}
+            Event::Allocate(_) => {}
+            Event::Free(addresses) => self.spans.forget(&addresses),
+            Event::Spans(stream, spans) => {
+                let (time, known) = self.order.submit(stream);
+                let races = spans
+                    .iter()
+                    .flat_map(|span| self.spans.races(span, known, &mut self.gaps))
+                    .collect();
+                spans.into_iter().for_each(|span| self.spans.add(stream, time, span));
+                return races;
+            }
             Event::Work(work) => return self.submit(work),
             Event::Record(stream, marker) => self.order.record(stream, marker),
             Event::Wait(stream, marker) => self.order.wait(stream, marker),
             Event::Forget(marker) => self.order.forget(marker),
             Event::HostWait(awaited) => {
-                self.pending.retire(&self.order.host_wait(awaited));
+                let over = self.order.host_wait(awaited);
+                self.pending.retire(&over);
+                self.spans.retire(&over);
                 self.has_flags &= self.pending.streams().next().is_some();
             }
             Event::HostAccess(access) => {

@@ -60,17 +60,12 @@ pub struct Context {
     /// The buffer of each of the plan's roots.
     pub roots: Vec<Buffer>,
     /// The index of each root's entry in the table.
-    pub root_entries: Vec<usize>,
-    /// The value of each root that is a variable, and anything for the others.
-    pub root_values: Vec<u64>,
+    pub root_entries: Vec<Option<usize>>,
 }
 
 pub(crate) fn root_field(root: usize, field: u64) -> u64 {
-    ROOTS + root as u64 * (ROOT_BYTES + 8) + field
+    ROOTS + root as u64 * ROOT_BYTES + field
 }
-
-/// The offset, after a root's record, of the root's own value.
-pub(crate) const VALUE: u64 = ROOT_BYTES;
 
 fn bytes_of(words: impl Iterator<Item = u64>) -> Vec<u8> {
     words.flat_map(u64::to_le_bytes).collect()
@@ -90,9 +85,9 @@ impl Context {
             0,
         ];
         let roots = self.roots.iter().enumerate().flat_map(|(root, buffer)| {
-            let entry = self.root_entries.get(root).map_or(0, |index| *index as u64 + 1);
-            let value = self.root_values.get(root).copied().unwrap_or(buffer.start);
-            [buffer.start, buffer.size, buffer.shadow.unwrap_or(0), entry, value]
+            let entry =
+                self.root_entries.get(root).copied().flatten().map_or(0, |index| index as u64 + 1);
+            [buffer.start, buffer.size, buffer.shadow.unwrap_or(0), entry]
         });
         bytes_of(head.into_iter().chain(roots))
     }

@@ -21,7 +21,7 @@ pub mod shadow;
 
 pub use context::{Buffer, CONTEXT_SYMBOL, Context, TableEntry, encode_table};
 pub use emit::{Instrumented, Tracking, Variant, instrument};
-pub use plan::{ArgumentWord, Behaviour, Plan, Root, RootUse, Window, polls};
+pub use plan::{ArgumentWord, Behaviour, Plan, Root, RootUse, Window, is_private, polls};
 pub use results::{Check, Extent, Member, Place, ResultsLayout, Slot, Suspect, Suspicion};
 pub use results::{SLOT_BYTES, SLOTS_SYMBOL, USAGES};
 

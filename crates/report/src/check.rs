@@ -19,6 +19,9 @@ pub struct CheckReport {
     /// Whether some kernel was optimised, which can hide a variable that nothing assigned.
     #[serde(skip)]
     pub has_optimised_code: bool,
+    /// Whether a GPU has checked the program, and so has not seen the host's own accesses.
+    #[serde(skip)]
+    pub is_from_gpu: bool,
     /// What was left out, or let pass.
     pub notes: Vec<String>,
 }
@@ -53,17 +56,24 @@ pub enum UncheckedReason {
     NoLaunch,
     /// The program did not run to its end.
     CutShort,
-    /// The program reads its standard input, and the scan gave it none.
-    Input,
-    /// The program uses streams or asynchronous copies, whose order is not checked.
+    /// Some races between streams, or with the host, cannot be seen.
     Streams,
     /// A graph has conditional nodes, whose launches cannot be counted.
     ConditionalGraph,
     OtherProcesses,
+    /// The kernel is a library's. This alone leaves a check complete.
     Library,
-    /// The kernel has no PTX, or cannot be rerun for another reason.
+    NoPtx,
+    /// The kernel has run without checks, since they could not be written into it.
+    NotRewritten,
+    /// The interpreter cannot run the kernel.
     NoRerun,
-    NoSanitizer,
+    /// The launches have run without checks, since earlier work may have been waiting for them.
+    Overlap,
+    /// The blocks are of more kinds than the interpreter has had time for.
+    TooManyKinds,
+    /// The GPU has a suspect that the interpreter could not judge.
+    Unjudged,
     /// The launches were not chosen, or came after a finding.
     NotChosen,
     TimeLimit,
@@ -85,13 +95,15 @@ impl UncheckedReason {
     fn part(self) -> UncheckedPart {
         use UncheckedReason::*;
         match self {
-            NoLaunch | CutShort | Input | Streams | ConditionalGraph | OtherProcesses => {
+            NoLaunch | CutShort | Streams | ConditionalGraph | OtherProcesses => {
                 UncheckedPart::Program
             }
-            Library | NoRerun | NoSanitizer => UncheckedPart::Kernel,
-            NotChosen => UncheckedPart::Launches,
-            TimeLimit | Unsupported | UnknownValue | Fault => UncheckedPart::Blocks,
-            TooLarge | PoolBounds | UnknownBounds | NotFollowed => UncheckedPart::Accesses,
+            Library | NoPtx | NotRewritten | NoRerun => UncheckedPart::Kernel,
+            NotChosen | Overlap => UncheckedPart::Launches,
+            TimeLimit | Unsupported | UnknownValue | Fault | TooManyKinds => UncheckedPart::Blocks,
+            TooLarge | PoolBounds | UnknownBounds | NotFollowed | Unjudged => {
+                UncheckedPart::Accesses
+            }
         }
     }
 }
@@ -162,7 +174,7 @@ pub struct Participant {
     /// The text of that line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// The launch that the thread is in, in the check of a whole program on the CPU.
+    /// The launch that the thread is in, in the check of a whole program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<LaunchInfo>,
 }
@@ -196,9 +208,15 @@ pub struct Finding {
     /// Whether the NaN was there before the launch.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_input: bool,
-    /// The tool of compute-sanitizer's that made the finding, if a rerun did not.
+    /// Whether `count` is that of only some of the launch's blocks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_count_partial: bool,
+    /// Whether the launch's memory is gone, so that the finding cannot be opened.
+    #[serde(skip)]
+    pub is_lost: bool,
+    /// The file in which the launch is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool: Option<&'static str>,
+    pub capture: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<ApiFailure>,
 }
@@ -209,6 +227,7 @@ impl Default for CheckReport {
             Default::default();
         Self {
             complete: true,
+            is_from_gpu: false,
             findings,
             launches,
             unchecked,
@@ -223,8 +242,10 @@ impl CheckReport {
     /// Records something that has not been checked, in `kernel` if it concerns one.
     pub fn leave_out(&mut self, reason: UncheckedReason, kernel: Option<&str>, why: impl ToString) {
         let (name, summary) = (kernel.map(str::to_owned), why.to_string());
-        self.note(summary.clone());
-        self.complete = false;
+        if reason != UncheckedReason::Library {
+            self.note(summary.clone());
+            self.complete = false;
+        }
         add_new(&mut self.unchecked, [Unchecked { what: reason.part(), name, reason, summary }]);
     }
 
@@ -264,9 +285,7 @@ impl Finding {
 
     /// Returns whether the command `finding` can go to this finding's moment.
     pub fn has_moment(&self) -> bool {
-        self.tool.is_none()
-            && self.party.coordinates.is_some()
-            && self.what != FindingKind::StreamRace
+        !self.is_lost && self.party.coordinates.is_some() && self.what != FindingKind::StreamRace
     }
 }
 

@@ -16,6 +16,7 @@ mod no_value;
 mod note;
 mod origin;
 mod refusal;
+pub mod sarif;
 mod scalar;
 mod text;
 mod threads;

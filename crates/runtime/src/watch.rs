@@ -115,7 +115,7 @@ impl Device {
     /// Returns the races that a check could not have seen so far.
     pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
         let of_gap = |gap| match gap {
-            Gap::Flags => BlindSpot::Flags,
+            Gap::Flags | Gap::OverlappingSpans => BlindSpot::Flags,
             Gap::UnwatchedMemory => BlindSpot::UnwatchedPages,
         };
         let all = self.watch.iter();

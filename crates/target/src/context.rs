@@ -24,6 +24,9 @@ pub struct Options {
     pub twin: Option<PathBuf>,
     /// Run kernels in the interpreter, even if there is a GPU.
     pub on_cpu: bool,
+    /// The session only checks its program. On a GPU it then starts no debugger, gives the program our
+    /// own input, and keeps the launches with findings as captures.
+    pub only_checks: bool,
     /// Do not preload the agent.
     pub no_agent: bool,
     /// Evaluate all conditions and traces on the host.

@@ -78,7 +78,7 @@ pub struct Launch {
 
 impl Launch {
     /// Returns the value that the program would get for a variable, unless that is empty.
-    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+    pub fn variable(&self, name: &str) -> Option<String> {
         let change = self.environment.iter().rfind(|(known, _)| known == name);
         let value = change.map_or(std::env::var(name).ok(), |(_, value)| value.clone());
         value.filter(|value| !value.is_empty())

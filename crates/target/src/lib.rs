@@ -42,14 +42,14 @@ mod source_program;
 mod sources;
 mod target;
 
-pub use agent::{Agent, DUMP_EXTENSION, DUMP_PATIENCE, Log, LoggedSources, NewNans, POLL};
+pub use agent::{Agent, DUMP_EXTENSION, DUMP_PATIENCE, Log, LoggedSources, POLL, is_pooled};
 pub use agent::{ask_for_dumps, collect_dumps, dump_variables, is_alive, is_cuda_call};
 pub use capture::{Capture, Header, MAX_CAPTURE_BYTES};
 pub use context::{Context, Event, Interrupt, Listener, Options, Signals};
 pub use cpu::{exception, ptx_space};
 pub use debuggee::{Debuggee, Launch};
 pub use exception::{Exception, Fault};
-pub use gdb::ProgramInput;
+pub use gdb::{ProgramInput, Terminal};
 pub use gpu_launch::{BlockRun, BlockRunner, GpuLaunch, GpuMemory};
 pub use guards::{GuardId, GuardRoom, Guards};
 pub use history::{Depth, History};

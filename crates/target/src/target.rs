@@ -93,6 +93,8 @@ impl Target for NoTarget {}
 pub fn load_program(launch: &Launch, context: &Rc<Context>) -> Result<Rc<dyn Target>> {
     if launch.runs_on_cpu(&context.options) {
         return Ok(Rc::new(Simulation::load(launch, context)?));
+    } else if context.options.only_checks {
+        return Ok(Rc::new(NoTarget));
     }
     let agent = Agent::install(launch, &context.options, |why| context.warn_once(why))?;
     let mut launch = launch.clone();

@@ -44,6 +44,7 @@ pub enum PtxError {
 pub struct PtxFile(Vec<PtxCopy>);
 
 /// One PTX module, which stands alone or is embedded in a cubin.
+#[derive(Clone)]
 struct PtxCopy {
     /// The text of each source. There are several if they have been linked.
     units: Vec<Vec<u8>>,
@@ -172,6 +173,11 @@ impl PtxFile {
         let linked = PtxCopy::link(copies.collect())?.into_iter().map(|copy| Self(vec![copy]));
         let others = files.into_iter().enumerate().filter(|(at, _)| !chosen.contains(at));
         Ok(others.map(|(_, file)| file).chain(linked).collect())
+    }
+
+    /// Returns the file with only its copies for one architecture, such as 90 for `sm_90a`.
+    pub fn for_architecture(&self, sm: u32) -> Self {
+        Self(self.0.iter().filter(|copy| copy.header().sm() == Some(sm)).cloned().collect())
     }
 
     /// Returns the best copy, in a file that holds the builds of one source for several GPUs.

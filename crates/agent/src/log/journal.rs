@@ -235,11 +235,6 @@ impl Journal {
             && self.retries.get(&failure.clock) != Some(&true)
     }
 
-    /// Returns whether work can have overlapped other work or the host's own use of a buffer.
-    pub fn uses_streams(&self) -> bool {
-        self.omissions.contains(&Omission::StreamOrder)
-    }
-
     /// Returns whether the program or the agent has waited for a launch, and seen no error.
     pub fn has_finished(&self, launch: &Launch) -> bool {
         self.completed_clock(launch.context, launch.stream) >= Some(launch.clock)

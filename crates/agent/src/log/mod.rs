@@ -5,11 +5,11 @@
 
 pub mod header;
 mod journal;
-mod wire;
+pub(crate) mod wire;
 
 pub use header::LogError;
 pub use journal::Journal;
-pub(crate) use wire::Wire;
+pub use wire::Wire;
 use wire::{codes, enums, structs};
 
 /// `CUDA_ERROR_OUT_OF_MEMORY`
@@ -30,6 +30,7 @@ enums! {
         11 Source(Source),
         /// In version 1 only: a context was destroyed at this clock, and all memory is forgotten.
         12 Reset(u64),
+        /// Only older logs have this.
         13 Unscanned(Unscanned),
         14 HiddenLaunches(HiddenLaunches),
         15 Omission(Omission),
@@ -66,7 +67,7 @@ codes! {
         2 Arguments,
         /// The agent stopped for the debugger while a kernel was running, which can lose its fault.
         3 StopWhileBusy,
-        /// The program has used further streams or asynchronous copies, whose order is not logged.
+        /// In older logs only: the program has used further streams or asynchronous copies, whose order is not logged.
         4 StreamOrder,
     }
 }

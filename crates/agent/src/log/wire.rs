@@ -178,4 +178,4 @@ macro_rules! codes {
     )*};
 }
 
-pub(super) use {codes, enums, structs};
+pub(crate) use {codes, enums, structs};

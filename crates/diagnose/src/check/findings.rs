@@ -15,6 +15,8 @@ use warpdbg_report::{
 use warpdbg_report::{is_users, plural};
 use warpdbg_target::{exception, interpret};
 
+pub(super) const POOL_NOTE: &str = "An argument points into a framework's pool, so an overrun of its own array cannot be seen. In CuPy, cupy.cuda.set_allocator(None) gives each array its own bounds, as PYTORCH_NO_CUDA_MEMORY_CACHING=1 does in PyTorch.";
+
 /// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
     inspector: Inspector<'a>,
@@ -114,7 +116,7 @@ impl<'a> FindingWriter<'a> {
         (site.file, site.line.map_or(stack[0], u64::from))
     }
 
-    fn party(&self, party: &check::Occurrence, is_in_pipeline: bool) -> Participant {
+    pub fn party(&self, party: &check::Occurrence, is_in_pipeline: bool) -> Participant {
         let site =
             if is_in_pipeline { self.pipeline_site(&party.stack) } else { self.site(&party.stack) };
         let coordinates = Some(self.launch.setup.thread(party.thread).coordinates());
@@ -138,7 +140,7 @@ impl<'a> FindingWriter<'a> {
     }
 
     /// Returns the report of one of the interpreter's findings.
-    fn finding(&self, found: &check::Finding) -> Finding {
+    pub fn finding(&self, found: &check::Finding) -> Finding {
         let is_in_pipeline = self.concerns_pipeline(found);
         let (kernel, party) =
             (&self.launch.setup.code.kernel.name, self.party(&found.primary, is_in_pipeline));
@@ -282,15 +284,19 @@ impl<'a> FindingWriter<'a> {
     }
 
     pub fn tell(&self, verdict: &CheckResult, report: &mut CheckReport) {
-        let kernel = Some(&*self.launch.setup.code.kernel.name);
         report.findings.extend(verdict.findings.iter().map(|finding| self.finding(finding)));
+        self.tell_doubts(verdict, report);
+    }
+
+    /// Reports what a run has left out or let pass.
+    pub fn tell_doubts(&self, verdict: &CheckResult, report: &mut CheckReport) {
+        let kernel = Some(&*self.launch.setup.code.kernel.name);
         for (gap, stack) in &verdict.gaps {
             let summary = gap_in_words(gap, &self.site(stack).location());
             report.leave_out(reason_of(gap), kernel, summary);
         }
         if verdict.has_used_pool {
-            let summary = "An argument points into a framework's pool, so an overrun of its own array cannot be seen. In CuPy, cupy.cuda.set_allocator(None) gives each array its own bounds, as PYTORCH_NO_CUDA_MEMORY_CACHING=1 does in PyTorch.";
-            report.leave_out(UncheckedReason::PoolBounds, kernel, summary);
+            report.leave_out(UncheckedReason::PoolBounds, kernel, POOL_NOTE);
         }
         for (remark, stack) in &verdict.remarks {
             let at = self.site(stack).location();

@@ -64,60 +64,68 @@ impl Diagnoser<'_> {
         ProgramHazard { hazard, memory, count }: &ProgramHazard,
         report: &mut CheckReport,
     ) -> Result<()> {
-        let side = |origin| self.side(simulator, log, origin);
         let place = match memory {
             Some((name, offset)) if name.contains(' ') => format!("byte {offset} of {name}"),
             Some((symbol, offset)) => format!("byte {offset} of {}", names::short_name(symbol)),
             None => "memory".to_owned(),
         };
-        let (what, party, other, address, summary) = match hazard {
-            Hazard::SameValue { earlier, later } => {
-                let [first, second] = [side(earlier)?.1, side(later)?.1];
-                report.note(format!(
-                    "Let pass: {first} and {second} write the same values in no order."
-                ));
-                return Ok(());
-            }
-            Hazard::UnsetCopy { copy, address } => {
-                let (party, who) = side(copy)?;
-                let summary = format!(
-                    "Uninitialised: {who} copies from {place} to the host, and nothing has set any of those bytes."
-                );
-                (FindingKind::Uninitialised, party, None, address, summary)
-            }
-            Hazard::Race { earlier: (earlier, how), later: (later, usage), address } => {
-                let ((party, who), (other, rival)) = (side(later)?, side(earlier)?);
-                let (heading, lack) = match **later {
-                    Origin::Host { .. } => {
-                        ("Race with the host", "The host has not waited for that.")
-                    }
-                    _ => ("Race between streams", "No event or wait orders the two."),
-                };
-                let summary = format!(
-                    "{heading}: {who} {} {place}, which {rival} {}. {lack}",
-                    verb(*usage),
-                    verb(*how)
-                );
-                (FindingKind::StreamRace, party, Some(other), address, summary)
-            }
-        };
-        let lines = |it: &Finding| {
-            (it.what, it.party.site.clone(), it.other.as_ref().map(|other| other.site.clone()))
-        };
-        let kernel = party.launch.as_ref().map(|launch| launch.kernel.clone()).unwrap_or_default();
-        let address = Some(Scalar::Address(*address));
-        let finding = Finding {
-            summary,
-            other,
-            address,
-            count: *count,
-            ..Finding::new(what, &kernel, party)
-        };
-        // An unrolled loop has many statements on one line.
-        match report.findings.iter_mut().find(|known| lines(known) == lines(&finding)) {
-            Some(known) => known.count = known.count.max(finding.count),
-            None => report.findings.push(finding),
-        }
-        Ok(())
+        self::report(
+            hazard,
+            (&place, *count),
+            &|origin| self.side(simulator, log, origin),
+            &|origin| matches!(**origin, Origin::Host { .. }),
+            report,
+        )
     }
+}
+
+/// Adds a hazard at a place to a report, as a finding or as something that is let pass. `side` names
+/// one of its sources, and `is_host` tells the host's own instructions.
+pub(super) fn report<S>(
+    hazard: &Hazard<S>,
+    (place, count): (&str, u64),
+    side: &dyn Fn(&S) -> Result<(Participant, String)>,
+    is_host: &dyn Fn(&S) -> bool,
+    report: &mut CheckReport,
+) -> Result<()> {
+    let (what, party, other, address, summary) = match hazard {
+        Hazard::SameValue { earlier, later } => {
+            let [first, second] = [side(earlier)?.1, side(later)?.1];
+            report
+                .note(format!("Let pass: {first} and {second} write the same values in no order."));
+            return Ok(());
+        }
+        Hazard::UnsetCopy { copy, address } => {
+            let (party, who) = side(copy)?;
+            let summary = format!(
+                "Uninitialised: {who} copies from {place} to the host, and nothing has set any of those bytes."
+            );
+            (FindingKind::Uninitialised, party, None, address, summary)
+        }
+        Hazard::Race { earlier: (earlier, how), later: (later, usage), address } => {
+            let ((party, who), (other, rival)) = (side(later)?, side(earlier)?);
+            let (heading, lack) = match is_host(later) {
+                true => ("Race with the host", "The host has not waited for that."),
+                _ => ("Race between streams", "No event or wait orders the two."),
+            };
+            let summary = format!(
+                "{heading}: {who} {} {place}, which {rival} {}. {lack}",
+                verb(*usage),
+                verb(*how)
+            );
+            (FindingKind::StreamRace, party, Some(other), address, summary)
+        }
+    };
+    let lines = |it: &Finding| {
+        (it.what, it.party.site.clone(), it.other.as_ref().map(|other| other.site.clone()))
+    };
+    let kernel = party.launch.as_ref().map(|launch| launch.kernel.clone()).unwrap_or_default();
+    let address = Some(Scalar::Address(*address));
+    let finding = Finding { summary, other, address, count, ..Finding::new(what, &kernel, party) };
+    // An unrolled loop has many statements on one line.
+    match report.findings.iter_mut().find(|known| lines(known) == lines(&finding)) {
+        Some(known) => known.count = known.count.max(finding.count),
+        None => report.findings.push(finding),
+    }
+    Ok(())
 }

@@ -1,16 +1,16 @@
 //! `check`: reruns a launch, and looks for the bugs that do not crash.
 //!
-//! On a GPU, `scan` learns a program's launches and failed calls, `program` chooses what to check, and
-//! `fallback` takes what cannot be rerun. On the CPU, `simulated` checks all of a program in one run.
-//! `findings` and `hazards` word the results.
+//! On a GPU, `program` runs a program once under a monitor, and `examined` and `coverage` word what that
+//! has seen. On the CPU, `simulated` checks all of a program. `findings` and `hazards` serve both.
 
-mod fallback;
+mod calls;
+mod coverage;
+mod examined;
 mod findings;
 mod hazards;
 mod pipeline_lines;
 mod pipelines;
 mod program;
-mod scan;
 mod simulated;
 
 use crate::Diagnoser;
@@ -25,12 +25,14 @@ use warpdbg_source::names::is_named;
 
 use warpdbg_interp::check::{Check, CheckResult, Occurrence, Problem};
 use warpdbg_interp::{Input, State, Timeline};
-use warpdbg_report::{CheckReport, CheckedLaunch, Error, FindingKind, Refusal, Result};
-use warpdbg_report::{UncheckedReason, plural};
+use warpdbg_report::{
+    CheckReport, CheckedLaunch, Error, Finding, FindingKind, LaunchInfo, Refusal, Result,
+};
+use warpdbg_report::{UncheckedReason, plural, users_site};
 use warpdbg_target::{Debuggee, Focus};
 
-/// How long a check may take, unless the session has a deadline.
-const TIME_ALLOWED: Duration = Duration::from_secs(20);
+/// Up to this many launches are listed one by one. Beyond that, each kernel's are added up.
+const LISTED_LAUNCHES: usize = 32;
 /// How long a check goes on after its first finding.
 const TIME_AFTER_FINDING: Duration = Duration::from_secs(3);
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -47,15 +49,88 @@ pub struct CheckRequest {
 #[derive(Clone)]
 pub(super) struct FindingReplay {
     setup: LaunchSetup,
-    /// The block that ran out of its turn.
-    first: Option<u64>,
+    /// The blocks that ran out of their turn.
+    first: Vec<u64>,
     /// What the launch has taken in from the rest of its program, on the CPU.
     inputs: Rc<Vec<Input>>,
     /// Each side of the finding, with the state from which its run began.
     parties: Vec<(State, Occurrence)>,
 }
 
+/// The findings of a program's check so far, without the bugs that earlier launches had too.
+#[derive(Default)]
+struct ProgramFindings {
+    report: CheckReport,
+    /// The way to the moments of those findings in `report` that have one.
+    replays: Vec<FindingReplay>,
+}
+
+impl ProgramFindings {
+    fn is_new(&self, new: &Finding) -> bool {
+        let bug = |it: &Finding| {
+            (
+                it.what,
+                it.kernel.clone(),
+                it.party.site.clone(),
+                it.other.as_ref().map(|other| other.site.clone()),
+            )
+        };
+        self.report.findings.iter().all(|known| bug(known) != bug(new))
+    }
+
+    /// Adds a finding. Those that have a moment come first, since `finding N` counts them.
+    fn add(&mut self, finding: Finding, replay: Option<FindingReplay>) {
+        let index = if replay.is_some() { self.replays.len() } else { self.report.findings.len() };
+        self.report.findings.insert(index, finding);
+        self.replays.extend(replay);
+    }
+}
+
+/// Returns the sentence that follows a finding in a program, with a space before it.
+fn launch_in_words(launch: &LaunchInfo) -> String {
+    format!(" This is launch {}, from {}.", launch.number, users_site(&launch.frames).location())
+}
+
+/// Lists a launch, or adds it to its kernel's last entry if there are many.
+fn count_launch(report: &mut CheckReport, new: CheckedLaunch) {
+    let is_crowded = report.launches.len() >= LISTED_LAUNCHES;
+    match report.launches.iter_mut().rfind(|known| is_crowded && known.kernel == new.kernel) {
+        Some(sum) => {
+            (sum.launch, sum.count) = (None, Some(sum.count.unwrap_or(1) + 1));
+            (sum.blocks, sum.checked_blocks) =
+                (sum.blocks + new.blocks, sum.checked_blocks + new.checked_blocks);
+        }
+        None => report.launches.push(new),
+    }
+}
+
 impl Diagnoser<'_> {
+    /// Ends the check of a program. One that has checked no launch is no all-clear.
+    fn conclude(
+        &self,
+        ProgramFindings { mut report, replays }: ProgramFindings,
+        request: &CheckRequest,
+    ) -> CheckReport {
+        if report.launches.is_empty() && report.complete {
+            let (name, which) = (
+                request.kernel.as_deref(),
+                if request.launch.is_some() { "such launch" } else { "launch" },
+            );
+            let any = if report.unchecked.is_empty() {
+                "any kernel"
+            } else {
+                "any kernel but a library's"
+            };
+            report.leave_out(
+                UncheckedReason::NoLaunch,
+                name,
+                format!("The program made no {which} of {}.", name.unwrap_or(any)),
+            );
+        }
+        self.state.reruns.borrow_mut().findings = replays;
+        report
+    }
+
     /// Runs a check, and leaves the session at the launch with findings, so that they can be
     /// opened.
     pub fn check(&mut self, request: &CheckRequest) -> Result<CheckReport> {
@@ -72,7 +147,7 @@ impl Diagnoser<'_> {
             _ if !is_in_kernel && self.cpu().is_none() => Err(Refusal::NoKernelInFocus)?,
             _ => {
                 self.require_launch(request)?;
-                self.check_launch(self.time_limit(), None)?
+                self.check_launch()?
             }
         };
         self.controller.has_failed |= !found.findings.is_empty();
@@ -94,24 +169,16 @@ impl Diagnoser<'_> {
         }
     }
 
-    fn time_limit(&self) -> Instant {
-        self.controller.context().options.deadline.unwrap_or(Instant::now() + TIME_ALLOWED)
-    }
-
-    /// Checks the launch in focus until `end`. The block that writes the address `suspect` goes
-    /// first.
+    /// Checks the launch in focus.
     ///
     /// From its kernel's entry a launch runs whole, on a copy of its memory. Otherwise each block
     /// runs alone, on memory from the GPU, and whatever depends on other blocks is a gap.
-    fn check_launch(&self, end: Instant, suspect: Option<u64>) -> Result<CheckReport> {
+    fn check_launch(&self) -> Result<CheckReport> {
         let launch = Relaunch::of(self.inspect(), true)?;
         let (LaunchSetup { code, grid, .. }, read_page) =
             (launch.setup.clone(), launch.read_page());
-        let is_late = || Instant::now() >= end;
-        let mut stores = |it| Ok(launch.start(it)?.stores_of(it, Some(&read_page), &is_late).0);
-        let writer = suspect.map(|address| launch.find_writer(address, false, &mut stores));
         let focus = self.inspect().gpu_focus().ok().filter(|_| launch.whole.is_none());
-        let first = writer.transpose()?.flatten().or(focus.map(|id| id.block_rank()));
+        let first = focus.map(|id| id.block_rank());
         let (kernel, allocations) = (code.kernel.name.to_string(), launch.allocations());
         let mut report = CheckReport::default();
         report.look_for(FindingKind::IN_LAUNCH);
@@ -124,21 +191,21 @@ impl Diagnoser<'_> {
         let mut check = Check::new(&start, allocations.unwrap_or_default(), lines);
 
         let (context, blocks) = (self.controller.context(), grid.blocks.volume());
-        let (mut end, mut last_news) = (end, Instant::now());
+        let (mut end, mut last_news) = (context.options.deadline, Instant::now());
         let mut is_over = |done: u64, has_findings: bool| {
             let now = Instant::now();
             // A user who has set a deadline wants all of the time used.
-            if has_findings && context.options.deadline.is_none() {
-                end = end.min(now + TIME_AFTER_FINDING);
+            if has_findings {
+                end.get_or_insert(now + TIME_AFTER_FINDING);
             }
             if now > last_news + PROGRESS_EVERY {
                 last_news = now;
                 context.progress(format!("checked {done} of {blocks} blocks"));
             }
-            now >= end || context.interrupt.is_raised()
+            end.is_some_and(|end| now >= end) || context.interrupt.is_raised()
         };
         if launch.whole.is_some() {
-            check.run((start.clone(), first), Some(&read_page), &mut is_over);
+            check.run((start.clone(), None), Some(&read_page), &mut is_over);
         } else {
             // A block is rerun with the rest of its cluster.
             let (geometry, mut clusters) =
@@ -151,7 +218,7 @@ impl Diagnoser<'_> {
                 }
             }
         }
-        let is_late = Instant::now() >= end;
+        let is_late = context.options.deadline.is_some_and(|end| Instant::now() >= end);
         context.interrupt.take();
 
         let writer = FindingWriter::new(self.inspect(), &launch, start)?;
@@ -162,14 +229,14 @@ impl Diagnoser<'_> {
         let covered = CheckedLaunch { kernel, launch: None, blocks, checked_blocks, count: None };
         note_coverage(&mut report, &covered, &result, is_late);
         report.launches.push(covered);
-        let (first, mut replays) = (first.filter(|_| launch.whole.is_some()), Vec::new());
+        let mut replays = Vec::new();
         for finding in result.findings {
             let sides = [finding.primary].into_iter().chain(finding.other);
             let sides = sides.map(|side| Ok((launch.start(side.thread.block)?, side)));
             let parties = sides.collect::<Result<_>>()?;
             replays.push(FindingReplay {
                 setup: launch.setup.clone(),
-                first,
+                first: Vec::new(),
                 inputs: Rc::default(),
                 parties,
             });
@@ -190,9 +257,10 @@ impl Diagnoser<'_> {
         self.controller.leave_rerun()?;
         self.controller.context().progress("rerunning the launch up to that moment");
         let interrupt = &self.controller.context().interrupt;
-        let timeline = Timeline::replay_check((start, &inputs), (first, party.time), None, &|| {
-            interrupt.is_raised()
-        });
+        let timeline =
+            Timeline::replay_check((start, &inputs), (&first, party.time), None, &|| {
+                interrupt.is_raised()
+            });
         interrupt.check()?;
         self.show_timeline(&setup, timeline, party.thread)
     }

@@ -1,189 +1,197 @@
-//! Chooses which of a program's launches to check, and brings the program to each.
+//! Checks a whole program on a GPU: runs it once under a monitor, and reports what that has seen.
 
-use super::CheckRequest;
-use super::scan::{ChosenLaunch, LaunchedKernel, Scan};
+use super::{CheckRequest, PROGRESS_EVERY, ProgramFindings};
 use crate::Diagnoser;
-use itertools::Itertools;
-use tracing::debug;
-
-use std::num::NonZeroU64;
+use crate::rerun::site_at;
+use crate::unattended::fold;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use warpdbg_control::{BreakRequest, StepKind};
-use warpdbg_report::{CheckReport, Error, Result, StopReason, UncheckedReason, plural};
-use warpdbg_source::names;
-use warpdbg_target::{Focus, Launch, Location};
+use warpdbg_monitor::{Monitor, ProcessReport, Settings};
+use warpdbg_report::{CheckReport, Error, Finding, FindingKind, Participant, Refusal, Result};
+use warpdbg_report::{UncheckedReason, plural, users_site};
+use warpdbg_system::files;
+use warpdbg_target::{
+    Agent, DUMP_EXTENSION, Launch, Log, Options, Terminal, dump_variables, is_alive,
+};
 
-/// The most launches that are checked, since each needs a breakpoint.
-const MAX_LAUNCHES: u64 = 32;
-const MAX_SUSPECTS: usize = 8;
-/// The time that a launch gets, however many others wait.
-const LEAST_TIME: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(2);
 
-/// The check of a whole program, as far as it has got.
-pub(super) struct ProgramCheck {
-    pub program: Launch,
-    request: CheckRequest,
-    pub report: CheckReport,
-    /// The launches that the interpreter cannot run.
-    pub refused: Vec<ChosenLaunch>,
-    end: Instant,
-}
-
-/// Chooses a launch by its number, or all launches if they are few, or the first of each kernel.
-fn usual_choices(kernels: &[LaunchedKernel], wanted: Option<NonZeroU64>) -> Vec<ChosenLaunch> {
-    let are_few = kernels.iter().map(|kernel| kernel.launches).sum::<u64>() <= MAX_LAUNCHES;
-    let first = wanted.map_or(1, NonZeroU64::get);
-    let last = if wanted.is_none() && are_few { u64::MAX } else { first };
-    let chosen =
-        kernels.iter().flat_map(|it| (first..=last.min(it.launches)).map(|n| it.choose(n)));
-    chosen.take(MAX_LAUNCHES as usize).collect()
+/// How a checked program has ended.
+enum Ending {
+    Exited(ExitStatus),
+    TimedOut,
+    Interrupted,
 }
 
 impl Diagnoser<'_> {
-    /// Checks the launch that a request names, or else those that a scan of the program suggests.
-    /// If nothing is found, compute-sanitizer gets the launches that could not be rerun.
     pub(super) fn check_program(
         &mut self,
-        program: Launch,
+        mut launch: Launch,
         request: &CheckRequest,
     ) -> Result<CheckReport> {
-        let ((report, refused, mut of_host), end) = (Default::default(), self.time_limit());
-        let mut check = ProgramCheck { program, request: request.clone(), report, refused, end };
-        if let (Some(kernel), Some(number)) = (request.kernel.clone(), request.launch) {
-            let only = ChosenLaunch { kernel, launch: number.get(), nans: None };
-            self.check_each(vec![only], &mut check)?;
-        } else {
-            let half = end.saturating_duration_since(Instant::now()) / 2;
-            let scan = self.scan(check.program.clone(), half, &mut of_host)?;
-            check.end = self.time_limit();
-            self.check_scan(scan, &mut check)?;
-        }
-        if check.report.findings.is_empty() && !check.refused.is_empty() {
-            self.controller.release(true).unwrap_or_else(|error| debug!(%error, "not released"));
-            self.sanitize(&mut check)?;
-        }
-        // The findings that have a moment come first, since `finding N` counts those.
-        check.report.absorb(of_host);
-        Ok(check.report)
-    }
-
-    /// Checks the launches that gave NaNs and then the usual ones, and says what is left out.
-    fn check_scan(&mut self, scan: Scan, check: &mut ProgramCheck) -> Result<()> {
-        let request = check.request.clone();
-        let (mut kernels, report, wanted) =
-            (scan.kernels, &mut check.report, request.kernel.as_deref());
-        kernels.retain(|kernel| wanted.is_none_or(|name| names::is_named(&kernel.symbol, name)));
-        let name = wanted.unwrap_or("any kernel");
-        if kernels.is_empty() && scan.has_seen_all {
-            let summary = format!("The program made no launch of {name}.");
-            report.leave_out(UncheckedReason::NoLaunch, wanted, summary);
-        } else if kernels.is_empty() {
-            let summary =
-                format!("The scan saw no launch of {name}, but it did not see the whole run.");
-            report.leave_out(UncheckedReason::CutShort, wanted, summary);
-        }
-        let suspect = |kernel: &LaunchedKernel| Some(kernel.choose(kernel.nans?.launch));
-        let foreign =
-            kernels.extract_if(.., |it| it.is_from_library && wanted.is_none()).collect_vec();
-        if let Some(launch) = foreign.iter().find_map(suspect).map(|launch| launch.name()) {
-            report.note(format!(
-                "After {launch}, a library's kernel, a buffer has more words that look like NaNs."
-            ));
-        }
-        if let count @ 1.. = foreign.len() as u64 {
-            let summary = format!("Not checked: {} from libraries.", plural(count, "kernel"));
-            report.leave_out(UncheckedReason::Library, None, summary);
-        }
-        let suspects = kernels.iter().filter_map(suspect).filter(|_| request.launch.is_none());
-        let suspects = suspects.take(MAX_SUSPECTS).collect_vec();
-        let mut usual = usual_choices(&kernels, request.launch);
-        usual.retain(|a| !suspects.iter().any(|b| a.kernel == b.kernel && a.launch == b.launch));
-        for choices in [suspects, usual] {
-            if check.report.findings.is_empty() && !choices.is_empty() {
-                self.check_each(choices, check)?;
-            }
-        }
-        let counts = kernels.iter().map(|kernel| kernel.launches);
-        let all = match request.launch {
-            Some(number) => counts.filter(|&count| count >= number.get()).count().max(1) as u64,
-            None => counts.sum(),
+        let context = self.controller.context().clone();
+        let agent = Agent::install(&launch, &context.options, |why| context.warn_once(why))?;
+        let (agent, dumps) = (agent.ok_or(Refusal::NoAgent)?, files::private_folder()?);
+        agent.add_to(&mut launch);
+        let settings = Settings {
+            kernel: request.kernel.clone(),
+            launch: request.launch,
+            has_no_caching: launch
+                .variable(crate::spawn::NO_CACHING)
+                .is_some_and(|value| value != "0"),
+            sources: context.sources.clone(),
+            locate: site_at,
         };
-        let left = all.saturating_sub((check.report.launches.len() + check.refused.len()) as u64);
-        if left > 0 {
-            check.report.leave_out(UncheckedReason::NotChosen, None, format!(
-                "Not checked: {left} of the {all} launches. --kernel and --launch choose one, or in the debugger `check KERNEL launch N`."
-            ));
+        let (monitor, mut command) = (Monitor::start(agent.folder(), settings)?, launch.command());
+        command.envs(dump_variables(
+            &dumps.path().join(format!("%p.{DUMP_EXTENSION}")),
+            &agent.pipes(),
+        ));
+        let terminal = self.connect(&launch, &mut command)?;
+        let ending = self.supervise(&mut command, &monitor, &agent)?;
+        terminal.inspect(Terminal::flush);
+        let (mut found, processes) = (ProgramFindings::default(), monitor.finish());
+        let is_whole = request.kernel.is_none() && request.launch.is_none();
+        found.report.look_for(
+            FindingKind::IN_LAUNCH.into_iter().chain(is_whole.then_some(FindingKind::StreamRace)),
+        );
+        found.report.is_from_gpu = true;
+        let mut has_faulted = false;
+        for mut process in processes {
+            let stacks = Log::of_stacks(std::mem::take(&mut process.stacks));
+            for examination in std::mem::take(&mut process.examinations) {
+                self.report_examination(examination, &stacks, &mut found)?;
+            }
+            let log = agent.log(process.pid)?;
+            if self.report_fault(
+                &process,
+                (&stacks, log.as_deref()),
+                &launch,
+                dumps.path(),
+                &mut found.report,
+            ) {
+                (has_faulted, process.unfinished) = (true, None);
+            }
+            self.report_coverage(&process, &stacks, &mut found.report);
+            if is_whole {
+                self.report_order(&process, &stacks, &mut found.report)?;
+                log.iter().for_each(|log| self.report_failed_calls(log, &mut found.report));
+            }
+            if log.is_some_and(|log| log.journal.process.is_incomplete) || is_alive(process.pid) {
+                let summary = format!("Process {} could not be followed to its end.", process.pid);
+                found.report.leave_out(UncheckedReason::OtherProcesses, None, summary);
+            }
         }
-        Ok(())
+        note_ending(&ending, has_faulted, &mut found.report);
+        Ok(self.conclude(found, request))
     }
 
-    /// Runs the program once and checks the chosen launches, up to the first with findings.
-    fn check_each(&mut self, choices: Vec<ChosenLaunch>, check: &mut ProgramCheck) -> Result<()> {
-        let state = self.state;
-        self.controller.run_privately(&check.program.clone(), |controller| {
-            let mut waiting = Vec::new();
-            for choice in choices {
-                let entry = BreakRequest::once_at(Location::Function(choice.kernel.clone()));
-                let entry = BreakRequest { launch: NonZeroU64::new(choice.launch), ..entry };
-                waiting.push((controller.add_breakpoint(entry)?.number, choice));
-            }
-            controller.run()?;
-            while (Diagnoser { controller, state }).check_next(&mut waiting, check)? {
-                controller.resume(StepKind::Continue)?;
-            }
-            Ok(())
-        })
-    }
-
-    /// Checks the launch at whose breakpoint the program has stopped, and returns whether to go on.
-    fn check_next(
-        &self,
-        waiting: &mut Vec<(u32, ChosenLaunch)>,
-        check: &mut ProgramCheck,
-    ) -> Result<bool> {
-        let is_in_kernel = matches!(self.inspect().focus, Some(Focus::Gpu(_)));
-        let hit = self.controller.stop().and_then(|stop| stop.breakpoint).filter(|_| is_in_kernel);
-        let Some(index) = waiting.iter().position(|(number, _)| Some(*number) == hit) else {
-            let why = match self.stop_reason() {
-                None => "the program ended",
-                Some(StopReason::Timeout) => "the time ran out",
-                Some(StopReason::Interrupt) => "the check was interrupted",
-                Some(_) => "the program failed; `explain` says why",
+    /// Gives the program its input and output: ours, if the session is only for this check.
+    fn connect(&self, launch: &Launch, command: &mut Command) -> Result<Option<Terminal>> {
+        let context = self.controller.context();
+        if context.options.only_checks {
+            command.stdout(std::io::stderr());
+            return Ok(None);
+        }
+        let terminal = launch.terminal.is_none().then(|| Terminal::open(context)).transpose()?;
+        terminal.iter().for_each(Terminal::connect_input);
+        if let Some(path) = launch.terminal.as_ref().or(terminal.as_ref().map(|it| &it.path)) {
+            let open = || {
+                File::options().read(true).write(true).open(path).map_err(Error::file("open", path))
             };
-            let summary = format!("Before {} came, {why}.", waiting[0].1.name());
-            check.report.leave_out(UncheckedReason::CutShort, None, summary);
-            return Ok(false);
-        };
-        let share = check.end.saturating_duration_since(Instant::now()) / waiting.len() as u32;
-        let (_, choice) = waiting.remove(index);
-        match self.check_launch(Instant::now() + share.max(LEAST_TIME), self.first_nan(&choice)) {
-            Ok(mut report) => {
-                report.launches.iter_mut().for_each(|it| it.launch = Some(choice.launch));
-                let mut reasons = report.unchecked.iter().map(|unchecked| unchecked.reason);
-                check
-                    .refused
-                    .extend(reasons.contains(&UncheckedReason::Unsupported).then_some(choice));
-                check.report.absorb(report);
-            }
-            Err(Error::Refused(why)) => {
-                let name = names::short_name(&choice.kernel);
-                let summary = format!("{name} cannot be rerun: {why}.");
-                check.report.leave_out(UncheckedReason::NoRerun, Some(&name), summary);
-                check.refused.push(choice);
-            }
-            Err(other) => return Err(other),
+            command.stdin(open()?).stdout(open()?).stderr(open()?).process_group(0);
         }
-        let has_time = Instant::now() < check.end + LEAST_TIME;
-        Ok(has_time && !waiting.is_empty() && check.report.findings.is_empty())
+        Ok(terminal)
     }
 
-    /// Returns the address, in this run, of the first NaN that the scan found after a launch.
-    fn first_nan(&self, choice: &ChosenLaunch) -> Option<u64> {
-        let (nans, log) = (choice.nans?, self.inspect().log()?);
-        let mut all = log.journal.launches.iter().rev();
-        let launch =
-            all.find(|it| it.number == choice.launch && log.symbol(it) == choice.kernel)?;
-        let pointer = launch.arguments.get(nans.offset as usize..)?.first_chunk()?;
-        Some(u64::from_le_bytes(*pointer).wrapping_add(nans.distance))
+    /// Runs the program until it and the interpreter have ended, or must be stopped.
+    fn supervise(&self, command: &mut Command, monitor: &Monitor, agent: &Agent) -> Result<Ending> {
+        let (context, program) = (self.controller.context(), command.get_program().to_owned());
+        let mut child = command.spawn().map_err(Error::file("start", &program))?;
+        let (mut stopped, mut last_news) = (None, Instant::now());
+        loop {
+            let status = child.try_wait().map_err(Error::file("wait for", &program))?;
+            let is_late =
+                context.options.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            if stopped.is_none() && (context.interrupt.take() || is_late) {
+                stopped = Some(if is_late { Ending::TimedOut } else { Ending::Interrupted });
+                monitor.cancel();
+                child.kill().ok();
+                agent
+                    .processes()
+                    .into_iter()
+                    .for_each(|pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL));
+            }
+            if let Some(status) = status.filter(|_| !monitor.is_busy()) {
+                return Ok(stopped.unwrap_or(Ending::Exited(status)));
+            } else if last_news.elapsed() > PROGRESS_EVERY {
+                last_news = Instant::now();
+                context.progress(match status {
+                    Some(_) => "checking blocks on the CPU".to_owned(),
+                    None => format!("checked {} on the GPU", plural(monitor.launches(), "launch")),
+                });
+            }
+            std::thread::sleep(POLL);
+        }
     }
+
+    /// Adds a finding if the GPU has faulted in a process, and returns whether it has. The driver's
+    /// dump has the thread and the line.
+    fn report_fault(
+        &self,
+        process: &ProcessReport,
+        (stacks, log): (&Log, Option<&Log>),
+        launch: &Launch,
+        dumps: &Path,
+        report: &mut CheckReport,
+    ) -> bool {
+        let dump = dumps.join(format!("{}.{DUMP_EXTENSION}", process.pid));
+        let options = Options {
+            executable: Some(launch.program.clone()),
+            ..self.controller.context().options.clone()
+        };
+        let explained = dump.exists().then(|| fold(&[dump], &options).ok()?.pop()).flatten();
+        let Some(diagnosis) = explained.or_else(|| crate::logged::unseen_fault(log?)) else {
+            return false;
+        };
+        let (site, coordinates) =
+            (users_site(&diagnosis.frames), diagnosis.culprits.first().map(|it| it.coordinates));
+        let launch =
+            process.unfinished.as_ref().map(|named| super::examined::describe(named, stacks));
+        let mut summary = diagnosis.summary.clone();
+        summary.extend(launch.iter().map(super::launch_in_words));
+        let party =
+            Participant { coordinates, text: self.inspect().line_text(&site), site, launch };
+        let finding =
+            Finding::new(FindingKind::Fault, &diagnosis.kernel.unwrap_or_default(), party);
+        report.findings.push(Finding { summary, is_lost: true, ..finding });
+        true
+    }
+}
+
+/// Says how the checked program has ended, unless that was well.
+fn note_ending(ending: &Ending, has_faulted: bool, report: &mut CheckReport) {
+    let (reason, summary) = match ending {
+        _ if has_faulted => {
+            (UncheckedReason::CutShort, "The fault ended the GPU's work.".to_owned())
+        }
+        Ending::TimedOut => {
+            (UncheckedReason::TimeLimit, "The time ran out before the program ended.".to_owned())
+        }
+        Ending::Interrupted => (UncheckedReason::CutShort, "The check was interrupted.".to_owned()),
+        Ending::Exited(status) if status.success() => return,
+        Ending::Exited(status) if status.code().is_some() => {
+            return report.note(format!("The program itself has failed ({status})."));
+        }
+        Ending::Exited(status) => (
+            UncheckedReason::CutShort,
+            format!("The program ended early ({status}); `explain` says why."),
+        ),
+    };
+    report.leave_out(reason, None, summary);
 }

@@ -2,6 +2,7 @@
 
 use super::findings::FindingWriter;
 use super::{CheckRequest, FindingReplay, PROGRESS_EVERY, TIME_AFTER_FINDING, note_coverage};
+use super::{ProgramFindings, count_launch, launch_in_words};
 use crate::Diagnoser;
 use crate::rerun::{Relaunch, site_at};
 use std::collections::BTreeMap;
@@ -16,15 +17,10 @@ use warpdbg_runtime::{BlindSpot, LaunchId, Reach};
 use warpdbg_source::names;
 use warpdbg_target::{Launch, PendingLaunch, Simulator};
 
-/// Up to this many launches are listed one by one. Beyond that, each kernel's are added up.
-const LISTED_LAUNCHES: usize = 32;
-
 /// The check of a program, while that runs.
 pub(crate) struct ProgramCheck {
     request: CheckRequest,
-    report: CheckReport,
-    /// The way to the moments of each finding in `report`.
-    replays: Vec<FindingReplay>,
+    found: ProgramFindings,
     last_news: Instant,
     /// The checks of the launches that have given way, and the states that those stand in.
     parked: BTreeMap<LaunchId, (LaunchCheck, State)>,
@@ -53,12 +49,6 @@ impl LaunchCheck {
             start,
         )
     }
-}
-
-/// Returns whether two findings are the same bug, in whichever launches.
-fn is_same_bug(a: &Finding, b: &Finding) -> bool {
-    let other = |finding: &Finding| finding.other.as_ref().map(|other| other.site.clone());
-    (a.what, &a.kernel, &a.party.site, other(a)) == (b.what, &b.kernel, &b.party.site, other(b))
 }
 
 impl ProgramCheck {
@@ -200,7 +190,7 @@ impl ProgramCheck {
         for (mut finding, found) in
             std::mem::take(&mut report.findings).into_iter().zip(result.findings)
         {
-            if self.report.findings.iter().any(|known| is_same_bug(known, &finding)) {
+            if !self.found.is_new(&finding) {
                 continue;
             }
             finding.party.launch = info.clone().or_else(|| simulator.describe_launch());
@@ -210,39 +200,20 @@ impl ProgramCheck {
             {
                 finding.summary += &format!(" That memory is {}.", region.name);
             }
-            if let Some(info) = &finding.party.launch {
-                finding.summary += &format!(
-                    " This is launch {number}, from {}.",
-                    users_site(&info.frames).location()
-                );
-            }
+            finding.summary.extend(finding.party.launch.iter().map(launch_in_words));
             let sides = [found.primary].into_iter().chain(found.other);
             let parties = sides.map(|side| (start.clone(), side)).collect();
-            self.replays.push(FindingReplay {
+            let replay = FindingReplay {
                 setup: launch.setup.clone(),
-                first: None,
+                first: Vec::new(),
                 inputs: inputs.clone(),
                 parties,
-            });
-            self.report.findings.push(finding);
+            };
+            self.found.add(finding, Some(replay));
         }
-        self.report.absorb(report);
-        self.count(covered);
+        self.found.report.absorb(report);
+        count_launch(&mut self.found.report, covered);
         Ok(())
-    }
-
-    /// Lists a launch, or adds it to its kernel's last entry if there are many.
-    fn count(&mut self, new: CheckedLaunch) {
-        let all = &mut self.report.launches;
-        let is_crowded = all.len() >= LISTED_LAUNCHES;
-        match all.iter_mut().rfind(|known| is_crowded && known.kernel == new.kernel) {
-            Some(sum) => {
-                (sum.launch, sum.count) = (None, Some(sum.count.unwrap_or(1) + 1));
-                (sum.blocks, sum.checked_blocks) =
-                    (sum.blocks + new.blocks, sum.checked_blocks + new.checked_blocks);
-            }
-            None => all.push(new),
-        }
     }
 }
 
@@ -253,12 +224,10 @@ impl Diagnoser<'_> {
         launch: &Launch,
         request: &CheckRequest,
     ) -> Result<CheckReport> {
-        let (report, replays, last_news) = (CheckReport::default(), Vec::new(), Instant::now());
         self.state.program_check.replace(Some(ProgramCheck {
             request: request.clone(),
-            report,
-            replays,
-            last_news,
+            found: ProgramFindings::default(),
+            last_news: Instant::now(),
             parked: BTreeMap::new(),
         }));
         let run = self.controller.run_privately(launch, |controller| {
@@ -270,7 +239,7 @@ impl Diagnoser<'_> {
         simulator.end_check();
         run?;
         check.take_in_parked(self.controller, simulator)?;
-        let ProgramCheck { mut report, replays, .. } = check;
+        let ProgramFindings { mut report, replays } = check.found;
         report.look_for(FindingKind::IN_LAUNCH);
         if request.kernel.is_none() && request.launch.is_none() {
             report.look_for([FindingKind::StreamRace]);
@@ -294,15 +263,7 @@ impl Diagnoser<'_> {
             }
         }
         self.note_ending(&mut report)?;
-        if report.launches.is_empty() && report.complete {
-            let name = request.kernel.as_deref();
-            let which = if request.launch.is_some() { "such launch" } else { "launch" };
-            let summary =
-                format!("The program made no {which} of {}.", name.unwrap_or("any kernel"));
-            report.leave_out(UncheckedReason::NoLaunch, name, summary);
-        }
-        self.state.reruns.borrow_mut().findings = replays;
-        Ok(report)
+        Ok(self.conclude(ProgramFindings { report, replays }, request))
     }
 
     /// Says how the checked program has ended, unless that was well.

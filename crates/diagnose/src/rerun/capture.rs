@@ -161,7 +161,7 @@ impl Diagnoser<'_> {
     }
 
     /// Writes a launch with its sources and these regions of memory. Returns the bytes of memory.
-    fn write_capture(
+    pub(crate) fn write_capture(
         &self,
         path: &Path,
         request: &CaptureRequest,

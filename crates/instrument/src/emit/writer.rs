@@ -1,7 +1,7 @@
 //! The state of one function's rewriting, and the pieces of PTX that all checks use.
 
 use super::Variant;
-use crate::context::root_field;
+use crate::context::{START, root_field};
 use crate::plan::{FunctionPlan, Plan, Root};
 use crate::results::{Check, Slot, Suspicion};
 use std::collections::{BTreeMap, BTreeSet};
@@ -184,7 +184,7 @@ impl<'a> Writer<'a> {
                 let bits = self.compute(held, &format!("mov.{}", held.name()), &[&text]);
                 self.compute(width, &format!("cvt.{to}.{from}"), &[&bits])
             }
-            (None, Some(root)) => self.context(width, root_field(root, crate::context::VALUE)),
+            (None, Some(root)) => self.context(width, root_field(root, START)),
             (None, None) => {
                 self.compute(width, &format!("mov.{}", width.name().replace('b', "u")), &[&text])
             }

@@ -65,10 +65,10 @@ pub struct Behaviour {
     pub unfollowed: Option<u64>,
     pub may_store_pointers: bool,
     pub uses_heap: bool,
+    /// Whether it prints, asserts or writes to a surface.
+    pub has_other_effects: bool,
     /// Whether it has atomics or volatile accesses whose results are used.
     pub reads_signals: bool,
-    /// Whether it has fences or the like, which can order accesses of different blocks.
-    pub orders_blocks: bool,
     /// Whether it has shared memory or synchronises, so that its blocks are sorted into kinds.
     pub has_kinds: bool,
     /// Whether it has variables in memory, whose unassigned values only the interpreter sees.
@@ -102,7 +102,7 @@ pub struct Plan {
 }
 
 /// Returns whether a variable is one of the compiler's constants, of which each module may have a copy.
-pub(crate) fn is_private(variable: &Variable) -> bool {
+pub fn is_private(variable: &Variable) -> bool {
     let is_generated = [
         "$",
         "__unnamed",
@@ -183,6 +183,7 @@ impl Plan {
                 }
                 None if SYSTEM_CALLS.contains(&&**name) => {
                     plan.behaviour.uses_heap |= name == "malloc" || name == "free";
+                    plan.behaviour.has_other_effects = true;
                     plan.system_calls.insert(index);
                 }
                 None => return Err(Refusal::UndefinedFunction(name.clone())),
@@ -289,11 +290,8 @@ impl Plan {
                 (self.layout.statement_address(function.index, index), statement.effects().sync);
             behaviour.unfollowed =
                 behaviour.unfollowed.or(is_unfollowed(statement).then_some(address));
+            behaviour.has_other_effects |= statement.opcode() == Opcode::Sust;
             behaviour.reads_signals |= reads_signal(statement, is_read);
-            let is_ordering = sync == Synchronisation::Fence
-                || ["acquire", "release", "acq_rel"].iter().any(|it| statement.has(it));
-            behaviour.orders_blocks |=
-                is_ordering && !statement.has("cta") && !statement.has("proxy");
             behaviour.has_kinds |= !matches!(sync, Synchronisation::None | Synchronisation::Fence);
             for (access, origin) in &function.accesses[index] {
                 let used = match origin {
@@ -311,6 +309,15 @@ impl Plan {
                 behaviour.may_store_pointers |= access.usage.is_write && is_word;
             }
         }
+    }
+}
+
+impl Behaviour {
+    /// Returns whether the kernel has any code that stores to global memory, or prints.
+    pub fn has_output(&self) -> bool {
+        let stores =
+            self.roots.iter().chain([&self.through_table]).any(|used| !used.writes.is_empty());
+        stores || self.unfollowed.is_some() || self.has_other_effects
     }
 }
 

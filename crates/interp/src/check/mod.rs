@@ -111,22 +111,48 @@ impl Check {
     /// it is then given the state that it ended in, with an [input](State::take_input).
     pub fn run_turn(
         &mut self,
-        (mut state, first): (State, Option<u64>),
+        (state, first): (State, Option<u64>),
         (page_reader, mut patience): (Option<PageReader<'_>>, Option<&mut Patience>),
         is_over: &mut dyn FnMut(u64, bool) -> bool,
+    ) -> State {
+        let goals = first.map(Goal::Block).into_iter().chain([Goal::Free]);
+        self.pursue(state, goals, page_reader, &mut |check, state| {
+            check.has_ended(is_over) || patience.as_mut().is_some_and(|it| it.observe(state))
+        })
+    }
+
+    /// Runs only these blocks of a launch, one after another, or all of them if there are none. It
+    /// ends early at the time `until`, or once `is_over`. Returns the state that it ends in.
+    pub fn run_blocks(
+        &mut self,
+        (state, blocks): (State, &[u64]),
+        (page_reader, until): (Option<PageReader<'_>>, Time),
+        is_over: &dyn Fn() -> bool,
+    ) -> State {
+        let goals =
+            blocks.iter().copied().map(Goal::Block).chain(blocks.is_empty().then_some(Goal::Free));
+        self.pursue(state, goals, page_reader, &mut |check, state| {
+            state.time() >= until || check.has_ended(&mut |_, _| is_over())
+        })
+    }
+
+    fn pursue(
+        &mut self,
+        mut state: State,
+        goals: impl Iterator<Item = Goal>,
+        page_reader: Option<PageReader<'_>>,
+        is_over: &mut dyn FnMut(&Self, &State) -> bool,
     ) -> State {
         if !state.is_resuming() {
             state.launch = state.launch.untracked().into();
             self.0.get_mut().begin(&state);
         }
         state.skip_faults_until = Time::MAX;
-        let mut is_over = |state: &State| {
-            self.has_ended(is_over) || patience.as_mut().is_some_and(|it| it.observe(state))
-        };
         let mut stop = Stop::Halted;
-        for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
+        for goal in goals {
             if stop == Stop::Halted {
-                stop = state.observe(goal, (&self.0, page_reader), &mut is_over);
+                stop =
+                    state.observe(goal, (&self.0, page_reader), &mut |state| is_over(self, state));
             }
         }
         let checker = self.0.get_mut();

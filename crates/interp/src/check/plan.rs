@@ -17,7 +17,7 @@ use crate::decode::Action;
 use crate::machine::{Destination, Source};
 use std::ops::Range;
 
-use warpdbg_ptx::syntax::{Body, Class, Family, MemoryEffect, Opcode, Operand, Space, Statement};
+use warpdbg_ptx::syntax::{Class, Family, MemoryEffect, Opcode, Operand, Space, Statement};
 use warpdbg_ptx::syntax::{RegisterId, Synchronisation, Type};
 
 /// How a statement passes the tags of its inputs on to its results.

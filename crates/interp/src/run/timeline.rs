@@ -158,18 +158,18 @@ impl Timeline {
         })
     }
 
-    /// Repeats a check's run, with the inputs that it took, up to time `until`. `first` is the block
-    /// that ran out of its turn.
+    /// Repeats a check's run, with the inputs that it took, up to time `until`. `first` has the blocks
+    /// that ran out of their turn.
     pub fn replay_check(
         (mut start, inputs): (State, &[Input]),
-        (first, until): (Option<u64>, Time),
+        (first, until): (&[u64], Time),
         page_reader: Option<PageReader<'_>>,
         interrupted: Interrupted<'_>,
     ) -> Self {
         start.skip_faults_until = until;
         let mut timeline = Self::new(start);
         timeline.future_inputs.extend(inputs.iter().rev().cloned());
-        for goal in first.map(Goal::Block).into_iter().chain([Goal::Free]) {
+        for goal in first.iter().copied().map(Goal::Block).chain([Goal::Free]) {
             if timeline.state.clock < until {
                 let (request, limits) =
                     (RunRequest { goal, ..RunRequest::default() }, Limits::until(until));

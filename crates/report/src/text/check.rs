@@ -26,22 +26,27 @@ impl fmt::Display for CheckReport {
                     writeln!(f, "     {}  {}", site.location(), text.trim())
                 })?;
             }
-            match (finding.tool, finding.count) {
-                (Some(tool), _) => writeln!(f, "   Found by compute-sanitizer's {tool}.")?,
-                (_, count @ 2..) if finding.api.is_some() => {
+            match finding.count {
+                ..2 => {}
+                count if finding.api.is_some() => {
                     writeln!(f, "   It is the first of {count} such calls.")?
                 }
-                (_, count @ 2..) if !finding.has_moment() => {
+                count
+                    if finding.party.coordinates.is_none()
+                        || finding.what == FindingKind::StreamRace =>
+                {
                     writeln!(f, "   It happens {count} times.")?
                 }
-                (_, count @ 2..) => writeln!(f, "   It is the first of {count} threads.")?,
-                _ => {}
+                count if finding.is_count_partial => {
+                    writeln!(f, "   It is one of at least {count} threads.")?
+                }
+                count => writeln!(f, "   It is the first of {count} threads.")?,
             }
         }
         let blocks =
             |count: fn(&CheckedLaunch) -> u64| self.launches.iter().map(count).sum::<u64>();
         match &self.launches[..] {
-            [] => f.write_str("Reran nothing")?,
+            [] => f.write_str("Checked no launch")?,
             [only] => write!(f, "Checked {only}")?,
             all => write!(
                 f,
@@ -68,8 +73,13 @@ impl CheckReport {
         if self.looked_for.contains(&FindingKind::StreamRace) {
             let variables =
                 if self.has_optimised_code { " (not in registers without -G)" } else { "" };
+            let races = if self.is_from_gpu {
+                " and between streams (not with the host)"
+            } else {
+                ", between streams and with the host"
+            };
             return format!(
-                "Looked for races within launches, between streams and with the host, missing waits, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values{variables}."
+                "Looked for races within launches{races}, missing waits, accesses outside a buffer, NaNs, bad barriers, bad shuffles{calls} and uninitialised values{variables}."
             );
         }
         let variables = if self.has_optimised_code { ", or in registers without -G" } else { "" };

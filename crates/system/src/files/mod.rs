@@ -125,3 +125,23 @@ pub fn private_folder() -> Result<tempfile::TempDir> {
     let folder = tempfile::Builder::new().prefix("warpdbg-").permissions(private).tempdir();
     folder.map_err(Error::file("create a folder in", std::env::temp_dir()))
 }
+
+/// Returns the path of one of warpdbg's folders in the user's cache, if the user has one.
+pub(crate) fn cache_folder(name: &str) -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").filter(|name| !name.is_empty());
+    let home = named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    std::path::absolute(home.join("warpdbg").join(name)).ok()
+}
+
+/// Returns a folder in the user's cache, from which all but the newest `kept` files have been removed.
+pub fn room_in_cache(name: &str, kept: usize) -> Option<PathBuf> {
+    use std::os::unix::fs::DirBuilderExt;
+    let folder = cache_folder(name)?;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    let mut files = Vec::from_iter(folder.read_dir().ok()?.flatten());
+    files.sort_by_cached_key(|file| {
+        std::cmp::Reverse(file.metadata().and_then(|it| it.modified()).ok())
+    });
+    files.iter().skip(kept).for_each(|file| _ = std::fs::remove_file(file.path()));
+    Some(folder)
+}

@@ -74,10 +74,7 @@ impl CacheEntry {
     /// Returns the entry for a file named `name`, or `None` if this user has no cache folder. `key`
     /// must hold all that decides the file's contents, apart from those of its sources.
     pub fn new(key: impl Hash, name: &Path) -> Option<Self> {
-        let named = std::env::var_os("XDG_CACHE_HOME").filter(|name| !name.is_empty());
-        let home =
-            named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
-        let cache = std::path::absolute(home.join("warpdbg/builds")).ok()?;
+        let cache = crate::files::cache_folder("builds")?;
         let folder = cache.join(format!("{:016x}", hash_of(key)));
         Some(Self { cache, file: folder.join(name), folder })
     }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use warpdbg_agent::log::{Allocation, Journal, Launch};
+use warpdbg_agent::log::{Allocation, Frame, Journal, Launch};
 use warpdbg_agent::protocol::LOG_EXTENSION;
 use warpdbg_cuda::Dim3;
 use warpdbg_report::{Error, LaunchInfo, Result, Site, is_users};
@@ -21,6 +21,15 @@ const POOLING_LIBRARIES: [&str; 5] =
 pub struct Log {
     pub journal: Journal,
     symbols: Rc<Symbols>,
+}
+
+/// Returns whether a framework cuts its arrays from what is allocated with this stack. PyTorch does
+/// unless it `has_no_caching`.
+pub fn is_pooled(frames: &[Frame], has_no_caching: bool) -> bool {
+    frames.iter().any(|Frame { object, .. }| {
+        (object.contains("/libc10_cuda") && !has_no_caching)
+            || POOLING_LIBRARIES.iter().any(|name| object.contains(name))
+    })
 }
 
 fn is_python_library(site: &Site) -> bool {
@@ -63,6 +72,13 @@ impl Log {
         Self { journal, symbols }
     }
 
+    /// Returns a log that only names the frames of these stacks.
+    pub fn of_stacks(stacks: HashMap<u64, Vec<Frame>>) -> Self {
+        let mut journal = Journal::default();
+        journal.stacks = stacks;
+        Self { journal, symbols: Rc::default() }
+    }
+
     /// Reads the log that is kept beside a dump, if there is one.
     pub fn of_dump(dump: &Path) -> Result<Option<Rc<Self>>> {
         LogCache::default().read(&Self::path_beside(dump))
@@ -95,10 +111,8 @@ impl Log {
 
     /// Returns whether a framework cuts its arrays from an allocation.
     pub fn is_pooled(&self, allocation: &Allocation) -> bool {
-        self.objects(allocation.stack).iter().map(|path| path.to_string_lossy()).any(|path| {
-            (path.contains("/libc10_cuda") && !self.journal.process.has_no_caching)
-                || POOLING_LIBRARIES.iter().any(|name| path.contains(name))
-        })
+        let frames = self.journal.stacks.get(&allocation.stack);
+        frames.is_some_and(|frames| is_pooled(frames, self.journal.process.has_no_caching))
     }
 
     /// Returns whether the buffer that holds `first` reaches up to `last`, if that is known.

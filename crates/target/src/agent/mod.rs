@@ -8,7 +8,7 @@ mod stacks;
 use crate::{Launch, Options};
 pub use dumps::*;
 pub(crate) use log::LogCache;
-pub use log::{Log, is_cuda_call};
+pub use log::{Log, is_cuda_call, is_pooled};
 pub use sources::LoggedSources;
 pub(crate) use stacks::Symbols;
 use std::cell::Cell;
@@ -35,16 +35,6 @@ pub struct Agent {
     /// The process that was started, once it has run.
     pub(crate) first_pid: Cell<Option<u32>>,
     logs: LogCache,
-}
-
-/// A line of the file that [`NANS_EXTENSION`] describes.
-#[derive(Debug, Clone, Copy)]
-pub struct NewNans {
-    pub kernel: u64,
-    pub launch: u64,
-    pub offset: u64,
-    pub distance: u64,
-    pub count: u64,
 }
 
 /// Makes a launch preload a library, with a variable that tells the library where to find us. The
@@ -136,18 +126,6 @@ impl Agent {
             entries.filter_map(|entry| number(entry.file_name().to_str()?)?.parse().ok()).collect();
         all.sort();
         all
-    }
-
-    /// Returns the launches after which a scan has found more NaNs, in order.
-    pub fn new_nans(&self, pid: u32) -> Vec<NewNans> {
-        let text = fs::read_to_string(self.file_of(pid, NANS_EXTENSION)).unwrap_or_default();
-        let parse = |line: &str| {
-            let numbers = line.strip_suffix('\n')?.split(' ').map(|word| word.parse().ok());
-            let [kernel, launch, offset, distance, count] =
-                numbers.collect::<Option<Vec<u64>>>()?.try_into().ok()?;
-            Some(NewNans { kernel, launch, offset, distance, count })
-        };
-        text.split_inclusive('\n').filter_map(parse).collect()
     }
 
     /// Returns whether the process has given NVRTC new text since this was last asked.

@@ -57,7 +57,8 @@ impl ProgramInput {
     }
 }
 
-pub(super) struct Terminal {
+/// A terminal whose output comes as events, and which takes the user's input.
+pub struct Terminal {
     pub path: PathBuf,
     pump: Arc<Pump>,
     /// The program's end, held open so that the master sees no hang-up between runs.
@@ -106,7 +107,7 @@ impl Terminal {
     }
 
     /// Starts to pass on the user's input, since the program is about to run.
-    pub(crate) fn connect_input(&self) {
+    pub fn connect_input(&self) {
         self.pump.has_program.store(true, Ordering::SeqCst);
     }
 

@@ -136,12 +136,10 @@ impl Simulation {
                 return self.run_launch(deadline);
             }
             let start = self.pending_launch(Reach::Everything)?.start;
-            timeline = Timeline::replay_check(
-                (start, &[]),
-                (None, timeline.state().time()),
-                None,
-                &|| false,
-            );
+            timeline =
+                Timeline::replay_check((start, &[]), (&[], timeline.state().time()), None, &|| {
+                    false
+                });
         }
         self.unfinished.borrow_mut().insert(id, timeline);
         Ok(false)

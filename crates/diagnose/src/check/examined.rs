@@ -1,0 +1,235 @@
+//! Words what the GPU and the interpreter have found in one launch of a program.
+
+use super::findings::FindingWriter;
+use super::{FindingReplay, ProgramFindings, launch_in_words};
+use crate::Diagnoser;
+use crate::rerun::Relaunch;
+use warpdbg_cuda::{Dim3, Space};
+use warpdbg_interp::check::{self, Problem, Region};
+use warpdbg_monitor::{BlockRun, Examination, GpuFinding, NamedLaunch, Provenance};
+use warpdbg_report::{
+    CheckReport, Finding, FindingKind, LaunchInfo, Participant, Result, UncheckedReason,
+};
+use warpdbg_source::names;
+use warpdbg_system::files;
+use warpdbg_target::{GpuLaunch, Log};
+
+/// A launch with up to this much memory is kept as a capture, if it has a finding.
+const MAX_CAPTURE_BYTES: u64 = 64 << 20;
+const KEPT_CAPTURES: usize = 16;
+
+pub(super) fn describe(NamedLaunch { symbol, launch }: &NamedLaunch, stacks: &Log) -> LaunchInfo {
+    LaunchInfo {
+        kernel: names::short_name(symbol),
+        number: launch.number,
+        grid_dim: Dim3(launch.grid),
+        block_dim: Dim3(launch.block),
+        shared_bytes: launch.shared_bytes,
+        stream: launch.stream,
+        from_graph: launch.is_from_graph,
+        frames: stacks.callers(launch.stack, Some(symbol)),
+    }
+}
+
+pub(super) fn allocation_in_words(about: &Provenance, stacks: &Log) -> String {
+    match &about.name {
+        Ok(stack) => format!("the allocation from {}", stacks.caller(*stack).location()),
+        Err(symbol) => names::short_name(symbol),
+    }
+}
+
+/// Words a finding, with what the host knows of its memory.
+fn finding(
+    writer: &FindingWriter<'_>,
+    mut found: check::Finding,
+    allocations: &[Provenance],
+    stacks: &Log,
+) -> Finding {
+    let place = found.problem.place().filter(|place| place.space == Space::Global);
+    let is_source = |about: &&Provenance| {
+        place.is_some_and(|place| match &place.region {
+            Some(region) => region.bytes == about.bytes,
+            None => {
+                about.bytes.contains(&place.address)
+                    || (about.is_foreign && about.bytes.start.abs_diff(place.address) < 1 << 30)
+            }
+        })
+    };
+    let (about, mut what) = (allocations.iter().find(is_source), None);
+    let mut instead = None;
+    if let (Problem::OutOfBounds(place, access), Some(about)) = (&mut found.problem, about) {
+        place.region.get_or_insert(Region::new("an allocation", about.bytes.clone()));
+        let (verb, name) = (super::findings::verb(*access), writer.name(place));
+        if let Some(stack) = about.freed_by {
+            let freed = stacks.caller(stack).location();
+            (what, instead) = (
+                Some(FindingKind::UseAfterFree),
+                Some((
+                    "Use after free",
+                    verb,
+                    name,
+                    format!("and the host has freed that at {freed}"),
+                )),
+            );
+        } else if about.is_foreign {
+            instead = Some((
+                "Out of bounds",
+                verb,
+                name,
+                "but that is the host's own memory, which the GPU cannot use".to_owned(),
+            ));
+        }
+    }
+    let mut finding = writer.finding(&found);
+    if let Some((title, verb, name, why)) = instead {
+        finding.summary = format!(
+            "{title}: {} {verb} {name} at {}, {why}.",
+            finding.party.who(),
+            finding.party.site.location()
+        );
+    } else if let (Problem::Unwritten(_), Some(about)) = (&found.problem, about) {
+        finding.summary += &format!(" That memory is {}.", allocation_in_words(about, stacks));
+    }
+    Finding { what: what.unwrap_or(finding.what), ..finding }
+}
+
+/// Words a finding that only the GPU has made.
+fn gpu_finding(
+    writer: &FindingWriter<'_>,
+    found: &GpuFinding,
+    examination: &Examination,
+    stacks: &Log,
+) -> Finding {
+    let finding = match found {
+        GpuFinding::Access(problem, primary) => {
+            let found = check::Finding {
+                problem: problem.clone(),
+                primary: primary.clone(),
+                other: None,
+                threads: 1,
+            };
+            finding(writer, found, &examination.allocations, stacks)
+        }
+        GpuFinding::Nan(occurrence) => {
+            let party: Participant = writer.party(occurrence, false);
+            let (who, at) = (party.who(), party.site.location());
+            let summary = format!(
+                "NaN: {who} stores one that it has computed at {at}. Its origin was not found; `--kernel` and `--launch` keep more of that launch."
+            );
+            Finding {
+                summary,
+                ..Finding::new(FindingKind::Nan, &examination.code.kernel.name, party)
+            }
+        }
+    };
+    Finding { is_lost: true, ..finding }
+}
+
+impl Diagnoser<'_> {
+    pub(super) fn report_examination(
+        &self,
+        examination: Examination,
+        stacks: &Log,
+        all: &mut ProgramFindings,
+    ) -> Result<()> {
+        let Examination { named, launch, code, start, runs, allocations, .. } = &examination;
+        let (info, kernel) = (describe(named, stacks), &*code.kernel.name);
+        let relaunch = Relaunch::of_state(code.clone(), launch.grid, start.clone());
+        let (writer, mut new) =
+            (FindingWriter::new(self.inspect(), &relaunch, start.clone())?, Vec::new());
+        for BlockRun { blocks, starts, result, is_complete } in runs {
+            writer.tell_doubts(result, &mut all.report);
+            if !is_complete && result.findings.is_empty() && result.gaps.is_empty() {
+                let summary = format!(
+                    "A block of {kernel} runs too long for the CPU, or waits for another. Only its start is checked for races in shared memory."
+                );
+                all.report.leave_out(UncheckedReason::TooLarge, Some(kernel), summary);
+            }
+            for found in &result.findings {
+                let start = |block| starts.iter().find(|it| it.launch().has_block(block)).cloned();
+                let sides = [&found.primary].into_iter().chain(&found.other);
+                let parties = sides
+                    .map(|side| Some((start(side.thread.block)?, side.clone())))
+                    .collect::<Option<_>>();
+                let first = if starts.iter().any(|it| it.launch().rerun().is_none()) {
+                    blocks.clone()
+                } else {
+                    Vec::new()
+                };
+                let replay =
+                    parties.filter(|_| examination.is_faithful).map(|parties| FindingReplay {
+                        setup: relaunch.setup.clone(),
+                        first,
+                        inputs: Default::default(),
+                        parties,
+                    });
+                let is_count_partial =
+                    !blocks.is_empty() && launch.grid.blocks.volume() > blocks.len() as u64;
+                let finding = finding(&writer, found.clone(), allocations, stacks);
+                new.push((
+                    Finding { is_count_partial, is_lost: replay.is_none(), ..finding },
+                    replay,
+                ));
+            }
+        }
+        new.extend(
+            examination
+                .gpu_findings
+                .iter()
+                .map(|found| (gpu_finding(&writer, found, &examination, stacks), None)),
+        );
+        if examination.has_failed_runs {
+            all.report.leave_out(
+                UncheckedReason::NoRerun,
+                Some(kernel),
+                format!("The CPU cannot run the blocks of {kernel}."),
+            );
+        }
+        let mut capture = None;
+        for (mut finding, replay) in new {
+            if all.is_new(&finding) {
+                finding.summary += &launch_in_words(&info);
+                finding.party.launch = Some(info.clone());
+                finding.capture = replay.as_ref().and_then(|_| {
+                    capture
+                        .get_or_insert_with(|| self.keep_capture(&examination, &mut all.report))
+                        .clone()
+                });
+                all.add(finding, replay);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a launch to the user's cache, if it fits and the session will not be there to open it.
+    fn keep_capture(&self, examination: &Examination, report: &mut CheckReport) -> Option<String> {
+        let Examination { named, launch, text, code, start, allocations, .. } = examination;
+        let is_programs = |address| allocations.iter().any(|it| it.bytes.start == address);
+        let buffers =
+            Vec::from_iter(start.memory().buffers().iter().filter(|it| is_programs(it.address)));
+        let fits = start.launch().rerun().is_none()
+            && buffers.iter().map(|it| it.size).sum::<u64>() <= MAX_CAPTURE_BYTES;
+        (fits && self.controller.context().options.only_checks).then_some(())?;
+        let stem = String::from_iter(
+            names::plain_name(&named.symbol)
+                .chars()
+                .filter(|it| it.is_ascii_alphanumeric() || *it == '_')
+                .take(40),
+        );
+        let path = files::room_in_cache("findings", KEPT_CAPTURES)?.join(format!(
+            "{stem}-{}-{}.wdc",
+            named.launch.number,
+            std::process::id()
+        ));
+        let regions = buffers
+            .iter()
+            .map(|it| ((it.name.to_string(), it.address..it.address + it.size), it.bytes()))
+            .collect();
+        let pools = buffers.iter().filter(|it| it.is_pool()).map(|it| it.address).collect();
+        let launch = GpuLaunch { ptx: Some(text.to_string()), ..launch.clone() };
+        let written =
+            self.write_capture(&path, &Default::default(), (launch, code), regions, None, pools);
+        written.map_err(|error| report.note(format!("The launch is not kept: {error}."))).ok()?;
+        Some(path.display().to_string())
+    }
+}
