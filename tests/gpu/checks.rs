@@ -5,7 +5,6 @@ use crate::support::*;
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let groups = [
         crate::trials![crate::NEEDS; check_goes_through_a_program, check_finds_one_nan_row, origin_finds_a_block_on_the_gpu, buffers_are_read_from_the_host],
-        crate::trials![&[Need::Gpu, Need::Tool("nvcc"), Need::Tool("compute-sanitizer")]; check_falls_back_on_the_sanitizer],
         crate::trials![&[Need::Gpu, Need::Tool("cuda-gdb"), Need::Python("triton")]; check_finds_a_missing_mask],
     ];
     groups.into_iter().flatten().collect()
@@ -27,17 +26,16 @@ fn check_goes_through_a_program() {
         &check(&[&program, "late_barrier"], 1),
         json!(["race", 0, 0, line("// racy sum")]),
     );
-    let commands = ["check one_past launch 1", "finding", "rerun off", "continue"];
+    let commands = ["check one_past launch 1", "finding"];
     let run = batch(&[&program, "one_past"], &commands);
     assert_finds(&run.one("check"), json!(["out-of-bounds", 3, 127, line("// one past")]));
     assert_eq!(run.all("stopped")[0]["thread"][0], 127);
-    assert_eq!(run.one("exited")["status"], 0);
 }
 
 fn check_finds_one_nan_row() {
     let report = check(&[&build("norm.cu", OPTIMISED), "3"], 1);
     assert_finds(&report, json!(["nan", 6001, 0, line_of("norm.cu", "// negative")]));
-    assert_has(&report, json!({"launches.0.launch": 3, "findings.0.operation": "rsqrt"}));
+    assert_has(&report, json!({"findings.0.launch.number": 3, "findings.0.operation": "rsqrt"}));
 }
 
 fn origin_finds_a_block_on_the_gpu() {
@@ -57,13 +55,6 @@ fn buffers_are_read_from_the_host() {
     let stats = run.one("stats");
     assert_has(&stats, json!({"count": 8192 * 768, "nan": 768, "first_nan": 6001 * 768}));
     assert_eq!(read_npy(&path).1, [0_f32, 1.0, 2.0, 3.0].map(f32::to_le_bytes).concat());
-}
-
-fn check_falls_back_on_the_sanitizer() {
-    let program = build("silent.cu", OPTIMISED);
-    let found = check(&["--kernel=unknown_to_us", "--launch=1", &program, "unknown_to_us"], 1);
-    let expected = json!(["race", "racecheck", false]);
-    assert_eq!(fields(&found, "findings.0.what findings.0.tool complete"), expected, "{found}");
 }
 
 fn check_finds_a_missing_mask() {

@@ -19,6 +19,7 @@ mod stopping;
 mod support;
 mod transparency;
 mod verdicts;
+mod whole_programs;
 
 use support::*;
 
@@ -70,6 +71,7 @@ fn main() -> std::process::ExitCode {
         guards::trials(),
         transparency::trials(),
         verdicts::trials(),
+        whole_programs::trials(),
         trials![NEEDS; dap::a_client_steps_a_kernel, dap::stops_at_launches_and_failed_calls, a_hoisted_breakpoint_says_so, a_release_kernel_has_its_shared_arrays, manual::its_examples_run, manual::its_rerun_examples_run],
     ];
     run_trials(&arguments, trials.into_iter().flatten().collect())

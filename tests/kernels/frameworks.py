@@ -76,6 +76,13 @@ def without_mask() -> None:
     torch.cuda.synchronize()
 
 
+def product() -> None:
+    import torch
+
+    rows = torch.arange(64.0, device="cuda").reshape(8, 8)
+    print((rows @ rows).softmax(1).sum().item())
+
+
 def in_worker() -> None:
     worker = multiprocessing.Process(target=in_torch)
     worker.start()
@@ -84,4 +91,4 @@ def in_worker() -> None:
 
 if __name__ == "__main__":
     ways = {"torch": in_torch, "cupy": in_cupy, "triton": in_triton, "worker": in_worker}
-    {**ways, "unmasked": without_mask, "pooled": in_pool}[sys.argv[1]]()
+    {**ways, "unmasked": without_mask, "pooled": in_pool, "product": product}[sys.argv[1]]()

@@ -1,4 +1,4 @@
-// Thirty bugs at full size, planted by a model: `./planted NAME`. Each lies in one thread or one block
+// Bugs at full size, planted by a model: `./planted NAME`. Each lies in one thread or one block
 // far into its grid, or in one late launch. A comment "NAME: WHAT" marks the line that `check` must name.
 // `./planted none` runs every kernel without its bug.
 #include <cstdio>

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share. Each test program uses only part of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod cases;
 pub mod dap_client;
 pub mod failures;
 pub mod features;
@@ -11,6 +12,7 @@ pub mod layout;
 pub mod manual;
 pub mod needs;
 pub mod net;
+pub mod planted;
 pub mod products;
 pub mod pty;
 pub mod shell;

@@ -125,7 +125,10 @@ pub fn build(name: &str, flags: &str) -> String {
         let architecture = if tools::has_gpu() { "-arch=native" } else { "-arch=sm_90" };
         let mut nvcc = Command::new(tool("nvcc"));
         nvcc.arg("-w").args(Some(architecture).filter(|_| !flags.contains("-arch")));
-        succeed(nvcc.args(flags.split_whitespace()).arg(source(name)).arg("-o").arg(&output));
+        // Test programs that run side by side may share the folder.
+        let partial = output.with_extension(std::process::id().to_string());
+        succeed(nvcc.args(flags.split_whitespace()).arg(source(name)).arg("-o").arg(&partial));
+        std::fs::rename(partial, &output).unwrap();
         output.display().to_string()
     };
     slot.get_or_init(compile).clone()

@@ -35,7 +35,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_child_that_outlives_its_parent_is_no_all_clear,
         a_folder_that_cannot_hold_the_agent_is_no_obstacle,
         the_users_preload_is_kept,
-        a_check_goes_to_the_launch_with_the_first_nan,
         without_the_agent_it_says_what_it_cannot_know,
     ]);
     all
@@ -282,16 +281,4 @@ fn without_the_agent_it_says_what_it_cannot_know() {
     assert_says(&explain(&["--no-agent", &FAKE_CLIENT, "freed"], 4)["notes"], "Without the agent");
     batch(&["--no-agent", &FAKE_CLIENT], &["break fill launch 2"])
         .expect_error(2, "without the agent");
-}
-
-/// This driver runs no kernel, so the check waits in vain, and says for what.
-fn a_check_goes_to_the_launch_with_the_first_nan() {
-    let first = (1..).find(|launch| launch * (launch + 1) / 2 >= 100).unwrap();
-    let report =
-        run(&["check", "--json", &FAKE_CLIENT, "repeat", "50"]).expect_status(4).one("check");
-    assert_eq!(
-        report["notes"][0],
-        format!("Before launch {first} of fill came, the program ended.")
-    );
-    assert_eq!(json!([report["complete"], report["findings"]]), json!([false, []]));
 }

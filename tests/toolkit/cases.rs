@@ -1,9 +1,8 @@
 //! Small programs with the bugs that people bring, run with no GPU. The comment at the top of each
 //! has its right answer.
 
+use crate::support::cases::{RELEASE, assert_each_bug_is_found, report_on};
 use crate::support::*;
-
-const RELEASE: &str = "-g -O3 -lineinfo --extended-lambda";
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
@@ -15,38 +14,13 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-/// Runs a subcommand on a release build, and returns its report.
-fn report_on(subcommand: &str, file: &str, arguments: &str, status: i32) -> Value {
-    let program = build(file, RELEASE);
-    let words = ["--cpu", &program].into_iter().chain(arguments.split_whitespace());
-    report(subcommand, &Vec::from_iter(words), status)
-}
-
 fn check_finds_the_bug_of_each_case() {
-    for (file, arguments, what, text, words) in [
-        ("stream_race.cu", "", "stream-race", "void consume", "launch 1 of produce"),
-        ("stream_race.cu", "copy", "stream-race", "\"copy\"", "launch 1 of produce"),
-        ("never_set.cu", "", "uninitialised", "y[i] =", "reads y[0]"),
-        ("never_set.cu", "clean", "uninitialised", "y[i] =", "reads y[0]"),
-        ("elements_for_bytes.cu", "", "out-of-bounds", "pos[i] +=", "[25]"),
-        ("elements_for_bytes.cu", "copy", "uninitialised", "pos[i] +=", "vel[25]"),
-        ("elements_for_bytes.cu", "swap", "api-error", "== \"swap\"", "cudaMemcpy"),
-        ("absent_lanes.cu", "", "undefined-lane", "__shfl", "the block does not have"),
-        ("absent_lanes.cu", "exit", "undefined-lane", "__shfl", "has exited"),
-        ("refused_once.cu", "", "api-error", "pack<<<", "y is 75000"),
-    ] {
-        let report = report_on("check", file, arguments, 1);
-        let finding = items(&report["findings"]).iter().find(|finding| finding["what"] == what);
-        let finding = finding.unwrap_or_else(|| panic!("{file} {arguments}: {report}"));
-        assert_eq!(finding["line"], line_of(file, text), "{file} {arguments}");
-        assert_says(&finding["summary"], words);
-    }
-    report_on("check", "host_vtable.cu", "fixed", 0);
+    assert_each_bug_is_found(&["check", "--cpu"]);
 }
 
 fn check_reaches_a_late_launch_and_a_late_thread() {
     let store = json!({"what": "out-of-bounds", "launch.number": 200, "nearest.element": 64 * 64});
-    assert_has(&report_on("check", "sgemm.cu", "many 64 1", 1)["findings"][0], store);
+    assert_has(&report_on(&["check", "--cpu"], "sgemm.cu", "many 64 1", 1)["findings"][0], store);
 
     let stop = format!("break {} if in[me] < 0", location("one_of_a_million.cu", "out[me]"));
     let run = batch(&["--cpu", &build("one_of_a_million.cu", DEBUG)], &[&stop, "run", "print me"]);
@@ -58,11 +32,11 @@ fn explain_names_the_cause_of_each_case() {
         ("captured_this.cu", "= level", "a pointer into the host's stack"),
         ("host_vtable.cu", "law->stress", "virtual functions for Elastic"),
     ] {
-        let report = report_on("explain", file, "", 1);
+        let report = report_on(&["explain", "--cpu"], file, "", 1);
         assert_has(&report, json!({"cause": "illegal-address", "line": line_of(file, text)}));
         assert_says(&report["notes"], words);
     }
-    let report = report_on("explain", "stride_wraps.cu", "", 1);
+    let report = report_on(&["explain", "--cpu"], "stride_wraps.cu", "", 1);
     let wrapped = items(&report["origin"]).iter().filter(|step| step["wrapped"] == true);
     let lines = Vec::from_iter(wrapped.map(|step| &step["line"]));
     assert_eq!(json!(lines), json!([line_of("stride_wraps.cu", "row += blockDim")]));
@@ -73,7 +47,6 @@ fn explain_names_the_cause_of_each_case() {
 }
 
 fn a_kernel_that_lost_its_body_is_noticed() {
-    assert_says(&report_on("check", "empty_kernel.cu", "", 0)["notes"], "clip stores nothing");
     let report = check(&["--cpu", &build("empty_kernel.cu", DEBUG)], 1);
     let line = line_of("empty_kernel.cu", "return std::max");
     assert_has(&report["findings"][0], json!({"what": "fault", "line": line}));

@@ -184,7 +184,7 @@ impl Process {
                 self.images.by_handle.insert(driver.read_word(first)?, image);
             }
             "cuLibraryGetModule" | "cuLibraryGetKernel" => {
-                drop(self.images.owners.insert(driver.read_word(first)?, second))
+                self.images.owners.insert(driver.read_word(first)?, second);
             }
             "cuKernelGetFunction" => {
                 let library = self

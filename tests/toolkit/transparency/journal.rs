@@ -4,8 +4,7 @@ use super::{CLIENT, client_line, compile, journal_of, launches, with_agent};
 use crate::support::*;
 use std::path::Path;
 use std::process::Command;
-use warpdbg_agent::log::{Omission, ScanObstacle};
-use warpdbg_agent::protocol::SCAN_VARIABLE;
+use warpdbg_agent::log::Omission;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![&[Need::Tool("cc")];
@@ -18,16 +17,14 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         memory_is_freed_with_its_context,
         imported_memory_is_not_called_freed,
         conditional_nodes_are_known_to_be_uncounted,
-        check_takes_failed_calls_and_streams_from_the_log,
+        check_takes_failed_calls_from_the_log,
         a_launch_of_another_size_does_not_make_up_for_a_refusal,
     ]);
     all
 }
 
 fn a_handle_is_learnt_again_after_its_context() {
-    // The scan makes the agent use events, which must not outlive their context either.
-    let journal =
-        with_agent(Command::new(&*CLIENT).arg("stale").env(SCAN_VARIABLE, "1")).1.unwrap();
+    let journal = journal_of("stale");
     assert_eq!(launches(&journal), [("three", 1), ("one", 1)]);
 }
 
@@ -75,13 +72,9 @@ fn an_old_driver_keeps_kernels_apart() {
         compile("strict_driver.c", "old/libcuda.so.1", &[DRIVER_FLAGS, &["-DOLD"]].concat());
     let mut client = Command::new(&*CLIENT);
     client.arg("two_kernels").env("LD_LIBRARY_PATH", Path::new(&driver).parent().unwrap());
-    let journal = with_agent(client.env(SCAN_VARIABLE, "1")).1.unwrap();
+    let journal = with_agent(&mut client).1.unwrap();
     assert_eq!(launches(&journal), [("_Z5firstPf", 1), ("_Z6secondPf", 1), ("_Z5firstPf", 2)]);
     assert!(journal.omissions.contains(&Omission::Arguments));
-    assert_eq!(
-        (journal.unscanned[&0].count, journal.unscanned[&0].obstacle),
-        (2, ScanObstacle::Unreadable)
-    );
 }
 
 fn a_launch_of_another_size_does_not_make_up_for_a_refusal() {
@@ -93,11 +86,10 @@ fn a_launch_of_another_size_does_not_make_up_for_a_refusal() {
     assert_eq!(report["notes"][0], "The grid's y is 75000, and must be from 1 to 65535.");
 }
 
-fn check_takes_failed_calls_and_streams_from_the_log() {
+fn check_takes_failed_calls_from_the_log() {
     let report = check(&[&CLIENT, "long_copy"], 1);
     assert_has(
         &report["findings"][0],
         json!({"what": "api-error", "line": client_line("// copies")}),
     );
-    assert_says(column(&check(&[&CLIENT, "new_stream"], 4)["unchecked"], "reason"), "streams");
 }

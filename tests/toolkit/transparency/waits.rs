@@ -1,24 +1,17 @@
 //! The agent's waits for the GPU spoil no capture, hang no program, and come before host stops.
 
-use super::{CLIENT, client_line, with_agent};
+use super::{CLIENT, client_line};
 use crate::support::*;
-use std::process::Command;
-use warpdbg_agent::log::{Journal, ScanObstacle};
-use warpdbg_agent::protocol::SCAN_VARIABLE;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let mut all = crate::trials![&[Need::Tool("cc")];
-        the_scan_spoils_no_capture,
-        the_scan_leaves_out_a_kernel_that_waits,
-    ];
-    all.extend(crate::trials![&[Need::Tool("cc"), Need::Tool("cuda-gdb")];
+    crate::trials![&[Need::Tool("cc"), Need::Tool("cuda-gdb")];
+        a_check_spoils_no_capture_and_hangs_no_kernel,
         breakpoints_spoil_no_capture,
         breakpoints_hang_no_kernel_that_waits,
         the_agent_does_not_stop_the_parent_of_a_followed_child,
         a_launch_ends_before_the_host_can_stop,
         a_host_stop_beside_a_running_kernel_is_no_all_clear,
-    ]);
-    all
+    ]
 }
 
 /// A breakpoint that waits for a symbol, one that waits for a launch, and one that wants a guard.
@@ -31,26 +24,13 @@ fn debug(way: &str, commands: &[&str]) -> Run {
     batch(&["--timeout=50", &CLIENT, way], commands).expect_status(0)
 }
 
-/// For each kernel that the scan has left out: its symbol, how often, and why.
-fn unscanned(way: &str) -> Vec<(String, u64, ScanObstacle)> {
-    let Journal { kernels, unscanned, .. } =
-        with_agent(Command::new(&*CLIENT).arg(way).env(SCAN_VARIABLE, "1")).1.unwrap();
-    unscanned
-        .values()
-        .map(|gap| (kernels[&gap.kernel].symbol.clone(), gap.count, gap.obstacle))
-        .collect()
-}
-
-fn the_scan_spoils_no_capture() {
-    for way in ["capture", "capture_by_dlsym"] {
-        let expected =
-            ["_Z4sidePf", "_Z5otherPf"].map(|symbol| (symbol.to_owned(), 1, ScanObstacle::Capture));
-        assert_eq!(unscanned(way), expected);
+/// This driver has no PTX, so the kernels run unchecked, and only their number is known.
+fn a_check_spoils_no_capture_and_hangs_no_kernel() {
+    for way in ["capture", "capture_by_dlsym", "pairs", "wait_value"] {
+        let report = check(&["--timeout=50", &CLIENT, way], 4);
+        assert_eq!(report["unchecked"][0]["reason"], "no-ptx", "{way}: {report}");
+        assert_eq!(fields(&report, "findings notes"), json!([[], []]), "{way}");
     }
-}
-
-fn the_scan_leaves_out_a_kernel_that_waits() {
-    assert_eq!(unscanned("pairs"), [("_Z6waiterPf".to_owned(), 100, ScanObstacle::Busy)]);
 }
 
 fn breakpoints_spoil_no_capture() {

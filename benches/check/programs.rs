@@ -1,0 +1,121 @@
+//! Times outside programs. Their time in kernels is what their own timers say, which includes all
+//! that a tool does at each launch.
+
+use crate::support::*;
+use crate::{TIMED_OUT, checked, sanitized, timed};
+
+/// How long the sanitizer may take. A ratio to a run that was ended is a lower bound.
+const PEER_SECONDS: f64 = 14.0;
+
+struct Program<'a> {
+    words: Vec<&'a str>,
+    /// The texts that come before its timers.
+    markers: Vec<&'a str>,
+    scale: f64,
+}
+
+/// The seconds that one run has taken.
+#[derive(Clone, Copy)]
+struct Times {
+    kernels: f64,
+    whole: f64,
+    is_bound: bool,
+}
+
+impl Program<'_> {
+    fn timer(&self, line: &str) -> Option<f64> {
+        let after = self.markers.iter().find_map(|marker| Some(line.split_once(marker)?.1))?;
+        after.split_whitespace().next()?.parse().ok()
+    }
+
+    fn times(&self, printed: &str, whole: f64) -> Times {
+        let kernels = self.scale * printed.lines().filter_map(|line| self.timer(line)).sum::<f64>();
+        Times { kernels, whole, is_bound: false }
+    }
+
+    /// Returns the lines of an output that do not depend on speed.
+    fn results<'t>(&self, printed: &'t str) -> Vec<&'t str> {
+        let is_timed = |line: &str| line.to_lowercase().contains("time");
+        printed.lines().filter(|line| !is_timed(line) && self.timer(line).is_none()).collect()
+    }
+
+    /// Runs a tool of the sanitizer. `outside` is the time that the program spends outside kernels.
+    fn peer(&self, name: &str, outside: f64) -> Times {
+        match sanitized(PEER_SECONDS, name, &self.words) {
+            (run, whole) if run.status != TIMED_OUT && whole < PEER_SECONDS => {
+                self.times(&run.stdout, whole)
+            }
+            _ => Times { kernels: PEER_SECONDS - outside, whole: PEER_SECONDS, is_bound: true },
+        }
+    }
+}
+
+/// Prints the geometric mean of some ratios, and their range.
+fn summarise(what: &str, ratios: &[f64]) {
+    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    let least = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+    let most = ratios.iter().copied().fold(0.0, f64::max);
+    println!("| {what} | {} | {mean:.1} | {least:.1} to {most:.1} |", ratios.len());
+}
+
+pub fn measure(has_peers: bool) {
+    const ROWS: [&str; 5] = [
+        "Time in kernels, `check` over bare",
+        "Time in kernels, memcheck over `check`",
+        "Time in kernels, racecheck over `check`",
+        "The whole command, `check`'s first run over bare",
+        "The whole command with a second or more of kernels, memcheck over `check`'s first run",
+    ];
+    let (folder, mut ratios) = (named_path("WARPDBG_PROGRAMS"), ROWS.map(|_| Vec::new()));
+    let list = std::fs::read_to_string(root().join("benches/check/programs.tsv")).unwrap();
+    println!("Seconds in kernels, and for the whole command:\n");
+    println!("| Program | Bare | `check`, first run | `check` | memcheck | racecheck | Answer |");
+    println!("|---|---|---|---|---|---|---|");
+    for line in list.lines().filter(|line| !line.starts_with('#')) {
+        let [name, arguments, markers, scale] = Vec::from_iter(line.split('\t'))[..] else {
+            panic!("{line}");
+        };
+        let path = folder.join(name);
+        let program = Program {
+            words: [text(&path)].into_iter().chain(arguments.split(' ')).collect(),
+            markers: markers.split('|').collect(),
+            scale: scale.parse().unwrap(),
+        };
+        let (bare_run, seconds) = timed(120.0, &program.words);
+        let bare = program.times(&bare_run.stdout, seconds);
+        // The first run compiles the checked kernels, and the second finds them in the driver's cache.
+        std::fs::remove_dir_all(scratch().join("driver_cache")).ok();
+        let runs = [(); 2].map(|()| checked(&program.words));
+        let [first, ours] = runs.each_ref().map(|(run, whole)| program.times(&run.stderr, *whole));
+        let (report, is_long) = (runs[0].0.one("check"), bare.kernels >= 1.0);
+        let is_same = program.results(&runs[0].0.stderr) == program.results(&bare_run.stdout);
+        let answer = format!(
+            "{} output, findings {}, unchecked {}",
+            if is_same { "same" } else { "CHANGED" },
+            column(&report["findings"], "what"),
+            column(&report["unchecked"], "reason"),
+        );
+        // The sanitizer takes about a second to start.
+        let outside = bare.whole - bare.kernels + 1.0;
+        let memcheck = has_peers.then(|| program.peer("memcheck", outside));
+        // With so much work, racecheck's limit would be too low for its bound to say anything.
+        let racecheck = (has_peers && !is_long).then(|| program.peer("racecheck", outside));
+        let cells = [Some(bare), Some(first), Some(ours), memcheck, racecheck].map(|times| {
+            times.map_or(String::new(), |Times { kernels, whole, is_bound }| {
+                format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })
+            })
+        });
+        println!("| {name} {arguments} | {} | {answer} |", cells.join(" | "));
+        let row = [
+            Some(ours.kernels / bare.kernels),
+            memcheck.map(|peer| peer.kernels / ours.kernels),
+            racecheck.map(|peer| peer.kernels / ours.kernels),
+            Some(first.whole / bare.whole),
+            memcheck.filter(|_| is_long).map(|peer| peer.whole / first.whole),
+        ];
+        ratios.iter_mut().zip(row).for_each(|(all, ratio)| all.extend(ratio));
+    }
+    println!("\n| Ratio | Programs | Geometric mean | Range |\n|---|---|---|---|");
+    let measured = ROWS.iter().zip(&ratios).filter(|(_, ratios)| !ratios.is_empty());
+    measured.for_each(|(what, ratios)| summarise(what, ratios));
+}
