@@ -2,8 +2,8 @@
 //!
 //! Name parts (`sgemm`, `planted`, `programs`) to run only those. `programs` needs the executables
 //! of `programs.tsv`, in the folder that `WARPDBG_PROGRAMS` names. Those with `hec-` are HeCBench's,
-//! and the others NVIDIA's samples, all built with `nvcc -O3 -lineinfo`. `--no-peers` leaves out
-//! compute-sanitizer.
+//! and the others NVIDIA's samples, all built with `nvcc -O3 -lineinfo`. It also needs the folder with
+//! CUPTI's `include` and `lib`, in `WARPDBG_CUPTI`. `--no-peers` leaves out compute-sanitizer.
 
 mod programs;
 #[path = "../../tests/support/mod.rs"]

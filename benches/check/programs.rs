@@ -1,5 +1,5 @@
-//! Times outside programs. Their time in kernels is what their own timers say, which includes all
-//! that a tool does at each launch.
+//! Times outside programs. Their own timers include all that a tool does at each launch, and compare
+//! the tools. CUPTI gives the time that the GPU runs kernels, but cannot be used beside the sanitizer.
 
 use crate::support::*;
 use crate::{TIMED_OUT, checked, sanitized, timed};
@@ -39,6 +39,15 @@ impl Program<'_> {
         printed.lines().filter(|line| !is_timed(line) && self.timer(line).is_none()).collect()
     }
 
+    /// Returns how long the GPU runs kernels, bare and with checks.
+    fn gpu_times(&self, timer: &str) -> [f64; 2] {
+        let words = [&["env", timer], &self.words[..]].concat();
+        [timed(120.0, &words), checked(&words)].map(|(run, _)| {
+            let after = run.stderr.split_once("Seconds on the GPU: ").expect(&run.stderr).1;
+            after.lines().next().unwrap().parse().unwrap()
+        })
+    }
+
     /// Runs a tool of the sanitizer. `outside` is the time that the program spends outside kernels.
     fn peer(&self, name: &str, outside: f64) -> Times {
         match sanitized(PEER_SECONDS, name, &self.words) {
@@ -50,6 +59,17 @@ impl Program<'_> {
     }
 }
 
+/// Builds `kernel_time.c`, and returns the variable that makes the driver load it.
+fn gpu_timer() -> String {
+    let (cupti, source) = (named_path("WARPDBG_CUPTI"), root().join("benches/check/kernel_time.c"));
+    let (cupti, library) = (text(&cupti), scratch().join("kernel_time.so"));
+    let mut nvcc = std::process::Command::new(tool("nvcc"));
+    nvcc.args(["-shared", "-cudart=none", "-Xcompiler=-fPIC", "-l:libcupti.so.13", "-o"]);
+    nvcc.args([&library, &source]).arg(format!("-I{cupti}/include"));
+    succeed(nvcc.args([format!("-L{cupti}/lib"), format!("-Xlinker=-rpath={cupti}/lib")]));
+    format!("CUDA_INJECTION64_PATH={}", library.display())
+}
+
 /// Prints the geometric mean of some ratios, and their range.
 fn summarise(what: &str, ratios: &[f64]) {
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
@@ -59,18 +79,22 @@ fn summarise(what: &str, ratios: &[f64]) {
 }
 
 pub fn measure(has_peers: bool) {
-    const ROWS: [&str; 5] = [
-        "Time in kernels, `check` over bare",
-        "Time in kernels, memcheck over `check`",
-        "Time in kernels, racecheck over `check`",
+    const ROWS: [&str; 6] = [
+        "The GPU's time in kernels, `check` over bare",
+        "The programs' own timers, `check` over bare",
+        "The programs' own timers, memcheck over `check`",
+        "The programs' own timers, racecheck over `check`",
         "The whole command, `check`'s first run over bare",
         "The whole command with a second or more of kernels, memcheck over `check`'s first run",
     ];
     let (folder, mut ratios) = (named_path("WARPDBG_PROGRAMS"), ROWS.map(|_| Vec::new()));
     let list = std::fs::read_to_string(root().join("benches/check/programs.tsv")).unwrap();
-    println!("Seconds in kernels, and for the whole command:\n");
-    println!("| Program | Bare | `check`, first run | `check` | memcheck | racecheck | Answer |");
-    println!("|---|---|---|---|---|---|---|");
+    let timer = gpu_timer();
+    println!("Seconds by the program's timers, and for the whole command:\n");
+    println!(
+        "| Program | On the GPU, bare and checked | Bare | `check`, first run | `check` | memcheck | racecheck | Answer |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
     for line in list.lines().filter(|line| !line.starts_with('#')) {
         let [name, arguments, markers, scale] = Vec::from_iter(line.split('\t'))[..] else {
             panic!("{line}");
@@ -105,8 +129,10 @@ pub fn measure(has_peers: bool) {
                 format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })
             })
         });
-        println!("| {name} {arguments} | {} | {answer} |", cells.join(" | "));
+        let ([bare_on_gpu, on_gpu], cells) = (program.gpu_times(&timer), cells.join(" | "));
+        println!("| {name} {arguments} | {bare_on_gpu:.3}, {on_gpu:.3} | {cells} | {answer} |");
         let row = [
+            Some(on_gpu / bare_on_gpu),
             Some(ours.kernels / bare.kernels),
             memcheck.map(|peer| peer.kernels / ours.kernels),
             racecheck.map(|peer| peer.kernels / ours.kernels),

@@ -47,7 +47,7 @@ pub use error::{Error, Result};
 pub use flow::{Assignment, UnassignedArguments};
 pub use frames::SourceFrame;
 pub use function::Function;
-pub use lifted::{PtxError, PtxFile, PtxKernel, loaded_variables};
+pub use lifted::{PtxError, PtxFile, PtxKernel, is_loaded, loaded_variables};
 pub use module::{Module, SourceReader};
 pub use probes::{ProbedLocation, SlotState};
 pub use resolver::{Address, DeadCause, DeadReason, Located, Piece, VariableLocation};

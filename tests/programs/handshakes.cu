@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <mutex>
 #include <string>
+#include <thread>
 
 constexpr int ROUNDS = 20, ADDITIONS = 20000;
 
@@ -57,6 +58,18 @@ __global__ void bounce(volatile int *ball, int side) {
 __global__ void add_beside_host(int *counter, volatile int *flags) {
   flags[0] = 1;
   while (flags[1] == 0) atomicAdd_system(counter, 1), atomicAdd_system(counter + 1, 1);
+}
+
+void copy_and_wait(const int *zero, std::atomic<int> *sum) {
+  int *pinned;
+  cudaStream_t stream;
+  cudaMallocHost(&pinned, 4), cudaStreamCreate(&stream);
+  for (int round = 0; round < 10 * ROUNDS; ++round) {
+    cudaLaunchHostFunc(stream, [](void *) {}, nullptr);
+    cudaMemcpyAsync(pinned, zero, 4, cudaMemcpyDeviceToHost, stream);
+    cudaStreamSynchronize(stream);
+    *sum += *pinned + 1;
+  }
 }
 
 int main(int, char **argv) {
@@ -149,6 +162,13 @@ int main(int, char **argv) {
       for (volatile int pause = 0; pause < 2000; pause = pause + 1) {}
     }
     flags[1] = 1, cudaDeviceSynchronize(), result[0] -= result[1];
+  } else if (mode == "crowd") {
+    // Each thread waits for its callback while the others copy into pinned memory.
+    std::atomic<int> sum{0};
+    std::thread threads[4];
+    for (auto &thread : threads) thread = std::thread(copy_and_wait, on_device, &sum);
+    for (auto &thread : threads) thread.join();
+    *result = sum;
   } else if (mode == "overrun") {
     await_and_overrun<<<1, 1>>>(flags, result);
     flags[0] = 41;

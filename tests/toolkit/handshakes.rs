@@ -7,8 +7,8 @@ use crate::support::*;
 const SOURCE: &str = "handshakes.cu";
 
 /// Each correct case with what it prints, and the status of its check. That is 4 where the case
-/// shares data that only a flag or a lock guards.
-const CASES: [(&str, u32, i32); 12] = [
+/// shares data that only a flag or a lock guards, or has work from several threads.
+const CASES: [(&str, u32, i32); 13] = [
     ("host", 42, 0),
     ("query", 42, 0),
     ("blocks", 3 * 64 * 2, 0),
@@ -21,6 +21,7 @@ const CASES: [(&str, u32, i32); 12] = [
     ("callback", 42, 4),
     ("early", 42, 4),
     ("atomics", 20_000, 0),
+    ("crowd", 4 * 200, 4),
 ];
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {

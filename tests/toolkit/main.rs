@@ -13,6 +13,7 @@ mod kernel;
 mod pipelines;
 mod places;
 mod programs;
+mod rewritten;
 mod sass;
 mod source_programs;
 mod states;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(sass::trials());
     trials.extend(callers::trials());
     trials.extend(cases::trials());
+    trials.extend(rewritten::trials());
     trials.extend(pipelines::trials());
     trials.extend(places::trials());
     trials.extend(programs::trials());

@@ -99,6 +99,7 @@ impl Request {
         Some(DescribedLaunch {
             launch,
             symbol: function.symbol.clone(),
+            parameters: function.parameters.clone().unwrap_or_default(),
             handle,
             is_kernel: function.is_kernel,
         })

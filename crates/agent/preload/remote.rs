@@ -94,6 +94,10 @@ impl Connection {
             caller: launch.is_some().then(|| self.caller(Depth::Quick)),
             launch,
         };
+        if intercepted.launch.is_some() {
+            // At a fault the driver aborts the process, and what it has printed would be lost.
+            system::flush_output();
+        }
         self.passed = None;
         self.socket.send(&intercepted)?;
         loop {

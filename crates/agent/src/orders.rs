@@ -4,7 +4,7 @@
 //! [`Order`]s until one says what the call returns. It knows nothing of the checks themselves.
 
 use crate::log::wire::{Wire, enums, structs};
-use crate::log::{Frame, Launch};
+use crate::log::{Frame, Launch, Parameter};
 use std::ffi::c_int;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
@@ -61,6 +61,7 @@ structs! {
     DescribedLaunch {
         launch: Launch,
         symbol: String,
+        parameters: Vec<Parameter>,
         handle: u64,
         /// The handle is a `CUkernel`, and not a `CUfunction`.
         is_kernel: bool,

@@ -15,15 +15,16 @@
 
 mod context;
 mod emit;
+pub mod helpers;
 mod plan;
 mod results;
 pub mod shadow;
 
 pub use context::{Buffer, CONTEXT_SYMBOL, Context, TableEntry, encode_table};
-pub use emit::{Instrumented, Tracking, Variant, instrument};
+pub use emit::{Instrumented, LineOf, Tracking, Variant, instrument};
 pub use plan::{ArgumentWord, Behaviour, Plan, Root, RootUse, Window, is_private, polls};
 pub use results::{Check, Extent, Member, Place, ResultsLayout, Slot, Suspect, Suspicion};
-pub use results::{SLOT_BYTES, SLOTS_SYMBOL, USAGES};
+pub use results::{SLOT_BYTES, SLOTS_SYMBOL, USAGES, words};
 
 /// Why a kernel cannot have checks written into it. Each completes "…, since it".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -22,7 +22,9 @@ pub const USAGES: [Usage; 3] =
 /// Blocks add to one of this many copies of a root's extents, so that they seldom wait for each other.
 pub(crate) const EXTENT_COPIES: u64 = 32;
 pub(crate) const EXTENT_BYTES: u64 = 32;
-/// The results start with a word that is 1 if any slot has changed.
+/// The offset of the count of written words, in a copy of a root's extents.
+pub(crate) const WRITTEN_WORDS: u64 = 24;
+/// The results start with a word that is 1 if any slot has changed, and the digest of the kinds.
 pub(crate) const HEAD_BYTES: u64 = 32;
 
 /// What a thread has met.
@@ -121,6 +123,8 @@ impl Check {
 pub struct Extent {
     pub usage: Usage,
     pub offsets: Range<u64>,
+    /// Whether every byte between is known to be used too.
+    pub is_dense: bool,
 }
 
 /// The parts of one launch's results.
@@ -134,6 +138,7 @@ pub struct ResultsLayout {
 }
 
 impl ResultsLayout {
+    pub const DIGEST_OFFSET: u64 = 8;
     /// The most blocks that a slot can tell apart.
     pub const MAX_BLOCKS: u64 = (1 << (64 - PAYLOAD_BITS - RANK_BITS)) - 1;
 
@@ -141,7 +146,8 @@ impl ResultsLayout {
         HEAD_BYTES + u64::from(self.has_extents) * self.roots as u64 * EXTENT_COPIES * EXTENT_BYTES
     }
 
-    pub(crate) fn kinds_offset(&self) -> u64 {
+    /// Returns where the kinds start. They come last, and are only read if their digest is new.
+    pub fn kinds_offset(&self) -> u64 {
         let entries = u64::from(self.has_extents) * (self.table_entries as u64 + 1);
         self.table_extents_offset() + entries * EXTENT_BYTES
     }
@@ -154,9 +160,9 @@ impl ResultsLayout {
         results.first() == Some(&1)
     }
 
-    /// Returns the kind of each block.
-    pub fn kinds<'r>(&self, results: &'r [u8]) -> impl Iterator<Item = u32> + use<'r> {
-        words(results.get(self.kinds_offset() as usize..).unwrap_or_default())
+    /// Returns what [`crate::helpers::DIGEST`] has made of the kinds.
+    pub fn digest(&self, results: &[u8]) -> Option<u64> {
+        results.get(Self::DIGEST_OFFSET as usize..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     /// Returns what has been used through a root. Offsets are cut to 32 bits.
@@ -170,19 +176,23 @@ impl ResultsLayout {
     }
 }
 
-fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+/// Decodes the kind of each block, or other 32-bit words.
+pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes)
 }
 
 /// Merges copies of extents. For each usage, they hold the complement of the first offset, and the last.
 fn extents(results: &[u8], offset: u64, copies: u64) -> Vec<Extent> {
     let bytes = results.get(offset as usize..(offset + copies * EXTENT_BYTES) as usize);
-    let greatest = |index: usize| {
-        words(bytes.unwrap_or_default()).skip(index).step_by(EXTENT_BYTES as usize / 4).max()
-    };
+    let field =
+        |index| words(bytes.unwrap_or_default()).skip(index).step_by(EXTENT_BYTES as usize / 4);
+    let greatest = |index| field(index).max();
+    let written_bytes = 4 * field(WRITTEN_WORDS as usize / 4).map(u64::from).sum::<u64>();
     let extent = |(index, usage): (usize, Usage)| {
         let (first, last) = (!greatest(2 * index).filter(|it| *it != 0)?, greatest(2 * index + 1)?);
-        Some(Extent { usage, offsets: first.into()..u64::from(last) + 1 })
+        let offsets = first.into()..u64::from(last) + 1;
+        let is_dense = usage == Usage::WRITE && offsets.start + written_bytes == offsets.end;
+        Some(Extent { usage, offsets, is_dense })
     };
     USAGES.into_iter().enumerate().filter_map(extent).collect()
 }

@@ -7,7 +7,7 @@
 
 /// The tag of a word that is set, and that the present launch has not used.
 pub const SET: u32 = 1;
-/// The last epoch. They count from 1, and a buffer is [swept](SWEEP_PTX) before one comes again.
+/// The last epoch. They count from 1, and a buffer is [swept](crate::helpers::SWEEP) before one comes again.
 pub const LAST_EPOCH: u32 = 63;
 /// Tags hold a block's rank modulo this prime, so that no usual stride makes blocks look alike.
 pub const BLOCK_MODULUS: u32 = 32749;
@@ -22,12 +22,6 @@ pub(crate) const SEVERAL_BLOCKS: u32 = 1 << 23;
 /// The bits of the thread. They are all set once several threads have made the access.
 pub(crate) const THREAD_BITS: u32 = (1 << BLOCK_SHIFT) - 1;
 pub(crate) const BLOCK_BITS: u32 = SEVERAL_BLOCKS | (SEVERAL_BLOCKS - 1) & !THREAD_BITS;
-
-pub const SWEEP_KERNEL: &str = "warpdbg_sweep";
-/// A kernel that takes the address of some tags, their count, and the address of two zeroed 64-bit
-/// words. It makes each tag [`SET`] or leaves it 0. The first word gets the number of zeros, and the
-/// second the complement of the first one's index.
-pub const SWEEP_PTX: &str = include_str!("sweep.ptx");
 
 /// Tags are read as the data is, so the two must lie alike within this many bytes.
 pub const ALIGNMENT: u64 = 32;

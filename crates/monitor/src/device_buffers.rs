@@ -2,9 +2,10 @@
 
 use crate::allocations::{Allocation, Shadow};
 use crate::driver::{Driver, DriverError, Result, words};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use warpdbg_instrument::shadow::{self, SET, SWEEP_KERNEL, SWEEP_PTX};
+use warpdbg_instrument::helpers;
+use warpdbg_instrument::shadow::{self, SET};
 
 /// The jobs for which a context has one buffer that grows.
 #[derive(Clone, Copy)]
@@ -24,7 +25,8 @@ pub(crate) struct DeviceBuffers {
     /// Allocations that the program has freed, and whose addresses are kept from being used again.
     pub quarantine: VecDeque<Range<u64>>,
     pub shadow_bytes: u64,
-    sweep_kernel: Option<u64>,
+    helper_module: Option<u64>,
+    helpers: HashMap<&'static str, u64>,
 }
 
 /// The unset words among some tags.
@@ -118,6 +120,23 @@ impl DeviceBuffers {
         if is_changed { driver.run().map(drop) } else { Ok(()) }
     }
 
+    /// Returns the handle of one of the [`helpers`].
+    pub fn helper(&mut self, driver: &mut Driver, name: &'static str) -> Result<u64> {
+        if let Some(kernel) = self.helpers.get(name) {
+            return Ok(*kernel);
+        }
+        let module = match self.helper_module {
+            Some(module) => module,
+            None => {
+                let text = driver.put_text(helpers::PTX);
+                *self.helper_module.insert(driver.ask("cuModuleLoadData", &[text])?)
+            }
+        };
+        let symbol = driver.put_text(name);
+        let kernel = driver.ask("cuModuleGetFunction", &[module, symbol])?;
+        Ok(*self.helpers.entry(name).or_insert(kernel))
+    }
+
     /// Clears the epochs from the tags of some bytes, and counts those that are unset.
     pub fn sweep(
         &mut self,
@@ -126,33 +145,28 @@ impl DeviceBuffers {
         bytes: &Range<u64>,
         stream: u64,
     ) -> Result<UnsetWords> {
-        const THREADS: u64 = 256;
-        const MOST_BLOCKS: u64 = 4096;
-        let kernel = match self.sweep_kernel {
-            Some(kernel) => kernel,
-            None => {
-                let text = driver.put_text(SWEEP_PTX);
-                let module = driver.ask("cuModuleLoadData", &[text])?;
-                let name = driver.put_text(SWEEP_KERNEL);
-                *self.sweep_kernel.insert(driver.ask("cuModuleGetFunction", &[module, name])?)
-            }
-        };
+        let kernel = self.helper(driver, helpers::SWEEP)?;
         let ((tags, count), result) =
             (tags_of(allocation, bytes)?, self.reserve(driver, Purpose::Results, 16)?);
-        let values = driver.put_words(&[tags, count, result]);
-        let pointers = driver.put_words(&[values, values + 8, values + 16]);
-        let blocks = count.div_ceil(THREADS).min(MOST_BLOCKS);
         driver.queue("cuMemsetD32Async", &[result, 0, 4, stream]);
-        driver.queue(
-            "cuLaunchKernel",
-            &[kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, pointers, 0],
-        );
+        queue_helper(driver, kernel, [tags, count, result], stream);
         driver.queue_download(result, 16, stream);
         match words(&driver.run()?)[..] {
             [count, first] => Ok(UnsetWords { count, first: !first }),
             _ => Err(DriverError::Gone),
         }
     }
+}
+
+/// Queues a launch of one of the [`helpers`].
+pub(crate) fn queue_helper(driver: &mut Driver, kernel: u64, arguments: [u64; 3], stream: u64) {
+    const THREADS: u64 = 256;
+    const WORDS_PER_THREAD: u64 = 16;
+    const MOST_BLOCKS: u64 = 4096;
+    let values = driver.put_words(&arguments);
+    let pointers = driver.put_words(&[values, values + 8, values + 16]);
+    let blocks = arguments[1].div_ceil(THREADS * WORDS_PER_THREAD).min(MOST_BLOCKS);
+    driver.queue("cuLaunchKernel", &[kernel, blocks, 1, 1, THREADS, 1, 1, 0, stream, pointers, 0]);
 }
 
 /// Returns the address and the number of the tags of the words that hold some bytes.

@@ -11,20 +11,20 @@ use crate::prepare::{LEAST_BUDGET, Uses};
 use crate::{Provenance, lock};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use warpdbg_interp::AddressSet;
 use warpdbg_interp::check::Region;
 
 /// About how many bytes a GPU copies in a microsecond.
 const BYTES_PER_MICROSECOND: u64 = 1 << 20;
-/// How far snapshots may run ahead of their share, which is half of the run's time.
+/// How far snapshots may run ahead of their share, which is a quarter of the run's time.
 const SNAPSHOT_CREDIT: Duration = Duration::from_millis(50);
 /// Buffers that are only written are copied up to this size, so that a finding can be opened.
 const SMALL_BYTES: u64 = 32 << 20;
 /// The most that is copied to the host before a kernel's first launch, if the GPU has no room.
 const MAX_HOST_BYTES: u64 = 256 << 20;
-const CHUNK_BYTES: u64 = 256 << 10;
+const CHUNK_BYTES: u64 = 32 << 10;
 
 /// Where an allocation's earlier contents are.
 pub(crate) enum Saved {
@@ -93,7 +93,7 @@ impl Process {
             }
         }
         let Ok(buffer) = buffers.reserve(driver, Purpose::Snapshot, total) else { return snapshot };
-        self.snapshots_paid_until += 2 * Duration::from_micros(total / BYTES_PER_MICROSECOND);
+        self.snapshots_paid_until += 4 * Duration::from_micros(total / BYTES_PER_MICROSECOND);
         for (allocation, offset) in on_gpu {
             driver.queue(
                 "cuMemcpyAsync",
@@ -146,16 +146,12 @@ impl Process {
 
 impl Held {
     pub fn region(&self) -> Region {
-        let name = self.about.name.clone().err().unwrap_or("an allocation".to_owned());
+        let name = self.about.region_name().to_owned();
         Region { name, bytes: self.about.bytes.clone(), is_pool: self.is_pool }
     }
 }
 
-impl<'d> Evidence<'d> {
-    pub fn into_driver(self) -> &'d mut Driver {
-        self.driver.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-
+impl Evidence<'_> {
     pub fn bytes(&self) -> u64 {
         self.allocations.values().map(|it| it.about.bytes.end - it.about.bytes.start).sum()
     }

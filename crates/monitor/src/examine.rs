@@ -1,19 +1,17 @@
 //! Runs chosen blocks of a launch on the interpreter, with its checks, on all cores.
 
 use crate::evidence::Evidence;
-use crate::{BlockRun, Examination, Shared};
+use crate::kernels::PtxCode;
+use crate::launch::Finished;
+use crate::{BlockRun, Examination, NamedLaunch, Shared, lock};
 use rayon::prelude::*;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use warpdbg_cuda::{ByteSet, Space};
+use std::sync::{Arc, Mutex};
+use warpdbg_cuda::{ByteSet, Dim3, Grid, Space};
 use warpdbg_interp::check::{Check, Problem, Region};
 use warpdbg_interp::{DeviceMemory, FaultKind, LaunchOptions, PageReader, Rerun, State};
 use warpdbg_target::{GpuLaunch, KernelCode};
 
-/// Up to this size, a launch's memory is copied whole, and the program need not wait for the CPU.
-const SMALL_BYTES: u64 = 64 << 20;
-/// Blocks that signal to each other need a whole copy, and get one up to this size.
-const MAX_COPIED_BYTES: u64 = 512 << 20;
 /// Copying so many bytes takes as long as checking one instruction.
 const BYTES_PER_INSTRUCTION: u64 = 256;
 
@@ -25,16 +23,17 @@ pub(crate) const KERNEL_BUDGET: u64 = 16 << 20;
 
 /// One launch, as the interpreter can run it.
 pub(crate) struct Examiner {
-    pub shared: Arc<Shared>,
+    shared: Arc<Shared>,
     pub launch: GpuLaunch,
-    pub code: KernelCode,
+    is_cooperative: bool,
+    code: KernelCode,
     /// The launch's beginning on a whole copy of its memory. Without one, pages are read as needed.
-    pub whole: Option<State>,
+    whole: Option<State>,
     pages: DeviceMemory,
     regions: Vec<Region>,
-    pub unset: Arc<ByteSet>,
+    unset: Arc<ByteSet>,
     /// Whether the GPU has found any bad access in the kernel.
-    pub has_bad_accesses: bool,
+    has_bad_accesses: bool,
     spent: Arc<AtomicU64>,
 }
 
@@ -46,39 +45,87 @@ pub(crate) struct Job {
     pub is_sample: bool,
 }
 
+/// Why a whole copy of a launch's memory is wanted.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    /// So that the program need not wait for the CPU.
+    Speed,
+    /// So that a finding can be opened.
+    Capture,
+    /// So that blocks see what others write.
+    Blocks,
+}
+
+impl Need {
+    fn max_bytes(self) -> u64 {
+        match self {
+            Self::Speed => 4 << 20,
+            Self::Capture => 64 << 20,
+            Self::Blocks => 512 << 20,
+        }
+    }
+}
+
+/// Returns the launch in the form that the interpreter and captures take.
+fn gpu_launch(
+    ptx: &PtxCode,
+    NamedLaunch { symbol, launch }: &NamedLaunch,
+    cluster: Option<[u32; 3]>,
+) -> GpuLaunch {
+    let (layout, starts) = (&ptx.layout, ptx.layout.parameters());
+    let parameters = layout.module().functions[layout.kernel()].parameters.iter().zip(starts);
+    let arguments = parameters.map(|(parameter, start)| {
+        let bytes = launch.arguments.iter().copied().skip((start - starts[0]) as usize);
+        bytes.take(parameter.size as usize).collect()
+    });
+    GpuLaunch {
+        cubin: Vec::new(),
+        ptx: None,
+        symbol: symbol.clone(),
+        grid: Grid {
+            device: 0,
+            id: launch.clock,
+            blocks: Dim3(launch.grid),
+            threads: Dim3(launch.block),
+        },
+        dynamic_shared_start: None,
+        dynamic_shared_bytes: launch.shared_bytes,
+        arguments: arguments.collect(),
+        cluster,
+        placed: ptx.variables.clone(),
+    }
+}
+
 impl Examiner {
     pub fn new(
         shared: Arc<Shared>,
-        launch: GpuLaunch,
-        code: KernelCode,
-        spent: Arc<AtomicU64>,
+        ptx: &PtxCode,
+        finished: &Finished,
+        evidence: &Evidence<'_>,
+        unset: ByteSet,
     ) -> Self {
-        let pages = DeviceMemory { is_complete: true, ..DeviceMemory::default() };
+        let maybe_overwritten = evidence.doubted.clone();
         Self {
             shared,
-            launch,
-            code,
+            launch: gpu_launch(ptx, &finished.named, finished.cluster),
+            is_cooperative: finished.is_cooperative,
+            code: ptx.code.clone(),
             whole: None,
-            pages,
-            regions: Vec::new(),
-            unset: Arc::default(),
-            has_bad_accesses: false,
-            spent,
+            pages: DeviceMemory { is_complete: true, maybe_overwritten, ..DeviceMemory::default() },
+            regions: evidence.allocations.values().map(|held| held.region()).collect(),
+            unset: unset.into(),
+            has_bad_accesses: ptx.has_bad_accesses,
+            spent: ptx.sampling.spent.clone(),
         }
     }
 
-    /// Takes in a launch's memory, and copies all of it if that is small or `is_needed`.
-    pub fn take_evidence(
-        &mut self,
-        evidence: &Evidence<'_>,
-        is_needed: bool,
-        is_cooperative: bool,
-    ) {
-        self.regions = evidence.allocations.values().map(|held| held.region()).collect();
-        self.pages.maybe_overwritten = evidence.doubted.clone();
-        if !evidence.doubted.ranges().is_empty()
-            || evidence.bytes() > if is_needed { MAX_COPIED_BYTES } else { SMALL_BYTES }
-        {
+    pub fn has_copy(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// Copies all of the launch's memory, if that is as the launch found it, and small enough.
+    pub fn copy_memory(&mut self, evidence: &Evidence<'_>, need: Need) {
+        if !evidence.doubted.ranges().is_empty() || evidence.bytes() > need.max_bytes() {
             return;
         }
         self.spent.fetch_add(evidence.bytes() / BYTES_PER_INSTRUCTION, SeqCst);
@@ -87,13 +134,49 @@ impl Examiner {
             evidence.read(held, bytes.clone()).map(|contents| (name, bytes.start, contents))
         });
         let pools = self.regions.iter().filter(|it| it.is_pool).map(|it| it.bytes.start).collect();
-        let Ok(buffers) = copies.collect() else { return };
+        let (Ok(buffers), is_cooperative) = (copies.collect(), self.is_cooperative) else { return };
         let options = LaunchOptions { buffers, pools, is_cooperative, ..LaunchOptions::default() };
-        self.whole = self
-            .launch
-            .begin(&self.code, &options)
-            .inspect_err(|why| tracing::debug!(%why, "no rerun"))
-            .ok();
+        let begun = self.launch.begin(&self.code, &options);
+        self.whole = begun.inspect_err(|why| tracing::debug!(%why, "no rerun")).ok();
+    }
+
+    /// Makes the runs that have findings again on a whole copy, so that those can be opened.
+    pub fn repeat_findings(&mut self, evidence: &Evidence<'_>, examination: &mut Examination) {
+        let has_findings = |run: &BlockRun| !run.result.findings.is_empty();
+        if self.has_copy() || !examination.runs.iter().any(has_findings) {
+            return;
+        }
+        self.copy_memory(evidence, Need::Capture);
+        examination
+            .runs
+            .par_iter_mut()
+            .filter(|run| self.has_copy() && has_findings(run))
+            .for_each(|run| {
+                if let Some(again) = self.run(&run.blocks, &|_, _| None).filter(has_findings) {
+                    *run = again;
+                }
+            });
+    }
+
+    /// Keeps an examination if there is something to say of it. Only findings need their memory.
+    pub fn keep(&self, mut examination: Examination, all: &Mutex<Vec<Examination>>) {
+        examination.runs.retain_mut(|BlockRun { result, is_complete, starts, .. }| {
+            starts.retain(|_| !result.findings.is_empty());
+            !(*is_complete
+                && result.findings.is_empty()
+                && result.gaps.is_empty()
+                && result.remarks.is_empty())
+        });
+        let Examination { runs, gpu_findings, has_failed_runs, skipped_kinds, start, .. } =
+            &mut examination;
+        if let Some(whole) =
+            self.whole.as_ref().filter(|_| runs.iter().any(|it| !it.starts.is_empty()))
+        {
+            *start = whole.clone();
+        }
+        if *has_failed_runs || *skipped_kinds > 0 || !runs.is_empty() || !gpu_findings.is_empty() {
+            lock(all).push(examination);
+        }
     }
 
     /// Returns the beginning of one block, whose memory is read as it is needed.

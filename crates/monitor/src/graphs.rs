@@ -3,7 +3,7 @@
 use crate::Source;
 use crate::calls::Process;
 use crate::driver::{Driver, DriverError, Result, words};
-use crate::launch::{CLUSTER_SHAPE, COOPERATIVE, Submission, cluster_shape};
+use crate::submission::{CLUSTER_SHAPE, COOPERATIVE, Submission, cluster_shape};
 use crate::transfers::{COPY_3D_BYTES, Transfer};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

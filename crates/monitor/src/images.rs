@@ -70,18 +70,18 @@ fn read_image(driver: &mut Driver, address: u64) -> Result<Vec<u8>> {
     }
 }
 
-/// Reads the fatbins that a wrapper stands for.
+/// Reads a wrapper's fatbin, and then any that were linked into it. Only those have PTX of their own.
 fn read_wrapped(driver: &mut Driver, wrapper: u64) -> Result<Vec<Vec<u8>>> {
     let [header, address, list] = words(&driver.read(wrapper, 24)?)[..] else {
         return Err(DriverError::Gone);
     };
-    let mut parts = Vec::new();
+    let mut parts = vec![read_image(driver, address)?];
     while header >> 32 == LINKED_WRAPPER
-        && let part @ 1.. = driver.read_word(list + 8 * parts.len() as u64)?
+        && let part @ 1.. = driver.read_word(list + 8 * (parts.len() as u64 - 1))?
     {
         parts.push(read_image(driver, part)?);
     }
-    if parts.is_empty() { Ok(vec![read_image(driver, address)?]) } else { Ok(parts) }
+    Ok(parts)
 }
 
 impl Images {

@@ -1,14 +1,15 @@
 //! A kernel of the program's, and the checked copies of it that the driver has compiled.
 
-use crate::Omission;
 use crate::calls::{FIRST_PATIENCE, Process};
 use crate::driver::{Driver, DriverError, Result, words};
-use std::collections::{BTreeMap, HashSet};
+use crate::kinds::Sampling;
+use crate::{Locate, Omission};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
+use warpdbg_agent::log::Parameter;
 use warpdbg_agent::orders::DescribedLaunch;
 use warpdbg_dwarf::PtxKernel;
 use warpdbg_instrument::{
@@ -51,6 +52,7 @@ pub(crate) struct PtxCode {
     pub code: KernelCode,
     pub layout: Arc<Layout>,
     pub text: Arc<str>,
+    pub cubin: Option<Arc<[u8]>>,
     /// The module's variables that the driver has given addresses.
     pub variables: Vec<(String, Range<u64>)>,
     /// The plan for arguments of which nothing is known.
@@ -68,15 +70,6 @@ pub(crate) struct PtxCode {
 
 /// The words of the arguments, the variant and the most registers that a copy is made for.
 pub(crate) type CopyKey = (Vec<ArgumentWord>, Variant, u64);
-
-/// Which kinds of block have come, and how much the interpreter has spent on them.
-#[derive(Default)]
-pub(crate) struct Sampling {
-    pub seen: HashSet<u64>,
-    pub examined: HashSet<u64>,
-    /// The instructions that have been run, with a charge for the memory that was read.
-    pub spent: Arc<AtomicU64>,
-}
 
 /// A checked copy of a kernel, as the driver has loaded it.
 pub(crate) struct CheckedCopy {
@@ -151,6 +144,7 @@ impl Process {
         });
         kernel(Ok(Box::new(PtxCode {
             function,
+            cubin: found.cubin.clone(),
             code: KernelCode::tracking(found),
             patience: polls(&layout).then_some(FIRST_PATIENCE),
             layout,
@@ -190,6 +184,20 @@ impl Process {
 }
 
 impl PtxCode {
+    /// Returns a launch's arguments as the PTX lays them out. The driver's offsets differ from one
+    /// architecture to another, where a parameter has a large alignment.
+    pub fn arguments(
+        &self,
+        DescribedLaunch { launch, parameters, .. }: &DescribedLaunch,
+    ) -> Box<[u8]> {
+        let (starts, mut packed) = (self.layout.parameters(), Vec::new());
+        for (start, Parameter { offset, size }) in starts.iter().zip(parameters) {
+            packed.resize((start - starts[0]) as usize, 0);
+            packed.extend(launch.arguments.iter().skip(*offset as usize).take(*size as usize));
+        }
+        packed.into()
+    }
+
     /// Has the driver compile a checked copy, which it also keeps in its cache on disk. An error
     /// completes "…, since it".
     pub fn compile(
@@ -197,6 +205,7 @@ impl PtxCode {
         driver: &mut Driver,
         plan: &Plan,
         (_, variant, registers): &CopyKey,
+        locate: Locate,
     ) -> std::result::Result<CheckedCopy, String> {
         // These are values of `CUjit_option`.
         const OPTIONS: [u32; 4] = [MAX_REGISTERS, ERROR_LOG, ERROR_LOG_BYTES, LINE_INFO];
@@ -205,8 +214,12 @@ impl PtxCode {
         const ERROR_LOG_BYTES: u32 = 6;
         const LINE_INFO: u32 = 13;
         const LOG_BYTES: u64 = 512;
-        let checked =
-            instrument(plan, &self.text, variant).map_err(|refusal| refusal.to_string())?;
+        let line_of = |statement| {
+            let site = locate(&self.code, statement);
+            Some((site.source?.path.clone(), site.line?))
+        };
+        let checked = instrument(plan, &self.text, variant, &line_of)
+            .map_err(|refusal| refusal.to_string())?;
         // The log comes first in the scratch memory, so that it is still there after a failure.
         let (log, text) = (driver.put(&[0; LOG_BYTES as usize]), driver.put_text(&checked.ptx));
         let options = driver.put(OPTIONS.map(u32::to_le_bytes).as_flattened());

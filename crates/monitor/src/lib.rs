@@ -19,12 +19,17 @@ mod graphs;
 mod images;
 mod judge;
 mod kernels;
+mod kinds;
 mod launch;
 mod memory_calls;
 mod prepare;
 mod report;
+mod spans;
 mod streams;
+mod submission;
+mod suspects;
 mod transfers;
+mod unjudged;
 
 use calls::Process;
 use driver::Driver;
@@ -48,9 +53,11 @@ pub struct Settings {
     /// Whether PyTorch gives each tensor an allocation of its own.
     pub has_no_caching: bool,
     pub sources: Arc<Sources>,
-    /// Returns the user's line at a statement.
-    pub locate: fn(&KernelCode, u64) -> Site,
+    pub locate: Locate,
 }
+
+/// Returns the user's line at a statement.
+pub type Locate = fn(&KernelCode, u64) -> Site;
 
 /// What all threads of a monitor share.
 struct Shared {

@@ -2,23 +2,26 @@
 
 use crate::allocations::Allocation;
 use crate::calls::Process;
-use crate::device_buffers::Purpose;
+use crate::device_buffers::{Purpose, queue_helper};
 use crate::driver::{Driver, DriverError, Result, words};
 use crate::kernels::{CheckedCopy, CopyKey, PtxCode};
-use crate::launch::Submission;
+use crate::submission::Submission;
 use crate::{Omission, Provenance};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use warpdbg_agent::log::Launch;
 use warpdbg_instrument::shadow::LAST_EPOCH;
 use warpdbg_instrument::{
     ArgumentWord, Buffer, Context, Plan, ResultsLayout, Root, Tracking, Variant, encode_table,
+    helpers,
 };
 use warpdbg_interp::{AddressSet, GPU_ADDRESSES};
+use warpdbg_ptx::syntax::Statement;
 
 /// A kernel has at most so many copies that are made for its arguments. Then one serves for all.
 const MAX_COPIES: usize = 8;
 const MAX_TABLE_ENTRIES: usize = 1 << 19;
-/// The GPU memory that the checks may use, however little the program has.
+/// The GPU memory that the checks may use beside shadow memory, however little the program has.
 pub(crate) const LEAST_BUDGET: u64 = 64 << 20;
 
 /// What a launch may do with one allocation.
@@ -40,6 +43,8 @@ pub(crate) struct Prepared {
     pub roots: Vec<Provenance>,
     pub table: Vec<u64>,
     encoded_table: Vec<u8>,
+    /// The helper that digests the kinds, if there are any.
+    digest_kernel: Option<u64>,
     /// What was set of the allocations that no kernel had used before, by their starts.
     pub set_at_entry: BTreeMap<u64, AddressSet>,
 }
@@ -242,12 +247,10 @@ impl Process {
         driver: &mut Driver,
         ptx: &mut PtxCode,
         submission: &Submission,
+        launch: &Launch,
         omissions: &mut Vec<Omission>,
     ) -> std::result::Result<(Prepared, Uses), String> {
-        let (general, launch) = (
-            ptx.general.clone().map_err(|refusal| refusal.to_string())?,
-            &submission.described.launch,
-        );
+        let general = ptx.general.clone().map_err(|refusal| refusal.to_string())?;
         self.has_unlogged_memory |= general.behaviour.uses_heap;
         let (plan, kinds, roots) = self.plan(driver, ptx, &general, &launch.arguments);
         let (behaviour, uses) =
@@ -276,7 +279,8 @@ impl Process {
         let key = (kinds, variant, register_limit(ptx, submission));
         if !ptx.copies.contains_key(&key) {
             let started = std::time::Instant::now();
-            ptx.copies.insert(key.clone(), ptx.compile(driver, &plan, &key));
+            ptx.copies
+                .insert(key.clone(), ptx.compile(driver, &plan, &key, self.shared.settings.locate));
             tracing::debug!(submission.described.symbol, ?key, time = ?started.elapsed(), "compiled a checked copy");
         }
         ptx.copies[&key].as_ref().map_err(String::clone)?;
@@ -329,15 +333,26 @@ impl Process {
         } else {
             Vec::new()
         };
-        self.find_room(driver, ptx, &key, &mut context, encoded_table.len() as u64)
+        let digest_kernel = self
+            .find_room(driver, ptx, &key, &mut context, encoded_table.len() as u64)
             .map_err(|error| format!("cannot be launched with its checks ({error})"))?;
         Ok((
-            Prepared { plan, key, context, roots, table: starts, encoded_table, set_at_entry },
+            Prepared {
+                plan,
+                key,
+                context,
+                roots,
+                table: starts,
+                encoded_table,
+                digest_kernel,
+                set_at_entry,
+            },
             uses,
         ))
     }
 
     /// Finds room for a launch's results and its table, and gives its copy the kernel's attributes.
+    /// Returns the helper for its kinds.
     fn find_room(
         &mut self,
         driver: &mut Driver,
@@ -345,24 +360,29 @@ impl Process {
         key: &CopyKey,
         context: &mut Context,
         table_bytes: u64,
-    ) -> Result {
+    ) -> Result<Option<u64>> {
         let Some(Ok(copy)) = ptx.copies.get_mut(key) else { return Err(DriverError::Gone) };
         copy.copy_attributes(driver, ptx.function, self.attribute_changes)?;
         let buffers = self.contexts.entry(driver.call.context).or_default();
         if self.patience.is_none() {
-            buffers.trim(
-                driver,
-                self.allocations.live_bytes.max(LEAST_BUDGET).max(buffers.shadow_bytes + (4 << 20)),
-            );
+            buffers
+                .trim(driver, self.allocations.live_bytes.max(buffers.shadow_bytes + LEAST_BUDGET));
         }
         context.results =
             buffers.reserve(driver, Purpose::Results, context.results_layout.bytes())?;
         context.table = buffers.reserve(driver, Purpose::Table, table_bytes)?;
-        Ok(())
+        (context.results_layout.kinds > 0)
+            .then(|| buffers.helper(driver, helpers::DIGEST))
+            .transpose()
     }
 }
 
 impl Prepared {
+    pub fn statement_at(&self, address: u64) -> Option<&Statement> {
+        let (function, index) = self.plan.layout.statement_at(address)?;
+        self.plan.layout.body(function)?.statements.get(index)
+    }
+
     /// Queues all that the copy must be told before its launch.
     pub fn queue_context(&self, driver: &mut Driver, copy: &CheckedCopy, stream: u64) {
         let Self { context, encoded_table, .. } = self;
@@ -380,5 +400,16 @@ impl Prepared {
             &[context.results, 0, context.results_layout.bytes() / 4, stream],
         );
         driver.queue_upload(copy.context, &context.encode(), stream);
+    }
+
+    /// Queues a read of the launch's results, which waits for it. Of the kinds, only a digest comes.
+    pub fn queue_results(&self, driver: &mut Driver, stream: u64) {
+        let (results, layout) = (self.context.results, &self.context.results_layout);
+        if let Some(kernel) = self.digest_kernel {
+            let (kinds, digest) =
+                (results + layout.kinds_offset(), results + ResultsLayout::DIGEST_OFFSET);
+            queue_helper(driver, kernel, [kinds, layout.kinds, digest], stream);
+        }
+        driver.queue_download(results, layout.kinds_offset(), stream);
     }
 }

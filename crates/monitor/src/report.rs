@@ -41,8 +41,6 @@ pub struct NamedLaunch {
 #[derive(Default)]
 pub struct KernelReport {
     pub launches: u64,
-    /// The launches that were to be checked, and those that have been.
-    pub chosen: Tally,
     pub checked: Tally,
     /// The clock, number and blocks of each of the first launches that have been checked.
     pub listed: Vec<(u64, u64, u64)>,
@@ -75,6 +73,8 @@ pub enum Omission {
     Pool,
     /// The interpreter has refused a launch.
     NotRerun,
+    /// The interpreter has found a suspect at this statement harmless, but has not run every block.
+    Sampled(Suspicion, Site),
     /// The statement uses global memory in a way that the GPU's checks do not follow.
     Unfollowed(Site),
     /// The GPU has a suspect at this statement, and the interpreter could not judge it.
@@ -113,7 +113,9 @@ pub struct Provenance {
 pub struct Examination {
     pub named: Arc<NamedLaunch>,
     pub launch: GpuLaunch,
+    /// The kernel's PTX, and any cubin that it is taken from.
     pub text: Arc<str>,
+    pub cubin: Option<Arc<[u8]>>,
     pub code: KernelCode,
     /// A state at the launch's beginning, which has at least its arguments.
     pub start: State,
@@ -149,12 +151,25 @@ pub struct ProgramHazard {
     pub count: u64,
 }
 
+impl Provenance {
+    /// Returns what the interpreter calls this memory.
+    pub(crate) fn region_name(&self) -> &str {
+        self.name.as_ref().err().map_or("an allocation", String::as_str)
+    }
+}
+
 impl Source {
     pub fn stack(&self) -> u64 {
         match self {
             Self::Launch { named, .. } => named.launch.stack,
             Self::Call { stack, .. } => *stack,
         }
+    }
+}
+
+impl BlockRun {
+    pub fn is_whole(&self) -> bool {
+        self.blocks.is_empty()
     }
 }
 

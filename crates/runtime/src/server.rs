@@ -299,7 +299,9 @@ impl Server {
         }
         let (task, mut openings) = (client.task.take()?, device.unprotect());
         if !openings.is_empty() && !matches!(task, Task::Ended(_)) {
-            client.task = Some(task);
+            // The thread waits no longer. A second reply must not be sent before it has asked again.
+            client.task =
+                Some(if let Task::Waiting(call) = task { Task::Begun(call) } else { task });
             openings.push(Record::new(protocol::ASK_AGAIN, []));
             return reply(&openings);
         }

@@ -89,11 +89,15 @@ fn has_directive(text: &str, lines: Range<u32>, start: &str) -> bool {
     items.any(|item| matches!(item, Item::Directive(words) if words.first().is_some_and(is_wanted)))
 }
 
-/// Returns the parameters, other than `constexpr`, of the Triton kernel at or after `line`.
+/// Returns the parameters, other than `constexpr`, of the Triton kernel whose definition is nearest
+/// to `line`. That can be a decorator's line, or one in the body.
 pub fn triton_parameter_names(text: &str, line: u32, function: &str) -> Option<Vec<String>> {
-    let lines = text.lines().skip(line.saturating_sub(1) as usize);
+    let head = format!("def {function}(");
+    let heads = text.lines().enumerate().filter(|(_, code)| code.contains(&head));
+    let (first, _) = heads.min_by_key(|(index, _)| (index + 1).abs_diff(line as usize))?;
+    let lines = text.lines().skip(first);
     let code = Vec::from_iter(lines.filter_map(|line| line.split('#').next())).join(" ");
-    let list = code.split_once(&format!("def {function}("))?.1.split_once(')')?.0;
+    let list = code.split_once(&head)?.1.split_once(')')?.0;
     let kept =
         list.split(',').filter(|item| !item.contains("constexpr") && !item.trim().is_empty());
     kept.map(|item| Some(item.split([':', '=']).next()?.trim().to_owned())).collect()

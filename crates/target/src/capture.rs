@@ -57,7 +57,7 @@ impl Capture {
             let size = Cursor(&take(8)?).u64()?;
             let fields = take(size)?;
             let (mut header, rest): (Header, _) = postcard::take_from_bytes(&fields).ok()?;
-            if header.launch.cubin.is_empty() {
+            if !warpdbg_dwarf::is_loaded(&header.launch.cubin) {
                 header.launch.placed.clone_from(&header.regions);
             }
             let pools;

@@ -26,7 +26,7 @@ const MAX_PROBED: usize = 64;
 /// The code, shape and arguments of a launch. Captures store these fields in this order.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GpuLaunch {
-    /// The cubin as the driver has loaded it.
+    /// The cubin as the driver has loaded it, or else as the program has it, or none.
     pub cubin: Vec<u8>,
     /// The PTX from the program's file, if the cubin holds none.
     pub ptx: Option<String>,
@@ -38,7 +38,7 @@ pub struct GpuLaunch {
     /// The blocks in a cluster along each axis, if the launch has clusters.
     #[serde(skip)]
     pub cluster: Option<[u32; 3]>,
-    /// The addresses of the variables, for a launch from the CPU, which has no cubin to tell them.
+    /// The addresses of the variables, if there is no loaded cubin to tell them.
     #[serde(skip)]
     pub placed: Vec<(String, Range<u64>)>,
 }

@@ -21,6 +21,8 @@ pub struct PtxKernel {
     pub module: Module,
     pub kernel: Arc<Function>,
     pub text: String,
+    /// The cubin that the text is taken from, if any. Only that then has its lines.
+    pub cubin: Option<Arc<[u8]>>,
 }
 
 /// The reason why a kernel's PTX could not be taken from a file.
@@ -213,7 +215,7 @@ impl PtxFile {
         let kernel = module.function_at(Pc(layout.function_address(layout.kernel())));
         let kernel = kernel.ok_or(LayoutError::NoKernel(symbol))?;
         let text = String::from_utf8_lossy(&best.units.concat()).replace('\0', "\n");
-        Ok(PtxKernel { kernel, layout, module, text })
+        Ok(PtxKernel { kernel, layout, module, text, cubin: best.cubin.clone() })
     }
 
     fn symbol_of(&self, name: &str) -> Result<String, PtxError> {
@@ -231,6 +233,11 @@ impl PtxFile {
             None => Err(PtxError::NoKernel { name, known: listed(&known, ", ") }),
         }
     }
+}
+
+/// Returns whether a file is a cubin whose symbols the driver has given addresses.
+pub fn is_loaded(cubin: &[u8]) -> bool {
+    Elf::parse(cubin).is_ok_and(|elf| elf.symbols().iter().any(|symbol| symbol.value >> 32 != 0))
 }
 
 /// Returns the `__device__` and `__constant__` variables of a cubin that the driver has loaded.

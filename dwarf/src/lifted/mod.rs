@@ -17,7 +17,7 @@ use crate::{
     Arch, Function, INSTRUCTION_BYTES, Module, Parameter, Pc, Result, SourceFile, SourceReader,
     names,
 };
-pub use find::{PtxError, PtxFile, PtxKernel, loaded_variables};
+pub use find::{PtxError, PtxFile, PtxKernel, is_loaded, loaded_variables};
 use placement::{Lifting, Origin};
 use std::sync::Arc;
 use warpdbg_ptx::Layout;

@@ -15,12 +15,16 @@ use warpdbg_report::{
 use warpdbg_source::names;
 use warpdbg_target::Log;
 
-fn omission_in_words(omission: &Omission, kernel: &str) -> (UncheckedReason, String) {
+/// Returns why an omission leaves the check open, or else only a note.
+fn omission_in_words(
+    omission: &Omission,
+    kernel: &str,
+) -> std::result::Result<(UncheckedReason, String), String> {
     use UncheckedReason::{
         Library, NoPtx, NotFollowed, NotRewritten, Overlap, PoolBounds, TooLarge, Unjudged,
         UnknownBounds,
     };
-    match omission {
+    Ok(match omission {
         Omission::Library => {
             (Library, format!("{kernel} is a library's, and is not checked inside."))
         }
@@ -56,31 +60,39 @@ fn omission_in_words(omission: &Omission, kernel: &str) -> (UncheckedReason, Str
                 site.location()
             ),
         ),
-        Omission::Unjudged(suspicion, site) => {
-            let (reason, what) = match suspicion {
-                Suspicion::UnknownMemory | Suspicion::BadAccess => (
-                    UnknownBounds,
-                    "uses memory whose bounds are not known, such as a block from malloc",
-                ),
-                Suspicion::Unset => (
-                    Unjudged,
-                    "reads memory that nothing has set, and whether the value is used could not be told",
-                ),
-                Suspicion::OtherBlock => (
-                    Unjudged,
-                    "uses a word that another block uses, and whether that is a race could not be told",
-                ),
-                Suspicion::OtherThread => (
-                    Unjudged,
-                    "uses a word that another thread of its block uses, and whether that is a race could not be told",
-                ),
-                Suspicion::Nan | Suspicion::Infinity => (
-                    Unjudged,
-                    "stores an infinity or a NaN, and whether that is meant could not be told",
-                ),
-            };
-            (reason, format!("At {}, {kernel} {what}.", site.location()))
+        Omission::Unjudged(Suspicion::UnknownMemory | Suspicion::BadAccess, site) => (
+            UnknownBounds,
+            format!("At {}, {kernel} {}.", site.location(), deed(Suspicion::UnknownMemory)),
+        ),
+        Omission::Unjudged(suspicion, site) => (
+            Unjudged,
+            format!(
+                "At {}, {kernel} {}. Whether that does harm could not be told.",
+                site.location(),
+                deed(*suspicion)
+            ),
+        ),
+        Omission::Sampled(suspicion, site) => {
+            return Err(format!(
+                "Let pass: at {}, {kernel} {}. That does no harm in the first block that does it, and the others are not judged.",
+                site.location(),
+                deed(*suspicion)
+            ));
         }
+    })
+}
+
+/// Returns what a kernel does that makes the GPU suspect it.
+fn deed(suspicion: Suspicion) -> &'static str {
+    match suspicion {
+        Suspicion::UnknownMemory | Suspicion::BadAccess => {
+            "uses memory whose bounds are not known, such as a block from malloc"
+        }
+        Suspicion::Unset => "reads memory that nothing has set",
+        Suspicion::OtherBlock => "uses a word that another block uses",
+        Suspicion::OtherThread => "uses a word that another thread of its block uses",
+        Suspicion::Nan => "stores a NaN",
+        Suspicion::Infinity => "stores an infinity",
     }
 }
 
@@ -140,11 +152,12 @@ impl Diagnoser<'_> {
                 );
                 report.leave_out(UncheckedReason::TooManyKinds, Some(name), summary);
             }
-            for (reason, summary) in
-                omissions.iter().map(|omission| omission_in_words(omission, name))
-            {
-                libraries += u64::from(reason == UncheckedReason::Library);
-                report.leave_out(reason, Some(name), summary);
+            libraries += u64::from(omissions.contains(&Omission::Library));
+            for omission in omissions {
+                match omission_in_words(omission, name) {
+                    Ok((reason, summary)) => report.leave_out(reason, Some(name), summary),
+                    Err(note) => report.note(note),
+                }
             }
         }
         if libraries > 0 {

@@ -203,7 +203,7 @@ impl Diagnoser<'_> {
 
     /// Writes a launch to the user's cache, if it fits and the session will not be there to open it.
     fn keep_capture(&self, examination: &Examination, report: &mut CheckReport) -> Option<String> {
-        let Examination { named, launch, text, code, start, allocations, .. } = examination;
+        let Examination { named, launch, text, cubin, code, start, allocations, .. } = examination;
         let is_programs = |address| allocations.iter().any(|it| it.bytes.start == address);
         let buffers =
             Vec::from_iter(start.memory().buffers().iter().filter(|it| is_programs(it.address)));
@@ -226,7 +226,10 @@ impl Diagnoser<'_> {
             .map(|it| ((it.name.to_string(), it.address..it.address + it.size), it.bytes()))
             .collect();
         let pools = buffers.iter().filter(|it| it.is_pool()).map(|it| it.address).collect();
-        let launch = GpuLaunch { ptx: Some(text.to_string()), ..launch.clone() };
+        let launch = match cubin {
+            Some(cubin) => GpuLaunch { cubin: cubin.to_vec(), ..launch.clone() },
+            None => GpuLaunch { ptx: Some(text.to_string()), ..launch.clone() },
+        };
         let written =
             self.write_capture(&path, &Default::default(), (launch, code), regions, None, pools);
         written.map_err(|error| report.note(format!("The launch is not kept: {error}."))).ok()?;

@@ -111,20 +111,15 @@ impl Diagnoser<'_> {
         ProgramFindings { mut report, replays }: ProgramFindings,
         request: &CheckRequest,
     ) -> CheckReport {
-        if report.launches.is_empty() && report.complete {
+        if report.launches.is_empty() && report.unchecked.is_empty() && report.complete {
             let (name, which) = (
                 request.kernel.as_deref(),
                 if request.launch.is_some() { "such launch" } else { "launch" },
             );
-            let any = if report.unchecked.is_empty() {
-                "any kernel"
-            } else {
-                "any kernel but a library's"
-            };
             report.leave_out(
                 UncheckedReason::NoLaunch,
                 name,
-                format!("The program made no {which} of {}.", name.unwrap_or(any)),
+                format!("The program made no {which} of {}.", name.unwrap_or("any kernel")),
             );
         }
         self.state.reruns.borrow_mut().findings = replays;

@@ -3,17 +3,24 @@
 use super::bounds::{Group, Tested, groups};
 use super::fusion::{Pinned, with_rounding};
 use super::kinds::HASH;
+use super::lines::{Lines, without_lines};
 use super::table::companion;
 use super::tracking::TAG;
-use super::writer::{Condition, Width, Writer, when};
+use super::writer::{BAD_ACCESSES, Condition, Width, Writer, when};
 use super::{RANKS, Tracking, Variant, part};
 use crate::Refusal;
 use crate::context::{EPOCH, SHADOW, root_field};
 use crate::plan::origins::Origin;
 use crate::plan::{FunctionPlan, Plan, needs_table};
-use crate::results::{Place, Slot};
+use crate::results::{Place, Slot, Suspicion};
 use crate::shadow::{BLOCK_MODULUS, BLOCK_SHIFT, THREAD_MODULUS};
 use warpdbg_ptx::syntax::{Opcode, Operand, RegisterId, Space, Statement};
+
+/// A thread in a loop ends once it has skipped so many accesses. The fault that they would have
+/// caused may be the only thing that ends the loop.
+const MAX_BAD_ACCESSES: u32 = 1024;
+const BEGIN: &str = "$warpdbg_begin";
+const GIVE_UP: &str = "$warpdbg_give_up";
 
 /// What takes the place of one statement.
 #[derive(Default)]
@@ -31,6 +38,7 @@ pub(super) fn rewrite(
     variant: &Variant,
     text: &str,
     slots: &mut Vec<Slot>,
+    lines: &mut Lines<'_>,
 ) -> Result<String, Refusal> {
     let body = plan.layout.body(function.index).ok_or(Refusal::Text)?;
     let writer = &mut Writer::new(plan, function, body, variant, slots);
@@ -47,15 +55,17 @@ pub(super) fn rewrite(
             replacement.before += &std::mem::take(&mut writer.text);
         }
     }
-    let span = &plan.layout.module().functions[function.index].tail;
-    let (mut output, mut position) = (format!("{{\n{}", writer.prologue()), span.start + 1);
-    for (statement, Replacement { before, statement: changed, after }) in
-        body.statements.iter().zip(&replacements)
+    let (span, way_out) = (&plan.layout.module().functions[function.index].tail, writer.way_out());
+    let (mut output, mut position) =
+        (format!("{{\n{}{way_out}", writer.prologue()), span.start + 1);
+    for (index, (statement, Replacement { before, statement: changed, after })) in
+        body.statements.iter().zip(&replacements).enumerate()
     {
         let (gap, original) =
             (part(text, &(position..statement.span.start))?, part(text, &statement.span)?);
         output.extend([
-            gap,
+            &*without_lines(gap),
+            &lines.directive(writer.statement_address(index)),
             before,
             changed.as_deref().unwrap_or(original),
             if after.is_empty() { "" } else { "\n" },
@@ -63,7 +73,7 @@ pub(super) fn rewrite(
         ]);
         position = statement.span.end;
     }
-    Ok(output + part(text, &(position..span.end))?)
+    Ok(output + &without_lines(part(text, &(position..span.end - 1))?) + "}")
 }
 
 impl<'a> Writer<'a> {
@@ -108,6 +118,9 @@ impl<'a> Writer<'a> {
             if memberships[index].is_empty() {
                 self.hash_statement(statement, &mut is_marked);
             }
+            if body.successors(index).any(|next| next <= index) {
+                self.end_if_lost();
+            }
             self.test_stored_floats(index, statement, &runs);
             self.pass_on_entry(statement);
             is_bad.inspect(|is_bad| self.zero_results(statement, is_bad));
@@ -128,6 +141,24 @@ impl<'a> Writer<'a> {
             )
         };
         body.statements.iter().enumerate().map(replace).unzip()
+    }
+
+    fn end_if_lost(&mut self) {
+        if self.deferred.contains(&Suspicion::BadAccess) {
+            let is_lost = self.test("gt.u32", &BAD_ACCESSES, &MAX_BAD_ACCESSES, &None);
+            emit!(self, "@{is_lost} bra {GIVE_UP};");
+            self.can_give_up = true;
+        }
+    }
+
+    /// Returns the code that [`Self::end_if_lost`] goes to, with a branch around it.
+    fn way_out(&mut self) -> String {
+        if self.can_give_up {
+            emit!(self, "bra.uni {BEGIN};\n{GIVE_UP}:");
+            self.write_epilogue();
+            emit!(self, "exit;\n{BEGIN}:");
+        }
+        std::mem::take(&mut self.text)
     }
 
     /// Writes a group's test, if it can have one. One through the table also gives its shadow.
@@ -289,11 +320,11 @@ impl<'a> Writer<'a> {
             deferred
                 .flat_map(|[slot, address]| [slot, format!("{address}0"), format!("{address}1")]),
         );
+        named.push(BAD_ACCESSES.to_owned());
         let has_companion = self.function.has_companion.iter().enumerate().filter(|(_, has)| **has);
         named.extend(has_companion.map(|(register, _)| companion(RegisterId(register))));
-        for register in
-            named.iter().chain(&Vec::from_iter(self.extents.values().flatten().cloned()))
-        {
+        let counters = self.extents.values().flatten().chain(self.written_words.values());
+        for register in named.iter().chain(&Vec::from_iter(counters.cloned())) {
             emit!(self, "mov.b32 {register}, 0;");
         }
         named.extend(

@@ -16,6 +16,7 @@ mod bounds;
 mod function;
 mod fusion;
 mod kinds;
+mod lines;
 mod table;
 mod tracking;
 mod values;
@@ -24,9 +25,11 @@ mod writer;
 use crate::plan::{Plan, is_private};
 use crate::results::{SLOT_BYTES, SLOTS_SYMBOL, Slot};
 use crate::{CONTEXT_SYMBOL, Refusal, context, shadow};
+pub use lines::LineOf;
+use lines::Lines;
 use std::fmt::Write;
 use std::ops::Range;
-use warpdbg_ptx::syntax::{Module, Space, Variable};
+use warpdbg_ptx::syntax::{Space, Variable};
 
 /// Computes the ranks of the block and of the thread in `%warpdbg_block` and `%warpdbg_rank`.
 const RANKS: &str = "mov.u32 %warpdbg_block, %ctaid.z;
@@ -110,31 +113,14 @@ fn declaration(text: &str, variable: &Variable) -> Result<String, Refusal> {
     })
 }
 
-/// Returns the files and the names that the `.loc` directives refer to, so that a dump has lines.
-fn line_information(module: &Module) -> String {
-    let mut text = String::new();
-    for (number, file) in &module.files {
-        let escaped = file.path.bytes().map(|byte| match byte {
-            b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
-            _ => format!("\\{byte:03o}"),
-        });
-        writeln!(text, ".file {number} \"{}\"", String::from_iter(escaped)).ok();
-    }
-    let Some(names) = module.sections.get(".debug_str") else { return text };
-    text += ".section .debug_str {\n";
-    let ends = names.labels.iter().skip(1).map(|(_, start)| *start).chain([names.bytes.len()]);
-    for ((label, start), end) in names.labels.iter().zip(ends) {
-        writeln!(text, "{label}:").ok();
-        for bytes in names.bytes[*start..end].chunks(64) {
-            writeln!(text, ".b8 {}", Vec::from_iter(bytes.iter().map(u8::to_string)).join(","))
-                .ok();
-        }
-    }
-    text + "}\n"
-}
-
 /// Writes the checks into a kernel. `text` is the PTX that the plan's module was parsed from.
-pub fn instrument(plan: &Plan, text: &str, variant: &Variant) -> Result<Instrumented, Refusal> {
+pub fn instrument(
+    plan: &Plan,
+    text: &str,
+    variant: &Variant,
+    line_of: LineOf<'_>,
+) -> Result<Instrumented, Refusal> {
+    let mut source_lines = Lines::new(line_of);
     let (module, mut slots, mut bodies) = (plan.layout.module(), Vec::new(), String::new());
     let (major, minor) = module.version.split_once('.').ok_or(Refusal::Text)?;
     let version = major.parse().ok().zip(minor.parse().ok()).ok_or(Refusal::Text)?;
@@ -154,13 +140,13 @@ pub fn instrument(plan: &Plan, text: &str, variant: &Variant) -> Result<Instrume
         let (head, linkage) =
             (part(text, &function.head)?, if function.is_kernel { ".visible" } else { "" });
         lines.extend((!function.is_kernel).then(|| format!("{head};")));
-        let body = function::rewrite(plan, planned, variant, text, &mut slots)?;
+        let body = function::rewrite(plan, planned, variant, text, &mut slots, &mut source_lines)?;
         writeln!(bodies, "{linkage} {head}\n{body}").ok();
     }
     let (context_bytes, slot_bytes) =
         (context::root_field(plan.roots.len(), 0), slots.len().max(1) * SLOT_BYTES);
     lines.push(format!(".visible .const .align 16 .b8 {CONTEXT_SYMBOL}[{context_bytes}];"));
     lines.push(format!(".visible .global .align 8 .b8 {SLOTS_SYMBOL}[{slot_bytes}];"));
-    lines.extend([library(), bodies, line_information(module)]);
+    lines.extend([library(), bodies, source_lines.files()]);
     Ok(Instrumented { ptx: lines.join("\n"), slots })
 }

@@ -6,7 +6,9 @@ use super::table::usage_index;
 use super::writer::{Condition, Width, Writer, when};
 use crate::context::{EPOCH, RESULTS};
 use crate::plan::accesses::Access;
-use crate::results::{Check, EXTENT_BYTES, EXTENT_COPIES, HEAD_BYTES, Member, Place, Suspicion};
+use crate::results::{
+    Check, EXTENT_BYTES, EXTENT_COPIES, HEAD_BYTES, Member, Place, Suspicion, WRITTEN_WORDS,
+};
 use crate::shadow::{ATOMIC, BLOCK_BITS, READ, SEVERAL_BLOCKS, THREAD_BITS, WRITE};
 use warpdbg_ptx::syntax::Opcode;
 
@@ -150,6 +152,11 @@ impl<'a> Writer<'a> {
         } else {
             self.load_tags(tracked, "ld.global", &mine)
         };
+        if let Place::Root(root) = tracked.place
+            && (is_plain_write && access.size >= 4 && self.variant.has_extents)
+        {
+            self.count_first_writes(root, &tags);
+        }
         let doubts = Vec::from_iter(tags.iter().map(|old| match is_plain_write {
             true => self.doubts_write(old, &mine, access.size, needs_value),
             false => self.doubts_use(old, &mine),
@@ -177,6 +184,19 @@ impl<'a> Writer<'a> {
                 });
             }
         });
+    }
+
+    /// Counts the words that this launch had not written before, by their old tags.
+    fn count_first_writes(&mut self, root: usize, tags: &[String]) {
+        let count =
+            self.written_words.get(&root).cloned().unwrap_or_else(|| self.register(Width::Word));
+        let epoch = self.context(Width::Word, EPOCH);
+        let least_write = self.word("or.b32", &[&epoch, &WRITE]);
+        for old in tags {
+            let is_first = self.test("lt.u32", old, &least_write, &None);
+            emit!(self, "@{is_first} add.u32 {count}, {count}, 1;");
+        }
+        self.written_words.insert(root, count);
     }
 
     /// Replaces the tags of a write, and returns the old ones.
@@ -271,19 +291,23 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Returns the address of this block's copy of a root's extents.
+    fn extent_record(&mut self, root: usize) -> String {
+        let results = self.context(Width::Wide, RESULTS);
+        let copy = self.word("and.b32", &[&"%warpdbg_block", &(EXTENT_COPIES - 1)]);
+        let record = self.wide("mad.wide.u32", &[&copy, &EXTENT_BYTES, &results]);
+        self.wide("add.s64", &[&record, &(HEAD_BYTES + root as u64 * EXTENT_COPIES * EXTENT_BYTES)])
+    }
+
     /// Adds the thread's extents to the launch's.
     pub fn flush_extents(&mut self) {
         for ((root, usage), bounds) in self.extents.clone() {
-            let (results, copy) = (
-                self.context(Width::Wide, RESULTS),
-                self.word("and.b32", &[&"%warpdbg_block", &(EXTENT_COPIES - 1)]),
-            );
-            let record = self.wide("mad.wide.u32", &[&copy, &EXTENT_BYTES, &results]);
-            let record = self.wide(
-                "add.s64",
-                &[&record, &(HEAD_BYTES + root as u64 * EXTENT_COPIES * EXTENT_BYTES)],
-            );
+            let record = self.extent_record(root);
             self.widen_extent(&record, usage, &bounds, &None);
+        }
+        for (root, count) in self.written_words.clone() {
+            let record = self.extent_record(root);
+            emit!(self, "red.global.add.u32 [{record}+{WRITTEN_WORDS}], {count};");
         }
     }
 }

@@ -7,6 +7,9 @@ use crate::results::{Check, Slot, Suspicion};
 use std::collections::{BTreeMap, BTreeSet};
 use warpdbg_ptx::syntax::{Body, Operand, Statement};
 
+/// The register that counts the accesses that the thread has skipped.
+pub(super) const BAD_ACCESSES: &str = "%warpdbg_bad_accesses";
+
 /// The widths of registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Width {
@@ -57,10 +60,14 @@ pub(super) struct Writer<'a> {
     pub deferred: BTreeSet<Suspicion>,
     /// The registers with the complement of the first offset and with the last, by root and usage.
     pub extents: BTreeMap<(usize, usize), [String; 2]>,
+    /// For each root, the register that counts the words that this thread was the first to write.
+    pub written_words: BTreeMap<usize, String>,
     /// How many places add to the hash of the block's kind.
     pub hashes: u32,
     /// Whether the present statement has been given a branch, which ends a basic block.
     pub has_branched: bool,
+    /// Whether any loop has a way out for a thread with too many bad accesses.
+    pub can_give_up: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -83,8 +90,10 @@ impl<'a> Writer<'a> {
             labels,
             deferred,
             extents,
+            written_words: BTreeMap::new(),
             hashes,
             has_branched,
+            can_give_up: false,
         }
     }
 
@@ -218,6 +227,9 @@ impl<'a> Writer<'a> {
             (self.slot(suspicion, check), Self::deferred_registers(suspicion));
         self.deferred.insert(suspicion);
         emit!(self, "selp.b32 {slot_register}, {}, {slot_register}, {failed};", slot + 1);
+        if suspicion == Suspicion::BadAccess {
+            emit!(self, "@{failed} add.u32 {BAD_ACCESSES}, {BAD_ACCESSES}, 1;");
+        }
         let halves = match address {
             Some((address, Width::Wide)) => {
                 let (low, high) = (self.register(Width::Word), self.register(Width::Word));

@@ -125,7 +125,7 @@ fn bug_code(rng: &mut Rng, bug: Bug, row: u64, culprit: ThreadIndex) -> String {
         format!("st.global.u32 [%out_cell+{to}], %index; {}", shifted(&output, to_other_block));
     let shared = |place: u32| {
         format!(
-            "selp.b32 %place, {place}, %rank, %is_culprit; mad.lo.u32 %place, %place, 4, %start; st.shared.u32 [%place], %rank; bar.sync 0;"
+            ".reg .b32 %slot; selp.b32 %slot, {place}, %rank, %is_culprit; mad.lo.u32 %place, %slot, 4, %start; st.shared.u32 [%place], %rank; bar.sync 0;"
         )
     };
     let scaled = |factor: &str| format!("selp.f32 %other, {factor}, 0f3F800000, %is_culprit;");

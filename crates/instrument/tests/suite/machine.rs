@@ -93,7 +93,7 @@ pub fn run_checked(text: &str, arguments: ArgumentWord) -> Outcome {
         .map(|index| [Tracking::Unset, Tracking::Full, Tracking::None][*index])
         .collect();
     let Instrumented { ptx, slots } =
-        instrument(&plan, text, &Variant { tracking, has_extents: true }).unwrap();
+        instrument(&plan, text, &Variant { tracking, has_extents: true }, &|_| None).unwrap();
     let results_layout = ResultsLayout {
         has_extents: true,
         roots: indices.len(),
@@ -146,7 +146,7 @@ pub fn run_checked(text: &str, arguments: ArgumentWord) -> Outcome {
     let of_roots = (0..indices.len()).flat_map(|root| results_layout.root_extents(&results, root));
     Outcome {
         suspects,
-        kinds: results_layout.kinds(&results).collect(),
+        kinds: words(&results[results_layout.kinds_offset() as usize..]).collect(),
         extents: of_roots
             .chain(
                 (0..entries.len()).flat_map(|entry| results_layout.entry_extents(&results, entry)),

@@ -3,7 +3,7 @@
 mod kernels;
 mod machine;
 
-use kernels::{Bug, random_kernel};
+use kernels::{Bug, random_kernel, with_body};
 use machine::{BLOCKS, Outcome, run_checked, run_original};
 use std::collections::BTreeSet;
 use warpdbg_cuda::Usage;
@@ -125,9 +125,24 @@ fn extents_are_the_first_and_the_last_byte() {
     let bytes = u64::from(4 * BLOCKS * machine::THREADS);
     for arguments in [ArgumentWord::Pointer, ArgumentWord::Unknown] {
         let expected = [
-            Extent { usage: Usage::READ, offsets: 40..bytes + 40 },
-            Extent { usage: Usage::WRITE, offsets: 8..bytes + 8 },
+            Extent { usage: Usage::READ, offsets: 40..bytes + 40, is_dense: false },
+            Extent {
+                usage: Usage::WRITE,
+                offsets: 8..bytes + 8,
+                is_dense: arguments == ArgumentWord::Pointer,
+            },
         ];
         assert_eq!(run_checked(&text, arguments).extents, expected);
+    }
+}
+
+#[test]
+fn a_loop_that_only_a_fault_would_end_is_ended() {
+    let body = "AGAIN: add.s64 %in_cell, %in_cell, 1048576; ld.global.u32 %place, [%in_cell];
+        setp.eq.u32 %is_odd, %place, 0; @%is_odd bra AGAIN;";
+    for arguments in [ArgumentWord::Pointer, ArgumentWord::Unknown] {
+        let suspects = run_checked(&with_body(body), arguments).suspects;
+        let found = suspects.iter().map(|(slot, suspect)| (slot.suspicion, suspect.rank));
+        assert_eq!(Vec::from_iter(found), [(Suspicion::BadAccess, 0)]);
     }
 }

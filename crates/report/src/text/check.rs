@@ -57,6 +57,9 @@ impl fmt::Display for CheckReport {
             )?,
         }
         match (self.findings.len() as u64, self.complete) {
+            (0, true) if self.launches.is_empty() => f.write_str(
+                ", since all are of libraries. Found no failed call, and no race between copies.",
+            )?,
             (0, true) => write!(f, ", and found nothing.\n{}", self.scope())?,
             (0, false) => f.write_str(". That is no all-clear, since the check is incomplete.")?,
             (count, _) => write!(f, ": {}.", plural(count, "finding"))?,
