@@ -48,7 +48,7 @@ pub enum Subcommand {
         after_help = "Examples:\n  warpdbg explain --timeout 30 -- ./app\n  warpdbg explain --core dumps/"
     )]
     Explain(Explain),
-    /// Rerun a launch on the CPU, and look for NaNs, races, overruns and unwritten memory
+    /// Check every launch for overruns, races, NaNs and unset memory
     #[command(
         after_help = "Examples:\n  warpdbg check -- ./app\n  warpdbg check --kernel norm --launch 40 -- python3 train.py\n\nThe exit status is 0 only if everything was checked, and nothing found."
     )]

@@ -6,6 +6,7 @@ use crate::{TIMED_OUT, checked, sanitized, timed};
 
 /// How long the sanitizer may take. A ratio to a run that was ended is a lower bound.
 const PEER_SECONDS: f64 = 14.0;
+const GPU_TIME_MARKER: &str = "Seconds on the GPU: ";
 
 struct Program<'a> {
     words: Vec<&'a str>,
@@ -39,15 +40,6 @@ impl Program<'_> {
         printed.lines().filter(|line| !is_timed(line) && self.timer(line).is_none()).collect()
     }
 
-    /// Returns how long the GPU runs kernels, bare and with checks.
-    fn gpu_times(&self, timer: &str) -> [f64; 2] {
-        let words = [&["env", timer], &self.words[..]].concat();
-        [timed(120.0, &words), checked(&words)].map(|(run, _)| {
-            let after = run.stderr.split_once("Seconds on the GPU: ").expect(&run.stderr).1;
-            after.lines().next().unwrap().parse().unwrap()
-        })
-    }
-
     /// Runs a tool of the sanitizer. `outside` is the time that the program spends outside kernels.
     fn peer(&self, name: &str, outside: f64) -> Times {
         match sanitized(PEER_SECONDS, name, &self.words) {
@@ -70,6 +62,12 @@ fn gpu_timer() -> String {
     format!("CUDA_INJECTION64_PATH={}", library.display())
 }
 
+/// Returns how long the GPU has run kernels, as `kernel_time.c` prints it.
+fn gpu_time(run: &Run) -> f64 {
+    let after = run.stderr.split_once(GPU_TIME_MARKER).expect(&run.stderr).1;
+    after.lines().next().unwrap().parse().unwrap()
+}
+
 /// Prints the geometric mean of some ratios, and their range.
 fn summarise(what: &str, ratios: &[f64]) {
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
@@ -79,12 +77,11 @@ fn summarise(what: &str, ratios: &[f64]) {
 }
 
 pub fn measure(has_peers: bool) {
-    const ROWS: [&str; 6] = [
+    const ROWS: [&str; 5] = [
         "The GPU's time in kernels, `check` over bare",
         "The programs' own timers, `check` over bare",
         "The programs' own timers, memcheck over `check`",
         "The programs' own timers, racecheck over `check`",
-        "The whole command, `check`'s first run over bare",
         "The whole command with a second or more of kernels, memcheck over `check`'s first run",
     ];
     let (folder, mut ratios) = (named_path("WARPDBG_PROGRAMS"), ROWS.map(|_| Vec::new()));
@@ -105,11 +102,12 @@ pub fn measure(has_peers: bool) {
             markers: markers.split('|').collect(),
             scale: scale.parse().unwrap(),
         };
-        let (bare_run, seconds) = timed(120.0, &program.words);
+        let with_timer = [&["env", &timer], &program.words[..]].concat();
+        let (bare_run, seconds) = timed(120.0, &with_timer);
         let bare = program.times(&bare_run.stdout, seconds);
         // The first run compiles the checked kernels, and the second finds them in the driver's cache.
         std::fs::remove_dir_all(scratch().join("driver_cache")).ok();
-        let runs = [(); 2].map(|()| checked(&program.words));
+        let runs = [checked(&program.words), checked(&with_timer)];
         let [first, ours] = runs.each_ref().map(|(run, whole)| program.times(&run.stderr, *whole));
         let (report, is_long) = (runs[0].0.one("check"), bare.kernels >= 1.0);
         let is_same = program.results(&runs[0].0.stderr) == program.results(&bare_run.stdout);
@@ -129,14 +127,14 @@ pub fn measure(has_peers: bool) {
                 format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })
             })
         });
-        let ([bare_on_gpu, on_gpu], cells) = (program.gpu_times(&timer), cells.join(" | "));
+        let ([bare_on_gpu, on_gpu], cells) =
+            ([&bare_run, &runs[1].0].map(gpu_time), cells.join(" | "));
         println!("| {name} {arguments} | {bare_on_gpu:.3}, {on_gpu:.3} | {cells} | {answer} |");
         let row = [
             Some(on_gpu / bare_on_gpu),
             Some(ours.kernels / bare.kernels),
             memcheck.map(|peer| peer.kernels / ours.kernels),
             racecheck.map(|peer| peer.kernels / ours.kernels),
-            Some(first.whole / bare.whole),
             memcheck.filter(|_| is_long).map(|peer| peer.whole / first.whole),
         ];
         ratios.iter_mut().zip(row).for_each(|(all, ratio)| all.extend(ratio));

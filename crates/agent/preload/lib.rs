@@ -21,6 +21,7 @@ mod memory;
 #[allow(dead_code)]
 #[path = "../src/orders.rs"]
 mod orders;
+mod output;
 mod pending;
 mod pointers;
 mod process;

@@ -8,7 +8,7 @@ use crate::orders::{
 };
 use crate::orders::{NOT_FOUND, NOT_READY, Order, Outcome, Patience, SCRATCH_BYTES, SOCKET_FILE};
 use crate::stack::{self, Depth, Trace};
-use crate::{captures, driver, fork, recorder, system};
+use crate::{captures, driver, fork, output, recorder, system};
 use std::ffi::CString;
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -58,6 +58,10 @@ pub fn forward(call: &Call, launch: Option<DescribedLaunch>) -> Option<u32> {
     let result = reused.or_else(connect).map(|mut connection| {
         let result =
             fork::allowed(|| connection.serve(call, launch)).map_err(|_| connection.passed);
+        // Output is still being caught only if warpdbg has gone in the middle of a call.
+        if result.is_err() {
+            output::print(&output::take());
+        }
         idle().extend(result.is_ok().then_some(connection));
         result
     });
@@ -96,7 +100,7 @@ impl Connection {
         };
         if intercepted.launch.is_some() {
             // At a fault the driver aborts the process, and what it has printed would be lost.
-            system::flush_output();
+            output::print(&[]);
         }
         self.passed = None;
         self.socket.send(&intercepted)?;
@@ -170,6 +174,13 @@ impl Connection {
                 orders::encode(&self.caller(if is_whole { Depth::Whole } else { Depth::Quick }))
                     .into(),
             ),
+            Order::Catch(goes_on) => {
+                answers.push(output::take().into());
+                if goes_on {
+                    output::catch();
+                }
+            }
+            Order::Print(text) => output::print(&text),
             Order::Finish(_) => {}
         }
         0

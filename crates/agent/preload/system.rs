@@ -34,8 +34,6 @@ unsafe extern "C" {
         flags: usize,
     ) -> isize;
     fn syscall(number: c_long, ...) -> c_long;
-    fn fflush(stream: usize) -> c_int;
-    static stdout: usize;
     pub fn prctl(option: c_int, ...) -> c_int;
     pub fn pthread_atfork(
         before: extern "C" fn(),
@@ -97,11 +95,6 @@ pub fn copy_from(address: usize, bytes: &mut [u8]) -> bool {
 }
 
 /// Returns Linux's id for the calling thread. That of the main thread is the PID.
-pub fn flush_output() {
-    // SAFETY: the C library's `stdout` is a stream for as long as the process lasts.
-    unsafe { fflush(stdout) };
-}
-
 pub fn thread_id() -> u32 {
     const GETTID: c_long = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
     // SAFETY: this system call takes nothing, and cannot fail.

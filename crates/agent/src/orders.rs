@@ -38,6 +38,10 @@ enums! {
         7 Stack(bool),
         /// Return this from the intercepted call. The batch has no answer.
         8 Finish(u32),
+        /// Give what has been caught of this thread's output. The flag says to catch what follows.
+        9 Catch(bool),
+        /// Write this to the program's output.
+        10 Print(Box<[u8]>),
     }
 }
 

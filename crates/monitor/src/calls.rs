@@ -9,7 +9,7 @@ use crate::kernels::Kernel;
 use crate::launch::Unfinished;
 use crate::streams::Streams;
 use crate::submission::Submission;
-use crate::{Examination, ProcessReport, Shared, lock, memory_calls, transfers};
+use crate::{Examination, ProcessReport, Shared, lock, memory_calls, printing, transfers};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -128,6 +128,9 @@ pub(crate) fn handle(process: &Mutex<Process>, driver: &mut Driver) -> Result {
     if let Some(described) = driver.call.launch.take() {
         let submission = Submission::of_call(driver, described)?;
         return lock(process).launch(driver, submission);
+    }
+    if printing::is_flush(&function) {
+        lock(process).release_output(driver)?;
     }
     if let Some(transfer) = transfers::of_call(driver)? {
         return transfers::make(process, driver, transfer);

@@ -44,7 +44,9 @@ impl Sampling {
         let shape = (launch.block, launch.shared_bytes, finished.cluster);
         let shape = BuildHasherDefault::<DefaultHasher>::default().hash_one(shape);
         let digest = (shape, layout.digest(&finished.results));
-        let has_budget = !finished.is_disturbed && self.spent.load(SeqCst) < KERNEL_BUDGET;
+        let has_budget = !finished.is_disturbed
+            && self.spent.load(SeqCst) < KERNEL_BUDGET
+            && self.examined.len() < MAX_KINDS;
         if (report.examined_kinds < report.kinds && !has_budget) || self.digests.contains(&digest) {
             return Vec::new();
         }

@@ -118,7 +118,11 @@ impl Process {
             {
                 launch.arguments = ptx.arguments(described);
                 let named = Arc::new(NamedLaunch { symbol: symbol.clone(), launch });
-                self.launch_checked(driver, ptx, &submission, named, order)
+                let prints = ptx.general.as_ref().is_ok_and(|plan| plan.behaviour.prints);
+                let run = |process: &mut Self, driver: &mut Driver| {
+                    process.launch_checked(driver, ptx, &submission, named, order)
+                };
+                if prints { self.holding_output(driver, run) } else { run(self, driver) }
             }
             Ok(ptx) => self.launch_unchecked(driver, &submission, order, ptx.patience.is_none()),
             Err(omission) => {

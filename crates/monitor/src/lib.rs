@@ -23,6 +23,7 @@ mod kinds;
 mod launch;
 mod memory_calls;
 mod prepare;
+mod printing;
 mod report;
 mod spans;
 mod streams;

@@ -28,6 +28,8 @@ pub struct ProcessReport {
     pub has_dropped_shadows: bool,
     /// The stacks of the launches of graphs that could not be taken apart.
     pub unchecked_graphs: BTreeSet<u64>,
+    /// What kernels have printed since the program last waited for the GPU.
+    pub held_output: Vec<u8>,
     /// The launch that the GPU was running when the process ended or the GPU faulted.
     pub unfinished: Option<Arc<NamedLaunch>>,
 }

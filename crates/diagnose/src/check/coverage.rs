@@ -180,6 +180,13 @@ impl Diagnoser<'_> {
                 "The program has needed the GPU memory in which its unset memory was followed.",
             );
         }
+        if !process.held_output.is_empty() {
+            let text = String::from_utf8_lossy(&process.held_output);
+            report.note(format!(
+                "Kernels have printed this, which the program has not waited for:\n{}",
+                text.trim_end()
+            ));
+        }
         if let Some(launch) = process.unfinished.as_ref().map(|named| describe(named, stacks)) {
             let summary = format!("Launch {} of {} had not ended.", launch.number, launch.kernel);
             report.leave_out(UncheckedReason::CutShort, Some(&launch.kernel), summary);

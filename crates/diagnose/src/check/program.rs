@@ -156,6 +156,7 @@ impl Diagnoser<'_> {
             ..self.controller.context().options.clone()
         };
         let explained = dump.exists().then(|| fold(&[dump], &options).ok()?.pop()).flatten();
+        let has_dump = explained.is_some();
         let Some(diagnosis) = explained.or_else(|| crate::logged::unseen_fault(log?)) else {
             return false;
         };
@@ -165,6 +166,9 @@ impl Diagnoser<'_> {
             process.unfinished.as_ref().map(|named| super::examined::describe(named, stacks));
         let mut summary = diagnosis.summary.clone();
         summary.extend(launch.iter().map(super::launch_in_words));
+        if !has_dump {
+            summary += " `warpdbg explain --memcheck` can find the place.";
+        }
         let party =
             Participant { coordinates, text: self.inspect().line_text(&site), site, launch };
         let finding =

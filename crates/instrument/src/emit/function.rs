@@ -12,7 +12,7 @@ use crate::Refusal;
 use crate::context::{EPOCH, SHADOW, root_field};
 use crate::plan::origins::Origin;
 use crate::plan::{FunctionPlan, Plan, needs_table};
-use crate::results::{Place, Slot, Suspicion};
+use crate::results::{Place, Slot};
 use crate::shadow::{BLOCK_MODULUS, BLOCK_SHIFT, THREAD_MODULUS};
 use warpdbg_ptx::syntax::{Opcode, Operand, RegisterId, Space, Statement};
 
@@ -144,7 +144,7 @@ impl<'a> Writer<'a> {
     }
 
     fn end_if_lost(&mut self) {
-        if self.deferred.contains(&Suspicion::BadAccess) {
+        if self.counts_bad_accesses {
             let is_lost = self.test("gt.u32", &BAD_ACCESSES, &MAX_BAD_ACCESSES, &None);
             emit!(self, "@{is_lost} bra {GIVE_UP};");
             self.can_give_up = true;
@@ -263,6 +263,14 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Returns whether a statement calls a function that traps at once, as `__trap` does with `-G`.
+    fn calls_trap(&self, statement: &Statement) -> bool {
+        let layout = &self.plan.layout;
+        let callee = statement.call().and_then(|(name, _)| layout.body(layout.function(name?)?));
+        let first = callee.and_then(|body| body.statements.first());
+        first.is_some_and(|it| it.opcode() == Opcode::Trap && !it.is_guarded())
+    }
+
     /// Returns the text of a statement that runs only under `runs`, and goes through any other `base`.
     /// Returns `None` if that is as it was.
     fn changed_statement(
@@ -271,6 +279,10 @@ impl<'a> Writer<'a> {
         runs: &Condition,
         base: Option<String>,
     ) -> Option<String> {
+        // The driver's dump has the line of a trap, but not that of its caller.
+        if self.calls_trap(statement) {
+            return Some(format!("{}trap;", when(runs)));
+        }
         let operands =
             Vec::from_iter(statement.operands.iter().map(|operand| match (operand, &base) {
                 (Operand::Address(_, offset), Some(base)) => {

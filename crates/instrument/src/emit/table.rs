@@ -125,6 +125,7 @@ impl Writer<'_> {
         let is_unknown = self.test("eq.u32", &entry, &0, &Some(tested.is_good.clone()));
         let has_failed = self.compute(Width::Predicate, "or.pred", &[&tested.is_bad, &is_unknown]);
         let slot = self.word("selp.b32", &[&bad, &unknown, &tested.is_bad]);
+        self.count_bad_access(&tested.is_bad);
         self.report(&has_failed, &slot, &tested.address, &entry);
         if self.variant.has_extents {
             let extents = self.context(Width::Wide, TABLE_EXTENTS);

@@ -66,6 +66,8 @@ pub(super) struct Writer<'a> {
     pub hashes: u32,
     /// Whether the present statement has been given a branch, which ends a basic block.
     pub has_branched: bool,
+    /// Whether anything so far adds to [`BAD_ACCESSES`].
+    pub counts_bad_accesses: bool,
     /// Whether any loop has a way out for a thread with too many bad accesses.
     pub can_give_up: bool,
 }
@@ -93,6 +95,7 @@ impl<'a> Writer<'a> {
             written_words: BTreeMap::new(),
             hashes,
             has_branched,
+            counts_bad_accesses: false,
             can_give_up: false,
         }
     }
@@ -215,6 +218,11 @@ impl<'a> Writer<'a> {
         ["slot", "address"].map(|part| format!("%warpdbg_{suspicion:?}_{part}"))
     }
 
+    pub fn count_bad_access(&mut self, is_bad: &str) {
+        emit!(self, "@{is_bad} add.u32 {BAD_ACCESSES}, {BAD_ACCESSES}, 1;");
+        self.counts_bad_accesses = true;
+    }
+
     /// Keeps a failure in registers if `failed` holds. A narrow address goes in the lower half.
     pub fn defer(
         &mut self,
@@ -228,7 +236,7 @@ impl<'a> Writer<'a> {
         self.deferred.insert(suspicion);
         emit!(self, "selp.b32 {slot_register}, {}, {slot_register}, {failed};", slot + 1);
         if suspicion == Suspicion::BadAccess {
-            emit!(self, "@{failed} add.u32 {BAD_ACCESSES}, {BAD_ACCESSES}, 1;");
+            self.count_bad_access(failed);
         }
         let halves = match address {
             Some((address, Width::Wide)) => {

@@ -65,6 +65,7 @@ pub struct Behaviour {
     pub unfollowed: Option<u64>,
     pub may_store_pointers: bool,
     pub uses_heap: bool,
+    pub prints: bool,
     /// Whether it prints, asserts or writes to a surface.
     pub has_other_effects: bool,
     /// Whether it has atomics or volatile accesses whose results are used.
@@ -183,6 +184,7 @@ impl Plan {
                 }
                 None if SYSTEM_CALLS.contains(&&**name) => {
                     plan.behaviour.uses_heap |= name == "malloc" || name == "free";
+                    plan.behaviour.prints |= name == "vprintf";
                     plan.behaviour.has_other_effects = true;
                     plan.system_calls.insert(index);
                 }
