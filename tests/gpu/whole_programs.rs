@@ -13,6 +13,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_finding_opens_in_the_debugger,
         a_session_goes_to_a_finding,
         correct_programs_print_the_same,
+        kernels_print_when_the_program_waits,
         programs_that_fail_print_the_same,
         work_that_waits_for_other_work_ends,
         hazards_between_launches_are_found,
@@ -127,6 +128,11 @@ fn correct_programs_print_the_same() {
         let findings = checked.one("check")["findings"].take();
         assert!(items(&findings).iter().all(|it| it["what"] == "api-error"), "{file}: {findings}");
     }
+}
+
+fn kernels_print_when_the_program_waits() {
+    let report = assert_unchanged(&[&build("printing.cu", OPTIMISED)], 0);
+    assert_says(&report["notes"], "the kernel's turn 3");
 }
 
 /// The calls of these programs are refused in every way.

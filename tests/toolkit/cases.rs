@@ -8,6 +8,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
         check_finds_the_bug_of_each_case,
         check_reaches_a_late_launch_and_a_late_thread,
+        findings_are_written_as_sarif,
         explain_names_the_cause_of_each_case,
         a_kernel_that_lost_its_body_is_noticed,
         lone_kernels_get_what_a_host_would_set_up,
@@ -25,6 +26,25 @@ fn check_reaches_a_late_launch_and_a_late_thread() {
     let stop = format!("break {} if in[me] < 0", location("one_of_a_million.cu", "out[me]"));
     let run = batch(&["--cpu", &build("one_of_a_million.cu", DEBUG)], &[&stop, "run", "print me"]);
     assert_eq!(run.expect_status(0).value(), 16384 * 64 - 100);
+}
+
+/// The names are those of the SARIF 2.1.0 standard, in which a bracket must be escaped.
+fn findings_are_written_as_sarif() {
+    let (path, program) = (scratch().join("findings.sarif"), build("stream_race.cu", RELEASE));
+    let mut command = warpdbg();
+    command.args(["check", "--cpu", "--json", "--sarif", text(&path), &program]);
+    let report = Run::of(command.current_dir(root())).expect_status(1).one("check");
+    let log: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let (result, finding) = (&log["runs"][0]["results"][0], &report["findings"][0]);
+    assert_has(&log, json!({"version": "2.1.0", "runs.0.tool.driver.rules.0.id": "stream-race"}));
+    let place = |line: &Value| {
+        let file = json!({"uri": "tests/programs/stream_race.cu", "uriBaseId": "SRCROOT"});
+        json!({"artifactLocation": file, "region": {"startLine": line}})
+    };
+    assert_eq!(result["locations"][0]["physicalLocation"], place(&finding["line"]));
+    assert_eq!(result["relatedLocations"][0]["physicalLocation"], place(&finding["other"]["line"]));
+    let escaped = finding["summary"].as_str().unwrap().replace('[', "\\[").replace(']', "\\]");
+    assert_eq!(result["message"]["text"], escaped);
 }
 
 fn explain_names_the_cause_of_each_case() {

@@ -41,8 +41,9 @@ fn every_run_sees_the_end_of_its_input() {
     };
     let twice = cat(&["batch", "-e", "run", "-e", "run"]).expect_status(0);
     assert_eq!((twice.all("exited").len(), twice.stderr.matches("typed").count()), (2, 1));
-    let report = cat(&["check", "--kernel=none", "--launch=1"]).expect_status(4).one("check");
-    assert_eq!(report["notes"][0], "Before launch 1 of none came, the program ended.");
+    let checked = cat(&["check"]).expect_status(4);
+    assert_eq!(checked.one("check")["unchecked"][0]["reason"], "no-launch");
+    assert_eq!(checked.stderr, "typed\n");
 }
 
 fn a_device_line_does_not_stop_the_host() {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use warpdbg_cuda::{ByteSet, Usage};
 use warpdbg_events::Stream::{Blocking, Legacy, NonBlocking};
-use warpdbg_events::{Access, Analysis, Awaited, Event, Flag, Gap, Hazard, Marker, Stream, Work};
+use warpdbg_events::{Access, Analysis, Awaited, Density, Event, Flag, Gap, Hazard, Marker};
+use warpdbg_events::{Span, Stream, Work};
 
 type Named = Event<&'static str>;
 
@@ -136,4 +137,27 @@ fn a_flag_turns_races_into_gaps_until_the_host_has_waited() {
     assert_eq!(analysis.gaps().next(), Some(Gap::Flags));
     analysis.apply(Event::HostWait(Awaited::Device));
     assert_eq!(pair(&mut analysis), 1);
+}
+
+#[test]
+fn spans_race_only_at_a_byte_that_both_are_sure_to_use() {
+    let span = |stream, usage, bytes, density| {
+        Event::Spans(stream, vec![Span { source: "it", usage, bytes, density, may_signal: false }])
+    };
+    for (read, density, address, gap) in [
+        (16..32, Density::All, None, None),
+        (8..32, Density::All, Some(15), None),
+        (0..4, Density::Ends, Some(0), None),
+        (4..8, Density::All, None, Some(Gap::OverlappingSpans)),
+        (0..16, Density::Unknown, None, Some(Gap::OverlappingSpans)),
+    ] {
+        let mut analysis = Analysis::default();
+        analysis.apply(span(Blocking(1), Usage::WRITE, 0..16, Density::Ends));
+        let found = analysis.apply(span(Blocking(2), Usage::READ, read.clone(), density));
+        let (earlier, later) = (("it", Usage::WRITE), ("it", Usage::READ));
+        let race = address.map(|address| Hazard::Race { earlier, later, address });
+        assert_eq!((found, analysis.gaps().next()), (Vec::from_iter(race), gap), "{read:?}");
+        analysis.apply(Event::HostWait(Awaited::Device));
+        assert_eq!(analysis.apply(span(Blocking(3), Usage::READ, read, density)), []);
+    }
 }

@@ -1,6 +1,6 @@
 //! The program's memory, and which of it is set.
 
-use crate::Provenance;
+use crate::{MemoryName, Provenance};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use warpdbg_instrument::{Buffer, TableEntry, shadow};
@@ -43,7 +43,7 @@ pub(crate) struct Allocation {
 }
 
 impl Allocation {
-    pub fn new(bytes: Range<u64>, name: Result<u64, String>, kind: Kind, context: u64) -> Self {
+    pub fn new(bytes: Range<u64>, name: MemoryName, kind: Kind, context: u64) -> Self {
         Self {
             about: Provenance { bytes, name, freed_by: None, is_foreign: false },
             kind,
@@ -252,7 +252,10 @@ mod tests {
     use super::*;
 
     fn padded(bytes: Range<u64>) -> Allocation {
-        Allocation { is_padded: true, ..Allocation::new(bytes, Ok(0), Kind::Device, 0) }
+        Allocation {
+            is_padded: true,
+            ..Allocation::new(bytes, MemoryName::AllocatedAt(0), Kind::Device, 0)
+        }
     }
 
     #[test]

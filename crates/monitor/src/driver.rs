@@ -14,7 +14,7 @@ pub(crate) const PER_THREAD_STREAM: u64 = 2;
 const CHUNK_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum DriverError {
+pub enum DriverError {
     #[error("the driver has returned error {0}")]
     Code(u32),
     #[error("the program has ended")]

@@ -1,5 +1,6 @@
 //! The code that the program has loaded, and the way from a kernel's handle to its PTX.
 
+use crate::MemoryName;
 use crate::allocations::{Allocation, Kind};
 use crate::calls::Process;
 use crate::driver::{Driver, DriverError, Result, words};
@@ -149,7 +150,12 @@ impl Process {
 
     fn add_variable(&mut self, bytes: Range<u64>, symbol: String, context: u64) {
         if self.allocations.holding(bytes.start).is_none_or(|known| known.bytes() != bytes) {
-            self.add_allocation(Allocation::new(bytes, Err(symbol), Kind::Other, context));
+            self.add_allocation(Allocation::new(
+                bytes,
+                MemoryName::Variable(symbol),
+                Kind::Other,
+                context,
+            ));
         }
     }
 

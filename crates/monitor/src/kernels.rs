@@ -3,12 +3,12 @@
 use crate::calls::{FIRST_PATIENCE, Process};
 use crate::driver::{Driver, DriverError, Result, words};
 use crate::kinds::Sampling;
-use crate::{Locate, Omission};
+use crate::{Locate, NotRewritten, Omission};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use warpdbg_agent::log::Parameter;
 use warpdbg_agent::orders::DescribedLaunch;
 use warpdbg_dwarf::PtxKernel;
@@ -59,7 +59,7 @@ pub(crate) struct PtxCode {
     pub general: std::result::Result<Arc<Plan>, Refusal>,
     /// The plans by what the general one's unknown words are.
     pub plans: BTreeMap<Vec<ArgumentWord>, Arc<Plan>>,
-    pub copies: BTreeMap<CopyKey, std::result::Result<CheckedCopy, String>>,
+    pub copies: BTreeMap<CopyKey, std::result::Result<CheckedCopy, NotRewritten>>,
     pub max_threads: u64,
     pub registers: u64,
     /// How long a launch is waited for, if it can wait for something outside itself.
@@ -68,8 +68,14 @@ pub(crate) struct PtxCode {
     pub has_bad_accesses: bool,
 }
 
-/// The words of the arguments, the variant and the most registers that a copy is made for.
-pub(crate) type CopyKey = (Vec<ArgumentWord>, Variant, u64);
+/// What a checked copy is made for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CopyKey {
+    pub arguments: Vec<ArgumentWord>,
+    pub variant: Variant,
+    /// The most registers that a thread may have.
+    pub registers: u64,
+}
 
 /// A checked copy of a kernel, as the driver has loaded it.
 pub(crate) struct CheckedCopy {
@@ -198,15 +204,31 @@ impl PtxCode {
         packed.into()
     }
 
-    /// Has the driver compile a checked copy, which it also keeps in its cache on disk. An error
-    /// completes "…, since it".
-    pub fn compile(
+    /// Makes sure that there is a checked copy for a key.
+    pub fn compile_once(
+        &mut self,
+        driver: &mut Driver,
+        plan: &Plan,
+        key: &CopyKey,
+        locate: Locate,
+    ) -> std::result::Result<(), NotRewritten> {
+        if !self.copies.contains_key(key) {
+            let (started, symbol) = (Instant::now(), &self.code.kernel.symbol);
+            let copy = self.compile(driver, plan, key, locate);
+            tracing::debug!(%symbol, ?key, time = ?started.elapsed(), "compiled a checked copy");
+            self.copies.insert(key.clone(), copy);
+        }
+        self.copies[key].as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    /// Has the driver compile a checked copy, which it also keeps in its cache on disk.
+    fn compile(
         &self,
         driver: &mut Driver,
         plan: &Plan,
-        (_, variant, registers): &CopyKey,
+        CopyKey { variant, registers, .. }: &CopyKey,
         locate: Locate,
-    ) -> std::result::Result<CheckedCopy, String> {
+    ) -> std::result::Result<CheckedCopy, NotRewritten> {
         // These are values of `CUjit_option`.
         const OPTIONS: [u32; 4] = [MAX_REGISTERS, ERROR_LOG, ERROR_LOG_BYTES, LINE_INFO];
         const MAX_REGISTERS: u32 = 0;
@@ -218,8 +240,7 @@ impl PtxCode {
             let site = locate(&self.code, statement);
             Some((site.source?.path.clone(), site.line?))
         };
-        let checked = instrument(plan, &self.text, variant, &line_of)
-            .map_err(|refusal| refusal.to_string())?;
+        let checked = instrument(plan, &self.text, variant, &line_of)?;
         // The log comes first in the scratch memory, so that it is still there after a failure.
         let (log, text) = (driver.put(&[0; LOG_BYTES as usize]), driver.put_text(&checked.ptx));
         let options = driver.put(OPTIONS.map(u32::to_le_bytes).as_flattened());
@@ -229,13 +250,9 @@ impl PtxCode {
             .map_err(|error| {
                 let log = String::from_utf8_lossy(&driver.read_text(log).unwrap_or_default())
                     .into_owned();
-                format!(
-                    "cannot be compiled with its checks ({})",
-                    log.lines().next().map_or(error.to_string(), str::to_owned)
-                )
+                NotRewritten::Compile(log.lines().next().map_or(error.to_string(), str::to_owned))
             })?;
-        self.load(driver, plan, module, checked.slots)
-            .map_err(|error| format!("cannot be loaded with its checks ({error})"))
+        self.load(driver, plan, module, checked.slots).map_err(NotRewritten::Load)
     }
 
     fn load(

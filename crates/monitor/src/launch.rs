@@ -4,10 +4,11 @@ use crate::calls::Process;
 use crate::driver::{Driver, DriverError, Result, STILL_RUNNING};
 use crate::evidence::Snapshot;
 use crate::kernels::{Kernel, PtxCode};
-use crate::prepare::{Prepared, Uses};
+use crate::prepare::Prepared;
 use crate::submission::Submission;
 use crate::suspects::{self, Suspected};
-use crate::{KernelReport, NamedLaunch, Omission};
+use crate::uses::Uses;
+use crate::{KernelReport, NamedLaunch, NotRewritten, Omission};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -49,15 +50,16 @@ fn lessened(patience: Duration) -> Duration {
 }
 
 /// Launches a checked copy, and returns the outcome of the wait for its results. An error says that
-/// the launch has not been made, and completes "…, since it".
+/// the launch has not been made.
 fn run_copy(
     driver: &mut Driver,
     ptx: &PtxCode,
     prepared: &Prepared,
     submission: &Submission,
     patience: Option<Duration>,
-) -> std::result::Result<Result<Box<[u8]>>, String> {
-    let (copy, stream) = (ptx.copies[&prepared.key].as_ref()?, submission.stream);
+) -> std::result::Result<Result<Box<[u8]>>, NotRewritten> {
+    let (copy, stream) =
+        (ptx.copies[&prepared.key].as_ref().map_err(Clone::clone)?, submission.stream);
     prepared.queue_context(driver, copy, stream);
     submission.queue(driver, copy.function);
     // This answer shows that the launch has been made, whatever fails after it.
@@ -66,7 +68,7 @@ fn run_copy(
     prepared.queue_results(driver, stream);
     match driver.run_partly() {
         (answers, Err(error @ DriverError::Code(_))) if answers.is_empty() => {
-            Err(format!("cannot be launched with its checks ({error})"))
+            Err(NotRewritten::Launch(error))
         }
         (mut answers, result) => Ok(result.map(|()| answers.pop().unwrap_or_default())),
     }

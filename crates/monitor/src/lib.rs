@@ -25,15 +25,18 @@ mod memory_calls;
 mod prepare;
 mod printing;
 mod report;
+mod shadows;
 mod spans;
 mod streams;
 mod submission;
 mod suspects;
 mod transfers;
 mod unjudged;
+mod uses;
 
 use calls::Process;
 use driver::Driver;
+pub use driver::DriverError;
 pub use report::*;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;

@@ -3,7 +3,7 @@
 use crate::allocations::{Allocation, Kind, PADDING_BYTES};
 use crate::calls::Process;
 use crate::driver::{Driver, DriverError, INVALID_VALUE, Result};
-use crate::lock;
+use crate::{MemoryName, lock};
 use std::sync::Mutex;
 use std::time::Duration;
 use warpdbg_agent::log::OUT_OF_MEMORY;
@@ -88,7 +88,12 @@ pub(crate) fn handle(process: &Mutex<Process>, driver: &mut Driver) -> Result {
     let mut process = lock(process);
     let stack = process.stack(driver, true)?;
     let is_pool = is_pooled(&process.report.stacks[&stack], process.shared.settings.has_no_caching);
-    let mut allocation = Allocation::new(start..start + size, Ok(stack), kind, driver.call.context);
+    let mut allocation = Allocation::new(
+        start..start + size,
+        MemoryName::AllocatedAt(stack),
+        kind,
+        driver.call.context,
+    );
     allocation.is_padded = is_padded;
     if is_pool {
         allocation.is_pool = true;

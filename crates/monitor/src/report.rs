@@ -1,11 +1,12 @@
 //! What a monitor has found, and what it has left out.
 
+use crate::DriverError;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_agent::log::{Frame, Launch};
 use warpdbg_events::{Gap, Hazard};
-use warpdbg_instrument::Suspicion;
+use warpdbg_instrument::{Refusal, Suspicion};
 use warpdbg_interp::State;
 use warpdbg_interp::check::{CheckResult, Occurrence, Problem};
 use warpdbg_report::Site;
@@ -66,8 +67,7 @@ pub struct Tally {
 pub enum Omission {
     Library,
     NoPtx,
-    /// The kernel has run without checks. The text completes "…, since it".
-    NotRewritten(String),
+    NotRewritten(NotRewritten),
     /// Earlier work was still running, and may have been waiting for the launch.
     Overlap,
     /// There was no room on the GPU for shadow memory.
@@ -81,6 +81,22 @@ pub enum Omission {
     Unfollowed(Site),
     /// The GPU has a suspect at this statement, and the interpreter could not judge it.
     Unjudged(Suspicion, Site),
+}
+
+/// Why a kernel has run without checks. Each completes "…, since it".
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum NotRewritten {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("has more blocks or allocations than the checks can tell apart")]
+    TooLarge,
+    /// It has the first line of the compiler's message.
+    #[error("cannot be compiled with its checks ({0})")]
+    Compile(String),
+    #[error("cannot be loaded with its checks ({0})")]
+    Load(DriverError),
+    #[error("cannot be launched with its checks ({0})")]
+    Launch(DriverError),
 }
 
 /// What the interpreter has found in some blocks that it has run one after another.
@@ -104,11 +120,18 @@ pub enum GpuFinding {
 #[derive(Debug, Clone)]
 pub struct Provenance {
     pub bytes: Range<u64>,
-    /// The stack of the call that has allocated it, or the symbol of a variable.
-    pub name: Result<u64, String>,
+    pub name: MemoryName,
     pub freed_by: Option<u64>,
     /// Whether it is the host's own memory, which the GPU cannot use.
     pub is_foreign: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum MemoryName {
+    /// It has the stack of the call that has allocated the memory.
+    AllocatedAt(u64),
+    /// It has the variable's symbol.
+    Variable(String),
 }
 
 /// The findings in one launch.
@@ -156,7 +179,10 @@ pub struct ProgramHazard {
 impl Provenance {
     /// Returns what the interpreter calls this memory.
     pub(crate) fn region_name(&self) -> &str {
-        self.name.as_ref().err().map_or("an allocation", String::as_str)
+        match &self.name {
+            MemoryName::AllocatedAt(_) => "an allocation",
+            MemoryName::Variable(symbol) => symbol,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::Diagnoser;
 use crate::rerun::Relaunch;
 use warpdbg_cuda::{Dim3, Space};
 use warpdbg_interp::check::{self, Problem, Region};
-use warpdbg_monitor::{BlockRun, Examination, GpuFinding, NamedLaunch, Provenance};
+use warpdbg_monitor::{BlockRun, Examination, GpuFinding, MemoryName, NamedLaunch, Provenance};
 use warpdbg_report::{
     CheckReport, Finding, FindingKind, LaunchInfo, Participant, Result, UncheckedReason,
 };
@@ -33,8 +33,10 @@ pub(super) fn describe(NamedLaunch { symbol, launch }: &NamedLaunch, stacks: &Lo
 
 pub(super) fn allocation_in_words(about: &Provenance, stacks: &Log) -> String {
     match &about.name {
-        Ok(stack) => format!("the allocation from {}", stacks.caller(*stack).location()),
-        Err(symbol) => names::short_name(symbol),
+        MemoryName::AllocatedAt(stack) => {
+            format!("the allocation from {}", stacks.caller(*stack).location())
+        }
+        MemoryName::Variable(symbol) => names::short_name(symbol),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `check`: reruns a launch, and looks for the bugs that do not crash.
+//! `check`: looks for the bugs that do not crash, in one launch or in a whole program.
 //!
 //! On a GPU, `program` runs a program once under a monitor, and `examined` and `coverage` word what that
 //! has seen. On the CPU, `simulated` checks all of a program. `findings` and `hazards` serve both.

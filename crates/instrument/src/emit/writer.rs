@@ -25,8 +25,8 @@ impl Width {
     pub fn of_bits(bits: u32) -> Self {
         match bits {
             1 => Self::Predicate,
-            ..=16 => Self::Half,
-            ..=32 => Self::Word,
+            2..=16 => Self::Half,
+            17..=32 => Self::Word,
             _ => Self::Wide,
         }
     }
