@@ -69,7 +69,7 @@ fn a_pointer_to_the_host_or_a_wrapped_index_is_found() {
     for (file, text, words) in [
         ("captured_this.cu", "= level", "host"),
         ("host_vtable.cu", "law->stress", ""),
-        ("stride_wraps.cu", "found +=", "before"),
+        ("stride_wraps.cu", "found +=", "overflows 32 bits"),
         ("lost.cu", "assert(", "ssert"),
     ] {
         let report = report_on(&["check"], file, if file == "lost.cu" { "20" } else { "" }, 1);

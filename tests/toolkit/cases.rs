@@ -8,6 +8,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc"), Need::Tool("cuda-gdb")];
         check_finds_the_bug_of_each_case,
         check_reaches_a_late_launch_and_a_late_thread,
+        a_bad_address_has_its_origin,
         findings_are_written_as_sarif,
         explain_names_the_cause_of_each_case,
         a_kernel_that_lost_its_body_is_noticed,
@@ -26,6 +27,13 @@ fn check_reaches_a_late_launch_and_a_late_thread() {
     let stop = format!("break {} if in[me] < 0", location("one_of_a_million.cu", "out[me]"));
     let run = batch(&["--cpu", &build("one_of_a_million.cu", DEBUG)], &[&stop, "run", "print me"]);
     assert_eq!(run.expect_status(0).value(), 16384 * 64 - 100);
+}
+
+fn a_bad_address_has_its_origin() {
+    let report = report_on(&["check", "--cpu"], "stride_wraps.cu", "", 1);
+    let wrapped = items(&report["findings"][0]["origin"]).iter().filter(|it| it["wrapped"] == true);
+    let lines = Vec::from_iter(wrapped.map(|step| &step["line"]));
+    assert_eq!(json!(lines), json!([line_of("stride_wraps.cu", "row += blockDim")]));
 }
 
 /// The names are those of the SARIF 2.1.0 standard, in which a bracket must be escaped.

@@ -8,7 +8,7 @@ use crate::prepare::Prepared;
 use crate::submission::Submission;
 use crate::suspects::{self, Suspected};
 use crate::uses::Uses;
-use crate::{KernelReport, NamedLaunch, NotRewritten, Omission};
+use crate::{KernelReport, ListedLaunch, NamedLaunch, NotRewritten, Omission};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -326,7 +326,11 @@ impl Process {
         if plan.is_some() || is_covered {
             report.checked.add(blocks);
             if report.listed.len() < LISTED_LAUNCHES {
-                report.listed.push((launch.clock, launch.number, blocks));
+                report.listed.push(ListedLaunch {
+                    clock: launch.clock,
+                    number: launch.number,
+                    blocks,
+                });
             }
         }
         is_covered

@@ -45,8 +45,8 @@ pub struct NamedLaunch {
 pub struct KernelReport {
     pub launches: u64,
     pub checked: Tally,
-    /// The clock, number and blocks of each of the first launches that have been checked.
-    pub listed: Vec<(u64, u64, u64)>,
+    /// The first of the launches that have been checked.
+    pub listed: Vec<ListedLaunch>,
     pub is_optimised: bool,
     /// Whether the kernel's code has any store to global memory.
     pub can_store: bool,
@@ -54,6 +54,13 @@ pub struct KernelReport {
     pub kinds: u64,
     pub examined_kinds: u64,
     pub omissions: Vec<Omission>,
+}
+
+pub struct ListedLaunch {
+    /// Its place among all of the process's launches, and among those of its kernel.
+    pub clock: u64,
+    pub number: u64,
+    pub blocks: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What `check` has found, and how much it has looked at.
 
-use crate::{ApiFailure, LaunchInfo, Nearest, Scalar, Site};
+use crate::{ApiFailure, LaunchInfo, Nearest, OriginStep, Scalar, Site};
 use serde::Serialize;
 
 use warpdbg_cuda::Coordinates;
@@ -201,6 +201,9 @@ pub struct Finding {
     pub address: Option<Scalar>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nearest: Option<Nearest>,
+    /// The steps that have made a bad address, with the newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub origin: Vec<OriginStep>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -28,8 +28,10 @@ fn debug(way: &str, commands: &[&str]) -> Run {
 fn a_check_spoils_no_capture_and_hangs_no_kernel() {
     for way in ["capture", "capture_by_dlsym", "pairs", "wait_value"] {
         let report = check(&["--timeout=50", &CLIENT, way], 4);
-        assert_eq!(report["unchecked"][0]["reason"], "no-ptx", "{way}: {report}");
-        assert_eq!(fields(&report, "findings notes"), json!([[], []]), "{way}");
+        assert!(items(&report["unchecked"]).iter().all(|it| it["reason"] == "no-ptx"), "{report}");
+        // A failure of the client's would be another note.
+        let expected = json!([[], column(&report["unchecked"], "summary")]);
+        assert_eq!(fields(&report, "findings notes"), expected, "{way}");
     }
 }
 

@@ -1,12 +1,14 @@
 //! Words what the GPU and the interpreter have found in one launch of a program.
 
-use super::findings::FindingWriter;
+use super::findings::{FindingWriter, verb};
 use super::{FindingReplay, ProgramFindings, launch_in_words};
 use crate::Diagnoser;
-use crate::rerun::Relaunch;
+use crate::rerun::{LaunchSetup, Relaunch};
 use warpdbg_cuda::{Dim3, Space};
-use warpdbg_interp::check::{self, Problem, Region};
-use warpdbg_monitor::{BlockRun, Examination, GpuFinding, MemoryName, NamedLaunch, Provenance};
+use warpdbg_interp::check::{self, Location, Problem, Region};
+use warpdbg_monitor::{
+    BlockRun, Examination, GpuFinding, MemoryName, NamedLaunch, Omission, Provenance,
+};
 use warpdbg_report::{
     CheckReport, Finding, FindingKind, LaunchInfo, Participant, Result, UncheckedReason,
 };
@@ -40,6 +42,17 @@ pub(super) fn allocation_in_words(about: &Provenance, stacks: &Log) -> String {
     }
 }
 
+/// Returns whether a place in global memory was reached through a pointer into an allocation.
+fn is_source(about: &Provenance, place: &Location) -> bool {
+    /// How far from a pointer of the host's an access is still taken to come from it.
+    const FOREIGN_REACH: u64 = 1 << 30;
+    match &place.region {
+        Some(region) => region.bytes == about.bytes,
+        None if about.is_foreign => about.bytes.start.abs_diff(place.address) < FOREIGN_REACH,
+        None => about.bytes.contains(&place.address),
+    }
+}
+
 /// Words a finding, with what the host knows of its memory.
 fn finding(
     writer: &FindingWriter<'_>,
@@ -48,51 +61,46 @@ fn finding(
     stacks: &Log,
 ) -> Finding {
     let place = found.problem.place().filter(|place| place.space == Space::Global);
-    let is_source = |about: &&Provenance| {
-        place.is_some_and(|place| match &place.region {
-            Some(region) => region.bytes == about.bytes,
-            None => {
-                about.bytes.contains(&place.address)
-                    || (about.is_foreign && about.bytes.start.abs_diff(place.address) < 1 << 30)
-            }
-        })
-    };
-    let (about, mut what) = (allocations.iter().find(is_source), None);
-    let mut instead = None;
-    if let (Problem::OutOfBounds(place, access), Some(about)) = (&mut found.problem, about) {
+    let source = place.and_then(|place| allocations.iter().find(|about| is_source(about, place)));
+    let Some(about) = source else { return writer.finding(&found) };
+    if let Problem::OutOfBounds(place, _) = &mut found.problem {
         place.region.get_or_insert(Region::new("an allocation", about.bytes.clone()));
-        let (verb, name) = (super::findings::verb(*access), writer.name(place));
-        if let Some(stack) = about.freed_by {
-            let freed = stacks.caller(stack).location();
-            (what, instead) = (
-                Some(FindingKind::UseAfterFree),
-                Some((
-                    "Use after free",
-                    verb,
-                    name,
-                    format!("and the host has freed that at {freed}"),
-                )),
-            );
-        } else if about.is_foreign {
-            instead = Some((
-                "Out of bounds",
-                verb,
-                name,
-                "but that is the host's own memory, which the GPU cannot use".to_owned(),
-            ));
-        }
     }
     let mut finding = writer.finding(&found);
-    if let Some((title, verb, name, why)) = instead {
-        finding.summary = format!(
-            "{title}: {} {verb} {name} at {}, {why}.",
-            finding.party.who(),
-            finding.party.site.location()
-        );
-    } else if let (Problem::Unwritten(_), Some(about)) = (&found.problem, about) {
-        finding.summary += &format!(" That memory is {}.", allocation_in_words(about, stacks));
+    match &found.problem {
+        Problem::OutOfBounds(place, access) => {
+            let (who, at) = (finding.party.who(), finding.party.site.location());
+            let deed = format!("{who} {} {} at {at}", verb(*access), writer.name(place));
+            if let Some(freed) = about.freed_by.map(|stack| stacks.caller(stack).location()) {
+                finding.what = FindingKind::UseAfterFree;
+                finding.summary =
+                    format!("Use after free: {deed}, and the host has freed that at {freed}.");
+            } else if about.is_foreign {
+                finding.summary = format!(
+                    "Out of bounds: {deed}, but that is the host's own memory, which the GPU cannot use."
+                );
+            }
+        }
+        Problem::Unwritten(_) => {
+            finding.summary += &format!(" That memory is {}.", allocation_in_words(about, stacks));
+        }
+        _ => {}
     }
-    Finding { what: what.unwrap_or(finding.what), ..finding }
+    finding
+}
+
+/// Returns the way to the moments of a finding, if the memory of its launch was kept.
+fn replay_of(setup: &LaunchSetup, run: &BlockRun, found: &check::Finding) -> Option<FindingReplay> {
+    let start = |block| run.starts.iter().find(|it| it.launch().has_block(block)).cloned();
+    let sides = [&found.primary].into_iter().chain(&found.other);
+    let parties = sides.map(|side| Some((start(side.thread.block)?, side.clone())));
+    let is_on_whole_copy = run.starts.iter().any(|it| it.launch().rerun().is_none());
+    Some(FindingReplay {
+        setup: setup.clone(),
+        first: if is_on_whole_copy { run.blocks.clone() } else { Vec::new() },
+        inputs: Default::default(),
+        parties: parties.collect::<Option<_>>()?,
+    })
 }
 
 /// Words a finding that only the GPU has made.
@@ -102,7 +110,7 @@ fn gpu_finding(
     examination: &Examination,
     stacks: &Log,
 ) -> Finding {
-    let finding = match found {
+    match found {
         GpuFinding::Access(problem, primary) => {
             let found = check::Finding {
                 problem: problem.clone(),
@@ -123,8 +131,7 @@ fn gpu_finding(
                 ..Finding::new(FindingKind::Nan, &examination.code.kernel.name, party)
             }
         }
-    };
-    Finding { is_lost: true, ..finding }
+    }
 }
 
 impl Diagnoser<'_> {
@@ -137,9 +144,19 @@ impl Diagnoser<'_> {
         let Examination { named, launch, code, start, runs, allocations, .. } = &examination;
         let (info, kernel) = (describe(named, stacks), &*code.kernel.name);
         let relaunch = Relaunch::of_state(code.clone(), launch.grid, start.clone());
-        let (writer, mut new) =
-            (FindingWriter::new(self.inspect(), &relaunch, start.clone())?, Vec::new());
-        for BlockRun { blocks, starts, result, is_complete } in runs {
+        let writer = FindingWriter::new(self.inspect(), &relaunch, start.clone())?;
+        let mut capture = None;
+        let mut add = |all: &mut ProgramFindings, mut finding: Finding, replay: Option<_>| {
+            finding.summary += &launch_in_words(&info);
+            finding.party.launch = Some(info.clone());
+            finding.is_lost = replay.is_none();
+            if replay.is_some() {
+                let keep = || self.keep_capture(&examination, &mut all.report);
+                finding.capture = capture.get_or_insert_with(keep).clone();
+            }
+            all.add(finding, replay);
+        };
+        for run @ BlockRun { blocks, result, is_complete, .. } in runs {
             writer.tell_doubts(result, &mut all.report);
             if !is_complete && result.findings.is_empty() && result.gaps.is_empty() {
                 let summary = format!(
@@ -148,57 +165,30 @@ impl Diagnoser<'_> {
                 all.report.leave_out(UncheckedReason::TooLarge, Some(kernel), summary);
             }
             for found in &result.findings {
-                let start = |block| starts.iter().find(|it| it.launch().has_block(block)).cloned();
-                let sides = [&found.primary].into_iter().chain(&found.other);
-                let parties = sides
-                    .map(|side| Some((start(side.thread.block)?, side.clone())))
-                    .collect::<Option<_>>();
-                let first = if starts.iter().any(|it| it.launch().rerun().is_none()) {
-                    blocks.clone()
-                } else {
-                    Vec::new()
-                };
+                let mut finding = finding(&writer, found.clone(), allocations, stacks);
+                if !all.is_new(&finding) {
+                    continue;
+                }
                 let replay =
-                    parties.filter(|_| examination.is_faithful).map(|parties| FindingReplay {
-                        setup: relaunch.setup.clone(),
-                        first,
-                        inputs: Default::default(),
-                        parties,
-                    });
-                let is_count_partial =
-                    !blocks.is_empty() && launch.grid.blocks.volume() > blocks.len() as u64;
-                let finding = finding(&writer, found.clone(), allocations, stacks);
-                new.push((
-                    Finding { is_count_partial, is_lost: replay.is_none(), ..finding },
-                    replay,
-                ));
+                    replay_of(&relaunch.setup, run, found).filter(|_| examination.is_faithful);
+                // A stale pointer is wrong whatever is added to it.
+                let traced = replay.as_ref().filter(|_| finding.what != FindingKind::UseAfterFree);
+                let origin =
+                    traced.and_then(|it| it.address_origin(self.inspect(), &found.problem));
+                finding.origin = origin.unwrap_or_default();
+                finding.is_count_partial =
+                    !run.is_whole() && launch.grid.blocks.volume() > blocks.len() as u64;
+                add(all, finding, replay);
             }
         }
-        new.extend(
-            examination
-                .gpu_findings
-                .iter()
-                .map(|found| (gpu_finding(&writer, found, &examination, stacks), None)),
-        );
-        if examination.has_failed_runs {
-            all.report.leave_out(
-                UncheckedReason::NoRerun,
-                Some(kernel),
-                format!("The CPU cannot run the blocks of {kernel}."),
-            );
-        }
-        let mut capture = None;
-        for (mut finding, replay) in new {
+        for found in &examination.gpu_findings {
+            let finding = gpu_finding(&writer, found, &examination, stacks);
             if all.is_new(&finding) {
-                finding.summary += &launch_in_words(&info);
-                finding.party.launch = Some(info.clone());
-                finding.capture = replay.as_ref().and_then(|_| {
-                    capture
-                        .get_or_insert_with(|| self.keep_capture(&examination, &mut all.report))
-                        .clone()
-                });
-                all.add(finding, replay);
+                add(all, finding, None);
             }
+        }
+        if examination.has_failed_runs {
+            super::coverage::report_omission(&Omission::NotRerun, kernel, &mut all.report);
         }
         Ok(())
     }

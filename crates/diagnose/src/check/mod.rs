@@ -1,30 +1,32 @@
 //! `check`: looks for the bugs that do not crash, in one launch or in a whole program.
 //!
-//! On a GPU, `program` runs a program once under a monitor, and `examined` and `coverage` word what that
-//! has seen. On the CPU, `simulated` checks all of a program. `findings` and `hazards` serve both.
+//! On a GPU, `program` runs a program once under a monitor, and `examined`, `order` and `coverage` word
+//! what that has seen. On the CPU, `simulated` checks all of a program. `findings` and `hazards` serve both.
 
 mod calls;
 mod coverage;
 mod examined;
 mod findings;
 mod hazards;
+mod order;
 mod pipeline_lines;
 mod pipelines;
 mod program;
+mod replay;
 mod simulated;
 
 use crate::Diagnoser;
 use crate::rerun::{LaunchSetup, Relaunch, site_at};
 use crate::spawn::without_caching;
 use findings::FindingWriter;
+pub(crate) use replay::FindingReplay;
 pub(crate) use simulated::ProgramCheck;
 use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use warpdbg_source::names::is_named;
 
-use warpdbg_interp::check::{Check, CheckResult, Occurrence, Problem};
-use warpdbg_interp::{Input, State, Timeline};
+use warpdbg_interp::check::{Check, CheckResult, Problem};
 use warpdbg_report::{
     CheckReport, CheckedLaunch, Error, Finding, FindingKind, LaunchInfo, Refusal, Result,
 };
@@ -43,18 +45,6 @@ pub struct CheckRequest {
     pub kernel: Option<String>,
     /// The number of a launch, counted from 1 for each kernel.
     pub launch: Option<NonZeroU64>,
-}
-
-/// What it takes to run a launch again up to the moments of a finding.
-#[derive(Clone)]
-pub(super) struct FindingReplay {
-    setup: LaunchSetup,
-    /// The blocks that ran out of their turn.
-    first: Vec<u64>,
-    /// What the launch has taken in from the rest of its program, on the CPU.
-    inputs: Rc<Vec<Input>>,
-    /// Each side of the finding, with the state from which its run began.
-    parties: Vec<(State, Occurrence)>,
 }
 
 /// The findings of a program's check so far, without the bugs that earlier launches had too.
@@ -225,39 +215,18 @@ impl Diagnoser<'_> {
         note_coverage(&mut report, &covered, &result, is_late);
         report.launches.push(covered);
         let mut replays = Vec::new();
-        for finding in result.findings {
-            let sides = [finding.primary].into_iter().chain(finding.other);
+        for (finding, found) in report.findings.iter_mut().zip(result.findings) {
+            let sides = [found.primary].into_iter().chain(found.other);
             let sides = sides.map(|side| Ok((launch.start(side.thread.block)?, side)));
             let parties = sides.collect::<Result<_>>()?;
-            replays.push(FindingReplay {
-                setup: launch.setup.clone(),
-                first: Vec::new(),
-                inputs: Rc::default(),
-                parties,
-            });
+            let (setup, first) = (launch.setup.clone(), Vec::new());
+            let replay = FindingReplay { setup, first, inputs: Rc::default(), parties };
+            finding.origin =
+                replay.address_origin(self.inspect(), &found.problem).unwrap_or_default();
+            replays.push(replay);
         }
         self.state.reruns.borrow_mut().findings = replays;
         Ok(report)
-    }
-
-    /// Goes to the moment of a finding of the last check, counted from 1, or to its other side.
-    pub fn open_finding(&mut self, number: usize, is_other: bool) -> Result<()> {
-        let replay = self.state.reruns.borrow().findings.get(number.wrapping_sub(1)).cloned();
-        let missing = format!("{number} to open; `check` lists those of this stop");
-        let FindingReplay { setup, first, inputs, parties } =
-            replay.ok_or(Error::no_such("finding", missing))?;
-        let side = parties.into_iter().nth(is_other.into());
-        let (start, party) =
-            side.ok_or(Error::no_such("other side", format!("to finding {number}")))?;
-        self.controller.leave_rerun()?;
-        self.controller.context().progress("rerunning the launch up to that moment");
-        let interrupt = &self.controller.context().interrupt;
-        let timeline =
-            Timeline::replay_check((start, &inputs), (&first, party.time), None, &|| {
-                interrupt.is_raised()
-            });
-        interrupt.check()?;
-        self.show_timeline(&setup, timeline, party.thread)
     }
 }
 

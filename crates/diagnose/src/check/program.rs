@@ -77,7 +77,7 @@ impl Diagnoser<'_> {
             ) {
                 (has_faulted, process.unfinished) = (true, None);
             }
-            self.report_coverage(&process, &stacks, &mut found.report);
+            super::coverage::report(&process, &stacks, &mut found.report);
             if is_whole {
                 self.report_order(&process, &stacks, &mut found.report)?;
                 log.iter().for_each(|log| self.report_failed_calls(log, &mut found.report));

@@ -209,6 +209,8 @@ impl ProgramCheck {
                 inputs: inputs.clone(),
                 parties,
             };
+            finding.origin =
+                replay.address_origin(controller.inspect(), &found.problem).unwrap_or_default();
             self.found.add(finding, Some(replay));
         }
         self.found.report.absorb(report);

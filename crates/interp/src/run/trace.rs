@@ -170,7 +170,8 @@ impl<'a> Tracer<'a> {
         let spaces = step.statement.mnemonic.spaces().chain([Space::Generic]);
         let targets = step.statement.addresses().zip(spaces);
         let mut targets = targets.filter_map(|(operand, space)| step.target(operand, space));
-        state.fault().filter(|fault| fault.at.address == step.visit.address)?;
+        // A check skips a bad access, and so leaves no fault.
+        state.fault().is_none_or(|fault| fault.at.address == step.visit.address).then_some(())?;
         if let Some(Indirection::Descriptor { is_b, .. }) = bad.through {
             return step.operand(step.statement.operands.get(1 + usize::from(is_b))?, Type::B64);
         }

@@ -1,6 +1,6 @@
 //! The answer of `check`.
 
-use crate::{CheckReport, CheckedLaunch, FindingKind, Participant, plural};
+use crate::{CheckReport, CheckedLaunch, FindingKind, Origin, Participant, plural};
 use std::fmt;
 
 impl fmt::Display for CheckedLaunch {
@@ -26,6 +26,11 @@ impl fmt::Display for CheckReport {
                     writeln!(f, "     {}  {}", site.location(), text.trim())
                 })?;
             }
+            let origin = Origin { subject: String::new(), steps: finding.origin.clone() };
+            if !origin.lines().is_empty() {
+                writeln!(f, "   The address comes from:")?;
+            }
+            origin.lines().iter().try_for_each(|(line, _)| writeln!(f, "     {line}"))?;
             match finding.count {
                 ..2 => {}
                 count if finding.api.is_some() => {
@@ -74,8 +79,14 @@ impl CheckReport {
         let calls =
             if self.looked_for.contains(&FindingKind::ApiError) { ", failed calls" } else { "" };
         if self.looked_for.contains(&FindingKind::StreamRace) {
-            let variables =
-                if self.has_optimised_code { " (not in registers without -G)" } else { "" };
+            let variables = match (self.is_from_gpu, self.has_optimised_code) {
+                (true, true) => {
+                    " (variables only in sample blocks, and not in registers without -G)"
+                }
+                (true, false) => " (variables only in sample blocks)",
+                (false, true) => " (not in registers without -G)",
+                (false, false) => "",
+            };
             let races = if self.is_from_gpu {
                 " and between streams (not with the host)"
             } else {
