@@ -4,7 +4,8 @@
 use crate::support::*;
 use crate::{TIMED_OUT, checked, sanitized, timed};
 
-/// How long the sanitizer may take. A ratio to a run that was ended is a lower bound.
+/// How long the sanitizer may take, or four times as long as `check` if that is more. A ratio to
+/// a run that was ended is a lower bound.
 const PEER_SECONDS: f64 = 14.0;
 const GPU_TIME_MARKER: &str = "Seconds on the GPU: ";
 
@@ -41,12 +42,12 @@ impl Program<'_> {
     }
 
     /// Runs a tool of the sanitizer. `outside` is the time that the program spends outside kernels.
-    fn peer(&self, name: &str, outside: f64) -> Times {
-        match sanitized(PEER_SECONDS, name, &self.words) {
-            (run, whole) if run.status != TIMED_OUT && whole < PEER_SECONDS => {
+    fn peer(&self, name: &str, outside: f64, limit: f64) -> Times {
+        match sanitized(limit, name, &self.words) {
+            (run, whole) if run.status != TIMED_OUT && whole < limit => {
                 self.times(&run.stdout, whole)
             }
-            _ => Times { kernels: PEER_SECONDS - outside, whole: PEER_SECONDS, is_bound: true },
+            _ => Times { kernels: limit - outside, whole: limit, is_bound: true },
         }
     }
 }
@@ -119,9 +120,10 @@ pub fn measure(has_peers: bool) {
         );
         // The sanitizer takes about a second to start.
         let outside = bare.whole - bare.kernels + 1.0;
-        let memcheck = has_peers.then(|| program.peer("memcheck", outside));
+        let limit = PEER_SECONDS.max(4.0 * first.whole);
+        let memcheck = has_peers.then(|| program.peer("memcheck", outside, limit));
         // With so much work, racecheck's limit would be too low for its bound to say anything.
-        let racecheck = (has_peers && !is_long).then(|| program.peer("racecheck", outside));
+        let racecheck = (has_peers && !is_long).then(|| program.peer("racecheck", outside, limit));
         let cells = [Some(bare), Some(first), Some(ours), memcheck, racecheck].map(|times| {
             times.map_or(String::new(), |Times { kernels, whole, is_bound }| {
                 format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })

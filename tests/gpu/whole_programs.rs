@@ -192,7 +192,10 @@ fn children_are_checked() {
 
 fn a_child_kernels_fault_is_a_finding() {
     let program = build("child_kernel.cu", &format!("{OPTIMISED} -rdc=true"));
-    let report = check(&[&program, "fault"], 1);
+    let checked = run(&["check", "--json", &program, "fault"]).expect_status(1);
+    assert_says(&checked.stderr, "the program saw: an illegal memory access");
+    let report = checked.one("check");
+    assert_says(&report["unchecked"], "launches other kernels");
     assert_has(&report["findings"][0], json!({"what": "fault", "launch.kernel": "spawn"}));
     assert_unchanged(&[&program, "sound"], 4);
 }

@@ -34,6 +34,11 @@ pub(crate) fn are_possible_in(log: &Log) -> bool {
     objects.iter().any(|path| has_device_runtime(path))
 }
 
+/// Returns whether a program's own file has the device runtime.
+pub(crate) fn are_possible(launch: &Launch) -> bool {
+    tools::program(launch.program.as_os_str()).is_ok_and(|path| has_device_runtime(&path))
+}
+
 /// Returns whether a program has optimised kernels that launch others, which cuda-gdb disturbs.
 pub fn forbid_debugger(launch: &Launch) -> bool {
     let Ok(program) = tools::program(launch.program.as_os_str()) else { return false };

@@ -32,6 +32,8 @@ pub enum Refusal {
     /// Code addresses in memory would lead from one module into the other.
     #[error("uses virtual functions or pointers to functions")]
     FunctionPointers,
+    #[error("launches other kernels")]
+    ChildLaunch,
     #[error("calls {0}, whose PTX is not there")]
     UndefinedFunction(String),
     #[error("has the variable {0}, which cannot be shared with a copy of the kernel")]

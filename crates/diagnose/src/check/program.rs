@@ -1,9 +1,9 @@
 //! Checks a whole program on a GPU: runs it once under a monitor, and reports what that has seen.
 
 use super::{CheckRequest, PROGRESS_EVERY, ProgramFindings};
-use crate::Diagnoser;
 use crate::rerun::site_at;
 use crate::unattended::fold;
+use crate::{Diagnoser, device_launches};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::File;
@@ -48,10 +48,11 @@ impl Diagnoser<'_> {
             locate: site_at,
         };
         let (monitor, mut command) = (Monitor::start(agent.folder(), settings)?, launch.command());
-        command.envs(dump_variables(
-            &dumps.path().join(format!("%p.{DUMP_EXTENSION}")),
-            &agent.pipes(),
-        ));
+        // A driver that is to write dumps can swallow a child kernel's fault, or crash at it.
+        if !device_launches::are_possible(&launch) {
+            let pattern = dumps.path().join(format!("%p.{DUMP_EXTENSION}"));
+            command.envs(dump_variables(&pattern, &agent.pipes()));
+        }
         let terminal = self.connect(&launch, &mut command)?;
         let ending = self.supervise(&mut command, &monitor, &agent)?;
         terminal.inspect(Terminal::flush);

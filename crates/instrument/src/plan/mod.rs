@@ -212,8 +212,10 @@ impl Plan {
             }
             for operand in statement.operands.iter().flat_map(Operand::leaves) {
                 let Operand::Name(name) = operand else { continue };
-                if self.layout.function(name).is_some() {
-                    return Err(Refusal::FunctionPointers);
+                match self.layout.function(name).map(|index| &module.functions[index]) {
+                    Some(function) if function.is_kernel => return Err(Refusal::ChildLaunch),
+                    Some(_) => return Err(Refusal::FunctionPointers),
+                    None => {}
                 }
                 let named = module.variables.iter().enumerate().filter(|(_, it)| it.name == *name);
                 let Some((index, variable)) = named.max_by_key(|(_, it)| !it.has("extern")) else {
