@@ -159,6 +159,11 @@ impl Module {
         self.data.declarations_of(file, name)
     }
 
+    /// Returns the names of each structured binding on a line, if its file is unchanged.
+    pub fn structured_bindings(&self, at: &SourceLine) -> Option<Vec<Vec<String>>> {
+        Some(source::structured_bindings(&*self.data.source_unit(&at.file).ok()?, at.line))
+    }
+
     /// Returns every enumeration that has an enumerator of this name, with its value.
     pub fn enumerators_named(&self, name: &str) -> Vec<(Arc<Type>, i64)> {
         let types = self.data.types();

@@ -1,13 +1,20 @@
-//! C++ values that are easy to get wrong: stale variables and classes with bases.
+//! C++ values that are easy to get wrong: stale variables, classes with bases, and containers.
 
 mod by_value;
 mod classes;
+mod containers;
 mod generated;
 mod headers;
 mod sources;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let groups =
-        [by_value::trials, classes::trials, generated::trials, headers::trials, sources::trials];
+    let groups = [
+        by_value::trials,
+        classes::trials,
+        containers::trials,
+        generated::trials,
+        headers::trials,
+        sources::trials,
+    ];
     groups.iter().flat_map(|trials| trials()).map(|trial| trial.with_kind("values")).collect()
 }

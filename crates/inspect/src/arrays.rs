@@ -63,7 +63,7 @@ impl Inspector<'_> {
         let rows = cells.chunks(columns.unwrap_or(DEFAULT_COLUMNS).max(1)).map(<[_]>::to_vec);
         let is_exact = |at: &Range<i128>| at.start == 0 || at.end - at.start == length.into();
         let sliced_at = expression.literal_bounds().filter(is_exact).map(|bounds| bounds.start);
-        let first_index = if expression.slice_start().is_some() { sliced_at } else { Some(0) };
+        let first_index = if expression.has_bounds() { sliced_at } else { Some(0) };
         Ok(Table { first_index, expression: expression.text.clone(), length, rows: rows.collect() })
     }
 
@@ -75,7 +75,10 @@ impl Inspector<'_> {
                 self.in_frame(at, |frame| Ok(array_length(&frame.value(expression)?.ty)))
             }
         };
-        expression.is_slice() || matches!(self.viewpoint().and_then(length), Ok(Some(_)))
+        // A span that has no value has no length either.
+        let found = || self.viewpoint().and_then(length);
+        expression.is_slice()
+            || matches!(found(), Ok(Some(_)) | Err(Error::Value(ValueError::Unusable { .. })))
     }
 
     /// Visits every number in an array, with its index, reading them one by one so that each has a
@@ -113,7 +116,8 @@ impl Inspector<'_> {
             }
             let count = whole.ty.size.checked_div(element.size).filter(|_| !element.is_aggregate());
             let count = Some(count.ok_or_else(no_numbers)?).filter(|&count| count <= MAX_ELEMENTS);
-            let (count, first) = (count.ok_or_else(too_many)?, frame.first_index(expression));
+            let count = count.ok_or_else(too_many)?;
+            let first = frame.first_number_index(expression, &whole);
             let reader = frame.reader();
             for index in 0..count {
                 self.show_progress(index as usize, count as usize, "elements")?;

@@ -178,7 +178,8 @@ impl Inspector<'_> {
         if shape.is_empty() {
             return Err(no_buffer(text));
         }
-        let (address, first) = (global_address(&value).unwrap_or(0), frame.first_index(expression));
+        let address = global_address(&value.first_byte()).unwrap_or(0);
+        let first = frame.first_number_index(expression, &value);
         Ok((Extent { element, address, first, shape, is_pool: false }, value))
     }
 

@@ -4,6 +4,7 @@ use crate::number::decode;
 use crate::reader::ReadLimits;
 use crate::value::{Storage, Value};
 use crate::{Expression, Format, Inspector, Viewpoint};
+use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::Doubt;
@@ -95,27 +96,36 @@ impl Inspector<'_> {
 
     /// Reads the text up to a NUL. Also returns the number of bytes read, the NUL included.
     pub fn string_at(&self, at: Viewpoint, start: &MemoryCursor) -> Result<(Reading, u64)> {
-        /// The size of one read, chosen so that none crosses the end of a page, where memory may
-        /// end.
-        const PIECE: u64 = 64;
-        let (mut units, byte) = (Vec::<Reading>::new(), Type::integer(1, false));
-        let code = |unit: &Reading| Some(unit.value()?.as_integer()? as u8).filter(|&c| c != 0);
-        while (units.len() as u64) < MAX_STRING_BYTES
-            && units.iter().all(|unit| code(unit).is_some())
-        {
-            let next = start.moved(units.len() as u64);
-            units.extend(self.examine(at, &next, &byte, None, PIECE - next.address % PIECE)?);
-        }
-        units.truncate(MAX_STRING_BYTES as usize);
-        let bytes = Vec::from_iter(units.iter().map_while(code));
-        units.truncate(bytes.len() + 1);
-        let has_end = units.get(bytes.len()).is_some_and(|last| last.has_value());
-        let text = String::from_utf8_lossy(&bytes) + if has_end { "" } else { "…" };
-        let doubtful = units.iter().find(|unit| unit.doubt().is_some());
-        let mut whole = doubtful.or(units.first()).cloned().unwrap_or(NoValue::Unexplained.into());
-        if let Reading::Available(Contents { display, value, .. }) = &mut whole {
-            (*display, *value) = (Some(format!("{text:?}")), Some(Scalar::Text(text.into())));
-        }
-        Ok((whole, units.len() as u64))
+        let byte = Type::integer(1, false);
+        read_string(start.address, |offsets| {
+            self.examine(at, &start.moved(offsets.start), &byte, None, offsets.end - offsets.start)
+        })
     }
+}
+
+/// Reads the text at an address, up to a NUL. `read` gives the bytes at some offsets from there.
+/// Also returns the number of bytes read, the NUL included.
+pub(crate) fn read_string<E>(
+    address: u64,
+    read: impl Fn(Range<u64>) -> Result<Vec<Reading>, E>,
+) -> Result<(Reading, u64), E> {
+    /// The size of one read, chosen so that none crosses the end of a page, where memory may end.
+    const PIECE: u64 = 64;
+    let mut units = Vec::<Reading>::new();
+    let code = |unit: &Reading| Some(unit.value()?.as_integer()? as u8).filter(|&c| c != 0);
+    while (units.len() as u64) < MAX_STRING_BYTES && units.iter().all(|unit| code(unit).is_some()) {
+        let offset = units.len() as u64;
+        units.extend(read(offset..offset + PIECE - address.wrapping_add(offset) % PIECE)?);
+    }
+    units.truncate(MAX_STRING_BYTES as usize);
+    let bytes = Vec::from_iter(units.iter().map_while(code));
+    units.truncate(bytes.len() + 1);
+    let has_end = units.get(bytes.len()).is_some_and(|last| last.has_value());
+    let text = String::from_utf8_lossy(&bytes) + if has_end { "" } else { "…" };
+    let doubtful = units.iter().find(|unit| unit.doubt().is_some());
+    let mut whole = doubtful.or(units.first()).cloned().unwrap_or(NoValue::Unexplained.into());
+    if let Reading::Available(Contents { display, value, .. }) = &mut whole {
+        (*display, *value) = (Some(format!("{text:?}")), Some(Scalar::Text(text.into())));
+    }
+    Ok((whole, units.len() as u64))
 }

@@ -93,11 +93,6 @@ impl<'a> Frame<'a> {
         self.source().variables.iter().any(|local| std::ptr::eq(&**local, variable))
     }
 
-    /// Returns the innermost variable of this name that is in scope.
-    pub fn local(&self, name: &str) -> Option<&Arc<Variable>> {
-        self.source().variables.iter().find(|variable| variable.name == name)
-    }
-
     /// Returns where a variable is at this frame's instruction, and the doubt about its value.
     pub(crate) fn locate(&self, variable: &Variable) -> Arc<Located> {
         match self.code() {

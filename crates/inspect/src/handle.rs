@@ -89,7 +89,9 @@ impl ValueHandle {
     }
 
     pub fn has_children(&self) -> bool {
-        let is_aggregate = self.variable.reading.contents().is_some_and(|all| all.value.is_none());
+        let is_aggregate = self.variable.reading.contents().is_some_and(|all| {
+            all.value.is_none() && (all.display.is_none() || !all.children.is_empty())
+        });
         self.length().map_or(is_aggregate || self.is_pointer(), |length| length > 0)
     }
 
@@ -133,7 +135,7 @@ impl ValueHandle {
             Step::Deref => path.to_string(),
             Step::Element(position) => format!("[{}]", index(position)),
             Step::Slice { start, end } => {
-                variable.reading.number_from(index(start));
+                variable.reading.number_from(&[index(start)]);
                 format!("[{}..{}]", index(start), index(end))
             }
         };

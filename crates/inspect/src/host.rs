@@ -3,7 +3,7 @@
 
 use crate::gdb_text::{read_printed, show_as, up_to_nul};
 use crate::reader::ReadLimits;
-use crate::{Expression, Inspector, OrLog};
+use crate::{Expression, Format, Inspector, OrLog};
 use tracing::debug;
 use warpdbg_dwarf::host::{Local, locals_at};
 use warpdbg_dwarf::{Assignment, DeadReason};
@@ -113,12 +113,12 @@ impl Inspector<'_> {
         let least_assigned = named.min_by_key(|local| local.assignment);
         let location = if is_on_device { StoredIn::Device } else { StoredIn::Host };
         let mut variable = host_variable(&value, least_assigned, location);
-        if let Some(format) = expression.format {
+        if let Some(format) = expression.format.filter(|format| *format != Format::Raw) {
             let printed = host.formatted(scope, &text, format.letter(), elements)?;
             show_as(&mut variable.reading, &printed);
         }
         if expression.slice_start().is_some() {
-            variable.reading.number_from(self.host_first_index(scope, expression));
+            variable.reading.number_from(&[self.host_first_index(scope, expression)]);
         }
         Ok(variable)
     }

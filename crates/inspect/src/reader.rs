@@ -1,17 +1,22 @@
 //! Reads a value, with its members and elements, into a report.
 
+use crate::containers::{Accessor, Held};
 use crate::expression::base_name;
+use crate::symbolic::name_of_number;
 use crate::value::{Loaded, Storage, Value};
 use crate::{Format, Frame, number};
 use std::cell::Cell;
 use std::collections::HashMap;
 use warpdbg_cuda::{Place, Register, Space};
 use warpdbg_dwarf::{Assignment, DeadReason, Doubt, VariableLocation};
-use warpdbg_report::{Contents, How, Last, NoValue, Reading, Scalar, State, StoredIn, Variable};
+use warpdbg_report::{Contents, How, Last, NoValue, Reading, State, StoredIn, Variable};
 use warpdbg_source::types::{Kind, Member, Type};
 
 /// The name of the type that stands in for one whose layout is not known.
 pub(crate) const RAW_BYTE: &str = "byte";
+
+/// How many spans are followed, one within the other. They can form a cycle.
+const MAX_NESTED_VIEWS: u32 = 3;
 
 /// How much of a large value is read at once.
 #[derive(Debug, Clone, Copy)]
@@ -34,13 +39,15 @@ pub(crate) struct ValueReader<'a> {
     format: Option<Format>,
     elements: u64,
     left: Cell<u64>,
+    /// How many spans lie around the value that is being read.
+    nested_views: Cell<u32>,
     /// The next line that assigns the variable which is being read.
     assigned_on: Option<u32>,
 }
 
-impl<'a> Frame<'a> {
+impl Frame<'_> {
     /// Returns a reader with the usual limits and no format.
-    pub(crate) fn reader(&'a self) -> ValueReader<'a> {
+    pub(crate) fn reader(&self) -> ValueReader<'_> {
         self.reader_with(None, ReadLimits::NORMAL)
     }
 
@@ -50,12 +57,14 @@ impl<'a> Frame<'a> {
         limits: ReadLimits,
     ) -> ValueReader<'_> {
         let ReadLimits { elements, total } = limits;
-        ValueReader { frame: self, format, elements, left: total.into(), assigned_on: None }
-    }
-
-    /// Reads every variable in the frame, innermost scope first.
-    pub fn locals(&'a self) -> Vec<Variable> {
-        self.source().variables.iter().map(|variable| self.reader().variable(variable)).collect()
+        ValueReader {
+            frame: self,
+            format,
+            elements,
+            left: total.into(),
+            nested_views: 0.into(),
+            assigned_on: None,
+        }
     }
 }
 
@@ -96,12 +105,18 @@ impl ValueReader<'_> {
                 self.aggregate(expression, &Value::computed(value.ty.clone(), 0))
             }
             Storage::Missing(why) => Reading::from(*why),
+            _ if self.format != Some(Format::Raw)
+                && let Some(held) = self.frame.held_by(value) =>
+            {
+                self.container(expression, value, held)
+            }
             _ if value.ty.is_aggregate() => self.aggregate(expression, value),
             _ => self.scalar(value),
         };
         if let (Reading::Available(contents), None | Some(Format::Descriptor)) =
             (&mut reading, self.format)
-            && let Some(text) = self.frame.descriptor_text(value, self.format.is_some())
+            && let Some(text) = (self.frame.descriptor_text(value, self.format.is_some()))
+                .or_else(|| self.frame.pointer_text(value, contents.value.as_ref()?))
         {
             contents.display = Some(text);
         }
@@ -125,10 +140,11 @@ impl ValueReader<'_> {
             return NoValue::Unsupported.into();
         };
         let has_target = |kind: &Kind| matches!(kind, Kind::Pointer(to) if to.target().size > 0);
-        let formatted = self.format.map(|format| format.apply(&number, &bytes));
+        let formatted =
+            self.format.filter(|it| *it != Format::Raw).map(|format| format.apply(&number, &bytes));
         let contents = if places.is_empty() { self.stored(value) } else { in_registers(places) };
         Reading::Available(Contents {
-            display: formatted.or_else(|| symbolic(value, &number)),
+            display: formatted.or_else(|| name_of_number(&value.ty, &number)),
             points_to_data: number.is_true() && has_target(&value.ty.kind),
             value: Some(number),
             is_recomputed: self.frame.is_recomputed(),
@@ -139,7 +155,7 @@ impl ValueReader<'_> {
 
     /// Returns empty contents that say where a value is, unless it is in hardware registers.
     fn stored(&self, value: &Value) -> Contents {
-        let (frame, in_memory) = (self.frame, self.frame.memory_address(value));
+        let (frame, in_memory) = (self.frame, self.frame.memory_address(&value.first_byte()));
         let stack_pointer = || frame.thread.register(frame.depth, Register::STACK_POINTER).ok();
         let on_stack = |address: u64| address.checked_sub(stack_pointer()?.into());
         let location = match (&value.storage, in_memory) {
@@ -156,16 +172,52 @@ impl ValueReader<'_> {
         Contents { location, ..Contents::default() }
     }
 
-    /// Reads a struct or an array. If all of its children are unknown, or all are dead, the whole
-    /// is so too and has no children.
+    /// Reads what a standard container holds.
+    fn container(&self, expression: &str, object: &Value, held: Held) -> Reading {
+        match held {
+            Held::Whole(inner) => self.read("", expression, &inner).reading,
+            Held::Behind(elements) => {
+                let depth = self.nested_views.replace(self.nested_views.get() + 1);
+                let reading = match depth < MAX_NESTED_VIEWS {
+                    true => self.aggregate(expression, &elements),
+                    false => self.whole(&elements, Vec::new()),
+                };
+                self.nested_views.set(depth);
+                reading
+            }
+            Held::Parts(parts) => {
+                let child = |(accessor, part): (Accessor, _)| {
+                    self.field(&accessor.label(), &accessor.applied_to(&operand(expression)), part)
+                };
+                self.whole(object, parts.into_iter().map(child).collect())
+            }
+            Held::Nothing(doubt) => {
+                let (display, is_recomputed) = (Some("empty".into()), self.frame.is_recomputed());
+                Reading::Available(Contents {
+                    display,
+                    doubt,
+                    is_recomputed,
+                    ..self.stored(object)
+                })
+            }
+        }
+    }
+
+    /// Reads a struct or an array.
     fn aggregate(&self, expression: &str, value: &Value) -> Reading {
-        let has_data = value.ty.size > 0 && !value.ty.is_empty_class();
         // The bytes of a base within a larger object may be others than its class has alone.
         let is_spread = value.may_be_base && value.ty.members().iter().any(|base| base.is_virtual);
-        if has_data && !is_spread && self.frame.assignment(value) == Assignment::Never {
+        // A span can be as large as memory, and only its first elements are to be read.
+        let is_judged_whole = has_data(&value.ty) && !is_spread && self.nested_views.get() == 0;
+        if is_judged_whole && self.frame.assignment(value) == Assignment::Never {
             return self.frame.why_unset(value).into();
         }
-        let children = self.children(expression, value);
+        self.whole(value, self.children(expression, value))
+    }
+
+    /// Returns the reading of a value with these children. If all of them are unknown, or all are
+    /// dead, the whole is so too and has no children.
+    fn whole(&self, value: &Value, children: Vec<Variable>) -> Reading {
         let length = array_length(&value.ty);
         let readings = || children.iter().map(|child| &child.reading);
         let all_are = |state| readings().all(|child| child.state() == state);
@@ -177,7 +229,8 @@ impl ValueReader<'_> {
             Some(first) if is_complete && all_are(State::Dead) => return first.clone(),
             _ => {}
         }
-        let mut doubt = if has_data || length.is_some() { value.doubt } else { Doubt::NONE };
+        let mut doubt =
+            if has_data(&value.ty) || length.is_some() { value.doubt } else { Doubt::NONE };
         doubt.maybe_unassigned |= readings().any(Reading::maybe_unassigned);
         let is_spilled = readings().any(|child| child.state() == State::Spilled);
         let (is_recomputed, stored) = (self.frame.is_recomputed(), self.stored(value));
@@ -187,9 +240,7 @@ impl ValueReader<'_> {
 
     fn children(&self, expression: &str, value: &Value) -> Vec<Variable> {
         let spend = || self.left.replace(self.left.get().saturating_sub(1)) > 0;
-        let simple = expression.chars().all(|c| c.is_alphanumeric() || "_.[]:".contains(c))
-            && !expression.contains("..");
-        let base = if simple { expression.to_owned() } else { format!("({expression})") };
+        let base = operand(expression);
         match &value.ty.kind {
             Kind::Array { element, count } => {
                 let indices = (0..count.unwrap_or(0).min(self.elements)).take_while(|_| spend());
@@ -203,7 +254,9 @@ impl ValueReader<'_> {
                 let mut fields = Vec::new();
                 self.collect_fields(value, &mut Vec::new(), &mut fields, &spend);
                 qualify_namesakes(value, &mut fields);
-                fields.into_iter().map(|field| self.field(&base, field)).collect()
+                let child =
+                    |Field { name, value, .. }| self.field(&name, &format!("{base}.{name}"), value);
+                fields.into_iter().map(child).collect()
             }
             _ => Vec::new(),
         }
@@ -230,16 +283,27 @@ impl ValueReader<'_> {
         }
     }
 
-    fn field(&self, object: &str, Field { name, value, .. }: Field) -> Variable {
+    fn field(&self, name: &str, expression: &str, value: Value) -> Variable {
         let is_reference = matches!(value.ty.kind, Kind::Reference(_));
         let value = self.frame.referent(value);
         if is_reference && value.ty.is_aggregate() {
             // Shown as a pointer, since references can form a cycle.
             let address = self.frame.address_of(&value).unwrap_or(value);
-            return self.read(&name, &format!("&{object}.{name}"), &address);
+            return self.read(name, &format!("&{expression}"), &address);
         }
-        self.read(&name, &format!("{object}.{name}"), &value)
+        self.read(name, expression, &value)
     }
+}
+
+fn has_data(ty: &Type) -> bool {
+    ty.size > 0 && !ty.is_empty_class()
+}
+
+/// Returns an expression in a form that a member or an index can follow.
+fn operand(expression: &str) -> String {
+    let is_simple = expression.chars().all(|c| c.is_alphanumeric() || "_.[]:".contains(c))
+        && !expression.contains("..");
+    if is_simple { expression.to_owned() } else { format!("({expression})") }
 }
 
 /// A data member of an object, or of one of its bases.
@@ -261,25 +325,6 @@ fn qualify_namesakes(object: &Value, fields: &mut [Field]) {
         fields.iter_mut().filter(|field| !field.bases.is_empty() && counts[&field.name] > 1)
     {
         field.name = format!("{}::{}", base_name(&subobjects, &field.bases), field.name);
-    }
-}
-
-/// Returns an enumerator's name, or a character beside its code.
-fn symbolic(value: &Value, number: &Scalar) -> Option<String> {
-    let integer = number.as_integer()?;
-    match &value.ty.kind {
-        Kind::Enum { values, .. } => {
-            let mask = u64::MAX >> (64 - 8 * value.ty.size.clamp(1, 8));
-            let matches = |(_, known): &&(_, i64)| (known ^ integer as i64) as u64 & mask == 0;
-            Some(values.iter().find(matches)?.0.clone())
-        }
-        Kind::Integer { .. } if value.ty.name == RAW_BYTE => Some(format!("{integer:#04x}")),
-        Kind::Integer { .. } if matches!(&*value.ty.name, "char" | "const char") => {
-            let character =
-                u8::try_from(integer).ok().filter(|code| (b' '..=b'~').contains(code))?;
-            Some(format!("{integer} '{}'", char::from(character)))
-        }
-        _ => None,
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::Frame;
 use crate::number::is_signed;
 use crate::recomputed::PtxValue;
+use crate::strided::StridedArray;
 use std::sync::Arc;
 use tracing::debug;
 use warpdbg_cuda::{Place, Space};
@@ -31,6 +32,8 @@ pub enum Storage {
     Pieces(Arc<[Piece]>, u64),
     /// In the interpreter's registers, from this byte offset on.
     Ptx(Arc<PtxValue>, u64),
+    /// In an array with gaps or in another order, from this offset in the packed array on.
+    Strided(Arc<StridedArray>, u64),
     Computed(Vec<u8>),
     Missing(NoValue),
 }
@@ -64,11 +67,12 @@ impl Value {
 
     /// Returns the value of this type that lies `offset` bytes further on.
     pub fn part(&self, ty: Arc<Type>, offset: u64) -> Self {
-        use Storage::{Computed, Memory, Missing, Pieces, Ptx};
+        use Storage::{Computed, Memory, Missing, Pieces, Ptx, Strided};
         let storage = match &self.storage {
             Memory(space, address) => Memory(*space, address.wrapping_add(offset)),
             Pieces(pieces, start) => Pieces(pieces.clone(), start.saturating_add(offset)),
             Ptx(held, start) => Ptx(held.clone(), start.saturating_add(offset)),
+            Strided(array, start) => Strided(array.clone(), start.wrapping_add(offset)),
             Computed(bytes) => Computed(bytes.get(offset as usize..).unwrap_or_default().to_vec()),
             Missing(why) => Missing(*why),
         };
@@ -77,7 +81,19 @@ impl Value {
 
     /// Returns the element of this type that lies `index` elements further on.
     pub fn element(&self, ty: &Arc<Type>, index: u64) -> Self {
-        Self { may_be_base: self.may_be_base, ..self.part(ty.clone(), index.wrapping_mul(ty.size)) }
+        let mut element = self.part(ty.clone(), index.wrapping_mul(ty.size));
+        if let Storage::Strided(array, offset) = &element.storage
+            && ty.size <= array.element_size
+        {
+            let (space, address) = array.place_of(*offset);
+            element.storage = Storage::Memory(space, address);
+        }
+        Self { may_be_base: self.may_be_base, ..element }
+    }
+
+    /// Returns the value's first byte.
+    pub(crate) fn first_byte(&self) -> Self {
+        self.element(&Type::integer(1, false), 0)
     }
 
     /// Returns a member of a complete object. [`Frame::member_of`] finds virtual bases too.
@@ -114,6 +130,9 @@ impl Frame<'_> {
                     Assignment::Always => {}
                 }
                 loaded.bytes = self.thread.memory(*space, *address, size)?;
+            }
+            Storage::Strided(array, start) => {
+                self.load_strided(array, *start, size as u64, &mut loaded)?
             }
             Storage::Pieces(pieces, start) => {
                 self.load_pieces(pieces, *start, size, &mut loaded)?

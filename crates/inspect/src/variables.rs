@@ -1,5 +1,6 @@
 //! What one thread shows: its place, its stack and its variables.
 
+use crate::locals::{Local, Role};
 use crate::{Call, Expression, Frame, Inspector, Thread, host_site, kernel_arguments};
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, ThreadId};
@@ -28,7 +29,7 @@ impl Viewpoint {
 fn look_further_out(frame: &Frame<'_>, level: usize, error: Error) -> Error {
     let Error::NoSuchVariable { name, .. } = &error else { return error };
     let mut outer = frame.thread.frames().enumerate().skip(level + 1);
-    match outer.find(|(_, outer)| outer.local(name).is_some()) {
+    match outer.find(|(_, outer)| outer.find_local(name).is_some()) {
         Some((level, _)) => Error::InOuterFrame { name: name.clone(), level },
         None => error,
     }
@@ -148,11 +149,14 @@ impl<'a> Inspector<'a> {
                     note = Some(format!("{problem}. These are the kernel's arguments."));
                     return Ok(kernel_arguments(frame.thread));
                 }
-                let mut variables = frame.locals();
-                for (variable, declared) in variables.iter_mut().zip(&frame.source().variables) {
-                    self.add_seen_value(frame, declared, variable);
-                }
-                Ok(variables)
+                let read = |local: Local<'_>| {
+                    let mut variable = frame.read_local(&local);
+                    if let Role::Itself = local.role {
+                        self.add_seen_value(frame, local.declared, &mut variable);
+                    }
+                    variable
+                };
+                Ok(frame.list_locals().into_iter().map(read).collect())
             })?,
         };
         Ok(Locals { place, variables, note })
@@ -165,7 +169,9 @@ impl<'a> Inspector<'a> {
             Some(scope) => {
                 self.host_locals(scope)?.into_iter().map(|(_, is_argument)| is_argument).collect()
             }
-            None => self.declared(at, |variable| variable.is_parameter)?,
+            None => self.declared(at, |local| {
+                local.declared.is_parameter && matches!(local.role, Role::Itself)
+            })?,
         };
         let mut wanted = wanted.into_iter();
         // Without debug information there are only the kernel's arguments.
@@ -176,7 +182,7 @@ impl<'a> Inspector<'a> {
     /// Reads the locals, and puts those with a value first within each scope.
     pub fn locals_live_first(&self, at: Viewpoint) -> Result<Locals> {
         let mut locals = self.locals(at)?;
-        let mut scopes = self.declared(at, Declared::scope).unwrap_or_default();
+        let mut scopes = self.declared(at, |local| local.declared.scope()).unwrap_or_default();
         scopes.truncate(locals.variables.len());
         let mut rest = &mut locals.variables[..];
         for scope in scopes.chunk_by(PartialEq::eq) {
@@ -187,8 +193,8 @@ impl<'a> Inspector<'a> {
     }
 
     /// Returns one fact about each variable that a GPU frame declares.
-    fn declared<T>(&self, at: Viewpoint, fact: fn(&Declared) -> T) -> Result<Vec<T>> {
-        self.in_frame(at, |frame| Ok(frame.source().variables.iter().map(|v| fact(v)).collect()))
+    fn declared<T>(&self, at: Viewpoint, fact: fn(&Local<'_>) -> T) -> Result<Vec<T>> {
+        self.in_frame(at, |frame| Ok(frame.list_locals().iter().map(fact).collect()))
     }
 
     /// Reads the `__device__`, `__constant__` and `__shared__` variables outside functions.

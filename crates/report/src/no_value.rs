@@ -26,6 +26,8 @@ pub enum NoValue {
     UnknownClass,
     #[error("index {index} is outside an array of {length}")]
     Outside { index: i64, length: u64 },
+    #[error("the optional or variant does not hold it")]
+    NotHeld,
     #[error("not in scope on this lane's line")]
     OutOfScope,
     #[error("the thread has exited")]
@@ -56,7 +58,8 @@ impl NoValue {
             Self::NotInDump => "not-in-dump",
             Self::Unreadable | Self::UnsetInRerun | Self::OutOfScope | Self::Exited => "unreadable",
             Self::Unsupported | Self::UnknownClass => "unsupported",
-            Self::Undefined | Self::Poison | Self::InFlight | Self::Outside { .. } => "undefined",
+            Self::Undefined | Self::Poison | Self::InFlight => "undefined",
+            Self::Outside { .. } | Self::NotHeld => "undefined",
             Self::Unexplained => return None,
         })
     }

@@ -138,6 +138,20 @@ pub enum ExpressionError {
         "cannot call {0} with these arguments; the functions are isnan, isinf, isfinite, abs, min, max, __popc, __clz, __ffs and the usual ones of math.h"
     )]
     BadCall(String),
+    #[error(
+        "cannot call {name} of a {ty} with these arguments; only the accessors of standard containers can be called"
+    )]
+    BadMethod { ty: String, name: String },
+    #[error("a {ty} has no data for get<{index}>")]
+    NoSuchElement { ty: String, index: u64 },
+    #[error("the dimension must be written as a number below {0}")]
+    BadAxis(usize),
+    #[error("write `*` before an optional for its value, or `.has_value()` after it")]
+    OptionalAsNumber,
+    #[error("a {0} has no rows to slice; give it a shape, as in ((float (*)[64])p)[0..4][8..16]")]
+    NoRows(String),
+    #[error("a slice with two dimensions works only in GPU code")]
+    WindowOnHost,
     #[error("an index must be an integer")]
     BadIndex,
     #[error("the bounds of a slice must be integers")]

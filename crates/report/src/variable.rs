@@ -213,12 +213,17 @@ impl Reading {
             && pairs.all(|(left, right)| left.reading.looks_like(&right.reading))
     }
 
-    /// Gives the elements of a slice the indices that they have in the whole array.
-    pub fn number_from(&mut self, first_index: i64) {
-        let Self::Available(contents) = self else { return };
+    /// Gives the elements of a slice the indices that they have in the whole array. `first_indices`
+    /// has the start of each dimension that was sliced.
+    pub fn number_from(&mut self, first_indices: &[i64]) {
+        let (Self::Available(contents), &[first_index, ref inner @ ..]) = (self, first_indices)
+        else {
+            return;
+        };
         contents.first_index = first_index;
         for (position, child) in (0..).zip(&mut contents.children) {
             child.name = format!("[{}]", first_index.wrapping_add(position));
+            child.reading.number_from(inner);
         }
     }
 

@@ -3,6 +3,7 @@
 //! This is no compiler. It expands macros and parses with tree-sitter, and what it cannot follow it
 //! reports as uncertain. It does no I/O.
 
+mod bindings;
 mod constants;
 mod control;
 mod declarations;
@@ -18,6 +19,7 @@ mod uses;
 mod variables;
 mod writes;
 
+pub use bindings::structured_bindings;
 pub use declarations::{DeclarationKind, DeclarationScope, NameDeclaration, NameDeclarations};
 pub use files::{SourceFile, SourceLine};
 pub use preprocess::Unit;

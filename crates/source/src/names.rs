@@ -32,8 +32,13 @@ pub fn without_signature(function: &str) -> &str {
 
 /// Strips scopes and template arguments: `ns::Box<int>::scale<float>` becomes `scale`.
 pub fn last_word(name: &str) -> &str {
-    let plain = &name[..arguments_start(name).unwrap_or(name.len())];
+    let plain = without_arguments(name);
     plain.rsplit("::").next().unwrap_or(plain)
+}
+
+/// Strips the template arguments at the end of a name.
+pub fn without_arguments(name: &str) -> &str {
+    &name[..arguments_start(name).unwrap_or(name.len())]
 }
 
 /// Splits `ns::Box<a::b>::get` into `ns`, `Box<a::b>` and `get`. Unnamed namespaces are left out,
@@ -94,25 +99,55 @@ pub fn template_arguments(name: &str) -> Vec<&str> {
     split_outside_brackets(list, ',').map(str::trim).collect()
 }
 
+/// Returns 1 for an opening bracket, -1 for a closing one, and otherwise 0.
+fn nesting(character: char) -> i32 {
+    i32::from("<({".contains(character)) - i32::from(">)}".contains(character))
+}
+
 fn split_outside_brackets(text: &str, separator: char) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     text.split(move |character| {
-        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+        depth += nesting(character);
         character == separator && depth == 0
     })
 }
 
+/// Splits `Grid::operator()<int> const` into `Grid::` and `operator()<int>`. The second part is empty
+/// for a function that is no operator. An operator's brackets need not pair, unlike all others.
+pub fn split_operator(function: &str) -> (&str, &str) {
+    let function = [" &&", " &", " volatile", " const"].iter().fold(function, |rest, qualifier| {
+        rest.strip_suffix(qualifier).filter(|rest| !rest.ends_with("operator")).unwrap_or(rest)
+    });
+    let is_operator = |&at: &usize| {
+        let (before, rest) = function.split_at(at);
+        let depth: i32 = before.chars().map(nesting).sum();
+        let is_word =
+            !rest["operator".len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_');
+        depth == 0 && is_word && (before.is_empty() || before.ends_with("::"))
+    };
+    let start = function.rmatch_indices("operator").map(|(at, _)| at).find(is_operator);
+    function.split_at(start.unwrap_or(function.len()))
+}
+
 /// Returns whether `name` is this symbol, or its C++ name with or without scopes and arguments.
 pub fn is_named(symbol: &str, name: &str) -> bool {
-    let last_word = name.split('<').next().and_then(|plain| plain.rsplit("::").next());
-    if !symbol.contains(last_word.unwrap_or(name)) {
+    fn words(function: &str) -> Vec<String> {
+        let (scope, operator) = split_operator(function);
+        let all = scopes(scope).into_iter().chain(Some(operator).filter(|it| !it.is_empty()));
+        all.map(|word| word.replace(' ', "")).collect()
+    }
+    // Most symbols can be ruled out without demangling them.
+    let (scope, operator) = split_operator(name);
+    if operator.is_empty() && !symbol.contains(last_word(scope).trim_start_matches('~')) {
         return false;
     }
-    let (full, wanted) = (short_name(symbol).replace(", ", ","), name.replace(", ", ","));
-    let matches = |known: &str| {
-        known.strip_suffix(&wanted).is_some_and(|s| s.is_empty() || s.ends_with("::"))
+    let is_same = |(known, wanted): (&String, &String)| {
+        let are_arguments = |rest: &str| arguments_start(rest) == Some(0);
+        known.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || are_arguments(rest))
     };
-    symbol == name || matches(&full) || matches(full.split('<').next().unwrap_or_default())
+    let (known, wanted) = (words(&short_name(symbol)), words(name));
+    let fits = (1..=known.len()).contains(&wanted.len());
+    symbol == name || (fits && known.iter().rev().zip(wanted.iter().rev()).all(is_same))
 }
 
 /// Returns the parameter types of a mangled function, as C++ spells them.
@@ -156,6 +191,27 @@ mod tests {
         assert_eq!(types, ["Pair<int, float> const*", "int"]);
         assert_eq!(parameter_types("_Z1kv").unwrap(), [""; 0]);
         assert_eq!(parameter_types("k"), None);
+    }
+
+    #[test]
+    fn a_function_is_named_with_or_without_scopes_and_arguments() {
+        for (symbol, names, others) in [
+            (
+                "_ZN2ns3BoxIiE3getIfEEvv",
+                "get, Box::get, ns::Box<int>::get<float>",
+                "Box, et, get<int>",
+            ),
+            ("_ZNK3Box6volumeEv", "volume, Box::volume", "Other::volume, a::Box::volume"),
+            ("_ZN5ScopeD1Ev", "~Scope, Scope::~Scope", "Scope"),
+            ("_ZNK4GridclEii", "operator(), Grid::operator ()", "operator[], operator"),
+            ("_ZlsIiEv3BoxT_", "operator<<, operator<< <int>", "operator<"),
+            ("_Zlt3BoxS_", "operator<", "operator<<, operator<="),
+            ("_Z9operatorsv", "operators", "operator"),
+            ("c_name", "c_name", "name, ::"),
+        ] {
+            assert_eq!(names.split(", ").find(|name| !is_named(symbol, name)), None, "{symbol}");
+            assert_eq!(others.split(", ").find(|name| is_named(symbol, name)), None, "{symbol}");
+        }
     }
 
     #[test]

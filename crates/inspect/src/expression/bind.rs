@@ -2,6 +2,7 @@
 //! even where there is nothing to read.
 
 use super::bound::{Bound, Number, Term};
+use super::containers::CALL_OPERATOR;
 use super::functions::Function;
 use super::operators::{Operator, choice_type, is_float};
 use super::{ExprResult, Node, TypeName, bases};
@@ -9,10 +10,12 @@ use crate::Frame;
 use crate::number::encode;
 use crate::value::Value;
 use std::cell::Cell;
+use std::convert::identity;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
 use warpdbg_report::{ExpressionError, Scalar};
-use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::names;
+use warpdbg_source::types::{Container, Kind, Type};
 
 /// Turns a syntax tree into a [`Bound`] expression, for one frame.
 pub(super) struct Binder<'a> {
@@ -43,23 +46,21 @@ impl<'a> Binder<'a> {
                 }
                 None => register(name),
             },
-            Node::Unary("*", pointer) => {
-                let pointer = self.bind(pointer)?;
+            Node::Unary("*", pointer) => self.bind(pointer)?.optional_value().or_else(|pointer| {
+                let pointer = pointer.contents();
                 Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Deref(pointer.into()) })
+            }),
+            Node::Unary("->", pointer) => {
+                Ok(self.bind(pointer)?.optional_value().unwrap_or_else(identity))
             }
             Node::Unary("&", place) => Ok(Bound::address(match &**place {
-                Node::Index(base, index) => self.element(base, index, false)?,
+                Node::Index(base, index) => element(self.bind(base)?, self.number(index)?, false)?,
                 other => self.bind(other)?,
             })),
             Node::Unary("sizeof", operand) => self.size_of(operand),
             Node::SizeOfType(name) => Ok(size_of(&*self.resolve_type(name)?)),
             Node::Unary(operator, operand) => unary(operator, self.number(operand)?),
-            Node::Binary("@", first, count) => {
-                let (first, length) = (self.bind(first)?, length(Some(0), count));
-                let count = self.slice_bound(count)?;
-                let ty = Type::array_of(first.ty.clone(), length);
-                Ok(Bound { ty, term: Term::Repeat(first.into(), count.into()) })
-            }
+            Node::Binary("@", first, count) => self.repeat(first, count),
             Node::Binary(operator, left, right) => {
                 binary(operator, self.number(left)?, self.number(right)?)
             }
@@ -70,13 +71,18 @@ impl<'a> Binder<'a> {
                 Ok(Bound { ty, term: Term::Choice([condition, yes, no].into()) })
             }
             Node::Member(whole, name) => self.member(self.bind(whole)?.followed(), name),
-            Node::Index(base, index) => self.element(base, index, true),
+            Node::Index(base, index) => element(self.bind(base)?, self.number(index)?, true),
             Node::Slice(parts) => {
                 let [base, start, end] = &**parts;
-                let (base, length) = (self.bind(base)?, length(whole_number(start), end));
-                let bounds = [self.slice_bound(start)?, self.slice_bound(end)?];
-                let ty = Type::array_of(element_type(&base.ty)?, length);
-                Ok(Bound { ty, term: Term::Slice(base.into(), bounds.into()) })
+                self.slice(base, start, end)
+            }
+            Node::Window(parts) => self.window(parts),
+            Node::Get(object, index) => self.bind(object)?.get(*index),
+            Node::Method(object, name, arguments) => {
+                self.method(self.bind(object)?.followed(), name, arguments)
+            }
+            Node::Call(name, arguments) if self.is_object(name) => {
+                self.method(self.lookup(name)?, CALL_OPERATOR, arguments)
             }
             Node::Cast(name, operand) => {
                 let (operand, ty) = (self.number(operand)?, self.resolve_type(name)?);
@@ -101,18 +107,23 @@ impl<'a> Binder<'a> {
         as_number(self.bind(node)?)
     }
 
-    fn slice_bound(&self, node: &Node) -> ExprResult<Number> {
-        let number = self.number(node)?;
-        if is_float(number.ty()) { Err(ExpressionError::BadBound) } else { Ok(number) }
+    /// Returns whether a name means an object of a class, which hides any function of that name.
+    fn is_object(&self, name: &str) -> bool {
+        self.frame.has_debug_info() && self.lookup(name).is_ok_and(|found| found.ty.is_aggregate())
     }
 
-    fn element(&self, base: &Node, index: &Node, is_checked: bool) -> ExprResult<Bound> {
-        let (base, index) = (self.bind(base)?, self.number(index)?);
-        let ty = element_type(&base.ty)?;
-        if is_float(index.ty()) {
-            return Err(ExpressionError::BadIndex);
+    fn method(&self, object: Bound, name: &str, arguments: &[Node]) -> ExprResult<Bound> {
+        if let Some(bound) = self.container_method(&object, name, arguments)? {
+            return Ok(bound);
         }
-        Ok(Bound { ty, term: Term::Element { base: base.into(), index: index.into(), is_checked } })
+        // In `p.grid(1, 2)`, `grid` may be a data member that is called.
+        if let Some(path) = self.member_path(&object.ty, name)?
+            && let Some(bound) =
+                self.container_method(&object.clone().member(path), CALL_OPERATOR, arguments)?
+        {
+            return Ok(bound);
+        }
+        Err(ExpressionError::BadMethod { ty: object.ty.name.clone(), name: name.to_owned() })
     }
 
     /// Binds `sizeof(name)`. The parser cannot tell the name of a type from that of a variable.
@@ -135,9 +146,11 @@ impl<'a> Binder<'a> {
         Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
     }
 
-    /// Finds a type by name. nvcc gives a type no namespace, so two of one name are an error.
+    /// Finds a type by name. nvcc gives a type no namespace, so two of one name are an error,
+    /// and the namespace that the user writes cannot be checked.
     fn declared_type(&self, name: &str) -> ExprResult<Arc<Type>> {
-        let found = self.frame.code().map(|code| code.image.module.types_named(name));
+        let plain = names::last_word(name);
+        let found = self.frame.code().map(|code| code.image.module.types_named(plain));
         match &found.unwrap_or_default()[..] {
             [] => Err(ExpressionError::NoSuchType(name.to_owned())),
             [only] => Ok(only.clone()),
@@ -168,7 +181,12 @@ fn register(name: &str) -> ExprResult<Bound> {
 }
 
 /// Prepares a term for arithmetic. An array stands for the address of its first element.
-fn as_number(mut value: Bound) -> ExprResult<Number> {
+pub(super) fn as_number(mut value: Bound) -> ExprResult<Number> {
+    match value.ty.container() {
+        Some(Container::Atomic(_)) => value = value.contents(),
+        Some(Container::Optional { .. }) => return Err(ExpressionError::OptionalAsNumber),
+        _ => {}
+    }
     if let Kind::Array { element, .. } = &value.ty.kind {
         value = Bound::address(Bound { ty: element.clone(), term: Term::Deref(value.into()) });
     }
@@ -198,7 +216,7 @@ fn unary(operator: &'static str, operand: Number) -> ExprResult<Bound> {
     binary(operator, operand, as_number(literal(&Scalar::Signed(constant), "int")?)?)
 }
 
-fn binary(symbol: &'static str, left: Number, right: Number) -> ExprResult<Bound> {
+pub(super) fn binary(symbol: &'static str, left: Number, right: Number) -> ExprResult<Bound> {
     let compares = ["==", "!=", "<", ">", "<=", ">="].contains(&symbol);
     let [left, right] =
         if compares { bases::with_common_base(left, right)? } else { [left, right] };
@@ -210,7 +228,17 @@ fn size_of(ty: &Type) -> Bound {
     Bound::fixed(Value::computed(Type::integer(8, false), ty.size.into()))
 }
 
-fn element_type(base: &Type) -> ExprResult<Arc<Type>> {
+/// Binds `base[index]`. With `is_checked`, an index outside an array gives no value.
+pub(super) fn element(base: Bound, index: Number, is_checked: bool) -> ExprResult<Bound> {
+    let base = base.contents();
+    let ty = element_type(&base.ty)?;
+    if is_float(index.ty()) {
+        return Err(ExpressionError::BadIndex);
+    }
+    Ok(Bound { ty, term: Term::Element { base: base.into(), index: index.into(), is_checked } })
+}
+
+pub(super) fn element_type(base: &Type) -> ExprResult<Arc<Type>> {
     let element = match &base.kind {
         Kind::Array { element, .. } => element.clone(),
         Kind::Pointer(to) | Kind::Reference(to) => to.target(),
@@ -221,9 +249,4 @@ fn element_type(base: &Type) -> ExprResult<Arc<Type>> {
 
 pub(super) fn whole_number(node: &Node) -> Option<i128> {
     if let Node::Number(number, _) = node { number.as_integer() } else { None }
-}
-
-/// Returns the length of a slice, if its bounds are written as numbers.
-fn length(start: Option<i128>, end: &Node) -> Option<u64> {
-    whole_number(end)?.checked_sub(start?)?.try_into().ok()
 }

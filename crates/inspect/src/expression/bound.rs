@@ -7,9 +7,10 @@ use crate::value::Value;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
 use warpdbg_dwarf::Variable;
-use warpdbg_source::types::{Kind, Member, Type};
+use warpdbg_source::types::{Kind, Member, Type, View};
 
 /// A resolved expression, with its type.
+#[derive(Clone)]
 pub(super) struct Bound {
     /// The static type. Evaluation may refine it with the length of a slice or of dynamic shared
     /// memory, and with the space of an address.
@@ -18,6 +19,7 @@ pub(super) struct Bound {
 }
 
 /// One node of a resolved expression.
+#[derive(Clone)]
 pub(super) enum Term {
     /// A value that is the same in every thread: a constant, or the place of a kernel's argument.
     Fixed(Value),
@@ -40,6 +42,16 @@ pub(super) enum Term {
     },
     /// `base[start..end]`
     Slice(Box<Bound>, Box<[Number; 2]>),
+    /// `base[top..bottom][left..right]`
+    Window(Box<Bound>, Box<[[Number; 2]; 2]>),
+    /// The elements of a `span` or an `mdspan`, as an array.
+    Elements(Box<Bound>, Box<View>),
+    /// What an optional or a variant holds: the second member, provided that the first is `index`.
+    Alternative {
+        object: Box<Bound>,
+        members: Box<[Member; 2]>,
+        index: u64,
+    },
     /// `first@count`
     Repeat(Box<Bound>, Box<Number>),
     AddressOf(Box<Bound>),
@@ -63,6 +75,7 @@ pub(super) enum Coordinates {
 }
 
 /// A term that can take part in arithmetic.
+#[derive(Clone)]
 pub(super) struct Number {
     pub value: Bound,
     /// The type to which a bit field is promoted.

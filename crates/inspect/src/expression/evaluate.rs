@@ -28,7 +28,10 @@ impl Frame<'_> {
                 let member_of = |whole, member| self.member_of(&whole, member);
                 self.referent(path.iter().fold(self.evaluate(whole)?, member_of))
             }
-            Term::Deref(base) => self.first_element(&self.evaluate(base)?),
+            Term::Deref(base) => {
+                let first = self.start_of_elements(&self.evaluate(base)?);
+                first.element(&first.ty, 0)
+            }
             Term::Element { base, index, is_checked } => {
                 let (base, index) = (self.evaluate(base)?, self.operand(index)?);
                 let known = index.number.as_ref().ok().and_then(Scalar::as_integer);
@@ -39,8 +42,18 @@ impl Frame<'_> {
                 }
             }
             Term::Slice(base, bounds) => self.slice(&self.evaluate(base)?, bounds)?,
-            Term::Repeat(first, count) => {
-                array_from(&self.evaluate(first)?, known_integer(&self.operand(count)?)?)?
+            Term::Window(base, bounds) => self.window(&self.evaluate(base)?, bounds)?,
+            Term::Repeat(first, count) => self.repeat(&self.evaluate(first)?, count)?,
+            Term::Elements(object, view) => self.elements_of(&self.evaluate(object)?, view),
+            Term::Alternative { object, members, index } => {
+                let (object, [selector, member]) = (self.evaluate(object)?, &**members);
+                match self.selector(&object, selector) {
+                    Ok((held, doubt)) if held == *index => {
+                        self.referent(Value { doubt, ..object.member(member) })
+                    }
+                    Ok(_) => Value::missing(ty(), NoValue::NotHeld),
+                    Err(why) => Value::missing(ty(), why),
+                }
             }
             Term::AddressOf(place) => {
                 self.address_of(&self.evaluate(place)?).ok_or(ExpressionError::NoAddress)?
@@ -123,16 +136,17 @@ impl Frame<'_> {
         Storage::Computed(axes.0.iter().flat_map(|axis| axis.to_le_bytes()).collect())
     }
 
-    fn first_element(&self, base: &Value) -> Value {
+    /// Returns the first element of an array or behind a pointer, from which others can be counted.
+    pub(super) fn start_of_elements(&self, base: &Value) -> Value {
         let unsupported = || Value::missing(Type::void(), NoValue::Unsupported);
         match &base.ty.kind {
-            Kind::Array { element, .. } => base.element(element, 0),
+            Kind::Array { element, .. } => Value { ty: element.clone(), ..base.clone() },
             _ => self.follow(base).unwrap_or_else(unsupported),
         }
     }
 
     fn element(&self, base: &Value, index: Operand) -> ExprResult<Value> {
-        let first = self.first_element(base);
+        let first = self.start_of_elements(base);
         let mut element = match index.number.map(|number| number.as_integer()) {
             Ok(Some(index)) => first.element(&first.ty, index as u64),
             Ok(None) => return Err(ExpressionError::BadIndex),
@@ -140,24 +154,6 @@ impl Frame<'_> {
         };
         element.doubt |= index.doubt;
         Ok(element)
-    }
-
-    fn slice(&self, base: &Value, [from, to]: &[Number; 2]) -> ExprResult<Value> {
-        let (from, to) = (self.operand(from)?, self.operand(to)?);
-        let (start, end) = (known_integer(&from)?, known_integer(&to)?);
-        let mut first = self.element(base, from)?;
-        first.doubt |= to.doubt;
-        let mut ends = [start, end.saturating_sub(1)].into_iter().filter(|_| start < end);
-        if let Some(why) = ends.find_map(|at| outside(base, at)) {
-            return Err(ExpressionError::BoundOutside(why));
-        }
-        array_from(&first, end.saturating_sub(start))
-    }
-
-    /// Returns the index at which a slice starts in its array, or `None` for anything else.
-    pub(super) fn slice_start(&self, bound: &Bound) -> Option<i64> {
-        let Term::Slice(_, bounds) = &bound.term else { return None };
-        Some(known_integer(&self.operand(&bounds[0]).ok()?).ok()? as i64)
     }
 
     /// Returns the address of a value, or `None` if it is not in memory. The address is generic
@@ -177,22 +173,8 @@ impl Frame<'_> {
     }
 }
 
-/// Returns a bound of a slice, which must have a value since it decides the length.
-fn known_integer(bound: &Operand) -> ExprResult<i128> {
-    let number = bound.number.as_ref().or(Err(ExpressionError::MissingBound))?;
-    number.as_integer().ok_or(ExpressionError::BadBound)
-}
-
-fn array_from(first: &Value, count: i128) -> ExprResult<Value> {
-    let count = u64::try_from(count).or(Err(ExpressionError::BackwardSlice))?;
-    if matches!(first.storage, Storage::Computed(_)) {
-        return Err(ExpressionError::ArrayNotInMemory);
-    }
-    let array = first.part(Type::array_of(first.ty.clone(), Some(count)), 0);
-    Ok(Value { may_be_base: first.may_be_base, ..array })
-}
-
-fn outside(array: &Value, index: i128) -> Option<NoValue> {
+/// Returns why an index has no element, if it lies outside an array.
+pub(super) fn outside(array: &Value, index: i128) -> Option<NoValue> {
     let Kind::Array { count: Some(length), .. } = array.ty.kind else { return None };
     let shown = index.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     (!(0..length.into()).contains(&index)).then_some(NoValue::Outside { index: shown, length })

@@ -18,9 +18,11 @@ pub enum Format {
     Float,
     /// A matrix descriptor or a tensor map. gdb has no such format.
     Descriptor,
+    /// A standard container's own members, in place of its contents.
+    Raw,
 }
 
-const LETTERS: [(&str, Format); 10] = [
+const LETTERS: [(&str, Format); 11] = [
     ("x", Format::Hex),
     ("a", Format::Hex),
     ("z", Format::PaddedHex),
@@ -31,6 +33,7 @@ const LETTERS: [(&str, Format); 10] = [
     ("c", Format::Character),
     ("f", Format::Float),
     ("m", Format::Descriptor),
+    ("r", Format::Raw),
 ];
 
 impl Format {
@@ -38,7 +41,7 @@ impl Format {
         let found = LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, format)| *format);
         found.ok_or_else(|| {
             Error::syntax(format!(
-                "unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c, /f or /m"
+                "unknown format /{letter}; use /x, /z, /d, /u, /o, /t, /c, /f, /m or /r"
             ))
         })
     }
@@ -55,7 +58,7 @@ impl Format {
         match self {
             _ if bytes.len() > 8 => value.to_string(),
             Self::Descriptor if bytes.len() == 8 => describe_matrix_descriptor(bits),
-            Self::Descriptor => value.to_string(),
+            Self::Descriptor | Self::Raw => value.to_string(),
             Self::Hex => format!("{bits:#x}"),
             Self::PaddedHex => format!("0x{bits:0width$x}", width = 2 * bytes.len()),
             Self::Signed => sign_extend(bits, 8 * bytes.len() as u32).to_string(),

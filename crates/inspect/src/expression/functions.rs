@@ -8,6 +8,7 @@ use warpdbg_report::{ExpressionError, NoValue, Scalar};
 use warpdbg_source::types::Type;
 
 /// A built-in function, resolved for the types of its arguments.
+#[derive(Clone)]
 pub(super) struct Function {
     /// The type of the result.
     pub ty: Arc<Type>,
@@ -16,6 +17,7 @@ pub(super) struct Function {
     body: Body,
 }
 
+#[derive(Clone)]
 enum Body {
     OfReal(fn(f64) -> Scalar),
     /// A function of math.h, which works in the type of its result.

@@ -1,7 +1,7 @@
 //! An expression of host code, in gdb's own syntax.
 
 use super::{Expression, Node};
-use warpdbg_report::Result;
+use warpdbg_report::{ExpressionError, Result};
 
 /// Rewrites an expression that reads memory, so that gdb reads it from the right space.
 type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
@@ -34,13 +34,19 @@ impl Expression {
                 Node::Name(name) => names.push(name.as_str()),
                 Node::Unary("sizeof", _) => {}
                 Node::Unary("&", place) if matches!(**place, Node::Name(_)) => {}
-                Node::Unary(_, inner) | Node::Member(inner, _) => pending.push(inner),
+                Node::Unary(_, inner) | Node::Member(inner, _) | Node::Get(inner, _) => {
+                    pending.push(inner)
+                }
                 Node::Cast(_, inner) | Node::BitCast(_, inner) => pending.push(inner),
                 Node::Binary(_, left, right) | Node::Index(left, right) => {
                     pending.extend([&**left, right])
                 }
                 Node::Choice(parts) | Node::Slice(parts) => pending.extend(parts.iter()),
+                Node::Window(parts) => pending.extend(parts.iter()),
                 Node::Call(_, arguments) => pending.extend(arguments),
+                Node::Method(object, _, arguments) => {
+                    pending.extend(arguments.iter().chain([&**object]))
+                }
                 Node::Number(..) | Node::Register(_) | Node::SizeOfType(_) => {}
             }
         }
@@ -93,12 +99,18 @@ fn type_name(name: &super::TypeName, more_stars: usize) -> String {
 
 fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
     let inner = |node| write(node, relocate);
+    let list = |nodes: &[Node]| -> Result<String> {
+        let written: Result<Vec<_>> = nodes.iter().map(|node| write(node, relocate)).collect();
+        Ok(written?.join(", "))
+    };
     Ok(match node {
         Node::Number(number, "int" | "bool") => number.to_string(),
         Node::Number(number, ty) => format!("(({ty}){number})"),
         Node::Name(name) => name.clone(),
         Node::Register(name) => format!("${name}"),
         Node::Unary("*", pointer) => relocate(format!("(*{})", inner(pointer)?))?,
+        // gdb follows a pointer before `.` too.
+        Node::Unary("->", pointer) => inner(pointer)?,
         Node::Unary(operator, operand) => format!("({operator} {})", inner(operand)?),
         Node::Binary(operator, left, right) => {
             format!("({} {operator} {})", inner(left)?, inner(right)?)
@@ -118,9 +130,11 @@ fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
             relocate(format!("(*({})&{})", type_name(name, 1), inner(operand)?))?
         }
         Node::SizeOfType(name) => format!("sizeof({})", type_name(name, 0)),
-        Node::Call(function, arguments) => {
-            let arguments: Result<Vec<_>> = arguments.iter().map(inner).collect();
-            format!("{function}({})", arguments?.join(", "))
+        Node::Window(_) => return Err(ExpressionError::WindowOnHost.into()),
+        Node::Call(function, arguments) => format!("{function}({})", list(arguments)?),
+        Node::Method(object, name, arguments) => {
+            format!("{}.{name}({})", inner(object)?, list(arguments)?)
         }
+        Node::Get(object, index) => format!("std::get<{index}>({})", inner(object)?),
     })
 }

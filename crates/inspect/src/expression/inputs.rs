@@ -1,10 +1,10 @@
 //! Finds the words that expressions read at one place, by evaluating them on a thread that only
 //! notes what it is asked for.
 
-use super::Expression;
 use super::bind::Binder;
 use super::bound::{Bound, Number, Term};
 use super::filter::is_constant;
+use super::{Expression, Format};
 use crate::{ArgumentNames, OrLog, Thread, number};
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -38,7 +38,11 @@ pub fn inputs_of<'a>(
     for expression in expressions {
         let bound = Binder::new(&frame).bind(&expression.root).or_log("a trace needs the host")?;
         let bound = Some(bound).filter(has_fixed_places)?;
-        frame.read_bound(expression, &bound).or_log("a trace needs the host")?;
+        // What is read of an optional or a variant depends on its value, so all of it is asked for.
+        for format in [Some(Format::Raw), expression.format] {
+            let expression = Expression { format, ..expression.clone() };
+            frame.read_bound(&expression, &bound).or_log("a trace needs the host")?;
+        }
     }
     Some(asked.take())
 }

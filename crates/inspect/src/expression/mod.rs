@@ -7,6 +7,7 @@ mod bases;
 mod bind;
 mod bindings;
 mod bound;
+mod containers;
 mod evaluate;
 mod filter;
 mod filter_places;
@@ -16,16 +17,18 @@ mod hiding;
 mod host;
 mod inputs;
 mod members;
-
 mod names;
 mod operators;
 mod parse;
+mod slices;
 mod tokens;
 
 use crate::Frame;
+use crate::arrays::unusable;
+use crate::containers::without_wrappers;
 use crate::reader::ReadLimits;
 use crate::survey::MaybeNumber;
-use crate::value::Value;
+use crate::value::{Storage, Value};
 use bind::Binder;
 pub use bindings::Bindings;
 use bound::{Bound, Term};
@@ -36,9 +39,9 @@ pub(super) use members::base_name;
 use std::sync::Arc;
 pub use tokens::unquoted;
 use warpdbg_cuda::Space;
-use warpdbg_report::{ExpressionError, Result, Scalar, Variable};
+use warpdbg_report::{ExpressionError, Reading, Result, Scalar, Variable};
 use warpdbg_source::scanner::scan;
-use warpdbg_source::types::Type;
+use warpdbg_source::types::{Kind, Type};
 
 type ExprResult<T> = Result<T, ExpressionError>;
 
@@ -57,6 +60,7 @@ enum Node {
     Number(Scalar, &'static str),
     Name(String),
     Register(String),
+    /// An operator with one operand. `->` counts as one, and is followed by a member.
     Unary(&'static str, Box<Node>),
     Binary(&'static str, Box<Node>, Box<Node>),
     Choice(Box<[Node; 3]>),
@@ -65,11 +69,17 @@ enum Node {
     Index(Box<Node>, Box<Node>),
     /// `base[start..end]`
     Slice(Box<[Node; 3]>),
+    /// `base[top..bottom][left..right]`
+    Window(Box<[Node; 5]>),
     Cast(TypeName, Box<Node>),
     /// The same bytes, read as another type.
     BitCast(TypeName, Box<Node>),
     SizeOfType(TypeName),
     Call(String, Vec<Node>),
+    /// `object.name(…)`, or `object(…)` under the name `operator()`.
+    Method(Box<Node>, String, Vec<Node>),
+    /// `get<index>(object)`
+    Get(Box<Node>, u64),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -124,7 +134,8 @@ impl Expression {
 
     /// Returns whether an index can follow the expression with no parentheses.
     pub(crate) fn is_postfix(&self) -> bool {
-        matches!(self.root, Node::Name(_) | Node::Member(..) | Node::Index(..))
+        use Node::{Get, Index, Member, Method, Name};
+        matches!(self.root, Name(_) | Member(..) | Index(..) | Method(..) | Get(..))
     }
 
     /// Returns the bounds of a slice, if they are written as numbers.
@@ -133,15 +144,26 @@ impl Expression {
         Some(bind::whole_number(&parts[1])?..bind::whole_number(&parts[2])?)
     }
 
+    /// Returns whether the expression ends in a range of indices.
+    pub(crate) fn has_bounds(&self) -> bool {
+        matches!(self.root, Node::Slice(_) | Node::Window(_))
+    }
+
     pub(crate) fn is_slice(&self) -> bool {
-        matches!(self.root, Node::Slice(_) | Node::Binary("@", ..))
+        self.has_bounds() || matches!(self.root, Node::Binary("@", ..))
     }
 }
 
 /// These methods bind the expression anew at each call. For many threads, use [`Bindings`].
 impl Frame<'_> {
+    /// Finds an expression's value. A standard array, span or atomic stands for its contents.
     pub fn value(&self, expression: &Expression) -> Result<Value> {
-        Ok(self.evaluate(&Binder::new(self).bind(&expression.root)?)?)
+        let bound = Binder::new(self).bind(&expression.root)?.contents();
+        let value = self.evaluate(&bound)?;
+        if let (Term::Elements(..), Storage::Missing(why)) = (&bound.term, &value.storage) {
+            return Err(unusable(&expression.text, &Reading::from(*why)));
+        }
+        Ok(Value { ty: without_wrappers(&value.ty), ..value })
     }
 
     /// Returns the type of an expression, without reading any value.
@@ -156,10 +178,26 @@ impl Frame<'_> {
         self.read_bound(expression, &Binder::new(self).bind(&expression.root)?)
     }
 
-    /// Returns the index at which a slice starts in its array, or 0 for anything else.
-    pub fn first_index(&self, expression: &Expression) -> i64 {
+    /// Returns the index at which a slice starts in its array. Anything else, a window included,
+    /// counts from 0.
+    pub(crate) fn first_index(&self, expression: &Expression) -> i64 {
         let bound = Binder::new(self).bind(&expression.root);
-        bound.ok().and_then(|bound| self.slice_start(&bound)).unwrap_or(0)
+        match bound.map(|bound| self.first_indices(&bound)).unwrap_or_default()[..] {
+            [start] => start,
+            _ => 0,
+        }
+    }
+
+    /// Returns how many numbers come before a slice in its array, counting row after row. `array` is
+    /// the expression's value.
+    pub(crate) fn first_number_index(&self, expression: &Expression, array: &Value) -> i64 {
+        let start = self.first_index(expression);
+        let (mut ty, mut lengths) = (&array.ty, Vec::new());
+        while let Kind::Array { element, count } = &ty.kind {
+            lengths.push(count.unwrap_or(0));
+            ty = element;
+        }
+        lengths.iter().skip(1).fold(start, |first, &length| first.wrapping_mul(length as i64))
     }
 
     /// Returns the number to assign to a variable of type `ty`, if there is one, and whether it is
@@ -182,7 +220,7 @@ impl Frame<'_> {
             return Ok(reader.variable(variable));
         }
         let mut variable = reader.named(&expression.text, &self.evaluate(bound)?);
-        self.slice_start(bound).into_iter().for_each(|first| variable.reading.number_from(first));
+        variable.reading.number_from(&self.first_indices(bound));
         Ok(variable)
     }
 }

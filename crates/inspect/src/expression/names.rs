@@ -5,6 +5,7 @@ use super::bind::Binder;
 use super::bound::{Bound, Coordinates, Term};
 use super::hiding::OuterName;
 use crate::arguments::argument_value;
+use crate::locals::{Local, Role};
 use crate::value::Value;
 use std::sync::Arc;
 use warpdbg_dwarf::Variable;
@@ -81,8 +82,9 @@ impl Binder<'_> {
     }
 
     fn local(&self, name: &str) -> Option<Bound> {
-        let variable = self.frame.local(name)?;
-        Some(Bound::declared(&variable.ty, Term::Local(variable.clone())))
+        let Local { declared, role } = self.frame.find_local(name)?;
+        let variable = Bound::declared(&declared.ty, Term::Local(declared.clone()));
+        Some(if let Role::Binding(part) = role { variable.member(vec![part]) } else { variable })
     }
 
     /// Binds the source's `this`. In a lambda, the debug information's `this` is the closure, and

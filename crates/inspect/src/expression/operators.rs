@@ -6,6 +6,7 @@ use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 /// A binary operator, resolved for the types of its operands.
+#[derive(Clone)]
 pub(super) struct Operator {
     pub symbol: &'static str,
     pub rule: Rule,
@@ -14,6 +15,7 @@ pub(super) struct Operator {
 }
 
 /// How an operator treats its operands.
+#[derive(Clone)]
 pub(super) enum Rule {
     /// `&&` or `||`
     Logical,

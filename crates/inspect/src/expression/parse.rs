@@ -1,10 +1,13 @@
 //! Builds an expression's tree, by precedence climbing.
 
+use super::containers::CALL_OPERATOR;
 use super::operators::is_float;
+use super::tokens::Token::{Number, Symbol};
 use super::tokens::{Token, tokens};
 use super::{Node, TypeName};
 use warpdbg_cuda::Space;
 use warpdbg_report::{Error, Result, Scalar};
+use warpdbg_source::names;
 use warpdbg_source::types::Type;
 
 /// The most tokens in an expression. This bounds the depth of the tree, and of recursion over it.
@@ -50,7 +53,9 @@ fn call(name: &str, mut arguments: Vec<Node>) -> Node {
         "__double_as_longlong" => Some(("double", "long long")),
         _ => None,
     };
+    let is_widening = ["__half2float", "__bfloat162float"].contains(&name);
     match (from_and_to, arguments.len()) {
+        (_, 1) if is_widening => Node::Cast(named("float"), arguments.remove(0).into()),
         // As in any call, the argument is first converted to the parameter's type.
         (Some((from, to)), 1) => {
             Node::BitCast(named(to), Node::Cast(named(from), arguments.remove(0).into()).into())
@@ -170,7 +175,6 @@ impl<'a> Parser<'a> {
 
     /// Takes `(*)[32][33]`, and gives its bounds.
     fn array_pointer(&mut self) -> Option<Vec<u64>> {
-        use Token::{Number, Symbol};
         let mut rest = self.tokens.strip_prefix(&[Symbol("("), Symbol("*"), Symbol(")")])?;
         let mut bounds = Vec::new();
         while let [Symbol("["), Number(count, _), Symbol("]"), after @ ..] = rest {
@@ -214,22 +218,58 @@ impl<'a> Parser<'a> {
 
     fn postfix(&mut self) -> Result<Node> {
         let mut node = self.primary()?;
-        while let Some(symbol) = self.symbol(&[".", "->", "["]) {
-            if symbol != "[" {
-                let member = self.word().ok_or_else(|| self.expected("a member's name"))?;
-                node = Node::Member(Box::new(node), member.to_owned());
-                continue;
-            }
-            let from_start = matches!(self.tokens.first(), Some(Token::Symbol("..")));
-            let index =
-                if from_start { Node::Number(Scalar::Signed(0), "int") } else { self.choice()? };
-            node = match self.symbol(&[".."]) {
-                Some(_) => Node::Slice(Box::new([node, index, self.choice()?])),
-                None => Node::Index(Box::new(node), Box::new(index)),
+        while let Some(symbol) = self.symbol(&[".", "->", "[", "("]) {
+            node = match symbol {
+                "[" => self.subscript(node)?,
+                "(" => Node::Method(node.into(), CALL_OPERATOR.to_owned(), self.arguments()?),
+                _ => {
+                    let name = self.word().ok_or_else(|| self.expected("a member's name"))?;
+                    let object = if symbol == "->" { Node::Unary("->", node.into()) } else { node };
+                    match self.symbol(&["("]) {
+                        Some(_) => Node::Method(object.into(), name.to_owned(), self.arguments()?),
+                        None => Node::Member(object.into(), name.to_owned()),
+                    }
+                }
             };
-            self.require("]")?;
         }
         Ok(node)
+    }
+
+    /// Parses what follows `base[`: an index, a range, or two ranges.
+    fn subscript(&mut self, base: Node) -> Result<Node> {
+        let (start, end) = match self.range()? {
+            (index, None) => return Ok(Node::Index(base.into(), index.into())),
+            (start, Some(end)) => (start, end),
+        };
+        let mut ahead = *self;
+        if ahead.symbol(&["["]).is_some()
+            && let (left, Some(right)) = ahead.range()?
+        {
+            *self = ahead;
+            return Ok(Node::Window([base, start, end, left, right].into()));
+        }
+        Ok(Node::Slice([base, start, end].into()))
+    }
+
+    /// Parses `index]`, `start..end]` or `..end]`.
+    fn range(&mut self) -> Result<(Node, Option<Node>)> {
+        let from_start = matches!(self.tokens.first(), Some(Token::Symbol("..")));
+        let start =
+            if from_start { Node::Number(Scalar::Signed(0), "int") } else { self.choice()? };
+        let end = self.symbol(&[".."]).map(|_| self.choice()).transpose()?;
+        self.require("]").map(|()| (start, end))
+    }
+
+    /// Parses a call's arguments and its closing parenthesis.
+    fn arguments(&mut self) -> Result<Vec<Node>> {
+        let mut arguments = Vec::new();
+        while self.symbol(&[")"]).is_none() {
+            if !arguments.is_empty() && self.symbol(&[","]).is_none() {
+                return Err(self.expected("')'"));
+            }
+            arguments.push(self.choice()?);
+        }
+        Ok(arguments)
     }
 
     fn primary(&mut self) -> Result<Node> {
@@ -245,12 +285,15 @@ impl<'a> Parser<'a> {
         if NAMED_CASTS.contains(&word) {
             return self.named_cast(word);
         }
+        if let [Symbol("<"), Number(index, _), Symbol(">"), Symbol("("), rest @ ..] = self.tokens
+            && let ("get", Some(index)) = (names::last_word(word), index.as_integer())
+        {
+            self.tokens = rest;
+            let object = self.choice()?;
+            return self.require(")").map(|()| Node::Get(object.into(), index as u64));
+        }
         if self.symbol(&["("]).is_some() {
-            let mut arguments = vec![self.choice()?];
-            while self.symbol(&[","]).is_some() {
-                arguments.push(self.choice()?);
-            }
-            return self.require(")").map(|()| call(word, arguments));
+            return Ok(call(word, self.arguments()?));
         }
         Ok(match word {
             "true" | "false" => Node::Number(Scalar::Bool(word == "true"), "bool"),

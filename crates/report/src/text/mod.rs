@@ -16,6 +16,7 @@ use std::fmt;
 use std::fmt::{Display, Formatter, Write};
 use std::ops::Range;
 pub use threads::sparkline;
+use warpdbg_source::names;
 
 /// A value longer than this does not push the column after it.
 const VALUE_COLUMN: usize = 28;
@@ -194,25 +195,34 @@ impl Site {
     }
 }
 
-/// Returns a name without the namespace that nvcc makes up for a file, and a long one without its
-/// template arguments.
+/// Returns a name without the namespace that nvcc makes up for a file. A long one loses its template
+/// arguments and parameters, and then its outer scopes, until it fits a line.
 pub fn abridged(name: &str) -> String {
     const LONGEST: usize = 60;
     let within_file = name.strip_prefix("_INTERNAL_").and_then(|rest| rest.split_once("::"));
     let name = within_file.map_or(name, |(_, rest)| rest);
-    if name.len() <= LONGEST || name.contains("operator") {
+    if name.len() <= LONGEST {
         return name.to_owned();
     }
-    let mut depth = 0_u32;
-    let shown = name.chars().filter_map(|character| {
-        depth = (depth + u32::from(character == '<')).saturating_sub((character == '>').into());
+    let (scope, operator) = names::split_operator(name);
+    let (mut depth, mut brief) = (0_u32, String::new());
+    for character in names::scopes(scope).join("::").chars() {
+        depth = (depth + u32::from("<(".contains(character)))
+            .saturating_sub(">)".contains(character).into());
         match (character, depth) {
-            ('<', 1) => Some("<…".to_owned()),
-            (_, 0) => Some(character.to_string()),
-            _ => None,
+            ('<' | '(', 1) => brief.extend([character, '…']),
+            (_, 0) => brief.push(character),
+            _ => {}
         }
-    });
-    shown.collect()
+    }
+    let (brief, operator) =
+        (brief.replace("operator(…)", "operator()"), names::without_arguments(operator));
+    let mut words =
+        Vec::from_iter(brief.split("::").chain([operator]).filter(|word| !word.is_empty()));
+    while words.len() > 3 && words.join("::").chars().count() > LONGEST {
+        words.splice(..2, ["…"]);
+    }
+    words.join("::")
 }
 
 impl Display for Site {
@@ -307,6 +317,12 @@ mod tests {
     fn a_name_is_shown_without_the_namespace_of_its_file() {
         assert_eq!(abridged("_INTERNAL_5f2a_4_k_cu_9c1e::ns::wait<int>"), "ns::wait<int>");
         assert_eq!(abridged("_INTERNAL_count"), "_INTERNAL_count");
+        let lambda =
+            "number(float*, float)::{lambda(Row<auto:1, auto:2>&)#1}::operator()<int, 4> const";
+        assert_eq!(abridged(lambda), "number(…)::{lambda(…)#1}::operator()");
+        let deep =
+            "cutlass::gemm::collective::detail::pipelines::CollectiveMma<float, 4>::operator->";
+        assert_eq!(abridged(deep), "…::detail::pipelines::CollectiveMma<…>::operator->");
     }
 
     #[test]

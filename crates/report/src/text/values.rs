@@ -76,7 +76,8 @@ impl Reading {
             return format!("<{}>", self.state().word());
         };
         if let Some(text) = display.clone().or_else(|| value.as_ref().map(ToString::to_string)) {
-            return text + if value.is_some() && self.doubt().is_some() { "?" } else { "" };
+            let is_leaf = value.is_some() || children.is_empty();
+            return text + if is_leaf && self.doubt().is_some() { "?" } else { "" };
         }
         let child = |child: &Variable| match length {
             Some(_) => child.reading.brief(),

@@ -2,9 +2,11 @@
 
 mod builtin;
 mod classes;
+mod containers;
 pub mod spelling;
 
 pub use classes::Subobject;
+pub use containers::{Container, Extent, Order, View};
 use std::sync::{Arc, Weak};
 use warpdbg_cuda::Space;
 
