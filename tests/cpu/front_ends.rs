@@ -3,7 +3,7 @@
 use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let mut all = crate::trials![crate::NVCC; the_screen_zooms_to_a_nan_and_opens_a_finding];
+    let mut all = crate::trials![crate::NVCC; the_screen_zooms_to_a_nan_and_opens_a_finding, a_key_goes_to_the_other_side_of_a_race];
     all.extend(crate::trials![&[]; the_demo_goes_anywhere_without_a_gpu, an_editor_steps_both_ways, an_editor_has_data_breakpoints]);
     all
 }
@@ -68,4 +68,17 @@ fn the_screen_zooms_to_a_nan_and_opens_a_finding() {
     screen.press("\r\r\r").shows("out[300] = NaN");
     screen.press("O").shows("sqrt gives NaN").press(" q");
     assert_eq!(screen.exit_status(), 1);
+}
+
+fn a_key_goes_to_the_other_side_of_a_race() {
+    let code = "__global__ void race(int *out) {
+          if (threadIdx.x == 0) out[0] = 1;
+          if (threadIdx.x == 32) out[1] = out[0];
+        }";
+    let file = written("race_on_screen.cu", code);
+    let mut screen =
+        Terminal::start(&["kernel", "--cpu", text(&file), "race", "--block=64", "--arg=zeros:2"]);
+    screen.shows("race<<<1,64>>>").press("C").shows("x to its other side").press("\r");
+    screen.shows("thread (32,0,0)").shows("3 ▶").press("x").shows("thread (0,0,0)").shows("2 ▶");
+    screen.press("x").shows("3 ▶");
 }

@@ -97,3 +97,65 @@ fn a_key_is_not_lost_behind_a_held_one() {
     screen.shows(&arrow_at("double peak")).press("nnnN:print 6 * 9\r").shows("6 * 9 54");
     screen.shows(&arrow_at("long long ticket"));
 }
+
+#[test]
+fn every_key_of_a_burst_acts_on_what_the_one_before_has_left() {
+    let mut screen = Terminal::start(&["--core", &dump("net_G.line31")]);
+    screen.press(":focus block 1 thread 37\r]]]]]").shows("thread (42,0,0)");
+    // Esc closes the command line, and the key that follows at once is a key again.
+    screen.press(":typo\x1b]").shows("thread (43,0,0)");
+    let mut screen = Terminal::start(&["--replay", &recording()]);
+    screen.press("nnnnnnn").shows("RECORDING 8/").press("wn").shows("RECORDING 9/");
+}
+
+/// Starts the demo on the CPU, where it is with or without a GPU.
+fn demo_on_cpu() -> Terminal {
+    let mut screen = Terminal::start_with((120, 32), &[("CUDA_VISIBLE_DEVICES", "-1")], &["demo"]);
+    screen.shows("running on the CPU").shows(&arrow_at("double peak"));
+    screen
+}
+
+#[test]
+fn the_keys_that_step_can_go_backwards() {
+    let mut screen = demo_on_cpu();
+    screen.press("nnn").shows(&arrow_at("int bucket"));
+    screen.press("<nn").shows("BACKWARDS").shows(&arrow_at("double spread"));
+    screen.press(">nd").shows(&arrow_at("long long ticket")).shows("─ PTX ─");
+}
+
+#[test]
+fn a_search_moves_the_cursor_and_goes_round() {
+    let mut screen = demo_on_cpu();
+    let stop = |text| format!("break demo.cu:{}", line_of("demo.cu", text));
+    screen.press("/range.\rb").shows(&stop("float raised"));
+    screen.press("/\rb").shows(&stop("float result"));
+    screen.press("/RANGE\r").shows("No line has 'RANGE'.");
+}
+
+#[test]
+fn a_kernel_that_has_ended_shows_its_buffers() {
+    let mut screen = demo_on_cpu();
+    screen.shows("Step with n").press("c").shows("These are the kernel's");
+    screen.press("\x1b[Ha").shows("samples[0..256]").shows("[8] 8 9 10");
+    assert!(!screen.text().contains("Step with n"));
+}
+
+#[test]
+fn the_mouse_sets_breakpoints_and_opens_variables() {
+    /// Clicks the first character of some text.
+    fn click(screen: &mut Terminal, text: &str) {
+        screen.shows(text.split_whitespace().next().unwrap());
+        let rows = Vec::from_iter(screen.parser.lock().unwrap().screen().rows(0, u16::MAX));
+        let find =
+            |(y, row): (usize, &String)| Some((row.split_once(text)?.0.chars().count() + 1, y));
+        let (x, y) = (1..).zip(&rows).find_map(find).unwrap();
+        screen.press(&format!("\x1b[<0;{x};{y}M\x1b[<0;{x};{y}m"));
+    }
+    let (mut screen, line) = (demo_on_cpu(), line_of("demo.cu", "float total"));
+    click(&mut screen, &format!("{line}     float total"));
+    screen.shows(&format!("break demo.cu:{line}")).press("c").shows(&arrow_at("float total"));
+    click(&mut screen, "▸ range");
+    screen.shows("recomputed high 40").press("q");
+    assert_eq!(screen.exit_status(), 0);
+    screen.assert_restored();
+}

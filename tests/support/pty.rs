@@ -98,8 +98,10 @@ impl Terminal {
     /// mode.
     #[track_caller]
     pub fn assert_restored(&self) {
-        let is_normal =
-            |screen: &vt100::Screen| !screen.alternate_screen() && !screen.hide_cursor();
+        let is_normal = |screen: &vt100::Screen| {
+            let has_mouse = screen.mouse_protocol_mode() != vt100::MouseProtocolMode::None;
+            !screen.alternate_screen() && !screen.hide_cursor() && !has_mouse
+        };
         eventually(|| is_normal(self.parser.lock().unwrap().screen()).then_some(())).unwrap();
         let modes = format!("{:?}", self.master.get_termios().unwrap().local_flags);
         assert!(modes.contains("ICANON") && modes.contains("ECHO "), "{modes}");

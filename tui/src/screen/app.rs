@@ -2,18 +2,23 @@
 
 use super::input::Input;
 use super::map::MapView;
+use super::mouse::Targets;
 use super::theme::Theme;
 use super::tree::{Row, Tree};
+use super::typeahead::Typeahead;
 use super::view::{Details, Subscription, View};
 use super::worker::{Message, Request};
 use crate::Start;
 use std::collections::VecDeque;
+use std::time::Instant;
 use warpdbg_debugger::Debuggee;
 use warpdbg_debugger::report::{Report, StopReason, printable};
 use warpdbg_debugger::target::{Event, ProgramInput, Signals};
 
 const FIRST_STEPS: &str =
     "Move to a line with ↑ ↓, press b for a breakpoint, then r to run. ? is help.";
+/// How many commands the user runs before a guide has done its job.
+const GUIDED_COMMANDS: usize = 12;
 const LOG_LINES: usize = 5000;
 const LOG_LINE_BYTES: usize = 4096;
 /// An answer with more lines than this opens over the panes.
@@ -35,6 +40,7 @@ pub enum Mode {
     Panes,
     Command,
     ProgramInput,
+    Search,
     /// A long answer or the help, scrolled by so many lines.
     Page {
         title: &'static str,
@@ -60,6 +66,13 @@ pub enum Mode {
         thread: u64,
         on_threads: bool,
     },
+}
+
+impl Mode {
+    /// Returns whether keys go to the line at the bottom, as text.
+    pub fn is_typing(&self) -> bool {
+        matches!(self, Self::Command | Self::ProgramInput | Self::Search)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -94,10 +107,20 @@ pub struct App {
     /// How many cells a row of the picker has, as last drawn.
     pub picker_columns: u64,
     pub guide: Option<String>,
+    /// How many more commands the guide stays for.
+    guided_commands: usize,
     pub is_recording: bool,
     /// How many lines the worker has yet to finish.
     pub pending: usize,
-    pub last_command_key: Option<char>,
+    pub typeahead: Typeahead,
+    pub targets: Targets,
+    /// Whether the keys that step and continue go backwards.
+    pub is_backwards: bool,
+    /// The number of the finding that was last opened, and whether that was at its other side.
+    pub finding: Option<(usize, bool)>,
+    pub last_search: String,
+    /// How the program has ended, until it runs again.
+    pub ending: Option<String>,
     pub running: bool,
     pub progress: Option<String>,
     pub closing: bool,
@@ -117,6 +140,7 @@ impl App {
             greeting_commands: start.greeting.as_ref().map_or(0, |_| start.commands.len()),
             picker_columns: 1,
             guide: start.guide.clone(),
+            guided_commands: start.commands.len() + GUIDED_COMMANDS,
             is_recording: matches!(start.target, Debuggee::Recording(_) | Debuggee::Bundled(_)),
             signals,
             ..Self::default()
@@ -127,12 +151,20 @@ impl App {
         }
         start.greeting.iter().for_each(|text| app.print(LogStyle::Plain, text));
         start.commands.iter().for_each(|line| app.run(line));
+        app.typeahead.hold(Instant::now());
         app
     }
 
     pub fn run(&mut self, line: &str) {
         self.pending += 1;
         self.log_scroll = 0;
+        self.typeahead.hold(Instant::now());
+        self.guided_commands = self.guided_commands.saturating_sub(1);
+        self.guide.take_if(|_| self.guided_commands == 0);
+        if let ["finding", rest @ ..] = &Vec::from_iter(line.split_whitespace())[..] {
+            let number = rest.first().and_then(|word| word.parse().ok()).unwrap_or(1);
+            self.finding = Some((number, rest.last() == Some(&"other")));
+        }
         self.requests.push(Request::Line(line.to_owned()));
     }
 
@@ -144,7 +176,8 @@ impl App {
     pub fn receive(&mut self, message: Message) {
         let before = self.subscription.clone();
         match message {
-            Message::Key(key) => self.press(key),
+            Message::Key(key) => self.take_key(key),
+            Message::Mouse(event) => self.use_mouse(event),
             Message::Paste(text) => self.paste(&text),
             Message::Redraw => {}
             Message::Event(Event::Report(report)) => match *report {
@@ -154,7 +187,7 @@ impl App {
             Message::Event(Event::Output(bytes)) => {
                 self.take_output(&String::from_utf8_lossy(&bytes))
             }
-            Message::Event(Event::Running) => self.running = true,
+            Message::Event(Event::Running) => (self.running, self.ending) = (true, None),
             Message::Event(Event::Progress(text)) => self.progress = Some(text),
             Message::Done => {
                 self.greeting_commands = self.greeting_commands.saturating_sub(1);
@@ -165,10 +198,16 @@ impl App {
             Message::Details(details) => self.details = *details,
             Message::Closed => self.closing = true,
         }
+        while let Some(key) = self.typeahead.pop(Instant::now()) {
+            self.press(key);
+        }
         self.update_subscription(before);
     }
 
     fn take_view(&mut self, view: View) {
+        if self.pending == 0 {
+            self.typeahead.release();
+        }
         let moved = std::mem::take(&mut self.has_stopped_anew) || view.thread != self.view.thread;
         if moved {
             self.tree.next_stop(view.thread == self.view.thread);
@@ -212,6 +251,10 @@ impl App {
                     self.print(LogStyle::Plain, &stop.headline());
                 }
             }
+            Report::Exited(_) => {
+                self.print(LogStyle::Plain, &text);
+                (self.guide, self.ending) = (None, Some(text));
+            }
             Report::Origin(origin) => {
                 self.print(LogStyle::Plain, &text);
                 let steps = origin.lines().into_iter().map(|(line, _)| line);
@@ -219,7 +262,7 @@ impl App {
             }
             Report::Check(check) => {
                 self.print(LogStyle::Plain, &text);
-                self.mode = Mode::Page { title: "Check", text, scroll: 0 };
+                (self.mode, self.finding) = (Mode::Page { title: "Check", text, scroll: 0 }, None);
                 let title =
                     if check.complete { "Findings" } else { "Findings of an incomplete check" };
                 self.list_moments("finding", title, check.findings.into_iter().map(|f| f.summary));

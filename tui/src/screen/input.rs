@@ -21,9 +21,15 @@ impl Input {
         (self.before, self.after) = (text.to_owned(), String::new());
     }
 
-    pub fn submit(&mut self) -> String {
-        let line = take(&mut self.before) + &take(&mut self.after);
+    /// Returns the text and clears it.
+    pub fn take(&mut self) -> String {
         self.recalled = 0;
+        take(&mut self.before) + &take(&mut self.after)
+    }
+
+    /// Returns the text, clears it, and adds it to the history.
+    pub fn submit(&mut self) -> String {
+        let line = self.take();
         if !line.trim().is_empty() && self.history.last() != Some(&line) {
             self.history.push(line.clone());
         }

@@ -1,58 +1,33 @@
 //! What each key does.
 
 use super::app::{App, LogStyle, Mode, Pane};
+use super::help;
 use crossterm::event::KeyCode::Char;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use std::time::Instant;
 use warpdbg_debugger::cuda::{Grid, WARP_SIZE};
 use warpdbg_debugger::report::LaneValue;
 
 const PAGE: i64 = 10;
 /// How many elements behind a pointer the array pane shows.
 const POINTER_ELEMENTS: u64 = 256;
-/// The most steps that a held key queues, so that they do not run on after it is let go.
-const MAX_PENDING: usize = 3;
-
-const HELP: &str = "\
-Running                              Looking
-  r  run from the start                Tab    next pane
-  c  continue                          ↑ ↓    move (also k j, PgUp PgDn)
-  n  next line, over calls             Enter  open a variable (also → ←)
-  s  step into calls                   w      why it has this state
-  i  step one instruction              +  -   add or remove a watch
-  o  step out of the function          a      as a table with heat colours
-  u  run to the source cursor          d      SASS beside the source
-  N  back to the stop before           e      explain a crash or hang
-  b  breakpoint at the cursor          t      all threads, grouped by line
-  I  type into the program             O      the origin of a value
-  R  rerun on the CPU, and back        m      a whole buffer as a heat map
-  C  check for NaNs and races        Choosing a thread
-  Ctrl-C  stop the program             f      pick from a map of the grid
-  :  command line (`help` lists)       [  ]   previous or next lane
-  q  quit                              !      next NaN or outlier lane
-
-● live     in its home: a register or memory
-◐ spilled  moved from a register to local memory
-○ dead     no place holds its value, so none is shown
-? unknown  we cannot tell
-12?  may be unassigned or stale      *  just changed      »  watched";
-const RECOMPUTED_HELP: &str =
-    "\n◆ recomputed  by running the kernel on the CPU, not read from the GPU";
 
 /// Returns the command of a key that does nothing but run one.
-fn command_for(key: char) -> Option<&'static str> {
-    Some(match key {
-        'r' => "run",
-        'c' => "continue",
-        'n' => "next",
-        's' => "step",
-        'i' => "stepi",
-        'o' => "finish",
-        'N' => "back",
-        'e' => "explain",
-        't' => "threads",
-        'C' => "check",
+fn command_for(key: char, is_backwards: bool) -> Option<&'static str> {
+    let (forwards, backwards) = match key {
+        'c' => ("continue", "reverse-continue"),
+        'n' => ("next", "reverse-next"),
+        's' => ("step", "reverse-step"),
+        'i' => ("stepi", "reverse-stepi"),
+        'o' => ("finish", "reverse-finish"),
+        'r' => return Some("run"),
+        'N' => return Some("back"),
+        'e' => return Some("explain"),
+        't' => return Some("threads"),
+        'C' => return Some("check"),
         _ => return None,
-    })
+    };
+    Some(if is_backwards { backwards } else { forwards })
 }
 
 /// Returns how far a key moves a cursor up or down.
@@ -73,8 +48,10 @@ fn moved(from: usize, distance: i64, count: usize) -> usize {
 }
 
 impl App {
-    pub fn press(&mut self, key: KeyEvent) {
+    /// Takes a key from the terminal. Ctrl-C acts at once, and the others in their turn.
+    pub fn take_key(&mut self, mut key: KeyEvent) {
         if key.code == Char('c') && key.modifiers.contains(KeyModifiers::CONTROL) {
+            self.typeahead.take_all();
             if self.pending > 0 {
                 self.signals.interrupt.raise();
             } else if self.mode == Mode::Panes {
@@ -83,10 +60,25 @@ impl App {
             self.mode = Mode::Panes;
             return;
         }
+        // Enter arrives as a line feed if it was pressed before the screen opened.
+        if key == KeyEvent::new(Char('j'), KeyModifiers::CONTROL) {
+            key = KeyCode::Enter.into();
+        }
+        // A terminal sends Esc and then a key at once just as it sends that key with Alt.
+        if key.modifiers.contains(KeyModifiers::ALT) {
+            key.modifiers.remove(KeyModifiers::ALT);
+            self.typeahead.push(KeyCode::Esc.into(), false, Instant::now());
+        }
+        let moves = !self.mode.is_typing()
+            && matches!(key.code, Char(key) if command_for(key, false).is_some());
+        self.typeahead.push(key, moves, Instant::now());
+    }
+
+    pub fn press(&mut self, key: KeyEvent) {
         match (&mut self.mode, distance(key.code)) {
             (Mode::Panes, Some(distance)) => self.move_cursor(distance),
             (Mode::Panes, None) => self.press_in_panes(key.code),
-            (Mode::Command | Mode::ProgramInput, _) => self.type_key(key),
+            (Mode::Command | Mode::ProgramInput | Mode::Search, _) => self.type_key(key),
             (Mode::Page { scroll, .. } | Mode::Array { scroll }, Some(distance)) => {
                 *scroll = moved(*scroll, distance, usize::MAX)
             }
@@ -94,25 +86,39 @@ impl App {
                 *selected = moved(*selected, distance, lines.len())
             }
             (Mode::Moments { command, selected, .. }, None) => {
-                let line = format!("{command} {}", *selected + 1);
+                let (command, number) = (*command, *selected + 1);
                 self.mode = Mode::Panes;
-                if key.code == KeyCode::Enter {
-                    self.run(&line);
+                match (key.code, command) {
+                    (KeyCode::Enter, "finding") => self.open_finding(number, false),
+                    (Char('x'), "finding") => self.open_finding(number, true),
+                    (KeyCode::Enter, _) => self.run(&format!("{command} {number}")),
+                    (other, _) => self.press_after_closing(other),
                 }
             }
             (Mode::Map, _) => self.press_in_map(key.code),
             (Mode::Picker { .. }, _) => self.pick(key.code),
-            (Mode::Array { .. }, None) if matches!(key.code, Char('n' | 's' | 'c' | 'N')) => {
+            (Mode::Array { .. }, None)
+                if matches!(key.code, Char('n' | 's' | 'c' | 'N' | '<' | '>')) =>
+            {
                 self.press_in_panes(key.code)
             }
             (Mode::Page { .. } | Mode::Array { .. }, None) => {
                 self.mode = Mode::Panes;
                 self.subscription.array = None;
-                if key.code == Char(':') {
-                    self.press_in_panes(key.code);
-                }
+                self.press_after_closing(key.code);
             }
         }
+    }
+
+    /// Lets a key that has closed what lay over the panes act on them, if it runs or types a command.
+    fn press_after_closing(&mut self, key: KeyCode) {
+        if matches!(key, Char(key) if "csnioN<>:/p".contains(key)) {
+            self.press_in_panes(key);
+        }
+    }
+
+    fn open_finding(&mut self, number: usize, is_other: bool) {
+        self.run(&format!("finding {number}{}", if is_other { " other" } else { "" }));
     }
 
     fn press_in_map(&mut self, key: KeyCode) {
@@ -151,20 +157,24 @@ impl App {
     fn press_in_panes(&mut self, key: KeyCode) {
         let selected = self.row().and_then(|row| row.handle.path().cloned());
         match (key, selected) {
-            (Char(key), _) if let Some(command) = command_for(key) => {
-                let is_repeat = self.last_command_key.replace(key) == Some(key);
-                if !is_repeat || self.pending < MAX_PENDING {
-                    self.run(command);
-                }
+            (Char(key), _) if let Some(command) = command_for(key, self.is_backwards) => {
+                self.is_backwards &= key != 'r';
+                self.run(command);
             }
+            (Char(key @ ('<' | '>')), _) => self.is_backwards = key == '<',
+            (Char('x'), _) => {
+                let (number, is_other) = self.finding.unwrap_or((1, false));
+                self.open_finding(number, !is_other);
+            }
+            (Char('/'), _) => self.start_typing(Mode::Search, ""),
             (Char('q'), _) => self.closing = true,
             (Char(':'), _) => self.start_typing(Mode::Command, ""),
             (Char('p'), _) => self.start_typing(Mode::Command, "print "),
             (Char('+'), _) => self.start_typing(Mode::Command, "display "),
             (Char('I'), _) => self.start_typing(Mode::ProgramInput, ""),
             (Char('?') | KeyCode::F(1), _) => {
-                let applies = self.tree.rows.iter().any(|row| row.reading().is_recomputed());
-                let text = [HELP, if applies { RECOMPUTED_HELP } else { "" }].concat();
+                let text =
+                    help::text(self.tree.rows.iter().any(|row| row.reading().is_recomputed()));
                 self.mode = Mode::Page { title: "Help", text, scroll: 0 }
             }
             (KeyCode::Tab | KeyCode::BackTab, _) => {
@@ -209,7 +219,8 @@ impl App {
 
     /// Pastes text into the command line. Nothing runs before Enter.
     pub fn paste(&mut self, text: &str) {
-        if !matches!(self.mode, Mode::Command | Mode::ProgramInput) {
+        self.typeahead.take_all().into_iter().for_each(|key| self.press(key));
+        if !self.mode.is_typing() {
             self.subscription.array = None;
             self.start_typing(Mode::Command, "");
         }
@@ -222,9 +233,9 @@ impl App {
     }
 
     fn type_key(&mut self, key: KeyEvent) {
-        match (key.code, self.mode == Mode::Command) {
+        match (key.code, &self.mode) {
             (KeyCode::Esc, _) => self.mode = Mode::Panes,
-            (KeyCode::Enter, true) => {
+            (KeyCode::Enter, Mode::Command) => {
                 self.mode = Mode::Panes;
                 // A paste may have brought several lines.
                 for line in self.input.submit().split('\n') {
@@ -232,16 +243,21 @@ impl App {
                     self.run(line);
                 }
             }
-            (KeyCode::Enter, false) => {
+            (KeyCode::Enter, Mode::Search) => {
+                self.mode = Mode::Panes;
+                let text = self.input.take();
+                self.search(text);
+            }
+            (KeyCode::Enter, _) => {
                 let line = self.input.submit() + "\n";
                 self.mode = Mode::Panes;
                 self.print(LogStyle::Echo, &line);
                 self.program_input.send(line.as_bytes());
             }
-            (Char('d'), false) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+            (Char('d'), Mode::ProgramInput) if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 self.program_input.close()
             }
-            (KeyCode::Tab, true) => {
+            (KeyCode::Tab, Mode::Command) => {
                 let candidates = self.input.complete(&self.details.names);
                 self.print(LogStyle::Echo, &candidates.join("  "));
             }
@@ -249,7 +265,7 @@ impl App {
         }
     }
 
-    fn toggle_breakpoint(&mut self) {
+    pub fn toggle_breakpoint(&mut self) {
         match self.view.breakpoint_on(self.source_cursor).map(|breakpoint| breakpoint.number) {
             Some(number) => self.run(&format!("delete {number}")),
             None => self.at_cursor("break"),

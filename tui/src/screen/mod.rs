@@ -2,18 +2,23 @@
 
 mod app;
 mod draw;
+mod help;
 mod highlight;
 mod input;
 mod keys;
 mod map;
+mod mouse;
+mod search;
 mod theme;
 mod tree;
+mod typeahead;
 mod view;
 mod worker;
 
 use crate::Start;
 use app::App;
 use crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyEventKind};
+use crossterm::event::{DisableMouseCapture, EnableMouseCapture, MouseEventKind};
 use crossterm::execute;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -25,7 +30,7 @@ use worker::{Message, Request};
 /// The worker's stack is as large as a main thread's, since deeply nested expressions recurse.
 const WORKER_STACK_BYTES: usize = 8 << 20;
 
-/// How often an idle screen looks for a signal.
+/// How often an idle screen looks for a signal, and for keys that have waited long enough.
 const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// Restores the terminal when it is dropped. After a panic, ratatui's hook has done so already.
@@ -35,7 +40,7 @@ struct Terminal(ManuallyDrop<ratatui::DefaultTerminal>);
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        execute!(self.0.backend_mut(), DisableBracketedPaste).ok();
+        execute!(self.0.backend_mut(), DisableBracketedPaste, DisableMouseCapture).ok();
         self.0.show_cursor().ok();
         ratatui::try_restore().ok();
     }
@@ -78,11 +83,13 @@ fn show(
     outbox: Sender<Message>,
 ) -> std::io::Result<()> {
     let mut terminal = Terminal(ManuallyDrop::new(ratatui::try_init()?));
-    execute!(terminal.0.backend_mut(), EnableBracketedPaste)?;
+    execute!(terminal.0.backend_mut(), EnableBracketedPaste, EnableMouseCapture)?;
     std::thread::spawn(move || {
         while let Ok(event) = event::read() {
             let message = match event {
                 Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
+                Event::Mouse(mouse) if mouse.kind == MouseEventKind::Moved => continue,
+                Event::Mouse(mouse) => Message::Mouse(mouse),
                 Event::Paste(text) => Message::Paste(text),
                 _ => Message::Redraw,
             };
@@ -92,7 +99,9 @@ fn show(
     });
     while !app.closing && !app.signals.shutdown.is_raised() {
         terminal.0.draw(|frame| draw::draw(frame, app))?;
-        let waiting = messages.recv_timeout(TICK).into_iter().chain(messages.try_iter());
+        let waiting = [messages.recv_timeout(TICK).unwrap_or(Message::Redraw)]
+            .into_iter()
+            .chain(messages.try_iter());
         waiting.take(10_000).for_each(|message| app.receive(message));
         send_requests(app, requests);
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use warpdbg_debugger::cuda::ThreadId;
-use warpdbg_debugger::inspect::{OrLog, ValueHandle, ValuePath};
+use warpdbg_debugger::inspect::{OrLog, ValueHandle, ValuePath, kernel_arguments};
 use warpdbg_debugger::report::{BreakpointInfo, Disassembly, Frame, Lanes, Message, Place, Site};
 use warpdbg_debugger::report::{Stop, Table, Variable};
 use warpdbg_debugger::target::{Source, Warp};
@@ -46,6 +46,8 @@ pub struct View {
     pub lanes_on_line: BTreeMap<u32, usize>,
     pub history: Option<(usize, usize)>,
     pub is_rerun: bool,
+    /// Whether the kernel runs on the CPU, so that its code is PTX.
+    pub is_interpreted: bool,
 }
 
 /// What takes longer, and is read only when no command is waiting.
@@ -71,8 +73,10 @@ impl View {
             thread: inspector.focus.and_then(Focus::gpu),
             history: inspector.history.position(),
             is_rerun: session.control.is_in_rerun(),
+            is_interpreted: inspector.target.interpreter().is_some(),
             ..Self::default()
         };
+        let results = inspector.with_results();
         if let Ok(at) = inspector.viewpoint() {
             view.frames = inspector.backtrace(at.focus).or_log("no stack").unwrap_or_default();
             match inspector.locals_live_first(at) {
@@ -82,11 +86,17 @@ impl View {
                 }
                 Err(error) => view.note = Some(error.to_string()),
             }
+        } else if let Ok(at) = results.viewpoint() {
+            let arguments = results.in_frame(at, |frame| Ok(kernel_arguments(frame.thread)));
+            view.variables =
+                ValueHandle::all_in_frame(arguments.or_log("no results").unwrap_or_default(), at);
+        }
+        if let Ok(at) = results.viewpoint() {
             for watch in &session.control.displays {
-                let variable = inspector.evaluate(at, watch).or_log("a watch is left out");
+                let variable = results.evaluate(at, watch).or_log("a watch is left out");
                 view.watches.extend(variable.map(|variable| ValueHandle::new(variable, at)));
             }
-            let read = |path| inspector.value_at(at, path).or_log("a row opens to nothing");
+            let read = |path| results.value_at(at, path).or_log("a row opens to nothing");
             view.extra.extend(
                 subscription.extra.iter().filter_map(|path| Some((path.clone(), read(path)?))),
             );
@@ -114,8 +124,9 @@ impl View {
 impl Details {
     pub fn of(session: &Session, subscription: &Subscription) -> Self {
         let inspector = session.inspect();
+        let results = inspector.with_results();
         let table =
-            |path: &ValuePath| inspector.table(inspector.viewpoint()?, &path.expression()?, None);
+            |path: &ValuePath| results.table(results.viewpoint()?, &path.expression()?, None);
         let lanes = |path: &ValuePath| inspector.lanes(inspector.viewpoint()?, &path.expression()?);
         let sass = || inspector.disassemble(inspector.viewpoint()?, SASS_REACH);
         let warps = subscription.grid.then(|| inspector.warps().or_log("the grid is shown empty"));

@@ -2,7 +2,7 @@
 
 use super::view::{Details, Subscription, View};
 use crate::{Spinner, Start};
-use crossterm::event::KeyEvent;
+use crossterm::event::{KeyEvent, MouseEvent};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use warpdbg_debugger::command::LineReader;
@@ -20,10 +20,11 @@ pub enum Request {
 /// Everything that the screen reacts to.
 pub enum Message {
     Key(KeyEvent),
+    Mouse(MouseEvent),
     Paste(String),
+    /// Time has passed, or the terminal has changed.
     Redraw,
     Event(Event),
-
     /// A line has been run.
     Done,
     View(Box<View>),

@@ -14,9 +14,11 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
         (_, Some((at, all))) if app.is_recording => format!("RECORDING {at}/{all}"),
         (_, Some((at, all))) => format!("HISTORY {at}/{all}, read-only"),
         (Some(stop), _) => stop.headline().split(" (").next().unwrap_or_default().to_lowercase(),
+        (None, _) if app.ending.is_some() => "ended".to_owned(),
         (None, _) => "not running".to_owned(),
     };
     let status = if app.view.is_rerun { format!("RERUN ON THE CPU: {status}") } else { status };
+    let status = if app.is_backwards { format!("BACKWARDS: {status}") } else { status };
     let mut parts = match place {
         Some(Place { gpu: Some(gpu), .. }) => {
             let (grid, block) = (gpu.grid_dim.as_size(), gpu.block_dim.as_size());
@@ -49,6 +51,7 @@ pub fn command_line(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let prompt = match app.mode {
         Mode::Command => "(warpdbg) ",
         Mode::ProgramInput => "to the program: ",
+        Mode::Search => "search (Enter alone repeats): ",
         _ => return frame.render_widget(hints(app), area),
     };
     let shown = |text: &str| super::plain(&text.replace('\n', "⏎"));
@@ -66,6 +69,9 @@ fn hints(app: &App) -> Line<'static> {
     }
     let keys = match (&app.mode, app.view.stop.as_ref().map(|stop| stop.reason)) {
         (Mode::Page { .. }, _) => "↑↓ scroll, Esc close",
+        (Mode::Moments { command: "finding", .. }, _) => {
+            "↑↓ move, Enter go to that moment, x to its other side, Esc close"
+        }
         (Mode::Moments { .. }, _) => "↑↓ move, Enter go to that moment, Esc close",
         (Mode::Array { .. }, _) => "↑↓ scroll, n next, Esc close",
         (Mode::Map, _) => "←↑↓→ move, Enter zoom, - out, ! next mark, O origin, Esc close",
@@ -73,7 +79,16 @@ fn hints(app: &App) -> Line<'static> {
             "←↑↓→ move, Enter choose, Tab blocks or threads, 0-9 type it, Esc close"
         }
         _ if app.running => "Ctrl-C stop, I type into the program, q quit",
+        _ if app.is_backwards => {
+            "n previous line, s back into calls, c previous hit, > forwards, ? help"
+        }
+        _ if app.finding.is_some() => {
+            "x other side, n next, < backwards, O origin, : command, ? help"
+        }
         _ if app.view.is_rerun => "n next, N back, O origin, R to the GPU, : command, ? help",
+        (_, None) if app.ending.is_some() => {
+            "r run again, N back, b break, : command, ? help, q quit"
+        }
         (_, None) => "b break, r run, : command, ? help, q quit",
         (_, Some(StopReason::Dump)) => "e explain, t threads, f focus, w why, : command, ? help",
         _ => "n next, s step, c continue, N back, f focus, w why, : command, ? help",

@@ -2,6 +2,7 @@
 
 use super::{plain, rows, titled, window, wrapped};
 use crate::screen::app::{App, LogStyle, Pane};
+use crate::screen::mouse::Target;
 use crate::screen::theme::{BOLD, DIM};
 use ratatui::prelude::*;
 use warpdbg_debugger::report::abridged;
@@ -10,7 +11,9 @@ pub fn stack(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let (area, calls) =
         (titled(frame, area, app, Some(Pane::Stack), "Stack", ""), &app.view.frames);
     let selected = calls.iter().position(|call| call.selected).unwrap_or(0);
-    let lines = calls[window(calls.len(), selected, area)].iter().map(|call| {
+    let shown = &calls[window(calls.len(), selected, area)];
+    app.targets.add_rows(area, shown.iter().map(|call| Target::Frame(call.level)));
+    let lines = shown.iter().map(|call| {
         let (mark, style) = if call.selected { ('▶', BOLD) } else { (' ', Style::new()) };
         let name = format!("{mark}#{} {} ", call.level, plain(&abridged(&call.site.function)));
         let place = call.site.line.map(|_| plain(&call.site.location())).unwrap_or_default();

@@ -10,6 +10,7 @@ mod variables;
 mod warp;
 
 use super::app::{App, Mode, Pane};
+use super::mouse::Target;
 use super::theme::{BOLD, DIM};
 use ratatui::layout::Constraint::{Fill, Length, Percentage};
 use ratatui::prelude::*;
@@ -24,13 +25,14 @@ const MAX_FOLDS: usize = 3;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let area = frame.area();
+    app.targets.clear();
     let heights = [Length(1), Fill(1), Length(app.guide.is_some().into()), Length(1)];
     let [header, body, guide, command] = Layout::vertical(heights).areas(area);
     let (code, variables, warp, stack, log);
     if area.width >= WIDE {
         let [top, bottom] =
             Layout::vertical([Fill(1), Length((body.height / 4).max(5))]).areas(body);
-        let columns = Layout::horizontal([Percentage(55), Fill(1)]).spacing(1);
+        let columns = Layout::horizontal([Percentage(50), Fill(1)]).spacing(1);
         let [left, right] = columns.areas(top);
         (code, [variables, warp]) = (left, Layout::vertical([Fill(1), Length(3)]).areas(right));
         [log, stack] = columns.areas(bottom);
@@ -56,7 +58,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App) {
         Mode::Array { .. } => overlays::array(frame, body, app),
         Mode::Map => map::draw(frame, body, app),
         Mode::Picker { .. } => picker::draw(frame, body, app),
-        Mode::Panes | Mode::Command | Mode::ProgramInput => {}
+        Mode::Panes | Mode::Command | Mode::ProgramInput | Mode::Search => {}
     }
 }
 
@@ -81,6 +83,7 @@ fn titled(
         block = block.title(Line::raw(format!(" {aside} ")).right_aligned());
     }
     let inner = block.inner(area);
+    pane.into_iter().for_each(|pane| app.targets.add(area, Target::Pane(pane)));
     frame.render_widget(block, area);
     inner
 }

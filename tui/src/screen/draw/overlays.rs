@@ -2,6 +2,7 @@
 
 use super::{notice, overlay, rows, wrapped};
 use crate::screen::app::{App, Mode};
+use crate::screen::mouse::Target;
 use crate::screen::theme::{DIM, REVERSED};
 use ratatui::prelude::*;
 use warpdbg_debugger::report::{Reading, State, Table, finite_range};
@@ -43,6 +44,7 @@ pub fn moments(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let (parts, room) = (Vec::from_iter(parts), usize::from(area.height.saturating_sub(1)));
     let skipped = parts.partition_point(|(index, _)| index <= selected).saturating_sub(room);
     let area = overlay(frame, bottom_rows(area, parts.len()), app, &format!("◆ {subject}"), "");
+    app.targets.add_rows(area, parts[skipped..].iter().map(|(index, _)| Target::Moment(*index)));
     rows(frame, area, parts.into_iter().skip(skipped).map(|(_, line)| line).collect());
 }
 

@@ -1,8 +1,9 @@
-//! The source, and the SASS beside it.
+//! The source, and the SASS or the PTX beside it.
 
 use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
 use crate::screen::highlight::highlight;
+use crate::screen::mouse::Target;
 use crate::screen::theme::{BOLD, DIM, REVERSED};
 use ratatui::prelude::*;
 use warpdbg_debugger::report::plural;
@@ -70,6 +71,9 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
     }
     let (numbers, lines): (Vec<_>, Vec<_>) =
         lines.into_iter().skip(scroll_to(wanted, area)).take(area.height.into()).unzip();
+    let margin = Rect { width: area.width.min(GUTTER_WIDTH as u16), ..area };
+    app.targets.add_rows(area, numbers.iter().copied().map(Target::SourceLine));
+    app.targets.add_rows(margin, numbers.iter().copied().map(Target::Margin));
     let widths: Vec<_> = lines.iter().map(Line::width).collect();
     rows(frame, area, lines);
     for (row, &number) in numbers.iter().enumerate() {
@@ -86,7 +90,8 @@ fn source(frame: &mut Frame<'_>, area: Rect, app: &App) {
 }
 
 fn sass(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let area = titled(frame, area, app, None, "SASS", "");
+    let area =
+        titled(frame, area, app, None, if app.view.is_interpreted { "PTX" } else { "SASS" }, "");
     let instructions = match &app.details.sass {
         Some(Ok(code)) => &code.instructions,
         Some(Err(problem)) => return notice(frame, area, problem),

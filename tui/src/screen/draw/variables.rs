@@ -2,6 +2,7 @@
 
 use super::{folded, notice, plain, rows, scroll_to, titled, window};
 use crate::screen::app::{App, Pane};
+use crate::screen::mouse::Target;
 use crate::screen::theme::{BOLD, DIM, FORMER, REVERSED};
 use crate::screen::tree::Row;
 use ratatui::prelude::*;
@@ -49,19 +50,38 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let mut spare = usize::from(area.height).saturating_sub(shown.len());
     for index in shown {
         let is_selected = index == app.selected_row;
-        let line = line(app, &all[index], columns, is_selected);
+        let (mut line, place) = line(app, &all[index], columns, is_selected);
+        // A place matters least, so only the selected row takes another line for it.
+        if is_selected || line.width() + place.width() <= area.width.into() {
+            line.push_span(place);
+        }
         let parts = folded(line.clone(), area.width, state + 7);
         // Only the selected row may push others out of the pane.
         if is_selected || parts.len() - 1 <= spare {
             spare = spare.saturating_sub(parts.len() - 1);
-            lines.extend(parts);
+            lines.extend(parts.into_iter().map(|part| (index, part)));
         } else {
-            lines.push(line);
+            lines.push((index, line));
         }
         wanted = if is_selected { lines.len() } else { wanted };
     }
     lines.drain(..scroll_to(wanted, area));
-    let note = app.view.note.iter().flat_map(|note| super::wrapped(&plain(note), area.width));
+    let (indices, mut lines): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
+    app.targets.add_rows(area, indices.into_iter().map(Target::Variable));
+    let ending = app.ending.as_ref().filter(|_| app.view.place.is_none()).map(|ending| {
+        match all.is_empty() {
+            true => ending.clone(),
+            false => {
+                format!("{ending} These are the kernel's arguments, with what it has left in them.")
+            }
+        }
+    });
+    let note = app
+        .view
+        .note
+        .iter()
+        .chain(&ending)
+        .flat_map(|note| super::wrapped(&plain(note), area.width));
     lines.extend(note.map(|part| Line::styled(part, DIM)));
     rows(frame, area, lines);
 }
@@ -73,7 +93,13 @@ struct Columns {
     value: usize,
 }
 
-fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'static> {
+/// Returns a variable's row, and the place of its value, which can follow that.
+fn line(
+    app: &App,
+    row: &Row,
+    columns: Columns,
+    is_selected: bool,
+) -> (Line<'static>, Span<'static>) {
     let Columns { state: state_width, name: name_width, value: value_width } = columns;
     let (reading, state) = (row.reading(), row.reading().state());
     let selection = if app.pane == Pane::Variables { REVERSED } else { BOLD };
@@ -87,7 +113,7 @@ fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'stat
     if let Reading::Missing { why, last, .. } = reading {
         spans.push(Span::raw(why.to_string()));
         spans.extend(last.iter().map(|last| Span::styled(format!("; {last}"), FORMER)));
-        return Line::from(spans);
+        return (Line::from(spans), Span::default());
     }
     let style = if row.changed { app.theme.accent() } else { BOLD };
     let style = if reading.doubt().is_some() { DIM } else { style };
@@ -95,6 +121,6 @@ fn line(app: &App, row: &Row, columns: Columns, is_selected: bool) -> Line<'stat
     let place = reading.location().map(|place| place.to_string().replace("],local[R1+", ","));
     let doubt = reading.doubt().map(|doubt| format!("{doubt}  ")).unwrap_or_default();
     spans.push(Span::styled(format!("{:<value_width$}", plain(&reading.summary())), style));
-    spans.push(Span::styled(format!("  {doubt}{}", place.unwrap_or_default()), DIM));
-    Line::from(spans)
+    spans.push(Span::styled(format!("  {doubt}"), DIM));
+    (Line::from(spans), Span::styled(place.unwrap_or_default(), DIM))
 }

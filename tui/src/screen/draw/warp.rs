@@ -2,6 +2,7 @@
 
 use super::{rows, titled};
 use crate::screen::app::App;
+use crate::screen::mouse::Target;
 use crate::screen::theme::{DIM, REVERSED};
 use ratatui::prelude::*;
 use warpdbg_debugger::report::{LaneValue, Scalar, State, sparkline};
@@ -26,6 +27,12 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App) {
         }
     };
     let mut bars: Line<'_> = lanes.lanes.iter().zip(sparkline(&lanes.lanes)).map(bar).collect();
+    let mut left = area.x;
+    for (lane, bar) in lanes.lanes.iter().zip(&bars.spans) {
+        let cell = Rect { x: left, width: bar.width() as u16, height: 1, ..area };
+        app.targets.add(cell.intersection(area), Target::Lane(lane.lane));
+        left = cell.right();
+    }
     let facts = facts(&lanes.lanes);
     if area.height > 1 {
         return rows(frame, area, vec![bars, Line::raw(facts)]);
