@@ -8,7 +8,7 @@ use crate::module_data::ModuleData;
 use crate::ptx::{Body, Opcode, Operand, Statement};
 use crate::register_map::{LiveRange, RegisterMap};
 use crate::sass::{self, Code};
-use crate::scopes::{Scopes, Variable};
+use crate::scopes::{Scopes, Signature, Variable};
 use crate::staleness::{Freshness, Writes};
 use crate::unwind::{FrameProgram, UnwindRow};
 use crate::{Located, Parameter, Pc, Register, SharedArray, SourceFrame, Staleness};
@@ -61,6 +61,11 @@ impl Function {
     /// Returns whether this function's variables are described, as in a `-G` build.
     pub fn has_variables(&self) -> bool {
         !self.scopes.scopes.is_empty()
+    }
+
+    /// Returns the function's types, if its variables are described.
+    pub fn signature(&self) -> Option<&Signature> {
+        self.scopes.signature.as_ref()
     }
 
     /// Returns the PTX that is this function's code. Each statement then counts as one instruction.

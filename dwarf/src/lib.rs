@@ -51,7 +51,7 @@ pub use lifted::{PtxError, PtxFile, PtxKernel, is_loaded, loaded_variables};
 pub use module::{Module, SourceReader};
 pub use probes::{ProbedLocation, SlotState};
 pub use resolver::{Address, DeadCause, DeadReason, Located, Piece, VariableLocation};
-pub use scopes::Variable;
+pub use scopes::{Signature, Variable};
 pub use shared_arrays::SharedArray;
 pub use stepping::{Callee, Step, StepPlan};
 pub use unwind::{Saved, UnwindRow};

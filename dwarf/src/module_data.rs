@@ -130,7 +130,8 @@ impl ModuleData {
         self.tables.declarations.get((file.clone(), name.to_owned()), || {
             let (unit, mut found) = (self.source_unit(file).ok()?, NameDeclarations::default());
             found.add(&unit, &file.name(), name)?;
-            let has_name = |text: &str| scan(text).any(|lexeme| lexeme.text == name);
+            let first_word = scan(name).next()?.text;
+            let has_name = |text: &str| scan(text).any(|lexeme| lexeme.text == first_word);
             for (path, _) in unit.headers.iter().filter(|(_, text)| has_name(text)) {
                 let header = Arc::new(self.file_at(path.clone()));
                 found.add(&*self.source_unit(&header).ok()?, &header.name(), name)?;

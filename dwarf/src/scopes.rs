@@ -106,11 +106,22 @@ impl Scope {
     }
 }
 
+/// The types that a function takes and gives.
+#[derive(Debug, Clone)]
+pub struct Signature {
+    /// The class of `this`, if the function is a method.
+    pub object: Option<Arc<Type>>,
+    pub parameters: Vec<Arc<Type>>,
+    /// This is `void` also for a class that is returned through a hidden pointer.
+    pub result: Arc<Type>,
+}
+
 /// A function's scopes, of which the first is the function itself. Without `-G` there are none.
 #[derive(Debug, Default)]
 pub(crate) struct Scopes {
     pub scopes: Vec<Scope>,
     pub variables: Vec<Arc<Variable>>,
+    pub signature: Option<Signature>,
 }
 
 impl Scopes {
@@ -156,8 +167,22 @@ impl ScopeReader<'_> {
         let mut scopes = Scopes::default();
         if let Some(entry) = self.types.info.tree(self.root) {
             self.add_scope(&entry, 0, &mut scopes);
+            let origin = entry.origin.and_then(|origin| self.types.info.tree(origin));
+            scopes.signature = Some(self.signature(origin.as_ref().unwrap_or(&entry)));
         }
         scopes
+    }
+
+    fn signature(&self, function: &Entry) -> Signature {
+        let (mut object, mut parameters) = (None, Vec::new());
+        for parameter in function.children.iter().filter(|it| it.is(dw::DW_TAG_formal_parameter)) {
+            let ty = self.types.get(parameter.ty);
+            match (&ty.kind, parameter.name.as_deref()) {
+                (Kind::Pointer(to), Some("this")) => object = Some(to.target()),
+                _ => parameters.push(ty),
+            }
+        }
+        Signature { object, parameters, result: self.types.get(function.ty) }
     }
 
     /// Reads a global. `namespace` ends in `::`, unless it is empty.

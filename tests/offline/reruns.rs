@@ -157,3 +157,11 @@ fn the_screen_shows_the_world_and_goes_to_an_origin() {
     screen.press("R").shows("Back on the GPU").press("q");
     screen.exit_status();
 }
+
+#[test]
+fn a_device_function_is_called_in_a_rerun_and_not_on_the_gpu() {
+    let (focus, call) = ("focus block 1 thread 37", "print scale(2.f, 3)");
+    on_dump("net_G.line31", &[focus, call]).expect_error(2, "`rerun`");
+    // `scale` multiplies by `gain[3]`, which is 4.
+    assert_eq!(on_dump("net_G.line31", &[focus, "rerun", call]).value(), 8.0);
+}

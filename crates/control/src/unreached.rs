@@ -5,6 +5,7 @@ use crate::{BreakRequest, Controller, InferiorKind, recorded};
 use warpdbg_dwarf::Module;
 use warpdbg_inspect::site_of;
 use warpdbg_report::{Error, Result, Site, is_users, plural};
+use warpdbg_report::{ExpressionError, ValueError};
 use warpdbg_source::SourceLine;
 use warpdbg_system::tools;
 use warpdbg_target::{Binding, Debuggee, Lane, Location, Modules, Snapshot, Sources, modules_in};
@@ -80,9 +81,15 @@ impl Controller {
                     let lane = Lane::imagined_at(function.pc(offset));
                     let blank = Snapshot::blank(lane.thread, Modules(vec![image.clone()]));
                     let thread = self.inspect().thread_on(&blank, lane);
-                    outcomes.extend(
-                        thread.frames().next().map(|frame| frame.value(expression).map(drop)),
-                    );
+                    let outcome =
+                        thread.frames().next().map(|frame| frame.value(expression).map(drop));
+                    // A program on the CPU is known by its machine code, and will run as PTX.
+                    let will_be_callable = |outcome: &Result<()>| {
+                        use {ExpressionError::CallOnGpu, ValueError::Expression};
+                        matches!(outcome, Err(Error::Value(Expression(CallOnGpu(_)))))
+                            && self.target().simulator().is_some()
+                    };
+                    outcomes.extend(outcome.filter(|outcome| !will_be_callable(outcome)));
                 }
             }
             // A slice whose bounds are variables cannot be checked without their values.

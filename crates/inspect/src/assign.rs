@@ -60,6 +60,7 @@ impl Inspector<'_> {
         {
             let why = match held.register {
                 Some(_) => "set the variable that it holds",
+                None if held.names.is_none() => "it is not a variable",
                 None => "the code has reused its register, and does not read it again",
             };
             let place = held.target.ok_or_else(|| refuse(why))?;

@@ -10,6 +10,7 @@ mod arrays;
 mod assign;
 mod buffer;
 mod bulk;
+mod calls;
 mod containers;
 mod declarations;
 mod descriptors;

@@ -4,6 +4,7 @@
 //! with a name such as `__T9`. Each capture and each bound name is listed as a variable of its own.
 
 use crate::Frame;
+use std::collections::HashSet;
 use std::sync::Arc;
 use warpdbg_dwarf::Variable as Declared;
 use warpdbg_report::Variable;
@@ -118,7 +119,11 @@ impl Frame<'_> {
                 self.bindings(variable).unwrap_or_else(|| vec![Role::Unnamed(at.line)])
             }
             (Kind::Pointer(to), _) if variable.name == "this" && names_closure(&to.target()) => {
-                to.target().members().iter().cloned().map(Role::Capture).collect()
+                // After a copy of `*this`, nvcc keeps the original's address, which the source cannot name.
+                let (closure, mut names) = (to.target(), HashSet::new());
+                let captures =
+                    closure.members().iter().filter(|capture| names.insert(&capture.name));
+                captures.cloned().map(Role::Capture).collect()
             }
             _ => vec![Role::Itself],
         }

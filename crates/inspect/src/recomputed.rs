@@ -175,6 +175,22 @@ impl Frame<'_> {
         value
     }
 
+    /// Returns why a value is missing, given that it was computed from something unset.
+    pub(crate) fn why_computed_unset(&self) -> NoValue {
+        if self.is_in_rerun() { NoValue::UnsetInRerun } else { NoValue::Poison }
+    }
+
+    /// Makes a value that lies nowhere from bytes that the interpreter has computed.
+    pub(crate) fn value_of_bits(&self, ty: Arc<Type>, bits: Bits<Vec<u8>>) -> Value {
+        let bytes = bits
+            .value
+            .into_iter()
+            .zip(bits.unset)
+            .map(|(value, unset)| Some(Bits { value, unset }));
+        let (bytes, if_unset) = (bytes.collect(), self.why_computed_unset());
+        PtxValue { bytes, names: None, target: None, register: None, if_unset }.into_value(ty)
+    }
+
     /// Finds a PTX register and its type. The name `r5` means `%r5`.
     pub(crate) fn ptx_register(&self, name: &str) -> Option<(RegisterId, Arc<Type>)> {
         let body = self.code()?.function.statements()?;

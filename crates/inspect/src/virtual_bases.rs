@@ -37,6 +37,18 @@ impl Frame<'_> {
         Value { may_be_base: true, ..found }
     }
 
+    /// Fails unless an object with virtual functions is exactly of its type, and not a base of another.
+    pub(crate) fn require_complete(&self, object: &Value) -> Result<(), NoValue> {
+        if !object.may_be_base {
+            return Ok(());
+        }
+        let table = little_endian(&self.load(&object.part(Type::integer(8, false), 0))?.bytes);
+        let classes = self.code().map(|code| code.image.module.classes_with_table(table));
+        let is_complete =
+            classes.is_some_and(|all| all.iter().any(|found| found.is_same_class(&object.ty)));
+        if is_complete { Ok(()) } else { Err(NoValue::MayBeOverridden) }
+    }
+
     fn find_related(&self, object: &Value, class: &Arc<Type>) -> Result<Value, NoValue> {
         let pointer = self.load(&object.part(Type::integer(8, false), 0))?;
         let table = little_endian(&pointer.bytes);

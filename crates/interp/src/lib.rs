@@ -27,4 +27,4 @@ pub use run::{
     SkippedAccess, State, StatementFilter, Stop, ThreadIndex, ThreadStatus, ThreadView, Time,
     Timeline, Tracer, WarpView, WatchHit, WatchTarget, Watchpoint,
 };
-pub use run::{Input, Patience, TensorElement};
+pub use run::{CallFailure, Input, Passed, Patience, Returned, TensorElement};

@@ -28,6 +28,16 @@ pub enum NoValue {
     Outside { index: i64, length: u64 },
     #[error("the optional or variant does not hold it")]
     NotHeld,
+    #[error("the call faults")]
+    CallFaults,
+    #[error("the call waits for other threads")]
+    CallWaits,
+    #[error("the call takes too many steps")]
+    CallTooLong,
+    #[error("the interpreter cannot make this call")]
+    CallUnsupported,
+    #[error("the object may be of a derived class that overrides the method; cast it to its own")]
+    MayBeOverridden,
     #[error("not in scope on this lane's line")]
     OutOfScope,
     #[error("the thread has exited")]
@@ -57,9 +67,10 @@ impl NoValue {
             },
             Self::NotInDump => "not-in-dump",
             Self::Unreadable | Self::UnsetInRerun | Self::OutOfScope | Self::Exited => "unreadable",
-            Self::Unsupported | Self::UnknownClass => "unsupported",
+            Self::Unsupported | Self::UnknownClass | Self::MayBeOverridden => "unsupported",
+            Self::CallWaits | Self::CallTooLong | Self::CallUnsupported => "unsupported",
             Self::Undefined | Self::Poison | Self::InFlight => "undefined",
-            Self::Outside { .. } | Self::NotHeld => "undefined",
+            Self::Outside { .. } | Self::NotHeld | Self::CallFaults => "undefined",
             Self::Unexplained => return None,
         })
     }

@@ -135,13 +135,22 @@ pub enum ExpressionError {
     #[error("'{0}' needs integers")]
     NeedsIntegers(&'static str),
     #[error(
-        "cannot call {0} with these arguments; the functions are isnan, isinf, isfinite, abs, min, max, __popc, __clz, __ffs and the usual ones of math.h"
+        "cannot call {0}: this kernel's code has no such function. The compiler keeps only those that are called and not inlined"
     )]
-    BadCall(String),
+    NoSuchFunction(String),
     #[error(
-        "cannot call {name} of a {ty} with these arguments; only the accessors of standard containers can be called"
+        "cannot call {0}: this kernel's code has no such function. If it is virtual, cast the object to its own class"
     )]
-    BadMethod { ty: String, name: String },
+    NoSuchVirtualMethod(String),
+    #[error(
+        "this kernel's code has {}; give arguments of exactly the types of one, since C++ might otherwise choose another overload",
+        .0.join(" and ")
+    )]
+    NoOverload(Vec<String>),
+    #[error("{0} returns nothing, or a class with its own copy constructor")]
+    NoResult(String),
+    #[error("{0} can be called only on the CPU; `rerun` runs this block again there")]
+    CallOnGpu(String),
     #[error("a {ty} has no data for get<{index}>")]
     NoSuchElement { ty: String, index: u64 },
     #[error("the dimension must be written as a number below {0}")]

@@ -2,7 +2,7 @@
 //! using-declarations out of the debug information, yet they hide other things of their name.
 
 use crate::Unit;
-use crate::lexer::Token;
+use crate::lexer::{self, Token};
 use crate::syntax::Node;
 use std::ops::RangeInclusive;
 
@@ -46,6 +46,8 @@ pub struct NameDeclarations {
     pub all: Vec<NameDeclaration>,
     /// The last word of each `using namespace`.
     pub opened_namespaces: Vec<String>,
+    /// For each definition of a function, the class or namespace that it names or lies in, if any.
+    pub function_classes: Vec<String>,
 }
 
 impl NameDeclarations {
@@ -59,8 +61,15 @@ impl NameDeclarations {
             }
             _ => None,
         }));
-        for at in (0..tokens.len()).filter(|&at| tokens[at].is(name)) {
+        // The name of an operator has several tokens.
+        let words = Vec::from_iter(lexer::code(name));
+        let is_here = |&at: &usize| {
+            (at..).zip(&words).all(|(at, word)| tokens.get(at).is_some_and(|it| it.is(&word.text)))
+        };
+        for at in (0..tokens.len()).filter(is_here) {
             let tree = unit.whole_file()?;
+            self.function_classes
+                .extend(tree.node_at(at).and_then(|node| defining_class(unit, node)));
             let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
             let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
@@ -72,6 +81,32 @@ impl NameDeclarations {
         }
         Some(())
     }
+}
+
+/// If a node is the name in a function's definition, returns the function's class, or else "".
+fn defining_class(unit: &Unit, name: Node<'_>) -> Option<String> {
+    let declarator = name.ancestors().find(|node| node.kind() == "function_declarator")?;
+    let full_name = declarator.child("declarator")?;
+    let definition = declarator.ancestors().find(|node| !node.kind().ends_with("_declarator"))?;
+    if definition.kind() != "function_definition"
+        || !full_name.tokens().contains(&name.tokens().start)
+    {
+        return None;
+    }
+    let qualifier = name.ancestors().find_map(|node| node.child("scope"));
+    let body = || definition.ancestors().find(|node| node.kind() == "field_declaration_list");
+    Some(
+        qualifier
+            .or_else(|| body()?.parent()?.child("name"))
+            .map_or_else(String::new, |it| class_name(unit, it)),
+    )
+}
+
+/// Returns `Box` for a node that spells `ns::Box<T>`.
+fn class_name(unit: &Unit, name: Node<'_>) -> String {
+    let innermost = std::iter::successors(Some(name), |node| node.child("name")).last();
+    let word = innermost.and_then(|word| unit.tokens.get(word.tokens().start));
+    word.map_or_else(String::new, |word| word.text.to_string())
 }
 
 fn declared_by(unit: &Unit, name: Node<'_>) -> Option<(DeclarationKind, DeclarationScope)> {
@@ -106,9 +141,8 @@ fn declared_by(unit: &Unit, name: Node<'_>) -> Option<(DeclarationKind, Declarat
     let scope = declaration.scope()?;
     let scope = match scope.kind() {
         "field_declaration_list" => {
-            let named = std::iter::successors(scope.parent()?.child("name"), |n| n.child("name"));
-            let word = named.last().and_then(|word| tokens.get(word.tokens().start));
-            DeclarationScope::Class(word.map_or_else(String::new, |word| word.text.to_string()))
+            let name = scope.parent()?.child("name");
+            DeclarationScope::Class(name.map_or_else(String::new, |name| class_name(unit, name)))
         }
         "declaration_list" | "translation_unit" => {
             DeclarationScope::Namespace(namespaces(unit, scope))

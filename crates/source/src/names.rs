@@ -112,12 +112,17 @@ fn split_outside_brackets(text: &str, separator: char) -> impl Iterator<Item = &
     })
 }
 
+/// Strips `const` and the like from the end of a method's name.
+pub fn without_qualifiers(function: &str) -> &str {
+    [" &&", " &", " volatile", " const"].iter().fold(function, |rest, qualifier| {
+        rest.strip_suffix(qualifier).filter(|rest| !rest.ends_with("operator")).unwrap_or(rest)
+    })
+}
+
 /// Splits `Grid::operator()<int> const` into `Grid::` and `operator()<int>`. The second part is empty
 /// for a function that is no operator. An operator's brackets need not pair, unlike all others.
 pub fn split_operator(function: &str) -> (&str, &str) {
-    let function = [" &&", " &", " volatile", " const"].iter().fold(function, |rest, qualifier| {
-        rest.strip_suffix(qualifier).filter(|rest| !rest.ends_with("operator")).unwrap_or(rest)
-    });
+    let function = without_qualifiers(function);
     let is_operator = |&at: &usize| {
         let (before, rest) = function.split_at(at);
         let depth: i32 = before.chars().map(nesting).sum();

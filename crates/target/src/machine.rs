@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Register, Space, ThreadId, WARP_SIZE};
+use warpdbg_interp::{CallFailure, Passed, Returned};
 use warpdbg_report::Result;
 
 /// The raw state of a stopped GPU. A machine interprets none of it.
@@ -83,6 +84,18 @@ pub trait Machine {
     fn interpreter_state(&self) -> Option<Arc<warpdbg_interp::State>> {
         None
     }
+
+    /// Calls the function that starts at `start` in a thread, and changes nothing. Only the
+    /// interpreter can.
+    fn call(
+        &self,
+        _: ThreadId,
+        _start: Pc,
+        _: &[Passed],
+    ) -> std::result::Result<Returned, CallFailure> {
+        Err(CallFailure::Unsupported)
+    }
+
     /// Says that these threads are about to be read, so that it can be done in one go.
     fn prefetch(&self, _threads: &[ThreadId]) {}
 

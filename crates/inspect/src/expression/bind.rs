@@ -2,8 +2,6 @@
 //! even where there is nothing to read.
 
 use super::bound::{Bound, Number, Term};
-use super::containers::CALL_OPERATOR;
-use super::functions::Function;
 use super::operators::{Operator, choice_type, is_float};
 use super::{ExprResult, Node, TypeName, bases};
 use crate::Frame;
@@ -54,7 +52,7 @@ impl<'a> Binder<'a> {
                 Ok(self.bind(pointer)?.optional_value().unwrap_or_else(identity))
             }
             Node::Unary("&", place) => Ok(Bound::address(match &**place {
-                Node::Index(base, index) => element(self.bind(base)?, self.number(index)?, false)?,
+                Node::Index(base, index) => self.subscript(base, index, false)?,
                 other => self.bind(other)?,
             })),
             Node::Unary("sizeof", operand) => self.size_of(operand),
@@ -71,7 +69,7 @@ impl<'a> Binder<'a> {
                 Ok(Bound { ty, term: Term::Choice([condition, yes, no].into()) })
             }
             Node::Member(whole, name) => self.member(self.bind(whole)?.followed(), name),
-            Node::Index(base, index) => element(self.bind(base)?, self.number(index)?, true),
+            Node::Index(base, index) => self.subscript(base, index, true),
             Node::Slice(parts) => {
                 let [base, start, end] = &**parts;
                 self.slice(base, start, end)
@@ -80,9 +78,6 @@ impl<'a> Binder<'a> {
             Node::Get(object, index) => self.bind(object)?.get(*index),
             Node::Method(object, name, arguments) => {
                 self.method(self.bind(object)?.followed(), name, arguments)
-            }
-            Node::Call(name, arguments) if self.is_object(name) => {
-                self.method(self.lookup(name)?, CALL_OPERATOR, arguments)
             }
             Node::Cast(name, operand) => {
                 let (operand, ty) = (self.number(operand)?, self.resolve_type(name)?);
@@ -93,37 +88,12 @@ impl<'a> Binder<'a> {
                 let (operand, ty) = (self.bind(operand)?, self.resolve_type(name)?);
                 Ok(Bound { ty, term: Term::BitCast(operand.into()) })
             }
-            Node::Call(name, arguments) => {
-                let arguments: Vec<_> =
-                    arguments.iter().map(|node| self.number(node)).collect::<ExprResult<_>>()?;
-                let types: Vec<_> = arguments.iter().map(Number::ty).collect();
-                let function = Function::resolve(name, &types)?;
-                Ok(Bound { ty: function.ty.clone(), term: Term::Call(function, arguments) })
-            }
+            Node::Call(name, arguments) => self.call(name, arguments),
         }
     }
 
     pub fn number(&self, node: &Node) -> ExprResult<Number> {
         as_number(self.bind(node)?)
-    }
-
-    /// Returns whether a name means an object of a class, which hides any function of that name.
-    fn is_object(&self, name: &str) -> bool {
-        self.frame.has_debug_info() && self.lookup(name).is_ok_and(|found| found.ty.is_aggregate())
-    }
-
-    fn method(&self, object: Bound, name: &str, arguments: &[Node]) -> ExprResult<Bound> {
-        if let Some(bound) = self.container_method(&object, name, arguments)? {
-            return Ok(bound);
-        }
-        // In `p.grid(1, 2)`, `grid` may be a data member that is called.
-        if let Some(path) = self.member_path(&object.ty, name)?
-            && let Some(bound) =
-                self.container_method(&object.clone().member(path), CALL_OPERATOR, arguments)?
-        {
-            return Ok(bound);
-        }
-        Err(ExpressionError::BadMethod { ty: object.ty.name.clone(), name: name.to_owned() })
     }
 
     /// Binds `sizeof(name)`. The parser cannot tell the name of a type from that of a variable.

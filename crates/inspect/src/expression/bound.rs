@@ -3,6 +3,7 @@
 
 use super::functions::Function;
 use super::operators::Operator;
+use super::overloads::DeviceCall;
 use crate::value::Value;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
@@ -63,7 +64,9 @@ pub(super) enum Term {
     BitCast(Box<Bound>),
     Binary(Operator, Box<[Number; 2]>),
     Choice(Box<[Number; 3]>),
+    /// A call of a function that warpdbg has itself.
     Call(Function, Vec<Number>),
+    DeviceCall(Box<DeviceCall>),
 }
 
 #[derive(Clone, Copy)]

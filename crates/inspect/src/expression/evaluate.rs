@@ -89,6 +89,16 @@ impl Frame<'_> {
                 let [condition, yes, no] = parts.each_ref().map(|part| self.operand(part));
                 arithmetic::choose(&bound.ty, condition?, yes?, no?).into_value()
             }
+            Term::DeviceCall(call) => {
+                let evaluate =
+                    |(bound, is_reference): &(_, bool)| Ok((self.evaluate(bound)?, *is_reference));
+                let arguments: Vec<_> =
+                    call.arguments.iter().map(evaluate).collect::<ExprResult<_>>()?;
+                let object = call.polymorphic.as_ref().map(|it| self.evaluate(it)).transpose()?;
+                (object.map_or(Ok(()), |object| self.require_complete(&object)))
+                    .and_then(|()| self.call(call.function.start, &arguments, &call.result))
+                    .unwrap_or_else(|why| Value::missing(ty(), why))
+            }
             Term::Call(function, arguments) => {
                 let arguments: ExprResult<Vec<_>> =
                     arguments.iter().map(|argument| self.operand(argument)).collect();

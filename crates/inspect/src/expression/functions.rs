@@ -1,10 +1,9 @@
-//! The functions that an expression can call.
+//! The functions that warpdbg has itself, so that an expression can call them without the program's code.
 
-use super::ExprResult;
 use super::arithmetic::{Operand, choose, combined};
 use super::operators::{Operator, choice_type, is_float};
 use std::sync::Arc;
-use warpdbg_report::{ExpressionError, NoValue, Scalar};
+use warpdbg_report::{NoValue, Scalar};
 use warpdbg_source::types::Type;
 
 /// A built-in function, resolved for the types of its arguments.
@@ -70,7 +69,7 @@ fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
 }
 
 impl Function {
-    pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> ExprResult<Self> {
+    pub fn resolve(name: &str, arguments: &[&Arc<Type>]) -> Option<Self> {
         let name = name.trim_start_matches("std::");
         let takes_floats = arguments.iter().all(|ty| is_float(ty) && ty.size <= 4);
         let single = name.strip_suffix('f').or(takes_floats.then_some(name));
@@ -91,22 +90,22 @@ impl Function {
             }
             ("abs", [x]) => {
                 let (less, times) =
-                    (Operator::resolve("<", x, &int)?, Operator::resolve("*", x, &int)?);
+                    (Operator::resolve("<", x, &int).ok()?, Operator::resolve("*", x, &int).ok()?);
                 (choice_type(&times.ty, x), Body::IntegerAbs { less, times })
             }
             // As in CUDA, they pass over a NaN.
             ("min" | "max", [a, b]) if is_float(a) || is_float(b) => {
                 (choice_type(b, a), Body::Maths(if name == "min" { f64::min } else { f64::max }))
             }
-            ("min", [a, b]) => (choice_type(b, a), Body::Min(Operator::resolve("<", b, a)?)),
-            ("max", [a, b]) => (choice_type(b, a), Body::Max(Operator::resolve("<", a, b)?)),
+            ("min", [a, b]) => (choice_type(b, a), Body::Min(Operator::resolve("<", b, a).ok()?)),
+            ("max", [a, b]) => (choice_type(b, a), Body::Max(Operator::resolve("<", a, b).ok()?)),
             _ if let Some(apply) = single => (Type::float(), Body::Maths(apply)),
             _ if let Some(apply) = maths(name, arguments.len()) => {
                 (Type::double(), Body::Maths(apply))
             }
-            _ => return Err(ExpressionError::BadCall(name.to_owned())),
+            _ => return None,
         };
-        Ok(Self { ty, name: name.to_owned(), body })
+        Some(Self { ty, name: name.to_owned(), body })
     }
 
     pub fn apply(&self, arguments: &[Operand]) -> Operand {

@@ -26,7 +26,7 @@ impl Warp {
         Ok(())
     }
 
-    fn allocate(
+    pub fn allocate(
         &mut self,
         function: usize,
         first_row: usize,
@@ -45,7 +45,7 @@ impl Warp {
     }
 
     /// Marks the registers and the stack frame of a path's new call as unset.
-    fn initialise(&mut self, path: usize, shared: &mut Planes, context: &mut Context<'_>) {
+    pub fn initialise(&mut self, path: usize, shared: &mut Planes, context: &mut Context<'_>) {
         let (launch, Path { call, lanes: all, .. }) = (context.launch, &self.paths[path]);
         let (function, depot) = (call.function, &launch.code(call.function).frame.depot);
         context.notify(|it| it.enter(self.first, *all, call.frame.clone(), placed(call, depot)));

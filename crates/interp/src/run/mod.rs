@@ -4,6 +4,7 @@
 //! Everything that changes the state advances its clock, and no choice depends on where a run was
 //! paused. So a time names one state, and the past can be had by running again.
 
+mod aside;
 mod block;
 mod calls;
 mod cluster;
@@ -27,6 +28,7 @@ mod warp;
 mod watchpoints;
 
 use crate::machine::{ClusterState, FaultKind, Memory, PageReader};
+pub use aside::{CallFailure, Passed, Returned};
 pub(crate) use block::{BARRIERS, NUMBERED_BARRIERS};
 pub use launch::{Argument, Launch, LaunchError, LaunchOptions};
 pub(crate) use observer::{LaneShare, LibraryEvent, Observer, ObserverRef, Step};

@@ -21,6 +21,13 @@ pub struct Bits<T> {
     pub unset: T,
 }
 
+impl Bits<Vec<u8>> {
+    /// Returns these bytes, with every bit set.
+    pub fn known(value: Vec<u8>) -> Self {
+        Self { unset: vec![0; value.len()], value }
+    }
+}
+
 /// A warp that has started and not finished.
 #[derive(Debug, Clone, Copy)]
 pub struct WarpView {

@@ -5,7 +5,7 @@ use crate::{Exception, Image, Interpreter, Lane, Machine, Read, Registers, Threa
 use crate::{Unavailable, Warp, Windows};
 use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, Pc, Space, ThreadId, WARP_SIZE};
-use warpdbg_interp::{FaultKind, State, Violation};
+use warpdbg_interp::{CallFailure, FaultKind, PageReader, Passed, Returned, State, Violation};
 use warpdbg_ptx::{LOCAL_WINDOW, STATEMENT_BYTES, syntax};
 use warpdbg_report::Result;
 
@@ -126,5 +126,18 @@ impl Machine for Cpu {
 
     fn interpreter_state(&self) -> Option<Arc<State>> {
         Some(self.shown())
+    }
+
+    fn call(
+        &self,
+        thread: ThreadId,
+        start: Pc,
+        arguments: &[Passed],
+    ) -> std::result::Result<Returned, CallFailure> {
+        let (state, supply) = (self.shown(), self.supply());
+        let function =
+            state.launch().layout().function_at(start.0).ok_or(CallFailure::Unsupported)?;
+        let page_reader = supply.as_ref().map(|supply| supply as PageReader<'_>);
+        state.call(thread.into(), function, arguments, page_reader)
     }
 }
