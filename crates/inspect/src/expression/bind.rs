@@ -8,7 +8,6 @@ use crate::Frame;
 use crate::number::encode;
 use crate::value::Value;
 use std::cell::Cell;
-use std::convert::identity;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
 use warpdbg_report::{ExpressionError, Scalar};
@@ -44,12 +43,17 @@ impl<'a> Binder<'a> {
                 }
                 None => register(name),
             },
-            Node::Unary("*", pointer) => self.bind(pointer)?.optional_value().or_else(|pointer| {
-                let pointer = pointer.contents();
-                Ok(Bound { ty: element_type(&pointer.ty)?, term: Term::Deref(pointer.into()) })
-            }),
-            Node::Unary("->", pointer) => {
-                Ok(self.bind(pointer)?.optional_value().unwrap_or_else(identity))
+            Node::Unary(operator @ ("*" | "->"), pointer) => {
+                let pointer = self.bind(pointer)?.contents();
+                match (pointer.optional_value(), *operator) {
+                    (Some(value), _) => Ok(value),
+                    // The member that comes next follows any pointer.
+                    (None, "->") => Ok(pointer),
+                    _ => Ok(Bound {
+                        ty: element_type(&pointer.ty)?,
+                        term: Term::Deref(pointer.into()),
+                    }),
+                }
             }
             Node::Unary("&", place) => Ok(Bound::address(match &**place {
                 Node::Index(base, index) => self.subscript(base, index, false)?,

@@ -32,14 +32,10 @@ impl Bound {
         }
     }
 
-    /// Returns the value of an optional, for `*` and `->`. Any other term is given back as the error.
-    pub fn optional_value(self) -> Result<Self, Self> {
-        match self.ty.container() {
-            Some(Container::Optional { is_engaged, value }) => {
-                Ok(self.alternative(is_engaged, 1, value))
-            }
-            _ => Err(self),
-        }
+    /// Returns the value of an optional, for `*` and `->`. Returns `None` for any other term.
+    pub fn optional_value(&self) -> Option<Self> {
+        let Container::Optional { is_engaged, value } = self.ty.container()? else { return None };
+        Some(self.clone().alternative(is_engaged, 1, value))
     }
 
     fn alternative(self, selector: Member, index: u64, member: Member) -> Self {
