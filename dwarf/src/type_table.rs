@@ -89,7 +89,13 @@ impl TypeTable {
                 let inner = self.nested(entry.ty, outer);
                 let unnamed_array =
                     entry.name.is_none() && matches!(inner.kind, Kind::Array { .. });
-                if unnamed_array { inner } else { Type::new(name, inner.size, inner.kind.clone()) }
+                let is_const = inner.is_const || entry.is(dw::DW_TAG_const_type);
+                let ty = if unnamed_array {
+                    inner
+                } else {
+                    Type::new(name, inner.size, inner.kind.clone())
+                };
+                if is_const { ty.as_const() } else { ty }
             }
             dw::DW_TAG_pointer_type => Type::new(name, 8, Kind::Pointer(self.pointer(entry))),
             dw::DW_TAG_reference_type | dw::DW_TAG_rvalue_reference_type => {

@@ -40,7 +40,7 @@ fn definition(ty: &Type) -> String {
         Kind::Array { element, .. } => Some(Type::clone(element)),
         _ => None,
     };
-    let Some(Type { name, size, kind }) =
+    let Some(Type { name, size, kind, .. }) =
         std::iter::successors(Some(ty.clone()), inner).take(MAX_STEPS).last()
     else {
         return String::new();

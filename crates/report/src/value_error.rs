@@ -143,15 +143,19 @@ pub enum ExpressionError {
     )]
     NoSuchVirtualMethod(String),
     #[error(
-        "this kernel's code has {}; give arguments of exactly the types of one, since C++ might otherwise choose another overload",
+        "cannot tell which function C++ would call. This kernel's code has {}. Give every argument, each cast to its parameter's type; the function's source must be at hand",
         .0.join(" and ")
     )]
     NoOverload(Vec<String>),
+    #[error(
+        "a function cannot be called through a pointer; print the pointer, and call it by name"
+    )]
+    CallThroughPointer,
     #[error("{0} returns nothing, or a class with its own copy constructor")]
     NoResult(String),
     #[error("{0} can be called only on the CPU; `rerun` runs this block again there")]
     CallOnGpu(String),
-    #[error("a {ty} has no data for get<{index}>")]
+    #[error("a {ty} has no data for get<{index}>; `print/r` shows its members")]
     NoSuchElement { ty: String, index: u64 },
     #[error("the dimension must be written as a number below {0}")]
     BadAxis(usize),

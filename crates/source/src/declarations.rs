@@ -1,9 +1,9 @@
 //! Every declaration of one name in a file. nvcc leaves constants, static members and
 //! using-declarations out of the debug information, yet they hide other things of their name.
 
-use crate::Unit;
 use crate::lexer::{self, Token};
 use crate::syntax::Node;
+use crate::{FunctionDeclaration, Unit};
 use std::ops::RangeInclusive;
 
 /// The scope that a name is declared in.
@@ -23,6 +23,8 @@ pub enum DeclarationKind {
     Variable,
     /// A member that each object has.
     Field,
+    /// A member that can change in a `const` object.
+    MutableField,
     Enumerator,
     /// `extern int name;`
     Extern,
@@ -46,8 +48,7 @@ pub struct NameDeclarations {
     pub all: Vec<NameDeclaration>,
     /// The last word of each `using namespace`.
     pub opened_namespaces: Vec<String>,
-    /// For each definition of a function, the class or namespace that it names or lies in, if any.
-    pub function_classes: Vec<String>,
+    pub functions: Vec<FunctionDeclaration>,
 }
 
 impl NameDeclarations {
@@ -68,8 +69,9 @@ impl NameDeclarations {
         };
         for at in (0..tokens.len()).filter(is_here) {
             let tree = unit.whole_file()?;
-            self.function_classes
-                .extend(tree.node_at(at).and_then(|node| defining_class(unit, node)));
+            self.functions.extend(
+                tree.node_at(at).and_then(|node| FunctionDeclaration::named_by(unit, node)),
+            );
             let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
             let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
@@ -83,27 +85,8 @@ impl NameDeclarations {
     }
 }
 
-/// If a node is the name in a function's definition, returns the function's class, or else "".
-fn defining_class(unit: &Unit, name: Node<'_>) -> Option<String> {
-    let declarator = name.ancestors().find(|node| node.kind() == "function_declarator")?;
-    let full_name = declarator.child("declarator")?;
-    let definition = declarator.ancestors().find(|node| !node.kind().ends_with("_declarator"))?;
-    if definition.kind() != "function_definition"
-        || !full_name.tokens().contains(&name.tokens().start)
-    {
-        return None;
-    }
-    let qualifier = name.ancestors().find_map(|node| node.child("scope"));
-    let body = || definition.ancestors().find(|node| node.kind() == "field_declaration_list");
-    Some(
-        qualifier
-            .or_else(|| body()?.parent()?.child("name"))
-            .map_or_else(String::new, |it| class_name(unit, it)),
-    )
-}
-
 /// Returns `Box` for a node that spells `ns::Box<T>`.
-fn class_name(unit: &Unit, name: Node<'_>) -> String {
+pub(crate) fn class_name(unit: &Unit, name: Node<'_>) -> String {
     let innermost = std::iter::successors(Some(name), |node| node.child("name")).last();
     let word = innermost.and_then(|word| unit.tokens.get(word.tokens().start));
     word.map_or_else(String::new, |word| word.text.to_string())
@@ -131,6 +114,9 @@ fn declared_by(unit: &Unit, name: Node<'_>) -> Option<(DeclarationKind, Declarat
         let declaration = name.declaration()?;
         let kind = match declaration.kind() {
             _ if has_word_before(declaration, "extern") => DeclarationKind::Extern,
+            "field_declaration" if has_word_before(declaration, "mutable") => {
+                DeclarationKind::MutableField
+            }
             "field_declaration" if !has_word_before(declaration, "static") => {
                 DeclarationKind::Field
             }
@@ -156,7 +142,8 @@ fn declared_by(unit: &Unit, name: Node<'_>) -> Option<(DeclarationKind, Declarat
     Some((kind, scope))
 }
 
-fn namespaces(unit: &Unit, scope: Node<'_>) -> Vec<String> {
+/// Returns the namespaces around a node, outermost first.
+pub(crate) fn namespaces(unit: &Unit, scope: Node<'_>) -> Vec<String> {
     let mut definitions = Vec::from_iter(scope.ancestors().filter(|node| {
         node.kind() == "namespace_definition" && !unit.tokens[node.tokens().start].is("inline")
     }));

@@ -134,6 +134,14 @@ pub fn split_operator(function: &str) -> (&str, &str) {
     function.split_at(start.unwrap_or(function.len()))
 }
 
+/// Returns the namespaces and classes around a function, outermost first.
+pub fn owner(function: &str) -> Vec<&str> {
+    let (scope, operator) = split_operator(function);
+    let mut all = scopes(scope);
+    all.truncate(all.len().saturating_sub(operator.is_empty().into()));
+    all
+}
+
 /// Returns whether `name` is this symbol, or its C++ name with or without scopes and arguments.
 pub fn is_named(symbol: &str, name: &str) -> bool {
     fn words(function: &str) -> Vec<String> {

@@ -15,8 +15,8 @@ const IGNORED_CALLS: [&str; 3] = ["_Pragma", "__pragma", "__align__"];
 /// Attributes of the toolkit's own declarations, which the grammar lacks too.
 const IGNORED_WORDS: [&str; 2] = ["__device_builtin__", "__cudart_builtin__"];
 /// Operators that the lexer cuts in two, and that the grammar wants whole.
-const SPLIT_OPERATORS: [(&str, &str); 5] =
-    [(">", ">"), ("<<", "<"), (".", "*"), ("->", "*"), ("<=", ">")];
+const SPLIT_OPERATORS: [(&str, &str); 7] =
+    [(">", ">"), ("<<", "<"), (".", "*"), ("->", "*"), ("<=", ">"), ("(", ")"), ("[", "]")];
 /// The parser reports its progress after each 100 steps. It gets this many reports, and one more
 /// for each token, since recovery from errors can take quadratic time.
 const PROGRESS_ALLOWANCE: usize = 1000;

@@ -7,6 +7,7 @@ use crate::support::*;
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![crate::NVCC;
         functions_methods_and_operators_can_be_called,
+        the_overload_is_the_one_that_cpp_chooses,
         a_call_changes_nothing,
         a_call_that_cannot_end_says_why,
         a_function_that_was_not_kept_has_no_stand_in,
@@ -42,6 +43,31 @@ fn functions_methods_and_operators_can_be_called() {
         "scaled(2)": 45,
     });
     expect_printed(in_thread, expected);
+}
+
+fn the_overload_is_the_one_that_cpp_chooses() {
+    let expected = json!({
+        "both.which()": 1,
+        "aliased.which()": 2,
+        "((const Both *)&both)->which()": 2,
+        "holder.plain.which()": 2,
+        "holder.changing.which()": 1,
+        "half.which()": 1,
+        "reads(&me)": 1,
+        "wide(count)": 1,
+        "times<3>(2)": 6,
+        "handle->x": 37,
+        "(point + point).x": 74,
+        "ranks[0] < ranks[1]": false,
+        "steps[0] + steps[1]": 2048,
+    });
+    expect_printed(in_thread, expected);
+    let stop = format!("break {}", line_of("calls.cu", "// in a namespace"));
+    let inside = |commands: &[&str]| {
+        in_thread(&[&["delete", &stop, "set var data[0] = -1", "continue"], commands].concat())
+    };
+    let printed = inside(&["print fmaxf(1, 2)", "print ::fmaxf(1, 2)"]).printed();
+    assert_eq!(items(&printed)[1..], [43, 2]);
 }
 
 fn a_call_changes_nothing() {
@@ -82,6 +108,10 @@ fn a_function_that_was_not_kept_has_no_stand_in() {
         ("lid.volume()", "cannot call Lid::volume"),
         ("bytes(1.0)", "has bytes(int)"),
         ("twice(2)", "has twice<float>(float)"),
+        ("const_half.which()", "cannot tell"),
+        ("reads(fixed)", "cannot tell"),
+        ("wide(1LL)", "cannot tell"),
+        ("times(2)", "cannot tell"),
         ("shape->sides()", "its own class"),
         ("reset(box)", "returns nothing"),
     ] {

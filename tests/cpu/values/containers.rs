@@ -69,6 +69,7 @@ fn matrix_contents() -> Value {
         "spaced(0, 3)": "unknown",
         "columns.extent(1)": 8,
         "cube.size()": 24,
+        "cube.extent(0) - 3": -1,
         "&columns(1, 1) - data": 5,
     })
 }

@@ -44,16 +44,7 @@ impl<'a> Binder<'a> {
                 None => register(name),
             },
             Node::Unary(operator @ ("*" | "->"), pointer) => {
-                let pointer = self.bind(pointer)?.contents();
-                match (pointer.optional_value(), *operator) {
-                    (Some(value), _) => Ok(value),
-                    // The member that comes next follows any pointer.
-                    (None, "->") => Ok(pointer),
-                    _ => Ok(Bound {
-                        ty: element_type(&pointer.ty)?,
-                        term: Term::Deref(pointer.into()),
-                    }),
-                }
+                self.dereference(pointer, *operator == "->")
             }
             Node::Unary("&", place) => Ok(Bound::address(match &**place {
                 Node::Index(base, index) => self.subscript(base, index, false)?,
@@ -61,10 +52,18 @@ impl<'a> Binder<'a> {
             })),
             Node::Unary("sizeof", operand) => self.size_of(operand),
             Node::SizeOfType(name) => Ok(size_of(&*self.resolve_type(name)?)),
-            Node::Unary(operator, operand) => unary(operator, self.number(operand)?),
+            Node::Unary(operator, operand) => {
+                let operands = [self.bind(operand)?];
+                let overloaded = self.overloaded(operator, &operands)?;
+                let [operand] = operands;
+                overloaded.map_or_else(|| unary(operator, as_number(operand)?), Ok)
+            }
             Node::Binary("@", first, count) => self.repeat(first, count),
             Node::Binary(operator, left, right) => {
-                binary(operator, self.number(left)?, self.number(right)?)
+                let operands = [self.bind(left)?, self.bind(right)?];
+                let overloaded = self.overloaded(operator, &operands)?;
+                let [left, right] = operands;
+                overloaded.map_or_else(|| binary(operator, as_number(left)?, as_number(right)?), Ok)
             }
             Node::Choice(parts) => {
                 let [condition, yes, no] = parts.each_ref().map(|part| self.number(part));
@@ -116,6 +115,7 @@ impl<'a> Binder<'a> {
 
     fn resolve_type(&self, name: &TypeName) -> ExprResult<Arc<Type>> {
         let base = Type::builtin(&name.base).map_or_else(|| self.declared_type(&name.base), Ok)?;
+        let base = if name.is_const { base.as_const() } else { base };
         let target = name.bounds.iter().rfold(base, |row, &count| Type::array_of(row, Some(count)));
         Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
     }

@@ -3,7 +3,7 @@
 
 use super::bind::{Binder, as_number, binary, element, whole_number};
 use super::bound::{Bound, Term};
-use super::{ExprResult, Node};
+use super::{ExprResult, Node, bases};
 use crate::containers::array_type;
 use crate::value::Value;
 use warpdbg_report::ExpressionError;
@@ -39,7 +39,8 @@ impl Bound {
     }
 
     fn alternative(self, selector: Member, index: u64, member: Member) -> Self {
-        let (ty, members) = (member.ty.clone(), [selector, member].into());
+        let ty = if self.ty.is_const { member.ty.as_const() } else { member.ty.clone() };
+        let members = [selector, member].into();
         Self::declared(&ty, Term::Alternative { object: self.into(), members, index })
     }
 
@@ -83,11 +84,18 @@ impl Binder<'_> {
             Extent::Fixed(length) => Ok(constant(*length)),
             Extent::Stored(stored) => member(stored),
         };
+        let index_type = match &container {
+            Container::View(view) => view.index_type.clone(),
+            _ => Type::integer(8, false),
+        };
+        let cast = |number: Bound, ty| bases::converted(as_number(number)?, ty);
         let size =
             || extents.iter().try_fold(constant(1), |all, one| apply("*", all, length(one)?));
         let at = |index: Bound| element(object.clone(), as_number(index)?, true);
         let bound = match (&container, name, arguments) {
-            (Container::Array(_) | Container::View(_), "size", []) => size(),
+            (Container::Array(_) | Container::View(_), "size", []) => {
+                cast(size()?, Type::integer(index_type.size, false))
+            }
             (Container::Array(_) | Container::View(_), "empty", []) => {
                 apply("==", size()?, constant(0))
             }
@@ -100,7 +108,7 @@ impl Binder<'_> {
             (Container::View(_), "extent", [axis]) => {
                 let axis =
                     whole_number(axis).and_then(|axis| extents.get(usize::try_from(axis).ok()?));
-                length(axis.ok_or(ExpressionError::BadAxis(extents.len()))?)
+                cast(length(axis.ok_or(ExpressionError::BadAxis(extents.len()))?)?, index_type)
             }
             (Container::View(_), CALL_OPERATOR, _) if arguments.len() == extents.len() => {
                 let index = |array, index| element(array, self.number(index)?, true);

@@ -2,6 +2,7 @@
 
 use super::arithmetic::Operand;
 use super::bound::{Bound, Coordinates, Number, Term};
+use super::conversions::Argument;
 use super::{ExprResult, arithmetic};
 use crate::value::{Storage, Value};
 use crate::{Frame, number};
@@ -90,8 +91,7 @@ impl Frame<'_> {
                 arithmetic::choose(&bound.ty, condition?, yes?, no?).into_value()
             }
             Term::DeviceCall(call) => {
-                let evaluate =
-                    |(bound, is_reference): &(_, bool)| Ok((self.evaluate(bound)?, *is_reference));
+                let evaluate = |it: &Argument| Ok((self.evaluate(&it.value)?, it.is_reference));
                 let arguments: Vec<_> =
                     call.arguments.iter().map(evaluate).collect::<ExprResult<_>>()?;
                 let object = call.polymorphic.as_ref().map(|it| self.evaluate(it)).transpose()?;

@@ -57,7 +57,7 @@ impl Binder<'_> {
             DeclarationScope::Class(class) if found.scope.last() == Some(&&**class) => false,
             // Empty bases are not described, so any class may be a base of the function's.
             DeclarationScope::Class(class) => match other.kind {
-                DeclarationKind::Field | DeclarationKind::Using => {
+                DeclarationKind::Field | DeclarationKind::MutableField | DeclarationKind::Using => {
                     around.iter().any(|scope| names::last_word(scope) == class)
                 }
                 _ => !around.is_empty(),

@@ -7,7 +7,7 @@ use super::names::ambiguous;
 use std::sync::Arc;
 use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{Member, Subobject, Type};
-use warpdbg_source::{DeclarationKind, DeclarationScope};
+use warpdbg_source::{DeclarationKind, DeclarationScope, names};
 
 /// Returns the path to a member that `class` itself declares, through any anonymous unions.
 fn declared_in(class: &Type, name: &str) -> Option<Vec<Member>> {
@@ -72,7 +72,22 @@ impl Binder<'_> {
     pub(super) fn member(&self, object: Bound, name: &str) -> ExprResult<Bound> {
         let path =
             self.member_path(&object.ty, name)?.ok_or_else(|| no_member(&object.ty, name))?;
-        Ok(object.member(path))
+        Ok(self.named_member(object, path))
+    }
+
+    /// Binds a member that the user has named. That of a `const` object is `const` too, unless the
+    /// source says `mutable`. Only a call, which needs the interpreter, depends on this.
+    pub(super) fn named_member(&self, mut object: Bound, path: Vec<Member>) -> Bound {
+        let is_mutable = |member: &Member| {
+            let class = DeclarationScope::Class(names::last_word(&member.class).to_owned());
+            let declarations = self.declarations_of(&member.name);
+            let mut all = declarations.iter().flat_map(|declarations| &declarations.all);
+            all.any(|it| it.kind == DeclarationKind::MutableField && it.scope == class)
+        };
+        if object.ty.is_const && self.frame.is_recomputed() && path.last().is_some_and(is_mutable) {
+            object.ty = Arc::new(Type { is_const: false, ..Type::clone(&object.ty) });
+        }
+        object.member(path)
     }
 
     /// Returns whether `base` is `derived` or one of its bases. A virtual base lies outside the
@@ -102,7 +117,7 @@ impl Binder<'_> {
         for declaration in &declarations.all {
             let DeclarationScope::Class(class) = &declaration.scope else { continue };
             let hides = match declaration.kind {
-                DeclarationKind::Field => false,
+                DeclarationKind::Field | DeclarationKind::MutableField => false,
                 DeclarationKind::Using => has_namesakes,
                 _ => true,
             };
@@ -119,6 +134,7 @@ impl Binder<'_> {
 impl Bound {
     pub fn member(self, path: Vec<Member>) -> Self {
         let ty = path.last().map_or(&self.ty, |member| &member.ty).clone();
+        let ty = if self.ty.is_const { ty.as_const() } else { ty };
         Self::declared(&ty, Term::Member(self.into(), path))
     }
 }

@@ -9,6 +9,7 @@ mod bindings;
 mod bound;
 mod calls;
 mod containers;
+mod conversions;
 mod evaluate;
 mod filter;
 mod filter_places;
@@ -90,13 +91,20 @@ struct TypeName {
     /// The bounds of the array that the type points to, as in `float (*)[32][33]`.
     bounds: Vec<u64>,
     stars: usize,
+    is_const: bool,
     /// The address space, from a qualifier such as `@shared`.
     space: Space,
 }
 
 impl TypeName {
     fn plain(base: &str) -> Self {
-        Self { base: base.to_owned(), bounds: Vec::new(), stars: 0, space: Space::Generic }
+        Self {
+            base: base.to_owned(),
+            bounds: Vec::new(),
+            stars: 0,
+            is_const: false,
+            space: Space::Generic,
+        }
     }
 }
 

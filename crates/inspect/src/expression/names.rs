@@ -114,7 +114,7 @@ impl Binder<'_> {
                 if !object.ty.is_closure() {
                     self.require_no_local(name)?;
                 }
-                return Ok(Some(object.member(path)));
+                return Ok(Some(self.named_member(object, path)));
             }
             let bases = object.ty.subobjects();
             if let Some(base) = bases.iter().find(|base| matches!(base.ty.kind, Kind::Unsupported))

@@ -42,6 +42,11 @@ impl Operator {
             ("==" | "!=" | "<" | ">" | "<=" | ">=", ..) => {
                 (Rule::Comparison(common_type(left, right)), Type::bool())
             }
+            // CUDA's operators for two 16-bit floats round to that type.
+            _ if is_float(left) && left.size == 2 && left.has_layout_of(right) => {
+                let name = left.name.trim_start_matches("const ");
+                (Rule::Arithmetic, Type::new(name, left.size, left.kind.clone()))
+            }
             _ => (Rule::Arithmetic, common_type(left, right)),
         };
         Ok(Self { symbol, rule, ty })

@@ -1,205 +1,226 @@
 //! Chooses the device function that a call means.
 //!
 //! The compiler keeps only functions that are called and not inlined, so the overload that C++ would
-//! choose may be missing. A kept one is taken if the arguments have exactly its parameters' types. It
-//! is taken with conversions, or from a base class, only if the source shows that it has no rival.
+//! choose may be missing. The source shows those *rivals*. A function that has none may convert its
+//! arguments. Any other must fit so well that no rival could fit better, or the call is refused.
 
-use super::bind::{Binder, as_number};
+use super::ExprResult;
+use super::bind::Binder;
 use super::bound::{Bound, Term};
-use super::{ExprResult, bases};
+use super::conversions::{Argument, Fit, constness, is_same_type, only_base};
 use std::sync::Arc;
 use warpdbg_dwarf::{Function, Signature};
 use warpdbg_report::{ExpressionError, abridged};
-use warpdbg_source::names;
-use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::types::{Kind, Subobject, Type};
+use warpdbg_source::{FunctionDeclaration, names};
 
 /// A call of a device function.
 #[derive(Clone)]
 pub(super) struct DeviceCall {
     pub function: Arc<Function>,
     pub result: Arc<Type>,
-    /// The arguments, after any object, each with whether it is passed by reference.
-    pub arguments: Vec<(Bound, bool)>,
-    /// The object, if it has virtual functions, which a class derived from its type may override.
+    /// The arguments, after any object.
+    pub arguments: Vec<Argument>,
+    /// The object, if a class that is derived from its type may override the method.
     pub polymorphic: Option<Bound>,
 }
 
-/// A function that can take the arguments.
-struct Candidate {
-    call: DeviceCall,
-    is_exact: bool,
-    /// Whether the method is `const` just as its object is.
-    has_objects_constness: bool,
+/// A function of the kernel's code that has the wanted name and class.
+struct Kept {
+    function: Arc<Function>,
+    signature: Signature,
+    /// The object, as one of the method's class.
+    receiver: Option<Bound>,
 }
 
-fn is_const(ty: &Type) -> bool {
-    ty.name.starts_with("const ")
-}
-
-/// Returns whether two types are one, apart from typedefs and qualifiers.
-fn is_same_type(left: &Type, right: &Type) -> bool {
-    let mut pair = [Type::clone(left), Type::clone(right)];
-    // Damaged debug information can make a pointer its own target.
-    for _ in 0..8 {
-        pair = match [&pair[0].kind, &pair[1].kind] {
-            [Kind::Struct(left), Kind::Struct(right)] => return Arc::ptr_eq(left, right),
-            [Kind::Pointer(left), Kind::Pointer(right)] => {
-                [left, right].map(|it| Type::clone(&it.target()))
-            }
-            [Kind::Array { element: left, .. }, Kind::Array { element: right, .. }]
-                if pair[0].size == pair[1].size =>
-            {
-                [left, right].map(|it| Type::clone(it))
-            }
-            _ => return pair[0].has_layout_of(&pair[1]),
-        };
+impl Kept {
+    /// Returns the name of the class or namespace that the function lies in, or else "".
+    fn owner(&self) -> &str {
+        names::owner(&self.function.name).last().map_or("", |scope| names::last_word(scope))
     }
-    false
-}
 
-/// Returns an argument as its parameter takes it, whether that is by reference, and whether it has
-/// that type already. Returns `None` if C++ would not convert it, or we cannot.
-fn convert(argument: &Bound, parameter: &Arc<Type>) -> Option<(Bound, bool, bool)> {
-    let (wanted, is_reference) = match &parameter.kind {
-        Kind::Reference(to) => (to.target(), true),
-        _ => (parameter.clone(), false),
-    };
-    if is_same_type(&argument.ty, &wanted) {
-        return Some((argument.clone(), is_reference, true));
+    fn template_arguments(&self) -> Vec<&str> {
+        let mut all = names::template_arguments(names::without_qualifiers(&self.function.name));
+        all.retain(|argument| !argument.is_empty());
+        all
     }
-    let number = as_number(argument.clone()).ok()?;
-    let is_exact = is_same_type(&number.value.ty, &wanted);
-    let is_arithmetic =
-        |ty: &Type| matches!(ty.kind, Kind::Bool | Kind::Integer { .. } | Kind::Float(_));
-    let is_enumerator = matches!(number.ty().kind, Kind::Enum { .. });
-    let converts = is_arithmetic(&wanted) && (is_enumerator || is_arithmetic(number.ty()));
-    let converted = (is_exact || converts).then(|| bases::converted(number, wanted).ok())??;
-    Some((converted, is_reference, is_exact))
+
+    /// Returns whether it takes its object or an argument by a reference that tells temporaries apart.
+    fn has_rvalue_reference(&self) -> bool {
+        let parameters = names::parameter_types(&self.function.symbol).unwrap_or_default();
+        self.function.name.ends_with('&') || parameters.iter().any(|ty| ty.ends_with("&&"))
+    }
+
+    fn is_toolkits(&self) -> bool {
+        let frames = self.function.frames(self.function.body_start());
+        frames
+            .first()
+            .and_then(|frame| frame.line.as_ref())
+            .is_some_and(|at| at.file.is_system_header())
+    }
+
+    fn spelled(&self) -> String {
+        let types = Vec::from_iter(self.signature.parameters.iter().map(|ty| abridged(&ty.name)));
+        let name = names::without_qualifiers(&self.function.name);
+        format!("{}({}){}", abridged(name), types.join(", "), &self.function.name[name.len()..])
+    }
 }
 
 impl Binder<'_> {
     /// Binds a call of a function, or of a method of `object`. Returns `None` if the kernel's code has
-    /// nothing of this name for it.
+    /// nothing of this name for it. `least_fit` is for a call that has rivals of another sort.
     pub(super) fn device_call(
         &self,
         object: Option<&Bound>,
         name: &str,
         arguments: &[Bound],
+        least_fit: Fit,
     ) -> ExprResult<Option<Bound>> {
-        let mut functions = self
-            .frame
-            .code()
-            .map(|code| code.image.module.functions_named(name))
-            .unwrap_or_default();
-        functions.retain(|function| !function.is_kernel);
-        let receiver = |function: Arc<Function>| {
-            let signature = function.signature()?.clone();
-            let receiver = match (object, &signature.object) {
-                (Some(object), Some(class)) => Some(self.as_class(object, class, name)?),
-                (None, None) if self.is_visible(&function, &signature, name) => None,
-                _ => return None,
-            };
-            Some((function, signature, receiver))
-        };
-        let kept = Vec::from_iter(functions.into_iter().filter_map(receiver));
+        let declared = self.functions_in_source(name);
+        let functions = self.frame.code().map(|code| code.image.module.functions_named(name));
+        let functions = functions.into_iter().flatten().filter(|function| !function.is_kernel);
+        let kept =
+            Vec::from_iter(functions.filter_map(|it| self.in_reach(it, object, name, &declared)));
         if kept.is_empty() {
             return Ok(None);
         } else if !self.frame.is_recomputed() {
             return Err(ExpressionError::CallOnGpu(name.to_owned()));
         }
-        let candidate =
-            |(function, signature, receiver): &(Arc<Function>, Signature, Option<Bound>)| {
-                let pairs = arguments.iter().zip(&signature.parameters);
-                let converted: Vec<_> =
-                    pairs.map(|(given, wanted)| convert(given, wanted)).collect::<Option<_>>()?;
-                let is_exact = converted.iter().all(|(.., is_exact)| *is_exact);
-                let passed =
-                    converted.into_iter().map(|(bound, is_reference, _)| (bound, is_reference));
-                let call = DeviceCall {
-                    function: function.clone(),
-                    result: signature.result.clone(),
-                    arguments: receiver
-                        .iter()
-                        .map(|object| (object.clone(), true))
-                        .chain(passed)
-                        .collect(),
-                    polymorphic: object.filter(|object| object.ty.has_virtual_table()).cloned(),
-                };
-                let constness = object.zip(signature.object.as_ref());
-                let has_objects_constness =
-                    constness.is_none_or(|(object, class)| is_const(&object.ty) == is_const(class));
-                let fits = arguments.len() == signature.parameters.len()
-                    && (is_exact || self.has_no_overloads(function, signature, name));
-                fits.then_some(Candidate { call, is_exact, has_objects_constness })
-            };
-        let mut candidates = Vec::from_iter(kept.iter().filter_map(candidate));
-        let rank = |candidate: &Candidate| (candidate.is_exact, candidate.has_objects_constness);
-        let best = candidates.iter().map(rank).max();
-        candidates.retain(|candidate| Some(rank(candidate)) == best);
-        let spelled = |(function, signature, _): &(Arc<Function>, Signature, _)| {
-            let types = Vec::from_iter(signature.parameters.iter().map(|ty| abridged(&ty.name)));
-            format!("{}({})", abridged(names::without_qualifiers(&function.name)), types.join(", "))
+        let fitting = Vec::from_iter(
+            kept.iter().filter(|it| it.signature.parameters.len() == arguments.len()),
+        );
+        let candidate = |&callee: &&Kept| {
+            let pairs = arguments.iter().zip(&callee.signature.parameters);
+            let mut passed: Vec<_> =
+                pairs.map(|(given, wanted)| Argument::new(given, wanted)).collect::<Option<_>>()?;
+            let fit = passed.iter().map(|argument| argument.fit).min().unwrap_or(Fit::Exact);
+            let mut object_fit = Fit::Exact;
+            if let (Some(value), Some(class)) = (callee.receiver.clone(), &callee.signature.object)
+            {
+                object_fit = constness(&value.ty, class)?;
+                passed.insert(0, Argument { value, is_reference: true, fit: object_fit });
+            }
+            let rivals = rivals(callee, &declared, arguments.len());
+            let is_sure = is_sure(callee, name, [fit, object_fit], &rivals, fitting.len());
+            let is_overridden = declared.iter().any(|other| other.class != callee.owner());
+            let polymorphic = object.filter(|it| it.ty.has_virtual_table() && !name.contains("::"));
+            let polymorphic = polymorphic.filter(|_| is_overridden || rivals.is_empty()).cloned();
+            let (function, result) = (callee.function.clone(), callee.signature.result.clone());
+            (is_sure && fit >= least_fit).then_some(DeviceCall {
+                function,
+                result,
+                arguments: passed,
+                polymorphic,
+            })
         };
-        match <[Candidate; 1]>::try_from(candidates) {
-            Ok([Candidate { call, .. }]) if matches!(call.result.kind, Kind::Void) => {
+        let calls = Vec::from_iter(fitting.iter().filter_map(candidate));
+        // As in C++, the best must fit at least as well as each other one in every argument.
+        let is_best = |call: &&DeviceCall| {
+            let beats = |other: &DeviceCall| {
+                call.arguments.iter().zip(&other.arguments).all(|(a, b)| a.fit >= b.fit)
+            };
+            calls.iter().all(beats)
+        };
+        match Vec::from_iter(calls.iter().filter(is_best))[..] {
+            [call] if matches!(call.result.kind, Kind::Void) => {
                 Err(ExpressionError::NoResult(name.to_owned()))
             }
-            Ok([Candidate { call, .. }]) => {
-                Ok(Some(Bound::declared(&call.result.clone(), Term::DeviceCall(call.into()))))
+            [call] => {
+                Ok(Some(Bound::declared(&call.result, Term::DeviceCall(call.clone().into()))))
             }
-            Err(_) => Err(ExpressionError::NoOverload(kept.iter().map(spelled).collect())),
+            _ => Err(ExpressionError::NoOverload(kept.iter().map(Kept::spelled).collect())),
         }
     }
 
-    /// Returns an object as one of the class that defines a method: itself, or else the one base
-    /// whose method nothing in the source hides.
-    fn as_class(&self, object: &Bound, class: &Type, name: &str) -> Option<Bound> {
-        if is_same_type(&object.ty, class) {
-            return Some(object.clone());
+    /// Returns the functions of this name that the unchanged source declares.
+    pub(super) fn functions_in_source(&self, name: &str) -> Vec<FunctionDeclaration> {
+        let (scope, operator) = names::split_operator(name);
+        let word = if operator.is_empty() { names::last_word(scope) } else { operator };
+        self.declarations_of(word).map(|all| all.functions.clone()).unwrap_or_default()
+    }
+
+    /// Returns a function if the name can mean it: a method of the object's class or of a base in which
+    /// nothing hides it, or a function that no other namespace's could be taken for.
+    fn in_reach(
+        &self,
+        function: Arc<Function>,
+        object: Option<&Bound>,
+        name: &str,
+        declared: &[FunctionDeclaration],
+    ) -> Option<Kept> {
+        let mut kept = Kept { signature: function.signature()?.clone(), function, receiver: None };
+        let defines = |class: &Type| declared.iter().any(|it| it.class == class.class_name());
+        let is_qualified = name.contains("::");
+        match (object, &kept.signature.object) {
+            (Some(object), Some(class)) if is_same_type(&object.ty, class) => {
+                kept.receiver = Some(object.clone())
+            }
+            (Some(object), Some(class)) => {
+                let base = only_base(&object.ty, class)?;
+                let hides = |part: &Subobject| !base.contains(part) && defines(&part.ty);
+                let is_visible = defines(class) && !object.ty.subobjects().iter().any(hides);
+                kept.receiver =
+                    Some((is_qualified || is_visible).then(|| object.clone().member(base.path))?);
+            }
+            // A static method of a class template could be that of another instance.
+            (Some(object), None)
+                if names::owner(&kept.function.name).last() == Some(&object.ty.class_name()) => {}
+            (None, None) => {
+                let mut others = declared.iter().filter(|it| it.class.is_empty());
+                let owner = names::owner(&kept.function.name);
+                let is_only_home = !declared.is_empty() && others.all(|it| it.namespaces == owner);
+                (is_qualified || is_only_home || self.depth_of(&owner).is_some()).then_some(())?
+            }
+            _ => return None,
         }
-        let is_wanted = |ty: &Type| {
-            let full_name =
-                |ty: &Type| ty.members().first().map(|member| member.class.replace(' ', ""));
-            is_same_type(ty, class)
-                || (ty.is_same_class(class) && full_name(ty) == full_name(class))
-        };
-        let (bases, others): (Vec<_>, Vec<_>) = object
-            .ty
-            .subobjects()
-            .into_iter()
-            .partition(|part| !part.path.is_empty() && is_wanted(&part.ty));
-        let [base] = &bases[..] else { return None };
-        let name = names::last_word(name);
-        let is_hidden =
-            others.iter().any(|part| !base.contains(part) && self.defines(&part.ty, name));
-        (self.defines(class, name) && !is_hidden).then(|| object.clone().member(base.path.clone()))
+        Some(kept)
     }
+}
 
-    /// Returns whether the source shows that a class has a method of this name.
-    pub(super) fn defines(&self, class: &Type, name: &str) -> bool {
-        let declarations = self.declarations_of(name);
-        declarations
-            .is_some_and(|all| all.function_classes.iter().any(|it| it == class.class_name()))
-    }
+/// Returns the definitions that could take a call of `callee` with so many arguments, its own included.
+fn rivals<'a>(
+    callee: &Kept,
+    declared: &'a [FunctionDeclaration],
+    count: usize,
+) -> Vec<&'a FunctionDeclaration> {
+    let has_defaults = declared.iter().any(|it| it.mentions("="));
+    let is_rival = |other: &&FunctionDeclaration| {
+        let is_near = other.class == callee.owner()
+            || (other.class.is_empty() && callee.signature.object.is_none());
+        let takes = other.parameters.len() == count
+            || other.mentions("...")
+            || (has_defaults && other.parameters.len() > count);
+        other.has_body && is_near && takes
+    };
+    declared.iter().filter(is_rival).collect()
+}
 
-    /// Returns whether a name surely means a function that is no method, and not one of another
-    /// namespace.
-    fn is_visible(&self, function: &Function, signature: &Signature, name: &str) -> bool {
-        let mut scope = names::scopes(&function.name);
-        scope.pop();
-        name.contains("::")
-            || self.depth_of(&scope).is_some()
-            || self.has_no_overloads(function, signature, name)
-    }
-
-    /// Returns whether the source defines just one function that a call could mean, and no template.
-    fn has_no_overloads(&self, function: &Function, signature: &Signature, name: &str) -> bool {
-        let Some(declarations) = self.declarations_of(names::last_word(name)) else { return false };
-        let is_rival = |class: &&String| {
-            signature.object.as_ref().is_none_or(|own| own.class_name() == *class)
-        };
-        let full_name = names::without_qualifiers(&function.name);
-        declarations.function_classes.iter().filter(is_rival).count() == 1
-            && names::without_arguments(full_name) == full_name
+/// Returns whether C++ would surely prefer `callee` to any rival that is not among the `kept_count`
+/// that the kernel's code has. `fit` is that of its worst argument, and `object_fit` that of its object.
+fn is_sure(
+    callee: &Kept,
+    name: &str,
+    [fit, object_fit]: [Fit; 2],
+    rivals: &[&FunctionDeclaration],
+    kept_count: usize,
+) -> bool {
+    let parameters = names::parameter_types(&callee.function.symbol).unwrap_or_default().concat();
+    let arguments = callee.template_arguments();
+    // Arguments that are neither written nor deduced have defaults, which this instance may not have.
+    let is_deduced = name.ends_with('>') || arguments.iter().all(|it| parameters.contains(it));
+    match rivals {
+        _ if rivals.len() == 1 || names::is_closure(callee.owner()) => {
+            arguments.is_empty() || (is_deduced && fit >= Fit::Alike)
+        }
+        // The toolkit's headers are not read. Their overloads for the same types mean the same.
+        [] => callee.is_toolkits() && is_deduced && fit >= Fit::Alike,
+        _ if !arguments.is_empty() || callee.has_rvalue_reference() => false,
+        _ => {
+            let are_all_kept = kept_count == rivals.len();
+            let least =
+                |may_lose| if may_lose && !are_all_kept { Fit::Exact } else { Fit::AddsConst };
+            fit >= least(rivals.iter().any(|it| it.takes_mutable()))
+                && object_fit >= least(rivals.iter().any(|it| !it.is_const))
+        }
     }
 }

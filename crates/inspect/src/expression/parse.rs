@@ -165,12 +165,20 @@ impl<'a> Parser<'a> {
         };
         let is_name =
             |word: &&str| !["const", "volatile", "struct", "class", "union", "enum"].contains(word);
-        let words = Vec::from_iter(std::iter::from_fn(|| self.word()).filter(is_name));
+        let mut words = Vec::from_iter(std::iter::from_fn(|| self.word()));
+        let is_const = words.contains(&"const");
+        words.retain(is_name);
         let (bounds, stars) = match self.array_pointer() {
             Some(bounds) => (bounds, 1),
             None => (Vec::new(), std::iter::from_fn(|| self.symbol(&["*"])).count()),
         };
-        (!words.is_empty()).then(|| TypeName { base: words.join(" "), bounds, stars, space })
+        (!words.is_empty()).then(|| TypeName {
+            base: words.join(" "),
+            bounds,
+            stars,
+            is_const,
+            space,
+        })
     }
 
     /// Takes `(*)[32][33]`, and gives its bounds.
@@ -260,6 +268,23 @@ impl<'a> Parser<'a> {
         self.require("]").map(|()| (start, end))
     }
 
+    /// Takes `<float, 3>(`, with one word or number for each argument, and gives the list.
+    fn template_arguments(&mut self) -> Option<String> {
+        let (mut ahead, mut list) = (*self, Vec::new());
+        while ahead.symbol(if list.is_empty() { &["<"] } else { &[","] }).is_some() {
+            let (argument, rest) = ahead.tokens.split_first()?;
+            list.push(match argument {
+                Token::Word(word) => word.clone(),
+                Number(number, _) => number.to_string(),
+                Symbol(_) => return None,
+            });
+            ahead.tokens = rest;
+        }
+        self.tokens =
+            ahead.tokens.strip_prefix(&[Symbol(">"), Symbol("(")]).filter(|_| !list.is_empty())?;
+        Some(list.join(", "))
+    }
+
     /// Parses a call's arguments and its closing parenthesis.
     fn arguments(&mut self) -> Result<Vec<Node>> {
         let mut arguments = Vec::new();
@@ -291,6 +316,9 @@ impl<'a> Parser<'a> {
             self.tokens = rest;
             let object = self.choice()?;
             return self.require(")").map(|()| Node::Get(object.into(), index as u64));
+        }
+        if let Some(list) = self.template_arguments() {
+            return Ok(Node::Call(format!("{word}<{list}>"), self.arguments()?));
         }
         if self.symbol(&["("]).is_some() {
             return Ok(call(word, self.arguments()?));

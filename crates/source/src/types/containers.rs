@@ -45,6 +45,8 @@ pub struct View {
     /// The length of each dimension. There is at least one.
     pub extents: Vec<Extent>,
     pub order: Order,
+    /// The type in which lengths are given.
+    pub index_type: Arc<Type>,
 }
 
 /// The length of one dimension of a [`View`].
@@ -153,10 +155,15 @@ fn array(object: &Member, arguments: &[&str]) -> Option<Container> {
     is_whole.then_some(Container::Array(elements))
 }
 
-fn view(data: Member, extents: Vec<Extent>, order: Order) -> Option<Container> {
+fn view(
+    data: Member,
+    extents: Vec<Extent>,
+    order: Order,
+    index_type: Arc<Type>,
+) -> Option<Container> {
     let Kind::Pointer(pointer) = &data.ty.kind else { return None };
     let element = Some(pointer.target()).filter(|ty| ty.size > 0 && !extents.is_empty())?;
-    Some(Container::View(View { data, element, extents, order }))
+    Some(Container::View(View { data, element, extents, order, index_type }))
 }
 
 fn span(object: &Member, arguments: &[&str]) -> Option<Container> {
@@ -167,7 +174,12 @@ fn span(object: &Member, arguments: &[&str]) -> Option<Container> {
         }
         length => Extent::Fixed(length),
     };
-    view(object.field(&["__data", "_M_ptr"])?, vec![extent], Order::RowMajor)
+    view(
+        object.field(&["__data", "_M_ptr"])?,
+        vec![extent],
+        Order::RowMajor,
+        Type::integer(8, false),
+    )
 }
 
 /// An `mdspan` holds a pointer, then its dynamic extents, and then any strides. Releases of libcu++
@@ -192,6 +204,8 @@ fn mdspan(object: &Member, arguments: &[&str]) -> Option<Container> {
     let mut scalars = object.scalars().into_iter();
     let data = scalars.next()?;
     let mut integers = Some(scalars).filter(|rest| rest.clone().all(|part| part.is_integer()))?;
+    let index_type =
+        integers.clone().next().map(|stored| stored.ty).or_else(|| Type::builtin(lengths.first()?));
     let extent = |length: &&str| match number(length)? {
         DYNAMIC_EXTENT => integers.next().map(Extent::Stored),
         length => Some(Extent::Fixed(length)),
@@ -203,7 +217,7 @@ fn mdspan(object: &Member, arguments: &[&str]) -> Option<Container> {
         ("layout_stride", count) if count == extents.len() => Order::Strided(integers.collect()),
         _ => return None,
     };
-    view(data, extents, order)
+    view(data, extents, order, index_type?)
 }
 
 fn optional(object: &Member) -> Option<Container> {

@@ -16,6 +16,8 @@ pub struct Type {
     pub name: String,
     pub size: u64,
     pub kind: Kind,
+    /// Whether the type is `const`, which a typedef's name does not show.
+    pub is_const: bool,
 }
 
 /// What sort of type a [`Type`] is. Typedefs and qualifiers have the kind of what they name.
@@ -115,7 +117,18 @@ impl Pointer {
 
 impl Type {
     pub fn new(name: impl Into<String>, size: u64, kind: Kind) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), size, kind })
+        Arc::new(Self { name: name.into(), size, kind, is_const: false })
+    }
+
+    /// Returns this type as `const`, under the same name. The elements of an array are so too.
+    pub fn as_const(&self) -> Arc<Self> {
+        let kind = match &self.kind {
+            Kind::Array { element, count } => {
+                Kind::Array { element: element.as_const(), count: *count }
+            }
+            other => other.clone(),
+        };
+        Arc::new(Self { name: self.name.clone(), size: self.size, kind, is_const: true })
     }
 
     pub fn pointer_to(target: Arc<Self>, space: Space) -> Arc<Self> {
