@@ -81,6 +81,10 @@ __global__ void matrices(float *data) {
 
 namespace mine {
 template <class T, size_t N> struct array { T first, second; };
+template <class T, size_t N> struct span {
+  T *__data_;
+  __device__ size_t size() const { return 1; }
+};
 struct Range { int low, high; };
 }
 struct Tree { cs::span<Tree> children; };
@@ -92,6 +96,8 @@ __global__ void lookalikes(float *data) {
   loop[0].children = loop[1].children = loop;
   cs::array<int, 3> half_set;
   half_set[0] = 1;
+  mine::span<float, 3> copied{data};
+  data[62] = copied.size();
   use(own, no_elements);
   data[63] = 0;  // lookalikes
   cs::span<float> later(data, 2);

@@ -159,7 +159,7 @@ fn a_window_keeps_its_indices() {
 fn an_unknown_layout_is_shown_raw() {
     expect_printed(
         |commands| at("lookalikes", commands),
-        json!({"own": {"first": 1, "second": 2}}),
+        json!({"own": {"first": 1, "second": 2}, "copied.size()": 1}),
     );
     let doubled = at("matrices", &["print doubled"]).one("print");
     assert_eq!(doubled["variable"].get("length"), None);

@@ -65,8 +65,17 @@ impl Binder<'_> {
         name: &str,
         arguments: &[Node],
     ) -> ExprResult<Bound> {
-        if let Some(bound) = self.container_method(&object, name, arguments)? {
-            return Ok(bound);
+        if let Some(accessor) = self.container_method(&object, name, arguments)? {
+            // The program's own class may have copied a container's layout, and not its methods.
+            let is_own = self.frame.is_recomputed()
+                && self
+                    .functions_in_source(name)
+                    .iter()
+                    .any(|it| it.class == object.ty.class_name());
+            let own = || {
+                self.device_call(Some(&object), name, &self.bind_all(arguments)?, Fit::Converted)
+            };
+            return Ok(is_own.then(own).and_then(Result::ok).flatten().unwrap_or(accessor));
         } else if !object.ty.is_aggregate() && name == CALL_OPERATOR {
             return Err(ExpressionError::CallThroughPointer);
         }
