@@ -110,10 +110,7 @@ impl Inspector<'_> {
         self.in_frame(at, |frame| {
             let whole: Value = frame.value(expression)?;
             require_length(&whole, text)?;
-            let mut element = &whole.ty;
-            while let Kind::Array { element: inner, .. } = &element.kind {
-                element = inner;
-            }
+            let (element, _) = whole.ty.shape();
             let count = whole.ty.size.checked_div(element.size).filter(|_| !element.is_aggregate());
             let count = Some(count.ok_or_else(no_numbers)?).filter(|&count| count <= MAX_ELEMENTS);
             let count = count.ok_or_else(too_many)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_interp::check::may_store_to;
 use warpdbg_report::{Elements, Error, Reading, Result, Scalar, ValueError};
-use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::types::Type;
 use warpdbg_target::HostScope;
 
 /// The size of one read. It is small enough that malloc reuses the memory, in gdb too, since fresh
@@ -170,11 +170,7 @@ impl Inspector<'_> {
             return Ok((extent, Value { storage, ..target }));
         }
         require_length(&value, text)?;
-        let (mut element, mut shape) = (value.ty.clone(), Vec::new());
-        while let Kind::Array { element: inner, count } = &element.kind {
-            shape.push(count.unwrap_or(0));
-            element = inner.clone();
-        }
+        let (element, shape) = value.ty.shape();
         if shape.is_empty() {
             return Err(no_buffer(text));
         }

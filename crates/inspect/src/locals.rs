@@ -118,7 +118,7 @@ impl Frame<'_> {
             (_, Some(at)) if is_generated(variable) => {
                 self.bindings(variable).unwrap_or_else(|| vec![Role::Unnamed(at.line)])
             }
-            (Kind::Pointer(to), _) if variable.name == "this" && names_closure(&to.target()) => {
+            (Kind::Pointer(to), _) if variable.name == "this" && to.target().is_closure() => {
                 // After a copy of `*this`, nvcc keeps the original's address, which the source cannot name.
                 let (closure, mut names) = (to.target(), HashSet::new());
                 let captures =
@@ -148,9 +148,4 @@ impl Frame<'_> {
             |(part, name): (Member, &String)| Role::Binding(Member { name: name.clone(), ..part });
         Some(bound_parts(&object.ty, names.len())?.into_iter().zip(names).map(named).collect())
     }
-}
-
-/// Returns whether a type is a lambda's. One that captures nothing has no members to tell by.
-fn names_closure(ty: &Type) -> bool {
-    ty.is_closure() || warpdbg_source::names::is_closure(ty.name.trim_start_matches("const "))
 }

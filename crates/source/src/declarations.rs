@@ -69,10 +69,9 @@ impl NameDeclarations {
         };
         for at in (0..tokens.len()).filter(is_here) {
             let tree = unit.whole_file()?;
-            self.functions.extend(
-                tree.node_at(at).and_then(|node| FunctionDeclaration::named_by(unit, node)),
-            );
-            let declared = tree.node_at(at).and_then(|node| declared_by(unit, node));
+            let Some(node) = tree.node_at(at) else { continue };
+            self.functions.extend(FunctionDeclaration::named_by(unit, node));
+            let declared = declared_by(unit, node);
             let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {
                 file,

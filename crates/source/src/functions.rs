@@ -4,18 +4,19 @@
 use crate::Unit;
 use crate::declarations::{class_name, namespaces};
 use crate::syntax::Node;
+use crate::types::Type;
 
 /// One declaration of a function.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FunctionDeclaration {
-    /// The class that it lies in, or the class or namespace that qualifies its name. Otherwise empty.
+    /// The class that the function lies in, or the class or namespace that qualifies its name. Otherwise empty.
     pub class: String,
-    /// The namespaces around it, outermost first.
+    /// The namespaces around the function, outermost first.
     pub namespaces: Vec<String>,
     pub has_body: bool,
     /// The words of each parameter.
     pub parameters: Vec<Vec<String>>,
-    /// Whether it is a `const` method.
+    /// Whether the function is a `const` method.
     pub is_const: bool,
 }
 
@@ -48,12 +49,16 @@ impl FunctionDeclaration {
         })
     }
 
+    pub fn is_method_of(&self, class: &Type) -> bool {
+        self.class == class.class_name()
+    }
+
     /// Returns whether any parameter has this word.
     pub fn mentions(&self, word: &str) -> bool {
         self.parameters.iter().flatten().any(|known| known == word)
     }
 
-    /// Returns whether a parameter is a pointer or a reference through which it could write.
+    /// Returns whether a parameter is a pointer or a reference through which the function could write.
     pub fn takes_mutable(&self) -> bool {
         let has = |parameter: &[String], words: &[&str]| {
             parameter.iter().any(|it| words.contains(&&**it))

@@ -21,7 +21,7 @@ fn pointees(from: &Type, to: &Type) -> Option<[Arc<Type>; 2]> {
     (are_classes && !both[0].is_same_class(&both[1])).then_some(both)
 }
 
-fn bases_like(derived: &Arc<Type>, base: &Type) -> Vec<Subobject> {
+pub(super) fn bases_like(derived: &Arc<Type>, base: &Type) -> Vec<Subobject> {
     derived.subobjects().into_iter().filter(|part| part.ty.is_same_class(base)).collect()
 }
 

@@ -6,6 +6,7 @@ use super::bound::{Bound, Number, Term};
 use super::containers::CALL_OPERATOR;
 use super::conversions::Fit;
 use super::functions::Function;
+use super::operators::is_pointer;
 use super::{ExprResult, Node};
 use warpdbg_report::ExpressionError;
 use warpdbg_source::types::{Container, Kind, Type};
@@ -25,11 +26,13 @@ impl Binder<'_> {
     /// Binds `name(arguments)`: an object's `operator()`, a method of `*this`, or a function.
     pub(super) fn call(&self, name: &str, arguments: &[Node]) -> ExprResult<Bound> {
         let variable = self.frame.has_debug_info().then(|| self.lookup(name).ok()).flatten();
-        match variable.as_ref().map(|variable| &variable.ty.kind) {
-            Some(Kind::Struct(_)) => {
-                return self.method(self.lookup(name)?, CALL_OPERATOR, arguments);
+        match variable {
+            Some(object) if matches!(object.ty.kind, Kind::Struct(_)) => {
+                return self.method(object, CALL_OPERATOR, arguments);
             }
-            Some(Kind::Pointer(_)) => return Err(ExpressionError::CallThroughPointer),
+            Some(pointer) if is_pointer(&pointer.ty) => {
+                return Err(ExpressionError::CallThroughPointer);
+            }
             _ => {}
         }
         let (arguments, declared) = (self.bind_all(arguments)?, self.functions_in_source(name));
@@ -39,7 +42,7 @@ impl Binder<'_> {
         let is_plain = !name.contains("::");
         let is_method_of = |this: &Bound| {
             let mut classes = this.ty.subobjects().into_iter();
-            classes.any(|part| declared.iter().any(|it| it.class == part.ty.class_name()))
+            classes.any(|part| declared.iter().any(|it| it.is_method_of(&part.ty)))
         };
         if let Some(this) = this.map(Bound::followed).filter(|this| is_plain && is_method_of(this))
         {
@@ -47,11 +50,11 @@ impl Binder<'_> {
                 .device_call(Some(&this), name, &arguments, Fit::Converted)?
                 .ok_or_else(missing);
         }
-        let is_in_own_namespace = |function: &FunctionDeclaration| {
+        let is_in_enclosing_namespace = |function: &FunctionDeclaration| {
             let scope = Vec::from_iter(function.namespaces.iter().map(String::as_str));
             function.class.is_empty() && self.depth_of(&scope).is_some_and(|depth| depth > 0)
         };
-        let is_hidden = is_plain && declared.iter().any(is_in_own_namespace);
+        let is_hidden = is_plain && declared.iter().any(is_in_enclosing_namespace);
         match built_in(name, &arguments).filter(|_| !is_hidden) {
             Some(bound) => Ok(bound),
             None => self.device_call(None, name, &arguments, Fit::Converted)?.ok_or_else(missing),
@@ -67,15 +70,11 @@ impl Binder<'_> {
     ) -> ExprResult<Bound> {
         if let Some(accessor) = self.container_method(&object, name, arguments)? {
             // The program's own class may have copied a container's layout, and not its methods.
-            let is_own = self.frame.is_recomputed()
-                && self
-                    .functions_in_source(name)
-                    .iter()
-                    .any(|it| it.class == object.ty.class_name());
-            let own = || {
-                self.device_call(Some(&object), name, &self.bind_all(arguments)?, Fit::Converted)
-            };
-            return Ok(is_own.then(own).and_then(Result::ok).flatten().unwrap_or(accessor));
+            let is_in_source = self.frame.is_recomputed()
+                && self.functions_in_source(name).iter().any(|it| it.is_method_of(&object.ty));
+            let programs_method =
+                is_in_source.then(|| self.device_method(&object, name, arguments).ok());
+            return Ok(programs_method.flatten().unwrap_or(accessor));
         } else if !object.ty.is_aggregate() && name == CALL_OPERATOR {
             return Err(ExpressionError::CallThroughPointer);
         }
@@ -83,8 +82,13 @@ impl Binder<'_> {
         if let Some(path) = self.member_path(&object.ty, name)? {
             return self.method(self.named_member(object, path), CALL_OPERATOR, arguments);
         }
+        self.device_method(&object, name, arguments)
+    }
+
+    /// Binds a method that the kernel's code has.
+    fn device_method(&self, object: &Bound, name: &str, arguments: &[Node]) -> ExprResult<Bound> {
         let found =
-            self.device_call(Some(&object), name, &self.bind_all(arguments)?, Fit::Converted)?;
+            self.device_call(Some(object), name, &self.bind_all(arguments)?, Fit::Converted)?;
         let full_name = format!("{}::{name}", object.ty.class_name());
         found.ok_or(match object.ty.has_virtual_table() {
             true => ExpressionError::NoSuchVirtualMethod(full_name),
@@ -126,22 +130,23 @@ impl Binder<'_> {
     /// Binds an operator that the source defines for one of its operands, which is then a class or an
     /// enumeration. Returns `None` where the operator is C's own.
     pub(super) fn overloaded(&self, symbol: &str, operands: &[Bound]) -> ExprResult<Option<Bound>> {
-        let is_own = |operand: &&Bound| {
+        let can_overload = |operand: &&Bound| {
             is_plain_class(&operand.ty) || matches!(operand.ty.kind, Kind::Enum { .. })
         };
-        let own_types = Vec::from_iter(operands.iter().filter(is_own).map(|it| it.ty.class_name()));
-        let ([first, rest @ ..], false) = (operands, own_types.is_empty()) else { return Ok(None) };
+        let type_names =
+            Vec::from_iter(operands.iter().filter(can_overload).map(|it| it.ty.class_name()));
+        let ([first, rest @ ..], false) = (operands, type_names.is_empty()) else {
+            return Ok(None);
+        };
         let name = format!("operator{symbol}");
         let declared = self.functions_in_source(&name);
         let is_function = declared.iter().any(|it| {
             it.class.is_empty()
                 && it.parameters.len() == operands.len()
-                && own_types.iter().any(|ty| it.mentions(names::last_word(ty)))
+                && type_names.iter().any(|ty| it.mentions(names::last_word(ty)))
         });
         let is_method = first.ty.subobjects().iter().any(|part| {
-            declared
-                .iter()
-                .any(|it| it.class == part.ty.class_name() && it.parameters.len() == rest.len())
+            declared.iter().any(|it| it.is_method_of(&part.ty) && it.parameters.len() == rest.len())
         });
         // A method and a function compete.
         let least_fit = if is_function && is_method { Fit::AddsConst } else { Fit::Converted };

@@ -115,9 +115,7 @@ impl Binder<'_> {
                 arguments.iter().try_fold(object.clone(), index)
             }
             (Container::Optional { is_engaged, .. }, "has_value", []) => member(is_engaged),
-            (Container::Optional { is_engaged, value }, "value", []) => {
-                Ok(object.clone().alternative(is_engaged.clone(), 1, value.clone()))
-            }
+            (Container::Optional { .. }, "value", []) => return Ok(object.optional_value()),
             (Container::Variant { index, .. }, "index", []) => {
                 apply("+", member(index)?, constant(0))
             }

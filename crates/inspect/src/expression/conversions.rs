@@ -49,13 +49,9 @@ pub(super) fn is_same_type(left: &Type, right: &Type) -> bool {
 
 /// Returns the one base of a class that is `base`, if there is just one.
 pub(super) fn only_base(class: &Arc<Type>, base: &Type) -> Option<Subobject> {
-    let full_name = |ty: &Type| ty.members().first().map(|member| member.class.replace(' ', ""));
-    // nvcc describes a class again where it is a base.
-    let is_wanted = |part: &Subobject| {
-        is_same_type(&part.ty, base)
-            || (part.ty.is_same_class(base) && full_name(&part.ty) == full_name(base))
-    };
-    let bases = Vec::from_iter(class.subobjects().into_iter().skip(1).filter(is_wanted));
+    let full_name = |ty: &Type| ty.declared_name().replace(' ', "");
+    let mut bases = bases::bases_like(class, base);
+    bases.retain(|part| !part.path.is_empty() && full_name(&part.ty) == full_name(base));
     <[Subobject; 1]>::try_from(bases).ok().map(|[only]| only)
 }
 
@@ -71,11 +67,11 @@ pub(super) fn constness(given: &Type, wanted: &Type) -> Option<Fit> {
 /// Returns how surely two types that read alike are one. Integers of 1 and of 8 bytes come in
 /// several types, which only their names tell apart.
 fn identity(given: &Type, wanted: &Type) -> Fit {
-    let has_twins = matches!((&given.kind, given.size), (Kind::Integer { .. }, 1 | 8));
+    let has_several_types = matches!((&given.kind, given.size), (Kind::Integer { .. }, 1 | 8));
     let [left, right] = [given, wanted].map(|ty| ty.name.trim_start_matches("const "));
     match (&given.kind, &wanted.kind) {
         (Kind::Pointer(_), _) if left != right => Fit::Alike,
-        _ if has_twins && left != right => Fit::Alike,
+        _ if has_several_types && left != right => Fit::Alike,
         _ => Fit::Exact,
     }
 }

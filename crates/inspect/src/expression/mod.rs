@@ -44,7 +44,7 @@ pub use tokens::unquoted;
 use warpdbg_cuda::Space;
 use warpdbg_report::{ExpressionError, Reading, Result, Scalar, Variable};
 use warpdbg_source::scanner::scan;
-use warpdbg_source::types::{Kind, Type};
+use warpdbg_source::types::Type;
 
 type ExprResult<T> = Result<T, ExpressionError>;
 
@@ -201,12 +201,7 @@ impl Frame<'_> {
     /// Returns how many numbers come before a slice in its array, counting row after row. `array` is
     /// the expression's value.
     pub(crate) fn first_number_index(&self, expression: &Expression, array: &Value) -> i64 {
-        let start = self.first_index(expression);
-        let (mut ty, mut lengths) = (&array.ty, Vec::new());
-        while let Kind::Array { element, count } = &ty.kind {
-            lengths.push(count.unwrap_or(0));
-            ty = element;
-        }
+        let (start, (_, lengths)) = (self.first_index(expression), array.ty.shape());
         lengths.iter().skip(1).fold(start, |first, &length| first.wrapping_mul(length as i64))
     }
 

@@ -45,13 +45,13 @@ impl Kept {
         all
     }
 
-    /// Returns whether it takes its object or an argument by a reference that tells temporaries apart.
+    /// Returns whether the function takes its object or an argument by a reference that tells temporaries apart.
     fn has_rvalue_reference(&self) -> bool {
         let parameters = names::parameter_types(&self.function.symbol).unwrap_or_default();
         self.function.name.ends_with('&') || parameters.iter().any(|ty| ty.ends_with("&&"))
     }
 
-    fn is_toolkits(&self) -> bool {
+    fn is_in_toolkit(&self) -> bool {
         let frames = self.function.frames(self.function.body_start());
         frames
             .first()
@@ -149,7 +149,7 @@ impl Binder<'_> {
         declared: &[FunctionDeclaration],
     ) -> Option<Kept> {
         let mut kept = Kept { signature: function.signature()?.clone(), function, receiver: None };
-        let defines = |class: &Type| declared.iter().any(|it| it.class == class.class_name());
+        let defines = |class: &Type| declared.iter().any(|it| it.is_method_of(class));
         let is_qualified = name.contains("::");
         match (object, &kept.signature.object) {
             (Some(object), Some(class)) if is_same_type(&object.ty, class) => {
@@ -213,7 +213,7 @@ fn is_sure(
             arguments.is_empty() || (is_deduced && fit >= Fit::Alike)
         }
         // The toolkit's headers are not read. Their overloads for the same types mean the same.
-        [] => callee.is_toolkits() && is_deduced && fit >= Fit::Alike,
+        [] => callee.is_in_toolkit() && is_deduced && fit >= Fit::Alike,
         _ if !arguments.is_empty() || callee.has_rvalue_reference() => false,
         _ => {
             let are_all_kept = kept_count == rivals.len();

@@ -310,15 +310,12 @@ impl<'a> Parser<'a> {
         if NAMED_CASTS.contains(&word) {
             return self.named_cast(word);
         }
-        if let [Symbol("<"), Number(index, _), Symbol(">"), Symbol("("), rest @ ..] = self.tokens
-            && let ("get", Some(index)) = (names::last_word(word), index.as_integer())
-        {
-            self.tokens = rest;
-            let object = self.choice()?;
-            return self.require(")").map(|()| Node::Get(object.into(), index as u64));
-        }
         if let Some(list) = self.template_arguments() {
-            return Ok(Node::Call(format!("{word}<{list}>"), self.arguments()?));
+            let mut arguments = self.arguments()?;
+            return Ok(match (names::last_word(word), list.parse(), arguments.len()) {
+                ("get", Ok(index), 1) => Node::Get(arguments.remove(0).into(), index),
+                _ => Node::Call(format!("{word}<{list}>"), arguments),
+            });
         }
         if self.symbol(&["("]).is_some() {
             return Ok(call(word, self.arguments()?));

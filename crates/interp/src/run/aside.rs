@@ -41,12 +41,13 @@ pub struct Returned {
 pub enum CallFailure {
     /// The function does not take such arguments, or the interpreter cannot run it.
     Unsupported,
-    /// It makes a bad access, fails an assertion or ends the thread.
+    /// The function makes a bad access, fails an assertion or ends the thread.
     Faulted,
-    /// It waits at a barrier, or for other lanes.
+    /// The function waits at a barrier, or for other lanes.
     Waits,
+    /// The function has not returned within the limit on its steps.
     TooLong,
-    /// Its path depends on something that has no value.
+    /// The function branches on something that has no value.
     Undecided,
 }
 

@@ -39,10 +39,15 @@ impl Type {
         if let Kind::Struct(members) = &self.kind { members } else { &[] }
     }
 
+    /// Returns a class's name with its template arguments, which no typedef changes. It is empty for a
+    /// class with no members.
+    pub fn declared_name(&self) -> &str {
+        self.members().first().map_or("", |member| &member.class)
+    }
+
     /// Returns a class's name, without typedefs, qualifiers, namespaces and template arguments.
     pub fn class_name(&self) -> &str {
-        let declared = self.members().first().map(|member| &*member.class);
-        let name = declared.filter(|name| !name.is_empty()).unwrap_or(&self.name);
+        let name = Some(self.declared_name()).filter(|name| !name.is_empty()).unwrap_or(&self.name);
         names::last_word(name.trim_start_matches("const ").trim_start_matches("volatile "))
     }
 
@@ -74,7 +79,10 @@ impl Type {
 
     /// Returns whether this is the type of a lambda, whose members are the captures.
     pub fn is_closure(&self) -> bool {
-        self.members().first().is_some_and(|member| names::is_closure(&member.class))
+        // A lambda that captures nothing has no members to tell by.
+        [self.declared_name(), self.name.trim_start_matches("const ")]
+            .into_iter()
+            .any(names::is_closure)
     }
 
     /// Returns whether objects of this type start with a pointer to a virtual table.

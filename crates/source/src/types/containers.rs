@@ -68,8 +68,7 @@ pub enum Order {
 impl Type {
     /// Returns the layout of the contents, if this is a standard container that is recognised.
     pub fn container(self: &Arc<Self>) -> Option<Container> {
-        let arguments =
-            || names::template_arguments(self.members().first().map_or("", |m| &m.class));
+        let arguments = || names::template_arguments(self.declared_name());
         let object = || Member::new("", self.clone(), 0);
         match Some(self).filter(|ty| !ty.members().is_empty())?.class_name() {
             "array" => array(&object(), &arguments()),
@@ -138,7 +137,7 @@ impl Member {
     }
 
     fn class_arguments(&self) -> Vec<&str> {
-        names::template_arguments(self.ty.members().first().map_or("", |member| &member.class))
+        names::template_arguments(self.ty.declared_name())
     }
 }
 

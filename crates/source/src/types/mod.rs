@@ -176,6 +176,17 @@ impl Type {
             }
     }
 
+    /// Returns the innermost element of an array, and the length of each dimension. An unknown length
+    /// counts as 0. Any other type is its own element, and has no dimensions.
+    pub fn shape(self: &Arc<Self>) -> (Arc<Self>, Vec<u64>) {
+        let (mut ty, mut lengths) = (self, Vec::new());
+        while let Kind::Array { element, count } = &ty.kind {
+            lengths.push(count.unwrap_or(0));
+            ty = element;
+        }
+        (ty.clone(), lengths)
+    }
+
     pub fn is_aggregate(&self) -> bool {
         matches!(self.kind, Kind::Array { .. } | Kind::Struct(_))
     }
