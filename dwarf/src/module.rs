@@ -111,9 +111,17 @@ impl Module {
         })
     }
 
-    /// Returns every different type of this name. nvcc names types without their scopes.
-    pub fn types_named(&self, name: &str) -> Vec<Arc<Type>> {
-        let ids = self.data.types().info.named_types.get(name).into_iter().flatten();
+    /// Returns every different type of this name. nvcc names types without their scopes, so
+    /// `is_wanted` can choose among them by the line that declares each.
+    pub fn types_named(
+        &self,
+        name: &str,
+        is_wanted: impl Fn(Option<SourceLine>) -> bool,
+    ) -> Vec<Arc<Type>> {
+        let info = &self.data.types().info;
+        let declared = |id| self.data.reader(id, &Pc(0)).declared(&info.entry(id)?);
+        let ids =
+            info.named_types.get(name).into_iter().flatten().filter(|&&id| is_wanted(declared(id)));
         let mut distinct = Vec::<Arc<Type>>::new();
         for ty in ids.map(|&id| self.data.types().get(Some(id))) {
             if !distinct.iter().any(|known| known.has_layout_of(&ty)) {

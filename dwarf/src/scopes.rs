@@ -277,7 +277,8 @@ impl ScopeReader<'_> {
         Some(SourceLine { file, line: entry.number(line)? as u32 })
     }
 
-    fn declared(&self, entry: &Entry) -> Option<SourceLine> {
+    /// Returns the line on which an entry is declared.
+    pub fn declared(&self, entry: &Entry) -> Option<SourceLine> {
         let line_of =
             |id, entry: &Entry| self.source(id, entry, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
         line_of(self.root, entry)

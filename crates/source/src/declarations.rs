@@ -3,7 +3,7 @@
 
 use crate::lexer::{self, Token};
 use crate::syntax::Node;
-use crate::{FunctionDeclaration, Unit};
+use crate::{FunctionDeclaration, TypeDeclaration, Unit};
 use std::ops::RangeInclusive;
 
 /// The scope that a name is declared in.
@@ -49,6 +49,7 @@ pub struct NameDeclarations {
     /// The last word of each `using namespace`.
     pub opened_namespaces: Vec<String>,
     pub functions: Vec<FunctionDeclaration>,
+    pub types: Vec<TypeDeclaration>,
 }
 
 impl NameDeclarations {
@@ -71,6 +72,7 @@ impl NameDeclarations {
             let tree = unit.whole_file()?;
             let Some(node) = tree.node_at(at) else { continue };
             self.functions.extend(FunctionDeclaration::named_by(unit, node));
+            self.types.extend(TypeDeclaration::named_by(unit, file, node));
             let declared = declared_by(unit, node);
             let (file, line) = (file.to_owned(), tokens[at].line);
             self.all.extend(declared.map(|(kind, scope)| NameDeclaration {

@@ -15,6 +15,7 @@ mod preprocess;
 pub mod scanner;
 mod signature;
 mod syntax;
+mod type_declarations;
 pub mod types;
 mod uses;
 mod variables;
@@ -27,6 +28,7 @@ pub use functions::FunctionDeclaration;
 pub use preprocess::Unit;
 pub use signature::{parameter_names, parameter_types, template_value, triton_parameter_names};
 use std::ops::Range;
+pub use type_declarations::TypeDeclaration;
 pub use variables::{may_be_hidden, variable_type};
 pub use writes::{Declaration, Write, writes};
 

@@ -55,6 +55,8 @@ fn a_virtual_base_is_found_through_any_pointer() {
 fn a_cast_moves_a_pointer_between_classes() {
     let expected = [
         ("((Right *)&both)->right", json!(30)),
+        ("((flat::Span *)&flat_span)->high", json!(2)),
+        ("((::Span *)&span)->length", json!(3)),
         ("static_cast<Right *>(&both)->right", json!(30)),
         ("static_cast<Right &>(both).top", json!(10)),
         ("(Right *)&both == right", json!(true)),
@@ -74,6 +76,8 @@ fn a_cast_moves_a_pointer_between_classes() {
         ("(Count *)&table", "the base is ambiguous"),
         ("(Tag *)&marked", "does not place every base"),
         ("*(Span *)&span", "2 different types are named Span"),
+        ("*(other::Span *)&span", "no type other::Span"),
+        ("*(flat::Both *)&both", "no type flat::Both"),
     ] {
         expect_refusal("objects", "// all set", text, reason);
     }

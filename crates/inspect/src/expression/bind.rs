@@ -11,8 +11,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
 use warpdbg_report::{ExpressionError, Scalar};
-use warpdbg_source::names;
 use warpdbg_source::types::{Container, Kind, Type};
+use warpdbg_source::{SourceLine, TypeDeclaration, names};
 
 /// Turns a syntax tree into a [`Bound`] expression, for one frame.
 pub(super) struct Binder<'a> {
@@ -120,11 +120,28 @@ impl<'a> Binder<'a> {
         Ok((0..name.stars).fold(target, |inner, _| Type::pointer_to(inner, name.space)))
     }
 
-    /// Finds a type by name. nvcc gives a type no namespace, so two of one name are an error,
-    /// and the namespace that the user writes cannot be checked.
+    /// Finds a type by name. nvcc gives a type no namespace, so two of one name are an error. A
+    /// qualified name means only a type that the source declares in just one such scope.
     fn declared_type(&self, name: &str) -> ExprResult<Arc<Type>> {
-        let plain = names::last_word(name);
-        let found = self.frame.code().map(|code| code.image.module.types_named(plain));
+        let (plain, written) = (names::last_word(name), names::owner(name));
+        let in_source = (plain != name).then(|| self.declarations_of(plain)).flatten();
+        let is_meant = |declaration: &&TypeDeclaration| {
+            let scope = Vec::from_iter(declaration.scope.iter().map(String::as_str));
+            if name.starts_with("::") { scope == written } else { scope.ends_with(&written) }
+        };
+        let meant = Vec::from_iter(in_source.iter().flat_map(|all| &all.types).filter(is_meant));
+        let is_wanted = |declared: Option<SourceLine>| match (&meant[..], declared) {
+            _ if plain == name => true,
+            ([only], Some(at)) => {
+                let mut on_line = in_source
+                    .iter()
+                    .flat_map(|all| &all.types)
+                    .filter(|it| it.line == at.line && it.file == at.file.name());
+                on_line.next() == Some(only) && on_line.next().is_none()
+            }
+            _ => false,
+        };
+        let found = self.frame.code().map(|code| code.image.module.types_named(plain, is_wanted));
         match &found.unwrap_or_default()[..] {
             [] => Err(ExpressionError::NoSuchType(name.to_owned())),
             [only] => Ok(only.clone()),
