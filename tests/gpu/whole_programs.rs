@@ -19,6 +19,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         hazards_between_launches_are_found,
         children_are_checked,
         a_child_kernels_fault_is_a_finding,
+        child_kernels_keep_their_order,
         a_kernel_without_ptx_is_no_all_clear,
         a_time_limit_ends_a_hung_kernel,
         checks_take_no_more_memory_than_the_program,
@@ -193,11 +194,20 @@ fn children_are_checked() {
 fn a_child_kernels_fault_is_a_finding() {
     let program = build("child_kernel.cu", &format!("{OPTIMISED} -rdc=true"));
     let checked = run(&["check", "--json", &program, "fault"]).expect_status(1);
-    assert_says(&checked.stderr, "the program saw: an illegal memory access");
-    let report = checked.one("check");
-    assert_says(&report["unchecked"], "launches other kernels");
-    assert_has(&report["findings"][0], json!({"what": "fault", "launch.kernel": "spawn"}));
+    let line = line_of("child_kernel.cu", "marks");
+    let store = json!({"what": "out-of-bounds", "kernel": "mark", "line": line});
+    assert_has(&checked.one("check")["findings"][0], store);
     assert_unchanged(&[&program, "sound"], 4);
+}
+
+fn child_kernels_keep_their_order() {
+    for flags in [OPTIMISED, DEBUG] {
+        let program = build("families.cu", &format!("{flags} -rdc=true"));
+        let report = assert_unchanged(&[&program, "tree"], 4);
+        assert!(!report["unchecked"].to_string().contains("without checks"), "{report}");
+        assert_says(&assert_unchanged(&[&program, "loop"], 4)["unchecked"], "in a loop");
+        assert_says(&check(&[&program, "crowd"], 4)["unchecked"], "2048 that can be pending");
+    }
 }
 
 fn a_kernel_without_ptx_is_no_all_clear() {

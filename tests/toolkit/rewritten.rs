@@ -11,6 +11,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![&[Need::Tool("nvcc"), Need::Tool("ptxas")];
         checked_kernels_assemble_for_each_architecture,
         checked_pipelines_and_linked_code_assemble,
+        checked_parents_need_no_device_runtime,
     ]
 }
 
@@ -67,4 +68,13 @@ fn checked_pipelines_and_linked_code_assemble() {
     let part = source("linked_part.cu");
     let flags = format!("-lineinfo -arch=compute_90 -code=sm_90 -rdc=true {}", text(&part));
     assemble(&checked(&build("linked.cu", &flags), "apply"), "sm_90");
+}
+
+fn checked_parents_need_no_device_runtime() {
+    for flags in ["-O3 -lineinfo", "-G"] {
+        let program = build("families.cu", &format!("{flags} -arch=sm_90 -rdc=true"));
+        for name in ["split", "crowd"] {
+            assemble(&checked(&program, name), "sm_90");
+        }
+    }
 }

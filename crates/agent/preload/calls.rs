@@ -2,7 +2,7 @@
 
 use crate::interpose::{self, Arguments, Target};
 use crate::log::{Failure, Module, Record, Source, Subject};
-use crate::orders::DescribedLaunch;
+use crate::remote::TracedLaunch;
 use crate::stack::{self, Depth};
 use crate::{
     captures, contexts, driver, fork, graphs, kernels, launches, memory, process, recorder, remote,
@@ -228,7 +228,7 @@ impl Call {
     }
 
     /// Passes the call on. During a check, warpdbg decides how.
-    fn pass_with(&self, launch: Option<DescribedLaunch>) -> u32 {
+    fn pass_with(&self, launch: Option<TracedLaunch>) -> u32 {
         take_details();
         let is_setup = ["cuInit", "cuGetProcAddress", "nvrtcCreateProgram"]
             .contains(&self.target.watched.name);
@@ -251,7 +251,7 @@ impl Call {
     /// Does as [`Self::checked_as`], for a call that makes this launch.
     pub fn launched_as(
         &self,
-        launch: Option<DescribedLaunch>,
+        launch: Option<TracedLaunch>,
         subject: impl FnOnce(u32) -> Option<Subject>,
     ) -> u32 {
         let code = self.pass_with(launch);

@@ -4,6 +4,7 @@ use crate::calls::Call;
 use crate::driver::{self, ask};
 use crate::launches::{self, Request};
 use crate::log::Launch;
+use crate::stack::{self, Depth};
 use crate::{memory, recorder, stops};
 
 const MAX_DEPTH: u32 = 16;
@@ -226,7 +227,8 @@ pub fn launch(call: &Call) -> u32 {
     let has_hidden = recorder::with(|recorder| {
         recorder.graphs.get(&call.arguments[0]).is_none_or(|graph| graph.collect(&mut kernels))
     });
-    let clock = launches::log(&mut kernels, stream, None, has_hidden == Some(true));
+    let trace = stack::capture(Depth::Quick);
+    let clock = launches::log(&mut kernels, trace, stream, None, has_hidden == Some(true));
     let code = launches::submit(stream, clock, &kernels, || call.checked());
     if code == 0 {
         stops::wait_after_launch();

@@ -4,7 +4,7 @@ use crate::calls::Call;
 use crate::driver::{self, ask};
 use crate::log::{HiddenLaunches, Launch, Parameter, Record, RefusedLaunch, Subject};
 use crate::orders::DescribedLaunch;
-use crate::stack::{self, Depth};
+use crate::stack::{self, Depth, Trace};
 use crate::stops::{self, Stop};
 use crate::{captures, kernels, pending, pointers, recorder, remote};
 
@@ -157,13 +157,13 @@ impl Request {
         if driver::is_capturing(stream) {
             return call.checked_as(|_| self.refusal(launch?));
         }
-        let clock = log(launch.as_mut_slice(), stream, Some(self.function), false);
+        let trace = stack::capture(Depth::Quick);
+        let checked_trace = remote::is_checking().then(|| trace.clone());
+        let clock = log(launch.as_mut_slice(), trace, stream, Some(self.function), false);
         let code = submit(stream, clock, launch.as_slice(), || {
-            let described = launch
-                .as_ref()
-                .filter(|_| remote::is_checking())
-                .and_then(|it| self.for_check(it.clone()));
-            call.launched_as(described, |_| self.refusal(launch.clone()?))
+            let traced =
+                checked_trace.and_then(|trace| Some((self.for_check(launch.clone()?)?, trace)));
+            call.launched_as(traced, |_| self.refusal(launch.clone()?))
         });
         if code == 0 {
             stops::wait_after_launch();
@@ -177,9 +177,15 @@ impl Request {
 /// They are logged before they are made, since a fault can stop the program at once. `handle` is
 /// that of a kernel which may not be loaded yet. `has_hidden` says that the GPU adds launches of its
 /// own choice.
-pub fn log(launches: &mut [Launch], stream: usize, handle: Option<usize>, has_hidden: bool) -> u64 {
+pub fn log(
+    launches: &mut [Launch],
+    trace: Trace,
+    stream: usize,
+    handle: Option<usize>,
+    has_hidden: bool,
+) -> u64 {
     let (context, stream, mut suspects) = (driver::context(), stream as u64, Vec::new());
-    let logged = recorder::with_stack(stack::capture(Depth::Quick), |recorder, stack| {
+    let logged = recorder::with_stack(trace, |recorder, stack| {
         for launch in &mut *launches {
             let counts = &mut recorder.kernels.counters[launch.kernel as usize];
             counts.launches += 1;

@@ -187,7 +187,7 @@ fn interpreter() -> Option<&'static Interpreter> {
 }
 
 /// Where a Python frame stands. The names tell a code object from a later one at its address.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Position {
     code: usize,
     offset: i32,

@@ -21,6 +21,9 @@ const INVALID_VALUE: u32 = 1;
 /// How long a wait polls without a pause.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
+/// A launch, with the stack of the call that makes it.
+pub type TracedLaunch = (DescribedLaunch, Trace);
+
 /// A way to warpdbg, which one call uses at a time.
 struct Connection {
     pid: u32,
@@ -45,7 +48,7 @@ pub fn is_checking() -> bool {
 }
 
 /// Has warpdbg make a call, and returns its result. Returns `None` if the call has not been made.
-pub fn forward(call: &Call, launch: Option<DescribedLaunch>) -> Option<u32> {
+pub fn forward(call: &Call, launch: Option<TracedLaunch>) -> Option<u32> {
     let (path, pid) = (socket_path()?, std::process::id());
     let idle = || IDLE.lock().unwrap_or_else(PoisonError::into_inner);
     let reused = idle().pop().filter(|connection| connection.pid == pid);
@@ -76,16 +79,17 @@ impl Connection {
         (self.scratch as u64..self.scratch as u64 + SCRATCH_BYTES).contains(&address)
     }
 
-    fn caller(&mut self, depth: Depth) -> Caller {
+    fn caller(&mut self, trace: Trace) -> Caller {
         let (next, mut frames) = (self.stacks.len() as u64, Vec::new());
-        let number = *self.stacks.entry(stack::capture(depth)).or_insert_with_key(|trace| {
+        let number = *self.stacks.entry(trace).or_insert_with_key(|trace| {
             frames = trace.frames();
             next
         });
         Caller { number, frames }
     }
 
-    fn serve(&mut self, call: &Call, launch: Option<DescribedLaunch>) -> io::Result<u32> {
+    fn serve(&mut self, call: &Call, launch: Option<TracedLaunch>) -> io::Result<u32> {
+        let (launch, trace) = launch.unzip();
         let intercepted = Intercepted {
             pid: self.pid,
             thread: system::thread_id(),
@@ -95,7 +99,7 @@ impl Connection {
             context: driver::context(),
             scratch: self.scratch as u64,
             is_capture_open: captures::is_open(),
-            caller: launch.is_some().then(|| self.caller(Depth::Quick)),
+            caller: trace.map(|trace| self.caller(trace)),
             launch,
         };
         if intercepted.launch.is_some() {
@@ -170,10 +174,10 @@ impl Connection {
                 let described = request.describe().and_then(|launch| request.for_check(launch));
                 answers.push(orders::encode(&described).into());
             }
-            Order::Stack(is_whole) => answers.push(
-                orders::encode(&self.caller(if is_whole { Depth::Whole } else { Depth::Quick }))
-                    .into(),
-            ),
+            Order::Stack(is_whole) => {
+                let trace = stack::capture(if is_whole { Depth::Whole } else { Depth::Quick });
+                answers.push(orders::encode(&self.caller(trace)).into());
+            }
             Order::Catch(goes_on) => {
                 answers.push(output::take().into());
                 if goes_on {

@@ -16,7 +16,7 @@ pub enum Depth {
 }
 
 /// A captured call stack, whose frames have not been named yet.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Trace {
     native: Vec<usize>,
     python: Vec<python::Position>,

@@ -15,6 +15,7 @@ pub(crate) const TABLE_EXTENTS: u64 = 24;
 pub(crate) const TABLE_LENGTH: u64 = 32;
 pub(crate) const EPOCH: u64 = 40;
 pub(crate) const DYNAMIC_SHARED_BYTES: u64 = 48;
+pub(crate) const CHILDREN: u64 = 56;
 const ROOTS: u64 = 64;
 
 // The offsets within the record of a root, or of an entry in the table.
@@ -55,6 +56,8 @@ pub struct Context {
     pub results_layout: ResultsLayout,
     /// The address of an [encoded table](encode_table), if the kernel needs one.
     pub table: u64,
+    /// The address of room for the records of all launches that the kernel can make.
+    pub children: u64,
     pub epoch: u32,
     pub dynamic_shared_bytes: u32,
     /// The buffer of each of the plan's roots.
@@ -82,7 +85,7 @@ impl Context {
             layout.table_entries as u64 + 1,
             u64::from(self.epoch << EPOCH_SHIFT),
             self.dynamic_shared_bytes.into(),
-            0,
+            self.children,
         ];
         let roots = self.roots.iter().enumerate().flat_map(|(root, buffer)| {
             let entry =

@@ -8,11 +8,13 @@
 //!   to judge, since the GPU cannot tell what is meant.
 //! - Each block's *kind*: a hash of its shared addresses and its synchronisation. Blocks of one kind
 //!   have the same races in shared memory, so the interpreter checks one of them.
+//! - The launches of its [`Children`], which it has recorded and not made.
 //! - On request, the first and the last byte that it has used of each buffer.
 //!
 //! Races between blocks and unset memory are found through [`shadow`] memory. Nothing here does I/O,
 //! or depends on an architecture.
 
+mod children;
 mod context;
 mod emit;
 pub mod helpers;
@@ -20,6 +22,7 @@ mod plan;
 mod results;
 pub mod shadow;
 
+pub use children::{ChildLaunch, Children};
 pub use context::{Buffer, CONTEXT_SYMBOL, Context, TableEntry, encode_table};
 pub use emit::{Instrumented, LineOf, Tracking, Variant, instrument};
 pub use plan::{ArgumentWord, Behaviour, Plan, Root, RootUse, Window, is_private, polls};
@@ -32,7 +35,7 @@ pub enum Refusal {
     /// Code addresses in memory would lead from one module into the other.
     #[error("uses virtual functions or pointers to functions")]
     FunctionPointers,
-    #[error("launches other kernels")]
+    #[error("launches kernels in a loop or a function, or may wait for them")]
     ChildLaunch,
     #[error("calls {0}, whose PTX is not there")]
     UndefinedFunction(String),

@@ -24,8 +24,10 @@ pub(crate) const EXTENT_COPIES: u64 = 32;
 pub(crate) const EXTENT_BYTES: u64 = 32;
 /// The offset of the count of written words, in a copy of a root's extents.
 pub(crate) const WRITTEN_WORDS: u64 = 24;
-/// The results start with a word that is 1 if any slot has changed, and the digest of the kinds.
+/// The results start with a word that is 1 if any slot has changed, the digest of the kinds, and
+/// the number of recorded launches.
 pub(crate) const HEAD_BYTES: u64 = 32;
+pub(crate) const CHILD_COUNT: u64 = 16;
 
 /// What a thread has met.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -163,6 +165,11 @@ impl ResultsLayout {
     /// Returns what [`crate::helpers::DIGEST`] has made of the kinds.
     pub fn digest(&self, results: &[u8]) -> Option<u64> {
         results.get(Self::DIGEST_OFFSET as usize..)?.first_chunk().copied().map(u64::from_le_bytes)
+    }
+
+    /// Returns how many launches the kernel has recorded.
+    pub fn child_count(&self, results: &[u8]) -> u64 {
+        words(results).nth(CHILD_COUNT as usize / 4).map_or(0, u64::from)
     }
 
     /// Returns what has been used through a root. Offsets are cut to 32 bits.

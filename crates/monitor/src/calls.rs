@@ -29,6 +29,8 @@ pub(crate) struct Process {
     pub streams: Streams,
     /// A checked launch that has outlasted our patience.
     pub unfinished: Option<Unfinished>,
+    /// The launches that checked kernels have recorded, with the next one last.
+    pub waiting_children: Vec<Submission>,
     /// How long earlier work is waited for, once there is any that may wait for the host.
     pub patience: Option<Duration>,
     /// The number of launches so far.
@@ -60,6 +62,7 @@ impl Process {
             graphs: HashMap::new(),
             streams: Streams::default(),
             unfinished: None,
+            waiting_children: Vec::new(),
             patience: None,
             clock: 0,
             epoch: 0,

@@ -13,13 +13,14 @@ pub(crate) enum Purpose {
     Results,
     Table,
     Snapshot,
+    Children,
 }
 
 /// What the checks have allocated and loaded in one context.
 #[derive(Default)]
 pub(crate) struct DeviceBuffers {
     /// The address and size of the buffer for each [`Purpose`].
-    buffers: [(u64, u64); 3],
+    buffers: [(u64, u64); 4],
     /// Blocks that are not in use. Freeing one waits for the whole GPU, so that is put off.
     spare: Vec<(u64, u64)>,
     /// Allocations that the program has freed, and whose addresses are kept from being used again.

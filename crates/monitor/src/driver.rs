@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use warpdbg_agent::orders::{
     self, Bytes, Caller, Channel, Contents, DriverCall, Intercepted, NOT_READY,
 };
@@ -146,7 +146,9 @@ impl Driver {
         if used > SCRATCH_BYTES {
             return (Vec::new(), Err(DriverError::TooLarge));
         }
+        let started = Instant::now();
         let outcome = self.socket.send(&queue).and_then(|()| self.socket.receive());
+        tracing::trace!(orders = queue.len(), time = ?started.elapsed(), "sent a batch");
         match outcome {
             Ok(Outcome { code: 0, answers }) => (answers, Ok(())),
             Ok(Outcome { code, answers }) => (answers, Err(DriverError::Code(code))),

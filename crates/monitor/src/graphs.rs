@@ -38,7 +38,8 @@ enum Action {
     Record(u64),
 }
 
-fn describe(driver: &mut Driver, parameters: u64) -> Result<DescribedLaunch> {
+/// Describes the launch that a kernel node with the parameters at this address makes.
+pub(crate) fn describe(driver: &mut Driver, parameters: u64) -> Result<DescribedLaunch> {
     driver.order(Order::Describe(parameters));
     orders::decode(&driver.run()?).flatten().ok_or(UNSUPPORTED)
 }

@@ -177,7 +177,9 @@ impl Process {
         let reads_signals = prepared.is_none_or(|it| it.plan.behaviour.reads_signals);
         let is_sampling = suspects.is_empty() && jobs.iter().all(|job| job.is_sample);
         if !jobs.is_empty() {
-            let need = match reads_signals || jobs.iter().any(|job| job.blocks.is_empty()) {
+            // A block that only stands for its kind needs others only if it can wait for them.
+            let needs_others = if is_sampling { ptx.patience.is_some() } else { reads_signals };
+            let need = match needs_others || jobs.iter().any(|job| job.blocks.is_empty()) {
                 true => Need::Blocks,
                 false if is_sampling => Need::Speed,
                 false => Need::Capture,

@@ -3,7 +3,7 @@
 use crate::calls::{FIRST_PATIENCE, Process};
 use crate::driver::{Driver, DriverError, Result, words};
 use crate::kinds::Sampling;
-use crate::{Locate, NotRewritten, Omission};
+use crate::{Locate, NotRewritten, Omission, children};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -57,6 +57,8 @@ pub(crate) struct PtxCode {
     pub variables: Vec<(String, Range<u64>)>,
     /// The plan for arguments of which nothing is known.
     pub general: std::result::Result<Arc<Plan>, Refusal>,
+    /// A launch of each kernel that this one can launch, with no arguments yet.
+    pub children: Vec<DescribedLaunch>,
     /// The plans by what the general one's unknown words are.
     pub plans: BTreeMap<Vec<ArgumentWord>, Arc<Plan>>,
     pub copies: BTreeMap<CopyKey, std::result::Result<CheckedCopy, NotRewritten>>,
@@ -148,6 +150,9 @@ impl Process {
                 None => Ok(Arc::new(plan)),
             }
         });
+        let children = general.as_ref().map_err(Clone::clone).and_then(|plan| {
+            children::find(driver, module, &plan.children).map_err(|_| Refusal::ChildLaunch)
+        });
         kernel(Ok(Box::new(PtxCode {
             function,
             cubin: found.cubin.clone(),
@@ -156,7 +161,8 @@ impl Process {
             layout,
             text,
             variables,
-            general,
+            general: children.clone().and(general),
+            children: children.unwrap_or_default(),
             plans: BTreeMap::new(),
             copies: BTreeMap::new(),
             max_threads,

@@ -100,7 +100,14 @@ impl Process {
         Ok((Launch { number, clock, stack, ..submission.described.launch.clone() }, order))
     }
 
+    /// Makes a launch, and then those that it has recorded.
     pub fn launch(&mut self, driver: &mut Driver, submission: Submission) -> Result {
+        let result = self.launch_alone(driver, submission);
+        self.launch_children(driver);
+        result
+    }
+
+    pub fn launch_alone(&mut self, driver: &mut Driver, submission: Submission) -> Result {
         let described @ DescribedLaunch { symbol, handle, .. } = &submission.described;
         let (mut launch, order) = self.count(driver, &submission)?;
         let (key, settings) = ((driver.call.context, *handle), &self.shared.settings);
@@ -300,6 +307,7 @@ impl Process {
         let NamedLaunch { symbol, launch } = &*named;
         self.report.unfinished = None;
         finished.suspects = suspects::read(driver, ptx, &finished);
+        self.take_children(driver, ptx, &finished);
         self.observe(Event::Spans(finished.order, self.spans(ptx, &finished)));
         let plan = finished.prepared.as_ref().map(|prepared| prepared.plan.clone());
         let behaviour = plan.as_ref().map(|plan| &plan.behaviour);

@@ -11,6 +11,7 @@
 
 mod allocations;
 mod calls;
+mod children;
 mod device_buffers;
 mod driver;
 mod evidence;
@@ -44,6 +45,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 use warpdbg_agent::orders::SOCKET_FILE;
 use warpdbg_report::{Error, Result, Site};
 use warpdbg_target::{KernelCode, Sources};
@@ -140,9 +142,11 @@ fn serve(shared: &Arc<Shared>, socket: UnixStream) {
         let new = || Arc::new(Mutex::new(Process::new(pid, shared.clone())));
         let process = processes.entry(pid).or_insert_with(new).clone();
         drop(processes);
+        let started = Instant::now();
         if let Err(error) = calls::handle(&process, &mut driver) {
             tracing::debug!(function = driver.call.function, %error, "a call is not followed");
         }
+        tracing::trace!(function = driver.call.function, time = ?started.elapsed(), "served a call");
         if driver.finish_call().is_err() {
             return;
         }

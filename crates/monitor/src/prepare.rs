@@ -2,6 +2,7 @@
 
 use crate::allocations::Allocation;
 use crate::calls::Process;
+use crate::children::MAX_RECORDS_BYTES;
 use crate::device_buffers::{Purpose, queue_helper};
 use crate::driver::{Driver, DriverError, Result};
 use crate::kernels::{CheckedCopy, CopyKey, PtxCode};
@@ -64,7 +65,11 @@ impl Process {
         if self.has_unlogged_memory && needs_table {
             self.allocations.forget_freed();
         }
+        let threads = submission.blocks().saturating_mul(submission.threads());
+        let records_bytes =
+            threads.saturating_mul(plan.children.per_thread * plan.children.record_bytes);
         if submission.blocks() > ResultsLayout::MAX_BLOCKS
+            || records_bytes > MAX_RECORDS_BYTES
             || (needs_table && self.allocations.iter().count() > MAX_TABLE_ENTRIES)
         {
             return Err(NotRewritten::TooLarge);
@@ -107,7 +112,7 @@ impl Process {
             digest_kernel: None,
             set_at_entry,
         };
-        self.find_room(driver, ptx, &mut prepared).map_err(NotRewritten::Launch)?;
+        self.find_room(driver, ptx, &mut prepared, records_bytes).map_err(NotRewritten::Launch)?;
         Ok((prepared, uses))
     }
 
@@ -136,12 +141,13 @@ impl Process {
         }
     }
 
-    /// Finds room for a launch's results and its table, and gives its copy the kernel's attributes.
+    /// Finds room for a launch's results, table and children, and gives its copy the kernel's attributes.
     fn find_room(
         &mut self,
         driver: &mut Driver,
         ptx: &mut PtxCode,
         prepared: &mut Prepared,
+        records_bytes: u64,
     ) -> Result {
         let Prepared { key, context, encoded_table, digest_kernel, .. } = prepared;
         let Some(Ok(copy)) = ptx.copies.get_mut(key) else { return Err(DriverError::Gone) };
@@ -154,6 +160,7 @@ impl Process {
         context.results =
             buffers.reserve(driver, Purpose::Results, context.results_layout.bytes())?;
         context.table = buffers.reserve(driver, Purpose::Table, encoded_table.len() as u64)?;
+        context.children = buffers.reserve(driver, Purpose::Children, records_bytes)?;
         if context.results_layout.kinds > 0 {
             *digest_kernel = Some(buffers.helper(driver, helpers::DIGEST)?);
         }

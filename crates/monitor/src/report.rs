@@ -80,6 +80,12 @@ pub enum Omission {
     /// There was no room on the GPU for shadow memory.
     NoShadow,
     Pool,
+    /// Its children have run one at a time after it, so they could not race with it or each other.
+    ChildRaces,
+    /// One launch has had more children than can be pending, which is so many.
+    TooManyChildren(u64),
+    /// The driver has refused a launch that another kernel has asked for.
+    RefusedChild(DriverError),
     /// The interpreter has refused a launch.
     NotRerun,
     /// The interpreter has found a suspect at this statement harmless, but has not run every block.
@@ -95,7 +101,7 @@ pub enum Omission {
 pub enum NotRewritten {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("has more blocks or allocations than the checks can tell apart")]
+    #[error("has more blocks, allocations or children than the checks can tell apart")]
     TooLarge,
     /// It has the first line of the compiler's message.
     #[error("cannot be compiled with its checks ({0})")]

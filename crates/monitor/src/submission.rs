@@ -17,7 +17,8 @@ const MAX_ATTRIBUTES: u64 = 64;
 pub(crate) struct Submission {
     pub described: DescribedLaunch,
     pub stream: u64,
-    /// For a node of a graph, its place in the order of streams, and the stack of the graph's launch.
+    /// For a launch that is no call of the program's, as a graph's node or a child is not: its place
+    /// in the order of streams, and the stack of the call that has led to it.
     pub node: Option<(Stream, u64)>,
     pub is_cooperative: bool,
     pub cluster: Option<[u32; 3]>,

@@ -53,6 +53,22 @@ pub(super) fn report_omission(omission: &Omission, kernel: &str, report: &mut Ch
             ),
         ),
         Omission::Pool => (PoolBounds, POOL_NOTE.to_owned()),
+        Omission::ChildRaces => (
+            NotFollowed,
+            format!(
+                "The kernels that {kernel} launches are checked one at a time after it. Races among them, or with {kernel}, are not looked for."
+            ),
+        ),
+        Omission::TooManyChildren(limit) => (
+            NotFollowed,
+            format!(
+                "One launch of {kernel} makes more launches than the {limit} that can be pending. The check has made them all, but without it the rest can fail unseen. Raise cudaLimitDevRuntimePendingLaunchCount."
+            ),
+        ),
+        Omission::RefusedChild(error) => (
+            NotFollowed,
+            format!("A kernel has asked for a launch of {kernel} that cannot be made: {error}."),
+        ),
         Omission::Unfollowed(site) => {
             let at = site.location();
             (

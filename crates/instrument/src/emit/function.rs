@@ -243,9 +243,14 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Replaces the original module's variables in an operand with their addresses.
+    /// Replaces the original module's variables in an operand with their addresses, and its kernels
+    /// with their indices.
     fn relocate(&mut self, operand: &Operand) -> Operand {
+        let children = &self.plan.children.symbols;
         match operand {
+            Operand::Name(name) if let Some(index) = children.iter().position(|it| it == name) => {
+                Operand::Integer(index as i64)
+            }
             Operand::Name(name) if self.variable_root(name).is_some() => {
                 Operand::Name(self.value(operand, Width::Wide))
             }

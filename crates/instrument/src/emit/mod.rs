@@ -23,8 +23,8 @@ mod values;
 mod writer;
 
 use crate::plan::{Plan, is_private};
-use crate::results::{SLOT_BYTES, SLOTS_SYMBOL, Slot};
-use crate::{CONTEXT_SYMBOL, Refusal, context, shadow};
+use crate::results::{CHILD_COUNT, SLOT_BYTES, SLOTS_SYMBOL, Slot};
+use crate::{CONTEXT_SYMBOL, Refusal, children, context, shadow};
 pub use lines::LineOf;
 use lines::Lines;
 use std::fmt::Write;
@@ -73,8 +73,13 @@ pub struct Instrumented {
     pub slots: Vec<Slot>,
 }
 
-fn library() -> String {
+/// Returns the functions that a plan's checks call.
+fn library(plan: &Plan) -> String {
     let constants = [
+        ("CHILDREN", context::CHILDREN),
+        ("CHILD_COUNT", CHILD_COUNT),
+        ("HEADER_BYTES", children::HEADER_BYTES),
+        ("RECORD_BYTES", plan.children.record_bytes),
         ("RESULTS", context::RESULTS),
         ("TABLE", context::TABLE),
         ("TABLE_LENGTH", context::TABLE_LENGTH),
@@ -86,7 +91,10 @@ fn library() -> String {
         ("THREAD_BITS", shadow::THREAD_BITS.into()),
         ("SEVERAL_BLOCKS", shadow::SEVERAL_BLOCKS.into()),
     ];
-    let text = include_str!("library.ptx").replace("<RANKS>", RANKS);
+    let mut text = include_str!("library.ptx").replace("<RANKS>", RANKS);
+    if plan.children.per_thread > 0 {
+        text += include_str!("children.ptx");
+    }
     constants
         .iter()
         .fold(text, |text, (name, value)| text.replace(&format!("<{name}>"), &value.to_string()))
@@ -147,6 +155,6 @@ pub fn instrument(
         (context::root_field(plan.roots.len(), 0), slots.len().max(1) * SLOT_BYTES);
     lines.push(format!(".visible .const .align 16 .b8 {CONTEXT_SYMBOL}[{context_bytes}];"));
     lines.push(format!(".visible .global .align 8 .b8 {SLOTS_SYMBOL}[{slot_bytes}];"));
-    lines.extend([library(), bodies, source_lines.files()]);
+    lines.extend([library(plan), bodies, source_lines.files()]);
     Ok(Instrumented { ptx: lines.join("\n"), slots })
 }

@@ -5,6 +5,7 @@ mod floats;
 pub(crate) mod origins;
 
 use crate::Refusal;
+use crate::children::{Children, RUNTIME_CALLS, gets_buffer, is_wrapper, named_kernels};
 use accesses::{Access, accesses, is_strong, is_unfollowed, read_registers};
 use origins::{Origin, Origins, Solver, imports_values, pointer_operands};
 use std::collections::BTreeSet;
@@ -66,7 +67,7 @@ pub struct Behaviour {
     pub may_store_pointers: bool,
     pub uses_heap: bool,
     pub prints: bool,
-    /// Whether it prints, asserts or writes to a surface.
+    /// Whether it prints, asserts, launches kernels or writes to a surface.
     pub has_other_effects: bool,
     /// Whether it has atomics or volatile accesses whose results are used.
     pub reads_signals: bool,
@@ -96,6 +97,7 @@ pub struct Plan {
     pub unknown_words: BTreeSet<u32>,
     /// The symbols of the constant variables, of which a checked module has copies.
     pub constants: Vec<String>,
+    pub children: Children,
     pub(crate) functions: Vec<FunctionPlan>,
     /// The indices of the module's variables that the code names, and of the system calls.
     pub(crate) variables: BTreeSet<usize>,
@@ -124,7 +126,8 @@ pub fn is_private(variable: &Variable) -> bool {
 /// Returns whether a kernel can wait for something outside itself, by reading a signal in a loop.
 pub fn polls(layout: &Layout) -> bool {
     layout.reached_bodies().any(|(function, body)| {
-        let (is_read, is_kernel) = (read_registers(body), function == layout.kernel());
+        let is_read = read_registers(body);
+        let is_kernel = layout.module().functions[function].is_kernel;
         let is_poll = |(index, statement): (usize, &Statement)| {
             reads_signal(statement, &is_read)
                 && (!is_kernel || body.reachable_from(index, |_| true).any(|next| next == index))
@@ -167,6 +170,7 @@ impl Plan {
             behaviour,
             unknown_words,
             constants,
+            children: Children::default(),
             functions,
             variables,
             system_calls,
@@ -178,7 +182,13 @@ impl Plan {
             }
             let name = &layout.module().functions[index].name;
             match layout.body(index) {
+                _ if RUNTIME_CALLS.contains(&&**name) && plan.children.per_thread > 0 => {
+                    plan.behaviour.has_other_effects = true;
+                }
                 Some(body) => {
+                    if !is_wrapper(name) {
+                        plan.take_children(index, body)?;
+                    }
                     pending.extend(plan.take_names(body)?);
                     plan.analyse(index, body, arguments);
                 }
@@ -193,6 +203,18 @@ impl Plan {
         }
         plan.behaviour.roots.resize_with(plan.roots.len(), RootUse::default);
         Ok(plan)
+    }
+
+    /// Notes the kernels that a function launches. They will start only once the kernel has ended,
+    /// so nothing may wait for them.
+    fn take_children(&mut self, function: usize, body: &Body) -> Result<(), Refusal> {
+        let layout = &self.layout;
+        if body.statements.iter().any(gets_buffer) || named_kernels(layout, body).next().is_some() {
+            let can_record = function == layout.kernel() && !polls(layout);
+            let children = Children::of(layout, body).filter(|_| can_record);
+            self.children = children.ok_or(Refusal::ChildLaunch)?;
+        }
+        Ok(())
     }
 
     /// Notes the variables that a function names, and returns its callees.
@@ -212,10 +234,8 @@ impl Plan {
             }
             for operand in statement.operands.iter().flat_map(Operand::leaves) {
                 let Operand::Name(name) = operand else { continue };
-                match self.layout.function(name).map(|index| &module.functions[index]) {
-                    Some(function) if function.is_kernel => return Err(Refusal::ChildLaunch),
-                    Some(_) => return Err(Refusal::FunctionPointers),
-                    None => {}
+                if self.layout.function(name).is_some_and(|at| !module.functions[at].is_kernel) {
+                    return Err(Refusal::FunctionPointers);
                 }
                 let named = module.variables.iter().enumerate().filter(|(_, it)| it.name == *name);
                 let Some((index, variable)) = named.max_by_key(|(_, it)| !it.has("extern")) else {

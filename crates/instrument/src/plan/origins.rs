@@ -4,6 +4,7 @@
 //! every value a register of its own. Where it cannot tell, the kernel finds out as it runs.
 
 use super::{ArgumentWord, Root, Window, is_private};
+use crate::children::gets_buffer;
 use warpdbg_ptx::Layout;
 use warpdbg_ptx::syntax::{Body, Opcode, Operand, RegisterId, Space, Statement};
 
@@ -138,12 +139,14 @@ impl Solver<'_> {
             Vec::from_iter(body.statements.iter().filter_map(|it| body.stack_offset(it)));
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
-            for statement in &body.statements {
+            for (index, statement) in body.statements.iter().enumerate() {
+                let is_childs_buffer = index > 0 && gets_buffer(&body.statements[index - 1]);
                 for (element, register) in statement.defines.iter().enumerate() {
                     let new = match body.stack_offset(statement) {
                         Some(offset) => {
                             self.stack_variable(&mut origins, statement, offset, &stack_offsets)
                         }
+                        None if is_childs_buffer => Driver,
                         None => self.result(&mut origins, statement, element),
                     };
                     let joined = origins.registers[register.0].either(new);

@@ -19,11 +19,12 @@ pub const BUFFER_BYTES: u64 = 16 * ROW_BYTES;
 pub const UNSET_FROM: u64 = 12 * ROW_BYTES;
 
 const INPUT: u64 = 0x10_0000_0000;
-const OUTPUT: u64 = INPUT + BUFFER_BYTES + 512;
+pub const OUTPUT: u64 = INPUT + BUFFER_BYTES + 512;
 const POINTERS: u64 = OUTPUT + BUFFER_BYTES + 512;
 const SHADOWS: u64 = 0x1_0000_0000;
 const RESULTS: u64 = 0x20_0000_0000;
 const TABLE: u64 = 0x30_0000_0000;
+const CHILDREN: u64 = 0x40_0000_0000;
 
 /// What a checked kernel has left behind.
 pub struct Outcome {
@@ -32,9 +33,11 @@ pub struct Outcome {
     pub extents: Vec<Extent>,
     pub output: Vec<u8>,
     pub is_input_intact: bool,
+    /// The kernels that it can launch, and the records of its launches.
+    pub children: (Children, Vec<u8>),
 }
 
-fn layout(text: &str) -> Arc<Layout> {
+pub fn layout(text: &str) -> Arc<Layout> {
     let module = Module::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{text}"));
     Arc::new(Layout::new(module.into(), "random", &Placement::default()).unwrap())
 }
@@ -104,6 +107,7 @@ pub fn run_checked(text: &str, arguments: ArgumentWord) -> Outcome {
         results: RESULTS,
         results_layout: results_layout.clone(),
         table: TABLE,
+        children: CHILDREN,
         epoch: 2,
         dynamic_shared_bytes: 0,
         roots: indices.iter().map(|index| buffers[*index].clone()).collect(),
@@ -122,6 +126,7 @@ pub fn run_checked(text: &str, arguments: ArgumentWord) -> Outcome {
         (INPUT + SHADOWS, tags.clone()),
         (OUTPUT + SHADOWS, tags),
         (RESULTS, results),
+        (CHILDREN, vec![0; BUFFER_BYTES as usize]),
         (TABLE, encode_table(&entries, 1 << 32..1 << 48)),
     ];
     let (checked, address) =
@@ -154,5 +159,9 @@ pub fn run_checked(text: &str, arguments: ArgumentWord) -> Outcome {
             .collect(),
         output: read(OUTPUT, BUFFER_BYTES),
         is_input_intact: read(INPUT, BUFFER_BYTES) == numbers(),
+        children: (
+            plan.children.clone(),
+            read(CHILDREN, results_layout.child_count(&results) * plan.children.record_bytes),
+        ),
     }
 }

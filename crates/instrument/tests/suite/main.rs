@@ -1,5 +1,6 @@
 //! Runs checked kernels on the interpreter, and holds them against its own checks of the originals.
 
+mod children;
 mod kernels;
 mod machine;
 
