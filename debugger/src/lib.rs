@@ -13,6 +13,6 @@ pub use warpdbg_diagnose as diagnose;
 pub use warpdbg_inspect as inspect;
 pub use warpdbg_report as report;
 pub use warpdbg_report::{Error, Result};
-pub use warpdbg_system::{files, npy, nvcc, tools};
+pub use warpdbg_system::{arrays, files, npy, nvcc, tools};
 pub use warpdbg_target as target;
 pub use warpdbg_target::{Debuggee, Focus, Launch, Options};

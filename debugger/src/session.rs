@@ -14,6 +14,14 @@ pub struct Session {
     pub control: Controller,
     diagnostics: Rc<Diagnostics>,
     pub(crate) commands: CommandState,
+    /// While one command looks at the variables of a Triton kernel, the twin that has them.
+    twin: Option<TwinView>,
+}
+
+struct TwinView {
+    cpu: Rc<dyn warpdbg_target::Interpreter>,
+    thread: warpdbg_cuda::ThreadId,
+    history: warpdbg_target::History,
 }
 
 impl Session {
@@ -28,13 +36,27 @@ impl Session {
         options.note_inputs();
         let (control, diagnostics) =
             Diagnostics::open(debuggee, Context::new(options, listener, interrupt))?;
-        let mut session = Self { control, diagnostics, commands: CommandState::default() };
+        let mut session =
+            Self { control, diagnostics, commands: CommandState::default(), twin: None };
         session.diagnose().enter_twin_at_fault().map(|()| session)
     }
 
     /// Returns a view of the selected inferior, for questions about its threads and values.
     pub fn inspect(&self) -> Inspector<'_> {
-        self.control.inspect()
+        let inspector = self.control.inspect();
+        let Some(TwinView { cpu, thread, history }) = &self.twin else { return inspector };
+        let focus = Some(warpdbg_target::Focus::Gpu(*thread));
+        Inspector { target: &**cpu, history, fault: None, focus, frame: 0, ..inspector }
+    }
+
+    /// Runs a command that only looks in the twin of the Triton kernel in focus, and stays on the GPU.
+    /// Returns `None` if there is no twin.
+    pub(crate) fn in_twin(&mut self, look: impl Fn(&mut Self) -> Result<()>) -> Result<Option<()>> {
+        let Some((cpu, thread)) = self.diagnose().triton_twin()? else { return Ok(None) };
+        self.twin = Some(TwinView { cpu, thread, history: Default::default() });
+        let result = look(self);
+        self.twin = None;
+        result.map(Some)
     }
 
     /// Returns a view for reading values, which also serves after a lone kernel has ended on the CPU.

@@ -89,15 +89,30 @@ impl Function {
 
     /// Returns whether the PTX of a kernel takes this parameter for a pointer.
     pub fn takes_pointer(&self, parameter: usize) -> bool {
+        self.ptx()
+            .is_some_and(|body| body.parameters().get(parameter).is_some_and(|it| it.has("ptr")))
+            || self.passes_parameter_to(parameter, |statement| statement.opcode() == Opcode::Cvta)
+    }
+
+    /// Returns whether the PTX of a kernel computes with this parameter as a `float`. Triton declares
+    /// one as it does an integer.
+    pub fn takes_float(&self, parameter: usize) -> bool {
+        let is_arithmetic = |opcode| !matches!(opcode, Opcode::Cvt | Opcode::St | Opcode::Selp);
+        self.passes_parameter_to(parameter, |it| it.has("f32") && is_arithmetic(it.opcode()))
+    }
+
+    fn passes_parameter_to(
+        &self,
+        parameter: usize,
+        is_wanted: impl Fn(&Statement) -> bool,
+    ) -> bool {
         self.ptx().is_some_and(|body| {
             let is_loaded = |operand: &Operand| {
                 let load = operand.register().and_then(|register| body.only_definition(register));
                 load.is_some_and(|(_, load)| body.loaded_parameter(load) == Some(parameter))
             };
-            let mut conversions =
-                body.statements.iter().filter(|statement| statement.opcode() == Opcode::Cvta);
-            body.parameters().get(parameter).is_some_and(|declared| declared.has("ptr"))
-                || conversions.any(|conversion| conversion.sources().iter().any(is_loaded))
+            let mut wanted = body.statements.iter().filter(|statement| is_wanted(statement));
+            wanted.any(|statement| statement.sources().iter().any(is_loaded))
         })
     }
 

@@ -50,6 +50,11 @@ impl Module {
         self.data.cubin.arch
     }
 
+    /// Returns the layout of the PTX that this module stands for, unless it is machine code.
+    pub fn ptx_layout(&self) -> Option<&warpdbg_ptx::Layout> {
+        Some(&self.lifted.as_ref()?.layout)
+    }
+
     pub fn has_variables(&self) -> bool {
         !self.data.cubin.section(".debug_info").is_empty()
     }

@@ -12,7 +12,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use warpdbg_debugger::target::BufferFormat;
 use warpdbg_debugger::target::Contents;
-use warpdbg_debugger::{files, npy};
+use warpdbg_debugger::{arrays, files, npy};
 use warpdbg_source::types::{FloatFormat, Kind, Type};
 
 const MAX_BUFFER_BYTES: u64 = 16 << 30;
@@ -50,7 +50,7 @@ impl Argument {
     /// Lists the files that this value comes from, so that no output replaces one.
     pub(crate) fn note_inputs(&self) {
         match self {
-            Self::Npy(path) => files::note_input(path),
+            Self::Npy(path) => files::note_input(&arrays::split(path).0),
             Self::List(items) => items.iter().for_each(Self::note_inputs),
             _ => {}
         }
@@ -68,7 +68,7 @@ impl FromStr for Argument {
             return items.into_iter().map(str::parse).collect::<Result<_>>().map(Self::List);
         }
         Ok(match text.split(':').collect::<Vec<_>>()[..] {
-            _ if text.ends_with(".npy") => Self::Npy(text.into()),
+            _ if arrays::is_array_file(text) => Self::Npy(text.into()),
             ["zeros", length] => Self::Zeros(number(length)?),
             ["count" | "iota", length] => Self::Count(number(length)?),
             ["random", length] => Self::Random { length: number(length)?, seed: 0 },
@@ -234,15 +234,25 @@ fn buffer_format(target: &Arc<Type>, length: u64) -> BufferFormat {
     BufferFormat { header, value_bits: value_bits(target) }
 }
 
+fn is_same_float(a: &Type, b: &Type) -> bool {
+    matches!((&a.kind, &b.kind), (Kind::Float(a), Kind::Float(b)) if a == b)
+}
+
 fn encode_npy(
     parameter: &Parameter,
     target: &Arc<Type>,
     path: &Path,
     file: PathBuf,
 ) -> Checked<Encoded> {
-    let whole = files::read(path).map_err(|error| format!("that cannot be read: {error}"))?;
-    let (layout, data) = npy::read(&whole)?;
-    let doubt = check_dtype(&layout.dtype, target, &parameter.memory_usages)?;
+    let array = arrays::Array::read(path, &parameter.name)?;
+    let (data, element) = (array.elements(), innermost(target));
+    let doubt = match array.narrow_float {
+        // A kernel without types takes its bytes as they are.
+        Some(_) if element.size == 0 => None,
+        Some(name) if Type::builtin(name).is_some_and(|it| is_same_float(&it, &element)) => None,
+        Some(name) => return Err(format!("it holds {name}, and not {}", element.name)),
+        None => check_dtype(&array.layout.dtype, target, &parameter.memory_usages)?,
+    };
     let size = data.len() as u64;
     if !size.is_multiple_of(target.size.max(1)) {
         return Err(format!("its {size} bytes are no whole number of {}", target.name));
@@ -250,7 +260,7 @@ fn encode_npy(
     write_file(&file, |output| output.write_all(data))
         .map_err(|problem| format!("it {problem}"))?;
     // The file's own header is right for any dtype, in whatever encoding NumPy chose for it.
-    let header = whole[..whole.len() - data.len()].to_vec();
+    let header = array.header().to_vec();
     let warning = doubt.map(|doubt| {
         format!("{} is passed as it is for `{}`, but {doubt}", path.display(), parameter.name)
     });

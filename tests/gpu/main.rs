@@ -12,6 +12,7 @@ mod kernel;
 mod manual;
 mod pipelines;
 mod programs;
+mod python;
 mod reruns;
 mod stepping;
 mod stopping;
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
         pipelines::trials(),
         programs::trials(),
         agent::trials(),
+        python::trials(),
         reruns::trials(),
         checks::trials(),
         guards::trials(),

@@ -81,10 +81,7 @@ fn rerun_explains_cupy() {
 
 fn rerun_explains_triton() {
     let report = explain(&["python3", text(&source("frameworks.py")), "triton"], 1);
-    // Triton's code does not say that the elements are floats.
-    assert_guilty(&report, json!([0, 41, "cells", null]));
-    let offset = 4 * i64::from(70_000_i32.wrapping_mul(40_000));
-    assert_eq!(report["culprits"][0]["nearest"]["offset"], offset);
+    assert_guilty(&report, json!([0, 41, "cells", 70_000_i32.wrapping_mul(40_000)]));
     assert_has(&report, json!({"origin.0.wrapped": true}));
     assert_says(&report["notes"], "tl.int64");
 }

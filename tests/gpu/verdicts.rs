@@ -13,7 +13,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
             the_interpreter_fuses_as_the_gpu_does,
         ],
         crate::trials![&[Need::Gpu, Need::Tool("nvcc"), Need::Tool("compute-sanitizer")]; memcheck_sees_an_overrun_into_the_next_allocation],
-        crate::trials![&[Need::Gpu, Need::Tool("cuda-gdb"), Need::Python("cupy")]; a_pool_is_not_taken_for_an_array],
     ];
     groups.into_iter().flatten().collect()
 }
@@ -74,13 +73,4 @@ fn memcheck_sees_an_overrun_into_the_next_allocation() {
     let report = explain(&["--memcheck", &build("hosts.cu", OPTIMISED), "neighbour"], 1);
     assert_eq!(report["line"], line_of("hosts.cu", "// filling"));
     assert_has(&report["culprits"][0], json!({"block.0": 1, "thread.0": 0}));
-}
-
-fn a_pool_is_not_taken_for_an_array() {
-    let program = ["python3", text(&source("frameworks.py")), "pooled"].map(str::to_owned);
-    let commands = ["break gather launch 1", "run", "check", "stats from", "print from[3]"];
-    let run = batch(&program.each_ref().map(String::as_str), &commands);
-    assert_eq!(reasons(&run.one("check")), json!(["pool-bounds"]), "{}", run.stdout);
-    assert_says(&run.stderr, "points into a framework's pool");
-    assert_eq!(plain(&run.one("print")["variable"]), 3);
 }

@@ -30,6 +30,7 @@ mod manual;
 mod parsers;
 mod replay;
 mod reruns;
+mod scans;
 mod screen;
 mod scripts;
 mod threads;

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share. Each test program uses only part of it.
 #![allow(dead_code, unused_imports)]
 
+pub mod attention;
 pub mod cases;
 pub mod dap_client;
 pub mod failures;
@@ -17,6 +18,7 @@ pub mod products;
 pub mod pty;
 pub mod shell;
 pub mod tiled;
+pub mod training;
 
 pub use dap_client::Client;
 pub use json::*;

@@ -53,7 +53,7 @@ impl Need {
                 let find =
                     format!("import importlib.util as u; exit(not u.find_spec('{package}'))");
                 let status = Command::new("python3").args(["-c", &find]).status();
-                status.is_ok_and(|status| status.success())
+                required || status.is_ok_and(|status| status.success())
             }
         }
     }

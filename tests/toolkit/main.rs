@@ -13,6 +13,7 @@ mod kernel;
 mod pipelines;
 mod places;
 mod programs;
+mod python;
 mod rewritten;
 mod sass;
 mod source_programs;
@@ -41,6 +42,7 @@ fn main() -> std::process::ExitCode {
     trials.extend(pipelines::trials());
     trials.extend(places::trials());
     trials.extend(programs::trials());
+    trials.extend(python::trials());
     trials.extend(handshakes::trials());
     trials.extend(source_programs::trials());
     trials.extend(states::trials());

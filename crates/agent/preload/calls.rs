@@ -201,6 +201,14 @@ pub struct Call {
     pub arguments: Arguments,
 }
 
+/// How a call reaches the driver.
+#[expect(clippy::large_enum_variant, reason = "a route is made once, and moved once")]
+pub enum Route {
+    /// During a check, warpdbg decides how. It is told of any launch that the call makes.
+    Check(Option<TracedLaunch>),
+    Direct,
+}
+
 thread_local! {
     /// Whether a handler is running, whose calls to the driver are not the program's.
     static IS_BUSY: Cell<bool> = const { Cell::new(false) };
@@ -224,15 +232,17 @@ fn take_details() -> Vec<String> {
 
 impl Call {
     pub fn pass(&self) -> u32 {
-        self.pass_with(None)
+        self.pass_by(Route::Check(None))
     }
 
-    /// Passes the call on. During a check, warpdbg decides how.
-    fn pass_with(&self, launch: Option<TracedLaunch>) -> u32 {
+    fn pass_by(&self, route: Route) -> u32 {
         take_details();
         let is_setup = ["cuInit", "cuGetProcAddress", "nvrtcCreateProgram"]
             .contains(&self.target.watched.name);
-        let forwarded = (!is_setup).then(|| remote::forward(self, launch)).flatten();
+        let forwarded = match route {
+            Route::Check(launch) if !is_setup => remote::forward(self, launch),
+            _ => None,
+        };
         // SAFETY: these are the arguments that the program gave.
         forwarded.unwrap_or_else(|| {
             fork::allowed(|| unsafe { driver::invoke(self.target.real, &self.arguments) })
@@ -245,16 +255,12 @@ impl Call {
     }
 
     pub fn checked_as(&self, subject: impl FnOnce(u32) -> Option<Subject>) -> u32 {
-        self.launched_as(None, subject)
+        self.checked_by(Route::Check(None), subject)
     }
 
-    /// Does as [`Self::checked_as`], for a call that makes this launch.
-    pub fn launched_as(
-        &self,
-        launch: Option<TracedLaunch>,
-        subject: impl FnOnce(u32) -> Option<Subject>,
-    ) -> u32 {
-        let code = self.pass_with(launch);
+    /// Does as [`Self::checked_as`], by a given route.
+    pub fn checked_by(&self, route: Route, subject: impl FnOnce(u32) -> Option<Subject>) -> u32 {
+        let code = self.pass_by(route);
         if code != 0 {
             let details = take_details();
             log_failure(self.target.watched.name, code, details, subject(code));

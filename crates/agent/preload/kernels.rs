@@ -28,6 +28,8 @@ pub struct Counters {
     pub reported: Vec<u32>,
     /// The request for guards that the kernel has last stopped for.
     pub guard_stop: u64,
+    /// Whether a library launches the kernel, once a Python program has launched it.
+    pub is_from_library: Option<bool>,
 }
 
 #[derive(Clone, Default)]

@@ -1,8 +1,9 @@
 //! Logs launches, and passes them on.
 
-use crate::calls::Call;
+use crate::calls::{Call, Route};
 use crate::driver::{self, ask};
-use crate::log::{HiddenLaunches, Launch, Parameter, Record, RefusedLaunch, Subject};
+use crate::frameworks::{self, Role};
+use crate::log::{Description, HiddenLaunches, Launch, Parameter, Record, RefusedLaunch, Subject};
 use crate::orders::DescribedLaunch;
 use crate::stack::{self, Depth, Trace};
 use crate::stops::{self, Stop};
@@ -94,14 +95,22 @@ impl Request {
     }
 
     /// Adds to this request's launch what a check needs to find the kernel's code.
-    pub fn for_check(&self, launch: Launch) -> Option<DescribedLaunch> {
+    pub fn for_check(
+        &self,
+        launch: Launch,
+        description: Option<String>,
+    ) -> Option<DescribedLaunch> {
         let (handle, function) = (self.handle()? as u64, kernels::function(self.handle()?)?);
+        let kernel = launch.kernel as usize;
+        let is_from_library = recorder::with(|it| it.kernels.counters[kernel].is_from_library)?;
         Some(DescribedLaunch {
             launch,
             symbol: function.symbol.clone(),
             parameters: function.parameters.clone().unwrap_or_default(),
             handle,
             is_kernel: function.is_kernel,
+            is_from_library: is_from_library == Some(true),
+            description,
         })
     }
 
@@ -154,16 +163,27 @@ impl Request {
 
     fn launch(&self, call: &Call, stream: usize) -> u32 {
         let mut launch = self.describe();
+        let function = launch.as_ref().zip(kernels::function(self.function));
+        let role =
+            function.map_or(Role::Unknown, |(it, found)| frameworks::role(it, &found.symbol));
         if driver::is_capturing(stream) {
             return call.checked_as(|_| self.refusal(launch?));
         }
+        let description = if let Role::Own(json) = &role { json.clone() } else { None };
         let trace = stack::capture(Depth::Quick);
         let checked_trace = remote::is_checking().then(|| trace.clone());
-        let clock = log(launch.as_mut_slice(), trace, stream, Some(self.function), false);
+        let kernel = Lone { handle: self.function, description: description.clone() };
+        let clock = log(launch.as_mut_slice(), trace, stream, Some(kernel), false);
         let code = submit(stream, clock, launch.as_slice(), || {
-            let traced =
-                checked_trace.and_then(|trace| Some((self.for_check(launch.clone()?)?, trace)));
-            call.launched_as(traced, |_| self.refusal(launch.clone()?))
+            let traced = |trace| Some((self.for_check(launch.clone()?, description)?, trace));
+            let route = match role {
+                Role::Library { is_first: false } => {
+                    remote::note_unsent_launch();
+                    Route::Direct
+                }
+                _ => Route::Check(checked_trace.and_then(traced)),
+            };
+            call.checked_by(route, |_| self.refusal(launch.clone()?))
         });
         if code == 0 {
             stops::wait_after_launch();
@@ -172,18 +192,26 @@ impl Request {
     }
 }
 
+/// What more is known of a launch that is no part of a graph.
+pub struct Lone {
+    /// The handle of the kernel, which may not be loaded yet.
+    handle: usize,
+    description: Option<String>,
+}
+
 /// Numbers and logs launches, makes any stop that is due before them, and returns their last clock.
 ///
-/// They are logged before they are made, since a fault can stop the program at once. `handle` is
-/// that of a kernel which may not be loaded yet. `has_hidden` says that the GPU adds launches of its
-/// own choice.
+/// They are logged before they are made, since a fault can stop the program at once. `has_hidden`
+/// says that the GPU adds launches of its own choice.
 pub fn log(
     launches: &mut [Launch],
     trace: Trace,
     stream: usize,
-    handle: Option<usize>,
+    lone: Option<Lone>,
     has_hidden: bool,
 ) -> u64 {
+    let (handle, mut description) =
+        lone.map_or((None, None), |it| (Some(it.handle), it.description));
     let (context, stream, mut suspects) = (driver::context(), stream as u64, Vec::new());
     let logged = recorder::with_stack(trace, |recorder, stack| {
         for launch in &mut *launches {
@@ -195,6 +223,9 @@ pub fn log(
             recorder.append(&record);
             if let Record::Launch(logged) = record {
                 *launch = logged;
+            }
+            if let Some(json) = description.take() {
+                recorder.append(&Record::Description(Description { clock: launch.clock, json }));
             }
             pointers::find_suspects(recorder, launch, &mut suspects);
         }

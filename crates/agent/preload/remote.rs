@@ -13,6 +13,7 @@ use std::ffi::CString;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,7 @@ struct Connection {
     passed: Option<u32>,
 }
 
+static HAS_UNSENT_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static IDLE: Mutex<Vec<Connection>> = Mutex::new(Vec::new());
 
 fn socket_path() -> Option<&'static PathBuf> {
@@ -45,6 +47,11 @@ fn socket_path() -> Option<&'static PathBuf> {
 
 pub fn is_checking() -> bool {
     socket_path().is_some()
+}
+
+/// Notes a launch that warpdbg would only pass on, and so is not sent.
+pub fn note_unsent_launch() {
+    HAS_UNSENT_LAUNCHES.store(true, Ordering::SeqCst);
 }
 
 /// Has warpdbg make a call, and returns its result. Returns `None` if the call has not been made.
@@ -99,6 +106,7 @@ impl Connection {
             context: driver::context(),
             scratch: self.scratch as u64,
             is_capture_open: captures::is_open(),
+            follows_unsent_launches: HAS_UNSENT_LAUNCHES.swap(false, Ordering::SeqCst),
             caller: trace.map(|trace| self.caller(trace)),
             launch,
         };
@@ -171,7 +179,8 @@ impl Connection {
                     true => unsafe { (address as *const Request).read() },
                     false => unsafe { Request::read(address as usize) },
                 };
-                let described = request.describe().and_then(|launch| request.for_check(launch));
+                let described =
+                    request.describe().and_then(|launch| request.for_check(launch, None));
                 answers.push(orders::encode(&described).into());
             }
             Order::Stack(is_whole) => {

@@ -57,6 +57,8 @@ structs! {
         context: u64,
         scratch: u64,
         is_capture_open: bool,
+        /// Whether libraries have made launches since the last call, which were not sent.
+        follows_unsent_launches: bool,
         /// The stack of a launch, which saves asking for it.
         caller: Option<Caller>,
         /// The launch that the call makes, unless it goes into a graph.
@@ -69,6 +71,10 @@ structs! {
         handle: u64,
         /// The handle is a `CUkernel`, and not a `CUfunction`.
         is_kernel: bool,
+        /// Whether the agent has seen a library launch the kernel, in a Python program.
+        is_from_library: bool,
+        /// What a Python framework has said of the launch, in JSON.
+        description: Option<String>,
     }
     DriverCall {
         function: String,

@@ -5,6 +5,10 @@ pub const FOLDER_VARIABLE: &str = "WARPDBG_AGENT_FOLDER";
 pub const LOG_EXTENSION: &str = "wdl";
 /// The extension of an empty file beside a log, which says that the log has new source text.
 pub const SOURCES_EXTENSION: &str = "sources";
+/// The extension of the file in which a process reports on PyTorch's operators, in lines of JSON.
+pub const OPERATORS_EXTENSION: &str = "operators";
+/// The environment variable with the folder in which the twins of Triton's kernels are kept.
+pub const TWIN_FOLDER_VARIABLE: &str = "WARPDBG_TWIN_FOLDER";
 /// The prefix of environment variables that are set, without it, in each untraced process.
 pub const UNTRACED_PREFIX: &str = "WARPDBG_UNTRACED_";
 
@@ -38,6 +42,44 @@ pub const PROBING_CALLS: [&str; 4] =
 /// The bit in a word of [`STOPS_FILE`] that asks for a stop before each kernel's next launch, and
 /// again whenever the word's other bits change. Every stop then offers to install guards.
 pub const GUARD_STOP: u64 = 1 << 63;
+
+/// Returns whether the kernels of the library at a path are not the user's to debug.
+pub fn is_library_file(path: &str) -> bool {
+    const STARTS: [&str; 12] = [
+        "torch", "cublas", "cudnn", "nccl", "cufft", "cusparse", "cusolver", "curand", "cutensor",
+        "npp", "nvjpeg", "nvshmem",
+    ];
+    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("lib"));
+    // PyTorch's bindings launch the user's Triton kernels too.
+    let name = name.filter(|name| !name.starts_with("torch_python"));
+    name.is_some_and(|name| STARTS.iter().any(|start| name.starts_with(start)))
+        || path.contains("/cupy/cuda/cub.")
+        || path.contains("/cupy/cuda/thrust.")
+}
+
+/// Returns whether a kernel is one that CuPy or `torch.compile` has written as the program ran.
+pub fn is_library_symbol(symbol: &str) -> bool {
+    const COMPILED: [&str; 8] = ["poi", "red", "per", "tem", "for", "spl", "mix", "unk"];
+    let kind = symbol.strip_prefix("triton_").and_then(|rest| rest.split_once("_fused"));
+    symbol.starts_with("cupy_") || kind.is_some_and(|(kind, _)| COMPILED.contains(&kind))
+}
+
+/// The kernel that looks for NaNs in the results of PyTorch's operators.
+pub mod scan {
+    pub const PTX: &str = include_str!("scan.ptx");
+    pub const KERNEL: &str = "warpdbg_scan";
+    pub const ENTRIES_IN_LAUNCH: usize = 64;
+    pub const SLOT_BYTES: usize = 16;
+
+    /// One array, as the head of `scan.ptx` describes it.
+    #[derive(Clone, Copy, Default)]
+    #[repr(C)]
+    pub struct Entry {
+        pub address: u64,
+        pub bytes: u64,
+        pub patterns: [u64; 3],
+    }
+}
 
 /// The agent's memory for guards, which the GPU can read. The debugger writes it while the program
 /// is stopped.

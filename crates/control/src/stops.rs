@@ -40,6 +40,7 @@ impl Controller {
         self.target().simulator().map_or(Ok(()), Simulator::halt_host)?;
         if let Some(host) = self.inspect().live_host().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(host.code_files());
+            self.caches.forget_launches();
         }
         // The search for a culprit takes the arguments' names from the sources.
         if let Focus::Gpu(thread) = focus {

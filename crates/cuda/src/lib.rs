@@ -1,9 +1,10 @@
 //! The vocabulary of CUDA hardware that all other crates share: architectures, code addresses,
-//! registers, address spaces, grids, threads, and the descriptors of tiles.
+//! registers, address spaces, grids, threads, the descriptors of tiles, and the tensors of frameworks.
 
 mod arch;
 mod byte_set;
 mod coordinates;
+mod description;
 mod machine;
 mod matrix_descriptor;
 mod swizzle;
@@ -13,6 +14,9 @@ pub use arch::Arch;
 pub use byte_set::{ByteSet, PageMask, Usage};
 pub use coordinates::{
     CoordinateError, Coordinates, Dim3, Grid, Selection, Span, ThreadId, WARP_SIZE,
+};
+pub use description::{
+    LaunchDescription, NamedParameter, POOL_ALIGNMENT, Tensor, TensorElements, TritonTwin,
 };
 pub use machine::{INSTRUCTION_BYTES, Pc, Place, Register, Space};
 pub use matrix_descriptor::MatrixDescriptor;

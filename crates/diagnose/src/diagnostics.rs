@@ -29,6 +29,8 @@ pub struct Diagnostics {
     pub(crate) reruns: RefCell<Reruns>,
     /// A `-G` build for reruns, or the source of one.
     pub(crate) twin: RefCell<Option<PathBuf>>,
+    /// While a capture runs in the twin of its Triton kernel, the launch of the kernel's own code.
+    pub(crate) untwinned: RefCell<Option<(crate::rerun::LaunchSetup, warpdbg_interp::State)>>,
     pub(crate) has_incomplete_check: Cell<bool>,
     /// Set while a program on the CPU runs to be checked.
     pub(crate) program_check: RefCell<Option<ProgramCheck>>,

@@ -3,10 +3,10 @@
 use crate::investigator::Investigator;
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use warpdbg_agent::log::{Allocation, Launch, StrayPointer};
-use warpdbg_cuda::Space;
-use warpdbg_dwarf::{Parameter, host};
-use warpdbg_inspect::{Region, Thread, pointer_arguments};
+use warpdbg_dwarf::host;
+use warpdbg_inspect::{Region, Thread, logged_arguments, pointer_arguments};
 use warpdbg_report::{
     Buffer, Cause, Diagnosis, LaunchInfo, Memory, Note, Pointer, Result, Scalar, Variable,
 };
@@ -19,47 +19,31 @@ const SHOWN_POINTERS: usize = 8;
 /// The most allocations that each lane's address is measured against.
 const MAX_LANDMARKS: usize = 2000;
 const SHOWN_SITES: usize = 4;
-/// Returns the bytes of each argument of a launch, where the log has them.
-fn logged_arguments<'a>(log: &'a Log, launch: &'a Launch) -> Vec<Option<&'a [u8]>> {
-    let layout = log.journal.kernels.get(&launch.kernel).into_iter().flat_map(|it| &it.parameters);
-    layout.map(|at| launch.arguments.get(at.offset as usize..)?.get(..at.size as usize)).collect()
-}
-
-/// Returns the logged launches that a thread can belong to, oldest first.
-fn candidates<'a>(log: &'a Log, thread: &Thread<'_>) -> Vec<&'a Launch> {
-    let Some(kernel) = thread.kernel().map(|code| &code.function) else { return Vec::new() };
-    let grid = thread.lane.thread.grid;
-    let read = |it: &Parameter| thread.memory(Space::Parameter, it.address, it.size as usize).ok();
-    let values = kernel.parameters.iter().map(read).collect_vec();
-    // The log has no record of a conditional node's launch, so any in it may only look alike.
-    if log.journal.unfinished_hidden_launches().is_some() {
-        return Vec::new();
-    }
-    let has_values = |launch| {
-        let mut pairs = logged_arguments(log, launch).into_iter().zip(&values);
-        pairs.all(|(logged, value)| logged.zip(value.as_deref()).is_none_or(|(a, b)| a == b))
-    };
-    let has_grid = |it: &Launch| it.grid == grid.blocks.0 || !thread.machine.knows_size_of(grid);
-    let alike = log.journal.launches.iter().filter(|it| log.symbol(it) == kernel.symbol);
-    let alike = alike.filter(|it| it.block == grid.threads.0 && has_grid(it));
-    let mut all = alike.filter(|it| has_values(it)).collect_vec();
-    // A wait can return no error though its kernel has faulted, so this only narrows the choice.
-    if all.iter().any(|launch| !log.journal.has_finished(launch)) {
-        all.retain(|launch| !log.journal.has_finished(launch));
-    }
-    all
-}
 
 /// Returns the allocations that a thread's launch may use, by address. That includes freed ones,
-/// since the host runs ahead, and may already wait in a call that frees one.
-pub(crate) fn usable<'a>(log: &'a Log, thread: &Thread<'_>) -> BTreeMap<u64, &'a Allocation> {
-    let launched = candidates(log, thread).iter().map(|launch| launch.clock).min();
+/// since the host runs ahead, and may already wait in a call that frees one. The launch's tensors
+/// take the places of their parts of a pool.
+pub(crate) fn usable(log: &Log, thread: &Thread<'_>) -> BTreeMap<u64, Allocation> {
+    let first = thread.possible_launches(log).first().copied();
+    let (launched, description) = (first.map(|launch| launch.clock), thread.launch_description());
     let was_live = |freed: &&Allocation| {
         let life = freed.clock..freed.release.as_ref().map_or(0, |release| release.clock);
         launched.is_some_and(|clock| life.contains(&clock))
     };
     let all = log.journal.freed.iter().filter(was_live).chain(log.journal.live.values());
-    all.map(|allocation| (allocation.address, allocation)).collect()
+    let cut = |whole: &Allocation| match description.as_ref().zip(first) {
+        Some((description, launch)) if log.is_pooled(whole) => {
+            let piece = |(bytes, is_tensor): (Range<u64>, bool)| Allocation {
+                address: bytes.start,
+                size: bytes.end - bytes.start,
+                stack: if is_tensor { launch.stack } else { whole.stack },
+                ..whole.clone()
+            };
+            description.pieces_of(whole.bytes()).into_iter().map(piece).collect()
+        }
+        _ => vec![whole.clone()],
+    };
+    all.flat_map(cut).map(|allocation| (allocation.address, allocation)).collect()
 }
 
 /// Returns the start of an allocation as a place to measure a bad address from.
@@ -103,7 +87,8 @@ fn judge(log: &Log, launch: &Launch, name: String, address: u64) -> Option<Point
         allocated: log.caller(found.stack),
         freed: release.map(|release| log.caller(release.stack)),
     });
-    Some(Pointer { name, address: Scalar::Address(address), memory, allocation })
+    let tensor = log.description(launch).and_then(|it| it.tensor_at(address).cloned());
+    Some(Pointer { name, address: Scalar::Address(address), memory, allocation, tensor })
 }
 
 /// Returns the words among untyped arguments that lead into an allocation, and so are pointers.
@@ -181,7 +166,7 @@ impl Investigator<'_> {
     pub(crate) fn add_launch(&self, found: &mut Diagnosis, log: &Log) -> Result<()> {
         let Ok(id) = self.inspector.gpu_focus() else { return Ok(()) };
         let thread = self.inspector.thread(id)?;
-        let (launches, notes) = (candidates(log, &thread), &mut found.notes);
+        let (launches, notes) = (thread.possible_launches(log), &mut found.notes);
         let Some(&first) = launches.first() else {
             notes.push(match log.journal.unfinished_hidden_launches() {
                 Some(graph) => Note::LaunchInGraph { at: log.caller(graph.stack).location() },
@@ -217,8 +202,9 @@ fn note_pointers(diagnosis: &mut Diagnosis) {
     let is_known = |name: &String| shown.iter().any(|pointer| pointer.name == *name);
     notes.retain(|note| !matches!(note, Note::NoMemoryAt { pointer } if is_known(pointer)));
     shown.sort_by_key(|pointer| !matches!(pointer.memory, Memory::Freed | Memory::Host));
-    let has_pool = shown.iter().any(|pointer| pointer.memory == Memory::Pool);
-    shown.retain(|pointer| pointer.memory != Memory::Pool);
+    let is_unbounded = |it: &&Pointer| it.memory == Memory::Pool && it.tensor.is_none();
+    let has_pool = shown.iter().any(is_unbounded);
+    shown.retain(|pointer| !is_unbounded(pointer));
     notes.extend(shown.into_iter().take(SHOWN_POINTERS).cloned().map(Note::Pointer));
     notes.extend(has_pool.then_some(Note::PoolBounds));
 }

@@ -2,7 +2,7 @@
 
 use crate::fault_report::{FaultReport, is_assert_handler};
 use crate::sanitizer::{self, Record, SANITIZER, SanitizerLog};
-use crate::spawn::{run_program, without_caching};
+use crate::spawn::run_program;
 use itertools::Itertools;
 use std::collections::HashSet;
 use std::process::ExitStatus;
@@ -18,12 +18,19 @@ pub fn run(launch: &Launch, options: &Options, interrupt: &Interrupt) -> Result<
     let (program, folder) = (tools::program(launch.program.as_os_str())?, files::private_folder()?);
     let path = folder.path().join("memcheck.log");
     let tool = tools::toolkit_program(SANITIZER, options.cuda_gdb.as_deref())?;
-    let launch = Launch { program, ..without_caching(launch) };
+    let launch = Launch { program, ..launch.clone() };
+    let name = launch.program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let is_python = name.starts_with("python") || name.ends_with(".py") || name == "torchrun";
     let launch = sanitizer::wrap(&launch, &tool, &path);
     let (status, was_stopped) = run_program(&mut launch.command(), options, interrupt, || false)?;
     let log = SanitizerLog::parse(&std::fs::read(&path).map_err(Error::file("read", &path))?);
     let faults = faults_in(&log);
-    Ok(if faults.is_empty() { vec![verdict(&log, status, was_stopped)?] } else { faults })
+    if !faults.is_empty() {
+        return Ok(faults);
+    }
+    let mut verdict = verdict(&log, status, was_stopped)?;
+    verdict.notes.extend(is_python.then_some(Note::SanitizerSeesPools));
+    Ok(vec![Diagnosis { incomplete: is_python, ..verdict }])
 }
 
 /// Returns the faults in a log, with the threads that fail alike on one line folded together.

@@ -119,7 +119,7 @@ impl Record<'_> {
         let text = self.after("and is ").next()?;
         let (start, size) = (first_hex(text)?, text.split_once("of size ")?.1);
         let name = format!("the allocation of {size} at {start:#x}");
-        Some(Nearest { name, offset: self.address()?.wrapping_sub(start) as i64, element: None })
+        Some(Nearest::byte(&name, self.address()?.wrapping_sub(start) as i64))
     }
 }
 

@@ -3,19 +3,7 @@
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 use warpdbg_report::{Error, Result};
-use warpdbg_target::{DUMP_PATIENCE, Interrupt, Launch, Options, POLL};
-
-pub(crate) const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
-
-/// Makes PyTorch give each tensor its own allocation, so that overruns can be seen, unless the
-/// user has decided otherwise.
-pub(crate) fn without_caching(launch: &Launch) -> Launch {
-    let mut launch = launch.clone();
-    if std::env::var_os(NO_CACHING).is_none() {
-        launch.environment.insert(0, (NO_CACHING.to_owned(), Some("1".to_owned())));
-    }
-    launch
-}
+use warpdbg_target::{DUMP_PATIENCE, Interrupt, Options, POLL};
 
 /// Starts a command, and calls `poll` at short intervals until it has ended.
 fn supervise(command: &mut Command, mut poll: impl FnMut(&mut Child)) -> Result<ExitStatus> {

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use warpdbg_cuda::Space;
+use warpdbg_cuda::{NamedParameter, Space};
 use warpdbg_dwarf::elf::Elf;
 use warpdbg_dwarf::{Function, host};
 use warpdbg_ptx::syntax::{Class, Format};
@@ -40,6 +40,19 @@ struct Signature {
     host: Option<host::Parameters>,
     /// The parameters' types, where neither the mangled name nor the host program has those.
     inferred: Vec<Option<Arc<Type>>>,
+}
+
+impl Signature {
+    /// Returns what Triton has said of a kernel's parameters, if that fits the kernel's code.
+    fn described(parameters: &[NamedParameter], kernel: &Function) -> Option<Rc<Self>> {
+        let typed = |(named, actual): (&NamedParameter, &warpdbg_dwarf::Parameter)| {
+            Type::spelled(named.type_name.as_ref()?).filter(|ty| ty.size == actual.size)
+        };
+        let names = parameters.iter().map(|it| Some(it.name.clone())).collect();
+        let inferred = parameters.iter().zip(&kernel.parameters).map(typed).collect();
+        let fits = parameters.len() == kernel.parameters.len();
+        fits.then(|| Rc::new(Self { names, host: None, inferred }))
+    }
 }
 
 impl ArgumentNames {
@@ -93,6 +106,7 @@ impl ArgumentNames {
                 match (ty.class, ty.bits) {
                     (Class::Float(Format::Single), 32) => Type::spelled("float"),
                     (Class::Float(Format::Double), 64) => Type::spelled("double"),
+                    (_, 32) if kernel.takes_float(index) => Type::spelled("float"),
                     (Class::Signed | Class::Unsigned, 32 | 64) => Some(signless()),
                     _ => None,
                 }
@@ -151,7 +165,9 @@ pub(crate) fn argument_values(thread: &Thread<'_>) -> Vec<(String, Value)> {
     let types = names::parameter_types(&kernel.symbol)
         .filter(|types| types.len() == kernel.parameters.len());
     let known_names = thread.argument_names.filter(|_| !complete);
-    let signature = known_names.map(|names| names.of(kernel)).unwrap_or_default();
+    let description = (!complete && types.is_none()).then(|| thread.launch_description()).flatten();
+    let described = description.and_then(|it| Signature::described(&it.parameters, kernel));
+    let signature = described.or_else(|| known_names.map(|it| it.of(kernel))).unwrap_or_default();
     let argument = |(index, parameter): (usize, &warpdbg_dwarf::Parameter)| {
         let (name, ty) = match declared.get(index) {
             Some(variable) => (variable.name.clone(), variable.ty.clone()),
@@ -210,6 +226,7 @@ pub fn kernel_arguments(thread: &Thread<'_>) -> Vec<Variable> {
 pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
     let Some(frame) = thread.frames().next() else { return MemoryMap::default() };
     let (mut pending, mut found) = (argument_values(thread), Vec::new());
+    let description = thread.launch_description().unwrap_or_default();
     pending.reverse();
     for _ in 0..ReadLimits::NORMAL.total {
         let Some((name, value)) = pending.pop() else { break };
@@ -230,7 +247,8 @@ pub fn pointer_arguments(thread: &Thread<'_>) -> MemoryMap {
                 if let Some(target) = frame.follow(&value)
                     && let Storage::Memory(_, address @ 1..) = target.storage
                 {
-                    found.push(Region::pointer(name, address, Some(target.ty)));
+                    let region = Region::pointer(name, address, Some(target.ty));
+                    found.push(region.in_tensor(description.tensor_at(address)));
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use crate::arrays::{require_length, too_large, unusable};
 use crate::number_array::NumberArray;
+use crate::strided::Axis;
 use crate::value::{Storage, Value};
 use crate::{Expression, Frame, Inspector, MemoryMap, OrLog, Region, Viewpoint};
 use std::ops::Range;
@@ -30,6 +31,19 @@ pub struct Buffer {
     /// The length of each dimension. An array of arrays has more than one.
     pub shape: Vec<u64>,
     pub is_recomputed: bool,
+    /// Whether the shape is that of a framework's tensor, whose elements are named as in Python.
+    pub is_tensor: bool,
+}
+
+impl Buffer {
+    /// Returns an element's index in each dimension, if this is a tensor with several.
+    pub(crate) fn indices(&self, index: usize) -> Option<Vec<u64>> {
+        let (mut indices, mut rest) = (self.shape.clone(), index as u64);
+        for length in indices.iter_mut().rev() {
+            (*length, rest) = (rest.checked_rem(*length)?, rest / *length);
+        }
+        Some(indices).filter(|all| self.is_tensor && all.len() > 1)
+    }
 }
 
 impl Elements for Buffer {
@@ -46,7 +60,11 @@ impl Elements for Buffer {
     }
 
     fn name(&self, index: usize) -> Option<String> {
-        self.base.as_ref().map(|base| format!("{base}[{}]", self.first + index as i64))
+        let base = self.base.as_ref()?;
+        Some(match self.indices(index) {
+            Some(indices) => format!("{base}{indices:?}"),
+            None => format!("{base}[{}]", self.first + index as i64),
+        })
     }
 
     fn row_length(&self) -> Option<u64> {
@@ -64,8 +82,16 @@ struct Extent {
     address: u64,
     first: i64,
     shape: Vec<u64>,
-    /// Whether the extent is a framework's whole pool, which holds other arrays too.
-    is_pool: bool,
+    source: ExtentSource,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ExtentSource {
+    /// A type, a slice or an allocation.
+    Plain,
+    Tensor,
+    /// A framework's whole pool, which holds other arrays too.
+    Pool,
 }
 
 impl Extent {
@@ -73,7 +99,7 @@ impl Extent {
     fn bytes(&self, text: &str) -> Result<u64> {
         let size = self.shape.iter().try_fold(self.element.size, |all, n| all.checked_mul(*n));
         let error = match size {
-            _ if self.is_pool => ValueError::InPool,
+            _ if self.source == ExtentSource::Pool => ValueError::InPool,
             _ if !NumberArray::can_hold(&self.element) => ValueError::NeedsCast,
             Some(0) => ValueError::Empty,
             Some(size @ ..=MAX_BYTES) if self.address.checked_add(size).is_some() => {
@@ -83,6 +109,33 @@ impl Extent {
         };
         Err(error(text.to_owned()).into())
     }
+}
+
+/// Returns the extent and the value of the launch's tensor that starts at `first`, if there is one.
+fn tensor_at(frame: &Frame<'_>, address: u64, first: &Value) -> Option<(Extent, Value)> {
+    let description = frame.thread.launch_description()?;
+    let tensor = description.tensor_at(address)?;
+    let own_type = tensor.elements.as_ref().and_then(|it| Type::builtin(&it.type_name()));
+    // A pointer that has been cast to another number reads the same bytes as that.
+    let is_alike = |ty: &Arc<Type>| ty.size == first.ty.size || !NumberArray::can_hold(&first.ty);
+    let (element, axes) = match tensor.elements.as_ref().zip(own_type.filter(is_alike)) {
+        Some((elements, own_type)) => {
+            let axis =
+                |(length, stride): (&u64, &i64)| Axis { length: *length, stride: *stride as u64 };
+            let element =
+                if NumberArray::can_hold(&first.ty) { first.ty.clone() } else { own_type };
+            (element, Vec::from_iter(elements.shape.iter().zip(&elements.strides).map(axis)))
+        }
+        None => {
+            let length = tensor.storage.end.checked_sub(address)?.checked_div(first.ty.size)?;
+            (first.ty.clone(), vec![Axis { length, stride: first.ty.size }])
+        }
+    };
+    let axes = if axes.is_empty() { vec![Axis { length: 1, stride: 0 }] } else { axes };
+    let shape = axes.iter().map(|axis| axis.length).collect();
+    let start = Value::new(element.clone(), Storage::Memory(Space::Global, address));
+    let extent = Extent { element, address, first: 0, shape, source: ExtentSource::Tensor };
+    Some((extent, Value { doubt: first.doubt, ..start }.spread_over(axes)?))
 }
 
 fn no_buffer(text: &str) -> Error {
@@ -112,7 +165,8 @@ impl Inspector<'_> {
         let ((all, is_pool), size) = (self.allocation(pointer)?, element.size);
         let before = (pointer - all.start).checked_div(size)?;
         let (address, first) = (pointer - before * size, -(before as i64));
-        Some(Extent { element, address, first, is_pool, shape: vec![(all.end - address) / size] })
+        let source = if is_pool { ExtentSource::Pool } else { ExtentSource::Plain };
+        Some(Extent { element, address, first, source, shape: vec![(all.end - address) / size] })
     }
 
     /// Warns if blocks that have not run on the CPU yet may write to the buffer at `address`. A GPU
@@ -138,9 +192,10 @@ impl Inspector<'_> {
         read: impl Fn(u64, u64) -> Result<Vec<u8>>,
     ) -> Result<Buffer> {
         let (text, size) = (&expression.text, extent.bytes(&expression.text)?);
-        let Extent { element, address, first, shape, .. } = extent;
-        if let Some((all, _)) = self.allocation(address).filter(|(all, _)| all.end < address + size)
-        {
+        let Extent { element, address, first, shape, source } = extent;
+        let is_tensor = source == ExtentSource::Tensor;
+        let allocation = self.allocation(address).filter(|_| !is_tensor);
+        if let Some((all, _)) = allocation.filter(|(all, _)| all.end < address + size) {
             let count = (all.end - address) / element.size;
             let warning =
                 format!("only the first {count} elements of {text} lie in its allocation");
@@ -152,9 +207,10 @@ impl Inspector<'_> {
             self.show_bytes_read(start, size)?;
             bytes.extend(read(start, CHUNK_BYTES.min(size - start))?);
         }
-        let base = expression.indexed().filter(|_| shape.len() == 1);
+        let base = expression.indexed().filter(|_| shape.len() == 1 || is_tensor);
         let is_recomputed = self.target.interpreter().is_some();
-        Ok(Buffer { numbers: NumberArray::new(element, bytes), first, base, shape, is_recomputed })
+        let numbers = NumberArray::new(element, bytes);
+        Ok(Buffer { numbers, first, base, shape, is_recomputed, is_tensor })
     }
 
     fn gpu_extent(&self, frame: &Frame<'_>, expression: &Expression) -> Result<(Extent, Value)> {
@@ -164,6 +220,11 @@ impl Inspector<'_> {
             _ => None,
         };
         if let Some(target) = frame.follow(&value) {
+            if let Some(tensor) =
+                global_address(&target).and_then(|at| tensor_at(frame, at, &target))
+            {
+                return Ok(tensor);
+            }
             let whole = |address| self.whole_allocation(target.ty.clone(), address);
             let extent = global_address(&target).and_then(whole).ok_or_else(|| no_buffer(text))?;
             let storage = Storage::Memory(Space::Global, extent.address);
@@ -176,7 +237,7 @@ impl Inspector<'_> {
         }
         let address = global_address(&value.first_byte()).unwrap_or(0);
         let first = frame.first_number_index(expression, &value);
-        Ok((Extent { element, address, first, shape, is_pool: false }, value))
+        Ok((Extent { element, address, first, shape, source: ExtentSource::Plain }, value))
     }
 
     fn host_extent(&self, scope: HostScope, expression: &Expression) -> Result<Extent> {
@@ -196,7 +257,7 @@ impl Inspector<'_> {
             return self.whole_allocation(element, address).ok_or_else(|| no_buffer(text));
         };
         let first = self.host_first_index(scope, expression);
-        Ok(Extent { element, address, first, shape: vec![count], is_pool: false })
+        Ok(Extent { element, address, first, shape: vec![count], source: ExtentSource::Plain })
     }
 
     /// Returns whether an expression is an array of numbers, or points into a known allocation.

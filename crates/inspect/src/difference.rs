@@ -1,10 +1,12 @@
-//! Saves a buffer as a `.npy` file, or compares it with one.
+//! Saves a buffer as a `.npy` file, or compares it with an array in a file.
 
 use crate::buffer::Buffer;
 use crate::number_array::NumberArray;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use warpdbg_report::{BufferDifference, Error, Mismatch, Result, ValueError};
+use warpdbg_source::types::Type;
+use warpdbg_system::arrays::{self, Array};
 use warpdbg_system::{files, npy};
 
 /// The relative tolerance for floats if none is given. Integers must then be equal.
@@ -37,7 +39,7 @@ impl Buffer {
         })
     }
 
-    /// Compares the buffer with a `.npy` file. Returns the summary, the length of the file's rows,
+    /// Compares the buffer with an array in a file. Returns the summary, the length of the file's rows,
     /// and whether each element differs.
     pub fn compare(
         &self,
@@ -46,13 +48,17 @@ impl Buffer {
         tolerance: Tolerance,
     ) -> Result<(BufferDifference, Option<u64>, Vec<bool>)> {
         let (numbers, expression) = (&self.numbers, name.to_owned());
-        let file = files::read(path).map_err(Error::file("read", path))?;
-        let (layout, bytes) = npy::read(&file)
+        let (file, _) = arrays::split(path);
+        file.metadata().map_err(Error::file("read", &file))?;
+        let array = Array::read(path, name)
             .map_err(|problem| ValueError::BadNpy { path: path.into(), problem })?;
-        let Some(reference) = NumberArray::from_numpy(&layout.dtype, bytes) else {
-            return Err(
-                ValueError::UnsupportedDtype { path: path.into(), dtype: layout.dtype }.into()
-            );
+        let (layout, bytes) = (&array.layout, array.elements());
+        let narrow = array.narrow_float.and_then(Type::builtin);
+        let narrow = narrow.map(|ty| NumberArray::new(ty, bytes.to_vec()));
+        let Some(reference) = narrow.or_else(|| NumberArray::from_numpy(&layout.dtype, bytes))
+        else {
+            let dtype = layout.dtype.clone();
+            return Err(ValueError::UnsupportedDtype { path: path.into(), dtype }.into());
         };
         if reference.len() != numbers.len() {
             let (path, in_file, in_buffer) = (path.into(), reference.len(), numbers.len());
@@ -78,7 +84,8 @@ impl Buffer {
         }
         let mismatch = |at: usize| {
             let (value, expected) = (numbers.exact(at), reference.exact(at));
-            Mismatch { index: self.first + at as i64, value, expected }
+            let indices = self.indices(at).unwrap_or_default();
+            Mismatch { index: self.first + at as i64, indices, value, expected }
         };
         let difference = BufferDifference {
             expression,

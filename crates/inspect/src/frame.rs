@@ -5,7 +5,7 @@ use crate::{Call, Thread};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{Address, Doubt, Located, SourceFrame, Variable, VariableLocation};
-use warpdbg_report::{NoValue, Site};
+use warpdbg_report::{ExpressionError, NoValue, Site};
 use warpdbg_source::types::{Kind, Type};
 use warpdbg_target::Code;
 
@@ -78,6 +78,15 @@ impl<'a> Frame<'a> {
 
     pub fn has_debug_info(&self) -> bool {
         self.code().is_some_and(|code| code.function.has_variables())
+    }
+
+    /// Returns why a frame without debug information has no variables, with advice in its own language.
+    pub(crate) fn lack_of_variables(&self) -> ExpressionError {
+        let site = self.site();
+        match site.file.is_some_and(|file| file.ends_with(".py")) {
+            true => ExpressionError::OnlyInTritonTwin(site.function),
+            false => ExpressionError::NoDebugInfo(site.function),
+        }
     }
 
     /// Returns whether the frame's values come from the interpreter, and not from a GPU.

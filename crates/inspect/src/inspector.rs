@@ -5,6 +5,8 @@ use crate::disassembly::Listing;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
+use warpdbg_cuda::{Grid, LaunchDescription, Pc};
 use warpdbg_report::{Error, Result, WrongState};
 use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process, Target};
 
@@ -13,13 +15,20 @@ pub struct Caches {
     pub argument_names: ArgumentNames,
     /// The disassembly of each function's code, since nvdisasm takes half a second to start.
     pub(crate) listings: RefCell<HashMap<Vec<u8>, Listing>>,
+    /// What a framework has said of each launch at this stop, by its grid and its kernel's address.
+    pub(crate) descriptions: RefCell<HashMap<(Grid, Pc), Option<Arc<LaunchDescription>>>>,
 }
 
 impl Caches {
     pub fn new(context: &Context) -> Self {
         let executable = context.options.executable.clone();
         let argument_names = ArgumentNames::new(context.sources.clone(), executable);
-        Self { argument_names, listings: RefCell::default() }
+        Self { argument_names, listings: RefCell::default(), descriptions: RefCell::default() }
+    }
+
+    /// Forgets the launches so far, since another run numbers its grids anew.
+    pub fn forget_launches(&self) {
+        self.descriptions.take();
     }
 }
 

@@ -6,7 +6,7 @@
 use crate::parts::{Part, part_at};
 use crate::reader::RAW_BYTE;
 use std::sync::Arc;
-use warpdbg_cuda::Space;
+use warpdbg_cuda::{Space, Tensor};
 use warpdbg_interp::State;
 use warpdbg_report::{Load, Nearest};
 use warpdbg_source::types::{Kind, Type};
@@ -24,6 +24,8 @@ pub struct Region {
     pub declared: Option<Arc<Type>>,
     /// Whether a framework cuts its arrays from this allocation.
     pub is_pool: bool,
+    /// The framework's tensor that starts at the address.
+    pub tensor: Option<Tensor>,
 }
 
 /// The regions of one memory space by which an address can be named.
@@ -67,7 +69,7 @@ impl Region {
     /// Returns a variable or an allocation, whose type may be unknown.
     pub fn variable(name: String, address: u64, size: Option<u64>, ty: Option<Arc<Type>>) -> Self {
         let element = ty.as_ref().and_then(innermost_element);
-        Self { name, address, size, element, declared: ty, is_pool: false }
+        Self { name, address, size, element, declared: ty, ..Self::default() }
     }
 
     /// Returns the memory behind a value, which has a target type only if `ty` is a pointer.
@@ -77,6 +79,19 @@ impl Region {
             _ => None,
         };
         Self::pointer(name, address, target)
+    }
+
+    /// Adds the tensor that a pointer leads to. Its type stands in for one that the pointer lacks.
+    pub(crate) fn in_tensor(self, tensor: Option<&Tensor>) -> Self {
+        let elements =
+            tensor.and_then(|it| it.elements.as_ref()).filter(|_| self.stride().is_none());
+        let element = elements.and_then(|it| Type::builtin(&it.type_name())).or(self.element);
+        Self { element, tensor: tensor.cloned(), ..self }
+    }
+
+    /// Says what tensor a pointer leads to, as in `x is a bfloat16[6, 100]`.
+    pub fn tensor_in_words(&self) -> Option<String> {
+        Some(format!("{} is {}", self.name, self.tensor.as_ref()?.in_words(&self.name)?))
     }
 
     /// Returns the size of an element, if that is known.
@@ -105,9 +120,24 @@ impl Region {
     /// Returns where an address lies. It has an index only if an element of known size starts
     /// there.
     pub fn locate(&self, space: Space, address: u64) -> Nearest {
+        self.locate_access(space, address, 0)
+    }
+
+    /// Does as [`Self::locate`], for an access of so many bytes.
+    pub fn locate_access(&self, space: Space, address: u64, size: u64) -> Nearest {
         let (offset, stride) = (self.offset(space, address), self.stride().unwrap_or(0) as i64);
         let element = (offset.checked_rem(stride) == Some(0)).then(|| offset / stride);
-        Nearest { name: self.name.clone(), offset, element }
+        let elements = self.tensor.iter().flat_map(|it| &it.elements).find(|it| it.shape.len() > 1);
+        // One element past the end is most often a column too many, and a vector a row.
+        let indices = elements.and_then(|it| match size as i64 == stride {
+            true => it.index_in_rows(offset),
+            false => it.index_at(offset),
+        });
+        Nearest {
+            element,
+            indices: indices.unwrap_or_default(),
+            ..Nearest::byte(&self.name, offset)
+        }
     }
 
     /// Names `size` bytes at an offset. Returns `None` for padding, and outside a typed variable.
@@ -116,9 +146,7 @@ impl Region {
             (Some(ty), _) => part_at(self.name.clone(), ty, offset as u64, size),
             (None, Some(element)) => self.part_of_element(element, offset, size),
             _ if offset == 0 && self.size == Some(size) => Some((self.name.clone(), None)),
-            _ => {
-                Some((Nearest { name: self.name.clone(), offset, element: None }.to_string(), None))
-            }
+            _ => Some((Nearest::byte(&self.name, offset).to_string(), None)),
         }
     }
 
@@ -140,8 +168,9 @@ impl Region {
 
     /// Names an access as exactly as the types allow: `cells[3].id`, `out[7]` or `byte 6 of out`.
     pub fn name_at(&self, space: Space, address: u64, size: u64) -> String {
-        let nearest = self.locate(space, address);
+        let nearest = self.locate_access(space, address, size);
         let name = match self.declared {
+            _ if !nearest.indices.is_empty() => None,
             None if self.stride().is_none() => {
                 self.part(nearest.offset, size).map(|(name, _)| name)
             }
@@ -166,9 +195,10 @@ impl Region {
         let (name, element) = match self.locate(space, address) {
             // An array of bytes often holds wider values, and one byte is not the value.
             found if size > 1 && self.stride() == Some(1) => {
-                (Nearest { element: None, ..found }.to_string(), None)
+                (Nearest::byte(&found.name, found.offset).to_string(), None)
             }
             _ if let Some(name) = self.nested_name(space, address) => (name, None),
+            found if !found.indices.is_empty() => (found.to_string(), None),
             Nearest { name, offset: 0, .. } if is_scalar => (name, None),
             Nearest { name, element: element @ Some(_), .. } => (name, element),
             bytes => (bytes.to_string(), None),

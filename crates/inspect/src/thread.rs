@@ -1,7 +1,7 @@
 //! One GPU thread: its calls, and the registers that each of them had.
 
 use crate::value::no_value;
-use crate::{ArgumentNames, Frame};
+use crate::{ArgumentNames, Frame, Inspector};
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ pub struct Thread<'a> {
     pub lane: Lane,
     /// Lets expressions name a kernel's arguments in a build without `-G`.
     pub argument_names: Option<&'a ArgumentNames>,
+    /// Gives the agent's log, in which a framework may have described the launch.
+    pub(crate) inspector: Option<Inspector<'a>>,
     pub(crate) innermost: Call,
     unwound: Unwound,
 }
@@ -71,7 +73,8 @@ impl<'a> Thread<'a> {
         // In the driver, a thread's PC is the address that it will return to.
         let innermost =
             Call::at(machine, if lane.is_in_driver() { lane.pc.previous() } else { lane.pc });
-        Self { machine, lane, argument_names: None, innermost, unwound: Unwound::default() }
+        let (argument_names, inspector, unwound) = Default::default();
+        Self { machine, lane, argument_names, inspector, innermost, unwound }
     }
 
     pub fn state(&self) -> Result<&ThreadState, NoValue> {

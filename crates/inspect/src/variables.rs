@@ -1,6 +1,7 @@
 //! What one thread shows: its place, its stack and its variables.
 
 use crate::locals::{Local, Role};
+use crate::tiles::Tile;
 use crate::{Call, Expression, Frame, Inspector, Thread, host_site, kernel_arguments};
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, ThreadId};
@@ -60,7 +61,8 @@ impl<'a> Inspector<'a> {
         {
             thread.innermost = Call::at(machine, trap);
         }
-        thread.argument_names = Some(&self.caches.argument_names);
+        (thread.argument_names, thread.inspector) =
+            (Some(&self.caches.argument_names), Some(*self));
         thread
     }
 
@@ -144,8 +146,12 @@ impl<'a> Inspector<'a> {
         let variables = match at.host_scope() {
             Some(scope) => self.host_locals(scope)?.into_iter().map(|(local, _)| local).collect(),
             None => self.in_frame(at, |frame| {
-                if !frame.has_debug_info() {
-                    let problem = Error::NoDebugInfo(frame.site().function);
+                if let Some(tiles) = frame.tiles() {
+                    let read =
+                        |tile: &Tile| frame.reader().named(&tile.name, &frame.tile_value(tile));
+                    return Ok(tiles.iter().map(read).collect());
+                } else if !frame.has_debug_info() {
+                    let problem = Error::from(frame.lack_of_variables());
                     note = Some(format!("{problem}. These are the kernel's arguments."));
                     return Ok(kernel_arguments(frame.thread));
                 }
@@ -165,6 +171,10 @@ impl<'a> Inspector<'a> {
     /// Reads those of the locals that are the function's parameters.
     pub fn arguments(&self, at: Viewpoint) -> Result<Locals> {
         let mut locals = self.locals(at)?;
+        let in_twin = |frame: &Frame<'_>| Ok(frame.tiles().map(|_| kernel_arguments(frame.thread)));
+        if let Ok(Some(variables)) = self.in_frame(at, in_twin) {
+            return Ok(Locals { variables, ..locals });
+        }
         let wanted = match at.host_scope() {
             Some(scope) => {
                 self.host_locals(scope)?.into_iter().map(|(_, is_argument)| is_argument).collect()

@@ -2,7 +2,7 @@
 
 use crate::ranges::{chart, line_states};
 use crate::{Expression, Inspector, Viewpoint};
-use warpdbg_report::{Error, Ranges, Result, Why, line_ranges};
+use warpdbg_report::{Ranges, Result, Why, line_ranges};
 
 impl Inspector<'_> {
     pub fn why(&self, at: Viewpoint, expression: &Expression) -> Result<Why> {
@@ -39,7 +39,7 @@ impl Inspector<'_> {
     pub fn ranges(&self, at: Viewpoint) -> Result<Ranges> {
         self.in_frame(at, |frame| {
             let code = frame.code().filter(|_| frame.has_debug_info());
-            let code = code.ok_or_else(|| Error::NoDebugInfo(frame.site().function))?;
+            let code = code.ok_or_else(|| frame.lack_of_variables())?;
             Ok(chart(&code.function, code.image.module.arch().0, &self.context.sources))
         })
     }

@@ -3,6 +3,7 @@
 use crate::{MemoryName, Provenance};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use warpdbg_cuda::POOL_ALIGNMENT;
 use warpdbg_instrument::{Buffer, TableEntry, shadow};
 use warpdbg_interp::AddressSet;
 
@@ -32,6 +33,8 @@ pub(crate) struct Allocation {
     pub context: u64,
     pub is_padded: bool,
     pub is_pool: bool,
+    /// Whether it is a tensor's storage, which is cut out of a pool for one launch.
+    pub is_tensor: bool,
     pub may_hold_pointers: bool,
     pub may_be_unset: bool,
     /// What copies and the like have set, and the shadow does not show yet.
@@ -50,6 +53,7 @@ impl Allocation {
             context,
             is_padded: false,
             is_pool: false,
+            is_tensor: false,
             may_hold_pointers: kind != Kind::Device,
             may_be_unset: kind == Kind::Device,
             newly_set: Vec::new(),
@@ -113,8 +117,12 @@ impl Allocation {
 
     /// Returns the addresses that a pointer into this allocation may have.
     fn reach(&self) -> Range<u64> {
-        self.about.bytes.start
-            ..self.about.bytes.end + if self.is_padded { PADDING_BYTES / 2 } else { 1 }
+        let Range { start, end } = self.about.bytes;
+        match (self.is_padded, self.is_tensor) {
+            (true, _) => start..end + PADDING_BYTES / 2,
+            (_, true) => start..end.next_multiple_of(POOL_ALIGNMENT).max(end + 1),
+            _ => start..end + 1,
+        }
     }
 
     fn padded_end(&self) -> u64 {
@@ -211,7 +219,7 @@ impl Allocations {
     /// Returns whether a pointer is both the start of one allocation and the end of another.
     pub fn is_ambiguous(&self, pointer: u64) -> bool {
         let before = self.by_start.range(..pointer).next_back();
-        self.by_start.contains_key(&pointer)
+        self.by_start.get(&pointer).is_some_and(|it| !it.is_tensor)
             && before.is_some_and(|(_, it)| it.about.bytes.end == pointer)
     }
 
@@ -223,7 +231,7 @@ impl Allocations {
                 (allocation.reach(), index.checked_sub(1).map(|it| all[it]));
             let start = before.map_or(start, |before| reach_back(before, allocation));
             let end = all.get(index + 1).map_or(end, |next| end.min(next.about.bytes.start));
-            let is_start_ambiguous = before.is_some_and(|before| before.about.bytes.end == start);
+            let is_start_ambiguous = self.is_ambiguous(start);
             TableEntry {
                 buffer: allocation.buffer(is_tracked(allocation)),
                 reach: start..end,

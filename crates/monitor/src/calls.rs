@@ -13,7 +13,7 @@ use crate::{Examination, ProcessReport, Shared, lock, memory_calls, printing, tr
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use warpdbg_events::{Awaited, Event, Marker};
+use warpdbg_events::{Awaited, Event, Marker, Stream};
 
 pub(crate) struct Process {
     pub shared: Arc<Shared>,
@@ -106,6 +106,14 @@ impl Process {
         self.allocations.iter_mut().for_each(|allocation| allocation.mark_all_set());
     }
 
+    /// Allows for launches of libraries that the agent has made by itself. One in the default stream
+    /// orders the work of the others.
+    fn assume_unseen_launches(&mut self) {
+        self.assume_all_set();
+        self.disturb_unfinished();
+        self.observe(Event::Spans(Stream::Legacy, Vec::new()));
+    }
+
     /// Forgets all that a context has taken with it.
     fn end_context(&mut self, context: u64, stack: u64) {
         self.contexts.remove(&context);
@@ -128,6 +136,9 @@ impl Process {
 pub(crate) fn handle(process: &Mutex<Process>, driver: &mut Driver) -> Result {
     let function = driver.call.function.clone();
     let [first, second] = [0, 1].map(|index| driver.argument(index));
+    if driver.call.follows_unsent_launches {
+        lock(process).assume_unseen_launches();
+    }
     if let Some(described) = driver.call.launch.take() {
         let submission = Submission::of_call(driver, described)?;
         return lock(process).launch(driver, submission);

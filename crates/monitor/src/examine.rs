@@ -69,7 +69,7 @@ impl Need {
 /// Returns the launch in the form that the interpreter and captures take.
 fn gpu_launch(
     ptx: &PtxCode,
-    NamedLaunch { symbol, launch }: &NamedLaunch,
+    NamedLaunch { symbol, launch, description }: &NamedLaunch,
     cluster: Option<[u32; 3]>,
 ) -> GpuLaunch {
     let (layout, starts) = (&ptx.layout, ptx.layout.parameters());
@@ -93,6 +93,7 @@ fn gpu_launch(
         arguments: arguments.collect(),
         cluster,
         placed: ptx.variables.clone(),
+        description: description.clone(),
     }
 }
 
@@ -136,7 +137,7 @@ impl Examiner {
         let pools = self.regions.iter().filter(|it| it.is_pool).map(|it| it.bytes.start).collect();
         let (Ok(buffers), is_cooperative) = (copies.collect(), self.is_cooperative) else { return };
         let options = LaunchOptions { buffers, pools, is_cooperative, ..LaunchOptions::default() };
-        let begun = self.launch.begin(&self.code, &options);
+        let begun = self.launch.begin(&self.code, options);
         self.whole = begun.inspect_err(|why| tracing::debug!(%why, "no rerun")).ok();
     }
 

@@ -7,6 +7,7 @@ use crate::driver::{Driver, DriverError, Result, words};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use warpdbg_agent::protocol::is_library_file;
 use warpdbg_dwarf::PtxFile;
 use warpdbg_dwarf::bytes::little_endian;
 
@@ -14,11 +15,6 @@ const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 const FATBIN_MAGIC: u32 = 0xba55_ed50;
 /// The version of a fatbin's wrapper from the device linker, which lists the fatbins that it linked.
 const LINKED_WRAPPER: u64 = 2;
-/// The libraries whose kernels are not the user's to debug, by the starts of their files' names.
-const LIBRARIES: [&str; 12] = [
-    "torch", "cublas", "cudnn", "nccl", "cufft", "cusparse", "cusolver", "curand", "cutensor",
-    "npp", "nvjpeg", "nvshmem",
-];
 
 /// A fatbin, a cubin or PTX that has been loaded.
 struct Image {
@@ -47,10 +43,7 @@ fn is_in_library(pid: u32, address: u64) -> bool {
             line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).unwrap_or(0));
         (bounds.next().unwrap_or(0)..bounds.next().unwrap_or(0)).contains(&address)
     };
-    let name = maps.lines().find(holds).and_then(|line| line.rsplit_once("/lib"));
-    name.is_some_and(|(_, name)| {
-        !name.contains('/') && LIBRARIES.iter().any(|start| name.starts_with(start))
-    })
+    maps.lines().find(holds).is_some_and(is_library_file)
 }
 
 /// Reads the fatbin, cubin or text at an address.

@@ -115,7 +115,7 @@ impl Process {
             .owner(*handle, library.unwrap_or(module))
             .or_else(|| self.images.search(driver, module));
         let kernel = |ptx| Ok(Kernel { image, module, ptx });
-        if image.is_some_and(|it| self.images.is_from_library(it)) {
+        if launch.is_from_library || image.is_some_and(|it| self.images.is_from_library(it)) {
             return kernel(Err(Omission::Library));
         }
         let mut attribute = |which| driver.ask("cuFuncGetAttribute", &[which, function]);

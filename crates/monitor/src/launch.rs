@@ -14,9 +14,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use warpdbg_agent::log::Launch;
 use warpdbg_agent::orders::DescribedLaunch;
+use warpdbg_agent::protocol::scan;
 use warpdbg_cuda::Dim3;
 use warpdbg_events::{Event, Stream};
 use warpdbg_source::names;
+use warpdbg_target::read_description;
 
 const LEAST_PATIENCE: Duration = Duration::from_millis(10);
 /// How long a launch that polls is waited for, in a program in which nothing could answer it.
@@ -109,6 +111,10 @@ impl Process {
 
     pub fn launch_alone(&mut self, driver: &mut Driver, submission: Submission) -> Result {
         let described @ DescribedLaunch { symbol, handle, .. } = &submission.described;
+        // A graph that PyTorch has captured has the scans of its operators too.
+        if symbol == scan::KERNEL {
+            return submission.run_original(driver);
+        }
         let (mut launch, order) = self.count(driver, &submission)?;
         let (key, settings) = ((driver.call.context, *handle), &self.shared.settings);
         let is_chosen = settings.launch.is_none_or(|wanted| wanted.get() == launch.number)
@@ -126,12 +132,17 @@ impl Process {
                     && submission.blocks() > 0 =>
             {
                 launch.arguments = ptx.arguments(described);
-                let named = Arc::new(NamedLaunch { symbol: symbol.clone(), launch });
+                let description = described.description.as_deref().and_then(read_description);
+                let pools = description.as_ref().map(|it| self.cut_pools(it)).unwrap_or_default();
+                let named = Arc::new(NamedLaunch { symbol: symbol.clone(), launch, description });
                 let prints = ptx.general.as_ref().is_ok_and(|plan| plan.behaviour.prints);
                 let run = |process: &mut Self, driver: &mut Driver| {
                     process.launch_checked(driver, ptx, &submission, named, order)
                 };
-                if prints { self.holding_output(driver, run) } else { run(self, driver) }
+                let result =
+                    if prints { self.holding_output(driver, run) } else { run(self, driver) };
+                self.restore_pools(pools);
+                result
             }
             Ok(ptx) => self.launch_unchecked(driver, &submission, order, ptx.patience.is_none()),
             Err(omission) => {
@@ -304,7 +315,7 @@ impl Process {
     /// Takes in a launch that has ended. Returns whether the interpreter has run all of it.
     fn take_in(&mut self, driver: &mut Driver, ptx: &mut PtxCode, mut finished: Finished) -> bool {
         let named = finished.named.clone();
-        let NamedLaunch { symbol, launch } = &*named;
+        let NamedLaunch { symbol, launch, .. } = &*named;
         self.report.unfinished = None;
         finished.suspects = suspects::read(driver, ptx, &finished);
         self.take_children(driver, ptx, &finished);

@@ -31,6 +31,7 @@ mod spans;
 mod streams;
 mod submission;
 mod suspects;
+mod tensors;
 mod transfers;
 mod unjudged;
 mod uses;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_agent::log::{Frame, Launch};
+use warpdbg_cuda::LaunchDescription;
 use warpdbg_events::{Gap, Hazard};
 use warpdbg_instrument::{Refusal, Suspicion};
 use warpdbg_interp::State;
@@ -38,6 +39,7 @@ pub struct ProcessReport {
 pub struct NamedLaunch {
     pub symbol: String,
     pub launch: Launch,
+    pub description: Option<Arc<LaunchDescription>>,
 }
 
 /// How much of a kernel's launches has been checked.

@@ -273,6 +273,12 @@ impl Layout {
         &self.parameters
     }
 
+    /// For the twin of a Triton kernel, returns the table of its variables in JSON.
+    pub fn twin_variables(&self) -> Option<&[u8]> {
+        let table = self.module.variables.iter().find(|it| it.name == "warpdbg_variables")?;
+        Some(&table.initial.bytes)
+    }
+
     /// Returns each shared variable's name, address and size. The size is 0 if it is dynamic.
     pub fn shared_variables(&self) -> &[(String, u64, u64)] {
         &self.shared

@@ -16,6 +16,9 @@ pub struct CheckReport {
     pub unchecked: Vec<Unchecked>,
     /// The kinds of finding that the check could have had.
     pub looked_for: Vec<FindingKind>,
+    /// How many calls of PyTorch's operators have been watched for NaNs.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub operator_calls: u64,
     /// Whether some kernel was optimised, which can hide a variable that nothing assigned.
     #[serde(skip)]
     pub has_optimised_code: bool,
@@ -24,6 +27,10 @@ pub struct CheckReport {
     pub is_from_gpu: bool,
     /// What was left out, or let pass.
     pub notes: Vec<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// One thing that a check has left out.
@@ -61,6 +68,8 @@ pub enum UncheckedReason {
     /// A graph has conditional nodes, whose launches cannot be counted.
     ConditionalGraph,
     OtherProcesses,
+    /// Some of PyTorch's operators have not been watched for NaNs.
+    Operators,
     /// The kernel is a library's. This alone leaves a check complete.
     Library,
     NoPtx,
@@ -95,7 +104,7 @@ impl UncheckedReason {
     fn part(self) -> UncheckedPart {
         use UncheckedReason::*;
         match self {
-            NoLaunch | CutShort | Streams | ConditionalGraph | OtherProcesses => {
+            NoLaunch | CutShort | Streams | ConditionalGraph | OtherProcesses | Operators => {
                 UncheckedPart::Program
             }
             Library | NoPtx | NotRewritten | NoRerun => UncheckedPart::Kernel,
@@ -222,6 +231,25 @@ pub struct Finding {
     pub capture: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<ApiFailure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<OperatorCall>,
+}
+
+/// The call of one of PyTorch's operators in whose output a NaN first appears.
+#[derive(Debug, Clone, Serialize)]
+pub struct OperatorCall {
+    pub name: String,
+    /// Its number among the calls of that operator, or of its compiled region, counted from 1.
+    pub call: u64,
+    /// How many steps an optimiser had made before it.
+    pub step: Option<u64>,
+    /// In the backward pass, autograd's node. The finding's line is then that of the forward call.
+    pub backward: Option<String>,
+    pub dtype: String,
+    pub shape: Vec<u64>,
+    pub index: Vec<u64>,
+    /// The file in which its arguments are kept.
+    pub inputs: Option<String>,
 }
 
 impl Default for CheckReport {
@@ -231,6 +259,7 @@ impl Default for CheckReport {
         Self {
             complete: true,
             is_from_gpu: false,
+            operator_calls: 0,
             findings,
             launches,
             unchecked,

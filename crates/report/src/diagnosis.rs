@@ -126,11 +126,22 @@ pub struct Nearest {
     pub offset: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub element: Option<i64>,
+    /// The index in each dimension, in a framework's tensor that has several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub indices: Vec<u64>,
+}
+
+impl Nearest {
+    /// Returns a place that is known only by its distance in bytes.
+    pub fn byte(name: &str, offset: i64) -> Self {
+        Self { name: name.to_owned(), offset, element: None, indices: Vec::new() }
+    }
 }
 
 impl fmt::Display for Nearest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.element {
+            _ if !self.indices.is_empty() => write!(f, "{}{:?}", self.name, self.indices),
             Some(index) => write!(f, "{}[{index}]", self.name),
             None => write!(f, "byte {} of {}", self.offset, self.name),
         }

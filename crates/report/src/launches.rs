@@ -29,6 +29,9 @@ pub struct Pointer {
     pub memory: Memory,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allocation: Option<Buffer>,
+    /// The tensor that a Python framework has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<warpdbg_cuda::Tensor>,
 }
 
 /// The kind of memory that a [`Pointer`] leads to.

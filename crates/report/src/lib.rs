@@ -41,7 +41,7 @@ use serde::Serialize;
 use std::path::PathBuf;
 use std::sync::Arc;
 pub use text::{abridged, printable, sparkline};
-pub use text::{line_ranges, plural};
+pub use text::{line_ranges, ordinal, plural};
 pub use threads::*;
 pub use value_error::*;
 pub use variable::*;

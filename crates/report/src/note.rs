@@ -85,6 +85,10 @@ pub enum Note {
     TritonOffsetWrapped,
     /// A mask= on this tl.load or tl.store keeps its offsets within the tensor.
     TritonMask,
+    /// This access has a mask, and that lets the element through. Check the strides, and the bounds in the mask.
+    TritonMaskTooWide,
+    /// That is far outside the tensor. Check the strides that the kernel is given, and which one each index takes.
+    TritonStride,
     /// For the source's variables, give the kernel options=("-G",).
     CupyDebugBuild,
 
@@ -125,8 +129,10 @@ pub enum Note {
     Pointer(Pointer),
     /// In kernel {kernel}, {pointer}. The GPU reported no fault.
     StrayPointer { kernel: String, pointer: Pointer },
-    /// A framework cuts its arrays from larger blocks, so their own bounds are not known. PYTORCH_NO_CUDA_MEMORY_CACHING=1, or cupy.cuda.set_allocator(None), gives each its own.
+    /// A framework cuts its arrays from larger blocks, and the bounds of some of those are not known.
     PoolBounds,
+    /// Python's frameworks cut their tensors from larger blocks, and compute-sanitizer knows only those. `warpdbg check` knows each tensor's own bounds.
+    SanitizerSeesPools,
 
     /// The driver says: {0}
     DriverSays(String),

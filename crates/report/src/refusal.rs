@@ -85,6 +85,8 @@ pub enum Refusal {
     TwinLacksVariables(PathBuf),
     /// its {file} is not the one that the kernel was built from
     TwinSourceDiffers { file: String },
+    /// there is none, since {0}
+    NoTritonTwin(String),
     /// its {variable} has another size
     TwinSizeDiffers { variable: String },
     /// it leaves something else at {address:#x} than the kernel's own code{notes}

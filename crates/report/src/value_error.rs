@@ -86,6 +86,10 @@ pub enum ExpressionError {
     NoSuchType(String),
     #[error("{0} has no debug information")]
     NoDebugInfo(String),
+    #[error(
+        "the code of {0} keeps no variables; `rerun` goes to its twin, which has them as tiles"
+    )]
+    OnlyInTritonTwin(String),
     #[error("{ty} has no member '{name}'{}{}", if known.is_empty() { "" } else { "; it has " }, known.join(", "))]
     NoSuchMember { ty: String, name: String, known: Vec<String> },
     #[error("there is no register ${0}; try $R5, $P0, $UR4, $pc or $laneid")]

@@ -14,7 +14,7 @@ use warpdbg_report::{Error, FileProblem, Result};
 use warpdbg_system::files;
 
 const MAGIC: &[u8] = b"warpdbg capture\n";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// The most that a capture may unpack to.
 pub const MAX_CAPTURE_BYTES: u64 = 64 << 30;
 
@@ -61,9 +61,12 @@ impl Capture {
                 header.launch.placed.clone_from(&header.regions);
             }
             let pools;
-            (pools, header.launch.cluster) = match version? {
-                1 => (Vec::new(), None),
-                2 => (postcard::from_bytes(rest).ok()?, None),
+            (pools, header.launch.cluster, header.launch.description) = match version? {
+                1 => (Vec::new(), None, None),
+                2 => (postcard::from_bytes(rest).ok()?, None, None),
+                3 => postcard::from_bytes(rest)
+                    .map(|(pools, cluster)| (pools, cluster, None))
+                    .ok()?,
                 _ => postcard::from_bytes(rest).ok()?,
             };
             let all = header.regions.iter().map(|(_, at)| take(at.end.checked_sub(at.start)?));
@@ -93,7 +96,8 @@ impl Capture {
     pub fn write(&self, path: &Path) -> Result<()> {
         files::replace(path, |file| {
             file.write_all(&[MAGIC, &VERSION.to_le_bytes()].concat())?;
-            let fields = (&self.header, &self.pools, self.header.launch.cluster);
+            let GpuLaunch { cluster, description, .. } = &self.header.launch;
+            let fields = (&self.header, &self.pools, cluster, description);
             let header = postcard::to_stdvec(&fields).map_err(io::Error::other)?;
             let mut packer = GzEncoder::new(file, Compression::fast());
             packer.write_all(&(header.len() as u64).to_le_bytes())?;

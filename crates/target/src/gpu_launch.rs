@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use warpdbg_cuda::{Grid, Space, ThreadId};
+use warpdbg_cuda::{Grid, LaunchDescription, Space, ThreadId};
 use warpdbg_dwarf::{PtxError, PtxKernel, fatbin, loaded_variables};
 use warpdbg_interp::{AddressSet, Argument, GPU_ADDRESSES, Geometry, Launch};
 use warpdbg_interp::{LaunchOptions, PageReader, Rerun, RerunSummary, State};
@@ -41,6 +41,8 @@ pub struct GpuLaunch {
     /// The addresses of the variables, if there is no loaded cubin to tell them.
     #[serde(skip)]
     pub placed: Vec<(String, Range<u64>)>,
+    #[serde(skip)]
+    pub description: Option<Arc<LaunchDescription>>,
 }
 
 /// One block, run to its end.
@@ -96,6 +98,27 @@ impl GpuLaunch {
             arguments: arguments.ok_or(Refusal::UnreadableArguments)?,
             cluster: machine.cluster_size(id).map(|size| size.0),
             placed: Vec::new(),
+            description: None,
+        })
+    }
+
+    /// Returns the launch that a state of the interpreter's belongs to, without its code.
+    pub fn of_state(state: &State, grid: Grid) -> Result<Self> {
+        let (launch, layout) = (state.launch(), state.launch().layout());
+        let kernel = &layout.module().functions[layout.kernel()];
+        let places = kernel.parameters.iter().zip(layout.parameters());
+        let arguments = places.map(|(it, start)| state.memory().read(*start, it.size as usize));
+        Ok(Self {
+            cubin: Vec::new(),
+            ptx: None,
+            symbol: kernel.name.clone(),
+            grid,
+            dynamic_shared_start: None,
+            dynamic_shared_bytes: launch.geometry().dynamic_shared_bytes,
+            arguments: arguments.collect::<Option<_>>().ok_or(Refusal::UnreadableArguments)?,
+            cluster: launch.geometry().cluster,
+            placed: Vec::new(),
+            description: launch.description().cloned(),
         })
     }
 
@@ -145,7 +168,8 @@ impl GpuLaunch {
         })
     }
 
-    pub fn begin(&self, code: &KernelCode, options: &LaunchOptions) -> Result<State> {
+    pub fn begin(&self, code: &KernelCode, options: LaunchOptions) -> Result<State> {
+        let options = LaunchOptions { description: self.description.clone(), ..options };
         let (grid, block) = (self.grid.blocks.0, self.grid.threads.0);
         let geometry = Geometry {
             grid,
@@ -154,12 +178,12 @@ impl GpuLaunch {
             dynamic_shared_bytes: self.dynamic_shared_bytes,
         };
         let arguments: Vec<_> = self.arguments.iter().cloned().map(Argument::Value).collect();
-        Launch::begin(code.program.clone(), geometry, &arguments, Some(options))
+        Launch::begin(code.program.clone(), geometry, &arguments, Some(&options))
             .map_err(|problem| Refusal::by_interpreter(problem).into())
     }
 
     pub fn begin_rerun(&self, code: &KernelCode, rerun: Rerun) -> Result<State> {
-        self.begin(code, &LaunchOptions { rerun: Some(rerun), ..LaunchOptions::default() })
+        self.begin(code, LaunchOptions { rerun: Some(rerun), ..LaunchOptions::default() })
     }
 
     /// Returns the address of each pointer argument and variable, and whether the kernel may store

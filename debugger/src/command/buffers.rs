@@ -72,7 +72,7 @@ pub(crate) fn diff(mut text: &str) -> Result<Action> {
     let parts = text.strip_suffix('"').map_or(text.rsplit_once(' '), |rest| rest.rsplit_once('"'));
     let (rest, path) = parts.ok_or_else(no_file)?;
     let (path, expression) = (PathBuf::from(path), Expression::parse(rest)?);
-    files::note_input(&path);
+    files::note_input(&warpdbg_system::arrays::split(&path).0);
     action(move |session| {
         let buffer =
             session.values().viewpoint().and_then(|at| session.values().buffer(at, &expression));

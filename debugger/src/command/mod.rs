@@ -26,7 +26,7 @@ use std::sync::Arc;
 pub use table::{GROUPS, reference};
 use warpdbg_control::Move;
 use warpdbg_cuda::Coordinates;
-use warpdbg_report::{Error, Report, Result, closest};
+use warpdbg_report::{Error, ExpressionError, Report, Result, ValueError, closest};
 
 /// What a command does once its arguments have been understood.
 type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
@@ -145,6 +145,32 @@ pub(crate) struct CommandState {
 }
 
 impl Session {
+    /// Runs one command. The variables of a Triton kernel are taken from its twin.
+    fn run_action(&mut self, command: &Command) -> Result<()> {
+        const LOOKING: [&str; 10] = [
+            "print", "printf", "whatis", "ptype", "array", "stats", "map", "dump", "diff", "expect",
+        ];
+        if command.name == "locals" {
+            match self.in_twin(&*command.action) {
+                Ok(Some(())) => return Ok(()),
+                Ok(None) => {}
+                Err(error) => self.context().warn(error.to_string()),
+            }
+        }
+        let had_failed = self.control.has_failed;
+        match (command.action)(self) {
+            Err(
+                error @ Error::Value(ValueError::Expression(ExpressionError::OnlyInTritonTwin(_))),
+            ) if LOOKING.contains(&command.name) => {
+                let has_failed = std::mem::replace(&mut self.control.has_failed, had_failed);
+                let outcome = self.in_twin(&*command.action).and_then(|done| done.ok_or(error));
+                self.control.has_failed |= has_failed && outcome.is_err();
+                outcome
+            }
+            result => result,
+        }
+    }
+
     /// Runs a command, and then those of any breakpoint that it leads to.
     pub fn execute(&mut self, command: &Command) -> Result<()> {
         let (mut queue, mut result) = (VecDeque::from([command.clone()]), Ok(()));
@@ -153,7 +179,7 @@ impl Session {
         {
             self.commands.listed.take_if(|_| next.name != "list");
             self.commands.assertions.add(&next, true);
-            result = (next.action)(self);
+            result = self.run_action(&next);
             match self.control.take_last_move() {
                 Some(Move::Resumed) => queue.clear(),
                 Some(Move::Hit(number)) => {

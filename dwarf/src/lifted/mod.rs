@@ -28,7 +28,7 @@ const DEBUG_SECTIONS: [&str; 5] =
 
 /// What a [`Module`] needs in order to present a kernel's PTX as its code.
 pub(crate) struct Lifted {
-    layout: Arc<Layout>,
+    pub layout: Arc<Layout>,
     /// The cubin that the debug information is from, if it is not the PTX's own.
     origin: Option<Origin>,
 }

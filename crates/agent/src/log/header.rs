@@ -3,7 +3,7 @@
 use std::fmt;
 
 const MAGIC: &[u8; 20] = b"warpdbg agent log\n\0\0";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The offset of the [`Seal`] in the file.
 pub const SEAL_AT: usize = 24;
 pub const HEADER_BYTES: usize = 32;
@@ -85,7 +85,7 @@ pub fn records(file: &[u8]) -> Result<&[u8], LogError> {
     let records = match u32::from_le_bytes(*version) {
         0 => None,
         1 => rest.get(..word as usize),
-        VERSION => rest.get(..word as u32 as usize).filter(is_sealed),
+        2..=VERSION => rest.get(..word as u32 as usize).filter(is_sealed),
         newer => return Err(LogError::Newer(newer)),
     };
     records.ok_or(LogError::Damaged)

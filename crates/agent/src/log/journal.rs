@@ -16,6 +16,7 @@ pub struct Journal {
     pub kernels: BTreeMap<u64, Kernel>,
     /// The latest launches. This list and all others have the oldest first.
     pub launches: VecDeque<Launch>,
+    pub descriptions: VecDeque<Description>,
     /// The allocations that have not been freed, by address.
     pub live: BTreeMap<u64, Allocation>,
     pub freed: VecDeque<Allocation>,
@@ -82,6 +83,7 @@ impl Journal {
             .map(Record::Stack)
             .chain(self.kernels.values().cloned().map(Record::Kernel))
             .chain(self.launches.iter().cloned().map(Record::Launch))
+            .chain(self.descriptions.iter().cloned().map(Record::Description))
             .chain(self.freed.iter().chain(self.live.values()).cloned().map(Record::Allocation))
             .chain(retries.map(Record::Retry))
             .chain(self.failures.iter().cloned().map(Record::Failure))
@@ -134,6 +136,9 @@ impl Journal {
                     self.note_retries(&launch);
                 }
                 keep(&mut self.launches, launch, KEPT_LAUNCHES);
+            }
+            Record::Description(description) => {
+                keep(&mut self.descriptions, description, KEPT_LAUNCHES)
             }
             Record::Allocation(freed) if freed.release.is_some() => {
                 keep(&mut self.freed, freed, KEPT_RELEASES)

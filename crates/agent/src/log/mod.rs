@@ -35,6 +35,7 @@ enums! {
         14 HiddenLaunches(HiddenLaunches),
         15 Omission(Omission),
         16 Retry(Retry),
+        17 Description(Description),
     }
 
     /// What a failed call was about.
@@ -129,6 +130,12 @@ structs! {
         stack: u64,
         /// The arguments as the kernel gets them. Empty if they are not known.
         arguments: Box<[u8]>,
+    }
+
+    /// What a Python framework has said of the launch with this clock, as a `LaunchDescription` in JSON.
+    Description {
+        clock: u64,
+        json: String,
     }
 
     Allocation {

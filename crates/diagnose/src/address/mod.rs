@@ -285,7 +285,7 @@ impl AddressAnalysis<'_> {
             Space::Local => None,
             Space::Shared => {
                 let offset = i64::from(address as i32) - reserved_shared_bytes(&self.code) as i64;
-                Some(Nearest { name: "shared memory".to_owned(), offset, element: None })
+                Some(Nearest::byte("shared memory", offset))
             }
             _ if address < PAGE_BYTES => None,
             _ => {

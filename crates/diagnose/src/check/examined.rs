@@ -20,7 +20,10 @@ use warpdbg_target::{GpuLaunch, Log};
 const MAX_CAPTURE_BYTES: u64 = 64 << 20;
 const KEPT_CAPTURES: usize = 16;
 
-pub(super) fn describe(NamedLaunch { symbol, launch }: &NamedLaunch, stacks: &Log) -> LaunchInfo {
+pub(super) fn describe(
+    NamedLaunch { symbol, launch, .. }: &NamedLaunch,
+    stacks: &Log,
+) -> LaunchInfo {
     LaunchInfo {
         kernel: names::short_name(symbol),
         number: launch.number,
@@ -100,6 +103,7 @@ fn replay_of(setup: &LaunchSetup, run: &BlockRun, found: &check::Finding) -> Opt
         first: if is_on_whole_copy { run.blocks.clone() } else { Vec::new() },
         inputs: Default::default(),
         parties: parties.collect::<Option<_>>()?,
+        problem: std::mem::discriminant(&found.problem),
     })
 }
 

@@ -15,7 +15,7 @@ use warpdbg_report::{
 use warpdbg_report::{is_users, plural};
 use warpdbg_target::{exception, interpret};
 
-pub(super) const POOL_NOTE: &str = "An argument points into a framework's pool, so an overrun of its own array cannot be seen. In CuPy, cupy.cuda.set_allocator(None) gives each array its own bounds, as PYTORCH_NO_CUDA_MEMORY_CACHING=1 does in PyTorch.";
+pub(super) const POOL_NOTE: &str = "An argument points into a framework's pool, and its own array is not known, so an overrun of that cannot be seen.";
 
 /// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
@@ -156,10 +156,14 @@ impl<'a> FindingWriter<'a> {
         }
         if let Some(place) = found.problem.place() {
             finding.address = Some(Scalar::Address(place.address));
-            finding.nearest = self.region(place).map(|it| it.locate(place.space, place.address));
+            let locate = |it: Region| it.locate_access(place.space, place.address, place.size);
+            finding.nearest = self.region(place).map(locate);
         }
         finding.in_input = matches!(found.problem, Problem::InputNan { .. });
-        Finding { summary: self.summary(&found.problem, &finding), ..finding }
+        let mut summary = self.summary(&found.problem, &finding);
+        let tensor = found.problem.place().and_then(|place| self.region(place)?.tensor_in_words());
+        summary.extend(tensor.map(|words| format!(" {words}.")));
+        Finding { summary, ..finding }
     }
 
     /// Says in a sentence what the two accesses of a race lack.

@@ -1,6 +1,6 @@
 //! `check`: looks for the bugs that do not crash, in one launch or in a whole program.
 //!
-//! On a GPU, `program` runs a program once under a monitor, and `examined`, `order` and `coverage` word
+//! On a GPU, `program` runs a program once under a monitor, and `examined`, `order`, `operators` and `coverage` word
 //! what that has seen. On the CPU, `simulated` checks all of a program. `findings` and `hazards` serve both.
 
 mod calls;
@@ -8,6 +8,7 @@ mod coverage;
 mod examined;
 mod findings;
 mod hazards;
+mod operators;
 mod order;
 mod pipeline_lines;
 mod pipelines;
@@ -17,10 +18,10 @@ mod simulated;
 
 use crate::Diagnoser;
 use crate::rerun::{LaunchSetup, Relaunch, site_at};
-use crate::spawn::without_caching;
 use findings::FindingWriter;
 pub(crate) use replay::FindingReplay;
 pub(crate) use simulated::ProgramCheck;
+use std::mem::discriminant;
 use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -68,6 +69,13 @@ impl ProgramFindings {
         self.report.findings.iter().all(|known| bug(known) != bug(new))
     }
 
+    /// Keeps only some findings.
+    fn retain(&mut self, is_kept: impl Fn(&Finding) -> bool) {
+        let mut verdicts = self.report.findings.iter().map(&is_kept);
+        self.replays.retain(|_| verdicts.next() == Some(true));
+        self.report.findings.retain(is_kept);
+    }
+
     /// Adds a finding. Those that have a moment come first, since `finding N` counts them.
     fn add(&mut self, finding: Finding, replay: Option<FindingReplay>) {
         let index = if replay.is_some() { self.replays.len() } else { self.report.findings.len() };
@@ -101,7 +109,11 @@ impl Diagnoser<'_> {
         ProgramFindings { mut report, replays }: ProgramFindings,
         request: &CheckRequest,
     ) -> CheckReport {
-        if report.launches.is_empty() && report.unchecked.is_empty() && report.complete {
+        if report.launches.is_empty()
+            && report.unchecked.is_empty()
+            && report.complete
+            && report.operator_calls == 0
+        {
             let (name, which) = (
                 request.kernel.as_deref(),
                 if request.launch.is_some() { "such launch" } else { "launch" },
@@ -126,7 +138,7 @@ impl Diagnoser<'_> {
             Debuggee::Program(launch) if is_chosen || self.controller.stop().is_none() => {
                 match self.controller.target().simulator() {
                     Some(_) => self.check_simulated(&launch.clone(), request)?,
-                    None => self.check_program(without_caching(launch), request)?,
+                    None => self.check_program(launch.clone(), request)?,
                 }
             }
             _ if !is_in_kernel && self.cpu().is_none() => Err(Refusal::NoKernelInFocus)?,
@@ -159,7 +171,10 @@ impl Diagnoser<'_> {
     /// From its kernel's entry a launch runs whole, on a copy of its memory. Otherwise each block
     /// runs alone, on memory from the GPU, and whatever depends on other blocks is a gap.
     fn check_launch(&self) -> Result<CheckReport> {
-        let launch = Relaunch::of(self.inspect(), true)?;
+        let launch = match self.state.untwinned.borrow().clone() {
+            Some((setup, start)) => Relaunch::of_state(setup.code, setup.grid, start),
+            None => Relaunch::of(self.inspect(), true)?,
+        };
         let (LaunchSetup { code, grid, .. }, read_page) =
             (launch.setup.clone(), launch.read_page());
         let focus = self.inspect().gpu_focus().ok().filter(|_| launch.whole.is_none());
@@ -220,7 +235,8 @@ impl Diagnoser<'_> {
             let sides = sides.map(|side| Ok((launch.start(side.thread.block)?, side)));
             let parties = sides.collect::<Result<_>>()?;
             let (setup, first) = (launch.setup.clone(), Vec::new());
-            let replay = FindingReplay { setup, first, inputs: Rc::default(), parties };
+            let problem = discriminant(&found.problem);
+            let replay = FindingReplay { setup, first, inputs: Rc::default(), parties, problem };
             finding.origin =
                 replay.address_origin(self.inspect(), &found.problem).unwrap_or_default();
             replays.push(replay);

@@ -19,6 +19,8 @@ use warpdbg_target::{
     Agent, DUMP_EXTENSION, Launch, Log, Options, Terminal, dump_variables, is_alive,
 };
 
+/// The variable with which a user has PyTorch give each tensor an allocation of its own.
+const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 const POLL: Duration = Duration::from_millis(2);
 
 /// How a checked program has ended.
@@ -41,9 +43,7 @@ impl Diagnoser<'_> {
         let settings = Settings {
             kernel: request.kernel.clone(),
             launch: request.launch,
-            has_no_caching: launch
-                .variable(crate::spawn::NO_CACHING)
-                .is_some_and(|value| value != "0"),
+            has_no_caching: launch.variable(NO_CACHING).is_some_and(|value| value != "0"),
             sources: context.sources.clone(),
             locate: site_at,
         };
@@ -87,6 +87,10 @@ impl Diagnoser<'_> {
                 let summary = format!("Process {} could not be followed to its end.", process.pid);
                 found.report.leave_out(UncheckedReason::OtherProcesses, None, summary);
             }
+        }
+        if is_whole {
+            let stands = self.report_operators(&agent, &mut found.report)?;
+            found.retain(stands);
         }
         note_ending(&ending, has_faulted, &mut found.report);
         Ok(self.conclude(found, request))

@@ -1,12 +1,13 @@
 //! Runs a launch again up to a finding, to show that moment or to trace its address.
 
 use crate::Diagnoser;
-use crate::rerun::LaunchSetup;
+use crate::rerun::{LaunchSetup, finding_in_twin};
+use std::mem::Discriminant;
 use std::rc::Rc;
 use warpdbg_inspect::{Inspector, OriginTracer};
 use warpdbg_interp::check::{Occurrence, Problem};
 use warpdbg_interp::{BadAccess, Input, State, Time, Timeline, Violation};
-use warpdbg_report::{Error, OriginStep, Result};
+use warpdbg_report::{Error, OriginStep, Refusal, Result};
 use warpdbg_target::{Interrupt, interpret};
 
 /// A bad address is traced if it comes within so many instructions of warps.
@@ -22,6 +23,7 @@ pub(crate) struct FindingReplay {
     pub inputs: Rc<Vec<Input>>,
     /// Each side of the finding, with the state from which its run began.
     pub parties: Vec<(State, Occurrence)>,
+    pub problem: Discriminant<Problem>,
 }
 
 impl FindingReplay {
@@ -78,9 +80,18 @@ impl Diagnoser<'_> {
             side.ok_or(Error::no_such("other side", format!("to finding {number}")))?;
         self.controller.leave_rerun()?;
         self.controller.context().progress("rerunning the launch up to that moment");
-        let interrupt = &self.controller.context().interrupt;
-        let timeline = replay.run(start, party.time, interrupt);
-        interrupt.check()?;
-        self.show_timeline(&replay.setup, timeline, party.thread)
+        let context = self.controller.context();
+        let in_twin = (!is_other)
+            .then(|| finding_in_twin(context, (&replay.setup, start), replay.problem, party));
+        let in_twin =
+            in_twin.transpose().map_err(|why| context.warn(Refusal::of_twin(why).to_string()));
+        let (setup, start, party, first) = match in_twin.unwrap_or_default().flatten() {
+            Some((setup, start, party)) => (setup, start, party.clone(), vec![party.thread.block]),
+            None => (replay.setup.clone(), start.clone(), party.clone(), replay.first.clone()),
+        };
+        let timeline =
+            FindingReplay { first, ..replay }.run(&start, party.time, &context.interrupt);
+        context.interrupt.check()?;
+        self.show_timeline(&setup, timeline, party.thread)
     }
 }

@@ -208,6 +208,7 @@ impl ProgramCheck {
                 first: Vec::new(),
                 inputs: inputs.clone(),
                 parties,
+                problem: std::mem::discriminant(&found.problem),
             };
             finding.origin =
                 replay.address_origin(controller.inspect(), &found.problem).unwrap_or_default();

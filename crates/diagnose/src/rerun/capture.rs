@@ -1,6 +1,7 @@
 //! Takes one launch out of a program, and runs it from that file.
 
-use super::{Rerunner, rerun_deadline, site_at, twin::Twin, usable};
+use super::triton::{embed_twin, twin_of_launch};
+use super::{LaunchSetup, Rerunner, rerun_deadline, site_at, twin::Twin, usable};
 use crate::Diagnoser;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
@@ -165,7 +166,7 @@ impl Diagnoser<'_> {
         &self,
         path: &Path,
         request: &CaptureRequest,
-        (launch, code): (GpuLaunch, &KernelCode),
+        (mut launch, code): (GpuLaunch, &KernelCode),
         regions: Regions,
         block: Option<u64>,
         pools: Vec<u64>,
@@ -185,6 +186,7 @@ impl Diagnoser<'_> {
             let source = self.controller.context().sources.find_trusted(file)?;
             Some((file.path.to_string_lossy().into_owned(), source.text.to_string()))
         });
+        embed_twin(self.controller.context(), &mut launch);
         let header = Header { launch, block, sources: sources.collect(), regions };
         Capture { header, pools, bytes }.write(path).map(|()| size)
     }
@@ -225,7 +227,17 @@ impl Diagnoser<'_> {
             let named = regions.iter().zip(std::mem::take(&mut capture.bytes));
             options.buffers = named.map(|((name, at), it)| (name.clone(), at.start, it)).collect();
         }
-        let cpu = interpret(&code, launch.begin(&code, &options)?, launch.grid, &context);
+        let (grid, mut start) = (launch.grid, launch.begin(&code, options)?);
+        let setup = LaunchSetup { code: code.clone(), grid, memory: None };
+        match twin_of_launch(&context, &setup, &start, block.unwrap_or(0)) {
+            Ok(Some(twin)) => {
+                self.state.untwinned.replace(Some((setup, start)));
+                (code, start) = twin;
+            }
+            Ok(None) => {}
+            Err(why) => context.warn(Refusal::of_twin(why).to_string()),
+        }
+        let cpu = interpret(&code, start, grid, &context);
         cpu.halt_at_entry(&|_, _| None);
         self.controller.start_at_entry(cpu)
     }

@@ -12,6 +12,7 @@ use warpdbg_report::{BreakpointInfo, Error, Note, Refusal, Result, StopReason};
 use warpdbg_target::{GpuMemory, Interpreter};
 
 /// A rerun that is ready to be entered.
+#[derive(Clone)]
 pub(super) struct Prepared {
     pub cpu: Rc<dyn Interpreter>,
     pub memory: Option<GpuMemory>,
@@ -24,7 +25,7 @@ impl Rerunner<'_> {
     /// that cannot be told, the thread starts from its beginning, with a warning.
     fn prepare(self, thread: ThreadId) -> Result<Prepared> {
         let run = self.run_block(thread)?;
-        let twin = self.twin(&run).map_err(Refusal::of_twin)?;
+        let twin = self.twin(&run).map_err(Refusal::of_twin)?.or_else(|| self.triton_twin(&run));
         let (code, run) = twin.unwrap_or((self.original.clone(), run));
         let cpu = self.cpu(&code, Rerun { followed: Some(thread.rank), ..run.rerun })?;
         let mut warnings = Vec::from_iter(self.warnings.take().iter().map(Note::to_string));
@@ -39,7 +40,8 @@ impl Rerunner<'_> {
         let on_gpu =
             lane.filter(|_| !is_at_entry).map(|it| self.inspector.thread_on(self.machine, it));
         let visit = on_gpu.map(|on_gpu| self.same_visit(&*cpu, &on_gpu)).transpose()?;
-        if let Some(Ok(time)) = visit {
+        if let Some(Ok((time, doubt))) = visit {
+            warnings.extend(doubt);
             cpu.rewind(time, Some(thread));
         } else {
             let why = visit.and_then(Visit::err);
@@ -56,10 +58,20 @@ impl Rerunner<'_> {
 impl Diagnoser<'_> {
     fn prepare_at_fault(&self, fault: &FaultRerun) -> Result<Prepared> {
         let rerunner = self.investigate().rerunner(fault.lead)?;
+        if let Some((cpu, thread)) = rerunner.fault_in_triton_twin(fault)? {
+            return Ok(Prepared {
+                cpu,
+                memory: Some(rerunner.memory),
+                thread,
+                warnings: Vec::new(),
+            });
+        }
         let cpu = rerunner.cpu(&fault.stopped.code, fault.stopped.rerun.clone())?;
         cpu.run_to_fault(&rerunner.read_page());
         let problem = fault.twin_problem.clone().map(|why| Refusal::of_twin(why).to_string());
-        let warnings = fault.warnings.iter().map(Note::to_string).chain(problem).collect();
+        let refusals = rerunner.warnings.take();
+        let warnings =
+            fault.warnings.iter().chain(&refusals).map(Note::to_string).chain(problem).collect();
         Ok(Prepared { cpu, memory: Some(rerunner.memory), thread: fault.lead, warnings })
     }
 
@@ -71,20 +83,27 @@ impl Diagnoser<'_> {
         if self.cpu().is_some() {
             return Err(Refusal::AlreadyOnCpu.into());
         }
-        let (witness, verdict) = (self.inspect().gpu_focus()?, self.investigate().fault_rerun());
+        let witness = self.inspect().gpu_focus()?;
         let thread = request.apply(witness.grid, Some(chosen))?;
+        self.enter(self.prepare_rerun(witness, thread)?)
+    }
 
+    /// Prepares the rerun of a thread's block. The GPU's memory is read through `witness`.
+    pub(super) fn prepare_rerun(&self, witness: ThreadId, thread: ThreadId) -> Result<Prepared> {
+        let verdict = self.investigate().fault_rerun();
         let blamed = self.controller.run_state().fault.as_ref().and_then(|fault| fault.thread);
         let is_blamed = blamed.is_some_and(|blamed| blamed.block == thread.block);
         let prepared = match verdict {
-            Some(Ok(fault)) if fault.lead == thread => Ok(self.prepare_at_fault(&fault)?),
+            Some(Ok(fault)) if fault.lead == thread || (is_blamed && fault.is_in_triton()) => {
+                Ok(self.prepare_at_fault(&fault)?)
+            }
             Some(Err(why)) if is_blamed => Err(why.into()),
             _ => self.investigate().rerunner(witness).and_then(|it| it.prepare(thread)),
         };
-        self.enter(prepared.map_err(|error| match error {
+        prepared.map_err(|error| match error {
             Error::Refused(why) => Refusal::Block(Box::new(why)).into(),
             other => other,
-        })?)
+        })
     }
 
     /// Selects a rerun, and keeps the explanation of the GPU's fault for as long as that lasts.

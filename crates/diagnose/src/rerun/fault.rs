@@ -11,11 +11,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use tracing::debug;
 use warpdbg_cuda::ThreadId;
-use warpdbg_inspect::{Inspector, OriginTracer, Region, Thread};
+use warpdbg_inspect::{Inspector, OriginTracer, Region, Thread, pointer_arguments};
 use warpdbg_interp::{Arrival, BadAccess, FaultKind, Rerun, RerunSummary, SkippedAccess, Time};
 use warpdbg_ptx::PointerOrigin;
 use warpdbg_ptx::syntax::Space;
-use warpdbg_report::{Advice, Cause, Note, Refusal, Uncounted};
+use warpdbg_report::{Advice, Cause, Note, Refusal, Uncounted, is_users};
 use warpdbg_report::{Culprit, Diagnosis, Origin, RerunVerdict, Result};
 use warpdbg_target::{BlockRun, Fault, Interpreter, KernelCode};
 
@@ -88,6 +88,33 @@ impl Rerunner<'_> {
             None => self.agreed(reported, &twin_run).inspect_err(|why| debug!(%why)).ok(),
         };
         self.stop_at(twin, run, same.ok_or(Refusal::TwinFaultDiffers)?).map(Some)
+    }
+
+    /// Stops the twin of a Triton kernel at a fault's access. Returns it with the thread that makes that
+    /// there, which need not be the GPU's.
+    pub(super) fn fault_in_triton_twin(
+        &self,
+        fault: &FaultRerun,
+    ) -> Result<Option<(Rc<dyn Interpreter>, ThreadId)>> {
+        let guilty = fault.guilty.get(&(fault.lead.block_rank(), fault.lead.rank));
+        let Some((statement, lead)) = guilty.filter(|_| fault.is_in_triton()) else {
+            return Ok(None);
+        };
+        let Some((twin, run)) = self.triton_twin(&self.run_block(fault.lead)?) else {
+            return Ok(None);
+        };
+        let line = site_at(&self.original, *statement).line;
+        let on_line =
+            run.summary.accesses.iter().filter(|it| site_at(&twin, it.at.address).line == line);
+        let has_address =
+            |it: &&SkippedAccess| it.bad.iter().any(|bad| bad.address == lead.address);
+        let Some(at) = on_line.find_or_first(has_address).map(|it| it.at) else {
+            self.warnings.borrow_mut().push(Note::TwinRefused(Refusal::TwinFaultDiffers));
+            return Ok(None);
+        };
+        let cpu = self.stop_at(twin, &run, at)?.cpu;
+        let thread = cpu.fault()?.and_then(|fault| fault.thread).unwrap_or(fault.lead);
+        Ok(Some((cpu, thread)))
     }
 
     /// Reruns the block that the GPU blames, and fails unless that meets the GPU's fault.
@@ -199,7 +226,44 @@ impl<'a> Investigator<'a> {
     }
 }
 
+/// Returns what to look at in a Triton kernel with a bad access.
+fn triton_advice(inspector: Inspector<'_>, report: &Diagnosis) -> Note {
+    /// An offset that a missing mask lets through lies no further outside its tensor.
+    const NEAR_BYTES: u64 = 2 << 20;
+    let nearest = report.culprits.first().and_then(|it| it.nearest.as_ref());
+    let distance = nearest.and_then(|nearest| {
+        let pointers = pointer_arguments(&inspector.thread(inspector.gpu_focus().ok()?).ok()?).0;
+        let tensor = pointers.into_iter().find(|it| it.name == nearest.name)?.tensor?;
+        let address = tensor.address.wrapping_add_signed(nearest.offset);
+        Some(address.abs_diff(
+            address.clamp(tensor.storage.start, tensor.storage.end.max(tensor.storage.start)),
+        ))
+    });
+    let site = report.frames.iter().find(|site| is_users(site));
+    let statement = site.and_then(|site| {
+        let (source, mut depth) = (inspector.source_of(site)?, 0);
+        let lines = source.text.lines().skip(site.line?.checked_sub(1)? as usize);
+        let lines = lines.take_while_inclusive(|line| {
+            depth += line.matches('(').count() as i64 - line.matches(')').count() as i64;
+            depth > 0
+        });
+        Some(String::from_iter(lines.flat_map(|line| line.split('#').next())))
+    });
+    match statement {
+        _ if distance > Some(NEAR_BYTES) => Note::TritonStride,
+        Some(text) if text.contains("mask") || text.contains("boundary_check") => {
+            Note::TritonMaskTooWide
+        }
+        Some(text) if text.contains("tl.") => Note::TritonMask,
+        _ => Note::TritonStride,
+    }
+}
+
 impl FaultRerun {
+    pub(super) fn is_in_triton(&self) -> bool {
+        self.stopped.cpu.shown().launch().description().is_some_and(|it| it.twin.is_some())
+    }
+
     fn thread<'a>(&'a self, inspector: Inspector<'a>) -> Option<Thread<'a>> {
         let mut thread = Thread::new(&*self.stopped.cpu, self.stopped.cpu.lane(self.lead).ok()??);
         thread.argument_names = Some(&inspector.caches.argument_names);
@@ -308,7 +372,7 @@ impl FaultRerun {
         let file = report.file.as_deref().unwrap_or_default();
         report.notes.push(match (file.ends_with(".py"), has_wrapped) {
             (true, true) => Note::TritonOffsetWrapped,
-            (true, false) => Note::TritonMask,
+            (true, false) => triton_advice(inspector, report),
             (false, true) => Note::IndexWrapped,
             _ if self.stopped.code.kernel.has_variables() || self.twin_problem.is_some() => return,
             _ if file.ends_with(".cubin.cu") => Note::CupyDebugBuild,

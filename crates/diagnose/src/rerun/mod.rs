@@ -6,6 +6,7 @@ mod capture;
 mod entry;
 mod fault;
 mod relaunch;
+mod triton;
 mod twin;
 mod visit;
 mod writer;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+pub(super) use triton::finding_in_twin;
 use warpdbg_cuda::ThreadId;
 use warpdbg_inspect::{Inspector, Thread, pointer_arguments};
 use warpdbg_interp::{DeviceMemory, PageCache, Rerun};
@@ -42,6 +44,8 @@ pub(crate) struct Reruns {
     pub gpu_diagnosis: Option<Diagnosis>,
     /// Whether the user has been taken into the twin once, and may have left it.
     has_entered: bool,
+    /// The twin of a Triton kernel, for the thread that was in focus when its variables were asked for.
+    twin_at_stop: Option<(ThreadId, entry::Prepared)>,
     /// The findings of the last check.
     pub(super) findings: Vec<super::check::FindingReplay>,
 }
@@ -82,6 +86,7 @@ impl<'a> Rerunner<'a> {
             return Err(Refusal::PinnedMemory.into());
         }
         let mut launch = GpuLaunch::of(machine, witness, kernel)?;
+        launch.description = thread.launch_description();
         let programs = inspector.caches.argument_names.programs();
         let original = launch.find_ptx(&programs, &inspector.context.sources)?;
         let allocations = inspector.target.program().and(inspector.log()).map(|log| {

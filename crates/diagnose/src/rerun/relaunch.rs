@@ -42,8 +42,8 @@ impl Rerunner<'_> {
     pub(super) fn allocations(&self) -> Option<Vec<Region>> {
         let (log, thread) =
             (self.inspector.log()?, self.inspector.thread(self.memory.witness).ok()?);
-        let region = |it: &Allocation| Region {
-            is_pool: log.is_pooled(it),
+        let region = |it: Allocation| Region {
+            is_pool: log.is_pooled(&it),
             ..Region::new("an allocation", it.bytes())
         };
         Some(usable(&log, &thread).into_values().map(region).collect())
@@ -55,7 +55,7 @@ impl Rerunner<'_> {
         let buffers = regions.map(|((name, at), bytes)| (name, at.start, bytes)).collect();
         self.launch.begin(
             &self.original,
-            &LaunchOptions { buffers, pools: self.pools(), ..Default::default() },
+            LaunchOptions { buffers, pools: self.pools(), ..Default::default() },
         )
     }
 }
@@ -120,7 +120,10 @@ impl Diagnoser<'_> {
         thread: ThreadIndex,
     ) -> Result<()> {
         let (time, thread) = (timeline.state().time(), setup.thread(thread));
-        let is_shown = self.cpu().is_some_and(|cpu| cpu.grid() == setup.grid);
+        let is_twin = |code: &KernelCode| code.program.layout().twin_variables().is_some();
+        let is_shown = self.cpu().is_some_and(|cpu| {
+            cpu.grid() == setup.grid && is_twin(&cpu.code()) == is_twin(&setup.code)
+        });
         if setup.memory.is_some() || !is_shown {
             let memory = setup.memory.clone();
             let context = self.controller.context();

@@ -91,7 +91,7 @@ fn are_alike(first: &[u8], second: &[u8], scale: f64) -> bool {
 }
 
 /// Returns the first address at which two runs of a block have left different things.
-fn first_difference(first: &BlockRun, second: &BlockRun) -> Option<u64> {
+pub(super) fn first_difference(first: &BlockRun, second: &BlockRun) -> Option<u64> {
     let is_whole =
         |run: &BlockRun| run.summary.is_complete && run.summary.abandoned_warps.is_empty();
     let words = |state: &State| {
@@ -191,6 +191,13 @@ impl Twin {
 }
 
 impl Rerunner<'_> {
+    /// Returns the twin of a Triton kernel with its run of a block. If it is refused, a warning says why.
+    pub(super) fn triton_twin(&self, run: &BlockRun) -> Option<(KernelCode, BlockRun)> {
+        let twin = self.with_runner(|runner| Twin::of_triton(self.inspector.context, runner, run));
+        let refuse = |why| self.warnings.borrow_mut().push(Note::TwinRefused(Refusal::from(why)));
+        twin.map_err(refuse).ok()?.map(|twin| (twin.code, twin.run))
+    }
+
     /// Returns the checked twin and its run of a block, or `None` if the user has named no twin.
     pub(super) fn twin(&self, run: &BlockRun) -> Result<Option<(KernelCode, BlockRun)>> {
         let Some(path) = &self.twin else { return Ok(None) };

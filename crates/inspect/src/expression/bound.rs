@@ -4,6 +4,7 @@
 use super::functions::Function;
 use super::operators::Operator;
 use super::overloads::DeviceCall;
+use crate::tiles::Tile;
 use crate::value::Value;
 use std::sync::Arc;
 use warpdbg_cuda::{Register, Space};
@@ -26,6 +27,8 @@ pub(super) enum Term {
     Fixed(Value),
     Local(Arc<Variable>),
     Global(Arc<Variable>),
+    /// A variable in the twin of a Triton kernel.
+    Tile(Arc<Tile>),
     Coordinates(Coordinates),
     Pc,
     LaneId,

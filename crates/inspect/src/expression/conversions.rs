@@ -80,7 +80,8 @@ impl Bound {
     /// Returns whether a term names an object, and is no temporary.
     fn is_place(&self) -> bool {
         match &self.term {
-            Term::Local(_) | Term::Global(_) | Term::Deref(_) | Term::Element { .. } => true,
+            Term::Local(_) | Term::Global(_) | Term::Tile(_) => true,
+            Term::Deref(_) | Term::Element { .. } => true,
             Term::Member(whole, _) | Term::Alternative { object: whole, .. } => whole.is_place(),
             Term::DeviceCall(call) => matches!(call.result.kind, Kind::Reference(_)),
             _ => false,

@@ -17,6 +17,10 @@ impl Frame<'_> {
         Ok(match &bound.term {
             Term::Fixed(value) => value.clone(),
             Term::Local(variable) | Term::Global(variable) => self.value_of(variable),
+            // The expression may have been bound when the variable had another of its types.
+            Term::Tile(tile) => Some(self.tile_value(tile))
+                .filter(|value| value.ty.name == bound.ty.name)
+                .unwrap_or_else(|| Value::missing(ty(), NoValue::Unsupported)),
             Term::Coordinates(which) => Value::new(ty(), self.coordinates(*which)),
             Term::Pc => Value::computed(ty(), self.call.pc.0.into()),
             Term::LaneId => Value::computed(ty(), self.thread.lane.thread.lane().into()),

@@ -36,6 +36,12 @@ impl Binder<'_> {
         {
             return Ok(object);
         }
+        let mut tiles = frame.tiles();
+        if let Some(tile) =
+            tiles.as_mut().and_then(|all| all.extract_if(.., |it| it.name == name).next())
+        {
+            return Ok(Bound { ty: frame.tile_value(&tile).ty, term: Term::Tile(Arc::new(tile)) });
+        }
         let nearby = self.local(name).or_else(|| built_in(name));
         if let Some(bound) = nearby.or_else(|| self.template_parameter(name)) {
             return Ok(bound);
@@ -53,7 +59,13 @@ impl Binder<'_> {
             self.asked_kernel.set(true);
             let found =
                 argument_value(frame.thread, name).map(Ok).or_else(|| frame.shared_array(name));
-            let undescribed = || ExpressionError::NoDebugInfo(frame.site().function);
+            let undescribed = || match &tiles {
+                Some(known) => {
+                    let suggestion = closest(name, known.iter().map(|tile| tile.name.as_str()));
+                    ExpressionError::NoSuchVariable { name: name.to_owned(), suggestion }
+                }
+                None => frame.lack_of_variables(),
+            };
             return found.ok_or_else(undescribed)?.map(Bound::fixed);
         }
         let known = frame.source().variables.iter().chain(frame.globals());

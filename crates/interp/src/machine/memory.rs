@@ -98,6 +98,11 @@ impl Buffer {
         self.kind == BufferKind::Pool
     }
 
+    /// Returns whether this is memory of the program's, and not the kernel's arguments or its heap.
+    pub fn is_given(&self) -> bool {
+        matches!(self.kind, BufferKind::Plain | BufferKind::Pool)
+    }
+
     pub fn is_heap(&self) -> bool {
         self.kind == BufferKind::Heap
     }

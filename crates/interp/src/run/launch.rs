@@ -7,6 +7,7 @@ use crate::machine::{
 };
 use crate::{Geometry, Program};
 use std::sync::Arc;
+use warpdbg_cuda::LaunchDescription;
 use warpdbg_ptx::syntax::{Function, Space, Statement};
 use warpdbg_ptx::{BUFFER_SPACING, Layout, SHARED_START, SHARED_WINDOW};
 
@@ -35,6 +36,7 @@ pub struct LaunchOptions {
     pub resident: Option<Memory>,
     /// Whether the launch is cooperative, so that its blocks can meet at a grid-wide barrier.
     pub is_cooperative: bool,
+    pub description: Option<Arc<LaunchDescription>>,
 }
 
 /// The facts about a launch that do not change while it runs.
@@ -48,6 +50,7 @@ pub struct Launch {
     addresses: Vec<Option<u64>>,
     /// Whether the launch's memory comes from a GPU, and so may hold addresses of machine code.
     pub(super) has_gpu_memory: bool,
+    description: Option<Arc<LaunchDescription>>,
 }
 
 /// A launch that a GPU would refuse too, or that the interpreter cannot make.
@@ -115,7 +118,9 @@ impl Launch {
         let shared_bytes = layout.dynamic_shared_start() + u64::from(geometry.dynamic_shared_bytes);
         let cluster = geometry.cluster.or(kernel.sides("reqnctapercluster"));
         let geometry = Geometry { cluster, ..geometry };
-        check(kernel, &geometry, shared_bytes.saturating_sub(SHARED_START))?;
+        // A twin never runs on a GPU, and may keep more in shared memory than one has.
+        let limited = if layout.twin_variables().is_some() { 0 } else { shared_bytes };
+        check(kernel, &geometry, limited.saturating_sub(SHARED_START))?;
         let size = |argument: &Argument| {
             if let Argument::Value(bytes) = argument { bytes.len() as u64 } else { 8 }
         };
@@ -185,7 +190,9 @@ impl Launch {
         memory.has_earlier_heap = is_from_program && uses_heap && rerun.is_none() && !is_resident;
         let has_gpu_memory = rerun.is_some() || !options.buffers.is_empty();
         let shared_bytes = shared_bytes as usize;
-        let launch = Self { rerun, program, geometry, shared_bytes, addresses, has_gpu_memory };
+        let description = options.description.clone();
+        let launch =
+            Self { rerun, program, geometry, shared_bytes, addresses, has_gpu_memory, description };
         Ok(State::new(Arc::new(launch), memory))
     }
 
@@ -195,6 +202,11 @@ impl Launch {
             Some(_) => self.clone(),
             None => Self { program: self.program.untracked().into(), ..self.clone() },
         }
+    }
+
+    /// Returns what a Python framework has said of this launch.
+    pub fn description(&self) -> Option<&Arc<LaunchDescription>> {
+        self.description.as_ref()
     }
 
     pub fn program(&self) -> &Arc<Program> {

@@ -50,18 +50,27 @@ impl fmt::Display for CheckReport {
         }
         let blocks =
             |count: fn(&CheckedLaunch) -> u64| self.launches.iter().map(count).sum::<u64>();
+        f.write_str("Checked ")?;
+        if self.operator_calls > 0 {
+            let joiner = if self.launches.is_empty() { "" } else { ", and " };
+            write!(f, "{} of PyTorch's operators{joiner}", plural(self.operator_calls, "call"))?;
+        }
         match &self.launches[..] {
-            [] => f.write_str("Checked no launch")?,
-            [only] => write!(f, "Checked {only}")?,
+            [] if self.operator_calls > 0 => {}
+            [] => f.write_str("no launch")?,
+            [only] => write!(f, "{only}")?,
             all => write!(
                 f,
-                "Checked {} of the {} blocks of {} launches",
+                "{} of the {} blocks of {} launches",
                 blocks(|launch| launch.checked_blocks),
                 blocks(|launch| launch.blocks),
                 all.iter().map(|launch| launch.count.unwrap_or(1)).sum::<u64>()
             )?,
         }
         match (self.findings.len() as u64, self.complete) {
+            (0, true) if self.launches.is_empty() && self.operator_calls > 0 => {
+                f.write_str(", and found no NaN and no failed call.")?
+            }
             (0, true) if self.launches.is_empty() => f.write_str(
                 ", since all are of libraries. Found no failed call, and no race between copies.",
             )?,

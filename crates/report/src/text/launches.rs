@@ -23,6 +23,11 @@ impl fmt::Display for LaunchInfo {
 impl fmt::Display for Pointer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
+        if let Some(tensor) = &self.tensor {
+            let size = plural(tensor.storage.end.saturating_sub(tensor.address), "byte");
+            let what = tensor.in_words(name).unwrap_or_else(|| format!("a tensor of {size}"));
+            return write!(f, "{name} is {what}");
+        }
         let Some(Buffer { bytes, offset, allocated, freed }) = &self.allocation else {
             let what = match self.memory {
                 Memory::Host => "host memory, which this GPU cannot reach",

@@ -44,8 +44,9 @@ pub(super) fn difference(out: &mut String, difference: &BufferDifference) -> fmt
     }
     writeln!(out, " (tolerance {tolerance}, absolute {absolute_tolerance}).")?;
     for (what, mismatch) in [("first", &difference.first), ("worst", &difference.worst)] {
-        if let Some(Mismatch { index, value, expected }) = mismatch {
-            writeln!(out, "  {what}  [{index}] is {value}, not {expected}")?;
+        if let Some(Mismatch { index, indices, value, expected }) = mismatch {
+            let at = if indices.is_empty() { format!("[{index}]") } else { format!("{indices:?}") };
+            writeln!(out, "  {what}  {at} is {value}, not {expected}")?;
         }
     }
     Ok(())

@@ -127,7 +127,7 @@ pub fn private_folder() -> Result<tempfile::TempDir> {
 }
 
 /// Returns the path of one of warpdbg's folders in the user's cache, if the user has one.
-pub(crate) fn cache_folder(name: &str) -> Option<PathBuf> {
+pub fn cache_folder(name: &str) -> Option<PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME").filter(|name| !name.is_empty());
     let home = named.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
     std::path::absolute(home.join("warpdbg").join(name)).ok()
@@ -138,10 +138,15 @@ pub fn room_in_cache(name: &str, kept: usize) -> Option<PathBuf> {
     use std::os::unix::fs::DirBuilderExt;
     let folder = cache_folder(name)?;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
-    let mut files = Vec::from_iter(folder.read_dir().ok()?.flatten());
+    keep_newest(&folder, kept);
+    Some(folder)
+}
+
+/// Removes all but the newest `kept` files of a folder, if that exists.
+pub fn keep_newest(folder: &Path, kept: usize) {
+    let mut files = Vec::from_iter(folder.read_dir().into_iter().flatten().flatten());
     files.sort_by_cached_key(|file| {
         std::cmp::Reverse(file.metadata().and_then(|it| it.modified()).ok())
     });
     files.iter().skip(kept).for_each(|file| _ = std::fs::remove_file(file.path()));
-    Some(folder)
 }

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use warpdbg_agent::log::{Allocation, Frame, Journal, Launch};
 use warpdbg_agent::protocol::LOG_EXTENSION;
-use warpdbg_cuda::Dim3;
+use warpdbg_cuda::{Dim3, LaunchDescription};
 use warpdbg_report::{Error, LaunchInfo, Result, Site, is_users};
 use warpdbg_source::names;
 use warpdbg_system::files;
@@ -30,6 +31,12 @@ pub fn is_pooled(frames: &[Frame], has_no_caching: bool) -> bool {
         (object.contains("/libc10_cuda") && !has_no_caching)
             || POOLING_LIBRARIES.iter().any(|name| object.contains(name))
     })
+}
+
+/// Reads what the agent's Python code has said of a launch.
+pub fn read_description(json: &str) -> Option<Arc<LaunchDescription>> {
+    let read = serde_json::from_str(json);
+    read.inspect_err(|error| tracing::debug!(%error, "a launch's description is left out")).ok()
 }
 
 fn is_python_library(site: &Site) -> bool {
@@ -184,6 +191,12 @@ impl Log {
     /// Returns whether any kernel is not known to have finished.
     pub fn may_be_busy(&self) -> bool {
         self.unfinished().next().is_some() || self.journal.unfinished_hidden_launches().is_some()
+    }
+
+    /// Returns what a Python framework has said of a launch.
+    pub fn description(&self, launch: &Launch) -> Option<Arc<LaunchDescription>> {
+        let found = self.journal.descriptions.iter().rfind(|it| it.clock == launch.clock)?;
+        read_description(&found.json)
     }
 
     pub fn symbol(&self, launch: &Launch) -> &str {

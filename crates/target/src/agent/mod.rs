@@ -4,11 +4,12 @@ mod dumps;
 mod log;
 mod sources;
 mod stacks;
+mod twins;
 
 use crate::{Launch, Options};
 pub use dumps::*;
 pub(crate) use log::LogCache;
-pub use log::{Log, is_cuda_call, is_pooled};
+pub use log::{Log, is_cuda_call, is_pooled, read_description};
 pub use sources::LoggedSources;
 pub(crate) use stacks::Symbols;
 use std::cell::Cell;
@@ -17,6 +18,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+pub use twins::compile_twin;
 use warpdbg_agent::protocol::*;
 use warpdbg_report::{Error, Result};
 use warpdbg_system::files;
@@ -27,6 +29,7 @@ const NO_AGENT_VARIABLE: &str = "WARPDBG_NO_AGENT";
 const NO_GUARDS_VARIABLE: &str = "WARPDBG_NO_GUARDS";
 
 const LIBRARY_FILE: &str = "agent.so";
+const PYTHON_FOLDER: &str = "python";
 
 /// The agent of one run, and the private folder through which we talk to it.
 pub struct Agent {
@@ -77,6 +80,11 @@ impl Agent {
             return Ok(None);
         }
         agent.write(LIBRARY_FILE, warpdbg_agent::LIBRARY)?;
+        let package = agent.folder().join(PYTHON_FOLDER).join("_warpdbg");
+        fs::create_dir_all(&package).map_err(Error::file("create", package))?;
+        for (path, text) in warpdbg_agent::PYTHON_FILES {
+            agent.write(&format!("{PYTHON_FOLDER}/{path}"), text.as_bytes())?;
+        }
         agent.write(STOPS_FILE, &[0; MAX_STOPS * 8])?;
         fs::create_dir(agent.pipes()).map_err(Error::file("create", agent.pipes()))?;
         Ok(Some(agent))
@@ -104,6 +112,13 @@ impl Agent {
     /// Changes a launch's environment so that it loads the agent.
     pub fn add_to(&self, launch: &mut Launch) {
         preload(launch, &self.folder().join(LIBRARY_FILE), (FOLDER_VARIABLE, self.folder().into()));
+        let python = self.folder().join(PYTHON_FOLDER).display().to_string();
+        let search_path = [python].into_iter().chain(launch.variable("PYTHONPATH"));
+        let twins = twins::folder().map(|folder| folder.display().to_string());
+        launch.environment.extend([
+            ("PYTHONPATH".to_owned(), Some(Vec::from_iter(search_path).join(":"))),
+            (TWIN_FOLDER_VARIABLE.to_owned(), twins),
+        ]);
     }
 
     pub(crate) fn file_of(&self, pid: u32, extension: &str) -> PathBuf {
@@ -118,6 +133,12 @@ impl Agent {
     /// Returns the processes that have used CUDA.
     pub fn processes(&self) -> Vec<u32> {
         self.numbered(|name| name.strip_suffix(LOG_EXTENSION)?.strip_suffix('.'))
+    }
+
+    /// Returns the file in which each process has reported on PyTorch's operators.
+    pub fn operator_reports(&self) -> Vec<PathBuf> {
+        let pids = self.numbered(|name| name.strip_suffix(OPERATORS_EXTENSION)?.strip_suffix('.'));
+        pids.into_iter().map(|pid| self.file_of(pid, OPERATORS_EXTENSION)).collect()
     }
 
     fn numbered(&self, number: impl Fn(&str) -> Option<&str>) -> Vec<u32> {

@@ -233,6 +233,7 @@ impl Simulator for Simulation {
             cluster: launch.geometry.cluster,
             arguments: launch.arguments.clone(),
             placed: layout.variables().filter_map(placed).collect(),
+            description: None,
         })
     }
 
