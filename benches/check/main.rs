@@ -1,13 +1,14 @@
 //! Prints the tables for `check` on a GPU, beside the bare program and compute-sanitizer.
 //!
-//! Name parts (`sgemm`, `planted`, `programs`) to run only those. `programs` needs the executables
-//! of `programs.tsv`, in the folder that `WARPDBG_PROGRAMS` names. Those with `hec-` are HeCBench's,
-//! and the others NVIDIA's samples, all built with `nvcc -O3 -lineinfo`. It also needs the folder with
+//! Name parts (`sgemm`, `planted`, `programs`, `training`) to run only those. `programs` needs the executables
+//! of `programs.tsv`, in the folder that `WARPDBG_PROGRAMS` names. `build_programs.sh` builds them
+//! from HeCBench and NVIDIA's samples. It also needs the folder with
 //! CUPTI's `include` and `lib`, in `WARPDBG_CUPTI`. `--no-peers` leaves out compute-sanitizer.
 
 mod programs;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod training;
 
 use std::process::Command;
 use std::time::Instant;
@@ -79,8 +80,12 @@ fn main() {
     }
     let has_peers = std::env::args().all(|word| word != "--no-peers");
     let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let parts: [(_, fn(bool)); 3] =
-        [("sgemm", sgemm), ("planted", planted_bugs), ("programs", programs::measure)];
+    let parts: [(_, fn(bool)); 4] = [
+        ("sgemm", sgemm),
+        ("planted", planted_bugs),
+        ("programs", programs::measure),
+        ("training", training::measure),
+    ];
     for (name, part) in parts {
         if named.is_empty() || named.iter().any(|word| word == name) {
             part(has_peers);

@@ -132,13 +132,17 @@ pub fn measure(has_peers: bool) {
         let ([bare_on_gpu, on_gpu], cells) =
             ([&bare_run, &runs[1].0].map(gpu_time), cells.join(" | "));
         println!("| {name} {arguments} | {bare_on_gpu:.3}, {on_gpu:.3} | {cells} | {answer} |");
-        let row = [
-            Some(on_gpu / bare_on_gpu),
-            Some(ours.kernels / bare.kernels),
-            memcheck.map(|peer| peer.kernels / ours.kernels),
-            racecheck.map(|peer| peer.kernels / ours.kernels),
-            memcheck.filter(|_| is_long).map(|peer| peer.whole / first.whole),
-        ];
+        // The long runs repeat programs of the short ones, so each program counts once in each ratio.
+        let row = match is_long {
+            true => [None, None, None, None, memcheck.map(|peer| peer.whole / first.whole)],
+            false => [
+                Some(on_gpu / bare_on_gpu),
+                Some(ours.kernels / bare.kernels),
+                memcheck.map(|peer| peer.kernels / ours.kernels),
+                racecheck.map(|peer| peer.kernels / ours.kernels),
+                None,
+            ],
+        };
         ratios.iter_mut().zip(row).for_each(|(all, ratio)| all.extend(ratio));
     }
     println!("\n| Ratio | Programs | Geometric mean | Range |\n|---|---|---|---|");

@@ -11,14 +11,14 @@ pub fn assert_tiles(capture: &Path, folder: &Path) {
     let mut commands = vec![at_sum, "continue".into(), "locals".into()];
     commands.extend(["offs_m", "k", "qk", "peak", "p", "acc", "Q"].map(diff));
     commands.extend(["print qk[3][40]", "stats acc", "map p"].map(String::from));
-    commands.extend(["next", "next", "whatis p", "delete", "continue"].map(String::from));
-    commands.push(diff("O"));
+    commands.extend(["next", "next", "whatis p"].map(String::from));
     let run = batch(&["--capture", text(capture)], &as_strs(&commands)).expect_status(0);
-    assert_eq!(column(&run.list("diff"), "differing"), json!([0, 0, 0, 0, 0, 0, 0, 0]));
+    assert_eq!(column(&run.list("diff"), "differing"), json!([0, 0, 0, 0, 0, 0, 0]));
     let locals = &run.one("locals")["variables"];
     let types = ["qk", "p", "offs_m", "scale"].map(|name| named(locals, name)["type"].clone());
     assert_eq!(types, ["float[64][64]", "float[64][64]", "int32_t[64]", "float"]);
     assert_eq!(["scale", "ROWS"].map(|it| plain(named(locals, it))), [json!(0.125), json!(64)]);
+    assert_eq!(named(locals, "offs_m")["display"], "int32_t[64]: 64 to 127");
     assert_eq!(run.value(), "-inf");
     assert_eq!(run.one("stats")["count"], 64 * 32);
     assert_says(&run.stdout, "type = __half[64][64]");

@@ -128,6 +128,6 @@ fn an_overrun_is_named_in_the_tensors_shape() {
 fn a_twin_that_does_otherwise_is_refused() {
     let (capture, _) = attention_capture(100, 128, |twin| twin.replace("ex2.approx", "rcp.approx"));
     let run = batch(&["--capture", text(&capture)], &["print acc"]);
-    assert_says(&run.stderr, "the twin is refused");
+    assert_says(&run.stdout, "the twin is refused");
     run.expect_error(2, "keeps no variables");
 }

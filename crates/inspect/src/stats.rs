@@ -76,7 +76,7 @@ impl Inspector<'_> {
 impl Buffer {
     /// Fills in empty `stats`. A buffer can have billions of elements, so they are compared as
     /// floats, and exactly only where rounding makes two large integers look equal.
-    fn stats(&self, mut stats: Stats) -> Stats {
+    pub(crate) fn stats(&self, mut stats: Stats) -> Stats {
         let numbers = &self.numbers;
         let position = |index: usize| Position::Index(self.first + index as i64);
         let mut extremes = [(f64::INFINITY, None), (f64::NEG_INFINITY, None)];

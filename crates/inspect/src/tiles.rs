@@ -4,13 +4,13 @@
 //! type, so each has a place for every form that it takes, and a word with the number of the present one.
 
 use crate::value::{Storage, Value};
-use crate::{Frame, OrLog};
+use crate::{Expression, Frame, Inspector, OrLog, Viewpoint};
 use serde::Deserialize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::bytes::little_endian;
-use warpdbg_report::NoValue;
+use warpdbg_report::{NoValue, Reading, Stats, Variable};
 use warpdbg_source::types::Type;
 
 /// An entry in the table that `compile_twin.py` puts into the PTX.
@@ -73,4 +73,30 @@ impl Frame<'_> {
         let first_type = || tile.forms.first().map_or_else(Type::void, Form::ty);
         value.unwrap_or_else(|why| Value::missing(first_type(), why))
     }
+}
+
+impl Inspector<'_> {
+    /// Reads a variable for a list of locals, where a tile shows as its type and its range.
+    pub(crate) fn read_tile(&self, at: Viewpoint, frame: &Frame<'_>, tile: &Tile) -> Variable {
+        let mut variable = frame.reader().named(&tile.name, &frame.tile_value(tile));
+        let Reading::Available(contents) = &mut variable.reading else { return variable };
+        // The twin's copy in shared memory is not where the kernel keeps the variable.
+        contents.location = None;
+        if contents.length.is_some() {
+            let buffer = Expression::parse(&tile.name).and_then(|name| self.buffer(at, &name));
+            let range = buffer.map(|it| range_of(&it.stats(Stats::default())));
+            contents.display = range.ok().map(|it| format!("{}: {it}", variable.type_name));
+        }
+        variable
+    }
+}
+
+/// Describes some numbers in a few words: `-2.5 to 3, 64 infinite`.
+fn range_of(stats: &Stats) -> String {
+    let finite = stats.min.as_ref().zip(stats.max.as_ref());
+    let finite = finite.map(|(min, max)| format!("{} to {}", min.value, max.value));
+    let counts = [(stats.infinite, "infinite"), (stats.nan, "NaN")].into_iter();
+    let counts =
+        counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+    Vec::from_iter(finite.into_iter().chain(counts)).join(", ")
 }

@@ -1,7 +1,6 @@
 //! What one thread shows: its place, its stack and its variables.
 
 use crate::locals::{Local, Role};
-use crate::tiles::Tile;
 use crate::{Call, Expression, Frame, Inspector, Thread, host_site, kernel_arguments};
 use std::sync::Arc;
 use warpdbg_cuda::{Pc, ThreadId};
@@ -147,9 +146,7 @@ impl<'a> Inspector<'a> {
             Some(scope) => self.host_locals(scope)?.into_iter().map(|(local, _)| local).collect(),
             None => self.in_frame(at, |frame| {
                 if let Some(tiles) = frame.tiles() {
-                    let read =
-                        |tile: &Tile| frame.reader().named(&tile.name, &frame.tile_value(tile));
-                    return Ok(tiles.iter().map(read).collect());
+                    return Ok(tiles.iter().map(|tile| self.read_tile(at, frame, tile)).collect());
                 } else if !frame.has_debug_info() {
                     let problem = Error::from(frame.lack_of_variables());
                     note = Some(format!("{problem}. These are the kernel's arguments."));

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from . import agent, scans, sites
 from .calls import Call, Operator, Place, floats_in, storage_of, view_of
 from .ledger import READ_BY_HOST, Ledger
+from .origins import Origin
 from .sites import Site
 
 KNOWN_VERSIONS = ((2, 9), (2, 14))
@@ -100,6 +101,7 @@ class State:
         self.steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.most_steps: int | None = None
         self.has_reported_start = not is_main
+        self.reported: Origin | None = None
 
 
 state, thread, is_started = State(), ThreadState(), False
@@ -236,7 +238,13 @@ Mode.__torch_dispatch__ = getattr(Mode.__torch_dispatch__, "__wrapped__", Mode._
 
 def before_step(optimizer: Any, *_: object) -> None:
     # The calls are examined while the parameters are still those that they were given.
-    catch_up()
+    with own_work() as watch:
+        watch.advance(0)
+        # A run that is killed later has still said what it has met. A gradient scaler's overflow is not yet settled.
+        first = watch.ledger.first_nan() if watch.ledger.excused is None else None
+        if first and first is not state.reported and watch.is_main and not watch.has_ended:
+            state.reported = first
+            agent.report(first_nan=first.facts)
 
 
 def after_step(optimizer: Any, *_: object) -> None:

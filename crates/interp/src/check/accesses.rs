@@ -26,6 +26,11 @@ fn may_be_nan(ty: Type, bits: u64) -> bool {
     may_be_special(bits) && ty.format().map_or_else(is_any_nan, |_| number(ty, bits).is_nan())
 }
 
+/// Returns the lane whose register has an element of a matrix of `ldmatrix` or `stmatrix`.
+fn lane_with_element(row: usize, column: usize, is_transposed: bool) -> usize {
+    if is_transposed { 4 * column + row / 2 } else { 4 * row + column / 2 }
+}
+
 impl<'a> StatementCheck<'a> {
     pub fn moment(&self, site: Site, lane: usize) -> Moment {
         Moment { thread: self.step.thread(lane), time: self.step.time, site }
@@ -166,7 +171,8 @@ impl<'a> StatementCheck<'a> {
                     let found = self.update(touch, site, ty);
                     results[0][touch.lane] = self.ticket(touch, site, found);
                 }
-                _ => self.transfer(touch, site),
+                _ if touch.access == Access::Read => self.transfer_in(touch, site, &mut results),
+                _ => self.transfer_out(touch, site),
             }
             match touch.access {
                 _ if plan.mode.strength == Strength::Plain || touch.space == Space::Local => {}
@@ -358,30 +364,44 @@ impl<'a> StatementCheck<'a> {
             return;
         };
         for column in 0..8 {
-            let holder = if is_transposed { 4 * column + row / 2 } else { 4 * row + column / 2 };
-            let tag = Some(self.tag(input, holder))
+            let tag = Some(self.tag(input, lane_with_element(row, column, is_transposed)))
                 .filter(|tag| matches!(tag, Tag::NotFinite(_) | Tag::Unwritten(_) | Tag::Poison));
             self.fill_tags(&touch.part(2 * column as u64, 2), tag.unwrap_or_default());
         }
     }
 
-    fn transfer(&mut self, touch: &Touch, site: Site) {
+    /// Checks one read of a statement that moves many elements, and passes their NaNs and infinities on to its results.
+    fn transfer_in(&mut self, touch: &Touch, site: Site, results: &mut [[Tag; LANES]; 8]) {
         self.check_access(touch, site);
-        if touch.access == Access::Read {
-            let tags = self
-                .memory_tags(touch)
-                .get(touch.bytes())
-                .filter(|_| touch.purpose == Purpose::Data);
-            let is_unwritten = |tag: &Tag| matches!(tag, Tag::Blank | Tag::Unwritten(_));
-            if tags.is_some_and(|all| all.iter().any(is_unwritten)) || self.is_fresh(touch) {
-                self.log.gaps.insert((CoverageGap::UnwrittenInput, site));
+        let tags = self.memory_tags(touch).get(touch.bytes());
+        let tags = tags.filter(|_| touch.purpose == Purpose::Data).unwrap_or_default();
+        let not_finite = tags.iter().enumerate().filter(|(_, it)| matches!(it, Tag::NotFinite(_)));
+        for (byte, tag) in not_finite {
+            if let Some(is_transposed) = self.plan.moves_matrices {
+                let holder = lane_with_element(touch.lane % 8, byte / 2, is_transposed);
+                results[touch.lane / 8][holder] = *tag;
+                continue;
             }
-            return;
+            // Which lane gets which element of a `wmma` tile is unspecified, so the values decide.
+            for (result, output) in results.iter_mut().zip(&self.plan.outputs) {
+                let Some(source) = output.map(|it| it.place.source()) else { continue };
+                let is_special = |lane: usize| may_be_special(self.core.get(&source, lane));
+                lanes(lanes_where(self.core.mask, is_special)).for_each(|lane| result[lane] = *tag);
+            }
         }
+        let is_unwritten = |tag: &Tag| matches!(tag, Tag::Blank | Tag::Unwritten(_));
+        if tags.iter().any(is_unwritten) || self.is_fresh(touch) {
+            self.log.gaps.insert((CoverageGap::UnwrittenInput, site));
+        }
+    }
+
+    /// Checks one write of a statement that moves many elements, and passes the tags on to memory.
+    fn transfer_out(&mut self, touch: &Touch, site: Site) {
+        self.check_access(touch, site);
         if touch.purpose == Purpose::TensorMap {
             self.cluster.pipelines.acquired_maps.remove(&touch.address);
         }
-        if let Some(is_transposed) = self.plan.stores_matrices {
+        if let Some(is_transposed) = self.plan.moves_matrices {
             return self.store_matrix_row(touch, is_transposed);
         }
         let tag = self.given_tag(touch.lane);

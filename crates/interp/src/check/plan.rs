@@ -90,8 +90,8 @@ pub(super) struct Plan {
     pub async_role: Option<AsyncRole>,
     /// The statement names shared memory as that of its own block, and not of its cluster.
     pub is_for_own_block: bool,
-    /// For `stmatrix`, whether it transposes.
-    pub stores_matrices: Option<bool>,
+    /// For `ldmatrix` and `stmatrix`, whether it transposes.
+    pub moves_matrices: Option<bool>,
     pub ends_thread: bool,
     /// The statement publishes its thread's earlier accesses.
     pub releases: bool,
@@ -289,7 +289,7 @@ pub(super) fn plans(
             async_role: AsyncRole::of(statement),
             is_for_own_block: statement.space() == Space::Shared
                 && !statement.mnemonic.modifiers().any(|name| name == "shared::cluster"),
-            stores_matrices: (statement.opcode() == Opcode::Stmatrix)
+            moves_matrices: matches!(statement.opcode(), Opcode::Ldmatrix | Opcode::Stmatrix)
                 .then(|| statement.has("trans")),
             ends_thread: statement.opcode() == Opcode::Exit
                 || (statement.opcode() == Opcode::Ret && function == layout.kernel()),
