@@ -4,11 +4,11 @@
 set -eu
 hecbench=$1 samples=$2 folder=$3
 mkdir -p "$folder"
-for name in $(grep -v '^#' "$(dirname "$0")/programs.tsv" | cut -f 1 | sort -u); do
+grep -v '^#' "$(dirname "$0")/programs.tsv" | cut -f 1 | sort -u | while read -r name; do
     case $name in
         hec-*) sources=$hecbench/src/${name#hec-}-cuda ;;
         *) sources=$(echo "$samples"/Samples/*/"$name") ;;
     esac
-    find "$sources" -name '*.cu' -o -name '*.cpp' |
-        xargs nvcc -O3 -lineinfo -std=c++17 -arch="${ARCH:-native}" -I"$samples/Common" -o "$folder/$name"
+    find "$sources" \( -name '*.cu' -o -name '*.cpp' \) -print0 |
+        xargs -0 nvcc -O3 -lineinfo -std=c++17 -arch="${ARCH:-native}" -I"$samples/Common" -o "$folder/$name"
 done

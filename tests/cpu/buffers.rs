@@ -5,7 +5,7 @@ use crate::checks::{line, silent};
 use crate::support::*;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    crate::trials![NVCC; stats_takes_a_whole_allocation, dump_writes_for_numpy, diff_counts_and_sets_the_status]
+    crate::trials![NVCC; stats_takes_a_whole_allocation, dump_writes_for_numpy, diff_counts_and_sets_the_status, diff_reads_safetensors]
 }
 
 /// Runs commands once `roots` has stored all of `out` but the last warp's part, from 480 on.
@@ -40,6 +40,23 @@ fn dump_writes_for_numpy() {
     silent("half_filled", DEBUG, &[&stop, "continue", &dump("cell")])
         .expect_error(2, "some of cell is");
     assert_eq!(read_npy(&path).1, saved);
+}
+
+fn diff_reads_safetensors() {
+    let header = r#"{"ramp": {"dtype": "BF16", "shape": [3], "data_offsets": [0, 6]},
+        "other": {"dtype": "F32", "shape": [3], "data_offsets": [6, 18]}}"#;
+    // 1, 2 and 3 in bfloat16.
+    let (ramp, length) = ([0x80, 0x3f, 0, 0x40, 0x40, 0x40], (header.len() as u64).to_le_bytes());
+    let file = [&length[..], header.as_bytes(), &ramp, &floats([1.0, 5.0, 3.0])].concat();
+    let (whole, cut) = (written("a.safetensors", &file), written("cut.safetensors", &file[..40]));
+    let diff = |path, name: &str| after_roots(&[&format!("diff in[1..4] {}{name}", text(path))]);
+    let first =
+        |name| after_roots(&[&format!("diff in[1..4] {}:{name}", text(&whole))]).one("diff");
+    assert_has(&first("ramp"), json!({"count": 3, "differing": 0}));
+    assert_has(&first("other"), json!({"differing": 1, "first.expected": 5.0}));
+    diff(&whole, "").expect_error(2, "one of: other, ramp");
+    diff(&cut, "").expect_error(2, "no .safetensors file");
+    diff(&written("saved.pt", "PK"), "").expect_error(2, "convert it with safetensors");
 }
 
 fn diff_counts_and_sets_the_status() {

@@ -46,10 +46,7 @@ fn triton_is_checked_within_its_tensors() {
 
 fn a_nan_goes_on_to_tritons_line() {
     let report = check(&as_strs(&attention("empty").0), 1);
-    assert_eq!(
-        rows(&report["findings"], "what line"),
-        json!([["nan", line_of(SOURCE, "# shifts")]])
-    );
+    attention::assert_nan_of_empty_rows(&report["findings"]);
     let capture = report["findings"][0]["capture"].as_str().unwrap();
     let run = batch(&["--capture", capture], &["check", "finding 1", "print peak[0]"]);
     assert_eq!(run.value(), "-inf");

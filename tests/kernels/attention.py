@@ -24,7 +24,7 @@ def exponentials(scores, peak):
 
 
 @triton.jit
-def attend(Q, K, V, O, length, stride, scale, ROWS: tl.constexpr, WIDTH: tl.constexpr):  # noqa: E741
+def attend(Q, K, V, O, length, stride, scale, ROWS: tl.constexpr, WIDTH: tl.constexpr):
     offs_m = tl.program_id(0) * ROWS + tl.arange(0, ROWS)  # begins
     offs_d = tl.arange(0, WIDTH)
     q = tl.load(Q + offs_m[:, None] * WIDTH + offs_d[None, :])
@@ -38,7 +38,7 @@ def attend(Q, K, V, O, length, stride, scale, ROWS: tl.constexpr, WIDTH: tl.cons
         qk = tl.where(keys[None, :] < length, qk, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(qk, 1))  # reduces
         p = exponentials(qk, new_peak)
-        alpha = tl.exp(peak - new_peak)
+        alpha = tl.exp(peak - new_peak)  # rescales
         peak = new_peak
         total = total * alpha + tl.sum(p, 1)  # sums
         p = p.to(tl.float16)

@@ -37,3 +37,9 @@ pub fn assert_steps(capture: &Path) {
     assert_eq!(named(&locals[0]["variables"], "acc")["state"], "dead");
     assert_eq!(column(&locals[1]["variables"], "name"), json!(["scores", "peak", "shifted"]));
 }
+
+/// With no keys, two statements subtract -inf from -inf, and the compiler chooses their order.
+pub fn assert_nan_of_empty_rows(findings: &Value) {
+    let expected = ["# shifts", "# rescales"].map(|mark| json!([["nan", line_of(SOURCE, mark)]]));
+    assert!(expected.contains(&rows(findings, "what line")), "{findings}");
+}

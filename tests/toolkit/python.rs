@@ -15,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     all.extend(crate::trials![&[Need::Python("torch")];
         the_users_sitecustomize_still_runs,
         an_unknown_version_is_no_all_clear,
+        a_run_that_is_killed_has_named_its_nan,
     ]);
     all.extend(crate::trials![&[Need::Python("triton")];
         tiles_match_numpy,
@@ -45,6 +46,16 @@ fn an_unknown_version_is_no_all_clear() {
         sys.modules['torch.version'] = version; import torch";
     let report = checked_with(scratch(), script).expect_status(4).one("check");
     assert_says(&report["unchecked"], "it is version 1.13.0");
+}
+
+fn a_run_that_is_killed_has_named_its_nan() {
+    let script = "import os, torch; weight = torch.ones(2, requires_grad=True); \
+        kept = torch.tensor([1.0, -1.0]).log(); torch.optim.SGD([weight]).step(); os.kill(os.getpid(), 9)";
+    let report = checked_with(scratch(), script).expect_status(1).one("check");
+    assert_has(
+        &report["findings"][0],
+        json!({"operator.name": "aten::log", "operator.index": [1]}),
+    );
 }
 
 /// Makes the capture that a launch of `attention.py` with so many keys and rows of values would give.
@@ -111,8 +122,7 @@ fn tiles_match_numpy() {
 fn a_finding_opens_in_the_twin() {
     let (capture, _) = attention_capture(0, 128, |twin| twin);
     let run = batch(&["--capture", text(&capture)], &["check", "finding 1", "print peak[0]"]);
-    let line = line_of(attention::SOURCE, "# shifts");
-    assert_has(&run.one("check")["findings"][0], json!({"what": "nan", "line": line}));
+    attention::assert_nan_of_empty_rows(&run.one("check")["findings"]);
     assert_eq!(run.expect_status(1).value(), "-inf");
 }
 

@@ -20,7 +20,9 @@ def compile_ir(twin: dict[str, Any]) -> tuple[str, int]:
 
     target = GPUTarget(**twin["options"]["target"])
     backend, context = make_backend(target), ir.context()
-    options = backend.parse_options({name: tuple(it) if isinstance(it, list) else it for name, it in twin["options"].items()})
+    options = backend.parse_options(
+        {name: tuple(it) if isinstance(it, list) else it for name, it in twin["options"].items()}
+    )
     ir.load_dialects(context)
     backend.load_dialects(context)
     with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
@@ -43,7 +45,9 @@ def with_variables(ptx: str, shared_bytes: int, variables: list[dict[str, Any]])
     declarations = [f".shared .align 1024 .b8 global_smem[{max(shared_bytes, 1)}];"]
     for variable in variables:
         declarations.append(f".shared .align 4 .b8 {variable['choice']}[4];")
-        declarations += [f".shared .align 8 .b8 {form['symbol']}[{form['bytes']}];" for form in variable["forms"]]
+        declarations += [
+            f".shared .align 8 .b8 {form['symbol']}[{form['bytes']}];" for form in variable["forms"]
+        ]
     declarations.append(f".const .b8 warpdbg_variables[{len(table)}] = {{{', '.join(map(str, table))}}};")
     ptx = re.sub(r"(?m)^\.extern \.shared .* global_smem\[\];$", "", ptx)
     return re.sub(r"(?m)^\.address_size 64$", lambda found: "\n".join([found[0], *declarations]), ptx)
@@ -53,7 +57,13 @@ def with_statement_lines(ptx: str, files: list[str], first_line: int) -> str:
     ptx = re.sub(r"(?m)^\s*\.(loc|file)\s.*$", "", re.split(r"\s\.section\s", ptx)[0])
     ptx = re.sub(r"// warpdbg line (\d+) (\d+)", r".loc \1 \2 0", ptx)
     ptx = re.sub(r"(?s)(\.entry .*?\n\{\n)", rf"\1.loc 1 {first_line} 0\n", ptx, count=1)
-    quoted = ("".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in file.encode(errors="surrogateescape")) for file in files)
+    quoted = (
+        "".join(
+            chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}"
+            for byte in file.encode(errors="surrogateescape")
+        )
+        for file in files
+    )
     return ptx + "".join(f'\n.file {number} "{path}"' for number, path in enumerate(quoted, 1))
 
 

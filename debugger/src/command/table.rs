@@ -72,7 +72,7 @@ pub static GROUPS: [(&str, &[Spec]); 6] = [
         ["stats"], "stats EXPR", "Show min, max, NaNs and a histogram over all resident threads, or over the elements of an array, a slice or a pointer's allocation.", inspecting::stats;
         ["map"], "map EXPR [by COLUMNS]", "Draw a buffer as a heat map, with its NaNs and the differences of its last `diff`.", buffers::map;
         ["dump"], "dump FILE.npy EXPR", "Write a buffer for NumPy.", buffers::dump;
-        ["diff"], "diff EXPR FILE.npy [tolerance T] [absolute A]", "Compare a buffer with a file. A difference makes the exit status 1.", buffers::diff;
+        ["diff"], "diff EXPR FILE [tolerance T] [absolute A]", "Compare a buffer with an array in a .npy, .npz or .safetensors file. A difference makes the exit status 1.", buffers::diff;
         ["check"], "check [KERNEL] [launch N]", "Check this launch, or else every launch, for NaNs, races, overruns and unset memory.", buffers::check;
         ["finding"], "finding [NUMBER] [other]", "Go to the moment of a finding, or of its other side.", buffers::finding;
         ["launches"], "launches [COUNT]", "List the latest launches, each with its number and its host line.", inspecting::launches;

@@ -4,7 +4,12 @@ import os
 import sys
 
 # The module whose import starts each of ours.
-STARTED_BY = {"torch": ["tensors", "operators"], "cupy": ["tensors"], "triton": ["tensors"], "torch._dynamo.output_graph": ["compiled"]}
+STARTED_BY = {
+    "torch": ["tensors", "operators"],
+    "cupy": ["tensors"],
+    "triton": ["tensors"],
+    "torch._dynamo.output_graph": ["compiled"],
+}
 NEED_CHECK = {"operators", "compiled"}
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -11,10 +11,27 @@ from .scans import Scan
 from .sites import Site
 
 # Operators that give a view or unset memory, or that end later in another stream.
-UNWATCHED = ("aten::empty", "aten::new_empty", "aten::resize", "aten::set_", "aten::_unsafe_view", "aten::record_stream")
+UNWATCHED = (
+    "aten::empty",
+    "aten::new_empty",
+    "aten::resize",
+    "aten::set_",
+    "aten::_unsafe_view",
+    "aten::record_stream",
+)
 UNWATCHED_FAMILIES = ("c10d", "_c10d", "profiler", "prim::")
 # Operators that do not read what they overwrite.
-OVERWRITING = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "exponential_", "_foreach_copy_", "_foreach_zero_"}
+OVERWRITING = {
+    "copy_",
+    "fill_",
+    "zero_",
+    "normal_",
+    "uniform_",
+    "bernoulli_",
+    "exponential_",
+    "_foreach_copy_",
+    "_foreach_zero_",
+}
 
 
 class Operator:
@@ -25,14 +42,20 @@ class Operator:
         self.name: str = schema.name if schema else str(function)
         self.path = f"torch.ops.{function}" if schema else None
         self.plain_name = self.name.removeprefix("aten::")
-        self.is_watched = not (getattr(function, "is_view", False) or self.name.startswith(UNWATCHED + UNWATCHED_FAMILIES))
+        self.is_watched = not (
+            getattr(function, "is_view", False) or self.name.startswith(UNWATCHED + UNWATCHED_FAMILIES)
+        )
         self.is_watched &= torch.Tag.inplace_view not in getattr(function, "tags", ())
         self.is_elementwise = torch.Tag.pointwise in getattr(function, "tags", ()) or "_foreach_" in self.name
         self.has_equal_results = self.is_elementwise
         arguments = enumerate(schema.arguments if schema else [])
         # The position and the name of each argument that it writes.
-        self.writes = [(index, it.name) for index, it in arguments if it.alias_info and it.alias_info.is_write]
-        self.reads_written = self.plain_name not in OVERWRITING and not any(it.is_out for it in (schema.arguments if schema else []))
+        self.writes = [
+            (index, it.name) for index, it in arguments if it.alias_info and it.alias_info.is_write
+        ]
+        self.reads_written = self.plain_name not in OVERWRITING and not any(
+            it.is_out for it in (schema.arguments if schema else [])
+        )
         # People know `_softmax` by the name of the function that calls it.
         if self.plain_name in ("_softmax", "_log_softmax", "_safe_softmax"):
             self.name = "aten::" + self.plain_name[1:]
@@ -51,12 +74,18 @@ class View(NamedTuple):
 
     def index_at(self, offset: int) -> list[int]:
         """Returns the element that lies at an offset in bytes, once the tensor is packed."""
-        strides = self.strides if scans.is_dense(self.shape, self.strides) else torch.empty(self.shape, device="meta").stride()
+        strides = (
+            self.strides
+            if scans.is_dense(self.shape, self.strides)
+            else torch.empty(self.shape, device="meta").stride()
+        )
         element = offset // self.dtype.itemsize
-        return [element // stride % length if length > 1 else 0 for stride, length in zip(strides, self.shape)]
+        return [
+            element // stride % length if length > 1 else 0 for stride, length in zip(strides, self.shape)
+        ]
 
 
-Held = torch.Tensor | View
+Held: TypeAlias = torch.Tensor | View
 
 
 def view_of(tensor: Held) -> View:
@@ -64,7 +93,14 @@ def view_of(tensor: Held) -> View:
         return tensor
     storage = tensor.untyped_storage()
     is_parameter = isinstance(tensor, torch.nn.Parameter)
-    return View(storage.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.nbytes >= storage.nbytes(), is_parameter)
+    return View(
+        storage.data_ptr(),
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.nbytes >= storage.nbytes(),
+        is_parameter,
+    )
 
 
 def storage_of(tensor: Held) -> int:
@@ -74,7 +110,12 @@ def storage_of(tensor: Held) -> int:
 def floats_in(values: Any) -> list[torch.Tensor]:
     """Returns the tensors of floats in a value, or in lists of values."""
     if isinstance(values, (list, tuple)):
-        return [tensor for value in values if isinstance(value, (list, tuple, torch.Tensor)) for tensor in floats_in(value)]
+        return [
+            tensor
+            for value in values
+            if isinstance(value, (list, tuple, torch.Tensor))
+            for tensor in floats_in(value)
+        ]
     return [values] if scans.can_scan(values) else []
 
 
@@ -106,8 +147,16 @@ class Call:
     def inputs(self) -> Sequence[Held]:
         if self.captured_inputs is not None:
             return self.captured_inputs
-        unread = set() if self.operator.reads_written else {id(tensor) for tensor in self.outputs[: self.written]}
-        return [tensor for tensor in floats_in([self.arguments[0], [*self.arguments[1].values()]]) if id(tensor) not in unread]
+        unread = (
+            set() if self.operator.reads_written else {id(tensor) for tensor in self.outputs[: self.written]}
+        )
+        return [
+            tensor
+            for tensor in floats_in([self.arguments[0], [*self.arguments[1].values()]])
+            if id(tensor) not in unread
+        ]
 
     def constants(self) -> list[float]:
-        return [value for value in (*self.arguments[0], *self.arguments[1].values()) if isinstance(value, float)]
+        return [
+            value for value in (*self.arguments[0], *self.arguments[1].values()) if isinstance(value, float)
+        ]

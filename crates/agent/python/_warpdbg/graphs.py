@@ -44,4 +44,8 @@ def start() -> None:
                 watch.open = list(calls)
                 watch.advance(0)
 
-    graph_class.capture_begin, graph_class.capture_end, graph_class.replay = capture_begin, capture_end, watched_replay
+    graph_class.capture_begin, graph_class.capture_end, graph_class.replay = (
+        capture_begin,
+        capture_end,
+        watched_replay,
+    )

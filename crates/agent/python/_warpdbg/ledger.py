@@ -13,7 +13,19 @@ from . import origins, scans
 from .calls import Call, storage_of, view_of
 from .origins import Origin
 
-MASKING = ("where", "masked_fill", "masked_scatter", "nan", "index", "_index_put", "fill_", "zero_", "fmin", "fmax", "threshold_backward")
+MASKING = (
+    "where",
+    "masked_fill",
+    "masked_scatter",
+    "nan",
+    "index",
+    "_index_put",
+    "fill_",
+    "zero_",
+    "fmin",
+    "fmax",
+    "threshold_backward",
+)
 UNSCALING, SCALER_UPDATE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
 READ_BY_HOST = "_local_scalar_dense"
 # By then a gradient scaler has halved its scale to less than 1, so the scale is not the cause.
@@ -72,15 +84,21 @@ class Ledger:
         if first is not None and not carried:
             carried = {self.new_origin(call, first, infinity, overwritten())}
         if name.startswith(MASKING) and not call.operator.reads_written:
-            taints += [self.nans[storage] for storage in map(storage_of, call.outputs) if storage in self.nans]
+            taints += [
+                self.nans[storage] for storage in map(storage_of, call.outputs) if storage in self.nans
+            ]
         self.mark_outputs(call, results, carried, infinity)
         for taint in taints if first is not None or name.startswith(MASKING) else ():
             self.tie_up(taint)
         if name == UNSCALING and any(results):
-            self.excused = (self.excused or set()) | {origin for origin in carried if origin.facts["backward_node"]}
+            self.excused = (self.excused or set()) | {
+                origin for origin in carried if origin.facts["backward_node"]
+            }
         elif name == READ_BY_HOST and any(map(math.isnan, call.constants())):
             # A gradient scaler may yet account for a NaN of the backward pass.
-            unmeant = (it for it in carried if it.facts["source"] != "constant" and not it.facts["backward_node"])
+            unmeant = (
+                it for it in carried if it.facts["source"] != "constant" and not it.facts["backward_node"]
+            )
             self.harmful = self.harmful or earliest(set(unmeant) - (self.excused or set()))
 
     def new_origin(self, call: Call, output: int, infinity: Origin | None, overwritten: set[int]) -> Origin:
@@ -91,7 +109,11 @@ class Ledger:
         if self.excused is not None and infinity:
             self.excused.add(origin)
         elif call.inner_origin:
-            origin.facts = call.inner_origin.facts | {"call": call.number, "steps": call.steps, "is_compiled": True}
+            origin.facts = call.inner_origin.facts | {
+                "call": call.number,
+                "steps": call.steps,
+                "is_compiled": True,
+            }
         elif not origin.is_made:
             self.let_pass.setdefault(origin.key, origin)
         elif self.occurrences[origin.key] <= EXAMINED_PER_SITE:
@@ -101,16 +123,22 @@ class Ledger:
             origin.facts["infinity"] = infinity.facts
         return origin
 
-    def mark_outputs(self, call: Call, results: list[scans.Flaws | None], carried: set[Origin], infinity: Origin | None) -> None:
+    def mark_outputs(
+        self, call: Call, results: list[scans.Flaws | None], carried: set[Origin], infinity: Origin | None
+    ) -> None:
         for output, (view, flaws) in enumerate(zip(map(view_of, call.outputs), results)):
             if view.covers_storage or output >= call.written:
                 self.nans.pop(view.storage, None)
                 self.infinities.pop(view.storage, None)
             if flaws and flaws.nan is not None:
                 # The later results of a forward call are statistics or workspaces, which often go unused.
-                is_result = bool(output == 0 or call.written or call.place.backward_node or call.operator.has_equal_results)
+                is_result = bool(
+                    output == 0 or call.written or call.place.backward_node or call.operator.has_equal_results
+                )
                 earlier = self.nans.get(view.storage)
-                taint = self.nans[view.storage] = Taint(carried | (earlier.origins if earlier else set()), is_result)
+                taint = self.nans[view.storage] = Taint(
+                    carried | (earlier.origins if earlier else set()), is_result
+                )
                 for origin in taint.origins if is_result else ():
                     if origin.is_made and (origin in self.suspects or len(self.suspects) < MAX_SUSPECTS):
                         self.suspects[origin] = self.suspects.get(origin, 0) + 1
@@ -120,7 +148,9 @@ class Ledger:
                     self.harmful = self.harmful or earliest(carried)
             elif flaws:
                 source = "constant" if any(map(math.isinf, call.constants())) else "made"
-                self.infinities[view.storage] = infinity or origins.describe(call, output, flaws.first, source)
+                self.infinities[view.storage] = infinity or origins.describe(
+                    call, output, flaws.first, source
+                )
 
     def tie_up(self, taint: Taint) -> None:
         for origin in taint.origins & self.suspects.keys() if taint.is_loose else ():

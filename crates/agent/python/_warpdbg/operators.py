@@ -6,8 +6,8 @@ GPU has got that far, so the program does not wait after each operator.
 
 import atexit
 import collections
-import dataclasses
 import functools
+import inspect
 import os
 import threading
 import weakref
@@ -51,7 +51,9 @@ class Watch:
         self.ledger, self.scanner, self.lock = Ledger(), scans.Scanner(), threading.RLock()
         self.open: list[Call] = []
         self.open_bytes = 0
-        self.sent: collections.deque[tuple[list[scans.Batch], collections.deque[Call], int]] = collections.deque()
+        self.sent: collections.deque[tuple[list[scans.Batch], collections.deque[Call], int]] = (
+            collections.deque()
+        )
         self.is_capturing = self.has_ended = False
 
     @functools.cached_property
@@ -62,7 +64,10 @@ class Watch:
         self.open.append(call)
         if self.is_capturing:
             call.captured_inputs = [view_of(tensor) for tensor in call.inputs()]
-            call.outputs, call.arguments = [view_of(tensor) for tensor in call.outputs], (call.constants(), {})
+            call.outputs, call.arguments = (
+                [view_of(tensor) for tensor in call.outputs],
+                (call.constants(), {}),
+            )
         elif not (self.scanner.unsent or self.sent):
             self.advance(0)
         else:
@@ -78,7 +83,9 @@ class Watch:
         self.open, self.open_bytes = [], 0
         while self.sent and not self.has_ended:
             batches, calls, _ = self.sent[0]
-            if sum(size for *_, size in self.sent) <= held_bytes and not all(batch.is_ready() for batch in batches):
+            if sum(size for *_, size in self.sent) <= held_bytes and not all(
+                batch.is_ready() for batch in batches
+            ):
                 return
             while calls:
                 self.ledger.take(calls[0], self.overwritten)
@@ -159,9 +166,17 @@ def tag_last_results() -> None:
             node.metadata[FORWARD_SITES] = forward_sites
 
 
-def run(function: Callable[..., Any], operator: Operator, place: Place, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+def run(
+    function: Callable[..., Any],
+    operator: Operator,
+    place: Place,
+    arguments: Sequence[Any],
+    keywords: dict[str, Any],
+) -> Any:
     """Makes a call, and queues it with the scans of its results."""
-    written = floats_in([arguments[at] if at < len(arguments) else keywords.get(name) for at, name in operator.writes])
+    written = floats_in(
+        [arguments[at] if at < len(arguments) else keywords.get(name) for at, name in operator.writes]
+    )
     earlier_scans: list[scans.Scan] = []
     if (written and operator.reads_written) or state.watch.is_capturing or operator.plain_name in ASSERTING:
         with own_work() as watch:
@@ -188,7 +203,17 @@ def run(function: Callable[..., Any], operator: Operator, place: Place, argument
             arguments = (*arguments, result)
         operator.calls += 1
         if (outputs or operator.plain_name == READ_BY_HOST) and not watch.has_ended:
-            call = Call(operator, operator.calls, place, state.most_steps, (arguments, keywords), outputs, len(written), watch.scanner.scan(outputs), earlier_scans)
+            call = Call(
+                operator,
+                operator.calls,
+                place,
+                state.most_steps,
+                (arguments, keywords),
+                outputs,
+                len(written),
+                watch.scanner.scan(outputs),
+                earlier_scans,
+            )
             note_start(watch)
             watch.add(call)
     return result
@@ -208,7 +233,13 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def __torch_dispatch__(self, function: Any, types: Sequence[type], arguments: Sequence[Any] = (), keywords: dict[str, Any] | None = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        function: Any,
+        types: Sequence[type],
+        arguments: Sequence[Any] = (),
+        keywords: dict[str, Any] | None = None,
+    ) -> Any:
         # A subclass that wraps other tensors turns the call into calls on those, which come back here.
         if types and any(hasattr(it, "__tensor_flatten__") for it in types):
             return NotImplemented
@@ -224,7 +255,13 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
             return function(*arguments, **keywords)
         # A checkpoint computes its forward calls again during the backward pass, with gradients on.
         if node and not (torch.is_grad_enabled() and sites.is_called_from_python()):
-            return run(function, operator, Place(node.metadata.get(FORWARD_SITES, []), node.name()), arguments, keywords)
+            return run(
+                function,
+                operator,
+                Place(node.metadata.get(FORWARD_SITES, []), node.name()),
+                arguments,
+                keywords,
+            )
         place = Place(sites.callers() if thread.sites is None else thread.sites, None)
         result = run(function, operator, place, arguments, keywords)
         results = result if isinstance(result, (tuple, list)) else [result]
@@ -233,7 +270,7 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
 
 
 # Assigned here, the method is spared a wrapper that would import the compiler.
-Mode.__torch_dispatch__ = getattr(Mode.__torch_dispatch__, "__wrapped__", Mode.__torch_dispatch__)
+Mode.__torch_dispatch__ = inspect.unwrap(Mode.__torch_dispatch__)  # type: ignore[method-assign]
 
 
 def before_step(optimizer: Any, *_: object) -> None:
@@ -268,7 +305,11 @@ def start() -> None:
     global is_started
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     if not KNOWN_VERSIONS[0] <= version <= KNOWN_VERSIONS[1]:
-        raise RuntimeError("it is version {}, and warpdbg knows {}.{} to {}.{}".format(torch.__version__, *KNOWN_VERSIONS[0], *KNOWN_VERSIONS[1]))
+        raise RuntimeError(
+            "it is version {}, and warpdbg knows {}.{} to {}.{}".format(
+                torch.__version__, *KNOWN_VERSIONS[0], *KNOWN_VERSIONS[1]
+            )
+        )
     from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
     from . import graphs

@@ -33,7 +33,10 @@ class Origin:
 
 def describe(call: Call, output: int, offset: int, source: str) -> Origin:
     view = view_of(call.outputs[output])
-    sites = [{"file": os.path.abspath(file), "line": line, "function": name} for file, line, name in call.place.sites]
+    sites = [
+        {"file": os.path.abspath(file), "line": line, "function": name}
+        for file, line, name in call.place.sites
+    ]
     return Origin(
         {
             "source": source,
@@ -57,7 +60,9 @@ def source_of_nan(call: Call, overwritten: set[int]) -> str:
     if any(flaws and flaws.nan is not None for flaws in map(scans.outcome, call.earlier_scans)):
         return "input"
     scanned = {id(tensor) for tensor in call.outputs[: call.written] if call.earlier_scans}
-    others = [tensor for tensor in call.inputs() if isinstance(tensor, torch.Tensor) and id(tensor) not in scanned]
+    others = [
+        tensor for tensor in call.inputs() if isinstance(tensor, torch.Tensor) and id(tensor) not in scanned
+    ]
     intact = [tensor for tensor in others if is_intact(tensor, overwritten)]
     if scans.Scanner().has_nan(intact):
         return "input"
@@ -65,34 +70,53 @@ def source_of_nan(call: Call, overwritten: set[int]) -> str:
 
 
 def is_intact(tensor: Any, overwritten: set[int]) -> bool:
-    return isinstance(tensor, torch.Tensor) and scans.can_scan(tensor) and storage_of(tensor) not in overwritten and storage_of(tensor) != 0
+    return (
+        isinstance(tensor, torch.Tensor)
+        and scans.can_scan(tensor)
+        and storage_of(tensor) not in overwritten
+        and storage_of(tensor) != 0
+    )
 
 
 def add_operands(origin: Origin, call: Call, output: int, overwritten: set[int]) -> None:
     """Adds what the inputs hold where the output has its NaN."""
     index, shape, arguments = tuple(origin.facts["index"]), origin.facts["shape"], call.arguments[0]
     if call.operator.name.endswith("softmax") and is_intact(arguments[0], overwritten):
-        row = arguments[0][tuple(slice(None) if axis == arguments[1] % max(len(index), 1) else at for axis, at in enumerate(index))]
+        row = arguments[0][
+            tuple(
+                slice(None) if axis == arguments[1] % max(len(index), 1) else at
+                for axis, at in enumerate(index)
+            )
+        ]
         origin.facts["is_row_masked"] = bool(row.isneginf().all())
     elif call.operator.is_elementwise:
         operands = [value[output] if isinstance(value, (list, tuple)) else value for value in arguments]
         tensors = [value for value in operands if isinstance(value, torch.Tensor)]
         if all(is_intact(tensor, overwritten) and not tensor.is_complex() for tensor in tensors):
-            values = [value.expand(shape)[index].item() if isinstance(value, torch.Tensor) else value for value in operands]
+            values = [
+                value.expand(shape)[index].item() if isinstance(value, torch.Tensor) else value
+                for value in operands
+            ]
             origin.facts["operands"] = [f"{value:g}" for value in values if isinstance(value, (int, float))]
 
 
 def save_inputs(origin: Origin, call: Call, overwritten: set[int]) -> None:
     """Writes a call's arguments to a file, if they are as the call found them."""
     tensors = [it for it in torch.utils._pytree.tree_leaves(call.arguments) if isinstance(it, torch.Tensor)]
-    if call.captured_inputs is not None or call.operator.path is None or any(it.layout is not torch.strided for it in tensors):
+    if (
+        call.captured_inputs is not None
+        or call.operator.path is None
+        or any(it.layout is not torch.strided for it in tensors)
+    ):
         return
     if any(storage_of(tensor) in overwritten for tensor in tensors):
         origin.facts["unsaved"] = "overwritten"
     elif sum(tensor.untyped_storage().nbytes() for tensor in tensors) > MAX_SAVED_BYTES:
         origin.facts["unsaved"] = "too-large"
     else:
-        arguments, keywords = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, call.arguments)
+        arguments, keywords = torch.utils._pytree.tree_map_only(
+            torch.Tensor, torch.Tensor.detach, call.arguments
+        )
         path = agent.file_name(f"{origin.order}.pt")
         torch.save({"args": arguments, "kwargs": keywords}, path)
         origin.facts["saved"] = {"file": os.path.basename(path), "function": call.operator.path}

@@ -62,7 +62,9 @@ def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 def packed(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a tensor whose elements have no gaps between them, though they may be in any order."""
-    return tensor if tensor.is_contiguous() or is_dense(tensor.shape, tensor.stride()) else tensor.contiguous()
+    return (
+        tensor if tensor.is_contiguous() or is_dense(tensor.shape, tensor.stride()) else tensor.contiguous()
+    )
 
 
 def scan_on_host(tensor: torch.Tensor) -> Flaws | None:
@@ -70,7 +72,10 @@ def scan_on_host(tensor: torch.Tensor) -> Flaws | None:
     flat = flat.float() if size == 1 else flat
     if math.isfinite(abs(flat.sum().item())):
         return None
-    first, nan = (size * int(flags.byte().argmax()) if flags.any() else None for flags in (~flat.isfinite(), flat.isnan()))
+    first, nan = (
+        size * int(flags.byte().argmax()) if flags.any() else None
+        for flags in (~flat.isfinite(), flat.isnan())
+    )
     return None if first is None else Flaws(first, nan)
 
 
@@ -85,7 +90,10 @@ class Batch:
 
     def send(self, stream: Any) -> None:
         """Starts to copy the results to the host, after the work in a stream."""
-        self.copy, self.found = torch.empty(self.used, 2, dtype=torch.int64, device="cpu", pin_memory=True), None
+        self.copy, self.found = (
+            torch.empty(self.used, 2, dtype=torch.int64, device="cpu", pin_memory=True),
+            None,
+        )
         with torch.cuda.stream(stream):
             self.copy.copy_(self.slots[: self.used], non_blocking=True)
             self.event = stream.record_event()

@@ -14,10 +14,16 @@ FRAMEWORK, LIBRARY, USER = range(3)
 @functools.cache
 def owner(file: str) -> int:
     frameworks = (sys.modules.get(name) for name in ("torch", "triton", "cupy", __package__))
-    folders = tuple(os.path.dirname(module.__file__) + os.sep for module in frameworks if module and module.__file__)
+    folders = tuple(
+        os.path.dirname(module.__file__) + os.sep for module in frameworks if module and module.__file__
+    )
     if file.startswith((*folders, "<frozen ", "<eval_with_key>")):
         return FRAMEWORK
-    return LIBRARY if any(part in file for part in ("/site-packages/", "/dist-packages/", "/lib/python3")) else USER
+    return (
+        LIBRARY
+        if any(part in file for part in ("/site-packages/", "/dist-packages/", "/lib/python3"))
+        else USER
+    )
 
 
 def frames() -> Iterator[FrameType]:

@@ -30,7 +30,12 @@ def variables(frame: FrameType) -> list[tuple[str, Any]]:
     found = frame.f_locals
     items = list(found.items())
     # Before Python 3.13 a function keeps this copy of its variables, which would keep their tensors alive.
-    if isinstance(found, dict) and found is not frame.f_globals and frame.f_code.co_flags & 1 and sys.getrefcount(found) <= 3:
+    if (
+        isinstance(found, dict)
+        and found is not frame.f_globals
+        and frame.f_code.co_flags & 1
+        and sys.getrefcount(found) <= 3
+    ):
         found.clear()
     return items
 
@@ -53,7 +58,11 @@ def candidates(items: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
 def address_of(value: Any) -> int | None:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and type(value) in (torch.Tensor, torch.nn.Parameter):
-        return value.data_ptr() if value.is_cuda and value.layout is torch.strided and torch._C._has_storage(value) else None
+        return (
+            value.data_ptr()
+            if value.is_cuda and value.layout is torch.strided and torch._C._has_storage(value)
+            else None
+        )
     return value.data.ptr if cupy and type(value) is cupy.ndarray else None
 
 
@@ -62,15 +71,25 @@ def layout_of(tensor: Any) -> dict[str, Any]:
         start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
         strides = [stride * tensor.element_size() for stride in tensor.stride()]
     else:
-        whole, start, size = tensor if tensor.base is None else tensor.base, tensor.data.mem.ptr, tensor.data.mem.size
+        whole, start, size = (
+            tensor if tensor.base is None else tensor.base,
+            tensor.data.mem.ptr,
+            tensor.data.mem.size,
+        )
         # CuPy's pool rounds each size up.
         is_only_array = whole.data.ptr == start and 0 <= size - whole.nbytes < CUPY_ROUNDING
         size, strides = whole.nbytes if is_only_array else size, list(tensor.strides)
-    elements = {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape), "strides": strides}
+    elements = {
+        "dtype": str(tensor.dtype).removeprefix("torch."),
+        "shape": list(tensor.shape),
+        "strides": strides,
+    }
     return {"storage": {"start": start, "end": start + size}, "elements": elements}
 
 
-def find_tensors(addresses: set[int], frames: list[tuple[FrameType, list[tuple[str, Any]]]]) -> dict[int, dict[str, Any]]:
+def find_tensors(
+    addresses: set[int], frames: list[tuple[FrameType, list[tuple[str, Any]]]]
+) -> dict[int, dict[str, Any]]:
     # The innermost frame with a tensor at an address has the one that was passed.
     passed: dict[int, list[Any]] = {}
     names: dict[int, str] = {}
@@ -88,7 +107,9 @@ def find_tensors(addresses: set[int], frames: list[tuple[FrameType, list[tuple[s
         # Views of one storage can start at one address, and then nothing tells which was passed.
         is_clear = all(other == first for other in others)
         if all(other["storage"] == first["storage"] for other in others):
-            found[address] = first | {"name": names.get(id(tensors[0]))} if is_clear else {"storage": first["storage"]}
+            found[address] = (
+                first | {"name": names.get(id(tensors[0]))} if is_clear else {"storage": first["storage"]}
+            )
     return found
 
 
@@ -96,21 +117,41 @@ def find_blocks(addresses: set[int]) -> dict[int, dict[str, Any]]:
     """Asks PyTorch's allocator about the tensors that no variable holds."""
     global allocator_paid_until
     torch, started = sys.modules.get("torch"), time.monotonic()
-    if not (addresses and torch and torch.cuda.is_initialized()) or (started < allocator_paid_until and not agent.IS_CHECKING):
+    if not (addresses and torch and torch.cuda.is_initialized()) or (
+        started < allocator_paid_until and not agent.IS_CHECKING
+    ):
         return {}
-    blocks = (block for segment in torch.cuda.memory_snapshot() for block in segment["blocks"] if block["state"] == "active_allocated")
+    blocks = (
+        block
+        for segment in torch.cuda.memory_snapshot()
+        for block in segment["blocks"]
+        if block["state"] == "active_allocated"
+    )
     spans = [range(block["address"], block["address"] + block["requested_size"]) for block in blocks]
-    allocator_paid_until = max(allocator_paid_until, started - 1) + (time.monotonic() - started) / ALLOCATOR_SHARE
-    return {at: {"storage": {"start": span.start, "end": span.stop}} for at in addresses for span in spans if at in span}
+    allocator_paid_until = (
+        max(allocator_paid_until, started - 1) + (time.monotonic() - started) / ALLOCATOR_SHARE
+    )
+    return {
+        at: {"storage": {"start": span.start, "end": span.stop}}
+        for at in addresses
+        for span in spans
+        if at in span
+    }
 
 
 def describe_launch(arguments: bytes) -> dict[str, Any]:
     words = memoryview(arguments[: len(arguments) // 8 * 8]).cast("Q")
-    addresses = {word for word in words if word >= LEAST_ADDRESS and agent.library.warpdbg_is_on_gpu(ctypes.c_uint64(word))}
+    addresses = {
+        word
+        for word in words
+        if word >= LEAST_ADDRESS and agent.library.warpdbg_is_on_gpu(ctypes.c_uint64(word))
+    }
     frames = [(frame, variables(frame)) for frame in itertools.islice(sites.frames(), MAX_FRAMES)]
     found = find_tensors(addresses, frames)
     found |= find_blocks(addresses - found.keys())
-    description: dict[str, Any] = {"tensors": [{"address": address} | tensor for address, tensor in found.items()]}
+    description: dict[str, Any] = {
+        "tensors": [{"address": address} | tensor for address, tensor in found.items()]
+    }
     if frames and "triton" in sys.modules:
         from . import twins
 
@@ -118,7 +159,7 @@ def describe_launch(arguments: bytes) -> dict[str, Any]:
     return description
 
 
-@ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t)
+@ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t)  # type: ignore[untyped-decorator]
 def on_launch(arguments: int, size: int, answer: int, room: int) -> int:
     try:
         text = json.dumps(describe_launch(ctypes.string_at(arguments, size))).encode()

@@ -27,8 +27,13 @@ KNOWN_VERSION = "3.6."
 LINE_MARK = "// warpdbg line"
 C_TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-    **{"int1": "bool", "fp16": "__half", "bf16": "__nv_bfloat16", "fp32": "float", "fp64": "double"},
-    **{"fp8e4nv": "__nv_fp8_e4m3", "fp8e5": "__nv_fp8_e5m2"},
+    "int1": "bool",
+    "fp16": "__half",
+    "bf16": "__nv_bfloat16",
+    "fp32": "float",
+    "fp64": "double",
+    "fp8e4nv": "__nv_fp8_e4m3",
+    "fp8e5": "__nv_fp8_e5m2",
 }
 # By the size of a value, the constraint of the register that holds it.
 REGISTERS = {1: "h", 2: "h", 4: "r", 8: "l"}
@@ -49,15 +54,26 @@ def parameters_of(kernel: Any) -> list[dict[str, Any]]:
             return [part for at, item in enumerate(written) for part in flatten(f"{name}[{at}]", item)]
         if written.startswith("tensordesc"):
             axes = range(written.count(",") + 1)
-            return [(name, None), *((f"{name}_shape{at}", "int32_t") for at in axes), *((f"{name}_stride{at}", "int64_t") for at in axes)]
+            return [
+                (name, None),
+                *((f"{name}_shape{at}", "int32_t") for at in axes),
+                *((f"{name}_stride{at}", "int64_t") for at in axes),
+            ]
         return [] if written == "constexpr" else [(name, c_type(tl.str_to_ty(written, None)))]
 
     own = [part for name, written in kernel.src.signature.items() for part in flatten(name, written)]
-    return [{"name": name, "type": ty} for name, ty in [*own, ("global_scratch", "void *"), ("profile_scratch", "void *")]]
+    return [
+        {"name": name, "type": ty}
+        for name, ty in [*own, ("global_scratch", "void *"), ("profile_scratch", "void *")]
+    ]
 
 
 def assigned_names(node: ast.AST) -> list[str]:
-    names = (it.id if isinstance(it, ast.Name) else it.arg for it in ast.walk(node) if isinstance(it, ast.arg) or (isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)))
+    names = (
+        it.id if isinstance(it, ast.Name) else it.arg
+        for it in ast.walk(node)
+        if isinstance(it, ast.arg) or (isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store))
+    )
     return list(dict.fromkeys(names))
 
 
@@ -82,11 +98,17 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
         def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
             self.definition = node
             # Each block's statements, with what is assigned as the block begins.
-            self.heads = {id(it.body): it for it in ast.walk(node) if isinstance(it, (ast.For, ast.FunctionDef))}
+            self.heads = {
+                id(it.body): it for it in ast.walk(node) if isinstance(it, (ast.For, ast.FunctionDef))
+            }
             return super().visit_FunctionDef(node)
 
         def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
-            if builtin_depth or threading.get_ident() != this_thread or sites.owner(self.file_name) == sites.FRAMEWORK:
+            if (
+                builtin_depth
+                or threading.get_ident() != this_thread
+                or sites.owner(self.file_name) == sites.FRAMEWORK
+            ):
                 super().visit_compound_statement(statements)
                 return
             if head := self.heads.get(id(statements)):
@@ -103,20 +125,35 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
                     self.keep(assigned_names(statement), after=statement)
 
         def assemble(self, text: str, constraints: str = "", operands: tuple[Any, ...] = ()) -> None:
-            tl.inline_asm_elementwise(text, "=r" + constraints, operands, tl.int32, False, 1, _semantic=self.semantic)
+            tl.inline_asm_elementwise(
+                text, "=r" + constraints, operands, tl.int32, False, 1, _semantic=self.semantic
+            )
 
         def mark_line(self, node: ast.stmt) -> None:
-            self.assemble(f"{LINE_MARK} {files.setdefault(self.file_name, len(files) + 1)} {self.begin_line + node.lineno}\nmov.b32 $0, 0;")
+            self.assemble(
+                f"{LINE_MARK} {files.setdefault(self.file_name, len(files) + 1)} {self.begin_line + node.lineno}\nmov.b32 $0, 0;"
+            )
 
         def keep(self, names: list[str], after: ast.stmt | None = None) -> None:
             """Stores variables between two barriers, so that a thread sees whole tiles of one moment."""
-            if after and any(isinstance(it, ast.Call) and isinstance(it.func, ast.Name) for it in ast.walk(after)):
+            if after and any(
+                isinstance(it, ast.Call) and isinstance(it.func, ast.Name) for it in ast.walk(after)
+            ):
                 # A function of the user's has had lines of its own.
                 self.mark_line(after)
             self.semantic.debug_barrier()
             for name in names:
-                lines = [self.begin_line + line for line in (self.definition.lineno, self.definition.end_lineno or 0)]
-                new = {"name": name, "file": self.file_name, "lines": lines, "choice": f"warpdbg_choice{len(variables)}", "forms": []}
+                lines = [
+                    self.begin_line + line
+                    for line in (self.definition.lineno, self.definition.end_lineno or 0)
+                ]
+                new = {
+                    "name": name,
+                    "file": self.file_name,
+                    "lines": lines,
+                    "choice": f"warpdbg_choice{len(variables)}",
+                    "forms": [],
+                }
                 variable = variables.setdefault((self.file_name, self.begin_line, name), new)
                 choice = self.store(variable, self.lscope[name]) if name in self.lscope else 0
                 self.assemble(f"st.shared.b32 [{variable['choice']}], {choice};")
@@ -124,9 +161,16 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
 
         def store(self, variable: dict[str, Any], value: Any) -> int:
             """Stores a value, and returns the number of its form among the variable's, or -1 if it can have none."""
-            semantic, value = self.semantic, getattr(value, "value", value) if isinstance(value, tl.constexpr) else value
+            semantic, value = (
+                self.semantic,
+                getattr(value, "value", value) if isinstance(value, tl.constexpr) else value,
+            )
             if isinstance(value, (bool, int, float)):
-                value = semantic.scalar_constant(value, tl.float64) if isinstance(value, float) else semantic.to_tensor(value)
+                value = (
+                    semantic.scalar_constant(value, tl.float64)
+                    if isinstance(value, float)
+                    else semantic.to_tensor(value)
+                )
             if not isinstance(value, tl.tensor) or not (ty := c_type(value.dtype)):
                 return -1
             shape = [int(length) for length in value.shape]
@@ -138,7 +182,9 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
             known = [(form["type"], form["shape"]) for form in variable["forms"]]
             number = [*known, (ty, shape)].index((ty, shape)) + 1
             symbol = f"{variable['choice']}_form{number}"
-            variable["forms"] += [{"symbol": symbol, "type": ty, "shape": shape, "bytes": size * math.prod(shape)}][: number - len(known)]
+            variable["forms"] += [
+                {"symbol": symbol, "type": ty, "shape": shape, "bytes": size * math.prod(shape)}
+            ][: number - len(known)]
             offsets = semantic.full(shape, 0, tl.int32)
             for axis, length in enumerate(shape):
                 steps = semantic.mul(semantic.arange(0, length), size * math.prod(shape[axis + 1 :]), False)
@@ -148,7 +194,9 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
             text = f"mov.b32 $0, {symbol}; add.s32 $0, $0, $1; st.shared.b{8 * size} [$0], $2;"
             # The public function would convert both operands to one type.
             result = offsets.type.to_ir(self.builder)
-            self.builder.create_inline_asm(text, f"=&r,r,{REGISTERS[size]}", [offsets.handle, value.handle], [result], False, 1)
+            self.builder.create_inline_asm(
+                text, f"=&r,r,{REGISTERS[size]}", [offsets.handle, value.handle], [result], False, 1
+            )
             return number
 
     backend, context = make_backend(kernel.metadata.target), triton._C.libtriton.ir.context()
@@ -158,7 +206,13 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
     with translating:
         code_generator.CodeGenerator = Generator
         try:
-            module = kernel.src.make_ir(kernel.metadata.target, parsed, backend.get_codegen_implementation(parsed), backend.get_module_map(), context)
+            module = kernel.src.make_ir(
+                kernel.metadata.target,
+                parsed,
+                backend.get_codegen_implementation(parsed),
+                backend.get_module_map(),
+                context,
+            )
         finally:
             code_generator.CodeGenerator = original
     return {"ir": str(module), "variables": list(variables.values()), "files": list(files)}
@@ -167,7 +221,10 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
 def write_twin(kernel: Any) -> str:
     """Puts a kernel's twin into the cache, unless it is there, and returns its key."""
     with open(__file__, "rb") as this_file:
-        key = hashlib.sha256(this_file.read() + repr((kernel.hash, kernel.src.fn.fn.__code__.co_filename, sys.executable)).encode()).hexdigest()
+        key = hashlib.sha256(
+            this_file.read()
+            + repr((kernel.hash, kernel.src.fn.fn.__code__.co_filename, sys.executable)).encode()
+        ).hexdigest()
     folder = os.environ["WARPDBG_TWIN_FOLDER"]
     path = os.path.join(folder, f"{key}.json")
     if os.path.exists(path):
@@ -186,7 +243,9 @@ def write_twin(kernel: Any) -> str:
 @functools.lru_cache(maxsize=1024)
 def describe_kernel(kernel: Any) -> dict[str, Any]:
     if not triton.__version__.startswith(KNOWN_VERSION):
-        return {"twin": {"missing": f"it is from Triton {triton.__version__}, and warpdbg knows {KNOWN_VERSION}x"}}
+        return {
+            "twin": {"missing": f"it is from Triton {triton.__version__}, and warpdbg knows {KNOWN_VERSION}x"}
+        }
     if type(kernel.src) is not ASTSource:
         return {"twin": {"missing": "it is not written in Triton's own language"}}
     try:

@@ -223,7 +223,8 @@ impl Diagnoser<'_> {
             report.findings.push(finding);
         }
         let remarks = all.iter().flat_map(|it| &it.let_pass).map(Origin::remark).unique();
-        remarks.take(if first.is_none() { SHOWN_SITES } else { 0 }).for_each(|it| report.note(it));
+        let shown = if first.is_none() && !has_kernels { SHOWN_SITES } else { 0 };
+        remarks.take(shown).for_each(|it| report.note(it));
         let overflows = all.iter().map(|it| it.overflows).max().unwrap_or(0);
         if overflows > 0 {
             let steps = plural(overflows, "step");

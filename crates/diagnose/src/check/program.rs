@@ -16,7 +16,7 @@ use warpdbg_report::{CheckReport, Error, Finding, FindingKind, Participant, Refu
 use warpdbg_report::{UncheckedReason, plural, users_site};
 use warpdbg_system::files;
 use warpdbg_target::{
-    Agent, DUMP_EXTENSION, Launch, Log, Options, Terminal, dump_variables, is_alive,
+    Agent, DUMP_EXTENSION, Launch, Log, LoggedSources, Options, Terminal, dump_variables, is_alive,
 };
 
 /// The variable with which a user has PyTorch give each tensor an allocation of its own.
@@ -65,10 +65,12 @@ impl Diagnoser<'_> {
         let mut has_faulted = false;
         for mut process in processes {
             let stacks = Log::of_stacks(std::mem::take(&mut process.stacks));
+            let log = agent.log(process.pid)?;
+            let nvrtc_sources = log.as_deref().map(LoggedSources::of).unwrap_or_default();
             for examination in std::mem::take(&mut process.examinations) {
+                nvrtc_sources.show(Some(&examination.code.kernel.name), &context.sources);
                 self.report_examination(examination, &stacks, &mut found)?;
             }
-            let log = agent.log(process.pid)?;
             if self.report_fault(
                 &process,
                 (&stacks, log.as_deref()),
