@@ -99,7 +99,7 @@ fn debugger_knows_an_array_in_a_pool() {
     let program = ["python3", text(&source("frameworks.py")), "pooled"].map(str::to_owned);
     let commands = ["break gather launch 1", "run", "stats from", "check"];
     let run = batch(&as_strs(&program), &commands);
-    assert_has(&run.one("stats"), json!({"count": 60, "max": 59.0}));
+    assert_has(&run.one("stats"), json!({"count": 60, "max.value": 59.0}));
     assert_has(
         &run.one("check")["findings"][0],
         json!({"what": "out-of-bounds", "nearest.element": 60}),

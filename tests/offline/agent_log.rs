@@ -1,5 +1,5 @@
 //! Stored logs. That of version 1 lies beside a dump of `failures stale`. That of version 2 is from a
-//! scan of `strict_client conditional`.
+//! scan of `strict_client conditional`, and that of version 3 from `frameworks.py pooled`.
 
 use crate::support::*;
 use warpdbg_agent::log::{Journal, LogError, ScanObstacle};
@@ -64,6 +64,16 @@ fn version_2_has_graph_launches_and_what_it_left_out() {
     let unscanned = journal.unscanned.values().map(|gap| (gap.count, gap.obstacle));
     assert_eq!(Vec::from_iter(unscanned), [2, 3, 1].map(|count| (count, ScanObstacle::Graph)));
     assert!(journal.hidden_launches.is_some());
+}
+
+#[test]
+fn version_3_describes_the_tensors_of_a_launch() {
+    let file = std::fs::read(root().join("tests/fixtures/format3.wdl")).unwrap();
+    let journal = Journal::read(&file).unwrap();
+    assert_eq!(Vec::from_iter(journal.kernels.values().map(|it| &*it.symbol)), ["gather"]);
+    let description: Value = serde_json::from_str(&journal.descriptions[0].json).unwrap();
+    let tensors = rows(&description["tensors"], "name elements.shape");
+    assert_eq!(items(&tensors)[..2], [json!(["cells", [60]]), json!(["places", [64]])]);
 }
 
 #[test]

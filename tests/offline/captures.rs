@@ -57,3 +57,14 @@ fn version_3_opens_whole() {
         batch(&["--capture", text(&path)], &["check", "origin ((int *)arg0)[3]"]).expect_status(0);
     assert_says(run.one("origin"), &format!("leaves {} in", 100 * 40 * (3 + 4 + 5)));
 }
+
+/// The capture is of `frameworks.py pooled`: 64 threads gather from CuPy's array of 0 to 59.
+#[test]
+fn version_4_opens_whole() {
+    let path = root().join("tests/fixtures/format4.wdc");
+    let run = batch(&["--capture", text(&path)], &["stats from", "check"]).expect_status(1);
+    assert_has(&run.one("stats"), json!({"count": 60, "max.value": 59.0}));
+    let finding = &run.one("check")["findings"][0];
+    assert_has(finding, json!({"what": "out-of-bounds", "nearest.element": 60}));
+    assert_says(finding, "from is Python's cells, a float32[60]");
+}

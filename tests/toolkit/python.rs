@@ -23,7 +23,25 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         an_overrun_is_named_in_the_tensors_shape,
         a_twin_that_does_otherwise_is_refused,
     ]);
+    all.extend(crate::trials![&[Need::Tool("cuda-gdb"), Need::Python("torch")]; the_hosts_stack_has_pythons_frames]);
     all
+}
+
+fn the_hosts_stack_has_pythons_frames() {
+    let lines = [
+        "import os",
+        "def inner(_): os.abort()",
+        "def outer(): sorted([1], key=inner)",
+        "def main(): outer()",
+        "main()",
+    ];
+    let script = written("aborts.py", lines.join("\n"));
+    let run = batch(&["--", "python3", text(&script)], &["run", "bt", "up", "locals"]);
+    let frames = rows(&run.one("backtrace")["frames"], "function line file");
+    let python =
+        items(&frames).iter().filter(|it| it[2] == "aborts.py").map(|it| json!([it[0], it[1]]));
+    let expected = json!([["inner", 2], ["outer", 3], ["main", 4], ["<module>", 5]]);
+    assert_eq!(Value::from_iter(python), expected, "{frames}");
 }
 
 fn checked_with(search_path: &Path, script: &str) -> Run {

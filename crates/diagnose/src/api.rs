@@ -212,7 +212,8 @@ impl Investigator<'_> {
         if calls.is_failed_call("cudaLaunchKernel") {
             let focus = inspector.viewpoint()?.focus;
             let stub = inspector.backtrace(focus)?.into_iter().nth(inspector.users_level(focus)?);
-            report.kernel = stub.map(|frame| frame.site.function);
+            report.kernel =
+                stub.map(|it| it.site).filter(|it| !it.is_python()).map(|it| it.function);
         }
         if ["MemoryAllocation", "OUT_OF_MEMORY"].iter().any(|it| api.error.name().contains(it)) {
             let held = calls.allocated.values().cloned();

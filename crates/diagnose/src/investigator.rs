@@ -146,7 +146,7 @@ None => return self.inspector.machine().and(Err(Error::no_such("fault or running
         let frames = inspector.backtrace(focus)?.into_iter().skip(inspector.users_level(focus)?);
         let mut frames: Vec<_> = frames.map(|frame| frame.site).collect();
         // nvcc gives a kernel's launch stub the kernel's own line.
-        if calls.is_failed_call("cudaLaunchKernel") && frames.len() > 1 {
+        if calls.is_failed_call("cudaLaunchKernel") && frames.len() > 1 && !frames[0].is_python() {
             frames.remove(0);
         }
         // Without any line of the user's, a failed call's stack starts in the driver's reporting.

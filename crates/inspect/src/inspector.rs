@@ -10,13 +10,15 @@ use warpdbg_cuda::{Grid, LaunchDescription, Pc};
 use warpdbg_report::{Error, Result, WrongState};
 use warpdbg_target::{Context, Fault, Focus, History, Host, Log, Machine, Process, Target};
 
+type Descriptions = HashMap<(Grid, Pc), Option<Arc<LaunchDescription>>>;
+
 /// What is costly to read or work out, and is kept from one [`Inspector`] to the next.
 pub struct Caches {
     pub argument_names: ArgumentNames,
     /// The disassembly of each function's code, since nvdisasm takes half a second to start.
     pub(crate) listings: RefCell<HashMap<Vec<u8>, Listing>>,
     /// What a framework has said of each launch at this stop, by its grid and its kernel's address.
-    pub(crate) descriptions: RefCell<HashMap<(Grid, Pc), Option<Arc<LaunchDescription>>>>,
+    pub(crate) descriptions: RefCell<Descriptions>,
 }
 
 impl Caches {

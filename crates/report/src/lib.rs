@@ -149,6 +149,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub fn is_python(&self) -> bool {
+        self.source.iter().any(|file| file.path.extension().is_some_and(|it| it == "py"))
+    }
+
     /// Returns a site in host code, whose debug information gives no size for a file.
     pub fn on_host(function: &str, source: Option<(PathBuf, u32)>) -> Self {
         let (path, line) = source.unzip();

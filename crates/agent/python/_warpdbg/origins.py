@@ -79,7 +79,9 @@ def is_intact(tensor: Any, overwritten: set[int]) -> bool:
 
 
 def add_operands(origin: Origin, call: Call, output: int, overwritten: set[int]) -> None:
-    """Adds what the inputs hold where the output has its NaN."""
+    """Adds what the inputs hold where the output has its NaN. A graph has reused their memory by then."""
+    if call.captured_inputs is not None:
+        return
     index, shape, arguments = tuple(origin.facts["index"]), origin.facts["shape"], call.arguments[0]
     if call.operator.name.endswith("softmax") and is_intact(arguments[0], overwritten):
         row = arguments[0][

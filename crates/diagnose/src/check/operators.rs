@@ -215,7 +215,7 @@ impl Diagnoser<'_> {
         }
         // One rank makes a NaN, and the others get it from a collective.
         let origins = all.iter().filter_map(|it| it.first_nan.as_ref());
-        let first = origins.min_by_key(|it| (it.source > Source::Unknown, it.steps));
+        let first = origins.min_by_key(|it| (it.source > Source::Unknown, it.steps, it.source));
         let is_made = first.is_some_and(|it| it.source == Source::Made);
         let has_kernels = report.findings.iter().any(|it| it.what == FindingKind::Nan);
         if let Some(origin) = first.filter(|_| is_made || !has_kernels) {

@@ -1,6 +1,7 @@
 //! cuda-gdb as a [`Host`].
 
 use super::Gdb;
+use super::python::NativeLevel;
 use super::state::evaluate;
 use crate::gdb::mappings::Mapping;
 use crate::mi::{Answer, Value};
@@ -13,6 +14,12 @@ use warpdbg_report::{Error, Result, ValueError};
 
 const MAX_FRAMES: usize = 200;
 impl Gdb {
+    fn native_level(&self, HostScope { thread, frame }: HostScope) -> NativeLevel {
+        let listed =
+            self.native_levels.borrow().get(&thread).and_then(|all| all.get(frame).copied());
+        listed.unwrap_or(NativeLevel { level: frame, is_python: false })
+    }
+
     fn ask_host(&self, scope: HostScope, command: String) -> Result<Answer> {
         self.select_frame(scope)?;
         self.ask(command)
@@ -56,7 +63,7 @@ impl Host for Gdb {
     fn select_frame(&self, scope: HostScope) -> Result<()> {
         self.selected.set(None);
         self.console(&format!("thread {}", scope.thread))?;
-        self.ask(format!("-stack-select-frame {}", scope.frame)).map(drop)
+        self.ask(format!("-stack-select-frame {}", self.native_level(scope).level)).map(drop)
     }
 
     fn threads(&self) -> Result<Vec<(u32, String)>> {
@@ -76,10 +83,16 @@ impl Host for Gdb {
             function: row.text("func").unwrap_or("??").to_owned(),
             source: source_line(row),
         };
-        Ok(answer.fields.get("stack").items().map(frame).collect())
+        let native = answer.fields.get("stack").items().map(frame).collect();
+        let (frames, levels) = self.with_python_frames(thread, native).into_iter().unzip();
+        self.native_levels.borrow_mut().insert(thread, levels);
+        Ok(frames)
     }
 
     fn variables(&self, scope: HostScope) -> Result<Vec<HostValue>> {
+        if self.native_level(scope).is_python {
+            return Ok(Vec::new());
+        }
         let types = self.ask_host(scope, "-stack-list-variables --simple-values".to_owned())?;
         let values =
             self.read_host(scope, "-stack-list-variables --all-values".to_owned(), USUAL_ELEMENTS)?;

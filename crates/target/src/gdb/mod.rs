@@ -14,6 +14,7 @@ mod memory;
 mod overlay;
 mod process;
 mod program;
+mod python;
 mod state;
 mod stepping;
 mod target;
@@ -72,6 +73,8 @@ pub(crate) struct Gdb {
     guards: guards::GuardState,
     /// The functions that cuda-gdb has disassembled, by their address.
     disassembled: RefCell<HashSet<Pc>>,
+    /// For each host thread, what the levels of its stack were to gdb when it was last listed.
+    native_levels: RefCell<std::collections::HashMap<u32, Vec<python::NativeLevel>>>,
     /// The program's process, while there is one.
     pid: Cell<Option<u32>>,
     /// The program's process, also after it has ended.
@@ -177,6 +180,7 @@ impl Gdb {
             visits: arrivals::Visits::default(),
             guards: guards::GuardState::default(),
             disassembled: RefCell::default(),
+            native_levels: RefCell::default(),
             pid: Cell::new(None),
             last_pid: Cell::new(None),
             agent,
