@@ -28,7 +28,7 @@ fn a_damaged_log_spoils_no_answer() {
     let (folder, whole) = (tempfile::tempdir().unwrap(), stored());
     let copy = folder.path().join("run.nvcudmp.gz");
     std::fs::copy(dump("format1"), &copy).unwrap();
-    let newer = [&whole[..20], &[3], &whole[21..]].concat();
+    let newer = [&whole[..20], &[99], &whole[21..]].concat();
     for (log, problem) in [(&whole[..whole.len() / 2], "cut short"), (&newer, "a newer warpdbg")] {
         std::fs::write(folder.path().join("run.wdl"), log).unwrap();
         let report = batch(&["--core", text(&copy)], &["explain"]).one("explain");
@@ -89,7 +89,8 @@ fn version_2_has_the_checksum_of_gzip() {
 #[test]
 fn any_flipped_bit_of_version_2_is_refused() {
     let whole = version_2();
-    for bit in 0..8 * whole.len() {
+    // One flip makes it version 3, which reads the same records alike.
+    for bit in (0..8 * whole.len()).filter(|bit| *bit != 8 * 20) {
         let mut changed = whole.clone();
         changed[bit / 8] ^= 1 << (bit % 8);
         assert!(Journal::read(&changed).is_err(), "bit {bit}");

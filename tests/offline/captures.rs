@@ -24,7 +24,7 @@ fn a_damaged_capture_is_refused() {
     let (whole, folder) =
         (std::fs::read(fixture_path("format1.wdc")).unwrap(), tempfile::tempdir().unwrap());
     let mut newer = whole.clone();
-    newer["warpdbg capture\n".len()] = 4;
+    newer["warpdbg capture\n".len()] = 99;
     let cases = [
         (&whole[..whole.len() - 3], "cut short"),
         (&whole[..whole.len() / 2], "cut short"),

@@ -29,6 +29,9 @@ patterns! {
     RESULT = r"^\d+\^";
 }
 
+/// A setting that is not compared, since its value depends on the machine and no recorded program is Python's.
+const SETS_PYTHON_PATH: &str = "set environment PYTHONPATH=";
+
 /// A command without its token, and the lines that cuda-gdb wrote for it. The result has no token.
 #[derive(Default)]
 struct Exchange {
@@ -118,7 +121,9 @@ fn exchanges(log: &str) -> Vec<Exchange> {
 impl Dialogue {
     pub fn new(log: &str) -> Self {
         let (mut dialogue, mut moment, mut focus) = (Self::default(), 0, Focus::default());
-        for exchange in exchanges(log) {
+        for exchange in
+            exchanges(log).into_iter().filter(|it| !it.command.contains(SETS_PYTHON_PATH))
+        {
             let needed = focus.as_needed_by(&exchange.command);
             focus.follow(&exchange.command, &exchange.output);
             if READ.is_match(&exchange.command) {
@@ -134,6 +139,9 @@ impl Dialogue {
     /// Returns the recorded output for a command without its token, or else says how the command
     /// departs from the recording.
     pub fn answer(&mut self, command: &str) -> Result<Vec<String>, String> {
+        if command.contains(SETS_PYTHON_PATH) {
+            return Ok(vec!["^done".into()]);
+        }
         let focus = self.focus.as_needed_by(command);
         let output = if READ.is_match(command) {
             let recorded = self.reads.get(&(self.moment, focus.clone(), command.into()));

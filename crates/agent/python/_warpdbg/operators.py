@@ -24,7 +24,7 @@ from .ledger import READ_BY_HOST, Ledger
 from .origins import Origin
 from .sites import Site
 
-KNOWN_VERSIONS = ((2, 9), (2, 14))
+KNOWN_VERSIONS = ((2, 10), (2, 14))
 CALLS_IN_BATCH = 256
 # The tensors of queued calls are kept alive, up to this share of the GPU's memory.
 HELD_SHARE = 1 / 16
@@ -271,6 +271,8 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
 
 # Assigned here, the method is spared a wrapper that would import the compiler.
 Mode.__torch_dispatch__ = inspect.unwrap(Mode.__torch_dispatch__)  # type: ignore[method-assign]
+# Up to version 2.10, PyTorch frees a mode as it takes it off the stack, unless something else refers to it.
+mode = Mode()
 
 
 def before_step(optimizer: Any, *_: object) -> None:
@@ -326,12 +328,12 @@ def start() -> None:
     begin_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def begin_watched_thread(self: threading.Thread) -> None:
-        torch._C._push_on_torch_dispatch_stack(Mode())
+        torch._C._push_on_torch_dispatch_stack(mode)
         try:
             begin_thread(self)
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
     threading.Thread._bootstrap_inner = begin_watched_thread  # type: ignore[attr-defined]
-    torch._C._push_on_torch_dispatch_stack(Mode())
+    torch._C._push_on_torch_dispatch_stack(mode)
     is_started = True
