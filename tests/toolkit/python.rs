@@ -3,7 +3,11 @@
 use crate::support::*;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use warpdbg_cuda::{Dim3, Grid, LaunchDescription, Tensor, TensorElements, TritonTwin};
+use warpdbg_dwarf::PtxFile;
+use warpdbg_instrument::{ArgumentWord, Plan};
+use warpdbg_ptx::Placement;
 use warpdbg_target::{Capture, GpuLaunch, Header};
 
 /// The bytes of each of the kernel's four tensors.
@@ -19,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     ]);
     all.extend(crate::trials![&[Need::Python("triton")];
         tiles_match_numpy,
+        each_access_is_tied_to_its_tensor,
         a_finding_opens_in_the_twin,
         an_overrun_is_named_in_the_tensors_shape,
         a_twin_that_does_otherwise_is_refused,
@@ -135,6 +140,16 @@ fn tiles_match_numpy() {
     attention::assert_tiles(&capture, &folder);
     attention::assert_steps(&capture);
     batch(&["--capture", text(&capture)], &["check"]).expect_status(0);
+}
+
+/// Otherwise a check on a GPU could give a sound kernel no all-clear, since its tensors lie in a pool.
+fn each_access_is_tied_to_its_tensor() {
+    let (_, folder) = attention_capture(100, 128, |twin| twin);
+    let file = PtxFile::read(&std::fs::read(folder.join("kernel.ptx")).unwrap()).unwrap();
+    let kernel = file.kernel("attend", &Placement::default(), "k.ptx".as_ref(), Arc::new(|_| None));
+    let plan = Plan::new(kernel.unwrap().layout, &|_| ArgumentWord::Pointer).unwrap();
+    let untied = &plan.behaviour.through_table;
+    assert!(untied.reads.is_empty() && untied.writes.is_empty());
 }
 
 fn a_finding_opens_in_the_twin() {

@@ -328,7 +328,8 @@ impl Process {
             }
         }
         let is_pool = |start: &u64| self.allocations.get(*start).is_some_and(|it| it.is_pool);
-        if self.pointed_to(&launch.arguments).iter().any(is_pool) {
+        // A pointer that the kernel loads can lead into any pool.
+        if self.pointed_to(&launch.arguments).iter().chain(finished.uses.keys()).any(is_pool) {
             self.omit(symbol, Omission::Pool);
         }
         let is_covered = self.judge(driver, ptx, finished);

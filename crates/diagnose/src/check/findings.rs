@@ -15,7 +15,7 @@ use warpdbg_report::{
 use warpdbg_report::{is_users, plural};
 use warpdbg_target::{exception, interpret};
 
-pub(super) const POOL_NOTE: &str = "An argument points into a framework's pool, and its own array is not known, so an overrun of that cannot be seen.";
+pub(super) const POOL_NOTE: &str = "A pointer may lead into a framework's pool, to an array whose bounds are not known. An overrun of that cannot be seen.";
 
 /// Turns the interpreter's findings and gaps for one launch into parts of a report.
 pub(super) struct FindingWriter<'a> {
