@@ -55,10 +55,11 @@ fn checked_with(search_path: &Path, script: &str) -> Run {
 }
 
 fn the_users_sitecustomize_still_runs() {
-    let own = written("sitecustomize.py", "ANSWER = 42");
+    let users_module = written("sitecustomize.py", "ANSWER = 42");
     let script = "import sys, torch; torch.ones(3); \
         print(sys.modules['sitecustomize'].ANSWER, sys.path[1])";
-    let (folder, run) = (own.parent().unwrap(), checked_with(own.parent().unwrap(), script));
+    let folder = users_module.parent().unwrap();
+    let run = checked_with(folder, script);
     assert_says(run.expect_status(0).stderr, &format!("42 {}", text(folder)));
 }
 

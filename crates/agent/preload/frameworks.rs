@@ -32,7 +32,7 @@ pub enum Role {
     Unknown,
     /// The kernel is a library's, and this is its first launch or a later one.
     Library { is_first: bool },
-    /// It has the description in JSON, if the framework has given one.
+    /// The kernel is the program's own. Holds the launch's description in JSON, if the framework has given one.
     Own(Option<String>),
 }
 

@@ -50,10 +50,10 @@ pub struct NamedParameter {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TritonTwin {
-    /// It is in the user's cache under this key, and has yet to be compiled.
+    /// The twin is in the user's cache under this key, and has yet to be compiled.
     Key(String),
     Ptx(String),
-    /// There is none. The text completes "…, since".
+    /// There is no twin. The text completes "…, since".
     Missing(String),
 }
 

@@ -83,7 +83,7 @@ impl<'a> Frame<'a> {
     /// Returns why a frame without debug information has no variables, with advice in its own language.
     pub(crate) fn lack_of_variables(&self) -> ExpressionError {
         let site = self.site();
-        match site.file.is_some_and(|file| file.ends_with(".py")) {
+        match site.is_python() {
             true => ExpressionError::OnlyInTritonTwin(site.function),
             false => ExpressionError::NoDebugInfo(site.function),
         }

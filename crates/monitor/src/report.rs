@@ -82,9 +82,9 @@ pub enum Omission {
     /// There was no room on the GPU for shadow memory.
     NoShadow,
     Pool,
-    /// Its children have run one at a time after it, so they could not race with it or each other.
+    /// The kernel's child kernels have run one at a time after it, so no race among them could show.
     ChildRaces,
-    /// One launch has had more children than can be pending, which is so many.
+    /// One launch has had more children than can be pending. Holds that limit.
     TooManyChildren(u64),
     /// The driver has refused a launch that another kernel has asked for.
     RefusedChild(DriverError),

@@ -273,6 +273,11 @@ impl Layout {
         &self.parameters
     }
 
+    /// Returns whether this is the twin of a Triton kernel, which keeps its variables.
+    pub fn is_triton_twin(&self) -> bool {
+        self.twin_variables().is_some()
+    }
+
     /// For the twin of a Triton kernel, returns the table of its variables in JSON.
     pub fn twin_variables(&self) -> Option<&[u8]> {
         let table = self.module.variables.iter().find(|it| it.name == "warpdbg_variables")?;

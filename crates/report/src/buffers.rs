@@ -27,7 +27,7 @@ pub struct BufferDifference {
 #[derive(Debug, Clone, Serialize)]
 pub struct Mismatch {
     pub index: i64,
-    /// Its index in each dimension, if the buffer is a tensor with several.
+    /// The element's index in each dimension, if the buffer is a tensor with several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub indices: Vec<u64>,
     pub value: Scalar,

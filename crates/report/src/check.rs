@@ -239,16 +239,16 @@ pub struct Finding {
 #[derive(Debug, Clone, Serialize)]
 pub struct OperatorCall {
     pub name: String,
-    /// Its number among the calls of that operator, or of its compiled region, counted from 1.
+    /// The call's number among the calls of that operator, or of its compiled region, counted from 1.
     pub call: u64,
-    /// How many steps an optimiser had made before it.
+    /// How many steps an optimiser had made before the call.
     pub step: Option<u64>,
     /// In the backward pass, autograd's node. The finding's line is then that of the forward call.
     pub backward: Option<String>,
     pub dtype: String,
     pub shape: Vec<u64>,
     pub index: Vec<u64>,
-    /// The file in which its arguments are kept.
+    /// The file in which the call's arguments are kept.
     pub inputs: Option<String>,
 }
 

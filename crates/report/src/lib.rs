@@ -150,7 +150,7 @@ pub struct Site {
 
 impl Site {
     pub fn is_python(&self) -> bool {
-        self.source.iter().any(|file| file.path.extension().is_some_and(|it| it == "py"))
+        self.file.as_ref().is_some_and(|name| name.ends_with(".py"))
     }
 
     /// Returns a site in host code, whose debug information gives no size for a file.

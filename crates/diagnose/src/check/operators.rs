@@ -52,15 +52,16 @@ struct Origin {
     unsaved: Option<Unsaved>,
 }
 
+/// Where a NaN or an infinity in a call's output comes from.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Source {
     Made,
-    /// An input has been overwritten since, and may have had it.
+    /// An input has been overwritten since, and may have had the value.
     Unknown,
-    /// It was in an input, and no operator has made it there.
+    /// The value was already in an input tensor, and no operator has made it there.
     Input,
-    /// It is among the call's arguments, as in `full`.
+    /// The value is a number among the call's arguments, as in `torch.full`.
     Constant,
 }
 

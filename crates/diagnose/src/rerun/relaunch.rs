@@ -120,7 +120,7 @@ impl Diagnoser<'_> {
         thread: ThreadIndex,
     ) -> Result<()> {
         let (time, thread) = (timeline.state().time(), setup.thread(thread));
-        let is_twin = |code: &KernelCode| code.program.layout().twin_variables().is_some();
+        let is_twin = |code: &KernelCode| code.program.layout().is_triton_twin();
         let is_shown = self.cpu().is_some_and(|cpu| {
             cpu.grid() == setup.grid && is_twin(&cpu.code()) == is_twin(&setup.code)
         });

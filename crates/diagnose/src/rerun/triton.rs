@@ -71,7 +71,7 @@ pub(super) fn twin_of_launch(
     start: &State,
     block: u64,
 ) -> Result<Option<(KernelCode, State)>> {
-    let is_twin = start.launch().layout().twin_variables().is_some();
+    let is_twin = start.launch().layout().is_triton_twin();
     if is_twin || start.launch().description().is_none_or(|it| it.twin.is_none()) {
         return Ok(None);
     }
@@ -148,7 +148,7 @@ impl Diagnoser<'_> {
         let prepared = Prepared { cpu: cpu.clone(), memory: None, thread, warnings };
         prepared.warnings.iter().for_each(|text| self.controller.context().warn(text.clone()));
         self.state.reruns.borrow_mut().twin_at_stop = Some((focus, prepared));
-        let is_twin = cpu.shown().launch().layout().twin_variables().is_some();
+        let is_twin = cpu.shown().launch().layout().is_triton_twin();
         Ok(is_twin.then_some((cpu, thread)))
     }
 }

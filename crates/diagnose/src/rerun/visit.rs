@@ -69,7 +69,7 @@ impl Rerunner<'_> {
         let has_values = on_gpu.frames().any(|frame| frame.has_debug_info());
         let (id, mut wanted) = (on_gpu.lane.thread, Fingerprint::of(on_gpu, has_values));
         // The twin of a Triton kernel has one frame, whichever function it is in.
-        let is_triton = cpu.shown().launch().layout().twin_variables().is_some();
+        let is_triton = cpu.shown().launch().layout().is_triton_twin();
         wanted.0.truncate(if is_triton { 1 } else { usize::MAX });
         let (places, read_page) = (self.places(cpu, on_gpu).unwrap_or_default(), self.read_page());
         let (mut visits, mut alike) = (0, Vec::new());

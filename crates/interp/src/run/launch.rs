@@ -119,7 +119,7 @@ impl Launch {
         let cluster = geometry.cluster.or(kernel.sides("reqnctapercluster"));
         let geometry = Geometry { cluster, ..geometry };
         // A twin never runs on a GPU, and may keep more in shared memory than one has.
-        let limited = if layout.twin_variables().is_some() { 0 } else { shared_bytes };
+        let limited = if layout.is_triton_twin() { 0 } else { shared_bytes };
         check(kernel, &geometry, limited.saturating_sub(SHARED_START))?;
         let size = |argument: &Argument| {
             if let Argument::Value(bytes) = argument { bytes.len() as u64 } else { 8 }

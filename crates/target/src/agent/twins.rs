@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use warpdbg_report::{Error, Refusal, Result};
 use warpdbg_system::files;
 
+const CACHE_FOLDER: &str = "triton";
 /// The most files that stay from earlier runs.
 const KEPT_FILES: usize = 512;
 
@@ -17,7 +18,7 @@ struct Recipe {
 
 /// Returns the folder of the twins, which is made when the first is written.
 pub(super) fn folder() -> Option<PathBuf> {
-    files::cache_folder("triton").inspect(|folder| files::keep_newest(folder, KEPT_FILES))
+    files::cache_folder(CACHE_FOLDER).inspect(|folder| files::keep_newest(folder, KEPT_FILES))
 }
 
 /// Returns the PTX of the twin with this key. The Triton that has made the kernel compiles it.
@@ -25,7 +26,7 @@ pub fn compile_twin(key: &str) -> Result<String> {
     let missing = |why: &str| Error::from(Refusal::NoTritonTwin(why.to_owned()));
     // A key can come from a stranger's log, and must not lead out of the cache.
     let folder =
-        files::cache_folder("triton").filter(|_| key.chars().all(|it| it.is_ascii_hexdigit()));
+        files::cache_folder(CACHE_FOLDER).filter(|_| key.chars().all(|it| it.is_ascii_hexdigit()));
     let path = folder.map(|folder| folder.join(key).with_extension("json"));
     let path = path.filter(|it| it.exists()).ok_or_else(|| missing("it is not in this cache"))?;
     if let Ok(ptx) = std::fs::read_to_string(path.with_extension("ptx")) {
