@@ -6,7 +6,8 @@ use crate::{TIMED_OUT, checked, sanitized, timed};
 
 /// How long the sanitizer may take, or four times as long as `check` if that is more. A ratio to
 /// a run that was ended is a lower bound.
-const PEER_SECONDS: f64 = 14.0;
+const MEMCHECK_SECONDS: f64 = 14.0;
+const RACECHECK_SECONDS: f64 = 28.0;
 const GPU_TIME_MARKER: &str = "Seconds on the GPU: ";
 
 struct Program<'a> {
@@ -120,10 +121,10 @@ pub fn measure(has_peers: bool) {
         );
         // The sanitizer takes about a second to start.
         let outside = bare.whole - bare.kernels + 1.0;
-        let limit = PEER_SECONDS.max(4.0 * first.whole);
-        let memcheck = has_peers.then(|| program.peer("memcheck", outside, limit));
+        let peer = |name, limit: f64| program.peer(name, outside, limit.max(4.0 * first.whole));
+        let memcheck = has_peers.then(|| peer("memcheck", MEMCHECK_SECONDS));
         // With so much work, racecheck's limit would be too low for its bound to say anything.
-        let racecheck = (has_peers && !is_long).then(|| program.peer("racecheck", outside, limit));
+        let racecheck = (has_peers && !is_long).then(|| peer("racecheck", RACECHECK_SECONDS));
         let cells = [Some(bare), Some(first), Some(ours), memcheck, racecheck].map(|times| {
             times.map_or(String::new(), |Times { kernels, whole, is_bound }| {
                 format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })

@@ -13,8 +13,11 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_graph_is_watched_at_each_replay,
         triton_is_checked_within_its_tensors,
         a_nan_goes_on_to_tritons_line,
+        a_copy_that_has_not_ended_raises_no_alarm,
+        a_pointer_from_a_table_into_a_pool_gets_no_all_clear,
         cupy_is_checked_within_its_arrays,
         debugger_shows_tiles_at_a_breakpoint,
+        debugger_shows_tiles_in_a_loop_only_if_it_knows_the_turn,
         debugger_captures_the_twin,
         debugger_shows_tiles_at_a_fault,
         debugger_knows_an_array_in_a_pool,
@@ -52,6 +55,15 @@ fn a_nan_goes_on_to_tritons_line() {
     assert_eq!(run.value(), "-inf");
 }
 
+fn a_copy_that_has_not_ended_raises_no_alarm() {
+    training::assert_healthy("staged");
+}
+
+fn a_pointer_from_a_table_into_a_pool_gets_no_all_clear() {
+    let report = check(&["python3", text(&source("frameworks.py")), "table"], 4);
+    assert_says(&report, "whose bounds are not known");
+}
+
 fn cupy_is_checked_within_its_arrays() {
     let report = check(&["python3", text(&source("frameworks.py")), "pooled"], 1);
     assert_has(&report["findings"][0], json!({"what": "out-of-bounds", "nearest.element": 60}));
@@ -76,6 +88,15 @@ fn debugger_shows_tiles_at_a_breakpoint() {
     assert_eq!(run.value(), 0.125);
     assert_eq!(column(&run.list("diff"), "count"), json!([128 * 32, 64 * 64]));
     assert_eq!(named(&run.one("locals")["variables"], "acc")["type"], "float[64][32]");
+}
+
+fn debugger_shows_tiles_in_a_loop_only_if_it_knows_the_turn() {
+    let stop = format!("break {} block 1 thread 0", location(SOURCE, "# sums"));
+    let commands = [&stop, "run", "print start", "continue", "print start"];
+    let run = batch(&as_strs(&attention("sound").0), &commands);
+    assert_eq!(run.all("print").len(), 1);
+    assert_eq!(run.value(), 0);
+    assert_says(&run.stdout, "which one the GPU is at cannot be told");
 }
 
 fn debugger_captures_the_twin() {

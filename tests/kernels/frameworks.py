@@ -44,6 +44,16 @@ def in_pool() -> None:
     cupy.cuda.runtime.deviceSynchronize()
 
 
+def through_table() -> None:
+    import cupy
+
+    follow = cupy.RawKernel('extern "C" __global__ void follow(float **table) { table[0][threadIdx.x] = 1; }', "follow")
+    cells, table = cupy.zeros(60, cupy.float32), cupy.ndarray(1, cupy.uint64, cupy.cuda.alloc(8))
+    table.fill(cells.data.ptr)
+    follow((1,), (64,), (table,))
+    cupy.cuda.runtime.deviceSynchronize()
+
+
 def in_triton() -> None:
     import torch
     import triton
@@ -91,4 +101,4 @@ def in_worker() -> None:
 
 if __name__ == "__main__":
     ways = {"torch": in_torch, "cupy": in_cupy, "triton": in_triton, "worker": in_worker}
-    {**ways, "unmasked": without_mask, "pooled": in_pool, "product": product}[sys.argv[1]]()
+    {**ways, "unmasked": without_mask, "pooled": in_pool, "table": through_table, "product": product}[sys.argv[1]]()

@@ -67,8 +67,17 @@ def unset(x: Tensor, _: Tensor) -> Tensor:
     return x * scale
 
 
+def staged(x: Tensor, _: Tensor) -> Tensor:
+    """Copies to pinned memory that looks like NaNs until the GPU has got that far."""
+    torch.full((8, 16), -1, dtype=torch.int32, pin_memory=True)
+    torch.cuda._sleep(10_000_000)
+    x.detach().to("cpu", non_blocking=True)
+    torch.cuda.synchronize()
+    return x
+
+
 PLANTED = [masked_row, root_of_zero, in_place, overflow, narrow, hidden_by_where, from_data]
-LAYERS = {layer.__name__: layer for layer in [*PLANTED, masked_again, unset]}
+LAYERS = {layer.__name__: layer for layer in [*PLANTED, masked_again, unset, staged]}
 
 
 def train(layer: Layer, options: list[str]) -> None:

@@ -61,10 +61,16 @@ fn an_old_cuda_gdb_is_refused() {
 
 /// Runs `explain --memcheck` with a sanitizer that logs these lines.
 fn memcheck(log: &[&str]) -> Run {
+    memcheck_after(":", log)
+}
+
+/// Does as [`memcheck`], with a shell command in place of the program.
+fn memcheck_after(command: &str, log: &[&str]) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let log: String = log.iter().map(|line| format!("========= {line}\n")).collect();
-    let body =
-        format!("while [ \"$1\" != --log-file ]; do shift; done\ncat > \"$2\" <<'END'\n{log}END");
+    let body = format!(
+        "{command}\nwhile [ \"$1\" != --log-file ]; do shift; done\ncat > \"$2\" <<'END'\n{log}END"
+    );
     let sanitizer = script(folder.path(), "compute-sanitizer", &body);
     run(&["explain", "--json", "--memcheck", "--cuda-gdb", text(&sanitizer), "/bin/true"])
 }
@@ -78,6 +84,18 @@ fn memcheck_passes_only_on_the_sanitizers_word() {
     let unknown =
         memcheck(&["A finding of a new kind", "", "ERROR SUMMARY: 1 error"]).expect_status(1);
     assert_says(&unknown.one("explain")["summary"], "a new kind");
+}
+
+#[test]
+fn memcheck_gives_no_all_clear_once_any_child_has_loaded_a_pool() {
+    let folder = tempfile::tempdir().unwrap();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let any_library = maps.split_whitespace().find(|path| path.contains("/libgcc_s")).unwrap();
+    let allocator = folder.path().join("libc10_cuda.so");
+    std::fs::copy(any_library, &allocator).unwrap();
+    let command = format!("LD_PRELOAD='{}' /bin/true", text(&allocator));
+    let run = memcheck_after(&command, &["COMPUTE-SANITIZER", "ERROR SUMMARY: 0 errors"]);
+    assert_says(&run.expect_status(4).one("explain")["notes"], "cuts its tensors");
 }
 
 #[test]

@@ -24,15 +24,19 @@ pub fn assert_tiles(capture: &Path, folder: &Path) {
     assert_says(&run.stdout, "type = __half[64][64]");
 }
 
-/// Steps from the loop's reduction, through the kernel's own helper.
+/// Steps from the loop's reduction over the kernel's own helper, and in the next turn into it.
 pub fn assert_steps(capture: &Path) {
     let stop = format!("tbreak {} block 0 thread 0", location(SOURCE, "# reduces"));
-    let commands = ["locals", &stop, "continue", "next", "next", "next", "next", "locals"];
-    let run = batch(&["--capture", text(capture)], &commands).expect_status(0);
+    let over = ["locals", &stop, "continue", "next", "next"];
+    let into = [&stop, "continue", "next", "step", "next", "next", "locals", "up", "print start"];
+    let run = batch(&["--capture", text(capture)], &[&over[..], &into].concat()).expect_status(0);
     let [reduces, shifts] = ["# reduces", "# shifts"].map(|mark| line_of(SOURCE, mark));
     let lines = column(&run.list("stopped"), "line");
-    let last = &items(&lines)[items(&lines).len() - 5..];
-    assert_eq!(last, [reduces, reduces + 1, shifts - 1, shifts, shifts + 1]);
+    let (over, into) = items(&lines)[items(&lines).len() - 8..].split_at(3);
+    assert_eq!(over, [reduces, reduces + 1, reduces + 2]);
+    assert_eq!(into, [reduces, reduces + 1, shifts - 1, shifts, shifts + 1]);
+    assert_eq!(run.list("stopped")[items(&lines).len() - 1]["function"], "exponentials");
+    assert_eq!(run.value(), 64);
     let locals = run.all("locals");
     assert_eq!(named(&locals[0]["variables"], "acc")["state"], "dead");
     assert_eq!(column(&locals[1]["variables"], "name"), json!(["scores", "peak", "shifted"]));

@@ -6,7 +6,7 @@ use crate::remote::TracedLaunch;
 use crate::stack::{self, Depth};
 use crate::{
     captures, contexts, driver, fork, graphs, kernels, launches, memory, process, recorder, remote,
-    system,
+    stops, system,
 };
 use std::cell::{Cell, RefCell};
 
@@ -406,6 +406,7 @@ fn keep_source(call: &Call) -> u32 {
 }
 
 fn load_module(call: &Call) -> u32 {
+    stops::wait_before_loading();
     let code = call.checked();
     if code == 0 {
         let call = call.target.watched.name.to_owned();

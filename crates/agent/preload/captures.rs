@@ -65,7 +65,7 @@ pub fn begin(call: &Call) -> u32 {
 
 /// Handles `cuStreamEndCapture(stream, &graph)`.
 pub fn end(call: &Call) -> u32 {
-    stops::wait_before_graph_is_made();
+    stops::wait_before_loading();
     // Even a call that fails can end the capture.
     let is_capturing = || driver::is_capturing(call.stream(0));
     let (was_capturing, code) = (is_capturing(), call.checked());

@@ -135,7 +135,7 @@ fn remember(executable: usize, graph: usize, is_update: bool) {
 
 /// Handles `cuGraphInstantiate(&executable, graph, …)`.
 pub fn instantiate(call: &Call) -> u32 {
-    stops::wait_before_graph_is_made();
+    stops::wait_before_loading();
     let code = call.checked();
     if code == 0 {
         // SAFETY: the call has written its result.

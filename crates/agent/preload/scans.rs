@@ -1,5 +1,5 @@
-//! Launches `scan.ptx` for the Python code that watches PyTorch's operators. Those launches are not
-//! the program's, so they are neither logged nor checked.
+//! Looks for NaNs in arrays, for the Python code that watches PyTorch's operators. The launches of
+//! `scan.ptx` are not the program's, so they are neither logged nor checked.
 
 use crate::driver::{self, address_of, ask};
 use crate::orders::NOT_FOUND;
@@ -54,4 +54,34 @@ unsafe extern "C" fn warpdbg_scan(
         }
     }
     0
+}
+
+/// Returns the offset of the first byte that gets a sign bit, when `addend` is added to the magnitudes.
+fn first_flagged(bytes: &[u8], signs: u64, addend: u64) -> Option<usize> {
+    /// So many words are tested at once, with vector instructions.
+    const WORDS_IN_RUN: usize = 64;
+    let flags = |word: &[u8; 8]| (u64::from_le_bytes(*word) & !signs).wrapping_add(addend) & signs;
+    let ((words, tail), mut last) = (bytes.as_chunks(), [0; 8]);
+    last[..tail.len()].copy_from_slice(tail);
+    let is_clean = |run: &&[[u8; 8]]| run.iter().fold(0, |all, word| all | flags(word)) == 0;
+    let clean: usize = words.chunks(WORDS_IN_RUN).take_while(is_clean).map(<[_]>::len).sum();
+    let mut rest = (clean..).zip(words[clean..].iter().chain([&last]).map(flags));
+    let (index, found) = rest.find(|(_, found)| *found != 0)?;
+    Some(8 * index + found.trailing_zeros() as usize / 8)
+}
+
+/// Scans an array in the host's memory into a slot, and returns 1 if it has found anything.
+///
+/// # Safety
+/// The entry must describe memory that can be read.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn warpdbg_scan_on_host(entry: *const Entry, slot: &mut [usize; 2]) -> u32 {
+    // SAFETY: as the caller promises.
+    let (bytes, [signs, from_infinity, from_nan]) = unsafe {
+        let Entry { address, bytes, patterns } = entry.read_unaligned();
+        (std::slice::from_raw_parts(address as *const u8, bytes as usize), patterns)
+    };
+    let Some(first) = first_flagged(bytes, signs, from_infinity) else { return 0 };
+    *slot = [!first, first_flagged(bytes, signs, from_nan).map_or(0, |nan| !nan)];
+    1
 }

@@ -77,8 +77,9 @@ pub fn wait_after_launch() {
     }
 }
 
-/// Waits for the GPU, since cuda-gdb can miss a breakpoint that is hit while a graph is made.
-pub fn wait_before_graph_is_made() {
+/// Waits for the GPU, since cuda-gdb can miss a breakpoint that is hit while a graph is made or a
+/// module is loaded.
+pub fn wait_before_loading() {
     if is_requested(TRACK_LAUNCHES) && process::is_traced() {
         pending::wait(&[]);
     }

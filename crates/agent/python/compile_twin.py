@@ -55,7 +55,22 @@ def with_variables(ptx: str, shared_bytes: int, variables: list[dict[str, Any]])
 
 def with_statement_lines(ptx: str, files: list[str], first_line: int) -> str:
     ptx = re.sub(r"(?m)^\s*\.(loc|file)\s.*$", "", re.split(r"\s\.section\s", ptx)[0])
-    ptx = re.sub(r"// warpdbg line (\d+) (\d+)", r".loc \1 \2 0", ptx)
+    labels: dict[str, str] = {}
+
+    def directives(mark: re.Match[str]) -> str:
+        """Turns a chain of calls and a line into a `.loc` for each, of which all but the first are inlined."""
+        lines, inlined = [], ""
+        for file, line, column, callee in json.loads(mark[1]):
+            lines.append(f".loc {file} {line} {column}{inlined}")
+            label = labels.setdefault(callee, f"$L__warpdbg_name{len(labels)}")
+            inlined = f", function_name {label}, inlined_at {file} {line} {column}"
+        return "\n".join(lines)
+
+    ptx = re.sub(r"// warpdbg line (.*)", directives, ptx)
+    names = (
+        f"{label}:\n.b8 {', '.join(map(str, name.encode() + bytes(1)))}\n" for name, label in labels.items()
+    )
+    ptx += f"\n.section .debug_str\n{{\n{''.join(names)}}}\n"
     ptx = re.sub(r"(?s)(\.entry .*?\n\{\n)", rf"\1.loc 1 {first_line} 0\n", ptx, count=1)
     quoted = (
         "".join(

@@ -36,6 +36,16 @@ pub(crate) struct Traffic {
     pub has_met_step: bool,
     /// A guard may have kept threads from it.
     pub was_guarded: bool,
+    pub unvisited: Unvisited,
+}
+
+/// The GPU's threads that cannot have come to a place, in the launches that are running.
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(crate) enum Unvisited {
+    #[default]
+    All,
+    Only(ThreadId),
+    Unknown,
 }
 
 impl Breakpoint {
@@ -60,6 +70,16 @@ impl Breakpoint {
             enabled: self.enabled,
             hits: self.hits,
         }
+    }
+
+    /// Returns whether the hit that has just been counted is a thread's first visit.
+    pub fn is_first_visit(&self, thread: ThreadId) -> bool {
+        let was_unvisited =
+            [Unvisited::All, Unvisited::Only(thread)].contains(&self.traffic.unvisited);
+        was_unvisited
+            && self.hits == 1
+            && self.request.condition.is_none()
+            && !self.traffic.has_met_step
     }
 
     /// Counts a hit, and says whether to act on it.

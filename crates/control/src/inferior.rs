@@ -1,10 +1,12 @@
 //! One thing that is debugged, with all the state that belongs to it alone.
 
+use crate::breakpoints::Unvisited;
 use crate::sites::Sites;
 use crate::watchpoints::Watchpoint;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
+use warpdbg_cuda::ThreadId;
 use warpdbg_report::{Exit, Stop};
 use warpdbg_target::{Binding, Fault, Focus, History, LaunchId, Target};
 
@@ -74,6 +76,10 @@ pub struct RunState {
     pub seeks_failure: bool,
     /// How often a breakpoint has halted the program without a hit, and when it last did.
     pub passed_halts: Option<(u64, Instant)>,
+    /// The thread that a breakpoint has stopped at its first visit, until the program moves.
+    pub first_visitor: Option<ThreadId>,
+    /// The threads that have yet to leave their kernel's entry, if a breakpoint has stopped them there.
+    pub(crate) at_entry: Option<Unvisited>,
     /// The program has been started, so another run needs it loaded again.
     pub(crate) has_started: bool,
     /// The host has stopped while a kernel was not known to have finished.

@@ -28,6 +28,7 @@ impl Controller {
             self.context.warn("a recording holds one warp, at the stops of one thread; a trace sees no other visits");
         }
         let number = self.breakpoints.add(request);
+        self.breakpoints.get_mut(number)?.traffic.unvisited = self.unvisited();
         let counted = launch.map_or(Ok(()), |_| self.count_launches());
         if let Err(error) = counted.and_then(|()| self.sync_breakpoints()) {
             self.breakpoints.remove(number);
@@ -92,7 +93,8 @@ impl Controller {
             self.sync_watchpoints();
             return Ok(());
         }
-        self.breakpoints.get_mut(number)?.enabled = enabled;
+        let (unvisited, breakpoint) = (self.unvisited(), self.breakpoints.get_mut(number)?);
+        (breakpoint.enabled, breakpoint.traffic.unvisited) = (enabled, unvisited);
         if let Some(process) = self.target().process().filter(|_| !enabled) {
             process.forget_arrivals(number);
         }
@@ -102,8 +104,8 @@ impl Controller {
     pub fn set_condition(&mut self, number: u32, condition: Option<Expression>) -> Result<()> {
         let request = BreakRequest { condition, ..self.breakpoints.get(number)?.request.clone() };
         self.check_request(&request)?;
-        let breakpoint = self.breakpoints.get_mut(number)?;
-        breakpoint.request = request;
+        let (unvisited, breakpoint) = (self.unvisited(), self.breakpoints.get_mut(number)?);
+        (breakpoint.request, breakpoint.traffic.unvisited) = (request, unvisited);
         breakpoint.guard_revision += 1;
         self.inferior.sites.guards.remove(&number);
         self.sync_launch_stops()

@@ -1,9 +1,11 @@
 //! Takes in a stop: chooses the focus, and reports it.
 
+use crate::breakpoints::{Breakpoint, Unvisited};
 use crate::{Controller, HitAction, Move, find_trap};
 use warpdbg_cuda::Pc;
 use warpdbg_inspect::{Viewpoint, site_of};
 use warpdbg_report::{Report, Result, Stop, StopReason};
+use warpdbg_source::names;
 use warpdbg_target::{Code, Focus, Location, Simulator, Warp};
 
 /// A stop that the user is to see.
@@ -67,6 +69,7 @@ impl Controller {
         let detail =
             detail.into_iter().chain(hoisting).reduce(|all, more| format!("{all}; {more}"));
         self.inferior.run.stop = Some(Stop { reason, breakpoint, detail, place });
+        self.note_first_visit(breakpoint, focus);
         if let Some(number) = breakpoint {
             self.inferior.run.last_move = Some(Move::Hit(number));
             if self
@@ -78,6 +81,30 @@ impl Controller {
             }
         }
         Ok(())
+    }
+
+    fn note_first_visit(&mut self, breakpoint: Option<u32>, focus: Focus) {
+        let hit = breakpoint.and_then(|number| self.breakpoints.get(number).ok()).zip(focus.gpu());
+        let first = hit.filter(|(breakpoint, thread)| breakpoint.is_first_visit(*thread));
+        let at_entry = first.and_then(|(Breakpoint { request, .. }, thread)| {
+            let Location::Function(name) = &request.location else { return None };
+            let stopped = self.inspect().thread(thread).ok()?;
+            let is_kernel = names::is_named(&stopped.kernel()?.function.symbol, name);
+            let is_for_all = request.selection.is_everything();
+            is_kernel.then_some(if is_for_all { Unvisited::All } else { Unvisited::Only(thread) })
+        });
+        let run = &mut self.inferior.run;
+        (run.first_visitor, run.at_entry) = (first.map(|(_, thread)| thread), at_entry);
+    }
+
+    /// Returns the threads that cannot have come to a breakpoint which is set now.
+    pub(crate) fn unvisited(&self) -> Unvisited {
+        let is_idle = || self.inspect().log().is_some_and(|log| !log.may_be_busy());
+        match self.inferior.run.at_entry {
+            Some(threads) => threads,
+            None if self.inferior.run.stop.is_none() || is_idle() => Unvisited::All,
+            None => Unvisited::Unknown,
+        }
     }
 
     /// Returns a remark if an optimised build has begun the breakpoint's line before the lines

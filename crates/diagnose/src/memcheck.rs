@@ -5,10 +5,12 @@ use crate::sanitizer::{self, Record, SANITIZER, SanitizerLog};
 use crate::spawn::run_program;
 use itertools::Itertools;
 use std::collections::HashSet;
+use std::fs::DirEntry;
+use std::path::Path;
 use std::process::ExitStatus;
 use warpdbg_report::{Cause, Culprit, Diagnosis, Error, Note, Result, Uncounted, plural};
 use warpdbg_system::{files, tools};
-use warpdbg_target::{Interrupt, Launch, Options};
+use warpdbg_target::{Interrupt, Launch, Options, is_pooling_library};
 
 const MAX_HOST_FRAMES: usize = 8;
 
@@ -19,18 +21,31 @@ pub fn run(launch: &Launch, options: &Options, interrupt: &Interrupt) -> Result<
     let path = folder.path().join("memcheck.log");
     let tool = tools::toolkit_program(SANITIZER, options.cuda_gdb.as_deref())?;
     let launch = Launch { program, ..launch.clone() };
-    let name = launch.program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let is_python = name.starts_with("python") || name.ends_with(".py") || name == "torchrun";
-    let launch = sanitizer::wrap(&launch, &tool, &path);
-    let (status, was_stopped) = run_program(&mut launch.command(), options, interrupt, || false)?;
+    let mut command = sanitizer::wrap(&launch, &tool, &path).command();
+    // The dynamic loader lists the libraries of each process in a file of its own.
+    let lists = files::private_folder()?;
+    command.env("LD_DEBUG", "files").env("LD_DEBUG_OUTPUT", lists.path().join("libraries"));
+    let (status, was_stopped) = run_program(&mut command, options, interrupt, || false)?;
     let log = SanitizerLog::parse(&std::fs::read(&path).map_err(Error::file("read", &path))?);
     let faults = faults_in(&log);
     if !faults.is_empty() {
         return Ok(faults);
     }
     let mut verdict = verdict(&log, status, was_stopped)?;
-    verdict.notes.extend(is_python.then_some(Note::SanitizerSeesPools));
-    Ok(vec![Diagnosis { incomplete: is_python, ..verdict }])
+    let has_pools = has_loaded_pools(lists.path(), &launch);
+    let has_pools = has_pools.map_err(Error::file("read", lists.path()))?;
+    verdict.notes.extend(has_pools.then_some(Note::SanitizerSeesPools));
+    Ok(vec![Diagnosis { incomplete: has_pools, ..verdict }])
+}
+
+/// Returns whether the loader's lists in a folder name a library that cuts arrays from pools.
+fn has_loaded_pools(lists: &Path, launch: &Launch) -> std::io::Result<bool> {
+    let has_no_caching = launch.has_no_caching();
+    let names_pools = |list: std::io::Result<DirEntry>| {
+        let bytes = std::fs::read(list?.path())?;
+        Ok(is_pooling_library(&String::from_utf8_lossy(&bytes), has_no_caching))
+    };
+    std::fs::read_dir(lists)?.map(names_pools).process_results(|mut all| all.any(|found| found))
 }
 
 /// Returns the faults in a log, with the threads that fail alike on one line folded together.

@@ -131,7 +131,7 @@ pub enum Note {
     StrayPointer { kernel: String, pointer: Pointer },
     /// A framework cuts its arrays from larger blocks, and the bounds of some of those are not known.
     PoolBounds,
-    /// Python's frameworks cut their tensors from larger blocks, and compute-sanitizer knows only those. `warpdbg check` knows each tensor's own bounds.
+    /// A framework in this program cuts its tensors from larger blocks, and compute-sanitizer knows only those. `warpdbg check` knows each tensor's own bounds.
     SanitizerSeesPools,
 
     /// The driver says: {0}

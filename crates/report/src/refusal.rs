@@ -87,6 +87,8 @@ pub enum Refusal {
     TwinSourceDiffers { file: String },
     /// there is none, since {0}
     NoTritonTwin(String),
+    /// the twin cannot show this thread's variables here, since {0}; after `rerun`, a breakpoint's condition can choose the turn of a loop
+    TwinLacksMoment(String),
     /// its {variable} has another size
     TwinSizeDiffers { variable: String },
     /// it leaves something else at {address:#x} than the kernel's own code{notes}

@@ -84,6 +84,11 @@ impl Launch {
         value.filter(|value| !value.is_empty())
     }
 
+    /// Returns whether the user has PyTorch give each tensor an allocation of its own.
+    pub fn has_no_caching(&self) -> bool {
+        self.variable("PYTORCH_NO_CUDA_MEMORY_CACHING").is_some_and(|value| value != "0")
+    }
+
     /// Returns a command that starts the program with no debugger.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);

@@ -44,7 +44,7 @@ mod target;
 
 pub use agent::{Agent, DUMP_EXTENSION, DUMP_PATIENCE, Log, LoggedSources, POLL};
 pub use agent::{ask_for_dumps, collect_dumps, dump_variables, is_alive, is_cuda_call};
-pub use agent::{compile_twin, is_pooled, read_description};
+pub use agent::{compile_twin, is_pooled, is_pooling_library, read_description};
 pub use capture::{Capture, Header, MAX_CAPTURE_BYTES};
 pub use context::{Context, Event, Interrupt, Listener, Options, Signals};
 pub use cpu::{exception, ptx_space};

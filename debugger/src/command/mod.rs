@@ -31,10 +31,26 @@ use warpdbg_report::{Error, ExpressionError, Report, Result, ValueError, closest
 /// What a command does once its arguments have been understood.
 type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
 
+/// What sets a command apart, besides what it does.
+#[derive(PartialEq)]
+enum Trait {
+    /// No abbreviation selects it that scripts already use for another command.
+    Latecomer,
+    /// It moves the program, and an empty line at a prompt runs it again.
+    Repeated,
+    /// It can move the program.
+    Moving,
+    /// It looks at earlier stops.
+    UsingHistory,
+    /// It only reads variables, so it can be tried again in a Triton kernel's twin.
+    ReadingVariables,
+}
+
 /// A command's entry in the table: its names, its help and its parser.
 pub struct Spec {
     /// The command's names. Help shows the first.
     pub names: &'static [&'static str],
+    traits: &'static [Trait],
     pub usage: &'static str,
     pub help: &'static str,
     parse: fn(&str) -> Result<Action>,
@@ -44,6 +60,7 @@ pub struct Spec {
 #[derive(Clone)]
 pub struct Command {
     pub name: &'static str,
+    traits: &'static [Trait],
     action: Action,
     /// The command itself if it is an `expect` or a `diff`, or those in a `commands` list.
     assertions: Vec<Assertion>,
@@ -64,16 +81,10 @@ fn specs() -> impl Iterator<Item = &'static Spec> + Clone {
     GROUPS.iter().flat_map(|(_, specs)| *specs)
 }
 
-/// Commands that no abbreviation selects, because scripts already use theirs for other commands.
-const LATECOMERS: [&str; 18] = [
-    "awatch", "check", "diff", "dump", "finding", "launches", "map", "moment", "origin", "rerun",
-    "rwatch", "twin", "clear", "display", "ptype", "source", "start", "whatis",
-];
-
 /// Finds a command by one of its names, or by a prefix that only it and its longer forms have.
 fn find(name: &str) -> Result<&'static Spec> {
     let begun = specs().filter(|spec| spec.names[0].starts_with(name));
-    let is_late = |spec: &&Spec| LATECOMERS.contains(&spec.names[0]);
+    let is_late = |spec: &&Spec| spec.traits.contains(&Trait::Latecomer);
     let has_older = !begun.clone().all(|spec| is_late(&spec));
     let mut begun = begun.filter(|spec| !has_older || !is_late(spec));
     let only =
@@ -105,25 +116,22 @@ impl Command {
             other => other,
         })?;
         let name = spec.names[0];
-        Ok(Self { name, action, assertions: Vec::from_iter(Assertion::of(name, line)) })
+        let assertions = Vec::from_iter(Assertion::of(name, line));
+        Ok(Self { name, traits: spec.traits, action, assertions })
     }
 
     /// Returns whether an empty line at a prompt runs this command again.
     pub fn repeats(&self) -> bool {
-        ["next", "nexti", "step", "stepi", "back", "continue"].contains(&self.name)
-            || self.name.starts_with("reverse-")
+        self.traits.contains(&Trait::Repeated)
     }
 
     pub fn moves(&self) -> bool {
-        self.repeats()
-            || ["run", "start", "source", "finish", "until", "rerun", "moment", "check", "finding"]
-                .contains(&self.name)
+        self.repeats() || self.traits.contains(&Trait::Moving)
     }
 
     /// Returns whether this command looks at earlier stops, which must then be kept in full.
     pub fn uses_history(&self) -> bool {
-        ["back", "save", "history", "source"].contains(&self.name)
-            || self.name.starts_with("reverse-")
+        self.traits.contains(&Trait::UsingHistory)
     }
 }
 
@@ -147,9 +155,6 @@ pub(crate) struct CommandState {
 impl Session {
     /// Runs one command. The variables of a Triton kernel are taken from its twin.
     fn run_action(&mut self, command: &Command) -> Result<()> {
-        const LOOKING: [&str; 10] = [
-            "print", "printf", "whatis", "ptype", "array", "stats", "map", "dump", "diff", "expect",
-        ];
         if command.name == "locals" {
             match self.in_twin(&*command.action) {
                 Ok(Some(())) => return Ok(()),
@@ -161,7 +166,7 @@ impl Session {
         match (command.action)(self) {
             Err(
                 error @ Error::Value(ValueError::Expression(ExpressionError::OnlyInTritonTwin(_))),
-            ) if LOOKING.contains(&command.name) => {
+            ) if command.traits.contains(&Trait::ReadingVariables) => {
                 let has_failed = std::mem::replace(&mut self.control.has_failed, had_failed);
                 let outcome = self.in_twin(&*command.action).and_then(|done| done.ok_or(error));
                 self.control.has_failed |= has_failed && outcome.is_err();

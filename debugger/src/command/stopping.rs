@@ -51,7 +51,7 @@ pub(crate) fn attach(number: Option<u32>, commands: Vec<Command>) -> Command {
         session.commands.attached.insert(number, commands.clone());
         Ok(())
     };
-    Command { name: "commands", action: std::sync::Arc::new(action), assertions }
+    Command { name: "commands", traits: &[], action: std::sync::Arc::new(action), assertions }
 }
 
 fn number_and_rest(text: &str) -> Result<(u32, &str)> {

@@ -20,6 +20,8 @@ UNWATCHED = (
     "aten::record_stream",
 )
 UNWATCHED_FAMILIES = ("c10d", "_c10d", "profiler", "prim::")
+# Operators that end the process with a failed assert if they are given a NaN.
+ASSERTING = {"multinomial", "binary_cross_entropy", "_assert_async"}
 # Operators that do not read what they overwrite.
 OVERWRITING = {
     "copy_",
@@ -39,6 +41,10 @@ class Operator:
 
     def __init__(self, function: Any) -> None:
         schema = getattr(function, "_schema", None)
+        # Kept, so that no other object gets its `id`.
+        self.function = function
+        # Calling the overload's own function saves a Python frame.
+        self.call = function._op if type(function) is torch._ops.OpOverload else function
         self.name: str = schema.name if schema else str(function)
         self.path = f"torch.ops.{function}" if schema else None
         self.plain_name = self.name.removeprefix("aten::")
@@ -56,6 +62,8 @@ class Operator:
         self.reads_written = self.plain_name not in OVERWRITING and not any(
             it.is_out for it in (schema.arguments if schema else [])
         )
+        self.is_asserting = self.plain_name in ASSERTING
+        self.is_read_by_host = self.plain_name == "_local_scalar_dense"
         # People know `_softmax` by the name of the function that calls it.
         if self.plain_name in ("_softmax", "_log_softmax", "_safe_softmax"):
             self.name = "aten::" + self.plain_name[1:]
@@ -109,17 +117,16 @@ def storage_of(tensor: Held) -> int:
 
 def floats_in(values: Any) -> list[torch.Tensor]:
     """Returns the tensors of floats in a value, or in lists of values."""
-    if isinstance(values, (list, tuple)):
-        return [
-            tensor
-            for value in values
-            if isinstance(value, (list, tuple, torch.Tensor))
-            for tensor in floats_in(value)
-        ]
-    return [values] if scans.can_scan(values) else []
+    if isinstance(values, torch.Tensor):
+        return [values] if scans.can_scan(values) else []
+    found = []
+    for value in values if isinstance(values, (list, tuple)) else ():
+        found += floats_in(value)
+    return found
 
 
-class Place(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Place:
     """Where a call is made. In the backward pass, `sites` are those of the forward call."""
 
     sites: list[Site]

@@ -113,7 +113,7 @@ class Region:
         operators.tag_last_results()
         with operators.paused():
             results = self.function(*arguments)
-        operators.state.operators[self] = self.operator
+        operators.state.operators[id(self)] = self.operator
         self.operator.calls += 1
         device = "cuda" if any(tensor.is_cuda for tensor in floats_in(arguments)) else "cpu"
         autocast = {

@@ -27,7 +27,6 @@ MASKING = (
     "threshold_backward",
 )
 UNSCALING, SCALER_UPDATE = "_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"
-READ_BY_HOST = "_local_scalar_dense"
 # By then a gradient scaler has halved its scale to less than 1, so the scale is not the cause.
 MAX_OVERFLOWS_IN_A_ROW = 24
 EXAMINED_PER_SITE = 3
@@ -66,7 +65,7 @@ class Ledger:
 
     def take(self, call: Call, overwritten: Callable[[], set[int]]) -> None:
         """Takes in the next call. `overwritten` gives the storages that it or a later call has written."""
-        name, results = call.operator.plain_name, [scans.outcome(scan) for scan in call.scans]
+        name, results = call.operator.plain_name, scans.outcomes(call.scans)
         if name == SCALER_UPDATE:
             self.end_scaled_step()
         if not (self.nans or any(results)):
@@ -94,7 +93,7 @@ class Ledger:
             self.excused = (self.excused or set()) | {
                 origin for origin in carried if origin.facts["backward_node"]
             }
-        elif name == READ_BY_HOST and any(map(math.isnan, call.constants())):
+        elif call.operator.is_read_by_host and any(map(math.isnan, call.constants())):
             # A gradient scaler may yet account for a NaN of the backward pass.
             unmeant = (
                 it for it in carried if it.facts["source"] != "constant" and not it.facts["backward_node"]
@@ -102,7 +101,7 @@ class Ledger:
             self.harmful = self.harmful or earliest(set(unmeant) - (self.excused or set()))
 
     def new_origin(self, call: Call, output: int, infinity: Origin | None, overwritten: set[int]) -> Origin:
-        flaws = scans.outcome(call.scans[output])
+        flaws = scans.outcomes(call.scans)[output]
         assert flaws and flaws.nan is not None
         origin = origins.describe(call, output, flaws.nan, origins.source_of_nan(call, overwritten))
         self.occurrences[origin.key] += 1

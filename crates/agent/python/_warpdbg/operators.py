@@ -11,7 +11,7 @@ import inspect
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import agent, scans, sites
 from .calls import Call, Operator, Place, floats_in, storage_of, view_of
-from .ledger import READ_BY_HOST, Ledger
+from .ledger import Ledger
 from .origins import Origin
 from .sites import Site
 
@@ -28,8 +28,6 @@ KNOWN_VERSIONS = ((2, 10), (2, 14))
 CALLS_IN_BATCH = 256
 # The tensors of queued calls are kept alive, up to this share of the GPU's memory.
 HELD_SHARE = 1 / 16
-# Operators that end the process with a failed assert if they are given a NaN.
-ASSERTING = {"multinomial", "binary_cross_entropy", "_assert_async"}
 # Keys in the metadata of autograd's nodes.
 FORWARD_SITES, IS_COMPILED = "warpdbg sites", "warpdbg compiled"
 
@@ -55,6 +53,7 @@ class Watch:
             collections.deque()
         )
         self.is_capturing = self.has_ended = False
+        self.has_reported_start = not is_main
 
     @functools.cached_property
     def max_held_bytes(self) -> float:
@@ -71,16 +70,24 @@ class Watch:
         elif not (self.scanner.unsent or self.sent):
             self.advance(0)
         else:
-            self.open_bytes += sum(tensor.nbytes for tensor in call.outputs[call.written :])  # type: ignore[union-attr]
+            if not self.has_reported_start:
+                # A process that is killed while calls wait for the GPU must get no all-clear.
+                self.has_reported_start = True
+                agent.report(has_ended=False)
+            for tensor in call.outputs[call.written :]:
+                self.open_bytes += tensor.nbytes  # type: ignore[union-attr]
             if len(self.open) >= CALLS_IN_BATCH or self.open_bytes > self.max_held_bytes / 4:
                 self.advance(self.max_held_bytes * 3 / 4)
 
     def advance(self, held_bytes: float) -> None:
         """Takes in the calls that have ended, and waits until the rest hold no more than this."""
-        if self.is_capturing:
-            return
-        self.sent.append((self.scanner.send(), collections.deque(self.open), self.open_bytes + 1))
-        self.open, self.open_bytes = [], 0
+        if not self.is_capturing:
+            with scans.hidden():
+                self.sent.append((self.scanner.send(), collections.deque(self.open), self.open_bytes + 1))
+                self.open, self.open_bytes = [], 0
+                self.take_sent(held_bytes)
+
+    def take_sent(self, held_bytes: float) -> None:
         while self.sent and not self.has_ended:
             batches, calls, _ = self.sent[0]
             if sum(size for *_, size in self.sent) <= held_bytes and not all(
@@ -104,10 +111,10 @@ class State:
 
     def __init__(self, is_main: bool = True) -> None:
         self.watch = Watch(is_main)
-        self.operators: dict[Any, Operator] = {}
+        # By the `id` of the function, whose own hash is slow.
+        self.operators: dict[int, Operator] = {}
         self.steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.most_steps: int | None = None
-        self.has_reported_start = not is_main
         self.reported: Origin | None = None
 
 
@@ -134,14 +141,18 @@ def end(problem: str | None = None) -> None:
     watch.open.clear()
 
 
+def give_up(error: Exception) -> None:
+    end(problem=repr(error).splitlines()[0])
+
+
 @contextmanager
 def own_work() -> Iterator[Watch]:
     """Hides our own operators from every mode. If they fail, the program goes on unwatched."""
-    with state.watch.lock, torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with state.watch.lock, scans.hidden(), torch._C.DisableTorchFunction():
         try:
             yield state.watch
         except Exception as error:
-            end(problem=repr(error).splitlines()[0])
+            give_up(error)
 
 
 @contextmanager
@@ -166,64 +177,66 @@ def tag_last_results() -> None:
             node.metadata[FORWARD_SITES] = forward_sites
 
 
-def run(
-    function: Callable[..., Any],
-    operator: Operator,
-    place: Place,
-    arguments: Sequence[Any],
-    keywords: dict[str, Any],
-) -> Any:
+def prepare(
+    operator: Operator, arguments: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[list[torch.Tensor], list[scans.Scan]]:
+    """Returns the tensors that a call will write, and scans of the inputs that cannot be looked at after it."""
+    written, earlier_scans = [], []
+    with own_work() as watch:
+        written = floats_in(
+            [arguments[at] if at < len(arguments) else keywords.get(name) for at, name in operator.writes]
+        )
+        if operator.is_asserting:
+            watch.advance(0)
+            if first := watch.ledger.first_nan():
+                agent.report(first_nan=first.facts)
+        inputs = floats_in([arguments, [*keywords.values()]]) if watch.is_capturing else written
+        if not operator.reads_written:
+            unread = {id(tensor) for tensor in written}
+            inputs = [tensor for tensor in inputs if id(tensor) not in unread]
+        earlier_scans = watch.scanner.scan(inputs)
+    return written, earlier_scans
+
+
+def run(operator: Operator, place: Place, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Makes a call, and queues it with the scans of its results."""
-    written = floats_in(
-        [arguments[at] if at < len(arguments) else keywords.get(name) for at, name in operator.writes]
-    )
-    earlier_scans: list[scans.Scan] = []
-    if (written and operator.reads_written) or state.watch.is_capturing or operator.plain_name in ASSERTING:
-        with own_work() as watch:
-            if operator.plain_name in ASSERTING:
-                watch.advance(0)
-                if first := watch.ledger.first_nan():
-                    agent.report(first_nan=first.facts)
-            unread = [] if operator.reads_written else [id(tensor) for tensor in written]
-            inputs = floats_in([arguments, [*keywords.values()]]) if watch.is_capturing else written
-            earlier_scans = watch.scanner.scan([tensor for tensor in inputs if id(tensor) not in unread])
+    watch = state.watch
+    is_plain = not (operator.writes or operator.is_asserting or watch.is_capturing)
+    written, earlier_scans = ([], []) if is_plain else prepare(operator, arguments, keywords)
     try:
-        result = function(*arguments, **keywords)
+        result = operator.call(*arguments, **keywords)
     except torch.OutOfMemoryError:
-        if not (state.watch.open or state.watch.sent) or written or state.watch.is_capturing:
+        if not (watch.open or watch.sent) or written or watch.is_capturing:
             raise
         catch_up()
-        result = function(*arguments, **keywords)
-    with own_work() as watch:
-        outputs = floats_in(result)
-        if written:
-            known = {id(tensor) for tensor in written}
-            outputs = written + [tensor for tensor in outputs if id(tensor) not in known]
-        if operator.plain_name == READ_BY_HOST:
-            arguments = (*arguments, result)
-        operator.calls += 1
-        if (outputs or operator.plain_name == READ_BY_HOST) and not watch.has_ended:
-            call = Call(
-                operator,
-                operator.calls,
-                place,
-                state.most_steps,
-                (arguments, keywords),
-                outputs,
-                len(written),
-                watch.scanner.scan(outputs),
-                earlier_scans,
-            )
-            note_start(watch)
-            watch.add(call)
+        result = operator.call(*arguments, **keywords)
+    # `own_work` would take as long as all of this does.
+    with watch.lock, torch._C.DisableTorchFunction():
+        try:
+            outputs = floats_in(result)
+            if written:
+                known = {id(tensor) for tensor in written}
+                outputs = written + [tensor for tensor in outputs if id(tensor) not in known]
+            operator.calls += 1
+            if (outputs or operator.is_read_by_host) and not watch.has_ended:
+                given = ((*arguments, result) if operator.is_read_by_host else arguments, keywords)
+                later_scans, steps = watch.scanner.scan(outputs), state.most_steps
+                watch.add(
+                    Call(
+                        operator,
+                        operator.calls,
+                        place,
+                        steps,
+                        given,
+                        outputs,
+                        len(written),
+                        later_scans,
+                        earlier_scans,
+                    )
+                )
+        except Exception as error:
+            give_up(error)
     return result
-
-
-def note_start(watch: Watch) -> None:
-    """Says that calls are waiting for the GPU, so that a process that is killed gets no all-clear."""
-    if watch.scanner.unsent and not state.has_reported_start:
-        state.has_reported_start = True
-        agent.report(has_ended=False)
 
 
 class Mode(TorchDispatchMode):  # type: ignore[misc]
@@ -248,22 +261,20 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
             return function(*arguments, **keywords)
         if thread.untagged[0]:
             tag_last_results()
-        operator = state.operators.get(function) or state.operators.setdefault(function, Operator(function))
-        node = torch._C._current_autograd_node() if operator.is_watched else None
-        node = None if node is thread.outer_node else node
-        if not operator.is_watched or (node and IS_COMPILED in node.metadata):
-            return function(*arguments, **keywords)
-        # A checkpoint computes its forward calls again during the backward pass, with gradients on.
-        if node and not (torch.is_grad_enabled() and sites.is_called_from_python()):
-            return run(
-                function,
-                operator,
-                Place(node.metadata.get(FORWARD_SITES, []), node.name()),
-                arguments,
-                keywords,
-            )
+        operator = state.operators.get(id(function)) or state.operators.setdefault(
+            id(function), Operator(function)
+        )
+        if not operator.is_watched:
+            return operator.call(*arguments, **keywords)
+        if (node := torch._C._current_autograd_node()) is not None and node is not thread.outer_node:
+            metadata = node.metadata
+            if IS_COMPILED in metadata:
+                return operator.call(*arguments, **keywords)
+            # A checkpoint computes its forward calls again during the backward pass, with gradients on.
+            if not (torch.is_grad_enabled() and sites.is_called_from_python()):
+                return run(operator, Place(metadata.get(FORWARD_SITES, []), node.name()), arguments, keywords)
         place = Place(sites.callers() if thread.sites is None else thread.sites, None)
-        result = run(function, operator, place, arguments, keywords)
+        result = run(operator, place, arguments, keywords)
         results = result if isinstance(result, (tuple, list)) else [result]
         thread.untagged = ([weakref.ref(it) for it in results if isinstance(it, torch.Tensor)], place.sites)
         return result

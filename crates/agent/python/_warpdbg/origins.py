@@ -57,7 +57,7 @@ def source_of_nan(call: Call, overwritten: set[int]) -> str:
     """Says whether a call has made a NaN, given that none of its inputs is known to have had one."""
     if any(map(math.isnan, call.constants())):
         return "constant"
-    if any(flaws and flaws.nan is not None for flaws in map(scans.outcome, call.earlier_scans)):
+    if scans.found_nan(call.earlier_scans):
         return "input"
     scanned = {id(tensor) for tensor in call.outputs[: call.written] if call.earlier_scans}
     others = [

@@ -1,8 +1,7 @@
 """Looks for NaNs and infinities in tensors, without waiting for the GPU."""
 
-import array
 import ctypes
-import math
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,14 +10,19 @@ import torch
 from . import agent
 
 SLOTS_IN_BATCH = 4096
-launch = agent.library.warpdbg_scan
-launch.argtypes = [ctypes.c_size_t] * 4
+launch, scan_here = agent.library.warpdbg_scan, agent.library.warpdbg_scan_on_host
+launch.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t]
+# The parts of an entry and of a slot, as the head of `scan.ptx` describes them.
+SPAN, PATTERNS, SLOT = struct.Struct("2Q"), struct.Struct("3Q"), ctypes.c_int64 * 2
+SLOT_BYTES = ctypes.sizeof(SLOT)
+# Keeps our own operators from the modes that trace a program.
+hidden = torch._C._DisableTorchDispatch
 
 
-def patterns(bits: int, least_infinity: int, least_nan: int) -> tuple[int, ...]:
+def patterns(bits: int, least_infinity: int, least_nan: int) -> bytes:
     """Returns the signs of a word full of floats, and the addends that carry into them from each bound on."""
     sign, repeated = 1 << bits - 1, (2**64 - 1) // (2**bits - 1)
-    return sign * repeated, (sign - least_infinity) * repeated, (sign - least_nan) * repeated
+    return PATTERNS.pack(sign * repeated, (sign - least_infinity) * repeated, (sign - least_nan) * repeated)
 
 
 FORMATS = {
@@ -39,15 +43,19 @@ class Flaws(NamedTuple):
     nan: int | None
 
 
-def can_scan(value: object) -> bool:
+def flaws_in_slot(first: int, nan: int) -> Flaws | None:
+    """A slot holds the complement of each offset, or 0 for none."""
+    return Flaws(~first, ~nan if nan else None) if first else None
+
+
+def can_scan(tensor: torch.Tensor) -> bool:
     return (
-        isinstance(value, torch.Tensor)
-        and value.dtype in FORMATS
-        and (value.is_cuda or value.is_cpu)
-        and value.layout is torch.strided
-        and not value.is_nested
-        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and value.data_ptr() != 0
+        tensor.dtype in FORMATS
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and tensor.data_ptr() != 0
     )
 
 
@@ -62,28 +70,38 @@ def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
 
 def packed(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a tensor whose elements have no gaps between them, though they may be in any order."""
-    return (
-        tensor if tensor.is_contiguous() or is_dense(tensor.shape, tensor.stride()) else tensor.contiguous()
-    )
+    if tensor.is_contiguous() or is_dense(tensor.shape, tensor.stride()):
+        return tensor
+    with hidden():
+        return tensor.contiguous()
 
 
-def scan_on_host(tensor: torch.Tensor) -> Flaws | None:
-    size, flat = tensor.element_size(), packed(tensor).detach().as_strided([tensor.numel()], [1])
-    flat = flat.float() if size == 1 else flat
-    if math.isfinite(abs(flat.sum().item())):
+def entry_of(packed_tensor: torch.Tensor) -> bytes:
+    return SPAN.pack(packed_tensor.data_ptr(), packed_tensor.nbytes) + FORMATS[packed_tensor.dtype]
+
+
+def scan_on_host(tensor: torch.Tensor, may_be_unfinished: bool = True) -> Flaws | None:
+    slot, dense = SLOT(), packed(tensor)
+    if not scan_here(entry_of(dense), slot):
         return None
-    first, nan = (
-        size * int(flags.byte().argmax()) if flags.any() else None
-        for flags in (~flat.isfinite(), flat.isnan())
-    )
-    return None if first is None else Flaws(first, nan)
+    with hidden():
+        # A copy into pinned memory ends later, and until then that holds whatever it held before.
+        if may_be_unfinished and torch.cuda.is_initialized() and tensor.is_pinned():
+            if torch.cuda.is_current_stream_capturing():
+                return None
+            torch.cuda.current_stream().synchronize()
+            return scan_on_host(tensor, may_be_unfinished=False)
+    return flaws_in_slot(*slot)
 
 
 class Batch:
     """Room on the GPU for the results of the scans in one stream."""
 
     def __init__(self, device: int) -> None:
-        self.slots = torch.zeros(SLOTS_IN_BATCH, 2, dtype=torch.int64, device=torch.device("cuda", device))
+        with hidden():
+            self.slots = torch.zeros(
+                SLOTS_IN_BATCH, 2, dtype=torch.int64, device=torch.device("cuda", device)
+            )
         self.stream, self.address, self.used = torch.cuda.current_stream(device), self.slots.data_ptr(), 0
         self.event: Any = None
         self.found: dict[int, Flaws] | None = None
@@ -104,9 +122,8 @@ class Batch:
     def flaws(self) -> dict[int, Flaws]:
         if self.found is None:
             self.event.synchronize()
-            # A slot holds the complement of each offset, or 0 for none.
             rows = enumerate(self.copy.tolist())
-            self.found = {slot: Flaws(~first, ~nan if nan else None) for slot, (first, nan) in rows if first}
+            self.found = {slot: flaws for slot, row in rows if row[0] and (flaws := flaws_in_slot(*row))}
         return self.found
 
 
@@ -114,8 +131,12 @@ class Batch:
 Scan = tuple[Batch, int] | Flaws | None
 
 
-def outcome(scan: Scan) -> Flaws | None:
-    return scan if scan is None or isinstance(scan, Flaws) else scan[0].flaws().get(scan[1])
+def outcomes(scans: list[Scan]) -> list[Flaws | None]:
+    return [it if it is None or isinstance(it, Flaws) else it[0].flaws().get(it[1]) for it in scans]
+
+
+def found_nan(scans: list[Scan]) -> bool:
+    return any(flaws and flaws.nan is not None for flaws in outcomes(scans))
 
 
 class Scanner:
@@ -126,26 +147,27 @@ class Scanner:
         self.unsent: list[Batch] = []
 
     def scan(self, tensors: Sequence[torch.Tensor]) -> list[Scan]:
-        devices = {tensor.get_device() for tensor in tensors}
-        if len(devices) != 1 or len(tensors) > SLOTS_IN_BATCH:
+        if not tensors:
+            return []
+        count, device = len(tensors), tensors[0].get_device()
+        if count > 1 and (count > SLOTS_IN_BATCH or any(it.get_device() != device for it in tensors)):
             return [self.scan([tensor])[0] for tensor in tensors]
-        if (device := devices.pop()) < 0:
+        if device < 0:
             return [scan_on_host(tensor) for tensor in tensors]
         if device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
                 return self.scan(tensors)
         stream = torch._C._cuda_getCurrentRawStream(device)
         batch = self.current.get((device, stream))
-        if batch is None or batch.used + len(tensors) > SLOTS_IN_BATCH:
+        if batch is None or batch.used + count > SLOTS_IN_BATCH:
             batch = self.current[device, stream] = Batch(device)
             self.unsent.append(batch)
-        entries, tensors = array.array("Q"), [packed(tensor) for tensor in tensors]
-        for tensor in tensors:
-            entries.extend((tensor.data_ptr(), tensor.nbytes, *FORMATS[tensor.dtype]))
-        first, batch.used = batch.used, batch.used + len(tensors)
-        if code := launch(entries.buffer_info()[0], len(tensors), batch.address + 16 * first, stream):
+        first, batch.used = batch.used, batch.used + count
+        # The list keeps each copy alive until the launch is in the stream.
+        dense = [packed(tensor) for tensor in tensors]
+        if code := launch(b"".join(map(entry_of, dense)), count, batch.address + SLOT_BYTES * first, stream):
             raise RuntimeError(f"the driver has refused the scan for NaNs, with error {code}")
-        return [(batch, slot) for slot in range(first, batch.used)]
+        return [(batch, slot) for slot in range(first, first + count)]
 
     def send(self) -> list[Batch]:
         batches, self.unsent, self.current = self.unsent, [], {}
@@ -157,4 +179,4 @@ class Scanner:
         """Scans some tensors, and waits for that."""
         scans = self.scan(tensors)
         self.send()
-        return any(flaws and flaws.nan is not None for flaws in map(outcome, scans))
+        return found_nan(scans)

@@ -49,8 +49,15 @@ def relevant(stack: Iterable[Site]) -> list[Site]:
 
 
 def callers() -> list[Site]:
-    outside = (frame for frame in frames() if owner(frame.f_code.co_filename) != FRAMEWORK)
-    return relevant((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) for frame in outside)
+    stack: list[Site] = []
+    frame, whose = sys._getframe().f_back, FRAMEWORK
+    while frame and whose != USER:
+        code = frame.f_code
+        # A line's number is slow to get, so the frameworks' frames are left out first.
+        if (whose := owner(code.co_filename)) != FRAMEWORK:
+            stack.append((code.co_filename, frame.f_lineno, code.co_name))
+        frame = frame.f_back
+    return relevant(stack)
 
 
 def is_called_from_python() -> bool:

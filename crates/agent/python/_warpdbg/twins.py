@@ -77,6 +77,20 @@ def assigned_names(node: ast.AST) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+class CallChain:
+    """The calls that lead to a function of the user's. Triton translates the function anew for each chain."""
+
+    def __init__(self, calls: list[tuple[int, int, int, str]]) -> None:
+        # Outermost first: the file's number, the line and the column of a call, and the name of its callee.
+        self.calls = calls
+
+    def mangle(self) -> str:
+        return "".join(f"_{file}_{line}_{column}" for file, line, column, _ in self.calls)
+
+    def initialize_callee(self, *_: object) -> None:
+        """Triton asks this of every caller's context."""
+
+
 def translate(kernel: Any, options: Any) -> dict[str, Any]:
     """Returns the twin's Triton IR, the variables that it keeps, and the files that its lines are in."""
     original, this_thread = code_generator.CodeGenerator, threading.get_ident()
@@ -86,14 +100,31 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
     builtin_depth = 0
 
     class Generator(original):  # type: ignore[misc, valid-type]
-        def call_Function(self, node: ast.AST, function: Any, *others: Any) -> Any:
+        def call_Function(self, node: ast.expr, function: Any, *others: Any) -> Any:
             nonlocal builtin_depth
             is_builtin = not isinstance(function, triton.JITFunction)
             builtin_depth += is_builtin
+            outer: Any = self.caller_context  # type: ignore[has-type]
+            if self.is_marked():
+                call = (self.file_number(), self.begin_line + node.lineno, node.col_offset + 1)
+                self.caller_context = (
+                    outer if is_builtin else CallChain([*self.calls(), (*call, function.__name__)])
+                )
             try:
                 return super().call_Function(node, function, *others)
             finally:
                 builtin_depth -= is_builtin
+                self.caller_context = outer
+
+        def is_marked(self) -> bool:
+            is_users = sites.owner(self.file_name) != sites.FRAMEWORK
+            return is_users and not builtin_depth and threading.get_ident() == this_thread
+
+        def file_number(self) -> int:
+            return files.setdefault(self.file_name, len(files) + 1)
+
+        def calls(self) -> list[tuple[int, int, int, str]]:
+            return self.caller_context.calls if self.caller_context else []
 
         def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
             self.definition = node
@@ -104,11 +135,7 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
             return super().visit_FunctionDef(node)
 
         def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
-            if (
-                builtin_depth
-                or threading.get_ident() != this_thread
-                or sites.owner(self.file_name) == sites.FRAMEWORK
-            ):
+            if not self.is_marked():
                 super().visit_compound_statement(statements)
                 return
             if head := self.heads.get(id(statements)):
@@ -130,9 +157,8 @@ def translate(kernel: Any, options: Any) -> dict[str, Any]:
             )
 
         def mark_line(self, node: ast.stmt) -> None:
-            self.assemble(
-                f"{LINE_MARK} {files.setdefault(self.file_name, len(files) + 1)} {self.begin_line + node.lineno}\nmov.b32 $0, 0;"
-            )
+            chain = [*self.calls(), (self.file_number(), self.begin_line + node.lineno, 0, "")]
+            self.assemble(f"{LINE_MARK} {json.dumps(chain)}\nmov.b32 $0, 0;")
 
         def keep(self, names: list[str], after: ast.stmt | None = None) -> None:
             """Stores variables between two barriers, so that a thread sees whole tiles of one moment."""

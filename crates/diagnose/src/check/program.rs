@@ -19,8 +19,6 @@ use warpdbg_target::{
     Agent, DUMP_EXTENSION, Launch, Log, LoggedSources, Options, Terminal, dump_variables, is_alive,
 };
 
-/// The variable with which a user has PyTorch give each tensor an allocation of its own.
-const NO_CACHING: &str = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 const POLL: Duration = Duration::from_millis(2);
 
 /// How a checked program has ended.
@@ -43,7 +41,7 @@ impl Diagnoser<'_> {
         let settings = Settings {
             kernel: request.kernel.clone(),
             launch: request.launch,
-            has_no_caching: launch.variable(NO_CACHING).is_some_and(|value| value != "0"),
+            has_no_caching: launch.has_no_caching(),
             sources: context.sources.clone(),
             locate: site_at,
         };

@@ -18,12 +18,20 @@ pub(super) struct Prepared {
     pub memory: Option<GpuMemory>,
     pub thread: ThreadId,
     pub warnings: Vec<String>,
+    /// Why the thread stands at its beginning, and not where it does on the GPU.
+    pub lost_place: Option<String>,
+}
+
+impl Prepared {
+    pub fn new(cpu: Rc<dyn Interpreter>, memory: Option<GpuMemory>, thread: ThreadId) -> Self {
+        Self { cpu, memory, thread, warnings: Vec::new(), lost_place: None }
+    }
 }
 
 impl Rerunner<'_> {
     /// Reruns a thread's block, and goes to the moment at which the thread stands on the GPU. If
-    /// that cannot be told, the thread starts from its beginning, with a warning.
-    fn prepare(self, thread: ThreadId) -> Result<Prepared> {
+    /// that cannot be told, the thread starts from its beginning.
+    fn prepare(self, thread: ThreadId, is_first_visit: bool) -> Result<Prepared> {
         let run = self.run_block(thread)?;
         let twin = self.twin(&run).map_err(Refusal::of_twin)?.or_else(|| self.triton_twin(&run));
         let (code, run) = twin.unwrap_or((self.original.clone(), run));
@@ -39,19 +47,15 @@ impl Rerunner<'_> {
         let (lane, is_at_entry) = (self.machine.lane(thread)?, self.is_at_entry(Some(thread))?);
         let on_gpu =
             lane.filter(|_| !is_at_entry).map(|it| self.inspector.thread_on(self.machine, it));
-        let visit = on_gpu.map(|on_gpu| self.same_visit(&*cpu, &on_gpu)).transpose()?;
-        if let Some(Ok((time, doubt))) = visit {
-            warnings.extend(doubt);
+        let visit = on_gpu.map(|it| self.same_visit(&*cpu, &it, is_first_visit)).transpose()?;
+        if let Some(Ok(time)) = visit {
             cpu.rewind(time, Some(thread));
         } else {
-            let why = visit.and_then(Visit::err);
-            warnings.extend(
-                why.map(|why| format!("the thread starts from its beginning, since {why}")),
-            );
             cpu.rewind(0, None);
             cpu.halt_at_entry(&self.read_page());
         }
-        Ok(Prepared { cpu, memory: Some(self.memory), thread, warnings })
+        let lost_place = visit.and_then(Visit::err);
+        Ok(Prepared { cpu, memory: Some(self.memory), thread, warnings, lost_place })
     }
 }
 
@@ -59,12 +63,7 @@ impl Diagnoser<'_> {
     fn prepare_at_fault(&self, fault: &FaultRerun) -> Result<Prepared> {
         let rerunner = self.investigate().rerunner(fault.lead)?;
         if let Some((cpu, thread)) = rerunner.fault_in_triton_twin(fault)? {
-            return Ok(Prepared {
-                cpu,
-                memory: Some(rerunner.memory),
-                thread,
-                warnings: Vec::new(),
-            });
+            return Ok(Prepared::new(cpu, Some(rerunner.memory), thread));
         }
         let cpu = rerunner.cpu(&fault.stopped.code, fault.stopped.rerun.clone())?;
         cpu.run_to_fault(&rerunner.read_page());
@@ -72,7 +71,7 @@ impl Diagnoser<'_> {
         let refusals = rerunner.warnings.take();
         let warnings =
             fault.warnings.iter().chain(&refusals).map(Note::to_string).chain(problem).collect();
-        Ok(Prepared { cpu, memory: Some(rerunner.memory), thread: fault.lead, warnings })
+        Ok(Prepared { warnings, ..Prepared::new(cpu, Some(rerunner.memory), fault.lead) })
     }
 
     /// Runs a block of the launch in focus again on the CPU, and moves there. What the request
@@ -93,12 +92,16 @@ impl Diagnoser<'_> {
         let verdict = self.investigate().fault_rerun();
         let blamed = self.controller.run_state().fault.as_ref().and_then(|fault| fault.thread);
         let is_blamed = blamed.is_some_and(|blamed| blamed.block == thread.block);
+        let is_first_visit = self.controller.run_state().first_visitor == Some(thread);
         let prepared = match verdict {
             Some(Ok(fault)) if fault.lead == thread || (is_blamed && fault.is_in_triton()) => {
                 Ok(self.prepare_at_fault(&fault)?)
             }
             Some(Err(why)) if is_blamed => Err(why.into()),
-            _ => self.investigate().rerunner(witness).and_then(|it| it.prepare(thread)),
+            _ => self
+                .investigate()
+                .rerunner(witness)
+                .and_then(|it| it.prepare(thread, is_first_visit)),
         };
         prepared.map_err(|error| match error {
             Error::Refused(why) => Refusal::Block(Box::new(why)).into(),
@@ -108,8 +111,10 @@ impl Diagnoser<'_> {
 
     /// Selects a rerun, and keeps the explanation of the GPU's fault for as long as that lasts.
     pub(super) fn enter(&mut self, prepared: Prepared) -> Result<()> {
-        let Prepared { cpu, memory, thread, warnings } = prepared;
-        warnings.into_iter().for_each(|text| self.controller.context().warn(text));
+        let Prepared { cpu, memory, thread, warnings, lost_place } = prepared;
+        let restart =
+            lost_place.map(|why| format!("the thread starts from its beginning, since {why}"));
+        warnings.into_iter().chain(restart).for_each(|text| self.controller.context().warn(text));
         let diagnosis =
             self.inspect().fault.map(|_| self.state.explain(self.controller)).transpose()?;
         self.state.reruns.borrow_mut().gpu_diagnosis = diagnosis;

@@ -131,7 +131,7 @@ impl Diagnoser<'_> {
             cpu.adopt(timeline);
             cpu.rewind(time, Some(thread));
 
-            return self.enter(Prepared { cpu, memory, thread, warnings: Vec::new() });
+            return self.enter(Prepared::new(cpu, memory, thread));
         }
         if let Some(cpu) = self.cpu() {
             cpu.adopt(timeline);

@@ -141,14 +141,17 @@ impl Diagnoser<'_> {
             return Ok(None);
         };
         let known = self.state.reruns.borrow().twin_at_stop.clone().filter(|(of, _)| *of == focus);
-        let Prepared { cpu, thread, warnings, .. } = match known {
+        let prepared = match known {
             Some((_, prepared)) => prepared,
-            None => self.prepare_rerun(focus, focus)?,
+            None => Prepared { memory: None, ..self.prepare_rerun(focus, focus)? },
         };
-        let prepared = Prepared { cpu: cpu.clone(), memory: None, thread, warnings };
-        prepared.warnings.iter().for_each(|text| self.controller.context().warn(text.clone()));
-        self.state.reruns.borrow_mut().twin_at_stop = Some((focus, prepared));
+        self.state.reruns.borrow_mut().twin_at_stop = Some((focus, prepared.clone()));
+        let Prepared { cpu, thread, warnings, lost_place, .. } = prepared;
+        warnings.into_iter().for_each(|text| self.controller.context().warn(text));
         let is_twin = cpu.shown().launch().layout().is_triton_twin();
-        Ok(is_twin.then_some((cpu, thread)))
+        match lost_place {
+            Some(why) if is_twin => Err(Refusal::TwinLacksMoment(why).into()),
+            _ => Ok(is_twin.then_some((cpu, thread))),
+        }
     }
 }

@@ -12,8 +12,8 @@ use warpdbg_target::{Code, Interpreter, Location};
 /// A thread that comes to one place more often is not followed further.
 const MAX_VISITS: usize = 20_000;
 
-/// The moment of a rerun that matches the GPU, with any doubt about that, or why none can be told.
-pub(super) type Visit = std::result::Result<(Time, Option<String>), String>;
+/// The moment of a rerun that matches the GPU, or why none can be told.
+pub(super) type Visit = std::result::Result<Time, String>;
 
 /// The user's own frames, innermost first, each with the whole numbers that are certain in it.
 /// Floats may differ in their last bits, and stack addresses altogether.
@@ -65,17 +65,24 @@ impl Rerunner<'_> {
 
     /// Finds the one moment at which the rerun's thread has the GPU's lines and values. It is
     /// refused if the thread comes to those lines, but always with other values.
-    pub(super) fn same_visit(&self, cpu: &dyn Interpreter, on_gpu: &Thread<'_>) -> Result<Visit> {
+    pub(super) fn same_visit(
+        &self,
+        cpu: &dyn Interpreter,
+        on_gpu: &Thread<'_>,
+        is_first: bool,
+    ) -> Result<Visit> {
         let has_values = on_gpu.frames().any(|frame| frame.has_debug_info());
         let (id, mut wanted) = (on_gpu.lane.thread, Fingerprint::of(on_gpu, has_values));
-        // The twin of a Triton kernel has one frame, whichever function it is in.
+        // Triton's own code does not always tell where a function was inlined.
         let is_triton = cpu.shown().launch().layout().is_triton_twin();
-        wanted.0.truncate(if is_triton { 1 } else { usize::MAX });
+        let depth = if is_triton { 1 } else { usize::MAX };
+        wanted.0.truncate(depth);
         let (places, read_page) = (self.places(cpu, on_gpu).unwrap_or_default(), self.read_page());
         let (mut visits, mut alike) = (0, Vec::new());
         while visits < MAX_VISITS && cpu.reach(id, &places, &read_page) {
             let Some(lane) = cpu.lane(id)? else { break };
-            let here = Fingerprint::of(&Thread::new(cpu, lane), has_values);
+            let mut here = Fingerprint::of(&Thread::new(cpu, lane), has_values);
+            here.0.truncate(depth);
             if here.has_lines_of(&wanted) {
                 visits += 1;
                 alike.extend(here.has_values_of(&wanted).then(|| cpu.shown().time()));
@@ -84,14 +91,8 @@ impl Rerunner<'_> {
         self.inspector.context.interrupt.check()?;
         let is_whole = visits < MAX_VISITS && cpu.shown().fault().is_none();
         Ok(match alike[..] {
-            [time] if is_whole => Ok((time, None)),
-            [first, _, ..] if is_triton => {
-                let visits = alike.len();
-                let doubt = format!(
-                    "these are the values at the first of the thread's {visits} visits to this line; which one the GPU is at cannot be told"
-                );
-                Ok((first, Some(doubt)))
-            }
+            [time] if is_whole => Ok(time),
+            [first, ..] if is_triton && is_first => Ok(first),
             [] if is_whole && visits > 0 => Err(Refusal::OtherValues)?,
             [] | [_] if !is_whole => Err("it cannot be followed to its end".to_owned()),
             [] => Err("it does not come to the GPU's line".to_owned()),

@@ -24,13 +24,16 @@ pub struct Log {
     symbols: Rc<Symbols>,
 }
 
-/// Returns whether a framework cuts its arrays from what is allocated with this stack. PyTorch does
+/// Returns whether the library at a path cuts its arrays from larger allocations. PyTorch's does
 /// unless it `has_no_caching`.
+pub fn is_pooling_library(path: &str, has_no_caching: bool) -> bool {
+    (path.contains("/libc10_cuda") && !has_no_caching)
+        || POOLING_LIBRARIES.iter().any(|name| path.contains(name))
+}
+
+/// Returns whether a framework cuts its arrays from what is allocated with this stack.
 pub fn is_pooled(frames: &[Frame], has_no_caching: bool) -> bool {
-    frames.iter().any(|Frame { object, .. }| {
-        (object.contains("/libc10_cuda") && !has_no_caching)
-            || POOLING_LIBRARIES.iter().any(|name| object.contains(name))
-    })
+    frames.iter().any(|frame| is_pooling_library(&frame.object, has_no_caching))
 }
 
 /// Reads what the agent's Python code has said of a launch.

@@ -9,7 +9,7 @@ mod twins;
 use crate::{Launch, Options};
 pub use dumps::*;
 pub(crate) use log::LogCache;
-pub use log::{Log, is_cuda_call, is_pooled, read_description};
+pub use log::{Log, is_cuda_call, is_pooled, is_pooling_library, read_description};
 pub use sources::LoggedSources;
 pub(crate) use stacks::Symbols;
 use std::cell::Cell;
