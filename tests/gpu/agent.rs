@@ -8,6 +8,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         agent_loses_no_fault,
         agent_run_tells_a_fatal_call_from_a_survived_one,
         agent_stops_in_one_launch,
+        agent_loses_no_hit_while_the_host_loads_or_spawns,
         agent_explains_a_child,
         agent_explains_a_childs_hang,
         agent_debugs_a_child,
@@ -46,6 +47,21 @@ fn agent_loses_no_fault() {
         assert_launched(&report, "assert", "relaunch.cu", "// dozes");
         assert_eq!(report["culprits"][0]["thread"][0], 9);
     }
+}
+
+fn agent_loses_no_hit_while_the_host_loads_or_spawns() {
+    let program = "#include <dlfcn.h>\n#include <stdlib.h>\n\
+        __global__ void mark(int *cell, int turn) { *cell = turn; }\n\
+        int main() {\n\
+            int *cell; cudaMalloc(&cell, 4);\n\
+            mark<<<1, 1>>>(cell, 0); cudaDeviceSynchronize();\n\
+            mark<<<1, 1>>>(cell, 1); dlclose(dlopen(\"libresolv.so.2\", RTLD_NOW)); cudaDeviceSynchronize();\n\
+            mark<<<1, 1>>>(cell, 2); int status = system(\"true\"); cudaDeviceSynchronize();\n\
+            return status;\n}\n";
+    let commands =
+        ["break mark", "run", "print turn", "continue", "print turn", "continue", "print turn"];
+    let run = batch(&[text(&written("loading.cu", program))], &commands);
+    assert_eq!(run.printed(), json!([0, 1, 2]));
 }
 
 fn agent_run_tells_a_fatal_call_from_a_survived_one() {

@@ -47,7 +47,7 @@ def in_pool() -> None:
 def through_table() -> None:
     import cupy
 
-    follow = cupy.RawKernel('extern "C" __global__ void follow(float **table) { table[0][threadIdx.x] = 1; }', "follow")
+    follow = cupy.RawKernel('extern "C" __global__ void follow(float **table) { table[0][threadIdx.x] = 1; }', "follow", options=("-lineinfo",))
     cells, table = cupy.zeros(60, cupy.float32), cupy.ndarray(1, cupy.uint64, cupy.cuda.alloc(8))
     table.fill(cells.data.ptr)
     follow((1,), (64,), (table,))

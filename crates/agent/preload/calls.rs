@@ -217,12 +217,17 @@ thread_local! {
 }
 
 pub fn run(call: &Call) -> u32 {
+    unless_busy(|| (call.target.watched.handle)(call)).unwrap_or_else(|| call.pass())
+}
+
+/// Does some of the agent's work, unless this thread is in the middle of that already.
+pub fn unless_busy<T>(work: impl FnOnce() -> T) -> Option<T> {
     if IS_BUSY.replace(true) {
-        return call.pass();
+        return None;
     }
-    let result = fork::excluded(|| (call.target.watched.handle)(call));
+    let result = fork::excluded(work);
     IS_BUSY.set(false);
-    result
+    Some(result)
 }
 
 /// Takes the driver's messages. The thread's storage may be gone, in a call from a destructor.

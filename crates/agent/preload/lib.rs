@@ -36,3 +36,4 @@ mod scans;
 mod stack;
 mod stops;
 mod system;
+mod unseen_halts;

@@ -10,6 +10,7 @@ use crate::hash::Map;
 use crate::log::{Completion, Record};
 use crate::{captures, fork, recorder, system};
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -53,6 +54,13 @@ struct Pending {
     submissions: u64,
 }
 
+static HAS_TRACKED_WORK: AtomicBool = AtomicBool::new(false);
+
+/// Returns whether any work has ever been followed. It takes no lock.
+pub fn has_tracked_work() -> bool {
+    HAS_TRACKED_WORK.load(Ordering::Relaxed)
+}
+
 fn pending() -> MutexGuard<'static, Pending> {
     static PENDING: LazyLock<Mutex<Pending>> = LazyLock::new(Mutex::default);
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
@@ -89,6 +97,7 @@ fn record_event(stream: StreamId) -> Option<usize> {
 pub fn track(stream: usize, clock: u64, kernels: Vec<u64>) {
     let stream = StreamId::new(driver::context(), stream);
     let event = record_event(stream);
+    HAS_TRACKED_WORK.store(true, Ordering::Relaxed);
     let submissions = {
         let mut pending = pending();
         let timeout = pending.timeout.get(&kernels.first().copied()).copied().unwrap_or(TIMEOUT);

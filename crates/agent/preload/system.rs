@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub const RTLD_DEFAULT: usize = 0;
-const RTLD_NEXT: usize = usize::MAX;
+pub const RTLD_NEXT: usize = usize::MAX;
 const RTLD_LAZY_NOLOAD: c_int = 1 | 4;
 const READ_AND_WRITE: c_int = 3;
 
