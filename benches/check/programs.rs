@@ -1,5 +1,6 @@
 //! Times outside programs. Their own timers include all that a tool does at each launch, and compare
 //! the tools. CUPTI gives the time that the GPU runs kernels, but cannot be used beside the sanitizer.
+//! `WARPDBG_PEER` can name the only one of the sanitizer's tools to run.
 
 use crate::support::*;
 use crate::{TIMED_OUT, checked, sanitized, timed};
@@ -89,6 +90,8 @@ pub fn measure(has_peers: bool) {
     let (folder, mut ratios) = (named_path("WARPDBG_PROGRAMS"), ROWS.map(|_| Vec::new()));
     let list = std::fs::read_to_string(root().join("benches/check/programs.tsv")).unwrap();
     let timer = gpu_timer();
+    let only_peer = std::env::var("WARPDBG_PEER").ok();
+    let is_wanted = |name| has_peers && only_peer.as_deref().is_none_or(|only| only == name);
     println!("Seconds by the program's timers, and for the whole command:\n");
     println!(
         "| Program | On the GPU, bare and checked | Bare | `check`, first run | `check` | memcheck | racecheck | Answer |"
@@ -122,9 +125,10 @@ pub fn measure(has_peers: bool) {
         // The sanitizer takes about a second to start.
         let outside = bare.whole - bare.kernels + 1.0;
         let peer = |name, limit: f64| program.peer(name, outside, limit.max(4.0 * first.whole));
-        let memcheck = has_peers.then(|| peer("memcheck", MEMCHECK_SECONDS));
+        let memcheck = is_wanted("memcheck").then(|| peer("memcheck", MEMCHECK_SECONDS));
         // With so much work, racecheck's limit would be too low for its bound to say anything.
-        let racecheck = (has_peers && !is_long).then(|| peer("racecheck", RACECHECK_SECONDS));
+        let racecheck =
+            (is_wanted("racecheck") && !is_long).then(|| peer("racecheck", RACECHECK_SECONDS));
         let cells = [Some(bare), Some(first), Some(ours), memcheck, racecheck].map(|times| {
             times.map_or(String::new(), |Times { kernels, whole, is_bound }| {
                 format!("{}{kernels:.3}, {whole:.2}", if is_bound { "over " } else { "" })

@@ -22,6 +22,8 @@ pub fn assert_tiles(capture: &Path, folder: &Path) {
     assert_eq!(run.value(), "-inf");
     assert_eq!(run.one("stats")["count"], 64 * 32);
     assert_says(&run.stdout, "type = __half[64][64]");
+    let shown = super::run(&["batch", "--capture", text(capture), "-e", "stats Q"]).stdout;
+    assert_says(&shown, "Q: 4096 elements, 128 × 32");
 }
 
 /// Steps from the loop's reduction over the kernel's own helper, and in the next turn into it.

@@ -38,11 +38,12 @@ pub struct Buffer {
 impl Buffer {
     /// Returns an element's index in each dimension, if this is a tensor with several.
     pub(crate) fn indices(&self, index: usize) -> Option<Vec<u64>> {
-        let (mut indices, mut rest) = (self.shape.clone(), index as u64);
-        for length in indices.iter_mut().rev() {
-            (*length, rest) = (rest.checked_rem(*length)?, rest / *length);
-        }
-        Some(indices).filter(|all| self.is_tensor && all.len() > 1)
+        warpdbg_report::unravel(self.tensor_shape()?, index as u64)
+    }
+
+    /// Returns the shape, if this is a tensor with several dimensions.
+    pub(crate) fn tensor_shape(&self) -> Option<&[u64]> {
+        (self.is_tensor && self.shape.len() > 1).then_some(&self.shape)
     }
 }
 

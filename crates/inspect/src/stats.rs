@@ -57,7 +57,10 @@ impl Inspector<'_> {
             return Ok(tally.finish());
         }
         let at = self.viewpoint()?;
-        let mut tally = Tally::new(expression, Population::Elements { first_infinite: None });
+        let mut tally = Tally::new(
+            expression,
+            Population::Elements { first_infinite: None, shape: Vec::new() },
+        );
         match self.buffer(at, expression) {
             Ok(buffer) => return Ok(buffer.stats(tally.stats)),
             Err(error @ (Error::Value(_) | Error::GdbRefused(_))) if is_array => {
@@ -100,6 +103,9 @@ impl Buffer {
         let extreme = |index| Extreme { value: numbers.exact(index), position: position(index) };
         [stats.min, stats.max] = extremes.map(|(_, index)| index.map(extreme));
         stats.count = numbers.len() as u64;
+        if let Population::Elements { shape, .. } = &mut stats.population {
+            shape.extend(self.tensor_shape().unwrap_or_default());
+        }
         with_histogram(stats, numbers.iter().filter(|value| value.is_finite()))
     }
 }
@@ -111,7 +117,7 @@ fn count_non_finite(stats: &mut Stats, value: f64, position: Position) {
         stats.first_nan.get_or_insert(position);
     } else {
         stats.infinite += 1;
-        if let Population::Elements { first_infinite } = &mut stats.population {
+        if let Population::Elements { first_infinite, .. } = &mut stats.population {
             first_infinite.get_or_insert(position);
         }
     }

@@ -109,7 +109,19 @@ pub enum Population {
     Threads,
     Elements {
         first_infinite: Option<Position>,
+        /// The shape of a tensor with several dimensions. An index counts through all of them.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        shape: Vec<u64>,
     },
+}
+
+/// Returns the index in each dimension of the element that is at a place in row-major order.
+pub fn unravel(shape: &[u64], index: u64) -> Option<Vec<u64>> {
+    let (mut indices, mut rest) = (shape.to_vec(), index);
+    for length in indices.iter_mut().rev() {
+        (*length, rest) = (rest.checked_rem(*length)?, rest / *length);
+    }
+    Some(indices)
 }
 
 /// The thread that has a value, or the index of the element that has it.

@@ -2,7 +2,7 @@
 
 use super::plural;
 use super::threads::asides;
-use crate::{Bin, Extreme, Population, Position, Scalar, Stats};
+use crate::{Bin, Extreme, Population, Position, Scalar, Stats, unravel};
 use std::fmt;
 use std::fmt::Write;
 
@@ -18,11 +18,22 @@ impl fmt::Display for Position {
 }
 
 pub(super) fn write(out: &mut String, stats: &Stats) -> fmt::Result {
-    let (separator, noun, first_infinite) = match stats.population {
-        Population::Threads => (" in", "thread", None),
-        Population::Elements { first_infinite } => (":", "element", first_infinite),
+    let (separator, noun, first_infinite, shape) = match &stats.population {
+        Population::Threads => (" in", "thread", None, &[][..]),
+        Population::Elements { first_infinite, shape } => {
+            (":", "element", *first_infinite, &shape[..])
+        }
+    };
+    let place = |position: Position| match position {
+        Position::Index(index) if !shape.is_empty() => {
+            format!("at {:?}", unravel(shape, index as u64).unwrap_or_default())
+        }
+        _ => position.to_string(),
     };
     write!(out, "{}{separator} {}", stats.expression, plural(stats.count, noun))?;
+    for (length, before) in shape.iter().zip([","].into_iter().chain(std::iter::repeat(" ×"))) {
+        write!(out, "{before} {length}")?;
+    }
     asides(out, stats.unevaluated, stats.doubtful)?;
     writeln!(out)?;
     if stats.count == 0 {
@@ -35,11 +46,12 @@ pub(super) fn write(out: &mut String, stats: &Stats) -> fmt::Result {
     };
     for (name, extreme) in [("min", &stats.min), ("max", &stats.max)] {
         if let Some(Extreme { value, position }) = extreme {
-            writeln!(out, "  {name}   {value}  {position}")?;
+            writeln!(out, "  {name}   {value}  {}", place(*position))?;
         }
     }
     stats.mean.iter().try_for_each(|&mean| writeln!(out, "  mean  {}", number(mean)))?;
-    let first = |at: Option<Position>| at.map(|at| format!("  first {at}")).unwrap_or_default();
+    let first =
+        |at: Option<Position>| at.map(|at| format!("  first {}", place(at))).unwrap_or_default();
     writeln!(out, "  NaN   {}{}", stats.nan, first(stats.first_nan))?;
     writeln!(out, "  inf   {}{}", stats.infinite, first(first_infinite))?;
     let tallest = stats.histogram.iter().map(|bin| bin.count).max().unwrap_or(1).max(1);
