@@ -1,19 +1,17 @@
 //! Prints the interpreter's speed beside scalar C and Oclgrind. It needs nvcc, and no GPU.
 //!
 //! Each time is that of a whole process. Name parts (`kernels`, `oclgrind`, `checks`, `pipeline`,
-//! `steps`, `programs`) to run only those.
+//! `steps`, `conditions`, `programs`) to run only those.
 
+mod debugging;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::time::Instant;
 use support::needs::{scratch, tool};
 use support::{Run, npy, read_npy, root, text, warpdbg};
-use warpdbg_debugger::{Options, Session, command};
-use warpdbg_kernels::{Argument, Geometry, Request};
 
 struct Work {
     name: &'static str,
@@ -178,44 +176,6 @@ fn checks() {
     }
 }
 
-/// Times steps in the middle of the product's grid and of its loop, with the variables read after
-/// each.
-fn steps() {
-    let ptx = compile(tool("nvcc"), &["-G", "-arch=sm_90", "-ptx"], "kernels.cu", "debug.ptx");
-    let mut arguments = vec![Argument::Zeros(512 * 512); 3];
-    arguments.push(Argument::Scalar(PRODUCT.n.to_string()));
-    let kernel = PRODUCT.name.into();
-    let request = Request { source: ptx, kernel, arguments, options: Vec::new() };
-    let geometry = Geometry { grid: [32, 32, 1], block: [16, 16, 1], shared_bytes: 0 };
-    let mut run = warpdbg_kernels::Run::new(request, geometry);
-    run.on_cpu = true;
-    let context = warpdbg_debugger::target::Context::new(
-        Options::default(),
-        Arc::new(drop),
-        Default::default(),
-    );
-    let target = run.prepare(scratch(), &context).unwrap().target;
-    let mut session =
-        Session::open(target, Options::default(), Arc::new(drop), Default::default()).unwrap();
-    let mut execute = |line: &str| {
-        session.execute(&command::Command::parse(line).unwrap()).map(drop).unwrap();
-    };
-    let lines = std::fs::read_to_string(source("kernels.cu")).unwrap();
-    let line = 1 + lines.lines().position(|line| line.contains("sum +=")).unwrap();
-    execute(&format!("tbreak kernels.cu:{line} block (16,16,0) thread (5,5,0) if k == 100"));
-    execute("run");
-    for step in ["next", "reverse-next", "stepi", "reverse-stepi"] {
-        let once = |_| {
-            let start = Instant::now();
-            [step, "locals"].into_iter().for_each(&mut execute);
-            start.elapsed().as_secs_f64() * 1000.0
-        };
-        let mut all: Vec<_> = (0..150).map(once).collect();
-        all.sort_by(f64::total_cmp);
-        println!("{step}: median {:.2} ms, slowest {:.2} ms", all[75], all[149]);
-    }
-}
-
 /// Times whole programs on the CPU, with the product beside its run as a lone kernel.
 fn programs() {
     let flags = ["-O3", "-arch=sm_90"];
@@ -274,7 +234,10 @@ fn main() {
         programs();
     }
     if wants("steps") {
-        steps();
+        debugging::steps();
+    }
+    if wants("conditions") {
+        debugging::conditions();
     }
     std::fs::remove_dir_all(scratch()).ok();
 }

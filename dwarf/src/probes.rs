@@ -140,6 +140,25 @@ impl Function {
         }
     }
 
+    /// Returns each tag that a variable's slot can have at a statement, with where the variable then
+    /// is beyond doubt, provided that its value is set.
+    pub fn certain_locations(
+        &self,
+        variable: &Variable,
+        offset: u32,
+    ) -> Vec<(u32, ProbedLocation)> {
+        let tags = match self.flow_state(variable, offset).filter(|_| variable.slot().is_some()) {
+            Some(state) => state.held.holders.iter().copied().map(tag_of).collect(),
+            None => vec![UNASSIGNED],
+        };
+        let certain = tags.into_iter().filter_map(|tag| {
+            let (location, doubt) =
+                self.locate_probed(variable, offset, SlotState { tag, is_unset: false });
+            doubt.is_none().then_some((tag, location))
+        });
+        certain.collect()
+    }
+
     /// Returns where a variable is in all threads, or `Unsupported` if threads can differ.
     pub fn locate_for_any_thread(
         &self,

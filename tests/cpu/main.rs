@@ -8,6 +8,7 @@ mod checks;
 #[path = "../truth/compare.rs"]
 #[allow(dead_code)]
 mod compare;
+mod conditions;
 #[path = "../control/mod.rs"]
 mod control;
 mod faults;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
         control::large_trials(NVCC),
         buffers::trials(),
         checks::trials(),
+        conditions::trials(),
         watchpoints::trials(),
         faults::trials(),
         files::trials(),

@@ -7,6 +7,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     crate::trials![crate::NVCC;
         a_nan_is_followed_through_a_reduction_and_a_loop,
         a_pointer_that_a_loop_advances_is_folded,
+        origins_reach_past_a_long_loop,
         a_constant_that_the_compiler_folds_into_the_access_is_told,
         what_follows_from_an_unset_value_is_not_certain,
         a_breakpoint_that_is_set_under_waiting_threads_applies_to_them,
@@ -78,4 +79,28 @@ fn a_breakpoint_that_is_set_under_waiting_threads_applies_to_them() {
     let run = launch(&words, &[&trace, &stop, "continue", "continue"]).expect_status(0);
     assert_eq!(column(&run.list("trace"), "variables.0.value"), json!([0, 1, 2]));
     assert_eq!(column(&run.list("stopped"), "block.0"), json!([0, 2]));
+}
+
+fn origins_reach_past_a_long_loop() {
+    const TURNS: u64 = 40_000;
+    let source = "__global__ void sum_up(const float *in, float *out, int turns) {
+        float scale = in[2];
+        int kept[2];
+        kept[threadIdx.x] = turns + 5;
+        float sum = in[3] * 1000;
+        for (int turn = 0; turn < turns; turn++)
+            sum += scale;
+        int at = kept[0] - turns;
+        out[at] = sum;
+    }";
+    let (file, turns) = (written("sum_up.cu", source), format!("--arg={TURNS}"));
+    let words = [text(&file), "sum_up", "--block=1", "--arg=count:8", "--arg=zeros:8", &turns];
+    let commands = ["break sum_up.cu:9", "continue", "origin scale", "origin at", "origin sum"];
+    let origins = kernel(&words, &commands).all("origin");
+    let lines = |origin: &Value| column(&origin["steps"], "line");
+    assert_eq!(
+        Vec::from_iter(origins.iter().map(lines)),
+        [json!([2]), json!([8, 4]), json!([7, 7, 5, 5])]
+    );
+    assert_eq!(origins[2]["steps"][0]["folded"], TURNS - 2);
 }

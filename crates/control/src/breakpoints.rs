@@ -4,6 +4,8 @@ use crate::BreakRequest;
 use crate::conditions::Hit;
 use crate::launches::LaunchWait;
 use crate::stops::StopEvent;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use warpdbg_cuda::ThreadId;
 use warpdbg_report::{BreakpointInfo, Error, Report, Result, StopReason, Trace, plural};
 use warpdbg_target::{Binding, Context, Location, ResumeMode};
@@ -37,6 +39,8 @@ pub(crate) struct Traffic {
     /// A guard may have kept threads from it.
     pub was_guarded: bool,
     pub unvisited: Unvisited,
+    /// The interpreter has itself tested the condition, in a thread of the selection.
+    pub was_tested: Arc<AtomicBool>,
 }
 
 /// The GPU's threads that cannot have come to a place, in the launches that are running.

@@ -7,11 +7,12 @@ use crate::stops::StopEvent;
 use crate::timeline::{Destination, Timeline};
 use crate::{Controller, Direction, Move, StepKind};
 use std::collections::HashMap;
-use warpdbg_cuda::ThreadId;
+use warpdbg_cuda::{Span, ThreadId};
 use warpdbg_dwarf::Step;
 use warpdbg_interp::ThreadStatus;
+use warpdbg_interp::condition::Condition;
 use warpdbg_report::{Report, Result, StopReason, WrongState};
-use warpdbg_target::{Code, Event, Focus, Interpreter, Lane, Visit};
+use warpdbg_target::{Code, Event, Focus, Interpreter, Lane, Snapshot, Visit};
 
 /// The past of an interpreter, in which a moment is one of its times. It is only searched
 /// backwards, since going forwards from any moment is an ordinary run.
@@ -123,6 +124,25 @@ impl InterpretedPast<'_> {
 }
 
 impl Controller {
+    /// Lets the interpreter pass the warps in which a breakpoint's condition is surely false.
+    pub(crate) fn give_conditions_to_interpreter(&self) {
+        let Some(cpu) = self.target().interpreter() else { return };
+        let modules = self.target().modules();
+        for Breakpoint { number, request, traffic, .. } in self.breakpoints.iter() {
+            let compile = |site| {
+                let lane = Lane::imagined_at(site);
+                let blank = Snapshot::blank(lane.thread, modules.clone());
+                let (condition, thread) =
+                    (request.condition.as_ref()?, self.inspect().thread_on(&blank, lane));
+                let test = thread.frames().next()?.warp_test(condition)?;
+                let threads = request.selection.threads.as_ref().map(Span::axes);
+                let threads = threads.unwrap_or([const { 0..=u32::MAX }; 3]);
+                Some(Condition { test, threads, was_tested: traffic.was_tested.clone() })
+            };
+            self.inferior.sites.id(*number).inspect(|id| cpu.set_condition(*id, &compile));
+        }
+    }
+
     /// Makes a thread resident, at the place of the one in focus if it ever comes there. One that has
     /// yet to start runs out of turn, and for one that has exited the kernel goes back.
     pub(crate) fn bring_thread(&mut self, cpu: &dyn Interpreter, id: ThreadId) -> Result<()> {

@@ -108,6 +108,7 @@ impl Controller {
         (breakpoint.request, breakpoint.traffic.unvisited) = (request, unvisited);
         breakpoint.guard_revision += 1;
         self.inferior.sites.guards.remove(&number);
+        self.give_conditions_to_interpreter();
         self.sync_launch_stops()
     }
 
@@ -154,6 +155,7 @@ impl Controller {
         };
         sites.sync(&self.breakpoints, process)?;
         self.bind_templates()?;
+        self.give_conditions_to_interpreter();
         let on = self.breakpoints.catch_api_errors;
         if let Some(simulator) = self.target().simulator() {
             // A run that only looks for a failure finds the failed calls in the log.

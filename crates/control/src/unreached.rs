@@ -2,6 +2,7 @@
 
 use crate::breakpoints::Breakpoint;
 use crate::{BreakRequest, Controller, InferiorKind, recorded};
+use std::sync::atomic::Ordering;
 use warpdbg_dwarf::Module;
 use warpdbg_inspect::site_of;
 use warpdbg_report::{Error, Result, Site, is_users, plural};
@@ -189,7 +190,12 @@ impl Controller {
         if let Some(why) = self.missed_launch(breakpoint) {
             return why;
         }
-        match (breakpoint.traffic.reached, breakpoint.traffic.selected, &request.condition) {
+        let was_tested = breakpoint.traffic.was_tested.load(Ordering::Relaxed);
+        match (
+            breakpoint.traffic.reached,
+            breakpoint.traffic.selected || was_tested,
+            &request.condition,
+        ) {
             (_, true, Some(condition)) => {
                 return format!("{} was never true there", condition.text);
             }

@@ -21,6 +21,7 @@ pub use machine::{
     PageReader,
 };
 pub use machine::{EndlessWait, Indirection, MAX_CLUSTER_BLOCKS, Mbarrier};
+pub use run::condition;
 pub use run::{
     Argument, Arrival, Bits, Breakpoint, CallView, Definition, Edit, Fault, Goal, Interrupted,
     Launch, LaunchError, LaunchOptions, OperandValue, Rerun, RerunSummary, RunRequest,

@@ -1,10 +1,11 @@
 //! What only the interpreter can do: go back to any moment, and run threads out of their turn.
 
-use crate::{GpuMemory, Halt, KernelCode, Lane, Location, Process, Target};
+use crate::{BreakpointId, GpuMemory, Halt, KernelCode, Lane, Location, Process, Target};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_interp::Watchpoint;
+use warpdbg_interp::condition::Condition;
 use warpdbg_interp::{PageReader, State, ThreadIndex, Time, Timeline, Tracer, WatchHit};
 use warpdbg_ptx::syntax::RegisterId;
 use warpdbg_report::Result;
@@ -104,6 +105,9 @@ pub trait Interpreter: Target + Process {
         only: Option<ThreadId>,
         is_hit: &mut dyn FnMut(Time, Vec<Lane>) -> bool,
     ) -> Option<Time>;
+
+    /// Gives each address of a breakpoint the condition that `compile` makes for it, or none.
+    fn set_condition(&self, breakpoint: BreakpointId, compile: &dyn Fn(Pc) -> Option<Condition>);
 
     /// Returns the last access to any of these places.
     fn last_access(&self, watchpoints: &[Watchpoint]) -> Option<WatchHit>;

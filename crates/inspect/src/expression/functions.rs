@@ -6,6 +6,8 @@ use std::sync::Arc;
 use warpdbg_report::{NoValue, Scalar};
 use warpdbg_source::types::Type;
 
+type RealFunction = fn(f64, f64) -> f64;
+
 /// A built-in function, resolved for the types of its arguments.
 #[derive(Clone)]
 pub(super) struct Function {
@@ -20,7 +22,7 @@ pub(super) struct Function {
 enum Body {
     OfReal(fn(f64) -> Scalar),
     /// A function of math.h, which works in the type of its result.
-    Maths(fn(f64, f64) -> f64),
+    Maths(RealFunction),
     OfWord(fn(u32) -> u32),
     IntegerAbs {
         less: Operator,
@@ -32,7 +34,7 @@ enum Body {
 }
 
 /// Finds a function of math.h by its name for doubles, and the number of its arguments.
-fn maths(name: &str, count: usize) -> Option<fn(f64, f64) -> f64> {
+fn maths(name: &str, count: usize) -> Option<RealFunction> {
     Some(match (name, count) {
         ("sqrt", 1) => |x, _| x.sqrt(),
         ("rsqrt", 1) => |x, _| x.sqrt().recip(),
@@ -106,6 +108,19 @@ impl Function {
             _ => return None,
         };
         Some(Self { ty, name: name.to_owned(), body })
+    }
+
+    /// Returns this function as one of doubles, with the type to which its arguments are first rounded.
+    pub fn as_real(&self) -> Option<(RealFunction, Option<&Type>)> {
+        let exact: RealFunction = match (&self.body, &*self.name) {
+            (Body::Maths(apply), _) => return Some((*apply, Some(&self.ty))),
+            (Body::OfReal(_), "isnan") => |x, _| x.is_nan().into(),
+            (Body::OfReal(_), "isinf") => |x, _| x.is_infinite().into(),
+            (Body::OfReal(_), "isfinite") => |x, _| x.is_finite().into(),
+            (Body::OfReal(_), "abs" | "fabs") => |x, _| x.abs(),
+            _ => return None,
+        };
+        Some((exact, None))
     }
 
     pub fn apply(&self, arguments: &[Operand]) -> Operand {

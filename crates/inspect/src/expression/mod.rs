@@ -25,6 +25,7 @@ mod overloads;
 mod parse;
 mod slices;
 mod tokens;
+mod warp_test;
 
 use crate::Frame;
 use crate::arrays::unusable;

@@ -5,7 +5,10 @@ use warpdbg_interp::{Definition, OperandValue, TensorElement};
 use warpdbg_ptx::syntax::Opcode::*;
 use warpdbg_ptx::syntax::{Class, Mnemonic, Opcode, Operand, Space, Type};
 
-const MAX_LINKS: usize = 100_000;
+/// A chain is thinned out whenever it has so many links.
+const MAX_KEPT_LINKS: usize = 1 << 14;
+/// Following so many takes about a minute.
+const MAX_LINKS: usize = 1 << 22;
 /// How often a value is followed into another thread, which costs a search of the block's past.
 const MAX_HANDOVERS: usize = 64;
 
@@ -14,6 +17,8 @@ pub(super) struct Link {
     /// The value afterwards, with the place and time.
     pub made: OperandValue,
     pub event: Event,
+    /// How many visits to lines have been dropped between this link and the next older one.
+    pub dropped: u64,
 }
 
 /// What a [`Link`] did to the value.
@@ -111,17 +116,22 @@ impl OriginTracer<'_> {
             }
         }
         let main = self.main_operand(&made, mnemonic.opcode, &operands);
-        Link { made, event: Event::Computed { mnemonic, operands, main, shows_overflow } }
+        Link::new(made, Event::Computed { mnemonic, operands, main, shows_overflow })
     }
 
     /// Follows a value back as far as it can, and returns the links with the newest first.
     pub(super) fn chain(&self, mut value: OperandValue) -> Vec<Link> {
         let (mut links, mut handovers, mut shows_overflow) = (Vec::new(), 0, true);
+        let mut dropped_links = 0;
         let last = loop {
+            if links.len() >= MAX_KEPT_LINKS {
+                dropped_links += links.len();
+                links = self.thinned(links);
+            }
             let (made, definition) = self.tracer.definition(&value);
-            let link = |event| Link { made: made.clone(), event };
+            let link = |event| Link::new(made.clone(), event);
             value = match definition {
-                _ if links.len() >= MAX_LINKS || handovers >= MAX_HANDOVERS => {
+                _ if dropped_links >= MAX_LINKS || handovers >= MAX_HANDOVERS => {
                     break link(Event::Lost);
                 }
                 Definition::Moved(from) if from.thread != made.thread => {
@@ -136,7 +146,7 @@ impl OriginTracer<'_> {
                         link(Event::Loaded { pointer, space, address, size, atomic, tensor });
                     let Some(stored) = stored else { break load };
                     handovers += 1;
-                    links.extend([load, Link { made: stored.clone(), event: Event::Stored }]);
+                    links.extend([load, Link::new(stored.clone(), Event::Stored)]);
                     stored
                 }
                 Definition::Computed { mnemonic, operands } if !operands.is_empty() => {
@@ -152,7 +162,7 @@ impl OriginTracer<'_> {
                     before
                 }
                 Definition::Constant | Definition::Argument(_) => {
-                    break Link { made: value, event: Event::Given };
+                    break Link::new(value, Event::Given);
                 }
                 _ => break link(Event::Lost),
             };
@@ -162,12 +172,16 @@ impl OriginTracer<'_> {
     }
 
     pub(super) fn chain_of_store(&self, stored: OperandValue) -> Vec<Link> {
-        let store = Link { made: stored.clone(), event: Event::Stored };
+        let store = Link::new(stored.clone(), Event::Stored);
         [store].into_iter().chain(self.chain(stored)).collect()
     }
 }
 
 impl Link {
+    pub fn new(made: OperandValue, event: Event) -> Self {
+        Self { made, event, dropped: 0 }
+    }
+
     pub fn before(&self) -> Option<&OperandValue> {
         match &self.event {
             Event::Computed { operands, main, .. } => operands.get(*main),

@@ -54,7 +54,9 @@ impl OriginTracer<'_> {
                     matches!(newer[count - 1].event, Event::Loaded { .. } | Event::Shuffled(_));
                 let is_again = newer.iter().any(|other| other.made.address == link.made.address);
                 let is_same_line = (here.line, &here.file) == (site.line, &site.file);
-                !is_handed_over && (is_start || (is_same_line && !is_again))
+                !is_handed_over
+                    && newer[count - 1].dropped == 0
+                    && (is_start || (is_same_line && !is_again))
             };
             let count = 1 + (1..links.len()).take_while(belongs).count();
             groups.push(Group { site, links: &links[..count] });
@@ -178,28 +180,57 @@ impl OriginTracer<'_> {
         }
     }
 
-    /// Returns the steps of a chain. Of a line that recurs, the newest and oldest visits are kept.
+    /// Drops the links of a growing chain that would not be shown.
+    pub(super) fn thinned(&self, links: Vec<Link>) -> Vec<Link> {
+        let groups = self.groups(&links);
+        let mut folded = vec![None; groups.len()];
+        shown(&groups).into_iter().for_each(|(index, count)| folded[index] = Some(count));
+        let parts = Vec::from_iter(groups.iter().map(|group| group.links.len()).zip(folded));
+        let (mut rest, mut kept) = (links.into_iter(), Vec::<Link>::new());
+        for (length, folded) in parts {
+            kept.extend(rest.by_ref().take(length).filter(|_| folded.is_some()));
+            if let Some((oldest, count)) = kept.last_mut().zip(folded) {
+                oldest.dropped = count;
+            }
+        }
+        kept
+    }
+
     pub(super) fn steps(&self, links: &[Link]) -> Vec<OriginStep> {
-        let (groups, mut ends) = (self.groups(links), HashMap::new());
-        let key = |group: &Group<'_>| (group.site.file.clone(), group.site.line);
-        for (index, group) in groups.iter().enumerate() {
-            ends.entry(key(group)).or_insert([index; 2])[1] = index;
-        }
-        let is_kept = |&index: &usize| {
-            groups.len() <= NEWEST_LINES + OLDEST_LINES
-                || ends[&key(&groups[index])].contains(&index)
-                || groups[index].links.iter().any(|link| link.overflow().is_some())
-        };
-        let mut shown: Vec<_> = (0..groups.len()).filter(is_kept).collect();
-        if shown.len() > NEWEST_LINES + OLDEST_LINES {
-            shown.drain(NEWEST_LINES..shown.len() - OLDEST_LINES);
-        }
-        let nexts = shown.iter().copied().skip(1).chain([groups.len()]);
-        let told = shown.iter().zip(nexts).flat_map(|(&index, next)| {
+        let groups = self.groups(links);
+        let told = shown(&groups).into_iter().flat_map(|(index, folded)| {
             let mut steps = self.tell(&groups[index]);
-            steps.iter_mut().take(1).for_each(|step| step.folded = (next - index - 1) as u64);
+            steps.iter_mut().take(1).for_each(|step| step.folded = folded);
             steps
         });
         told.collect()
     }
+}
+
+/// Returns the index of each group that is shown, with how many visits are left out after it. Of a
+/// line that recurs, the newest and oldest visits are kept.
+fn shown(groups: &[Group<'_>]) -> Vec<(usize, u64)> {
+    let (key, mut ends) =
+        (|group: &Group<'_>| (group.site.file.clone(), group.site.line), HashMap::new());
+    for (index, group) in groups.iter().enumerate() {
+        ends.entry(key(group)).or_insert([index; 2])[1] = index;
+    }
+    let dropped = |groups: &[Group<'_>]| {
+        groups.iter().flat_map(|it| it.links).map(|it| it.dropped).sum::<u64>()
+    };
+    let is_short = groups.len() <= NEWEST_LINES + OLDEST_LINES && dropped(groups) == 0;
+    let is_kept = |&index: &usize| {
+        is_short
+            || ends[&key(&groups[index])].contains(&index)
+            || groups[index].links.iter().any(|link| link.overflow().is_some())
+    };
+    let mut shown: Vec<_> = (0..groups.len()).filter(is_kept).collect();
+    if shown.len() > NEWEST_LINES + OLDEST_LINES {
+        shown.drain(NEWEST_LINES..shown.len() - OLDEST_LINES);
+    }
+    let nexts = shown.iter().copied().skip(1).chain([groups.len()]);
+    let folded = |(&index, next): (&usize, usize)| {
+        (index, (next - index - 1) as u64 + dropped(&groups[index..next]))
+    };
+    shown.iter().zip(nexts).map(folded).collect()
 }

@@ -239,6 +239,24 @@ impl Core<'_> {
         }
     }
 
+    /// Loads 1, 2, 4 or 8 bytes in some lanes, unseen by any observer. Returns `None` if any lane's
+    /// are not there. A rerun's pages count as absent, since which are cached is no part of the state.
+    pub fn peek(&mut self, target: Target<'_>, mask: u32, size: usize) -> Option<[Row; 2]> {
+        let (space, _, addresses) = target;
+        let is_paged = |lane: usize| {
+            resolve(space, addresses[lane]).0 == Space::Global
+                && self.memory.find(addresses[lane], size as u64).is_none()
+        };
+        if self.memory.overlay.device.is_some() && lanes(mask).any(is_paged) {
+            return None;
+        }
+        let (mut rows, touches) = ([[0; LANES]; 2], self.touches.take());
+        let running = std::mem::replace(&mut self.mask, mask);
+        let loaded = self.load(target, size, &mut rows[..size.div_ceil(4)]);
+        (self.mask, self.touches) = (running, touches);
+        loaded.ok().map(|()| rows)
+    }
+
     /// Checks one access, records it for any observer, and returns its place.
     #[inline(always)]
     pub fn place(&self, request: Request) -> Result<Place, BadAccess> {

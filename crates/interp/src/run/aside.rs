@@ -91,6 +91,7 @@ impl State {
             memory,
             cluster,
             output,
+            has_halted: false,
             triggers: &Triggers::new(&request, None, &launch.geometry, thread.block),
             page_reader,
             summary: Some(&summary),

@@ -40,6 +40,9 @@ pub(super) struct Block {
     blocked: u32,
     /// The warps that have halted under the current request.
     held: u32,
+    /// The warps that stand at a breakpoint without meeting its condition. They wait for the others,
+    /// so that the whole block is there if one of those halts.
+    passing: u32,
     /// The warp whose turn was interrupted.
     running: Option<usize>,
     cursor: u32,
@@ -88,7 +91,7 @@ impl Block {
     }
 
     pub fn has_halted(&self) -> bool {
-        self.held != 0
+        self.held | self.passing != 0
     }
 
     /// Returns the warps that wait at no barrier.
@@ -114,12 +117,13 @@ impl Block {
     }
 
     pub fn take_new_request(&mut self) {
+        self.passing = 0;
         (self.held, self.running, self.cursor, self.yields, self.defers_goal) =
             (0, None, 0, 0, false);
     }
 
     fn next_warp(&mut self, goal: Option<usize>) -> Option<usize> {
-        let ready = self.alive & !self.blocked & !self.held;
+        let ready = self.alive & !self.blocked & !self.held & !self.passing;
         let goal = goal.map_or(0, |goal| 1 << goal & ready);
         let others = ready & !goal;
         if goal != 0 && !(std::mem::take(&mut self.defers_goal) && others != 0) {
@@ -130,19 +134,34 @@ impl Block {
         Some(next)
     }
 
+    /// Lets the warps go on whose condition is false, unless the run is coming to a halt. Returns
+    /// whether there were any.
+    fn let_pass(&mut self, context: &Context<'_>) -> bool {
+        !context.has_halted && std::mem::take(&mut self.passing) != 0
+    }
+
     pub fn run(&mut self, shared: &mut Planes, context: &mut Context<'_>) -> Progress {
         let goal = context.triggers.goal_thread.map(ThreadIndex::warp);
         loop {
             self.leave_cluster_barrier(shared, context);
             let Some(index) = self.running.take().or_else(|| self.next_warp(goal)) else {
+                if self.let_pass(context) {
+                    continue;
+                }
                 return if self.alive == 0 { Progress::Finished } else { Progress::Idle };
             };
             let turn = Arc::make_mut(&mut self.warps[index]).run(shared, context);
             match turn {
                 Turn::Paused | Turn::Watched(_) => self.running = Some(index),
                 Turn::Halted(_) => self.held |= 1 << index,
+                Turn::Passing => {
+                    self.passing |= 1 << index;
+                    continue;
+                }
                 Turn::Faulted(_) | Turn::GoalExited => {}
                 Turn::Yielded { is_stuck } => {
+                    // This warp may be waiting for one of those.
+                    self.let_pass(context);
                     let progress = context.cluster.progress;
                     if std::mem::replace(&mut self.known_progress, progress) != progress {
                         self.yields = 0;

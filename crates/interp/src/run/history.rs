@@ -5,8 +5,10 @@ use super::{Bits, Interrupted, State, StatementFilter, ThreadIndex, Time, Timeli
 
 use warpdbg_ptx::syntax::{Family, Operand, Statement};
 
-/// The most statements that a history holds. Earlier ones are forgotten.
-const MAX_VISITS: usize = 1 << 19;
+/// The most statements that one history holds.
+const MAX_VISITS: usize = 1 << 17;
+/// A history serves a moment only if it has so many statements before that, or all of them.
+const LEAST_VISITS: usize = MAX_VISITS / 8;
 
 /// One execution of one statement by one thread.
 pub(super) struct Visit {
@@ -57,11 +59,20 @@ impl Visit {
     }
 }
 
-/// The statements that one thread has run, the latest first.
-pub(super) struct History(Vec<Visit>);
+/// The last statements that one thread has run before some time.
+pub(super) struct History {
+    /// The latest comes first.
+    visits: Vec<Visit>,
+    end: Time,
+}
 
 impl History {
-    pub fn record(timeline: &Timeline, thread: ThreadIndex, interrupted: Interrupted<'_>) -> Self {
+    pub fn record(
+        timeline: &Timeline,
+        thread: ThreadIndex,
+        end: Time,
+        interrupted: Interrupted<'_>,
+    ) -> Self {
         let (filter, layout) =
             (StatementFilter::Thread(thread), timeline.state().launch().layout());
         let look = |state: &State, _| {
@@ -73,17 +84,27 @@ impl History {
                 ..visit
             })
         };
-        let visits = timeline.search_back((&filter, Time::MAX), interrupted, look);
-        Self(visits.take(MAX_VISITS).collect())
+        let visits = timeline.search_back((&filter, end), interrupted, look);
+        Self { visits: visits.take(MAX_VISITS).collect(), end }
+    }
+
+    /// Returns the time of the earliest statement, if the thread has run others before that.
+    pub fn cut_at(&self) -> Option<Time> {
+        self.visits.get(MAX_VISITS - 1).map(|visit| visit.time)
+    }
+
+    pub fn serves(&self, time: Time) -> bool {
+        let has_enough = || self.visits[MAX_VISITS - LEAST_VISITS].time < time;
+        time <= self.end && (self.cut_at().is_none() || has_enough())
     }
 
     pub fn before(&self, time: Time) -> impl Iterator<Item = &Visit> {
-        self.0[self.0.partition_point(|visit| visit.time >= time)..].iter()
+        self.visits[self.visits.partition_point(|visit| visit.time >= time)..].iter()
     }
 
-    /// Returns the time at which the thread ran its next statement after `time`.
+    /// Returns the time at which the thread ran its next statement after `time`, or else the history's end.
     pub fn after(&self, time: Time) -> Time {
-        let later = self.0.partition_point(|visit| visit.time > time);
-        later.checked_sub(1).map_or(Time::MAX, |index| self.0[index].time)
+        let later = self.visits.partition_point(|visit| visit.time > time);
+        later.checked_sub(1).map_or(self.end, |index| self.visits[index].time)
     }
 }

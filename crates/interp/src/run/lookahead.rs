@@ -3,7 +3,7 @@
 
 use super::run_request::Triggers;
 use super::state::{Limits, Pause, State};
-use super::{Goal, Interrupted, RunRequest, Stop, Time};
+use super::{Goal, Interrupted, RunRequest, StatementFilter, Stop, Time};
 use crate::machine::AccessLog;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -45,7 +45,7 @@ impl Lookahead {
         let is_unwatched = |&cluster: &u64| {
             geometry.members(cluster).all(|block| {
                 !state.has_started(block)
-                    && Triggers::new(request, limits.filter, geometry, block).is_empty()
+                    && Triggers::new(request, limits.filter, geometry, block).are_conditional()
             })
         };
         let batch = state.pending.clone().take((size * cores * GROUPS_PER_CORE) as usize);
@@ -56,8 +56,10 @@ impl Lookahead {
         let (base, end) = (state.clone(), state.pending.start + count);
         let (firsts, until) =
             (Vec::from_iter((state.pending.start..end).step_by(size as usize)), limits.until);
-        let interrupted = limits.interrupted;
-        let run = |first: u64| run_alone(&base, first..end.min(first + size), until, interrupted);
+        let (interrupted, triggers) = (limits.interrupted, (request, limits.filter));
+        let run = |first: u64| {
+            run_alone(&base, first..end.min(first + size), triggers, until, interrupted)
+        };
         let results: Vec<_> = firsts.into_par_iter().map(run).collect();
         for result in results {
             let fits = |ahead: &State| state.clock + (ahead.clock - base.clock) <= limits.until;
@@ -81,19 +83,26 @@ impl Lookahead {
 }
 
 /// Runs blocks on a copy of `base`. Returns `None` unless they simply run to their ends.
-fn run_alone(base: &State, blocks: Range<u64>, until: Time, cut: Interrupted<'_>) -> Option<State> {
+fn run_alone(
+    base: &State,
+    blocks: Range<u64>,
+    (request, filter): (&RunRequest, Option<&StatementFilter>),
+    until: Time,
+    cut: Interrupted<'_>,
+) -> Option<State> {
     let mut state = base.clone();
     (state.pending, state.early, state.output) = (blocks, Default::default(), Vec::new());
     // The copy's clock is not the one that the blocks would have in their turn.
     state.skip_faults_until = 0;
     state.memory.log = Some(AccessLog::default());
     loop {
-        let limits = Limits::until(until.min(state.clock + GROUP_TIME));
+        let limits = Limits { filter, ..Limits::until(until.min(state.clock + GROUP_TIME)) };
         // A block that waits for the host would never end here.
         let is_waiting = |state: &State| {
             state.clock - base.clock > WAITING_TIME && state.repeated_polls() > WAITING_TIME >> 10
         };
-        match state.run(&RunRequest::default(), &limits) {
+        match state.run(request, &limits) {
+            _ if !state.arrivals().is_empty() => return None,
             Pause::Time if is_waiting(&state) => return None,
             Pause::Stop(Stop::Finished) => return Some(state),
             Pause::Time | Pause::BetweenBlocks if state.clock < until && !cut() => {}

@@ -9,6 +9,7 @@ mod block;
 mod calls;
 mod cluster;
 mod collectives;
+pub mod condition;
 mod executed;
 mod history;
 mod launch;
@@ -124,6 +125,8 @@ struct Context<'a> {
     observer: Option<ObserverRef<'a>>,
     /// Bad accesses before this time are passed over.
     skip_faults_until: Time,
+    /// Whether any warp has halted under the current request.
+    has_halted: bool,
 }
 
 impl Context<'_> {
@@ -141,6 +144,8 @@ enum Turn {
     /// The warp paused before a statement that the filter selects.
     Watched(Arrival),
     Halted(Arrival),
+    /// The warp stands at a breakpoint whose condition none of its lanes meets.
+    Passing,
     Faulted(Box<Fault>),
     /// The warp has run for long enough, or keeps polling.
     Yielded {

@@ -1,8 +1,10 @@
 //! What a debugger asks of a run.
 
-use super::{ThreadIndex, Time};
+use super::condition::{Arrived, Condition};
+use super::{Arrival, ThreadIndex, Time, Turn};
 use crate::Geometry;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use warpdbg_ptx::syntax::{RegisterId, Space};
 
 /// A statement at which the lanes of some blocks halt.
@@ -11,11 +13,12 @@ pub struct Breakpoint {
     pub address: u64,
     /// The indices that a block must have, along each axis.
     pub blocks: [RangeInclusive<u32>; 3],
+    pub condition: Option<Arc<Condition>>,
 }
 
 impl Breakpoint {
     pub fn everywhere(address: u64) -> Self {
-        Self { address, blocks: [const { 0..=u32::MAX }; 3] }
+        Self { address, blocks: [const { 0..=u32::MAX }; 3], condition: None }
     }
 
     pub fn applies(&self, index: [u32; 3]) -> bool {
@@ -83,11 +86,11 @@ pub enum Edit {
 
 /// The parts of a [`RunRequest`] and a [`StatementFilter`] that concern one block.
 pub(super) struct Triggers<'a> {
-    halts: Vec<u64>,
+    halts: Vec<&'a Breakpoint>,
     pub goal: &'a Goal,
     /// The goal's thread, if it is in this block.
     pub goal_thread: Option<ThreadIndex>,
-    watched: Vec<u64>,
+    watched: Vec<&'a Breakpoint>,
     watched_thread: Option<ThreadIndex>,
     /// The time at which the filter last paused the run, so that it does not do so again.
     pub seen: Option<Time>,
@@ -96,23 +99,22 @@ pub(super) struct Triggers<'a> {
 impl<'a> Triggers<'a> {
     pub fn new(
         request: &'a RunRequest,
-        filter: Option<&StatementFilter>,
+        filter: Option<&'a StatementFilter>,
         geometry: &Geometry,
         block: u64,
     ) -> Self {
-        let addresses = |all: &[Breakpoint]| {
-            let applying = all.iter().filter(|found| found.applies(geometry.block_index(block)));
-            applying.map(|found| found.address).collect()
+        let applying = |all: &'a [Breakpoint]| {
+            all.iter().filter(|found| found.applies(geometry.block_index(block))).collect()
         };
         let (watched, watched_thread) = match filter {
-            Some(StatementFilter::Breakpoints(all)) => (addresses(all), None),
+            Some(StatementFilter::Breakpoints(all)) => (applying(all), None),
             Some(StatementFilter::Thread(thread)) => {
                 (Vec::new(), Some(*thread).filter(|t| t.block == block))
             }
             None => (Vec::new(), None),
         };
         let goal_thread = request.goal.thread().filter(|thread| thread.block == block);
-        let (halts, goal) = (addresses(&request.breakpoints), &request.goal);
+        let (halts, goal) = (applying(&request.breakpoints), &request.goal);
         Self { halts, goal, goal_thread, watched, watched_thread, seen: None }
     }
 
@@ -127,15 +129,38 @@ impl<'a> Triggers<'a> {
             && self.watched_thread.is_none()
     }
 
-    pub fn halts(&self, warp: usize, lanes: u32, address: u64) -> bool {
-        self.halts.contains(&address)
-            || (is_among(self.goal_thread, warp, lanes)
-                && !matches!(self.goal, Goal::Reach(_, stops) if !stops.contains(&address)))
+    /// Returns whether a block can run to its end without a halt or a pause.
+    pub fn are_conditional(&self) -> bool {
+        self.goal_thread.or(self.watched_thread).is_none()
+            && self.halts.iter().chain(&self.watched).all(|found| found.condition.is_some())
     }
 
-    pub fn watches(&self, warp: usize, lanes: u32, address: u64) -> bool {
-        self.watched.contains(&address) || is_among(self.watched_thread, warp, lanes)
+    /// Returns how the turn of a warp ends that has come to a statement, if it ends there.
+    #[inline]
+    pub fn halts(&self, arrival: Arrival, warp: &mut Arrived<'_, '_>) -> Option<Turn> {
+        let is_goal = is_among(self.goal_thread, arrival.first.warp(), arrival.lanes)
+            && !matches!(self.goal, Goal::Reach(_, stops) if !stops.contains(&arrival.address));
+        match if is_goal { Some(true) } else { is_met(&self.halts, arrival.address, warp) }? {
+            true => Some(Turn::Halted(arrival)),
+            // Other warps move only while a goal's thread waits, so it must not wait for them.
+            false => self.goal.thread().is_none().then_some(Turn::Passing),
+        }
     }
+
+    #[inline]
+    pub fn watches(&self, arrival: Arrival, warp: &mut Arrived<'_, '_>) -> bool {
+        is_among(self.watched_thread, arrival.first.warp(), arrival.lanes)
+            || is_met(&self.watched, arrival.address, warp) == Some(true)
+    }
+}
+
+/// Returns whether a warp may meet the condition of any breakpoint at an address, or `None` if
+/// there is no breakpoint.
+#[inline]
+fn is_met(all: &[&Breakpoint], address: u64, warp: &mut Arrived<'_, '_>) -> Option<bool> {
+    let mut here = all.iter().filter(|found| found.address == address).peekable();
+    here.peek()?;
+    Some(here.any(|found| found.condition.as_ref().is_none_or(|it| warp.may_meet(it))))
 }
 
 pub(super) fn is_among(thread: Option<ThreadIndex>, warp: usize, lanes: u32) -> bool {

@@ -283,6 +283,7 @@ impl State {
                 summary: limits.summary,
                 observer: limits.observer,
                 skip_faults_until: *skip_faults_until,
+                has_halted: round.first_halt.is_some(),
             };
             let Some(cluster) = cluster else {
                 if *context.clock >= limits.until {

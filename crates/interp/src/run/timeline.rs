@@ -13,7 +13,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The time between checkpoints, and between looks for an interrupt.
 const STRIDE: Time = 1 << 15;
-const MAX_CHECKPOINTS: usize = 48;
+/// The least time between the checkpoints that are made on the way back to a moment.
+const FINE_STRIDE: Time = 1 << 7;
+const MAX_CHECKPOINTS: usize = 64;
 
 type Look<'a> = &'a mut dyn FnMut(&mut State, Option<Arrival>);
 type Print<'a> = &'a mut dyn FnMut(Vec<u8>);
@@ -81,7 +83,7 @@ fn keep(checkpoints: &mut Vec<State>, state: &State) {
     if checkpoints.len() > MAX_CHECKPOINTS {
         let loss = |index: &usize| {
             let (before, after) = (checkpoints[index - 1].clock, checkpoints[index + 1].clock);
-            (u128::from(after - before) << 32) / u128::from(state.clock - after + STRIDE)
+            (u128::from(after - before) << 32) / u128::from(state.clock - after + FINE_STRIDE)
         };
         checkpoints.remove((1..checkpoints.len() - 1).min_by_key(loss).unwrap_or(1));
     }
@@ -304,6 +306,27 @@ impl Timeline {
         true
     }
 
+    /// Moves an earlier state forwards as [`Self::repeat`] does, and adds checkpoints that lie ever
+    /// closer towards the end, from where the next move backwards is likely to start.
+    fn approach(
+        &self,
+        state: &mut State,
+        limits: Limits<'_>,
+        checkpoints: &mut Vec<State>,
+    ) -> bool {
+        loop {
+            let left = limits.until.saturating_sub(state.clock);
+            let until = limits.until - if left > FINE_STRIDE { (left / 4).min(STRIDE) } else { 0 };
+            let is_whole = self.repeat(state, Limits { until, ..limits }, &mut |state, _| {
+                keep(checkpoints, state)
+            });
+            keep(checkpoints, state);
+            if !is_whole || until == limits.until {
+                return is_whole;
+            }
+        }
+    }
+
     fn checkpoint(&self, time: Time) -> &State {
         &self.checkpoints
             [self.checkpoints.partition_point(|state| state.clock <= time).saturating_sub(1)]
@@ -327,8 +350,7 @@ impl Timeline {
         let time = time.min(self.state.clock);
         let mut state = self.checkpoint(time).clone();
         let mut checkpoints = std::mem::take(&mut self.checkpoints);
-        self.repeat(&mut state, Limits::until(time), &mut |state, _| keep(&mut checkpoints, state));
-        keep(&mut checkpoints, &state);
+        self.approach(&mut state, Limits::until(time), &mut checkpoints);
         let kept = self.events.partition_point(|(start, _)| *start < time);
         for (_, event) in self.events.drain(kept..).rev() {
             if let Event::Input(input) = event {
@@ -355,6 +377,12 @@ impl Timeline {
         let ends = self.checkpoints.iter().skip(1).chain([&self.state]);
         let mut stretches: Vec<_> =
             self.checkpoints.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())).collect();
+        // A search of a thread's statements pauses at each, and mostly ends after a few.
+        let (least, most) = match filter {
+            StatementFilter::Thread(_) => (2 * FINE_STRIDE, 4 * STRIDE),
+            StatementFilter::Breakpoints(_) => (4 * STRIDE, Time::MAX),
+        };
+        let before = before.min(self.state.clock);
         let found = std::iter::from_fn(move || {
             let (mut state, end) = stretches.pop()?;
             let mut found = Vec::new();
@@ -363,13 +391,13 @@ impl Timeline {
             {
                 return Some(found);
             }
-            let limits = Limits { interrupted, ..Limits::until(end.clock) };
-            // A long stretch is cut up first, so that little is watched and little is kept.
-            if end.clock - state.clock > 4 * STRIDE {
+            let until = end.clock.min(before);
+            let limits = Limits { interrupted, ..Limits::until(until) };
+            // A stretch is cut up first, unless it is no longer than what has been searched already.
+            if until - state.clock > (2 * (before - until)).clamp(least, most) {
                 let mut cuts = vec![state.clone()];
-                let cut = &mut |state: &mut State, _| keep(&mut cuts, state);
-                let is_whole = self.repeat(&mut state, limits, cut);
-                cuts.retain(|cut| cut.clock < end.clock);
+                let is_whole = self.approach(&mut state, limits, &mut cuts);
+                cuts.retain(|cut| cut.clock < until);
                 if cuts.len() > 1 {
                     let ends = cuts.iter().skip(1).chain([&end]);
                     stretches.extend(cuts.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())));

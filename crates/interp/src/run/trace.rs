@@ -2,16 +2,21 @@
 
 use super::executed::{Executed, Target, Wanted, locate};
 use super::history::{History, Visit};
-use super::{Breakpoint, Interrupted, StatementFilter, ThreadIndex, Time, Timeline};
+use super::{
+    Arrival, Breakpoint, Interrupted, State, StatementFilter, ThreadIndex, Time, Timeline,
+};
 use crate::decode::shuffle_source;
 use crate::machine::little_endian;
 use crate::{BadAccess, Indirection};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use warpdbg_cuda::{MAX_TENSOR_RANK, TensorMap};
 use warpdbg_ptx::Layout;
-use warpdbg_ptx::syntax::{Mnemonic, Opcode, Operand, RegisterId, Space, Type};
+use warpdbg_ptx::syntax::{Mnemonic, Opcode, Operand, RegisterId, Space, Statement, Type};
+
+const HISTORIES_PER_THREAD: usize = 3;
 
 /// The value of an operand, as one thread read it at one time.
 #[derive(Debug, Clone)]
@@ -77,21 +82,41 @@ pub enum Definition {
 pub struct Tracer<'a> {
     timeline: &'a Timeline,
     interrupted: Interrupted<'a>,
-    histories: RefCell<FxHashMap<ThreadIndex, Rc<History>>>,
+    /// Each thread's histories, with the one that was used last first.
+    histories: RefCell<FxHashMap<ThreadIndex, Vec<Rc<History>>>>,
+    /// For a thread's register at a depth of calls, times after one of its writes and up to the next.
+    unchanged: RefCell<FxHashMap<(ThreadIndex, usize, RegisterId), RangeInclusive<Time>>>,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(timeline: &'a Timeline, interrupted: Interrupted<'a>) -> Self {
-        Self { timeline, interrupted, histories: RefCell::default() }
+        Self { timeline, interrupted, histories: RefCell::default(), unchanged: RefCell::default() }
     }
 
     fn layout(&self) -> &'a Layout {
         self.timeline.state().launch().layout()
     }
 
-    pub(super) fn history(&self, thread: ThreadIndex) -> Rc<History> {
-        let record = || Rc::new(History::record(self.timeline, thread, self.interrupted));
-        self.histories.borrow_mut().entry(thread).or_insert_with(record).clone()
+    /// Returns a history with what a thread ran before a time.
+    pub(super) fn history(&self, thread: ThreadIndex, time: Time) -> Rc<History> {
+        let mut all = self.histories.borrow_mut();
+        let recent = all.entry(thread).or_default();
+        let record = |end| Rc::new(History::record(self.timeline, thread, end, self.interrupted));
+        if recent.is_empty() {
+            recent.push(record(Time::MAX));
+        }
+        let known = recent.iter().position(|history| history.serves(time));
+        let history = known.map_or_else(|| record(time), |index| recent.remove(index));
+        recent.insert(0, history.clone());
+        recent.truncate(HISTORIES_PER_THREAD);
+        history
+    }
+
+    /// Returns a history of a thread, with the time up to which it can have taken part in a collective
+    /// statement that another lane has run. It may have come to the statement later.
+    pub(super) fn partner(&self, thread: ThreadIndex, made: &OperandValue) -> (Rc<History>, Time) {
+        let done = self.history(made.thread, made.time + 1).after(made.time);
+        (self.history(thread, done), done)
     }
 
     fn step<'v>(&'v self, thread: ThreadIndex, visit: &'v Visit) -> Option<Executed<'v>> {
@@ -165,7 +190,7 @@ impl<'a> Tracer<'a> {
 
     /// Returns the pointer or the matrix descriptor through which a thread has made a bad access.
     pub fn faulting_pointer(&self, thread: ThreadIndex, bad: &BadAccess) -> Option<OperandValue> {
-        let (history, state) = (self.history(thread), self.timeline.state());
+        let (history, state) = (self.history(thread, Time::MAX), self.timeline.state());
         let step = self.before(&history, thread, Time::MAX).next()?;
         let spaces = step.statement.mnemonic.spaces().chain([Space::Generic]);
         let targets = step.statement.addresses().zip(spaces);
@@ -196,15 +221,11 @@ impl<'a> Tracer<'a> {
         let (Operand::Register(register) | Operand::Not(register)) = value.operand else {
             return (value.clone(), Definition::Constant);
         };
-        let history = self.history(value.thread);
-        let same_call = self.before(&history, value.thread, value.time);
-        let mut same_call =
-            same_call.take_while(|step| step.visit.callers.len() >= value.callers.len());
-        let found = same_call.find(|step| {
-            step.visit.callers.len() == value.callers.len()
-                && step.statement.defines.contains(&register)
-        });
-        let Some(step) = found else {
+        let after = self.last_write(value, register).map(|time| time + 1);
+        let history = after.map(|time| self.history(value.thread, time));
+        let found = history.as_ref().zip(after);
+        let Some(step) = found.and_then(|(all, time)| self.before(all, value.thread, time).next())
+        else {
             tracing::debug!(?value, "no write of the register is in the thread's history");
             return (value.clone(), Definition::NotFound);
         };
@@ -215,6 +236,68 @@ impl<'a> Tracer<'a> {
             Definition::NotFound
         });
         (made, definition)
+    }
+
+    /// Returns the time of the last statement in the same call that wrote an operand's register.
+    fn last_write(&self, value: &OperandValue, register: RegisterId) -> Option<Time> {
+        let (thread, depth) = (value.thread, value.callers.len());
+        // A value from before a long loop is asked for in each turn.
+        let known = self.unchanged.borrow().get(&(thread, depth, register)).cloned();
+        if let Some(times) = known.filter(|times| times.contains(&value.time)) {
+            return Some(times.start() - 1);
+        }
+        let ends_search = |step: &Executed<'_>| {
+            let callers = step.visit.callers.len();
+            callers < depth || callers == depth && step.statement.defines.contains(&register)
+        };
+        let written_at =
+            |step: Executed<'_>| (step.visit.callers.len() == depth).then_some(step.visit.time);
+        let history = self.history(thread, value.time);
+        let time = match self.before(&history, thread, value.time).find(ends_search) {
+            Some(step) => written_at(step)?,
+            None => {
+                let (function, _) = self.layout().statement_at(value.address)?;
+                let is_candidate = |of: usize, statement: &Statement| {
+                    statement.call().is_some()
+                        || of == function && statement.defines.contains(&register)
+                };
+                let look = |_: &State, step: Executed<'_>| {
+                    (step.thread == thread && ends_search(&step)).then(|| written_at(step))
+                };
+                self.search((thread.block, thread.block), history.cut_at()?, is_candidate, look)??
+            }
+        };
+        self.unchanged.borrow_mut().insert((thread, depth, register), time + 1..=value.time);
+        Some(time)
+    }
+
+    /// Searches the past before a time backwards, at some statements of the blocks from one to another.
+    /// Of several lanes that `look` accepts, the highest counts.
+    fn search<T>(
+        &self,
+        (first, last): (u64, u64),
+        time: Time,
+        is_candidate: impl Fn(usize, &Statement) -> bool,
+        look: impl Fn(&State, Executed<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let (layout, geometry) = (self.layout(), self.timeline.state().launch().geometry());
+        let [first, last] = [first, last].map(|block| geometry.block_index(block));
+        let (blocks, mut places) = ([0, 1, 2].map(|axis| first[axis]..=last[axis]), Vec::new());
+        for (function, body) in layout.reached_bodies() {
+            for (index, statement) in body.statements.iter().enumerate() {
+                if is_candidate(function, statement) {
+                    let anywhere =
+                        Breakpoint::everywhere(layout.statement_address(function, index));
+                    places.push(Breakpoint { blocks: blocks.clone(), ..anywhere });
+                }
+            }
+        }
+        let look = |state: &State, arrival: Arrival| {
+            let look = |thread| look(state, self.step(thread, &Visit::of(state, thread)?)?);
+            arrival.threads().filter_map(look).last()
+        };
+        let filter = StatementFilter::Breakpoints(places);
+        self.timeline.search_back((&filter, time), self.interrupted, look).next()
     }
 
     fn explain(&self, step: Executed<'_>, made: &OperandValue) -> Option<Definition> {
@@ -248,9 +331,7 @@ impl<'a> Tracer<'a> {
                 let (mode, reader) = (mode.as_bytes()[0], made.thread.lane());
                 let thread =
                     made.thread.in_lane(shuffle_source(mode, reader, by?.bits, limits?.bits).0);
-                // The other lane may have come to it later.
-                let (lender, done) =
-                    (self.history(thread), self.history(made.thread).after(made.time));
+                let (lender, done) = self.partner(thread, made);
                 let mut shuffles = self.before(&lender, thread, done);
                 let other = shuffles.find(|it| it.statement.mnemonic == statement.mnemonic)?;
                 let value = other.statement.sources().first()?;
@@ -338,7 +419,7 @@ impl<'a> Tracer<'a> {
         let functions = &self.layout().module().functions;
         let (thread, &Visit { time, function, .. }) = (load.thread, load.visit);
         let callers = load.visit.callers.len();
-        let history = self.history(thread);
+        let history = self.history(thread, time);
         let mut earlier = self.before(&history, thread, time);
         let (start, time) = if variable < functions[function].parameters.len() {
             let call = earlier.find(|step| step.visit.callers.len() < callers)?;
@@ -362,51 +443,36 @@ impl<'a> Tracer<'a> {
     }
 
     /// Finds the last write to the wanted bytes by the thread's cluster, if there was one. Local
-    /// memory needs only the thread's history; for other spaces, the cluster's stores are searched
-    /// backwards.
-    fn writer(&self, thread: ThreadIndex, time: Time, wanted: Wanted) -> Option<Definition> {
+    /// memory mostly needs only the thread's history. Otherwise the stores are searched backwards.
+    fn writer(&self, thread: ThreadIndex, mut time: Time, wanted: Wanted) -> Option<Definition> {
         let examine = |step: Executed<'_>| {
             let offset = step.overlap(&wanted)?;
             let stored = step.stored(offset, &wanted).map(Definition::Moved);
             Some(stored.or_else(|| step.atomic(wanted)).unwrap_or(Definition::NotFound))
         };
-        if wanted.space == Space::Local {
-            return self.before(&self.history(thread), thread, time).find_map(examine);
-        }
-        let (layout, geometry) = (self.layout(), self.timeline.state().launch().geometry());
-        let (cluster, mut stores) = (geometry.cluster_of(thread.block), Vec::new());
-        let ends = [0, geometry.cluster_blocks() - 1];
-        let [first, last] =
-            ends.map(|member| geometry.block_index(geometry.member(cluster, member)));
-        let blocks = [0, 1, 2].map(|axis| first[axis]..=last[axis]);
-        for (function, body) in layout.reached_bodies() {
-            for (index, statement) in body.statements.iter().enumerate() {
-                if let Some((_, space)) = statement.destination()
-                    && [Space::Generic, wanted.space].contains(&space)
-                {
-                    let address = layout.statement_address(function, index);
-                    stores.push(Breakpoint { address, blocks: blocks.clone() });
-                }
+        let is_local = wanted.space == Space::Local;
+        if is_local {
+            let history = self.history(thread, time);
+            if let Some(found) = self.before(&history, thread, time).find_map(examine) {
+                return Some(found);
             }
+            time = history.cut_at()?;
         }
-        let filter = StatementFilter::Breakpoints(stores);
-        let mut found =
-            self.timeline.search_back((&filter, time), self.interrupted, |state, arrival| {
-                // Of several lanes, the highest wins.
-                let visits = arrival.threads().filter_map(|it| Some((it, Visit::of(state, it)?)));
-                let written = |(writer, visit): (ThreadIndex, Visit)| {
-                    let step = self.step(writer, &visit)?;
-                    match step.statement.opcode() {
-                        Opcode::Cp if step.statement.has("tensor") => {
-                            step.tensor_copied(state, &wanted)
-                        }
-                        Opcode::Cp => step.copied(state, &wanted),
-                        _ => examine(step),
-                    }
-                };
-                visits.filter_map(written).last()
-            });
-        found.next().or((self.interrupted)().then_some(Definition::NotFound))
+        let geometry = self.timeline.state().launch().geometry();
+        let member = |rank| geometry.member(geometry.cluster_of(thread.block), rank);
+        let is_store = |_, statement: &Statement| {
+            let may_reach = |space| is_local || [Space::Generic, wanted.space].contains(&space);
+            statement.destination().is_some_and(|(_, space)| may_reach(space))
+        };
+        let written = |state: &State, step: Executed<'_>| match step.statement.opcode() {
+            _ if is_local && step.thread != thread => None,
+            Opcode::Cp if step.statement.has("tensor") => step.tensor_copied(state, &wanted),
+            Opcode::Cp => step.copied(state, &wanted),
+            _ => examine(step),
+        };
+        let blocks = (member(0), member(geometry.cluster_blocks() - 1));
+        let found = self.search(blocks, time, is_store, written);
+        found.or((self.interrupted)().then_some(Definition::NotFound))
     }
 }
 

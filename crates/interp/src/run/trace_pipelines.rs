@@ -343,7 +343,7 @@ impl Tracer<'_> {
         (made.skipped % 2 + made.ty.bytes() <= if is_transposed { 2 } else { 4 }).then_some(())?;
         // Another lane has named the row.
         let thread = made.thread.in_lane((8 * register + row as usize) % LANES);
-        let (history, done) = (self.history(thread), self.history(made.thread).after(made.time));
+        let (history, done) = self.partner(thread, made);
         let other =
             self.before(&history, thread, done).find(|it| it.visit.address == made.address)?;
         self.load(other, other.statement.operands.get(1)?, 2 * column + made.skipped % 2, made)

@@ -1,5 +1,6 @@
 //! One warp. Its lanes are split into paths, each at one place in one chain of calls.
 
+use super::condition::Arrived;
 use super::run_request::is_among;
 use super::{Arrival, Context, Fault, Launch, Step, ThreadIndex, Turn};
 use crate::decode::{Action, Code, Instruction};
@@ -245,14 +246,15 @@ impl Warp {
             let arrival =
                 Arrival { first, lanes, address: code.address + at as u64 * STATEMENT_BYTES };
             if has_triggers {
-                if status != Status::Halted && triggers.halts(first.warp(), lanes, arrival.address)
+                let doubtful = unset_branch.map_or(0, |(lanes, _)| lanes);
+                let warp = &mut Arrived { core, frame: &code.frame, lanes, doubtful };
+                if status != Status::Halted
+                    && let Some(turn) = triggers.halts(arrival, warp)
                 {
                     (status, clock) = (Status::Halted, clock + 1);
-                    break Break::Turn(Turn::Halted(arrival));
+                    break Break::Turn(turn);
                 }
-                if triggers.seen != Some(clock)
-                    && triggers.watches(first.warp(), lanes, arrival.address)
-                {
+                if triggers.seen != Some(clock) && triggers.watches(arrival, warp) {
                     break Break::Turn(Turn::Watched(arrival));
                 }
             }

@@ -1,13 +1,14 @@
 //! The interpreter's past, and its runs of single blocks and threads.
 
 use super::Cpu;
-use crate::Machine;
 use crate::interpreter::Trail;
+use crate::{BreakpointId, Machine};
 use crate::{GpuMemory, Halt, Interpreter, KernelCode, Lane, Location, Target, Visit};
 use std::rc::Rc;
 use std::sync::Arc;
 use warpdbg_cuda::{Grid, Pc, ThreadId};
 use warpdbg_interp::Watchpoint;
+use warpdbg_interp::condition::Condition;
 use warpdbg_interp::{Arrival, Breakpoint, Edit, Goal, PageReader, RunRequest, State};
 use warpdbg_interp::{StatementFilter, Stop, Time, Timeline, Tracer, WatchHit};
 use warpdbg_ptx::syntax::RegisterId;
@@ -142,6 +143,12 @@ impl Interpreter for Cpu {
         self.change(|timeline| {
             timeline.run(order, &[], supply, &|| interrupt.is_raised(), &mut drop)
         });
+    }
+
+    fn set_condition(&self, breakpoint: BreakpointId, compile: &dyn Fn(Pc) -> Option<Condition>) {
+        for place in self.breakpoints.borrow_mut().get_mut(&breakpoint).into_iter().flatten() {
+            place.condition = compile(Pc(place.address)).map(Arc::new);
+        }
     }
 
     fn set_watchpoints(&self, all: Vec<Watchpoint>) {

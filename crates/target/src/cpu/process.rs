@@ -188,7 +188,7 @@ impl Process for Cpu {
         }
         // The whole block halts, so that its other threads are there to be looked at.
         let breakpoint = |pc: Pc| match selection.blocks.as_ref().map(Span::axes) {
-            Some(blocks) => Breakpoint { address: pc.0, blocks },
+            Some(blocks) => Breakpoint { blocks, ..Breakpoint::everywhere(pc.0) },
             None => Breakpoint::everywhere(pc.0),
         };
         self.last_breakpoint.update(|last| last + 1);
