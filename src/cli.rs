@@ -87,6 +87,9 @@ pub enum Subcommand {
     /// The process that `kernel` debugs
     #[command(name = "__launch", hide = true)]
     Launch(KernelLaunch),
+    /// List the kernels of the source on standard input, for the editor's extension
+    #[command(name = "__outline", hide = true)]
+    Outline,
 }
 
 impl Cli {

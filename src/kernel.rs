@@ -87,3 +87,12 @@ pub fn launch(KernelLaunch { folder, symbol, shape }: &KernelLaunch) -> Result<S
     warpdbg_kernels::launch(folder, symbol, shape.geometry())?;
     Ok(Status::Success)
 }
+
+pub fn outline() -> Result<Status, Failure> {
+    let text = std::io::read_to_string(std::io::stdin());
+    let text = text.map_err(warpdbg_debugger::Error::file("read", "standard input"))?;
+    let output = Output::open(Format::Text, None, None)?;
+    output.write(warpdbg_dap::outline(&text).to_string().as_bytes());
+    output.finish()?;
+    Ok(Status::Success)
+}

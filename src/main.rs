@@ -75,6 +75,7 @@ fn dispatch(cli: Cli) -> Result<Status, Failure> {
         Some(Subcommand::Record(arguments)) => record::run(&arguments, options),
         Some(Subcommand::Capture(arguments)) => capture::run(&arguments, options),
         Some(Subcommand::Compare(arguments)) => compare::run(&arguments, &options, format),
+        Some(Subcommand::Outline) => kernel::outline(),
         Some(Subcommand::Kernel(arguments)) => kernel::run(&arguments, options),
         Some(Subcommand::Demo(arguments)) => demo::run(&arguments, options),
         Some(Subcommand::Doctor) => doctor::run(&options),

@@ -90,11 +90,12 @@ impl Client {
     }
 }
 
-/// Removes null fields. The protocol's optional fields may be left out, but may not be null.
+/// Removes null fields. The protocol's optional fields may be left out, but may not be null. Only
+/// `dataId` is required, and can be null.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
+            fields.retain(|name, field| !field.is_null() || name == "dataId");
             fields.values_mut().for_each(drop_nulls);
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),

@@ -47,6 +47,19 @@ pub struct Configuration {
     pub on_api_error: OnApiError,
     pub console: Console,
     pub no_debug: bool,
+    pub job: Job,
+    /// The finding that a check opens, as the command `finding` takes it.
+    finding: Option<String>,
+}
+
+/// What a session does first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Job {
+    #[default]
+    Debug,
+    Check,
+    Explain,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -135,6 +148,15 @@ impl Configuration {
 
     pub fn twin(&self) -> Option<PathBuf> {
         self.path(&self.twin)
+    }
+
+    pub fn finding(&self) -> &str {
+        self.finding.as_deref().unwrap_or("1")
+    }
+
+    /// Returns the folder that relative paths start at.
+    pub fn folder(&self) -> &Path {
+        &self.cwd
     }
 
     pub fn is_kernel(&self) -> bool {

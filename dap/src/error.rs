@@ -49,6 +49,8 @@ pub enum Error {
     Deleted,
     #[error("the program was started without debugging")]
     NoDebug,
+    #[error("its thread has not yet come back to where it was set")]
+    AwaitsThread,
     #[error("a data breakpoint takes no condition or hit count")]
     DataCondition,
     #[error("'{0}' is not a memory reference")]

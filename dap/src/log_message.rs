@@ -28,7 +28,8 @@ impl LogMessage {
     /// Fills in the values of one hit. Many threads log the same line, so each says who it is.
     pub fn fill(&self, trace: &Trace) -> String {
         let mut line = trace.coordinates.map(|who| format!("{who}: ")).unwrap_or_default();
-        let mut values = trace.variables.iter().map(|variable| variable.reading.labelled());
+        let mut values =
+            trace.variables.iter().map(|variable| variable.reading.labelled_unless_recomputed());
         for text in &self.texts {
             line += text;
             line.extend(values.next());

@@ -32,6 +32,10 @@ pub struct Execution {
     pub needs_continued: bool,
     pub moved: bool,
     pub exit: Option<Exit>,
+    /// Whether the session is to end unless this leaves it stopped.
+    pub is_job: bool,
+    /// The answers that have places for the editor's lists.
+    pub answers: Vec<Report>,
 }
 
 impl Relay {
@@ -74,6 +78,9 @@ impl Relay {
         };
         let text = text.map_or_else(|| report.worded(for_editors), |text| printable(&text));
         self.client.print("console", &text);
+        if matches!(report, Report::Check(_) | Report::Explain(_) | Report::Origin(_)) {
+            lock(&self.execution).answers.push(report);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Lints, type-checks, tests and packages the extension.
-# WARPDBG names the built binary; cuda-gdb, nvdisasm, cc and script must be on PATH.
+# WARPDBG names the built binary; cuda-gdb, nvdisasm, cc, script, nvcc, chromium and
+# code-server must be on PATH.
 set -eu
 
 WARPDBG=$(realpath "${WARPDBG:?set WARPDBG to the path of the warpdbg binary}")
@@ -12,4 +13,4 @@ npm ci --ignore-scripts --no-audit --no-fund
 npm run lint
 npm run build
 npm test
-npm run package
+npm run test:editor

@@ -74,6 +74,11 @@ impl Session {
         self.diagnostics.explain(&self.control)
     }
 
+    /// Returns the twin that the user has named.
+    pub fn twin(&self) -> Option<std::path::PathBuf> {
+        self.diagnostics.twin_path()
+    }
+
     pub fn context(&self) -> &Context {
         self.control.context()
     }

@@ -18,7 +18,7 @@ fn the_demo_goes_anywhere_without_a_gpu() {
     screen.assert_restored();
 }
 
-fn editor_on_demo() -> Client {
+pub fn editor_on_demo() -> Client {
     let demo = source("demo.cu");
     let launch = json!({
         "program": "demo.ptx", "cwd": demo.parent(), "sourceDirs": ["."], "kernel": "score", "cpu": true,

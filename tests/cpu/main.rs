@@ -11,6 +11,7 @@ mod compare;
 mod conditions;
 #[path = "../control/mod.rs"]
 mod control;
+mod editors;
 mod faults;
 mod files;
 mod front_ends;
@@ -82,6 +83,7 @@ fn main() -> std::process::ExitCode {
         buffers::trials(),
         checks::trials(),
         conditions::trials(),
+        editors::trials(),
         watchpoints::trials(),
         faults::trials(),
         files::trials(),

@@ -139,7 +139,7 @@ fn an_editor_says_which_world_it_shows() {
         client.request("threads", json!({}))["threads"][0]["name"].to_string().contains("rerun")
     };
     assert!(is_rerun(&mut client));
-    assert_eq!(client.local("me"), "187 (recomputed)");
+    assert_eq!(client.local("me"), "187");
     client.request("evaluate", json!({"expression": "rerun off", "context": "repl"}));
     client.event("stopped");
     assert!(!is_rerun(&mut client));

@@ -97,14 +97,18 @@ impl Breakpoint {
     /// Counts the hits. A trace reports each, and a breakpoint returns the stop for the first.
     pub fn act_on(&mut self, hits: Vec<Hit>, context: &Context) -> Option<StopEvent> {
         let (number, others) = (self.number, hits.len().saturating_sub(1) as u64);
-        for hit in hits {
+        let mut hits = hits.into_iter();
+        while let Some(hit) = hits.next() {
             if !self.enabled || !(self.count_hit() || hit.problem.is_some()) {
                 continue;
             }
             if self.request.stops() {
                 let event = StopEvent::new(StopReason::Breakpoint, hit.focus);
                 let detail = hit.problem.clone().or_else(|| self.other_threads(&hit, others));
-                return Some(StopEvent { breakpoint: Some(number), detail, ..event });
+                let matching =
+                    hits.filter(|it| it.problem.is_none() && self.request.condition.is_some());
+                let other_hits = matching.filter_map(|it| it.focus.gpu()).collect();
+                return Some(StopEvent { breakpoint: Some(number), detail, other_hits, ..event });
             }
             let coordinates = hit.focus.gpu().map(ThreadId::coordinates);
             context.report(match hit.problem {
@@ -127,8 +131,8 @@ impl Breakpoint {
 
     /// Says which threads a stop stands for, besides the one that it names.
     fn other_threads(&self, hit: &Hit, other_hits: u64) -> Option<String> {
-        let matching = (other_hits > 0 && self.request.condition.is_some())
-            .then(|| format!("the condition also holds in {}", plural(other_hits, "other thread")));
+        let matching =
+            (other_hits > 0 && self.request.condition.is_some()).then(|| also_holds_in(other_hits));
         let unevaluated = (hit.unevaluated > 0).then(|| {
             format!("it was not judged in {} there", plural(hit.unevaluated, "further thread"))
         });
@@ -140,6 +144,10 @@ impl Breakpoint {
         threads
             .or(blocks.map(|blocks| format!("it is also hit in {blocks}, which will move on too")))
     }
+}
+
+pub(crate) fn also_holds_in(threads: u64) -> String {
+    format!("the condition also holds in {}", plural(threads, "other thread"))
 }
 
 /// All the user's breakpoints and traces, in the order of their numbers.

@@ -76,6 +76,8 @@ pub struct RunState {
     pub seeks_failure: bool,
     /// How often a breakpoint has halted the program without a hit, and when it last did.
     pub passed_halts: Option<(u64, Instant)>,
+    /// The threads besides the one in focus that have met a condition at this stop.
+    pub(crate) other_hits: std::collections::VecDeque<ThreadId>,
     /// The thread that a breakpoint has stopped at its first visit, until the program moves.
     pub first_visitor: Option<ThreadId>,
     /// The threads that have yet to leave their kernel's entry, if a breakpoint has stopped them there.

@@ -1,8 +1,8 @@
 //! Takes in a stop: chooses the focus, and reports it.
 
-use crate::breakpoints::{Breakpoint, Unvisited};
+use crate::breakpoints::{Breakpoint, Unvisited, also_holds_in};
 use crate::{Controller, HitAction, Move, find_trap};
-use warpdbg_cuda::Pc;
+use warpdbg_cuda::{Pc, ThreadId};
 use warpdbg_inspect::{Viewpoint, site_of};
 use warpdbg_report::{Report, Result, Stop, StopReason};
 use warpdbg_source::names;
@@ -17,11 +17,20 @@ pub(crate) struct StopEvent {
     pub detail: Option<String>,
     /// The stop can be inside a library, though its reason is a step or a breakpoint.
     pub is_anywhere: bool,
+    /// The other threads in which the breakpoint's condition holds.
+    pub other_hits: Vec<ThreadId>,
 }
 
 impl StopEvent {
     pub fn new(reason: StopReason, focus: Focus) -> Self {
-        Self { reason, focus, breakpoint: None, detail: None, is_anywhere: false }
+        Self {
+            reason,
+            focus,
+            breakpoint: None,
+            detail: None,
+            is_anywhere: false,
+            other_hits: Vec::new(),
+        }
     }
 
     pub fn anywhere(reason: StopReason, focus: Focus) -> Self {
@@ -38,7 +47,8 @@ impl Controller {
 
     /// Makes a stop the present one, and chooses its thread and frame. Nothing is reported.
     pub(crate) fn enter_stop(&mut self, event: StopEvent) -> Result<()> {
-        let StopEvent { reason, mut focus, breakpoint, detail, is_anywhere } = event;
+        let StopEvent { reason, mut focus, breakpoint, detail, is_anywhere, other_hits } = event;
+        self.inferior.run.other_hits = other_hits.into();
         self.target().simulator().map_or(Ok(()), Simulator::halt_host)?;
         if let Some(host) = self.inspect().live_host().ok().filter(|_| reason != StopReason::Step) {
             self.caches.argument_names.look_in(host.code_files());
@@ -81,6 +91,22 @@ impl Controller {
             }
         }
         Ok(())
+    }
+
+    /// Goes to the next thread that has met the breakpoint's condition at this stop, and moves no
+    /// thread. Returns whether there is one.
+    pub fn stop_at_next_hit(&mut self) -> Result<bool> {
+        let breakpoint = self.stop().and_then(|stop| stop.breakpoint);
+        let is_set =
+            breakpoint.is_some_and(|it| self.breakpoints.get(it).is_ok_and(|it| it.enabled));
+        let waiting = &mut self.inferior.run.other_hits;
+        let Some(thread) = waiting.pop_front().filter(|_| is_set) else { return Ok(false) };
+        let (other_hits, event) = (
+            Vec::from(std::mem::take(waiting)),
+            StopEvent::new(StopReason::Breakpoint, Focus::Gpu(thread)),
+        );
+        let detail = (!other_hits.is_empty()).then(|| also_holds_in(other_hits.len() as u64));
+        self.stop_with(StopEvent { breakpoint, detail, other_hits, ..event }).map(|()| true)
     }
 
     fn note_first_visit(&mut self, breakpoint: Option<u32>, focus: Focus) {

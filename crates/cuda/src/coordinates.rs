@@ -228,6 +228,12 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Selects one thread.
+    pub fn of(Coordinates { block, thread }: Coordinates) -> Self {
+        let only = |index: Dim3| Some(Span(index.0.map(|at| at..=at)));
+        Self { blocks: only(block), threads: only(thread) }
+    }
+
     pub fn is_everything(&self) -> bool {
         *self == Self::default()
     }

@@ -64,6 +64,10 @@ impl Diagnostics {
         on_gpu.map_or_else(|| Investigator::new(controller, self).explanation(), Ok)
     }
 
+    pub fn twin_path(&self) -> Option<PathBuf> {
+        self.twin.borrow().clone()
+    }
+
     /// Returns whether any `check` has left something out.
     pub fn has_incomplete_check(&self) -> bool {
         self.has_incomplete_check.get()

@@ -64,12 +64,16 @@ impl Elements for Buffer {
         let base = self.base.as_ref()?;
         Some(match self.indices(index) {
             Some(indices) => format!("{base}{indices:?}"),
+            None if self.shape.len() > 1 => {
+                let indices = warpdbg_report::unravel(&self.shape, index as u64)?;
+                format!("{base}{}", String::from_iter(indices.iter().map(|at| format!("[{at}]"))))
+            }
             None => format!("{base}[{}]", self.first + index as i64),
         })
     }
 
-    fn row_length(&self) -> Option<u64> {
-        self.shape[1..].last().copied()
+    fn shape(&self) -> &[u64] {
+        &self.shape
     }
 
     fn is_recomputed(&self) -> bool {
@@ -208,7 +212,9 @@ impl Inspector<'_> {
             self.show_bytes_read(start, size)?;
             bytes.extend(read(start, CHUNK_BYTES.min(size - start))?);
         }
-        let base = expression.indexed().filter(|_| shape.len() == 1 || is_tensor);
+        // The rows of a slice or a window are numbered as in the array that they are cut from.
+        let is_cut = expression.is_slice() && shape.len() > 1;
+        let base = expression.indexed().filter(|_| !is_cut);
         let is_recomputed = self.target.interpreter().is_some();
         let numbers = NumberArray::new(element, bytes);
         Ok(Buffer { numbers, first, base, shape, is_recomputed, is_tensor })

@@ -27,6 +27,9 @@ impl Inspector<'_> {
             return Ok(ValueHandle::all_in_frame(variables, at));
         }
         variables.extend(self.globals(at)?);
+        if scope == Scope::Shared {
+            variables.extend(self.in_frame(at, |frame| Ok(frame.undescribed_shared_variables()))?);
+        }
         let belongs = |(index, handle): (usize, ValueHandle)| {
             let home = match handle.variable().reading.space() {
                 Some(Space::Shared) => Scope::Shared,

@@ -32,6 +32,21 @@ impl Frame<'_> {
         }
     }
 
+    /// Reads the kernel's shared variables by their symbols, if no debug information lists them.
+    pub(crate) fn undescribed_shared_variables(&self) -> Vec<warpdbg_report::Variable> {
+        let is_listed = self.has_debug_info() || self.tiles().is_some();
+        let all = self.shared_arrays().filter(|_| !is_listed).unwrap_or_default();
+        let read = |array: SharedArray| {
+            let name = format!("shared::{}", array.name);
+            let value = self.shared_array(&name)?.ok()?;
+            Some(warpdbg_report::Variable {
+                name: array.name,
+                ..self.reader().named(&name, &value)
+            })
+        };
+        all.into_iter().filter_map(read).collect()
+    }
+
     /// Names some bytes of a static shared variable, as [`super::parts::part_at`] does.
     pub(crate) fn shared_part(
         &self,

@@ -1,7 +1,7 @@
 //! The place that a watchpoint watches, and what it holds.
 
 use crate::value::Value;
-use crate::{Expression, Inspector, Thread, Viewpoint};
+use crate::{Expression, Frame, Inspector, Thread, Viewpoint};
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_dwarf::{SlotState, Variable};
@@ -25,6 +25,20 @@ enum Content {
 }
 
 impl Inspector<'_> {
+    /// Returns whether a watchpoint could be set on an expression, if need be in a rerun.
+    pub fn can_watch(&self, at: Viewpoint, expression: &Expression) -> bool {
+        if self.target.interpreter().is_some() {
+            return self.watched_place(at, expression).is_ok();
+        }
+        let has_place = |frame: &Frame<'_>| {
+            let is_number = watchable_local(frame, expression).is_some();
+            Ok(is_number || frame.memory_address(&frame.value(expression)?).is_some())
+        };
+        !self.is_past()
+            && !self.history.is_recording
+            && self.in_frame(at, has_place).unwrap_or(false)
+    }
+
     /// Finds the place that an expression names: bytes of memory, or a local number's slot.
     pub fn watched_place(&self, at: Viewpoint, expression: &Expression) -> Result<WatchedPlace> {
         let refuse = || ValueError::NotWatchable(expression.text.clone());
@@ -45,9 +59,7 @@ impl Inspector<'_> {
                 let content = Content::Memory(value, address, base);
                 return Ok(WatchedPlace { place, call, name, content });
             }
-            let local = expression.as_name().and_then(|name| frame.local(name));
-            let local = local.filter(|local| !local.ty.is_aggregate() && local.ty.size <= 8);
-            let local = local.ok_or_else(refuse)?.clone();
+            let local = watchable_local(frame, expression).ok_or_else(refuse)?;
             let (slot, (function, frame)) = local.slot().zip(call).ok_or_else(refuse)?;
             let place =
                 WatchTarget::Slot { thread, function, frame, slot, register: SlotState::register };
@@ -86,6 +98,12 @@ impl WatchedPlace {
             }
         }
     }
+}
+
+/// Returns the local variable that an expression names, if one slot can hold it.
+fn watchable_local(frame: &Frame<'_>, expression: &Expression) -> Option<Arc<Variable>> {
+    let local = frame.local(expression.as_name()?)?;
+    (!local.ty.is_aggregate() && local.ty.size <= 8).then(|| local.clone())
 }
 
 /// Returns the function and the frame that identify a call in the interpreter.

@@ -45,6 +45,9 @@ pub struct HeatMap {
     /// Whether each element differs from a file. The list is empty if no file was given.
     #[serde(skip)]
     marks: Arc<Vec<bool>>,
+    /// Whether each element has changed since an earlier stop. The list is empty if that is not known.
+    #[serde(skip)]
+    changes: Arc<Vec<bool>>,
 }
 
 /// The numbers behind a [`HeatMap`], in row-major order.
@@ -55,8 +58,8 @@ pub trait Elements: fmt::Debug + Send + Sync {
     fn exact(&self, index: usize) -> Scalar;
     /// Returns an expression for an element, if one can be written.
     fn name(&self, index: usize) -> Option<String>;
-    /// Returns the length of a row, for an array of arrays.
-    fn row_length(&self) -> Option<u64>;
+    /// Returns the length of each dimension.
+    fn shape(&self) -> &[u64];
     /// Returns whether the numbers come from the interpreter, and not from a GPU.
     fn is_recomputed(&self) -> bool;
 }
@@ -75,6 +78,7 @@ pub struct Patch {
     pub nans: u64,
     pub infinities: u64,
     pub differences: u64,
+    pub changes: u64,
 }
 
 impl Patch {
@@ -102,11 +106,43 @@ impl HeatMap {
         columns: Option<u64>,
         marks: Vec<bool>,
     ) -> Self {
-        let (count, row_length) = (buffer.count() as u64, buffer.row_length());
+        let (count, row_length) = (buffer.count() as u64, buffer.shape()[1..].last().copied());
         let square = count.isqrt().next_power_of_two().max(TEXT_CELLS[1]);
         let columns = columns.or(row_length).unwrap_or(square).clamp(1, count);
         let (expression, rows) = (expression.to_owned(), count.div_ceil(columns));
-        Self { expression, rows, columns, buffer, marks: marks.into() }
+        Self { expression, rows, columns, buffer, marks: marks.into(), changes: Arc::default() }
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        self.buffer.shape()
+    }
+
+    /// Marks the elements that an earlier map of as many has with another value.
+    pub fn mark_changes_since(&mut self, earlier: &Self) {
+        /// From here on, a float cannot tell all integers apart.
+        const ROUNDED: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+        let (now, then) = (&self.buffer, &earlier.buffer);
+        let has_changed = |index| match (now.get(index), then.get(index)) {
+            (new, old) if new == old && new.abs() >= ROUNDED => {
+                now.exact(index) != then.exact(index)
+            }
+            (new, old) => new != old && !(new.is_nan() && old.is_nan()),
+        };
+        if now.count() == then.count() {
+            self.changes = Arc::new((0..now.count()).map(has_changed).collect());
+        }
+    }
+
+    /// Returns the next element that is not finite, differs or has changed. The search wraps around.
+    pub fn next_marked(&self, after: u64) -> Option<usize> {
+        let (count, has) =
+            (self.buffer.count(), |list: &[bool], index| list.get(index) == Some(&true));
+        let start = count.min((after as usize).saturating_add(1));
+        (start..count).chain(0..start).find(|&index| {
+            !self.buffer.get(index).is_finite()
+                || has(&self.marks, index)
+                || has(&self.changes, index)
+        })
     }
 
     pub fn whole(&self) -> Window {
@@ -136,6 +172,7 @@ impl HeatMap {
                     _ => patch.infinities += 1,
                 }
                 patch.differences += u64::from(self.marks.get(index) == Some(&true));
+                patch.changes += u64::from(self.changes.get(index) == Some(&true));
             }
         }
         Patch { window, mean: (finite.1 > 0).then(|| finite.0 / finite.1 as f64), ..patch }

@@ -1,6 +1,7 @@
 //! The client sends whole lists of breakpoints; the engine adds and deletes them one by one.
 
 use super::Adapter;
+use super::data_breakpoints::Home;
 use super::memory::code_address;
 use crate::client::lock;
 use crate::configuration::OnApiError;
@@ -10,8 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 use warpdbg_debugger::command::{break_request, take_launch};
-use warpdbg_debugger::control::{BreakRequest, HitAction, WatchKind};
-use warpdbg_debugger::inspect::{Expression, Viewpoint};
+use warpdbg_debugger::control::{BreakRequest, HitAction};
 use warpdbg_debugger::report::BreakpointInfo;
 use warpdbg_debugger::target::Location;
 
@@ -38,6 +38,15 @@ struct Entry {
     never_hit: Option<String>,
     /// The state of the breakpoint that the client was last sent.
     last_sent: Value,
+    /// Where a data breakpoint was set, and the session's breakpoint that leads back there after a restart.
+    home: Option<Home>,
+    reminder: Option<u32>,
+}
+
+impl Entry {
+    fn is_waiting(&self) -> bool {
+        matches!(self.number, Err(Error::AwaitsThread))
+    }
 }
 
 /// A list of breakpoints. Each request replaces one whole list.
@@ -59,7 +68,6 @@ struct BreakpointSpec {
     name: String,
     instruction_reference: String,
     offset: i64,
-    /// The level of a frame, a colon, and the place's expression there.
     data_id: String,
     access_type: Option<String>,
     condition: Option<String>,
@@ -121,19 +129,46 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    fn insert_watchpoint(&mut self, spec: &BreakpointSpec) -> Result<u32> {
-        let kind = match spec.access_type.as_deref() {
-            Some("read") => WatchKind::Read,
-            Some("readWrite") => WatchKind::Access,
-            _ => WatchKind::Write,
+    /// After a restart, has the program stop where each data breakpoint was set.
+    pub(super) fn await_data_breakpoints(&mut self) {
+        let (Some(session), entries) = (&mut self.session, &mut self.breakpoints.entries) else {
+            return;
         };
-        if given(&spec.condition).or(given(&spec.hit_condition)).is_some() {
-            return Err(Error::DataCondition);
+        for entry in entries.iter_mut().filter(|entry| entry.is_waiting()) {
+            let reminder =
+                entry.home.as_ref().map(|home| session.control.add_breakpoint(home.reminder()));
+            entry.reminder = reminder.and_then(|set| Some(set.ok()?.number));
         }
-        let (level, place) = spec.data_id.split_once(':').unwrap_or(("", &spec.data_id));
-        let (session, place) = (self.session_mut()?, Expression::parse(place)?);
-        let at = Viewpoint { frame: level.parse().unwrap_or(0), ..session.inspect().viewpoint()? };
-        Ok(session.diagnose().add_watchpoint(at, &place, kind)?.number)
+    }
+
+    /// Sets the data breakpoints that wait for the thread in focus. Returns whether the program has
+    /// stopped only for that.
+    pub(super) fn arm_data_breakpoints(&mut self) -> bool {
+        if !self.breakpoints.entries.iter().any(Entry::is_waiting) {
+            return false;
+        }
+        let (mut entries, here) = (std::mem::take(&mut self.breakpoints.entries), self.home());
+        let hit = self.session.as_ref().and_then(|session| session.control.stop()?.breakpoint);
+        let is_reminder = hit.is_some() && entries.iter().any(|entry| entry.reminder == hit);
+        let is_due = |entry: &&mut Entry| {
+            entry.is_waiting()
+                && entry
+                    .home
+                    .as_ref()
+                    .zip(here.as_ref())
+                    .is_some_and(|(home, here)| home.is_near(here))
+        };
+        for entry in entries.iter_mut().filter(is_due) {
+            // Its variable may come into scope only further on.
+            let Ok(number) = self.insert(&entry.list, &entry.spec) else { continue };
+            entry.number = Ok(number);
+            if let Some((session, reminder)) = self.session.as_mut().zip(entry.reminder.take()) {
+                // One that has been hit is gone already.
+                session.control.delete_breakpoint(reminder).ok();
+            }
+        }
+        self.breakpoints.entries = entries;
+        is_reminder
     }
 
     pub(super) fn set_exception_breakpoints(&mut self, filters: Vec<String>) -> Result<Value> {
@@ -176,18 +211,30 @@ impl Adapter {
             self.breakpoints.entries.extract_if(.., |entry| entry.list == list).collect();
         let mut answers = Vec::new();
         for spec in set.breakpoints {
-            let kept = old.iter().position(|entry| entry.spec == spec && entry.number.is_ok());
+            let kept = old.iter().position(|entry| {
+                entry.spec == spec && (entry.number.is_ok() || entry.is_waiting())
+            });
             let mut entry = kept.map(|index| old.swap_remove(index)).unwrap_or_else(|| {
                 self.breakpoints.last_id += 1;
                 let (id, number) = (self.breakpoints.last_id, self.insert(&list, &spec));
                 let never_hit = self.why_never_hit(&number);
-                Entry { id, list: list.clone(), spec, never_hit, number, last_sent: Value::Null }
+                let home = (list == List::Data && number.is_ok()).then(|| self.home()).flatten();
+                Entry {
+                    id,
+                    list: list.clone(),
+                    spec,
+                    never_hit,
+                    number,
+                    last_sent: Value::Null,
+                    home,
+                    reminder: None,
+                }
             });
             entry.last_sent = self.describe(&mut entry, &self.engine_breakpoints());
             answers.push(entry.last_sent.clone());
             self.breakpoints.entries.push(entry);
         }
-        for number in old.into_iter().flat_map(|entry| entry.number) {
+        for number in old.into_iter().filter_map(|entry| entry.number.ok().or(entry.reminder)) {
             lock(&self.relay.log_messages).remove(&number);
             self.session_mut()?.control.delete_breakpoint(number)?;
         }
@@ -205,7 +252,12 @@ impl Adapter {
                 let line = line.filter(|&line| line > 0).ok_or(Error::NoLine)?;
                 Location::Line { file: self.name_as_compiled(file), line }
             }
-            List::Data => return self.insert_watchpoint(spec),
+            List::Data if given(&spec.condition).or(given(&spec.hit_condition)).is_some() => {
+                return Err(Error::DataCondition);
+            }
+            List::Data => {
+                return self.insert_watchpoint(&spec.data_id, spec.access_type.as_deref());
+            }
             List::Functions => Location::parse(&name)?,
             List::Instructions => {
                 Location::Address(code_address(&spec.instruction_reference, spec.offset)?)
@@ -250,6 +302,7 @@ impl Adapter {
         }
         let is_pending = found.is_some_and(|info| info.pending);
         let (reason, message) = match &entry.number {
+            Err(error @ Error::AwaitsThread) => (Some("pending"), Some(error.to_string())),
             Err(error) => (Some("failed"), Some(error.to_string())),
             Ok(_) if entry.never_hit.is_some() => (Some("failed"), entry.never_hit.clone()),
             Ok(_) if is_pending => (Some("pending"), Some("its code is not loaded yet".to_owned())),
@@ -280,7 +333,10 @@ impl Adapter {
         lock(&self.relay.log_messages).clear();
         let mut entries = std::mem::take(&mut self.breakpoints.entries);
         for entry in &mut entries {
-            entry.number = self.insert(&entry.list, &entry.spec);
+            entry.number = match entry.home {
+                Some(_) => Err(Error::AwaitsThread),
+                None => self.insert(&entry.list, &entry.spec),
+            };
             entry.never_hit = self.why_never_hit(&entry.number);
         }
         self.breakpoints.entries = entries;

@@ -4,14 +4,15 @@ use super::threads::thread_id;
 use super::{Adapter, Phase};
 use crate::advice::for_editors;
 use crate::client::lock;
+use crate::configuration::Job;
 use crate::error::{Error, Result};
 use crate::relay::Execution;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warpdbg_debugger::Error as EngineError;
 use warpdbg_debugger::command::Command;
 use warpdbg_debugger::inspect::OrLog;
-use warpdbg_debugger::report::{Cause, Report, StopReason};
+use warpdbg_debugger::report::{Cause, Diagnosis, Report, StopReason};
+use warpdbg_debugger::{Error as EngineError, Session};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,16 +53,52 @@ impl Adapter {
     /// Runs a command, responds, and then tells the client of all that has changed.
     pub(super) fn execute(&mut self, command: &Command, execution: Execution) -> Result<Value> {
         let is_resumable = matches!(command.name, "run" | "start" | "continue");
-        *lock(&self.relay.execution) = Execution { is_resumable, ..execution };
+        let is_job = matches!(command.name, "run" | "start");
+        self.perform(Execution { is_resumable, is_job, ..execution }, |session| {
+            session.execute(command)?;
+            // A twin replaces the rerun or the capture, and does not report that as a stop.
+            let stop = session.control.stop().filter(|_| command.name == "twin").cloned();
+            if let Some(stop) = stop {
+                session.context().report(Report::Focus(stop.place.clone()));
+                session.context().report(Report::Stopped(stop));
+            }
+            Ok(())
+        })
+    }
+
+    /// Handles `continue`. Threads that have met a condition at this stop are shown first.
+    pub(super) fn go_on(&mut self) -> Result<Value> {
+        let execution = Execution {
+            response: json!({"allThreadsContinued": true}),
+            is_resumable: true,
+            ..Execution::default()
+        };
+        self.perform(execution, |session| match session.control.stop_at_next_hit()? {
+            true => Ok(()),
+            false => session.execute(&Command::parse("continue")?),
+        })
+    }
+
+    /// Does the work of [`Self::execute`], for any action on the session.
+    pub(super) fn perform(
+        &mut self,
+        execution: Execution,
+        action: impl FnOnce(&mut Session) -> warpdbg_debugger::Result<()>,
+    ) -> Result<Value> {
+        *lock(&self.relay.execution) = execution;
         let session = self.session_mut()?;
         let (focus, was_stopped) = (session.inspect().focus, session.control.stop().is_some());
-        let result = session.execute(command);
+        let mut result = action(session);
+        while result.is_ok() && self.arm_data_breakpoints() {
+            result = self.session_mut()?.execute(&Command::parse("continue")?);
+        }
+        let session = self.session()?;
         let (reason, refocused) =
             (session.control.stop().map(|s| s.reason), session.inspect().focus != focus);
-        let has_ended = session.is_quitting()
-            || reason.is_none() && (was_stopped || matches!(command.name, "run" | "start"));
+        let is_quitting = session.is_quitting();
         let (run, execution) =
             (self.inbox.end_run(), std::mem::take(&mut *lock(&self.relay.execution)));
+        let has_ended = is_quitting || reason.is_none() && (was_stopped || execution.is_job);
         let moved = execution.moved || self.phase == Phase::Suspended;
         let is_lost = matches!(result, Err(EngineError::GdbLost { .. }));
         if execution.needs_continued && (moved || refocused) {
@@ -77,7 +114,9 @@ impl Adapter {
             self.phase = Phase::Debugging;
         }
         self.announce_breakpoints();
-        if let Some(exit) = execution.exit {
+        self.announce_answers(&execution.answers);
+        // A check runs the program to its end, and then goes back to a finding.
+        if let Some(exit) = execution.exit.filter(|_| reason.is_none()) {
             self.client.event("exited", json!({"exitCode": exit.status.unwrap_or(-1)}));
             self.announce_end();
         } else if is_lost {
@@ -113,6 +152,7 @@ impl Adapter {
 
     pub(super) fn announce_stop(&mut self) {
         self.forget_stop();
+        self.stops += 1;
         self.stopped = self.inspect().ok().and_then(|inspector| inspector.focus);
         self.announce_focus();
     }
@@ -134,9 +174,11 @@ impl Adapter {
             StopReason::Fault | StopReason::ApiError | StopReason::Signal | StopReason::Unsupported
         );
         let may_have_failed = has_failed || stop.reason == StopReason::Dump;
-        let failure =
-            may_have_failed.then(|| session.explain().or_log("a stop goes unexplained")).flatten();
-        let failure = failure.filter(|found| found.cause != Cause::None);
+        let failure = may_have_failed.then(|| self.failure()).flatten();
+        failure
+            .iter()
+            .filter(|_| self.configuration.job != Job::Check)
+            .for_each(|found| self.announce_failure(found));
         let (id, kind) = self.breakpoints.describe_hit(stop.breakpoint);
         let reason = match stop.reason {
             StopReason::Fault
@@ -159,6 +201,12 @@ impl Adapter {
         body["hitBreakpointIds"] = json!(id.map(|id| [id]));
         body["text"] = json!(failure.map(|found| found.summary).or(stop.detail.clone()));
         Some(body)
+    }
+
+    /// Explains the present stop, if something has failed.
+    pub(super) fn failure(&self) -> Option<Diagnosis> {
+        let found = self.session.as_ref()?.explain().or_log("a stop goes unexplained");
+        found.filter(|found| found.cause != Cause::None)
     }
 
     pub(super) fn exception_info(&self) -> Result<Value> {

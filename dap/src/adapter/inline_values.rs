@@ -26,7 +26,7 @@ impl Adapter {
                 _ => named.rfind(|&line| line <= current),
             };
             values.extend(line.map(|line| {
-                let text = format!("{name} = {}", reading.labelled());
+                let text = format!("{name} = {}", reading.labelled_unless_recomputed());
                 json!({"line": self.client_info.line_to_client(line), "text": text})
             }));
         }

@@ -2,13 +2,13 @@
 
 use super::{Adapter, Phase};
 use crate::advice::for_editors;
-use crate::configuration::{Configuration, Console};
+use crate::configuration::{Configuration, Console, Job};
 use crate::error::{Error, Result};
 use crate::terminal::Terminal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
-use warpdbg_debugger::report::{Cause, Report};
+use warpdbg_debugger::report::Report;
 use warpdbg_debugger::target::Context;
 use warpdbg_debugger::{Debuggee, Session, files};
 use warpdbg_kernels::Prepared;
@@ -93,6 +93,13 @@ impl Adapter {
     }
 
     fn open(&mut self, configuration: Configuration) -> Result<()> {
+        let folder = configuration.folder().to_owned();
+        let opened = self.open_session(configuration);
+        self.announce_compile_errors(opened.as_ref().err(), &folder);
+        opened
+    }
+
+    fn open_session(&mut self, configuration: Configuration) -> Result<()> {
         let options = configuration.options(self.options.clone());
         let folder = configuration.is_kernel().then(files::private_folder).transpose()?;
         let relay = self.relay.clone();
@@ -113,7 +120,11 @@ impl Adapter {
             "supportsSetVariable": target.can_start() || matches!(target, Debuggee::Process(_)),
         });
         let mut session = Session::open(target, options, listener, self.interrupt.clone())?;
-        configuration.twin().map_or(Ok(()), |twin| session.diagnose().set_twin(&twin))?;
+        // A twin that was chosen in the last session stays, unless the attribute has changed.
+        let last =
+            self.session.as_ref().filter(|_| configuration.twin() == self.configuration.twin());
+        let twin = last.and_then(Session::twin).or(configuration.twin());
+        twin.map_or(Ok(()), |twin| session.diagnose().set_twin(&twin))?;
         for line in &configuration.init_commands {
             match session.control.raw_gdb(line) {
                 Ok(printed) if printed.is_empty() => {}
@@ -154,7 +165,12 @@ impl Adapter {
     fn start(&mut self) -> Result<Value> {
         self.phase = Phase::Debugging;
         self.inbox.respond(Ok(Value::Null));
-        self.set_configured_stops()?;
+        match self.configuration.job {
+            Job::Check => return self.start_check(),
+            Job::Explain => return self.start_explain(),
+            Job::Debug => self.set_configured_stops()?,
+        }
+        self.await_data_breakpoints();
         let session = self.session()?;
         // A capture stands at its entry already.
         if session.control.debuggee().can_start() && session.control.stop().is_none() {
@@ -169,13 +185,13 @@ impl Adapter {
             self.inbox.set_threads(vec![json!({"id": 1, "name": "Host 1"})]);
             return self.run_command("run", Value::Null);
         }
-        if let Some(found) = session.explain().ok().filter(|found| found.cause != Cause::None) {
-            self.client.print("console", &Report::Explain(Box::new(found)).worded(for_editors));
-        }
+        self.print_failure();
         if session.control.stop().is_none() {
             self.client.print("important", "No kernel was running, so there is nothing to show.");
             self.announce_end();
         }
+        self.arm_data_breakpoints();
+        self.announce_breakpoints();
         self.announce_stop();
         Ok(Value::Null)
     }

@@ -1,11 +1,15 @@
 //! Owns the session, and hands each request to its topic.
 
 mod breakpoints;
+mod buffers;
 mod console;
+mod data_breakpoints;
 mod execution;
 mod inline_values;
+mod jobs;
 mod lifecycle;
 mod memory;
+mod problems;
 mod references;
 mod stack;
 mod threads;
@@ -21,7 +25,7 @@ use crate::terminal::Terminal;
 use crate::wire::Request;
 use breakpoints::List;
 use references::References;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
 use warpdbg_debugger::command::LineReader;
@@ -60,6 +64,9 @@ pub struct Adapter {
     nodes: References<variables::Node>,
     /// The files that came inside a recording. References to them outlive stops.
     embedded: Vec<Site>,
+    /// How many stops the client has been told of.
+    stops: u64,
+    buffers: buffers::Buffers,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,6 +106,8 @@ impl Adapter {
             frames: References::new("frame"),
             nodes: References::new("variable reference"),
             embedded: Vec::new(),
+            stops: 0,
+            buffers: Default::default(),
         }
     }
 
@@ -155,7 +164,7 @@ impl Adapter {
                 self.set_exception_breakpoints(request.argument("filters")?)
             }
 
-            "continue" => self.run_command("continue", json!({"allThreadsContinued": true})),
+            "continue" => self.go_on(),
             "reverseContinue" => self.run_command("reverse-continue", Value::Null),
             "next" => self.step(request.parse()?, "next", "stepi"),
             "stepIn" => self.step(request.parse()?, "step", "stepi"),
@@ -173,6 +182,11 @@ impl Adapter {
             "variables" => self.variables(request.parse()?),
             "setVariable" => self.set_variable(request.parse()?),
             "warpdbg/inlineValues" => self.inline_values(request.argument("frameId")?),
+            "warpdbg/warp" => self.warp_view(request.argument("frameId")?),
+            "warpdbg/buffer" => self.read_buffer(request.parse()?),
+            "warpdbg/bufferPart" => self.buffers.part(request.parse()?),
+            "warpdbg/bufferMark" => self.buffers.next_mark(request.parse()?),
+            "warpdbg/bufferClosed" => Ok(self.buffers.close(request.argument("view")?)),
             "evaluate" => self.evaluate(request.parse()?),
             "warpdbg/command" => {
                 self.command(request.argument("line")?, request.argument("frameId")?)

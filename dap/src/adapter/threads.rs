@@ -45,14 +45,18 @@ impl Adapter {
         Ok(Value::Null)
     }
 
-    /// Returns a thread's name, which also says whether it is on the GPU or in a rerun.
+    /// Returns a thread's name, which also says whether its values are recomputed.
     fn name_of(&self, focus: Focus) -> String {
         let name = match focus {
             Focus::Gpu(thread) => thread.coordinates().to_string(),
             Focus::Host(number) => format!("Host {number}"),
         };
-        let is_rerun = self.session().is_ok_and(|session| session.control.is_in_rerun());
-        name + if is_rerun { ", rerun on the CPU" } else { "" }
+        let control = self.session().ok().filter(|_| focus.gpu().is_some()).map(|it| &it.control);
+        name + match control {
+            Some(control) if control.is_in_rerun() => ", rerun on the CPU",
+            Some(control) if control.target().interpreter().is_some() => ", on the CPU",
+            _ => "",
+        }
     }
 
     fn describe_focus(&self) -> Result<Value> {

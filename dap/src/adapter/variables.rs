@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::ops::Range;
 use warpdbg_debugger::Focus;
-use warpdbg_debugger::inspect::{Expression, Scope, ValueHandle, ValuePath, Viewpoint};
+use warpdbg_debugger::inspect::{Expression, Frame, Scope, ValueHandle, ValuePath, Viewpoint};
 use warpdbg_debugger::report::{Lanes, Variable};
 
 /// The most elements in one answer. A client that pages asks for far fewer.
@@ -36,14 +36,6 @@ pub struct SetVariable {
     variables_reference: i64,
     name: String,
     value: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct DataPlace {
-    variables_reference: Option<i64>,
-    name: String,
-    frame_id: Option<i64>,
 }
 
 impl Adapter {
@@ -81,13 +73,28 @@ impl Adapter {
             Node::Warp(at) => self.warp_rows(at)?,
             node => {
                 let items = self.items(&node, start..start.saturating_add(count))?;
-                items.into_iter().map(|item| self.row(item)).collect()
+                let rows = Vec::from_iter(items.into_iter().map(|item| self.row(item)));
+                rows.into_iter().chain(self.advice_row(&node)).collect()
             }
         };
         if !is_array {
             rows = rows.into_iter().skip(start as usize).take(count as usize).collect();
         }
         Ok(json!({"variables": rows}))
+    }
+
+    /// Returns a row that says how to get variables, for the locals of a frame that has none.
+    fn advice_row(&self, node: &Node) -> Option<Value> {
+        let Node::Scope(Scope::Locals, at) = node else { return None };
+        let is_bare = |frame: &Frame<'_>| Ok(!frame.has_debug_info() && !frame.site().is_python());
+        self.inspect().ok()?.in_frame(*at, is_bare).ok()?.then(|| {
+            json!({
+                "name": "No variables",
+                "value": "a release build has only arguments; Choose a Twin gives the rest",
+                "presentationHint": {"kind": "virtual", "attributes": ["readOnly"]},
+                "variablesReference": 0,
+            })
+        })
     }
 
     fn items(&self, node: &Node, page: Range<u64>) -> Result<Vec<ValueHandle>> {
@@ -104,15 +111,20 @@ impl Adapter {
         let (Variable { name, type_name, reading, .. }, path) = (item.variable(), item.path());
         let is_fixed = path.is_none() || reading.value().is_none();
         let place = reading.location().map(|place| format!(" in {place}")).unwrap_or_default();
-        let kind = format!("{type_name}{place}").trim_start().to_owned();
+        let recomputed = if reading.is_recomputed() { ", recomputed on the CPU" } else { "" };
+        let kind =
+            format!("{type_name}{place}{recomputed}").trim_start_matches([' ', ',']).to_owned();
+        let marks =
+            [is_fixed.then_some("readOnly"), reading.is_recomputed().then_some("recomputed")];
+        let attributes = Vec::from_iter(marks.into_iter().flatten());
         let mut row = json!({
             "name": name,
-            "value": reading.labelled(),
+            "value": reading.labelled_unless_recomputed(),
             "type": Some(kind).filter(|kind| !kind.is_empty()),
             "evaluateName": path.map(|path| path.to_string()),
             "indexedVariables": item.length().map(|length| length.min(i32::MAX as u64)),
             "memoryReference": self.memory_reference(&item),
-            "presentationHint": is_fixed.then(|| json!({"attributes": ["readOnly"]})),
+            "presentationHint": (!attributes.is_empty()).then(|| json!({"attributes": attributes})),
         });
         let reference = item.has_children().then(|| self.nodes.add(Node::Item(item.into())));
         row["variablesReference"] = reference.unwrap_or(0).into();
@@ -120,7 +132,11 @@ impl Adapter {
     }
 
     /// Finds a child by the name that the client has for it, if an expression names that child.
-    fn child(&self, reference: i64, name: &str) -> Result<Option<(Viewpoint, ValuePath)>> {
+    pub(super) fn child(
+        &self,
+        reference: i64,
+        name: &str,
+    ) -> Result<Option<(Viewpoint, ValuePath)>> {
         let node = self.nodes.get(reference)?;
         // The protocol identifies an element only by its label, such as `[9]`.
         let position = match (node, name.trim_matches(['[', ']']).parse::<i64>()) {
@@ -130,27 +146,6 @@ impl Adapter {
         let siblings = self.items(node, position..position.saturating_add(1))?;
         let item = siblings.iter().find(|item| item.variable().name == name);
         Ok(item.and_then(|item| item.viewpoint().zip(item.path().cloned())))
-    }
-
-    pub(super) fn data_breakpoint_info(&self, args: DataPlace) -> Result<Value> {
-        let place = match args.variables_reference {
-            Some(id @ 1..) => self.child(id, &args.name)?.map(|(at, path)| (at, path.to_string())),
-            _ => {
-                let frame = args.frame_id.map(|id| self.frames.get(id).copied()).transpose()?;
-                frame.or(self.inspect()?.viewpoint().ok()).map(|at| (at, args.name))
-            }
-        };
-        Ok(match place.filter(|(at, _)| matches!(at.focus, Focus::Gpu(_))) {
-            Some((at, place)) => json!({
-                "dataId": format!("{}:{place}", at.frame),
-                "description": place,
-                "accessTypes": ["write", "read", "readWrite"],
-                "canPersist": false,
-            }),
-            None => {
-                json!({"dataId": null, "description": "only a kernel's variables and memory can be watched"})
-            }
-        })
     }
 
     pub(super) fn set_variable(&mut self, set: SetVariable) -> Result<Value> {

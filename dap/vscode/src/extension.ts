@@ -1,95 +1,71 @@
 // Wires VS Code to `warpdbg dap`. Whatever has to be decided is decided there.
 
-import { execFile } from "node:child_process";
-import { homedir } from "node:os";
-import { promisify } from "node:util";
 import * as vscode from "vscode";
 import { FocusBar } from "./focus";
+import { showInlineValues } from "./inlineValues";
+import { OriginTree } from "./origins";
+import { ProblemList } from "./problems";
 import { pickProcess } from "./processes";
-import { withoutLaunchJson } from "./targets";
-
-interface InlineValues {
-  values: { line: number; text: string }[];
-}
+import { activeSession, expressionOf, programFor, runCommand, runProgram, VariableRow } from "./server";
+import { Targets } from "./targets";
+import { Views } from "./views";
 
 export function activate(context: vscode.ExtensionContext): void {
-  const bar = new FocusBar();
+  const [bar, problems, origins] = [new FocusBar(), new ProblemList(), new OriginTree()];
+  const [targets, views] = [new Targets(context.workspaceState), new Views(context.extensionUri)];
+  const answer = (job: "check" | "explain") => (activeSession() ? runInConsole(job) : targets.start({ job }));
+  const commands = {
+    changeFocus: () => bar.pick(),
+    pickProcess,
+    debug: () => targets.start({}, true),
+    explain: () => answer("explain"),
+    check: () => answer("check"),
+    openFinding: (command: string) => problems.open(command),
+    rerun: () => runInConsole("rerun"),
+    rerunOff: () => runInConsole("rerun off"),
+    twin: chooseTwin,
+    origin: showOrigin,
+    openStep: (index: number) => origins.open(index),
+    showBuffer: (row?: VariableRow) => views.showBuffer(row),
+    showWarp: () => views.showWarp(),
+  };
   context.subscriptions.push(
     bar,
+    problems,
+    origins,
+    views,
     vscode.debug.onDidChangeActiveDebugSession(() => bar.draw()),
-    vscode.debug.registerDebugAdapterTrackerFactory("warpdbg", { createDebugAdapterTracker: showInlineValues }),
     vscode.debug.registerDebugAdapterDescriptorFactory("warpdbg", { createDebugAdapterDescriptor }),
-    vscode.debug.registerDebugAdapterTrackerFactory("warpdbg", bar),
-    vscode.commands.registerCommand("warpdbg.changeFocus", () => bar.pick()),
-    vscode.debug.registerDebugConfigurationProvider("warpdbg", withoutLaunchJson),
-    vscode.commands.registerCommand("warpdbg.pickProcess", pickProcess),
-    vscode.commands.registerCommand("warpdbg.explain", () => run("explain")),
-    vscode.commands.registerCommand("warpdbg.check", () => run("check")),
-    vscode.commands.registerCommand("warpdbg.rerun", () => run("rerun")),
-    vscode.commands.registerCommand("warpdbg.rerunOff", () => run("rerun off")),
-    vscode.commands.registerCommand("warpdbg.twin", chooseTwin),
-    vscode.commands.registerCommand("warpdbg.origin", showOrigin),
+    vscode.debug.registerDebugConfigurationProvider("warpdbg", targets),
+    ...[{ createDebugAdapterTracker: showInlineValues }, bar, problems, views].map((factory) =>
+      vscode.debug.registerDebugAdapterTrackerFactory("warpdbg", factory),
+    ),
+    ...Object.entries(commands).map(([name, run]) => vscode.commands.registerCommand(`warpdbg.${name}`, run)),
   );
 }
 
-/** Runs one of warpdbg's commands, whose answer goes to the debug console. */
-async function run(line: string): Promise<void> {
-  // Older versions of VS Code do not tell the selected frame.
-  const { activeStackItem } = vscode.debug as { activeStackItem?: { frameId?: number } };
+async function runInConsole(line: string): Promise<void> {
   await vscode.commands.executeCommand("workbench.panel.repl.view.focus");
-  try {
-    await vscode.debug.activeDebugSession?.customRequest("warpdbg/command", { line, frameId: activeStackItem?.frameId });
-  } catch (error) {
-    void vscode.window.showWarningMessage((error as Error).message);
-  }
+  await runCommand(line);
 }
 
 async function chooseTwin(): Promise<void> {
   const chosen = await vscode.window.showOpenDialog({ title: "A -G build of the same source, or the .cu file" });
   if (chosen) {
-    await run(`twin "${chosen[0].fsPath}"`);
+    await runInConsole(`twin "${chosen[0].fsPath}"`);
   }
 }
 
-/** The Variables view passes its row. */
-async function showOrigin(row?: { variable?: { evaluateName?: string } }): Promise<void> {
-  const prompt = "An expression, or nothing for the bad address of a fault";
-  const expression = row?.variable?.evaluateName ?? (await vscode.window.showInputBox({ prompt }));
+async function showOrigin(row?: VariableRow): Promise<void> {
+  const expression = await expressionOf(row, "An expression, or nothing for the bad address of a fault");
   if (expression !== undefined) {
-    await run(`origin ${expression}`);
+    await runCommand(`origin ${expression}`);
   }
 }
 
 async function createDebugAdapterDescriptor(session: vscode.DebugSession) {
   const folder = session.workspaceFolder?.uri;
-  // VS Code fills these in for launch.json, but not for settings.
-  const program = vscode.workspace
-    .getConfiguration("warpdbg", folder)
-    .get<string>("path", "warpdbg")
-    .replaceAll("${workspaceFolder}", () => folder?.fsPath ?? ".")
-    .replace(/^~(?=\/)|\$\{userHome\}/g, homedir);
-  const options = { cwd: folder?.fsPath };
   // VS Code ends the session without a word if the program is missing.
-  await promisify(execFile)(program, ["--version"], options).catch((error: Error) => {
-    throw new Error(`Cannot run warpdbg (${error.message}). Put it on PATH, or set warpdbg.path.`);
-  });
-  return new vscode.DebugAdapterExecutable(program, ["dap"], options);
-}
-
-/** Any provider turns VS Code's own inline values off, so ours lasts only as long as its session. */
-function showInlineValues(session: vscode.DebugSession): vscode.DebugAdapterTracker {
-  const provider = vscode.languages.registerInlineValuesProvider(["cuda-cpp", "cpp", "c"], {
-    async provideInlineValues(document, _viewport, { frameId }) {
-      // At the first stop, VS Code may not have told us yet which session is active.
-      if ((vscode.debug.activeDebugSession ?? session).id !== session.id) {
-        return [];
-      }
-      const answer = (await session.customRequest("warpdbg/inlineValues", { frameId })) as InlineValues;
-      return answer.values
-        .filter(({ line }) => line <= document.lineCount)
-        .map(({ line, text }) => new vscode.InlineValueText(document.lineAt(line - 1).range, text));
-    },
-  });
-  const dispose = () => void provider.dispose();
-  return { onWillStopSession: dispose, onExit: dispose };
+  await runProgram(folder, ["--version"]);
+  return new vscode.DebugAdapterExecutable(programFor(folder), ["dap"], { cwd: folder?.fsPath });
 }

@@ -64,7 +64,7 @@ export class FocusBar implements vscode.DebugAdapterTrackerFactory, vscode.Dispo
     if (!session || !focus) {
       return;
     }
-    let value = focus.kernel ? focus.label.replace(/, rerun.*/, "") : "block 0 thread 0";
+    let value = focus.kernel ? focus.label.replace(/, (rerun )?on the CPU/, "") : "block 0 thread 0";
     let prompt = "For example: block 1 thread 37, block 2,1, or warp 1 lane 5.";
     for (;;) {
       const to = await vscode.window.showInputBox({ title: launchOf(focus), value, prompt });

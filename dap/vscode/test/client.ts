@@ -11,7 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 export const root = path.resolve(__dirname, "../../../..");
 export const samples = path.join(root, "kernels/samples");
-const binary = process.env.WARPDBG ?? path.join(root, "target/debug/warpdbg");
+export const binary = process.env.WARPDBG ?? path.join(root, "target/debug/warpdbg");
 const PATIENCE = 60_000;
 
 export function lineOf(file: string, marker: string): number {

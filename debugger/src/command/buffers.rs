@@ -3,10 +3,11 @@
 use super::Action;
 use super::clauses::{number, take_launch};
 use super::{action, reporting};
+use crate::Session;
 use std::path::PathBuf;
 use std::sync::Arc;
 use warpdbg_diagnose::CheckRequest;
-use warpdbg_inspect::{Expression, Tolerance};
+use warpdbg_inspect::{Expression, Tolerance, Viewpoint};
 use warpdbg_report::{Error, HeatMap, Report, Result, plural};
 use warpdbg_system::files;
 
@@ -93,22 +94,29 @@ pub(crate) fn map(mut text: &str) -> Result<Action> {
         return Err(Error::syntax("a map has at least one column"));
     }
     let expression = Expression::parse(text)?;
-    action(move |session| {
-        let (buffer, name) = (
-            session.values().buffer(session.values().viewpoint()?, &expression)?,
-            &expression.text,
-        );
-        let reference =
-            session.commands.reference.as_ref().filter(|reference| reference.expression == *name);
-        let compared = reference
-            .map(|reference| buffer.compare(name, &reference.path, reference.tolerance))
-            .transpose()?;
+    reporting(move |session| {
+        Ok(Report::Map(
+            session.heat_map(session.values().viewpoint()?, &expression, columns)?.into(),
+        ))
+    })
+}
+
+impl Session {
+    /// Reads a buffer as a heat map, in which the differences of its last `diff` are marked.
+    pub fn heat_map(
+        &self,
+        at: Viewpoint,
+        expression: &Expression,
+        columns: Option<u64>,
+    ) -> Result<HeatMap> {
+        let (buffer, name) = (self.values().buffer(at, expression)?, &expression.text);
+        let reference = self.commands.reference.as_ref().filter(|it| it.expression == *name);
+        let compared =
+            reference.map(|it| buffer.compare(name, &it.path, it.tolerance)).transpose()?;
         let (expected, marks) =
             compared.map(|(_, columns, marks)| (columns, marks)).unwrap_or_default();
-        let map = HeatMap::new(name, Arc::new(buffer), columns.or(expected), marks);
-        session.context().report(Report::Map(map.into()));
-        Ok(())
-    })
+        Ok(HeatMap::new(name, Arc::new(buffer), columns.or(expected), marks))
+    }
 }
 
 pub(crate) fn check(text: &str) -> Result<Action> {

@@ -7,6 +7,7 @@ use super::{
     Arrival, Edit, Goal, RunRequest, State, StatementFilter, Stop, Time, WatchHit, Watchpoint,
 };
 use crate::{Input, Interrupted, PageReader, Patience};
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -375,8 +376,8 @@ impl Timeline {
         mut look: impl FnMut(&State, Arrival) -> Option<T> + 'a,
     ) -> impl Iterator<Item = T> + 'a {
         let ends = self.checkpoints.iter().skip(1).chain([&self.state]);
-        let mut stretches: Vec<_> =
-            self.checkpoints.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())).collect();
+        let mut stretches =
+            Vec::from_iter(self.checkpoints.iter().map(Cow::Borrowed).zip(ends.map(Cow::Borrowed)));
         // A search of a thread's statements pauses at each, and mostly ends after a few.
         let (least, most) = match filter {
             StatementFilter::Thread(_) => (2 * FINE_STRIDE, 4 * STRIDE),
@@ -384,14 +385,14 @@ impl Timeline {
         };
         let before = before.min(self.state.clock);
         let found = std::iter::from_fn(move || {
-            let (mut state, end) = stretches.pop()?;
+            let (state, end) = stretches.pop()?;
             let mut found = Vec::new();
             if state.clock >= before
                 || matches!(filter, StatementFilter::Thread(thread) if state.progress(*thread) == end.progress(*thread))
             {
                 return Some(found);
             }
-            let until = end.clock.min(before);
+            let (mut state, until) = (state.into_owned(), end.clock.min(before));
             let limits = Limits { interrupted, ..Limits::until(until) };
             // A stretch is cut up first, unless it is no longer than what has been searched already.
             if until - state.clock > (2 * (before - until)).clamp(least, most) {
@@ -399,8 +400,9 @@ impl Timeline {
                 let is_whole = self.approach(&mut state, limits, &mut cuts);
                 cuts.retain(|cut| cut.clock < until);
                 if cuts.len() > 1 {
-                    let ends = cuts.iter().skip(1).chain([&end]);
-                    stretches.extend(cuts.iter().zip(ends).map(|(a, b)| (a.clone(), b.clone())));
+                    let ends =
+                        Vec::from_iter(cuts[1..].iter().cloned().map(Cow::Owned).chain([end]));
+                    stretches.extend(cuts.into_iter().map(Cow::Owned).zip(ends));
                     return is_whole.then_some(found);
                 }
                 state = cuts.swap_remove(0);

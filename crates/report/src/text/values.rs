@@ -92,11 +92,20 @@ impl Reading {
 
     /// Returns the value with its state: `101`, `1303 (spilled)` or `<dead: not assigned yet>`.
     pub fn labelled(&self) -> String {
+        self.labelled_as(self.state())
+    }
+
+    /// Does as [`Self::labelled`], for a front end that marks recomputed values in some other way.
+    pub fn labelled_unless_recomputed(&self) -> String {
+        self.labelled_as(if self.state() == State::Recomputed { State::Live } else { self.state() })
+    }
+
+    fn labelled_as(&self, state: State) -> String {
         let doubt = self.doubt().filter(|_| self.value().is_some());
         let doubt = doubt.map(|doubt| format!(" ({doubt})")).unwrap_or_default();
-        let (text, word) = (self.summary(), self.state().word());
+        let (text, word) = (self.summary(), state.word());
         let text = if doubt.is_empty() { &text } else { text.trim_end_matches('?') };
-        match self.state() {
+        match state {
             State::Live => format!("{text}{doubt}"),
             State::Spilled | State::Recomputed => format!("{text} ({word}){doubt}"),
             State::Dead | State::Unknown => format!("<{word}: {text}>"),
