@@ -18,30 +18,40 @@ const REACH: u64 = 1 << 36;
 
 /// Returns the shared variable or the buffer that a bad access was most likely meant for.
 fn intended_region(state: &State, bad: &BadAccess) -> Option<Region> {
-    let (launch, mut map) = (state.launch(), MemoryMap::default());
-    let region =
-        |name: &str, address, size| Region::variable(name.into(), address, Some(size), None);
-    if bad.space == Space::Shared {
-        for it in SharedArray::all_in(launch.program().layout()) {
-            let dynamic = launch.shared_bytes().saturating_sub(it.address);
-            map.0.push(region(&it.name, it.address, if it.size == 0 { dynamic } else { it.size }));
-        }
-    } else if bad.space != Space::Local && launch.rerun().is_none() {
-        let blocks = state.memory().allocations();
-        map.0.extend(blocks.map(|(address, size)| region("a block from malloc", address, size)));
-        map.0.extend(MemoryMap::of_buffers(state).0);
-    }
     let meant = match &bad.through {
         Some(Indirection::Tensor { map, .. }) => map.address,
         _ => bad.address,
     };
-    let nearest = map.nearest(bad.space, meant)?;
-    let is_near = nearest.gap(bad.space, meant) < REACH;
+    region_near(state, bad.space, meant)
+}
+
+/// Returns the shared variable or the buffer that holds an address, or else the nearest in reach.
+fn region_near(state: &State, space: Space, address: u64) -> Option<Region> {
+    let (launch, mut map) = (state.launch(), MemoryMap::default());
+    let region =
+        |name: &str, address, size| Region::variable(name.into(), address, Some(size), None);
+    if space == Space::Shared {
+        for it in SharedArray::all_in(launch.program().layout()) {
+            let dynamic = launch.shared_bytes().saturating_sub(it.address);
+            map.0.push(region(&it.name, it.address, if it.size == 0 { dynamic } else { it.size }));
+        }
+    } else if space != Space::Local && launch.rerun().is_none() {
+        let blocks = state.memory().allocations();
+        map.0.extend(blocks.map(|(address, size)| region("a block from malloc", address, size)));
+        map.0.extend(MemoryMap::of_buffers(state).0);
+    }
+    let nearest = map.nearest(space, address)?;
+    let is_near = nearest.gap(space, address) < REACH;
     is_near.then(|| Region { name: names::short_name(&nearest.name), ..nearest.clone() })
 }
 
-fn access_note(state: &State, bad: &BadAccess, known: Option<AccessProblem>) -> Note {
-    let problem = match (bad.violation, intended_region(state, bad)) {
+fn access_note(
+    state: &State,
+    bad: &BadAccess,
+    intended: Option<Region>,
+    known: Option<AccessProblem>,
+) -> Note {
+    let problem = match (bad.violation, intended) {
         _ if let Some(problem) = known => problem,
         (Violation::Misaligned, _) => AccessProblem::Misaligned,
         (Violation::ExitedBlock(member), _) => AccessProblem::ExitedBlock(member),
@@ -143,10 +153,33 @@ impl Investigator<'_> {
 
         let accesses = if let FaultKind::BadAccess(all) = &fault.kind { &all[..] } else { &[] };
         let pointers = pointer_arguments(thread);
+        let traced = accesses.first().map(|bad| {
+            cpu.trace(|tracer| {
+                let origins = OriginTracer { cpu, tracer, thread };
+                (
+                    origins.faulting_base(id.into(), bad),
+                    origins.fault_origin(String::new(), id.into(), bad),
+                )
+            })
+        });
+        let (base, origin) = traced.unzip();
+        let base = base.flatten();
+        // A large index can land nearer to another buffer than to the one that its pointer is from.
+        // The first lane's pointer is traced, and stands for those that land beside the same buffer.
+        let nearest_start = |bad| intended_region(&state, bad).map(|region| region.address);
+        let intended = |bad| {
+            let is_like_first = nearest_start(bad) == accesses.first().and_then(nearest_start);
+            let own =
+                base.as_ref().filter(|_| is_like_first && bad.through.is_none()).and_then(|base| {
+                    region_near(&state, bad.space, base.address)
+                        .filter(|own| own.holds(bad.space, base.address))
+                });
+            own.or_else(|| intended_region(&state, bad))
+        };
         for guilty in fault.at.threads().map(|thread| cpu.id(thread)) {
             let bad = accesses.iter().find(|bad| bad.lane == guilty.lane());
             let nearest = bad.and_then(|bad| {
-                let region = intended_region(&state, bad)?;
+                let region = intended(bad)?;
                 let region = pointers.starting_at(region.address).unwrap_or(&region);
                 Some(region.locate(bad.space, bad.address))
             });
@@ -158,7 +191,9 @@ impl Investigator<'_> {
             FaultKind::UnknownValue => Some(Note::UnknownValue),
             FaultKind::Undefined(what) => Some(Note::Undefined(*what)),
             FaultKind::Unsupported(what) => Some(Note::Unsupported(what.clone())),
-            _ => accesses.first().map(|bad| access_note(&state, bad, self.wrong_memory(bad))),
+            _ => accesses
+                .first()
+                .map(|bad| access_note(&state, bad, intended(bad), self.wrong_memory(bad))),
         });
         if let Some(bad) = accesses.first()
             && let Some(AccessProblem::OnHost(part)) = self.wrong_memory(bad)
@@ -175,16 +210,12 @@ impl Investigator<'_> {
         if has_other_warps && cause != Cause::Exception {
             report.notes.push(Note::MoreMayBeGuilty(Uncounted::FirstWarp));
         }
-        if let (Some(bad), Some(lead)) = (accesses.first(), report.culprits.first_mut()) {
-            let origin = cpu.trace(|tracer| {
-                let origins = OriginTracer { cpu, tracer, thread };
-                let base = origins.faulting_base(id.into(), bad);
-                let nearest = base.as_ref().map(|base| base.locate(bad.space, bad.address));
-                lead.nearest = nearest.or(lead.nearest.take());
-                let subject =
-                    access_sentence(lead, bad, base.as_ref(), &users_site(&report.frames));
-                origins.fault_origin(subject, id.into(), bad)
-            });
+        if let (Some(bad), Some(lead), Some(mut origin)) =
+            (accesses.first(), report.culprits.first_mut(), origin)
+        {
+            let nearest = base.as_ref().map(|base| base.locate(bad.space, bad.address));
+            lead.nearest = nearest.or(lead.nearest.take());
+            origin.subject = access_sentence(lead, bad, base.as_ref(), &users_site(&report.frames));
             report.set_origin(origin);
         }
         Ok(report)

@@ -15,7 +15,9 @@ impl Inspector<'_> {
         let refuse = |why: &str| Error::CannotAssign { name: place.text.clone(), why: why.into() };
         if let Some(scope) = at.host_scope() {
             let host = self.live_host()?;
-            if place.for_gdb(&|place| host.on_device(scope, place))? != place.for_gdb(&Ok)? {
+            if place.relocated(&|place, used| host.on_device(scope, place, used))?
+                != place.for_gdb()?
+            {
                 return Err(refuse("it is in device memory; set it from a GPU thread"));
             }
             let assignment = format!("{} = {}", place.text, new.text);

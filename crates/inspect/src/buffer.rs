@@ -1,6 +1,7 @@
 //! Reads an array, a slice or a pointer's whole allocation in bulk, in GPU or host code.
 
 use crate::arrays::{require_length, too_large, unusable};
+use crate::expression::{HostVectors, VectorKind};
 use crate::number_array::NumberArray;
 use crate::strided::Axis;
 use crate::value::{Storage, Value};
@@ -9,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use warpdbg_cuda::Space;
 use warpdbg_interp::check::may_store_to;
-use warpdbg_report::{Elements, Error, Reading, Result, Scalar, ValueError};
+use warpdbg_report::{Elements, Error, Reading, Result, Scalar, ValueError, Variable};
 use warpdbg_source::types::Type;
 use warpdbg_target::HostScope;
 
@@ -249,12 +250,17 @@ impl Inspector<'_> {
 
     fn host_extent(&self, scope: HostScope, expression: &Expression) -> Result<Extent> {
         let (host, text) = (self.live_host()?, &expression.text);
-        let (start, count) = expression.host_parts()?;
         let base = expression.slice_base().unwrap_or(expression.clone());
-        let reading = self.host_evaluate(scope, &base)?.reading;
+        let Variable { reading, type_name, .. } = self.host_evaluate(scope, &base)?;
         if !reading.has_value() || reading.doubt().is_some() {
             return Err(unusable(text, &reading));
         }
+        let vectors = HostVectors { host, scope };
+        let (start, count) = match VectorKind::of(&type_name).and_then(|_| vectors.vector(&base)) {
+            Some(_) if expression.is_slice() => vectors.opened(expression)?.host_parts()?,
+            Some(vector) => vector.first_elements(text, vector.length).host_parts()?,
+            None => expression.host_parts()?,
+        };
         let number = |part: &str| host.number(scope, part).ok_or_else(|| no_buffer(text));
         let address = number(&format!("&{start}"))?;
         let type_of = |name: &String| host.type_of(name).or_log("a buffer's type is not known");

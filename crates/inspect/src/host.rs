@@ -1,13 +1,14 @@
 //! Host variables. Their values are gdb's; we hide those that are not declared yet, and read
 //! device memory where a pointer leads there.
 
+use crate::expression::{HostVectors, VectorKind};
 use crate::gdb_text::{read_printed, show_as, up_to_nul};
 use crate::reader::ReadLimits;
 use crate::{Expression, Format, Inspector, OrLog};
 use tracing::debug;
 use warpdbg_dwarf::host::{Local, locals_at};
 use warpdbg_dwarf::{Assignment, DeadReason};
-use warpdbg_report::{Error, NoValue, Reading, Result, Site, StoredIn, Variable};
+use warpdbg_report::{Contents, Error, NoValue, Reading, Result, Site, StoredIn, Variable};
 use warpdbg_system::files;
 use warpdbg_target::{HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
 
@@ -34,6 +35,13 @@ fn host_variable(value: &HostValue, local: Option<&Local>, location: StoredIn) -
     Variable::new(&value.name, &value.type_name, reading)
 }
 
+/// Returns whether gdb has refused an expression for want of an operator or a method.
+fn lacks_function(refusal: &str) -> bool {
+    ["operator[]", "may be inlined", "Couldn't find method"]
+        .iter()
+        .any(|words| refusal.contains(words))
+}
+
 impl Inspector<'_> {
     /// Returns what the debug information declares in a host frame, innermost scope first.
     fn host_declarations(&self, scope: HostScope) -> Result<Vec<Local>> {
@@ -52,12 +60,20 @@ impl Inspector<'_> {
     /// Reads the variables of a host frame, each with whether it is an argument.
     pub(crate) fn host_locals(&self, scope: HostScope) -> Result<Vec<(Variable, bool)>> {
         let mut locals = self.host_declarations(scope)?;
-        let mut variables = Vec::new();
+        let mut variables: Vec<(Variable, bool)> = Vec::new();
         for value in self.live_host()?.variables(scope)? {
             let local = locals.iter().position(|local| local.name == value.name);
             let local = local.map(|at| locals.remove(at));
-            variables
-                .push((host_variable(&value, local.as_ref(), StoredIn::Host), value.is_argument));
+            let variable = host_variable(&value, local.as_ref(), StoredIn::Host);
+            // gdb finds the innermost variable of a name, and lists that one first.
+            let is_hidden = variables.iter().any(|(inner, _)| inner.name == value.name);
+            let variable = match Expression::parse(&value.name) {
+                Ok(name) if !is_hidden => {
+                    self.with_elements(scope, &name, variable, USUAL_ELEMENTS)?
+                }
+                _ => variable,
+            };
+            variables.push((variable, value.is_argument));
         }
         Ok(variables)
     }
@@ -74,29 +90,80 @@ impl Inspector<'_> {
         self.host_read(scope, expression, elements)
     }
 
-    /// Has gdb evaluate an expression. If the host cannot access its memory, each pointer that
-    /// leads to the device is marked so for cuda-gdb, and it is tried again.
+    /// Evaluates an expression, in which a vector stands for its elements.
     pub(crate) fn host_read(
         &self,
         scope: HostScope,
         expression: &Expression,
         elements: u64,
     ) -> Result<Variable> {
+        let variable = match self.read_through_gdb(scope, expression, false, elements) {
+            Err(Error::GdbRefused(message)) if lacks_function(&message) => {
+                let opened = HostVectors { host: self.live_host()?, scope }.opened(expression)?;
+                if opened == *expression {
+                    return Err(Error::GdbRefused(message));
+                }
+                self.read_through_gdb(scope, &opened, true, elements)?
+            }
+            read => read?,
+        };
+        self.with_elements(scope, expression, variable, elements)
+    }
+
+    /// Shows a vector as its first `elements` elements. Any other variable stays as it is.
+    fn with_elements(
+        &self,
+        scope: HostScope,
+        expression: &Expression,
+        raw: Variable,
+        elements: u64,
+    ) -> Result<Variable> {
+        let is_wanted = raw.reading.has_value() && expression.format != Some(Format::Raw);
+        let kind = VectorKind::of(&raw.type_name).filter(|_| is_wanted);
+        let vectors = HostVectors { host: self.live_host()?, scope };
+        let Some(vector) = kind.and_then(|_| vectors.vector(expression)) else { return Ok(raw) };
+        let Reading::Available(members) = &raw.reading else { return Ok(raw) };
+        let shown = vector.length.min(elements);
+        let mut reading = if shown == 0 {
+            let (location, doubt) = (members.location.clone(), members.doubt);
+            let display = Some("{}".to_owned());
+            Reading::Available(Contents { location, doubt, display, ..Contents::default() })
+        } else {
+            let mut slice = vector.first_elements(&expression.text, shown);
+            slice.format = expression.format;
+            self.read_through_gdb(scope, &slice, true, elements)?.reading
+        };
+        if let Reading::Available(contents) = &mut reading {
+            contents.length = Some(vector.length);
+            contents.is_truncated |= shown < vector.length;
+        }
+        Ok(Variable { reading, ..raw })
+    }
+
+    /// Has gdb evaluate an expression. If the host cannot access its memory, each pointer that
+    /// leads to the device is marked so for cuda-gdb, and it is tried again.
+    fn read_through_gdb(
+        &self,
+        scope: HostScope,
+        expression: &Expression,
+        is_rewritten: bool,
+        elements: u64,
+    ) -> Result<Variable> {
         let host = self.live_host()?;
-        let mut text = match expression.has_own_syntax() {
-            true => expression.for_gdb(&Ok)?,
+        let mut text = match is_rewritten || expression.has_own_syntax() {
+            true => expression.for_gdb()?,
             false => expression.text.clone(),
         };
         let (mut read, mut is_on_device) = (host.value(scope, &text, elements), false);
         // gdb takes a cast such as `float(x)` for a call.
         if matches!(read, Err(Error::GdbRefused(_))) && expression.is_cast() {
-            text = expression.for_gdb(&Ok)?;
+            text = expression.for_gdb()?;
             read = host.value(scope, &text, elements);
         }
         let is_refused = |message: &str| message.contains("Cannot access memory");
         if matches!(&read, Err(Error::GdbRefused(message)) if is_refused(message)) {
-            text = expression.for_gdb(&|place| host.on_device(scope, place))?;
-            is_on_device = text.contains("@global");
+            text = expression.relocated(&|place, used| host.on_device(scope, place, used))?;
+            is_on_device = text != expression.for_gdb()?;
             read = host.value(scope, &text, elements);
         }
         let value = match read {

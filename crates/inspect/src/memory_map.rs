@@ -113,7 +113,7 @@ impl Region {
             .min(offset.wrapping_sub_unsigned(self.size.unwrap_or(0)).unsigned_abs())
     }
 
-    fn holds(&self, space: Space, address: u64) -> bool {
+    pub fn holds(&self, space: Space, address: u64) -> bool {
         (0..self.size.unwrap_or(0) as i64).contains(&self.offset(space, address))
     }
 

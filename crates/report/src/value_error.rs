@@ -6,6 +6,8 @@ use std::path::PathBuf;
 /// An expression parses, but its value does not serve. Most variants hold the expression's text.
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
+    #[error("the index is not known to lie within the vector, whose size is {0}")]
+    OutsideVector(u64),
     #[error("there is no memory there")]
     NoMemory,
     #[error("the memory at {0:#x} cannot be read")]

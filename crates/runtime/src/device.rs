@@ -148,8 +148,8 @@ impl Device {
     /// Copies a few bytes of device memory to a spare place in the program's process, where a
     /// debugger of the host can read them. Returns that place, which later copies take in turn.
     pub fn expose(&self, address: u64, size: u64) -> Option<u64> {
-        let (next, room) = (self.exposed_bytes.get(), size.next_multiple_of(64));
-        let offset = if next + room <= SPARE_BYTES as u64 { next } else { 0 };
+        let (next, room) = (self.exposed_bytes.get(), size.checked_next_multiple_of(64)?);
+        let offset = if next.saturating_add(room) <= SPARE_BYTES as u64 { next } else { 0 };
         let bytes =
             (room <= SPARE_BYTES as u64 / 4).then(|| self.read(address, size as usize))??;
         self.exposed_bytes.set(offset + room);

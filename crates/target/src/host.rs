@@ -30,6 +30,17 @@ pub struct HostValue {
     pub is_argument: bool,
 }
 
+/// What an expression does with a place in memory, which tells how much of it is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlaceUse<'a> {
+    /// The place is the expression's result.
+    Result,
+    /// A number or a pointer is read. An array or a struct only lends its address.
+    Operand,
+    /// The place is the first element of a slice, whose length is this expression.
+    Slice(&'a str),
+}
+
 /// Host code under gdb. Expressions are in gdb's own syntax.
 pub trait Host {
     /// Returns the number and the name of each thread.
@@ -61,7 +72,7 @@ pub trait Host {
     fn type_of(&self, expression: &str) -> Result<String>;
 
     /// Returns an expression that reads the same place from the GPU, if it lies in device memory.
-    fn on_device(&self, scope: HostScope, place: String) -> Result<String>;
+    fn on_device(&self, scope: HostScope, place: String, used: PlaceUse<'_>) -> Result<String>;
 
     /// Reads many bytes of the host's memory or the GPU's, whichever has these addresses.
     fn read_anywhere(&self, scope: HostScope, bytes: Range<u64>) -> Result<Vec<u8>>;

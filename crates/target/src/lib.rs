@@ -54,7 +54,7 @@ pub use gdb::{ProgramInput, Terminal};
 pub use gpu_launch::{BlockRun, BlockRunner, GpuLaunch, GpuMemory};
 pub use guards::{GuardId, GuardRoom, Guards};
 pub use history::{Depth, History};
-pub use host::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS};
+pub use host::{Host, HostFrame, HostScope, HostValue, PlaceUse, USUAL_ELEMENTS};
 pub use interpreter::{Interpreter, Visit, thread_id};
 pub use kernel_code::KernelCode;
 pub use kernel_launch::{BufferFormat, Contents, KernelArgument, KernelLaunch};

@@ -2,9 +2,15 @@
 
 use super::{Expression, Node};
 use warpdbg_report::{ExpressionError, Result};
+use warpdbg_target::PlaceUse;
 
 /// Rewrites an expression that reads memory, so that gdb reads it from the right space.
-type Relocate<'a> = &'a dyn Fn(String) -> Result<String>;
+type Relocate<'a> = &'a dyn Fn(String, PlaceUse<'_>) -> Result<String>;
+
+/// Leaves a place in the host's own memory.
+fn on_host(place: String, _: PlaceUse<'_>) -> Result<String> {
+    Ok(place)
+}
 
 impl Expression {
     /// Returns whether the expression has syntax that gdb lacks: a slice, or one of CUDA's casts.
@@ -22,8 +28,13 @@ impl Expression {
     }
 
     /// Writes the expression in gdb's syntax.
-    pub(crate) fn for_gdb(&self, relocate: Relocate<'_>) -> Result<String> {
-        write(&self.root, relocate)
+    pub(crate) fn for_gdb(&self) -> Result<String> {
+        write_plain(&self.root)
+    }
+
+    /// Writes the expression in gdb's syntax, and passes each place that it reads to `relocate`.
+    pub(crate) fn relocated(&self, relocate: Relocate<'_>) -> Result<String> {
+        write(&self.root, Some(PlaceUse::Result), relocate)
     }
 
     /// Returns the names of the variables whose values the expression needs.
@@ -58,7 +69,7 @@ impl Expression {
         let Node::Slice(parts) = &self.root else {
             return Ok((format!("({})[0]", self.text), None));
         };
-        let [base, start, end] = [0, 1, 2].map(|index| write(&parts[index], &Ok));
+        let [base, start, end] = [0, 1, 2].map(|index| write_plain(&parts[index]));
         let start = start?;
         Ok((format!("{}[{start}]", base?), Some(format!("{} - {start}", end?))))
     }
@@ -85,7 +96,7 @@ impl Expression {
     fn slice_part(&self, index: usize) -> Option<Self> {
         let Node::Slice(parts) = &self.root else { return None };
         let root = parts[index].clone();
-        Some(Self { text: write(&root, &Ok).ok()?, format: None, root })
+        Some(Self { text: write_plain(&root).ok()?, format: None, root })
     }
 }
 
@@ -97,10 +108,24 @@ fn type_name(name: &super::TypeName, more_stars: usize) -> String {
     }
 }
 
-fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
-    let inner = |node| write(node, relocate);
+pub(super) fn write_plain(node: &Node) -> Result<String> {
+    write(node, None, &on_host)
+}
+
+/// Writes a node in gdb's syntax. `used` is `None` where only the node's address is taken.
+fn write(node: &Node, used: Option<PlaceUse<'_>>, relocate: Relocate<'_>) -> Result<String> {
+    let inner = |node: &Node| write(node, Some(PlaceUse::Operand), relocate);
+    let read = |place: String| match used {
+        Some(used) => relocate(place, used),
+        None => Ok(place),
+    };
+    let slice = |first: String, length: String| -> Result<String> {
+        let is_read = used == Some(PlaceUse::Result);
+        let first = if is_read { relocate(first, PlaceUse::Slice(&length))? } else { first };
+        Ok(format!("({first}@{length})"))
+    };
     let list = |nodes: &[Node]| -> Result<String> {
-        let written: Result<Vec<_>> = nodes.iter().map(|node| write(node, relocate)).collect();
+        let written: Result<Vec<_>> = nodes.iter().map(inner).collect();
         Ok(written?.join(", "))
     };
     Ok(match node {
@@ -108,26 +133,32 @@ fn write(node: &Node, relocate: Relocate<'_>) -> Result<String> {
         Node::Number(number, ty) => format!("(({ty}){number})"),
         Node::Name(name) => name.clone(),
         Node::Register(name) => format!("${name}"),
-        Node::Unary("*", pointer) => relocate(format!("(*{})", inner(pointer)?))?,
+        Node::Unary("*", pointer) => read(format!("(*{})", inner(pointer)?))?,
+        Node::Unary("&", place) => format!("(& {})", write(place, None, relocate)?),
         // gdb follows a pointer before `.` too.
         Node::Unary("->", pointer) => inner(pointer)?,
         Node::Unary(operator, operand) => format!("({operator} {})", inner(operand)?),
+        Node::Binary("@", first, length) => slice(write(first, None, relocate)?, inner(length)?)?,
         Node::Binary(operator, left, right) => {
             format!("({} {operator} {})", inner(left)?, inner(right)?)
         }
         Node::Choice(parts) => {
-            format!("({} ? {} : {})", inner(&parts[0])?, inner(&parts[1])?, inner(&parts[2])?)
+            let branch = |node| write(node, used, relocate);
+            format!("({} ? {} : {})", inner(&parts[0])?, branch(&parts[1])?, branch(&parts[2])?)
         }
-        Node::Member(whole, name) => relocate(format!("{}.{name}", inner(whole)?))?,
-        Node::Index(base, index) => relocate(format!("{}[{}]", inner(base)?, inner(index)?))?,
+        Node::Member(whole, name) => read(format!("{}.{name}", inner(whole)?))?,
+        // gdb would read the whole slice to take one element of it.
+        Node::Index(base, index) if let Node::Slice(parts) = &**base => {
+            read(format!("{}[{} + {}]", inner(&parts[0])?, inner(&parts[1])?, inner(index)?))?
+        }
+        Node::Index(base, index) => read(format!("{}[{}]", inner(base)?, inner(index)?))?,
         Node::Slice(parts) => {
             let (start, end) = (inner(&parts[1])?, inner(&parts[2])?);
-            let first = relocate(format!("{}[{start}]", inner(&parts[0])?))?;
-            format!("({first}@({end} - {start}))")
+            slice(format!("{}[{start}]", inner(&parts[0])?), format!("({end} - {start})"))?
         }
         Node::Cast(name, operand) => format!("(({}){})", type_name(name, 0), inner(operand)?),
         Node::BitCast(name, operand) => {
-            relocate(format!("(*({})&{})", type_name(name, 1), inner(operand)?))?
+            read(format!("(*({})&{})", type_name(name, 1), write(operand, None, relocate)?))?
         }
         Node::SizeOfType(name) => format!("sizeof({})", type_name(name, 0)),
         Node::Window(_) => return Err(ExpressionError::WindowOnHost.into()),

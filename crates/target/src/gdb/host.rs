@@ -5,7 +5,7 @@ use super::python::NativeLevel;
 use super::state::evaluate;
 use crate::gdb::mappings::Mapping;
 use crate::mi::{Answer, Value};
-use crate::{Host, HostFrame, HostScope, HostValue, USUAL_ELEMENTS, mi};
+use crate::{Host, HostFrame, HostScope, HostValue, PlaceUse, USUAL_ELEMENTS, mi};
 use nix::sys::signal::Signal;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -36,12 +36,33 @@ impl Gdb {
     }
 
     /// In a program on the CPU, returns an expression for a copy of `place`, if that is device memory.
-    fn copy_from_runtime(&self, scope: HostScope, place: &str) -> Option<String> {
+    /// The copy ends where the place does, so nothing may take an address from it.
+    fn copy_from_runtime(
+        &self,
+        scope: HostScope,
+        place: &str,
+        used: PlaceUse<'_>,
+    ) -> Option<String> {
         let server = self.server.as_ref()?;
         let address = self.number(scope, &format!("&{place}"))?;
-        let size = self.number(scope, &format!("sizeof({place})"))?;
+        let count = match used {
+            PlaceUse::Operand if self.is_aggregate(place)? => return None,
+            PlaceUse::Operand | PlaceUse::Result => 1,
+            PlaceUse::Slice(length) => self.number(scope, length)?,
+        };
+        let size = self.number(scope, &format!("sizeof({place})"))?.checked_mul(count)?;
         let copy = server.borrow().latest_device()?.expose(address, size)?;
         Some(format!("({{{}}}{copy:#x})", self.type_of(place).ok()?))
+    }
+
+    /// Returns whether an expression is an array, a struct or a union, behind any aliases.
+    fn is_aggregate(&self, expression: &str) -> Option<bool> {
+        let described = self.console(&format!("ptype/rmt {expression}")).ok()?;
+        let described = described.trim_end();
+        // A pointer to a struct is described by the struct's members, and then a star.
+        let ending = described.rsplit('}').next().unwrap_or(described);
+        let is_array = ending.ends_with(']') && !ending.contains("(*)");
+        Some(is_array || described.ends_with("\n}"))
     }
 
     /// Runs a command that reads host values. It fails where it would take device memory for zeros.
@@ -144,8 +165,8 @@ impl Host for Gdb {
         self.ask_host(scope, command).ok()?.fields.number("value")
     }
 
-    fn on_device(&self, scope: HostScope, place: String) -> Result<String> {
-        if let Some(copy) = self.copy_from_runtime(scope, &place) {
+    fn on_device(&self, scope: HostScope, place: String, used: PlaceUse<'_>) -> Result<String> {
+        if let Some(copy) = self.copy_from_runtime(scope, &place, used) {
             return Ok(copy);
         }
         let is_reserved = |at: &u64| self.reserved_ranges().iter().any(|range| range.contains(at));
@@ -180,7 +201,7 @@ impl Host for Gdb {
         }
         let unreadable = || Error::from(ValueError::Unreadable(bytes.start));
         let place = format!("(*(unsigned char(*)[{size}]){:#x})", bytes.start);
-        let place = self.on_device(scope, place)?;
+        let place = self.on_device(scope, place, PlaceUse::Result)?;
         // gdb would give zeros for them.
         let is_reserved = self
             .reserved_ranges()
