@@ -159,7 +159,7 @@ impl Adapter {
                     .is_some_and(|(home, here)| home.is_near(here))
         };
         for entry in entries.iter_mut().filter(is_due) {
-            // Its variable may come into scope only further on.
+            // The watched variable may come into scope only further on.
             let Ok(number) = self.insert(&entry.list, &entry.spec) else { continue };
             entry.number = Ok(number);
             if let Some((session, reminder)) = self.session.as_mut().zip(entry.reminder.take()) {

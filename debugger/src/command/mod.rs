@@ -36,13 +36,13 @@ type Action = Arc<dyn Fn(&mut Session) -> Result<()> + Send + Sync>;
 enum Trait {
     /// No abbreviation selects it that scripts already use for another command.
     Latecomer,
-    /// It moves the program, and an empty line at a prompt runs it again.
+    /// The command moves the program, and an empty line at a prompt runs it again.
     Repeated,
-    /// It can move the program.
+    /// The command can move the program.
     Moving,
-    /// It looks at earlier stops.
+    /// The command looks at earlier stops.
     UsingHistory,
-    /// It only reads variables, so it can be tried again in a Triton kernel's twin.
+    /// The command only reads variables, so it can be tried again in a Triton kernel's twin.
     ReadingVariables,
 }
 

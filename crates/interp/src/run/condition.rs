@@ -1,6 +1,6 @@
 //! A breakpoint's condition, evaluated for a whole warp as it comes there.
 //!
-//! It only rules lanes out. Where anything is unset, unreadable or undefined, a lane halts, and the
+//! The test only rules lanes out. Where anything is unset, unreadable or undefined, a lane halts, and the
 //! debugger's own evaluator has the last word. The result depends on the state alone, so a repeat of
 //! the run halts in the same places.
 
