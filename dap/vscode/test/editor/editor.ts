@@ -28,6 +28,8 @@ function prepare(home: string): string[] {
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "chat.disableAIFeatures": true,
     "debug.openDebug": "openOnDebugBreak",
+    // A view takes the focus back after a stop, which would close the picker.
+    "workbench.quickOpen.closeOnFocusLost": false,
     "editor.minimap.enabled": false,
     "extensions.ignoreRecommendations": true,
   };
