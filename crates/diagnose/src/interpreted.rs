@@ -167,14 +167,17 @@ impl Investigator<'_> {
         // A large index can land nearer to another buffer than to the one that its pointer is from.
         // The first lane's pointer is traced, and stands for those that land beside the same buffer.
         let nearest_start = |bad| intended_region(&state, bad).map(|region| region.address);
+        let first_nearest = accesses.first().and_then(nearest_start);
+        let pointers_buffer = |space| {
+            let address = base.as_ref()?.address;
+            region_near(&state, space, address).filter(|buffer| buffer.holds(space, address))
+        };
         let intended = |bad| {
-            let is_like_first = nearest_start(bad) == accesses.first().and_then(nearest_start);
-            let own =
-                base.as_ref().filter(|_| is_like_first && bad.through.is_none()).and_then(|base| {
-                    region_near(&state, bad.space, base.address)
-                        .filter(|own| own.holds(bad.space, base.address))
-                });
-            own.or_else(|| intended_region(&state, bad))
+            let is_like_first = nearest_start(bad) == first_nearest && bad.through.is_none();
+            is_like_first
+                .then(|| pointers_buffer(bad.space))
+                .flatten()
+                .or_else(|| intended_region(&state, bad))
         };
         for guilty in fault.at.threads().map(|thread| cpu.id(thread)) {
             let bad = accesses.iter().find(|bad| bad.lane == guilty.lane());

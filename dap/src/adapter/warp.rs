@@ -26,7 +26,7 @@ impl Adapter {
         let mut warps = inspector.warps()?;
         warps.retain(|warp| warp.first.grid == focus.grid);
         let blocks = BTreeSet::from_iter(warps.iter().map(|warp| warp.first.block_rank()));
-        let own = warps.iter().filter(|warp| warp.first.block == focus.block).map(|warp| {
+        let warps_in_block = warps.iter().filter(|warp| warp.first.block == focus.block).map(|warp| {
             let line = inspector.site_at(warp.pc).and_then(|site| site.line);
             json!({"warp": warp.first.warp(), "line": line, "isDiverged": warp.active != warp.valid})
         });
@@ -48,7 +48,7 @@ impl Adapter {
             "warp": focus.warp(),
             "lane": focus.lane(),
             "residentBlocks": blocks,
-            "warps": Vec::from_iter(own),
+            "warps": Vec::from_iter(warps_in_block),
             "lanes": Vec::from_iter(lanes.iter().map(lane)),
             "variables": Vec::from_iter(variables.iter().map(column)),
         }))
